@@ -1,0 +1,56 @@
+# Two environments: .venv runs the source as it is, and .venv-compiled has the mypyc build.
+# `make test BUILD=compiled` tests the second.
+PYTHON ?= python3
+BUILD ?= interpreted
+VENV_interpreted := .venv
+VENV_compiled := .venv-compiled
+VENV := $(VENV_$(BUILD))
+SOURCES := $(shell find api cli negotiation stacks swiftlets -type f -not -path '*/__pycache__/*')
+
+.PHONY: run test check bench interpreted compiled clean
+
+run: compiled
+	.venv-compiled/bin/parleymq serve $(ARGS)
+
+test: $(BUILD) $(VENV)/.tested
+	$(VENV)/bin/pytest -n 2 $(ARGS)
+
+# The first step lays out build/tree, and has mypyc translate what it compiles.
+check: interpreted
+	.venv/bin/python setup.py --quiet --name
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	PYTHONPATH=build/tree .venv/bin/lint-imports
+
+bench: compiled .venv-compiled/.tested
+	.venv-compiled/bin/python -m benchmarks $(ARGS)
+
+interpreted: .venv/.installed
+compiled: .venv-compiled/.installed
+
+%/bin/python:
+	$(PYTHON) -m venv $*
+
+.venv/.installed: setup.cfg | .venv/bin/python
+	PARLEYMQ_COMPILE=0 .venv/bin/pip install --quiet --editable '.[test,check]'
+	touch $@ .venv/.tested
+
+.venv/.tested: .venv/.installed
+
+.venv-compiled/.installed: setup.cfg setup.py $(SOURCES) | .venv-compiled/bin/python
+	@echo "Compiling with mypyc. This takes a minute or two."
+	rm -rf build/lib*
+	.venv-compiled/bin/pip install --quiet .
+	touch $@
+
+.venv-compiled/.tested: setup.cfg | .venv-compiled/.installed
+	$(PYTHON) -c "import configparser as c; s = c.ConfigParser(); s.read('setup.cfg'); \
+		print(s['options.extras_require']['test'])" > .venv-compiled/test-requirements.txt
+	.venv-compiled/bin/pip install --quiet -r .venv-compiled/test-requirements.txt
+	touch $@
+
+.PRECIOUS: %/bin/python
+
+clean:
+	rm -rf .venv .venv-compiled build dist *.egg-info

@@ -1,0 +1,42 @@
+"""Version any protocol: one frozen hello, a registry of stacks, pins, containers and converters.
+
+Nothing here knows about messaging, so it serves other people's protocols too.
+"""
+
+from .container import Container
+from .converter import Converter
+from .errors import (
+    ConversionError,
+    HelloError,
+    NegotiationError,
+    PinError,
+    PluginError,
+    VersionRefused,
+)
+from .hello import MAGIC, Answer, Hello, answer, choose, offer
+from .hooks import hookimpl, hookspec
+from .pins import Pins
+from .registry import Registry
+from .stack import Stack
+
+__all__ = [
+    "MAGIC",
+    "Answer",
+    "Container",
+    "ConversionError",
+    "Converter",
+    "Hello",
+    "HelloError",
+    "NegotiationError",
+    "PinError",
+    "Pins",
+    "PluginError",
+    "Registry",
+    "Stack",
+    "VersionRefused",
+    "answer",
+    "choose",
+    "hookimpl",
+    "hookspec",
+    "offer",
+]

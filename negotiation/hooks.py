@@ -1,0 +1,25 @@
+"""The hooks through which stacks and converters register, built-in ones included."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import pluggy
+
+from .converter import Converter
+from .stack import Stack
+
+PROJECT = "parleymq"
+hookspec = pluggy.HookspecMarker(PROJECT)
+hookimpl = pluggy.HookimplMarker(PROJECT)
+
+
+@hookspec
+def parleymq_stacks() -> Iterable[Stack]:
+    """Return the plugin's stacks. Each family and version may be claimed once."""
+    raise NotImplementedError
+
+
+@hookspec
+def parleymq_converters() -> Iterable[Converter[Any]]:
+    """Return the plugin's converters: one for each version, to and from the neutral model."""
+    raise NotImplementedError

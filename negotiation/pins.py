@@ -1,0 +1,80 @@
+"""Pins: offer exactly one version of a family on outgoing connections."""
+
+import os
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Self, TypeVar
+
+import attrs
+
+from .errors import PinError, list_versions
+from .stack import Stack
+
+OPTIONS_VARIABLE = "PARLEYMQ_OPTS"
+
+S = TypeVar("S", bound=Stack)
+
+
+@attrs.frozen
+class Pins:
+    """Strongest first: a version given in code, `-D`, the family's variable, PARLEYMQ_OPTS."""
+
+    properties: Mapping[str, str] = attrs.field(factory=dict)
+    environment: Mapping[str, str] = attrs.field(factory=lambda: os.environ, repr=False)
+
+    @classmethod
+    def from_definitions(cls, definitions: Iterable[str]) -> Self:
+        """From the `name=value` texts that followed `-D` on a command line."""
+        return cls(_properties(definitions))
+
+    def version(self, family: str, given: int | None = None) -> int | None:
+        if given is not None:
+            return given
+        name = f"swiftmq.{family}.version"
+        variable = name.upper().replace(".", "_")
+        if name in self.properties:
+            return _number(self.properties[name], f"-D{name}")
+        if self.environment.get(variable):
+            return _number(self.environment[variable], variable)
+        options = self._options()
+        if name in options:
+            return _number(options[name], f"-D{name} in {OPTIONS_VARIABLE}")
+        return None
+
+    def offered(self, family: str, stacks: Sequence[S], given: int | None = None) -> list[S]:
+        """Those of a family's stacks that an outgoing connection offers."""
+        version = self.version(family, given)
+        chosen = [stack for stack in stacks if version in (None, stack.version)]
+        if not chosen and version is not None:
+            available = list_versions(stack.version for stack in stacks)
+            raise PinError(f"{family} is pinned to {version!r}, but this side has {available}")
+        return chosen
+
+    def _options(self) -> dict[str, str]:
+        try:
+            words = shlex.split(self.environment.get(OPTIONS_VARIABLE, ""))
+        except ValueError as error:
+            raise PinError(f"{OPTIONS_VARIABLE}: {error}") from error
+        for word in words:
+            if not word.startswith("-D"):
+                raise PinError(f"{OPTIONS_VARIABLE} takes only -Dname=value, not {word!r}")
+        return _properties(word[2:] for word in words)
+
+
+def _properties(definitions: Iterable[str]) -> dict[str, str]:
+    properties = {}
+    for definition in definitions:
+        name, equals, value = definition.partition("=")
+        if not name or not equals:
+            raise PinError(f"write -Dname=value, not {'-D' + definition!r}")
+        if name.startswith("swiftmq.") and not name.endswith(".version"):
+            raise PinError(f"unknown property {name!r}; a pin is -Dswiftmq.FAMILY.version=N")
+        properties[name] = value
+    return properties
+
+
+def _number(text: str, source: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        raise PinError(f"{source} must be a version number, not {text!r}") from None

@@ -1,0 +1,183 @@
+"""Finds plugins, checks what they bring, and answers which stacks there are."""
+
+import importlib
+import importlib.metadata
+import pkgutil
+import re
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any, TypeVar, overload
+
+import pluggy
+
+from . import hooks
+from .converter import Converter
+from .errors import ConversionError, PluginError
+from .hello import MAGIC
+from .stack import Stack
+
+S = TypeVar("S", bound=Stack)
+T = TypeVar("T")
+
+STACK_MODULES = r"v\d+|stack"
+
+
+class Registry:
+    """Built-in modules, entry points and named modules all come in through `register`."""
+
+    def __init__(self) -> None:
+        self._plugins = pluggy.PluginManager(hooks.PROJECT)
+        self._plugins.add_hookspecs(hooks)
+        self._stacks: dict[tuple[str, int], Stack] = {}
+        self._converters: dict[tuple[str, int], Converter[Any]] = {}
+        self._origins: dict[object, str] = {}
+
+    def add_hookspecs(self, specs: ModuleType) -> None:
+        try:
+            self._plugins.add_hookspecs(specs)
+        except pluggy.PluginValidationError as error:
+            raise _refused(self._plugins.get_name(error.plugin), str(error)) from error
+
+    def scan(self, package: str, modules: str = STACK_MODULES) -> None:
+        """Register each module under a package whose own name matches the pattern."""
+        for found in pkgutil.iter_modules(importlib.import_module(package).__path__):
+            if found.ispkg:
+                self.scan(f"{package}.{found.name}", modules)
+            elif re.fullmatch(modules, found.name):
+                self.load(f"{package}.{found.name}")
+
+    def load_entry_points(self, group: str = hooks.PROJECT) -> None:
+        for entry in importlib.metadata.entry_points(group=group):
+            try:
+                plugin = entry.load()
+            except Exception as error:
+                raise _refused(entry.name, f"it cannot be imported: {error!r}") from error
+            self.register(plugin, entry.name)
+
+    def load(self, module: str) -> None:
+        try:
+            plugin = importlib.import_module(module)
+        except Exception as error:
+            raise _refused(module, f"it cannot be imported: {error!r}") from error
+        self.register(plugin, module)
+
+    def register(self, plugin: object, name: str) -> None:
+        """Add all that a plugin brings, or none of it."""
+        if self._plugins.is_registered(plugin):
+            return
+        if self._plugins.has_plugin(name):
+            raise _refused(name, "another plugin has this name; rename one")
+        stacks, converters = dict(self._stacks), dict(self._converters)
+        try:
+            self._admit(plugin, name)
+        except PluginError:
+            self._plugins.unregister(plugin, name)
+            self._stacks, self._converters = stacks, converters
+            raise
+
+    def check_hooks(self) -> None:
+        """Refuse a misspelt hook. Call it once every hook specification has been added."""
+        try:
+            self._plugins.check_pending()
+        except pluggy.PluginValidationError as error:
+            known = ", ".join(n for n, h in vars(self._plugins.hook).items() if h.has_spec())
+            problem = f"{str(error).partition(' in plugin')[0]}; the hooks are {known}"
+            raise _refused(self._plugins.get_name(error.plugin), problem) from error
+
+    def collect(self, hook: str, kind: type[T]) -> Iterator[tuple[str, T]]:
+        """Each item that a hook without arguments returns, with the name of its plugin."""
+        for implementation in getattr(self._plugins.hook, hook).get_hookimpls():
+            for item in _call(implementation, hook, kind):
+                yield implementation.plugin_name, item
+
+    def families(self) -> list[str]:
+        return list(dict.fromkeys(family for family, _ in self._stacks))
+
+    @overload
+    def stacks(self, family: str) -> list[Stack]: ...
+    @overload
+    def stacks(self, family: str, kind: type[S]) -> list[S]: ...
+    def stacks(self, family: str, kind: type[Stack] = Stack) -> list[Any]:
+        """A family's stacks, oldest first."""
+        found = (s for s in self._stacks.values() if s.family == family and isinstance(s, kind))
+        return sorted(found, key=lambda stack: stack.version)
+
+    def converter(self, family: str, version: int) -> Converter[Any]:
+        if (family, version) not in self._converters:
+            raise ConversionError(f"there is no converter for {family} {version}")
+        return self._converters[family, version]
+
+    def origin(self, item: Stack | Converter[Any]) -> str:
+        """The name of the plugin that brought a stack or converter."""
+        return self._origins[item]
+
+    def claimant(self, opening: bytes) -> Stack | None:
+        """The stack that claims a connection which began with these bytes."""
+        return next((s for s in self._stacks.values() if opening.startswith(s.headers)), None)
+
+    def keep_release(self, release: int) -> None:
+        """Forget the native stacks that a router of that release would not have."""
+        self._stacks = {
+            key: s for key, s in self._stacks.items() if s.headers or s.version <= release
+        }
+
+    def _admit(self, plugin: object, name: str) -> None:
+        try:
+            self._plugins.register(plugin, name)
+        except pluggy.PluginValidationError as error:
+            raise _refused(name, " ".join(str(error).split())) from error
+        if not self._plugins.get_hookcallers(plugin):
+            raise _refused(name, "it has no hook; mark parleymq_stacks or another with @hookimpl")
+        for stack in self._own(plugin, "parleymq_stacks", Stack):
+            self._add(self._stacks, stack, name, stack.problems() or self._clashes(stack))
+        for converter in self._own(plugin, "parleymq_converters", Converter):
+            self._add(self._converters, converter, name, converter.problems())
+
+    def _own(self, plugin: object, hook: str, kind: type[T]) -> Iterator[T]:
+        for implementation in getattr(self._plugins.hook, hook).get_hookimpls():
+            if implementation.plugin is plugin:
+                yield from _call(implementation, hook, kind)
+
+    def _add(
+        self, table: dict[tuple[str, int], Any], item: Any, name: str, problems: list[str]
+    ) -> None:
+        label = f"{item.family} {item.version}"
+        if problems:
+            raise _refused(name, f"in {label}, {'; '.join(problems)}")
+        key = (item.family, item.version)
+        if key in table:
+            owner = self._origins[table[key]]
+            raise _refused(name, f"{label} is already given by {owner!r}; choose another version")
+        table[key] = item
+        self._origins[item] = name
+
+    def _clashes(self, stack: Stack) -> list[str]:
+        claimed = [(MAGIC, "the hello")]
+        claimed += [(header, s.name) for s in self._stacks.values() for header in s.headers]
+        found = [
+            f"choose another header than {mine!r}, which {owner} claims"
+            for mine in stack.headers
+            for theirs, owner in claimed
+            if mine.startswith(theirs) or theirs.startswith(mine)
+        ]
+        first = next((s for s in self._stacks.values() if s.family == stack.family), None)
+        if first is not None and not isinstance(stack, type(first)):
+            found.append(f"make it a {type(first).__name__}, like the rest of its family")
+        return found
+
+
+def _call(implementation: pluggy.HookImpl, hook: str, kind: type[T]) -> list[T]:
+    name = implementation.plugin_name
+    try:
+        items: Any = implementation.function()
+        items = list(items)
+    except Exception as error:
+        raise _refused(name, f"{hook} must return a list, but failed: {error!r}") from error
+    for item in items:
+        if not isinstance(item, kind):
+            raise _refused(name, f"{hook} must return {kind.__name__} objects, not {item!r}")
+    return list(items)
+
+
+def _refused(name: str | None, problem: str) -> PluginError:
+    return PluginError(f"plugin {name!r} is refused: {problem}")

@@ -1,0 +1,61 @@
+"""Builds the five folders as one package, and compiles the modules that are marked for it."""
+
+import configparser
+import os
+import shlex
+import shutil
+import sysconfig
+from pathlib import Path
+
+from setuptools import Extension, find_packages, setup
+
+TREE = Path("build/tree")
+COMPILE_MARK = "# parleymq: compiled\n"
+
+
+def link_tree() -> None:
+    """Lay the folders out under the names they are imported by, as mypy needs them."""
+    settings = configparser.ConfigParser()
+    settings.read("setup.cfg")
+    folders = dict(
+        line.split(" = ") for line in settings["options"]["package_dir"].strip().splitlines()
+    )
+    root = TREE / "parleymq"
+    root.mkdir(parents=True, exist_ok=True)
+    top_level = Path(folders.pop("parleymq"))
+    sources = {path.name: path for path in top_level.iterdir() if path.name != "__pycache__"}
+    sources |= {name.split(".")[1]: Path(folder) for name, folder in folders.items()}
+    for link in root.iterdir():
+        if link.is_symlink() and not link.exists():
+            link.unlink()
+    for name, source in sources.items():
+        if not (root / name).is_symlink():
+            (root / name).symlink_to(os.path.relpath(source, root))
+
+
+def can_compile() -> bool:
+    compiler = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC") or "cc")[0]
+    headers = Path(sysconfig.get_path("include"), "Python.h")
+    return bool(shutil.which(compiler)) and headers.exists()
+
+
+def extensions() -> list[Extension]:
+    if os.environ.get("PARLEYMQ_COMPILE") == "0" or not can_compile():
+        return []
+    from mypyc.build import mypycify
+
+    modules = sorted(
+        path
+        for folder, _, names in os.walk(TREE, followlinks=True)
+        for path in (Path(folder, name) for name in names if name.endswith(".py"))
+        if path.read_text(encoding="utf-8").startswith(COMPILE_MARK)
+    )
+    os.environ["MYPYPATH"] = str(TREE)
+    options = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent"]
+    return mypycify(
+        [*options, *map(str, modules)], group_name="parleymq.hot", opt_level="2", debug_level="0"
+    )
+
+
+link_tree()
+setup(packages=find_packages(str(TREE)), ext_modules=extensions())
