@@ -1,0 +1,145 @@
+# parleymq: compiled
+"""Turns a table into a codec.
+
+A frame is a 32-bit big-endian length and that many bytes. In the inline carriage they are one
+msgpack value. In the opaque carriage they are a 32-bit length, the msgpack, and the messages.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, Final
+
+from librt.strings import read_u32_be, write_u32_be
+
+from parleymq.stacks.model.buffers import Outbox
+from parleymq.stacks.model.errors import ProtocolError
+from parleymq.stacks.model.message import Message
+
+from .fields import Record, new_packer, unpack
+from .message_codec import Batch, MessageCodec
+from .table import FRAME_KEY, Direction, Frame, Kind, Layout, Table
+
+LENGTH_BYTES: Final = 4
+
+
+class FrameCodec:
+    def __init__(self, frame: Frame, named: bool) -> None:
+        self.code = frame.code
+        self.name = frame.name
+        self.goes_up = frame.direction is not Direction.DOWN
+        self.goes_down = frame.direction is not Direction.UP
+        self.record = Record(frame.name, frame.fields, named)
+        kinds = list(frame.fields.values())
+        self.many = Kind.MESSAGES in kinds
+        carried = Kind.MESSAGES if self.many else Kind.MESSAGE
+        self.messages_at = kinds.index(carried) if carried in kinds else -1
+
+
+class Decoded:
+    """One frame that was read. Its messages are apart from its other fields."""
+
+    def __init__(self, frame: FrameCodec, fields: dict[str, Any], messages: list[Message]) -> None:
+        self.name = frame.name
+        self.frame = frame
+        self.fields = fields
+        self.messages = messages
+
+
+class Layouts:
+    """What a table's codecs share."""
+
+    def __init__(self, table: Table) -> None:
+        self.named = table.layout is Layout.NAMED
+        self.messages = MessageCodec(table)
+        frames = [FrameCodec(frame, self.named) for frame in table.frames]
+        self.by_name = {frame.name: frame for frame in frames}
+        self.by_code = {frame.code: frame for frame in frames}
+
+
+_layouts_of: Final = functools.cache(Layouts)
+
+
+class Codec:
+    """For one connection. Fields that its table lacks are left out, so guard them by feature."""
+
+    def __init__(self, table: Table) -> None:
+        self._layouts: Layouts = _layouts_of(table)
+        self._pack = new_packer()
+
+    def has(self, name: str) -> bool:
+        return name in self._layouts.by_name
+
+    def batch(self, name: str) -> Batch:
+        """Gathers messages for frames of this name."""
+        return Batch(self._layouts.messages, self._pack, self._layouts.by_name[name].many)
+
+    def encode(
+        self, out: Outbox, name: str, fields: dict[str, Any], batch: Batch | None = None
+    ) -> None:
+        """Write one frame. It takes the messages out of the batch."""
+        layouts = self._layouts
+        frame = layouts.by_name[name]
+        opaque = layouts.messages.opaque
+        values = [fields.get(field.name, field.empty) for field in frame.record.fields]
+        if batch is not None:
+            inline = None if opaque else batch.laid_out if frame.many else batch.laid_out[0]
+            values[frame.messages_at] = batch.count if opaque else inline
+            batch.clear()
+        laid_out = frame.record.lay_out(values)
+        head: bytes = self._pack(
+            {FRAME_KEY: name, **laid_out} if layouts.named else [frame.code, *laid_out]
+        )
+        if opaque:
+            tail_bytes = 0 if batch is None else batch.tail.size()
+            write_u32_be(out.writer, LENGTH_BYTES + len(head) + tail_bytes)
+        write_u32_be(out.writer, len(head))
+        out.add(head)
+        if opaque and batch is not None:
+            out.absorb(batch.tail)
+
+    def decode(self, data: bytes, start: int, end: int, now_ms: int) -> Decoded:
+        """Read the bytes of one frame that follow its length."""
+        codec = self._layouts.messages
+        head_end = end
+        if codec.opaque:
+            head_bytes: int = read_u32_be(data, start) if end - start >= LENGTH_BYTES else end
+            start += LENGTH_BYTES
+            head_end = start + head_bytes
+            if head_end > end:
+                raise ProtocolError("a frame's fields run past its end")
+        head = unpack(data[start:head_end])
+        frame = self._take_frame(head)
+        values = frame.record.values_in(head)
+        fields: dict[str, Any] = {}
+        for index, field in enumerate(frame.record.fields):
+            if index != frame.messages_at:
+                fields[field.name] = values[index]
+        carried: Any = values[frame.messages_at] if frame.messages_at >= 0 else 0
+        if codec.opaque:
+            messages = codec.read_opaque(data, head_end, end, now_ms)
+            if carried != len(messages) or (len(messages) > 1 and not frame.many):
+                raise ProtocolError(f"{frame.name} has the wrong number of messages")
+        elif frame.messages_at < 0:
+            messages = []
+        elif not frame.many:
+            messages = [codec.read(carried, now_ms)]
+        elif isinstance(carried, list):
+            messages = [codec.read(item, now_ms) for item in carried]
+        else:
+            raise ProtocolError(f"the messages of {frame.name} must be a list")
+        return Decoded(frame, fields, messages)
+
+    def _take_frame(self, head: Any) -> FrameCodec:
+        """Remove from a frame's msgpack what says which frame it is."""
+        layouts = self._layouts
+        frame = None
+        if layouts.named and type(head) is dict:
+            name = head.pop(FRAME_KEY, None)
+            frame = layouts.by_name.get(name) if type(name) is str else None
+        elif not layouts.named and type(head) is list and head:
+            code = head.pop(0)
+            frame = layouts.by_code.get(code) if type(code) is int else None
+        if frame is None:
+            raise ProtocolError("a frame is not one of this version's")
+        return frame

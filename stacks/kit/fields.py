@@ -1,0 +1,81 @@
+# parleymq: compiled
+"""Checks decoded values against their declared types, and packs a frame's msgpack."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Final
+
+import msgpack
+
+from parleymq.stacks.model.errors import ProtocolError
+
+from .table import Kind
+
+_LARGEST: Final = 1 << 61
+_TYPES: Final[dict[Kind, Any]] = {
+    Kind.BOOL: bool,
+    Kind.UINT: int,
+    Kind.INT: int,
+    Kind.TEXT: str,
+    Kind.BYTES: bytes,
+    Kind.LIST: list,
+    Kind.MAP: dict,
+}
+
+
+class FieldCodec:
+    def __init__(self, owner: str, name: str, kind: Kind) -> None:
+        self.name = name
+        self._label = f"{owner}.{name}"
+        self._kind = kind
+        self._type: Any = _TYPES.get(kind)
+        self._least = 0 if kind is Kind.UINT else -_LARGEST
+        self.empty: Any = None if self._type is None else self._type()
+
+    def check(self, value: Any) -> Any:
+        if self._type is not None:
+            if type(value) is not self._type:
+                raise ProtocolError(f"{self._label} must be of type {self._kind.value}")
+            if self._type is int:
+                number: int = value
+                if not self._least <= number <= _LARGEST:
+                    raise ProtocolError(f"{self._label} is out of range")
+        return value
+
+
+class Record:
+    """A list of fields, laid out as a map or as an array."""
+
+    def __init__(self, name: str, fields: Mapping[str, Kind], named: bool) -> None:
+        self.name = name
+        self.named = named
+        self.fields = [FieldCodec(name, field, kind) for field, kind in fields.items()]
+
+    def lay_out(self, values: list[Any]) -> Any:
+        if not self.named:
+            return values
+        return {field.name: values[index] for index, field in enumerate(self.fields)}
+
+    def values_in(self, laid_out: Any) -> list[Any]:
+        """The checked values, in the table's order."""
+        fields = self.fields
+        if self.named:
+            if isinstance(laid_out, dict) and len(laid_out) == len(fields):
+                return [field.check(laid_out.get(field.name)) for field in fields]
+        elif isinstance(laid_out, list) and len(laid_out) == len(fields):
+            return [field.check(laid_out[index]) for index, field in enumerate(fields)]
+        raise ProtocolError(f"{self.name} must have the fields {[f.name for f in fields]}")
+
+
+def new_packer() -> Any:
+    """A packing function for one connection: msgpack's packers are not for sharing by threads."""
+    return msgpack.Packer(buf_size=1024).pack
+
+
+def unpack(data: bytes) -> Any:
+    try:
+        return msgpack.unpackb(data)
+    except ValueError as error:
+        problem = "nests too deeply" if isinstance(error, msgpack.StackError) else "is not msgpack"
+        raise ProtocolError(f"a frame {problem}") from error

@@ -1,0 +1,66 @@
+# parleymq: compiled
+"""The base of both ends of every native family: frames in, frames out."""
+
+from __future__ import annotations
+
+from typing import Any, Final
+
+from librt.strings import read_u32_be
+from mypy_extensions import mypyc_attr
+
+from parleymq.stacks.model.errors import LimitExceeded, ParleyError, ProtocolError
+from parleymq.stacks.model.wire import Endpoint, Wire
+
+from .codec import LENGTH_BYTES, Codec, Decoded
+from .message_codec import Batch
+from .table import TableStack
+
+MAX_LOGIN_FRAME_BYTES: Final = 16 * 1024
+FRAME_SLACK_BYTES: Final = 1024 * 1024
+"""What a frame may hold beyond its largest message."""
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class FramedEndpoint(Endpoint):
+    def __init__(self, wire: Wire, stack: TableStack, dialled: bool) -> None:
+        super().__init__(wire)
+        self.stack = stack
+        self.codec = Codec(stack.table)
+        self.max_frame_bytes = MAX_LOGIN_FRAME_BYTES
+        self._dialled = dialled
+
+    def handle(self, frame: Decoded) -> None:
+        """Act on one frame. A `ParleyError` ends the connection through `fail`."""
+        raise NotImplementedError
+
+    def send(self, name: str, fields: dict[str, Any], batch: Batch | None = None) -> None:
+        self.codec.encode(self.wire.out, name, fields, batch)
+        self.wire.wrote()
+
+    def parse(self, data: bytes, position: int) -> int:
+        try:
+            return self._parse_frames(data, position)
+        except ParleyError as error:
+            self.suspended = True
+            self.fail(error)
+            return len(data)
+
+    def _parse_frames(self, data: bytes, position: int) -> int:
+        now_ms = self.wire.now_ms()
+        self.needed = LENGTH_BYTES
+        while not self.suspended and len(data) - position >= LENGTH_BYTES:
+            size: int = read_u32_be(data, position)
+            if size > self.max_frame_bytes:
+                raise LimitExceeded(
+                    f"a frame of {size} bytes is over the limit of {self.max_frame_bytes}"
+                )
+            end = position + LENGTH_BYTES + size
+            if end > len(data):
+                self.needed = end - position
+                break
+            decoded = self.codec.decode(data, position + LENGTH_BYTES, end, now_ms)
+            if not (decoded.frame.goes_down if self._dialled else decoded.frame.goes_up):
+                raise ProtocolError(f"{decoded.name} goes in the other direction")
+            position = end
+            self.handle(decoded)
+        return position

@@ -1,0 +1,1 @@
+"""Both ends of the client protocol, for any table of its family."""

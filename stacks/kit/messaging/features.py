@@ -1,0 +1,109 @@
+"""What a client stack can declare, and the frames and fields that each feature needs."""
+
+from typing import Final
+
+import attrs
+
+from parleymq.stacks.kit.message_codec import KNOWN_FIELDS
+from parleymq.stacks.kit.table import Feature, TableStack
+
+FAMILY: Final = "smqp"
+
+
+def _feature(name: str, summary: str, needs: str = "") -> Feature:
+    return Feature(name, summary, tuple(needs.split()))
+
+
+MESSAGING = _feature(
+    "messaging",
+    "login, sessions, queues, topics, confirms and credit by count",
+    """connect.vhost connect.mechanism connect.response connect.heartbeat_ms challenge.data
+    response.data connected.proof connected.heartbeat_ms connected.max_message_bytes heartbeat
+    close closed.code closed.reason blocked.reason ok.id ok.name error.id error.code error.reason
+    open_session.id open_session.session close_session.id close_session.session
+    open_producer.id open_producer.session open_producer.producer open_producer.destination
+    close_producer.id close_producer.producer send.producer send.sequence confirm.sequence
+    refuse.sequence refuse.code refuse.reason
+    open_consumer.id open_consumer.session open_consumer.consumer open_consumer.destination
+    close_consumer.id close_consumer.consumer close_consumer.seen cancelled.consumer
+    cancelled.code cancelled.reason credit.consumer credit.count deliver.consumer deliver.tag
+    ack.consumer ack.first ack.last release.consumer release.first release.last
+    message.durable message.priority message.exchange message.routing_key""",
+)
+DURABLE_SUBSCRIPTIONS = _feature(
+    "durable subscriptions",
+    "a named subscription to a topic that outlasts its consumer",
+    "open_consumer.durable unsubscribe.id unsubscribe.name",
+)
+SELECTORS = _feature(
+    "selectors",
+    "a consumer takes only the messages that match, or only other connections' messages",
+    "open_consumer.selector open_consumer.no_local",
+)
+BROWSING = _feature(
+    "browsing", "reading a queue without taking from it", "open_consumer.browse browsed.consumer"
+)
+TEMPORARY_DESTINATIONS = _feature(
+    "temporary destinations",
+    "queues and topics that end with their connection",
+    "create_temporary.id create_temporary.topic delete_temporary.id delete_temporary.name",
+)
+TRANSACTIONS = _feature(
+    "transactions",
+    "sends and acknowledgements that take effect together",
+    "open_session.transacted commit.id commit.session rollback.id rollback.session",
+)
+ABSOLUTE_EXPIRY = _feature(
+    "absolute expiry", "a message ends at a time on the sender's clock", "message.expires_at_ms"
+)
+DELIVERY_COUNT = _feature(
+    "delivery count", "a message says how often it was delivered", "message.deliveries"
+)
+REJECT = _feature(
+    "reject",
+    "a consumer dead-letters a message, with a reason",
+    "reject.consumer reject.tag reject.reason",
+)
+ROUTER_IDENTITY = _feature(
+    "router identity",
+    "the router gives its name and release on connect",
+    "connected.router connected.release",
+)
+NO_ACKNOWLEDGEMENT = _feature(
+    "consumers without acknowledgement",
+    "a message is settled as it is sent",
+    "open_consumer.no_ack",
+)
+RECONNECT = _feature(
+    "reconnect",
+    "a lost connection is resumed, and resent messages are stored once",
+    "connect.client_id connect.epoch connected.resumed connected.sequence connected.window_ms",
+)
+RELATIVE_EXPIRY = _feature(
+    "relative time to live", "expiry that is safe when clocks differ", "message.ttl_ms"
+)
+DELAY = _feature("delayed delivery", "a message is held back for a while", "message.delay_ms")
+SHARED_SUBSCRIPTIONS = _feature(
+    "shared subscriptions",
+    "several consumers compete for one subscription's messages",
+    "open_consumer.shared",
+)
+BATCHES = _feature("batches", "many messages in one frame", "send.messages deliver.messages")
+BYTE_CREDIT = _feature(
+    "credit by bytes", "a consumer also bounds the bytes in flight", "credit.bytes"
+)
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class ClientStack(TableStack):
+    family: str = FAMILY
+
+    def required(self) -> frozenset[Feature]:
+        return frozenset({MESSAGING})
+
+    def problems(self) -> list[str]:
+        return super().problems() + [
+            f"make message.{name} of type {KNOWN_FIELDS[name].name}"
+            for name, kind in self.table.message.items()
+            if KNOWN_FIELDS.get(name, kind) is not kind
+        ]

@@ -1,0 +1,144 @@
+"""How a stack declares its frames. One table gives the codec, both ends and the reference."""
+
+import enum
+import hashlib
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+import attrs
+
+from parleymq.negotiation import Stack
+
+
+class Kind(enum.Enum):
+    """A field's type. A value that the kit does not supply is sent as the type's empty one."""
+
+    BOOL = "bool"
+    UINT = "uint"
+    INT = "int"
+    TEXT = "text"
+    BYTES = "bytes"
+    LIST = "list"
+    MAP = "map"
+    ANY = "any"
+    MESSAGE = "message"
+    MESSAGES = "messages"
+
+
+class Layout(enum.Enum):
+    NAMED = "named-key maps"
+    POSITIONAL = "positional arrays"
+
+
+class Carriage(enum.Enum):
+    """Where a frame's messages are."""
+
+    INLINE = "inside the frame's msgpack"
+    OPAQUE = "length-prefixed bytes after the frame's msgpack"
+
+
+class Direction(enum.Enum):
+    UP = "caller to answerer"
+    DOWN = "answerer to caller"
+    BOTH = "either way"
+
+
+BOOL, UINT, INT, TEXT, BYTES, LIST, MAP, ANY, MESSAGE, MESSAGES = Kind
+FRAME_KEY = "frame"
+"""Holds the frame's name in the named layout."""
+
+
+@attrs.frozen
+class Frame:
+    code: int
+    name: str
+    direction: Direction
+    fields: Mapping[str, Kind]
+
+
+def up(code: int, name: str, /, **fields: Kind) -> Frame:
+    """A frame that the side which dialled sends."""
+    return Frame(code, name, Direction.UP, fields)
+
+
+def down(code: int, name: str, /, **fields: Kind) -> Frame:
+    """A frame that the side which answered sends."""
+    return Frame(code, name, Direction.DOWN, fields)
+
+
+def both(code: int, name: str, /, **fields: Kind) -> Frame:
+    return Frame(code, name, Direction.BOTH, fields)
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Table:
+    layout: Layout
+    frames: tuple[Frame, ...]
+    carriage: Carriage = Carriage.INLINE
+    message: Mapping[str, Kind] = attrs.field(factory=dict)
+    """A message's fields. Those that the kit does not know travel in `Message.extra`."""
+
+    def entries(self) -> Iterator[tuple[str, str]]:
+        """Every frame and field, as `("send", "caller to answerer")` and `("send.id", "uint")`."""
+        for frame in self.frames:
+            yield frame.name, frame.direction.value
+            for name, kind in frame.fields.items():
+                yield f"{frame.name}.{name}", kind.value
+        for name, kind in self.message.items():
+            yield f"message.{name}", kind.value
+
+    def problems(self) -> list[str]:
+        found = []
+        for what in ("code", "name"):
+            counts = Counter(getattr(frame, what) for frame in self.frames)
+            found += [f"give only one frame the {what} {v!r}" for v, n in counts.items() if n > 1]
+        groups = {frame.name: frame.fields for frame in self.frames} | {"message": self.message}
+        for owner, fields in groups.items():
+            for name, kind in fields.items():
+                if not isinstance(kind, Kind):
+                    found.append(f"give {owner}.{name} a type from the kit, such as TEXT")
+            if FRAME_KEY in fields:
+                found.append(f"rename {owner}.{FRAME_KEY}, since that key is reserved")
+            if sum(kind in (MESSAGE, MESSAGES) for kind in fields.values()) > 1:
+                found.append(f"give {owner} only one field of messages")
+        if self.message and {self.message.get(n) for n in ("properties", "body")} != {BYTES}:
+            found.append("give the message the fields properties=BYTES and body=BYTES")
+        return found
+
+
+@attrs.frozen
+class Feature:
+    """Behaviour that the kit switches on for the stacks that declare it."""
+
+    name: str
+    summary: str
+    needs: tuple[str, ...] = ()
+    """The frames and fields that it uses, as `send` or `send.sequence`."""
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class TableStack(Stack):
+    table: Table
+    features: frozenset[Feature] = frozenset()
+
+    def required(self) -> frozenset[Feature]:
+        """What every stack of the family must have. Each family's subclass says."""
+        return frozenset()
+
+    @property
+    def mark(self) -> str:
+        table = self.table
+        words = [table.layout.name, table.carriage.name, *(str(f.code) for f in table.frames)]
+        words += [name for name, _ in table.entries()]
+        words += [kind.name for frame in table.frames for kind in frame.fields.values()]
+        words += [kind.name for kind in table.message.values()]
+        return hashlib.sha256(" ".join(words).encode()).hexdigest()[:8]
+
+    def problems(self) -> list[str]:
+        if found := super().problems() + self.table.problems():
+            return found
+        declared = dict(self.table.entries())
+        for feature in sorted(self.features | self.required(), key=lambda f: f.name):
+            if missing := [need for need in feature.needs if need not in declared]:
+                found.append(f"add {', '.join(missing)} to the table, for {feature.name!r}")
+        return found

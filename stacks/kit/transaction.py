@@ -1,0 +1,54 @@
+# parleymq: compiled
+"""A local transaction, for any stack. It is applied within one turn, and so in one commit."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from parleymq.stacks.model.errors import LimitExceeded
+from parleymq.stacks.model.message import Message
+from parleymq.stacks.model.port import UNROUTABLE, Subscription, Target
+
+MAX_TRANSACTION_BYTES: Final = 256 * 1024 * 1024
+_MESSAGE_OVERHEAD_BYTES: Final = 256
+
+
+class Transaction:
+    def __init__(self) -> None:
+        self.acks: list[tuple[Message, Subscription]] = []
+        self._sends: list[tuple[Target, Message, list[str]]] = []
+        self._bytes = 0
+
+    def has_sends(self) -> bool:
+        return bool(self._sends)
+
+    def publish(self, target: Target, message: Message, keys: list[str]) -> None:
+        """Hold a message, with any further routing keys, until the commit."""
+        size = len(message.body) + len(message.properties) + _MESSAGE_OVERHEAD_BYTES
+        if self._bytes + size > MAX_TRANSACTION_BYTES:
+            raise LimitExceeded(f"a transaction is limited to {MAX_TRANSACTION_BYTES} bytes")
+        self._bytes += size
+        self._sends.append((target, message, keys))
+
+    def commit(self) -> list[Message]:
+        """Do all of it and return the unroutable messages, or raise and do none of it."""
+        tally: dict[object, int] = {}
+        for target, message, keys in self._sends:
+            target.check(message, keys, tally)
+        sends = self._sends
+        for message, subscription in self.rollback():
+            subscription.ack(message)
+        unroutable = []
+        for target, message, keys in sends:
+            outcome = target.publish_also(message, keys) if keys else target.publish(message)
+            if outcome == UNROUTABLE:
+                unroutable.append(message)
+        return unroutable
+
+    def rollback(self) -> list[tuple[Message, Subscription]]:
+        """Forget the sends, and hand back the deliveries, which are still unsettled."""
+        acks = self.acks
+        self.acks = []
+        self._sends = []
+        self._bytes = 0
+        return acks

@@ -1,0 +1,119 @@
+# parleymq: compiled
+"""Deliveries that wait to be settled, by consecutive tags."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from parleymq.stacks.model.message import Message
+from parleymq.stacks.model.port import Subscription
+
+_SHIFT_AFTER: Final = 256
+
+
+class Unsettled:
+    """Lists indexed by tag, since most are settled in order. Long stayers move to a dict."""
+
+    def __init__(self, first_tag: int = 1) -> None:
+        self.next_tag = first_tag
+        self.count = 0
+        self.subscription: Subscription | None = None
+        """Where the message that `take` last returned is to be settled."""
+        self._base = first_tag
+        self._start = 0
+        self._messages: list[Message | None] = []
+        self._subscriptions: list[Subscription | None] = []
+        self._stayers: dict[int, tuple[Message, Subscription]] = {}
+
+    def add(self, message: Message, subscription: Subscription) -> int:
+        """Give a delivery its tag, and hold it if it is to be acknowledged."""
+        tag = self.next_tag
+        self.next_tag = tag + 1
+        if subscription.acknowledged:
+            self.count += 1
+            self._messages.append(message)
+            self._subscriptions.append(subscription)
+        elif self._messages:
+            self._messages.append(None)
+            self._subscriptions.append(None)
+            self.tidy()
+        else:
+            self._base = tag + 1
+        return tag
+
+    def holds(self, tag: int) -> bool:
+        index = tag - self._base
+        if 0 <= index < len(self._messages):
+            return self._messages[index] is not None
+        return tag in self._stayers
+
+    def take(self, tag: int) -> Message | None:
+        """Remove one delivery. Call `tidy` after one or many."""
+        index = tag - self._base
+        message: Message | None = None
+        if 0 <= index < len(self._messages):
+            message = self._messages[index]
+            self.subscription = self._subscriptions[index]
+            self._messages[index] = None
+        elif tag in self._stayers:
+            message, self.subscription = self._stayers.pop(tag)
+        if message is not None:
+            self.count -= 1
+        return message
+
+    def take_range(self, first: int, last: int) -> list[tuple[Message, Subscription]]:
+        """Remove those from one tag to another, both included, in order."""
+        taken = self._take_stayers(first, last)
+        for tag in range(max(first, self._base + self._start), min(last + 1, self.next_tag)):
+            message = self.take(tag)
+            if message is not None and self.subscription is not None:
+                taken.append((message, self.subscription))
+        self.tidy()
+        return taken
+
+    def ack_range(self, first: int, last: int) -> int:
+        """Acknowledge what `take_range` would return, without building it. Returns how many."""
+        before = self.count
+        if self._stayers:
+            for stayer, holder in self._take_stayers(first, last):
+                holder.ack(stayer)
+        messages = self._messages
+        base = self._base
+        for index in range(max(first - base, self._start), min(last + 1 - base, len(messages))):
+            message = messages[index]
+            subscription = self._subscriptions[index]
+            if message is not None and subscription is not None:
+                messages[index] = None
+                self.count -= 1
+                subscription.ack(message)
+        self.tidy()
+        return before - self.count
+
+    def tidy(self) -> None:
+        messages = self._messages
+        start = self._start
+        while start < len(messages) and messages[start] is None:
+            start += 1
+        if len(messages) - start > 4 * self.count + _SHIFT_AFTER:
+            for index in range(start, len(messages)):
+                message, subscription = messages[index], self._subscriptions[index]
+                if message is not None and subscription is not None:
+                    self._stayers[self._base + index] = (message, subscription)
+            start = len(messages)
+        if start == len(messages) or (start > _SHIFT_AFTER and 2 * start > len(messages)):
+            self._messages = messages[start:]
+            self._subscriptions = self._subscriptions[start:]
+            self._base += start
+            start = 0
+        self._start = start
+
+    def _take_stayers(self, first: int, last: int) -> list[tuple[Message, Subscription]]:
+        stayers = self._stayers
+        if not stayers or first >= self._base:
+            return []
+        if last - first < len(stayers):
+            tags = [tag for tag in range(first, last + 1) if tag in stayers]
+        else:
+            tags = [tag for tag in stayers if first <= tag <= last]
+        self.count -= len(tags)
+        return [stayers.pop(tag) for tag in tags]

@@ -1,0 +1,104 @@
+"""A router's URL: `smqp[s]://user:password@host:port,host:port/vhost?version=610`."""
+
+import os
+import urllib.parse
+from pathlib import Path
+from typing import TYPE_CHECKING, Final, Self
+
+import attrs
+
+if TYPE_CHECKING:
+    import ssl
+
+DEFAULT_URL: Final = "smqp://guest:guest@127.0.0.1:5672"
+URL_VARIABLE: Final = "PARLEYMQ_URL"
+DEFAULT_PORT: Final = 5672
+_OPTIONS: Final = ("version", "heartbeat", "password_file", "ca_file", "cert_file", "key_file")
+
+
+class UrlError(ValueError):
+    """The text never repeats the URL, which may hold a password."""
+
+
+@attrs.frozen(kw_only=True)
+class Url:
+    hosts: tuple[tuple[str, int], ...]
+    tls: bool = False
+    user: str = "guest"
+    password: str = attrs.field(default="guest", repr=False)
+    has_user: bool = False
+    vhost: str = "/"
+    version: int | None = None
+    heartbeat_ms: int = 0
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+
+    @classmethod
+    def parse(cls, text: str | None = None, scheme: str = "smqp") -> Self:
+        text = (text or os.environ.get(URL_VARIABLE) or DEFAULT_URL).strip()
+        given_scheme, _, rest = text.partition("://")
+        if given_scheme.lower() not in (scheme, f"{scheme}s") or not rest:
+            raise UrlError(f"the URL must begin with {scheme}:// or {scheme}s://")
+        rest, _, query = rest.partition("?")
+        authority, _, path = rest.partition("/")
+        credentials, _, hosts = authority.rpartition("@")
+        user, colon, password = map(urllib.parse.unquote, credentials.partition(":"))
+        addresses = tuple(map(_host_and_port, hosts.split(",")))
+        options = dict(urllib.parse.parse_qsl(query, keep_blank_values=True))
+        if unknown := options.keys() - set(_OPTIONS):
+            raise UrlError(f"unknown URL option {min(unknown)!r}; there are {', '.join(_OPTIONS)}")
+        if "password_file" in options:
+            password, colon = read_secret(options["password_file"]), ":"
+        return cls(
+            hosts=addresses,
+            tls=given_scheme.lower() != scheme,
+            user=user or "guest",
+            password=password if colon else "guest",
+            has_user=bool(user),
+            vhost=urllib.parse.unquote(path) or "/",
+            version=_number(options, "version"),
+            heartbeat_ms=1000 * (_number(options, "heartbeat") or 0),
+            ca_file=options.get("ca_file"),
+            cert_file=options.get("cert_file"),
+            key_file=options.get("key_file"),
+        )
+
+    def tls_context(self) -> "ssl.SSLContext | None":
+        """One that verifies the router's certificate and name. There is no way to turn that off."""
+        if not self.tls:
+            return None
+        import ssl
+
+        try:
+            context = ssl.create_default_context(cafile=self.ca_file)
+            if self.cert_file:
+                context.load_cert_chain(self.cert_file, self.key_file)
+        except OSError as error:
+            raise UrlError(f"cannot use the URL's TLS files: {error}") from error
+        return context
+
+
+def read_secret(path: str) -> str:
+    """A password from a file, without the line end that editors add."""
+    try:
+        return Path(path).read_text(encoding="utf-8-sig").rstrip("\n")
+    except OSError as error:
+        raise UrlError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError:
+        raise UrlError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+
+
+def _host_and_port(text: str) -> tuple[str, int]:
+    try:
+        parts = urllib.parse.urlsplit(f"//{text.strip()}")
+        return parts.hostname or "127.0.0.1", DEFAULT_PORT if parts.port is None else parts.port
+    except ValueError:
+        problem = "the URL's host or port is not valid; in a password, write / as %2F and ? as %3F"
+        raise UrlError(problem) from None
+
+
+def _number(options: dict[str, str], name: str) -> int | None:
+    if name in options and not options[name].isdecimal():
+        raise UrlError(f"the URL's {name} must be a whole number, not {options[name]!r}")
+    return int(options[name]) if name in options else None

@@ -1,0 +1,1 @@
+"""The neutral model that every stack and every Swiftlet shares."""

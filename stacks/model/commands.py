@@ -1,0 +1,74 @@
+"""The requests that a stack makes of the router, in no protocol's words."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+
+@attrs.frozen(kw_only=True)
+class DeclareQueue:
+    name: str = ""
+    """Empty lets the router choose one."""
+    durable: bool = True
+    exclusive: bool = False
+    auto_delete: bool = False
+    arguments: Mapping[str, Any] = attrs.field(factory=dict)
+
+
+@attrs.frozen(kw_only=True)
+class DeclareExchange:
+    name: str
+    type: str = "direct"
+    durable: bool = True
+    auto_delete: bool = False
+    internal: bool = False
+    arguments: Mapping[str, Any] = attrs.field(factory=dict)
+
+
+@attrs.frozen(kw_only=True)
+class Bind:
+    source: str
+    destination: str
+    to_exchange: bool = False
+    key: str = ""
+    arguments: Mapping[str, Any] = attrs.field(factory=dict)
+
+
+@attrs.frozen(kw_only=True)
+class Consume:
+    name: str = ""
+    """What operators see: a consumer tag or a link name."""
+    acknowledged: bool = True
+    prefetch: int = 0
+    """The most messages that may be unsettled. 0 leaves it to `Consumer.wants`."""
+    exclusive: bool = False
+    priority: int = 0
+    selector: str = ""
+    browse: bool = False
+    timeout_ms: int | None = None
+    """How long a delivery may stay unsettled. None takes the queue's rule, and 0 is for ever."""
+
+    # Only for topics.
+    durable_name: str = ""
+    shared_name: str = ""
+    no_local: bool = False
+
+
+@attrs.frozen
+class QueueStatus:
+    name: str
+    messages: int
+    consumers: int
+
+
+@attrs.frozen(kw_only=True)
+class Limits:
+    """What the router's settings allow a connection."""
+
+    max_message_bytes: int = 64 * 2**20
+    max_channels: int = 2047
+    max_links: int = 65535
+    heartbeat_ms: int = 30_000
+    product: str = "ParleyMQ"
+    product_version: str = ""

@@ -1,0 +1,245 @@
+# parleymq: compiled
+"""AMQP 0-9-1 field tables, with the type codes of the errata that real clients follow."""
+
+from __future__ import annotations
+
+import datetime
+import decimal
+from typing import Any, Final
+
+from librt.strings import (
+    BytesWriter,
+    read_f32_be,
+    read_f64_be,
+    read_i8,
+    read_i16_be,
+    read_i32_be,
+    read_i64_be,
+    read_u16_be,
+    read_u32_be,
+    read_u64_be,
+    write_f64_be,
+    write_i32_be,
+    write_i64_be,
+    write_u32_be,
+)
+
+from .errors import ProtocolError
+from .message import MAX_NAME_BYTES
+from .view import MAX_DEPTH
+
+_EPOCH: Final = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+_LAST_SECOND: Final = 253402300799
+
+
+class FieldReader:
+    """Reads values from `data`, and never past `end`."""
+
+    def __init__(self, data: bytes, position: int, end: int) -> None:
+        self.data = data
+        self.position = position
+        self.end = end
+
+    def skip(self, size: int) -> int:
+        """Pass over some bytes, and return where they began."""
+        start = self.position
+        if start + size > self.end:
+            raise ProtocolError("a field runs past the end of its frame")
+        self.position = start + size
+        return start
+
+    def octet(self) -> int:
+        return self.data[self.skip(1)]
+
+    def short(self) -> int:
+        return read_u16_be(self.data, self.skip(2))
+
+    def long(self) -> int:
+        return read_u32_be(self.data, self.skip(4))
+
+    def longlong(self) -> int:
+        return read_u64_be(self.data, self.skip(8))
+
+    def short_bytes(self) -> bytes:
+        start = self.skip(self.octet())
+        return self.data[start : self.position]
+
+    def long_bytes(self) -> bytes:
+        start = self.skip(self.long())
+        return self.data[start : self.position]
+
+    def short_text(self) -> str:
+        return self.short_bytes().decode("utf-8", "replace")
+
+    def table(self, depth: int = 0) -> dict[str, Any]:
+        outer = self._enter(depth)
+        table: dict[str, Any] = {}
+        while self.position < self.end:
+            name = self.short_text()
+            table[name] = self.value(depth + 1)
+        self.end = outer
+        return table
+
+    def entries(self) -> list[tuple[str, bytes]]:
+        """A table's entries by name, each as the bytes that it was sent in."""
+        outer = self._enter(0)
+        entries = []
+        while self.position < self.end:
+            start = self.position
+            name = self.short_text()
+            self.skip_value(1)
+            entries.append((name, self.data[start : self.position]))
+        self.end = outer
+        return entries
+
+    def skip_value(self, depth: int) -> None:
+        """Check a value without building it, where that is cheaper."""
+        code = self.octet()
+        if code == ord("S") or code == ord("x"):
+            self.skip(self.long())
+        else:
+            self._value_of(code, depth)
+
+    def value(self, depth: int) -> Any:
+        return self._value_of(self.octet(), depth)
+
+    def _value_of(self, code: int, depth: int) -> Any:
+        data = self.data
+        if code == ord("S"):
+            return text_or_bytes(self.long_bytes())
+        if code == ord("I"):
+            return read_i32_be(data, self.skip(4))
+        if code == ord("l") or code == ord("L"):
+            return read_i64_be(data, self.skip(8))
+        if code == ord("t"):
+            return self.octet() != 0
+        if code == ord("V"):
+            return None
+        if code == ord("F"):
+            return self.table(depth)
+        if code == ord("A"):
+            return self._array(depth)
+        if code == ord("b"):
+            return read_i8(data, self.skip(1))
+        if code == ord("B"):
+            return self.octet()
+        if code == ord("s") or code == ord("U"):
+            return read_i16_be(data, self.skip(2))
+        if code == ord("u"):
+            return self.short()
+        if code == ord("i"):
+            return self.long()
+        if code == ord("f"):
+            return read_f32_be(data, self.skip(4))
+        if code == ord("d"):
+            return read_f64_be(data, self.skip(8))
+        if code == ord("x"):
+            return self.long_bytes()
+        if code == ord("D"):
+            scale = self.octet()
+            digits: int = read_i32_be(data, self.skip(4))
+            return decimal.Decimal(digits).scaleb(-scale)
+        if code == ord("T"):
+            seconds = self.longlong()
+            # Some clients send milliseconds, which no datetime can hold.
+            if seconds > _LAST_SECOND:
+                return seconds
+            return _EPOCH + datetime.timedelta(seconds=seconds)
+        raise ProtocolError(f"a table has a field of the unknown type {chr(code)!r}")
+
+    def _array(self, depth: int) -> list[Any]:
+        outer = self._enter(depth)
+        items = []
+        while self.position < self.end:
+            items.append(self.value(depth + 1))
+        self.end = outer
+        return items
+
+    def _enter(self, depth: int) -> int:
+        if depth > MAX_DEPTH:
+            raise ProtocolError(f"a table nests deeper than the limit of {MAX_DEPTH}")
+        start = self.skip(self.long())
+        outer = self.end
+        self.end = self.position
+        self.position = start
+        return outer
+
+
+def text_or_bytes(data: bytes) -> str | bytes:
+    """A string of this protocol may hold any bytes."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data
+
+
+def write_short_text(out: BytesWriter, text: str) -> None:
+    """Text that is too long is cut, at a whole character."""
+    data = text.encode()
+    if len(data) > MAX_NAME_BYTES:
+        data = data[:MAX_NAME_BYTES].decode("utf-8", "ignore").encode()
+    out.append(len(data))
+    out.write(data)
+
+
+def write_long_bytes(out: BytesWriter, data: bytes) -> None:
+    write_u32_be(out, len(data))
+    out.write(data)
+
+
+def write_table(out: BytesWriter, table: dict[Any, Any]) -> None:
+    write_long_bytes(out, pack_entries(table))
+
+
+def pack_entries(table: dict[Any, Any]) -> bytes:
+    """Its nesting must have been bounded when it was read."""
+    out = BytesWriter()
+    for name, value in table.items():
+        write_short_text(out, str(name))
+        _write_value(out, value)
+    return out.getvalue()
+
+
+def _write_value(out: BytesWriter, value: object) -> None:
+    if value is None:
+        out.append(ord("V"))
+    elif isinstance(value, bool):
+        out.append(ord("t"))
+        out.append(1 if value else 0)
+    elif isinstance(value, int) and -(1 << 63) <= value < 1 << 63:
+        out.append(ord("l"))
+        write_i64_be(out, value)
+    elif isinstance(value, float):
+        out.append(ord("d"))
+        write_f64_be(out, value)
+    elif isinstance(value, bytes):
+        out.append(ord("x"))
+        write_long_bytes(out, value)
+    elif isinstance(value, dict):
+        out.append(ord("F"))
+        write_table(out, value)
+    elif isinstance(value, list):
+        items = BytesWriter()
+        for item in value:
+            _write_value(items, item)
+        out.append(ord("A"))
+        write_long_bytes(out, items.getvalue())
+    elif isinstance(value, datetime.datetime) and value >= _EPOCH:
+        out.append(ord("T"))
+        write_i64_be(out, int(value.timestamp()))
+    elif not (isinstance(value, decimal.Decimal) and _write_decimal(out, value)):
+        out.append(ord("S"))
+        write_long_bytes(out, str(value).encode())
+
+
+def _write_decimal(out: BytesWriter, value: decimal.Decimal) -> bool:
+    exponent = value.as_tuple().exponent
+    if not isinstance(exponent, int) or not -255 <= exponent <= 0 or value.adjusted() > 10:
+        return False
+    digits = int(value.scaleb(-exponent))
+    if not -(1 << 31) <= digits < 1 << 31:
+        return False
+    out.append(ord("D"))
+    out.append(-exponent)
+    write_i32_be(out, digits)
+    return True

@@ -1,0 +1,113 @@
+# parleymq: compiled
+"""The one message that every protocol shares.
+
+These are plain classes because one is made for every message, and attrs costs six times as much.
+"""
+
+from __future__ import annotations
+
+from typing import Final
+
+from mypy_extensions import mypyc_attr
+
+from .errors import LimitExceeded
+
+NATIVE: Final = 0
+AMQP091: Final = 1
+AMQP10: Final = 2
+
+NO_PRIORITY: Final = -1
+MAX_NAME_BYTES: Final = 255
+LATEST_MS: Final = 1 << 60
+"""Later times are held at this one, so that no sum of them overflows the store."""
+
+
+@mypyc_attr(acyclic=True)
+class Address:
+    """Where a message was published. Consecutive messages share one object."""
+
+    def __init__(self, exchange: str, key: str, packed: bytes) -> None:
+        self.exchange = exchange
+        self.key = key
+        self.packed = packed
+        """Both names, each behind a length byte."""
+
+
+def address_of(exchange: str, key: str) -> Address:
+    return Address(exchange, key, pack_name(exchange) + pack_name(key))
+
+
+def unpack_address(packed: bytes) -> Address:
+    split = 1 + packed[0]
+    return Address(packed[1:split].decode(), packed[split + 1 :].decode(), packed)
+
+
+def pack_name(name: str) -> bytes:
+    data = name.encode()
+    if len(data) > MAX_NAME_BYTES:
+        raise LimitExceeded(f"a name of {len(data)} bytes is over the limit of {MAX_NAME_BYTES}")
+    return len(data).to_bytes(1, "big") + data
+
+
+NOWHERE: Final = Address("", "", b"\0\0")
+
+
+@mypyc_attr(acyclic=True)
+class Message:
+    """A small envelope, the properties as they were published, and an opaque body.
+
+    Each queue holds an object of its own, which shares the bytes with the others.
+    """
+
+    def __init__(self, format: int, properties: bytes, body: bytes, address: Address) -> None:
+        self.format = format
+        self.properties = properties
+        self.body = body
+        self.address = address
+        self.durable = False
+        self.priority = NO_PRIORITY
+        self.expires_at_ms = 0
+        self.deliver_at_ms = 0
+        self.extra = b""
+        """Envelope fields that the core passes on unread: empty, or a msgpack map by name."""
+
+        # The rest is set by the router.
+        self.id = 0
+        self.arrived_at_ms = 0
+        self.deliveries = 0
+        """How often it was delivered before."""
+        self.failures = 0
+        """How many of those count towards the queue's delivery limit."""
+        self.given_at_second = 0
+        self.lane = 0
+        self.stored = False
+        self.hollowed_bytes = 0
+        """The size of a body that was let go to save memory, and that the store has."""
+
+    def copy(self) -> Message:
+        """The same message, without its history in any queue."""
+        twin = Message(self.format, self.properties, self.body, self.address)
+        twin.durable = self.durable
+        twin.priority = self.priority
+        twin.expires_at_ms = self.expires_at_ms
+        twin.deliver_at_ms = self.deliver_at_ms
+        twin.extra = self.extra
+        twin.id = self.id
+        twin.arrived_at_ms = self.arrived_at_ms
+        return twin
+
+    def same_envelope(self, other: Message) -> bool:
+        return (
+            self.address is other.address
+            and self.format == other.format
+            and self.durable == other.durable
+            and self.priority == other.priority
+            and self.expires_at_ms == other.expires_at_ms
+            and self.deliver_at_ms == other.deliver_at_ms
+            and self.deliveries == other.deliveries
+            and self.extra == other.extra
+        )
+
+
+def moment_after(now_ms: int, duration_ms: int) -> int:
+    return min(now_ms + duration_ms, LATEST_MS)

@@ -1,0 +1,143 @@
+# parleymq: compiled
+"""The native format. Properties are empty or one msgpack map, whose unknown keys are ignored."""
+
+from __future__ import annotations
+
+from typing import Any, Final
+
+from .errors import PreconditionFailed
+from .message import NATIVE, Message
+from .values import pack_value, unpack_value
+from .view import DATA, MAX_DEPTH, TEXT, VALUE, Format, View
+
+
+class NativeFormat(Format):
+    def describe(self, message: Message) -> View:
+        return unpack_properties(message.properties)
+
+    def read(self, message: Message) -> View:
+        view = unpack_properties(message.properties)
+        try:
+            view.body = unpack_body(view.kind, message.body)
+        except ValueError:
+            # The router never looks into a body on its way in, so it may belie its kind.
+            view.kind = DATA
+            view.body = message.body
+        return view
+
+    def write(self, view: View, message: Message) -> None:
+        message.format = NATIVE
+        message.properties = pack_properties(view)
+        message.body = pack_body(view.kind, view.body)
+
+    def annotate(self, message: Message, added: dict[str, Any]) -> None:
+        fields = unpack_value(message.properties) if message.properties else {}
+        fields["properties"] = (fields.get("properties") or {}) | added
+        message.properties = pack_value(fields)
+
+
+NATIVE_FORMAT: Final = NativeFormat()
+
+
+def kind_of(body: object) -> int:
+    if isinstance(body, bytes):
+        return DATA
+    if isinstance(body, str):
+        return TEXT
+    return DATA if isinstance(body, bytearray | memoryview) else VALUE
+
+
+def pack_body(kind: int, body: Any) -> bytes:
+    if kind == DATA:
+        return body if isinstance(body, bytes) else bytes(body)
+    if kind == TEXT:
+        text: str = body
+        return text.encode()
+    return pack_value(body)
+
+
+def unpack_body(kind: int, body: bytes) -> Any:
+    if kind == TEXT:
+        return body.decode()
+    return unpack_value(body) if kind == VALUE else body
+
+
+def pack_properties(view: View) -> bytes:
+    fields: dict[str, object] = {}
+    _keep(fields, "kind", None if view.kind == DATA else view.kind)
+    _keep(fields, "properties", view.properties)
+    _keep(fields, "message_id", view.message_id)
+    _keep(fields, "correlation_id", view.correlation_id)
+    _keep(fields, "reply_to", view.reply_to)
+    _keep(fields, "type", view.type)
+    _keep(fields, "content_type", view.content_type)
+    _keep(fields, "content_encoding", view.content_encoding)
+    _keep(fields, "user_id", view.user_id)
+    _keep(fields, "app_id", view.app_id)
+    _keep(fields, "timestamp_ms", view.timestamp_ms)
+    return pack_value(fields) if fields else b""
+
+
+def unpack_properties(data: bytes) -> View:
+    view = View()
+    if not data:
+        return view
+    try:
+        fields = unpack_value(data)
+    except ValueError as error:
+        raise PreconditionFailed(f"the message's properties are {error}") from error
+    if not isinstance(fields, dict):
+        raise PreconditionFailed("the message's properties are not a map")
+    kind = _typed(fields, "kind", int)
+    view.kind = kind if kind in (TEXT, VALUE) else DATA
+    view.properties = _typed(fields, "properties", dict)
+    view.message_id = fields.get("message_id")
+    view.correlation_id = fields.get("correlation_id")
+    view.reply_to = _typed(fields, "reply_to", str)
+    view.type = _typed(fields, "type", str)
+    view.content_type = _typed(fields, "content_type", str)
+    view.content_encoding = _typed(fields, "content_encoding", str)
+    view.user_id = _typed(fields, "user_id", str)
+    view.app_id = _typed(fields, "app_id", str)
+    view.timestamp_ms = _typed(fields, "timestamp_ms", int)
+    return view
+
+
+def check_properties(data: bytes) -> View:
+    """Read properties that are about to be published, and refuse what others could not read."""
+    view = unpack_properties(data)
+    if view.properties:
+        for name, value in view.properties.items():
+            _check_name(name)
+            check_depth(value, 1)
+    check_depth(view.message_id, 1)
+    check_depth(view.correlation_id, 1)
+    return view
+
+
+def check_depth(value: object, depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise PreconditionFailed(f"a value nests deeper than the limit of {MAX_DEPTH}")
+    if isinstance(value, list):
+        for item in value:
+            check_depth(item, depth + 1)
+    elif isinstance(value, dict):
+        for item in value.values():
+            check_depth(item, depth + 1)
+
+
+def _check_name(name: object) -> None:
+    if not isinstance(name, str):
+        raise PreconditionFailed(f"a property's name must be text, not {name!r}")
+
+
+def _keep(fields: dict[str, object], name: str, value: object) -> None:
+    if value is not None:
+        fields[name] = value
+
+
+def _typed(fields: dict[Any, Any], name: str, kind: type) -> Any:
+    value = fields.get(name)
+    if value is not None and type(value) is not kind:
+        raise PreconditionFailed(f"the message's {name} must be of type {kind.__name__}")
+    return value

@@ -1,0 +1,52 @@
+"""Structured values as msgpack, with extensions for what msgpack lacks.
+
+These bytes are stored and sent between releases, so an extension's code never changes.
+"""
+
+import datetime
+import decimal
+import uuid
+from typing import Any, Final
+
+import msgpack
+
+_DECIMAL: Final = 1
+_UUID: Final = 2
+_BIG_INTEGER: Final = 3
+
+
+def pack_value(value: object) -> bytes:
+    """Raises TypeError or ValueError for what cannot be carried."""
+    packed: bytes = msgpack.packb(value, default=_extend, datetime=True)
+    return packed
+
+
+def unpack_value(data: bytes) -> Any:
+    """Raises ValueError for bytes that are not one value."""
+    try:
+        return msgpack.unpackb(data, ext_hook=_restore, timestamp=3, strict_map_key=False)
+    except (ValueError, TypeError, ArithmeticError) as error:
+        raise ValueError(f"not a valid value: {str(error) or 'it nests too deeply'}") from error
+
+
+def _extend(value: object) -> msgpack.ExtType:
+    if isinstance(value, decimal.Decimal):
+        return msgpack.ExtType(_DECIMAL, str(value).encode())
+    if isinstance(value, uuid.UUID):
+        return msgpack.ExtType(_UUID, value.bytes)
+    if isinstance(value, int):
+        size = value.bit_length() // 8 + 1
+        return msgpack.ExtType(_BIG_INTEGER, value.to_bytes(size, "big", signed=True))
+    if isinstance(value, datetime.datetime):
+        raise TypeError("a message cannot carry a datetime that has no time zone")
+    raise TypeError(f"a message cannot carry a value of type {type(value).__name__}")
+
+
+def _restore(code: int, data: bytes) -> object:
+    if code == _DECIMAL:
+        return decimal.Decimal(data.decode())
+    if code == _UUID:
+        return uuid.UUID(bytes=data)
+    if code == _BIG_INTEGER:
+        return int.from_bytes(data, "big", signed=True)
+    return msgpack.ExtType(code, data)

@@ -1,0 +1,1 @@
+"""SMQP, the client protocol. Each file is one complete version."""
