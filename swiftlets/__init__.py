@@ -1,0 +1,1 @@
+"""The router: a small kernel, and one Swiftlet for each concern."""

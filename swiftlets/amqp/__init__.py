@@ -1,0 +1,1 @@
+"""Serves the stacks that claim a foreign header, such as AMQP."""

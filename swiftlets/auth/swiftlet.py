@@ -1,0 +1,100 @@
+"""The Auth Swiftlet: the users of the store and of the configuration."""
+
+import logging
+import secrets
+from typing import Any
+
+import attrs
+
+from parleymq.negotiation import hookimpl
+from parleymq.stacks.kit.urls import UrlError, read_secret
+from parleymq.stacks.model.errors import ParleyError
+from parleymq.swiftlets.kernel import StartError, Swiftlet
+from parleymq.swiftlets.net.swiftlet import NetSwiftlet
+from parleymq.swiftlets.settings import setting
+from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
+
+from .logins import Authenticator
+from .users import ADMINISTRATOR, Permission, User, Users, Verifier
+
+log = logging.getLogger("parleymq.auth")
+
+
+@attrs.frozen(kw_only=True)
+class ConfiguredUser:
+    name: str
+    password: str = attrs.field(default="", repr=False)
+    password_file: str = ""
+    tags: tuple[str, ...] = ()
+    permissions: dict[str, Permission] = attrs.field(factory=dict)
+
+
+@attrs.frozen(kw_only=True)
+class AuthSettings:
+    admin_user: str = setting("admin", "The name of the first administrator.", flag="admin-user")
+    admin_password: str = setting(
+        "",
+        "Creates that administrator, or resets the password.",
+        flag="admin-password",
+        secret=True,
+    )
+    admin_password_file: str = setting(
+        "", "A file that holds that password.", flag="admin-password-file"
+    )
+    users: tuple[ConfiguredUser, ...] = setting(
+        (), "Users, each with name, password or password_file, tags, and permissions by vhost."
+    )
+
+
+class AuthSwiftlet(Swiftlet[AuthSettings]):
+    name = "auth"
+    requires = ("store",)
+    settings_class = AuthSettings
+
+    async def start(self) -> None:
+        storage = self.kernel.get(StoreSwiftlet)
+        store = storage.store
+        self.users = Users(store)
+        try:
+            self._add_administrator()
+            for configured in self.settings.users:
+                self.users.put(_user(configured), save=False)
+        except (ParleyError, UrlError) as error:
+            raise StartError(f"the auth settings cannot be used: {error}") from error
+        if store.get("secret", "logins") is None:
+            store.put("secret", "logins", secrets.token_bytes())
+        secret = store.get("secret", "logins")
+        self.authenticator = Authenticator(self.kernel.turn, self.users, secret)
+        local = self.kernel.get(NetSwiftlet).settings.bind in ("127.0.0.1", "::1", "localhost")
+        if not self.users.real and not local:
+            log.warning("no other host can log in yet: set PARLEYMQ_ADMIN_PASSWORD to add a user")
+
+    def _add_administrator(self) -> None:
+        settings = self.settings
+        password = _password(settings.admin_password, settings.admin_password_file)
+        user = self.users.real.get(settings.admin_user)
+        if password and not (user and user.verifier and user.verifier.accepts(password)):
+            user = user or User(name=settings.admin_user, verifier=None)
+            tags = tuple(dict.fromkeys((*user.tags, ADMINISTRATOR)))
+            self.users.put(attrs.evolve(user, verifier=Verifier.of(password), tags=tags))
+
+
+def _password(password: str, file: str) -> str:
+    if file and not (password := read_secret(file)):
+        raise StartError(f"{file} holds no password")
+    return password
+
+
+def _user(configured: ConfiguredUser) -> User:
+    password = _password(configured.password, configured.password_file)
+    return User(
+        name=configured.name,
+        verifier=Verifier.of(password) if password else None,
+        tags=configured.tags,
+        permissions=configured.permissions,
+    )
+
+
+@hookimpl
+def parleymq_swiftlets() -> list[type[Swiftlet[Any]]]:
+    return [AuthSwiftlet]

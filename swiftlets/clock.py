@@ -1,0 +1,81 @@
+# parleymq: compiled
+"""Time and threads, behind one class that a simulation can replace."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import queue
+import threading
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from librt.time import time
+from mypy_extensions import mypyc_attr
+
+Done = Callable[[Any, Exception | None], None]
+
+
+class Timer(Protocol):
+    def cancel(self) -> None: ...
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Clock:
+    def now_ms(self) -> int:
+        raise NotImplementedError
+
+    def call_later(self, delay_ms: int, callback: Callable[[], None]) -> Timer:
+        raise NotImplementedError
+
+    def offload(self, worker: str, job: Callable[[], Any], done: Done) -> None:
+        """Run a job after that worker's earlier ones, then call `done` with its result or error."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Wait for the jobs that were begun."""
+
+
+class LoopClock(Clock):
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._workers: dict[str, _Worker] = {}
+
+    def now_ms(self) -> int:
+        return int(time() * 1000.0)
+
+    def call_later(self, delay_ms: int, callback: Callable[[], None]) -> Timer:
+        if delay_ms <= 0:
+            return self._loop.call_soon(callback)
+        return self._loop.call_later(delay_ms / 1000, callback)
+
+    def offload(self, worker: str, job: Callable[[], Any], done: Done) -> None:
+        if worker not in self._workers:
+            self._workers[worker] = _Worker(worker, self._loop)
+        self._workers[worker].jobs.put((job, done))
+
+    def close(self) -> None:
+        for worker in self._workers.values():
+            worker.jobs.put(None)
+            worker.thread.join()
+        self._workers.clear()
+
+
+class _Worker:
+    """A bare thread: an executor's futures would add half again to the time of a disk sync."""
+
+    def __init__(self, name: str, loop: asyncio.AbstractEventLoop) -> None:
+        self.jobs: queue.SimpleQueue[tuple[Callable[[], Any], Done] | None] = queue.SimpleQueue()
+        work = functools.partial(_work, self.jobs, loop)
+        self.thread = threading.Thread(target=work, name=f"parleymq-{name}", daemon=True)
+        self.thread.start()
+
+
+def _work(jobs: Any, loop: asyncio.AbstractEventLoop) -> None:
+    for job, done in iter(jobs.get, None):
+        try:
+            result = job()
+        except Exception as error:
+            loop.call_soon_threadsafe(done, None, error)
+        else:
+            loop.call_soon_threadsafe(done, result, None)

@@ -1,0 +1,1 @@
+"""Serves the client protocol, and the commands that name a destination."""

@@ -1,0 +1,93 @@
+"""The JMS Swiftlet: runs each client stack on the shared queues."""
+
+import logging
+from typing import Any
+
+from parleymq.negotiation import hookimpl
+from parleymq.stacks.kit.identity import VERSION
+from parleymq.stacks.kit.messaging.features import FAMILY
+from parleymq.stacks.kit.messaging.server import ServerEnd
+from parleymq.stacks.model.commands import Limits
+from parleymq.stacks.model.errors import ConnectionForced, Unsupported
+from parleymq.stacks.model.port import Selector
+from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
+from parleymq.swiftlets.auth.users import EVERYTHING, UserRights
+from parleymq.swiftlets.kernel import Swiftlet
+from parleymq.swiftlets.net.swiftlet import NetSwiftlet
+from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
+from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
+from parleymq.swiftlets.topics.swiftlet import TopicsSwiftlet
+
+from .broker import RouterBroker
+from .client import Services
+
+log = logging.getLogger("parleymq.jms")
+
+
+class JmsSwiftlet(Swiftlet[Any]):
+    name = "jms"
+    requires = ("store", "auth", "queues", "topics")
+    before = ("net",)
+
+    async def start(self) -> None:
+        kernel = self.kernel
+        self._net, self._auth = kernel.get(NetSwiftlet), kernel.get(AuthSwiftlet)
+        self._storage = kernel.get(StoreSwiftlet)
+        self._brokers: list[RouterBroker] = []
+        self.services = Services(
+            router=kernel.settings.name,
+            queues=kernel.get(QueuesSwiftlet),
+            topics=kernel.get(TopicsSwiftlet),
+            compile_selector=_compile_selector,
+        )
+        for host in self.services.queues.hosts.values():
+            self.services.topics.restore_filters(host, self.services.compile_selector)
+        self.limits = Limits(
+            max_message_bytes=self._net.settings.max_message_bytes,
+            heartbeat_ms=self._net.settings.heartbeat_ms,
+            product_version=VERSION,
+        )
+        broker = self.broker(self.limits)
+        self._net.serve(FAMILY, lambda wire, stack: ServerEnd(wire, stack, broker))
+        self._auth.users.listeners.append(self._user_changed)
+        self._storage.pressure_listeners.append(self._block)
+        if self._storage.space.reason:
+            self._block(self._storage.space.reason)
+
+    def broker(self, limits: Limits) -> RouterBroker:
+        broker = RouterBroker(self.kernel.release, limits, self._auth.authenticator, self.services)
+        broker.blocked = self._storage.space.reason
+        self._brokers.append(broker)
+        return broker
+
+    def _block(self, reason: str) -> None:
+        if reason:
+            log.warning("publishers are blocked: %s in %s", reason, self._storage.disk.folder)
+        else:
+            log.warning("publishers are no longer blocked")
+        for broker in self._brokers:
+            broker.blocked = reason
+        for connection in list(self._net.connections):
+            if not connection.closed:
+                connection.endpoint.blocked(reason)
+
+    def _user_changed(self, name: str) -> None:
+        """Links were checked when they opened, so a client that may have lost a right ends."""
+        user = self._auth.users.real.get(name)
+        for client in list(self.services.queues.clients):
+            rights = client.visitor.rights
+            if client.user == name and isinstance(rights, UserRights):
+                permission = None if user is None else user.permission(client.vhost)
+                if user is not None and permission in (rights.permission, EVERYTHING):
+                    rights.user, rights.permission = user, permission or EVERYTHING
+                else:
+                    client.visitor.abort(ConnectionForced(f"the rights of {name!r} have changed"))
+
+
+def _compile_selector(text: str) -> Selector:
+    raise Unsupported("this router does not evaluate selectors")
+
+
+@hookimpl
+def parleymq_swiftlets() -> list[type[Swiftlet[Any]]]:
+    return [JmsSwiftlet]

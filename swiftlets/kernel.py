@@ -1,0 +1,167 @@
+"""Starts Swiftlets in dependency order, and stops them in reverse."""
+
+import asyncio
+import graphlib
+import logging
+from collections.abc import Mapping
+from typing import Any, ClassVar, Generic, TypeVar
+
+import attrs
+
+from parleymq.negotiation import Pins, PluginError, Registry
+
+from .clock import Clock
+from .logs import configure_log
+from .settings import ConfigError, setting
+from .turn import Turn
+
+log = logging.getLogger("parleymq.kernel")
+
+S = TypeVar("S")
+W = TypeVar("W", bound="Swiftlet[Any]")
+
+ROUTER_SECTION = "router"
+
+
+class StartError(Exception):
+    """The router cannot start, or cannot go on. The text says why, in one line."""
+
+
+@attrs.frozen(kw_only=True)
+class NoSettings:
+    pass
+
+
+@attrs.frozen(kw_only=True)
+class RouterSettings:
+    name: str = setting(
+        "router1", "The router's name in a network.", flag="name", pattern=r"[\w.-]{1,64}"
+    )
+    release: int = setting(
+        0, "Serve and offer native stacks up to this version only. 0 is all.", flag="release"
+    )
+    plugins: tuple[str, ...] = setting((), "A module to load as a plugin.", flag="plugin")
+    log_level: str = setting(
+        "info",
+        "debug, info, warning or error.",
+        flag="log-level",
+        pattern="debug|info|warning|error",
+    )
+
+
+class Swiftlet(Generic[S]):
+    """One service of the router. Its settings are the section of its name in the TOML file."""
+
+    name: ClassVar[str]
+    requires: ClassVar[tuple[str, ...]] = ()
+    """The Swiftlets that start before this one."""
+    before: ClassVar[tuple[str, ...]] = ()
+    """The Swiftlets that start after this one. Name "net" to be there for the first connection."""
+    settings_class: ClassVar[type[Any]] = NoSettings
+
+    def __init__(self, kernel: "Kernel", settings: S) -> None:
+        self.kernel = kernel
+        self.settings = settings
+
+    async def start(self) -> None:
+        """Raise StartError for what the operator has to put right."""
+
+    async def stop(self) -> None:
+        """Called only if `start` returned."""
+
+    def addresses(self) -> list[str]:
+        """The URLs at which it listens, for the ready line."""
+        return []
+
+
+def swiftlet_classes(registry: Registry) -> list[type[Swiftlet[Any]]]:
+    """Every registered Swiftlet, each after those that it depends on."""
+    classes: dict[str, type[Swiftlet[Any]]] = {}
+    plugins: dict[str, str] = {}
+    for plugin, found in registry.collect("parleymq_swiftlets", type):
+        if not issubclass(found, Swiftlet) or not hasattr(found, "name"):
+            raise PluginError(
+                f"plugin {plugin!r} is refused: make {found!r} a Swiftlet with a name"
+            )
+        if found.name in classes or found.name == ROUTER_SECTION:
+            raise PluginError(f"plugin {plugin!r} is refused: rename its Swiftlet {found.name!r}")
+        classes[found.name], plugins[found.name] = found, plugin
+    order: graphlib.TopologicalSorter[str] = graphlib.TopologicalSorter()
+    for name, found in classes.items():
+        if missing := [other for other in (*found.requires, *found.before) if other not in classes]:
+            problem = f"its Swiftlet {name!r} needs {missing[0]!r}; install that"
+            raise PluginError(f"plugin {plugins[name]!r} is refused: {problem}")
+        order.add(name, *found.requires)
+        for later in found.before:
+            order.add(later, name)
+    try:
+        return [classes[name] for name in order.static_order()]
+    except graphlib.CycleError as error:
+        raise PluginError(f"Swiftlets wait for each other: {' > '.join(error.args[1])}") from None
+
+
+def sections(registry: Registry) -> dict[str, type[Any]]:
+    """The settings class of each section of the configuration."""
+    declared = {found.name: found.settings_class for found in swiftlet_classes(registry)}
+    return {ROUTER_SECTION: RouterSettings} | {
+        name: settings for name, settings in declared.items() if settings is not NoSettings
+    }
+
+
+class Kernel:
+    def __init__(
+        self, registry: Registry, config: Mapping[str, Any], clock: Clock, pins: Pins
+    ) -> None:
+        self.registry = registry
+        self.pins = pins
+        self.turn = Turn(clock)
+        self.settings: RouterSettings = config[ROUTER_SECTION]
+        self.release = self._apply_release()
+        self.failure = ""
+        self.stopping = asyncio.Event()
+        self.swiftlets = [
+            found(self, config.get(found.name, NoSettings()))
+            for found in swiftlet_classes(registry)
+        ]
+        self._started: list[Swiftlet[Any]] = []
+        configure_log(self.settings.log_level)
+
+    def get(self, kind: type[W]) -> W:
+        return next(swiftlet for swiftlet in self.swiftlets if isinstance(swiftlet, kind))
+
+    def addresses(self) -> list[str]:
+        return [address for swiftlet in self._started for address in swiftlet.addresses()]
+
+    async def start(self) -> None:
+        try:
+            for swiftlet in self.swiftlets:
+                await swiftlet.start()
+                self._started.append(swiftlet)
+        except BaseException:
+            await self.stop()
+            raise
+
+    async def stop(self) -> None:
+        while self._started:
+            swiftlet = self._started.pop()
+            try:
+                await swiftlet.stop()
+            except Exception:
+                log.exception("the %s Swiftlet did not stop cleanly", swiftlet.name)
+        self.turn.clock.close()
+
+    def fail(self, reason: str) -> None:
+        """Ask whoever runs the router to stop it, because it cannot go on safely."""
+        self.failure = self.failure or reason
+        self.stopping.set()
+
+    def _apply_release(self) -> int:
+        registry, release = self.registry, self.settings.release
+        stacks = [stack for family in registry.families() for stack in registry.stacks(family)]
+        versions = [stack.version for stack in stacks if not stack.headers]
+        if not release:
+            return max(versions, default=0)
+        if not any(version <= release for version in versions):
+            raise ConfigError(f"release {release} has no stack; the oldest is {min(versions)}")
+        registry.keep_release(release)
+        return release

@@ -1,0 +1,250 @@
+# parleymq: compiled
+"""One socket: feeds its stack, writes once a turn, and pushes back when the peer falls behind."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Final
+
+from parleymq.stacks.model.errors import InternalError, ParleyError
+from parleymq.stacks.model.wire import Endpoint, Wire
+from parleymq.swiftlets.logs import limited_log
+from parleymq.swiftlets.turn import OUTPUT, Call, Task, Turn
+
+log: Final = limited_log("net")
+
+TICK_MS: Final = 100
+_CONGESTED_BYTES: Final = 1024 * 1024
+_MAX_UNREAD_BYTES: Final = 8 * 1024 * 1024
+_LINGER_MS: Final = 3000
+
+
+class Connection(Wire):
+    """It is also the asyncio protocol of its transport."""
+
+    def __init__(
+        self,
+        turn: Turn,
+        peer: str,
+        loopback: bool,
+        handshake_ms: int,
+        everyone: dict[Connection, None],
+    ) -> None:
+        super().__init__(peer, loopback)
+        self.endpoint = Endpoint(self)
+        self.on_open: Callable[[], None] | None = None
+        self.opened_at_ms = turn.now_ms()
+        self.encrypted = False
+        self.received_bytes = 0
+        self.sent_bytes = 0
+        self.closed = False
+        self.unread = False
+        """Set while the peer does not read as fast as the router writes."""
+        self._turn = turn
+        self._everyone = everyone
+        self._transport: Any = None
+        self._output = _Output(self)
+        self._pauses = 0
+        self._overrun = False
+        self._written_while_unread = 0
+        self._is_established = False
+        self._is_logged = False
+        self._deadline_in_ms = handshake_ms
+        self._beat_ms = 0
+        self._silence_ms = 0
+        self._quiet_out_ms = 0
+        self._quiet_in_ms = 0
+
+    def connection_made(self, transport: Any) -> None:
+        self._transport = transport
+        self._everyone[self] = None
+        transport.set_write_buffer_limits(high=_CONGESTED_BYTES, low=_CONGESTED_BYTES // 2)
+        self.encrypted = transport.get_extra_info("ssl_object") is not None
+        certificate = transport.get_extra_info("peercert") or {}
+        names = [part for parts in certificate.get("subject", ()) for part in parts]
+        self.certified_name = dict(names).get("commonName", "")
+        if self.on_open is not None:
+            self._turn.call(self.on_open)
+
+    def data_received(self, data: bytes) -> None:
+        if self.closed:
+            return
+        self._quiet_in_ms = 0
+        self.received_bytes += len(data)
+        self._turn.begin()
+        try:
+            self.endpoint.feed(data)
+        except Exception as error:
+            self._crashed(error)
+        self._turn.finish()
+
+    def eof_received(self) -> bool:
+        return False
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._everyone.pop(self, None)
+        if not self.closed:
+            # A health check connects, says nothing and leaves.
+            problem = str(error or "the peer left without closing") if self.received_bytes else ""
+            self._turn.call(self.close, problem)
+
+    def pause_writing(self) -> None:
+        self.unread = self.congested = True
+
+    def resume_writing(self) -> None:
+        self.unread = False
+        self._turn.call_later(0, self._drained)
+
+    def now_ms(self) -> int:
+        return self._turn.now_ms()
+
+    def wrote(self) -> None:
+        if not self._output.scheduled:
+            self._turn.schedule(self._output, OUTPUT)
+        if self.out.size() >= _CONGESTED_BYTES:
+            self.congested = True
+
+    def established(self, beat_ms: int, silence_ms: int) -> None:
+        self._is_established = True
+        self._deadline_in_ms = 0
+        self._beat_ms, self._silence_ms = beat_ms, silence_ms
+        log.debug("%s: open", self._label())
+
+    def pause(self) -> None:
+        self._pauses += 1
+        self.endpoint.suspended = True
+        if not self.closed:
+            self._transport.pause_reading()
+
+    def resume(self) -> None:
+        self._pauses -= 1
+        self._turn.schedule(Call(self._read_on))
+
+    def closing(self, problem: str) -> None:
+        self._log(problem)
+        self._deadline_in_ms = _LINGER_MS
+
+    def close(self, problem: str = "") -> None:
+        if self.closed:
+            return
+        self._log(problem)
+        self.closed = self.congested = self.endpoint.suspended = True
+        self._deadline_in_ms = _LINGER_MS
+        self._turn.schedule(Call(self.endpoint.lost))
+        self._turn.schedule(self._output, OUTPUT)
+
+    def fail(self, error: ParleyError) -> None:
+        """End the connection in its stack's own words, once the work in hand is done."""
+        self._turn.schedule(Call(lambda: None if self.closed else self.endpoint.fail(error)))
+
+    def abort(self) -> None:
+        self.close()
+        self._transport.abort()
+
+    def flush(self) -> None:
+        if not self.closed:
+            self.endpoint.flush()
+        transport = self._transport
+        size = self.out.size()
+        chunks = self.out.take()
+        if transport.is_closing():
+            return
+        if size:
+            self._send(chunks, size)
+        if self.closed:
+            self._hang_up()
+        elif self.congested and not self.unread:
+            self.congested = False
+            self._turn.call_later(0, self._drained)
+
+    def tick(self) -> None:
+        """Time is counted in ticks, so that neither a set clock nor a stall ends a connection."""
+        if self._deadline_in_ms and (not self._pauses or self.closed):
+            self._deadline_in_ms -= TICK_MS
+            if self._deadline_in_ms <= 0:
+                self.close("" if self._is_established else "the handshake took too long")
+                self.abort()
+                return
+        self._quiet_out_ms += TICK_MS
+        self._quiet_in_ms = 0 if self._pauses else self._quiet_in_ms + TICK_MS
+        if self.closed:
+            return
+        if 0 < self._silence_ms < self._quiet_in_ms:
+            self.close(f"no heartbeat for {self._silence_ms} ms")
+            self.abort()
+        elif 0 < self._beat_ms <= self._quiet_out_ms and not self.unread:
+            self.endpoint.beat()
+
+    def _send(self, chunks: list[bytes | memoryview], size: int) -> None:
+        self._quiet_out_ms = 0
+        self.sent_bytes += size
+        self._written_while_unread = self._written_while_unread + size if self.unread else 0
+        if len(chunks) == 1:
+            self._transport.write(chunks[0])
+        else:
+            self._transport.writelines(chunks)
+        if self._written_while_unread > _MAX_UNREAD_BYTES and not self._overrun:
+            # Deliveries have stopped already, so these are replies to a peer that only asks.
+            self._overrun = True
+            self.pause()
+
+    def _hang_up(self) -> None:
+        transport = self._transport
+        if not transport.can_write_eof():
+            transport.close()
+            return
+        # Closing with input unread would reset the connection, and lose the last words with it.
+        transport.resume_reading()
+        transport.write_eof()
+
+    def _drained(self) -> None:
+        if self.closed or self.unread:
+            return
+        self.congested = False
+        if self._overrun:
+            self._overrun = False
+            self.resume()
+        self.endpoint.drained()
+
+    def _read_on(self) -> None:
+        if self._pauses or self.closed:
+            return
+        self._transport.resume_reading()
+        try:
+            self.endpoint.resume()
+        except Exception as error:
+            self._crashed(error)
+
+    def _crashed(self, error: Exception) -> None:
+        self.endpoint.suspended = True
+        if isinstance(error, ParleyError):
+            self.fail(error)
+        else:
+            log.error("%s: its stack failed", self._label(), exc_info=error)
+            self.fail(InternalError(f"the router failed on this connection: {error!r}"))
+
+    def _log(self, problem: str) -> None:
+        if problem and not self._is_logged:
+            self._is_logged = True
+            if self._is_established:
+                log.warning("%s: closed: %r", self._label(), problem)
+            else:
+                log.warning("%s: refused: %r", self._label(), problem)
+
+    def _label(self) -> str:
+        user = f", user {self.user!r}" if self.user else ""
+        return f"{self.peer} ({self.stack or 'no stack'}{user})"
+
+
+class _Output(Task):
+    def __init__(self, connection: Connection) -> None:
+        super().__init__()
+        self._connection = connection
+
+    def run(self) -> None:
+        # What the stack writes while it is flushed goes out in this same write.
+        self.scheduled = True
+        try:
+            self._connection.flush()
+        finally:
+            self.scheduled = False

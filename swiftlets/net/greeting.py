@@ -1,0 +1,147 @@
+"""The first bytes of a connection, up to the point where a stack takes over."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from parleymq import negotiation
+from parleymq.negotiation import Answer, Hello, NegotiationError, Stack
+from parleymq.negotiation.stack import HEADER_BYTES
+from parleymq.stacks.model.wire import Endpoint, Wire
+
+from .connection import Connection
+
+Acceptor = Callable[[Wire, Any], Endpoint]
+"""Makes one end of a connection, given the wire and the chosen stack."""
+
+
+class Offers:
+    """Which stacks the port serves, and who runs each family."""
+
+    def __init__(self, registry: negotiation.Registry, agent: str) -> None:
+        self.registry = registry
+        self.agent = agent
+        self.acceptors: dict[str, Acceptor] = {}
+        self.retired: set[tuple[str, int]] = set()
+        self.on_use: list[Callable[[Stack, Connection], None]] = []
+
+    def served(self, family: str) -> list[Stack]:
+        return [stack for stack in self.registry.stacks(family) if self.serves(stack)]
+
+    def serves(self, stack: Stack) -> bool:
+        return stack.family in self.acceptors and (stack.family, stack.version) not in self.retired
+
+    def hand_over(self, connection: Connection, stack: Stack, make: Acceptor, rest: bytes) -> None:
+        connection.stack = stack.name
+        connection.endpoint = make(connection, stack)
+        for listener in self.on_use:
+            listener(stack, connection)
+        connection.endpoint.feed(rest)
+
+
+class Greeter(Endpoint):
+    """Answers a hello, or finds the stack that claims a foreign header."""
+
+    def __init__(self, connection: Connection, offers: Offers) -> None:
+        super().__init__(connection)
+        self._connection = connection
+        self._offers = offers
+        self._opening = b""
+
+    def feed(self, data: bytes) -> None:
+        self._opening += data
+        opening, offers = self._opening, self._offers
+        stack = offers.registry.claimant(opening)
+        if stack is not None and offers.serves(stack):
+            offers.hand_over(self._connection, stack, offers.acceptors[stack.family], opening)
+        elif opening.startswith(negotiation.MAGIC):
+            self._greet()
+        elif len(opening) >= HEADER_BYTES or not self._may_become_known():
+            self._turn_away()
+
+    def _greet(self) -> None:
+        offers = self._offers
+        try:
+            read = Hello.decode(self._opening)
+        except NegotiationError as error:
+            self._refuse(Answer(0, agent=offers.agent, reason=str(error)), str(error))
+            return
+        if read is None:
+            return
+        hello, rest = read
+        self.wire.agent = hello.agent
+        served = [stack for stack in offers.served(hello.family) if not stack.headers]
+        answer, stack = negotiation.answer(hello, served, offers.agent)
+        if stack is None:
+            refusal = negotiation.VersionRefused(hello.family, hello.versions[:32], answer.served)
+            self._refuse(answer, answer.reason or f"{refusal}; its agent is {hello.agent[:100]}")
+        else:
+            self._write(answer.encode())
+            offers.hand_over(self._connection, stack, offers.acceptors[stack.family], rest)
+
+    def _headers(self) -> list[bytes]:
+        offers = self._offers
+        return [h for family in offers.acceptors for s in offers.served(family) for h in s.headers]
+
+    def _may_become_known(self) -> bool:
+        # A foreign client sends its whole header, and waits to hear which version to use instead.
+        start = self._opening[: HEADER_BYTES // 2]
+        return any(header.startswith(start) for header in (negotiation.MAGIC, *self._headers()))
+
+    def _turn_away(self) -> None:
+        opening = self._opening[:HEADER_BYTES]
+        problem = f"unknown protocol header {opening!r}"
+        if opening.startswith(b"\x16\x03"):
+            problem = "the peer speaks TLS, but no net.tls_certificate is set"
+        if related := [h for h in self._headers() if h[:4] == opening[:4]]:
+            self._write(related[0])
+            self.wire.close(problem)
+        else:
+            self._refuse(Answer(0, agent=self._offers.agent, reason=problem), problem)
+
+    def _refuse(self, answer: Answer, problem: str) -> None:
+        self._write(answer.encode())
+        self.wire.close(problem)
+
+    def _write(self, data: bytes) -> None:
+        self.wire.out.add(data)
+        self.wire.wrote()
+
+
+class Caller(Endpoint):
+    """Sends a hello on an outgoing connection, and starts the stack that the answer selects."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        offers: Offers,
+        offered: Sequence[Stack],
+        make: Acceptor,
+        done: Callable[[Exception | None], None],
+    ) -> None:
+        super().__init__(connection)
+        self._connection = connection
+        self._offers = offers
+        self._offered = offered
+        self._make = make
+        self._done = done
+        self._answer = b""
+        hello = negotiation.offer(offered[0].family, offered, offers.agent)
+        connection.out.add(hello.encode())
+        connection.wrote()
+
+    def feed(self, data: bytes) -> None:
+        self._answer += data
+        try:
+            if (read := Answer.decode(self._answer)) is None:
+                return
+            stack = negotiation.choose(self._offered[0].family, self._offered, read[0])
+        except NegotiationError as error:
+            self._done(error)
+            self.wire.close(str(error))
+            return
+        self.wire.agent = read[0].agent
+        self._offers.hand_over(self._connection, stack, self._make, read[1])
+        self._done(None)
+
+    def lost(self) -> None:
+        self._done(ConnectionError(f"{self.wire.peer} did not answer the hello"))

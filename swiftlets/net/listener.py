@@ -1,0 +1,127 @@
+"""Accepts sockets. The first byte tells TLS from plain, so one port does both."""
+
+import asyncio
+import errno
+import ipaddress
+import socket
+import ssl
+from collections.abc import Callable
+from typing import Any, Final
+
+from parleymq.swiftlets.kernel import StartError
+from parleymq.swiftlets.logs import limited_log
+
+from .connection import Connection
+
+log = limited_log("net")
+
+_BACKLOG: Final = 4096
+_ACCEPTS_A_TURN: Final = 64
+_TLS_HANDSHAKE: Final = b"\x16"
+
+
+def host_and_port(address: tuple[Any, ...]) -> str:
+    host, port = address[:2]
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def is_loopback(host: str) -> bool:
+    address = ipaddress.ip_address(host)
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def bind(host: str, port: int, option: str) -> socket.socket:
+    """A listening socket. `option` is what the operator can set to choose another port."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listening = socket.create_server(
+            (host, port), family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::"
+        )
+    except OSError as error:
+        where = host_and_port((host, port))
+        if error.errno == errno.EADDRINUSE:
+            raise StartError(f"{where} is already in use; choose another with {option}") from error
+        raise StartError(f"cannot listen on {where}: {error.strerror}") from error
+    listening.setblocking(False)
+    return listening
+
+
+class Listener:
+    def __init__(
+        self,
+        listening: socket.socket,
+        make: Callable[[str, bool], Connection],
+        refusal: Callable[[int], str],
+        tls: ssl.SSLContext | None,
+        plain_from_anywhere: bool,
+        handshake_seconds: float,
+    ) -> None:
+        """`refusal` is given the number of sockets being opened, and says why to take no more."""
+        self.socket = listening
+        self._make = make
+        self._refusal = refusal
+        self._tls = tls
+        self._plain_from_anywhere = plain_from_anywhere
+        self._handshake_seconds = handshake_seconds
+        self._loop = asyncio.get_running_loop()
+        self._opening: set[asyncio.Task[None]] = set()
+        self._listen()
+
+    async def close(self) -> None:
+        self._loop.remove_reader(self.socket.fileno())
+        self.socket.close()
+        for task in self._opening:
+            task.cancel()
+        await asyncio.gather(*self._opening, return_exceptions=True)
+
+    def _listen(self) -> None:
+        if self.socket.fileno() >= 0:
+            self._loop.add_reader(self.socket.fileno(), self._accept)
+
+    def _accept(self) -> None:
+        for _ in range(_ACCEPTS_A_TURN):
+            try:
+                accepted, address = self.socket.accept()
+            except (BlockingIOError, ConnectionAbortedError):
+                return
+            except OSError as error:
+                log.error("cannot accept connections: %s", error)
+                self._loop.remove_reader(self.socket.fileno())
+                self._loop.call_later(0.5, self._listen)
+                return
+            if refusal := self._refusal(len(self._opening)):
+                log.warning("%s: refused: %s", host_and_port(address), refusal)
+                accepted.close()
+            else:
+                task = self._loop.create_task(self._open(accepted, address))
+                self._opening.add(task)
+                task.add_done_callback(self._opening.discard)
+
+    async def _open(self, accepted: socket.socket, address: tuple[Any, ...]) -> None:
+        peer, loopback = host_and_port(address), is_loopback(address[0])
+        try:
+            accepted.setblocking(False)
+            accepted.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+            options = {} if self._tls is None else await self._tls_options(accepted, loopback)
+            make: Any = lambda: self._make(peer, loopback)  # noqa: E731
+            await self._loop.connect_accepted_socket(make, accepted, **options)
+        except OSError as error:
+            log.warning("%s: refused: %r", peer, str(error) or "the handshake took too long")
+            accepted.close()
+        except asyncio.CancelledError:
+            accepted.close()
+            raise
+
+    async def _tls_options(self, accepted: socket.socket, loopback: bool) -> dict[str, Any]:
+        readable = asyncio.Event()
+        self._loop.add_reader(accepted.fileno(), readable.set)
+        try:
+            await asyncio.wait_for(readable.wait(), self._handshake_seconds)
+        finally:
+            self._loop.remove_reader(accepted.fileno())
+        first = accepted.recv(1, socket.MSG_PEEK)
+        if first == _TLS_HANDSHAKE:
+            return {"ssl": self._tls, "ssl_handshake_timeout": self._handshake_seconds}
+        if first and not loopback and not self._plain_from_anywhere:
+            raise ConnectionRefusedError("it does not use TLS, and net.allow_plain is not set")
+        return {}

@@ -1,0 +1,166 @@
+"""The Net Swiftlet: listens, dials, and keeps time for every connection."""
+
+import asyncio
+import resource
+import ssl
+from collections.abc import Callable, Sequence
+from typing import Any, Final
+
+import attrs
+
+from parleymq.negotiation import Stack, hookimpl
+from parleymq.stacks.kit.identity import AGENT
+from parleymq.stacks.model.errors import ConnectionForced
+from parleymq.swiftlets.kernel import Kernel, StartError, Swiftlet
+from parleymq.swiftlets.settings import setting
+
+from .connection import TICK_MS, Connection
+from .greeting import Acceptor, Caller, Greeter, Offers
+from .listener import Listener, bind, host_and_port, is_loopback
+
+_FILES_KEPT_FREE: Final = 64
+_GOODBYE_SECONDS: Final = 0.5
+
+
+@attrs.frozen(kw_only=True)
+class NetSettings:
+    bind: str = setting("127.0.0.1", "The address to listen on; 0.0.0.0 is all.", flag="bind")
+    port: int = setting(
+        5672, "The port of every stack. 0 picks a free one.", flag="port", most=65535
+    )
+    max_connections: int = setting(
+        100_000, "The most connections at once; fewer where open files are limited.", least=1
+    )
+    handshake_ms: int = setting(10_000, "How long a hello and login may take.", least=TICK_MS)
+    heartbeat_ms: int = setting(
+        60_000, "The heartbeat that the router proposes. Twice this in silence ends a connection."
+    )
+    max_message_bytes: int = setting(64 * 2**20, "The largest message.", least=1, most=2**29)
+    tls_certificate: str = setting("", "A PEM file with the certificate chain. It turns TLS on.")
+    tls_key: str = setting("", "A PEM file with the private key, if that file lacks it.")
+    tls_client_ca: str = setting("", "A PEM file of authorities whose client certificates count.")
+    allow_plain: bool = setting(False, "With TLS on, also accept plain connections from elsewhere.")
+
+
+class NetSwiftlet(Swiftlet[NetSettings]):
+    name = "net"
+    settings_class = NetSettings
+
+    def __init__(self, kernel: Kernel, settings: NetSettings) -> None:
+        super().__init__(kernel, settings)
+        self.offers = Offers(kernel.registry, AGENT)
+        self.connections: dict[Connection, None] = {}
+        self.tls = self._tls_context()
+
+    def serve(self, family: str, acceptor: Acceptor) -> None:
+        """Have the port accept this family. Call it from a Swiftlet that starts before this one."""
+        self.offers.acceptors[family] = acceptor
+
+    async def start(self) -> None:
+        settings = self.settings
+        files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self._most = min(settings.max_connections, files - _FILES_KEPT_FREE)
+        listening = bind(settings.bind, settings.port, "--port")
+        self.address: tuple[str, int] = listening.getsockname()[:2]
+        self._listener = Listener(
+            listening,
+            self._accept,
+            self._refusal,
+            self.tls,
+            settings.allow_plain,
+            settings.handshake_ms / 1000,
+        )
+        self._ticker = self.kernel.turn.every(TICK_MS, self._tick)
+
+    async def stop(self) -> None:
+        await self._listener.close()
+        self._ticker.cancel()
+        for connection in list(self.connections):
+            connection.fail(ConnectionForced(self.kernel.failure or "the router is stopping"))
+        for _ in range(int(_GOODBYE_SECONDS * 100)):
+            if self.connections:
+                await asyncio.sleep(0.01)
+        for connection in list(self.connections):
+            connection.abort()
+        await asyncio.sleep(0)
+
+    def addresses(self) -> list[str]:
+        schemes = ["smqp"] if self.tls is None else ["smqps", "smqp"]
+        return [f"{scheme}://{host_and_port(self.address)}" for scheme in schemes]
+
+    async def dial(
+        self, host: str, port: int, tls: ssl.SSLContext | None, start: Callable[[Connection], None]
+    ) -> Connection:
+        """Open a connection. `start` sets its `endpoint` before anything is read."""
+        connection = self._connection(host_and_port((host, port)), False)
+        protocol: Any = connection
+        connection.on_open = lambda: start(connection)
+        async with asyncio.timeout(self.settings.handshake_ms / 1000):
+            loop = asyncio.get_running_loop()
+            transport, _ = await loop.create_connection(lambda: protocol, host, port, ssl=tls)
+        connection.loopback = is_loopback(transport.get_extra_info("peername")[0])
+        return connection
+
+    async def dial_native(
+        self,
+        host: str,
+        port: int,
+        tls: ssl.SSLContext | None,
+        offered: Sequence[Stack],
+        make: Acceptor,
+    ) -> Connection:
+        """Dial, say hello, and return once `make` has made the chosen stack's end."""
+        answered: asyncio.Future[Exception | None] = asyncio.get_running_loop().create_future()
+
+        def done(error: Exception | None) -> None:
+            if not answered.done():
+                answered.set_result(error)
+
+        def start(connection: Connection) -> None:
+            connection.endpoint = Caller(connection, self.offers, offered, make, done)
+
+        connection = await self.dial(host, port, tls, start)
+        if (error := await answered) is not None:
+            raise error
+        return connection
+
+    def _connection(self, peer: str, loopback: bool) -> Connection:
+        handshake_ms = self.settings.handshake_ms
+        return Connection(self.kernel.turn, peer, loopback, handshake_ms, self.connections)
+
+    def _accept(self, peer: str, loopback: bool) -> Connection:
+        connection = self._connection(peer, loopback)
+        connection.endpoint = Greeter(connection, self.offers)
+        return connection
+
+    def _refusal(self, opening: int) -> str:
+        full = len(self.connections) + opening >= self._most
+        return f"the limit of {self._most} connections is reached" if full else ""
+
+    def _tick(self) -> None:
+        for connection in list(self.connections):
+            connection.tick()
+
+    def _tls_context(self) -> ssl.SSLContext | None:
+        settings = self.settings
+        if not settings.tls_certificate:
+            if settings.tls_key or settings.tls_client_ca:
+                raise StartError("TLS needs net.tls_certificate too")
+            return None
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        try:
+            context.load_cert_chain(settings.tls_certificate, settings.tls_key or None)
+            if settings.tls_client_ca:
+                context.load_verify_locations(settings.tls_client_ca)
+                context.verify_mode = ssl.CERT_OPTIONAL
+        except OSError as error:
+            files = filter(
+                None, (settings.tls_certificate, settings.tls_key, settings.tls_client_ca)
+            )
+            raise StartError(f"cannot use the TLS files {', '.join(files)}: {error}") from error
+        return context
+
+
+@hookimpl
+def parleymq_swiftlets() -> list[type[Swiftlet[Any]]]:
+    return [NetSwiftlet]

@@ -1,0 +1,1 @@
+"""The routing core: virtual hosts of exchanges, bindings and queues."""

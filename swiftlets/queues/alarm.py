@@ -1,0 +1,39 @@
+# parleymq: compiled
+"""A timer for the earliest of many deadlines."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Final
+
+from parleymq.swiftlets.clock import Timer
+from parleymq.swiftlets.turn import Turn
+
+# Deadlines are on the wall clock, which may be set while a timer runs.
+_LONGEST_WAIT_MS: Final = 60_000
+
+
+class Alarm:
+    """It may ring early, so the callback looks at the time and sets it again."""
+
+    def __init__(self, turn: Turn, callback: Callable[[], None]) -> None:
+        self._turn = turn
+        self._callback = callback
+        self._timer: Timer | None = None
+        self._at_ms = 0
+
+    def ring_by(self, at_ms: int) -> None:
+        if self._timer is None or at_ms < self._at_ms:
+            self.cancel()
+            self._at_ms = at_ms
+            wait_ms = min(at_ms - self._turn.now_ms(), _LONGEST_WAIT_MS)
+            self._timer = self._turn.call_later(wait_ms, self._ring)
+
+    def cancel(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+
+    def _ring(self) -> None:
+        self._timer = None
+        self._callback()

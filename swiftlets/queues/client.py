@@ -1,0 +1,292 @@
+"""A logged-in client's commands: checks each, and has the virtual host carry it out."""
+
+import collections
+import secrets
+from collections.abc import Callable
+from typing import Any, Final, Protocol
+
+import attrs
+
+from parleymq.stacks.model.commands import Bind, Consume, DeclareExchange, DeclareQueue, QueueStatus
+from parleymq.stacks.model.errors import (
+    AccessRefused,
+    ParleyError,
+    PreconditionFailed,
+    ResourceLocked,
+)
+from parleymq.stacks.model.port import Client, Consumer, Selector, Target
+from parleymq.stacks.model.wire import Wire
+
+from .exchange import Exchange
+from .host import VirtualHost
+from .memos import Memos
+from .queue import Queue
+from .rules import check_equivalent, check_same
+from .subscription import QueueSubscription, Subscriptions
+from .target import ExchangeTarget, Publisher
+
+CONFIGURE: Final = "configure"
+WRITE: Final = "write"
+READ: Final = "read"
+RESERVED_PREFIX: Final = "amq."
+DEFAULT_EXCHANGE_NAME: Final = "amq.default"
+TEMPORARY_TRAIT: Final = "temporary"
+
+
+class Rights(Protocol):
+    def allows(self, right: str, name: str) -> bool: ...
+    def may_impersonate(self) -> bool: ...
+
+
+@attrs.frozen(kw_only=True)
+class Visitor:
+    """Who a client is, and how to be rid of it."""
+
+    user: str
+    rights: Rights
+    wire: Wire | None
+    abort: Callable[[ParleyError], None]
+
+
+class CoreClient(Client):
+    """The commands by exchange and queue. The JMS Swiftlet adds those by destination."""
+
+    def __init__(
+        self,
+        host: VirtualHost,
+        visitor: Visitor,
+        clients: dict["CoreClient", None],
+        memos: Memos,
+        compile_selector: Callable[[str], Selector],
+    ) -> None:
+        super().__init__(visitor.user, host.name)
+        self.host = host
+        self.visitor = visitor
+        self.publisher = Publisher(host.switch, host.shared.sender)
+        self.subscriptions = Subscriptions(visitor.abort)
+        self.closed = False
+        self._clients = clients
+        self._memos = memos
+        self._compile_selector = compile_selector
+        self._exclusive: dict[Queue, None] = {}
+        self._waiting: collections.deque[Callable[[], None]] | None = None
+        clients[self] = None
+
+    def when_safe(self, callback: Callable[[], None]) -> None:
+        if not self.publisher.wrote_durable and not self._waiting:
+            callback()
+            return
+        self.publisher.wrote_durable = False
+        if self._waiting is None:
+            self._waiting = collections.deque()
+        self._waiting.append(callback)
+        self.host.store.after_sync(self._now_safe)
+
+    def sync_settlements(self) -> None:
+        if self.subscriptions.settled_stored:
+            self.subscriptions.settled_stored = False
+            self.publisher.wrote_durable = True
+
+    def check_user_id(self, user_id: str) -> None:
+        if user_id != self.user and not self.visitor.rights.may_impersonate():
+            raise PreconditionFailed(
+                f"user_id property set to {user_id!r} but authenticated user was {self.user!r}"
+            )
+
+    def recall(self, key: str) -> Any:
+        return self._memos.recall(f"{self.vhost}\0{self.user}\0{key}")
+
+    def remember(self, key: str, value: Any, keep_ms: int) -> None:
+        self._memos.remember(f"{self.vhost}\0{self.user}\0{key}", value, keep_ms)
+
+    def require(self, right: str, kind: str, name: str) -> None:
+        if not self.visitor.rights.allows(right, name or DEFAULT_EXCHANGE_NAME):
+            label = self.host.label(kind, name or DEFAULT_EXCHANGE_NAME)
+            raise AccessRefused(f"{right} access to {label} refused for user {self.user!r}")
+
+    def target(self, exchange: str) -> Target:
+        if not exchange and not self.visitor.rights.allows(WRITE, DEFAULT_EXCHANGE_NAME):
+            return ExchangeTarget(self.publisher, self.host.exchange(""), self.require_queue_write)
+        self.require(WRITE, "exchange", exchange)
+        found = self.host.exchange(exchange)
+        if found.declaration.internal:
+            raise AccessRefused(
+                f"cannot publish to internal {self.host.label('exchange', exchange)}"
+            )
+        return ExchangeTarget(self.publisher, found, None)
+
+    def require_queue_write(self, name: str) -> None:
+        """The right to write to the default exchange covers every queue, as in RabbitMQ."""
+        queue = self.host.queues.get(name)
+        is_reply = queue is not None and queue.traits.get(TEMPORARY_TRAIT)
+        if not is_reply and not self.visitor.rights.allows(WRITE, DEFAULT_EXCHANGE_NAME):
+            self.require(WRITE, "queue", name)
+
+    def subscribe(self, queue: str, consumer: Consumer, options: Consume) -> QueueSubscription:
+        return self.attach(self._queue(READ, queue), consumer, options)
+
+    def visit(self, queue: str, consumer: Consumer, options: Consume) -> QueueSubscription:
+        return self._subscription(self._queue(READ, queue), consumer, options)
+
+    def attach(self, queue: Queue, consumer: Consumer, options: Consume) -> QueueSubscription:
+        """Subscribe to a queue that this client has been found to have the right to."""
+        takers = queue.consumers.takers
+        if takers and not options.browse and (options.exclusive or takers[0].options.exclusive):
+            raise AccessRefused(f"{self.host.label('queue', queue.name)} in exclusive use")
+        subscription = self._subscription(queue, consumer, options)
+        subscription.attach()
+        return subscription
+
+    def declare_queue(self, command: DeclareQueue) -> QueueStatus:
+        name = command.name or f"amq.gen-{secrets.token_urlsafe(16)}"
+        if name in self.host.queues:
+            queue = self._queue(CONFIGURE, name)
+            label = self.host.label("queue", name)
+            if command.exclusive and queue.owner is None:
+                raise ResourceLocked(f"cannot obtain exclusive access to locked {label}")
+            check_equivalent(queue.declaration, command, label)
+            queue.touch()
+        else:
+            self._refuse_reserved("queue", command.name)
+            self.require(CONFIGURE, "queue", name)
+            if isinstance(exchange := command.arguments.get("x-dead-letter-exchange"), str):
+                self.require(READ, "queue", name)
+                self.require(WRITE, "exchange", exchange)
+            queue = self.host.add_queue(attrs.evolve(command, name=name))
+            if command.exclusive:
+                self.own(queue)
+        self.publisher.wrote_durable |= queue.durable
+        return _status(queue)
+
+    def own(self, queue: Queue) -> None:
+        """Make a queue exclusive to this client, and so end with it."""
+        self._exclusive[queue] = None
+        queue.owner = self
+
+    def disown(self, queue: Queue) -> None:
+        self._exclusive.pop(queue, None)
+
+    def inspect_queue(self, name: str) -> QueueStatus:
+        queue = self._unlocked(self.host.queue(name))
+        queue.touch()
+        return _status(queue)
+
+    def purge_queue(self, name: str) -> int:
+        queue = self._queue(READ, name)
+        self.publisher.wrote_durable |= queue.durable
+        return queue.purge()
+
+    def delete_queue(self, name: str, if_unused: bool = False, if_empty: bool = False) -> int:
+        if name not in self.host.queues:
+            self.require(CONFIGURE, "queue", name)
+            return 0
+        queue = self._queue(CONFIGURE, name)
+        if if_unused and queue.consumers.takers:
+            raise PreconditionFailed(f"{self.host.label('queue', name)} in use")
+        if if_empty and queue.ready:
+            raise PreconditionFailed(f"{self.host.label('queue', name)} not empty")
+        ready = queue.ready
+        self.host.delete_queue(queue)
+        self.publisher.wrote_durable |= queue.durable
+        return ready
+
+    def declare_exchange(self, command: DeclareExchange) -> None:
+        self._refuse_default(command.name)
+        self.require(CONFIGURE, "exchange", command.name)
+        if command.name in self.host.exchanges:
+            self._check_same_exchange(self.host.exchanges[command.name], command)
+        else:
+            self._refuse_reserved("exchange", command.name)
+            if isinstance(alternate := command.arguments.get("alternate-exchange"), str):
+                self.require(READ, "exchange", command.name)
+                self.require(WRITE, "exchange", alternate)
+            self.host.add_exchange(command)
+        self.publisher.wrote_durable |= command.durable
+
+    def inspect_exchange(self, name: str) -> None:
+        self._refuse_default(name)
+        self.host.exchange(name)
+
+    def delete_exchange(self, name: str, if_unused: bool = False) -> None:
+        self._refuse_default(name)
+        self._refuse_reserved("exchange", name)
+        self.require(CONFIGURE, "exchange", name)
+        if exchange := self.host.exchanges.get(name):
+            if if_unused and exchange.bindings:
+                raise PreconditionFailed(f"{self.host.label('exchange', name)} in use")
+            self.host.delete_exchange(exchange)
+            self.publisher.wrote_durable |= exchange.declaration.durable
+
+    def bind(self, command: Bind) -> None:
+        self._check_binding(command)
+        self.host.bind(command)
+
+    def unbind(self, command: Bind) -> None:
+        self._check_binding(command)
+        self.host.unbind(command)
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        del self._clients[self]
+        for subscription in list(self.subscriptions.open):
+            subscription.cancel()
+        for queue in list(self._exclusive):
+            if not queue.deleted:
+                self.host.delete_queue(queue)
+
+    def _now_safe(self) -> None:
+        assert self._waiting is not None
+        self._waiting.popleft()()
+
+    def _subscription(
+        self, queue: Queue, consumer: Consumer, options: Consume
+    ) -> QueueSubscription:
+        selector = self._compile_selector(options.selector) if options.selector else None
+        return QueueSubscription(queue, consumer, options, selector, self.subscriptions)
+
+    def _queue(self, right: str, name: str) -> Queue:
+        queue = self.host.queues.get(name)
+        if queue is None or queue.owner is not self or not queue.traits.get(TEMPORARY_TRAIT):
+            self.require(right, "queue", name)
+        return self._unlocked(self.host.queue(name))
+
+    def _unlocked(self, queue: Queue) -> Queue:
+        if queue.owner is not None and queue.owner is not self:
+            label = self.host.label("queue", queue.name)
+            raise ResourceLocked(f"cannot obtain exclusive access to locked {label}")
+        return queue
+
+    def _check_binding(self, command: Bind) -> None:
+        self._refuse_default(command.source)
+        queue = None if command.to_exchange else self.host.queues.get(command.destination)
+        if command.to_exchange:
+            self._refuse_default(command.destination)
+        elif queue is not None:
+            self._unlocked(queue)
+        self.require(WRITE, "exchange" if command.to_exchange else "queue", command.destination)
+        self.require(READ, "exchange", command.source)
+        self.publisher.wrote_durable |= queue is None or queue.durable
+
+    def _check_same_exchange(self, exchange: Exchange, asked: DeclareExchange) -> None:
+        current = exchange.declaration
+        pairs = [
+            (name, getattr(current, name), getattr(asked, name))
+            for name in ("type", "durable", "auto_delete", "internal")
+        ]
+        name = "alternate-exchange"
+        pairs.append((name, current.arguments.get(name), asked.arguments.get(name)))
+        check_same(pairs, self.host.label("exchange", exchange.name))
+
+    def _refuse_default(self, exchange: str) -> None:
+        if not exchange:
+            raise AccessRefused("operation not permitted on the default exchange")
+
+    def _refuse_reserved(self, kind: str, name: str) -> None:
+        if name.startswith(RESERVED_PREFIX):
+            raise AccessRefused(f"{kind} name {name!r} contains reserved prefix 'amq.*'")
+
+
+def _status(queue: Queue) -> QueueStatus:
+    return QueueStatus(queue.name, queue.ready, len(queue.consumers.takers))

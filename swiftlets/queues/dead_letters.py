@@ -1,0 +1,137 @@
+# parleymq: compiled
+"""Republishes what a queue gives up, with its history in `x-death`, in the same commit."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Callable
+from typing import Any, Final
+
+from parleymq.stacks.model.formats import describe, format_of
+from parleymq.stacks.model.message import Message, address_of
+from parleymq.stacks.model.port import ROUTED
+from parleymq.swiftlets.logs import limited_log
+from parleymq.swiftlets.turn import Task, Turn
+
+from .queue import UNDELIVERABLE, Queue
+from .switch import Sender, Switch
+
+log: Final = limited_log("queues")
+
+_RETRY_MS: Final = 5000
+
+
+class DeadLetters(Task):
+    def __init__(
+        self, turn: Turn, switch: Switch, sender: Sender, provide: Callable[[str], object]
+    ) -> None:
+        """`provide` makes the default dead-letter queue when it is first needed."""
+        super().__init__()
+        self._turn = turn
+        self._switch = switch
+        self._sender = sender
+        self._provide = provide
+        self._letters: list[tuple[Queue, Message, str, str]] = []
+        self._dropped: dict[tuple[Queue, str], int] = {}
+
+    def add(self, queue: Queue, message: Message, reason: str, detail: str) -> None:
+        rules = queue.rules
+        by_default = bool(rules.dead_letter_queue) and reason in ("rejected", "delivery_limit")
+        if rules.dead_letter_exchange is None and not by_default:
+            self._drop(queue, reason)
+        else:
+            self._letters.append((queue, message.copy(), reason, detail))
+        self._turn.schedule(self)
+
+    def run(self) -> None:
+        letters, self._letters = self._letters, []
+        for queue, message, reason, detail in letters:
+            self._readdress(queue, message, reason, detail)
+            self.forward(queue, message)
+        dropped, self._dropped = self._dropped, {}
+        for (queue, why), count in dropped.items():
+            log.info("queue %r in vhost %r dropped %d: %s", queue.name, queue.host.name, count, why)
+
+    def forward(self, source: Queue, message: Message) -> None:
+        exchange = self._switch.exchanges.get(message.address.exchange)
+        routed = (
+            [] if exchange is None else self._switch.route(exchange, message.address.key, message)
+        )
+        deaths = _deaths(message)
+        queues = [queue for queue in routed if not _is_cycle(deaths, queue.name)]
+        if routed and not queues:
+            self._drop(source, "a dead-letter cycle")
+        elif (
+            source.rules.keeps_dead_letters
+            and not source.deleted
+            and not _all_take(queues, message)
+        ):
+            message.id = source.host.store.new_id()
+            message.deliver_at_ms = self._turn.now_ms() + _RETRY_MS
+            source.held(UNDELIVERABLE).hold(message, source.durable)
+        elif self._sender.send(queues, message) != ROUTED:
+            self._drop(source, "no queue took the dead letter")
+
+    def _drop(self, queue: Queue, why: str) -> None:
+        queue.dropped += 1
+        self._dropped[queue, why] = self._dropped.get((queue, why), 0) + 1
+        self._turn.schedule(self)
+
+    def _readdress(self, queue: Queue, message: Message, reason: str, detail: str) -> None:
+        origin = message.address
+        death: dict[str, Any] = {
+            "count": 1,
+            "reason": reason,
+            "queue": queue.name,
+            "time": datetime.datetime.fromtimestamp(self._turn.now_ms() // 1000, datetime.UTC),
+            "exchange": origin.exchange,
+            "routing-keys": [origin.key],
+        }
+        if message.expires_at_ms:
+            death["original-expiration"] = str(
+                max(0, message.expires_at_ms - message.arrived_at_ms)
+            )
+        earlier = _deaths(message)
+        same = [d for d in earlier if d.get("queue") == queue.name and d.get("reason") == reason]
+        if same and isinstance(same[0].get("count"), int):
+            death = same[0] | {"count": same[0]["count"] + 1}
+        added: dict[str, Any] = {"x-death": [death, *[d for d in earlier if d not in same]]}
+        for which in ["last"] if earlier else ["first", "last"]:
+            added[f"x-{which}-death-reason"] = reason
+            added[f"x-{which}-death-queue"] = queue.name
+            added[f"x-{which}-death-exchange"] = origin.exchange
+        if detail:
+            added["x-reject-reason"] = detail
+        format = format_of(message)
+        format.annotate(message, added)
+        if message.expires_at_ms:
+            format.clear_expiry(message)
+        rules = queue.rules
+        if rules.dead_letter_exchange is None:
+            self._provide(rules.dead_letter_queue)
+            message.address = address_of("", rules.dead_letter_queue)
+        else:
+            key = origin.key if rules.dead_letter_key is None else rules.dead_letter_key
+            message.address = address_of(rules.dead_letter_exchange, key)
+
+
+def _all_take(queues: list[Queue], message: Message) -> bool:
+    return bool(queues) and not any(queue.refuses(1, len(message.body)) for queue in queues)
+
+
+def _deaths(message: Message) -> list[dict[str, Any]]:
+    """Latest first. A client may have written anything there."""
+    deaths = (describe(message).properties or {}).get("x-death")
+    return (
+        [death for death in deaths if isinstance(death, dict)] if isinstance(deaths, list) else []
+    )
+
+
+def _is_cycle(deaths: list[dict[str, Any]], queue_name: str) -> bool:
+    """A way back to a queue is a cycle unless a client rejected the message on it."""
+    for death in deaths:
+        if death.get("reason") == "rejected":
+            return False
+        if death.get("queue") == queue_name:
+            return True
+    return False

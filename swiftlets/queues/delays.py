@@ -1,0 +1,90 @@
+# parleymq: compiled
+"""Holds messages on disk until their `deliver_at_ms`."""
+
+from __future__ import annotations
+
+import heapq
+import logging
+from collections.abc import Callable
+from typing import Final
+
+from parleymq.stacks.model.message import Message
+from parleymq.swiftlets.store.errors import StoreError
+from parleymq.swiftlets.store.store import Store
+from parleymq.swiftlets.turn import Turn
+
+from .alarm import Alarm
+from .lane import READ_AHEAD
+
+log: Final = logging.getLogger("parleymq.queues")
+
+_ID_BITS: Final = 60
+_SLICE_MESSAGES: Final = 1024
+
+
+class Delays:
+    def __init__(
+        self, turn: Turn, store: Store, shelf: int, release: Callable[[Message], None]
+    ) -> None:
+        """A due message is removed and handed to `release` in the same commit."""
+        self._turn = turn
+        self._store = store
+        self._shelf = store.shelf(shelf)
+        self._release = release
+        self._due: list[int] = []
+        self._alarm = Alarm(turn, self._release_due)
+        self._recovered_to = 0
+        self._recover_below = store.next_id()
+        if self._shelf.ids().count:
+            self._alarm.ring_by(0)
+
+    def count(self) -> int:
+        return self._shelf.ids().count
+
+    def hold(self, message: Message, durable: bool) -> None:
+        self._shelf.add(message, durable and message.durable)
+        self._note(message)
+
+    def clear(self) -> None:
+        self._shelf.remove(0, self._store.next_id())
+        self._due = []
+
+    def close(self) -> None:
+        self._alarm.cancel()
+        self._store.drop(self._shelf)
+
+    def _note(self, message: Message) -> None:
+        heapq.heappush(self._due, message.deliver_at_ms << _ID_BITS | message.id)
+        self._alarm.ring_by(message.deliver_at_ms)
+
+    def _release_due(self) -> None:
+        try:
+            if self._recover_slice():
+                self._alarm.ring_by(0)
+                return
+            for _ in range(_SLICE_MESSAGES):
+                if not self._due or self._due[0] >> _ID_BITS > self._turn.now_ms():
+                    break
+                id = self._due[0] & ((1 << _ID_BITS) - 1)
+                message = self._store.read(self._shelf.ids(), id, 1)[0]
+                heapq.heappop(self._due)
+                self._shelf.remove(id, id + 1)
+                message.stored = False
+                message.deliver_at_ms = 0
+                self._release(message)
+        except StoreError as error:
+            log.error("delayed messages are held up: %s", error)
+            return
+        if self._due:
+            self._alarm.ring_by(self._due[0] >> _ID_BITS)
+
+    def _recover_slice(self) -> bool:
+        """Learn when the messages from before the restart are due. False once that is done."""
+        if self._recovered_to >= self._recover_below:
+            return False
+        messages = self._store.read(self._shelf.ids(), self._recovered_to, READ_AHEAD)
+        for message in messages:
+            if message.id < self._recover_below:
+                self._note(message)
+        self._recovered_to = messages[-1].id + 1 if messages else self._recover_below
+        return self._recovered_to < self._recover_below

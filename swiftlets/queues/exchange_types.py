@@ -1,0 +1,133 @@
+# parleymq: compiled
+"""The direct, headers and consistent-hash exchange types."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Iterable
+from typing import Any, Final
+
+from parleymq.stacks.model.commands import DeclareExchange
+from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.stacks.model.formats import describe
+from parleymq.stacks.model.message import Message
+
+from .exchange import Binding, Exchange
+
+_MATCH_MODES: Final = ("all", "any", "all-with-x", "any-with-x")
+_HASH_PROPERTIES: Final = {
+    "message_id": "message_id",
+    "correlation_id": "correlation_id",
+    "timestamp": "timestamp_ms",
+}
+
+
+class DirectExchange(Exchange):
+    def __init__(self, declaration: DeclareExchange) -> None:
+        super().__init__(declaration)
+        self._by_key: dict[str, dict[str, Binding]] = {}
+
+    def add(self, binding: Binding) -> None:
+        super().add(binding)
+        self._by_key.setdefault(binding.key, {})[binding.identity] = binding
+
+    def remove(self, binding: Binding) -> None:
+        super().remove(binding)
+        del self._by_key[binding.key][binding.identity]
+        if not self._by_key[binding.key]:
+            del self._by_key[binding.key]
+
+    def match(self, key: str, message: Message) -> Iterable[Binding]:
+        return self._by_key[key].values() if key in self._by_key else ()
+
+
+class _HeaderTest:
+    def __init__(self, binding: Binding) -> None:
+        arguments: dict[str, Any] = dict(binding.command.arguments)
+        mode = arguments.pop("x-match", "all")
+        if mode not in _MATCH_MODES:
+            raise PreconditionFailed(f"x-match must be one of {', '.join(_MATCH_MODES)}")
+        with_x = mode.endswith("-with-x")
+        self.binding = binding
+        self._needs_all: bool = mode.startswith("all")
+        self._wanted = [(k, v) for k, v in arguments.items() if with_x or not k.startswith("x-")]
+
+    def passes(self, headers: dict[str, Any]) -> bool:
+        for name, wanted in self._wanted:
+            # A void value asks only that the header be there.
+            found = name in headers and (wanted is None or _same(headers[name], wanted))
+            if found != self._needs_all:
+                return found
+        return self._needs_all
+
+
+def _same(value: object, wanted: object) -> bool:
+    return value == wanted and isinstance(value, bool) == isinstance(wanted, bool)
+
+
+class HeadersExchange(Exchange):
+    def __init__(self, declaration: DeclareExchange) -> None:
+        super().__init__(declaration)
+        self.by_key_alone = False
+        self._tests: dict[str, _HeaderTest] = {}
+
+    def add(self, binding: Binding) -> None:
+        self._tests[binding.identity] = _HeaderTest(binding)
+        super().add(binding)
+
+    def remove(self, binding: Binding) -> None:
+        super().remove(binding)
+        del self._tests[binding.identity]
+
+    def match(self, key: str, message: Message) -> Iterable[Binding]:
+        headers = describe(message).properties or {}
+        return [test.binding for test in self._tests.values() if test.passes(headers)]
+
+
+class ConsistentHashExchange(Exchange):
+    """Weighted rendezvous hashing: a key moves only to a new binding or from a removed one."""
+
+    def __init__(self, declaration: DeclareExchange) -> None:
+        super().__init__(declaration)
+        self._header: Any = declaration.arguments.get("hash-header")
+        self._property: Any = declaration.arguments.get("hash-property")
+        if self._header is not None and self._property is not None:
+            raise PreconditionFailed("hash-header and hash-property exclude each other")
+        if self._property is not None and self._property not in list(_HASH_PROPERTIES):
+            raise PreconditionFailed(f"hash-property must be one of {', '.join(_HASH_PROPERTIES)}")
+        if self._header is not None and not isinstance(self._header, str):
+            raise PreconditionFailed("hash-header must be text")
+        self.by_key_alone = self._header is None and self._property is None
+        self._seats: dict[str, tuple[Binding, int, int]] = {}
+
+    def add(self, binding: Binding) -> None:
+        if not binding.key.isdecimal() or not int(binding.key):
+            raise PreconditionFailed(f"the binding key must be a weight, not {binding.key!r}")
+        super().add(binding)
+        seed = _hash(binding.command.destination)
+        self._seats[binding.identity] = (binding, int(binding.key), seed)
+
+    def remove(self, binding: Binding) -> None:
+        super().remove(binding)
+        del self._seats[binding.identity]
+
+    def match(self, key: str, message: Message) -> Iterable[Binding]:
+        if self._header is not None:
+            key = repr((describe(message).properties or {}).get(self._header))
+        elif self._property is not None:
+            key = repr(getattr(describe(message), _HASH_PROPERTIES[self._property]))
+        hashed = _hash(key)
+        best: list[Binding] = []
+        best_score = 0.0
+        for binding, weight, seed in self._seats.values():
+            mixed = (hashed ^ seed) * 0x2545F491 & 0x3FFFFFFF
+            mixed = (mixed ^ mixed >> 15) * 0x1B873593 & 0x3FFFFFFF
+            score = -float(weight) / math.log((mixed + 0.5) / (1 << 30))
+            if score > best_score:
+                best, best_score = [binding], score
+        return best
+
+
+def _hash(text: str) -> int:
+    return int.from_bytes(hashlib.blake2s(text.encode(), digest_size=4).digest(), "big") >> 2

@@ -1,0 +1,278 @@
+"""A virtual host: makes, saves and deletes its queues, exchanges, bindings and policies."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Final
+
+import attrs
+
+from parleymq.stacks.model.commands import Bind, DeclareExchange, DeclareQueue
+from parleymq.stacks.model.errors import NotFound, PreconditionFailed, Unsupported
+from parleymq.stacks.model.message import Message, pack_name
+from parleymq.swiftlets.store.store import Store
+from parleymq.swiftlets.turn import Turn
+
+from .dead_letters import DeadLetters
+from .exchange import Binding, Exchange, identity_of
+from .exchange_types import ConsistentHashExchange, DirectExchange, HeadersExchange
+from .marks import Marks
+from .memory import Memory
+from .policies import Policy, definition_for
+from .queue import UNDELIVERABLE, Queue, Surroundings
+from .rules import Rules, check_declaration, check_values, rules_for
+from .switch import Sender, Switch, WaitingRoom
+from .topic_exchange import TopicExchange
+
+DELAYING_TYPE: Final = "x-delayed-message"
+NATIVE_TRAIT: Final = "native"
+"""Marks a queue that was made by using its name, and so has the JMS defaults."""
+
+EXCHANGE_TYPES: Final[Mapping[str, Callable[[DeclareExchange], Exchange]]] = {
+    "direct": DirectExchange,
+    "fanout": Exchange,
+    "topic": TopicExchange,
+    "headers": HeadersExchange,
+    "x-consistent-hash": ConsistentHashExchange,
+}
+_BUILT_IN: Final = {
+    "": "direct",
+    "amq.direct": "direct",
+    "amq.fanout": "fanout",
+    "amq.topic": "topic",
+    "amq.headers": "headers",
+    "amq.match": "headers",
+}
+
+
+class Observer:
+    """Told of changes in any virtual host, within the turn that makes them."""
+
+    def host_added(self, host: "VirtualHost") -> None: ...
+    def queue_added(self, host: "VirtualHost", queue: Queue) -> None: ...
+    def queue_deleted(self, host: "VirtualHost", queue: Queue) -> None: ...
+    def bound(self, host: "VirtualHost", binding: Binding) -> None: ...
+    def unbound(self, host: "VirtualHost", binding: Binding) -> None: ...
+
+
+@attrs.define(kw_only=True)
+class Shared:
+    """What a router's virtual hosts have in common."""
+
+    turn: Turn
+    store: Store
+    memory: Memory
+    marks: Marks
+    sender: Sender
+    declared_rules: Rules
+    native_rules: Rules
+    exchange_types: dict[str, Callable[[DeclareExchange], Exchange]]
+    observers: list[Observer] = attrs.field(factory=list)
+
+
+class VirtualHost(Surroundings):
+    """Nothing here checks a permission: `CoreClient` does that, for what clients ask."""
+
+    def __init__(self, name: str, shared: Shared) -> None:
+        super().__init__(name, shared.turn, shared.store, shared.memory, shared.marks)
+        self.shared = shared
+        self.switch = Switch()
+        self.queues = self.switch.queues
+        self.exchanges = self.switch.exchanges
+        self.policies: dict[str, Policy] = {}
+        self._incoming: dict[object, dict[str, Binding]] = {}
+        self._dead_letters = DeadLetters(self.turn, self.switch, shared.sender, self.native_queue)
+        for exchange, kind in _BUILT_IN.items():
+            self.add_exchange(DeclareExchange(name=exchange, type=kind), save=False)
+
+    def label(self, kind: str, name: str) -> str:
+        return f"{kind} {name!r} in vhost {self.name!r}"
+
+    def queue(self, name: str) -> Queue:
+        if name not in self.queues:
+            raise NotFound(f"no {self.label('queue', name)}")
+        return self.queues[name]
+
+    def exchange(self, name: str) -> Exchange:
+        if name not in self.exchanges:
+            raise NotFound(f"no {self.label('exchange', name)}")
+        return self.exchanges[name]
+
+    def add_queue(
+        self, command: DeclareQueue, traits: Mapping[str, Any] | None = None, number: int = 0
+    ) -> Queue:
+        """Make a queue whose name is free. One with a `number` comes from the store."""
+        if not number:
+            pack_name(command.name)
+            check_declaration(command, self.label("queue", command.name))
+        queue = Queue(self, number or self.store.new_id(), command)
+        queue.traits = dict(traits or {})
+        self.queues[queue.name] = queue
+        self.apply_rules(queue)
+        self.switch.changed()
+        if queue.durable and not number:
+            self.save_queue(queue)
+        for observer in self.shared.observers:
+            observer.queue_added(self, queue)
+        return queue
+
+    def native_queue(self, name: str) -> Queue:
+        if name in self.queues:
+            return self.queues[name]
+        return self.add_queue(DeclareQueue(name=name), {NATIVE_TRAIT: True})
+
+    def save_queue(self, queue: Queue) -> None:
+        self._save("queue", queue.name, queue.declaration, number=queue.number, traits=queue.traits)
+
+    def delete_queue(self, queue: Queue) -> None:
+        del self.queues[queue.name]
+        self.switch.changed()
+        queue.close(NotFound(f"{self.label('queue', queue.name)} was deleted"))
+        self._unsave("queue", queue.name)
+        for binding in self.bindings_to(queue):
+            self.unbind(binding.command)
+        for observer in self.shared.observers:
+            observer.queue_deleted(self, queue)
+
+    def add_exchange(
+        self, command: DeclareExchange, number: int = 0, save: bool = True
+    ) -> Exchange:
+        owner = self.label("exchange", command.name)
+        pack_name(command.name)
+        check_values(
+            {"alternate-exchange": command.arguments.get("alternate-exchange", "")}, "", owner
+        )
+        delaying = command.type == DELAYING_TYPE
+        kind = command.arguments.get("x-delayed-type") if delaying else command.type
+        if not isinstance(kind, str) or kind not in self.shared.exchange_types:
+            if delaying:
+                raise PreconditionFailed(f"x-delayed-type must be an exchange type, for {owner}")
+            raise Unsupported(f"unknown exchange type {kind!r}")
+        exchange = self.shared.exchange_types[kind](command)
+        if delaying:
+            number = number or self.store.new_id()
+            hidden = DeclareQueue(name=command.name, durable=command.durable)
+            exchange.waiting_room = WaitingRoom(self, number, hidden)
+        self.exchanges[command.name] = exchange
+        self._apply_alternate(exchange)
+        if command.durable and save:
+            self._save("exchange", command.name, command, number=number)
+        return exchange
+
+    def delete_exchange(self, exchange: Exchange) -> None:
+        exchange.deleted = True
+        for binding in [*exchange.bindings.values(), *self.bindings_to(exchange)]:
+            self.unbind(binding.command)
+        del self.exchanges[exchange.name]
+        self.switch.changed()
+        self._unsave("exchange", exchange.name)
+        if exchange.waiting_room is not None:
+            exchange.waiting_room.close(NotFound("the exchange was deleted"))
+
+    def bindings_to(self, destination: Queue | Exchange) -> list[Binding]:
+        return list(self._incoming.get(destination, {}).values())
+
+    def bind(self, command: Bind, save: bool = True) -> None:
+        source = self.exchange(command.source)
+        pack_name(command.key)
+        if command.to_exchange:
+            binding = Binding(command, None, self.exchange(command.destination))
+            durable = self.exchange(command.destination).declaration.durable
+        else:
+            binding = Binding(command, self.queue(command.destination), None)
+            durable = self.queue(command.destination).durable
+        if binding.identity in source.bindings:
+            return
+        source.add(binding)
+        self._incoming.setdefault(binding.queue or binding.exchange, {})[binding.identity] = binding
+        self.switch.changed()
+        if durable and source.declaration.durable and save:
+            self._save("binding", binding.identity, command)
+        for observer in self.shared.observers:
+            observer.bound(self, binding)
+
+    def unbind(self, command: Bind) -> None:
+        source = self.exchanges.get(command.source)
+        binding = None if source is None else source.bindings.get(identity_of(command))
+        if source is None or binding is None:
+            return
+        source.remove(binding)
+        destination = binding.queue or binding.exchange
+        del self._incoming[destination][binding.identity]
+        if not self._incoming[destination]:
+            del self._incoming[destination]
+        self.switch.changed()
+        self._unsave("binding", binding.identity)
+        for observer in self.shared.observers:
+            observer.unbound(self, binding)
+        if source.declaration.auto_delete and not source.bindings and not source.deleted:
+            self.delete_exchange(source)
+
+    def set_policy(self, policy: Policy, save: bool = True) -> None:
+        if save:
+            policy.check()
+            self._save("policy", policy.name, policy)
+        self.policies[policy.name] = policy
+        self._apply_policies()
+
+    def delete_policy(self, name: str) -> None:
+        if self.policies.pop(name, None) is None:
+            raise NotFound(f"no {self.label('policy', name)}")
+        self._unsave("policy", name)
+        self._apply_policies()
+
+    def apply_rules(self, queue: Queue) -> None:
+        arguments = queue.declaration.arguments
+        kind = f"{arguments.get('x-queue-type', 'classic')}_queues"
+        policy = definition_for(self.policies.values(), queue.name, "queues", kind)
+        native = queue.traits.get(NATIVE_TRAIT)
+        defaults = self.shared.native_rules if native else self.shared.declared_rules
+        if queue.name == defaults.dead_letter_queue:
+            defaults = self.shared.declared_rules
+        queue.apply(rules_for(arguments, policy, defaults))
+
+    def clear(self) -> None:
+        """Delete all that it holds."""
+        for queue in list(self.queues.values()):
+            self.delete_queue(queue)
+        while self.exchanges:
+            self.delete_exchange(next(iter(self.exchanges.values())))
+        for name in list(self.policies):
+            self.delete_policy(name)
+
+    def dead_letter(self, queue: Queue, message: Message, reason: str, detail: str) -> None:
+        self._dead_letters.add(queue, message, reason, detail)
+
+    def release_held(self, queue: Queue, lane: int, message: Message) -> None:
+        if lane == UNDELIVERABLE:
+            self._dead_letters.forward(queue, message)
+        elif isinstance(queue, WaitingRoom):
+            exchange = self.exchanges[queue.name]
+            queues = self.switch.walk(exchange, message.address.key, message, exchange)
+            self.shared.sender.send(queues, message)
+        elif queue.refuses(1, len(message.body)):
+            # It was confirmed long ago, so it waits for room.
+            message.deliver_at_ms = self.turn.now_ms() + 1000
+            message.id = self.store.new_id()
+            queue.held(lane).hold(message, queue.durable)
+        else:
+            self.shared.sender.send([queue], message)
+
+    def _apply_policies(self) -> None:
+        for queue in self.queues.values():
+            self.apply_rules(queue)
+        for exchange in self.exchanges.values():
+            self._apply_alternate(exchange)
+
+    def _apply_alternate(self, exchange: Exchange) -> None:
+        policy = definition_for(self.policies.values(), exchange.name, "exchanges")
+        values = {**policy, **exchange.declaration.arguments} if exchange.name else {}
+        exchange.alternate = values.get("alternate-exchange")
+        self.switch.changed()
+
+    def _save(self, kind: str, name: str, definition: attrs.AttrsInstance, **more: Any) -> None:
+        key = f"{self.name}\0{name}"
+        # Keys that a later release saved are kept, so that going back and forth loses nothing.
+        saved = self.store.get(kind, key) or {}
+        self.store.put(kind, key, saved | attrs.asdict(definition) | more | {"vhost": self.name})
+
+    def _unsave(self, kind: str, name: str) -> None:
+        self.store.delete(kind, f"{self.name}\0{name}")

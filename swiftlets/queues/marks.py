@@ -1,0 +1,63 @@
+# parleymq: compiled
+"""Remembers across a restart which messages may have been delivered, at no cost per message.
+
+A queue's mark is an id: all below it count as redelivered. It is raised to cover everything before
+a queue's first delivery, and set back to the truth once the queue has been quiet for a tick.
+"""
+
+from __future__ import annotations
+
+from typing import Final
+
+from parleymq.swiftlets.store.store import Store
+
+from .lane import ALL_IDS
+
+_KIND: Final = "delivered"
+
+
+class Mark:
+    def __init__(self, marks: Marks, key: str, below: int) -> None:
+        self.key = key
+        self.below = below
+        self.below_at_tick = 0
+        self.raised = False
+        self._marks = marks
+
+    def delivered(self, id: int) -> None:
+        if id >= self.below:
+            self.below = id + 1
+            if not self.raised:
+                self._marks.raise_mark(self)
+
+
+class Marks:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._raised: dict[str, Mark] = {}
+
+    def of(self, queue_number: int) -> Mark:
+        key = str(queue_number)
+        below: int = self._store.get(_KIND, key) or 0
+        if below == ALL_IDS:
+            below = self._store.next_id()
+            self._store.put(_KIND, key, below)
+        return Mark(self, key, below)
+
+    def raise_mark(self, mark: Mark) -> None:
+        mark.raised = True
+        self._raised[mark.key] = mark
+        self._store.put(_KIND, mark.key, ALL_IDS)
+        self._store.commit.urgent = True
+
+    def lower(self, even_busy: bool) -> None:
+        for mark in list(self._raised.values()):
+            if even_busy or mark.below == mark.below_at_tick:
+                mark.raised = False
+                del self._raised[mark.key]
+                self._store.put(_KIND, mark.key, mark.below)
+            mark.below_at_tick = mark.below
+
+    def forget(self, mark: Mark) -> None:
+        self._raised.pop(mark.key, None)
+        self._store.delete(_KIND, mark.key)

@@ -1,0 +1,152 @@
+"""What a queue's arguments and policy mean. Their names and values are RabbitMQ's."""
+
+from collections.abc import Mapping
+from typing import Any, Final
+
+import attrs
+
+from parleymq.stacks.model.commands import DeclareQueue
+from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
+from parleymq.stacks.model.message import MAX_NAME_BYTES
+
+UNLIMITED: Final = -1
+QUORUM_DELIVERY_LIMIT: Final = 20
+JMS_PRIORITIES: Final = 9
+JMS_DEFAULT_PRIORITY: Final = 4
+
+# Each number's least and greatest value. Of an argument and a policy, the lower one holds.
+_NUMBERS: Final = {
+    "message-ttl": (0, 2**60),
+    "expires": (1, 2**60),
+    "max-length": (0, 2**60),
+    "max-length-bytes": (0, 2**60),
+    "delivery-limit": (UNLIMITED, 2**60),
+    "max-priority": (0, 255),
+    "consumer-timeout": (1, 2**60),
+}
+_CHOICES: Final = {
+    "overflow": ("drop-head", "reject-publish", "reject-publish-dlx"),
+    "dead-letter-strategy": ("at-most-once", "at-least-once"),
+    "queue-type": ("classic", "quorum"),
+    "queue-mode": ("default", "lazy"),
+}
+_NAMES: Final = ("dead-letter-exchange", "dead-letter-routing-key", "alternate-exchange")
+_FLAGS: Final = ("single-active-consumer",)
+_UNSUPPORTED: Final = (
+    "max-age",
+    "stream-max-segment-size-bytes",
+    "stream-filter-size-bytes",
+    "message-deduplication",
+    "federation-upstream",
+    "federation-upstream-set",
+)
+KNOWN: Final = (*_NUMBERS, *_CHOICES, *_NAMES, *_FLAGS)
+
+
+@attrs.frozen(kw_only=True)
+class Rules:
+    quorum: bool = False
+    message_ttl_ms: int = UNLIMITED
+    expires_ms: int = UNLIMITED
+    max_length: int = UNLIMITED
+    max_bytes: int = UNLIMITED
+    overflow: str = "drop-head"
+    dead_letter_exchange: str | None = None
+    dead_letter_key: str | None = None
+    dead_letter_queue: str = ""
+    """For a queue that native use made: where rejected and failing messages go by default."""
+    keeps_dead_letters: bool = False
+    delivery_limit: int = UNLIMITED
+    max_priority: int = 0
+    default_priority: int = 0
+    single_active_consumer: bool = False
+    consumer_timeout_ms: int = 0
+
+
+def check_values(values: Mapping[str, Any], prefix: str, owner: str) -> None:
+    """Refuse a wrong or unsupported value. Names that mean nothing to a broker are let be."""
+    for name, value in values.items():
+        key = name.removeprefix(prefix) if name.startswith(prefix) else ""
+        if key in _UNSUPPORTED or (key == "queue-type" and value == "stream"):
+            raise Unsupported(f"{name}={value!r} is not supported, for {owner}")
+        if expected := _expected(key, value):
+            raise PreconditionFailed(f"invalid arg '{name}' for {owner}: expected {expected}")
+
+
+def check_declaration(command: DeclareQueue, owner: str) -> None:
+    arguments = command.arguments
+    check_values(arguments, "x-", owner)
+    if "x-dead-letter-routing-key" in arguments and "x-dead-letter-exchange" not in arguments:
+        problem = "it needs x-dead-letter-exchange"
+        raise PreconditionFailed(f"invalid arg 'x-dead-letter-routing-key' for {owner}: {problem}")
+    if arguments.get("x-queue-type") == "quorum":
+        for name, wrong in (
+            ("auto-delete", command.auto_delete),
+            ("exclusive-owner", command.exclusive),
+            ("non-durable", not command.durable),
+        ):
+            if wrong:
+                raise PreconditionFailed(f"invalid property '{name}' for {owner}")
+
+
+def check_equivalent(current: DeclareQueue, asked: DeclareQueue, owner: str) -> None:
+    defaults = {"x-queue-type": "classic"}
+    have, want = defaults | dict(current.arguments), defaults | dict(asked.arguments)
+    pairs = [
+        ("durable", current.durable or current.exclusive, asked.durable or asked.exclusive),
+        ("auto_delete", current.auto_delete, asked.auto_delete),
+        *((f"x-{key}", have.get(f"x-{key}"), want.get(f"x-{key}")) for key in KNOWN),
+    ]
+    check_same(pairs, owner)
+
+
+def check_same(pairs: list[tuple[str, Any, Any]], owner: str) -> None:
+    for name, current, asked in pairs:
+        if current != asked:
+            raise PreconditionFailed(
+                f"inequivalent arg '{name}' for {owner}:"
+                f" received {asked!r} but current is {current!r}"
+            )
+
+
+def rules_for(arguments: Mapping[str, Any], policy: Mapping[str, Any], defaults: Rules) -> Rules:
+    values = dict(policy)
+    for key in KNOWN:
+        if (value := arguments.get(f"x-{key}")) is not None:
+            both_bound = key in _NUMBERS and values.get(key, UNLIMITED) != UNLIMITED
+            if not both_bound or UNLIMITED < value < values[key]:
+                values[key] = value
+    quorum = arguments.get("x-queue-type") == "quorum"
+    return attrs.evolve(
+        defaults,
+        quorum=quorum,
+        message_ttl_ms=values.get("message-ttl", UNLIMITED),
+        expires_ms=values.get("expires", UNLIMITED),
+        max_length=values.get("max-length", UNLIMITED),
+        max_bytes=values.get("max-length-bytes", UNLIMITED),
+        overflow=values.get("overflow", defaults.overflow),
+        dead_letter_exchange=values.get("dead-letter-exchange"),
+        dead_letter_key=values.get("dead-letter-routing-key"),
+        keeps_dead_letters=values.get("dead-letter-strategy") == "at-least-once",
+        delivery_limit=values.get(
+            "delivery-limit", QUORUM_DELIVERY_LIMIT if quorum else defaults.delivery_limit
+        ),
+        max_priority=arguments.get("x-max-priority", defaults.max_priority),
+        single_active_consumer=arguments.get("x-single-active-consumer", False),
+        consumer_timeout_ms=values.get("consumer-timeout", defaults.consumer_timeout_ms),
+    )
+
+
+def _expected(key: str, value: Any) -> str:
+    """What a value should have been, or nothing if it is right."""
+    if key in _NUMBERS:
+        least, most = _NUMBERS[key]
+        if not isinstance(value, int) or isinstance(value, bool) or not least <= value <= most:
+            return f"a whole number from {least} to {most}"
+    elif key in _CHOICES and value not in _CHOICES[key]:
+        return " or ".join(_CHOICES[key])
+    elif key in _NAMES and not (isinstance(value, str) and len(value.encode()) <= MAX_NAME_BYTES):
+        return f"text of at most {MAX_NAME_BYTES} bytes"
+    elif key in _FLAGS and not isinstance(value, bool):
+        return "true or false"
+    return ""

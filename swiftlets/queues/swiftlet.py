@@ -1,0 +1,166 @@
+"""The Queues Swiftlet: brings the virtual hosts back from the store, and keeps their time."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any, Final, TypeVar
+
+import attrs
+
+from parleymq.negotiation import hookimpl
+from parleymq.stacks.model.commands import Bind, DeclareExchange, DeclareQueue
+from parleymq.stacks.model.errors import NotFound, ParleyError
+from parleymq.stacks.model.message import pack_name
+from parleymq.swiftlets.kernel import StartError, Swiftlet
+from parleymq.swiftlets.settings import setting
+from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
+
+from .client import CoreClient
+from .host import EXCHANGE_TYPES, Observer, Shared, VirtualHost
+from .lane import LANE_BITS
+from .marks import Marks
+from .memory import Memory
+from .memos import Memos
+from .policies import Policy
+from .queue import Queue
+from .rules import JMS_DEFAULT_PRIORITY, JMS_PRIORITIES, UNLIMITED, Rules
+from .switch import Sender
+
+A = TypeVar("A", bound=attrs.AttrsInstance)
+
+DEFAULT_VHOST: Final = "/"
+_TICK_MS: Final = 1000
+
+
+@attrs.frozen(kw_only=True)
+class QueuesSettings:
+    vhosts: tuple[str, ...] = setting((), "A virtual host to have, besides /.")
+    auto_create: bool = setting(True, "Whether using a queue's bare name creates it.")
+    memory_bytes: int = setting(
+        96 * 2**20, "How much of their messages all queues keep in memory. The rest is on disk."
+    )
+    dead_letter_queue: str = setting(
+        "dead-letters",
+        "Where a queue made by its bare name sends rejected and failing messages.",
+        pattern=r"[\w.-]{1,200}",
+    )
+    delivery_limit: int = setting(
+        20, "How often such a queue takes a failed message back. -1 is for ever.", least=UNLIMITED
+    )
+    consumer_timeout_ms: int = setting(
+        30 * 60_000, "How long an AMQP 0-9-1 delivery may stay unacknowledged. 0 is for ever."
+    )
+    policies: tuple[Policy, ...] = setting(
+        (),
+        "Policies, each with name, pattern and definition; optionally vhost, apply_to, priority.",
+    )
+
+
+class _ExclusiveQueues(Observer):
+    def queue_deleted(self, host: VirtualHost, queue: Queue) -> None:
+        if isinstance(queue.owner, CoreClient):
+            queue.owner.disown(queue)
+
+
+class QueuesSwiftlet(Swiftlet[QueuesSettings]):
+    name = "queues"
+    requires = ("store",)
+    settings_class = QueuesSettings
+
+    async def start(self) -> None:
+        turn, settings = self.kernel.turn, self.settings
+        self._store = store = self.kernel.get(StoreSwiftlet).store
+        declared = Rules(consumer_timeout_ms=settings.consumer_timeout_ms)
+        self.shared = Shared(
+            turn=turn,
+            store=store,
+            memory=Memory(settings.memory_bytes),
+            marks=Marks(store),
+            sender=Sender(turn, store),
+            declared_rules=declared,
+            native_rules=attrs.evolve(
+                declared,
+                max_priority=JMS_PRIORITIES,
+                default_priority=JMS_DEFAULT_PRIORITY,
+                dead_letter_queue=settings.dead_letter_queue,
+                delivery_limit=settings.delivery_limit,
+            ),
+            exchange_types=dict(EXCHANGE_TYPES),
+            observers=[_ExclusiveQueues()],
+        )
+        self.hosts: dict[str, VirtualHost] = {}
+        self.clients: dict[CoreClient, None] = {}
+        self.memos = Memos(turn, store)
+        try:
+            self._recover()
+        except ParleyError as error:
+            raise StartError(f"the definitions cannot be used: {error}") from error
+        self._ticker = turn.every(_TICK_MS, self._tick)
+
+    async def stop(self) -> None:
+        self._ticker.cancel()
+        self.shared.marks.lower(True)
+
+    def host(self, name: str) -> VirtualHost:
+        if name not in self.hosts:
+            raise NotFound(f"no vhost {name!r}")
+        return self.hosts[name]
+
+    def add_host(self, name: str) -> VirtualHost:
+        if name not in self.hosts:
+            pack_name(name)
+            self.hosts[name] = VirtualHost(name, self.shared)
+            if name != DEFAULT_VHOST and self._store.get("vhost", name) is None:
+                self._store.put("vhost", name, {})
+            for observer in self.shared.observers:
+                observer.host_added(self.hosts[name])
+        return self.hosts[name]
+
+    def delete_host(self, name: str) -> None:
+        host = self.host(name)
+        for client in [client for client in self.clients if client.host is host]:
+            client.visitor.abort(NotFound(f"vhost {name!r} was deleted"))
+            client.close()
+        host.clear()
+        del self.hosts[name]
+        self._store.delete("vhost", name)
+
+    def _recover(self) -> None:
+        store = self._store
+        for name in (DEFAULT_VHOST, *store.all("vhost"), *self.settings.vhosts):
+            self.add_host(name)
+        for saved in store.all("policy").values():
+            self.host(saved["vhost"]).set_policy(restore(Policy, saved), save=False)
+        for policy in self.settings.policies:
+            policy.check()
+            self.host(policy.vhost).set_policy(policy, save=False)
+        lanes = defaultdict(list)
+        for shelf in store.shelves:
+            lanes[shelf >> LANE_BITS].append(shelf % (1 << LANE_BITS))
+        for saved in store.all("queue").values():
+            host = self.host(saved["vhost"])
+            queue = host.add_queue(restore(DeclareQueue, saved), saved["traits"], saved["number"])
+            queue.recover(lanes[queue.number])
+        for saved in store.all("exchange").values():
+            command = restore(DeclareExchange, saved)
+            exchange = self.host(saved["vhost"]).add_exchange(command, saved["number"], save=False)
+            if exchange.waiting_room is not None:
+                exchange.waiting_room.recover(lanes[saved["number"]])
+        for saved in store.all("binding").values():
+            self.host(saved["vhost"]).bind(restore(Bind, saved), save=False)
+
+    def _tick(self) -> None:
+        self.shared.marks.lower(False)
+        self.memos.expire()
+        for client in list(self.clients):
+            for subscription in list(client.subscriptions.open):
+                subscription.check_timeout()
+
+
+def restore(kind: type[A], saved: Mapping[str, Any]) -> A:
+    """Build a saved definition, passing over the keys that this release does not know."""
+    return kind(**{name: saved[name] for name in attrs.fields_dict(kind) if name in saved})
+
+
+@hookimpl
+def parleymq_swiftlets() -> list[type[Swiftlet[Any]]]:
+    return [QueuesSwiftlet]

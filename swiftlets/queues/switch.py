@@ -1,0 +1,140 @@
+# parleymq: compiled
+"""Finds the queues for a message, and puts it in them."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from parleymq.stacks.model.formats import describe
+from parleymq.stacks.model.message import Message, moment_after
+from parleymq.stacks.model.port import REFUSED, ROUTED, UNROUTABLE
+from parleymq.swiftlets.store.store import Store
+from parleymq.swiftlets.turn import Turn
+
+from .exchange import Exchange
+from .queue import Queue
+
+_MAX_CACHE_WEIGHT: Final = 512 * 1024
+_ENTRY_WEIGHT: Final = 16
+
+
+class Switch:
+    """A virtual host's queues and exchanges by name, and the routes through them."""
+
+    def __init__(self) -> None:
+        self.queues: dict[str, Queue] = {}
+        self.exchanges: dict[str, Exchange] = {}
+        self.generation = 0
+        """Changes whenever a route may have."""
+        self.last_was_by_key = True
+        """Whether the last route holds for any message with that key."""
+        self._cache: dict[Exchange, dict[str, list[Queue]]] = {}
+        self._cache_weight = 0
+
+    def changed(self) -> None:
+        self.generation += 1
+        self._cache = {}
+        self._cache_weight = 0
+
+    def route(self, exchange: Exchange, key: str, message: Message) -> list[Queue]:
+        """Each queue once. The list is shared: do not change it."""
+        self.last_was_by_key = True
+        if not exchange.name:
+            return [self.queues[key]] if key in self.queues else []
+        routes = self._cache.get(exchange)
+        queues = None if routes is None else routes.get(key)
+        if queues is None:
+            queues = self.walk(exchange, key, message, None)
+            if self.last_was_by_key:
+                if self._cache_weight > _MAX_CACHE_WEIGHT:
+                    self._cache, self._cache_weight = {}, 0
+                self._cache_weight += _ENTRY_WEIGHT + len(queues)
+                self._cache.setdefault(exchange, {})[key] = queues
+        return queues
+
+    def walk(
+        self, start: Exchange, key: str, message: Message, waited_at: Exchange | None
+    ) -> list[Queue]:
+        queues: dict[Queue, None] = {}
+        waiting_rooms: list[Queue] = []
+        exchanges = [start]
+        for exchange in exchanges:
+            if not exchange.name and key in self.queues:
+                queues[self.queues[key]] = None
+            if not exchange.by_key_alone or exchange.waiting_room is not None:
+                self.last_was_by_key = False
+            if (
+                exchange.waiting_room is not None
+                and exchange is not waited_at
+                and _delay_ms(message)
+            ):
+                waiting_rooms.append(exchange.waiting_room)
+                continue
+            matched = False
+            for binding in exchange.match(key, message):
+                matched = True
+                if binding.queue is not None:
+                    queues[binding.queue] = None
+                elif binding.exchange is not None and binding.exchange not in exchanges:
+                    exchanges.append(binding.exchange)
+            if not matched and exchange.alternate is not None:
+                alternate = self.exchanges.get(exchange.alternate)
+                if alternate is not None and alternate not in exchanges:
+                    exchanges.append(alternate)
+        # Those come last because they take new ids, and the store needs ids in order.
+        return [*queues, *waiting_rooms]
+
+
+def _delay_ms(message: Message) -> int:
+    delay = (describe(message).properties or {}).get("x-delay")
+    if isinstance(delay, str) and delay.isdecimal() and len(delay) < 20:
+        return int(delay)
+    return int(delay) if isinstance(delay, int | float) and 0 < delay < 2.0**70 else 0
+
+
+class WaitingRoom(Queue):
+    """The hidden queue of a delaying exchange. It holds each message for its `x-delay`."""
+
+    def put(self, message: Message) -> bool:
+        # The store writes an id once, and other queues may have this one without the delay.
+        message.id = self.host.store.new_id()
+        message.deliver_at_ms = moment_after(message.arrived_at_ms, _delay_ms(message))
+        return super().put(message)
+
+
+class Sender:
+    """Gives each message its id. A send that another one causes waits for that one to end."""
+
+    def __init__(self, turn: Turn, store: Store) -> None:
+        self._turn = turn
+        self._store = store
+        self._sending = False
+        self._caused: list[tuple[list[Queue], Message]] = []
+
+    def send(self, queues: list[Queue], message: Message) -> int:
+        if not queues:
+            return UNROUTABLE
+        if self._sending:
+            self._caused.append((queues, message))
+            return ROUTED
+        self._sending = True
+        try:
+            outcome = self._put(queues, message)
+            while self._caused:
+                caused, self._caused = self._caused, []
+                for more_queues, more in caused:
+                    self._put([queue for queue in more_queues if not queue.deleted], more)
+        finally:
+            self._sending = False
+        return outcome
+
+    def _put(self, queues: list[Queue], message: Message) -> int:
+        message.id = self._store.new_id()
+        message.arrived_at_ms = self._turn.now_ms()
+        if len(queues) == 1:
+            return ROUTED if queues[0].put(message) else REFUSED
+        outcome = ROUTED
+        for queue in queues:
+            if not queue.put(message.copy()):
+                outcome = REFUSED
+        return outcome

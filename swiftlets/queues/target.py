@@ -1,0 +1,90 @@
+# parleymq: compiled
+"""Publishing to an exchange. The route is looked up again only when the address changes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from parleymq.stacks.model.errors import NotFound, QueueFull
+from parleymq.stacks.model.message import Address, Message
+from parleymq.stacks.model.port import Target
+
+from .exchange import Exchange
+from .queue import Queue
+from .switch import Sender, Switch
+
+
+class Publisher:
+    """What one client's targets share."""
+
+    def __init__(self, switch: Switch, sender: Sender) -> None:
+        self.switch = switch
+        self.sender = sender
+        self.wrote_durable = False
+        self.has_exclusions = False
+        """Some queue does not take this client's messages."""
+
+
+class ExchangeTarget(Target):
+    def __init__(
+        self, publisher: Publisher, exchange: Exchange, admit: Callable[[str], None] | None
+    ) -> None:
+        """`admit` sees each new routing key before it is routed, and may refuse it."""
+        super().__init__()
+        self._publisher = publisher
+        self._switch = publisher.switch
+        self._exchange = exchange
+        self._admit = admit
+        self._routed: Address | None = None
+        self._generation = 0
+        self._queues: list[Queue] = []
+        self._durable = False
+
+    def publish(self, message: Message) -> int:
+        if message.address is not self._routed or self._generation != self._switch.generation:
+            self._route(message, [])
+        if message.durable and self._durable:
+            self._publisher.wrote_durable = True
+        return self._publisher.sender.send(self._queues, message)
+
+    def publish_also(self, message: Message, keys: list[str]) -> int:
+        self._route(message, keys)
+        if message.durable and self._durable:
+            self._publisher.wrote_durable = True
+        return self._publisher.sender.send(self._queues, message)
+
+    def check(self, message: Message, keys: list[str], tally: dict[object, int]) -> None:
+        self._route(message, keys)
+        for queue in self._queues:
+            if queue.rules.overflow != "drop-head":
+                count = tally[queue] = tally.get(queue, 0) + 1
+                size = tally[queue, "bytes"] = tally.get((queue, "bytes"), 0) + len(message.body)
+                if queue.refuses(count, size):
+                    raise QueueFull(f"queue {queue.name!r} is full")
+
+    def _route(self, message: Message, keys: list[str]) -> None:
+        self._routed = None
+        queues = self._queues_for(message.address.key, message)
+        if keys:
+            more = [queue for key in keys for queue in self._queues_for(key, message)]
+            queues = list(dict.fromkeys(queues + more))
+        elif self._switch.last_was_by_key:
+            self._routed, self._generation = message.address, self._switch.generation
+        if self._publisher.has_exclusions:
+            queues = [queue for queue in queues if queue.excluded is not self._publisher]
+        self._queues = queues
+        self._durable = False
+        for queue in queues:
+            if queue.durable:
+                self._durable = True
+                break
+
+    def _queues_for(self, key: str, message: Message) -> list[Queue]:
+        if self._exchange.deleted:
+            successor = self._switch.exchanges.get(self._exchange.name)
+            if successor is None or successor.declaration.internal:
+                raise NotFound(f"no exchange {self._exchange.name!r}")
+            self._exchange = successor
+        if self._admit is not None:
+            self._admit(key)
+        return self._switch.route(self._exchange, key, message)

@@ -1,0 +1,66 @@
+"""Each setting is declared once. The file, options, variables and reference come from that."""
+
+import typing
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+import attrs
+
+T = TypeVar("T")
+
+
+class ConfigError(Exception):
+    """A setting is wrong. The text names it."""
+
+
+def setting(
+    default: T,
+    summary: str,
+    *,
+    flag: str = "",
+    secret: bool = False,
+    least: float = 0,
+    most: float = 2**62,
+    pattern: str = "",
+) -> T:
+    """Declare a field of a settings class. Its option is `--SECTION-KEY`, unless `flag` is given.
+
+    A secret has no option, since command lines are public. `least` and `most` bound a number.
+    """
+    metadata = {"summary": summary, "flag": flag, "secret": secret}
+    metadata_rules = {"least": least, "most": most, "pattern": pattern}
+    return attrs.field(default=default, repr=not secret, metadata=metadata | metadata_rules)
+
+
+@attrs.frozen
+class Setting:
+    section: str
+    key: str
+    type: Any
+    default: Any
+    summary: str
+    flag: str
+    secret: bool
+
+    @property
+    def variable(self) -> str:
+        return "PARLEYMQ_" + self.flag.upper().replace("-", "_")
+
+    @property
+    def repeated(self) -> bool:
+        return typing.get_origin(self.type) is tuple
+
+    @property
+    def file_only(self) -> bool:
+        """Tables and lists of tables have no spelling on a command line."""
+        simple = typing.get_args(self.type)[0] if self.repeated else self.type
+        return simple not in (str, int, float, bool)
+
+
+def declared(sections: Mapping[str, type[Any]]) -> Iterator[Setting]:
+    for section, settings_class in sections.items():
+        for field in attrs.fields(attrs.resolve_types(settings_class)):
+            about = field.metadata
+            flag = about.get("flag") or f"{section}-{field.name}".replace("_", "-")
+            summary, secret = about.get("summary", ""), about.get("secret", False)
+            yield Setting(section, field.name, field.type, field.default, summary, flag, secret)

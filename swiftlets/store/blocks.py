@@ -1,0 +1,173 @@
+# parleymq: compiled
+"""Blocks of messages: the unit that is checksummed and read back.
+
+A block is its size, its CRC-32, and messages in the order of their ids. A message is its id, the
+sizes of its head and body, then both. A head of size 0 repeats the one before.
+"""
+
+from __future__ import annotations
+
+from typing import Final
+from zlib import crc32
+
+from librt.strings import (
+    BytesWriter,
+    read_i16_be,
+    read_u16_be,
+    read_u32_be,
+    read_u64_be,
+    write_i16_be,
+    write_u16_be,
+    write_u32_be,
+    write_u64_be,
+)
+
+from parleymq.stacks.model.buffers import Outbox
+from parleymq.stacks.model.message import NOWHERE, Message, unpack_address
+
+from .layout import BLOCK_HEADER_BYTES
+
+BLOCK_BYTES: Final = 16 * 1024
+_ENTRY_BYTES: Final = 16
+_FIXED_HEAD_BYTES: Final = 34
+
+
+class Block:
+    def __init__(self, first: int, end: int, count: int, parts: list[bytes | memoryview]) -> None:
+        self.first = first
+        self.end = end
+        self.count = count
+        self.moved = False
+        checksum = size = 0
+        for part in parts:
+            checksum = crc32(part, checksum)
+            size += len(part)
+        header = BytesWriter()
+        write_u32_be(header, size)
+        write_u32_be(header, checksum)
+        parts.insert(0, header.getvalue())
+        self.parts = parts
+        self.size = BLOCK_HEADER_BYTES + size
+
+
+class BlockWriter:
+    def __init__(self) -> None:
+        self.count = 0
+        self._out = Outbox()
+        self._first = 0
+        self._last = 0
+        self._previous: Message | None = None
+
+    def size(self) -> int:
+        return self._out.size()
+
+    def add(self, message: Message) -> None:
+        if not self.count:
+            self._first = message.id
+        self._last = message.id
+        self.count += 1
+        writer = self._out.writer
+        write_u64_be(writer, message.id)
+        previous = self._previous
+        if (
+            previous is not None
+            and message.arrived_at_ms == previous.arrived_at_ms
+            and message.same_envelope(previous)
+            and message.properties == previous.properties
+        ):
+            write_u32_be(writer, 0)
+            write_u32_be(writer, len(message.body))
+        else:
+            self._previous = message.copy()
+            _write_head(writer, message)
+        self._out.add(message.body)
+
+    def close(self) -> Block:
+        block = Block(self._first, self._last + 1, self.count, self._out.take())
+        self.count = 0
+        self._previous = None
+        return block
+
+
+def _write_head(writer: BytesWriter, message: Message) -> None:
+    address = message.address.packed
+    variable_bytes = len(address) + len(message.extra) + len(message.properties)
+    write_u32_be(writer, _FIXED_HEAD_BYTES + variable_bytes)
+    write_u32_be(writer, len(message.body))
+    writer.append(message.format)
+    writer.append(1 if message.durable else 0)
+    write_i16_be(writer, message.priority)
+    write_u64_be(writer, message.arrived_at_ms)
+    write_u64_be(writer, message.expires_at_ms)
+    write_u64_be(writer, message.deliver_at_ms)
+    write_u16_be(writer, len(address))
+    write_u32_be(writer, len(message.extra))
+    writer.write(address)
+    writer.write(message.extra)
+    writer.write(message.properties)
+
+
+def block_end(data: bytes, at: int) -> int:
+    """Where the block that begins here ends, or -1 if it is not whole and sound."""
+    start = at + BLOCK_HEADER_BYTES
+    if start > len(data):
+        return -1
+    size: int = read_u32_be(data, at)
+    if not size or start + size > len(data):
+        return -1
+    sound = crc32(memoryview(data)[start : start + size]) == read_u32_be(data, at + 4)
+    return start + size if sound else -1
+
+
+class BlockReader:
+    """Picks the messages with wanted ids out of sound blocks, which it is given in order."""
+
+    def __init__(self, wanted: list[tuple[int, int]], limit: int) -> None:
+        self.messages: list[Message] = []
+        self._wanted = wanted
+        self._limit = limit
+        self._run = 0
+        self._address = NOWHERE
+
+    def read(self, data: bytes, at: int, end: int) -> None:
+        position = at + BLOCK_HEADER_BYTES
+        head_at = head_end = 0
+        template: Message | None = None
+        while position < end and len(self.messages) < self._limit:
+            id: int = read_u64_be(data, position)
+            head_bytes: int = read_u32_be(data, position + 8)
+            body_bytes: int = read_u32_be(data, position + 12)
+            body_at = position + _ENTRY_BYTES + head_bytes
+            if head_bytes:
+                head_at, head_end = position + _ENTRY_BYTES, body_at
+                template = None
+            position = body_at + body_bytes
+            while id >= self._wanted[self._run][1]:
+                if self._run + 1 == len(self._wanted):
+                    return
+                self._run += 1
+            if id >= self._wanted[self._run][0]:
+                message = (
+                    self._head(data, head_at, head_end) if template is None else template.copy()
+                )
+                template = message
+                message.id = id
+                message.body = data[body_at:position]
+                message.stored = True
+                self.messages.append(message)
+
+    def _head(self, data: bytes, at: int, end: int) -> Message:
+        address_bytes: int = read_u16_be(data, at + 28)
+        extra_bytes: int = read_u32_be(data, at + 30)
+        extra_at = at + _FIXED_HEAD_BYTES + address_bytes
+        packed = data[at + _FIXED_HEAD_BYTES : extra_at]
+        if packed != self._address.packed:
+            self._address = unpack_address(packed)
+        message = Message(data[at], data[extra_at + extra_bytes : end], b"", self._address)
+        message.durable = data[at + 1] != 0
+        message.priority = read_i16_be(data, at + 2)
+        message.arrived_at_ms = read_u64_be(data, at + 4)
+        message.expires_at_ms = read_u64_be(data, at + 12)
+        message.deliver_at_ms = read_u64_be(data, at + 20)
+        message.extra = data[extra_at : extra_at + extra_bytes]
+        return message

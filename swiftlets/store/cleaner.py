@@ -1,0 +1,144 @@
+# parleymq: compiled
+"""Gives disk space back, always by removing the oldest segment.
+
+A later segment may record the removal of an earlier one's messages, so no other order is safe.
+What is still alive in the oldest one is first copied to the end of the log, a slice a turn.
+"""
+
+from __future__ import annotations
+
+import logging
+from typing import Final
+
+from parleymq.swiftlets.turn import Turn
+
+from . import layout
+from .blocks import BlockReader, BlockWriter
+from .catalog import Extent, Segment
+from .errors import Damage
+from .layout import IndexReader
+from .segments import CommitReader, read_extent
+from .store import Store
+
+log: Final = logging.getLogger("parleymq.store")
+
+_LEAST_GARBAGE_BYTES: Final = 1024 * 1024
+_SLICE_ENTRIES: Final = 4096
+_SLICE_BYTES: Final = 1024 * 1024
+
+
+class Cleaner:
+    def __init__(self, store: Store, turn: Turn) -> None:
+        self._store = store
+        self._turn = turn
+        self._working = False
+        self._damaged: Segment | None = None
+        self._commits: CommitReader | None = None
+        self._runs: dict[Extent, list[tuple[int, int, int, int]]] = {}
+
+    def consider(self, idle: bool, short_of_space: bool) -> None:
+        store = self._store
+        if self._working or store.stuck:
+            return
+        oldest = store.log.segments[0]
+        sealed = oldest is not store.log.active
+        if sealed and not oldest.live_bytes:
+            self._retire()
+        elif oldest is not self._damaged and self._is_worth_copying(idle, short_of_space):
+            if sealed:
+                self._working = True
+                self._commits = CommitReader(store.disk, oldest, False)
+                self._step()
+            elif idle or short_of_space:
+                store.log.seal()
+
+    def _is_worth_copying(self, idle: bool, short_of_space: bool) -> bool:
+        store = self._store
+        live = store.value_bytes() + sum([s.live_bytes for s in store.log.segments])
+        garbage = sum([segment.size for segment in store.log.segments]) - live
+        least = min(_LEAST_GARBAGE_BYTES, store.segment_bytes)
+        if short_of_space:
+            return garbage > max(live // 16, least)
+        return garbage > max(live, least if idle else 2 * store.segment_bytes)
+
+    def _step(self) -> None:
+        store = self._store
+        try:
+            if self._commits is not None:
+                self._gather(self._commits)
+                self._turn.call_later(0, self._step)
+            elif self._runs:
+                self._copy_slice()
+                store.after_sync(self._step)
+            else:
+                self._working = False
+                if not store.log.segments[0].live_bytes:
+                    self._retire()
+        except (Damage, OSError) as error:
+            log.error("%s; no space comes back until its messages are purged", error)
+            self._damaged = store.log.segments[0]
+            self._commits, self._runs, self._working = None, {}, False
+
+    def _gather(self, commits: CommitReader) -> None:
+        """Find which shelves were given the messages of each live extent."""
+        store = self._store
+        oldest = store.log.segments[0]
+        seen = 0
+        while seen < _SLICE_ENTRIES:
+            if not commits.next():
+                self._commits = None
+                return
+            entry = IndexReader(commits.index)
+            seen += 1
+            while entry.next():
+                seen += 1
+                if entry.kind in (layout.ADD, layout.SPILL) and entry.shelf in store.shelves:
+                    for extent in store.catalog.overlapping(entry.first, entry.end):
+                        if extent.references and extent.segment is oldest:
+                            first, end = max(entry.first, extent.first), min(entry.end, extent.end)
+                            run = (entry.kind, entry.shelf, first, end)
+                            self._runs.setdefault(extent, []).append(run)
+
+    def _copy_slice(self) -> None:
+        copied = 0
+        while self._runs and copied < _SLICE_BYTES:
+            extent, runs = self._runs.popitem()
+            copied += extent.stop - extent.start
+            self._copy(extent, runs)
+
+    def _copy(self, extent: Extent, runs: list[tuple[int, int, int, int]]) -> None:
+        store = self._store
+        live = [
+            (kind, number, live_first, live_end)
+            for kind, number, first, end in runs
+            if number in store.shelves
+            for live_first, live_end in store.shelves[number].ids().runs(first, end)
+        ]
+        if not live:
+            return
+        reader = BlockReader(sorted([(run[2], run[3]) for run in live]), extent.count)
+        read_extent(store.disk, extent, reader)
+        writer = BlockWriter()
+        for message in reader.messages:
+            writer.add(message)
+        block = writer.close()
+        block.first, block.end, block.moved = extent.first, extent.end, True
+        store.commit.add_block(block)
+        for kind, number, first, end in live:
+            store.commit.add_run(kind, number, first, end, 0)
+        store.touch()
+
+    def _retire(self) -> None:
+        store = self._store
+        number = store.log.segments[0].number
+        self._working = True
+        for kind, key in [name for name, home in store.homes.items() if home == number]:
+            store.rewrite(kind, key)
+        store.oldest = max(store.oldest, number + 1)
+        store.touch()
+        store.after_sync(self._remove)
+
+    def _remove(self) -> None:
+        self._store.catalog.forget(self._store.log.remove_oldest())
+        self._working = False
+        self.consider(False, False)

@@ -1,0 +1,90 @@
+# parleymq: compiled
+"""The commit that is being gathered: all changes since the last write."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from zlib import crc32
+
+from librt.strings import BytesWriter
+
+from parleymq.stacks.model.message import Message
+
+from . import layout
+from .blocks import BLOCK_BYTES, Block, BlockReader, BlockWriter
+from .catalog import Catalog, Segment
+from .layout import CommitHeader
+
+
+class Commit:
+    def __init__(self) -> None:
+        self.changed = False
+        self.urgent = False
+        """It is to be written in this turn, even while a sync runs."""
+        self.waiters: list[Callable[[], None]] = []
+        self.values: dict[tuple[str, str], bytes | None] = {}
+        self._writer = BlockWriter()
+        self._blocks: list[Block] = []
+        self._blocks_bytes = 0
+        self._runs = BytesWriter()
+        self._references: list[tuple[int, int, int]] = []
+
+    def size(self) -> int:
+        return self._blocks_bytes + self._writer.size() + len(self._runs)
+
+    def add_message(self, message: Message) -> None:
+        self._writer.add(message)
+        if self._writer.size() >= BLOCK_BYTES:
+            self._close_block()
+
+    def add_block(self, block: Block) -> None:
+        self._blocks.append(block)
+        self._blocks_bytes += block.size
+
+    def add_run(self, kind: int, shelf: int, first: int, end: int, references: int) -> None:
+        layout.write_run_entry(self._runs, kind, shelf, first, end)
+        if references:
+            self._references.append((first, end, references))
+
+    def block_with(self, id: int) -> Block | None:
+        """A message that is not yet in the log is read back from here."""
+        self._close_block()
+        for block in self._blocks:
+            if block.first <= id < block.end:
+                return block
+        return None
+
+    def pack(self) -> tuple[CommitHeader, list[bytes | memoryview]]:
+        """The header, still to be filled in, and the bytes that follow it."""
+        self._close_block()
+        out = BytesWriter()
+        parts: list[bytes | memoryview] = [b""]
+        for block in self._blocks:
+            kind = layout.MOVED_BLOCK if block.moved else layout.BLOCK
+            layout.write_block_entry(out, kind, block.first, block.end, block.count, block.size)
+            parts.extend(block.parts)
+        out.write(self._runs.getvalue())
+        for (value_kind, key), value in self.values.items():
+            layout.write_value_entry(out, value_kind, key, value)
+        index = parts[0] = out.getvalue()
+        return CommitHeader(len(index), self._blocks_bytes, crc32(index)), parts
+
+    def enter(self, catalog: Catalog, segment: Segment) -> None:
+        """It is now the last commit of this segment."""
+        at = segment.size - self._blocks_bytes
+        for block in self._blocks:
+            if block.moved:
+                catalog.move(segment, at, block.size, block.first, block.end, block.count)
+            else:
+                catalog.add(segment, at, block.size, block.first, block.end, block.count)
+            at += block.size
+        for first, end, change in self._references:
+            catalog.refer(first, end, change)
+
+    def _close_block(self) -> None:
+        if self._writer.count:
+            self.add_block(self._writer.close())
+
+
+def read_block(block: Block, reader: BlockReader) -> None:
+    reader.read(b"".join(block.parts), 0, block.size)

@@ -1,0 +1,109 @@
+"""Every system call that the store makes. Tests put a disk of their own in its place."""
+
+import contextlib
+import fcntl
+import os
+from pathlib import Path
+from typing import Final
+
+from .errors import StoreError
+
+_LOCK: Final = "lock"
+_BALLAST: Final = "ballast"
+_NEW: Final = "segment.new"
+
+
+class Disk:
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder)
+        self._lock = -1
+
+    def path(self, name: str) -> str:
+        return os.path.join(self.folder, name)
+
+    def lock(self) -> None:
+        """Make the folder if need be, and keep every other router out of it."""
+        if not self.folder.is_dir():
+            self.folder.mkdir(mode=0o700, parents=True)
+            _sync_folder(self.folder.parent)
+        self._lock = os.open(self.path(_LOCK), os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self.unlock()
+            raise StoreError(f"{self.folder} is locked by another router") from None
+
+    def unlock(self) -> None:
+        if self._lock >= 0:
+            os.close(self._lock)
+            self._lock = -1
+
+    def names(self) -> list[str]:
+        return os.listdir(self.folder)
+
+    def size(self, name: str) -> int:
+        return os.stat(self.path(name)).st_size
+
+    def read(self, name: str, offset: int, size: int) -> bytes:
+        file = os.open(self.path(name), os.O_RDONLY)
+        try:
+            return os.pread(file, size, offset)
+        finally:
+            os.close(file)
+
+    def create(self, name: str, content: bytes) -> None:
+        """The file appears whole or not at all."""
+        file = os.open(self.path(_NEW), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+        try:
+            self.write(file, content, 0)
+            self.sync(file)
+        finally:
+            os.close(file)
+        os.rename(self.path(_NEW), self.path(name))
+        _sync_folder(self.folder)
+
+    def open(self, name: str) -> int:
+        return os.open(self.path(name), os.O_WRONLY)
+
+    def close(self, file: int) -> None:
+        os.close(file)
+
+    def write(self, file: int, data: bytes, offset: int) -> None:
+        done = 0
+        while done < len(data):
+            done += os.pwrite(file, memoryview(data)[done:], offset + done)
+
+    def sync(self, file: int) -> None:
+        os.fdatasync(file)
+
+    def truncate(self, file: int, size: int) -> None:
+        os.ftruncate(file, size)
+
+    def remove(self, name: str) -> None:
+        os.unlink(self.path(name))
+        _sync_folder(self.folder)
+
+    def space(self) -> tuple[int, int]:
+        """The free and the total bytes of the file system."""
+        status = os.statvfs(self.folder)
+        return status.f_bavail * status.f_frsize, status.f_blocks * status.f_frsize
+
+    def hold_ballast(self, size: int) -> None:
+        """Set room aside, to be let go if something else fills the disk."""
+        file = os.open(self.path(_BALLAST), os.O_WRONLY | os.O_CREAT, 0o600)
+        try:
+            os.posix_fallocate(file, 0, size)
+        finally:
+            os.close(file)
+
+    def drop_ballast(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self.path(_BALLAST))
+
+
+def _sync_folder(folder: Path) -> None:
+    file = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(file)
+    finally:
+        os.close(file)

@@ -1,0 +1,151 @@
+# parleymq: compiled
+"""A sorted set of message ids, as pages of runs. A run of up to 1,024 ids takes 8 bytes."""
+
+from __future__ import annotations
+
+from array import array
+from bisect import bisect_right
+from typing import Any, Final
+
+NONE: Final = -1
+_COUNT_BITS: Final = 10
+_MAX_RUN: Final = 1 << _COUNT_BITS
+_PAGE_RUNS: Final = 512
+
+
+class IdSet:
+    """Ranges are half open: `first` is in, and `end` is not."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._pages: list[Any] = []
+        self._firsts: list[int] = []
+        # Consecutive additions gather here before they reach a page.
+        self._open_first = 0
+        self._open_end = 0
+
+    def append(self, id: int) -> None:
+        """Add an id that is greater than all the others."""
+        if id != self._open_end:
+            self._close()
+            self._open_first = id
+        self._open_end = id + 1
+        self.count += 1
+
+    def add(self, first: int, end: int) -> None:
+        self._close()
+        if self._pages and first < _end_of(self._pages[-1][-1]):
+            self.remove(first, end)
+        self._insert(first, end)
+        self.count += end - first
+
+    def remove(self, first: int, end: int) -> list[tuple[int, int]]:
+        """Returns the runs that were there."""
+        self._close()
+        removed: list[tuple[int, int]] = []
+        number = self._page_of(first)
+        while number < len(self._pages) and self._firsts[number] < end:
+            page = self._pages[number]
+            start = stop = _index_of(page, first)
+            kept: list[int] = []
+            while stop < len(page):
+                run: int = page[stop]
+                run_first, run_end = run >> _COUNT_BITS, _end_of(run)
+                if run_first >= end:
+                    break
+                if run_first < first:
+                    kept.append(_pack(run_first, first))
+                if run_end > end:
+                    kept.append(_pack(end, run_end))
+                _extend(removed, max(first, run_first), min(end, run_end))
+                stop += 1
+            page[start:stop] = array("Q", kept)
+            number += self._mend(number)
+        for gone_first, gone_end in removed:
+            self.count -= gone_end - gone_first
+        return removed
+
+    def runs(self, first: int, end: int, limit: int = 1 << 60) -> list[tuple[int, int]]:
+        """The runs within a range, in order, and no more than `limit` of them."""
+        self._close()
+        found: list[tuple[int, int]] = []
+        for number in range(self._page_of(first), len(self._pages)):
+            page = self._pages[number]
+            for index in range(_index_of(page, first), len(page)):
+                run: int = page[index]
+                if run >> _COUNT_BITS >= end or len(found) >= limit:
+                    return found
+                found.append((max(first, run >> _COUNT_BITS), min(end, _end_of(run))))
+        return found
+
+    def next_from(self, id: int) -> int:
+        """The least id that is at least this one, or NONE."""
+        found = self.runs(id, 1 << 60, 1)
+        return found[0][0] if found else NONE
+
+    def _close(self) -> None:
+        if self._open_end > self._open_first:
+            self._insert(self._open_first, self._open_end)
+            self._open_first = self._open_end
+
+    def _insert(self, first: int, end: int) -> None:
+        while first < end:
+            stop = min(end, first + _MAX_RUN)
+            self._insert_run(first, stop)
+            first = stop
+
+    def _insert_run(self, first: int, end: int) -> None:
+        if not self._pages:
+            self._pages.append(array("Q", [_pack(first, end)]))
+            self._firsts.append(first)
+            return
+        number = self._page_of(first)
+        page = self._pages[number]
+        index = _index_of(page, first)
+        before: int = page[index - 1] if index else 0
+        if index and _end_of(before) == first and end - (before >> _COUNT_BITS) <= _MAX_RUN:
+            page[index - 1] = _pack(before >> _COUNT_BITS, end)
+        else:
+            page.insert(index, _pack(first, end))
+            self._mend(number)
+
+    def _page_of(self, id: int) -> int:
+        last = len(self._firsts) - 1
+        if last <= 0 or id >= self._firsts[last]:
+            return max(0, last)
+        return max(0, bisect_right(self._firsts, id) - 1)
+
+    def _mend(self, number: int) -> int:
+        """Drop or split a page that has changed. Returns how many pages it is now."""
+        page = self._pages[number]
+        if not len(page):
+            del self._pages[number], self._firsts[number]
+            return 0
+        self._firsts[number] = page[0] >> _COUNT_BITS
+        if len(page) <= _PAGE_RUNS:
+            return 1
+        half = _PAGE_RUNS // 2
+        self._pages[number : number + 1] = [page[:half], page[half:]]
+        self._firsts.insert(number + 1, page[half] >> _COUNT_BITS)
+        return 2
+
+
+def _pack(first: int, end: int) -> int:
+    return first << _COUNT_BITS | (end - first - 1)
+
+
+def _end_of(run: int) -> int:
+    return (run >> _COUNT_BITS) + (run & (_MAX_RUN - 1)) + 1
+
+
+def _index_of(page: Any, id: int) -> int:
+    """The place of the first run that ends after the id."""
+    index: int = bisect_right(page, id << _COUNT_BITS | (_MAX_RUN - 1))
+    return index - 1 if index and _end_of(page[index - 1]) > id else index
+
+
+def _extend(runs: list[tuple[int, int]], first: int, end: int) -> None:
+    if runs and runs[-1][1] == first:
+        runs[-1] = (runs[-1][0], end)
+    else:
+        runs.append((first, end))

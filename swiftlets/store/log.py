@@ -1,0 +1,163 @@
+# parleymq: compiled
+"""Appends commits and syncs them in groups: what arrives during one sync forms the next."""
+
+from __future__ import annotations
+
+import errno
+import functools
+import secrets
+from collections.abc import Callable
+from typing import Any, Final
+
+from parleymq.swiftlets.turn import Turn
+
+from .catalog import Segment
+from .disk import Disk
+from .layout import SALT_BYTES, CommitHeader, pack_segment_header
+
+WORKER: Final = "store"
+
+
+def is_disk_full(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class Log:
+    def __init__(
+        self,
+        disk: Disk,
+        turn: Turn,
+        segments: list[Segment],
+        idle: Callable[[], None],
+        failed: Callable[[str], None],
+    ) -> None:
+        """`idle` is called after each job on the disk. After `failed`, nothing is confirmed."""
+        self._disk = disk
+        self._turn = turn
+        self._idle = idle
+        self._failed = failed
+        self.segments = segments or [_create(disk, 1, 0)]
+        self.active = self.segments[-1]
+        self._file = disk.open(self.active.name)
+        disk.truncate(self._file, self.active.size)
+        disk.sync(self._file)
+        self._synced = self.active.size
+        self.waiters: list[Callable[[], None]] = []
+        """Called when the next sync to begin has ended."""
+        self._syncing_waiters: list[Callable[[], None]] = []
+        self.busy = False
+        self.sealing = False
+        """Nothing can be appended while it is set."""
+        self.broken = False
+
+    def is_synced(self) -> bool:
+        return self._synced == self.active.size and not self.busy and not self.broken
+
+    def append(self, header: CommitHeader, parts: list[bytes | memoryview]) -> bool:
+        """False if it could not be written. The log is then as it was before."""
+        active = self.active
+        header.synced = self._synced
+        data = b"".join([header.pack(active.salt), *parts])
+        try:
+            try:
+                self._disk.write(self._file, data, active.size)
+            except OSError as error:
+                if not is_disk_full(error):
+                    raise
+                self._disk.truncate(self._file, active.size)
+                return False
+        except OSError as problem:
+            self._break("write", problem)
+            return False
+        active.size += len(data)
+        return True
+
+    def sync(self) -> None:
+        if self.busy or self.broken:
+            return
+        self._begin_job()
+        size = self.active.size
+        if size == self._synced:
+            self._end_job()
+        else:
+            job = functools.partial(self._disk.sync, self._file)
+            self._turn.offload(WORKER, job, functools.partial(self._synced_to, size))
+
+    def seal(self) -> None:
+        """Sync the active segment and begin another."""
+        if self.busy or self.broken:
+            return
+        self._begin_job()
+        self.sealing = True
+        self._turn.offload(WORKER, self._seal_on_worker, self._sealed)
+
+    def remove_oldest(self) -> Segment:
+        segment = self.segments.pop(0)
+        self._turn.offload(
+            "removal", functools.partial(self._disk.remove, segment.name), self._removed
+        )
+        return segment
+
+    def close(self) -> None:
+        self.broken = True
+        self._disk.close(self._file)
+
+    def _begin_job(self) -> None:
+        self.busy = True
+        self._syncing_waiters, self.waiters = self.waiters, []
+
+    def _end_job(self) -> None:
+        waiters, self._syncing_waiters = self._syncing_waiters, []
+        self.busy = False
+        self._idle()
+        for waiter in waiters:
+            waiter()
+
+    def _synced_to(self, size: int, result: Any, error: Exception | None) -> None:
+        if error is not None:
+            self._break("sync", error)
+        elif not self.broken:
+            self._synced = size
+            self._end_job()
+
+    def _seal_on_worker(self) -> Segment | None:
+        self._disk.sync(self._file)
+        try:
+            return _create(self._disk, self.active.number + 1, self.active.size)
+        except OSError as error:
+            if not is_disk_full(error) or self._successor_exists():
+                raise
+        # With no room for a new file, this one goes on, so that acknowledgements can make room.
+        return None
+
+    def _successor_exists(self) -> bool:
+        return Segment(self.active.number + 1, b"").name in self._disk.names()
+
+    def _sealed(self, segment: Segment | None, error: Exception | None) -> None:
+        self.sealing = False
+        if error is None and segment is not None and not self.broken:
+            try:
+                file = self._disk.open(segment.name)
+            except OSError as problem:
+                self._break("open", problem)
+                return
+            self._disk.close(self._file)
+            self._file = file
+            self.segments.append(segment)
+            self.active = segment
+        self._synced_to(self.active.size, None, error)
+
+    def _removed(self, result: Any, error: Exception | None) -> None:
+        if error is not None:
+            self._break("remove", error)
+
+    def _break(self, action: str, error: Exception) -> None:
+        # After a failed sync the kernel may have dropped the pages, so a retry would prove nothing.
+        self.broken = True
+        self._failed(f"the store cannot {action} in {self._disk.folder}: {error}")
+
+
+def _create(disk: Disk, number: int, previous_bytes: int) -> Segment:
+    segment = Segment(number, secrets.token_bytes(SALT_BYTES))
+    disk.create(segment.name, pack_segment_header(number, previous_bytes, segment.salt))
+    return segment

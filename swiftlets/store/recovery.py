@@ -1,0 +1,112 @@
+# parleymq: compiled
+"""Replays the log. Only the last segment can have a torn tail: the others were synced whole."""
+
+from __future__ import annotations
+
+import logging
+from typing import Final
+
+from . import layout
+from .catalog import Catalog, Segment
+from .disk import Disk
+from .errors import Damage, StoreError
+from .id_set import IdSet
+from .layout import IndexReader
+from .segments import CommitReader, open_segment, synced_past
+
+log: Final = logging.getLogger("parleymq.store")
+
+
+class Contents:
+    """What a log holds. Reading it changes nothing on disk."""
+
+    def __init__(self) -> None:
+        self.segments: list[Segment] = []
+        self.catalog = Catalog()
+        self.shelves: dict[int, IdSet] = {}
+        self.values: dict[str, dict[str, bytes]] = {}
+        self.homes: dict[tuple[str, str], int] = {}
+        """The segment that holds each value."""
+        self.next_id = 1
+        self.oldest = 1
+
+
+def recover(disk: Disk) -> Contents:
+    contents = Contents()
+    opened = [open_segment(disk, number) for number in layout.segment_numbers(disk.names())]
+    for segment, previous_bytes in opened:
+        if contents.segments:
+            _check_follows(disk, contents.segments[-1], segment, previous_bytes)
+        contents.segments.append(segment)
+    for segment in contents.segments:
+        _replay_segment(disk, contents, segment, segment is contents.segments[-1])
+    if contents.segments and contents.segments[0].number > contents.oldest:
+        raise _missing(disk, contents.segments[0].number - 1)
+    for ids in contents.shelves.values():
+        _count_references(disk, contents, ids)
+    return contents
+
+
+def _check_follows(disk: Disk, previous: Segment, segment: Segment, previous_bytes: int) -> None:
+    if segment.number != previous.number + 1:
+        raise _missing(disk, previous.number + 1)
+    if previous.size != previous_bytes:
+        problem = f"it was sealed at {previous_bytes} bytes, and has {previous.size}"
+        raise Damage(disk.path(previous.name), min(previous.size, previous_bytes), problem)
+
+
+def _missing(disk: Disk, number: int) -> StoreError:
+    return StoreError(f"{disk.path(layout.segment_name(number))} is missing")
+
+
+def _replay_segment(disk: Disk, contents: Contents, segment: Segment, last: bool) -> None:
+    commits = CommitReader(disk, segment, last)
+    try:
+        while commits.next():
+            contents.next_id = commits.header.next_id
+            contents.oldest = commits.header.oldest
+            _replay_index(contents, segment, commits.index, commits.blocks_at)
+    except Damage:
+        if not last or synced_past(disk, segment, commits.offset):
+            raise
+        log.warning(
+            "%s: cutting %d bytes at offset %d, which a crash left unfinished",
+            disk.path(segment.name),
+            segment.size - commits.offset,
+            commits.offset,
+        )
+        segment.size = commits.offset
+
+
+def _replay_index(contents: Contents, segment: Segment, index: bytes, at: int) -> None:
+    entry = IndexReader(index)
+    while entry.next():
+        if entry.kind == layout.BLOCK:
+            contents.catalog.add(segment, at, entry.size, entry.first, entry.end, entry.count)
+            at += entry.size
+        elif entry.kind == layout.MOVED_BLOCK:
+            contents.catalog.move(segment, at, entry.size, entry.first, entry.end, entry.count)
+            at += entry.size
+        elif entry.kind == layout.ADD:
+            if entry.shelf not in contents.shelves:
+                contents.shelves[entry.shelf] = IdSet()
+            contents.shelves[entry.shelf].add(entry.first, entry.end)
+        elif entry.kind == layout.REMOVE and entry.shelf in contents.shelves:
+            contents.shelves[entry.shelf].remove(entry.first, entry.end)
+            if not contents.shelves[entry.shelf].count:
+                del contents.shelves[entry.shelf]
+        elif entry.kind == layout.PUT:
+            contents.values.setdefault(entry.value_kind, {})[entry.key] = entry.value
+            contents.homes[entry.value_kind, entry.key] = segment.number
+        elif entry.kind == layout.DELETE:
+            contents.values.get(entry.value_kind, {}).pop(entry.key, None)
+            contents.homes.pop((entry.value_kind, entry.key), None)
+
+
+def _count_references(disk: Disk, contents: Contents, ids: IdSet) -> None:
+    runs = ids.runs(0, contents.next_id, 1024)
+    while runs:
+        for first, end in runs:
+            if contents.catalog.refer(first, end, 1) != end - first:
+                raise StoreError(f"{disk.folder} lacks messages {first} to {end - 1}")
+        runs = ids.runs(runs[-1][1], contents.next_id, 1024)

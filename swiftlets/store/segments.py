@@ -1,0 +1,132 @@
+# parleymq: compiled
+"""Reads segment files, and checks all that it reads."""
+
+from __future__ import annotations
+
+from typing import Final
+from zlib import crc32
+
+from librt.strings import read_u32_be
+
+from .blocks import BlockReader, block_end
+from .catalog import Extent, Segment
+from .disk import Disk
+from .errors import Damage, StoreError
+from .layout import (
+    COMMIT_HEADER_BYTES,
+    FORMAT,
+    SALT_BYTES,
+    SEGMENT_FIELDS,
+    SEGMENT_HEADER_BYTES,
+    SEGMENT_MAGIC,
+    CommitHeader,
+    segment_name,
+    unpack_commit_header,
+)
+
+_WINDOW_BYTES: Final = 32 * 1024
+
+
+def open_segment(disk: Disk, number: int) -> tuple[Segment, int]:
+    """The segment, and the size that it gives for the one before it."""
+    name = segment_name(number)
+    data = disk.read(name, 0, SEGMENT_HEADER_BYTES)
+    if len(data) < SEGMENT_HEADER_BYTES or not data.startswith(SEGMENT_MAGIC):
+        raise Damage(disk.path(name), 0, "it does not begin as a segment does")
+    fields = data[: SEGMENT_FIELDS.size]
+    _, format, named, previous_bytes, salt = SEGMENT_FIELDS.unpack(fields)
+    if crc32(fields) != read_u32_be(data, len(fields)) or named != number:
+        raise Damage(disk.path(name), 0, "its header is wrong")
+    if format > FORMAT:
+        raise StoreError(
+            f"{disk.path(name)} has store format {format}, and this release reads up to {FORMAT};"
+            " install the release that wrote it"
+        )
+    segment = Segment(number, salt.to_bytes(SALT_BYTES, "big"))
+    segment.size = disk.size(name)
+    return segment, previous_bytes
+
+
+class CommitReader:
+    """Steps through a segment's commits, and reads their blocks only if asked to check them."""
+
+    def __init__(self, disk: Disk, segment: Segment, check_blocks: bool) -> None:
+        self._disk = disk
+        self._segment = segment
+        self._check_blocks = check_blocks
+        self._window = b""
+        self._window_at = 0
+        self.offset = SEGMENT_HEADER_BYTES
+        """Where the next commit begins."""
+        self.header = CommitHeader(0, 0, 0)
+        self.index = b""
+        self.blocks_at = 0
+
+    def next(self) -> bool:
+        """False at the end. Raises Damage at a bad commit, and stays there."""
+        offset = self.offset
+        if offset == self._segment.size:
+            return False
+        at = self._cover(offset, COMMIT_HEADER_BYTES)
+        header = unpack_commit_header(self._window, at, self._segment.salt)
+        if header is None:
+            raise self._damage(offset, "a commit's header is wrong")
+        if offset + header.size() > self._segment.size:
+            raise self._damage(offset, "a commit is cut short")
+        at = self._cover(offset + COMMIT_HEADER_BYTES, header.index_bytes)
+        self.index = self._window[at : at + header.index_bytes]
+        if crc32(self.index) != header.index_crc:
+            raise self._damage(offset, "a commit's index fails its checksum")
+        self.blocks_at = offset + COMMIT_HEADER_BYTES + header.index_bytes
+        if self._check_blocks:
+            self._check(header.blocks_bytes)
+        self.header = header
+        self.offset = offset + header.size()
+        return True
+
+    def _check(self, size: int) -> None:
+        at = self._cover(self.blocks_at, size)
+        end = at + size
+        while at < end:
+            after = block_end(self._window, at)
+            if after < 0:
+                raise self._damage(self._window_at + at, "a block fails its checksum")
+            at = after
+
+    def _cover(self, offset: int, size: int) -> int:
+        if offset + size > self._window_at + len(self._window):
+            self._window = self._disk.read(self._segment.name, offset, max(size, _WINDOW_BYTES))
+            self._window_at = offset
+        return offset - self._window_at
+
+    def _damage(self, offset: int, problem: str) -> Damage:
+        return Damage(self._disk.path(self._segment.name), offset, problem)
+
+
+def synced_past(disk: Disk, segment: Segment, offset: int) -> bool:
+    """Whether a later commit proves that the one at this offset was once on disk."""
+    data = disk.read(segment.name, offset, segment.size - offset)
+    at = data.find(segment.salt, 1)
+    while at >= 0:
+        header = unpack_commit_header(data, at, segment.salt)
+        if header is not None and header.synced > offset:
+            return True
+        at = data.find(segment.salt, at + 1)
+    return False
+
+
+def read_extent(disk: Disk, extent: Extent, reader: BlockReader) -> None:
+    segment = extent.segment
+    size = extent.stop - extent.start
+    data = disk.read(segment.name, extent.start, size)
+    at = 0
+    while at < size:
+        header = unpack_commit_header(data, at, segment.salt)
+        if header is not None:
+            at += COMMIT_HEADER_BYTES + header.index_bytes
+            continue
+        end = block_end(data, at)
+        if end < 0:
+            raise Damage(disk.path(segment.name), extent.start + at, "a block fails its checksum")
+        reader.read(data, at, end)
+        at = end

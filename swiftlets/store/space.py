@@ -1,0 +1,63 @@
+# parleymq: compiled
+"""Decides when publishers must wait for the disk, while there is still room to drain."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Final
+
+from .store import Store
+
+_BALLAST_BYTES: Final = 4 * 1024 * 1024
+_MAX_UNWRITTEN_BYTES: Final = 64 * 1024 * 1024
+
+
+class SpaceGuard:
+    def __init__(self, store: Store, reserve_bytes: int, changed: Callable[[str], None]) -> None:
+        self.reason = ""
+        self.short = False
+        self._store = store
+        self._reserve_bytes = reserve_bytes
+        self._ballast_bytes = min(_BALLAST_BYTES, reserve_bytes // 2)
+        self._changed = changed
+        self._has_ballast = False
+        self._measure_at_bytes = 0
+
+    def check(self) -> None:
+        """Cheap enough for every turn: the disk is asked only when the room may have run out."""
+        store = self._store
+        if store.stuck:
+            self.short = True
+            self._has_ballast = False
+            store.disk.drop_ballast()
+        elif store.written_bytes + store.commit.size() >= self._measure_at_bytes:
+            self._measure()
+        self._report()
+
+    def tick(self) -> None:
+        self._measure()
+        self._report()
+
+    def _measure(self) -> None:
+        store = self._store
+        room = store.disk.space()[0] - self._reserve_bytes - store.commit.size()
+        # Once short, wait for a margin, so that publishers are not let go for one write at a time.
+        self.short = store.stuck or room < (self._reserve_bytes // 8 if self.short else 0)
+        self._measure_at_bytes = store.written_bytes + max(room // 2, self._ballast_bytes // 8)
+        if not self.short and not self._has_ballast and self._ballast_bytes:
+            try:
+                store.disk.hold_ballast(self._ballast_bytes)
+                self._has_ballast = True
+            except OSError:
+                store.disk.drop_ballast()
+                self.short = True
+
+    def _report(self) -> None:
+        reason = ""
+        if self.short:
+            reason = "low on disk space"
+        elif self._store.commit.size() > _MAX_UNWRITTEN_BYTES:
+            reason = "the disk is behind"
+        if reason != self.reason:
+            self.reason = reason
+            self._changed(reason)

@@ -1,0 +1,258 @@
+# parleymq: compiled
+"""What the rest of the router sees of the store: shelves of messages, values, and `after_sync`.
+
+Changes gather in memory and are written as one commit at the end of a turn, never within one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Final
+
+from parleymq.stacks.model.message import Message
+from parleymq.stacks.model.values import pack_value, unpack_value
+from parleymq.swiftlets.turn import COMMIT, Task, Turn
+
+from . import layout
+from .blocks import BlockReader
+from .commit import Commit, read_block
+from .disk import Disk
+from .errors import Damage, StoreError
+from .id_set import NONE, IdSet
+from .log import Log
+from .recovery import Contents
+from .segments import read_extent
+
+_WRITE_DURING_SYNC_BYTES: Final = 1024 * 1024
+_TYPICAL_VALUE_BYTES: Final = 256
+
+
+class Shelf:
+    """The stored messages of one queue at one priority, delivered or not."""
+
+    def __init__(self, store: Store, number: int, ids: IdSet) -> None:
+        self.number = number
+        self._store = store
+        self._ids = ids
+        self._noted = False
+        # Consecutive ids gather in these two runs, each of which becomes one entry of the commit.
+        self._add_first = 0
+        self._add_end = 0
+        self._add_durable = False
+        self._remove_first = 0
+        self._remove_end = 0
+
+    def add(self, message: Message, durable: bool) -> None:
+        """Messages come in the order of their ids. One for several shelves is written once."""
+        self._store.write(message)
+        message.stored = True
+        if message.id != self._add_end or durable != self._add_durable:
+            self._enter_added()
+            self._add_first = message.id
+            self._add_durable = durable
+        self._add_end = message.id + 1
+        if not self._noted:
+            self._note()
+
+    def remove(self, first: int, end: int) -> None:
+        if first != self._remove_end:
+            self._enter_removed()
+            self._remove_first = first
+        self._remove_end = end
+        if not self._noted:
+            self._note()
+
+    def ids(self) -> IdSet:
+        self._enter_removed()
+        return self._ids
+
+    def enter(self) -> None:
+        self._noted = False
+        self._enter_removed()
+
+    def _note(self) -> None:
+        self._noted = True
+        self._store.note(self)
+
+    def _enter_added(self) -> None:
+        first, end = self._add_first, self._add_end
+        if end > first:
+            self._add_first = end
+            self._ids.add(first, end)
+            kind = layout.ADD if self._add_durable else layout.SPILL
+            self._store.commit.add_run(kind, self.number, first, end, 1)
+
+    def _enter_removed(self) -> None:
+        self._enter_added()
+        if self._remove_end > self._remove_first:
+            for first, end in self._ids.remove(self._remove_first, self._remove_end):
+                self._store.commit.add_run(layout.REMOVE, self.number, first, end, -1)
+            self._remove_first = self._remove_end
+
+
+class Store(Task):
+    def __init__(
+        self,
+        disk: Disk,
+        turn: Turn,
+        contents: Contents,
+        segment_bytes: int,
+        failed: Callable[[str], None],
+    ) -> None:
+        super().__init__()
+        self.disk = disk
+        self.catalog = contents.catalog
+        self.homes = contents.homes
+        self.oldest = contents.oldest
+        self.segment_bytes = segment_bytes
+        self.commit = Commit()
+        self.written_bytes = 0
+        self.stuck = False
+        """The last write found the disk full. Its changes wait in `commit`."""
+        self.watcher: Callable[[], None] | None = None
+        """Called at the end of each turn that used the store."""
+        self._turn = turn
+        self._next_id = contents.next_id
+        self._written_id = 0
+        self._values = contents.values
+        self._noted: list[Shelf] = []
+        self._unproven = False
+        self.log = Log(disk, turn, contents.segments, self._schedule, failed)
+        self.shelves: dict[int, Shelf] = {}
+        for number, ids in contents.shelves.items():
+            self.shelves[number] = Shelf(self, number, ids)
+
+    def new_id(self) -> int:
+        id = self._next_id
+        self._next_id = id + 1
+        return id
+
+    def next_id(self) -> int:
+        return self._next_id
+
+    def shelf(self, number: int) -> Shelf:
+        if number not in self.shelves:
+            self.shelves[number] = Shelf(self, number, IdSet())
+        return self.shelves[number]
+
+    def drop(self, shelf: Shelf) -> None:
+        if shelf.ids().count:
+            shelf.remove(0, self._next_id)
+        self.shelves.pop(shelf.number, None)
+
+    def write(self, message: Message) -> None:
+        if message.id != self._written_id:
+            self._written_id = message.id
+            self.commit.add_message(message)
+
+    def note(self, shelf: Shelf) -> None:
+        self._noted.append(shelf)
+        self.touch()
+
+    def read(self, ids: IdSet, first: int, limit: int) -> list[Message]:
+        """Some of the set's messages, in order from an id on: at least one, if there is one."""
+        first = ids.next_from(first)
+        if first == NONE:
+            return []
+        extent = self.catalog.find(first)
+        if extent is not None:
+            reader = BlockReader(ids.runs(first, extent.end, limit), limit)
+            try:
+                read_extent(self.disk, extent, reader)
+            except OSError as error:
+                path = self.disk.path(extent.segment.name)
+                raise Damage(path, extent.start, str(error.strerror)) from error
+        else:
+            block = self.commit.block_with(first)
+            if block is None:
+                raise StoreError(f"{self.disk.folder} lacks message {first}")
+            reader = BlockReader(ids.runs(first, block.end, limit), limit)
+            read_block(block, reader)
+        return reader.messages
+
+    def get(self, kind: str, key: str) -> Any:
+        packed = self._values.get(kind, {}).get(key)
+        return None if packed is None else unpack_value(packed)
+
+    def all(self, kind: str) -> dict[str, Any]:
+        return {key: unpack_value(packed) for key, packed in self._values.get(kind, {}).items()}
+
+    def put(self, kind: str, key: str, value: object) -> None:
+        """Save a definition or other small value. Kinds that nobody asks for are kept too."""
+        self._values.setdefault(kind, {})[key] = pack_value(value)
+        self.rewrite(kind, key)
+
+    def delete(self, kind: str, key: str) -> None:
+        if self._values.get(kind, {}).pop(key, None) is not None:
+            self.rewrite(kind, key)
+
+    def rewrite(self, kind: str, key: str) -> None:
+        self.commit.values[kind, key] = self._values[kind].get(key)
+        self.touch()
+
+    def value_bytes(self) -> int:
+        """Roughly what the values take in the log."""
+        return _TYPICAL_VALUE_BYTES * len(self.homes)
+
+    def touch(self) -> None:
+        self.commit.changed = True
+        self._schedule()
+
+    def after_sync(self, callback: Callable[[], None]) -> None:
+        """Call back, in a later step and in order, once every change made so far is on disk."""
+        self.commit.waiters.append(callback)
+        self._schedule()
+
+    def tick(self) -> None:
+        """Sync what nobody waits for, then record that it was synced, so that damage shows."""
+        if not self.log.is_synced():
+            self.log.sync()
+        elif self._unproven and not self.commit.changed:
+            self._write()
+        if self.stuck:
+            self._schedule()
+
+    def run(self) -> None:
+        log, commit = self.log, self.commit
+        large = commit.size() >= _WRITE_DURING_SYNC_BYTES and log.active.size < self.segment_bytes
+        due = not log.busy or commit.urgent or large
+        if due and not log.sealing and not log.broken:
+            if commit.changed:
+                self._write()
+            else:
+                self._hand_over(commit)
+            if commit.changed and not self.stuck and log.active.size >= self.segment_bytes:
+                log.seal()
+            elif log.waiters:
+                log.sync()
+        if self.watcher is not None:
+            self.watcher()
+
+    def _schedule(self) -> None:
+        self._turn.schedule(self, COMMIT)
+
+    def _hand_over(self, commit: Commit) -> None:
+        self.log.waiters += commit.waiters
+        commit.waiters = []
+
+    def _write(self) -> None:
+        noted, self._noted = self._noted, []
+        for shelf in noted:
+            shelf.enter()
+        commit = self.commit
+        header, parts = commit.pack()
+        header.next_id = self._next_id
+        header.oldest = self.oldest
+        self.stuck = not self.log.append(header, parts)
+        if self.stuck:
+            return
+        self._hand_over(commit)
+        self.commit = Commit()
+        self.written_bytes += header.size()
+        self._unproven = commit.changed
+        commit.enter(self.catalog, self.log.active)
+        for key, value in commit.values.items():
+            if value is None:
+                self.homes.pop(key, None)
+            else:
+                self.homes[key] = self.log.active.number

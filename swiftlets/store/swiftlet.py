@@ -1,0 +1,104 @@
+"""The Store Swiftlet: opens the data folder and runs its upkeep."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, Final
+
+import attrs
+
+from parleymq.negotiation import hookimpl
+from parleymq.swiftlets.kernel import Kernel, StartError, Swiftlet
+from parleymq.swiftlets.settings import setting
+
+from .cleaner import Cleaner
+from .disk import Disk
+from .errors import StoreError
+from .recovery import recover
+from .space import SpaceGuard
+from .store import Store
+
+_TICK_MS: Final = 200
+_LEAST_SEGMENT_BYTES: Final = 4096
+_STOP_SECONDS: Final = 30
+
+
+@attrs.frozen(kw_only=True)
+class StoreSettings:
+    data: str = setting("parleymq-data", "The folder that holds the store.", flag="data")
+    segment_bytes: int = setting(
+        32 * 2**20,
+        "The size at which a segment of the log is sealed; less on a small disk.",
+        least=_LEAST_SEGMENT_BYTES,
+        most=2**30,
+    )
+    reserve_bytes: int = setting(
+        0, "Publishers wait when less is free. 0 is a tenth of the disk, up to 128 MiB."
+    )
+
+
+class StoreSwiftlet(Swiftlet[StoreSettings]):
+    name = "store"
+    settings_class = StoreSettings
+
+    def __init__(self, kernel: Kernel, settings: StoreSettings) -> None:
+        super().__init__(kernel, settings)
+        self.disk = Disk(settings.data)
+        self.pressure_listeners: list[Callable[[str], None]] = []
+        """Told why publishers must wait for the disk, or with an empty text that they need not."""
+        self._written_at_tick = 0
+
+    async def start(self) -> None:
+        try:
+            self.disk.lock()
+            self._open()
+        except (StoreError, OSError) as error:
+            self.disk.unlock()
+            unusable = f"cannot use the data folder {self.disk.folder}: {error}"
+            raise StartError(unusable if isinstance(error, OSError) else str(error)) from error
+        self._ticker = self.kernel.turn.every(_TICK_MS, self._tick)
+
+    async def stop(self) -> None:
+        self._ticker.cancel()
+        try:
+            # The second commit records that the first was synced.
+            for _ in range(2):
+                if not self.store.log.broken and not self.store.stuck:
+                    self.store.touch()
+                    await asyncio.wait_for(self.synced(), _STOP_SECONDS)
+        finally:
+            self.kernel.turn.clock.close()
+            self.store.log.close()
+            self.disk.unlock()
+
+    async def synced(self) -> None:
+        """Wait until every change made so far is on disk."""
+        done = asyncio.Event()
+        self.store.after_sync(done.set)
+        await done.wait()
+
+    def _open(self) -> None:
+        turn, settings = self.kernel.turn, self.settings
+        reserve_bytes = settings.reserve_bytes or min(128 * 2**20, self.disk.space()[1] // 10)
+        # Cleaning copies up to one segment before it frees any, within the reserve.
+        segment_bytes = min(settings.segment_bytes, max(reserve_bytes // 4, _LEAST_SEGMENT_BYTES))
+        self.store = Store(self.disk, turn, recover(self.disk), segment_bytes, self.kernel.fail)
+        self.space = SpaceGuard(self.store, reserve_bytes, self._pressure_changed)
+        self._cleaner = Cleaner(self.store, turn)
+        self.store.watcher = self.space.check
+        self.space.tick()
+
+    def _tick(self) -> None:
+        idle = self.store.written_bytes == self._written_at_tick
+        self._written_at_tick = self.store.written_bytes
+        self.space.tick()
+        self._cleaner.consider(idle, self.space.short)
+        self.store.tick()
+
+    def _pressure_changed(self, reason: str) -> None:
+        for listener in self.pressure_listeners:
+            listener(reason)
+
+
+@hookimpl
+def parleymq_swiftlets() -> list[type[Swiftlet[Any]]]:
+    return [StoreSwiftlet]

@@ -1,0 +1,1 @@
+"""Topics: a subscription is a queue that is bound to `amq.topic`."""

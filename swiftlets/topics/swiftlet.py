@@ -1,0 +1,115 @@
+"""The Topics Swiftlet: makes, finds and removes the queues behind subscriptions."""
+
+import functools
+import hashlib
+import secrets
+from collections.abc import Callable
+from typing import Any, Final
+
+import attrs
+
+from parleymq.negotiation import hookimpl
+from parleymq.stacks.model.commands import Bind, Consume, DeclareQueue
+from parleymq.stacks.model.destination import TOPIC_EXCHANGE
+from parleymq.stacks.model.errors import NotFound, PreconditionFailed, ResourceLocked, Unsupported
+from parleymq.stacks.model.message import pack_name
+from parleymq.stacks.model.port import Consumer, Selector
+from parleymq.swiftlets.kernel import Swiftlet
+from parleymq.swiftlets.queues.client import READ, CoreClient
+from parleymq.swiftlets.queues.host import NATIVE_TRAIT, VirtualHost
+from parleymq.swiftlets.queues.queue import Queue
+from parleymq.swiftlets.queues.subscription import QueueSubscription
+
+SUBSCRIPTION_TRAIT: Final = "subscription"
+_PREFIX: Final = "amq.subscription."
+
+
+class TopicsSwiftlet(Swiftlet[Any]):
+    name = "topics"
+    requires = ("queues",)
+
+    def subscribe(
+        self,
+        client: CoreClient,
+        pattern: str,
+        consumer: Consumer,
+        options: Consume,
+        compile_selector: Callable[[str], Selector],
+    ) -> QueueSubscription:
+        """A named subscription belongs to its user, so no client id is needed to find it again."""
+        client.require(READ, "exchange", TOPIC_EXCHANGE)
+        pack_name(pattern)
+        if options.browse:
+            raise Unsupported("a topic cannot be browsed, since it holds no messages")
+        selector = compile_selector(options.selector) if options.selector else None
+        queue = self._queue(client, pattern, options)
+        queue.filter = selector
+        if options.no_local:
+            queue.excluded = client.publisher
+            client.publisher.has_exclusions = True
+        client.host.switch.changed()
+        client.publisher.wrote_durable |= queue.durable
+        subscription = client.attach(queue, consumer, attrs.evolve(options, selector=""))
+        if options.no_local:
+            subscription.on_cancel = functools.partial(setattr, queue, "excluded", None)
+        return subscription
+
+    def unsubscribe(self, client: CoreClient, name: str) -> None:
+        queue = client.host.queues.get(_queue_name("durable", client.user, name))
+        if queue is None:
+            raise NotFound(f"no durable subscription {name!r}")
+        if queue.consumers.takers:
+            raise ResourceLocked(f"the subscription {name!r} has a consumer")
+        client.host.delete_queue(queue)
+        client.publisher.wrote_durable = True
+
+    def restore_filters(
+        self, host: VirtualHost, compile_selector: Callable[[str], Selector]
+    ) -> None:
+        for queue in host.queues.values():
+            if selector := queue.traits.get(SUBSCRIPTION_TRAIT, {}).get("selector"):
+                queue.filter = compile_selector(selector)
+
+    def _queue(self, client: CoreClient, pattern: str, options: Consume) -> Queue:
+        host, durable, shared = client.host, bool(options.durable_name), bool(options.shared_name)
+        name = options.durable_name or options.shared_name
+        about = {
+            "name": name,
+            "user": client.user,
+            "pattern": pattern,
+            "selector": options.selector,
+        }
+        if shared and options.no_local:
+            raise PreconditionFailed("a shared subscription cannot be no-local")
+        kind = "durable" if durable else "shared"
+        queue_name = (
+            _queue_name(kind, client.user, name) if name else _PREFIX + secrets.token_hex(12)
+        )
+        if queue := host.queues.get(queue_name):
+            unchanged = queue.traits[SUBSCRIPTION_TRAIT] == about
+            if queue.consumers.takers and not (shared and unchanged and queue.traits["shared"]):
+                raise ResourceLocked(f"the subscription {name!r} has a consumer")
+            if not unchanged and (queue.ready or queue.unsettled):
+                raise PreconditionFailed(
+                    f"the subscription {name!r} has messages from another topic or selector;"
+                    " consume them, or unsubscribe"
+                )
+            if unchanged:
+                queue.traits["shared"] = shared
+                return queue
+            host.delete_queue(queue)
+        declaration = DeclareQueue(name=queue_name, durable=durable, auto_delete=not durable)
+        traits = {NATIVE_TRAIT: True, SUBSCRIPTION_TRAIT: about, "shared": shared}
+        queue = host.add_queue(declaration, traits)
+        host.bind(Bind(source=TOPIC_EXCHANGE, destination=queue_name, key=pattern))
+        return queue
+
+
+def _queue_name(kind: str, user: str, name: str) -> str:
+    digest = hashlib.sha256(f"{kind}\0{user}\0{name}".encode()).hexdigest()[:16]
+    return f"{_PREFIX}{name[:50]}.{digest}"
+
+
+@hookimpl
+def parleymq_swiftlets() -> list[type[Swiftlet[Any]]]:
+    return [TopicsSwiftlet]
