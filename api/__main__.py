@@ -1,0 +1,3 @@
+from parleymq.cli.main import main
+
+main()

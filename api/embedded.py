@@ -1,0 +1,148 @@
+"""A router in the caller's process."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import uvloop
+
+from parleymq.negotiation import Pins, Registry
+from parleymq.plugins import discover
+from parleymq.swiftlets import config, hooks
+from parleymq.swiftlets.clock import LoopClock
+from parleymq.swiftlets.kernel import Kernel, StartError, sections
+from parleymq.swiftlets.net.listener import host_and_port
+from parleymq.swiftlets.net.swiftlet import NetSwiftlet
+from parleymq.swiftlets.settings import declared
+
+T = TypeVar("T")
+
+
+def router_registry(modules: Iterable[str] = ()) -> Registry:
+    """Every stack and Swiftlet that a router of this installation has."""
+    registry = discover(modules)
+    registry.add_hookspecs(hooks)
+    registry.scan("parleymq.swiftlets", "swiftlet")
+    registry.check_hooks()
+    return registry
+
+
+async def serve(
+    registry: Registry, settings: Mapping[str, Any], pins: Pins, ready: Callable[[Kernel], None]
+) -> None:
+    """Run a router on the current loop until its kernel's `stopping` is set."""
+    kernel = Kernel(registry, settings, LoopClock(asyncio.get_running_loop()), pins)
+    await kernel.start()
+    try:
+        ready(kernel)
+        await kernel.stopping.wait()
+    finally:
+        await kernel.stop()
+    if kernel.failure:
+        raise StartError(kernel.failure)
+
+
+class Router:
+    """A whole router on a thread of its own. Use it in `with`, or call `start` and `stop`.
+
+    Options are those of `parleymq serve`, with underscores. Ports are free ones unless given.
+    Without `data`, the store is a temporary folder that `stop` removes. `config` is a TOML file or
+    its contents as a mapping. Environment variables are not read.
+    """
+
+    def __init__(
+        self, config: str | Path | Mapping[str, Any] | None = None, **options: Any
+    ) -> None:
+        self._config = config
+        self._options = {
+            name.replace("_", "-"): str(value) if isinstance(value, Path) else value
+            for name, value in options.items()
+        }
+        self._cleanup = contextlib.ExitStack()
+        self._ended: concurrent.futures.Future[None] | None = None
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    @property
+    def port(self) -> int:
+        return self.kernel.get(NetSwiftlet).address[1]
+
+    @property
+    def url(self) -> str:
+        return f"smqp://{host_and_port(self.kernel.get(NetSwiftlet).address)}"
+
+    @property
+    def amqp_url(self) -> str:
+        return self.url.replace("smqp://", "amqp://guest:guest@")
+
+    def start(self) -> Self:
+        """Returns once the router accepts connections."""
+        if self._ended is not None:
+            raise StartError("this router is already running")
+        with contextlib.ExitStack() as cleanup:
+            registry, settings = self._settings(cleanup)
+            started: concurrent.futures.Future[None] = concurrent.futures.Future()
+            ended: concurrent.futures.Future[None] = concurrent.futures.Future()
+            arguments = (registry, settings, started, ended)
+            threading.Thread(target=self._run, args=arguments, name="parleymq", daemon=True).start()
+            started.result()
+            self._ended, self._cleanup = ended, cleanup.pop_all()
+        return self
+
+    def stop(self) -> None:
+        """Raises StartError if the router had stopped by itself, as it does when a sync fails."""
+        ended, self._ended = self._ended, None
+        if ended is not None:
+            with self._cleanup:
+                with contextlib.suppress(RuntimeError):
+                    self._loop.call_soon_threadsafe(self.kernel.stopping.set)
+                ended.result()
+
+    def call(self, function: Callable[[Kernel], T]) -> T:
+        """Run a function on the router's thread, which is the only safe way to touch its kernel."""
+
+        async def run() -> T:
+            return function(self.kernel)
+
+        return asyncio.run_coroutine_threadsafe(run(), self._loop).result()
+
+    def _settings(self, cleanup: contextlib.ExitStack) -> tuple[Registry, dict[str, Any]]:
+        given = self._config or {}
+        file = given if isinstance(given, Mapping) else config.read_file(given)
+        options = dict(self._options)
+        registry = router_registry(config.plugin_modules(file, options, {}))
+        for setting in declared(sections(registry)):
+            if setting.flag not in options and setting.key not in file.get(setting.section, {}):
+                if setting.key == "port":
+                    options[setting.flag] = 0
+                elif setting.flag == "data":
+                    folder = tempfile.TemporaryDirectory(prefix="parleymq-")
+                    options["data"] = cleanup.enter_context(folder)
+        return registry, config.load(sections(registry), file, options, {})
+
+    def _run(
+        self,
+        registry: Registry,
+        settings: dict[str, Any],
+        started: "concurrent.futures.Future[None]",
+        ended: "concurrent.futures.Future[None]",
+    ) -> None:
+        def ready(kernel: Kernel) -> None:
+            self.kernel, self._loop = kernel, asyncio.get_running_loop()
+            started.set_result(None)
+
+        try:
+            uvloop.run(serve(registry, settings, Pins(), ready))
+        except Exception as error:
+            (ended if started.done() else started).set_exception(error)
+        else:
+            ended.set_result(None)

@@ -1,0 +1,63 @@
+import io
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import click
+
+from parleymq.cli import json_lines
+from parleymq.cli.connection import open_connection
+from parleymq.cli.options import connection_options
+from parleymq.client.message import Outgoing
+
+
+@click.command("send")
+@click.argument("destination")
+@click.argument("body", required=False)
+@click.option(
+    "--json",
+    "as_json",
+    is_flag=True,
+    envvar="PARLEYMQ_JSON",
+    help="Read whole messages, as `receive --json` prints them.",
+)
+@connection_options
+def command(destination: str, body: str | None, as_json: bool) -> None:
+    """Send BODY, or each line of stdin, as a persistent message.
+
+    DESTINATION is a queue (orders), a queue on another router (orders@router2) or a topic
+    (topic:prices.eu). The command ends once the router has confirmed every message.
+    """
+    # A line that is not UTF-8 is kept in escapes until it is refused by its number.
+    stdin = io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig", "surrogateescape", newline="\n")
+    texts = (line.removesuffix("\n").removesuffix("\r") for line in stdin)
+    lines = _Lines(texts if body is None else [body], as_json)
+    with open_connection() as connection:
+        count = connection.session().producer(destination).send_many(lines)
+    if lines.problem:
+        raise click.ClickException(f"{lines.problem}; the {count} messages before it were sent")
+
+
+class _Lines:
+    """Stops at the first bad line, so that those before it are still confirmed."""
+
+    def __init__(self, lines: Iterable[str], as_json: bool) -> None:
+        self.problem = ""
+        self._lines = lines
+        self._as_json = as_json
+
+    def __iter__(self) -> Iterator[Any]:
+        for number, line in enumerate(self._lines, 1):
+            try:
+                line.encode()
+                if not self._as_json:
+                    yield line
+                elif line.strip():
+                    body, options = json_lines.from_line(line)
+                    yield Outgoing(body, **options)
+            except UnicodeEncodeError:
+                self.problem = f"line {number} is not UTF-8 text (for bytes, see --json)"
+                return
+            except (TypeError, ValueError) as error:
+                self.problem = f"line {number} is not a message: {error}"
+                return

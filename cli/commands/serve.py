@@ -1,0 +1,91 @@
+import asyncio
+import logging
+import os
+import signal
+from collections.abc import Iterator
+from typing import Any
+
+import click
+import uvloop
+
+from parleymq.cli import options
+from parleymq.cli.process import freeze_start_up_objects, tune_process
+from parleymq.embedded import router_registry, serve
+from parleymq.stacks.kit.identity import BUILD, VERSION
+from parleymq.swiftlets import config
+from parleymq.swiftlets.kernel import Kernel, StartError, sections
+from parleymq.swiftlets.settings import ConfigError, Setting, declared
+
+log = logging.getLogger("parleymq.kernel")
+
+_CONFIG = click.Option(
+    ["--config"], envvar="PARLEYMQ_CONFIG", show_envvar=True, metavar="FILE", help="A TOML file."
+)
+_TYPES = {int: click.INT, float: click.FLOAT, bool: click.BOOL}
+
+
+class Serve(click.Command):
+    """Its options come from the settings of the Swiftlets, and plugins can add Swiftlets."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        first = click.Command(None, params=[_CONFIG, click.Option(["--plugin"], multiple=True)])
+        lenient: dict[str, Any] = {
+            "ignore_unknown_options": True,
+            "allow_extra_args": True,
+            "help_option_names": [],
+        }
+        early = first.make_context(None, list(args), **lenient).params
+        try:
+            file = config.read_file(early["config"]) if early["config"] else {}
+            named = {"plugin": early["plugin"]} if early["plugin"] else {}
+            registry = router_registry(config.plugin_modules(file, named, os.environ))
+        except ConfigError as error:
+            raise click.ClickException(str(error)) from error
+        ctx.obj = (registry, file)
+        self.params = [_CONFIG, *_options(declared(sections(registry))), *_COMMON]
+        return super().parse_args(ctx, args)
+
+
+def _options(settings: Iterator[Setting]) -> Iterator[click.Option]:
+    offered = [setting for setting in settings if not setting.secret and not setting.file_only]
+    for setting in sorted(offered, key=lambda s: s.flag.startswith(f"{s.section}-")):
+        default = f"default: {setting.default}; " if setting.default not in ("", ()) else ""
+        yield click.Option(
+            [f"--{setting.flag}"],
+            type=_TYPES.get(setting.type, click.STRING),
+            multiple=setting.repeated,
+            help=f"{setting.summary} [{default}env var: {setting.variable}]",
+        )
+
+
+@click.command("serve", cls=Serve)
+@options.definitions_option
+@click.pass_context
+def command(context: click.Context, /, **given: Any) -> None:
+    """Run a router until SIGTERM or Ctrl-C.
+
+    To be reachable from other hosts: PARLEYMQ_ADMIN_PASSWORD=... parleymq serve --bind 0.0.0.0
+    """
+    registry, file = context.obj
+    del given["config"]
+    flags = {name.replace("_", "-"): v for name, v in given.items() if v is not None and v != ()}
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    tune_process()
+    try:
+        settings = config.load(sections(registry), file, flags, os.environ)
+        uvloop.run(serve(registry, settings, options.pins(), _ready))
+    except (ConfigError, StartError) as error:
+        raise click.ClickException(str(error)) from error
+    log.info("stopped")
+
+
+_COMMON = list(command.params)
+
+
+def _ready(kernel: Kernel) -> None:
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(stop, kernel.stopping.set)
+    freeze_start_up_objects()
+    name = kernel.settings.name
+    log.info("ParleyMQ %s (%s) serves %s at release %d", VERSION, BUILD, name, kernel.release)
+    click.echo(f"{name} ready on {' '.join(kernel.addresses())}")

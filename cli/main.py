@@ -1,0 +1,67 @@
+"""Finds the subcommand, and turns every expected failure into one line on stderr."""
+
+import importlib
+import os
+import pkgutil
+import sys
+from typing import NoReturn
+
+import click
+
+from parleymq.negotiation import NegotiationError
+from parleymq.stacks.kit.identity import BUILD, VERSION
+from parleymq.stacks.kit.urls import UrlError
+from parleymq.stacks.model.errors import ParleyError
+
+from . import commands
+from .options import definitions_option
+from .terminal import printable
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [found.name.replace("_", "-") for found in pkgutil.iter_modules(commands.__path__)]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        module = importlib.import_module(f"{commands.__name__}.{cmd_name.replace('-', '_')}")
+        command: click.Command = module.command
+        return command
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(f"{VERSION} ({BUILD})", message="parleymq %(version)s")
+@definitions_option
+def parleymq() -> None:
+    """A message router in which every protocol is a versioned plugin.
+
+    \b
+    Start with:   parleymq serve
+    Then:         parleymq send orders hello
+                  parleymq receive orders --count 1
+    Completion:   eval "$(parleymq completion bash)"
+    """
+
+
+def main() -> None:
+    try:
+        sys.exit(parleymq.main(prog_name="parleymq", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.ClickException as error:
+        _fail(error.format_message(), error.exit_code)
+    except (ParleyError, NegotiationError, UrlError) as error:
+        _fail(str(error), 1)
+    except click.Abort:
+        sys.exit(130)
+    except OSError as error:
+        # Output that could not be written must not fail again when Python flushes it at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _fail(str(error), 1)
+
+
+def _fail(problem: str, status: int) -> NoReturn:
+    click.echo(f"parleymq: {printable(problem)}", err=True)
+    sys.exit(status)

@@ -1,0 +1,83 @@
+"""Options that several subcommands share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import attrs
+import click
+
+from parleymq.negotiation import Pins, Registry
+from parleymq.plugins import STACKS, discover
+from parleymq.stacks.kit.urls import URL_VARIABLE, Url, read_secret
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _keep(context: click.Context, option: click.Parameter, value: Any) -> None:
+    key = f"parleymq.{option.name}"
+    context.meta[key] = (*context.meta.get(key, ()), *value) if option.multiple else value
+
+
+def _kept(name: str) -> Any:
+    return click.get_current_context().meta.get(f"parleymq.{name}")
+
+
+def _shared(*names: str, **details: Any) -> Callable[[F], F]:
+    return click.option(*names, expose_value=False, callback=_keep, show_envvar=True, **details)
+
+
+def definitions_option(command: F) -> F:
+    summary = "Pin a family's version, as in -Dswiftmq.smqp.version=610. Also in PARLEYMQ_OPTS."
+    option: Callable[[F], F] = _shared(
+        "-D", "definitions", multiple=True, metavar="NAME=VALUE", help=summary
+    )
+    return option(command)
+
+
+def plugin_option(command: F) -> F:
+    option: Callable[[F], F] = _shared(
+        "--plugin",
+        multiple=True,
+        envvar="PARLEYMQ_PLUGIN",
+        metavar="MODULE",
+        help="A module to load as a plugin.",
+    )
+    return option(command)
+
+
+def connection_options(command: F) -> F:
+    """`--url` and what goes with it. Read them with `url()`, `pins()` and `registry()`."""
+    options: list[Callable[[F], F]] = [
+        definitions_option,
+        plugin_option,
+        _shared(
+            "--password-file",
+            envvar="PARLEYMQ_PASSWORD_FILE",
+            metavar="FILE",
+            help="A file with the password of the URL's user.",
+        ),
+        _shared(
+            "--url",
+            envvar=URL_VARIABLE,
+            metavar="URL",
+            help="smqp[s]://USER:PASSWORD@HOST:PORT[,HOST:PORT]/VHOST. By default, this machine.",
+        ),
+    ]
+    for option in options:
+        command = option(command)
+    return command
+
+
+def pins() -> Pins:
+    return Pins.from_definitions(_kept("definitions") or ())
+
+
+def registry(family: str = "") -> Registry:
+    """The installed stacks, or at least those of one family."""
+    return discover(_kept("plugin") or (), f"{STACKS}.{family}" if family else STACKS)
+
+
+def url() -> Url:
+    parsed = Url.parse(_kept("url"))
+    file = _kept("password_file")
+    return attrs.evolve(parsed, password=read_secret(file)) if file else parsed

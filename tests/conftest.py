@@ -1,0 +1,37 @@
+import logging
+import os
+
+import pytest
+
+import parleymq
+from tests.support.processes import RouterProcess
+
+
+@pytest.fixture(autouse=True)
+def unsteered(monkeypatch):
+    """A developer's own URL or pins must not send a test anywhere else."""
+    for name in list(os.environ):
+        if name.startswith(("PARLEYMQ_", "SWIFTMQ_")) and name != "PARLEYMQ_TEST_PROGRAMS":
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def router(caplog):
+    """An embedded router. A traceback in its log fails the test."""
+    with parleymq.Router() as running:
+        yield running
+    crashes = [r for r in caplog.get_records("call") if r.levelno >= logging.ERROR and r.exc_info]
+    assert not crashes
+
+
+@pytest.fixture
+def session(router):
+    with parleymq.connect(router.url) as connection:
+        yield connection.session()
+
+
+@pytest.fixture
+def router_process(tmp_path):
+    with RouterProcess(tmp_path / "router") as running:
+        yield running
+    assert "Traceback" not in running.log()

@@ -1,0 +1,1 @@
+"""What tests share: real routers, outside programs and waiting."""
