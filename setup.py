@@ -53,7 +53,10 @@ def extensions() -> list[Extension]:
     os.environ["MYPYPATH"] = str(TREE)
     options = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent"]
     return mypycify(
-        [*options, *map(str, modules)], group_name="parleymq.hot", opt_level="2", debug_level="0"
+        [*options, *map(str, modules)],
+        group_name="parleymq.hot",
+        opt_level=os.environ.get("MYPYC_OPT_LEVEL", "2"),
+        debug_level="0",
     )
 
 
