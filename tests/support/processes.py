@@ -64,7 +64,7 @@ class RouterProcess:
                 stdout=subprocess.PIPE,
                 stderr=log,
                 text=True,
-                env=environment(PARLEYMQ_HTTP_PORT="0", **self.env),
+                env=environment(**{"PARLEYMQ_HTTP_PORT": "0"} | self.env),
             )
         with self.process.stdout:
             self.ready_line = self.process.stdout.readline()
