@@ -1,0 +1,1 @@
+"""JMS message selectors: parsed once, then evaluated against messages of any format."""

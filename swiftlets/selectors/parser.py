@@ -1,0 +1,70 @@
+"""Text to a tree of nodes, or an error that says where the text is wrong."""
+
+import functools
+from collections.abc import Collection
+from typing import Final, cast
+
+import lark
+
+from parleymq.stacks.model.errors import PreconditionFailed
+
+from .builder import Builder, Mistake, Part
+
+_QUOTED_CHARACTERS: Final = 24
+_STRAY: Final = {
+    "'": "this quote is never closed",
+    '"': "this quote is never closed",
+    "!": "write <> for not equal, and NOT to negate",
+    "&": "write AND",
+    "|": "write OR",
+    ".": 'a name with a dot goes in double quotes, as in "a.b"',
+}
+_EXPECTED: Final = (
+    ("NAME", "a name or a value"),
+    ("STRING", "text in single quotes"),
+    ("NULL", "NULL"),
+    ("LPAR", "("),
+)
+
+
+def parse(text: str) -> Part:
+    try:
+        root = _parse(text)
+        root.of_kind(bool)
+    except Mistake as mistake:
+        rest = text[mistake.offset :][:_QUOTED_CHARACTERS]
+        where = f"position {mistake.offset + 1} ({repr(rest) if rest else 'its end'})"
+        raise PreconditionFailed(f"the selector is wrong at {where}: {mistake}") from None
+    return root
+
+
+def _parse(text: str) -> Part:
+    try:
+        return cast(Part, _parser().parse(text))
+    except lark.UnexpectedCharacters as error:
+        problem = _STRAY.get(error.char, "this character has no meaning here")
+        raise Mistake(error.pos_in_stream, problem) from error
+    except lark.UnexpectedToken as error:
+        token = error.token
+        offset = len(text) if token.type == "$END" else token.start_pos
+        raise Mistake(offset, _unexpected(token.type, error.accepts)) from error
+
+
+def _unexpected(found: str, accepted: Collection[str]) -> str:
+    if found == "NULL":
+        return "write IS NULL or IS NOT NULL"
+    for terminal, words in _EXPECTED:
+        if terminal in accepted:
+            return f"expected {words}"
+    if "$END" in accepted:
+        return "expected an operator or the end"
+    if "RPAR" in accepted:
+        return "expected , or )" if "COMMA" in accepted else "expected an operator or )"
+    return "expected AND" if "AND" in accepted else "expected BETWEEN, IN or LIKE"
+
+
+@functools.cache
+def _parser() -> lark.Lark:
+    return lark.Lark.open(
+        "grammar.lark", rel_to=__file__, parser="lalr", lexer="basic", transformer=Builder()
+    )

@@ -1,0 +1,59 @@
+# parleymq: compiled
+"""The message that is being judged: its headers, and its properties decoded once for everyone."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from parleymq.stacks.model.errors import ParleyError
+from parleymq.stacks.model.formats import describe
+from parleymq.stacks.model.message import NATIVE, NOWHERE, Message
+from parleymq.stacks.model.view import View
+from parleymq.swiftlets.logs import limited_log
+
+log: Final = limited_log("selectors")
+
+_MAX_KEPT_BYTES: Final = 512 * 1024
+_ENTRY_BYTES: Final = 96
+
+
+class Subject:
+    """One is shared by all of a router's selectors."""
+
+    def __init__(self) -> None:
+        self.message = Message(NATIVE, b"", b"", NOWHERE)
+        self.view = View()
+        self.generation = 0
+        """Changes whenever `view` does."""
+        self.steps_left = 0
+        """How much more searching LIKE may do in this message."""
+        self._format = NATIVE
+        self._properties = b""
+        self._kept: dict[bytes, _Described] = {}
+        self._kept_bytes = 0
+
+    def describe(self, message: Message) -> None:
+        properties = message.properties
+        if message.format == self._format and (
+            properties is self._properties or properties == self._properties
+        ):
+            return
+        kept = self._kept.get(properties)
+        if kept is None or kept.format != message.format:
+            if self._kept_bytes > _MAX_KEPT_BYTES:
+                self._kept, self._kept_bytes = {}, 0
+            kept = self._kept[properties] = _Described(message)
+            self._kept_bytes += len(properties) + _ENTRY_BYTES
+        self._format, self._properties, self.view = message.format, properties, kept.view
+        self.generation += 1
+
+
+class _Described:
+    def __init__(self, message: Message) -> None:
+        self.format = message.format
+        try:
+            view = describe(message)
+        except ParleyError as error:
+            log.warning("selectors see no properties in a message: %r", str(error))
+            view = View()
+        self.view = view
