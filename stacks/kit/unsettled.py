@@ -63,19 +63,29 @@ class Unsettled:
 
     def take_range(self, first: int, last: int) -> list[tuple[Message, Subscription]]:
         """Remove those from one tag to another, both included, in order."""
+        return list(self.take_by_tag(first, last).values())
+
+    def take_by_tag(self, first: int, last: int) -> dict[int, tuple[Message, Subscription]]:
         taken = self._take_stayers(first, last)
         for tag in range(max(first, self._base + self._start), min(last + 1, self.next_tag)):
             message = self.take(tag)
             if message is not None and self.subscription is not None:
-                taken.append((message, self.subscription))
+                taken[tag] = (message, self.subscription)
         self.tidy()
         return taken
+
+    def put_back(self, taken: dict[int, tuple[Message, Subscription]]) -> None:
+        """Hold again, under their tags, deliveries that `take_by_tag` returned."""
+        if taken:
+            everything = self.take_by_tag(0, self.next_tag) | taken
+            self._stayers = {tag: everything[tag] for tag in sorted(everything)}
+            self.count = len(everything)
 
     def ack_range(self, first: int, last: int) -> int:
         """Acknowledge what `take_range` would return, without building it. Returns how many."""
         before = self.count
         if self._stayers:
-            for stayer, holder in self._take_stayers(first, last):
+            for stayer, holder in self._take_stayers(first, last).values():
                 holder.ack(stayer)
         messages = self._messages
         base = self._base
@@ -107,13 +117,13 @@ class Unsettled:
             start = 0
         self._start = start
 
-    def _take_stayers(self, first: int, last: int) -> list[tuple[Message, Subscription]]:
+    def _take_stayers(self, first: int, last: int) -> dict[int, tuple[Message, Subscription]]:
         stayers = self._stayers
         if not stayers or first >= self._base:
-            return []
+            return {}
         if last - first < len(stayers):
             tags = [tag for tag in range(first, last + 1) if tag in stayers]
         else:
             tags = [tag for tag in stayers if first <= tag <= last]
         self.count -= len(tags)
-        return [stayers.pop(tag) for tag in tags]
+        return {tag: stayers.pop(tag) for tag in tags}

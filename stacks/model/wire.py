@@ -43,6 +43,9 @@ class Wire:
     def resume(self) -> None:
         raise NotImplementedError
 
+    def note(self, problem: str) -> None:
+        """Log something that an operator may ask about, though the connection goes on."""
+
     def closing(self, problem: str) -> None:
         """Log the problem, and end the connection if the peer has not done so in a short while."""
         raise NotImplementedError

@@ -120,6 +120,9 @@ class Connection(Wire):
         self._pauses -= 1
         self._turn.schedule(Call(self._read_on))
 
+    def note(self, problem: str) -> None:
+        log.info("%s: %r", self._label(), problem)
+
     def closing(self, problem: str) -> None:
         self._log(problem)
         self._deadline_in_ms = _LINGER_MS

@@ -1,0 +1,1 @@
+"""AMQP 0-9-1, with the extensions and the choices that clients know from RabbitMQ."""

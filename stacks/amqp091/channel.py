@@ -1,0 +1,88 @@
+# parleymq: compiled
+"""A channel at the router's end: sends each frame to its handler, and keeps replies in order."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, Final
+
+from librt.strings import read_u32_be, read_u64_be
+
+from parleymq.stacks.model.errors import ParleyError
+from parleymq.stacks.model.port import Client
+
+from .codec import decode
+from .delivering import Delivering
+from .errors import close_fields
+from .frames import BODY, HEADER, METHOD, FrameEnd
+from .publishing import ACK, PUBLISH, Publishing
+
+_ACK_BYTES: Final = 13
+
+
+class Channel:
+    def __init__(self, end: FrameEnd, number: int, client: Client, max_bytes: int) -> None:
+        self.end = end
+        self.number = number
+        self.client = client
+        self.publishing = Publishing(end, number, client, max_bytes)
+        self.delivering = Delivering(end, number, client, self.fail)
+        self.closing = False
+        """channel.close was sent or received, so nothing else counts."""
+        self.method_id = 0
+        self.last_queue = ""
+        self.replies_due = 0
+
+    def on_frame(self, kind: int, data: bytes, start: int, end: int) -> tuple[str, Any] | None:
+        """Returns the name and fields of a method that is not one of every message's."""
+        publishing = self.publishing
+        if self.closing:
+            return _named(data, start, end) if kind == METHOD else None
+        if kind != publishing.content.expected:
+            publishing.content.check_kind(kind)
+        if kind == BODY:
+            publishing.on_body(data, start, end)
+        elif kind == HEADER:
+            publishing.on_header(data, start, end)
+        else:
+            self.method_id = read_u32_be(data, start) if end - start >= 4 else 0
+            if self.method_id == PUBLISH:
+                publishing.on_publish(data, start, end)
+            elif self.method_id == ACK and end - start == _ACK_BYTES:
+                self.delivering.ack(read_u64_be(data, start + 4), data[end - 1] & 1 != 0)
+            else:
+                return _named(data, start, end)
+        return None
+
+    def send(self, name: str, fields: dict[str, Any]) -> None:
+        if not self.closing:
+            self.end.send(self.number, name, fields)
+
+    def in_order(self, action: Any, wait_for_disk: bool) -> None:
+        """Act after the replies that are due and, if asked, once this client's changes are safe."""
+        if wait_for_disk or self.replies_due:
+            self.replies_due += 1
+            self.client.when_safe(functools.partial(self._act, action))
+        else:
+            action()
+
+    def fail(self, error: ParleyError) -> None:
+        if not self.closing:
+            self.send("channel.close", close_fields(error, self.method_id))
+            self.end.wire.note(f"channel {self.number} closed: {error}")
+            self.shut()
+            self.publishing.open = False
+
+    def shut(self) -> None:
+        if not self.closing:
+            self.closing = True
+            self.delivering.close()
+
+    def _act(self, action: Any) -> None:
+        self.replies_due -= 1
+        action()
+
+
+def _named(data: bytes, start: int, end: int) -> tuple[str, Any]:
+    method, fields = decode(data, start, end)
+    return method.name, fields

@@ -1,0 +1,270 @@
+"""What each method on a channel asks of the router, and what it is answered."""
+
+import functools
+import secrets
+from collections.abc import Callable
+from typing import Any, Final
+
+from parleymq.stacks.kit.transaction import Transaction
+from parleymq.stacks.model.commands import Bind, Consume, DeclareExchange, DeclareQueue, QueueStatus
+from parleymq.stacks.model.errors import NotFound, ParleyError, PreconditionFailed, ResourceLocked
+
+from .channel import Channel
+from .delivering import ChannelConsumer
+from .errors import COMMAND_INVALID, NOT_ALLOWED, NOT_IMPLEMENTED, AmqpError
+from .publishing import DIRECT_REPLY_TO
+
+Fields = dict[str, Any]
+Handler = Callable[[Channel, Fields], Fields | None]
+"""Returns the fields of the `-ok` reply, or None if there is none or it sends its own."""
+
+_MAX_CONSUMERS: Final = 65535
+
+
+def handle(channel: Channel, name: str, fields: Fields) -> None:
+    if name not in _HANDLERS:
+        raise AmqpError(COMMAND_INVALID, f"unexpected method {name}")
+    reply = _HANDLERS[name](channel, fields)
+    if reply is not None and not fields.get("no_wait"):
+        changes_disk = name.startswith(("queue.", "exchange.", "tx.commit"))
+        channel.in_order(functools.partial(channel.send, f"{name}-ok", reply), changes_disk)
+
+
+def _queue_name(channel: Channel, fields: Fields) -> str:
+    """An empty name stands for the queue that this channel declared last."""
+    if not fields["queue"] and not channel.last_queue:
+        raise NotFound("no previously declared queue")
+    return _clean(fields["queue"]) or channel.last_queue
+
+
+def _clean(name: str) -> str:
+    return name.replace("\r", "").replace("\n", "")
+
+
+def _flow(channel: Channel, fields: Fields) -> Fields:
+    if not fields["active"]:
+        raise AmqpError(NOT_IMPLEMENTED, "active=false")
+    return fields
+
+
+def _declare_exchange(channel: Channel, fields: Fields) -> Fields:
+    name = _clean(fields["exchange"])
+    if fields["passive"]:
+        channel.client.inspect_exchange(name)
+    else:
+        given = {key: fields[key] for key in ("type", "durable", "auto_delete", "internal")}
+        channel.client.declare_exchange(
+            DeclareExchange(name=name, arguments=fields["arguments"], **given)
+        )
+    return {}
+
+
+def _delete_exchange(channel: Channel, fields: Fields) -> Fields:
+    channel.client.delete_exchange(_clean(fields["exchange"]), fields["if_unused"])
+    return {}
+
+
+def _binding(channel: Channel, fields: Fields) -> Bind:
+    key, arguments = fields["key"], fields["arguments"]
+    if "queue" in fields:
+        queue = _queue_name(channel, fields)
+        key = key if key or fields["queue"] else queue
+        return Bind(
+            source=_clean(fields["exchange"]), destination=queue, key=key, arguments=arguments
+        )
+    source, destination = _clean(fields["source"]), _clean(fields["destination"])
+    return Bind(
+        source=source, destination=destination, to_exchange=True, key=key, arguments=arguments
+    )
+
+
+def _bind(channel: Channel, fields: Fields) -> Fields:
+    channel.client.bind(_binding(channel, fields))
+    return {}
+
+
+def _unbind(channel: Channel, fields: Fields) -> Fields:
+    channel.client.unbind(_binding(channel, fields))
+    return {}
+
+
+def _declare_queue(channel: Channel, fields: Fields) -> Fields:
+    if fields["queue"].startswith(DIRECT_REPLY_TO):
+        status = _inspect_reply_queue(channel, fields["queue"])
+    elif fields["passive"]:
+        status = channel.client.inspect_queue(_queue_name(channel, fields))
+    else:
+        given = {key: fields[key] for key in ("durable", "exclusive", "auto_delete", "arguments")}
+        status = channel.client.declare_queue(DeclareQueue(name=_clean(fields["queue"]), **given))
+    channel.last_queue = status.name
+    return {"queue": status.name, "messages": status.messages, "consumers": status.consumers}
+
+
+def _inspect_reply_queue(channel: Channel, name: str) -> QueueStatus:
+    """This is how a server asks whether the requester is still there."""
+    try:
+        if name != DIRECT_REPLY_TO:
+            channel.client.inspect_queue(name)
+    except ResourceLocked:
+        pass
+    return QueueStatus(name, 0, 1)
+
+
+def _purge_queue(channel: Channel, fields: Fields) -> Fields:
+    return {"messages": channel.client.purge_queue(_queue_name(channel, fields))}
+
+
+def _delete_queue(channel: Channel, fields: Fields) -> Fields:
+    name = _queue_name(channel, fields)
+    return {"messages": channel.client.delete_queue(name, fields["if_unused"], fields["if_empty"])}
+
+
+def _qos(channel: Channel, fields: Fields) -> Fields:
+    if fields["prefetch_size"]:
+        raise AmqpError(NOT_IMPLEMENTED, f"prefetch_size!=0 ({fields['prefetch_size']})")
+    channel.delivering.set_prefetch(fields["prefetch_count"], fields["global"])
+    return {}
+
+
+def _consume(channel: Channel, fields: Fields) -> None:
+    delivering, arguments = channel.delivering, fields["arguments"]
+    tag = fields["consumer_tag"] or f"amq.ctag-{secrets.token_urlsafe(16)}"
+    if tag in delivering.consumers:
+        raise AmqpError(NOT_ALLOWED, f"attempt to reuse consumer tag {tag!r}")
+    if len(delivering.consumers) >= _MAX_CONSUMERS:
+        raise AmqpError(NOT_ALLOWED, f"a channel is limited to {_MAX_CONSUMERS} consumers")
+    priority = arguments.get("x-priority", 0)
+    if not isinstance(priority, int):
+        raise PreconditionFailed("invalid arg 'x-priority': expected a whole number")
+    options = Consume(
+        name=tag,
+        acknowledged=not fields["no_ack"],
+        prefetch=delivering.consumer_prefetch,
+        exclusive=fields["exclusive"],
+        priority=priority,
+    )
+    consumer = ChannelConsumer(delivering, tag)
+    queue = _queue_name(channel, fields)
+    if queue == DIRECT_REPLY_TO:
+        queue = _open_reply_queue(channel, consumer, options)
+    consumer.subscription = channel.client.subscribe(queue, consumer, options)
+    delivering.consumers[tag] = consumer
+
+    def start() -> None:
+        if not fields["no_wait"]:
+            channel.send("basic.consume-ok", {"consumer_tag": tag})
+        consumer.start()
+
+    channel.in_order(start, False)
+
+
+def _open_reply_queue(channel: Channel, consumer: ChannelConsumer, options: Consume) -> str:
+    if options.acknowledged:
+        raise PreconditionFailed("reply consumer cannot acknowledge")
+    if any(other.on_end is not None for other in channel.delivering.consumers.values()):
+        raise PreconditionFailed("reply consumer already set")
+    queue = channel.client.temporary_queue(f"{DIRECT_REPLY_TO}.")
+    channel.publishing.reply_through(queue)
+
+    def end() -> None:
+        channel.publishing.reply_through("")
+        channel.client.delete_queue(queue)
+
+    consumer.on_end = end
+    return queue
+
+
+def _cancel(channel: Channel, fields: Fields) -> Fields:
+    if consumer := channel.delivering.consumers.get(fields["consumer_tag"]):
+        consumer.cancel()
+    return fields
+
+
+def _get(channel: Channel, fields: Fields) -> None:
+    queue = _queue_name(channel, fields)
+
+    def get() -> None:
+        try:
+            if not channel.closing and not channel.delivering.get(queue, fields["no_ack"]):
+                channel.send("basic.get-empty", {})
+        except ParleyError as error:
+            channel.fail(error)
+
+    channel.in_order(get, False)
+
+
+def _reject(channel: Channel, fields: Fields) -> None:
+    channel.delivering.reject(fields["tag"], fields.get("multiple", False), fields["requeue"])
+
+
+def _recover(channel: Channel, fields: Fields) -> Fields:
+    if not fields["requeue"]:
+        raise AmqpError(NOT_IMPLEMENTED, "requeue=false")
+    channel.delivering.recover()
+    return {}
+
+
+def _recover_async(channel: Channel, fields: Fields) -> None:
+    _recover(channel, fields)
+
+
+def _select_confirms(channel: Channel, fields: Fields) -> Fields:
+    if channel.publishing.transaction is not None:
+        raise PreconditionFailed("cannot switch from tx to confirm mode")
+    channel.publishing.confirming = True
+    return {}
+
+
+def _select_transactions(channel: Channel, fields: Fields) -> Fields:
+    if channel.publishing.confirming:
+        raise PreconditionFailed("cannot switch from confirm to tx mode")
+    if channel.publishing.transaction is None:
+        channel.publishing.transaction = channel.delivering.transaction = Transaction()
+    return {}
+
+
+def _transaction(channel: Channel) -> Transaction:
+    if channel.publishing.transaction is None:
+        raise PreconditionFailed("channel is not transactional")
+    return channel.publishing.transaction
+
+
+def _commit(channel: Channel, fields: Fields) -> Fields:
+    channel.publishing.commit(_transaction(channel))
+    channel.delivering.committed()
+    channel.client.sync_settlements()
+    return {}
+
+
+def _roll_back(channel: Channel, fields: Fields) -> Fields:
+    channel.delivering.roll_back(_transaction(channel))
+    channel.publishing.roll_back()
+    return {}
+
+
+_HANDLERS: Final[dict[str, Handler]] = {
+    "channel.flow": _flow,
+    "access.request": lambda channel, fields: {"ticket": 1},
+    "exchange.declare": _declare_exchange,
+    "exchange.delete": _delete_exchange,
+    "exchange.bind": _bind,
+    "exchange.unbind": _unbind,
+    "queue.declare": _declare_queue,
+    "queue.bind": _bind,
+    "queue.unbind": _unbind,
+    "queue.purge": _purge_queue,
+    "queue.delete": _delete_queue,
+    "basic.qos": _qos,
+    "basic.consume": _consume,
+    "basic.cancel": _cancel,
+    "basic.cancel-ok": lambda channel, fields: None,
+    "basic.get": _get,
+    "basic.reject": _reject,
+    "basic.nack": _reject,
+    "basic.recover": _recover,
+    "basic.recover-async": _recover_async,
+    "confirm.select": _select_confirms,
+    "tx.select": _select_transactions,
+    "tx.commit": _commit,
+    "tx.rollback": _roll_back,
+}

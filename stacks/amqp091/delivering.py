@@ -1,0 +1,210 @@
+# parleymq: compiled
+"""One channel's consumers, deliveries and acknowledgements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Final
+
+from librt.strings import write_u32_be, write_u64_be
+
+from parleymq.stacks.kit.transaction import Transaction
+from parleymq.stacks.kit.unsettled import Unsettled
+from parleymq.stacks.model.basic_properties import with_headers
+from parleymq.stacks.model.commands import Consume
+from parleymq.stacks.model.errors import ParleyError, PreconditionFailed
+from parleymq.stacks.model.formats import convert
+from parleymq.stacks.model.message import AMQP091, Message, pack_name
+from parleymq.stacks.model.port import FAILED, RETURNED, Client, Consumer, Subscription
+
+from .frames import FRAME_END, METHOD, FrameEnd, begin_frame
+
+_DELIVER: Final = 60 << 16 | 60
+_GET_OK: Final = 60 << 16 | 71
+_ALL_TAGS: Final = 1 << 60
+
+
+class Delivering:
+    def __init__(
+        self, end: FrameEnd, channel: int, client: Client, fail: Callable[[ParleyError], None]
+    ) -> None:
+        self.end = end
+        self.channel = channel
+        self.unsettled = Unsettled()
+        self.consumers: dict[str, ChannelConsumer] = {}
+        self.transaction: Transaction | None = None
+        self.tells_of_cancels = False
+        self.consumer_prefetch = 0
+        self.channel_prefetch = 0
+        self.fail = fail
+        self._client = client
+        self._rejections: list[tuple[Message, Subscription, bool]] = []
+        self._in_transaction: dict[int, tuple[Message, Subscription]] = {}
+
+    def set_prefetch(self, count: int, whole_channel: bool) -> None:
+        """Running consumers follow a new limit too, whichever bit it came with."""
+        if whole_channel:
+            self.channel_prefetch = count
+        else:
+            self.consumer_prefetch = count
+            for consumer in self.consumers.values():
+                if consumer.subscription is not None:
+                    consumer.subscription.prefetch = count
+        self.wake()
+
+    def wake(self) -> None:
+        for consumer in self.consumers.values():
+            consumer.wake()
+
+    def get(self, queue: str, no_ack: bool) -> bool:
+        """False if the queue is empty."""
+        subscription = self._client.visit(queue, Getter(self), Consume(acknowledged=not no_ack))
+        try:
+            return subscription.pull()
+        finally:
+            subscription.cancel()
+
+    def ack(self, tag: int, multiple: bool) -> None:
+        if self.transaction is not None:
+            self.transaction.acks += self._take(tag, multiple)
+            return
+        self._check_known(tag, multiple)
+        self.unsettled.ack_range(0 if multiple else tag, tag or _ALL_TAGS)
+        if self.channel_prefetch:
+            self.wake()
+
+    def reject(self, tag: int, multiple: bool, requeue: bool) -> None:
+        for message, subscription in self._take(tag, multiple):
+            if self.transaction is not None:
+                self._rejections.append((message, subscription, requeue))
+            else:
+                _reject(message, subscription, requeue)
+        if self.channel_prefetch:
+            self.wake()
+
+    def committed(self) -> None:
+        rejections, self._rejections = self._rejections, []
+        for message, subscription, requeue in rejections:
+            _reject(message, subscription, requeue)
+        self._in_transaction = {}
+        self.wake()
+
+    def roll_back(self, transaction: Transaction) -> None:
+        """What the transaction settled is unacknowledged again, under the same tags."""
+        transaction.rollback()
+        self._rejections = []
+        self.unsettled.put_back(self._in_transaction)
+        self._in_transaction = {}
+
+    def recover(self) -> None:
+        for message, subscription in self.unsettled.take_range(0, _ALL_TAGS):
+            subscription.release(message, RETURNED)
+        self.wake()
+
+    def close(self) -> None:
+        for consumer in list(self.consumers.values()):
+            consumer.cancel()
+        if self.transaction is not None:
+            self.roll_back(self.transaction)
+        self.recover()
+
+    def send(self, message: Message, subscription: Subscription, before: bytes, get: bool) -> None:
+        """Write basic.deliver or basic.get-ok, which differ in what is before and after the tag."""
+        tag = self.unsettled.add(message, subscription)
+        sent = convert(message, AMQP091)
+        properties = sent.properties
+        if message.deliveries and subscription.counts_deliveries:
+            properties = with_headers(properties, {"x-delivery-count": message.deliveries})
+        address = message.address.packed
+        writer = self.end.wire.out.writer
+        begin_frame(writer, METHOD, self.channel, (17 if get else 13) + len(before) + len(address))
+        write_u32_be(writer, _GET_OK if get else _DELIVER)
+        writer.write(before)
+        write_u64_be(writer, tag)
+        writer.append(1 if message.deliveries else 0)
+        writer.write(address)
+        if get:
+            write_u32_be(writer, min(subscription.waiting(), 0xFFFFFFFF))
+        writer.append(FRAME_END)
+        self.end.send_content(self.channel, properties, sent.body)
+
+    def _check_known(self, tag: int, multiple: bool) -> None:
+        if (tag or not multiple) and not self.unsettled.holds(tag):
+            raise PreconditionFailed(f"unknown delivery tag {tag}")
+
+    def _take(self, tag: int, multiple: bool) -> list[tuple[Message, Subscription]]:
+        self._check_known(tag, multiple)
+        first, last = 0 if multiple else tag, tag or _ALL_TAGS
+        if self.transaction is None:
+            return self.unsettled.take_range(first, last)
+        taken = self.unsettled.take_by_tag(first, last)
+        self._in_transaction.update(taken)
+        return list(taken.values())
+
+
+def _reject(message: Message, subscription: Subscription, requeue: bool) -> None:
+    if requeue:
+        subscription.release(message, FAILED)
+    else:
+        subscription.reject(message, "")
+
+
+class ChannelConsumer(Consumer):
+    def __init__(self, delivering: Delivering, tag: str) -> None:
+        self.subscription: Subscription | None = None
+        self.started = False
+        """Set once basic.consume-ok has been written."""
+        self.on_end: Callable[[], None] | None = None
+        self._delivering = delivering
+        self._wire = delivering.end.wire
+        self._tag = tag
+        self._packed_tag = pack_name(tag)
+
+    def wants(self) -> bool:
+        limit = self._delivering.channel_prefetch
+        if limit and self._delivering.unsettled.count >= limit and self._acknowledges():
+            return False
+        return not self._wire.congested
+
+    def deliver(self, message: Message, subscription: Subscription) -> None:
+        self._delivering.send(message, subscription, self._packed_tag, False)
+
+    def start(self) -> None:
+        self.started = True
+        self.wake()
+
+    def wake(self) -> None:
+        if self.started and self.subscription is not None:
+            self.subscription.wake()
+
+    def cancel(self) -> None:
+        self._delivering.consumers.pop(self._tag, None)
+        subscription, self.subscription = self.subscription, None
+        if subscription is not None:
+            subscription.cancel()
+            if self.on_end is not None:
+                self.on_end()
+
+    def cancelled(self, error: ParleyError) -> None:
+        self.cancel()
+        delivering = self._delivering
+        if delivering.tells_of_cancels:
+            fields = {"consumer_tag": self._tag, "no_wait": True}
+            delivering.end.send(delivering.channel, "basic.cancel", fields)
+
+    def timed_out(self, error: ParleyError) -> None:
+        self._delivering.fail(error)
+
+    def _acknowledges(self) -> bool:
+        return self.subscription is not None and self.subscription.acknowledged
+
+
+class Getter(Consumer):
+    def __init__(self, delivering: Delivering) -> None:
+        self._delivering = delivering
+
+    def deliver(self, message: Message, subscription: Subscription) -> None:
+        self._delivering.send(message, subscription, b"", True)
+
+    def timed_out(self, error: ParleyError) -> None:
+        self._delivering.fail(error)

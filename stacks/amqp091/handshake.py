@@ -1,0 +1,122 @@
+"""Opens a connection at the router's end (section 2.2.4): start, secure, tune and open."""
+
+import platform
+from collections.abc import Callable
+from typing import Any, Final
+
+from parleymq.stacks.model.errors import AccessRefused, ParleyError
+from parleymq.stacks.model.field_tables import FieldReader
+from parleymq.stacks.model.port import Broker, Client, Login
+
+from .errors import COMMAND_INVALID, NOT_ALLOWED, AmqpError
+from .frames import DEFAULT_FRAME_BYTES, LEAST_FRAME_BYTES, FrameEnd
+
+_CAPABILITIES: Final = (
+    "publisher_confirms",
+    "exchange_exchange_bindings",
+    "basic.nack",
+    "consumer_cancel_notify",
+    "connection.blocked",
+    "consumer_priorities",
+    "authentication_failure_close",
+    "per_consumer_qos",
+    "direct_reply_to",
+)
+
+
+class Handshake:
+    def __init__(self, end: FrameEnd, broker: Broker, opened: Callable[[Client], None]) -> None:
+        self.capabilities: dict[str, Any] = {}
+        self.channel_max = broker.limits.max_channels
+        self._end = end
+        self._broker = broker
+        self._opened = opened
+        self._expected = "connection.start-ok"
+        self._login = Login()
+        self._heartbeat_ms = 0
+
+    def start(self) -> None:
+        broker = self._broker
+        properties = {
+            "capabilities": dict.fromkeys(_CAPABILITIES, True),
+            "cluster_name": broker.name,
+            "platform": f"Python {platform.python_version()}",
+            "product": broker.limits.product,
+            "version": broker.limits.product_version,
+        }
+        # Some clients take the first that they know, and not all of them can do SCRAM.
+        mechanisms = dict.fromkeys(["PLAIN", "AMQPLAIN", *broker.mechanisms(self._end.wire)])
+        offer = {"mechanisms": " ".join(mechanisms).encode(), "locales": b"en_US"}
+        self._end.send(0, "connection.start", {"minor": 9, "properties": properties, **offer})
+
+    def handle(self, name: str, fields: dict[str, Any]) -> None:
+        if name != self._expected:
+            raise AmqpError(COMMAND_INVALID, f"expected {self._expected}, got {name}")
+        if name == "connection.start-ok":
+            self._log_in(fields)
+        elif name == "connection.secure-ok":
+            self._login.step(fields["response"], self._stepped)
+        elif name == "connection.tune-ok":
+            self._tune(fields)
+        else:
+            self._open(fields["vhost"])
+
+    def _log_in(self, fields: dict[str, Any]) -> None:
+        wire, properties = self._end.wire, fields["properties"]
+        if isinstance(properties.get("capabilities"), dict):
+            self.capabilities = properties["capabilities"]
+        about = (properties.get(key) for key in ("product", "version", "connection_name"))
+        wire.agent = " ".join(str(part)[:100] for part in about if part)
+        mechanism, response = fields["mechanism"], fields["response"]
+        if mechanism == "AMQPLAIN":
+            mechanism, response = "PLAIN", _as_plain(response)
+        self._login = self._broker.login(wire, mechanism)
+        self._login.step(response, self._stepped)
+
+    def _stepped(self) -> None:
+        login, end, limits = self._login, self._end, self._broker.limits
+        if login.error is not None:
+            if self.capabilities.get("authentication_failure_close"):
+                end.fail(login.error)
+            else:
+                end.wire.close(str(login.error))
+        elif not login.user:
+            self._expected = "connection.secure-ok"
+            end.send(0, "connection.secure", {"challenge": login.reply})
+        else:
+            self._expected = "connection.tune-ok"
+            seconds = min(-(-limits.heartbeat_ms // 1000), 0xFFFF)
+            sizes = {"channel_max": limits.max_channels, "frame_max": DEFAULT_FRAME_BYTES}
+            end.send(0, "connection.tune", {"heartbeat": seconds, **sizes})
+
+    def _tune(self, fields: dict[str, Any]) -> None:
+        frame_max = fields["frame_max"] or DEFAULT_FRAME_BYTES
+        if not LEAST_FRAME_BYTES <= frame_max <= DEFAULT_FRAME_BYTES:
+            allowed = f"from {LEAST_FRAME_BYTES} to {DEFAULT_FRAME_BYTES}"
+            raise AmqpError(NOT_ALLOWED, f"negotiated frame_max = {frame_max} is not {allowed}")
+        self._end.frame_max = frame_max
+        self.channel_max = min(fields["channel_max"] or self.channel_max, self.channel_max)
+        self._heartbeat_ms = 1000 * fields["heartbeat"]
+        self._expected = "connection.open"
+
+    def _open(self, vhost: str) -> None:
+        try:
+            client = self._broker.open(self._end.wire, self._login, vhost)
+        except ParleyError as error:
+            raise AmqpError(NOT_ALLOWED, str(error)) from error
+        self._end.wire.established(self._heartbeat_ms // 2, self._heartbeat_ms * 2)
+        self._end.send(0, "connection.open-ok", {})
+        self._opened(client)
+
+
+def _as_plain(response: bytes) -> bytes:
+    """AMQPLAIN is a table without its length."""
+    table = len(response).to_bytes(4, "big") + response
+    try:
+        fields = FieldReader(table, 0, len(table)).table()
+    except ParleyError:
+        fields = {}
+    user, password = fields.get("LOGIN"), fields.get("PASSWORD")
+    if not isinstance(user, str) or not isinstance(password, str):
+        raise AccessRefused("the AMQPLAIN response must have a LOGIN and a PASSWORD")
+    return f"\0{user}\0{password}".encode()

@@ -1,0 +1,229 @@
+# parleymq: compiled
+"""One channel's publishes, confirms and returns. What repeats from the last one is not reread."""
+
+from __future__ import annotations
+
+import functools
+from typing import Final
+
+from librt.strings import write_u32_be, write_u64_be
+
+from parleymq.stacks.kit.transaction import Transaction
+from parleymq.stacks.model import basic_properties as basic
+from parleymq.stacks.model.errors import PreconditionFailed, ProtocolError
+from parleymq.stacks.model.field_tables import FieldReader
+from parleymq.stacks.model.message import (
+    AMQP091,
+    NO_PRIORITY,
+    NOWHERE,
+    Address,
+    Message,
+    moment_after,
+    pack_name,
+)
+from parleymq.stacks.model.port import REFUSED, UNROUTABLE, Client, Target
+
+from .codec import strict_name
+from .errors import NO_ROUTE, NOT_IMPLEMENTED, AmqpError
+from .frames import FRAME_END, HEADER, METHOD, Content, FrameEnd, begin_frame
+
+DIRECT_REPLY_TO: Final = "amq.rabbitmq.reply-to"
+PUBLISH: Final = 60 << 16 | 40
+ACK: Final = 60 << 16 | 80
+_NO_TTL: Final = -1
+_MANDATORY: Final = 1
+_IMMEDIATE: Final = 2
+_MAX_TARGETS: Final = 256
+_DIRECT_REPLY_BYTES: Final = DIRECT_REPLY_TO.encode()
+
+
+class Publishing:
+    def __init__(self, end: FrameEnd, channel: int, client: Client, max_bytes: int) -> None:
+        self.content = Content()
+        self.confirming = False
+        self.transaction: Transaction | None = None
+        self.open = True
+        self.noted = False
+        """The connection will call `confirm` at the end of this read."""
+        self._end = end
+        self._channel = channel
+        self._client = client
+        self._max_bytes = max_bytes
+        self._reply_queue = ""
+        self._returnable: set[Message] = set()
+        self._sequence = 0
+        self._accepted = 0
+        self._promised = 0
+        self._confirmed = 0
+        # What the last basic.publish said.
+        self._method = b""
+        self._targets: dict[str, Target] = {}
+        self._target = Target()
+        self._address = NOWHERE
+        self._mandatory = False
+        # What the last content header said.
+        self._sent_properties = b""
+        self._properties = b""
+        self._durable = False
+        self._priority = NO_PRIORITY
+        self._ttl_ms = _NO_TTL
+        self._more_keys: list[str] = []
+
+    def reply_through(self, queue: str) -> None:
+        """Set, or with an empty name unset, the queue that stands behind direct reply-to."""
+        self._reply_queue = queue
+        self._sent_properties = b""
+
+    def on_publish(self, data: bytes, start: int, end: int) -> None:
+        method = data[start:end]
+        if method != self._method:
+            self._read_method(method)
+        self.content.expected = HEADER
+
+    def on_header(self, data: bytes, start: int, end: int) -> None:
+        content = self.content
+        content.read_header(data, start, end)
+        if content.body_bytes > self._max_bytes:
+            raise PreconditionFailed(
+                f"message size {content.body_bytes} is larger than"
+                f" configured max size {self._max_bytes}"
+            )
+        if content.properties != self._sent_properties:
+            self._read_properties(content.properties)
+        if not content.body_bytes:
+            self._publish(b"")
+
+    def on_body(self, data: bytes, start: int, end: int) -> None:
+        body = self.content.read_body(data, start, end)
+        if body is not None:
+            self._publish(body)
+
+    def confirm(self) -> None:
+        self.noted = False
+        if self._accepted > self._promised:
+            self._promised = self._accepted
+            self._client.when_safe(functools.partial(self._send_confirm, self._accepted))
+
+    def commit(self, transaction: Transaction) -> None:
+        returnable, self._returnable = self._returnable, set()
+        for message in transaction.commit():
+            if message in returnable:
+                self._send_back(message)
+
+    def roll_back(self) -> None:
+        self._returnable = set()
+
+    def _publish(self, body: bytes) -> None:
+        message = Message(AMQP091, self._properties, body, self._address)
+        message.durable = self._durable
+        message.priority = self._priority
+        if self._ttl_ms != _NO_TTL:
+            message.expires_at_ms = moment_after(self._end.wire.now_ms(), self._ttl_ms)
+        if self.transaction is not None:
+            self.transaction.publish(self._target, message, self._more_keys)
+            if self._mandatory:
+                self._returnable.add(message)
+            return
+        if self._more_keys:
+            outcome = self._target.publish_also(message, self._more_keys)
+        else:
+            outcome = self._target.publish(message)
+        if outcome == UNROUTABLE and self._mandatory:
+            self._send_back(message)
+        if self.confirming:
+            self._sequence += 1
+            if outcome == REFUSED:
+                self._end.send(self._channel, "basic.nack", {"tag": self._sequence})
+            else:
+                self._accepted = self._sequence
+
+    def _send_confirm(self, tag: int) -> None:
+        if self.open:
+            wire = self._end.wire
+            writer = wire.out.writer
+            begin_frame(writer, METHOD, self._channel, 13)
+            write_u32_be(writer, ACK)
+            write_u64_be(writer, tag)
+            writer.append(1 if tag > self._confirmed + 1 else 0)
+            writer.append(FRAME_END)
+            wire.wrote()
+            self._confirmed = tag
+
+    def _send_back(self, message: Message) -> None:
+        address = message.address
+        fields = {"code": NO_ROUTE, "text": "NO_ROUTE", "exchange": address.exchange}
+        self._end.send(self._channel, "basic.return", {**fields, "key": address.key})
+        self._end.send_content(self._channel, message.properties, message.body)
+
+    def _read_method(self, method: bytes) -> None:
+        reader = FieldReader(method, 0, len(method))
+        names_at = reader.skip(6) + 6
+        exchange = strict_name(reader.short_bytes(), "exchange")
+        key = strict_name(reader.short_bytes(), "key")
+        address = Address(exchange, key, method[names_at : reader.position])
+        bits = reader.octet()
+        if reader.position != len(method):
+            raise ProtocolError("bytes are left over after basic.publish")
+        if bits & _IMMEDIATE:
+            raise AmqpError(NOT_IMPLEMENTED, "immediate=true")
+        target = self._targets.get(exchange)
+        if target is None:
+            if len(self._targets) >= _MAX_TARGETS:
+                self._targets.clear()
+            target = self._targets[exchange] = self._client.target(exchange)
+        self._method, self._target, self._address = method, target, address
+        self._mandatory = bits & _MANDATORY != 0
+
+    def _read_properties(self, properties: bytes) -> None:
+        self._properties = properties
+        self._durable, self._priority, self._ttl_ms = False, NO_PRIORITY, _NO_TTL
+        if self._more_keys:
+            self._more_keys = []
+        reader = FieldReader(properties, 0, len(properties))
+        flags = reader.short()
+        for index in range(basic.FIELD_COUNT):
+            if flags & (basic.FIRST_FLAG >> index):
+                self._read_property(reader, index)
+        if reader.position != len(properties) or flags & 3:
+            raise ProtocolError("bytes are left over after the content properties")
+        self._sent_properties = properties
+
+    def _read_property(self, reader: FieldReader, index: int) -> None:
+        if index == basic.DELIVERY_MODE:
+            self._durable = reader.octet() == basic.PERSISTENT
+        elif index == basic.HEADERS:
+            self._read_headers(reader)
+        elif index == basic.PRIORITY:
+            self._priority = reader.octet()
+        elif index == basic.EXPIRATION:
+            text = reader.short_bytes()
+            if not text.isdigit():
+                raise PreconditionFailed(f"invalid expiration {text.decode('utf-8', 'replace')!r}")
+            self._ttl_ms = int(text)
+        elif index == basic.USER_ID:
+            self._client.check_user_id(reader.short_text())
+        elif index != basic.REPLY_TO:
+            basic.skip_field(reader, index)
+        elif reader.short_bytes() == _DIRECT_REPLY_BYTES:
+            if not self._reply_queue:
+                raise PreconditionFailed("fast reply consumer does not exist")
+            self._properties = basic.with_field(
+                self._properties, index, pack_name(self._reply_queue)
+            )
+
+    def _read_headers(self, outer: FieldReader) -> None:
+        start = outer.skip(outer.long())
+        data = outer.data
+        reader = FieldReader(data, start, outer.position)
+        while reader.position < reader.end:
+            name_at = reader.skip(reader.octet())
+            name = data[name_at : reader.position] if reader.position - name_at <= 3 else b""
+            if name != b"CC" and name != b"BCC":
+                reader.skip_value(1)
+                continue
+            keys = reader.value(1)
+            if not isinstance(keys, list):
+                raise PreconditionFailed(f"invalid message: {name.decode()} must be an array")
+            self._more_keys = self._more_keys + [key for key in keys if isinstance(key, str)]
+            if name == b"BCC":
+                self._properties = basic.with_headers(self._properties, {}, "BCC")

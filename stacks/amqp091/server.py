@@ -1,0 +1,220 @@
+# parleymq: compiled
+"""The router's end of a connection: its channels, and which errors end what."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from parleymq.stacks.model.errors import ParleyError, ProtocolError
+from parleymq.stacks.model.port import Broker, Client
+from parleymq.stacks.model.wire import Wire
+
+from .channel import Channel
+from .codec import decode
+from .commands import handle
+from .errors import (
+    CHANNEL_ERROR,
+    COMMAND_INVALID,
+    NOT_ALLOWED,
+    NOT_IMPLEMENTED,
+    UNEXPECTED_FRAME,
+    AmqpError,
+    close_fields,
+    ends_only_channel,
+)
+from .frames import BODY, HEADER, HEARTBEAT, METHOD, PROTOCOL_HEADER, FrameEnd
+from .handshake import Handshake
+from .publishing import Publishing
+
+
+class ServerEnd(FrameEnd):
+    def __init__(self, wire: Wire, broker: Broker) -> None:
+        super().__init__(wire)
+        self._broker = broker
+        self._handshake = Handshake(self, broker, self._opened)
+        self._started = False
+        self._closing = False
+        self._held_back = False
+        self._client: Client | None = None
+        self._channels: dict[int, Channel] = {}
+        self._current: Channel | None = None
+        self._to_confirm: list[Publishing] = []
+
+    def parse(self, data: bytes, position: int) -> int:
+        if not self._started:
+            self._started = True
+            position += len(PROTOCOL_HEADER)
+            self._handshake.start()
+        position = super().parse(data, position)
+        self._confirm()
+        return position
+
+    def on_frame(self, kind: int, channel: int, data: bytes, start: int, end: int) -> None:
+        current = self._current
+        if current is None or current.number != channel:
+            current = self._current = self._channels.get(channel)
+        try:
+            if current is None or not METHOD <= kind <= BODY:
+                self._on_other_frame(kind, channel, data, start, end)
+                return
+            method = current.on_frame(kind, data, start, end)
+            publishing = current.publishing
+            if method is not None:
+                self._on_method(current, method[0], method[1])
+            elif kind == METHOD:
+                if self._broker.blocked and publishing.content.expected == HEADER:
+                    self._hold_back()
+            elif not publishing.noted:
+                publishing.noted = True
+                self._to_confirm.append(publishing)
+        except ParleyError as error:
+            self._confirm()
+            if current is not None and ends_only_channel(error):
+                current.fail(error)
+            else:
+                self._end(error, 0 if current is None else current.method_id)
+
+    def drained(self) -> None:
+        for channel in self._channels.values():
+            channel.delivering.wake()
+
+    def blocked(self, reason: str) -> None:
+        if self._held_back and not reason:
+            self._held_back = False
+            self._announce("connection.unblocked", {})
+            self.wire.resume()
+
+    def fail(self, error: ParleyError) -> None:
+        self._end(error, 0)
+
+    def lost(self) -> None:
+        self._shut()
+
+    def _opened(self, client: Client) -> None:
+        self._client = client
+
+    def _confirm(self) -> None:
+        while self._to_confirm:
+            self._to_confirm.pop().confirm()
+
+    def _hold_back(self) -> None:
+        """Only a connection that publishes is stopped, so that consumers can drain."""
+        self._held_back = True
+        self._announce("connection.blocked", {"reason": self._broker.blocked})
+        self.wire.pause()
+
+    def _announce(self, name: str, fields: dict[str, Any]) -> None:
+        if self._handshake.capabilities.get("connection.blocked") and not self._closing:
+            self.send(0, name, fields)
+
+    def _on_other_frame(self, kind: int, channel: int, data: bytes, start: int, end: int) -> None:
+        if kind == HEARTBEAT and channel == 0:
+            return
+        if not METHOD <= kind <= BODY:
+            raise ProtocolError(f"a frame of type {kind} on channel {channel}")
+        if kind != METHOD:
+            code = CHANNEL_ERROR if channel and self._client is not None else UNEXPECTED_FRAME
+            raise AmqpError(code, f"content on channel {channel}, which is not open")
+        method, fields = decode(data, start, end)
+        try:
+            if channel == 0:
+                self._on_connection_method(method.name, fields)
+            elif not self._closing:
+                self._open_channel(channel, method.name)
+        except ParleyError as error:
+            self._end(error, method.id)
+
+    def _on_connection_method(self, name: str, fields: dict[str, Any]) -> None:
+        client = self._client
+        if name == "connection.close":
+            self._confirm()
+            self._closing = True
+            self.suspended = True
+            if client is None:
+                self._say_closed()
+                return
+            for channel in self._channels.values():
+                channel.shut()
+            client.close()
+            client.sync_settlements()
+            client.when_safe(self._say_closed)
+        elif self._closing:
+            if name == "connection.close-ok":
+                self.wire.close()
+        elif client is None:
+            self._handshake.handle(name, fields)
+        elif name == "connection.update-secret":
+            raise AmqpError(NOT_IMPLEMENTED, "a password cannot be renewed on a connection")
+        elif name not in ("connection.blocked", "connection.unblocked"):
+            code = COMMAND_INVALID if name.startswith("connection.") else CHANNEL_ERROR
+            raise AmqpError(code, f"unexpected method {name} on channel 0")
+
+    def _say_closed(self) -> None:
+        self.send(0, "connection.close-ok", {})
+        self.wire.close()
+
+    def _open_channel(self, number: int, name: str) -> None:
+        if self._client is None:
+            raise AmqpError(CHANNEL_ERROR, f"{name} came before the connection was open")
+        if name == "channel.close-ok":
+            return
+        if name != "channel.open":
+            raise AmqpError(CHANNEL_ERROR, "expected 'channel.open'")
+        handshake = self._handshake
+        if number > handshake.channel_max:
+            problem = (
+                f"channel {number} is over the negotiated channel_max ({handshake.channel_max})"
+            )
+            raise AmqpError(NOT_ALLOWED, problem)
+        channel = Channel(self, number, self._client, self._broker.limits.max_message_bytes)
+        channel.delivering.tells_of_cancels = bool(
+            handshake.capabilities.get("consumer_cancel_notify")
+        )
+        self._channels[number] = channel
+        self.send(number, "channel.open-ok", {})
+
+    def _on_method(self, channel: Channel, name: str, fields: dict[str, Any]) -> None:
+        if name == "channel.close":
+            self._confirm()
+            crossed = channel.closing
+            channel.shut()
+            if crossed:
+                self.send(channel.number, "channel.close-ok", {})
+            else:
+                # A client that does not wait for close-ok may open this number again at once.
+                self.wire.pause()
+                channel.client.sync_settlements()
+                channel.in_order(functools.partial(self._channel_closed, channel), True)
+        elif channel.closing:
+            if name == "channel.close-ok":
+                self._forget(channel)
+        elif name == "channel.open":
+            raise AmqpError(CHANNEL_ERROR, "second 'channel.open' seen")
+        else:
+            handle(channel, name, fields)
+
+    def _channel_closed(self, channel: Channel) -> None:
+        if not self._closing:
+            self.send(channel.number, "channel.close-ok", {})
+        self._forget(channel)
+        self.wire.resume()
+
+    def _forget(self, channel: Channel) -> None:
+        channel.publishing.open = False
+        self._channels.pop(channel.number, None)
+        self._current = None
+
+    def _end(self, error: ParleyError, method_id: int) -> None:
+        if not self._closing:
+            self.send(0, "connection.close", close_fields(error, method_id))
+            self.wire.closing(str(error))
+            self._shut()
+
+    def _shut(self) -> None:
+        self._closing = True
+        for channel in list(self._channels.values()):
+            channel.shut()
+            self._forget(channel)
+        if self._client is not None:
+            self._client.close()

@@ -1,0 +1,15 @@
+"""Registers AMQP 0-9-1."""
+
+from parleymq.negotiation import hookimpl
+from parleymq.stacks.model.foreign import ForeignStack
+
+from .frames import PROTOCOL_HEADER
+from .server import ServerEnd
+
+# Clients of 0-9 and of the specification's own numbering send the other two, and speak 0-9-1.
+HEADERS = (PROTOCOL_HEADER, b"AMQP\x01\x01\x00\x09", b"AMQP\x01\x01\x09\x01")
+
+
+@hookimpl
+def parleymq_stacks() -> list[ForeignStack]:
+    return [ForeignStack(family="amqp091", version=91, headers=HEADERS, accept=ServerEnd)]
