@@ -13,3 +13,9 @@ if TYPE_CHECKING:
 def parleymq_swiftlets() -> "Iterable[type[Swiftlet[Any]]]":
     """Return the plugin's Swiftlet classes. The kernel makes one of each for every router."""
     raise NotImplementedError
+
+
+@hookspec
+def parleymq_entities() -> Iterable[object]:
+    """Return the plugin's part of the management tree, which `swiftlets.mgmt.model` describes."""
+    raise NotImplementedError

@@ -60,6 +60,7 @@ class QueueStatus:
     name: str
     messages: int
     consumers: int
+    declaration: DeclareQueue | None = None
 
 
 @attrs.frozen(kw_only=True)

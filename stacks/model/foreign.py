@@ -7,6 +7,7 @@ import attrs
 from parleymq.negotiation import Stack
 
 from .port import Broker
+from .remote import Credentials, Remote, RemoteEvents
 from .wire import Endpoint, Wire
 
 
@@ -14,6 +15,8 @@ from .wire import Endpoint, Wire
 class ForeignStack(Stack):
     accept: Callable[[Wire, Broker], Endpoint]
     """Makes the router's end of one connection. It is fed the header too."""
+    connect: Callable[[Wire, Credentials, RemoteEvents], Remote] | None = None
+    """Makes the client's end of one connection, if the stack has one."""
 
     def problems(self) -> list[str]:
         missing = [] if self.headers else ["give the headers that its connections begin with"]

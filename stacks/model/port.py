@@ -60,6 +60,10 @@ class Consumer:
         """Whether it can take a message now. Call `Subscription.wake` when that turns true."""
         return True
 
+    def credit(self) -> int:
+        """For operators: how many more the peer has asked for; -1 if only prefetch bounds it."""
+        return -1
+
     def deliver(self, message: Message, subscription: Subscription) -> None:
         """Hold the message as unsettled, then write it out. Its body may be let go after this."""
         raise NotImplementedError
@@ -192,6 +196,9 @@ class Client:
     def bind(self, command: Bind) -> None:
         raise NotImplementedError
 
+    def bindings(self, source: str) -> list[Bind]:
+        raise NotImplementedError
+
     def unbind(self, command: Bind) -> None:
         raise NotImplementedError
 
@@ -207,6 +214,10 @@ class Client:
 
     def temporary_queue(self, prefix: str = "") -> str:
         """A queue that ends with this client, and that anyone who knows its name may reply to."""
+        raise NotImplementedError
+
+    def durable_subscription(self, name: str) -> tuple[str, str, bool]:
+        """Its pattern, its selector, and whether it is shared."""
         raise NotImplementedError
 
     def unsubscribe(self, durable_name: str) -> None:

@@ -3,6 +3,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 from mypy_extensions import mypyc_attr
 
 from .buffers import Outbox, Reader
@@ -21,11 +24,17 @@ class Wire:
         self.user = ""
         self.stack = ""
         self.agent = ""
+        self.offered: tuple[int, ...] = ()
+        """The versions that the peer has, from its hello or its answer."""
         self.out = Outbox()
         self.congested = False
         """Set while no more messages should be written. `Endpoint.drained` follows."""
 
     def now_ms(self) -> int:
+        raise NotImplementedError
+
+    def call_later(self, delay_ms: int, callback: Callable[[], None]) -> Callable[[], None]:
+        """Returns what cancels the call. It is made even if the connection has ended."""
         raise NotImplementedError
 
     def wrote(self) -> None:
@@ -78,6 +87,10 @@ class Endpoint(Reader):
     def fail(self, error: ParleyError) -> None:
         """Tell the peer why the connection ends, as far as the protocol can, and close it."""
         self.wire.close(str(error))
+
+    def channels(self) -> list[dict[str, Any]]:
+        """For operators: number, consumers, unacknowledged, prefetch, transacted and confirming."""
+        return []
 
     def lost(self) -> None:
         """The connection is gone. Called once, however it ended."""

@@ -98,6 +98,9 @@ class Connection(Wire):
     def now_ms(self) -> int:
         return self._turn.now_ms()
 
+    def call_later(self, delay_ms: int, callback: Callable[[], None]) -> Callable[[], None]:
+        return self._turn.call_later(delay_ms, callback).cancel
+
     def wrote(self) -> None:
         if not self._output.scheduled:
             self._turn.schedule(self._output, OUTPUT)

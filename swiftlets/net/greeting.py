@@ -68,7 +68,7 @@ class Greeter(Endpoint):
         if read is None:
             return
         hello, rest = read
-        self.wire.agent = hello.agent
+        self.wire.agent, self.wire.offered = hello.agent, hello.versions
         served = [stack for stack in offers.served(hello.family) if not stack.headers]
         answer, stack = negotiation.answer(hello, served, offers.agent)
         if stack is None:
@@ -139,7 +139,7 @@ class Caller(Endpoint):
             self._done(error)
             self.wire.close(str(error))
             return
-        self.wire.agent = read[0].agent
+        self.wire.agent, self.wire.offered = read[0].agent, read[0].served
         self._offers.hand_over(self._connection, stack, self._make, read[1])
         self._done(None)
 

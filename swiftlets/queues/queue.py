@@ -163,6 +163,9 @@ class Queue(Task):
         if lane.rest.count or not self._share.has_room():
             lane.shelf.add(message, durable)
             lane.rest.append(message.id)
+            if message.deliveries and lane.delivered_below:
+                # Resent after a restart, before which it may have been delivered.
+                lane.delivered_below = message.id + 1
         else:
             if durable:
                 lane.shelf.add(message, True)

@@ -44,7 +44,7 @@ class QueueSubscription(Taker):
         self.counts_deliveries = queue.rules.quorum
         self.attached = False
         self.on_cancel: Callable[[], None] | None = None
-        self._consumer = consumer
+        self.consumer = consumer
         self._siblings = siblings
         self._turn = queue.host.turn
         self._awake = False
@@ -62,7 +62,7 @@ class QueueSubscription(Taker):
     def willing(self) -> bool:
         if self.prefetch and self.unsettled >= self.prefetch:
             return False
-        return self._awake and self._consumer.wants()
+        return self._awake and self.consumer.wants()
 
     def give(self, message: Message) -> None:
         if self.acknowledged:
@@ -75,7 +75,7 @@ class QueueSubscription(Taker):
             self._of_second += 1
             self.unsettled += 1
         try:
-            self._consumer.deliver(message, self)
+            self.consumer.deliver(message, self)
         except Exception as error:
             # This may run in a publisher's turn, and must end the consumer's connection instead.
             log.exception("a delivery from queue %r failed", self.queue_name)
@@ -85,11 +85,11 @@ class QueueSubscription(Taker):
     def ran_dry(self) -> None:
         if self._draining:
             self._draining = False
-            self._consumer.exhausted()
+            self.consumer.exhausted()
 
     def end(self, error: ParleyError) -> None:
         self.cancel()
-        self._consumer.cancelled(error)
+        self.consumer.cancelled(error)
 
     def wake(self) -> None:
         self._awake = self.attached
@@ -143,7 +143,7 @@ class QueueSubscription(Taker):
         timeout_ms: int = self.queue.rules.consumer_timeout_ms if asked_ms is None else asked_ms
         if 0 < timeout_ms <= self.oldest_unsettled_ms():
             problem = f"delivery acknowledgement on queue {self.queue_name!r} timed out"
-            self._consumer.timed_out(PreconditionFailed(f"{problem} after {timeout_ms} ms"))
+            self.consumer.timed_out(PreconditionFailed(f"{problem} after {timeout_ms} ms"))
 
     def _settle(self, message: Message) -> None:
         self.unsettled -= 1

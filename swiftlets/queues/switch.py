@@ -135,6 +135,8 @@ class Sender:
             return ROUTED if queues[0].put(message) else REFUSED
         outcome = ROUTED
         for queue in queues:
-            if not queue.put(message.copy()):
+            twin = message.copy()
+            twin.deliveries = message.deliveries
+            if not queue.put(twin):
                 outcome = REFUSED
         return outcome
