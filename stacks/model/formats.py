@@ -31,5 +31,15 @@ def convert(message: Message, format: int) -> Message:
     return converted
 
 
+class Converter:
+    """Converts the messages of one consumer."""
+
+    def __init__(self, format: int) -> None:
+        self.format = format
+
+    def convert(self, message: Message) -> Message:
+        return convert(message, self.format)
+
+
 def knows_format(format: int) -> bool:
     return format in _FORMATS
