@@ -7,19 +7,23 @@ from typing import Final
 
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.port import Selector
+from parleymq.swiftlets.store.id_set import IdSet
 
-from .lane import READ_AHEAD, Lane, Line
+from .lane import READ_AHEAD, Lane
 
 SLICE_MESSAGES: Final = 4096
+_LEAST_SLICE: Final = 16
+_BYTES_A_LOOK: Final = 4096
 
 
 class _Place:
-    def __init__(self) -> None:
-        self.returns = 0
-        self.next_returned = 0
+    def __init__(self, returns: int) -> None:
         self.next_id = 0
-        self.rest_read_to = 0
-        self.matches: list[Message] = []
+        """It has looked at everything below this, except `again`."""
+        self.again = IdSet()
+        """Given back since it passed them."""
+        self.returns = returns
+        self.ahead: list[Message] = []
         """Read from the rest, last first. Another consumer may have taken them since."""
 
 
@@ -27,57 +31,88 @@ class Cursor:
     def __init__(self, selector: Selector | None, browsing: bool) -> None:
         self.browsing = browsing
         self.allowance = SLICE_MESSAGES
-        """How many more messages it may look at in this turn."""
+        """How many more messages it may look at in this turn. A costly one counts as several."""
         self._selector = selector
         self._places: dict[int, _Place] = {}
-        self._passed_to = 0
 
     def next(self, lane: Lane) -> Message | None:
         """The next match. Unless this is a browser, it is taken from the lane."""
-        if lane.priority not in self._places:
-            self._places[lane.priority] = _Place()
-        place = self._places[lane.priority]
-        returned, head = lane.lines()
+        place = self._places.get(lane.priority)
+        if place is None:
+            place = self._places[lane.priority] = _Place(lane.returns)
         if place.returns != lane.returns and not self.browsing:
-            place.returns, place.next_returned = lane.returns, 0
-        message = self._search(returned, place.next_returned)
-        place.next_returned = self._passed_to
-        if message is None:
-            message = self._search(head, place.next_id)
-            place.next_id = self._passed_to
-        return message if message is not None else self._search_rest(lane, place)
+            for id in lane.returned_since(place.returns):
+                if id < place.next_id:
+                    place.again.add(id, id + 1)
+            place.returns = lane.returns
+        message = self._look_again(lane, place)
+        return message if message is not None else self._look_on(lane, place)
 
     def _matches(self, message: Message) -> bool:
-        self.allowance -= 1
-        return self._selector is None or self._selector.matches(message)
+        selector = self._selector
+        if selector is None:
+            self.allowance -= 1
+            return True
+        matches = selector.matches(message)
+        self.allowance -= selector.effort
+        return matches
 
-    def _search(self, line: Line, first: int) -> Message | None:
-        self._passed_to = first
-        index = line.index_of(first)
+    def _look_again(self, lane: Lane, place: _Place) -> Message | None:
+        while place.again.count and self.allowance > 0:
+            id = place.again.next_from(0)
+            place.again.remove(id, id + 1)
+            index = lane.returned.index_of(id)
+            message = lane.returned.at(index)
+            if message is None or message.id != id:
+                self.allowance -= 1
+            elif self._matches(message):
+                lane.returned.remove_at(index)
+                return message
+        return None
+
+    def _look_on(self, lane: Lane, place: _Place) -> Message | None:
+        """Goes by id through the head and then the rest, with the returned ones in their places."""
+        returned, head = lane.returned, lane.head
+        in_returned, in_head = returned.index_of(place.next_id), head.index_of(place.next_id)
         while self.allowance > 0:
-            message = line.at(index)
+            line, index = head, in_head
+            message = head.at(in_head)
+            in_memory = message is not None
+            if not in_memory:
+                message = self._next_in_rest(lane, place)
+            given_back = returned.at(in_returned)
+            if given_back is not None and (message is None or given_back.id <= message.id):
+                message, line, index, in_memory = given_back, returned, in_returned, True
+                in_returned += 1
+            elif in_memory:
+                in_head += 1
             if message is None:
                 break
-            self._passed_to = message.id + 1
-            if self._matches(message):
+            place.next_id = message.id + 1
+            if not self._matches(message):
+                continue
+            if in_memory:
                 if not self.browsing:
                     line.remove_at(index)
                 return message
-            index += 1
+            if lane.is_in_rest(message) if self.browsing else lane.take_from_rest(message):
+                return message
         return None
 
-    def _search_rest(self, lane: Lane, place: _Place) -> Message | None:
-        while self.allowance > 0:
-            while place.matches:
-                message = place.matches.pop()
-                if message.id >= place.next_id:
-                    place.next_id = message.id + 1
-                    if self.browsing or lane.take_from_rest(message):
-                        return message
-            place.next_id = max(place.next_id, place.rest_read_to)
-            messages = lane.read_rest(place.next_id, READ_AHEAD) if lane.rest.count else []
-            if not messages:
-                break
-            place.rest_read_to = messages[-1].id + 1
-            place.matches = [message for message in reversed(messages) if self._matches(message)]
-        return None
+    def _next_in_rest(self, lane: Lane, place: _Place) -> Message | None:
+        ahead = place.ahead
+        while ahead and ahead[-1].id < place.next_id:
+            ahead.pop()
+        if not ahead and lane.rest.count:
+            ahead = place.ahead = lane.read_rest(place.next_id, READ_AHEAD)
+            ahead.reverse()
+            self.allowance -= sum([len(message.body) for message in ahead]) // _BYTES_A_LOOK
+        return ahead[-1] if ahead else None
+
+
+def share_slice(cursors: list[Cursor]) -> None:
+    """Those that had more to look at in the last turn share one slice, and all share another."""
+    behind = len([cursor for cursor in cursors if cursor.allowance <= 0])
+    for cursor in cursors:
+        sharers = behind if cursor.allowance <= 0 else len(cursors)
+        cursor.allowance = max(SLICE_MESSAGES // sharers, _LEAST_SLICE)

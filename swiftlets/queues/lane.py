@@ -1,8 +1,8 @@
 # parleymq: compiled
 """The ready messages of one queue at one priority, in order.
 
-First come those that were given back, then the head, which is in memory, then the rest, of which
-memory holds only the ids. While there is a rest, new messages join it.
+First comes the head, which is in memory, then the rest, of which memory holds only the ids. While
+there is a rest, new messages join it. Those that were given back are merged in by their ids.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ LANE_BITS: Final = 9
 """A shelf's number is its queue's, then this many bits for the lane."""
 ALL_IDS: Final = 1 << 60
 READ_AHEAD: Final = 512
+_RETURNS_KEPT: Final = 512
 
 _id_of: Final = attrgetter("id")
 
@@ -36,42 +37,57 @@ class Lane:
         """Messages with lower ids may have been delivered before the last restart."""
         self._store = store
         self._share = share
-        self._head = Line()
-        self._returned = Line()
+        self.head = Line()
+        self.returned = Line()
+        self._last_returns: list[int] = []
+        self._returned_seen = False
 
     def recover(self) -> None:
         for first, end in self.shelf.ids().runs(0, ALL_IDS):
             self.rest.add(first, end)
 
     def append(self, message: Message) -> None:
-        self._head.append(message)
+        self.head.append(message)
 
     def give_back(self, message: Message) -> None:
         self.returns += 1
-        self._returned.insert(message)
+        self._returned_seen = self.holds_redelivery() or message.deliveries > 0
+        self.returned.insert(message)
+        self._last_returns.append(message.id)
+        kept = _RETURNS_KEPT + self.returned.count()
+        if len(self._last_returns) > 2 * kept:
+            self._last_returns = self._last_returns[-kept:]
+
+    def returned_since(self, returns: int) -> list[int]:
+        """Includes the ids of all that came back after `returns` had this value, and still wait."""
+        first = len(self._last_returns) - (self.returns - returns)
+        return self._last_returns[first:] if first >= 0 else [m.id for m in self.returned.all()]
+
+    def holds_redelivery(self) -> bool:
+        return self._returned_seen and self.returned.count() > 0
 
     def peek(self, read_ahead: int) -> Message | None:
-        message = self._returned.first()
-        if message is None:
-            message = self._head.first()
+        given_back, message = self.returned.first(), self.head.first()
+        if given_back is not None and self._comes_first(given_back, message):
+            return given_back
         if message is None and self.rest.count:
             messages = self.read_rest(0, read_ahead)
             self.rest.remove(0, messages[-1].id + 1)
             for loaded in messages:
                 self._share.add(weight(loaded))
-                self._head.append(loaded)
+                self.head.append(loaded)
             message = messages[0]
         return message
 
-    def pop(self) -> None:
+    def pop(self, message: Message) -> None:
         """Remove what `peek` returned."""
-        if self._returned.count():
-            self._returned.pop()
+        if self.returned.first() is message:
+            self.returned.pop()
         else:
-            self._head.pop()
+            self.head.pop()
 
     def lines(self) -> list[Line]:
-        return [self._returned, self._head]
+        return [self.returned, self.head]
 
     def read_rest(self, first: int, limit: int) -> list[Message]:
         messages = self._store.read(self.rest, first, limit)
@@ -80,6 +96,9 @@ class Lane:
             if message.id < self.delivered_below:
                 message.deliveries = 1
         return messages
+
+    def is_in_rest(self, message: Message) -> bool:
+        return self.rest.next_from(message.id) == message.id
 
     def take_from_rest(self, message: Message) -> bool:
         """False if it has left the rest since it was read."""
@@ -119,9 +138,15 @@ class Lane:
         for line in self.lines():
             for message in line.all():
                 self.forget(message)
-        self._head, self._returned = Line(), Line()
+        self.head, self.returned = Line(), Line()
         for first, end in self.rest.remove(0, ALL_IDS):
             self.shelf.remove(first, end)
+
+    def _comes_first(self, given_back: Message, head: Message | None) -> bool:
+        """A selective consumer may have taken it from anywhere."""
+        if head is not None:
+            return given_back.id < head.id
+        return not self.rest.count or given_back.id < self.rest.next_from(0)
 
 
 class Line:

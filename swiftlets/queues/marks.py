@@ -3,10 +3,13 @@
 
 A queue's mark is an id: all below it count as redelivered. It is raised to cover everything before
 a queue's first delivery, and set back to the truth once the queue has been quiet for a tick.
+Once every delivery is settled it returns to where it began, since selectors and priorities leave
+messages with lower ids behind.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Final
 
 from parleymq.swiftlets.store.store import Store
@@ -17,8 +20,10 @@ _KIND: Final = "delivered"
 
 
 class Mark:
-    def __init__(self, marks: Marks, key: str, below: int) -> None:
+    def __init__(self, marks: Marks, key: str, below: int, settled: Callable[[], bool]) -> None:
         self.key = key
+        self.settled = settled
+        self.inherited = below
         self.below = below
         self.below_at_tick = 0
         self.raised = False
@@ -34,30 +39,34 @@ class Mark:
 class Marks:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._raised: dict[str, Mark] = {}
+        self._watched: dict[str, Mark] = {}
 
-    def of(self, queue_number: int) -> Mark:
+    def of(self, queue_number: int, settled: Callable[[], bool]) -> Mark:
         key = str(queue_number)
         below: int = self._store.get(_KIND, key) or 0
         if below == ALL_IDS:
             below = self._store.next_id()
             self._store.put(_KIND, key, below)
-        return Mark(self, key, below)
+        return Mark(self, key, below, settled)
 
     def raise_mark(self, mark: Mark) -> None:
         mark.raised = True
-        self._raised[mark.key] = mark
+        self._watched[mark.key] = mark
         self._store.put(_KIND, mark.key, ALL_IDS)
         self._store.commit.urgent = True
 
     def lower(self, even_busy: bool) -> None:
-        for mark in list(self._raised.values()):
+        for mark in list(self._watched.values()):
             if even_busy or mark.below == mark.below_at_tick:
-                mark.raised = False
-                del self._raised[mark.key]
-                self._store.put(_KIND, mark.key, mark.below)
+                settled = mark.settled()
+                if settled:
+                    mark.below = mark.inherited
+                    del self._watched[mark.key]
+                if settled or mark.raised:
+                    mark.raised = False
+                    self._store.put(_KIND, mark.key, mark.below)
             mark.below_at_tick = mark.below
 
     def forget(self, mark: Mark) -> None:
-        self._raised.pop(mark.key, None)
+        self._watched.pop(mark.key, None)
         self._store.delete(_KIND, mark.key)

@@ -19,7 +19,7 @@ from parleymq.swiftlets.turn import Task, Turn
 
 from .alarm import Alarm
 from .consumers import Consumers, Taker
-from .cursor import SLICE_MESSAGES, Cursor
+from .cursor import SLICE_MESSAGES, Cursor, share_slice
 from .delays import Delays
 from .lane import LANE_BITS, READ_AHEAD, Lane
 from .marks import Marks
@@ -89,7 +89,7 @@ class Queue(Task):
         """Highest priority first. Only those that were ever used."""
         self._turn = host.turn
         self._share = Share(host.memory)
-        self._mark = host.marks.of(number)
+        self._mark = host.marks.of(number, self._all_settled)
         self._held: dict[int, Delays] = {}
         self._alarm: Alarm | None = None
         self._used_at_ms = host.turn.now_ms()
@@ -274,6 +274,9 @@ class Queue(Task):
         if self._alarm is not None:
             self._alarm.cancel()
 
+    def _all_settled(self) -> bool:
+        return not self.unsettled and not any(lane.holds_redelivery() for lane in self.lanes)
+
     def _lane(self, priority: int) -> Lane:
         index = 0
         for lane in self.lanes:
@@ -311,8 +314,8 @@ class Queue(Task):
         """True if a cursor has more to look at in another turn."""
         consumers = self.consumers
         cursors = consumers.cursors()
-        for _, cursor in cursors:
-            cursor.allowance = SLICE_MESSAGES
+        if cursors:
+            share_slice([cursor for _, cursor in cursors])
         while self.ready and self._allowance > 0:
             taker = consumers.next_willing()
             if taker is None:
@@ -383,7 +386,7 @@ class Queue(Task):
     def _pop(self, lane: Lane, message: Message) -> None:
         if message.hollowed_bytes:
             lane.fill(message)
-        lane.pop()
+        lane.pop(message)
         self._count_out(message)
 
     def _give(self, lane: Lane, taker: Taker, message: Message) -> None:
