@@ -37,7 +37,8 @@ class Block:
         self.first = first
         self.end = end
         self.count = count
-        self.moved = False
+        self.moved_runs = 0
+        """For a block that the cleaner copied: the entries that put it back on its shelves."""
         checksum = size = 0
         for part in parts:
             checksum = crc32(part, checksum)
@@ -62,12 +63,7 @@ class BlockWriter:
         return self._out.size()
 
     def add(self, message: Message) -> None:
-        if not self.count:
-            self._first = message.id
-        self._last = message.id
-        self.count += 1
         writer = self._out.writer
-        write_u64_be(writer, message.id)
         previous = self._previous
         if (
             previous is not None
@@ -75,12 +71,23 @@ class BlockWriter:
             and message.same_envelope(previous)
             and message.properties == previous.properties
         ):
+            write_u64_be(writer, message.id)
             write_u32_be(writer, 0)
             write_u32_be(writer, len(message.body))
         else:
+            start = len(writer)
+            try:
+                _write_head(writer, message)
+            except Exception:
+                # Half a head would spoil the messages around it, under a good checksum.
+                writer.truncate(start)
+                raise
             self._previous = message.copy()
-            _write_head(writer, message)
         self._out.add(message.body)
+        if not self.count:
+            self._first = message.id
+        self._last = message.id
+        self.count += 1
 
     def close(self) -> Block:
         block = Block(self._first, self._last + 1, self.count, self._out.take())
@@ -92,6 +99,7 @@ class BlockWriter:
 def _write_head(writer: BytesWriter, message: Message) -> None:
     address = message.address.packed
     variable_bytes = len(address) + len(message.extra) + len(message.properties)
+    write_u64_be(writer, message.id)
     write_u32_be(writer, _FIXED_HEAD_BYTES + variable_bytes)
     write_u32_be(writer, len(message.body))
     writer.append(message.format)

@@ -10,7 +10,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from typing import Final
 
-from .layout import SEGMENT_HEADER_BYTES, segment_name
+from .layout import ENTRY_BYTES, SEGMENT_HEADER_BYTES, segment_name, value_entry_bytes
 
 # Part of the format: a moved block replaces the extent that recovery forms by this rule.
 _EXTENT_BYTES: Final = 16 * 1024
@@ -25,6 +25,12 @@ class Segment:
         self.live_bytes = 0
         """An estimate, but 0 only if no queue needs any message in it."""
         self.extents: list[Extent] = []
+        self.values: dict[tuple[str, str], int] = {}
+        """The kind, key and size of each value whose latest copy is here."""
+        self.value_bytes = 0
+
+    def needed_bytes(self) -> int:
+        return self.live_bytes + self.value_bytes
 
 
 class Extent:
@@ -39,10 +45,11 @@ class Extent:
         self.count = 0
         self.references = 0
         self.live_bytes = 0
-        self.moved = False
+        self.moved_runs = 0
 
     def weigh(self) -> None:
-        size = self.stop - self.start
+        # If a copy's index counted as garbage, a wide fan-out would be copied again and again.
+        size = self.stop - self.start + ENTRY_BYTES * self.moved_runs
         live = size if self.references >= self.count else size * self.references // self.count
         self.segment.live_bytes += live - self.live_bytes
         self.live_bytes = live
@@ -52,12 +59,13 @@ class Catalog:
     def __init__(self) -> None:
         self._firsts: list[int] = []
         self._extents: list[Extent] = []
+        self._homes: dict[tuple[str, str], Segment] = {}
 
     def add(
         self, segment: Segment, start: int, size: int, first: int, end: int, count: int
     ) -> None:
         extent = segment.extents[-1] if segment.extents else None
-        if extent is None or extent.moved or start + size - extent.start > _EXTENT_BYTES:
+        if extent is None or extent.moved_runs or start + size - extent.start > _EXTENT_BYTES:
             extent = Extent(segment, first, start)
             segment.extents.append(extent)
             self._firsts.append(first)
@@ -67,10 +75,10 @@ class Catalog:
         extent.count += count
 
     def move(
-        self, segment: Segment, start: int, size: int, first: int, end: int, count: int
+        self, segment: Segment, start: int, size: int, first: int, end: int, count: int, runs: int
     ) -> None:
         extent = Extent(segment, first, start)
-        extent.end, extent.stop, extent.count, extent.moved = end, start + size, count, True
+        extent.end, extent.stop, extent.count, extent.moved_runs = end, start + size, count, runs
         segment.extents.append(extent)
         index = bisect_right(self._firsts, first)
         if index and self._firsts[index - 1] == first:
@@ -82,6 +90,17 @@ class Catalog:
         else:
             self._firsts.insert(index, first)
             self._extents.insert(index, extent)
+
+    def place_value(self, segment: Segment, kind: str, key: str, value: bytes | None) -> None:
+        """This segment has the value's latest copy, or with None, its deletion."""
+        name = (kind, key)
+        home = self._homes.pop(name, None)
+        if home is not None:
+            home.value_bytes -= home.values.pop(name)
+        if value is not None:
+            self._homes[name] = segment
+            size = segment.values[name] = value_entry_bytes(kind, key, value)
+            segment.value_bytes += size
 
     def find(self, id: int) -> Extent | None:
         index = bisect_right(self._firsts, id)

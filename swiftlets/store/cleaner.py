@@ -18,6 +18,7 @@ from .catalog import Extent, Segment
 from .errors import Damage
 from .layout import IndexReader
 from .segments import CommitReader, read_extent
+from .space import SpaceGuard
 from .store import Store
 
 log: Final = logging.getLogger("parleymq.store")
@@ -28,36 +29,40 @@ _SLICE_BYTES: Final = 1024 * 1024
 
 
 class Cleaner:
-    def __init__(self, store: Store, turn: Turn) -> None:
+    def __init__(self, store: Store, space: SpaceGuard, turn: Turn) -> None:
         self._store = store
+        self._space = space
         self._turn = turn
         self._working = False
         self._damaged: Segment | None = None
         self._commits: CommitReader | None = None
         self._runs: dict[Extent, list[tuple[int, int, int, int]]] = {}
 
-    def consider(self, idle: bool, short_of_space: bool) -> None:
+    def consider(self, idle: bool) -> None:
         store = self._store
         if self._working or store.stuck:
             return
         oldest = store.log.segments[0]
         sealed = oldest is not store.log.active
-        if sealed and not oldest.live_bytes:
+        if sealed and not oldest.live_bytes and oldest.value_bytes <= oldest.size // 16:
             self._retire()
-        elif oldest is not self._damaged and self._is_worth_copying(idle, short_of_space):
+        elif oldest is not self._damaged and self._is_worth_copying(idle):
             if sealed:
                 self._working = True
                 self._commits = CommitReader(store.disk, oldest, False)
                 self._step()
-            elif idle or short_of_space:
+            elif idle or self._space.short:
                 store.log.seal()
 
-    def _is_worth_copying(self, idle: bool, short_of_space: bool) -> bool:
+    def _is_worth_copying(self, idle: bool) -> bool:
         store = self._store
-        live = store.value_bytes() + sum([s.live_bytes for s in store.log.segments])
+        # A copy that filled the disk would leave no room for the acknowledgements that empty it.
+        if 2 * store.log.segments[0].needed_bytes() > self._space.free_bytes:
+            return False
+        live = sum([segment.needed_bytes() for segment in store.log.segments])
         garbage = sum([segment.size for segment in store.log.segments]) - live
         least = min(_LEAST_GARBAGE_BYTES, store.segment_bytes)
-        if short_of_space:
+        if self._space.short:
             return garbage > max(live // 16, least)
         return garbage > max(live, least if idle else 2 * store.segment_bytes)
 
@@ -110,7 +115,7 @@ class Cleaner:
         store = self._store
         live = [
             (kind, number, live_first, live_end)
-            for kind, number, first, end in runs
+            for kind, number, first, end in _joined(runs)
             if number in store.shelves
             for live_first, live_end in store.shelves[number].ids().runs(first, end)
         ]
@@ -122,7 +127,7 @@ class Cleaner:
         for message in reader.messages:
             writer.add(message)
         block = writer.close()
-        block.first, block.end, block.moved = extent.first, extent.end, True
+        block.first, block.end, block.moved_runs = extent.first, extent.end, len(live)
         store.commit.add_block(block)
         for kind, number, first, end in live:
             store.commit.add_run(kind, number, first, end, 0)
@@ -130,15 +135,25 @@ class Cleaner:
 
     def _retire(self) -> None:
         store = self._store
-        number = store.log.segments[0].number
+        oldest = store.log.segments[0]
         self._working = True
-        for kind, key in [name for name, home in store.homes.items() if home == number]:
+        for kind, key in oldest.values:
             store.rewrite(kind, key)
-        store.oldest = max(store.oldest, number + 1)
+        store.oldest = max(store.oldest, oldest.number + 1)
         store.touch()
         store.after_sync(self._remove)
 
     def _remove(self) -> None:
         self._store.catalog.forget(self._store.log.remove_oldest())
         self._working = False
-        self.consider(False, False)
+        self.consider(False)
+
+
+def _joined(runs: list[tuple[int, int, int, int]]) -> list[tuple[int, int, int, int]]:
+    """Messages that came one by one have an entry each, and need only one together."""
+    joined: list[tuple[int, int, int, int]] = []
+    for kind, shelf, first, end in sorted(runs):
+        if joined and joined[-1][0] == kind and joined[-1][1] == shelf and joined[-1][3] == first:
+            first = joined.pop()[2]
+        joined.append((kind, shelf, first, end))
+    return joined

@@ -60,8 +60,9 @@ class Commit:
         out = BytesWriter()
         parts: list[bytes | memoryview] = [b""]
         for block in self._blocks:
-            kind = layout.MOVED_BLOCK if block.moved else layout.BLOCK
-            layout.write_block_entry(out, kind, block.first, block.end, block.count, block.size)
+            layout.write_block_entry(
+                out, block.first, block.end, block.count, block.size, block.moved_runs
+            )
             parts.extend(block.parts)
         out.write(self._runs.getvalue())
         for (value_kind, key), value in self.values.items():
@@ -73,13 +74,17 @@ class Commit:
         """It is now the last commit of this segment."""
         at = segment.size - self._blocks_bytes
         for block in self._blocks:
-            if block.moved:
-                catalog.move(segment, at, block.size, block.first, block.end, block.count)
+            if block.moved_runs:
+                catalog.move(
+                    segment, at, block.size, block.first, block.end, block.count, block.moved_runs
+                )
             else:
                 catalog.add(segment, at, block.size, block.first, block.end, block.count)
             at += block.size
         for first, end, change in self._references:
             catalog.refer(first, end, change)
+        for (kind, key), value in self.values.items():
+            catalog.place_value(segment, kind, key, value)
 
     def _close_block(self) -> None:
         if self._writer.count:

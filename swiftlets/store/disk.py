@@ -32,6 +32,8 @@ class Disk:
         except BlockingIOError:
             self.unlock()
             raise StoreError(f"{self.folder} is locked by another router") from None
+        # The last router may have been killed between naming a segment and syncing that name.
+        _sync_folder(self.folder)
 
     def unlock(self) -> None:
         if self._lock >= 0:
@@ -74,7 +76,12 @@ class Disk:
             done += os.pwrite(file, memoryview(data)[done:], offset + done)
 
     def sync(self, file: int) -> None:
-        os.fdatasync(file)
+        try:
+            os.fdatasync(file)
+        except OSError:
+            # Linux keeps pages that it could not write. The next start must not take them for data.
+            os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
+            raise
 
     def truncate(self, file: int, size: int) -> None:
         os.ftruncate(file, size)

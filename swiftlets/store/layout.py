@@ -22,6 +22,8 @@ SEGMENT_HEADER_BYTES: Final = 32
 COMMIT_HEADER_BYTES: Final = 40
 SALT_BYTES: Final = 8
 BLOCK_HEADER_BYTES: Final = 8
+ENTRY_BYTES: Final = 25
+"""The size of an index entry for a block or a run. A moved block's has four bytes more."""
 
 # The entries of an index. Each begins with one of these bytes.
 BLOCK: Final = 1
@@ -92,13 +94,15 @@ def unpack_commit_header(data: bytes, at: int, salt: bytes) -> CommitHeader | No
 
 
 def write_block_entry(
-    out: BytesWriter, kind: int, first: int, end: int, count: int, size: int
+    out: BytesWriter, first: int, end: int, count: int, size: int, moved_runs: int
 ) -> None:
-    out.append(kind)
+    out.append(MOVED_BLOCK if moved_runs else BLOCK)
     write_u64_be(out, first)
     write_u64_be(out, end)
     write_u32_be(out, count)
     write_u32_be(out, size)
+    if moved_runs:
+        write_u32_be(out, moved_runs)
 
 
 def write_run_entry(out: BytesWriter, kind: int, shelf: int, first: int, end: int) -> None:
@@ -115,6 +119,10 @@ def write_value_entry(out: BytesWriter, kind: str, key: str, value: bytes | None
         out.write(part)
 
 
+def value_entry_bytes(kind: str, key: str, value: bytes) -> int:
+    return 13 + len(kind.encode()) + len(key.encode()) + len(value)
+
+
 class IndexReader:
     """Steps through an index whose checksum is good. `next` fills the fields of its kind."""
 
@@ -126,6 +134,7 @@ class IndexReader:
         self.end = 0
         self.count = 0
         self.size = 0
+        self.moved_runs = 0
         self.shelf = 0
         self.value_kind = ""
         self.key = ""
@@ -149,7 +158,10 @@ class IndexReader:
             self.size = read_u32_be(index, at + 21)
         else:
             self.shelf = read_u64_be(index, at + 17)
-        self._position = at + 25
+        self._position = at + ENTRY_BYTES
+        if self.kind == MOVED_BLOCK:
+            self.moved_runs = read_u32_be(index, self._position)
+            self._position += 4
         return True
 
     def _part(self) -> bytes:

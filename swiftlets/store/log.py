@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import errno
 import functools
+import logging
 import secrets
 from collections.abc import Callable
 from typing import Any, Final
@@ -14,6 +15,8 @@ from parleymq.swiftlets.turn import Turn
 from .catalog import Segment
 from .disk import Disk
 from .layout import SALT_BYTES, CommitHeader, pack_segment_header
+
+log: Final = logging.getLogger("parleymq.store")
 
 WORKER: Final = "store"
 
@@ -111,7 +114,10 @@ class Log:
         self.busy = False
         self._idle()
         for waiter in waiters:
-            waiter()
+            try:
+                waiter()
+            except Exception:
+                log.exception("what waited for a sync failed")
 
     def _synced_to(self, size: int, result: Any, error: Exception | None) -> None:
         if error is not None:

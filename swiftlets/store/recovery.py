@@ -25,8 +25,6 @@ class Contents:
         self.catalog = Catalog()
         self.shelves: dict[int, IdSet] = {}
         self.values: dict[str, dict[str, bytes]] = {}
-        self.homes: dict[tuple[str, str], int] = {}
-        """The segment that holds each value."""
         self.next_id = 1
         self.oldest = 1
 
@@ -85,7 +83,9 @@ def _replay_index(contents: Contents, segment: Segment, index: bytes, at: int) -
             contents.catalog.add(segment, at, entry.size, entry.first, entry.end, entry.count)
             at += entry.size
         elif entry.kind == layout.MOVED_BLOCK:
-            contents.catalog.move(segment, at, entry.size, entry.first, entry.end, entry.count)
+            contents.catalog.move(
+                segment, at, entry.size, entry.first, entry.end, entry.count, entry.moved_runs
+            )
             at += entry.size
         elif entry.kind == layout.ADD:
             if entry.shelf not in contents.shelves:
@@ -97,10 +97,10 @@ def _replay_index(contents: Contents, segment: Segment, index: bytes, at: int) -
                 del contents.shelves[entry.shelf]
         elif entry.kind == layout.PUT:
             contents.values.setdefault(entry.value_kind, {})[entry.key] = entry.value
-            contents.homes[entry.value_kind, entry.key] = segment.number
+            contents.catalog.place_value(segment, entry.value_kind, entry.key, entry.value)
         elif entry.kind == layout.DELETE:
             contents.values.get(entry.value_kind, {}).pop(entry.key, None)
-            contents.homes.pop((entry.value_kind, entry.key), None)
+            contents.catalog.place_value(segment, entry.value_kind, entry.key, None)
 
 
 def _count_references(disk: Disk, contents: Contents, ids: IdSet) -> None:

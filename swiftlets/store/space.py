@@ -16,6 +16,7 @@ class SpaceGuard:
     def __init__(self, store: Store, reserve_bytes: int, changed: Callable[[str], None]) -> None:
         self.reason = ""
         self.short = False
+        self.free_bytes = 0
         self._store = store
         self._reserve_bytes = reserve_bytes
         self._ballast_bytes = min(_BALLAST_BYTES, reserve_bytes // 2)
@@ -40,7 +41,8 @@ class SpaceGuard:
 
     def _measure(self) -> None:
         store = self._store
-        room = store.disk.space()[0] - self._reserve_bytes - store.commit.size()
+        self.free_bytes = store.disk.space()[0]
+        room = self.free_bytes - self._reserve_bytes - store.commit.size()
         # Once short, wait for a margin, so that publishers are not let go for one write at a time.
         self.short = store.stuck or room < (self._reserve_bytes // 8 if self.short else 0)
         self._measure_at_bytes = store.written_bytes + max(room // 2, self._ballast_bytes // 8)

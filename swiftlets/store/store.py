@@ -24,7 +24,6 @@ from .recovery import Contents
 from .segments import read_extent
 
 _WRITE_DURING_SYNC_BYTES: Final = 1024 * 1024
-_TYPICAL_VALUE_BYTES: Final = 256
 
 
 class Shelf:
@@ -102,7 +101,6 @@ class Store(Task):
         super().__init__()
         self.disk = disk
         self.catalog = contents.catalog
-        self.homes = contents.homes
         self.oldest = contents.oldest
         self.segment_bytes = segment_bytes
         self.commit = Commit()
@@ -116,7 +114,7 @@ class Store(Task):
         self._written_id = 0
         self._values = contents.values
         self._noted: list[Shelf] = []
-        self._unproven = False
+        self._unproven = bool(contents.segments)
         self.log = Log(disk, turn, contents.segments, self._schedule, failed)
         self.shelves: dict[int, Shelf] = {}
         for number, ids in contents.shelves.items():
@@ -142,8 +140,8 @@ class Store(Task):
 
     def write(self, message: Message) -> None:
         if message.id != self._written_id:
-            self._written_id = message.id
             self.commit.add_message(message)
+            self._written_id = message.id
 
     def note(self, shelf: Shelf) -> None:
         self._noted.append(shelf)
@@ -179,6 +177,8 @@ class Store(Task):
 
     def put(self, kind: str, key: str, value: object) -> None:
         """Save a definition or other small value. Kinds that nobody asks for are kept too."""
+        # A key that cannot be written must fail here, and not hold up the whole commit.
+        key.encode()
         self._values.setdefault(kind, {})[key] = pack_value(value)
         self.rewrite(kind, key)
 
@@ -189,10 +189,6 @@ class Store(Task):
     def rewrite(self, kind: str, key: str) -> None:
         self.commit.values[kind, key] = self._values[kind].get(key)
         self.touch()
-
-    def value_bytes(self) -> int:
-        """Roughly what the values take in the log."""
-        return _TYPICAL_VALUE_BYTES * len(self.homes)
 
     def touch(self) -> None:
         self.commit.changed = True
@@ -251,8 +247,3 @@ class Store(Task):
         self.written_bytes += header.size()
         self._unproven = commit.changed
         commit.enter(self.catalog, self.log.active)
-        for key, value in commit.values.items():
-            if value is None:
-                self.homes.pop(key, None)
-            else:
-                self.homes[key] = self.log.active.number

@@ -46,6 +46,7 @@ class StoreSwiftlet(Swiftlet[StoreSettings]):
         self.pressure_listeners: list[Callable[[str], None]] = []
         """Told why publishers must wait for the disk, or with an empty text that they need not."""
         self._written_at_tick = 0
+        self._settled = asyncio.Event()
 
     async def start(self) -> None:
         try:
@@ -59,12 +60,15 @@ class StoreSwiftlet(Swiftlet[StoreSettings]):
 
     async def stop(self) -> None:
         self._ticker.cancel()
+        self.store.watcher = self._give_up_if_full
         try:
             # The second commit records that the first was synced.
             for _ in range(2):
                 if not self.store.log.broken and not self.store.stuck:
                     self.store.touch()
-                    await asyncio.wait_for(self.synced(), _STOP_SECONDS)
+                    self._settled.clear()
+                    self.store.after_sync(self._settled.set)
+                    await asyncio.wait_for(self._settled.wait(), _STOP_SECONDS)
         finally:
             self.kernel.turn.clock.close()
             self.store.log.close()
@@ -81,9 +85,9 @@ class StoreSwiftlet(Swiftlet[StoreSettings]):
         reserve_bytes = settings.reserve_bytes or min(128 * 2**20, self.disk.space()[1] // 10)
         # Cleaning copies up to one segment before it frees any, within the reserve.
         segment_bytes = min(settings.segment_bytes, max(reserve_bytes // 4, _LEAST_SEGMENT_BYTES))
-        self.store = Store(self.disk, turn, recover(self.disk), segment_bytes, self.kernel.fail)
+        self.store = Store(self.disk, turn, recover(self.disk), segment_bytes, self._fail)
         self.space = SpaceGuard(self.store, reserve_bytes, self._pressure_changed)
-        self._cleaner = Cleaner(self.store, turn)
+        self._cleaner = Cleaner(self.store, self.space, turn)
         self.store.watcher = self.space.check
         self.space.tick()
 
@@ -91,8 +95,16 @@ class StoreSwiftlet(Swiftlet[StoreSettings]):
         idle = self.store.written_bytes == self._written_at_tick
         self._written_at_tick = self.store.written_bytes
         self.space.tick()
-        self._cleaner.consider(idle, self.space.short)
+        self._cleaner.consider(idle)
         self.store.tick()
+
+    def _give_up_if_full(self) -> None:
+        if self.store.stuck:
+            self._settled.set()
+
+    def _fail(self, reason: str) -> None:
+        self._settled.set()
+        self.kernel.fail(reason)
 
     def _pressure_changed(self, reason: str) -> None:
         for listener in self.pressure_listeners:

@@ -1,0 +1,117 @@
+"""A disk in memory that knows what was synced, and can lose the rest as a power cut does."""
+
+import errno
+import os
+
+from parleymq.swiftlets.store.disk import Disk
+
+SECTOR_BYTES = 64
+
+
+class File:
+    def __init__(self, content):
+        self.content = bytearray(content)
+        self.durable = bytes(content)
+
+    def lose_power(self, random):
+        """Any sector that was not synced may be old, new or noise, and the size in between."""
+        old, new = self.durable, self.content
+        size = random.randint(*sorted((len(old), len(new))))
+        size = random.choice([size, len(old), len(new)])
+        left = bytearray(old.ljust(size, b"\0")[:size])
+        holes = random.choice([0, 0.05, 0.5])
+        for at in range(len(old) // SECTOR_BYTES * SECTOR_BYTES, min(size, len(new)), SECTOR_BYTES):
+            start, end = max(at, len(old)), min(at + SECTOR_BYTES, size, len(new))
+            if random.random() >= holes:
+                left[start:end] = new[start:end]
+            elif random.random() < 0.3:
+                left[start:end] = random.randbytes(end - start)
+        self.content, self.durable = left, bytes(left)
+
+
+class MemoryDisk(Disk):
+    def __init__(self, capacity=2**40):
+        super().__init__("data")
+        self.capacity = capacity
+        self.files = {}
+        self.ballast = 0
+        self.written = 0
+        self.failing = set()
+        """The names of the calls that fail with EIO."""
+        self._open = []
+
+    def used(self):
+        return sum(len(file.content) for file in self.files.values())
+
+    def lose_power(self, random):
+        for file in self.files.values():
+            if file.content != file.durable:
+                file.lose_power(random)
+
+    def lock(self):
+        pass
+
+    def names(self):
+        return list(self.files)
+
+    def size(self, name):
+        return len(self.files[name].content)
+
+    def read(self, name, offset, size):
+        self._may_fail("read")
+        return bytes(self.files[name].content[offset : offset + size])
+
+    def create(self, name, content):
+        self._may_fail("create")
+        self._need(len(content))
+        self.files[name] = File(content)
+
+    def open(self, name):
+        self._open.append(self.files[name])
+        return len(self._open) - 1
+
+    def close(self, file):
+        self._open[file] = None
+
+    def write(self, file, data, offset):
+        self._may_fail("write")
+        content = self._open[file].content
+        assert offset == len(content), "the log is append-only"
+        fitting = data[: self.space()[0]]
+        content += fitting
+        self.written += len(fitting)
+        if len(fitting) < len(data):
+            raise _error(errno.ENOSPC)
+
+    def sync(self, file):
+        self._may_fail("sync")
+        self._open[file].durable = bytes(self._open[file].content)
+
+    def truncate(self, file, size):
+        del self._open[file].content[size:]
+
+    def remove(self, name):
+        self._may_fail("remove")
+        del self.files[name]
+
+    def space(self):
+        return max(0, self.capacity - self.used() - self.ballast), self.capacity
+
+    def hold_ballast(self, size):
+        self._need(size - self.ballast)
+        self.ballast = size
+
+    def drop_ballast(self):
+        self.ballast = 0
+
+    def _need(self, size):
+        if size > self.space()[0]:
+            raise _error(errno.ENOSPC)
+
+    def _may_fail(self, call):
+        if call in self.failing:
+            raise _error(errno.EIO)
+
+
+def _error(number):
+    return OSError(number, os.strerror(number))

@@ -1,0 +1,120 @@
+"""The real Store Swiftlet on a disk in memory, with time and threads in the test's hands."""
+
+import collections
+import contextlib
+import functools
+import types
+
+from parleymq.stacks.model.message import NATIVE, Message, address_of
+from parleymq.swiftlets.clock import Clock
+from parleymq.swiftlets.store.swiftlet import StoreSettings, StoreSwiftlet
+from parleymq.swiftlets.turn import Turn
+from tests.support.memory_disk import MemoryDisk
+
+TICK_MS = 200
+ADDRESS = address_of("", "queue")
+
+
+class SteppedClock(Clock):
+    """A job, and the news that it has ended, are separate steps, as with a real thread."""
+
+    def __init__(self):
+        self.time_ms = 1_000_000
+        self._timers = []
+        self._lines = collections.defaultdict(collections.deque)
+
+    def now_ms(self):
+        return self.time_ms
+
+    def call_later(self, delay_ms, callback):
+        entry = (self.time_ms + delay_ms, callback)
+        self._timers.append(entry)
+        return types.SimpleNamespace(cancel=lambda: self._timers.remove(entry))
+
+    def offload(self, worker, job, done):
+        self._lines[worker].append(functools.partial(self._work, job, done))
+
+    def advance(self, duration_ms):
+        self.time_ms += duration_ms
+
+    def step(self, choose=lambda lines: lines[0]):
+        """Do one thing that is due. False if there is none."""
+        due = [timer for timer in self._timers if timer[0] <= self.time_ms]
+        self._timers = [timer for timer in self._timers if timer[0] > self.time_ms]
+        self._lines["loop"].extend(callback for _, callback in due)
+        lines = [line for line in self._lines.values() if line]
+        if lines:
+            choose(lines).popleft()()
+        return bool(lines)
+
+    def _work(self, job, done):
+        try:
+            news = functools.partial(done, job(), None)
+        except OSError as error:
+            news = functools.partial(done, None, error)
+        self._lines["loop"].append(news)
+
+
+class StoreRig:
+    def __init__(self, disk=None, **settings):
+        self.disk = disk or MemoryDisk()
+        self.settings = StoreSettings(**{"segment_bytes": 8192} | settings)
+        self.start()
+
+    def start(self):
+        """As after `kill -9`: the last store is simply forgotten."""
+        self.clock = SteppedClock()
+        self.turn = Turn(self.clock)
+        self.failures = []
+        kernel = types.SimpleNamespace(turn=self.turn, fail=self.failures.append)
+        self.swiftlet = StoreSwiftlet(kernel, self.settings)
+        self.swiftlet.disk = self.disk
+        with contextlib.suppress(StopIteration):
+            self.swiftlet.start().send(None)
+        self.store = self.swiftlet.store
+
+    @property
+    def blocked(self):
+        return self.swiftlet.space.reason
+
+    @contextlib.contextmanager
+    def one_turn(self):
+        self.turn.begin()
+        yield
+        self.turn.finish()
+
+    def add(self, body, *shelves, durable=True):
+        message = Message(NATIVE, b"", body, ADDRESS)
+        message.id = self.store.new_id()
+        for shelf in shelves:
+            self.store.shelf(shelf).add(message, durable)
+        return message.id
+
+    def send(self, body, *shelves):
+        """Add a message in a turn of its own, and wait for its sync."""
+        with self.one_turn():
+            id = self.add(body, *shelves)
+            self.store.after_sync(lambda: None)
+        self.settle()
+        return id
+
+    def remove(self, shelf, first, end):
+        with self.one_turn():
+            self.store.shelf(shelf).remove(first, end)
+
+    def settle(self, ticks=0):
+        for tick in range(ticks + 1):
+            self.clock.advance(TICK_MS if tick else 0)
+            steps = 0
+            while self.clock.step():
+                steps += 1
+                assert steps < 10_000, "the store never comes to rest"
+
+    def messages(self, shelf):
+        ids, found = self.store.shelf(shelf).ids(), []
+        while read := self.store.read(ids, found[-1].id + 1 if found else 0, 100):
+            found += read
+        return found
+
+    def bodies(self, shelf):
+        return [message.body for message in self.messages(shelf)]

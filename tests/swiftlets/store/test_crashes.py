@@ -1,0 +1,164 @@
+"""Random work, interleavings and power cuts, checked against a model. A seed replays a failure."""
+
+import os
+import random
+
+import pytest
+
+from tests.support.memory_disk import MemoryDisk
+from tests.support.store_rig import TICK_MS, StoreRig
+
+SEEDS = range(int(os.environ.get("SOAK_STORE_SEEDS", 20)))
+SHELVES = range(1, 5)
+
+
+class Simulation:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.rig = StoreRig(MemoryDisk(), reserve_bytes=2**16)
+        self.bodies = {}
+        self.durable, self.spilled, self.values = set(), set(), {}
+        self.history = [self.state()]
+        """The durable state after each turn, from the last confirmed one on."""
+        self.confirms = 0
+
+    def state(self):
+        return frozenset(self.durable), dict(self.values)
+
+    def step(self):
+        roll, rig = self.random.random(), self.rig
+        if roll < 0.35:
+            self.work()
+        elif roll < 0.85:
+            rig.clock.step(self.random.choice)
+        elif roll < 0.95:
+            rig.clock.advance(TICK_MS)
+        elif roll < 0.965:
+            rig.settle(2)
+        elif roll < 0.975:
+            self.check_live()
+        elif roll < 0.985:
+            room = self.random.choice([0, 100, 5000, 2**30, 2**30, 2**30])
+            rig.disk.capacity = rig.disk.used() + rig.disk.ballast + room
+        else:
+            self.crash()
+
+    def work(self):
+        with self.rig.one_turn():
+            for _ in range(self.random.randint(1, 6)):
+                actions = [self.publish, self.consume, self.define, self.drop]
+                self.random.choices(actions, [50, 40, 10, 0.5])[0]()
+            self.history.append(state := self.state())
+            self.rig.store.commit.urgent = self.random.random() < 0.2
+            if self.random.random() < 0.6:
+                self.rig.store.after_sync(lambda: self.confirm(state))
+
+    def confirm(self, state):
+        self.confirms += 1
+        assert any(kept is state for kept in self.history), "confirms are out of order"
+        while self.history[0] is not state:
+            self.history.pop(0)
+
+    def publish(self):
+        body = self.random.randbytes(self.random.choice([0, 10, 100, 100, 100, 700] * 9 + [20_000]))
+        id = self.rig.store.next_id()
+        shelves = self.random.sample(SHELVES, self.random.choice([1, 1, 2, 4]))
+        if self.random.random() < 0.2:
+            self.rig.add(body, *shelves, durable=False)
+            self.spilled.update((shelf, id) for shelf in shelves)
+        else:
+            self.rig.add(body, *shelves)
+            self.durable.update((shelf, id) for shelf in shelves)
+        self.bodies[id] = body
+
+    def consume(self):
+        shelf = self.random.choice(SHELVES)
+        # Every 37th message stays, so that old segments have to be copied.
+        held = [id for id in self.ids(shelf, self.durable | self.spilled) if id % 37]
+        start = self.random.choice([0, 0, self.random.randrange(len(held) + 1)])
+        for id in held[start : start + self.random.randint(1, 6)]:
+            self.rig.store.shelf(shelf).remove(id, id + 1)
+            self.durable.discard((shelf, id))
+            self.spilled.discard((shelf, id))
+
+    def define(self):
+        key = f"key{self.random.randrange(40)}"
+        if self.random.random() < 0.3:
+            self.rig.store.delete("kind", key)
+            self.values.pop(key, None)
+        else:
+            self.values[key] = self.random.randbytes(20)
+            self.rig.store.put("kind", key, self.values[key])
+
+    def drop(self):
+        shelf = self.random.choice(SHELVES)
+        self.rig.store.drop(self.rig.store.shelf(shelf))
+        self.durable = {held for held in self.durable if held[0] != shelf}
+        self.spilled = {held for held in self.spilled if held[0] != shelf}
+
+    def crash(self):
+        if self.random.random() < 0.7:
+            self.rig.disk.lose_power(self.random)
+        assert not self.rig.failures
+        self.rig.start()
+        found = self.read_all(), self.rig.store.all("kind")
+        assert found in self.history, "this is not the state after any turn since the last confirm"
+        self.durable, self.spilled, self.values = set(found[0]), set(), found[1]
+        self.history = [self.state()]
+
+    def check_live(self):
+        with self.rig.one_turn():
+            assert self.read_all() == self.durable | self.spilled
+
+    def read_all(self):
+        held = set()
+        for shelf in SHELVES:
+            messages = self.rig.messages(shelf)
+            assert [m.body for m in messages] == [self.bodies[m.id] for m in messages]
+            found = {(shelf, message.id) for message in messages}
+            assert [message.id for message in messages] == self.ids(shelf, found)
+            held |= found
+        return frozenset(held)
+
+    @staticmethod
+    def ids(shelf, held):
+        return sorted(id for number, id in held if number == shelf)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_crash_keeps_whole_turns_and_all_that_was_confirmed(seed):
+    simulation = Simulation(seed)
+    for _ in range(1500):
+        simulation.step()
+    simulation.crash()
+    assert simulation.confirms
+    assert "0000000001.segment" not in simulation.rig.disk.names(), "nothing was ever cleaned"
+
+
+def test_a_confirm_waits_for_a_sync_that_began_after_its_write():
+    rig, confirmed = StoreRig(), []
+    file = rig.disk.files["0000000001.segment"]
+
+    def send(body):
+        with rig.one_turn():
+            rig.add(body, 1)
+            rig.store.commit.urgent = True
+            rig.store.after_sync(lambda: confirmed.append((body, body in file.durable)))
+
+    send(b"first")
+    assert b"first" in file.content
+    assert not confirmed
+    while b"first" not in file.durable:
+        rig.clock.step()
+    # The loop has not yet heard that this sync has ended.
+    send(b"second")
+    rig.settle()
+    assert confirmed == [(b"first", True), (b"second", True)]
+
+
+def test_the_simulation_notices_a_disk_that_does_not_sync(monkeypatch):
+    monkeypatch.setattr(MemoryDisk, "sync", lambda disk, file: None)
+    simulation = Simulation(0)
+    with pytest.raises(Exception, match=r"since the last confirm|is damaged"):
+        for _ in range(1500):
+            simulation.step()

@@ -1,0 +1,68 @@
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from parleymq.swiftlets.store.id_set import NONE, IdSet
+
+
+def members(runs):
+    return [id for first, end in runs for id in range(first, end)]
+
+
+def apply(ids, model, action, first, length):
+    span = range(first, first + length)
+    if action == "add":
+        ids.add(span.start, span.stop)
+        model.update(span)
+    elif action == "remove":
+        assert members(ids.remove(span.start, span.stop)) == [id for id in span if id in model]
+        model.difference_update(span)
+    elif action == "append":
+        start = max(model, default=0) + 1 + first % 3
+        for id in range(start, start + length):
+            ids.append(id)
+            model.add(id)
+    else:
+        assert members(ids.runs(span.start, span.stop)) == [id for id in span if id in model]
+        assert ids.next_from(first) == min((id for id in model if id >= first), default=NONE)
+    assert ids.count == len(model)
+
+
+ACTIONS = ["add", "remove", "append", "look"]
+LENGTHS = st.integers(1, 5) | st.sampled_from([1023, 1024, 1025, 2500])
+
+
+@settings(derandomize=True, deadline=None, max_examples=100, database=None)
+@given(st.lists(st.tuples(st.sampled_from(ACTIONS), st.integers(1, 30) | LENGTHS, LENGTHS)))
+def test_it_behaves_as_a_set(steps):
+    ids, model = IdSet(), set()
+    for step in steps:
+        apply(ids, model, *step)
+    assert members(ids.runs(0, 2**60)) == sorted(model)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_it_behaves_as_a_set_across_many_pages(seed):
+    chance = random.Random(seed)
+    ids, model = IdSet(), set()
+    for first in chance.sample(range(1, 9000, 3), 3000):
+        apply(ids, model, "add", first, 1)
+    for _ in range(1000):
+        length = chance.choice([1, 1, 2, 7] * 25 + [2000])
+        apply(ids, model, chance.choice(ACTIONS), chance.randrange(1, 9000), length)
+    assert members(ids.runs(0, 2**60)) == sorted(model)
+
+
+def test_a_limit_counts_runs():
+    ids = IdSet()
+    for first in range(10, 100, 10):
+        ids.add(first, first + 3)
+    assert ids.runs(21, 1000, 2) == [(21, 23), (30, 33)]
+
+
+def test_ids_of_a_long_lived_router_fit():
+    ids = IdSet()
+    ids.add(2**53, 2**53 + 2)
+    assert ids.remove(0, 2**60) == [(2**53, 2**53 + 2)]

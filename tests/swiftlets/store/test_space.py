@@ -1,0 +1,127 @@
+import pytest
+
+from tests.support.memory_disk import MemoryDisk
+from tests.support.store_rig import StoreRig
+
+KIB = 1024
+
+
+def churn(rig, count):
+    for _ in range(count):
+        id = rig.send(bytes(1000), 9)
+        rig.remove(9, id, id + 1)
+
+
+def assert_comes_to_rest(rig):
+    rig.settle(100)
+    written = rig.disk.written
+    rig.settle(20)
+    assert rig.disk.written == written
+
+
+def test_space_comes_back_while_one_old_message_stays():
+    rig = StoreRig()
+    with rig.one_turn():
+        rig.store.put("a kind of a later release", "key", {"kept": True})
+    rig.send(b"old", 1)
+    for _ in range(50):
+        churn(rig, 10)
+        rig.settle(1)
+        assert rig.disk.used() < 64 * KIB
+    rig.start()
+    assert rig.bodies(1) == [b"old"]
+    assert rig.store.all("a kind of a later release") == {"key": {"kept": True}}
+
+
+def test_copies_keep_fan_out_and_do_not_make_spilled_messages_durable():
+    rig = StoreRig()
+    with rig.one_turn():
+        shared = rig.add(b"shared", 1, 2, 3)
+        rig.add(b"spilled", 1, durable=False)
+        rig.add(b"own", 2)
+    rig.remove(3, shared, shared + 1)
+    for expected in ([b"shared", b"spilled"], [b"shared"], [b"shared"]):
+        before = set(rig.disk.names())
+        churn(rig, 30)
+        rig.settle(20)
+        assert not before & set(rig.disk.names())
+        assert [rig.bodies(shelf) for shelf in (1, 2, 3)] == [expected, [b"shared", b"own"], []]
+        assert sum(file.content.count(b"shared") for file in rig.disk.files.values()) == 1
+        rig.start()
+
+
+def wide_fan_out(rig):
+    for number in range(40):
+        rig.add(b"", *range(1 + number % 2, 100, 2))
+
+
+def large_values(rig):
+    for number in range(20):
+        rig.store.put("kind", str(number), bytes(2000))
+
+
+def interleaved_queues(rig):
+    for number in range(2000):
+        rig.add(b"", 1 + number % 10)
+
+
+@pytest.mark.parametrize("short", [False, True])
+@pytest.mark.parametrize("fill", [wide_fan_out, large_values, interleaved_queues])
+def test_what_is_alive_is_not_copied_for_ever(fill, short):
+    rig = StoreRig(reserve_bytes=1024 * KIB)
+    with rig.one_turn():
+        fill(rig)
+    if short:
+        rig.disk.capacity = 1400 * KIB
+    assert_comes_to_rest(rig)
+    assert bool(rig.blocked) == short
+    rig.start()
+    assert_comes_to_rest(rig)
+
+
+def test_a_nearly_full_disk_blocks_and_draining_frees_it():
+    rig = StoreRig(MemoryDisk(1024 * KIB))
+    ids = []
+    while not rig.blocked:
+        ids.append(rig.send(bytes(1000), 1))
+    assert rig.blocked == "low on disk space"
+    assert 600 < len(ids) < 900
+    assert not rig.store.stuck
+    for id in ids[1:300]:
+        rig.remove(1, id, id + 1)
+        rig.settle()
+    rig.settle(20)
+    assert not rig.blocked
+    rig.start()
+    assert [message.id for message in rig.messages(1)] == ids[:1] + ids[300:]
+
+
+def test_when_another_program_fills_the_disk_queues_can_still_drain():
+    rig = StoreRig(segment_bytes=128 * KIB, reserve_bytes=512 * KIB)
+    with rig.one_turn():
+        kept = [rig.add(bytes(1000), 1) for _ in range(600)]
+    rig.settle()
+    churn(rig, 200)
+    rig.disk.capacity = rig.disk.used() + rig.disk.ballast
+    rig.remove(1, kept[0], kept[1])
+    rig.settle(20)
+    assert rig.blocked
+    assert not rig.store.stuck
+    rig.remove(1, kept[1], kept[-1] + 1)
+    rig.settle(20)
+    assert not rig.blocked
+
+
+def test_a_write_that_does_not_fit_is_confirmed_only_once_it_has():
+    rig, confirmed = StoreRig(reserve_bytes=32 * KIB), []
+    rig.disk.capacity = 64 * KIB
+    with rig.one_turn():
+        rig.add(bytes(100 * KIB), 1)
+        rig.store.after_sync(lambda: confirmed.append(True))
+    rig.settle(5)
+    assert (rig.blocked, confirmed, rig.failures) == ("low on disk space", [], [])
+    rig.disk.capacity = 1024 * KIB
+    rig.settle(2)
+    assert (rig.blocked, confirmed) == ("", [True])
+    rig.start()
+    assert rig.bodies(1) == [bytes(100 * KIB)]
