@@ -20,7 +20,7 @@ _BYTES_A_LOOK: Final = 256
 
 class ParsedSelector(Selector):
     def __init__(self, text: str, root: Node, reads_headers: bool, subject: Subject) -> None:
-        self.effort = 1
+        super().__init__()
         self._text = text
         self._root = root
         self._reads_headers = reads_headers
