@@ -122,7 +122,8 @@ class Router:
         registry = router_registry(config.plugin_modules(file, options, {}))
         for setting in declared(sections(registry)):
             if setting.flag not in options and setting.key not in file.get(setting.section, {}):
-                if setting.key == "port":
+                # Polling would take the interpreter's lock from the application.
+                if setting.key in ("port", "spin_us"):
                     options[setting.flag] = 0
                 elif setting.flag == "data":
                     folder = tempfile.TemporaryDirectory(prefix="parleymq-")

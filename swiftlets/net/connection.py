@@ -11,6 +11,8 @@ from parleymq.stacks.model.wire import Endpoint, Wire
 from parleymq.swiftlets.logs import limited_log
 from parleymq.swiftlets.turn import OUTPUT, Call, Task, Turn
 
+from .spinner import Spinner
+
 log: Final = limited_log("net")
 
 TICK_MS: Final = 100
@@ -25,6 +27,7 @@ class Connection(Wire):
     def __init__(
         self,
         turn: Turn,
+        spinner: Spinner,
         peer: str,
         loopback: bool,
         handshake_ms: int,
@@ -41,6 +44,7 @@ class Connection(Wire):
         self.unread = False
         """Set while the peer does not read as fast as the router writes."""
         self._turn = turn
+        self._spinner = spinner
         self._everyone = everyone
         self._transport: Any = None
         self._output = _Output(self)
@@ -77,6 +81,7 @@ class Connection(Wire):
         except Exception as error:
             self._crashed(error)
         self._turn.finish()
+        self._spinner.after_read()
 
     def eof_received(self) -> bool:
         return False

@@ -17,6 +17,7 @@ from parleymq.swiftlets.settings import setting
 from .connection import TICK_MS, Connection
 from .greeting import Acceptor, Caller, Greeter, Offers
 from .listener import Listener, bind, host_and_port, is_loopback
+from .spinner import Spinner
 
 _FILES_KEPT_FREE: Final = 64
 _GOODBYE_SECONDS: Final = 0.5
@@ -36,6 +37,11 @@ class NetSettings:
         60_000, "The heartbeat that the router proposes. Twice this in silence ends a connection."
     )
     max_message_bytes: int = setting(64 * 2**20, "The largest message.", least=1, most=2**29)
+    spin_us: int = setting(
+        200,
+        "While reads come closer together than this, poll instead of sleeping. 0 saves that CPU.",
+        most=10_000,
+    )
     tls_certificate: str = setting("", "A PEM file with the certificate chain. It turns TLS on.")
     tls_key: str = setting("", "A PEM file with the private key, if that file lacks it.")
     tls_client_ca: str = setting("", "A PEM file of authorities whose client certificates count.")
@@ -50,6 +56,7 @@ class NetSwiftlet(Swiftlet[NetSettings]):
         super().__init__(kernel, settings)
         self.offers = Offers(kernel.registry, AGENT)
         self.connections: dict[Connection, None] = {}
+        self._spinner = Spinner(asyncio.get_running_loop(), settings.spin_us)
         self.tls = self._tls_context()
 
     def serve(self, family: str, acceptor: Acceptor) -> None:
@@ -126,7 +133,9 @@ class NetSwiftlet(Swiftlet[NetSettings]):
 
     def _connection(self, peer: str, loopback: bool) -> Connection:
         handshake_ms = self.settings.handshake_ms
-        return Connection(self.kernel.turn, peer, loopback, handshake_ms, self.connections)
+        return Connection(
+            self.kernel.turn, self._spinner, peer, loopback, handshake_ms, self.connections
+        )
 
     def _accept(self, peer: str, loopback: bool) -> Connection:
         connection = self._connection(peer, loopback)

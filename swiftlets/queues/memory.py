@@ -8,7 +8,6 @@ from typing import Final
 from parleymq.stacks.model.message import Message
 
 _MESSAGE_OVERHEAD_BYTES: Final = 320
-_CONSUMED_QUEUE_BYTES: Final = 24 * 1024 * 1024
 _UNCONSUMED_QUEUE_BYTES: Final = 256 * 1024
 _ALWAYS_ALLOWED_BYTES: Final = 16 * 1024
 
@@ -39,6 +38,5 @@ class Share:
         if self._memory.used_bytes >= self._memory.budget_bytes:
             # So that stalled queues, which have used the budget up, do not slow a flowing one.
             return self.consumed and self.used_bytes < _ALWAYS_ALLOWED_BYTES
-        return self.used_bytes < (
-            _CONSUMED_QUEUE_BYTES if self.consumed else _UNCONSUMED_QUEUE_BYTES
-        )
+        most = self._memory.budget_bytes // 2 if self.consumed else _UNCONSUMED_QUEUE_BYTES
+        return self.used_bytes < most
