@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .embedded import Router
     from .negotiation.errors import NegotiationError, VersionRefused
     from .stacks.kit.identity import VERSION as __version__
+    from .stacks.kit.messaging.errors import OutcomeUnknown, RolledBack
     from .stacks.model.errors import (
         AccessRefused,
         ConnectionLost,
@@ -34,12 +35,14 @@ __all__ = [
     "Message",
     "NegotiationError",
     "NotFound",
+    "OutcomeUnknown",
     "Outgoing",
     "ParleyError",
     "PreconditionFailed",
     "Producer",
     "QueueFull",
     "ResourceLocked",
+    "RolledBack",
     "Router",
     "Session",
     "Unsupported",
@@ -53,8 +56,10 @@ _HOMES = {
     "Consumer": "client.blocking",
     "Message": "client.blocking:ReceivedMessage",
     "NegotiationError": "negotiation.errors",
+    "OutcomeUnknown": "stacks.kit.messaging.errors",
     "Outgoing": "client.message",
     "Producer": "client.blocking",
+    "RolledBack": "stacks.kit.messaging.errors",
     "Router": "embedded",
     "Session": "client.blocking",
     "VersionRefused": "negotiation.errors",

@@ -4,22 +4,27 @@ Each call that opens something can be awaited, or used in `async with`.
 """
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Coroutine, Generator, Iterable
+import inspect
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Generator,
+    Iterable,
+)
 from typing import Any, Generic, Self, TypeVar, Unpack
 
-from parleymq.client.core import (
-    ConnectionCore,
-    ConsumerCore,
-    ProducerCore,
-    Sending,
-    SessionCore,
-    each_body,
-)
-from parleymq.client.link import Link, Wait
+from parleymq.client.connection import ConnectionCore
+from parleymq.client.consumer import ConsumerCore
+from parleymq.client.link import Link
 from parleymq.client.loop_driver import LoopDriver
 from parleymq.client.message import Received, SendOptions
-from parleymq.client.options import Plan, plan, unreachable
-from parleymq.negotiation import NegotiationError, Pins, Registry
+from parleymq.client.options import Acknowledge, ConsumeOptions, plan
+from parleymq.client.producer import ProducerCore, Sending, each_body
+from parleymq.client.session import SessionCore
+from parleymq.negotiation import Pins, Registry
 from parleymq.stacks.kit.urls import Url
 from parleymq.stacks.model import message as model
 
@@ -55,61 +60,78 @@ class Opening(Awaitable[C], Generic[C]):
         await self._opened.close()
 
 
+class Consuming(Opening["Consumer"]):
+    """It can also be used in `async for`, which closes it at the end."""
+
+    async def __aiter__(self) -> AsyncIterator["Message"]:
+        async with self as consumer:
+            async for message in consumer:
+                yield message
+
+
 def connect(
     url: str | Url | None = None,
     *,
     version: int | None = None,
     timeout: float = 10,
+    reconnect: bool | float = True,
     pins: Pins | None = None,
     registry: Registry | None = None,
 ) -> "Opening[Connection]":
-    """Connect to the first of the URL's hosts that answers, on the highest common version."""
-    return Opening(_connect(plan(url, version, timeout, pins, registry)))
+    """Connect to the first of the URL's hosts that answers, on the highest common version.
+
+    A connection that breaks is made again for as long as the router's reconnect window, or for
+    `reconnect` seconds.
+    """
+    return Opening(_connect(Link(plan(url, version, timeout, reconnect, pins, registry))))
 
 
-async def _connect(chosen: Plan) -> "Connection":
-    failures: list[tuple[str, Exception]] = []
-    for host, port in chosen.url.hosts:
-        link = chosen.link(host, port)
-        try:
-            return Connection(await _open(chosen, link, host, port), chosen)
-        except (OSError, NegotiationError) as error:
-            failures.append((link.peer, error))
-    raise unreachable(failures)
-
-
-async def _open(chosen: Plan, link: Link, host: str, port: int) -> LoopDriver:
-    driver = LoopDriver(link)
-    async with asyncio.timeout(chosen.timeout):
-        loop = asyncio.get_running_loop()
-        await loop.create_connection(lambda: driver, host, port, ssl=chosen.url.tls_context())
-        try:
-            await driver.wait(Wait(link.logged_in))
-        except BaseException:
-            driver.close()
-            raise
-    return driver
+async def _connect(link: Link) -> "Connection":
+    driver, core = LoopDriver(link), ConnectionCore(link)
+    try:
+        await driver.run(core.open())
+    except BaseException:
+        driver.close()
+        raise
+    return Connection(driver, core)
 
 
 class Connection(_Closable):
-    def __init__(self, driver: LoopDriver, chosen: Plan) -> None:
+    def __init__(self, driver: LoopDriver, core: ConnectionCore) -> None:
         self._driver = driver
-        self._core = ConnectionCore(driver.link, chosen)
+        self._core = core
 
     @property
     def version(self) -> int:
-        return self._core.end.stack.version
+        """It may change with a reconnect."""
+        return self._core.conversation.stack().version
 
-    def session(self) -> "Opening[Session]":
+    @property
+    def router(self) -> str:
+        return str(self._core.identity("router"))
+
+    @property
+    def release(self) -> int:
+        return int(self._core.identity("release"))
+
+    @property
+    def connected(self) -> bool:
+        """False while it reconnects, and once it has ended."""
+        return self._core.conversation.up
+
+    def session(
+        self, *, transacted: bool = False, acknowledge: Acknowledge = "client"
+    ) -> "Opening[Session]":
         async def open_session() -> Session:
-            return Session(self._driver, await self._driver.run(self._core.open_session()))
+            opening = self._core.open_session(bool(transacted), acknowledge)
+            return Session(self._driver, await self._driver.run(opening))
 
         return Opening(open_session())
 
     async def close(self) -> None:
         """What was received and not acknowledged goes back to its queue."""
         try:
-            await self._driver.run(self._core.close())
+            await self._driver.run(self._core.close(asyncio.current_task()))
         finally:
             self._driver.close()
 
@@ -126,17 +148,99 @@ class Session(_Closable):
 
         return Opening(open_producer())
 
-    def consumer(self, destination: str, *, prefetch: int | None = None) -> "Opening[Consumer]":
-        """Without `prefetch`, the number fetched ahead follows the pace of the application."""
+    def consumer(
+        self,
+        destination: str,
+        *,
+        listener: "Callable[[Message], object] | None" = None,
+        **options: Unpack[ConsumeOptions],
+    ) -> Consuming:
+        """A listener is called, and awaited, for each message in the session's own task.
+
+        Its return acknowledges the message, and an exception gives the message back.
+        """
 
         async def open_consumer() -> Consumer:
-            opening = self._core.open_consumer(destination, prefetch)
-            return Consumer(self._driver, await self._driver.run(opening))
+            core = await self._driver.run(self._core.open_consumer(destination, options))
+            if listener is not None and self._core.listeners.add(core, listener):
+                self._listening = asyncio.create_task(self._listen(), name="parleymq-listener")
+            return Consumer(self, core)
 
-        return Opening(open_consumer())
+        return Consuming(open_consumer())
+
+    def browse(self, queue: str, *, selector: str | None = None) -> Consuming:
+        """A consumer that takes nothing from the queue, and closes itself at the queue's end."""
+
+        async def open_browser() -> Consumer:
+            opening = self._core.open_consumer(queue, ConsumeOptions(selector=selector), True)
+            return Consumer(self, await self._driver.run(opening))
+
+        return Consuming(open_browser())
+
+    async def send(self, destination: str, body: Any, **options: Unpack[SendOptions]) -> None:
+        """Like `Producer.send`, through a producer that the session keeps."""
+        await self._driver.run(self._core.send(destination, body, options))
+
+    async def request(
+        self,
+        destination: str,
+        body: Any,
+        *,
+        timeout: float | None = 30,
+        **options: Unpack[SendOptions],
+    ) -> "Message":
+        """Send a request and return its reply, or raise TimeoutError."""
+        asking = self._core.request(destination, body, timeout, options)
+        message = Message(*await self._driver.run(asking), self)
+        message.settled = True
+        return message
+
+    async def commit(self) -> None:
+        """Send and acknowledge all since the last commit or rollback; or raise, and do none."""
+        await self._driver.run(self._core.commit())
+
+    async def rollback(self) -> None:
+        """Forget what was sent, and have what was received delivered again."""
+        await self._driver.run(self._core.rollback())
+
+    async def recover(self) -> None:
+        """Have every unacknowledged message delivered again, oldest first."""
+        await self._driver.run(self._core.recover())
+
+    async def temporary_queue(self) -> str:
+        """A destination that only this connection reads, and that ends with it."""
+        return await self._driver.run(self._core.create_temporary(False))
+
+    async def temporary_topic(self) -> str:
+        return await self._driver.run(self._core.create_temporary(True))
+
+    async def delete_temporary(self, destination: str) -> None:
+        await self._driver.run(self._core.delete_temporary(destination))
+
+    async def unsubscribe(self, name: str) -> None:
+        """Delete a durable subscription that has no consumer, and its messages."""
+        await self._driver.run(self._core.unsubscribe(name))
+
+    async def join(self, timeout: float | None = None) -> bool:
+        """Wait until the listeners have ended, and raise what ended them. False on timeout."""
+        return await self._driver.run(self._core.listeners.join(timeout))
 
     async def close(self) -> None:
-        await self._driver.run(self._core.close())
+        """An open transaction is rolled back."""
+        await self._driver.run(self._core.close(asyncio.current_task()))
+
+    async def _listen(self) -> None:
+        driver, listeners = self._driver, self._core.listeners
+        while (call := await driver.run(listeners.next(asyncio.current_task()))) is not None:
+            consumer, listener, taken = call
+            message = Message(taken, consumer, self)
+            try:
+                if inspect.isawaitable(result := listener(message)):
+                    await result
+            except Exception as error:
+                await driver.run(listeners.failed(consumer, message, error))
+            else:
+                listeners.succeeded(consumer, message)
 
 
 class Producer(_Closable):
@@ -168,43 +272,69 @@ class Producer(_Closable):
         await self._driver.run(self._core.close())
 
     def _add(self, sending: Sending, body: Any) -> bool:
-        if self._driver.link.has_much_output():
+        if self._driver.link.line.has_much_output():
             self._driver.send()
         return sending.add(body)
 
 
 class Consumer(_Closable):
-    def __init__(self, driver: LoopDriver, core: ConsumerCore) -> None:
-        self._driver = driver
+    def __init__(self, session: Session, core: ConsumerCore) -> None:
+        self._session = session
+        self._driver = session._driver
         self._core = core
 
     async def __aiter__(self) -> AsyncIterator["Message"]:
         """Each message is acknowledged when the next is asked for."""
         core = self._core
         while not core.closed:
-            if (message := await self.receive()) is not None:
+            if (message := self._wrap(core.take() or await self._wait(None))) is not None:
                 yield message
                 if not core.closed:
-                    core.ack(message)
+                    message._ack()
 
     async def receive(self, timeout: float | None = None) -> "Message | None":
         """The next message, or None after `timeout` seconds."""
-        core = self._core
-        message = core.take() or await self._driver.run(core.next(timeout))
-        if core.has_granted():
-            self._driver.send()
-        return None if message is None else Message(message, core)
+        message = self._wrap(self._core.take() or await self._wait(timeout))
+        if message is not None and self._core.acks_on_receipt:
+            message._ack()
+        return message
 
     async def close(self) -> None:
         """What was received and not acknowledged goes back to its queue."""
-        await self._driver.run(self._core.close())
+        closing = self._session._core.close_consumer(self._core, asyncio.current_task())
+        await self._driver.run(closing)
+
+    async def _wait(self, timeout: float | None) -> model.Message | None:
+        return await self._driver.run(self._core.next(timeout))
+
+    def _wrap(self, message: model.Message | None) -> "Message | None":
+        if self._core.has_granted():
+            self._driver.send()
+        return None if message is None else Message(message, self._core, self._session)
 
 
 class Message(Received):
-    def __init__(self, message: model.Message, consumer: ConsumerCore) -> None:
-        super().__init__(message, consumer.kind_of(message))
-        self._consumer = consumer
+    def __init__(self, message: model.Message, consumer: ConsumerCore, session: Session) -> None:
+        super().__init__(message, consumer)
+        self._session = session
 
     async def ack(self) -> None:
         """Until this is called, the message can be delivered again."""
-        self._consumer.ack(self)
+        self._ack()
+
+    async def release(self) -> None:
+        """Give it back to its queue as failed. That counts towards the delivery limit."""
+        self._release()
+
+    async def reject(self, reason: str = "") -> None:
+        """Move it to the dead-letter queue."""
+        self._reject(reason)
+
+    async def reply(self, body: Any, **options: Unpack[SendOptions]) -> bool:
+        """Answer a request. False if its temporary destination has gone."""
+        return await self._session._driver.run(self._session._core.reply(self, body, options))
+
+    async def send_back(self) -> None:
+        """Return a dead letter to the queue that gave it up, and acknowledge it here."""
+        await self._session._driver.run(self._session._core.send_back(self))
+        self._ack()

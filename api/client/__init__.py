@@ -1,1 +1,1 @@
-"""The native client. `core` holds its logic; `blocking` and `parleymq.aio` only drive it."""
+"""The native client. Its operations are written once; `blocking` and `parleymq.aio` drive them."""

@@ -4,18 +4,21 @@
 from __future__ import annotations
 
 import atexit
-import socket
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Unpack
 
-from parleymq.negotiation import NegotiationError, Pins, Registry
+from parleymq.negotiation import Pins, Registry
 from parleymq.stacks.kit.urls import Url
 from parleymq.stacks.model.message import Message
 
-from .core import ConnectionCore, ConsumerCore, ProducerCore, SessionCore, each_body
-from .link import Link, Wait
+from .connection import ConnectionCore
+from .consumer import ConsumerCore
+from .link import Link
 from .message import Received, SendOptions
-from .options import Plan, plan, unreachable
+from .options import Acknowledge, ConsumeOptions, plan
+from .producer import ProducerCore, each_body
+from .session import SessionCore
 from .socket_driver import SocketDriver
 
 
@@ -24,42 +27,27 @@ def connect(
     *,
     version: int | None = None,
     timeout: float = 10,
+    reconnect: bool | float = True,
     pins: Pins | None = None,
     registry: Registry | None = None,
 ) -> Connection:
-    """Connect to the first of the URL's hosts that answers, on the highest common version."""
-    chosen = plan(url, version, timeout, pins, registry)
-    failures: list[tuple[str, Exception]] = []
-    for host, port in chosen.url.hosts:
-        link = chosen.link(host, port)
-        try:
-            return Connection(_open(chosen, link, host, port), chosen)
-        except (OSError, NegotiationError) as error:
-            failures.append((link.peer, error))
-    raise unreachable(failures)
+    """Connect to the first of the URL's hosts that answers, on the highest common version.
 
-
-def _open(chosen: Plan, link: Link, host: str, port: int) -> SocketDriver:
-    context = chosen.url.tls_context()
-    connected = socket.create_connection((host, port), chosen.timeout)
-    if context is not None:
-        connected = context.wrap_socket(connected, server_hostname=host)
-    driver = SocketDriver(link, connected)
-    try:
-        with driver.lock:
-            driver.wait(Wait(link.logged_in, chosen.timeout))
-        if not link.logged_in():
-            raise TimeoutError(f"no answer within {chosen.timeout:g} s")
-    except BaseException:
-        driver.close()
-        raise
-    return driver
+    A connection that breaks is made again for as long as the router's reconnect window, or for
+    `reconnect` seconds.
+    """
+    return Connection(Link(plan(url, version, timeout, reconnect, pins, registry)))
 
 
 class Connection:
-    def __init__(self, driver: SocketDriver, chosen: Plan) -> None:
-        self._driver = driver
-        self._core = ConnectionCore(driver.link, chosen)
+    def __init__(self, link: Link) -> None:
+        self._core = ConnectionCore(link)
+        self._driver = SocketDriver(link)
+        try:
+            self._driver.run(self._core.open())
+        except BaseException:
+            self._driver.close()
+            raise
         # A program that just ends must not lose its last acknowledgements.
         self._at_exit = atexit.register(self.close)
 
@@ -71,16 +59,31 @@ class Connection:
 
     @property
     def version(self) -> int:
-        return self._core.end.stack.version
+        """It may change with a reconnect."""
+        return self._core.conversation.stack().version
 
-    def session(self) -> Session:
-        return Session(self._driver, self._driver.run(self._core.open_session()))
+    @property
+    def router(self) -> str:
+        return str(self._core.identity("router"))
+
+    @property
+    def release(self) -> int:
+        return int(self._core.identity("release"))
+
+    @property
+    def connected(self) -> bool:
+        """False while it reconnects, and once it has ended."""
+        return self._core.conversation.up
+
+    def session(self, *, transacted: bool = False, acknowledge: Acknowledge = "client") -> Session:
+        opening = self._core.open_session(bool(transacted), acknowledge)
+        return Session(self._driver, self._driver.run(opening))
 
     def close(self) -> None:
         """What was received and not acknowledged goes back to its queue."""
         atexit.unregister(self._at_exit)
         try:
-            self._driver.run(self._core.close())
+            self._driver.run(self._core.close(threading.get_ident()))
         finally:
             self._driver.close()
 
@@ -99,13 +102,97 @@ class Session:
     def producer(self, destination: str) -> Producer:
         return Producer(self._driver, self._driver.run(self._core.open_producer(destination)))
 
-    def consumer(self, destination: str, *, prefetch: int | None = None) -> Consumer:
-        """Without `prefetch`, the number fetched ahead follows the pace of the application."""
-        opening = self._core.open_consumer(destination, prefetch)
-        return Consumer(self._driver, self._driver.run(opening))
+    def consumer(
+        self,
+        destination: str,
+        *,
+        listener: Callable[[ReceivedMessage], object] | None = None,
+        **options: Unpack[ConsumeOptions],
+    ) -> Consumer:
+        """A listener is called for each message on the session's own thread.
+
+        Its return acknowledges the message, and an exception gives the message back.
+        """
+        core = self._driver.run(self._core.open_consumer(destination, options))
+        if listener is not None:
+            with self._driver.lock:
+                is_first = self._core.listeners.add(core, listener)
+            if is_first:
+                threading.Thread(target=self._listen, name="parleymq-listener", daemon=True).start()
+        return Consumer(self, core)
+
+    def browse(self, queue: str, *, selector: str | None = None) -> Consumer:
+        """A consumer that takes nothing from the queue, and closes itself at the queue's end."""
+        opening = self._core.open_consumer(queue, ConsumeOptions(selector=selector), True)
+        return Consumer(self, self._driver.run(opening))
+
+    def send(self, destination: str, body: Any, **options: Unpack[SendOptions]) -> None:
+        """Like `Producer.send`, through a producer that the session keeps."""
+        self._driver.run(self._core.send(destination, body, options))
+
+    def request(
+        self,
+        destination: str,
+        body: Any,
+        *,
+        timeout: float | None = 30,
+        **options: Unpack[SendOptions],
+    ) -> ReceivedMessage:
+        """Send a request and return its reply, or raise TimeoutError."""
+        asking = self._core.request(destination, body, timeout, options)
+        reply, consumer = self._driver.run(asking, False)
+        message = ReceivedMessage(reply, consumer, self)
+        message.settled = True
+        return message
+
+    def commit(self) -> None:
+        """Send and acknowledge all since the last commit or rollback; or raise, and do none."""
+        self._driver.run(self._core.commit())
+
+    def rollback(self) -> None:
+        """Forget what was sent, and have what was received delivered again."""
+        self._driver.run(self._core.rollback())
+
+    def recover(self) -> None:
+        """Have every unacknowledged message delivered again, oldest first."""
+        self._driver.run(self._core.recover())
+
+    def temporary_queue(self) -> str:
+        """A destination that only this connection reads, and that ends with it."""
+        return self._driver.run(self._core.create_temporary(False))
+
+    def temporary_topic(self) -> str:
+        return self._driver.run(self._core.create_temporary(True))
+
+    def delete_temporary(self, destination: str) -> None:
+        self._driver.run(self._core.delete_temporary(destination))
+
+    def unsubscribe(self, name: str) -> None:
+        """Delete a durable subscription that has no consumer, and its messages."""
+        self._driver.run(self._core.unsubscribe(name))
+
+    def join(self, timeout: float | None = None) -> bool:
+        """Wait until the listeners have ended, and raise what ended them. False on timeout."""
+        return self._driver.run(self._core.listeners.join(timeout))
 
     def close(self) -> None:
-        self._driver.run(self._core.close())
+        """An open transaction is rolled back."""
+        self._driver.run(self._core.close(threading.get_ident()))
+
+    def _listen(self) -> None:
+        driver, listeners, caller = self._driver, self._core.listeners, threading.get_ident()
+        while (call := driver.run(listeners.next(caller), False)) is not None:
+            consumer, listener, taken = call
+            message = ReceivedMessage(taken, consumer, self)
+            try:
+                listener(message)
+            except Exception as error:
+                driver.run(listeners.failed(consumer, message, error))
+            else:
+                with driver.lock:
+                    listeners.succeeded(consumer, message)
+                    if consumer.has_granted():
+                        driver.send()
 
 
 class Producer:
@@ -131,7 +218,7 @@ class Producer:
             while True:
                 with driver.lock:
                     added = sending.add(body)
-                    if driver.link.has_much_output():
+                    if driver.link.line.has_much_output():
                         driver.send()
                 if added:
                     break
@@ -144,8 +231,9 @@ class Producer:
 
 
 class Consumer:
-    def __init__(self, driver: SocketDriver, core: ConsumerCore) -> None:
-        self._driver = driver
+    def __init__(self, session: Session, core: ConsumerCore) -> None:
+        self._session = session
+        self._driver = session._driver
         self._core = core
 
     def __enter__(self) -> Consumer:
@@ -157,7 +245,7 @@ class Consumer:
     def __iter__(self) -> Iterator[ReceivedMessage]:
         """Each message is acknowledged when the next is asked for."""
         while not self._core.closed:
-            message = self.receive()
+            message = self._next(None)
             if message is not None:
                 yield message
                 if not self._core.closed:
@@ -165,6 +253,16 @@ class Consumer:
 
     def receive(self, timeout: float | None = None) -> ReceivedMessage | None:
         """The next message, or None after `timeout` seconds."""
+        message = self._next(timeout)
+        if message is not None and self._core.acks_on_receipt:
+            message.ack()
+        return message
+
+    def close(self) -> None:
+        """What was received and not acknowledged goes back to its queue."""
+        self._driver.run(self._session._core.close_consumer(self._core, threading.get_ident()))
+
+    def _next(self, timeout: float | None) -> ReceivedMessage | None:
         driver, core = self._driver, self._core
         with driver.lock:
             message = core.take()
@@ -172,24 +270,42 @@ class Consumer:
                 driver.send()
         if message is None:
             message = driver.run(core.next(timeout))
-        return None if message is None else ReceivedMessage(message, driver, core)
-
-    def close(self) -> None:
-        """What was received and not acknowledged goes back to its queue."""
-        self._driver.run(self._core.close())
+        return None if message is None else ReceivedMessage(message, core, self._session)
 
 
 class ReceivedMessage(Received):
-    def __init__(self, message: Message, driver: SocketDriver, consumer: ConsumerCore) -> None:
-        super().__init__(message, consumer.kind_of(message))
-        self._driver = driver
-        self._consumer = consumer
+    def __init__(self, message: Message, consumer: ConsumerCore, session: Session) -> None:
+        super().__init__(message, consumer)
+        self._session = session
 
     def ack(self) -> None:
         """Until this is called, the message can be delivered again."""
-        driver = self._driver
+        driver = self._session._driver
         with driver.lock:
-            self._consumer.ack(self)
+            self._ack()
             # With more messages at hand, their acknowledgements go together a moment later.
-            if not self._consumer.receiver.buffered():
+            if not self._origin.receiver.buffered():
                 driver.send()
+
+    def release(self) -> None:
+        """Give it back to its queue as failed. That counts towards the delivery limit."""
+        driver = self._session._driver
+        with driver.lock:
+            self._release()
+            driver.send()
+
+    def reject(self, reason: str = "") -> None:
+        """Move it to the dead-letter queue."""
+        driver = self._session._driver
+        with driver.lock:
+            self._reject(reason)
+            driver.send()
+
+    def reply(self, body: Any, **options: Unpack[SendOptions]) -> bool:
+        """Answer a request. False if its temporary destination has gone."""
+        return self._session._driver.run(self._session._core.reply(self, body, options))
+
+    def send_back(self) -> None:
+        """Return a dead letter to the queue that gave it up, and acknowledge it here."""
+        self._session._driver.run(self._session._core.send_back(self))
+        self.ack()

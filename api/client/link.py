@@ -1,126 +1,140 @@
 # parleymq: compiled
-"""The client's side of a socket, without the socket: the hello, then the chosen stack."""
+"""Decides which host to dial and when, and when to stop trying. A driver does the dialling."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
-from typing import Any, Final, TypeAlias, TypeVar
+import logging
+import random
+import secrets
+import time
+from typing import Final
 
-from librt.time import time
+from parleymq.negotiation import NegotiationError
+from parleymq.stacks.kit.messaging.conversation import Conversation
+from parleymq.stacks.kit.messaging.features import RECONNECT
+from parleymq.stacks.model.errors import ConnectionLost, LimitExceeded, Unsupported
 
-from parleymq.negotiation import Answer, NegotiationError, choose, offer
-from parleymq.stacks.kit.identity import AGENT
-from parleymq.stacks.kit.messaging.client import ClientEnd
-from parleymq.stacks.kit.messaging.features import FAMILY, ClientStack
-from parleymq.stacks.kit.scram import ScramCaller
-from parleymq.stacks.kit.urls import Url
-from parleymq.stacks.model.errors import ConnectionLost
-from parleymq.stacks.model.wire import Wire
+from .line import Line
+from .options import Plan
 
-T = TypeVar("T")
+log: Final = logging.getLogger("parleymq.client")
 
-TICK_SECONDS: Final = 0.1
-"""How often a driver calls `Link.tick`."""
-_MUCH_OUTPUT_BYTES: Final = 32 * 1024
-
-
-class Wait:
-    """What an operation yields: resume it when this is true, or when the time is up."""
-
-    def __init__(self, ready: Callable[[], bool], timeout: float | None = None) -> None:
-        self.ready = ready
-        self.timeout = timeout
+_FIRST_PAUSE_SECONDS: Final = 0.05
+_LONGEST_PAUSE_SECONDS: Final = 2.0
 
 
-Steps: TypeAlias = Generator[Wait, None, T]
-"""An operation, written once. The blocking and the asyncio client differ only in how they wait."""
+class Link:
+    """The first connection tries each host once. A reconnect starts with the host that it had."""
 
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.tls = plan.url.tls_context()
+        client_id = secrets.token_urlsafe(16) if plan.reconnect else ""
+        self.conversation = Conversation(plan.installed, client_id)
+        self.pause = 0.0
+        """The seconds to wait before dialling `line`."""
+        self._host = 0
+        self._attempts = 0
+        self._patience = 0.0
+        self._deadline = 0.0
+        self._cause = ""
+        self._failures: dict[str, Exception] = {}
+        self.line = self._new_line()
 
-class Link(Wire):
-    def __init__(self, peer: str, url: Url, offered: list[ClientStack]) -> None:
-        super().__init__(peer, False)
-        self.end: ClientEnd | None = None
-        self.dirty = False
-        """Something waits to be sent."""
-        self.on_dirty: Callable[[], None] | None = None
-        self._url = url
-        self._offered = offered
-        self._answer = b""
-        self._failure: Exception | None = None
-        self._beat_ms = 0
-        self._silence_ms = 0
-        self._quiet_out_ms = 0
-        self._quiet_in_ms = 0
-        self.out.add(offer(FAMILY, offered, AGENT).encode())
-        self.wrote()
+    def has_connected(self) -> bool:
+        return self.conversation.connected_epoch > 0
 
-    def error(self) -> Exception | None:
-        """Why the connection has ended, if it has."""
-        if self.end is not None and self.end.error is not None:
-            return self.end.error
-        return self._failure
+    def timeout(self) -> float:
+        """The seconds that one attempt may take."""
+        timeout: float = self.plan.timeout
+        if not self.has_connected():
+            return timeout
+        return min(timeout, max(self._deadline - time.monotonic(), _LONGEST_PAUSE_SECONDS))
 
-    def logged_in(self) -> bool:
-        return self.end is not None and bool(self.end.welcome)
+    def renew(self) -> None:
+        """Replace the broken line."""
+        self.line = self._new_line()
 
-    def received(self, data: bytes) -> None:
-        """Empty bytes mean that the router has closed the socket."""
-        self._quiet_in_ms = 0
-        if not data:
-            self.broke(f"{self.peer} closed the connection")
-        elif self.end is not None:
-            self.end.feed(data)
+    def close(self) -> None:
+        self.conversation.closing = True
+        error = ConnectionLost("the connection is closed")
+        self.line.broke(error)
+        if self.conversation.error is None:
+            self.conversation.give_up(error)
+
+    def _new_line(self) -> Line:
+        plan = self.plan
+        offered = plan.offered
+        if self.has_connected():
+            offered = [stack for stack in offered if RECONNECT in stack.features]
+        return Line(plan.url.hosts[self._host], plan.url, offered, self.conversation, self._broken)
+
+    def _broken(self, error: Exception) -> None:
+        conversation = self.conversation
+        final: Exception | None = error
+        if conversation.closing:
+            final = ConnectionLost("the connection is closed")
+        elif conversation.up and isinstance(error, OSError):
+            final = self._begin_reconnect(error)
+        elif not conversation.up and self._is_worth_another(error):
+            final = self._next_attempt(error)
+        if final is None:
+            conversation.interrupt()
         else:
-            self._greet(data)
+            conversation.give_up(final)
 
-    def broke(self, problem: str) -> None:
-        if self._failure is None:
-            self._failure = ConnectionLost(problem)
+    def _is_worth_another(self, error: Exception) -> bool:
+        is_busy = self.has_connected() and isinstance(error, LimitExceeded)
+        return is_busy or isinstance(error, OSError | NegotiationError)
 
-    def has_much_output(self) -> bool:
-        return self.out.size() >= _MUCH_OUTPUT_BYTES
-
-    def take_output(self) -> list[Any]:
-        if self.end is not None:
-            self.end.flush()
-        self.dirty = False
-        self._quiet_out_ms = 0
-        return self.out.take()
-
-    def tick(self) -> None:
-        self._quiet_out_ms += int(TICK_SECONDS * 1000)
-        self._quiet_in_ms += int(TICK_SECONDS * 1000)
-        if 0 < self._silence_ms < self._quiet_in_ms:
-            self.broke(f"{self.peer} sent no heartbeat for {self._silence_ms} ms")
-        elif self.end is not None and 0 < self._beat_ms <= self._quiet_out_ms:
-            self.end.beat()
-
-    def now_ms(self) -> int:
-        return int(time() * 1000.0)
-
-    def wrote(self) -> None:
-        if not self.dirty:
-            self.dirty = True
-            if self.on_dirty is not None:
-                self.on_dirty()
-
-    def established(self, beat_ms: int, silence_ms: int) -> None:
-        self._beat_ms, self._silence_ms = beat_ms, silence_ms
-
-    def close(self, problem: str = "") -> None:
-        self.broke(problem or "the connection is closed")
-
-    def _greet(self, data: bytes) -> None:
-        self._answer += data
+    def _begin_reconnect(self, error: OSError) -> Exception | None:
+        lost = error
+        if not isinstance(error, ConnectionLost):
+            lost = ConnectionLost(f"the connection to {self.line.peer} failed: {_reason(error)}")
+        asked = self.plan.reconnect
+        if not asked:
+            return lost
         try:
-            read = Answer.decode(self._answer)
-            if read is None:
-                return
-            stack = choose(FAMILY, self._offered, read[0])
-        except NegotiationError as error:
-            self._failure = error
-            return
-        url = self._url
-        login = ScramCaller(url.user, url.password)
-        self.end = ClientEnd(self, stack, login, url.vhost, url.heartbeat_ms)
-        self.end.feed(read[1])
+            self.conversation.require(RECONNECT)
+        except Unsupported as lack:
+            return type(lost)(f"{lost} ({lack})")
+        self._patience = self.conversation.window_ms() / 1000 if asked is True else float(asked)
+        if not self._patience:
+            return lost
+        log.warning("%s; reconnecting for up to %g s", lost, self._patience)
+        self._deadline = time.monotonic() + self._patience
+        self._attempts, self.pause, self._cause, self._failures = 0, 0.0, str(lost), {}
+        return None
+
+    def _next_attempt(self, error: Exception) -> Exception | None:
+        self._failures[self.line.peer] = error
+        hosts = len(self.plan.url.hosts)
+        self._host = (self._host + 1) % hosts
+        self._attempts += 1
+        rounds, tried = divmod(self._attempts, hosts)
+        self.pause = 0.0
+        if not self.has_connected():
+            return self._unreachable() if rounds else None
+        left = self._deadline - time.monotonic()
+        if left <= 0 and rounds:
+            problem = f"{self._cause}, and {self._patience:g} s of reconnecting failed"
+            return ConnectionLost(f"{problem}: {self._reasons()}")
+        if not tried:
+            # Jitter keeps a router's clients from all coming back at the same moment.
+            longest = min(_FIRST_PAUSE_SECONDS * (1 << min(rounds - 1, 16)), _LONGEST_PAUSE_SECONDS)
+            self.pause = min(random.uniform(longest / 2, longest), left)
+        return None
+
+    def _unreachable(self) -> Exception:
+        """A refusal says more than a closed port."""
+        for error in self._failures.values():
+            if isinstance(error, NegotiationError):
+                return error
+        return ConnectionLost(f"cannot connect to {self._reasons()}")
+
+    def _reasons(self) -> str:
+        return "; ".join([f"{peer}: {_reason(error)}" for peer, error in self._failures.items()])
+
+
+def _reason(error: Exception) -> str:
+    return getattr(error, "strerror", "") or str(error) or "timed out"

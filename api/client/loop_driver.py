@@ -1,57 +1,63 @@
 """Drives a link from an asyncio loop."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Any, TypeVar
 
-from .link import TICK_SECONDS, Link, Steps, Wait
+from .line import TICK_SECONDS, Line
+from .link import Link
+from .steps import Steps, Wait
 
 T = TypeVar("T")
 
 
-class LoopDriver(asyncio.Protocol):
-    def __init__(self, link: Link) -> None:
-        self.link = link
-        self._loop = asyncio.get_running_loop()
-        self._waiters: dict[asyncio.Future[None], Wait] = {}
-        self._transport: Any = None
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = transport
-        self.link.on_dirty = self._send_soon
-        self._ticker = self._loop.call_later(TICK_SECONDS, self._tick)
-        self.send()
+class _Socket(asyncio.Protocol):
+    def __init__(self, line: Line, wake: Callable[[], None]) -> None:
+        self._line = line
+        self._wake = wake
 
     def data_received(self, data: bytes) -> None:
         try:
-            self.link.received(data)
+            self._line.received(data)
         finally:
             self._wake()
 
     def connection_lost(self, error: Exception | None) -> None:
-        self._ticker.cancel()
-        self.link.received(b"")
-        self._wake()
+        if error is not None:
+            self._line.broke(error)
+        self.data_received(b"")
+
+
+class LoopDriver:
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        self._loop = asyncio.get_running_loop()
+        self._waiters: dict[asyncio.Future[bool], Wait] = {}
+        self._transport: Any = None
+        self._keeper = self._loop.create_task(self._keep(), name="parleymq-keeper")
 
     async def run(self, steps: Steps[T]) -> T:
-        while True:
-            try:
-                wait = next(steps)
-            except StopIteration as stop:
-                result: T = stop.value
-                return result
-            await self.wait(wait)
+        try:
+            while True:
+                try:
+                    wait = next(steps)
+                except StopIteration as stop:
+                    result: T = stop.value
+                    return result
+                await self.wait(wait)
+        finally:
+            steps.close()
 
     async def wait(self, wait: Wait) -> None:
         deadline = None if wait.timeout is None else self._loop.time() + wait.timeout
         while not wait.ready():
             self.send()
-            if (error := self.link.error()) is not None:
-                raise error
+            self.link.conversation.check_open()
             woken = self._loop.create_future()
             self._waiters[woken] = wait
             timer = None if deadline is None else self._loop.call_at(deadline, _time_out, woken)
             try:
-                if await woken is _TIMED_OUT:
+                if not await woken:
                     return
             finally:
                 del self._waiters[woken]
@@ -59,32 +65,69 @@ class LoopDriver(asyncio.Protocol):
                     timer.cancel()
 
     def send(self) -> None:
-        if self.link.dirty and not self._transport.is_closing():
-            self._transport.writelines(self.link.take_output())
+        line, transport = self.link.line, self._transport
+        if line.dirty and not line.broken and transport and not transport.is_closing():
+            transport.writelines(line.take_output())
 
     def close(self) -> None:
         self.link.close()
-        self._transport.abort()
+        self._keeper.cancel()
+        self._hang_up()
 
     def _send_soon(self) -> None:
         self._loop.call_soon(self.send)
 
     def _wake(self) -> None:
-        ended = self.link.error() is not None
+        ended = self.link.conversation.error is not None
         for woken, wait in self._waiters.items():
             if not woken.done() and (ended or wait.ready()):
-                woken.set_result(None)
+                woken.set_result(True)
 
-    def _tick(self) -> None:
-        self._ticker = self._loop.call_later(TICK_SECONDS, self._tick)
-        self.link.tick()
-        if self.link.error() is not None:
-            self.close()
+    async def _keep(self) -> None:
+        link = self.link
+        try:
+            while link.conversation.error is None:
+                await asyncio.sleep(link.pause)
+                line = link.line
+                try:
+                    await self._dial(line)
+                    await self._tend(line)
+                except Exception as error:
+                    line.broke(error)
+                self._hang_up()
+                if link.conversation.error is None:
+                    link.renew()
+        finally:
+            # The loop is ending, if not the connection. A clean close would take a round trip.
+            self.send()
+            link.close()
+            self._hang_up()
+
+    async def _dial(self, line: Line) -> None:
+        timeout = self.link.timeout()
+        try:
+            async with asyncio.timeout(timeout):
+                self._transport, _ = await self._loop.create_connection(
+                    lambda: _Socket(line, self._wake), *line.address, ssl=self.link.tls
+                )
+                line.stir = self._send_soon
+                await self.wait(Wait(line.is_settled))
+        except TimeoutError:
+            raise TimeoutError(f"no answer within {timeout:g} s") from None
+
+    async def _tend(self, line: Line) -> None:
+        while not line.broken:
+            await self.wait(Wait(lambda: line.broken, TICK_SECONDS))
+            line.tick()
+            self._wake()
+
+    def _hang_up(self) -> None:
+        transport, self._transport = self._transport, None
+        if transport is not None:
+            transport.abort()
+        self._wake()
 
 
-_TIMED_OUT: Any = object()
-
-
-def _time_out(woken: asyncio.Future[None]) -> None:
+def _time_out(woken: "asyncio.Future[bool]") -> None:
     if not woken.done():
-        woken.set_result(_TIMED_OUT)
+        woken.set_result(False)

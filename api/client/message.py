@@ -8,6 +8,8 @@ from typing import Any, Final, TypedDict, Unpack
 
 from mypy_extensions import mypyc_attr
 
+from parleymq.stacks.kit.messaging import replies
+from parleymq.stacks.kit.messaging.features import DELIVERY_COUNT
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.message import NATIVE, NO_PRIORITY, NOWHERE, Message, moment_after
@@ -19,6 +21,8 @@ from parleymq.stacks.model.native_format import (
     unpack_properties,
 )
 from parleymq.stacks.model.view import DATA, TEXT, View
+
+from .consumer import ConsumerCore
 
 _TEXT_OPTIONS: Final = ("reply_to", "type", "content_type", "content_encoding", "app_id")
 
@@ -36,6 +40,7 @@ class SendOptions(TypedDict, total=False):
     message_id: Any
     correlation_id: Any
     reply_to: str | None
+    """A destination."""
     type: str | None
     content_type: str | None
     content_encoding: str | None
@@ -78,7 +83,8 @@ class Template:
         view.properties = None if properties is None else dict(properties)
         view.message_id = options.get("message_id")
         view.correlation_id = options.get("correlation_id")
-        view.reply_to = options.get("reply_to")
+        reply_to = options.get("reply_to")
+        view.reply_to = reply_to and replies.spell(Destination.parse(reply_to))
         view.type = options.get("type")
         view.content_type = options.get("content_type")
         view.content_encoding = options.get("content_encoding")
@@ -86,6 +92,10 @@ class Template:
         timestamp = options.get("timestamp")
         view.timestamp_ms = None if timestamp is None else round(timestamp * 1000)
         self._packed: list[bytes | None] = [None, None, None]
+
+    def copy_from(self, properties: bytes, priority: int) -> None:
+        """For a body that is already packed, and that these properties describe."""
+        self._packed[DATA], self._priority = properties, priority
 
     def message(self, body: Any, now_ms: int) -> Message:
         kind = kind_of(body)
@@ -103,6 +113,17 @@ class Template:
         return message
 
 
+def resent(letter: Message) -> Outgoing:
+    """A dead letter as it goes back: with its history, but not its sender's name or last reason."""
+    view = unpack_properties(letter.properties)
+    view.user_id = None
+    if view.properties:
+        view.properties.pop("x-reject-reason", None)
+    outgoing = Outgoing(letter.body, persistent=letter.durable)
+    outgoing.template.copy_from(pack_properties(view), letter.priority)
+    return outgoing
+
+
 def _milliseconds(seconds: Any, name: str) -> int:
     if seconds is None:
         return 0
@@ -115,10 +136,11 @@ def _milliseconds(seconds: Any, name: str) -> int:
 class Received:
     """A message that was received. Its body and properties are decoded when first read."""
 
-    def __init__(self, message: Message, kind: int) -> None:
+    def __init__(self, message: Message, origin: ConsumerCore) -> None:
         self.raw = message
-        self.settled = False
-        self._kind = kind
+        self._origin = origin
+        self.settled = not origin.receiver.acknowledged
+        self._kind = origin.kind_of(message)
         self._view: View | None = None
         self._body: Any = None
 
@@ -165,6 +187,12 @@ class Received:
         return self.raw.deliveries > 0
 
     @property
+    def delivery_count(self) -> int:
+        """1 for the first delivery."""
+        self._origin.conversation.require(DELIVERY_COUNT)
+        return self.raw.deliveries + 1
+
+    @property
     def message_id(self) -> Any:
         return self._described().message_id
 
@@ -174,7 +202,9 @@ class Received:
 
     @property
     def reply_to(self) -> str | None:
-        return self._described().reply_to
+        """A destination, as `Session.producer` takes it."""
+        reply_to = self._described().reply_to
+        return reply_to and str(replies.read(reply_to))
 
     @property
     def type(self) -> str | None:
@@ -201,6 +231,25 @@ class Received:
     def timestamp(self) -> float | None:
         timestamp_ms = self._described().timestamp_ms
         return None if timestamp_ms is None else timestamp_ms / 1000
+
+    def _ack(self) -> None:
+        if not self.settled:
+            self._origin.ack(self.raw)
+            self.settled = True
+
+    def _release(self) -> None:
+        self.check_unsettled()
+        self._origin.release(self.raw)
+        self.settled = True
+
+    def _reject(self, reason: str) -> None:
+        self.check_unsettled()
+        self._origin.reject(self.raw, reason)
+        self.settled = True
+
+    def check_unsettled(self) -> None:
+        if self.settled:
+            raise PreconditionFailed("the message is already settled")
 
     def _described(self) -> View:
         if self._view is None:

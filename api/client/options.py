@@ -1,14 +1,28 @@
-"""What `connect` is given, for both clients."""
+"""What `connect` and `consumer` are given, for both clients."""
+
+from typing import Any, Final, Literal, TypedDict, get_args
 
 import attrs
 
-from parleymq.negotiation import NegotiationError, Pins, Registry
+from parleymq.negotiation import Pins, Registry
 from parleymq.plugins import family_registry
+from parleymq.stacks.kit.messaging import features
 from parleymq.stacks.kit.messaging.features import FAMILY, ClientStack
+from parleymq.stacks.kit.table import Feature
 from parleymq.stacks.kit.urls import Url
-from parleymq.stacks.model.errors import ConnectionLost
 
-from .link import Link
+from .steps import text
+
+Acknowledge = Literal["client", "auto", "none"]
+
+_NEEDS: Final = {
+    "selector": features.SELECTORS,
+    "no_local": features.SELECTORS,
+    "durable": features.DURABLE_SUBSCRIPTIONS,
+    "shared": features.SHARED_SUBSCRIPTIONS,
+    "no_ack": features.NO_ACKNOWLEDGEMENT,
+    "browse": features.BROWSING,
+}
 
 
 @attrs.frozen
@@ -17,30 +31,91 @@ class Plan:
     installed: list[ClientStack]
     offered: list[ClientStack]
     timeout: float
-
-    def link(self, host: str, port: int) -> Link:
-        return Link(f"[{host}]:{port}" if ":" in host else f"{host}:{port}", self.url, self.offered)
+    reconnect: bool | float
+    """True tries for as long as the router's reconnect window, and a number for those seconds."""
 
 
 def plan(
     url: str | Url | None,
     version: int | None,
     timeout: float,
+    reconnect: bool | float,
     pins: Pins | None,
     registry: Registry | None,
 ) -> Plan:
+    if not timeout > 0 or not reconnect >= 0:
+        raise ValueError("timeout, and reconnect if it is a number, must be positive")
     parsed = url if isinstance(url, Url) else Url.parse(url)
     installed = (registry or family_registry(FAMILY)).stacks(FAMILY, ClientStack)
     pinned = parsed.version if version is None else version
-    return Plan(parsed, installed, (pins or Pins()).offered(FAMILY, installed, pinned), timeout)
+    offered = (pins or Pins()).offered(FAMILY, installed, pinned)
+    return Plan(parsed, installed, offered, timeout, reconnect)
 
 
-def unreachable(failures: list[tuple[str, Exception]]) -> Exception:
-    """The error for when no host has worked. A refusal says more than a closed port."""
-    for _, error in failures:
-        if isinstance(error, NegotiationError):
-            return error
-    reasons = (
-        f"{peer}: {getattr(e, 'strerror', '') or str(e) or 'timed out'}" for peer, e in failures
-    )
-    return ConnectionLost(f"cannot connect to {'; '.join(reasons)}")
+class ConsumeOptions(TypedDict, total=False):
+    selector: str | None
+    """Only the messages that match this JMS selector."""
+    durable: str | None
+    """The name of a subscription that keeps a topic's messages while nobody consumes."""
+    shared: str | bool | None
+    """The name of a subscription that several consumers compete for; or True, with `durable`."""
+    no_local: bool
+    """None of the messages that this connection publishes to the topic."""
+    acknowledge: Acknowledge | None
+    """The session's mode, unless given."""
+    prefetch: int | None
+    """How many are fetched ahead. Unless given, that follows the pace of the application."""
+
+
+@attrs.frozen
+class Consuming:
+    """Checked options: the fields of `open_consumer`, and what the client does itself."""
+
+    fields: dict[str, Any]
+    acknowledge: str
+    prefetch: int
+
+    def needs(self) -> list[Feature]:
+        return [feature for name, feature in _NEEDS.items() if self.fields[name]]
+
+
+def consuming(
+    destination: Any, options: ConsumeOptions, mode: str, transacted: bool, browse: bool
+) -> Consuming:
+    known = ConsumeOptions.__annotations__
+    if unknown := options.keys() - known.keys():
+        raise TypeError(f"unknown option {min(unknown)!r}; there are {', '.join(sorted(known))}")
+    prefetch = options.get("prefetch")
+    if prefetch is not None and (not isinstance(prefetch, int) or not 0 < prefetch < 2**31):
+        raise ValueError(f"prefetch must be at least 1, and a whole number, not {prefetch!r}")
+    mode = check_mode(options.get("acknowledge") or mode, transacted)
+    durable, shared = _name(options.get("durable"), "durable"), options.get("shared")
+    if shared is True and not durable:
+        raise ValueError("give the subscription a name: shared=NAME, or durable=NAME, shared=True")
+    shared = durable if shared is True else _name(shared, "shared")
+    if durable and shared not in ("", durable):
+        raise ValueError(f"a subscription has one name, not both {durable!r} and {shared!r}")
+    fields = {
+        "destination": text(destination, "the destination"),
+        "selector": text(options.get("selector") or "", "selector").strip(),
+        "durable": durable,
+        "shared": shared,
+        "no_local": bool(options.get("no_local")),
+        "no_ack": mode == "none" and not browse,
+        "browse": browse,
+    }
+    return Consuming(fields, mode, prefetch or 0)
+
+
+def check_mode(acknowledge: str, transacted: bool) -> str:
+    if acknowledge not in get_args(Acknowledge):
+        raise ValueError(f"acknowledge must be 'client', 'auto' or 'none', not {acknowledge!r}")
+    if transacted and acknowledge != "client":
+        raise ValueError("a transacted session acknowledges with its commit, and takes no mode")
+    return acknowledge
+
+
+def _name(value: Any, what: str) -> str:
+    if value == "":
+        raise ValueError(f"{what} must not be an empty name")
+    return "" if value is None or value is False else text(value, what)

@@ -2,7 +2,7 @@
 """Drives a link from blocking threads.
 
 A thread that waits reads the socket itself, which saves a hand-over for each round trip. A keeper
-thread sends heartbeats, and whatever was left unsent, while the application is busy elsewhere.
+thread dials, and sends heartbeats and whatever was left unsent while the application is busy.
 """
 
 from __future__ import annotations
@@ -15,7 +15,9 @@ import time
 from collections import deque
 from typing import Any, Final, TypeVar
 
-from .link import TICK_SECONDS, Link, Steps, Wait
+from .line import TICK_SECONDS, Line
+from .link import Link
+from .steps import Steps, Wait
 
 T = TypeVar("T")
 
@@ -27,10 +29,11 @@ _WOULD_BLOCK: Final = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteEr
 class SocketDriver:
     """Every use of the link, and of the socket but for `poll`, is under `lock`."""
 
-    def __init__(self, link: Link, connected: socket.socket) -> None:
-        self.lock = threading.Lock()
+    def __init__(self, link: Link) -> None:
+        self.lock: Any = threading.Lock()
         self.link = link
-        self._socket: Any = connected
+        self._conversation = link.conversation
+        self._socket: Any = None
         self._changed = threading.Condition(self.lock)
         self._unsent: deque[Any] = deque()
         self._polling = False
@@ -38,22 +41,26 @@ class SocketDriver:
         self._poll = select.poll()
         self._buffer = memoryview(bytearray(_READ_BYTES))
         self._stirred = threading.Event()
+        self._closed = threading.Event()
         self._keeper_is_awake = False
-        connected.setblocking(False)
-        connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        link.on_dirty = self._stir
         threading.Thread(target=self._keep, name="parleymq-keeper", daemon=True).start()
 
-    def run(self, steps: Steps[T]) -> T:
+    def run(self, steps: Steps[T], at_once: bool = True) -> T:
+        """Unless `at_once`, what it leaves unsent goes a moment later, with whatever follows."""
         with self.lock:
             while True:
                 try:
                     wait = next(steps)
                 except StopIteration as stop:
-                    self.send()
+                    if at_once:
+                        self.send()
                     result: T = stop.value
                     return result
-                self.wait(wait)
+                try:
+                    self.wait(wait)
+                except BaseException:
+                    steps.close()
+                    raise
 
     def wait(self, wait: Wait) -> None:
         timeout = wait.timeout
@@ -61,25 +68,25 @@ class SocketDriver:
         looked = False
         while not wait.ready():
             self.send()
-            error = self.link.error()
-            if error is not None:
-                raise error
+            if self.link.line.broken and wait.ready():
+                return
+            self._conversation.check_open()
             left = TICK_SECONDS if timeout is None else deadline - time.monotonic()
             if left <= 0 and looked:
                 return
             looked = True
             left = min(max(left, 0.0), TICK_SECONDS)
-            if self._polling:
+            if self._polling or not self._is_usable():
                 self._follow(min(left, _GATHER_SECONDS) if self._unsent else left)
             else:
                 self._lead(left)
 
     def send(self) -> None:
         """Send as much as the socket takes without waiting."""
-        unsent = self._unsent
-        if self.link.dirty:
-            unsent.extend(self.link.take_output())
-        while unsent and self.link.error() is None:
+        line, unsent = self.link.line, self._unsent
+        if line.dirty and self._is_usable():
+            unsent.extend(line.take_output())
+        while unsent and not line.broken:
             try:
                 sent = self._socket.send(unsent[0])
             except _WOULD_BLOCK:
@@ -87,7 +94,7 @@ class SocketDriver:
             except OSError as error:
                 # The router may have said why before it hung up.
                 self._receive()
-                self._broke(error)
+                line.broke(error)
                 return
             chunk = unsent.popleft()
             if sent < len(chunk):
@@ -96,14 +103,11 @@ class SocketDriver:
     def close(self) -> None:
         with self.lock:
             self.link.close()
-            try:
-                self._socket.shutdown(socket.SHUT_RDWR)
-            except OSError:
-                pass
-            while self._polling:
-                self._follow(TICK_SECONDS)
-            self._socket.close()
-        self._stirred.set()
+            self._hang_up()
+        self._closed.set()
+
+    def _is_usable(self) -> bool:
+        return self._socket is not None and not self.link.line.broken
 
     def _lead(self, seconds: float) -> None:
         self._poll.register(self._socket, select.POLLIN | (select.POLLOUT if self._unsent else 0))
@@ -127,22 +131,20 @@ class SocketDriver:
             self._followers -= 1
 
     def _receive(self) -> None:
+        line = self.link.line
         # A TLS socket gives one record a call, and `poll` does not see what it has decrypted.
-        encrypted = isinstance(self._socket, ssl.SSLSocket)
-        while self.link.error() is None:
+        encrypted = self.link.tls is not None
+        while not line.broken:
             try:
                 size: int = self._socket.recv_into(self._buffer)
             except _WOULD_BLOCK:
                 return
             except OSError as error:
-                self._broke(error)
+                line.broke(error)
                 return
-            self.link.received(bytes(self._buffer[:size]))
+            line.received(bytes(self._buffer[:size]))
             if not encrypted:
                 return
-
-    def _broke(self, error: OSError) -> None:
-        self.link.broke(f"the connection to {self.link.peer} failed: {error.strerror or error}")
 
     def _stir(self) -> None:
         if not self._keeper_is_awake:
@@ -150,8 +152,40 @@ class SocketDriver:
             self._stirred.set()
 
     def _keep(self) -> None:
+        link = self.link
+        while self._conversation.error is None and not self._closed.wait(link.pause):
+            line = link.line
+            try:
+                self._dial(line)
+                self._tend(line)
+            except Exception as error:
+                with self.lock:
+                    line.broke(error)
+            with self.lock:
+                self._hang_up()
+                if self._conversation.error is None:
+                    link.renew()
+
+    def _dial(self, line: Line) -> None:
+        tls, timeout = self.link.tls, self.link.timeout()
+        connected = socket.create_connection(line.address, timeout)
+        connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        if tls is not None:
+            connected = tls.wrap_socket(connected, server_hostname=line.address[0])
+        connected.setblocking(False)
+        with self.lock:
+            self._socket = connected
+            self._poll.register(connected)
+            line.stir = self._stir
+            self.wait(Wait(line.is_settled, timeout))
+            if not line.is_settled():
+                raise TimeoutError(f"no answer within {timeout:g} s")
+            self.send()
+            self._changed.notify_all()
+
+    def _tend(self, line: Line) -> None:
         next_tick = time.monotonic() + TICK_SECONDS
-        while self.link.error() is None:
+        while not line.broken:
             if self._stirred.wait(TICK_SECONDS):
                 time.sleep(_GATHER_SECONDS)
             with self.lock:
@@ -159,8 +193,23 @@ class SocketDriver:
                     next_tick = time.monotonic() + TICK_SECONDS
                     if not self._polling:
                         self._receive()
-                    self.link.tick()
+                    line.tick()
                 self.send()
                 if not self._unsent:
                     self._keeper_is_awake = False
                     self._stirred.clear()
+
+    def _hang_up(self) -> None:
+        connected, self._socket = self._socket, None
+        self._unsent.clear()
+        if connected is not None:
+            try:
+                connected.shutdown(socket.SHUT_RDWR)
+            except OSError:
+                # The peer has reset it already.
+                pass
+            while self._polling:
+                self._follow(TICK_SECONDS)
+            self._poll.unregister(connected)
+            connected.close()
+        self._changed.notify_all()

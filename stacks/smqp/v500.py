@@ -78,6 +78,7 @@ TABLE = Table(
         up(46, "ack", consumer=UINT, first=UINT, last=UINT),
         up(47, "release", consumer=UINT, first=UINT, last=UINT),
         up(48, "reject", consumer=UINT, tag=UINT, reason=TEXT),
+        up(49, "recover", id=UINT, consumer=UINT, seen=UINT),
         up(50, "create_temporary", id=UINT, topic=BOOL),
         up(51, "delete_temporary", id=UINT, name=TEXT),
         up(52, "unsubscribe", id=UINT, name=TEXT),

@@ -3,31 +3,45 @@
 import logging
 from typing import Any
 
+import attrs
+
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.kit.identity import VERSION
 from parleymq.stacks.kit.messaging.features import FAMILY
 from parleymq.stacks.kit.messaging.server import ServerEnd
 from parleymq.stacks.model.commands import Limits
-from parleymq.stacks.model.errors import ConnectionForced, Unsupported
-from parleymq.stacks.model.port import Selector
+from parleymq.stacks.model.errors import ConnectionForced
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.auth.users import EVERYTHING, UserRights
 from parleymq.swiftlets.kernel import Swiftlet
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
+from parleymq.swiftlets.selectors.compiler import SelectorCompiler
+from parleymq.swiftlets.settings import setting
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 from parleymq.swiftlets.topics.swiftlet import TopicsSwiftlet
 
 from .broker import RouterBroker
 from .client import Services
+from .stays import Stays
 
 log = logging.getLogger("parleymq.jms")
 
 
-class JmsSwiftlet(Swiftlet[Any]):
+@attrs.frozen(kw_only=True)
+class JmsSettings:
+    reconnect_window_ms: int = setting(
+        60_000,
+        "How long a client whose connection broke may take to come back and carry on. 0 is never.",
+        most=86_400_000,
+    )
+
+
+class JmsSwiftlet(Swiftlet[JmsSettings]):
     name = "jms"
     requires = ("store", "auth", "queues", "topics")
     before = ("net",)
+    settings_class = JmsSettings
 
     async def start(self) -> None:
         kernel = self.kernel
@@ -38,7 +52,7 @@ class JmsSwiftlet(Swiftlet[Any]):
             router=kernel.settings.name,
             queues=kernel.get(QueuesSwiftlet),
             topics=kernel.get(TopicsSwiftlet),
-            compile_selector=_compile_selector,
+            compile_selector=SelectorCompiler().compile,
         )
         for host in self.services.queues.hosts.values():
             self.services.topics.restore_filters(host, self.services.compile_selector)
@@ -48,11 +62,17 @@ class JmsSwiftlet(Swiftlet[Any]):
             product_version=VERSION,
         )
         broker = self.broker(self.limits)
-        self._net.serve(FAMILY, lambda wire, stack: ServerEnd(wire, stack, broker))
+        window_ms = self.settings.reconnect_window_ms
+        self._stays = Stays(kernel.turn, self._storage.store, window_ms)
+        claim = self._stays.claim if window_ms else None
+        self._net.serve(FAMILY, lambda wire, stack: ServerEnd(wire, stack, broker, claim))
         self._auth.users.listeners.append(self._user_changed)
         self._storage.pressure_listeners.append(self._block)
         if self._storage.space.reason:
             self._block(self._storage.space.reason)
+
+    async def stop(self) -> None:
+        self._stays.stop()
 
     def broker(self, limits: Limits) -> RouterBroker:
         broker = RouterBroker(self.kernel.release, limits, self._auth.authenticator, self.services)
@@ -82,10 +102,6 @@ class JmsSwiftlet(Swiftlet[Any]):
                     rights.user, rights.permission = user, permission or EVERYTHING
                 else:
                     client.visitor.abort(ConnectionForced(f"the rights of {name!r} have changed"))
-
-
-def _compile_selector(text: str) -> Selector:
-    raise Unsupported("this router does not evaluate selectors")
 
 
 @hookimpl

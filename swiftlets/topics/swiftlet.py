@@ -15,7 +15,7 @@ from parleymq.stacks.model.errors import NotFound, PreconditionFailed, ResourceL
 from parleymq.stacks.model.message import pack_name
 from parleymq.stacks.model.port import Consumer, Selector
 from parleymq.swiftlets.kernel import Swiftlet
-from parleymq.swiftlets.queues.client import READ, CoreClient
+from parleymq.swiftlets.queues.client import CoreClient
 from parleymq.swiftlets.queues.host import NATIVE_TRAIT, VirtualHost
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.subscription import QueueSubscription
@@ -36,8 +36,10 @@ class TopicsSwiftlet(Swiftlet[Any]):
         options: Consume,
         compile_selector: Callable[[str], Selector],
     ) -> QueueSubscription:
-        """A named subscription belongs to its user, so no client id is needed to find it again."""
-        client.require(READ, "exchange", TOPIC_EXCHANGE)
+        """For a client that has been found to have the right.
+
+        A named subscription belongs to its user, so no client id is needed to find it again.
+        """
         pack_name(pattern)
         if options.browse:
             raise Unsupported("a topic cannot be browsed, since it holds no messages")
@@ -54,10 +56,14 @@ class TopicsSwiftlet(Swiftlet[Any]):
             subscription.on_cancel = functools.partial(setattr, queue, "excluded", None)
         return subscription
 
+    def describe(self, client: CoreClient, name: str) -> tuple[str, str, bool]:
+        """A durable subscription's pattern and selector, and whether it is shared."""
+        traits = _durable_queue(client, name).traits
+        about = traits[SUBSCRIPTION_TRAIT]
+        return about["pattern"], about["selector"], traits["shared"]
+
     def unsubscribe(self, client: CoreClient, name: str) -> None:
-        queue = client.host.queues.get(_queue_name("durable", client.user, name))
-        if queue is None:
-            raise NotFound(f"no durable subscription {name!r}")
+        queue = _durable_queue(client, name)
         if queue.consumers.takers:
             raise ResourceLocked(f"the subscription {name!r} has a consumer")
         client.host.delete_queue(queue)
@@ -103,6 +109,13 @@ class TopicsSwiftlet(Swiftlet[Any]):
         queue = host.add_queue(declaration, traits)
         host.bind(Bind(source=TOPIC_EXCHANGE, destination=queue_name, key=pattern))
         return queue
+
+
+def _durable_queue(client: CoreClient, name: str) -> Queue:
+    queue = client.host.queues.get(_queue_name("durable", client.user, name))
+    if queue is None:
+        raise NotFound(f"no durable subscription {name!r}")
+    return queue
 
 
 def _queue_name(kind: str, user: str, name: str) -> str:

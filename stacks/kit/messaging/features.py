@@ -28,6 +28,7 @@ MESSAGING = _feature(
     close_consumer.id close_consumer.consumer close_consumer.seen cancelled.consumer
     cancelled.code cancelled.reason credit.consumer credit.count deliver.consumer deliver.tag
     ack.consumer ack.first ack.last release.consumer release.first release.last
+    recover.id recover.consumer recover.seen
     message.durable message.priority message.exchange message.routing_key""",
 )
 DURABLE_SUBSCRIPTIONS = _feature(
@@ -77,7 +78,9 @@ NO_ACKNOWLEDGEMENT = _feature(
 RECONNECT = _feature(
     "reconnect",
     "a lost connection is resumed, and resent messages are stored once",
-    "connect.client_id connect.epoch connected.resumed connected.sequence connected.window_ms",
+    """connect.client_id connect.epoch connect.previous_epoch connect.confirmed connect.sent
+    connected.resumed connected.after_crash connected.sequence connected.committed
+    connected.window_ms reopened send.confirmed message.deliveries""",
 )
 RELATIVE_EXPIRY = _feature(
     "relative time to live", "expiry that is safe when clocks differ", "message.ttl_ms"

@@ -6,9 +6,10 @@ from __future__ import annotations
 from typing import Final
 
 from parleymq.stacks.kit.codec import Decoded
-from parleymq.stacks.kit.framed import FramedEndpoint
-from parleymq.stacks.model.errors import ParleyError, error_from
+from parleymq.stacks.model.errors import ConnectionLost, ParleyError, error_from
 from parleymq.stacks.model.message import Message
+
+from .writer import Writer
 
 _MAX_WINDOW: Final = 8192
 _WINDOW_BYTES: Final = 8 * 1024 * 1024
@@ -20,21 +21,31 @@ class Receiver:
     """Unless a prefetch is given, the window follows the application's pace.
 
     So a slow worker holds one message back from its competitors, and a fast one is never starved.
+
+    Tags start again on each connection, so a message's id is its tag plus all ids of earlier
+    connections. Settling a message of an earlier connection does nothing: it has gone back.
     """
 
-    def __init__(self, end: FramedEndpoint, number: int, prefetch: int) -> None:
+    def __init__(
+        self, writer: Writer, number: int, prefetch: int, acknowledged: bool, browsing: bool
+    ) -> None:
         self.number = number
-        self.seen = 0
-        """The tag of the last message that the application took."""
+        self.acknowledged = acknowledged and not browsing
+        self.browsing = browsing
         self.error: ParleyError | None = None
         self.browsed = False
         self.granted = False
         """Set when credit was written, which should not wait for more output."""
-        self._end = end
+        self._writer = writer
         self._adaptive = not prefetch
         self._window = prefetch or 1
         self._messages: list[Message] = []
         self._next = 0
+        self._base = 0
+        self._highest = 0
+        self._seen = 0
+        self._settled_to = 0
+        self._pauses = 0
         self._outstanding = 0
         self._taken = 0
         self._taken_bytes = 0
@@ -42,8 +53,38 @@ class Receiver:
         self._ack_first = 0
         self._ack_last = 0
 
-    def start(self) -> None:
+    def start(self, writer: Writer) -> None:
+        """The router has given this consumer no credit yet, or has taken it all back."""
+        self._writer = writer
+        self._outstanding = len(self._messages) - self._next
         self._grant(_WINDOW_BYTES)
+
+    def interrupt(self) -> None:
+        self._base = self._settled_to = self._highest
+        self._ack_first = self._pauses = 0
+        if self.acknowledged:
+            self._drop_prefetched()
+        elif self.browsing and not self.browsed and self.error is None:
+            self.error = ConnectionLost("the connection broke while browsing; browse again")
+
+    def pause(self) -> None:
+        """The router is asked to take back all that is unsettled. Ignore what is on its way."""
+        self._pauses += 1
+        self._settled_to = self._seen
+        self._drop_prefetched()
+
+    def unpause(self) -> None:
+        self._pauses -= 1
+        if not self._pauses:
+            self.start(self._writer)
+
+    def seen_tag(self) -> int:
+        """Of the last message that the application took."""
+        return max(0, self._seen - self._base)
+
+    def took_more(self) -> bool:
+        """Since the last `pause` or `ack_taken`, on this connection."""
+        return self._seen > self._settled_to
 
     def buffered(self) -> bool:
         return self._next < len(self._messages)
@@ -52,12 +93,11 @@ class Receiver:
         return self.buffered() or self.browsed or self.error is not None
 
     def take(self) -> Message | None:
-        """The next prefetched message. Its tag is then in `seen`."""
         if not self.buffered():
             return None
         message = self._messages[self._next]
         self._next += 1
-        self.seen = message.id
+        self._seen = message.id
         self._taken += 1
         self._taken_bytes += len(message.body) + len(message.properties)
         self._outstanding -= 1
@@ -65,37 +105,61 @@ class Receiver:
             self._replenish()
         return message
 
-    def ack(self, tag: int) -> bool:
-        """Note an acknowledgement. True if `send_acks` is now due at the next flush."""
-        if self._ack_first and tag == self._ack_last + 1:
+    def ack(self, id: int) -> None:
+        tag = id - self._base
+        if tag <= 0:
+            return
+        if not self._ack_first:
+            self._writer.before_flush(self._send_acks)
+        elif tag == self._ack_last + 1:
             self._ack_last = tag
-            return False
-        was_idle = not self._ack_first
-        self.send_acks()
+            return
+        else:
+            self._send_acks()
         self._ack_first = self._ack_last = tag
-        return was_idle
 
-    def send_acks(self) -> None:
-        if self._ack_first:
-            fields = {"consumer": self.number, "first": self._ack_first, "last": self._ack_last}
-            self._ack_first = 0
-            self._end.send("ack", fields)
+    def ack_taken(self) -> None:
+        if self.took_more():
+            self._settled_to = self._seen
+            self._writer.send("ack", {"consumer": self.number, "first": 1, "last": self.seen_tag()})
+
+    def release(self, id: int) -> None:
+        tag = id - self._base
+        if tag > 0:
+            self._writer.send("release", {"consumer": self.number, "first": tag, "last": tag})
+
+    def reject(self, id: int, reason: str) -> None:
+        tag = id - self._base
+        if tag > 0:
+            self._writer.send("reject", {"consumer": self.number, "tag": tag, "reason": reason})
 
     def handle(self, frame: Decoded) -> None:
         if frame.name == "deliver":
-            tag: int = frame.fields["tag"]
+            id: int = self._base + frame.fields["tag"]
             for message in frame.messages:
-                message.id = tag
-                tag += 1
-            self._messages.extend(frame.messages)
+                message.id = id
+                id += 1
+            self._highest = id - 1
+            if not self._pauses:
+                self._messages.extend(frame.messages)
         elif frame.name == "browsed":
             self.browsed = True
         else:
             self.error = error_from(frame.fields["code"], frame.fields["reason"])
 
+    def _send_acks(self) -> None:
+        if self._ack_first:
+            fields = {"consumer": self.number, "first": self._ack_first, "last": self._ack_last}
+            self._ack_first = 0
+            self._writer.end.send("ack", fields)
+
+    def _drop_prefetched(self) -> None:
+        self._messages = []
+        self._next = 0
+
     def _replenish(self) -> None:
         if self._adaptive:
-            elapsed_ms = self._end.wire.now_ms() - self._granted_at_ms
+            elapsed_ms = self._writer.wire.now_ms() - self._granted_at_ms
             if elapsed_ms < _GROW_BELOW_MS:
                 self._window *= 2
             elif elapsed_ms > _SHRINK_ABOVE_MS:
@@ -111,6 +175,6 @@ class Receiver:
         count = max(0, self._window - self._outstanding)
         self._outstanding += count
         self._taken = self._taken_bytes = 0
-        self._granted_at_ms = self._end.wire.now_ms()
+        self._granted_at_ms = self._writer.wire.now_ms()
         self.granted = True
-        self._end.send("credit", {"consumer": self.number, "count": count, "bytes": size})
+        self._writer.end.send("credit", {"consumer": self.number, "count": count, "bytes": size})

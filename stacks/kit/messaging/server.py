@@ -1,128 +1,138 @@
 # parleymq: compiled
-"""The router's end of a client connection: login, requests and sends."""
+"""The router's end of a client connection: login, sends and their confirms, and answers."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, Final, TypeVar
+from typing import Any, Final
 
 from mypy_extensions import mypyc_attr
 
 from parleymq.stacks.kit.codec import Decoded
 from parleymq.stacks.kit.framed import FRAME_SLACK_BYTES, FramedEndpoint
 from parleymq.stacks.kit.table import TableStack
-from parleymq.stacks.model.destination import Destination
-from parleymq.stacks.model.errors import LimitExceeded, ParleyError, ProtocolError
+from parleymq.stacks.model.errors import ConnectionForced, ParleyError, ProtocolError, error_from
 from parleymq.stacks.model.port import Broker, Client, Login
 from parleymq.stacks.model.wire import Wire
 
-from .features import BYTE_CREDIT
-from .server_links import Inlet, Outlet, ServerSession
+from .features import RECONNECT
+from .parking import Parking
+from .server_links import Inlet
+from .server_requests import REQUESTS, Desk, known
+from .stay import Progress, Stay
 
-T = TypeVar("T")
+Claim = Callable[[Client, dict[str, Any]], Stay]
+"""Finds or begins the stay of a client that has logged in with these fields of `connect`."""
 
-_MAX_PARKED_BYTES: Final = 32 * 1024 * 1024
-_FRAME_OVERHEAD_BYTES: Final = 256
 _LEAST_HEARTBEAT_MS: Final = 100
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class ServerEnd(FramedEndpoint):
-    def __init__(self, wire: Wire, stack: TableStack, broker: Broker) -> None:
+    def __init__(
+        self, wire: Wire, stack: TableStack, broker: Broker, claim: Claim | None = None
+    ) -> None:
         super().__init__(wire, stack, False)
         self._broker = broker
+        self._claim = claim if RECONNECT in stack.features else None
         self._login: Login | None = None
         self._connect: dict[str, Any] = {}
-        self._client: Client | None = None
-        self._sessions: dict[int, ServerSession] = {}
-        self._inlets: dict[int, Inlet] = {}
-        self._outlets: dict[int, Outlet] = {}
-        self._gathering: list[Outlet] = []
-        self._sequence = 0
+        self._desk: Desk | None = None
+        self._is_welcomed = False
+        self._may_return = True
         self._confirming = 0
-        self._parked: list[Decoded] = []
-        self._parked_bytes = 0
-        self._requests: dict[str, Callable[[Client, dict[str, Any]], str | None]] = {
-            "open_session": self._open_session,
-            "close_session": self._close_session,
-            "commit": self._commit,
-            "rollback": self._rollback,
-            "open_producer": self._open_producer,
-            "close_producer": self._close_producer,
-            "open_consumer": self._open_consumer,
-            "close_consumer": self._close_consumer,
-            "create_temporary": self._create_temporary,
-            "delete_temporary": self._delete_temporary,
-            "unsubscribe": self._unsubscribe,
-        }
+        self._sent_durable = False
+        self._parking = Parking(wire)
 
     def parse(self, data: bytes, position: int) -> int:
-        position = super().parse(data, position)
-        self._confirm()
-        return position
+        try:
+            return super().parse(data, position)
+        finally:
+            self._confirm()
 
     def handle(self, frame: Decoded) -> None:
-        client = self._client
-        if client is None:
+        desk = self._desk
+        if desk is None or not self._is_welcomed:
             self._log_in(frame)
-        elif (self._broker.blocked or self._parked) and self._must_wait(frame):
-            self._park(frame)
-        else:
-            self._act(client, frame)
+        elif not (self._broker.blocked or self._parking.frames) or not self._parking.takes(
+            frame, desk
+        ):
+            self._act(desk, frame)
 
     def flush(self) -> None:
-        gathering, self._gathering = self._gathering, []
-        for outlet in gathering:
-            outlet.flush()
+        if self._desk is not None:
+            self._desk.flush()
 
     def drained(self) -> None:
-        for outlet in self._outlets.values():
-            outlet.wake()
+        if self._desk is not None:
+            for outlet in self._desk.outlets.values():
+                outlet.wake()
 
     def beat(self) -> None:
         self.send("heartbeat", {})
 
     def blocked(self, reason: str) -> None:
-        client = self._client
-        if client is None:
+        desk = self._desk
+        if desk is None or not self._is_welcomed:
             return
         self.send("blocked", {"reason": reason})
         if reason:
             return
-        parked, self._parked = self._parked, []
-        paused = self._parked_bytes > _MAX_PARKED_BYTES
-        self._parked_bytes = 0
         try:
-            for frame in parked:
-                self._act(client, frame)
+            for frame in self._parking.release(desk):
+                self._act(desk, frame)
         except ParleyError as error:
             self.fail(error)
-        self._confirm()
-        if paused:
-            self.wire.resume()
+        finally:
+            self._confirm()
+
+    def channels(self) -> list[dict[str, Any]]:
+        desk = self._desk
+        if desk is None:
+            return []
+        channels = {
+            session: {"number": number, "transacted": session.transaction is not None}
+            | {"consumers": 0, "unacknowledged": 0, "confirming": True}
+            for number, session in desk.sessions.items()
+        }
+        for outlet in desk.outlets.values():
+            channels[outlet.session]["consumers"] += 1
+            channels[outlet.session]["unacknowledged"] += outlet.unsettled.count
+        return list(channels.values())
 
     def fail(self, error: ParleyError) -> None:
+        self._may_return = isinstance(error, ConnectionForced)
         self.send("closed", {"code": error.code, "reason": str(error)})
         self.wire.close(str(error))
 
     def lost(self) -> None:
-        for outlet in self._outlets.values():
-            outlet.abandon()
-        for session in self._sessions.values():
-            session.roll_back()
-        self._outlets.clear()
-        self._sessions.clear()
-        self._requests.clear()
-        if self._client is not None:
-            self._client.close()
+        stay = self._leave()
+        if stay is not None and self._may_return:
+            stay.suspend()
+        elif stay is not None:
+            stay.end()
+
+    def _leave(self) -> Stay | None:
+        desk, self._desk = self._desk, None
+        if desk is None:
+            return None
+        desk.clear()
+        desk.stay.evict = None
+        return desk.stay
+
+    def _evict(self) -> None:
+        """The client is back on another connection, so nothing more on this one may count."""
+        self._leave()
+        self.suspended = True
+        self.fail(ConnectionForced("the client has reconnected"))
 
     def _log_in(self, frame: Decoded) -> None:
         if frame.name == "connect" and self._login is None:
             self._connect = frame.fields
             self._login = self._broker.login(self.wire, frame.fields["mechanism"])
             self._login.step(frame.fields["response"], self._stepped)
-        elif frame.name == "response" and self._login is not None:
+        elif frame.name == "response" and self._login is not None and not self._login.user:
             self._login.step(frame.fields["data"], self._stepped)
         else:
             raise ProtocolError(f"{frame.name} came before the login had ended")
@@ -136,13 +146,30 @@ class ServerEnd(FramedEndpoint):
             self.send("challenge", {"data": login.reply})
         else:
             try:
-                self._welcome(login)
+                self._admit(login)
             except ParleyError as error:
                 self.fail(error)
 
-    def _welcome(self, login: Login) -> None:
-        broker = self._broker
-        self._client = broker.open(self.wire, login, self._connect["vhost"])
+    def _admit(self, login: Login) -> None:
+        connect = self._connect
+        client = self._broker.open(self.wire, login, connect["vhost"])
+        if self._claim is not None and connect["client_id"]:
+            stay = self._claim(client, connect)
+        else:
+            stay = Stay(client, Progress())
+            stay.progress.sequence = connect.get("sent", 0)
+        stay.evict = self._evict
+        self._confirming = stay.progress.sequence
+        self._desk = Desk(self, stay, self._broker.limits, bool(connect.get("previous_epoch")))
+        # What the welcome says of earlier sends and commits must be on disk first.
+        stay.client.when_safe(functools.partial(self._welcome, login.reply))
+
+    def _welcome(self, proof: bytes) -> None:
+        if self._desk is None:
+            return
+        broker, stay = self._broker, self._desk.stay
+        progress = stay.progress
+        self._is_welcomed = True
         self.max_frame_bytes = broker.limits.max_message_bytes + FRAME_SLACK_BYTES
         asked_ms: int = self._connect["heartbeat_ms"]
         heartbeat_ms = (
@@ -150,85 +177,98 @@ class ServerEnd(FramedEndpoint):
         )
         self.wire.established(heartbeat_ms // 2, heartbeat_ms * 2)
         fields = {
-            "proof": login.reply,
+            "proof": proof,
             "heartbeat_ms": heartbeat_ms,
             "max_message_bytes": broker.limits.max_message_bytes,
             "router": broker.name,
             "release": broker.release,
+            "resumed": stay.resumed,
+            "after_crash": stay.after_crash,
+            "sequence": progress.sequence,
+            "committed": list(progress.commits.values()),
+            "window_ms": stay.window_ms,
         }
         self.send("connected", fields)
+        if stay.resumed:
+            for first, last, code, reason in progress.refusals:
+                for sequence in range(first, last + 1):
+                    self.send("refuse", {"sequence": sequence, "code": code, "reason": reason})
+            self.send("confirm", {"sequence": progress.sequence})
         if broker.blocked:
             self.blocked(broker.blocked)
 
-    def _must_wait(self, frame: Decoded) -> bool:
-        """While publishers are blocked, consumers on the same connection must still drain."""
-        fields = frame.fields
-        if frame.name == "send":
-            return True
-        if frame.name == "ack":
-            outlet = self._outlets.get(fields["consumer"])
-            return bool(self._parked) and outlet is not None and outlet.session.transacted()
-        if frame.name == "commit":
-            session = self._sessions.get(fields["session"])
-            return bool(self._parked) or (session is not None and session.has_sends())
-        return bool(self._parked) and frame.name in ("rollback", "close_session", "close_producer")
-
-    def _park(self, frame: Decoded) -> None:
-        self._parked.append(frame)
-        self._parked_bytes += _FRAME_OVERHEAD_BYTES
-        for message in frame.messages:
-            self._parked_bytes += (
-                len(message.body) + len(message.properties) + _FRAME_OVERHEAD_BYTES
-            )
-        if self._parked_bytes > _MAX_PARKED_BYTES:
-            self.wire.pause()
-
-    def _act(self, client: Client, frame: Decoded) -> None:
+    def _act(self, desk: Desk, frame: Decoded) -> None:
         name, fields = frame.name, frame.fields
         if name == "send":
-            self._send(frame)
-        elif name in self._requests:
-            self._answer(client, name, fields)
+            inlet = known(desk.inlets, fields["producer"], "producer")
+            if inlet.session.transaction is None:
+                self._send(desk.stay.progress, inlet, frame)
+            else:
+                _hold(inlet, frame)
         elif name in ("ack", "credit", "release", "reject"):
             # The consumer may have been closed while this frame was on its way.
-            outlet = self._outlets.get(fields["consumer"])
+            outlet = desk.outlets.get(fields["consumer"])
             if outlet is not None:
                 outlet.handle(name, fields)
+        elif name in REQUESTS:
+            self._answer(desk, name, fields)
+        elif name == "refuse":
+            # A resent message that this router or version cannot take still uses up its number.
+            progress = desk.stay.progress
+            _check_next(progress, fields["sequence"])
+            progress.sequence += 1
+            self._refuse(progress, error_from(fields["code"], fields["reason"][:1000]))
+        elif name == "reopened":
+            desk.reopened()
         elif name == "close":
             self._confirm()
             self.suspended = True
-            client.sync_settlements()
-            client.when_safe(self._closed)
+            self._may_return = False
+            desk.client.sync_settlements()
+            desk.client.when_safe(self._closed)
         elif name != "heartbeat":
             raise ProtocolError(f"{name} is out of place")
 
-    def _send(self, frame: Decoded) -> None:
-        inlet = _known(self._inlets, frame.fields["producer"], "producer")
-        sequence: int = frame.fields["sequence"]
-        if sequence != self._sequence + 1:
-            raise ProtocolError(f"send has sequence {sequence}, not {self._sequence + 1}")
+    def _send(self, progress: Progress, inlet: Inlet, frame: Decoded) -> None:
+        _check_next(progress, frame.fields["sequence"])
+        if progress.refusals:
+            progress.heard(frame.fields.get("confirmed", progress.sequence))
         for message in frame.messages:
-            self._sequence += 1
+            progress.sequence += 1
+            if message.durable:
+                self._sent_durable = True
             try:
                 inlet.publish(message)
             except ParleyError as error:
-                refusal = {"sequence": self._sequence, "code": error.code, "reason": str(error)}
-                self.send("refuse", refusal)
+                self._refuse(progress, error)
+
+    def _refuse(self, progress: Progress, error: ParleyError) -> None:
+        progress.refuse(error)
+        progress.heard(0)
+        self.send(
+            "refuse", {"sequence": progress.sequence, "code": error.code, "reason": str(error)}
+        )
 
     def _confirm(self) -> None:
-        if self._client is not None and self._confirming < self._sequence:
-            self._confirming = self._sequence
-            self._reply_when_safe(self._client, "confirm", {"sequence": self._sequence})
+        desk = self._desk
+        if desk is not None and self._confirming < desk.stay.progress.sequence:
+            self._confirming = desk.stay.progress.sequence
+            if self._sent_durable:
+                self._sent_durable = False
+                desk.stay.save()
+            self._reply_when_safe(desk.client, "confirm", {"sequence": self._confirming})
 
-    def _answer(self, client: Client, name: str, fields: dict[str, Any]) -> None:
+    def _answer(self, desk: Desk, name: str, fields: dict[str, Any]) -> None:
+        # A client forgets a producer once its close is answered, so confirms must come first.
+        self._confirm()
         try:
-            result = self._requests[name](client, fields)
+            result = REQUESTS[name](desk, fields)
         except ProtocolError:
             raise
         except ParleyError as error:
             self.send("error", {"id": fields["id"], "code": error.code, "reason": str(error)})
         else:
-            self._reply_when_safe(client, "ok", {"id": fields["id"], "name": result or ""})
+            self._reply_when_safe(desk.client, "ok", {"id": fields["id"], "name": result or ""})
 
     def _reply_when_safe(self, client: Client, name: str, fields: dict[str, Any]) -> None:
         client.when_safe(functools.partial(self.send, name, fields))
@@ -237,83 +277,15 @@ class ServerEnd(FramedEndpoint):
         self.send("closed", {})
         self.wire.close()
 
-    def _open_session(self, client: Client, fields: dict[str, Any]) -> str | None:
-        _check_new(self._sessions, fields["session"], "session", self._broker.limits.max_channels)
-        self._sessions[fields["session"]] = ServerSession(fields.get("transacted", False))
-        return None
 
-    def _close_session(self, client: Client, fields: dict[str, Any]) -> str | None:
-        session = _known(self._sessions, fields["session"], "session")
-        del self._sessions[fields["session"]]
-        for number in [n for n, outlet in self._outlets.items() if outlet.session is session]:
-            self._outlets.pop(number).abandon()
-        self._inlets = {
-            n: inlet for n, inlet in self._inlets.items() if inlet.session is not session
-        }
-        session.roll_back()
-        client.sync_settlements()
-        return None
-
-    def _commit(self, client: Client, fields: dict[str, Any]) -> str | None:
-        _known(self._sessions, fields["session"], "session").commit()
-        client.sync_settlements()
-        return None
-
-    def _rollback(self, client: Client, fields: dict[str, Any]) -> str | None:
-        _known(self._sessions, fields["session"], "session").roll_back()
-        return None
-
-    def _open_producer(self, client: Client, fields: dict[str, Any]) -> str | None:
-        limits = self._broker.limits
-        _check_new(self._inlets, fields["producer"], "producer", limits.max_links)
-        session = _known(self._sessions, fields["session"], "session")
-        target = client.producer(Destination.parse(fields["destination"]))
-        self._inlets[fields["producer"]] = Inlet(client, session, target, limits.max_message_bytes)
-        return None
-
-    def _close_producer(self, client: Client, fields: dict[str, Any]) -> str | None:
-        self._inlets.pop(fields["producer"], None)
-        return None
-
-    def _open_consumer(self, client: Client, fields: dict[str, Any]) -> str | None:
-        _check_new(self._outlets, fields["consumer"], "consumer", self._broker.limits.max_links)
-        session = _known(self._sessions, fields["session"], "session")
-        by_bytes = BYTE_CREDIT in self.stack.features
-        outlet = Outlet(self, self._gather, session, fields["consumer"], by_bytes)
-        outlet.open(client, fields)
-        self._outlets[fields["consumer"]] = outlet
-        return None
-
-    def _close_consumer(self, client: Client, fields: dict[str, Any]) -> str | None:
-        outlet = self._outlets.pop(fields["consumer"], None)
-        if outlet is not None:
-            outlet.close(fields["seen"])
-        return None
-
-    def _create_temporary(self, client: Client, fields: dict[str, Any]) -> str | None:
-        return str(Destination(client.temporary_queue(), fields["topic"]))
-
-    def _delete_temporary(self, client: Client, fields: dict[str, Any]) -> str | None:
-        client.delete_queue(Destination.parse(fields["name"]).name)
-        return None
-
-    def _unsubscribe(self, client: Client, fields: dict[str, Any]) -> str | None:
-        client.unsubscribe(fields["name"])
-        return None
-
-    def _gather(self, outlet: Outlet) -> None:
-        self._gathering.append(outlet)
-        self.wire.wrote()
+def _hold(inlet: Inlet, frame: Decoded) -> None:
+    try:
+        for message in frame.messages:
+            inlet.publish(message)
+    except ParleyError as error:
+        inlet.session.spoiled_by = inlet.session.spoiled_by or error
 
 
-def _known(table: dict[int, T], number: int, what: str) -> T:
-    if number not in table:
-        raise ProtocolError(f"there is no {what} {number}")
-    return table[number]
-
-
-def _check_new(table: dict[int, Any], number: int, what: str, limit: int) -> None:
-    if number in table:
-        raise ProtocolError(f"{what} {number} is already open")
-    if len(table) >= limit:
-        raise LimitExceeded(f"a connection is limited to {limit} {what}s")
+def _check_next(progress: Progress, sequence: int) -> None:
+    if sequence != progress.sequence + 1:
+        raise ProtocolError(f"send has sequence {sequence}, not {progress.sequence + 1}")

@@ -12,7 +12,7 @@ from parleymq.stacks.kit.unsettled import Unsettled
 from parleymq.stacks.model.commands import Consume
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.errors import LimitExceeded, ParleyError, PreconditionFailed, QueueFull
-from parleymq.stacks.model.formats import convert
+from parleymq.stacks.model.formats import Converter
 from parleymq.stacks.model.message import NATIVE, Message
 from parleymq.stacks.model.native_format import check_properties
 from parleymq.stacks.model.port import (
@@ -26,13 +26,18 @@ from parleymq.stacks.model.port import (
     Target,
 )
 
+from .features import BYTE_CREDIT
+from .replies import NAMING_QUEUE
+
 
 class ServerSession:
     def __init__(self, transacted: bool) -> None:
         self.transaction = Transaction() if transacted else None
-
-    def transacted(self) -> bool:
-        return self.transaction is not None
+        self.rejects: list[tuple[Message, Subscription, str]] = []
+        self.spoiled_by: ParleyError | None = None
+        """One of the transaction's messages was refused, so its commit will be."""
+        self.held_up = False
+        """Some of its frames wait until publishers are free again."""
 
     def has_sends(self) -> bool:
         return self.transaction is not None and self.transaction.has_sends()
@@ -41,28 +46,43 @@ class ServerSession:
         if self.transaction is None:
             raise PreconditionFailed("this session is not transacted")
         try:
+            if self.spoiled_by is not None:
+                raise self.spoiled_by
             self.transaction.commit()
         except ParleyError:
-            self.roll_back()
+            self.roll_back(FAILED)
             raise
+        while self.rejects:
+            message, subscription, reason = self.rejects.pop(0)
+            subscription.reject(message, reason)
 
-    def roll_back(self) -> None:
+    def roll_back(self, why: int) -> None:
+        self.spoiled_by = None
         if self.transaction is not None:
             for message, subscription in self.transaction.rollback():
-                subscription.release(message, FAILED)
+                subscription.release(message, why)
+        while self.rejects:
+            message, subscription, _ = self.rejects.pop()
+            subscription.release(message, why)
 
 
 class Inlet:
     """Where one producer's messages come in."""
 
     def __init__(
-        self, client: Client, session: ServerSession, target: Target, max_bytes: int
+        self, client: Client, session: ServerSession, destination: Destination, max_bytes: int
     ) -> None:
         self.session = session
+        self.is_never_blocked = str(destination) == NAMING_QUEUE
         self._client = client
-        self._target = target
+        self._destination = destination
+        self._target: Target | None = None
         self._max_bytes = max_bytes
         self._checked = b""
+
+    def open(self) -> Target:
+        self._target = target = self._client.producer(self._destination)
+        return target
 
     def publish(self, message: Message) -> None:
         size = len(message.body) + len(message.properties)
@@ -75,14 +95,16 @@ class Inlet:
             if user_id is not None:
                 self._client.check_user_id(user_id)
             self._checked = message.properties
+        target = self.open() if self._target is None else self._target
         message.format = NATIVE
-        message.address = self._target.address
-        message.deliveries = 0
+        message.address = target.address
+        if message.deliveries > 1:
+            message.deliveries = 1
         transaction = self.session.transaction
         if transaction is not None:
-            transaction.publish(self._target, message, [])
-        elif self._target.publish(message) == REFUSED:
-            raise QueueFull(f"a queue of {str(Destination.of(message.address))!r} is full")
+            transaction.publish(target, message, [])
+        elif target.publish(message) == REFUSED:
+            raise QueueFull(f"a queue of {str(self._destination)!r} is full")
 
 
 class Outlet(Consumer):
@@ -94,20 +116,28 @@ class Outlet(Consumer):
         gather: Callable[[Outlet], None],
         session: ServerSession,
         number: int,
-        by_bytes: bool,
     ) -> None:
+        self.fleeting = False
+        """Its queue lasts only as long as it does."""
+        self._number = number
+        self._converter = Converter(NATIVE)
+        self._credit = 0
+        self._credit_bytes = 0
+        self._subscription: Subscription | None = None
+        self.bind(end, gather, session)
+
+    def bind(
+        self, end: FramedEndpoint, gather: Callable[[Outlet], None], session: ServerSession
+    ) -> None:
+        """Serve a connection, in that connection's version."""
         self.session = session
+        self.unsettled = Unsettled()
         self._end = end
         self._wire = end.wire
         self._gather = gather
-        self._number = number
-        self._by_bytes = by_bytes
-        self._credit = 0
-        self._credit_bytes = 0
+        self._by_bytes = BYTE_CREDIT in end.stack.features
         self._batch = end.codec.batch("deliver")
         self._gathered = False
-        self._unsettled = Unsettled()
-        self._subscription: Subscription | None = None
 
     def open(self, client: Client, fields: dict[str, Any]) -> None:
         options = Consume(
@@ -121,18 +151,21 @@ class Outlet(Consumer):
             # Heartbeats find a dead client, and a live one may hold a message for long.
             timeout_ms=0,
         )
-        self._subscription = client.consumer(
-            Destination.parse(fields["destination"]), self, options
-        )
+        destination = Destination.parse(fields["destination"])
+        self._subscription = client.consumer(destination, self, options)
+        self.fleeting = destination.topic and not options.durable_name
 
     def wants(self) -> bool:
         if self._by_bytes and self._credit_bytes <= 0:
             return False
         return self._credit > 0 and not self._wire.congested
 
+    def credit(self) -> int:
+        return self._credit
+
     def deliver(self, message: Message, subscription: Subscription) -> None:
-        self._unsettled.add(message, subscription)
-        native = convert(message, NATIVE)
+        self.unsettled.add(message, subscription)
+        native = self._converter.convert(message)
         self._credit -= 1
         self._credit_bytes -= len(native.body) + len(native.properties)
         self._batch.add(native, self._wire.now_ms())
@@ -143,6 +176,7 @@ class Outlet(Consumer):
             self._gather(self)
 
     def cancelled(self, error: ParleyError) -> None:
+        self.fleeting = False
         self._send_batch()
         fields = {"consumer": self._number, "code": error.code, "reason": str(error)}
         self._end.send("cancelled", fields)
@@ -164,48 +198,58 @@ class Outlet(Consumer):
                 subscription.wake()
 
     def handle(self, name: str, fields: dict[str, Any]) -> None:
+        transaction = self.session.transaction
         if name == "credit":
             self._credit += fields["count"]
             self._credit_bytes += fields.get("bytes", 0)
             self.wake()
         elif name == "ack":
-            transaction = self.session.transaction
             if transaction is None:
-                self._unsettled.ack_range(fields["first"], fields["last"])
+                self.unsettled.ack_range(fields["first"], fields["last"])
             else:
-                transaction.acks += self._unsettled.take_range(fields["first"], fields["last"])
+                transaction.acks += self.unsettled.take_range(fields["first"], fields["last"])
         elif name == "release":
             self._release(fields["first"], fields["last"], FAILED)
         else:
-            for message, subscription in self._unsettled.take_range(fields["tag"], fields["tag"]):
-                subscription.reject(message, fields["reason"])
+            for message, subscription in self.unsettled.take_range(fields["tag"], fields["tag"]):
+                if transaction is None:
+                    subscription.reject(message, fields["reason"])
+                else:
+                    self.session.rejects.append((message, subscription, fields["reason"]))
+
+    def take_back(self, seen: int, why: int) -> None:
+        """End its credit, and release all. The client says up to which tag it saw messages."""
+        self._stop()
+        self._release(0, seen, why)
+        self._release(0, self.unsettled.next_tag, UNSEEN)
 
     def close(self, seen: int) -> None:
-        """The client says up to which tag its application saw messages."""
-        self._cancel()
-        self._release(0, seen, RETURNED)
-        self._release(0, self._unsettled.next_tag, UNSEEN)
+        self.cancel()
+        self.take_back(seen, RETURNED)
 
     def abandon(self) -> None:
         """The client is gone. If a message brought it down, that was the oldest one."""
-        self._cancel()
+        self._stop()
         why = FAILED
-        for message, subscription in self._unsettled.take_range(0, self._unsettled.next_tag):
+        for message, subscription in self.unsettled.take_range(0, self.unsettled.next_tag):
             subscription.release(message, why)
             why = RETURNED
 
-    def _cancel(self) -> None:
-        self._send_batch()
+    def cancel(self) -> None:
         if self._subscription is not None:
             self._subscription.cancel()
             self._subscription = None
 
+    def _stop(self) -> None:
+        self._send_batch()
+        self._credit = self._credit_bytes = 0
+
     def _release(self, first: int, last: int, why: int) -> None:
-        for message, subscription in self._unsettled.take_range(first, last):
+        for message, subscription in self.unsettled.take_range(first, last):
             subscription.release(message, why)
 
     def _send_batch(self) -> None:
         batch = self._batch
         if batch.count:
-            first_tag = self._unsettled.next_tag - batch.count
+            first_tag = self.unsettled.next_tag - batch.count
             self._end.send("deliver", {"consumer": self._number, "tag": first_tag}, batch)

@@ -1,0 +1,125 @@
+# parleymq: compiled
+"""The client's side of one socket, without the socket: the hello, then the chosen stack."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Final
+
+from librt.time import time
+
+from parleymq.negotiation import Answer, NegotiationError, choose, offer
+from parleymq.stacks.kit.identity import AGENT
+from parleymq.stacks.kit.messaging.client import ClientEnd
+from parleymq.stacks.kit.messaging.conversation import Conversation
+from parleymq.stacks.kit.messaging.features import FAMILY, ClientStack
+from parleymq.stacks.kit.scram import ScramCaller
+from parleymq.stacks.kit.urls import Url
+from parleymq.stacks.model.errors import ConnectionLost, ParleyError
+from parleymq.stacks.model.wire import Wire
+
+TICK_SECONDS: Final = 0.1
+"""How often a driver calls `Line.tick`."""
+_MUCH_OUTPUT_BYTES: Final = 32 * 1024
+
+
+class Line(Wire):
+    def __init__(
+        self,
+        address: tuple[str, int],
+        url: Url,
+        offered: list[ClientStack],
+        conversation: Conversation,
+        on_broken: Callable[[Exception], None],
+    ) -> None:
+        host, port = address
+        super().__init__(f"[{host}]:{port}" if ":" in host else f"{host}:{port}", False)
+        self.address = address
+        self.broken = False
+        self.dirty = True
+        """Something waits to be sent."""
+        self.stir: Callable[[], None] | None = None
+        """Called when it turns dirty or broken."""
+        self._url = url
+        self._offered = offered
+        self._conversation = conversation
+        self._on_broken = on_broken
+        self._end: ClientEnd | None = None
+        self._answer = b""
+        self._beat_ms = 0
+        self._silence_ms = 0
+        self._quiet_out_ms = 0
+        self._quiet_in_ms = 0
+        self.out.add(offer(FAMILY, offered, AGENT).encode())
+
+    def is_settled(self) -> bool:
+        """The login has succeeded, or never will."""
+        return self.broken or self._conversation.up
+
+    def received(self, data: bytes) -> None:
+        """Empty bytes mean that the router has closed the socket."""
+        if self.broken:
+            return
+        self._quiet_in_ms = 0
+        if not data:
+            self.broke(ConnectionLost(f"{self.peer} closed the connection"))
+        elif self._end is not None:
+            self._end.feed(data)
+        else:
+            self._greet(data)
+
+    def broke(self, error: Exception) -> None:
+        if not self.broken:
+            self.broken = True
+            self._on_broken(error)
+            if self.stir is not None:
+                self.stir()
+
+    def has_much_output(self) -> bool:
+        return self.out.size() >= _MUCH_OUTPUT_BYTES
+
+    def take_output(self) -> list[Any]:
+        if self._end is not None:
+            self._end.flush()
+        self.dirty = False
+        self._quiet_out_ms = 0
+        return self.out.take()
+
+    def tick(self) -> None:
+        self._quiet_out_ms += int(TICK_SECONDS * 1000)
+        self._quiet_in_ms += int(TICK_SECONDS * 1000)
+        if 0 < self._silence_ms < self._quiet_in_ms:
+            self.close(f"{self.peer} sent no heartbeat for {self._silence_ms} ms")
+        elif self._end is not None and 0 < self._beat_ms <= self._quiet_out_ms:
+            self._end.beat()
+
+    def now_ms(self) -> int:
+        return int(time() * 1000.0)
+
+    def wrote(self) -> None:
+        if not self.dirty:
+            self.dirty = True
+            if self.stir is not None:
+                self.stir()
+
+    def established(self, beat_ms: int, silence_ms: int) -> None:
+        self._beat_ms, self._silence_ms = beat_ms, silence_ms
+
+    def close(self, problem: str = "") -> None:
+        error = None if self._end is None else self._end.error
+        self.broke(error or ConnectionLost(problem))
+
+    def _greet(self, data: bytes) -> None:
+        self._answer += data
+        url = self._url
+        try:
+            read = Answer.decode(self._answer)
+            if read is None:
+                return
+            stack = choose(FAMILY, self._offered, read[0])
+            login = ScramCaller(url.user, url.password)
+        except (NegotiationError, ParleyError) as error:
+            self.broke(error)
+            return
+        self._end = ClientEnd(self, stack, self._conversation, login, url.vhost, url.heartbeat_ms)
+        self._end.feed(read[1])

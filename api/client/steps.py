@@ -1,0 +1,61 @@
+# parleymq: compiled
+"""An operation is a generator that yields where it must wait. Each client waits its own way."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Generator
+from typing import Any, TypeAlias, TypeVar
+
+from parleymq.stacks.kit.messaging.conversation import Conversation
+from parleymq.stacks.kit.messaging.requests import Request
+
+T = TypeVar("T")
+
+
+class Wait:
+    """Resume when this is true, or when the time is up. If the connection ends first, raise."""
+
+    def __init__(self, ready: Callable[[], bool], timeout: float | None = None) -> None:
+        self.ready = ready
+        self.timeout = timeout
+
+
+Steps: TypeAlias = Generator[Wait, None, T]
+
+
+def answer(request: Request) -> Steps[str]:
+    yield Wait(request.done)
+    if request.error is not None:
+        raise request.error
+    return request.result
+
+
+def closed(conversation: Conversation, request: Request) -> Steps[None]:
+    """Closing never waits for a reconnect: the router is told when there is one."""
+    yield Wait(lambda: request.done() or not conversation.up)
+
+
+def within(seconds: float, steps: Steps[T], problem: str) -> Steps[T]:
+    """Raise TimeoutError if an operation takes longer."""
+    deadline = time.monotonic() + seconds
+    try:
+        while True:
+            try:
+                wait = next(steps)
+            except StopIteration as stop:
+                result: T = stop.value
+                return result
+            yield Wait(wait.ready, deadline - time.monotonic())
+            if not wait.ready():
+                raise TimeoutError(f"{problem} within {seconds:g} s")
+    finally:
+        steps.close()
+
+
+def text(value: Any, what: str) -> str:
+    """Check an argument here, since the router ends a connection over a field of the wrong type."""
+    if not isinstance(value, str):
+        raise TypeError(f"{what} must be text, not {value!r}")
+    value.encode()
+    return value

@@ -1,0 +1,138 @@
+# parleymq: compiled
+"""A session's transaction. Its messages stay here until the commit, and then go in one write.
+
+So a transaction costs one round trip, and one that has only sent outlives a broken connection.
+"""
+
+from __future__ import annotations
+
+from typing import Final
+
+from parleymq.stacks.kit.messaging.conversation import Conversation
+from parleymq.stacks.kit.messaging.errors import RolledBack
+from parleymq.stacks.kit.messaging.receiver import Receiver
+from parleymq.stacks.kit.messaging.requests import Request
+from parleymq.stacks.kit.transaction import MAX_TRANSACTION_BYTES
+from parleymq.stacks.model.errors import LimitExceeded, ParleyError, PreconditionFailed
+from parleymq.stacks.model.message import Message
+
+from .steps import Steps, Wait, answer
+
+_MESSAGE_OVERHEAD_BYTES: Final = 256
+
+
+class Work:
+    """What was done since the last commit or rollback."""
+
+    def __init__(self) -> None:
+        self.sends: list[tuple[int, Message]] = []
+        self.size = 0
+        self.received_in = 0
+        """The epoch of the connection that delivered its first message."""
+        self.receivers: dict[Receiver, None] = {}
+
+
+class TransactionCore:
+    def __init__(self, conversation: Conversation, session: int) -> None:
+        self.closed = False
+        self._conversation = conversation
+        self._session = session
+        self._work = Work()
+        self._is_committing = False
+        self._commit: Request | None = None
+        self._closed_producers: list[int] = []
+
+    def hold(self, producer: int, message: Message) -> None:
+        work = self._work
+        size = work.size + len(message.body) + len(message.properties) + _MESSAGE_OVERHEAD_BYTES
+        if size > MAX_TRANSACTION_BYTES:
+            raise LimitExceeded(f"a transaction is limited to {MAX_TRANSACTION_BYTES} bytes")
+        work.size = size
+        work.sends.append((producer, message))
+
+    def took_from(self, receiver: Receiver) -> None:
+        work = self._work
+        work.receivers[receiver] = None
+        if not work.received_in:
+            work.received_in = self._conversation.connected_epoch
+
+    def close_producer(self, producer: int) -> None:
+        """The router needs it until the messages that it sent are committed."""
+        self._closed_producers.append(producer)
+        self._tidy()
+
+    def is_idle(self) -> bool:
+        """The router remembers one commit for each session, so they go one at a time."""
+        return not self._is_committing and (self._commit is None or self._commit.done())
+
+    def commit(self) -> Steps[None]:
+        yield Wait(self.is_idle)
+        self._is_committing = True
+        try:
+            yield Wait(lambda: self._may_send(self._work))
+            work, self._work = self._work, Work()
+            yield from self._commit_work(work)
+        finally:
+            self._is_committing = False
+            self._tidy()
+
+    def rollback(self) -> Steps[None]:
+        yield Wait(self.is_idle)
+        work, self._work = self._work, Work()
+        self._tidy()
+        yield from self._take_back(work)
+
+    def _may_send(self, work: Work) -> bool:
+        conversation = self._conversation
+        return conversation.up and not (work.sends and conversation.blocked_by)
+
+    def _commit_work(self, work: Work) -> Steps[None]:
+        conversation = self._conversation
+        crashes = conversation.crashes
+        while True:
+            error: ParleyError | None = None
+            try:
+                request = self._commit = self._write(work, conversation.crashes != crashes)
+            except ParleyError as problem:
+                error = problem
+            else:
+                yield Wait(request.done)
+                error = request.error
+            if error is None:
+                return
+            if work.received_in or not isinstance(error, RolledBack):
+                if conversation.error is None:
+                    yield from self._take_back(work)
+                raise error
+            yield Wait(lambda: self._may_send(work))
+
+    def _write(self, work: Work, after_crash: bool) -> Request:
+        conversation = self._conversation
+        if self.closed:
+            raise PreconditionFailed("the session was closed, which rolled its transaction back")
+        if work.received_in not in (0, conversation.connected_epoch):
+            raise RolledBack("the connection broke, so the messages that were received went back")
+        for _, message in work.sends:
+            conversation.check_message(message)
+        writer = conversation.writer()
+        now_ms = writer.wire.now_ms()
+        for producer, message in work.sends:
+            message.deliveries = int(after_crash)
+            writer.publish(producer, 0, message, now_ms)
+        for receiver in work.receivers:
+            receiver.ack_taken()
+        return conversation.request("commit", {"session": self._session})
+
+    def _take_back(self, work: Work) -> Steps[None]:
+        conversation = self._conversation
+        if conversation.up and work.received_in and not self.closed:
+            # Consumers stop first, so that all comes again in its order.
+            for receiver in work.receivers:
+                conversation.recover(receiver)
+            yield from answer(conversation.request("rollback", {"session": self._session}))
+
+    def _tidy(self) -> None:
+        if not self._work.sends and not self._is_committing and self._conversation.error is None:
+            while self._closed_producers:
+                producer = self._closed_producers.pop()
+                self._conversation.request("close_producer", {"producer": producer})

@@ -1,0 +1,275 @@
+# parleymq: compiled
+"""All that a client keeps from one connection to the next. None of it belongs to a version.
+
+Each connection has a higher epoch than the last, and the router says at login how far it got. The
+client then reopens what was open, resends the messages after that point, and asks its unanswered
+requests again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Final
+
+from parleymq.stacks.kit.codec import Decoded
+from parleymq.stacks.kit.framed import FramedEndpoint
+from parleymq.stacks.kit.table import Feature, TableStack
+from parleymq.stacks.model.errors import (
+    LimitExceeded,
+    ParleyError,
+    ProtocolError,
+    Unsupported,
+    error_from,
+)
+from parleymq.stacks.model.message import Message
+
+from .errors import OutcomeUnknown, RolledBack
+from .features import DELAY, RECONNECT
+from .ledger import Ledger, Receipt
+from .receiver import Receiver
+from .requests import Request, Standing
+from .writer import Writer
+
+_DONE_BY_A_BREAK: Final = ("recover", "rollback")
+_FORGOTTEN: Final = "the connection broke, and the router that answered next had no record of it"
+
+
+class Conversation:
+    def __init__(self, installed: Sequence[TableStack], client_id: str) -> None:
+        """Without a client id, the router keeps nothing for a reconnect."""
+        self.up = False
+        self.error: Exception | None = None
+        """Why it has ended for good."""
+        self.closing = False
+        self.blocked_by = ""
+        self.welcome: dict[str, Any] = {}
+        """The fields of the last `connected`."""
+        self.max_message_bytes = 0
+        self.connected_epoch = 0
+        self.crashes = 0
+        """How often the router came back without knowing what it had last delivered."""
+        self.ledger = Ledger()
+        self.receivers: dict[int, Receiver] = {}
+        self._installed = installed
+        self._client_id = client_id
+        self._epoch = 0
+        self._numbers = 0
+        self._writer: Writer | None = None
+        self._pending: dict[int, Request] = {}
+        self._standing = Standing()
+
+    def writer(self) -> Writer:
+        """That of the last connection. What is written to a broken one goes nowhere."""
+        assert self._writer is not None
+        return self._writer
+
+    def stack(self) -> TableStack:
+        return self.writer().end.stack
+
+    def new_number(self) -> int:
+        self._numbers += 1
+        return self._numbers
+
+    def check_open(self) -> None:
+        if self.error is not None:
+            raise self.error
+
+    def require(self, feature: Feature) -> None:
+        stack = self.stack()
+        if feature not in stack.features:
+            having = [other.name for other in self._installed if feature in other.features]
+            where = f"came with {having[0]}" if having else "is in no installed stack"
+            raise Unsupported(f"{stack.name} lacks the feature {feature.name!r}, which {where}")
+
+    def check_message(self, message: Message) -> None:
+        size = len(message.body) + len(message.properties)
+        if size > self.max_message_bytes:
+            raise LimitExceeded(
+                f"a message of {size} bytes is over the router's limit of {self.max_message_bytes}"
+            )
+        if message.deliver_at_ms:
+            self.require(DELAY)
+
+    def request(
+        self, name: str, fields: dict[str, Any], needs: list[Feature] | None = None
+    ) -> Request:
+        """It follows every earlier message and acknowledgement, now or after a reconnect."""
+        self.check_open()
+        request = Request(name, {"id": self.new_number(), **fields}, needs or [])
+        self._ask(request)
+        return request
+
+    def recover(self, receiver: Receiver) -> Request | None:
+        """Have all that a consumer has not settled delivered again. A break does that too."""
+        if not self.up or receiver.number not in self.receivers:
+            return None
+        fields = {"consumer": receiver.number, "seen": receiver.seen_tag()}
+        request = self.request("recover", fields)
+        receiver.pause()
+        request.then = receiver.unpause
+        return request
+
+    def may_publish(self, even_if_blocked: bool) -> bool:
+        return self.up and (even_if_blocked or not self.blocked_by) and self.ledger.has_room()
+
+    def publish(self, message: Message, receipt: Receipt, now_ms: int) -> None:
+        self.writer().publish(receipt.producer, self.ledger.add(message, receipt), message, now_ms)
+
+    def flush(self) -> None:
+        if self.up:
+            self.writer().flush()
+
+    def close(self) -> None:
+        self.closing = True
+        self.writer().send("close", {})
+
+    def introduce(self) -> dict[str, Any]:
+        """The fields of `connect` for the next attempt."""
+        self._epoch += 1
+        return {
+            "client_id": self._client_id,
+            "epoch": self._epoch,
+            "previous_epoch": self.connected_epoch,
+            "confirmed": self.ledger.confirmed,
+            "sent": self.ledger.sent,
+        }
+
+    def begin(self, end: FramedEndpoint, welcome: dict[str, Any]) -> None:
+        """A login has succeeded."""
+        self._writer = Writer(end, self.ledger)
+        self.welcome = welcome
+        self.max_message_bytes = welcome["max_message_bytes"]
+        self.blocked_by = ""
+        self.up = True
+        is_first = not self.connected_epoch
+        self.connected_epoch = self._epoch
+        if not is_first:
+            self._carry_on(welcome)
+
+    def window_ms(self) -> int:
+        """How long the router waits for this client to come back."""
+        window_ms: int = self.welcome["window_ms"] if RECONNECT in self.stack().features else 0
+        return window_ms
+
+    def interrupt(self) -> None:
+        """The connection has broken, so the router takes back all that was unsettled."""
+        self.up = False
+        for receiver in self.receivers.values():
+            receiver.interrupt()
+        for request in list(self._pending.values()):
+            if request.name in _DONE_BY_A_BREAK:
+                self._finish(request, None)
+
+    def give_up(self, error: Exception) -> None:
+        self.interrupt()
+        self.error = error
+        self._doubt(str(error))
+
+    def handle(self, frame: Decoded) -> None:
+        name, fields = frame.name, frame.fields
+        if name == "confirm":
+            self.ledger.confirm(fields["sequence"])
+        elif name in ("deliver", "cancelled", "browsed"):
+            receiver = self.receivers.get(fields["consumer"])
+            if receiver is not None:
+                receiver.handle(frame)
+        elif name in ("ok", "error"):
+            self._answered(name, fields)
+        elif name == "refuse":
+            self.ledger.refuse(fields["sequence"], error_from(fields["code"], fields["reason"]))
+        elif name == "blocked":
+            self.blocked_by = fields["reason"]
+        elif name != "heartbeat":
+            raise ProtocolError(f"{name} is out of place")
+
+    def _ask(self, request: Request) -> None:
+        for feature in request.needs:
+            self.require(feature)
+        if self.up:
+            self.writer().send(request.name, request.fields)
+            request.sendings += 1
+        self._pending[request.fields["id"]] = request
+
+    def _answered(self, name: str, fields: dict[str, Any]) -> None:
+        request = self._pending.get(fields["id"])
+        if request is None:
+            raise ProtocolError(f"{name} answers no request")
+        if name == "error":
+            self._finish(request, error_from(fields["code"], fields["reason"]))
+        elif request.answered:
+            self._finish(request, None)
+        else:
+            request.result = fields["name"]
+            self._finish(request, None)
+            self._standing.note(request)
+            if request.then is not None:
+                request.then()
+
+    def _finish(self, request: Request, error: ParleyError | None) -> None:
+        self._pending.pop(request.fields["id"], None)
+        if not request.answered:
+            request.finish(error)
+        elif error is not None and request.fields.get("consumer") in self.receivers:
+            self.receivers[request.fields["consumer"]].error = error
+
+    def _doubt(self, why: str) -> None:
+        self.ledger.give_up(why)
+        for request in self._commits():
+            self._finish(request, OutcomeUnknown(f"the commit's outcome is unknown: {why}"))
+
+    def _commits(self) -> list[Request]:
+        return [request for request in self._pending.values() if request.name == "commit"]
+
+    def _carry_on(self, welcome: dict[str, Any]) -> None:
+        if not welcome["resumed"]:
+            self._doubt(_FORGOTTEN)
+        self.crashes += welcome["after_crash"]
+        for commit in self._commits():
+            was_made = commit.fields["id"] in welcome["committed"]
+            self._finish(commit, None if was_made else RolledBack("the connection broke"))
+        unanswered = [request for request in self._pending.values() if not request.answered]
+        self._pending = {}
+        self._reopen()
+        self._resend(welcome["sequence"], welcome["after_crash"])
+        for request in unanswered:
+            self._ask_again(request)
+
+    def _reopen(self) -> None:
+        writer = self.writer()
+        for request in self._standing.requests.values():
+            if request.name != "open_consumer":
+                self._ask_again(request)
+                continue
+            receiver = self.receivers.get(request.fields["consumer"])
+            if receiver is not None and receiver.error is None and not receiver.browsing:
+                self._ask_again(request)
+                receiver.start(writer)
+        writer.send("reopened", {})
+
+    def _ask_again(self, request: Request) -> None:
+        try:
+            self._ask(request)
+        except Unsupported as error:
+            self._finish(request, error)
+
+    def _resend(self, stored: int, after_crash: bool) -> None:
+        """The router repeats its refusals and its confirm of the messages up to `stored`."""
+        ledger, writer = self.ledger, self.writer()
+        if not ledger.confirmed <= stored <= ledger.sent:
+            raise ProtocolError(f"the router resumed at message {stored}, which is not in flight")
+        ledger.refusals.clear()
+        now_ms = writer.wire.now_ms()
+        for index in range(stored - ledger.confirmed, len(ledger.messages)):
+            message, sequence = ledger.messages[index], ledger.confirmed + index + 1
+            if after_crash:
+                # A consumer may have had it before it was on disk.
+                message.deliveries = 1
+            if message.deliver_at_ms <= now_ms:
+                message.deliver_at_ms = 0
+            try:
+                self.check_message(message)
+            except ParleyError as error:
+                refusal = {"sequence": sequence, "code": error.code, "reason": str(error)}
+                writer.send("refuse", refusal)
+            else:
+                writer.publish(ledger.receipts[index].producer, sequence, message, now_ms)

@@ -1,0 +1,61 @@
+# parleymq: compiled
+"""Writes a client's frames on one connection, with its messages and acknowledgements gathered."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from parleymq.stacks.kit.framed import FramedEndpoint
+from parleymq.stacks.model.message import Message
+
+from .ledger import Ledger
+
+
+class Writer:
+    def __init__(self, end: FramedEndpoint, ledger: Ledger) -> None:
+        self.end = end
+        self.wire = end.wire
+        self._ledger = ledger
+        self._batch = end.codec.batch("send")
+        self._producer = 0
+        self._first = 0
+        self._gatherers: list[Callable[[], None]] = []
+
+    def send(self, name: str, fields: dict[str, Any]) -> None:
+        """Write a frame after all that was gathered."""
+        self.flush()
+        self.end.send(name, fields)
+
+    def publish(self, producer: int, sequence: int, message: Message, now_ms: int) -> None:
+        """A transaction's messages have the sequence 0: their commit answers for them."""
+        batch = self._batch
+        if producer != self._producer:
+            self._send_batch()
+            self._producer = producer
+        if not batch.count:
+            self._first = sequence
+            self.wire.wrote()
+        batch.add(message, now_ms)
+        if batch.full():
+            self._send_batch()
+
+    def before_flush(self, gatherer: Callable[[], None]) -> None:
+        self._gatherers.append(gatherer)
+        self.wire.wrote()
+
+    def flush(self) -> None:
+        self._send_batch()
+        if self._gatherers:
+            gatherers, self._gatherers = self._gatherers, []
+            for gatherer in gatherers:
+                gatherer()
+
+    def _send_batch(self) -> None:
+        if self._batch.count:
+            fields = {
+                "producer": self._producer,
+                "sequence": self._first,
+                "confirmed": self._ledger.confirmed,
+            }
+            self.end.send("send", fields, self._batch)
