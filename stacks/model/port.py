@@ -152,6 +152,10 @@ class Client:
         """Make the next `when_safe` wait for acknowledgements too, which it otherwise does not."""
         raise NotImplementedError
 
+    def sync_all(self) -> None:
+        """Make the next `when_safe` wait for all that the router has written, for any client."""
+        raise NotImplementedError
+
     def check_user_id(self, user_id: str) -> None:
         """Refuse a message that claims to come from another user."""
         raise NotImplementedError
