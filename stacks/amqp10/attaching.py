@@ -1,0 +1,211 @@
+"""Makes the router's end of the link that an attach asks for."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Final
+
+import attrs
+
+from parleymq.stacks.model.destination import Destination
+from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.stacks.model.port import UNSEEN
+
+from . import coordinator, sources
+from .addresses import MANAGEMENT, TEMPORARY_TOPIC, path_of
+from .conditions import INVALID_FIELD, STOLEN, Condition
+from .containers import Container, Containers, LinkName
+from .exactly_once import AwaitedSettlements, ExactInlet, ExactOutlet, hold_seconds
+from .inlet import Inlet, Inlets, PublishingInlet
+from .ledger import Ledger
+from .links import SEND_SETTLED, SETTLE_SECOND, Link
+from .management import Management
+from .management_links import RequestInlet, Responses
+from .outlet import Outlet
+from .performatives import Composite, make
+from .targets import route_to
+
+SHARED_SUBSCRIPTIONS: Final = "SHARED-SUBS"
+DELAYED_DELIVERY: Final = "DELAYED_DELIVERY"
+
+
+@attrs.frozen(kw_only=True)
+class Peer:
+    """The client at the other end of one connection."""
+
+    container: Container
+    containers: Containers
+    management: Management
+    settles_what_it_saw: bool
+    links: dict[LinkName, Link] = attrs.field(factory=dict)
+
+
+@attrs.define
+class Attachment:
+    link: Link
+    answer: Composite
+    name: LinkName | None = None
+    own_queue: str = ""
+    """A queue that ends with the link."""
+    durable_name: str = ""
+    """A subscription that ends when the client closes the link, and not when it detaches."""
+
+
+class Attacher:
+    """One for each session."""
+
+    def __init__(
+        self, peer: Peer, inlets: Inlets, ledger: Ledger, awaited: AwaitedSettlements
+    ) -> None:
+        self._peer = peer
+        self._inlets = inlets
+        self._ledger = ledger
+        self._awaited = awaited
+        self._client = inlets.intake.client
+        self._responses: dict[str, Responses] = {}
+
+    def attach(self, attach: Composite) -> Attachment:
+        for field, kinds in (("source", ["source"]), ("target", ["target", "coordinator"])):
+            if attach[field] is not None and attach[field].name not in kinds:
+                raise Condition(INVALID_FIELD, f"the {field} of attach is a {attach[field].name}")
+        side, make_link = ("source", self._outlet) if attach["role"] else ("target", self._inlet)
+        terminus = attach[side]
+        if terminus is not None and terminus.fields.get("dynamic"):
+            return self._with_new_node(attach, side, make_link)
+        return self._named(attach, make_link)
+
+    def release(self, attachment: Attachment) -> None:
+        """The link has stopped."""
+        name = attachment.name
+        for table in (self._peer.links, self._peer.containers.resumable):
+            if name is not None and table.get(name) is attachment.link:
+                del table[name]
+        self._responses = {key: r for key, r in self._responses.items() if not r.cancelled}
+        if attachment.own_queue:
+            self._client.delete_queue(attachment.own_queue)
+
+    def _named(
+        self, attach: Composite, make_link: Callable[[Composite, LinkName], Attachment]
+    ) -> Attachment:
+        """2.6.1: a link that is attached again is taken from where it was."""
+        peer = self._peer
+        source, target = (_address_of(attach[side]) for side in ("source", "target"))
+        name = LinkName(peer.container, attach["role"], attach["name"], source, target)
+        if earlier := peer.links.get(name) or peer.containers.resumable.get(name):
+            earlier.fail(Condition(STOLEN, f"the link {name.name!r} was attached again"))
+        attachment = make_link(attach, name)
+        attachment.name = name
+        peer.links[name] = attachment.link
+        if isinstance(attachment.link, ExactInlet | ExactOutlet):
+            peer.containers.resumable[name] = attachment.link
+        return attachment
+
+    def _with_new_node(
+        self, attach: Composite, side: str, make_link: Callable[[Composite, LinkName], Attachment]
+    ) -> Attachment:
+        queue = self._client.temporary_queue()
+        capabilities = attach[side]["capabilities"]
+        if TEMPORARY_TOPIC in capabilities:
+            address = str(Destination(queue, topic=True))
+        else:
+            address = queue if "temporary-queue" in capabilities else path_of("queues", queue)
+        terminus = attach[side].but(address=address, durable=0, dynamic_node_properties=None)
+        try:
+            attachment = self._named(attach.but(**{side: terminus}), make_link)
+        except Exception:
+            self._client.delete_queue(queue)
+            raise
+        attachment.own_queue = queue
+        return attachment
+
+    def _inlet(self, attach: Composite, name: LinkName) -> Attachment:
+        target, handle, inlets = attach["target"], attach["handle"], self._inlets
+        if target is None:
+            raise PreconditionFailed("a sending link needs a target")
+        answer = answer_to(attach, max_message_size=inlets.intake.allowance.message_bytes)
+        link: Inlet
+        if target.name == "coordinator":
+            link = coordinator.Coordinator(inlets, handle)
+            answer = answer.but(target=target.but(capabilities=coordinator.CAPABILITIES))
+        elif target["address"] == MANAGEMENT:
+            partner = functools.partial(self._partner_of, attach["name"])
+            link = RequestInlet(inlets, handle, self._peer.management, partner)
+            answer = answer.but(properties={"paired": True})
+        else:
+            resolve = functools.partial(route_to, self._client)
+            route = (
+                resolve(target["address"], target["capabilities"]) if target["address"] else None
+            )
+            answer = answer.but(offered_capabilities=_granted(attach, DELAYED_DELIVERY))
+            if _is_exactly_once(attach):
+                link = ExactInlet(inlets, handle, route, resolve, name, self._awaited)
+                answer = answer.but(unsettled=link.resume(attach) or None)
+            else:
+                link = PublishingInlet(inlets, handle, route, resolve)
+            answer = answer.but(rcv_settle_mode=attach["rcv_settle_mode"])
+        link.delivery_count = attach["initial_delivery_count"] or 0
+        return Attachment(link, answer)
+
+    def _outlet(self, attach: Composite, name: LinkName) -> Attachment:
+        source, handle, max_bytes = attach["source"], attach["handle"], attach["max_message_size"]
+        container = self._peer.container.name
+        answer = answer_to(
+            attach,
+            rcv_settle_mode=attach["rcv_settle_mode"],
+            offered_capabilities=_granted(attach, SHARED_SUBSCRIPTIONS),
+        )
+        if source is None:
+            source = sources.look_up(self._client, attach, container)
+        elif source["address"] == MANAGEMENT:
+            return self._response_outlet(attach, answer)
+        reading = sources.understand(attach, source, container)
+        answer = answer.but(source=reading.source)
+        if reading.options.browse:
+            answer = answer.but(snd_settle_mode=SEND_SETTLED)
+        link: Outlet
+        if _is_exactly_once(answer):
+            seconds = hold_seconds(source)
+            containers = self._peer.containers
+            link = ExactOutlet(self._ledger, handle, max_bytes, name, containers, 1000 * seconds)
+            answer = answer.but(source=reading.source.but(timeout=seconds))
+        else:
+            link = Outlet(self._ledger, handle, max_bytes)
+        default = source["default_outcome"]
+        if self._peer.settles_what_it_saw or (default is not None and default.name == "released"):
+            link.left_on_close = UNSEEN
+        subscription, own_queue = sources.subscribe(self._client, reading, link.consumer)
+        link.take_from(subscription, default)
+        if isinstance(link, ExactOutlet):
+            answer = answer.but(unsettled=link.resume(attach.but(source=source)) or None)
+        return Attachment(link, answer, None, own_queue, reading.options.durable_name)
+
+    def _response_outlet(self, attach: Composite, answer: Composite) -> Attachment:
+        link = Outlet(self._ledger, attach["handle"], attach["max_message_size"])
+        responses = self._responses[attach["name"]] = Responses(link.consumer)
+        link.take_from(responses, None)
+        return Attachment(
+            link, answer.but(snd_settle_mode=SEND_SETTLED, properties={"paired": True})
+        )
+
+    def _partner_of(self, name: str) -> Responses | None:
+        """The link of the same name, or else the latest: not every client names both alike."""
+        return self._responses.get(name) or next(reversed(self._responses.values()), None)
+
+
+def answer_to(attach: Composite, **changes: Any) -> Composite:
+    mirrored = ("name", "handle", "snd_settle_mode", "source", "target")
+    fields = {field: attach[field] for field in mirrored}
+    fields |= {"role": not attach["role"], "initial_delivery_count": 0 if attach["role"] else None}
+    return make("attach", **fields | changes)
+
+
+def _address_of(terminus: Composite | None) -> str | None:
+    return None if terminus is None else terminus.fields.get("address", terminus.name)
+
+
+def _is_exactly_once(attach: Composite) -> bool:
+    modes = (attach["snd_settle_mode"], attach["rcv_settle_mode"])
+    return bool(modes[0] != SEND_SETTLED and modes[1] == SETTLE_SECOND)
+
+
+def _granted(attach: Composite, capability: str) -> tuple[str, ...]:
+    return (capability,) if capability in attach["desired_capabilities"] else ()

@@ -1,0 +1,130 @@
+# parleymq: compiled
+"""A session's half of flow control (2.5.6): transfer ids, windows, and payloads cut into frames."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from parleymq.stacks.model.wire import Wire
+
+from .frames import (
+    MORE,
+    SERIAL,
+    TRANSFER_OVERHEAD_BYTES,
+    WINDOW,
+    write_disposition,
+    write_flow,
+    write_transfer,
+)
+
+_HALF_SERIAL: Final = 1 << 31
+
+
+def remaining(granted: int, sent: int, seen: int) -> int:
+    """What is left of a grant that the peer made when it had seen `seen` of those sent."""
+    granted = min(granted, SERIAL)
+    in_flight = (sent - seen) & SERIAL
+    return max(0, granted - in_flight) if in_flight < _HALF_SERIAL else granted
+
+
+class _Unfinished:
+    """A delivery that takes several frames, and how far it has come."""
+
+    def __init__(
+        self, handle: int, number: int, tag: bytes, flags: int, pieces: list[bytes]
+    ) -> None:
+        self.handle = handle
+        self.number = number
+        self.tag = tag
+        self.flags = flags
+        self.pieces = pieces
+        self.size = sum([len(piece) for piece in pieces])
+        self.sent = 0
+
+
+class Channel:
+    """Send only while `window` is above 0. So at most one delivery is ever unfinished."""
+
+    def __init__(self, wire: Wire, number: int, frame_bytes: int) -> None:
+        self.wire = wire
+        self.number = number
+        self.frame_bytes = frame_bytes
+        self.window = 0
+        """How many more transfer frames the peer takes."""
+        self.next_incoming = 0
+        self._refresh_at = WINDOW // 2
+        self._next_outgoing = 0
+        self._room = frame_bytes - TRANSFER_OVERHEAD_BYTES
+        self._unfinished: _Unfinished | None = None
+
+    def begin(self, next_incoming: int, window: int) -> None:
+        self.next_incoming = next_incoming
+        self._refresh_at = next_incoming + WINDOW // 2
+        self.window = window
+
+    def count_incoming(self) -> None:
+        self.next_incoming += 1
+        if self.next_incoming >= self._refresh_at:
+            self.flow([], False)
+
+    def widen(self, seen: int, window: int) -> bool:
+        """Take the peer's window. True if sending had stopped, and can go on."""
+        was_shut = not self.window
+        self.window = remaining(window, self._next_outgoing, seen)
+        self._go_on()
+        return was_shut and self.window > 0
+
+    def transfer(
+        self, handle: int, number: int, tag: bytes, flags: int, head: bytes, body: bytes
+    ) -> None:
+        number &= SERIAL
+        size = len(head) + len(body)
+        if size > self._room:
+            self._unfinished = _Unfinished(handle, number, tag, flags, [head, body])
+            self._go_on()
+            return
+        out = self.wire.out
+        write_transfer(out.writer, self.number, handle, number, tag, flags, size)
+        out.add(head)
+        out.add(body)
+        self.window -= 1
+        self._next_outgoing += 1
+        self.wire.wrote()
+
+    def is_sending(self, handle: int) -> bool:
+        return self._unfinished is not None and self._unfinished.handle == handle
+
+    def stop_sending(self, handle: int) -> None:
+        if self.is_sending(handle):
+            self._unfinished = None
+
+    def flow(self, link: list[int], drain: bool) -> None:
+        self._refresh_at = self.next_incoming + WINDOW // 2
+        numbers = [self.next_incoming & SERIAL, WINDOW, self._next_outgoing & SERIAL, WINDOW]
+        write_flow(self.wire.out, self.number, numbers + link, drain)
+        self.wire.wrote()
+
+    def dispose(self, receiver: bool, first: int, last: int, settled: bool, state: bytes) -> None:
+        write_disposition(self.wire.out, self.number, receiver, first, last, settled, state)
+        self.wire.wrote()
+
+    def _go_on(self) -> None:
+        rest = self._unfinished
+        out = self.wire.out
+        while rest is not None and self.window > 0:
+            start, end = rest.sent, min(rest.size, rest.sent + self._room)
+            flags = rest.flags | MORE if end < rest.size else rest.flags
+            write_transfer(
+                out.writer, self.number, rest.handle, rest.number, rest.tag, flags, end - start
+            )
+            rest.sent = end
+            for piece in rest.pieces:
+                if start < len(piece) and end > 0:
+                    out.add_part(piece, max(start, 0), min(end, len(piece)))
+                start -= len(piece)
+                end -= len(piece)
+            self.window -= 1
+            self._next_outgoing += 1
+            self.wire.wrote()
+            if rest.sent == rest.size:
+                rest = self._unfinished = None

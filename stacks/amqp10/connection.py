@@ -1,0 +1,143 @@
+# parleymq: compiled
+"""Cuts either end's input into protocol headers and frames (2.2, 2.3), and sends performatives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Final
+
+from librt.strings import read_u16_be, read_u32_be
+
+from parleymq.stacks.model.amqp10_types import Decoder
+from parleymq.stacks.model.wire import Endpoint
+
+from .conditions import FRAME_SIZE_TOO_SMALL, FRAMING_ERROR, ILLEGAL_STATE, INVALID_FIELD, Condition
+from .frames import (
+    AMQP_FRAME,
+    DISPOSITION,
+    FLOW,
+    HEADER_BYTES,
+    LEAST_FRAME_BYTES,
+    MAX_FRAME_BYTES,
+    SASL_FRAME,
+    SASL_HEADER,
+    TRANSFER,
+    write_frame,
+)
+from .performatives import Composite, decode, encode_composite
+from .session import Session
+
+MAX_HANDSHAKE_FRAME_BYTES: Final = 16 * 1024
+LEAST_IDLE_MS: Final = 100
+
+
+class Connection:
+    def __init__(
+        self,
+        end: Endpoint,
+        on_header: Callable[[bytes], None],
+        on_performative: Callable[[int, Composite], None],
+    ) -> None:
+        """`on_performative` gets the channel and all but transfers, flows and dispositions."""
+        self.sessions: dict[int, Session] = {}
+        """By the peer's channel."""
+        self.expects_header = True
+        self.peer_frame_bytes = MAX_HANDSHAKE_FRAME_BYTES
+        self._frame_bytes = MAX_HANDSHAKE_FRAME_BYTES
+        self._kind = AMQP_FRAME
+        self._end = end
+        self._wire = end.wire
+        self._on_header = on_header
+        self._on_performative = on_performative
+        self._fields = Decoder(b"", 0, 0)
+
+    def opened(self, peer: Composite, idle_ms: int) -> None:
+        """Take the peer's open. It was told `idle_ms`, which is half the real limit (2.4.5)."""
+        frame_bytes: int = peer["max_frame_size"]
+        peer_idle_ms: int = peer["idle_time_out"]
+        if frame_bytes < LEAST_FRAME_BYTES:
+            raise Condition(INVALID_FIELD, f"max-frame-size must be at least {LEAST_FRAME_BYTES}")
+        if 0 < peer_idle_ms < LEAST_IDLE_MS:
+            raise Condition(INVALID_FIELD, f"idle-time-out must be at least {LEAST_IDLE_MS} ms")
+        self._frame_bytes = MAX_FRAME_BYTES
+        self.peer_frame_bytes = min(frame_bytes, MAX_FRAME_BYTES)
+        self._wire.established(peer_idle_ms // 2, 2 * idle_ms)
+
+    def send_header(self, header: bytes) -> None:
+        self._wire.out.add(header)
+        self._wire.wrote()
+
+    def send(self, channel: int, performative: Composite) -> None:
+        kind = SASL_FRAME if performative.name.startswith("sasl-") else AMQP_FRAME
+        write_frame(self._wire.out, kind, channel, self.encode(performative))
+        self._wire.wrote()
+
+    def encode(self, performative: Composite) -> bytes:
+        body = encode_composite(performative)
+        if HEADER_BYTES + len(body) > self.peer_frame_bytes:
+            problem = f"{performative.name} does not fit a frame of {self.peer_frame_bytes} bytes"
+            raise Condition(FRAME_SIZE_TOO_SMALL, problem)
+        return body
+
+    def beat(self) -> None:
+        write_frame(self._wire.out, AMQP_FRAME, 0, b"")
+        self._wire.wrote()
+
+    def parse(self, data: bytes, position: int) -> int:
+        reader = self._end
+        reader.needed = HEADER_BYTES
+        while not reader.suspended and len(data) - position >= HEADER_BYTES:
+            if self.expects_header:
+                self._read_header(data[position : position + HEADER_BYTES])
+                position += HEADER_BYTES
+                continue
+            size: int = read_u32_be(data, position)
+            offset = 4 * data[position + 4]
+            if not HEADER_BYTES <= offset <= size <= self._frame_bytes:
+                raise self._misshapen(size)
+            if position + size > len(data):
+                reader.needed = size
+                break
+            if data[position + 5] != self._kind:
+                raise Condition(FRAMING_ERROR, f"a frame of type {data[position + 5]} is not due")
+            if offset < size:
+                channel: int = read_u16_be(data, position + 6)
+                self._read_frame(channel, data, position + offset, position + size)
+            position += size
+        # An idle connection must not keep its last read alive.
+        self._fields.reset(b"", 0, 0)
+        return position
+
+    def _read_header(self, header: bytes) -> None:
+        self.expects_header = False
+        self._kind = SASL_FRAME if header == SASL_HEADER else AMQP_FRAME
+        self._on_header(header)
+
+    def _read_frame(self, channel: int, data: bytes, start: int, end: int) -> None:
+        fields = self._fields
+        fields.reset(data, start, end)
+        code = fields.descriptor()
+        if not FLOW <= code <= DISPOSITION:
+            performative = decode(data, start, end)[0]
+            if performative.name.startswith("sasl-") != (self._kind == SASL_FRAME):
+                raise Condition(ILLEGAL_STATE, f"{performative.name} is out of place")
+            self._on_performative(channel, performative)
+            return
+        session = self.sessions.get(channel)
+        if session is None:
+            raise Condition(ILLEGAL_STATE, f"channel {channel} has no session")
+        if session.ended:
+            return
+        fields.enter_list()
+        if code == TRANSFER:
+            session.on_transfer(fields, end)
+        elif code == FLOW:
+            session.on_flow(fields)
+        else:
+            session.on_disposition(fields)
+
+    def _misshapen(self, size: int) -> Exception:
+        if size > self._frame_bytes:
+            problem = f"a frame of {size} bytes is over the limit of {self._frame_bytes}"
+            return Condition(FRAMING_ERROR, problem)
+        return Condition(FRAMING_ERROR, "a frame's size or data offset is impossible")

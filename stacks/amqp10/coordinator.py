@@ -1,0 +1,70 @@
+"""The link on which a client declares and discharges transactions (4.2, 4.3)."""
+
+import functools
+from typing import Final
+
+from parleymq.stacks.model.amqp10_sections import VALUE, read_sections
+from parleymq.stacks.model.errors import ProtocolError, Unsupported
+
+from .conditions import UNKNOWN_TRANSACTION, Condition
+from .inlet import Inlet, Inlets
+from .links import Delivery
+from .outcomes import ACCEPTED
+from .performatives import encode, from_value
+from .transactions import Work
+
+CAPABILITIES: Final = (
+    "amqp:local-transactions",
+    "amqp:multi-txns-per-ssn",
+    "amqp:multi-ssns-per-txn",
+)
+
+
+class Coordinator(Inlet):
+    def __init__(self, inlets: Inlets, handle: int) -> None:
+        super().__init__(inlets, handle)
+        self._transactions = inlets.transactions
+        self._declared: set[bytes] = set()
+        self._committing: set[Work] = set()
+
+    def take(self, delivery: Delivery, data: bytes, start: int, end: int) -> None:
+        request = from_value(read_sections(data[start:end]).get(VALUE))
+        if request.name == "discharge":
+            self._discharge(delivery, request["txn_id"], bool(request["fail"]))
+        elif request.name != "declare":
+            raise ProtocolError(f"a coordinator takes declare and discharge, not {request.name}")
+        elif request["global_id"] is not None:
+            raise Unsupported("distributed transactions are not supported")
+        else:
+            name = self._transactions.declare().name
+            self._declared.add(name)
+            self.answer(delivery, encode("declared", txn_id=name))
+
+    def stop(self, closed: bool, lost: bool) -> None:
+        super().stop(closed, lost)
+        for work in [*map(self._transactions.take, self._declared), *self._committing]:
+            work.end(False)
+        self._declared.clear()
+        self._committing.clear()
+
+    def _discharge(self, delivery: Delivery, name: bytes, fail: bool) -> None:
+        if name not in self._declared:
+            raise Condition(UNKNOWN_TRANSACTION, f"this link has no transaction {name[:32].hex()}")
+        self._declared.remove(name)
+        work = self._transactions.take(name)
+        if fail:
+            work.end(False)
+            self.answer(delivery, ACCEPTED)
+            return
+        self._committing.add(work)
+        if work.size and self.intake.is_blocked():
+            self.postpone(delivery, functools.partial(self._commit, delivery, work), 0)
+        else:
+            self._commit(delivery, work)
+
+    def _commit(self, delivery: Delivery, work: Work) -> None:
+        if work in self._committing:
+            self._committing.remove(work)
+            work.commit()
+            self.intake.client.sync_settlements()
+            self.answer(delivery, ACCEPTED)

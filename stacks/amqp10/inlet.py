@@ -1,0 +1,193 @@
+# parleymq: compiled
+"""The router's receiving links."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Final
+
+from mypy_extensions import mypyc_attr
+
+from parleymq.stacks.model.amqp10_payload import Addressing, addressing, parse_span
+from parleymq.stacks.model.errors import ParleyError, PreconditionFailed, QueueFull, Unsupported
+from parleymq.stacks.model.message import NOWHERE, Address, Message, address_of
+from parleymq.stacks.model.port import REFUSED, ROUTED, Target
+
+from . import outcomes
+from .channel import Channel
+from .intake import Confirms, Intake
+from .links import Delivery, Receiver
+from .transactions import Transactions
+
+CREDIT: Final = 4096
+_MAX_ROUTES: Final = 256
+_ACCEPTED: Final[bytes] = outcomes.ACCEPTED
+
+
+class Inlets:
+    """What a session's receiving links share."""
+
+    def __init__(self, intake: Intake, channel: Channel, transactions: Transactions) -> None:
+        self.intake = intake
+        self.channel = channel
+        self.confirms = Confirms(intake, channel)
+        self.transactions = transactions
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Inlet(Receiver):
+    """Answers each delivery, and renews credit as deliveries become safe."""
+
+    def __init__(self, inlets: Inlets, handle: int) -> None:
+        super().__init__(inlets.channel, handle, inlets.intake.allowance)
+        self.inlets = inlets
+        self.intake = inlets.intake
+        self.confirms = inlets.confirms
+        self._renewing = True
+
+    def take(self, delivery: Delivery, data: bytes, start: int, end: int) -> None:
+        """Deal with a payload and `answer` it, now or later. What it raises is a refusal."""
+        raise NotImplementedError
+
+    def room(self) -> int:
+        return CREDIT
+
+    def start(self) -> None:
+        self._renew()
+
+    def received(self, delivery: Delivery, data: bytes, start: int, end: int) -> None:
+        try:
+            self.take(delivery, data, start, end)
+        except ParleyError as error:
+            self.refuse(delivery, error)
+
+    def aborted(self, delivery: Delivery) -> None:
+        self.check_credit()
+
+    def answer(self, delivery: Delivery, state: bytes) -> None:
+        if not delivery.settled and not self.stopped:
+            self.confirms.add(delivery.number, True, state)
+        self.check_credit()
+
+    def refuse(self, delivery: Delivery, error: ParleyError) -> None:
+        """A sender that has settled can be told only by detaching."""
+        if delivery.settled and not isinstance(error, QueueFull):
+            self.fail(error)
+        else:
+            self.answer(delivery, outcomes.rejection(error))
+
+    def postpone(self, delivery: Delivery, work: Callable[[], None], size: int) -> None:
+        """Do it when publishers are free again. Its credit is not renewed until then."""
+        self.delivery = Delivery()
+        self.intake.park(functools.partial(self._catch_up, delivery, work), size)
+
+    def check_credit(self) -> None:
+        if self.credit < CREDIT // 2 and not self._renewing:
+            self._renewing = True
+            self.intake.at_flush(functools.partial(self.intake.when_safe, self._renew))
+
+    def _renew(self) -> None:
+        self._renewing = False
+        if not self.stopped and self.room() > self.credit:
+            self.grant(self.room())
+
+    def _catch_up(self, delivery: Delivery, work: Callable[[], None]) -> None:
+        # The sender of an unanswered delivery will send it again on another link.
+        if delivery.settled or not self.stopped:
+            try:
+                work()
+            except ParleyError as error:
+                self.refuse(delivery, error)
+
+
+class Route:
+    def __init__(
+        self, target: Target, address: Address, unroutable: bytes, by_subject: bool = False
+    ) -> None:
+        self.target = target
+        self.address = address
+        self.unroutable = unroutable
+        """The outcome of a message that no queue takes."""
+        self.by_subject = by_subject
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class PublishingInlet(Inlet):
+    def __init__(
+        self, inlets: Inlets, handle: int, route: Route | None, resolve: Callable[[str], Route]
+    ) -> None:
+        """Without a route it is an anonymous relay, and resolves each message's `to`."""
+        super().__init__(inlets, handle)
+        self._route = route
+        self._resolve = resolve
+        self._routes: dict[str, Route] = {}
+        self._checked = b""
+        self._addressing: Addressing | None = None
+
+    def take(self, delivery: Delivery, data: bytes, start: int, end: int) -> None:
+        if delivery.resumed:
+            # 2.7.5: a resumed delivery that the receiver does not know is ignored.
+            self.answer(delivery, outcomes.RELEASED)
+        elif len(delivery.state) == 0 or not self._enlist(delivery, data, start, end):
+            message = self._parse(delivery, data, start, end)
+            route = self._route_of(message)
+            if self.intake.is_blocked():
+                publish = functools.partial(self._publish, delivery, route, message)
+                self.postpone(delivery, publish, end - start)
+            else:
+                self._publish(delivery, route, message)
+
+    def _parse(self, delivery: Delivery, data: bytes, start: int, end: int) -> Message:
+        if delivery.format > 0:
+            raise Unsupported(f"message-format {delivery.format:#x} is not supported")
+        message = parse_span(data, start, end, NOWHERE, self.intake.wire.now_ms())
+        if message.properties == self._checked and self._checked:
+            message.properties = self._checked
+        else:
+            found = addressing(message)
+            if found is not None and found.user_id:
+                self.intake.client.check_user_id(found.user_id.decode(errors="replace"))
+            self._checked = message.properties
+            self._addressing = found
+        return message
+
+    def _route_of(self, message: Message) -> Route:
+        route = self._route or self._relay()
+        if route.by_subject:
+            subject = "" if self._addressing is None else self._addressing.subject or ""
+            if subject != route.address.key:
+                route.address = address_of(route.address.exchange, subject)
+        message.address = route.address
+        return route
+
+    def _relay(self) -> Route:
+        to = None if self._addressing is None else self._addressing.to
+        if to is None:
+            raise PreconditionFailed("a message on a link without an address needs a `to` property")
+        route = self._routes.get(to)
+        if route is None:
+            if len(self._routes) >= _MAX_ROUTES:
+                self._routes.clear()
+            route = self._routes[to] = self._resolve(to)
+        return route
+
+    def _publish(self, delivery: Delivery, route: Route, message: Message) -> None:
+        result = route.target.publish(message)
+        if result == REFUSED:
+            raise QueueFull(f"a queue for {message.address.key!r} is full")
+        self.answer(delivery, _ACCEPTED if result == ROUTED else route.unroutable)
+
+    def _enlist(self, delivery: Delivery, data: bytes, start: int, end: int) -> bool:
+        """False if the delivery's state names no transaction."""
+        work = self.inlets.transactions.named_by(delivery.state)
+        if work is None:
+            return False
+        try:
+            message = self._parse(delivery, data, start, end)
+            work.publish(self._route_of(message).target, message)
+        except ParleyError as error:
+            self.answer(delivery, work.refuse(error))
+        else:
+            self.answer(delivery, work.accepted)
+        return True

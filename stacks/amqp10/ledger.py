@@ -1,0 +1,148 @@
+# parleymq: compiled
+"""A session's outgoing deliveries, from their transfer to their settlement."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Final
+
+from parleymq.stacks.kit.unsettled import Unsettled
+from parleymq.stacks.model.errors import ParleyError
+from parleymq.stacks.model.message import Message
+from parleymq.stacks.model.port import FAILED, Subscription
+
+from . import outcomes
+from .channel import Channel
+from .intake import Intake
+from .outcomes import apply_outcome, is_outcome
+from .performatives import Composite, decode, encode_composite
+from .session import Settlements, unwrap
+from .transactions import Transactions
+
+Held = tuple[Message, Subscription]
+
+_ACCEPTED: Final[bytes] = outcomes.ACCEPTED
+
+
+class Ledger(Settlements):
+    def __init__(
+        self,
+        intake: Intake,
+        channel: Channel,
+        transactions: Transactions,
+        sender_settled: Callable[[int, int], None],
+        fail: Callable[[ParleyError], None],
+    ) -> None:
+        self.intake = intake
+        self.channel = channel
+        self.unsettled = Unsettled(0)
+        self.defaults: dict[Subscription, Composite | None] = {}
+        """The default outcome of each subscription whose link is attached."""
+        self._transactions = transactions
+        self._sender_settled = sender_settled
+        self._fail = fail
+        self._undecided: set[int] = set()
+        """Deliveries with an outcome in a transaction, which the receiver has not settled."""
+        self._left_over: dict[Subscription, list[Held]] = {}
+        self._encoded = b""
+        self._decoded: Composite | None = None
+
+    def from_sender(self, first: int, count: int, settled: bool) -> None:
+        if settled:
+            self._sender_settled(first, count)
+
+    def from_receiver(self, first: int, count: int, settled: bool, state: bytes) -> None:
+        first = unwrap(first, self.unsettled.next_tag)
+        last = first + count - 1
+        if settled and self._undecided:
+            self._forget_undecided(first, last)
+        if state == _ACCEPTED:
+            if self.unsettled.ack_range(first, last) and not settled:
+                self._settle(first, last, state)
+            return
+        decoded = self._decode(state)
+        if decoded is not None and decoded.name == "transactional-state":
+            self._retire(first, last, settled, decoded)
+        elif settled or is_outcome(decoded):
+            taken = self.unsettled.take_range(first, last)
+            if decoded is not None and taken and not settled:
+                self._settle_plainly(first, last, decoded)
+            for message, holder in taken:
+                self._apply(decoded, message, holder)
+
+    def surrender(self, holders: list[Subscription]) -> list[Held]:
+        """Give up all that a link has unsettled."""
+        held: list[Held] = []
+        for holder in holders:
+            self.defaults.pop(holder, None)
+            held += self._left_over.pop(holder, [])
+        if self.unsettled.count and any(holder.unsettled > 0 for holder in holders):
+            others = self.unsettled.take_by_tag(0, self.unsettled.next_tag)
+            for number in [number for number, pair in others.items() if pair[1] in holders]:
+                held.append(others.pop(number))
+            self.unsettled.put_back(others)
+        return held
+
+    def end(self) -> None:
+        """Every link is about to surrender, so sort the deliveries out in one pass."""
+        for pair in self.unsettled.take_range(0, self.unsettled.next_tag):
+            self._left_over.setdefault(pair[1], []).append(pair)
+
+    def _decode(self, state: bytes) -> Composite | None:
+        if state != self._encoded:
+            self._decoded = decode(state)[0] if state else None
+            self._encoded = state
+        return self._decoded
+
+    def _apply(self, state: Composite | None, message: Message, holder: Subscription) -> None:
+        apply_outcome(state if is_outcome(state) else self.defaults.get(holder), message, holder)
+
+    def _settle(self, first: int, last: int, state: bytes) -> None:
+        """The receiver forgets a delivery on hearing this, so its outcome must be on disk."""
+        last = min(last, self.unsettled.next_tag - 1)
+        self.intake.client.sync_settlements()
+        self.intake.when_safe(
+            functools.partial(self.channel.dispose, False, first, last, True, state)
+        )
+
+    def _settle_plainly(self, first: int, last: int, outcome: Composite) -> None:
+        """After the outcome is applied, and without the parts of it that could be long."""
+        bare = encode_composite(outcome.but(error=None, message_annotations=None))
+        self.intake.at_flush(functools.partial(self._settle, first, last, bare))
+
+    def _forget_undecided(self, first: int, last: int) -> None:
+        if last - first < len(self._undecided):
+            self._undecided.difference_update(range(first, last + 1))
+        else:
+            self._undecided = {n for n in self._undecided if not first <= n <= last}
+
+    def _retire(self, first: int, last: int, settled: bool, state: Composite) -> None:
+        outcome: Composite | None = state["outcome"]
+        taken = self.unsettled.take_by_tag(first, last) if settled or is_outcome(outcome) else {}
+        if not taken:
+            return
+        if not settled:
+            self._undecided.update(taken)
+        try:
+            work = self._transactions.find(state["txn_id"])
+        except ParleyError as error:
+            self._conclude(taken, outcome, False)
+            self._fail(error)
+        else:
+            work.retirements.append(functools.partial(self._conclude, taken, outcome))
+
+    def _conclude(self, taken: dict[int, Held], outcome: Composite | None, committed: bool) -> None:
+        """4.4.2: after a rollback, a receiver still holds what it had not settled."""
+        for number, pair in taken.items():
+            message, holder = pair
+            still_held = number in self._undecided and holder in self.defaults
+            self._undecided.discard(number)
+            if committed:
+                self._apply(outcome, message, holder)
+                if still_held and outcome is not None:
+                    self._settle_plainly(number, number, outcome)
+            elif still_held:
+                self.unsettled.put_back({number: pair})
+            else:
+                holder.release(message, FAILED)

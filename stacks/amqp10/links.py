@@ -1,0 +1,245 @@
+# parleymq: compiled
+"""What links do at either end (2.6): credit, drain, and deliveries that take several frames."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Final
+
+from mypy_extensions import mypyc_attr
+
+from parleymq.stacks.model.amqp10_types import Decoder
+from parleymq.stacks.model.errors import LimitExceeded, ParleyError
+
+from .channel import Channel, remaining
+from .conditions import (
+    ILLEGAL_STATE,
+    INVALID_FIELD,
+    MESSAGE_SIZE_EXCEEDED,
+    TRANSFER_LIMIT_EXCEEDED,
+    Condition,
+)
+from .frames import ABSENT, SERIAL
+
+# The settlement modes (2.8.2, 2.8.3).
+SEND_UNSETTLED: Final = 0
+SEND_SETTLED: Final = 1
+SETTLE_FIRST: Final = 0
+SETTLE_SECOND: Final = 1
+
+MAX_TAG_BYTES: Final = 32
+_PART_OVERHEAD_BYTES: Final = 64
+_UNFINISHED_MESSAGES: Final = 4
+
+
+def encoded_field(fields: Decoder) -> bytes:
+    """The next field, undecoded. Empty if it is null or left out."""
+    start = fields.position
+    if start == fields.end:
+        return b""
+    fields.skip()
+    return b"" if fields.data[start] == 0x40 else fields.data[start : fields.position]
+
+
+def _tag(fields: Decoder) -> bytes:
+    tag = fields.binary()
+    if tag is None or len(tag) > MAX_TAG_BYTES:
+        raise Condition(INVALID_FIELD, f"a delivery needs a tag of at most {MAX_TAG_BYTES} bytes")
+    return tag
+
+
+def _ignore(error: ParleyError) -> None:
+    pass
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Link:
+    """As it is, one that was refused or has failed, and waits for the peer's detach."""
+
+    def __init__(self, channel: Channel, handle: int) -> None:
+        self.channel = channel
+        self.handle = handle
+        self.delivery_count = 0
+        self.credit = 0
+        self.stopped = False
+        self.fail: Callable[[ParleyError], None] = _ignore
+        """Detaches it with an error. Its session sets this."""
+
+    def on_transfer(self, fields: Decoder, end: int) -> None:
+        """The fields are read as far as the handle, and the frame ends at `end`."""
+        raise Condition(ILLEGAL_STATE, "a transfer came from the receiving end of a link")
+
+    def on_flow(self, delivery_count: int, credit: int, drain: bool) -> None:
+        pass
+
+    def start(self) -> None:
+        """Both ends have attached."""
+
+    def wake(self) -> None:
+        """The window or the wire has room again."""
+
+    def stop(self, closed: bool, lost: bool) -> None:
+        """It is detached: for good if `closed`, and without the peer's leave if `lost`."""
+        self.stopped = True
+        self.credit = 0
+        self.channel.stop_sending(self.handle)
+
+    def send_flow(self) -> None:
+        self.channel.flow([self.handle, self.delivery_count & SERIAL, self.credit], False)
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Sender(Link):
+    def __init__(self, channel: Channel, handle: int) -> None:
+        super().__init__(channel, handle)
+        self.draining = False
+
+    def on_flow(self, delivery_count: int, credit: int, drain: bool) -> None:
+        if credit != ABSENT:
+            seen = 0 if delivery_count == ABSENT else delivery_count
+            self.credit = remaining(credit, self.delivery_count, seen)
+        self.draining = drain
+        self.wake()
+
+    def can_send(self) -> bool:
+        return self.credit > 0 and self.channel.window > 0 and not self.channel.wire.congested
+
+    def send(self, number: int, tag: bytes, flags: int, head: bytes, body: bytes) -> None:
+        self.credit -= 1
+        self.delivery_count += 1
+        self.channel.transfer(self.handle, number, tag, flags, head, body)
+        if self.draining and not self.credit:
+            self.finish_drain()
+
+    def finish_drain(self) -> None:
+        """Use up the credit and say so, unless a delivery is unfinished: `wake` follows that."""
+        if self.draining and not self.stopped and not self.channel.is_sending(self.handle):
+            self.draining = False
+            self.delivery_count += self.credit
+            self.credit = 0
+            self.channel.flow([self.handle, self.delivery_count & SERIAL, 0, ABSENT], True)
+
+
+class Allowance:
+    """Bounds one message, and all of a connection's unfinished ones together."""
+
+    def __init__(self, message_bytes: int) -> None:
+        self.message_bytes = message_bytes
+        self.left = _UNFINISHED_MESSAGES * message_bytes
+
+
+class Delivery:
+    """What the transfers of one delivery said. A link uses one object again and again."""
+
+    def __init__(self) -> None:
+        self.number = 0
+        self.tag = b""
+        self.format = 0
+        self.settled = False
+        self.settle_mode = ABSENT
+        self.state = b""
+        self.resumed = False
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Receiver(Link):
+    def __init__(self, channel: Channel, handle: int, allowance: Allowance) -> None:
+        super().__init__(channel, handle)
+        self.delivery = Delivery()
+        self.reads_tags = False
+        self._allowance = allowance
+        self._unfinished = False
+        self._parts: list[bytes | memoryview] = []
+        self._size = 0
+
+    def received(self, delivery: Delivery, data: bytes, start: int, end: int) -> None:
+        raise NotImplementedError
+
+    def aborted(self, delivery: Delivery) -> None:
+        """It has used up a credit, and brought nothing."""
+
+    def on_transfer(self, fields: Decoder, end: int) -> None:
+        delivery = self.delivery
+        number = fields.number(ABSENT)
+        if self._unfinished:
+            if number != ABSENT and number != delivery.number:
+                raise Condition(INVALID_FIELD, f"delivery {delivery.number} is not finished")
+            fields.binary()
+            fields.number(ABSENT)
+        elif not self._begin(delivery, number, fields):
+            return
+        if fields.boolean(False):
+            delivery.settled = True
+        more = fields.boolean(False)
+        start = fields.end
+        if fields.position < start and self._read_rare_fields(delivery, fields):
+            self._drop_parts()
+            self.aborted(delivery)
+        elif self._size + end - start > self._allowance.message_bytes:
+            problem = f"a message is over the limit of {self._allowance.message_bytes} bytes"
+            self.fail(Condition(MESSAGE_SIZE_EXCEEDED, problem))
+        elif more or self._unfinished:
+            self._gather(fields.data, start, end, more)
+        else:
+            self.received(delivery, fields.data, start, end)
+
+    def on_flow(self, delivery_count: int, credit: int, drain: bool) -> None:
+        if delivery_count != ABSENT:
+            self.credit = remaining(self.credit, delivery_count, self.delivery_count)
+            self.delivery_count = delivery_count
+
+    def grant(self, credit: int) -> None:
+        self.credit = credit
+        self.send_flow()
+
+    def stop(self, closed: bool, lost: bool) -> None:
+        super().stop(closed, lost)
+        self._drop_parts()
+
+    def _begin(self, delivery: Delivery, number: int, fields: Decoder) -> bool:
+        if number == ABSENT:
+            raise Condition(INVALID_FIELD, "the first transfer of a delivery has no delivery-id")
+        if self.credit <= 0:
+            self.fail(Condition(TRANSFER_LIMIT_EXCEEDED, "a transfer came without credit"))
+            return False
+        self.credit -= 1
+        self.delivery_count += 1
+        delivery.number = number
+        if self.reads_tags:
+            delivery.tag = _tag(fields)
+        else:
+            fields.skip()
+        delivery.format = fields.number(ABSENT)
+        delivery.settled = delivery.resumed = False
+        delivery.settle_mode = ABSENT
+        delivery.state = b""
+        return True
+
+    def _read_rare_fields(self, delivery: Delivery, fields: Decoder) -> bool:
+        """True if the delivery is aborted."""
+        delivery.settle_mode = max(delivery.settle_mode, fields.number(ABSENT))
+        delivery.state = encoded_field(fields) or delivery.state
+        if fields.boolean(False):
+            delivery.resumed = True
+        return fields.boolean(False)
+
+    def _gather(self, data: bytes, start: int, end: int, more: bool) -> None:
+        size = end - start
+        # A view keeps the whole read alive, so only a large share of one is not copied.
+        self._parts.append(memoryview(data)[start:end] if 4 * size > len(data) else data[start:end])
+        self._size += size
+        self._unfinished = True
+        self._allowance.left -= size + _PART_OVERHEAD_BYTES
+        if not more:
+            whole = b"".join(self._parts)
+            self._drop_parts()
+            self.received(self.delivery, whole, 0, len(whole))
+        elif self._allowance.left < 0:
+            limit = _UNFINISHED_MESSAGES * self._allowance.message_bytes
+            self.fail(LimitExceeded(f"unfinished messages are over the limit of {limit} bytes"))
+
+    def _drop_parts(self) -> None:
+        self._allowance.left += self._size + len(self._parts) * _PART_OVERHEAD_BYTES
+        self._parts = []
+        self._size = 0
+        self._unfinished = False

@@ -1,0 +1,79 @@
+"""The pair of links at `/management`: requests come in on one, and responses leave on the other."""
+
+import collections
+import functools
+from collections.abc import Callable
+from typing import Final
+
+from parleymq.stacks.model.commands import Consume
+from parleymq.stacks.model.errors import LimitExceeded, PreconditionFailed
+from parleymq.stacks.model.message import Message
+from parleymq.stacks.model.port import Consumer, Subscription
+
+from .addresses import MANAGEMENT
+from .http_messages import read_request, response_message
+from .inlet import Inlet, Inlets
+from .links import Delivery
+from .management import Management
+from .outcomes import ACCEPTED
+
+MAX_REQUEST_BYTES: Final = 128 * 1024
+MAX_WAITING_RESPONSES: Final = 256
+
+
+class Responses(Subscription):
+    """Stands in for a queue. Responses are sent settled."""
+
+    def __init__(self, consumer: Consumer) -> None:
+        super().__init__(MANAGEMENT, Consume(acknowledged=False))
+        self.cancelled = False
+        self.owed = 0
+        self._consumer = consumer
+        self._ready: collections.deque[Message] = collections.deque()
+
+    def add(self, response: Message) -> None:
+        self._ready.append(response)
+        self.wake()
+
+    def wake(self) -> None:
+        while self._ready and self._consumer.wants():
+            self.owed -= 1
+            self._consumer.deliver(self._ready.popleft(), self)
+
+    def drain(self) -> None:
+        self.wake()
+        if not self._ready:
+            self._consumer.exhausted()
+
+    def waiting(self) -> int:
+        return len(self._ready)
+
+    def cancel(self) -> None:
+        self.cancelled = True
+        self._ready.clear()
+
+
+class RequestInlet(Inlet):
+    def __init__(
+        self,
+        inlets: Inlets,
+        handle: int,
+        management: Management,
+        partner: Callable[[], Responses | None],
+    ) -> None:
+        super().__init__(inlets, handle)
+        self._management = management
+        self._partner = partner
+
+    def take(self, delivery: Delivery, data: bytes, start: int, end: int) -> None:
+        responses = self._partner()
+        if responses is None or responses.cancelled:
+            raise PreconditionFailed(f"attach a receiver to {MANAGEMENT} in this session first")
+        if end - start > MAX_REQUEST_BYTES:
+            raise LimitExceeded(f"a management request is limited to {MAX_REQUEST_BYTES} bytes")
+        if responses.owed >= MAX_WAITING_RESPONSES:
+            raise LimitExceeded(f"{MAX_WAITING_RESPONSES} responses are waiting to be sent")
+        response = response_message(self._management.respond(read_request(data[start:end])))
+        responses.owed += 1
+        self.answer(delivery, ACCEPTED)
+        self.intake.when_safe(functools.partial(responses.add, response))

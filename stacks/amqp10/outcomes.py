@@ -1,0 +1,38 @@
+"""Delivery states (3.4), and what each outcome does to a message in its queue."""
+
+from typing import Final
+
+from parleymq.stacks.model.errors import ParleyError
+from parleymq.stacks.model.message import Message
+from parleymq.stacks.model.port import FAILED, RETURNED, UNSEEN, Subscription
+
+from .performatives import Composite, encode, error_field, error_in
+
+ACCEPTED: Final = encode("accepted")
+RELEASED: Final = encode("released")
+OUTCOMES: Final = ("accepted", "rejected", "released", "modified")
+_MAX_REASON_CHARACTERS: Final = 1024
+
+
+def rejection(error: ParleyError) -> bytes:
+    return encode("rejected", error=error_field(error))
+
+
+def is_outcome(state: Composite | None) -> bool:
+    return state is not None and state.name in OUTCOMES
+
+
+def apply_outcome(outcome: Composite | None, message: Message, holder: Subscription) -> None:
+    """Without an outcome, the message goes back, since nothing says that it was dealt with."""
+    if outcome is None or outcome.name not in OUTCOMES:
+        holder.release(message, RETURNED)
+    elif outcome.name == "accepted":
+        holder.ack(message)
+    elif outcome.name == "rejected":
+        holder.reject(message, str(error_in(outcome) or "")[:_MAX_REASON_CHARACTERS])
+    elif outcome.name == "released":
+        holder.release(message, UNSEEN)
+    elif outcome["undeliverable_here"]:
+        holder.reject(message, "the receiver marked it undeliverable")
+    else:
+        holder.release(message, FAILED if outcome["delivery_failed"] else UNSEEN)

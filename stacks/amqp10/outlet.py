@@ -1,0 +1,115 @@
+# parleymq: compiled
+"""The router's sending links."""
+
+from __future__ import annotations
+
+import functools
+
+from mypy_extensions import mypyc_attr
+
+from parleymq.stacks.model.amqp10_payload import PayloadWriter
+from parleymq.stacks.model.errors import NotFound, ParleyError
+from parleymq.stacks.model.message import Message
+from parleymq.stacks.model.port import FAILED, RETURNED, UNSEEN, Consumer, Subscription
+
+from .conditions import MESSAGE_SIZE_EXCEEDED, RESOURCE_DELETED, Condition
+from .frames import SERIAL, SETTLED
+from .ledger import Held, Ledger
+from .links import Sender
+from .performatives import Composite
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Outlet(Sender):
+    def __init__(self, ledger: Ledger, handle: int, max_message_bytes: int) -> None:
+        super().__init__(ledger.channel, handle)
+        self.ledger = ledger
+        self.consumer: Consumer = _Feed(self)
+        self.holders: list[Subscription] = []
+        """Its subscription, and then those of the deliveries that it resumed."""
+        self.left_on_close = RETURNED
+        """What is known of deliveries that are unsettled when the receiver takes its leave."""
+        self.halted = False
+        self._unsettled = ledger.unsettled
+        self._max_message_bytes = max_message_bytes
+        self._payload = PayloadWriter()
+        self._too_large: Held | None = None
+
+    def take_from(self, subscription: Subscription, default_outcome: Composite | None) -> None:
+        self.holders.append(subscription)
+        self.ledger.defaults[subscription] = default_outcome
+
+    def wake(self) -> None:
+        if self.credit <= 0 or self.halted:
+            self.finish_drain()
+        elif self.draining:
+            self.holders[0].drain()
+        else:
+            self.holders[0].wake()
+
+    def deliver(self, message: Message, holder: Subscription) -> None:
+        self.transfer(message, holder, b"", 0 if holder.acknowledged else SETTLED)
+
+    def transfer(self, message: Message, holder: Subscription, tag: bytes, flags: int) -> None:
+        payload = self._payload
+        try:
+            size = payload.prepare(message, message.deliveries)
+        except BaseException:
+            self._unsettled.add(message, holder)
+            raise
+        if 0 < self._max_message_bytes < size:
+            self._give_up(message, holder, size)
+        else:
+            self.send(self._unsettled.add(message, holder), tag, flags, payload.head, payload.body)
+        payload.body = b""
+
+    def send_flow(self) -> None:
+        waiting = min(self.holders[0].waiting(), SERIAL)
+        numbers = [self.handle, self.delivery_count & SERIAL, self.credit, waiting]
+        self.channel.flow(numbers, self.draining)
+
+    def stop(self, closed: bool, lost: bool) -> None:
+        super().stop(closed, lost)
+        held = self.ledger.surrender(self.holders)
+        if self._too_large is not None:
+            message, holder = self._too_large
+            holder.release(message, UNSEEN)
+        self.holders[0].cancel()
+        self.let_go(held, closed, lost)
+
+    def let_go(self, held: list[Held], closed: bool, lost: bool) -> None:
+        """If a message brought the receiver down, it was the oldest one."""
+        why = FAILED if lost else self.left_on_close
+        for message, holder in held:
+            holder.release(message, why)
+            why = RETURNED if lost else why
+
+    def _give_up(self, message: Message, holder: Subscription, size: int) -> None:
+        """The queue is in the midst of giving the message, and cannot take it back yet."""
+        self.halted = True
+        self._too_large = (message, holder) if holder.acknowledged else None
+        limit = self._max_message_bytes
+        problem = f"a message of {size} bytes is over the link's max-message-size of {limit}"
+        error = Condition(MESSAGE_SIZE_EXCEEDED, problem)
+        self.channel.wire.call_later(0, functools.partial(self.fail, error))
+
+
+class _Feed(Consumer):
+    def __init__(self, outlet: Outlet) -> None:
+        self._outlet = outlet
+
+    def wants(self) -> bool:
+        return self._outlet.can_send() and not self._outlet.halted
+
+    def credit(self) -> int:
+        return self._outlet.credit
+
+    def deliver(self, message: Message, subscription: Subscription) -> None:
+        self._outlet.deliver(message, subscription)
+
+    def exhausted(self) -> None:
+        self._outlet.finish_drain()
+
+    def cancelled(self, error: ParleyError) -> None:
+        deleted = isinstance(error, NotFound)
+        self._outlet.fail(Condition(RESOURCE_DELETED, str(error)) if deleted else error)

@@ -1,0 +1,233 @@
+"""The router's end of a connection: headers, login, open, sessions and close."""
+
+import functools
+from typing import Any, Final
+
+import attrs
+
+from parleymq.stacks.model.amqp10_values import Symbol
+from parleymq.stacks.model.destination import QUEUE_PREFIX, TOPIC_PREFIX
+from parleymq.stacks.model.errors import ParleyError, ProtocolError
+from parleymq.stacks.model.port import Broker, Login
+from parleymq.stacks.model.wire import Endpoint, Wire
+
+from .attaching import DELAYED_DELIVERY, SHARED_SUBSCRIPTIONS, Peer
+from .conditions import FRAMING_ERROR, ILLEGAL_STATE, INVALID_FIELD, Condition
+from .connection import Connection
+from .containers import Container, Containers
+from .frames import AMQP_HEADER, MAX_FRAME_BYTES, SASL_HEADER
+from .intake import Intake
+from .management import Management
+from .performatives import Composite, error_field, error_in, make
+from .sasl import SaslServer, silent_login
+from .server_session import LinkCount, ServerSession
+from .transactions import Transactions
+
+VHOST_PREFIX: Final = "vhost:"
+_SOLE_CONNECTION: Final = "sole-connection-for-container"
+_CAPABILITIES: Final = (
+    "ANONYMOUS-RELAY",
+    DELAYED_DELIVERY,
+    SHARED_SUBSCRIPTIONS,
+    "LINK_PAIR_V1_0",
+    _SOLE_CONNECTION,
+)
+_SETTLES_WHAT_IT_SAW: Final = "QpidJMS"
+"""Before this client closes a link, it settles every message that its application has seen."""
+
+
+@attrs.frozen
+class _Opened:
+    intake: Intake
+    peer: Peer
+    links: LinkCount
+    channel_max: int
+    transactions: Transactions = attrs.field(factory=Transactions)
+
+
+class ServerEnd(Endpoint):
+    def __init__(self, wire: Wire, broker: Broker, containers: Containers) -> None:
+        super().__init__(wire)
+        self._broker = broker
+        self._containers = containers
+        self._connection = Connection(self, self._on_header, self._on_performative)
+        self._sasl: SaslServer | None = None
+        self._login: Login | None = None
+        self._speaks_amqp = False
+        self._opened: _Opened | None = None
+        self._sessions: dict[int, ServerSession] = {}
+
+    def parse(self, data: bytes, position: int) -> int:
+        try:
+            position = self._connection.parse(data, position)
+        except ParleyError as error:
+            self.fail(error)
+            return len(data)
+        if self._opened is not None:
+            self._opened.intake.flush()
+        return position
+
+    def drained(self) -> None:
+        for session in list(self._connection.sessions.values()):
+            session.wake()
+
+    def beat(self) -> None:
+        self._connection.beat()
+
+    def blocked(self, reason: str) -> None:
+        if self._opened is not None and not reason:
+            self._opened.intake.unpark()
+
+    def channels(self) -> list[dict[str, Any]]:
+        return [session.describe() for session in self._sessions.values()]
+
+    def fail(self, error: ParleyError) -> None:
+        self._hang_up(make("close", error=error_field(error)), str(error))
+
+    def lost(self) -> None:
+        self._leave(lost=True)
+        if self._opened is not None:
+            self._opened.intake.closed = True
+            self._opened.intake.client.close()
+            self._containers.leave(self._opened.peer.container)
+            self._opened = None
+
+    def _on_header(self, header: bytes) -> None:
+        if header == SASL_HEADER and self._sasl is None:
+            self._connection.send_header(header)
+            self._sasl = SaslServer(self._broker, self.wire, self._connection, self._logged_in)
+            return
+        if header == AMQP_HEADER:
+            self._login = self._login or silent_login(self._broker, self.wire)
+        self._connection.send_header(SASL_HEADER if self._login is None else AMQP_HEADER)
+        if self._login is None:
+            raise ProtocolError("this client must log in with SASL")
+        if header != AMQP_HEADER:
+            raise ProtocolError(f"unknown protocol header {header!r}")
+        self._speaks_amqp = True
+
+    def _logged_in(self, login: Login) -> None:
+        self._login = login
+        self._connection.expects_header = True
+
+    def _on_performative(self, channel: int, frame: Composite) -> None:
+        opened, name = self._opened, frame.name
+        if self._sasl is not None and self._login is None:
+            self._sasl.handle(frame)
+        elif opened is None and name == "open":
+            self._open(frame)
+        elif opened is None or name not in ("begin", "attach", "detach", "end", "close"):
+            raise Condition(ILLEGAL_STATE, f"{name} is out of place")
+        elif name == "begin":
+            self._begin(opened, channel, frame)
+        elif name == "close":
+            self._close(opened.intake, frame)
+        elif channel not in self._sessions:
+            raise Condition(ILLEGAL_STATE, f"channel {channel} has no session")
+        elif name == "end":
+            del self._connection.sessions[channel]
+            self._sessions.pop(channel).end(frame)
+        elif not (session := self._sessions[channel]).session.ended:
+            (session.attach if name == "attach" else session.detach)(frame)
+
+    def _open(self, frame: Composite) -> None:
+        broker, limits = self._broker, self._broker.limits
+        host, properties = frame["hostname"] or "", frame["properties"] or {}
+        self.wire.agent = "/".join(
+            str(properties[key])[:100] for key in ("product", "version") if key in properties
+        )
+        vhost = host.removeprefix(VHOST_PREFIX) if host.startswith(VHOST_PREFIX) else "/"
+        assert self._login is not None
+        self._connection.opened(frame, limits.heartbeat_ms)
+        client = broker.open(self.wire, self._login, str(vhost))
+        container = Container(client.vhost, client.user, str(frame["container_id"]))
+        if not self._containers.join(container, _SOLE_CONNECTION in frame["desired_capabilities"]):
+            client.close()
+            self._refuse_container(container)
+            return
+        peer = Peer(
+            container=container,
+            containers=self._containers,
+            management=Management(client, broker.name),
+            settles_what_it_saw=properties.get("product") == _SETTLES_WHAT_IT_SAW,
+        )
+        channel_max = min(frame["channel_max"], limits.max_channels - 1)
+        intake = Intake(self.wire, broker, client)
+        self._opened = _Opened(intake, peer, LinkCount(limits.max_links), channel_max)
+        about = {
+            "product": limits.product,
+            "version": limits.product_version,
+            "node": broker.name,
+            "queue-prefix": QUEUE_PREFIX,
+            "topic-prefix": TOPIC_PREFIX,
+        }
+        self._send_open(
+            channel_max=channel_max,
+            idle_time_out=limits.heartbeat_ms,
+            offered_capabilities=_CAPABILITIES,
+            properties=about,
+        )
+
+    def _send_open(self, **fields: Any) -> None:
+        frame = make("open", container_id=self._broker.name, max_frame_size=MAX_FRAME_BYTES)
+        self._connection.send(0, frame.but(**fields))
+
+    def _refuse_container(self, container: Container) -> None:
+        problem = f"the container id {container.name[:100]!r} is in use"
+        info = {"invalid-field": Symbol("container-id")}
+        error = make("error", condition=INVALID_FIELD, description=problem[:100], info=info)
+        self._hang_up(make("close", error=error), problem)
+
+    def _begin(self, opened: _Opened, channel: int, frame: Composite) -> None:
+        if channel > opened.channel_max:
+            raise Condition(FRAMING_ERROR, f"channel {channel} is over {opened.channel_max}")
+        if channel in self._sessions or frame["remote_channel"] is not None:
+            raise Condition(ILLEGAL_STATE, f"a session cannot begin on channel {channel}")
+        session = self._sessions[channel] = ServerSession(
+            self._connection, opened.intake, opened.transactions, opened.peer, opened.links, channel
+        )
+        self._connection.sessions[channel] = session.session
+        session.begin(frame)
+
+    def _close(self, intake: Intake, frame: Composite) -> None:
+        error = error_in(frame)
+        self._leave(lost=error is not None)
+        intake.client.sync_settlements()
+        problem = f"the client reported: {error}" if error else ""
+        hang_up = functools.partial(self._hang_up, make("close"), problem)
+        if intake.parked:
+            # What it sent settled is published yet.
+            self.wire.pause()
+            intake.park(functools.partial(intake.when_safe, hang_up), 0)
+        else:
+            intake.hold_until_safe(hang_up)
+
+    def _leave(self, lost: bool) -> None:
+        sessions, self._sessions = self._sessions, {}
+        self._connection.sessions.clear()
+        for session in sessions.values():
+            session.session.ended = True
+        for session in sessions.values():
+            session.stop(lost)
+
+    def _hang_up(self, close: Composite, problem: str) -> None:
+        if self._opened is not None:
+            self._opened.intake.flush()
+            self._opened.intake.closed = True
+        elif self._speaks_amqp:
+            self._send_open(properties={"amqp:connection-establishment-failed": True})
+        if self._speaks_amqp:
+            self._connection.send(0, close)
+        self._speaks_amqp = False
+        self.suspended = True
+        self.wire.close(problem)
+
+
+class Acceptor:
+    """Makes the router's ends, and keeps what they share."""
+
+    def __init__(self) -> None:
+        self._containers: dict[Broker, Containers] = {}
+
+    def __call__(self, wire: Wire, broker: Broker) -> ServerEnd:
+        return ServerEnd(wire, broker, self._containers.setdefault(broker, Containers()))

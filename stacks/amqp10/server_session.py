@@ -1,0 +1,180 @@
+"""The router's end of a session: attaches and detaches its links, and ends it."""
+
+import functools
+from typing import Any
+
+from parleymq.stacks.model.errors import LimitExceeded, ParleyError
+
+from .attaching import Attacher, Attachment, Peer, answer_to
+from .channel import Channel
+from .conditions import FRAMING_ERROR, HANDLE_IN_USE, UNATTACHED_HANDLE, Condition
+from .connection import Connection
+from .exactly_once import AwaitedSettlements
+from .frames import WINDOW
+from .inlet import Inlets
+from .intake import Intake
+from .ledger import Ledger
+from .links import Link
+from .outlet import Outlet
+from .performatives import Composite, error_field, make
+from .session import Session
+from .transactions import Transactions
+
+
+class LinkCount:
+    """Of all the sessions of one connection."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.used = 0
+
+
+class ServerSession:
+    """Its channel and its handles have the numbers that the client chose for its own."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        intake: Intake,
+        transactions: Transactions,
+        peer: Peer,
+        links: LinkCount,
+        number: int,
+    ) -> None:
+        self._connection = connection
+        self._intake = intake
+        self._links = links
+        self._channel = channel = Channel(intake.wire, number, connection.peer_frame_bytes)
+        awaited = AwaitedSettlements()
+        self._ledger = Ledger(intake, channel, transactions, awaited.settled, self.fail)
+        self._attacher = Attacher(
+            peer, Inlets(intake, channel, transactions), self._ledger, awaited
+        )
+        self._attachments: dict[int, Attachment] = {}
+        self._handle_max = 0
+        self.session = Session(channel, self._ledger, self.fail)
+
+    def begin(self, begin: Composite) -> None:
+        channel = self._channel
+        channel.begin(begin["next_outgoing_id"], begin["incoming_window"])
+        self._handle_max = min(begin["handle_max"], self._links.limit - 1)
+        windows = {"next_outgoing_id": 0, "incoming_window": WINDOW, "outgoing_window": WINDOW}
+        self._send(
+            make("begin", remote_channel=channel.number, handle_max=self._handle_max, **windows)
+        )
+        channel.flow([], False)
+
+    def attach(self, attach: Composite) -> None:
+        handle = attach["handle"]
+        if handle > self._handle_max:
+            raise Condition(FRAMING_ERROR, f"handle {handle} is over {self._handle_max}")
+        if self._links.used >= self._links.limit:
+            raise LimitExceeded(f"a connection is limited to {self._links.limit} links")
+        if handle in self.session.links:
+            self.fail(Condition(HANDLE_IN_USE, f"handle {handle} is in use"))
+            return
+        refusal = None
+        try:
+            attachment = self._attacher.attach(attach)
+        except ParleyError as error:
+            # 2.6.3: a refusal is an attach without the router's terminus, and then a detach.
+            answer = answer_to(attach, **{"source" if attach["role"] else "target": None})
+            attachment, refusal = Attachment(Link(self._channel, handle), answer), error
+        self._links.used += 1
+        self._attachments[handle] = attachment
+        self.session.links[handle] = attachment.link
+        attachment.link.fail = functools.partial(self._fail_link, attachment)
+        answer = self._fitted(attachment.answer)
+        self._intake.hold_until_safe(functools.partial(self._announce, attachment.link, answer))
+        if refusal is not None:
+            self._fail_link(attachment, refusal)
+
+    def detach(self, detach: Composite) -> None:
+        handle, closed = detach["handle"], detach["closed"]
+        attachment = self._attachments.pop(handle, None)
+        if attachment is None:
+            self.fail(Condition(UNATTACHED_HANDLE, f"no link has the handle {handle}"))
+            return
+        del self.session.links[handle]
+        self._links.used -= 1
+        if attachment.link.stopped:
+            # The handle is free only once the router's own detach has gone out.
+            self._intake.hold_until_safe(lambda: None)
+            return
+        self._stop(attachment, closed, lost=detach["error"] is not None)
+        problem = None
+        if closed and attachment.durable_name:
+            try:
+                self._intake.client.unsubscribe(attachment.durable_name)
+            except ParleyError as error:
+                problem = error
+        self._answer(make("detach", handle=handle, closed=closed, error=error_field(problem)))
+
+    def end(self, end: Composite) -> None:
+        if self.session.ended:
+            self._intake.hold_until_safe(lambda: None)
+        else:
+            self.stop(lost=end["error"] is not None)
+            self._answer(make("end"))
+
+    def fail(self, error: ParleyError) -> None:
+        self._intake.wire.note(f"session ended: {error}")
+        self.stop(lost=True)
+        self._intake.when_safe(functools.partial(self._send, make("end", error=error_field(error))))
+
+    def stop(self, lost: bool) -> None:
+        self.session.ended = True
+        self._ledger.end()
+        attachments, self._attachments = self._attachments, {}
+        self._links.used -= len(attachments)
+        self.session.links.clear()
+        for attachment in attachments.values():
+            if not attachment.link.stopped:
+                self._stop(attachment, False, lost)
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "number": self._channel.number,
+            "consumers": sum(isinstance(link, Outlet) for link in self.session.links.values()),
+            "unacknowledged": self._ledger.unsettled.count,
+        }
+
+    def _announce(self, link: Link, answer: Composite) -> None:
+        self._send(answer)
+        if not link.stopped:
+            link.start()
+
+    def _fitted(self, answer: Composite) -> Composite:
+        """2.7.3: unsettled deliveries that do not fit a frame are resumed in several rounds."""
+        while True:
+            try:
+                self._connection.encode(answer)
+                return answer
+            except Condition:
+                if not answer["unsettled"]:
+                    raise
+            entries = list(answer["unsettled"].items())
+            half = dict(entries[: len(entries) // 2])
+            answer = answer.but(unsettled=half, incomplete_unsettled=True)
+
+    def _fail_link(self, attachment: Attachment, error: ParleyError) -> None:
+        link = attachment.link
+        if link.stopped:
+            return
+        self._intake.wire.note(f"link {attachment.answer['name'][:100]!r} detached: {error}")
+        self._stop(attachment, False, lost=False)
+        if not self.session.ended:
+            detach = make("detach", handle=link.handle, closed=True, error=error_field(error))
+            self._intake.when_safe(functools.partial(self._send, detach))
+
+    def _stop(self, attachment: Attachment, closed: bool, lost: bool) -> None:
+        attachment.link.stop(closed, lost)
+        self._attacher.release(attachment)
+
+    def _answer(self, performative: Composite) -> None:
+        """A client that leaves in good order must not get its settled messages again."""
+        self._intake.client.sync_settlements()
+        self._intake.hold_until_safe(functools.partial(self._send, performative))
+
+    def _send(self, performative: Composite) -> None:
+        self._connection.send(self._channel.number, performative)

@@ -1,0 +1,110 @@
+# parleymq: compiled
+"""Reads a session's transfers, flows and dispositions in place, and hands each to its link."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from mypy_extensions import mypyc_attr
+
+from parleymq.stacks.model.amqp10_types import Decoder
+from parleymq.stacks.model.errors import ParleyError, Unsupported
+
+from .channel import Channel
+from .conditions import INVALID_FIELD, UNATTACHED_HANDLE, Condition
+from .frames import ABSENT, SERIAL
+from .links import Link, encoded_field
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Settlements:
+    """What an end does with dispositions. Ids are as on the wire, so a range may wrap."""
+
+    def from_receiver(self, first: int, count: int, settled: bool, state: bytes) -> None:
+        raise NotImplementedError
+
+    def from_sender(self, first: int, count: int, settled: bool) -> None:
+        pass
+
+
+def unwrap(serial: int, following: int) -> int:
+    """The latest number, up to `following`, that is written as this on the wire."""
+    return following - ((following - serial) & SERIAL)
+
+
+class Session:
+    def __init__(
+        self, channel: Channel, settlements: Settlements, fail: Callable[[ParleyError], None]
+    ) -> None:
+        self.channel = channel
+        self.links: dict[int, Link] = {}
+        """By the peer's handle."""
+        self.ended = False
+        self._settlements = settlements
+        self._fail = fail
+
+    def on_transfer(self, fields: Decoder, end: int) -> None:
+        self.channel.count_incoming()
+        link = self._link(_required(fields, "the handle of transfer"))
+        if link is not None:
+            link.on_transfer(fields, end)
+
+    def on_disposition(self, fields: Decoder) -> None:
+        from_receiver = fields.boolean(False)
+        first = _required(fields, "the first of disposition")
+        count = ((fields.number(first) - first) & SERIAL) + 1
+        if count > SERIAL >> 1:
+            raise Condition(INVALID_FIELD, "a disposition's last comes before its first")
+        settled = fields.boolean(False)
+        if from_receiver:
+            self._settlements.from_receiver(first, count, settled, encoded_field(fields))
+        else:
+            self._settlements.from_sender(first, count, settled)
+
+    def on_flow(self, fields: Decoder) -> None:
+        seen = fields.number(0)
+        reopened = self.channel.widen(seen, _required(fields, "the incoming-window of flow"))
+        fields.number(0)
+        fields.number(0)
+        handle = fields.number(ABSENT)
+        delivery_count = fields.number(ABSENT)
+        credit = fields.number(ABSENT)
+        fields.number(0)
+        drain = fields.boolean(False)
+        echo = fields.boolean(False)
+        link = None if handle == ABSENT else self._link(handle)
+        if link is not None and _acquires_in_transaction(fields):
+            link.fail(Unsupported("deliveries cannot be acquired in a transaction; settle in one"))
+        elif link is not None:
+            link.on_flow(delivery_count, credit, drain)
+            if echo:
+                link.send_flow()
+        elif echo and handle == ABSENT:
+            self.channel.flow([], False)
+        if reopened:
+            self.wake()
+
+    def wake(self) -> None:
+        for link in list(self.links.values()):
+            if not link.stopped:
+                link.wake()
+
+    def _link(self, handle: int) -> Link | None:
+        """None for one that has failed: the peer may not have heard so yet."""
+        link = self.links.get(handle)
+        if link is None:
+            self._fail(Condition(UNATTACHED_HANDLE, f"no link has the handle {handle}"))
+            return None
+        return None if link.stopped else link
+
+
+def _required(fields: Decoder, name: str) -> int:
+    number = fields.number(ABSENT)
+    if number == ABSENT:
+        raise Condition(INVALID_FIELD, f"{name} is missing")
+    return number
+
+
+def _acquires_in_transaction(fields: Decoder) -> bool:
+    properties = fields.optional()
+    return isinstance(properties, dict) and properties.get("txn-id") is not None

@@ -1,0 +1,129 @@
+"""What a client's receiving link reads: a queue, a view of one, or a subscription to a topic.
+
+Subscriptions are named as the AMQP JMS Mapping has it: after the link, up to any `|`, and within
+the client's container unless the source has the capability `global`.
+"""
+
+from typing import Any, Final
+
+import attrs
+
+from parleymq.stacks.model.amqp10_values import Described, Symbol
+from parleymq.stacks.model.commands import Bind, Consume
+from parleymq.stacks.model.destination import TOPIC_EXCHANGE, Destination
+from parleymq.stacks.model.errors import ParleyError, PreconditionFailed
+from parleymq.stacks.model.port import Client, Consumer, Subscription
+
+from .addresses import ExchangeKey, ExistingQueue, Node, parse_address
+from .links import SEND_SETTLED
+from .performatives import Composite, make
+
+_SELECTOR: Final = ("apache.org:selector-filter:string", 0x0000468C00000004)
+_NO_LOCAL: Final = ("apache.org:no-local-filter:list", 0x0000468C00000003)
+_PRIORITIES: Final = ("rabbitmq:priority", "priority")
+_HONOURED: Final = ("queue", "topic", "temporary-queue", "temporary-topic", "shared", "global")
+
+
+@attrs.frozen
+class Reading:
+    """A source as the router understood it."""
+
+    node: Node
+    options: Consume
+    source: Composite
+    """What the router answers: only the filters and capabilities that it honours."""
+
+
+def understand(attach: Composite, source: Composite, container: str) -> Reading:
+    if source["address"] is None:
+        raise PreconditionFailed("the source has no address")
+    capabilities = source["capabilities"]
+    node = parse_address(source["address"], capabilities)
+    if isinstance(node, ExchangeKey) and node.exchange == TOPIC_EXCHANGE and node.key is not None:
+        node = Destination(node.key, topic=True)
+    is_topic = isinstance(node, Destination) and node.topic
+    selectors = _filters(source, _SELECTOR)
+    no_local = _filters(source, _NO_LOCAL) if is_topic else {}
+    shared = is_topic and "shared" in capabilities
+    name = _subscription_name(attach["name"], container, shared, "global" in capabilities)
+    options = Consume(
+        name=attach["name"],
+        acknowledged=attach["snd_settle_mode"] != SEND_SETTLED,
+        priority=_priority(attach["properties"] or {}),
+        selector=_selector(list(selectors.values())),
+        browse=source["distribution_mode"] == "copy" and _is_queue(node),
+        # Idle timeouts find a dead client, and a live one may hold a message for long.
+        timeout_ms=0,
+        durable_name=name if is_topic and source["durable"] else "",
+        shared_name=name if shared else "",
+        no_local=bool(no_local),
+    )
+    honoured = [capability for capability in capabilities if capability in _HONOURED]
+    answer = source.but(filter=selectors | no_local or None, capabilities=honoured or ())
+    return Reading(node, options, answer)
+
+
+def look_up(client: Client, attach: Composite, container: str) -> Composite:
+    """The source of the durable subscription that a link without one is named after."""
+    is_global = attach["name"].partition("|")[2].startswith("global")
+    name = _subscription_name(attach["name"], container, False, is_global)
+    pattern, selector, shared = client.durable_subscription(name)
+    scope = ["shared"] * shared + ["global"] * is_global
+    return make(
+        "source",
+        address=str(Destination(pattern, topic=True)),
+        durable=2,
+        expiry_policy="never",
+        distribution_mode="copy",
+        filter={"jms-selector": Described(Symbol(_SELECTOR[0]), selector)} if selector else None,
+        capabilities=["topic", *scope],
+    )
+
+
+def subscribe(client: Client, reading: Reading, consumer: Consumer) -> tuple[Subscription, str]:
+    """Also returns the name of a queue that was made for this link alone, if one was."""
+    node, options = reading.node, reading.options
+    if isinstance(node, Destination):
+        return client.consumer(node, consumer, options), ""
+    if isinstance(node, ExistingQueue):
+        return client.subscribe(node.name, consumer, options), ""
+    if node.key is None:
+        raise PreconditionFailed("to read from an exchange, give a binding key: /exchange/X/KEY")
+    queue = client.temporary_queue()
+    try:
+        client.bind(Bind(source=node.exchange, destination=queue, key=node.key))
+        return client.subscribe(queue, consumer, options), queue
+    except ParleyError:
+        client.delete_queue(queue)
+        raise
+
+
+def _is_queue(node: Node) -> bool:
+    return isinstance(node, ExistingQueue) or (isinstance(node, Destination) and not node.topic)
+
+
+def _subscription_name(link: str, container: str, shared: bool, is_global: bool) -> str:
+    name = link.partition("|")[0] if shared or is_global else link
+    return name if is_global else f"{container}|{name}"
+
+
+def _filters(source: Composite, descriptors: tuple[str, int]) -> dict[str, Described]:
+    return {
+        key: value
+        for key, value in (source["filter"] or {}).items()
+        if isinstance(value, Described) and value.descriptor in descriptors
+    }
+
+
+def _selector(filters: list[Described]) -> str:
+    if not all(isinstance(found.value, str) for found in filters):
+        raise PreconditionFailed("a selector filter must hold a string")
+    texts = [str(found.value) for found in filters if found.value.strip()]
+    return texts[0] if len(texts) == 1 else " AND ".join(f"({text})" for text in texts)
+
+
+def _priority(properties: dict[str, Any]) -> int:
+    priority = next((properties[key] for key in _PRIORITIES if key in properties), 0)
+    if not isinstance(priority, int):
+        raise PreconditionFailed("a link's priority must be a whole number")
+    return int(priority)

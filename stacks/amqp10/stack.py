@@ -1,0 +1,13 @@
+"""Registers AMQP 1.0."""
+
+from parleymq.negotiation import hookimpl
+from parleymq.stacks.model.foreign import ForeignStack
+
+from .frames import AMQP_HEADER, SASL_HEADER
+from .server import Acceptor
+
+
+@hookimpl
+def parleymq_stacks() -> list[ForeignStack]:
+    headers = (SASL_HEADER, AMQP_HEADER)
+    return [ForeignStack(family="amqp10", version=100, headers=headers, accept=Acceptor())]

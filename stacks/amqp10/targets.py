@@ -1,0 +1,34 @@
+"""Where a client's sending link leads."""
+
+from collections.abc import Collection
+
+from parleymq.stacks.model.destination import Destination
+from parleymq.stacks.model.errors import ResourceLocked
+from parleymq.stacks.model.message import address_of
+from parleymq.stacks.model.port import Client
+
+from .addresses import ExistingQueue, parse_address
+from .inlet import Route
+from .outcomes import ACCEPTED, RELEASED
+
+
+def route_to(client: Client, address: str, capabilities: Collection[str] = ()) -> Route:
+    """A topic may have no subscribers. At a path, RabbitMQ's clients expect to be told so."""
+    node = parse_address(address, capabilities)
+    if isinstance(node, Destination):
+        target = client.producer(node)
+        return Route(target, target.address, ACCEPTED if node.topic else RELEASED)
+    if isinstance(node, ExistingQueue):
+        target = client.target("")
+        _require_queue(client, node.name)
+        return Route(target, address_of("", node.name), RELEASED)
+    target = client.target(node.exchange)
+    return Route(target, address_of(node.exchange, node.key or ""), RELEASED, node.key is None)
+
+
+def _require_queue(client: Client, name: str) -> None:
+    try:
+        client.inspect_queue(name)
+    except ResourceLocked:
+        # It is another connection's to read, and anyone's to reply to.
+        return

@@ -1,0 +1,91 @@
+"""A connection's local transactions (part 4). Any of its sessions can work in any of them."""
+
+from collections.abc import Callable
+from typing import Final
+
+from parleymq.stacks.kit.transaction import MAX_TRANSACTION_BYTES, Transaction
+from parleymq.stacks.model.errors import LimitExceeded, ParleyError
+from parleymq.stacks.model.message import Message
+from parleymq.stacks.model.port import Target
+
+from .conditions import TRANSACTION_ROLLBACK, UNKNOWN_TRANSACTION, Condition
+from .performatives import decode, encode, error_field, make
+
+MAX_TRANSACTIONS: Final = 2048
+_MESSAGE_OVERHEAD_BYTES: Final = 256
+
+
+class Work:
+    """One transaction. A send that is refused dooms it, so that it never commits in part."""
+
+    def __init__(self, name: bytes, transactions: "Transactions") -> None:
+        self.name = name
+        self.accepted = encode("transactional-state", txn_id=name, outcome=make("accepted"))
+        self.retirements: list[Callable[[bool], None]] = []
+        """Each is told whether the transaction committed."""
+        self.size = 0
+        self._transactions = transactions
+        self._sends = Transaction()
+        self._failure: ParleyError | None = None
+
+    def publish(self, target: Target, message: Message) -> None:
+        size = len(message.properties) + len(message.body) + _MESSAGE_OVERHEAD_BYTES
+        if self._transactions.size + size > MAX_TRANSACTION_BYTES:
+            problem = f"a connection's transactions are limited to {MAX_TRANSACTION_BYTES} bytes"
+            raise LimitExceeded(problem)
+        self._sends.publish(target, message, [])
+        self.size += size
+        self._transactions.size += size
+
+    def refuse(self, error: ParleyError) -> bytes:
+        self._failure = self._failure or error
+        outcome = make("rejected", error=error_field(error))
+        return encode("transactional-state", txn_id=self.name, outcome=outcome)
+
+    def commit(self) -> None:
+        try:
+            if self._failure is not None:
+                raise self._failure
+            self._sends.commit()
+        except ParleyError as error:
+            self.end(False)
+            raise Condition(TRANSACTION_ROLLBACK, f"rolled back: {error}") from error
+        self.end(True)
+
+    def end(self, committed: bool) -> None:
+        self._transactions.size -= self.size
+        for retire in self.retirements:
+            retire(committed)
+
+
+class Transactions:
+    def __init__(self) -> None:
+        self.size = 0
+        self._open: dict[bytes, Work] = {}
+        self._declared = 0
+        self._state = b""
+        self._named: bytes | None = None
+
+    def declare(self) -> Work:
+        if len(self._open) >= MAX_TRANSACTIONS:
+            raise LimitExceeded(f"a connection is limited to {MAX_TRANSACTIONS} transactions")
+        self._declared += 1
+        name = self._declared.to_bytes(8, "big")
+        work = self._open[name] = Work(name, self)
+        return work
+
+    def find(self, name: bytes) -> Work:
+        if name not in self._open:
+            raise Condition(UNKNOWN_TRANSACTION, f"no transaction {name[:32].hex()} is open")
+        return self._open[name]
+
+    def take(self, name: bytes) -> Work:
+        """It takes no more work. The caller commits or ends it."""
+        return self._open.pop(self.find(name).name)
+
+    def named_by(self, state: bytes) -> Work | None:
+        if state != self._state:
+            decoded = decode(state)[0]
+            is_transactional = decoded.name == "transactional-state"
+            self._state, self._named = state, decoded["txn_id"] if is_transactional else None
+        return None if self._named is None else self.find(self._named)
