@@ -15,6 +15,8 @@ from parleymq.stacks.model.destination import (
 from parleymq.stacks.model.errors import PreconditionFailed
 
 MANAGEMENT: Final = "/management"
+VHOST_PREFIX: Final = "vhost:"
+"""Before a virtual host's name, in the hostname of open."""
 TEMPORARY_TOPIC: Final = "temporary-topic"
 _TOPIC_CAPABILITIES: Final = frozenset({"topic", TEMPORARY_TOPIC})
 

@@ -3,10 +3,12 @@
 import datetime
 import decimal
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Final
 
 from parleymq.stacks.model import amqp10_values as values
 from parleymq.stacks.model.errors import PreconditionFailed
+
+_SCALARS: Final[tuple[Any, ...]] = (bool, int, float, str, bytes)
 
 
 def from_amqp(table: Any) -> dict[str, Any]:
@@ -22,8 +24,7 @@ def to_amqp(table: Mapping[str, Any]) -> dict[str, Any]:
 def _plain(value: Any) -> Any:
     if value is None:
         return None
-    kind: type
-    for kind in (bool, int, float, str, bytes):
+    for kind in _SCALARS:
         if isinstance(value, kind):
             return kind(value)
     if isinstance(value, list | values.Array):

@@ -8,10 +8,15 @@ from parleymq.stacks.model import amqp10_sections as sections
 from parleymq.stacks.model import amqp10_values as values
 from parleymq.stacks.model.amqp10_payload import parse_message
 from parleymq.stacks.model.amqp10_writer import encode
-from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.stacks.model.errors import AccessRefused, NotFound, ParleyError, PreconditionFailed
 from parleymq.stacks.model.message import NOWHERE, Message
 
 REPLY_TO_SELF: Final = "$me"
+ERRORS: Final[dict[str, type[ParleyError]]] = {
+    "403": AccessRefused,
+    "404": NotFound,
+    "409": PreconditionFailed,
+}
 
 
 @attrs.frozen(kw_only=True)

@@ -8,7 +8,6 @@ from typing import Any, Final
 import attrs
 
 from parleymq.stacks.model import amqp10_values as values
-from parleymq.stacks.model import errors
 from parleymq.stacks.model.amqp10_writer import encode
 from parleymq.stacks.model.commands import Bind, DeclareExchange, DeclareQueue, QueueStatus
 from parleymq.stacks.model.errors import NotFound, ParleyError, PreconditionFailed, Unsupported
@@ -16,13 +15,9 @@ from parleymq.stacks.model.port import Client
 
 from .addresses import segments_of
 from .arguments import from_amqp, to_amqp
-from .http_messages import HttpMessage
+from .http_messages import ERRORS, HttpMessage
 
-_STATUS: Final[Mapping[type[ParleyError], int]] = {
-    errors.AccessRefused: 403,
-    errors.NotFound: 404,
-    errors.PreconditionFailed: 409,
-}
+_STATUS: Final = {kind: int(status) for status, kind in ERRORS.items()}
 _QUEUE_FIELDS: Final = {"durable": bool, "exclusive": bool, "auto_delete": bool, "arguments": dict}
 _EXCHANGE_FIELDS: Final = {
     "type": str,

@@ -11,6 +11,7 @@ from parleymq.stacks.model.errors import ParleyError, ProtocolError
 from parleymq.stacks.model.port import Broker, Login
 from parleymq.stacks.model.wire import Endpoint, Wire
 
+from .addresses import VHOST_PREFIX
 from .attaching import DELAYED_DELIVERY, SHARED_SUBSCRIPTIONS, Peer
 from .conditions import FRAMING_ERROR, ILLEGAL_STATE, INVALID_FIELD, Condition
 from .connection import Connection
@@ -23,7 +24,6 @@ from .sasl import SaslServer, silent_login
 from .server_session import LinkCount, ServerSession
 from .transactions import Transactions
 
-VHOST_PREFIX: Final = "vhost:"
 _SOLE_CONNECTION: Final = "sole-connection-for-container"
 _CAPABILITIES: Final = (
     "ANONYMOUS-RELAY",

@@ -21,7 +21,7 @@ class Settlements:
     """What an end does with dispositions. Ids are as on the wire, so a range may wrap."""
 
     def from_receiver(self, first: int, count: int, settled: bool, state: bytes) -> None:
-        raise NotImplementedError
+        pass
 
     def from_sender(self, first: int, count: int, settled: bool) -> None:
         pass

@@ -3,6 +3,7 @@
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.model.foreign import ForeignStack
 
+from .client import ClientEnd
 from .frames import AMQP_HEADER, SASL_HEADER
 from .server import Acceptor
 
@@ -10,4 +11,8 @@ from .server import Acceptor
 @hookimpl
 def parleymq_stacks() -> list[ForeignStack]:
     headers = (SASL_HEADER, AMQP_HEADER)
-    return [ForeignStack(family="amqp10", version=100, headers=headers, accept=Acceptor())]
+    return [
+        ForeignStack(
+            family="amqp10", version=100, headers=headers, accept=Acceptor(), connect=ClientEnd
+        )
+    ]

@@ -1,0 +1,241 @@
+"""The client's end of a connection, for the shovel and `perf`."""
+
+import collections
+import functools
+import secrets
+from collections.abc import Callable
+from typing import Any, Final
+
+from parleymq.stacks.kit.identity import VERSION
+from parleymq.stacks.model.commands import DeclareQueue, Limits, QueueStatus
+from parleymq.stacks.model.errors import AccessRefused, ConnectionLost, ParleyError, ProtocolError
+from parleymq.stacks.model.message import Message
+from parleymq.stacks.model.remote import Credentials, Remote, RemoteEvents, Terminus
+from parleymq.stacks.model.wire import Wire
+
+from .addresses import VHOST_PREFIX, path_of
+from .arguments import to_amqp
+from .client_management import ManagementCaller
+from .client_receiving import ClientReceiver
+from .client_sending import Confirmations, Publisher
+from .client_session import ClientSession
+from .conditions import ILLEGAL_STATE, Condition
+from .connection import Connection
+from .frames import AMQP_HEADER, MAX_FRAME_BYTES, SASL_HEADER
+from .links import SEND_UNSETTLED
+from .performatives import Composite, error_field, error_in, make
+from .sasl import OK
+from .session import Settlements
+
+_DEFAULTS: Final = Limits()
+
+
+class ClientEnd(Remote):
+    def __init__(self, wire: Wire, credentials: Credentials, events: RemoteEvents) -> None:
+        super().__init__(wire)
+        self._credentials = credentials
+        self._events = events
+        self._idle_ms = credentials.heartbeat_ms or _DEFAULTS.heartbeat_ms
+        self._connection = Connection(self, self._on_header, self._on_performative)
+        self._header = SASL_HEADER
+        self._sessions: list[ClientSession] = []
+        self._begun: dict[int, ClientSession] = {}
+        self._confirmations = Confirmations(events)
+        self._management: ManagementCaller | None = None
+        self._calls: collections.deque[Callable[[], None]] = collections.deque()
+        self._publisher: Publisher | None = None
+        self._receiver: ClientReceiver | None = None
+        self._leaving = False
+        self._error: ParleyError | None = None
+        self._connection.send_header(SASL_HEADER)
+
+    def parse(self, data: bytes, position: int) -> int:
+        try:
+            return self._connection.parse(data, position)
+        except ParleyError as error:
+            self.fail(error)
+            return len(data)
+
+    def flush(self) -> None:
+        if self._receiver is not None and not self._leaving:
+            self._receiver.flush()
+
+    def drained(self) -> None:
+        for session in self._sessions:
+            session.session.wake()
+
+    def beat(self) -> None:
+        if not self._leaving:
+            self._connection.beat()
+
+    def fail(self, error: ParleyError) -> None:
+        if not self._leaving:
+            self._error = error
+            self._take_leave(error if isinstance(error, ProtocolError) else None)
+        self.suspended = True
+        self.wire.close()
+
+    def lost(self) -> None:
+        if not self._leaving:
+            self._error = ConnectionLost(f"the connection to {self.wire.peer} was lost")
+        self._leaving = True
+        self._events.closed(self._error)
+
+    def declare(self, command: DeclareQueue) -> None:
+        body = {
+            "durable": command.durable,
+            "exclusive": command.exclusive,
+            "auto_delete": command.auto_delete,
+            "arguments": to_amqp(command.arguments),
+        }
+        self._ask("PUT", command.name or f"client.gen-{secrets.token_hex(16)}", body)
+
+    def inspect(self, queue: str) -> None:
+        self._ask("GET", queue, None)
+
+    def delete(self, queue: str) -> None:
+        self._ask("DELETE", queue, None)
+
+    def open_sender(self, terminus: Terminus) -> None:
+        self._in_turn(functools.partial(self._open_sender, terminus))
+
+    def can_publish(self) -> bool:
+        return self._publisher is not None and not self._leaving and self._publisher.can_publish()
+
+    def publish(self, message: Message) -> int:
+        assert self._publisher is not None
+        return self._publisher.publish(message)
+
+    def open_receiver(self, terminus: Terminus, prefetch: int) -> None:
+        self._in_turn(functools.partial(self._open_receiver, terminus, prefetch))
+
+    def ack(self, tag: int) -> None:
+        if self._receiver is not None and not self._leaving:
+            self._receiver.ack(tag)
+
+    def release(self, tag: int) -> None:
+        if self._receiver is not None and not self._leaving:
+            self._receiver.release(tag)
+
+    def close(self) -> None:
+        if self._leaving:
+            return
+        self._take_leave(None)
+        if self._sessions:
+            self.wire.closing("")
+        else:
+            self.wire.close()
+
+    def _take_leave(self, error: ParleyError | None) -> None:
+        self._leaving = True
+        if self._receiver is not None:
+            self._receiver.send_acks()
+        for session in self._sessions:
+            session.session.ended = True
+            session.session.links.clear()
+        if self._sessions:
+            self._connection.send(0, make("close", error=error_field(error)))
+
+    def _on_header(self, header: bytes) -> None:
+        if header != self._header:
+            raise ProtocolError(f"{self.wire.peer} does not speak AMQP 1.0: it sent {header!r}")
+
+    def _on_performative(self, channel: int, frame: Composite) -> None:
+        if frame.name == "close":
+            raise error_in(frame) or ConnectionLost("the broker closed the connection")
+        if frame.name == "sasl-mechanisms":
+            self._log_in(frame["sasl_server_mechanisms"])
+        elif frame.name == "sasl-outcome":
+            self._open(frame)
+        elif frame.name == "open" and not self._sessions:
+            self._opened(frame)
+        elif frame.name == "begin" and frame["remote_channel"] in range(len(self._sessions)):
+            session = self._begun[channel] = self._sessions[frame["remote_channel"]]
+            session.channel.begin(frame["next_outgoing_id"], frame["incoming_window"])
+            self._connection.sessions[channel] = session.session
+        elif frame.name not in ("attach", "detach", "end") or channel not in self._begun:
+            raise Condition(ILLEGAL_STATE, f"{frame.name} is out of place")
+        elif not self._leaving:
+            self._begun[channel].handle(frame)
+
+    def _log_in(self, offered: tuple[str, ...]) -> None:
+        user, password = self._credentials.user, self._credentials.password
+        if "PLAIN" in offered:
+            response = f"\0{user}\0{password}".encode()
+            init = make("sasl-init", mechanism="PLAIN", initial_response=response)
+        elif "ANONYMOUS" in offered:
+            init = make("sasl-init", mechanism="ANONYMOUS")
+        else:
+            raise AccessRefused(f"the broker offers neither PLAIN nor ANONYMOUS: {offered!r:.200}")
+        self._connection.send(0, init)
+
+    def _open(self, outcome: Composite) -> None:
+        credentials = self._credentials
+        if outcome["code"] != OK:
+            raise AccessRefused(f"login refused for user {credentials.user!r}")
+        self._header = AMQP_HEADER
+        self._connection.expects_header = True
+        self._connection.send_header(AMQP_HEADER)
+        host = credentials.host if credentials.vhost == "/" else VHOST_PREFIX + credentials.vhost
+        frame = make(
+            "open",
+            container_id=f"parleymq-{secrets.token_hex(8)}",
+            hostname=host or None,
+            max_frame_size=MAX_FRAME_BYTES,
+            idle_time_out=self._idle_ms,
+            properties={"product": _DEFAULTS.product, "version": VERSION},
+        )
+        self._connection.send(0, frame)
+
+    def _opened(self, frame: Composite) -> None:
+        if (frame["properties"] or {}).get("amqp:connection-establishment-failed"):
+            return
+        self._connection.opened(frame, self._idle_ms)
+        self._begin(self._confirmations)
+        self._events.opened()
+
+    def _begin(self, settlements: Settlements) -> ClientSession:
+        number = len(self._sessions)
+        session = ClientSession(self.wire, self._connection, number, settlements, self.fail)
+        self._sessions.append(session)
+        return session
+
+    def _in_turn(self, call: Callable[[], None]) -> None:
+        """A link must not overtake the request that declares its queue."""
+        self._calls.append(call)
+        self._go_on()
+
+    def _go_on(self) -> None:
+        while self._calls and not self._leaving:
+            if self._management is not None and self._management.is_busy():
+                return
+            self._calls.popleft()()
+
+    def _ask(self, method: str, queue: str, body: Any) -> None:
+        def ask() -> None:
+            self._management = self._management or ManagementCaller(self._begin(Settlements()))
+            done = functools.partial(self._answered, method, queue)
+            self._management.ask(method, path_of("queues", queue), body, done)
+
+        self._in_turn(ask)
+
+    def _answered(self, method: str, queue: str, body: Any) -> None:
+        if method == "DELETE":
+            self._events.deleted(queue)
+        else:
+            match body:
+                case {"message_count": int(messages), "consumer_count": int(consumers)}:
+                    self._events.inspected(QueueStatus(queue, int(messages), int(consumers)))
+                case _:
+                    raise ProtocolError("the broker's description of a queue lacks its counts")
+        self._go_on()
+
+    def _open_sender(self, terminus: Terminus) -> None:
+        session, user = self._sessions[0], self._credentials.user
+        self._publisher = Publisher(session, self._confirmations, self._events, terminus, user)
+
+    def _open_receiver(self, terminus: Terminus, prefetch: int) -> None:
+        session = self._sessions[0]
+        address = path_of("queues", terminus.queue) if terminus.queue else terminus.address
+        self._receiver = ClientReceiver(session.channel, self._events, terminus.queue, prefetch)
+        session.attach(self._receiver, "receiver", address, snd_settle_mode=SEND_UNSETTLED)

@@ -1,0 +1,168 @@
+# parleymq: compiled
+"""A client's publishing: a link for each address, and the broker's outcomes as confirms."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable
+from typing import Final
+
+from parleymq.stacks.model import amqp10_sections as sections
+from parleymq.stacks.model.amqp10_payload import PayloadWriter, addressing
+from parleymq.stacks.model.amqp10_values import Described, ULong
+from parleymq.stacks.model.amqp10_writer import encode
+from parleymq.stacks.model.errors import NotFound
+from parleymq.stacks.model.formats import Converter
+from parleymq.stacks.model.message import AMQP10, Message
+from parleymq.stacks.model.remote import RemoteEvents, Terminus
+
+from .addresses import path_of
+from .channel import Channel
+from .client_session import ClientSession
+from .links import SEND_UNSETTLED, Sender
+from .outcomes import is_outcome
+from .performatives import decode
+from .session import Settlements, unwrap
+
+_MAX_LINKS: Final = 128
+
+
+class WakingSender(Sender):
+    def __init__(self, channel: Channel, handle: int, woken: Callable[[], None]) -> None:
+        super().__init__(channel, handle)
+        self._woken = woken
+
+    def wake(self) -> None:
+        self._woken()
+        self.finish_drain()
+
+
+class Confirmations(Settlements):
+    """Message number N is delivery N - 1 of the session."""
+
+    def __init__(self, events: RemoteEvents) -> None:
+        self.sent = 0
+        self.unconfirmed: set[int] = set()
+        self.terminus = Terminus()
+        self.emptied: Callable[[], None] | None = None
+        self._events = events
+
+    def from_receiver(self, first: int, count: int, settled: bool, state: bytes) -> None:
+        outcome = decode(state)[0] if state else None
+        if not settled and not is_outcome(outcome):
+            return
+        name = "" if outcome is None else outcome.name
+        if name == "released" and self.terminus.queue:
+            raise NotFound(f"the queue {self.terminus.queue!r} takes no messages; was it deleted?")
+        # At an exchange, "released" says that no queue is bound, which is no refusal.
+        accepted = name == "accepted" or (name == "released" and self.terminus.exchange != "")
+        first = unwrap(first, self.sent) + 1
+        run = 0
+        for number in range(max(first, 1), min(first + count, self.sent + 1) + 1):
+            if number < first + count and number in self.unconfirmed:
+                self.unconfirmed.remove(number)
+                run += 1
+            elif run:
+                self._events.confirmed(number - run, number - 1, accepted)
+                run = 0
+        if not self.unconfirmed and self.emptied is not None:
+            self.emptied()
+
+
+class Publisher:
+    """Messages that keep their own routing keys go out on one link for each key."""
+
+    def __init__(
+        self,
+        session: ClientSession,
+        confirmations: Confirmations,
+        events: RemoteEvents,
+        terminus: Terminus,
+        user: str,
+    ) -> None:
+        self._session = session
+        self._confirmations = confirmations
+        self._events = events
+        self._exchange = terminus.exchange
+        self._user = user.encode()
+        self._links: dict[str, WakingSender] = {}
+        self._waiting: collections.deque[Message] = collections.deque()
+        self._published = 0
+        self._converter = Converter(AMQP10)
+        self._payload = PayloadWriter()
+        self._given = b""
+        self._acceptable = b""
+        confirmations.terminus = terminus
+        confirmations.emptied = self._catch_up
+        address = path_of("queues", terminus.queue) if terminus.queue else terminus.address
+        self._by_key = not address and terminus.key is None
+        key = terminus.key or ""
+        self._latest = self._attach(key, address or self._address_for(key))
+
+    def can_publish(self) -> bool:
+        return len(self._waiting) == 0 and self._latest.can_send()
+
+    def publish(self, message: Message) -> int:
+        if len(self._waiting) > 0 or not self._send(message):
+            self._waiting.append(message)
+        self._published += 1
+        return self._published
+
+    def _send(self, message: Message) -> bool:
+        link = self._link_for(message.address.key) if self._by_key else self._latest
+        if link is None or not link.can_send():
+            return False
+        self._latest = link
+        payload, confirmations = self._payload, self._confirmations
+        payload.prepare(self._without_other_user(self._converter.convert(message)), 0)
+        link.send(confirmations.sent, b"", 0, payload.head, payload.body)
+        confirmations.sent += 1
+        confirmations.unconfirmed.add(confirmations.sent)
+        return True
+
+    def _link_for(self, key: str) -> WakingSender | None:
+        link = self._links.get(key)
+        if link is not None:
+            return link
+        if len(self._links) < _MAX_LINKS:
+            return self._attach(key, self._address_for(key))
+        if self._confirmations.unconfirmed:
+            return None
+        oldest = self._links.pop(next(iter(self._links)))
+        self._session.detach(oldest)
+        return self._attach(key, self._address_for(key), oldest.handle)
+
+    def _address_for(self, key: str) -> str:
+        if not self._exchange:
+            return path_of("queues", key) if key else "/queue"
+        return path_of("exchanges", self._exchange, key)
+
+    def _attach(self, key: str, address: str, free_handle: int = 0) -> WakingSender:
+        handle = free_handle or len(self._links) + 1
+        link = self._links[key] = WakingSender(self._session.channel, handle, self._catch_up)
+        name = f"sender-{handle}-{self._confirmations.sent}"
+        self._session.attach(link, name, address, snd_settle_mode=SEND_UNSETTLED)
+        return link
+
+    def _catch_up(self) -> None:
+        while self._waiting and self._send(self._waiting[0]):
+            self._waiting.popleft()
+        if self.can_publish():
+            self._events.writable()
+
+    def _without_other_user(self, message: Message) -> Message:
+        """The broker would refuse another user's id."""
+        if message.properties != self._given:
+            self._given = self._acceptable = message.properties
+            found = addressing(message)
+            if found is not None and found.user_id and found.user_id != self._user:
+                fields = sections.read_section(self._given, sections.PROPERTIES)
+                fields[sections.USER_ID] = None
+                section = encode(Described(ULong(sections.PROPERTIES), fields))
+                self._acceptable = sections.replace_section(
+                    self._given, sections.PROPERTIES, section
+                )
+        if self._acceptable is not self._given:
+            message = message.copy()
+            message.properties = self._acceptable
+        return message

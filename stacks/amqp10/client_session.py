@@ -1,0 +1,76 @@
+"""A client's session. Its attaches are pipelined, and matched with their answers by name."""
+
+from collections.abc import Callable
+from typing import Any
+
+from parleymq.stacks.model.errors import ConnectionLost, ParleyError
+from parleymq.stacks.model.wire import Wire
+
+from .channel import Channel
+from .conditions import ILLEGAL_STATE, Condition
+from .connection import Connection
+from .frames import WINDOW
+from .links import Link, Sender
+from .performatives import Composite, error_in, make
+from .session import Session, Settlements
+
+
+class ClientSession:
+    def __init__(
+        self,
+        wire: Wire,
+        connection: Connection,
+        number: int,
+        settlements: Settlements,
+        fail: Callable[[ParleyError], None],
+    ) -> None:
+        self.channel = Channel(wire, number, connection.peer_frame_bytes)
+        self.session = Session(self.channel, settlements, fail)
+        self._connection = connection
+        self._fail = fail
+        self._attaching: dict[tuple[str, bool], Link] = {}
+        windows = {"next_outgoing_id": 0, "incoming_window": WINDOW, "outgoing_window": WINDOW}
+        self._send(make("begin", **windows))
+
+    def attach(self, link: Link, name: str, address: str, **fields: Any) -> None:
+        receives = not isinstance(link, Sender)
+        link.fail = self._fail
+        self._attaching[name, receives] = link
+        attach = make(
+            "attach",
+            name=name,
+            handle=link.handle,
+            role=receives,
+            source=make("source", address=address if receives else None),
+            target=make("target", address=None if receives else address),
+            initial_delivery_count=None if receives else 0,
+        )
+        self._send(attach.but(**fields))
+
+    def detach(self, link: Link) -> None:
+        link.stop(True, False)
+        self._send(make("detach", handle=link.handle, closed=True))
+
+    def handle(self, frame: Composite) -> None:
+        if frame.name == "attach":
+            self._attached(frame)
+        elif frame.name == "detach":
+            link = self.session.links.pop(frame["handle"], None)
+            if link is None or not link.stopped:
+                raise error_in(frame) or ConnectionLost("the broker detached a link")
+        else:
+            raise error_in(frame) or ConnectionLost("the broker ended the session")
+
+    def _attached(self, attach: Composite) -> None:
+        link = self._attaching.pop((attach["name"], not attach["role"]), None)
+        if link is None:
+            raise Condition(ILLEGAL_STATE, "the broker attached a link that was not asked for")
+        self.session.links[attach["handle"]] = link
+        if not attach["role"]:
+            link.delivery_count = attach["initial_delivery_count"] or 0
+        # Without its terminus it is refused, and a detach will say why.
+        if attach["target" if attach["role"] else "source"] is not None:
+            link.start()
+
+    def _send(self, performative: Composite) -> None:
+        self._connection.send(self.channel.number, performative)
