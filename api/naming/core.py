@@ -1,0 +1,116 @@
+"""What the blocking and the asyncio context share: all but the waiting."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from parleymq.negotiation import Pins, Registry
+from parleymq.plugins import family_registry
+from parleymq.stacks.kit.jndi import bindings, features
+from parleymq.stacks.kit.jndi.bindings import Binding, Factories, factory_name
+from parleymq.stacks.kit.jndi.client import NamingClient
+from parleymq.stacks.kit.messaging.features import FAMILY
+from parleymq.stacks.kit.urls import Url
+from parleymq.stacks.model.errors import Unsupported
+
+
+@attrs.frozen
+class Alias:
+    """Bind this to have a name lead to another."""
+
+    name: str
+
+
+@attrs.frozen(kw_only=True)
+class Factory:
+    """Bind this to make a connection factory with settings of its own."""
+
+    versions: Sequence[int] | None = None
+    """Its container has entries for these alone."""
+    hosts: str | None = None
+    """As in a URL: `one:5672,two:5672`. Otherwise, those of the context that looks it up."""
+    heartbeat: float | None = None
+    """In seconds."""
+    reconnect: bool | float | None = None
+    """As for `connect`."""
+
+
+def binding_of(name: str, value: str | Alias | Factory) -> Binding:
+    if isinstance(value, str):
+        return Binding(name, bindings.DESTINATION, value)
+    if isinstance(value, Alias):
+        return Binding(name, bindings.ALIAS, value.name)
+    if not isinstance(value, Factory):
+        raise TypeError(f"bind a destination, an Alias or a Factory, not {type(value).__name__}")
+    options = attrs.asdict(value, filter=lambda _, given: given is not None)
+    return Binding(name, bindings.FACTORY, options=options)
+
+
+@attrs.frozen
+class VersionedFactory:
+    """The entry that fitted this client, at the time of the lookup."""
+
+    version: int
+    versions: tuple[int, ...]
+    """Those that the container had."""
+    url: Url
+    _options: Mapping[str, Any] = attrs.field(repr=False)
+
+    def _arguments(
+        self, user: str | None, password: str | None, options: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        url = self.url
+        if user is not None:
+            # The context's password is never tried for another user.
+            url = attrs.evolve(url, user=user, password=password or "", has_user=True)
+        elif password is not None:
+            url = attrs.evolve(url, password=password)
+        if "version" in options:
+            raise TypeError("a factory keeps its version; pin the context that looks it up")
+        return {**self._options, **options, "url": url, "version": self.version}
+
+
+class ContextCore:
+    def __init__(
+        self,
+        url: str | Url | None = None,
+        *,
+        version: int | None = None,
+        jndi_version: int | None = None,
+        timeout: float = 10,
+        pins: Pins | None = None,
+        registry: Registry | None = None,
+    ) -> None:
+        """`version` pins the context's connection, and the entry that it picks from a container."""
+        pins = pins or Pins()
+        self._url = url if isinstance(url, Url) else Url.parse(url)
+        self._timeout = timeout
+        self._version = self._url.version if version is None else version
+        self._options: dict[str, Any] = {"timeout": timeout, "pins": pins, "registry": registry}
+        stacks = (registry or family_registry(FAMILY)).stacks(FAMILY)
+        offered = pins.offered(FAMILY, stacks, self._version)
+        self._factories = {s.version: factory_name(s) for s in offered}
+        naming = registry or family_registry(features.FAMILY)
+        self._installed = naming.stacks(features.FAMILY, features.NamingStack)
+        self._offered = pins.offered(features.FAMILY, self._installed, jndi_version)
+
+    def _new_client(self) -> NamingClient:
+        return NamingClient(self._installed, self._offered)
+
+    def _choose(self, found: Factories) -> tuple[int, tuple[int, ...], Url, dict[str, Any]]:
+        """An entry counts only if it names a factory that is registered here."""
+        container, settings = found.container, found.options
+        if container.family != FAMILY:
+            raise Unsupported(f"this client has no factories for {container.family!r}")
+        offered = self._factories.items()
+        # An entry of the same number with another name is somebody else's stack.
+        version, _ = container.select(v for v, n in offered if container.entries.get(v, n) == n)
+        url, options = self._url, dict(self._options)
+        if "hosts" in settings:
+            url = attrs.evolve(url, hosts=Url.parse(f"{FAMILY}://{settings['hosts']}").hosts)
+        if "heartbeat" in settings:
+            url = attrs.evolve(url, heartbeat_ms=round(1000 * settings["heartbeat"]))
+        if "reconnect" in settings:
+            options["reconnect"] = settings["reconnect"]
+        return version, tuple(sorted(container.entries)), url, options

@@ -1,0 +1,1 @@
+"""The stacks of the naming protocol, which travels in messages. One complete table each."""

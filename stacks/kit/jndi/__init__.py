@@ -1,0 +1,1 @@
+"""Both ends of the naming protocol, for any of its versions."""

@@ -1,0 +1,1 @@
+"""Names for connection factories and destinations, looked up over a client connection."""

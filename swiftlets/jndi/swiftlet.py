@@ -1,0 +1,68 @@
+"""The JNDI Swiftlet: answers naming requests, with a set of handlers for each version."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Final
+
+from parleymq.negotiation import Stack, hookimpl
+from parleymq.stacks.kit import carried
+from parleymq.stacks.kit.jndi.bindings import FACTORY, Binding
+from parleymq.stacks.kit.jndi.features import FAMILY, NamingStack
+from parleymq.stacks.kit.jndi.server import Handlers
+from parleymq.stacks.kit.messaging.replies import NAMING_QUEUE
+from parleymq.stacks.model.destination import Destination
+from parleymq.stacks.model.port import Target
+from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
+from parleymq.swiftlets.kernel import Swiftlet
+from parleymq.swiftlets.net.swiftlet import NetSwiftlet
+from parleymq.swiftlets.queues.client import CoreClient
+from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
+from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
+
+from .directory import Directory
+from .names import ClientNames
+from .target import NamingTarget
+
+STANDARD_FACTORIES: Final = (
+    "ConnectionFactory",
+    "QueueConnectionFactory",
+    "TopicConnectionFactory",
+)
+
+
+class JndiSwiftlet(Swiftlet[Any]):
+    name = "jndi"
+    requires = ("store", "queues", "jms")
+    before = ("net",)
+
+    async def start(self) -> None:
+        kernel = self.kernel
+        self.directory = Directory(kernel.get(StoreSwiftlet).store)
+        self.on_use: list[Callable[[Stack, str], None]] = []
+        """Called with the stack and the user's name, for each request."""
+        self._offers = kernel.get(NetSwiftlet).offers
+        self._handlers = {s: Handlers(s) for s in kernel.registry.stacks(FAMILY, NamingStack)}
+        for name in STANDARD_FACTORIES:
+            self.directory.register(Binding(name, FACTORY))
+        kernel.get(QueuesSwiftlet).shared.observers.append(self.directory)
+        kernel.get(JmsSwiftlet).services.resolvers.append(self._resolve)
+
+    def _resolve(self, client: CoreClient, destination: Destination) -> Target | None:
+        if destination != Destination(NAMING_QUEUE):
+            return None
+        return NamingTarget(client, functools.partial(self._answer, client))
+
+    def _answer(self, client: CoreClient, body: bytes) -> bytes:
+        served = [s for s in self._handlers if (FAMILY, s.version) not in self._offers.retired]
+        request = carried.receive(FAMILY, served, body)
+        if isinstance(request, bytes):
+            return request
+        for listener in self.on_use:
+            listener(request.stack, client.user)
+        names = ClientNames(client, self.directory, self._offers)
+        return self._handlers[request.stack].answer(names, request.name, request.fields)
+
+
+@hookimpl
+def parleymq_swiftlets() -> list[type[Swiftlet[Any]]]:
+    return [JndiSwiftlet]
