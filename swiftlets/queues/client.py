@@ -87,6 +87,9 @@ class CoreClient(Client):
             self.subscriptions.settled_stored = False
             self.publisher.wrote_durable = True
 
+    def sync_all(self) -> None:
+        self.publisher.wrote_durable = True
+
     def check_user_id(self, user_id: str) -> None:
         if user_id != self.user and not self.visitor.rights.may_impersonate():
             raise PreconditionFailed(
@@ -225,6 +228,11 @@ class CoreClient(Client):
         self._check_binding(command)
         self.host.unbind(command)
 
+    def bindings(self, source: str) -> list[Bind]:
+        self.require(READ, "exchange", source)
+        exchange = self.host.exchanges.get(source)
+        return [] if exchange is None else [found.command for found in exchange.bindings.values()]
+
     def close(self) -> None:
         if self.closed:
             return
@@ -289,4 +297,4 @@ class CoreClient(Client):
 
 
 def _status(queue: Queue) -> QueueStatus:
-    return QueueStatus(queue.name, queue.ready, len(queue.consumers.takers))
+    return QueueStatus(queue.name, queue.ready, len(queue.consumers.takers), queue.declaration)

@@ -8,8 +8,9 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from parleymq.stacks.model.formats import describe, format_of
-from parleymq.stacks.model.message import Message, address_of
+from parleymq.stacks.model.message import AMQP091, Message, address_of
 from parleymq.stacks.model.port import ROUTED
+from parleymq.stacks.model.values import pack_value, unpack_value
 from parleymq.swiftlets.logs import limited_log
 from parleymq.swiftlets.turn import Task, Turn
 
@@ -18,7 +19,10 @@ from .switch import Sender, Switch
 
 log: Final = limited_log("queues")
 
-_RETRY_MS: Final = 5000
+_RETRY_MS: Final = 1000
+_KEYS_FIELD: Final = "dead-letter-keys"
+"""In the envelope of a dead letter: its further routing keys. Only with it is `x-death` believed,
+since a client that publishes a dead letter again must not have it taken for a cycle."""
 
 
 class DeadLetters(Task):
@@ -54,9 +58,10 @@ class DeadLetters(Task):
 
     def forward(self, source: Queue, message: Message) -> None:
         exchange = self._switch.exchanges.get(message.address.exchange)
-        routed = (
-            [] if exchange is None else self._switch.route(exchange, message.address.key, message)
-        )
+        routed: dict[Queue, None] = {}
+        if exchange is not None:
+            for key in [message.address.key, *_further_keys(message)]:
+                routed.update(dict.fromkeys(self._switch.route(exchange, key, message)))
         deaths = _deaths(message)
         queues = [queue for queue in routed if not _is_cycle(deaths, queue.name)]
         if routed and not queues:
@@ -78,14 +83,14 @@ class DeadLetters(Task):
         self._turn.schedule(self)
 
     def _readdress(self, queue: Queue, message: Message, reason: str, detail: str) -> None:
-        origin = message.address
+        origin, keys = message.address, _further_keys(message)
         death: dict[str, Any] = {
             "count": 1,
             "reason": reason,
             "queue": queue.name,
             "time": datetime.datetime.fromtimestamp(self._turn.now_ms() // 1000, datetime.UTC),
             "exchange": origin.exchange,
-            "routing-keys": [origin.key],
+            "routing-keys": [origin.key, *keys],
         }
         if message.expires_at_ms:
             death["original-expiration"] = str(
@@ -107,6 +112,8 @@ class DeadLetters(Task):
         if message.expires_at_ms:
             format.clear_expiry(message)
         rules = queue.rules
+        keeps_keys = rules.dead_letter_exchange is not None and rules.dead_letter_key is None
+        message.extra = pack_value(_envelope(message) | {_KEYS_FIELD: keys if keeps_keys else []})
         if rules.dead_letter_exchange is None:
             self._provide(rules.dead_letter_queue)
             message.address = address_of("", rules.dead_letter_queue)
@@ -119,8 +126,22 @@ def _all_take(queues: list[Queue], message: Message) -> bool:
     return bool(queues) and not any(queue.refuses(1, len(message.body)) for queue in queues)
 
 
+def _envelope(message: Message) -> dict[str, Any]:
+    fields: dict[str, Any] = unpack_value(message.extra) if message.extra else {}
+    return fields
+
+
+def _further_keys(message: Message) -> list[str]:
+    keys = _envelope(message).get(_KEYS_FIELD)
+    if keys is None and message.format == AMQP091:
+        keys = (describe(message).properties or {}).get("CC")
+    return [key for key in keys if isinstance(key, str)] if isinstance(keys, list) else []
+
+
 def _deaths(message: Message) -> list[dict[str, Any]]:
-    """Latest first. A client may have written anything there."""
+    """Latest first."""
+    if _KEYS_FIELD not in _envelope(message):
+        return []
     deaths = (describe(message).properties or {}).get("x-death")
     return (
         [death for death in deaths if isinstance(death, dict)] if isinstance(deaths, list) else []

@@ -34,8 +34,9 @@ class Delays:
         self._due: list[int] = []
         self._alarm = Alarm(turn, self._release_due)
         self._recovered_to = 0
-        self._recover_below = store.next_id()
+        self._recover_below = 0
         if self._shelf.ids().count:
+            self._recover_below = store.next_id()
             self._alarm.ring_by(0)
 
     def count(self) -> int:

@@ -19,12 +19,14 @@ from .memory import Memory
 from .policies import Policy, definition_for
 from .queue import UNDELIVERABLE, Queue, Surroundings
 from .rules import Rules, check_declaration, check_values, rules_for
-from .switch import Sender, Switch, WaitingRoom
+from .switch import Sender, Switch, WaitingRoom, mark_as_waited
 from .topic_exchange import TopicExchange
 
 DELAYING_TYPE: Final = "x-delayed-message"
 NATIVE_TRAIT: Final = "native"
 """Marks a queue that was made by using its name, and so has the JMS defaults."""
+RULES_TRAIT: Final = "rules"
+"""Holds what an administrator set on this queue alone, by policy key. It overrides the policy."""
 
 EXCHANGE_TYPES: Final[Mapping[str, Callable[[DeclareExchange], Exchange]]] = {
     "direct": DirectExchange,
@@ -33,7 +35,7 @@ EXCHANGE_TYPES: Final[Mapping[str, Callable[[DeclareExchange], Exchange]]] = {
     "headers": HeadersExchange,
     "x-consistent-hash": ConsistentHashExchange,
 }
-_BUILT_IN: Final = {
+BUILT_IN: Final = {
     "": "direct",
     "amq.direct": "direct",
     "amq.fanout": "fanout",
@@ -68,6 +70,19 @@ class Shared:
     observers: list[Observer] = attrs.field(factory=list)
 
 
+def new_exchange(shared: Shared, command: DeclareExchange, owner: str) -> Exchange:
+    """Check a declaration and build its exchange, without changing anything."""
+    pack_name(command.name)
+    check_values({"alternate-exchange": command.arguments.get("alternate-exchange", "")}, "", owner)
+    delaying = command.type == DELAYING_TYPE
+    kind = command.arguments.get("x-delayed-type") if delaying else command.type
+    if not isinstance(kind, str) or kind not in shared.exchange_types:
+        if delaying:
+            raise PreconditionFailed(f"x-delayed-type must be an exchange type, for {owner}")
+        raise Unsupported(f"unknown exchange type {kind!r}")
+    return shared.exchange_types[kind](command)
+
+
 class VirtualHost(Surroundings):
     """Nothing here checks a permission: `CoreClient` does that, for what clients ask."""
 
@@ -80,7 +95,7 @@ class VirtualHost(Surroundings):
         self.policies: dict[str, Policy] = {}
         self._incoming: dict[object, dict[str, Binding]] = {}
         self._dead_letters = DeadLetters(self.turn, self.switch, shared.sender, self.native_queue)
-        for exchange, kind in _BUILT_IN.items():
+        for exchange, kind in BUILT_IN.items():
             self.add_exchange(DeclareExchange(name=exchange, type=kind), save=False)
 
     def label(self, kind: str, name: str) -> str:
@@ -135,19 +150,8 @@ class VirtualHost(Surroundings):
     def add_exchange(
         self, command: DeclareExchange, number: int = 0, save: bool = True
     ) -> Exchange:
-        owner = self.label("exchange", command.name)
-        pack_name(command.name)
-        check_values(
-            {"alternate-exchange": command.arguments.get("alternate-exchange", "")}, "", owner
-        )
-        delaying = command.type == DELAYING_TYPE
-        kind = command.arguments.get("x-delayed-type") if delaying else command.type
-        if not isinstance(kind, str) or kind not in self.shared.exchange_types:
-            if delaying:
-                raise PreconditionFailed(f"x-delayed-type must be an exchange type, for {owner}")
-            raise Unsupported(f"unknown exchange type {kind!r}")
-        exchange = self.shared.exchange_types[kind](command)
-        if delaying:
+        exchange = new_exchange(self.shared, command, self.label("exchange", command.name))
+        if command.type == DELAYING_TYPE:
             number = number or self.store.new_id()
             hidden = DeclareQueue(name=command.name, durable=command.durable)
             exchange.waiting_room = WaitingRoom(self, number, hidden)
@@ -223,6 +227,7 @@ class VirtualHost(Surroundings):
         arguments = queue.declaration.arguments
         kind = f"{arguments.get('x-queue-type', 'classic')}_queues"
         policy = definition_for(self.policies.values(), queue.name, "queues", kind)
+        policy = {**policy, **queue.traits.get(RULES_TRAIT, {})}
         native = queue.traits.get(NATIVE_TRAIT)
         defaults = self.shared.native_rules if native else self.shared.declared_rules
         if queue.name == defaults.dead_letter_queue:
@@ -246,6 +251,7 @@ class VirtualHost(Surroundings):
             self._dead_letters.forward(queue, message)
         elif isinstance(queue, WaitingRoom):
             exchange = self.exchanges[queue.name]
+            mark_as_waited(message)
             queues = self.switch.walk(exchange, message.address.key, message, exchange)
             self.shared.sender.send(queues, message)
         elif queue.refuses(1, len(message.body)):

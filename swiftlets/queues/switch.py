@@ -5,8 +5,8 @@ from __future__ import annotations
 
 from typing import Final
 
-from parleymq.stacks.model.formats import describe
-from parleymq.stacks.model.message import Message, moment_after
+from parleymq.stacks.model.formats import describe, format_of
+from parleymq.stacks.model.message import LATEST_MS, Message, moment_after
 from parleymq.stacks.model.port import REFUSED, ROUTED, UNROUTABLE
 from parleymq.swiftlets.store.store import Store
 from parleymq.swiftlets.turn import Turn
@@ -90,6 +90,11 @@ def _delay_ms(message: Message) -> int:
     if isinstance(delay, str) and delay.isdecimal() and len(delay) < 20:
         return int(delay)
     return int(delay) if isinstance(delay, int | float) and 0 < delay < 2.0**70 else 0
+
+
+def mark_as_waited(message: Message) -> None:
+    """A negative `x-delay` says how long it waited, and no exchange delays it again."""
+    format_of(message).annotate(message, {"x-delay": -min(_delay_ms(message), LATEST_MS)})
 
 
 class WaitingRoom(Queue):

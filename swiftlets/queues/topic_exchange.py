@@ -4,11 +4,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Final
 
 from parleymq.stacks.model.commands import DeclareExchange
 from parleymq.stacks.model.message import Message
 
 from .exchange import Binding, Exchange
+
+PRIVATE_PREFIX: Final = "amq.temporary."
+"""Begins the keys of temporary topics. They carry replies, so no wildcard matches them."""
 
 
 class _Node:
@@ -63,7 +67,10 @@ class TopicExchange(Exchange):
                     self._reach(node, nodes)
                 self._reach(node.children.get(word), nodes)
                 self._reach(node.children.get("*"), nodes)
-        return [binding for node in nodes for binding in node.bindings.values()]
+        matched = [binding for node in nodes for binding in node.bindings.values()]
+        if key.startswith(PRIVATE_PREFIX):
+            return [binding for binding in matched if binding.key == key]
+        return matched
 
     def _reach(self, node: _Node | None, nodes: list[_Node]) -> None:
         while node is not None and node.reached_at != self._step:
