@@ -7,7 +7,13 @@ from typing import Any, Final
 
 from parleymq.stacks.kit.transaction import Transaction
 from parleymq.stacks.model.commands import Bind, Consume, DeclareExchange, DeclareQueue, QueueStatus
-from parleymq.stacks.model.errors import NotFound, ParleyError, PreconditionFailed, ResourceLocked
+from parleymq.stacks.model.errors import (
+    NotFound,
+    ParleyError,
+    PreconditionFailed,
+    ResourceLocked,
+    Unsupported,
+)
 
 from .channel import Channel
 from .delivering import ChannelConsumer
@@ -133,15 +139,15 @@ def _consume(channel: Channel, fields: Fields) -> None:
         raise AmqpError(NOT_ALLOWED, f"attempt to reuse consumer tag {tag!r}")
     if len(delivering.consumers) >= _MAX_CONSUMERS:
         raise AmqpError(NOT_ALLOWED, f"a channel is limited to {_MAX_CONSUMERS} consumers")
-    priority = arguments.get("x-priority", 0)
-    if not isinstance(priority, int):
-        raise PreconditionFailed("invalid arg 'x-priority': expected a whole number")
+    if unsupported := [name for name in arguments if name.startswith("x-stream-")]:
+        raise Unsupported(f"invalid arg {unsupported[0]!r}: there are no streams")
     options = Consume(
         name=tag,
         acknowledged=not fields["no_ack"],
         prefetch=delivering.consumer_prefetch,
         exclusive=fields["exclusive"],
-        priority=priority,
+        priority=_whole_number(arguments, "x-priority") or 0,
+        timeout_ms=_whole_number(arguments, "x-consumer-timeout"),
     )
     consumer = ChannelConsumer(delivering, tag)
     queue = _queue_name(channel, fields)
@@ -156,6 +162,12 @@ def _consume(channel: Channel, fields: Fields) -> None:
         consumer.start()
 
     channel.in_order(start, False)
+
+
+def _whole_number(arguments: Fields, name: str) -> int | None:
+    if name in arguments and type(arguments[name]) is not int:
+        raise PreconditionFailed(f"invalid arg {name!r}: expected a whole number")
+    return arguments.get(name)
 
 
 def _open_reply_queue(channel: Channel, consumer: ChannelConsumer, options: Consume) -> str:

@@ -44,6 +44,13 @@ def reply_code(error: errors.ParleyError) -> int:
     return _CODES.get(type(error), PRECONDITION_FAILED)
 
 
+def error_of(code: int, text: str) -> errors.ParleyError:
+    """The neutral error for what a broker closed a channel or a connection with."""
+    kinds = {number: kind for kind, number in _CODES.items()}
+    kinds |= {PRECONDITION_FAILED: errors.PreconditionFailed, NOT_ALLOWED: errors.AccessRefused}
+    return kinds.get(code, errors.ParleyError)(text)
+
+
 def ends_only_channel(error: errors.ParleyError) -> bool:
     return ACCESS_REFUSED <= reply_code(error) <= PRECONDITION_FAILED
 

@@ -17,7 +17,6 @@ from .errors import (
     CHANNEL_ERROR,
     COMMAND_INVALID,
     NOT_ALLOWED,
-    NOT_IMPLEMENTED,
     UNEXPECTED_FRAME,
     AmqpError,
     close_fields,
@@ -91,6 +90,19 @@ class ServerEnd(FrameEnd):
     def lost(self) -> None:
         self._shut()
 
+    def channels(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "number": number,
+                "consumers": len(channel.delivering.consumers),
+                "unacknowledged": channel.delivering.unsettled.count,
+                "prefetch": channel.delivering.consumer_prefetch,
+                "transacted": channel.publishing.transaction is not None,
+                "confirming": channel.publishing.confirming,
+            }
+            for number, channel in self._channels.items()
+        ]
+
     def _opened(self, client: Client) -> None:
         self._client = client
 
@@ -145,7 +157,8 @@ class ServerEnd(FrameEnd):
         elif client is None:
             self._handshake.handle(name, fields)
         elif name == "connection.update-secret":
-            raise AmqpError(NOT_IMPLEMENTED, "a password cannot be renewed on a connection")
+            # No login here expires, so there is nothing to renew.
+            self.send(0, "connection.update-secret-ok", {})
         elif name not in ("connection.blocked", "connection.unblocked"):
             code = COMMAND_INVALID if name.startswith("connection.") else CHANNEL_ERROR
             raise AmqpError(code, f"unexpected method {name} on channel 0")

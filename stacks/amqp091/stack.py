@@ -3,6 +3,7 @@
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.model.foreign import ForeignStack
 
+from .client import ClientEnd
 from .frames import PROTOCOL_HEADER
 from .server import ServerEnd
 
@@ -12,4 +13,8 @@ HEADERS = (PROTOCOL_HEADER, b"AMQP\x01\x01\x00\x09", b"AMQP\x01\x01\x09\x01")
 
 @hookimpl
 def parleymq_stacks() -> list[ForeignStack]:
-    return [ForeignStack(family="amqp091", version=91, headers=HEADERS, accept=ServerEnd)]
+    return [
+        ForeignStack(
+            family="amqp091", version=91, headers=HEADERS, accept=ServerEnd, connect=ClientEnd
+        )
+    ]

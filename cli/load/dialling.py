@@ -1,0 +1,96 @@
+"""Connects the client end of a foreign stack, outside any router."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from typing import Any, Final
+
+from parleymq.stacks.kit.urls import Url
+from parleymq.stacks.model.commands import QueueStatus
+from parleymq.stacks.model.errors import ConnectionLost, ParleyError
+from parleymq.stacks.model.foreign import ForeignStack
+from parleymq.stacks.model.message import Message
+from parleymq.stacks.model.remote import Credentials, Remote, RemoteEvents
+from parleymq.swiftlets.clock import LoopClock
+from parleymq.swiftlets.net.connection import TICK_MS, Connection
+from parleymq.swiftlets.net.listener import host_and_port
+from parleymq.swiftlets.net.spinner import Spinner
+from parleymq.swiftlets.turn import Turn
+
+_ANSWER_SECONDS: Final = 30
+
+
+class Call(RemoteEvents):
+    """One connection. Requests can be awaited; the events of every message go to callbacks."""
+
+    remote: Remote
+
+    def __init__(self) -> None:
+        self.error: ParleyError | None = None
+        self.on_writable: Callable[[], None] = lambda: None
+        self.on_confirmed: Callable[[int, int, bool], None] = lambda first, last, accepted: None
+        self.on_delivered: Callable[[int, Message], None] = lambda tag, message: None
+        self._answers: asyncio.Queue[Any] = asyncio.Queue()
+
+    async def answer(self) -> Any:
+        """What `opened`, `inspected`, `deleted` or `closed` brings next."""
+        if self.error is None:
+            try:
+                answer = await asyncio.wait_for(self._answers.get(), _ANSWER_SECONDS)
+            except TimeoutError:
+                raise ConnectionLost(f"no answer within {_ANSWER_SECONDS} s") from None
+            if self.error is None:
+                return answer
+        raise self.error
+
+    def opened(self) -> None:
+        self._answers.put_nowait(None)
+
+    def inspected(self, status: QueueStatus) -> None:
+        self._answers.put_nowait(status)
+
+    def deleted(self, queue: str) -> None:
+        self._answers.put_nowait(queue)
+
+    def closed(self, error: ParleyError | None) -> None:
+        self.error = error
+        self._answers.put_nowait(None)
+
+    def writable(self) -> None:
+        self.on_writable()
+
+    def confirmed(self, first: int, last: int, accepted: bool) -> None:
+        self.on_confirmed(first, last, accepted)
+
+    def delivered(self, tag: int, message: Message) -> None:
+        self.on_delivered(tag, message)
+
+
+@contextlib.asynccontextmanager
+async def dial(stack: ForeignStack, url: Url) -> AsyncIterator[Call]:
+    """To the URL's first host."""
+    host, port = url.hosts[0]
+    loop = asyncio.get_running_loop()
+    turn, call = Turn(LoopClock(loop)), Call()
+    peer = host_and_port((host, port))
+    wire: Any = Connection(turn, Spinner(loop, 0), peer, False, _ANSWER_SECONDS * 1000, {})
+
+    def start() -> None:
+        assert stack.connect is not None
+        credentials = Credentials(url.user, url.password, url.vhost, host, url.heartbeat_ms)
+        wire.endpoint = call.remote = stack.connect(wire, credentials, call)
+
+    wire.on_open = start
+    try:
+        await loop.create_connection(lambda: wire, host, port, ssl=url.tls_context())
+    except OSError as error:
+        raise ConnectionLost(f"cannot reach {wire.peer}: {error}") from error
+    ticker = turn.every(TICK_MS, wire.tick)
+    try:
+        await call.answer()
+        yield call
+        call.remote.close()
+        await call.answer()
+    finally:
+        ticker.cancel()
+        wire.abort()

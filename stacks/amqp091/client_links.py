@@ -1,0 +1,153 @@
+# parleymq: compiled
+"""The client's sender and receiver. What repeats from the last message is not worked out again."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from librt.strings import read_u64_be
+
+from parleymq.stacks.model import basic_properties as basic
+from parleymq.stacks.model.errors import ProtocolError
+from parleymq.stacks.model.field_tables import FieldReader
+from parleymq.stacks.model.formats import Converter
+from parleymq.stacks.model.message import (
+    AMQP091,
+    NO_PRIORITY,
+    NOWHERE,
+    Address,
+    Message,
+    address_of,
+    moment_after,
+    pack_name,
+)
+from parleymq.stacks.model.remote import RemoteEvents, Terminus
+
+from .codec import encode
+from .frames import FRAME_END, HEADER, METHOD, Content, FrameEnd, begin_frame
+from .numbering import Numbering
+
+CHANNEL: Final = 1
+"""The only one that the client opens."""
+CONSUMER_TAG: Final = "parleymq"
+
+_TAG_AT: Final = 5 + len(CONSUMER_TAG)
+_NO_TTL: Final = -1
+
+
+class Sender:
+    def __init__(self, end: FrameEnd, events: RemoteEvents, terminus: Terminus, user: str) -> None:
+        self.queue = terminus.queue or terminus.address
+        self._end = end
+        self._events = events
+        self._exchange = "" if self.queue else terminus.exchange
+        self._key = self.queue or terminus.key
+        self._user = pack_name(user)
+        self._converter = Converter(AMQP091)
+        self._published = 0
+        self._confirmed = Numbering()
+        self._address: Address | None = None
+        self._method = b""
+        self._given_properties = b""
+        self._properties = b""
+
+    def publish(self, message: Message) -> int:
+        sent = self._converter.convert(message)
+        if message.address is not self._address and (self._key is None or not self._method):
+            key = message.address.key if self._key is None else self._key
+            fields = {"exchange": self._exchange, "key": key, "mandatory": bool(self.queue)}
+            self._address, self._method = message.address, encode("basic.publish", fields)
+        if sent.properties != self._given_properties:
+            self._properties = self._acceptable(sent.properties)
+            self._given_properties = sent.properties
+        writer = self._end.wire.out.writer
+        begin_frame(writer, METHOD, CHANNEL, len(self._method))
+        writer.write(self._method)
+        writer.append(FRAME_END)
+        self._end.send_content(CHANNEL, self._properties, sent.body)
+        self._published += 1
+        return self._published
+
+    def on_confirm(self, tag: int, multiple: bool, accepted: bool) -> None:
+        if tag > self._published:
+            raise ProtocolError(f"the broker confirmed message {tag}, which was not sent")
+        if multiple:
+            for first, last in self._confirmed.settle_through(tag or self._published):
+                self._events.confirmed(first, last, accepted)
+        elif self._confirmed.settle(tag):
+            self._events.confirmed(tag, tag, accepted)
+
+    def _acceptable(self, properties: bytes) -> bytes:
+        """Another user's id would be refused, and CC keys would route the message once more."""
+        fields = basic.split_fields(properties)
+        if fields[basic.USER_ID] not in (b"", self._user):
+            properties = basic.with_field(properties, basic.USER_ID, b"")
+        if self._key is not None and b"\2CC" in fields[basic.HEADERS]:
+            properties = basic.with_headers(properties, {}, "CC")
+        return properties
+
+
+class Receiver:
+    def __init__(self, end: FrameEnd, events: RemoteEvents) -> None:
+        self._end = end
+        self._events = events
+        self._settled = Numbering()
+        self._gathered = 0
+        self._tag = 0
+        self._redelivered = False
+        self._address = NOWHERE
+        self._properties = b""
+        self._durable = False
+        self._priority = NO_PRIORITY
+        self._ttl_ms = _NO_TTL
+
+    def on_deliver(self, content: Content, data: bytes, start: int, end: int) -> None:
+        at = start + _TAG_AT
+        if at + 9 > end or read_u64_be(data, at) != self._tag + 1:
+            raise ProtocolError("a delivery is out of sequence")
+        self._tag += 1
+        self._redelivered = data[at + 8] & 1 != 0
+        if data[at + 9 : end] != self._address.packed:
+            reader = FieldReader(data, at + 9, end)
+            self._address = address_of(reader.short_text(), reader.short_text())
+        content.expected = HEADER
+
+    def on_content(self, properties: bytes, body: bytes) -> None:
+        if properties != self._properties:
+            self._read_envelope(properties)
+        message = Message(AMQP091, properties, body, self._address)
+        message.durable = self._durable
+        message.priority = self._priority
+        message.deliveries = int(self._redelivered)
+        if self._ttl_ms != _NO_TTL:
+            message.arrived_at_ms = self._end.wire.now_ms()
+            message.expires_at_ms = moment_after(message.arrived_at_ms, self._ttl_ms)
+        self._events.delivered(self._tag, message)
+
+    def ack(self, tag: int) -> None:
+        settled = self._settled
+        if not settled.settle(tag):
+            return
+        if tag != settled.highest or settled.skipped:
+            self._end.send(CHANNEL, "basic.ack", {"tag": tag})
+        else:
+            if not self._gathered:
+                self._end.wire.wrote()
+            self._gathered = tag
+
+    def release(self, tag: int) -> None:
+        if self._settled.settle(tag):
+            self._end.send(CHANNEL, "basic.reject", {"tag": tag, "requeue": True})
+
+    def flush(self) -> None:
+        if self._gathered:
+            self._end.send(CHANNEL, "basic.ack", {"tag": self._gathered, "multiple": True})
+            self._gathered = 0
+
+    def _read_envelope(self, properties: bytes) -> None:
+        fields = basic.split_fields(properties)
+        priority, ttl = fields[basic.PRIORITY], fields[basic.EXPIRATION][1:]
+        self._properties = properties
+        self._durable = fields[basic.DELIVERY_MODE] == b"\2"
+        self._priority = priority[0] if priority else NO_PRIORITY
+        self._ttl_ms = int(ttl) if ttl.isdigit() else _NO_TTL
