@@ -3,60 +3,49 @@
 
 from __future__ import annotations
 
-import base64
 import json
+import re
 from typing import Any, Final
 
 from librt.strings import BytesWriter, read_u64_be
 
 from . import basic_properties as basic
-from .errors import PreconditionFailed
-from .field_tables import FieldReader, text_or_bytes, write_short_text, write_table
+from .field_tables import FieldReader, write_field, write_short_text, write_table
+from .headers import RESERVED_HEADER
 from .message import AMQP091, NO_PRIORITY, Message
-from .native_format import check_depth
-from .values import pack_value
-from .view import DATA, TEXT, Format, View
+from .reserved_header import TOO_LARGE, FlatFormat, flat_headers, restore
+from .value_forms import as_text, text_or_bytes, to_json
+from .view import DATA, IMPLIED_TYPES, TEXT, USUAL, View
 
-TEXT_TYPE: Final = "text/plain; charset=utf-8"
+_MAY_BE_UTF8: Final = re.compile(r'text/(?!.*charset="?+(?!utf-?8|us-ascii))', re.IGNORECASE)
+_CUT: Final = f"{TOO_LARGE}; headers were left out"
 
 
-class Amqp091Format(Format):
+class Amqp091Format(FlatFormat):
     def describe(self, message: Message) -> View:
-        fields = basic.split_fields(message.properties)
-        view = View()
-        headers = fields[basic.HEADERS]
-        if headers:
-            view.properties = FieldReader(headers, 0, len(headers)).table()
-        view.message_id = _identifier(fields[basic.MESSAGE_ID])
-        view.correlation_id = _identifier(fields[basic.CORRELATION_ID])
-        view.reply_to = _text(fields[basic.REPLY_TO])
-        view.type = _text(fields[basic.TYPE])
-        view.content_type = _text(fields[basic.CONTENT_TYPE])
-        view.content_encoding = _text(fields[basic.CONTENT_ENCODING])
-        view.user_id = _text(fields[basic.USER_ID])
-        view.app_id = _text(fields[basic.APP_ID])
-        if fields[basic.TIMESTAMP]:
-            seconds: int = read_u64_be(fields[basic.TIMESTAMP], 0)
-            view.timestamp_ms = seconds * 1000
-        return view
+        return _unpack(message.properties, False)
 
     def read(self, message: Message) -> View:
-        view = self.describe(message)
-        is_text = (view.content_type or "").startswith("text/")
+        view = _unpack(message.properties, True)
+        is_text = view.content_type is not None and bool(_MAY_BE_UTF8.match(view.content_type))
         view.body = text_or_bytes(message.body) if is_text else message.body
         view.kind = TEXT if isinstance(view.body, str) else DATA
-        return view
+        view.bare = is_text == (view.kind == TEXT)
+        return restore(view, message, self)
 
     def write(self, view: View, message: Message) -> None:
         message.format = AMQP091
-        message.body, content_type = _body(view)
+        message.body, needs_type = _body(view)
         fields = [b""] * basic.FIELD_COUNT
-        fields[basic.CONTENT_TYPE] = _short(view.content_type or content_type)
+        implied = view.content_type is None and needs_type
+        content_type = IMPLIED_TYPES[view.kind] if implied else view.content_type
+        fields[basic.CONTENT_TYPE] = _short(content_type)
         fields[basic.CONTENT_ENCODING] = _short(view.content_encoding)
-        if view.properties is not None:
-            headers = BytesWriter()
-            write_table(headers, view.properties)
-            fields[basic.HEADERS] = headers.getvalue()
+        headers = flat_headers(view, message, self, implied)
+        if headers is not None:
+            table = BytesWriter()
+            write_table(table, headers)
+            fields[basic.HEADERS] = table.getvalue()
         fields[basic.DELIVERY_MODE] = b"\2" if message.durable else b"\1"
         if message.priority != NO_PRIORITY:
             fields[basic.PRIORITY] = message.priority.to_bytes(1, "big")
@@ -75,12 +64,74 @@ class Amqp091Format(Format):
     def annotate(self, message: Message, added: dict[str, Any]) -> None:
         message.properties = basic.with_headers(message.properties, added)
 
+    def shrink(self, message: Message, max_bytes: int) -> None:
+        """Give up the reserved header first, and then the largest of the others."""
+        sizes = basic.header_sizes(message.properties)
+        if sizes.pop(RESERVED_HEADER, 0):
+            self.annotate(message, {RESERVED_HEADER: TOO_LARGE})
+        if len(message.properties) <= max_bytes:
+            return
+        self.annotate(message, {RESERVED_HEADER: _CUT})
+        excess = len(message.properties) - max_bytes
+        left_out = set()
+        for name in sorted(sizes, key=sizes.__getitem__, reverse=True):
+            if excess > 0:
+                excess -= sizes[name]
+                left_out.add(name)
+        message.properties = basic.without_headers(message.properties, left_out)
+
     def clear_expiry(self, message: Message) -> None:
         message.expires_at_ms = 0
         message.properties = basic.with_field(message.properties, basic.EXPIRATION, b"")
 
+    def header_as_read(self, value: Any) -> Any:
+        out = BytesWriter()
+        write_field(out, value)
+        reader = FieldReader(out.getvalue(), 0, len(out))
+        reader.exact = True
+        return reader.value(0)
+
+    def field_as_read(self, value: Any) -> Any:
+        return _identifier(_short(value))
+
+    def time_as_read(self, timestamp_ms: int) -> int | None:
+        return timestamp_ms - timestamp_ms % 1000 if timestamp_ms >= 0 else None
+
+    def keeps_number_types(self) -> bool:
+        return False
+
+    def usual_kind(self, view: View) -> int:
+        if view.content_type is None:
+            return TEXT if view.kind == TEXT else DATA
+        return TEXT if _MAY_BE_UTF8.match(view.content_type) else DATA
+
+    def value_in(self, body: bytes) -> Any:
+        return json.loads(body) if body else None
+
 
 AMQP091_FORMAT: Final = Amqp091Format()
+
+
+def _unpack(properties: bytes, exact: bool) -> View:
+    fields = basic.split_fields(properties)
+    view = View()
+    headers = fields[basic.HEADERS]
+    if headers:
+        reader = FieldReader(headers, 0, len(headers))
+        reader.exact = exact
+        view.properties = reader.table()
+    view.message_id = _identifier(fields[basic.MESSAGE_ID])
+    view.correlation_id = _identifier(fields[basic.CORRELATION_ID])
+    view.reply_to = _text(fields[basic.REPLY_TO])
+    view.type = _text(fields[basic.TYPE])
+    view.content_type = _text(fields[basic.CONTENT_TYPE])
+    view.content_encoding = _text(fields[basic.CONTENT_ENCODING])
+    view.user_id = _text(fields[basic.USER_ID])
+    view.app_id = _text(fields[basic.APP_ID])
+    if fields[basic.TIMESTAMP]:
+        seconds: int = read_u64_be(fields[basic.TIMESTAMP], 0)
+        view.timestamp_ms = seconds * 1000
+    return view
 
 
 def _text(field: bytes) -> str | None:
@@ -99,22 +150,17 @@ def _short(value: object) -> bytes:
         out.append(len(value))
         out.write(value)
     else:
-        write_short_text(out, str(value))
+        write_short_text(out, as_text(value))
     return out.getvalue()
 
 
-def _body(view: View) -> tuple[bytes, str | None]:
+def _body(view: View) -> tuple[bytes, bool]:
+    """And whether a consumer needs a content type to know what it is."""
     if view.kind == DATA:
-        return view.body, None
+        return view.body, view.section != USUAL or bool(view.section_sizes)
     if view.kind == TEXT:
-        return view.body.encode(), TEXT_TYPE
-    try:
-        check_depth(view.body, 1)
-        text = json.dumps(view.body, ensure_ascii=False, separators=(",", ":"), default=_as_json)
-    except (TypeError, ValueError, PreconditionFailed):
-        return pack_value(view.body), "application/msgpack"
-    return text.encode(), "application/json"
-
-
-def _as_json(value: object) -> str:
-    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)
+        return view.body.encode(), True
+    if view.exact and view.body is None:
+        # This is how AMQP 1.0 clients say that there is no body.
+        return b"", False
+    return to_json(view.body).encode(), True

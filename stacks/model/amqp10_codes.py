@@ -50,6 +50,7 @@ WIDE: Final = 0x10
 """The bit that turns a code with a one-byte size into its twin with four bytes."""
 
 UNKNOWN: Final = -1
+MAX_UINT: Final = 0xFFFFFFFF
 
 
 def _numbered(first: int, names: str) -> dict[str, int]:

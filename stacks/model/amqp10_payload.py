@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Final
+from typing import Any
 
 from librt.strings import BytesWriter, write_u32_be
 
@@ -17,8 +17,8 @@ from .buffers import COPY_BELOW_BYTES, Outbox
 from .errors import ProtocolError
 from .formats import Converter
 from .message import AMQP10, LATEST_MS, NO_PRIORITY, Address, Message, moment_after
+from .value_forms import wrap
 
-_MAX_UINT: Final = 0xFFFFFFFF
 
 
 def parse_message(payload: bytes, address: Address, now_ms: int) -> Message:
@@ -73,7 +73,8 @@ def _check_body(data: bytes, start: int, end: int) -> int:
         wide = data[value_at] | codes.WIDE
         if code == sections.DATA and wide != codes.BINARY32:
             raise ProtocolError("a message's data section is not binary")
-        bare = code == sections.DATA or (code == sections.VALUE and wide == codes.STRING32)
+        is_run = wide == codes.STRING32 or wide == codes.BINARY32
+        bare = code == sections.DATA or (code == sections.VALUE and is_run)
         if bare and position == start and after == end:
             return value_at + 1
         if code == sections.FOOTER:
@@ -213,14 +214,9 @@ def _redelivered(properties: bytes, delivery_count: int) -> bytes:
     fields = read_section(properties, sections.HEADER) or [None] * sections.HEADER_FIELDS
     if not delivery_count and not fields[sections.FIRST_ACQUIRER]:
         return properties
-    total = min((fields[sections.DELIVERY_COUNT] or 0) + delivery_count, _MAX_UINT)
+    total = min((fields[sections.DELIVERY_COUNT] or 0) + delivery_count, codes.MAX_UINT)
     fields[sections.FIRST_ACQUIRER] = None
-    fields[sections.DELIVERY_COUNT] = _uint(total) if total else None
+    fields[sections.DELIVERY_COUNT] = wrap(UInt, total) if total else None
     out = BytesWriter()
     write_composite(out, sections.HEADER, fields)
     return sections.replace_section(properties, sections.HEADER, out.getvalue())
-
-
-def _uint(number: int) -> object:
-    kind: Any = UInt
-    return kind(number)

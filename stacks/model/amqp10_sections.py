@@ -10,9 +10,12 @@ from __future__ import annotations
 
 from typing import Any, Final
 
+from librt.strings import BytesWriter
+
 from . import amqp10_codes as codes
 from .amqp10_types import Decoder, skip
 from .amqp10_values import Pairs
+from .amqp10_writer import write_descriptor, write_value
 from .errors import ProtocolError
 
 HEADER: Final = 0x70
@@ -49,6 +52,16 @@ GROUP_SEQUENCE: Final = 11
 REPLY_TO_GROUP_ID: Final = 12
 PROPERTY_FIELDS: Final = 13
 
+UNSHARED_FIELDS: Final = (
+    TO,
+    REPLY_TO,
+    ABSOLUTE_EXPIRY_TIME,
+    GROUP_ID,
+    GROUP_SEQUENCE,
+    REPLY_TO_GROUP_ID,
+)
+"""Those that the other formats lack, or have in another form."""
+
 _TEXT_FIELDS: Final = (CONTENT_TYPE, CONTENT_ENCODING, GROUP_ID, REPLY_TO_GROUP_ID, SUBJECT)
 _NUMBER_FIELDS: Final = (ABSOLUTE_EXPIRY_TIME, CREATION_TIME, GROUP_SEQUENCE)
 
@@ -82,6 +95,12 @@ def replace_section(properties: bytes, code: int, encoded: bytes) -> bytes:
     return before + encoded + properties[find_section(properties, code + 1) :]
 
 
+def write_map_section(out: BytesWriter, code: int, entries: dict[Any, Any] | None) -> None:
+    if entries:
+        write_descriptor(out, code)
+        write_value(out, entries)
+
+
 def read_sections(payload: bytes) -> dict[int, Any]:
     """Each section's value by its code. Data and sequences, which can repeat, are in lists."""
     decoder = Decoder(payload, 0, len(payload))
@@ -103,7 +122,7 @@ def section_value(decoder: Decoder) -> Any:
     if code == HEADER:
         return _fields("header", value, HEADER_FIELDS)
     if code == PROPERTIES:
-        return _checked_properties(_fields("properties", value, PROPERTY_FIELDS))
+        return check_properties(_fields("properties", value, PROPERTY_FIELDS))
     if code == DATA:
         _expect("data section", value, bytes)
     elif code == SEQUENCE:
@@ -127,7 +146,7 @@ def _fields(name: str, value: Any, count: int) -> list[Any]:
     return fields + [None] * (count - len(fields))
 
 
-def _checked_properties(fields: list[Any]) -> list[Any]:
+def check_properties(fields: list[Any]) -> list[Any]:
     if fields[USER_ID] is not None:
         _expect("user-id", fields[USER_ID], bytes)
     for index in _TEXT_FIELDS:
@@ -143,3 +162,7 @@ def _expect(name: str, value: object, kind: type) -> None:
     if not isinstance(value, kind):
         found = type(value).__name__
         raise ProtocolError(f"the message's {name} must be of type {kind.__name__}, not {found}")
+
+
+def sections_before_body(properties: bytes) -> dict[int, Any]:
+    return read_sections(properties[: find_section(properties, DATA)])

@@ -27,7 +27,7 @@ from .amqp10_codes import descriptor_code
 from .errors import ProtocolError
 from .view import MAX_DEPTH
 
-__all__ = ["KINDS", "MAX_VALUES", "Decoder", "decode", "descriptor_code", "skip"]
+__all__ = ["KINDS", "MAX_VALUES", "Decoder", "decode", "descriptor_code", "map_of", "skip"]
 
 MAX_VALUES: Final = 1 << 20
 """How many items one decoder builds. Each can cost a hundred times the bytes that it came in."""
@@ -129,16 +129,16 @@ class Decoder:
 
     def descriptor(self) -> int:
         """The number of the described value that begins here, or `UNKNOWN`."""
-        if self._octet() != codes.DESCRIBED:
+        if self.octet() != codes.DESCRIBED:
             raise ProtocolError("a described value was expected")
-        code = self._octet()
+        code = self.octet()
         if code == codes.SMALL_ULONG:
-            return self._octet()
+            return self.octet()
         return descriptor_code(self._value_of(code, 0))
 
     def enter_list(self) -> int:
         """Narrow `end` to the list that begins here, and return its count."""
-        code = self._octet()
+        code = self.octet()
         if code == codes.LIST0:
             self.end = self.position
             return 0
@@ -157,7 +157,7 @@ class Decoder:
             wide: int = read_u32_be(self.data, self._take(4))
             return wide
         if code == codes.SMALL_UINT or code == codes.UBYTE or code == codes.SMALL_ULONG:
-            return self._octet()
+            return self.octet()
         if code == codes.UINT0 or code == codes.ULONG0:
             return 0
         if code == codes.NULL:
@@ -173,7 +173,7 @@ class Decoder:
         if code == codes.NULL:
             return default
         if code == codes.BOOLEAN:
-            return self._octet() != 0
+            return self.octet() != 0
         raise _unexpected("a boolean", code)
 
     def binary(self) -> bytes | None:
@@ -197,7 +197,7 @@ class Decoder:
         return self._value(0) if self.position < self.end else None
 
     def _field_code(self) -> int:
-        return self._octet() if self.position < self.end else codes.NULL
+        return self.octet() if self.position < self.end else codes.NULL
 
     def _take(self, size: int) -> int:
         start = self.position
@@ -206,7 +206,7 @@ class Decoder:
         self.position = start + size
         return start
 
-    def _octet(self) -> int:
+    def octet(self) -> int:
         return self.data[self._take(1)]
 
     def _bytes(self, size: int) -> bytes:
@@ -217,7 +217,7 @@ class Decoder:
         if code & codes.WIDE:
             size: int = read_u32_be(self.data, self._take(4))
             return size
-        return self._octet()
+        return self.octet()
 
     def _sized(self, code: int) -> bytes:
         return self._bytes(self._size(code))
@@ -229,7 +229,7 @@ class Decoder:
             raise ProtocolError("an AMQP string is not valid UTF-8") from None
 
     def _value(self, depth: int) -> Any:
-        return self._value_of(self._octet(), depth)
+        return self._value_of(self.octet(), depth)
 
     def _value_of(self, code: int, depth: int) -> Any:
         if code == codes.NULL:
@@ -251,7 +251,7 @@ class Decoder:
         if wide == codes.LIST32:
             return self._items(code, depth + 1)
         if wide == codes.MAP32:
-            return _map_of(self._items(code, depth + 1))
+            return map_of(self._items(code, depth + 1))
         if wide == codes.ARRAY32:
             return self._array(code, depth + 1)
         raise _unknown(code)
@@ -260,7 +260,7 @@ class Decoder:
         if code == codes.TRUE or code == codes.FALSE:
             return code == codes.TRUE
         if code == codes.BOOLEAN:
-            return self._octet() != 0
+            return self.octet() != 0
         if code == codes.LIST0:
             return []
         if code == codes.UUID:
@@ -273,7 +273,7 @@ class Decoder:
         if code == codes.UINT0 or code == codes.ULONG0:
             return 0
         if code == codes.UBYTE or code == codes.SMALL_UINT or code == codes.SMALL_ULONG:
-            return self._octet()
+            return self.octet()
         if code == codes.BYTE or code == codes.SMALL_INT or code == codes.SMALL_LONG:
             return read_i8(data, self._take(1))
         if code == codes.LONG or code == codes.TIMESTAMP:
@@ -335,14 +335,14 @@ class Decoder:
         outer = self.end
         count = self._enter(code)
         # Some encoders leave the constructor out of an empty array.
-        item_code = self._octet() if count else self._field_code()
+        item_code = self.octet() if count else self._field_code()
         descriptors = []
         while item_code == codes.DESCRIBED:
             depth += 1
             if depth > MAX_DEPTH:
                 raise _too_deep()
             descriptors.append(self._value(depth))
-            item_code = self._octet()
+            item_code = self.octet()
         if item_code not in _KIND_OF:
             raise _unknown(item_code)
         self._spend(count, item_code >= codes.UBYTE)
@@ -351,7 +351,7 @@ class Decoder:
         return values.Array(_KIND_OF[item_code], items, tuple(descriptors))
 
 
-def _map_of(items: list[Any]) -> Any:
+def map_of(items: list[Any]) -> Any:
     if len(items) & 1:
         raise ProtocolError("an AMQP map has a key without a value")
     mapping: dict[Any, Any] = {}

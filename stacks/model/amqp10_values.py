@@ -98,3 +98,6 @@ class Pairs:
     """A map that no dict can hold: a key is not a plain scalar, or equals another in Python."""
 
     items: list[tuple[Any, Any]]
+
+
+COMPOUNDS: Final = frozenset({list, dict, Array, Pairs, Described})

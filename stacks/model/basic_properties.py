@@ -77,11 +77,28 @@ def with_field(properties: bytes, index: int, encoded: bytes) -> bytes:
 
 def with_headers(properties: bytes, added: dict[str, Any], removed: str | None = None) -> bytes:
     """The other headers keep their bytes, and so their exact types."""
+    return _rewrite_headers(properties, {removed, *added}, pack_entries(added))
+
+
+def without_headers(properties: bytes, names: set[Any]) -> bytes:
+    return _rewrite_headers(properties, names, b"")
+
+
+def header_sizes(properties: bytes) -> dict[str, int]:
+    sizes: dict[str, int] = {}
+    for name, entry in _entries(split_fields(properties)[HEADERS]):
+        sizes[name] = sizes.get(name, 0) + len(entry)
+    return sizes
+
+
+def _entries(headers: bytes) -> list[tuple[str, bytes]]:
+    return FieldReader(headers, 0, len(headers)).entries() if headers else []
+
+
+def _rewrite_headers(properties: bytes, removed: set[Any], appended: bytes) -> bytes:
     fields = split_fields(properties)
-    headers = fields[HEADERS]
-    entries = FieldReader(headers, 0, len(headers)).entries() if headers else []
-    kept = [entry for name, entry in entries if name not in added and name != removed]
+    kept = [entry for name, entry in _entries(fields[HEADERS]) if name not in removed]
     out = BytesWriter()
-    write_long_bytes(out, b"".join(kept) + pack_entries(added))
+    write_long_bytes(out, b"".join(kept) + appended)
     fields[HEADERS] = out.getvalue()
     return join_fields(fields)

@@ -18,18 +18,35 @@ from librt.strings import (
     read_u16_be,
     read_u32_be,
     read_u64_be,
+    write_f32_be,
     write_f64_be,
     write_i32_be,
     write_i64_be,
     write_u32_be,
 )
 
+from . import amqp10_values as amqp
 from .errors import ProtocolError
 from .message import MAX_NAME_BYTES
+from .value_forms import EPOCH, as_text, plain, text_or_bytes
 from .view import MAX_DEPTH
 
-_EPOCH: Final = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _LAST_SECOND: Final = 253402300799
+
+_SIZED: Final[dict[Any, tuple[int, int, bool]]] = {
+    amqp.Byte: (ord("b"), 1, True),
+    amqp.UByte: (ord("B"), 1, False),
+    amqp.Short: (ord("s"), 2, True),
+    amqp.UShort: (ord("u"), 2, False),
+    amqp.Int: (ord("I"), 4, True),
+    amqp.UInt: (ord("i"), 4, False),
+}
+"""The code, the size, and whether it is signed."""
+_KIND_OF: Final[dict[int, Any]] = {
+    **{layout[0]: kind for kind, layout in _SIZED.items()},
+    ord("U"): amqp.Short,
+    ord("f"): amqp.Float,
+}
 
 
 class FieldReader:
@@ -39,6 +56,8 @@ class FieldReader:
         self.data = data
         self.position = position
         self.end = end
+        self.exact = False
+        """Whether numbers keep their width, as the types of `amqp10_values`."""
 
     def skip(self, size: int) -> int:
         """Pass over some bytes, and return where they began."""
@@ -101,7 +120,9 @@ class FieldReader:
             self._value_of(code, depth)
 
     def value(self, depth: int) -> Any:
-        return self._value_of(self.octet(), depth)
+        code = self.octet()
+        value = self._value_of(code, depth)
+        return _KIND_OF[code](value) if self.exact and code in _KIND_OF else value
 
     def _value_of(self, code: int, depth: int) -> Any:
         data = self.data
@@ -144,7 +165,7 @@ class FieldReader:
             # Some clients send milliseconds, which no datetime can hold.
             if seconds > _LAST_SECOND:
                 return seconds
-            return _EPOCH + datetime.timedelta(seconds=seconds)
+            return EPOCH + datetime.timedelta(seconds=seconds)
         raise ProtocolError(f"a table has a field of the unknown type {chr(code)!r}")
 
     def _array(self, depth: int) -> list[Any]:
@@ -163,14 +184,6 @@ class FieldReader:
         self.end = self.position
         self.position = start
         return outer
-
-
-def text_or_bytes(data: bytes) -> str | bytes:
-    """A string of this protocol may hold any bytes."""
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return data
 
 
 def write_short_text(out: BytesWriter, text: str) -> None:
@@ -195,12 +208,26 @@ def pack_entries(table: dict[Any, Any]) -> bytes:
     """Its nesting must have been bounded when it was read."""
     out = BytesWriter()
     for name, value in table.items():
-        write_short_text(out, str(name))
-        _write_value(out, value)
+        write_short_text(out, as_text(name))
+        write_field(out, value)
     return out.getvalue()
 
 
-def _write_value(out: BytesWriter, value: object) -> None:
+def write_field(out: BytesWriter, value: Any) -> None:
+    """What a table has no type for is written as text."""
+    kind: Any = type(value)
+    if kind in _SIZED:
+        code, size, signed = _SIZED[kind]
+        out.append(code)
+        out.write(value.to_bytes(size, "big", signed=signed))
+    elif kind is amqp.Float:
+        out.append(ord("f"))
+        write_f32_be(out, value)
+    else:
+        _write_plain(out, value if kind is dict or kind is list else plain(value))
+
+
+def _write_plain(out: BytesWriter, value: object) -> None:
     if value is None:
         out.append(ord("V"))
     elif isinstance(value, bool):
@@ -221,15 +248,15 @@ def _write_value(out: BytesWriter, value: object) -> None:
     elif isinstance(value, list):
         items = BytesWriter()
         for item in value:
-            _write_value(items, item)
+            write_field(items, item)
         out.append(ord("A"))
         write_long_bytes(out, items.getvalue())
-    elif isinstance(value, datetime.datetime) and value >= _EPOCH:
+    elif isinstance(value, datetime.datetime) and value >= EPOCH:
         out.append(ord("T"))
-        write_i64_be(out, int(value.timestamp()))
+        write_i64_be(out, (value - EPOCH) // datetime.timedelta(seconds=1))
     elif not (isinstance(value, decimal.Decimal) and _write_decimal(out, value)):
         out.append(ord("S"))
-        write_long_bytes(out, str(value).encode())
+        write_long_bytes(out, as_text(value).encode())
 
 
 def _write_decimal(out: BytesWriter, value: decimal.Decimal) -> bool:

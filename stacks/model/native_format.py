@@ -7,11 +7,13 @@ from typing import Any, Final
 
 from .errors import PreconditionFailed
 from .message import NATIVE, Message
+from .reserved_header import FlatFormat, flat_headers, restore
+from .value_forms import check_depth, plain, plain_view
 from .values import pack_value, unpack_value
-from .view import DATA, MAX_DEPTH, TEXT, VALUE, Format, View
+from .view import DATA, TEXT, VALUE, View
 
 
-class NativeFormat(Format):
+class NativeFormat(FlatFormat):
     def describe(self, message: Message) -> View:
         return unpack_properties(message.properties)
 
@@ -19,16 +21,31 @@ class NativeFormat(Format):
         view = unpack_properties(message.properties)
         try:
             view.body = unpack_body(view.kind, message.body)
-        except ValueError:
+            check_depth(view.body, 0)
+            view.bare = view.kind != VALUE
+        except (ValueError, PreconditionFailed):
             # The router never looks into a body on its way in, so it may belie its kind.
+            if view.kind == VALUE:
+                view.content_type = view.content_type or "application/msgpack"
             view.kind = DATA
             view.body = message.body
-        return view
+        return restore(view, message, self)
 
     def write(self, view: View, message: Message) -> None:
         message.format = NATIVE
-        message.properties = pack_properties(view)
-        message.body = pack_body(view.kind, view.body)
+        message.body = pack_body(view.kind, plain(view.body))
+        flat = plain_view(view)
+        flat.properties = plain(flat_headers(view, message, self, False))
+        message.properties = pack_properties(flat)
+
+    def header_as_read(self, value: Any) -> Any:
+        return plain(value)
+
+    def field_as_read(self, value: Any) -> Any:
+        return plain(value)
+
+    def value_in(self, body: bytes) -> Any:
+        return unpack_value(body)
 
     def annotate(self, message: Message, added: dict[str, Any]) -> None:
         fields = unpack_value(message.properties) if message.properties else {}
@@ -113,17 +130,6 @@ def check_properties(data: bytes) -> View:
     check_depth(view.message_id, 1)
     check_depth(view.correlation_id, 1)
     return view
-
-
-def check_depth(value: object, depth: int) -> None:
-    if depth > MAX_DEPTH:
-        raise PreconditionFailed(f"a value nests deeper than the limit of {MAX_DEPTH}")
-    if isinstance(value, list):
-        for item in value:
-            check_depth(item, depth + 1)
-    elif isinstance(value, dict):
-        for item in value.values():
-            check_depth(item, depth + 1)
 
 
 def _check_name(name: object) -> None:

@@ -1,0 +1,19 @@
+"""A reply address of AMQP 1.0, and the queue's name that the other formats have in its place."""
+
+import re
+from typing import Final
+from urllib.parse import quote, unquote
+
+_ADDRESS: Final = re.compile(r"(?:queue:(?://)?)?(/queues/|/queue/|/amq/queue/)?(.*)", re.DOTALL)
+_NOT_QUEUES: Final = ("/exchanges/", "/exchange/", "/topic/", "topic:")
+
+
+def queue_of(address: str) -> str:
+    """An address of something else stays as it is."""
+    parts = _ADDRESS.fullmatch(address)
+    assert parts is not None
+    return unquote(parts[2]) if parts[1] else parts[2]
+
+
+def address_of_queue(name: str) -> str:
+    return name if name.startswith(_NOT_QUEUES) or not name else "/queues/" + quote(name, safe="")
