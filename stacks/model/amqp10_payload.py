@@ -20,7 +20,6 @@ from .message import AMQP10, LATEST_MS, NO_PRIORITY, Address, Message, moment_af
 from .value_forms import wrap
 
 
-
 def parse_message(payload: bytes, address: Address, now_ms: int) -> Message:
     return parse_span(payload, 0, len(payload), address, now_ms)
 

@@ -294,7 +294,7 @@ class Decoder:
             return read_f32_be(data, self._take(4))
         if code == codes.CHAR:
             point: int = read_u32_be(data, self._take(4))
-            if point > 0x10FFFF:
+            if point > 0x10FFFF or 0xD800 <= point <= 0xDFFF:
                 raise ProtocolError(f"the AMQP char {point:#x} is not in Unicode")
             return chr(point)
         if code == codes.DECIMAL32 or code == codes.DECIMAL64 or code == codes.DECIMAL128:

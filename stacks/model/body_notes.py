@@ -12,7 +12,6 @@ from .value_forms import check_depth, text_or_bytes
 from .view import BINARY_VALUE, DATA, IMPLIED_TYPES, SEQUENCES, TEXT, USUAL, VALUE, View
 
 
-
 def note_body(view: View, body: bytes, usual_kind: int, implied: bool, needed: bool) -> Any:
     """None where a reader would get the body right anyway, and nothing else is `needed`."""
     is_plain = view.kind == DATA or (view.kind == TEXT and type(view.body) is str)
@@ -44,9 +43,9 @@ def restore_body(view: View, note: Any, body: bytes, value_in: Callable[[bytes],
     else:
         restored = body
     _check_layout(restored, kind, section, sizes)
-    view.kind = kind
+    view.kind = int(kind)
     view.body = restored
-    view.section = section
+    view.section = int(section)
     view.section_sizes = sizes
     if implied and view.content_type == IMPLIED_TYPES[kind]:
         view.content_type = None

@@ -30,10 +30,9 @@ from .headers import (
 from .message import Message
 from .reply_addresses import queue_of
 from .value_forms import plain, plain_view, typed
-from .view import TEXT, TEXT_TYPE, VALUE, Format, View
+from .view import DATA, TEXT, TEXT_TYPE, Format, View
 
 TOO_LARGE: Final = "too-large"
-MAX_INFLATED_BYTES: Final = 4 << 20
 
 # The items of the list. Stored messages have them, so their places never change.
 _BODY: Final = 0
@@ -113,7 +112,7 @@ def flat_headers(view: View, message: Message, format: FlatFormat, implied: bool
     items[_EXACT] = view.exact
     while len(items) > 1 and not items[-1]:
         items.pop()
-    return {**(headers or {}), RESERVED_HEADER: _pack([item or None for item in items])}
+    return {**(headers or {}), RESERVED_HEADER: _pack([item or None for item in items], message)}
 
 
 def restore(view: View, message: Message, format: FlatFormat) -> View:
@@ -123,14 +122,19 @@ def restore(view: View, message: Message, format: FlatFormat) -> View:
         return view
     view.bare = False
     try:
-        return _restored(view, _unpack(headers[RESERVED_HEADER]), message, format)
+        return _restored(view, _unpack(headers[RESERVED_HEADER], message), message, format)
     except _MALFORMED:
         return view
 
 
-def _pack(items: list[Any]) -> str:
+def _most_bytes(message: Message) -> int:
+    """Before deflating. A small message must not be able to cause much work."""
+    return (128 << 10) + 4 * len(message.body)
+
+
+def _pack(items: list[Any], message: Message) -> str:
     data = encode(items)
-    if len(data) > MAX_INFLATED_BYTES:
+    if len(data) > _most_bytes(message):
         return TOO_LARGE
     # Short lists do not shrink, and a compressor is dear to set up.
     if len(data) > 120:
@@ -138,10 +142,10 @@ def _pack(items: list[Any]) -> str:
     return binascii.b2a_base64(data, newline=False).decode()
 
 
-def _unpack(text: Any) -> list[Any]:
+def _unpack(text: Any, message: Message) -> list[Any]:
     data = binascii.a2b_base64(text, strict_mode=True)
     if data.startswith(b"\x78"):
-        data = zlib.decompressobj().decompress(data, MAX_INFLATED_BYTES)
+        data = zlib.decompressobj().decompress(data, _most_bytes(message))
     items: list[Any] = decode(data) + [None] * _ITEMS
     return items
 
@@ -199,13 +203,13 @@ def _restored(view: View, items: list[Any], message: Message, format: FlatFormat
     for number, value in (items[_SHOWN_FIELDS] or {}).items():
         _restore_field(restored, _ALL_FIELDS[number], value, format)
     restored.fields = _hidden_fields(restored, items[_HIDDEN_FIELDS] or {}, message)
-    restored.footer = dict(items[_FOOTER]) if items[_FOOTER] else None
+    restored.footer = _map(items[_FOOTER])
     same_body = restore_body(restored, items[_BODY], message.body, format.value_in)
     _restore_entries(restored, items, format)
     if not same_body and restored.annotations:
         # JMS would refuse a body that is not of the type that this names.
         restored.annotations.pop(JMS_PREFIX + "msg-type", None)
-    if restored.kind == VALUE:
+    if restored.kind != DATA:
         encode(typed(restored.body))  # Refuses a number that is outside its type's range.
     return restored
 
@@ -240,9 +244,13 @@ def _restore_entries(view: View, items: list[Any], format: FlatFormat) -> None:
         view.properties = headers | properties or None
         return
     annotations = _matched(headers, items[_SHOWN_ANNOTATIONS], True, format)
-    view.properties = dict(items[_HIDDEN_PROPERTIES] or {}) | properties
-    view.annotations = dict(items[_HIDDEN_ANNOTATIONS] or {}) | annotations
+    view.properties = _map(items[_HIDDEN_PROPERTIES]) | properties
+    view.annotations = _map(items[_HIDDEN_ANNOTATIONS]) | annotations
     split_headers(view, headers)
+
+
+def _map(item: Any) -> dict[Any, Any]:
+    return dict(item.items()) if item else {}
 
 
 def _matched(headers: dict[Any, Any], noted: Any, annotation: bool, format: FlatFormat) -> Any:
