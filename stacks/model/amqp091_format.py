@@ -64,6 +64,14 @@ class Amqp091Format(FlatFormat):
     def annotate(self, message: Message, added: dict[str, Any]) -> None:
         message.properties = basic.with_headers(message.properties, added)
 
+    def reply_to(self, message: Message) -> str | None:
+        if not message.properties[0] << 8 & basic.FIRST_FLAG >> basic.REPLY_TO:
+            return None
+        return _text(basic.split_fields(message.properties)[basic.REPLY_TO])
+
+    def set_reply_to(self, message: Message, name: str) -> None:
+        message.properties = basic.with_field(message.properties, basic.REPLY_TO, _short(name))
+
     def shrink(self, message: Message, max_bytes: int) -> None:
         """Give up the reserved header first, and then the largest of the others."""
         sizes = basic.header_sizes(message.properties)

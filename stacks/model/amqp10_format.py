@@ -63,10 +63,18 @@ class Amqp10Format(Format):
         write_map_section(out, code, annotations)
         message.properties = replace_section(message.properties, code, out.getvalue())
 
+    def reply_to(self, message: Message) -> str | None:
+        fields = read_section(message.properties, sections.PROPERTIES)
+        address = None if fields is None else fields[sections.REPLY_TO]
+        return queue_of(address) if isinstance(address, str) else None
+
+    def set_reply_to(self, message: Message, name: str) -> None:
+        _set_field(message, sections.PROPERTIES, sections.REPLY_TO, address_of_queue(name))
+
     def clear_expiry(self, message: Message) -> None:
         message.expires_at_ms = 0
-        _clear_field(message, sections.HEADER, sections.TTL)
-        _clear_field(message, sections.PROPERTIES, sections.ABSOLUTE_EXPIRY_TIME)
+        _set_field(message, sections.HEADER, sections.TTL, None)
+        _set_field(message, sections.PROPERTIES, sections.ABSOLUTE_EXPIRY_TIME, None)
 
 
 AMQP10_FORMAT: Final = Amqp10Format()
@@ -172,10 +180,10 @@ def _long(number: Any) -> int:
     return max(-(1 << 63), min(int(number), (1 << 63) - 1))
 
 
-def _clear_field(message: Message, code: int, index: int) -> None:
-    fields = read_section(message.properties, code)
-    if fields is not None and fields[index] is not None:
-        fields[index] = None
+def _set_field(message: Message, code: int, index: int, value: str | None) -> None:
+    fields = read_section(message.properties, code) or [None] * sections.PROPERTY_FIELDS
+    if fields[index] != value:
+        fields[index] = value
         out = BytesWriter()
         write_composite(out, code, fields)
         message.properties = replace_section(message.properties, code, out.getvalue())

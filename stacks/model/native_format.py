@@ -38,6 +38,13 @@ class NativeFormat(FlatFormat):
         flat.properties = plain(flat_headers(view, message, self, False))
         message.properties = pack_properties(flat)
 
+    def reply_to(self, message: Message) -> str | None:
+        return self.describe(message).reply_to if b"reply_to" in message.properties else None
+
+    def set_reply_to(self, message: Message, name: str) -> None:
+        fields = unpack_value(message.properties) if message.properties else {}
+        message.properties = pack_value(fields | {"reply_to": name})
+
     def header_as_read(self, value: Any) -> Any:
         return plain(value)
 

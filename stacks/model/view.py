@@ -83,6 +83,14 @@ class Format:
         """Add the router's own properties, such as `x-death`, and touch nothing else."""
         raise NotImplementedError
 
+    def reply_to(self, message: Message) -> str | None:
+        """What `describe` gives, but cheap for a message that has none."""
+        raise NotImplementedError
+
+    def set_reply_to(self, message: Message, name: str) -> None:
+        """Name another queue for replies, and touch nothing else."""
+        raise NotImplementedError
+
     def shrink(self, message: Message, max_bytes: int) -> None:
         """Make the properties fit, in a format that cannot split them between frames."""
 

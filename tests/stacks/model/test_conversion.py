@@ -343,3 +343,14 @@ def test_a_remembered_conversion_equals_a_fresh_one(format):
     if format != NATIVE:
         first, second = (converter.convert(from_native(body, type="t")) for body in (b"a", b"b"))
         assert first.properties is second.properties
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_the_reply_queue_can_be_changed(format):
+    message = convert(from_native("body", properties={"a": "b"}), format)
+    assert format_of(message).reply_to(message) is None
+    for name in ("replies", "amq.remote.r1/a b"):
+        format_of(message).set_reply_to(message, name)
+        view = format_of(message).read(message)
+        assert (format_of(message).reply_to(message), view.reply_to) == (name, name)
+        assert (view.body, view.properties) == ("body", {"a": "b"})
