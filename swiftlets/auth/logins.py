@@ -1,4 +1,4 @@
-"""The SASL mechanisms. None of them lets a peer learn whether a user exists."""
+"""The SASL mechanisms. A peer cannot learn whether a user exists, but for an imported one."""
 
 import functools
 import hmac
@@ -9,6 +9,7 @@ from typing import Any, Final
 import attrs
 import scramp
 
+from parleymq.stacks.kit.mgmt.verifier import SCRAM, Verifier
 from parleymq.stacks.kit.scram import MECHANISM
 from parleymq.stacks.model.errors import AccessRefused
 from parleymq.stacks.model.port import Login
@@ -16,11 +17,16 @@ from parleymq.stacks.model.wire import Wire
 from parleymq.swiftlets.logs import limited_log
 from parleymq.swiftlets.turn import Turn
 
-from .users import GUEST, SCRAM, User, Users, Verifier
+from .imported_hash import ImportedHash
+from .users import GUEST, User, Users
 
 log = limited_log("auth")
 
 _ITERATIONS: Final = 4096
+_IMPORTED: Final = (
+    "its password was imported from RabbitMQ; log in once with an AMQP client (PLAIN),"
+    " or have an administrator set the password, and then this login works"
+)
 
 
 class Authenticator:
@@ -53,6 +59,9 @@ class Authenticator:
     ) -> None:
         """A password that was right before is known at once; any other is hashed off the loop."""
         user = self.users.find(name, loopback)
+        if user is not None and user.verifier is None and user.imported is not None:
+            self._check_imported(user, user.imported, password, done)
+            return
         verifier = self.verifier(user, name)
         digest = hmac.digest(self._process_secret, password.encode(), "sha256")
         proven = self._proven.get(name)
@@ -63,9 +72,34 @@ class Authenticator:
         def checked(accepted: Any, error: Exception | None) -> None:
             if accepted:
                 self._proven[name] = (verifier, digest)
-            done(user if accepted and self.users.find(name, loopback) is user else None)
+            current = self.users.find(name, loopback)
+            done(current if accepted and current and current.verifier is verifier else None)
 
         self._turn.offload("auth", functools.partial(verifier.accepts, password), checked)
+
+    def _check_imported(
+        self,
+        user: User,
+        imported: ImportedHash,
+        password: str,
+        done: Callable[[User | None], None],
+    ) -> None:
+        """The first right password replaces the hash. A wrong one takes as long as a right one."""
+
+        def checked(verifier: Any, error: Exception | None) -> None:
+            current = self.users.real.get(user.name)
+            # Another login may have replaced the hash in the meantime.
+            same = current and current.imported and current.imported.salt == imported.salt
+            if not current or not same or not imported.accepts(password):
+                done(None)
+                return
+            # A password that SCRAM cannot express has no verifier, and keeps its hash.
+            if verifier is not None and current.verifier is None:
+                current = attrs.evolve(current, verifier=verifier, imported=imported.spent())
+                self.users.put(current)
+            done(current)
+
+        self._turn.offload("auth", functools.partial(Verifier.of, password), checked)
 
 
 class SaslLogin(Login):
@@ -124,6 +158,8 @@ class SaslLogin(Login):
                 self._scram = SCRAM.make_server(self._look_up, s_nonce=nonce)
                 self._scram.set_client_first(response.decode())
                 self.reply = self._scram.get_server_first().encode()
+                if self._claimed and self._claimed.imported and not self._claimed.verifier:
+                    self._end(None, _IMPORTED)
             else:
                 self._scram.set_client_final(response.decode())
                 self.reply = self._scram.get_server_final().encode()

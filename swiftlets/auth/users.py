@@ -1,45 +1,22 @@
 """Users, their SCRAM verifiers and their permissions."""
 
-import hmac
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, Final, Self
+from typing import Any, Final
 
 import attrs
-import scramp
 
-from parleymq.stacks.kit.scram import MECHANISM
+from parleymq.stacks.kit.mgmt.verifier import Verifier as Verifier
 from parleymq.stacks.model.errors import NotFound, PreconditionFailed
+from parleymq.stacks.model.message import pack_name
 from parleymq.swiftlets.store.store import Store
+
+from .imported_hash import ImportedHash
 
 GUEST: Final = "guest"
 ADMINISTRATOR: Final = "administrator"
 IMPERSONATOR: Final = "impersonator"
-SCRAM: Final = scramp.ScramMechanism(MECHANISM)
 _KIND: Final = "user"
-
-
-@attrs.frozen(repr=False)
-class Verifier:
-    salt: bytes
-    stored_key: bytes
-    server_key: bytes
-    iterations: int
-
-    @classmethod
-    def of(cls, password: str, salt: bytes | None = None, iterations: int | None = None) -> Self:
-        """Slow on purpose: call it off the event loop."""
-        try:
-            return cls(*SCRAM.make_auth_info(password, iterations, salt))
-        except scramp.ScramException as error:
-            raise PreconditionFailed(f"this password cannot be used: {error}") from error
-
-    def accepts(self, password: str) -> bool:
-        try:
-            tried = self.of(password, self.salt, self.iterations)
-        except PreconditionFailed:
-            return False
-        return hmac.compare_digest(tried.stored_key, self.stored_key)
 
 
 @attrs.frozen(kw_only=True)
@@ -67,12 +44,24 @@ EVERYTHING: Final = Permission(configure=".*", write=".*", read=".*")
 class User:
     name: str
     verifier: Verifier | None
-    """None for one who logs in by certificate alone."""
+    """None for one who logs in by certificate alone, or has not yet used an imported password."""
+    imported: ImportedHash | None = None
     tags: tuple[str, ...] = ()
     permissions: Mapping[str, Permission] = attrs.field(factory=dict)
 
     def permission(self, vhost: str) -> Permission | None:
         return self.permissions.get(vhost, EVERYTHING if ADMINISTRATOR in self.tags else None)
+
+    def check(self) -> None:
+        if not self.name or self.name == GUEST:
+            raise PreconditionFailed(f"a user cannot be named {self.name!r}")
+        pack_name(self.name)
+        for permission in self.permissions.values():
+            permission.check()
+
+    def can_log_in(self) -> bool:
+        """With a password."""
+        return self.verifier is not None or self.imported is not None
 
 
 class Users:
@@ -80,6 +69,8 @@ class Users:
         self.listeners: list[Callable[[str], None]] = []
         """Called with a user's name when that user is changed or deleted."""
         self.real = {name: _restore(saved) for name, saved in store.all(_KIND).items()}
+        self.configured: set[str] = set()
+        """Those that the configuration gives anew at each start."""
         self._store = store
         self._guest = User(name=GUEST, verifier=Verifier.of(GUEST), tags=(ADMINISTRATOR,))
 
@@ -89,22 +80,41 @@ class Users:
             return self._guest if name == GUEST and loopback else None
         return self.real.get(name)
 
+    def named(self, name: str) -> User:
+        if name not in self.real:
+            raise NotFound(f"no user {name!r}")
+        return self.real[name]
+
     def put(self, user: User, save: bool = True) -> None:
-        if not user.name or user.name == GUEST:
-            raise PreconditionFailed(f"a user cannot be named {user.name!r}")
-        for permission in user.permissions.values():
-            permission.check()
+        user.check()
         self.real[user.name] = user
-        if save:
+        if not save:
+            self.configured.add(user.name)
+        else:
             saved = self._store.get(_KIND, user.name) or {}
             self._store.put(_KIND, user.name, saved | attrs.asdict(user))
         self._changed(user.name)
 
     def delete(self, name: str) -> None:
-        if self.real.pop(name, None) is None:
-            raise NotFound(f"no user {name!r}")
+        del self.real[self.named(name).name]
         self._store.delete(_KIND, name)
         self._changed(name)
+
+    def forget_vhost(self, vhost: str) -> None:
+        """So that a later vhost of the same name is not open to them."""
+        for user in list(self.real.values()):
+            if vhost in user.permissions and user.name not in self.configured:
+                kept = {name: p for name, p in user.permissions.items() if name != vhost}
+                self.put(attrs.evolve(user, permissions=kept))
+
+    def check_change(self, changed: Mapping[str, User | None]) -> None:
+        """Refuse what an administrator may not do. None stands for a deletion."""
+        for name in changed.keys() & self.configured:
+            raise PreconditionFailed(f"user {name!r} is in the configuration; change it there")
+        after = {**self.real, **changed}.values()
+        if not any(user and ADMINISTRATOR in user.tags and user.can_log_in() for user in after):
+            first = "" if self.real else ", since guest ends with the first user; add one first"
+            raise PreconditionFailed(f"that would leave no administrator able to log in{first}")
 
     def _changed(self, name: str) -> None:
         for listener in self.listeners:
@@ -130,6 +140,7 @@ def _restore(saved: dict[str, Any]) -> User:
     return User(
         name=saved["name"],
         verifier=saved["verifier"] and Verifier(**saved["verifier"]),
+        imported=ImportedHash(**saved["imported"]) if saved.get("imported") else None,
         tags=tuple(saved["tags"]),
         permissions={vhost: Permission(**p) for vhost, p in saved["permissions"].items()},
     )

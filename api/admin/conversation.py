@@ -1,0 +1,210 @@
+"""One socket to the entry router, and the conversations that it carries."""
+
+import select
+import socket
+import ssl
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, Final
+
+import attrs
+
+from parleymq.negotiation import Answer, NegotiationError, choose, offer
+from parleymq.stacks.kit.identity import AGENT
+from parleymq.stacks.kit.mgmt.client import ClientEnd, Pending
+from parleymq.stacks.kit.mgmt.features import FAMILY, ManagementStack
+from parleymq.stacks.kit.mgmt.sealed import IDLE_MS
+from parleymq.stacks.kit.urls import Url
+from parleymq.stacks.model.errors import ConnectionLost
+from parleymq.stacks.model.wire import Wire
+
+_READ_BYTES: Final = 256 * 1024
+_BEAT_SECONDS: Final = IDLE_MS / 10_000
+
+
+class NoAnswer(ConnectionLost, TimeoutError):
+    """A router did not answer in time."""
+
+
+@attrs.frozen(kw_only=True)
+class Terms:
+    """What a conversation is opened with."""
+
+    user: str
+    password: str = attrs.field(repr=False)
+    offered: list[ManagementStack]
+    timeout: float
+
+
+class Conversation(Wire):
+    """With one router: the hello, then the stack that it selects."""
+
+    def __init__(self, peer: str, meant: str, terms: Terms) -> None:
+        super().__init__(peer, False)
+        self.terms = terms
+        self._end: ClientEnd | None = None
+        self._meant = meant
+        self._answer = b""
+        self._failure: Exception | None = None
+        self._active_at = self._spoke_at = time.monotonic()
+        self.out.add(offer(FAMILY, terms.offered, AGENT).encode())
+
+    def welcomed(self) -> ClientEnd:
+        """Wait until the login has ended."""
+        self.wait(lambda: self._end is not None and bool(self._end.router))
+        assert self._end is not None
+        return self._end
+
+    def error(self) -> Exception | None:
+        """Why it has ended, if it has."""
+        return (self._end.error if self._end is not None else None) or self._failure
+
+    def wait(self, ready: Callable[[], bool], patience: float = 0) -> None:
+        """Raises once the router has been silent for the timeout, and `patience` seconds more."""
+        while not ready():
+            self.flush()
+            if (error := self.error()) is not None:
+                raise error
+            left = self._active_at + patience + self.terms.timeout - time.monotonic()
+            heard = self.listen(min(max(left, 0), _BEAT_SECONDS))
+            if left <= 0 and not heard:
+                self.broke(NoAnswer(f"{self.peer} did not answer within {self.terms.timeout:g} s"))
+                self.close()
+            self.keep_alive()
+
+    def ask(self, operation: str, vhost: str, path: str, arguments: Mapping[str, Any]) -> Pending:
+        """Send a request. `answer` waits for it."""
+        timeout_ms = int(self.terms.timeout * 1000)
+        pending = self.welcomed().request(operation, vhost, path, arguments, timeout_ms)
+        self.flush()
+        self.expect()
+        return pending
+
+    def answer(self, pending: Pending) -> Pending:
+        self.wait(lambda: pending.done)
+        if pending.error is not None:
+            raise pending.error
+        return pending
+
+    def is_open(self) -> bool:
+        return self._end is not None and bool(self._end.router) and self.error() is None
+
+    def expect(self) -> None:
+        """The timeout counts from now."""
+        self._active_at = time.monotonic()
+
+    def keep_alive(self) -> None:
+        quiet = time.monotonic() - self._spoke_at > _BEAT_SECONDS
+        if quiet and self.is_open():
+            self.welcomed().beat()
+
+    def flush(self) -> None:
+        if self.out.size() and self.error() is None:
+            self._spoke_at = time.monotonic()
+            self.transmit(b"".join(self.out.take()))
+
+    def transmit(self, data: bytes) -> None:
+        raise NotImplementedError
+
+    def listen(self, seconds: float) -> bool:
+        """Take in what arrives within that time. False if nothing does for this conversation."""
+        raise NotImplementedError
+
+    def received(self, data: bytes) -> None:
+        self._active_at = time.monotonic()
+        if self._end is not None:
+            self._end.feed(data)
+        else:
+            self._greet(data)
+        self.flush()
+
+    def broke(self, error: Exception) -> None:
+        self._failure = self._failure or error
+
+    def now_ms(self) -> int:
+        return time.monotonic_ns() // 1_000_000
+
+    def wrote(self) -> None:
+        """Output waits for `flush`."""
+
+    def _greet(self, data: bytes) -> None:
+        self._answer += data
+        terms = self.terms
+        try:
+            if (read := Answer.decode(self._answer)) is not None:
+                stack = choose(FAMILY, terms.offered, read[0])
+                self._end = ClientEnd(self, stack, terms.user, terms.password, self._meant)
+        except NegotiationError as error:
+            self.broke(error)
+
+
+class Direct(Conversation):
+    def __init__(self, url: Url, host: str, port: int, meant: str, terms: Terms) -> None:
+        super().__init__(f"[{host}]:{port}" if ":" in host else f"{host}:{port}", meant, terms)
+        context = url.tls_context()
+        connected = socket.create_connection((host, port), terms.timeout)
+        connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        self._socket = (
+            connected if context is None else context.wrap_socket(connected, server_hostname=host)
+        )
+        self._poll = select.poll()
+        self._poll.register(self._socket, select.POLLIN)
+
+    def transmit(self, data: bytes) -> None:
+        try:
+            self._socket.sendall(data)
+        except OSError as error:
+            self._lost(error)
+
+    def listen(self, seconds: float) -> bool:
+        if self.error() is not None or not self._poll.poll(seconds * 1000):
+            return False
+        self._socket.setblocking(False)
+        try:
+            data = self._socket.recv(_READ_BYTES)
+        except (BlockingIOError, ssl.SSLWantReadError):
+            return False
+        except OSError as error:
+            self._lost(error)
+            return False
+        finally:
+            self._socket.settimeout(self.terms.timeout)
+        if data:
+            self.received(data)
+        else:
+            self.broke(ConnectionLost(f"{self.peer} closed the connection"))
+        return True
+
+    def close(self, problem: str = "") -> None:
+        self.broke(ConnectionLost("the connection is closed"))
+        self._socket.close()
+
+    def _lost(self, error: OSError) -> None:
+        self.broke(ConnectionLost(f"the connection to {self.peer} failed: {error}"))
+
+
+class Relayed(Conversation):
+    def __init__(self, entry: Direct, router: str, terms: Terms) -> None:
+        super().__init__(f"router {router}", router, terms)
+        self._entry = entry
+        self._carrier = entry.welcomed()
+        self._line = self._carrier.call(router, self)
+        self.flush()
+
+    def error(self) -> Exception | None:
+        return super().error() or self._entry.error()
+
+    def transmit(self, data: bytes) -> None:
+        self._carrier.relay(self._line, data, int(self.terms.timeout * 1000))
+        self._entry.flush()
+
+    def listen(self, seconds: float) -> bool:
+        before = self._active_at
+        self._entry.listen(seconds)
+        self._entry.keep_alive()
+        return self._active_at != before
+
+    def close(self, problem: str = "") -> None:
+        self.broke(ConnectionLost("the conversation is closed"))
+        self._carrier.hang_up(self._line)
+        self._entry.flush()

@@ -1,0 +1,138 @@
+"""The connection to the entry router, through which all the others are reached."""
+
+import time
+from typing import Final, Self
+
+import attrs
+
+from parleymq.negotiation import NegotiationError, Pins, Registry
+from parleymq.plugins import family_registry
+from parleymq.stacks.kit.mgmt.client import Pending
+from parleymq.stacks.kit.mgmt.features import FAMILY, ManagementStack
+from parleymq.stacks.kit.urls import Url
+from parleymq.stacks.model.errors import ConnectionLost, NotFound, ParleyError
+
+from .conversation import Conversation, Direct, NoAnswer, Relayed, Terms
+from .results import RouterInfo
+from .router import ManagedRouter
+
+_WAIT_STEP_SECONDS: Final = 0.05
+
+
+class Admin(ManagedRouter):
+    """Manages the entry router, and gives access to the others. Use it from one thread at a time.
+
+    `version` pins the management protocol. A router that is silent for `timeout` seconds raises
+    an error that is both a ConnectionLost and a TimeoutError.
+    """
+
+    def __init__(
+        self,
+        url: str | Url | None = None,
+        *,
+        version: int | None = None,
+        timeout: float = 10,
+        pins: Pins | None = None,
+        registry: Registry | None = None,
+    ) -> None:
+        self._url = url if isinstance(url, Url) else Url.parse(url)
+        installed = (registry or family_registry(FAMILY)).stacks(FAMILY, ManagementStack)
+        offered = (pins or Pins()).offered(FAMILY, installed, version)
+        self._terms = Terms(
+            user=self._url.user, password=self._url.password, offered=offered, timeout=timeout
+        )
+        self._closed = False
+        self._relayed: dict[str, Relayed] = {}
+        self._logins: dict[str, Terms] = {}
+        self._entry = self._dial("")
+        super().__init__(self._entry.welcomed().router, self._url.vhost, self._conversation_with)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._closed = True
+        self._entry.close()
+
+    def router(self, name: str, vhost: str | None = None) -> ManagedRouter:
+        """Any router of the network. It is first contacted when it is first used."""
+        return ManagedRouter(name, self.vhost if vhost is None else vhost, self._conversation_with)
+
+    def login(self, router: str, user: str, password: str) -> None:
+        """Use other credentials than the URL's for one router."""
+        self._logins[router] = attrs.evolve(self._terms, user=user, password=password)
+        if (known := self._entry if router == self.name else self._relayed.get(router)) is not None:
+            known.close()
+
+    def router_names(self) -> list[str]:
+        """The entry router, and all to which it has a route."""
+        return sorted({self.name, *self._read("routers", "/").value})
+
+    def routers(self) -> list[RouterInfo]:
+        """Contacts them all at once, so that dead ones cost one timeout between them."""
+        conversations = {name: self._conversation_with(name) for name in self.router_names()}
+        # One that was opened earlier has to show that its router is still there.
+        asked = {n: c.ask("routers", "", "/", {}) for n, c in conversations.items() if c.is_open()}
+        return [self._info(name, each, asked.get(name)) for name, each in conversations.items()]
+
+    def wait_for(self, router: str, timeout: float = 60) -> ManagedRouter:
+        """Wait until a router answers."""
+        deadline = time.monotonic() + timeout
+        while True:
+            try:
+                self.router(router).describe()
+            except (NotFound, ConnectionLost) as error:
+                if time.monotonic() >= deadline:
+                    problem = f"router {router!r} was not there within {timeout:g} s: {error}"
+                    raise NoAnswer(problem) from error
+                time.sleep(_WAIT_STEP_SECONDS)
+            else:
+                return self.router(router)
+
+    def _info(self, name: str, conversation: Conversation, asked: Pending | None) -> RouterInfo:
+        try:
+            if asked is not None:
+                conversation.answer(asked)
+            end = conversation.welcomed()
+        except (ParleyError, NegotiationError) as error:
+            if asked is not None and type(error) is ConnectionLost:
+                return self._info(name, self._conversation_with(name), None)
+            return RouterInfo(name=name, problem=str(error))
+        return RouterInfo(name=name, release=end.release, version=end.stack.version)
+
+    def _conversation_with(self, router: str) -> Conversation:
+        if self._closed:
+            raise ConnectionLost("this Admin is closed")
+        if self._entry.error() is not None:
+            self._entry.close()
+            self._entry = self._dial(self.name)
+        if router == self.name:
+            return self._entry
+        known = self._relayed.get(router)
+        if known is None or known.error() is not None:
+            if known is not None:
+                known.close()
+            terms = self._logins.get(router, self._terms)
+            known = self._relayed[router] = Relayed(self._entry, router, terms)
+        return known
+
+    def _dial(self, meant: str) -> Direct:
+        problems = []
+        terms = self._logins.get(meant, self._terms)
+        for host, port in self._url.hosts:
+            entry = None
+            try:
+                entry = Direct(self._url, host, port, meant, terms)
+                entry.welcomed()
+            except BaseException as error:
+                if entry is not None:
+                    entry.close()
+                if not isinstance(error, OSError):
+                    raise
+                problems.append(f"{host}:{port}: {error.strerror or error}")
+            else:
+                return entry
+        raise ConnectionLost(f"cannot connect to {'; '.join(problems)}")

@@ -1,0 +1,62 @@
+"""What the Admin API returns, where that is more than an entity's properties."""
+
+from typing import Any
+
+import attrs
+
+
+class UnsavedWarning(UserWarning):
+    """A change is in effect, but the disk is full: a restart before it has room undoes it."""
+
+
+@attrs.frozen(kw_only=True)
+class RouterInfo:
+    name: str
+    release: int | None = None
+    version: int | None = None
+    """Of the management protocol, as negotiated with this router."""
+    problem: str = ""
+    """Why it cannot be managed now."""
+
+
+@attrs.frozen(kw_only=True)
+class Cause:
+    cause: str
+    detail: str
+
+
+@attrs.frozen(kw_only=True)
+class StackUse:
+    family: str
+    version: int
+    retired: bool
+    in_use: int
+    last_used: str | None
+    """As `2027-01-02T06:00:00Z`."""
+    users: list[str]
+
+
+@attrs.frozen(kw_only=True)
+class Stranded:
+    stack: str
+    who: str
+    outcome: str
+    """`stranded`, or `falls back`."""
+    detail: str
+
+
+@attrs.frozen(kw_only=True)
+class Imported:
+    applied: bool
+    changes: dict[str, int]
+    """How many items of each list were new or different."""
+    unsupported: list[str]
+    notes: list[str]
+
+
+@attrs.frozen(kw_only=True)
+class Update:
+    rows: list[dict[str, Any]]
+    """All watched entities as they are now."""
+    changed: list[str]
+    removed: list[str]

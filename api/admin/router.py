@@ -1,0 +1,267 @@
+"""What can be done to one router. Entities are dicts of their properties, with a `name`."""
+
+import builtins
+import functools
+import os
+import time
+import warnings
+from collections.abc import Callable, Generator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import attrs
+
+from parleymq.stacks.kit.mgmt.changes import Changes, Row
+from parleymq.stacks.kit.mgmt.client import Pending
+from parleymq.stacks.kit.mgmt.features import PUSHED_UPDATES
+from parleymq.stacks.kit.mgmt.verifier import Verifier
+from parleymq.stacks.model.errors import ConnectionLost, NotFound, PreconditionFailed, Unsupported
+
+from . import files
+from .conversation import Conversation, NoAnswer
+from .results import Cause, Imported, StackUse, Stranded, UnsavedWarning, Update
+
+A = TypeVar("A", bound=attrs.AttrsInstance)
+Rows = builtins.list[Row]
+
+
+class ManagedRouter:
+    def __init__(self, name: str, vhost: str, conversations: Callable[[str], Conversation]) -> None:
+        self.name = name
+        self.vhost = vhost
+        """Whose queues, exchanges, policies and permissions the paths mean."""
+        self._conversation = functools.partial(conversations, name)
+
+    @property
+    def release(self) -> int:
+        return self._conversation().welcomed().release
+
+    @property
+    def version(self) -> int:
+        """Of the management protocol."""
+        return self._conversation().welcomed().stack.version
+
+    # The tree.
+
+    def describe(self, path: str = "/") -> Rows:
+        """The declaration of the path's collection, or at the root those of all."""
+        found: Rows = self._read("describe", path).value
+        return found
+
+    def list(self, path: str, properties: Sequence[str] = (), match: str = "") -> Rows:
+        """A collection's entities, by name. `match` is a pattern with `*` and `?`."""
+        return self._read("list", path, _filter(properties, match)).rows
+
+    def get(self, path: str) -> Row:
+        """All properties of one entity."""
+        found: Row = self._read("get", path).value
+        return found
+
+    def create(self, path: str, /, **values: Any) -> str:
+        """Returns the entity's name, which for a binding the router chooses."""
+        declared = self.describe(path)[0]["properties"]
+        return str(self._change("create", path, _with_verifiers(declared, values)))
+
+    def set(self, path: str, /, **values: Any) -> None:
+        declared = self.describe(path)[0]["properties"]
+        self._change("update", path, _with_verifiers(declared, values))
+
+    def delete(self, path: str) -> None:
+        self.describe(path)
+        self._change("delete", path, {})
+
+    def run(self, path: str, command: str, /, **values: Any) -> Any:
+        """Run one of an entity's commands."""
+        commands = [each for each in self.describe(path)[0]["commands"] if each["name"] == command]
+        values = _with_verifiers(commands[0]["parameters"] if commands else [], values)
+        return self._change("run", path, {"command": command, "values": values})
+
+    def watch(
+        self,
+        path: str,
+        properties: Sequence[str] = (),
+        match: str = "",
+        interval: float = 1,
+        push: bool | None = None,
+    ) -> Generator[Update]:
+        """The entities as they are now, and again after each change.
+
+        The router pushes the changes where its version can, and otherwise is polled. `push`
+        insists on one or the other.
+        """
+        self.describe(path)
+        stack = self._conversation().welcomed().stack
+        if push and PUSHED_UPDATES not in stack.features:
+            offered = self._conversation().terms.offered
+            later = [each.name for each in offered if PUSHED_UPDATES in each.features]
+            raise Unsupported(
+                f"router {self.name} speaks {stack.name}, which lacks {PUSHED_UPDATES.name};"
+                f" that needs {later[0] if later else 'a later version'}"
+            )
+        pushed = push is not False and PUSHED_UPDATES in stack.features
+        source = self._pushed if pushed else self._polled
+        return _updates(source(path, _filter(properties, match), interval))
+
+    # Queues.
+
+    def why(self, queue: str) -> builtins.list[Cause]:
+        """Why the queue of this name is not draining."""
+        return [_record(Cause, row) for row in self.run(f"/queues/{queue}", "why")]
+
+    def purge(self, queue: str) -> int:
+        return int(self.run(f"/queues/{queue}", "purge")["purged"])
+
+    def view(self, queue: str, count: int = 10, selector: str = "", body_bytes: int = 1024) -> Rows:
+        values = {"count": count, "selector": selector, "body_bytes": body_bytes}
+        return builtins.list(self.run(f"/queues/{queue}", "view", **values))
+
+    def move(self, queue: str, to: str, count: int | None = None, selector: str = "") -> int:
+        values = _some(count, selector)
+        return int(self.run(f"/queues/{queue}", "move", to=to, **values)["moved"])
+
+    def requeue(self, queue: str, count: int | None = None, selector: str = "") -> int:
+        """Send dead letters back to the queues in which they died."""
+        return int(self.run(f"/queues/{queue}", "requeue", **_some(count, selector))["requeued"])
+
+    # Versions.
+
+    def versions(self) -> builtins.list[StackUse]:
+        found = []
+        for row in self.list("/stacks"):
+            family, _, version = row["name"].partition("/")
+            found.append(_record(StackUse, row | {"family": family, "version": int(version)}))
+        return sorted(found, key=lambda use: (use.family, use.version))
+
+    def check_release(self, release: int) -> builtins.list[Stranded]:
+        """What would become of today's users if the router went back to that release."""
+        return [_record(Stranded, r) for r in self.run("/router", "check_release", release=release)]
+
+    def retire(self, family: str, version: int, force: bool = False) -> builtins.list[str]:
+        """Stop serving a stack. Returns those whom `force` has cut off."""
+        return builtins.list(self._on_stack(family, version, "retire", force=force)["cut_off"])
+
+    def restore(self, family: str, version: int) -> None:
+        self._on_stack(family, version, "restore")
+
+    # Definitions and backups.
+
+    def export_definitions(self) -> dict[str, Any]:
+        """In RabbitMQ's layout. They hold the users' verifiers, so keep them private."""
+        return dict(self.run("/router", "export"))
+
+    def import_definitions(
+        self, document: Mapping[str, Any], dry_run: bool = False, skip_unsupported: bool = False
+    ) -> Imported:
+        options = {"dry_run": dry_run, "skip_unsupported": skip_unsupported}
+        return _record(Imported, self.run("/router", "import", document=dict(document), **options))
+
+    def backup(self, file: str | os.PathLike[str]) -> int:
+        """Write the store as it is at this moment to a tar file here. Returns its bytes."""
+
+        def read(name: str, offset: int) -> bytes:
+            values = {"file": name, "offset": offset}
+            return bytes(
+                self._change("run", "/store", {"command": "read_snapshot", "values": values})
+            )
+
+        sizes = {each["file"]: each["bytes"] for each in self.run("/store", "snapshot")}
+        conversation = self._conversation()
+        try:
+            files.write_backup(file, sizes, read)
+        finally:
+            if conversation.is_open():
+                self.run("/store", "end_snapshot")
+        return sum(sizes.values())
+
+    def _on_stack(self, family: str, version: int, command: str, **values: Any) -> Any:
+        if not any((use.family, use.version) == (family, version) for use in self.versions()):
+            raise NotFound(f"router {self.name} (release {self.release}) has no {family} {version}")
+        return self.run(f"/stacks/{family}/{version}", command, **values)
+
+    def _ask(self, operation: str, path: str, arguments: Mapping[str, Any]) -> Pending:
+        conversation = self._conversation()
+        return conversation.answer(conversation.ask(operation, self.vhost, path, arguments))
+
+    def _read(
+        self, operation: str, path: str, arguments: Mapping[str, Any] | None = None
+    ) -> Pending:
+        """The router may have restarted since it was last used, and a read can be repeated."""
+        try:
+            return self._ask(operation, path, arguments or {})
+        except NoAnswer:
+            raise
+        except ConnectionLost:
+            return self._ask(operation, path, arguments or {})
+
+    def _change(self, operation: str, path: str, arguments: Mapping[str, Any]) -> Any:
+        """Never repeated. A read goes before it, so that the conversation is known to be alive."""
+        pending = self._ask(operation, path, arguments)
+        if pending.unsaved:
+            problem = f"the disk of router {self.name} is full: this is saved once there is room"
+            warnings.warn(problem, UnsavedWarning, stacklevel=3)
+        return pending.value
+
+    def _pushed(
+        self, path: str, arguments: Mapping[str, Any], interval: float
+    ) -> Generator[dict[str, Any]]:
+        conversation = self._conversation()
+        end = conversation.welcomed()
+        pending = end.watch(self.vhost, path, arguments, int(interval * 1000))
+        try:
+            while True:
+                conversation.expect()
+                conversation.wait(lambda: bool(pending.updates) or pending.done, interval)
+                if pending.error is not None:
+                    raise pending.error
+                yield pending.updates.popleft()
+                conversation.keep_alive()
+                conversation.flush()
+        finally:
+            end.unwatch(pending)
+            conversation.flush()
+
+    def _polled(
+        self, path: str, arguments: Mapping[str, Any], interval: float
+    ) -> Generator[dict[str, Any]]:
+        changes = Changes()
+        while True:
+            changes.see(self._read("list", path, arguments).rows)
+            yield changes.finish()
+            time.sleep(interval)
+
+
+def _updates(changes: Generator[dict[str, Any]]) -> Generator[Update]:
+    rows: dict[str, Row] = {}
+    try:
+        for number, change in enumerate(changes):
+            changed = {row["name"]: row for row in change["changed"]}
+            rows |= changed
+            for name in change["removed"]:
+                del rows[name]
+            if changed or change["removed"] or not number:
+                current = [row for _, row in sorted(rows.items())]
+                yield Update(rows=current, changed=[*changed], removed=change["removed"])
+    finally:
+        changes.close()
+
+
+def _filter(properties: Sequence[str], match: str) -> dict[str, Any]:
+    return {"properties": [*properties], "match": match}
+
+
+def _some(count: int | None, selector: str) -> dict[str, Any]:
+    return {"selector": selector} | ({} if count is None else {"count": count})
+
+
+def _record(kind: type[A], row: Mapping[str, Any]) -> A:
+    """A later router may send more."""
+    return kind(**{name: row[name] for name in attrs.fields_dict(kind)})
+
+
+def _with_verifiers(declared: Rows, values: dict[str, Any]) -> dict[str, Any]:
+    """No password leaves this process."""
+    for name in (each["name"] for each in declared if each["type"] == "password"):
+        if name in values:
+            if not isinstance(values[name], str) or not values[name]:
+                raise PreconditionFailed(f"{name} must be text, and not empty")
+            values[name] = Verifier.of(values[name]).text()
+    return values

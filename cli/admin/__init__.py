@@ -1,0 +1,1 @@
+"""The parts of `parleymq admin`: its language, its commands, its output and its shell."""

@@ -1,0 +1,66 @@
+"""Sorts a command's words into those given by place and those given by name."""
+
+from collections.abc import Collection, Sequence
+
+import attrs
+
+from .language import UsageError, Word
+
+
+@attrs.define
+class Arguments:
+    plain: list[str]
+    named: dict[str, str]
+
+    @classmethod
+    def of(cls, words: Sequence[Word], flags: Collection[str]) -> "Arguments":
+        """`key=value` and `--key value` are alike, and a flag needs no value."""
+        arguments, rest = cls([], {}), list(words)
+        while rest:
+            word = rest.pop(0)
+            if not word.key:
+                arguments.plain.append(word.text)
+            elif not word.option:
+                arguments.named[word.key] = word.text
+            elif word.key in flags:
+                arguments.named[word.key] = "true"
+            elif rest and not rest[0].key:
+                arguments.named[word.key] = rest.pop(0).text
+            else:
+                raise UsageError(f"--{word.key} is unknown, or needs a value")
+        return arguments
+
+    def take(self, what: str, default: str | None = None) -> str:
+        if self.plain:
+            return self.plain.pop(0)
+        if default is None:
+            raise UsageError(f"{what} is missing")
+        return default
+
+    def flag(self, name: str) -> bool:
+        value = self.named.pop(name, "false")
+        if value not in ("true", "false"):
+            raise UsageError(f"{name} must be true or false")
+        return value == "true"
+
+    def finish(self) -> None:
+        """Refuse what is left over. It is not repeated, since it may be part of a password."""
+        if self.named:
+            raise UsageError(f"this command takes no {min(self.named)}")
+        self.finish_plain()
+
+    def finish_plain(self) -> None:
+        if self.plain:
+            raise UsageError("there are too many words; put a name with spaces in quotes")
+
+
+def whole_number(text: str, what: str) -> int:
+    if not text.isdecimal() or len(text) > 18:
+        raise UsageError(f"{what} must be a whole number, not {text!r}")
+    return int(text)
+
+
+def seconds(text: str, what: str) -> float:
+    if not text.replace(".", "", 1).isdecimal() or float(text) > 10**6:
+        raise UsageError(f"{what} must be a number of seconds, not {text!r}")
+    return float(text)

@@ -1,0 +1,263 @@
+"""The commands that the tool has itself. Entities bring the others."""
+
+import itertools
+import json
+from typing import Any, Final
+
+import attrs
+import click
+
+from parleymq.admin import ManagedRouter, read_definitions
+from parleymq.admin.files import private_file
+from parleymq.cli.json_lines import from_line, value_text
+from parleymq.stacks.kit.mgmt.paths import Path
+from parleymq.stacks.kit.urls import read_secret
+from parleymq.stacks.model.errors import PreconditionFailed
+
+from .arguments import Arguments, seconds, whole_number
+from .help import help_text
+from .interpreter import Builtin, Interpreter, Leave, Stream
+
+
+def _available_routers(tool: Interpreter, arguments: Arguments) -> Any:
+    arguments.finish()
+    return [
+        {"name": r.name, "release": r.release, "mgmt": r.version, "problem": r.problem or None}
+        for r in tool.admin.routers()
+    ]
+
+
+def _select_router(tool: Interpreter, arguments: Arguments) -> None:
+    router = tool.admin.router(arguments.take("the router's name"), tool.router.vhost)
+    arguments.finish()
+    router.describe()
+    tool.router, tool.path = router, Path()
+
+
+def _wait_for_router(tool: Interpreter, arguments: Arguments) -> None:
+    name = arguments.take("the router's name")
+    timeout = seconds(arguments.take("", "60"), "the time to wait")
+    arguments.finish()
+    tool.admin.wait_for(name, timeout)
+
+
+def _login(tool: Interpreter, arguments: Arguments) -> None:
+    router, user = arguments.take("the router's name"), arguments.take("the user")
+    file = arguments.named.pop("password_file", "")
+    password = read_secret(file) if file else arguments.named.pop("password", "")
+    arguments.finish()
+    tool.admin.login(router, user, password or click.prompt("Password", hide_input=True, err=True))
+    tool.admin.router(router).describe()
+
+
+def _select_vhost(tool: Interpreter, arguments: Arguments) -> None:
+    router = tool.admin.router(tool.router.name, arguments.take("the vhost's name"))
+    arguments.finish()
+    router.list("/policies")
+    tool.router, tool.path = router, Path(tool.path.collection)
+
+
+def _path(tool: Interpreter, arguments: Arguments) -> Path:
+    return tool.path.join(arguments.take("", "."))
+
+
+def _change_context(tool: Interpreter, arguments: Arguments) -> None:
+    path = tool.path.join(arguments.take("", "/"))
+    arguments.finish()
+    (tool.router.get if path.name else tool.router.describe)(str(path))
+    tool.path = path
+
+
+def _filter(arguments: Arguments) -> tuple[list[str], str]:
+    columns = arguments.named.pop("columns", "").split(",")
+    return [name for name in columns if name], arguments.named.pop("match", "")
+
+
+def _list_context(tool: Interpreter, arguments: Arguments) -> Any:
+    path = _path(tool, arguments)
+    properties, match = _filter(arguments)
+    arguments.finish()
+    declared = tool.router.describe(str(path))
+    if not path.collection:
+        return [{"name": f"/{each['name']}", "summary": each["summary"]} for each in declared]
+    if not path.name and not declared[0]["single"]:
+        return tool.router.list(str(path), properties, match)
+    entity = tool.router.get(str(path))
+    return tool.router.list(str(path), properties)[0] if properties else entity
+
+
+def _given(tool: Interpreter, arguments: Arguments, path: Path) -> dict[str, str]:
+    """Values as `NAME=VALUE`, or as `NAME VALUE` in SwiftMQ's way."""
+    declared = tool.router.describe(str(path))[0]["properties"]
+    names = [each["name"] for each in declared]
+    while len(arguments.plain) >= 2 and arguments.plain[0].replace("-", "_") in names:
+        name, value, *arguments.plain = arguments.plain
+        arguments.named[name.replace("-", "_")] = value
+    arguments.finish_plain()
+    return tool.values(arguments, declared)
+
+
+def _new(tool: Interpreter, arguments: Arguments) -> Any:
+    path = _path(tool, arguments)
+    name = tool.router.create(str(path), **_given(tool, arguments, path))
+    return None if path.name else {"name": name}
+
+
+def _set(tool: Interpreter, arguments: Arguments) -> None:
+    words = arguments.plain
+    has_path = len(words) % 2 == 1 or (words and words[0].startswith("/"))
+    path = _path(tool, arguments) if has_path else tool.path
+    tool.router.set(str(path), **_given(tool, arguments, path))
+
+
+def _delete(tool: Interpreter, arguments: Arguments) -> None:
+    path = tool.path.join(arguments.take("what to delete"))
+    arguments.finish()
+    tool.router.delete(str(path))
+    if tool.path == path:
+        tool.path = Path(path.collection)
+
+
+def _watch(tool: Interpreter, arguments: Arguments) -> Stream:
+    path, (properties, match) = _path(tool, arguments), _filter(arguments)
+    interval = seconds(arguments.named.pop("interval", "1"), "the interval")
+    count = whole_number(arguments.named.pop("count", "0"), "the count")
+    push = arguments.flag("push") or None
+    arguments.finish()
+    updates = tool.router.watch(str(path), properties, match, interval, push)
+    return Stream(update.rows for update in itertools.islice(updates, count or None))
+
+
+def _versions(tool: Interpreter, arguments: Arguments) -> Any:
+    check, everything = arguments.named.pop("check", None), arguments.flag("unused")
+    arguments.finish()
+    if check is not None:
+        release = whole_number(check, "the release")
+        return tool.everywhere(lambda r: list(map(attrs.asdict, r.check_release(release))))
+
+    def used(router: ManagedRouter) -> list[dict[str, Any]]:
+        uses = router.versions()
+        return [attrs.asdict(use) for use in uses if everything or use.last_used or use.retired]
+
+    return tool.everywhere(used)
+
+
+def _stack(arguments: Arguments) -> tuple[str, int]:
+    family = arguments.take("the family")
+    version = whole_number(arguments.take("the version"), "the version")
+    arguments.finish()
+    return family, version
+
+
+def _retire(tool: Interpreter, arguments: Arguments) -> Any:
+    force = arguments.flag("force")
+    cut_off = tool.router.retire(*_stack(arguments), force)
+    return {"cut_off": cut_off} if cut_off else None
+
+
+def _export(tool: Interpreter, arguments: Arguments) -> None:
+    file = arguments.take("the file")
+    arguments.finish()
+    document = json.loads(value_text(tool.router.export_definitions()))
+    with private_file(file) as out:
+        out.write(json.dumps(document, indent=2).encode() + b"\n")
+
+
+def _import(tool: Interpreter, arguments: Arguments) -> Any:
+    file = arguments.take("the file")
+    dry_run, skip = arguments.flag("dry_run"), arguments.flag("skip_unsupported")
+    arguments.finish()
+    try:
+        # This restores what `export` had to spell out for JSON, such as bytes.
+        document, _ = from_line(json.dumps({"body": read_definitions(file)}))
+    except ValueError as error:
+        raise PreconditionFailed(f"{file}: {error}") from error
+    return attrs.asdict(tool.router.import_definitions(document, dry_run, skip))
+
+
+def _backup(tool: Interpreter, arguments: Arguments) -> Any:
+    file = arguments.take("the file")
+    arguments.finish()
+    return {"file": file, "bytes": tool.router.backup(file)}
+
+
+def _help(tool: Interpreter, arguments: Arguments) -> str:
+    topic = arguments.take("", "")
+    arguments.finish()
+    return help_text(tool, topic)
+
+
+def _leave(tool: Interpreter, arguments: Arguments) -> None:
+    raise Leave
+
+
+_FILTER: Final = "[--columns A,B] [--match PATTERN]"
+BUILTINS: Final = (
+    Builtin(
+        ("ar", "routers"),
+        "",
+        "The available routers, with release and management version.",
+        _available_routers,
+        once=True,
+    ),
+    Builtin(("sr", "use"), "ROUTER", "Select a router.", _select_router, once=True),
+    Builtin(
+        ("wr", "wait"),
+        "ROUTER [SECONDS]",
+        "Wait until a router answers; by default 60 s.",
+        _wait_for_router,
+        once=True,
+    ),
+    Builtin(
+        ("login",),
+        "ROUTER USER [password_file=FILE]",
+        "Use other credentials for one router.",
+        _login,
+        once=True,
+    ),
+    Builtin(("vhost",), "NAME", "Select a virtual host.", _select_vhost, once=True),
+    Builtin(("cc", "cd"), "[PATH]", "Change the context.", _change_context, once=True),
+    Builtin(
+        ("lc", "ls", "list", "show"),
+        f"[PATH] {_FILTER}",
+        "List a collection, or show an entity.",
+        _list_context,
+    ),
+    Builtin(("new", "create"), "[PATH] [PROPERTY=VALUE]...", "Create an entity.", _new),
+    Builtin(("set",), "[PATH] PROPERTY=VALUE...", "Change an entity.", _set),
+    Builtin(("delete", "remove", "rm"), "PATH", "Delete an entity.", _delete),
+    Builtin(
+        ("watch",),
+        f"[PATH] {_FILTER} [--interval SECONDS] [--count N] [--push]",
+        "Show figures whenever they change, until Ctrl-C.",
+        _watch,
+        ("push",),
+        once=True,
+    ),
+    Builtin(
+        ("versions",),
+        "[--unused] [--check RELEASE]",
+        "Who uses each stack on every router, or whom an older release would strand.",
+        _versions,
+        ("unused",),
+        once=True,
+    ),
+    Builtin(("retire",), "FAMILY VERSION [--force]", "Stop serving a stack.", _retire, ("force",)),
+    Builtin(
+        ("restore",),
+        "FAMILY VERSION",
+        "Serve a retired stack again.",
+        lambda tool, arguments: tool.router.restore(*_stack(arguments)),
+    ),
+    Builtin(("export",), "FILE", "Write the definitions as JSON.", _export, once=True),
+    Builtin(
+        ("import",),
+        "FILE [--dry-run] [--skip-unsupported]",
+        "Add definitions from ParleyMQ or RabbitMQ, all or none.",
+        _import,
+        ("dry_run", "skip_unsupported"),
+    ),
+    Builtin(("backup",), "FILE", "Copy the whole store to a file here.", _backup, once=True),
+    Builtin(("help", "?"), "[COMMAND | PATH]", "Explain a command or a path.", _help, once=True),
+    Builtin(("exit", "quit"), "", "Leave.", _leave, once=True),
+)

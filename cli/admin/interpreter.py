@@ -1,0 +1,153 @@
+"""Runs one command after another, and remembers the selected router, vhost and path."""
+
+import difflib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import attrs
+
+from parleymq.admin import Admin, ManagedRouter
+from parleymq.negotiation import NegotiationError
+from parleymq.stacks.kit.mgmt.paths import Path
+from parleymq.stacks.kit.urls import UrlError, read_secret
+from parleymq.stacks.model.errors import ParleyError
+
+from .arguments import Arguments
+from .language import UsageError, Word
+
+FAILURES = (ParleyError, NegotiationError, UrlError, OSError)
+"""What ends a command, and not the tool."""
+
+
+class Leave(Exception):
+    """`exit` was given."""
+
+
+@attrs.frozen
+class Stream:
+    """A result that comes again and again."""
+
+    results: Iterator[Any]
+
+
+@attrs.frozen
+class Partial:
+    """A result from several routers, of which some have failed."""
+
+    result: Any
+    problem: str
+
+
+@attrs.frozen
+class Builtin:
+    names: tuple[str, ...]
+    usage: str
+    summary: str
+    run: Callable[["Interpreter", Arguments], Any]
+    flags: tuple[str, ...] = ()
+    once: bool = False
+    """It makes no sense after `all`."""
+
+
+class Interpreter:
+    def __init__(self, admin: Admin, builtins: Sequence[Builtin]) -> None:
+        self.admin = admin
+        self.builtins = builtins
+        self.router: ManagedRouter = admin.router(admin.name)
+        self.path = Path()
+        self._by_name = {name: builtin for builtin in builtins for name in builtin.names}
+
+    def execute(self, words: Sequence[Word]) -> Any:
+        verb = words[0].text
+        if words[0].key:
+            raise UsageError("a command must come first; `help` lists them")
+        if verb == "all":
+            return self._on_all(words[1:])
+        if builtin := self._by_name.get(verb):
+            try:
+                return builtin.run(self, Arguments.of(words[1:], builtin.flags))
+            except UsageError as error:
+                raise UsageError(f"{error}; usage: {verb} {builtin.usage}".rstrip()) from error
+        return self._run_on_entity(verb, words[1:])
+
+    def everywhere(self, action: Callable[[ManagedRouter], Any]) -> Any:
+        """Rows from every router. One that fails does not keep the others from answering."""
+        rows: list[dict[str, Any]] = []
+        problems = []
+        for info in self.admin.routers():
+            problem, result = info.problem, None
+            try:
+                if not problem:
+                    result = action(self.admin.router(info.name, self.router.vhost))
+            except FAILURES as error:
+                problem = str(error)
+            if problem:
+                problems.append(f"{info.name}: {problem}")
+                result = {"error": problem}
+            for row in result if isinstance(result, list) else [result or {"ok": True}]:
+                fields = row if isinstance(row, dict) else {"result": row}
+                rows.append({"router": info.name} | fields)
+        return Partial(rows, "; ".join(problems)) if problems else rows
+
+    def values(self, arguments: Arguments, declared: list[dict[str, Any]]) -> dict[str, str]:
+        """The named values. A secret may come from a file, as in `password_file=FILE`."""
+        values, arguments.named = arguments.named, {}
+        for name in (each["name"] for each in declared if each["secret"]):
+            if f"{name}_file" in values:
+                values[name] = read_secret(values.pop(f"{name}_file"))
+        return values
+
+    def _on_all(self, words: Sequence[Word]) -> Any:
+        builtin = self._by_name.get(words[0].text) if words else None
+        if not words or words[0].text == "all" or (builtin and builtin.once):
+            raise UsageError("all takes a command that acts on one router, as in: all lc /queues")
+        selected = self.router
+
+        def run(router: ManagedRouter) -> Any:
+            self.router = router
+            return self.execute(words)
+
+        try:
+            return self.everywhere(run)
+        finally:
+            self.router = selected
+
+    def _run_on_entity(self, verb: str, words: Sequence[Word]) -> Any:
+        """Any other word is a command of an entity, which the router declares."""
+        command = verb.replace("-", "_")
+        first = words[0].text if words and not words[0].key else ""
+        path = self.path
+        if first.startswith("/") or (first and not self._is_entity(path)):
+            path, words = path.join(first), words[1:]
+        declared = self._declared(path, command)
+        flags = [each["name"] for each in declared if each["type"] == "boolean"]
+        arguments = Arguments.of(words, flags)
+        values = self.values(arguments, declared)
+        for name in (each["name"] for each in declared if each["name"] not in values):
+            if arguments.plain:
+                values[name] = arguments.plain.pop(0)
+        arguments.finish()
+        return self.router.run(str(path), command, **values)
+
+    def _is_entity(self, path: Path) -> bool:
+        return bool(path.name or (path.collection and self.router.describe(str(path))[0]["single"]))
+
+    def _declared(self, path: Path, command: str) -> list[dict[str, Any]]:
+        """The parameters of an entity's command."""
+        owners = {
+            collection["name"]: each
+            for collection in self.router.describe()
+            for each in collection["commands"]
+            if each["name"] == command
+        }
+        if path.collection in owners:
+            return list(owners[path.collection]["parameters"])
+        if owners:
+            self.router.describe(str(path))
+            places = " or ".join(f"/{name}" for name in owners)
+            raise UsageError(f"{command} is a command for {places}; give such a path")
+        nearest = difflib.get_close_matches(command, self._by_name, n=1)
+        raise UsageError(
+            f"router {self.router.name} (release {self.router.release}) has no command {command!r}"
+            + (f"; did you mean {nearest[0]}?" if nearest else "; `help` lists them")
+        )

@@ -1,0 +1,95 @@
+"""Splits a script into commands. They end at `;` or a line's end, and `#` begins a comment.
+
+Quotes hold a word together. In single quotes everything is literal; elsewhere a backslash takes
+the next character literally, and `\\x1b` or `\\u202e` spells one, as the output does.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Final
+
+import attrs
+
+from parleymq.cli.terminal import printable
+from parleymq.stacks.model.errors import PreconditionFailed
+
+_TOKEN: Final = re.compile(
+    r"""(?P<end>;)|(?P<comment>\#.*)|(?P<word>(?:[^\s;'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*+")++)|\S"""
+)
+_PIECE: Final = re.compile(r"""'([^']*)'|"((?:[^"\\]|\\.)*)"|((?:[^'"\\]|\\.)+)""")
+_ESCAPE: Final = re.compile(r"\\(?:x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|(.))")
+_LETTERS: Final = {"n": "\n", "r": "\r", "t": "\t"}
+
+
+class UsageError(PreconditionFailed):
+    pass
+
+
+@attrs.frozen
+class Word:
+    text: str
+    key: str = ""
+    """For `key=value` or `--key`, where the key is not in quotes. `text` is then the value."""
+    option: bool = False
+
+
+@attrs.frozen
+class Statement:
+    line: int
+    words: list[Word]
+
+
+class ScriptError(Exception):
+    def __init__(self, line: int, problem: str) -> None:
+        super().__init__(problem)
+        self.line = line
+
+
+def parse(script: str) -> list[Statement]:
+    """The whole script, so that one with an open quote does nothing at all."""
+    return [
+        Statement(number, words)
+        for number, line in enumerate(script.split("\n"), 1)
+        for words in _statements(line, number)
+        if words
+    ]
+
+
+def quoted(text: str) -> str:
+    """The word that is read as this text."""
+    if re.fullmatch(r"[\w/.:@>+-]+", text) and not text.startswith("--"):
+        return text
+    return '"' + printable(text.replace("\\", "\\\\").replace('"', '\\"')) + '"'
+
+
+def _statements(line: str, number: int) -> Iterator[list[Word]]:
+    words: list[Word] = []
+    for token in _TOKEN.finditer(line):
+        if token["word"]:
+            words.append(_word(token["word"]))
+        elif token["end"]:
+            yield words
+            words = []
+        elif not token["comment"]:
+            raise ScriptError(number, "a quote is not closed, or the line ends in a backslash")
+    yield words
+
+
+def _word(raw: str) -> Word:
+    if keyed := re.fullmatch(r"--([a-z][a-z_-]*)(?:=(.*))?", raw):
+        value = keyed[2]
+        return Word(_unquote(value or ""), keyed[1].replace("-", "_"), option=value is None)
+    if keyed := re.fullmatch(r"([a-z][a-z0-9_-]*)=(.*)", raw):
+        return Word(_unquote(keyed[2]), keyed[1].replace("-", "_"))
+    return Word(_unquote(raw))
+
+
+def _unquote(raw: str) -> str:
+    return "".join(
+        piece[1] if piece[1] is not None else _ESCAPE.sub(_unescape, piece[2] or piece[3] or "")
+        for piece in _PIECE.finditer(raw)
+    )
+
+
+def _unescape(found: re.Match[str]) -> str:
+    return _LETTERS.get(found[3], found[3]) or chr(int(found[1] or found[2], 16))

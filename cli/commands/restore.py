@@ -1,0 +1,79 @@
+import json
+import os
+import shutil
+import tarfile
+from pathlib import Path
+
+import click
+
+from parleymq.admin.files import BACKUP_LISTING
+from parleymq.swiftlets.store.disk import Disk
+from parleymq.swiftlets.store.errors import StoreError
+from parleymq.swiftlets.store.layout import segment_numbers
+from parleymq.swiftlets.store.recovery import recover
+from parleymq.swiftlets.store.segments import CommitReader
+
+
+@click.command("restore")
+@click.argument("backup", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option(
+    "--data",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="parleymq-data",
+    envvar="PARLEYMQ_DATA",
+    show_envvar=True,
+    show_default=True,
+    help="The folder to restore into. It must hold no store.",
+)
+def command(backup: Path, data: Path) -> None:
+    """Make a data folder from what `parleymq admin -c "backup FILE"` wrote."""
+    disk, unpacked = Disk(str(data)), data / "restoring"
+    try:
+        disk.lock()
+        if segment_numbers(disk.names()):
+            raise click.ClickException(f"{data} already holds a store; restore into another folder")
+        unpacked.mkdir(mode=0o700, exist_ok=True)
+        try:
+            sizes = _unpack(backup, unpacked)
+            _verify(unpacked, sizes)
+            # The newest first: a store that lacks its oldest segment does not start.
+            for name in sorted(sizes, reverse=True):
+                (unpacked / name).rename(data / name)
+        finally:
+            shutil.rmtree(unpacked)
+    except (tarfile.TarError, ValueError) as error:
+        raise click.ClickException(f"{backup} is not a whole backup: {error}") from error
+    except StoreError as error:
+        raise click.ClickException(f"nothing was restored: {error}") from error
+    finally:
+        disk.unlock()
+    click.echo(f"restored {sum(sizes.values())} bytes; start with: parleymq serve --data {data}")
+
+
+def _unpack(backup: Path, folder: Path) -> dict[str, int]:
+    """Only segments are taken, so no name in the archive leads out of the folder."""
+    sizes: dict[str, int] = {}
+    with tarfile.open(backup) as archive:
+        for member in archive:
+            content = archive.extractfile(member) if member.isfile() else None
+            if content and member.name == BACKUP_LISTING and sizes and json.load(content) == sizes:
+                return sizes
+            if content is None or not segment_numbers([member.name]):
+                raise ValueError(f"{member.name!r} does not belong in it")
+            (folder / member.name).touch(0o600)
+            with open(folder / member.name, "wb") as out:
+                shutil.copyfileobj(content, out)
+                out.flush()
+                os.fsync(out.fileno())
+            sizes[member.name] = member.size
+    raise ValueError("its end is missing")
+
+
+def _verify(folder: Path, sizes: dict[str, int]) -> None:
+    """Read every checksum. A backup has no unfinished tail, so none may be cut."""
+    disk = Disk(str(folder))
+    for segment in recover(disk).segments:
+        segment.size = sizes[segment.name]
+        commits = CommitReader(disk, segment, True)
+        while commits.next():
+            pass

@@ -1,0 +1,1 @@
+"""Both ends of the management protocol, for every version of it."""

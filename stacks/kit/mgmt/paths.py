@@ -1,0 +1,36 @@
+"""Paths in the tree: `/`, `/queues` and `/queues/NAME`.
+
+All that follows the second slash is the name, so a name needs no escape: `/vhosts//` is vhost `/`.
+"""
+
+from typing import Self
+
+import attrs
+
+from parleymq.stacks.model.errors import PreconditionFailed
+
+
+@attrs.frozen
+class Path:
+    collection: str = ""
+    name: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        collection, _, name = text[1:].partition("/")
+        if not text.startswith("/") or (name and not collection):
+            raise PreconditionFailed(f"{text!r} is not a path such as /queues or /queues/NAME")
+        return cls(collection, name)
+
+    def join(self, text: str) -> "Path":
+        """Where a path leads from here. `..` goes up."""
+        if text.startswith("/"):
+            return self.parse(text)
+        if text in ("", "."):
+            return self
+        if text == ".." or text.startswith("../"):
+            return Path(self.collection if self.name else "").join(text[3:])
+        return Path(self.collection, text) if self.collection else self.parse(f"/{text}")
+
+    def __str__(self) -> str:
+        return f"/{self.collection}/{self.name}" if self.name else f"/{self.collection}"

@@ -1,0 +1,1 @@
+"""The management protocol, between an administration tool and one router."""

@@ -1,0 +1,40 @@
+"""Management 400: requests and replies in named-key maps. A tool that watches has to poll."""
+
+from parleymq.negotiation import hookimpl
+from parleymq.stacks.kit.mgmt import features
+from parleymq.stacks.kit.table import BOOL, BYTES, TEXT, UINT, Layout, Table, both, down, up
+
+TABLE = Table(
+    layout=Layout.NAMED,
+    frames=(
+        up(1, "login", data=BYTES),
+        down(2, "challenge", data=BYTES),
+        down(3, "accepted", proof=BYTES),
+        down(4, "closed", code=TEXT, reason=TEXT),
+        both(5, "sealed", data=BYTES),
+        down(10, "welcome", router=TEXT, release=UINT),
+        both(11, "heartbeat"),
+        up(
+            12,
+            "request",
+            id=UINT,
+            deadline_ms=UINT,
+            operation=TEXT,
+            vhost=TEXT,
+            path=TEXT,
+            arguments=BYTES,
+        ),
+        down(13, "part", id=UINT, value=BYTES),
+        down(14, "reply", id=UINT, value=BYTES, unsaved=BOOL),
+        down(15, "error", id=UINT, code=TEXT, reason=TEXT),
+        up(20, "call", line=UINT, router=TEXT),
+        both(21, "relay", line=UINT, ttl_ms=UINT, data=BYTES),
+        both(22, "hang_up", line=UINT, code=TEXT, reason=TEXT),
+    ),
+)
+FEATURES = frozenset({features.RELAY})
+
+
+@hookimpl
+def parleymq_stacks() -> list[features.ManagementStack]:
+    return [features.ManagementStack(version=400, table=TABLE, features=FEATURES)]

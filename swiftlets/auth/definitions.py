@@ -1,0 +1,114 @@
+"""Users and permissions in a definitions file."""
+
+import secrets
+from collections.abc import Iterator
+from typing import Any, Final
+
+import attrs
+
+from parleymq.stacks.kit.scram import MECHANISM
+from parleymq.stacks.model.errors import NotFound, PreconditionFailed, Unsupported
+from parleymq.swiftlets.mgmt.call import Call
+from parleymq.swiftlets.mgmt.definitions import Item, Plan, Section
+from parleymq.swiftlets.mgmt.model import Property
+from parleymq.swiftlets.mgmt.values import convert
+from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
+
+from .imported_hash import DEFAULT_ALGORITHM, ImportedHash
+from .swiftlet import AuthSwiftlet
+from .users import GUEST, Permission, User, Users, Verifier
+
+_USER: Final = "user"
+_TAGS: Final = Property("tags", list, "")
+
+
+def users_of(call: Call) -> Users:
+    return call.kernel.get(AuthSwiftlet).users
+
+
+def _export_users(call: Call) -> Iterator[dict[str, Any]]:
+    for name, user in sorted(users_of(call).real.items()):
+        password = {"password_hash": ""}
+        if user.verifier is not None:
+            password = {"password_hash": user.verifier.text(), "hashing_algorithm": MECHANISM}
+        elif user.imported is not None:
+            password = user.imported.exported()
+        yield {"name": name, **password, "tags": list(user.tags)}
+
+
+def _export_permissions(call: Call) -> Iterator[dict[str, Any]]:
+    hosts = call.kernel.get(QueuesSwiftlet).hosts
+    for name, user in sorted(users_of(call).real.items()):
+        for vhost in sorted(user.permissions.keys() & hosts.keys()):
+            yield {"user": name, "vhost": vhost, **attrs.asdict(user.permissions[vhost])}
+
+
+def _plan_user(plan: Plan, item: Item) -> None:
+    users, name = users_of(plan.call), item.take("name", str)
+    if name == GUEST or name in users.configured:
+        why = "is built in" if name == GUEST else "is in the configuration"
+        plan.notes.append(f"user {name!r} and its permissions are skipped: it {why}")
+        return
+    with plan.supporting((_USER, name)):
+        user = _with_password(users.real.get(name) or User(name=name, verifier=None), item)
+    _plan_put(plan, attrs.evolve(user, tags=tuple(convert(_TAGS, item.fields.get("tags") or []))))
+    # The user is still made where this is skipped.
+    if item.fields.get("limits"):
+        raise Unsupported("its limits are not supported")
+
+
+def _with_password(user: User, item: Item) -> User:
+    text = item.take("password_hash", str, "")
+    algorithm = item.take("hashing_algorithm", str, DEFAULT_ALGORITHM)
+    if text and algorithm == MECHANISM:
+        return attrs.evolve(user, verifier=Verifier.parse(text), imported=None)
+    imported = ImportedHash.parse(text, algorithm) if text else None
+    if imported is None and (password := item.take("password", str, "")):
+        imported = ImportedHash.of(password, secrets.token_bytes(4))
+    if imported is not None and user.verifier is not None and user.imported == imported.spent():
+        return user
+    return attrs.evolve(user, verifier=None, imported=imported)
+
+
+def _plan_permission(plan: Plan, item: Item) -> None:
+    users, name = users_of(plan.call), item.take("user", str)
+    if name == GUEST or name in users.configured:
+        return
+    if (_USER, name) in plan.left_out:
+        raise Unsupported(f"its user {name!r} is not supported")
+    if (user := plan.planned.get((_USER, name), users.real.get(name))) is None:
+        raise NotFound(f"no user {name!r}")
+    rights = {right: item.take(right, str) for right in attrs.fields_dict(Permission)}
+    permissions = {**user.permissions, plan.vhost(item): Permission(**rights)}
+    _plan_put(plan, attrs.evolve(user, permissions=permissions))
+
+
+def _plan_put(plan: Plan, user: User) -> None:
+    """Each step puts the user's final state, so that no client is cut off by one in between."""
+    users = users_of(plan.call)
+    user.check()
+    if user == plan.planned.get((_USER, user.name), users.real.get(user.name)):
+        return
+    plan.planned[_USER, user.name] = user
+    plan.steps.append(lambda: users.put(plan.planned[_USER, user.name]))
+    plan.checks[_USER] = lambda: _check_whole(plan)
+
+
+def _check_whole(plan: Plan) -> None:
+    changed = {key[1]: user for key, user in plan.planned.items() if key[0] == _USER}
+    try:
+        users_of(plan.call).check_change(changed)
+    except PreconditionFailed as error:
+        raise PreconditionFailed(f"nothing was imported: {error}") from error
+    if waiting := sorted(
+        name for name, user in changed.items() if not user.verifier and user.imported
+    ):
+        plan.notes.append(
+            f"before a native login, each of these must log in once over AMQP: {', '.join(waiting)}"
+        )
+
+
+SECTIONS: Final = (
+    Section("users", 20, _export_users, _plan_user),
+    Section("permissions", 30, _export_permissions, _plan_permission),
+)

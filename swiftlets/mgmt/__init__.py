@@ -1,0 +1,1 @@
+"""The management tree, and the conversations in which tools work on it."""

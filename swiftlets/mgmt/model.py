@@ -1,0 +1,171 @@
+"""What the hook `parleymq_entities` may return. Built-in Swiftlets and plugins use it alike.
+
+    @hookimpl
+    def parleymq_entities() -> list[object]:
+        return [
+            Collection[Job](
+                name="jobs",
+                summary="Scheduled jobs.",
+                items=lambda call: call.kernel.get(JobsSwiftlet).jobs,
+                properties=(
+                    settable("interval_ms", int, "How often it runs.", required=True),
+                    figure("runs", "How often it has run."),
+                ),
+                create=lambda call, name, interval_ms: ...,
+                update=lambda call, job, **values: ...,
+                delete=lambda call, job: ...,
+                commands=(Command("start", "Run it now.", lambda call, job: job.start()),),
+            )
+        ]
+
+That gives `/jobs` and `/jobs/NAME` in every tool. The tree checks rights, names and types, logs
+each change and waits for the store to sync. A handler saves what must persist with `store.put`,
+and refuses by raising a `ParleyError` before it changes anything. Handlers run on the router's
+loop; one with much to do is `async`, and calls `await asyncio.sleep(0)` between slices. A
+Swiftlet's settings appear under `/settings` with no further declaration.
+
+| Return a | to add |
+|---|---|
+| `Collection` | entities with properties, figures and commands |
+| `Live` | a setting that can be changed while the router runs |
+| `Diagnosis` | an answer to `why` |
+| `StackUsers` | those who use a stack, for `versions` and `retire` |
+| `definitions.Section` | a list in the definitions file |
+"""
+
+import enum
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Generic, TypeVar
+
+import attrs
+
+from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.queues.queue import Queue
+
+from .call import Call
+
+T = TypeVar("T")
+
+
+class Password:
+    """The type of a value that the tool turns into a SCRAM verifier. Handlers get a `Verifier`."""
+
+
+class Given(enum.StrEnum):
+    """When an administrator gives a property's value."""
+
+    NEVER = "never"
+    AT_CREATION = "at creation"
+    ANY_TIME = "any time"
+
+
+@attrs.frozen
+class Property:
+    """A value of an entity, or a parameter of a command. One that is left out is not passed."""
+
+    name: str
+    type: type
+    """str, int, float, bool, list (of text), dict, Password, or object for anything."""
+    summary: str
+    get: Callable[[Any], Any] | None = None
+    """Reads it from an entity. By default it is the attribute of its name."""
+    given: Given = attrs.field(default=Given.NEVER, kw_only=True)
+    required: bool = attrs.field(default=False, kw_only=True)
+    clearable: bool = attrs.field(default=False, kw_only=True)
+    """It can be set to None, which is written `none`."""
+    secret: bool = attrs.field(default=False, kw_only=True)
+    """Never shown or logged."""
+    listed: bool = attrs.field(default=True, kw_only=True)
+    """A listing has it unless other properties are asked for."""
+    figure: bool = attrs.field(default=False, kw_only=True)
+    """A number that changes by itself."""
+
+    def reader(self) -> Callable[[Any], Any]:
+        return self.get or operator.attrgetter(self.name)
+
+
+Getter = Callable[[Any], Any] | None
+
+
+def figure(name: str, summary: str, get: Getter = None, **details: bool) -> Property:
+    return Property(name, int, summary, get, given=Given.NEVER, figure=True, **details)
+
+
+def fixed(name: str, type: type, summary: str, get: Getter = None, **details: bool) -> Property:
+    """A property that is given at creation, or a command's parameter."""
+    return Property(name, type, summary, get, given=Given.AT_CREATION, **details)
+
+
+def settable(name: str, type: type, summary: str, get: Getter = None, **details: bool) -> Property:
+    return Property(name, type, summary, get, given=Given.ANY_TIME, **details)
+
+
+@attrs.frozen
+class Command:
+    name: str
+    summary: str
+    run: Callable[..., Any]
+    """Called as `run(call, entity, **parameters)`. What it returns is the tool's result."""
+    parameters: tuple[Property, ...] = ()
+    changes: bool = attrs.field(default=True, kw_only=True)
+    private: bool = attrs.field(default=False, kw_only=True)
+    """Only for administrators, though it changes nothing."""
+
+
+@attrs.frozen(kw_only=True)
+class Collection(Generic[T]):
+    name: str
+    summary: str
+    items: Callable[[Call], Mapping[str, T]]
+    properties: tuple[Property, ...] = ()
+    commands: tuple[Command, ...] = ()
+    create: Callable[..., str | None] | None = None
+    """`create(call, name, **values)`. Where `named` is false, it returns the name that it chose."""
+    update: Callable[..., None] | None = None
+    """`update(call, entity, **values)`."""
+    delete: Callable[[Call, T], None] | None = None
+    named: bool = True
+    single: bool = False
+    """It has one entity, under the empty name, which the collection's own path means."""
+    scoped: bool = False
+    """Its entities are those of `call.vhost`, and that vhost's managers may look at them."""
+    private: bool = False
+    """Only administrators may look. Otherwise users tagged `monitoring` may, too."""
+    delegates: tuple[str, ...] = ()
+    """Tags besides `administrator` that may change it. Its handlers call `call.require`."""
+
+
+@attrs.frozen
+class Live:
+    """The Swiftlet's `settings` are replaced, and then `apply` is called."""
+
+    section: str
+    key: str
+    apply: Callable[[Kernel], None] | None = None
+
+
+@attrs.frozen
+class Diagnosis:
+    causes: Callable[[Call, Queue], Iterable[tuple[str, str]]]
+    """Why a queue is not draining: each cause in a few fixed words, and its details."""
+
+
+@attrs.frozen(kw_only=True)
+class Use:
+    """Somebody who uses a stack now."""
+
+    stack: str
+    """As `smqp 400`."""
+    who: str
+    offered: tuple[int, ...] = ()
+    """The versions that the other side has. Empty where that is not known."""
+    end: Callable[[str], None] | None = None
+    """Ends the use, for a reason."""
+    carries_management: bool = False
+    """Routed management requests may depend on it."""
+
+
+@attrs.frozen
+class StackUsers:
+    uses: Callable[[Kernel], Iterable[Use]]

@@ -1,0 +1,157 @@
+"""One tool that has logged in: runs its requests and watches on the tree."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from typing import Any, Final
+
+from parleymq.stacks.kit.mgmt.changes import Changes
+from parleymq.stacks.kit.mgmt.paths import Path
+from parleymq.stacks.kit.mgmt.server import Request, ServerEnd
+from parleymq.stacks.model.errors import (
+    AccessRefused,
+    InternalError,
+    LimitExceeded,
+    ParleyError,
+    Unsupported,
+)
+from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
+from parleymq.swiftlets.auth.users import GUEST, User
+from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
+
+from . import values
+from .call import Call, Visit
+from .model import fixed
+from .relay import Lines, Relay
+from .tree import Tree
+
+log = logging.getLogger("parleymq.mgmt")
+
+_MAX_TASKS: Final = 32
+_LEAST_INTERVAL_MS: Final = 50
+_STUCK_SECONDS: Final = 0.25
+_FILTER: Final = (fixed("properties", list, ""), fixed("match", str, ""))
+_RUN: Final = (fixed("command", str, ""), fixed("values", dict, ""))
+
+
+class ToolSession:
+    def __init__(
+        self, kernel: Kernel, tree: Tree, relay: Relay, end: ServerEnd, user: User
+    ) -> None:
+        self._kernel = kernel
+        self._tree = tree
+        self._relay = relay
+        self._end = end
+        self._user = user
+        self._users = kernel.get(AuthSwiftlet).users
+        self._visit = Visit(
+            peer=end.wire.peer, stack=end.stack.name, routed=relay.carries(end.wire)
+        )
+        self._requests: dict[int, asyncio.Task[None]] = {}
+        self._watches: dict[int, asyncio.Task[None]] = {}
+        lines = Lines(relay, end)
+        self.call, self.relay, self.hang_up = lines.call, lines.relay, lines.hang_up
+        self._visit.cleanup.callback(lines.close)
+
+    def request(self, operation: str, request: Request) -> None:
+        self._start(self._requests, request.id, self._answer(operation, request))
+
+    def watch(self, request: Request, interval_ms: int) -> None:
+        seconds = max(interval_ms, _LEAST_INTERVAL_MS) / 1000
+        self._start(self._watches, request.id, self._push(request, seconds))
+
+    def unwatch(self, id: int) -> None:
+        if id in self._watches:
+            self._watches[id].cancel()
+
+    def is_working(self) -> bool:
+        return bool(self._requests)
+
+    def close(self) -> None:
+        for task in (*self._requests.values(), *self._watches.values()):
+            task.cancel()
+        self._visit.cleanup.close()
+
+    def _start(
+        self, tasks: dict[int, asyncio.Task[None]], id: int, work: Coroutine[Any, Any, None]
+    ) -> None:
+        if len(tasks) >= _MAX_TASKS or id in tasks:
+            work.close()
+            raise LimitExceeded(f"a tool is limited to {_MAX_TASKS} distinct requests at once")
+
+        def ended(task: asyncio.Task[None]) -> None:
+            del tasks[id]
+            if not task.cancelled() and (error := task.exception()) is not None:
+                if not isinstance(error, ParleyError):
+                    log.error("%s: a request failed", self._visit.peer, exc_info=error)
+                    error = InternalError(f"the router failed on this request: {error!r}")
+                self._end.refuse(id, error)
+
+        tasks[id] = asyncio.get_running_loop().create_task(work)
+        tasks[id].add_done_callback(ended)
+
+    def _call(self, request: Request) -> Call:
+        """Rights are those of now. The guest stays, so that one script can add several users."""
+        user = self._user if self._user.name == GUEST else self._users.real.get(self._user.name)
+        if user is None or user.verifier != self._user.verifier:
+            raise AccessRefused(f"user {self._user.name!r} was deleted or has a new password")
+        return Call(kernel=self._kernel, user=user, vhost=request.vhost, visit=self._visit)
+
+    async def _answer(self, operation: str, request: Request) -> None:
+        tree, call, path = self._tree, self._call(request), Path.parse(request.path)
+        result: Any = None
+        changed = operation in ("create", "update", "delete")
+        if operation == "list":
+            async for page in tree.pages(call, path, **_filter(request)):
+                self._end.part(request.id, page)
+        elif operation == "describe":
+            result = tree.describe(call, path)
+        elif operation == "get":
+            result = tree.get(call, path)
+        elif operation == "create":
+            result = tree.create(call, path, request.arguments)
+        elif operation == "update":
+            tree.update(call, path, request.arguments)
+        elif operation == "delete":
+            tree.delete(call, path)
+        elif operation == "run":
+            given = values.checked(_RUN, request.arguments, operation)
+            result, changed = await tree.run(
+                call, path, given.get("command", ""), given.get("values", {})
+            )
+        elif operation == "routers":
+            result = self._relay.routers()
+        else:
+            raise Unsupported(f"this router (release {self._kernel.release}) cannot {operation!r}")
+        if changed:
+            # A user who changes their own password need not log in again.
+            self._user = self._users.real.get(self._user.name, self._user)
+        self._end.reply(request.id, result, changed and not await saved(self._kernel))
+
+    async def _push(self, request: Request, seconds: float) -> None:
+        changes, path = Changes(), Path.parse(request.path)
+        while True:
+            if not self._end.wire.congested:
+                async for page in self._tree.pages(self._call(request), path, **_filter(request)):
+                    changes.see(page)
+                self._end.update(request.id, changes.finish())
+            await asyncio.sleep(seconds)
+
+
+def _filter(request: Request) -> dict[str, Any]:
+    return values.checked(_FILTER, request.arguments, "a listing")
+
+
+async def saved(kernel: Kernel) -> bool:
+    """Wait until every change is on disk. False if the disk is full, so that they wait for room."""
+    store = kernel.get(StoreSwiftlet).store
+    synced = asyncio.Event()
+    store.after_sync(synced.set)
+    while not synced.is_set():
+        try:
+            await asyncio.wait_for(synced.wait(), _STUCK_SECONDS)
+        except TimeoutError:
+            if store.stuck:
+                return False
+    return True

@@ -1,0 +1,74 @@
+"""The Management Swiftlet: builds the tree, and serves it to tools here and across the network."""
+
+import time
+from typing import Any, Final
+
+from parleymq.negotiation import hookimpl
+from parleymq.stacks.kit.mgmt.features import FAMILY
+from parleymq.stacks.kit.mgmt.server import Gate, ServerEnd, Session
+from parleymq.stacks.kit.mgmt.verifier import Verifier
+from parleymq.stacks.kit.scram import MECHANISM
+from parleymq.stacks.model.errors import AccessRefused
+from parleymq.stacks.model.port import Login
+from parleymq.stacks.model.wire import Wire
+from parleymq.swiftlets.auth.logins import SaslLogin
+from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
+from parleymq.swiftlets.kernel import Swiftlet
+from parleymq.swiftlets.net.swiftlet import NetSwiftlet
+
+from .call import MANAGING_TAGS
+from .live_settings import LiveSettings
+from .model import Live, StackUsers
+from .relay import Relay
+from .session import ToolSession
+from .tree import Tree
+from .versions import Versions
+
+_SAMPLE_MS: Final = 10_000
+
+
+class ManagementSwiftlet(Swiftlet[Any]):
+    name = "mgmt"
+    requires = ("store", "auth", "queues", "jms")
+    before = ("net",)
+
+    async def start(self) -> None:
+        kernel = self.kernel
+        kernel.registry.scan("parleymq.swiftlets", "entities")
+        self.started_at_ms = kernel.turn.now_ms()
+        self.tree = Tree(kernel)
+        self.live_settings = LiveSettings(kernel, self.tree.parts(Live))
+        self.versions = Versions(kernel, self.tree.parts(StackUsers))
+        self.relay = Relay(kernel, self._accept)
+        authenticator = kernel.get(AuthSwiftlet).authenticator
+        self._gate = Gate(
+            router=kernel.settings.name,
+            release=kernel.release,
+            login=lambda wire: authenticator.login(wire, MECHANISM),
+            admit=self._admit,
+            steady_ms=lambda: time.monotonic_ns() // 1_000_000,
+        )
+        kernel.get(NetSwiftlet).serve(FAMILY, self._accept)
+        self._ticker = kernel.turn.every(_SAMPLE_MS, self.versions.sample)
+
+    async def stop(self) -> None:
+        self._ticker.cancel()
+        self.versions.save_times()
+
+    def _accept(self, wire: Wire, stack: Any) -> ServerEnd:
+        return ServerEnd(wire, stack, self._gate)
+
+    def _admit(self, end: ServerEnd, login: Login) -> tuple[Session, Verifier]:
+        assert isinstance(login, SaslLogin) and login.account and login.account.verifier
+        user = login.account
+        if not set(user.tags) & set(MANAGING_TAGS):
+            raise AccessRefused(
+                f"user {user.name!r} may not manage router {self.kernel.settings.name}:"
+                f" that needs one of the tags {', '.join(MANAGING_TAGS)}"
+            )
+        return ToolSession(self.kernel, self.tree, self.relay, end, user), login.account.verifier
+
+
+@hookimpl
+def parleymq_swiftlets() -> list[type[Swiftlet[Any]]]:
+    return [ManagementSwiftlet]

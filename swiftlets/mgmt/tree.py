@@ -1,0 +1,265 @@
+"""One router's management tree: what every tool can do, with the checks that all of them share."""
+
+import asyncio
+import difflib
+import fnmatch
+import inspect
+import logging
+import re
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from typing import Any, Final, TypeVar
+
+from parleymq.negotiation import PluginError
+from parleymq.stacks.kit.mgmt.changes import Row
+from parleymq.stacks.kit.mgmt.paths import Path
+from parleymq.stacks.model.errors import AccessRefused, NotFound, PreconditionFailed, Unsupported
+from parleymq.swiftlets.kernel import Kernel
+
+from . import values as typed
+from .call import MANAGEMENT, MONITORING, POLICYMAKER, Call
+from .model import Collection, Given, Password, Property
+
+audit = logging.getLogger("parleymq.audit")
+
+T = TypeVar("T")
+
+_PAGE_ROWS: Final = 250
+_NAME: Final = r"[a-z][a-z0-9_]*"
+
+
+class Tree:
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._parts: list[object] = []
+        self.collections: dict[str, Collection[Any]] = {}
+        parts = kernel.registry.collect("parleymq_entities", object)
+        # Built-in ones first, so that it is the plugin which is refused for a name in use.
+        for plugin, part in sorted(parts, key=lambda each: not each[0].startswith("parleymq.")):
+            if isinstance(part, Collection):
+                if problem := self._problem(part):
+                    raise PluginError(f"plugin {plugin!r} is refused: in /{part.name}, {problem}")
+                self.collections[part.name] = part
+            self._parts.append(part)
+        # Who changed what stays in the log, whatever level one of those changes sets.
+        audit.setLevel(logging.INFO)
+
+    def parts(self, kind: type[T]) -> list[T]:
+        return [part for part in self._parts if isinstance(part, kind)]
+
+    def describe(self, call: Call, path: Path) -> list[dict[str, Any]]:
+        """The declaration of the path's collection; at the root, of all that the user may see."""
+        if path.collection:
+            return [_described(self._visible(call, path))]
+        return [
+            _described(collection)
+            for _, collection in sorted(self.collections.items())
+            if call.has_tag(*_lookers(collection))
+        ]
+
+    async def pages(
+        self, call: Call, path: Path, properties: Sequence[str] = (), match: str = ""
+    ) -> AsyncIterator[list[Row]]:
+        """The entities by name, a few at a time, so that messages flow in between."""
+        collection = self._visible(call, path)
+        shown = _shown(collection, properties)
+        readers = [(p.name, p.reader()) for p in shown if properties or p.listed]
+        items = dict(collection.items(call))
+        if path.name:
+            names = [path.name] if path.name in items else []
+        else:
+            names = sorted(fnmatch.filter(items, match) if match else items)
+        for start in range(0, len(names), _PAGE_ROWS):
+            yield [_row(name, items[name], readers) for name in names[start : start + _PAGE_ROWS]]
+            await asyncio.sleep(0)
+
+    def get(self, call: Call, path: Path) -> Row:
+        collection = self._visible(call, path)
+        readers = [(each.name, each.reader()) for each in _shown(collection, ())]
+        return _row(path.name or collection.name, self._item(call, collection, path), readers)
+
+    def create(self, call: Call, path: Path, values: Mapping[str, Any]) -> str:
+        collection = self._changeable(call, path)
+        if collection.create is None:
+            raise Unsupported(f"nothing can be created in /{collection.name}")
+        if collection.named != bool(path.name):
+            problem = "needs a name" if collection.named else "takes no name, only values"
+            raise PreconditionFailed(f"a new entity in /{collection.name} {problem}")
+        if path.name and path.name in collection.items(call):
+            raise PreconditionFailed(f"{str(path)!r} already exists")
+        given = [each for each in collection.properties if each.given is not Given.NEVER]
+        typed.require_all(given, values, str(path))
+        checked = typed.checked(given, values, str(path))
+        name = collection.create(call, path.name, **checked) or path.name
+        _log(call, "created", collection, Path(collection.name, name), given, checked)
+        return name
+
+    def update(self, call: Call, path: Path, values: Mapping[str, Any]) -> None:
+        collection = self._changeable(call, path)
+        item = self._item(call, collection, path)
+        given = [each for each in collection.properties if each.given is Given.ANY_TIME]
+        for each in collection.properties:
+            if each.name in values and each not in given:
+                raise PreconditionFailed(f"{each.name} of {str(path)!r} cannot be changed")
+        checked = typed.checked(given, values, str(path))
+        if collection.update is None or not checked:
+            raise PreconditionFailed(f"no property of {str(path)!r} was given to set")
+        collection.update(call, item, **checked)
+        _log(call, "set", collection, path, given, checked)
+
+    def delete(self, call: Call, path: Path) -> None:
+        collection = self._changeable(call, path)
+        if collection.delete is None:
+            raise Unsupported(f"nothing can be deleted from /{collection.name}")
+        collection.delete(call, self._item(call, collection, path))
+        _log(call, "deleted", collection, path, (), {})
+
+    async def run(
+        self, call: Call, path: Path, name: str, values: Mapping[str, Any]
+    ) -> tuple[Any, bool]:
+        """The command's result, and whether it is one that changes something."""
+        collection = self._visible(call, path)
+        commands = {command.name: command for command in collection.commands}
+        if (command := commands.get(name)) is None:
+            raise Unsupported(
+                f"{self._router()} has no command {name!r} for /{collection.name};"
+                f" it has {', '.join(commands) or 'none'}"
+            )
+        if command.changes:
+            self._changeable(call, path)
+        if command.private:
+            call.require_tag(f"run {name}")
+        item = self._item(call, collection, path)
+        typed.require_all(command.parameters, values, name)
+        checked = typed.checked(command.parameters, values, name)
+        result = command.run(call, item, **checked)
+        if command.changes:
+            # Before a long command has ended, since it may be cut short with part of it done.
+            _log(call, f"ran {name} on", collection, path, command.parameters, checked)
+        return await result if inspect.isawaitable(result) else result, command.changes
+
+    def _visible(self, call: Call, path: Path) -> Collection[Any]:
+        if not path.collection:
+            raise PreconditionFailed("give a path such as /queues or /queues/NAME")
+        if (collection := self.collections.get(path.collection)) is None:
+            nearest = difflib.get_close_matches(path.collection, self.collections, n=1)
+            hint = f"; did you mean /{nearest[0]}?" if nearest else ""
+            raise NotFound(f"{self._router()} has no {'/' + path.collection!r}{hint}")
+        call.require_tag(f"look at /{collection.name}", *_lookers(collection))
+        if collection.scoped and not call.has_tag(MONITORING):
+            _require_vhost(call)
+        return collection
+
+    def _changeable(self, call: Call, path: Path) -> Collection[Any]:
+        collection = self._visible(call, path)
+        call.require_tag(f"change /{collection.name}", *collection.delegates)
+        if collection.scoped:
+            _require_vhost(call)
+        return collection
+
+    def _item(self, call: Call, collection: Collection[T], path: Path) -> T:
+        if not path.name and not collection.single:
+            raise PreconditionFailed(f"name an entity, as in /{collection.name}/NAME")
+        items = collection.items(call)
+        if path.name not in items:
+            where = f" in vhost {call.vhost!r}" if collection.scoped else ""
+            raise NotFound(f"there is no {str(path)!r}{where}")
+        return items[path.name]
+
+    def _router(self) -> str:
+        return f"router {self._kernel.settings.name} (release {self._kernel.release})"
+
+    def _problem(self, collection: Collection[Any]) -> str:
+        if collection.name in self.collections or not re.fullmatch(_NAME, collection.name):
+            return "choose a free name of lower-case letters, digits and underscores"
+        parameters = [each for command in collection.commands for each in command.parameters]
+        for each in (*collection.properties, *parameters):
+            if each.type not in typed.TYPE_NAMES:
+                return f"give {each.name} one of the types that Property lists"
+            if each.name == "name" or not re.fullmatch(_NAME, each.name):
+                return f"rename the property {each.name!r}"
+        if collection.update is None and any(
+            each.given is Given.ANY_TIME for each in collection.properties
+        ):
+            return "add `update`, for its settable properties"
+        return ""
+
+
+def _lookers(collection: Collection[Any]) -> tuple[str, ...]:
+    if collection.private:
+        return ()
+    return (MONITORING, POLICYMAKER, MANAGEMENT) if collection.scoped else (MONITORING,)
+
+
+def _require_vhost(call: Call) -> None:
+    if call.user.permission(call.vhost) is None:
+        raise AccessRefused(f"access to vhost {call.vhost!r} refused for user {call.user.name!r}")
+
+
+def _is_secret(declared: Property) -> bool:
+    return declared.secret or declared.type is Password
+
+
+def _shown(collection: Collection[Any], names: Sequence[str]) -> list[Property]:
+    shown = {each.name: each for each in collection.properties if not _is_secret(each)}
+    for name in names:
+        if name not in shown and name != "name":
+            raise NotFound(f"/{collection.name} shows no {name!r}; it shows {', '.join(shown)}")
+    return [shown[name] for name in names or shown if name != "name"]
+
+
+def _row(name: str, item: object, readers: list[tuple[str, Any]]) -> Row:
+    row = {"name": name}
+    for key, read in readers:
+        row[key] = read(item)
+    return row
+
+
+def _log(
+    call: Call,
+    deed: str,
+    collection: Collection[Any],
+    path: Path,
+    declared: Iterable[Property],
+    values: Mapping[str, Any],
+) -> None:
+    secret = {each.name for each in declared if _is_secret(each)}
+    words = [f"user {call.user.name!r} at {call.visit.peer} {deed} {str(path)!r}"]
+    if collection.scoped:
+        words.append(f"in vhost {call.vhost!r}")
+    words += [f"{k}={typed.HIDDEN if k in secret else repr(v)}" for k, v in values.items()]
+    audit.info("%s", typed.without_passwords(" ".join(words)))
+
+
+def _described(collection: Collection[Any]) -> dict[str, Any]:
+    return {
+        "name": collection.name,
+        "summary": collection.summary,
+        "single": collection.single,
+        "named": collection.named,
+        "scoped": collection.scoped,
+        "creates": collection.create is not None,
+        "deletes": collection.delete is not None,
+        "properties": list(map(_described_property, collection.properties)),
+        "commands": [
+            {
+                "name": command.name,
+                "summary": command.summary,
+                "changes": command.changes,
+                "parameters": list(map(_described_property, command.parameters)),
+            }
+            for command in collection.commands
+        ],
+    }
+
+
+def _described_property(declared: Property) -> dict[str, Any]:
+    return {
+        "name": declared.name,
+        "type": typed.TYPE_NAMES[declared.type],
+        "summary": declared.summary,
+        "given": declared.given.value,
+        "required": declared.required,
+        "secret": _is_secret(declared),
+        "listed": declared.listed,
+        "figure": declared.figure,
+    }

@@ -1,0 +1,100 @@
+"""Checks values against their declared types. Text, as typed in a shell, is read as the type."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, Final
+
+from parleymq.stacks.kit.mgmt.verifier import Verifier
+from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.stacks.model.view import MAX_DEPTH
+
+from .model import Password, Property
+
+HIDDEN: Final = "(hidden)"
+TYPE_NAMES: Final[Mapping[type, str]] = {
+    str: "text",
+    int: "integer",
+    float: "number",
+    bool: "boolean",
+    list: "list",
+    dict: "map",
+    Password: "password",
+    object: "any",
+}
+_EXPECTED: Final[Mapping[type, str]] = {
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+    list: "a list, as in a,b",
+    dict: """a JSON object, as in '{"key": 1}'""",
+}
+_TRUTHS: Final = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_URL_PASSWORD: Final = re.compile(r"(://[^:/@\s]*:)\S*@")
+
+
+def checked(declared: Iterable[Property], values: Mapping[str, Any], owner: str) -> dict[str, Any]:
+    by_name = {each.name: each for each in declared}
+    for name in values:
+        if name not in by_name:
+            raise PreconditionFailed(
+                f"{owner} takes no {name!r}; it takes {', '.join(by_name) or 'nothing'}"
+            )
+    return {name: convert(by_name[name], value) for name, value in values.items()}
+
+
+def require_all(declared: Iterable[Property], values: Mapping[str, Any], owner: str) -> None:
+    for each in declared:
+        if each.required and each.name not in values:
+            raise PreconditionFailed(f"{owner} needs {each.name}: {each.summary}")
+
+
+def convert(declared: Property, value: Any) -> Any:
+    kind = declared.type
+    if declared.clearable and value in (None, "none"):
+        return None
+    if kind is Password:
+        return Verifier.parse(str(value))
+    try:
+        value = _from_text(kind, value) if isinstance(value, str) else value
+        if _fits(kind, value):
+            check_depth(value, declared.name)
+            return value
+    except (KeyError, ValueError, RecursionError):
+        pass  # The same refusal serves, and it never repeats a value that may be secret.
+    raise PreconditionFailed(f"{declared.name} must be {_EXPECTED.get(kind, 'text')}")
+
+
+def check_depth(value: Any, name: str) -> None:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        nested = (
+            v.values() if isinstance(v, dict) else v for v in level if type(v) in (dict, list)
+        )
+        if not (level := [inner for values in nested for inner in values]):
+            return
+    raise PreconditionFailed(f"{name} nests deeper than the limit of {MAX_DEPTH}")
+
+
+def without_passwords(text: str) -> str:
+    """The text with the password of every URL in it hidden."""
+    return _URL_PASSWORD.sub(rf"\1{HIDDEN}@", text)
+
+
+def _from_text(kind: type, text: str) -> Any:
+    if kind is bool:
+        return _TRUTHS[text.lower()]
+    if kind is dict or (kind is list and text.startswith("[")):
+        return json.loads(text)
+    if kind is list:
+        return [word.strip() for word in text.split(",") if word.strip()]
+    return kind(text) if kind in (int, float) else text
+
+
+def _fits(kind: type, value: Any) -> bool:
+    if kind is float:
+        return type(value) in (int, float) and math.isfinite(value)
+    if kind in (list, dict):
+        return type(value) is kind and all(isinstance(each, str) for each in value)
+    return kind is object or type(value) is kind

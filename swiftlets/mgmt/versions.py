@@ -1,0 +1,134 @@
+"""Who uses which stack, when each was last used, and which are retired."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Final
+
+from parleymq.negotiation import Stack
+from parleymq.stacks.kit.mgmt.features import FAMILY as MANAGEMENT_FAMILY
+from parleymq.stacks.kit.table import TableStack
+from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.net.swiftlet import NetSwiftlet
+from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
+
+from .call import Visit
+from .model import StackUsers, Use
+
+log = logging.getLogger("parleymq.mgmt")
+
+_RETIRED: Final = "retired stack"
+_LAST_USED: Final = "stack use"
+_SAVE_AFTER_MS: Final = 5 * 60_000
+_NAMED_USERS: Final = 20
+
+
+class Versions:
+    def __init__(self, kernel: Kernel, sources: Sequence[StackUsers]) -> None:
+        self._kernel = kernel
+        self._sources = sources
+        self._store = kernel.get(StoreSwiftlet).store
+        offers = kernel.get(NetSwiftlet).offers
+        self._retired = offers.retired
+        self._saved_ms: dict[str, int] = self._store.all(_LAST_USED)
+        self.last_used_ms = dict(self._saved_ms)
+        offers.on_use.append(lambda stack, connection: self.note(stack.name))
+        self._retired.update(map(tuple, self._store.all(_RETIRED).values()))
+        if not self._served(MANAGEMENT_FAMILY):
+            # They stay retired in the store, for when the router has a later one again.
+            log.warning("every management stack of this release is retired: serving them anyway")
+            self._retired -= {key for key in self._retired if key[0] == MANAGEMENT_FAMILY}
+
+    def stacks(self) -> list[Stack]:
+        registry = self._kernel.registry
+        return [stack for family in registry.families() for stack in registry.stacks(family)]
+
+    def is_retired(self, stack: Stack) -> bool:
+        return (stack.family, stack.version) in self._retired
+
+    def uses(self) -> dict[str, list[Use]]:
+        """By the name of the stack."""
+        found = defaultdict(list)
+        for source in self._sources:
+            for use in source.uses(self._kernel):
+                found[use.stack].append(use)
+        for name in found:
+            self.note(name)
+        return found
+
+    def note(self, stack: str) -> None:
+        """The stack of this name is being used."""
+        self.last_used_ms[stack] = self._kernel.turn.now_ms()
+
+    def sample(self) -> None:
+        self.uses()
+        self.save_times(_SAVE_AFTER_MS)
+
+    def save_times(self, least_change_ms: int = 0) -> None:
+        for name, at_ms in self.last_used_ms.items():
+            if abs(at_ms - self._saved_ms.get(name, 0)) > least_change_ms:
+                self._saved_ms[name] = at_ms
+                self._store.put(_LAST_USED, name, at_ms)
+
+    def retire(self, stack: Stack, visit: Visit, force: bool) -> list[str]:
+        """Returns those whom it cut off."""
+        uses = self.uses()[stack.name]
+        if stack.family == MANAGEMENT_FAMILY and self._served(stack.family) == [stack]:
+            raise PreconditionFailed(f"{stack.name} is the last stack that administrators have")
+        if stack.name == visit.stack:
+            raise PreconditionFailed(
+                f"this tool is using {stack.name}; to show that it can do without,"
+                f" pin another version with -Dswiftmq.{stack.family}.version"
+            )
+        if visit.routed and any(use.carries_management for use in uses):
+            raise PreconditionFailed(
+                f"this tool may depend on {stack.name} to reach the router; connect to it directly"
+            )
+        if uses and not force:
+            raise PreconditionFailed(
+                f"{stack.name} is in use by {'; '.join(named(uses))}; force it to cut them off"
+            )
+        self._retired.add((stack.family, stack.version))
+        self._store.put(_RETIRED, stack.name, [stack.family, stack.version])
+        for use in uses:
+            if use.end is not None:
+                use.end(f"{stack.name} has been retired")
+        return named(uses)
+
+    def restore(self, stack: Stack) -> None:
+        self._retired.discard((stack.family, stack.version))
+        self._store.delete(_RETIRED, stack.name)
+
+    def going_back(self, release: int) -> Iterator[dict[str, str]]:
+        """What would become of each user of a later stack, if the router ran at that release."""
+        uses = self.uses()
+        for stack in self.stacks():
+            if stack.headers or stack.version <= release:
+                continue
+            left = [each for each in self._served(stack.family) if each.version <= release]
+            for use in uses[stack.name]:
+                common = [each for each in left if not use.offered or each.version in use.offered]
+                row = {"stack": stack.name, "who": use.who}
+                if common:
+                    yield row | {"outcome": "falls back", "detail": _loss(stack, common[-1])}
+                else:
+                    has = ", ".join(map(str, use.offered or [stack.version]))
+                    serves = ", ".join(str(each.version) for each in left) or "none"
+                    detail = f"it has {has}, and release {release} would serve {serves}"
+                    yield row | {"outcome": "stranded", "detail": detail}
+
+    def _served(self, family: str) -> list[Stack]:
+        return [s for s in self._kernel.registry.stacks(family) if not self.is_retired(s)]
+
+
+def named(uses: Sequence[Use]) -> list[str]:
+    more = [f"and {len(uses) - _NAMED_USERS} more"] if len(uses) > _NAMED_USERS else []
+    return [use.who for use in uses[:_NAMED_USERS]] + more
+
+
+def _loss(stack: Stack, fallback: Stack) -> str:
+    lost = []
+    if isinstance(stack, TableStack) and isinstance(fallback, TableStack):
+        lost = sorted(feature.name for feature in stack.features - fallback.features)
+    return f"to {fallback.name}" + (f", without {', '.join(lost)}" if lost else "")

@@ -1,0 +1,1 @@
+"""Queues, exchanges and virtual hosts as an administrator sees them."""

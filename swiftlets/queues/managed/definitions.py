@@ -1,0 +1,251 @@
+"""Virtual hosts, policies, queues, exchanges and bindings in a definitions file."""
+
+from collections.abc import Iterator
+from typing import Any, Final
+
+from parleymq.stacks.model.commands import Bind, DeclareExchange, DeclareQueue
+from parleymq.stacks.model.errors import NotFound, PreconditionFailed, Unsupported
+from parleymq.stacks.model.message import pack_name
+from parleymq.swiftlets.mgmt.call import Call
+from parleymq.swiftlets.mgmt.definitions import Item, Plan, Section
+from parleymq.swiftlets.queues.client import RESERVED_PREFIX
+from parleymq.swiftlets.queues.exchange import Binding, Exchange, identity_of
+from parleymq.swiftlets.queues.host import (
+    BUILT_IN,
+    NATIVE_TRAIT,
+    RULES_TRAIT,
+    VirtualHost,
+    new_exchange,
+)
+from parleymq.swiftlets.queues.policies import Policy
+from parleymq.swiftlets.queues.queue import Queue
+from parleymq.swiftlets.queues.rules import (
+    check_declaration,
+    check_equivalent,
+    check_same,
+    check_values,
+)
+
+from .hosts import is_configured, swiftlet_of
+
+_QUEUE: Final = "queue"
+_EXCHANGE: Final = "exchange"
+_CLIENT_NAMED: Final = f"{RESERVED_PREFIX}gen-"
+
+
+def _hosts(call: Call) -> list[VirtualHost]:
+    return [host for _, host in sorted(swiftlet_of(call).hosts.items())]
+
+
+def _is_routers_own(name: str) -> bool:
+    return not name or (name.startswith(RESERVED_PREFIX) and not name.startswith(_CLIENT_NAMED))
+
+
+def _is_exported(end: Queue | Exchange | None) -> bool:
+    if isinstance(end, Queue):
+        return end.durable and not _is_routers_own(end.name)
+    return (
+        end is not None
+        and end.declaration.durable
+        and (end.name in BUILT_IN or not _is_routers_own(end.name))
+    )
+
+
+def _export_policies(call: Call) -> Iterator[dict[str, Any]]:
+    for host in _hosts(call):
+        for name, policy in sorted(host.policies.items()):
+            yield {
+                "vhost": host.name,
+                "name": name,
+                "pattern": policy.pattern,
+                "apply-to": policy.apply_to,
+                "definition": policy.definition,
+                "priority": policy.priority,
+            }
+
+
+def _common(host: VirtualHost, declaration: DeclareQueue | DeclareExchange) -> dict[str, Any]:
+    return {
+        "vhost": host.name,
+        "name": declaration.name,
+        "durable": True,
+        "auto_delete": declaration.auto_delete,
+        "arguments": dict(declaration.arguments),
+    }
+
+
+def _export_queues(call: Call) -> Iterator[dict[str, Any]]:
+    for host in _hosts(call):
+        for _, queue in sorted(host.queues.items()):
+            if _is_exported(queue):
+                own = {
+                    "jms_defaults": queue.traits.get(NATIVE_TRAIT),
+                    "rules": queue.traits.get(RULES_TRAIT),
+                }
+                yield _common(host, queue.declaration) | {k: v for k, v in own.items() if v}
+
+
+def _export_exchanges(call: Call) -> Iterator[dict[str, Any]]:
+    for host in _hosts(call):
+        for name, exchange in sorted(host.exchanges.items()):
+            if _is_exported(exchange) and name not in BUILT_IN:
+                declared = exchange.declaration
+                yield _common(host, declared) | {
+                    "type": declared.type,
+                    "internal": declared.internal,
+                }
+
+
+def _export_bindings(call: Call) -> Iterator[dict[str, Any]]:
+    for host in _hosts(call):
+        for exchange in filter(_is_exported, host.exchanges.values()):
+            for _, binding in sorted(exchange.bindings.items()):
+                if _is_exported(binding.queue or binding.exchange):
+                    yield {
+                        "vhost": host.name,
+                        "source": exchange.name,
+                        "destination": binding.command.destination,
+                        "destination_type": _EXCHANGE if binding.command.to_exchange else _QUEUE,
+                        "routing_key": binding.key,
+                        "arguments": dict(binding.command.arguments),
+                    }
+
+
+def _name(item: Item) -> str:
+    name = item.take("name", str)
+    pack_name(name)
+    if not name:
+        raise PreconditionFailed("its name is empty")
+    return name
+
+
+def _plan_vhost(plan: Plan, item: Item) -> None:
+    name, queues = _name(item), swiftlet_of(plan.call)
+    if name not in queues.hosts:
+        plan.planned["vhost", name] = name
+        plan.steps.append(lambda: queues.add_host(name))
+    about = item.take("metadata", dict, {})
+    default_type = item.fields.get("default_queue_type", about.get("default_queue_type"))
+    # The vhost itself is still made where these are skipped.
+    if default_type not in (None, "undefined", "classic"):
+        raise Unsupported(f"its default queue type {default_type!r} is not supported")
+    if item.fields.get("limits"):
+        raise Unsupported("its limits are not supported")
+
+
+def _plan_policy(plan: Plan, item: Item) -> None:
+    policy = Policy(
+        name=_name(item),
+        vhost=plan.vhost(item),
+        pattern=item.take("pattern", str),
+        definition=item.take("definition", dict),
+        apply_to=item.take("apply-to", str, "all"),
+        priority=item.take("priority", int, 0),
+    )
+    policy.check()
+    queues = swiftlet_of(plan.call)
+    host = queues.hosts.get(policy.vhost)
+    if is_configured(plan.call, policy):
+        plan.notes.append(f"policy {policy.name!r} is skipped: it is in the configuration")
+    elif host is None or host.policies.get(policy.name) != policy:
+        plan.steps.append(lambda: queues.host(policy.vhost).set_policy(policy))
+
+
+def _declaration(plan: Plan, kind: str, vhost: str, name: str) -> Any:
+    """Of the queue or exchange that there will be, if any."""
+    host = swiftlet_of(plan.call).hosts.get(vhost)
+    if host is not None and name in (found := host.queues if kind == _QUEUE else host.exchanges):
+        return found[name].declaration
+    if kind == _EXCHANGE and name in BUILT_IN:
+        return DeclareExchange(name=name, type=BUILT_IN[name])
+    return plan.planned.get((kind, vhost, name))
+
+
+def _fields(item: Item) -> dict[str, Any]:
+    return {
+        "name": _name(item),
+        "durable": item.take("durable", bool, True),
+        "auto_delete": item.take("auto_delete", bool, False),
+        "arguments": item.take("arguments", dict, {}),
+    }
+
+
+def _plan_queue(plan: Plan, item: Item) -> None:
+    vhost, fields = plan.vhost(item), _fields(item)
+    if (kind := item.take("type", str, "classic")) != "classic":
+        fields["arguments"] = {"x-queue-type": kind} | fields["arguments"]
+    command = DeclareQueue(**fields)
+    key, owner = (_QUEUE, vhost, command.name), f"the queue in vhost {vhost!r}"
+    traits = {
+        NATIVE_TRAIT: item.take("jms_defaults", bool, False),
+        RULES_TRAIT: item.take("rules", dict, {}),
+    }
+    with plan.supporting(key):
+        if _is_routers_own(command.name):
+            raise Unsupported(f"the prefix {RESERVED_PREFIX} is reserved")
+        check_declaration(command, owner)
+        check_values(item.take("rules", dict, {}), "", owner)
+    if (current := _declaration(plan, *key)) is not None:
+        check_equivalent(current, command, owner)
+        return
+    plan.planned[key] = command
+    kept = {name: value for name, value in traits.items() if value}
+    plan.steps.append(lambda: swiftlet_of(plan.call).host(vhost).add_queue(command, kept))
+
+
+def _plan_exchange(plan: Plan, item: Item) -> None:
+    if item.take("name", str) in BUILT_IN:
+        return
+    vhost, queues = plan.vhost(item), swiftlet_of(plan.call)
+    command = DeclareExchange(
+        type=item.take("type", str), internal=item.take("internal", bool, False), **_fields(item)
+    )
+    key, owner = (_EXCHANGE, vhost, command.name), f"the exchange in vhost {vhost!r}"
+    with plan.supporting(key):
+        if _is_routers_own(command.name):
+            raise Unsupported(f"the prefix {RESERVED_PREFIX} is reserved")
+        new_exchange(queues.shared, command, owner)
+    if (current := _declaration(plan, *key)) is not None:
+        names = ("type", "durable", "auto_delete", "internal", "arguments")
+        check_same([(n, getattr(current, n), getattr(command, n)) for n in names], owner)
+        return
+    plan.planned[key] = command
+    plan.steps.append(lambda: queues.host(vhost).add_exchange(command))
+
+
+def _plan_binding(plan: Plan, item: Item) -> None:
+    vhost, kind = plan.vhost(item), item.take("destination_type", str, _QUEUE)
+    bind = Bind(
+        source=item.take("source", str),
+        destination=item.take("destination", str),
+        to_exchange=kind == _EXCHANGE,
+        key=item.take("routing_key", str, ""),
+        arguments=item.take("arguments", dict, {}),
+    )
+    pack_name(bind.key)
+    if kind not in (_QUEUE, _EXCHANGE) or not bind.source or not bind.destination:
+        raise PreconditionFailed("a binding leads from a named exchange to a queue or an exchange")
+    for end, name in ((_EXCHANGE, bind.source), (kind, bind.destination)):
+        if (end, vhost, name) in plan.left_out or (_is_routers_own(name) and name not in BUILT_IN):
+            raise Unsupported(f"its {end} {name!r} is not supported")
+        if _declaration(plan, end, vhost, name) is None:
+            missing = f"no {end} {name!r} in vhost {vhost!r}"
+            if end == _QUEUE:
+                raise NotFound(missing)
+            raise Unsupported(f"{missing} (RabbitMQ exports no internal one: create it first)")
+    queues = swiftlet_of(plan.call)
+    source = queues.hosts[vhost].exchanges.get(bind.source) if vhost in queues.hosts else None
+    if source is None or identity_of(bind) not in source.bindings:
+        # An exchange of the same type, which nothing uses, says whether it would take the binding.
+        declared = _declaration(plan, _EXCHANGE, vhost, bind.source)
+        new_exchange(queues.shared, declared, "").add(Binding(bind, None, None))
+        plan.steps.append(lambda: queues.host(vhost).bind(bind))
+
+
+SECTIONS: Final = (
+    Section("vhosts", 10, lambda call: [{"name": host.name} for host in _hosts(call)], _plan_vhost),
+    Section("policies", 40, _export_policies, _plan_policy),
+    Section("queues", 50, _export_queues, _plan_queue),
+    Section("exchanges", 60, _export_exchanges, _plan_exchange),
+    Section("bindings", 70, _export_bindings, _plan_binding),
+)

@@ -1,0 +1,91 @@
+"""`/exchanges` and `/bindings`."""
+
+import zlib
+from typing import Any
+
+from parleymq.stacks.model.commands import Bind, DeclareExchange
+from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.swiftlets.mgmt.call import MANAGEMENT, POLICYMAKER, Call
+from parleymq.swiftlets.mgmt.model import Collection, figure, fixed
+from parleymq.swiftlets.queues.client import DEFAULT_EXCHANGE_NAME
+from parleymq.swiftlets.queues.exchange import Exchange, identity_of
+
+from .acting import as_client
+
+
+def _declared(name: str) -> Any:
+    return lambda exchange: getattr(exchange.declaration, name)
+
+
+def _declare(call: Call, name: str, **values: Any) -> None:
+    with as_client(call) as client:
+        client.declare_exchange(DeclareExchange(name=name, **values))
+
+
+def _delete(call: Call, exchange: Exchange) -> None:
+    with as_client(call) as client:
+        client.delete_exchange(exchange.name)
+
+
+EXCHANGES = Collection[Exchange](
+    name="exchanges",
+    summary="The exchanges of this vhost.",
+    scoped=True,
+    delegates=(POLICYMAKER, MANAGEMENT),
+    items=lambda call: {n or DEFAULT_EXCHANGE_NAME: e for n, e in call.host.exchanges.items()},
+    properties=(
+        fixed("type", str, "direct (the default), fanout, topic, headers...", _declared("type")),
+        fixed("durable", bool, "It outlasts a restart. True by default.", _declared("durable")),
+        fixed("auto_delete", bool, "It ends with its last binding.", _declared("auto_delete")),
+        fixed("internal", bool, "Clients cannot publish to it.", _declared("internal")),
+        fixed("arguments", dict, "As an AMQP client declares them.", _declared("arguments")),
+        figure("bindings", "Of which it is the source.", lambda exchange: len(exchange.bindings)),
+    ),
+    create=_declare,
+    delete=_delete,
+)
+
+
+def _name(bind: Bind) -> str:
+    """SOURCE>DESTINATION:KEY, with a checksum where that alone could mean two bindings."""
+    name = f"{bind.source}>{bind.destination}:{bind.key}"
+    plain = not (bind.to_exchange or bind.arguments) and name.count(">") == name.count(":") == 1
+    return name if plain else f"{name}:{zlib.crc32(identity_of(bind).encode()):08x}"
+
+
+def _bindings(call: Call) -> dict[str, Bind]:
+    exchanges = call.host.exchanges.values()
+    return {_name(b.command): b.command for e in exchanges for b in e.bindings.values()}
+
+
+def _bind(call: Call, name: str, **values: Any) -> str:
+    if not values["source"]:
+        raise PreconditionFailed("the default exchange takes no binding")
+    bind = Bind(**values)
+    with as_client(call) as client:
+        client.bind(bind)
+    return _name(bind)
+
+
+def _unbind(call: Call, bind: Bind) -> None:
+    with as_client(call) as client:
+        client.unbind(bind)
+
+
+BINDINGS = Collection[Bind](
+    name="bindings",
+    summary="The bindings of this vhost, as SOURCE>DESTINATION:KEY.",
+    scoped=True,
+    named=False,
+    delegates=(POLICYMAKER, MANAGEMENT),
+    items=_bindings,
+    properties=(
+        fixed("source", str, "An exchange.", required=True),
+        fixed("destination", str, "A queue, or an exchange.", required=True),
+        fixed("key", str, "The routing key or pattern."),
+        fixed("to_exchange", bool, "The destination is an exchange."),
+        fixed("arguments", dict, "What a headers exchange matches."),
+    ),
+    create=_bind,
+    delete=_unbind,
+)

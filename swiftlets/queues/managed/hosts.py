@@ -1,0 +1,79 @@
+"""`/vhosts` and `/policies`."""
+
+from typing import Any
+
+import attrs
+
+from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
+from parleymq.swiftlets.mgmt.call import POLICYMAKER, Call
+from parleymq.swiftlets.mgmt.model import Collection, figure, settable
+from parleymq.swiftlets.queues.host import VirtualHost
+from parleymq.swiftlets.queues.policies import Policy
+from parleymq.swiftlets.queues.swiftlet import DEFAULT_VHOST, QueuesSwiftlet
+
+
+def swiftlet_of(call: Call) -> QueuesSwiftlet:
+    return call.kernel.get(QueuesSwiftlet)
+
+
+def _add_host(call: Call, name: str) -> None:
+    swiftlet_of(call).add_host(name)
+
+
+def _delete_host(call: Call, host: VirtualHost) -> None:
+    settings = swiftlet_of(call).settings
+    if host.name == DEFAULT_VHOST:
+        raise PreconditionFailed(f"vhost {DEFAULT_VHOST} is always there")
+    if host.name in (*settings.vhosts, *(policy.vhost for policy in settings.policies)):
+        raise PreconditionFailed(f"vhost {host.name!r} is in the configuration; remove it there")
+    swiftlet_of(call).delete_host(host.name)
+    call.kernel.get(AuthSwiftlet).users.forget_vhost(host.name)
+
+
+VHOSTS = Collection[VirtualHost](
+    name="vhosts",
+    summary="Virtual hosts. Each has its own queues, exchanges, policies and permissions.",
+    items=lambda call: swiftlet_of(call).hosts,
+    properties=(
+        figure("queues", "Its queues.", lambda host: len(host.queues)),
+        figure("ready", "Their ready messages.", lambda h: sum(q.ready for q in h.queues.values())),
+    ),
+    create=_add_host,
+    delete=_delete_host,
+)
+
+
+def is_configured(call: Call, policy: Policy) -> bool:
+    configured = swiftlet_of(call).settings.policies
+    return any((each.vhost, each.name) == (policy.vhost, policy.name) for each in configured)
+
+
+def _own(call: Call, policy: Policy) -> Policy:
+    if is_configured(call, policy):
+        raise PreconditionFailed(f"policy {policy.name!r} is in the configuration; change it there")
+    return policy
+
+
+def _update_policy(call: Call, policy: Policy, **values: Any) -> None:
+    call.host.set_policy(attrs.evolve(_own(call, policy), **values))
+
+
+POLICIES = Collection[Policy](
+    name="policies",
+    summary="Rules for the queues and exchanges of this vhost, by pattern.",
+    scoped=True,
+    delegates=(POLICYMAKER,),
+    items=lambda call: call.host.policies,
+    properties=(
+        settable("pattern", str, "A regular expression for names.", required=True),
+        settable("definition", dict, "The rules, by RabbitMQ's keys.", required=True),
+        settable("apply_to", str, "all (the default), queues or exchanges."),
+        settable("priority", int, "Of the policies that match, the highest applies."),
+    ),
+    create=lambda call, name, **values: _update_policy(
+        call, Policy(name=name, vhost=call.vhost, **values)
+    ),
+    update=_update_policy,
+    delete=lambda call, policy: call.host.delete_policy(_own(call, policy).name),
+)

@@ -1,0 +1,212 @@
+"""Looks at a queue's messages and moves them, a slice in each turn."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, Callable
+from typing import Any, Final
+
+from parleymq.stacks.model.commands import Consume
+from parleymq.stacks.model.errors import LimitExceeded, PreconditionFailed, QueueFull
+from parleymq.stacks.model.formats import describe, format_of
+from parleymq.stacks.model.message import NO_PRIORITY, Address, Message, address_of
+from parleymq.stacks.model.port import UNSEEN, Consumer, Selector, Subscription
+from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
+from parleymq.swiftlets.mgmt.call import Call
+from parleymq.swiftlets.mgmt.session import saved
+from parleymq.swiftlets.queues.client import READ, RESERVED_PREFIX, WRITE
+from parleymq.swiftlets.queues.queue import Queue
+from parleymq.swiftlets.queues.rules import UNLIMITED
+from parleymq.swiftlets.queues.subscription import QueueSubscription, Subscriptions
+from parleymq.swiftlets.store.errors import StoreError
+from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
+from parleymq.swiftlets.topics.swiftlet import SUBSCRIPTION_TRAIT
+
+_SLICE_MESSAGES: Final = 1024
+_SLICE_BYTES: Final = 4 * 2**20
+_ALL_EFFORT: Final = 1 << 60
+"""What a cursor may spend in one pull."""
+_MAX_VIEWED: Final = 10_000
+_MAX_VIEWED_BYTES: Final = 16 * 2**20
+_SHOWN: Final = (
+    "message_id",
+    "correlation_id",
+    "reply_to",
+    "type",
+    "content_type",
+    "content_encoding",
+    "user_id",
+    "app_id",
+    "properties",
+)
+
+
+def first_messages(queue: Queue) -> list[Message]:
+    """The next of each priority. Raises StoreError where one cannot be read."""
+    return [message for lane in queue.lanes if (message := lane.peek(1)) is not None]
+
+
+def oldest_ms(queue: Queue) -> int | None:
+    if not queue.ready or queue.damage:
+        return None
+    try:
+        arrivals = [message.arrived_at_ms for message in first_messages(queue)]
+    except StoreError:
+        return None  # `why` names the damage.
+    return max(0, queue.host.turn.now_ms() - min(arrivals)) if arrivals else None
+
+
+class _Sieve(Selector):
+    """Passes the wanted messages that are there now, and ends a pull when a slice is used up."""
+
+    def __init__(self, queue: Queue, wanted: Callable[[Message], bool]) -> None:
+        super().__init__()
+        self.looks = 0
+        self._below_id = queue.host.store.next_id()
+        self._wanted = wanted
+
+    def matches(self, message: Message) -> bool:
+        self.looks += 1
+        self.effort = _ALL_EFFORT if self.looks >= _SLICE_MESSAGES else 1
+        return message.id < self._below_id and self._wanted(message)
+
+
+class _Hand(Consumer):
+    """Takes one message at a time from a queue, without being one of its consumers."""
+
+    def __init__(self, queue: Queue, wanted: Callable[[Message], bool], browse: bool) -> None:
+        self._queue = queue
+        self._sieve = _Sieve(queue, wanted)
+        self._held: list[tuple[Message, Message]] = []
+        self.subscription = QueueSubscription(
+            queue, self, Consume(browse=browse), self._sieve, Subscriptions(lambda _: None)
+        )
+
+    def deliver(self, message: Message, subscription: Subscription) -> None:
+        self._held.append((message, message.copy()))
+
+    async def take(
+        self, count: int, between_slices: Callable[[], Any]
+    ) -> AsyncGenerator[tuple[Message, Message]]:
+        """Each message, to settle, and a copy that keeps its body."""
+        size, count = 0, min(count, self._queue.ready)
+        while count:
+            if self._sieve.looks >= _SLICE_MESSAGES or size >= _SLICE_BYTES:
+                self._sieve.looks = size = 0
+                await between_slices()
+            if self.subscription.pull():
+                count -= 1
+                size += len(self._held[0][1].body)
+                yield self._held.pop()
+            elif self._sieve.looks < _SLICE_MESSAGES:
+                return
+
+
+def selection(call: Call, selector: str) -> Callable[[Message], bool]:
+    if not selector:
+        return lambda message: True
+    return call.kernel.get(JmsSwiftlet).services.compile_selector(selector).matches
+
+
+async def view(
+    call: Call, queue: Queue, count: int = 10, selector: str = "", body_bytes: int = 1024
+) -> list[dict[str, Any]]:
+    call.require(READ, "queue", queue.name)
+    if not 0 <= count <= _MAX_VIEWED or body_bytes < 0:
+        raise LimitExceeded(f"count must be from 0 to {_MAX_VIEWED}, and body_bytes at least 0")
+    rows, size = [], 0
+    hand = _Hand(queue, selection(call, selector), True)
+    async for message, copy in hand.take(count, lambda: asyncio.sleep(0)):
+        size += min(len(copy.body), body_bytes) + len(copy.properties)
+        if size > _MAX_VIEWED_BYTES:
+            raise LimitExceeded(f"that is over {_MAX_VIEWED_BYTES} bytes; ask for less")
+        rows.append(_shown(copy, message.deliveries, queue.host.turn.now_ms(), body_bytes))
+    return rows
+
+
+def _shown(message: Message, deliveries: int, now_ms: int, body_bytes: int) -> dict[str, Any]:
+    view, size = format_of(message).read(message), len(message.body)
+    body = view.body
+    if size > body_bytes:
+        body = (body if isinstance(body, bytes | str) else repr(body))[:body_bytes]
+    return {
+        "age_ms": max(0, now_ms - message.arrived_at_ms),
+        "exchange": message.address.exchange,
+        "key": message.address.key,
+        "persistent": message.durable,
+        "priority": None if message.priority == NO_PRIORITY else message.priority,
+        "deliveries": deliveries,
+        **{name: getattr(view, name) for name in _SHOWN if getattr(view, name) is not None},
+        "bytes": size,
+        "body": body,
+    }
+
+
+async def move(
+    call: Call, queue: Queue, to: str, count: int | None = None, selector: str = ""
+) -> dict[str, int]:
+    call.require(WRITE, "queue", to)
+    target, address = call.host.queue(to), address_of("", to)
+    if target is queue or to.startswith(RESERVED_PREFIX):
+        raise PreconditionFailed(f"move them to another queue, not named {RESERVED_PREFIX}*")
+    wanted = selection(call, selector)
+    return {"moved": await _carry(call, queue, wanted, lambda _: (target, address), count)}
+
+
+async def requeue(
+    call: Call, queue: Queue, count: int | None = None, selector: str = ""
+) -> dict[str, int]:
+    selected = selection(call, selector)
+
+    def wanted(message: Message) -> bool:
+        return selected(message) and _origin(call, message) is not None
+
+    moved = await _carry(call, queue, wanted, lambda message: _origin(call, message), count)
+    return {"requeued": moved, "left": queue.ready}
+
+
+def _origin(call: Call, message: Message) -> tuple[Queue, Address] | None:
+    """Where a dead letter last died. A publisher may have written anything in its history."""
+    match (describe(message).properties or {}).get("x-death"):
+        case [{"queue": str(name), "exchange": str(exchange), "routing-keys": [str(key), *_]}, *_]:
+            queue = call.host.queues.get(name)
+            if queue is None or not call.rights().allows(WRITE, name):
+                return None
+            if not name.startswith(RESERVED_PREFIX) or SUBSCRIPTION_TRAIT in queue.traits:
+                with contextlib.suppress(LimitExceeded):
+                    return queue, address_of(exchange, key)
+    return None
+
+
+async def _carry(
+    call: Call,
+    source: Queue,
+    wanted: Callable[[Message], bool],
+    route: Callable[[Message], tuple[Queue, Address] | None],
+    count: int | None,
+) -> int:
+    """A message leaves one queue and enters the other in the same commit."""
+    call.require(READ, "queue", source.name)
+    if count is not None and count < 0:
+        raise PreconditionFailed("count must be at least 0")
+    space, sender = call.kernel.get(StoreSwiftlet).space, call.host.shared.sender
+    hand, moved = _Hand(source, wanted, False), 0
+    most = source.ready if count is None else count
+    async for message, copy in hand.take(most, lambda: saved(call.kernel)):
+        target, copy.address = route(copy) or (None, copy.address)
+        problem = "the disk is nearly full" if space.short else _obstacle(target, copy)
+        if problem or target is None:
+            hand.subscription.release(message, UNSEEN)
+            raise QueueFull(f"stopped after {moved} messages: {problem}")
+        sender.send([target], copy)
+        hand.subscription.ack(message)
+        moved += 1
+    return moved
+
+
+def _obstacle(target: Queue | None, message: Message) -> str:
+    """A queue that would make room by dropping its oldest message counts as full, too."""
+    if target is None or target.deleted:
+        return "their queue was deleted"
+    too_many = UNLIMITED < target.rules.max_length <= target.ready
+    too_large = UNLIMITED < target.rules.max_bytes < target.ready_bytes + len(message.body)
+    return f"queue {target.name!r} is full" if too_many or too_large else ""

@@ -1,0 +1,28 @@
+"""Routers as an administrator meets them."""
+
+import json
+
+from tests.support.processes import parleymq
+from tests.support.stacks import REGISTRY
+
+MANAGEMENT_STACKS = REGISTRY.stacks("mgmt")
+MANAGEMENT_VERSIONS = [stack.version for stack in MANAGEMENT_STACKS]
+
+
+def url_of(router, user, password, scheme="smqp", vhost=""):
+    return f"{scheme}://{user}:{password}@127.0.0.1:{router.port}/{vhost}"
+
+
+def names(rows):
+    return [row["name"] for row in rows]
+
+
+def admin_command(router, *arguments, **options):
+    return parleymq("admin", "--url", getattr(router, "url", router), *arguments, **options)
+
+
+def admin_json(router, commands, *arguments):
+    """The result of each command, from a run that has succeeded."""
+    done = admin_command(router, "--json", "-c", commands, *arguments)
+    assert done.returncode == 0, done.stderr
+    return [json.loads(line) for line in done.stdout.splitlines()]

@@ -1,0 +1,197 @@
+import base64
+import concurrent.futures
+import copy
+import hashlib
+import json
+import random
+
+import pika
+import pytest
+
+import parleymq
+from parleymq.admin import Admin
+from tests.support.managing import admin_json, names, url_of
+from tests.support.rabbitmq import RabbitMQ
+from tests.support.waiting import eventually
+
+
+def hashed(password, algorithm="sha256"):
+    salt = b"\xca\xfe\x00\x01"
+    digest = hashlib.new(algorithm, salt + password.encode()).digest()
+    return {
+        "password_hash": base64.b64encode(salt + digest).decode(),
+        "hashing_algorithm": f"rabbit_password_hashing_{algorithm}",
+    }
+
+
+DOCUMENT = {
+    "rabbit_version": "4.2.0",
+    "users": [
+        {"name": "guest", **hashed("guest"), "tags": ["administrator"]},
+        {"name": "boss", **hashed("pw"), "tags": "administrator,management"},
+    ],
+    "vhosts": [{"name": "shop"}],
+    "permissions": [
+        {"user": user, "vhost": "shop", "configure": ".*", "write": ".*", "read": ".*"}
+        for user in ("guest", "boss")
+    ],
+    "policies": [{"vhost": "shop", "name": "p", "pattern": "", "definition": {"max-length": 9}}],
+    "queues": [{"vhost": "shop", "name": "q", "durable": True, "arguments": {}}],
+    "exchanges": [{"vhost": "shop", "name": "e", "type": "x-consistent-hash"}],
+    "bindings": [{"vhost": "shop", "source": "e", "destination": "q", "routing_key": "1"}],
+}
+
+
+def plus(**more):
+    return DOCUMENT | {key: DOCUMENT.get(key, []) + items for key, items in more.items()}
+
+
+def amqp(router, user, password, vhost="shop"):
+    return pika.BlockingConnection(
+        pika.URLParameters(url_of(router, user, password, "amqp", vhost))
+    )
+
+
+@pytest.mark.parametrize(
+    ("document", "words"),
+    [
+        (plus(queues=[{"vhost": "none", "name": "x"}]), r"queues\[1\] 'x': no vhost 'none'"),
+        (plus(queues=[{"name": "x", "durable": "yes"}]), "'durable' must be of type boolean"),
+        (plus(queues=[{"name": "here", "auto_delete": True}]), "inequivalent arg"),
+        (plus(queues=[{"name": "x", "arguments": {"x-max-length": -1}}]), "x-max-length"),
+        (plus(users=[{"name": "x", "password_hash": "AAAA"}]), "not a salted sha256"),
+        (plus(policies=[{"name": "x", "pattern": "(", "definition": {}}]), "not valid"),
+        (plus(bindings=[{"source": "amq.topic", "destination": "x"}]), "no queue 'x'"),
+        (plus(bindings=[DOCUMENT["bindings"][0] | {"routing_key": "heavy"}]), "weight"),
+        (DOCUMENT | {"users": [*DOCUMENT["users"][:1], {"name": "boss"}]}, "no administrator"),
+        (DOCUMENT | {"queues": {}}, "must be a list"),
+        ({"name": "a package.json"}, "no definitions"),
+    ],
+)
+def test_an_import_with_an_error_changes_nothing(admin, document, words):
+    admin.create("/queues/here")
+    before = admin.export_definitions()
+    with pytest.raises(parleymq.PreconditionFailed, match=words):
+        admin.import_definitions(document, skip_unsupported=True)
+    assert admin.export_definitions() == before
+
+
+def test_whatever_field_is_spoilt_an_import_is_whole_or_nothing(admin):
+    chance, before, refused = random.Random(6), admin.export_definitions(), 0
+    for _ in range(300):
+        document = copy.deepcopy(DOCUMENT)
+        item = chance.choice(document[chance.choice(list(document)[1:])])
+        item[chance.choice([*item])] = chance.choice([None, 1, "", "x" * 300, [], [{}], {"a": []}])
+        try:
+            admin.import_definitions(document, dry_run=True)
+        except parleymq.ParleyError as error:
+            assert error.code != "internal-error", document
+            with pytest.raises(type(error)):
+                admin.import_definitions(document)
+            refused += 1
+    assert refused > 100
+    assert admin.export_definitions() == before
+
+
+def test_a_dry_run_lists_what_is_unsupported_and_an_option_skips_it(admin):
+    document = plus(
+        queues=[{"vhost": "shop", "name": "log", "arguments": {"x-queue-type": "stream"}}],
+        exchanges=[{"vhost": "shop", "name": "odd", "type": "x-random"}],
+        bindings=[{"vhost": "shop", "source": "amq.topic", "destination": "log"}],
+        parameters=[{"component": "federation-upstream", "name": "up", "value": {}}],
+        topic_permissions=[{"user": "boss", "exchange": "amq.topic"}],
+        global_parameters=[{"name": "cluster_name", "value": "rabbit@host"}],
+    )
+    before = admin.export_definitions()
+    dry = admin.import_definitions(document, dry_run=True)
+    assert sorted(item.partition("[")[0] for item in dry.unsupported) == [
+        *("bindings", "exchanges", "parameters", "queues", "topic_permissions")
+    ]
+    with pytest.raises(parleymq.Unsupported, match="nothing was imported"):
+        admin.import_definitions(document)
+    assert admin.export_definitions() == before
+    done = admin.import_definitions(document, skip_unsupported=True)
+    assert (done.applied, done.changes, done.unsupported) == (True, dry.changes, dry.unsupported)
+    assert names(admin.router(admin.name, "shop").list("/queues")) == ["q"]
+    assert names(admin.list("/users")) == ["boss"]
+
+
+@pytest.mark.parametrize("algorithm", ["sha256", "sha512", "md5"])
+def test_the_first_plain_login_replaces_an_imported_hash(tmp_path, algorithm):
+    document = DOCUMENT | {"users": [DOCUMENT["users"][1] | hashed("pw", algorithm)]}
+    with parleymq.Router(data=tmp_path) as router, Admin(router.url) as admin:
+        admin.import_definitions(document)
+    with parleymq.Router(data=tmp_path) as router:
+        with pytest.raises(parleymq.AccessRefused, match="log in once with an AMQP client"):
+            parleymq.connect(url_of(router, "boss", "pw"))
+        with pytest.raises(pika.exceptions.AMQPConnectionError):
+            amqp(router, "boss", "wrong")
+        with concurrent.futures.ThreadPoolExecutor(8) as pool:
+            list(pool.map(lambda _: amqp(router, "boss", "pw").close(), range(8)))
+    with parleymq.Router(data=tmp_path) as router, Admin(url_of(router, "boss", "pw")) as admin:
+        assert admin.export_definitions()["users"][0]["password_hash"].startswith("SCRAM-SHA-256$")
+        assert admin.import_definitions(document).changes == {}
+
+
+def test_an_export_makes_another_router_the_same(router, admin, session, channel, tmp_path):
+    session.consumer("topic:not.exported")
+    channel.queue_declare("odd", durable=True, arguments={"note": b"\xff", "é": [1]})
+    admin.import_definitions(DOCUMENT)
+    admin.create("/queues/own", max_length=3)
+    admin.create("/users/root", password="pw", tags=["administrator"])
+    file = tmp_path / "definitions.json"
+    admin_json(url_of(router, "root", "pw"), f"export {file}")
+    assert file.stat().st_mode & 0o077 == 0
+    with parleymq.Router() as other:
+        admin_json(other, f"import {file}")
+        with Admin(url_of(other, "root", "pw")) as second:
+            assert second.export_definitions() == admin.export_definitions()
+            assert second.get("/queues/own")["max_length"] == 3
+
+
+def test_a_real_rabbitmq_export_imports_and_its_clients_work(router, tmp_path):
+    def work(connection):
+        with connection:
+            channel = connection.channel()
+            channel.confirm_delivery()
+            for body in (b"dropped", b"rejected", b"kept"):
+                channel.basic_publish("front", "order.new", body, mandatory=True)
+            method, _, _ = eventually(lambda: (got := channel.basic_get("new orders"))[0] and got)
+            channel.basic_reject(method.delivery_tag, requeue=False)
+            bodies = [
+                eventually(lambda name=name: channel.basic_get(name, auto_ack=True)[2])
+                for name in ("dead", "dead", "new orders")
+            ]
+            with pytest.raises(pika.exceptions.ChannelClosedByBroker, match="ACCESS_REFUSED"):
+                channel.queue_declare("not allowed", durable=True)
+        return bodies
+
+    file = tmp_path / "rabbit.json"
+    with RabbitMQ(tmp_path / "rabbit") as rabbit:
+        rabbit.ctl("add_vhost", "shop")
+        rabbit.ctl("add_user", "app", "old-password")
+        rabbit.ctl("set_user_tags", "app", "administrator")
+        rabbit.ctl("set_permissions", "-p", "shop", "app", "^(?!not)", ".*", ".*")
+        policy = json.dumps({"max-length": 2, "dead-letter-exchange": "amq.fanout"})
+        rabbit.ctl("set_policy", "-p", "shop", "short", "orders", policy, "--apply-to", "queues")
+        with amqp(rabbit, "app", "old-password") as connection:
+            channel = connection.channel()
+            channel.exchange_declare("front", "fanout", durable=True)
+            channel.exchange_declare("events", "topic", durable=True)
+            channel.exchange_declare("hidden", durable=True, internal=True)
+            channel.exchange_bind("hidden", "amq.direct")
+            channel.exchange_bind("events", "front")
+            channel.queue_declare("new orders", durable=True)
+            channel.queue_declare("dead", durable=True, arguments={"x-queue-type": "quorum"})
+            channel.queue_bind("new orders", "events", "order.*")
+            channel.queue_bind("dead", "amq.fanout")
+        rabbit.ctl("export_definitions", str(file))
+        expected = work(amqp(rabbit, "app", "old-password"))
+    (report,) = admin_json(router, f"import {file} --skip-unsupported")
+    (skipped,) = report["unsupported"]
+    assert "no exchange 'hidden'" in skipped
+    assert work(amqp(router, "app", "old-password")) == expected
+    with Admin(url_of(router, "app", "old-password")) as admin:
+        assert [(u["name"], u["tags"]) for u in admin.list("/users")] == [
+            ("app", ["administrator"])
+        ]

@@ -1,0 +1,136 @@
+import socket
+
+import pika
+import pytest
+
+import parleymq
+from parleymq.admin import Admin
+from tests.support.proxy import DOWN, Proxy
+from tests.support.waiting import eventually
+
+
+def causes(admin, queue="q"):
+    return [each.cause for each in admin.why(queue)]
+
+
+def fill(channel, count, body=b"x", **arguments):
+    channel.queue_declare("q", durable=True, arguments=arguments)
+    for _ in range(count):
+        channel.basic_publish("", "q", body)
+    channel.queue_declare("q", passive=True)
+
+
+def numbered(session, count, queue="q"):
+    session.producer(queue).send_many(
+        parleymq.Outgoing(str(n), properties={"n": n}) for n in range(count)
+    )
+
+
+def test_why_an_empty_queue_and_one_with_no_consumer(admin, session):
+    admin.create("/queues/q")
+    assert causes(admin) == ["empty"]
+    session.producer("q").send("x")
+    assert causes(admin) == ["no consumer"]
+
+
+def test_why_prefetch_full(admin, channel):
+    fill(channel, 5)
+    channel.basic_qos(prefetch_count=2)
+    channel.basic_consume("q", print, consumer_tag="slow")
+    eventually(lambda: causes(admin) == ["prefetch full"])
+    assert "'slow' of 'guest' at 127.0.0.1:" in admin.why("q")[0].detail
+    eventually(lambda: admin.list("/consumers")[0]["oldest_unacknowledged_ms"] > 0)
+    (consumer,) = admin.list("/consumers")
+    assert (consumer["credit"], consumer["unacknowledged"]) == (0, 2)
+    assert socket.inet_aton(consumer["host"].partition(":")[0])
+    (queue,) = admin.list("/queues")
+    assert (queue["ready"], queue["unacknowledged"], queue["delayed"]) == (3, 2, 0)
+    assert queue["oldest_ms"] >= consumer["oldest_unacknowledged_ms"]
+
+
+def test_why_socket_not_read(router, admin, channel):
+    fill(channel, 0)
+    with Proxy(router.port, record=False) as proxy:
+        stalled = pika.BlockingConnection(pika.URLParameters(proxy.amqp_url))
+        stalled.channel().basic_consume("q", print, auto_ack=True)
+        proxy.stall(DOWN)
+        eventually(lambda: fill(channel, 8, bytes(2**20)) or causes(admin) == ["socket not read"])
+
+
+def test_why_selector(admin, session):
+    numbered(session, 3)
+    assert session.consumer("q", selector="n > 5").receive(timeout=0.05) is None
+    eventually(lambda: causes(admin) == ["selector"])
+    assert "n > 5" in admin.why("q")[0].detail
+
+
+def test_why_single_active_consumer(router, admin, channel):
+    fill(channel, 5, **{"x-single-active-consumer": True})
+    channel.basic_qos(prefetch_count=1)
+    channel.basic_consume("q", print)
+    channel.connection.channel().basic_consume("q", print)
+    eventually(lambda: causes(admin) == ["single active consumer", "prefetch full"])
+
+
+def test_why_delayed(admin, session):
+    session.producer("q").send("later", delay=3600)
+    assert causes(admin) == ["delayed"]
+    assert admin.get("/queues/q")["delayed"] == 1
+
+
+def test_why_damaged_segment_and_a_purge_ends_it(tmp_path):
+    options = {"data": tmp_path, "store_segment_bytes": 4096}
+    with parleymq.Router(**options) as router, parleymq.connect(router.url) as connection:
+        producer = connection.session().producer("q")
+        for body in (b"first" * 1000, b"x" * 5000, b"x" * 5000):
+            producer.send(body)
+    (file,) = [file for file in tmp_path.glob("*.segment") if b"firstfirst" in file.read_bytes()]
+    file.write_bytes(file.read_bytes().replace(b"firstfirst", b"fir5tfirst", 1))
+    with parleymq.Router(**options) as router, Admin(router.url) as admin:
+        assert causes(admin) == ["damaged segment"]
+        assert file.name in admin.why("q")[0].detail
+        assert admin.list("/queues")[0]["ready"] == admin.purge("q") == 3
+        assert causes(admin) == ["empty"]
+
+
+def test_view_leaves_the_queue_as_it_was(admin, session):
+    numbered(session, 5000)
+    assert [row["body"] for row in admin.view("q", 3)] == ["0", "1", "2"]
+    (row,) = admin.view("q", selector="n = 4999", body_bytes=2)
+    assert (row["body"], row["bytes"], row["properties"]) == ("49", 4, {"n": 4999})
+    first = session.consumer("q").receive(timeout=30)
+    assert (first.body, first.redelivered) == ("0", False)
+
+
+def test_move_keeps_order_and_loses_nothing_in_a_crash(router_process):
+    with parleymq.connect(router_process.url) as connection, Admin(router_process.url) as admin:
+        numbered(connection.session(), 5000)
+        admin.create("/queues/to")
+        assert admin.move("q", "to", selector="n >= 4990") == 10
+        assert admin.move("q", "to", count=3000) == 3000
+    with Admin(router_process.crash_and_restart().url) as admin:
+        moved = [int(row["body"]) for row in admin.view("to", 10_000)]
+        assert moved == [*range(4990, 5000), *range(3000)]
+        assert [int(row["body"]) for row in admin.view("q", 10_000)] == [*range(3000, 4990)]
+
+
+def test_move_stops_before_a_bounded_queue_would_drop_anything(admin, session):
+    numbered(session, 5)
+    admin.create("/queues/small", max_length=2)
+    with pytest.raises(parleymq.QueueFull, match="after 2 messages"):
+        admin.move("q", "small")
+    with pytest.raises(parleymq.NotFound):
+        admin.move("q", "misspelt")
+    assert [row["body"] for row in admin.view("small") + admin.view("q")] == list("01234")
+
+
+def test_requeue_returns_dead_letters_to_their_queues(admin, session, channel):
+    admin.create("/queues/dead")
+    fill(channel, 2, **{"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"})
+    for _ in range(2):
+        channel.basic_reject(channel.basic_get("q")[0].delivery_tag, requeue=False)
+    session.producer("dead").send("never died")
+    eventually(lambda: admin.get("/queues/dead")["ready"] == 3)
+    assert admin.requeue("dead") == 2
+    assert [row["body"] for row in admin.view("dead")] == ["never died"]
+    assert [(row["key"], row["body"]) for row in admin.view("q")] == [("q", b"x")] * 2
