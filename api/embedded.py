@@ -36,13 +36,15 @@ async def serve(
     registry: Registry, settings: Mapping[str, Any], pins: Pins, ready: Callable[[Kernel], None]
 ) -> None:
     """Run a router on the current loop until its kernel's `stopping` is set."""
-    kernel = Kernel(registry, settings, LoopClock(asyncio.get_running_loop()), pins)
-    await kernel.start()
+    kernel = None
     try:
-        ready(kernel)
-        await kernel.stopping.wait()
+        while kernel is None or not kernel.stopping.is_set():
+            kernel = Kernel(registry, settings, LoopClock(asyncio.get_running_loop()), pins, kernel)
+            kernel.on_ready = ready
+            await kernel.run()
     finally:
-        await kernel.stop()
+        for listening in kernel.sockets.values() if kernel else ():
+            listening.close()
     if kernel.failure:
         raise StartError(kernel.failure)
 
@@ -139,7 +141,8 @@ class Router:
     ) -> None:
         def ready(kernel: Kernel) -> None:
             self.kernel, self._loop = kernel, asyncio.get_running_loop()
-            started.set_result(None)
+            if not kernel.restarts:
+                started.set_result(None)
 
         try:
             uvloop.run(serve(registry, settings, Pins(), ready))

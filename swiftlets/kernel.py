@@ -3,7 +3,8 @@
 import asyncio
 import graphlib
 import logging
-from collections.abc import Mapping
+import socket
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Generic, TypeVar
 
 import attrs
@@ -109,8 +110,15 @@ def sections(registry: Registry) -> dict[str, type[Any]]:
 
 
 class Kernel:
+    """One run of a router's Swiftlets. After `restart`, another kernel takes its place."""
+
     def __init__(
-        self, registry: Registry, config: Mapping[str, Any], clock: Clock, pins: Pins
+        self,
+        registry: Registry,
+        config: Mapping[str, Any],
+        clock: Clock,
+        pins: Pins,
+        previous: "Kernel | None" = None,
     ) -> None:
         self.registry = registry
         self.pins = pins
@@ -118,7 +126,16 @@ class Kernel:
         self.settings: RouterSettings = config[ROUTER_SECTION]
         self.release = self._apply_release()
         self.failure = ""
-        self.stopping = asyncio.Event()
+        self.stopping: asyncio.Event = previous.stopping if previous else asyncio.Event()
+        self.restarts: int = previous.restarts + 1 if previous else 0
+        self.sockets: dict[str, socket.socket] = previous.sockets if previous else {}
+        """Listening sockets by their option, so that a restart keeps their ports."""
+        self.kept: dict[str, Any] = previous.kept if previous else {}
+        """What Swiftlets hand to their successors, by name."""
+        self.standing_by = False
+        """The router is ready, but another instance serves its clients."""
+        self.on_ready: Callable[[Kernel], None] | None = None
+        self._restarting = asyncio.Event()
         self.swiftlets = [
             found(self, config.get(found.name, NoSettings()))
             for found in swiftlet_classes(registry)
@@ -130,7 +147,40 @@ class Kernel:
         return next(swiftlet for swiftlet in self.swiftlets if isinstance(swiftlet, kind))
 
     def addresses(self) -> list[str]:
-        return [address for swiftlet in self._started for address in swiftlet.addresses()]
+        return [
+            address for swiftlet in reversed(self.swiftlets) for address in swiftlet.addresses()
+        ]
+
+    def is_serving(self) -> bool:
+        """Whether every Swiftlet runs, and clients may use them."""
+        ending = self.stopping.is_set() or self._restarting.is_set()
+        may_speak = self.turn.now_ms() <= self.turn.speaks_until_ms
+        return len(self._started) == len(self.swiftlets) and may_speak and not ending
+
+    def ready(self) -> None:
+        """Every listener accepts connections. Only the first call counts."""
+        announce, self.on_ready = self.on_ready, None
+        if announce is not None:
+            announce(self)
+
+    async def run(self) -> None:
+        """Until `stopping` is set or `restart` is called, which also ends a start that waits."""
+        starting = asyncio.create_task(self.start())
+        ends = [asyncio.create_task(event.wait()) for event in (self.stopping, self._restarting)]
+        try:
+            await asyncio.wait([starting, *ends], return_when=asyncio.FIRST_COMPLETED)
+            if starting.done():
+                starting.result()
+                self.ready()
+                await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in (starting, *ends):
+                task.cancel()
+            await asyncio.wait([starting])
+            await self.stop()
+
+    def restart(self) -> None:
+        self._restarting.set()
 
     async def start(self) -> None:
         try:
@@ -148,6 +198,7 @@ class Kernel:
                 await swiftlet.stop()
             except Exception:
                 log.exception("the %s Swiftlet did not stop cleanly", swiftlet.name)
+        self.turn.closed = True
         self.turn.clock.close()
 
     def fail(self, reason: str) -> None:

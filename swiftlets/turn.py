@@ -46,6 +46,10 @@ class Call(Task):
 class Turn:
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
+        self.closed = False
+        """Its router has stopped, and the timers that are left do nothing."""
+        self.speaks_until_ms = 1 << 60
+        """Past this time nothing is sent, since another instance may have taken over."""
         self._now_ms = 0
         self._active = False
         self._phases: list[list[Task]] = [[], [], []]
@@ -87,6 +91,8 @@ class Turn:
 
     def call(self, callback: Callable[..., None], *arguments: Any) -> None:
         """Run a callback as a turn of its own. Only from the event loop, never within a turn."""
+        if self.closed:
+            return
         self.begin()
         try:
             callback(*arguments)

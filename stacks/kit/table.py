@@ -3,11 +3,12 @@
 import enum
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import attrs
 
 from parleymq.negotiation import Stack
+from parleymq.stacks.model.errors import Unsupported
 
 
 class Kind(enum.Enum):
@@ -124,6 +125,12 @@ class TableStack(Stack):
     def required(self) -> frozenset[Feature]:
         """What every stack of the family must have. Each family's subclass says."""
         return frozenset()
+
+    def require(self, feature: Feature, installed: Iterable["TableStack"]) -> None:
+        if feature not in self.features:
+            having = [other.name for other in installed if feature in other.features]
+            where = f"came with {having[0]}" if having else "is in no installed stack"
+            raise Unsupported(f"{self.name} lacks the feature {feature.name!r}, which {where}")
 
     @property
     def mark(self) -> str:

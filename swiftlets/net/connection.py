@@ -160,6 +160,9 @@ class Connection(Wire):
         chunks = self.out.take()
         if transport.is_closing():
             return
+        if self._turn.clock.now_ms() > self._turn.speaks_until_ms:
+            transport.abort()
+            return
         if size:
             self._send(chunks, size)
         if self.closed:

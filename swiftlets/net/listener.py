@@ -8,7 +8,7 @@ import ssl
 from collections.abc import Callable
 from typing import Any, Final
 
-from parleymq.swiftlets.kernel import StartError
+from parleymq.swiftlets.kernel import Kernel, StartError
 from parleymq.swiftlets.logs import limited_log
 
 from .connection import Connection
@@ -30,8 +30,14 @@ def is_loopback(host: str) -> bool:
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
-def bind(host: str, port: int, option: str) -> socket.socket:
-    """A listening socket. `option` is what the operator can set to choose another port."""
+def bind(kernel: Kernel, host: str, port: int, option: str) -> socket.socket:
+    """A listening socket, for the caller to close. `option` is how to choose another port."""
+    if option not in kernel.sockets:
+        kernel.sockets[option] = _bind(host, port, option)
+    return kernel.sockets[option].dup()
+
+
+def _bind(host: str, port: int, option: str) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listening = socket.create_server(

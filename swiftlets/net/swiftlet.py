@@ -2,6 +2,7 @@
 
 import asyncio
 import resource
+import socket
 import ssl
 from collections.abc import Callable, Sequence
 from typing import Any, Final
@@ -20,7 +21,7 @@ from .listener import Listener, bind, host_and_port, is_loopback
 from .spinner import Spinner
 
 _FILES_KEPT_FREE: Final = 64
-_GOODBYE_SECONDS: Final = 0.5
+_GOODBYE_SECONDS: Final = 0.2
 
 
 @attrs.frozen(kw_only=True)
@@ -57,20 +58,26 @@ class NetSwiftlet(Swiftlet[NetSettings]):
         self.offers = Offers(kernel.registry, AGENT)
         self.connections: dict[Connection, None] = {}
         self._spinner = Spinner(asyncio.get_running_loop(), settings.spin_us)
+        self.on_stopped: list[Callable[[], None]] = []
+        """Called once every connection has ended."""
         self.tls = self._tls_context()
 
     def serve(self, family: str, acceptor: Acceptor) -> None:
         """Have the port accept this family. Call it from a Swiftlet that starts before this one."""
         self.offers.acceptors[family] = acceptor
 
+    def bind(self) -> socket.socket:
+        """The port's listening socket, for the caller to close."""
+        listening = bind(self.kernel, self.settings.bind, self.settings.port, "--port")
+        self.address: tuple[str, int] = listening.getsockname()[:2]
+        return listening
+
     async def start(self) -> None:
         settings = self.settings
         files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._most = min(settings.max_connections, files - _FILES_KEPT_FREE)
-        listening = bind(settings.bind, settings.port, "--port")
-        self.address: tuple[str, int] = listening.getsockname()[:2]
         self._listener = Listener(
-            listening,
+            self.bind(),
             self._accept,
             self._refusal,
             self.tls,
@@ -90,6 +97,8 @@ class NetSwiftlet(Swiftlet[NetSettings]):
         for connection in list(self.connections):
             connection.abort()
         await asyncio.sleep(0)
+        for stopped in self.on_stopped:
+            stopped()
 
     def addresses(self) -> list[str]:
         schemes = ["smqp"] if self.tls is None else ["smqps", "smqp"]

@@ -84,6 +84,8 @@ class Queue(Task):
         self.acknowledged = 0
         self.redelivered = 0
         self.dropped = 0
+        self.most_returns = 0
+        """How often the worst message that is still here has come back."""
         self.rules = Rules()
         self.lanes: list[Lane] = []
         """Highest priority first. Only those that were ever used."""
@@ -103,6 +105,7 @@ class Queue(Task):
         self._bounded = False
         self._refuses_overflow = False
         self._max_priority = 0
+        self._two_priorities = False
         self._default_priority = 0
 
     def recover(self, lanes: list[int]) -> None:
@@ -124,6 +127,7 @@ class Queue(Task):
         self._bounded = rules.max_length != UNLIMITED or rules.max_bytes != UNLIMITED
         self._refuses_overflow = rules.overflow != "drop-head"
         self._max_priority, self._default_priority = rules.max_priority, rules.default_priority
+        self._two_priorities = rules.quorum
         self._may_expire = self._may_expire or self._ttl_ms != UNLIMITED
         self.consumers.single_active = rules.single_active_consumer
         if self._max_bytes != UNLIMITED and not self._bytes_known:
@@ -157,7 +161,9 @@ class Queue(Task):
             return True
         self.published += 1
         priority = self._default_priority if message.priority == NO_PRIORITY else message.priority
-        message.lane = min(priority, self._max_priority)
+        message.lane = (
+            int(priority > 4) if self._two_priorities else min(priority, self._max_priority)
+        )
         lane = self._lane(message.lane)
         durable = message.durable and self.durable
         if lane.rest.count or not self._share.has_room():
@@ -237,6 +243,7 @@ class Queue(Task):
         self.unsettled -= 1
         if why != UNSEEN:
             message.deliveries += 1
+            self.most_returns = max(self.most_returns, message.deliveries)
             message.failures += why == FAILED or self.rules.quorum
         if self.deleted or UNLIMITED < self.rules.delivery_limit < message.failures:
             self._discard(message, "delivery_limit", "")
@@ -255,7 +262,7 @@ class Queue(Task):
         if DELAYED in self._held:
             purged += self._held[DELAYED].count()
             self._held[DELAYED].clear()
-        self.ready = self.ready_bytes = 0
+        self.ready = self.ready_bytes = self.most_returns = 0
         self._bytes_known = True
         self.damage = ""
         return purged
@@ -395,7 +402,7 @@ class Queue(Task):
             self.redelivered += 1
         taker.give(message)
         if not taker.acknowledged:
-            lane.forget(message)
+            self._forget(message)
             return
         self.unsettled += 1
         if message.stored:
@@ -464,6 +471,8 @@ class Queue(Task):
         self._forget(message)
 
     def _forget(self, message: Message) -> None:
+        if self.most_returns and message.deliveries >= self.most_returns:
+            self.most_returns = 0
         if self.deleted:
             self._share.add(-weight(message))
         else:

@@ -1,0 +1,62 @@
+"""The Web Swiftlet. It binds at once, but loads its server only when the first request comes."""
+
+import asyncio
+import importlib
+from typing import Any
+
+import attrs
+
+from parleymq.negotiation import hookimpl
+from parleymq.swiftlets.kernel import Swiftlet
+from parleymq.swiftlets.net.listener import bind, host_and_port
+from parleymq.swiftlets.net.swiftlet import NetSwiftlet
+from parleymq.swiftlets.settings import setting
+
+
+@attrs.frozen(kw_only=True)
+class WebSettings:
+    port: int = setting(15672, "The HTTP port. 0 picks a free one.", flag="http-port", most=65535)
+
+
+class WebSwiftlet(Swiftlet[WebSettings]):
+    name = "web"
+    # An instance that stands by starts nothing else, and must still answer health checks.
+    before = ("store",)
+    settings_class = WebSettings
+
+    async def start(self) -> None:
+        self._net = self.kernel.get(NetSwiftlet)
+        # If both ports are taken, the one that the operator knows of is the one to report.
+        self._net.bind().close()
+        host = self._net.settings.bind
+        self._listening = bind(self.kernel, host, self.settings.port, "--http-port")
+        self.address: tuple[str, int] = self._listening.getsockname()[:2]
+        self._serving = asyncio.create_task(self._serve())
+
+    async def stop(self) -> None:
+        self._serving.cancel()
+        await asyncio.wait([self._serving])
+        self._listening.close()
+
+    def addresses(self) -> list[str]:
+        return [f"{'http' if self._net.tls is None else 'https'}://{host_and_port(self.address)}"]
+
+    async def _serve(self) -> None:
+        loop, called = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(self._listening.fileno(), called.set)
+        try:
+            await called.wait()
+        finally:
+            loop.remove_reader(self._listening.fileno())
+        # Importing aiohttp takes as long as all the rest of start-up.
+        server = await asyncio.to_thread(importlib.import_module, f"{__package__}.server")
+        runner = await server.serve(self.kernel, self._listening, self._net.tls)
+        try:
+            await loop.create_future()
+        finally:
+            await runner.cleanup()
+
+
+@hookimpl
+def parleymq_swiftlets() -> list[type[Swiftlet[Any]]]:
+    return [WebSwiftlet]
