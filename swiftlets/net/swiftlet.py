@@ -108,7 +108,7 @@ class NetSwiftlet(Swiftlet[NetSettings]):
         self, host: str, port: int, tls: ssl.SSLContext | None, start: Callable[[Connection], None]
     ) -> Connection:
         """Open a connection. `start` sets its `endpoint` before anything is read."""
-        connection = self._connection(host_and_port((host, port)), False)
+        connection = self.new_connection(host_and_port((host, port)), False)
         protocol: Any = connection
         connection.on_open = lambda: start(connection)
         async with asyncio.timeout(self.settings.handshake_ms / 1000):
@@ -140,14 +140,14 @@ class NetSwiftlet(Swiftlet[NetSettings]):
             raise error
         return connection
 
-    def _connection(self, peer: str, loopback: bool) -> Connection:
+    def new_connection(self, peer: str, loopback: bool) -> Connection:
         handshake_ms = self.settings.handshake_ms
         return Connection(
             self.kernel.turn, self._spinner, peer, loopback, handshake_ms, self.connections
         )
 
     def _accept(self, peer: str, loopback: bool) -> Connection:
-        connection = self._connection(peer, loopback)
+        connection = self.new_connection(peer, loopback)
         connection.endpoint = Greeter(connection, self.offers)
         return connection
 
