@@ -23,6 +23,8 @@ class Disk:
 
     def lock(self) -> None:
         """Make the folder if need be, and keep every other router out of it."""
+        if self._lock >= 0:
+            return
         if not self.folder.is_dir():
             self.folder.mkdir(mode=0o700, parents=True)
             _sync_folder(self.folder.parent)

@@ -10,6 +10,8 @@ import secrets
 from collections.abc import Callable
 from typing import Any, Final
 
+from mypy_extensions import mypyc_attr
+
 from parleymq.swiftlets.turn import Turn
 
 from .catalog import Segment
@@ -23,6 +25,35 @@ WORKER: Final = "store"
 
 def is_disk_full(error: Exception) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def position_of(number: int, offset: int) -> int:
+    """A place in the log, as one number that grows along it."""
+    return number << 32 | offset
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Mirror:
+    """Keeps copies of the log elsewhere. Nothing counts as synced until it says so."""
+
+    def appended(self, position: int, commit: bytes) -> None:
+        raise NotImplementedError
+
+    def hold(self, position: int, waiters: list[Callable[[], None]]) -> None:
+        """Call these, in order, once the copies have all before the position."""
+        raise NotImplementedError
+
+    def damaged(self, error: Exception) -> None:
+        """This log was found to be damaged, and a copy may be whole."""
+        raise NotImplementedError
+
+
+def call_each(waiters: list[Callable[[], None]]) -> None:
+    for waiter in waiters:
+        try:
+            waiter()
+        except Exception:
+            log.exception("what waited for a sync failed")
 
 
 class Log:
@@ -48,10 +79,15 @@ class Log:
         self.waiters: list[Callable[[], None]] = []
         """Called when the next sync to begin has ended."""
         self._syncing_waiters: list[Callable[[], None]] = []
+        self._syncing_to = 0
+        self.mirror: Mirror | None = None
         self.busy = False
         self.sealing = False
         """Nothing can be appended while it is set."""
         self.broken = False
+
+    def end(self) -> int:
+        return position_of(self.active.number, self.active.size)
 
     def is_synced(self) -> bool:
         return self._synced == self.active.size and not self.busy and not self.broken
@@ -73,6 +109,8 @@ class Log:
             self._break("write", problem)
             return False
         active.size += len(data)
+        if self.mirror is not None:
+            self.mirror.appended(self.end() - len(data), data)
         return True
 
     def sync(self) -> None:
@@ -107,17 +145,17 @@ class Log:
 
     def _begin_job(self) -> None:
         self.busy = True
+        self._syncing_to = self.end()
         self._syncing_waiters, self.waiters = self.waiters, []
 
     def _end_job(self) -> None:
         waiters, self._syncing_waiters = self._syncing_waiters, []
         self.busy = False
         self._idle()
-        for waiter in waiters:
-            try:
-                waiter()
-            except Exception:
-                log.exception("what waited for a sync failed")
+        if self.mirror is None:
+            call_each(waiters)
+        elif waiters:
+            self.mirror.hold(self._syncing_to, waiters)
 
     def _synced_to(self, size: int, result: Any, error: Exception | None) -> None:
         if error is not None:

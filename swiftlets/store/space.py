@@ -15,6 +15,8 @@ _MAX_UNWRITTEN_BYTES: Final = 64 * 1024 * 1024
 class SpaceGuard:
     def __init__(self, store: Store, reserve_bytes: int, changed: Callable[[str], None]) -> None:
         self.reason = ""
+        self.other_reason = ""
+        """Why publishers must wait although this disk is well. It counts from the next tick."""
         self.short = False
         self.free_bytes = 0
         self._store = store
@@ -55,7 +57,7 @@ class SpaceGuard:
                 self.short = True
 
     def _report(self) -> None:
-        reason = ""
+        reason = self.other_reason
         if self.short:
             reason = "low on disk space"
         elif self._store.commit.size() > _MAX_UNWRITTEN_BYTES:

@@ -157,6 +157,10 @@ class Store(Task):
             reader = BlockReader(ids.runs(first, extent.end, limit), limit)
             try:
                 read_extent(self.disk, extent, reader)
+            except Damage as damage:
+                if self.log.mirror is not None:
+                    self.log.mirror.damaged(damage)
+                raise
             except OSError as error:
                 path = self.disk.path(extent.segment.name)
                 raise Damage(path, extent.start, str(error.strerror)) from error

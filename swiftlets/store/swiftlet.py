@@ -13,7 +13,7 @@ from parleymq.swiftlets.settings import setting
 from .cleaner import Cleaner
 from .disk import Disk
 from .errors import StoreError
-from .recovery import recover
+from .recovery import Contents, recover
 from .space import SpaceGuard
 from .store import Store
 
@@ -45,6 +45,10 @@ class StoreSwiftlet(Swiftlet[StoreSettings]):
         self.disk = Disk(settings.data)
         self.pressure_listeners: list[Callable[[str], None]] = []
         """Told why publishers must wait for the disk, or with an empty text that they need not."""
+        self.contents: Contents | None = None
+        """Set by a Swiftlet that starts earlier, if it has already read the log."""
+        self.on_open: list[Callable[[], None]] = []
+        """Called before anything is written."""
         self._written_at_tick = 0
         self._settled = asyncio.Event()
 
@@ -85,10 +89,13 @@ class StoreSwiftlet(Swiftlet[StoreSettings]):
         reserve_bytes = settings.reserve_bytes or min(128 * 2**20, self.disk.space()[1] // 10)
         # Cleaning copies up to one segment before it frees any, within the reserve.
         segment_bytes = min(settings.segment_bytes, max(reserve_bytes // 4, _LEAST_SEGMENT_BYTES))
-        self.store = Store(self.disk, turn, recover(self.disk), segment_bytes, self._fail)
+        contents, self.contents = self.contents or recover(self.disk), None
+        self.store = Store(self.disk, turn, contents, segment_bytes, self._fail)
         self.space = SpaceGuard(self.store, reserve_bytes, self._pressure_changed)
         self._cleaner = Cleaner(self.store, self.space, turn)
         self.store.watcher = self.space.check
+        for opened in self.on_open:
+            opened()
         self.space.tick()
 
     def _tick(self) -> None:
