@@ -27,7 +27,8 @@ class Commands(click.Group):
             return None
         module = importlib.import_module(f"{commands.__name__}.{cmd_name.replace('-', '_')}")
         command: click.Command = module.command
-        return command
+        takes_pins = any("-D" in parameter.opts for parameter in command.params)
+        return command if takes_pins else definitions_option(command)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

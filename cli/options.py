@@ -68,8 +68,12 @@ def connection_options(command: F) -> F:
     return command
 
 
-def pins() -> Pins:
-    return Pins.from_definitions(_kept("definitions") or ())
+def pins(installed: Registry | None = None) -> Pins:
+    """What `-D` has pinned, checked against these stacks, or else against all."""
+    given = Pins.from_definitions(_kept("definitions") or ())
+    if given.families():
+        given.check(installed or registry())
+    return given
 
 
 def registry(family: str = "") -> Registry:

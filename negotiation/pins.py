@@ -8,6 +8,7 @@ from typing import Self, TypeVar
 import attrs
 
 from .errors import PinError, list_versions
+from .registry import Registry
 from .stack import Stack
 
 OPTIONS_VARIABLE = "PARLEYMQ_OPTS"
@@ -49,6 +50,19 @@ class Pins:
             available = list_versions(stack.version for stack in stacks)
             raise PinError(f"{family} is pinned to {version!r}, but this side has {available}")
         return chosen
+
+    def check(self, registry: Registry) -> None:
+        """Refuse a `-D` pin that could never take effect."""
+        for family in self.families():
+            if family not in registry.families():
+                known = ", ".join(registry.families())
+                raise PinError(f"there is no family {family!r} to pin; there are {known}")
+            self.offered(family, registry.stacks(family))
+
+    def families(self) -> list[str]:
+        """Those that `-D` pins."""
+        pins = (name for name in self.properties if name.startswith("swiftmq."))
+        return [name.removeprefix("swiftmq.").removesuffix(".version") for name in pins]
 
     def _options(self) -> dict[str, str]:
         try:

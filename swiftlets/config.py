@@ -1,6 +1,7 @@
 """Reads settings. Strongest first: options, environment variables, the file, the defaults."""
 
 import difflib
+import logging
 import re
 import tomllib
 import typing
@@ -13,6 +14,9 @@ import attrs
 from .kernel import ROUTER_SECTION, RouterSettings
 from .settings import ConfigError, Setting, declared
 
+log = logging.getLogger("parleymq.kernel")
+
+_PASSWORD = re.compile(r"password': '[^']|://[^:/@\s]*:(?!guest@)[^@\s]+@")
 _TYPE_NAMES = {
     str: "text in quotes",
     int: "a whole number",
@@ -31,6 +35,14 @@ def read_file(path: str | Path) -> dict[str, Any]:
         raise ConfigError(f"{path} is not UTF-8 text; save it as UTF-8") from error
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(f"{path} is not valid TOML: {error}") from error
+    except RecursionError:
+        raise ConfigError(f"{path} nests too deeply") from None
+
+
+def warn_if_exposed(path: str, file: Mapping[str, Any]) -> None:
+    """Only a warning, since container platforms mount their secrets for all to read."""
+    if _PASSWORD.search(repr(file)) and Path(path).stat().st_mode & 0o044:
+        log.warning("%s holds a password that others can read: chmod 600 it", path)
 
 
 def load(

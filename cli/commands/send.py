@@ -1,7 +1,8 @@
+import functools
 import io
 import sys
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Final
 
 import click
 
@@ -9,6 +10,9 @@ from parleymq.cli import json_lines
 from parleymq.cli.connection import open_connection
 from parleymq.cli.options import connection_options
 from parleymq.client.message import Outgoing
+from parleymq.stacks.model.errors import LimitExceeded
+
+_MAX_LINE_CHARACTERS: Final = 128 * 2**20
 
 
 @click.command("send")
@@ -30,10 +34,15 @@ def command(destination: str, body: str | None, as_json: bool) -> None:
     """
     # A line that is not UTF-8 is kept in escapes until it is refused by its number.
     stdin = io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig", "surrogateescape", newline="\n")
-    texts = (line.removesuffix("\n").removesuffix("\r") for line in stdin)
+    read = iter(functools.partial(stdin.readline, _MAX_LINE_CHARACTERS + 2), "")
+    texts = (line.removesuffix("\n").removesuffix("\r") for line in read)
     lines = _Lines(texts if body is None else [body], as_json)
     with open_connection() as connection:
-        count = connection.session().producer(destination).send_many(lines)
+        producer = connection.session().producer(destination)
+        try:
+            count = producer.send_many(lines)
+        except (LimitExceeded, TypeError, ValueError) as error:
+            raise click.ClickException(f"stopped at line {lines.number}: {error}") from error
     if lines.problem:
         raise click.ClickException(f"{lines.problem}; the {count} messages before it were sent")
 
@@ -43,12 +52,16 @@ class _Lines:
 
     def __init__(self, lines: Iterable[str], as_json: bool) -> None:
         self.problem = ""
+        self.number = 0
         self._lines = lines
         self._as_json = as_json
 
     def __iter__(self) -> Iterator[Any]:
         for number, line in enumerate(self._lines, 1):
+            self.number = number
             try:
+                if len(line) > _MAX_LINE_CHARACTERS:
+                    raise ValueError(f"it has over {_MAX_LINE_CHARACTERS} characters")
                 line.encode()
                 if not self._as_json:
                     yield line

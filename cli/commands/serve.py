@@ -67,13 +67,14 @@ def command(context: click.Context, /, **given: Any) -> None:
     To be reachable from other hosts: PARLEYMQ_ADMIN_PASSWORD=... parleymq serve --bind 0.0.0.0
     """
     registry, file = context.obj
-    del given["config"]
+    path = given.pop("config")
     flags = {name.replace("_", "-"): v for name, v in given.items() if v is not None and v != ()}
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     tune_process()
     try:
         settings = config.load(sections(registry), file, flags, os.environ)
-        uvloop.run(serve(registry, settings, options.pins(), _ready))
+        config.warn_if_exposed(path, file)
+        uvloop.run(serve(registry, settings, options.pins(registry), _ready))
     except (ConfigError, StartError) as error:
         raise click.ClickException(str(error)) from error
     log.info("stopped")

@@ -1,0 +1,64 @@
+import socket
+import threading
+from pathlib import Path
+
+import pytest
+
+import parleymq
+from parleymq.swiftlets.kernel import StartError
+from parleymq.swiftlets.settings import ConfigError
+from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
+from tests.support.stacks import VERSIONS
+from tests.support.waiting import eventually
+
+
+def test_it_leaves_nothing_behind():
+    threads = set(threading.enumerate())
+    with parleymq.Router() as router, parleymq.connect(router.url) as connection:
+        connection.session().producer("orders").send("one")
+        folder, port = Path(router.kernel.get(StoreSwiftlet).settings.data), router.port
+        assert folder.is_dir()
+    assert not folder.exists()
+    socket.create_server(("127.0.0.1", port)).close()
+    eventually(lambda: set(threading.enumerate()) <= threads)
+
+
+def test_a_data_folder_outlasts_it(tmp_path):
+    router = parleymq.Router(data=tmp_path)
+    with router, parleymq.connect(router.url) as connection:
+        producer = connection.session().producer("orders")
+        producer.send("transient", persistent=False)
+        producer.send("persistent")
+    with router, parleymq.connect(router.url) as connection:
+        assert connection.session().consumer("orders").receive(30).body == "persistent"
+
+
+def test_it_reads_a_file_and_not_the_environment(tmp_path, monkeypatch):
+    monkeypatch.setenv("PARLEYMQ_NAME", "environment")
+    (tmp_path / "router.toml").write_text("[router]\nname = 'file'")
+    with parleymq.Router(tmp_path / "router.toml") as router:
+        assert router.call(lambda kernel: kernel.settings.name) == "file"
+
+
+@pytest.mark.parametrize("release", VERSIONS)
+def test_a_release_serves_no_later_stack(release, router):
+    with parleymq.Router(release=release) as old:
+        with parleymq.connect(old.url) as connection:
+            assert connection.version == release
+        for later in VERSIONS[VERSIONS.index(release) + 1 :]:
+            with pytest.raises(parleymq.VersionRefused) as raised:
+                parleymq.connect(old.url, version=later)
+            assert raised.value.served[-1] == release
+        with parleymq.connect(router.url) as connection:
+            assert connection.version == VERSIONS[-1]
+
+
+def test_mistakes_are_raised_to_the_caller(router):
+    with pytest.raises(ConfigError, match="unknown option 'prot'; did you mean 'port'"):
+        parleymq.Router(prot=1).start()
+    with pytest.raises(ConfigError, match="release 1 has no stack"):
+        parleymq.Router(release=1).start()
+    with pytest.raises(StartError, match="already in use"):
+        parleymq.Router(port=router.port).start()
+    with pytest.raises(StartError, match="already running"):
+        router.start()
