@@ -86,6 +86,8 @@ _COMMON = list(command.params)
 def _ready(kernel: Kernel) -> None:
     for stop in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(stop, kernel.stopping.set)
+    if kernel.restarts:
+        return
     freeze_start_up_objects()
     name = kernel.settings.name
     log.info("ParleyMQ %s (%s) serves %s at release %d", VERSION, BUILD, name, kernel.release)
