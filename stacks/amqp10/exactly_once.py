@@ -94,7 +94,7 @@ class ExactInlet(PublishingInlet):
         self._in_doubt = set(self._outcomes)
         if self._in_doubt:
             # The connection that took them may have ended before its commit was synced.
-            self.intake.client.sync_settlements()
+            self.intake.client.sync_all()
         return {
             tag: amqp10_types.decode(state)
             for tag, state in self._outcomes.items()
@@ -190,7 +190,7 @@ class ExactOutlet(Outlet):
             for message, holder in suspended.held:
                 self._resolve(message, holder, theirs, attach)
         self._note_done([tag for tag, s in theirs.items() if s and s.name == "accepted"])
-        self._client.sync_settlements()
+        self._client.sync_all()
         return {_tag_of(message): None for message, _ in self._to_resend}
 
     def wake(self) -> None:

@@ -1,0 +1,117 @@
+"""Receivers that settle second, and links that resume after a lost connection or a crash."""
+
+import random
+
+import pytest
+
+from parleymq.stacks.amqp10.performatives import from_value, to_value
+from tests.support.amqp10 import ACCEPTED, body_of, condition, message
+from tests.support.waiting import eventually
+
+SECOND = {"snd_settle_mode": 0, "rcv_settle_mode": 1}
+LASTING = {"durable": 2, "expiry_policy": "never"}
+DONE = to_value(ACCEPTED)
+
+
+def test_the_router_settles_only_after_the_sender(connect, peer):
+    handle = peer.sender("q", **SECOND)
+    peer.transfer(handle, message(b"a"), delivery_tag=b"a")
+    number = peer.transfer(handle, message(b"b"), delivery_tag=b"b")
+    while (answer := peer.expect("disposition"))["first"] != number != answer["last"]:
+        pass
+    assert (answer["settled"], answer["state"]) == (False, ACCEPTED)
+    peer.send("disposition", role=False, first=number, settled=True)
+    peer.detach(handle, closed=False)
+    resumed = connect().attach(False, "q", unsettled={b"a": None, b"b": None}, **SECOND)
+    assert resumed["unsettled"] == {b"a": DONE}
+
+
+def test_a_sender_that_resumes_after_a_crash_is_not_stored_twice(router_process, connect):
+    peer = connect(router_process.port)
+    peer.publish(peer.sender("q", **SECOND), message(b"once", True), delivery_tag=b"1")
+    router_process.crash_and_restart()
+    peer = connect(router_process.port)
+    answer = peer.attach(False, "q", unsettled={b"1": None, b"2": None}, **SECOND)
+    assert answer["unsettled"] == {b"1": DONE}
+    resent = {"delivery_tag": b"1", "resume": True}
+    assert peer.publish(answer["handle"], message(b"once", True), **resent) == ACCEPTED
+    assert peer.publish(answer["handle"], message(b"new", True), delivery_tag=b"2") == ACCEPTED
+    assert peer.bodies("q") == [b"once", b"new"]
+
+
+def test_a_fresh_link_may_use_old_tags_again(connect):
+    for body in (b"first run", b"second run"):
+        peer = connect()
+        peer.publish(peer.sender("q", **SECOND), message(body), delivery_tag=b"1")
+    assert peer.bodies("q") == [b"first run", b"second run"]
+
+
+def test_outcomes_that_do_not_fit_a_frame_are_marked_incomplete(connect, peer):
+    handle = peer.sender("q", **SECOND)
+    tags = [b"%032d" % number for number in range(40)]
+    for tag in tags:
+        peer.publish(handle, message(b"x"), delivery_tag=tag)
+    answer = connect(max_frame_size=512).attach(False, "q", unsettled=dict.fromkeys(tags), **SECOND)
+    assert answer["incomplete_unsettled"] and 0 < len(answer["unsettled"]) < 40
+
+
+def test_a_receiver_resumes_each_kind_of_delivery(connect, peer):
+    peer.fill("q", b"processed", b"in hand", b"lost on the way")
+    old = connect()
+    processed, in_hand, _ = old.drain(old.receiver("q", 0, LASTING, **SECOND))
+    new = connect()
+    theirs = {processed["delivery_tag"]: DONE, in_hand["delivery_tag"]: None}
+    answer = new.attach(True, "q", LASTING, unsettled=theirs, **SECOND)
+    assert condition(old.expect("detach")) == "amqp:link:stolen"
+    assert answer["unsettled"] == {in_hand["delivery_tag"]: None}
+    resumed, fresh = new.drain(answer["handle"])
+    assert (body_of(resumed), resumed["resume"]) == (b"in hand", True)
+    assert resumed["delivery_tag"] == in_hand["delivery_tag"]
+    assert (body_of(fresh), fresh["resume"]) == (b"lost on the way", False)
+    new.settle(resumed, settled=False, last=fresh["delivery_id"])
+    assert new.expect("disposition")["settled"]
+    new.detach(answer["handle"])
+    assert peer.bodies("q") == []
+
+
+def test_a_suspended_link_holds_its_messages_until_its_timeout(connect, peer):
+    peer.fill("held", b"a")
+    peer.fill("brief", b"b")
+    gone = connect()
+    gone.drain(gone.receiver("held", 0, {"timeout": 3600}, **SECOND))
+    gone.drain(gone.receiver("brief", 0, {"timeout": 1}, **SECOND))
+    gone.drop()
+    assert eventually(lambda: peer.bodies("brief")) == [b"b"]
+    assert peer.bodies("held") == []
+
+
+def test_what_a_receiver_processed_is_not_delivered_again_after_a_crash(router_process, connect):
+    peer = connect(router_process.port)
+    peer.fill("q", b"processed", b"waiting", durable=True)
+    processed, _ = peer.drain(peer.receiver("q", 0, LASTING, **SECOND))
+    router_process.crash_and_restart()
+    peer = connect(router_process.port)
+    handle = peer.receiver("q", 0, LASTING, unsettled={processed["delivery_tag"]: DONE}, **SECOND)
+    assert list(map(body_of, peer.drain(handle))) == [b"waiting"]
+    peer.detach(handle)
+    assert peer.bodies("q") == [b"waiting"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_sender_that_loses_connections_at_random_is_stored_exactly_once(connect, peer, seed):
+    chance = random.Random(seed)
+    bodies = [b"%d" % number for number in range(60)]
+    unsent, unsettled = list(bodies), {}
+    while unsent or unsettled:
+        sender = connect()
+        answer = sender.attach(False, "q", unsettled=dict.fromkeys(unsettled), **SECOND)
+        known = answer["unsettled"] or {}
+        assert all(from_value(state) == ACCEPTED for state in known.values())
+        unsent = [body for body in unsettled if body not in known] + unsent
+        size = chance.randrange(10)
+        unsettled, unsent = dict.fromkeys(unsent[:size]), unsent[size:]
+        frames = [sender.transfer_frame(0, message(body), delivery_tag=body) for body in unsettled]
+        sent = b"".join(frames)
+        sender.write(sent[: chance.randrange(2 * len(sent) + 1)])
+        sender.drop()
+    assert peer.bodies("q") == bodies

@@ -1,0 +1,87 @@
+"""Headers, SASL, open and idle timeouts."""
+
+import pytest
+
+import parleymq
+from parleymq.stacks.kit.scram import ScramCaller
+from tests.support.amqp10 import AMQP, SASL, Socket, condition, frame
+
+
+def offered(bare):
+    bare.write(SASL)
+    assert bare.read() == SASL
+    return bare.expect("sasl-mechanisms")["sasl_server_mechanisms"]
+
+
+def test_the_whole_handshake_may_be_pipelined(bare):
+    login = frame("sasl-init", mechanism="PLAIN", initial_response=b"\0guest\0guest")
+    bare.write(SASL + login + AMQP + frame("open", container_id="c") + frame("close"))
+    seen = [getattr(found, "name", found) for found in iter(bare.read, None)]
+    assert seen == [SASL, "sasl-mechanisms", "sasl-outcome", AMQP, "open", "close"]
+
+
+def test_nothing_that_is_pipelined_behind_a_failed_login_is_read(bare):
+    login = frame("sasl-init", mechanism="PLAIN", initial_response=b"\0guest\0wrong")
+    bare.write(SASL + login + AMQP + frame("open", container_id="c"))
+    *_, outcome = iter(bare.read, None)
+    assert (outcome.name, outcome["code"]) == ("sasl-outcome", 1)
+
+
+def test_scram_proves_both_ends_even_without_an_initial_response(bare):
+    caller = ScramCaller("guest", "guest")
+    assert "SCRAM-SHA-256" in offered(bare)
+    bare.send("sasl-init", mechanism="SCRAM-SHA-256")
+    assert bare.expect("sasl-challenge")["challenge"] == b""
+    bare.send("sasl-response", response=caller.opening)
+    bare.send("sasl-response", response=caller.respond(bare.expect("sasl-challenge")["challenge"]))
+    outcome = bare.expect("sasl-outcome")
+    caller.verify(outcome["additional_data"])
+    assert outcome["code"] == 0
+
+
+def test_where_guest_is_not_let_in_nobody_is_without_credentials(connect):
+    with parleymq.Router({"auth": {"users": {"ada": {"password": "secret"}}}}) as router:
+        for mechanism in ("ANONYMOUS", "EXTERNAL"):
+            bare = connect(router.port, Socket)
+            assert mechanism not in offered(bare)
+            bare.send("sasl-init", mechanism=mechanism)
+            assert (bare.expect("sasl-outcome")["code"], bare.read()) == (1, None)
+        bare = connect(router.port, Socket)
+        bare.write(AMQP + frame("open", container_id="c"))
+        assert (bare.read(), bare.read()) == (SASL, None)
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"hostname": "vhost:missing"}, "amqp:unauthorized-access amqp:not-found"),
+        ({"max_frame_size": 511}, "amqp:invalid-field"),
+        ({"idle_time_out": 5}, "amqp:invalid-field"),
+    ],
+)
+def test_a_refused_open_is_answered_and_then_closed(bare, fields, expected):
+    bare.write(AMQP + frame("open", container_id="c", **fields))
+    _, opened, closed = iter(bare.read, None)
+    assert opened["properties"]["amqp:connection-establishment-failed"]
+    assert condition(closed) in expected.split()
+
+
+def test_the_router_beats_for_a_client_that_asks(connect):
+    peer = connect(idle_time_out=200)
+    assert [peer.read(), peer.read()] == ["beat", "beat"]
+
+
+def test_a_silent_client_loses_its_connection_and_its_messages(connect):
+    with parleymq.Router({"net": {"heartbeat_ms": 500}}) as router:
+        silent = connect(router.port)
+        assert silent.opened["idle_time_out"] == 500
+        silent.fill("q", b"held")
+        silent.drain(silent.receiver("q"))
+        list(iter(silent.read, None))
+        assert connect(router.port).bodies("q") == [b"held"]
+
+
+def test_a_stopping_router_says_so(connect):
+    with parleymq.Router() as router:
+        peer = connect(router.port)
+    assert condition(peer.expect("close")) == "amqp:connection:forced"
