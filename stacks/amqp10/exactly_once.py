@@ -13,7 +13,6 @@ from typing import Any, Final
 
 import attrs
 
-from parleymq.stacks.model import amqp10_types
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.port import RETURNED, UNSEEN, Subscription
 
@@ -24,11 +23,12 @@ from .ledger import Held, Ledger
 from .links import SETTLE_FIRST, Delivery
 from .outcomes import apply_outcome, is_outcome
 from .outlet import Outlet
-from .performatives import Composite, from_value
+from .performatives import Composite, decode
 
 KEEP_OUTCOMES_MS: Final = 24 * 3600 * 1000
 DEFAULT_HOLD_SECONDS: Final = 60
 MAX_HOLD_SECONDS: Final = 3600
+_TAG: Final = struct.Struct(">QQ")
 _MAX_DONE_TAGS: Final = 16384
 _KEEPS_UNSETTLED_STATE: Final = 2
 
@@ -46,7 +46,7 @@ def _memo_key(name: LinkName) -> str:
 
 def _tag_of(message: Message) -> bytes:
     # The ids of messages that were never stored come again after a restart, but at a later time.
-    return struct.pack(">QQ", message.id, message.arrived_at_ms)
+    return _TAG.pack(message.id, message.arrived_at_ms)
 
 
 class AwaitedSettlements:
@@ -95,11 +95,7 @@ class ExactInlet(PublishingInlet):
         if self._in_doubt:
             # The connection that took them may have ended before its commit was synced.
             self.intake.client.sync_all()
-        return {
-            tag: amqp10_types.decode(state)
-            for tag, state in self._outcomes.items()
-            if tag in theirs
-        }
+        return {tag: decode(state)[0] for tag, state in self._outcomes.items() if tag in theirs}
 
     def room(self) -> int:
         return CREDIT - len(self._outcomes) + len(self._in_doubt)
@@ -179,10 +175,7 @@ class ExactOutlet(Outlet):
 
     def resume(self, attach: Composite) -> dict[bytes, Any]:
         """Apply the receiver's outcomes, and return the tags that will be sent again."""
-        theirs = {
-            tag: None if state is None else from_value(state)
-            for tag, state in (attach["unsettled"] or {}).items()
-        }
+        theirs = dict(attach["unsettled"] or {})
         self.halted = attach["incomplete_unsettled"]
         suspended = self._containers.suspended.pop(self._name, None)
         if suspended is not None:
@@ -235,8 +228,8 @@ class ExactOutlet(Outlet):
         else:
             holder.release(message, RETURNED if attach["unsettled"] is None else UNSEEN)
 
-    def _note_done(self, tags: list[Any]) -> None:
-        own = [tag for tag in tags if isinstance(tag, bytes) and len(tag) == 16]
+    def _note_done(self, tags: list[bytes]) -> None:
+        own = [tag for tag in tags if len(tag) == _TAG.size]
         if own:
             kept = [*self._done, *own][-_MAX_DONE_TAGS:]
             self._done = dict.fromkeys(kept)

@@ -44,7 +44,7 @@ class Ledger(Settlements):
         self._fail = fail
         self._undecided: set[int] = set()
         """Deliveries with an outcome in a transaction, which the receiver has not settled."""
-        self._left_over: dict[Subscription, list[Held]] = {}
+        self._restored: dict[int, Held] = {}
         self._encoded = b""
         self._decoded: Composite | None = None
 
@@ -53,6 +53,7 @@ class Ledger(Settlements):
             self._sender_settled(first, count)
 
     def from_receiver(self, first: int, count: int, settled: bool, state: bytes) -> None:
+        self._restore()
         first = unwrap(first, self.unsettled.next_tag)
         last = first + count - 1
         if settled and self._undecided:
@@ -71,23 +72,27 @@ class Ledger(Settlements):
             for message, holder in taken:
                 self._apply(decoded, message, holder)
 
-    def surrender(self, holders: list[Subscription]) -> list[Held]:
+    def holds(self, number: int) -> bool:
+        return self.unsettled.holds(number) or number in self._undecided or number in self._restored
+
+    def surrender(self, numbers: list[int], holders: list[Subscription]) -> list[Held]:
         """Give up all that a link has unsettled."""
-        held: list[Held] = []
+        self._restore()
         for holder in holders:
             self.defaults.pop(holder, None)
-            held += self._left_over.pop(holder, [])
-        if self.unsettled.count and any(holder.unsettled > 0 for holder in holders):
-            others = self.unsettled.take_by_tag(0, self.unsettled.next_tag)
-            for number in [number for number, pair in others.items() if pair[1] in holders]:
-                held.append(others.pop(number))
-            self.unsettled.put_back(others)
+        held: list[Held] = []
+        for number in numbers:
+            message = self.unsettled.take(number)
+            if message is not None and self.unsettled.subscription is not None:
+                held.append((message, self.unsettled.subscription))
+        self.unsettled.tidy()
         return held
 
-    def end(self) -> None:
-        """Every link is about to surrender, so sort the deliveries out in one pass."""
-        for pair in self.unsettled.take_range(0, self.unsettled.next_tag):
-            self._left_over.setdefault(pair[1], []).append(pair)
+    def _restore(self) -> None:
+        """In one go, since putting back costs as much for one delivery as for many."""
+        if self._restored:
+            self.unsettled.put_back(self._restored)
+            self._restored = {}
 
     def _decode(self, state: bytes) -> Composite | None:
         if state != self._encoded:
@@ -143,6 +148,6 @@ class Ledger(Settlements):
                 if still_held and outcome is not None:
                     self._settle_plainly(number, number, outcome)
             elif still_held:
-                self.unsettled.put_back({number: pair})
+                self._restored[number] = pair
             else:
                 holder.release(message, FAILED)

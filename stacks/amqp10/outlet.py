@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import functools
+from typing import Final
 
 from mypy_extensions import mypyc_attr
 
@@ -17,6 +18,8 @@ from .frames import SERIAL, SETTLED
 from .ledger import Held, Ledger
 from .links import Sender
 from .performatives import Composite
+
+_WEED_AFTER: Final = 64
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -34,6 +37,9 @@ class Outlet(Sender):
         self._max_message_bytes = max_message_bytes
         self._payload = PayloadWriter()
         self._too_large: Held | None = None
+        self._numbers: list[int] = []
+        """Of its deliveries. Those that were settled are weeded out now and then."""
+        self._weed_at = _WEED_AFTER
 
     def take_from(self, subscription: Subscription, default_outcome: Composite | None) -> None:
         self.holders.append(subscription)
@@ -54,13 +60,13 @@ class Outlet(Sender):
         payload = self._payload
         try:
             size = payload.prepare(message, message.deliveries)
-        except BaseException:
-            self._unsettled.add(message, holder)
+        except Exception:
+            self._hold(message, holder)
             raise
         if 0 < self._max_message_bytes < size:
             self._give_up(message, holder, size)
         else:
-            self.send(self._unsettled.add(message, holder), tag, flags, payload.head, payload.body)
+            self.send(self._hold(message, holder), tag, flags, payload.head, payload.body)
         payload.body = b""
 
     def send_flow(self) -> None:
@@ -70,7 +76,7 @@ class Outlet(Sender):
 
     def stop(self, closed: bool, lost: bool) -> None:
         super().stop(closed, lost)
-        held = self.ledger.surrender(self.holders)
+        held = self.ledger.surrender(self._numbers, self.holders)
         if self._too_large is not None:
             message, holder = self._too_large
             holder.release(message, UNSEEN)
@@ -83,6 +89,14 @@ class Outlet(Sender):
         for message, holder in held:
             holder.release(message, why)
             why = RETURNED if lost else why
+
+    def _hold(self, message: Message, holder: Subscription) -> int:
+        number = self._unsettled.add(message, holder)
+        if len(self._numbers) >= self._weed_at:
+            self._numbers = [earlier for earlier in self._numbers if self.ledger.holds(earlier)]
+            self._weed_at = 4 * len(self._numbers) + _WEED_AFTER
+        self._numbers.append(number)
+        return number
 
     def _give_up(self, message: Message, holder: Subscription, size: int) -> None:
         """The queue is in the midst of giving the message, and cannot take it back yet."""

@@ -1,7 +1,8 @@
 """Every composite type of the transport, SASL, messaging and transactions, in one table.
 
 Each line is a descriptor code, a name, and the fields in order as `name:type`. A `!` marks a field
-that is mandatory, and `=` gives a default. `symbols` is one symbol or an array of them.
+that is mandatory, and `=` gives a default. `symbols` is one symbol or an array of them, `fields` is
+a map with symbols for keys, and `states` maps delivery tags to their states.
 """
 
 from collections.abc import Mapping
@@ -28,7 +29,7 @@ _TABLE: Final = (
     (0x11, "begin", "remote_channel:ushort next_outgoing_id:uint! incoming_window:uint!"
         f" outgoing_window:uint! handle_max:uint=4294967295 {_OFFERS}"),
     (0x12, "attach", "name:string! handle:uint! role:boolean! snd_settle_mode:ubyte=2"
-        " rcv_settle_mode:ubyte=0 source:composite target:composite unsettled:map"
+        " rcv_settle_mode:ubyte=0 source:composite target:composite unsettled:states"
         " incomplete_unsettled:boolean=0 initial_delivery_count:uint max_message_size:ulong=0"
         f" {_OFFERS}"),
     (0x13, "flow", "next_incoming_id:uint incoming_window:uint! next_outgoing_id:uint!"
@@ -71,6 +72,7 @@ _UNSIGNED: Final[Mapping[str, tuple[type, int]]] = {
     "ulong": (values.ULong, 64),
 }
 _PLAIN: Final[Mapping[str, type]] = {"boolean": bool, "string": str, "symbol": str, "binary": bytes}
+_KEYS: Final[Mapping[str, type]] = {"fields": str, "states": bytes}
 _MAX_DESCRIPTION_BYTES: Final = 400
 """So that an error fits the smallest frame."""
 
@@ -186,6 +188,8 @@ def _write(field: Field, value: Any) -> Any:
             return str(value)
         case "fields":
             return {values.Symbol(key): item for key, item in value.items()}
+        case "states":
+            return {tag: state and to_value(state) for tag, state in value.items()}
         case "composite":
             return to_value(value)
     return value
@@ -203,6 +207,8 @@ def _read(kind: Kind, field: Field, value: Any) -> Any:
     if not _fits(field.type, value):
         name = field.name.replace("_", "-")
         raise Condition(DECODE_ERROR, f"the {name} of {kind.name} is not of type {field.type}")
+    if field.type == "states":
+        return {tag: None if state is None else from_value(state) for tag, state in value.items()}
     return int(value) if field.type in _UNSIGNED else value
 
 
@@ -211,6 +217,6 @@ def _fits(kind: str, value: Any) -> bool:
         return isinstance(value, int) and 0 <= value < 1 << _UNSIGNED[kind][1]
     if kind == "symbols":
         return all(isinstance(item, str) for item in value)
-    if kind == "fields":
-        return isinstance(value, dict) and all(isinstance(key, str) for key in value)
-    return isinstance(value, dict if kind == "map" else _PLAIN.get(kind, object))
+    if kind in _KEYS:
+        return isinstance(value, dict) and all(isinstance(key, _KEYS[kind]) for key in value)
+    return isinstance(value, _PLAIN.get(kind, object))

@@ -124,7 +124,6 @@ class ServerSession:
 
     def stop(self, lost: bool) -> None:
         self.session.ended = True
-        self._ledger.end()
         attachments, self._attachments = self._attachments, {}
         self._links.used -= len(attachments)
         self.session.links.clear()

@@ -85,6 +85,10 @@ class Session:
             self.wake()
 
     def wake(self) -> None:
+        """Links take turns at coming first, so that a busy one cannot use up all the room."""
+        if self.links:
+            first = next(iter(self.links))
+            self.links[first] = self.links.pop(first)
         for link in list(self.links.values()):
             if not link.stopped:
                 link.wake()

@@ -46,6 +46,7 @@ def understand(attach: Composite, source: Composite, container: str) -> Reading:
     no_local = _filters(source, _NO_LOCAL) if is_topic else {}
     shared = is_topic and "shared" in capabilities
     name = _subscription_name(attach["name"], container, shared, "global" in capabilities)
+    lasts = source["durable"] and source["expiry_policy"] == "never"
     options = Consume(
         name=attach["name"],
         acknowledged=attach["snd_settle_mode"] != SEND_SETTLED,
@@ -54,7 +55,7 @@ def understand(attach: Composite, source: Composite, container: str) -> Reading:
         browse=source["distribution_mode"] == "copy" and _is_queue(node),
         # Idle timeouts find a dead client, and a live one may hold a message for long.
         timeout_ms=0,
-        durable_name=name if is_topic and source["durable"] else "",
+        durable_name=name if is_topic and lasts else "",
         shared_name=name if shared else "",
         no_local=bool(no_local),
     )

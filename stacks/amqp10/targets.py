@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from parleymq.stacks.kit.messaging.replies import TEMPORARY_PREFIX
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.errors import ResourceLocked
 from parleymq.stacks.model.message import address_of
@@ -15,6 +16,9 @@ from .outcomes import ACCEPTED, RELEASED
 def route_to(client: Client, address: str, capabilities: Collection[str] = ()) -> Route:
     """A topic may have no subscribers. At a path, RabbitMQ's clients expect to be told so."""
     node = parse_address(address, capabilities)
+    if isinstance(node, ExistingQueue) and node.name.startswith(TEMPORARY_PREFIX):
+        # As a destination it is found on another router too, and it is never created.
+        node = Destination(node.name)
     if isinstance(node, Destination):
         target = client.producer(node)
         return Route(target, target.address, ACCEPTED if node.topic else RELEASED)

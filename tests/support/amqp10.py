@@ -40,9 +40,11 @@ def condition(frame_or_outcome):
 
 
 class Socket:
-    def __init__(self, port):
+    def __init__(self, port, tls=None):
         self.socket = socket.create_connection(("127.0.0.1", port), timeout=30)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_hostname="127.0.0.1")
         self.input = self.socket.makefile("rb")
         self.write = self.socket.sendall
         self.largest_frame = 0
@@ -81,8 +83,8 @@ class Socket:
 class Peer(Socket):
     """Logged in, as guest unless a user and a password are given, with one session on channel 0."""
 
-    def __init__(self, port, window=1 << 20, first_id=0, login=None, **opening):
-        super().__init__(port)
+    def __init__(self, port, window=1 << 20, first_id=0, login=None, tls=None, **opening):
+        super().__init__(port, tls)
         self.window = window
         self.frames_read = 0
         self.received = {}

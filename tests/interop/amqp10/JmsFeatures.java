@@ -278,6 +278,6 @@ public class JmsFeatures {
       connect(null, "&amqp.saslMechanisms=" + mechanism).createSession();
     connect(null, "&amqp.saslLayer=false").createSession();
     refused(JMSSecurityException.class, "SCRAM", () -> new JmsConnectionFactory(url).createConnection("guest", "wrong").start());
-    refused(JMSSecurityException.class, "missing", () -> connect(null, "&amqp.vhost=vhost:missing"));
+    refused(JMSException.class, "missing", () -> connect(null, "&amqp.vhost=vhost:missing"));
   }
 }

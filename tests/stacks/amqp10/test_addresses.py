@@ -1,7 +1,8 @@
+import pika
 import pytest
 
 from parleymq.stacks.amqp10.performatives import make
-from parleymq.stacks.model.amqp10_sections import DATA, PROPERTIES
+from parleymq.stacks.model.amqp10_sections import DATA, PROPERTIES, REPLY_TO, read_sections
 from parleymq.stacks.model.amqp10_values import Described, Symbol, ULong
 from tests.support.amqp10 import ACCEPTED, RELEASED, body_of, condition, message, section
 from tests.support.waiting import eventually
@@ -104,3 +105,17 @@ def test_a_durable_subscription_outlasts_a_crash_and_ends_when_closed(router_pro
     assert list(map(body_of, peer.drain(found["handle"]))) == [b"kept"]
     peer.detach(found["handle"], closed=True)
     assert peer.attach(True, None, source=None, target=make("target"))["source"] is None
+
+
+def test_a_request_with_direct_reply_to_is_answered(router, peer):
+    peer.receiver("requests", credit=1)
+    with pika.BlockingConnection(pika.URLParameters(router.amqp_url)) as connection:
+        channel = connection.channel()
+        replies = channel.consume("amq.rabbitmq.reply-to", auto_ack=True, inactivity_timeout=0.01)
+        next(replies)
+        channel.basic_publish(
+            "", "requests", b"", pika.BasicProperties(reply_to="amq.rabbitmq.reply-to")
+        )
+        request = read_sections(peer.expect("transfer")["payload"])
+        peer.fill(request[PROPERTIES][REPLY_TO], b"pong")
+        assert eventually(lambda: next(replies)[2]) == b"pong"

@@ -23,6 +23,7 @@ from tests.support.amqp10 import (
 
 ROUNDS = int(os.environ.get("SOAK_AMQP10_ROUNDS", "100"))
 CODES = b"\x00\x40\x41\x42\x43\x45\x52\xa0\xa1\xa3\x23\x25\x29\x34"
+ALL_RIGHTS = {"configure": ".*", "write": ".*", "read": ".*"}
 ATTACH = b"\x00\x53\x12"
 WINDOWS = {"next_outgoing_id": 0, "incoming_window": 9, "outgoing_window": 9}
 BOMBS = {
@@ -108,8 +109,8 @@ def test_a_bad_message_is_rejected_or_detaches_a_sender_that_settled(
 
 
 def test_another_users_id_is_refused(connect):
-    users = {"ada": {"password": "secret"}}
-    with parleymq.Router({"auth": {"users": users}}) as router:
+    ada = {"name": "ada", "password": "secret", "permissions": {"/": ALL_RIGHTS}}
+    with parleymq.Router({"auth": {"users": [ada]}}) as router:
         peer = connect(router.port, login=("ada", "secret"))
         handle = peer.sender("q")
         own, other = (section(PROPERTIES, [None, n]) + section(DATA, b"") for n in (b"ada", b"bob"))

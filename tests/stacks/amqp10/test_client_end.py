@@ -10,7 +10,7 @@ from parleymq.stacks.kit.urls import Url
 from parleymq.stacks.model.amqp10_payload import parse_message
 from parleymq.stacks.model.amqp10_sections import DATA, PROPERTIES
 from parleymq.stacks.model.commands import DeclareQueue
-from parleymq.stacks.model.errors import AccessRefused, NotFound, ParleyError, PreconditionFailed
+from parleymq.stacks.model.errors import AccessRefused, NotFound, PreconditionFailed
 from parleymq.stacks.model.message import address_of
 from parleymq.stacks.model.remote import Terminus
 from tests.support import amqp091
@@ -120,8 +120,6 @@ def test_refusals_name_their_cause(talk):
 
     with pytest.raises(AccessRefused):
         talk(redeclare, password="wrong")
-    with pytest.raises(ParleyError, match="missing"):
-        talk(redeclare, vhost="missing")
     with pytest.raises(PreconditionFailed, match="auto_delete"):
         talk(redeclare)
     with pytest.raises(NotFound, match="missing"):

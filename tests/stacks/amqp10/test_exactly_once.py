@@ -4,13 +4,11 @@ import random
 
 import pytest
 
-from parleymq.stacks.amqp10.performatives import from_value, to_value
 from tests.support.amqp10 import ACCEPTED, body_of, condition, message
 from tests.support.waiting import eventually
 
 SECOND = {"snd_settle_mode": 0, "rcv_settle_mode": 1}
 LASTING = {"durable": 2, "expiry_policy": "never"}
-DONE = to_value(ACCEPTED)
 
 
 def test_the_router_settles_only_after_the_sender(connect, peer):
@@ -23,7 +21,7 @@ def test_the_router_settles_only_after_the_sender(connect, peer):
     peer.send("disposition", role=False, first=number, settled=True)
     peer.detach(handle, closed=False)
     resumed = connect().attach(False, "q", unsettled={b"a": None, b"b": None}, **SECOND)
-    assert resumed["unsettled"] == {b"a": DONE}
+    assert resumed["unsettled"] == {b"a": ACCEPTED}
 
 
 def test_a_sender_that_resumes_after_a_crash_is_not_stored_twice(router_process, connect):
@@ -32,7 +30,7 @@ def test_a_sender_that_resumes_after_a_crash_is_not_stored_twice(router_process,
     router_process.crash_and_restart()
     peer = connect(router_process.port)
     answer = peer.attach(False, "q", unsettled={b"1": None, b"2": None}, **SECOND)
-    assert answer["unsettled"] == {b"1": DONE}
+    assert answer["unsettled"] == {b"1": ACCEPTED}
     resent = {"delivery_tag": b"1", "resume": True}
     assert peer.publish(answer["handle"], message(b"once", True), **resent) == ACCEPTED
     assert peer.publish(answer["handle"], message(b"new", True), delivery_tag=b"2") == ACCEPTED
@@ -60,7 +58,7 @@ def test_a_receiver_resumes_each_kind_of_delivery(connect, peer):
     old = connect()
     processed, in_hand, _ = old.drain(old.receiver("q", 0, LASTING, **SECOND))
     new = connect()
-    theirs = {processed["delivery_tag"]: DONE, in_hand["delivery_tag"]: None}
+    theirs = {processed["delivery_tag"]: ACCEPTED, in_hand["delivery_tag"]: None}
     answer = new.attach(True, "q", LASTING, unsettled=theirs, **SECOND)
     assert condition(old.expect("detach")) == "amqp:link:stolen"
     assert answer["unsettled"] == {in_hand["delivery_tag"]: None}
@@ -91,7 +89,9 @@ def test_what_a_receiver_processed_is_not_delivered_again_after_a_crash(router_p
     processed, _ = peer.drain(peer.receiver("q", 0, LASTING, **SECOND))
     router_process.crash_and_restart()
     peer = connect(router_process.port)
-    handle = peer.receiver("q", 0, LASTING, unsettled={processed["delivery_tag"]: DONE}, **SECOND)
+    handle = peer.receiver(
+        "q", 0, LASTING, unsettled={processed["delivery_tag"]: ACCEPTED}, **SECOND
+    )
     assert list(map(body_of, peer.drain(handle))) == [b"waiting"]
     peer.detach(handle)
     assert peer.bodies("q") == [b"waiting"]
@@ -106,7 +106,7 @@ def test_a_sender_that_loses_connections_at_random_is_stored_exactly_once(connec
         sender = connect()
         answer = sender.attach(False, "q", unsettled=dict.fromkeys(unsettled), **SECOND)
         known = answer["unsettled"] or {}
-        assert all(from_value(state) == ACCEPTED for state in known.values())
+        assert all(state == ACCEPTED for state in known.values())
         unsent = [body for body in unsettled if body not in known] + unsent
         size = chance.randrange(10)
         unsettled, unsent = dict.fromkeys(unsent[:size]), unsent[size:]

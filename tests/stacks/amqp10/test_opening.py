@@ -1,6 +1,9 @@
 """Headers, SASL, open and idle timeouts."""
 
+import ssl
+
 import pytest
+import trustme
 
 import parleymq
 from parleymq.stacks.kit.scram import ScramCaller
@@ -40,7 +43,7 @@ def test_scram_proves_both_ends_even_without_an_initial_response(bare):
 
 
 def test_where_guest_is_not_let_in_nobody_is_without_credentials(connect):
-    with parleymq.Router({"auth": {"users": {"ada": {"password": "secret"}}}}) as router:
+    with parleymq.Router(admin_password="secret") as router:
         for mechanism in ("ANONYMOUS", "EXTERNAL"):
             bare = connect(router.port, Socket)
             assert mechanism not in offered(bare)
@@ -54,7 +57,7 @@ def test_where_guest_is_not_let_in_nobody_is_without_credentials(connect):
 @pytest.mark.parametrize(
     ("fields", "expected"),
     [
-        ({"hostname": "vhost:missing"}, "amqp:unauthorized-access amqp:not-found"),
+        ({"hostname": "vhost:missing"}, "amqp:not-found"),
         ({"max_frame_size": 511}, "amqp:invalid-field"),
         ({"idle_time_out": 5}, "amqp:invalid-field"),
     ],
@@ -63,7 +66,23 @@ def test_a_refused_open_is_answered_and_then_closed(bare, fields, expected):
     bare.write(AMQP + frame("open", container_id="c", **fields))
     _, opened, closed = iter(bare.read, None)
     assert opened["properties"]["amqp:connection-establishment-failed"]
-    assert condition(closed) in expected.split()
+    assert condition(closed) == expected
+
+
+def test_a_client_certificate_logs_in_with_sasl_or_without(connect, tmp_path):
+    authority, context = trustme.CA(), ssl.create_default_context()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    served = authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem
+    served.write_to_path(tmp_path / "router.pem")
+    authority.configure_trust(context)
+    authority.issue_cert("admin", common_name="admin").configure_cert(context)
+    net = {"tls_certificate": f"{tmp_path}/router.pem", "tls_client_ca": f"{tmp_path}/ca.pem"}
+    with parleymq.Router({"net": net}, admin_password="secret") as router:
+        bare = connect(router.port, Socket, tls=context)
+        assert "EXTERNAL" in offered(bare)
+        bare.send("sasl-init", mechanism="EXTERNAL")
+        assert bare.expect("sasl-outcome")["code"] == 0
+        connect(router.port, tls=context).fill("q", b"x")
 
 
 def test_the_router_beats_for_a_client_that_asks(connect):
