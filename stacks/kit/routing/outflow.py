@@ -1,0 +1,152 @@
+# parleymq: compiled
+"""The sending end of a stream: one backlog's messages that are bound to one neighbour.
+
+Ids rise within an epoch, and the neighbour saves the last id that it took. So after a cut or a
+crash everything unconfirmed is simply sent again. An outflow outlives the links that it uses.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Final
+
+from parleymq.stacks.kit.framed import FramedEndpoint
+from parleymq.stacks.kit.message_codec import Batch
+from parleymq.stacks.model.message import Message
+
+from .features import BATCHES, WINDOWS
+
+WINDOW_MESSAGES: Final = 16384
+WINDOW_BYTES: Final = 8 * 1024 * 1024
+_WAITING_WITHOUT_WINDOW: Final = 64
+
+
+class Outflow:
+    def __init__(self, opening: dict[str, Any], settled: Callable[[list[Message]], None]) -> None:
+        """`opening` has the fields of `open`. `settled` gets the originals that are done with."""
+        self.safe_id = 0
+        """Messages up to this id may be sent: they and their binding are on disk."""
+        self.sent_id = 0
+        """The neighbour may have those up to this id, and has no later one."""
+        self.held = ""
+        """Why the neighbour takes nothing for now."""
+        self.stream = 0
+        self.link: FramedEndpoint | None = None
+        self._opening = opening
+        self._settled = settled
+        self._originals: list[Message] = []
+        self._copies: list[Message] = []
+        self._bytes = 0
+        self._next = 0
+        self._batch: Batch | None = None
+        self._batches = False
+        self._most_in_flight = 0
+        self._most_bound = 0
+
+    def count(self) -> int:
+        return len(self._copies)
+
+    def first_id(self) -> int:
+        return self._copies[0].id
+
+    def has_room(self) -> bool:
+        return len(self._copies) < self._most_bound and self._bytes < WINDOW_BYTES
+
+    def add(self, original: Message, copy: Message) -> None:
+        """The copy is what travels. It keeps the body, which the queue may let go."""
+        self._originals.append(original)
+        self._copies.append(copy)
+        self._bytes += len(copy.body) + len(copy.properties)
+
+    def attach(self, link: FramedEndpoint, stream: int) -> None:
+        self.link, self.stream = link, stream
+        self._batch = link.codec.batch("transfer")
+        self._batches = BATCHES in link.stack.features
+        windows = WINDOWS in link.stack.features
+        self._most_in_flight = WINDOW_MESSAGES if windows else 1
+        self._most_bound = WINDOW_MESSAGES if windows else _WAITING_WITHOUT_WINDOW
+        self.resume()
+
+    def detach(self) -> None:
+        """A non-persistent message goes at most once, so one that may have arrived is let go."""
+        self.link, self.held = None, ""
+        self._most_bound = self._next = 0
+        originals, copies = self._take(0, len(self._copies))
+        gone = []
+        for index, copy in enumerate(copies):
+            if copy.durable or copy.id > self.sent_id:
+                self.add(originals[index], copy)
+            else:
+                gone.append(originals[index])
+        self._settled(gone)
+
+    def confirm(self, id: int) -> None:
+        count = self._count_to(min(id, self.sent_id))
+        self._next = max(0, self._next - count)
+        originals = self._take(0, count)[0]
+        self.pump()
+        self._settled(originals)
+
+    def hold(self, id: int, reason: str) -> None:
+        """The neighbour did not take this message, and discards what follows until `open`."""
+        self.held = reason
+        self.sent_id = min(self.sent_id, id - 1)
+        self._next = self._count_to(self.sent_id)
+
+    def resume(self) -> None:
+        self.held = ""
+        if self.link is not None:
+            self.link.send("open", self._opening | {"stream": self.stream})
+        self.confirm(0)
+
+    def recall(self) -> tuple[list[Message], list[Message]]:
+        """Give up the messages that the neighbour cannot have: originals, and their copies."""
+        self.safe_id = min(self.safe_id, self.sent_id)
+        return self._take(self._count_to(self.sent_id), len(self._copies))
+
+    def abandon(self) -> tuple[list[Message], list[Message]]:
+        """Give up every message."""
+        self._next = 0
+        return self._take(0, len(self._copies))
+
+    def pump(self) -> None:
+        link, batch = self.link, self._batch
+        if link is None or batch is None or self.held:
+            return
+        now_ms = link.wire.now_ms()
+        end = min(len(self._copies), self._most_in_flight)
+        ids: list[int] = []
+        while self._next < end and not link.wire.congested:
+            message = self._copies[self._next]
+            if message.id > self.safe_id:
+                break
+            self._next += 1
+            batch.add(message, now_ms)
+            ids.append(message.id)
+            if batch.full():
+                self._transfer(link, batch, ids)
+                ids = []
+        if ids:
+            self._transfer(link, batch, ids)
+
+    def _transfer(self, link: FramedEndpoint, batch: Batch, ids: list[int]) -> None:
+        self.sent_id = max(self.sent_id, ids[-1])
+        fields: dict[str, Any] = {"ids": ids} if self._batches else {"id": ids[0]}
+        fields["stream"] = self.stream
+        link.send("transfer", fields, batch)
+
+    def _count_to(self, id: int) -> int:
+        count = 0
+        for message in self._copies:
+            if message.id > id:
+                break
+            count += 1
+        return count
+
+    def _take(self, start: int, end: int) -> tuple[list[Message], list[Message]]:
+        originals, copies = self._originals[start:end], self._copies[start:end]
+        del self._originals[start:end]
+        del self._copies[start:end]
+        for copy in copies:
+            self._bytes -= len(copy.body) + len(copy.properties)
+        return originals, copies

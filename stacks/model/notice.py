@@ -1,0 +1,52 @@
+"""A router's interest in a topic, in no version's words."""
+
+from typing import Any, Final
+
+import attrs
+
+from .message import MAX_NAME_BYTES
+
+EVERYTHING: Final = "#"
+
+
+@attrs.frozen
+class Notice:
+    vhost: str
+    root: str
+    """The first word of the pattern."""
+    durable: bool = attrs.field(kw_only=True)
+    """Whether the interest holds while its router is away."""
+    pattern: str | None = None
+    """None stands for everything under the root."""
+    selector: str = ""
+
+    @property
+    def key(self) -> str:
+        """The binding key that expresses it."""
+        if self.pattern is not None:
+            return self.pattern
+        return EVERYTHING if self.root == EVERYTHING else f"{self.root}.{EVERYTHING}"
+
+
+def notice_for(vhost: str, pattern: str, durable: bool, selector: str = "") -> Notice:
+    root = pattern.partition(".")[0]
+    # The empty key has no first word, and the longest words leave no room for ".#".
+    if not pattern or len(root.encode()) > MAX_NAME_BYTES - 2:
+        root = EVERYTHING
+    return Notice(vhost, root, pattern, selector, durable=durable)
+
+
+def checked_notice(
+    vhost: Any, durable: Any, *, root: Any = None, pattern: Any = None, selector: Any = ""
+) -> Notice:
+    """A notice from values that were read. Raises ValueError or TypeError for wrong ones."""
+    texts = (vhost, root if pattern is None else pattern, selector)
+    if type(durable) is not bool or any(type(text) is not str for text in texts):
+        raise TypeError("a notice is made of text and one flag")
+    if pattern is None:
+        notice = Notice(vhost, root, None, selector, durable=durable)
+    else:
+        notice = notice_for(vhost, pattern, durable, selector)
+    if max(len(vhost.encode()), len(notice.key.encode())) > MAX_NAME_BYTES:
+        raise ValueError(f"a notice's names are limited to {MAX_NAME_BYTES} bytes")
+    return notice

@@ -1,0 +1,1 @@
+"""The versions of a subscription notice, each with its converter."""

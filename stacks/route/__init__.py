@@ -1,0 +1,1 @@
+"""The versions of a route, each with its converter."""

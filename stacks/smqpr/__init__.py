@@ -1,0 +1,1 @@
+"""The protocol between routers: one complete table for each version."""

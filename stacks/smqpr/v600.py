@@ -1,0 +1,90 @@
+"""SMQPR 600: positional arrays, a window of unconfirmed messages, and relative time to live."""
+
+from parleymq.negotiation import hookimpl
+from parleymq.stacks.kit.routing import features
+from parleymq.stacks.kit.table import (
+    BOOL,
+    BYTES,
+    INT,
+    LIST,
+    MESSAGE,
+    TEXT,
+    UINT,
+    Carriage,
+    Layout,
+    Table,
+    both,
+    down,
+    up,
+)
+
+TABLE = Table(
+    layout=Layout.POSITIONAL,
+    carriage=Carriage.INLINE,
+    message={
+        "durable": BOOL,
+        "priority": INT,
+        "ttl_ms": UINT,
+        "exchange": TEXT,
+        "routing_key": TEXT,
+        "format": UINT,
+        "extra": BYTES,
+        "properties": BYTES,
+        "body": BYTES,
+    },
+    frames=(
+        up(
+            1,
+            "connect",
+            mechanism=TEXT,
+            response=BYTES,
+            router=TEXT,
+            identity=UINT,
+            boot=UINT,
+            release=UINT,
+            serial=UINT,
+            cost=UINT,
+            heartbeat_ms=UINT,
+            route_hello=BYTES,
+        ),
+        down(2, "challenge", data=BYTES),
+        up(3, "response", data=BYTES),
+        down(
+            4,
+            "connected",
+            proof=BYTES,
+            router=TEXT,
+            identity=UINT,
+            boot=UINT,
+            release=UINT,
+            heartbeat_ms=UINT,
+            route_answer=BYTES,
+        ),
+        both(5, "heartbeat"),
+        both(6, "closed", code=TEXT, reason=TEXT),
+        both(10, "routes", announced=LIST, withdrawn=LIST),
+        both(
+            11,
+            "datagram",
+            origin=TEXT,
+            router=TEXT,
+            service=TEXT,
+            ttl_ms=UINT,
+            hops=UINT,
+            loopback=BOOL,
+            payload=BYTES,
+        ),
+        both(20, "open", stream=UINT, epoch=UINT, vhost=TEXT, router=TEXT, topics=BOOL),
+        both(21, "transfer", stream=UINT, id=UINT, message=MESSAGE),
+        both(22, "confirm", stream=UINT, id=UINT),
+        both(23, "hold", stream=UINT, id=UINT, reason=TEXT),
+        both(24, "resume", stream=UINT),
+        both(25, "end", stream=UINT),
+    ),
+)
+FEATURES = frozenset({features.RELATIVE_EXPIRY, features.WINDOWS})
+
+
+@hookimpl
+def parleymq_stacks() -> list[features.LinkStack]:
+    return [features.LinkStack(version=600, table=TABLE, features=FEATURES)]

@@ -1,0 +1,1 @@
+"""Joins routers into a network: links, backlogs, and other routers' subscriptions."""

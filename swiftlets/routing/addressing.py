@@ -1,0 +1,128 @@
+"""The names that lead to another router: `orders@router3`, the reserved exchange, and replies."""
+
+import functools
+from collections.abc import Callable, Container, Iterable
+from typing import Final
+
+import attrs
+
+from parleymq.stacks.kit.messaging import replies
+from parleymq.stacks.model.commands import Bind, DeclareExchange
+from parleymq.stacks.model.destination import Destination
+from parleymq.stacks.model.errors import NotFound, ParleyError, PreconditionFailed
+from parleymq.stacks.model.message import Message, address_of
+from parleymq.stacks.model.port import Target
+from parleymq.swiftlets.queues.client import (
+    CONFIGURE,
+    DEFAULT_EXCHANGE_NAME,
+    RESERVED_PREFIX,
+    WRITE,
+    CoreClient,
+)
+from parleymq.swiftlets.queues.exchange import Binding, Exchange
+from parleymq.swiftlets.queues.host import Observer, VirtualHost
+from parleymq.swiftlets.queues.queue import Queue
+from parleymq.swiftlets.queues.swiftlet import restore
+
+from .backlogs import Backlogs
+from .stamps import MAY_CREATE, MAY_REPLY, MAY_WRITE
+from .targets import Redirect, RemoteTarget
+
+REMOTE_EXCHANGE: Final = "amq.remote"
+_BINDING_KIND: Final = "routing.binding"
+
+
+class RemoteExchange(Exchange):
+    """Routes by the router in the key. It is an exchange so that dead letters can use it too."""
+
+    def __init__(self, backlog_for: Callable[[Destination], Queue | None]) -> None:
+        # Not durable, or bindings to it would be restored before it exists.
+        super().__init__(DeclareExchange(name=REMOTE_EXCHANGE, type="x-remote", durable=False))
+        self._backlog_for = backlog_for
+
+    def add(self, binding: Binding) -> None:
+        raise PreconditionFailed(f"{REMOTE_EXCHANGE} has no bindings: its keys are QUEUE@ROUTER")
+
+    def match(self, key: str, message: Message) -> Iterable[Binding]:
+        try:
+            queue = self._backlog_for(Destination.parse(key))
+        except ParleyError:
+            return []
+        if queue is None:
+            return []
+        return [Binding(Bind(source=self.name, destination=queue.name), queue, None)]
+
+
+class Addressing(Observer):
+    def __init__(self, router: str, known: Container[str], backlogs: Backlogs) -> None:
+        self._router = router
+        self._known = known
+        self._backlogs = backlogs
+
+    def host_added(self, host: VirtualHost) -> None:
+        host.exchanges[REMOTE_EXCHANGE] = RemoteExchange(functools.partial(self._queue, host))
+        for saved in host.store.all(_BINDING_KIND).values():
+            if saved["vhost"] == host.name:
+                host.bind(restore(Bind, saved))
+
+    def bound(self, host: VirtualHost, binding: Binding) -> None:
+        command = binding.command
+        source = host.exchange(command.source)
+        if isinstance(binding.exchange, RemoteExchange) and source.declaration.durable:
+            saved = attrs.asdict(command) | {"vhost": host.name}
+            host.store.put(_BINDING_KIND, f"{host.name}\0{binding.identity}", saved)
+
+    def unbound(self, host: VirtualHost, binding: Binding) -> None:
+        host.store.delete(_BINDING_KIND, f"{host.name}\0{binding.identity}")
+
+    def resolve(self, client: CoreClient, destination: Destination) -> Target | None:
+        if not destination.router:
+            return None
+
+        def admit(key: str) -> None:
+            if destination.router not in self._known:
+                raise NotFound(f"no router {destination.router!r} is known; a literal @ is @@")
+
+        access = _access(client, destination.name)
+        admit("")
+        exchange = client.host.exchange(REMOTE_EXCHANGE)
+        target = RemoteTarget(client.publisher, exchange, admit, access)
+        target.address = address_of(REMOTE_EXCHANGE, str(destination))
+        return target
+
+    def wrap(self, client: CoreClient, exchange: str, target: Target) -> Target:
+        if exchange == REMOTE_EXCHANGE:
+            return Redirect(target, "", functools.partial(_by_key, client))
+        if not exchange:
+            return Redirect(target, RESERVED_PREFIX, functools.partial(self._reply, client))
+        return target
+
+    def _reply(self, client: CoreClient, literal: str) -> Target | None:
+        destination = replies.read(literal)
+        if destination.name == literal and replies.home_of(literal) in ("", self._router):
+            return None
+        return client.producer(destination)
+
+    def _queue(self, host: VirtualHost, destination: Destination) -> Queue | None:
+        if destination.router == self._router:
+            return host.queues.get(destination.name)
+        if destination.router not in self._known:
+            return None
+        return self._backlogs.queue(host, destination.router, False)
+
+
+def _by_key(client: CoreClient, key: str) -> Target:
+    destination = Destination.parse(key)
+    if not destination.router:
+        raise PreconditionFailed(f"a key of {REMOTE_EXCHANGE} is QUEUE@ROUTER, not {key!r}")
+    return client.producer(destination)
+
+
+def _access(client: CoreClient, name: str) -> int:
+    """The sender has the rights that it has for a queue of that name on its own router."""
+    rights = client.visitor.rights
+    if not rights.allows(WRITE, DEFAULT_EXCHANGE_NAME):
+        if name.startswith(RESERVED_PREFIX) and not rights.allows(WRITE, name):
+            return MAY_REPLY
+        client.require(WRITE, "queue", name)
+    return MAY_CREATE if rights.allows(CONFIGURE, name) else MAY_WRITE

@@ -1,0 +1,109 @@
+"""Keeps one outgoing link up."""
+
+import asyncio
+import logging
+import random
+from typing import Any, Final
+
+from parleymq.negotiation import NegotiationError
+from parleymq.stacks.kit.routing.features import FAMILY, ROUTE_FAMILY
+from parleymq.stacks.kit.routing.link import Call, CallingEnd
+from parleymq.stacks.kit.routing.node import Node
+from parleymq.stacks.kit.scram import ScramCaller
+from parleymq.stacks.kit.urls import Url
+from parleymq.stacks.model.errors import ConnectionForced, ParleyError, Unsupported
+from parleymq.stacks.model.wire import Wire
+from parleymq.swiftlets.auth.users import GUEST
+from parleymq.swiftlets.net.connection import Connection
+from parleymq.swiftlets.net.listener import host_and_port
+from parleymq.swiftlets.net.swiftlet import NetSwiftlet
+
+log = logging.getLogger("parleymq.routing")
+
+FIRST_PAUSE_MS: Final = 50
+_STEADY_SECONDS: Final = 1
+
+
+class Dialler:
+    def __init__(
+        self, url: str, cost: int, node: Node, net: NetSwiftlet, longest_pause_ms: int
+    ) -> None:
+        """Raises UrlError or PinError for a URL that could never work."""
+        self.cost = cost
+        self.router = ""
+        """Who answered last."""
+        self.problem = ""
+        self.end: CallingEnd | None = None
+        self._url = Url.parse(url)
+        self._tls = self._url.tls_context()
+        self._node = node
+        self._net = net
+        self._longest_pause_ms = longest_pause_ms
+        self._connection: Connection | None = None
+        net.kernel.pins.offered(FAMILY, net.kernel.registry.stacks(FAMILY), self._url.version)
+        user = f"{self._url.user}@" if self._url.has_user else ""
+        hosts = ",".join(map(host_and_port, self._url.hosts))
+        self.shown_url = f"smqp{'s' if self._url.tls else ''}://{user}{hosts}"
+
+    def start(self) -> None:
+        self._task = asyncio.get_running_loop().create_task(self._keep_up())
+
+    def stop(self) -> None:
+        self._task.cancel()
+        if self._connection is not None:
+            self._connection.fail(ConnectionForced("the link was removed"))
+
+    async def _keep_up(self) -> None:
+        pause_ms, loop = FIRST_PAUSE_MS, asyncio.get_running_loop()
+        while True:
+            for host, port in self._url.hosts:
+                if self._net.kernel.stopping.is_set():
+                    return
+                if self.router in self._node.neighbours:
+                    # Another link to that router is up, and this one stands by.
+                    pause_ms = 4 * FIRST_PAUSE_MS
+                    break
+                began = loop.time()
+                if await self._try(host, port) and loop.time() - began > _STEADY_SECONDS:
+                    pause_ms = FIRST_PAUSE_MS
+            await asyncio.sleep(random.uniform(pause_ms / 2, pause_ms) / 1000)
+            pause_ms = min(2 * pause_ms, self._longest_pause_ms)
+
+    async def _try(self, host: str, port: int) -> bool:
+        """Returns once the link has ended, with whether it had come up."""
+        try:
+            end = await self._run(host, port)
+        except (OSError, NegotiationError, ParleyError) as error:
+            self._report(str(error) or "there was no answer in time")
+            return False
+        self.router = self.router if end.peer is None else end.peer.name
+        if end.neighbour is not None or (end.error and self._node.is_routine(end.error)):
+            self.problem = str(end.error or "the connection was lost")
+        else:
+            self._report(str(end.error or "the connection ended during the login"))
+        return end.neighbour is not None
+
+    async def _run(self, host: str, port: int) -> CallingEnd:
+        url, ended = self._url, asyncio.Event()
+        served = self._net.offers.served(FAMILY)
+        offered = self._net.kernel.pins.offered(FAMILY, served, url.version)
+        if not offered or not self._node.offered(ROUTE_FAMILY):
+            raise Unsupported(f"every {FAMILY} or {ROUTE_FAMILY} stack is retired")
+        by_certificate = url.tls and bool(url.cert_file) and not url.has_user
+        scram = None if by_certificate else ScramCaller(url.user, url.password)
+        call = Call(scram=scram, cost=self.cost, loopback_only=bool(scram) and url.user == GUEST)
+
+        def make(wire: Wire, stack: Any) -> CallingEnd:
+            self.end = CallingEnd(wire, stack, self._node, call)
+            self.end.on_lost = ended.set
+            return self.end
+
+        self._connection = await self._net.dial_native(host, port, self._tls, offered, make)
+        await ended.wait()
+        assert self.end is not None
+        return self.end
+
+    def _report(self, problem: str) -> None:
+        if problem != self.problem:
+            log.warning("cannot link to %s, and will keep trying: %r", self.shown_url, problem)
+        self.problem = problem

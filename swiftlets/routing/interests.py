@@ -1,0 +1,164 @@
+"""Other routers' subscriptions, as bindings from `amq.topic` to their backlogs, and the reverse."""
+
+import collections
+import functools
+import hashlib
+from collections.abc import Callable
+from typing import Final
+
+import attrs
+
+from parleymq.stacks.kit.routing.node import Node, Surroundings
+from parleymq.stacks.kit.routing.notices import NoticeExchange
+from parleymq.stacks.model.commands import Bind, DeclareExchange
+from parleymq.stacks.model.destination import TOPIC_EXCHANGE
+from parleymq.stacks.model.errors import ParleyError
+from parleymq.stacks.model.message import Message
+from parleymq.stacks.model.notice import Notice, notice_for
+from parleymq.stacks.model.port import Selector
+from parleymq.swiftlets.jms.client import Services
+from parleymq.swiftlets.queues.exchange import Binding
+from parleymq.swiftlets.queues.host import Observer, VirtualHost
+from parleymq.swiftlets.queues.queue import Queue
+from parleymq.swiftlets.queues.swiftlet import restore
+from parleymq.swiftlets.queues.topic_exchange import TopicExchange
+from parleymq.swiftlets.topics.swiftlet import SUBSCRIPTION_TRAIT
+from parleymq.swiftlets.turn import Call
+
+from .backlogs import BACKLOG_TRAIT, Backlogs
+
+_KIND: Final = "routing.notice"
+
+
+class Interest(Selector):
+    """One router's notices for one virtual host. It is its backlog's filter, if any selects."""
+
+    def __init__(self, host: VirtualHost, queue: Queue, compile: Callable[[str], Selector]) -> None:
+        self._host = host
+        self._queue = queue
+        self._compile = compile
+        self._selectors: dict[str, collections.Counter[str]] = {}
+        """By binding key. The empty selector takes everything."""
+        self._compiled: dict[str, Selector | None] = {}
+        self._selective = 0
+        self._keys = TopicExchange(DeclareExchange(name=queue.name))
+
+    def add(self, notice: Notice) -> None:
+        if notice.key not in self._selectors:
+            self._selectors[notice.key] = collections.Counter()
+            self._keys.add(Binding(self._bind(notice), None, None))
+            self._host.bind(self._bind(notice), save=False)
+        self._count(notice, 1)
+
+    def remove(self, notice: Notice) -> None:
+        self._count(notice, -1)
+        self._compiled.pop(notice.selector, None)
+        if not self._selectors[notice.key]:
+            del self._selectors[notice.key]
+            self._keys.remove(Binding(self._bind(notice), None, None))
+            self._host.unbind(self._bind(notice))
+
+    def matches(self, message: Message) -> bool:
+        for binding in self._keys.match(message.address.key, message):
+            texts = self._selectors[binding.key]
+            if "" in texts or any(self._selects(text, message) for text in texts):
+                return True
+        return False
+
+    def _selects(self, text: str, message: Message) -> bool:
+        if text not in self._compiled:
+            try:
+                self._compiled[text] = self._compile(text)
+            except ParleyError:
+                # A later release's syntax, say. The subscriber's router filters exactly.
+                self._compiled[text] = None
+        selector = self._compiled[text]
+        return selector is None or selector.matches(message)
+
+    def _count(self, notice: Notice, change: int) -> None:
+        texts = self._selectors[notice.key]
+        texts[notice.selector] += change
+        if not texts[notice.selector]:
+            del texts[notice.selector]
+        self._selective += change if notice.selector else 0
+        self._queue.filter = self if self._selective else None
+
+    def _bind(self, notice: Notice) -> Bind:
+        return Bind(source=TOPIC_EXCHANGE, destination=self._queue.name, key=notice.key)
+
+
+class Interests(Observer):
+    def __init__(
+        self, node: Node, around: Surroundings, services: Services, backlogs: Backlogs
+    ) -> None:
+        self.exchange = NoticeExchange(node, around, self._heard)
+        self._services = services
+        self._backlogs = backlogs
+        self._store, self._turn = services.queues.shared.store, services.queues.shared.turn
+        self._interests: dict[tuple[str, str], Interest] = {}
+        self._flush = Call(self.exchange.flush)
+        for saved in self._store.all(_KIND).values():
+            self.exchange.restore(saved["router"], [restore(Notice, saved)])
+
+    def host_added(self, host: VirtualHost) -> None:
+        for binding in list(host.exchange(TOPIC_EXCHANGE).bindings.values()):
+            self.bound(host, binding)
+        for router in self.exchange.hearings:
+            self._rebuild(host.name, router)
+
+    def queue_deleted(self, host: VirtualHost, queue: Queue) -> None:
+        about = queue.traits.get(BACKLOG_TRAIT)
+        if about and about["topics"]:
+            self._interests.pop((host.name, about["router"]), None)
+            self._turn.schedule(Call(functools.partial(self._rebuild, host.name, about["router"])))
+
+    def bound(self, host: VirtualHost, binding: Binding) -> None:
+        self._count(host, binding, 1)
+
+    def unbound(self, host: VirtualHost, binding: Binding) -> None:
+        self._count(host, binding, -1)
+
+    def _count(self, host: VirtualHost, binding: Binding, change: int) -> None:
+        queue = binding.queue
+        if binding.command.source != TOPIC_EXCHANGE or (queue and BACKLOG_TRAIT in queue.traits):
+            return
+        if queue is not None:
+            selector = queue.traits.get(SUBSCRIPTION_TRAIT, {}).get("selector", "")
+            notice = notice_for(host.name, binding.key, queue.durable, selector)
+        else:
+            durable = binding.exchange is not None and binding.exchange.declaration.durable
+            notice = notice_for(host.name, binding.key, durable)
+        self.exchange.count(notice, change)
+        self._turn.schedule(self._flush)
+
+    def _heard(self, router: str, added: list[Notice], removed: list[Notice]) -> None:
+        for notice in added:
+            if notice.durable:
+                saved = attrs.asdict(notice) | {"router": router}
+                self._store.put(_KIND, _key(router, notice), saved)
+            if interest := self._interests.get((notice.vhost, router)):
+                interest.add(notice)
+        for notice in removed:
+            self._store.delete(_KIND, _key(router, notice))
+            if interest := self._interests.get((notice.vhost, router)):
+                interest.remove(notice)
+        for vhost in {notice.vhost for notice in added}:
+            self._rebuild(vhost, router)
+
+    def _rebuild(self, vhost: str, router: str) -> None:
+        """Make a missing interest from all that the router has said."""
+        host, hearing = self._services.queues.hosts.get(vhost), self.exchange.hearings.get(router)
+        if host is None or hearing is None or (vhost, router) in self._interests:
+            return
+        notices = [each for each in hearing.notices if each.vhost == vhost]
+        if notices:
+            queue = self._backlogs.queue(host, router, True)
+            interest = Interest(host, queue, self._services.compile_selector)
+            self._interests[vhost, router] = interest
+            for notice in notices:
+                interest.add(notice)
+
+
+def _key(router: str, notice: Notice) -> str:
+    named = (router, notice.vhost, notice.root, notice.durable, notice.pattern, notice.selector)
+    return hashlib.sha256(repr(named).encode()).hexdigest()

@@ -1,0 +1,148 @@
+"""Joins the sans-I/O node to this router's clock, stacks, store and queues."""
+
+import functools
+import secrets
+from collections.abc import Callable, Sequence
+from typing import Any, Final
+
+from parleymq.negotiation import Converter, Stack
+from parleymq.stacks.kit.routing.inflow import Sink
+from parleymq.stacks.kit.routing.neighbour import Neighbour, Peer
+from parleymq.stacks.kit.routing.node import MAX_ROUTERS, Node, Options, Surroundings
+from parleymq.stacks.model.route import Route, checked_labels
+from parleymq.swiftlets.clock import Timer
+from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
+from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.logs import limited_log
+from parleymq.swiftlets.net.connection import Connection
+from parleymq.swiftlets.net.swiftlet import NetSwiftlet
+from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
+
+from .addressing import Addressing
+from .backlogs import Backlogs
+from .interests import Interests
+from .settings import RoutingSettings
+from .sinks import TAKEN_KIND, Arrivals
+
+log = limited_log("routing")
+
+_KNOWN_KIND: Final = "routing.router"
+_MOST_BACKLOG_BYTES: Final = 2**30
+
+
+class Network(Surroundings):
+    def __init__(self, kernel: Kernel, settings: RoutingSettings) -> None:
+        storage, services = kernel.get(StoreSwiftlet), kernel.get(JmsSwiftlet).services
+        self._kernel, self._settings = kernel, settings
+        self._store, self._queues = storage.store, services.queues
+        self._offers = kernel.get(NetSwiftlet).offers
+        self._away: dict[str, Timer] = {}
+        self.route_listeners: list[Callable[[str], None]] = []
+        name = kernel.settings.name
+        self.known: dict[str, dict[str, Any]] = self._store.all(_KNOWN_KIND)
+        """The release and labels of each router that messages may be sent to."""
+        self.known.pop(name, None)
+        own = Route((name,), self._identity(), 0, kernel.release, checked_labels(settings.labels))
+        options = Options(
+            hop_limit=settings.hop_limit,
+            heartbeat_ms=settings.heartbeat_ms,
+            filters=settings.filters,
+        )
+        self.node = Node(own, secrets.randbits(60), options, self)
+        tenth = min(storage.disk.space()[1] // 10, _MOST_BACKLOG_BYTES)
+        most_bytes = settings.backlog_bytes or tenth
+        self.backlogs = Backlogs(self.node, settings.backlog_messages, most_bytes)
+        self.interests = Interests(self.node, self, services, self.backlogs)
+        self._arrivals = Arrivals(name, self._queues, storage.space, self.backlogs, self.known)
+        addressing = Addressing(name, self.known, self.backlogs)
+        services.resolvers.append(addressing.resolve)
+        services.wrappers.append(addressing.wrap)
+        for observer in (self.backlogs, addressing, self.interests):
+            for host in self._queues.hosts.values():
+                observer.host_added(host)
+            self._queues.shared.observers.append(observer)
+
+    def later(self, delay_ms: int, callback: Callable[[], None]) -> None:
+        self._kernel.turn.call_later(delay_ms, callback)
+
+    def served(self, family: str) -> Sequence[Stack]:
+        stacks = self._kernel.registry.stacks(family)
+        return [stack for stack in stacks if (family, stack.version) not in self._offers.retired]
+
+    def offered(self, family: str) -> Sequence[Stack]:
+        return self._kernel.pins.offered(family, self.served(family))
+
+    def converter(self, stack: Stack) -> Converter[Any]:
+        return self._kernel.registry.converter(stack.family, stack.version)
+
+    def sink(self, neighbour: str, opening: dict[str, Any]) -> Sink:
+        return self._arrivals.sink(neighbour, opening)
+
+    def warn(self, problem: str) -> None:
+        log.warning("%s", problem)
+
+    def link_changed(self, peer: Peer, neighbour: Neighbour | None) -> None:
+        if neighbour is None:
+            log.info("the link to %s is down", peer.name)
+        else:
+            link, routes = neighbour.link, neighbour.route_stack
+            log.info("linked to %s with %s and %s", peer.name, link.stack.name, routes.name)
+            if isinstance(link.wire, Connection):
+                for listener in self._offers.on_use:
+                    listener(routes, link.wire)
+        for backlog in self.backlogs:
+            backlog.steer()
+
+    def route_changed(self, router: str) -> None:
+        if route := self.node.table.best.get(router):
+            self.know(router, {"release": route.release, "labels": dict(route.labels)})
+        if self.node.towards(router) is not None:
+            self._cancel_away(router)
+        elif router not in self._away:
+            lapse = functools.partial(self.interests.exchange.drop, router, False)
+            self._away[router] = self._kernel.turn.call_later(self._settings.away_ms, lapse)
+        for backlog in self.backlogs.of(router):
+            backlog.steer()
+        self.interests.exchange.route_changed(router)
+        for listener in self.route_listeners:
+            listener(router)
+
+    def know(self, router: str, about: dict[str, Any]) -> None:
+        if router not in self.known:
+            if len(self.known) >= MAX_ROUTERS:
+                self.warn(f"{router!r} is over the limit of {MAX_ROUTERS} routers: forget some")
+                return
+            self._names_changed()
+        merged = self.known.get(router, {"release": 0, "labels": {}}) | about
+        if merged != self.known.get(router):
+            self.known[router] = merged
+            self._store.put(_KNOWN_KIND, router, merged)
+
+    def forget(self, router: str) -> None:
+        del self.known[router]
+        self._store.delete(_KNOWN_KIND, router)
+        self._names_changed()
+        self._cancel_away(router)
+        self.interests.exchange.drop(router, True)
+        for backlog in self.backlogs:
+            if backlog.router == router:
+                backlog.host.delete_queue(backlog.queue)
+            else:
+                backlog.give_up_on(router)
+        for key in self._store.all(TAKEN_KIND):
+            if key.startswith(f"{router}\0"):
+                self._store.delete(TAKEN_KIND, key)
+
+    def _names_changed(self) -> None:
+        for host in self._queues.hosts.values():
+            host.switch.changed()
+
+    def _cancel_away(self, router: str) -> None:
+        if router in self._away:
+            self._away.pop(router).cancel()
+
+    def _identity(self) -> int:
+        if self._store.get("routing", "identity") is None:
+            self._store.put("routing", "identity", secrets.randbits(60))
+        identity: int = self._store.get("routing", "identity")
+        return identity

@@ -1,0 +1,201 @@
+# parleymq: compiled
+"""What becomes of the messages that a neighbour sends: passed on, queued, or published."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container
+from typing import Any, Final
+
+from parleymq.stacks.kit.routing.inflow import Sink
+from parleymq.stacks.model.destination import TOPIC_EXCHANGE, Destination
+from parleymq.stacks.model.errors import AccessRefused, NotFound, ParleyError
+from parleymq.stacks.model.message import NOWHERE, Address, Message, pack_name
+from parleymq.stacks.model.port import REFUSED
+from parleymq.stacks.model.route import MAX_HOPS
+from parleymq.swiftlets.queues.client import RESERVED_PREFIX, TEMPORARY_TRAIT
+from parleymq.swiftlets.queues.host import VirtualHost
+from parleymq.swiftlets.queues.queue import Queue
+from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
+from parleymq.swiftlets.store.space import SpaceGuard
+
+from .backlogs import BACKLOG_TRAIT, Backlogs
+from .dead_letters import dead_letter
+from .stamps import MAY_CREATE, MAY_WRITE, Stamp
+
+TAKEN_KIND: Final = "routing.taken"
+
+
+class Arrivals:
+    """What a router's sinks share."""
+
+    def __init__(
+        self,
+        router: str,
+        queues: QueuesSwiftlet,
+        space: SpaceGuard,
+        backlogs: Backlogs,
+        known: Container[str],
+    ) -> None:
+        self.router = router
+        self.queues = queues
+        self.space = space
+        self.backlogs = backlogs
+        self.known = known
+
+    def sink(self, neighbour: str, opening: dict[str, Any]) -> Sink:
+        if opening["router"] != self.router:
+            return TransitSink(self, neighbour, opening)
+        if opening["topics"]:
+            return TopicSink(self, neighbour, opening)
+        return QueueSink(self, neighbour, opening)
+
+
+class StoredSink(Sink):
+    def __init__(self, arrivals: Arrivals, neighbour: str, opening: dict[str, Any]) -> None:
+        self.arrivals = arrivals
+        self.vhost: str = opening["vhost"]
+        self.router: str = opening["router"]
+        self.topics: bool = opening["topics"]
+        self.stamp = Stamp(b"")
+        self.host: VirtualHost = arrivals.queues.add_host(self.vhost)
+        self.switch = self.host.switch
+        self.sender = self.host.shared.sender
+        self.generation = -1
+        self._epoch: int = opening["epoch"]
+        pack_name(self.router)
+        self._key = f"{neighbour}\0{self.router}\0{self.topics:d}{self.vhost}"
+        # A sender begins an epoch only when nothing of the last can come again.
+        epoch, last_id = self.host.store.get(TAKEN_KIND, self._key) or (0, 0)
+        super().__init__(last_id if epoch == self._epoch else 0)
+
+    def place(self, message: Message) -> bool:
+        raise NotImplementedError
+
+    def forget_routes(self) -> None:
+        raise NotImplementedError
+
+    def take(self, message: Message) -> bool:
+        if self.arrivals.space.reason:
+            return False
+        if self.generation != self.switch.generation:
+            self.host = self.arrivals.queues.add_host(self.vhost)
+            self.switch = self.host.switch
+            self.generation = self.switch.generation
+            self.forget_routes()
+        if message.extra != self.stamp.extra:
+            self.stamp = Stamp(message.extra)
+            self.forget_routes()
+        return self.place(message)
+
+    def obstacle(self, body_bytes: int) -> str:
+        return self.arrivals.space.reason
+
+    def save(self, done: Callable[[], None]) -> None:
+        self.host.store.put(TAKEN_KIND, self._key, [self._epoch, self.last_id])
+        self.host.store.after_sync(done)
+
+    def give_up(self, message: Message, problem: str) -> None:
+        dead_letter(self.host, message, f"at router {self.arrivals.router!r}: {problem}")
+
+
+class TransitSink(StoredSink):
+    def __init__(self, arrivals: Arrivals, neighbour: str, opening: dict[str, Any]) -> None:
+        super().__init__(arrivals, neighbour, opening)
+        self._backlog: list[Queue] = []
+
+    def forget_routes(self) -> None:
+        self._backlog = []
+
+    def place(self, message: Message) -> bool:
+        if not self._backlog:
+            if self.router not in self.arrivals.known:
+                return False
+            self._backlog = [self.arrivals.backlogs.queue(self.host, self.router, self.topics)]
+        queue = self._backlog[0]
+        if self.stamp.hops >= MAX_HOPS:
+            self.give_up(message, f"it has not reached {self.router!r} in {MAX_HOPS} hops")
+        elif not queue.refuses(1, len(message.body)):
+            message.extra = self.stamp.onward
+            self.sender.send(self._backlog, message)
+        elif queue.ready:
+            return False
+        else:
+            self.give_up(message, f"it is larger than the backlog for {self.router!r} may be")
+        return True
+
+    def obstacle(self, body_bytes: int) -> str:
+        if self.router not in self.arrivals.known:
+            return f"no router {self.router!r} is known"
+        if self._backlog and self._backlog[0].ready and self._backlog[0].refuses(1, body_bytes):
+            return f"the backlog for {self.router!r} is full"
+        return super().obstacle(body_bytes)
+
+
+class QueueSink(StoredSink):
+    def __init__(self, arrivals: Arrivals, neighbour: str, opening: dict[str, Any]) -> None:
+        super().__init__(arrivals, neighbour, opening)
+        self._key_seen = ""
+        self._queues: list[Queue] = []
+        self._address: Address = NOWHERE
+
+    def forget_routes(self) -> None:
+        self._queues = []
+
+    def place(self, message: Message) -> bool:
+        if not self._queues or message.address.key != self._key_seen:
+            try:
+                destination = Destination.parse(message.address.key)
+                self._queues = [self._queue(destination.name)]
+            except ParleyError as error:
+                self.give_up(message, str(error))
+                return True
+            self._key_seen, self._address = message.address.key, destination.address()
+        message.address = self._address
+        message.extra = self.stamp.bare
+        if self._queues[0].refuses(1, len(message.body)):
+            self.give_up(message, f"{self.host.label('queue', self._address.key)} is full")
+        else:
+            self.sender.send(self._queues, message)
+        return True
+
+    def _queue(self, name: str) -> Queue:
+        host, access = self.host, self.stamp.access
+        queue = host.queues.get(name)
+        if queue is None:
+            if name.startswith(RESERVED_PREFIX) or not self.arrivals.queues.settings.auto_create:
+                raise NotFound(f"no {host.label('queue', name)}")
+            if access < MAY_CREATE:
+                raise NotFound(f"no {host.label('queue', name)}, and the sender may not create it")
+            return host.native_queue(name)
+        if BACKLOG_TRAIT in queue.traits or (
+            access < MAY_WRITE and not queue.traits.get(TEMPORARY_TRAIT)
+        ):
+            raise AccessRefused(f"the sender may not write to {host.label('queue', name)}")
+        return queue
+
+
+class TopicSink(StoredSink):
+    """Only this router's subscribers get it: the publisher's router sends each other its own."""
+
+    def __init__(self, arrivals: Arrivals, neighbour: str, opening: dict[str, Any]) -> None:
+        super().__init__(arrivals, neighbour, opening)
+        self._routed: Address | None = None
+        self._queues: list[Queue] = []
+
+    def forget_routes(self) -> None:
+        self._routed = None
+
+    def place(self, message: Message) -> bool:
+        if message.address is not self._routed:
+            switch = self.switch
+            queues = switch.route(switch.exchanges[TOPIC_EXCHANGE], message.address.key, message)
+            self._queues = [queue for queue in queues if not _is_topic_backlog(queue)]
+            self._routed = message.address if switch.last_was_by_key else None
+        message.extra = self.stamp.bare
+        if self.sender.send(self._queues, message) == REFUSED:
+            self.give_up(message, "a subscriber's queue is full")
+        return True
+
+
+def _is_topic_backlog(queue: Queue) -> bool:
+    return BACKLOG_TRAIT in queue.traits and bool(queue.traits[BACKLOG_TRAIT]["topics"])

@@ -1,0 +1,36 @@
+# parleymq: compiled
+"""What routing adds to a message's envelope on its way, and takes off again at the far end.
+
+Both fields are in `Message.extra`, beside any that this release does not know and passes on.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Final
+
+from parleymq.stacks.model.values import pack_value, unpack_value
+
+# What the sender's permissions allow at the far end.
+MAY_REPLY: Final = 0
+"""Only writing to a temporary queue, which anyone may who knows its name."""
+MAY_WRITE: Final = 1
+MAY_CREATE: Final = 2
+
+_HOPS: Final = "routing.hops"
+_ACCESS: Final = "routing.access"
+
+
+class Stamp:
+    """The reading of one `extra`. Consecutive messages nearly always have the same."""
+
+    def __init__(self, extra: bytes) -> None:
+        self.extra = extra
+        self._others: dict[Any, Any] = unpack_value(extra) if extra else {}
+        hops, access = self._others.pop(_HOPS, 0), self._others.pop(_ACCESS, MAY_WRITE)
+        self.hops: int = hops if type(hops) is int else 0
+        self.access: int = access if type(access) is int else MAY_REPLY
+        self.bare = pack_value(self._others) if self._others else b""
+        self.onward = self.written(self.hops + 1, self.access)
+
+    def written(self, hops: int, access: int) -> bytes:
+        return pack_value(self._others | {_HOPS: hops, _ACCESS: access})

@@ -1,0 +1,145 @@
+"""What operators are shown of the network."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from parleymq.stacks.kit.routing.neighbour import Neighbour
+from parleymq.stacks.kit.routing.node import Node
+
+from .backlog import Backlog
+from .dialler import Dialler
+
+
+@attrs.frozen(kw_only=True)
+class LinkStatus:
+    name: str
+    source: str
+    """file, added, or accepted where the other side dialled."""
+    url: str = ""
+    router: str = ""
+    state: str = "down"
+    """up, down, or standby while another link to the same router is up."""
+    problem: str = ""
+    peer: str = ""
+    stack: str = ""
+    route_stack: str = ""
+    cost: int = 1
+
+
+@attrs.frozen(kw_only=True)
+class RouteStatus:
+    router: str
+    via: str
+    path: tuple[str, ...]
+    cost: int
+    active: bool
+    static: bool
+
+
+@attrs.frozen(kw_only=True)
+class RouterStatus:
+    name: str
+    reachable: bool
+    release: int
+    """0 where an old link on the way hides it."""
+    labels: Mapping[str, str]
+    via: str
+    notice_stack: str
+    subscriptions: int
+
+
+@attrs.frozen(kw_only=True)
+class BacklogStatus:
+    router: str
+    vhost: str
+    queue: str
+    topics: bool
+    waiting: int
+    unconfirmed: int
+    via: str
+    problem: str
+
+
+def via(node: Node, router: str) -> str:
+    neighbour = node.towards(router)
+    return "" if neighbour is None else neighbour.peer.name
+
+
+def links(
+    node: Node, diallers: Mapping[str, Dialler], added: Mapping[str, Any]
+) -> list[LinkStatus]:
+    undialled = {neighbour.link: neighbour for neighbour in node.neighbours.values()}
+    found = []
+    for name, dialler in diallers.items():
+        standing_by = dialler.router in node.neighbours
+        status = LinkStatus(
+            name=name,
+            source="added" if name in added else "file",
+            url=dialler.shown_url,
+            router=dialler.router,
+            state="standby" if standing_by else "down",
+            problem="" if standing_by else dialler.problem,
+            cost=dialler.cost,
+        )
+        neighbour = undialled.pop(dialler.end, None) if dialler.end else None
+        found.append(_up(status, neighbour) if neighbour else status)
+    return found + [
+        _up(LinkStatus(name=neighbour.peer.name, source="accepted"), neighbour)
+        for neighbour in undialled.values()
+    ]
+
+
+def _up(status: LinkStatus, neighbour: Neighbour) -> LinkStatus:
+    return attrs.evolve(
+        status,
+        router=neighbour.peer.name,
+        state="up",
+        problem="",
+        peer=neighbour.link.wire.peer,
+        stack=neighbour.link.stack.name,
+        route_stack=neighbour.route_stack.name,
+        cost=neighbour.peer.cost,
+    )
+
+
+def routes(node: Node) -> list[RouteStatus]:
+    best = node.table.best
+    found = [
+        RouteStatus(
+            router=route.router,
+            via=route.path[1],
+            path=route.path,
+            cost=route.weight,
+            active=best[route.router] == route,
+            static=False,
+        )
+        for route in node.table.offers()
+    ]
+    for router, name in node.static.items():
+        active = router not in best and name in node.neighbours
+        found.append(
+            RouteStatus(router=router, via=name, path=(), cost=0, active=active, static=True)
+        )
+    return sorted(found, key=lambda route: (route.router, not route.active, route.cost))
+
+
+def backlog(node: Node, backlog: Backlog) -> BacklogStatus:
+    next_router = via(node, backlog.router)
+    problems = [] if next_router else [f"no route to {backlog.router!r}"]
+    for name, leg in backlog.legs.items():
+        if leg.outflow.held:
+            problems.append(f"held by {name!r}: {leg.outflow.held}")
+        elif leg.outflow.link is None and leg.outflow.count():
+            problems.append(f"{leg.outflow.count()} wait for the link to {name!r}")
+    return BacklogStatus(
+        router=backlog.router,
+        vhost=backlog.host.name,
+        queue=backlog.queue.name,
+        topics=backlog.topics,
+        waiting=backlog.queue.ready,
+        unconfirmed=backlog.queue.unsettled,
+        via=next_router,
+        problem="; ".join(problems),
+    )

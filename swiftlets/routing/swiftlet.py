@@ -1,0 +1,192 @@
+"""The Routing Swiftlet: starts the links, and takes the operator's questions and commands."""
+
+from typing import Any, Final
+
+from parleymq.negotiation import PinError, hookimpl
+from parleymq.stacks.kit.routing.features import FAMILY, NOTICE_FAMILY, ROUTE_FAMILY
+from parleymq.stacks.kit.routing.link import AnsweringEnd
+from parleymq.stacks.kit.routing.notices import Hearing
+from parleymq.stacks.kit.urls import UrlError
+from parleymq.stacks.model.errors import NotFound, ParleyError, PreconditionFailed
+from parleymq.stacks.model.route import ROUTER_NAME, checked_labels
+from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
+from parleymq.swiftlets.kernel import StartError, Swiftlet
+from parleymq.swiftlets.net.swiftlet import NetSwiftlet
+from parleymq.swiftlets.queues.queue import DELAYED
+from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
+
+from . import status
+from .dialler import Dialler, log
+from .gate import UserGate
+from .network import Network
+from .settings import LinkSettings, RoutingSettings
+
+_LINK_KIND: Final = "routing.link"
+_STATIC_KIND: Final = "routing.static"
+_MAX_LINK_COST: Final = 65535
+_TICK_MS: Final = 100
+
+
+class RoutingSwiftlet(Swiftlet[RoutingSettings]):
+    name = "routing"
+    requires = ("store", "auth", "queues", "jms")
+    before = ("net",)
+    settings_class = RoutingSettings
+
+    async def start(self) -> None:
+        kernel = self.kernel
+        self._net, self._store = kernel.get(NetSwiftlet), kernel.get(StoreSwiftlet).store
+        self._diallers: dict[str, Dialler] = {}
+        try:
+            checked_labels(self.settings.labels)
+        except ValueError as error:
+            raise StartError(f"routing.labels cannot be used: {error}") from error
+        self._network = Network(kernel, self.settings)
+        self._node = node = self._network.node
+        self.datagrams = node.datagrams
+        self.route_listeners = self._network.route_listeners
+        gate = UserGate(kernel.get(AuthSwiftlet).authenticator, node)
+        self._net.serve(FAMILY, lambda wire, stack: AnsweringEnd(wire, stack, node, gate))
+        try:
+            self._configure()
+        except (ParleyError, PinError) as error:
+            raise StartError(f"the routing settings cannot be used: {error}") from error
+        self._restore()
+        for dialler in self._diallers.values():
+            dialler.start()
+        self._ticker = kernel.turn.every(_TICK_MS, self._tick)
+
+    async def stop(self) -> None:
+        self._ticker.cancel()
+        for dialler in self._diallers.values():
+            dialler.stop()
+
+    def reachable(self, router: str) -> bool:
+        return router == self._node.name or self._node.towards(router) is not None
+
+    def links(self) -> list[status.LinkStatus]:
+        return status.links(self._node, self._diallers, self._store.all(_LINK_KIND))
+
+    def routes(self) -> list[status.RouteStatus]:
+        return status.routes(self._node)
+
+    def backlogs(self) -> list[status.BacklogStatus]:
+        return [status.backlog(self._node, backlog) for backlog in self._network.backlogs]
+
+    def routers(self) -> list[status.RouterStatus]:
+        """Every known router but this one."""
+        hearings, silent = self._network.interests.exchange.hearings, Hearing()
+        return [
+            status.RouterStatus(
+                name=name,
+                reachable=self.reachable(name),
+                release=about["release"],
+                labels=about["labels"],
+                via=status.via(self._node, name),
+                notice_stack=hearings.get(name, silent).stack,
+                subscriptions=len(hearings.get(name, silent).notices),
+            )
+            for name, about in sorted(self._network.known.items())
+        ]
+
+    def add_link(self, name: str, url: str, cost: int = 1) -> None:
+        if not name:
+            raise PreconditionFailed("a link needs a name")
+        self._add_dialler(LinkSettings(name=name, url=url, cost=cost)).start()
+        self._store.put(_LINK_KIND, name, {"url": url, "cost": cost})
+
+    def remove_link(self, name: str) -> None:
+        if self._store.get(_LINK_KIND, name) is None:
+            if name in self._diallers:
+                raise PreconditionFailed(f"the link {name!r} is in the configuration")
+            raise NotFound(f"no link {name!r} is dialled from here")
+        self._store.delete(_LINK_KIND, name)
+        if name in self._diallers:
+            self._diallers.pop(name).stop()
+
+    def add_static_route(self, router: str, via: str = "") -> None:
+        self._refuse_configured(router)
+        self._set_static(router, via)
+        self._store.put(_STATIC_KIND, router, {"via": via})
+
+    def remove_static_route(self, router: str) -> None:
+        self._refuse_configured(router)
+        if self._node.static.pop(router, None) is None:
+            raise NotFound(f"no static route to {router!r}")
+        self._store.delete(_STATIC_KIND, router)
+        self._network.route_changed(router)
+
+    def forget(self, router: str, discard: bool = False) -> None:
+        """Make a router unknown. Unless `discard` is given, its backlogs must be empty."""
+        if router not in self._network.known:
+            raise NotFound(f"no router {router!r} is known")
+        if router in self._node.static:
+            raise PreconditionFailed(f"remove the static route to {router!r} first")
+        if self.reachable(router) or router in self._node.neighbours:
+            raise PreconditionFailed(f"router {router!r} can be reached, so it stays known")
+        queues = [backlog.queue for backlog in self._network.backlogs.of(router)]
+        waiting = sum(q.ready + q.unsettled + q.held_count(DELAYED) for q in queues)
+        if waiting and not discard:
+            raise PreconditionFailed(
+                f"{waiting} messages wait for router {router!r}; move them, or discard them"
+            )
+        self._network.forget(router)
+
+    def _configure(self) -> None:
+        settings = self.settings
+        for family in (ROUTE_FAMILY, NOTICE_FAMILY):
+            self.kernel.pins.offered(family, self.kernel.registry.stacks(family))
+        for link in (*(LinkSettings(url=url) for url in settings.connect), *settings.links):
+            self._add_dialler(link)
+        for route in settings.static_routes:
+            self._set_static(route.router, route.via)
+
+    def _restore(self) -> None:
+        """What was saved must never keep the router from starting, or it could not be removed."""
+        for name, saved in self._store.all(_LINK_KIND).items():
+            try:
+                self._add_dialler(LinkSettings(name=name, url=saved["url"], cost=saved["cost"]))
+            except ParleyError as error:
+                log.warning("the saved link %r is not used: %s", name, error)
+        for router, saved in self._store.all(_STATIC_KIND).items():
+            if router not in self._node.static and self._node.name not in (router, saved["via"]):
+                self._set_static(router, saved["via"])
+
+    def _add_dialler(self, link: LinkSettings) -> Dialler:
+        if not link.url.strip():
+            raise PreconditionFailed("a link needs a URL")
+        if not 1 <= link.cost <= _MAX_LINK_COST:
+            raise PreconditionFailed(f"a link's cost is from 1 to {_MAX_LINK_COST}")
+        try:
+            dialler = Dialler(link.url, link.cost, self._node, self._net, self.settings.redial_ms)
+        except (UrlError, PinError) as error:
+            raise PreconditionFailed(str(error)) from error
+        name = link.name or dialler.shown_url
+        if name in self._diallers:
+            raise PreconditionFailed(f"there is already a link {name!r}")
+        self._diallers[name] = dialler
+        return dialler
+
+    def _set_static(self, router: str, via: str) -> None:
+        for name in (router, via) if via else (router,):
+            if not ROUTER_NAME.fullmatch(name) or name == self._node.name:
+                raise PreconditionFailed(
+                    f"a static route needs another router's name, not {name!r}"
+                )
+        self._node.static[router] = via
+        self._network.know(router, {})
+        self._network.route_changed(router)
+
+    def _refuse_configured(self, router: str) -> None:
+        if any(route.router == router for route in self.settings.static_routes):
+            raise PreconditionFailed(f"the static route to {router!r} is in the configuration")
+
+    def _tick(self) -> None:
+        for neighbour in self._node.neighbours.values():
+            neighbour.streams.retry()
+        self._network.backlogs.tick()
+
+
+@hookimpl
+def parleymq_swiftlets() -> list[type[Swiftlet[Any]]]:
+    return [RoutingSwiftlet]

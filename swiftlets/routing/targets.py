@@ -1,0 +1,93 @@
+# parleymq: compiled
+"""How a client's messages enter a backlog."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Final
+
+from parleymq.stacks.model.message import Address, Message
+from parleymq.stacks.model.port import REFUSED, ROUTED, Target
+from parleymq.swiftlets.queues.exchange import Exchange
+from parleymq.swiftlets.queues.target import ExchangeTarget, Publisher
+
+from .stamps import Stamp
+
+_MAX_TARGETS: Final = 256
+
+
+class RemoteTarget(ExchangeTarget):
+    """Stamps each message with what its sender may do at the far end."""
+
+    def __init__(
+        self, publisher: Publisher, exchange: Exchange, admit: Callable[[str], None], access: int
+    ) -> None:
+        super().__init__(publisher, exchange, admit)
+        self._access = access
+        self._plain = Stamp(b"").written(0, access)
+
+    def publish(self, message: Message) -> int:
+        extra = message.extra
+        message.extra = Stamp(extra).written(0, self._access) if extra else self._plain
+        return super().publish(message)
+
+
+class Redirect(Target):
+    """An exchange for which some routing keys stand for destinations."""
+
+    def __init__(self, inner: Target, prefix: str, resolve: Callable[[str], Target | None]) -> None:
+        """`resolve` is asked about keys with that prefix, and leaves to `inner` what it passes."""
+        super().__init__()
+        self._inner = inner
+        self._prefix = prefix
+        self._resolve = resolve
+        self._plain: Address | None = None
+        self._targets: dict[str, Target] = {}
+
+    def publish(self, message: Message) -> int:
+        if message.address is not self._plain:
+            target = self._target(message.address.key)
+            if target is not None:
+                message.address = target.address
+                return target.publish(message)
+            self._plain = message.address
+        return self._inner.publish(message)
+
+    def publish_also(self, message: Message, keys: list[str]) -> int:
+        parts = self._split(message, keys)
+        outcomes = [
+            target.publish_also(part, more) if more else target.publish(part)
+            for target, part, more in parts
+        ]
+        return REFUSED if REFUSED in outcomes else ROUTED if ROUTED in outcomes else outcomes[0]
+
+    def check(self, message: Message, keys: list[str], tally: dict[object, int]) -> None:
+        for target, part, more in self._split(message, keys):
+            target.check(part, more, tally)
+
+    def _split(self, message: Message, keys: list[str]) -> list[tuple[Target, Message, list[str]]]:
+        parts: list[tuple[Target, Message, list[str]]] = []
+        plain = []
+        for key in dict.fromkeys([message.address.key, *keys]):
+            target = self._target(key)
+            if target is None:
+                plain.append(key)
+            else:
+                copy = message.copy()
+                copy.address = target.address
+                parts.append((target, copy, []))
+        if plain:
+            parts.append((self._inner, message, [k for k in plain if k != message.address.key]))
+        return parts
+
+    def _target(self, key: str) -> Target | None:
+        if not key.startswith(self._prefix):
+            return None
+        target = self._targets.get(key)
+        if target is None:
+            target = self._resolve(key)
+            if target is not None:
+                if len(self._targets) >= _MAX_TARGETS:
+                    self._targets.clear()
+                self._targets[key] = target
+        return target
