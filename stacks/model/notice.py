@@ -16,15 +16,11 @@ class Notice:
     """The first word of the pattern."""
     durable: bool = attrs.field(kw_only=True)
     """Whether the interest holds while its router is away."""
-    pattern: str | None = None
-    """None stands for everything under the root."""
+    pattern: str = attrs.field()
     selector: str = ""
 
-    @property
-    def key(self) -> str:
-        """The binding key that expresses it."""
-        if self.pattern is not None:
-            return self.pattern
+    @pattern.default
+    def _everything_under_the_root(self) -> str:
         return EVERYTHING if self.root == EVERYTHING else f"{self.root}.{EVERYTHING}"
 
 
@@ -44,9 +40,11 @@ def checked_notice(
     if type(durable) is not bool or any(type(text) is not str for text in texts):
         raise TypeError("a notice is made of text and one flag")
     if pattern is None:
-        notice = Notice(vhost, root, None, selector, durable=durable)
+        if "." in root:
+            raise ValueError("a root is one word")
+        notice = Notice(vhost, root, durable=durable)
     else:
         notice = notice_for(vhost, pattern, durable, selector)
-    if max(len(vhost.encode()), len(notice.key.encode())) > MAX_NAME_BYTES:
+    if max(len(vhost.encode()), len(notice.pattern.encode())) > MAX_NAME_BYTES:
         raise ValueError(f"a notice's names are limited to {MAX_NAME_BYTES} bytes")
     return notice

@@ -25,6 +25,8 @@ class Route:
     """The destination's. 0 is unknown."""
     labels: tuple[tuple[str, str], ...] = ()
     """The destination's, sorted by name."""
+    estimated: bool = False
+    """Whether a hop count stands for a part of the cost, which a link on the way had lost."""
 
     @property
     def router(self) -> str:
@@ -37,7 +39,12 @@ class Route:
 
 
 def checked_route(
-    path: Any, identity: Any, cost: Any = None, release: Any = 0, labels: Any = None
+    path: Any,
+    identity: Any,
+    cost: Any = None,
+    estimated: Any = False,
+    release: Any = 0,
+    labels: Any = None,
 ) -> Route:
     """A route from values that were read. Raises ValueError or TypeError for wrong ones."""
     if type(path) is not list or not 0 < len(path) == len(set(path)) <= MAX_HOPS:
@@ -48,7 +55,8 @@ def checked_route(
         raise TypeError("identity and release must be integers")
     if cost is not None and not (type(cost) is int and 0 <= cost <= MAX_COST):
         raise ValueError(f"a cost is from 0 to {MAX_COST}")
-    return Route(tuple(path), identity, cost, release, checked_labels(labels) if labels else ())
+    labels = checked_labels(labels) if labels else ()
+    return Route(tuple(path), identity, cost, release, labels, bool(estimated))
 
 
 def checked_labels(labels: Any) -> tuple[tuple[str, str], ...]:

@@ -7,7 +7,7 @@ from parleymq.stacks.model.notice import Notice, checked_notice
 
 
 def to_wire(notice: Notice) -> Any:
-    return [notice.vhost, notice.durable, notice.key]
+    return [notice.vhost, notice.durable, notice.pattern]
 
 
 def from_wire(wire: Any) -> Notice:

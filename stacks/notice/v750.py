@@ -7,7 +7,7 @@ from parleymq.stacks.model.notice import Notice, checked_notice
 
 
 def to_wire(notice: Notice) -> Any:
-    return [notice.vhost, notice.durable, notice.key, notice.selector]
+    return [notice.vhost, notice.durable, notice.pattern, notice.selector]
 
 
 def from_wire(wire: Any) -> Notice:

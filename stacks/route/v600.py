@@ -7,12 +7,12 @@ from parleymq.stacks.model.route import Route, checked_route
 
 
 def to_wire(route: Route) -> Any:
-    return [list(route.path), route.identity, route.cost]
+    return [list(route.path), route.identity, route.cost, route.estimated]
 
 
 def from_wire(wire: Any) -> Route:
-    path, identity, cost = wire
-    return checked_route(path, identity, cost)
+    path, identity, cost, estimated = wire
+    return checked_route(path, identity, cost, estimated)
 
 
 @hookimpl

@@ -8,12 +8,12 @@ from parleymq.stacks.model.route import Route, checked_route
 
 def to_wire(route: Route) -> Any:
     destination = [route.router, route.identity, route.release, dict(route.labels)]
-    return [destination, list(route.path[:-1]), route.cost]
+    return [destination, list(route.path[:-1]), route.cost, route.estimated]
 
 
 def from_wire(wire: Any) -> Route:
-    (router, identity, release, labels), way, cost = wire
-    return checked_route(way + [router], identity, cost, release, labels)  # noqa: RUF005
+    (router, identity, release, labels), way, cost, estimated = wire
+    return checked_route([*way, router], identity, cost, estimated, release, labels)
 
 
 @hookimpl

@@ -44,8 +44,8 @@ class Interest(Selector):
         self._keys = TopicExchange(DeclareExchange(name=queue.name))
 
     def add(self, notice: Notice) -> None:
-        if notice.key not in self._selectors:
-            self._selectors[notice.key] = collections.Counter()
+        if notice.pattern not in self._selectors:
+            self._selectors[notice.pattern] = collections.Counter()
             self._keys.add(Binding(self._bind(notice), None, None))
             self._host.bind(self._bind(notice), save=False)
         self._count(notice, 1)
@@ -53,8 +53,8 @@ class Interest(Selector):
     def remove(self, notice: Notice) -> None:
         self._count(notice, -1)
         self._compiled.pop(notice.selector, None)
-        if not self._selectors[notice.key]:
-            del self._selectors[notice.key]
+        if not self._selectors[notice.pattern]:
+            del self._selectors[notice.pattern]
             self._keys.remove(Binding(self._bind(notice), None, None))
             self._host.unbind(self._bind(notice))
 
@@ -76,7 +76,7 @@ class Interest(Selector):
         return selector is None or selector.matches(message)
 
     def _count(self, notice: Notice, change: int) -> None:
-        texts = self._selectors[notice.key]
+        texts = self._selectors[notice.pattern]
         texts[notice.selector] += change
         if not texts[notice.selector]:
             del texts[notice.selector]
@@ -84,7 +84,7 @@ class Interest(Selector):
         self._queue.filter = self if self._selective else None
 
     def _bind(self, notice: Notice) -> Bind:
-        return Bind(source=TOPIC_EXCHANGE, destination=self._queue.name, key=notice.key)
+        return Bind(source=TOPIC_EXCHANGE, destination=self._queue.name, key=notice.pattern)
 
 
 class Interests(Observer):

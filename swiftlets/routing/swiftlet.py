@@ -42,7 +42,7 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
         except ValueError as error:
             raise StartError(f"routing.labels cannot be used: {error}") from error
         self._network = Network(kernel, self.settings)
-        self._node = node = self._network.node
+        self.node = node = self._network.node
         self.datagrams = node.datagrams
         self.route_listeners = self._network.route_listeners
         gate = UserGate(kernel.get(AuthSwiftlet).authenticator, node)
@@ -62,16 +62,16 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
             dialler.stop()
 
     def reachable(self, router: str) -> bool:
-        return router == self._node.name or self._node.towards(router) is not None
+        return router == self.node.name or self.node.towards(router) is not None
 
     def links(self) -> list[status.LinkStatus]:
-        return status.links(self._node, self._diallers, self._store.all(_LINK_KIND))
+        return status.links(self.node, self._diallers, self._store.all(_LINK_KIND))
 
     def routes(self) -> list[status.RouteStatus]:
-        return status.routes(self._node)
+        return status.routes(self.node)
 
     def backlogs(self) -> list[status.BacklogStatus]:
-        return [status.backlog(self._node, backlog) for backlog in self._network.backlogs]
+        return [status.backlog(self.node, backlog) for backlog in self._network.backlogs]
 
     def routers(self) -> list[status.RouterStatus]:
         """Every known router but this one."""
@@ -82,7 +82,7 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
                 reachable=self.reachable(name),
                 release=about["release"],
                 labels=about["labels"],
-                via=status.via(self._node, name),
+                via=status.via(self.node, name),
                 notice_stack=hearings.get(name, silent).stack,
                 subscriptions=len(hearings.get(name, silent).notices),
             )
@@ -111,7 +111,7 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
 
     def remove_static_route(self, router: str) -> None:
         self._refuse_configured(router)
-        if self._node.static.pop(router, None) is None:
+        if self.node.static.pop(router, None) is None:
             raise NotFound(f"no static route to {router!r}")
         self._store.delete(_STATIC_KIND, router)
         self._network.route_changed(router)
@@ -120,9 +120,9 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
         """Make a router unknown. Unless `discard` is given, its backlogs must be empty."""
         if router not in self._network.known:
             raise NotFound(f"no router {router!r} is known")
-        if router in self._node.static:
+        if router in self.node.static:
             raise PreconditionFailed(f"remove the static route to {router!r} first")
-        if self.reachable(router) or router in self._node.neighbours:
+        if self.reachable(router) or router in self.node.neighbours:
             raise PreconditionFailed(f"router {router!r} can be reached, so it stays known")
         queues = [backlog.queue for backlog in self._network.backlogs.of(router)]
         waiting = sum(q.ready + q.unsettled + q.held_count(DELAYED) for q in queues)
@@ -149,7 +149,7 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
             except ParleyError as error:
                 log.warning("the saved link %r is not used: %s", name, error)
         for router, saved in self._store.all(_STATIC_KIND).items():
-            if router not in self._node.static and self._node.name not in (router, saved["via"]):
+            if router not in self.node.static and self.node.name not in (router, saved["via"]):
                 self._set_static(router, saved["via"])
 
     def _add_dialler(self, link: LinkSettings) -> Dialler:
@@ -158,7 +158,7 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
         if not 1 <= link.cost <= _MAX_LINK_COST:
             raise PreconditionFailed(f"a link's cost is from 1 to {_MAX_LINK_COST}")
         try:
-            dialler = Dialler(link.url, link.cost, self._node, self._net, self.settings.redial_ms)
+            dialler = Dialler(link.url, link.cost, self.node, self._net, self.settings.redial_ms)
         except (UrlError, PinError) as error:
             raise PreconditionFailed(str(error)) from error
         name = link.name or dialler.shown_url
@@ -169,11 +169,11 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
 
     def _set_static(self, router: str, via: str) -> None:
         for name in (router, via) if via else (router,):
-            if not ROUTER_NAME.fullmatch(name) or name == self._node.name:
+            if not ROUTER_NAME.fullmatch(name) or name == self.node.name:
                 raise PreconditionFailed(
                     f"a static route needs another router's name, not {name!r}"
                 )
-        self._node.static[router] = via
+        self.node.static[router] = via
         self._network.know(router, {})
         self._network.route_changed(router)
 
@@ -182,7 +182,7 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
             raise PreconditionFailed(f"the static route to {router!r} is in the configuration")
 
     def _tick(self) -> None:
-        for neighbour in self._node.neighbours.values():
+        for neighbour in self.node.neighbours.values():
             neighbour.streams.retry()
         self._network.backlogs.tick()
 

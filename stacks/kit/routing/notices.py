@@ -170,7 +170,7 @@ class NoticeExchange:
         for notice in sorted(telling.differing, key=telling.told.__contains__):
             if size > _UPDATE_BYTES:
                 break
-            size += _NOTICE_OVERHEAD_BYTES + len(notice.key) + len(notice.selector)
+            size += _NOTICE_OVERHEAD_BYTES + len(notice.pattern) + len(notice.selector)
             del telling.differing[notice]
             if notice in telling.told:
                 telling.told.remove(notice)

@@ -1,11 +1,20 @@
-"""The routes that neighbours have announced, and the best one to each router."""
+"""The routes that neighbours have announced, and the best one to each router.
 
+A link that cannot carry costs makes a dear route look cheap, and routers can then prefer each
+other's routes in a circle for ever. So a router whose choice keeps turning on an estimated cost
+becomes wary, and ranks that destination's routes in an order in which no extension improves one.
+"""
+
+import collections
 import fnmatch
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Final
 
 import attrs
 
 from parleymq.stacks.model.route import MAX_COST, Route
+
+_DOUBTS_UNTIL_WARY: Final = 8
 
 
 @attrs.frozen(kw_only=True)
@@ -35,6 +44,10 @@ def rank(route: Route) -> tuple[int, int, tuple[str, ...]]:
     return route.weight, len(route.path), route.path
 
 
+def _wary_rank(route: Route) -> tuple[bool, int, int, tuple[str, ...]]:
+    return route.estimated, 0 if route.estimated else route.weight, len(route.path), route.path
+
+
 class RouteTable:
     """Every route in it starts at this router, so it is ready to be announced."""
 
@@ -44,6 +57,7 @@ class RouteTable:
         self._hop_limit = hop_limit
         self._changed = changed
         self._offers: dict[str, dict[str, Route]] = {}
+        self._doubts: collections.Counter[str] = collections.Counter()
 
     def offers(self) -> Iterator[Route]:
         for by_neighbour in self._offers.values():
@@ -59,7 +73,8 @@ class RouteTable:
             self.withdraw(neighbour, router)
             return
         cost = min(route.weight + link_cost, MAX_COST)
-        mine = Route((self._name, *route.path), route.identity, cost, route.release, route.labels)
+        path, estimated = (self._name, *route.path), route.estimated or route.cost is None
+        mine = Route(path, route.identity, cost, route.release, route.labels, estimated)
         self._offers.setdefault(router, {})[neighbour] = mine
         self._choose(router)
 
@@ -68,6 +83,7 @@ class RouteTable:
             self._choose(router)
 
     def withdraw_all(self, neighbour: str) -> None:
+        self._doubts.clear()
         for router in list(self._offers):
             self.withdraw(neighbour, router)
 
@@ -76,6 +92,11 @@ class RouteTable:
         # Of two routers with one name, the first keeps it for as long as it can be reached.
         same = [route for route in offers if current and route.identity == current.identity]
         chosen = min(same or offers, key=rank, default=None)
+        if len(offers) > 1 and (safe := min(same or offers, key=_wary_rank)) is not chosen:
+            if self._doubts[router] >= _DOUBTS_UNTIL_WARY:
+                chosen = safe
+            elif chosen != current:
+                self._doubts[router] += 1
         if chosen is None:
             del self._offers[router], self.best[router]
         else:
