@@ -76,18 +76,27 @@ class Addressing(Observer):
         host.store.delete(_BINDING_KIND, f"{host.name}\0{binding.identity}")
 
     def resolve(self, client: CoreClient, destination: Destination) -> Target | None:
-        if not destination.router:
+        host = client.host
+        router = replies.home_of(destination.name) if destination.topic else destination.router
+        if router in ("", self._router):
             return None
 
         def admit(key: str) -> None:
-            if destination.router not in self._known:
-                raise NotFound(f"no router {destination.router!r} is known; a literal @ is @@")
+            if router not in self._known:
+                raise NotFound(f"no router {router!r} is known; a literal @ is @@")
 
-        access = _access(client, destination.name)
-        admit("")
-        exchange = client.host.exchange(REMOTE_EXCHANGE)
+        exchange: Exchange
+        if destination.topic:
+            # A reply must not wait for the notice of a temporary topic, which may be behind it.
+            exchange = RemoteExchange(lambda _: self._backlogs.queue(host, router, True))
+            access, address = MAY_REPLY, destination.address()
+        else:
+            exchange = host.exchange(REMOTE_EXCHANGE)
+            access = _access(client, destination.name)
+            address = address_of(REMOTE_EXCHANGE, str(destination))
+        admit(address.key)
         target = RemoteTarget(client.publisher, exchange, admit, access)
-        target.address = address_of(REMOTE_EXCHANGE, str(destination))
+        target.address = address
         return target
 
     def wrap(self, client: CoreClient, exchange: str, target: Target) -> Target:

@@ -5,7 +5,6 @@ from __future__ import annotations
 
 from parleymq.stacks.kit.messaging import replies
 from parleymq.stacks.model.destination import Destination
-from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.formats import format_of
 from parleymq.stacks.model.message import Message, pack_name
 
@@ -32,11 +31,7 @@ class Departure:
         return copy
 
     def _anchor(self, message: Message, reply_to: str) -> None:
-        try:
-            destination = replies.read(reply_to)
-        except ParleyError:
-            # It names nothing here, and will name nothing there.
-            return
+        destination = replies.read(reply_to)
         if not destination.topic and not destination.router:
             literal = replies.spell(Destination(destination.name, router=self._router))
             pack_name(literal)

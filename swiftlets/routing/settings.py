@@ -3,7 +3,7 @@
 import attrs
 
 from parleymq.stacks.kit.routing.table import Filter
-from parleymq.stacks.model.route import MAX_HOPS, ROUTER_NAME
+from parleymq.stacks.model.route import MAX_HOPS
 from parleymq.swiftlets.settings import setting
 
 from .dialler import FIRST_PAUSE_MS
@@ -18,7 +18,7 @@ class LinkSettings:
 
 @attrs.frozen(kw_only=True)
 class StaticRoute:
-    router: str = attrs.field(metadata={"pattern": ROUTER_NAME.pattern})
+    router: str
     via: str = ""
 
 

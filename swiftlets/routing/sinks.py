@@ -188,6 +188,9 @@ class TopicSink(StoredSink):
     def place(self, message: Message) -> bool:
         if message.address is not self._routed:
             switch = self.switch
+            if self.stamp.access < MAY_WRITE and message.address.key not in switch.queues:
+                self.give_up(message, f"no temporary topic {message.address.key!r}")
+                return True
             queues = switch.route(switch.exchanges[TOPIC_EXCHANGE], message.address.key, message)
             self._queues = [queue for queue in queues if not _is_topic_backlog(queue)]
             self._routed = message.address if switch.last_was_by_key else None

@@ -32,7 +32,11 @@ def change(simulation, router, notice, by):
 def test_notices_that_collapse_are_counted(release):
     simulation, here, there = pair(release)
     first = notice_for("/", "prices.eu", False, "a = 1")
-    others = [first, notice_for("/", "prices.eu", False, "a = 2"), notice_for("/", "prices.*", False)]
+    others = [
+        first,
+        notice_for("/", "prices.eu", False, "a = 2"),
+        notice_for("/", "prices.*", False),
+    ]
     for notice in (first, *others):
         change(simulation, here, notice, 1)
     change(simulation, here, first, -1)

@@ -61,7 +61,9 @@ class Mesh:
                 assert not cheapest or route.weight == distances[destination]
                 if destination != name:
                     # Each path is the next router's and one more, so no walk can loop.
-                    assert route.path[1:] == routers[route.path[1]].node.table.best[destination].path
+                    assert (
+                        route.path[1:] == routers[route.path[1]].node.table.best[destination].path
+                    )
 
 
 @pytest.mark.parametrize("seed", SEEDS)
