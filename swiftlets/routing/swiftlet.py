@@ -41,10 +41,10 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
             checked_labels(self.settings.labels)
         except ValueError as error:
             raise StartError(f"routing.labels cannot be used: {error}") from error
-        self._network = Network(kernel, self.settings)
-        self.node = node = self._network.node
+        self.network = Network(kernel, self.settings)
+        self.node = node = self.network.node
         self.datagrams = node.datagrams
-        self.route_listeners = self._network.route_listeners
+        self.route_listeners = self.network.route_listeners
         gate = UserGate(kernel.get(AuthSwiftlet).authenticator, node)
         self._net.serve(FAMILY, lambda wire, stack: AnsweringEnd(wire, stack, node, gate))
         try:
@@ -71,11 +71,11 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
         return status.routes(self.node)
 
     def backlogs(self) -> list[status.BacklogStatus]:
-        return [status.backlog(self.node, backlog) for backlog in self._network.backlogs]
+        return [status.backlog(self.node, backlog) for backlog in self.network.backlogs]
 
     def routers(self) -> list[status.RouterStatus]:
         """Every known router but this one."""
-        hearings, silent = self._network.interests.exchange.hearings, Hearing()
+        hearings, silent = self.network.interests.exchange.hearings, Hearing()
         return [
             status.RouterStatus(
                 name=name,
@@ -86,7 +86,7 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
                 notice_stack=hearings.get(name, silent).stack,
                 subscriptions=len(hearings.get(name, silent).notices),
             )
-            for name, about in sorted(self._network.known.items())
+            for name, about in sorted(self.network.known.items())
         ]
 
     def add_link(self, name: str, url: str, cost: int = 1) -> None:
@@ -114,23 +114,23 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
         if self.node.static.pop(router, None) is None:
             raise NotFound(f"no static route to {router!r}")
         self._store.delete(_STATIC_KIND, router)
-        self._network.route_changed(router)
+        self.network.route_changed(router)
 
     def forget(self, router: str, discard: bool = False) -> None:
         """Make a router unknown. Unless `discard` is given, its backlogs must be empty."""
-        if router not in self._network.known:
+        if router not in self.network.known:
             raise NotFound(f"no router {router!r} is known")
         if router in self.node.static:
             raise PreconditionFailed(f"remove the static route to {router!r} first")
         if self.reachable(router) or router in self.node.neighbours:
             raise PreconditionFailed(f"router {router!r} can be reached, so it stays known")
-        queues = [backlog.queue for backlog in self._network.backlogs.of(router)]
+        queues = [backlog.queue for backlog in self.network.backlogs.of(router)]
         waiting = sum(q.ready + q.unsettled + q.held_count(DELAYED) for q in queues)
         if waiting and not discard:
             raise PreconditionFailed(
                 f"{waiting} messages wait for router {router!r}; move them, or discard them"
             )
-        self._network.forget(router)
+        self.network.forget(router)
 
     def _configure(self) -> None:
         settings = self.settings
@@ -174,8 +174,8 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
                     f"a static route needs another router's name, not {name!r}"
                 )
         self.node.static[router] = via
-        self._network.know(router, {})
-        self._network.route_changed(router)
+        self.network.know(router, {})
+        self.network.route_changed(router)
 
     def _refuse_configured(self, router: str) -> None:
         if any(route.router == router for route in self.settings.static_routes):
@@ -184,7 +184,7 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
     def _tick(self) -> None:
         for neighbour in self.node.neighbours.values():
             neighbour.streams.retry()
-        self._network.backlogs.tick()
+        self.network.backlogs.tick()
 
 
 @hookimpl
