@@ -1,3 +1,5 @@
+import itertools
+
 import attrs
 import pytest
 
@@ -11,7 +13,7 @@ def chain(names, release=RELEASES[-1], **options):
     simulation = Simulation()
     for name in names:
         simulation.start(name, release, **options.get(name, {}))
-    ends = [simulation.link(*pair) for pair in zip(names, names[1:], strict=False)]
+    ends = [simulation.link(*pair) for pair in itertools.pairwise(names)]
     simulation.settle()
     return simulation, ends
 

@@ -28,8 +28,9 @@ def depth(network, name, queue="orders"):
 
 
 def dead_letter(network, name):
-    message = network.session(name).consumer("dead-letters").receive(timeout=30)
-    message.ack()
+    with network.session(name).consumer("dead-letters") as letters:
+        message = letters.receive(timeout=30)
+        message.ack()
     return message.body, message.properties["x-reject-reason"]
 
 

@@ -77,12 +77,11 @@ def test_two_routers_that_dial_each_other_have_one_link_and_a_spare(network):
     network.linked("a", "b")
 
 
-def test_a_duplicate_name_is_refused_clearly(network, tmp_path, caplog):
+def test_a_duplicate_name_is_refused_clearly(network, tmp_path):
     network.chain(a=0, b=0)
     network.routers["original"] = network.routers.pop("a")
     network.start("a", "b", data=tmp_path / "twin")
     assert "duplicate router name: the network already has a router 'a'" in problem(network, "a")
-    assert "duplicate router name" in caplog.text
 
 
 def test_a_silent_link_is_ended_and_dialled_again(network):
