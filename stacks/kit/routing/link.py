@@ -9,6 +9,7 @@ from parleymq import negotiation
 from parleymq.negotiation import Answer, Hello, NegotiationError, Stack, VersionRefused
 from parleymq.stacks.kit.codec import Decoded
 from parleymq.stacks.kit.framed import FRAME_SLACK_BYTES, FramedEndpoint
+from parleymq.stacks.kit.message_codec import Batch
 from parleymq.stacks.kit.scram import MECHANISM, ScramCaller
 from parleymq.stacks.kit.table import TableStack
 from parleymq.stacks.model.errors import (
@@ -41,6 +42,12 @@ class LinkEnd(FramedEndpoint):
         self.error: ParleyError | None = None
         """Why it ended, if either side said."""
         self.on_lost: Callable[[], None] | None = None
+        self._ended = False
+
+    def send(self, name: str, fields: dict[str, Any], batch: Batch | None = None) -> None:
+        """A confirm may come back from the disk after the link has ended."""
+        if not self._ended:
+            super().send(name, fields, batch)
 
     def parse(self, data: bytes, position: int) -> int:
         try:
@@ -95,6 +102,7 @@ class LinkEnd(FramedEndpoint):
         self._closed(error)
 
     def lost(self) -> None:
+        self._ended = True
         if self.neighbour is not None:
             self.node.leave(self.neighbour)
         if self.on_lost is not None:

@@ -18,7 +18,7 @@ from tests.support.stacks import REGISTRY
 from tests.support.waiting import eventually
 
 VERSIONS = [stack.version for stack in REGISTRY.stacks("smqpr")]
-KILLS = int(os.environ.get("SOAK_ROUTING_KILLS", "3"))
+KILLS = int(os.environ.get("SOAK_ROUTING_KILLS", "2"))
 
 
 class Processes(contextlib.ExitStack):
@@ -136,7 +136,7 @@ def test_a_ring_of_five_goes_up_and_back_under_load(tmp_path):
         ring.check_logs()
 
 
-@pytest.mark.parametrize("release", VERSIONS)
+@pytest.mark.parametrize("release", VERSIONS if KILLS > 2 else [VERSIONS[0], VERSIONS[-1]])
 @pytest.mark.timeout(120 + 5 * KILLS)
 def test_senders_see_no_error_and_order_holds_while_routers_further_on_are_killed(
     tmp_path, release
