@@ -28,6 +28,6 @@ def parleymq_converters() -> list[Converter[Notice]]:
             model=Notice,
             to_wire=to_wire,
             from_wire=from_wire,
-            droppable=frozenset({"pattern", "selector"}),
+            droppable=frozenset[Any]({"pattern", "selector"}),
         )
     ]

@@ -29,6 +29,6 @@ def parleymq_converters() -> list[Converter[Notice]]:
             model=Notice,
             to_wire=to_wire,
             from_wire=from_wire,
-            droppable=frozenset({"selector"}),
+            droppable=frozenset[Any]({"selector"}),
         )
     ]

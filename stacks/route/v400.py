@@ -28,6 +28,6 @@ def parleymq_converters() -> list[Converter[Route]]:
             model=Route,
             to_wire=to_wire,
             from_wire=from_wire,
-            droppable=frozenset({"cost", "estimated", "release", "labels"}),
+            droppable=frozenset[Any]({"cost", "estimated", "release", "labels"}),
         )
     ]

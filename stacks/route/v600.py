@@ -29,6 +29,6 @@ def parleymq_converters() -> list[Converter[Route]]:
             model=Route,
             to_wire=to_wire,
             from_wire=from_wire,
-            droppable=frozenset({"release", "labels"}),
+            droppable=frozenset[Any]({"release", "labels"}),
         )
     ]
