@@ -106,7 +106,9 @@ class Stays:
         stay.progress.sequence = max(stay.progress.sequence, connect["confirmed"])
         stay.progress.heard(connect["confirmed"])
         stay.save()
-        stay.client.publisher.wrote_durable = True
+        # A first login has nothing to be told about, so it does not wait for the disk.
+        self.store.commit.urgent = True
+        stay.client.publisher.wrote_durable |= resumed
         return stay
 
     def await_return(self, key: str) -> None:
