@@ -231,16 +231,19 @@ class Session(_Closable):
 
     async def _listen(self) -> None:
         driver, listeners = self._driver, self._core.listeners
-        while (call := await driver.run(listeners.next(asyncio.current_task()))) is not None:
-            consumer, listener, taken = call
+        caller, call = asyncio.current_task(), None
+        while (call := call or await driver.run(listeners.next(caller))) is not None:
+            listening, taken = call
+            consumer, call = listening.consumer, None
             message = Message(taken, consumer, self)
             try:
-                if inspect.isawaitable(result := listener(message)):
+                if inspect.isawaitable(result := listening.listener(message)):
                     await result
             except Exception as error:
                 await driver.run(listeners.failed(consumer, message, error))
             else:
                 listeners.succeeded(consumer, message)
+                call = listeners.take()
 
 
 class Producer(_Closable):

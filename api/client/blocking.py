@@ -181,18 +181,20 @@ class Session:
 
     def _listen(self) -> None:
         driver, listeners, caller = self._driver, self._core.listeners, threading.get_ident()
-        while (call := driver.run(listeners.next(caller), False)) is not None:
-            consumer, listener, taken = call
+        call = None
+        while (call := call or driver.run(listeners.next(caller))) is not None:
+            listening, taken = call
+            consumer = listening.consumer
+            call = None
             message = ReceivedMessage(taken, consumer, self)
             try:
-                listener(message)
+                listening.listener(message)
             except Exception as error:
                 driver.run(listeners.failed(consumer, message, error))
             else:
                 with driver.lock:
                     listeners.succeeded(consumer, message)
-                    if consumer.has_granted():
-                        driver.send()
+                    call = listeners.take()
 
 
 class Producer:

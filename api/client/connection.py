@@ -37,7 +37,7 @@ class ConnectionCore:
     def close(self, caller: object) -> Steps[None]:
         """Returns once the router has stored every acknowledgement, or cannot be reached."""
         conversation, timeout = self.conversation, self._link.plan.timeout
-        calls = [session.listeners.leave_alone(None, caller) for session in self._sessions.values()]
+        calls = [session.listeners.stop(None, caller) for session in self._sessions.values()]
         for call in calls:
             yield Wait(call.ready, timeout)
         if conversation.up and not conversation.closing:

@@ -39,8 +39,6 @@ class ConsumerCore:
         )
         self.acks_on_receipt: bool = options.acknowledge == "auto"
         self.closed = False
-        self.leaving = False
-        """It is closed, or will be once its listener returns."""
         self._transaction = transaction if self.receiver.acknowledged else None
         self._siblings = siblings
         self._last_seen = (b"", DATA)
@@ -113,7 +111,7 @@ class ConsumerCore:
         conversation, receiver = self.conversation, self.receiver
         if self.closed or conversation.error is not None:
             return None
-        self.closed = self.leaving = True
+        self.closed = True
         del conversation.receivers[receiver.number], self._siblings[receiver.number]
         if self._transaction is not None:
             receiver.ack_taken()

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 from collections import deque
 from typing import Any, Final
@@ -18,46 +19,67 @@ from .transaction import TransactionCore
 log: Final = logging.getLogger("parleymq.client")
 
 
+class Listening:
+    def __init__(self, consumer: ConsumerCore, listener: Any) -> None:
+        self.consumer = consumer
+        self.listener = listener
+        self.is_due = False
+        self.has_left = False
+
+
 class Listeners:
     """One thread or task calls them. It starts with the first listener, and ends with the last."""
 
     def __init__(self, conversation: Conversation, transaction: TransactionCore | None) -> None:
-        self.running = False
-        self.stopping = False
         self._conversation = conversation
         self._transaction = transaction
-        self._turns: deque[tuple[ConsumerCore, Any]] = deque()
+        self._all: dict[ConsumerCore, Listening] = {}
+        self._due: deque[Listening] = deque()
+        self._is_running = False
+        self._is_stopped = False
         self._error: Exception | None = None
-        self._serving: ConsumerCore | None = None
+        self._serving: Listening | None = None
         self._caller: object = None
 
     def add(self, consumer: ConsumerCore, listener: Any) -> bool:
         """True if the thread or task is to be started."""
-        self._turns.append((consumer, listener))
-        was_running, self.running = self.running, True
+        listening = self._all[consumer] = Listening(consumer, listener)
+        consumer.receiver.on_ready = functools.partial(self._line_up, listening)
+        self._line_up(listening)
+        was_running, self._is_running = self._is_running, True
         return not was_running
 
-    def next(self, caller: object) -> Steps[tuple[ConsumerCore, Any, Message] | None]:
-        """A consumer, its listener and a message; or None at the end."""
-        self._serving, self._caller = None, caller
-        turns = self._turns
-        while turns and not self.stopping and self._conversation.error is None:
-            yield Wait(self._turn_to_ready)
-            consumer, listener = turns[0]
-            if self.stopping or self._conversation.error is not None:
-                break
-            message = None if consumer.leaving else consumer.take()
+    def take(self) -> tuple[Listening, Message] | None:
+        """The next call to make, if a message is at hand. The one before it has returned."""
+        self._serving = None
+        while self._due and not self._have_ended():
+            listening = self._due.popleft()
+            listening.is_due = False
+            if listening.has_left:
+                continue
+            receiver = listening.consumer.receiver
+            message = listening.consumer.take()
             if message is not None:
-                self._serving = consumer
-                turns.rotate(-1)
-                return consumer, listener, message
-            turns.popleft()
-            if not consumer.leaving:
-                self._note(consumer.receiver.error)
-        if not self.stopping:
-            self._note(self._conversation.error)
-        self.running = False
+                if receiver.ready():
+                    self._line_up(listening)
+                self._serving = listening
+                return listening, message
+            if receiver.error is not None:
+                self._remove(listening.consumer)
+                self._note(receiver.error)
         return None
+
+    def next(self, caller: object) -> Steps[tuple[Listening, Message] | None]:
+        """Like `take`, but it waits. None is the end of the thread or task."""
+        self._caller = caller
+        while (call := self.take()) is None:
+            if self._have_ended():
+                if self._conversation.error is not None and not self._conversation.closing:
+                    self._note(self._conversation.error)
+                self._is_running = False
+                break
+            yield Wait(lambda: bool(self._due) or self._have_ended())
+        return call
 
     def succeeded(self, consumer: ConsumerCore, message: Received) -> None:
         if self._conversation.error is None and not consumer.closed and not message.settled:
@@ -67,44 +89,49 @@ class Listeners:
         log.error("a listener failed on a message from %r", message.destination, exc_info=error)
         if self._conversation.error is not None or consumer.closed:
             return
-        if self._transaction is not None:
+        if self._transaction is None:
+            if not message.settled:
+                consumer.release(message.raw)
+            return
+        try:
             yield from self._transaction.rollback()
-        elif not message.settled:
-            consumer.release(message.raw)
+        except ConnectionError as lost:
+            self._error = self._error or lost
 
-    def leave_alone(self, consumer: ConsumerCore | None, caller: object) -> Wait:
-        """Stop calling for one consumer, or for all, and wait for a call that is running."""
+    def stop(self, consumer: ConsumerCore | None, caller: object) -> Wait:
+        """Make no more calls for one consumer, or for any, and wait for one that is running."""
         if consumer is None:
-            self.stopping = True
+            self._is_stopped = True
         else:
-            consumer.leaving = True
+            self._remove(consumer)
+        serving = self._serving
+        is_apart = serving is None or consumer not in (None, serving.consumer)
+        is_free = is_apart or caller == self._caller
         return Wait(
-            lambda: (
-                self._serving is None
-                or caller == self._caller
-                or (consumer is not None and consumer is not self._serving)
-                or self._conversation.error is not None
-            )
+            lambda: is_free or self._serving is not serving or self._conversation.error is not None
         )
 
     def join(self, timeout: float | None) -> Steps[bool]:
-        yield Wait(lambda: not self.running or self._conversation.error is not None, timeout)
-        error = self._error or (None if self.stopping else self._conversation.error)
+        conversation = self._conversation
+        yield Wait(lambda: not self._is_running or conversation.error is not None, timeout)
+        error = self._error or (None if conversation.closing else conversation.error)
         if error is not None:
             raise error
-        return not self.running or self.stopping
+        return not self._is_running or conversation.closing
 
-    def _turn_to_ready(self) -> bool:
-        if self.stopping or self._conversation.error is not None:
-            return True
-        turns = self._turns
-        for _ in range(len(turns)):
-            if turns[0][0].leaving or turns[0][0].receiver.ready():
-                return True
-            turns.rotate(-1)
-        return False
+    def _have_ended(self) -> bool:
+        return self._is_stopped or not self._all or self._conversation.error is not None
 
-    def _note(self, error: Exception | None) -> None:
-        if error is not None:
-            self._error = self._error or error
-            log.error("a listener has stopped: %s", error)
+    def _line_up(self, listening: Listening) -> None:
+        if not listening.is_due:
+            listening.is_due = True
+            self._due.append(listening)
+
+    def _remove(self, consumer: ConsumerCore) -> None:
+        if consumer in self._all:
+            self._all.pop(consumer).has_left = True
+            consumer.receiver.on_ready = None
+
+    def _note(self, error: Exception) -> None:
+        self._error = self._error or error
+        log.error("a listener has stopped: %s", error)

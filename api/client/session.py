@@ -79,7 +79,7 @@ class SessionCore:
         return consumer
 
     def close_consumer(self, consumer: ConsumerCore, caller: object) -> Steps[None]:
-        yield self.listeners.leave_alone(consumer, caller)
+        yield self.listeners.stop(consumer, caller)
         yield from consumer.close()
 
     def send(self, destination: str, body: Any, options: Mapping[str, Any]) -> Steps[None]:
@@ -160,7 +160,7 @@ class SessionCore:
 
     def close(self, caller: object) -> Steps[None]:
         conversation, transaction = self.conversation, self._transaction
-        yield self.listeners.leave_alone(None, caller)
+        yield self.listeners.stop(None, caller)
         if transaction is not None:
             yield Wait(lambda: transaction.is_idle() or not conversation.up)
         if self.closed or conversation.error is not None:

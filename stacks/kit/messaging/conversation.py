@@ -210,7 +210,7 @@ class Conversation:
         if not request.answered:
             request.finish(error)
         elif error is not None and request.fields.get("consumer") in self.receivers:
-            self.receivers[request.fields["consumer"]].error = error
+            self.receivers[request.fields["consumer"]].fail(error)
 
     def _doubt(self, why: str) -> None:
         self.ledger.give_up(why)

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Final
 
 from parleymq.stacks.kit.codec import Decoded
@@ -36,6 +37,7 @@ class Receiver:
         self.browsed = False
         self.granted = False
         """Set when credit was written, which should not wait for more output."""
+        self.on_ready: Callable[[], None] | None = None
         self._writer = writer
         self._adaptive = not prefetch
         self._window = prefetch or 1
@@ -146,6 +148,13 @@ class Receiver:
             self.browsed = True
         else:
             self.error = error_from(frame.fields["code"], frame.fields["reason"])
+        if self.on_ready is not None:
+            self.on_ready()
+
+    def fail(self, error: ParleyError) -> None:
+        self.error = error
+        if self.on_ready is not None:
+            self.on_ready()
 
     def _send_acks(self) -> None:
         if self._ack_first:

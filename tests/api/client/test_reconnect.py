@@ -233,7 +233,7 @@ def test_past_the_window_the_outcome_is_unknown(dial, queue, background):
         proxy.refusing = True
         proxy.cut()
         for call in calls:
-            with pytest.raises(parleymq.OutcomeUnknown, match="0.1 s of reconnecting failed"):
+            with pytest.raises(parleymq.OutcomeUnknown, match=r"0.1 s of reconnecting failed"):
                 call.result(PATIENCE)
         with pytest.raises(parleymq.ConnectionLost):
             producer.send("too late")
@@ -294,7 +294,7 @@ def test_a_reconnect_may_land_on_another_version(dial, tmp_path, queue, topic, b
             with outage(proxy, connection):
                 proxy.target_port = old.port
             assert connection.version == oldest.version
-            with pytest.raises(parleymq.Unsupported, match="1 of 3 .* 'delayed delivery'"):
+            with pytest.raises(parleymq.Unsupported, match=r"1 of 3 .* 'delayed delivery'"):
                 sending.result(PATIENCE)
             assert bodies(take(consumer, 2)) == ["before", "after"]
             with pytest.raises(parleymq.Unsupported, match="shared subscriptions"):
