@@ -19,6 +19,7 @@ from typing import Any, Generic, Self, TypeVar, Unpack
 from parleymq.client.connection import ConnectionCore
 from parleymq.client.consumer import ConsumerCore
 from parleymq.client.link import Link
+from parleymq.client.listeners import Listening
 from parleymq.client.loop_driver import LoopDriver
 from parleymq.client.message import Received, SendOptions
 from parleymq.client.options import Acknowledge, ConsumeOptions, plan
@@ -231,16 +232,18 @@ class Session(_Closable):
 
     async def _listen(self) -> None:
         driver, listeners = self._driver, self._core.listeners
-        caller, call = asyncio.current_task(), None
+        caller = asyncio.current_task()
+        call: tuple[Listening, model.Message] | None = None
         while (call := call or await driver.run(listeners.next(caller))) is not None:
             listening, taken = call
-            consumer, call = listening.consumer, None
+            consumer = listening.consumer
             message = Message(taken, consumer, self)
             try:
                 if inspect.isawaitable(result := listening.listener(message)):
                     await result
             except Exception as error:
                 await driver.run(listeners.failed(consumer, message, error))
+                call = None
             else:
                 listeners.succeeded(consumer, message)
                 call = listeners.take()

@@ -15,6 +15,7 @@ from parleymq.stacks.model.message import Message
 from .connection import ConnectionCore
 from .consumer import ConsumerCore
 from .link import Link
+from .listeners import Listening
 from .message import Received, SendOptions
 from .options import Acknowledge, ConsumeOptions, plan
 from .producer import ProducerCore, each_body
@@ -181,16 +182,16 @@ class Session:
 
     def _listen(self) -> None:
         driver, listeners, caller = self._driver, self._core.listeners, threading.get_ident()
-        call = None
+        call: tuple[Listening, Message] | None = None
         while (call := call or driver.run(listeners.next(caller))) is not None:
             listening, taken = call
             consumer = listening.consumer
-            call = None
             message = ReceivedMessage(taken, consumer, self)
             try:
                 listening.listener(message)
             except Exception as error:
                 driver.run(listeners.failed(consumer, message, error))
+                call = None
             else:
                 with driver.lock:
                     listeners.succeeded(consumer, message)

@@ -41,6 +41,9 @@ class Link:
         self._failures: dict[str, Exception] = {}
         self.line = self._new_line()
 
+    def is_alive(self) -> bool:
+        return self.conversation.error is None
+
     def has_connected(self) -> bool:
         return self.conversation.connected_epoch > 0
 
@@ -59,7 +62,7 @@ class Link:
         self.conversation.closing = True
         error = ConnectionLost("the connection is closed")
         self.line.broke(error)
-        if self.conversation.error is None:
+        if self.is_alive():
             self.conversation.give_up(error)
 
     def _new_line(self) -> Line:

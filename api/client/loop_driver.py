@@ -78,7 +78,7 @@ class LoopDriver:
         self._loop.call_soon(self.send)
 
     def _wake(self) -> None:
-        ended = self.link.conversation.error is not None
+        ended = not self.link.is_alive()
         for woken, wait in self._waiters.items():
             if not woken.done() and (ended or wait.ready()):
                 woken.set_result(True)
@@ -86,7 +86,7 @@ class LoopDriver:
     async def _keep(self) -> None:
         link = self.link
         try:
-            while link.conversation.error is None:
+            while link.is_alive():
                 await asyncio.sleep(link.pause)
                 line = link.line
                 try:
@@ -95,7 +95,7 @@ class LoopDriver:
                 except Exception as error:
                     line.broke(error)
                 self._hang_up()
-                if link.conversation.error is None:
+                if link.is_alive():
                     link.renew()
         finally:
             # The loop is ending, if not the connection. A clean close would take a round trip.

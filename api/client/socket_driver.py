@@ -153,7 +153,7 @@ class SocketDriver:
 
     def _keep(self) -> None:
         link = self.link
-        while self._conversation.error is None and not self._closed.wait(link.pause):
+        while link.is_alive() and not self._closed.wait(link.pause):
             line = link.line
             try:
                 self._dial(line)
@@ -163,7 +163,7 @@ class SocketDriver:
                     line.broke(error)
             with self.lock:
                 self._hang_up()
-                if self._conversation.error is None:
+                if link.is_alive():
                     link.renew()
 
     def _dial(self, line: Line) -> None:

@@ -75,11 +75,7 @@ class Conversation:
             raise self.error
 
     def require(self, feature: Feature) -> None:
-        stack = self.stack()
-        if feature not in stack.features:
-            having = [other.name for other in self._installed if feature in other.features]
-            where = f"came with {having[0]}" if having else "is in no installed stack"
-            raise Unsupported(f"{stack.name} lacks the feature {feature.name!r}, which {where}")
+        self.stack().require(feature, self._installed)
 
     def check_message(self, message: Message) -> None:
         size = len(message.body) + len(message.properties)

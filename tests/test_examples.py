@@ -1,0 +1,38 @@
+"""The examples, and the code of the user guide, run as they are written."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.processes import environment
+
+ROOT = Path(__file__).parent.parent
+OUTPUTS = {
+    "competing_consumers": "12 jobs done, with the sum 506\n",
+    "publish_subscribe": "europe: tin\ndear: gold\narchive: tin gold\n",
+    "request_reply": "HELLO WORLD\n",
+    "transactions": "after the rollback: []\nafter the commit: [40]\n",
+}
+
+
+def run(router, *arguments):
+    command = [sys.executable, "-W", "error", *arguments]
+    variables = environment(PARLEYMQ_URL=router.url)
+    return subprocess.run(command, env=variables, capture_output=True, text=True, timeout=60)
+
+
+@pytest.mark.parametrize("name", OUTPUTS)
+def test_an_example_prints_what_it_should(router, name):
+    ran = run(router, ROOT / "examples" / f"{name}.py")
+    assert (ran.returncode, ran.stderr, ran.stdout) == (0, "", OUTPUTS[name])
+
+
+def test_the_guide_runs_from_top_to_bottom(router):
+    guide = (ROOT / "docs" / "python-client.md").read_text()
+    code = "\n".join(re.findall(r"```python\n(.*?)```", guide, re.DOTALL))
+    ran = run(router, "-c", code)
+    assert (ran.returncode, ran.stderr) == (0, "")
+    assert ran.stdout.splitlines() == re.findall(r"# prints: (.*)", code)
