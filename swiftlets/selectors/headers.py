@@ -6,6 +6,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Final
 
+from parleymq.stacks.model.amqp10_sections import GROUP_ID, GROUP_SEQUENCE
 from parleymq.stacks.model.message import NO_PRIORITY
 
 from .nodes import Node, comparable
@@ -37,6 +38,12 @@ def _timestamp(subject: Subject) -> int:
     return subject.message.arrived_at_ms if timestamp_ms is None else timestamp_ms
 
 
+def _group(subject: Subject, position: int, name: str) -> object:
+    """JMS clients send these two properties as fields in AMQP 1.0."""
+    field = subject.amqp10_field(position)
+    return (subject.view.properties or {}).get(name) if field is None else field
+
+
 HEADERS: Final = {
     "JMSCorrelationID": Header(object, lambda subject: subject.view.correlation_id),
     "JMSDeliveryMode": Header(str, _delivery_mode),
@@ -49,5 +56,7 @@ HEADERS: Final = {
     "JMSType": Header(str, lambda subject: subject.view.type),
     "JMSXAppID": Header(str, lambda subject: subject.view.app_id),
     "JMSXDeliveryCount": Header(float, lambda subject: subject.message.deliveries + 1),
+    "JMSXGroupID": Header(str, lambda subject: _group(subject, GROUP_ID, "JMSXGroupID")),
+    "JMSXGroupSeq": Header(float, lambda subject: _group(subject, GROUP_SEQUENCE, "JMSXGroupSeq")),
     "JMSXUserID": Header(str, lambda subject: subject.view.user_id),
 }

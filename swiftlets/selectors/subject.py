@@ -3,11 +3,12 @@
 
 from __future__ import annotations
 
-from typing import Final
+from typing import Any, Final
 
+from parleymq.stacks.model import amqp10_sections
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.formats import describe
-from parleymq.stacks.model.message import NATIVE, NOWHERE, Message
+from parleymq.stacks.model.message import AMQP10, NATIVE, NOWHERE, Message
 from parleymq.stacks.model.view import View
 from parleymq.swiftlets.logs import limited_log
 
@@ -29,6 +30,7 @@ class Subject:
         """How much more searching LIKE may do in this message."""
         self._format = NATIVE
         self._properties = b""
+        self._described = _Described(self.message)
         self._kept: dict[bytes, _Described] = {}
         self._kept_bytes = 0
 
@@ -45,15 +47,28 @@ class Subject:
             kept = self._kept[properties] = _Described(message)
             self._kept_bytes += len(properties) + _ENTRY_BYTES
         self._format, self._properties, self.view = message.format, properties, kept.view
+        self._described = kept
         self.generation += 1
+
+    def amqp10_field(self, position: int) -> object:
+        """One of those that the view leaves out. None in the other formats."""
+        described = self._described
+        if described.has_unread_fields:
+            described.has_unread_fields = False
+            code = amqp10_sections.PROPERTIES
+            described.fields = amqp10_sections.read_section(self._properties, code)
+        return None if described.fields is None else described.fields[position]
 
 
 class _Described:
     def __init__(self, message: Message) -> None:
         self.format = message.format
+        self.has_unread_fields = message.format == AMQP10
+        self.fields: list[Any] | None = None
         try:
             view = describe(message)
         except ParleyError as error:
             log.warning("selectors see no properties in a message: %r", str(error))
             view = View()
+            self.has_unread_fields = False
         self.view = view

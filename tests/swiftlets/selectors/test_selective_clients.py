@@ -1,7 +1,11 @@
 """Selectors as applications use them, over real connections."""
 
+import contextlib
+
 import pika
+import proton
 import pytest
+from proton.utils import BlockingConnection
 
 import parleymq
 from parleymq.stacks.kit.messaging import features
@@ -59,6 +63,18 @@ def test_headers_of_an_amqp_publisher(router, session):
             properties = pika.BasicProperties(type=kind, headers={"x-n": n})
             channel.basic_publish("", "orders", bytes([n]), properties)
     assert take(consumer, 1) == [b"\3"]
+
+
+def test_typed_properties_and_groups_of_an_amqp_1_0_publisher(router, session):
+    text = "JMSXGroupID = 'g' AND JMSXGroupSeq > 1 AND n + 1 = 3 AND kind LIKE 'or%'"
+    consumer = session.consumer("orders", selector=text)
+    with contextlib.closing(BlockingConnection(router.amqp_url)) as connection:
+        sender = connection.create_sender("orders")
+        for group, place in [(None, 2), ("g", 1), ("h", 2), ("g", 2)]:
+            properties = {"n": proton.ubyte(2), "kind": proton.symbol("order")}
+            fields = {"group_id": group, "group_sequence": place, "properties": properties}
+            sender.send(proton.Message(f"{group} {place}", **fields))
+    assert take(consumer, 1) == ["g 2"]
 
 
 def test_a_deep_queue_and_a_durable_subscription_after_a_crash(router_process):

@@ -146,7 +146,8 @@ def test_long_flat_selectors_work_up_to_the_limit():
 @pytest.mark.parametrize("format", [f for f in range(256) if knows_format(f)])
 def test_properties_and_headers_of_every_format(format):
     message = message_with(
-        {"region": "eu", "n": 4, "x": 0.5, "yes": True},
+        {"region": "eu", "JMSXGroupID": "g"}
+        | {name: VALUES[name] for name in ("n", "x", "yes", "at", "price", "x-tag")},
         message_id="ID:1",
         correlation_id="c",
         type="order",
@@ -156,11 +157,12 @@ def test_properties_and_headers_of_every_format(format):
         timestamp_ms=5000,
     )
     message.durable, message.priority, message.deliveries, message.expires_at_ms = True, 7, 2, 9
-    text = """region = 'eu' AND n > 3 AND x < 1 AND yes AND JMSMessageID = 'ID:1'
+    text = """region = 'eu' AND n > 3 AND x < 3 AND yes AND JMSMessageID = 'ID:1'
         AND JMSCorrelationID = 'c' AND JMSType = 'order' AND JMSReplyTo = 'answers'
         AND JMSXAppID = 'shop' AND JMSXUserID = 'ann' AND JMSTimestamp = 5000 AND JMSPriority = 7
         AND JMSDeliveryMode = 'PERSISTENT' AND JMSXDeliveryCount = 3 AND JMSRedelivered
-        AND JMSExpiration = 9"""
+        AND JMSExpiration = 9 AND JMSXGroupID = 'g' AND at = 2000 AND price = 1.5
+        AND "x-tag" = 'a' AND JMSXGroupSeq IS NULL"""
     for condition in text.split("AND"):
         assert truth(SelectorCompiler(), condition, convert(message, format)), condition
 
