@@ -162,10 +162,13 @@ class Use:
     """The versions that the other side has. Empty where that is not known."""
     end: Callable[[str], None] | None = None
     """Ends the use, for a reason."""
-    carries_management: bool = False
-    """Routed management requests may depend on it."""
 
 
 @attrs.frozen
 class StackUsers:
-    uses: Callable[[Kernel], Iterable[Use]]
+    uses: Callable[[Kernel], Iterable[Use]] = lambda kernel: ()
+    report: Callable[[Kernel, Callable[[str, str], None]], None] | None = None
+    """For a family without connections. It is given a function to call with a stack's name and
+    its user at each request, and that user then counts for a while."""
+    lifelines: tuple[str, ...] = ()
+    """The families on which a tool depends that reaches this router through others."""

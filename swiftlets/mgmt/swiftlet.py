@@ -29,7 +29,7 @@ _SAMPLE_MS: Final = 10_000
 
 class ManagementSwiftlet(Swiftlet[Any]):
     name = "mgmt"
-    requires = ("store", "auth", "queues", "jms")
+    requires = ("store", "auth", "queues", "jms", "jndi")
     before = ("net",)
 
     async def start(self) -> None:

@@ -21,6 +21,7 @@ log = logging.getLogger("parleymq.mgmt")
 _RETIRED: Final = "retired stack"
 _LAST_USED: Final = "stack use"
 _SAVE_AFTER_MS: Final = 5 * 60_000
+_RECENT_MS: Final = 10 * 60_000
 _NAMED_USERS: Final = 20
 
 
@@ -34,6 +35,10 @@ class Versions:
         self._saved_ms: dict[str, int] = self._store.all(_LAST_USED)
         self.last_used_ms = dict(self._saved_ms)
         offers.on_use.append(lambda stack, connection: self.note(stack.name))
+        self._recent_ms: dict[tuple[str, str], int] = {}
+        for source in sources:
+            if source.report is not None:
+                source.report(kernel, self._requested)
         self._retired.update(map(tuple, self._store.all(_RETIRED).values()))
         if not self._served(MANAGEMENT_FAMILY):
             # They stay retired in the store, for when the router has a later one again.
@@ -55,6 +60,10 @@ class Versions:
                 found[use.stack].append(use)
         for name in found:
             self.note(name)
+        since_ms = self._kernel.turn.now_ms() - _RECENT_MS
+        self._recent_ms = {key: at for key, at in self._recent_ms.items() if at > since_ms}
+        for stack, who in self._recent_ms:
+            found[stack].append(Use(stack=stack, who=who))
         return found
 
     def note(self, stack: str) -> None:
@@ -81,20 +90,20 @@ class Versions:
                 f"this tool is using {stack.name}; to show that it can do without,"
                 f" pin another version with -Dswiftmq.{stack.family}.version"
             )
-        if visit.routed and any(use.carries_management for use in uses):
+        if visit.routed and uses and any(stack.family in s.lifelines for s in self._sources):
             raise PreconditionFailed(
                 f"this tool may depend on {stack.name} to reach the router; connect to it directly"
             )
         if uses and not force:
             raise PreconditionFailed(
-                f"{stack.name} is in use by {'; '.join(named(uses))}; force it to cut them off"
+                f"{stack.name} is in use by {'; '.join(named(uses))}; force retires it anyway"
             )
         self._retired.add((stack.family, stack.version))
         self._store.put(_RETIRED, stack.name, [stack.family, stack.version])
         for use in uses:
             if use.end is not None:
                 use.end(f"{stack.name} has been retired")
-        return named(uses)
+        return named([use for use in uses if use.end is not None])
 
     def restore(self, stack: Stack) -> None:
         self._retired.discard((stack.family, stack.version))
@@ -117,6 +126,10 @@ class Versions:
                     serves = ", ".join(str(each.version) for each in left) or "none"
                     detail = f"it has {has}, and release {release} would serve {serves}"
                     yield row | {"outcome": "stranded", "detail": detail}
+
+    def _requested(self, stack: str, who: str) -> None:
+        self.note(stack)
+        self._recent_ms[stack, who] = self.last_used_ms[stack]
 
     def _served(self, family: str) -> list[Stack]:
         return [s for s in self._kernel.registry.stacks(family) if not self.is_retired(s)]

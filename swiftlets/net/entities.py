@@ -47,12 +47,12 @@ def _of_connection(name: str) -> Any:
     return lambda entity: getattr(entity[0], name)
 
 
-def _cut_off(connection: Connection, reason: str) -> None:
+def cut_off(connection: Connection, reason: str) -> None:
     connection.fail(ConnectionForced(reason))
 
 
 def _close(call: Call, entity: tuple[Connection, str | None], reason: str = "") -> None:
-    _cut_off(entity[0], reason[:200] or "closed by an administrator")
+    cut_off(entity[0], reason[:200] or "closed by an administrator")
 
 
 CONNECTIONS = Collection[tuple[Connection, str | None]](
@@ -116,7 +116,7 @@ def _uses(kernel: Kernel) -> Iterator[Use]:
                 stack=connection.stack,
                 who=f"{connection.peer} ({details})" if details else connection.peer,
                 offered=connection.offered,
-                end=functools.partial(_cut_off, connection),
+                end=functools.partial(cut_off, connection),
             )
 
 
