@@ -5,7 +5,6 @@ nor needs the version that they are in. Each datagram is one of the letters belo
 names the conversation, and a piece of it. That layout never changes.
 """
 
-import asyncio
 import functools
 import secrets
 from collections.abc import Callable, Iterable
@@ -19,7 +18,6 @@ from parleymq.stacks.model.wire import Wire
 from parleymq.swiftlets.kernel import Kernel
 from parleymq.swiftlets.net.connection import Connection
 from parleymq.swiftlets.net.greeting import Acceptor, Greeter, Offers
-from parleymq.swiftlets.net.spinner import Spinner
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 
 OPEN, ASK, LEAVE, ANSWER, CLOSE = (letter.encode() for letter in "OQLAC")
@@ -112,9 +110,7 @@ class Relay:
             connection.data_received(data)
 
     def _open(self, origin: str, token: bytes, loopback: bool) -> Connection:
-        turn, net, peer = self._kernel.turn, self._net, f"{token[:4].hex()}@{origin}"
-        spinner, handshake_ms = Spinner(asyncio.get_running_loop(), 0), net.settings.handshake_ms
-        connection = Connection(turn, spinner, peer, loopback, handshake_ms, net.connections)
+        connection = self._net.new_connection(f"{token[:4].hex()}@{origin}", loopback)
         connection.endpoint = Greeter(connection, self._offers)
         self._carried.setdefault(origin, {})[token] = connection
         connection.connection_made(_Transport(self, origin, token))

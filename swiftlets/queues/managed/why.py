@@ -12,28 +12,19 @@ from parleymq.swiftlets.store.errors import StoreError
 from .consumers import attached
 from .messages import first_messages
 
-_LOOPING_DELIVERIES: Final = 3
+_LOOPING_RETURNS: Final = 3
 _NAMED_CONSUMERS: Final = 10
 FORWARDED_TRAIT: Final = "backlog"
 """Marks a queue that the router itself drains, and whose Swiftlet says why it does not."""
 
 
 def causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:
-    try:
-        damage = queue.damage
-        firsts = [] if damage else first_messages(queue)
-    except StoreError as error:
-        damage = str(error)
-    if damage:
+    if damage := _damage(queue):
         yield "damaged segment", f"{damage}; restore a backup, or purge the queue"
         return
-    most = max((message.deliveries for message in firsts), default=0)
-    if most >= _LOOPING_DELIVERIES or _is_looping(queue):
-        yield (
-            "redelivery loop",
-            f"{queue.redelivered} of {queue.delivered} deliveries were repeats, and"
-            f" {queue.acknowledged} were acknowledged; a delivery_limit ends the loop",
-        )
+    if queue.most_returns >= _LOOPING_RETURNS:
+        returns = f"a message has come back {queue.most_returns} times"
+        yield "redelivery loop", f"{returns}; a delivery_limit would dead-letter it"
     if queue.ready and FORWARDED_TRAIT not in queue.traits:
         yield from _consumer_causes(call, queue)
     if delayed := queue.held_count(DELAYED):
@@ -42,11 +33,13 @@ def causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:
         yield "dead letters held", f"no queue takes {held} dead letters; see where they should go"
 
 
-def _is_looping(queue: Queue) -> bool:
-    """The message may be with its consumer just now, so this looks at the counts."""
-    repeats = queue.redelivered - queue.acknowledged - queue.dropped
-    busy = queue.ready + queue.unsettled
-    return busy > 0 and repeats >= _LOOPING_DELIVERIES * max(queue.unsettled, 1)
+def _damage(queue: Queue) -> str:
+    """A queue finds damage only when it reads, which one without a consumer may not have done."""
+    try:
+        first_messages(queue)
+    except StoreError as error:
+        return str(error)
+    return queue.damage
 
 
 def _consumer_causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:

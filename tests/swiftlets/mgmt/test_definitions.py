@@ -64,6 +64,7 @@ def amqp(router, user, password, vhost="shop"):
         (plus(bindings=[{"source": "amq.topic", "destination": "x"}]), "no queue 'x'"),
         (plus(bindings=[DOCUMENT["bindings"][0] | {"routing_key": "heavy"}]), "weight"),
         (DOCUMENT | {"users": [*DOCUMENT["users"][:1], {"name": "boss"}]}, "no administrator"),
+        (plus(jndi=[{"name": a, "kind": "alias", "target": b} for a, b in ("xy", "yx")]), "itself"),
         (DOCUMENT | {"queues": {}}, "must be a list"),
         ({"name": "a package.json"}, "no definitions"),
     ],
@@ -137,6 +138,7 @@ def test_an_export_makes_another_router_the_same(router, admin, session, channel
     session.consumer("topic:not.exported")
     channel.queue_declare("odd", durable=True, arguments={"note": b"\xff", "é": [1]})
     admin.import_definitions(DOCUMENT)
+    admin.create("/jndi/own", target="own@b")
     admin.create("/queues/own", max_length=3)
     admin.create("/users/root", password="pw", tags=["administrator"])
     file = tmp_path / "definitions.json"

@@ -2,6 +2,7 @@ import socket
 
 import pika
 import pytest
+from proton.utils import BlockingConnection
 
 import parleymq
 from parleymq.admin import Admin
@@ -70,6 +71,41 @@ def test_why_single_active_consumer(router, admin, channel):
     channel.basic_consume("q", print)
     channel.connection.channel().basic_consume("q", print)
     eventually(lambda: causes(admin) == ["single active consumer", "prefetch full"])
+
+
+def test_why_redelivery_loop_until_it_ends(admin, channel):
+    fill(channel, 0)
+    for _ in range(20):
+        channel.basic_publish("", "q", b"good")
+        channel.basic_ack(eventually(lambda: channel.basic_get("q")[0]).delivery_tag)
+    fill(channel, 1)
+    deliveries = channel.consume("q")
+    for _ in range(5):
+        channel.basic_nack(next(deliveries)[0].delivery_tag)
+    last = next(deliveries)[0]
+    assert causes(admin) == ["redelivery loop"]
+    channel.basic_ack(last.delivery_tag)
+    fill(channel, 1)
+    next(deliveries)
+    assert causes(admin) == ["draining"]
+
+
+def test_why_no_credit(admin, router):
+    connection = BlockingConnection(router.amqp_url, timeout=30)
+    admin.create("/queues/q")
+    connection.create_receiver("/queues/q", credit=0)
+    with parleymq.connect(router.url) as native:
+        native.session().send("q", "x")
+    assert causes(admin) == ["no credit"]
+    assert admin.list("/consumers")[0]["credit"] == 0
+    connection.close()
+
+
+def test_why_dead_letters_held(admin, channel):
+    arguments = {"dead-letter-exchange": "none", "dead-letter-strategy": "at-least-once"}
+    fill(channel, 1, **{f"x-{key}": value for key, value in arguments.items()})
+    channel.basic_reject(channel.basic_get("q")[0].delivery_tag, requeue=False)
+    eventually(lambda: causes(admin) == ["dead letters held"])
 
 
 def test_why_delayed(admin, session):

@@ -37,7 +37,7 @@ def test_every_property_of_everything_can_be_read(router, session, channel, vers
             assert all(list(admin.get(f"{path}/{row['name']}")) == shown for row in rows)
             counts[collection["name"]] = len(rows)
     expected = """queues exchanges bindings policies subscriptions users permissions vhosts
-        connections consumers settings stacks router store"""
+        connections channels consumers jndi settings stacks router store"""
     assert all(counts[name] for name in expected.split())
     assert counts["consumers"] == 3
 
@@ -50,6 +50,7 @@ def test_changes_apply_at_once_and_outlast_a_crash(router_process):
         shop.create("/exchanges/events", type="topic")
         assert shop.create("/bindings", source="events", destination="a b/c", key="#")
         shop.create("/policies/all", pattern="", definition={"message-ttl": 60_000})
+        shop.create("/jndi/jms/orders", target="a b/c")
         shop.set("/queues/a b/c", max_length="1")
         admin.set("/router", log_level="debug")
         admin.create("/users/root", password="pw", tags=["administrator"])
