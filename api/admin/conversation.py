@@ -32,6 +32,7 @@ class Terms:
 
     user: str
     password: str = attrs.field(repr=False)
+    installed: list[ManagementStack]
     offered: list[ManagementStack]
     timeout: float
 
@@ -176,6 +177,9 @@ class Direct(Conversation):
         return True
 
     def close(self, problem: str = "") -> None:
+        if self.is_open():
+            self.welcomed().tell("close")
+            self.flush()
         self.broke(ConnectionLost("the connection is closed"))
         self._socket.close()
 

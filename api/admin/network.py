@@ -39,7 +39,11 @@ class Admin(ManagedRouter):
         installed = (registry or family_registry(FAMILY)).stacks(FAMILY, ManagementStack)
         offered = (pins or Pins()).offered(FAMILY, installed, version)
         self._terms = Terms(
-            user=self._url.user, password=self._url.password, offered=offered, timeout=timeout
+            user=self._url.user,
+            password=self._url.password,
+            installed=installed,
+            offered=offered,
+            timeout=timeout,
         )
         self._closed = False
         self._relayed: dict[str, Relayed] = {}

@@ -14,7 +14,7 @@ from parleymq.stacks.kit.mgmt.changes import Changes, Row
 from parleymq.stacks.kit.mgmt.client import Pending
 from parleymq.stacks.kit.mgmt.features import PUSHED_UPDATES
 from parleymq.stacks.kit.mgmt.verifier import Verifier
-from parleymq.stacks.model.errors import ConnectionLost, NotFound, PreconditionFailed, Unsupported
+from parleymq.stacks.model.errors import ConnectionLost, NotFound, PreconditionFailed
 
 from . import files
 from .conversation import Conversation, NoAnswer
@@ -90,13 +90,8 @@ class ManagedRouter:
         """
         self.describe(path)
         stack = self._conversation().welcomed().stack
-        if push and PUSHED_UPDATES not in stack.features:
-            offered = self._conversation().terms.offered
-            later = [each.name for each in offered if PUSHED_UPDATES in each.features]
-            raise Unsupported(
-                f"router {self.name} speaks {stack.name}, which lacks {PUSHED_UPDATES.name};"
-                f" that needs {later[0] if later else 'a later version'}"
-            )
+        if push:
+            stack.require(PUSHED_UPDATES, self._conversation().terms.installed)
         pushed = push is not False and PUSHED_UPDATES in stack.features
         source = self._pushed if pushed else self._polled
         return _updates(source(path, _filter(properties, match), interval))

@@ -27,6 +27,7 @@ TABLE = Table(
         down(13, "part", id=UINT, value=BYTES),
         down(14, "reply", id=UINT, value=BYTES, unsaved=BOOL),
         down(15, "error", id=UINT, code=TEXT, reason=TEXT),
+        up(16, "close"),
         up(20, "call", line=UINT, router=TEXT),
         both(21, "relay", line=UINT, ttl_ms=UINT, data=BYTES),
         both(22, "hang_up", line=UINT, code=TEXT, reason=TEXT),

@@ -26,7 +26,7 @@ SAVED_AS = {
 }
 
 
-def test_swiftmq_commands_and_their_plain_aliases_agree(router):
+def test_swiftmq_commands_and_their_plain_aliases_agree(router, caplog):
     terse = admin_json(
         router,
         "ar; sr router1; wr router1; cc /queues; new a max-length 5; cc a; set max_length 7;"
@@ -39,6 +39,7 @@ def test_swiftmq_commands_and_their_plain_aliases_agree(router):
     )
     assert terse == plain
     assert len(terse) == 11
+    assert {record.levelname for record in caplog.records} == {"INFO"}
     assert terse[0][0] | {"release": 0} == {
         "name": "router1",
         "release": 0,

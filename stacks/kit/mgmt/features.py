@@ -15,7 +15,7 @@ REQUESTS = Feature(
         """login.data challenge.data accepted.proof closed.code closed.reason sealed.data
         welcome.router welcome.release heartbeat request.id request.deadline_ms request.operation
         request.vhost request.path request.arguments part.id part.value reply.id reply.value
-        reply.unsaved error.id error.code error.reason""".split()  # noqa: SIM905
+        reply.unsaved error.id error.code error.reason close""".split()  # noqa: SIM905
     ),
 )
 RELAY = Feature(

@@ -80,6 +80,8 @@ class ServerEnd(SealedEnd):
             session.relay(fields["line"], fields["data"], fields["ttl_ms"])
         elif name == "hang_up":
             session.hang_up(fields["line"], error_from(fields["code"], fields["reason"]))
+        elif name == "close":
+            self.wire.close()
         elif name != "heartbeat":
             raise ProtocolError(f"{name} is out of place")
 

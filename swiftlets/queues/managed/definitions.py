@@ -30,6 +30,7 @@ from .hosts import is_configured, swiftlet_of
 
 _QUEUE: Final = "queue"
 _EXCHANGE: Final = "exchange"
+_RABBITMQS_OWN: Final = f"{RESERVED_PREFIX}rabbitmq."
 _CLIENT_NAMED: Final = f"{RESERVED_PREFIX}gen-"
 
 
@@ -194,7 +195,7 @@ def _plan_queue(plan: Plan, item: Item) -> None:
 
 
 def _plan_exchange(plan: Plan, item: Item) -> None:
-    if item.take("name", str) in BUILT_IN:
+    if (name := item.take("name", str)) in BUILT_IN or name.startswith(_RABBITMQS_OWN):
         return
     vhost, queues = plan.vhost(item), swiftlet_of(plan.call)
     command = DeclareExchange(

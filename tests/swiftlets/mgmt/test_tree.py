@@ -181,7 +181,9 @@ def test_a_watch_follows_only_what_it_asked_for(router, session, stack):
         if PUSHED_UPDATES in stack.features:
             assert next(admin.watch("/queues", push=True)).changed == ["mine too", "other"]
         else:
-            with pytest.raises(parleymq.Unsupported, match=f"{stack.name}, which lacks pushed"):
+            with pytest.raises(
+                parleymq.Unsupported, match=f"{stack.name} lacks .*pushed.* came with"
+            ):
                 admin.watch("/queues", push=True)
 
 
