@@ -9,7 +9,7 @@ from parleymq.negotiation import Container, VersionRefused
 from parleymq.stacks.kit import carried
 from parleymq.stacks.kit.codec import Decoded
 from parleymq.stacks.kit.table import Feature
-from parleymq.stacks.model.errors import Unsupported, error_from
+from parleymq.stacks.model.errors import error_from
 
 from . import features
 from .bindings import Binding, Factories
@@ -61,8 +61,6 @@ class NamingClient:
 
     def _ask_once(self, feature: Feature, fields: Mapping[str, Any]) -> Exchange[Decoded]:
         stack = yield from self.greet()
-        if feature not in stack.features | stack.required():
-            having = [other.name for other in self._installed if feature in other.features]
-            where = f"came with {having[0]}" if having else "is in no installed stack"
-            raise Unsupported(f"{stack.name} lacks the feature {feature.name!r}, which {where}")
+        if feature not in stack.required():
+            stack.require(feature, self._installed)
         return self._caller.unpack((yield self._caller.pack(feature.name, fields)))
