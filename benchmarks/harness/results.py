@@ -57,7 +57,7 @@ def table(results: Iterable[Result]) -> str:
     for result in results:
         ratio = f"{result.ratio:.2f}x" if result.ratio else ""
         target = f"{result.target} {result.verdict}" if result.target else ""
-        figures = (_figure(result.ours), _figure(result.peer))
+        figures = (_figure(result.ours), _figure(result.peer or None))
         rows.append((result.name, result.unit, *figures, ratio, target))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [
