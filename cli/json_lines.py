@@ -54,6 +54,10 @@ def from_line(line: str) -> tuple[Any, dict[str, Any]]:
     """The body and the send options. Raises ValueError."""
     try:
         fields = json.loads(line, object_hook=_restore)
+    except json.JSONDecodeError as error:
+        raise ValueError(
+            f"{error.msg} at column {error.colno}; write one JSON object a line"
+        ) from error
     except (TypeError, AttributeError, ArithmeticError, RecursionError) as error:
         raise ValueError(f"a value is not valid: {error!r}") from error
     if not isinstance(fields, dict) or "body" not in fields:

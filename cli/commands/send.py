@@ -44,7 +44,7 @@ def command(destination: str, body: str | None, as_json: bool) -> None:
         except (LimitExceeded, TypeError, ValueError) as error:
             raise click.ClickException(f"stopped at line {lines.number}: {error}") from error
     if lines.problem:
-        raise click.ClickException(f"{lines.problem}; the {count} messages before it were sent")
+        raise click.ClickException(f"{lines.problem}; messages sent before it: {count}")
 
 
 class _Lines:
