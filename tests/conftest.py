@@ -4,6 +4,7 @@ import os
 import pytest
 
 import parleymq
+from tests.support.logs import fresh_log_limits  # noqa: F401
 from tests.support.processes import RouterProcess
 
 

@@ -110,6 +110,10 @@ class Subscription:
     def ack(self, message: Message) -> None:
         raise NotImplementedError
 
+    def annotate(self, message: Message, added: dict[str, Any]) -> None:
+        """Add properties to an unsettled message. They last while it stays in memory."""
+        raise NotImplementedError
+
     def release(self, message: Message, why: int) -> None:
         """Put it back in its place in the queue."""
         raise NotImplementedError

@@ -50,6 +50,7 @@ class Connection(Wire):
         self._output = _Output(self)
         self._pauses = 0
         self._overrun = False
+        self._has_hung_up = False
         self._written_while_unread = 0
         self._is_established = False
         self._is_logged = False
@@ -158,7 +159,7 @@ class Connection(Wire):
         transport = self._transport
         size = self.out.size()
         chunks = self.out.take()
-        if transport.is_closing():
+        if self._has_hung_up or transport.is_closing():
             return
         if self._turn.clock.now_ms() > self._turn.speaks_until_ms:
             transport.abort()
@@ -203,6 +204,7 @@ class Connection(Wire):
             self.pause()
 
     def _hang_up(self) -> None:
+        self._has_hung_up = True
         transport = self._transport
         if not transport.can_write_eof():
             transport.close()

@@ -10,6 +10,7 @@ from mypy_extensions import mypyc_attr
 
 from parleymq.stacks.model.commands import DeclareQueue
 from parleymq.stacks.model.errors import InternalError, ParleyError
+from parleymq.stacks.model.formats import format_of
 from parleymq.stacks.model.message import NO_PRIORITY, Message
 from parleymq.stacks.model.port import FAILED, UNSEEN, Selector
 from parleymq.swiftlets.logs import limited_log
@@ -239,6 +240,11 @@ class Queue(Task):
         self.acknowledged += 1
         self._forget(message)
 
+    def annotate(self, message: Message, added: dict[str, Any]) -> None:
+        before = weight(message)
+        format_of(message).annotate(message, added)
+        self._share.add(weight(message) - before)
+
     def release(self, message: Message, why: int) -> None:
         self.unsettled -= 1
         if why != UNSEEN:
@@ -338,6 +344,9 @@ class Queue(Task):
             elif taker.starved and self._allowance > 0:
                 taker.ran_dry()
             taker.starved = False
+        if self.draining and consumers.single_active:
+            for taker in consumers.takers[1:]:
+                taker.ran_dry()
         if not self.ready and self.draining:
             self.draining = False
             for taker in list(consumers.takers):

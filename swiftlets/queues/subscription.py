@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Final
+from typing import Any, Final
 
 from parleymq.stacks.model.commands import Consume
 from parleymq.stacks.model.errors import InternalError, ParleyError, PreconditionFailed
@@ -110,6 +110,9 @@ class QueueSubscription(Taker):
     def ack(self, message: Message) -> None:
         self._settle(message)
         self.queue.ack(message)
+
+    def annotate(self, message: Message, added: dict[str, Any]) -> None:
+        self.queue.annotate(message, added)
 
     def release(self, message: Message, why: int) -> None:
         self._settle(message)
