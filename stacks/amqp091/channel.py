@@ -66,6 +66,15 @@ class Channel:
         else:
             action()
 
+    def tell_of_cancel(self, tag: str) -> None:
+        """Clients that delete their own queue expect queue.delete-ok before this."""
+
+        def tell() -> None:
+            if tag not in self.delivering.consumers:
+                self.send("basic.cancel", {"consumer_tag": tag, "no_wait": True})
+
+        self.end.wire.call_later(0, functools.partial(self.in_order, tell, False))
+
     def fail(self, error: ParleyError) -> None:
         if not self.closing:
             self.send("channel.close", close_fields(error, self.method_id))

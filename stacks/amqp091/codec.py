@@ -15,7 +15,6 @@ from parleymq.stacks.model.field_tables import (
     write_table,
 )
 
-from .errors import SYNTAX_ERROR, AmqpError
 from .methods import METHODS
 
 _TYPES: Final = ("bit", "octet", "short", "long", "longlong", "name", "bytes", "table")
@@ -90,7 +89,7 @@ def strict_name(data: bytes, field: str) -> str:
     try:
         return data.decode()
     except UnicodeDecodeError:
-        raise AmqpError(SYNTAX_ERROR, f"the field {field!r} is not UTF-8 text") from None
+        raise ProtocolError(f"the field {field!r} is not UTF-8 text") from None
 
 
 def _read(reader: FieldReader, name: str, kind: int) -> object:

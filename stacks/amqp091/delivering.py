@@ -13,7 +13,7 @@ from parleymq.stacks.kit.unsettled import Unsettled
 from parleymq.stacks.model.basic_properties import with_headers
 from parleymq.stacks.model.commands import Consume
 from parleymq.stacks.model.errors import ParleyError, PreconditionFailed
-from parleymq.stacks.model.formats import convert
+from parleymq.stacks.model.formats import Converter
 from parleymq.stacks.model.message import AMQP091, Message, pack_name
 from parleymq.stacks.model.port import FAILED, RETURNED, Client, Consumer, Subscription
 
@@ -22,6 +22,8 @@ from .frames import FRAME_END, METHOD, FrameEnd, begin_frame
 _DELIVER: Final = 60 << 16 | 60
 _GET_OK: Final = 60 << 16 | 71
 _ALL_TAGS: Final = 1 << 60
+_HEADER_RESERVE_BYTES: Final = 50
+"""What a content header frame holds besides the properties, with room for x-delivery-count."""
 
 
 class Delivering:
@@ -33,11 +35,12 @@ class Delivering:
         self.unsettled = Unsettled()
         self.consumers: dict[str, ChannelConsumer] = {}
         self.transaction: Transaction | None = None
-        self.tells_of_cancels = False
+        self.tell_of_cancel: Callable[[str], None] | None = None
         self.consumer_prefetch = 0
         self.channel_prefetch = 0
         self.fail = fail
         self._client = client
+        self._converter = Converter(AMQP091, end.frame_max - _HEADER_RESERVE_BYTES)
         self._rejections: list[tuple[Message, Subscription, bool]] = []
         self._in_transaction: dict[int, tuple[Message, Subscription]] = {}
 
@@ -111,7 +114,7 @@ class Delivering:
     def send(self, message: Message, subscription: Subscription, before: bytes, get: bool) -> None:
         """Write basic.deliver or basic.get-ok, which differ in what is before and after the tag."""
         tag = self.unsettled.add(message, subscription)
-        sent = convert(message, AMQP091)
+        sent = self._converter.convert(message)
         properties = sent.properties
         if message.deliveries and subscription.counts_deliveries:
             properties = with_headers(properties, {"x-delivery-count": message.deliveries})
@@ -187,10 +190,8 @@ class ChannelConsumer(Consumer):
 
     def cancelled(self, error: ParleyError) -> None:
         self.cancel()
-        delivering = self._delivering
-        if delivering.tells_of_cancels:
-            fields = {"consumer_tag": self._tag, "no_wait": True}
-            delivering.end.send(delivering.channel, "basic.cancel", fields)
+        if self._delivering.tell_of_cancel is not None:
+            self._delivering.tell_of_cancel(self._tag)
 
     def timed_out(self, error: ParleyError) -> None:
         self._delivering.fail(error)

@@ -58,7 +58,8 @@ class FrameEnd(Endpoint):
                     self.needed = _START_BYTES
                     break
                 size: int = read_u32_be(data, at + 3)
-                if size + FRAME_OVERHEAD_BYTES > self.frame_max:
+                # Like RabbitMQ, bear with clients that leave the overhead out of their sums.
+                if size > self.frame_max:
                     raise ProtocolError(
                         f"a frame of {size + FRAME_OVERHEAD_BYTES} bytes"
                         f" is over the limit of {self.frame_max}"

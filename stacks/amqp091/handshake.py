@@ -40,6 +40,8 @@ class Handshake:
         properties = {
             "capabilities": dict.fromkeys(_CAPABILITIES, True),
             "cluster_name": broker.name,
+            "copyright": "Copyright (c) the ParleyMQ authors",
+            "information": "Licensed under the MIT License",
             "platform": f"Python {platform.python_version()}",
             "product": broker.limits.product,
             "version": broker.limits.product_version,

@@ -15,7 +15,6 @@ from .codec import decode
 from .commands import handle
 from .errors import (
     CHANNEL_ERROR,
-    COMMAND_INVALID,
     NOT_ALLOWED,
     UNEXPECTED_FRAME,
     AmqpError,
@@ -121,13 +120,14 @@ class ServerEnd(FrameEnd):
             self.send(0, name, fields)
 
     def _on_other_frame(self, kind: int, channel: int, data: bytes, start: int, end: int) -> None:
-        if kind == HEARTBEAT and channel == 0:
+        if kind == HEARTBEAT and start == end:
+            if channel:
+                raise AmqpError(UNEXPECTED_FRAME, f"a heartbeat on channel {channel}")
             return
         if not METHOD <= kind <= BODY:
             raise ProtocolError(f"a frame of type {kind} on channel {channel}")
         if kind != METHOD:
-            code = CHANNEL_ERROR if channel and self._client is not None else UNEXPECTED_FRAME
-            raise AmqpError(code, f"content on channel {channel}, which is not open")
+            raise AmqpError(UNEXPECTED_FRAME, f"content on channel {channel}, which is not open")
         method, fields = decode(data, start, end)
         try:
             if channel == 0:
@@ -160,8 +160,7 @@ class ServerEnd(FrameEnd):
             # No login here expires, so there is nothing to renew.
             self.send(0, "connection.update-secret-ok", {})
         elif name not in ("connection.blocked", "connection.unblocked"):
-            code = COMMAND_INVALID if name.startswith("connection.") else CHANNEL_ERROR
-            raise AmqpError(code, f"unexpected method {name} on channel 0")
+            raise AmqpError(CHANNEL_ERROR, f"unexpected method {name} on channel 0")
 
     def _say_closed(self) -> None:
         self.send(0, "connection.close-ok", {})
@@ -181,9 +180,8 @@ class ServerEnd(FrameEnd):
             )
             raise AmqpError(NOT_ALLOWED, problem)
         channel = Channel(self, number, self._client, self._broker.limits.max_message_bytes)
-        channel.delivering.tells_of_cancels = bool(
-            handshake.capabilities.get("consumer_cancel_notify")
-        )
+        if handshake.capabilities.get("consumer_cancel_notify"):
+            channel.delivering.tell_of_cancel = channel.tell_of_cancel
         self._channels[number] = channel
         self.send(number, "channel.open-ok", {})
 

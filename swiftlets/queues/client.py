@@ -134,7 +134,9 @@ class CoreClient(Client):
     def attach(self, queue: Queue, consumer: Consumer, options: Consume) -> QueueSubscription:
         """Subscribe to a queue that this client has been found to have the right to."""
         takers = queue.consumers.takers
-        if takers and not options.browse and (options.exclusive or takers[0].options.exclusive):
+        is_taken = bool(takers) and takers[0].options.exclusive
+        is_shared = bool(takers) or queue.rules.single_active_consumer
+        if not options.browse and (is_taken or (options.exclusive and is_shared)):
             raise AccessRefused(f"{self.host.label('queue', queue.name)} in exclusive use")
         subscription = self._subscription(queue, consumer, options)
         subscription.attach()
@@ -145,7 +147,7 @@ class CoreClient(Client):
         if name in self.host.queues:
             queue = self._queue(CONFIGURE, name)
             label = self.host.label("queue", name)
-            if command.exclusive and queue.owner is None:
+            if command.exclusive == (queue.owner is None):
                 raise ResourceLocked(f"cannot obtain exclusive access to locked {label}")
             check_equivalent(queue.declaration, command, label)
             queue.touch()

@@ -99,7 +99,7 @@ class VirtualHost(Surroundings):
             self.add_exchange(DeclareExchange(name=exchange, type=kind), save=False)
 
     def label(self, kind: str, name: str) -> str:
-        return f"{kind} {name!r} in vhost {self.name!r}"
+        return f"{kind} '{name}' in vhost '{self.name}'"
 
     def queue(self, name: str) -> Queue:
         if name not in self.queues:

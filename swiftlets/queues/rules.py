@@ -20,9 +20,9 @@ _NUMBERS: Final = {
     "expires": (1, 2**60),
     "max-length": (0, 2**60),
     "max-length-bytes": (0, 2**60),
-    "delivery-limit": (UNLIMITED, 2**60),
+    "delivery-limit": (-(2**60), 2**60),
     "max-priority": (0, 255),
-    "consumer-timeout": (1, 2**60),
+    "consumer-timeout": (0, 2**60),
 }
 _CHOICES: Final = {
     "overflow": ("drop-head", "reject-publish", "reject-publish-dlx"),
@@ -41,6 +41,7 @@ _UNSUPPORTED: Final = (
     "federation-upstream-set",
 )
 KNOWN: Final = (*_NUMBERS, *_CHOICES, *_NAMES, *_FLAGS)
+_COMPARED: Final = [key for key in KNOWN if key not in ("consumer-timeout", "alternate-exchange")]
 
 
 @attrs.frozen(kw_only=True)
@@ -75,7 +76,7 @@ def check_values(values: Mapping[str, Any], prefix: str, owner: str) -> None:
 
 def check_declaration(command: DeclareQueue, owner: str) -> None:
     arguments = command.arguments
-    check_values(arguments, "x-", owner)
+    check_values({k: v for k, v in arguments.items() if k != "x-alternate-exchange"}, "x-", owner)
     if "x-dead-letter-routing-key" in arguments and "x-dead-letter-exchange" not in arguments:
         problem = "it needs x-dead-letter-exchange"
         raise PreconditionFailed(f"invalid arg 'x-dead-letter-routing-key' for {owner}: {problem}")
@@ -84,6 +85,7 @@ def check_declaration(command: DeclareQueue, owner: str) -> None:
             ("auto-delete", command.auto_delete),
             ("exclusive-owner", command.exclusive),
             ("non-durable", not command.durable),
+            ("x-max-priority", "x-max-priority" in arguments),
         ):
             if wrong:
                 raise PreconditionFailed(f"invalid property '{name}' for {owner}")
@@ -95,7 +97,7 @@ def check_equivalent(current: DeclareQueue, asked: DeclareQueue, owner: str) -> 
     pairs = [
         ("durable", current.durable or current.exclusive, asked.durable or asked.exclusive),
         ("auto_delete", current.auto_delete, asked.auto_delete),
-        *((f"x-{key}", have.get(f"x-{key}"), want.get(f"x-{key}")) for key in KNOWN),
+        *((f"x-{key}", have.get(f"x-{key}"), want.get(f"x-{key}")) for key in _COMPARED),
     ]
     check_same(pairs, owner)
 
@@ -105,18 +107,25 @@ def check_same(pairs: list[tuple[str, Any, Any]], owner: str) -> None:
         if current != asked:
             raise PreconditionFailed(
                 f"inequivalent arg '{name}' for {owner}:"
-                f" received {asked!r} but current is {current!r}"
+                f" received {_shown(asked)} but current is {_shown(current)}"
             )
+
+
+def _shown(value: Any) -> str:
+    if value is None:
+        return "none"
+    return f"'{str(value).lower() if isinstance(value, bool) else value}'"
 
 
 def rules_for(arguments: Mapping[str, Any], policy: Mapping[str, Any], defaults: Rules) -> Rules:
     values = dict(policy)
     for key in KNOWN:
         if (value := arguments.get(f"x-{key}")) is not None:
-            both_bound = key in _NUMBERS and values.get(key, UNLIMITED) != UNLIMITED
+            both_bound = key in _NUMBERS and values.get(key, UNLIMITED) > UNLIMITED
             if not both_bound or UNLIMITED < value < values[key]:
                 values[key] = value
     quorum = arguments.get("x-queue-type") == "quorum"
+    delivery_limit = QUORUM_DELIVERY_LIMIT if quorum else defaults.delivery_limit
     return attrs.evolve(
         defaults,
         quorum=quorum,
@@ -128,9 +137,7 @@ def rules_for(arguments: Mapping[str, Any], policy: Mapping[str, Any], defaults:
         dead_letter_exchange=values.get("dead-letter-exchange"),
         dead_letter_key=values.get("dead-letter-routing-key"),
         keeps_dead_letters=values.get("dead-letter-strategy") == "at-least-once",
-        delivery_limit=values.get(
-            "delivery-limit", QUORUM_DELIVERY_LIMIT if quorum else defaults.delivery_limit
-        ),
+        delivery_limit=max(UNLIMITED, values.get("delivery-limit", delivery_limit)),
         max_priority=arguments.get("x-max-priority", defaults.max_priority),
         single_active_consumer=arguments.get("x-single-active-consumer", False),
         consumer_timeout_ms=values.get("consumer-timeout", defaults.consumer_timeout_ms),

@@ -109,6 +109,13 @@ def test_a_consumer_hears_that_its_queue_is_deleted(connect):
     assert one.consume(consumer_tag=tag) == tag
 
 
+@pytest.mark.parametrize("durable", [False, True])
+def test_deleting_ones_own_queue_is_answered_before_the_cancel(peer, durable):
+    peer.consume(peer.queue(durable=durable))
+    peer.send(Queue.Delete(queue="q"))
+    assert [type(peer.read().method) for _ in range(2)] == [Queue.DeleteOk, Basic.Cancel]
+
+
 def test_a_cancelled_consumers_messages_can_still_be_settled(peer):
     peer.queue()
     peer.fill(b"1", b"2")

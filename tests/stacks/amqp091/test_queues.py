@@ -133,6 +133,17 @@ def test_a_plain_queue_ignores_priorities(peer):
     assert peer.drain() == [b"low", b"high"]
 
 
+def test_a_quorum_queue_puts_priorities_above_four_first(peer):
+    peer.queue("q", {"x-queue-type": "quorum"})
+    for body, priority in ((b"4", 4), (b"0", 0), (b"5", 5), (b"none", None), (b"9", 9)):
+        peer.publish(body, priority=priority)
+    peer.await_depth(5)
+    order = peer.drain()
+    assert [body for body in order if body in b"59"] == [b"5", b"9"]
+    assert [body for body in order if body not in b"59"] == [b"4", b"0", b"none"]
+    assert order.index(b"9") < order.index(b"0")
+
+
 def test_released_messages_go_back_to_their_places(peer):
     peer.queue()
     peer.fill(b"1", b"2", b"3", b"4")

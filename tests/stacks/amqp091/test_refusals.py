@@ -62,6 +62,7 @@ CASES = {
         "an access request": calls(Access.Request()),
         "flow on": calls(Channel.Flow(True)),
         "select twice": calls(Confirm.Select(), Confirm.Select()),
+        "a new consumer timeout": queue("q", {"x-consumer-timeout": 600_000}),
         "a new secret": calls(Connection.UpdateSecret("guest", "test"), channel=0),
         "no waiting": sends(
             Exchange.Declare(exchange="x", durable=True, nowait=True),
@@ -79,6 +80,9 @@ CASES = {
     },
     ("channel", 403): {
         "a reserved queue name": queue("amq.mine"),
+        "the only one of single active consumers": steps(
+            queue("new", {"x-single-active-consumer": True}), consume("new", exclusive=True)
+        ),
         "a reserved exchange name": exchange("amq.mine"),
         "declare the default exchange": exchange(""),
         "delete the default exchange": calls(Exchange.Delete(exchange="")),
@@ -103,7 +107,10 @@ CASES = {
         ),
         "no current queue": steps(lambda peer: peer.reopen(), calls(Basic.Get(queue=""))),
     },
-    ("channel", 405): {"make a queue exclusive": queue("q", exclusive=True)},
+    ("channel", 405): {
+        "make a queue exclusive": queue("q", exclusive=True),
+        "share an exclusive queue": steps(queue(exclusive=True), queue()),
+    },
     ("channel", 406): {
         "another durability": queue("q", durable=False),
         "another auto-delete": queue("q", auto_delete=True),
@@ -121,6 +128,8 @@ CASES = {
         "an unknown queue type": queue("new", {"x-queue-type": "other"}),
         "too many priorities": queue("new", {"x-max-priority": 256}),
         "a dead-letter key alone": queue("new", {"x-dead-letter-routing-key": "k"}),
+        "priorities on a quorum queue": queue("new", QUORUM | {"x-max-priority": 5}),
+        "a stream's offset": consume(arguments={"x-stream-offset": 1}),
         "a transient quorum queue": queue("new", QUORUM, durable=False),
         "an exclusive quorum queue": queue("new", QUORUM, exclusive=True),
         "delete a queue with messages": calls(Queue.Delete(queue="q", if_empty=True)),
@@ -149,6 +158,7 @@ CASES = {
         "two reply consumers": steps(*[consume(REPLY_TO, no_ack=True)] * 2),
     },
     ("connection", 504): {
+        "close a closed channel": calls(Channel.Close(200, "", 0, 0), channel=9),
         "open a channel twice": calls(Channel.Open()),
         "a channel that is not open": calls(Basic.Qos(), channel=9),
         "a channel's method on channel 0": calls(Basic.Qos(), channel=0),
