@@ -20,6 +20,7 @@ from .ledger import Ledger
 from .links import SEND_SETTLED, SETTLE_SECOND, Link
 from .management import Management
 from .management_links import RequestInlet, Responses
+from .origins import OriginMarker
 from .outlet import Outlet
 from .performatives import Composite, make
 from .targets import route_to
@@ -36,6 +37,7 @@ class Peer:
     containers: Containers
     management: Management
     settles_what_it_saw: bool
+    expects_rabbitmq: bool
     links: dict[LinkName, Link] = attrs.field(factory=dict)
 
 
@@ -169,6 +171,8 @@ class Attacher:
             answer = answer.but(source=reading.source.but(timeout=seconds))
         else:
             link = Outlet(self._ledger, handle, max_bytes)
+        if self._peer.expects_rabbitmq:
+            link.origins = OriginMarker()
         default = source["default_outcome"]
         if self._peer.settles_what_it_saw or (default is not None and default.name == "released"):
             link.left_on_close = UNSEEN

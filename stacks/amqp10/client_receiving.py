@@ -6,6 +6,7 @@ from __future__ import annotations
 from typing import Final
 
 from parleymq.stacks.model import amqp10_sections as sections
+from parleymq.stacks.model.amqp10_format import EXCHANGE, ROUTING_KEY
 from parleymq.stacks.model.amqp10_payload import parse_span
 from parleymq.stacks.model.message import Address, Message, address_of
 from parleymq.stacks.model.remote import RemoteEvents
@@ -87,7 +88,7 @@ class ClientReceiver(Receiver):
     def _published_at(self, message: Message) -> Address:
         """RabbitMQ says in annotations where a message was published."""
         notes = sections.read_section(message.properties, sections.MESSAGE_ANNOTATIONS) or {}
-        exchange, key = notes.get("x-exchange"), notes.get("x-routing-key")
+        exchange, key = notes.get(EXCHANGE), notes.get(ROUTING_KEY)
         if not isinstance(exchange, str) or not isinstance(key, str):
             return self._own_address
         if exchange == self._address.exchange and key == self._address.key:

@@ -17,6 +17,7 @@ from .conditions import MESSAGE_SIZE_EXCEEDED, RESOURCE_DELETED, Condition
 from .frames import SERIAL, SETTLED
 from .ledger import Held, Ledger
 from .links import Sender
+from .origins import OriginMarker
 from .performatives import Composite
 
 _WEED_AFTER: Final = 64
@@ -33,6 +34,7 @@ class Outlet(Sender):
         self.left_on_close = RETURNED
         """What is known of deliveries that are unsettled when the receiver takes its leave."""
         self.halted = False
+        self.origins: OriginMarker | None = None
         self._unsettled = ledger.unsettled
         self._max_message_bytes = max_message_bytes
         self._payload = PayloadWriter()
@@ -59,7 +61,8 @@ class Outlet(Sender):
     def transfer(self, message: Message, holder: Subscription, tag: bytes, flags: int) -> None:
         payload = self._payload
         try:
-            size = payload.prepare(message, message.deliveries)
+            shown = message if self.origins is None else self.origins.mark(message)
+            size = payload.prepare(shown, message.deliveries)
         except Exception:
             self._hold(message, holder)
             raise

@@ -150,6 +150,7 @@ class ServerEnd(Endpoint):
             containers=self._containers,
             management=Management(client, broker.name),
             settles_what_it_saw=properties.get("product") == _SETTLES_WHAT_IT_SAW,
+            expects_rabbitmq=limits.product == "RabbitMQ",
         )
         channel_max = min(frame["channel_max"], limits.max_channels - 1)
         intake = Intake(self.wire, broker, client)

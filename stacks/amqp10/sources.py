@@ -21,7 +21,15 @@ from .performatives import Composite, make
 _SELECTOR: Final = ("apache.org:selector-filter:string", 0x0000468C00000004)
 _NO_LOCAL: Final = ("apache.org:no-local-filter:list", 0x0000468C00000003)
 _PRIORITIES: Final = ("rabbitmq:priority", "priority")
-_HONOURED: Final = ("queue", "topic", "temporary-queue", "temporary-topic", "shared", "global")
+_HONOURED: Final = (
+    "queue",
+    "topic",
+    "temporary-queue",
+    "temporary-topic",
+    "shared",
+    "global",
+    "rabbitmq:volatile-queue",
+)
 
 
 @attrs.frozen

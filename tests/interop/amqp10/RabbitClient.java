@@ -24,7 +24,7 @@ public class RabbitClient {
       BlockingQueue<String> seen = new LinkedBlockingQueue<>();
       connection.consumerBuilder().queue(dead).messageHandler((context, message) -> {
         context.accept();
-        seen.add(new String(message.body()) + " " + message.annotation("x-first-death-reason"));
+        seen.add(new String(message.body()) + " " + message.annotation("x-first-death-reason") + " " + dead.equals(message.annotation("x-routing-key")));
       }).build();
       Consumer discarder = connection.consumerBuilder().queue("eu orders").priority(1)
           .messageHandler((context, message) -> context.discard()).build();

@@ -8,7 +8,7 @@ from tests.support.java import JavaProgram
 EXPECTED = [
     "eu orders QUORUM true",
     *["ACCEPTED", "RELEASED", "ACCEPTED", "ACCEPTED", "3"],
-    *["eu rejected"] * 3,
+    *["eu rejected true"] * 3,
     *["ACCEPTED", "1", "RELEASED"],
     "AmqpEntityDoesNotExistException",
     "pong",
@@ -18,5 +18,5 @@ EXPECTED = [
 def test_it_makes_uses_and_deletes_a_topology():
     source = Path(__file__).with_name("RabbitClient.java")
     program = JavaProgram(source, "com.rabbitmq.client:amqp-client:0.7.0")
-    with parleymq.Router({"amqp": {"product": "RabbitMQ", "product_version": "4.1.0"}}) as router:
+    with parleymq.Router({"amqp": {"product": "RabbitMQ", "product_version": "4.2.0"}}) as router:
         assert program.run(router.amqp_url).splitlines() == EXPECTED
