@@ -7,7 +7,7 @@ from typing import Any, Final
 import attrs
 
 from parleymq.stacks.model.destination import Destination
-from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.stacks.model.errors import LimitExceeded, PreconditionFailed
 from parleymq.stacks.model.port import UNSEEN
 
 from . import coordinator, sources
@@ -21,12 +21,14 @@ from .links import SEND_SETTLED, SETTLE_SECOND, Link
 from .management import Management
 from .management_links import RequestInlet, Responses
 from .origins import OriginMarker
+from .outcomes import bare
 from .outlet import Outlet
 from .performatives import Composite, make
-from .targets import route_to
+from .targets import queue_exists, route_to
 
 SHARED_SUBSCRIPTIONS: Final = "SHARED-SUBS"
 DELAYED_DELIVERY: Final = "DELAYED_DELIVERY"
+MAX_NAME_CHARACTERS: Final = 2048
 
 
 @attrs.frozen(kw_only=True)
@@ -45,6 +47,7 @@ class Peer:
 class Attachment:
     link: Link
     answer: Composite
+    """Only its name is kept once it is sent."""
     name: LinkName | None = None
     own_queue: str = ""
     """A queue that ends with the link."""
@@ -82,7 +85,7 @@ class Attacher:
             if name is not None and table.get(name) is attachment.link:
                 del table[name]
         self._responses = {key: r for key, r in self._responses.items() if not r.cancelled}
-        if attachment.own_queue:
+        if attachment.own_queue and queue_exists(self._client, attachment.own_queue):
             self._client.delete_queue(attachment.own_queue)
 
     def _named(
@@ -91,6 +94,10 @@ class Attacher:
         """2.6.1: a link that is attached again is taken from where it was."""
         peer = self._peer
         source, target = (_address_of(attach[side]) for side in ("source", "target"))
+        if any(len(text or "") > MAX_NAME_CHARACTERS for text in (attach["name"], source, target)):
+            raise LimitExceeded(
+                f"a link's name and addresses are limited to {MAX_NAME_CHARACTERS} characters"
+            )
         name = LinkName(peer.container, attach["role"], attach["name"], source, target)
         if earlier := peer.links.get(name) or peer.containers.resumable.get(name):
             earlier.fail(Condition(STOLEN, f"the link {name.name!r} was attached again"))
@@ -173,13 +180,13 @@ class Attacher:
             link = Outlet(self._ledger, handle, max_bytes)
         if self._peer.expects_rabbitmq:
             link.origins = OriginMarker()
-        default = source["default_outcome"]
+        default = source["default_outcome"] and bare(source["default_outcome"])
         if self._peer.settles_what_it_saw or (default is not None and default.name == "released"):
             link.left_on_close = UNSEEN
         subscription, own_queue = sources.subscribe(self._client, reading, link.consumer)
         link.take_from(subscription, default)
         if isinstance(link, ExactOutlet):
-            answer = answer.but(unsettled=link.resume(attach.but(source=source)) or None)
+            answer = answer.but(unsettled=link.resume(attach, default) or None)
         return Attachment(link, answer, None, own_queue, reading.options.durable_name)
 
     def _response_outlet(self, attach: Composite, answer: Composite) -> Attachment:

@@ -173,7 +173,7 @@ class ExactOutlet(Outlet):
         self._to_resend: collections.deque[Held] = collections.deque()
         self._unresolved: list[Held] = []
 
-    def resume(self, attach: Composite) -> dict[bytes, Any]:
+    def resume(self, attach: Composite, default: Composite | None) -> dict[bytes, Any]:
         """Apply the receiver's outcomes, and return the tags that will be sent again."""
         theirs = dict(attach["unsettled"] or {})
         self.halted = attach["incomplete_unsettled"]
@@ -182,6 +182,8 @@ class ExactOutlet(Outlet):
             suspended.cancel_expiry()
             for message, holder in suspended.held:
                 self._resolve(message, holder, theirs, attach)
+        for holder in {holder for _, holder in self._to_resend}:
+            self.take_from(holder, default)
         self._note_done([tag for tag, s in theirs.items() if s and s.name == "accepted"])
         self._client.sync_all()
         return {_tag_of(message): None for message, _ in self._to_resend}
@@ -221,8 +223,6 @@ class ExactOutlet(Outlet):
             holder.release(message, RETURNED)
         elif tag in theirs:
             self._to_resend.append((message, holder))
-            if holder not in self.holders:
-                self.take_from(holder, attach["source"]["default_outcome"])
         elif self.halted:
             self._unresolved.append((message, holder))
         else:

@@ -15,7 +15,7 @@ from parleymq.stacks.model.port import FAILED, Subscription
 from . import outcomes
 from .channel import Channel
 from .intake import Intake
-from .outcomes import apply_outcome, is_outcome
+from .outcomes import apply_outcome, bare, is_outcome
 from .performatives import Composite, decode, encode_composite
 from .session import Settlements, unwrap
 from .transactions import Transactions
@@ -112,9 +112,9 @@ class Ledger(Settlements):
         )
 
     def _settle_plainly(self, first: int, last: int, outcome: Composite) -> None:
-        """After the outcome is applied, and without the parts of it that could be long."""
-        bare = encode_composite(outcome.but(error=None, message_annotations=None))
-        self.intake.at_flush(functools.partial(self._settle, first, last, bare))
+        """At the end of the read, by when the outcome has been applied."""
+        state = encode_composite(bare(outcome))
+        self.intake.at_flush(functools.partial(self._settle, first, last, state))
 
     def _forget_undecided(self, first: int, last: int) -> None:
         if last - first < len(self._undecided):

@@ -10,12 +10,13 @@ import attrs
 from parleymq.stacks.model import amqp10_values as values
 from parleymq.stacks.model.amqp10_writer import encode
 from parleymq.stacks.model.commands import Bind, DeclareExchange, DeclareQueue, QueueStatus
-from parleymq.stacks.model.errors import NotFound, ParleyError, PreconditionFailed, Unsupported
+from parleymq.stacks.model.errors import ParleyError, PreconditionFailed, Unsupported
 from parleymq.stacks.model.port import Client
 
 from .addresses import segments_of
 from .arguments import from_amqp, to_amqp
 from .http_messages import ERRORS, HttpMessage
+from .targets import queue_exists
 
 _STATUS: Final = {kind: int(status) for status, kind in ERRORS.items()}
 _QUEUE_FIELDS: Final = {"durable": bool, "exclusive": bool, "auto_delete": bool, "arguments": dict}
@@ -83,11 +84,7 @@ class Management:
 
     def _declare_queue(self, name: str, body: Any) -> tuple[int, Any]:
         command = DeclareQueue(name=name, **_fields(body, _QUEUE_FIELDS))
-        try:
-            self.client.inspect_queue(name)
-            status = 200
-        except NotFound:
-            status = 201
+        status = 200 if queue_exists(self.client, name) else 201
         return status, self._describe(self.client.declare_queue(command))
 
     def _describe(self, status: QueueStatus) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from parleymq.stacks.model.amqp10_writer import encode as encode_value
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.port import FAILED, RETURNED, UNSEEN, Subscription
@@ -11,6 +12,7 @@ from .performatives import Composite, encode, error_field, error_in
 ACCEPTED: Final = encode("accepted")
 RELEASED: Final = encode("released")
 OUTCOMES: Final = ("accepted", "rejected", "released", "modified")
+_MAX_ANNOTATED_BYTES: Final = 64 * 1024
 _MAX_REASON_CHARACTERS: Final = 1024
 
 
@@ -20,6 +22,11 @@ def rejection(error: ParleyError) -> bytes:
 
 def is_outcome(state: Composite | None) -> bool:
     return state is not None and state.name in OUTCOMES
+
+
+def bare(outcome: Composite) -> Composite:
+    """Without the parts that could be long."""
+    return outcome.but(error=None, message_annotations=None)
 
 
 def apply_outcome(outcome: Composite | None, message: Message, holder: Subscription) -> None:
@@ -32,7 +39,20 @@ def apply_outcome(outcome: Composite | None, message: Message, holder: Subscript
         holder.reject(message, str(error_in(outcome) or "")[:_MAX_REASON_CHARACTERS])
     elif outcome.name == "released":
         holder.release(message, UNSEEN)
-    elif outcome["undeliverable_here"]:
+    else:
+        _modify(outcome, message, holder)
+
+
+def _modify(outcome: Composite, message: Message, holder: Subscription) -> None:
+    # 3.2.10: other names are reserved.
+    given = outcome["message_annotations"] or {}
+    annotations = {name: value for name, value in given.items() if name.startswith("x-")}
+    if (
+        annotations
+        and len(message.properties) + len(encode_value(annotations)) <= _MAX_ANNOTATED_BYTES
+    ):
+        holder.annotate(message, annotations)
+    if outcome["undeliverable_here"]:
         holder.reject(message, "the receiver marked it undeliverable")
     else:
         holder.release(message, FAILED if outcome["delivery_failed"] else UNSEEN)

@@ -85,6 +85,7 @@ class ServerSession:
         self.session.links[handle] = attachment.link
         attachment.link.fail = functools.partial(self._fail_link, attachment)
         answer = self._fitted(attachment.answer)
+        attachment.answer = make("attach", name=attach["name"][:100])
         self._intake.hold_until_safe(functools.partial(self._announce, attachment.link, answer))
         if refusal is not None:
             self._fail_link(attachment, refusal)
@@ -160,7 +161,7 @@ class ServerSession:
         link = attachment.link
         if link.stopped:
             return
-        self._intake.wire.note(f"link {attachment.answer['name'][:100]!r} detached: {error}")
+        self._intake.wire.note(f"link {attachment.answer['name']!r} detached: {error}")
         self._stop(attachment, False, lost=False)
         if not self.session.ended:
             detach = make("detach", handle=link.handle, closed=True, error=error_field(error))

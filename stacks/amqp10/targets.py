@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from parleymq.stacks.kit.messaging.replies import TEMPORARY_PREFIX
 from parleymq.stacks.model.destination import Destination
-from parleymq.stacks.model.errors import ResourceLocked
+from parleymq.stacks.model.errors import NotFound, ResourceLocked
 from parleymq.stacks.model.message import address_of
 from parleymq.stacks.model.port import Client
 
@@ -24,15 +24,19 @@ def route_to(client: Client, address: str, capabilities: Collection[str] = ()) -
         return Route(target, target.address, ACCEPTED if node.topic else RELEASED)
     if isinstance(node, ExistingQueue):
         target = client.target("")
-        _require_queue(client, node.name)
+        if not queue_exists(client, node.name):
+            raise NotFound(f"no queue {node.name!r} in vhost {client.vhost!r}")
         return Route(target, address_of("", node.name), RELEASED)
     target = client.target(node.exchange)
     return Route(target, address_of(node.exchange, node.key or ""), RELEASED, node.key is None)
 
 
-def _require_queue(client: Client, name: str) -> None:
+def queue_exists(client: Client, name: str) -> bool:
     try:
         client.inspect_queue(name)
+    except NotFound:
+        return False
     except ResourceLocked:
         # It is another connection's to read, and anyone's to reply to.
-        return
+        return True
+    return True

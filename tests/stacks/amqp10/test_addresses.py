@@ -1,9 +1,11 @@
 import pika
 import pytest
 
+import parleymq
 from parleymq.stacks.amqp10.performatives import make
 from parleymq.stacks.model.amqp10_sections import DATA, PROPERTIES, REPLY_TO, read_sections
 from parleymq.stacks.model.amqp10_values import Described, Symbol, ULong
+from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from tests.support.amqp10 import ACCEPTED, RELEASED, body_of, condition, message, section
 from tests.support.waiting import eventually
 
@@ -60,7 +62,8 @@ def test_a_source_at_an_exchange_is_bound_while_its_link_lasts(peer):
 def test_an_address_that_leads_nowhere_is_refused(peer, receives):
     assert refusal(peer, receives, "/queues/missing") == "amqp:not-found"
     assert refusal(peer, receives, "/exchanges/missing/k") == "amqp:not-found"
-    assert refusal(peer, receives, "n" * 300) == "amqp:resource-limit-exceeded"
+    for address in ("n" * 300, "/queues/" + "n" * 3000):
+        assert refusal(peer, receives, address) == "amqp:resource-limit-exceeded"
     for address in ("/queues/a/b", "/queues/%ff", "/", "topic:"):
         assert refusal(peer, receives, address) == "amqp:precondition-failed"
 
@@ -119,3 +122,20 @@ def test_a_request_with_direct_reply_to_is_answered(router, peer):
         request = read_sections(peer.expect("transfer")["payload"])
         peer.fill(request[PROPERTIES][REPLY_TO], b"pong")
         assert eventually(lambda: next(replies)[2]) == b"pong"
+
+
+def test_a_user_without_rights_to_configure_has_dynamic_nodes(connect):
+    ada = {
+        "name": "ada",
+        "password": "secret",
+        "permissions": {"/": {"configure": "", "read": "", "write": ""}},
+    }
+    with parleymq.Router({"auth": {"users": [ada]}}) as router:
+        peer = connect(router.port, login=("ada", "secret"))
+        assert refusal(peer, False, "q") == refusal(peer, True, "q") == "amqp:unauthorized-access"
+        address = peer.attach(True, None, {"dynamic": True})["source"]["address"]
+        peer.fill(address, b"reply")
+        host = router.call(lambda kernel: kernel.get(QueuesSwiftlet).host("/"))
+        queue = host.queue(address.removeprefix("/queues/"))
+        router.call(lambda kernel: kernel.turn.call(host.delete_queue, queue))
+        assert condition(peer.expect("detach")) == "amqp:resource-deleted"

@@ -6,7 +6,13 @@ import pytest
 
 from parleymq.stacks.amqp10.inlet import CREDIT
 from parleymq.stacks.amqp10.performatives import make
-from parleymq.stacks.model.amqp10_sections import DELIVERY_COUNT, HEADER, read_sections
+from parleymq.stacks.model.amqp10_sections import (
+    DELIVERY_COUNT,
+    HEADER,
+    MESSAGE_ANNOTATIONS,
+    read_sections,
+)
+from parleymq.stacks.model.amqp10_values import UInt
 from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
 from tests.support.amqp10 import (
     ACCEPTED,
@@ -138,6 +144,16 @@ def test_outcomes_that_refuse_a_message_make_it_a_dead_letter(router, peer, stat
     peer.settle(peer.expect("transfer"), state)
     assert peer.drain(handle) == []
     assert eventually(lambda: peer.bodies("dead-letters")) == [b"bad"]
+
+
+@pytest.mark.parametrize("sender", ["1.0", "native"])
+def test_a_modified_message_carries_the_receivers_annotations(peer, session, sender):
+    peer.fill("q", b"a") if sender == "1.0" else session.producer("q").send(b"a")
+    handle = peer.receiver("q")
+    for notes in ({"x-why": "busy", "x-try": UInt(1)}, {"x-try": UInt(2), "reserved": 1}):
+        peer.settle(*peer.drain(handle), make("modified", message_annotations=notes))
+    (again,) = peer.drain(handle)
+    assert read_sections(again["payload"])[MESSAGE_ANNOTATIONS] == {"x-why": "busy", "x-try": 2}
 
 
 def test_settling_without_an_outcome_applies_the_default(peer):

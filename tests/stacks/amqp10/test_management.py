@@ -48,6 +48,13 @@ def test_arguments_apply_and_a_full_queue_rejects(peer, ask):
     assert [peer.publish(handle, message(b"x")).name for _ in range(2)] == ["accepted", "rejected"]
 
 
+def test_a_waiting_consumer_of_a_single_active_queue_can_drain(peer, ask):
+    ask("PUT", "/queues/q", {"arguments": {"x-single-active-consumer": True}})
+    peer.fill("/queues/q", b"for the first")
+    first, second = (peer.receiver("/queues/q", name=name) for name in "12")
+    assert (len(peer.drain(second)), len(peer.drain(first))) == (0, 1)
+
+
 def test_deleting_a_queue_detaches_its_receivers(connect, ask):
     reader = connect()
     reader.fill("q", b"unsettled")
