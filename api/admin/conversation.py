@@ -19,6 +19,7 @@ from parleymq.stacks.model.errors import ConnectionLost
 from parleymq.stacks.model.wire import Wire
 
 _READ_BYTES: Final = 256 * 1024
+_REDIAL_SECONDS: Final = 0.5
 _BEAT_SECONDS: Final = IDLE_MS / 10_000
 
 
@@ -48,7 +49,8 @@ class Conversation(Wire):
         self._answer = b""
         self._failure: Exception | None = None
         self._active_at = self._spoke_at = time.monotonic()
-        self.out.add(offer(FAMILY, terms.offered, AGENT).encode())
+        self._hello = offer(FAMILY, terms.offered, AGENT).encode()
+        self.out.add(self._hello)
 
     def welcomed(self) -> ClientEnd:
         """Wait until the login has ended."""
@@ -193,6 +195,7 @@ class Relayed(Conversation):
         self._entry = entry
         self._carrier = entry.welcomed()
         self._line = self._carrier.call(router, self)
+        self._redial_seconds = _REDIAL_SECONDS
         self.flush()
 
     def error(self) -> Exception | None:
@@ -204,8 +207,14 @@ class Relayed(Conversation):
 
     def listen(self, seconds: float) -> bool:
         before = self._active_at
-        self._entry.listen(seconds)
+        self._entry.listen(seconds if self._answer else min(seconds, _REDIAL_SECONDS))
         self._entry.keep_alive()
+        if not self._answer and time.monotonic() - self._spoke_at > self._redial_seconds:
+            # Just after a link has come up, the router may not yet have had a route back.
+            self._redial_seconds *= 2
+            self._carrier.hang_up(self._line)
+            self._line = self._carrier.call(self._meant, self)
+            self.out.add(self._hello)
         return self._active_at != before
 
     def close(self, problem: str = "") -> None:

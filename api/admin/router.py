@@ -14,7 +14,7 @@ from parleymq.stacks.kit.mgmt.changes import Changes, Row
 from parleymq.stacks.kit.mgmt.client import Pending
 from parleymq.stacks.kit.mgmt.features import PUSHED_UPDATES
 from parleymq.stacks.kit.mgmt.verifier import Verifier
-from parleymq.stacks.model.errors import ConnectionLost, NotFound, PreconditionFailed
+from parleymq.stacks.model.errors import ConnectionLost, NotFound, PreconditionFailed, ProtocolError
 
 from . import files
 from .conversation import Conversation, NoAnswer
@@ -179,12 +179,12 @@ class ManagedRouter:
     def _read(
         self, operation: str, path: str, arguments: Mapping[str, Any] | None = None
     ) -> Pending:
-        """The router may have restarted since it was last used, and a read can be repeated."""
+        """The router may have restarted, or a link lost a frame, and a read can be repeated."""
         try:
             return self._ask(operation, path, arguments or {})
         except NoAnswer:
             raise
-        except ConnectionLost:
+        except (ConnectionLost, ProtocolError):
             return self._ask(operation, path, arguments or {})
 
     def _change(self, operation: str, path: str, arguments: Mapping[str, Any]) -> Any:

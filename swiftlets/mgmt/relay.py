@@ -7,18 +7,20 @@ names the conversation, and a piece of it. That layout never changes.
 
 import functools
 import secrets
-from collections.abc import Callable, Iterable
-from typing import Final, Protocol
+from collections.abc import Callable
+from typing import Final
 
 from parleymq.stacks.kit.mgmt.features import FAMILY
 from parleymq.stacks.kit.mgmt.sealed import MAX_VALUE_BYTES
 from parleymq.stacks.kit.mgmt.server import ServerEnd
+from parleymq.stacks.kit.routing.datagrams import Datagram
 from parleymq.stacks.model.errors import ConnectionLost, LimitExceeded, NotFound, ParleyError
 from parleymq.stacks.model.wire import Wire
 from parleymq.swiftlets.kernel import Kernel
 from parleymq.swiftlets.net.connection import Connection
 from parleymq.swiftlets.net.greeting import Acceptor, Greeter, Offers
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
+from parleymq.swiftlets.routing.swiftlet import RoutingSwiftlet
 
 OPEN, ASK, LEAVE, ANSWER, CLOSE = (letter.encode() for letter in "OQLAC")
 
@@ -29,29 +31,15 @@ _MAX_LINES: Final = 1024
 _MAX_CARRIED_PER_ORIGIN: Final = 256
 
 
-class Network(Protocol):
-    """Unstored, expiring datagrams to the Management Swiftlets of other routers."""
-
-    def routers(self) -> Iterable[str]: ...
-    def send(self, router: str, payload: bytes, ttl_ms: int, loopback: bool) -> None:
-        """Raises NotFound where there is no route."""
-
-
-class _Alone:
-    def routers(self) -> Iterable[str]:
-        return ()
-
-    def send(self, router: str, payload: bytes, ttl_ms: int, loopback: bool) -> None:
-        raise NotFound(f"no router {router!r} is known")
-
-
 class Relay:
     def __init__(self, kernel: Kernel, accept: Acceptor) -> None:
-        self.network: Network = _Alone()
         self.listeners: dict[tuple[str, bytes], Callable[[bytes, bytes], None]] = {}
         """Who waits for answers, by router and token."""
         self._kernel = kernel
         self._net = kernel.get(NetSwiftlet)
+        self._routing = kernel.get(RoutingSwiftlet)
+        self._routing.datagrams.serve(FAMILY, self._received)
+        self.send_datagram = self._routing.datagrams.send
         self._carried: dict[str, dict[bytes, Connection]] = {}
         # No other family may be reached this way.
         self._offers = Offers(kernel.registry, self._net.offers.agent)
@@ -60,7 +48,7 @@ class Relay:
         self._offers.on_use = self._net.offers.on_use
 
     def routers(self) -> list[str]:
-        return sorted(self.network.routers())
+        return [router.name for router in self._routing.routers() if router.reachable]
 
     def carries(self, wire: Wire) -> bool:
         return any(wire in connections.values() for connections in self._carried.values())
@@ -70,18 +58,8 @@ class Relay:
     ) -> None:
         for start in range(0, len(data) or 1, _PIECE_BYTES):
             payload = letter + token + data[start : start + _PIECE_BYTES]
-            self.network.send(router, payload, ttl_ms, loopback)
+            self.send_datagram(router, FAMILY, payload, ttl_ms, loopback)
             letter = ASK if letter == OPEN else letter
-
-    def received(self, origin: str, payload: bytes, loopback: bool) -> None:
-        letter, token = payload[:1], payload[1 : 1 + _TOKEN_BYTES]
-        data = payload[1 + _TOKEN_BYTES :]
-        if letter not in (ANSWER, CLOSE):
-            # A connection runs each read as a turn of its own.
-            ask = functools.partial(self._asked, origin, letter, token, data, loopback)
-            self._kernel.turn.clock.call_later(0, ask)
-        elif (origin, token) in self.listeners:
-            self.listeners[origin, token](letter, data)
 
     def answer(self, origin: str, letter: bytes, token: bytes, data: bytes) -> bool:
         try:
@@ -95,6 +73,17 @@ class Relay:
         if not self._carried[origin]:
             del self._carried[origin]
         self._kernel.turn.clock.call_later(0, functools.partial(connection.connection_lost, None))
+
+    def _received(self, datagram: Datagram) -> None:
+        origin, payload, loopback = datagram.origin, datagram.payload, datagram.loopback
+        letter, token = payload[:1], payload[1 : 1 + _TOKEN_BYTES]
+        data = payload[1 + _TOKEN_BYTES :]
+        if letter not in (ANSWER, CLOSE):
+            # A connection runs each read as a turn of its own.
+            ask = functools.partial(self._asked, origin, letter, token, data, loopback)
+            self._kernel.turn.clock.call_later(0, ask)
+        elif (origin, token) in self.listeners:
+            self.listeners[origin, token](letter, data)
 
     def _asked(self, origin: str, letter: bytes, token: bytes, data: bytes, loopback: bool) -> None:
         carried = self._carried.get(origin, {})
