@@ -1,7 +1,8 @@
 """Splits a script into commands. They end at `;` or a line's end, and `#` begins a comment.
 
-Quotes hold a word together. In single quotes everything is literal; elsewhere a backslash takes
-the next character literally, and `\\x1b` or `\\u202e` spells one, as the output does.
+Quotes hold a word together. In single quotes everything is literal. Elsewhere a backslash escapes
+a quote, a space, `;`, `#` or itself, or spells a character as the output does: `\\n`, `\\x1b`,
+`\\u202e`. Any other stays, so that a regular expression keeps its meaning.
 """
 
 import re
@@ -17,7 +18,7 @@ _TOKEN: Final = re.compile(
     r"""(?P<end>;)|(?P<comment>\#.*)|(?P<word>(?:[^\s;'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*+")++)|\S"""
 )
 _PIECE: Final = re.compile(r"""'([^']*)'|"((?:[^"\\]|\\.)*)"|((?:[^'"\\]|\\.)+)""")
-_ESCAPE: Final = re.compile(r"\\(?:x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|(.))")
+_ESCAPE: Final = re.compile(r"""\\(?:x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|([nrt'" ;#\\]))""")
 _LETTERS: Final = {"n": "\n", "r": "\r", "t": "\t"}
 
 

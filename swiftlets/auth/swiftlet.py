@@ -76,7 +76,8 @@ class AuthSwiftlet(Swiftlet[AuthSettings]):
         if password and not (user and user.verifier and user.verifier.accepts(password)):
             user = user or User(name=settings.admin_user, verifier=None)
             tags = tuple(dict.fromkeys((*user.tags, ADMINISTRATOR)))
-            self.users.put(attrs.evolve(user, verifier=Verifier.of(password), tags=tags))
+            verifier = Verifier.of(password)
+            self.users.put(attrs.evolve(user, verifier=verifier, imported=None, tags=tags))
 
 
 def _password(password: str, file: str) -> str:

@@ -226,8 +226,11 @@ def _log(
     words = [f"user {call.user.name!r} at {call.visit.peer} {deed} {str(path)!r}"]
     if collection.scoped:
         words.append(f"in vhost {call.vhost!r}")
-    words += [f"{k}={typed.HIDDEN if k in secret else repr(v)}" for k, v in values.items()]
-    audit.info("%s", typed.without_passwords(" ".join(words)))
+    for key, value in values.items():
+        words.append(
+            f"{key}={typed.HIDDEN if key in secret else typed.without_passwords(repr(value))}"
+        )
+    audit.info("%s", " ".join(words))
 
 
 def _described(collection: Collection[Any]) -> dict[str, Any]:

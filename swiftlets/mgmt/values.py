@@ -31,7 +31,7 @@ _EXPECTED: Final[Mapping[type, str]] = {
     dict: """a JSON object, as in '{"key": 1}'""",
 }
 _TRUTHS: Final = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_URL_PASSWORD: Final = re.compile(r"(://[^:/@\s]*:)\S*@")
+_URL_PASSWORD: Final = re.compile(r"(://[^:/\s]*:).*@", re.DOTALL)
 
 
 def checked(declared: Iterable[Property], values: Mapping[str, Any], owner: str) -> dict[str, Any]:
@@ -78,7 +78,7 @@ def check_depth(value: Any, name: str) -> None:
 
 
 def without_passwords(text: str) -> str:
-    """The text with the password of every URL in it hidden."""
+    """A URL with its password hidden, even one that is not escaped as it should be."""
     return _URL_PASSWORD.sub(rf"\1{HIDDEN}@", text)
 
 

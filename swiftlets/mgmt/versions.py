@@ -116,6 +116,14 @@ class Versions:
             if stack.headers or stack.version <= release:
                 continue
             left = [each for each in self._served(stack.family) if each.version <= release]
+            if not left and self._served(stack.family)[-1:] == [stack] and not uses[stack.name]:
+                detail = f"release {release} would serve no {stack.family} stack"
+                yield {
+                    "stack": stack.name,
+                    "who": "any later user",
+                    "outcome": "stranded",
+                    "detail": detail,
+                }
             for use in uses[stack.name]:
                 common = [each for each in left if not use.offered or each.version in use.offered]
                 row = {"stack": stack.name, "who": use.who}

@@ -133,6 +133,11 @@ def test_any_name_can_be_written_as_a_word(texts):
     assert [(word.key, word.text) for word in statement.words] == [("", text) for text in texts]
 
 
+def test_a_regular_expression_keeps_its_backslashes():
+    (statement,) = parse(r"""read=^a\.\d+ write="^a\.\d+" configure='^a\.\d+'""" + " ")
+    assert {word.text for word in statement.words} == {r"^a\.\d+"}
+
+
 def test_the_shell_in_a_real_terminal(router, session, tmp_path):
     def open_shell():
         env = environment(TERM="xterm", XDG_STATE_HOME=str(tmp_path), PROMPT_TOOLKIT_NO_CPR="1")

@@ -19,7 +19,7 @@ class Attached:
     @property
     def host(self) -> str:
         wire = self.client.visitor.wire
-        return "this router" if wire is None else wire.peer
+        return "(no connection)" if wire is None else wire.peer
 
     @property
     def credit(self) -> int | None:

@@ -5,7 +5,6 @@ import pytest
 
 import parleymq
 from parleymq.admin import Admin
-from parleymq.swiftlets.mgmt.relay import ASK
 from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
 from tests.support.managing import MANAGEMENT_VERSIONS, admin_command, admin_json, names, url_of
 from tests.support.networks import Network
@@ -197,10 +196,10 @@ def test_a_router_on_the_way_reads_nothing_and_cannot_replay(guarded, caplog):
 def test_a_router_on_the_way_cannot_alter_or_redirect(guarded):
     admin, carrier = guarded
     b = admin.router("b")
-    b.describe()
-    carrier.change = lambda to, p: (to, p[:-1] + bytes([p[-1] ^ 1]) if p[:1] == ASK else p)
+    carrier.change = lambda to, p: (to, p[:-1] + bytes([p[-1] ^ 1]) if len(p) > 1000 else p)
     with pytest.raises(parleymq.ParleyError, match="altered"):
-        b.create("/queues/q")
+        b.create("/queues/q", arguments={"long enough to be picked out": "x" * 1000})
+    admin.login("b", "admin", "pw")
 
     def redirect(to, payload):
         listeners = carrier.relay.listeners

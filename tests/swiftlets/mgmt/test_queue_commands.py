@@ -1,11 +1,16 @@
+import datetime
+import decimal
 import socket
+import uuid
 
 import pika
+import proton
 import pytest
 from proton.utils import BlockingConnection
 
 import parleymq
 from parleymq.admin import Admin
+from tests.support.managing import admin_command, admin_json
 from tests.support.proxy import DOWN, Proxy
 from tests.support.waiting import eventually
 
@@ -170,3 +175,22 @@ def test_requeue_returns_dead_letters_to_their_queues(admin, session, channel):
     assert admin.requeue("dead") == 2
     assert [row["body"] for row in admin.view("dead")] == ["never died"]
     assert [(row["key"], row["body"]) for row in admin.view("q")] == [("q", b"x")] * 2
+
+
+def test_messages_of_every_protocol_can_be_viewed_and_moved(router, admin, channel):
+    odd = {"when": datetime.datetime(2020, 1, 1), "price": decimal.Decimal("1.5"), "raw": b"\xff"}
+    fill(channel, 0)
+    channel.basic_publish("", "q", b"0-9-1", pika.BasicProperties(headers=odd))
+    fill(channel, 0)
+    described = proton.Described(proton.symbol("s"), [proton.ulong(1), proton.char("c")])
+    body = {proton.symbol("k"): described, 2: proton.Array(proton.UNDESCRIBED, proton.Data.INT, 1)}
+    connection = BlockingConnection(router.amqp_url, timeout=30)
+    sender = connection.create_sender("/queues/q")
+    sender.send(proton.Message(body, id=uuid.uuid4(), properties={"t": proton.timestamp(1)}))
+    connection.close()
+    admin.create("/queues/to")
+    assert admin.move("q", "to") == 2
+    (rows,) = admin_json(router, "view /queues/to")
+    assert rows[0]["properties"]["price"] == {"$decimal": "1.5"}
+    assert "$uuid" in rows[1]["message_id"]
+    assert admin_command(router, "-c", "view /queues/to").stdout.count(b"\n") == 3

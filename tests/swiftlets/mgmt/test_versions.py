@@ -58,7 +58,7 @@ def test_neither_retire_nor_release_locks_the_administrator_out(tmp_path):
 
 def test_a_check_tells_the_stranded_from_those_who_fall_back(router, admin):
     def outcomes():
-        return {r.outcome: r for r in admin.check_release(OLDEST) if r.stack.startswith("smqp")}
+        return {r.outcome: r for r in admin.check_release(OLDEST) if r.stack.startswith("smqp ")}
 
     with parleymq.connect(router.url, version=OLDEST):
         assert outcomes() == {}
@@ -67,3 +67,5 @@ def test_a_check_tells_the_stranded_from_those_who_fall_back(router, admin):
     assert found["stranded"].detail.startswith(f"it has {NEWEST}, and release {OLDEST}")
     assert found["falls back"].detail.startswith(f"to smqp {OLDEST}, without batches")
     eventually(lambda: outcomes() == {})
+    admin.retire("smqp", OLDEST, force=True)
+    assert outcomes()["stranded"].detail == f"release {OLDEST} would serve no smqp stack"
