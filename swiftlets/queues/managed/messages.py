@@ -10,6 +10,7 @@ from parleymq.stacks.model.errors import LimitExceeded, PreconditionFailed, Queu
 from parleymq.stacks.model.formats import describe, format_of
 from parleymq.stacks.model.message import NO_PRIORITY, Address, Message, address_of
 from parleymq.stacks.model.port import UNSEEN, Consumer, Selector, Subscription
+from parleymq.stacks.model.value_forms import plain, plain_view
 from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.session import saved
@@ -125,7 +126,8 @@ async def view(
 
 def _shown(message: Message, deliveries: int, now_ms: int, body_bytes: int) -> dict[str, Any]:
     view, size = format_of(message).read(message), len(message.body)
-    body = view.body
+    body, flat = plain(view.body), plain_view(view)
+    flat.properties = plain(view.properties)
     if size > body_bytes:
         body = (body if isinstance(body, bytes | str) else repr(body))[:body_bytes]
     return {
@@ -135,7 +137,7 @@ def _shown(message: Message, deliveries: int, now_ms: int, body_bytes: int) -> d
         "persistent": message.durable,
         "priority": None if message.priority == NO_PRIORITY else message.priority,
         "deliveries": deliveries,
-        **{name: getattr(view, name) for name in _SHOWN if getattr(view, name) is not None},
+        **{name: getattr(flat, name) for name in _SHOWN if getattr(flat, name) is not None},
         "bytes": size,
         "body": body,
     }
