@@ -1,8 +1,9 @@
 """Where a client's sending link leads."""
 
 from collections.abc import Collection
+from typing import Final
 
-from parleymq.stacks.kit.messaging.replies import TEMPORARY_PREFIX
+from parleymq.stacks.kit.messaging.replies import SPELLED_PREFIX, TEMPORARY_PREFIX
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.errors import NotFound, ResourceLocked
 from parleymq.stacks.model.message import address_of
@@ -12,12 +13,14 @@ from .addresses import ExistingQueue, parse_address
 from .inlet import Route
 from .outcomes import ACCEPTED, RELEASED
 
+_REPLY_PREFIXES: Final = (TEMPORARY_PREFIX, SPELLED_PREFIX)
+
 
 def route_to(client: Client, address: str, capabilities: Collection[str] = ()) -> Route:
     """A topic may have no subscribers. At a path, RabbitMQ's clients expect to be told so."""
     node = parse_address(address, capabilities)
-    if isinstance(node, ExistingQueue) and node.name.startswith(TEMPORARY_PREFIX):
-        # As a destination it is found on another router too, and it is never created.
+    if isinstance(node, ExistingQueue) and node.name.startswith(_REPLY_PREFIXES):
+        # A reply queue may be on another router, where only a destination can reach it.
         node = Destination(node.name)
     if isinstance(node, Destination):
         target = client.producer(node)
