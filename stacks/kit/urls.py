@@ -1,6 +1,7 @@
 """A router's URL: `smqp[s]://user:password@host:port,host:port/vhost?version=610`."""
 
 import os
+import re
 import urllib.parse
 from pathlib import Path
 from typing import TYPE_CHECKING, Final, Self
@@ -82,7 +83,7 @@ class Url:
 def read_secret(path: str) -> str:
     """A password from a file, without the line end that editors add."""
     try:
-        return Path(path).read_text(encoding="utf-8-sig").rstrip("\n")
+        return re.sub(r"\n\s*\Z", "", Path(path).read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise UrlError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError:
