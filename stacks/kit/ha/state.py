@@ -1,0 +1,40 @@
+"""Either end of the state tunnel."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from parleymq.stacks.kit.codec import Decoded
+from parleymq.stacks.kit.table import TableStack
+
+from .features import VALUE_BATCHES
+from .link import TunnelEnd, TunnelWire
+
+
+class StateEnd(TunnelEnd):
+    """Keeps the other side's `theirs` equal to what this side last shared."""
+
+    def __init__(self, wire: TunnelWire, stack: TableStack, theirs: dict[str, Any]) -> None:
+        super().__init__(wire, stack)
+        theirs.clear()
+        self.theirs = theirs
+        self._shared: Mapping[str, Any] = {}
+
+    def share(self, values: Mapping[str, Any]) -> None:
+        """Only changes are sent. None takes a value away."""
+        changes = dict.fromkeys(self._shared.keys() - values.keys())
+        changes |= {name: v for name, v in values.items() if self._shared.get(name) != v}
+        self._shared = values
+        if len(changes) > 1 and VALUE_BATCHES in self.stack.features:
+            self.send("put_all", {"values": changes})
+        else:
+            for name, value in changes.items():
+                self.send("put", {"name": name, "value": value})
+
+    def handle(self, frame: Decoded) -> None:
+        fields = frame.fields
+        values = fields["values"] if frame.name == "put_all" else {fields["name"]: fields["value"]}
+        for name, value in values.items():
+            if value is None:
+                self.theirs.pop(name, None)
+            else:
+                self.theirs[name] = value

@@ -1,0 +1,1 @@
+"""The tunnel that copies the store's log to a standby."""

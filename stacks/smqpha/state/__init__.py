@@ -1,0 +1,1 @@
+"""The tunnel for what is not in the log."""

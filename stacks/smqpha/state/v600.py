@@ -1,0 +1,15 @@
+"""The state tunnel 600: value by value."""
+
+from parleymq.negotiation import hookimpl
+from parleymq.stacks.kit.ha import features
+from parleymq.stacks.kit.table import ANY, TEXT, Layout, Table, both
+
+TABLE = Table(
+    layout=Layout.NAMED,
+    frames=(both(1, "put", name=TEXT, value=ANY),),
+)
+
+
+@hookimpl
+def parleymq_stacks() -> list[features.StateStack]:
+    return [features.StateStack(version=600, table=TABLE)]

@@ -1,0 +1,20 @@
+"""The state tunnel 750: batches of values."""
+
+from parleymq.negotiation import hookimpl
+from parleymq.stacks.kit.ha import features
+from parleymq.stacks.kit.table import ANY, MAP, TEXT, Layout, Table, both
+
+TABLE = Table(
+    layout=Layout.POSITIONAL,
+    frames=(
+        both(1, "put", name=TEXT, value=ANY),
+        both(2, "put_all", values=MAP),
+    ),
+)
+
+
+@hookimpl
+def parleymq_stacks() -> list[features.StateStack]:
+    return [
+        features.StateStack(version=750, table=TABLE, features=frozenset({features.VALUE_BATCHES}))
+    ]

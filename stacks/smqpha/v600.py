@@ -1,0 +1,25 @@
+"""SMQPHA 600: a frame for each tunnel's bytes."""
+
+from parleymq.negotiation import hookimpl
+from parleymq.stacks.kit.ha import features
+from parleymq.stacks.kit.table import BYTES, TEXT, UINT, Layout, Table, both, down, up
+
+TABLE = Table(
+    layout=Layout.NAMED,
+    frames=(
+        up(1, "login", instance=TEXT, epoch=UINT, response=BYTES),
+        down(2, "challenge", data=BYTES),
+        up(3, "response", data=BYTES),
+        down(4, "welcome", proof=BYTES),
+        both(5, "closed", code=TEXT, reason=TEXT),
+        both(6, "heartbeat"),
+        up(10, "open_tunnel", tunnel=UINT, hello=BYTES),
+        down(11, "tunnel_answer", tunnel=UINT, answer=BYTES),
+        both(12, "data", tunnel=UINT, data=BYTES),
+    ),
+)
+
+
+@hookimpl
+def parleymq_stacks() -> list[features.HaStack]:
+    return [features.HaStack(version=600, table=TABLE)]

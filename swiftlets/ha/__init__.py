@@ -1,0 +1,1 @@
+"""High availability: one active instance, standbys with copies of its log, and etcd."""

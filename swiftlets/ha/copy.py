@@ -1,0 +1,170 @@
+"""A standby's copy of the log: the active's segments, with every commit at the same offset.
+
+Each active begins a segment of its own, with a new salt. So two segments with one number and salt
+were written by one active, and the shorter is a prefix of the longer.
+"""
+
+import secrets
+from typing import Any
+from zlib import crc32
+
+from parleymq.swiftlets.store import layout
+from parleymq.swiftlets.store.blocks import block_end
+from parleymq.swiftlets.store.catalog import Segment
+from parleymq.swiftlets.store.disk import Disk
+from parleymq.swiftlets.store.errors import Damage, StoreError
+from parleymq.swiftlets.store.layout import COMMIT_HEADER_BYTES, CommitHeader
+from parleymq.swiftlets.store.log import position_of
+from parleymq.swiftlets.store.recovery import Contents, recover
+from parleymq.swiftlets.store.segments import CommitReader, open_segment, synced_past
+
+
+class Copy:
+    """Its calls block, which suits a standby: it has nothing else to do, and TCP pushes back."""
+
+    def __init__(self, disk: Disk) -> None:
+        """Reads and checks everything. `segments` is then the part that is sound."""
+        self.segments: list[Segment] = []
+        self.problem = ""
+        """Why it may lack something that it once had."""
+        self.is_intact = True
+        """False once a sync has failed, after which the kernel may have dropped what it held."""
+        self._disk = disk
+        self._file = -1
+        self._synced = 0
+        self._oldest = 0
+        try:
+            self._check()
+        except Damage as damage:
+            self.problem = str(damage)
+        if self.segments and self.segments[0].number > max(self._oldest, 1):
+            self.problem = self.problem or f"{disk.folder} lacks its first segments"
+
+    def is_empty(self) -> bool:
+        return not layout.segment_numbers(self._disk.names())
+
+    def end(self) -> int:
+        return position_of(self.segments[-1].number, self.segments[-1].size) if self.segments else 0
+
+    def describe(self) -> list[list[Any]]:
+        return [[segment.number, segment.salt, segment.size] for segment in self.segments]
+
+    def keep(self, position: int) -> None:
+        """Drop all after a position, and make sure that the rest is on disk. 0 drops everything."""
+        self.close()
+        last, size = divmod(position, 1 << 32)
+        self.segments = [segment for segment in self.segments if segment.number <= last]
+        kept = {segment.number for segment in self.segments}
+        for number in reversed(layout.segment_numbers(self._disk.names())):
+            if number not in kept:
+                self._disk.remove(layout.segment_name(number))
+        self.problem, self._oldest = "", 0
+        if self.segments:
+            self.segments[-1].size = size
+            self._open_last()
+
+    def add_segment(self, number: int, header: bytes) -> None:
+        if self.segments and number != self.segments[-1].number + 1:
+            raise StoreError(f"segment {number} does not follow {self.segments[-1].number}")
+        self.sync()
+        self.close()
+        self._disk.create(layout.segment_name(number), header)
+        try:
+            self.segments.append(open_segment(self._disk, number)[0])
+        except StoreError:
+            self._disk.remove(layout.segment_name(number))
+            raise
+        self._open_last()
+
+    def append(self, data: bytes) -> None:
+        """Whole commits. None is written unless all are sound."""
+        if self._file < 0:
+            raise StoreError("a commit came before its segment")
+        segment = self.segments[-1]
+        parts: list[bytes | memoryview] = []
+        at = 0
+        while at < len(data):
+            header = _sound_commit(data, at, segment.salt)
+            if header is None:
+                raise StoreError("the active sent a commit that fails its checksum")
+            # What the active had synced proves nothing about this disk.
+            header.synced = self._synced
+            parts += [
+                header.pack(segment.salt),
+                memoryview(data)[at + COMMIT_HEADER_BYTES : at + header.size()],
+            ]
+            at += header.size()
+            self._oldest = header.oldest
+        self._disk.write(self._file, b"".join(parts), segment.size)
+        segment.size += len(data)
+
+    def sync(self) -> None:
+        if self._file >= 0 and self._synced < self.segments[-1].size:
+            self._sync_last()
+
+    def remove_before(self, oldest: int) -> None:
+        """After `sync`. The active has removed those, so every member has what was copied on."""
+        while len(self.segments) > 1 and self.segments[0].number < min(oldest, self._oldest):
+            self._disk.remove(self.segments.pop(0).name)
+
+    def close(self) -> None:
+        if self._file >= 0:
+            self._disk.close(self._file)
+            self._file = -1
+
+    def promote(self) -> Contents:
+        """Replay the log, and begin the new active's own segment."""
+        self.close()
+        contents = recover(self._disk)
+        self.segments = contents.segments
+        number, previous_bytes = 1, 0
+        if self.segments:
+            self._open_last()
+            number, previous_bytes = self.segments[-1].number + 1, self.segments[-1].size
+        salt = secrets.token_bytes(layout.SALT_BYTES)
+        self.add_segment(number, layout.pack_segment_header(number, previous_bytes, salt))
+        self.close()
+        return contents
+
+    def _open_last(self) -> None:
+        segment = self.segments[-1]
+        self._file = self._disk.open(segment.name)
+        self._disk.truncate(self._file, segment.size)
+        self._sync_last()
+
+    def _sync_last(self) -> None:
+        self.is_intact = False
+        self._disk.sync(self._file)
+        self.is_intact = True
+        self._synced = self.segments[-1].size
+
+    def _check(self) -> None:
+        disk = self._disk
+        numbers = layout.segment_numbers(disk.names())
+        for number in numbers:
+            segment, previous_bytes = open_segment(disk, number)
+            if self.segments and self.end() != position_of(number - 1, previous_bytes):
+                raise Damage(disk.path(segment.name), 0, "it does not follow the one before")
+            self.segments.append(segment)
+            commits = CommitReader(disk, segment, True)
+            try:
+                while commits.next():
+                    self._oldest = commits.header.oldest
+            except Damage:
+                was_synced = number != numbers[-1] or synced_past(disk, segment, commits.offset)
+                segment.size = commits.offset
+                if was_synced:
+                    raise
+
+
+def _sound_commit(data: bytes, at: int, salt: bytes) -> CommitHeader | None:
+    header = layout.unpack_commit_header(data, at, salt)
+    if header is None:
+        return None
+    index_at = at + COMMIT_HEADER_BYTES
+    position = index_at + header.index_bytes
+    if position > len(data) or crc32(data[index_at:position]) != header.index_crc:
+        return None
+    while 0 <= position < at + header.size():
+        position = block_end(data, position)
+    return header if position == at + header.size() else None

@@ -1,0 +1,157 @@
+"""Holds every confirm back until each instance that could become active has what it confirms.
+
+That is the invariant. `_awaited` always covers whatever set etcd may hold: an instance enters it
+before etcd is asked to add it, and leaves it only after etcd has answered that it is removed.
+"""
+
+import collections
+import logging
+from collections.abc import Callable, Iterable
+from typing import Final
+
+from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.swiftlets.store.log import Mirror, call_each
+from parleymq.swiftlets.store.store import Store
+
+from .feed import Feed
+
+log = logging.getLogger("parleymq.ha")
+
+_JOIN_WITHIN_BYTES: Final = 4 * 1024 * 1024
+
+
+class InSync(Mirror):
+    def __init__(
+        self,
+        store: Store,
+        me: str,
+        members: Iterable[str],
+        min_copies: int,
+        changed: Callable[[], None],
+        damaged: Callable[[Exception], None],
+    ) -> None:
+        """`changed` is called when `wanted` or `shortage` may give a new answer."""
+        self.members = frozenset(members)
+        """The set that etcd last agreed to."""
+        self.feeds: dict[str, Feed] = {}
+        self.epoch_began = store.log.end()
+        self.confirmed = 0
+        """The position before which anything may have been confirmed in this epoch."""
+        self._log = store.log
+        self._me = me
+        self._min_copies = min_copies
+        self._changed = changed
+        self._damaged = damaged
+        self._proposed: set[str] = set()
+        self._joining: dict[str, int] = {}
+        """Awaited already, and fit for the set once they have synced up to this position."""
+        self._expected = set(self.members) - {me}
+        """Members that are still given time to find this active."""
+        self._synced: dict[str, int] = {}
+        self._held: collections.deque[tuple[int, list[Callable[[], None]]]] = collections.deque()
+
+    def appended(self, position: int, commit: bytes) -> None:
+        for feed in list(self.feeds.values()):
+            feed.appended(position, commit)
+
+    def hold(self, position: int, waiters: list[Callable[[], None]]) -> None:
+        self._held.append((position, waiters))
+        for feed in list(self.feeds.values()):
+            feed.pump()
+        self._release()
+
+    def damaged(self, error: Exception) -> None:
+        self._damaged(error)
+
+    def attach(self, feed: Feed, common: int) -> None:
+        name = feed.instance
+        if name in self.feeds:
+            self.feeds[name].wire.close("the same instance has connected again")
+            self.detach(self.feeds[name])
+        has_lost = not common or common < self._synced.get(name, 0)
+        if name == self._me or (name in self._awaited() and has_lost):
+            raise PreconditionFailed(
+                "this instance lacks what its id promises, and needs a new one"
+            )
+        self.feeds[name] = feed
+        self._expected.discard(name)
+        self._changed()
+
+    def detach(self, feed: Feed) -> None:
+        if self.feeds.get(feed.instance) is feed:
+            del self.feeds[feed.instance]
+            self._joining.pop(feed.instance, None)
+            self._release()
+            self._changed()
+
+    def acknowledged(self, feed: Feed) -> None:
+        name = feed.instance
+        if self.feeds.get(name) is not feed:
+            return
+        self._synced[name] = feed.synced
+        if name not in self.members:
+            if name not in self._joining and feed.lag_bytes() <= _JOIN_WITHIN_BYTES:
+                self._joining[name] = self._log.end()
+            if name in self._joining and feed.synced >= self._joining[name]:
+                self._changed()
+        self._release()
+
+    def stop_expecting(self) -> None:
+        if self._expected:
+            self._expected = set()
+            self._changed()
+
+    def wanted(self) -> frozenset[str]:
+        """The set that etcd should hold."""
+        fit = {name for name, end in self._joining.items() if self._synced[name] >= end}
+        wanted = {self._me} | fit | (self.members & (self.feeds.keys() | self._expected))
+        # Below the least number nothing is confirmed, so absent members stay in sync, and eligible.
+        absent = sorted(self.members - wanted, key=lambda name: (-self._synced.get(name, 0), name))
+        return frozenset(wanted | set(absent[: max(0, self._min_copies - len(wanted))]))
+
+    def is_settled(self) -> bool:
+        return not self._proposed and self.wanted() == self.members
+
+    def propose(self) -> frozenset[str]:
+        wanted = self.wanted()
+        self._proposed |= wanted
+        return wanted
+
+    def agreed(self, members: frozenset[str]) -> None:
+        """etcd holds this set, and no earlier proposal can replace it any more."""
+        if members != self.members:
+            log.info("in sync: %s", ", ".join(sorted(members)))
+        self.members = members
+        self._proposed = set()
+        self._joining = {name: end for name, end in self._joining.items() if name not in members}
+        self._release()
+        self._changed()
+
+    def standbys(self) -> frozenset[str]:
+        """The members that could take over now."""
+        return self.members & self.feeds.keys()
+
+    def shortage(self) -> str:
+        copies = 1 + len(self.standbys())
+        if copies >= self._min_copies:
+            return ""
+        return (
+            f"only {copies} of the {self._min_copies} copies that ha.min_copies asks for is in sync"
+        )
+
+    def let_go(self) -> None:
+        """For when no connection is left that a confirm could reach."""
+        self._log.mirror = None
+        while self._held:
+            call_each(self._held.popleft()[1])
+
+    def _awaited(self) -> frozenset[str]:
+        return (self.members | self._proposed | self._joining.keys()) - {self._me}
+
+    def _release(self) -> None:
+        while self._held and len(self.members) >= self._min_copies:
+            position = self._held[0][0]
+            if any(self._synced.get(name, 0) < position for name in self._awaited()):
+                return
+            self.confirmed = position
+            call_each(self._held.popleft()[1])

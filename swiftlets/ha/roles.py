@@ -1,0 +1,49 @@
+"""What an instance is given, in either role."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import attrs
+
+from parleymq.stacks.kit.ha.link import Tunnel
+from parleymq.stacks.kit.table import TableStack
+from parleymq.stacks.model.wire import Endpoint, Wire
+
+Make = Callable[[Any, Any], Endpoint]
+"""Makes one end of a tunnel from its wire and its stack."""
+
+
+class Owner(Protocol):
+    """Whoever runs an instance: the HA Swiftlet, or a simulation."""
+
+    def dial(self, address: str, make: Callable[[Wire, Any], Endpoint]) -> None:
+        """Connect to the active, and give up any earlier attempt."""
+
+    def elected(self) -> None:
+        """Call `Instance.promote`, open the store, then call `Instance.lead`."""
+
+    def may_serve_until(self, time_ms: int) -> None: ...
+
+    def shortage_changed(self, reason: str) -> None: ...
+
+    def step_down(self, reason: str) -> None:
+        """Stop serving, and start over as a standby."""
+
+    def fail(self, reason: str) -> None: ...
+
+
+@attrs.frozen(kw_only=True)
+class Options:
+    address: str
+    release: int
+    secret: str = attrs.field(default="", repr=False)
+    min_copies: int = 2
+    lease_seconds: int = 3
+    timeout_ms: int = 2000
+    force: str = ""
+    rests_until_ms: int = 0
+    """It has just stepped down, and leaves the next election to others."""
+    served_log_stacks: Sequence[TableStack]
+    offered_log_stacks: Sequence[TableStack]
+    active_tunnels: dict[str, Tunnel] = attrs.field(factory=dict)
+    standby_tunnels: dict[str, Tunnel] = attrs.field(factory=dict)

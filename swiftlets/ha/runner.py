@@ -1,0 +1,255 @@
+"""Runs an instance in a real router: its sockets, its thread for etcd, and the kernel's life."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import ssl
+from collections.abc import Callable
+from typing import Any, Final
+
+from parleymq.negotiation import NegotiationError
+from parleymq.stacks.kit.ha.features import FAMILY, LOG_FAMILY, STATE_FAMILY
+from parleymq.stacks.kit.ha.link import LinkEnd, Tunnel
+from parleymq.stacks.kit.ha.state import StateEnd
+from parleymq.stacks.kit.table import TableStack
+from parleymq.stacks.kit.urls import Url, UrlError, read_secret
+from parleymq.stacks.model.wire import Endpoint, Wire
+from parleymq.swiftlets.kernel import Kernel, StartError
+from parleymq.swiftlets.logs import limited_log
+from parleymq.swiftlets.net.listener import host_and_port, is_loopback
+from parleymq.swiftlets.net.swiftlet import NetSwiftlet
+from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
+from parleymq.swiftlets.store.errors import StoreError
+from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
+
+from . import figures
+from .etcd import Etcd
+from .instance import Instance
+from .roles import Make, Options
+from .settings import HaSettings
+from .standby import Standby
+
+log = limited_log("ha")
+
+
+_REST_MS: Final = 2000
+_SHARE_MS: Final = 1000
+
+
+class Runner:
+    def __init__(
+        self, kernel: Kernel, settings: HaSettings, tunnels: dict[str, tuple[Make, Make]]
+    ) -> None:
+        self._kernel = kernel
+        self._settings = settings
+        self._net, self._storage = kernel.get(NetSwiftlet), kernel.get(StoreSwiftlet)
+        self._counters: dict[str, Any] = {}
+        self._tunnels = tunnels | {
+            STATE_FAMILY: (
+                lambda wire, stack: StateEnd(wire, stack, {}),
+                lambda wire, stack: StateEnd(wire, stack, self._counters),
+            )
+        }
+        self._elected = asyncio.Event()
+        self._dialling: asyncio.Task[None] | None = None
+        self._stepping_down = False
+        self._cleanup = contextlib.ExitStack()
+        self.instance: Instance | None = None
+
+    async def become_active(self) -> None:
+        """Stand by until elected. The rest of the router starts when this returns."""
+        kernel, disk = self._kernel, self._storage.disk
+        listening = self._cleanup.enter_context(self._net.bind())
+        try:
+            options = self._options()
+            self._etcd = self._connect_to_etcd()
+            disk.lock()
+            self._cleanup.callback(disk.unlock)
+            standby = Standby(kernel.turn, disk, options, self)
+            self._cleanup.callback(standby.copy.close)
+            self.instance = Instance(kernel.turn, standby, self._etcd, options, self)
+            self._cleanup.callback(kernel.turn.every(_SHARE_MS, self._share).cancel)
+            await self._stand_by(listening)
+            self._storage.contents = await self._promote(self.instance)
+        except (StoreError, UrlError, NegotiationError, OSError) as error:
+            raise StartError(f"the HA instance cannot start: {error}") from error
+        self._storage.on_open.append(self._lead)
+
+    async def stop(self) -> None:
+        if self._dialling is not None:
+            self._dialling.cancel()
+        if self.instance is not None:
+            self.instance.stop()
+            self._kernel.turn.clock.close()
+            await asyncio.to_thread(self.instance.session.give_up_lease)
+        self._cleanup.close()
+
+    def describe(self) -> dict[str, dict[str, Any]]:
+        """Each instance that runs or is in the in-sync set, by id."""
+        instance = self.instance
+        if instance is None or instance.active is None or instance.won is None:
+            return {}
+        in_sync, presences = instance.active.in_sync, instance.view.presences
+        rows: dict[str, dict[str, Any]] = {}
+        for name in sorted(in_sync.members | in_sync.feeds.keys() | presences.keys()):
+            row = rows[name] = {"in_sync": name in in_sync.members, "epoch": instance.won.epoch}
+            row["role"] = "active" if name == instance.id else "absent"
+            if name in presences:
+                row |= {"address": presences[name].address, "release": presences[name].release}
+            if feed := in_sync.feeds.get(name):
+                state = state_end(feed.link)
+                row |= {"role": "standby", "lag_bytes": feed.lag_bytes()}
+                row["stacks"] = feed.link.versions()
+                row["free_bytes"] = None if state is None else state.theirs.get("free_bytes")
+        return rows
+
+    def dial(self, address: str, make: Callable[[Wire, Any], Endpoint]) -> None:
+        if self._dialling is not None:
+            self._dialling.cancel()
+        self._dialling = asyncio.create_task(self._dial(address, make))
+
+    def elected(self) -> None:
+        self._elected.set()
+
+    def may_serve_until(self, time_ms: int) -> None:
+        if not self._stepping_down:
+            self._kernel.turn.speaks_until_ms = time_ms
+
+    def shortage_changed(self, reason: str) -> None:
+        space = self._storage.space
+        space.other_reason = reason
+        space.tick()
+
+    def step_down(self, reason: str) -> None:
+        if not self._stepping_down:
+            self._stepping_down = True
+            self._kernel.turn.speaks_until_ms = 0
+            log.warning("this instance steps down: %s", reason)
+            self.hand_over()
+
+    def hand_over(self) -> None:
+        self._kernel.kept["ha"] = self._kernel.turn.now_ms() + _REST_MS
+        self._kernel.restart()
+
+    def fail(self, reason: str) -> None:
+        self._kernel.fail(reason)
+
+    async def _stand_by(self, listening: socket.socket) -> None:
+        loop, kernel = asyncio.get_running_loop(), self._kernel
+        loop.add_reader(listening.fileno(), _turn_away, listening)
+        kernel.standing_by = True
+        try:
+            kernel.ready()
+            await self._elected.wait()
+        finally:
+            kernel.standing_by = False
+            loop.remove_reader(listening.fileno())
+
+    async def _promote(self, instance: Instance) -> Any:
+        # On a thread, so that the lease is renewed however long the log is.
+        promoting = asyncio.ensure_future(asyncio.to_thread(instance.promote))
+        try:
+            return await asyncio.shield(promoting)
+        finally:
+            await asyncio.wait([promoting])
+
+    def _lead(self) -> None:
+        assert self.instance is not None
+        self.instance.lead(self._storage.store)
+        active = self.instance.active
+        assert active is not None
+        self._net.serve(FAMILY, active.accept)
+        self._net.on_stopped.append(active.in_sync.let_go)
+
+    async def _dial(self, address: str, make: Callable[[Wire, Any], Endpoint]) -> None:
+        assert self.instance is not None
+        try:
+            host, port = Url.parse(f"smqp://{address}").hosts[0]
+            await self._net.dial_native(host, port, self._tls, self._stacks(FAMILY, True), make)
+        except (OSError, NegotiationError, UrlError) as error:
+            log.info("cannot reach the active at %s: %s", address, error or "timed out")
+            self.instance.standby.dial_failed()
+
+    def _share(self) -> None:
+        assert self.instance is not None
+        active, link = self.instance.active, self.instance.standby.link
+        if active is not None and self._kernel.is_serving():
+            queues = self._kernel.get(QueuesSwiftlet)
+            if self._counters:
+                figures.restore_counters(queues, self._counters)
+                self._counters.clear()
+            links, values = active.links, figures.counters(queues)
+        else:
+            links, values = [link] if link else [], {"free_bytes": self._storage.disk.space()[0]}
+        for end in filter(None, map(state_end, links)):
+            end.share(values)
+
+    def _stacks(self, family: str, outgoing: bool) -> list[TableStack]:
+        stacks = self._kernel.registry.stacks(family, TableStack)
+        return self._kernel.pins.offered(family, stacks) if outgoing else stacks
+
+    def _options(self) -> Options:
+        settings, net = self._settings, self._net
+        if not all(self._stacks(family, True) for family in (FAMILY, LOG_FAMILY)):
+            raise StartError(f"release {self._kernel.release} has no {FAMILY} stack, so no HA")
+        host, port = net.address
+        if not settings.secret_file and not is_loopback(host):
+            raise StartError("beyond loopback, an HA group needs --ha-secret-file")
+        self._tls = (
+            None if net.tls is None else ssl.create_default_context(cafile=settings.tls_ca or None)
+        )
+        named = socket.getfqdn() if host in ("0.0.0.0", "::") else net.settings.bind
+        return Options(
+            address=settings.advertise or host_and_port((named, port)),
+            release=self._kernel.release,
+            secret=_read_private(settings.secret_file) if settings.secret_file else "",
+            min_copies=settings.min_copies,
+            lease_seconds=settings.lease_seconds,
+            timeout_ms=settings.timeout_ms,
+            force=settings.force,
+            rests_until_ms=self._kernel.kept.get("ha", 0),
+            served_log_stacks=self._stacks(LOG_FAMILY, False),
+            offered_log_stacks=self._stacks(LOG_FAMILY, True),
+            active_tunnels=self._side(False),
+            standby_tunnels=self._side(True),
+        )
+
+    def _side(self, standby: bool) -> dict[str, Tunnel]:
+        return {
+            family: Tunnel(self._stacks(family, standby), makes[standby])
+            for family, makes in self._tunnels.items()
+        }
+
+    def _connect_to_etcd(self) -> Etcd:
+        settings = self._settings
+        urls = [url.strip() for url in settings.etcd.split(",") if url.strip()]
+        if not urls:
+            raise StartError("an HA group needs --etcd URL")
+        files = (settings.etcd_ca, settings.etcd_certificate, settings.etcd_key)
+        try:
+            etcd = Etcd(urls, settings.group, *files)
+        except ValueError as error:
+            raise StartError(f"--etcd is not valid: {error}") from error
+        self._cleanup.callback(etcd.close)
+        return etcd
+
+
+def state_end(link: LinkEnd) -> StateEnd | None:
+    ends = (wire.endpoint for wire in link.wires.values())
+    return next((end for end in ends if isinstance(end, StateEnd)), None)
+
+
+def _turn_away(listening: socket.socket) -> None:
+    """At once and without a word, so that a client of any protocol tries its next host."""
+    with contextlib.suppress(BlockingIOError, ConnectionAbortedError):
+        listening.accept()[0].close()
+
+
+def _read_private(path: str) -> str:
+    secret = read_secret(path).strip()
+    if os.stat(path).st_mode & 0o077:
+        raise StartError(f"others can read {path}; run chmod 600 on it")
+    if not secret:
+        raise StartError(f"{path} holds no secret")
+    return secret

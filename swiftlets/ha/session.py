@@ -1,0 +1,111 @@
+"""An instance's lease in etcd, and its regular look at the group."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Final
+
+import attrs
+
+from parleymq.swiftlets.clock import Timer
+from parleymq.swiftlets.logs import limited_log
+from parleymq.swiftlets.turn import Turn
+
+from .group import Coordinator, Presence, Unreachable, View
+
+log = limited_log("ha")
+
+_CALM_MS: Final = 200
+_EAGER_MS: Final = 25
+
+Change = Callable[[Coordinator, View, int], Any]
+"""Runs on etcd's thread, with a fresh view and the lease."""
+
+
+@attrs.frozen
+class Round:
+    view: View
+    lease: int
+    valid_until_ms: int
+    """The lease lasts at least this long."""
+    outcome: Any
+
+
+class Session:
+    """One round at a time: renew the lease, say what has changed, read, and change if asked to."""
+
+    def __init__(
+        self,
+        turn: Turn,
+        coordinator: Coordinator,
+        lease_seconds: int,
+        prepare: Callable[[], tuple[str, Presence, Change | None]],
+        seen: Callable[[Round], None],
+    ) -> None:
+        self._turn = turn
+        self._coordinator = coordinator
+        self._lease_seconds = lease_seconds
+        self._prepare = prepare
+        self._seen = seen
+        self._timer: Timer | None = turn.call_later(0, self._begin)
+        self._hurried = False
+        self._stopped = False
+        self._failing = False
+        # Only etcd's thread uses these two.
+        self._lease = 0
+        self._announced: tuple[str, Presence] | None = None
+
+    def hurry(self) -> None:
+        """Have the next round soon."""
+        if self._timer is not None and not self._hurried and not self._failing:
+            self._timer.cancel()
+            self._timer = self._turn.call_later(_EAGER_MS, self._begin)
+        self._hurried = True
+
+    def stop(self) -> None:
+        self._stopped = True
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+
+    def give_up_lease(self) -> None:
+        """Blocks. After `stop`, once no round runs: the others then need not wait for its end."""
+        try:
+            if self._lease:
+                self._coordinator.revoke(self._lease)
+        except Unreachable as error:
+            log.warning("the lease is left to run out: %s", error)
+
+    def _begin(self) -> None:
+        self._timer, self._hurried = None, False
+        job = functools.partial(self._run, self._turn.now_ms(), *self._prepare())
+        self._turn.offload("etcd", job, self._end)
+
+    def _run(self, now_ms: int, instance: str, presence: Presence, change: Change | None) -> Round:
+        coordinator = self._coordinator
+        if not self._lease or not coordinator.renew(self._lease):
+            self._lease, self._announced = coordinator.grant(self._lease_seconds), None
+        if self._announced != (instance, presence):
+            self._announced = None
+            coordinator.announce(instance, presence, self._lease)
+            self._announced = (instance, presence)
+        view, outcome = coordinator.read(), None
+        if change is not None:
+            outcome = change(coordinator, view, self._lease)
+            view = coordinator.read()
+        return Round(view, self._lease, now_ms + 1000 * self._lease_seconds, outcome)
+
+    def _end(self, round: Round, error: Exception | None) -> None:
+        if self._stopped:
+            return
+        if error is not None and not self._failing:
+            log.warning("%s", error, exc_info=None if isinstance(error, Unreachable) else error)
+        elif error is None and self._failing:
+            log.info("etcd answers again")
+        self._failing = error is not None
+        try:
+            if error is None:
+                self._seen(round)
+        finally:
+            if not self._stopped:
+                eager = self._hurried and not self._failing
+                self._timer = self._turn.call_later(_EAGER_MS if eager else _CALM_MS, self._begin)

@@ -1,0 +1,31 @@
+"""The `[ha]` section."""
+
+import attrs
+
+from parleymq.swiftlets.settings import setting
+
+
+@attrs.frozen(kw_only=True)
+class HaSettings:
+    group: str = setting("", "The HA group to be an instance of.", pattern=r"[\w.-]{0,64}")
+    etcd: str = setting("", "etcd's URLs, separated by commas.", flag="etcd")
+    secret_file: str = setting(
+        "", "A file with the group's secret, which only its owner reads. Needed beyond loopback."
+    )
+    advertise: str = setting("", "HOST:PORT at which the other instances reach this one.")
+    min_copies: int = setting(
+        2, "How many instances must have a message before it is confirmed.", least=1, most=16
+    )
+    lease_seconds: int = setting(
+        3, "How long after an active has died another takes over.", least=2, most=600
+    )
+    timeout_ms: int = setting(
+        2000, "How long confirms wait for a silent standby before it leaves the set.", least=500
+    )
+    tls_ca: str = setting("", "A PEM file of authorities for the other instances' certificates.")
+    etcd_ca: str = setting("", "A PEM file of authorities for etcd's certificate.")
+    etcd_certificate: str = setting("", "A PEM file with a client certificate for etcd.")
+    etcd_key: str = setting("", "A PEM file with its key, if that file lacks it.")
+    force: str = setting(
+        "", "This instance's id: make it active though it is not in sync. Messages may be lost."
+    )

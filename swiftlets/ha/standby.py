@@ -1,0 +1,213 @@
+"""An instance that is not active: joins or founds the group, follows, and stands for election."""
+
+import functools
+import logging
+import secrets
+from typing import Any, Final
+
+import attrs
+
+from parleymq.stacks.kit.ha.features import LOG_FAMILY
+from parleymq.stacks.kit.ha.link import LinkEnd, StandbyEnd, Tunnel, TunnelWire
+from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.stacks.model.wire import Endpoint, Wire
+from parleymq.swiftlets.store.disk import Disk
+from parleymq.swiftlets.turn import Turn
+
+from .copy import Copy
+from .election import next_record, should_stand
+from .follower import Follower
+from .group import Coordinator, Presence, Rank, Record, View
+from .identity import Identity
+from .roles import Options, Owner
+from .session import Change
+
+log = logging.getLogger("parleymq.ha")
+
+_REDIAL_MS: Final = 200
+_EAGER_FOR_MS: Final = 5000
+
+
+class Standby:
+    def __init__(self, turn: Turn, disk: Disk, options: Options, owner: Owner) -> None:
+        self.identity = Identity(disk)
+        self.copy = Copy(disk)
+        self.link: LinkEnd | None = None
+        self.is_eager = False
+        """Something is about to happen, so etcd should be read often."""
+        self._turn = turn
+        self._folder = disk.folder
+        self._options = options
+        self._owner = owner
+        self._campaign: Change | None = None
+        self._following = 0
+        self._followed = 0
+        self._redial_at_ms = 0
+        self._troubled_at_ms = turn.now_ms()
+        self._stands_in = 0
+        self._stands_since_ms = 0
+        self._said = ""
+
+    def rank(self) -> Rank:
+        return self.identity.epoch, self.copy.end()
+
+    def prepare(self) -> tuple[Presence, Change | None]:
+        presence = Presence(address=self._options.address, release=self._options.release)
+        if self._stands_in:
+            willing = self._turn.now_ms() >= self._options.rests_until_ms
+            presence = attrs.evolve(
+                presence, stands_in=self._stands_in, rank=self.rank(), willing=willing
+            )
+        campaign, self._campaign = self._campaign, None
+        return presence, campaign
+
+    def seen(self, view: View) -> None:
+        record = view.record
+        if record is None or not view.active or record.epoch != self._following:
+            self.unfollow()
+        if record is None:
+            self._found()
+        elif self._belongs_to(record):
+            self._check_membership(record)
+            if view.active:
+                self._stands_in = 0
+                self._follow(view, record)
+            else:
+                self._stand(view, record)
+        following = self.link is not None and self.link.is_open
+        self.is_eager = not following and self._turn.now_ms() < self._troubled_at_ms + _EAGER_FOR_MS
+
+    def tick(self, elapsed_ms: int) -> None:
+        if self.link is not None:
+            self.link.tick(elapsed_ms, self._options.timeout_ms)
+
+    def unfollow(self) -> None:
+        """From here on the old active gets no acknowledgement, and so confirms nothing new."""
+        link, self.link, self._following = self.link, None, 0
+        if link is not None:
+            self._troubled_at_ms = self._turn.now_ms()
+            link.wire.close()
+
+    def _say(self, level: int, text: str) -> None:
+        if text != self._said:
+            self._said = text
+            log.log(level, "instance %s %s", self.identity.id, text)
+
+    def _found(self) -> None:
+        identity = self.identity
+        if identity.group and not identity.founding and self._options.force != identity.id:
+            self._say(
+                logging.WARNING, f"finds no record of its group in etcd; {self._how_to_force()}"
+            )
+            return
+        identity.founding = identity.founding or not identity.group
+        identity.group = identity.group or secrets.token_hex(8)
+        identity.save()
+        record = Record(
+            id=identity.group,
+            secret=secrets.token_hex(),
+            epoch=identity.epoch + 1,
+            members=(identity.id,),
+        )
+        self._stand_with(0, record)
+
+    def _belongs_to(self, record: Record) -> bool:
+        identity = self.identity
+        if identity.group != record.id and not self.copy.is_empty():
+            self._owner.fail(
+                f"{self._folder} holds data that this HA group never had;"
+                " give this instance an empty folder, or the group another name"
+            )
+            return False
+        if identity.group != record.id or identity.founding:
+            identity.epoch = identity.epoch if identity.group == record.id else 0
+            identity.group, identity.founding = record.id, False
+            identity.save()
+        return True
+
+    def _check_membership(self, record: Record) -> None:
+        if self.identity.id not in record.members or self._followed or self.link is not None:
+            return
+        # The only member has nobody to copy from, and its store reports damage as any does.
+        if self.copy.problem and len(record.members) > 1:
+            self._leave(self.copy.problem)
+        elif self.rank() < record.floor:
+            self._leave("its store is older than what it had acknowledged")
+
+    def _leave(self, reason: str) -> None:
+        log.error("instance %s is no longer in sync: %s", self.identity.id, reason)
+        self.identity.renew()
+
+    def _follow(self, view: View, record: Record) -> None:
+        now_ms = self._turn.now_ms()
+        presence = view.presences.get(view.active)
+        if self.link is not None or presence is None or view.active == self.identity.id:
+            return
+        if self._following != record.epoch or now_ms >= self._redial_at_ms:
+            self._following = record.epoch
+            self._redial_at_ms = now_ms + self._options.timeout_ms // 2
+            self._say(logging.INFO, f"stands by for {presence.address} in epoch {record.epoch}")
+            self._owner.dial(presence.address, functools.partial(self._connected, record))
+
+    def dial_failed(self) -> None:
+        self._redial_at_ms = self._turn.now_ms() + _REDIAL_MS
+
+    def _connected(self, record: Record, wire: Wire, stack: Any) -> Endpoint:
+        options = self._options
+        log_tunnel = Tunnel(
+            options.offered_log_stacks, functools.partial(self._follower, record.epoch), True
+        )
+        tunnels = {LOG_FAMILY: log_tunnel, **options.standby_tunnels}
+        secret = options.secret or record.secret
+        link = StandbyEnd(wire, stack, tunnels, self.identity.id, record.epoch, secret)
+        if self.link is not None or self._following != record.epoch:
+            wire.close()
+        else:
+            self.link, link.on_lost = link, self._link_lost
+        return link
+
+    def _follower(self, epoch: int, wire: TunnelWire, stack: Any) -> Endpoint:
+        reached = functools.partial(self._reached, epoch)
+        return Follower(wire, stack, self.copy, reached, self._owner.fail)
+
+    def _reached(self, epoch: int) -> None:
+        self._followed = epoch
+        if self.identity.epoch != epoch:
+            self.identity.epoch = epoch
+            self.identity.save()
+
+    def _link_lost(self, link: LinkEnd) -> None:
+        if link is self.link:
+            self.link, self._troubled_at_ms, self.is_eager = None, self._turn.now_ms(), True
+            self.dial_failed()
+            if isinstance(link.error, PreconditionFailed) and link.wires:
+                self._leave(str(link.error))
+
+    def _stand(self, view: View, record: Record) -> None:
+        me, now_ms = self.identity.id, self._turn.now_ms()
+        if self._stands_in != record.epoch:
+            self._stands_in, self._stands_since_ms = record.epoch, now_ms
+            self._troubled_at_ms = now_ms
+        if me in record.members:
+            waited_ms = now_ms - self._stands_since_ms
+            if should_stand(view, me, waited_ms, self._followed == record.epoch):
+                self._stand_with(view.revision, next_record(view, me, self._options.min_copies))
+        elif self._options.force == me and not view.presences.keys() & set(record.members):
+            forced = attrs.evolve(record, epoch=record.epoch + 1, members=(me,), floor=(0, 0))
+            self._stand_with(view.revision, forced)
+        elif not view.presences.keys() & set(record.members):
+            waiting = f"is not in sync, and waits for {' or '.join(record.members)}"
+            self._say(logging.WARNING, f"{waiting}; {self._how_to_force()}")
+
+    def _how_to_force(self) -> str:
+        position = "-".join(map(str, self.rank()))
+        return f"it has come to {position}, and --ha-force {self.identity.id} would make it active"
+
+    def _stand_with(self, revision: int, record: Record) -> None:
+        me = self.identity.id
+
+        def campaign(coordinator: Coordinator, view: View, lease: int) -> None:
+            coordinator.campaign(revision, record, me, lease)
+
+        self._campaign = campaign
+        self._troubled_at_ms = self._turn.now_ms()

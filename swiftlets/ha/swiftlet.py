@@ -1,0 +1,67 @@
+"""The HA Swiftlet. It holds back the rest of the router until this instance is elected."""
+
+from typing import TYPE_CHECKING, Any
+
+from parleymq.negotiation import hookimpl
+from parleymq.swiftlets.kernel import Kernel, StartError, Swiftlet
+from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
+
+from .identity import FILE
+from .roles import Make
+from .settings import HaSettings
+
+if TYPE_CHECKING:
+    from .runner import Runner
+
+
+class HaSwiftlet(Swiftlet[HaSettings]):
+    name = "ha"
+    requires = ("web",)
+    before = ("store",)
+    settings_class = HaSettings
+
+    def __init__(self, kernel: Kernel, settings: HaSettings) -> None:
+        super().__init__(kernel, settings)
+        self.runner: Runner | None = None
+        self._tunnels: dict[str, tuple[Make, Make]] = {}
+
+    def add_tunnel(self, family: str, on_active: Make, on_standby: Make) -> None:
+        """Run a family of table stacks between the active and each standby that has it too.
+
+        Call it from a Swiftlet that starts before this one. Each function makes a `TunnelEnd` from
+        a `TunnelWire` and the negotiated stack.
+        """
+        self._tunnels[family] = (on_active, on_standby)
+
+    async def start(self) -> None:
+        if not self.settings.group:
+            self._check_alone()
+            return
+        # A router without HA need not pay for importing etcd's client.
+        from .runner import Runner
+
+        self.runner = Runner(self.kernel, self.settings, self._tunnels)
+        try:
+            await self.runner.become_active()
+        except BaseException:
+            await self.runner.stop()
+            raise
+
+    async def stop(self) -> None:
+        if self.runner is not None:
+            await self.runner.stop()
+
+    def _check_alone(self) -> None:
+        if self.settings.etcd:
+            raise StartError("--etcd needs --ha-group NAME")
+        identity = self.kernel.get(StoreSwiftlet).disk.folder / FILE
+        if identity.is_file():
+            raise StartError(
+                f"{identity.parent} belongs to an HA group; give --ha-group,"
+                f" or remove {identity} to run it alone from now on"
+            )
+
+
+@hookimpl
+def parleymq_swiftlets() -> list[type[Swiftlet[Any]]]:
+    return [HaSwiftlet]

@@ -1,0 +1,144 @@
+"""A real etcd and an HA group of real processes, with a proxy on each path that a fault can cut."""
+
+import contextlib
+import signal
+import subprocess
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+from parleymq import NegotiationError, ParleyError
+from parleymq.admin import Admin
+from tests.support import programs
+from tests.support.ports import free_ports
+from tests.support.processes import RouterProcess
+from tests.support.proxy import Proxy
+from tests.support.waiting import eventually
+
+
+def http_status(url):
+    """0 where nothing answers."""
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with opener.open(url, timeout=2) as response:
+            return response.status
+    except urllib.error.HTTPError as error:
+        return error.code
+    except OSError:
+        return 0
+
+
+class EtcdServer:
+    def __init__(self, folder):
+        self.folder = Path(folder)
+        self.program = programs.require("etcd")
+        self.port, self._peer_port = free_ports(2)
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *exception):
+        self.kill()
+
+    def start(self):
+        self.folder.mkdir(parents=True, exist_ok=True)
+        peer = f"http://127.0.0.1:{self._peer_port}"
+        options = {
+            "data-dir": self.folder / "data",
+            "listen-client-urls": self.url,
+            "advertise-client-urls": self.url,
+            "listen-peer-urls": peer,
+            "initial-advertise-peer-urls": peer,
+            "initial-cluster": f"default={peer}",
+        }
+        with open(self.folder / "etcd.log", "a") as log:
+            arguments = [f"--{name}={value}" for name, value in options.items()]
+            self.process = subprocess.Popen([self.program, *arguments], stdout=log, stderr=log)
+        eventually(lambda: http_status(f"{self.url}/health") == 200, 60)
+        return self
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class Member(RouterProcess):
+    def __init__(self, folder, group, etcd, arguments, proxied):
+        self.http_port, port = free_ports(2)
+        self.to_etcd = self.from_peers = None
+        options = ["--ha-group", group, "--http-port", self.http_port, *arguments]
+        if proxied:
+            self.to_etcd, self.from_peers = Proxy(etcd.port, False), Proxy(port, False)
+            options += ["--ha-advertise", f"127.0.0.1:{self.from_peers.port}"]
+        etcd_url = f"http://127.0.0.1:{self.to_etcd.port}" if proxied else etcd.url
+        super().__init__(folder, "--etcd", etcd_url, *options)
+        self.port = port
+        self.paused = False
+
+    @property
+    def running(self):
+        return self.process is not None and self.process.poll() is None
+
+    def is_active(self):
+        url = f"http://127.0.0.1:{self.http_port}/health/ready"
+        return self.running and not self.paused and http_status(url) == 200
+
+    def pause(self):
+        self.paused = True
+        self.process.send_signal(signal.SIGSTOP)
+
+    def resume(self):
+        self.paused = False
+        self.process.send_signal(signal.SIGCONT)
+
+    def close(self):
+        self.kill()
+        for proxy in filter(None, (self.to_etcd, self.from_peers)):
+            proxy.close()
+
+
+class Group(contextlib.ExitStack):
+    def __init__(self, folder, etcd, *arguments, proxied=False):
+        super().__init__()
+        self.folder, self.etcd = Path(folder), etcd
+        self.members = []
+        self._arguments, self._proxied = arguments, proxied
+
+    @property
+    def url(self):
+        return "smqp://" + ",".join(f"127.0.0.1:{member.port}" for member in self.members)
+
+    def add(self, *arguments):
+        """Not yet started."""
+        folder = self.folder / f"instance{len(self.members)}"
+        arguments = (*self._arguments, *arguments)
+        member = Member(folder, self.folder.name[-60:], self.etcd, arguments, self._proxied)
+        self.callback(member.close)
+        self.members.append(member)
+        return member
+
+    def grow_to(self, count):
+        while len(self.members) < count:
+            self.add().start()
+        self.wait_for_copies(count)
+        return self
+
+    def active(self):
+        return eventually(lambda: next((m for m in self.members if m.is_active()), None), 60)
+
+    def standbys(self):
+        active = self.active()
+        return [member for member in self.members if member is not active]
+
+    def instances(self):
+        with Admin(self.active().url) as admin:
+            return admin.list("/instances")
+
+    def wait_for_copies(self, count):
+        def has_them():
+            with contextlib.suppress(ParleyError, NegotiationError):
+                rows = self.instances()
+                return sum(row["in_sync"] and row["role"] != "absent" for row in rows) == count
+
+        eventually(has_them, 90)

@@ -1,0 +1,439 @@
+"""An HA group's real state machines and stores, on a simulated clock, network, disk and etcd."""
+
+import contextlib
+import copy
+import functools
+import heapq
+import itertools
+import random
+import types
+
+from parleymq.stacks.kit.ha.features import FAMILY, LOG_FAMILY
+from parleymq.stacks.model.message import NATIVE, Message, address_of
+from parleymq.stacks.model.wire import Wire
+from parleymq.swiftlets.clock import Clock
+from parleymq.swiftlets.ha.group import Unreachable, View
+from parleymq.swiftlets.ha.instance import Instance
+from parleymq.swiftlets.ha.roles import Options
+from parleymq.swiftlets.ha.standby import Standby
+from parleymq.swiftlets.store.errors import StoreError
+from parleymq.swiftlets.store.swiftlet import StoreSettings, StoreSwiftlet
+from parleymq.swiftlets.turn import OUTPUT, Call, Turn
+from tests.support.memory_disk import MemoryDisk
+from tests.support.stacks import REGISTRY
+
+SHELF = 1
+ADDRESS = address_of("", "queue")
+
+
+class Etcd:
+    def __init__(self, world):
+        self.world = world
+        self.record, self.revision = None, 0
+        self.active = None
+        self.presences = {}
+        self.leases = {}
+        self._numbers = itertools.count(1)
+
+    def expire(self):
+        self.leases = {n: ends for n, ends in self.leases.items() if ends[0] > self.world.now_ms}
+        self.presences = {n: p for n, p in self.presences.items() if p[1] in self.leases}
+        self.active = self.active if self.active and self.active[1] in self.leases else None
+
+    def grant(self, seconds):
+        lease = next(self._numbers)
+        self.leases[lease] = (self.world.now_ms + 1000 * seconds, seconds)
+        return lease
+
+    def renew(self, lease):
+        if lease in self.leases:
+            seconds = self.leases[lease][1]
+            self.leases[lease] = (self.world.now_ms + 1000 * seconds, seconds)
+        return lease in self.leases
+
+    def revoke(self, lease):
+        self.leases.pop(lease, None)
+
+    def announce(self, instance, presence, lease):
+        if lease in self.leases:
+            self.presences[instance] = (presence, lease)
+
+    def read(self):
+        active, lease = self.active or ("", 0)
+        presences = {name: presence for name, (presence, _) in self.presences.items()}
+        known = {"record": self.record, "revision": self.revision, "presences": presences}
+        return View(active=active, active_lease=lease, **known)
+
+    def campaign(self, revision, record, instance, lease):
+        if revision == self.revision and not self.active and lease in self.leases:
+            self.record, self.revision, self.active = record, revision + 1, (instance, lease)
+
+    def amend(self, revision, record, lease):
+        holds = revision == self.revision and self.active is not None and self.active[1] == lease
+        if holds:
+            self.record, self.revision = record, revision + 1
+        return holds
+
+
+class EtcdLine:
+    """One node's way to etcd. A call without an answer happens now, later or never."""
+
+    def __init__(self, node):
+        self._node = node
+
+    def __getattr__(self, name):
+        world = self._node.world
+
+        def apply(*arguments):
+            world.etcd.expire()
+            return getattr(world.etcd, name)(*arguments)
+
+        def call(*arguments):
+            if self._node.without_etcd:
+                raise Unreachable("partitioned")
+            if world.random.random() >= world.etcd_failure_rate:
+                return apply(*arguments)
+            if world.random.random() < 0.7:
+                world.later(world.random.choice([0, 100, 4000]), lambda: apply(*arguments))
+            raise Unreachable("timed out")
+
+        return call
+
+
+class Life(Clock):
+    """One run of a node's process. Nothing happens in it after it ends, or while it is paused."""
+
+    def __init__(self, node):
+        self.node, self.world = node, node.world
+        self.ended = False
+        self._free_at_ms = {}
+
+    def now_ms(self):
+        return self.world.now_ms
+
+    def call_later(self, delay_ms, callback):
+        timer = types.SimpleNamespace(cancelled=False)
+        timer.cancel = lambda: setattr(timer, "cancelled", True)
+
+        def ring():
+            if self.node.held is not None:
+                self.node.held.append(ring)
+            elif not self.ended and not timer.cancelled:
+                callback()
+
+        self.world.later(max(0, delay_ms), ring)
+        return timer
+
+    def offload(self, worker, job, done):
+        def work():
+            try:
+                news = functools.partial(done, job(), None)
+            except (OSError, Unreachable) as error:
+                news = functools.partial(done, None, error)
+            self.call_later(self.world.random.randint(0, 3), news)
+
+        start_ms = max(self._free_at_ms.get(worker, 0), self.world.now_ms)
+        self._free_at_ms[worker] = start_ms + self.world.random.randint(1, 8)
+        self.call_later(self._free_at_ms[worker] - self.world.now_ms, work)
+
+
+class Pipe(Wire):
+    def __init__(self, node):
+        super().__init__(node.name, True)
+        self.node, self.life, self.turn = node, node.life, node.turn
+        self.other = self.endpoint = None
+        self.closed = False
+        self._arrives_at_ms = 0
+        self._output = Call(self._flush)
+        node.pipes.append(self)
+
+    def now_ms(self):
+        return self.life.now_ms()
+
+    def wrote(self):
+        self.turn.schedule(self._output, OUTPUT)
+
+    def established(self, beat_ms, silence_ms):
+        pass
+
+    def close(self, problem=""):
+        if not self.closed:
+            self.closed = self.endpoint.suspended = True
+            self.turn.schedule(Call(self.endpoint.lost))
+            self.transmit(b"".join(self.out.take()))
+            self.transmit(None)
+
+    def transmit(self, data):
+        world = self.life.world
+        if self.node.isolated or self.other.node.isolated:
+            self._arrives_at_ms = None
+        if self._arrives_at_ms is not None:
+            self._arrives_at_ms = max(
+                self._arrives_at_ms, world.now_ms + world.random.randint(0, 9)
+            )
+            arrive = functools.partial(self.other.turn.call, self.other.arrive, data)
+            self.other.life.call_later(self._arrives_at_ms - world.now_ms, arrive)
+
+    def arrive(self, data):
+        if data is None:
+            self.close()
+        elif not self.closed:
+            self.endpoint.feed(data)
+
+    def _flush(self):
+        if not self.closed:
+            self.endpoint.flush()
+        if self.out.size() and not self.closed:
+            self.transmit(b"".join(self.out.take()))
+
+
+class Node:
+    def __init__(self, world, name):
+        self.world, self.name = world, name
+        self.disk = MemoryDisk()
+        self.held = None
+        self.isolated = self.without_etcd = False
+        self.life = None
+        self.start()
+
+    @property
+    def running(self):
+        return not self.life.ended
+
+    def start(self, rests_until_ms=0):
+        self.life = Life(self)
+        self.turn = Turn(self.life)
+        self.pipes, self.storage = [], None
+        self.release = self.world.random.choice([s.version for s in REGISTRY.stacks(FAMILY)])
+        stacks = [s for s in REGISTRY.stacks(LOG_FAMILY) if s.version <= self.release]
+        options = Options(
+            address=self.name,
+            release=self.release,
+            min_copies=self.world.min_copies,
+            rests_until_ms=rests_until_ms,
+            served_log_stacks=stacks,
+            offered_log_stacks=stacks,
+        )
+        try:
+            standby = Standby(self.turn, self.disk, options, self)
+        except OSError:
+            self.fail("the disk is full")
+        else:
+            self.instance = Instance(self.turn, standby, EtcdLine(self), options, self)
+
+    def kill(self):
+        self.life.ended = self.turn.closed = True
+        self.resume()
+        for pipe in self.pipes:
+            pipe.transmit(None)
+        self.pipes, self.storage = [], None
+
+    def pause(self):
+        self.held = self.held or []
+
+    def resume(self):
+        held, self.held = self.held or [], None
+        for event in held:
+            event()
+
+    def dial(self, address, make):
+        other = self.world.nodes[address]
+        if other.storage is None or other.held is not None or self.isolated or other.isolated:
+            self.instance.standby.dial_failed()
+            return
+        stack = [
+            s for s in REGISTRY.stacks(FAMILY) if s.version <= min(self.release, other.release)
+        ]
+        mine, theirs = Pipe(self), Pipe(other)
+        mine.other, theirs.other = theirs, mine
+        theirs.endpoint = other.instance.active.accept(theirs, stack[-1])
+        self.turn.call_later(0, lambda: setattr(mine, "endpoint", make(mine, stack[-1])))
+
+    def elected(self):
+        self.turn.call_later(self.world.random.randint(0, 300), self._take_over)
+
+    def may_serve_until(self, time_ms):
+        """Not used: the invariant must hold without trusting any clock."""
+
+    def shortage_changed(self, reason):
+        pass
+
+    def step_down(self, reason):
+        def restart():
+            self.instance.session.give_up_lease()
+            self.kill()
+            self.start(self.world.now_ms + 2000)
+
+        self.life.call_later(self.world.random.randint(0, 200), restart)
+
+    def fail(self, reason):
+        assert "never had" not in reason
+        self.life.call_later(0, self.kill)
+
+    def tokens(self):
+        store, found = self.storage.store, []
+        ids = store.shelf(SHELF).ids()
+        while read := store.read(ids, found[-1].id + 1 if found else 0, 1000):
+            found += read
+        return [int(message.body) for message in found]
+
+    def _take_over(self):
+        kernel = types.SimpleNamespace(turn=self.turn, fail=self.fail)
+        storage = StoreSwiftlet(kernel, StoreSettings(segment_bytes=8192, reserve_bytes=40_000))
+        storage.disk = self.disk
+        try:
+            storage.contents = self.instance.promote()
+        except (OSError, StoreError) as error:
+            self.fail(str(error))
+            return
+        storage.on_open.append(lambda: self.instance.lead(storage.store))
+        with contextlib.suppress(StopIteration):
+            storage.start().send(None)
+        self.storage = storage
+        with contextlib.suppress(StoreError):
+            self.world.took_over(self.instance.won.epoch, self.tokens())
+            self.turn.every(60, self._work)
+
+    def _work(self):
+        world, store = self.world, self.storage.store
+        shelf, token, epoch = store.shelf(SHELF), next(world.tokens), self.instance.won.epoch
+        if shelf.ids().count > 40:
+            with contextlib.suppress(StoreError):
+                for message in store.read(shelf.ids(), 0, 3):
+                    world.consumed.add(int(message.body))
+                    shelf.remove(message.id, message.id + 1)
+        if not self.storage.space.reason:
+            message = Message(NATIVE, b"", b"%300d" % token, ADDRESS)
+            message.id = store.new_id()
+            shelf.add(message, True)
+            store.after_sync(lambda: world.confirm(epoch, token))
+
+
+class World:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.now_ms = 1_000_000
+        self.min_copies = self.random.choice([1, 2, 2, 2])
+        self.etcd_failure_rate = self.random.choice([0, 0.02, 0.2])
+        self.tokens = itertools.count()
+        self.confirmed, self.consumed = set(), set()
+        self.inherited = {}
+        self.violations = []
+        self._events, self._order = [], itertools.count()
+        self.etcd = Etcd(self)
+        self.nodes = {}
+        for name in "abc":
+            self.nodes[name] = Node(self, name)
+
+    def later(self, delay_ms, event):
+        heapq.heappush(self._events, (self.now_ms + delay_ms, next(self._order), event))
+
+    def run(self, duration_ms, until=lambda: False):
+        end_ms = self.now_ms + duration_ms
+        while self._events and self._events[0][0] <= end_ms:
+            self.now_ms, _, event = heapq.heappop(self._events)
+            event()
+            if until():
+                return True
+        self.now_ms = end_ms
+        return False
+
+    def took_over(self, epoch, tokens):
+        self.inherited[epoch] = set(tokens)
+        if lost := self.confirmed - self.consumed - set(tokens):
+            self.violations.append(f"epoch {epoch} lacks the confirmed {sorted(lost)[:5]}")
+        if tokens != sorted(set(tokens)):
+            self.violations.append(f"epoch {epoch} has messages twice or out of order")
+
+    def confirm(self, epoch, token):
+        self.confirmed.add(token)
+        for later, tokens in self.inherited.items():
+            if later > epoch and token not in tokens and token not in self.consumed:
+                self.violations.append(f"epoch {epoch} confirmed {token} after epoch {later} began")
+
+    def is_whole(self):
+        """All three run, and are in sync."""
+        record, nodes = self.etcd.record, self.nodes.values()
+        if record is None or not all(node.running for node in nodes):
+            return False
+        actives = [node.instance.active for node in nodes if node.storage]
+        ids = {node.instance.id for node in nodes}
+        return (
+            len(actives) == 1
+            and len(actives[0].in_sync.standbys()) == 2
+            and ids == set(record.members)
+        )
+
+    def heal(self):
+        for node in self.nodes.values():
+            node.isolated = node.without_etcd = False
+            node.disk.capacity = 2**40
+            node.resume()
+            if not node.running:
+                node.start()
+
+    def strike(self):
+        active = [node for node in self.nodes.values() if node.storage]
+        node = self.random.choice(active * 2 + list(self.nodes.values()))
+        fault = self.random.choice(
+            ["kill", "power", "pause", "isolate", "etcd", "no etcd", "full", "blackout", "disk"]
+        )
+        if fault in ("kill", "power", "blackout"):
+            for victim in self.nodes.values() if fault == "blackout" else [node]:
+                victim.kill()
+                if fault != "kill":
+                    victim.disk.lose_power(self.random)
+        elif fault == "pause":
+            node.pause()
+        elif fault == "isolate":
+            node.isolated = True
+        elif fault in ("etcd", "no etcd"):
+            for victim in self.nodes.values() if fault == "no etcd" else [node]:
+                victim.without_etcd = True
+        elif fault == "full":
+            node.disk.capacity = node.disk.used() + self.random.randint(0, 500)
+        else:
+            self._spoil_disk(node)
+
+    def _spoil_disk(self, node):
+        """One disk at a time, as replication promises no more than that."""
+        self.heal()
+        if not self.run(20_000, self.is_whole):
+            return
+        backup = copy.deepcopy(node.disk.files)
+        self.run(self.random.randint(50, 2000))
+        if not self.is_whole():
+            return
+        node.kill()
+        how = self.random.choice(["empty", "restore", "flip"])
+        if how == "flip":
+            name = self.random.choice([n for n in node.disk.files if n.endswith(".segment")])
+            file = node.disk.files[name]
+            file.content[self.random.randrange(len(file.content))] ^= 1
+            file.durable = bytes(file.content)
+        else:
+            node.disk.files = backup if how == "restore" else {}
+        node.start()
+        self.run(20_000, self.is_whole)
+
+
+def history(seed, faults=5):
+    """Run one history to its end, and return what went wrong in it."""
+    world = World(seed)
+    world.run(2000)
+    for _ in range(faults):
+        world.strike()
+        world.run(world.random.choice([20, 300, 2500, 4500]))
+        if world.random.random() < 0.6:
+            world.heal()
+            world.run(world.random.choice([20, 300, 2500]))
+    world.etcd_failure_rate = 0
+    for _ in range(2):
+        world.run(300)
+        world.heal()
+    before = len(world.confirmed)
+    if world.run(30_000, lambda: len(world.confirmed) > before + 5 and world.is_whole()):
+        world.took_over(0, next(node for node in world.nodes.values() if node.storage).tokens())
+    else:
+        world.violations.append("the group does not recover")
+    return world.violations

@@ -1,0 +1,148 @@
+import socket
+import threading
+
+import pytest
+import trustme
+
+import parleymq
+from parleymq.admin import Admin
+from parleymq.swiftlets.kernel import StartError
+from tests.support.ha_group import http_status
+from tests.support.ha_load import contents
+from tests.support.processes import RouterProcess
+from tests.support.stacks import REGISTRY
+from tests.support.waiting import eventually
+
+
+def send(url, bodies):
+    with parleymq.connect(url) as connection:
+        connection.session().producer("orders").send_many(bodies)
+
+
+def test_a_single_router_becomes_a_group_and_everything_carries_over(new_group):
+    group = new_group()
+    first = group.add()
+    with RouterProcess(first.folder) as alone:
+        send(alone.url, ["old", "acknowledged"])
+    first.start()
+    group.active()
+    group.grow_to(2)
+    with parleymq.connect(group.url) as connection:
+        session = connection.session()
+        session.consumer("topic:news.#", durable="reader").close()
+        session.producer("topic:news.eu").send("headline")
+        consumer = session.consumer("orders")
+        assert consumer.receive(30).body == "old"
+        consumer.receive(30).ack()
+    second = group.members[1]
+    assert http_status(f"http://127.0.0.1:{second.http_port}/health/ready") == 503
+    assert http_status(f"http://127.0.0.1:{second.http_port}/health/live") == 200
+    with socket.create_connection(("127.0.0.1", second.port), 30) as turned_away:
+        assert turned_away.recv(1) == b""
+
+    assert first.stop() == 0
+    assert group.active() is second
+    eventually(lambda: "only 1 of the 2 copies" in second.log())
+    sender = threading.Thread(target=send, args=(second.url, ["new"]), daemon=True)
+    sender.start()
+    first.start()
+    sender.join(60)
+    assert contents(group.url, "orders") == ["old", "new"]
+    with parleymq.connect(group.url) as connection:
+        consumer = connection.session().consumer("topic:news.#", durable="reader")
+        assert consumer.receive(30).body == "headline"
+
+    first.kill()
+    with pytest.raises(StartError, match="belongs to an HA group"):
+        parleymq.Router(data=first.data).start()
+
+
+def test_a_store_that_the_group_never_had_is_refused_untouched(new_group):
+    group = new_group().grow_to(1)
+    stranger = group.add()
+    with RouterProcess(stranger.folder) as alone:
+        send(alone.url, ["mine"])
+    before = {path.name: path.read_bytes() for path in stranger.data.glob("*.segment")}
+    assert stranger.start().process.wait(60) == 1
+    assert "never had" in stranger.log()
+    assert {path.name: path.read_bytes() for path in stranger.data.glob("*.segment")} == before
+
+
+def test_a_paused_standby_is_left_behind_and_cannot_be_elected(new_group):
+    group = new_group().grow_to(3)
+    active, (behind, other) = group.active(), group.standbys()
+    behind.pause()
+    send(active.url, ["while it was paused"])
+    active.kill()
+    other.kill()
+    behind.resume()
+    eventually(lambda: "is not in sync" in behind.log())
+    assert not behind.is_active()
+    other.start()
+    assert group.active() is other
+    send(group.url, ["after"])
+    assert contents(group.url, "orders") == ["while it was paused", "after"]
+
+
+def test_a_flipped_bit_is_found_and_not_copied(new_group):
+    group = new_group("--store-segment-bytes", 16384).grow_to(3)
+    bodies = [b"%01000d" % number for number in range(300)]
+    for start in range(0, len(bodies), 10):
+        send(group.url, bodies[start : start + 10])
+    damaged = group.active()
+    for segment in damaged.data.glob("*.segment"):
+        if (at := segment.read_bytes().find(bodies[280])) >= 0:
+            with segment.open("r+b") as file:
+                file.seek(at)
+                file.write(b"1")
+    with parleymq.connect(group.url) as connection:
+        consumer = connection.session().consumer("orders")
+        received = set()
+        while len(received) < len(bodies):
+            received.add(consumer.receive(60).body)
+    assert received == set(bodies)
+    assert "is damaged at offset" in damaged.log()
+    group.wait_for_copies(3)
+
+
+def test_tunnels_negotiate_alone_over_tls_with_a_secret(new_group, tmp_path):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "id")
+    for name in ("secret", "wrong"):
+        (tmp_path / name).write_text(f"the {name} one\n")
+        (tmp_path / name).chmod(0o600)
+    oldest, *_, newest = (stack.version for stack in REGISTRY.stacks("smqpha"))
+    tls = ("--net-tls-certificate", tmp_path / "id", "--ha-tls-ca", tmp_path / "ca.pem")
+    group = new_group(*tls, "--ha-secret-file", tmp_path / "secret")
+    active = group.add().start()
+    eventually(lambda: "is active" in active.log())
+    intruder = group.add("--ha-secret-file", tmp_path / "wrong").start()
+    group.add(f"-Dswiftmq.smqpha.log.version={oldest}").start()
+    send(active.url, ["copied"])
+    eventually(lambda: "the secret is wrong" in intruder.log())
+    assert not list(intruder.data.glob("*.segment"))
+    with Admin(active.url) as admin:
+        (standby,) = (row for row in admin.list("/instances") if row["role"] == "standby")
+        links = admin.list("/connections")
+    assert standby["stacks"] == [
+        f"smqpha {newest}",
+        f"smqpha.log {oldest}",
+        f"smqpha.state {newest}",
+    ]
+    assert {link["tls"] for link in links if link["stack"].startswith("smqpha")} == {True}
+
+
+@pytest.mark.parametrize(
+    ("options", "problem"),
+    [
+        ({"etcd": "http://127.0.0.1:1"}, "needs --ha-group"),
+        ({"ha_group": "g"}, "needs --etcd"),
+        ({"ha_group": "g", "etcd": "ftp://127.0.0.1:1"}, "is not http"),
+        ({"ha_group": "g", "etcd": "127.0.0.1:1", "release": 510}, "has no smqpha stack"),
+        ({"ha_group": "g", "etcd": "127.0.0.1:1", "bind": "0.0.0.0"}, "needs --ha-secret-file"),
+    ],
+)
+def test_an_incomplete_set_up_is_refused(options, problem):
+    with pytest.raises(StartError, match=problem):
+        parleymq.Router(**options).start()

@@ -1,0 +1,20 @@
+import os
+
+import pytest
+
+from parleymq.swiftlets.ha.in_sync import InSync
+from tests.support.ha_world import history
+
+SEEDS = range(int(os.environ.get("SOAK_HA_HISTORIES", 25)))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_no_history_loses_a_confirmed_message(seed, caplog):
+    assert history(seed) == []
+    assert [record.exc_info for record in caplog.records if record.exc_info] == []
+
+
+def test_the_checker_sees_a_member_that_is_not_waited_for(monkeypatch):
+    monkeypatch.setattr(InSync, "_awaited", lambda self: frozenset())
+    found = (problem for seed in range(100) for problem in history(seed))
+    assert any("confirmed" in problem for problem in found)
