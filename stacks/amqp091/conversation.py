@@ -54,7 +54,8 @@ class Conversation(FrameEnd):
         self._credentials = credentials
         self._events = events
         self._content = Content()
-        self._due: list[tuple[str, Callable[[dict[str, Any]], None] | None]] = []
+        self._due: dict[str, list[Callable[[dict[str, Any]], None] | None]] = {}
+        """By the answer's name, since RabbitMQ lets others overtake basic.consume-ok."""
         self._is_open = False
         self.leaving = False
         self._error: ParleyError | None = None
@@ -67,7 +68,7 @@ class Conversation(FrameEnd):
         answered: Callable[[dict[str, Any]], None] | None = None,
     ) -> None:
         if not self.leaving:
-            self._due.append((f"{name}-ok", answered))
+            self._due.setdefault(f"{name}-ok", []).append(answered)
             self.send(CHANNEL, name, fields)
 
     def leave(self) -> None:
@@ -126,8 +127,8 @@ class Conversation(FrameEnd):
         sender = self.sender
         if name in ("basic.ack", "basic.nack") and sender is not None:
             sender.on_confirm(fields["tag"], fields["multiple"], name == "basic.ack")
-        elif self._due and name == self._due[0][0]:
-            answered = self._due.pop(0)[1]
+        elif self._due.get(name):
+            answered = self._due[name].pop(0)
             if answered is not None:
                 answered(fields)
         elif name == "connection.close":

@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, Final
 
 from parleymq.stacks.model.errors import ParleyError, ProtocolError
 from parleymq.stacks.model.port import Broker, Client
@@ -24,6 +24,9 @@ from .errors import (
 from .frames import BODY, HEADER, HEARTBEAT, METHOD, PROTOCOL_HEADER, FrameEnd
 from .handshake import Handshake
 from .publishing import Publishing
+
+_AIORMQ_CLOSE_MS: Final = 10
+"""aiormq closes twice, and spoils aio-pika's reconnect, if close-ok comes too soon."""
 
 
 class ServerEnd(FrameEnd):
@@ -150,7 +153,8 @@ class ServerEnd(FrameEnd):
                 channel.shut()
             client.close()
             client.sync_settlements()
-            client.when_safe(self._say_closed)
+            answer = functools.partial(client.when_safe, self._say_closed)
+            self.wire.call_later(_AIORMQ_CLOSE_MS if "aiormq" in self.wire.agent else 0, answer)
         elif self._closing:
             if name == "connection.close-ok":
                 self.wire.close()

@@ -58,10 +58,8 @@ class DeadLetters(Task):
 
     def forward(self, source: Queue, message: Message) -> None:
         exchange = self._switch.exchanges.get(message.address.exchange)
-        routed: dict[Queue, None] = {}
-        if exchange is not None:
-            for key in [message.address.key, *_further_keys(message)]:
-                routed.update(dict.fromkeys(self._switch.route(exchange, key, message)))
+        keys = routing_keys(message)
+        routed = [] if exchange is None else self._switch.walk(exchange, keys, message, None)
         deaths = _deaths(message)
         queues = [queue for queue in routed if not _is_cycle(deaths, queue.name)]
         if routed and not queues:
@@ -83,14 +81,14 @@ class DeadLetters(Task):
         self._turn.schedule(self)
 
     def _readdress(self, queue: Queue, message: Message, reason: str, detail: str) -> None:
-        origin, keys = message.address, _further_keys(message)
+        origin, keys = message.address, routing_keys(message)
         death: dict[str, Any] = {
             "count": 1,
             "reason": reason,
             "queue": queue.name,
             "time": datetime.datetime.fromtimestamp(self._turn.now_ms() // 1000, datetime.UTC),
             "exchange": origin.exchange,
-            "routing-keys": [origin.key, *keys],
+            "routing-keys": keys,
         }
         if message.expires_at_ms:
             death["original-expiration"] = str(
@@ -113,7 +111,9 @@ class DeadLetters(Task):
             format.clear_expiry(message)
         rules = queue.rules
         keeps_keys = rules.dead_letter_exchange is not None and rules.dead_letter_key is None
-        message.extra = pack_value(_envelope(message) | {_KEYS_FIELD: keys if keeps_keys else []})
+        message.extra = pack_value(
+            _envelope(message) | {_KEYS_FIELD: keys[1:] if keeps_keys else []}
+        )
         if rules.dead_letter_exchange is None:
             self._provide(rules.dead_letter_queue)
             message.address = address_of("", rules.dead_letter_queue)
@@ -131,11 +131,13 @@ def _envelope(message: Message) -> dict[str, Any]:
     return fields
 
 
-def _further_keys(message: Message) -> list[str]:
+def routing_keys(message: Message) -> list[str]:
+    """Those of a message that is routed once more. BCC keys are not stored."""
     keys = _envelope(message).get(_KEYS_FIELD)
     if keys is None and message.format == AMQP091:
         keys = (describe(message).properties or {}).get("CC")
-    return [key for key in keys if isinstance(key, str)] if isinstance(keys, list) else []
+    further = [key for key in keys if isinstance(key, str)] if isinstance(keys, list) else []
+    return [message.address.key, *further]
 
 
 def _deaths(message: Message) -> list[dict[str, Any]]:

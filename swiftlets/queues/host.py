@@ -11,7 +11,7 @@ from parleymq.stacks.model.message import Message, pack_name
 from parleymq.swiftlets.store.store import Store
 from parleymq.swiftlets.turn import Turn
 
-from .dead_letters import DeadLetters
+from .dead_letters import DeadLetters, routing_keys
 from .exchange import Binding, Exchange, identity_of
 from .exchange_types import ConsistentHashExchange, DirectExchange, HeadersExchange
 from .marks import Marks
@@ -252,7 +252,7 @@ class VirtualHost(Surroundings):
         elif isinstance(queue, WaitingRoom):
             exchange = self.exchanges[queue.name]
             mark_as_waited(message)
-            queues = self.switch.walk(exchange, message.address.key, message, exchange)
+            queues = self.switch.walk(exchange, routing_keys(message), message, exchange)
             self.shared.sender.send(queues, message)
         elif queue.refuses(1, len(message.body)):
             # It was confirmed long ago, so it waits for room.

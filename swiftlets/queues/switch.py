@@ -44,7 +44,7 @@ class Switch:
         routes = self._cache.get(exchange)
         queues = None if routes is None else routes.get(key)
         if queues is None:
-            queues = self.walk(exchange, key, message, None)
+            queues = self.walk(exchange, [key], message, None)
             if self.last_was_by_key:
                 if self._cache_weight > _MAX_CACHE_WEIGHT:
                     self._cache, self._cache_weight = {}, 0
@@ -53,14 +53,14 @@ class Switch:
         return queues
 
     def walk(
-        self, start: Exchange, key: str, message: Message, waited_at: Exchange | None
+        self, start: Exchange, keys: list[str], message: Message, waited_at: Exchange | None
     ) -> list[Queue]:
         queues: dict[Queue, None] = {}
         waiting_rooms: list[Queue] = []
         exchanges = [start]
         for exchange in exchanges:
-            if not exchange.name and key in self.queues:
-                queues[self.queues[key]] = None
+            if not exchange.name:
+                queues.update({self.queues[key]: None for key in keys if key in self.queues})
             if not exchange.by_key_alone or exchange.waiting_room is not None:
                 self.last_was_by_key = False
             if (
@@ -71,12 +71,13 @@ class Switch:
                 waiting_rooms.append(exchange.waiting_room)
                 continue
             matched = False
-            for binding in exchange.match(key, message):
-                matched = True
-                if binding.queue is not None:
-                    queues[binding.queue] = None
-                elif binding.exchange is not None and binding.exchange not in exchanges:
-                    exchanges.append(binding.exchange)
+            for key in keys:
+                for binding in exchange.match(key, message):
+                    matched = True
+                    if binding.queue is not None:
+                        queues[binding.queue] = None
+                    elif binding.exchange is not None and binding.exchange not in exchanges:
+                        exchanges.append(binding.exchange)
             if not matched and exchange.alternate is not None:
                 alternate = self.exchanges.get(exchange.alternate)
                 if alternate is not None and alternate not in exchanges:

@@ -64,11 +64,8 @@ class ExchangeTarget(Target):
 
     def _route(self, message: Message, keys: list[str]) -> None:
         self._routed = None
-        queues = self._queues_for(message.address.key, message)
-        if keys:
-            more = [queue for key in keys for queue in self._queues_for(key, message)]
-            queues = list(dict.fromkeys(queues + more))
-        elif self._switch.last_was_by_key:
+        queues = self._queues_for(message, keys)
+        if not keys and self._switch.last_was_by_key:
             self._routed, self._generation = message.address, self._switch.generation
         if self._publisher.has_exclusions:
             queues = [queue for queue in queues if queue.excluded is not self._publisher]
@@ -79,12 +76,16 @@ class ExchangeTarget(Target):
                 self._durable = True
                 break
 
-    def _queues_for(self, key: str, message: Message) -> list[Queue]:
+    def _queues_for(self, message: Message, keys: list[str]) -> list[Queue]:
         if self._exchange.deleted:
             successor = self._switch.exchanges.get(self._exchange.name)
             if successor is None or successor.declaration.internal:
                 raise NotFound(f"no exchange {self._exchange.name!r}")
             self._exchange = successor
         if self._admit is not None:
-            self._admit(key)
-        return self._switch.route(self._exchange, key, message)
+            self._admit(message.address.key)
+            for key in keys:
+                self._admit(key)
+        if keys:
+            return self._switch.walk(self._exchange, [message.address.key, *keys], message, None)
+        return self._switch.route(self._exchange, message.address.key, message)

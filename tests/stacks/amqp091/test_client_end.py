@@ -89,6 +89,8 @@ def test_it_settles_in_any_order(broker, peer, seed):
         delivered = {}
         call.on_delivered = delivered.__setitem__
         call.remote.open_receiver(Terminus(queue="q"), 100)
+        call.remote.inspect("q")
+        await call.answer()
         await until(call, lambda: len(delivered) == 40)
         for tag in acknowledged:
             call.remote.ack(tag)

@@ -157,6 +157,15 @@ def test_cc_and_bcc_add_keys_and_bcc_is_hidden(peer):
         assert peer.get(name) is None
 
 
+def test_all_keys_travel_together(peer):
+    peer.exchange(arguments={"alternate-exchange": "amq.fanout"})
+    peer.bind(peer.queue("others"), "amq.fanout")
+    peer.call(Exchange.Bind(destination=peer.exchange("next"), source="x", routing_key="copy"))
+    peer.bind(peer.queue(), "next", "main")
+    peer.publish(b"1", "main", "x", headers={"CC": ["copy"]})
+    assert (peer.drain(), peer.drain("others")) == ([b"1"], [])
+
+
 def test_delayed_messages_come_in_the_order_of_their_times(ours):
     ours.exchange(kind="x-delayed-message", arguments={"x-delayed-type": "topic"})
     ours.bind(ours.queue(), key="a.#")
