@@ -5,9 +5,12 @@ import os
 import shlex
 import shutil
 import sysconfig
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from setuptools import Extension, find_packages, setup
+from setuptools.command.build_ext import build_ext
 
 TREE = Path("build/tree")
 COMPILE_MARK = "# parleymq: compiled\n"
@@ -57,8 +60,29 @@ def extensions() -> list[Extension]:
         group_name="parleymq.hot",
         opt_level=os.environ.get("MYPYC_OPT_LEVEL", "2"),
         debug_level="0",
+        multi_file=True,
     )
 
 
+class ParallelBuild(build_ext):
+    """Compiles the files of one extension on every core. setuptools takes them one by one."""
+
+    def build_extensions(self) -> None:
+        compile_files = self.compiler.compile
+
+        def compile_each(sources: list[str], **options: Any) -> list[str]:
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                return list(pool.map(lambda file: compile_files([file], **options)[0], sources))
+
+        self.compiler.compile = compile_each
+        # Calls between modules then need not go through the dynamic linker's table.
+        self.compiler.compiler_so.append("-fvisibility=hidden")
+        super().build_extensions()
+
+
 link_tree()
-setup(packages=find_packages(str(TREE)), ext_modules=extensions())
+setup(
+    packages=find_packages(str(TREE)),
+    ext_modules=extensions(),
+    cmdclass={"build_ext": ParallelBuild},
+)
