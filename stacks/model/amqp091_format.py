@@ -72,6 +72,9 @@ class Amqp091Format(FlatFormat):
     def set_reply_to(self, message: Message, name: str) -> None:
         message.properties = basic.with_field(message.properties, basic.REPLY_TO, _short(name))
 
+    def clear_user_id(self, message: Message) -> None:
+        message.properties = basic.with_field(message.properties, basic.USER_ID, b"")
+
     def shrink(self, message: Message, max_bytes: int) -> None:
         """Give up the reserved header first, and then the largest of the others."""
         sizes = basic.header_sizes(message.properties)

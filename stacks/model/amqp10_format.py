@@ -12,19 +12,22 @@ from . import amqp10_codes as codes
 from . import amqp10_sections as sections
 from .amqp10_body import read_body, write_body
 from .amqp10_sections import read_section, replace_section, write_map_section
-from .amqp10_values import Symbol, Timestamp, UByte, UInt, ULong
+from .amqp10_values import COMPOUNDS, Byte, Symbol, Timestamp, UByte, UInt, ULong
 from .amqp10_writer import write_composite
-from .headers import annotation_key, merged_headers, split_headers
+from .headers import JMS_TYPE, annotation_key, merged_headers, split_headers
 from .message import AMQP10, NO_PRIORITY, Message
 from .reply_addresses import address_of_queue, queue_of
 from .value_forms import as_text, plain, plain_view, typed, wrap
-from .view import TEXT, TEXT_TYPE, Format, View
+from .view import TEXT, TEXT_TYPE, VALUE, Format, View
 
 # RabbitMQ's names, so that its clients find them.
 EXCHANGE: Final = "x-exchange"
 ROUTING_KEY: Final = "x-routing-key"
 _APP_ID: Final = "x-basic-app-id"
 _TYPE: Final = "x-basic-type"
+
+_MAP_MESSAGE: Final = 2
+_STREAM_MESSAGE: Final = 4
 
 _ID_TYPES: Final[frozenset[type]] = frozenset({str, bytes, ULong, uuid.UUID, type(None)})
 
@@ -70,6 +73,9 @@ class Amqp10Format(Format):
 
     def set_reply_to(self, message: Message, name: str) -> None:
         _set_field(message, sections.PROPERTIES, sections.REPLY_TO, address_of_queue(name))
+
+    def clear_user_id(self, message: Message) -> None:
+        _set_field(message, sections.PROPERTIES, sections.USER_ID, None)
 
     def clear_expiry(self, message: Message) -> None:
         message.expires_at_ms = 0
@@ -122,11 +128,24 @@ def _maps(view: View, message: Message) -> View:
     elif view.properties:
         split_headers(maps, view.properties)
     added: dict[str, Any] = {} if view.app_id is None else {_APP_ID: view.app_id}
+    if view.kind == VALUE and not view.exact and (jms_type := _jms_type(view.body)):
+        added[JMS_TYPE] = wrap(Byte, jms_type)
     if message.address.exchange:
         added[EXCHANGE] = message.address.exchange
         added[ROUTING_KEY] = message.address.key
     split_headers(maps, added)
     return maps
+
+
+def _jms_type(body: Any) -> int:
+    """Unless it is told, JMS takes any map or list for an ObjectMessage."""
+    if isinstance(body, dict) and all(type(key) is str for key in body):
+        return _MAP_MESSAGE if _are_simple(body.values()) else 0
+    return _STREAM_MESSAGE if isinstance(body, list) and _are_simple(body) else 0
+
+
+def _are_simple(items: Any) -> bool:
+    return not any(type(item) in COMPOUNDS for item in items)
 
 
 def _typed_map(entries: dict[Any, Any] | None) -> dict[Any, Any] | None:

@@ -13,7 +13,7 @@ from typing import Any, Final
 from librt.strings import BytesWriter
 
 from . import amqp10_codes as codes
-from .amqp10_types import Decoder, skip
+from .amqp10_types import MAX_VALUES, Decoder, skip
 from .amqp10_values import Pairs
 from .amqp10_writer import write_descriptor, write_value
 from .errors import ProtocolError
@@ -110,6 +110,8 @@ def read_sections(payload: bytes) -> dict[int, Any]:
         value = section_value(decoder)
         if code in (DATA, SEQUENCE):
             sections.setdefault(code, []).append(value)
+            if len(sections[code]) > MAX_VALUES:
+                raise ProtocolError(f"a body has more than the limit of {MAX_VALUES} sections")
         else:
             sections[code] = value
     return sections

@@ -246,6 +246,7 @@ class Decoder:
         if depth >= MAX_DEPTH:
             raise _too_deep()
         if code == codes.DESCRIBED:
+            self._spend(2, True)
             descriptor = self._value(depth + 1)
             return values.Described(descriptor, self._value(depth + 1))
         if wide == codes.LIST32:
@@ -341,6 +342,7 @@ class Decoder:
             depth += 1
             if depth > MAX_DEPTH:
                 raise _too_deep()
+            self._spend(1, True)
             descriptors.append(self._value(depth))
             item_code = self.octet()
         if item_code not in _KIND_OF:

@@ -13,7 +13,8 @@ from .view import View
 RESERVED_HEADER: Final = "x-parleymq-original"
 NESTED_PREFIX: Final = "x-opt-header-"
 """AMQP 1.0 reserves every annotation whose name does not begin with `x-`."""
-JMS_PREFIX: Final = "x-opt-jms-"
+JMS_TYPE: Final = "x-opt-jms-msg-type"
+_JMS_PREFIX: Final = "x-opt-jms-"
 
 
 def is_annotation(name: str, value: object) -> bool:
@@ -31,7 +32,7 @@ def header_name(key: object, annotation: bool) -> str | None:
         return None
     name: str = plain(key)
     if annotation:
-        if not name.startswith("x-") or name.startswith(JMS_PREFIX):
+        if not name.startswith("x-") or name.startswith(_JMS_PREFIX):
             return None
         name = name.removeprefix(NESTED_PREFIX)
     return name if len(name.encode()) <= MAX_NAME_BYTES and name != RESERVED_HEADER else None

@@ -42,8 +42,10 @@ class NativeFormat(FlatFormat):
         return self.describe(message).reply_to if b"reply_to" in message.properties else None
 
     def set_reply_to(self, message: Message, name: str) -> None:
-        fields = unpack_value(message.properties) if message.properties else {}
-        message.properties = pack_value(fields | {"reply_to": name})
+        _set_field(message, "reply_to", name)
+
+    def clear_user_id(self, message: Message) -> None:
+        _set_field(message, "user_id", None)
 
     def header_as_read(self, value: Any) -> Any:
         return plain(value)
@@ -137,6 +139,11 @@ def check_properties(data: bytes) -> View:
     check_depth(view.message_id, 1)
     check_depth(view.correlation_id, 1)
     return view
+
+
+def _set_field(message: Message, name: str, value: str | None) -> None:
+    fields = unpack_value(message.properties) if message.properties else {}
+    message.properties = pack_value(fields | {name: value})
 
 
 def _check_name(name: object) -> None:

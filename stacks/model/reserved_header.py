@@ -19,7 +19,7 @@ from .amqp10_writer import encode
 from .body_notes import note_body, restore_body
 from .errors import ParleyError
 from .headers import (
-    JMS_PREFIX,
+    JMS_TYPE,
     RESERVED_HEADER,
     annotation_key,
     header_name,
@@ -208,7 +208,7 @@ def _restored(view: View, items: list[Any], message: Message, format: FlatFormat
     _restore_entries(restored, items, format)
     if not same_body and restored.annotations:
         # JMS would refuse a body that is not of the type that this names.
-        restored.annotations.pop(JMS_PREFIX + "msg-type", None)
+        restored.annotations.pop(JMS_TYPE, None)
     if restored.kind != DATA:
         encode(typed(restored.body))  # Refuses a number that is outside its type's range.
     return restored

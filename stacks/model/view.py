@@ -91,6 +91,10 @@ class Format:
         """Name another queue for replies, and touch nothing else."""
         raise NotImplementedError
 
+    def clear_user_id(self, message: Message) -> None:
+        """For a claim that this router has not checked."""
+        raise NotImplementedError
+
     def shrink(self, message: Message, max_bytes: int) -> None:
         """Make the properties fit, in a format that cannot split them between frames."""
 

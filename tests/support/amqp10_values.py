@@ -69,14 +69,24 @@ def compounds(inner):
         lists,
         maps,
         st.lists(st.tuples(inner, inner), min_size=1, max_size=3).map(amqp.Pairs),
-        st.builds(amqp.Described, DESCRIPTORS, inner),
+        # Proton miscounts a list that holds a value with two descriptors.
+        st.builds(amqp.Described, DESCRIPTORS, SIMPLE | lists | maps),
         st.sampled_from(list(SCALARS)).flatmap(lambda kind: arrays(kind, SCALARS[kind])),
         arrays(list, lists),
         arrays(dict, maps),
     )
 
 
-VALUES = st.recursive(SIMPLE, compounds, max_leaves=8)
+_NESTED = st.recursive(SIMPLE, compounds, max_leaves=8)
+
+
+@st.composite
+def values(draw):
+    """Under a name of its own, since a failure's report would spell out the whole strategy."""
+    return draw(_NESTED)
+
+
+VALUES = values()
 
 
 def section(code, value):

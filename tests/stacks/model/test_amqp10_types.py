@@ -54,6 +54,7 @@ def test_proton_agrees_in_both_directions(value):
         ("a", "a10161 b10000000161"),
         (amqp.Symbol("a"), "a30161 b30000000161"),
         (b"", "a000 b000000000"),
+        (amqp.Described(None, amqp.Described(None, True)), "0040004041"),
         ([], "45 c00100 d00000000400000000"),
         ({"a": None}, "c10502a1016140 d10000000800000002a1016140"),
         (amqp.Array(amqp.UInt, [amqp.UInt(0)]), "e003015200 e0020143 f000000009000000017000000000"),
@@ -115,6 +116,12 @@ def test_bad_values_are_refused_in_little_memory(data, cause):
         assert tracemalloc.get_traced_memory()[1] < 500_000
     finally:
         tracemalloc.stop()
+
+
+def test_the_items_of_all_lists_count_towards_one_limit():
+    half = b"\xd0" + (600_004).to_bytes(4) + (600_000).to_bytes(4) + b"\x40" * 600_000
+    with pytest.raises(ProtocolError, match="limit of 1048576 items"):
+        decode(b"\xd0" + (2 * len(half) + 4).to_bytes(4) + b"\0\0\0\2" + half * 2)
 
 
 @seeded
