@@ -1,0 +1,81 @@
+import math
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from parleymq.admin import Admin
+from parleymq.cli import options
+from parleymq.cli.migration.move import PREFIX, Move, for_router
+from parleymq.cli.migration.rabbitmq import Management, Survey
+from parleymq.cli.terminal import printable
+from parleymq.stacks.kit.mgmt.features import FAMILY
+from parleymq.stacks.kit.urls import Url
+
+
+def _option(name: str, summary: str, **details: Any) -> Callable[[Any], Any]:
+    variable = "PARLEYMQ_MIGRATE_" + name.strip("-").replace("-", "_").upper()
+    return click.option(name, help=summary, envvar=variable, show_envvar=True, **details)
+
+
+def _seconds(name: str, summary: str, **details: Any) -> Callable[[Any], Any]:
+    return _option(name, summary, type=click.FloatRange(0), metavar="SECONDS", **details)
+
+
+@click.command("migrate")
+@click.argument("source", envvar="PARLEYMQ_MIGRATE_SOURCE")
+@_option(
+    "--match", "Queues like this, with * and ?. All by default.", multiple=True, metavar="NAME"
+)
+@_option("--queue", "This queue, without the management plugin.", multiple=True, metavar="NAME")
+@_option("--management-url", "By default, port 15672 of the source's host.", metavar="URL")
+@_option("--dry-run", "Say what would be moved, and change nothing.", is_flag=True)
+@_option("--skip-unsupported", "Go on without definitions that this router lacks.", is_flag=True)
+@_option("--finish", "Delete the shovels once the source is empty.", is_flag=True)
+@_seconds("--settle", "How long the source must stay empty.", default=6, show_default=True)
+@_seconds("--timeout", "Fail if it is not empty by then. The shovels go on.")
+@options.connection_options
+def command(
+    source: str,
+    match: tuple[str, ...],
+    queue: tuple[str, ...],
+    management_url: str | None,
+    dry_run: bool,
+    skip_unsupported: bool,
+    finish: bool,
+    settle: float,
+    timeout: float | None,
+) -> None:
+    """Move the queues of a RabbitMQ into their namesakes here, and say when it is empty.
+
+    SOURCE is amqp[s]://USER:PASSWORD@HOST:PORT/VHOST[?password_file=FILE]. Each queue gets a
+    shovel in the router, so this command can be interrupted and run again.
+    """
+    if queue and (match or management_url):
+        raise click.UsageError("--queue goes with neither --match nor --management-url")
+    url = Url.parse(source, "amqp")
+    management = Management(url, management_url)
+    survey = Survey(sorted(set(queue))) if queue else management.survey(match or ["*"])
+    for name, reason in survey.skipped.items():
+        _say(f"skipped {name}: {reason}")
+    if not survey.queues:
+        raise click.ClickException(f"the source's vhost {url.vhost!r} has no such queue to move")
+    with Admin(options.url(), pins=options.pins(), registry=options.registry(FAMILY)) as admin:
+        move = Move(admin, survey, _say)
+        move.prepare(dry_run, skip_unsupported)
+        for name in survey.queues:
+            _say(f"{'would move' if dry_run else 'moving'} {name}")
+        if dry_run:
+            return
+        move.start(for_router(source, url))
+        depths = dict if queue else management.depths
+        moved = move.wait(depths, settle, math.inf if timeout is None else timeout)
+        _say(f"the source is empty; messages moved: {moved}")
+        if finish:
+            move.finish()
+        else:
+            _say(f"the shovels {PREFIX}* go on, for latecomers; run this with --finish to end them")
+
+
+def _say(line: str) -> None:
+    click.echo(printable(line))

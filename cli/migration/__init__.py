@@ -1,0 +1,1 @@
+"""Moves the queues of a RabbitMQ into a router, while both run."""

@@ -1,0 +1,1 @@
+"""The Shovel Swiftlet: moves messages between queues here and on other brokers."""

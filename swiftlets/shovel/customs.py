@@ -1,0 +1,25 @@
+"""Checks what another broker delivers, as a stack checks what a client publishes."""
+
+from parleymq.stacks.model.errors import LimitExceeded
+from parleymq.stacks.model.formats import describe, format_of
+from parleymq.stacks.model.message import Message
+
+
+class Customs:
+    def __init__(self, max_bytes: int, trust_user_id: bool) -> None:
+        self._max_bytes = max_bytes
+        self._trust_user_id = trust_user_id
+        self._given: bytes | None = None
+        self._cleared = b""
+
+    def clear(self, message: Message) -> None:
+        """Raises a ParleyError for a message that this router could not keep or convert."""
+        size = len(message.body) + len(message.properties)
+        if size > self._max_bytes:
+            raise LimitExceeded(f"a message of {size} bytes is over the limit of {self._max_bytes}")
+        given = message.properties
+        if given != self._given:
+            if describe(message).user_id is not None and not self._trust_user_id:
+                format_of(message).clear_user_id(message)
+            self._given, self._cleared = given, message.properties
+        message.properties = self._cleared

@@ -1,0 +1,124 @@
+"""What a shovel is told: in the configuration file, or through the management tree."""
+
+import urllib.parse
+from typing import Final
+
+import attrs
+
+from parleymq.negotiation import Registry
+from parleymq.stacks.kit.urls import Url, UrlError
+from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.stacks.model.foreign import ForeignStack
+from parleymq.stacks.model.message import pack_name
+from parleymq.stacks.model.remote import Terminus
+from parleymq.swiftlets.settings import setting
+
+SCHEME: Final = "amqp"
+MAX_PREFETCH: Final = 65535
+
+_URL: Final = "amqp[s]://USER:PASSWORD@HOST:PORT/VHOST. Without one it is this router."
+_PROTOCOL: Final = "A family from `parleymq stacks`. Without one it is AMQP 0-9-1."
+_ADDRESS: Final = "Instead of a queue: an address in the other broker's own words."
+
+
+@attrs.frozen(kw_only=True)
+class Definition:
+    name: str
+    vhost: str = "/"
+    """The one that it is listed in, and that its local ends are in."""
+    source_url: str = setting("", _URL, secret=True)
+    source_protocol: str = setting("", _PROTOCOL)
+    source_queue: str = setting("", "The queue to take messages from.")
+    source_address: str = setting("", _ADDRESS)
+    destination_url: str = setting("", _URL, secret=True)
+    destination_protocol: str = setting("", _PROTOCOL)
+    destination_queue: str = setting("", "The queue to put them in. It is made if it is missing.")
+    destination_address: str = setting("", _ADDRESS)
+    destination_exchange: str = setting("", "Instead of a queue: the exchange to publish to.")
+    destination_key: str = setting("", "The routing key there. Without one each keeps its own.")
+    keep_routing: bool = setting(
+        False, "In a queue of this router, messages keep their first exchange and routing key."
+    )
+    trust_user_id: bool = setting(False, "Keep the user id that another broker has checked.")
+    prefetch: int = setting(1000, "The most messages on their way.", least=1, most=MAX_PREFETCH)
+    paused: bool = setting(False, "It is kept, but moves nothing.")
+
+    def password_files(self) -> list[str]:
+        queries = (url.partition("?")[2].strip() for url in (self.source_url, self.destination_url))
+        options = (pair for query in queries for pair in urllib.parse.parse_qsl(query))
+        return [value for name, value in options if name == "password_file"]
+
+
+@attrs.frozen
+class Place:
+    """One end of a shovel, checked. Without a URL it is in this router."""
+
+    terminus: Terminus
+    url: Url | None = None
+    stack: ForeignStack | None = None
+
+    def __str__(self) -> str:
+        """It has no password."""
+        terminus, url = self.terminus, self.url
+        node = terminus.queue or terminus.address or f"exchange {terminus.exchange}"
+        if url is None:
+            return node
+        hosts = ",".join(f"[{h}]:{port}" if ":" in h else f"{h}:{port}" for h, port in url.hosts)
+        vhost = "" if url.vhost == "/" else "/" + urllib.parse.quote(url.vhost, safe="")
+        return f"{node} at {SCHEME}{'s' * url.tls}://{url.user}@{hosts}{vhost}"
+
+
+def places(definition: Definition, registry: Registry) -> tuple[Place, Place]:
+    """Its source and its destination. Raises a ParleyError that says what is wrong with it."""
+    d = definition
+    for name in (d.source_queue, d.destination_queue, d.destination_exchange, d.destination_key):
+        pack_name(name)
+    if not d.name:
+        raise PreconditionFailed("a shovel needs a name")
+    if not 1 <= d.prefetch <= MAX_PREFETCH:
+        raise PreconditionFailed(f"prefetch must be from 1 to {MAX_PREFETCH}")
+    _require_one(d, "source_queue", "source_address")
+    _require_one(d, "destination_queue", "destination_exchange", "destination_address")
+    if d.destination_key and not d.destination_exchange:
+        raise PreconditionFailed("destination_key needs destination_exchange")
+    if d.keep_routing and (d.destination_url or not d.destination_queue):
+        raise PreconditionFailed("keep_routing needs a destination_queue in this router")
+    taken_from = Terminus(d.source_queue, address=d.source_address)
+    sent_to = Terminus(
+        d.destination_queue,
+        d.destination_exchange,
+        d.destination_key or None,
+        d.destination_address,
+    )
+    source = _place("source", taken_from, d.source_url, d.source_protocol, registry)
+    destination = _place(
+        "destination", sent_to, d.destination_url, d.destination_protocol, registry
+    )
+    if str(source) == str(destination):
+        raise PreconditionFailed("the source and the destination are the same queue")
+    return source, destination
+
+
+def _require_one(definition: Definition, *names: str) -> None:
+    if sum(bool(getattr(definition, name)) for name in names) != 1:
+        raise PreconditionFailed(f"give exactly one of {', '.join(names)}")
+
+
+def _place(end: str, terminus: Terminus, url: str, family: str, registry: Registry) -> Place:
+    if not url:
+        if family or terminus.address:
+            raise PreconditionFailed(f"{end}_protocol and {end}_address need {end}_url")
+        return Place(terminus)
+    stacks = {
+        name: stack
+        for name in sorted(registry.families())
+        for stack in registry.stacks(name, ForeignStack)
+        if stack.connect is not None
+    }
+    stack = stacks.get(family or next(iter(stacks), ""))
+    if stack is None:
+        raise PreconditionFailed(f"{end}_protocol must be one of {', '.join(stacks)}")
+    try:
+        return Place(terminus, Url.parse(url, SCHEME), stack)
+    except UrlError as error:
+        raise PreconditionFailed(f"{end}_url: {error}") from error

@@ -1,0 +1,86 @@
+"""`/shovels`."""
+
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import attrs
+
+from parleymq.negotiation import hookimpl
+from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.swiftlets.mgmt.call import Call
+from parleymq.swiftlets.mgmt.model import Collection, Diagnosis, Property, figure, settable
+from parleymq.swiftlets.queues.queue import Queue
+
+from .definition import Definition
+from .shovel import Shovel
+from .swiftlet import ShovelSwiftlet
+
+
+def _shovels(call: Call) -> dict[str, Shovel]:
+    return call.kernel.get(ShovelSwiftlet).of_vhost(call.vhost)
+
+
+def _define(call: Call, definition: Definition) -> None:
+    # That would let whoever manages the router send any of its files to a host of their own.
+    if definition.password_files():
+        raise PreconditionFailed("password_file is only for shovels in the configuration file")
+    call.kernel.get(ShovelSwiftlet).define(definition)
+
+
+def _create(call: Call, name: str, **values: Any) -> None:
+    _define(call, Definition(name=name, vhost=call.host.name, **values))
+
+
+def _update(call: Call, shovel: Shovel, **values: Any) -> None:
+    _define(call, attrs.evolve(shovel.definition, **values))
+
+
+def _settings() -> Iterator[Property]:
+    for field in attrs.fields(Definition):
+        if about := field.metadata:
+            kind = type(field.default)
+            get = operator.attrgetter(f"definition.{field.name}")
+            yield settable(
+                field.name, kind, about["summary"], get, secret=about["secret"], listed=False
+            )
+
+
+def _at_source(name: str) -> Any:
+    return lambda shovel: shovel.source_status and getattr(shovel.source_status, name)
+
+
+def _causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:
+    for name, shovel in _shovels(call).items():
+        takes = shovel.source.url is None and shovel.source.terminus.queue == queue.name
+        if takes and (shovel.problem or shovel.state != "running"):
+            yield "shovel held up", f"shovel {name!r} is {shovel.state} {shovel.problem}".strip()
+
+
+SHOVELS = Collection[Shovel](
+    name="shovels",
+    summary="Shovels of this vhost. Each moves messages from a source to a destination.",
+    scoped=True,
+    private=True,
+    items=_shovels,
+    properties=(
+        Property("state", str, "starting, running, retrying or paused."),
+        Property("source", str, "Where it takes messages.", lambda each: str(each.source)),
+        Property("destination", str, "Where it puts them.", lambda each: str(each.destination)),
+        figure("moved", "Confirmed since it started.", lambda each: each.pump.moved),
+        figure("in_flight", "Taken, and not yet confirmed.", lambda each: each.pump.count()),
+        figure("source_messages", "Ready at the source.", _at_source("messages")),
+        figure("source_consumers", "Itself included.", _at_source("consumers"), listed=False),
+        Property("drained", bool, "Nothing is ready or on its way.", listed=False),
+        Property("problem", str, "What holds it up."),
+        *_settings(),
+    ),
+    create=_create,
+    update=_update,
+    delete=lambda call, shovel: call.kernel.get(ShovelSwiftlet).delete(shovel.definition),
+)
+
+
+@hookimpl
+def parleymq_entities() -> list[object]:
+    return [SHOVELS, Diagnosis(_causes)]

@@ -1,0 +1,164 @@
+"""Ends in this router."""
+
+import functools
+from typing import Any
+
+from parleymq.stacks.model.commands import Consume, QueueStatus
+from parleymq.stacks.model.destination import Destination
+from parleymq.stacks.model.errors import ParleyError, QueueFull
+from parleymq.stacks.model.message import Message, address_of
+from parleymq.stacks.model.port import REFUSED, UNSEEN, Consumer, Subscription
+from parleymq.swiftlets.jms.client import JmsClient
+from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
+from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.queues.client import Visitor
+from parleymq.swiftlets.queues.queue import Queue
+from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
+
+from .definition import Definition
+from .ends import End, Events
+
+
+class _AllRights:
+    """Only an administrator can make a shovel."""
+
+    def allows(self, right: str, name: str) -> bool:
+        return True
+
+    def may_impersonate(self) -> bool:
+        return True
+
+
+def _client(kernel: Kernel, definition: Definition, end: End, events: Events) -> JmsClient:
+    services = kernel.get(JmsSwiftlet).services
+    visitor = Visitor(
+        user=f"shovel {definition.name}",
+        rights=_AllRights(),
+        wire=None,
+        abort=functools.partial(events.failed, end),
+    )
+    return JmsClient(services.queues.host(definition.vhost), visitor, services)
+
+
+def _provide(client: JmsClient, name: str) -> Queue:
+    if name not in client.host.queues:
+        client.producer(Destination(name))
+    return client.host.queue(name)
+
+
+class LocalSource(Consumer):
+    def __init__(self, kernel: Kernel, definition: Definition, events: Events) -> None:
+        self.is_open = True
+        self._events = events
+        self._held = False
+        self._unsettled: dict[Message, None] = {}
+        self._client = client = _client(kernel, definition, self, events)
+        options = Consume(name=client.user, prefetch=definition.prefetch, timeout_ms=0)
+        try:
+            self._queue = _provide(client, definition.source_queue)
+            self._subscription = client.subscribe(self._queue.name, self, options)
+        except ParleyError:
+            client.close()
+            raise
+        self._subscription.wake()
+
+    def wants(self) -> bool:
+        return not self._held
+
+    def deliver(self, message: Message, subscription: Subscription) -> None:
+        self._unsettled[message] = None
+        self._events.delivered(message, message)
+
+    def cancelled(self, error: ParleyError) -> None:
+        self._events.failed(self, error)
+
+    def ack(self, receipt: Any) -> None:
+        del self._unsettled[receipt]
+        self._subscription.ack(receipt)
+
+    def throttle(self, hold: bool) -> None:
+        self._held = hold
+        self._subscription.wake()
+
+    def inspect(self) -> None:
+        queue = self._queue
+        self._events.inspected(QueueStatus(queue.name, queue.ready, len(queue.consumers.takers)))
+
+    def close(self) -> None:
+        self.is_open = False
+        self._subscription.cancel()
+        while self._unsettled:
+            # An outage elsewhere must not use up a message's deliveries.
+            self._subscription.release(self._unsettled.popitem()[0], UNSEEN)
+        self._client.close()
+
+
+class LocalDestination:
+    def __init__(self, kernel: Kernel, definition: Definition, events: Events) -> None:
+        self.is_open = True
+        self._definition = definition
+        self._events = events
+        self._space = kernel.get(StoreSwiftlet).space
+        self._client = client = _client(kernel, definition, self, events)
+        self._published = 0
+        self._unflushed: list[bool] = []
+        key = definition.destination_queue or definition.destination_key
+        self._address = address_of(definition.destination_exchange, key)
+        try:
+            self._target = client.target(definition.destination_exchange)
+            if definition.destination_queue:
+                _provide(client, definition.destination_queue)
+        except ParleyError:
+            client.close()
+            raise
+
+    def can_publish(self) -> bool:
+        return not self._space.reason
+
+    def publish(self, message: Message) -> int:
+        # The router keeps the object, and a refused message is published again.
+        message = message.copy()
+        name = self._definition.destination_queue
+        self._unflushed.append(self._put(name, message) if name else self._route(message))
+        self._published += 1
+        return self._published
+
+    def flush(self) -> None:
+        outcomes, self._unflushed = self._unflushed, []
+        if not outcomes:
+            return
+        confirm = functools.partial(self._confirm, self._published - len(outcomes) + 1, outcomes)
+        if self._definition.source_url:
+            self._client.when_safe(confirm)
+        else:
+            # The acknowledgements are then in the same commit.
+            confirm()
+
+    def close(self) -> None:
+        self.is_open = False
+        self._client.close()
+
+    def _put(self, name: str, message: Message) -> bool:
+        queue = _provide(self._client, name)
+        if queue.refuses(1, len(message.body)):
+            return False
+        if not self._definition.keep_routing:
+            message.address = self._address
+        self._client.publisher.wrote_durable |= message.durable and queue.durable
+        return self._client.publisher.sender.send([queue], message) != REFUSED
+
+    def _route(self, message: Message) -> bool:
+        if not self._definition.destination_key and message.address.key != self._address.key:
+            self._address = address_of(self._address.exchange, message.address.key)
+        message.address = self._address
+        try:
+            # If one queue refused it after another took it, each retry would give that one a copy.
+            self._target.check(message, [], {})
+        except QueueFull:
+            return False
+        return self._target.publish(message) != REFUSED
+
+    def _confirm(self, first: int, outcomes: list[bool]) -> None:
+        for number, accepted in enumerate(outcomes, first):
+            if self.is_open:
+                self._events.confirmed(number, number, accepted)

@@ -1,0 +1,75 @@
+"""The messages on their way. Each is acknowledged at its source only once it is confirmed."""
+
+import collections
+from typing import Any, Final
+
+from parleymq.stacks.model.message import Message
+
+from .ends import Destination, Source
+
+_MAX_HELD_BYTES: Final = 32 * 2**20
+
+Parcel = tuple[Source, Any, Message]
+"""With the receipt that its source knows it by."""
+
+
+class Pump:
+    def __init__(self) -> None:
+        self.moved = 0
+        self.refused: list[Parcel] = []
+        self._waiting: collections.deque[Parcel] = collections.deque()
+        self._sent: dict[int, Parcel] = {}
+        self._held_bytes = 0
+
+    def count(self) -> int:
+        return len(self._waiting) + len(self._sent) + len(self.refused)
+
+    def awaits_confirms(self) -> bool:
+        return bool(self._sent)
+
+    def is_full(self) -> bool:
+        return self._held_bytes > _MAX_HELD_BYTES
+
+    def add(self, parcel: Parcel) -> None:
+        self._waiting.append(parcel)
+        self._held_bytes += _size(parcel)
+
+    def send(self, destination: Destination) -> None:
+        waiting = self._waiting
+        try:
+            while waiting and destination.can_publish():
+                number = destination.publish(waiting[0][2])
+                self._sent[number] = waiting.popleft()
+        finally:
+            destination.flush()
+
+    def confirm(self, first: int, last: int, accepted: bool) -> None:
+        for number in range(first, last + 1):
+            parcel = source, receipt, _ = self._sent.pop(number)
+            self.moved += accepted
+            if source.is_open and not accepted:
+                self.refused.append(parcel)
+                continue
+            self._held_bytes -= _size(parcel)
+            if source.is_open:
+                source.ack(receipt)
+
+    def retry_refused(self) -> None:
+        self._waiting.extendleft(reversed(self.refused))
+        self.refused = []
+
+    def destination_lost(self) -> None:
+        """They are sent again from here, so that the source counts no further deliveries."""
+        self._waiting.extendleft(reversed(self._sent.values()))
+        self._sent = {}
+        self.drop_orphans()
+
+    def drop_orphans(self) -> None:
+        """A source that has closed will deliver its messages again."""
+        self.retry_refused()
+        self._waiting = collections.deque(parcel for parcel in self._waiting if parcel[0].is_open)
+        self._held_bytes = sum(map(_size, [*self._waiting, *self._sent.values()]))
+
+
+def _size(parcel: Parcel) -> int:
+    return len(parcel[2].body) + len(parcel[2].properties)

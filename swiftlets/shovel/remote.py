@@ -1,0 +1,138 @@
+"""Ends on another broker, each over a connection of its own."""
+
+import asyncio
+from typing import Any, Final
+
+from parleymq.stacks.model.commands import DeclareQueue, QueueStatus
+from parleymq.stacks.model.errors import ConnectionLost, ParleyError
+from parleymq.stacks.model.message import Message
+from parleymq.stacks.model.remote import Credentials, Remote, RemoteEvents
+from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.net.connection import Connection
+from parleymq.swiftlets.net.listener import host_and_port
+from parleymq.swiftlets.net.swiftlet import NetSwiftlet
+
+from .definition import Place
+from .ends import Events
+
+_HEARTBEAT_MS: Final = 10_000
+
+
+class _RemoteEnd(RemoteEvents):
+    def __init__(self, kernel: Kernel, place: Place, events: Events, attempt: int) -> None:
+        """Successive attempts go through the URL's hosts."""
+        self.is_open = False
+        self._terminus = place.terminus
+        self._events = events
+        self._closed = False
+        self._remote: Remote | None = None
+        self._dialling = asyncio.create_task(self._dial(kernel, place, attempt))
+
+    def closed(self, error: ParleyError | None) -> None:
+        if not self._closed:
+            self._events.failed(self, error or ConnectionLost("the connection was closed"))
+
+    def close(self) -> None:
+        self.is_open = False
+        self._closed = True
+        self._dialling.cancel()
+        if self._remote is not None:
+            self._remote.close()
+
+    @property
+    def _connected(self) -> Remote:
+        assert self._remote is not None
+        return self._remote
+
+    async def _dial(self, kernel: Kernel, place: Place, attempt: int) -> None:
+        assert place.url is not None and place.stack is not None and place.stack.connect is not None
+        url, connect = place.url, place.stack.connect
+        host, port = url.hosts[attempt % len(url.hosts)]
+        heartbeat_ms = url.heartbeat_ms or _HEARTBEAT_MS
+
+        def start(connection: Connection) -> None:
+            credentials = Credentials(url.user, url.password, url.vhost, host, heartbeat_ms)
+            connection.endpoint = self._remote = connect(connection, credentials, self)
+            if self._closed:
+                self._remote.close()
+
+        try:
+            await kernel.get(NetSwiftlet).dial(host, port, url.tls_context(), start)
+        except (OSError, ValueError) as error:
+            problem = f"cannot reach {host_and_port((host, port))}: {str(error) or 'no answer'}"
+            kernel.turn.call(self.closed, ConnectionLost(problem))
+
+
+class RemoteSource(_RemoteEnd):
+    def __init__(
+        self, kernel: Kernel, place: Place, events: Events, attempt: int, prefetch: int
+    ) -> None:
+        super().__init__(kernel, place, events, attempt)
+        self._prefetch = prefetch
+        self._held = False
+        self._asked = False
+
+    def opened(self) -> None:
+        if not self._closed:
+            self._connected.open_receiver(self._terminus, self._prefetch)
+            self.is_open = True
+
+    def delivered(self, tag: int, message: Message) -> None:
+        if self.is_open:
+            self._events.delivered(tag, message)
+
+    def inspected(self, status: QueueStatus) -> None:
+        self._asked = False
+        if self.is_open:
+            self._events.inspected(status)
+
+    def ack(self, receipt: Any) -> None:
+        self._connected.ack(receipt)
+
+    def throttle(self, hold: bool) -> None:
+        if hold != self._held:
+            self._held = hold
+            wire = self._connected.wire
+            (wire.pause if hold else wire.resume)()
+
+    def inspect(self) -> None:
+        if self._terminus.queue and not self._asked:
+            self._asked = True
+            self._connected.inspect(self._terminus.queue)
+
+    def close(self) -> None:
+        self.throttle(False)
+        super().close()
+
+
+class RemoteDestination(_RemoteEnd):
+    def __init__(
+        self, kernel: Kernel, place: Place, events: Events, attempt: int, declare: bool
+    ) -> None:
+        """Declare only a queue that was found missing: one that exists may have arguments."""
+        super().__init__(kernel, place, events, attempt)
+        self._declare = declare
+
+    def opened(self) -> None:
+        if not self._closed:
+            if self._declare and self._terminus.queue:
+                self._connected.declare(DeclareQueue(name=self._terminus.queue))
+            self._connected.open_sender(self._terminus)
+
+    def writable(self) -> None:
+        if not self._closed:
+            self.is_open = True
+            self._events.writable()
+
+    def confirmed(self, first: int, last: int, accepted: bool) -> None:
+        if self.is_open:
+            self._events.confirmed(first, last, accepted)
+
+    def can_publish(self) -> bool:
+        return self.is_open and self._connected.can_publish()
+
+    def publish(self, message: Message) -> int:
+        return self._connected.publish(message)
+
+    def flush(self) -> None:
+        self._connected.wire.wrote()

@@ -1,0 +1,234 @@
+"""One shovel: keeps each of its ends open, whatever happens to the other."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, Final
+
+from parleymq.stacks.model.commands import QueueStatus
+from parleymq.stacks.model.errors import NotFound, ParleyError
+from parleymq.stacks.model.message import Message
+from parleymq.swiftlets.clock import Timer
+from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.logs import limited_log
+from parleymq.swiftlets.net.swiftlet import NetSwiftlet
+
+from .customs import Customs
+from .definition import Definition, places
+from .ends import Destination, End, Source
+from .local import LocalDestination, LocalSource
+from .pump import Pump
+from .remote import RemoteDestination, RemoteSource
+
+log = limited_log("shovel")
+
+_TICK_MS: Final = 500
+_FIRST_RETRY_MS: Final = 100
+_LONGEST_RETRY_MS: Final = 5000
+_FAREWELL_MS: Final = 3000
+
+
+class _Attempts:
+    """The history of one end."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.in_a_row = 0
+        self.error: ParleyError | None = None
+        self.timer: Timer | None = None
+
+    def succeeded(self) -> None:
+        self.in_a_row, self.error = 0, None
+
+
+class Shovel:
+    def __init__(self, kernel: Kernel, definition: Definition) -> None:
+        """Raises a ParleyError for a bad definition. It does nothing until `start`."""
+        self.definition = definition
+        self.source, self.destination = places(definition, kernel.registry)
+        self.pump = Pump()
+        self.source_status: QueueStatus | None = None
+        self.unfit = 0
+        """Messages that are left unacknowledged, since this router cannot take them."""
+        self.stopped = asyncio.Event()
+        self._kernel = kernel
+        self._turn = kernel.turn
+        max_bytes = kernel.get(NetSwiftlet).settings.max_message_bytes
+        self._customs = Customs(max_bytes, definition.trust_user_id)
+        self._from: Source | None = None
+        self._to: Destination | None = None
+        self._attempts = {"source": _Attempts(), "destination": _Attempts()}
+        self._unfit_because = ""
+        self._refusing = False
+        self._quiet = False
+        self._running = False
+        self._due = False
+        self._ticker: Timer | None = None
+
+    @property
+    def state(self) -> str:
+        if self.definition.paused:
+            return "paused"
+        if self._from and self._from.is_open and self._to and self._to.is_open:
+            return "running"
+        return "retrying" if self.problem else "starting"
+
+    @property
+    def problem(self) -> str:
+        errors = [f"{end}: {each.error}" for end, each in self._attempts.items() if each.error]
+        if self._refusing:
+            errors.append("destination: it refuses messages; is a queue full?")
+        if self.unfit:
+            errors.append(f"{self.unfit} left at the source: {self._unfit_because}")
+        return "; ".join(errors)
+
+    @property
+    def drained(self) -> bool:
+        """The source had nothing ready when last asked, and nothing has come since."""
+        return self._quiet and self.state == "running" and not self.pump.count() + self.unfit
+
+    def start(self) -> None:
+        if not self.definition.paused:
+            self._running = True
+            self._ticker = self._turn.every(_TICK_MS, self._tick)
+            self._open_destination()
+
+    def stop(self) -> None:
+        """Confirms that are on their way are waited for, so that nothing is sent twice."""
+        self._running = False
+        for timer in (self._ticker, *(each.timer for each in self._attempts.values())):
+            if timer is not None:
+                timer.cancel()
+        if self.pump.awaits_confirms():
+            self._turn.call_later(_FAREWELL_MS, self._close)
+        else:
+            self._close()
+
+    # What its ends report.
+
+    def delivered(self, receipt: Any, message: Message) -> None:
+        assert self._from is not None
+        self._quiet = False
+        message = message.copy()
+        if self.source.url is not None:
+            try:
+                self._customs.clear(message)
+            except ParleyError as error:
+                self.unfit += 1
+                self._unfit_because = str(error)
+                log.warning("shovel %r leaves a message: %r", self.definition.name, str(error))
+                return
+        self.pump.add((self._from, receipt, message))
+        if self.pump.is_full():
+            self._from.throttle(True)
+        self._send_soon()
+
+    def inspected(self, status: QueueStatus) -> None:
+        self.source_status = status
+        self._quiet = not status.messages
+        self._attempts["source"].succeeded()
+
+    def writable(self) -> None:
+        self._send_soon()
+
+    def confirmed(self, first: int, last: int, accepted: bool) -> None:
+        self.pump.confirm(first, last, accepted)
+        self._refusing = not accepted or bool(self.pump.refused)
+        self._attempts["destination"].succeeded()
+        self._send_soon()
+        if not self._running and not self.pump.awaits_confirms():
+            self._close()
+
+    def failed(self, end: End, error: ParleyError) -> None:
+        if end is self._from:
+            self._from, self.source_status, self._quiet, self.unfit = None, None, False, 0
+            end.close()
+            self.pump.drop_orphans()
+            self._retry("source", error, self._open_source)
+        elif end is self._to:
+            self._to = None
+            end.close()
+            self.pump.destination_lost()
+            self._retry("destination", error, self._open_destination)
+            if not self._running:
+                self._close()
+
+    def _open_destination(self) -> None:
+        attempts = self._attempts["destination"]
+        try:
+            if self.destination.url is None:
+                self._to = LocalDestination(self._kernel, self.definition, self)
+                self._send_soon()
+            else:
+                missing = isinstance(attempts.error, NotFound)
+                self._to = RemoteDestination(
+                    self._kernel, self.destination, self, attempts.count, missing
+                )
+        except ParleyError as error:
+            self._retry("destination", error, self._open_destination)
+
+    def _open_source(self) -> None:
+        """Nothing is taken while it has nowhere to go."""
+        attempts = self._attempts["source"]
+        if self._from or attempts.timer or self._to is None or not self._to.can_publish():
+            return
+        try:
+            if self.source.url is None:
+                self._from = LocalSource(self._kernel, self.definition, self)
+            else:
+                prefetch = self.definition.prefetch
+                self._from = RemoteSource(self._kernel, self.source, self, attempts.count, prefetch)
+        except ParleyError as error:
+            self._retry("source", error, self._open_source)
+
+    def _retry(self, end: str, error: ParleyError, reopen: Callable[[], None]) -> None:
+        attempts = self._attempts[end]
+        if not self._running:
+            return
+        if str(error) != str(attempts.error):
+            log.warning("shovel %r has no %s: %r", self.definition.name, end, str(error))
+        delay_ms = min(_FIRST_RETRY_MS << min(attempts.in_a_row, 10), _LONGEST_RETRY_MS)
+        attempts.error = error
+        attempts.count += not isinstance(error, NotFound)
+        attempts.in_a_row += 1
+
+        def again() -> None:
+            attempts.timer = None
+            reopen()
+
+        attempts.timer = self._turn.call_later(delay_ms, again)
+
+    def _send_soon(self) -> None:
+        # In a turn of its own: shovels that form a ring would otherwise never let this one end.
+        if not self._due:
+            self._due = True
+            self._turn.call_later(0, self._send)
+
+    def _send(self) -> None:
+        self._due = False
+        if not self._running or self._to is None or not self._to.is_open:
+            return
+        self._open_source()
+        try:
+            self.pump.send(self._to)
+        except ParleyError as error:
+            self.failed(self._to, error)
+        if self._from is not None and self._from.is_open and not self.pump.is_full():
+            self._from.throttle(False)
+
+    def _tick(self) -> None:
+        if self._to is not None and self._to.is_open and not self.pump.count():
+            self._attempts["destination"].succeeded()
+            self._refusing = False
+        if self._from is not None and self._from.is_open:
+            if not self.source.terminus.queue:
+                self._attempts["source"].succeeded()
+            self._from.inspect()
+        self.pump.retry_refused()
+        self._send()
+
+    def _close(self) -> None:
+        ends, self._from, self._to = (self._from, self._to), None, None
+        for end in ends:
+            if end is not None:
+                end.close()
+        self.stopped.set()
