@@ -3,7 +3,6 @@ import pytest
 import parleymq
 from parleymq.swiftlets.kernel import StartError
 from parleymq.swiftlets.net import listener
-from tests.support.logs import fresh_log_limits  # noqa: F401
 from tests.support.proxy import Proxy
 from tests.support.stacks import VERSIONS
 

@@ -1,1 +1,0 @@
-from tests.support.logs import fresh_log_limits  # noqa: F401
