@@ -39,7 +39,7 @@ class Dialler:
         self._node = node
         self._net = net
         self._longest_pause_ms = longest_pause_ms
-        self._connection: Connection | None = None
+        self._stopped = False
         net.kernel.pins.offered(FAMILY, net.kernel.registry.stacks(FAMILY), self._url.version)
         user = f"{self._url.user}@" if self._url.has_user else ""
         hosts = ",".join(map(host_and_port, self._url.hosts))
@@ -50,8 +50,9 @@ class Dialler:
 
     def stop(self) -> None:
         self._task.cancel()
-        if self._connection is not None:
-            self._connection.fail(ConnectionForced("the link was removed"))
+        self._stopped = True
+        if self.end is not None and isinstance(self.end.wire, Connection):
+            self.end.wire.fail(ConnectionForced("the link was removed"))
 
     async def _keep_up(self) -> None:
         pause_ms, loop = FIRST_PAUSE_MS, asyncio.get_running_loop()
@@ -73,7 +74,7 @@ class Dialler:
         """Returns once the link has ended, with whether it had come up."""
         try:
             end = await self._run(host, port)
-        except (OSError, NegotiationError, ParleyError) as error:
+        except (OSError, ValueError, NegotiationError, ParleyError) as error:
             self._report(str(error) or "there was no answer in time")
             return False
         self.router = self.router if end.peer is None else end.peer.name
@@ -94,11 +95,13 @@ class Dialler:
         call = Call(scram=scram, cost=self.cost, loopback_only=bool(scram) and url.user == GUEST)
 
         def make(wire: Wire, stack: Any) -> CallingEnd:
+            if self._stopped:
+                raise ConnectionForced("the link was removed")
             self.end = CallingEnd(wire, stack, self._node, call)
             self.end.on_lost = ended.set
             return self.end
 
-        self._connection = await self._net.dial_native(host, port, self._tls, offered, make)
+        await self._net.dial_native(host, port, self._tls, offered, make)
         await ended.wait()
         assert self.end is not None
         return self.end

@@ -22,7 +22,7 @@ from .addressing import Addressing
 from .backlogs import Backlogs
 from .interests import Interests
 from .settings import RoutingSettings
-from .sinks import TAKEN_KIND, Arrivals
+from .sinks import Arrivals
 
 log = limited_log("routing")
 
@@ -119,6 +119,7 @@ class Network(Surroundings):
             self._store.put(_KNOWN_KIND, router, merged)
 
     def forget(self, router: str) -> None:
+        """What was taken from it stays on record, so that it doubles nothing if it comes back."""
         del self.known[router]
         self._store.delete(_KNOWN_KIND, router)
         self._names_changed()
@@ -129,9 +130,6 @@ class Network(Surroundings):
                 backlog.host.delete_queue(backlog.queue)
             else:
                 backlog.give_up_on(router)
-        for key in self._store.all(TAKEN_KIND):
-            if key.startswith(f"{router}\0"):
-                self._store.delete(TAKEN_KIND, key)
 
     def _names_changed(self) -> None:
         for host in self._queues.hosts.values():

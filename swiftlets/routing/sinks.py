@@ -22,7 +22,7 @@ from .backlogs import BACKLOG_TRAIT, Backlogs
 from .dead_letters import dead_letter
 from .stamps import MAY_CREATE, MAY_WRITE, Stamp
 
-TAKEN_KIND: Final = "routing.taken"
+_TAKEN_KIND: Final = "routing.taken"
 
 
 class Arrivals:
@@ -65,7 +65,7 @@ class StoredSink(Sink):
         pack_name(self.router)
         self._key = f"{neighbour}\0{self.router}\0{self.topics:d}{self.vhost}"
         # A sender begins an epoch only when nothing of the last can come again.
-        epoch, last_id = self.host.store.get(TAKEN_KIND, self._key) or (0, 0)
+        epoch, last_id = self.host.store.get(_TAKEN_KIND, self._key) or (0, 0)
         super().__init__(last_id if epoch == self._epoch else 0)
 
     def place(self, message: Message) -> bool:
@@ -91,7 +91,7 @@ class StoredSink(Sink):
         return self.arrivals.space.reason
 
     def save(self, done: Callable[[], None]) -> None:
-        self.host.store.put(TAKEN_KIND, self._key, [self._epoch, self.last_id])
+        self.host.store.put(_TAKEN_KIND, self._key, [self._epoch, self.last_id])
         self.host.store.after_sync(done)
 
     def give_up(self, message: Message, problem: str) -> None:
