@@ -3,12 +3,18 @@
 
 from __future__ import annotations
 
+from typing import Final
+
 from parleymq.stacks.kit.messaging import replies
+from parleymq.stacks.model.amqp10_sections import REPLY_TO
 from parleymq.stacks.model.destination import Destination
-from parleymq.stacks.model.formats import format_of
-from parleymq.stacks.model.message import Message, pack_name
+from parleymq.stacks.model.formats import describe, format_of
+from parleymq.stacks.model.message import AMQP10, Message, pack_name
+from parleymq.stacks.model.reply_addresses import address_of_queue
 
 from .stamps import Stamp
+
+_JMS_TOPIC: Final = 1
 
 
 class Departure:
@@ -31,8 +37,26 @@ class Departure:
         return copy
 
     def _anchor(self, message: Message, reply_to: str) -> None:
+        if address_of_queue(reply_to) == reply_to:
+            # It names an exchange or a topic, in AMQP 1.0's words.
+            return
         destination = replies.read(reply_to)
-        if not destination.topic and not destination.router:
-            literal = replies.spell(Destination(destination.name, router=self._router))
-            pack_name(literal)
-            format_of(message).set_reply_to(message, literal)
+        if message.format == AMQP10:
+            destination = _as_amqp10_means_it(message, destination)
+        if not destination.topic:
+            router = destination.router or self._router
+            literal = replies.spell(Destination(destination.name, router=router))
+            if literal != reply_to:
+                pack_name(literal)
+                format_of(message).set_reply_to(message, literal)
+
+
+def _as_amqp10_means_it(message: Message, literal: Destination) -> Destination:
+    """A bare address is no literal name: it may have a router, or be marked as a JMS topic."""
+    view = describe(message)
+    address = (view.fields or {}).get(REPLY_TO)
+    if (view.annotations or {}).get("x-opt-jms-reply-to") == _JMS_TOPIC:
+        return Destination(literal.name, topic=True)
+    if isinstance(address, str) and "/" not in address and not literal.router:
+        return Destination.parse(address)
+    return literal

@@ -1,6 +1,10 @@
 """Requests, replies and dead letters between an old router and a new one, in both directions."""
 
+import contextlib
+
 import pika
+import proton
+import proton.utils
 import pytest
 
 from tests.support.networks import Network, take
@@ -84,6 +88,38 @@ def test_replies_to_an_amqp_client(ends, service, channel_to, direct):
     serving.basic_publish("", arrived.reply_to, b"pong")
     asking.connection.process_data_events(30)
     assert answers == [b"pong"]
+
+
+@pytest.mark.parametrize(
+    "form", ["dynamic", "{queue}", "/queues/{queue}", "{queue}@{here}", "topic"]
+)
+def test_replies_between_amqp_1_0_clients(chain, ends, form):
+    here, there = ends
+    with contextlib.ExitStack() as stack:
+        asking, serving = (
+            stack.enter_context(
+                contextlib.closing(
+                    proton.utils.BlockingConnection(chain.routers[name].amqp_url, 30)
+                )
+            )
+            for name in ends
+        )
+        requests = serving.create_receiver("service10")
+        if form == "dynamic":
+            answers = asking.create_receiver(None, dynamic=True)
+            reply_to = answers.remote_source.address
+        elif form == "topic":
+            answers = asking.create_receiver(reply_to := "topic:answers10")
+            chain.heard(there, here, 1)
+        else:
+            answers = asking.create_receiver("answers10")
+            reply_to = form.format(queue="answers10", here=here)
+        asking.create_sender(f"service10@{there}").send(proton.Message("ping", reply_to=reply_to))
+        request = requests.receive()
+        requests.accept()
+        serving.create_sender(request.reply_to).send(proton.Message("pong"))
+        assert (request.body, answers.receive().body) == ("ping", "pong")
+        answers.accept()
 
 
 def test_a_dead_letter_goes_to_another_release(chain, ends, service, channel_to):
