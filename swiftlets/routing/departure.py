@@ -6,9 +6,14 @@ from __future__ import annotations
 from typing import Final
 
 from parleymq.stacks.kit.messaging import replies
-from parleymq.stacks.model.amqp10_sections import REPLY_TO
+from parleymq.stacks.model.amqp10_sections import (
+    MESSAGE_ANNOTATIONS,
+    PROPERTIES,
+    REPLY_TO,
+    read_section,
+)
 from parleymq.stacks.model.destination import Destination
-from parleymq.stacks.model.formats import describe, format_of
+from parleymq.stacks.model.formats import format_of
 from parleymq.stacks.model.message import AMQP10, Message, pack_name
 from parleymq.stacks.model.reply_addresses import address_of_queue
 
@@ -53,10 +58,10 @@ class Departure:
 
 def _as_amqp10_means_it(message: Message, literal: Destination) -> Destination:
     """A bare address is no literal name: it may have a router, or be marked as a JMS topic."""
-    view = describe(message)
-    address = (view.fields or {}).get(REPLY_TO)
-    if (view.annotations or {}).get("x-opt-jms-reply-to") == _JMS_TOPIC:
+    address = read_section(message.properties, PROPERTIES)[REPLY_TO]
+    annotations = read_section(message.properties, MESSAGE_ANNOTATIONS) or {}
+    if annotations.get("x-opt-jms-reply-to") == _JMS_TOPIC:
         return Destination(literal.name, topic=True)
-    if isinstance(address, str) and "/" not in address and not literal.router:
+    if "/" not in address and not literal.router:
         return Destination.parse(address)
     return literal

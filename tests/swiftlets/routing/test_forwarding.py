@@ -1,4 +1,6 @@
+import concurrent.futures
 import shutil
+import threading
 
 import pytest
 
@@ -25,6 +27,15 @@ def drained(network, name, other):
 
 def depth(network, name, queue="orders"):
     return network.host(name, lambda host: host.native_queue(queue).ready)
+
+
+def datagram_arrives(network, here, there):
+    arrived = []
+    network.routers[there].call(
+        lambda k: k.get(RoutingSwiftlet).datagrams.serve("x", arrived.append)
+    )
+    network.routers[here].call(lambda k: k.get(RoutingSwiftlet).datagrams.send(there, "x", b"hi"))
+    return eventually(lambda: arrived)[0].payload == b"hi"
 
 
 def dead_letter(network, name):
@@ -130,19 +141,47 @@ def test_a_full_backlog_pushes_back_on_its_own_senders_only(network, release):
     network.routing("a", "add_static_route", "dead", "b")
     network.routers["dead"].stop()
     network.linked("b", "dead", False)
-    session, sent = network.session("a"), 0
+    session = network.session("a")
     producer = session.producer("orders@dead")
-    while "is full" not in network.backlog("a", "dead").problem if sent else True:
-        producer.send(str(sent))
-        sent += 1
-        eventually(lambda: drained(network, "a", "dead") or network.backlog("a", "dead").problem)
+    producer.send_many(numbers(0, 20))
+    eventually(lambda: drained(network, "a", "dead"))
+    producer.send("20")
+    held = "held by 'b': the backlog for 'dead' is full"
+    eventually(lambda: network.backlog("a", "dead").problem == held)
+    producer.send_many(numbers(21, 41))
     with pytest.raises(QueueFull):
-        for sent in range(sent, 100):  # noqa: B020
-            producer.send(str(sent))
+        producer.send("one too many")
     session.producer("orders@alive").send("free")
     assert take(network.session("alive").consumer("orders"), 1) == ["free"]
     network.start("dead", "b")
-    assert take(network.session("dead").consumer("orders"), sent) == numbers(0, sent)
+    assert take(network.session("dead").consumer("orders"), 41) == numbers(0, 41)
+
+
+@pytest.mark.parametrize("slow", ["a", "b"], ids=["sender", "receiver"])
+def test_nothing_is_forwarded_or_confirmed_before_it_is_on_disk(network, slow):
+    network.chain(a=0, b=0)
+    producer = network.session("a").producer("orders@b")
+    producer.send("first")
+    eventually(lambda: drained(network, "a", "b"))
+    disk, may_sync = network.routers[slow].kernel.get(StoreSwiftlet).disk, threading.Event()
+    sync = disk.sync
+    disk.sync = lambda *arguments: may_sync.wait() and sync(*arguments)
+    with concurrent.futures.ThreadPoolExecutor(1) as executor:
+        try:
+            sending = executor.submit(producer.send, "second")
+            eventually(lambda: network.backlog("a", "b").unconfirmed)
+            if slow == "b":
+                eventually(lambda: depth(network, "b") == 2)
+            # What either router had written to the link has arrived once these have.
+            for here, there in ("ab", "ba"):
+                assert datagram_arrives(network, here, there)
+            assert depth(network, "b") == (1 if slow == "a" else 2)
+            assert network.backlog("a", "b").unconfirmed == 1
+        finally:
+            may_sync.set()
+        sending.result()
+    eventually(lambda: drained(network, "a", "b"))
+    assert depth(network, "b") == 2
 
 
 def test_a_low_disk_holds_messages_but_not_confirms_or_datagrams(network):
@@ -158,10 +197,7 @@ def test_a_low_disk_holds_messages_but_not_confirms_or_datagrams(network):
     network.session("a").producer("orders@b").send_many(numbers(0, 5), persistent=False)
     eventually(lambda: network.backlog("a", "b").problem == "held by 'b': low on disk space")
     eventually(lambda: drained(network, "b", "a"))
-    arrived = []
-    network.routers["b"].call(lambda k: k.get(RoutingSwiftlet).datagrams.serve("x", arrived.append))
-    network.routers["a"].call(lambda k: k.get(RoutingSwiftlet).datagrams.send("b", "x", b"hi"))
-    assert eventually(lambda: arrived)[0].payload == b"hi"
+    assert datagram_arrives(network, "a", "b")
     assert depth(network, "b") == 0
     disk.space = plenty
     assert take(network.session("b").consumer("orders"), 5) == numbers(0, 5)
