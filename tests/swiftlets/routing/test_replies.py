@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.networks import Network, take
 from tests.support.stacks import VERSIONS
+from tests.support.waiting import eventually
 
 
 @pytest.fixture(scope="module")
@@ -43,6 +44,12 @@ def channel_to(chain):
     yield open_channel
     for connection in connections:
         connection.close()
+
+
+def wants_answers(host):
+    return any(
+        each.key.startswith("answers10") for each in host.exchange("amq.topic").bindings.values()
+    )
 
 
 def next_delivery(channel, queue):
@@ -110,7 +117,7 @@ def test_replies_between_amqp_1_0_clients(chain, ends, form):
             reply_to = answers.remote_source.address
         elif form == "topic":
             answers = asking.create_receiver(reply_to := "topic:answers10")
-            chain.heard(there, here, 1)
+            eventually(lambda: chain.host(there, wants_answers))
         else:
             answers = asking.create_receiver("answers10")
             reply_to = form.format(queue="answers10", here=here)
