@@ -22,9 +22,9 @@ from tests.support.rabbitmq import RabbitMQ
 from tests.support.waiting import eventually
 
 BODY: Final = bytes(100)
-MESSAGES: Final = 1_000_000
-OLD_LINK_MESSAGES: Final = 3000
-SHOVEL_MESSAGES: Final = 100_000
+MESSAGES: Final = 600_000
+OLD_LINK_MESSAGES: Final = 2000
+SHOVEL_MESSAGES: Final = 60_000
 SUBSCRIPTIONS: Final = 10_000
 _TIMEOUT: Final = 120
 
