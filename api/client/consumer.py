@@ -11,7 +11,6 @@ from parleymq.stacks.kit.messaging.receiver import Receiver
 from parleymq.stacks.kit.messaging.requests import Request
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.native_format import unpack_properties
 from parleymq.stacks.model.view import DATA
 
 from .options import Consuming
@@ -39,9 +38,10 @@ class ConsumerCore:
         )
         self.acks_on_receipt: bool = options.acknowledge == "auto"
         self.closed = False
+        self.last_seen = (b"", DATA)
+        """Packed properties, and the kind of body that they give. Most messages repeat them."""
         self._transaction = transaction if self.receiver.acknowledged else None
         self._siblings = siblings
-        self._last_seen = (b"", DATA)
         self.opening.then = self._start
         conversation.receivers[number] = self.receiver
         siblings[number] = self
@@ -56,14 +56,6 @@ class ConsumerCore:
         if self._transaction is not None and message is not None:
             self._transaction.took_from(self.receiver)
         return message
-
-    def kind_of(self, message: Message) -> int:
-        """Of its body. Most messages have the properties of the one before."""
-        properties, kind = self._last_seen
-        if message.properties != properties:
-            kind = unpack_properties(message.properties).kind
-            self._last_seen = (message.properties, kind)
-        return kind
 
     def is_ready(self) -> bool:
         return self.closed or self.receiver.ready()

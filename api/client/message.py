@@ -64,12 +64,12 @@ class Template:
     """Send options, checked and packed once for any number of bodies."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
-        for name in options:
+        for name, value in options.items():
             if name not in _OPTION_NAMES:
                 raise TypeError(
                     f"unknown option {name!r}; there are {', '.join(sorted(_OPTION_NAMES))}"
                 )
-            if name in _TEXT_OPTIONS and not isinstance(options[name], str | None):
+            if name in _TEXT_OPTIONS and value is not None and not isinstance(value, str):
                 raise TypeError(f"{name} must be text")
         self.ttl_ms = _milliseconds(options.get("ttl"), "ttl")
         self.delay_ms = _milliseconds(options.get("delay") or None, "delay")
@@ -140,8 +140,13 @@ class Received:
         self.raw = message
         self._origin = origin
         self.settled = not origin.receiver.acknowledged
-        self._kind = origin.kind_of(message)
         self._view: View | None = None
+        properties, kind = origin.last_seen
+        if message.properties != properties:
+            self._view = view = unpack_properties(message.properties)
+            kind = view.kind
+            origin.last_seen = (message.properties, kind)
+        self._kind = kind
         self._body: Any = None
 
     def __repr__(self) -> str:

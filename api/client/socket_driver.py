@@ -142,7 +142,12 @@ class SocketDriver:
             except OSError as error:
                 line.broke(error)
                 return
-            line.received(bytes(self._buffer[:size]))
+            try:
+                line.received(bytes(self._buffer[:size]))
+            except BaseException:
+                # Ctrl-C, say. The rest of that read is lost, so nothing after it can be parsed.
+                line.close("a read was interrupted")
+                raise
             if not encrypted:
                 return
 

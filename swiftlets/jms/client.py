@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable
+from typing import Final
 
 import attrs
 
@@ -9,7 +10,7 @@ from parleymq.stacks.kit.messaging import replies
 from parleymq.stacks.kit.messaging.replies import TEMPORARY_PREFIX
 from parleymq.stacks.model.commands import Consume, DeclareQueue
 from parleymq.stacks.model.destination import TOPIC_EXCHANGE, Destination
-from parleymq.stacks.model.errors import AccessRefused, NotFound, PreconditionFailed
+from parleymq.stacks.model.errors import AccessRefused, LimitExceeded, NotFound, PreconditionFailed
 from parleymq.stacks.model.port import Consumer, Selector, Subscription, Target
 from parleymq.swiftlets.auth.users import UserRights
 from parleymq.swiftlets.queues.client import (
@@ -24,6 +25,8 @@ from parleymq.swiftlets.queues.host import NATIVE_TRAIT, VirtualHost
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.queues.target import ExchangeTarget
 from parleymq.swiftlets.topics.swiftlet import TopicsSwiftlet
+
+MAX_TEMPORARIES: Final = 65535
 
 Resolver = Callable[[CoreClient, Destination], Target | None]
 """Gives the target of a destination that is not a plain local one, or None to pass."""
@@ -123,6 +126,8 @@ class JmsClient(CoreClient):
 
     def _temporary(self, name: str) -> str:
         if name not in self.host.queues:
+            if len(self._exclusive) >= MAX_TEMPORARIES:
+                raise LimitExceeded(f"a connection is limited to {MAX_TEMPORARIES} temporaries")
             declaration = DeclareQueue(name=name, durable=False, exclusive=True)
             self.own(self.host.add_queue(declaration, {NATIVE_TRAIT: True, TEMPORARY_TRAIT: True}))
         return name
