@@ -7,6 +7,7 @@ thread dials, and sends heartbeats and whatever was left unsent while the applic
 
 from __future__ import annotations
 
+import itertools
 import select
 import socket
 import ssl
@@ -22,6 +23,8 @@ from .steps import Steps, Wait
 T = TypeVar("T")
 
 _READ_BYTES: Final = 256 * 1024
+_LARGE_READ_BYTES: Final = 32 * 1024
+_CHUNKS_AT_ONCE: Final = 64
 _GATHER_SECONDS: Final = 0.002
 _WOULD_BLOCK: Final = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
@@ -40,6 +43,7 @@ class SocketDriver:
         self._followers = 0
         self._poll = select.poll()
         self._buffer = memoryview(bytearray(_READ_BYTES))
+        self._last_read_bytes = 0
         self._stirred = threading.Event()
         self._closed = threading.Event()
         self._keeper_is_awake = False
@@ -88,7 +92,10 @@ class SocketDriver:
             unsent.extend(line.take_output())
         while unsent and not line.broken:
             try:
-                sent = self._socket.send(unsent[0])
+                if len(unsent) == 1 or self.link.tls is not None:
+                    sent: int = self._socket.send(unsent[0])
+                else:
+                    sent = self._socket.sendmsg(list(itertools.islice(unsent, _CHUNKS_AT_ONCE)))
             except _WOULD_BLOCK:
                 return
             except OSError as error:
@@ -96,9 +103,10 @@ class SocketDriver:
                 self._receive()
                 line.broke(error)
                 return
-            chunk = unsent.popleft()
-            if sent < len(chunk):
-                unsent.appendleft(memoryview(chunk)[sent:])
+            while unsent and sent >= len(unsent[0]):
+                sent -= len(unsent.popleft())
+            if sent:
+                unsent[0] = memoryview(unsent[0])[sent:]
 
     def close(self) -> None:
         with self.lock:
@@ -136,20 +144,29 @@ class SocketDriver:
         encrypted = self.link.tls is not None
         while not line.broken:
             try:
-                size: int = self._socket.recv_into(self._buffer)
+                data = self._read()
             except _WOULD_BLOCK:
                 return
             except OSError as error:
                 line.broke(error)
                 return
             try:
-                line.received(bytes(self._buffer[:size]))
+                line.received(data)
             except BaseException:
                 # Ctrl-C, say. The rest of that read is lost, so nothing after it can be parsed.
                 line.close("a read was interrupted")
                 raise
             if not encrypted:
                 return
+
+    def _read(self) -> bytes:
+        """A small read is cheaper to copy than to allocate for, and a large one the other way."""
+        if self._last_read_bytes < _LARGE_READ_BYTES:
+            data = bytes(self._buffer[: self._socket.recv_into(self._buffer)])
+        else:
+            data = self._socket.recv(_READ_BYTES)
+        self._last_read_bytes = len(data)
+        return data
 
     def _stir(self) -> None:
         if not self._keeper_is_awake:

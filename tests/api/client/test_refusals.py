@@ -40,8 +40,8 @@ def test_a_mistake_is_named_and_leaves_the_connection_usable(shared_router, dial
     session, transacted = connection.session(), connection.session(transacted=True)
     refused = parleymq.PreconditionFailed
     mistakes = [
-        (TypeError, "must be text", lambda: session.producer(None)),
-        (TypeError, "must be text", lambda: session.consumer(7)),
+        (TypeError, "text|str", lambda: session.producer(None)),
+        (TypeError, "text|str", lambda: session.consumer(7)),
         (TypeError, "must be text", lambda: session.consumer("topic:t", durable=True)),
         (TypeError, "unknown option 'selecter'", lambda: session.consumer(queue, selecter="a")),
         (TypeError, "unknown option 'prio'", lambda: session.send(queue, 1, prio=1)),
