@@ -247,16 +247,25 @@ class Consumer:
 
     def __iter__(self) -> Iterator[ReceivedMessage]:
         """Each message is acknowledged when the next is asked for."""
-        while not self._core.closed:
-            message = self._next(None)
+        driver, core = self._driver, self._core
+        message: ReceivedMessage | None = None
+        while True:
+            # One hold of the lock, since another thread may close the consumer at any moment.
+            with driver.lock:
+                if core.closed:
+                    return
+                if message is not None:
+                    message._ack()
+                taken = self._take()
+            message = self._or_next(taken, None)
             if message is not None:
                 yield message
-                if not self._core.closed:
-                    message.ack()
 
     def receive(self, timeout: float | None = None) -> ReceivedMessage | None:
         """The next message, or None after `timeout` seconds."""
-        message = self._next(timeout)
+        with self._driver.lock:
+            taken = self._take()
+        message = self._or_next(taken, timeout)
         if message is not None and self._core.acks_on_receipt:
             message.ack()
         return message
@@ -265,15 +274,16 @@ class Consumer:
         """What was received and not acknowledged goes back to its queue."""
         self._driver.run(self._session._core.close_consumer(self._core, threading.get_ident()))
 
-    def _next(self, timeout: float | None) -> ReceivedMessage | None:
-        driver, core = self._driver, self._core
-        with driver.lock:
-            message = core.take()
-            if core.has_granted():
-                driver.send()
+    def _take(self) -> Message | None:
+        message = self._core.take()
+        if self._core.has_granted():
+            self._driver.send()
+        return message
+
+    def _or_next(self, message: Message | None, timeout: float | None) -> ReceivedMessage | None:
         if message is None:
-            message = driver.run(core.next(timeout))
-        return None if message is None else ReceivedMessage(message, core, self._session)
+            message = self._driver.run(self._core.next(timeout))
+        return None if message is None else ReceivedMessage(message, self._core, self._session)
 
 
 class ReceivedMessage(Received):
