@@ -7,6 +7,9 @@ VENV_compiled := .venv-compiled
 VENV := $(VENV_$(BUILD))
 SOURCES := $(shell find api cli negotiation stacks swiftlets -type f -not -path '*/__pycache__/*')
 
+# Tests start hundreds of processes, and each would otherwise compile every module it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test check bench interpreted compiled clean
 
 run: compiled

@@ -75,8 +75,8 @@ class ParallelBuild(build_ext):
                 return list(pool.map(lambda file: compile_files([file], **options)[0], sources))
 
         self.compiler.compile = compile_each
-        # Calls between modules then need not go through the dynamic linker's table.
-        self.compiler.compiler_so.append("-fvisibility=hidden")
+        # mypyc puts the headers of a dotted group where its other files do not look for them.
+        self.compiler.add_include_dir("build/parleymq")
         super().build_extensions()
 
 
