@@ -39,19 +39,17 @@ class ExchangeTarget(Target):
         self._generation = 0
         self._queues: list[Queue] = []
         self._durable = False
+        self._stores_all = False
+        """A quorum queue is among them, and its users count on it whatever a message says."""
 
     def publish(self, message: Message) -> int:
         if message.address is not self._routed or self._generation != self._switch.generation:
             self._route(message, [])
-        if message.durable and self._durable:
-            self._publisher.wrote_durable = True
-        return self._publisher.sender.send(self._queues, message)
+        return self._send(message)
 
     def publish_also(self, message: Message, keys: list[str]) -> int:
         self._route(message, keys)
-        if message.durable and self._durable:
-            self._publisher.wrote_durable = True
-        return self._publisher.sender.send(self._queues, message)
+        return self._send(message)
 
     def check(self, message: Message, keys: list[str], tally: dict[object, int]) -> None:
         self._route(message, keys)
@@ -62,6 +60,11 @@ class ExchangeTarget(Target):
                 if queue.refuses(count, size):
                     raise QueueFull(f"queue {queue.name!r} is full")
 
+    def _send(self, message: Message) -> int:
+        if self._stores_all or (message.durable and self._durable):
+            message.durable = self._publisher.wrote_durable = True
+        return self._publisher.sender.send(self._queues, message)
+
     def _route(self, message: Message, keys: list[str]) -> None:
         self._routed = None
         queues = self._queues_for(message, keys)
@@ -70,11 +73,11 @@ class ExchangeTarget(Target):
         if self._publisher.has_exclusions:
             queues = [queue for queue in queues if queue.excluded is not self._publisher]
         self._queues = queues
-        self._durable = False
+        self._durable = self._stores_all = False
         for queue in queues:
             if queue.durable:
                 self._durable = True
-                break
+                self._stores_all = self._stores_all or queue.rules.quorum
 
     def _queues_for(self, message: Message, keys: list[str]) -> list[Queue]:
         if self._exchange.deleted:

@@ -76,6 +76,16 @@ def test_delays_expiry_and_dead_letters_go_on(router_process):
         assert [peer.get(name) for name in ("q", "dead", "delayed", "found")] == [None] * 4
 
 
+def test_a_quorum_queue_stores_what_is_not_marked_persistent(router_process):
+    with connect(router_process.port) as peer:
+        peer.confirm()
+        peer.publish(b"1", peer.queue("q", {"x-queue-type": "quorum"}))
+        peer.next(Basic.Ack)
+        router_process.crash_and_restart()
+    with connect(router_process.port) as peer:
+        assert peer.drain() == [b"1"]
+
+
 def test_an_unacknowledged_message_comes_again_and_says_so(router_process):
     with connect(router_process.port) as peer:
         peer.queue()
