@@ -87,20 +87,26 @@ def _replay_index(contents: Contents, segment: Segment, index: bytes, at: int) -
                 segment, at, entry.size, entry.first, entry.end, entry.count, entry.moved_runs
             )
             at += entry.size
-        elif entry.kind == layout.ADD:
-            if entry.shelf not in contents.shelves:
-                contents.shelves[entry.shelf] = IdSet()
-            contents.shelves[entry.shelf].add(entry.first, entry.end)
-        elif entry.kind == layout.REMOVE and entry.shelf in contents.shelves:
-            contents.shelves[entry.shelf].remove(entry.first, entry.end)
-            if not contents.shelves[entry.shelf].count:
-                del contents.shelves[entry.shelf]
-        elif entry.kind == layout.PUT:
-            contents.values.setdefault(entry.value_kind, {})[entry.key] = entry.value
-            contents.catalog.place_value(segment, entry.value_kind, entry.key, entry.value)
-        elif entry.kind == layout.DELETE:
-            contents.values.get(entry.value_kind, {}).pop(entry.key, None)
-            contents.catalog.place_value(segment, entry.value_kind, entry.key, None)
+        else:
+            replay_change(contents, segment, entry)
+
+
+def replay_change(contents: Contents, segment: Segment, entry: IndexReader) -> None:
+    """Any entry but a block's."""
+    if entry.kind == layout.ADD:
+        if entry.shelf not in contents.shelves:
+            contents.shelves[entry.shelf] = IdSet()
+        contents.shelves[entry.shelf].add(entry.first, entry.end)
+    elif entry.kind == layout.REMOVE and entry.shelf in contents.shelves:
+        contents.shelves[entry.shelf].remove(entry.first, entry.end)
+        if not contents.shelves[entry.shelf].count:
+            del contents.shelves[entry.shelf]
+    elif entry.kind == layout.PUT:
+        contents.values.setdefault(entry.value_kind, {})[entry.key] = entry.value
+        contents.catalog.place_value(segment, entry.value_kind, entry.key, entry.value)
+    elif entry.kind == layout.DELETE:
+        contents.values.get(entry.value_kind, {}).pop(entry.key, None)
+        contents.catalog.place_value(segment, entry.value_kind, entry.key, None)
 
 
 def _count_references(disk: Disk, contents: Contents, ids: IdSet) -> None:
