@@ -5,6 +5,7 @@ from __future__ import annotations
 
 from typing import Final
 
+from parleymq.stacks.model.errors import LimitExceeded
 from parleymq.stacks.model.formats import describe, format_of
 from parleymq.stacks.model.message import LATEST_MS, Message, moment_after
 from parleymq.stacks.model.port import REFUSED, ROUTED, UNROUTABLE
@@ -16,6 +17,7 @@ from .queue import Queue
 
 _MAX_CACHE_WEIGHT: Final = 512 * 1024
 _ENTRY_WEIGHT: Final = 16
+_ALWAYS_FITS_BYTES: Final = 256 * 1024
 
 
 class Switch:
@@ -116,6 +118,11 @@ class Sender:
         self._store = store
         self._sending = False
         self._caused: list[tuple[list[Queue], Message]] = []
+
+    def check_room(self, size: int) -> None:
+        """A commit that overfilled the disk would hold up the acknowledgements that make room."""
+        if size > _ALWAYS_FITS_BYTES and 2 * size > self._store.disk.space()[0]:
+            raise LimitExceeded("a transaction is limited to half of the free disk space")
 
     def send(self, queues: list[Queue], message: Message) -> int:
         if not queues:

@@ -53,6 +53,8 @@ class ExchangeTarget(Target):
 
     def check(self, message: Message, keys: list[str], tally: dict[object, int]) -> None:
         self._route(message, keys)
+        total = tally["bytes"] = tally.get("bytes", 0) + len(message.body) + len(message.properties)
+        self._publisher.sender.check_room(total)
         for queue in self._queues:
             if queue.rules.overflow != "drop-head":
                 count = tally[queue] = tally.get(queue, 0) + 1
