@@ -25,7 +25,7 @@ from parleymq.stacks.model.message import (
 )
 from parleymq.stacks.model.values import pack_value, unpack_value
 
-from .fields import Record, unpack
+from .fields import FieldCodec, Record, unpack
 from .table import Carriage, Kind, Layout, Table
 
 KNOWN_FIELDS: Final[dict[str, Kind]] = {
@@ -74,12 +74,12 @@ class MessageCodec:
         self._has_others = _OTHER in self._slots
 
     def lay_out(self, message: Message, now_ms: int) -> Any:
-        others = unpack_value(message.extra) if self._has_others and message.extra else None
+        others = unpack(message.extra) if self._has_others and message.extra else None
         values = []
         for index, slot in enumerate(self._slots):
             if slot == _OTHER:
                 field = self._record.fields[index]
-                values.append(others.get(field.name, field.empty) if others else field.empty)
+                values.append(_fitting(field, others))
             else:
                 values.append(_field_of(message, slot, now_ms))
         return self._record.lay_out(values)
@@ -174,6 +174,14 @@ class Batch:
         self._previous = None
         self.count = self.size = 0
         self.laid_out = []
+
+
+def _fitting(field: FieldCodec, others: Any) -> Any:
+    """Another stack may have given a field of this name another type."""
+    try:
+        return field.check(others.get(field.name, field.empty)) if others else field.empty
+    except ProtocolError:
+        return field.empty
 
 
 def _field_of(message: Message, slot: int, now_ms: int) -> object:
