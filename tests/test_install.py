@@ -4,8 +4,6 @@ import shutil
 import sys
 from pathlib import Path
 
-import pytest
-
 from tests.support.dependencies import output_of
 from tests.support.processes import environment
 
@@ -25,7 +23,6 @@ print(all(module.__file__.startswith(sys.argv[1]) for module in ours))
 
 
 def test_it_installs_from_an_sdist_without_a_compiler(tmp_path):
-    pytest.importorskip("setuptools", "77", reason="this environment cannot build")
     unwanted = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "parleymq-data")
     source, site = shutil.copytree(ROOT, tmp_path / "source", ignore=unwanted), tmp_path / "site"
     variables = environment(CC="no-such-compiler")

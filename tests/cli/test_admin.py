@@ -1,5 +1,7 @@
+import functools
 import json
 import re
+import signal
 
 import pexpect
 import pytest
@@ -142,7 +144,11 @@ def test_the_shell_in_a_real_terminal(router, session, tmp_path):
     def open_shell():
         env = environment(TERM="xterm", XDG_STATE_HOME=str(tmp_path), PROMPT_TOOLKIT_NO_CPR="1")
         arguments = [*COMMAND[1:], "admin", "--url", router.url]
-        shell = pexpect.spawn(COMMAND[0], arguments, env=env, encoding="utf-8", timeout=60)
+        # A test run in the background ignores SIGINT, and would pass that on.
+        heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        shell = pexpect.spawn(
+            COMMAND[0], arguments, env=env, encoding="utf-8", timeout=60, preexec_fn=heed
+        )
         shell.delaybeforesend = None
         shell.expect_exact("router1>")
         return shell
