@@ -63,12 +63,14 @@ class Delays:
             if self._recover_slice():
                 self._alarm.ring_by(0)
                 return
-            for _ in range(_SLICE_MESSAGES):
+            allowance = _SLICE_MESSAGES
+            while allowance > 0:
                 if not self._due or self._due[0] >> _ID_BITS > self._turn.now_ms():
                     break
                 id = self._due[0] & ((1 << _ID_BITS) - 1)
                 message = self._store.read(self._shelf.ids(), id, 1)[0]
                 heapq.heappop(self._due)
+                allowance -= 1 + len(message.body) // 4096
                 self._shelf.remove(id, id + 1)
                 message.stored = False
                 message.deliver_at_ms = 0

@@ -181,7 +181,7 @@ class Queue(Task):
                 return True
             lane.append(message)
         self._count_in(message)
-        if self._bounded:
+        if self._bounded and not self._is_over(-1, -len(message.body)):
             self._trim()
         return True
 
@@ -194,8 +194,8 @@ class Queue(Task):
         self._allowance = SLICE_MESSAGES
         try:
             unfinished = self._dispatch()
-            if self._bounded:
-                self._trim()
+            if self._bounded and not self._trim():
+                unfinished = True
             if self._may_expire and self.ready and not self.damage:
                 self._expire()
         except StoreError as error:
@@ -393,8 +393,8 @@ class Queue(Task):
             message = lane.peek(read_ahead)
             if message is None or not self._may_expire or not self._has_expired(message):
                 return message
-            self._allowance -= 1
             self._pop(lane, message)
+            self._allowance -= _effort(message)
             self._discard(message, "expired", "")
             read_ahead = READ_AHEAD
         return None
@@ -452,19 +452,25 @@ class Queue(Task):
         too_long = UNLIMITED < self._max_length < self.ready + count
         return too_long or UNLIMITED < self._max_bytes < self.ready_bytes + size
 
-    def _trim(self) -> None:
+    def _trim(self) -> bool:
+        """False if more is left for another turn, as after a limit was lowered on a backlog."""
         if self._refuses_overflow or self.damage:
-            return
+            return True
+        allowance = SLICE_MESSAGES
         try:
             for lane in reversed(self.lanes):
                 while self._is_over(0, 0):
+                    if allowance <= 0:
+                        return False
                     message = lane.peek(READ_AHEAD)
                     if message is None:
                         break
                     self._pop(lane, message)
+                    allowance -= _effort(message)
                     self._discard(message, "maxlen", "")
         except StoreError as error:
             self._report(error)
+        return True
 
     def _discard(self, message: Message, reason: str, detail: str) -> None:
         if not self.deleted:
@@ -502,3 +508,8 @@ class Queue(Task):
         for taker in self.consumers.takers + self.consumers.browsers:
             taker.end(problem)
         return problem
+
+
+def _effort(message: Message) -> int:
+    """Dropping counts by size too, since a turn's dead letters are all in memory at its end."""
+    return 1 + len(message.body) // 4096
