@@ -120,6 +120,10 @@ class Connection(_Closable):
         """False while it reconnects, and once it has ended."""
         return self._core.conversation.up
 
+    async def call(self, operation: str, /, **fields: Any) -> Any:
+        """Run an operation that a plugin's stack has added, and return its result."""
+        return await self._driver.run(self._core.call(operation, fields))
+
     def session(
         self, *, transacted: bool = False, acknowledge: Acknowledge = "client"
     ) -> "Opening[Session]":

@@ -11,25 +11,44 @@ from typing import Any, Self, TypeVar
 
 import uvloop
 
-from parleymq.negotiation import Pins, Registry
+from parleymq import command_hook
+from parleymq.negotiation import Pins, PluginError, Registry
 from parleymq.plugins import discover
 from parleymq.swiftlets import config, hooks
 from parleymq.swiftlets.clock import LoopClock
 from parleymq.swiftlets.kernel import Kernel, StartError, sections
 from parleymq.swiftlets.net.listener import host_and_port
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
+from parleymq.swiftlets.plugins.swiftlet import PluginsSettings, PluginsSwiftlet
 from parleymq.swiftlets.settings import declared
 
 T = TypeVar("T")
 
 
-def router_registry(modules: Iterable[str] = ()) -> Registry:
-    """Every stack and Swiftlet that a router of this installation has."""
-    registry = discover(modules)
+def router_registry(modules: Iterable[str] = (), disabled: Iterable[str] = ()) -> Registry:
+    """Every stack and Swiftlet that a router of this installation has.
+
+    A router never starts without a plugin that its operator may count on, so a refusal raises.
+    """
+    registry = discover(modules, disabled=disabled)
+    if registry.refused:
+        error = registry.refused[0]
+        raise PluginError(f"{error}. To run without it, use --disable-plugin") from error
     registry.add_hookspecs(hooks)
+    registry.add_hookspecs(command_hook)
     registry.scan("parleymq.swiftlets", "swiftlet")
     registry.check_hooks()
     return registry
+
+
+def configured_registry(
+    file: Mapping[str, Any], options: Mapping[str, Any], environment: Mapping[str, str]
+) -> Registry:
+    """With the plugins that the settings name, and without those that they disable."""
+    name = PluginsSwiftlet.name
+    given = {flag: value for flag, value in options.items() if flag == "disable-plugin"}
+    own = config.load({name: PluginsSettings}, {name: file.get(name, {})}, given, environment)
+    return router_registry(config.plugin_modules(file, options, environment), own[name].disabled)
 
 
 async def serve(
@@ -54,7 +73,7 @@ class Router:
 
     Options are those of `parleymq serve`, with underscores. Ports are free ones unless given.
     Without `data`, the store is a temporary folder that `stop` removes. `config` is a TOML file or
-    its contents as a mapping. Environment variables are not read.
+    its contents as a mapping. Of the environment, only PARLEYMQ_DISABLE_PLUGIN is read.
     """
 
     def __init__(
@@ -121,7 +140,7 @@ class Router:
         given = self._config or {}
         file = given if isinstance(given, Mapping) else config.read_file(given)
         options = dict(self._options)
-        registry = router_registry(config.plugin_modules(file, options, {}))
+        registry = configured_registry(file, options, {})
         for setting in declared(sections(registry)):
             if setting.flag not in options and setting.key not in file.get(setting.section, {}):
                 # Polling would take the interpreter's lock from the application.

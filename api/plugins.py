@@ -1,23 +1,38 @@
 """Which plugins this installation has: the built-in ones, entry points, and named modules."""
 
 import functools
+import logging
+import os
 from collections.abc import Iterable
 
 from parleymq.negotiation import Registry
 
+log = logging.getLogger("parleymq.plugins")
+
 STACKS = "parleymq.stacks"
+DISABLE_VARIABLE = "PARLEYMQ_DISABLE_PLUGIN"
 
 
-def discover(modules: Iterable[str] = (), package: str = STACKS) -> Registry:
-    registry = Registry()
+def discover(
+    modules: Iterable[str] = (), package: str = STACKS, disabled: Iterable[str] = ()
+) -> Registry:
+    """A plugin that is refused is left out, and listed in the registry's `refused`."""
+    registry = Registry([*disabled, *os.environ.get(DISABLE_VARIABLE, "").split()])
     registry.scan(package)
     registry.load_entry_points()
     for module in modules:
-        registry.load(module)
+        with registry.sparing():
+            registry.load(module)
+    return registry
+
+
+def warn_of_refusals(registry: Registry) -> Registry:
+    for error in registry.refused:
+        log.warning("%s", error)
     return registry
 
 
 @functools.cache
 def family_registry(family: str) -> Registry:
     """Enough for a client of one family, which need not pay to import the others."""
-    return discover(package=f"{STACKS}.{family}")
+    return warn_of_refusals(discover(package=f"{STACKS}.{family}"))

@@ -1,5 +1,6 @@
 """Finds the subcommand, and turns every expected failure into one line on stderr."""
 
+import functools
 import importlib
 import os
 import pkgutil
@@ -8,7 +9,9 @@ from typing import NoReturn
 
 import click
 
+from parleymq import command_hook
 from parleymq.negotiation import NegotiationError
+from parleymq.plugins import discover, warn_of_refusals
 from parleymq.stacks.kit.identity import BUILD, VERSION
 from parleymq.stacks.kit.urls import UrlError
 from parleymq.stacks.model.errors import ParleyError
@@ -20,15 +23,30 @@ from .terminal import printable
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [found.name.replace("_", "-") for found in pkgutil.iter_modules(commands.__path__)]
+        return sorted({*_built_in(), *_from_plugins()})
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
-            return None
+        if cmd_name not in _built_in():
+            return _from_plugins().get(cmd_name)
         module = importlib.import_module(f"{commands.__name__}.{cmd_name.replace('-', '_')}")
         command: click.Command = module.command
         takes_pins = any("-D" in parameter.opts for parameter in command.params)
         return command if takes_pins else definitions_option(command)
+
+
+def _built_in() -> list[str]:
+    return [found.name.replace("_", "-") for found in pkgutil.iter_modules(commands.__path__)]
+
+
+@functools.cache
+def _from_plugins() -> dict[str, click.Command]:
+    registry = discover(os.environ.get("PARLEYMQ_PLUGIN", "").split())
+    with registry.sparing():
+        registry.add_hookspecs(command_hook)
+    found = registry.collect("parleymq_commands", click.Command, spare=True)
+    added = {str(command.name): command for _, command in found}
+    warn_of_refusals(registry)
+    return added
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

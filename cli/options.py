@@ -7,7 +7,7 @@ import attrs
 import click
 
 from parleymq.negotiation import Pins, Registry
-from parleymq.plugins import STACKS, discover
+from parleymq.plugins import STACKS, discover, warn_of_refusals
 from parleymq.stacks.kit.urls import URL_VARIABLE, Url, read_secret
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -78,7 +78,12 @@ def pins(installed: Registry | None = None) -> Pins:
 
 def registry(family: str = "") -> Registry:
     """The installed stacks, or at least those of one family."""
-    return discover(_kept("plugin") or (), f"{STACKS}.{family}" if family else STACKS)
+    return warn_of_refusals(discover(modules(), f"{STACKS}.{family}" if family else STACKS))
+
+
+def modules() -> tuple[str, ...]:
+    """Those that `--plugin` names."""
+    return _kept("plugin") or ()
 
 
 def url() -> Url:

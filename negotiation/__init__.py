@@ -14,12 +14,13 @@ from .errors import (
     VersionRefused,
 )
 from .hello import MAGIC, Answer, Hello, answer, choose, offer
-from .hooks import hookimpl, hookspec
+from .hooks import API_VERSION, hookimpl, hookspec
 from .pins import Pins
 from .registry import Registry
 from .stack import Stack
 
 __all__ = [
+    "API_VERSION",
     "MAGIC",
     "Answer",
     "Container",

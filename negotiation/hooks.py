@@ -8,6 +8,9 @@ import pluggy
 from .converter import Converter
 from .stack import Stack
 
+API_VERSION = 1
+"""Of the plugin API. A plugin says which it was written for, as `PARLEYMQ_API = 1`."""
+
 PROJECT = "parleymq"
 hookspec = pluggy.HookspecMarker(PROJECT)
 hookimpl = pluggy.HookimplMarker(PROJECT)

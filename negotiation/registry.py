@@ -1,13 +1,15 @@
 """Finds plugins, checks what they bring, and answers which stacks there are."""
 
+import contextlib
 import importlib
 import importlib.metadata
 import pkgutil
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 from typing import Any, TypeVar, overload
 
+import attrs
 import pluggy
 
 from . import hooks
@@ -22,10 +24,25 @@ T = TypeVar("T")
 STACK_MODULES = r"v\d+|stack"
 
 
+@attrs.frozen
+class Source:
+    """Where a plugin comes from."""
+
+    module: str
+    package: str
+
+
 class Registry:
     """Built-in modules, entry points and named modules all come in through `register`."""
 
-    def __init__(self) -> None:
+    def __init__(self, disabled: Iterable[str] = ()) -> None:
+        """A plugin is disabled by its own name, its module's or its package's."""
+        self.refused: list[PluginError] = []
+        """What `sparing` has caught."""
+        self.left_out: list[str] = []
+        """The plugins that were found, but are disabled."""
+        self._disabled = {_plain(name) for name in disabled}
+        self._sources: dict[str, Source] = {}
         self._plugins = pluggy.PluginManager(hooks.PROJECT)
         self._plugins.add_hookspecs(hooks)
         self._stacks: dict[tuple[str, int], Stack] = {}
@@ -46,20 +63,24 @@ class Registry:
             elif re.fullmatch(modules, found.name):
                 self.load(f"{package}.{found.name}")
 
+    @contextlib.contextmanager
+    def sparing(self) -> Iterator[None]:
+        """Note a refusal in `refused`, and go on without that plugin."""
+        try:
+            yield
+        except PluginError as error:
+            self.refused.append(error)
+
     def load_entry_points(self, group: str = hooks.PROJECT) -> None:
-        for entry in importlib.metadata.entry_points(group=group):
-            try:
-                plugin = entry.load()
-            except Exception as error:
-                raise _refused(entry.name, f"it cannot be imported: {error!r}") from error
-            self.register(plugin, entry.name)
+        """In the order of their names, so that every process refuses the same one of two rivals."""
+        for entry in sorted(importlib.metadata.entry_points(group=group), key=lambda e: e.name):
+            source = Source(entry.module, entry.dist.name if entry.dist else entry.module)
+            with self.sparing():
+                self._import(entry.name, source, entry.load)
 
     def load(self, module: str) -> None:
-        try:
-            plugin = importlib.import_module(module)
-        except Exception as error:
-            raise _refused(module, f"it cannot be imported: {error!r}") from error
-        self.register(plugin, module)
+        source = Source(module, module.partition(".")[0])
+        self._import(module, source, lambda: importlib.import_module(module))
 
     def register(self, plugin: object, name: str) -> None:
         """Add all that a plugin brings, or none of it."""
@@ -84,11 +105,12 @@ class Registry:
             problem = f"{str(error).partition(' in plugin')[0]}; the hooks are {known}"
             raise _refused(self._plugins.get_name(error.plugin), problem) from error
 
-    def collect(self, hook: str, kind: type[T]) -> Iterator[tuple[str, T]]:
+    def collect(self, hook: str, kind: type[T], spare: bool = False) -> Iterator[tuple[str, T]]:
         """Each item that a hook without arguments returns, with the name of its plugin."""
         for implementation in getattr(self._plugins.hook, hook).get_hookimpls():
-            for item in _call(implementation, hook, kind):
-                yield implementation.plugin_name, item
+            with self.sparing() if spare else contextlib.nullcontext():
+                for item in _call(implementation, hook, kind):
+                    yield implementation.plugin_name, item
 
     def families(self) -> list[str]:
         return list(dict.fromkeys(family for family, _ in self._stacks))
@@ -107,9 +129,18 @@ class Registry:
             raise ConversionError(f"there is no converter for {family} {version}")
         return self._converters[family, version]
 
+    def has_converter(self, stack: Stack) -> bool:
+        return (stack.family, stack.version) in self._converters
+
     def origin(self, item: Stack | Converter[Any]) -> str:
         """The name of the plugin that brought a stack or converter."""
         return self._origins[item]
+
+    def module(self, stack: Stack) -> str:
+        return self._source(stack).module
+
+    def package(self, stack: Stack) -> str:
+        return self._source(stack).package
 
     def claimant(self, opening: bytes) -> Stack | None:
         """The stack that claims a connection which began with these bytes."""
@@ -121,7 +152,29 @@ class Registry:
             key: s for key, s in self._stacks.items() if s.headers or s.version <= release
         }
 
+    def _source(self, stack: Stack) -> Source:
+        name = self._origins[stack]
+        return self._sources.get(name, Source(name, name))
+
+    def _import(self, name: str, source: Source, load: Callable[[], object]) -> None:
+        names = (name, source.module, source.package)
+        if self._disabled.intersection(map(_plain, names)):
+            # Its module may be named again, as a `--plugin`.
+            self._disabled.add(_plain(source.module))
+            self.left_out.append(name)
+            return
+        try:
+            plugin = load()
+        except (Exception, SystemExit) as error:
+            raise _refused(name, f"it cannot be imported: {error!r}") from error
+        self.register(plugin, name)
+        self._sources.setdefault(name, source)
+
     def _admit(self, plugin: object, name: str) -> None:
+        wanted = getattr(plugin, "PARLEYMQ_API", hooks.API_VERSION)
+        if wanted != hooks.API_VERSION:
+            problem = f"it is for plugin API {wanted!r}, and this release has {hooks.API_VERSION}"
+            raise _refused(name, f"{problem}; install a release of it that fits")
         try:
             self._plugins.register(plugin, name)
         except pluggy.PluginValidationError as error:
@@ -129,9 +182,9 @@ class Registry:
         if not self._plugins.get_hookcallers(plugin):
             raise _refused(name, "it has no hook; mark parleymq_stacks or another with @hookimpl")
         for stack in self._own(plugin, "parleymq_stacks", Stack):
-            self._add(self._stacks, stack, name, stack.problems() or self._clashes(stack))
+            self._add(self._stacks, stack, name, _problems(stack) or self._clashes(stack))
         for converter in self._own(plugin, "parleymq_converters", Converter):
-            self._add(self._converters, converter, name, converter.problems())
+            self._add(self._converters, converter, name, _problems(converter))
 
     def _own(self, plugin: object, hook: str, kind: type[T]) -> Iterator[T]:
         for implementation in getattr(self._plugins.hook, hook).get_hookimpls():
@@ -177,6 +230,17 @@ def _call(implementation: pluggy.HookImpl, hook: str, kind: type[T]) -> list[T]:
         if not isinstance(item, kind):
             raise _refused(name, f"{hook} must return {kind.__name__} objects, not {item!r}")
     return list(items)
+
+
+def _problems(item: Stack | Converter[Any]) -> list[str]:
+    try:
+        return item.problems()
+    except Exception as error:
+        return [f"give each part the type that it declares: {error!r}"]
+
+
+def _plain(name: str) -> str:
+    return name.lower().replace("_", "-")
 
 
 def _refused(name: str | None, problem: str) -> PluginError:

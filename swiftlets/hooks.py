@@ -1,4 +1,4 @@
-"""The hook through which Swiftlets register, built-in ones included."""
+"""The hooks of a router. Built-in Swiftlets and entities register through them too."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 from parleymq.negotiation import hookspec
 
 if TYPE_CHECKING:
+    from .auth.directory import Directory
     from .kernel import Swiftlet
+    from .queues.plugin_types import ExchangeType
 
 
 @hookspec
@@ -18,4 +20,16 @@ def parleymq_swiftlets() -> "Iterable[type[Swiftlet[Any]]]":
 @hookspec
 def parleymq_entities() -> Iterable[object]:
     """Return the plugin's part of the management tree, which `swiftlets.mgmt.model` describes."""
+    raise NotImplementedError
+
+
+@hookspec
+def parleymq_directories() -> "Iterable[type[Directory]]":
+    """Return the plugin's Directory classes, which know users that the router does not."""
+    raise NotImplementedError
+
+
+@hookspec
+def parleymq_exchange_types() -> "Iterable[ExchangeType]":
+    """Return the plugin's exchange types."""
     raise NotImplementedError

@@ -76,6 +76,10 @@ class Connection:
         """False while it reconnects, and once it has ended."""
         return self._core.conversation.up
 
+    def call(self, operation: str, /, **fields: Any) -> Any:
+        """Run an operation that a plugin's stack has added, and return its result."""
+        return self._driver.run(self._core.call(operation, fields))
+
     def session(self, *, transacted: bool = False, acknowledge: Acknowledge = "client") -> Session:
         opening = self._core.open_session(bool(transacted), acknowledge)
         return Session(self._driver, self._driver.run(opening))

@@ -6,6 +6,7 @@ from __future__ import annotations
 from typing import Any
 
 from parleymq.stacks.kit.messaging.features import ROUTER_IDENTITY
+from parleymq.stacks.model.values import unpack_value
 
 from .link import Link
 from .session import SessionCore
@@ -24,6 +25,12 @@ class ConnectionCore:
     def identity(self, name: str) -> Any:
         self.conversation.require(ROUTER_IDENTITY)
         return self.conversation.welcome[name]
+
+    def call(self, operation: str, fields: dict[str, Any]) -> Steps[Any]:
+        yield Wait(lambda: self.conversation.up)
+        request = self.conversation.call(operation, fields)
+        yield from answer(request)
+        return unpack_value(request.value)
 
     def open_session(self, transacted: bool, acknowledge: str) -> Steps[SessionCore]:
         session = SessionCore(self.conversation, transacted, acknowledge, self._sessions)

@@ -9,6 +9,7 @@ from typing import Any, Final, TypedDict, Unpack
 from mypy_extensions import mypyc_attr
 
 from parleymq.stacks.kit.messaging import replies
+from parleymq.stacks.kit.messaging.extensions import read_fields
 from parleymq.stacks.kit.messaging.features import DELIVERY_COUNT
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.errors import PreconditionFailed
@@ -20,6 +21,7 @@ from parleymq.stacks.model.native_format import (
     unpack_body,
     unpack_properties,
 )
+from parleymq.stacks.model.values import pack_value
 from parleymq.stacks.model.view import DATA, TEXT, View
 
 from .consumer import ConsumerCore
@@ -47,6 +49,8 @@ class SendOptions(TypedDict, total=False):
     app_id: str | None
     timestamp: float | None
     """In seconds since the epoch."""
+    fields: Mapping[str, Any] | None
+    """Those that a plugin's stack has added to messages."""
 
 
 _OPTION_NAMES: Final = frozenset(SendOptions.__annotations__)
@@ -78,6 +82,8 @@ class Template:
         if priority is not None and priority not in range(10):
             raise ValueError(f"priority must be from 0 to 9, not {priority!r}")
         self._priority: int = NO_PRIORITY if priority is None else int(priority)
+        fields = options.get("fields")
+        self._extra = pack_value(dict(fields)) if fields else b""
         self._view = view = View()
         properties = options.get("properties")
         view.properties = None if properties is None else dict(properties)
@@ -106,6 +112,7 @@ class Template:
         message = Message(NATIVE, properties, pack_body(kind, body), NOWHERE)
         message.durable = self._durable
         message.priority = self._priority
+        message.extra = self._extra
         if self.ttl_ms:
             message.expires_at_ms = moment_after(now_ms, self.ttl_ms)
         if self.delay_ms:
@@ -168,6 +175,11 @@ class Received:
     @property
     def properties(self) -> dict[str, Any]:
         return self._described().properties or {}
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """Those that a plugin's stack has added to messages."""
+        return read_fields(self._origin.conversation.stack(), self.raw.extra)
 
     @property
     def destination(self) -> str:

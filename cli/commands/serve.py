@@ -10,7 +10,7 @@ import uvloop
 
 from parleymq.cli import options
 from parleymq.cli.process import freeze_start_up_objects, tune_process
-from parleymq.embedded import router_registry, serve
+from parleymq.embedded import configured_registry, serve
 from parleymq.stacks.kit.identity import BUILD, VERSION
 from parleymq.swiftlets import config
 from parleymq.swiftlets.kernel import Kernel, StartError, sections
@@ -28,7 +28,9 @@ class Serve(click.Command):
     """Its options come from the settings of the Swiftlets, and plugins can add Swiftlets."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        first = click.Command(None, params=[_CONFIG, click.Option(["--plugin"], multiple=True)])
+        flags = ("plugin", "disable-plugin")
+        naming = [click.Option([f"--{flag}"], multiple=True) for flag in flags]
+        first = click.Command(None, params=[_CONFIG, *naming])
         lenient: dict[str, Any] = {
             "ignore_unknown_options": True,
             "allow_extra_args": True,
@@ -37,8 +39,8 @@ class Serve(click.Command):
         early = first.make_context(None, list(args), **lenient).params
         try:
             file = config.read_file(early["config"]) if early["config"] else {}
-            named = {"plugin": early["plugin"]} if early["plugin"] else {}
-            registry = router_registry(config.plugin_modules(file, named, os.environ))
+            named = {flag: names for flag in flags if (names := early[flag.replace("-", "_")])}
+            registry = configured_registry(file, named, os.environ)
         except ConfigError as error:
             raise click.ClickException(str(error)) from error
         ctx.obj = (registry, file)

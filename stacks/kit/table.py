@@ -1,7 +1,6 @@
 """How a stack declares its frames. One table gives the codec, both ends and the reference."""
 
 import enum
-import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -132,14 +131,12 @@ class TableStack(Stack):
             where = f"came with {having[0]}" if having else "is in no installed stack"
             raise Unsupported(f"{self.name} lacks the feature {feature.name!r}, which {where}")
 
-    @property
-    def mark(self) -> str:
+    def shape(self) -> list[str]:
         table = self.table
         words = [table.layout.name, table.carriage.name, *(str(f.code) for f in table.frames)]
         words += [name for name, _ in table.entries()]
         words += [kind.name for frame in table.frames for kind in frame.fields.values()]
-        words += [kind.name for kind in table.message.values()]
-        return hashlib.sha256(" ".join(words).encode()).hexdigest()[:8]
+        return words + [kind.name for kind in table.message.values()]
 
     def problems(self) -> list[str]:
         if found := super().problems() + self.table.problems():

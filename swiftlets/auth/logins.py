@@ -17,6 +17,7 @@ from parleymq.stacks.model.wire import Wire
 from parleymq.swiftlets.logs import limited_log
 from parleymq.swiftlets.turn import Turn
 
+from .directory import Directories
 from .imported_hash import ImportedHash
 from .users import GUEST, User, Users
 
@@ -30,11 +31,12 @@ _IMPORTED: Final = (
 
 
 class Authenticator:
-    def __init__(self, turn: Turn, users: Users, secret: bytes) -> None:
+    def __init__(self, turn: Turn, users: Users, secret: bytes, directories: Directories) -> None:
         """`secret` outlasts restarts, so that an unknown user's made-up salt does too."""
         self.users = users
         self.new_nonce: Callable[[], str] = secrets.token_hex
         self._turn = turn
+        self._directories = directories
         self._secret = secret
         self._process_secret = secrets.token_bytes()
         self._proven: dict[str, tuple[Verifier, bytes]] = {}
@@ -48,6 +50,9 @@ class Authenticator:
     def login(self, wire: Wire, mechanism: str) -> "SaslLogin":
         return SaslLogin(self, wire, mechanism)
 
+    def find(self, name: str, loopback: bool) -> User | None:
+        return self.users.find(name, loopback) or self._directories.find(name)
+
     def verifier(self, user: User | None, name: str) -> Verifier:
         if user is not None and user.verifier is not None:
             return user.verifier
@@ -58,24 +63,38 @@ class Authenticator:
         self, name: str, password: str, loopback: bool, done: Callable[[User | None], None]
     ) -> None:
         """A password that was right before is known at once; any other is hashed off the loop."""
-        user = self.users.find(name, loopback)
+        user = self.find(name, loopback)
+        if user is None and self._directories.may_know(name):
+            self._ask_directories(name, password, done)
+            return
         if user is not None and user.verifier is None and user.imported is not None:
             self._check_imported(user, user.imported, password, done)
             return
         verifier = self.verifier(user, name)
         digest = hmac.digest(self._process_secret, password.encode(), "sha256")
         proven = self._proven.get(name)
-        if proven and proven[0] is verifier and hmac.compare_digest(proven[1], digest):
+        if proven and proven[0] == verifier and hmac.compare_digest(proven[1], digest):
             done(user)
             return
 
         def checked(accepted: Any, error: Exception | None) -> None:
             if accepted:
                 self._proven[name] = (verifier, digest)
-            current = self.users.find(name, loopback)
-            done(current if accepted and current and current.verifier is verifier else None)
+            current = self.find(name, loopback)
+            done(current if accepted and current and current.verifier == verifier else None)
 
         self._turn.offload("auth", functools.partial(verifier.accepts, password), checked)
+
+    def _ask_directories(
+        self, name: str, password: str, done: Callable[[User | None], None]
+    ) -> None:
+        def checked(user: Any, error: Exception | None) -> None:
+            if error is not None:
+                log.warning("a directory failed on user %r: %r", name[:100], error)
+            done(user if isinstance(user, User) else None)
+
+        job = functools.partial(self._directories.check_password, name, password)
+        self._turn.offload("directories", job, checked)
 
     def _check_imported(
         self,
@@ -114,7 +133,7 @@ class SaslLogin(Login):
         self._scram: Any = None
 
     def step(self, response: bytes, done: Callable[[], None]) -> None:
-        wire, users = self._wire, self._authenticator.users
+        wire, find = self._wire, self._authenticator.find
         if self.user or self.error:
             self._end(None, "the login had already ended")
         elif self._mechanism == "PLAIN":
@@ -124,7 +143,7 @@ class SaslLogin(Login):
             self._step_scram(response)
         elif self._mechanism in ("ANONYMOUS", "EXTERNAL"):
             self._name = GUEST if self._mechanism == "ANONYMOUS" else wire.certified_name
-            self._end(users.find(self._name, wire.loopback), "there is no such user")
+            self._end(find(self._name, wire.loopback), "there is no such user")
         else:
             self._end(None, "the mechanism is unknown")
         done()
@@ -163,14 +182,14 @@ class SaslLogin(Login):
             else:
                 self._scram.set_client_final(response.decode())
                 self.reply = self._scram.get_server_final().encode()
-                current = self._authenticator.users.find(self._name, self._wire.loopback)
-                self._end(current if current is self._claimed else None, "the user has changed")
+                current = self._authenticator.find(self._name, self._wire.loopback)
+                self._end(current if current == self._claimed else None, "the user has changed")
         except (scramp.ScramException, ValueError):
             self._end(None, "wrong user name or password")
 
     def _look_up(self, name: str) -> tuple[Any, ...]:
         self._name = name
-        self._claimed = self._authenticator.users.find(name, self._wire.loopback)
+        self._claimed = self._authenticator.find(name, self._wire.loopback)
         return attrs.astuple(self._authenticator.verifier(self._claimed, name))
 
     def _end(self, user: User | None, problem: str) -> None:

@@ -14,6 +14,7 @@ from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.settings import setting
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
+from .directory import Directories
 from .logins import Authenticator
 from .users import ADMINISTRATOR, Permission, User, Users, Verifier
 
@@ -64,7 +65,8 @@ class AuthSwiftlet(Swiftlet[AuthSettings]):
         if store.get("secret", "logins") is None:
             store.put("secret", "logins", secrets.token_bytes())
         secret = store.get("secret", "logins")
-        self.authenticator = Authenticator(self.kernel.turn, self.users, secret)
+        directories = Directories(self.kernel, self.users)
+        self.authenticator = Authenticator(self.kernel.turn, self.users, secret, directories)
         local = self.kernel.get(NetSwiftlet).settings.bind in ("127.0.0.1", "::1", "localhost")
         if not self.users.real and not local:
             log.warning("no other host can log in yet: set PARLEYMQ_ADMIN_PASSWORD to add a user")

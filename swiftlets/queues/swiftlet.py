@@ -15,11 +15,12 @@ from parleymq.swiftlets.settings import setting
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from .client import CoreClient
-from .host import EXCHANGE_TYPES, Observer, Shared, VirtualHost
+from .host import Observer, Shared, VirtualHost
 from .lane import LANE_BITS
 from .marks import Marks
 from .memory import Memory
 from .memos import Memos
+from .plugin_types import exchange_types
 from .policies import Policy
 from .queue import Queue
 from .rules import JMS_DEFAULT_PRIORITY, JMS_PRIORITIES, UNLIMITED, Rules
@@ -84,7 +85,7 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
                 dead_letter_queue=settings.dead_letter_queue,
                 delivery_limit=settings.delivery_limit,
             ),
-            exchange_types=dict(EXCHANGE_TYPES),
+            exchange_types=exchange_types(self.kernel.registry),
             observers=[_ExclusiveQueues()],
         )
         self.hosts: dict[str, VirtualHost] = {}

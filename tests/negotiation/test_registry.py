@@ -33,20 +33,6 @@ def lacking(name):
     return attrs.evolve(NEWEST, version=9000, table=attrs.evolve(NEWEST.table, frames=frames))
 
 
-@pytest.fixture
-def install(tmp_path, monkeypatch):
-    def write(name, source, entry_point=False):
-        (tmp_path / f"{name}.py").write_text(source)
-        if entry_point:
-            about = tmp_path / f"{name}-1.dist-info"
-            about.mkdir()
-            (about / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n")
-            (about / "entry_points.txt").write_text(f"[parleymq]\n{name}-entry = {name}\n")
-        monkeypatch.syspath_prepend(tmp_path)
-
-    return write
-
-
 def test_entry_points_and_named_modules_register_like_built_in_stacks(install):
     install("chess_installed", MODULE, entry_point=True)
     install("chess_named", MODULE.replace("version=1", "version=2"))
@@ -77,7 +63,7 @@ def test_a_broken_plugin_is_refused_by_name(install, name, source, problem):
 def test_a_broken_entry_point_is_refused_by_name(install):
     install("chess_broken", "raise RuntimeError('no board')", entry_point=True)
     with pytest.raises(PluginError, match=r"'chess_broken-entry' is refused: .*no board"):
-        discover()
+        router_registry()
 
 
 @pytest.mark.parametrize(

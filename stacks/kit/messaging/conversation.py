@@ -24,6 +24,7 @@ from parleymq.stacks.model.errors import (
 from parleymq.stacks.model.message import Message
 
 from .errors import OutcomeUnknown, RolledBack
+from .extensions import check_call, check_fields
 from .features import DELAY, RECONNECT
 from .ledger import Ledger, Receipt
 from .receiver import Receiver
@@ -54,6 +55,7 @@ class Conversation:
         self._client_id = client_id
         self._epoch = 0
         self._numbers = 0
+        self._checked_fields = b""
         self._writer: Writer | None = None
         self._pending: dict[int, Request] = {}
         self._standing = Standing()
@@ -85,6 +87,9 @@ class Conversation:
             )
         if message.deliver_at_ms:
             self.require(DELAY)
+        if message.extra and message.extra != self._checked_fields:
+            check_fields(self.stack(), self._installed, message.extra)
+            self._checked_fields = message.extra
 
     def request(
         self, name: str, fields: dict[str, Any], needs: list[Feature] | None = None
@@ -93,6 +98,13 @@ class Conversation:
         self.check_open()
         request = Request(name, {"id": self.new_number(), **fields}, needs or [])
         self._ask(request)
+        return request
+
+    def call(self, name: str, fields: dict[str, Any]) -> Request:
+        """Only while the connection is up, since the next may be of another version."""
+        check_call(self.stack(), self._installed, name, fields)
+        request = self.request(name, fields)
+        request.is_call = True
         return request
 
     def recover(self, receiver: Receiver) -> Request | None:
@@ -133,6 +145,7 @@ class Conversation:
     def begin(self, end: FramedEndpoint, welcome: dict[str, Any]) -> None:
         """A login has succeeded."""
         self._writer = Writer(end, self.ledger)
+        self._checked_fields = b""
         self.welcome = welcome
         self.max_message_bytes = welcome["max_message_bytes"]
         self.blocked_by = ""
@@ -155,6 +168,9 @@ class Conversation:
         for request in list(self._pending.values()):
             if request.name in _DONE_BY_A_BREAK:
                 self._finish(request, None)
+            elif request.is_call:
+                problem = f"it is unknown whether {request.name} ran: the connection broke"
+                self._finish(request, OutcomeUnknown(problem))
 
     def give_up(self, error: Exception) -> None:
         self.interrupt()
@@ -196,6 +212,7 @@ class Conversation:
             self._finish(request, None)
         else:
             request.result = fields["name"]
+            request.value = fields.get("value", b"")
             self._finish(request, None)
             self._standing.note(request)
             if request.then is not None:

@@ -1,13 +1,17 @@
 """What a client stack can declare, and the frames and fields that each feature needs."""
 
-from typing import Final
+from collections.abc import Callable, Mapping
+from typing import Any, Final, TypeAlias
 
 import attrs
 
 from parleymq.stacks.kit.message_codec import KNOWN_FIELDS
-from parleymq.stacks.kit.table import Feature, TableStack
+from parleymq.stacks.kit.table import Direction, Feature, Kind, TableStack
 
 FAMILY: Final = "smqp"
+
+Operation: TypeAlias = Callable[..., Any]
+"""Called on the router's loop with the `Client`, and its frame's fields by name."""
 
 
 def _feature(name: str, summary: str, needs: str = "") -> Feature:
@@ -100,13 +104,36 @@ BYTE_CREDIT = _feature(
 @attrs.frozen(kw_only=True, eq=False)
 class ClientStack(TableStack):
     family: str = FAMILY
+    operations: Mapping[str, Operation] = attrs.field(factory=dict)
+    """What answers each of the stack's own frames. Clients reach them with `Connection.call`."""
 
     def required(self) -> frozenset[Feature]:
         return frozenset({MESSAGING})
 
     def problems(self) -> list[str]:
-        return super().problems() + [
+        return (super().problems() or self._operation_problems()) + [
             f"make message.{name} of type {KNOWN_FIELDS[name].name}"
             for name, kind in self.table.message.items()
             if KNOWN_FIELDS.get(name, kind) is not kind
         ]
+
+    def _operation_problems(self) -> list[str]:
+        frames = {frame.name: frame for frame in self.table.frames}
+        needs = (need for feature in known_features() for need in feature.needs)
+        taken = {need.partition(".")[0] for need in needs}
+        found = []
+        if self.operations and frames["ok"].fields.get("value") is not Kind.BYTES:
+            found.append("give the frame 'ok' the field value=BYTES, for what operations return")
+        for name in self.operations:
+            frame = frames.get(name)
+            if name in taken:
+                found.append(f"rename the operation {name!r}, since the kit handles that frame")
+            elif not frame or frame.direction is not Direction.UP or "id" not in frame.fields:
+                found.append(f"give the operation {name!r} a frame: up(CODE, {name!r}, id=UINT)")
+            elif {Kind.MESSAGE, Kind.MESSAGES}.intersection(frame.fields.values()):
+                found.append(f"take the messages out of {name!r}: an operation carries values")
+        return found
+
+
+def known_features() -> list[Feature]:
+    return [value for value in globals().values() if isinstance(value, Feature)]

@@ -25,6 +25,10 @@ class Request:
         self.sendings = 0
         self.answered = False
         self.result = ""
+        self.is_call = False
+        """It is an operation of a plugin's stack, so it is never sent twice."""
+        self.value = b""
+        """What that operation returned, packed."""
         self.error: ParleyError | None = None
         self.then: Callable[[], None] | None = None
         """Called if the router says yes, before any later frame is handled."""

@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Final
 
 from mypy_extensions import mypyc_attr
@@ -14,9 +14,10 @@ from parleymq.stacks.kit.framed import FRAME_SLACK_BYTES, FramedEndpoint
 from parleymq.stacks.kit.table import TableStack
 from parleymq.stacks.model.errors import ConnectionForced, ParleyError, ProtocolError, error_from
 from parleymq.stacks.model.port import Broker, Client, Login
+from parleymq.stacks.model.values import pack_value
 from parleymq.stacks.model.wire import Wire
 
-from .features import RECONNECT
+from .features import RECONNECT, ClientStack, Operation
 from .parking import Parking
 from .server_links import Inlet
 from .server_requests import REQUESTS, Desk, known
@@ -36,6 +37,9 @@ class ServerEnd(FramedEndpoint):
         super().__init__(wire, stack, False)
         self._broker = broker
         self._claim = claim if RECONNECT in stack.features else None
+        self._operations: Mapping[str, Operation] = (
+            stack.operations if isinstance(stack, ClientStack) else {}
+        )
         self._login: Login | None = None
         self._connect: dict[str, Any] = {}
         self._desk: Desk | None = None
@@ -210,7 +214,7 @@ class ServerEnd(FramedEndpoint):
             outlet = desk.outlets.get(fields["consumer"])
             if outlet is not None:
                 outlet.handle(name, fields)
-        elif name in REQUESTS:
+        elif name in REQUESTS or name in self._operations:
             self._answer(desk, name, fields)
         elif name == "refuse":
             # A resent message that this router or version cannot take still uses up its number.
@@ -261,14 +265,19 @@ class ServerEnd(FramedEndpoint):
     def _answer(self, desk: Desk, name: str, fields: dict[str, Any]) -> None:
         # A client forgets a producer once its close is answered, so confirms must come first.
         self._confirm()
+        answer: dict[str, Any] = {"id": fields["id"]}
         try:
-            result = REQUESTS[name](desk, fields)
+            if name in REQUESTS:
+                answer["name"] = REQUESTS[name](desk, fields) or ""
+            else:
+                given = {field: value for field, value in fields.items() if field != "id"}
+                answer["value"] = pack_value(self._operations[name](desk.client, **given))
         except ProtocolError:
             raise
         except ParleyError as error:
             self.send("error", {"id": fields["id"], "code": error.code, "reason": str(error)})
         else:
-            self._reply_when_safe(desk.client, "ok", {"id": fields["id"], "name": result or ""})
+            self._reply_when_safe(desk.client, "ok", answer)
 
     def _reply_when_safe(self, client: Client, name: str, fields: dict[str, Any]) -> None:
         client.when_safe(functools.partial(self.send, name, fields))

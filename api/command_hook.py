@@ -1,0 +1,15 @@
+"""The hook for subcommands. A router must know it too, or it would take it for a misspelt one."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from parleymq.negotiation import hookspec
+
+if TYPE_CHECKING:
+    import click
+
+
+@hookspec
+def parleymq_commands() -> "Iterable[click.Command]":
+    """Return the plugin's subcommands of `parleymq`. A built-in one keeps its name."""
+    raise NotImplementedError

@@ -1,0 +1,103 @@
+"""The plugin API, for native stacks and converters. Clients load it too, so it is light.
+
+`parleymq.plugin.router` has what only a router runs, and `parleymq.plugin.foreign` what a stack for
+someone else's protocol needs. All three keep their names for as long as API_VERSION stays the same.
+"""
+
+from parleymq.negotiation import API_VERSION, ConversionError, Converter, Stack, hookimpl
+from parleymq.stacks.kit.codec import Decoded
+from parleymq.stacks.kit.framed import FramedEndpoint
+from parleymq.stacks.kit.ha import features as smqpha
+from parleymq.stacks.kit.jndi import features as jndi
+from parleymq.stacks.kit.messaging import features as smqp
+from parleymq.stacks.kit.mgmt import features as mgmt
+from parleymq.stacks.kit.routing import features as smqpr
+from parleymq.stacks.kit.table import (
+    ANY,
+    BOOL,
+    BYTES,
+    INT,
+    LIST,
+    MAP,
+    MESSAGE,
+    MESSAGES,
+    TEXT,
+    UINT,
+    Carriage,
+    Feature,
+    Layout,
+    Table,
+    TableStack,
+    both,
+    down,
+    up,
+)
+from parleymq.stacks.model.commands import Bind, DeclareExchange, DeclareQueue
+from parleymq.stacks.model.errors import (
+    AccessRefused,
+    LimitExceeded,
+    NotFound,
+    ParleyError,
+    PreconditionFailed,
+    ProtocolError,
+    QueueFull,
+    Unsupported,
+    error_from,
+)
+from parleymq.stacks.model.message import Message
+from parleymq.stacks.model.notice import Notice, checked_notice
+from parleymq.stacks.model.port import Client
+from parleymq.stacks.model.route import Route, checked_route
+from parleymq.stacks.model.wire import Wire
+
+__all__ = [
+    "ANY",
+    "API_VERSION",
+    "BOOL",
+    "BYTES",
+    "INT",
+    "LIST",
+    "MAP",
+    "MESSAGE",
+    "MESSAGES",
+    "TEXT",
+    "UINT",
+    "AccessRefused",
+    "Bind",
+    "Carriage",
+    "Client",
+    "ConversionError",
+    "Converter",
+    "DeclareExchange",
+    "DeclareQueue",
+    "Decoded",
+    "Feature",
+    "FramedEndpoint",
+    "Layout",
+    "LimitExceeded",
+    "Message",
+    "NotFound",
+    "Notice",
+    "ParleyError",
+    "PreconditionFailed",
+    "ProtocolError",
+    "QueueFull",
+    "Route",
+    "Stack",
+    "Table",
+    "TableStack",
+    "Unsupported",
+    "Wire",
+    "both",
+    "checked_notice",
+    "checked_route",
+    "down",
+    "error_from",
+    "hookimpl",
+    "jndi",
+    "mgmt",
+    "smqp",
+    "smqpha",
+    "smqpr",
+    "up",
+]

@@ -1,0 +1,59 @@
+"""The plugin API for a stack that speaks someone else's protocol on the shared queues."""
+
+from parleymq.stacks.kit.transaction import Transaction
+from parleymq.stacks.model import formats, native_format
+from parleymq.stacks.model.commands import Consume
+from parleymq.stacks.model.destination import Destination
+from parleymq.stacks.model.foreign import ForeignStack
+from parleymq.stacks.model.message import AMQP091, NATIVE, Message, moment_after
+from parleymq.stacks.model.port import (
+    FAILED,
+    REFUSED,
+    RETURNED,
+    Broker,
+    Consumer,
+    Login,
+    Subscription,
+    Target,
+)
+from parleymq.stacks.model.view import DATA, TEXT, VALUE, View
+from parleymq.stacks.model.wire import Endpoint
+
+__all__ = [
+    "DATA",
+    "FAILED",
+    "REFUSED",
+    "RETURNED",
+    "TEXT",
+    "VALUE",
+    "Broker",
+    "Consume",
+    "Consumer",
+    "Destination",
+    "Endpoint",
+    "ForeignStack",
+    "Login",
+    "Subscription",
+    "Target",
+    "Transaction",
+    "View",
+    "compose",
+    "flatten",
+    "moment_after",
+]
+
+
+def compose(view: View, target: Target) -> Message:
+    """A message with the view's body and properties, for a target from `Client.producer`."""
+    message = Message(NATIVE, b"", b"", target.address)
+    native_format.NATIVE_FORMAT.write(view, message)
+    native_format.check_properties(message.properties)
+    return message
+
+
+def flatten(message: Message) -> View:
+    """Any protocol's message, with plain properties, a content type, and its body as bytes."""
+    flat = formats.convert(message, AMQP091)
+    view = formats.describe(flat)
+    view.kind, view.body = DATA, flat.body
+    return view

@@ -1,0 +1,32 @@
+"""The plugin API for what runs inside a router: Swiftlets, entities, users and exchange types."""
+
+from parleymq.swiftlets.auth.directory import Directory
+from parleymq.swiftlets.auth.users import EVERYTHING, Permission, User, Verifier
+from parleymq.swiftlets.kernel import Kernel, StartError, Swiftlet
+from parleymq.swiftlets.mgmt.call import Call
+from parleymq.swiftlets.mgmt.model import Collection, Command, Live, figure, fixed, settable
+from parleymq.swiftlets.queues.exchange import Binding, Exchange
+from parleymq.swiftlets.queues.plugin_types import ExchangeType
+from parleymq.swiftlets.settings import setting
+
+__all__ = [
+    "EVERYTHING",
+    "Binding",
+    "Call",
+    "Collection",
+    "Command",
+    "Directory",
+    "Exchange",
+    "ExchangeType",
+    "Kernel",
+    "Live",
+    "Permission",
+    "StartError",
+    "Swiftlet",
+    "User",
+    "Verifier",
+    "figure",
+    "fixed",
+    "settable",
+    "setting",
+]

@@ -1,0 +1,89 @@
+"""The files around a new stack's module."""
+
+import importlib.util
+import keyword
+import re
+
+from parleymq.stacks.kit.identity import VERSION
+
+_PROJECT = """\
+[build-system]
+requires = ["setuptools>=68"]
+build-backend = "setuptools.build_meta"
+
+[project]
+name = "{package}"
+version = "0.1.0"
+description = "{stack} for ParleyMQ"
+readme = "README.md"
+requires-python = ">=3.11"
+dependencies = ["parleymq>={release}"]
+
+[project.optional-dependencies]
+test = ["pytest"]
+
+[project.entry-points.parleymq]
+{package} = "{module}"
+
+[tool.pytest.ini_options]
+testpaths = ["tests"]
+pythonpath = ["src"]
+"""
+_TESTS = '''\
+"""The conformance kit, on {stack}."""
+
+from parleymq.testing.conformance import Conformance
+
+
+class TestStack(Conformance):
+    modules = ("{module}",)
+'''
+_README = """\
+# {package}
+
+{stack} for ParleyMQ. The whole stack is `src/{module}/__init__.py`.
+
+| Command | What it does |
+| --- | --- |
+| `pytest` | Runs the conformance kit on the source |
+| `pip install .` | Installs it. Both ends need it; peers without it use an older version |
+| `parleymq stacks` | Lists it, with this package's name |
+| `parleymq stacks diff {family} {base} {version}` | Shows what you have changed |
+| `pytest --parleymq-record` | Records its bytes when you release it. Commit `tests/recordings/` |
+
+A released stack never changes; a change is a new version.
+"""
+
+
+def module_name(folder: str) -> str:
+    """From the folder's name, and never one that would hide another module."""
+    name = re.sub(r"[^a-z0-9]+", "_", folder.lower()).strip("_") or "stack"
+    if name.isidentifier() and not keyword.iskeyword(name):
+        found = importlib.util.find_spec(name)
+        if found is None or found.origin is None:
+            return name
+    return f"parleymq_{name}"
+
+
+def package_name(module: str) -> str:
+    return module.replace("_", "-")
+
+
+def files(module: str, family: str, version: int, base: int, source: str) -> dict[str, str]:
+    """The text of each, by its path."""
+    words = {
+        "module": module,
+        "package": package_name(module),
+        "family": family,
+        "version": version,
+        "base": base,
+        "stack": f"{family} {version}",
+        "release": VERSION,
+    }
+    return {
+        f"src/{module}/__init__.py": source,
+        "tests/test_conformance.py": _TESTS.format(**words),
+        "pyproject.toml": _PROJECT.format(**words),
+        "README.md": _README.format(**words),
+        ".gitignore": "__pycache__/\n*.egg-info/\nbuild/\ndist/\n",
+    }

@@ -1,0 +1,167 @@
+"""What a client that has logged in does: sends, subscriptions, acknowledgements, transactions."""
+
+import itertools
+from collections.abc import Callable, Collection
+
+from parleymq.plugin import (
+    Client,
+    LimitExceeded,
+    Message,
+    ParleyError,
+    ProtocolError,
+    QueueFull,
+    Wire,
+)
+from parleymq.plugin.foreign import (
+    FAILED,
+    REFUSED,
+    RETURNED,
+    Consume,
+    Consumer,
+    Subscription,
+    Transaction,
+)
+
+from .frames import Frame
+from .messages import destination_of, frame_of, message_of
+
+_MAX_SUBSCRIPTIONS = 1024
+_MAX_TRANSACTIONS = 16
+_PREFETCH = 1000
+
+
+class Subscriber(Consumer):
+    def __init__(self, session: "Session", name: str, frame: Frame) -> None:
+        super().__init__()
+        self._session, self._name = session, name
+        self.mode = frame.headers.get("ack", "auto")
+        if self.mode not in ("auto", "client", "client-individual"):
+            raise ProtocolError("ack must be auto, client or client-individual")
+        self.held: dict[str, Message] = {}
+        options = Consume(
+            name=name,
+            acknowledged=self.mode != "auto",
+            prefetch=frame.number("prefetch-count", _PREFETCH),
+            selector=frame.headers.get("selector", ""),
+        )
+        destination = destination_of(frame.need("destination"))
+        self.subscription = session.client.consumer(destination, self, options)
+        self.subscription.wake()
+
+    def wants(self) -> bool:
+        return not self._session.wire.congested
+
+    def deliver(self, message: Message, subscription: Subscription) -> None:
+        tag = str(next(self._session.tags))
+        headers = {"subscription": self._name, "message-id": tag}
+        if subscription.acknowledged:
+            self.held[tag], headers["ack"] = message, tag
+        self._session.write(frame_of(message, headers))
+
+    def cancelled(self, error: ParleyError) -> None:
+        self._session.fail(error)
+
+    def timed_out(self, error: ParleyError) -> None:
+        self._session.fail(error)
+
+    def settle(self, tag: str, is_done: bool) -> None:
+        """In the mode `client`, all earlier messages go with it."""
+        earlier = itertools.takewhile(tag.__ne__, self.held) if self.mode == "client" else ()
+        for each in [*earlier, tag]:
+            if is_done:
+                self.subscription.ack(self.held.pop(each))
+            else:
+                self.subscription.release(self.held.pop(each), FAILED)
+
+    def close(self) -> None:
+        self.subscription.cancel()
+        for message in self.held.values():
+            self.subscription.release(message, RETURNED)
+        self.held.clear()
+
+
+class Session:
+    def __init__(
+        self,
+        wire: Wire,
+        client: Client,
+        write: Callable[[Frame], None],
+        fail: Callable[[ParleyError], None],
+    ) -> None:
+        self.wire, self.client, self.write, self.fail = wire, client, write, fail
+        self.tags = itertools.count(1)
+        self.subscribers: dict[str, Subscriber] = {}
+        self._transactions: dict[str, tuple[Transaction, dict[str, bool]]] = {}
+        """Each one's sends, and whether each tag that it settles is done."""
+
+    def handle(self, frame: Frame) -> None:
+        match frame.command:
+            case "SEND":
+                self._send(frame)
+            case "SUBSCRIBE":
+                name = _new_name(_subscription(frame), self.subscribers, _MAX_SUBSCRIPTIONS)
+                self.subscribers[name] = Subscriber(self, name, frame)
+            case "UNSUBSCRIBE":
+                if _subscription(frame) not in self.subscribers:
+                    raise ProtocolError("there is no such subscription")
+                self.subscribers.pop(_subscription(frame)).close()
+            case "ACK" | "NACK":
+                self._acknowledge(frame)
+            case "BEGIN":
+                name = _new_name(frame.need("transaction"), self._transactions, _MAX_TRANSACTIONS)
+                self._transactions[name] = (Transaction(), {})
+            case "COMMIT" | "ABORT":
+                sends, settled = self._transaction(frame)
+                del self._transactions[frame.headers["transaction"]]
+                if frame.command == "COMMIT":
+                    sends.commit()
+                    for tag, is_done in settled.items():
+                        if holder := self._holder(tag):
+                            holder.settle(tag, is_done)
+            case _:
+                raise ProtocolError(f"{frame.command[:40]!r} is no command here")
+
+    def close(self) -> None:
+        for subscriber in self.subscribers.values():
+            subscriber.close()
+        self.client.close()
+
+    def _send(self, frame: Frame) -> None:
+        target = self.client.producer(destination_of(frame.need("destination")))
+        message = message_of(frame, target, self.wire.now_ms())
+        if "transaction" in frame.headers:
+            self._transaction(frame)[0].publish(target, message, [])
+        elif target.publish(message) == REFUSED:
+            raise QueueFull(f"{frame.headers['destination']} is full")
+
+    def _acknowledge(self, frame: Frame) -> None:
+        tag = frame.headers.get("id") or frame.need("message-id")
+        holder = self._holder(tag)
+        if holder is None:
+            # An UNSUBSCRIBE, or a later acknowledgement, has settled it.
+            return
+        if "transaction" in frame.headers:
+            self._transaction(frame)[1][tag] = frame.command == "ACK"
+        else:
+            holder.settle(tag, frame.command == "ACK")
+
+    def _holder(self, tag: str) -> Subscriber | None:
+        return next((each for each in self.subscribers.values() if tag in each.held), None)
+
+    def _transaction(self, frame: Frame) -> tuple[Transaction, dict[str, bool]]:
+        if frame.need("transaction") not in self._transactions:
+            raise ProtocolError("there is no such transaction")
+        return self._transactions[frame.headers["transaction"]]
+
+
+def _subscription(frame: Frame) -> str:
+    """In STOMP 1.0 a subscription need have no id."""
+    return frame.headers.get("id") or frame.need("destination")
+
+
+def _new_name(name: str, taken: Collection[str], limit: int) -> str:
+    if name in taken:
+        raise ProtocolError(f"{name[:100]!r} is in use")
+    if len(taken) >= limit:
+        raise LimitExceeded(f"a connection is limited to {limit} of these")
+    return name

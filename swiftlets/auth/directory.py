@@ -1,0 +1,46 @@
+"""Users that a plugin knows of. The router's own users, and guest, are never looked up there."""
+
+from parleymq.negotiation import PluginError
+from parleymq.swiftlets.kernel import Kernel
+
+from .users import GUEST, User, Users
+
+
+class Directory:
+    """Override either method. A router makes one when it starts."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+
+    def find(self, name: str) -> User | None:
+        """A user with a verifier, for every mechanism. It runs on the loop, so it must not wait.
+
+        Return an equal user for as long as that user is unchanged.
+        """
+        return None
+
+    def check_password(self, name: str, password: str) -> User | None:
+        """The user, if the password is right. Only for PLAIN. It runs on a thread, and may wait."""
+        return None
+
+
+class Directories:
+    """The first to know a user answers."""
+
+    def __init__(self, kernel: Kernel, users: Users) -> None:
+        self._users = users
+        self._all: list[Directory] = []
+        for plugin, found in kernel.registry.collect("parleymq_directories", type):
+            if not issubclass(found, Directory):
+                raise PluginError(f"plugin {plugin!r} is refused: make {found!r} a Directory")
+            self._all.append(found(kernel))
+
+    def may_know(self, name: str) -> bool:
+        return bool(self._all) and name != GUEST and name not in self._users.real
+
+    def find(self, name: str) -> User | None:
+        asked = self._all if self.may_know(name) else []
+        return next(filter(None, (directory.find(name) for directory in asked)), None)
+
+    def check_password(self, name: str, password: str) -> User | None:
+        return next(filter(None, (each.check_password(name, password) for each in self._all)), None)
