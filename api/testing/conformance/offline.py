@@ -28,11 +28,12 @@ def fits_the_kit(registry: Registry, stack: TableStack) -> None:
     """The kit reads and writes its frames as the built-in stacks have them."""
     others = [other for other in registry.stacks(stack.family, TableStack) if other is not stack]
     built_in = (other for other in others if registry.package(other) == "parleymq")
-    usual = dict(entry for other in built_in for entry in other.table.entries())
+    known = [entry for other in built_in for entry in other.table.entries()]
+    usual = dict(known)
     wrong = [
         f"make {name} {'of type' if '.' in name else 'go'} {usual[name]}"
         for name, declared in stack.table.entries()
-        if declared not in (usual.get(name, declared), Direction.BOTH.value)
+        if name in usual and (name, declared) not in known and declared != Direction.BOTH.value
     ]
     assert not wrong, "; ".join(wrong)
 

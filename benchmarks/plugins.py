@@ -1,0 +1,43 @@
+"""A scaffolded stack, which nothing compiles, beside the built-in one that it started from."""
+
+import os
+import statistics
+import sys
+from collections.abc import Iterator
+from typing import Final
+from unittest import mock
+
+from benchmarks import _native_parties as parties
+from benchmarks.harness import Bench, Result, times, together
+from tests.support.dependencies import output_of
+from tests.support.processes import COMMAND
+from tests.support.stacks import VERSIONS
+
+BODY: Final = bytes(100)
+COUNT: Final = 400_000
+RUNS: Final = 7
+
+
+def run(bench: Bench) -> Iterator[Result]:
+    folder, version = bench.folder() / "scaffolded", VERSIONS[-1] + 50
+    output_of([*COMMAND, "new-stack", folder, "--version", version])
+    installed = folder / "src" / "scaffolded-0.dist-info"
+    installed.mkdir()
+    (installed / "METADATA").write_text("Name: scaffolded\nVersion: 0\n")
+    (installed / "entry_points.txt").write_text("[parleymq]\nscaffolded = scaffolded\n")
+    path = str(folder / "src")
+    with (
+        mock.patch.dict(os.environ, PYTHONPATH=path),
+        mock.patch.object(sys, "path", [*sys.path, path]),
+        bench.new_router() as router,
+    ):
+
+        def rate(version: int) -> float:
+            work = (f"{router.url}?version={version}", BODY, COUNT)
+            began, ended = together((parties.produce, *work), (parties.consume, *work))
+            return float(COUNT / (ended - began))
+
+        turns = [(rate(version), rate(VERSIONS[-1])) for _ in range(RUNS)]
+    scaffolded, built_in = map(statistics.median, zip(*turns, strict=True))
+    name = f"a scaffolded stack, with smqp {VERSIONS[-1]} as its peer"
+    yield Result(name, "msg/s", scaffolded, built_in, times(0.9))
