@@ -24,7 +24,7 @@ from parleymq.swiftlets.routing.swiftlet import RoutingSwiftlet
 
 OPEN, ASK, LEAVE, ANSWER, CLOSE = (letter.encode() for letter in "OQLAC")
 
-_TOKEN_BYTES: Final = 16
+TOKEN_BYTES: Final = 16
 _PIECE_BYTES: Final = 256 * 1024
 _ANSWER_TTL_MS: Final = 60_000
 _MAX_LINES: Final = 1024
@@ -76,8 +76,8 @@ class Relay:
 
     def _received(self, datagram: Datagram) -> None:
         origin, payload, loopback = datagram.origin, datagram.payload, datagram.loopback
-        letter, token = payload[:1], payload[1 : 1 + _TOKEN_BYTES]
-        data = payload[1 + _TOKEN_BYTES :]
+        letter, token = payload[:1], payload[1 : 1 + TOKEN_BYTES]
+        data = payload[1 + TOKEN_BYTES :]
         if letter not in (ANSWER, CLOSE):
             # A connection runs each read as a turn of its own.
             ask = functools.partial(self._asked, origin, letter, token, data, loopback)
@@ -155,7 +155,7 @@ class Lines:
     def call(self, line: int, router: str) -> None:
         if line in self._lines or len(self._lines) >= _MAX_LINES:
             raise LimitExceeded(f"a tool is limited to {_MAX_LINES} distinct lines")
-        self._lines[line] = key = (router, secrets.token_bytes(_TOKEN_BYTES))
+        self._lines[line] = key = (router, secrets.token_bytes(TOKEN_BYTES))
         self._unopened.add(line)
         self._relay.listeners[key] = functools.partial(self._answered, line)
 

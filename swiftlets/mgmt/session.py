@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Mapping
 from typing import Any, Final
 
 from parleymq.stacks.kit.mgmt.changes import Changes
@@ -101,29 +101,14 @@ class ToolSession:
     async def _answer(self, operation: str, request: Request) -> None:
         tree, call, path = self._tree, self._call(request), Path.parse(request.path)
         result: Any = None
-        changed = operation in ("create", "update", "delete")
+        changed = False
         if operation == "list":
             async for page in tree.pages(call, path, **_filter(request)):
                 self._end.part(request.id, page)
-        elif operation == "describe":
-            result = tree.describe(call, path)
-        elif operation == "get":
-            result = tree.get(call, path)
-        elif operation == "create":
-            result = tree.create(call, path, request.arguments)
-        elif operation == "update":
-            tree.update(call, path, request.arguments)
-        elif operation == "delete":
-            tree.delete(call, path)
-        elif operation == "run":
-            given = values.checked(_RUN, request.arguments, operation)
-            result, changed = await tree.run(
-                call, path, given.get("command", ""), given.get("values", {})
-            )
         elif operation == "routers":
             result = self._relay.routers()
         else:
-            raise Unsupported(f"this router (release {self._kernel.release}) cannot {operation!r}")
+            result, changed = await perform(tree, call, operation, path, request.arguments)
         if changed:
             # A user who changes their own password need not log in again.
             self._user = self._users.real.get(self._user.name, self._user)
@@ -137,6 +122,29 @@ class ToolSession:
                     changes.see(page)
                 self._end.update(request.id, changes.finish())
             await asyncio.sleep(seconds)
+
+
+async def perform(
+    tree: Tree, call: Call, operation: str, path: Path, arguments: Mapping[str, Any]
+) -> tuple[Any, bool]:
+    """The result of a request other than a listing, and whether it changed something."""
+    result: Any = None
+    if operation == "describe":
+        result = tree.describe(call, path)
+    elif operation == "get":
+        result = tree.get(call, path)
+    elif operation == "create":
+        result = tree.create(call, path, arguments)
+    elif operation == "update":
+        tree.update(call, path, arguments)
+    elif operation == "delete":
+        tree.delete(call, path)
+    elif operation == "run":
+        given = values.checked(_RUN, arguments, operation)
+        return await tree.run(call, path, given.get("command", ""), given.get("values", {}))
+    else:
+        raise Unsupported(f"this router (release {call.kernel.release}) cannot {operation!r}")
+    return result, operation in ("create", "update", "delete")
 
 
 def _filter(request: Request) -> dict[str, Any]:

@@ -57,20 +57,29 @@ class Tree:
         ]
 
     async def pages(
-        self, call: Call, path: Path, properties: Sequence[str] = (), match: str = ""
+        self,
+        call: Call,
+        path: Path,
+        properties: Sequence[str] = (),
+        match: str = "",
+        only: Sequence[str] | None = None,
     ) -> AsyncIterator[list[Row]]:
         """The entities by name, a few at a time, so that messages flow in between."""
         collection = self._visible(call, path)
         shown = _shown(collection, properties)
         readers = [(p.name, p.reader()) for p in shown if properties or p.listed]
         items = dict(collection.items(call))
-        if path.name:
-            names = [path.name] if path.name in items else []
+        if path.name or only is not None:
+            names = [name for name in only or [path.name] if name in items]
         else:
             names = sorted(fnmatch.filter(items, match) if match else items)
         for start in range(0, len(names), _PAGE_ROWS):
             yield [_row(name, items[name], readers) for name in names[start : start + _PAGE_ROWS]]
             await asyncio.sleep(0)
+
+    def items(self, call: Call, path: Path) -> Mapping[str, Any]:
+        """The entities themselves, for code that only reads them."""
+        return self._visible(call, path).items(call)
 
     def get(self, call: Call, path: Path) -> Row:
         collection = self._visible(call, path)
@@ -240,6 +249,7 @@ def _described(collection: Collection[Any]) -> dict[str, Any]:
         "single": collection.single,
         "named": collection.named,
         "scoped": collection.scoped,
+        "delegates": list(collection.delegates),
         "creates": collection.create is not None,
         "deletes": collection.delete is not None,
         "properties": list(map(_described_property, collection.properties)),

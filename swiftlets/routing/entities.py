@@ -82,6 +82,8 @@ LINKS = Collection[LinkStatus](
         Property("source", str, "file, added or accepted.", listed=False),
         Property("peer", str, "The name of its connection.", listed=False),
         Property("problem", str, "Why it is down."),
+        figure("sent_bytes", "Since it came up.", listed=False),
+        figure("received_bytes", "Since it came up.", listed=False),
     ),
     create=lambda call, name, **values: _routing(call).add_link(name, **values),
     delete=_remove_link,

@@ -26,6 +26,8 @@ class LinkStatus:
     stack: str = ""
     route_stack: str = ""
     cost: int = 1
+    sent_bytes: int = 0
+    received_bytes: int = 0
 
 
 @attrs.frozen(kw_only=True)
@@ -101,6 +103,8 @@ def _up(status: LinkStatus, neighbour: Neighbour) -> LinkStatus:
         stack=neighbour.link.stack.name,
         route_stack=neighbour.route_stack.name,
         cost=neighbour.peer.cost,
+        sent_bytes=getattr(neighbour.link.wire, "sent_bytes", 0),
+        received_bytes=getattr(neighbour.link.wire, "received_bytes", 0),
     )
 
 

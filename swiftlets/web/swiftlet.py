@@ -16,6 +16,17 @@ from parleymq.swiftlets.settings import setting
 @attrs.frozen(kw_only=True)
 class WebSettings:
     port: int = setting(15672, "The HTTP port. 0 picks a free one.", flag="http-port", most=65535)
+    hosts: tuple[str, ...] = setting(
+        (),
+        "A name by which browsers and tools reach the HTTP port, besides localhost and addresses.",
+        flag="http-host",
+    )
+    session_ms: int = setting(
+        8 * 3_600_000, "How long a login to the Explorer lasts.", flag="http-session-ms", least=1000
+    )
+    metrics_queues: int = setting(
+        1000, "The most queues with series of their own in /metrics.", flag="metrics-queues"
+    )
 
 
 class WebSwiftlet(Swiftlet[WebSettings]):
@@ -50,7 +61,7 @@ class WebSwiftlet(Swiftlet[WebSettings]):
             loop.remove_reader(self._listening.fileno())
         # Importing aiohttp takes as long as all the rest of start-up.
         server = await asyncio.to_thread(importlib.import_module, f"{__package__}.server")
-        runner = await server.serve(self.kernel, self._listening, self._net.tls)
+        runner = await server.serve(self.kernel, self.settings, self._listening, self._net.tls)
         try:
             await loop.create_future()
         finally:

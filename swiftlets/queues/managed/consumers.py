@@ -1,5 +1,6 @@
 """`/consumers`."""
 
+import operator
 from collections.abc import Iterator
 
 import attrs
@@ -71,6 +72,17 @@ CONSUMERS = Collection[Attached](
             "Its selector.",
             lambda e: e.subscription.options.selector,
             listed=False,
+        ),
+        *(
+            Property(
+                name, kind, summary, operator.attrgetter(f"subscription.{field}"), listed=False
+            )
+            for name, kind, summary, field in (
+                ("tag", str, "Its tag, or its link's name.", "options.name"),
+                ("prefetch", int, "The most that it may hold. 0 is no limit.", "prefetch"),
+                ("acknowledges", bool, "It settles what it is given.", "acknowledged"),
+                ("exclusive", bool, "No other consumer may join it.", "options.exclusive"),
+            )
         ),
         Property("priority", int, "Its priority.", lambda e: e.subscription.priority, listed=False),
     ),

@@ -11,6 +11,7 @@ from parleymq.swiftlets.queues.client import DEFAULT_EXCHANGE_NAME
 from parleymq.swiftlets.queues.exchange import Exchange, identity_of
 
 from .acting import as_client
+from .transfer import PUBLISH
 
 
 def _declared(name: str) -> Any:
@@ -43,6 +44,7 @@ EXCHANGES = Collection[Exchange](
     ),
     create=_declare,
     delete=_delete,
+    commands=(PUBLISH,),
 )
 
 

@@ -1,5 +1,7 @@
 """`/vhosts` and `/policies`."""
 
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import attrs
@@ -31,13 +33,20 @@ def _delete_host(call: Call, host: VirtualHost) -> None:
     call.kernel.get(AuthSwiftlet).users.forget_vhost(host.name)
 
 
+def _total(field: str) -> Callable[[VirtualHost], int]:
+    return lambda host: sum(map(operator.attrgetter(field), host.queues.values()))
+
+
 VHOSTS = Collection[VirtualHost](
     name="vhosts",
     summary="Virtual hosts. Each has its own queues, exchanges, policies and permissions.",
     items=lambda call: swiftlet_of(call).hosts,
     properties=(
         figure("queues", "Its queues.", lambda host: len(host.queues)),
-        figure("ready", "Their ready messages.", lambda h: sum(q.ready for q in h.queues.values())),
+        figure("ready", "Their ready messages.", _total("ready")),
+        figure("unacknowledged", "Delivered, and not yet settled.", _total("unsettled")),
+        figure("published", "Taken in by those queues.", _total("published"), listed=False),
+        figure("delivered", "Delivered by them.", _total("delivered"), listed=False),
     ),
     create=_add_host,
     delete=_delete_host,

@@ -6,9 +6,17 @@ from collections.abc import AsyncGenerator, Callable
 from typing import Any, Final
 
 from parleymq.stacks.model.commands import Consume
-from parleymq.stacks.model.errors import LimitExceeded, PreconditionFailed, QueueFull
-from parleymq.stacks.model.formats import describe, format_of
-from parleymq.stacks.model.message import NO_PRIORITY, Address, Message, address_of
+from parleymq.stacks.model.errors import LimitExceeded, NotFound, PreconditionFailed, QueueFull
+from parleymq.stacks.model.formats import convert, describe, format_of
+from parleymq.stacks.model.message import (
+    AMQP091,
+    AMQP10,
+    NATIVE,
+    NO_PRIORITY,
+    Address,
+    Message,
+    address_of,
+)
 from parleymq.stacks.model.port import UNSEEN, Consumer, Selector, Subscription
 from parleymq.stacks.model.value_forms import plain, plain_view
 from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
@@ -22,12 +30,16 @@ from parleymq.swiftlets.store.errors import StoreError
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 from parleymq.swiftlets.topics.swiftlet import SUBSCRIPTION_TRAIT
 
+from . import content
+
 _SLICE_MESSAGES: Final = 1024
 _SLICE_BYTES: Final = 4 * 2**20
 _ALL_EFFORT: Final = 1 << 60
 """What a cursor may spend in one pull."""
 _MAX_VIEWED: Final = 10_000
 _MAX_VIEWED_BYTES: Final = 16 * 2**20
+_FORM_BODY_BYTES: Final = 65536
+_FORMS: Final = {"SMQP": NATIVE, "AMQP 0-9-1": AMQP091, "AMQP 1.0": AMQP10}
 _SHOWN: Final = (
     "message_id",
     "correlation_id",
@@ -71,7 +83,7 @@ class _Sieve(Selector):
         return message.id < self._below_id and self._wanted(message)
 
 
-class _Hand(Consumer):
+class Hand(Consumer):
     """Takes one message at a time from a queue, without being one of its consumers."""
 
     def __init__(self, queue: Queue, wanted: Callable[[Message], bool], browse: bool) -> None:
@@ -115,7 +127,7 @@ async def view(
     if not 0 <= count <= _MAX_VIEWED or body_bytes < 0:
         raise LimitExceeded(f"count must be from 0 to {_MAX_VIEWED}, and body_bytes at least 0")
     rows, size = [], 0
-    hand = _Hand(queue, selection(call, selector), True)
+    hand = Hand(queue, selection(call, selector), True)
     async for message, copy in hand.take(count, lambda: asyncio.sleep(0)):
         size += min(len(copy.body), body_bytes) + len(copy.properties)
         if size > _MAX_VIEWED_BYTES:
@@ -124,12 +136,48 @@ async def view(
     return rows
 
 
+async def forms(call: Call, queue: Queue, position: int = 1, selector: str = "") -> list[Any]:
+    call.require(READ, "queue", queue.name)
+    if not 1 <= position <= _MAX_VIEWED:
+        raise LimitExceeded(f"position must be from 1 to {_MAX_VIEWED}")
+    hand, seen = Hand(queue, selection(call, selector), True), 0
+    async for _, copy in hand.take(position, lambda: asyncio.sleep(0)):
+        if (seen := seen + 1) == position:
+            return [_form(name, convert(copy, format), copy) for name, format in _FORMS.items()]
+    raise NotFound(f"queue {queue.name!r} has no ready message at position {position}")
+
+
+def _form(protocol: str, message: Message, original: Message) -> dict[str, Any]:
+    if message.format == AMQP091:
+        fields, body = content.unpack_properties(message.properties), message.body
+    else:
+        view = format_of(message).read(message)
+        flat, body = plain_view(view), plain(view.body)
+        flat.properties = plain(view.properties)
+        fields = {name: getattr(flat, name) for name in (*_SHOWN, "timestamp_ms")}
+        fields["annotations"] = plain(view.annotations) if message.format == AMQP10 else None
+        fields["durable"] = message.durable
+        fields["priority"] = None if message.priority == NO_PRIORITY else message.priority
+    return {
+        "protocol": protocol,
+        "converted": message.format != original.format,
+        "fields": {name: value for name, value in fields.items() if value is not None},
+        "kind": {bytes: "bytes", str: "text"}.get(type(body), "value"),
+        "bytes": len(message.body),
+        "body": _cut(body, len(message.body), _FORM_BODY_BYTES),
+    }
+
+
+def _cut(body: Any, size: int, most: int) -> Any:
+    if size <= most:
+        return body
+    return (body if isinstance(body, bytes | str) else repr(body))[:most]
+
+
 def _shown(message: Message, deliveries: int, now_ms: int, body_bytes: int) -> dict[str, Any]:
     view, size = format_of(message).read(message), len(message.body)
     body, flat = plain(view.body), plain_view(view)
     flat.properties = plain(view.properties)
-    if size > body_bytes:
-        body = (body if isinstance(body, bytes | str) else repr(body))[:body_bytes]
     return {
         "age_ms": max(0, now_ms - message.arrived_at_ms),
         "exchange": message.address.exchange,
@@ -139,7 +187,7 @@ def _shown(message: Message, deliveries: int, now_ms: int, body_bytes: int) -> d
         "deliveries": deliveries,
         **{name: getattr(flat, name) for name in _SHOWN if getattr(flat, name) is not None},
         "bytes": size,
-        "body": body,
+        "body": _cut(body, size, body_bytes),
     }
 
 
@@ -191,7 +239,7 @@ async def _carry(
     if count is not None and count < 0:
         raise PreconditionFailed("count must be at least 0")
     space, sender = call.kernel.get(StoreSwiftlet).space, call.host.shared.sender
-    hand, moved = _Hand(source, wanted, False), 0
+    hand, moved = Hand(source, wanted, False), 0
     most = source.ready if count is None else count
     async for message, copy in hand.take(most, lambda: saved(call.kernel)):
         target, copy.address = route(copy) or (None, copy.address)

@@ -21,7 +21,7 @@ from parleymq.swiftlets.queues.policies import policy_for
 from parleymq.swiftlets.queues.queue import DELAYED, UNDELIVERABLE, Queue
 from parleymq.swiftlets.queues.rules import UNLIMITED, check_values
 
-from . import messages
+from . import messages, transfer
 from .acting import as_client
 
 # Each rule that can be set on one queue: its key in a policy, its field in `Rules`, and its type.
@@ -156,6 +156,13 @@ QUEUE_COMMANDS: Final = (
         ),
         changes=False,
     ),
+    Command(
+        "forms",
+        "Show one ready message as each protocol's consumer would get it.",
+        messages.forms,
+        (fixed("position", int, "Its place in the queue; 1 by default."), _SELECTOR),
+        changes=False,
+    ),
     Command("purge", "Discard its ready and delayed messages.", _purge),
     Command(
         "move",
@@ -220,5 +227,5 @@ QUEUES = Collection[Queue](
     create=_create,
     update=_update,
     delete=delete_queue,
-    commands=QUEUE_COMMANDS,
+    commands=(*QUEUE_COMMANDS, transfer.TAKE),
 )

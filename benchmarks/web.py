@@ -1,0 +1,85 @@
+"""The HTTP port with 10,000 queues: a listing, a page, and what watching costs the messages."""
+
+import contextlib
+import statistics
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+from benchmarks import _native_parties as parties
+from benchmarks.admin import QUEUES, definitions, seconds
+from benchmarks.harness import Bench, Result, at_most, times, together
+from tests.support.browser import chromium, log_in
+from tests.support.rabbitmq import RabbitMQ
+from tests.support.web import Http, http_url
+
+MESSAGES = 1_500_000
+RUNS = 5
+
+
+def listing_seconds(api: Http) -> float:
+    def listing() -> None:
+        assert api.send("GET", "/api/queues").value.count('"name":"queue-') == QUEUES
+
+    api.ok("POST", "/api/definitions", definitions(QUEUES))
+    while api.ok("GET", "/api/overview")["object_totals"]["queues"] < QUEUES:
+        time.sleep(1)
+    return seconds(listing, RUNS)
+
+
+def peer_listing_seconds(bench: Bench) -> float | None:
+    if bench.rabbitmq is None:
+        return None
+    with RabbitMQ(bench.folder(), ["management"]) as peer:
+        return listing_seconds(Http(peer.http_url))
+
+
+def throughput(url: str) -> float:
+    arguments = (url, bytes(100), MESSAGES)
+    began, ended = together((parties.produce, *arguments), (parties.consume, *arguments))
+    return float(MESSAGES / (ended - began))
+
+
+@contextlib.contextmanager
+def each_second(action: Callable[[], object]) -> Iterator[None]:
+    done = threading.Event()
+
+    def repeat() -> None:
+        while not done.wait(1):
+            action()
+
+    thread = threading.Thread(target=repeat)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+def run(bench: Bench) -> Iterator[Result]:
+    with bench.new_router() as router, chromium() as browser:
+        api, page = Http(http_url(router)), browser.new_page()
+        listing = listing_seconds(api)
+        log_in(page, api.url)
+        loads, costs = [], []
+
+        def open_queues() -> None:
+            page.goto(f"{api.url}/#/queues")
+            page.get_by_text(f"of {QUEUES:,}").wait_for()
+
+        for _ in range(RUNS):
+            page.goto("about:blank")
+            alone = throughput(router.url)
+            loads.append(seconds(open_queues, 1))
+            with each_second(lambda: api.ok("GET", "/metrics")):
+                costs.append(100 * (1 - throughput(router.url) / alone))
+    peer = peer_listing_seconds(bench)
+    yield Result(
+        f"/api/queues, {QUEUES:,} queues", "per s", 1 / listing, peer and 1 / peer, times(2)
+    )
+    yield Result("the Explorer's page of them", "s", statistics.median(loads), None, at_most(1))
+    cost = statistics.median(costs)
+    yield Result(
+        "throughput lost to that page and a scrape each second", "%", cost, None, at_most(5)
+    )

@@ -1,0 +1,56 @@
+"""AMQP 0-9-1's content properties as a map by name, for tools that publish and take messages."""
+
+from collections.abc import Mapping
+from typing import Any, Final
+
+from librt.strings import BytesWriter
+
+from parleymq.stacks.model import basic_properties as basic
+from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.stacks.model.field_tables import FieldReader, write_table
+from parleymq.stacks.model.message import pack_name
+
+NAMES: Final = (
+    *("content_type", "content_encoding", "headers", "delivery_mode", "priority"),
+    *("correlation_id", "reply_to", "expiration", "message_id", "timestamp"),
+    *("type", "user_id", "app_id", "cluster_id"),
+)
+"""In wire order."""
+_NUMBER_BYTES: Final = {"delivery_mode": 1, "priority": 1, "timestamp": 8}
+
+
+def pack_properties(properties: Mapping[str, Any]) -> bytes:
+    for name in properties.keys() - NAMES:
+        raise PreconditionFailed(f"{name!r} is no property; put it in headers")
+    return basic.join_fields([_packed(name, properties.get(name)) for name in NAMES])
+
+
+def unpack_properties(data: bytes) -> dict[str, Any]:
+    fields = zip(NAMES, basic.split_fields(data), strict=True)
+    return {name: _unpacked(name, field) for name, field in fields if field}
+
+
+def _packed(name: str, value: object) -> bytes:
+    if value is None:
+        return b""
+    if name == "headers":
+        if not isinstance(value, dict):
+            raise PreconditionFailed("headers must be a map")
+        table = BytesWriter()
+        write_table(table, value)
+        return table.getvalue()
+    if size := _NUMBER_BYTES.get(name):
+        if type(value) is not int or not 0 <= value < 256**size:
+            raise PreconditionFailed(f"{name} must be a whole number below {256**size}")
+        return value.to_bytes(size, "big")
+    if not isinstance(value, str):
+        raise PreconditionFailed(f"{name} must be text")
+    return pack_name(value)
+
+
+def _unpacked(name: str, field: bytes) -> Any:
+    if name == "headers":
+        return FieldReader(field, 0, len(field)).table()
+    if name in _NUMBER_BYTES:
+        return int.from_bytes(field, "big")
+    return field[1:].decode("utf-8", "replace")

@@ -1,0 +1,1 @@
+"""The Explorer: a page that manages every router of the network."""

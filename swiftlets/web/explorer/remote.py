@@ -1,0 +1,111 @@
+"""A conversation with another router, which checks the user's password itself."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, Final
+
+from parleymq.negotiation import Answer, NegotiationError, choose, offer
+from parleymq.stacks.kit.identity import AGENT
+from parleymq.stacks.kit.mgmt.client import ClientEnd, Pending
+from parleymq.stacks.kit.mgmt.features import FAMILY, ManagementStack
+from parleymq.stacks.model.errors import ConnectionLost, ParleyError, Unsupported
+from parleymq.stacks.model.wire import Wire
+from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.mgmt.relay import ASK, CLOSE, LEAVE, OPEN, TOKEN_BYTES
+from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
+
+_SILENCE_MS: Final = 4000
+
+
+class Remote(Wire):
+    def __init__(self, kernel: Kernel, router: str, user: str, password: str, local: bool) -> None:
+        super().__init__(f"router {router}", local)
+        self.failure: ParleyError | None = None
+        self.used_at_ms = self._heard_at_ms = self.now_ms()
+        self._relay = kernel.get(ManagementSwiftlet).relay
+        self._key = (router, secrets.token_bytes(TOKEN_BYTES))
+        self._login = (user, password)
+        self._offered = kernel.pins.offered(FAMILY, kernel.registry.stacks(FAMILY, ManagementStack))
+        self._letter = OPEN
+        self._answer = b""
+        self._end: ClientEnd | None = None
+        self._news = asyncio.Event()
+        self._relay.listeners[self._key] = self._received
+        self.out.add(offer(FAMILY, self._offered, AGENT).encode())
+
+    async def ask(
+        self, operation: str, vhost: str, path: str, arguments: Mapping[str, Any]
+    ) -> Pending:
+        self.used_at_ms = self.now_ms()
+        await self._wait(lambda: self._end is not None and bool(self._end.router))
+        assert self._end is not None
+        pending = self._end.request(operation, vhost, path, arguments, _SILENCE_MS)
+        await self._wait(lambda: pending.done)
+        if pending.error is not None:
+            raise pending.error
+        return pending
+
+    def now_ms(self) -> int:
+        return time.monotonic_ns() // 1_000_000
+
+    def wrote(self) -> None:
+        """Output waits for `_flush`."""
+
+    def close(self, problem: str = "") -> None:
+        self._break(ConnectionLost(problem or "the conversation is closed"))
+
+    async def _wait(self, ready: Callable[[], bool]) -> None:
+        began_ms = self.now_ms()
+        self._flush()
+        while not ready():
+            if self.failure is not None:
+                raise self.failure.with_traceback(None)
+            left_ms = max(began_ms, self._heard_at_ms) + _SILENCE_MS - self.now_ms()
+            try:
+                await asyncio.wait_for(self._news.wait(), left_ms / 1000)
+            except TimeoutError:
+                self.close(f"{self.peer} did not answer within {_SILENCE_MS // 1000} s")
+
+    def _flush(self) -> None:
+        if self.out.size() and self.failure is None:
+            (router, token), data = self._key, b"".join(self.out.take())
+            try:
+                self._relay.send(router, self._letter, token, data, _SILENCE_MS, self.loopback)
+            except ParleyError as error:
+                self.close(str(error))
+            self._letter = ASK
+
+    def _received(self, letter: bytes, data: bytes) -> None:
+        self._heard_at_ms = self.now_ms()
+        if letter == CLOSE:
+            self.close(f"{self.peer} ended the conversation")
+        elif self._end is None:
+            self._greet(data)
+        else:
+            self._end.feed(data)
+            if self._end.error is not None:
+                self._break(self._end.error)
+        self._flush()
+        self._wake()
+
+    def _greet(self, data: bytes) -> None:
+        self._answer += data
+        try:
+            if (read := Answer.decode(self._answer)) is not None:
+                stack = choose(FAMILY, self._offered, read[0])
+                self._end = ClientEnd(self, stack, *self._login, self._key[0])
+        except NegotiationError as error:
+            self._break(Unsupported(str(error)))
+
+    def _break(self, error: ParleyError) -> None:
+        if self.failure is None:
+            self.failure = error
+            del self._relay.listeners[self._key]
+            self._relay.answer(self._key[0], LEAVE, self._key[1], b"")
+            self._wake()
+
+    def _wake(self) -> None:
+        news, self._news = self._news, asyncio.Event()
+        news.set()

@@ -1,0 +1,186 @@
+"""The Explorer's files, and the few requests that its page makes."""
+
+import asyncio
+import importlib.resources
+from typing import Any, Final
+
+from aiohttp import web
+
+from parleymq.stacks.kit.mgmt.changes import Row
+from parleymq.stacks.kit.mgmt.paths import Path
+from parleymq.stacks.kit.mgmt.verifier import Verifier
+from parleymq.stacks.model.errors import ConnectionLost, ParleyError
+from parleymq.stacks.model.value_forms import text_or_bytes
+from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
+from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.mgmt.call import Call
+from parleymq.swiftlets.mgmt.definitions import Item
+from parleymq.swiftlets.mgmt.model import fixed
+from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
+from parleymq.swiftlets.mgmt.values import convert
+from parleymq.swiftlets.web import reading
+from parleymq.swiftlets.web.logins import Logins, is_local
+from parleymq.swiftlets.web.replies import Refusal, read_object, refusal_for, reply
+from parleymq.swiftlets.web.searching import containing, order
+from parleymq.swiftlets.web.swiftlet import WebSwiftlet
+
+from .remote import Remote
+from .sessions import Session, Sessions
+
+_PROOF_HEADER: Final = "X-Explorer-Proof"
+_MAX_LOGIN_BYTES: Final = 4096
+_SWEEP_MS: Final = 30_000
+_PROPERTIES: Final = fixed("properties", list, "")
+_TYPES: Final = {
+    "html": "text/html",
+    "js": "text/javascript",
+    "css": "text/css",
+    "svg": "image/svg+xml",
+}
+
+
+class Explorer:
+    def __init__(self, kernel: Kernel, logins: Logins, session_ms: int) -> None:
+        self._kernel = kernel
+        self._logins = logins
+        self._sessions = Sessions(session_ms)
+        self._ticker = kernel.turn.every(_SWEEP_MS, self._sessions.sweep)
+        folder = importlib.resources.files(__package__) / "static"
+        self._files = {file.name: file.read_bytes() for file in folder.iterdir()}
+        # Cookies know no ports, and several routers may share a host.
+        self._cookie = f"parleymq-{kernel.get(WebSwiftlet).address[1]}"
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/", self._file),
+            web.get("/static/{name}", self._file),
+            web.post("/explorer/login", self._log_in),
+            web.post("/explorer/logout", self._log_out),
+            web.post("/explorer/ask", self._ask),
+        ]
+
+    def close(self) -> None:
+        self._ticker.cancel()
+
+    async def _file(self, request: web.Request) -> web.Response:
+        name = request.match_info.get("name", "index.html")
+        if name not in self._files:
+            raise web.HTTPNotFound
+        kind = _TYPES[name.rpartition(".")[2]]
+        return web.Response(body=self._files[name], content_type=kind, charset="utf-8")
+
+    async def _log_in(self, request: web.Request) -> web.Response:
+        given = Item(await read_object(request, _MAX_LOGIN_BYTES))
+        name, password = given.take("user", str), given.take("password", str)
+        try:
+            user = await self._logins.check(request, name, password)
+        except Refusal as refusal:
+            return _refused(refusal)
+        key, session = self._sessions.begin(user, password)
+        response = reply({"result": session.proof})
+        secure = request.secure or request.headers.get("Origin", "").startswith("https:")
+        response.set_cookie(self._cookie, key, httponly=True, samesite="Strict", secure=secure)
+        return response
+
+    async def _log_out(self, request: web.Request) -> web.Response:
+        if self._session(request) is not None:
+            self._sessions.end(request.cookies[self._cookie])
+        response = reply({"result": None})
+        response.del_cookie(self._cookie)
+        return response
+
+    def _session(self, request: web.Request) -> Session | None:
+        """Rights are those of now, and a new password ends it."""
+        key = request.cookies.get(self._cookie, "")
+        if session := self._sessions.find(key, request.headers.get(_PROOF_HEADER, "")):
+            known = session.user
+            user = self._kernel.get(AuthSwiftlet).users.find(known.name, is_local(request))
+            if user and (user.verifier, user.imported) == (known.verifier, known.imported):
+                session.user = user
+                return session
+            self._sessions.end(key)
+        return None
+
+    async def _ask(self, request: web.Request) -> web.Response:
+        """A refusal is an answer like any other here, since browsers log each error status."""
+        if (session := self._session(request)) is None:
+            return reply({"reason": "log in first", "logged_out": True})
+        asked = Item(await read_object(request))
+        call = self._logins.call(request, session.user, asked.take("vhost", str, "/"))
+        try:
+            return reply({"result": await self._answer(session, call, asked, is_local(request))})
+        except ParleyError as error:
+            return _refused(refusal_for(error))
+        except Refusal as refusal:
+            return _refused(refusal)
+
+    async def _answer(self, session: Session, call: Call, asked: Item, local: bool) -> Any:
+        here, operation = self._kernel.settings.name, asked.take("operation", str)
+        router, values = asked.take("router", str, here), asked.take("values", dict, {})
+        reachable = self._kernel.get(ManagementSwiftlet).relay.routers()
+        if operation == "session":
+            vhosts = [each.vhost for each in reading.in_each_vhost(call)]
+            about = {"user": call.user.name, "tags": list(call.user.tags), "vhosts": vhosts}
+            return about | {"router": here, "routers": sorted({here, *reachable})}
+        if operation == "verifier":
+            password = Item(values).take("password", str)
+            return (await asyncio.to_thread(Verifier.of, password)).text()
+        if router != here and router not in reachable:
+            session.hang_up(router)
+            raise ConnectionLost(f"there is no route to router {router!r}")
+        if operation == "login":
+            session.logins[router] = (
+                Item(values).take("user", str),
+                Item(values).take("password", str),
+            )
+            session.hang_up(router)
+            operation, values = "describe", {}
+        path = Path.parse(asked.take("path", str, "/"))
+        remote = None if router == here else session.remote(self._kernel, router, local)
+        if operation == "list":
+            return await _page(call, remote, path, Item(values))
+        if remote is None:
+            return _readable(await reading.request(call, operation, path, values))
+        answer = await remote.ask(operation, call.vhost, str(path), values)
+        if answer.unsaved:
+            raise Refusal(507, reading.UNSAVED)
+        return _readable(answer.value)
+
+
+def _refused(refusal: Refusal) -> web.Response:
+    return reply({"reason": str(refusal), "status": refusal.status})
+
+
+async def _page(call: Call, remote: Remote | None, path: Path, wanted: Item) -> dict[str, Any]:
+    """Of this router's entities, only those on the page are read whole."""
+    properties = convert(_PROPERTIES, wanted.take("properties", list, []))
+    column, text = wanted.take("sort", str, "name"), wanted.take("search", str, "")
+    known: dict[str, Row] = {}
+    if remote is not None:
+        listing = await remote.ask("list", call.vhost, str(path), {"properties": properties})
+        known = {row["name"]: row for row in listing.rows}
+    elif column != "name":
+        known = {row["name"]: row for row in await reading.rows(call, path.collection, [column])}
+    names = sorted(known if remote or known else reading.items(call, path.collection))
+    names = containing(names, text) if text else names
+    if column != "name":
+        names.sort(key=lambda name: order(known[name].get(column)))
+    if wanted.take("reverse", bool, False):
+        names.reverse()
+    start = wanted.take("start", int, 0)
+    shown = names[start : start + wanted.take("count", int, len(names))]
+    if remote is not None or not shown:
+        return {"total": len(names), "rows": [known[name] for name in shown]}
+    return {
+        "total": len(names),
+        "rows": await reading.rows(call, path.collection, properties, shown),
+    }
+
+
+def _readable(result: Any) -> Any:
+    """Bodies as text where they are UTF-8. JSON gives the others in base64."""
+    for row in result if isinstance(result, list) else ():
+        if isinstance(row, dict) and isinstance(row.get("body"), bytes):
+            row["body"] = text_or_bytes(row["body"])
+            row["is_base64"] = isinstance(row["body"], bytes)
+    return result

@@ -1,0 +1,74 @@
+"""Logins to the Explorer. They are kept in memory only."""
+
+import hmac
+import secrets
+import time
+from typing import Final
+
+import attrs
+
+from parleymq.stacks.model.errors import AccessRefused
+from parleymq.swiftlets.auth.users import User
+from parleymq.swiftlets.kernel import Kernel
+
+from .remote import Remote
+
+_MAX_SESSIONS_PER_USER: Final = 32
+_IDLE_MS: Final = 60_000
+
+
+@attrs.define(repr=False)
+class Session:
+    user: User
+    password: str
+    """Each other router wants it proved anew."""
+    ends_at: float
+    proof: str = attrs.field(factory=secrets.token_urlsafe)
+    """Sent in a header. Browsers give a cookie to every port of a host, so it is not enough."""
+    logins: dict[str, tuple[str, str]] = attrs.field(factory=dict)
+    """For routers that know this person by another name or password."""
+    remotes: dict[str, Remote] = attrs.field(factory=dict)
+
+    def remote(self, kernel: Kernel, router: str, local: bool) -> Remote:
+        """A refused login is not tried again at every refresh, which would fill that log."""
+        known = self.remotes.get(router)
+        if known is None or (known.failure and not isinstance(known.failure, AccessRefused)):
+            login = self.logins.get(router, (self.user.name, self.password))
+            known = self.remotes[router] = Remote(kernel, router, *login, local)
+        return known
+
+    def hang_up(self, *routers: str) -> None:
+        for router in routers:
+            if remote := self.remotes.pop(router, None):
+                remote.close()
+
+
+class Sessions:
+    def __init__(self, lasting_ms: int) -> None:
+        self._lasting_ms = lasting_ms
+        self._open: dict[str, Session] = {}
+
+    def begin(self, user: User, password: str) -> tuple[str, Session]:
+        own = [key for key, session in self._open.items() if session.user.name == user.name]
+        if len(own) >= _MAX_SESSIONS_PER_USER:
+            self.end(own[0])
+        key = secrets.token_urlsafe()
+        self._open[key] = Session(user, password, time.monotonic() + self._lasting_ms / 1000)
+        return key, self._open[key]
+
+    def find(self, key: str, proof: str) -> Session | None:
+        session = self._open.get(key)
+        if session is None or session.ends_at < time.monotonic() or not proof.isascii():
+            return None
+        return session if hmac.compare_digest(session.proof, proof) else None
+
+    def end(self, key: str) -> None:
+        if session := self._open.pop(key, None):
+            session.hang_up(*session.remotes)
+
+    def sweep(self) -> None:
+        for key, session in list(self._open.items()):
+            remotes = session.remotes.items()
+            session.hang_up(*[n for n, r in remotes if r.now_ms() - r.used_at_ms > _IDLE_MS])
+            if session.ends_at < time.monotonic():
+                self.end(key)

@@ -1,0 +1,143 @@
+// Chooses the page by the address, and refreshes it while it is visible.
+import { Place } from "./api.js";
+import { button, empty, fill, h, update } from "./dom.js";
+import { entity } from "./entity.js";
+import { label } from "./format.js";
+import { logInElsewhere } from "./forms.js";
+import { listing } from "./listing.js";
+import { network } from "./network.js";
+import { frame, loginForm, menu, pickers } from "./shell.js";
+import { versions } from "./versions.js";
+
+const REFRESH_MS = 2000;
+const NETWORK_PAGES = new Map([["network", network], ["versions", versions]]);
+const app = document.getElementById("app");
+const session = {};
+let parts, visit;
+
+// The router decides. This only hides the buttons that it would refuse.
+function mayChange(kind) {
+  const delegates = ["administrator", ...(kind?.delegates ?? [])];
+  return session.tags.some((tag) => delegates.includes(tag));
+}
+
+// One address, from when it is opened until it is left.
+class Visit {
+  #kinds = [];
+  #view;
+  #timer;
+  #busy = false;
+  #again = false;
+
+  constructor() {
+    const [page, query] = location.hash.slice(2).split("?");
+    const given = new URLSearchParams(query);
+    const monitors = session.tags.some((tag) => ["administrator", "monitoring"].includes(tag));
+    const vhost = given.get("vhost") ?? (session.vhosts.includes("/") ? "/" : session.vhosts[0] ?? "/");
+    this.pages = monitors ? [...NETWORK_PAGES.keys()] : [];
+    this.page = page || (monitors ? "network" : "queues");
+    this.name = given.get("name") ?? "";
+    this.place = new Place(given.get("router") ?? session.router, vhost);
+    document.title = `${this.name || label(this.page)} · ParleyMQ`;
+  }
+
+  async refresh() {
+    clearTimeout(this.#timer);
+    this.#again = this.#busy;
+    if (this.#busy || visit !== this) return;
+    this.#busy = true;
+    const error = await this.#load().catch((thrown) => thrown);
+    this.#busy = false;
+    if (visit !== this) return;
+    this.#report(error);
+    this.#timer = setTimeout(() => document.hidden || this.refresh(), this.#again ? 0 : REFRESH_MS);
+  }
+
+  async #load() {
+    const { place } = this;
+    const home = new Place(session.router, place.vhost);
+    const isNetwork = this.pages.includes(this.page);
+    Object.assign(session, await home.ask("session"));
+    let vhosts = session.vhosts;
+    try {
+      if (!this.#view) this.#kinds = await (isNetwork ? home : place).ask("describe");
+      if (!isNetwork && place.router !== session.router && this.#kinds.some(({ name }) => name === "vhosts")) {
+        vhosts = (await place.rows("/vhosts", ["name"])).map(({ name }) => name);
+      }
+    } finally {
+      if (visit === this) {
+        update(parts.nav, menu(place, this.pages, this.#kinds, this.page));
+        update(parts.choices, !isNetwork && pickers(place, session.routers, vhosts, this.page));
+      }
+    }
+    if (visit !== this) return;
+    if (!this.#view) {
+      this.#view = this.#build(isNetwork);
+      fill(parts.page, this.#view.content);
+    }
+    await this.#view.load?.();
+  }
+
+  #build(isNetwork) {
+    const { place, name } = this;
+    const kind = this.#kinds.find((each) => each.name === this.page);
+    const may = mayChange(kind) || (!isNetwork && place.router !== session.router);
+    const context = { place, kind, name, session, may, refresh: () => this.refresh() };
+    if (isNetwork) return NETWORK_PAGES.get(this.page)(context);
+    if (!kind) return { content: empty("There is no such page", "This router lacks it, or you may not see it.") };
+    return name || kind.single ? entity(context) : listing(context);
+  }
+
+  #report(error) {
+    const elsewhere = error?.status === 401 && this.place.router !== session.router;
+    parts.page.classList.toggle("stale", !!error);
+    update(parts.problem, error && h("div", { class: "problem banner", "data-at": this.place.router },
+      h("span", {}, error.message),
+      elsewhere && button(`Log in to ${this.place.router}`, () => logInElsewhere(new Place(visit.place.router, "/")))));
+  }
+}
+
+function open() {
+  fill(parts.page);
+  fill(parts.problem);
+  visit = new Visit();
+  visit.refresh();
+}
+
+function showLogin() {
+  visit = undefined;
+  localStorage.removeItem("proof");
+  document.querySelectorAll("dialog").forEach((box) => box.close());
+  if (!app.querySelector(".login")) fill(app, loginForm(start)).querySelector("input").focus();
+}
+
+async function start() {
+  try {
+    Object.assign(session, await new Place().ask("session"));
+  } catch (error) {
+    if (!error.loggedOut) fill(app, empty(error.message, "Reload the page to try again."));
+    return;
+  }
+  parts = frame(session.user);
+  fill(app, parts.root);
+  open();
+}
+
+addEventListener("loggedout", showLogin);
+addEventListener("changed", () => visit?.refresh());
+addEventListener("visibilitychange", () => visit?.refresh());
+addEventListener("hashchange", () => {
+  if (!visit) return;
+  open();
+  if (!parts.choices.contains(document.activeElement)) parts.main.focus({ preventScroll: true });
+  scrollTo(0, 0);
+});
+addEventListener("keydown", (event) => {
+  const search = document.querySelector("input[type=search]");
+  if (event.key === "/" && search && !event.target.closest("input, textarea, select, dialog")) {
+    event.preventDefault();
+    search.focus();
+  }
+});
+if (localStorage.theme) document.documentElement.dataset.theme = localStorage.theme;
+start();

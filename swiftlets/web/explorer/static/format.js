@@ -1,0 +1,39 @@
+// Values as people read them.
+import { badge, h } from "./dom.js";
+
+const ACRONYMS = { ha: "HA group", jndi: "JNDI names", vhosts: "Virtual hosts", tls: "TLS", url: "URL" };
+const TONES = new Map(Object.entries({
+  up: "good", running: "good", active: "good", down: "bad", absent: "bad", retrying: "bad",
+}));
+
+export function label(name) {
+  const words = name.replaceAll("_", " ");
+  return Object.hasOwn(ACRONYMS, name) ? ACRONYMS[name] : words[0].toUpperCase() + words.slice(1);
+}
+
+export const number = (value) =>
+  value.toLocaleString("en", { maximumFractionDigits: Math.abs(value) < 10 ? 1 : 0 });
+
+function scaled(value, units) {
+  for (const [unit, next] of units) {
+    if (!next || value < next) return `${number(value)} ${unit}`;
+    value /= next;
+  }
+}
+
+export const bytes = (value) => scaled(value, [["B", 1024], ["KiB", 1024], ["MiB", 1024], ["GiB"]]);
+const duration = (ms) => scaled(ms, [["ms", 1000], ["s", 60], ["min", 60], ["h", 24], ["d"]]);
+
+export function shown(name, value) {
+  if (value == null || value === "" || (typeof value === "object" && !Object.keys(value).length)) {
+    return h("span", { class: "faint" }, "–");
+  }
+  if (typeof value === "boolean") return value ? "yes" : "no";
+  if (typeof value === "number") {
+    if (name === "timestamp_ms" || name === "timestamp" || name === "value") return String(value);
+    return name.endsWith("bytes") ? bytes(value) : name.endsWith("_ms") ? duration(value) : number(value);
+  }
+  if (Array.isArray(value) && value.every((each) => typeof each === "string")) return value.join(", ");
+  if (typeof value === "object") return h("code", {}, JSON.stringify(value));
+  return name === "state" || name === "role" ? badge(value, TONES.get(value)) : value;
+}

@@ -1,0 +1,53 @@
+// Draws the network in columns, by the number of links from the first router.
+import { h, svg } from "./dom.js";
+
+const [WIDTH, HEIGHT, COLUMN, ROW, MARGIN] = [176, 84, 340, 124, 16];
+
+function columnsOf(nodes, edges) {
+  const columns = [];
+  const left = new Set(nodes.map(({ name }) => name));
+  let column = [];
+  while (left.size) {
+    const touches = (name) => edges.some(({ ends }) => ends.includes(name) && ends.some((end) => column.includes(end)));
+    const next = [...left].filter(touches);
+    column = next.length ? next : [[...left][0]];
+    column.forEach((name) => left.delete(name));
+    columns.push(column);
+  }
+  return columns;
+}
+
+function drawEdge({ ends, up, title, detail }, centres) {
+  const [[x1, y1], [x2, y2]] = ends.map((name) => centres.get(name));
+  // A link within one column bends outwards, around the routers between its ends.
+  const bend = x1 === x2 ? WIDTH * 1.7 : 0;
+  const [x, y] = [(x1 + x2) / 2, (y1 + y2) / 2];
+  return svg("g", { class: `edge ${up ? "up" : "down"}`, role: "img", "aria-label": `Link ${ends.join(" to ")} is ${up ? "up" : "down"}` },
+    svg("path", { d: `M${x1},${y1} Q${x + bend},${y} ${x2},${y2}` }),
+    svg("text", { x: x + bend / 2, y: y - 9 }, title),
+    svg("text", { x: x + bend / 2, y: y + 19, class: "faint" }, detail));
+}
+
+function drawNode({ name, href, tone, lines }, [x, y]) {
+  const at = (down) => ({ x: x - WIDTH / 2 + 16, y: y - HEIGHT / 2 + down });
+  const short = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
+  return svg("a", { href, class: `node ${tone}`, "aria-label": `Router ${name}: ${lines.join(", ")}` },
+    svg("title", {}, name),
+    svg("rect", { x: x - WIDTH / 2, y: y - HEIGHT / 2, width: WIDTH, height: HEIGHT, rx: 12 }),
+    svg("circle", { cx: x + WIDTH / 2 - 17, cy: y - HEIGHT / 2 + 22, r: 5 }),
+    svg("text", { ...at(27), class: "name" }, short(name, 13)),
+    lines.map((line, index) => svg("text", { ...at(49 + 19 * index), class: "faint" }, short(line, 23))));
+}
+
+export function drawMap(nodes, edges) {
+  const columns = columnsOf(nodes, edges);
+  const rows = Math.max(...columns.map((column) => column.length));
+  const centres = new Map(columns.flatMap((column, across) => column.map((name, down) =>
+    [name, [MARGIN + WIDTH / 2 + COLUMN * across, ROW * (down + (rows - column.length + 1) / 2)]])));
+  const bends = edges.some(({ ends }) => ends.every((end) => columns.at(-1).includes(end)));
+  const width = 2 * MARGIN + WIDTH + COLUMN * (columns.length - 1) + (bends ? WIDTH : 0);
+  return h("div", { class: "scroll" },
+    svg("svg", { class: "map", width, height: rows * ROW, role: "group", "aria-label": "Map of the network" },
+      edges.map((edge) => drawEdge(edge, centres)),
+      nodes.map((node) => drawNode(node, centres.get(node.name)))));
+}

@@ -1,0 +1,33 @@
+// Asks every router the same question. One that is slow does not hold up the others.
+import { Place } from "./api.js";
+
+const PATIENCE_MS = 700;
+
+export class Survey {
+  // By router: `{ answer }`, `{ error }`, or neither before the first reply.
+  reports = new Map();
+  #asking = new Map();
+
+  constructor(question) {
+    this.question = question;
+  }
+
+  async refresh(routers, vhost) {
+    this.reports = new Map(routers.map((name) => [name, this.reports.get(name) ?? {}]));
+    for (const name of routers.filter((each) => !this.#asking.has(each))) {
+      const asked = this.question(new Place(name, vhost))
+        .then((answer) => ({ answer }), (error) => ({ error }))
+        .then((report) => {
+          this.#asking.delete(name);
+          if (this.reports.has(name)) this.reports.set(name, report);
+        });
+      this.#asking.set(name, asked);
+    }
+    const patience = new Promise((resolve) => setTimeout(resolve, PATIENCE_MS));
+    await Promise.race([Promise.all(this.#asking.values()), patience]);
+  }
+
+  answers() {
+    return [...this.reports].filter(([, { answer }]) => answer).map(([name, { answer }]) => [name, answer]);
+  }
+}

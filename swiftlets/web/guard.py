@@ -1,0 +1,85 @@
+"""What every request passes: no web page may drive the router, whatever login the browser holds."""
+
+import ipaddress
+import urllib.parse
+from collections.abc import Sequence
+from typing import Final
+
+from aiohttp import hdrs, web
+from aiohttp.typedefs import Handler, Middleware
+
+from parleymq.stacks.model.errors import ParleyError
+from parleymq.swiftlets.kernel import Kernel
+
+from .replies import Refusal, refusal_for
+
+_HEADERS: Final = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self';"
+        " connect-src 'self'; form-action 'none'; base-uri 'none'; frame-ancestors 'none';"
+        " require-trusted-types-for 'script'"
+    ),
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+    "Server": "ParleyMQ",
+}
+
+
+def middleware(kernel: Kernel, hosts: Sequence[str]) -> Middleware:
+    accepted = {"localhost", *map(_name, hosts)}
+
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            _check_host(request, accepted)
+            _check_origin(request)
+            if not request.path.startswith("/health/"):
+                require_serving(kernel)
+            return await handler(request)
+        except Refusal as refusal:
+            return refusal.response()
+        except ParleyError as error:
+            return refusal_for(error).response()
+        except web.HTTPNotFound:
+            return Refusal(404, "Not Found").response()
+
+    return guard
+
+
+def require_serving(kernel: Kernel) -> None:
+    if not kernel.is_serving():
+        raise Refusal(503, "this instance stands by, or is starting or stopping")
+
+
+async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)
+
+
+def _name(host: str) -> str:
+    try:
+        return (urllib.parse.urlsplit(f"//{host}").hostname or host).rstrip(".")
+    except ValueError:
+        return host
+
+
+def _check_host(request: web.Request, accepted: set[str]) -> None:
+    """A page can point a name of its own at this router, but it cannot do so with an address."""
+    name = _name(request.headers.get(hdrs.HOST, "localhost"))
+    if name not in accepted:
+        try:
+            ipaddress.ip_address(name)
+        except ValueError:
+            advice = "add it with --http-host, or to web.hosts"
+            raise Refusal(403, f"the host name {name[:255]!r} is not accepted; {advice}") from None
+
+
+def _check_origin(request: web.Request) -> None:
+    """The scheme may differ, since a proxy may end TLS. A link from elsewhere may open the page."""
+    origin, host = request.headers.get(hdrs.ORIGIN), request.headers.get(hdrs.HOST, "").lower()
+    if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
+        raise Refusal(403, f"requests from the origin {origin[:255]!r} are refused")
+    if request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site") and request.path != "/":
+        raise Refusal(403, "requests from another site are refused")

@@ -1,0 +1,71 @@
+"""Turns a name and a password into a user who may manage."""
+
+import asyncio
+import base64
+from typing import Final
+
+from aiohttp import hdrs, web
+
+from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
+from parleymq.swiftlets.auth.users import GUEST, User
+from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.logs import limited_log
+from parleymq.swiftlets.mgmt.call import MANAGING_TAGS, Call, Visit
+from parleymq.swiftlets.net.listener import is_loopback
+from parleymq.swiftlets.queues.swiftlet import DEFAULT_VHOST
+
+from .guard import require_serving
+from .replies import Refusal
+
+log = limited_log("web")
+
+_MAX_WAITING: Final = 64
+_FORWARDING: Final = (hdrs.FORWARDED, hdrs.X_FORWARDED_FOR, "X-Real-IP")
+
+
+def is_local(request: web.Request) -> bool:
+    """A proxy on this machine does not make its clients local."""
+    forwarded = any(header in request.headers for header in _FORWARDING)
+    return request.remote is not None and is_loopback(request.remote) and not forwarded
+
+
+class Logins:
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._waiting = 0
+
+    async def basic(self, request: web.Request) -> Call:
+        scheme, _, token = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
+        try:
+            name, password = base64.b64decode(token, validate=True).decode().split(":", 1)
+        except ValueError:
+            scheme = ""
+        if scheme.lower() != "basic":
+            raise Refusal(401, "log in with HTTP Basic authentication", challenge=True)
+        return self.call(request, await self.check(request, name, password))
+
+    async def check(self, request: web.Request, name: str, password: str) -> User:
+        if self._waiting >= _MAX_WAITING:
+            raise Refusal(429, f"{_MAX_WAITING} logins are being checked; try again")
+        checked: asyncio.Future[User | None] = asyncio.get_running_loop().create_future()
+        self._waiting += 1
+
+        def done(user: User | None) -> None:
+            self._waiting -= 1
+            if not checked.done():
+                checked.set_result(user)
+
+        authenticator = self._kernel.get(AuthSwiftlet).authenticator
+        authenticator.check_password(name, password, is_local(request), done)
+        if (user := await checked) is None:
+            log.warning("%s: HTTP login refused for user %r", request.remote, name[:100])
+            guest = "; guest works only from loopback, and only until a first user exists"
+            raise Refusal(401, f"wrong user name or password{guest if name == GUEST else ''}")
+        if not set(user.tags) & set(MANAGING_TAGS):
+            raise Refusal(401, f"user {name!r} needs one of the tags {', '.join(MANAGING_TAGS)}")
+        require_serving(self._kernel)
+        return user
+
+    def call(self, request: web.Request, user: User, vhost: str = DEFAULT_VHOST) -> Call:
+        visit = Visit(peer=f"{request.remote} (HTTP)")
+        return Call(kernel=self._kernel, user=user, vhost=vhost, visit=visit)

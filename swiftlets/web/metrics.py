@@ -1,0 +1,115 @@
+"""`/metrics`, in Prometheus's text format."""
+
+import heapq
+import operator
+import os
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Final
+
+from aiohttp import web
+
+from parleymq.stacks.kit.identity import BUILD, VERSION
+from parleymq.swiftlets.mgmt.call import MONITORING, Call
+from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
+
+from .logins import Logins
+from .reading import in_each_vhost, items, rows
+
+Samples = Iterable[tuple[str, float]]
+
+_CONTENT_TYPE: Final = "text/plain; version=0.0.4; charset=utf-8"
+_OF_QUEUES: Final = (
+    ("messages_ready", "ready", "Messages that wait for a consumer."),
+    ("messages_unacknowledged", "unsettled", "Messages delivered, and not yet settled."),
+    ("published_total", "published", "Messages taken in."),
+    ("delivered_total", "delivered", "Messages delivered."),
+    ("dropped_total", "dropped", "Messages given up with nowhere to go."),
+)
+
+
+def routes(logins: Logins, most_queues: int) -> list[web.RouteDef]:
+    async def metrics(request: web.Request) -> web.Response:
+        call = await logins.basic(request)
+        call.require_tag("read /metrics", MONITORING)
+        lines = [*_router(call), *_queues(call, most_queues), *await _network(call), ""]
+        return web.Response(body="\n".join(lines).encode(), headers={"Content-Type": _CONTENT_TYPE})
+
+    return [web.get("/metrics", metrics)]
+
+
+def resident_bytes() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def _labels(**labels: object) -> str:
+    return "{" + ",".join(f'{name}="{_escaped(value)}"' for name, value in labels.items()) + "}"
+
+
+def _escaped(value: object) -> str:
+    return str(value).replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")
+
+
+def _family(name: str, summary: str, samples: Samples) -> Iterator[str]:
+    name = f"parleymq_{name}"
+    yield f"# HELP {name} {summary}"
+    yield f"# TYPE {name} {'counter' if name.endswith('_total') else 'gauge'}"
+    yield from (f"{name}{labels} {value}" for labels, value in samples)
+
+
+def _router(call: Call) -> Iterator[str]:
+    kernel = call.kernel
+    store = kernel.get(StoreSwiftlet)
+    about = _labels(
+        router=kernel.settings.name, release=kernel.release, version=VERSION, build=BUILD
+    )
+    yield from _family("info", "The router and its release.", [(about, 1)])
+    for name, summary, value in (
+        ("cpu_seconds_total", "CPU time of the process.", time.process_time()),
+        ("resident_bytes", "Memory of the process.", resident_bytes()),
+        ("disk_free_bytes", "Room on the store's disk.", store.space.free_bytes),
+        ("store_written_bytes_total", "Written to the store.", store.store.written_bytes),
+        ("publishers_blocked", "1 while publishers are blocked.", int(bool(store.space.reason))),
+    ):
+        yield from _family(name, summary, [("", value)])
+    stacks = Counter(connection.stack for connection, _ in items(call, "connections").values())
+    split = ((stack.partition(" "), count) for stack, count in sorted(stacks.items()) if stack)
+    samples = [(_labels(stack=parts[0], version=parts[2]), count) for parts, count in split]
+    yield from _family("connections", "Open connections, by stack and version.", samples)
+
+
+def _queues(call: Call, most: int) -> Iterator[str]:
+    hosts = {_labels(vhost=c.vhost): items(c, "queues").values() for c in in_each_vhost(call)}
+    yield from _family("queues", "Queues.", [(host, len(found)) for host, found in hosts.items()])
+    for name, field, summary in _OF_QUEUES[:2]:
+        read = operator.attrgetter(field)
+        yield from _family(name, summary, [(h, sum(map(read, qs))) for h, qs in hosts.items()])
+    queues = [queue for found in hosts.values() for queue in found]
+    deepest = heapq.nlargest(most, queues, key=lambda queue: queue.ready + queue.unsettled)
+    omitted = [("", len(queues) - len(deepest))]
+    yield from _family("queues_omitted", "Queues beyond the cap, which have no series.", omitted)
+    shown = [(_labels(vhost=queue.host.name, queue=queue.name), queue) for queue in deepest]
+    for name, field, summary in _OF_QUEUES:
+        yield from _family(f"queue_{name}", summary, [(at, getattr(q, field)) for at, q in shown])
+    consumers = [(at, len(queue.consumers.takers)) for at, queue in shown]
+    yield from _family("queue_consumers", "Consumers.", consumers)
+
+
+async def _network(call: Call) -> list[str]:
+    links = [
+        (_labels(link=row["name"]), int(row["state"] != "down"))
+        for row in await rows(call, "links", ["state"])
+    ]
+    routers = [
+        (_labels(router=row["name"]), int(row["reachable"]))
+        for row in await rows(call, "routers", ["reachable"])
+    ]
+    group = items(call, "ha")[""]
+    copies = [("", group.copies)] if group.group else []
+    return [
+        *_family("link_up", "0 while a link is down.", links),
+        *_family("router_reachable", "1 while there is a route to another router.", routers),
+        *_family("ha_copies", "Running instances of the HA group that are in sync.", copies),
+    ]

@@ -1,0 +1,122 @@
+"""One request to the API, with its user."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
+
+import attrs
+from aiohttp import web
+
+from parleymq.stacks.kit.mgmt.changes import Row
+from parleymq.stacks.kit.mgmt.paths import Path
+from parleymq.stacks.model.errors import AccessRefused, NotFound
+from parleymq.swiftlets.mgmt.call import Call
+from parleymq.swiftlets.mgmt.values import checked
+from parleymq.swiftlets.web import reading
+from parleymq.swiftlets.web.replies import Refusal
+
+from .rates import Rates
+
+
+@attrs.frozen
+class Ask:
+    request: web.Request
+    call: Call
+    body: dict[str, Any]
+    rates: Rates
+
+    def __getitem__(self, part: str) -> str:
+        """A part of the URL's path. Empty where this route has none."""
+        return self.request.match_info.get(part, "")
+
+    @property
+    def node(self) -> str:
+        return self.call.kernel.settings.name
+
+    def flag(self, name: str) -> bool:
+        return self.request.query.get(name) == "true"
+
+    def calls(self) -> list[Call]:
+        """For the vhost in the path, or else for all that the user may see."""
+        calls = reading.in_each_vhost(self.call)
+        return [call for call in calls if self["vhost"] in ("", call.vhost)]
+
+    def check_vhost(self) -> None:
+        if not self.calls():
+            if self.call.has_tag("monitoring"):
+                raise NotFound(f"no vhost {self['vhost']!r}")
+            user = self.call.user.name
+            raise AccessRefused(f"access to vhost {self['vhost']!r} refused for user {user!r}")
+
+    def given(self, *names: str, **renamed: str) -> dict[str, Any]:
+        """Those fields of the body that are there. Some clients send an empty map as a list."""
+        keys = {name: name for name in names} | renamed
+        found = {name: self.body[key] for name, key in keys.items() if key in self.body}
+        maps = ("arguments", "properties", "definition")
+        return {n: {} if n in maps and v == [] else v for n, v in found.items() if v is not None}
+
+    def require(self, *names: str) -> None:
+        for name in names:
+            if self.body.get(name) is None:
+                raise Refusal(400, f"the request needs the field {name!r}")
+
+    async def rows(
+        self, collection: str, properties: Sequence[str] = (), name: str = ""
+    ) -> list[tuple[str, Row]]:
+        """Each with its vhost. With a name, just that entity."""
+        return [
+            (call.vhost, row)
+            for call in self.calls()
+            for row in await reading.rows(call, collection, properties, [name] if name else None)
+        ]
+
+    def has(self, collection: str, name: str) -> bool:
+        return name in reading.items(self.call, collection)
+
+    async def do(self, operation: str, collection: str, name: str, /, **values: Any) -> Any:
+        return await reading.request(self.call, operation, Path(collection, name), values)
+
+    async def run(self, collection: str, name: str, command: str, /, **values: Any) -> Any:
+        return await self.do("run", collection, name, command=command, values=values)
+
+    async def put(self, collection: str, name: str, values: Mapping[str, Any]) -> web.Response:
+        exists = self.has(collection, name)
+        await self.do("update" if exists else "create", collection, name, **values)
+        return web.Response(status=204 if exists else 201)
+
+    def checked_again(self, collection: str, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The values with which an entity that exists is declared once more."""
+        declared = reading.tree_of(self.call.kernel).collections[collection]
+        self.call.require_tag(f"change /{collection}", *declared.delegates)
+        return checked(declared.properties, values, f"/{collection}")
+
+    def one(self, found: list[Row]) -> Row | list[Row]:
+        """The entity that the path names, or all of them if it names none."""
+        if not self["name"]:
+            return found
+        if not found:
+            raise NotFound("Not Found")
+        return found[0]
+
+
+Handler = Callable[[Ask], Awaitable[Any]]
+"""Returns a response, a value for JSON, or None for 204."""
+
+
+@attrs.define
+class Table:
+    entries: list[tuple[str, str, Handler]] = attrs.field(factory=list)
+
+    def route(self, method: str, *paths: str) -> Callable[[Handler], Handler]:
+        def add(handler: Handler) -> Handler:
+            self.entries += [(method, path, handler) for path in paths]
+            return handler
+
+        return add
+
+    def deletes(self, path: str, collection: str) -> None:
+        self.entries.append(("DELETE", path, lambda ask: ask.do("delete", collection, ask["name"])))
+
+
+def scoped(kind: str) -> tuple[str, str, str]:
+    """The paths of all, of those in one vhost, and of one."""
+    return f"/{kind}", f"/{kind}/{{vhost}}", f"/{kind}/{{vhost}}/{{name}}"

@@ -1,0 +1,115 @@
+"""`/api/connections`, `/api/channels` and `/api/consumers`."""
+
+import datetime
+from collections import Counter
+from typing import Any, Final
+
+import attrs
+
+from parleymq.stacks.kit.mgmt.changes import Row
+from parleymq.swiftlets.mgmt.call import MONITORING
+from parleymq.swiftlets.web import reading
+
+from .asking import Ask, Table, scoped
+
+TABLE: Final = Table()
+
+_PROTOCOLS: Final = {"amqp091": "AMQP 0-9-1", "amqp10": "AMQP 1-0"}
+
+
+async def visible(ask: Ask, collection: str) -> list[Row]:
+    """Those of clients. A user who may not monitor sees their own, as in RabbitMQ."""
+    call, vhosts = ask.call, {call.vhost for call in ask.calls()}
+    looker = attrs.evolve(call, user=attrs.evolve(call.user, tags=(MONITORING,)))
+    return [
+        row
+        for row in await reading.rows(looker, collection)
+        if row["vhost"] in vhosts and (call.has_tag(MONITORING) or row["user"] == call.user.name)
+    ]
+
+
+def _peer(name: str) -> dict[str, Any]:
+    host, _, port = name.partition("#")[0].rpartition(":")
+    return {"peer_host": host.strip("[]"), "peer_port": int(port) if port.isdecimal() else None}
+
+
+@TABLE.route("GET", "/connections", "/connections/{name}", "/vhosts/{vhost}/connections")
+async def _connections(ask: Ask) -> Any:
+    channels = Counter(row["name"].rpartition("/")[0] for row in await visible(ask, "channels"))
+    found = [
+        {
+            **{key: row[key] for key in ("name", "user", "vhost")},
+            **_peer(row["name"]),
+            "node": ask.node,
+            "type": "network",
+            "state": "running",
+            "protocol": _PROTOCOLS.get(row["stack"].partition(" ")[0], row["stack"].upper()),
+            "ssl": row["tls"],
+            "channels": channels[row["name"]],
+            "client_properties": {"product": row["agent"]},
+            "connected_at": 1000 * int(datetime.datetime.fromisoformat(row["opened"]).timestamp()),
+            "recv_oct": row["received_bytes"],
+            "send_oct": row["sent_bytes"],
+        }
+        for row in await visible(ask, "connections")
+        if ask["name"] in ("", row["name"])
+    ]
+    return ask.one(found)
+
+
+@TABLE.route("DELETE", "/connections/{name}")
+async def _close(ask: Ask) -> None:
+    reason = ask.request.headers.get("X-Reason", "").encode(errors="replace").decode()
+    await ask.run("connections", ask["name"], "close", reason=reason)
+
+
+@TABLE.route(
+    "GET",
+    "/channels",
+    "/channels/{name}",
+    "/vhosts/{vhost}/channels",
+    "/connections/{connection}/channels",
+)
+async def _channels(ask: Ask) -> Any:
+    found = [_channel(ask, row) for row in await visible(ask, "channels")]
+    found = [row for row in found if ask["connection"] in ("", row["connection_details"]["name"])]
+    return ask.one([row for row in found if ask["name"] in ("", row["name"])])
+
+
+def _channel(ask: Ask, row: Row) -> Row:
+    connection, _, number = row["name"].rpartition("/")
+    return {
+        "name": f"{connection} ({number})",
+        "number": int(number),
+        "connection_details": {"name": connection, **_peer(connection)},
+        "node": ask.node,
+        "state": "running",
+        "user": row["user"],
+        "vhost": row["vhost"],
+        "consumer_count": row["consumers"],
+        "messages_unacknowledged": row["unacknowledged"],
+        "prefetch_count": row["prefetch"],
+        "transactional": row["transacted"],
+        "confirm": row["confirming"],
+    }
+
+
+@TABLE.route("GET", *scoped("consumers")[:2])
+async def consumers(ask: Ask) -> list[Row]:
+    properties = ("queue", "host", "user", "tag", "prefetch", "acknowledges", "exclusive")
+    return [
+        {
+            "consumer_tag": row["tag"],
+            "queue": {"name": row["queue"], "vhost": vhost},
+            "channel_details": {
+                "connection_name": row["host"],
+                "node": ask.node,
+                "user": row["user"],
+                **_peer(row["host"]),
+            },
+            "ack_required": row["acknowledges"],
+            "exclusive": row["exclusive"],
+            "prefetch_count": row["prefetch"],
+        }
+        for vhost, row in await ask.rows("consumers", properties)
+    ]

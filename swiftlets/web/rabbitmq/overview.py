@@ -1,0 +1,150 @@
+"""`/api/overview`, `/api/nodes` and the health checks."""
+
+import operator
+import os
+import resource
+from typing import Any, Final
+
+from aiohttp import web
+
+from parleymq.stacks.kit.identity import VERSION
+from parleymq.stacks.kit.mgmt.changes import Row
+from parleymq.swiftlets.mgmt.call import MONITORING, Call
+from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
+from parleymq.swiftlets.net.swiftlet import NetSwiftlet
+from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
+from parleymq.swiftlets.web.metrics import resident_bytes
+from parleymq.swiftlets.web.reading import items
+from parleymq.swiftlets.web.replies import reply
+from parleymq.swiftlets.web.swiftlet import WebSwiftlet
+
+from .asking import Ask, Table
+from .connections import visible
+from .rates import FIELDS, STILL, depths, message_stats
+
+TABLE: Final = Table()
+
+_CHECKS: Final = "/health/checks"
+_API_VERSION: Final = "4.2.0"
+"""The RabbitMQ whose API this is. Tools choose their calls by it."""
+
+
+def totals(ask: Ask, calls: list[Call]) -> tuple[list[int], list[float]]:
+    """Counts and rates over all queues of those vhosts."""
+    queues = [queue for call in calls for queue in items(call, "queues").values()]
+    vhosts = {call.vhost for call in calls}
+    moving = [rates for (vhost, _), rates in ask.rates.moving.items() if vhost in vhosts]
+    counts = [sum(map(operator.attrgetter(field), queues)) for field in FIELDS]
+    return counts, list(map(sum, zip(STILL, *moving, strict=True)))
+
+
+def _listeners(ask: Ask) -> list[Row]:
+    net, http = ask.call.kernel.get(NetSwiftlet), ask.call.kernel.get(WebSwiftlet)
+    addresses = {"amqp": net.address, "https" if net.tls else "http": http.address}
+    if net.tls:
+        addresses["amqp/ssl"] = net.address
+    return [
+        {"node": ask.node, "protocol": protocol, "ip_address": host, "port": port}
+        for protocol, (host, port) in addresses.items()
+    ]
+
+
+def _blocked(ask: Ask) -> str:
+    return ask.call.kernel.get(StoreSwiftlet).space.reason
+
+
+@TABLE.route("GET", "/overview")
+async def _overview(ask: Ask) -> Row:
+    calls = ask.calls()
+    figures = totals(ask, calls)
+    objects = {
+        kind: sum(len(items(call, kind)) for call in calls)
+        for kind in ("queues", "exchanges", "consumers")
+    }
+    objects |= {kind: len(await visible(ask, kind)) for kind in ("connections", "channels")}
+    types = sorted(calls[0].host.shared.exchange_types) if calls else []
+    return {
+        "product_name": "ParleyMQ",
+        "product_version": VERSION,
+        "management_version": _API_VERSION,
+        "rabbitmq_version": _API_VERSION,
+        "cluster_name": ask.node,
+        "node": ask.node,
+        "rates_mode": "basic",
+        "exchange_types": [{"name": name, "enabled": True} for name in types],
+        "message_stats": message_stats(*figures),
+        "queue_totals": depths(*figures),
+        "object_totals": objects,
+        "listeners": _listeners(ask) if ask.call.has_tag(MONITORING) else [],
+    }
+
+
+@TABLE.route("GET", "/cluster-name")
+async def _cluster_name(ask: Ask) -> Row:
+    return {"name": ask.node}
+
+
+@TABLE.route("GET", "/nodes", "/nodes/{name}")
+async def _nodes(ask: Ask) -> Any:
+    ask.call.require_tag("look at nodes", MONITORING)
+    kernel = ask.call.kernel
+    space = kernel.get(StoreSwiftlet).space
+    node = {
+        "name": ask.node,
+        "type": "disc",
+        "running": True,
+        "being_drained": False,
+        "partitions": [],
+        "uptime": kernel.turn.now_ms() - kernel.get(ManagementSwiftlet).started_at_ms,
+        "os_pid": str(os.getpid()),
+        "processors": os.cpu_count(),
+        "mem_used": resident_bytes(),
+        "mem_alarm": False,
+        "disk_free": space.free_bytes,
+        "disk_free_alarm": space.short,
+        "fd_used": len(os.listdir("/proc/self/fd")),
+        "fd_total": resource.getrlimit(resource.RLIMIT_NOFILE)[0],
+    }
+    return ask.one([node] if ask["name"] in ("", ask.node) else [])
+
+
+def _verdict(problem: str, **details: object) -> web.Response:
+    if problem:
+        return reply({"status": "failed", "reason": problem}, 503)
+    return reply({"status": "ok", **details})
+
+
+@TABLE.route(
+    "GET",
+    f"{_CHECKS}/alarms",
+    f"{_CHECKS}/local-alarms",
+    "/healthchecks/node",
+    "/aliveness-test/{vhost}",
+)
+async def _alarms(ask: Ask) -> web.Response:
+    return _verdict(_blocked(ask))
+
+
+@TABLE.route(
+    "GET",
+    f"{_CHECKS}/virtual-hosts",
+    f"{_CHECKS}/is-in-service",
+    f"{_CHECKS}/ready-to-serve-clients",
+)
+async def _serving(ask: Ask) -> web.Response:
+    """A router that does not serve has answered 503 before this."""
+    return _verdict("")
+
+
+@TABLE.route("GET", f"{_CHECKS}/port-listener/{{port:[0-9]{{1,5}}}}")
+async def _port(ask: Ask) -> web.Response:
+    port = int(ask["port"])
+    found = any(listener["port"] == port for listener in _listeners(ask))
+    return _verdict("" if found else "No active listener", port=port)
+
+
+@TABLE.route("GET", f"{_CHECKS}/protocol-listener/{{protocol}}")
+async def _protocol(ask: Ask) -> web.Response:
+    protocols = [listener["protocol"] for listener in _listeners(ask)]
+    name = "amqp" if ask["protocol"] in ("amqp091", "amqp10") else ask["protocol"]
+    return _verdict("" if name in protocols else "No active listener", protocols=[name])

@@ -1,0 +1,131 @@
+"""`/api/queues`."""
+
+import base64
+import operator
+import re
+from typing import Any, Final
+
+from aiohttp import web
+
+from parleymq.stacks.kit.mgmt.changes import Row
+from parleymq.stacks.kit.mgmt.paths import Path
+from parleymq.stacks.model.commands import DeclareQueue
+from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.stacks.model.value_forms import text_or_bytes
+from parleymq.swiftlets.queues.managed.acting import as_client
+from parleymq.swiftlets.web.reading import tree_of
+from parleymq.swiftlets.web.replies import reply
+
+from .asking import Ask, Table, scoped
+from .connections import consumers
+from .rates import STILL, depths, message_stats
+
+TABLE: Final = Table()
+
+_ONE: Final = "/queues/{vhost}/{name}"
+_COUNTED: Final = (
+    "ready",
+    "unacknowledged",
+    "published",
+    "delivered",
+    "acknowledged",
+    "redelivered",
+)
+_COUNTS: Final = operator.itemgetter(*_COUNTED)
+_COPIED: Final = ("durable", "auto_delete", "exclusive", "arguments", "consumers", "policy")
+_OUTCOMES: Final = {
+    "ack_requeue_true": "requeue",
+    "reject_requeue_true": "requeue",
+    "ack_requeue_false": "acknowledge",
+    "reject_requeue_false": "reject",
+}
+
+
+@TABLE.route("GET", *scoped("queues"))
+async def _queues(ask: Ask) -> Any:
+    found, name = [], ask["name"]
+    for call in ask.calls():
+        properties = (*_COUNTED, *_COPIED, "ready_bytes")
+        async for page in tree_of(call.kernel).pages(call, Path("queues", name), properties):
+            found += [_queue(ask, call.vhost, row) for row in page]
+    if name and found:
+        attached = await consumers(ask)
+        found[0]["consumer_details"] = [c for c in attached if c["queue"]["name"] == name]
+    return ask.one(found)
+
+
+def _queue(ask: Ask, vhost: str, row: Row) -> Row:
+    counts, rates = _COUNTS(row), ask.rates.moving.get((vhost, row["name"]), STILL)
+    queue = {
+        "name": row["name"],
+        "vhost": vhost,
+        "node": ask.node,
+        "state": "running",
+        "type": row["arguments"].get("x-queue-type", "classic"),
+        "message_bytes_ready": row["ready_bytes"],
+        **{key: row[key] for key in _COPIED},
+        **depths(counts, rates),
+    }
+    if any(counts):
+        queue["message_stats"] = message_stats(counts, rates)
+    return queue
+
+
+@TABLE.route("PUT", _ONE)
+async def _declare(ask: Ask) -> web.Response:
+    values = {"durable": True} | ask.given("durable", "auto_delete", "arguments")
+    if not ask.has("queues", ask["name"]):
+        return await ask.put("queues", ask["name"], values | {"jms_defaults": False})
+    values = ask.checked_again("queues", values)
+    with as_client(ask.call) as client:
+        # For one that exists, this only checks that the declarations agree.
+        client.declare_queue(DeclareQueue(name=ask["name"], **values))
+    return web.Response(status=204)
+
+
+@TABLE.route("DELETE", _ONE)
+async def _delete(ask: Ask) -> None:
+    queue = await ask.do("get", "queues", ask["name"])
+    if ask.flag("if-empty") and (queue["ready"] or queue["unacknowledged"] or queue["delayed"]):
+        raise PreconditionFailed(f"queue {ask['name']!r} is not empty")
+    if ask.flag("if-unused") and queue["consumers"]:
+        raise PreconditionFailed(f"queue {ask['name']!r} is in use")
+    await ask.do("delete", "queues", ask["name"])
+
+
+@TABLE.route("DELETE", f"{_ONE}/contents")
+async def _purge(ask: Ask) -> None:
+    await ask.run("queues", ask["name"], "purge")
+
+
+@TABLE.route("POST", f"{_ONE}/get")
+async def _get(ask: Ask) -> web.Response:
+    ask.require("count", "ackmode", "encoding")
+    outcome, encoding = _OUTCOMES.get(str(ask.body["ackmode"])), ask.body["encoding"]
+    most = str(ask.body.get("truncate") or 2**40)
+    if (
+        outcome is None
+        or encoding not in ("auto", "base64")
+        or not re.fullmatch("[0-9]{1,15}", most)
+    ):
+        raise PreconditionFailed(
+            f"ackmode must be one of {', '.join(_OUTCOMES)}, encoding auto or base64,"
+            " and truncate a number"
+        )
+    taken = await ask.run("queues", ask["name"], "take", count=ask.body["count"], then=outcome)
+    return reply([_message(row, encoding, int(most)) for row in taken])
+
+
+def _message(row: Row, encoding: str, most_bytes: int) -> Row:
+    body = row["body"][:most_bytes]
+    payload = text_or_bytes(body) if encoding == "auto" else body
+    return {
+        "payload_bytes": len(row["body"]),
+        "redelivered": row["redelivered"],
+        "exchange": row["exchange"],
+        "routing_key": row["key"],
+        "message_count": row["left"],
+        "properties": row["properties"],
+        "payload": payload if isinstance(payload, str) else base64.b64encode(body).decode(),
+        "payload_encoding": "string" if isinstance(payload, str) else "base64",
+    }

@@ -1,0 +1,52 @@
+"""The management tree of this router, as the handlers of requests use it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Final
+
+import attrs
+
+from parleymq.stacks.kit.mgmt.changes import Row
+from parleymq.stacks.kit.mgmt.paths import Path
+from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.mgmt.call import MONITORING, Call
+from parleymq.swiftlets.mgmt.session import perform, saved
+from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
+from parleymq.swiftlets.mgmt.tree import Tree
+from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
+
+from .guard import require_serving
+from .replies import Refusal
+
+UNSAVED: Final = "the change took effect, but is not yet saved: the disk is full"
+
+
+def tree_of(kernel: Kernel) -> Tree:
+    return kernel.get(ManagementSwiftlet).tree
+
+
+def in_each_vhost(call: Call) -> list[Call]:
+    """The same call in every vhost that its user may look into."""
+    names = sorted(call.kernel.get(QueuesSwiftlet).hosts)
+    seen = [n for n in names if call.has_tag(MONITORING) or call.user.permission(n) is not None]
+    return [attrs.evolve(call, vhost=name) for name in seen]
+
+
+async def rows(
+    call: Call, collection: str, properties: Sequence[str] = (), only: Sequence[str] | None = None
+) -> list[Row]:
+    pages = tree_of(call.kernel).pages(call, Path(collection), properties, only=only)
+    return [row async for page in pages for row in page]
+
+
+def items(call: Call, collection: str) -> Mapping[str, Any]:
+    return tree_of(call.kernel).items(call, Path(collection))
+
+
+async def request(call: Call, operation: str, path: Path, arguments: Mapping[str, Any]) -> Any:
+    """A change is on disk when this returns."""
+    require_serving(call.kernel)
+    with call.visit.cleanup:
+        result, changed = await perform(tree_of(call.kernel), call, operation, path, arguments)
+    if changed and not await saved(call.kernel):
+        raise Refusal(507, UNSAVED)
+    return result

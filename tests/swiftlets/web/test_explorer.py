@@ -1,0 +1,115 @@
+import pytest
+from playwright.sync_api import expect
+
+from parleymq.admin import Admin
+from tests.support.browser import chromium, log_in, press, submit
+from tests.support.networks import Network
+from tests.support.stacks import VERSIONS
+from tests.support.web import Http, http_url
+
+MARKUP = "<img src=x onerror=alert(1)>'\"&amp;</td>#?%"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture
+def page(browser):
+    """Anything in the console fails the test, and so does an alert."""
+    with browser.new_context() as context:
+        page, problems = context.new_page(), []
+        page.on("console", lambda said: said.type == "error" and problems.append(said.text))
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("dialog", lambda alert: problems.append(alert.message))
+        yield page
+    assert not problems
+
+
+@pytest.fixture
+def network(tmp_path):
+    with Network(tmp_path) as started:
+        started.chain(a=VERSIONS[-1], b=VERSIONS[len(VERSIONS) // 2], c=VERSIONS[0])
+        yield started
+
+
+def go(page, name):
+    page.get_by_role("navigation").get_by_role("link", name=name, exact=True).click()
+    expect(page.get_by_role("heading", level=1)).to_have_text(name)
+
+
+def test_the_map_shows_a_link_fall_and_return(page, network):
+    log_in(page, http_url(network.routers["a"]))
+    expect(page.get_by_label(f"Router c: Release {VERSIONS[0]}")).to_be_visible()
+    expect(page.get_by_label("Link b to c is up")).to_contain_text(f"smqpr {VERSIONS[0]}")
+    network.routers["c"].stop()
+    expect(page.get_by_label("Link b to c is down")).to_be_visible()
+    network.start("c", "b", release=VERSIONS[0])
+    expect(page.get_by_label("Link b to c is up")).to_be_visible()
+    expect(page.get_by_text("3 of 3")).to_be_visible()
+
+
+def test_a_queue_on_the_oldest_router_with_markup_everywhere(page, network):
+    log_in(page, http_url(network.routers["a"]))
+    page.get_by_label("Router c:").click()
+    expect(page.get_by_text("Nothing here yet")).to_be_visible()
+    press(page, "New")
+    submit(page, "Create", name=MARKUP)
+    page.get_by_role("link", name=MARKUP).click()
+    press(page, "Publish")
+    submit(page, "Publish", body=MARKUP, headers='{"<b>": "<img src=y>"}')
+    press(page, "Browse")
+    expect(page.locator("article pre")).to_have_text(MARKUP)
+    press(page, "As each protocol")
+    expect(page.locator("dialog pre")).to_have_text([MARKUP] * 3)
+    assert page.locator("main img, dialog img, b").count() == 0
+    page.keyboard.press("Escape")
+    with Admin(network.routers["c"].url) as admin:
+        assert [(m["body"], m["deliveries"]) for m in admin.view(MARKUP)] == [(MARKUP, 0)]
+        press(page, "Delete")
+        assert admin.list("/queues")
+        submit(page, "Delete")
+        assert not admin.list("/queues")
+
+
+def test_another_router_wants_its_own_login(page, network):
+    Http(http_url(network.routers["b"])).add_user("root", "administrator")
+    log_in(page, http_url(network.routers["a"]))
+    page.get_by_label("login needed").click()
+    press(page, "Log in to b")
+    submit(page, "Log in", user="root", password="root-secret")
+    go(page, "Users")
+    expect(page.get_by_role("link", name="root")).to_be_visible()
+
+
+def test_every_page_opens_and_fits_a_narrow_screen(page, router):
+    page.set_viewport_size({"width": 375, "height": 700})
+    log_in(page, http_url(router))
+    links = page.get_by_role("navigation").get_by_role("link")
+    expect(links.filter(has_text="Settings")).to_have_count(1)
+    for name in links.all_text_contents():
+        go(page, name)
+        expect(page.locator("main :is(table, dl, .empty)").first).to_be_visible()
+        expect(page.locator(".problem")).to_have_count(0)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375, name
+
+
+def test_search_sort_and_pages_for_a_user_who_may_only_look(page, root):
+    queues = [{"name": f"q{n:02}", "durable": True} for n in range(60)]
+    root.ok("POST", "/api/definitions", {"queues": queues})
+    root.add_user("watcher", "monitoring")
+    log_in(page, root.url, "watcher", "watcher-secret")
+    go(page, "Queues")
+    first = page.locator("tbody a").first
+    press(page, "Next")
+    expect(first).to_have_text("q50")
+    press(page, "Name")
+    expect(first).to_have_text("q59")
+    page.keyboard.press("/")
+    page.keyboard.type("Q07")
+    expect(page.locator("tbody a")).to_have_text(["q07"])
+    expect(page.get_by_role("button", name="New")).to_have_count(0)
+    press(page, "Log out")
+    expect(page.get_by_label("Password")).to_be_visible()
