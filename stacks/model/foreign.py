@@ -6,6 +6,7 @@ import attrs
 
 from parleymq.negotiation import Stack
 
+from .description import Describer
 from .port import Broker
 from .remote import Credentials, Remote, RemoteEvents
 from .wire import Endpoint, Wire
@@ -17,6 +18,8 @@ class ForeignStack(Stack):
     """Makes the router's end of one connection. It is fed the header too."""
     connect: Callable[[Wire, Credentials, RemoteEvents], Remote] | None = None
     """Makes the client's end of one connection, if the stack has one."""
+    describe: Callable[[], Describer] | None = None
+    """Makes what explains one connection in a trace. It is given the header too."""
 
     def problems(self) -> list[str]:
         missing = [] if self.headers else ["give the headers that its connections begin with"]

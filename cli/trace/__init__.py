@@ -1,0 +1,1 @@
+"""`parleymq trace`: packets, then TCP streams, then frames, then text, JSON or a page."""

@@ -1,0 +1,160 @@
+"""Sorts a capture's segments into connections, and turns each into events."""
+
+import ipaddress
+import itertools
+from collections import OrderedDict
+from collections.abc import Iterable
+from typing import Final
+
+from dpkt.tcp import TH_ACK, TH_FIN, TH_RST, TH_SYN
+
+from parleymq.negotiation import MAGIC, Registry
+from parleymq.stacks.kit.follower import Follower
+from parleymq.stacks.kit.urls import DEFAULT_PORT
+from parleymq.stacks.model.description import Describer, Description
+
+from .capture import Capture, Damaged, Segment
+from .events import Event, Output, Peers
+from .findings import MAX_PENDING, Examiner, Findings
+from .stream import Piece, Stream
+
+MAX_CONNECTIONS: Final = 20_000
+"""Followed at once. Past this, the one that has been quiet longest is ended."""
+
+End = tuple[bytes, int]
+
+
+class Analysis:
+    def __init__(self, registry: Registry, outputs: list[Output]) -> None:
+        self.registry = registry
+        self.outputs = outputs
+        self.findings = Findings()
+        self.indexes = itertools.count()
+        self.numbers = itertools.count(1)
+        self.unknown = 0
+        self._connections: OrderedDict[frozenset[End], _Connection] = OrderedDict()
+
+    def run(self, capture: Capture) -> None:
+        notes, time = [], 0.0
+        try:
+            for segment in capture.segments():
+                time = segment.time
+                self._take(segment)
+        except Damaged as error:
+            notes.append(f"After packet {capture.packets}, {error}.")
+        for connection in self._connections.values():
+            connection.finish(time)
+        self.findings.found.sort(key=lambda finding: finding.index)
+        notes += self._omissions(capture)
+        for output in self.outputs:
+            output.finish(self.findings.found, notes)
+
+    def _take(self, segment: Segment) -> None:
+        key = frozenset((segment.source, segment.destination))
+        connection = self._connections.get(key)
+        is_syn = segment.flags & (TH_SYN | TH_ACK) == TH_SYN
+        if connection and is_syn and segment.sequence != connection.first_sequence:
+            connection.finish(segment.time)
+            connection = None
+        if connection is None:
+            if not segment.data and not segment.flags & TH_SYN:
+                return
+            if len(self._connections) >= MAX_CONNECTIONS:
+                self._connections.popitem(last=False)[1].finish(segment.time)
+            connection = _Connection(self, segment, self._is_from_client(segment))
+            self._connections[key] = connection
+        self._connections.move_to_end(key)
+        connection.take(segment)
+
+    def _is_from_client(self, segment: Segment) -> bool:
+        if segment.flags & TH_SYN:
+            return not segment.flags & TH_ACK
+        ports = (segment.source[1], segment.destination[1])
+        if DEFAULT_PORT in ports:
+            return ports[1] == DEFAULT_PORT
+        opens = segment.data.startswith(MAGIC) or self.registry.claimant(segment.data)
+        return bool(opens) or ports[0] > ports[1]
+
+    def _omissions(self, capture: Capture) -> list[str]:
+        findings, link_types = self.findings, sorted(capture.unknown_link_types)[:10]
+        notes = {
+            f"Packets of the link types {link_types} cannot be read.": link_types,
+            f"Malformed packets left out: {capture.malformed}.": capture.malformed,
+            f"TCP connections in no known protocol: {self.unknown}.": self.unknown,
+            f"Further findings left out: {findings.left_out}.": findings.left_out,
+            f"Only {MAX_PENDING} unsettled deliveries were followed.": findings.has_overflowed,
+            "The capture holds no frame of a known protocol.": not next(self.indexes),
+        }
+        return [note for note, applies in notes.items() if applies]
+
+
+class _Connection:
+    def __init__(self, analysis: Analysis, first: Segment, is_from_client: bool) -> None:
+        ends = (first.source, first.destination)
+        self._client, server = ends if is_from_client else ends[::-1]
+        self.first_sequence = first.sequence if is_from_client else first.acknowledged - 1
+        self._analysis = analysis
+        self._peers = Peers(0, _address(self._client), _address(server))
+        self._streams = (Stream(), Stream())
+        self._follower = Follower(analysis.registry, self)
+        self._examiner = Examiner(analysis.findings)
+        self._packet, self._time = first.packet, first.time
+        self._has_data = False
+        self._closed_at: float | None = None
+
+    def take(self, segment: Segment) -> None:
+        up, flags = segment.source == self._client, segment.flags
+        stream, other = self._streams[up], self._streams[not up]
+        if other.held_bytes and flags & TH_ACK:
+            self._read(not up, other.acknowledge(segment))
+        if flags & TH_SYN or (not flags & TH_RST and (segment.data or flags & TH_FIN)):
+            sequence = segment.sequence + bool(flags & TH_SYN)
+            self._read(up, stream.add(segment, sequence))
+        if flags & (TH_FIN | TH_RST) and self._closed_at is None:
+            self._closed_at = segment.time
+
+    def finish(self, time: float) -> None:
+        for up in (True, False):
+            self._read(up, self._streams[up].drain())
+        for up in (True, False):
+            if lost := self._follower.interrupt(up):
+                self.mark(up, "incomplete", f"the trace ends {lost} bytes into a frame", lost)
+        self._examiner.finish(self._closed_at or time, self._closed_at is not None)
+        self._analysis.unknown += self._has_data and not self._peers.number
+
+    def frame(self, up: bool, told: Description, describer: Describer | None) -> None:
+        event = self._event(up, told)
+        event.describer = describer
+        self._examiner.see(event)
+        hello, answer = self._follower.hello, self._follower.answer
+        if describer is None and not up and hello and answer:
+            self._examiner.agreed(event, hello, answer)
+        for output in self._analysis.outputs:
+            output.event(event)
+
+    def mark(self, up: bool, name: str, text: str, skipped_bytes: int) -> None:
+        event = self._event(up, Description(name, {"text": text}, b""))
+        event.is_mark = True
+        self._examiner.see(event)
+        for output in self._analysis.outputs:
+            output.event(event)
+
+    def _read(self, up: bool, pieces: Iterable[Piece]) -> None:
+        for segment, missing, data in pieces:
+            self._packet, self._time, self._has_data = segment.packet, segment.time, True
+            if missing:
+                self._follower.interrupt(up)
+                if self._follower.stack:
+                    self.mark(up, "gap", f"{missing} bytes were not captured", missing)
+            self._follower.feed(up, data)
+
+    def _event(self, up: bool, told: Description) -> Event:
+        analysis, peers = self._analysis, self._peers
+        peers.number = peers.number or next(analysis.numbers)
+        peers.stack = self._follower.stack or "unknown"
+        return Event(next(analysis.indexes), peers, self._packet, self._time, up, told)
+
+
+def _address(end: End) -> str:
+    host = ipaddress.ip_address(end[0])
+    return f"[{host}]:{end[1]}" if host.version == 6 else f"{host}:{end[1]}"

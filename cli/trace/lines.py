@@ -1,0 +1,92 @@
+"""A trace as lines: for people, or as JSON."""
+
+import json
+from typing import Any, TextIO
+
+from parleymq.cli.terminal import printable
+
+from .events import Event, Finding
+
+
+class TextLines:
+    def __init__(self, out: TextIO) -> None:
+        self._out = out
+        self._began: float | None = None
+        self._introduced = 0
+
+    def event(self, event: Event) -> None:
+        peers, told = event.peers, event.told
+        if self._began is None:
+            self._began = event.time
+        if peers.number > self._introduced:
+            self._introduced = peers.number
+            self._line(f"Connection {peers.number}: {peers.client} -> {peers.server}")
+        name = f"[{told.name}]" if event.is_mark else told.name
+        channel = "" if told.channel is None else f" ch{told.channel}"
+        line = (
+            f"{event.packet:>6} {event.time - self._began:>11.6f} #{peers.number} {peers.stack}"
+            f" {'->' if event.up else '<-'}{channel} {name} {event.summary()}"
+        )
+        if event.settled:
+            _, packet, seconds = event.settled[0]
+            more = f" and {len(event.settled) - 1} more" if event.settled[1:] else ""
+            line += f" (settles packet {packet}{more} after {seconds * 1000:.3f} ms)"
+        self._line(line.rstrip())
+
+    def finish(self, findings: list[Finding], notes: list[str]) -> None:
+        for note in notes:
+            self._line(f"Note: {note}")
+        for each in findings:
+            self._line(f"Finding: connection {each.connection}, packet {each.packet}: {each.text}")
+        if not findings:
+            self._line("No findings.")
+
+    def _line(self, text: str) -> None:
+        self._out.write(f"{printable(text)}\n")
+
+
+class JsonLines:
+    def __init__(self, out: TextIO) -> None:
+        self._out = out
+        self._encode = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
+
+    def event(self, event: Event) -> None:
+        peers, told = event.peers, event.told
+        line: dict[str, Any] = {
+            "kind": "mark" if event.is_mark else "frame",
+            "connection": peers.number,
+            "packet": event.packet,
+            "stack": peers.stack,
+            "name": told.name,
+            "time": round(event.time, 6),
+            "sender": "client" if event.up else "server",
+            "client": peers.client,
+            "server": peers.server,
+            "size": len(told.data),
+            "fields": told.fields,
+        }
+        if told.channel is not None:
+            line["channel"] = told.channel
+        if told.session:
+            line["session"] = told.session
+        if told.link:
+            line["link"] = told.link
+        if told.credit is not None:
+            line["credit"] = told.credit
+        if event.settled:
+            line["settles"] = [
+                {"packet": packet, "after_ms": round(seconds * 1000, 3)}
+                for _, packet, seconds in event.settled
+            ]
+        self._line(line)
+
+    def finish(self, findings: list[Finding], notes: list[str]) -> None:
+        for note in notes:
+            nowhere = dict.fromkeys(("connection", "packet", "stack"))
+            self._line({"kind": "note", **nowhere, "name": "note", "text": note})
+        for each in findings:
+            where = {"connection": each.connection, "packet": each.packet, "stack": each.stack}
+            self._line({"kind": "finding", **where, "name": each.kind, "text": each.text})
+
+    def _line(self, line: dict[str, Any]) -> None:
+        self._out.write(f"{self._encode(line)}\n")

@@ -1,0 +1,58 @@
+"""One direction of a TCP connection, put back in order."""
+
+import heapq
+from collections.abc import Iterator
+from typing import Final
+
+from .capture import Segment
+
+MAX_HELD_BYTES: Final = 8 * 1024 * 1024
+_SEGMENT_OVERHEAD_BYTES: Final = 512
+_PATIENCE_SECONDS: Final = 0.5
+_WRAP: Final = 1 << 32
+
+Piece = tuple[Segment, int, bytes]
+"""A segment, the number of bytes that are missing before it, and its new bytes."""
+
+
+class Stream:
+    def __init__(self) -> None:
+        self.held_bytes = 0
+        self._next: int | None = None
+        self._held: list[tuple[int, int, Segment]] = []
+
+    def start(self, sequence: int) -> None:
+        if self._next is None:
+            self._next = sequence
+
+    def add(self, segment: Segment, sequence: int) -> Iterator[Piece]:
+        self.start(sequence)
+        heapq.heappush(self._held, (self._unwrapped(sequence), segment.packet, segment))
+        self.held_bytes += len(segment.data) + _SEGMENT_OVERHEAD_BYTES
+        return self._release(self.held_bytes > MAX_HELD_BYTES)
+
+    def acknowledge(self, segment: Segment) -> Iterator[Piece]:
+        """What the peer has received will not be sent again, so the capture has missed it."""
+        position, _, first = self._held[0]
+        is_received = self._unwrapped(segment.acknowledged) >= position
+        return self._release(is_received and segment.time - first.time > _PATIENCE_SECONDS)
+
+    def drain(self) -> Iterator[Piece]:
+        while self._held:
+            yield from self._release(True)
+
+    def _release(self, may_skip: bool) -> Iterator[Piece]:
+        assert self._next is not None
+        while self._held and (may_skip or self._held[0][0] <= self._next):
+            position, _, segment = heapq.heappop(self._held)
+            self.held_bytes -= len(segment.data) + _SEGMENT_OVERHEAD_BYTES
+            missing = max(0, position - self._next)
+            data = segment.data[max(0, self._next - position) :]
+            self._next += missing + len(data)
+            may_skip = False
+            if missing or data:
+                yield segment, missing, data
+
+    def _unwrapped(self, sequence: int) -> int:
+        assert self._next is not None
+        return self._next + (sequence - self._next + _WRAP // 2) % _WRAP - _WRAP // 2
