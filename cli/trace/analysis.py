@@ -100,18 +100,20 @@ class _Connection:
         self._examiner = Examiner(analysis.findings)
         self._packet, self._time = first.packet, first.time
         self._has_data = False
+        self._leavers: set[bool] = set()
         self._closed_at: float | None = None
 
     def take(self, segment: Segment) -> None:
         up, flags = segment.source == self._client, segment.flags
         stream, other = self._streams[up], self._streams[not up]
+        if flags & (TH_FIN | TH_RST):
+            self._leavers.add(up)
+            self._closed_at = self._closed_at or segment.time
         if other.held_bytes and flags & TH_ACK:
-            self._read(not up, other.acknowledge(segment))
+            self._read(not up, other.acknowledge(segment, len(self._leavers) == 2))
         if flags & TH_SYN or (not flags & TH_RST and (segment.data or flags & TH_FIN)):
             sequence = segment.sequence + bool(flags & TH_SYN)
             self._read(up, stream.add(segment, sequence))
-        if flags & (TH_FIN | TH_RST) and self._closed_at is None:
-            self._closed_at = segment.time
 
     def finish(self, time: float) -> None:
         for up in (True, False):

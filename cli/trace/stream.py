@@ -31,11 +31,12 @@ class Stream:
         self.held_bytes += len(segment.data) + _SEGMENT_OVERHEAD_BYTES
         return self._release(self.held_bytes > MAX_HELD_BYTES)
 
-    def acknowledge(self, segment: Segment) -> Iterator[Piece]:
+    def acknowledge(self, segment: Segment, is_over: bool) -> Iterator[Piece]:
         """What the peer has received will not be sent again, so the capture has missed it."""
         position, _, first = self._held[0]
         is_received = self._unwrapped(segment.acknowledged) >= position
-        return self._release(is_received and segment.time - first.time > _PATIENCE_SECONDS)
+        is_overdue = is_over or segment.time - first.time > _PATIENCE_SECONDS
+        return self._release(is_received and is_overdue)
 
     def drain(self) -> Iterator[Piece]:
         while self._held:

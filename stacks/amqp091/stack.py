@@ -4,6 +4,7 @@ from parleymq.negotiation import hookimpl
 from parleymq.stacks.model.foreign import ForeignStack
 
 from .client import ClientEnd
+from .describe import Amqp091Describer
 from .frames import PROTOCOL_HEADER
 from .server import ServerEnd
 
@@ -15,6 +16,6 @@ HEADERS = (PROTOCOL_HEADER, b"AMQP\x01\x01\x00\x09", b"AMQP\x01\x01\x09\x01")
 def parleymq_stacks() -> list[ForeignStack]:
     return [
         ForeignStack(
-            family="amqp091", version=91, headers=HEADERS, accept=ServerEnd, connect=ClientEnd
+            family="amqp091", version=91, headers=HEADERS, accept=ServerEnd, connect=ClientEnd, describe=Amqp091Describer,
         )
     ]

@@ -41,7 +41,8 @@ _SECTION_FIELDS: Final = {
 
 class Amqp10Describer(Describer):
     landmark = re.compile(
-        rb"\0...\x02[\0\1]..\0(?:(?:\x53|\x80\0{7})[\x10-\x18\x40-\x44][\x45\xc0\xd0]|\xa3.amqp:)",
+        rb"\0...\x02[\0\1]..\0(?:(?:\x53|\x80\0{7})[\x10-\x18\x40-\x44][\x45\xc0\xd0]|\xa3.amqp:)"
+        rb"|\A\0\0\0\x08\x02\0",
         re.DOTALL,
     )
 

@@ -4,6 +4,7 @@ from parleymq.negotiation import hookimpl
 from parleymq.stacks.model.foreign import ForeignStack
 
 from .client import ClientEnd
+from .describe import Amqp10Describer
 from .frames import AMQP_HEADER, SASL_HEADER
 from .server import Acceptor
 
@@ -13,6 +14,6 @@ def parleymq_stacks() -> list[ForeignStack]:
     headers = (SASL_HEADER, AMQP_HEADER)
     return [
         ForeignStack(
-            family="amqp10", version=100, headers=headers, accept=Acceptor(), connect=ClientEnd
+            family="amqp10", version=100, headers=headers, accept=Acceptor(), connect=ClientEnd, describe=Amqp10Describer,
         )
     ]

@@ -55,7 +55,7 @@ class TableDescriber(Describer):
         fields = decoded.fields
         if decoded.name == "sealed" and "data" in fields:
             return Description("sealed", {"encrypted": f"{len(fields['data'])} bytes"}, frame)
-        frame = mask(frame, fields, _SECRETS)
+        frame = mask(frame, fields, ("payload",) if decoded.name == "datagram" else _SECRETS)
         told = Description(decoded.name, shown(fields), frame)
         if decoded.messages:
             told.fields["messages"] = [self._message(message) for message in decoded.messages]

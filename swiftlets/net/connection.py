@@ -43,6 +43,8 @@ class Connection(Wire):
         self.closed = False
         self.unread = False
         """Set while the peer does not read as fast as the router writes."""
+        self.taps: tuple[Any, ...] = ()
+        """While it is traced: what has `received(bytes)`, `sent(bytes)` and `ended()`."""
         self._turn = turn
         self._spinner = spinner
         self._everyone = everyone
@@ -76,6 +78,8 @@ class Connection(Wire):
             return
         self._quiet_in_ms = 0
         self.received_bytes += len(data)
+        for tap in self.taps:
+            tap.received(data)
         self._turn.begin()
         try:
             self.endpoint.feed(data)
@@ -89,6 +93,8 @@ class Connection(Wire):
 
     def connection_lost(self, error: Exception | None) -> None:
         self._everyone.pop(self, None)
+        for tap in self.taps:
+            tap.ended()
         if not self.closed:
             # A health check connects, says nothing and leaves.
             problem = str(error or "the peer left without closing") if self.received_bytes else ""
@@ -100,6 +106,10 @@ class Connection(Wire):
     def resume_writing(self) -> None:
         self.unread = False
         self._turn.call_later(0, self._drained)
+
+    def ends(self) -> list[Any]:
+        """The socket addresses of this side and of the peer. None for one that is gone."""
+        return [self._transport.get_extra_info(name) for name in ("sockname", "peername")]
 
     def now_ms(self) -> int:
         return self._turn.now_ms()
@@ -193,6 +203,8 @@ class Connection(Wire):
     def _send(self, chunks: list[bytes | memoryview], size: int) -> None:
         self._quiet_out_ms = 0
         self.sent_bytes += size
+        for tap in self.taps:
+            tap.sent(b"".join(chunks))
         self._written_while_unread = self._written_while_unread + size if self.unread else 0
         if len(chunks) == 1:
             self._transport.write(chunks[0])

@@ -1,0 +1,1 @@
+"""Live traces: chosen connections are recorded, inside any TLS, for `parleymq trace`."""

@@ -1,0 +1,55 @@
+"""Wraps a connection's bytes as TCP packets in a pcap file, which Wireshark opens too."""
+
+import ipaddress
+from typing import Final
+
+import dpkt
+from dpkt.tcp import TH_ACK, TH_FIN, TH_SYN
+
+_RAW_IP: Final = 101
+_SEGMENT_BYTES: Final = 60_000
+_WRAP: Final = 1 << 32
+
+FILE_HEADER: Final = bytes(dpkt.pcap.LEFileHdr(snaplen=1 << 18, linktype=_RAW_IP))
+
+Address = tuple[str, int]
+
+
+class Packets:
+    """Each method returns pcap records. `up` is from the client."""
+
+    def __init__(self, client: Address, server: Address, first_sequence: int = 0) -> None:
+        self._ends = [(ipaddress.ip_address(end[0]), end[1]) for end in (server, client)]
+        self._sequences = [first_sequence, first_sequence]
+
+    def opening(self, time: float) -> list[bytes]:
+        return [self._record(True, time, TH_SYN), self._record(False, time, TH_SYN | TH_ACK)]
+
+    def carrying(self, up: bool, time: float, data: bytes) -> list[bytes]:
+        starts = range(0, len(data), _SEGMENT_BYTES)
+        return [self._record(up, time, TH_ACK, data[at : at + _SEGMENT_BYTES]) for at in starts]
+
+    def closing(self, time: float) -> list[bytes]:
+        return [self._record(up, time, TH_FIN | TH_ACK) for up in (True, False)]
+
+    def skip(self, up: bool, size: int) -> None:
+        """Leave a gap."""
+        self._sequences[up] += size
+
+    def _record(self, up: bool, time: float, flags: int, data: bytes = b"") -> bytes:
+        (source, source_port), (target, target_port) = self._ends[up], self._ends[not up]
+        sequence, acknowledged = self._sequences[up] % _WRAP, self._sequences[not up] % _WRAP
+        tcp = dpkt.tcp.TCP(
+            sport=source_port, dport=target_port, seq=sequence, ack=acknowledged, flags=flags
+        )
+        tcp.data = data
+        self._sequences[up] += len(data) + bool(flags & (TH_SYN | TH_FIN))
+        common = {"src": source.packed, "dst": target.packed, "p": dpkt.ip.IP_PROTO_TCP}
+        if source.version == 4:
+            packet = bytes(dpkt.ip.IP(**common, data=tcp))
+        else:
+            packet = bytes(dpkt.ip6.IP6(**common, nxt=common["p"], hlim=64, plen=len(tcp), data=tcp))
+        seconds, microseconds = divmod(round(time * 1e6), 1_000_000)
+        size = len(packet)
+        header = dpkt.pcap.LEPktHdr(tv_sec=seconds, tv_usec=microseconds, caplen=size, len=size)
+        return bytes(header) + packet
