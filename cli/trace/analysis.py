@@ -81,6 +81,8 @@ class Analysis:
             f"Packets of the link types {link_types} cannot be read.": link_types,
             f"Malformed packets left out: {capture.malformed}.": capture.malformed,
             f"TCP connections in no known protocol: {self.unknown}.": self.unknown,
+            "Connections with missing or unreadable bytes, whose credit and settlement are not"
+            f" checked: {findings.unchecked}.": findings.unchecked,
             f"Further findings left out: {findings.left_out}.": findings.left_out,
             f"Only {MAX_PENDING} unsettled deliveries were followed.": findings.has_overflowed,
             "The capture holds no frame of a known protocol.": not next(self.indexes),

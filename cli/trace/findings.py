@@ -32,6 +32,8 @@ class Findings:
     def __init__(self) -> None:
         self.found: list[Finding] = []
         self.left_out = 0
+        self.unchecked = 0
+        """Connections of which some bytes are missing or unreadable."""
         self.pending = 0
         self.has_overflowed = False
 
@@ -58,7 +60,7 @@ class Examiner:
         self._last, told = event, event.told
         if event.is_mark:
             # What is missing may hold the credit or the settlement.
-            self._is_whole &= told.name == "incomplete"
+            self._is_whole &= told.name in ("incomplete", "skipped")
             return
         if told.sends:
             self._send(event, told.sends)
@@ -91,6 +93,7 @@ class Examiner:
         for key in list(self._dry):
             self._water(key, time)
         is_closed |= self._is_closed
+        self._findings.unchecked += not self._is_whole
         counts: Counter[str] = Counter()
         firsts: dict[str, _Place] = {}
         for pending in self._pending.values():

@@ -258,7 +258,7 @@ function draw(wanted) {
   const drawer = { frames: drawFrames, sequence: drawSequence, links: drawLinks }[state.view];
   byId("view").replaceChildren(...(page.length ? drawer(page) : [html("p", {}, "Nothing to show.")]));
   byId("page").value = state.page + 1;
-  byId("position").textContent = `of ${pages} (${counted(items.length, isLinks ? "link" : "frame")})`;
+  byId("position").textContent = `of ${pages} (${counted(items.length, isLinks ? "link" : "row")})`;
   byId("previous").disabled = state.page === 0;
   byId("next").disabled = state.page === pages - 1;
   for (const tab of byId("views").children) tab.ariaPressed = tab.dataset.view === state.view;
@@ -319,7 +319,7 @@ function findingItem({ text, connection, packet, index }) {
 function start() {
   const began = new Date(about.began * 1000);
   const from = frames.length && !isNaN(began) ? `, from ${began.toISOString()}` : "";
-  byId("overview").textContent = `${counted(frames.length, "frame")} on ${counted(connections.size, "connection")}${from}`;
+  byId("overview").textContent = `${counted(frames.filter((frame) => frame.trouble !== MARK).length, "frame")} on ${counted(connections.size, "connection")}${from}`;
   const healthy = about.findings.length ? [] : [html("li", { class: "healthy" }, "No findings.")];
   const notes = about.notes.map((note) => html("li", {}, note));
   byId("findings").append(...about.findings.map(findingItem), ...healthy, ...notes);

@@ -188,4 +188,4 @@ def _section_spans(frame: bytes, at: int) -> list[Span]:
 
 
 def _descriptor_span(frame: bytes, start: int, end: int, name: str) -> Span:
-    return Span(start, end, f"descriptor of {name}, in the {frame[start + 1]:#04x} form")
+    return Span(start, end, f"{name} descriptor ({frame[start + 1]:#04x})")

@@ -117,6 +117,8 @@ def _flow(link: _Link, fields: dict[str, Any], up: bool) -> None:
             link.sent = count - link.initial_count
     elif fields["link_credit"] is not None:
         link.limit = (link.initial_count if count is None else count) + fields["link_credit"]
+        # The receiver may have counted transfers that the capture missed.
+        link.sent = max(link.sent, link.limit - fields["link_credit"] - link.initial_count)
         link.draining = fields["drain"]
 
 
