@@ -4,7 +4,7 @@ import io
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, cast
 
 import click
 
@@ -58,8 +58,9 @@ def command(capture: Path, page: Path | None, as_json: bool) -> None:
             raise click.ClickException(f"cannot read {capture}: {error}") from error
         outputs: list[Output] = []
         if prints:
-            out = click.get_text_stream("stdout", errors="backslashreplace")
-            outputs.append(JsonLines(sys.stdout) if as_json else TextLines(out))
+            out = cast(io.TextIOWrapper, sys.stdout)
+            out.reconfigure(errors="backslashreplace")
+            outputs.append(JsonLines(out) if as_json else TextLines(out))
         if page:
             file = stack.enter_context(page.open("w", encoding="utf-8", errors="replace"))
             outputs.append(Page(file, capture.name))

@@ -105,7 +105,11 @@ class Examiner:
                     firsts.setdefault(where, place)
         self._pending = {}
         for where, count in counts.items() if self._is_whole else ():
-            what = f"1 delivery on {where} was" if count == 1 else f"{count} deliveries on {where} were"
+            what = (
+                f"1 delivery on {where} was"
+                if count == 1
+                else f"{count} deliveries on {where} were"
+            )
             until = "the connection ended" if is_closed else "the capture ended"
             self._find("never-settled", firsts[where], f"{what} never settled before {until}.")
 

@@ -16,6 +16,11 @@ HEADERS = (PROTOCOL_HEADER, b"AMQP\x01\x01\x00\x09", b"AMQP\x01\x01\x09\x01")
 def parleymq_stacks() -> list[ForeignStack]:
     return [
         ForeignStack(
-            family="amqp091", version=91, headers=HEADERS, accept=ServerEnd, connect=ClientEnd, describe=Amqp091Describer,
+            family="amqp091",
+            version=91,
+            headers=HEADERS,
+            accept=ServerEnd,
+            connect=ClientEnd,
+            describe=Amqp091Describer,
         )
     ]

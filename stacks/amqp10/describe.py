@@ -173,7 +173,7 @@ def _payload(decoder: Decoder, is_continued: bool) -> dict[str, Any]:
 
 
 def _section_spans(frame: bytes, at: int) -> list[Span]:
-    spans = []
+    spans: list[Span] = []
     while at < len(frame):
         decoder = Decoder(frame, at, len(frame))
         try:

@@ -14,6 +14,11 @@ def parleymq_stacks() -> list[ForeignStack]:
     headers = (SASL_HEADER, AMQP_HEADER)
     return [
         ForeignStack(
-            family="amqp10", version=100, headers=headers, accept=Acceptor(), connect=ClientEnd, describe=Amqp10Describer,
+            family="amqp10",
+            version=100,
+            headers=headers,
+            accept=Acceptor(),
+            connect=ClientEnd,
+            describe=Amqp10Describer,
         )
     ]

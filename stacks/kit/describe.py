@@ -61,7 +61,9 @@ class TableDescriber(Describer):
             told.fields["messages"] = [self._message(message) for message in decoded.messages]
         if told.name == "closed":
             told.ends = "connection"
-            told.error = f"{fields['code']} {fields.get('reason', '')}" if fields.get("code") else ""
+            told.error = (
+                f"{fields['code']} {fields.get('reason', '')}" if fields.get("code") else ""
+            )
         elif isinstance(self._stack, ClientStack):
             self._follow(told, len(decoded.messages))
         return told

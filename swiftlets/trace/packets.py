@@ -48,7 +48,9 @@ class Packets:
         if source.version == 4:
             packet = bytes(dpkt.ip.IP(**common, data=tcp))
         else:
-            packet = bytes(dpkt.ip6.IP6(**common, nxt=common["p"], hlim=64, plen=len(tcp), data=tcp))
+            packet = bytes(
+                dpkt.ip6.IP6(**common, nxt=common["p"], hlim=64, plen=len(tcp), data=tcp)
+            )
         seconds, microseconds = divmod(round(time * 1e6), 1_000_000)
         size = len(packet)
         header = dpkt.pcap.LEPktHdr(tv_sec=seconds, tv_usec=microseconds, caplen=size, len=size)

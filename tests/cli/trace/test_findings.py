@@ -7,7 +7,7 @@ import pytest
 
 import parleymq
 from parleymq.negotiation import Hello
-from tests.support import amqp10, amqp091
+from tests.support import amqp091, amqp10
 from tests.support.captures import hello_native, names, overheard, trace_of
 from tests.support.stacks import VERSIONS
 

@@ -6,7 +6,7 @@ import trustme
 
 import parleymq
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
-from tests.support import amqp10, amqp091
+from tests.support import amqp091, amqp10
 from tests.support.captures import HELLOS, Trace, hello_native, hello_pika, names
 from tests.support.managing import admin_command, admin_json, url_of
 from tests.support.waiting import eventually
@@ -108,7 +108,11 @@ def test_only_administrators_can_use_it(router):
 
 @pytest.mark.parametrize(
     ("given", "cause"),
-    [("'/traces/a b'", b"letters"), ("/traces/t max_bytes=1", b"max_bytes"), ("/traces/t stack=x", b"no stack")],
+    [
+        ("'/traces/a b'", b"letters"),
+        ("/traces/t max_bytes=1", b"max_bytes"),
+        ("/traces/t stack=x", b"no stack"),
+    ],
 )
 def test_a_bad_choice_is_named(router, given, cause):
     assert cause in admin_command(router, "-c", f"new {given}").stderr
