@@ -20,6 +20,7 @@ from .stream import Piece, Stream
 
 MAX_CONNECTIONS: Final = 20_000
 """Followed at once. Past this, the one that has been quiet longest is ended."""
+_FIRST_EPHEMERAL_PORT: Final = 32768
 
 End = tuple[bytes, int]
 
@@ -72,6 +73,8 @@ class Analysis:
         ports = (segment.source[1], segment.destination[1])
         if DEFAULT_PORT in ports:
             return ports[1] == DEFAULT_PORT
+        if min(ports) < _FIRST_EPHEMERAL_PORT <= max(ports):
+            return ports[0] > ports[1]
         opens = segment.data.startswith(MAGIC) or self.registry.claimant(segment.data)
         return bool(opens) or ports[0] > ports[1]
 

@@ -22,6 +22,8 @@ MAX_FRAME_BYTES: Final = 130 * 1024 * 1024
 _MAX_SEARCH_BYTES: Final = 4 * 1024 * 1024
 """How far to look for a known protocol, and the largest frame that can be a way in."""
 _LANDMARK_BYTES: Final = 24
+_NAME_BYTES: Final = 4
+"""What the headers of one protocol's versions have in common."""
 _TLS_RECORD: Final = re.compile(rb"[\x14-\x17]\x03[\x00-\x04]|AMQP\x02\x01\0\0")
 _UNREADABLE: Final = (ParleyError, ValueError, TypeError, RecursionError)
 
@@ -43,6 +45,8 @@ class _Way:
     is_opening: bool = True
     is_lost: bool = False
     skipped: int = 0
+    unclaimed: bytes = b""
+    """How it began, if no stack claims that."""
 
 
 class Follower:
@@ -105,11 +109,11 @@ class Follower:
         if data.startswith(MAGIC):
             return self._greet(way, data)
         if self._describer is not None:
+            way.is_lost = stack is None
             return 0
         if stack is not None:
             self._choose(stack, way.up)
-            asker = self._ways[True]
-            if not way.up and asker.is_lost and asker.skipped + asker.held:
+            if not way.up and self._ways[True].unclaimed == data[:_NAME_BYTES]:
                 told = Description("protocol-header", {}, data[:HEADER_BYTES])
                 told.refusal = f"the header is not served, and the server offers {stack.name}"
                 self._listener.frame(False, told, None)
@@ -117,7 +121,7 @@ class Follower:
         elif _TLS_RECORD.match(data):
             self._give_up(way.up, "encrypted", "TLS hides this connection; trace it live instead")
         else:
-            way.is_lost = True
+            way.is_lost, way.unclaimed = True, data[:_NAME_BYTES]
         return 0
 
     def _greet(self, way: _Way, data: bytes) -> int:

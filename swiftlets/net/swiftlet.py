@@ -60,6 +60,8 @@ class NetSwiftlet(Swiftlet[NetSettings]):
         self._spinner = Spinner(asyncio.get_running_loop(), settings.spin_us)
         self.on_stopped: list[Callable[[], None]] = []
         """Called once every connection has ended."""
+        self.on_connection: list[Callable[[Connection], None]] = []
+        """Told of each new connection, before it has a socket."""
         self.tls = self._tls_context()
 
     def serve(self, family: str, acceptor: Acceptor) -> None:
@@ -142,9 +144,12 @@ class NetSwiftlet(Swiftlet[NetSettings]):
 
     def new_connection(self, peer: str, loopback: bool) -> Connection:
         handshake_ms = self.settings.handshake_ms
-        return Connection(
+        connection = Connection(
             self.kernel.turn, self._spinner, peer, loopback, handshake_ms, self.connections
         )
+        for listener in self.on_connection:
+            listener(connection)
+        return connection
 
     def _accept(self, peer: str, loopback: bool) -> Connection:
         connection = self.new_connection(peer, loopback)

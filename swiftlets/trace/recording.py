@@ -46,17 +46,15 @@ class Recording:
         return has_stack and self.user in ("", connection.user)
 
     def write(self, records: list[bytes]) -> None:
-        """All of them, or none if they do not fit."""
-        size = sum(map(len, records))
         if self._out is None:
             return
-        if self.size + size > self.max_bytes:
-            self.end("full")
-            return
         try:
-            self._out.writelines(records)
+            for record in records:
+                if self.size + len(record) > self.max_bytes:
+                    self.end("full")
+                    return
+                self.size += self._out.write(record)
             self._out.flush()
-            self.size += size
         except OSError as error:
             self.end(f"failed: {error.strerror}")
 

@@ -17,11 +17,25 @@ from parleymq.cli.trace.capture import Capture
 from parleymq.cli.trace.lines import JsonLines, TextLines
 from parleymq.cli.trace.page import Page
 from parleymq.swiftlets.trace.packets import FILE_HEADER, Packets
+from tests.support.managing import admin_json, url_of
 from tests.support.proxy import UP, Proxy
 from tests.support.stacks import REGISTRY
 
 BEGAN = 1_700_000_000
 RECORD_HEADER_BYTES = 16
+PASSWORD = "open-sesame-42"
+
+
+def add_users(router):
+    """Adds ann, who monitors, and root, who administers. Returns root's URL."""
+    root = url_of(router, "root", PASSWORD)
+    admin_json(router, f"new /users/root password={PASSWORD} tags=administrator")
+    rights = "configure=.* write=.* read=.*"
+    commands = [f"new /users/ann password={PASSWORD} tags=monitoring"]
+    admin_json(
+        root, "; ".join(commands + [f"new /permissions/{u} {rights}" for u in ("ann", "root")])
+    )
+    return root
 
 
 def hello_proton(port, login="guest:guest", body="Hello world!"):

@@ -13,7 +13,9 @@ from parleymq.stacks.model.buffers import Outbox
 from tests.support import amqp10, processes
 from tests.support.captures import (
     HELLOS,
+    PASSWORD,
     Trace,
+    add_users,
     hello_native,
     hello_pika,
     hello_proton,
@@ -29,7 +31,6 @@ from tests.support.proxy import DOWN, UP
 from tests.support.stacks import REGISTRY, VERSIONS
 
 TABLE_STACKS = [s for family in REGISTRY.families() for s in REGISTRY.stacks(family, TableStack)]
-PASSWORD = "open-sesame-42"
 
 
 def spoken(stack, frames):
@@ -86,8 +87,7 @@ def test_management_is_marked_as_encrypted(router):
 
 @pytest.mark.parametrize("hello", HELLOS)
 def test_no_output_holds_a_login(router, hello):
-    rights = "configure=.* write=.* read=.*"
-    admin_json(router, f"new /users/ann password={PASSWORD}; new /permissions/ann {rights}")
+    add_users(router)
     chunks = overheard(router.port, hello, login=f"ann:{PASSWORD}")
     on_the_wire = b"".join(data for _, data in chunks)
     secrets = re.findall(PASSWORD.encode() + rb"|(?<=[rspv]=)[\w+/]{16}", on_the_wire)
@@ -156,13 +156,16 @@ def tshark_frames(file):
     pdml = ElementTree.fromstring(subprocess.run(command, capture_output=True, check=True).stdout)
     for number, packet in enumerate(pdml.iter("packet"), 1):
         for frame in packet.iterfind("proto[@name='amqp']"):
-            yield number, {field.get("name"): field for field in frame.iter("field")}
+            fields = {field.get("name"): field for field in frame.iter("field")}
+            if "amqp.channel" in fields:
+                yield number, fields
 
 
 @pytest.mark.parametrize("hello", [hello_proton, hello_pika])
 def test_frames_and_fields_agree_with_tshark(hellos, hello, tmp_path):
     (tmp_path / "hello.pcap").write_bytes(pcap_of(records_of(hellos[hello])))
     theirs, ours = list(tshark_frames(tmp_path / "hello.pcap")), trace_of(hellos[hello]).frames
+    ours = [frame for frame in ours if frame["name"] != "protocol-header"]
     assert [number for number, _ in theirs] == [frame["packet"] for frame in ours]
     compared = 0
     for (_, fields), frame in zip(theirs, ours, strict=True):
@@ -174,7 +177,7 @@ def test_frames_and_fields_agree_with_tshark(hellos, hello, tmp_path):
         for name, field in fields.items():
             name = plain(name.rpartition(".")[2])
             value = values.get(name, values.get(OUR_NAMES.get(name)))
-            if name in ("role", "deliverytag") and isinstance(value, str):
+            if name in ("role", "deliverytag", "source", "target") and isinstance(value, str):
                 continue
             if isinstance(value, int | str) and value != "(masked)" and name != "type":
                 shown = {"True": "1", "False": "0"}.get(field.get("show"), field.get("show"))

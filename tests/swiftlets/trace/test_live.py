@@ -7,13 +7,17 @@ import trustme
 import parleymq
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from tests.support import amqp091, amqp10
-from tests.support.captures import HELLOS, Trace, hello_native, hello_pika, names
+from tests.support.captures import (
+    HELLOS,
+    PASSWORD,
+    Trace,
+    add_users,
+    hello_native,
+    hello_pika,
+    names,
+)
 from tests.support.managing import admin_command, admin_json, url_of
 from tests.support.waiting import eventually
-
-PASSWORD = "open-sesame-42"
-ANN = f"new /users/ann password={PASSWORD} tags=monitoring,management"
-ANN += "; new /permissions/ann configure=.* write=.* read=.*"
 
 
 def stopped(router):
@@ -27,11 +31,12 @@ def taps(router):
 
 
 def test_one_users_connections_are_recorded_whole_and_without_the_password(router):
-    admin_json(router, f"{ANN}; new /traces/t user=ann")
+    root = add_users(router)
+    admin_json(root, "new /traces/t user=ann")
     for hello in HELLOS:
         hello(router.port, f"ann:{PASSWORD}")
-        hello(router.port, body="someone else's")
-    shown, file = stopped(router)
+        hello(router.port, f"root:{PASSWORD}", "someone else's")
+    shown, file = stopped(root)
     recorded = file.read_bytes()
     assert (shown["connections"], shown["size"]) == (len(HELLOS), len(recorded))
     assert file.stat().st_mode & 0o777 == 0o600
@@ -99,7 +104,7 @@ def test_a_trace_outlives_the_router_until_it_is_deleted(tmp_path):
 
 
 def test_only_administrators_can_use_it(router):
-    admin_json(router, f"{ANN}; new /traces/t stack=amqp10")
+    admin_json(add_users(router), "new /traces/t stack=amqp10")
     for command in ("new /traces/u", "lc /traces", "stop /traces/t", "delete /traces/t"):
         done = admin_command(url_of(router, "ann", PASSWORD), "-c", command)
         assert done.returncode == 1
