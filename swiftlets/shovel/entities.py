@@ -9,10 +9,13 @@ import attrs
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.swiftlets.mgmt.call import Call
+from parleymq.swiftlets.mgmt.definitions import Item, Plan, Section
 from parleymq.swiftlets.mgmt.model import Collection, Diagnosis, Property, figure, settable
 from parleymq.swiftlets.queues.queue import Queue
+from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 
-from .definition import Definition
+from .definition import Definition, places
+from .parameters import COMPONENT, parameter_of, values_of
 from .shovel import Shovel
 from .swiftlet import ShovelSwiftlet
 
@@ -21,11 +24,39 @@ def _shovels(call: Call) -> dict[str, Shovel]:
     return call.kernel.get(ShovelSwiftlet).of_vhost(call.vhost)
 
 
-def _define(call: Call, definition: Definition) -> None:
+def _check(definition: Definition) -> None:
     # That would let whoever manages the router send any of its files to a host of their own.
     if definition.password_files():
         raise PreconditionFailed("password_file is only for shovels in the configuration file")
+
+
+def _define(call: Call, definition: Definition) -> None:
+    _check(definition)
     call.kernel.get(ShovelSwiftlet).define(definition)
+
+
+def _configured(call: Call) -> set[tuple[str, str]]:
+    return {(each.vhost, each.name) for each in call.kernel.get(ShovelSwiftlet).settings.shovels}
+
+
+def _export(call: Call) -> Iterator[dict[str, Any]]:
+    for vhost in sorted(call.kernel.get(QueuesSwiftlet).hosts):
+        for name, shovel in sorted(call.kernel.get(ShovelSwiftlet).of_vhost(vhost).items()):
+            if (vhost, name) not in _configured(call):
+                yield parameter_of(shovel.definition)
+
+
+def _plan(plan: Plan, item: Item) -> None:
+    call, name, vhost = plan.call, item.take("name", str), plan.vhost(item)
+    if (vhost, name) in _configured(call):
+        plan.notes.append(f"shovel {name!r} is skipped: it is in the configuration")
+        return
+    definition = Definition(name=name, vhost=vhost, **values_of(item.take("value", dict), vhost))
+    _check(definition)
+    places(definition, call.kernel.registry)
+    present = call.kernel.get(ShovelSwiftlet).of_vhost(vhost).get(name)
+    if present is None or present.definition != definition:
+        plan.steps.append(lambda: _define(call, definition))
 
 
 def _create(call: Call, name: str, **values: Any) -> None:
@@ -83,4 +114,4 @@ SHOVELS = Collection[Shovel](
 
 @hookimpl
 def parleymq_entities() -> list[object]:
-    return [SHOVELS, Diagnosis(_causes)]
+    return [SHOVELS, Diagnosis(_causes), Section("parameters", 80, _export, _plan, COMPONENT)]

@@ -1,5 +1,6 @@
-"""Shovels as the runtime parameters of RabbitMQ's HTTP API."""
+"""Shovels as the runtime parameters of RabbitMQ's HTTP API and definitions files."""
 
+import re
 import urllib.parse
 from collections.abc import Mapping
 from typing import Any, Final
@@ -22,6 +23,10 @@ _FIELDS: Final = {
     "dest-address": "destination_address",
     "dest-exchange": "destination_exchange",
     "dest-exchange-key": "destination_key",
+    # RabbitMQ has none of these.
+    "keep-routing": "keep_routing",
+    "trust-user-id": "trust_user_id",
+    "paused": "paused",
 }
 _ALWAYS: Final = {
     "ack-mode": "on-confirm",
@@ -32,6 +37,7 @@ _ALWAYS: Final = {
     "dest-add-timestamp-header": False,
 }
 """How every shovel here works. Any other value is refused."""
+_WITHOUT_HOST: Final = r"amqp://(?:/([^/?]*))?"
 _IGNORED: Final = ("reconnect-delay",)
 
 
@@ -40,6 +46,8 @@ def values_of(parameter: Mapping[str, Any], vhost: str) -> dict[str, Any]:
     default = Definition(name="")
     values = {field: getattr(default, field) for field in _FIELDS.values()}
     for key, value in parameter.items():
+        if isinstance(value, list):
+            raise Unsupported(f"the shovel's {key!r} cannot be a list")
         if key in _FIELDS:
             if type(value) is not type(values[_FIELDS[key]]):
                 raise PreconditionFailed(f"{key!r} has the wrong type")
@@ -47,7 +55,9 @@ def values_of(parameter: Mapping[str, Any], vhost: str) -> dict[str, Any]:
         elif key not in _IGNORED and (key not in _ALWAYS or _ALWAYS[key] != value):
             raise Unsupported(f"the shovel's {key!r} is not supported with this value")
     for end in ("source", "destination"):
-        if values[f"{end}_url"].lower() in ("amqp://", _local(vhost).lower()):
+        if local := re.fullmatch(_WITHOUT_HOST, values[f"{end}_url"]):
+            if urllib.parse.unquote(local[1] or "/") != vhost:
+                raise Unsupported(f"a URI without a host must name the shovel's vhost {vhost!r}")
             values[f"{end}_url"] = values[f"{end}_protocol"] = ""
     return values
 

@@ -66,7 +66,7 @@ async def _shovels(ask: Ask) -> list[Row]:
 
 @TABLE.route("GET", "/definitions", "/definitions/{vhost}")
 async def _export(ask: Ask) -> Row:
-    document: Row = {"parameters": [], "global_parameters": [], "topic_permissions": []}
+    document: Row = {"global_parameters": [], "topic_permissions": []}
     document |= await ask.run("router", "", "export")
     if not ask["vhost"]:
         return document

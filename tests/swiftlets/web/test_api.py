@@ -51,6 +51,11 @@ def test_a_shovel_parameter_moves_messages_and_hides_its_password(router, api):
     api.ok("POST", PUBLISH, message("in"))
     eventually(lambda: api.ok("GET", "/api/queues/%2F/out")["messages"] == 1)
     assert "guest:guest" not in api.ok("GET", path)["value"]["dest-uri"]
+    definitions = api.ok("GET", "/api/definitions")
+    api.ok("DELETE", path)
+    api.ok("POST", "/api/definitions", definitions)
+    assert [shovel["name"] for shovel in api.ok("GET", "/api/shovels")] == ["s"]
+    assert api.ok("GET", "/api/definitions") == definitions
 
 
 def test_rates_follow_the_traffic(api):

@@ -1,11 +1,12 @@
 import pytest
 from playwright.sync_api import expect
 
+import parleymq
 from parleymq.admin import Admin
 from tests.support.browser import chromium, log_in, press, submit
 from tests.support.networks import Network
 from tests.support.stacks import VERSIONS
-from tests.support.web import Http, http_url
+from tests.support.web import TAKE, Http, http_url, message
 
 MARKUP = "<img src=x onerror=alert(1)>'\"&amp;</td>#?%"
 
@@ -113,3 +114,28 @@ def test_search_sort_and_pages_for_a_user_who_may_only_look(page, root):
     expect(page.get_by_role("button", name="New")).to_have_count(0)
     press(page, "Log out")
     expect(page.get_by_label("Password")).to_be_visible()
+
+
+def test_dead_letters_go_back(page, api):
+    rules = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"}
+    api.ok("PUT", "/api/queues/%2F/dead")
+    api.ok("PUT", "/api/queues/%2F/work", {"arguments": rules})
+    api.ok("POST", "/api/exchanges/%2F/amq.default/publish", message("work"))
+    api.ok("POST", "/api/queues/%2F/work/get", TAKE | {"ackmode": "reject_requeue_false"})
+    log_in(page, f"{api.url}/#/queues?name=dead")
+    press(page, "Requeue")
+    submit(page, "Requeue")
+    assert [queue["messages"] for queue in api.ok("GET", "/api/queues")] == [0, 1]
+
+
+def test_the_entities_of_a_plugin_need_no_page_of_their_own(page):
+    with parleymq.Router(plugin=["tests.support.notes_plugin"]) as router:
+        log_in(page, http_url(router))
+        go(page, "Notes")
+        press(page, "New")
+        submit(page, "Create", name="first", text="before")
+        page.get_by_role("link", name="first").click()
+        press(page, "Change")
+        submit(page, "Save", text="after")
+        expect(page.locator("dd")).to_have_text("after")
+        page.close()

@@ -2,7 +2,7 @@
 import { edit, pathOf, remove, run, settable } from "./actions.js";
 import { History, trafficCharts } from "./charts.js";
 import { badge, button, card, facts, h, heading, tiles, update } from "./dom.js";
-import { label, shown } from "./format.js";
+import { caption, label, shown } from "./format.js";
 import { browser, publish } from "./messages.js";
 
 // The page has parts of its own for these.
@@ -24,7 +24,7 @@ export function entity({ place, kind, name, may }) {
     let causes;
     [row, causes] = await Promise.all([place.ask("get", path), holdsMessages && place.run(path, "why")]);
     history.add(row);
-    const pair = (each) => [label(each.name.replace(/_ms$/, "")), shown(each.name, row[each.name]), each.summary];
+    const pair = (each) => [caption(each.name), shown(each.name, row[each.name]), each.summary];
     const others = declared.filter((each) => !isTile(each));
     update(top,
       declared.some(isTile) && tiles(declared.filter(isTile).map(pair)),

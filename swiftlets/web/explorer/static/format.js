@@ -2,14 +2,18 @@
 import { badge, h } from "./dom.js";
 
 const ACRONYMS = { ha: "HA group", jndi: "JNDI names", vhosts: "Virtual hosts", tls: "TLS", url: "URL" };
+const MOMENTS = ["opened", "started", "last_used"];
 const TONES = new Map(Object.entries({
   up: "good", running: "good", active: "good", down: "bad", absent: "bad", retrying: "bad",
 }));
 
 export function label(name) {
   const words = name.replaceAll("_", " ");
-  return Object.hasOwn(ACRONYMS, name) ? ACRONYMS[name] : words[0].toUpperCase() + words.slice(1);
+  return Object.hasOwn(ACRONYMS, name) ? ACRONYMS[name] : words.charAt(0).toUpperCase() + words.slice(1);
 }
+
+// For a value that `shown` gives with its own unit.
+export const caption = (name) => label(name.replace(/_ms$/, ""));
 
 export const number = (value) =>
   value.toLocaleString("en", { maximumFractionDigits: Math.abs(value) < 10 ? 1 : 0 });
@@ -35,5 +39,9 @@ export function shown(name, value) {
   }
   if (Array.isArray(value) && value.every((each) => typeof each === "string")) return value.join(", ");
   if (typeof value === "object") return h("code", {}, JSON.stringify(value));
+  if (MOMENTS.includes(name) && !Number.isNaN(Date.parse(value))) {
+    const local = new Date(value).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+    return h("time", { datetime: value, title: value }, local);
+  }
   return name === "state" || name === "role" ? badge(value, TONES.get(value)) : value;
 }

@@ -2,7 +2,7 @@
 import { create } from "./actions.js";
 import { History } from "./charts.js";
 import { button, empty, h, heading, update } from "./dom.js";
-import { label, number, shown } from "./format.js";
+import { caption, label, number, shown } from "./format.js";
 
 const PAGE_ROWS = 50;
 const RATES = { published: "In/s", delivered: "Out/s" };
@@ -24,7 +24,7 @@ export function listing({ place, kind, may, refresh }) {
     const order = wanted.sort === name && (wanted.reverse ? "descending" : "ascending");
     const sort = () => want({ sort: name, reverse: wanted.sort === name ? !wanted.reverse : !!figure });
     return h("th", { scope: "col", "aria-sort": order, class: figure && "figure" },
-      button(label(name.replace(/_ms$/, "")), sort, { title: summary, "aria-label": label(name) }));
+      button(caption(name), sort, { title: summary, "aria-label": caption(name) }));
   }
 
   function line(row) {

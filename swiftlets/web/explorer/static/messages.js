@@ -1,6 +1,6 @@
 // Publishing, and looking at a queue's messages without disturbing it.
 import { badge, button, card, empty, facts, fill, h, toast } from "./dom.js";
-import { bytes, label, shown } from "./format.js";
+import { bytes, caption, shown } from "./format.js";
 import { dialog, field } from "./forms.js";
 
 const BODY_BYTES = 2048;
@@ -13,7 +13,7 @@ function body(row, mostBytes) {
 
 const fields = (values) =>
   facts(Object.entries(values).filter(([, value]) => value != null && value !== "")
-    .map(([name, value]) => [label(name), shown(name, value)]));
+    .map(([name, value]) => [caption(name), shown(name, value)]));
 
 export function publish(place, exchange, queue) {
   const declared = [
