@@ -1,6 +1,7 @@
 """The HTTP port with 10,000 queues: a listing, a page, and what watching costs the messages."""
 
 import contextlib
+import json
 import statistics
 import threading
 import time
@@ -21,7 +22,6 @@ def listing_seconds(api: Http) -> float:
     def listing() -> None:
         assert api.send("GET", "/api/queues").value.count('"name":"queue-') == QUEUES
 
-    api.ok("POST", "/api/definitions", definitions(QUEUES))
     while api.ok("GET", "/api/overview")["object_totals"]["queues"] < QUEUES:
         time.sleep(1)
     return seconds(listing, RUNS)
@@ -30,7 +30,10 @@ def listing_seconds(api: Http) -> float:
 def peer_listing_seconds(bench: Bench) -> float | None:
     if bench.rabbitmq is None:
         return None
+    file = bench.folder() / "definitions.json"
+    file.write_text(json.dumps(definitions(QUEUES)))
     with RabbitMQ(bench.folder(), ["management"]) as peer:
+        peer.ctl("import_definitions", str(file))
         return listing_seconds(Http(peer.http_url))
 
 
@@ -60,13 +63,14 @@ def each_second(action: Callable[[], object]) -> Iterator[None]:
 def run(bench: Bench) -> Iterator[Result]:
     with bench.new_router() as router, chromium() as browser:
         api, page = Http(http_url(router)), browser.new_page()
+        api.ok("POST", "/api/definitions", definitions(QUEUES))
         listing = listing_seconds(api)
         log_in(page, api.url)
         loads, costs = [], []
 
         def open_queues() -> None:
             page.goto(f"{api.url}/#/queues")
-            page.get_by_text(f"of {QUEUES:,}").wait_for()
+            page.get_by_role("link", name="queue-0", exact=True).wait_for()
 
         for _ in range(RUNS):
             page.goto("about:blank")

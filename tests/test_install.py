@@ -32,5 +32,8 @@ def test_it_installs_from_an_sdist_without_a_compiler(tmp_path):
     install = [sys.executable, "-m", "pip", "install", *offline, "--target", site]
     output_of([*install, *tmp_path.glob("*.tar.gz")], env=variables)
     assert {path.name.partition("-")[0] for path in site.iterdir()} == {"bin", "parleymq"}
+    static = "swiftlets/web/explorer/static"
+    installed = {path.name for path in (site / "parleymq" / static).iterdir()}
+    assert installed == {path.name for path in (ROOT / static).iterdir()}
     run = [sys.executable, "-c", PROGRAM, site]
     assert output_of(run, cwd=site, env=variables).split() == ["interpreted", "True"]

@@ -94,7 +94,7 @@ class Explorer:
         key = request.cookies.get(self._cookie, "")
         if session := self._sessions.find(key, request.headers.get(_PROOF_HEADER, "")):
             known = session.user
-            user = self._kernel.get(AuthSwiftlet).users.find(known.name, is_local(request))
+            user = self._kernel.get(AuthSwiftlet).authenticator.find(known.name, is_local(request))
             if user and (user.verifier, user.imported) == (known.verifier, known.imported):
                 session.user = user
                 return session
