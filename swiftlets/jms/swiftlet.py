@@ -1,5 +1,6 @@
 """The JMS Swiftlet: runs each client stack on the shared queues."""
 
+import functools
 import logging
 from typing import Any
 
@@ -89,7 +90,7 @@ class JmsSwiftlet(Swiftlet[JmsSettings]):
             broker.blocked = reason
         for connection in list(self._net.connections):
             if not connection.closed:
-                connection.endpoint.blocked(reason)
+                connection.guard(functools.partial(connection.endpoint.blocked, reason))
 
     def _user_changed(self, name: str) -> None:
         """Links were checked when they opened, so a client that may have lost a right ends."""

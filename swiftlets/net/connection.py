@@ -157,7 +157,14 @@ class Connection(Wire):
 
     def fail(self, error: ParleyError) -> None:
         """End the connection in its stack's own words, once the work in hand is done."""
-        self._turn.schedule(Call(lambda: None if self.closed else self.endpoint.fail(error)))
+        self._turn.schedule(Call(lambda: self._fail_now(error)))
+
+    def guard(self, call: Callable[[], None]) -> None:
+        """Call into the stack on others' behalf. If it fails, only this connection ends."""
+        try:
+            call()
+        except Exception as error:
+            self._crashed(error)
 
     def abort(self) -> None:
         self.close()
@@ -165,7 +172,10 @@ class Connection(Wire):
 
     def flush(self) -> None:
         if not self.closed:
-            self.endpoint.flush()
+            try:
+                self.endpoint.flush()
+            except Exception as error:
+                self._crashed(error)
         transport = self._transport
         size = self.out.size()
         chunks = self.out.take()
@@ -198,7 +208,7 @@ class Connection(Wire):
             self.close(f"no heartbeat for {self._silence_ms} ms")
             self.abort()
         elif 0 < self._beat_ms <= self._quiet_out_ms and not self.unread:
-            self.endpoint.beat()
+            self.guard(self.endpoint.beat)
 
     def _send(self, chunks: list[bytes | memoryview], size: int) -> None:
         self._quiet_out_ms = 0
@@ -232,16 +242,21 @@ class Connection(Wire):
         if self._overrun:
             self._overrun = False
             self.resume()
-        self.endpoint.drained()
+        self.guard(self.endpoint.drained)
 
     def _read_on(self) -> None:
         if self._pauses or self.closed:
             return
         self._transport.resume_reading()
-        try:
-            self.endpoint.resume()
-        except Exception as error:
-            self._crashed(error)
+        self.guard(self.endpoint.resume)
+
+    def _fail_now(self, error: ParleyError) -> None:
+        if not self.closed:
+            try:
+                self.endpoint.fail(error)
+            except Exception:
+                log.exception("%s: its stack failed", self._label())
+                self.close(str(error))
 
     def _crashed(self, error: Exception) -> None:
         self.endpoint.suspended = True

@@ -62,7 +62,11 @@ class QueueSubscription(Taker):
     def willing(self) -> bool:
         if self.prefetch and self.unsettled >= self.prefetch:
             return False
-        return self._awake and self.consumer.wants()
+        try:
+            return self._awake and self.consumer.wants()
+        except Exception as error:
+            self._failed(error)
+            return False
 
     def give(self, message: Message) -> None:
         if self.acknowledged:
@@ -77,10 +81,7 @@ class QueueSubscription(Taker):
         try:
             self.consumer.deliver(message, self)
         except Exception as error:
-            # This may run in a publisher's turn, and must end the consumer's connection instead.
-            log.exception("a delivery from queue %r failed", self.queue_name)
-            self._awake = False
-            self._siblings.abort(InternalError(f"a delivery failed: {error!r}"))
+            self._failed(error)
 
     def ran_dry(self) -> None:
         if self._draining:
@@ -89,7 +90,10 @@ class QueueSubscription(Taker):
 
     def end(self, error: ParleyError) -> None:
         self.cancel()
-        self.consumer.cancelled(error)
+        try:
+            self.consumer.cancelled(error)
+        except Exception as failure:
+            self._failed(failure)
 
     def wake(self) -> None:
         self._awake = self.attached
@@ -147,6 +151,12 @@ class QueueSubscription(Taker):
         if 0 < timeout_ms <= self.oldest_unsettled_ms():
             problem = f"delivery acknowledgement on queue {self.queue_name!r} timed out"
             self.consumer.timed_out(PreconditionFailed(f"{problem} after {timeout_ms} ms"))
+
+    def _failed(self, error: Exception) -> None:
+        """This may run in a publisher's turn, and must end the consumer's connection instead."""
+        log.error("a consumer of queue %r failed", self.queue_name, exc_info=error)
+        self._awake = False
+        self._siblings.abort(InternalError(f"a delivery failed: {error!r}"))
 
     def _settle(self, message: Message) -> None:
         self.unsettled -= 1
