@@ -71,6 +71,8 @@ class Queue(Task):
         self.excluded: object = None
         """The client whose messages it does not take."""
         self.filter: Selector | None = None
+        self.routes_again = False
+        """Its messages are routed once more elsewhere, so they need their further keys."""
         self.consumers = Consumers()
         self.deleted = False
         self.damage = ""

@@ -4,14 +4,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Final
 
 from parleymq.stacks.model.errors import NotFound, QueueFull
 from parleymq.stacks.model.message import Address, Message
-from parleymq.stacks.model.port import Target
+from parleymq.stacks.model.port import REFUSED, Target
+from parleymq.stacks.model.values import pack_value, unpack_value
 
 from .exchange import Exchange
 from .queue import Queue
 from .switch import Sender, Switch
+
+FURTHER_KEYS: Final = "routing.keys"
+"""The field of `Message.extra` with the CC and BCC keys, in a queue that routes again."""
 
 
 class Publisher:
@@ -49,7 +54,18 @@ class ExchangeTarget(Target):
 
     def publish_also(self, message: Message, keys: list[str]) -> int:
         self._route(message, keys)
-        return self._send(message)
+        onward = [queue for queue in self._queues if queue.routes_again]
+        if not keys or not onward:
+            return self._send(message)
+        # Only the copy that travels has the keys: consumers must not see BCC.
+        copy = message.copy()
+        fields = unpack_value(copy.extra) if copy.extra else {}
+        copy.extra = pack_value(fields | {FURTHER_KEYS: keys})
+        self._queues = [queue for queue in self._queues if not queue.routes_again]
+        here = self._send(message)
+        self._queues, self._routed = onward, None
+        there = self._send(copy)
+        return REFUSED if here == REFUSED else there
 
     def check(self, message: Message, keys: list[str], tally: dict[object, int]) -> None:
         self._route(message, keys)

@@ -26,6 +26,7 @@ from parleymq.swiftlets.topics.swiftlet import SUBSCRIPTION_TRAIT
 from parleymq.swiftlets.turn import Call
 
 from .backlogs import BACKLOG_TRAIT, Backlogs
+from .stamps import Stamp
 
 _KIND: Final = "routing.notice"
 
@@ -36,6 +37,7 @@ class Interest(Selector):
     def __init__(self, host: VirtualHost, queue: Queue, compile: Callable[[str], Selector]) -> None:
         self._host = host
         self._queue = queue
+        queue.routes_again = True
         self._compile = compile
         self._selectors: dict[str, collections.Counter[str]] = {}
         """By binding key. The empty selector takes everything."""
@@ -59,10 +61,12 @@ class Interest(Selector):
             self._host.unbind(self._bind(notice))
 
     def matches(self, message: Message) -> bool:
-        for binding in self._keys.match(message.address.key, message):
-            texts = self._selectors[binding.key]
-            if "" in texts or any(self._selects(text, message) for text in texts):
-                return True
+        further = Stamp(message.extra).keys if message.extra else ()
+        for key in (message.address.key, *further):
+            for binding in self._keys.match(key, message):
+                texts = self._selectors[binding.key]
+                if "" in texts or any(self._selects(text, message) for text in texts):
+                    return True
         return False
 
     def _selects(self, text: str, message: Message) -> bool:

@@ -191,7 +191,11 @@ class TopicSink(StoredSink):
             if self.stamp.access < MAY_WRITE and message.address.key not in switch.queues:
                 self.give_up(message, f"no temporary topic {message.address.key!r}")
                 return True
-            queues = switch.route(switch.exchanges[TOPIC_EXCHANGE], message.address.key, message)
+            exchange, key = switch.exchanges[TOPIC_EXCHANGE], message.address.key
+            if self.stamp.keys and self.stamp.access >= MAY_WRITE:
+                queues = switch.walk(exchange, [key, *self.stamp.keys], message, None)
+            else:
+                queues = switch.route(exchange, key, message)
             self._queues = [queue for queue in queues if not _is_topic_backlog(queue)]
             self._routed = message.address if switch.last_was_by_key else None
         message.extra = self.stamp.bare

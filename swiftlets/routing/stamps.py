@@ -1,7 +1,7 @@
 # parleymq: compiled
 """What routing adds to a message's envelope on its way, and takes off again at the far end.
 
-Both fields are in `Message.extra`, beside any that this release does not know and passes on.
+The fields are in `Message.extra`, beside any that this release does not know and passes on.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any, Final
 
 from parleymq.stacks.model.values import pack_value, unpack_value
+from parleymq.swiftlets.queues.target import FURTHER_KEYS
 
 # What the sender's permissions allow at the far end.
 MAY_REPLY: Final = 0
@@ -29,7 +30,11 @@ class Stamp:
         hops, access = self._others.pop(_HOPS, 0), self._others.pop(_ACCESS, MAY_WRITE)
         self.hops: int = hops if type(hops) is int else 0
         self.access: int = access if type(access) is int else MAY_REPLY
-        self.bare = pack_value(self._others) if self._others else b""
+        bare = dict(self._others)
+        keys = bare.pop(FURTHER_KEYS, None)
+        self.keys: list[str] = [k for k in keys if type(k) is str] if type(keys) is list else []
+        """A publication's CC and BCC keys."""
+        self.bare = pack_value(bare) if bare else b""
         self.onward = self.written(self.hops + 1, self.access)
 
     def written(self, hops: int, access: int) -> bytes:

@@ -104,6 +104,25 @@ def test_amqp_bindings_take_part(network):
         assert (method.exchange, method.routing_key) == ("amq.topic", key)
 
 
+@pytest.mark.parametrize("header", ["CC", "BCC"])
+@pytest.mark.parametrize("selector", [None, "n = 1"])
+def test_further_keys_reach_other_routers(network, header, selector):
+    network.chain(a=0, b=400, c=0)
+    near = network.session("a").consumer("topic:copy.#")
+    far = network.session("c").consumer("topic:copy.#", selector=selector)
+    network.heard("a", "c", 1)
+    parameters = pika.URLParameters(network.routers["a"].amqp_url)
+    channel = network.enter_context(pika.BlockingConnection(parameters)).channel()
+    channel.confirm_delivery()
+    for body, keys in [(b"once", ["copy.x", "copy.y"]), (b"no", ["other"]), (b"last", ["copy"])]:
+        properties = pika.BasicProperties(headers={header: keys, "n": 1}, delivery_mode=2)
+        channel.basic_publish("amq.topic", "main", body, properties)
+    for consumer in (near, far):
+        messages = [consumer.receive(timeout=30) for _ in range(2)]
+        assert [each.body for each in messages] == [b"once", b"last"]
+        assert not any("BCC" in each.properties for each in messages)
+
+
 def test_a_deleted_topic_backlog_is_bound_again(network):
     network.chain(a=0, b=0)
     subscriber = network.session("b").consumer("topic:news")
