@@ -55,6 +55,8 @@ def private_file(file: File) -> Iterator[IO[bytes]]:
     path = Path(file).resolve()
     if path.exists() and not path.is_file():
         raise PreconditionFailed(f"{file} is not a regular file")
+    if not path.parent.is_dir():
+        raise PreconditionFailed(f"cannot write {file}: there is no folder {path.parent}")
     with tempfile.TemporaryDirectory(prefix=".parleymq-", dir=path.parent) as folder:
         unfinished = Path(folder, "unfinished")
         unfinished.touch(0o600)

@@ -136,7 +136,12 @@ class Link:
         return ConnectionLost(f"cannot connect to {self._reasons()}")
 
     def _reasons(self) -> str:
-        return "; ".join([f"{peer}: {_reason(error)}" for peer, error in self._failures.items()])
+        return "; ".join(
+            [
+                f"{peer}: {_reason(error).removeprefix(f'{peer} ')}"
+                for peer, error in self._failures.items()
+            ]
+        )
 
 
 def _reason(error: Exception) -> str:

@@ -14,7 +14,7 @@ from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.message import Message
 
 from .message import Outgoing, Template
-from .steps import Steps, Wait, closed, text
+from .steps import Steps, Wait, closed, sender_waits, text
 from .transaction import TransactionCore
 
 
@@ -115,14 +115,17 @@ class Sending:
         return True
 
     def make_room(self) -> Steps[None]:
-        yield Wait(self._may_go_on)
+        yield from sender_waits(self._conversation, self._may_go_on)
         if self.receipt.failed():
             yield from self.finish()
         self._producer.check_open()
 
     def finish(self) -> Steps[None]:
         receipt = self.receipt
-        yield Wait(receipt.done)
+        if self._is_never_blocked:
+            yield Wait(receipt.done)
+        else:
+            yield from sender_waits(self._conversation, receipt.done)
         if receipt.unknown:
             which = (
                 "the message" if self.count == 1 else f"{receipt.unknown} of {self.count} messages"

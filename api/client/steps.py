@@ -3,14 +3,17 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from collections.abc import Callable, Generator
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Final, TypeAlias, TypeVar
 
 from parleymq.stacks.kit.messaging.conversation import Conversation
 from parleymq.stacks.kit.messaging.requests import Request
 
 T = TypeVar("T")
+
+log: Final = logging.getLogger("parleymq.client")
 
 
 class Wait:
@@ -29,6 +32,15 @@ def answer(request: Request) -> Steps[str]:
     if request.error is not None:
         raise request.error
     return request.result
+
+
+def sender_waits(conversation: Conversation, ready: Callable[[], bool]) -> Steps[None]:
+    """Wait until ready. If it is the router that holds it up, the log says why."""
+    yield Wait(lambda: ready() or bool(conversation.blocked_by))
+    if not ready():
+        if reason := conversation.blocked_by:
+            log.warning("waiting, since the router blocks publishers: %s", reason)
+        yield Wait(ready)
 
 
 def closed(conversation: Conversation, request: Request) -> Steps[None]:

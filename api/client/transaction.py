@@ -16,7 +16,7 @@ from parleymq.stacks.kit.transaction import MAX_TRANSACTION_BYTES
 from parleymq.stacks.model.errors import LimitExceeded, ParleyError, PreconditionFailed
 from parleymq.stacks.model.message import Message
 
-from .steps import Steps, Wait, answer
+from .steps import Steps, Wait, answer, sender_waits
 
 _MESSAGE_OVERHEAD_BYTES: Final = 256
 
@@ -69,7 +69,7 @@ class TransactionCore:
         yield Wait(self.is_idle)
         self._is_committing = True
         try:
-            yield Wait(lambda: self._may_send(self._work))
+            yield from sender_waits(self._conversation, lambda: self._may_send(self._work))
             work, self._work = self._work, Work()
             yield from self._commit_work(work)
         finally:

@@ -76,7 +76,8 @@ class Url:
             if self.cert_file:
                 context.load_cert_chain(self.cert_file, self.key_file)
         except OSError as error:
-            raise UrlError(f"cannot use the URL's TLS files: {error}") from error
+            files = ", ".join(filter(None, (self.ca_file, self.cert_file, self.key_file)))
+            raise UrlError(f"cannot use the URL's TLS files ({files}): {error}") from error
         return context
 
 

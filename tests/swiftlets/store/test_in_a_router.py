@@ -69,6 +69,7 @@ def test_a_nearly_full_disk_blocks_publishers_but_not_logins_or_consumers(
                 consumer = other.session().consumer("orders")
                 consumer.receive(30).ack()
                 assert consumer.receive(0.3) is None
+            eventually(lambda: "the router blocks publishers: low on disk space" in caplog.text)
             assert not sending.done()
         sending.result(30)
         assert connection.session().consumer("orders").receive(30).body == "after"
