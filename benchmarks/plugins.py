@@ -27,8 +27,8 @@ def run(bench: Bench) -> Iterator[Result]:
     (installed / "entry_points.txt").write_text("[parleymq]\nscaffolded = scaffolded\n")
     path = str(folder / "src")
     with (
-        mock.patch.dict(os.environ, PYTHONPATH=path),
-        mock.patch.object(sys, "path", [*sys.path, path]),
+        mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join([path, *sys.path])),
+        mock.patch.object(sys, "path", [path, *sys.path]),
         bench.new_router() as router,
     ):
 
