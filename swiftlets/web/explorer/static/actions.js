@@ -30,7 +30,7 @@ export function create(place, kind) {
 
 export function edit(place, kind, name, row) {
   dialog({
-    title: `Change ${name || kind.name}`,
+    title: `Change ${name || kind.name} on ${place.router}`,
     content: settable(kind).map((each) => field(each, row[each.name])),
     verb: "Save",
     async submit(form) {

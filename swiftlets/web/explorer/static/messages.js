@@ -25,7 +25,7 @@ export function publish(place, exchange, queue) {
   ].filter(Boolean);
   const initial = { content_type: "text/plain", persistent: true };
   dialog({
-    title: `Publish to ${queue ?? exchange}`,
+    title: `Publish to ${queue ?? exchange} on ${place.router}`,
     content: declared.map((each) => field(each, initial[each.name])),
     verb: "Publish",
     async submit(form) {
