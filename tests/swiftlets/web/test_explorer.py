@@ -19,7 +19,7 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    """Anything in the console fails the test, and so does an alert."""
+    """A console error or an alert fails the test. Name it last, so that it closes first."""
     with browser.new_context() as context:
         page, problems = context.new_page(), []
         page.on("console", lambda said: said.type == "error" and problems.append(said.text))
@@ -41,7 +41,7 @@ def go(page, name):
     expect(page.get_by_role("heading", level=1)).to_have_text(name)
 
 
-def test_the_map_shows_a_link_fall_and_return(page, network):
+def test_the_map_shows_a_link_fall_and_return(network, page):
     log_in(page, http_url(network.routers["a"]))
     expect(page.get_by_label(f"Router c: Release {VERSIONS[0]}")).to_be_visible()
     expect(page.get_by_label("Link b to c is up")).to_contain_text(f"smqpr {VERSIONS[0]}")
@@ -52,7 +52,7 @@ def test_the_map_shows_a_link_fall_and_return(page, network):
     expect(page.get_by_text("3 of 3")).to_be_visible()
 
 
-def test_a_queue_on_the_oldest_router_with_markup_everywhere(page, network):
+def test_a_queue_on_the_oldest_router_with_markup_everywhere(network, page):
     log_in(page, http_url(network.routers["a"]))
     page.get_by_label("Router c:").click()
     expect(page.get_by_text("Nothing here yet")).to_be_visible()
@@ -75,7 +75,7 @@ def test_a_queue_on_the_oldest_router_with_markup_everywhere(page, network):
         assert not admin.list("/queues")
 
 
-def test_another_router_wants_its_own_login(page, network):
+def test_another_router_wants_its_own_login(network, page):
     Http(http_url(network.routers["b"])).add_user("root", "administrator")
     log_in(page, http_url(network.routers["a"]))
     page.get_by_label("login needed").click()
@@ -85,7 +85,7 @@ def test_another_router_wants_its_own_login(page, network):
     expect(page.get_by_role("link", name="root")).to_be_visible()
 
 
-def test_every_page_opens_and_fits_a_narrow_screen(page, router):
+def test_every_page_opens_and_fits_a_narrow_screen(router, page):
     page.set_viewport_size({"width": 375, "height": 700})
     log_in(page, http_url(router))
     links = page.get_by_role("navigation").get_by_role("link")
@@ -97,7 +97,7 @@ def test_every_page_opens_and_fits_a_narrow_screen(page, router):
         assert page.evaluate("document.documentElement.scrollWidth") <= 375, name
 
 
-def test_search_sort_and_pages_for_a_user_who_may_only_look(page, root):
+def test_search_sort_and_pages_for_a_user_who_may_only_look(root, page):
     queues = [{"name": f"q{n:02}", "durable": True} for n in range(60)]
     root.ok("POST", "/api/definitions", {"queues": queues})
     root.add_user("watcher", "monitoring")
@@ -116,7 +116,7 @@ def test_search_sort_and_pages_for_a_user_who_may_only_look(page, root):
     expect(page.get_by_label("Password")).to_be_visible()
 
 
-def test_dead_letters_go_back(page, api):
+def test_dead_letters_go_back(api, page):
     rules = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"}
     api.ok("PUT", "/api/queues/%2F/dead")
     api.ok("PUT", "/api/queues/%2F/work", {"arguments": rules})
