@@ -20,6 +20,8 @@ from .stream import Piece, Stream
 
 MAX_CONNECTIONS: Final = 20_000
 """Followed at once. Past this, the one that has been quiet longest is ended."""
+MAX_HELD_BYTES: Final = 256 * 1024 * 1024
+"""Waiting for missing packets or for the ends of frames, over all connections."""
 _FIRST_EPHEMERAL_PORT: Final = 32768
 
 End = tuple[bytes, int]
@@ -33,6 +35,7 @@ class Analysis:
         self.indexes = itertools.count()
         self.numbers = itertools.count(1)
         self.unknown = 0
+        self.held_bytes = 0
         self._connections: OrderedDict[frozenset[End], _Connection] = OrderedDict()
 
     def run(self, capture: Capture) -> None:
@@ -102,9 +105,10 @@ class _Connection:
         self._peers = Peers(0, _address(self._client), _address(server))
         self._streams = (Stream(), Stream())
         self._follower = Follower(analysis.registry, self)
-        self._examiner = Examiner(analysis.findings)
+        self._examiner = Examiner(analysis.findings, self._peers)
         self._packet, self._time = first.packet, first.time
         self._has_data = False
+        self._held_bytes = 0
         self._leavers: set[bool] = set()
         self._closed_at: float | None = None
 
@@ -119,13 +123,11 @@ class _Connection:
         if flags & TH_SYN or (not flags & TH_RST and (segment.data or flags & TH_FIN)):
             sequence = segment.sequence + bool(flags & TH_SYN)
             self._read(up, stream.add(segment, sequence))
+        if self._count_held() > MAX_HELD_BYTES:
+            self._let_go("too many bytes are waiting, so the viewer gives up")
 
     def finish(self, time: float) -> None:
-        for up in (True, False):
-            self._read(up, self._streams[up].drain())
-        for up in (True, False):
-            if lost := self._follower.interrupt(up):
-                self.mark(up, "incomplete", f"the trace ends {lost} bytes into a frame", lost)
+        self._let_go("the trace ends")
         self._examiner.finish(self._closed_at or time, self._closed_at is not None)
         self._analysis.unknown += self._has_data and not self._peers.number
 
@@ -145,6 +147,21 @@ class _Connection:
         self._examiner.see(event)
         for output in self._analysis.outputs:
             output.event(event)
+
+    def _count_held(self) -> int:
+        """Brings the total of all connections up to date, and returns it."""
+        held = self._streams[0].held_bytes + self._streams[1].held_bytes + self._follower.held()
+        self._analysis.held_bytes += held - self._held_bytes
+        self._held_bytes = held
+        return self._analysis.held_bytes
+
+    def _let_go(self, why: str) -> None:
+        for up in (True, False):
+            self._read(up, self._streams[up].drain())
+        for up in (True, False):
+            if lost := self._follower.interrupt(up):
+                self.mark(up, "incomplete", f"{why} {lost} bytes into a frame", lost)
+        self._count_held()
 
     def _read(self, up: bool, pieces: Iterable[Piece]) -> None:
         for segment, missing, data in pieces:

@@ -8,7 +8,7 @@ from typing import Final, NamedTuple
 from parleymq.negotiation import Answer, Hello
 from parleymq.stacks.model.description import Deliveries
 
-from .events import Event, Finding
+from .events import Event, Finding, Peers
 
 STARVED_SECONDS: Final = 2.0
 OVERDUE_SECONDS: Final = 5.0
@@ -47,17 +47,17 @@ class Findings:
 class Examiner:
     """Watches one connection."""
 
-    def __init__(self, findings: Findings) -> None:
+    def __init__(self, findings: Findings, peers: Peers) -> None:
         self._findings = findings
+        self._peers = peers
         self._pending: dict[Hashable, dict[int, _Place]] = {}
         self._dry: dict[tuple[str, str], _Place] = {}
         self._starved: set[tuple[str, str]] = set()
-        self._last: Event | None = None
         self._is_whole = True
         self._is_closed = False
 
     def see(self, event: Event) -> None:
-        self._last, told = event, event.told
+        told = event.told
         if event.is_mark:
             # What is missing may hold the credit or the settlement.
             self._is_whole &= told.name in ("incomplete", "skipped")
@@ -158,8 +158,7 @@ class Examiner:
             self._find("starved", place, text + "so nothing could be sent on it.")
 
     def _find(self, kind: str, place: _Place, text: str) -> None:
-        assert self._last is not None
-        peers = self._last.peers
+        peers = self._peers
         self._findings.add(
             Finding(kind, text, peers.number, peers.stack, place.packet, place.index_in_trace)
         )

@@ -76,6 +76,10 @@ class Follower:
         if way.held >= way.needed:
             self._read(way, False)
 
+    def held(self) -> int:
+        """The bytes that wait for the rest of their frame."""
+        return self._ways[0].held + self._ways[1].held
+
     def interrupt(self, up: bool) -> int:
         """Bytes are missing here, or there are no more. Returns how many of a frame are lost."""
         way = self._ways[up]

@@ -10,7 +10,9 @@ import dpkt
 import pexpect
 import pytest
 
+from parleymq.cli.trace import analysis
 from parleymq.cli.trace.capture import NotACapture
+from tests.support import amqp10
 from tests.support.captures import (
     RECORD_HEADER_BYTES,
     Trace,
@@ -160,3 +162,11 @@ def test_random_damage_gives_a_message_or_a_partial_result(chunks, writer):
         except NotACapture:
             assert damaged[:4] != whole[:4]
     assert partial > seed // 2
+
+
+def test_what_waits_in_memory_is_bounded(monkeypatch):
+    monkeypatch.setattr(analysis, "MAX_HELD_BYTES", 10_000)
+    huge = amqp10.frame("transfer", amqp10.message(b"x" * 30_000), handle=0)
+    trace = trace_of([(UP, amqp10.AMQP + huge + amqp10.frame("close"))])
+    assert names(trace.marks) == ["incomplete", "skipped"]
+    assert names(trace.frames) == ["protocol-header", "close"]
