@@ -59,7 +59,7 @@ def command(capture: Path, page: Path | None, as_json: bool) -> None:
         outputs: list[Output] = []
         if prints:
             out = cast(io.TextIOWrapper, sys.stdout)
-            out.reconfigure(errors="backslashreplace")
+            out.reconfigure(errors="backslashreplace", write_through=False)
             outputs.append(JsonLines(out) if as_json else TextLines(out))
         if page:
             file = stack.enter_context(page.open("w", encoding="utf-8", errors="replace"))
