@@ -5,6 +5,7 @@ confirmed, received and acknowledged one at a time. Output goes to /dev/null, an
 run side by side, each timed by the processor time that it used.
 """
 
+import io
 import itertools
 import os
 import shutil
@@ -14,18 +15,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Final
 
+import dpkt
 import pika
 import proton
 from playwright.sync_api import sync_playwright
 from proton.utils import BlockingConnection
 
 from benchmarks.harness import Bench, Result, at_most, times
-from parleymq.swiftlets.trace.packets import FILE_HEADER
-from tests.support.captures import overheard, records_of, trace_of
+from tests.support.captures import overheard, pcap_of, records_of, trace_of
 from tests.support.processes import COMMAND
 
 CAPTURE_BYTES: Final = 100_000_000
 PAGE_FRAMES: Final = 100_000
+_ETHERNET: Final = bytes(12) + b"\x08\x00"
 _MESSAGES: Final = 200
 _BODY: Final = b"0123456789abcdef" * 64
 
@@ -82,9 +84,12 @@ def _amqp091(port: int) -> None:
 
 def _capture(file: Path, talks: list[Talk], rounds: int) -> Path:
     with file.open("wb") as out:
-        out.write(FILE_HEADER)
+        writer = dpkt.pcap.Writer(out, snaplen=1 << 18)
         for number, talk in zip(range(rounds * len(talks)), itertools.cycle(talks)):
-            out.writelines(records_of(talk, number=number))
+            for seconds, ip in dpkt.pcap.Reader(
+                io.BytesIO(pcap_of(records_of(talk, number=number)))
+            ):
+                writer.writepkt(_ETHERNET + ip, seconds)
     return file
 
 

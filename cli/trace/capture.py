@@ -1,7 +1,8 @@
 """Reads the TCP segments of a pcap or pcapng file.
 
-dpkt decodes every header. The records are walked here because its readers trust a damaged length,
-keep quiet about a file cut short, and give every pcapng packet the first interface's link type.
+dpkt decodes the headers, save for a short cut through plain IPv4. The records are walked here
+because its readers trust a damaged length, keep quiet about a file cut short, and give every
+pcapng packet the first interface's link type.
 """
 
 import io
@@ -20,6 +21,8 @@ _PCAPNG_MAGIC: Final = b"\x0a\x0d\x0d\x0a"
 _NANOSECOND_MAGICS: Final = (pcap.TCPDUMP_MAGIC_NANO, pcap.PMUDPCT_MAGIC_NANO)
 _BIG_ENDIAN_MAGICS: Final = (pcap.TCPDUMP_MAGIC, pcap.TCPDUMP_MAGIC_NANO, pcap.MODPCAP_MAGIC)
 _SIMPLE_PACKET_BLOCK: Final = 3
+_QUOTING: Final = (dpkt.icmp.ICMP, dpkt.icmp6.ICMP6)
+"""They hold the start of another packet."""
 _MALFORMED: Final = (
     dpkt.Error, struct.error, ValueError, LookupError, AttributeError, RecursionError,
 )  # fmt: skip
@@ -64,6 +67,15 @@ _LINK_TYPES: Final[dict[int, Callable[[bytes], Any]]] = {
     **dict.fromkeys((0, 108), lambda data: _raw_ip(data[4:])),
     **dict.fromkeys((12, 14, 101, 228, 229), _raw_ip),
 }
+_PLAIN_IPV4: Final = {
+    1: (b"\x08\x00\x45", 12, 14),
+    113: (b"\x08\x00\x45", 14, 16),
+    101: (b"\x45", 0, 0),
+}
+"""By link type: the sign of an IPv4 header without options, where it is, and where that begins."""
+_IPV4_AND_TCP: Final = struct.Struct("!2xH2xHxB2x4s4sHHIIBB6x")
+_IPV4_BYTES: Final = 20
+_FRAGMENT_BITS: Final = 0x3FFF
 
 
 class Capture:
@@ -90,10 +102,31 @@ class Capture:
                 self.packets += 1
                 if link_type not in _LINK_TYPES:
                     self.unknown_link_types.add(link_type)
-                elif segment := self._segment(link_type, time, data):
+                elif segment := (
+                    self._plain(link_type, time, data) or self._segment(link_type, time, data)
+                ):
                     yield segment
         except _MALFORMED as error:
             raise Damaged("the file is damaged") from error
+
+    def _plain(self, link_type: int, time: float, data: bytes) -> Segment | None:
+        """The usual packet, without dpkt's objects, which would take a fifth of a trace's time."""
+        if link_type not in _PLAIN_IPV4:
+            return None
+        sign, sign_at, at = _PLAIN_IPV4[link_type]
+        if not data.startswith(sign, sign_at) or len(data) < at + _IPV4_AND_TCP.size:
+            return None
+        size, fragment, protocol, source, target, port, target_port, sequence, ack, words, flags = (
+            _IPV4_AND_TCP.unpack_from(data, at)
+        )
+        start = _IPV4_BYTES + 4 * (words >> 4)
+        is_whole = not fragment & _FRAGMENT_BITS and _IPV4_AND_TCP.size <= start <= size
+        if protocol != dpkt.ip.IP_PROTO_TCP or not is_whole:
+            return None
+        ends = (source, port), (target, target_port)
+        return Segment(
+            self.packets, time, *ends, sequence, ack, flags, data[at + start : at + size]
+        )
 
     def _segment(self, link_type: int, time: float, data: bytes) -> Segment | None:
         try:
@@ -102,7 +135,7 @@ class Capture:
             self.malformed += 1
             return None
         while isinstance(tcp, dpkt.Packet) and not isinstance(tcp, dpkt.tcp.TCP):
-            if isinstance(tcp, dpkt.icmp.ICMP | dpkt.icmp6.ICMP6):
+            if isinstance(tcp, _QUOTING):
                 return None
             ip, tcp = tcp, tcp.data
         if ip is None or not isinstance(tcp, dpkt.tcp.TCP):
@@ -116,9 +149,10 @@ class Capture:
         link_type = file_header(start + self._read(file_header.__hdr_len__ - 4)).linktype & 0xFFFF
         header = pcap.MAGIC_TO_PKT_HDR[magic]
         per_second = 1e9 if magic in _NANOSECOND_MAGICS else 1e6
-        while head := self._read(header.__hdr_len__, may_end=True):
-            record = header(head)
-            yield link_type, record.tv_sec + record.tv_usec / per_second, self._read(record.caplen)
+        layout = struct.Struct(header.__hdr_fmt__)
+        while head := self._read(layout.size, may_end=True):
+            seconds, fraction, size = layout.unpack(head)[:3]
+            yield link_type, seconds + fraction / per_second, self._read(size)
 
     def _pcapng(self, start: bytes) -> Iterator[tuple[int, float, bytes]]:
         order, suffix, time = "<", "LE", 0.0

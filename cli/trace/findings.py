@@ -123,7 +123,9 @@ class Examiner:
             # The numbering has begun again, so what was pending will never be settled.
             self._pending[sent.series, event.index] = pending
             pending = self._pending[sent.series] = {}
-        pending.update(dict.fromkeys(range(sent.first, sent.last + 1), _place(event)))
+        place = _place(event)
+        for number in range(sent.first, sent.last + 1):
+            pending[number] = place
         findings.pending += count
 
     def _settle(self, event: Event, settled: Deliveries) -> None:
@@ -134,8 +136,12 @@ class Examiner:
             earlier = itertools.takewhile(lambda number: number <= settled.last, pending)
             numbers = [number for number in earlier if number >= settled.first]
         self._findings.pending -= len(numbers)
-        places = dict.fromkeys(pending.pop(number) for number in numbers)
-        event.settled = [(p.index_in_trace, p.packet, event.time - p.time) for p in places]
+        previous = None
+        for number in numbers:
+            place = pending.pop(number)
+            if place is not previous:
+                event.settled.append((place.index_in_trace, place.packet, event.time - place.time))
+            previous = place
 
     def _end(self, event: Event) -> None:
         told = event.told

@@ -1,11 +1,16 @@
 """A trace as lines: for people, or as JSON."""
 
 import json
-from typing import Any, TextIO
+import re
+from typing import Any, Final, TextIO
+
+import orjson
 
 from parleymq.cli.terminal import printable
 
 from .events import Event, Finding
+
+_BEYOND_ASCII: Final = re.compile(r"[^\0-\x7f]+")
 
 
 class TextLines:
@@ -48,7 +53,6 @@ class TextLines:
 class JsonLines:
     def __init__(self, out: TextIO) -> None:
         self._out = out
-        self._encode = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
 
     def event(self, event: Event) -> None:
         peers, told = event.peers, event.told
@@ -58,7 +62,7 @@ class JsonLines:
             "packet": event.packet,
             "stack": peers.stack,
             "name": told.name,
-            "time": round(event.time, 6),
+            "time": event.time,
             "sender": "client" if event.up else "server",
             "client": peers.client,
             "server": peers.server,
@@ -75,7 +79,7 @@ class JsonLines:
             line["credit"] = told.credit
         if event.settled:
             line["settles"] = [
-                {"packet": packet, "after_ms": round(seconds * 1000, 3)}
+                {"packet": packet, "after_ms": round(seconds * 1e6) / 1000}
                 for _, packet, seconds in event.settled
             ]
         self._line(line)
@@ -89,4 +93,8 @@ class JsonLines:
             self._line({"kind": "finding", **where, "name": each.kind, "text": each.text})
 
     def _line(self, line: dict[str, Any]) -> None:
-        self._out.write(f"{self._encode(line)}\n")
+        text = orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE).decode()
+        if not text.isascii():
+            # Escaped, so that nothing in it can act on a terminal.
+            text = _BEYOND_ASCII.sub(lambda found: json.dumps(found[0])[1:-1], text)
+        self._out.write(text)

@@ -1,7 +1,7 @@
 """One direction of a TCP connection, put back in order."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Final
 
 from .capture import Segment
@@ -21,12 +21,12 @@ class Stream:
         self._next: int | None = None
         self._held: list[tuple[int, int, Segment]] = []
 
-    def start(self, sequence: int) -> None:
+    def add(self, segment: Segment, sequence: int) -> Iterable[Piece]:
         if self._next is None:
             self._next = sequence
-
-    def add(self, segment: Segment, sequence: int) -> Iterator[Piece]:
-        self.start(sequence)
+        if not self._held and sequence == self._next % _WRAP and segment.data:
+            self._next += len(segment.data)
+            return ((segment, 0, segment.data),)
         heapq.heappush(self._held, (self._unwrapped(sequence), segment.packet, segment))
         self.held_bytes += len(segment.data) + _SEGMENT_OVERHEAD_BYTES
         return self._release(self.held_bytes > MAX_HELD_BYTES)

@@ -127,7 +127,9 @@ def _given(composite: performatives.Composite) -> dict[str, Any]:
     given = {}
     for name, value in composite.fields.items():
         if value != defaults[name]:
-            if isinstance(value, performatives.Composite):
+            if isinstance(value, int):
+                given[name] = value
+            elif isinstance(value, performatives.Composite):
                 inner = _given(value)
                 given[name] = {value.name: inner} if inner else value.name
             else:

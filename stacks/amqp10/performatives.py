@@ -72,6 +72,8 @@ _UNSIGNED: Final[Mapping[str, tuple[type, int]]] = {
     "ulong": (values.ULong, 64),
 }
 _PLAIN: Final[Mapping[str, type]] = {"boolean": bool, "string": str, "symbol": str, "binary": bytes}
+_EXACT: Final = {name: kind for name, (kind, _) in _UNSIGNED.items()} | dict(_PLAIN)
+"""A decoded value of just this type needs no further check."""
 _KEYS: Final[Mapping[str, type]] = {"fields": str, "states": bytes}
 _MAX_DESCRIPTION_BYTES: Final = 400
 """So that an error fits the smallest frame."""
@@ -112,7 +114,8 @@ def _field(text: str) -> Field:
     value: Any = int(default) if default.isdecimal() else default or None
     if kind == "boolean" and default:
         value = bool(value)
-    return Field(name, kind, declared.endswith("!"), () if kind == "symbols" else value)
+    mandatory = declared.endswith("!")
+    return Field(name, kind, mandatory, () if kind == "symbols" and not mandatory else value)
 
 
 KINDS: Final = tuple(
@@ -120,10 +123,12 @@ KINDS: Final = tuple(
 )
 _BY_CODE: Final = {kind.code: kind for kind in KINDS}
 _BY_NAME: Final = {kind.name: kind for kind in KINDS}
+_DEFAULTS: Final = {kind.name: {f.name: f.default for f in kind.fields} for kind in KINDS}
+_MANDATORY: Final = {kind.name: [f.name for f in kind.fields if f.mandatory] for kind in KINDS}
 
 
 def make(name: str, /, **given: Any) -> Composite:
-    return Composite(name, {field.name: field.default for field in _BY_NAME[name].fields} | given)
+    return Composite(name, _DEFAULTS[name] | given)
 
 
 def encode(name: str, /, **given: Any) -> bytes:
@@ -154,9 +159,14 @@ def from_value(value: object) -> Composite:
     kind = _BY_CODE.get(descriptor_code(value.descriptor))
     if kind is None:
         raise Condition(DECODE_ERROR, f"the descriptor {value.descriptor!r:.100} is not known")
-    items = value.value + [None] * len(kind.fields)
-    pairs = zip(kind.fields, items, strict=False)
-    return Composite(kind.name, {field.name: _read(kind, field, item) for field, item in pairs})
+    fields = _DEFAULTS[kind.name].copy()
+    for field, item in zip(kind.fields, value.value, strict=False):
+        if item is not None:
+            fields[field.name] = _read(kind, field, item)
+    for name in _MANDATORY[kind.name]:
+        if fields[name] is None:
+            raise Condition(INVALID_FIELD, f"{kind.name} lacks its {name.replace('_', '-')}")
+    return Composite(kind.name, fields)
 
 
 def error_field(error: ParleyError | None) -> Composite | None:
@@ -196,10 +206,8 @@ def _write(field: Field, value: Any) -> Any:
 
 
 def _read(kind: Kind, field: Field, value: Any) -> Any:
-    if value is None:
-        if field.mandatory:
-            raise Condition(INVALID_FIELD, f"{kind.name} lacks its {field.name.replace('_', '-')}")
-        return field.default
+    if type(value) is _EXACT.get(field.type):
+        return int(value) if field.type in _UNSIGNED else value
     if field.type == "composite":
         return from_value(value)
     if field.type == "symbols":

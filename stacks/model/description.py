@@ -8,15 +8,17 @@ from typing import Any, Final, NamedTuple
 import attrs
 
 from .amqp10_values import Array, Described, Pairs
+from .view import MAX_DEPTH
 
 MASKED: Final = "(masked)"
 PREVIEW_BYTES: Final = 256
 EVERY_LATER: Final = 1 << 64
 """As the last of some deliveries: all from the first on."""
 
+_PREVIEW_CHARACTERS: Final = 1024
 _SECRET_NAME: Final = re.compile(r"password|passwd|secret", re.IGNORECASE)
 _URL_PASSWORD: Final = re.compile(r"://[^/:@\s]{0,256}:([^/@\s]{1,256})@")
-_CONTROL_BYTES: Final = re.compile(rb"[\x00-\x08\x0e-\x1f]")
+_CONTROL_BYTES: Final = bytes([*range(0x09), *range(0x0E, 0x20)])
 
 
 class Deliveries(NamedTuple):
@@ -87,23 +89,29 @@ class Describer:
         return []
 
 
-def shown(value: Any) -> Any:
+def shown(value: Any, depth: int = 0) -> Any:
     """Any decoded value as one that JSON can hold. Long bytes and text are cut."""
-    if value is None or isinstance(value, int):
-        return value
     if isinstance(value, str):
-        most = 4 * PREVIEW_BYTES
+        most = _PREVIEW_CHARACTERS
         return value if len(value) <= most else f"{value[:most]}... ({len(value)} characters)"
+    if isinstance(value, int) or value is None:
+        return value
     if isinstance(value, bytes):
         return _preview(value)
-    if isinstance(value, dict | Pairs):
-        pairs = value.items() if isinstance(value, dict) else value.items
-        return {str(shown(key)): shown(item) for key, item in pairs}
-    if isinstance(value, list | tuple | Array):
-        return [shown(item) for item in value]
+    depth += 1
+    if depth > MAX_DEPTH:
+        return "..."
+    if isinstance(value, (dict, Pairs)):
+        mapping = {}
+        for key, item in value.items() if isinstance(value, dict) else value.items:
+            name = key if type(key) is str else str(shown(key, depth))
+            mapping[name] = item if isinstance(item, int) else shown(item, depth)
+        return mapping
+    if isinstance(value, (list, tuple, Array)):
+        return [shown(item, depth) for item in value]
     if isinstance(value, Described):
-        return {"descriptor": shown(value.descriptor), "value": shown(value.value)}
-    return value if isinstance(value, float) and math.isfinite(value) else str(value)
+        return {"descriptor": shown(value.descriptor, depth), "value": shown(value.value, depth)}
+    return float(value) if isinstance(value, float) and math.isfinite(value) else str(value)
 
 
 def mask(frame: bytes, fields: dict[str, Any], names: Iterable[str] = ()) -> bytes:
@@ -156,8 +164,8 @@ def _preview(data: bytes) -> str:
     head = data[:PREVIEW_BYTES]
     text = head.decode(errors="replace")
     # The cut may fall inside a character.
-    whole = text if len(head) == len(data) else text[:-1]
-    if "\ufffd" in whole or _CONTROL_BYTES.search(head):
+    whole = text if len(head) == len(data) else text.removesuffix("\ufffd")
+    if "\ufffd" in whole or len(head.translate(None, _CONTROL_BYTES)) < len(head):
         head = head[: PREVIEW_BYTES // 4]
         whole = f"0x{head.hex()}"
     return whole if len(head) == len(data) else f"{whole}... ({len(data)} bytes)"

@@ -10,7 +10,7 @@ from parleymq.negotiation import Answer, offer
 from parleymq.stacks.kit.codec import Codec
 from parleymq.stacks.kit.table import MESSAGE, MESSAGES, TableStack
 from parleymq.stacks.model.buffers import Outbox
-from tests.support import amqp10
+from tests.support import amqp10, processes
 from tests.support.captures import (
     HELLOS,
     PASSWORD,
@@ -59,6 +59,24 @@ def test_every_table_decodes(stack):
     plain = [f.name for f in stack.table.frames if not {MESSAGE, MESSAGES} & {*f.fields.values()}]
     trace = trace_of(spoken(stack, [(name, {}) for name in plain]))
     assert names(trace.frames) == ["hello", "answer", *plain]
+
+
+def test_a_scaffolded_stack_decodes_once_its_plugin_is_named(tmp_path):
+    made = processes.parleymq("new-stack", tmp_path / "traced_stack", "--version", 9001)
+    assert made.returncode == 0, made.stderr
+    (module,) = (tmp_path / "traced_stack" / "src").iterdir()
+    env = {"PYTHONPATH": str(module.parent), "PARLEYMQ_PLUGIN": module.name}
+
+    def send(port):
+        done = processes.parleymq("send", "--url", f"smqp://127.0.0.1:{port}", "q", "hi", env=env)
+        assert done.returncode == 0, done.stderr
+
+    with processes.RouterProcess(tmp_path / "router", env=env) as router:
+        capture = tmp_path / "plugin.pcap"
+        capture.write_bytes(pcap_of(records_of(overheard(router.port, send))))
+    known = processes.parleymq("trace", capture, env=env).stdout
+    assert re.search(rb'smqp 9001 -> send .*"hi"', known)
+    assert b"smqp 9001 is not installed" in processes.parleymq("trace", capture).stdout
 
 
 def test_management_is_marked_as_encrypted(router):
