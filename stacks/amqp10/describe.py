@@ -124,7 +124,7 @@ class Amqp10Describer(Describer):
 def _given(composite: performatives.Composite) -> dict[str, Any]:
     """The fields that are not null, and do not have their default."""
     defaults = _DEFAULTS[composite.name]
-    given = {}
+    given: dict[str, Any] = {}
     for name, value in composite.fields.items():
         if value != defaults[name]:
             if isinstance(value, int):

@@ -206,7 +206,8 @@ def _write(field: Field, value: Any) -> Any:
 
 
 def _read(kind: Kind, field: Field, value: Any) -> Any:
-    if type(value) is _EXACT.get(field.type):
+    is_exact = type(value) is _EXACT.get(field.type)
+    if is_exact:
         return int(value) if field.type in _UNSIGNED else value
     if field.type == "composite":
         return from_value(value)
