@@ -50,6 +50,8 @@ class Turn:
         """Its router has stopped, and the timers that are left do nothing."""
         self.speaks_until_ms = 1 << 60
         """Past this time nothing is sent, since another instance may have taken over."""
+        self.holds_output = False
+        """Output waits for a later turn, since the store cannot yet write what must precede it."""
         self._now_ms = 0
         self._active = False
         self._phases: list[list[Task]] = [[], [], []]
@@ -76,7 +78,7 @@ class Turn:
         phase = WORK
         while phase <= OUTPUT:
             tasks = self._phases[phase]
-            if not tasks:
+            if not tasks or (phase == OUTPUT and self.holds_output):
                 phase += 1
                 continue
             self._phases[phase] = []

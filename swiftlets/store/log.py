@@ -179,6 +179,8 @@ class Log:
 
     def _sealed(self, segment: Segment | None, error: Exception | None) -> None:
         self.sealing = False
+        # Also after a failure, so that no output stays held.
+        self._idle()
         if error is None and segment is not None and not self.broken:
             try:
                 file = self._disk.open(segment.name)

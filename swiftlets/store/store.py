@@ -221,10 +221,13 @@ class Store(Task):
                 self._write()
             else:
                 self._hand_over(commit)
-            if commit.changed and not self.stuck and log.active.size >= self.segment_bytes:
+            # Urgent commits are written during a sync, and leave only their waiters for its end.
+            in_use = commit.changed or bool(log.waiters)
+            if in_use and not self.stuck and log.active.size >= self.segment_bytes:
                 log.seal()
             elif log.waiters:
                 log.sync()
+        self._turn.holds_output = self.commit.urgent and log.sealing
         if self.watcher is not None:
             self.watcher()
 
