@@ -75,8 +75,7 @@ class Directory(Observer):
             raise NotFound(f"{name!r} is not bound in vhost {vhost!r}")
         self._store.delete(_KIND, _key(vhost, name))
 
-    def host_added(self, host: VirtualHost) -> None:
-        """A new virtual host does not inherit from a deleted one of the same name."""
+    def host_deleted(self, host: VirtualHost) -> None:
         for name in self._saved.pop(host.name, {}):
             self._store.delete(_KIND, _key(host.name, name))
 

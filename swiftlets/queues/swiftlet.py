@@ -124,6 +124,8 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
         host.clear()
         del self.hosts[name]
         self._store.delete("vhost", name)
+        for observer in self.shared.observers:
+            observer.host_deleted(host)
 
     def _recover(self) -> None:
         store = self._store
