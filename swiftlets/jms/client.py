@@ -89,6 +89,9 @@ class JmsClient(CoreClient):
             )
         if options.durable_name or options.shared_name or options.no_local:
             raise PreconditionFailed("durable, shared and no_local are for topics, not queues")
+        if not name.startswith(RESERVED_PREFIX):
+            # First, so that a refusal leaves no new queue behind.
+            self.require(READ, "queue", name)
         self._provide(name)
         return self.subscribe(name, consumer, options)
 
@@ -175,6 +178,8 @@ def _way_back(destination: Destination) -> Destination:
     """Where a name that came in a `reply_to` leads."""
     if not destination.topic and not destination.router:
         destination = replies.read(destination.name)
+    elif not destination.topic and destination.name.startswith(replies.SPELLED_PREFIX):
+        destination = replies.read(str(destination))
     if destination.topic or destination.router:
         return destination
     return Destination(destination.name, router=replies.home_of(destination.name))

@@ -8,6 +8,7 @@ from typing import Any, Final, Protocol
 import attrs
 
 from parleymq.stacks.model.commands import Bind, Consume, DeclareExchange, DeclareQueue, QueueStatus
+from parleymq.stacks.model.destination import TOPIC_EXCHANGE, Destination
 from parleymq.stacks.model.errors import (
     AccessRefused,
     ParleyError,
@@ -30,6 +31,8 @@ WRITE: Final = "write"
 READ: Final = "read"
 RESERVED_PREFIX: Final = "amq."
 DEFAULT_EXCHANGE_NAME: Final = "amq.default"
+REMOTE_EXCHANGE: Final = "amq.remote"
+SUBSCRIPTION_PREFIX: Final = "amq.subscription."
 TEMPORARY_TRAIT: Final = "temporary"
 
 
@@ -106,6 +109,9 @@ class CoreClient(Client):
         if not self.visitor.rights.allows(right, name or DEFAULT_EXCHANGE_NAME):
             label = self.host.label(kind, name or DEFAULT_EXCHANGE_NAME)
             raise AccessRefused(f"{right} access to {label} refused for user {self.user!r}")
+        # The name of such a queue holds its subscription's, which a pattern can match by chance.
+        if kind == "queue" and right != CONFIGURE and name.startswith(SUBSCRIPTION_PREFIX):
+            self.require(right, "exchange", TOPIC_EXCHANGE)
 
     def target(self, exchange: str) -> Target:
         if not exchange and not self.visitor.rights.allows(WRITE, DEFAULT_EXCHANGE_NAME):
@@ -156,7 +162,7 @@ class CoreClient(Client):
             self.require(CONFIGURE, "queue", name)
             if isinstance(exchange := command.arguments.get("x-dead-letter-exchange"), str):
                 self.require(READ, "queue", name)
-                self.require(WRITE, "exchange", exchange)
+                self._require_onward(exchange, command.arguments.get("x-dead-letter-routing-key"))
             queue = self.host.add_queue(attrs.evolve(command, name=name))
             if command.exclusive:
                 self.own(queue)
@@ -204,7 +210,7 @@ class CoreClient(Client):
             self._refuse_reserved("exchange", command.name)
             if isinstance(alternate := command.arguments.get("alternate-exchange"), str):
                 self.require(READ, "exchange", command.name)
-                self.require(WRITE, "exchange", alternate)
+                self._require_onward(alternate)
             self.host.add_exchange(command)
         self.publisher.wrote_durable |= command.durable
 
@@ -224,6 +230,8 @@ class CoreClient(Client):
 
     def bind(self, command: Bind) -> None:
         self._check_binding(command)
+        if command.to_exchange:
+            self._require_onward(command.destination)
         self.host.bind(command)
 
     def unbind(self, command: Bind) -> None:
@@ -267,6 +275,17 @@ class CoreClient(Client):
             label = self.host.label("queue", queue.name)
             raise ResourceLocked(f"cannot obtain exclusive access to locked {label}")
         return queue
+
+    def _require_onward(self, exchange: str, key: object = None) -> None:
+        """The router will publish there for this client, and checks no message when it does."""
+        self.require(WRITE, "exchange", exchange)
+        if exchange == REMOTE_EXCHANGE:
+            if isinstance(key, str) and not self.visitor.rights.allows(
+                WRITE, DEFAULT_EXCHANGE_NAME
+            ):
+                self.require(WRITE, "queue", Destination.parse(key).name)
+            else:
+                self.require(WRITE, "exchange", DEFAULT_EXCHANGE_NAME)
 
     def _check_binding(self, command: Bind) -> None:
         self._refuse_default(command.source)

@@ -15,6 +15,7 @@ from parleymq.stacks.model.port import Target
 from parleymq.swiftlets.queues.client import (
     CONFIGURE,
     DEFAULT_EXCHANGE_NAME,
+    REMOTE_EXCHANGE,
     RESERVED_PREFIX,
     WRITE,
     CoreClient,
@@ -28,7 +29,6 @@ from .backlogs import Backlogs
 from .stamps import MAY_CREATE, MAY_REPLY, MAY_WRITE
 from .targets import Redirect, RemoteTarget
 
-REMOTE_EXCHANGE: Final = "amq.remote"
 _BINDING_KIND: Final = "routing.binding"
 
 

@@ -15,13 +15,12 @@ from parleymq.stacks.model.errors import NotFound, PreconditionFailed, ResourceL
 from parleymq.stacks.model.message import pack_name
 from parleymq.stacks.model.port import Consumer, Selector
 from parleymq.swiftlets.kernel import Swiftlet
-from parleymq.swiftlets.queues.client import CoreClient
+from parleymq.swiftlets.queues.client import SUBSCRIPTION_PREFIX, CoreClient
 from parleymq.swiftlets.queues.host import NATIVE_TRAIT, VirtualHost
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.subscription import QueueSubscription
 
 SUBSCRIPTION_TRAIT: Final = "subscription"
-_PREFIX: Final = "amq.subscription."
 
 
 class TopicsSwiftlet(Swiftlet[Any]):
@@ -89,7 +88,9 @@ class TopicsSwiftlet(Swiftlet[Any]):
             raise PreconditionFailed("a shared subscription cannot be no-local")
         kind = "durable" if durable else "shared"
         queue_name = (
-            _queue_name(kind, client.user, name) if name else _PREFIX + secrets.token_hex(12)
+            _queue_name(kind, client.user, name)
+            if name
+            else SUBSCRIPTION_PREFIX + secrets.token_hex(12)
         )
         if queue := host.queues.get(queue_name):
             unchanged = queue.traits[SUBSCRIPTION_TRAIT] == about
@@ -120,7 +121,7 @@ def _durable_queue(client: CoreClient, name: str) -> Queue:
 
 def _queue_name(kind: str, user: str, name: str) -> str:
     digest = hashlib.sha256(f"{kind}\0{user}\0{name}".encode()).hexdigest()[:16]
-    return f"{_PREFIX}{name[:50]}.{digest}"
+    return f"{SUBSCRIPTION_PREFIX}{name[:50]}.{digest}"
 
 
 @hookimpl
