@@ -11,6 +11,7 @@ from parleymq.cli.admin.builtins import BUILTINS
 from parleymq.cli.admin.interpreter import Interpreter, Leave
 from parleymq.cli.admin.language import ScriptError, parse
 from parleymq.cli.admin.runner import run_statements
+from parleymq.cli.seconds import Seconds
 from parleymq.stacks.kit.mgmt.features import FAMILY
 
 
@@ -27,7 +28,7 @@ from parleymq.stacks.kit.mgmt.features import FAMILY
 )
 @click.option(
     "--timeout",
-    type=click.FloatRange(0.5, 3600),
+    type=Seconds(0.5, 3600),
     default=5,
     envvar="PARLEYMQ_ADMIN_TIMEOUT",
     show_envvar=True,

@@ -8,6 +8,7 @@ from parleymq.admin import Admin
 from parleymq.cli import options
 from parleymq.cli.migration.move import PREFIX, Move, for_router
 from parleymq.cli.migration.rabbitmq import Management, Survey
+from parleymq.cli.seconds import Seconds
 from parleymq.cli.terminal import printable
 from parleymq.stacks.kit.mgmt.features import FAMILY
 from parleymq.stacks.kit.urls import Url
@@ -19,7 +20,7 @@ def _option(name: str, summary: str, **details: Any) -> Callable[[Any], Any]:
 
 
 def _seconds(name: str, summary: str, **details: Any) -> Callable[[Any], Any]:
-    return _option(name, summary, type=click.FloatRange(0), metavar="SECONDS", **details)
+    return _option(name, summary, type=Seconds(0), metavar="SECONDS", **details)
 
 
 @click.command("migrate")

@@ -14,6 +14,7 @@ from parleymq.cli.load import foreign, native
 from parleymq.cli.load.plan import Plan, Report
 from parleymq.cli.load.run import Opener, run
 from parleymq.cli.load.tally import STAMP_BYTES
+from parleymq.cli.seconds import Seconds
 from parleymq.stacks.kit.messaging.features import FAMILY
 from parleymq.stacks.kit.urls import URL_VARIABLE, Url
 from parleymq.stacks.model.foreign import ForeignStack
@@ -36,7 +37,7 @@ def _count(name: str, default: int, least: int, most: int, summary: str) -> Call
     help="smqp[s]://... or amqp[s]://USER:PASSWORD@HOST:PORT/VHOST[?password_file=FILE].",
 )
 @_option("--stack", "A family from `parleymq stacks`. By default, the URL's first.", metavar="NAME")
-@_option("--seconds", "How long to send.", default=5.0, type=click.FloatRange(0.01, 86400))
+@_option("--seconds", "How long to send.", default=5.0, type=Seconds(0.01, 86400))
 @_count("--pairs", 1, 1, 1000, "Producers, each with a queue and a consumer.")
 @_count("--size", 100, STAMP_BYTES, 2**29, "Bytes in a body.")
 @_count("--window", 1000, 1, 10**6, "Messages that a producer may have unconfirmed.")

@@ -7,6 +7,7 @@ import click
 from parleymq.cli import json_lines
 from parleymq.cli.connection import open_connection
 from parleymq.cli.options import connection_options
+from parleymq.cli.seconds import Seconds
 from parleymq.cli.terminal import printable
 from parleymq.client.blocking import Consumer, ReceivedMessage
 
@@ -24,7 +25,7 @@ _BATCH_BYTES: Final = 64 * 1024
 )
 @click.option(
     "--timeout",
-    type=click.FloatRange(0),
+    type=Seconds(0),
     envvar="PARLEYMQ_TIMEOUT",
     metavar="SECONDS",
     help="Stop when none has come for this long. That is a failure if --count was not reached.",

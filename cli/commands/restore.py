@@ -47,7 +47,8 @@ def command(backup: Path, data: Path) -> None:
         raise click.ClickException(f"nothing was restored: {error}") from error
     finally:
         disk.unlock()
-    click.echo(f"restored {sum(sizes.values())} bytes; start with: parleymq serve --data {data}")
+    start = f"parleymq serve --data {data}, and the router's former --name"
+    click.echo(f"restored {sum(sizes.values())} bytes; start with: {start}")
 
 
 def _unpack(backup: Path, folder: Path) -> dict[str, int]:

@@ -72,6 +72,12 @@ def test_a_timeout_fails_only_short_of_a_count(cli):
     assert (done.returncode, done.stderr) == (1, b"parleymq: timed out after 0 of 2 messages\n")
 
 
+def test_a_timeout_must_be_a_number(cli):
+    done = cli("receive", "orders", "--timeout", "nan")
+    assert (done.returncode, done.stderr.count(b"\n")) == (2, 1)
+    assert b"'nan' is not a number of seconds" in done.stderr
+
+
 def test_json_carries_whole_messages_without_loss(cli, session):
     session.producer("from").send_many(BODIES, ttl=1000, **OPTIONS)
     lines = cli("receive", "from", "--json", "--count", len(BODIES)).stdout
