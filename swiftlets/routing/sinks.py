@@ -93,6 +93,9 @@ class StoredSink(Sink):
     def save(self, done: Callable[[], None]) -> None:
         self.host.store.put(_TAKEN_KIND, self._key, [self._epoch, self.last_id])
         self.host.store.after_sync(done)
+        if self.router == self.arrivals.router:
+            # A consumer may get them in this turn, and a resent copy would not be flagged.
+            self.host.store.commit.urgent = True
 
     def give_up(self, message: Message, problem: str) -> None:
         dead_letter(self.host, message, f"at router {self.arrivals.router!r}: {problem}")
