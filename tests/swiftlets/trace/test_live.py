@@ -17,6 +17,7 @@ from tests.support.captures import (
     names,
 )
 from tests.support.managing import admin_command, admin_json, url_of
+from tests.support.networks import Network, take
 from tests.support.waiting import eventually
 
 
@@ -121,3 +122,19 @@ def test_only_administrators_can_use_it(router):
 )
 def test_a_bad_choice_is_named(router, given, cause):
     assert cause in admin_command(router, "-c", f"new {given}").stderr
+
+
+def test_a_link_that_the_router_dialled_is_recorded_without_the_logins_it_relays(tmp_path):
+    with Network(tmp_path) as network:
+        network.chain(far=0, near=0)
+        near = network.routers["near"]
+        admin_json(near, "new /traces/t stack=smqpr; sr far; new /queues/q")
+        network.session("near").producer("q@far").send("over the link")
+        assert take(network.session("far").consumer("q"), 1) == ["over the link"]
+        recorded = stopped(near)[1].read_bytes()
+    trace = Trace(recorded)
+    (transfer,) = [each for each in trace.named("transfer") if "over the link" in str(each)]
+    assert transfer["sender"] == "client"
+    assert trace.named("datagram")
+    assert b",r=" not in recorded
+    assert not trace.marks
