@@ -14,7 +14,7 @@ from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.message import Message
 
 from .message import Outgoing, Template
-from .steps import Steps, Wait, closed, sender_waits, text
+from .steps import Steps, Wait, answer, closed, sender_waits, text
 from .transaction import TransactionCore
 
 
@@ -39,6 +39,12 @@ class ProducerCore:
         fields = {"session": session, "producer": self.number, "destination": destination}
         self.opening = conversation.request("open_producer", fields)
         siblings[self.number] = self
+
+    def opened(self) -> Steps[None]:
+        """Its queue may have to be stored first, which an HA group short of copies holds up."""
+        if self.destination != NAMING_QUEUE:
+            yield from sender_waits(self.conversation, self.opening.done)
+        yield from answer(self.opening)
 
     def check_open(self) -> None:
         self.conversation.check_open()

@@ -57,7 +57,7 @@ class SessionCore:
     def open_producer(self, destination: str) -> Steps[ProducerCore]:
         producer = self._new_producer(destination)
         try:
-            yield from answer(producer.opening)
+            yield from producer.opened()
         except BaseException:
             producer.discard()
             raise
@@ -216,7 +216,7 @@ class SessionCore:
                     kept.pop(name).discard()
         if not producer.opening.answered or producer.opening.error is not None:
             try:
-                yield from answer(producer.opening)
+                yield from producer.opened()
             except BaseException:
                 producer.users -= 1
                 if not producer.users and kept.get(destination) is producer:

@@ -24,6 +24,8 @@ class Record:
     """The in-sync set: the instances that hold every confirmed message."""
     floor: Rank = (0, 0)
     """Every member has come at least this far, unless its disk was put back in time."""
+    router: str = ""
+    """The name that its neighbours know it by, which a failover must not change."""
 
 
 @attrs.frozen(kw_only=True)

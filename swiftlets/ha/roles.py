@@ -36,6 +36,7 @@ class Owner(Protocol):
 class Options:
     address: str
     release: int
+    router: str = ""
     secret: str = attrs.field(default="", repr=False)
     min_copies: int = 2
     lease_seconds: int = 3

@@ -203,6 +203,7 @@ class Runner:
         return Options(
             address=settings.advertise or host_and_port((named, port)),
             release=self._kernel.release,
+            router=self._kernel.settings.name,
             secret=_read_private(settings.secret_file) if settings.secret_file else "",
             min_copies=settings.min_copies,
             lease_seconds=settings.lease_seconds,

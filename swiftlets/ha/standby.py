@@ -108,11 +108,18 @@ class Standby:
             secret=secrets.token_hex(),
             epoch=identity.epoch + 1,
             members=(identity.id,),
+            router=self._options.router,
         )
         self._stand_with(0, record)
 
     def _belongs_to(self, record: Record) -> bool:
         identity = self.identity
+        if record.router not in ("", self._options.router):
+            self._owner.fail(
+                f"this HA group is the router {record.router!r}, not {self._options.router!r};"
+                f" give --name {record.router}, or another --ha-group"
+            )
+            return False
         if identity.group != record.id and not self.copy.is_empty():
             self._owner.fail(
                 f"{self._folder} holds data that this HA group never had;"

@@ -1,0 +1,22 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import parleymq
+from tests.support.waiting import eventually
+
+
+def test_an_instance_with_another_router_name_is_refused(new_group):
+    stranger = new_group("--name", "shop").grow_to(1).add("--name", "shpo")
+    assert stranger.start().process.wait(60) == 1
+    assert "give --name shop" in stranger.log()
+
+
+def test_a_sender_to_a_new_queue_is_told_that_copies_are_missing(new_group, caplog):
+    group = new_group().grow_to(1)
+    with parleymq.connect(group.active().url) as connection, ThreadPoolExecutor() as pool:
+        sending = pool.submit(connection.session().send, "new", "held")
+        try:
+            eventually(lambda: "the router blocks publishers" in caplog.text)
+            assert not sending.done()
+        finally:
+            group.grow_to(2)
+        sending.result(30)
