@@ -31,7 +31,7 @@ class Permission:
         for pattern in attrs.astuple(self):
             try:
                 re.compile(pattern)
-            except re.error as error:
+            except (re.error, OverflowError, RecursionError) as error:
                 raise PreconditionFailed(
                     f"the permission {pattern!r} is not valid: {error}"
                 ) from error

@@ -29,7 +29,7 @@ class Policy:
         owner = f"policy {self.name!r}"
         try:
             re.compile(self.pattern)
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError) as error:
             raise PreconditionFailed(f"the pattern of {owner} is not valid: {error}") from error
         if self.apply_to not in _APPLIES:
             raise PreconditionFailed(f"{owner} must apply to one of {', '.join(_APPLIES)}")

@@ -14,8 +14,9 @@ from typing import Any
 from mypy_extensions import mypyc_attr
 
 from parleymq.stacks.kit.framed import FramedEndpoint
-from parleymq.stacks.model.errors import ProtocolError
-from parleymq.stacks.model.message import Message
+from parleymq.stacks.model.errors import ParleyError, ProtocolError
+from parleymq.stacks.model.formats import describe
+from parleymq.stacks.model.message import NATIVE, Message
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -28,6 +29,10 @@ class Sink:
 
     def take(self, message: Message) -> bool:
         """False, with the message unchanged, if it has to wait."""
+        raise NotImplementedError
+
+    def give_up(self, message: Message, problem: str) -> None:
+        """Keep a message that cannot go on as a dead letter."""
         raise NotImplementedError
 
     def obstacle(self, body_bytes: int) -> str:
@@ -49,6 +54,8 @@ class Inflow:
         self._taken_id = 0
         self._must_save = False
         self._saving = 0
+        self._readable_format = NATIVE
+        self._readable = b""
 
     def receive(self, ids: list[Any], messages: list[Message]) -> None:
         if len(ids) != len(messages):
@@ -62,7 +69,7 @@ class Inflow:
             id: int = ids[index]
             durable = message.durable
             if id > sink.last_id:
-                if not sink.take(message):
+                if self._admits(message) and not sink.take(message):
                     self._hold(id, len(message.body))
                     return
                 if durable:
@@ -87,6 +94,19 @@ class Inflow:
         if self._held_bytes >= 0 and not self.sink.obstacle(self._held_bytes):
             self._held_bytes = -1
             self._link.send("resume", {"stream": self._stream})
+
+    def _admits(self, message: Message) -> bool:
+        """Properties that cannot be read would stop each consumer, so they go into the body."""
+        if message.properties != self._readable or message.format != self._readable_format:
+            try:
+                describe(message)
+            except ParleyError as error:
+                message.body = message.properties + message.body
+                message.format, message.properties = NATIVE, b""
+                self.sink.give_up(message, f"its properties cannot be read: {error}")
+                return False
+            self._readable_format, self._readable = message.format, message.properties
+        return True
 
     def _hold(self, id: int, body_bytes: int) -> None:
         self.held, self._held_bytes = True, body_bytes
