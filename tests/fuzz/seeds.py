@@ -1,0 +1,259 @@
+"""Valid conversations, which the fuzzer edits. Each step is the arguments of an encoder."""
+
+import decimal
+
+from parleymq.negotiation import Hello
+from parleymq.stacks.amqp10.performatives import make, to_value
+from parleymq.stacks.model import amqp10_values as values
+from parleymq.stacks.model.amqp10_values import Array, Described, Symbol, UInt, ULong
+from tests.fuzz.speakers import CONNECT, WINDOWS, payload_10, properties_091
+
+VALUES_10 = [
+    *(Symbol("s"), values.Char("é"), values.UByte(255), UInt(2**32 - 1), ULong(2**64 - 1)),
+    *(values.Timestamp(2**63 - 1), values.Timestamp(-(2**63)), values.Float(float("inf"))),
+    *(values.Decimal32(b"\x7e\0\0\0"), values.Decimal128(b"\x5f" + b"\xff" * 15)),
+    *(Array(int, [1]), Array(Symbol, []), Array(list, [[1]]), values.Pairs([([], 1)])),
+    *(Described(None, None), Described(ULong(0x24), []), Described(Symbol("a"), {})),
+]
+SELECTOR = "n > 1 OR region LIKE 'e%' OR JMSPriority >= 0 OR JMSTimestamp * n > JMSMessageID"
+
+
+def headers():
+    death = {"queue": "q", "reason": "rejected", "count": 1, "exchange": "", "routing-keys": ["q"]}
+    return {"n": 2, "price": decimal.Decimal("1.5"), "x-death": [death], "CC": ["k"], "x-a": [1]}
+
+
+def native_message():
+    properties = {"kind": 2, "properties": headers(), "message_id": "m", "correlation_id": b"c"}
+    properties |= {"reply_to": "answers", "type": "t", "content_type": "a/b", "app_id": "a"}
+    properties |= {"content_encoding": "identity", "timestamp_ms": 1500}
+    envelope = {"durable": True, "priority": 4, "ttl_ms": 0, "delay_ms": 0, "routing_key": ""}
+    return envelope | {"properties": properties, "body": {"a": [1, "b"]}}
+
+
+def message_091():
+    properties = {"content_type": "text/plain", "headers": headers(), "delivery_mode": 2}
+    properties |= {"priority": 1, "correlation_id": "c", "reply_to": "r", "expiration": "90000"}
+    return [properties | {"message_id": "m", "timestamp": 1, "type": "t", "app_id": "a"}, b"body"]
+
+
+def message_10():
+    annotations = {"x-opt-jms-msg-type": values.Byte(5), "x-opt-delivery-delay": 0}
+    annotations |= {"x-opt-deaths": [{"queue": "q"}], "x-basic-type": "t", "x-death": [{}]}
+    moment = values.Timestamp(2**41)
+    properties = ["m", None, "q", "s", "/queues/r", "c", Symbol("a/b"), None, moment, moment, "g"]
+    return [
+        [0x70, [True, values.UByte(4), UInt(90_000), False, UInt(0)]],
+        [0x72, {Symbol(name): value for name, value in annotations.items()}],
+        [0x73, properties],
+        [0x74, {"n": 2, "region": "eu"}],
+        [0x77, {"a": [1, "b"]}],
+        [0x78, {Symbol("f"): 1}],
+    ]
+
+
+def consumer(number, destination, **fields):
+    given = {"id": 9, "session": 1, "consumer": number, "destination": destination} | fields
+    return [["open_consumer", given], ["credit", {"consumer": number, "count": 99, "bytes": 2**20}]]
+
+
+NATIVE_SENDING = [
+    ["open_session", {"id": 1, "session": 1}],
+    ["open_producer", {"id": 2, "session": 1, "producer": 1, "destination": "q"}],
+]
+NATIVE = [
+    ["connect", CONNECT | {"client_id": "c", "epoch": 1, "previous_epoch": 0, "sent": 0}],
+    *NATIVE_SENDING,
+    *(
+        ["send", {"producer": 1, "sequence": n, "confirmed": 0}, [native_message()]]
+        for n in (1, 2, 3)
+    ),
+    *consumer(1, "q", selector=SELECTOR, no_ack=False),
+    *consumer(2, "q", browse=True),
+    *consumer(3, "topic:a.#", durable="d", no_local=True),
+    *consumer(4, "topic:a.*", shared="s"),
+    ["ack", {"consumer": 1, "first": 1, "last": 1}],
+    ["release", {"consumer": 1, "first": 2, "last": 2}],
+    ["reject", {"consumer": 1, "tag": 3, "reason": "no"}],
+    ["recover", {"id": 3, "consumer": 1, "seen": 3}],
+    ["open_session", {"id": 4, "session": 2, "transacted": True}],
+    ["open_producer", {"id": 5, "session": 2, "producer": 2, "destination": "topic:a.b"}],
+    ["send", {"producer": 2, "sequence": 0}, [native_message()]],
+    *([name, {"id": 6, "session": 2}] for name in ("commit", "rollback", "close_session")),
+    ["create_temporary", {"id": 7, "topic": False}],
+    ["delete_temporary", {"id": 7, "name": "t"}],
+    ["close_consumer", {"id": 8, "consumer": 3, "seen": 0}],
+    ["unsubscribe", {"id": 8, "name": "d"}],
+    ["close_producer", {"id": 8, "producer": 1}],
+    ["heartbeat", {}],
+]
+
+_LIMITS = {"x-max-length": 9, "x-message-ttl": 500, "x-max-priority": 3, "x-expires": 90_000}
+_LIMITS |= {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "q"}
+_LIMITS |= {"x-overflow": "drop-head", "x-max-length-bytes": 9999, "x-delivery-limit": 2}
+_BINDING = {"queue": "a", "exchange": "e", "key": "k", "arguments": {"x-match": "any", "n": 2}}
+_EXCHANGE = {"exchange": "e", "type": "headers", "durable": True}
+AMQP_091 = [
+    ["exchange.declare", _EXCHANGE | {"arguments": {"alternate-exchange": "x"}}],
+    ["queue.declare", {"queue": "a", "durable": True, "exclusive": False, "arguments": _LIMITS}],
+    ["queue.bind", _BINDING],
+    ["exchange.bind", {"source": "amq.topic", "destination": "e", "key": "#", "arguments": {}}],
+    ["confirm.select", {}],
+    ["basic.qos", {"prefetch_count": 2, "prefetch_size": 0, "global": False}],
+    *(["basic.publish", {"exchange": e, "key": "a"}, *message_091()] for e in ("", "e", "e")),
+    ["basic.publish", {"key": "none", "mandatory": True}, *message_091()],
+    ["basic.get", {"queue": "a", "no_ack": False}],
+    ["basic.consume", {"queue": "a", "consumer_tag": "t", "arguments": {"x-priority": 1}}],
+    ["basic.nack", {"tag": 1, "multiple": True, "requeue": False}],
+    ["basic.reject", {"tag": 2, "requeue": True}],
+    ["basic.recover", {"requeue": True}],
+    ["basic.cancel", {"consumer_tag": "t"}],
+    ["channel.open", {"channel": 2}],
+    ["tx.select", {"channel": 2}],
+    ["basic.publish", {"channel": 2, "key": "a"}, *message_091()],
+    ["tx.commit", {"channel": 2}],
+    ["basic.ack", {"tag": 0, "multiple": True}],
+    ["queue.purge", {"queue": "dead"}],
+    ["queue.unbind", _BINDING | {"key": "other"}],
+    ["queue.delete", {"queue": "none", "if_empty": False}],
+    ["exchange.delete", {"exchange": "none"}],
+    ["channel.close", {"channel": 2, "code": 200}],
+]
+
+
+def attach(handle, receives, address, **terminus):
+    side = "source" if receives else "target"
+    fields = {"name": f"l{handle}", "handle": handle, "role": receives, "initial_delivery_count": 0}
+    return ["attach", fields | {side: make(side, address=address, **terminus)}]
+
+
+def credit(handle):
+    fields = {"handle": handle, "delivery_count": 0, "link_credit": 99, "drain": False}
+    return ["flow", WINDOWS | {"next_incoming_id": 0} | fields]
+
+
+def transfer(handle, number, sections, **fields):
+    given = {"handle": handle, "delivery_id": number, "delivery_tag": b"%d" % number}
+    return ["transfer", given | {"settled": False, "more": False} | fields, sections]
+
+
+def _settle(number, state):
+    given = {"role": True, "first": number, "last": number, "settled": True, "state": state}
+    return ["disposition", given]
+
+
+def _request(number, method, path, body):
+    return transfer(4, number, [[0x73, [7, None, path, method, "$me"]], [0x77, body]], settled=True)
+
+
+_FILTER = {"jms-selector": Described(Symbol("apache.org:selector-filter:string"), SELECTOR)}
+AMQP_10 = [
+    attach(0, False, "q"),
+    *(transfer(0, number, message_10()) for number in range(3)),
+    attach(1, True, "q", filter=_FILTER, default_outcome=make("released")),
+    credit(1),
+    _settle(0, make("modified", delivery_failed=True, message_annotations={"x-opt-a": 1})),
+    _settle(1, make("rejected", error=make("error", condition="a:b", description="d"))),
+    _settle(2, make("accepted")),
+    ["attach", attach(2, False, None)[1] | {"target": make("coordinator")}],
+    transfer(2, 3, [[0x77, to_value(make("declare"))]]),
+    attach(3, True, "/management"),
+    credit(3),
+    attach(4, False, "/management"),
+    _request(4, "PUT", "/queues/a", {"durable": True, "arguments": dict(_LIMITS)}),
+    _request(5, "PUT", "/exchanges/e", {"type": "headers", "durable": True, "arguments": {}}),
+    _request(
+        6,
+        "POST",
+        "/bindings",
+        {"source": "e", "destination_queue": "a", "binding_key": "k", "arguments": {"n": 2}},
+    ),
+    attach(5, True, "a.#", durable=2, expiry_policy="never", capabilities=["topic"]),
+    attach(6, True, None, dynamic=True),
+    ["attach", attach(7, False, "q", durable=2)[1] | {"rcv_settle_mode": 1, "unsettled": {}}],
+    transfer(7, 7, message_10()),
+    attach(8, False, None),
+    transfer(8, 8, message_10(), resume=False, aborted=False),
+    ["detach", {"handle": 5, "closed": False}],
+    ["end", {}],
+]
+
+
+def _ask(operation, path, **arguments):
+    fields = {"operation": operation, "vhost": "/", "path": path, "arguments": arguments}
+    return ["request", fields | {"deadline_ms": 2**40}]
+
+
+def _run(path, command, **given):
+    return _ask("run", path, command=command, values=given)
+
+
+_DOCUMENT = {
+    "vhosts": [{"name": "w"}],
+    "users": [{"name": "i", "password": "secret", "tags": ["administrator"]}],
+    "permissions": [{"user": "i", "vhost": "w", "configure": "", "write": ".*", "read": ".*"}],
+    "queues": [{"name": "i", "vhost": "w", "durable": True, "arguments": {"x-max-length": 1}}],
+    "exchanges": [{"name": "i", "vhost": "w", "type": "topic", "durable": True, "arguments": {}}],
+    "bindings": [
+        {"source": "i", "vhost": "w", "destination": "i", "destination_type": "queue"}
+        | {"routing_key": "k", "arguments": {}}
+    ],
+    "policies": [{"name": "i", "vhost": "w", "pattern": "i", "definition": {"max-length": 1}}],
+}
+# No step makes a link or a shovel, since those would dial whatever the fuzzer made up.
+MANAGEMENT = [
+    _ask("create", "/vhosts/v"),
+    _ask("create", "/queues/a", max_length=9, overflow="reject-publish"),
+    _ask("update", "/queues/q", max_length=5),
+    _ask("create", "/exchanges/e", type="topic", arguments={"a": 1}),
+    _ask("create", "/bindings", source="e", destination="a", key="k.#", arguments={"a": 1}),
+    _ask("create", "/policies/p", pattern="^a", priority=1, definition={"expires": 60_000}),
+    _ask("create", "/jndi/n", kind="destination", target="a"),
+    _ask("create", "/routes/far"),
+    _ask("list", "/queues", properties=["name"], match="*"),
+    _ask("describe", "/"),
+    _ask("get", "/router"),
+    _run("/queues/q", "view", count=1, selector=SELECTOR, body_bytes=9),
+    _run("/queues/q", "move", to="a", count=1),
+    _run("/queues/a", "why"),
+    _run("/router", "check_release", release=600),
+    _run("/stacks/smqp/400", "retire", force=True),
+    _run("/router", "import", document=_DOCUMENT),
+    _ask("update", "/users/i", tags=["administrator", "a"]),
+    _ask("create", "/permissions/i", configure="a", write=".*", read=".*"),
+    _run("/router", "export"),
+    ["watch", {"interval_ms": 100, "vhost": "/", "path": "/queues", "arguments": {}}],
+    ["call", {"line": 1, "router": "router1"}],
+    ["relay", {"line": 1, "ttl_ms": 100, "data": b"PARLEYMQ"}],
+    ["hang_up", {"line": 1, "code": "", "reason": "r"}],
+    _ask("delete", "/queues/a"),
+]
+
+
+def forwarded(number, format, properties, body, key="q"):
+    message = {"durable": True, "priority": 4, "ttl_ms": 0, "exchange": "", "routing_key": key}
+    message |= {"format": format, "extra": b"", "properties": properties, "body": body}
+    return ["transfer", {"stream": 1, "ids": [number], "id": number}, [message]]
+
+
+_DATAGRAM = {"origin": "other", "router": "router1", "ttl_ms": 999, "hops": 1, "loopback": True}
+_NOTICES = [
+    {"kind": "ask", "boot": 1, "token": 1, "hello": Hello("notice", (750,)).encode()},
+    {"kind": "update", "boot": 1, "token": 1, "number": 1, "version": 750, "complete": True}
+    | {"added": [["/", True, "a.#", SELECTOR]], "removed": []},
+]
+ROUTING = [
+    ["routes", {"announced": [[["other", 5, 750, {"a": "b"}], [], 1, False]], "withdrawn": ["z"]}],
+    ["open", {"stream": 1, "epoch": 1, "vhost": "/", "router": "router1", "topics": False}],
+    forwarded(1, 0, native_message()["properties"], b"\x01"),
+    forwarded(2, 1, properties_091(message_091()[0]), b"body"),
+    forwarded(3, 2, payload_10(message_10()[:4]), payload_10(message_10()[4:5])),
+    ["open", {"stream": 2, "epoch": 1, "vhost": "/", "router": "far", "topics": True}],
+    *(["datagram", _DATAGRAM | {"service": "notice", "payload": each}] for each in _NOTICES),
+    ["datagram", _DATAGRAM | {"service": "mgmt", "payload": b"O" + bytes(16) + b"PARLEYMQ"}],
+    ["heartbeat", {}],
+    ["end", {"stream": 1}],
+    ["confirm", {"stream": 1, "id": 1}],
+    ["hold", {"stream": 1, "id": 1, "reason": "r"}],
+    ["resume", {"stream": 1}],
+]

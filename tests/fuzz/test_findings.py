@@ -1,0 +1,35 @@
+"""The faults that fuzzing found, each in its plainest form."""
+
+import pytest
+
+from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.stacks.model.message import AMQP091, AMQP10, NATIVE
+from parleymq.swiftlets.auth.users import Permission
+from parleymq.swiftlets.queues.policies import Policy
+from tests.fuzz import seeds
+from tests.fuzz.rig import REGISTRY, in_a_router
+from tests.fuzz.router_targets import linked
+from tests.fuzz.speakers import native_frame, speak_091
+
+
+@pytest.mark.parametrize("pattern", ["a{99999999999}", "(" * 5000], ids=["count", "depth"])
+def test_a_pattern_beyond_the_regex_engine_is_refused(pattern):
+    for definition in Permission(read=pattern), Policy(name="p", pattern=pattern, definition={}):
+        with pytest.raises(PreconditionFailed, match="is not valid"):
+            definition.check()
+
+
+@pytest.mark.parametrize("format", [NATIVE, AMQP091, AMQP10])
+def test_a_neighbours_unreadable_message_becomes_a_dead_letter(format):
+    @in_a_router
+    async def play(rig):
+        stack = REGISTRY.stacks("smqpr")[-1]
+        line = await linked(rig, stack)
+        steps = [seeds.ROUTING[1], seeds.forwarded(1, format, b"\0\x53\x73\xc1junk", b"body")]
+        await line.say(*(native_frame(stack, *step) for step in steps))
+        assert not line.connection.closed
+        reader = await speak_091(rig, ["basic.get", {"queue": "dead-letters"}])
+        assert b"its properties cannot be read" in reader.heard
+        assert b"\xc1junkbody" in reader.heard
+
+    play()
