@@ -51,10 +51,15 @@ def _plan(plan: Plan, item: Item) -> None:
     if (vhost, name) in _configured(call):
         plan.notes.append(f"shovel {name!r} is skipped: it is in the configuration")
         return
-    definition = Definition(name=name, vhost=vhost, **values_of(item.take("value", dict), vhost))
+    value, present = (
+        item.take("value", dict),
+        call.kernel.get(ShovelSwiftlet).of_vhost(vhost).get(name),
+    )
+    if present is not None and parameter_of(present.definition)["value"] == value:
+        return
+    definition = Definition(name=name, vhost=vhost, **values_of(value, vhost))
     _check(definition)
     places(definition, call.kernel.registry)
-    present = call.kernel.get(ShovelSwiftlet).of_vhost(vhost).get(name)
     if present is None or present.definition != definition:
         plan.steps.append(lambda: _define(call, definition))
 

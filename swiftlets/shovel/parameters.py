@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Final
 
 from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
+from parleymq.swiftlets.mgmt.values import HIDDEN, without_passwords
 
 from .definition import Definition
 
@@ -55,6 +56,8 @@ def values_of(parameter: Mapping[str, Any], vhost: str) -> dict[str, Any]:
         elif key not in _IGNORED and (key not in _ALWAYS or _ALWAYS[key] != value):
             raise Unsupported(f"the shovel's {key!r} is not supported with this value")
     for end in ("source", "destination"):
+        if f":{HIDDEN}@" in values[f"{end}_url"]:
+            raise Unsupported(f"the password of the shovel's {end} is hidden; write it in the URI")
         if local := re.fullmatch(_WITHOUT_HOST, values[f"{end}_url"]):
             if urllib.parse.unquote(local[1] or "/") != vhost:
                 raise Unsupported(f"a URI without a host must name the shovel's vhost {vhost!r}")
@@ -63,10 +66,10 @@ def values_of(parameter: Mapping[str, Any], vhost: str) -> dict[str, Any]:
 
 
 def parameter_of(definition: Definition) -> dict[str, Any]:
-    """Its URLs have their passwords."""
+    """Its URLs have their passwords hidden."""
     value = {key: getattr(definition, field) for key, field in _FIELDS.items()}
     for key in ("src-uri", "dest-uri"):
-        value[key] = value[key] or _local(definition.vhost)
+        value[key] = without_passwords(value[key]) or _local(definition.vhost)
     return {
         "value": {key: given for key, given in value.items() if given},
         "vhost": definition.vhost,

@@ -96,7 +96,7 @@ def test_a_syntax_error_in_definitions_names_its_line(tmp_path):
         ("new /queues/late orders", "in quotes", ["before"]),
         ("sr nowhere", "nowhere", ["before"]),
         ("purge /exchanges/x", "/queues or /subscriptions; give such a path", ["before"]),
-        ("export /no/such/folder/file", "No such file", ["before"]),
+        ("export /no/such/folder/file", "there is no folder", ["before"]),
         ("new '/queues/open", "not closed", []),
     ],
 )

@@ -6,7 +6,6 @@ from aiohttp import web
 
 from parleymq.stacks.kit.mgmt.changes import Row
 from parleymq.stacks.model.errors import PreconditionFailed
-from parleymq.swiftlets.mgmt.values import without_passwords
 from parleymq.swiftlets.shovel.parameters import parameter_of, values_of
 from parleymq.swiftlets.web import reading
 
@@ -45,9 +44,6 @@ async def _parameters(ask: Ask) -> Any:
         for name, shovel in sorted(reading.items(call, "shovels").items())
         if ask["name"] in ("", name)
     ]
-    for parameter in found:
-        for key in ("src-uri", "dest-uri"):
-            parameter["value"][key] = without_passwords(parameter["value"][key])
     return ask.one(found)
 
 

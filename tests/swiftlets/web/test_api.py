@@ -1,6 +1,8 @@
 import base64
+import json
 
 import pika
+import pytest
 
 from tests.support.waiting import eventually
 from tests.support.web import TAKE, Http, http_url, message
@@ -52,8 +54,13 @@ def test_a_shovel_parameter_moves_messages_and_hides_its_password(router, api):
     eventually(lambda: api.ok("GET", "/api/queues/%2F/out")["messages"] == 1)
     assert "guest:guest" not in api.ok("GET", path)["value"]["dest-uri"]
     definitions = api.ok("GET", "/api/definitions")
-    api.ok("DELETE", path)
+    assert "guest:guest" not in repr(definitions)
     api.ok("POST", "/api/definitions", definitions)
+    api.ok("DELETE", path)
+    with pytest.raises(AssertionError, match="is hidden"):
+        api.ok("POST", "/api/definitions", definitions)
+    completed = json.dumps(definitions).replace("(hidden)", "guest")
+    api.ok("POST", "/api/definitions", json.loads(completed))
     assert [shovel["name"] for shovel in api.ok("GET", "/api/shovels")] == ["s"]
     assert api.ok("GET", "/api/definitions") == definitions
 
