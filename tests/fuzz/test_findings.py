@@ -4,6 +4,7 @@ import pytest
 
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.message import AMQP091, AMQP10, NATIVE
+from parleymq.stacks.model.values import pack_value
 from parleymq.swiftlets.auth.users import Permission
 from parleymq.swiftlets.queues.policies import Policy
 from tests.fuzz import seeds
@@ -19,17 +20,23 @@ def test_a_pattern_beyond_the_regex_engine_is_refused(pattern):
             definition.check()
 
 
-@pytest.mark.parametrize("format", [NATIVE, AMQP091, AMQP10])
-def test_a_neighbours_unreadable_message_becomes_a_dead_letter(format):
+@pytest.mark.parametrize(
+    ("format", "properties"),
+    [
+        *((format, b"\0\x53\x73\xc1junk") for format in (NATIVE, AMQP091, AMQP10)),
+        (NATIVE, pack_value({"properties": {b"not text": 1}})),
+    ],
+)
+def test_a_neighbours_unreadable_message_becomes_a_dead_letter(format, properties):
     @in_a_router
     async def play(rig):
         stack = REGISTRY.stacks("smqpr")[-1]
         line = await linked(rig, stack)
-        steps = [seeds.ROUTING[1], seeds.forwarded(1, format, b"\0\x53\x73\xc1junk", b"body")]
+        steps = [seeds.ROUTING[1], seeds.forwarded(1, format, properties, b"body")]
         await line.say(*(native_frame(stack, *step) for step in steps))
         assert not line.connection.closed
         reader = await speak_091(rig, ["basic.get", {"queue": "dead-letters"}])
         assert b"its properties cannot be read" in reader.heard
-        assert b"\xc1junkbody" in reader.heard
+        assert properties + b"body" in reader.heard
 
     play()

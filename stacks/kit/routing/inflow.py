@@ -99,7 +99,7 @@ class Inflow:
         """Properties that cannot be read would stop each consumer, so they go into the body."""
         if message.properties != self._readable or message.format != self._readable_format:
             try:
-                describe(message)
+                _check_readable(message)
             except ParleyError as error:
                 message.body = message.properties + message.body
                 message.format, message.properties = NATIVE, b""
@@ -119,3 +119,9 @@ class Inflow:
 
     def _confirm(self, id: int) -> None:
         self._link.send("confirm", {"stream": self._stream, "id": id})
+
+
+def _check_readable(message: Message) -> None:
+    names: Any = describe(message).properties or ()
+    if message.format == NATIVE and not all(isinstance(name, str) for name in names):
+        raise ProtocolError("a property's name is not text")
