@@ -1,16 +1,22 @@
 """The limits of docs/limits.md that no other test reaches, at their values and just past them."""
 
-import types
-
 import pytest
 
 import parleymq
 from parleymq.admin import Admin
+from parleymq.stacks.kit.codec import Decoded, Layouts
+from parleymq.stacks.kit.framed import FramedEndpoint
 from parleymq.stacks.kit.messaging.ledger import Ledger, Receipt
 from parleymq.stacks.kit.messaging.parking import Parking
+from parleymq.stacks.kit.messaging.server_requests import Desk
+from parleymq.stacks.kit.messaging.stay import Progress, Stay
+from parleymq.stacks.model.commands import Limits
+from parleymq.stacks.model.port import Client
+from parleymq.stacks.model.wire import Wire
 from parleymq.swiftlets.jms.stays import Stays
 from tests.support.processes import parleymq as command
 from tests.support.raw_client import RawClient, persistent
+from tests.support.stacks import CLIENT_STACKS
 from tests.support.store_rig import StoreRig
 
 MIB = 2**20
@@ -109,12 +115,19 @@ def test_unconfirmed_sends(count, size):
 
 def test_sends_held_for_a_blocked_connection():
     pauses = []
-    parking = Parking(types.SimpleNamespace(pause=lambda: pauses.append(len(parking.frames))))
-    desk = types.SimpleNamespace(inlets={}, outlets={})
+
+    class PausedWire(Wire):
+        def pause(self):
+            pauses.append(len(parking.frames))
+
+    wire, stack = PausedWire("peer", True), CLIENT_STACKS[-1]
+    parking = Parking(wire)
+    stay = Stay(Client("guest", "/"), Progress())
+    desk = Desk(FramedEndpoint(wire, stack, False), stay, Limits(), False)
+    send = Layouts(stack.table).by_name["send"]
     messages = [persistent(bytes(MIB - 512))]
     for _ in range(33):
-        frame = types.SimpleNamespace(name="send", fields={"producer": 1}, messages=messages)
-        assert parking.takes(frame, desk)
+        assert parking.takes(Decoded(send, {"producer": 1}, messages), desk)
     assert pauses == [33]
 
 

@@ -148,3 +148,16 @@ def test_tunnels_negotiate_alone_over_tls_with_a_secret(new_group, tmp_path):
 def test_an_incomplete_set_up_is_refused(options, problem):
     with pytest.raises(StartError, match=problem):
         parleymq.Router(**options).start()
+
+
+def test_a_plugins_tunnel_runs_where_both_sides_have_it(new_group):
+    plugin = ("--plugin", "tests.support.greeting_tunnel")
+    group = new_group()
+    group.add(*plugin).start()
+    group.active()
+    having, lacking = group.add(*plugin).start(), group.add().start()
+    group.wait_for_copies(3)
+    eventually(lambda: "welcome over greeting 1" in having.log())
+    stacks = {row["address"]: row["stacks"] for row in group.instances()}
+    assert "greeting 1" in stacks[f"127.0.0.1:{having.port}"]
+    assert "greeting 1" not in stacks[f"127.0.0.1:{lacking.port}"]
