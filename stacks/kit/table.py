@@ -116,6 +116,11 @@ class Feature:
     """The frames and fields that it uses, as `send` or `send.sequence`."""
 
 
+def feature(name: str, summary: str, needs: str = "") -> Feature:
+    """`needs` are separated by white space."""
+    return Feature(name, summary, tuple(needs.split()))
+
+
 @attrs.frozen(kw_only=True, eq=False)
 class TableStack(Stack):
     table: Table

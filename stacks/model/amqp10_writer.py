@@ -75,17 +75,9 @@ def write_ulong(out: BytesWriter, number: int) -> None:
         out.append(codes.ULONG0)
 
 
-def write_binary(out: BytesWriter, data: bytes) -> None:
-    _write_sized(out, codes.BINARY32, data)
-
-
 def write_descriptor(out: BytesWriter, code: int) -> None:
     out.append(codes.DESCRIBED)
     write_ulong(out, code)
-
-
-def write_list(out: BytesWriter, count: int, items: bytes) -> None:
-    _write_compound(out, codes.LIST32, count, items)
 
 
 def write_composite(out: BytesWriter, code: int, fields: list[Any]) -> None:

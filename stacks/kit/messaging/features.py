@@ -6,19 +6,14 @@ from typing import Any, Final, TypeAlias
 import attrs
 
 from parleymq.stacks.kit.message_codec import KNOWN_FIELDS
-from parleymq.stacks.kit.table import Direction, Feature, Kind, TableStack
+from parleymq.stacks.kit.table import Direction, Feature, Kind, TableStack, feature
 
 FAMILY: Final = "smqp"
 
 Operation: TypeAlias = Callable[..., Any]
 """Called on the router's loop with the `Client`, and its frame's fields by name."""
 
-
-def _feature(name: str, summary: str, needs: str = "") -> Feature:
-    return Feature(name, summary, tuple(needs.split()))
-
-
-MESSAGING = _feature(
+MESSAGING = feature(
     "messaging",
     "login, sessions, queues, topics, confirms and credit by count",
     """connect.vhost connect.mechanism connect.response connect.heartbeat_ms challenge.data
@@ -35,68 +30,68 @@ MESSAGING = _feature(
     recover.id recover.consumer recover.seen
     message.durable message.priority message.exchange message.routing_key""",
 )
-DURABLE_SUBSCRIPTIONS = _feature(
+DURABLE_SUBSCRIPTIONS = feature(
     "durable subscriptions",
     "a named subscription to a topic that outlasts its consumer",
     "open_consumer.durable unsubscribe.id unsubscribe.name",
 )
-SELECTORS = _feature(
+SELECTORS = feature(
     "selectors",
     "a consumer takes only the messages that match, or only other connections' messages",
     "open_consumer.selector open_consumer.no_local",
 )
-BROWSING = _feature(
+BROWSING = feature(
     "browsing", "reading a queue without taking from it", "open_consumer.browse browsed.consumer"
 )
-TEMPORARY_DESTINATIONS = _feature(
+TEMPORARY_DESTINATIONS = feature(
     "temporary destinations",
     "queues and topics that end with their connection",
     "create_temporary.id create_temporary.topic delete_temporary.id delete_temporary.name",
 )
-TRANSACTIONS = _feature(
+TRANSACTIONS = feature(
     "transactions",
     "sends and acknowledgements that take effect together",
     "open_session.transacted commit.id commit.session rollback.id rollback.session",
 )
-ABSOLUTE_EXPIRY = _feature(
+ABSOLUTE_EXPIRY = feature(
     "absolute expiry", "a message ends at a time on the sender's clock", "message.expires_at_ms"
 )
-DELIVERY_COUNT = _feature(
+DELIVERY_COUNT = feature(
     "delivery count", "a message says how often it was delivered", "message.deliveries"
 )
-REJECT = _feature(
+REJECT = feature(
     "reject",
     "a consumer dead-letters a message, with a reason",
     "reject.consumer reject.tag reject.reason",
 )
-ROUTER_IDENTITY = _feature(
+ROUTER_IDENTITY = feature(
     "router identity",
     "the router gives its name and release on connect",
     "connected.router connected.release",
 )
-NO_ACKNOWLEDGEMENT = _feature(
+NO_ACKNOWLEDGEMENT = feature(
     "consumers without acknowledgement",
     "a message is settled as it is sent",
     "open_consumer.no_ack",
 )
-RECONNECT = _feature(
+RECONNECT = feature(
     "reconnect",
     "a lost connection is resumed, and resent messages are stored once",
     """connect.client_id connect.epoch connect.previous_epoch connect.confirmed connect.sent
     connected.resumed connected.after_crash connected.sequence connected.committed
     connected.window_ms reopened send.confirmed message.deliveries""",
 )
-RELATIVE_EXPIRY = _feature(
+RELATIVE_EXPIRY = feature(
     "relative time to live", "expiry that is safe when clocks differ", "message.ttl_ms"
 )
-DELAY = _feature("delayed delivery", "a message is held back for a while", "message.delay_ms")
-SHARED_SUBSCRIPTIONS = _feature(
+DELAY = feature("delayed delivery", "a message is held back for a while", "message.delay_ms")
+SHARED_SUBSCRIPTIONS = feature(
     "shared subscriptions",
     "several consumers compete for one subscription's messages",
     "open_consumer.shared",
 )
-BATCHES = _feature("batches", "many messages in one frame", "send.messages deliver.messages")
-BYTE_CREDIT = _feature(
+BATCHES = feature("batches", "many messages in one frame", "send.messages deliver.messages")
+BYTE_CREDIT = feature(
     "credit by bytes", "a consumer also bounds the bytes in flight", "credit.bytes"
 )
 
