@@ -91,6 +91,14 @@ def read_secret(path: str) -> str:
         raise UrlError(f"{path} is not UTF-8 text; save it as UTF-8") from None
 
 
+def read_private_secret(path: str) -> str:
+    """The same, from a file that only its owner can read."""
+    secret = read_secret(path)
+    if os.stat(path).st_mode & 0o077:
+        raise UrlError(f"others can read {path}; run chmod 600 on it")
+    return secret
+
+
 def _host_and_port(text: str) -> tuple[str, int]:
     try:
         parts = urllib.parse.urlsplit(f"//{text.strip()}")

@@ -1,11 +1,11 @@
 """The Shovel Swiftlet: runs the shovels of the configuration file, and those that were saved."""
 
-import os
 from typing import Any, Final
 
 import attrs
 
 from parleymq.negotiation import hookimpl
+from parleymq.stacks.kit.urls import UrlError, read_private_secret
 from parleymq.stacks.model.errors import ParleyError, PreconditionFailed
 from parleymq.swiftlets.kernel import StartError, Swiftlet
 from parleymq.swiftlets.logs import limited_log
@@ -42,7 +42,7 @@ class ShovelSwiftlet(Swiftlet[ShovelSettings]):
         for definition in self.settings.shovels:
             try:
                 self._add_configured(definition)
-            except ParleyError as error:
+            except (ParleyError, UrlError) as error:
                 raise StartError(f"shovel {definition.name!r}: {error}") from error
         self._configured = set(self._shovels)
         for key, saved in self._store.all(_KIND).items():
@@ -85,8 +85,7 @@ class ShovelSwiftlet(Swiftlet[ShovelSettings]):
             raise PreconditionFailed("another has the same name")
         self._shovels[_key(definition)] = Shovel(self.kernel, definition)
         for path in definition.password_files():
-            if os.stat(path).st_mode & 0o077:
-                raise PreconditionFailed(f"others can read its password; run chmod 600 {path}")
+            read_private_secret(path)
 
     def _follow_deleted_vhosts(self) -> None:
         for key, shovel in list(self._shovels.items()):
