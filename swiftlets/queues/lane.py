@@ -15,7 +15,7 @@ from parleymq.stacks.model.message import Message
 from parleymq.swiftlets.store.id_set import IdSet
 from parleymq.swiftlets.store.store import Shelf, Store
 
-from .memory import Share, weight
+from .memory import Share
 
 LANE_BITS: Final = 9
 """A shelf's number is its queue's, then this many bits for the lane."""
@@ -74,7 +74,7 @@ class Lane:
             messages = self.read_rest(0, read_ahead)
             self.rest.remove(0, messages[-1].id + 1)
             for loaded in messages:
-                self._share.add(weight(loaded))
+                self._share.hold(loaded)
                 self.head.append(loaded)
             message = messages[0]
         return message
@@ -104,22 +104,20 @@ class Lane:
         """False if it has left the rest since it was read."""
         if not self.rest.remove(message.id, message.id + 1):
             return False
-        self._share.add(weight(message))
+        self._share.hold(message)
         return True
 
     def hollow_out(self, message: Message) -> None:
-        self._share.add(-len(message.body))
         message.hollowed_bytes = len(message.body)
-        message.body = b""
+        self._replace_body(message, b"")
 
     def fill(self, message: Message) -> None:
-        message.body = self._store.read(self.shelf.ids(), message.id, 1)[0].body
+        self._replace_body(message, self._store.read(self.shelf.ids(), message.id, 1)[0].body)
         message.hollowed_bytes = 0
-        self._share.add(len(message.body))
 
     def forget(self, message: Message) -> None:
         """A message that was taken from this lane is finished with."""
-        self._share.add(-weight(message))
+        self._share.release(message)
         if message.stored:
             self.shelf.remove(message.id, message.id + 1)
 
@@ -141,6 +139,11 @@ class Lane:
         self.head, self.returned = Line(), Line()
         for first, end in self.rest.remove(0, ALL_IDS):
             self.shelf.remove(first, end)
+
+    def _replace_body(self, message: Message, body: bytes) -> None:
+        self._share.release(message)
+        message.body = body
+        self._share.hold(message)
 
     def _comes_first(self, given_back: Message, head: Message | None) -> bool:
         """A selective consumer may have taken it from anywhere."""

@@ -10,29 +10,77 @@ from parleymq.stacks.model.message import Message
 _MESSAGE_OVERHEAD_BYTES: Final = 320
 _UNCONSUMED_QUEUE_BYTES: Final = 256 * 1024
 _ALWAYS_ALLOWED_BYTES: Final = 16 * 1024
+_WORTH_SHARING_BYTES: Final = 256
 
 
-def weight(message: Message) -> int:
-    return len(message.body) + len(message.properties) + _MESSAGE_OVERHEAD_BYTES
+class _SharedBody:
+    def __init__(self, body: bytes) -> None:
+        self.body = body
+        self.holders = 0
 
 
 class Memory:
+    """All queues together. A body that several of them hold counts once."""
+
     def __init__(self, budget_bytes: int) -> None:
         self.budget_bytes = budget_bytes
         self.used_bytes = 0
+        self._shared: dict[int, _SharedBody] = {}
+
+    def begin_sharing(self, message: Message) -> None:
+        """Copies of it are about to go to several queues. Call `release_body` once they have."""
+        if len(message.body) >= _WORTH_SHARING_BYTES:
+            self._shared[message.id] = _SharedBody(message.body)
+        self.hold_body(message)
+
+    def hold_body(self, message: Message) -> None:
+        shared = self._shared_by(message)
+        if shared is not None:
+            shared.holders += 1
+            if shared.holders > 1:
+                return
+        self.used_bytes += len(message.body)
+
+    def release_body(self, message: Message) -> None:
+        shared = self._shared_by(message)
+        if shared is not None:
+            shared.holders -= 1
+            if shared.holders:
+                return
+            del self._shared[message.id]
+        self.used_bytes -= len(message.body)
+
+    def _shared_by(self, message: Message) -> _SharedBody | None:
+        if len(message.body) < _WORTH_SHARING_BYTES or not self._shared:
+            return None
+        shared = self._shared.get(message.id)
+        # A queue that read it back from the disk has a body of its own.
+        return shared if shared is not None and shared.body is message.body else None
 
 
 class Share:
-    """One queue's part of the memory: its waiting and its unsettled messages."""
+    """One queue's part of the memory: its waiting and its unsettled messages.
+
+    Here a shared body counts in full, since a queue that lags ends up as its only holder.
+    """
 
     def __init__(self, memory: Memory) -> None:
         self.used_bytes = 0
         self.consumed = False
         self._memory = memory
 
-    def add(self, size: int) -> None:
-        self.used_bytes += size
-        self._memory.used_bytes += size
+    def hold(self, message: Message) -> None:
+        """Its body and properties must not change until it is released."""
+        envelope_bytes = len(message.properties) + _MESSAGE_OVERHEAD_BYTES
+        self.used_bytes += envelope_bytes + len(message.body)
+        self._memory.used_bytes += envelope_bytes
+        self._memory.hold_body(message)
+
+    def release(self, message: Message) -> None:
+        envelope_bytes = len(message.properties) + _MESSAGE_OVERHEAD_BYTES
+        self.used_bytes -= envelope_bytes + len(message.body)
+        self._memory.used_bytes -= envelope_bytes
+        self._memory.release_body(message)
 
     def has_room(self) -> bool:
         if self._memory.used_bytes >= self._memory.budget_bytes:

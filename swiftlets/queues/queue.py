@@ -24,7 +24,7 @@ from .cursor import SLICE_MESSAGES, Cursor, share_slice
 from .delays import Delays
 from .lane import LANE_BITS, READ_AHEAD, Lane
 from .marks import Marks
-from .memory import Memory, Share, weight
+from .memory import Memory, Share
 from .rules import UNLIMITED, Rules
 
 log: Final = limited_log("queues")
@@ -178,7 +178,7 @@ class Queue(Task):
         else:
             if durable:
                 lane.shelf.add(message, True)
-            self._share.add(weight(message))
+            self._share.hold(message)
             if not self.ready and self._hand_on(lane, message):
                 return True
             lane.append(message)
@@ -243,9 +243,11 @@ class Queue(Task):
         self._forget(message)
 
     def annotate(self, message: Message, added: dict[str, Any]) -> None:
-        before = weight(message)
-        format_of(message).annotate(message, added)
-        self._share.add(weight(message) - before)
+        self._share.release(message)
+        try:
+            format_of(message).annotate(message, added)
+        finally:
+            self._share.hold(message)
 
     def release(self, message: Message, why: int) -> None:
         self.unsettled -= 1
@@ -491,7 +493,7 @@ class Queue(Task):
         if self.most_returns and message.deliveries >= self.most_returns:
             self.most_returns = 0
         if self.deleted:
-            self._share.add(-weight(message))
+            self._share.release(message)
         else:
             self._lane(message.lane).forget(message)
 

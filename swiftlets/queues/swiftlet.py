@@ -71,12 +71,13 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
         turn, settings = self.kernel.turn, self.settings
         self._store = store = self.kernel.get(StoreSwiftlet).store
         declared = Rules(consumer_timeout_ms=settings.consumer_timeout_ms)
+        memory = Memory(settings.memory_bytes)
         self.shared = Shared(
             turn=turn,
             store=store,
-            memory=Memory(settings.memory_bytes),
+            memory=memory,
             marks=Marks(store),
-            sender=Sender(turn, store),
+            sender=Sender(turn, store, memory),
             declared_rules=declared,
             native_rules=attrs.evolve(
                 declared,

@@ -13,6 +13,7 @@ from parleymq.swiftlets.store.store import Store
 from parleymq.swiftlets.turn import Turn
 
 from .exchange import Exchange
+from .memory import Memory
 from .queue import Queue
 
 _MAX_CACHE_WEIGHT: Final = 512 * 1024
@@ -113,8 +114,9 @@ class WaitingRoom(Queue):
 class Sender:
     """Gives each message its id. A send that another one causes waits for that one to end."""
 
-    def __init__(self, turn: Turn, store: Store) -> None:
+    def __init__(self, turn: Turn, store: Store, memory: Memory) -> None:
         self._turn = turn
+        self._memory = memory
         self._store = store
         self._sending = False
         self._caused: list[tuple[list[Queue], Message]] = []
@@ -147,9 +149,13 @@ class Sender:
         if len(queues) == 1:
             return ROUTED if queues[0].put(message) else REFUSED
         outcome = ROUTED
-        for queue in queues:
-            twin = message.copy()
-            twin.deliveries = message.deliveries
-            if not queue.put(twin):
-                outcome = REFUSED
+        self._memory.begin_sharing(message)
+        try:
+            for queue in queues:
+                twin = message.copy()
+                twin.deliveries = message.deliveries
+                if not queue.put(twin):
+                    outcome = REFUSED
+        finally:
+            self._memory.release_body(message)
         return outcome

@@ -1,0 +1,9 @@
+import pytest
+
+from tests.support import amqp091
+
+
+@pytest.fixture
+def peer(router):
+    with amqp091.connect(router.port) as connected:
+        yield connected
