@@ -39,16 +39,21 @@ class Block:
         self.count = count
         self.moved_runs = 0
         """For a block that the cleaner copied: the entries that put it back on its shelves."""
-        checksum = size = 0
-        for part in parts:
-            checksum = crc32(part, checksum)
-            size += len(part)
-        header = BytesWriter()
-        write_u32_be(header, size)
-        write_u32_be(header, checksum)
-        parts.insert(0, header.getvalue())
         self.parts = parts
-        self.size = BLOCK_HEADER_BYTES + size
+        self.size = BLOCK_HEADER_BYTES + sum([len(part) for part in parts])
+        self._header = b""
+
+    def header(self) -> bytes:
+        """Made late, since a block that is consumed before it is written needs no checksum."""
+        if not self._header:
+            checksum = 0
+            for part in self.parts:
+                checksum = crc32(part, checksum)
+            out = BytesWriter()
+            write_u32_be(out, self.size - BLOCK_HEADER_BYTES)
+            write_u32_be(out, checksum)
+            self._header = out.getvalue()
+        return self._header
 
 
 class BlockWriter:
@@ -127,6 +132,25 @@ def block_end(data: bytes, at: int) -> int:
     return start + size if sound else -1
 
 
+def last_body_at(front: bytes, size: int) -> int:
+    """Where a block's last body begins, judged by its unchecked front. -1 if that does not say."""
+    position = BLOCK_HEADER_BYTES
+    while position + _ENTRY_BYTES <= len(front):
+        head_bytes: int = read_u32_be(front, position + 8)
+        body_bytes: int = read_u32_be(front, position + 12)
+        body_at = position + _ENTRY_BYTES + head_bytes
+        position = body_at + body_bytes
+        if position == size and body_at <= len(front):
+            return body_at
+    return -1
+
+
+def is_sound(front: bytes, last_body: bytes) -> bool:
+    size = len(front) + len(last_body) - BLOCK_HEADER_BYTES
+    checksum = crc32(last_body, crc32(front[BLOCK_HEADER_BYTES:]))
+    return size == read_u32_be(front, 0) and checksum == read_u32_be(front, 4)
+
+
 class BlockReader:
     """Picks the messages with wanted ids out of sound blocks, which it is given in order."""
 
@@ -137,7 +161,8 @@ class BlockReader:
         self._run = 0
         self._address = NOWHERE
 
-    def read(self, data: bytes, at: int, end: int) -> None:
+    def read(self, data: bytes, at: int, end: int, last_body: bytes = b"") -> None:
+        """A large last body can come apart from the block's front, and is then not copied."""
         position = at + BLOCK_HEADER_BYTES
         head_at = head_end = 0
         template: Message | None = None
@@ -160,7 +185,7 @@ class BlockReader:
                 )
                 template = message
                 message.id = id
-                message.body = data[body_at:position]
+                message.body = last_body if position > end else data[body_at:position]
                 message.stored = True
                 self.messages.append(message)
 

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Callable
 from zlib import crc32
 
@@ -32,10 +33,13 @@ class Commit:
     def size(self) -> int:
         return self._blocks_bytes + self._writer.size() + len(self._runs)
 
-    def add_message(self, message: Message) -> None:
+    def add_message(self, message: Message) -> bool:
+        """True if it has filled a block."""
         self._writer.add(message)
-        if self._writer.size() >= BLOCK_BYTES:
-            self._close_block()
+        if self._writer.size() < BLOCK_BYTES:
+            return False
+        self._close_block()
+        return True
 
     def add_block(self, block: Block) -> None:
         self._blocks.append(block)
@@ -56,6 +60,8 @@ class Commit:
 
     def pack(self) -> tuple[CommitHeader, list[bytes | memoryview]]:
         """The header, still to be filled in, and the bytes that follow it."""
+        if self._blocks:
+            self._drop_consumed_blocks()
         self._close_block()
         out = BytesWriter()
         parts: list[bytes | memoryview] = [b""]
@@ -63,6 +69,7 @@ class Commit:
             layout.write_block_entry(
                 out, block.first, block.end, block.count, block.size, block.moved_runs
             )
+            parts.append(block.header())
             parts.extend(block.parts)
         out.write(self._runs.getvalue())
         for (value_kind, key), value in self.values.items():
@@ -86,10 +93,26 @@ class Commit:
         for (kind, key), value in self.values.items():
             catalog.place_value(segment, kind, key, value)
 
+    def _drop_consumed_blocks(self) -> None:
+        """A commit counts whole or not at all, so nobody can miss what it both adds and removes."""
+        new = [block for block in self._blocks if not block.moved_runs]
+        ends = [block.end for block in new]
+        references = [0] * len(new)
+        for first, end, change in self._references:
+            for index in range(bisect_right(ends, first), len(new)):
+                block = new[index]
+                if block.first >= end:
+                    break
+                references[index] += change * (min(end, block.end) - max(first, block.first))
+        consumed = {block for index, block in enumerate(new) if not references[index]}
+        if consumed:
+            self._blocks = [block for block in self._blocks if block not in consumed]
+            self._blocks_bytes -= sum([block.size for block in consumed])
+
     def _close_block(self) -> None:
         if self._writer.count:
             self.add_block(self._writer.close())
 
 
 def read_block(block: Block, reader: BlockReader) -> None:
-    reader.read(b"".join(block.parts), 0, block.size)
+    reader.read(b"".join([block.header(), *block.parts]), 0, block.size)

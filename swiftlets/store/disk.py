@@ -11,6 +11,7 @@ from .errors import StoreError
 _LOCK: Final = "lock"
 _BALLAST: Final = "ballast"
 _NEW: Final = "segment.new"
+_MOST_PARTS: Final = os.sysconf("SC_IOV_MAX")
 
 
 class Disk:
@@ -76,6 +77,14 @@ class Disk:
         done = 0
         while done < len(data):
             done += os.pwrite(file, memoryview(data)[done:], offset + done)
+
+    def write_parts(self, file: int, parts: list[bytes | memoryview], offset: int) -> None:
+        for start in range(0, len(parts), _MOST_PARTS):
+            batch = parts[start : start + _MOST_PARTS]
+            size, done = sum(map(len, batch)), os.pwritev(file, batch, offset)
+            if done < size:
+                self.write(file, b"".join(batch)[done:], offset + done)
+            offset += size
 
     def sync(self, file: int) -> None:
         try:

@@ -21,6 +21,7 @@ from .layout import SALT_BYTES, CommitHeader, pack_segment_header
 log: Final = logging.getLogger("parleymq.store")
 
 WORKER: Final = "store"
+_JOIN_BELOW_BYTES: Final = 32 * 1024
 
 
 def is_disk_full(error: Exception) -> bool:
@@ -96,10 +97,14 @@ class Log:
         """False if it could not be written. The log is then as it was before."""
         active = self.active
         header.synced = self._synced
-        data = b"".join([header.pack(active.salt), *parts])
+        parts, size = [header.pack(active.salt), *parts], header.size()
+        joined = b"".join(parts) if size < _JOIN_BELOW_BYTES or self.mirror is not None else b""
         try:
             try:
-                self._disk.write(self._file, data, active.size)
+                if joined:
+                    self._disk.write(self._file, joined, active.size)
+                else:
+                    self._disk.write_parts(self._file, parts, active.size)
             except OSError as error:
                 if not is_disk_full(error):
                     raise
@@ -108,9 +113,9 @@ class Log:
         except OSError as problem:
             self._break("write", problem)
             return False
-        active.size += len(data)
+        active.size += size
         if self.mirror is not None:
-            self.mirror.appended(self.end() - len(data), data)
+            self.mirror.appended(self.end() - size, joined)
         return True
 
     def sync(self) -> None:

@@ -8,7 +8,7 @@ from zlib import crc32
 
 from librt.strings import read_u32_be
 
-from .blocks import BlockReader, block_end
+from .blocks import BLOCK_BYTES, BlockReader, block_end, is_sound, last_body_at
 from .catalog import Extent, Segment
 from .disk import Disk
 from .errors import Damage, StoreError
@@ -25,6 +25,7 @@ from .layout import (
 )
 
 _WINDOW_BYTES: Final = 32 * 1024
+_READ_APART_BYTES: Final = 128 * 1024
 
 
 def open_segment(disk: Disk, number: int) -> tuple[Segment, int]:
@@ -118,6 +119,8 @@ def synced_past(disk: Disk, segment: Segment, offset: int) -> bool:
 def read_extent(disk: Disk, extent: Extent, reader: BlockReader) -> None:
     segment = extent.segment
     size = extent.stop - extent.start
+    if size >= _READ_APART_BYTES and _read_apart(disk, extent, reader):
+        return
     data = disk.read(segment.name, extent.start, size)
     at = 0
     while at < size:
@@ -130,3 +133,17 @@ def read_extent(disk: Disk, extent: Extent, reader: BlockReader) -> None:
             raise Damage(disk.path(segment.name), extent.start + at, "a block fails its checksum")
         reader.read(data, at, end)
         at = end
+
+
+def _read_apart(disk: Disk, extent: Extent, reader: BlockReader) -> bool:
+    """So large an extent is one block. False unless it is sound, and large by its last body."""
+    name, size = extent.segment.name, extent.stop - extent.start
+    front = disk.read(name, extent.start, 2 * BLOCK_BYTES)
+    body_at = last_body_at(front, size)
+    if body_at < 0:
+        return False
+    front, body = front[:body_at], disk.read(name, extent.start + body_at, size - body_at)
+    if not is_sound(front, body):
+        return False
+    reader.read(front, 0, body_at, body)
+    return True

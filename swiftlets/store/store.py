@@ -24,6 +24,7 @@ from .recovery import Contents
 from .segments import read_extent
 
 _WRITE_DURING_SYNC_BYTES: Final = 1024 * 1024
+_AWAIT_CONSUMERS_BYTES: Final = 32 * 1024 * 1024
 
 
 class Shelf:
@@ -86,6 +87,7 @@ class Shelf:
         if self._remove_end > self._remove_first:
             for first, end in self._ids.remove(self._remove_first, self._remove_end):
                 self._store.commit.add_run(layout.REMOVE, self.number, first, end, -1)
+                self._store.removed_to = max(self._store.removed_to, end)
             self._remove_first = self._remove_end
 
 
@@ -105,6 +107,8 @@ class Store(Task):
         self.segment_bytes = segment_bytes
         self.commit = Commit()
         self.written_bytes = 0
+        self.removed_to = 0
+        """The end of the newest message that has left a shelf."""
         self.stuck = False
         """The last write found the disk full. Its changes wait in `commit`."""
         self.watcher: Callable[[], None] | None = None
@@ -112,6 +116,8 @@ class Store(Task):
         self._turn = turn
         self._next_id = contents.next_id
         self._written_id = 0
+        self._syncing_from = self._syncing_to = contents.next_id
+        """The ids of the messages that the latest sync was begun for."""
         self._values = contents.values
         self._noted: list[Shelf] = []
         self._unproven = bool(contents.segments)
@@ -140,7 +146,8 @@ class Store(Task):
 
     def write(self, message: Message) -> None:
         if message.id != self._written_id:
-            self.commit.add_message(message)
+            if self.commit.add_message(message):
+                self._schedule()
             self._written_id = message.id
 
     def note(self, shelf: Shelf) -> None:
@@ -214,8 +221,7 @@ class Store(Task):
 
     def run(self) -> None:
         log, commit = self.log, self.commit
-        large = commit.size() >= _WRITE_DURING_SYNC_BYTES and log.active.size < self.segment_bytes
-        due = not log.busy or commit.urgent or large
+        due = not log.busy or commit.urgent or self._is_worth_writing_early()
         if due and not log.sealing and not log.broken:
             if commit.changed:
                 self._write()
@@ -223,6 +229,8 @@ class Store(Task):
                 self._hand_over(commit)
             # Urgent commits are written during a sync, and leave only their waiters for its end.
             in_use = commit.changed or bool(log.waiters)
+            if log.waiters and not log.busy:
+                self._syncing_from, self._syncing_to = self._syncing_to, self._next_id
             if in_use and not self.stuck and log.active.size >= self.segment_bytes:
                 log.seal()
             elif log.waiters:
@@ -230,6 +238,19 @@ class Store(Task):
         self._turn.holds_output = self.commit.urgent and log.sealing
         if self.watcher is not None:
             self.watcher()
+
+    def _is_worth_writing_early(self) -> bool:
+        """That keeps the disk busy. But where consumers outrun it, waiting saves the write."""
+        size = self.commit.size()
+        if size < _WRITE_DURING_SYNC_BYTES or self.log.active.size >= self.segment_bytes:
+            return False
+        self._enter_noted()
+        return size >= _AWAIT_CONSUMERS_BYTES or self.removed_to <= self._syncing_from
+
+    def _enter_noted(self) -> None:
+        noted, self._noted = self._noted, []
+        for shelf in noted:
+            shelf.enter()
 
     def _schedule(self) -> None:
         self._turn.schedule(self, COMMIT)
@@ -239,9 +260,7 @@ class Store(Task):
         commit.waiters = []
 
     def _write(self) -> None:
-        noted, self._noted = self._noted, []
-        for shelf in noted:
-            shelf.enter()
+        self._enter_noted()
         commit = self.commit
         header, parts = commit.pack()
         header.next_id = self._next_id

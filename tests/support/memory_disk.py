@@ -83,6 +83,9 @@ class MemoryDisk(Disk):
         if len(fitting) < len(data):
             raise _error(errno.ENOSPC)
 
+    def write_parts(self, file, parts, offset):
+        self.write(file, b"".join(parts), offset)
+
     def sync(self, file):
         self._may_fail("sync")
         self._open[file].durable = bytes(self._open[file].content)
