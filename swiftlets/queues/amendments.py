@@ -1,0 +1,41 @@
+# parleymq: compiled
+"""The properties of stored messages that a consumer has annotated.
+
+The log never rewrites a message, and other queues may share it, so these are saved beside it.
+"""
+
+from __future__ import annotations
+
+from parleymq.stacks.model.message import Message
+from parleymq.swiftlets.store.store import Shelf, Store
+
+
+class Amendments:
+    """One for each shelf."""
+
+    def __init__(self, store: Store, shelf: Shelf) -> None:
+        self._store = store
+        self._shelf = shelf
+        self._kind = f"amended {shelf.number}"
+        self.ids: set[int] = {int(key) for key in store.all(self._kind)}
+        self.prune()
+
+    def save(self, message: Message) -> None:
+        self.ids.add(message.id)
+        self._store.put(self._kind, str(message.id), message.properties)
+
+    def apply(self, message: Message) -> None:
+        """To a message that was just read from the store."""
+        if message.id in self.ids:
+            message.properties = self._store.get(self._kind, str(message.id))
+
+    def drop(self, id: int) -> None:
+        if id in self.ids:
+            self.ids.remove(id)
+            self._store.delete(self._kind, str(id))
+
+    def prune(self) -> None:
+        """Drop those whose message has left the shelf."""
+        for id in list(self.ids):
+            if self._shelf.ids().next_from(id) != id:
+                self.drop(id)
