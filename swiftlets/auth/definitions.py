@@ -9,7 +9,7 @@ import attrs
 from parleymq.stacks.kit.scram import MECHANISM
 from parleymq.stacks.model.errors import NotFound, PreconditionFailed, Unsupported
 from parleymq.swiftlets.mgmt.call import Call
-from parleymq.swiftlets.mgmt.definitions import Item, Plan, Section
+from parleymq.swiftlets.mgmt.definitions import Fields, Item, Plan, Section
 from parleymq.swiftlets.mgmt.model import Property
 from parleymq.swiftlets.mgmt.values import convert
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
@@ -57,14 +57,22 @@ def _plan_user(plan: Plan, item: Item) -> None:
         raise Unsupported("its limits are not supported")
 
 
+def _hashed(fields: Fields) -> Fields:
+    """With a hash in place of a plain password."""
+    item = Item(fields)
+    hidden = {key: value for key, value in fields.items() if key != "password"}
+    if not item.take("password_hash", str, "") and (password := item.take("password", str, "")):
+        hidden |= ImportedHash.of(password, secrets.token_bytes(4)).exported()
+    return hidden
+
+
 def _with_password(user: User, item: Item) -> User:
+    item = Item(_hashed(item.fields))
     text = item.take("password_hash", str, "")
     algorithm = item.take("hashing_algorithm", str, DEFAULT_ALGORITHM)
     if text and algorithm == MECHANISM:
         return attrs.evolve(user, verifier=Verifier.parse(text), imported=None)
     imported = ImportedHash.parse(text, algorithm) if text else None
-    if imported is None and (password := item.take("password", str, "")):
-        imported = ImportedHash.of(password, secrets.token_bytes(4))
     if imported is not None and user.verifier is not None and user.imported == imported.spent():
         return user
     return attrs.evolve(user, verifier=None, imported=imported)
@@ -100,15 +108,13 @@ def _check_whole(plan: Plan) -> None:
         users_of(plan.call).check_change(changed)
     except PreconditionFailed as error:
         raise PreconditionFailed(f"nothing was imported: {error}") from error
-    if waiting := sorted(
-        name for name, user in changed.items() if not user.verifier and user.imported
-    ):
+    if waiting := sorted(name for name, user in changed.items() if user.is_unconverted()):
         plan.notes.append(
             f"before a native login, each of these must log in once over AMQP: {', '.join(waiting)}"
         )
 
 
 SECTIONS: Final = (
-    Section("users", 20, _export_users, _plan_user),
+    Section("users", 20, _export_users, _plan_user, storable=_hashed),
     Section("permissions", 30, _export_permissions, _plan_permission),
 )

@@ -35,6 +35,9 @@ class Directories:
                 raise PluginError(f"plugin {plugin!r} is refused: make {found!r} a Directory")
             self._all.append(found(kernel))
 
+    def __bool__(self) -> bool:
+        return bool(self._all)
+
     def may_know(self, name: str) -> bool:
         return bool(self._all) and name != GUEST and name not in self._users.real
 

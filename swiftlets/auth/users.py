@@ -17,6 +17,7 @@ GUEST: Final = "guest"
 ADMINISTRATOR: Final = "administrator"
 IMPERSONATOR: Final = "impersonator"
 _KIND: Final = "user"
+_BACKLOGS: Final = ("amq.backlog.", "amq.topic-backlog.")
 
 
 @attrs.frozen(kw_only=True)
@@ -59,6 +60,10 @@ class User:
         for permission in self.permissions.values():
             permission.check()
 
+    def is_unconverted(self) -> bool:
+        """Its password is an imported hash, which SCRAM cannot use."""
+        return self.verifier is None and self.imported is not None
+
     def can_log_in(self) -> bool:
         """With a password."""
         return self.verifier is not None or self.imported is not None
@@ -71,6 +76,7 @@ class Users:
         self.real = {name: _restore(saved) for name, saved in store.all(_KIND).items()}
         self.configured: set[str] = set()
         """Those that the configuration gives anew at each start."""
+        self.unconverted = {name for name, user in self.real.items() if user.is_unconverted()}
         self._store = store
         self._guest = User(name=GUEST, verifier=Verifier.of(GUEST), tags=(ADMINISTRATOR,))
 
@@ -117,6 +123,10 @@ class Users:
             raise PreconditionFailed(f"that would leave no administrator able to log in{first}")
 
     def _changed(self, name: str) -> None:
+        if name in self.real and self.real[name].is_unconverted():
+            self.unconverted.add(name)
+        else:
+            self.unconverted.discard(name)
         for listener in self.listeners:
             listener(name)
 
@@ -129,6 +139,9 @@ class UserRights:
         self.permission = permission
 
     def allows(self, right: str, name: str) -> bool:
+        # A backlog holds messages for any queue of another router, so no pattern can cover it.
+        if name.startswith(_BACKLOGS) and ADMINISTRATOR not in self.user.tags:
+            return False
         pattern = getattr(self.permission, right)
         return pattern == ".*" or (bool(pattern) and re.search(pattern, name) is not None)
 

@@ -5,9 +5,11 @@ from typing import Any, Final
 
 import attrs
 
+from parleymq.stacks.model.destination import TOPIC_EXCHANGE
 from parleymq.stacks.model.errors import AccessRefused
 from parleymq.swiftlets.auth.users import ADMINISTRATOR, EVERYTHING, Permission, User, UserRights
 from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.queues.client import CONFIGURE, SUBSCRIPTION_PREFIX
 from parleymq.swiftlets.queues.host import VirtualHost
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 
@@ -53,6 +55,8 @@ class Call:
         if not self.rights().allows(right, name):
             label = self.host.label(kind, name)
             raise AccessRefused(f"{right} access to {label} refused for user {self.user.name!r}")
+        if kind == "queue" and right != CONFIGURE and name.startswith(SUBSCRIPTION_PREFIX):
+            self.require(right, "exchange", TOPIC_EXCHANGE)
 
     def require_tag(self, deed: str, *tags: str) -> None:
         if not self.has_tag(*tags):

@@ -30,19 +30,18 @@ def _management(call: Call) -> ManagementSwiftlet:
     return call.kernel.get(ManagementSwiftlet)
 
 
-def _export(call: Call, kernel: Kernel) -> dict[str, Any]:
-    return definitions.export(call, _management(call).tree.parts(definitions.Section))
+async def _export(call: Call, kernel: Kernel) -> dict[str, Any]:
+    return await definitions.export(call, _management(call).tree.parts(definitions.Section))
 
 
-def _import(
+async def _import(
     call: Call,
     kernel: Kernel,
     document: dict[str, Any],
     dry_run: bool = False,
     skip_unsupported: bool = False,
 ) -> dict[str, Any]:
-    sections = _management(call).tree.parts(definitions.Section)
-    return definitions.load(call, sections, document, dry_run, skip_unsupported)
+    return await _management(call).importer.load(call, document, dry_run, skip_unsupported)
 
 
 def _check_release(call: Call, kernel: Kernel, release: int) -> list[dict[str, str]]:

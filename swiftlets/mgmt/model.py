@@ -35,7 +35,7 @@ Swiftlet's settings appear under `/settings` with no further declaration.
 
 import enum
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
 import attrs
@@ -111,6 +111,26 @@ class Command:
     changes: bool = attrs.field(default=True, kw_only=True)
     private: bool = attrs.field(default=False, kw_only=True)
     """Only for administrators, though it changes nothing."""
+
+
+@attrs.frozen
+class Unindexed(Mapping[str, T]):
+    """For `Collection.items`, where naming all entities at once would take too long."""
+
+    pairs: Callable[[], Iterable[tuple[str, T]]]
+    """Each with its name. It notes what exists when it is called, and is read in slices."""
+    find: Callable[[str], T | None]
+
+    def __getitem__(self, name: str) -> T:
+        if (found := self.find(name)) is None:
+            raise KeyError(name)
+        return found
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name, _ in self.pairs())
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self.pairs())
 
 
 @attrs.frozen(kw_only=True)

@@ -13,6 +13,7 @@ from parleymq.stacks.model.errors import (
     InternalError,
     LimitExceeded,
     ParleyError,
+    PreconditionFailed,
     Unsupported,
 )
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
@@ -23,6 +24,7 @@ from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 from . import values
 from .call import Call, Visit
 from .model import fixed
+from .packing import packed, unpacked
 from .relay import Lines, Relay
 from .tree import Tree
 
@@ -31,6 +33,7 @@ log = logging.getLogger("parleymq.mgmt")
 _MAX_TASKS: Final = 32
 _LEAST_INTERVAL_MS: Final = 50
 _STUCK_SECONDS: Final = 0.25
+_UNREAD_SECONDS: Final = 0.01
 _FILTER: Final = (fixed("properties", list, ""), fixed("match", str, ""))
 _RUN: Final = (fixed("command", str, ""), fixed("values", dict, ""))
 
@@ -99,28 +102,38 @@ class ToolSession:
         return Call(kernel=self._kernel, user=user, vhost=request.vhost, visit=self._visit)
 
     async def _answer(self, operation: str, request: Request) -> None:
+        arguments = await _arguments(request)
         tree, call, path = self._tree, self._call(request), Path.parse(request.path)
         result: Any = None
         changed = False
         if operation == "list":
-            async for page in tree.pages(call, path, **_filter(request)):
+            async for page in tree.pages(call, path, **_filter(arguments)):
                 self._end.part(request.id, page)
+                await self._room()
         elif operation == "routers":
             result = self._relay.routers()
         else:
-            result, changed = await perform(tree, call, operation, path, request.arguments)
+            result, changed = await perform(tree, call, operation, path, arguments)
         if changed:
             # A user who changes their own password need not log in again.
             self._user = self._users.real.get(self._user.name, self._user)
-        self._end.reply(request.id, result, changed and not await saved(self._kernel))
+        unsaved = changed and not await saved(self._kernel)
+        await self._room()
+        self._end.reply(request.id, await packed(result), unsaved)
+
+    async def _room(self) -> None:
+        """Nothing piles up for a tool that does not read."""
+        while self._end.wire.congested:
+            await asyncio.sleep(_UNREAD_SECONDS)
 
     async def _push(self, request: Request, seconds: float) -> None:
         changes, path = Changes(), Path.parse(request.path)
+        wanted = _filter(await _arguments(request))
         while True:
             if not self._end.wire.congested:
-                async for page in self._tree.pages(self._call(request), path, **_filter(request)):
+                async for page in self._tree.pages(self._call(request), path, **wanted):
                     changes.see(page)
-                self._end.update(request.id, changes.finish())
+                self._end.update(request.id, await packed(changes.finish()))
             await asyncio.sleep(seconds)
 
 
@@ -147,8 +160,16 @@ async def perform(
     return result, operation in ("create", "update", "delete")
 
 
-def _filter(request: Request) -> dict[str, Any]:
-    return values.checked(_FILTER, request.arguments, "a listing")
+async def _arguments(request: Request) -> dict[str, Any]:
+    arguments = await unpacked(request.arguments)
+    if not isinstance(arguments, dict) or not all(isinstance(key, str) for key in arguments):
+        raise PreconditionFailed("the arguments must be a map by name")
+    await values.check_request(arguments)
+    return arguments
+
+
+def _filter(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return values.checked(_FILTER, arguments, "a listing")
 
 
 async def saved(kernel: Kernel) -> bool:
@@ -158,7 +179,8 @@ async def saved(kernel: Kernel) -> bool:
     store.after_sync(synced.set)
     while not synced.is_set():
         try:
-            await asyncio.wait_for(synced.wait(), _STUCK_SECONDS)
+            async with asyncio.timeout(_STUCK_SECONDS):
+                await synced.wait()
         except TimeoutError:
             if store.stuck:
                 return False

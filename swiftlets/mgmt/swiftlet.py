@@ -17,6 +17,8 @@ from parleymq.swiftlets.kernel import Swiftlet
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 
 from .call import MANAGING_TAGS
+from .definitions import Section
+from .importer import Importer
 from .live_settings import LiveSettings
 from .model import Live, StackUsers
 from .relay import Relay
@@ -39,6 +41,7 @@ class ManagementSwiftlet(Swiftlet[Any]):
         self.tree = Tree(kernel)
         self.live_settings = LiveSettings(kernel, self.tree.parts(Live))
         self.versions = Versions(kernel, self.tree.parts(StackUsers))
+        self.importer = Importer(kernel, self.tree.parts(Section))
         self.relay = Relay(kernel, self._accept)
         authenticator = kernel.get(AuthSwiftlet).authenticator
         self._gate = Gate(
@@ -53,6 +56,7 @@ class ManagementSwiftlet(Swiftlet[Any]):
 
     async def stop(self) -> None:
         self._ticker.cancel()
+        self.importer.stop()
         self.versions.save_times()
 
     def _accept(self, wire: Wire, stack: Any) -> ServerEnd:

@@ -1,6 +1,5 @@
 """One router's management tree: what every tool can do, with the checks that all of them share."""
 
-import asyncio
 import difflib
 import fnmatch
 import inspect
@@ -12,18 +11,26 @@ from typing import Any, Final, TypeVar
 from parleymq.negotiation import PluginError
 from parleymq.stacks.kit.mgmt.changes import Row
 from parleymq.stacks.kit.mgmt.paths import Path
-from parleymq.stacks.model.errors import AccessRefused, NotFound, PreconditionFailed, Unsupported
+from parleymq.stacks.model.errors import (
+    AccessRefused,
+    LimitExceeded,
+    NotFound,
+    PreconditionFailed,
+    Unsupported,
+)
 from parleymq.swiftlets.kernel import Kernel
 
 from . import values as typed
 from .call import MANAGEMENT, MONITORING, POLICYMAKER, Call
-from .model import Collection, Given, Password, Property
+from .model import Collection, Given, Password, Property, Unindexed
+from .slices import TRIFLES, ordered, sliced
 
 audit = logging.getLogger("parleymq.audit")
 
 T = TypeVar("T")
 
-_PAGE_ROWS: Final = 250
+_MAX_MATCH_LENGTH: Final = 1024
+_LOGGED_LENGTH: Final = 2000
 _NAME: Final = r"[a-z][a-z0-9_]*"
 
 
@@ -68,14 +75,15 @@ class Tree:
         collection = self._visible(call, path)
         shown = _shown(collection, properties)
         readers = [(p.name, p.reader()) for p in shown if properties or p.listed]
-        items = dict(collection.items(call))
         if path.name or only is not None:
-            names = [name for name in only or [path.name] if name in items]
+            every = collection.items(call)
+            items = {name: every[name] for name in only or [path.name] if name in every}
+            names = list(items)
         else:
-            names = sorted(fnmatch.filter(items, match) if match else items)
-        for start in range(0, len(names), _PAGE_ROWS):
-            yield [_row(name, items[name], readers) for name in names[start : start + _PAGE_ROWS]]
-            await asyncio.sleep(0)
+            items = await _snapshot(collection.items(call))
+            names = await ordered(await _matching(items, match) if match else items)
+        async for some in sliced(names):
+            yield [_row(name, items[name], readers) for name in some]
 
     def items(self, call: Call, path: Path) -> Mapping[str, Any]:
         """The entities themselves, for code that only reads them."""
@@ -150,7 +158,7 @@ class Tree:
         if not path.collection:
             raise PreconditionFailed("give a path such as /queues or /queues/NAME")
         if (collection := self.collections.get(path.collection)) is None:
-            nearest = difflib.get_close_matches(path.collection, self.collections, n=1)
+            nearest = difflib.get_close_matches(path.collection[:100], self.collections, n=1)
             hint = f"; did you mean /{nearest[0]}?" if nearest else ""
             raise NotFound(f"{self._router()} has no {'/' + path.collection!r}{hint}")
         call.require_tag(f"look at /{collection.name}", *_lookers(collection))
@@ -193,6 +201,21 @@ class Tree:
         return ""
 
 
+async def _snapshot(items: Mapping[str, T]) -> dict[str, T]:
+    if not isinstance(items, Unindexed):
+        return dict(items)
+    found: dict[str, T] = {}
+    async for pairs in sliced(items.pairs()):
+        found.update(pairs)
+    return found
+
+
+async def _matching(names: Iterable[str], match: str) -> list[str]:
+    if len(match) > _MAX_MATCH_LENGTH:
+        raise LimitExceeded(f"match is limited to {_MAX_MATCH_LENGTH} characters")
+    return [name async for some in sliced(names, TRIFLES) for name in fnmatch.filter(some, match)]
+
+
 def _lookers(collection: Collection[Any]) -> tuple[str, ...]:
     if collection.private:
         return ()
@@ -213,7 +236,7 @@ def _shown(collection: Collection[Any], names: Sequence[str]) -> list[Property]:
     for name in names:
         if name not in shown and name != "name":
             raise NotFound(f"/{collection.name} shows no {name!r}; it shows {', '.join(shown)}")
-    return [shown[name] for name in names or shown if name != "name"]
+    return [shown[name] for name in dict.fromkeys(names or shown) if name != "name"]
 
 
 def _row(name: str, item: object, readers: list[tuple[str, Any]]) -> Row:
@@ -236,9 +259,8 @@ def _log(
     if collection.scoped:
         words.append(f"in vhost {call.vhost!r}")
     for key, value in values.items():
-        words.append(
-            f"{key}={typed.HIDDEN if key in secret else typed.without_passwords(repr(value))}"
-        )
+        shown = typed.HIDDEN if key in secret else typed.without_passwords(repr(value))
+        words.append(f"{key}={shown[:_LOGGED_LENGTH]}")
     audit.info("%s", " ".join(words))
 
 

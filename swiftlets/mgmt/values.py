@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Final
 
 from parleymq.stacks.kit.mgmt.verifier import Verifier
@@ -11,6 +11,7 @@ from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.view import MAX_DEPTH
 
 from .model import Password, Property
+from .slices import TRIFLES, sliced
 
 HIDDEN: Final = "(hidden)"
 TYPE_NAMES: Final[Mapping[type, str]] = {
@@ -31,7 +32,7 @@ _EXPECTED: Final[Mapping[type, str]] = {
     dict: """a JSON object, as in '{"key": 1}'""",
 }
 _TRUTHS: Final = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_URL_PASSWORD: Final = re.compile(r"(://[^:/\s]*:).*@", re.DOTALL)
+_BEFORE_PASSWORD: Final = re.compile(r"://[^:/\s]*:")
 
 
 def checked(declared: Iterable[Property], values: Mapping[str, Any], owner: str) -> dict[str, Any]:
@@ -57,29 +58,44 @@ def convert(declared: Property, value: Any) -> Any:
     if kind is Password:
         return Verifier.parse(str(value))
     try:
-        value = _from_text(kind, value) if isinstance(value, str) else value
+        if isinstance(value, str):
+            value = _from_text(kind, value)
+            for _ in _nested(value, declared.name):
+                pass
         if _fits(kind, value):
-            check_depth(value, declared.name)
             return value
     except (KeyError, ValueError, RecursionError):
         pass  # The same refusal serves, and it never repeats a value that may be secret.
     raise PreconditionFailed(f"{declared.name} must be {_EXPECTED.get(kind, 'text')}")
 
 
-def check_depth(value: Any, name: str) -> None:
-    level = [value]
-    for _ in range(MAX_DEPTH):
-        nested = (
-            v.values() if isinstance(v, dict) else v for v in level if type(v) in (dict, list)
-        )
-        if not (level := [inner for values in nested for inner in values]):
+async def check_request(request: Any) -> None:
+    """Refuse one that nests too deeply to be stored and shown."""
+    async for _ in sliced(_nested(request, "the request"), TRIFLES):
+        pass
+
+
+def _nested(value: Any, name: str) -> Iterator[Any]:
+    """Every value within it, level by level, for as deep as the limit allows."""
+    level = [value] if type(value) in (dict, list) else []
+    for depth in range(1, MAX_DEPTH + 1):
+        outers, level = level, []
+        for outer in outers:
+            for inner in outer.values() if isinstance(outer, dict) else outer:
+                if depth == MAX_DEPTH:
+                    raise PreconditionFailed(f"{name} nests deeper than the limit of {MAX_DEPTH}")
+                if type(inner) in (dict, list):
+                    level.append(inner)
+                yield inner
+        if not level:
             return
-    raise PreconditionFailed(f"{name} nests deeper than the limit of {MAX_DEPTH}")
 
 
 def without_passwords(text: str) -> str:
     """A URL with its password hidden, even one that is not escaped as it should be."""
-    return _URL_PASSWORD.sub(rf"\1{HIDDEN}@", text)
+    login, _, rest = text.rpartition("@")
+    found = _BEFORE_PASSWORD.search(login)
+    return f"{login[: found.end()]}{HIDDEN}@{rest}" if found else text
 
 
 def _from_text(kind: type, text: str) -> Any:

@@ -19,7 +19,6 @@ from .replies import Refusal
 
 log = limited_log("web")
 
-_MAX_WAITING: Final = 64
 _FORWARDING: Final = (hdrs.FORWARDED, hdrs.X_FORWARDED_FOR, "X-Real-IP")
 
 
@@ -32,9 +31,8 @@ def is_local(request: web.Request) -> bool:
 class Logins:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
-        self._waiting = 0
 
-    async def basic(self, request: web.Request) -> Call:
+    async def basic(self, request: web.Request, vhost: str = DEFAULT_VHOST) -> Call:
         scheme, _, token = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
         try:
             name, password = base64.b64decode(token, validate=True).decode().split(":", 1)
@@ -42,21 +40,17 @@ class Logins:
             scheme = ""
         if scheme.lower() != "basic":
             raise Refusal(401, "log in with HTTP Basic authentication", challenge=True)
-        return self.call(request, await self.check(request, name, password))
+        return self.call(request, await self.check(request, name, password), vhost)
 
     async def check(self, request: web.Request, name: str, password: str) -> User:
-        if self._waiting >= _MAX_WAITING:
-            raise Refusal(429, f"{_MAX_WAITING} logins are being checked; try again")
         checked: asyncio.Future[User | None] = asyncio.get_running_loop().create_future()
-        self._waiting += 1
 
         def done(user: User | None) -> None:
-            self._waiting -= 1
             if not checked.done():
                 checked.set_result(user)
 
         authenticator = self._kernel.get(AuthSwiftlet).authenticator
-        authenticator.check_password(name, password, is_local(request), done)
+        authenticator.check_password(name, password, request.remote or "", is_local(request), done)
         if (user := await checked) is None:
             log.warning("%s: HTTP login refused for user %r", request.remote, name[:100])
             guest = "; guest works only from loopback, and only until a first user exists"

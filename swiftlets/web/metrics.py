@@ -1,22 +1,22 @@
 """`/metrics`, in Prometheus's text format."""
 
 import heapq
-import operator
 import os
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 from aiohttp import web
 
 from parleymq.stacks.kit.identity import BUILD, VERSION
 from parleymq.swiftlets.mgmt.call import MONITORING, Call
+from parleymq.swiftlets.mgmt.slices import TRIFLES, gathered, sliced
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from .logins import Logins
-from .reading import in_each_vhost, items, rows
+from .reading import in_each_vhost, items, queues_of, rows, sums
 
 Samples = Iterable[tuple[str, float]]
 
@@ -34,7 +34,7 @@ def routes(logins: Logins, most_queues: int) -> list[web.RouteDef]:
     async def metrics(request: web.Request) -> web.Response:
         call = await logins.basic(request)
         call.require_tag("read /metrics", MONITORING)
-        lines = [*_router(call), *_queues(call, most_queues), *await _network(call), ""]
+        lines = [*_router(call), *await _queues(call, most_queues), *await _network(call), ""]
         return web.Response(body="\n".join(lines).encode(), headers={"Content-Type": _CONTENT_TYPE})
 
     return [web.get("/metrics", metrics)]
@@ -80,16 +80,28 @@ def _router(call: Call) -> Iterator[str]:
     yield from _family("connections", "Open connections, by stack and version.", samples)
 
 
-def _queues(call: Call, most: int) -> Iterator[str]:
-    hosts = {_labels(vhost=c.vhost): items(c, "queues").values() for c in in_each_vhost(call)}
-    yield from _family("queues", "Queues.", [(host, len(found)) for host, found in hosts.items()])
-    for name, field, summary in _OF_QUEUES[:2]:
-        read = operator.attrgetter(field)
-        yield from _family(name, summary, [(h, sum(map(read, qs))) for h, qs in hosts.items()])
-    queues = [queue for found in hosts.values() for queue in found]
-    deepest = heapq.nlargest(most, queues, key=lambda queue: queue.ready + queue.unsettled)
-    omitted = [("", len(queues) - len(deepest))]
-    yield from _family("queues_omitted", "Queues beyond the cap, which have no series.", omitted)
+async def _queues(call: Call, most: int) -> list[str]:
+    calls = in_each_vhost(call)
+    hosts = {
+        _labels(vhost=each.vhost): [
+            len(items(each, "queues")),
+            *await sums([each], [field for _, field, _ in _OF_QUEUES[:2]]),
+        ]
+        async for (each,) in sliced(calls, 1)
+    }
+    queues = queues_of(calls)
+    deepest: list[Any] = []
+    async for some in sliced(queues, TRIFLES):
+        deepest = heapq.nlargest(most, deepest + some, key=lambda q: q.ready + q.unsettled)
+    return await gathered(_queue_lines(hosts, deepest, len(queues) - len(deepest)), TRIFLES)
+
+
+def _queue_lines(hosts: dict[str, list[int]], deepest: list[Any], omitted: int) -> Iterator[str]:
+    for index, (name, _, summary) in enumerate([("queues", "", "Queues."), *_OF_QUEUES[:2]]):
+        yield from _family(name, summary, [(at, totals[index]) for at, totals in hosts.items()])
+    yield from _family(
+        "queues_omitted", "Queues beyond the cap, which have no series.", [("", omitted)]
+    )
     shown = [(_labels(vhost=queue.host.name, queue=queue.name), queue) for queue in deepest]
     for name, field, summary in _OF_QUEUES:
         yield from _family(f"queue_{name}", summary, [(at, getattr(q, field)) for at, q in shown])

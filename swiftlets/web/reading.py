@@ -1,6 +1,7 @@
 """The management tree of this router, as the handlers of requests use it."""
 
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Final
 
 import attrs
@@ -10,6 +11,7 @@ from parleymq.stacks.kit.mgmt.paths import Path
 from parleymq.swiftlets.kernel import Kernel
 from parleymq.swiftlets.mgmt.call import MONITORING, Call
 from parleymq.swiftlets.mgmt.session import perform, saved
+from parleymq.swiftlets.mgmt.slices import TRIFLES, sliced
 from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
 from parleymq.swiftlets.mgmt.tree import Tree
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
@@ -24,11 +26,12 @@ def tree_of(kernel: Kernel) -> Tree:
     return kernel.get(ManagementSwiftlet).tree
 
 
-def in_each_vhost(call: Call) -> list[Call]:
+def in_each_vhost(call: Call, only: str = "") -> list[Call]:
     """The same call in every vhost that its user may look into."""
-    names = sorted(call.kernel.get(QueuesSwiftlet).hosts)
+    hosts = call.kernel.get(QueuesSwiftlet).hosts
+    names = sorted(hosts.keys() & {only} if only else hosts)
     seen = [n for n in names if call.has_tag(MONITORING) or call.user.permission(n) is not None]
-    return [attrs.evolve(call, vhost=name) for name in seen]
+    return [call if name == call.vhost else attrs.evolve(call, vhost=name) for name in seen]
 
 
 async def rows(
@@ -40,6 +43,22 @@ async def rows(
 
 def items(call: Call, collection: str) -> Mapping[str, Any]:
     return tree_of(call.kernel).items(call, Path(collection))
+
+
+async def sums(calls: Iterable[Call], fields: Sequence[str]) -> list[int]:
+    """Of each of these fields, over all queues of those vhosts."""
+    totals = [0] * len(fields)
+    async for queues in sliced(queues_of(calls), TRIFLES):
+        for index, field in enumerate(fields):
+            totals[index] += sum(map(operator.attrgetter(field), queues))
+    return totals
+
+
+def queues_of(calls: Iterable[Call]) -> list[Any]:
+    found: list[Any] = []
+    for call in calls:
+        found += items(call, "queues").values()
+    return found
 
 
 async def request(call: Call, operation: str, path: Path, arguments: Mapping[str, Any]) -> Any:

@@ -1,24 +1,23 @@
-"""JSON in and out, and refusals in the layout of RabbitMQ's."""
+"""Answers in JSON, and refusals in the layout of RabbitMQ's."""
 
 import json
+from collections.abc import AsyncIterator, Iterator
 from typing import Any, Final
 
-import msgpack
 from aiohttp import web
 
 from parleymq.stacks.model.errors import AccessRefused, ConnectionLost, NotFound, ParleyError
 from parleymq.stacks.model.value_forms import jsonable
-from parleymq.swiftlets.mgmt.values import check_depth
+from parleymq.swiftlets.mgmt.slices import ROWS, sliced
 
-MAX_BODY_BYTES: Final = 32 * 2**20
-
+_WHOLE_BYTES: Final = 256 * 1024
 _ERRORS: Final = {
     400: "bad_request",
     401: "not_authorized",
     403: "forbidden",
     404: "Object Not Found",
+    408: "timeout",
     413: "too_large",
-    429: "too_many_requests",
     502: "unreachable",
     503: "unavailable",
     507: "not_saved",
@@ -54,26 +53,45 @@ def encode(value: Any) -> str:
 
 
 def reply(value: Any, status: int = 200) -> web.Response:
-    return encoded_reply(encode(value), status)
+    return web.Response(body=encode(value).encode(), status=status, content_type="application/json")
 
 
-def encoded_reply(text: str, status: int = 200) -> web.Response:
-    return web.Response(body=text.encode(), status=status, content_type="application/json")
+async def long_reply(value: Any) -> web.Response:
+    """For a value that may hold long lists, which are then encoded in slices."""
+    return await streamed("".join(some) async for some in sliced(_pieces(value), 1))
 
 
-async def read_object(request: web.Request, most_bytes: int = MAX_BODY_BYTES) -> dict[str, Any]:
-    data = bytearray()
-    async for chunk in request.content.iter_any():
-        data += chunk
-        if max(len(data), request.content_length or 0) > most_bytes:
-            raise Refusal(413, f"the request is over the limit of {most_bytes} bytes")
-    try:
-        value = json.loads(data.strip() or b"{}")
-        # Half a surrogate pair, or a number over 64 bits, is JSON that could not be stored.
-        msgpack.packb(value)
-    except (ValueError, OverflowError, RecursionError) as error:
-        raise Refusal(400, f"the request is not valid JSON: {error}") from None
-    if not isinstance(value, dict):
-        raise Refusal(400, "the request must be a JSON object")
-    check_depth(value, "the request")
-    return value
+def _pieces(value: Any) -> Iterator[str]:
+    if type(value) is dict and any(map(_is_long, value.values())):
+        for index, (key, inner) in enumerate(value.items()):
+            yield f"{',' if index else '{'}{encode(str(key))}:"
+            yield from _pieces(inner)
+        yield "}"
+    elif type(value) is list and _is_long(value):
+        for start in range(0, len(value), ROWS):
+            yield ("," if start else "[") + encode(value[start : start + ROWS])[1:-1]
+        yield "]"
+    else:
+        yield encode(value)
+
+
+def _is_long(value: Any) -> bool:
+    if type(value) is dict:
+        return any(map(_is_long, value.values()))
+    return type(value) is list and len(value) > ROWS
+
+
+async def streamed(pieces: AsyncIterator[str]) -> web.Response:
+    """A short answer goes whole. The rest of a long one is made as fast as the client reads it."""
+    beginning = bytearray()
+
+    async def everything() -> AsyncIterator[bytes]:
+        yield bytes(beginning)
+        async for piece in pieces:
+            yield piece.encode()
+
+    async for piece in pieces:
+        beginning += piece.encode()
+        if len(beginning) > _WHOLE_BYTES:
+            return web.Response(body=everything(), content_type="application/json")
+    return web.Response(body=beginning, content_type="application/json")

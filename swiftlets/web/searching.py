@@ -4,8 +4,9 @@ import asyncio
 import json
 import subprocess
 import sys
-from collections.abc import Iterable
 from typing import Any, Final
+
+from parleymq.swiftlets.mgmt.slices import TRIFLES, sliced
 
 from .replies import Refusal
 
@@ -17,9 +18,11 @@ json.dump(list(filter(re.compile(pattern, re.IGNORECASE).search, names)), sys.st
 """
 
 
-def containing(names: Iterable[str], text: str) -> list[str]:
+async def containing(names: list[str], text: str) -> list[str]:
     text = text.casefold()
-    return [name for name in names if text in name.casefold()]
+    return [
+        name async for some in sliced(names, TRIFLES) for name in some if text in name.casefold()
+    ]
 
 
 async def matching(names: list[str], pattern: str) -> list[str]:

@@ -21,6 +21,12 @@ class WebSettings:
         "A name by which browsers and tools reach the HTTP port, besides localhost and addresses.",
         flag="http-host",
     )
+    max_connections: int = setting(
+        1000,
+        "The most HTTP connections at once; fewer where open files are limited.",
+        flag="http-max-connections",
+        least=1,
+    )
     session_ms: int = setting(
         8 * 3_600_000, "How long a login to the Explorer lasts.", flag="http-session-ms", least=1000
     )
@@ -61,11 +67,7 @@ class WebSwiftlet(Swiftlet[WebSettings]):
             loop.remove_reader(self._listening.fileno())
         # Importing aiohttp takes as long as all the rest of start-up.
         server = await asyncio.to_thread(importlib.import_module, f"{__package__}.server")
-        runner = await server.serve(self.kernel, self.settings, self._listening, self._net.tls)
-        try:
-            await loop.create_future()
-        finally:
-            await runner.cleanup()
+        await server.serve(self.kernel, self.settings, self._listening)
 
 
 @hookimpl

@@ -97,6 +97,10 @@ def pack(value: object) -> bytes:
         packed = pack_value(value)
     except (TypeError, ValueError) as error:
         raise PreconditionFailed(f"a value cannot be sent: {error}") from error
+    return within_limit(packed)
+
+
+def within_limit(packed: bytes) -> bytes:
     if len(packed) > MAX_VALUE_BYTES:
         raise LimitExceeded(f"{len(packed)} bytes are over the limit of {MAX_VALUE_BYTES}")
     return packed

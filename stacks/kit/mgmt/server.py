@@ -10,7 +10,7 @@ from parleymq.stacks.model.errors import ParleyError, PreconditionFailed, Protoc
 from parleymq.stacks.model.port import Login
 from parleymq.stacks.model.wire import Wire
 
-from .sealed import IDLE_MS, SealedEnd, pack, unpack
+from .sealed import IDLE_MS, SealedEnd, pack, within_limit
 from .verifier import Verifier
 
 _WORKING_BEAT_MS: Final = 300
@@ -21,7 +21,8 @@ class Request:
     id: int
     vhost: str
     path: str
-    arguments: dict[str, Any] = attrs.field(repr=False)
+    arguments: bytes = attrs.field(repr=False)
+    """Still packed, like replies and updates: a large value is too much for one turn."""
 
 
 class Session(Protocol):
@@ -88,11 +89,11 @@ class ServerEnd(SealedEnd):
     def part(self, id: int, rows: list[Any]) -> None:
         self.tell("part", id=id, value=pack(rows))
 
-    def reply(self, id: int, value: object, unsaved: bool = False) -> None:
-        self.tell("reply", id=id, value=pack(value), unsaved=unsaved)
+    def reply(self, id: int, value: bytes, unsaved: bool = False) -> None:
+        self.tell("reply", id=id, value=within_limit(value), unsaved=unsaved)
 
-    def update(self, id: int, value: object) -> None:
-        self.tell("update", id=id, value=pack(value))
+    def update(self, id: int, value: bytes) -> None:
+        self.tell("update", id=id, value=within_limit(value))
 
     def refuse(self, id: int, error: ParleyError) -> None:
         self.tell("error", id=id, code=error.code, reason=str(error))
@@ -131,10 +132,7 @@ class ServerEnd(SealedEnd):
         self.tell("welcome", router=gate.router, release=gate.release)
 
     def _begin(self, session: Session, name: str, fields: dict[str, Any]) -> None:
-        arguments = unpack(fields["arguments"])
-        if not isinstance(arguments, dict) or not all(isinstance(key, str) for key in arguments):
-            raise PreconditionFailed("the arguments must be a map by name")
-        request = Request(fields["id"], fields["vhost"], fields["path"], arguments)
+        request = Request(fields["id"], fields["vhost"], fields["path"], fields["arguments"])
         if name == "watch":
             session.watch(request, fields["interval_ms"])
         # Both ends count from the welcome, so their clocks need not agree.

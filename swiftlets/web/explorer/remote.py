@@ -1,6 +1,7 @@
 """A conversation with another router, which checks the user's password itself."""
 
 import asyncio
+import functools
 import secrets
 import time
 from collections.abc import Callable, Mapping
@@ -10,7 +11,7 @@ from parleymq.negotiation import Answer, NegotiationError, choose, offer
 from parleymq.stacks.kit.identity import AGENT
 from parleymq.stacks.kit.mgmt.client import ClientEnd, Pending
 from parleymq.stacks.kit.mgmt.features import FAMILY, ManagementStack
-from parleymq.stacks.model.errors import ConnectionLost, ParleyError, Unsupported
+from parleymq.stacks.model.errors import ConnectionLost, ParleyError, ProtocolError, Unsupported
 from parleymq.stacks.model.wire import Wire
 from parleymq.swiftlets.kernel import Kernel
 from parleymq.swiftlets.mgmt.relay import ASK, CLOSE, LEAVE, OPEN, TOKEN_BYTES
@@ -31,6 +32,9 @@ class Remote(Wire):
         self._letter = OPEN
         self._answer = b""
         self._end: ClientEnd | None = None
+        self._turn = kernel.turn
+        self._hashing = 0
+        """How many pieces of the login a thread has yet to take in. It alone uses the end then."""
         self._news = asyncio.Event()
         self._relay.listeners[self._key] = self._received
         self.out.add(offer(FAMILY, self._offered, AGENT).encode())
@@ -39,7 +43,9 @@ class Remote(Wire):
         self, operation: str, vhost: str, path: str, arguments: Mapping[str, Any]
     ) -> Pending:
         self.used_at_ms = self.now_ms()
-        await self._wait(lambda: self._end is not None and bool(self._end.router))
+        await self._wait(
+            lambda: self._end is not None and bool(self._end.router) and not self._hashing
+        )
         assert self._end is not None
         pending = self._end.request(operation, vhost, path, arguments, _SILENCE_MS)
         await self._wait(lambda: pending.done)
@@ -69,7 +75,7 @@ class Remote(Wire):
                 self.close(f"{self.peer} did not answer within {_SILENCE_MS // 1000} s")
 
     def _flush(self) -> None:
-        if self.out.size() and self.failure is None:
+        if not self._hashing and self.out.size() and self.failure is None:
             (router, token), data = self._key, b"".join(self.out.take())
             try:
                 self._relay.send(router, self._letter, token, data, _SILENCE_MS, self.loopback)
@@ -79,14 +85,29 @@ class Remote(Wire):
 
     def _received(self, letter: bytes, data: bytes) -> None:
         self._heard_at_ms = self.now_ms()
-        if letter == CLOSE:
+        if letter == CLOSE and self._hashing:
+            # What came before it may be the reason.
+            self._turn.offload("explorer", bool, lambda *_: self._received(letter, data))
+        elif letter == CLOSE:
             self.close(f"{self.peer} ended the conversation")
         elif self._end is None:
             self._greet(data)
+        elif self._hashing or not self._end.router:
+            self._hashing += 1
+            self._turn.offload("explorer", functools.partial(self._end.feed, data), self._hashed)
         else:
             self._end.feed(data)
-            if self._end.error is not None:
-                self._break(self._end.error)
+        self._go_on()
+
+    def _hashed(self, result: None, error: Exception | None) -> None:
+        self._hashing -= 1
+        if error is not None:
+            self._break(error if isinstance(error, ParleyError) else ProtocolError(repr(error)))
+        self._go_on()
+
+    def _go_on(self) -> None:
+        if self._end is not None and self._end.error is not None:
+            self._break(self._end.error)
         self._flush()
         self._wake()
 

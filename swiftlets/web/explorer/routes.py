@@ -6,21 +6,22 @@ from typing import Any, Final
 
 from aiohttp import web
 
-from parleymq.stacks.kit.mgmt.changes import Row
 from parleymq.stacks.kit.mgmt.paths import Path
 from parleymq.stacks.kit.mgmt.verifier import Verifier
 from parleymq.stacks.model.errors import ConnectionLost, ParleyError
 from parleymq.stacks.model.value_forms import text_or_bytes
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.kernel import Kernel
-from parleymq.swiftlets.mgmt.call import Call
+from parleymq.swiftlets.mgmt.call import MANAGING_TAGS, Call
 from parleymq.swiftlets.mgmt.definitions import Item
 from parleymq.swiftlets.mgmt.model import fixed
+from parleymq.swiftlets.mgmt.slices import TRIFLES, ordered, sliced
 from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
 from parleymq.swiftlets.mgmt.values import convert
 from parleymq.swiftlets.web import reading
+from parleymq.swiftlets.web.bodies import Bodies
 from parleymq.swiftlets.web.logins import Logins, is_local
-from parleymq.swiftlets.web.replies import Refusal, read_object, refusal_for, reply
+from parleymq.swiftlets.web.replies import Refusal, long_reply, refusal_for, reply
 from parleymq.swiftlets.web.searching import containing, order
 from parleymq.swiftlets.web.swiftlet import WebSwiftlet
 
@@ -40,9 +41,10 @@ _TYPES: Final = {
 
 
 class Explorer:
-    def __init__(self, kernel: Kernel, logins: Logins, session_ms: int) -> None:
+    def __init__(self, kernel: Kernel, logins: Logins, bodies: Bodies, session_ms: int) -> None:
         self._kernel = kernel
         self._logins = logins
+        self._bodies = bodies
         self._sessions = Sessions(session_ms)
         self._ticker = kernel.turn.every(_SWEEP_MS, self._sessions.sweep)
         folder = importlib.resources.files(__package__) / "static"
@@ -70,7 +72,7 @@ class Explorer:
         return web.Response(body=self._files[name], content_type=kind, charset="utf-8")
 
     async def _log_in(self, request: web.Request) -> web.Response:
-        given = Item(await read_object(request, _MAX_LOGIN_BYTES))
+        given = Item(await self._bodies.read(request, _MAX_LOGIN_BYTES))
         name, password = given.take("user", str), given.take("password", str)
         try:
             user = await self._logins.check(request, name, password)
@@ -95,7 +97,12 @@ class Explorer:
         if session := self._sessions.find(key, request.headers.get(_PROOF_HEADER, "")):
             known = session.user
             user = self._kernel.get(AuthSwiftlet).authenticator.find(known.name, is_local(request))
-            if user and (user.verifier, user.imported) == (known.verifier, known.imported):
+            may_manage = user is not None and not set(user.tags).isdisjoint(MANAGING_TAGS)
+            if (
+                user
+                and may_manage
+                and (user.verifier, user.imported) == (known.verifier, known.imported)
+            ):
                 session.user = user
                 return session
             self._sessions.end(key)
@@ -105,10 +112,12 @@ class Explorer:
         """A refusal is an answer like any other here, since browsers log each error status."""
         if (session := self._session(request)) is None:
             return reply({"reason": "log in first", "logged_out": True})
-        asked = Item(await read_object(request))
+        asked = Item(await self._bodies.read(request))
         call = self._logins.call(request, session.user, asked.take("vhost", str, "/"))
         try:
-            return reply({"result": await self._answer(session, call, asked, is_local(request))})
+            return await long_reply(
+                {"result": await self._answer(session, call, asked, is_local(request))}
+            )
         except ParleyError as error:
             return _refused(refusal_for(error))
         except Refusal as refusal:
@@ -155,16 +164,15 @@ async def _page(call: Call, remote: Remote | None, path: Path, wanted: Item) -> 
     """Of this router's entities, only those on the page are read whole."""
     properties = convert(_PROPERTIES, wanted.take("properties", list, []))
     column, text = wanted.take("sort", str, "name"), wanted.take("search", str, "")
-    known: dict[str, Row] = {}
     if remote is not None:
         listing = await remote.ask("list", call.vhost, str(path), {"properties": properties})
-        known = {row["name"]: row for row in listing.rows}
-    elif column != "name":
-        known = {row["name"]: row for row in await reading.rows(call, path.collection, [column])}
-    names = sorted(known if remote or known else reading.items(call, path.collection))
-    names = containing(names, text) if text else names
+        rows = listing.rows
+    else:
+        rows = await reading.rows(call, path.collection, [column])
+    known = {row["name"]: row async for some in sliced(rows, TRIFLES) for row in some}
+    names = await containing(list(known), text) if text else list(known)
     if column != "name":
-        names.sort(key=lambda name: order(known[name].get(column)))
+        names = await ordered(names, lambda name: order(known[name].get(column)))
     if wanted.take("reverse", bool, False):
         names.reverse()
     start = wanted.take("start", int, 0)

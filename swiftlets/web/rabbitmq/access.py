@@ -11,6 +11,7 @@ from parleymq.stacks.kit.scram import MECHANISM
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.swiftlets.auth.definitions import users_of
 from parleymq.swiftlets.auth.users import GUEST
+from parleymq.swiftlets.mgmt.slices import sliced
 from parleymq.swiftlets.web import reading
 
 from .asking import Ask, Table
@@ -35,13 +36,13 @@ async def _whoami(ask: Ask) -> Row:
 @TABLE.route("GET", "/vhosts", "/vhosts/{name}")
 async def _vhosts(ask: Ask) -> Any:
     found = []
-    for call in ask.calls():
+    async for (call,) in sliced(ask.calls(), 1):
         if ask["name"] in ("", call.vhost):
-            figures = totals(ask, [call])
+            figures = await totals(ask, [call])
             about = {"name": call.vhost, "description": "", "tags": [], "tracing": False}
             about |= {"default_queue_type": "classic", "cluster_state": {ask.node: "running"}}
             found.append(about | depths(*figures) | {"message_stats": message_stats(*figures)})
-    return ask.one(found)
+    return await ask.one(found)
 
 
 @TABLE.route("PUT", "/vhosts/{name}")
@@ -55,7 +56,7 @@ async def _add_vhost(ask: Ask) -> web.Response:
 @TABLE.route("GET", "/users", "/users/{name}")
 async def _users(ask: Ask) -> Any:
     rows = await reading.rows(ask.call, "users", ["tags"], [ask["name"]] if ask["name"] else None)
-    return ask.one([row | {"hashing_algorithm": MECHANISM, "limits": {}} for row in rows])
+    return await ask.one([row | {"hashing_algorithm": MECHANISM, "limits": {}} for row in rows])
 
 
 @TABLE.route("PUT", "/users/{name}")
@@ -86,8 +87,11 @@ async def _permissions(ask: Ask) -> Any:
     ask.call.require_tag("look at /permissions")
     if ask["user"]:
         await ask.do("get", "users", ask["user"])
-    rows = await ask.rows("permissions", _RIGHTS, ask["name"] or ask["user"])
-    return ask.one([{"user": row.pop("name"), "vhost": vhost, **row} for vhost, row in rows])
+    return await ask.one(ask.pages("permissions", _permission, _RIGHTS, ask["name"] or ask["user"]))
+
+
+def _permission(vhost: str, row: Row) -> Row:
+    return {"user": row.pop("name"), "vhost": vhost, **row}
 
 
 @TABLE.route("PUT", _GRANT)

@@ -1,6 +1,6 @@
 """One request to the API, with its user."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -10,11 +10,14 @@ from parleymq.stacks.kit.mgmt.changes import Row
 from parleymq.stacks.kit.mgmt.paths import Path
 from parleymq.stacks.model.errors import AccessRefused, NotFound
 from parleymq.swiftlets.mgmt.call import Call
+from parleymq.swiftlets.mgmt.slices import sliced
 from parleymq.swiftlets.mgmt.values import checked
 from parleymq.swiftlets.web import reading
 from parleymq.swiftlets.web.replies import Refusal
 
 from .rates import Rates
+
+Pages = AsyncIterator[list[Row]]
 
 
 @attrs.frozen
@@ -37,8 +40,7 @@ class Ask:
 
     def calls(self) -> list[Call]:
         """For the vhost in the path, or else for all that the user may see."""
-        calls = reading.in_each_vhost(self.call)
-        return [call for call in calls if self["vhost"] in ("", call.vhost)]
+        return reading.in_each_vhost(self.call, self["vhost"])
 
     def check_vhost(self) -> None:
         if not self.calls():
@@ -59,15 +61,18 @@ class Ask:
             if self.body.get(name) is None:
                 raise Refusal(400, f"the request needs the field {name!r}")
 
-    async def rows(
-        self, collection: str, properties: Sequence[str] = (), name: str = ""
-    ) -> list[tuple[str, Row]]:
-        """Each with its vhost. With a name, just that entity."""
-        return [
-            (call.vhost, row)
-            for call in self.calls()
-            for row in await reading.rows(call, collection, properties, [name] if name else None)
-        ]
+    async def pages(
+        self,
+        collection: str,
+        shape: Callable[[str, Row], Row],
+        properties: Sequence[str] = (),
+        name: str = "",
+    ) -> Pages:
+        """What `shape` makes of each entity and its vhost. With a name, of just that entity."""
+        tree = reading.tree_of(self.call.kernel)
+        async for calls in sliced(self.calls(), 1):
+            async for page in tree.pages(calls[0], Path(collection, name), properties):
+                yield [shape(calls[0].vhost, row) for row in page]
 
     def has(self, collection: str, name: str) -> bool:
         return name in reading.items(self.call, collection)
@@ -89,17 +94,18 @@ class Ask:
         self.call.require_tag(f"change /{collection}", *declared.delegates)
         return checked(declared.properties, values, f"/{collection}")
 
-    def one(self, found: list[Row]) -> Row | list[Row]:
+    async def one(self, found: list[Row] | Pages) -> Row | list[Row] | Pages:
         """The entity that the path names, or all of them if it names none."""
         if not self["name"]:
             return found
-        if not found:
+        rows = found if isinstance(found, list) else [row async for page in found for row in page]
+        if not rows:
             raise NotFound("Not Found")
-        return found[0]
+        return rows[0]
 
 
 Handler = Callable[[Ask], Awaitable[Any]]
-"""Returns a response, a value for JSON, or None for 204."""
+"""Returns a response, pages, a value for JSON, or None for 204."""
 
 
 @attrs.define

@@ -1,6 +1,7 @@
 """`/api/connections`, `/api/channels` and `/api/consumers`."""
 
 import datetime
+import functools
 from collections import Counter
 from typing import Any, Final
 
@@ -8,9 +9,10 @@ import attrs
 
 from parleymq.stacks.kit.mgmt.changes import Row
 from parleymq.swiftlets.mgmt.call import MONITORING
+from parleymq.swiftlets.mgmt.slices import gathered
 from parleymq.swiftlets.web import reading
 
-from .asking import Ask, Table, scoped
+from .asking import Ask, Pages, Table, scoped
 
 TABLE: Final = Table()
 
@@ -36,7 +38,7 @@ def _peer(name: str) -> dict[str, Any]:
 @TABLE.route("GET", "/connections", "/connections/{name}", "/vhosts/{vhost}/connections")
 async def _connections(ask: Ask) -> Any:
     channels = Counter(row["name"].rpartition("/")[0] for row in await visible(ask, "channels"))
-    found = [
+    found = (
         {
             **{key: row[key] for key in ("name", "user", "vhost")},
             **_peer(row["name"]),
@@ -53,8 +55,8 @@ async def _connections(ask: Ask) -> Any:
         }
         for row in await visible(ask, "connections")
         if ask["name"] in ("", row["name"])
-    ]
-    return ask.one(found)
+    )
+    return await ask.one(await gathered(found))
 
 
 @TABLE.route("DELETE", "/connections/{name}")
@@ -71,9 +73,9 @@ async def _close(ask: Ask) -> None:
     "/connections/{connection}/channels",
 )
 async def _channels(ask: Ask) -> Any:
-    found = [_channel(ask, row) for row in await visible(ask, "channels")]
+    found = await gathered(_channel(ask, row) for row in await visible(ask, "channels"))
     found = [row for row in found if ask["connection"] in ("", row["connection_details"]["name"])]
-    return ask.one([row for row in found if ask["name"] in ("", row["name"])])
+    return await ask.one([row for row in found if ask["name"] in ("", row["name"])])
 
 
 def _channel(ask: Ask, row: Row) -> Row:
@@ -95,21 +97,22 @@ def _channel(ask: Ask, row: Row) -> Row:
 
 
 @TABLE.route("GET", *scoped("consumers")[:2])
-async def consumers(ask: Ask) -> list[Row]:
+async def consumers(ask: Ask) -> Pages:
     properties = ("queue", "host", "user", "tag", "prefetch", "acknowledges", "exclusive")
-    return [
-        {
-            "consumer_tag": row["tag"],
-            "queue": {"name": row["queue"], "vhost": vhost},
-            "channel_details": {
-                "connection_name": row["host"],
-                "node": ask.node,
-                "user": row["user"],
-                **_peer(row["host"]),
-            },
-            "ack_required": row["acknowledges"],
-            "exclusive": row["exclusive"],
-            "prefetch_count": row["prefetch"],
-        }
-        for vhost, row in await ask.rows("consumers", properties)
-    ]
+    return ask.pages("consumers", functools.partial(_consumer, ask), properties)
+
+
+def _consumer(ask: Ask, vhost: str, row: Row) -> Row:
+    return {
+        "consumer_tag": row["tag"],
+        "queue": {"name": row["queue"], "vhost": vhost},
+        "channel_details": {
+            "connection_name": row["host"],
+            "node": ask.node,
+            "user": row["user"],
+            **_peer(row["host"]),
+        },
+        "ack_required": row["acknowledges"],
+        "exclusive": row["exclusive"],
+        "prefetch_count": row["prefetch"],
+    }

@@ -14,7 +14,7 @@ from parleymq.swiftlets.queues.client import DEFAULT_EXCHANGE_NAME
 from parleymq.swiftlets.queues.managed.acting import as_client
 from parleymq.swiftlets.web.replies import encode
 
-from .asking import Ask, Table, scoped
+from .asking import Ask, Pages, Table, scoped
 
 TABLE: Final = Table()
 
@@ -30,9 +30,11 @@ def _plain(exchange: str) -> str:
 
 @TABLE.route("GET", *scoped("exchanges"))
 async def _exchanges(ask: Ask) -> Any:
-    rows = await ask.rows("exchanges", _DECLARED, ask["name"])
-    found = [row | {"name": _plain(row["name"]), "vhost": vhost} for vhost, row in rows]
-    return ask.one(sorted(found, key=lambda row: (row["vhost"], row["name"])))
+    return await ask.one(ask.pages("exchanges", _exchange, _DECLARED, ask["name"]))
+
+
+def _exchange(vhost: str, row: Row) -> Row:
+    return row | {"name": _plain(row["name"]), "vhost": vhost}
 
 
 @TABLE.route("PUT", _ONE)
@@ -79,36 +81,34 @@ def _binding(vhost: str, row: Row) -> Row:
 
 
 @TABLE.route("GET", *scoped("bindings")[:2])
-async def _all_bindings(ask: Ask) -> list[Row]:
-    return await _bindings(ask)
+async def _all_bindings(ask: Ask) -> Pages:
+    return _bindings(ask)
 
 
-async def _bindings(ask: Ask, queue: str = "") -> list[Row]:
+async def _bindings(ask: Ask, queue: str = "", **wanted: str) -> Pages:
     """Each queue's binding to the default exchange is listed too."""
-    default = {"source": "", "to_exchange": False, "arguments": {}}
-    implied = [
-        (vhost, default | {"destination": row["name"], "key": row["name"]})
-        for vhost, row in await ask.rows("queues", ["name"], queue)
-    ]
-    return [_binding(vhost, row) for vhost, row in (*implied, *await ask.rows("bindings"))]
+    for pages in (ask.pages("queues", _implied, ["name"], queue), ask.pages("bindings", _binding)):
+        async for page in pages:
+            yield [row for row in page if wanted.items() <= row.items()]
 
 
-def _where(rows: list[Row], **wanted: str) -> list[Row]:
-    return [row for row in rows if wanted.items() <= row.items()]
+def _implied(vhost: str, queue: Row) -> Row:
+    ends = {"source": "", "destination": queue["name"], "to_exchange": False}
+    return _binding(vhost, ends | {"key": queue["name"], "arguments": {}})
 
 
 @TABLE.route("GET", "/queues/{vhost}/{name}/bindings")
-async def _of_queue(ask: Ask) -> list[Row]:
+async def _of_queue(ask: Ask) -> Pages:
     await ask.do("get", "queues", name := ask["name"])
-    return _where(await _bindings(ask, name), destination=name, destination_type="queue")
+    return _bindings(ask, name, destination=name, destination_type="queue")
 
 
 @TABLE.route("GET", f"{_ONE}/bindings/{{end:source|destination}}")
-async def _of_exchange(ask: Ask) -> list[Row]:
+async def _of_exchange(ask: Ask) -> Pages:
     await ask.do("get", "exchanges", ask["name"])
     if ask["end"] == "source":
-        return _where(await _bindings(ask), source=_plain(ask["name"]))
-    return _where(await _bindings(ask), destination=ask["name"], destination_type="exchange")
+        return _bindings(ask, source=_plain(ask["name"]))
+    return _bindings(ask, destination=ask["name"], destination_type="exchange")
 
 
 def _ends(ask: Ask) -> dict[str, Any]:
@@ -118,7 +118,8 @@ def _ends(ask: Ask) -> dict[str, Any]:
 
 async def _between(ask: Ask) -> dict[str, Row]:
     """By their names in the tree."""
-    rows = _where([row for _, row in await ask.rows("bindings")], **_ends(ask))
+    ends, pages = _ends(ask).items(), ask.pages("bindings", lambda vhost, row: row)
+    rows = [row async for page in pages for row in page if ends <= row.items()]
     found = {row["name"]: _binding(ask["vhost"], row) for row in rows}
     keys = (ask["name"], _quote(ask["name"]))
     return {n: b for n, b in found.items() if not ask["name"] or b["properties_key"] in keys}
@@ -126,7 +127,7 @@ async def _between(ask: Ask) -> dict[str, Row]:
 
 @TABLE.route("GET", _BETWEEN, f"{_BETWEEN}/{{name}}")
 async def _get_between(ask: Ask) -> Any:
-    return ask.one(list((await _between(ask)).values()))
+    return await ask.one(list((await _between(ask)).values()))
 
 
 @TABLE.route("POST", _BETWEEN)

@@ -1,74 +1,108 @@
 """What the query may ask of a listing: a filter by name, an order, a page, and `columns`."""
 
-import asyncio
 import functools
-from collections.abc import Mapping
+import operator
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, Final
 
 from parleymq.stacks.kit.mgmt.changes import Row
+from parleymq.swiftlets.mgmt.slices import TRIFLES, ordered, sliced
 from parleymq.swiftlets.web.replies import Refusal, encode
 from parleymq.swiftlets.web.searching import containing, matching, order
 
+from .asking import Pages
+
 _MAX_PAGE_SIZE: Final = 500
-_SLICE_ROWS: Final = 250
+_MAX_KEYS_IN_A_COLUMN: Final = 16
+_ARRANGING: Final = frozenset(("name", "sort", "sort_reverse", "page"))
+
+Columns = dict[str, "Columns | None"]
+"""The keys that are wanted of a map. None wants a value whole."""
 
 
-async def listed(rows: list[Row], query: Mapping[str, str]) -> str:
-    """The JSON of the answer."""
+async def listed(pages: Pages, query: Mapping[str, str]) -> AsyncIterator[str]:
+    """The JSON of the answer, in pieces."""
+    narrow = narrowing(query)
+    if _ARRANGING.isdisjoint(query):
+        pieces = (encode(list(map(narrow, page)))[1:-1] async for page in pages if page)
+    else:
+        texts, total = await _arranged(pages, query, narrow)
+        if "page" in query:
+            yield _page(texts, total, query)
+            return
+        pieces = (",".join(some) async for some in sliced(texts))
+    before = "["
+    async for piece in pieces:
+        yield before + piece
+        before = ","
+    yield "]" if before == "," else "[]"
+
+
+async def _arranged(
+    pages: Pages, query: Mapping[str, str], narrow: Callable[[Row], Row]
+) -> tuple[list[str], int]:
+    """Each wanted row as JSON, which takes less memory, and how many rows there are."""
+    keys = query.get("sort", "").split(".")[:_MAX_KEYS_IN_A_COLUMN]
+    rows = [
+        (str(row.get("name", "")), order(functools.reduce(_inner, keys, row)), encode(narrow(row)))
+        async for page in pages
+        for row in page
+    ]
     total = len(rows)
     if name := query.get("name"):
-        names = [str(row.get("name", "")) for row in rows]
-        is_regex = query.get("use_regex") == "true"
-        wanted = set(await matching(names, name) if is_regex else containing(names, name))
-        rows = [row for row in rows if row.get("name") in wanted]
-    if column := query.get("sort"):
-        keys = column.split(".")
-        rows.sort(key=lambda row: order(functools.reduce(_inner, keys, row)))
+        search = matching if query.get("use_regex") == "true" else containing
+        wanted = set(await search(list(map(operator.itemgetter(0), rows)), name))
+        rows = [row async for some in sliced(rows, TRIFLES) for row in some if row[0] in wanted]
+    if query.get("sort"):
+        rows = await ordered(rows, operator.itemgetter(1))
     if query.get("sort_reverse") == "true":
         rows.reverse()
-    if "page" in query:
-        return encode(_page(rows, total, query))
-    slices = []
-    for start in range(0, len(rows), _SLICE_ROWS):
-        some = [narrowed(row, query) for row in rows[start : start + _SLICE_ROWS]]
-        slices.append(encode(some)[1:-1])
-        await asyncio.sleep(0)
-    return f"[{','.join(slices)}]"
+    return [row[2] async for some in sliced(rows, TRIFLES) for row in some], total
 
 
-def narrowed(row: Row, query: Mapping[str, str]) -> Row:
-    columns = query.get("columns")
-    return _only(row, [column.split(".") for column in columns.split(",")]) if columns else row
+def narrowing(query: Mapping[str, str]) -> Callable[[Row], Row]:
+    if not query.get("columns"):
+        return lambda row: row
+    wanted: Columns = {}
+    for column in query["columns"].split(","):
+        _want(wanted, column.split(".")[:_MAX_KEYS_IN_A_COLUMN])
+    return functools.partial(_only, wanted)
 
 
-def _only(value: Any, paths: list[list[str]]) -> Any:
-    if not isinstance(value, dict) or [] in paths:
+def _want(wanted: Columns, keys: list[str]) -> None:
+    if len(keys) == 1:
+        wanted[keys[0]] = None
+    elif (inner := wanted.setdefault(keys[0], {})) is not None:
+        _want(inner, keys[1:])
+
+
+def _only(wanted: Columns | None, value: Any) -> Any:
+    if wanted is None or not isinstance(value, dict):
         return value
-    keys = dict.fromkeys(path[0] for path in paths if path[0] in value)
-    return {key: _only(value[key], [p[1:] for p in paths if p[0] == key]) for key in keys}
+    return {key: _only(wanted[key], inner) for key, inner in value.items() if key in wanted}
 
 
 def _inner(value: Any, key: str) -> Any:
     return value.get(key) if isinstance(value, dict) else None
 
 
-def _page(rows: list[Row], total: int, query: Mapping[str, str]) -> dict[str, Any]:
+def _page(texts: list[str], total: int, query: Mapping[str, str]) -> str:
     try:
         page, size = int(query["page"]), int(query.get("page_size", "100"))
     except ValueError:
         page = size = 0
     if page < 1 or not 1 <= size <= _MAX_PAGE_SIZE:
         raise Refusal(400, f"page must be at least 1, and page_size from 1 to {_MAX_PAGE_SIZE}")
-    pages = -(-len(rows) // size)
+    pages = -(-len(texts) // size)
     if page > max(pages, 1):
         raise Refusal(400, "page_out_of_range")
-    shown = [narrowed(row, query) for row in rows[(page - 1) * size : page * size]]
-    return {
-        "filtered_count": len(rows),
+    shown = texts[(page - 1) * size : page * size]
+    about = {
+        "filtered_count": len(texts),
         "item_count": len(shown),
-        "items": shown,
         "page": page,
         "page_count": pages,
         "page_size": size,
         "total_count": total,
     }
+    return f'{encode(about)[:-1]},"items":[{",".join(shown)}]}}'

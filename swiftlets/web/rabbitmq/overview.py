@@ -1,6 +1,5 @@
 """`/api/overview`, `/api/nodes` and the health checks."""
 
-import operator
 import os
 import resource
 from typing import Any, Final
@@ -14,7 +13,7 @@ from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 from parleymq.swiftlets.web.metrics import resident_bytes
-from parleymq.swiftlets.web.reading import items
+from parleymq.swiftlets.web.reading import items, sums
 from parleymq.swiftlets.web.replies import reply
 from parleymq.swiftlets.web.swiftlet import WebSwiftlet
 
@@ -29,12 +28,10 @@ _API_VERSION: Final = "4.2.0"
 """The RabbitMQ whose API this is. Tools choose their calls by it."""
 
 
-def totals(ask: Ask, calls: list[Call]) -> tuple[list[int], list[float]]:
+async def totals(ask: Ask, calls: list[Call]) -> tuple[list[int], list[float]]:
     """Counts and rates over all queues of those vhosts."""
-    queues = [queue for call in calls for queue in items(call, "queues").values()]
-    vhosts = {call.vhost for call in calls}
-    moving = [rates for (vhost, _), rates in ask.rates.moving.items() if vhost in vhosts]
-    counts = [sum(map(operator.attrgetter(field), queues)) for field in FIELDS]
+    counts = await sums(calls, FIELDS)
+    moving = [ask.rates.of_hosts.get(call.vhost, STILL) for call in calls]
     return counts, list(map(sum, zip(STILL, *moving, strict=True)))
 
 
@@ -56,7 +53,7 @@ def _blocked(ask: Ask) -> str:
 @TABLE.route("GET", "/overview")
 async def _overview(ask: Ask) -> Row:
     calls = ask.calls()
-    figures = totals(ask, calls)
+    figures = await totals(ask, calls)
     objects = {
         kind: sum(len(items(call, kind)) for call in calls)
         for kind in ("queues", "exchanges", "consumers")
@@ -105,7 +102,7 @@ async def _nodes(ask: Ask) -> Any:
         "fd_used": len(os.listdir("/proc/self/fd")),
         "fd_total": resource.getrlimit(resource.RLIMIT_NOFILE)[0],
     }
-    return ask.one([node] if ask["name"] in ("", ask.node) else [])
+    return await ask.one([node] if ask["name"] in ("", ask.node) else [])
 
 
 def _verdict(problem: str, **details: object) -> web.Response:

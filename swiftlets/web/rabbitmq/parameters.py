@@ -6,10 +6,11 @@ from aiohttp import web
 
 from parleymq.stacks.kit.mgmt.changes import Row
 from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.swiftlets.mgmt.slices import gathered, sliced
 from parleymq.swiftlets.shovel.parameters import parameter_of, values_of
 from parleymq.swiftlets.web import reading
 
-from .asking import Ask, Table, scoped
+from .asking import Ask, Pages, Table, scoped
 
 TABLE: Final = Table()
 
@@ -23,10 +24,11 @@ TABLE.deletes(_SHOVEL, "shovels")
 
 @TABLE.route("GET", *scoped("policies"))
 async def _policies(ask: Ask) -> Any:
-    rows = await ask.rows("policies", (), ask["name"])
-    return ask.one(
-        [{"vhost": vhost, "apply-to": row.pop("apply_to"), **row} for vhost, row in rows]
-    )
+    return await ask.one(ask.pages("policies", _policy, (), ask["name"]))
+
+
+def _policy(vhost: str, row: Row) -> Row:
+    return {"vhost": vhost, "apply-to": row.pop("apply_to"), **row}
 
 
 @TABLE.route("PUT", _POLICY)
@@ -44,7 +46,7 @@ async def _parameters(ask: Ask) -> Any:
         for name, shovel in sorted(reading.items(call, "shovels").items())
         if ask["name"] in ("", name)
     ]
-    return ask.one(found)
+    return await ask.one(found)
 
 
 @TABLE.route("PUT", _SHOVEL)
@@ -55,9 +57,9 @@ async def _put_shovel(ask: Ask) -> web.Response:
 
 
 @TABLE.route("GET", *scoped("shovels")[:2])
-async def _shovels(ask: Ask) -> list[Row]:
-    rows = await ask.rows("shovels", ["state"])
-    return [row | {"vhost": vhost, "node": ask.node, "type": "dynamic"} for vhost, row in rows]
+async def _shovels(ask: Ask) -> Pages:
+    about = {"node": ask.node, "type": "dynamic"}
+    return ask.pages("shovels", lambda vhost, row: row | {"vhost": vhost} | about, ["state"])
 
 
 @TABLE.route("GET", "/definitions", "/definitions/{vhost}")
@@ -66,10 +68,11 @@ async def _export(ask: Ask) -> Row:
     document |= await ask.run("router", "", "export")
     if not ask["vhost"]:
         return document
-    return {
-        key: [item for item in document[key] if item.pop("vhost") == ask["vhost"]]
-        for key in _OF_A_VHOST
-    }
+    return {key: await _of_vhost(document[key], ask["vhost"]) for key in _OF_A_VHOST}
+
+
+async def _of_vhost(items: list[Row], vhost: str) -> list[Row]:
+    return [item async for some in sliced(items) for item in some if item.pop("vhost") == vhost]
 
 
 @TABLE.route("POST", "/definitions", "/definitions/{vhost}")
@@ -77,13 +80,13 @@ async def _import(ask: Ask) -> None:
     document = ask.body
     if ask["vhost"]:
         document = {
-            key: _moved(document[key], ask["vhost"]) for key in _OF_A_VHOST if key in document
+            key: await _moved(document[key], ask["vhost"]) for key in _OF_A_VHOST if key in document
         }
     await ask.run("router", "", "import", document=document)
 
 
-def _moved(items: Any, vhost: str) -> Any:
+async def _moved(items: Any, vhost: str) -> Any:
     """What is not a list of objects is left for the import to refuse."""
     if not isinstance(items, list):
         return items
-    return [item | {"vhost": vhost} if isinstance(item, dict) else item for item in items]
+    return await gathered(i | {"vhost": vhost} if isinstance(i, dict) else i for i in items)

@@ -1,6 +1,7 @@
 """`/api/queues`."""
 
 import base64
+import functools
 import operator
 import re
 from typing import Any, Final
@@ -8,13 +9,12 @@ from typing import Any, Final
 from aiohttp import web
 
 from parleymq.stacks.kit.mgmt.changes import Row
-from parleymq.stacks.kit.mgmt.paths import Path
 from parleymq.stacks.model.commands import DeclareQueue
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.value_forms import text_or_bytes
+from parleymq.swiftlets.mgmt.slices import gathered, sliced
 from parleymq.swiftlets.queues.managed.acting import as_client
-from parleymq.swiftlets.web.reading import tree_of
-from parleymq.swiftlets.web.replies import reply
+from parleymq.swiftlets.web.replies import long_reply
 
 from .asking import Ask, Table, scoped
 from .connections import consumers
@@ -43,15 +43,13 @@ _OUTCOMES: Final = {
 
 @TABLE.route("GET", *scoped("queues"))
 async def _queues(ask: Ask) -> Any:
-    found, name = [], ask["name"]
-    for call in ask.calls():
-        properties = (*_COUNTED, *_COPIED, "ready_bytes")
-        async for page in tree_of(call.kernel).pages(call, Path("queues", name), properties):
-            found += [_queue(ask, call.vhost, row) for row in page]
-    if name and found:
-        attached = await consumers(ask)
-        found[0]["consumer_details"] = [c for c in attached if c["queue"]["name"] == name]
-    return ask.one(found)
+    name, properties = ask["name"], (*_COUNTED, *_COPIED, "ready_bytes")
+    found = await ask.one(ask.pages("queues", functools.partial(_queue, ask), properties, name))
+    if isinstance(found, dict):
+        pages = await consumers(ask) if found["consumers"] else sliced([])
+        attached = [c async for page in pages for c in page if c["queue"]["name"] == name]
+        found["consumer_details"] = attached
+    return found
 
 
 def _queue(ask: Ask, vhost: str, row: Row) -> Row:
@@ -113,7 +111,7 @@ async def _get(ask: Ask) -> web.Response:
             " and truncate a number"
         )
     taken = await ask.run("queues", ask["name"], "take", count=ask.body["count"], then=outcome)
-    return reply([_message(row, encoding, int(most)) for row in taken])
+    return await long_reply(await gathered(_message(row, encoding, int(most)) for row in taken))
 
 
 def _message(row: Row, encoding: str, most_bytes: int) -> Row:

@@ -1,17 +1,21 @@
-"""Messages per second for each queue, from two samples. They begin with the first request."""
+"""Messages per second for each queue, from two samples. They are taken while the API is in use."""
 
+import asyncio
+import itertools
 import operator
 import time
 from collections.abc import Sequence
 from typing import Any, Final
 
 from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.mgmt.slices import TRIFLES, sliced
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 
 FIELDS: Final = ("ready", "unsettled", "published", "delivered", "acknowledged", "redelivered")
 STILL: Final = (0,) * len(FIELDS)
 
-_SAMPLE_MS: Final = 5000
+_SAMPLE_SECONDS: Final = 5
+_WANTED_SECONDS: Final = 600
 _READ: Final = operator.attrgetter(*FIELDS)
 _STATS: Final = ("publish", "deliver_get", "ack", "redeliver")
 
@@ -20,27 +24,45 @@ class Rates:
     def __init__(self, kernel: Kernel) -> None:
         self.moving: dict[tuple[str, str], Sequence[float]] = {}
         """By vhost and queue, in the order of `FIELDS`. A queue that is still is left out."""
+        self.of_hosts: dict[str, Sequence[float]] = {}
         self._kernel = kernel
-        self._counts: dict[int, tuple[int, ...]] | None = None
-        self._sampled_at = time.monotonic()
-        self._sample()
-        self._ticker = kernel.turn.every(_SAMPLE_MS, self._sample)
+        self._counts: dict[int, tuple[int, ...]] = {}
+        self._wanted_at = 0.0
+        self._sampling: asyncio.Task[None] | None = None
+
+    def start(self) -> None:
+        self._wanted_at = time.monotonic()
+        if self._sampling is None or self._sampling.done():
+            self._sampling = asyncio.create_task(self._keep_sampling())
 
     def close(self) -> None:
-        self._ticker.cancel()
+        if self._sampling is not None:
+            self._sampling.cancel()
 
-    def _sample(self) -> None:
-        if not self._kernel.is_serving():
-            return
-        now, before = time.monotonic(), self._counts
-        seconds, self._sampled_at = now - self._sampled_at, now
-        self._counts, self.moving = {}, {}
-        for host in self._kernel.get(QueuesSwiftlet).hosts.values():
-            for queue in host.queues.values():
+    async def _keep_sampling(self) -> None:
+        seconds = 0.0
+        while self._kernel.is_serving() and time.monotonic() < self._wanted_at + _WANTED_SECONDS:
+            began = time.monotonic()
+            await self._sample(seconds)
+            await asyncio.sleep(_SAMPLE_SECONDS)
+            seconds = time.monotonic() - began
+        self.moving, self.of_hosts, self._counts = {}, {}, {}
+
+    async def _sample(self, seconds: float) -> None:
+        """`seconds` have passed since the last one; 0 if there was none."""
+        before, self._counts = self._counts, {}
+        moving: dict[tuple[str, str], Sequence[float]] = {}
+        of_hosts: dict[str, Sequence[float]] = {}
+        hosts = self._kernel.get(QueuesSwiftlet).hosts.values()
+        queues = list(itertools.chain.from_iterable(host.queues.values() for host in hosts))
+        async for some in sliced(queues, TRIFLES):
+            for queue in some:
                 counts = self._counts[queue.number] = _READ(queue)
-                if before is not None and (earlier := before.get(queue.number, STILL)) != counts:
-                    pairs = zip(counts, earlier, strict=True)
-                    self.moving[host.name, queue.name] = [(a - b) / seconds for a, b in pairs]
+                if (earlier := before.pop(queue.number, STILL)) != counts and seconds:
+                    vhost, pairs = queue.host.name, zip(counts, earlier, strict=True)
+                    rates = moving[vhost, queue.name] = [(a - b) / seconds for a, b in pairs]
+                    of_hosts[vhost] = list(map(operator.add, of_hosts.get(vhost, STILL), rates))
+        self.moving, self.of_hosts = moving, of_hosts
 
 
 def depths(counts: Sequence[int], rates: Sequence[float]) -> dict[str, Any]:

@@ -1,28 +1,31 @@
 """Puts every handler under `/api`, behind a login."""
 
 import re
+from collections.abc import AsyncIterator
 from typing import Final
 
-import attrs
 from aiohttp import web
 
+from parleymq.swiftlets.mgmt.slices import sliced
+from parleymq.swiftlets.queues.swiftlet import DEFAULT_VHOST
+from parleymq.swiftlets.web.bodies import Bodies
 from parleymq.swiftlets.web.logins import Logins
-from parleymq.swiftlets.web.replies import encoded_reply, read_object, reply
+from parleymq.swiftlets.web.replies import long_reply, streamed
 
 from . import access, connections, exchanges, overview, parameters, queues
 from .asking import Ask, Handler
-from .listing import listed, narrowed
+from .listing import listed, narrowing
 from .rates import Rates
 
 TABLES: Final = [m.TABLE for m in (overview, access, queues, exchanges, connections, parameters)]
 
 
-def routes(logins: Logins, rates: Rates) -> list[web.RouteDef]:
+def routes(logins: Logins, bodies: Bodies, rates: Rates) -> list[web.RouteDef]:
     def route(method: str, path: str, handler: Handler) -> web.RouteDef:
         async def answer(request: web.Request) -> web.StreamResponse:
-            call = await logins.basic(request)
-            call = attrs.evolve(call, vhost=request.match_info.get("vhost", call.vhost))
-            body = await read_object(request) if method in ("PUT", "POST") else {}
+            call = await logins.basic(request, request.match_info.get("vhost", DEFAULT_VHOST))
+            body = await bodies.read(request) if method in ("PUT", "POST") else {}
+            rates.start()
             ask = Ask(request, call, body, rates)
             if ask["vhost"]:
                 ask.check_vhost()
@@ -41,7 +44,9 @@ def routes(logins: Logins, rates: Rates) -> list[web.RouteDef]:
 
 async def _response(result: object, request: web.Request) -> web.StreamResponse:
     if isinstance(result, list):
-        return encoded_reply(await listed(result, request.query))
+        result = sliced(result)
+    if isinstance(result, AsyncIterator):
+        return await streamed(listed(result, request.query))
     if isinstance(result, dict):
-        return reply(narrowed(result, request.query))
+        return await long_reply(narrowing(request.query)(result))
     return result if isinstance(result, web.Response) else web.Response(status=204)

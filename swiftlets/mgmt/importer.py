@@ -1,0 +1,182 @@
+"""Imports definitions, whole or not at all.
+
+Every item is first planned, which changes nothing. A small plan is then applied in that same turn,
+which is one commit. A large one would hold up every client, so its items are first written to the
+store, and then applied a slice at a time. If the router stops midway, it goes on at its next start.
+"""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Coroutine, Iterator, Mapping, Sequence
+from typing import Any, Final, TypeVar
+
+from parleymq.stacks.model.errors import ParleyError, PreconditionFailed, Unsupported
+from parleymq.swiftlets.auth.users import ADMINISTRATOR, User
+from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
+
+from .call import Call, Visit
+from .definitions import Fields, Item, Plan, Section
+from .slices import ROWS, TRIFLES, gathered, sliced
+
+log = logging.getLogger("parleymq.mgmt")
+
+T = TypeVar("T")
+Entry = tuple[str, int, Fields]
+"""An item, with the key of its list and its place there."""
+
+_KIND: Final = "import"
+_WHOLE: Final = "whole"
+"""Saved after the last slice: from then on the import must be completed."""
+_PARAMETERS: Final = "parameters"
+# What RabbitMQ writes about itself, with no effect on clients.
+_ABOUT_THE_EXPORTER: Final = ("cluster_name", "internal_cluster_id", "cluster_tags")
+_ERRORS_NAMED: Final = 5
+
+
+class Importer:
+    def __init__(self, kernel: Kernel, sections: Sequence[Section]) -> None:
+        self._kernel = kernel
+        self._store = kernel.get(StoreSwiftlet).store
+        self._sections = {(section.key, section.component): section for section in sections}
+        self._orders = {section.key: section.order for section in sections}
+        self._one_at_a_time = asyncio.Lock()
+        self._tasks: set[asyncio.Task[Any]] = set()
+        if self._store.all(_KIND):
+            self._start(self._resume())
+
+    def stop(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
+    async def load(
+        self, call: Call, document: Mapping[str, Any], dry_run: bool, skip_unsupported: bool
+    ) -> dict[str, Any]:
+        """It goes on though the one who asked has left."""
+        work = self._load(call, document, dry_run, skip_unsupported)
+        return await asyncio.shield(self._start(work))
+
+    def _start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _load(
+        self, call: Call, document: Mapping[str, Any], dry_run: bool, skip_unsupported: bool
+    ) -> dict[str, Any]:
+        async with self._one_at_a_time:
+            entries = await gathered(self._entries(document), TRIFLES)
+            plan, is_small = Plan(call), len(entries) <= ROWS
+            changing: list[Entry] = []
+            counts: Counter[str] = Counter()
+            async for some in sliced(entries):
+                plan.steps.clear()
+                changed = [entry for entry in some if self._plan(plan, entry)]
+                counts.update(key for key, _, _ in changed)
+                changing += changed
+            _check(plan, dry_run or skip_unsupported)
+            if not dry_run and is_small:
+                plan.apply()
+            elif not dry_run:
+                await self._save(call, changing)
+                plan.notes += await self._apply_saved(call)
+        return {
+            "applied": not dry_run,
+            "changes": dict(counts),
+            "unsupported": plan.unsupported,
+            "notes": plan.notes,
+        }
+
+    def _entries(self, document: Mapping[str, Any]) -> Iterator[Entry]:
+        orders = self._orders
+        if not orders.keys() & document.keys():
+            known = ", ".join(orders)
+            raise PreconditionFailed(f"these are no definitions: there is none of {known}")
+        for key in sorted(document, key=lambda key: (key not in orders, orders.get(key, 0))):
+            items = document[key]
+            if isinstance(items, list) and all(isinstance(item, dict) for item in items):
+                for index, fields in enumerate(items):
+                    if key != "global_parameters" or _name(fields) not in _ABOUT_THE_EXPORTER:
+                        yield key, index, fields
+            elif key in orders:
+                raise PreconditionFailed(f"{key!r} must be a list of objects")
+
+    def _section(self, key: str, fields: Fields) -> Section:
+        component = str(fields.get("component")) if key == _PARAMETERS else ""
+        if (key, component) not in self._sections:
+            raise Unsupported(f"{fields.get('component', key)!r} is not supported")
+        return self._sections[key, component]
+
+    def _plan(self, plan: Plan, entry: Entry) -> bool:
+        """Whether the item changes anything."""
+        (key, index, fields), steps = entry, len(plan.steps)
+        try:
+            self._section(key, fields).plan(plan, Item(fields))
+        except ParleyError as error:
+            label = f"{key}[{index}]" + (f" {name!r}" if (name := _name(fields)) else "")
+            problems = plan.unsupported if isinstance(error, Unsupported) else plan.errors
+            problems.append(f"{label}: {error}")
+        return len(plan.steps) > steps
+
+    async def _save(self, call: Call, entries: list[Entry]) -> None:
+        number = 0
+        async for some in sliced(entries):
+            kept = [(k, i, self._section(k, fields).storable(fields)) for k, i, fields in some]
+            self._store.put(_KIND, str(number), kept)
+            number += 1
+        self._store.put(_KIND, _WHOLE, {"slices": number, "vhost": call.vhost})
+
+    async def _apply_saved(self, call: Call) -> list[str]:
+        """Each slice is planned anew, since clients go on declaring and deleting meanwhile."""
+        conflicts: list[str] = []
+        for key in map(str, range(self._store.get(_KIND, _WHOLE)["slices"])):
+            await asyncio.sleep(0)
+            plan = Plan(call)
+            for entry in self._store.get(_KIND, key) or ():
+                self._plan(plan, entry)
+            plan.apply()
+            self._store.delete(_KIND, key)
+            conflicts += plan.errors
+        self._store.delete(_KIND, _WHOLE)
+        if not conflicts:
+            return []
+        note = f"left out, since others changed the router meanwhile: {_some(conflicts)}"
+        log.warning("of an import, this was %r", note)
+        return [note]
+
+    async def _resume(self) -> None:
+        async with self._one_at_a_time:
+            while not self._kernel.is_serving():
+                await asyncio.sleep(0.01)
+            if whole := self._store.get(_KIND, _WHOLE):
+                log.info("completing an import that was interrupted")
+                user = User(name=_KIND, verifier=None, tags=(ADMINISTRATOR,))
+                visit = Visit(peer="the router")
+                await self._apply_saved(
+                    Call(kernel=self._kernel, user=user, vhost=whole["vhost"], visit=visit)
+                )
+            for key in self._store.all(_KIND):
+                self._store.delete(_KIND, key)
+
+
+def _check(plan: Plan, unsupported_may_stay: bool) -> None:
+    if plan.errors:
+        raise PreconditionFailed(f"nothing was imported: {_some(plan.errors)}")
+    if plan.unsupported and not unsupported_may_stay:
+        raise Unsupported(
+            f"nothing was imported: {_some(plan.unsupported)}; a dry run lists what is not"
+            " supported, and there is an option to skip it"
+        )
+    for check in plan.checks.values():
+        check()
+
+
+def _name(fields: Fields) -> Any:
+    return fields.get("name", fields.get("user", fields.get("destination")))
+
+
+def _some(problems: list[str]) -> str:
+    more = len(problems) - _ERRORS_NAMED
+    return "; ".join(problems[:_ERRORS_NAMED]) + (f"; and {more} more" if more > 0 else "")

@@ -1,0 +1,63 @@
+"""Packs and unpacks requests and replies of many megabytes, such as definitions, in slices."""
+
+import asyncio
+from collections.abc import Iterator
+from typing import Any, Final
+
+import msgpack
+
+from parleymq.stacks.kit.mgmt.sealed import pack, unpack
+from parleymq.stacks.model.errors import PreconditionFailed
+
+from .slices import ROWS, TRIFLES, gathered, sliced
+
+_SMALL_BYTES: Final = 256 * 1024
+_LEVELS: Final = 4
+"""How deep the long lists lie: arguments, values, document, section."""
+_MAPS: Final = (*range(0x80, 0x90), 0xDE, 0xDF)
+_ARRAYS: Final = (*range(0x90, 0xA0), 0xDC, 0xDD)
+
+
+async def packed(value: Any) -> bytes:
+    """What `pack` gives, of any size."""
+    return b"".join(await gathered(_pieces(value, _LEVELS), ROWS))
+
+
+def _pieces(value: Any, levels: int) -> Iterator[bytes]:
+    if levels and type(value) is dict and len(value) <= ROWS:
+        yield msgpack.Packer().pack_map_header(len(value))
+        for key, inner in list(value.items()):
+            yield pack(key)
+            yield from _pieces(inner, levels - 1)
+    elif type(value) is list and len(value) > ROWS:
+        yield msgpack.Packer().pack_array_header(len(value))
+        yield from map(pack, value)
+    else:
+        yield pack(value)
+
+
+async def unpacked(data: bytes, levels: int = _LEVELS) -> Any:
+    """What `unpack` gives."""
+    if len(data) <= _SMALL_BYTES or not levels or data[0] not in (*_MAPS, *_ARRAYS):
+        return unpack(data)
+    values = []
+    try:
+        async for parts in sliced(_parts(data), TRIFLES):
+            await asyncio.sleep(0)
+            values += [await unpacked(part, levels - 1) for part in parts]
+        return values if data[0] in _ARRAYS else dict(zip(values[::2], values[1::2], strict=True))
+    except (ValueError, TypeError, msgpack.OutOfData) as error:
+        raise PreconditionFailed(f"not a valid value: {error!r}") from error
+
+
+def _parts(data: bytes) -> Iterator[bytes]:
+    """The elements of an array, or the keys and values of a map, still packed."""
+    reader = msgpack.Unpacker(max_buffer_size=len(data))
+    reader.feed(data)
+    count = reader.read_array_header() if data[0] in _ARRAYS else 2 * reader.read_map_header()
+    for _ in range(count):
+        start = reader.tell()
+        reader.skip()
+        yield data[start : reader.tell()]
+    if reader.tell() < len(data):
+        raise ValueError("bytes follow its end")
