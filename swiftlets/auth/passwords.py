@@ -132,6 +132,7 @@ class Passwords:
     def _hash(self, attempt: Attempt) -> None:
         user = self.find(attempt.name, attempt.loopback)
         job: Callable[[], Any]
+        judge: Callable[[Attempt, User, Any], User | None]
         if user is not None and user.is_unconverted():
             job, judge = functools.partial(Verifier.of, attempt.password), self._judge_imported
         else:

@@ -17,7 +17,6 @@ GUEST: Final = "guest"
 ADMINISTRATOR: Final = "administrator"
 IMPERSONATOR: Final = "impersonator"
 _KIND: Final = "user"
-_BACKLOGS: Final = ("amq.backlog.", "amq.topic-backlog.")
 
 
 @attrs.frozen(kw_only=True)
@@ -139,9 +138,6 @@ class UserRights:
         self.permission = permission
 
     def allows(self, right: str, name: str) -> bool:
-        # A backlog holds messages for any queue of another router, so no pattern can cover it.
-        if name.startswith(_BACKLOGS) and ADMINISTRATOR not in self.user.tags:
-            return False
         pattern = getattr(self.permission, right)
         return pattern == ".*" or (bool(pattern) and re.search(pattern, name) is not None)
 
