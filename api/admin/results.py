@@ -6,7 +6,7 @@ import attrs
 
 
 class UnsavedWarning(UserWarning):
-    """A change is in effect, but the disk is full: a restart before it has room undoes it."""
+    """A change is in effect, but waits for disk space or an HA standby. A crash may undo it."""
 
 
 @attrs.frozen(kw_only=True)

@@ -191,7 +191,10 @@ class ManagedRouter:
         """Never repeated. A read goes before it, so that the conversation is known to be alive."""
         pending = self._ask(operation, path, arguments)
         if pending.unsaved:
-            problem = f"the disk of router {self.name} is full: this is saved once there is room"
+            problem = (
+                f"router {self.name} has a full disk, or too few copies in its HA group:"
+                " this is saved once there is room, or a standby"
+            )
             warnings.warn(problem, UnsavedWarning, stacklevel=3)
         return pending.value
 

@@ -173,8 +173,9 @@ def _filter(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 async def saved(kernel: Kernel) -> bool:
-    """Wait until every change is on disk. False if the disk is full, so that they wait for room."""
-    store = kernel.get(StoreSwiftlet).store
+    """Wait until every change is on disk. False if they wait for room, or for an HA standby."""
+    storage = kernel.get(StoreSwiftlet)
+    store = storage.store
     synced = asyncio.Event()
     store.after_sync(synced.set)
     while not synced.is_set():
@@ -182,6 +183,6 @@ async def saved(kernel: Kernel) -> bool:
             async with asyncio.timeout(_STUCK_SECONDS):
                 await synced.wait()
         except TimeoutError:
-            if store.stuck:
+            if store.stuck or storage.space.other_reason:
                 return False
     return True

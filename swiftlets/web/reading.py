@@ -19,7 +19,9 @@ from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from .guard import require_serving
 from .replies import Refusal
 
-UNSAVED: Final = "the change took effect, but is not yet saved: the disk is full"
+UNSAVED: Final = (
+    "the change took effect, but is not yet saved: the disk is full, or HA lacks copies"
+)
 
 
 def tree_of(kernel: Kernel) -> Tree:

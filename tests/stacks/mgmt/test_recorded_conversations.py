@@ -8,6 +8,7 @@ import pytest
 
 from parleymq.stacks.kit.mgmt import client
 from parleymq.stacks.kit.mgmt.features import PUSHED_UPDATES
+from parleymq.stacks.kit.mgmt.sealed import pack
 from parleymq.stacks.kit.mgmt.server import Gate, ServerEnd
 from parleymq.stacks.kit.mgmt.verifier import SCRAM, Verifier
 from parleymq.stacks.kit.scram import ScramCaller
@@ -72,13 +73,13 @@ def converse(stack):
     number = tool.call("b", line)
     tool.relay(number, b"there", 5000)
     router.part(listing.id, [{"name": "q"}])
-    router.reply(listing.id, None)
+    router.reply(listing.id, pack(None))
     router.refuse(failing.id, NotFound("gone"))
     router.relay(number, b"back")
     router.hang_up(number, NotFound("no route"))
     if PUSHED_UPDATES in stack.features:
         watch = tool.watch("/", "/queues", {}, 1000)
-        router.update(watch.id, {"changed": [], "removed": ["q"]})
+        router.update(watch.id, pack({"changed": [], "removed": ["q"]}))
         tool.unwatch(watch)
     exchange()
     assert (listing.rows, listing.done, str(failing.error)) == ([{"name": "q"}], True, "gone")

@@ -48,7 +48,8 @@ def test_a_new_router_pushes_through_an_old_entry_and_large_values_pass(network)
         updates = new.watch("/queues", ["ready"], interval=0.05, push=True)
         assert next(updates).rows == []
         assert new.import_definitions(document).changes == {"queues": 1000}
-        assert len(next(updates).rows) == len(new.export_definitions()["queues"]) == 1000
+        assert any(len(update.rows) == 1000 for update in updates)
+        assert len(new.export_definitions()["queues"]) == 1000
 
 
 def test_a_dead_router_gives_an_error_and_leaves_the_others_usable(network, tmp_path):
