@@ -25,7 +25,7 @@ from librt.strings import (
 from parleymq.stacks.model.buffers import Outbox
 from parleymq.stacks.model.message import NOWHERE, Message, unpack_address
 
-from .layout import BLOCK_HEADER_BYTES
+from .layout import BLOCK_HEADER_BYTES, IndexReader
 
 BLOCK_BYTES: Final = 16 * 1024
 _ENTRY_BYTES: Final = 16
@@ -130,6 +130,14 @@ def block_end(data: bytes, at: int) -> int:
         return -1
     sound = crc32(memoryview(data)[start : start + size]) == read_u32_be(data, at + 4)
     return start + size if sound else -1
+
+
+def is_block_of(entry: IndexReader, data: bytes, at: int) -> bool:
+    """In a file that is written again, a crash can leave a sound but old block in its place."""
+    if entry.size < BLOCK_HEADER_BYTES + _ENTRY_BYTES or block_end(data, at) != at + entry.size:
+        return False
+    id: int = read_u64_be(data, at + BLOCK_HEADER_BYTES)
+    return entry.first <= id < entry.end
 
 
 def last_body_at(front: bytes, size: int) -> int:

@@ -17,10 +17,11 @@ _EXTENT_BYTES: Final = 16 * 1024
 
 
 class Segment:
-    def __init__(self, number: int, salt: bytes) -> None:
+    def __init__(self, number: int, salt: bytes, format: int) -> None:
         self.number = number
         self.name = segment_name(number)
         self.salt = salt
+        self.format = format
         self.size = SEGMENT_HEADER_BYTES
         self.live_bytes = 0
         """An estimate, but 0 only if no queue needs any message in it."""

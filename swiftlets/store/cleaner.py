@@ -38,16 +38,22 @@ class Cleaner:
         self._commits: CommitReader | None = None
         self._runs: dict[Extent, list[tuple[int, int, int, int]]] = {}
 
+    def check(self) -> None:
+        """Cheap enough for every turn. A busy log needs its used-up segments back as spares."""
+        segments = self._store.log.segments
+        if len(segments) > 1 and not self._working and not self._store.stuck:
+            oldest = segments[0]
+            if not oldest.live_bytes and oldest.value_bytes <= oldest.size // 16:
+                self._retire()
+
     def consider(self, idle: bool) -> None:
         store = self._store
+        self.check()
         if self._working or store.stuck:
             return
         oldest = store.log.segments[0]
-        sealed = oldest is not store.log.active
-        if sealed and not oldest.live_bytes and oldest.value_bytes <= oldest.size // 16:
-            self._retire()
-        elif oldest is not self._damaged and self._is_worth_copying(idle):
-            if sealed:
+        if oldest is not self._damaged and self._is_worth_copying(idle):
+            if oldest is not store.log.active:
                 self._working = True
                 self._commits = CommitReader(store.disk, oldest, False)
                 self._step()

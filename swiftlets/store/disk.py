@@ -58,14 +58,25 @@ class Disk:
 
     def create(self, name: str, content: bytes) -> None:
         """The file appears whole or not at all."""
-        file = os.open(self.path(_NEW), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+        os.close(os.open(self.path(_NEW), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
+        self.reuse(_NEW, name, content)
+
+    def reuse(self, spare: str, name: str, front: bytes) -> None:
+        """Like `create`, but what the spare file holds after the front stays there."""
+        file = self.open(spare)
         try:
-            self.write(file, content, 0)
+            self.write(file, front, 0)
             self.sync(file)
         finally:
             os.close(file)
-        os.rename(self.path(_NEW), self.path(name))
+        self.rename(spare, name)
+
+    def rename(self, name: str, new_name: str) -> None:
+        os.rename(self.path(name), self.path(new_name))
         _sync_folder(self.folder)
+
+    def has_other_names(self, name: str) -> bool:
+        return os.stat(self.path(name)).st_nlink > 1
 
     def open(self, name: str) -> int:
         return os.open(self.path(name), os.O_WRONLY)

@@ -30,6 +30,9 @@ class _Snapshot(contextlib.ExitStack):
 def _begin(call: Call, storage: StoreSwiftlet) -> list[dict[str, Any]]:
     _end(call, storage)
     snapshot = call.visit.kept[_SNAPSHOT] = call.visit.cleanup.enter_context(_Snapshot())
+    spares = storage.store.log.spares
+    spares.backups += 1
+    snapshot.callback(lambda: setattr(spares, "backups", spares.backups - 1))
     for segment in storage.store.log.segments:
         try:
             file = os.open(storage.disk.path(segment.name), os.O_RDONLY)

@@ -15,6 +15,7 @@ from zlib import crc32
 from librt.strings import BytesWriter, read_u32_be, read_u64_be, write_u32_be, write_u64_be
 
 FORMAT: Final = 1
+"""The newest that this release knows. A store keeps its own until the operator raises it."""
 SEGMENT_MAGIC: Final = b"PMQSTORE"
 SEGMENT_FIELDS: Final = struct.Struct(">8sIIIQ")
 """The magic, the format, the segment's number, the size of the one before, and the salt."""
@@ -44,9 +45,11 @@ def segment_numbers(names: list[str]) -> list[int]:
     return sorted(int(name[:10]) for name in names if re.fullmatch(r"[0-9]{10}\.segment", name))
 
 
-def pack_segment_header(number: int, previous_bytes: int, salt: bytes) -> bytes:
+def pack_segment_header(
+    number: int, previous_bytes: int, salt: bytes, format: int = FORMAT
+) -> bytes:
     salt_number = int.from_bytes(salt, "big")
-    fields = SEGMENT_FIELDS.pack(SEGMENT_MAGIC, FORMAT, number, previous_bytes, salt_number)
+    fields = SEGMENT_FIELDS.pack(SEGMENT_MAGIC, format, number, previous_bytes, salt_number)
     return fields + crc32(fields).to_bytes(4, "big")
 
 

@@ -16,12 +16,14 @@ from parleymq.swiftlets.turn import Turn
 
 from .catalog import Segment
 from .disk import Disk
-from .layout import SALT_BYTES, CommitHeader, pack_segment_header
+from .layout import FORMAT, SALT_BYTES, CommitHeader, pack_segment_header, segment_name
+from .spares import Spares
 
 log: Final = logging.getLogger("parleymq.store")
 
 WORKER: Final = "store"
 _JOIN_BELOW_BYTES: Final = 32 * 1024
+_PAD_BELOW_BYTES: Final = 4096
 
 
 def is_disk_full(error: Exception) -> bool:
@@ -63,6 +65,7 @@ class Log:
         disk: Disk,
         turn: Turn,
         segments: list[Segment],
+        segment_bytes: int,
         idle: Callable[[], None],
         failed: Callable[[str], None],
     ) -> None:
@@ -71,8 +74,14 @@ class Log:
         self._turn = turn
         self._idle = idle
         self._failed = failed
-        self.segments = segments or [_create(disk, 1, 0)]
+        self.spares = Spares(disk, turn, functools.partial(self._break, "remove"))
+        self.segments = segments or [create_segment(disk, 1, 0, FORMAT, "")]
         self.active = self.segments[-1]
+        self.format = self.active.format
+        """Of the segments that are begun from now on."""
+        self._file_bytes = self.active.size
+        """The active segment's file goes on past its commits if it is padded, or was a spare."""
+        self._padding_bytes = segment_bytes // 256 // _PAD_BELOW_BYTES * _PAD_BELOW_BYTES
         self._file = disk.open(self.active.name)
         disk.truncate(self._file, self.active.size)
         disk.sync(self._file)
@@ -90,6 +99,9 @@ class Log:
     def end(self) -> int:
         return position_of(self.active.number, self.active.size)
 
+    def unused_bytes(self) -> int:
+        return self._file_bytes - self.active.size
+
     def is_synced(self) -> bool:
         return self._synced == self.active.size and not self.busy and not self.broken
 
@@ -100,15 +112,7 @@ class Log:
         parts, size = [header.pack(active.salt), *parts], header.size()
         joined = b"".join(parts) if size < _JOIN_BELOW_BYTES or self.mirror is not None else b""
         try:
-            try:
-                if joined:
-                    self._disk.write(self._file, joined, active.size)
-                else:
-                    self._disk.write_parts(self._file, parts, active.size)
-            except OSError as error:
-                if not is_disk_full(error):
-                    raise
-                self._disk.truncate(self._file, active.size)
+            if not self._write_padded(joined) and not self._write(joined, parts, size):
                 return False
         except OSError as problem:
             self._break("write", problem)
@@ -135,18 +139,50 @@ class Log:
             return
         self._begin_job()
         self.sealing = True
-        self._turn.offload(WORKER, self._seal_on_worker, self._sealed)
+        job = functools.partial(self._seal_on_worker, self.spares.take(), self.format)
+        self._turn.offload(WORKER, job, self._sealed)
 
     def remove_oldest(self) -> Segment:
         segment = self.segments.pop(0)
-        self._turn.offload(
-            "removal", functools.partial(self._disk.remove, segment.name), self._removed
-        )
+        self.spares.retire(segment.name)
         return segment
 
     def close(self) -> None:
-        self.broken = True
-        self._disk.close(self._file)
+        """Only once the workers have ended."""
+        was_broken, self.broken = self.broken, True
+        try:
+            if not was_broken:
+                self._trim()
+                self.spares.remove_all_now()
+        finally:
+            self._disk.close(self._file)
+
+    def _write_padded(self, commit: bytes) -> bool:
+        """Small commits then go where the file already is, so their syncs need no metadata."""
+        if not self._padding_bytes or not self.unused_bytes() < len(commit) < _PAD_BELOW_BYTES:
+            return False
+        padded = commit + bytes(self._padding_bytes)
+        return self._write(padded, [], len(padded))
+
+    def _write(self, joined: bytes, parts: list[bytes | memoryview], size: int) -> bool:
+        offset = self.active.size
+        self._file_bytes = max(self._file_bytes, offset + size)
+        try:
+            if joined:
+                self._disk.write(self._file, joined, offset)
+            else:
+                self._disk.write_parts(self._file, parts, offset)
+        except OSError as error:
+            if not is_disk_full(error):
+                raise
+            self._trim()
+            return False
+        return True
+
+    def _trim(self) -> None:
+        if self.unused_bytes():
+            self._disk.truncate(self._file, self.active.size)
+            self._file_bytes = self.active.size
 
     def _begin_job(self) -> None:
         self.busy = True
@@ -169,10 +205,13 @@ class Log:
             self._synced = size
             self._end_job()
 
-    def _seal_on_worker(self) -> Segment | None:
+    def _seal_on_worker(self, spare: str, format: int) -> Segment | None:
+        self._trim()
         self._disk.sync(self._file)
         try:
-            return _create(self._disk, self.active.number + 1, self.active.size)
+            return create_segment(
+                self._disk, self.active.number + 1, self.active.size, format, spare
+            )
         except OSError as error:
             if not is_disk_full(error) or self._successor_exists():
                 raise
@@ -180,7 +219,7 @@ class Log:
         return None
 
     def _successor_exists(self) -> bool:
-        return Segment(self.active.number + 1, b"").name in self._disk.names()
+        return segment_name(self.active.number + 1) in self._disk.names()
 
     def _sealed(self, segment: Segment | None, error: Exception | None) -> None:
         self.sealing = False
@@ -188,6 +227,7 @@ class Log:
         self._idle()
         if error is None and segment is not None and not self.broken:
             try:
+                self._file_bytes = self._disk.size(segment.name)
                 file = self._disk.open(segment.name)
             except OSError as problem:
                 self._break("open", problem)
@@ -198,17 +238,19 @@ class Log:
             self.active = segment
         self._synced_to(self.active.size, None, error)
 
-    def _removed(self, result: Any, error: Exception | None) -> None:
-        if error is not None:
-            self._break("remove", error)
-
     def _break(self, action: str, error: Exception) -> None:
         # After a failed sync the kernel may have dropped the pages, so a retry would prove nothing.
         self.broken = True
         self._failed(f"the store cannot {action} in {self._disk.folder}: {error}")
 
 
-def _create(disk: Disk, number: int, previous_bytes: int) -> Segment:
-    segment = Segment(number, secrets.token_bytes(SALT_BYTES))
-    disk.create(segment.name, pack_segment_header(number, previous_bytes, segment.salt))
+def create_segment(
+    disk: Disk, number: int, previous_bytes: int, format: int, spare: str
+) -> Segment:
+    segment = Segment(number, secrets.token_bytes(SALT_BYTES), format)
+    header = pack_segment_header(number, previous_bytes, segment.salt, format)
+    if spare:
+        disk.reuse(spare, segment.name, header)
+    else:
+        disk.create(segment.name, header)
     return segment

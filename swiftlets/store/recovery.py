@@ -67,12 +67,12 @@ def _replay_segment(disk: Disk, contents: Contents, segment: Segment, last: bool
     except Damage:
         if not last or synced_past(disk, segment, commits.offset):
             raise
-        log.warning(
-            "%s: cutting %d bytes at offset %d, which a crash left unfinished",
-            disk.path(segment.name),
-            segment.size - commits.offset,
-            commits.offset,
-        )
+        # With no salt in it, the rest is room that was never written.
+        if segment.salt in disk.read(segment.name, commits.offset, segment.size - commits.offset):
+            path = disk.path(segment.name)
+            log.warning(
+                "%s: cutting at offset %d what a crash left unfinished", path, commits.offset
+            )
         segment.size = commits.offset
 
 

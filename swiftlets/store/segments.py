@@ -8,18 +8,20 @@ from zlib import crc32
 
 from librt.strings import read_u32_be
 
-from .blocks import BLOCK_BYTES, BlockReader, block_end, is_sound, last_body_at
+from .blocks import BLOCK_BYTES, BlockReader, block_end, is_block_of, is_sound, last_body_at
 from .catalog import Extent, Segment
 from .disk import Disk
 from .errors import Damage, StoreError
 from .layout import (
     COMMIT_HEADER_BYTES,
     FORMAT,
+    MOVED_BLOCK,
     SALT_BYTES,
     SEGMENT_FIELDS,
     SEGMENT_HEADER_BYTES,
     SEGMENT_MAGIC,
     CommitHeader,
+    IndexReader,
     segment_name,
     unpack_commit_header,
 )
@@ -43,7 +45,7 @@ def open_segment(disk: Disk, number: int) -> tuple[Segment, int]:
             f"{disk.path(name)} has store format {format}, and this release reads up to {FORMAT};"
             " install the release that wrote it"
         )
-    segment = Segment(number, salt.to_bytes(SALT_BYTES, "big"))
+    segment = Segment(number, salt.to_bytes(SALT_BYTES, "big"), format)
     segment.size = disk.size(name)
     return segment, previous_bytes
 
@@ -87,12 +89,11 @@ class CommitReader:
 
     def _check(self, size: int) -> None:
         at = self._cover(self.blocks_at, size)
-        end = at + size
-        while at < end:
-            after = block_end(self._window, at)
-            if after < 0:
+        entry = IndexReader(self.index)
+        while entry.next() and entry.kind <= MOVED_BLOCK:
+            if not is_block_of(entry, self._window, at):
                 raise self._damage(self._window_at + at, "a block fails its checksum")
-            at = after
+            at += entry.size
 
     def _cover(self, offset: int, size: int) -> int:
         if offset + size > self._window_at + len(self._window):

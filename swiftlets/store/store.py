@@ -121,7 +121,7 @@ class Store(Task):
         self._values = contents.values
         self._noted: list[Shelf] = []
         self._unproven = bool(contents.segments)
-        self.log = Log(disk, turn, contents.segments, self._schedule, failed)
+        self.log = Log(disk, turn, contents.segments, segment_bytes, self._schedule, failed)
         self.shelves: dict[int, Shelf] = {}
         for number, ids in contents.shelves.items():
             self.shelves[number] = Shelf(self, number, ids)

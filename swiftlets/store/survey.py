@@ -5,7 +5,7 @@ from zlib import crc32
 import attrs
 
 from . import layout
-from .blocks import block_end
+from .blocks import is_block_of
 from .catalog import Segment
 from .disk import Disk
 from .errors import Damage, StoreError
@@ -56,7 +56,9 @@ class Survey:
         except Damage as damage:
             self.problems.append(str(damage))
             # Every commit begins with the salt too.
-            segment = Segment(number, data[SEGMENT_HEADER_BYTES:][:SALT_BYTES])
+            segment = Segment(
+                number, data[SEGMENT_HEADER_BYTES:][:SALT_BYTES], previous.format if previous else 1
+            )
             segment.size = len(data)
         at = SEGMENT_HEADER_BYTES
         while at < len(data):
@@ -97,7 +99,7 @@ def _check_commit(data: bytes, at: int, salt: bytes) -> tuple[list[tuple[int, st
         return [(at, "a commit's index fails its checksum")], at + header.size()
     faults, entry = [], IndexReader(index)
     while entry.next() and entry.kind <= layout.MOVED_BLOCK:
-        if block_end(data, offset) != offset + entry.size:
+        if not is_block_of(entry, data, offset):
             faults.append((offset, "a block fails its checksum"))
         offset += entry.size
     return faults, at + header.size()

@@ -20,6 +20,7 @@ from .store import Store
 _TICK_MS: Final = 200
 _LEAST_SEGMENT_BYTES: Final = 4096
 _STOP_SECONDS: Final = 30
+_QUIET_TICKS: Final = 5
 
 
 @attrs.frozen(kw_only=True)
@@ -50,6 +51,7 @@ class StoreSwiftlet(Swiftlet[StoreSettings]):
         self.on_open: list[Callable[[], None]] = []
         """Called before anything is written."""
         self._written_at_tick = 0
+        self._quiet_ticks = 0
         self._settled = asyncio.Event()
 
     async def start(self) -> None:
@@ -75,8 +77,10 @@ class StoreSwiftlet(Swiftlet[StoreSettings]):
                     await asyncio.wait_for(self._settled.wait(), _STOP_SECONDS)
         finally:
             self.kernel.turn.clock.close()
-            self.store.log.close()
-            self.disk.unlock()
+            try:
+                self.store.log.close()
+            finally:
+                self.disk.unlock()
 
     async def synced(self) -> None:
         """Wait until every change made so far is on disk."""
@@ -93,15 +97,30 @@ class StoreSwiftlet(Swiftlet[StoreSettings]):
         self.store = Store(self.disk, turn, contents, segment_bytes, self._fail)
         self.space = SpaceGuard(self.store, reserve_bytes, self._pressure_changed)
         self._cleaner = Cleaner(self.store, self.space, turn)
-        self.store.watcher = self.space.check
+        self.store.watcher = self._watch
         for opened in self.on_open:
             opened()
         self.space.tick()
+
+    def _watch(self) -> None:
+        self.space.check()
+        self._cleaner.check()
+
+    def _keep_spares_while_busy(self, idle: bool) -> None:
+        log = self.store.log
+        self._quiet_ticks = self._quiet_ticks + 1 if idle else 0
+        if self._quiet_ticks < _QUIET_TICKS and not self.space.short:
+            log.spares.wanted = True
+        else:
+            log.spares.give_up()
+            if log.unused_bytes() > self.store.segment_bytes // 32 and not self.store.stuck:
+                log.seal()
 
     def _tick(self) -> None:
         idle = self.store.written_bytes == self._written_at_tick
         self._written_at_tick = self.store.written_bytes
         self.space.tick()
+        self._keep_spares_while_busy(idle)
         self._cleaner.consider(idle)
         self.store.tick()
 

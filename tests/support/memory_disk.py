@@ -1,6 +1,7 @@
 """A disk in memory that knows what was synced, and can lose the rest as a power cut does."""
 
 import errno
+import math
 import os
 
 from parleymq.swiftlets.store.disk import Disk
@@ -12,6 +13,8 @@ class File:
     def __init__(self, content):
         self.content = bytearray(content)
         self.durable = bytes(content)
+        self.written_from = math.inf
+        """The least offset that was written since the last sync."""
 
     def lose_power(self, random):
         """Any sector that was not synced may be old, new or noise, and the size in between."""
@@ -20,13 +23,14 @@ class File:
         size = random.choice([size, len(old), len(new)])
         left = bytearray(old.ljust(size, b"\0")[:size])
         holes = random.choice([0, 0.05, 0.5])
-        for at in range(len(old) // SECTOR_BYTES * SECTOR_BYTES, min(size, len(new)), SECTOR_BYTES):
-            start, end = max(at, len(old)), min(at + SECTOR_BYTES, size, len(new))
+        kept = min(self.written_from, len(old))
+        for at in range(kept // SECTOR_BYTES * SECTOR_BYTES, min(size, len(new)), SECTOR_BYTES):
+            start, end = max(at, kept), min(at + SECTOR_BYTES, size, len(new))
             if random.random() >= holes:
                 left[start:end] = new[start:end]
             elif random.random() < 0.3:
                 left[start:end] = random.randbytes(end - start)
-        self.content, self.durable = left, bytes(left)
+        self.content, self.durable, self.written_from = left, bytes(left), math.inf
 
 
 class MemoryDisk(Disk):
@@ -66,6 +70,17 @@ class MemoryDisk(Disk):
         self._need(len(content))
         self.files[name] = File(content)
 
+    def reuse(self, spare, name, front):
+        self._may_fail("create")
+        self.files[name] = File(front + self.files.pop(spare).durable[len(front) :])
+
+    def rename(self, name, new_name):
+        self._may_fail("remove")
+        self.files[new_name] = self.files.pop(name)
+
+    def has_other_names(self, name):
+        return False
+
     def open(self, name):
         self._open.append(self.files[name])
         return len(self._open) - 1
@@ -76,9 +91,10 @@ class MemoryDisk(Disk):
     def write(self, file, data, offset):
         self._may_fail("write")
         content = self._open[file].content
-        assert offset == len(content), "the log is append-only"
-        fitting = data[: self.space()[0]]
-        content += fitting
+        assert offset <= len(content), "the log has no holes"
+        fitting = data[: len(content) - offset + self.space()[0]]
+        content[offset : offset + len(fitting)] = fitting
+        self._open[file].written_from = min(self._open[file].written_from, offset)
         self.written += len(fitting)
         if len(fitting) < len(data):
             raise _error(errno.ENOSPC)
@@ -89,6 +105,7 @@ class MemoryDisk(Disk):
     def sync(self, file):
         self._may_fail("sync")
         self._open[file].durable = bytes(self._open[file].content)
+        self._open[file].written_from = math.inf
 
     def truncate(self, file, size):
         del self._open[file].content[size:]

@@ -1,0 +1,72 @@
+"""Keeps a few used-up segments to be written again, while the log is busy.
+
+Writing over a file needs no new pages or blocks, and syncing it no metadata. What is left of the
+old content lacks the new salt, and so is no commit.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Final
+
+from parleymq.swiftlets.turn import Turn
+
+from .disk import Disk
+
+_SUFFIX: Final = ".spare"
+_MOST: Final = 4
+_WORKER: Final = "removal"
+
+
+class Spares:
+    """One worker takes segments away in order, so a crash never leaves a gap in the log."""
+
+    def __init__(self, disk: Disk, turn: Turn, failed: Callable[[Exception], None]) -> None:
+        self.wanted = False
+        self.backups = 0
+        """How many hold segments open, and must go on finding in them what was there."""
+        self._disk = disk
+        self._turn = turn
+        self._failed = failed
+        self._names: list[str] = []
+        self.remove_all_now()
+
+    def retire(self, name: str) -> None:
+        if self.wanted and not self.backups and len(self._names) < _MOST:
+            self._turn.offload(_WORKER, functools.partial(self._set_aside, name), self._done)
+        else:
+            self._remove(name)
+
+    def take(self) -> str:
+        """The name of one, or an empty text."""
+        return self._names.pop() if self._names else ""
+
+    def give_up(self) -> None:
+        self.wanted = False
+        while self._names:
+            self._remove(self._names.pop())
+
+    def remove_all_now(self) -> None:
+        """Only while no worker runs."""
+        self._names = []
+        for name in self._disk.names():
+            if name.endswith(_SUFFIX):
+                self._disk.remove(name)
+
+    def _remove(self, name: str) -> None:
+        self._turn.offload(_WORKER, functools.partial(self._disk.remove, name), self._done)
+
+    def _set_aside(self, name: str) -> str | None:
+        if self._disk.has_other_names(name):
+            # Somebody's copy by hard link.
+            self._disk.remove(name)
+            return None
+        self._disk.rename(name, name + _SUFFIX)
+        return name + _SUFFIX
+
+    def _done(self, spare: Any, error: Exception | None) -> None:
+        if error is not None:
+            self._failed(error)
+        elif spare and self.wanted and len(self._names) < _MOST:
+            self._names.append(spare)
+        elif spare:
+            self._remove(spare)
