@@ -4,9 +4,12 @@ Every import of the package passes through here, so its names are loaded on firs
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
 
+# Importing `typing` for this would take longer than all else that precedes the command's `main`.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from .client.blocking import Connection, Consumer, Producer, Session, connect
     from .client.blocking import ReceivedMessage as Message
     from .client.message import Outgoing
@@ -69,7 +72,7 @@ _HOMES = {
 _MODULES = ("admin", "aio", "naming", "negotiation")
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
     if name in _MODULES:
         return importlib.import_module(f"{__name__}.{name}")
     if name not in __all__:

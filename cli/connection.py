@@ -1,10 +1,44 @@
 """Connects as the shared options say."""
 
+import contextlib
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+import click
+
 from parleymq.client.blocking import Connection, connect
 from parleymq.stacks.kit.messaging.features import FAMILY
+from parleymq.stacks.model.errors import ConnectionLost
 
 from . import options
+from .seconds import Seconds
+
+T = TypeVar("T")
+
+_PAUSE_SECONDS = 0.1
+
+wait_option = click.option(
+    "--wait",
+    type=Seconds(0),
+    default=0,
+    envvar="PARLEYMQ_WAIT",
+    show_envvar=True,
+    metavar="SECONDS",
+    help="Keep trying for this long, for a router that is still starting.",
+)
 
 
-def open_connection() -> Connection:
-    return connect(options.url(), pins=options.pins(), registry=options.registry(FAMILY))
+def open_connection(wait: float) -> Connection:
+    url, pins, registry = options.url(), options.pins(), options.registry(FAMILY)
+    return patiently(lambda: connect(url, pins=pins, registry=registry), ConnectionLost, wait)
+
+
+def patiently(attempt: Callable[[], T], passing: type[Exception], seconds: float) -> T:
+    """Repeat it while it raises `passing`. The last attempt's error is the caller's."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with contextlib.suppress(passing):
+            return attempt()
+        time.sleep(_PAUSE_SECONDS)
+    return attempt()

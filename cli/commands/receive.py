@@ -1,3 +1,5 @@
+import os
+import stat
 import sys
 from collections.abc import Callable
 from typing import Final
@@ -5,8 +7,9 @@ from typing import Final
 import click
 
 from parleymq.cli import json_lines
-from parleymq.cli.connection import open_connection
+from parleymq.cli.connection import open_connection, wait_option
 from parleymq.cli.options import connection_options
+from parleymq.cli.pipe import WatchedPipe
 from parleymq.cli.seconds import Seconds
 from parleymq.cli.terminal import printable
 from parleymq.client.blocking import Consumer, ReceivedMessage
@@ -37,18 +40,36 @@ _BATCH_BYTES: Final = 64 * 1024
     envvar="PARLEYMQ_JSON",
     help="Print whole messages of any body, without loss.",
 )
+@wait_option
 @connection_options
-def command(destination: str, count: int | None, timeout: float | None, as_json: bool) -> None:
+def command(
+    destination: str, count: int | None, timeout: float | None, as_json: bool, wait: float
+) -> None:
     """Print messages, one body a line, and acknowledge each once it is written.
 
     DESTINATION is a queue (orders) or a topic, which may have wildcards (topic:prices.#).
     """
     render = _json_line if as_json else _terminal_line if sys.stdout.isatty() else _line
-    with open_connection() as connection:
+    with open_connection(wait) as connection:
         consumer = connection.session().consumer(destination)
+        if count is None and stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode):
+            _hand_over_each(consumer, render, timeout)
+            return
         received = _print_all(consumer, render, sys.maxsize if count is None else count, timeout)
     if count is not None and received < count:
         raise click.ClickException(f"timed out after {received} of {count} messages")
+
+
+def _hand_over_each(
+    consumer: Consumer, render: Callable[[ReceivedMessage], bytes], timeout: float | None
+) -> None:
+    """A reader such as `head` throws away what it has read ahead, so it gets one line at a time."""
+    pipe = WatchedPipe(sys.stdout.fileno())
+    while (message := consumer.receive(timeout)) is not None:
+        sys.stdout.buffer.write(render(message))
+        sys.stdout.buffer.flush()
+        pipe.wait_until_read()
+        message.ack()
 
 
 def _print_all(

@@ -1,16 +1,13 @@
-import functools
-import io
-import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, Final
 
 import click
 
 from parleymq.cli import json_lines
-from parleymq.cli.connection import open_connection
+from parleymq.cli.connection import open_connection, patiently, wait_option
 from parleymq.cli.options import connection_options
 from parleymq.client.message import Outgoing
-from parleymq.stacks.model.errors import LimitExceeded
+from parleymq.stacks.model.errors import LimitExceeded, NotFound
 
 _MAX_LINE_CHARACTERS: Final = 128 * 2**20
 
@@ -25,26 +22,31 @@ _MAX_LINE_CHARACTERS: Final = 128 * 2**20
     envvar="PARLEYMQ_JSON",
     help="Read whole messages, as `receive --json` prints them.",
 )
+@wait_option
 @connection_options
-def command(destination: str, body: str | None, as_json: bool) -> None:
+def command(destination: str, body: str | None, as_json: bool, wait: float) -> None:
     """Send BODY, or each line of stdin, as a persistent message.
 
     DESTINATION is a queue (orders), a queue on another router (orders@router2) or a topic
     (topic:prices.eu). The command ends once the router has confirmed every message.
     """
-    # A line that is not UTF-8 is kept in escapes until it is refused by its number.
-    stdin = io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig", "surrogateescape", newline="\n")
-    read = iter(functools.partial(stdin.readline, _MAX_LINE_CHARACTERS + 2), "")
-    texts = (line.removesuffix("\n").removesuffix("\r") for line in read)
-    lines = _Lines(texts if body is None else [body], as_json)
-    with open_connection() as connection:
-        producer = connection.session().producer(destination)
+    lines = _Lines(_read_stdin() if body is None else [body], as_json)
+    with open_connection(wait) as connection:
+        session = connection.session()
+        producer = patiently(lambda: session.producer(destination), NotFound, wait)
         try:
             count = producer.send_many(lines)
         except (LimitExceeded, TypeError, ValueError) as error:
             raise click.ClickException(f"stopped at line {lines.number}: {error}") from error
     if lines.problem:
         raise click.ClickException(f"{lines.problem}; messages sent before it: {count}")
+
+
+def _read_stdin() -> Iterator[str]:
+    # A line that is not UTF-8 is kept in escapes until it is refused by its number.
+    with open(0, encoding="utf-8-sig", errors="surrogateescape", newline="\n") as stdin:
+        while line := stdin.readline(_MAX_LINE_CHARACTERS + 2):
+            yield line.removesuffix("\n").removesuffix("\r")
 
 
 class _Lines:

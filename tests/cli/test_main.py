@@ -5,7 +5,7 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from parleymq.cli import main
+from parleymq.cli import group
 from parleymq.stacks.kit.identity import BUILD, VERSION
 from tests.support.ports import free_ports
 from tests.support.processes import COMMAND, environment, parleymq
@@ -13,11 +13,11 @@ from tests.support.stacks import REGISTRY, VERSIONS
 
 OLDEST = VERSIONS[0]
 PIN = f"-Dswiftmq.smqp.version={OLDEST}"
-NAMES = main.parleymq.list_commands(click.Context(main.parleymq))
+NAMES = group.parleymq.list_commands(click.Context(group.parleymq))
 
 
 def printed(*arguments, **variables):
-    result = CliRunner().invoke(main.parleymq, arguments, env=variables, catch_exceptions=False)
+    result = CliRunner().invoke(group.parleymq, arguments, env=variables, catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result.stdout
 
@@ -73,7 +73,7 @@ def test_bash_completes_commands_and_options(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "problem"),
     [
-        (["sned"], "No such command 'sned'"),
+        (["sned"], "No such command 'sned'. Did you mean 'send'?"),
         (["hello", "--url", "smqp://ann:hidden@127.0.0.1:{closed}"], "Connection refused"),
         (["hello", "--url", "http://ann:hidden@127.0.0.1"], "must begin with smqp://"),
         (["hello", "--url", "smqp://ann:hidden@127.0.0.1:{open}"], "login refused for user 'ann'"),
@@ -91,3 +91,9 @@ def test_a_failure_is_one_harmless_line(router, arguments, problem):
     assert problem in line
     assert line.isprintable()
     assert "hidden" not in line
+
+
+def test_ctrl_c_during_the_imports_prints_nothing(tmp_path):
+    (tmp_path / "click.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
+    done = parleymq("hello", env={"PYTHONPATH": str(tmp_path)})
+    assert (done.returncode, done.stderr) == (130, b"")

@@ -4,7 +4,7 @@ import tomllib
 import pytest
 from click.testing import CliRunner
 
-from parleymq.cli.main import parleymq
+from parleymq.cli.group import parleymq
 from parleymq.plugins import discover
 from tests.support.pytest_runs import pytest_in
 from tests.support.stacks import REGISTRY, VERSIONS

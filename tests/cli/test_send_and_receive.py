@@ -3,6 +3,8 @@ import decimal
 import json
 import os
 import pty
+import shlex
+import socket
 import subprocess
 import uuid
 
@@ -131,3 +133,27 @@ def test_a_body_cannot_act_on_a_terminal(router, session):
     assert os.read(screen, 100) == b"\\x1b[2Jone\\ntwo\r\n"
     os.close(screen)
     os.close(terminal)
+
+
+@pytest.mark.parametrize("reader", ["head -n 3", "{ read a; read b; read c; }"])
+def test_a_reader_that_stops_early_leaves_the_rest_in_the_queue(router, session, reader):
+    session.producer("orders").send_many(map(str, range(500)))
+    line = f"{shlex.join(COMMAND)} receive orders --url {router.url} | {reader}"
+    done = subprocess.run(line, shell=True, env=environment(), capture_output=True, timeout=60)
+    assert done.stderr == b""
+    assert drain(session, "orders") == list(map(str, range(3, 500)))
+
+
+def test_send_waits_for_a_router_that_is_still_starting():
+    with socket.create_server(("127.0.0.1", 0)) as not_yet:
+        port = not_yet.getsockname()[1]
+        arguments = ["send", "orders@far", "one", "--wait=60", f"--url=smqp://127.0.0.1:{port}"]
+        sender = subprocess.Popen([*COMMAND, *arguments], env=environment())
+        not_yet.accept()[0].close()
+    with (
+        api.Router(port=port) as near,
+        api.Router(name="far", connect=[near.url]) as far,
+        api.connect(far.url) as connection,
+    ):
+        assert sender.wait(60) == 0
+        assert connection.session().consumer("orders").receive(30).body == "one"
