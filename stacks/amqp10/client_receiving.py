@@ -7,7 +7,7 @@ from typing import Final
 
 from parleymq.stacks.model import amqp10_sections as sections
 from parleymq.stacks.model.amqp10_format import EXCHANGE, ROUTING_KEY
-from parleymq.stacks.model.amqp10_payload import parse_span
+from parleymq.stacks.model.amqp10_payload import PayloadReader
 from parleymq.stacks.model.message import Address, Message, address_of
 from parleymq.stacks.model.remote import RemoteEvents
 
@@ -30,6 +30,7 @@ class ClientReceiver(Receiver):
         self._run_first = 0
         self._run_length = 0
         self._own_address = self._address = address_of("", queue)
+        self._payloads = PayloadReader()
         self._properties = b""
         self._deliveries = 0
 
@@ -39,7 +40,7 @@ class ClientReceiver(Receiver):
 
     def received(self, delivery: Delivery, data: bytes, start: int, end: int) -> None:
         now_ms = self.channel.wire.now_ms()
-        message = parse_span(data, start, end, self._address, now_ms)
+        message = self._payloads.read(data, start, end, self._address, now_ms)
         if message.properties != self._properties:
             self._read_history(message)
         message.address = self._address

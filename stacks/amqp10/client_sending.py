@@ -9,8 +9,6 @@ from typing import Final
 
 from parleymq.stacks.model import amqp10_sections as sections
 from parleymq.stacks.model.amqp10_payload import PayloadWriter, addressing
-from parleymq.stacks.model.amqp10_values import Described, ULong
-from parleymq.stacks.model.amqp10_writer import encode
 from parleymq.stacks.model.errors import NotFound
 from parleymq.stacks.model.formats import Converter
 from parleymq.stacks.model.message import AMQP10, Message
@@ -114,7 +112,8 @@ class Publisher:
             return False
         self._latest = link
         payload, confirmations = self._payload, self._confirmations
-        payload.prepare(self._without_other_user(self._converter.convert(message)), 0)
+        message = self._without_other_user(self._converter.convert(message))
+        payload.prepare(message, 0, link.channel.wire.now_ms() if message.expires_at_ms else 0)
         link.send(confirmations.sent, b"", 0, payload.head, payload.body)
         confirmations.sent += 1
         confirmations.unconfirmed.add(confirmations.sent)
@@ -158,10 +157,7 @@ class Publisher:
             if found is not None and found.user_id and found.user_id != self._user:
                 fields = sections.read_section(self._given, sections.PROPERTIES)
                 fields[sections.USER_ID] = None
-                section = encode(Described(ULong(sections.PROPERTIES), fields))
-                self._acceptable = sections.replace_section(
-                    self._given, sections.PROPERTIES, section
-                )
+                self._acceptable = sections.with_fields(self._given, sections.PROPERTIES, fields)
         if self._acceptable is not self._given:
             message = message.copy()
             message.properties = self._acceptable

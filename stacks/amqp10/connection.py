@@ -8,7 +8,7 @@ from typing import Final
 
 from librt.strings import read_u16_be, read_u32_be
 
-from parleymq.stacks.model.amqp10_types import Decoder
+from parleymq.stacks.model.amqp10_cursor import Cursor
 from parleymq.stacks.model.wire import Endpoint
 
 from .conditions import FRAME_SIZE_TOO_SMALL, FRAMING_ERROR, ILLEGAL_STATE, INVALID_FIELD, Condition
@@ -49,7 +49,7 @@ class Connection:
         self._wire = end.wire
         self._on_header = on_header
         self._on_performative = on_performative
-        self._fields = Decoder(b"", 0, 0)
+        self._fields = Cursor(b"", 0, 0)
 
     def opened(self, peer: Composite, idle_ms: int) -> None:
         """Take the peer's open. It was told `idle_ms`, which is half the real limit (2.4.5)."""

@@ -4,19 +4,22 @@ import re
 from typing import Any, Final
 
 from parleymq.stacks.model import amqp10_sections as sections
-from parleymq.stacks.model.amqp10_types import Decoder, descriptor_code, skip
+from parleymq.stacks.model.amqp10_codes import descriptor_code
+from parleymq.stacks.model.amqp10_cursor import skip
+from parleymq.stacks.model.amqp10_types import Decoder
 from parleymq.stacks.model.amqp10_values import Described
 from parleymq.stacks.model.description import Describer, Description, Span, mask, shown
 from parleymq.stacks.model.errors import ProtocolError
 
 from . import performatives
+from .composites import KINDS
 from .frames import AMQP_FRAME, HEADER_BYTES, SASL_FRAME
 from .pairing import Pairing
 
 _PROTOCOL: Final = b"AMQP"
 _LAYERS: Final = {0: "amqp", 2: "tls", 3: "sasl"}
 _SECRETS: Final = ("initial_response", "challenge", "response", "additional_data")
-_KINDS: Final = {kind.code: kind for kind in performatives.KINDS}
+_KINDS: Final = {kind.code: kind for kind in KINDS}
 _DEFAULTS: Final = {kind.name: performatives.make(kind.name).fields for kind in _KINDS.values()}
 _SECTIONS: Final = {
     sections.HEADER: "header",

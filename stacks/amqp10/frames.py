@@ -48,9 +48,14 @@ def write_transfer(
 ) -> None:
     """All but the payload, which has `size` bytes. Without a tag, the delivery id serves as one."""
     last_fields = 5 if flags & RESUME else 2 if flags & MORE else 1
-    length = _uint_size(handle) + _uint_size(number) + 3 + (len(tag) or 4) + last_fields
-    _write_header(writer, 6 + length + size, AMQP_FRAME, channel)
-    _write_list_head(writer, TRANSFER, length, 4 + last_fields)
+    numbers = (5 if handle > 255 else 2 if handle else 1) + (
+        5 if number > 255 else 2 if number else 1
+    )
+    length = numbers + 3 + (len(tag) or 4) + last_fields
+    write_u32_be(writer, HEADER_BYTES + 6 + length + size)
+    write_u32_be(writer, 0x02000000 | channel)
+    write_u32_be(writer, 0x005300C0 | TRANSFER << 8)
+    write_u16_be(writer, (length + 1) << 8 | 4 + last_fields)
     write_uint(writer, handle)
     write_uint(writer, number)
     if tag:
@@ -111,10 +116,6 @@ def _write_list_head(writer: BytesWriter, code: int, length: int, count: int) ->
         write_u32_be(writer, 0x005300D0 | code << 8)
         write_u32_be(writer, length + 4)
         write_u32_be(writer, count)
-
-
-def _uint_size(value: int) -> int:
-    return 5 if value > 255 else 2 if value else 1
 
 
 def _write_optional(writer: BytesWriter, number: int) -> None:

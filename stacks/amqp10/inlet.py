@@ -9,7 +9,7 @@ from typing import Final
 
 from mypy_extensions import mypyc_attr
 
-from parleymq.stacks.model.amqp10_payload import Addressing, addressing, parse_span
+from parleymq.stacks.model.amqp10_payload import Addressing, PayloadReader, addressing
 from parleymq.stacks.model.errors import ParleyError, PreconditionFailed, QueueFull, Unsupported
 from parleymq.stacks.model.message import NOWHERE, Address, Message, address_of
 from parleymq.stacks.model.port import REFUSED, ROUTED, Target
@@ -122,6 +122,7 @@ class PublishingInlet(Inlet):
         self._route = route
         self._resolve = resolve
         self._routes: dict[str, Route] = {}
+        self._payloads = PayloadReader()
         self._checked = b""
         self._addressing: Addressing | None = None
 
@@ -141,7 +142,7 @@ class PublishingInlet(Inlet):
     def _parse(self, delivery: Delivery, data: bytes, start: int, end: int) -> Message:
         if delivery.format > 0:
             raise Unsupported(f"message-format {delivery.format:#x} is not supported")
-        message = parse_span(data, start, end, NOWHERE, self.intake.wire.now_ms())
+        message = self._payloads.read(data, start, end, NOWHERE, self.intake.wire.now_ms())
         if message.properties == self._checked and self._checked:
             message.properties = self._checked
         else:

@@ -8,7 +8,7 @@ from typing import Final
 
 from mypy_extensions import mypyc_attr
 
-from parleymq.stacks.model.amqp10_types import Decoder
+from parleymq.stacks.model.amqp10_cursor import Cursor
 from parleymq.stacks.model.errors import LimitExceeded, ParleyError
 
 from .channel import Channel, remaining
@@ -32,16 +32,7 @@ _PART_OVERHEAD_BYTES: Final = 64
 _UNFINISHED_MESSAGES: Final = 4
 
 
-def encoded_field(fields: Decoder) -> bytes:
-    """The next field, undecoded. Empty if it is null or left out."""
-    start = fields.position
-    if start == fields.end:
-        return b""
-    fields.skip()
-    return b"" if fields.data[start] == 0x40 else fields.data[start : fields.position]
-
-
-def _tag(fields: Decoder) -> bytes:
+def _tag(fields: Cursor) -> bytes:
     tag = fields.binary()
     if tag is None or len(tag) > MAX_TAG_BYTES:
         raise Condition(INVALID_FIELD, f"a delivery needs a tag of at most {MAX_TAG_BYTES} bytes")
@@ -65,7 +56,7 @@ class Link:
         self.fail: Callable[[ParleyError], None] = _ignore
         """Detaches it with an error. Its session sets this."""
 
-    def on_transfer(self, fields: Decoder, end: int) -> None:
+    def on_transfer(self, fields: Cursor, end: int) -> None:
         """The fields are read as far as the handle, and the frame ends at `end`."""
         raise Condition(ILLEGAL_STATE, "a transfer came from the receiving end of a link")
 
@@ -158,7 +149,7 @@ class Receiver(Link):
     def aborted(self, delivery: Delivery) -> None:
         """It has used up a credit, and brought nothing."""
 
-    def on_transfer(self, fields: Decoder, end: int) -> None:
+    def on_transfer(self, fields: Cursor, end: int) -> None:
         delivery = self.delivery
         number = fields.number(ABSENT)
         if self._unfinished:
@@ -196,7 +187,7 @@ class Receiver(Link):
         super().stop(closed, lost)
         self._drop_parts()
 
-    def _begin(self, delivery: Delivery, number: int, fields: Decoder) -> bool:
+    def _begin(self, delivery: Delivery, number: int, fields: Cursor) -> bool:
         if number == ABSENT:
             raise Condition(INVALID_FIELD, "the first transfer of a delivery has no delivery-id")
         if self.credit <= 0:
@@ -215,10 +206,10 @@ class Receiver(Link):
         delivery.state = b""
         return True
 
-    def _read_rare_fields(self, delivery: Delivery, fields: Decoder) -> bool:
+    def _read_rare_fields(self, delivery: Delivery, fields: Cursor) -> bool:
         """True if the delivery is aborted."""
         delivery.settle_mode = max(delivery.settle_mode, fields.number(ABSENT))
-        delivery.state = encoded_field(fields) or delivery.state
+        delivery.state = fields.encoded() or delivery.state
         if fields.boolean(False):
             delivery.resumed = True
         return fields.boolean(False)

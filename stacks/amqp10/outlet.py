@@ -62,7 +62,8 @@ class Outlet(Sender):
         payload = self._payload
         try:
             shown = message if self.origins is None else self.origins.mark(message)
-            size = payload.prepare(shown, message.deliveries)
+            now_ms = self.channel.wire.now_ms() if message.expires_at_ms else 0
+            size = payload.prepare(shown, message.deliveries, now_ms)
         except Exception:
             self._hold(message, holder)
             raise
@@ -116,7 +117,8 @@ class _Feed(Consumer):
         self._outlet = outlet
 
     def wants(self) -> bool:
-        return self._outlet.can_send() and not self._outlet.halted
+        outlet = self._outlet
+        return outlet.can_send() and not outlet.halted
 
     def credit(self) -> int:
         return self._outlet.credit

@@ -7,13 +7,14 @@ from collections.abc import Callable
 
 from mypy_extensions import mypyc_attr
 
-from parleymq.stacks.model.amqp10_types import Decoder
+from parleymq.stacks.model.amqp10_cursor import Cursor
+from parleymq.stacks.model.amqp10_types import decode
 from parleymq.stacks.model.errors import ParleyError, Unsupported
 
 from .channel import Channel
 from .conditions import INVALID_FIELD, UNATTACHED_HANDLE, Condition
 from .frames import ABSENT, SERIAL
-from .links import Link, encoded_field
+from .links import Link
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -43,13 +44,13 @@ class Session:
         self._settlements = settlements
         self._fail = fail
 
-    def on_transfer(self, fields: Decoder, end: int) -> None:
+    def on_transfer(self, fields: Cursor, end: int) -> None:
         self.channel.count_incoming()
         link = self._link(_required(fields, "the handle of transfer"))
         if link is not None:
             link.on_transfer(fields, end)
 
-    def on_disposition(self, fields: Decoder) -> None:
+    def on_disposition(self, fields: Cursor) -> None:
         from_receiver = fields.boolean(False)
         first = _required(fields, "the first of disposition")
         count = ((fields.number(first) - first) & SERIAL) + 1
@@ -57,11 +58,11 @@ class Session:
             raise Condition(INVALID_FIELD, "a disposition's last comes before its first")
         settled = fields.boolean(False)
         if from_receiver:
-            self._settlements.from_receiver(first, count, settled, encoded_field(fields))
+            self._settlements.from_receiver(first, count, settled, fields.encoded())
         else:
             self._settlements.from_sender(first, count, settled)
 
-    def on_flow(self, fields: Decoder) -> None:
+    def on_flow(self, fields: Cursor) -> None:
         seen = fields.number(0)
         reopened = self.channel.widen(seen, _required(fields, "the incoming-window of flow"))
         fields.number(0)
@@ -102,13 +103,14 @@ class Session:
         return None if link.stopped else link
 
 
-def _required(fields: Decoder, name: str) -> int:
+def _required(fields: Cursor, name: str) -> int:
     number = fields.number(ABSENT)
     if number == ABSENT:
         raise Condition(INVALID_FIELD, f"{name} is missing")
     return number
 
 
-def _acquires_in_transaction(fields: Decoder) -> bool:
-    properties = fields.optional()
+def _acquires_in_transaction(fields: Cursor) -> bool:
+    encoded = fields.encoded()
+    properties = decode(encoded) if encoded else None
     return isinstance(properties, dict) and properties.get("txn-id") is not None

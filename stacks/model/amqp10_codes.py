@@ -53,6 +53,15 @@ UNKNOWN: Final = -1
 MAX_UINT: Final = 0xFFFFFFFF
 
 
+def fixed_size(code: int) -> int:
+    """How many bytes follow a code from `NULL` up to `BINARY8`."""
+    return (1 << ((code >> 4) - 4)) >> 1
+
+
+def is_signed(code: int) -> bool:
+    return code in (LONG, INT, SHORT, BYTE)
+
+
 def _numbered(first: int, names: str) -> dict[str, int]:
     return {f"amqp:{name}": first + index for index, name in enumerate(names.split())}
 

@@ -203,6 +203,4 @@ def _set_field(message: Message, code: int, index: int, value: str | None) -> No
     fields = read_section(message.properties, code) or [None] * sections.PROPERTY_FIELDS
     if fields[index] != value:
         fields[index] = value
-        out = BytesWriter()
-        write_composite(out, code, fields)
-        message.properties = replace_section(message.properties, code, out.getvalue())
+        message.properties = sections.with_fields(message.properties, code, fields)

@@ -3,21 +3,23 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Final
 
-from librt.strings import BytesWriter, write_u32_be
+from librt.strings import BytesWriter, read_u32_be, write_u32_be
 
 from . import amqp10_codes as codes
 from . import amqp10_sections as sections
+from .amqp10_cursor import skip
+from .amqp10_entries import Amqp10Headers
 from .amqp10_sections import find_section, read_section, section_code, section_value
-from .amqp10_types import Decoder, skip
+from .amqp10_types import Decoder
 from .amqp10_values import UInt
-from .amqp10_writer import write_composite
-from .buffers import COPY_BELOW_BYTES, Outbox
 from .errors import ProtocolError
 from .formats import Converter
-from .message import AMQP10, LATEST_MS, NO_PRIORITY, Address, Message, moment_after
+from .message import AMQP10, LATEST_MS, NO_PRIORITY, NOWHERE, Address, Message, moment_after
 from .value_forms import wrap
+
+_NOT_KNOWN: Final = -1
 
 
 def parse_message(payload: bytes, address: Address, now_ms: int) -> Message:
@@ -36,7 +38,9 @@ def parse_span(data: bytes, start: int, end: int, address: Address, now_ms: int)
             break
         _check_order(previous, code)
         after = skip(data, position, end)
-        _read_envelope(message, code, Decoder(data, position, after), now_ms)
+        is_headers = code == sections.APPLICATION_PROPERTIES
+        if not is_headers or not Amqp10Headers().is_all_simple(data, position, after):
+            _read_envelope(message, code, Decoder(data, position, after), now_ms)
         if code == sections.DELIVERY_ANNOTATIONS:
             # They are addressed to this hop alone.
             kept = data[start:position]
@@ -49,6 +53,45 @@ def parse_span(data: bytes, start: int, end: int, address: Address, now_ms: int)
         split += 4 if data[split - 1] & codes.WIDE else 1
     message.body = data[split:end]
     return message
+
+
+class PayloadReader:
+    """Parses the messages of one link. Properties that repeat are not read again."""
+
+    def __init__(self) -> None:
+        self._latest = Message(AMQP10, b"", b"", NOWHERE)
+        """The last one's envelope and properties, unless they depend on the time."""
+        self._size_bytes = _NOT_KNOWN
+
+    def read(self, data: bytes, start: int, end: int, address: Address, now_ms: int) -> Message:
+        latest = self._latest
+        properties = latest.properties
+        size_at = start + len(properties)
+        if start < size_at < end and data[start:size_at] == properties:
+            if self._size_bytes == _NOT_KNOWN:
+                self._size_bytes = _size_bytes(properties)
+            body_at = size_at + self._size_bytes
+            if size_at < body_at <= end:
+                size: int = data[size_at] if body_at == size_at + 1 else read_u32_be(data, size_at)
+                if body_at + size == end:
+                    message = Message(AMQP10, properties, data[body_at:end], address)
+                    message.durable = latest.durable
+                    message.priority = latest.priority
+                    return message
+        message = parse_span(data, start, end, address, now_ms)
+        if not message.expires_at_ms and not message.deliver_at_ms:
+            latest.properties = message.properties
+            latest.durable = message.durable
+            latest.priority = message.priority
+            self._size_bytes = _NOT_KNOWN
+        return message
+
+
+def _size_bytes(properties: bytes) -> int:
+    """How wide the size of a bare body is; 0 if the body is not bare."""
+    if find_section(properties, sections.DATA) == len(properties):
+        return 0
+    return 4 if properties[-1] & codes.WIDE else 1
 
 
 def _check_order(previous: int, code: int) -> None:
@@ -146,7 +189,7 @@ def addressing(message: Message) -> Addressing | None:
     if decoder.enter_list():
         decoder.skip()
     user_id = decoder.binary()
-    to = decoder.optional()
+    to = decoder.value() if decoder.position < decoder.end else None
     return Addressing(to if isinstance(to, str) else None, decoder.text(), user_id)
 
 
@@ -160,49 +203,37 @@ class PayloadWriter:
         self._properties = b""
         self._body_size = -1
 
-    def prepare(self, message: Message, delivery_count: int) -> int:
+    def prepare(self, message: Message, delivery_count: int, now_ms: int) -> int:
         """Make it the message to be written, and return the size of its payload."""
-        message = self._converter.convert(message)
+        if message.format != AMQP10:
+            message = self._converter.convert(message)
         properties = message.properties
         if delivery_count or message.deliveries:
             properties = _redelivered(properties, delivery_count)
+        if message.expires_at_ms and now_ms - message.arrived_at_ms >= 1000:
+            properties = _aged(properties, message.expires_at_ms - now_ms)
         body = self.body = message.body
-        if len(body) != self._body_size or properties != self._properties:
+        size = len(body)
+        if size != self._body_size or properties != self._properties:
             self._properties = properties
-            self._body_size = len(body)
-            self.head = _head(properties, len(body))
-        return len(self.head) + len(body)
-
-    def write(self, out: Outbox) -> None:
-        out.add(self.head)
-        out.add(self.body)
-        self.body = b""
-
-    def write_part(self, out: Outbox, start: int, end: int) -> None:
-        split = len(self.head)
-        _add_part(out, self.head, start, min(end, split))
-        _add_part(out, self.body, max(start - split, 0), end - split)
+            self._body_size = size
+            self.head = _head(properties, size)
+        return len(self.head) + size
 
 
 def payload_of(message: Message) -> bytes:
     writer = PayloadWriter()
-    writer.prepare(message, 0)
+    writer.prepare(message, 0, message.arrived_at_ms)
     return writer.head + writer.body
 
 
-def _add_part(out: Outbox, data: bytes, start: int, end: int) -> None:
-    if end - start >= COPY_BELOW_BYTES:
-        out.add_part(data, start, end)
-    elif end > start:
-        out.add(data[start:end])
-
-
 def _head(properties: bytes, body_size: int) -> bytes:
-    if find_section(properties, sections.DATA) == len(properties):
+    size_bytes = _size_bytes(properties)
+    if not size_bytes:
         return properties
     out = BytesWriter()
     out.write(properties)
-    if properties[-1] & codes.WIDE:
+    if size_bytes == 4:
         write_u32_be(out, body_size)
     else:
         out.append(body_size)
@@ -216,6 +247,14 @@ def _redelivered(properties: bytes, delivery_count: int) -> bytes:
     total = min((fields[sections.DELIVERY_COUNT] or 0) + delivery_count, codes.MAX_UINT)
     fields[sections.FIRST_ACQUIRER] = None
     fields[sections.DELIVERY_COUNT] = wrap(UInt, total) if total else None
-    out = BytesWriter()
-    write_composite(out, sections.HEADER, fields)
-    return sections.replace_section(properties, sections.HEADER, out.getvalue())
+    return sections.with_fields(properties, sections.HEADER, fields)
+
+
+def _aged(properties: bytes, left_ms: int) -> bytes:
+    """3.2.1: the ttl is passed on less the time spent here, so that a message in a loop dies."""
+    fields = read_section(properties, sections.HEADER)
+    left_ms = max(left_ms, 1)  # Many clients take 0 for "never".
+    if fields is None or fields[sections.TTL] is None or fields[sections.TTL] <= left_ms:
+        return properties
+    fields[sections.TTL] = wrap(UInt, min(left_ms, codes.MAX_UINT))
+    return sections.with_fields(properties, sections.HEADER, fields)

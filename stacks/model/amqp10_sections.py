@@ -13,9 +13,10 @@ from typing import Any, Final
 from librt.strings import BytesWriter
 
 from . import amqp10_codes as codes
-from .amqp10_types import MAX_VALUES, Decoder, skip
+from .amqp10_cursor import MAX_VALUES, Cursor, skip
+from .amqp10_types import Decoder
 from .amqp10_values import Pairs
-from .amqp10_writer import write_descriptor, write_value
+from .amqp10_writer import write_composite, write_descriptor, write_value
 from .errors import ProtocolError
 
 HEADER: Final = 0x70
@@ -69,7 +70,7 @@ _NUMBER_FIELDS: Final = (ABSOLUTE_EXPIRY_TIME, CREATION_TIME, GROUP_SEQUENCE)
 def section_code(data: bytes, position: int, end: int) -> int:
     if position + 3 <= end and data[position] == 0 and data[position + 1] == codes.SMALL_ULONG:
         return data[position + 2]
-    return Decoder(data, position, end).descriptor()
+    return Cursor(data, position, end).descriptor()
 
 
 def find_section(properties: bytes, wanted: int) -> int:
@@ -93,6 +94,13 @@ def read_section(properties: bytes, wanted: int) -> Any:
 def replace_section(properties: bytes, code: int, encoded: bytes) -> bytes:
     before = properties[: find_section(properties, code)]
     return before + encoded + properties[find_section(properties, code + 1) :]
+
+
+def with_fields(properties: bytes, code: int, fields: list[Any]) -> bytes:
+    """With another header, or another properties section."""
+    out = BytesWriter()
+    write_composite(out, code, fields)
+    return replace_section(properties, code, out.getvalue())
 
 
 def write_map_section(out: BytesWriter, code: int, entries: dict[Any, Any] | None) -> None:

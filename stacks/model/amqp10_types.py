@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""Reads AMQP 1.0's type system, in every legal encoding.
+"""Decodes AMQP 1.0's values, in every legal encoding.
 
 A size or count is checked against the bytes that are there before anything is built from it.
 """
@@ -23,46 +23,14 @@ from librt.strings import (
 
 from . import amqp10_codes as codes
 from . import amqp10_values as values
-from .amqp10_codes import descriptor_code
+from .amqp10_cursor import MAX_VALUES, Cursor, overcounted, too_deep, unknown
 from .errors import ProtocolError
 from .view import MAX_DEPTH
 
-__all__ = ["KINDS", "MAX_VALUES", "Decoder", "decode", "descriptor_code", "map_of", "skip"]
-
-MAX_VALUES: Final = 1 << 20
-"""How many items one decoder builds. Each can cost a hundred times the bytes that it came in."""
 MAX_EMPTY_ITEMS: Final = 1024
-"""How many of them may be array items that take no bytes at all."""
+"""How many array items one decoder builds that take no bytes at all."""
 
-KINDS: Final[dict[type, tuple[int, ...]]] = {
-    type(None): (codes.NULL,),
-    bool: (codes.TRUE, codes.FALSE, codes.BOOLEAN),
-    values.UByte: (codes.UBYTE,),
-    values.UShort: (codes.USHORT,),
-    values.UInt: (codes.UINT0, codes.SMALL_UINT, codes.UINT),
-    values.ULong: (codes.ULONG0, codes.SMALL_ULONG, codes.ULONG),
-    values.Byte: (codes.BYTE,),
-    values.Short: (codes.SHORT,),
-    values.Int: (codes.SMALL_INT, codes.INT),
-    int: (codes.SMALL_LONG, codes.LONG),
-    values.Float: (codes.FLOAT,),
-    float: (codes.DOUBLE,),
-    values.Decimal32: (codes.DECIMAL32,),
-    values.Decimal64: (codes.DECIMAL64,),
-    values.Decimal128: (codes.DECIMAL128,),
-    values.Char: (codes.CHAR,),
-    values.Timestamp: (codes.TIMESTAMP,),
-    uuid.UUID: (codes.UUID,),
-    bytes: (codes.BINARY8, codes.BINARY32),
-    str: (codes.STRING8, codes.STRING32),
-    values.Symbol: (codes.SYMBOL8, codes.SYMBOL32),
-    list: (codes.LIST0, codes.LIST8, codes.LIST32),
-    dict: (codes.MAP8, codes.MAP32),
-    values.Array: (codes.ARRAY8, codes.ARRAY32),
-}
-"""The codes of each type. The last can hold any of its values."""
-
-_KIND_OF: Final[dict[int, Any]] = {code: kind for kind, own in KINDS.items() for code in own}
+_KIND_OF: Final[dict[int, Any]] = {code: kind for kind, own in values.KINDS.items() for code in own}
 
 
 def decode(data: bytes) -> Any:
@@ -73,165 +41,25 @@ def decode(data: bytes) -> Any:
     return value
 
 
-def skip(data: bytes, position: int, end: int) -> int:
-    """Where the value at `position` ends. What is inside it is not looked at."""
-    pending = 1
-    while pending:
-        if position >= end:
-            raise _cut_short()
-        code = data[position]
-        position += 1
-        pending -= 1
-        if code == codes.DESCRIBED:
-            pending += 2
-            if pending > MAX_DEPTH:
-                raise _too_deep()
-        elif code < codes.NULL:
-            raise _unknown(code)
-        elif code < codes.BINARY8:
-            position += (1 << ((code >> 4) - 4)) >> 1
-        elif code & codes.WIDE:
-            if position + 4 > end:
-                raise _cut_short()
-            size: int = read_u32_be(data, position)
-            position += 4 + size
-        else:
-            if position >= end:
-                raise _cut_short()
-            position += 1 + data[position]
-    if position > end:
-        raise _cut_short()
-    return position
-
-
-class Decoder:
-    """Reads values from `data`, and never past `end`."""
+class Decoder(Cursor):
+    """Builds the values that a cursor passes over."""
 
     def __init__(self, data: bytes, position: int, end: int) -> None:
-        self.data = data
-        self.position = position
-        self.end = end
-        self._values_left = MAX_VALUES
-        self._empty_items_left = MAX_EMPTY_ITEMS
-
-    def reset(self, data: bytes, position: int, end: int) -> None:
-        self.data = data
-        self.position = position
-        self.end = end
+        super().__init__(data, position, end)
         self._values_left = MAX_VALUES
         self._empty_items_left = MAX_EMPTY_ITEMS
 
     def value(self) -> Any:
         return self._value(0)
 
-    def skip(self) -> None:
-        self.position = skip(self.data, self.position, self.end)
-
-    def descriptor(self) -> int:
-        """The number of the described value that begins here, or `UNKNOWN`."""
-        if self.octet() != codes.DESCRIBED:
-            raise ProtocolError("a described value was expected")
-        code = self.octet()
-        if code == codes.SMALL_ULONG:
-            return self.octet()
-        return descriptor_code(self._value_of(code, 0))
-
-    def enter_list(self) -> int:
-        """Narrow `end` to the list that begins here, and return its count."""
-        code = self.octet()
-        if code == codes.LIST0:
-            self.end = self.position
-            return 0
-        if code != codes.LIST8 and code != codes.LIST32:
-            raise _unexpected("a list", code)
-        count = self._enter(code)
-        if count > self.end - self.position:
-            raise _overcounted(count)
-        return count
-
-    # The fields of a list that was entered. One that is omitted reads like a null.
-
-    def number(self, default: int) -> int:
-        code = self._field_code()
-        if code == codes.UINT:
-            wide: int = read_u32_be(self.data, self._take(4))
-            return wide
-        if code == codes.SMALL_UINT or code == codes.UBYTE or code == codes.SMALL_ULONG:
-            return self.octet()
-        if code == codes.UINT0 or code == codes.ULONG0:
-            return 0
-        if code == codes.NULL:
-            return default
-        if code == codes.USHORT or code == codes.ULONG:
-            return int(self._fixed(code))
-        raise _unexpected("an unsigned number", code)
-
-    def boolean(self, default: bool) -> bool:
-        code = self._field_code()
-        if code == codes.TRUE or code == codes.FALSE:
-            return code == codes.TRUE
-        if code == codes.NULL:
-            return default
-        if code == codes.BOOLEAN:
-            return self.octet() != 0
-        raise _unexpected("a boolean", code)
-
-    def binary(self) -> bytes | None:
-        code = self._field_code()
-        if code == codes.BINARY8 or code == codes.BINARY32:
-            return self._sized(code)
-        if code == codes.NULL:
-            return None
-        raise _unexpected("binary", code)
-
-    def text(self) -> str | None:
-        """A string or a symbol."""
-        code = self._field_code()
-        if code | codes.WIDE == codes.STRING32 or code | codes.WIDE == codes.SYMBOL32:
-            return self._text(code)
-        if code == codes.NULL:
-            return None
-        raise _unexpected("a string", code)
-
-    def optional(self) -> Any:
-        return self._value(0) if self.position < self.end else None
-
-    def _field_code(self) -> int:
-        return self.octet() if self.position < self.end else codes.NULL
-
-    def _take(self, size: int) -> int:
-        start = self.position
-        if start + size > self.end:
-            raise _cut_short()
-        self.position = start + size
-        return start
-
-    def octet(self) -> int:
-        return self.data[self._take(1)]
-
-    def _bytes(self, size: int) -> bytes:
-        start = self._take(size)
-        return self.data[start : self.position]
-
-    def _size(self, code: int) -> int:
-        if code & codes.WIDE:
-            size: int = read_u32_be(self.data, self._take(4))
-            return size
-        return self.octet()
-
-    def _sized(self, code: int) -> bytes:
-        return self._bytes(self._size(code))
-
-    def _text(self, code: int) -> str:
-        try:
-            return self._sized(code).decode()
-        except UnicodeDecodeError:
-            raise ProtocolError("an AMQP string is not valid UTF-8") from None
-
     def _value(self, depth: int) -> Any:
         return self._value_of(self.octet(), depth)
 
     def _value_of(self, code: int, depth: int) -> Any:
+        if code == codes.STRING8:
+            return self._text(code)
+        if code == codes.SMALL_LONG or code == codes.LONG:
+            return self._plain(code)
         if code == codes.NULL:
             return None
         if codes.NULL < code < codes.BINARY8:
@@ -244,7 +72,7 @@ class Decoder:
         if wide == codes.BINARY32:
             return self._sized(code)
         if depth >= MAX_DEPTH:
-            raise _too_deep()
+            raise too_deep()
         if code == codes.DESCRIBED:
             self._spend(2, True)
             descriptor = self._value(depth + 1)
@@ -255,7 +83,7 @@ class Decoder:
             return map_of(self._items(code, depth + 1))
         if wide == codes.ARRAY32:
             return self._array(code, depth + 1)
-        raise _unknown(code)
+        raise unknown(code)
 
     def _fixed(self, code: int) -> Any:
         if code == codes.TRUE or code == codes.FALSE:
@@ -299,14 +127,8 @@ class Decoder:
                 raise ProtocolError(f"the AMQP char {point:#x} is not in Unicode")
             return chr(point)
         if code == codes.DECIMAL32 or code == codes.DECIMAL64 or code == codes.DECIMAL128:
-            return self._bytes(1 << ((code >> 4) - 5))
-        raise _unknown(code)
-
-    def _enter(self, code: int) -> int:
-        start = self._take(self._size(code))
-        self.end = self.position
-        self.position = start
-        return self._size(code)
+            return self._bytes(codes.fixed_size(code))
+        raise unknown(code)
 
     def _leave(self, outer: int) -> None:
         if self.position != self.end:
@@ -319,7 +141,7 @@ class Decoder:
             if self._empty_items_left < 0:
                 raise ProtocolError(f"AMQP arrays hold over {MAX_EMPTY_ITEMS} items of no size")
         elif count > self.end - self.position:
-            raise _overcounted(count)
+            raise overcounted(count)
         self._values_left -= count
         if self._values_left < 0:
             raise ProtocolError(f"an AMQP value holds more than the limit of {MAX_VALUES} items")
@@ -341,12 +163,12 @@ class Decoder:
         while item_code == codes.DESCRIBED:
             depth += 1
             if depth > MAX_DEPTH:
-                raise _too_deep()
+                raise too_deep()
             self._spend(1, True)
             descriptors.append(self._value(depth))
             item_code = self.octet()
         if item_code not in _KIND_OF:
-            raise _unknown(item_code)
+            raise unknown(item_code)
         self._spend(count, item_code >= codes.UBYTE)
         items = [self._value_of(item_code, depth) for _ in range(count)]
         self._leave(outer)
@@ -363,23 +185,3 @@ def map_of(items: list[Any]) -> Any:
             return values.Pairs(list(zip(items[::2], items[1::2], strict=True)))
         mapping[items[index]] = items[index + 1]
     return mapping
-
-
-def _cut_short() -> ProtocolError:
-    return ProtocolError("an AMQP value runs past the end of its bytes")
-
-
-def _too_deep() -> ProtocolError:
-    return ProtocolError(f"an AMQP value nests deeper than the limit of {MAX_DEPTH}")
-
-
-def _overcounted(count: int) -> ProtocolError:
-    return ProtocolError(f"an AMQP list, map or array counts {count} items, more than it holds")
-
-
-def _unknown(code: int) -> ProtocolError:
-    return ProtocolError(f"{code:#04x} is not the code of an AMQP type")
-
-
-def _unexpected(wanted: str, code: int) -> ProtocolError:
-    return ProtocolError(f"{wanted} was expected, not a value with the code {code:#04x}")

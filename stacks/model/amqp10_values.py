@@ -3,10 +3,13 @@
 Each scalar is a subclass of the nearest built-in type, and compares equal to it.
 """
 
+import uuid
 from collections.abc import Iterator
 from typing import Any, Final
 
 import attrs
+
+from . import amqp10_codes as codes
 
 HASHABLE: Final = (str, int, bytes, float, type(None))
 """The keys of a map that is read as a dict. A UUID's hash can be chosen, so it is not one."""
@@ -99,5 +102,33 @@ class Pairs:
 
     items: list[tuple[Any, Any]]
 
+
+KINDS: Final[dict[type, tuple[int, ...]]] = {
+    type(None): (codes.NULL,),
+    bool: (codes.TRUE, codes.FALSE, codes.BOOLEAN),
+    UByte: (codes.UBYTE,),
+    UShort: (codes.USHORT,),
+    UInt: (codes.UINT0, codes.SMALL_UINT, codes.UINT),
+    ULong: (codes.ULONG0, codes.SMALL_ULONG, codes.ULONG),
+    Byte: (codes.BYTE,),
+    Short: (codes.SHORT,),
+    Int: (codes.SMALL_INT, codes.INT),
+    int: (codes.SMALL_LONG, codes.LONG),
+    Float: (codes.FLOAT,),
+    float: (codes.DOUBLE,),
+    Decimal32: (codes.DECIMAL32,),
+    Decimal64: (codes.DECIMAL64,),
+    Decimal128: (codes.DECIMAL128,),
+    Char: (codes.CHAR,),
+    Timestamp: (codes.TIMESTAMP,),
+    uuid.UUID: (codes.UUID,),
+    bytes: (codes.BINARY8, codes.BINARY32),
+    str: (codes.STRING8, codes.STRING32),
+    Symbol: (codes.SYMBOL8, codes.SYMBOL32),
+    list: (codes.LIST0, codes.LIST8, codes.LIST32),
+    dict: (codes.MAP8, codes.MAP32),
+    Array: (codes.ARRAY8, codes.ARRAY32),
+}
+"""The codes of each type. The last can hold any of its """
 
 COMPOUNDS: Final = frozenset({list, dict, Array, Pairs, Described})

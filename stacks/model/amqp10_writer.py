@@ -9,6 +9,7 @@ from librt.strings import (
     BytesWriter,
     write_f32_be,
     write_f64_be,
+    write_i8,
     write_i16_be,
     write_i32_be,
     write_i64_be,
@@ -19,10 +20,9 @@ from librt.strings import (
 
 from . import amqp10_codes as codes
 from . import amqp10_values as values
-from .amqp10_types import KINDS
 
 _WIDEST: Final[dict[Any, int]] = {
-    **{kind: own[-1] for kind, own in KINDS.items()},
+    **{kind: own[-1] for kind, own in values.KINDS.items()},
     values.Pairs: codes.MAP32,
     tuple: codes.LIST32,
     values.Described: codes.DESCRIBED,
@@ -37,6 +37,13 @@ def encode(value: object) -> bytes:
 
 
 def write_value(out: BytesWriter, value: Any) -> None:
+    if value is None:
+        out.append(codes.NULL)
+        return
+    if type(value) is str:
+        text: str = value
+        write_sized(out, codes.STRING32, text.encode())
+        return
     code = _widest(type(value))
     if code == codes.DESCRIBED:
         out.append(code)
@@ -47,10 +54,11 @@ def write_value(out: BytesWriter, value: Any) -> None:
         out.append(code)
         _write_fixed(out, code, value)
     elif code < codes.LIST8:
-        _write_sized(out, code, _raw(code, value))
+        write_sized(out, code, _raw(code, value))
     else:
         count, items = _contents(code, value)
-        _write_compound(out, code, count, items)
+        write_compound_head(out, code, count, len(items))
+        out.write(items)
 
 
 def write_uint(out: BytesWriter, number: int) -> None:
@@ -114,7 +122,7 @@ def _write_fixed(out: BytesWriter, code: int, value: Any) -> None:
     if code < codes.UBYTE:
         return
     if code == codes.BYTE or code == codes.SMALL_INT or code == codes.SMALL_LONG:
-        out.write(value.to_bytes(1, "big", signed=True))
+        write_i8(out, value)
     elif code < codes.USHORT:
         out.append(int(value))
     elif code == codes.LONG or code == codes.TIMESTAMP:
@@ -151,26 +159,26 @@ def _write_size(out: BytesWriter, wide: bool, size: int) -> None:
         out.append(size)
 
 
-def _write_sized(out: BytesWriter, code: int, data: bytes) -> None:
+def write_sized(out: BytesWriter, code: int, data: bytes) -> None:
     wide = len(data) > 255
     out.append(code if wide else code - codes.WIDE)
     _write_size(out, wide, len(data))
     out.write(data)
 
 
-def _write_compound(out: BytesWriter, code: int, count: int, items: bytes) -> None:
+def write_compound_head(out: BytesWriter, code: int, count: int, size: int) -> None:
+    """All but the items, which take `size` bytes."""
     if code == codes.LIST32 and not count:
         out.append(codes.LIST0)
         return
-    wide = len(items) > 254 or count > 255
+    wide = size > 254 or count > 255
     out.append(code if wide else code - codes.WIDE)
-    _write_counted(out, wide, count, items)
+    _write_counts(out, wide, count, size)
 
 
-def _write_counted(out: BytesWriter, wide: bool, count: int, items: bytes) -> None:
-    _write_size(out, wide, len(items) + (4 if wide else 1))
+def _write_counts(out: BytesWriter, wide: bool, count: int, size: int) -> None:
+    _write_size(out, wide, size + (4 if wide else 1))
     _write_size(out, wide, count)
-    out.write(items)
 
 
 def _contents(code: int, value: Any) -> tuple[int, bytes]:
@@ -183,8 +191,14 @@ def _contents(code: int, value: Any) -> tuple[int, bytes]:
         for item in value:
             write_value(out, item)
             count += 1
+    elif type(value) is dict:
+        entries: dict[Any, Any] = value
+        for key, item in entries.items():
+            write_value(out, key)
+            write_value(out, item)
+        count = 2 * len(entries)
     else:
-        for key, item in value.items if type(value) is values.Pairs else value.items():
+        for key, item in value.items:
             write_value(out, key)
             write_value(out, item)
             count += 2
@@ -213,7 +227,8 @@ def _write_array_items(out: BytesWriter, array: Any) -> None:
         wide = any(len(items) > 254 or count > 255 for count, items in parts)
         out.append(code if wide else code - codes.WIDE)
         for count, items in parts:
-            _write_counted(out, wide, count, items)
+            _write_counts(out, wide, count, len(items))
+            out.write(items)
 
 
 def _shared_code(code: int, items: list[Any]) -> int:

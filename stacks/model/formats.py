@@ -5,11 +5,18 @@ from __future__ import annotations
 
 from typing import Final
 
+from librt.strings import BytesWriter
+
+from .amqp091_entries import Amqp091Headers
 from .amqp091_format import AMQP091_FORMAT
 from .amqp10_codes import MAX_UINT
+from .amqp10_entries import Amqp10Headers
 from .amqp10_format import AMQP10_FORMAT
+from .headers import NESTED_PREFIX, RESERVED_HEADER
 from .message import AMQP091, AMQP10, NATIVE, Message
+from .native_entries import NativeHeaders
 from .native_format import NATIVE_FORMAT
+from .simple_entries import HeaderMap
 from .value_forms import text_or_bytes
 from .view import TEXT, Format, View
 
@@ -20,6 +27,8 @@ _FORMATS: Final[dict[int, Format]] = {
     AMQP091: AMQP091_FORMAT,
     AMQP10: AMQP10_FORMAT,
 }
+_RESERVED: Final[bytes] = RESERVED_HEADER.encode()
+_NESTED: Final[bytes] = NESTED_PREFIX.encode()
 _MAX_PRECEDENTS: Final = 32
 _MAX_PRECEDENT_BYTES: Final = 2048
 
@@ -40,7 +49,9 @@ def convert(message: Message, format: int) -> Message:
     """The message as a consumer of that format gets it: itself, if it is in that format."""
     if message.format == format:
         return message
-    return _written(format_of(message).read(message), message, format)
+    converted = _twin(message)
+    _rewrite(converted, format)
+    return converted
 
 
 class _Precedent:
@@ -109,8 +120,8 @@ class Converter:
         return converted
 
     def _convert_anew(self, message: Message) -> Message:
-        view = format_of(message).read(message)
-        converted = _written(view, message, self.format)
+        converted = _twin(message)
+        view = _rewrite(converted, self.format)
         if view.bare and len(message.properties) <= _MAX_PRECEDENT_BYTES:
             if len(self._precedents) >= _MAX_PRECEDENTS:
                 self._precedents.clear()
@@ -125,10 +136,39 @@ def _twin(message: Message) -> Message:
     return twin
 
 
-def _written(view: View, message: Message, format: int) -> Message:
-    converted = _twin(message)
-    _FORMATS[format].write(view, converted)
-    return converted
+def _rewrite(message: Message, format: int) -> View:
+    """Put the message into another format, and return the view that it went through."""
+    properties = message.properties
+    source = _header_map(message.format)
+    source.open(properties)
+    # Those two can refer to any other header.
+    if not source.read() or _RESERVED in properties or _NESTED in properties:
+        view = format_of(message).read(message)
+        _FORMATS[format].write(view, message)
+        return view
+    target = _header_map(format)
+    entries, number_types = BytesWriter(), BytesWriter()
+    count = 0
+    while not count or source.read():
+        count += 1
+        target.write(entries, source)
+        if message.format == AMQP10 and not target.keeps_type(source.kind):
+            number_types.append(source.kind)
+            number_types.append(source.name_end - source.name_start)
+            number_types.write(source.name())
+    message.properties = source.with_entries(b"", 0)
+    view = format_of(message).read(message)
+    view.number_types = number_types.getvalue()
+    _FORMATS[format].write(view, message)
+    target.open(message.properties)
+    message.properties = target.with_entries(entries.getvalue(), count)
+    return view
+
+
+def _header_map(format: int) -> HeaderMap:
+    if format == AMQP10:
+        return Amqp10Headers()
+    return Amqp091Headers() if format == AMQP091 else NativeHeaders()
 
 
 def _ttl_ms(message: Message) -> int:

@@ -27,7 +27,8 @@ from .headers import (
     merged_headers,
     split_headers,
 )
-from .message import Message
+from .message import MAX_NAME_BYTES, Message
+from .number_types import restore_number_types
 from .reply_addresses import queue_of
 from .value_forms import plain, plain_view, typed
 from .view import DATA, TEXT, TEXT_TYPE, Format, View
@@ -44,12 +45,16 @@ _SHOWN_ANNOTATIONS: Final = 5
 _HIDDEN_PROPERTIES: Final = 6
 _HIDDEN_ANNOTATIONS: Final = 7
 _FOOTER: Final = 8
-_ITEMS: Final = 9
+_NUMBER_TYPES: Final = 9
+_ITEMS: Final = 10
 
 _FIELDS: Final = ("message_id", "correlation_id", "timestamp_ms")
 _TEXT_FIELDS: Final = ("reply_to", "type", "content_type", "content_encoding", "app_id")
 _ALL_FIELDS: Final[list[str]] = [*_FIELDS, *_TEXT_FIELDS]
 """Numbered by their place here. `user_id` is not among them, and must never be."""
+_DEFLATE_OVER_BYTES: Final = 512
+"""Shorter lists hardly shrink, and a compressor is dear to set up."""
+_SHORT_CHARACTERS: Final = MAX_NAME_BYTES // 4
 _SIMPLE: Final[frozenset[type]] = frozenset({str, bool, bytes, type(None)})
 _MALFORMED: Final = (
     ParleyError,
@@ -95,6 +100,7 @@ def flat_headers(view: View, message: Message, format: FlatFormat, implied: bool
     items[_SHOWN_FIELDS] = _changed_fields(view, format)
     items[_HIDDEN_FIELDS] = view.fields
     items[_FOOTER] = view.footer
+    items[_NUMBER_TYPES] = view.number_types
     if view.exact:
         _note_entries(items, view, format)
     elif headers:
@@ -136,9 +142,9 @@ def _pack(items: list[Any], message: Message) -> str:
     data = encode(items)
     if len(data) > _most_bytes(message):
         return TOO_LARGE
-    # Short lists do not shrink, and a compressor is dear to set up.
-    if len(data) > 120:
-        data = min(data, zlib.compress(data), key=len)
+    if len(data) > _DEFLATE_OVER_BYTES:
+        deflater = zlib.compressobj(1 if len(data) < 4096 else 6, memLevel=4)
+        data = min(data, deflater.compress(data) + deflater.flush(), key=len)
     return binascii.b2a_base64(data, newline=False).decode()
 
 
@@ -158,7 +164,7 @@ def _changed_fields(view: View, format: FlatFormat) -> dict[int, Any]:
     changed = {}
     for number, name in enumerate(_ALL_FIELDS):
         value = getattr(view, name)
-        if value is not None:
+        if value is not None and not (type(value) is str and len(value) <= _SHORT_CHARACTERS):
             seen = _as_read(name, value, format)
             if type(seen) is not type(value) or seen != value:
                 changed[number] = typed(value)
@@ -168,9 +174,11 @@ def _changed_fields(view: View, format: FlatFormat) -> dict[int, Any]:
 def _note_entries(items: list[Any], view: View, format: FlatFormat) -> None:
     taken = set()
     for annotation in (True, False):
+        entries = view.annotations if annotation else view.properties
+        if not entries:
+            continue
         shown = items[_SHOWN_ANNOTATIONS if annotation else _SHOWN_PROPERTIES] = {}
         hidden = items[_HIDDEN_ANNOTATIONS if annotation else _HIDDEN_PROPERTIES] = {}
-        entries: Any = (view.annotations if annotation else view.properties) or {}
         # Of two entries with one name, the header has the later.
         for key in reversed(entries):
             name = header_name(key, annotation)
@@ -243,6 +251,7 @@ def _restore_entries(view: View, items: list[Any], format: FlatFormat) -> None:
     if not view.exact:
         view.properties = headers | properties or None
         return
+    restore_number_types(headers, items[_NUMBER_TYPES] or b"")
     annotations = _matched(headers, items[_SHOWN_ANNOTATIONS], True, format)
     view.properties = _map(items[_HIDDEN_PROPERTIES]) | properties
     view.annotations = _map(items[_HIDDEN_ANNOTATIONS]) | annotations

@@ -17,7 +17,8 @@ from librt.strings import BytesWriter
 
 from . import amqp10_codes as codes
 from . import amqp10_values as amqp
-from .amqp10_types import KINDS, Decoder, map_of
+from .amqp10_types import Decoder, map_of
+from .amqp10_values import KINDS
 from .amqp10_writer import write_value
 from .value_forms import DECIMALS, pairs_of, typed
 from .view import MAX_DEPTH
@@ -51,7 +52,9 @@ def reshape(seen: Any, shape: bytes) -> Any:
 
 def _write(out: BytesWriter, value: Any) -> None:
     kind: Any = type(value)
-    if kind is list:
+    if kind is str or kind is int:
+        out.append(_AS_SEEN)
+    elif kind is list:
         out.append(codes.LIST32)
         for item in value:
             _write(out, item)

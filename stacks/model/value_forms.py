@@ -16,7 +16,7 @@ from typing import Any, Final
 
 from . import amqp10_values as amqp
 from .amqp10_decimals import read_decimal, write_decimal
-from .amqp10_types import KINDS
+from .amqp10_values import KINDS
 from .errors import PreconditionFailed
 from .view import MAX_DEPTH, View
 
@@ -36,10 +36,14 @@ _DUMP: Final = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check
 def plain(value: Any) -> Any:
     """What a native client, a selector or an exchange sees."""
     kind: Any = type(value)
-    if kind in _SAME_EVERYWHERE:
+    if kind is str or kind is int or kind in _SAME_EVERYWHERE:
         return value
     if kind is dict:
-        return {_unwrapped(key): plain(item) for key, item in value.items()}
+        entries: dict[Any, Any] = value
+        return {
+            key if type(key) is str else _unwrapped(key): plain(item)
+            for key, item in entries.items()
+        }
     if kind is list or kind is amqp.Array:
         return [plain(item) for item in value]
     if kind is amqp.Described:
@@ -54,12 +58,13 @@ def plain(value: Any) -> Any:
 def typed(value: Any) -> Any:
     """What `amqp10_writer` can write. A number that no type of its own holds becomes text."""
     kind: Any = type(value)
-    if kind in _SAME_EVERYWHERE:
+    if kind is str or _is_small_integer(value) or kind in _SAME_EVERYWHERE:
         return value
     if kind is dict:
-        if all(type(key) is str for key in value):
-            return {key: typed(item) for key, item in value.items()}
-        return amqp.Pairs([(typed(key), typed(item)) for key, item in value.items()])
+        entries: dict[Any, Any] = value
+        if _has_plain_keys(entries):
+            return {key: typed(item) for key, item in entries.items()}
+        return amqp.Pairs([(typed(key), typed(item)) for key, item in entries.items()])
     if kind is list:
         return [typed(item) for item in value]
     if kind is int and not -(1 << 63) <= value < 1 << 63:
@@ -75,8 +80,11 @@ def typed(value: Any) -> Any:
 
 def jsonable(value: Any) -> Any:
     kind: Any = type(value)
-    if kind in _SAME_EVERYWHERE:
+    if kind is str or _is_small_integer(value) or kind in _SAME_EVERYWHERE:
         return value
+    if kind is dict and _has_plain_keys(value):
+        entries: dict[Any, Any] = value
+        return {key: jsonable(item) for key, item in entries.items()}
     if kind is dict or kind is amqp.Pairs:
         return _by_text([(key, jsonable(item)) for key, item in pairs_of(value)], True)
     if kind is list or kind is amqp.Array:
@@ -119,7 +127,7 @@ def check_depth(value: object, depth: int) -> None:
 
 def as_text(value: Any) -> str:
     """For a place that holds nothing else: a key of JSON, or a short string of 0-9-1."""
-    shown = jsonable(value)
+    shown = value if type(value) is str else jsonable(value)
     return shown if isinstance(shown, str) else _DUMP.encode(shown)
 
 
@@ -142,6 +150,14 @@ def pairs_of(mapping: Any) -> Any:
 def wrap(kind: Any, value: object) -> Any:
     """Compiled code would turn the result of `ULong(1)` back into an int."""
     return kind(value)
+
+
+def _is_small_integer(value: object) -> bool:
+    return isinstance(value, int) and type(value) is int and -(1 << 53) < value < 1 << 53
+
+
+def _has_plain_keys(entries: dict[Any, Any]) -> bool:
+    return all(type(key) is str for key in entries)
 
 
 def _unwrapped(value: Any) -> Any:

@@ -58,6 +58,8 @@ class View:
         self.footer: dict[Any, Any] | None = None
         self.fields: dict[int, Any] | None = None
         """Fields of the properties section that the attributes above do not give, by position."""
+        self.number_types = b""
+        """Of application properties that bypass the view: each a type code and a short string."""
         self.section = USUAL
         self.section_sizes: list[int] | None = None
         """The bytes or items in each data or sequence section, unless there is just one."""

@@ -2,9 +2,11 @@ import datetime
 
 import pytest
 from hypothesis import given
+from hypothesis import strategies as st
 
 from parleymq.stacks.model import amqp10_values as amqp
 from parleymq.stacks.model.amqp10_payload import (
+    PayloadReader,
     PayloadWriter,
     addressing,
     parse_message,
@@ -13,7 +15,6 @@ from parleymq.stacks.model.amqp10_payload import (
 )
 from parleymq.stacks.model.amqp10_sections import read_sections
 from parleymq.stacks.model.amqp10_writer import encode
-from parleymq.stacks.model.buffers import Outbox
 from parleymq.stacks.model.errors import ProtocolError
 from parleymq.stacks.model.formats import describe, format_of
 from parleymq.stacks.model.message import NOWHERE
@@ -86,18 +87,34 @@ def test_a_redelivery_changes_only_the_header():
     message = parse(section(0x70, [True, None, None, True, amqp.UInt(1)]), DATA)
     message.deliveries = 2
     writer = PayloadWriter()
-    writer.prepare(message, 2)
+    writer.prepare(message, 2, NOW)
     assert writer.head + writer.body == section(0x70, [True, None, None, None, amqp.UInt(3)]) + DATA
 
 
-@pytest.mark.parametrize("step", [1, 7, 3000])
-def test_a_payload_is_written_in_parts(step):
-    payload = section(0x74, {"a": "b" * 20}) + section(0x75, bytes(range(256)) * 30)
-    writer, out = PayloadWriter(), Outbox()
-    size = writer.prepare(parse(payload), 0)
-    for start in range(0, size, step):
-        writer.write_part(out, start, min(start + step, size))
-    assert b"".join(out.take()) == payload
+@pytest.mark.parametrize(("waited_ms", "left_ms"), [(999, 5000), (1500, 3500), (6000, 1)])
+def test_the_ttl_is_passed_on_less_the_time_in_the_queue(waited_ms, left_ms):
+    message, writer = parse(section(0x70, [True, None, amqp.UInt(5000)]), DATA), PayloadWriter()
+    message.arrived_at_ms = NOW
+    writer.prepare(message, 0, NOW + waited_ms)
+    assert writer.head + writer.body == section(0x70, [True, None, amqp.UInt(left_ms)]) + DATA
+
+
+def outcome_of(read, payload):
+    try:
+        message = read(payload + b"\1\1", 0, len(payload), NOWHERE, NOW)
+    except ProtocolError:
+        return None
+    envelope = message.durable, message.priority, message.expires_at_ms, message.deliver_at_ms
+    return message.properties, message.body, envelope
+
+
+@seeded
+@given(payloads(), st.sampled_from([DATA, section(0x75, bytes(300))]), st.integers(1, 6))
+def test_a_reader_that_remembers_agrees_with_a_fresh_parse(payload, more, cut):
+    reader = PayloadReader()
+    for whole in (payload, more):
+        for sent in (whole, whole, whole[:-cut], whole + more, whole, whole[:-1] + b"\0"):
+            assert outcome_of(reader.read, sent) == outcome_of(parse_span, sent)
 
 
 def test_a_dead_letter_gets_its_history_and_loses_its_expiry():

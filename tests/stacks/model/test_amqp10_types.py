@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from parleymq.stacks.model import amqp10_values as amqp
+from parleymq.stacks.model.amqp10_cursor import skip
 from parleymq.stacks.model.amqp10_decimals import read_decimal, write_decimal
-from parleymq.stacks.model.amqp10_types import Decoder, decode, skip
+from parleymq.stacks.model.amqp10_types import Decoder, decode
 from parleymq.stacks.model.amqp10_writer import encode
 from parleymq.stacks.model.errors import ProtocolError
 from tests.support.amqp10_values import VALUES, put, seeded
