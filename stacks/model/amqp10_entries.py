@@ -101,8 +101,8 @@ class Amqp10Headers(HeaderMap):
             return self.take_run(wide, start + width, size, wide == codes.STRING32)
         if code == codes.DOUBLE:
             return self.take_run(code, start, 8, False)
-        if code == codes.NULL:
-            return self.take_number(code, 0, start)
+        if code == codes.NULL or code == codes.UINT0:
+            return self.take_number(codes.NULL if code == codes.NULL else codes.UINT, 0, start)
         if code == codes.TRUE or code == codes.FALSE:
             return self.take_number(codes.BOOLEAN, 1 if code == codes.TRUE else 0, start)
         kind = _integer_kind(code)

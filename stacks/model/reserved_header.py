@@ -247,15 +247,22 @@ def _hidden_fields(view: View, noted: dict[Any, Any], message: Message) -> dict[
 def _restore_entries(view: View, items: list[Any], format: FlatFormat) -> None:
     headers = dict(view.properties or {})
     del headers[RESERVED_HEADER]
+    places = {name: place for place, name in enumerate(headers)}
     properties = _matched(headers, items[_SHOWN_PROPERTIES], False, format)
     if not view.exact:
-        view.properties = headers | properties or None
+        view.properties = _in_order(headers | properties, places)
         return
     restore_number_types(headers, items[_NUMBER_TYPES] or b"")
     annotations = _matched(headers, items[_SHOWN_ANNOTATIONS], True, format)
     view.properties = _map(items[_HIDDEN_PROPERTIES]) | properties
     view.annotations = _map(items[_HIDDEN_ANNOTATIONS]) | annotations
     split_headers(view, headers)
+    view.properties = _in_order(view.properties or {}, places)
+
+
+def _in_order(entries: dict[Any, Any], places: dict[Any, int]) -> dict[Any, Any] | None:
+    """The order of a map's entries is part of its meaning (1.6.23)."""
+    return {key: entries[key] for key in sorted(entries, key=lambda k: places.get(k, -1))} or None
 
 
 def _map(item: Any) -> dict[Any, Any]:
