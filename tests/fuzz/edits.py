@@ -1,43 +1,40 @@
-"""Reads a fuzzer's input as edits to a valid conversation, so that most inputs get past a login."""
+"""Reads a fuzzer's input as edits to a valid conversation, so that most inputs get past framing.
+
+The first byte is left to the target. Each six that follow are one edit: its kind, a step, a place
+in that step, and a value.
+"""
 
 import copy
-import datetime
-import decimal
-import uuid
+import random
 
 import attrs
 
+from tests.fuzz.oddities import ODDITIES, TEXTS
+
 EDIT_BYTES = 6
-MOST_EDITS = 8
-NUMBERS = [0, 1, 2, 3, -1, 255, 256, 65535, 65536, -(2**63)] + [
-    2**bits + step for bits in (31, 32, 62, 63, 64) for step in (-1, 0)
-]
-TEXTS = [
-    *("", " ", "q", "x", "dead", "/", "#", "*.#", "@", "q@", "q@other", "q@router1", "topic:"),
-    *("topic:a.#", "amq.topic", "amq.rabbitmq.reply-to", "amq.rabbitmq.reply-to.x", "\0", "%s{"),
-    *("é" * 127, "é" * 200, "n" * 255, "n" * 70_000, "²", "-1", "9" * 30, "9" * 5000, "(", "[a-"),
-    *("/queues/", "/queues/%ff", "/exchanges/x/", "x-death", "x-parleymq-original", "CC", "BCC"),
-    *("x-delivery-count", "x-opt-delivery-delay", "a{99999999999}", "smqp://[", "jndi"),
-]
-OTHERS = [
-    *(None, True, False, 1.5, 1e308, float("nan"), float("inf"), b"", b"\xff", b"\xc1" * 300),
-    *([], [[]], [None], ["q", 1], [{}], [b"\xff"], {}, {"": None}, {1: 2}, {b"\xff": {}}),
-    *(decimal.Decimal(text) for text in ("1.5", "NaN", "sNaN", "1e9999", "-1e-300")),
-    uuid.UUID(int=7),
-    *(datetime.datetime(year, 1, 2, tzinfo=datetime.UTC) for year in (1, 2000, 9999)),
-]
+MOST_EDITS = 12
+_REPEATS = 150
+_KINDS = (
+    *("copy", "move", "drop", "repeat", "spare", "spare", "rename", "remove", "add", "add", "add"),
+    *("set_byte", "set_byte", "insert_bytes", "any", "any", "borrow", "borrow", "borrow"),
+    *("alike", "alike", "alike", "alike", "nudge", "nudge"),
+)
 
 
 class Script:
-    """Steps are nested lists and dicts. The first byte of the input is left to the target."""
+    """Steps are nested lists and dicts, and begin with a name.
 
-    def __init__(self, steps, data, extra_values=()):
-        self.steps = copy.deepcopy(steps)
-        self._values = [*NUMBERS, *TEXTS, *OTHERS, *extra_values]
+    `spares` are steps that the conversation lacks. They also give the fields that a step may gain.
+    """
+
+    def __init__(self, steps, data, spares=(), extra_values=()):
+        self.steps = _copied(steps)
+        self._spares = spares
+        self._values = [*ODDITIES, *extra_values]
         self._byte_edits = []
-        for at in range(1, min(len(data) - EDIT_BYTES + 1, MOST_EDITS * EDIT_BYTES), EDIT_BYTES):
-            how, step, *rest = data[at : at + EDIT_BYTES]
-            self._edit(how % 12, step, rest[0] << 8 | rest[1], rest[2] << 8 | rest[3])
+        for how, step, *rest in _edits_in(data):
+            edit = getattr(self, f"_{_KINDS[how % len(_KINDS)]}")
+            edit(step % len(self.steps), rest[0] << 8 | rest[1], rest[2] << 8 | rest[3])
 
     def encoded(self, encode):
         """Each step's bytes. One that no encoder can express is left out."""
@@ -50,39 +47,130 @@ class Script:
 
     def spoiled(self, number, data):
         data = bytearray(data)
-        for step, place, value in self._byte_edits:
-            if step % len(self.steps) == number and data:
-                data[place % len(data)] = value & 255
+        for step, place, new, replaces in self._byte_edits:
+            if step == number and data:
+                data[place % len(data) : place % len(data) + replaces] = new
         return bytes(data)
 
-    def _edit(self, how, step, place, value):
-        steps = self.steps
-        number = step % len(steps)
-        if how == 0:
-            steps.insert(place % len(steps), copy.deepcopy(steps[number]))
-        elif how == 1:
-            steps.insert(place % len(steps), steps.pop(number))
-        elif how <= 3:
-            self._byte_edits.append((step, place, value))
-        elif places := list(_places(steps[number]))[1:]:
-            holder, key = places[place % len(places)]
-            alike = [each for each in self._values if type(each) is type(holder[key])]
-            values = alike if alike and how >= 8 else self._values
-            if how == 4 and isinstance(holder, dict):
-                holder[TEXTS[value % len(TEXTS)]] = holder.pop(key)
-            else:
-                holder[key] = copy.deepcopy(values[value % len(values)])
+    def _copy(self, step, place, value):
+        self.steps.insert(place % len(self.steps), _copied(self.steps[step]))
+
+    def _move(self, step, place, value):
+        self.steps.insert(place % len(self.steps), self.steps.pop(step))
+
+    def _drop(self, step, place, value):
+        if len(self.steps) > 1:
+            del self.steps[step]
+
+    def _repeat(self, step, place, value):
+        if len(self.steps) < _REPEATS and not value % 4:
+            self.steps[step:step] = [self.steps[step]] * _REPEATS
+
+    def _spare(self, step, place, value):
+        if self._spares:
+            self.steps.insert(step + 1, _copied(_pick(self._spares, value)))
+
+    def _set_byte(self, step, place, value):
+        self._byte_edits.append((step, place, bytes([value & 255]), 1))
+
+    def _insert_bytes(self, step, place, value):
+        self._byte_edits.append((step, place, value.to_bytes(2), value % 3))
+
+    def _rename(self, step, place, value):
+        for holder, key in self._place(step, place, dict):
+            holder[_pick(TEXTS, value)] = holder.pop(key)
+
+    def _remove(self, step, place, value):
+        for holder, key in self._place(step, place):
+            del holder[key]
+
+    def _add(self, step, place, value):
+        name, fields, *_ = [*self.steps[step], None]
+        known = [item for spare in self._spares if spare[0] == name for item in spare[1].items()]
+        if known and isinstance(fields, dict) and place % 3:
+            key, usual = _pick(known, place // 3)
+            fields[key] = self._like(usual, value // 2) if value % 2 else _copied(usual)
+        else:
+            for holder, _ in self._place(step, place, dict):
+                holder[_pick(TEXTS, value)] = _copied(_pick(self._values, value ^ place))
+
+    def _any(self, step, place, value):
+        for holder, key in self._place(step, place):
+            holder[key] = _copied(_pick(self._values, value))
+
+    def _alike(self, step, place, value):
+        for holder, key in self._place(step, place):
+            holder[key] = self._like(holder[key], value)
+
+    def _borrow(self, step, place, value):
+        """A value from elsewhere in the conversation, such as another link's handle."""
+        for holder, key in self._place(step, place):
+            others = [h[k] for each in self.steps[:_REPEATS] for h, k in list(_places(each))[1:]]
+            kind = type(holder[key])
+            holder[key] = _copied(_pick([each for each in others if type(each) is kind], value))
+
+    def _nudge(self, step, place, value):
+        for holder, key in self._place(step, place):
+            old = holder[key]
+            if type(old) is bool:
+                holder[key] = not old
+            elif type(old) is int:
+                holder[key] = old + value % 9 - 4
+            elif type(old) in (str, bytes, list):
+                cut = value % (len(old) + 1)
+                holder[key] = _copied(old[:cut] + old[cut // 2 : cut] * (value % 3))
+
+    def _like(self, old, value):
+        alike = [each for each in self._values if type(each) is type(old)]
+        return _copied(_pick(alike or self._values, value))
+
+    def _place(self, step, place, kind=object):
+        """One place that is not the step's name, or none."""
+        places = list(_places(self.steps[step]))[1:]
+        places = [each for each in places if isinstance(each[0], kind)]
+        return [_pick(places, place)] if places else []
+
+
+def _edits_in(data):
+    ends = range(1 + EDIT_BYTES, len(data) + 1, EDIT_BYTES)
+    return [data[end - EDIT_BYTES : end] for end in ends[:MOST_EDITS]]
+
+
+def _pick(options, number):
+    return options[number % len(options)] if options else None
+
+
+def _copied(value):
+    if type(value) is list:
+        return [_copied(item) for item in value]
+    if type(value) is dict:
+        return {key: _copied(item) for key, item in value.items()}
+    return copy.deepcopy(value) if attrs.has(type(value)) else value
 
 
 def _places(value):
     if attrs.has(type(value)):
         for part in attrs.astuple(value, recurse=False):
             yield from _places(part)
-    elif isinstance(value, dict | list):
-        for key in value if isinstance(value, dict) else range(len(value)):
+    elif type(value) in (dict, list):
+        for key in value if type(value) is dict else range(len(value)):
             yield value, key
             yield from _places(value[key])
 
 
 def chosen(options, data):
-    return options[data[0] % len(options) if data else 0]
+    return _pick(options, data[0] if data else 0)
+
+
+def mutated(data, max_size, seed):
+    """For the fuzzer: whole edits come and go, where its own changes would shift them all."""
+    source = random.Random(seed)
+    first, edits = data[:1] or b"\0", _edits_in(data)
+    if source.random() < 0.15:
+        first = source.randbytes(1)
+    if edits and source.random() < 0.5:
+        old = edits.pop(source.randrange(len(edits)))
+        if kept := source.choice([0, 2, 4]):
+            edits.append(old[:kept] + source.randbytes(EDIT_BYTES - kept))
+    edits += [source.randbytes(EDIT_BYTES) for _ in range(source.choice([0, 1, 1, 2, 3]))]
+    return (first + b"".join(edits[-MOST_EDITS:]))[:max_size]

@@ -8,6 +8,7 @@ from unittest import mock
 
 from parleymq.embedded import router_registry
 from parleymq.negotiation import Answer, Hello, Pins
+from parleymq.stacks.model.wire import Wire
 from parleymq.swiftlets import config
 from parleymq.swiftlets.kernel import Kernel, sections
 from parleymq.swiftlets.logs import RateLimit
@@ -28,6 +29,8 @@ class Line:
 
     def __init__(self, rig):
         self.heard = b""
+        self.chunks = []
+        """The whole conversation, as whether it went to the router, and bytes."""
         self._rig = rig
         self._unsent = b""
         self._paused = False
@@ -42,6 +45,7 @@ class Line:
             self._unsent += data
             if not self._paused and not self.connection.closed:
                 data, self._unsent = self._unsent, b""
+                self.chunks.append((True, data))
                 self.connection.data_received(data)
                 await self._rig.settle()
 
@@ -55,9 +59,10 @@ class Line:
 
     def write(self, data):
         self.heard += data
+        self.chunks.append((False, bytes(data)))
 
     def writelines(self, chunks):
-        self.heard += b"".join(chunks)
+        self.write(b"".join(chunks))
 
     def pause_reading(self):
         self._paused = True
@@ -78,6 +83,40 @@ class Line:
 
     def can_write_eof(self):
         return True
+
+
+class QuietWire(Wire):
+    """For an end that is fed by hand."""
+
+    def __init__(self):
+        super().__init__("127.0.0.1:1", True)
+        self.closed = False
+
+    def now_ms(self):
+        return 0
+
+    def close(self, problem=""):
+        self.closed = True
+
+    def take(self):
+        return b"".join(self.out.take())
+
+    def _nothing(self, *arguments):
+        return self._nothing
+
+    call_later = wrote = established = pause = resume = closing = _nothing
+
+
+class _Offline(asyncio.SelectorEventLoop):
+    """Whatever address an edit makes up, nothing dials it."""
+
+    async def create_connection(self, *arguments, **options):
+        raise ConnectionRefusedError("a fuzzed router dials nobody")
+
+
+def run_offline(work):
+    with asyncio.Runner(loop_factory=_Offline) as runner:
+        return runner.run(work)
 
 
 class Rig:
@@ -152,13 +191,14 @@ def in_a_router(play):
     async def run(*arguments):
         disk = MemoryDisk()
         async with Rig(disk) as rig:
-            await play(rig, *arguments)
+            result = await play(rig, *arguments)
         async with Rig(disk) as rig:
             await rig.settle(1000)
+        return result
 
     @functools.wraps(play)
     def target(*arguments):
         with no_tracebacks():
-            asyncio.run(run(*arguments))
+            return run_offline(run(*arguments))
 
     return target

@@ -1,58 +1,36 @@
-"""Targets that talk to a whole router, while other clients take whatever arrives."""
+"""Targets that talk to a whole router as its clients do."""
 
-import contextlib
 import functools
 import itertools
 
 from parleymq.negotiation import MAGIC, offer
+from parleymq.stacks.kit.messaging.replies import NAMING_QUEUE
 from parleymq.stacks.kit.mgmt.client import ClientEnd
 from parleymq.stacks.kit.scram import MECHANISM, ScramCaller
+from parleymq.stacks.model.field_tables import pack_entries
 from parleymq.stacks.model.values import pack_value
-from parleymq.stacks.model.wire import Wire
-from tests.fuzz import seeds, speakers
+from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
+from tests.fuzz import hearers, seeds, speakers
+from tests.fuzz.bystanders import CLIENT_STACKS, bystanders
 from tests.fuzz.edits import Script, chosen
-from tests.fuzz.rig import REGISTRY, Line, in_a_router
-from tests.fuzz.speakers import frame_091, frame_10, native_frame, native_frames, sized
+from tests.fuzz.oddities import ODDITIES_10
+from tests.fuzz.rig import REGISTRY, Line, QuietWire, in_a_router
+from tests.fuzz.speakers import frame_091, frame_10, native_frame, native_spares, sized
+from tests.fuzz.target import raw, scripted
 from tests.support import amqp091, amqp10
-
-CLIENT_STACKS = REGISTRY.stacks("smqp")
-
-
-@contextlib.asynccontextmanager
-async def bystanders(rig):
-    """Afterwards, what is in `q` goes out in every format, is dead-lettered, and goes out again."""
-    dying = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"}
-    keeper = await speakers.speak_091(
-        rig,
-        ["queue.declare", {"queue": "q", "durable": True, "arguments": dying}],
-        ["queue.declare", {"queue": "dead", "durable": True}],
-    )
-    assert not keeper.connection.closed
-    yield
-    await rig.settle(600)
-    for line in rig.lines[1:]:
-        line.close()
-    for queue in ("q", "dead"):
-        readers = [
-            functools.partial(speakers.speak_10, rig, seeds.attach(0, True, queue), seeds.credit(0))
-        ]
-        for stack, fields in (
-            (CLIENT_STACKS[1], {}),
-            (CLIENT_STACKS[-1], {"selector": seeds.SELECTOR}),
-        ):
-            steps = [seeds.NATIVE_SENDING[0], *seeds.consumer(1, queue, **fields)]
-            readers.append(functools.partial(speakers.speak_native, rig, stack, *steps))
-        for read in readers:
-            line = await read()
-            assert not line.connection.closed, f"a reader was cut off: {line.heard[-200:]}"
-            line.close()
-        await keeper.say(
-            frame_091("basic.consume", {"queue": queue}),
-            frame_091("basic.nack", {"tag": 0, "multiple": True}),
-        )
-        assert not keeper.connection.closed, f"a reader was cut off: {keeper.heard[-200:]}"
+from tests.support.proxy import UP
 
 
+async def _say(line, parts, data):
+    """A frame a read, all in one, or in odd pieces, as the first byte has it."""
+    way = data[0] >> 6 if data else 0
+    whole = b"".join(parts := list(parts))
+    size = max(61, len(whole) // 100)
+    pieces = [whole[at : at + size] for at in range(0, len(whole), size)]
+    await line.say(*(parts, parts, [whole], pieces)[way])
+
+
+@scripted()
 @in_a_router
 async def hello(rig, data):
     stack = chosen([s for f in REGISTRY.families() for s in REGISTRY.stacks(f)], data)
@@ -62,29 +40,53 @@ async def hello(rig, data):
         await Line(rig).say(opening[:9], opening[9:], data)
 
 
+def _real_streams():
+    said = [[data for way, data in each if way == UP] for each in hearers.real_conversations()]
+    for stack in CLIENT_STACKS:
+        frames = [data for up, data in hearers.recorded(stack) if up]
+        plain = next(number for number, data in enumerate(frames) if b"PLAIN" in data)
+        said.append([offer(stack.family, [stack]).encode(), *frames[plain:]])
+    return [b"".join(each) for each in said]
+
+
+@raw(_real_streams)
+@in_a_router
+async def streams(rig, data):
+    """The very bytes of real clients, which tries the framing."""
+    await Line(rig).say(*(data[at : at + 150] for at in range(0, len(data), 150)))
+
+
+@scripted(len(CLIENT_STACKS))
 @in_a_router
 async def smqp(rig, data):
     stack = chosen(CLIENT_STACKS[::-1], data)
+    steps = Script(seeds.NATIVE, data, native_spares(stack))
+    again = Script(seeds.NATIVE_AGAIN, data[:1] + data[:0:-1], native_spares(stack))
     async with bystanders(rig):
-        line = Line(rig)
-        await line.greet(stack)
-        await line.say(*Script(seeds.NATIVE, data).encoded(functools.partial(native_frame, stack)))
+        for script in (steps, again):
+            line = Line(rig)
+            await line.greet(stack)
+            await _say(line, script.encoded(functools.partial(native_frame, stack)), data)
+            line.close()
 
 
+@scripted()
 @in_a_router
 async def amqp_091(rig, data):
     async with bystanders(rig):
-        script = Script(speakers.OPENING_091 + seeds.AMQP_091, data)
-        await Line(rig).say(amqp091.HEADER, *script.encoded(frame_091))
+        script = Script(speakers.OPENING_091 + seeds.AMQP_091, data, speakers.SPARES_091)
+        await _say(Line(rig), [amqp091.HEADER, *script.encoded(frame_091)], data)
 
 
+@scripted()
 @in_a_router
 async def amqp_10(rig, data):
     async with bystanders(rig):
-        script = Script(speakers.OPENING_10 + seeds.AMQP_10, data, seeds.VALUES_10)
-        await Line(rig).say(amqp10.AMQP, *script.encoded(frame_10))
+        script = Script(speakers.OPENING_10 + seeds.AMQP_10, data, speakers.SPARES_10, ODDITIES_10)
+        await _say(Line(rig), [amqp10.AMQP, *script.encoded(frame_10)], data)
 
 
+@scripted(3)
 @in_a_router
 async def messages(rig, data):
     """Each on a connection of its own, so that one refusal does not hide the others."""
@@ -107,55 +109,115 @@ async def messages(rig, data):
         data,
     )
     async with bystanders(rig):
-        for at in range(1, max(2, min(len(data), 960)), 12):
-            script = Script([step], b"\0" + data[at : at + 12], seeds.VALUES_10)
+        for at in range(1, max(2, len(data)), 12):
+            script = Script([step], b"\0" + data[at : at + 12], extra_values=ODDITIES_10)
             await (await speak(rig)).say(*script.encoded(encode))
 
 
-class _ToolWire(Wire):
-    def now_ms(self):
-        return 0
+@functools.cache
+def _logins():
+    scram = ScramCaller("guest", "guest", "nonce").opening
+    final = b"c=biws,r=noncerouter,p=" + b"A" * 43 + b"="
+    table = pack_entries({"LOGIN": "guest", "PASSWORD": "guest"})
+    return [
+        [["first", MECHANISM, scram], ["next", final]],
+        [["first", "PLAIN", b"\0guest\0guest"], ["next", b"guest\0guest\0guest"]],
+        [["first", "AMQPLAIN", table]],
+        [["first", "EXTERNAL", b""], ["first", "ANONYMOUS", b"me"]],
+    ]
 
-    def wrote(self):
-        pass
 
-
+@scripted(4)
 @in_a_router
-async def mgmt(rig, data):
-    stack = chosen(REGISTRY.stacks("mgmt"), data)
-    publish = ["basic.publish", {"key": "q"}, *seeds.message_091()]
-    await speakers.speak_091(rig, ["queue.declare", {"queue": "q", "durable": True}], publish)
-    line, wire, ids = Line(rig), _ToolWire("tool", True), itertools.count(1)
+async def sasl(rig, data):
+    """One login through each protocol. An edit of bytes changes a response, and not its frame."""
+    rig.kernel.get(AuthSwiftlet).authenticator.new_nonce = lambda: "router"
+    script = Script(chosen(_logins(), data), data)
+    steps = [
+        [*step[:-1], script.spoiled(number, step[-1])] if type(step[-1]) is bytes else step
+        for number, step in enumerate(script.steps)
+    ]
+    smqp, smqpr, mgmt = (REGISTRY.stacks(family)[-1] for family in ("smqp", "smqpr", "mgmt"))
+    for opening, encode, first, following in (
+        (amqp091.HEADER, frame_091, "connection.start-ok", "connection.secure-ok"),
+        (amqp10.SASL, frame_10, "sasl-init", "sasl-response"),
+        *(
+            (offer(s.family, [s]).encode(), functools.partial(native_frame, s), *names)
+            for s, names in {mgmt: ["login"] * 2, smqp: _NATIVE_LOGIN, smqpr: _NATIVE_LOGIN}.items()
+        ),
+    ):
+        frames = [
+            [first if step[0] == "first" else following, _login_fields(step[1:] or [None])]
+            for step in steps
+        ]
+        await Line(rig).say(opening, *Script(frames, b"").encoded(encode))
+
+
+_NATIVE_LOGIN = ("connect", "response")
+
+
+def _login_fields(given):
+    response = dict.fromkeys(("response", "initial_response", "data"), given[-1])
+    return response | {"mechanism": given[0], "vhost": "/"}
+
+
+async def ask_names(rig, bodies):
+    """Returns the bodies of the replies."""
+    stack = CLIENT_STACKS[-1]
+    line = await speakers.speak_native(rig, stack, ["create_temporary", {"id": 7}])
+    queue = hearers.native_steps(stack, line.take())[-1][1]["name"]
+    producer = ["open_producer", seeds.NATIVE_SENDING[1][1] | {"destination": NAMING_QUEUE}]
+    steps = [seeds.NATIVE_SENDING[0], producer, *seeds.consumer(1, queue, no_ack=True)]
+    for number, body in enumerate(bodies, 1):
+        message = {"priority": 4, "properties": {"reply_to": queue}, "body": body}
+        steps.append(["send", {"producer": 1, "sequence": number}, [message]])
+    await line.say(*(native_frame(stack, *step) for step in steps))
+    assert not line.connection.closed, f"a request cut off its sender: {line.heard[-200:]}"
+    heard = hearers.native_steps(stack, line.take())
+    return [message["body"] for _, _, messages in heard for message in messages]
+
+
+@scripted(2)
+@in_a_router
+async def jndi(rig, data):
+    stack = chosen(REGISTRY.stacks("jndi")[::-1], data)
+    await speakers.speak_091(rig, ["queue.declare", {"queue": "q"}])
+    script = Script(seeds.NAMING, data, native_spares(stack))
+    bodies = script.encoded(functools.partial(speakers.carried_frame, stack))
+    await ask_names(rig, [script.spoiled(0, offer("jndi", [stack]).encode()), *bodies])
+
+
+async def manage(rig, stack, script):
+    line, wire, ids = Line(rig), QuietWire(), itertools.count(1)
     await line.greet(stack)
     tool = ClientEnd(wire, stack, "guest", "guest", "")
     for _ in range(2):
-        await line.say(b"".join(wire.out.take()))
+        await line.say(wire.take())
         tool.feed(line.take())
     assert tool.router
 
     def encode(name, fields):
         return native_frame(stack, name, {"id": next(ids)} | fields)[4:]
 
-    for frame in Script(seeds.MANAGEMENT, data).encoded(encode):
+    for frame in script.encoded(encode):
         await line.say(native_frame(stack, "sealed", {"data": tool._ways[0].seal(frame)}))
+    await rig.settle(200)
 
 
-async def linked(rig, stack):
-    line, scram = Line(rig), ScramCaller("guest", "guest")
-    await line.greet(stack)
-    connect = {"mechanism": MECHANISM, "response": scram.opening, "router": "other", "cost": 1}
-    connect |= {"identity": 5, "heartbeat_ms": 10_000, "release": 750}
-    connect["route_hello"] = offer("route", REGISTRY.stacks("route")).encode()
-    await line.say(native_frame(stack, "connect", connect))
-    challenge = next(native_frames(stack, line.take())).fields["data"]
-    await line.say(native_frame(stack, "response", {"data": scram.respond(challenge)}))
-    assert not line.connection.closed
-    return line
-
-
+@scripted(2)
 @in_a_router
-async def smqpr(rig, data):
-    stack = chosen(REGISTRY.stacks("smqpr")[::-1], data)
-    async with bystanders(rig):
-        line = await linked(rig, stack)
-        await line.say(*Script(seeds.ROUTING, data).encoded(functools.partial(native_frame, stack)))
+async def mgmt(rig, data):
+    stack = chosen(REGISTRY.stacks("mgmt")[::-1], data)
+    publish = ["basic.publish", {"key": "q"}, *seeds.message_091()]
+    await speakers.speak_091(rig, ["queue.declare", {"queue": "q", "durable": True}], publish)
+    await manage(rig, stack, Script(seeds.MANAGEMENT, data, native_spares(stack)))
+
+
+@scripted()
+@in_a_router
+async def definitions(rig, data):
+    script = Script([[key, items] for key, items in seeds.DOCUMENT.items()], data)
+    document = {step[0]: step[-1] for step in script.steps}
+    steps = [seeds.run("/router", "import", document=document, skip_unsupported=True)] * 2
+    steps.append(seeds.run("/router", "export"))
+    await manage(rig, REGISTRY.stacks("mgmt")[-1], Script(steps, b""))

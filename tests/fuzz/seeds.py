@@ -2,19 +2,11 @@
 
 import decimal
 
-from parleymq.negotiation import Hello
 from parleymq.stacks.amqp10.performatives import make, to_value
 from parleymq.stacks.model import amqp10_values as values
-from parleymq.stacks.model.amqp10_values import Array, Described, Symbol, UInt, ULong
+from parleymq.stacks.model.amqp10_values import Described, Symbol, UInt
 from tests.fuzz.speakers import CONNECT, WINDOWS, payload_10, properties_091
 
-VALUES_10 = [
-    *(Symbol("s"), values.Char("é"), values.UByte(255), UInt(2**32 - 1), ULong(2**64 - 1)),
-    *(values.Timestamp(2**63 - 1), values.Timestamp(-(2**63)), values.Float(float("inf"))),
-    *(values.Decimal32(b"\x7e\0\0\0"), values.Decimal128(b"\x5f" + b"\xff" * 15)),
-    *(Array(int, [1]), Array(Symbol, []), Array(list, [[1]]), values.Pairs([([], 1)])),
-    *(Described(None, None), Described(ULong(0x24), []), Described(Symbol("a"), {})),
-]
 SELECTOR = "n > 1 OR region LIKE 'e%' OR JMSPriority >= 0 OR JMSTimestamp * n > JMSMessageID"
 
 
@@ -87,6 +79,14 @@ NATIVE = [
     ["close_producer", {"id": 8, "producer": 1}],
     ["heartbeat", {}],
 ]
+NATIVE_AGAIN = [
+    ["connect", NATIVE[0][1] | {"epoch": 2, "previous_epoch": 1, "confirmed": 2, "sent": 5}],
+    *NATIVE_SENDING,
+    ["reopened", {}],
+    ["refuse", {"sequence": 4, "code": "unsupported", "reason": "r"}],
+    ["send", {"producer": 1, "sequence": 5, "confirmed": 3}, [native_message(), native_message()]],
+    ["close", {}],
+]
 
 _LIMITS = {"x-max-length": 9, "x-message-ttl": 500, "x-max-priority": 3, "x-expires": 90_000}
 _LIMITS |= {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "q"}
@@ -146,6 +146,8 @@ def _request(number, method, path, body):
     return transfer(4, number, [[0x73, [7, None, path, method, "$me"]], [0x77, body]], settled=True)
 
 
+_TRANSACTION = (1).to_bytes(8)
+_SECOND = {"snd_settle_mode": 0, "rcv_settle_mode": 1}
 _FILTER = {"jms-selector": Described(Symbol("apache.org:selector-filter:string"), SELECTOR)}
 AMQP_10 = [
     attach(0, False, "q"),
@@ -157,6 +159,8 @@ AMQP_10 = [
     _settle(2, make("accepted")),
     ["attach", attach(2, False, None)[1] | {"target": make("coordinator")}],
     transfer(2, 3, [[0x77, to_value(make("declare"))]]),
+    transfer(0, 9, message_10(), state=make("transactional-state", txn_id=_TRANSACTION)),
+    transfer(2, 10, [[0x77, to_value(make("discharge", txn_id=_TRANSACTION, fail=False))]]),
     attach(3, True, "/management"),
     credit(3),
     attach(4, False, "/management"),
@@ -170,12 +174,21 @@ AMQP_10 = [
     ),
     attach(5, True, "a.#", durable=2, expiry_policy="never", capabilities=["topic"]),
     attach(6, True, None, dynamic=True),
-    ["attach", attach(7, False, "q", durable=2)[1] | {"rcv_settle_mode": 1, "unsettled": {}}],
+    ["attach", attach(7, False, "q", durable=2)[1] | {"unsettled": {}} | _SECOND],
     transfer(7, 7, message_10()),
     attach(8, False, None),
     transfer(8, 8, message_10(), resume=False, aborted=False),
+    transfer(8, 11, payload_10(message_10())[:30], more=True),
+    transfer(8, 11, payload_10(message_10())[30:]),
     ["detach", {"handle": 5, "closed": False}],
+    ["detach", {"handle": 7, "closed": False}],
+    ["attach", attach(7, False, "q", durable=2)[1] | {"unsettled": {b"7": None}} | _SECOND],
+    transfer(7, 12, message_10(), resume=True, delivery_tag=b"7"),
+    ["attach", attach(9, True, "q", durable=2)[1] | {"unsettled": {}} | _SECOND],
+    credit(9),
+    ["disposition", {"role": True, "first": 0, "last": 9, "state": make("accepted")}],
     ["end", {}],
+    ["close", {}],
 ]
 
 
@@ -184,11 +197,12 @@ def _ask(operation, path, **arguments):
     return ["request", fields | {"deadline_ms": 2**40}]
 
 
-def _run(path, command, **given):
+def run(path, command, **given):
     return _ask("run", path, command=command, values=given)
 
 
-_DOCUMENT = {
+_FAR = {"dest-uri": "amqp://u:p@127.0.0.1:1/v", "dest-queue": "far"}
+DOCUMENT = {
     "vhosts": [{"name": "w"}],
     "users": [{"name": "i", "password": "secret", "tags": ["administrator"]}],
     "permissions": [{"user": "i", "vhost": "w", "configure": "", "write": ".*", "read": ".*"}],
@@ -199,8 +213,11 @@ _DOCUMENT = {
         | {"routing_key": "k", "arguments": {}}
     ],
     "policies": [{"name": "i", "vhost": "w", "pattern": "i", "definition": {"max-length": 1}}],
+    "parameters": [
+        {"name": "s", "vhost": "w", "component": "shovel"}
+        | {"value": {"src-uri": "amqp:///w", "src-queue": "i", "src-prefetch-count": 5} | _FAR}
+    ],
 }
-# No step makes a link or a shovel, since those would dial whatever the fuzzer made up.
 MANAGEMENT = [
     _ask("create", "/vhosts/v"),
     _ask("create", "/queues/a", max_length=9, overflow="reject-publish"),
@@ -213,15 +230,15 @@ MANAGEMENT = [
     _ask("list", "/queues", properties=["name"], match="*"),
     _ask("describe", "/"),
     _ask("get", "/router"),
-    _run("/queues/q", "view", count=1, selector=SELECTOR, body_bytes=9),
-    _run("/queues/q", "move", to="a", count=1),
-    _run("/queues/a", "why"),
-    _run("/router", "check_release", release=600),
-    _run("/stacks/smqp/400", "retire", force=True),
-    _run("/router", "import", document=_DOCUMENT),
+    run("/queues/q", "view", count=1, selector=SELECTOR, body_bytes=9),
+    run("/queues/q", "move", to="a", count=1),
+    run("/queues/a", "why"),
+    run("/router", "check_release", release=600),
+    run("/stacks/smqp/400", "retire", force=True),
+    run("/router", "import", document=DOCUMENT),
     _ask("update", "/users/i", tags=["administrator", "a"]),
     _ask("create", "/permissions/i", configure="a", write=".*", read=".*"),
-    _run("/router", "export"),
+    run("/router", "export"),
     ["watch", {"interval_ms": 100, "vhost": "/", "path": "/queues", "arguments": {}}],
     ["call", {"line": 1, "router": "router1"}],
     ["relay", {"line": 1, "ttl_ms": 100, "data": b"PARLEYMQ"}],
@@ -236,12 +253,7 @@ def forwarded(number, format, properties, body, key="q"):
     return ["transfer", {"stream": 1, "ids": [number], "id": number}, [message]]
 
 
-_DATAGRAM = {"origin": "other", "router": "router1", "ttl_ms": 999, "hops": 1, "loopback": True}
-_NOTICES = [
-    {"kind": "ask", "boot": 1, "token": 1, "hello": Hello("notice", (750,)).encode()},
-    {"kind": "update", "boot": 1, "token": 1, "number": 1, "version": 750, "complete": True}
-    | {"added": [["/", True, "a.#", SELECTOR]], "removed": []},
-]
+DATAGRAM = {"origin": "other", "router": "router1", "ttl_ms": 999, "hops": 1, "loopback": True}
 ROUTING = [
     ["routes", {"announced": [[["other", 5, 750, {"a": "b"}], [], 1, False]], "withdrawn": ["z"]}],
     ["open", {"stream": 1, "epoch": 1, "vhost": "/", "router": "router1", "topics": False}],
@@ -249,11 +261,26 @@ ROUTING = [
     forwarded(2, 1, properties_091(message_091()[0]), b"body"),
     forwarded(3, 2, payload_10(message_10()[:4]), payload_10(message_10()[4:5])),
     ["open", {"stream": 2, "epoch": 1, "vhost": "/", "router": "far", "topics": True}],
-    *(["datagram", _DATAGRAM | {"service": "notice", "payload": each}] for each in _NOTICES),
-    ["datagram", _DATAGRAM | {"service": "mgmt", "payload": b"O" + bytes(16) + b"PARLEYMQ"}],
+    ["datagram", DATAGRAM | {"service": "mgmt", "payload": b"O" + bytes(16) + b"PARLEYMQ"}],
     ["heartbeat", {}],
     ["end", {"stream": 1}],
     ["confirm", {"stream": 1, "id": 1}],
     ["hold", {"stream": 1, "id": 1, "reason": "r"}],
     ["resume", {"stream": 1}],
+]
+NAMING = [
+    ["bind", {"name": "d", "kind": "destination", "target": "q"}],
+    ["bind", {"name": "a", "kind": "alias", "target": "d", "replace": True}],
+    [
+        "bind",
+        {"name": "f", "kind": "factory"}
+        | {"options": {"hosts": "a:1,b", "versions": [750], "heartbeat": 1.5, "reconnect": True}},
+    ],
+    *(["lookup", {"name": name}] for name in ("a", "f", "q", "topic:t", "none")),
+    ["list", {"prefix": "", "after": ""}],
+    ["unbind", {"name": "d"}],
+]
+SUBSCRIBING = [
+    ["queue.declare", {"queue": "s", "durable": True}],
+    ["queue.bind", {"queue": "s", "exchange": "amq.topic", "key": "s.#"}],
 ]

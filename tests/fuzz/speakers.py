@@ -2,8 +2,7 @@
 
 from parleymq.stacks.amqp091.methods import METHODS
 from parleymq.stacks.amqp10 import performatives
-from parleymq.stacks.kit.codec import Codec
-from parleymq.stacks.kit.table import FRAME_KEY, Carriage, Kind, Layout
+from parleymq.stacks.kit.table import FRAME_KEY, Carriage, Direction, Kind, Layout
 from parleymq.stacks.model.amqp10_values import Described, ULong
 from parleymq.stacks.model.amqp10_writer import encode
 from parleymq.stacks.model.field_tables import pack_entries
@@ -11,9 +10,28 @@ from parleymq.stacks.model.values import pack_value
 from tests.fuzz.rig import Line
 from tests.support import amqp091, amqp10
 
-_METHODS = {name: (first, second, fields.split()) for first, second, name, fields in METHODS}
+_METHODS = {
+    name: (first, second, [field.split(":") for field in fields.split()])
+    for first, second, name, fields in METHODS
+}
 _WIDTHS = {"octet": 1, "short": 2, "long": 4, "longlong": 8}
 _EMPTY = {Kind.BOOL: False, Kind.TEXT: "", Kind.BYTES: b"", Kind.LIST: [], Kind.MAP: {}}
+_USUAL = _EMPTY | {Kind.BOOL: True, Kind.TEXT: "q", Kind.UINT: 1, Kind.INT: 1}
+_USUAL_091 = {"bit": False, "name": "q", "bytes": b"", "table": {}}
+_USUAL_10 = {"boolean": True, "string": "q", "symbol": "q", "binary": b"0", "symbols": ["q"]}
+_USUAL_10 |= {"fields": {"paired": True}, "states": {b"7": None}}
+SPARES_091 = [
+    [
+        name,
+        {field: _USUAL_091.get(kind, 1) for field, kind in fields} | {"channel": int(first != 10)},
+    ]
+    for name, (first, _, fields) in _METHODS.items()
+]
+SPARES_10 = [
+    [kind.name, {f.name: _USUAL_10.get(f.type, 1) for f in kind.fields if f.type != "composite"}]
+    for kind in performatives.KINDS
+    if not 0x18 < kind.code < 0x40
+]
 _PROPERTIES = (
     "content_type:name content_encoding:name headers:table delivery_mode:octet priority:octet"
     " correlation_id:name reply_to:name expiration:name message_id:name timestamp:longlong"
@@ -57,11 +75,17 @@ def native_frame(stack, name, fields, messages=()):
     return sized(sized(head) + tail if opaque else head)
 
 
-def native_frames(stack, data):
-    codec, at = Codec(stack.table), 0
-    while at < len(data):
-        start, at = at + 4, at + 4 + int.from_bytes(data[at : at + 4])
-        yield codec.decode(data, start, at, 0)
+def carried_frame(stack, *step):
+    return stack.version.to_bytes(4) + native_frame(stack, *step)
+
+
+def native_spares(stack, going_up=True):
+    other_way = Direction.DOWN if going_up else Direction.UP
+    return [
+        [frame.name, {name: _USUAL[kind] for name, kind in frame.fields.items() if kind in _USUAL}]
+        for frame in stack.table.frames
+        if frame.direction is not other_way
+    ]
 
 
 def _field(kind, value):
@@ -74,6 +98,8 @@ def _field(kind, value):
 
 
 def properties_091(given):
+    if isinstance(given, bytes):
+        return given
     flags, data = 0, b""
     for number, field in enumerate(_PROPERTIES.split()):
         name, kind = field.split(":")
@@ -86,7 +112,7 @@ def properties_091(given):
 def frame_091(name, fields, properties=None, body=b""):
     first, second, declared = _METHODS[name]
     data, bit = bytearray(first.to_bytes(2) + second.to_bytes(2)), 0
-    for field, kind in (each.split(":") for each in declared):
+    for field, kind in declared:
         if kind == "bit":
             data += b"" if bit else b"\0"
             data[-1] |= bool(fields.get(field)) << bit
@@ -102,12 +128,17 @@ def frame_091(name, fields, properties=None, body=b""):
 
 
 def payload_10(sections):
+    if isinstance(sections, bytes):
+        return sections
     return b"".join(encode(Described(ULong(code), value)) for code, value in sections)
 
 
 def frame_10(name, fields, sections=()):
+    if name == "header":
+        return fields["bytes"]
     body = performatives.encode(name, **fields) + payload_10(sections)
-    return amqp10.framed(body, kind=name.startswith("sasl"))
+    frame = amqp10.framed(body, kind=name.startswith("sasl"))
+    return frame[:6] + fields.get("channel", 0).to_bytes(2) + frame[8:]
 
 
 OPENING_091 = [

@@ -1,9 +1,28 @@
-"""Every fuzz target, by name. Each takes bytes, and raises if it has found a fault."""
+"""Every fuzz target, by name."""
 
-from tests.fuzz.other_targets import selectors, smqpha, store
-from tests.fuzz.router_targets import amqp_091, amqp_10, hello, messages, mgmt, smqp, smqpr
+from tests.fuzz import (
+    client_targets,
+    format_targets,
+    link_targets,
+    router_targets,
+    store_targets,
+    text_targets,
+    trace_targets,
+)
+from tests.fuzz.target import Target
 
+_MODULES = (
+    router_targets,
+    link_targets,
+    client_targets,
+    format_targets,
+    trace_targets,
+    store_targets,
+    text_targets,
+)
 TARGETS = {
-    target.__name__: target
-    for target in (hello, smqp, amqp_091, amqp_10, messages, mgmt, smqpr, smqpha, selectors, store)
+    name: target
+    for module in _MODULES
+    for name, target in vars(module).items()
+    if isinstance(target, Target)
 }

@@ -8,8 +8,8 @@ from parleymq.stacks.model.values import pack_value
 from parleymq.swiftlets.auth.users import Permission
 from parleymq.swiftlets.queues.policies import Policy
 from tests.fuzz import seeds
+from tests.fuzz.link_targets import linked
 from tests.fuzz.rig import REGISTRY, in_a_router
-from tests.fuzz.router_targets import linked
 from tests.fuzz.speakers import native_frame, speak_091
 
 

@@ -1,0 +1,23 @@
+"""What a fuzz target is: a function of bytes that raises if it has found a fault."""
+
+import collections.abc
+
+import attrs
+
+
+@attrs.frozen
+class Target:
+    run: collections.abc.Callable
+    seeds: collections.abc.Callable
+    """Gives the inputs that a corpus begins with."""
+    is_scripted: bool
+    """Whether its input is a list of edits, and not the bytes to be parsed."""
+
+
+def scripted(variants=1):
+    """The input's first byte chooses a variant."""
+    return lambda run: Target(run, lambda: [bytes([first]) for first in range(variants)], True)
+
+
+def raw(seeds):
+    return lambda run: Target(run, seeds, False)
