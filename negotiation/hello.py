@@ -4,14 +4,15 @@ Both are the magic, a 32-bit big-endian length and a msgpack map. Unknown keys a
 is why this layout never has to change.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Self, TypeVar
+from collections.abc import Sequence
+from typing import Any, Self, TypeVar, cast, get_args
 
 import attrs
 import msgpack
 
 from .errors import HelloError, VersionRefused
 from .stack import Stack
+from .unpacking import unpack_warily
 
 MAGIC = b"PARLEYMQ"
 PREFIX_BYTES = len(MAGIC) + 4
@@ -21,54 +22,39 @@ S = TypeVar("S", bound=Stack)
 
 
 @attrs.frozen
-class Hello:
+class _Greeting:
+    """Its fields are the map's keys. Each is text, a number, or a tuple of either."""
+
+    def encode(self) -> bytes:
+        payload: bytes = msgpack.packb(attrs.asdict(self))
+        return MAGIC + len(payload).to_bytes(4, "big") + payload
+
+    @classmethod
+    def decode(cls, data: bytes) -> tuple[Self, bytes] | None:
+        """It and the bytes after it, or None while it is incomplete."""
+        if (read := _unframe(data)) is None:
+            return None
+        fields, rest = read
+        return cls(*(_value_of(field, fields) for field in attrs.fields(cls))), rest
+
+
+@attrs.frozen
+class Hello(_Greeting):
     family: str
     versions: tuple[int, ...]
     agent: str = ""
     marks: tuple[str, ...] = ()
     """The mark of each offered version, in the same order."""
 
-    def encode(self) -> bytes:
-        return _frame(attrs.asdict(self))
-
-    @classmethod
-    def decode(cls, data: bytes) -> tuple[Self, bytes] | None:
-        """The hello and the bytes after it, or None while it is incomplete."""
-        if (read := _unframe(data)) is None:
-            return None
-        fields, rest = read
-        return cls(
-            _one(fields, "family", str),
-            _many(fields, "versions", int),
-            _one(fields, "agent", str, ""),
-            _many(fields, "marks", str),
-        ), rest
-
 
 @attrs.frozen
-class Answer:
+class Answer(_Greeting):
     version: int
     """The highest common version, or 0 for a refusal."""
     served: tuple[int, ...] = ()
     agent: str = ""
     reason: str = ""
     """Why the hello was refused, where the versions are not the cause."""
-
-    def encode(self) -> bytes:
-        return _frame(attrs.asdict(self))
-
-    @classmethod
-    def decode(cls, data: bytes) -> tuple[Self, bytes] | None:
-        """The answer and the bytes after it, or None while it is incomplete."""
-        if (read := _unframe(data)) is None:
-            return None
-        fields, rest = read
-        return cls(
-            _one(fields, "version", int),
-            _many(fields, "served", int),
-            _one(fields, "agent", str, ""),
-            _one(fields, "reason", str, ""),
-        ), rest
 
 
 def offer(family: str, stacks: Sequence[Stack], agent: str = "") -> Hello:
@@ -100,11 +86,6 @@ def choose(family: str, offered: Sequence[S], reply: Answer) -> S:
     raise VersionRefused(family, (stack.version for stack in offered), reply.served)
 
 
-def _frame(fields: Mapping[str, object]) -> bytes:
-    payload: bytes = msgpack.packb(fields)
-    return MAGIC + len(payload).to_bytes(4, "big") + payload
-
-
 def _unframe(data: bytes) -> tuple[dict[str, Any], bytes] | None:
     if not MAGIC.startswith(data[: len(MAGIC)]):
         raise HelloError(f"expected {MAGIC!r}, got {data[: len(MAGIC)]!r}")
@@ -117,23 +98,21 @@ def _unframe(data: bytes) -> tuple[dict[str, Any], bytes] | None:
     if len(data) < end:
         return None
     try:
-        fields = msgpack.unpackb(data[PREFIX_BYTES:end], strict_map_key=False)
-    except (ValueError, TypeError) as error:
-        raise HelloError(f"the hello is not valid msgpack ({type(error).__name__})") from error
+        fields = unpack_warily(data[PREFIX_BYTES:end])
+    except ValueError as error:
+        raise HelloError(f"the hello is not valid msgpack: {error}") from error
     if not isinstance(fields, dict):
         raise HelloError("the hello is not a map")
     return fields, data[end:]
 
 
-def _one(fields: dict[str, Any], key: str, kind: type, default: object = None) -> Any:
-    value = fields.get(key, default)
+def _value_of(field: "attrs.Attribute[Any]", fields: dict[str, Any]) -> Any:
+    if kinds := get_args(field.type):
+        values = fields.get(field.name, [])
+        if not isinstance(values, list) or any(type(value) is not kinds[0] for value in values):
+            raise HelloError(f"{field.name!r} must be a list of {kinds[0].__name__}")
+        return tuple(values)
+    value, kind = fields.get(field.name, field.default), cast(type, field.type)
     if type(value) is not kind:
-        raise HelloError(f"{key!r} must be of type {kind.__name__}")
+        raise HelloError(f"{field.name!r} must be of type {kind.__name__}")
     return value
-
-
-def _many(fields: dict[str, Any], key: str, kind: type) -> tuple[Any, ...]:
-    values = fields.get(key, [])
-    if not isinstance(values, list) or any(type(value) is not kind for value in values):
-        raise HelloError(f"{key!r} must be a list of {kind.__name__}")
-    return tuple(values)

@@ -21,6 +21,7 @@ from .message_codec import Batch, MessageCodec
 from .table import FRAME_KEY, Direction, Frame, Kind, Layout, Table
 
 LENGTH_BYTES: Final = 4
+_KEPT_BUFFER_BYTES: Final = 256 * 1024
 
 
 class FrameCodec:
@@ -66,13 +67,14 @@ class Codec:
     def __init__(self, table: Table) -> None:
         self._layouts: Layouts = _layouts_of(table)
         self._pack = new_packer()
+        self._pack_envelope = new_packer()
 
     def has(self, name: str) -> bool:
         return name in self._layouts.by_name
 
     def batch(self, name: str) -> Batch:
         """Gathers messages for frames of this name."""
-        return Batch(self._layouts.messages, self._pack, self._layouts.by_name[name].many)
+        return Batch(self._layouts.messages, self._pack_envelope, self._layouts.by_name[name].many)
 
     def encode(
         self, out: Outbox, name: str, fields: dict[str, Any], batch: Batch | None = None
@@ -90,6 +92,9 @@ class Codec:
         head: bytes = self._pack(
             {FRAME_KEY: name, **laid_out} if layouts.named else [frame.code, *laid_out]
         )
+        if len(head) > _KEPT_BUFFER_BYTES:
+            # A packer never gives back what its buffer has grown to.
+            self._pack = new_packer()
         if opaque:
             tail_bytes = 0 if batch is None else batch.tail.size()
             write_u32_be(out.writer, LENGTH_BYTES + len(head) + tail_bytes)

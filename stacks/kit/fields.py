@@ -8,6 +8,7 @@ from typing import Any, Final
 
 import msgpack
 
+from parleymq.negotiation.unpacking import MAX_ITEMS, TRUSTED_ITEMS, unpack_warily
 from parleymq.stacks.model.errors import ProtocolError
 
 from .table import Kind
@@ -74,8 +75,17 @@ def new_packer() -> Any:
 
 
 def unpack(data: bytes) -> Any:
+    if len(data) <= MAX_ITEMS:
+        try:
+            return msgpack.unpackb(data, max_array_len=TRUSTED_ITEMS)
+        except ValueError:
+            # A long array is no fault, and a fault needs its words.
+            return _unpack_warily(data)
+    return _unpack_warily(data)
+
+
+def _unpack_warily(data: bytes) -> Any:
     try:
-        return msgpack.unpackb(data)
+        return unpack_warily(data, MAX_ITEMS, strict_map_key=True)
     except ValueError as error:
-        problem = "nests too deeply" if isinstance(error, msgpack.StackError) else "is not msgpack"
-        raise ProtocolError(f"a frame {problem}") from error
+        raise ProtocolError(f"a frame cannot be read: {error}") from error

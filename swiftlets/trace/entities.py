@@ -23,7 +23,7 @@ TRACES = Collection[Recording](
     ),
     create=lambda call, name, **choices: call.kernel.get(TraceSwiftlet).begin(name, **choices),
     delete=lambda call, recording: call.kernel.get(TraceSwiftlet).delete(recording),
-    commands=(Command("stop", "Stop, and keep the file.", lambda call, each: each.end()),),
+    commands=(Command("stop", "Stop, and keep the file.", lambda call, each: each.finish()),),
 )
 
 

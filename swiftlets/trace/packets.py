@@ -7,7 +7,7 @@ import dpkt
 from dpkt.tcp import TH_ACK, TH_FIN, TH_SYN
 
 _RAW_IP: Final = 101
-_SEGMENT_BYTES: Final = 60_000
+SEGMENT_BYTES: Final = 60_000
 _WRAP: Final = 1 << 32
 
 FILE_HEADER: Final = bytes(dpkt.pcap.LEFileHdr(snaplen=1 << 18, linktype=_RAW_IP))
@@ -26,8 +26,8 @@ class Packets:
         return [self._record(True, time, TH_SYN), self._record(False, time, TH_SYN | TH_ACK)]
 
     def carrying(self, up: bool, time: float, data: bytes) -> list[bytes]:
-        starts = range(0, len(data), _SEGMENT_BYTES)
-        return [self._record(up, time, TH_ACK, data[at : at + _SEGMENT_BYTES]) for at in starts]
+        starts = range(0, len(data), SEGMENT_BYTES)
+        return [self._record(up, time, TH_ACK, data[at : at + SEGMENT_BYTES]) for at in starts]
 
     def closing(self, time: float) -> list[bytes]:
         return [self._record(up, time, TH_FIN | TH_ACK) for up in (True, False)]

@@ -1,8 +1,12 @@
-"""One trace: which connections it wants, and its bounded file."""
+"""One trace: which connections it wants, the work that waits, and its bounded file."""
 
+import asyncio
+import collections
 import fnmatch
 import logging
 import os
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO, Final
 
@@ -14,11 +18,24 @@ log = logging.getLogger("parleymq.trace")
 
 RECORDING: Final = "recording"
 STOPPED: Final = "stopped"
+FULL: Final = "full"
 DEFAULT_BYTES: Final = 16 * 2**20
+MAX_BACKLOG_BYTES: Final = 64 * 2**20
+_ENTRY_BYTES: Final = 512
+_SLICE_SECONDS: Final = 0.001
+_REST_SECONDS: Final = 0.004
+
+Work = Iterator[list[bytes]]
+"""Gives records for the file, and does little between one yield and the next."""
 
 
 @attrs.define(eq=False)
 class Recording:
+    """Decoding costs far more than routing, so it is done later, in slices with rests between.
+
+    A thread would be worse: it would hold the interpreter's lock after each of the loop's reads.
+    """
+
     file: Path
     connection: str = "*"
     user: str = ""
@@ -28,12 +45,19 @@ class Recording:
     size: int = 0
     connections: int = 0
     _out: BinaryIO | None = attrs.field(default=None, init=False)
+    _on_end: Callable[[], None] = attrs.field(init=False)
+    _backlog: collections.deque[tuple[Work, int]] = attrs.field(
+        factory=collections.deque, init=False
+    )
+    _backlog_bytes: int = attrs.field(default=0, init=False)
+    _worker: asyncio.Task[None] | None = attrs.field(default=None, init=False)
 
-    def begin(self, header: bytes) -> None:
+    def begin(self, header: bytes, on_end: Callable[[], None]) -> None:
+        """`on_end` is called when it takes no more."""
         self.file.parent.mkdir(mode=0o700, exist_ok=True)
         descriptor = os.open(self.file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        self._out, self.state = os.fdopen(descriptor, "wb"), RECORDING
-        self.write([header])
+        self._out, self.state, self._on_end = os.fdopen(descriptor, "wb"), RECORDING, on_end
+        self.add(iter([[header]]), 0)
 
     def wants(self, connection: Connection) -> bool | None:
         """None until its hello or its login tells."""
@@ -45,26 +69,66 @@ class Recording:
         has_stack = self.stack in ("", stack, stack.partition(" ")[0])
         return has_stack and self.user in ("", connection.user)
 
-    def write(self, records: list[bytes]) -> None:
-        if self._out is None:
+    def add(self, work: Work, held_bytes: int) -> None:
+        if self.state != RECORDING:
             return
-        try:
-            for record in records:
-                if self.size + len(record) > self.max_bytes:
-                    self.end("full")
-                    return
-                self.size += self._out.write(record)
-            self._out.flush()
-        except OSError as error:
-            self.end(f"failed: {error.strerror}")
+        self._backlog.append((work, held_bytes + _ENTRY_BYTES))
+        self._backlog_bytes += held_bytes + _ENTRY_BYTES
+        self._worker = self._worker or asyncio.create_task(self._work())
+        if self._backlog_bytes > MAX_BACKLOG_BYTES:
+            self._take_no_more(FULL)
 
-    def end(self, state: str = STOPPED) -> None:
+    async def finish(self) -> None:
+        """Stop, and write all that was seen."""
+        self._take_no_more(STOPPED)
+        if self._worker is not None:
+            await asyncio.shield(self._worker)
+        self.abandon(self.state)
+
+    def abandon(self, state: str = STOPPED) -> None:
+        """Stop, and forget what is not yet written."""
+        self._take_no_more(state)
+        self._backlog.clear()
         out, self._out = self._out, None
-        if out is None:
-            return
-        self.state = state
-        log.info("trace %s: %s", self.file.stem, state)
+        if out is not None:
+            self.state = state
+            log.info("trace %s: %s", self.file.stem, state)
+            try:
+                out.close()
+            except OSError as error:
+                self.state = _failed(error)
+
+    def _take_no_more(self, state: str) -> None:
+        if self.state == RECORDING:
+            self.state = state
+            self._on_end()
+
+    async def _work(self) -> None:
         try:
-            out.close()
+            while self._backlog:
+                await asyncio.sleep(_REST_SECONDS if self.state == RECORDING else _SLICE_SECONDS)
+                self._write_slice()
         except OSError as error:
-            self.state = f"failed: {error.strerror}"
+            self.abandon(_failed(error))
+        finally:
+            self._worker = None
+        if self.state != RECORDING:
+            self.abandon(self.state)
+
+    def _write_slice(self) -> None:
+        out, until = self._out, time.monotonic() + _SLICE_SECONDS
+        while out is not None and self._backlog and time.monotonic() < until:
+            records = next(self._backlog[0][0], None)
+            if records is None:
+                self._backlog_bytes -= self._backlog.popleft()[1]
+            for record in records or ():
+                if self.size + len(record) > self.max_bytes:
+                    self.abandon(FULL)
+                    return
+                self.size += out.write(record)
+        if out is not None:
+            out.flush()
+
+
+def _failed(error: OSError) -> str:
+    return f"failed: {error.strerror}"

@@ -31,7 +31,7 @@ class TraceSwiftlet(Swiftlet[NoSettings]):
 
     async def stop(self) -> None:
         for recording in self.recordings.values():
-            recording.end()
+            await recording.finish()
 
     def begin(self, name: str, **choices: Any) -> None:
         # Imported here, so that a router which traces nothing never loads dpkt.
@@ -40,7 +40,7 @@ class TraceSwiftlet(Swiftlet[NoSettings]):
         recording = Recording(self._folder / f"{name}.pcap", **choices)
         self._check(name, recording)
         try:
-            recording.begin(FILE_HEADER)
+            recording.begin(FILE_HEADER, lambda: self._untap(recording))
         except OSError as error:
             raise PreconditionFailed(f"cannot write {recording.file}: {error.strerror}") from error
         self.recordings[name] = recording
@@ -48,7 +48,7 @@ class TraceSwiftlet(Swiftlet[NoSettings]):
             self._tap(recording, connection)
 
     def delete(self, recording: Recording) -> None:
-        recording.end()
+        recording.abandon()
         recording.file.unlink(missing_ok=True)
         del self.recordings[recording.file.stem]
 
@@ -73,6 +73,10 @@ class TraceSwiftlet(Swiftlet[NoSettings]):
             from .tap import Tap
 
             connection.taps = (*connection.taps, Tap(self.kernel.registry, recording, connection))
+
+    def _untap(self, recording: Recording) -> None:
+        for connection in self.kernel.get(NetSwiftlet).connections:
+            connection.taps = tuple(t for t in connection.taps if t.recording is not recording)
 
 
 @hookimpl

@@ -29,6 +29,7 @@ class Corpus:
         self._inputs = folder / "inputs"
         self._findings = folder / "findings"
         self._log = folder / "log"
+        self._running = folder / "running"
         self._seen = set()
         for each in (self._inputs, self._findings):
             each.mkdir(parents=True, exist_ok=True)
@@ -43,7 +44,7 @@ class Corpus:
         # The first run imports much, and the fuzzer counts only what is loaded when it starts.
         self._try(min(self._inputs.iterdir()).read_bytes(), seconds=600)
         options = [f"-max_total_time={seconds}", f"-max_len={_MOST_INPUT_BYTES}", "-len_control=0"]
-        options += [f"-artifact_prefix={self._findings}/", "-timeout=120", "-rss_limit_mb=0"]
+        options += [f"-artifact_prefix={self._findings}/", "-rss_limit_mb=0"]
         mutator = {"custom_mutator": mutated} if self._target.is_scripted else {}
         atheris.Setup(["fuzz", *options, str(self._inputs)], self._try, **mutator)
         atheris.Fuzz()
@@ -54,7 +55,6 @@ class Corpus:
         files = sorted(self._findings.iterdir())
         files += [] if only_findings else sorted(self._inputs.iterdir())
         for file in files:
-            print(f"running {file}", file=sys.stderr)
             self._try(file.read_bytes())
         print(f"Done {len(files)} runs", file=sys.stderr)
 
@@ -63,7 +63,8 @@ class Corpus:
         log = self._log.read_text(errors="replace")
         faults = re.findall(r"^FAULT .*", log, re.MULTILINE)
         if status:
-            faults.append(f"FAULT the process ended with status {status}")
+            name = self._keep(self._running.read_bytes())
+            faults.append(f"FAULT the process ended with status {status} {name}")
         figures = re.findall(r"Done (\d+ runs.*)", log)
         figures += [f"{edges} edges" for edges in re.findall(r"cov: (\d+) ", log)[-1:]]
         print(f"{self._folder.name}: {', '.join(figures)}", *faults, sep="\n  ", flush=True)
@@ -77,10 +78,20 @@ class Corpus:
             os.dup2(log.fileno(), 2)
         resource.setrlimit(resource.RLIMIT_AS, (_ADDRESS_SPACE_BYTES, _ADDRESS_SPACE_BYTES))
         signal.signal(signal.SIGPROF, _out_of_time)
+        # Python's handler cannot run within C code, so a later timer ends the process.
+        faulthandler.register(signal.SIGVTALRM, chain=True)
+        self._running_file = os.open(self._running, os.O_WRONLY | os.O_CREAT)
+
+    def _keep(self, data):
+        name = hashlib.sha256(data).hexdigest()[:12]
+        (self._findings / name).write_bytes(data)
+        return name
 
     def _try(self, data, seconds=MOST_CPU_SECONDS):
         """A fault is kept once for each place that raises it, and the run goes on."""
         peak_kib = _peak_kib()
+        os.ftruncate(self._running_file, os.pwrite(self._running_file, data, 0))
+        signal.setitimer(signal.ITIMER_VIRTUAL, 3 * seconds)
         try:
             signal.setitimer(signal.ITIMER_PROF, seconds, seconds)
             try:
@@ -93,10 +104,8 @@ class Corpus:
             place = _place_of(error)
             if place not in self._seen:
                 self._seen.add(place)
-                file = self._findings / hashlib.sha256(data).hexdigest()[:12]
-                file.write_bytes(data)
                 traceback.print_exception(error, limit=-12)
-                print(f"FAULT {place} {file.name}: {str(error)[:200]!a}", file=sys.stderr)
+                print(f"FAULT {place} {self._keep(data)}: {str(error)[:200]!a}", file=sys.stderr)
 
 
 def _out_of_time(number, frame):

@@ -48,7 +48,7 @@ OTHERS = [
     uuid.UUID(int=7),
     *(datetime.datetime(year, 1, 2, tzinfo=datetime.UTC) for year in (1, 2000, 9999)),
     *(nested(depth) for depth in (61, 63, 64, 65, 150, 1000)),
-    *(msgpack.ExtType(9, b"x"), msgpack.Timestamp(2**62), 10**5000, decimal.Decimal("1e99999999")),
+    *(msgpack.ExtType(9, b"x"), msgpack.Timestamp(2**62), 10**5000, decimal.Decimal("-1e400")),
     b"b" * 200_000,
 ]
 ODDITIES = [*NUMBERS, *TEXTS, *OTHERS]

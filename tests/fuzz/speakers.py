@@ -135,7 +135,7 @@ def payload_10(sections):
 
 def frame_10(name, fields, sections=()):
     if name == "header":
-        return fields["bytes"]
+        return b"" + fields["bytes"]
     body = performatives.encode(name, **fields) + payload_10(sections)
     frame = amqp10.framed(body, kind=name.startswith("sasl"))
     return frame[:6] + fields.get("channel", 0).to_bytes(2) + frame[8:]

@@ -91,8 +91,14 @@ _LINE = {
     "properties": {"t": {"$datetime": "2020-01-02T03:04:05+01:00"}, "d": {"$decimal": "1.5"}},
     "message_id": {"$uuid": "0" * 32},
     "correlation_id": {"$float": "nan"},
-    "persistent": True, "priority": 3, "ttl": 1.5, "delay": 2, "timestamp": 1.5,
-    "reply_to": "q@r", "type": "t", "fields": {"a": 1},
+    "persistent": True,
+    "priority": 3,
+    "ttl": 1.5,
+    "delay": 2,
+    "timestamp": 1.5,
+    "reply_to": "q@r",
+    "type": "t",
+    "fields": {"a": 1},
 }
 
 

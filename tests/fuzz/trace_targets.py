@@ -33,7 +33,9 @@ _LINKS = {
 
 def _real_captures():
     files = []
-    for chunks, (link_type, header) in zip(hearers.real_conversations() * 2, _LINKS.items(), strict=False):
+    for chunks, (link_type, header) in zip(
+        hearers.real_conversations() * 2, _LINKS.items(), strict=False
+    ):
         records = records_of(chunks, size=300)
         late = records[:2] + records[5:9] + records[10:][::-1]
         files += [pcap_of(records), pcap_of(late), pcap_of(records_of(chunks, host="::1"))]

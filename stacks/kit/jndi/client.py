@@ -9,11 +9,12 @@ from parleymq.negotiation import Container, VersionRefused
 from parleymq.stacks.kit import carried
 from parleymq.stacks.kit.codec import Decoded
 from parleymq.stacks.kit.table import Feature
-from parleymq.stacks.model.errors import error_from
+from parleymq.stacks.model.errors import ProtocolError, error_from
 
 from . import features
 from .bindings import Binding, Factories
 from .features import NamingStack
+from .options import check_options
 
 T = TypeVar("T")
 Exchange: TypeAlias = Generator[bytes, bytes, T]
@@ -28,28 +29,35 @@ class NamingClient:
         return self._caller.stack or self._caller.accept((yield self._caller.hello()))
 
     def lookup(self, name: str) -> Exchange[str | Factories]:
-        reply = yield from self._ask(features.LOOKUP, {"name": name})
+        reply = yield from self._ask(features.LOOKUP, {"name": name}, "destination", "container")
         fields = reply.fields
         if reply.name == "destination":
             return str(fields["address"])
-        return Factories(Container(fields["family"], dict(fields["entries"])), fields["options"])
+        entries = dict(_rows(fields["entries"], int, str))
+        check_options(fields["options"], ignore_unknown=True)
+        return Factories(Container(fields["family"], entries), fields["options"])
 
     def bindings(self, prefix: str) -> Exchange[list[Binding]]:
         found: list[Binding] = []
         while True:
             after = found[-1].name if found else ""
-            reply = yield from self._ask(features.LIST, {"prefix": prefix, "after": after})
-            found += [Binding(*row) for row in reply.fields["bindings"]]
+            reply = yield from self._ask(
+                features.LIST, {"prefix": prefix, "after": after}, "listed"
+            )
+            page = [Binding(*row) for row in _rows(reply.fields["bindings"], str, str, str, dict)]
+            found += page
             if not reply.fields["more"]:
                 return found
+            if not page or page[-1].name <= after:
+                raise ProtocolError("the router's list of names does not move on")
 
     def bind(self, binding: Binding, replace: bool) -> Exchange[None]:
-        yield from self._ask(features.BIND, attrs.asdict(binding) | {"replace": replace})
+        yield from self._ask(features.BIND, attrs.asdict(binding) | {"replace": replace}, "ok")
 
     def unbind(self, name: str) -> Exchange[None]:
-        yield from self._ask(features.UNBIND, {"name": name})
+        yield from self._ask(features.UNBIND, {"name": name}, "ok")
 
-    def _ask(self, feature: Feature, fields: Mapping[str, Any]) -> Exchange[Decoded]:
+    def _ask(self, feature: Feature, fields: Mapping[str, Any], *due: str) -> Exchange[Decoded]:
         try:
             reply = yield from self._ask_once(feature, fields)
         except VersionRefused:
@@ -57,6 +65,8 @@ class NamingClient:
             reply = yield from self._ask_once(feature, fields)
         if reply.name == "error":
             raise error_from(reply.fields["code"], reply.fields["reason"])
+        if reply.name not in due:
+            raise ProtocolError(f"{reply.name} is no answer to {feature.name}")
         return reply
 
     def _ask_once(self, feature: Feature, fields: Mapping[str, Any]) -> Exchange[Decoded]:
@@ -64,3 +74,9 @@ class NamingClient:
         if feature not in stack.required():
             stack.require(feature, self._installed)
         return self._caller.unpack((yield self._caller.pack(feature.name, fields)))
+
+
+def _rows(rows: list[Any], *kinds: type) -> list[Any]:
+    if any(type(row) is not list or tuple(map(type, row)) != kinds for row in rows):
+        raise ProtocolError(f"each row must be {', '.join(kind.__name__ for kind in kinds)}")
+    return rows

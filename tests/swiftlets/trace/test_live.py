@@ -6,6 +6,7 @@ import trustme
 
 import parleymq
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
+from parleymq.swiftlets.trace import recording
 from tests.support import amqp091, amqp10
 from tests.support.captures import (
     HELLOS,
@@ -137,4 +138,30 @@ def test_a_link_that_the_router_dialled_is_recorded_without_the_logins_it_relays
     assert transfer["sender"] == "client"
     assert trace.named("datagram")
     assert b",r=" not in recorded
+    assert not trace.marks
+
+
+def test_clients_do_not_wait_for_decoding_but_stop_does(router, monkeypatch):
+    monkeypatch.setattr(recording.Recording, "_write_slice", lambda self: None)
+    admin_json(router, "new /traces/t stack=amqp091")
+    with amqp091.connect(router.port) as client:
+        client.queue()
+        client.fill(*[b"body"] * 300)
+    assert admin_json(router, "show /traces/t")[-1]["size"] == 0
+    monkeypatch.undo()
+    assert len(Trace(stopped(router)[1].read_bytes()).named("basic.publish")) == 300
+
+
+def test_a_trace_that_falls_too_far_behind_ends_with_a_whole_file(router, monkeypatch):
+    monkeypatch.setattr(recording, "MAX_BACKLOG_BYTES", 50_000)
+    monkeypatch.setattr(recording, "_REST_SECONDS", 1)
+    admin_json(router, "new /traces/t stack=amqp091")
+    with amqp091.connect(router.port) as client:
+        client.queue()
+        client.fill(*[bytes(10_000)] * 50)
+        assert not taps(router)
+    shown, file = stopped(router)
+    assert shown["state"] == "full"
+    trace = Trace(file.read_bytes())
+    assert trace.named("content-body")
     assert not trace.marks

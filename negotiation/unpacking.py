@@ -1,0 +1,68 @@
+"""msgpack from a stranger, read in time and memory that are in proportion to its size."""
+
+import contextlib
+from typing import Any, Final
+
+import msgpack
+
+TRUSTED_ITEMS: Final = 256
+"""As `max_array_len`: arrays this short are harmless, whatever their lengths claim."""
+MAX_ITEMS: Final = 1 << 20
+"""A limit for what is no message's body. An item of one byte can cost seventy in memory."""
+_MAX_COLLISIONS: Final = 64
+
+
+def unpack_warily(data: bytes, max_items: int | None = None, **options: Any) -> Any:
+    """Like `msgpack.unpackb`, with keys of any type. Raises ValueError, which names the fault."""
+    try:
+        _check_whole(data)
+        if max_items is None or len(data) <= max_items:
+            # Most maps have only text for keys, and need no hook.
+            with contextlib.suppress(ValueError):
+                return msgpack.unpackb(data, **options)
+        return _unpack_counting(data, max_items or len(data), options)
+    except msgpack.OutOfData:
+        raise ValueError("it is cut short") from None
+    except msgpack.StackError:
+        raise ValueError("it nests too deeply") from None
+    except msgpack.FormatError:
+        raise ValueError("it is not msgpack") from None
+    except (TypeError, ArithmeticError) as error:
+        raise ValueError(str(error)) from error
+
+
+def _check_whole(data: bytes) -> None:
+    """Unpacking makes room for all that an array claims, at each level. Skipping makes none."""
+    skipper = msgpack.Unpacker(max_buffer_size=len(data) + 1, read_size=len(data) + 1)
+    skipper.feed(data)
+    skipper.skip()
+    if skipper.tell() < len(data):
+        raise ValueError("bytes are left over after it")
+
+
+def _unpack_counting(data: bytes, max_items: int, options: dict[str, Any]) -> Any:
+    items_left = max_items
+
+    def counted(items: list[Any]) -> list[Any]:
+        nonlocal items_left
+        items_left -= len(items)
+        if items_left < 0:
+            raise ValueError(f"it has more than {max_items} items")
+        return items
+
+    return msgpack.unpackb(
+        data,
+        list_hook=counted,
+        object_pairs_hook=lambda pairs: _map_of(counted(list(pairs))),
+        max_array_len=max_items,
+        max_map_len=max_items,
+        **{"strict_map_key": False} | options,
+    )
+
+
+def _map_of(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    # Numbers and UUIDs can be chosen to share a hash, and a dict of them takes quadratic time.
+    hashes = [hash(key) for key, _ in pairs if type(key) is not str]
+    if len(hashes) - len(set(hashes)) > _MAX_COLLISIONS:
+        raise ValueError("too many keys of a map are alike")
+    return dict(pairs)
