@@ -1,7 +1,9 @@
 """Targets that talk to a whole router as its clients do."""
 
+import contextlib
 import functools
 import itertools
+import json
 
 from parleymq.negotiation import MAGIC, offer
 from parleymq.stacks.kit.messaging.replies import NAMING_QUEUE
@@ -217,7 +219,10 @@ async def mgmt(rig, data):
 @in_a_router
 async def definitions(rig, data):
     script = Script([[key, items] for key, items in seeds.DOCUMENT.items()], data)
-    document = {step[0]: step[-1] for step in script.steps}
+    document = {}
+    for section in script.encoded(lambda key, items: json.dumps({key: items}).encode()):
+        with contextlib.suppress(ValueError):
+            document |= json.loads(section)
     steps = [seeds.run("/router", "import", document=document, skip_unsupported=True)] * 2
     steps.append(seeds.run("/router", "export"))
     await manage(rig, REGISTRY.stacks("mgmt")[-1], Script(steps, b""))
