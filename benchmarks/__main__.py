@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import random
 import shutil
 
 import click
@@ -21,17 +22,19 @@ NAMES = [
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(NAMES))
 @click.option("--no-peer", is_flag=True, help="Measure ParleyMQ alone.")
-def main(names: tuple[str, ...], no_peer: bool) -> None:
+@click.option("--seed", type=int, help="Draws the loads of `sweep`. By default, a new one.")
+def main(names: tuple[str, ...], no_peer: bool, seed: int | None) -> None:
     """Run the named benchmarks, or all, beside RabbitMQ if `rabbitmq-server` is on PATH."""
     with_peer = not no_peer and shutil.which("rabbitmq-server") is not None
     peer = "beside RabbitMQ" if with_peer else "alone; put rabbitmq-server on PATH to compare"
-    click.echo(f"ParleyMQ {VERSION} ({BUILD}), {peer}")
+    seed = random.randrange(10**6) if seed is None else seed
+    click.echo(f"ParleyMQ {VERSION} ({BUILD}), seed {seed}, {peer}")
     results: list[Result] = []
     try:
-        with Bench(with_peer) as bench:
+        with Bench(with_peer, seed) as bench:
             for name in names or NAMES:
                 for result in importlib.import_module(f"benchmarks.{name}").run(bench):
-                    click.echo(f"{result.name}: {result.ours:,.2f} {result.unit}", err=True)
+                    click.echo(table([result]).splitlines()[-1], err=True)
                     results.append(result)
     finally:
         click.echo(table(results))

@@ -1,14 +1,16 @@
 """AMQP 0-9-1 beside RabbitMQ: routing and queue features, and many connections and queues."""
 
 import contextlib
-import resource
 import time
 from collections.abc import Callable, Iterator
 
 from pika.spec import Exchange, Queue
 
-from benchmarks._amqp091_load import gets, message, stream, transactions
-from benchmarks.harness import Bench, Result, at_most
+from benchmarks.generator.amqp091 import Receiver, Sender, message
+from benchmarks.generator.calls import SECONDS, gets, transactions
+from benchmarks.generator.pump import Flow
+from benchmarks.generator.run import rate_of
+from benchmarks.harness import Bench, Result, at_most, times
 from tests.support.amqp091 import Peer, connect
 
 MANY = 10_000
@@ -16,6 +18,20 @@ MANY = 10_000
 
 def queues(peer: Peer, count: int, arguments: dict[str, int] | None = None) -> list[str]:
     return [peer.queue(f"load{number:03}", arguments) for number in range(count)]
+
+
+def stream(
+    publisher: Peer,
+    consumer: Peer,
+    queues: list[str],
+    messages: list[bytes],
+    copies: int = 1,
+    prefetch: int = 1000,
+) -> float:
+    """Deliveries a second, confirmed and acknowledged. Each message reaches `copies` queues."""
+    sender = Sender(publisher, messages * (1000 // len(messages) or 1))
+    flow = Flow(sender, [Receiver(consumer, queues, prefetch)], 2000 // copies, copies)
+    return rate_of([flow], SECONDS)
 
 
 def topics(publisher: Peer, consumer: Peer) -> float:
@@ -75,16 +91,12 @@ def measure(load: Callable[[Peer, Peer], float], port: int) -> float:
         cleaner.call(Exchange.Delete(exchange="load"))
         for name in publisher.queues:
             cleaner.call(Queue.Delete(queue=name))
-        publisher.close()
-        consumer.close()
         cleaner.close()
     return rate
 
 
 def idle_megabytes(bench: Bench) -> float:
     """The whole router's, with a channel open on each connection."""
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with contextlib.ExitStack() as peers, bench.new_router() as router:
         for _ in range(MANY):
             peers.enter_context(connect(router.port))
@@ -102,6 +114,6 @@ def declare_seconds(bench: Bench) -> float:
 def run(bench: Bench) -> Iterator[Result]:
     for (name, unit), load in LOADS.items():
         peer = None if bench.rabbitmq is None else measure(load, bench.rabbitmq.port)
-        yield Result(f"0-9-1 {name}", unit, measure(load, bench.router.port), peer)
+        yield Result(f"0-9-1 {name}", unit, measure(load, bench.router.port), peer, times(2))
     yield Result("0-9-1 10,000 idle connections", "MB", idle_megabytes(bench), None, at_most(250))
     yield Result("0-9-1 10,000 durable declares", "s", declare_seconds(bench), None, at_most(5))

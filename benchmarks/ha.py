@@ -1,17 +1,17 @@
 """Three instances beside a three-node quorum queue; failover; and a standby catching up."""
 
 import itertools
-import json
 import shutil
 import time
 from collections.abc import Iterator
 
 import parleymq
 from benchmarks._rabbitmq_cluster import rabbitmq_cluster
+from benchmarks.generator.load import Door, Load
+from benchmarks.generator.run import rate
 from benchmarks.harness import Bench, Result, at_most, times
 from parleymq.admin import Admin
 from tests.support.ha_group import EtcdServer, Group
-from tests.support.processes import parleymq as command
 from tests.support.waiting import eventually
 
 BACKLOG = 5_000_000
@@ -21,21 +21,19 @@ def run(bench: Bench) -> Iterator[Result]:
     if shutil.which("etcd") is None:
         return
     peer = None
-    if bench._with_peer:
+    if bench.with_peer:
         with rabbitmq_cluster(bench.folder(), 3) as node:
-            peer = _rate(node.amqp_url)
+            peer = _rate(node.port)
     with EtcdServer(bench.folder()) as etcd, Group(bench.folder(), etcd) as group:
         group.grow_to(3)
-        ours = _rate(group.active().amqp_url)
+        ours = _rate(group.active().port)
         yield Result("HA, three instances, 100 B", "messages/s", ours, peer, times(5))
         yield from _failovers(group)
         yield _catching_up(group)
 
 
-def _rate(url: str) -> float:
-    done = command("perf", "--url", url, "--stack", "amqp091", "--seconds", 3, "--json")
-    done.check_returncode()
-    return float(json.loads(done.stdout)["messages_per_second"])
+def _rate(port: int) -> float:
+    return rate(Door(port), Load(persistent=True), 3)
 
 
 def _failovers(group: Group) -> Iterator[Result]:

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from typing import Final
 from unittest import mock
 
-from benchmarks import _native_parties as parties
-from benchmarks.harness import Bench, Result, times, together
+from benchmarks.generator import clients
+from benchmarks.generator.load import Load
+from benchmarks.harness import Bench, Result, times
 from tests.support.dependencies import output_of
 from tests.support.processes import COMMAND
 from tests.support.stacks import VERSIONS
 
-BODY: Final = bytes(100)
-COUNT: Final = 400_000
+LOAD: Final = Load(publisher="blocking", consumer="blocking", persistent=True)
 RUNS: Final = 7
 
 
@@ -33,9 +33,7 @@ def run(bench: Bench) -> Iterator[Result]:
     ):
 
         def rate(version: int) -> float:
-            work = (f"{router.url}?version={version}", BODY, COUNT)
-            began, ended = together((parties.produce, *work), (parties.consume, *work))
-            return float(COUNT / (ended - began))
+            return clients.rate(f"{router.url}?version={version}", LOAD, 0.5)
 
         turns = [(rate(version), rate(VERSIONS[-1])) for _ in range(RUNS)]
     scaffolded, built_in = map(statistics.median, zip(*turns, strict=True))

@@ -31,22 +31,22 @@ _TIMEOUT: Final = 120
 
 def run(bench: Bench) -> Iterator[Result]:
     shovel = _shovel(bench)
-    with _chain(bench, 1) as (only,):
+    with chain(bench, 1) as (only,):
         alone = _rate(only, only, "timed", MESSAGES)
-    with _chain(bench, 2) as (first, last):
+    with chain(bench, 2) as (first, last):
         one_hop = _rate(first, last, "timed@r1", MESSAGES)
         spread_ms = _spread_ms(first, last)
     yield Result("one hop, against a single router", "msg/s", one_hop, alone, times(0.4))
     yield Result("one hop, against a shovel", "msg/s", one_hop, shovel, times(5))
-    with _chain(bench, 4) as routers:
+    with chain(bench, 4) as routers:
         yield Result("three hops", "msg/s", _rate(routers[0], routers[-1], "timed@r3", MESSAGES))
-    with _chain(bench, 2, "--release", "400") as (first, last):
+    with chain(bench, 2, "--release", "400") as (first, last):
         yield Result("one hop on 400", "msg/s", _rate(first, last, "timed@r1", OLD_LINK_MESSAGES))
     yield Result(f"{SUBSCRIPTIONS:,} subscriptions reach a new neighbour", "ms", spread_ms)
 
 
 @contextlib.contextmanager
-def _chain(bench: Bench, length: int, *arguments: str) -> Iterator[list[RouterProcess]]:
+def chain(bench: Bench, length: int, *arguments: str) -> Iterator[list[RouterProcess]]:
     with contextlib.ExitStack() as stack:
         routers: list[RouterProcess] = []
         for number in range(length):

@@ -7,14 +7,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from benchmarks import _native_parties as parties
 from benchmarks.admin import QUEUES, definitions, seconds
-from benchmarks.harness import Bench, Result, at_most, times, together
+from benchmarks.generator.load import Door, Load
+from benchmarks.generator.run import rate
+from benchmarks.harness import Bench, Result, at_most, times
 from tests.support.browser import chromium, log_in
 from tests.support.rabbitmq import RabbitMQ
 from tests.support.web import Http, http_url
 
-MESSAGES = 1_500_000
 RUNS = 5
 
 
@@ -37,10 +37,8 @@ def peer_listing_seconds(bench: Bench) -> float | None:
         return listing_seconds(Http(peer.http_url))
 
 
-def throughput(url: str) -> float:
-    arguments = (url, bytes(100), MESSAGES)
-    began, ended = together((parties.produce, *arguments), (parties.consume, *arguments))
-    return float(MESSAGES / (ended - began))
+def throughput(port: int) -> float:
+    return rate(Door(port), Load(persistent=True), 2)
 
 
 @contextlib.contextmanager
@@ -74,10 +72,10 @@ def run(bench: Bench) -> Iterator[Result]:
 
         for _ in range(RUNS):
             page.goto("about:blank")
-            alone = throughput(router.url)
+            alone = throughput(router.port)
             loads.append(seconds(open_queues, 1))
             with each_second(lambda: api.ok("GET", "/metrics")):
-                costs.append(100 * (1 - throughput(router.url) / alone))
+                costs.append(100 * (1 - throughput(router.port) / alone))
     peer = peer_listing_seconds(bench)
     yield Result(
         f"/api/queues, {QUEUES:,} queues", "per s", 1 / listing, peer and 1 / peer, times(2)

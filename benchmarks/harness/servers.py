@@ -2,9 +2,15 @@
 
 import contextlib
 import functools
+import resource
 import tempfile
 from pathlib import Path
 
+import attrs
+import trustme
+
+from benchmarks.generator.load import Door
+from tests.support.ports import free_ports
 from tests.support.processes import RouterProcess
 from tests.support.rabbitmq import RabbitMQ
 
@@ -12,19 +18,41 @@ from tests.support.rabbitmq import RabbitMQ
 class Bench(contextlib.ExitStack):
     """Whatever is entered on it ends with the run."""
 
-    def __init__(self, with_peer: bool) -> None:
+    def __init__(self, with_peer: bool, seed: int = 0) -> None:
         super().__init__()
-        self._with_peer = with_peer
+        self.with_peer = with_peer
+        self.seed = seed
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
     @functools.cached_property
     def router(self) -> RouterProcess:
-        """Shared by all benchmarks, with default settings. Leave its queues empty."""
-        return self.enter_context(self.new_router())
+        """Shared by all benchmarks, with a certificate and defaults. Leave its queues empty."""
+        certificate = {"PARLEYMQ_NET_TLS_CERTIFICATE": str(self._certificates / "server.pem")}
+        return self.enter_context(RouterProcess(self.folder(), env=certificate))
 
     @functools.cached_property
     def rabbitmq(self) -> RabbitMQ | None:
         """Shared likewise, with the shovel plugin. None in a run without a peer."""
-        return self.enter_context(RabbitMQ(self.folder(), ["shovel"])) if self._with_peer else None
+        if not self.with_peer:
+            return None
+        config = f"""
+            listeners.ssl.1 = 127.0.0.1:{self._peer_tls_port}
+            ssl_options.certfile = {self._certificates / "server.pem"}
+            ssl_options.keyfile = {self._certificates / "server.pem"}
+        """
+        config = "\n".join(map(str.strip, config.splitlines()))
+        return self.enter_context(RabbitMQ(self.folder(), ["shovel"], config))
+
+    @property
+    def door(self) -> Door:
+        return Door(self.router.port, self.router.port, self._certificates / "authority.pem")
+
+    @property
+    def peer_door(self) -> Door | None:
+        if self.rabbitmq is None:
+            return None
+        return attrs.evolve(self.door, port=self.rabbitmq.port, tls_port=self._peer_tls_port)
 
     def new_router(self, *arguments: str) -> RouterProcess:
         """Not yet started: use it in `with`. The arguments are those of `parleymq serve`."""
@@ -33,3 +61,15 @@ class Bench(contextlib.ExitStack):
     def folder(self) -> Path:
         """An empty folder. Set TMPDIR to choose the disk that is measured."""
         return Path(self.enter_context(tempfile.TemporaryDirectory(prefix="parleymq-bench-")))
+
+    @functools.cached_property
+    def _peer_tls_port(self) -> int:
+        return int(free_ports(1)[0])
+
+    @functools.cached_property
+    def _certificates(self) -> Path:
+        folder, authority = self.folder(), trustme.CA()
+        authority.cert_pem.write_to_path(folder / "authority.pem")
+        server = authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem
+        server.write_to_path(folder / "server.pem")
+        return folder

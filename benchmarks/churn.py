@@ -1,0 +1,44 @@
+"""Connections, channels and queues that come and go, one after another, beside RabbitMQ."""
+
+import functools
+from collections.abc import Iterator
+
+from benchmarks.amqp import on_both
+from benchmarks.generator import calls
+from benchmarks.generator.load import Door, Load
+from benchmarks.harness import Bench, Result, in_turns, times
+from tests.support.amqp091 import connect
+from tests.support.rabbitmq import RabbitMQ
+from tests.support.web import http_url
+
+
+def run(bench: Bench) -> Iterator[Result]:
+    for protocol in calls.VISITS:
+        for tls in (False, True):
+            visits = functools.partial(calls.visits, load=Load(publisher=protocol, tls=tls))
+            name = f"{protocol}{', TLS' * tls}: connect, log in, close"
+            yield Result(name, "per s", *on_both(bench, visits), times(2))
+    scripts = {
+        "open and close a channel": calls.CHANNEL,
+        "an exclusive queue: declare, bind, consume, delete": calls.queue_life(False),
+        "a durable queue: the same": calls.queue_life(True),
+    }
+    for name, script in scripts.items():
+        yield Result(name, "per s", *on_both(bench, functools.partial(_played, script)), times(2))
+    yield from _http(bench)
+
+
+def _played(script: calls.Script, door: Door) -> float:
+    with connect(door.port) as peer:
+        return calls.per_second(lambda: calls.play(peer.socket, script))
+
+
+def _http(bench: Bench) -> Iterator[Result]:
+    """With a RabbitMQ of its own, since the management plugin slows the other loads."""
+    with bench.new_router() as router, Bench(bench.with_peer) as own:
+        peer = own.with_peer and own.enter_context(RabbitMQ(own.folder(), ["management"]))
+        for label, size, floor in (("100 B", 100, 2), ("1 MB", 1_000_000, 1.5)):
+            ours = functools.partial(calls.http_round_trips, http_url(router), size)
+            theirs = peer and functools.partial(calls.http_round_trips, peer.http_url, size)
+            figures = in_turns(ours, theirs or None)
+            yield Result(f"HTTP: publish and get {label}", "per s", *figures, times(floor))

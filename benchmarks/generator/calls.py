@@ -1,0 +1,144 @@
+"""Loads of requests that each wait for their answer."""
+
+import contextlib
+import http.client
+import json
+import socket
+import time
+import urllib.parse
+from collections.abc import Callable
+from typing import Final
+
+from pika.spec import Basic, Channel, Connection, Queue, Tx
+
+from tests.support import amqp10
+from tests.support.amqp091 import HEADER, Peer, method_frame
+from tests.support.web import TAKE
+from tests.support.web import message as http_message
+
+from .amqp091 import message
+from .load import Door, Load
+
+SECONDS: Final = 1.5
+Script = list[tuple[bytes, bytes]]
+"""Requests, each with bytes that its answer must contain."""
+
+
+def _call(method: object, answer: type, channel: int = 1) -> tuple[bytes, bytes]:
+    return method_frame(method, channel), answer.INDEX.to_bytes(4)
+
+
+def _performs(code: int, request: bytes) -> tuple[bytes, bytes]:
+    return request, bytes([0, 0x53, code])
+
+
+_LOGIN: Final = b"\0guest\0guest"
+VISITS: Final[dict[str, Script]] = {
+    "0-9-1": [
+        (HEADER, Connection.Start.INDEX.to_bytes(4)),
+        _call(Connection.StartOk({}, "PLAIN", _LOGIN), Connection.Tune, 0),
+        (method_frame(Connection.TuneOk(2047, 131072, 0), 0), b""),
+        _call(Connection.Open("/"), Connection.OpenOk, 0),
+        _call(Channel.Open(), Channel.OpenOk),
+        _call(Connection.Close(200, "", 0, 0), Connection.CloseOk, 0),
+    ],
+    "1.0": [
+        _performs(0x40, amqp10.SASL),
+        _performs(0x44, amqp10.frame("sasl-init", mechanism="PLAIN", initial_response=_LOGIN)),
+        _performs(0x10, amqp10.AMQP + amqp10.frame("open", container_id="visitor")),
+        _performs(
+            0x11, amqp10.frame("begin", next_outgoing_id=0, incoming_window=9, outgoing_window=9)
+        ),
+        _performs(0x18, amqp10.frame("close")),
+    ],
+}
+CHANNEL: Final[Script] = [
+    _call(Channel.Open(), Channel.OpenOk, 2),
+    _call(Channel.Close(200, "", 0, 0), Channel.CloseOk, 2),
+]
+
+
+def queue_life(durable: bool) -> Script:
+    return [
+        _call(
+            Queue.Declare(queue="churn", durable=durable, exclusive=not durable), Queue.DeclareOk
+        ),
+        _call(Queue.Bind(queue="churn", exchange="amq.topic", routing_key="a.*"), Queue.BindOk),
+        _call(Basic.Consume(queue="churn", consumer_tag="c"), Basic.ConsumeOk),
+        _call(Basic.Cancel("c"), Basic.CancelOk),
+        _call(Queue.Delete(queue="churn"), Queue.DeleteOk),
+    ]
+
+
+def per_second(job: Callable[[], object]) -> float:
+    count, began = 0, time.perf_counter()
+    while (seconds := time.perf_counter() - began) < SECONDS:
+        job()
+        count += 1
+    return count / seconds
+
+
+def play(connected: socket.socket, script: Script) -> None:
+    for request, wanted in script:
+        connected.sendall(request)
+        answer = b""
+        while wanted not in answer:
+            data = connected.recv(65536)
+            assert data, f"the broker hung up after {answer!r}"
+            answer += data
+
+
+def visits(door: Door, load: Load) -> float:
+    """Connections a second that log in, open a channel or session, and close."""
+    port, tls = door.open(load)
+
+    def visit() -> None:
+        connected = socket.create_connection(("127.0.0.1", port), 30)
+        connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        with tls.wrap_socket(connected, server_hostname="127.0.0.1") if tls else connected as open_:
+            play(open_, VISITS[load.publisher])
+
+    return per_second(visit)
+
+
+def gets(peer: Peer, queue: str) -> float:
+    """Round trips of basic.get a second, each with a message."""
+    script = [(method_frame(Basic.Get(queue=queue, no_ack=True)), bytes(100) + b"\xce")] * 2000
+    count, seconds = 0, 0.0
+    while seconds < SECONDS:
+        peer.socket.sendall(message("", queue) * len(script))
+        peer.await_depth(len(script), queue)
+        began = time.perf_counter()
+        play(peer.socket, script)
+        count, seconds = count + len(script), seconds + time.perf_counter() - began
+    return count / seconds
+
+
+def transactions(peer: Peer, queues: list[str]) -> float:
+    """Commits a second, each of one persistent message for every queue."""
+    peer.call(Tx.Select())
+    request = b"".join(message("", queue, delivery_mode=2) for queue in queues)
+    script = [(request + method_frame(Tx.Commit()), method_frame(Tx.CommitOk()))]
+    return per_second(lambda: play(peer.socket, script))
+
+
+def http_round_trips(url: str, size: int) -> float:
+    """Messages a second that are published and taken through the management API."""
+    headers = {"Authorization": "Basic Z3Vlc3Q6Z3Vlc3Q=", "Content-Type": "application/json"}
+    publish, take = json.dumps(http_message("http", "x" * size)), json.dumps(TAKE)
+    with contextlib.closing(http.client.HTTPConnection(urllib.parse.urlsplit(url).netloc)) as api:
+
+        def ask(method: str, path: str, body: str | None) -> bytes:
+            api.request(method, f"/api/{path}", body and body.encode(), headers)
+            response = api.getresponse()
+            assert response.status < 300, response.read()
+            return response.read()
+
+        def round_trip() -> None:
+            ask("POST", "exchanges/%2F/amq.default/publish", publish)
+            assert len(ask("POST", "queues/%2F/http/get", take)) > size + 50
+
+        ask("PUT", "queues/%2F/http", '{"durable": true}')
+        rate = per_second(round_trip)
+        ask("DELETE", "queues/%2F/http", None)
+    return rate
