@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import ssl
 from collections.abc import Callable
 from typing import Any, Final
 
@@ -55,6 +56,11 @@ class Line(Wire):
     def is_settled(self) -> bool:
         """The login has succeeded, or never will."""
         return self.broken or self._conversation.up
+
+    def was_turned_away(self, error: Exception) -> bool:
+        """Accepted and closed without a word, as a standby of an HA group does."""
+        closings = (ConnectionLost, ConnectionResetError, BrokenPipeError, ssl.SSLEOFError)
+        return isinstance(error, closings) and not self._answer
 
     def received(self, data: bytes) -> None:
         """Empty bytes mean that the router has closed the socket."""

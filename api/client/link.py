@@ -24,7 +24,10 @@ _LONGEST_PAUSE_SECONDS: Final = 2.0
 
 
 class Link:
-    """The first connection tries each host once. A reconnect starts with the host that it had."""
+    """The first connection tries each host once, unless they may be holding an election.
+
+    A reconnect starts with the host that it had.
+    """
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
@@ -116,10 +119,12 @@ class Link:
         self._attempts += 1
         rounds, tried = divmod(self._attempts, hosts)
         self.pause = 0.0
-        if not self.has_connected():
-            return self._unreachable() if rounds else None
+        if not self._deadline and hosts > 1 and self.line.was_turned_away(error):
+            self._deadline = time.monotonic() + self.plan.timeout
         left = self._deadline - time.monotonic()
         if left <= 0 and rounds:
+            if not self.has_connected():
+                return self._unreachable()
             problem = f"{self._cause}, and {self._patience:g} s of reconnecting failed"
             return ConnectionLost(f"{problem}: {self._reasons()}")
         if not tried:

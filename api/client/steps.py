@@ -15,6 +15,8 @@ T = TypeVar("T")
 
 log: Final = logging.getLogger("parleymq.client")
 
+_LONG_WAIT_SECONDS: Final = 1.0
+
 
 class Wait:
     """Resume when this is true, or when the time is up. If the connection ends first, raise."""
@@ -45,7 +47,11 @@ def sender_waits(conversation: Conversation, ready: Callable[[], bool]) -> Steps
 
 def closed(conversation: Conversation, request: Request) -> Steps[None]:
     """Closing never waits for a reconnect: the router is told when there is one."""
-    yield Wait(lambda: request.done() or not conversation.up)
+    ended = Wait(lambda: request.done() or not conversation.up)
+    yield Wait(ended.ready, _LONG_WAIT_SECONDS)
+    if not ended.ready() and (reason := conversation.blocked_by):
+        log.warning("closing waits until the router has stored all acknowledgements: %s", reason)
+    yield ended
 
 
 def within(seconds: float, steps: Steps[T], problem: str) -> Steps[T]:
