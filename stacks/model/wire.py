@@ -81,6 +81,9 @@ class Endpoint(Reader):
     def beat(self) -> None:
         """Write a heartbeat."""
 
+    def fell_silent(self, problem: str) -> None:
+        """The peer is about to be dropped. A stack with last words says them, and closes."""
+
     def blocked(self, reason: str) -> None:
         """Publishers are blocked for this reason; an empty one means that they are free again."""
 

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, Final
 
@@ -205,8 +206,11 @@ class Connection(Wire):
         if self.closed:
             return
         if 0 < self._silence_ms < self._quiet_in_ms:
-            self.close(f"no heartbeat for {self._silence_ms} ms")
-            self.abort()
+            problem = f"no heartbeat for {self._silence_ms} ms"
+            self.guard(functools.partial(self.endpoint.fell_silent, problem))
+            if not self.closed:
+                self.close(problem)
+                self.abort()
         elif 0 < self._beat_ms <= self._quiet_out_ms and not self.unread:
             self.guard(self.endpoint.beat)
 

@@ -93,7 +93,9 @@ class Greeter(Endpoint):
         if opening.startswith(b"\x16\x03"):
             problem = "the peer speaks TLS, but no net.tls_certificate is set"
         if related := [h for h in self._headers() if h[:4] == opening[:4]]:
-            self._write(related[0])
+            # The same version in another layer, or the same layer and major version.
+            near = [h for h in related if h[5:] == opening[5:] or h[4:6] == opening[4:6]]
+            self._write((near or related)[0])
             self.wire.close(problem)
         else:
             self._refuse(Answer(0, agent=self._offers.agent, reason=problem), problem)

@@ -77,7 +77,8 @@ class NetSwiftlet(Swiftlet[NetSettings]):
     async def start(self) -> None:
         settings = self.settings
         files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        self._most = min(settings.max_connections, files - _FILES_KEPT_FREE)
+        # The HTTP port may take a sixteenth, and the store needs some.
+        self._most = min(settings.max_connections, files - files // 16 - _FILES_KEPT_FREE)
         self._listener = Listener(
             self.bind(),
             self._accept,
