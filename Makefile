@@ -10,7 +10,7 @@ SOURCES := $(shell find api cli negotiation stacks swiftlets -type f -not -path 
 # Tests start hundreds of processes, and each would otherwise compile every module it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test check bench interpreted compiled clean
+.PHONY: run test check bench fuzz replay interpreted compiled clean
 
 run: compiled
 	.venv-compiled/bin/parleymq serve $(ARGS)
@@ -28,6 +28,13 @@ check: interpreted
 
 bench: compiled .venv-compiled/.tested
 	.venv-compiled/bin/python -m benchmarks $(ARGS)
+
+fuzz: interpreted
+	.venv/bin/pip install --quiet atheris
+	.venv/bin/python -m tests.fuzz $(ARGS)
+
+replay: compiled .venv-compiled/.tested
+	.venv-compiled/bin/python -m tests.fuzz --replay $(ARGS)
 
 interpreted: .venv/.installed
 compiled: .venv-compiled/.installed

@@ -96,6 +96,10 @@ class Template:
         view.content_encoding = options.get("content_encoding")
         view.app_id = options.get("app_id")
         timestamp = options.get("timestamp")
+        if not (
+            timestamp is None or (isinstance(timestamp, int | float) and abs(timestamp) < 1e15)
+        ):
+            raise ValueError(f"timestamp must be seconds since the epoch, not {timestamp!r:.60}")
         view.timestamp_ms = None if timestamp is None else round(timestamp * 1000)
         self._packed: list[bytes | None] = [None, None, None]
 
