@@ -2,6 +2,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import attrs
 import click
 
 from parleymq.admin import Admin
@@ -29,6 +30,14 @@ def _seconds(name: str, summary: str, **details: Any) -> Callable[[Any], Any]:
     "--match", "Queues like this, with * and ?. All by default.", multiple=True, metavar="NAME"
 )
 @_option("--queue", "This queue, without the management plugin.", multiple=True, metavar="NAME")
+@_option(
+    "--let-expire",
+    "Leave delay queues like this to pass their messages on when due.",
+    multiple=True,
+    default=["*celery_delayed_*"],
+    show_default=True,
+    metavar="NAME",
+)
 @_option("--management-url", "By default, port 15672 of the source's host.", metavar="URL")
 @_option("--dry-run", "Say what would be moved, and change nothing.", is_flag=True)
 @_option("--skip-unsupported", "Go on without definitions that this router lacks.", is_flag=True)
@@ -40,6 +49,7 @@ def command(
     source: str,
     match: tuple[str, ...],
     queue: tuple[str, ...],
+    let_expire: tuple[str, ...],
     management_url: str | None,
     dry_run: bool,
     skip_unsupported: bool,
@@ -56,16 +66,21 @@ def command(
         raise click.UsageError("--queue goes with neither --match nor --management-url")
     url = Url.parse(source, "amqp")
     management = Management(url, management_url)
-    survey = Survey(sorted(set(queue))) if queue else management.survey(match or ["*"])
+    survey = Survey(sorted(set(queue))) if queue else management.survey(match or ["*"], let_expire)
     for name, reason in survey.skipped.items():
         _say(f"skipped {name}: {reason}")
     if not survey.queues:
         raise click.ClickException(f"the source's vhost {url.vhost!r} has no such queue to move")
-    with Admin(options.url(), pins=options.pins(), registry=options.registry(FAMILY)) as admin:
+    target = _target(url.vhost)
+    if {url.vhost, target.vhost} != {"/"}:
+        _say(f"from vhost {url.vhost!r} into vhost {target.vhost!r}")
+    with _admin(target) as admin:
         move = Move(admin, survey, _say)
         move.prepare(dry_run, skip_unsupported)
         for name in survey.queues:
             _say(f"{'would move' if dry_run else 'moving'} {name}")
+        if survey.expiring:
+            _say(f"delay queues whose messages are moved when due: {len(survey.expiring)}")
         if dry_run:
             return
         move.start(for_router(source, url))
@@ -76,6 +91,20 @@ def command(
             move.finish()
         else:
             _say(f"the shovels {PREFIX}* go on, for latecomers; run this with --finish to end them")
+
+
+def _target(source_vhost: str) -> Url:
+    """Unless `--url` names a vhost, it is the source's namesake, where there is one."""
+    url = options.url()
+    if url.has_vhost or source_vhost == url.vhost:
+        return url
+    with _admin(url) as admin:
+        here = {row["name"] for row in admin.list("/vhosts")}
+    return attrs.evolve(url, vhost=source_vhost) if source_vhost in here else url
+
+
+def _admin(url: Url) -> Admin:
+    return Admin(url, pins=options.pins(), registry=options.registry(FAMILY))
 
 
 def _say(line: str) -> None:

@@ -7,13 +7,14 @@ from typing import Any, Final
 
 from parleymq.admin import Admin
 from parleymq.stacks.kit.urls import Url
-from parleymq.stacks.model.errors import NotFound, PreconditionFailed
+from parleymq.stacks.model.errors import ConnectionLost, NotFound, PreconditionFailed
 
 from .rabbitmq import Survey
 
 PREFIX: Final = "migrate."
 
 _POLL_SECONDS: Final = 0.5
+_FIRST_REPORT_SECONDS: Final = 1
 _REPORT_SECONDS: Final = 5
 _NAMED: Final = 5
 _WATCHED: Final = ("state", "drained", "moved", "source_messages", "source_consumers", "problem")
@@ -24,6 +25,8 @@ class Move:
         self._admin = admin
         self._survey = survey
         self._say = say
+        self._moved = 0
+        self._last_counts: dict[str, int] = {}
 
     def prepare(self, dry_run: bool, skip_unsupported: bool) -> None:
         """Declare what is missing here. What exists stays as it is."""
@@ -38,7 +41,7 @@ class Move:
 
     def start(self, source_url: str) -> None:
         """Shovels of an earlier run are taken over."""
-        existing = self._shovels()
+        existing = self._shovels(self._survey.queues)
         for queue in self._survey.queues:
             values = {"source_url": source_url, "source_queue": queue, "destination_queue": queue}
             change = self._admin.set if queue in existing else self._admin.create
@@ -47,33 +50,54 @@ class Move:
     def wait(self, depths: Callable[[], Mapping[str, int]], settle: float, timeout: float) -> int:
         """Until nothing has been left for `settle` seconds. Returns how many were moved."""
         began = busy_at = time.monotonic()
-        moved, said, said_at = 0, "", 0.0
+        said, report_at = "", began + _FIRST_REPORT_SECONDS
         while True:
-            shovels, now, before = self._shovels(), time.monotonic(), moved
-            if gone := set(self._survey.queues) - shovels.keys():
-                raise NotFound(f"the shovel of queue {min(gone)!r} was deleted")
-            moved = sum(shovel["moved"] for shovel in shovels.values())
-            left = _left(shovels, {}) or _left(shovels, depths())
-            if left or moved != before:
+            before = self._moved
+            try:
+                left = self._look(depths)
+            except ConnectionLost as error:
+                # Either broker may be restarting, which the shovels outlive.
+                left = str(error)
+            now = time.monotonic()
+            if left or self._moved != before:
                 busy_at = now
             elif now - busy_at >= settle:
-                return moved
+                return self._moved
             if left and now - began > timeout:
                 raise PreconditionFailed(f"the source is not empty yet; the shovels go on: {left}")
-            report = f"moved {moved}; {left}"
-            if left and report != said and now - max(said_at, began - 4) >= _REPORT_SECONDS:
+            report = f"moved {self._moved}; {left}"
+            if left and report != said and now >= report_at:
                 self._say(report)
-                said, said_at = report, now
+                said, report_at = report, now + _REPORT_SECONDS
             time.sleep(_POLL_SECONDS)
 
     def finish(self) -> None:
-        for queue in self._survey.queues:
+        for queue in self._shovels(self._survey.queues + self._survey.expiring):
             self._admin.delete(_path(queue))
 
-    def _shovels(self) -> dict[str, dict[str, Any]]:
+    def _look(self, depths: Callable[[], Mapping[str, int]]) -> str:
+        """Count what was moved since the last look, and say what is left."""
+        shovels = self._shovels(self._survey.queues)
+        if gone := set(self._survey.queues) - shovels.keys():
+            raise NotFound(f"the shovel of queue {min(gone)!r} was deleted")
+        for queue, shovel in shovels.items():
+            # A shovel counts from zero after a restart.
+            count, last = shovel["moved"], self._last_counts.get(queue, 0)
+            self._moved += count - last if count >= last else count
+            self._last_counts[queue] = count
+        reasons = {queue: why for queue, it in shovels.items() if (why := _why_not_empty(it))}
+        return _some(reasons or self._still_counted(depths()))
+
+    def _still_counted(self, depths: Mapping[str, int]) -> dict[str, str]:
+        survey = self._survey
+        texts = dict.fromkeys(survey.queues, "RabbitMQ still counts {}")
+        texts |= dict.fromkeys(survey.expiring, "{} not due yet")
+        return {name: text.format(depths[name]) for name, text in texts.items() if depths.get(name)}
+
+    def _shovels(self, queues: list[str]) -> dict[str, dict[str, Any]]:
         """By queue."""
         rows = {row["name"]: row for row in self._admin.list("/shovels", _WATCHED)}
-        return {name: rows[PREFIX + name] for name in self._survey.queues if PREFIX + name in rows}
+        return {name: rows[PREFIX + name] for name in queues if PREFIX + name in rows}
 
 
 def for_router(text: str, source: Url) -> str:
@@ -91,21 +115,17 @@ def _path(queue: str) -> str:
     return f"/shovels/{PREFIX}{queue}"
 
 
-def _left(shovels: Mapping[str, Mapping[str, Any]], depths: Mapping[str, int]) -> str:
-    reasons = [
-        f"{queue}: {reason}"
-        for queue, shovel in shovels.items()
-        if (reason := _why_not_empty(shovel, depths.get(queue, 0)))
-    ]
+def _some(reasons: Mapping[str, str]) -> str:
+    named = [f"{queue}: {reason}" for queue, reason in reasons.items()][:_NAMED]
     more = len(reasons) - _NAMED
-    return "; ".join(reasons[:_NAMED]) + (f"; and {more} more queues" if more > 0 else "")
+    return "; ".join(named) + (f"; and {more} more queues" if more > 0 else "")
 
 
-def _why_not_empty(shovel: Mapping[str, Any], depth: int) -> str:
+def _why_not_empty(shovel: Mapping[str, Any]) -> str:
     if shovel["problem"] or shovel["state"] != "running":
         return str(shovel["problem"] or shovel["state"])
     if not shovel["drained"]:
         return f"{shovel['source_messages'] or 'a few'} to go"
     if shovel["source_consumers"] > 1:
         return "other consumers are still there, and may hold messages"
-    return f"RabbitMQ still counts {depth}" if depth else ""
+    return ""

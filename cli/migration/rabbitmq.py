@@ -4,6 +4,7 @@ import base64
 import fnmatch
 import http.client
 import json
+import math
 import urllib.parse
 from collections.abc import Sequence
 from typing import Any, Final
@@ -14,6 +15,8 @@ from parleymq.stacks.kit.urls import Url, UrlError
 from parleymq.stacks.model.errors import AccessRefused, ConnectionLost, NotFound, ProtocolError
 
 _TIMEOUT_SECONDS: Final = 60
+_UNSEEN_STAY_MS: Final = 10_000
+"""RabbitMQ's figures may miss a shorter stay in a queue, so such a queue needs a shovel."""
 
 
 @attrs.frozen
@@ -22,6 +25,8 @@ class Survey:
     skipped: dict[str, str] = attrs.field(factory=dict)
     """Why each of the other matching queues stays."""
     definitions: dict[str, list[Any]] = attrs.field(factory=dict)
+    expiring: list[str] = attrs.field(factory=list)
+    """Delay queues. They get no shovel, since each message's time would start again here."""
 
 
 class Management:
@@ -35,12 +40,12 @@ class Management:
             raise UrlError("the management URL must be http[s]://HOST:PORT, with no user")
         self._source = source
 
-    def survey(self, patterns: Sequence[str]) -> Survey:
+    def survey(self, patterns: Sequence[str], let_expire: Sequence[str]) -> Survey:
         """The queues that match, with the exchanges, bindings and policies that they rely on."""
         queues, skipped = {}, {}
         for queue in self._get("queues", "disable_stats=true"):
             name = queue["name"]
-            if any(name == each or fnmatch.fnmatchcase(name, each) for each in patterns):
+            if _matches(name, patterns):
                 if reason := _why_it_stays(queue):
                     skipped[name] = reason
                 else:
@@ -60,7 +65,13 @@ class Management:
         for items in definitions.values():
             for item in items:
                 item.pop("vhost", None)
-        return Survey(sorted(queues), skipped, definitions)
+        expiring = {
+            name
+            for name, queue in queues.items()
+            if _matches(name, let_expire)
+            and queue["arguments"].get("x-message-ttl", math.inf) > _UNSEEN_STAY_MS
+        }
+        return Survey(sorted(queues.keys() - expiring), skipped, definitions, sorted(expiring))
 
     def depths(self) -> dict[str, int]:
         """With what consumers hold unacknowledged. RabbitMQ's figures are a few seconds old."""
@@ -87,7 +98,15 @@ class Management:
                 " give its address with --management-url, or name the queues with --queue"
             ) from error
         if response.status in (401, 403):
-            raise AccessRefused(f"RabbitMQ does not let user {source.user!r} read its {kind}")
+            raise AccessRefused(
+                f"RabbitMQ does not let user {source.user!r} read its {kind}; check the password,"
+                " and that the user is an administrator there, or name the queues with --queue"
+            )
+        if response.status == 404:
+            raise NotFound(
+                f"RabbitMQ has no vhost {source.vhost!r}, or {url.geturl()} is not its management"
+                " plugin"
+            )
         if response.status != 200:
             raise NotFound(f"{url.geturl()} answers {path} with the status {response.status}")
         try:
@@ -100,6 +119,10 @@ class Management:
             return http.client.HTTPConnection(self._url.netloc, timeout=_TIMEOUT_SECONDS)
         tls = attrs.evolve(self._source, tls=True).tls_context()
         return http.client.HTTPSConnection(self._url.netloc, timeout=_TIMEOUT_SECONDS, context=tls)
+
+
+def _matches(name: str, patterns: Sequence[str]) -> bool:
+    return any(name == each or fnmatch.fnmatchcase(name, each) for each in patterns)
 
 
 def _why_it_stays(queue: dict[str, Any]) -> str:

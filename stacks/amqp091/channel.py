@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any, Final
 
 from librt.strings import read_u32_be, read_u64_be
@@ -18,6 +19,7 @@ from .frames import BODY, HEADER, METHOD, FrameEnd
 from .publishing import ACK, PUBLISH, Publishing
 
 _ACK_BYTES: Final = 13
+_NO_METHOD: Final = 0
 
 
 class Channel:
@@ -26,7 +28,7 @@ class Channel:
         self.number = number
         self.client = client
         self.publishing = Publishing(end, number, client, max_bytes)
-        self.delivering = Delivering(end, number, client, self.fail)
+        self.delivering = Delivering(end, number, client, self._time_out)
         self.closing = False
         """channel.close was sent or received, so nothing else counts."""
         self.method_id = 0
@@ -58,13 +60,19 @@ class Channel:
         if not self.closing:
             self.end.send(self.number, name, fields)
 
-    def in_order(self, action: Any, wait_for_disk: bool) -> None:
+    def in_order(self, action: Callable[[], None], wait_for_disk: bool) -> None:
         """Act after the replies that are due and, if asked, once this client's changes are safe."""
         if wait_for_disk or self.replies_due:
             self.replies_due += 1
             self.client.when_safe(functools.partial(self._act, action))
         else:
             action()
+
+    def get(self, queue: str, no_ack: bool) -> None:
+        if self.replies_due:
+            self._after_replies(functools.partial(self._get, queue, no_ack))
+        else:
+            self._get(queue, no_ack)
 
     def tell_of_cancel(self, tag: str) -> None:
         """Clients that delete their own queue expect queue.delete-ok before this."""
@@ -76,18 +84,41 @@ class Channel:
         self.end.wire.call_later(0, functools.partial(self.in_order, tell, False))
 
     def fail(self, error: ParleyError) -> None:
-        if not self.closing:
-            self.send("channel.close", close_fields(error, self.method_id))
-            self.end.wire.note(f"channel {self.number} closed: {error}")
-            self.shut()
-            self.publishing.open = False
+        """What succeeded before is answered first, or a client would take a commit for lost."""
+        if self.replies_due:
+            self._after_replies(functools.partial(self._close, error, self.method_id))
+        else:
+            self._close(error, self.method_id)
 
     def shut(self) -> None:
         if not self.closing:
             self.closing = True
             self.delivering.close()
 
-    def _act(self, action: Any) -> None:
+    def _after_replies(self, action: Callable[[], None]) -> None:
+        """No later frame is read until the action has had its turn."""
+        self.end.wire.pause()
+        self.in_order(action, False)
+        self.in_order(self.end.wire.resume, False)
+
+    def _time_out(self, error: ParleyError) -> None:
+        self._close(error, _NO_METHOD)
+
+    def _close(self, error: ParleyError, method_id: int) -> None:
+        if not self.closing:
+            self.send("channel.close", close_fields(error, method_id))
+            self.end.wire.note(f"channel {self.number} closed: {error}")
+            self.shut()
+            self.publishing.open = False
+
+    def _get(self, queue: str, no_ack: bool) -> None:
+        try:
+            if not self.closing and not self.delivering.get(queue, no_ack):
+                self.send("basic.get-empty", {})
+        except ParleyError as error:
+            self._close(error, self.method_id)
+
+    def _act(self, action: Callable[[], None]) -> None:
         self.replies_due -= 1
         action()
 

@@ -9,7 +9,6 @@ from parleymq.stacks.kit.transaction import Transaction
 from parleymq.stacks.model.commands import Bind, Consume, DeclareExchange, DeclareQueue, QueueStatus
 from parleymq.stacks.model.errors import (
     NotFound,
-    ParleyError,
     PreconditionFailed,
     ResourceLocked,
     Unsupported,
@@ -193,16 +192,7 @@ def _cancel(channel: Channel, fields: Fields) -> Fields:
 
 
 def _get(channel: Channel, fields: Fields) -> None:
-    queue = _queue_name(channel, fields)
-
-    def get() -> None:
-        try:
-            if not channel.closing and not channel.delivering.get(queue, fields["no_ack"]):
-                channel.send("basic.get-empty", {})
-        except ParleyError as error:
-            channel.fail(error)
-
-    channel.in_order(get, False)
+    channel.get(_queue_name(channel, fields), fields["no_ack"])
 
 
 def _reject(channel: Channel, fields: Fields) -> None:

@@ -22,13 +22,15 @@ from .frames import FRAME_END, METHOD, FrameEnd, begin_frame
 _DELIVER: Final = 60 << 16 | 60
 _GET_OK: Final = 60 << 16 | 71
 _ALL_TAGS: Final = 1 << 60
+_TAKE: Final = Consume(acknowledged=False)
+_BORROW: Final = Consume(acknowledged=True)
 _HEADER_RESERVE_BYTES: Final = 50
 """What a content header frame holds besides the properties, with room for x-delivery-count."""
 
 
 class Delivering:
     def __init__(
-        self, end: FrameEnd, channel: int, client: Client, fail: Callable[[ParleyError], None]
+        self, end: FrameEnd, channel: int, client: Client, time_out: Callable[[ParleyError], None]
     ) -> None:
         self.end = end
         self.channel = channel
@@ -38,22 +40,29 @@ class Delivering:
         self.tell_of_cancel: Callable[[str], None] | None = None
         self.consumer_prefetch = 0
         self.channel_prefetch = 0
-        self.fail = fail
+        self.time_out = time_out
         self._client = client
         self._converter = Converter(AMQP091, end.frame_max - _HEADER_RESERVE_BYTES)
         self._rejections: list[tuple[Message, Subscription, bool]] = []
         self._in_transaction: dict[int, tuple[Message, Subscription]] = {}
+        self._got: set[int] = set()
+        """The tags from basic.get that are not settled for good. No prefetch counts them."""
 
     def set_prefetch(self, count: int, whole_channel: bool) -> None:
-        """Running consumers follow a new limit too, whichever bit it came with."""
-        if whole_channel:
-            self.channel_prefetch = count
-        else:
+        """Running consumers follow a new limit too, whichever bit it came with.
+
+        As in RabbitMQ, a limit for each consumer lifts the channel's, but not the other way round.
+        """
+        self.channel_prefetch = count if whole_channel else 0
+        if not whole_channel:
             self.consumer_prefetch = count
             for consumer in self.consumers.values():
                 if consumer.subscription is not None:
                     consumer.subscription.prefetch = count
         self.wake()
+
+    def prefetched(self) -> int:
+        return self.unsettled.count + len(self._in_transaction) - len(self._got)
 
     def wake(self) -> None:
         for consumer in self.consumers.values():
@@ -61,11 +70,15 @@ class Delivering:
 
     def get(self, queue: str, no_ack: bool) -> bool:
         """False if the queue is empty."""
-        subscription = self._client.visit(queue, Getter(self), Consume(acknowledged=not no_ack))
+        subscription = self._client.visit(queue, Getter(self), _TAKE if no_ack else _BORROW)
+        tag = self.unsettled.next_tag
         try:
-            return subscription.pull()
+            found = subscription.pull()
         finally:
             subscription.cancel()
+        if found and not no_ack:
+            self._got.add(tag)
+        return found
 
     def ack(self, tag: int, multiple: bool) -> None:
         if self.transaction is not None:
@@ -73,6 +86,8 @@ class Delivering:
             return
         self._check_known(tag, multiple)
         self.unsettled.ack_range(0 if multiple else tag, tag or _ALL_TAGS)
+        if self._got:
+            self._forget_got(tag, multiple)
         if self.channel_prefetch:
             self.wake()
 
@@ -89,6 +104,7 @@ class Delivering:
         rejections, self._rejections = self._rejections, []
         for message, subscription, requeue in rejections:
             _reject(message, subscription, requeue)
+        self._got.difference_update(self._in_transaction)
         self._in_transaction = {}
         self.wake()
 
@@ -102,6 +118,7 @@ class Delivering:
     def recover(self) -> None:
         for message, subscription in self.unsettled.take_range(0, _ALL_TAGS):
             subscription.release(message, RETURNED)
+        self._got.intersection_update(self._in_transaction)
         self.wake()
 
     def close(self) -> None:
@@ -139,10 +156,17 @@ class Delivering:
         self._check_known(tag, multiple)
         first, last = 0 if multiple else tag, tag or _ALL_TAGS
         if self.transaction is None:
+            self._forget_got(tag, multiple)
             return self.unsettled.take_range(first, last)
         taken = self.unsettled.take_by_tag(first, last)
         self._in_transaction.update(taken)
         return list(taken.values())
+
+    def _forget_got(self, tag: int, multiple: bool) -> None:
+        if multiple:
+            self._got = {later for later in self._got if later > (tag or _ALL_TAGS)}
+        else:
+            self._got.discard(tag)
 
 
 def _reject(message: Message, subscription: Subscription, requeue: bool) -> None:
@@ -165,7 +189,7 @@ class ChannelConsumer(Consumer):
 
     def wants(self) -> bool:
         limit = self._delivering.channel_prefetch
-        if limit and self._delivering.unsettled.count >= limit and self._acknowledges():
+        if limit and self._delivering.prefetched() >= limit and self._acknowledges():
             return False
         return not self._wire.congested
 
@@ -194,7 +218,7 @@ class ChannelConsumer(Consumer):
             self._delivering.tell_of_cancel(self._tag)
 
     def timed_out(self, error: ParleyError) -> None:
-        self._delivering.fail(error)
+        self._delivering.time_out(error)
 
     def _acknowledges(self) -> bool:
         return self.subscription is not None and self.subscription.acknowledged
@@ -208,4 +232,4 @@ class Getter(Consumer):
         self._delivering.send(message, subscription, b"", True)
 
     def timed_out(self, error: ParleyError) -> None:
-        self._delivering.fail(error)
+        self._delivering.time_out(error)

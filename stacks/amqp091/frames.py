@@ -130,14 +130,15 @@ class Content:
         self.expected = METHOD
         self.properties = b""
         self.body_bytes = 0
-        self._parts: list[memoryview] = []
+        self._parts: list[bytes | memoryview] = []
         self._received = 0
 
     def read_header(self, data: bytes, start: int, end: int) -> None:
         if end - start < CONTENT_PREFIX_BYTES + 2:
             raise ProtocolError("a content header is too short")
-        if read_u16_be(data, start) != _BASIC_CLASS:
-            raise AmqpError(UNEXPECTED_FRAME, "expected content header for class 60")
+        # The weight, which follows the class, must be zero (section 4.2.6.1).
+        if read_u32_be(data, start) != _BASIC_CLASS << 16:
+            raise AmqpError(UNEXPECTED_FRAME, "expected content header for class 60, of weight 0")
         self.body_bytes = read_u64_be(data, start + 4)
         self.properties = data[start + CONTENT_PREFIX_BYTES : end]
         self.expected = BODY if self.body_bytes else METHOD
@@ -152,8 +153,8 @@ class Content:
             raise ProtocolError("a body is longer than its content header says")
         if end > start:
             # A view of a small part would keep a whole read alive.
-            part = memoryview(data)[start:end] if 4 * (end - start) > len(data) else data[start:end]
-            self._parts.append(memoryview(part))
+            is_small = 4 * (end - start) <= len(data)
+            self._parts.append(data[start:end] if is_small else memoryview(data)[start:end])
         if self._received < self.body_bytes:
             return None
         body = b"".join(self._parts)

@@ -11,7 +11,7 @@ from librt.strings import write_u32_be, write_u64_be
 from parleymq.stacks.kit.transaction import Transaction
 from parleymq.stacks.model import basic_properties as basic
 from parleymq.stacks.model.errors import PreconditionFailed, ProtocolError
-from parleymq.stacks.model.field_tables import FieldReader
+from parleymq.stacks.model.field_tables import FieldReader, Names
 from parleymq.stacks.model.message import (
     AMQP091,
     NO_PRIORITY,
@@ -34,6 +34,7 @@ _NO_TTL: Final = -1
 _MANDATORY: Final = 1
 _IMMEDIATE: Final = 2
 _MAX_TARGETS: Final = 256
+_COPY_NAMES: Final = Names(["CC", "BCC"])
 _DIRECT_REPLY_BYTES: Final = DIRECT_REPLY_TO.encode()
 
 
@@ -196,7 +197,7 @@ class Publishing:
         elif index == basic.PRIORITY:
             self._priority = reader.octet()
         elif index == basic.EXPIRATION:
-            text = reader.short_bytes()
+            text = reader.short_bytes().removeprefix(b"+")
             if not text.isdigit():
                 raise PreconditionFailed(f"invalid expiration {text.decode('utf-8', 'replace')!r}")
             self._ttl_ms = int(text)
@@ -213,17 +214,11 @@ class Publishing:
 
     def _read_headers(self, outer: FieldReader) -> None:
         start = outer.skip(outer.long())
-        data = outer.data
-        reader = FieldReader(data, start, outer.position)
-        while reader.position < reader.end:
-            name_at = reader.skip(reader.octet())
-            name = data[name_at : reader.position] if reader.position - name_at <= 3 else b""
-            if name != b"CC" and name != b"BCC":
-                reader.skip_value(1)
-                continue
+        reader = FieldReader(outer.data, start, outer.position)
+        while (name := reader.seek_entry(_COPY_NAMES)) is not None:
             keys = reader.value(1)
             if not isinstance(keys, list):
-                raise PreconditionFailed(f"invalid message: {name.decode()} must be an array")
+                raise PreconditionFailed(f"invalid message: {name} must be an array")
             self._more_keys = self._more_keys + [key for key in keys if isinstance(key, str)]
-            if name == b"BCC":
+            if name == "BCC":
                 self._properties = basic.with_headers(self._properties, {}, "BCC")

@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, Final
+from typing import Any
 
 from parleymq.stacks.model.errors import ParleyError, ProtocolError
 from parleymq.stacks.model.port import Broker, Client
@@ -24,9 +24,6 @@ from .errors import (
 from .frames import BODY, HEADER, HEARTBEAT, METHOD, PROTOCOL_HEADER, FrameEnd
 from .handshake import Handshake
 from .publishing import Publishing
-
-_AIORMQ_CLOSE_MS: Final = 10
-"""aiormq closes twice, and spoils aio-pika's reconnect, if close-ok comes too soon."""
 
 
 class ServerEnd(FrameEnd):
@@ -153,8 +150,7 @@ class ServerEnd(FrameEnd):
                 channel.shut()
             client.close()
             client.sync_settlements()
-            answer = functools.partial(client.when_safe, self._say_closed)
-            self.wire.call_later(_AIORMQ_CLOSE_MS if "aiormq" in self.wire.agent else 0, answer)
+            client.when_safe(self._say_closed)
         elif self._closing:
             if name == "connection.close-ok":
                 self.wire.close()
@@ -178,10 +174,9 @@ class ServerEnd(FrameEnd):
         if name != "channel.open":
             raise AmqpError(CHANNEL_ERROR, "expected 'channel.open'")
         handshake = self._handshake
-        if number > handshake.channel_max:
-            problem = (
-                f"channel {number} is over the negotiated channel_max ({handshake.channel_max})"
-            )
+        # Like RabbitMQ, count the channels: some clients choose any number for one.
+        if len(self._channels) >= handshake.channel_max:
+            problem = f"the negotiated channel_max ({handshake.channel_max}) has been reached"
             raise AmqpError(NOT_ALLOWED, problem)
         channel = Channel(self, number, self._client, self._broker.limits.max_message_bytes)
         if handshake.capabilities.get("consumer_cancel_notify"):

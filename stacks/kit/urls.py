@@ -29,6 +29,7 @@ class Url:
     password: str = attrs.field(default="guest", repr=False)
     has_user: bool = False
     vhost: str = "/"
+    has_vhost: bool = False
     version: int | None = None
     heartbeat_ms: int = 0
     ca_file: str | None = None
@@ -58,6 +59,7 @@ class Url:
             password=password if colon else "guest",
             has_user=bool(user),
             vhost=urllib.parse.unquote(path) or "/",
+            has_vhost=bool(path),
             version=_number(options, "version"),
             heartbeat_ms=1000 * (_number(options, "heartbeat") or 0),
             ca_file=options.get("ca_file"),

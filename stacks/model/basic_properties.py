@@ -8,7 +8,7 @@ from typing import Any, Final
 from librt.strings import BytesWriter, write_u16_be
 
 from .errors import ProtocolError
-from .field_tables import FieldReader, pack_entries, write_long_bytes
+from .field_tables import FieldReader, Names, pack_entries, write_long_bytes
 
 # The fields in wire order. The flag of each is `FIRST_FLAG >> index`.
 CONTENT_TYPE: Final = 0
@@ -82,6 +82,22 @@ def with_headers(properties: bytes, added: dict[str, Any], removed: str | None =
 
 def without_headers(properties: bytes, names: set[Any]) -> bytes:
     return _rewrite_headers(properties, names, b"")
+
+
+def pick_headers(properties: bytes, names: Names) -> dict[str, Any]:
+    """Only the named headers are decoded."""
+    reader = FieldReader(properties, 0, len(properties))
+    flags = reader.short()
+    picked: dict[str, Any] = {}
+    if flags & (FIRST_FLAG >> HEADERS):
+        for index in range(HEADERS):
+            if flags & (FIRST_FLAG >> index):
+                skip_field(reader, index)
+        start = reader.skip(reader.long())
+        table = FieldReader(properties, start, reader.position)
+        while (name := table.seek_entry(names)) is not None:
+            picked[name] = table.value(1)
+    return picked
 
 
 def header_sizes(properties: bytes) -> dict[str, int]:

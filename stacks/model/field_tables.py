@@ -47,6 +47,23 @@ _KIND_OF: Final[dict[int, Any]] = {
     ord("U"): amqp.Short,
     ord("f"): amqp.Float,
 }
+_PLAIN_SIZES: Final = {"V": 0, "tbB": 1, "sUu": 2, "Iif": 4, "D": 5, "lLdT": 8}
+_VARIES: Final = 255
+_SIZE_BY_CODE: Final = bytes(
+    [
+        max([size for codes, size in _PLAIN_SIZES.items() if chr(code) in codes], default=_VARIES)
+        for code in range(256)
+    ]
+)
+
+
+class Names:
+    """Names to look for in a table. Most others are told from them by their length alone."""
+
+    def __init__(self, names: list[str]) -> None:
+        self.by_bytes = {name.encode(): name for name in names}
+        sizes = {len(name) for name in self.by_bytes}
+        self.has_size = bytes([size in sizes for size in range(MAX_NAME_BYTES + 1)])
 
 
 class FieldReader:
@@ -111,13 +128,35 @@ class FieldReader:
         self.end = outer
         return entries
 
+    def seek_entry(self, names: Names) -> str | None:
+        """Within a table, go to the value of the next entry that has one of the names."""
+        has_size = names.has_size
+        while self.position < self.end:
+            size = self.octet()
+            start = self.skip(size)
+            if has_size[size]:
+                name = names.by_bytes.get(self.data[start : self.position])
+                if name is not None:
+                    return name
+            self.skip_value(1)
+        return None
+
     def skip_value(self, depth: int) -> None:
-        """Check a value without building it, where that is cheaper."""
+        """Check a value without building it."""
         code = self.octet()
         if code == ord("S") or code == ord("x"):
             self.skip(self.long())
+        elif _SIZE_BY_CODE[code] != _VARIES:
+            self.skip(_SIZE_BY_CODE[code])
+        elif code == ord("F") or code == ord("A"):
+            outer = self._enter(depth)
+            while self.position < self.end:
+                if code == ord("F"):
+                    self.skip(self.octet())
+                self.skip_value(depth + 1)
+            self.end = outer
         else:
-            self._value_of(code, depth)
+            raise _unknown_type(code)
 
     def value(self, depth: int) -> Any:
         code = self.octet()
@@ -166,7 +205,7 @@ class FieldReader:
             if seconds > _LAST_SECOND:
                 return seconds
             return EPOCH + datetime.timedelta(seconds=seconds)
-        raise ProtocolError(f"a table has a field of the unknown type {chr(code)!r}")
+        raise _unknown_type(code)
 
     def _array(self, depth: int) -> list[Any]:
         outer = self._enter(depth)
@@ -184,6 +223,10 @@ class FieldReader:
         self.end = self.position
         self.position = start
         return outer
+
+
+def _unknown_type(code: int) -> ProtocolError:
+    return ProtocolError(f"a table has a field of the unknown type {chr(code)!r}")
 
 
 def write_short_text(out: BytesWriter, text: str) -> None:

@@ -92,9 +92,9 @@ def test_a_frame_size_out_of_bounds(router, frame_max):
     assert refusal_of(amqp091.connect, router.port, frame_max=frame_max) == ("connection", 530)
 
 
-def test_a_channel_past_the_agreed_limit(router):
-    with amqp091.connect(router.port, channel_max=2) as peer:
-        peer.call(Channel.Open(), 2)
+def test_the_agreed_limit_counts_channels_whatever_their_numbers(broker):
+    with amqp091.connect(broker.port, channel_max=2) as peer:
+        peer.call(Channel.Open(), 65535)
         assert refusal_of(peer.call, Channel.Open(), 3) == ("connection", 530)
 
 

@@ -1,5 +1,5 @@
 import pytest
-from pika.spec import Basic, Channel, Queue
+from pika.spec import Basic, Channel, Queue, Tx
 
 from tests.support.amqp091 import refusal_of
 from tests.support.waiting import eventually
@@ -42,11 +42,46 @@ def test_global_prefetch_is_shared(peer):
     peer.await_depth(6)
 
 
-def test_prefetch_does_not_hold_back_a_consumer_that_never_acknowledges(peer):
+@pytest.mark.parametrize("settle", [Basic.Ack(1), Basic.Ack(1, True), Basic.Reject(1, False)])
+def test_global_prefetch_leaves_out_what_was_got(peer, settle):
     peer.queue()
     peer.fill(*NUMBERS)
     peer.call(Basic.Qos(prefetch_count=1, global_qos=True))
+    peer.take(no_ack=False)
+    peer.consume()
+    peer.await_depth(8)
+    peer.send(settle)
+    peer.sync()
+    assert peer.status().message_count == 8
+
+
+def test_global_prefetch_counts_acknowledgements_at_their_commit(peer):
+    peer.queue()
+    peer.fill(*NUMBERS)
+    peer.call(Basic.Qos(prefetch_count=1, global_qos=True))
+    peer.call(Tx.Select())
+    peer.consume()
+    peer.send(Basic.Ack(peer.next().tag))
+    peer.call(Basic.Qos(prefetch_count=1, global_qos=True))
+    assert peer.status().message_count == 9
+    peer.call(Tx.Commit())
+    peer.await_depth(8)
+
+
+def test_a_prefetch_for_each_consumer_lifts_the_global_one(peer):
+    peer.queue()
+    peer.fill(*NUMBERS)
+    peer.call(Basic.Qos(prefetch_count=1, global_qos=True))
+    peer.call(Basic.Qos(prefetch_count=3))
+    peer.consume()
+    peer.await_depth(7)
+
+
+def test_prefetch_does_not_hold_back_a_consumer_that_never_acknowledges(peer):
+    peer.queue()
+    peer.fill(*NUMBERS)
     peer.call(Basic.Qos(prefetch_count=1))
+    peer.call(Basic.Qos(prefetch_count=1, global_qos=True))
     peer.consume(no_ack=True)
     assert peer.bodies(10) == NUMBERS
 

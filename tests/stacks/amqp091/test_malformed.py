@@ -70,6 +70,7 @@ AS_RABBITMQ = {
         "a method within content": PUBLISH + PUBLISH,
         "a body before its header": PUBLISH + frame(BODY, 1, b"x"),
         "two headers": PUBLISH + content_frame(1) * 2,
+        "a header with a weight": PUBLISH + frame(CONTENT, 1, b"\0\x3c\0\1" + bytes(10)),
         "a header of another class": PUBLISH + frame(CONTENT, 1, b"\0\x32" + bytes(12)),
     },
     540: {"immediate": method_frame(Basic.Publish(immediate=True)) + content_frame(0)},

@@ -59,6 +59,7 @@ CASES = {
         "a transient queue": queue("celery@host.pidbox", durable=False),
         "a lazy queue": queue("new", {"x-queue-mode": "lazy", "x-queue-version": 2}),
         "placement": queue("new", QUORUM | {"x-quorum-initial-group-size": 1}),
+        "an expiration with a sign": publish(expiration="+5000"),
         "an access request": calls(Access.Request()),
         "flow on": calls(Channel.Flow(True)),
         "select twice": calls(Confirm.Select(), Confirm.Select()),

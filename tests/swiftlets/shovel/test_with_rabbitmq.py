@@ -8,6 +8,7 @@ import pytest
 from celery import Celery
 
 from parleymq.admin import Admin
+from tests.support import amqp091
 from tests.support.processes import COMMAND, environment, parleymq
 from tests.support.rabbitmq import RabbitMQ
 from tests.support.shovels import bodies, channel_of, fill, numbered, take, until, until_drained
@@ -109,6 +110,42 @@ def test_the_source_is_not_empty_while_a_consumer_holds_a_message(rabbitmq, rout
     assert (early.returncode, b"other consumers" in early.stderr) == (1, True), early
     assert b"the source is empty" in parleymq(*command).stdout
     assert bodies(take(router, "held")) == [b"one"]
+
+
+def test_a_delayed_task_comes_when_it_is_due_and_into_the_namesake_vhost(rabbitmq, router):
+    rabbitmq.ctl("add_vhost", "late")
+    rabbitmq.ctl("set_permissions", "-p", "late", "guest", ".*", ".*", ".*")
+    delay = {
+        "x-message-ttl": 64_000,
+        "x-dead-letter-exchange": "",
+        "x-dead-letter-routing-key": "q",
+    }
+    with Admin(router.url) as admin, amqp091.connect(rabbitmq.port, vhost="late") as old:
+        admin.create("/vhosts/late")
+        old.queue()
+        old.publish(b"task", old.queue("celery_delayed_6", delay), expiration="4000")
+        old.sync()
+        command = migrate(rabbitmq, router, "--management-url", rabbitmq.http_url)
+        command[1] += "/late"
+        done = parleymq(*command, "--settle", "1.5")
+    assert b"the source is empty; messages moved: 1" in done.stdout, done
+    with amqp091.connect(router.port, vhost="late") as new:
+        assert (new.drain(), new.drain("celery_delayed_6")) == ([b"task"], [])
+    with Admin(f"{router.url}/late") as admin:
+        assert [shovel["name"] for shovel in admin.list("/shovels")] == ["migrate.q"]
+
+
+def test_the_command_waits_through_a_restart_of_the_router(rabbitmq, router_process, tmp_path):
+    fill(rabbitmq, "slow", [b"one"])
+    command, log = migrate(rabbitmq, router_process, "--queue", "slow"), tmp_path / "migrate"
+    with amqp091.connect(rabbitmq.port) as holder:
+        holder.consume("slow")
+        with running([*COMMAND, *command], log) as moving:
+            eventually(lambda: "other consumers" in log.read_text())
+            router_process.crash_and_restart()
+            holder.close()
+            assert moving.wait(60) == 0, log.read_text()
+    assert bodies(take(router_process, "slow")) == [b"one"]
 
 
 @contextlib.contextmanager
