@@ -15,6 +15,7 @@ from parleymq.swiftlets.clock import LoopClock
 from parleymq.swiftlets.net.connection import TICK_MS, Connection
 from parleymq.swiftlets.net.listener import host_and_port
 from parleymq.swiftlets.net.spinner import Spinner
+from parleymq.swiftlets.net.turnstile import Turnstile
 from parleymq.swiftlets.turn import Turn
 
 _ANSWER_SECONDS: Final = 30
@@ -73,7 +74,8 @@ async def dial(stack: ForeignStack, url: Url) -> AsyncIterator[Call]:
     loop = asyncio.get_running_loop()
     turn, call = Turn(LoopClock(loop)), Call()
     peer = host_and_port((host, port))
-    wire: Any = Connection(turn, Spinner(loop, 0), peer, False, _ANSWER_SECONDS * 1000, {})
+    pacing = Spinner(loop, 0), Turnstile(turn.clock)
+    wire: Any = Connection(turn, *pacing, peer, False, _ANSWER_SECONDS * 1000, {})
 
     def start() -> None:
         assert stack.connect is not None

@@ -13,12 +13,15 @@ from parleymq.swiftlets.logs import limited_log
 from parleymq.swiftlets.turn import OUTPUT, Call, Task, Turn
 
 from .spinner import Spinner
+from .turnstile import Turnstile
 
 log: Final = limited_log("net")
 
 TICK_MS: Final = 100
 _CONGESTED_BYTES: Final = 1024 * 1024
 _MAX_UNREAD_BYTES: Final = 8 * 1024 * 1024
+_FULL_READ_BYTES: Final = 200_000
+_FULL_READS_A_ROUND: Final = 2
 _LINGER_MS: Final = 3000
 
 
@@ -29,6 +32,7 @@ class Connection(Wire):
         self,
         turn: Turn,
         spinner: Spinner,
+        turnstile: Turnstile,
         peer: str,
         loopback: bool,
         handshake_ms: int,
@@ -48,11 +52,15 @@ class Connection(Wire):
         """While it is traced: what has `received(bytes)`, `sent(bytes)` and `ended()`."""
         self._turn = turn
         self._spinner = spinner
+        self._turnstile = turnstile
+        self._in_line = b""
+        """What it has sent of its handshake, while it waits at the turnstile."""
         self._everyone = everyone
         self._transport: Any = None
         self._output = _Output(self)
         self._pauses = 0
         self._overrun = False
+        self._full_reads = 0
         self._has_hung_up = False
         self._written_while_unread = 0
         self._is_established = False
@@ -75,6 +83,32 @@ class Connection(Wire):
             self._turn.call(self.on_open)
 
     def data_received(self, data: bytes) -> None:
+        if self._in_line:
+            self._in_line += data
+        elif self._is_established or self.closed or self._turnstile.admits():
+            self._read(data)
+        else:
+            self._in_line = data
+            self._transport.pause_reading()
+            self._turnstile.wait(self._admitted)
+
+    def _admitted(self) -> None:
+        data, self._in_line = self._in_line, b""
+        self._listen_again()
+        self._read(data)
+
+    def _give_way(self) -> None:
+        """uvloop would read 8 MB from this socket before any other, acknowledgements included."""
+        self._full_reads = 0
+        if not self.closed:
+            self._transport.pause_reading()
+            self._turn.clock.call_later(0, self._listen_again)
+
+    def _listen_again(self) -> None:
+        if not self._pauses and not self.closed:
+            self._transport.resume_reading()
+
+    def _read(self, data: bytes) -> None:
         if self.closed:
             return
         self._quiet_in_ms = 0
@@ -88,6 +122,9 @@ class Connection(Wire):
             self._crashed(error)
         self._turn.finish()
         self._spinner.after_read()
+        self._full_reads = self._full_reads + 1 if len(data) >= _FULL_READ_BYTES else 0
+        if self._full_reads >= _FULL_READS_A_ROUND:
+            self._give_way()
 
     def eof_received(self) -> bool:
         return False

@@ -19,6 +19,7 @@ from .connection import TICK_MS, Connection
 from .greeting import Acceptor, Caller, Greeter, Offers
 from .listener import Listener, bind, host_and_port, is_loopback
 from .spinner import Spinner
+from .turnstile import Turnstile
 
 _FILES_KEPT_FREE: Final = 64
 _GOODBYE_SECONDS: Final = 0.2
@@ -58,6 +59,7 @@ class NetSwiftlet(Swiftlet[NetSettings]):
         self.offers = Offers(kernel.registry, AGENT)
         self.connections: dict[Connection, None] = {}
         self._spinner = Spinner(asyncio.get_running_loop(), settings.spin_us)
+        self._turnstile = Turnstile(kernel.turn.clock)
         self.on_stopped: list[Callable[[], None]] = []
         """Called once every connection has ended."""
         self.on_connection: list[Callable[[Connection], None]] = []
@@ -146,7 +148,13 @@ class NetSwiftlet(Swiftlet[NetSettings]):
     def new_connection(self, peer: str, loopback: bool) -> Connection:
         handshake_ms = self.settings.handshake_ms
         connection = Connection(
-            self.kernel.turn, self._spinner, peer, loopback, handshake_ms, self.connections
+            self.kernel.turn,
+            self._spinner,
+            self._turnstile,
+            peer,
+            loopback,
+            handshake_ms,
+            self.connections,
         )
         for listener in self.on_connection:
             listener(connection)
