@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-import atexit
+import inspect
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Unpack
@@ -12,6 +12,7 @@ from parleymq.negotiation import Pins, Registry
 from parleymq.stacks.kit.urls import Url
 from parleymq.stacks.model.message import Message
 
+from . import lifetime
 from .connection import ConnectionCore
 from .consumer import ConsumerCore
 from .link import Link
@@ -40,6 +41,15 @@ def connect(
     return Connection(Link(plan(url, version, timeout, reconnect, pins, registry)))
 
 
+def _only_begins(listener: object) -> bool:
+    """Its call would return, and so acknowledge the message, before its body had run."""
+    return (
+        inspect.iscoroutinefunction(listener)
+        or inspect.isgeneratorfunction(listener)
+        or inspect.isasyncgenfunction(listener)
+    )
+
+
 class Connection:
     def __init__(self, link: Link) -> None:
         self._core = ConnectionCore(link)
@@ -49,8 +59,8 @@ class Connection:
         except BaseException:
             self._driver.close()
             raise
-        # A program that just ends must not lose its last acknowledgements.
-        self._at_exit = atexit.register(self.close)
+        self._at_exit: lifetime.Action = self.close
+        lifetime.watch(self._at_exit, self._driver.disown)
 
     def __enter__(self) -> Connection:
         return self
@@ -86,7 +96,7 @@ class Connection:
 
     def close(self) -> None:
         """What was received and not acknowledged goes back to its queue."""
-        atexit.unregister(self._at_exit)
+        lifetime.forget(self._at_exit)
         try:
             self._driver.run(self._core.close(threading.get_ident()))
         finally:
@@ -118,6 +128,10 @@ class Session:
 
         Its return acknowledges the message, and an exception gives the message back.
         """
+        if _only_begins(listener):
+            raise TypeError(
+                "a listener must be a plain function; for `async def`, use parleymq.aio"
+            )
         core = self._driver.run(self._core.open_consumer(destination, options))
         if listener is not None:
             with self._driver.lock:
@@ -192,9 +206,15 @@ class Session:
             consumer = listening.consumer
             message = ReceivedMessage(taken, consumer, self)
             try:
-                listening.listener(message)
+                result = listening.listener(message)
+                if result is not None and inspect.iscoroutine(result):
+                    raise TypeError("the listener returned a coroutine; use parleymq.aio")
             except Exception as error:
                 driver.run(listeners.failed(consumer, message, error))
+                call = None
+            except BaseException as leaving:
+                with driver.lock:
+                    listeners.abort(leaving)
                 call = None
             else:
                 with driver.lock:

@@ -68,6 +68,11 @@ class Link:
         if self.is_alive():
             self.conversation.give_up(error)
 
+    def disown(self) -> None:
+        self.line.broken, self.line.stir = True, None
+        problem = "the connection belongs to the parent process; connect again after a fork"
+        self.conversation.give_up(ConnectionLost(problem))
+
     def _new_line(self) -> Line:
         plan = self.plan
         offered = plan.offered

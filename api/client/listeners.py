@@ -37,7 +37,7 @@ class Listeners:
         self._due: deque[Listening] = deque()
         self._is_running = False
         self._is_stopped = False
-        self._error: Exception | None = None
+        self._error: BaseException | None = None
         self._serving: Listening | None = None
         self._caller: object = None
 
@@ -97,6 +97,11 @@ class Listeners:
             yield from self._transaction.rollback()
         except ConnectionError as lost:
             self._error = self._error or lost
+
+    def abort(self, error: BaseException) -> None:
+        """A listener called `sys.exit`, say. Its message stays unsettled, and `join` raises."""
+        self._is_stopped = True
+        self._error = self._error or error
 
     def stop(self, consumer: ConsumerCore | None, caller: object) -> Wait:
         """Make no more calls for one consumer, or for any, and wait for one that is running."""

@@ -114,6 +114,18 @@ class SocketDriver:
             self._hang_up()
         self._closed.set()
 
+    def disown(self) -> None:
+        """In a forked child, which has none of the parent's threads and must not use its socket."""
+        self.lock = threading.Lock()
+        self._changed = threading.Condition(self.lock)
+        self._closed = threading.Event()
+        self._polling, self._followers = False, 0
+        self._unsent.clear()
+        self.link.disown()
+        if self._socket is not None:
+            self._socket.close()
+            self._socket = None
+
     def _is_usable(self) -> bool:
         return self._socket is not None and not self.link.line.broken
 
