@@ -1,270 +1,72 @@
-"""Each operation through each protocol, as a user who may and as users who lack one right."""
+"""Each row of the permission table, through each protocol and tool, by who may and who may not."""
 
 import contextlib
+import functools
 import itertools
+import json
+import re
+import socket
 import types
-from urllib.parse import quote
+from unittest import mock
 
 import pika
 import pytest
+from aiohttp import web
 
 import parleymq
 from parleymq.admin import Admin
-from parleymq.naming import Context
-from parleymq.stacks.model.amqp10_sections import PROPERTIES, SUBJECT, VALUE, read_sections
-from parleymq.stacks.model.amqp10_values import Symbol
 from parleymq.stacks.model.commands import Bind, DeclareExchange
 from parleymq.stacks.model.message import NATIVE, Message, address_of
+from parleymq.stacks.model.port import Client
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
-from parleymq.swiftlets.auth.users import Permission, User, Verifier
+from parleymq.swiftlets.auth.users import EVERYTHING, Permission, User, Verifier
+from parleymq.swiftlets.jms.client import JmsClient
+from parleymq.swiftlets.jndi.directory import Binding
 from parleymq.swiftlets.jndi.swiftlet import JndiSwiftlet
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
-from tests.support.amqp10 import ACCEPTED, Peer, condition, frame, message, section
+from tests.support import permission_table as table
+from tests.support.actors import Amqp091, Amqp10, Api, Native
 from tests.support.managing import url_of
+from tests.support.permission_table import MANAGERS, SENDERS, SUBSCRIPTION
+from tests.support.waiting import eventually
+from tests.support.web import Http, http_url
 
 VERIFIER = Verifier.of("pw")
 NUMBERS = itertools.count()
+ALL_RIGHTS = ["configure:.*", "write:.*", "read:.*"]
+ROWS = [(way, row, rights.split()) for ways, row, rights in table.RIGHTS for way in ways]
 
 
-class Native:
-    def __init__(self, router, user, vhost, cleanup):
-        self.url = url_of(router, user, "pw", vhost=vhost)
-        self.session = cleanup.enter_context(parleymq.connect(self.url)).session()
-
-    def send(self, to):
-        self.session.send(to, "x")
-
-    def consume(self, source, **options):
-        self.session.consumer(source, **options)
-
-    def browse(self, queue):
-        assert len(list(self.session.browse(queue))) == 1
-
-    def lookup(self, name):
-        assert Context(self.url).lookup(name) == name
-
-    def bind_name(self, name):
-        Context(self.url).bind(name, "q")
-
-
-class Amqp091:
-    def __init__(self, router, user, vhost, cleanup):
-        parameters = pika.URLParameters(url_of(router, user, "pw", "amqp", vhost))
-        self.channel = cleanup.enter_context(pika.BlockingConnection(parameters)).channel()
-        self.channel.confirm_delivery()
-
-    def send(self, to):
-        if to.startswith("topic:"):
-            self.publish("amq.topic", to.removeprefix("topic:"))
-        else:
-            self.publish("amq.remote" if "@" in to else "", to)
-
-    def publish(self, exchange, key):
-        self.channel.basic_publish(exchange, key, b"x")
-
-    def consume(self, source):
-        self.channel.basic_consume(source, print)
-
-    def get(self, queue):
-        assert self.channel.basic_get(queue, auto_ack=True)[2] == b"first"
-
-    def declare(self, queue, arguments=None):
-        self.channel.queue_declare(queue, durable=True, arguments=arguments)
-
-    def declare_exchange(self, name, arguments=None):
-        self.channel.exchange_declare(name, arguments=arguments)
-
-    def bind(self, source, queue):
-        self.channel.queue_bind(queue, source, "other")
-
-    def bind_exchange(self, source, destination):
-        self.channel.exchange_bind(destination, source, "other")
-
-    def unbind(self, source, queue):
-        self.channel.queue_unbind(queue, source, "k")
-
-    def purge(self, queue):
-        self.channel.queue_purge(queue)
-
-    def delete(self, queue):
-        self.channel.queue_delete(queue)
-
-    def delete_exchange(self, name):
-        self.channel.exchange_delete(name)
-
-
-class Amqp10(Peer):
-    def __init__(self, router, user, vhost, cleanup):
-        cleanup.callback(self.drop)
-        super().__init__(router.port, login=(user, "pw"), hostname=f"vhost:{vhost}")
-
-    def expect(self, name):
-        while (found := self.read()).name != name:
-            if found.name in ("close", "detach"):
-                raise self.error(found)
-        return found
-
-    def error(self, found):
-        refused = condition(found) in ("amqp:unauthorized-access", "amqp:not-allowed")
-        return parleymq.AccessRefused(str(found)) if refused else AssertionError(found)
-
-    def link(self, receives, address, terminus=None, **fields):
-        answer = self.attach(receives, address, terminus, **fields)
-        if answer["source" if receives else "target"] is None:
-            raise self.error(self.expect("detach"))
-        return answer["handle"]
-
-    def send_to(self, address):
-        state = super().publish(self.link(False, address), message(b"x"))
-        if state != ACCEPTED:
-            raise self.error(state)
-
-    def send(self, to, /, **fields):
-        """With fields it is a frame, as for any peer."""
-        return self.write(frame(to, **fields)) if fields else self.send_to(to)
-
-    def publish(self, exchange, key):
-        self.send_to(f"/exchanges/{exchange}/{key}")
-
-    def consume(self, source, durable=False):
-        lasting = {"durable": 2, "expiry_policy": Symbol("never")} if durable else None
-        self.link(True, source, lasting)
-
-    def browse(self, queue):
-        assert len(self.drain(self.link(True, queue, {"distribution_mode": Symbol("copy")}))) == 1
-
-    def manage(self, method, path, body=None):
-        self.flow(self.link(True, "/management"), 1)
-        request = section(PROPERTIES, [1, None, path, method, "$me"]) + section(VALUE, body)
-        self.transfer(self.link(False, "/management"), request, settled=True)
-        response = read_sections(self.expect("transfer")["payload"])
-        if response[PROPERTIES][SUBJECT] == "403":
-            raise parleymq.AccessRefused(response[VALUE])
-        assert response[PROPERTIES][SUBJECT].startswith("2"), response
-
-    def declare(self, queue, arguments=None):
-        self.manage("PUT", f"/queues/{queue}", {"arguments": arguments or {}})
-
-    def declare_exchange(self, name, arguments=None):
-        self.manage("PUT", f"/exchanges/{name}", {"type": "direct", "arguments": arguments or {}})
-
-    def bind(self, source, queue, kind="queue"):
-        body = {"source": source, f"destination_{kind}": queue, "binding_key": "other"}
-        self.manage("POST", "/bindings", body)
-
-    def bind_exchange(self, source, destination):
-        self.bind(source, destination, "exchange")
-
-    def unbind(self, source, queue):
-        self.manage("DELETE", f"/bindings/src={source};dstq={queue};key=k;args=")
-
-    def purge(self, queue):
-        self.manage("DELETE", f"/queues/{quote(queue)}/messages")
-
-    def delete(self, queue):
-        self.manage("DELETE", f"/queues/{queue}")
-
-    def delete_exchange(self, name):
-        self.manage("DELETE", f"/exchanges/{name}")
-
-
-class Tool:
-    def __init__(self, router, user, vhost, cleanup):
-        self.admin = cleanup.enter_context(
-            Admin(url_of(router, user, "pw", vhost=vhost), timeout=30)
-        )
-        self.purge = self.admin.purge
-
-    def browse(self, queue):
-        assert len(self.admin.view(queue)) == 1
-
-    def move(self, queue, to):
-        assert self.admin.move(queue, to) == 1
-
-    def declare(self, queue, arguments=None):
-        self.admin.create(f"/queues/{queue}", arguments=arguments or {})
-
-    def declare_exchange(self, name, arguments=None):
-        self.admin.create(f"/exchanges/{name}", arguments=arguments or {})
-
-    def bind(self, source, queue, **more):
-        self.admin.create("/bindings", source=source, destination=queue, key="other", **more)
-
-    def bind_exchange(self, source, destination):
-        self.bind(source, destination, to_exchange=True)
-
-    def unbind(self, source, queue):
-        self.admin.delete(f"/bindings/{source}>{queue}:k")
-
-    def delete(self, queue):
-        self.admin.delete(f"/queues/{queue}")
-
-    def delete_exchange(self, name):
-        self.admin.delete(f"/exchanges/{name}")
-
-
-SUBSCRIPTION = "amq.subscription.q.0123"
-SENDERS, DECLARERS = (Native, Amqp091, Amqp10), (Amqp091, Amqp10, Tool)
-TO_Q = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "q"}
-TO_FAR = {"x-dead-letter-exchange": "amq.remote", "x-dead-letter-routing-key": "q@far"}
-ANYWHERE = {"x-dead-letter-exchange": "amq.remote"}
-OWNS_NEW = "configure:new read:new"
-
-# The protocols, the operation with its arguments, and the rights of which each is needed.
-TABLE = [
-    (SENDERS, ("send", "q"), "write:q"),
-    ((Native, Amqp10), ("send", "new"), "write:new configure:new"),
-    (SENDERS, ("send", "topic:t"), "write:amq.topic"),
-    ((Native, Amqp10), ("send", "q@far"), "write:q"),
-    ((Amqp091,), ("send", "q@far"), "write:q write:amq.remote"),
-    ((Native, Amqp10), ("send", "q@near"), "write:q"),
-    ((Amqp091, Amqp10), ("publish", "amq.remote", "q@near"), "write:q write:amq.remote"),
-    ((Native,), ("send", "amq.to.q@far"), "write:q"),
-    (SENDERS, ("send", "dead-letters"), "write:dead-letters"),
-    (SENDERS, ("send", SUBSCRIPTION), f"write:{SUBSCRIPTION} write:amq.topic"),
-    ((Amqp091, Amqp10), ("publish", "x", "k"), "write:x"),
-    (SENDERS, ("consume", "q"), "read:q"),
-    ((Native, Amqp10), ("consume", "new"), OWNS_NEW),
-    (SENDERS, ("consume", "dead-letters"), "read:dead-letters"),
-    (SENDERS, ("consume", SUBSCRIPTION), f"read:{SUBSCRIPTION} read:amq.topic"),
-    ((Native, Amqp10), ("consume", "topic:t"), "read:amq.topic"),
-    ((Native, Amqp10, Tool), ("browse", "q"), "read:q"),
-    ((Amqp091,), ("get", "q"), "read:q"),
-    ((Tool,), ("move", "dead-letters", "q"), "read:dead-letters write:q"),
-    (DECLARERS, ("declare", "new"), "configure:new"),
-    (DECLARERS, ("declare", "new", TO_Q), f"{OWNS_NEW} write:amq.default"),
-    (DECLARERS, ("declare", "new", TO_FAR), f"{OWNS_NEW} write:amq.remote write:q"),
-    (DECLARERS, ("declare", "new", ANYWHERE), f"{OWNS_NEW} write:amq.remote write:amq.default"),
-    (DECLARERS, ("declare_exchange", "new"), "configure:new"),
-    (
-        DECLARERS,
-        ("declare_exchange", "new", {"alternate-exchange": "amq.remote"}),
-        f"{OWNS_NEW} write:amq.remote write:amq.default",
-    ),
-    (DECLARERS, ("bind", "x", "q"), "read:x write:q"),
-    (DECLARERS, ("bind_exchange", "x", "amq.remote"), "read:x write:amq.remote write:amq.default"),
-    (DECLARERS, ("unbind", "x", "q"), "read:x write:q"),
-    (DECLARERS, ("purge", "q"), "read:q"),
-    (DECLARERS, ("delete", "q"), "configure:q"),
-    (DECLARERS, ("delete_exchange", "x"), "configure:x"),
-    ((Native,), ("lookup", "q"), "read:q"),
-    ((Native,), ("bind_name", "name"), "configure:name"),
-]
-LOOKS = ("browse", "lookup")
+def put_user(router, name, tags, permissions):
+    user = User(name=name, verifier=VERIFIER, tags=tuple(tags), permissions=permissions)
+    router.call(lambda kernel: kernel.get(AuthSwiftlet).users.put(user, save=False))
+    return name
 
 
 @pytest.fixture(scope="module")
 def shared():
-    with parleymq.Router(
-        {"routing": {"static_routes": [{"router": "far"}]}}, name="near"
-    ) as router:
-        yield router
+    """It has `routes`, all that its HTTP port serves, and `root`, an administrator's tool."""
+    config, add = {"routing": {"static_routes": [{"router": "far"}]}}, web.Application.add_routes
+    with parleymq.Router(config, name="near") as router:
+        with mock.patch.object(web.Application, "add_routes", autospec=True) as spy:
+            spy.side_effect = add
+            Http(http_url(router)).ok("GET", "/health/live")
+        router.routes = [route for call in spy.call_args_list for route in call.args[1]]
+        put_user(router, "root", ["administrator"], {})
+        with Admin(url_of(router, "root", "pw"), timeout=30) as router.root:
+            yield router
 
 
 @pytest.fixture
 def world(shared):
+    with new_world(shared) as made:
+        yield made
+
+
+@contextlib.contextmanager
+def new_world(shared):
     """A virtual host of its own, with a message in each queue."""
-    vhost = f"v{next(NUMBERS)}"
+    vhost = f"secret{next(NUMBERS)}"
 
     def furnish(kernel):
         host = kernel.get(QueuesSwiftlet).add_host(vhost)
@@ -274,56 +76,60 @@ def world(shared):
         host.add_exchange(DeclareExchange(name="x"))
         host.bind(Bind(source="x", destination="q", key="k"))
         host.bind(Bind(source="amq.topic", destination="q", key="t"))
+        kernel.get(JndiSwiftlet).directory.bind(
+            vhost, Binding("bound", "destination", "q"), replace=True
+        )
 
     def state(kernel):
         host = kernel.get(QueuesSwiftlet).host(vhost)
         return (
             {
-                name: (queue.published, queue.ready, len(queue.consumers.takers))
+                name: (
+                    queue.published,
+                    queue.ready,
+                    len(queue.consumers.takers),
+                    dict(queue.traits),
+                )
                 for name, queue in host.queues.items()
                 if queue.owner is None
             },
             {name: set(exchange.bindings) for name, exchange in host.exchanges.items()},
-            kernel.get(JndiSwiftlet).directory.bindings(vhost),
+            dict(kernel.get(JndiSwiftlet).directory.bindings(vhost)),
+            dict(host.policies),
         )
 
-    def user(rights, where=vhost):
+    def user(rights, where=vhost, name=None):
         """One whose patterns match just these names."""
         patterns = {
             kind: "|".join(f"^{r.split(':')[1]}$" for r in rights if r.startswith(kind))
             for kind in ("configure", "write", "read")
         }
-        made = User(
-            name=f"u{next(NUMBERS)}",
-            verifier=VERIFIER,
-            tags=("management",),
-            permissions={where: Permission(**patterns)},
-        )
-        shared.call(lambda kernel: kernel.get(AuthSwiftlet).users.put(made, save=False))
-        return made.name
+        permissions = {where: Permission(**patterns)}
+        return put_user(shared, name or f"u{next(NUMBERS)}", ["policymaker"], permissions)
 
     shared.call(furnish)
     with contextlib.ExitStack() as cleanup:
         yield types.SimpleNamespace(
+            vhost=vhost,
+            user=user,
             state=lambda: shared.call(state),
             enter=lambda protocol, *rights: protocol(shared, user(*rights), vhost, cleanup),
+            enter_as=lambda protocol, name: protocol(shared, name, vhost, cleanup),
         )
+    shared.call(lambda kernel: kernel.get(QueuesSwiftlet).delete_host(vhost))
 
 
 @contextlib.contextmanager
 def refused():
     with pytest.raises((parleymq.AccessRefused, pika.exceptions.AMQPError)) as caught:
         yield
-    assert "refused" in repr(caught.value).lower(), caught.value
+    assert re.search("refused|NotAllowed|530", repr(caught.value), re.IGNORECASE), caught.value
 
 
 @pytest.mark.parametrize(
     ("protocol", "operation", "rights"),
-    [
-        pytest.param(protocol, operation, rights.split(), id=f"{protocol.__name__}-{operation}")
-        for protocols, operation, rights in TABLE
-        for protocol in protocols
-    ],
+    ROWS,
+    ids=[f"{protocol.__name__}-{operation}" for protocol, operation, _ in ROWS],
 )
 def test_each_right_is_needed_and_together_they_suffice(world, protocol, operation, rights):
     name, *arguments = operation
@@ -333,17 +139,194 @@ def test_each_right_is_needed_and_together_they_suffice(world, protocol, operati
         with refused():
             getattr(client, name)(*arguments)
         assert world.state() == before, lacking
-    getattr(world.enter(protocol, rights), name)(*arguments)
-    assert (world.state() == before) == (name in LOOKS)
-
-
-@pytest.mark.parametrize("protocol", [*SENDERS, Tool])
-def test_rights_in_one_virtual_host_are_none_in_another(world, protocol):
-    before = world.state()
     with refused():
-        client = world.enter(protocol, ["configure:.*", "write:.*", "read:.*"], "/")
-        client.purge("q") if protocol is Tool else client.send("q")
+        getattr(world.enter(protocol, ALL_RIGHTS, "/"), name)(*arguments)
+    assert world.state() == before, "rights in another virtual host"
+    getattr(world.enter(protocol, rights), name)(*arguments)
+    assert (world.state() == before) == (name in table.LEAVE_NO_TRACE)
+
+
+def test_all_that_a_protocol_can_ask_of_the_router_has_a_row(shared):
+    methods = {name for name, found in vars(Client).items() if callable(found) and name[0] != "_"}
+    with contextlib.ExitStack() as patches:
+        spies = {
+            name: patches.enter_context(
+                mock.patch.object(JmsClient, name, autospec=True, side_effect=real)
+            )
+            for name in methods - table.NEED_NO_RIGHT
+            for real in [getattr(JmsClient, name)]
+        }
+        one_of_each = {(row[0], row[1][0]): row for row in ROWS if row[0] in SENDERS}
+        for protocol, (name, *arguments), rights in one_of_each.values():
+            with new_world(shared) as world:
+                getattr(world.enter(protocol, rights), name)(*arguments)
+    assert [name for name, spy in spies.items() if not spy.called] == []
+
+
+def tag_rows(story):
+    """Who may, the operation of the tree, the HTTP routes, and their body."""
+    for who, operation, *rest in story:
+        body = rest.pop() if rest and isinstance(rest[-1], dict) else None
+        yield who, operation, rest, body
+
+
+def steps(story, way, fill):
+    """Who may, what the step is called, whether it only looks, and a function of an actor."""
+    for who, operation, routes, body in tag_rows(story):
+        if way is Api:
+            for route in routes:
+                request = (*fill(route).split(), fill(body))
+                yield who, route, route.startswith("GET"), lambda a, r=request: a.request(*r)
+        elif operation is not None:
+            name, path, values = fill([*operation, {}][:3])
+            looks = name in ("describe", "list", "get", "why", "view", "forms", "check_release")
+            yield who, name, looks, lambda a, n=name, p=path, v=values: a.ask(n, p, **v)
+
+
+def filled(known, value):
+    def part(found):
+        return found[2] or str(known[found[1]])
+
+    text = re.sub(r"\{(\w+)(?:=([^}]*))?\}", part, json.dumps(value))
+    return json.loads(text.replace("PEER", known["peer"]))
+
+
+@pytest.fixture
+def stage(shared, world):
+    """The world, with a user for each tag, a connection, a subscription and a backlog."""
+    for name in (*table.USERS, "administrator"):
+        tag = {"outsider": "policymaker", "untagged": "impersonator"}.get(name, name)
+        put_user(shared, name, [tag], {"/" if name == "outsider" else world.vhost: EVERYTHING})
+    session = world.enter_as(Native, "administrator").session
+    session.consumer("topic:t", durable="kept").close()
+    session.consumer("idle")
+    for destination in ("topic:t", "q@far"):
+        session.send(destination, "private")
+    connections = functools.partial(shared.root.list, "/connections", ["vhost"])
+    (peer,) = (row["name"] for row in connections() if row["vhost"] == world.vhost)
+
+    def state():
+        listed = (("/settings", "value"), ("/stacks", "retired"), ("/links", "name"))
+        listed += (("/routes", "name"), ("/traces", "name"))
+        return (
+            world.state(),
+            shared.root.export_definitions(),
+            [shared.root.list(path, [column]) for path, column in listed],
+            peer in [row["name"] for row in connections()],
+        )
+
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        known = {"vhost": world.vhost, "peer": peer, "name": "new", "port": shared.port}
+        known |= {"source": "x", "kind": "q", "destination": "q"}
+        known["closed_port"] = closed.getsockname()[1]
+        yield types.SimpleNamespace(state=state, fill=functools.partial(filled, known))
+    shared.root.run("/settings/router.log_level", "reset")
+
+
+@pytest.mark.parametrize(
+    ("story", "way"),
+    [
+        pytest.param(story, way, id=f"{name}-{way.__name__}")
+        for name, story in table.TAGS.items()
+        for way in MANAGERS
+        if any(steps(story, way, lambda value: value))
+    ],
+)
+def test_each_tag_allows_what_the_table_says_and_no_more(world, stage, story, way):
+    actor = functools.cache(lambda name: world.enter_as(way, name))
+    for who, step, looks, act in steps(story, way, stage.fill):
+        before = None if looks else stage.state()
+        for name in set(table.USERS) - set(who):
+            with pytest.raises(parleymq.ParleyError) as caught:
+                act(actor(name))
+            is_hidden = looks and str(caught.value) == "Not Found"
+            assert caught.type is parleymq.AccessRefused or is_hidden, (step, name, caught.value)
+        assert looks or stage.state() == before, step
+        for name in (*who, "administrator")[: None if looks else 1]:
+            try:
+                answer = act(actor(name))
+            except parleymq.ParleyError as error:
+                assert step in table.FAIL_ANYWAY, (step, name, error)
+                assert not isinstance(error, parleymq.AccessRefused)
+            else:
+                assert name != "outsider" or world.vhost not in str(answer), step
+
+
+def test_every_http_route_has_a_row(shared):
+    def shape(route):
+        return re.sub(r"\{(\w+)[^/]*?(\[\^/\]\+)?\}(?=/|$)", r"{\1}", route).rstrip("/")
+
+    rows = [row for story in table.TAGS.values() for row in tag_rows(story)]
+    tried = {shape(route) for _, _, routes, _ in rows for route in routes}
+    assert {shape(f"{r.method} {r.path}") for r in shared.routes} == tried | table.EXPLORER_ROUTES
+
+
+def test_every_operation_of_the_admin_tool_has_a_row(shared):
+    declared = set()
+    for found in shared.root.describe():
+        can = {"list": True, "create": found["creates"], "delete": found["deletes"]}
+        can["set"] = any(each["given"] == "any time" for each in found["properties"])
+        names = [*filter(can.get, can), *(command["name"] for command in found["commands"])]
+        declared |= {(found["name"], name) for name in names}
+    tried = {
+        (operation[1].split("/")[1], "list" if operation[0] == "get" else operation[0])
+        for story in table.TAGS.values()
+        for _, operation, _, _ in tag_rows(story)
+        if operation is not None
+    }
+    assert declared - tried == set()
+
+
+@pytest.mark.parametrize("protocol", [*SENDERS, *MANAGERS])
+@pytest.mark.parametrize("loss", ["the right", "the vhost", "the user"])
+def test_what_is_revoked_ends_on_a_live_connection(shared, world, protocol, loss):
+    name = world.user(ALL_RIGHTS)
+    client = world.enter_as(protocol, name)
+    client.send("q")
+    if loss == "the user":
+        shared.call(lambda kernel: kernel.get(AuthSwiftlet).users.delete(name))
+    else:
+        world.user(["read:.*"], world.vhost if loss == "the right" else "/", name)
+    before = world.state()
+    with pytest.raises((parleymq.ParleyError, pika.exceptions.AMQPError, AssertionError)):
+        client.send("q")
     assert world.state() == before
+
+
+@pytest.mark.parametrize("protocol", SENDERS)
+def test_a_consumer_that_loses_its_right_gets_no_more(world, protocol):
+    name = world.user(["read:new", "configure:new"])
+    world.enter(Amqp091, ALL_RIGHTS).declare("new")
+    world.enter_as(protocol, name).consume("new")
+    world.user([], name=name)
+    eventually(lambda: world.state()[0]["new"][2] == 0)
+
+
+@pytest.mark.parametrize("way", MANAGERS)
+def test_a_user_who_loses_the_tag_manages_no_more(shared, world, way):
+    name = world.user(ALL_RIGHTS)
+    client = world.enter_as(way, name)
+    client.declare("first")
+    put_user(shared, name, [], {world.vhost: EVERYTHING})
+    with pytest.raises(parleymq.AccessRefused):
+        client.declare("second")
+
+
+def test_a_router_that_is_reached_through_another_applies_its_own_rights(shared, world):
+    link = url_of(shared, put_user(shared, "link", ["router"], {}), "pw")
+    name = world.user(["read:q"])
+    with parleymq.Router(name="entry", connect=[link]) as entry:
+        put_user(entry, name, ["administrator"], {})
+        eventually(lambda: "entry" in [row["name"] for row in shared.root.list("/routers")])
+        with Admin(url_of(entry, name, "pw"), timeout=30) as admin:
+            admin.wait_for("near")
+            near, before = admin.router("near", world.vhost), world.state()
+            for operation in (near.export_definitions, lambda: near.purge("dead-letters")):
+                with pytest.raises(parleymq.AccessRefused):
+                    operation()
+            assert world.state() == before
+            assert near.purge("q") == 1
 
 
 def test_a_durable_subscription_is_its_users_alone(world):

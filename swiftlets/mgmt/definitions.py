@@ -11,7 +11,7 @@ from parleymq.stacks.model.errors import NotFound, PreconditionFailed
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 
 from .call import Call
-from .slices import gathered, ordered
+from .slices import ReadOnce, gathered, ordered
 from .values import TYPE_NAMES
 
 T = TypeVar("T")
@@ -99,7 +99,7 @@ async def export(call: Call, sections: Sequence[Section]) -> dict[str, Any]:
     for section, items in begun:
         if section.gradual:
             items = await ordered(await gathered(items), _identity)
-        document.setdefault(section.key, []).extend(items)
+        document.setdefault(section.key, ReadOnce()).extend(items)
     return document
 
 

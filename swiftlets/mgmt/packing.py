@@ -9,7 +9,7 @@ import msgpack
 from parleymq.stacks.kit.mgmt.sealed import pack, unpack
 from parleymq.stacks.model.errors import PreconditionFailed
 
-from .slices import ROWS, TRIFLES, gathered, sliced
+from .slices import ROWS, TRIFLES, gathered, sliced, stretches
 
 _SMALL_BYTES: Final = 256 * 1024
 _LEVELS: Final = 4
@@ -29,9 +29,10 @@ def _pieces(value: Any, levels: int) -> Iterator[bytes]:
         for key, inner in list(value.items()):
             yield pack(key)
             yield from _pieces(inner, levels - 1)
-    elif type(value) is list and len(value) > ROWS:
+    elif isinstance(value, list) and len(value) > ROWS:
         yield msgpack.Packer().pack_array_header(len(value))
-        yield from map(pack, value)
+        for stretch in stretches(value):
+            yield from map(pack, stretch)
     else:
         yield pack(value)
 

@@ -3,7 +3,7 @@
 import asyncio
 import heapq
 import itertools
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from typing import Any, Final, TypeVar
 
 T = TypeVar("T")
@@ -12,6 +12,18 @@ ROWS: Final = 250
 """A slice of things that take up to tens of microseconds each."""
 TRIFLES: Final = 2000
 """A slice of things that take about one."""
+
+
+class ReadOnce(list[Any]):
+    """A long result that is let go as it is written out: freeing it at once would take too long."""
+
+
+def stretches(long: list[T]) -> Iterator[list[T]]:
+    for start in range(0, len(long), ROWS):
+        stretch = long[start : start + ROWS]
+        if isinstance(long, ReadOnce):
+            long[start : start + ROWS] = [None] * len(stretch)
+        yield stretch
 
 
 async def sliced(things: Iterable[T], size: int = ROWS) -> AsyncIterator[list[T]]:

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from parleymq.stacks.model.errors import AccessRefused, ConnectionLost, NotFound, ParleyError
 from parleymq.stacks.model.value_forms import jsonable
-from parleymq.swiftlets.mgmt.slices import ROWS, sliced
+from parleymq.swiftlets.mgmt.slices import ROWS, sliced, stretches
 
 _WHOLE_BYTES: Final = 256 * 1024
 _ERRORS: Final = {
@@ -67,9 +67,9 @@ def _pieces(value: Any) -> Iterator[str]:
             yield f"{',' if index else '{'}{encode(str(key))}:"
             yield from _pieces(inner)
         yield "}"
-    elif type(value) is list and _is_long(value):
-        for start in range(0, len(value), ROWS):
-            yield ("," if start else "[") + encode(value[start : start + ROWS])[1:-1]
+    elif isinstance(value, list) and _is_long(value):
+        for index, stretch in enumerate(stretches(value)):
+            yield ("," if index else "[") + encode(stretch)[1:-1]
         yield "]"
     else:
         yield encode(value)
@@ -78,7 +78,7 @@ def _pieces(value: Any) -> Iterator[str]:
 def _is_long(value: Any) -> bool:
     if type(value) is dict:
         return any(map(_is_long, value.values()))
-    return type(value) is list and len(value) > ROWS
+    return isinstance(value, list) and len(value) > ROWS
 
 
 async def streamed(pieces: AsyncIterator[str]) -> web.Response:

@@ -6,7 +6,7 @@ from aiohttp import web
 
 from parleymq.stacks.kit.mgmt.changes import Row
 from parleymq.stacks.model.errors import PreconditionFailed
-from parleymq.swiftlets.mgmt.slices import gathered, sliced
+from parleymq.swiftlets.mgmt.slices import ReadOnce, gathered, sliced, stretches
 from parleymq.swiftlets.shovel.parameters import parameter_of, values_of
 from parleymq.swiftlets.web import reading
 
@@ -72,7 +72,10 @@ async def _export(ask: Ask) -> Row:
 
 
 async def _of_vhost(items: list[Row], vhost: str) -> list[Row]:
-    return [item async for some in sliced(items) for item in some if item.pop("vhost") == vhost]
+    kept = ReadOnce()
+    async for (some,) in sliced(stretches(items), 1):
+        kept += [item for item in some if item.pop("vhost") == vhost]
+    return kept
 
 
 @TABLE.route("POST", "/definitions", "/definitions/{vhost}")

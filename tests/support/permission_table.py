@@ -1,0 +1,295 @@
+"""Every operation, with what it needs: `RIGHTS` on names, and `TAGS` for management."""
+
+from tests.support.actors import Amqp091, Amqp10, Api, Explorer, Native, Tool
+from tests.support.web import EVERYTHING, TAKE, message
+
+SUBSCRIPTION = "amq.subscription.q.0123"
+BACKLOG = "amq.backlog.far"
+TREES = (Tool, Explorer)
+MANAGERS = (*TREES, Api)
+SENDERS, DECLARERS = (Native, Amqp091, Amqp10), (Amqp091, Amqp10, *MANAGERS)
+TO_Q = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "q"}
+TO_FAR = {"x-dead-letter-exchange": "amq.remote", "x-dead-letter-routing-key": "q@far"}
+ANYWHERE = {"x-dead-letter-exchange": "amq.remote"}
+OWNS_NEW = "configure:new read:new"
+
+# The protocols, the operation with its arguments, and the rights of which each is needed.
+RIGHTS = [
+    ((*SENDERS, *MANAGERS), ("send", "q"), "write:q"),
+    ((Native, Amqp10), ("send", "new"), "write:new configure:new"),
+    (SENDERS, ("send", "topic:t"), "write:amq.topic"),
+    ((Native, Amqp10), ("send", "q@far"), "write:q"),
+    ((Amqp091,), ("send", "q@far"), "write:q write:amq.remote"),
+    ((Native, Amqp10), ("send", "q@near"), "write:q"),
+    (DECLARERS, ("publish", "amq.remote", "q@near"), "write:q write:amq.remote"),
+    (DECLARERS, ("publish", "amq.remote", "q@far"), "write:q write:amq.remote"),
+    ((Amqp091,), ("send_copy", "q", "dead-letters"), "write:q write:dead-letters"),
+    ((Native, Amqp091), ("transact", "q"), "write:q"),
+    ((Native,), ("send", "amq.to.q@far"), "write:q"),
+    (SENDERS, ("send", "dead-letters"), "write:dead-letters"),
+    (SENDERS, ("send", SUBSCRIPTION), f"write:{SUBSCRIPTION} write:amq.topic"),
+    (DECLARERS, ("publish", "x", "k"), "write:x"),
+    (SENDERS, ("consume", "q"), "read:q"),
+    ((Native, Amqp10), ("consume", "new"), OWNS_NEW),
+    (SENDERS, ("consume", "dead-letters"), "read:dead-letters"),
+    (SENDERS, ("consume", SUBSCRIPTION), f"read:{SUBSCRIPTION} read:amq.topic"),
+    ((Native, Amqp10), ("consume", "topic:t"), "read:amq.topic"),
+    ((Native, Amqp10, *TREES), ("browse", "q"), "read:q"),
+    (TREES, ("browse", SUBSCRIPTION), f"read:{SUBSCRIPTION} read:amq.topic"),
+    (TREES, ("forms", "q"), "read:q"),
+    ((Amqp091, *MANAGERS), ("get", "q"), "read:q"),
+    ((Amqp091,), ("inspect", "q"), ""),
+    ((Native,), ("temporary",), ""),
+    ((Amqp10,), ("list_bindings", "x"), "read:x"),
+    (TREES, ("limit", "q"), "configure:q"),
+    (DECLARERS, ("purge", SUBSCRIPTION), f"read:{SUBSCRIPTION} read:amq.topic"),
+    (TREES, ("move", "dead-letters", "q"), "read:dead-letters write:q"),
+    (DECLARERS, ("declare", "new"), "configure:new"),
+    (DECLARERS, ("declare", "new", TO_Q), f"{OWNS_NEW} write:amq.default"),
+    (DECLARERS, ("declare", "new", TO_FAR), f"{OWNS_NEW} write:amq.remote write:q"),
+    (DECLARERS, ("declare", "new", ANYWHERE), f"{OWNS_NEW} write:amq.remote write:amq.default"),
+    (DECLARERS, ("declare_exchange", "new"), "configure:new"),
+    (
+        DECLARERS,
+        ("declare_exchange", "new", {"alternate-exchange": "amq.remote"}),
+        f"{OWNS_NEW} write:amq.remote write:amq.default",
+    ),
+    (DECLARERS, ("bind", "x", "q"), "read:x write:q"),
+    (DECLARERS, ("bind_exchange", "x", "amq.remote"), "read:x write:amq.remote write:amq.default"),
+    (DECLARERS, ("unbind", "x", "q"), "read:x write:q"),
+    (DECLARERS, ("purge", "q"), "read:q"),
+    (DECLARERS, ("delete", "q"), "configure:q"),
+    (DECLARERS, ("delete_exchange", "x"), "configure:x"),
+    ((Native,), ("lookup", "q"), "read:q"),
+    ((Native,), ("bind_name", "name"), "configure:name"),
+    ((Native,), ("unbind_name", "bound"), "configure:bound"),
+]
+LEAVE_NO_TRACE = ("browse", "forms", "lookup", "inspect", "temporary", "list_bindings")
+
+
+NEED_NO_RIGHT = {
+    *("when_safe", "sync_settlements", "sync_all", "close", "recall", "remember"),
+    # These concern a user's own things, and have tests of their own.
+    *("check_user_id", "durable_subscription", "unsubscribe"),
+}
+"""The methods of `port.Client`, through which every protocol acts, that have no row."""
+
+# Who may, besides an administrator. All have every permission in the virtual host, but the
+# outsider, who is a policymaker with permissions in another one.
+ADMIN = ()
+MONITOR = ("monitoring",)
+POLICY = ("policymaker",)
+MANAGE = ("management", "policymaker")
+LOOK = (*MANAGE, "monitoring")
+ANY = (*LOOK, "outsider")
+USERS = (*ANY, "untagged")
+
+NEW_QUEUES = {"queues": [{"name": "new", "vhost": "{vhost}"}]}
+SHOVEL = {"source_queue": "idle", "destination_queue": "q"}
+GRANT = "/api/permissions/{vhost}/{name}"
+BETWEEN = "/api/bindings/{vhost}/e/{source}/{kind}/{destination}"
+CHECKS = "/api/health/checks"
+
+
+def lists(kind):
+    """The rows for a collection of a virtual host."""
+    return [
+        (LOOK, ("list", f"/{kind}"), f"GET /api/{kind}/{{vhost}}"),
+        (ANY, None, f"GET /api/{kind}"),
+    ]
+
+
+def of_messages(path, looks, changes):
+    return [
+        (LOOK, ("why", path)),
+        (looks, ("view", path)),
+        (looks, ("forms", path)),
+        (changes, ("requeue", path)),
+        (changes, ("move", path, {"to": "idle", "count": 1})),
+        (changes, ("purge", path)),
+    ]
+
+
+# Each story is told in order, once through each tool. A row has who may, the operation of the tree,
+# and the HTTP routes that do the same, with their body last. In a route, {name} is "new".
+TAGS = {
+    "router": [
+        (MONITOR, ("get", "/router"), "GET /api/nodes", "GET /metrics"),
+        (MONITOR, None, "GET /api/nodes/{name=near}"),
+        (ADMIN, ("set", "/router", {"log_level": "warning"})),
+        (MONITOR, ("check_release", "/router", {"release": 750})),
+        (ADMIN, ("export", "/router"), "GET /api/definitions", "GET /api/definitions/{vhost}"),
+        (
+            ADMIN,
+            ("import", "/router", {"document": NEW_QUEUES}),
+            "POST /api/definitions",
+            NEW_QUEUES,
+        ),
+        (ADMIN, None, "POST /api/definitions/{vhost}", {"queues": [{"name": "newer"}]}),
+        (ANY, ("describe", "/"), "GET /api/overview", "GET /api/cluster-name", "GET /api/whoami"),
+    ],
+    "health": [
+        (ANY, None, "GET /api/healthchecks/node", f"GET {CHECKS}/alarms"),
+        (ANY, None, f"GET {CHECKS}/local-alarms", f"GET {CHECKS}/virtual-hosts"),
+        (ANY, None, f"GET {CHECKS}/is-in-service", f"GET {CHECKS}/ready-to-serve-clients"),
+        (ANY, None, f"GET {CHECKS}/port-listener/{{port}}"),
+        (ANY, None, f"GET {CHECKS}/protocol-listener/{{protocol=amqp}}"),
+        (LOOK, None, "GET /api/aliveness-test/{vhost}"),
+        (USERS, None, "GET /health/live", "GET /health/ready"),
+        (USERS, None, "GET /", "GET /static/{name=app.js}"),
+    ],
+    "users": [
+        (
+            ADMIN,
+            ("create", "/users/new", {"password": "pw"}),
+            "PUT /api/users/{name}",
+            {"password": "pw", "tags": ""},
+        ),
+        (ADMIN, ("list", "/users"), "GET /api/users", "GET /api/users/{name}"),
+        (ADMIN, ("set", "/users/new", {"tags": ["monitoring"]})),
+        (ADMIN, None, "PUT /api/users/{name}", {"password_hash": "", "tags": "monitoring"}),
+        (ADMIN, ("create", "/permissions/new", EVERYTHING), f"PUT {GRANT}", EVERYTHING),
+        (ADMIN, ("list", "/permissions"), "GET /api/permissions", f"GET {GRANT}"),
+        (
+            ADMIN,
+            None,
+            "GET /api/vhosts/{vhost}/permissions",
+            "GET /api/users/{user=new}/permissions",
+        ),
+        (ADMIN, ("set", "/permissions/new", {"read": ""})),
+        (ADMIN, ("delete", "/permissions/new"), f"DELETE {GRANT}"),
+        (ADMIN, ("delete", "/users/new"), "DELETE /api/users/{name}"),
+    ],
+    "vhosts": [
+        (ADMIN, ("create", "/vhosts/new"), "PUT /api/vhosts/{name}"),
+        (MONITOR, ("list", "/vhosts")),
+        (ANY, None, "GET /api/vhosts"),
+        (MONITOR, None, "GET /api/vhosts/{name}"),
+        (ADMIN, ("delete", "/vhosts/new"), "DELETE /api/vhosts/{name}"),
+    ],
+    "queues": [
+        *lists("queues"),
+        (MANAGE, ("create", "/queues/new"), "PUT /api/queues/{vhost}/{name}"),
+        (LOOK, ("get", "/queues/new"), "GET /api/queues/{vhost}/{name}"),
+        (MANAGE, ("set", "/queues/new", {"max_length": 1})),
+        (POLICY, ("set", "/queues/new", {"dead_letter_exchange": "x"})),
+        (MANAGE, ("delete", "/queues/new"), "DELETE /api/queues/{vhost}/{name}"),
+        (MANAGE, ("take", "/queues/q"), "POST /api/queues/{vhost}/{name=q}/get", TAKE),
+        *of_messages("/queues/q", LOOK, MANAGE),
+        (MANAGE, None, "DELETE /api/queues/{vhost}/{name=dead-letters}/contents"),
+        *lists("consumers"),
+    ],
+    "exchanges": [
+        *lists("exchanges"),
+        (MANAGE, ("create", "/exchanges/new"), "PUT /api/exchanges/{vhost}/{name}"),
+        (LOOK, ("get", "/exchanges/new"), "GET /api/exchanges/{vhost}/{name}"),
+        (
+            MANAGE,
+            ("publish", "/exchanges/x", {"key": "k"}),
+            "POST /api/exchanges/{vhost}/{name=x}/publish",
+            "POST /api/exchanges/{vhost}//publish",
+            message("q"),
+        ),
+        (MANAGE, ("delete", "/exchanges/new"), "DELETE /api/exchanges/{vhost}/{name}"),
+    ],
+    "bindings": [
+        *lists("bindings"),
+        (
+            MANAGE,
+            ("create", "/bindings", {"source": "x", "destination": "q", "key": "new"}),
+            f"POST {BETWEEN}",
+            {"routing_key": "new"},
+        ),
+        (LOOK, ("get", "/bindings/x>q:new"), f"GET {BETWEEN}", f"GET {BETWEEN}/{{name}}"),
+        (LOOK, None, "GET /api/queues/{vhost}/{name=q}/bindings"),
+        (LOOK, None, "GET /api/exchanges/{vhost}/{name=x}/bindings/{end=source}"),
+        (MANAGE, ("delete", "/bindings/x>q:new"), f"DELETE {BETWEEN}/{{name}}"),
+    ],
+    "policies": [
+        (
+            POLICY,
+            ("create", "/policies/new", {"pattern": "z", "definition": {"max-length": 9}}),
+            "PUT /api/policies/{vhost}/{name}",
+            {"pattern": "z", "definition": {"max-length": 9}},
+        ),
+        *lists("policies"),
+        (LOOK, ("get", "/policies/new"), "GET /api/policies/{vhost}/{name}"),
+        (POLICY, ("set", "/policies/new", {"priority": 3})),
+        (POLICY, ("delete", "/policies/new"), "DELETE /api/policies/{vhost}/{name}"),
+    ],
+    "shovels": [
+        (
+            ADMIN,
+            ("create", "/shovels/new", SHOVEL | {"paused": True}),
+            "PUT /api/parameters/shovel/{vhost}/{name}",
+            {
+                "value": {
+                    "src-uri": "amqp:///{vhost}",
+                    "src-queue": "far",
+                    "dest-uri": "amqp:///{vhost}",
+                    "dest-queue": "q",
+                }
+            },
+        ),
+        (ADMIN, ("list", "/shovels"), "GET /api/shovels", "GET /api/shovels/{vhost}"),
+        (ADMIN, None, "GET /api/parameters", "GET /api/parameters/shovel"),
+        (ADMIN, None, "GET /api/parameters/shovel/{vhost}"),
+        (ADMIN, None, "GET /api/parameters/shovel/{vhost}/{name}"),
+        (ADMIN, ("set", "/shovels/new", {"prefetch": 7})),
+        (ADMIN, ("delete", "/shovels/new"), "DELETE /api/parameters/shovel/{vhost}/{name}"),
+    ],
+    "names": [
+        (ADMIN, ("create", "/jndi/new", {"target": "q"})),
+        (LOOK, ("list", "/jndi")),
+        (ADMIN, ("set", "/jndi/new", {"target": "idle"})),
+        (ADMIN, ("delete", "/jndi/new")),
+    ],
+    "subscriptions": [
+        (LOOK, ("list", "/subscriptions")),
+        *of_messages("/subscriptions/administrator/kept", LOOK, ADMIN),
+        (ADMIN, ("delete", "/subscriptions/administrator/kept")),
+    ],
+    "backlogs": [(LOOK, ("list", "/backlogs")), *of_messages("/backlogs/far", LOOK, ADMIN)],
+    "connections": [
+        (MONITOR, ("list", "/connections"), "GET /api/connections/{name=PEER}"),
+        (MONITOR, ("list", "/channels"), "GET /api/channels/{name=PEER%20(1)}"),
+        (ANY, None, "GET /api/connections", "GET /api/channels"),
+        (ANY, None, "GET /api/connections/{connection=PEER}/channels"),
+        (LOOK, None, "GET /api/vhosts/{vhost}/connections", "GET /api/vhosts/{vhost}/channels"),
+        (ADMIN, ("close", "/connections/PEER"), "DELETE /api/connections/{name=PEER}"),
+    ],
+    "a connection deleted": [(ADMIN, ("delete", "/connections/PEER"))],
+    "network": [
+        (ADMIN, ("create", "/routes/new")),
+        *((MONITOR, ("list", f"/{kind}")) for kind in ("routes", "routers", "ha", "instances")),
+        (ADMIN, ("delete", "/routes/new")),
+        (ADMIN, ("forget", "/routers/far", {"discard": True})),
+        (ADMIN, ("create", "/links/new", {"url": "smqp://127.0.0.1:{closed_port}"})),
+        (MONITOR, ("list", "/links")),
+        (ADMIN, ("delete", "/links/new")),
+        (ADMIN, ("switchover", "/ha")),
+    ],
+    "settings": [
+        (ADMIN, ("list", "/settings")),
+        (ADMIN, ("set", "/settings/queues.delivery_limit", {"value": 7})),
+        (ADMIN, ("reset", "/settings/queues.delivery_limit")),
+        (MONITOR, ("list", "/stacks")),
+        (ADMIN, ("retire", "/stacks/smqp/400")),
+        (ADMIN, ("restore", "/stacks/smqp/400")),
+    ],
+    "store": [
+        (MONITOR, ("get", "/store")),
+        (ADMIN, ("snapshot", "/store")),
+        (ADMIN, ("read_snapshot", "/store", {"file": "none", "offset": 0})),
+        (ADMIN, ("end_snapshot", "/store")),
+    ],
+    "traces": [
+        (ADMIN, ("create", "/traces/new", {"user": "nobody"})),
+        (ADMIN, ("list", "/traces")),
+        (ADMIN, ("stop", "/traces/new")),
+        (ADMIN, ("delete", "/traces/new")),
+    ],
+}
+FAIL_ANYWAY = ("switchover", "forget", "read_snapshot")
+"""For those who may, these get as far as finding no HA group, a configured router, and no file."""
+EXPLORER_ROUTES = {"POST /explorer/login", "POST /explorer/ask", "POST /explorer/logout"}
