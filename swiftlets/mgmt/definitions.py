@@ -33,6 +33,8 @@ class Item:
             value = default
         if type(value) is not kind:
             raise PreconditionFailed(f"{key!r} must be of type {TYPE_NAMES[kind]}")
+        if isinstance(value, dict) and not all(type(name) is str for name in value):
+            raise PreconditionFailed(f"the keys of {key!r} must be text")
         return value
 
 

@@ -46,7 +46,12 @@ async def unpacked(data: bytes, levels: int = _LEVELS) -> Any:
         async for parts in sliced(_parts(data), TRIFLES):
             await asyncio.sleep(0)
             values += [await unpacked(part, levels - 1) for part in parts]
-        return values if data[0] in _ARRAYS else dict(zip(values[::2], values[1::2], strict=True))
+        if data[0] in _ARRAYS:
+            return values
+        # Numbers can be chosen to collide in a dict.
+        if not all(type(key) is str for key in values[::2]):
+            raise ValueError("the keys of a map must be text")
+        return dict(zip(values[::2], values[1::2], strict=True))
     except (ValueError, TypeError, msgpack.OutOfData) as error:
         raise PreconditionFailed(f"not a valid value: {error!r}") from error
 

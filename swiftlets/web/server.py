@@ -1,8 +1,10 @@
 """The HTTP server itself."""
 
+import logging
 import socket
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from parleymq.swiftlets.kernel import Kernel
 from parleymq.swiftlets.logs import limited_log
@@ -32,10 +34,12 @@ async def serve(kernel: Kernel, settings: WebSettings, listening: socket.socket)
     application.add_routes(rabbitmq.routes(logins, bodies, rates))
     application.add_routes(explorer.routes())
     application.on_response_prepare.append(guard.add_headers)
+    log = limited_log("web.http")
+    log.addFilter(_without_request)
     runner = web.AppRunner(
         application,
         access_log=None,
-        logger=limited_log("web"),
+        logger=log,
         shutdown_timeout=0.1,
         keepalive_timeout=75,
         max_headers=64,
@@ -50,3 +54,11 @@ async def serve(kernel: Kernel, settings: WebSettings, listening: socket.socket)
         rates.close()
         explorer.close()
         await runner.cleanup()
+
+
+def _without_request(record: logging.LogRecord) -> bool:
+    """aiohttp logs a malformed request with a traceback, and quotes headers that may be secret."""
+    if record.exc_info and isinstance(error := record.exc_info[1], HttpProcessingError):
+        record.msg, record.exc_info = f"{record.msg}: {type(error).__name__}", None
+        record.levelno, record.levelname = logging.WARNING, "WARNING"
+    return True

@@ -135,7 +135,9 @@ class ClientEnd(SealedEnd):
 
     def _answered(self, pending: Pending, name: str, fields: dict[str, Any]) -> None:
         if name == "part":
-            pending.rows += unpack(fields["value"])
+            if not isinstance(rows := unpack(fields["value"]), list):
+                raise ProtocolError("a part of a reply must be a list")
+            pending.rows += rows
         elif name == "update":
             pending.updates.append(unpack(fields["value"]))
         else:

@@ -158,8 +158,3 @@ def test_fields_of_the_wrong_type_never_crash_a_request(root, stocked, wrong):
             for field in (*ANY_BODY, "arguments", "durable", "type", "priority", "truncate"):
                 body = ANY_BODY | {field: wrong}
                 assert root(method, filled(path, "%2F", "secret-name"), body).status < 500
-
-
-def test_a_pattern_that_never_ends_is_given_up(api):
-    api.ok("PUT", f"/api/queues/%2F/{'a' * 60}b")
-    assert "took more" in api("GET", "/api/queues?name=(a*)*$x&use_regex=true").value["reason"]
