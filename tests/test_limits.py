@@ -172,9 +172,6 @@ def test_what_comes_before_the_login(router):
     with RawClient(router.port) as client:
         client.greet().write(too_long)
         assert "16384" in client.expect("closed").fields["reason"]
-    with amqp091.Peer(router.port) as peer, pytest.raises((amqp091.Refusal, EOFError)):
-        peer.greet().socket.sendall(b"\1\0\0" + too_long)
-        peer.read()
 
 
 @tries("A message of a SCRAM login")

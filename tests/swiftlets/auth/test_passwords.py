@@ -1,0 +1,102 @@
+"""What a login costs, whom it waits for, and what a refusal gives away."""
+
+import concurrent.futures
+import re
+from unittest import mock
+
+import pytest
+
+import parleymq
+from parleymq.admin import Admin
+from parleymq.swiftlets.auth import passwords
+from parleymq.swiftlets.auth.directory import Directories
+from parleymq.swiftlets.auth.passwords import Attempt, Passwords
+from parleymq.swiftlets.auth.users import User, Users, Verifier
+from tests.support.raw_client import RawClient
+from tests.support.store_rig import StoreRig
+from tests.support.web import Http, http_url
+
+
+class Desk:
+    """Password checks on a clock in the test's hands, with the user ann."""
+
+    def __init__(self, directories):
+        self.rig, self.answers = StoreRig(), []
+        users = Users(self.rig.store)
+        users.put(User(name="ann", verifier=Verifier.of("right")), save=False)
+        kernel = mock.Mock()
+        kernel.registry.collect.return_value = []
+        found = Directories(kernel, users)
+        found._all = directories
+        self.passwords = Passwords(self.rig.turn, users, b"secret", found)
+
+    def attempt(self, name, password, source="here"):
+        def done(user):
+            self.answers.append((source, user is not None))
+
+        self.passwords.check(Attempt(name, password, source, False, done))
+
+    def settle(self):
+        while self.rig.turn.clock.step():
+            pass
+
+
+@pytest.fixture
+def hashed():
+    with mock.patch.object(Verifier, "accepts", autospec=True, side_effect=Verifier.accepts) as spy:
+        yield spy
+
+
+def test_a_host_that_guesses_delays_only_itself():
+    desk = Desk([])
+    for _ in range(50):
+        desk.attempt("ann", "wrong", "guesser")
+    desk.attempt("ann", "right")
+    desk.settle()
+    assert desk.answers.index(("here", True)) < 8
+    assert desk.answers.count(("guesser", False)) == 50
+
+
+def test_a_crowd_with_one_right_password_is_hashed_a_few_times(hashed):
+    desk = Desk([])
+    for _ in range(500):
+        desk.attempt("ann", "right")
+    desk.settle()
+    assert desk.answers == [("here", True)] * 500
+    assert hashed.call_count <= 4
+
+
+def test_with_a_directory_every_refusal_takes_a_hash_and_the_directorys_time(hashed, monkeypatch):
+    clock = mock.Mock(**{"monotonic.side_effect": [10, 13]})
+    monkeypatch.setattr(passwords, "time", clock)
+    directory = mock.Mock(**{"find.return_value": None, "check_password.return_value": None})
+    desk = Desk([directory])
+    for count, name in enumerate(("stranger", "ann"), 1):
+        desk.attempt(name, "wrong")
+        desk.settle()
+        assert (hashed.call_count, desk.answers) == (count, [("here", False)] * count)
+    clock.sleep.assert_called_once_with(3)
+    directory.check_password.assert_called_once_with("stranger", "wrong")
+
+
+def test_scram_treats_real_imported_and_unknown_users_alike():
+    def conversation(name):
+        with RawClient(router.port) as client:
+            opening = f"n,,n={name},r=nonce".encode()
+            client.greet().send("connect", vhost="/", mechanism="SCRAM-SHA-256", response=opening)
+            challenge = client.expect("challenge").fields["data"]
+        with pytest.raises(parleymq.AccessRefused) as refusal:
+            parleymq.connect(f"smqp://{name}:wrong@127.0.0.1:{router.port}")
+        return len(challenge), re.sub(f"'{name}'", "", str(refusal.value))
+
+    with parleymq.Router(admin_password="pw") as router:
+        with Admin(f"smqp://admin:pw@127.0.0.1:{router.port}") as admin:
+            admin.import_definitions({"users": [{"name": "moved", "password": "pw"}]})
+        assert conversation("admin") == conversation("moved") == conversation("nobody")
+
+
+def test_a_storm_of_http_logins_refuses_no_right_password(router):
+    clients = [Http(http_url(router), "guest", word) for word in ("wrong", "wrong", "guest")] * 70
+    with concurrent.futures.ThreadPoolExecutor(len(clients)) as pool:
+        statuses = list(pool.map(lambda api: api("GET", "/api/whoami").status, clients))
+    assert statuses == [401, 401, 200] * 70
