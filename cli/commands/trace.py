@@ -62,6 +62,8 @@ def command(capture: Path, page: Path | None, as_json: bool) -> None:
             out.reconfigure(errors="backslashreplace", write_through=False)
             outputs.append(JsonLines(out) if as_json else TextLines(out))
         if page:
+            # It holds the messages, as the capture does.
+            page.touch(0o600)
             file = stack.enter_context(page.open("w", encoding="utf-8", errors="replace"))
             outputs.append(Page(file, capture.name))
         Analysis(registry, outputs).run(packets)

@@ -24,6 +24,7 @@ from .table import FRAME_KEY, Carriage, Layout, Table, TableStack
 
 _SECRETS: Final = ("response", "proof", "data", "parts")
 """Logins, and what is tunnelled unread: that may hold a login or the store's users."""
+_MAX_CREDIT: Final = 1 << 62
 _VIEWED: Final = (
     "message_id", "correlation_id", "reply_to", "type", "content_type", "content_encoding",
     "user_id", "app_id", "timestamp_ms", "properties",
@@ -133,7 +134,7 @@ def _follow_consumer(told: Description, link: _Link, count: int) -> None:
     series = fields["consumer"]
     match told.name:
         case "credit" if link.acknowledges is not None:
-            told.credit = link.credit = (link.credit or 0) + fields["count"]
+            told.credit = link.credit = min((link.credit or 0) + fields["count"], _MAX_CREDIT)
         case "deliver":
             if link.credit is not None:
                 told.credit = link.credit = link.credit - count

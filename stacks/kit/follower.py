@@ -21,6 +21,8 @@ from .table import TableStack
 MAX_FRAME_BYTES: Final = 130 * 1024 * 1024
 _MAX_SEARCH_BYTES: Final = 4 * 1024 * 1024
 """How far to look for a known protocol, and the largest frame that can be a way in."""
+_MAX_WASTED_BYTES: Final = 8 * _MAX_SEARCH_BYTES
+_TRIES_A_BYTE: Final = 8
 _LANDMARK_BYTES: Final = 24
 _NAME_BYTES: Final = 4
 """What the headers of one protocol's versions have in common."""
@@ -60,6 +62,8 @@ class Follower:
         self._describer: Describer | None = None
         self._ways = (_Way(False), _Way(True))
         self._has_given_up = False
+        self._patience = _MAX_WASTED_BYTES
+        """Frames that do not decode can overlap, and trying each would take quadratic time."""
 
     def join(self, stack: Stack) -> None:
         """Begin in the middle of a connection whose stack is known."""
@@ -73,6 +77,7 @@ class Follower:
         way = self._ways[up]
         way.parts.append(data)
         way.held += len(data)
+        self._patience = min(self._patience + _TRIES_A_BYTE * len(data), _MAX_WASTED_BYTES)
         if way.held >= way.needed:
             self._read(way, False)
 
@@ -194,6 +199,7 @@ class Follower:
             text = str(error) if isinstance(error, ParleyError) else "a frame does not decode"
             self._listener.mark(way.up, "undecodable", text, 1)
             way.is_lost = True
+            self._patience -= size if at + size <= len(data) else 0
             return at + 1
         self._listener.frame(way.up, told, describer)
         return at + size
@@ -203,7 +209,7 @@ class Follower:
         found, stack, way.needed = len(data), None, 0
         for candidate in [None] if self._make else self._foreign_stacks():
             make = self._make if candidate is None else _maker(candidate)
-            way_in = make and _way_in(make(), data, at, way.up, is_last)
+            way_in = make and self._way_in(make(), data, at, way.up, is_last)
             if way_in and way_in[0] < found:
                 (found, way.needed), stack = way_in, candidate
         if found == len(data) and not is_last:
@@ -218,6 +224,25 @@ class Follower:
         elif self._describer is None and way.skipped > _MAX_SEARCH_BYTES:
             self._has_given_up = True
         return found
+
+    def _way_in(
+        self, trial: Describer, data: bytes, at: int, up: bool, is_last: bool
+    ) -> tuple[int, int] | None:
+        """Where the first good frame begins, and 0; or one that may be, and the bytes it needs."""
+        while trial.landmark and self._patience > 0 and (match := trial.landmark.search(data, at)):
+            start, size = match.start(), 0
+            at = start + 1
+            try:
+                size = trial.measure(data, start)
+                if size and start + size <= len(data):
+                    trial.describe(data[start : start + size], up)
+                    return start, 0
+            except _UNREADABLE:
+                self._patience -= size
+                continue
+            if size <= _MAX_SEARCH_BYTES and not is_last:
+                return start, size or len(data) - start + 1
+        return None
 
     def _foreign_stacks(self) -> list[Stack | None]:
         families = [] if self.hello else self._registry.families()
@@ -238,22 +263,3 @@ def _maker(stack: Stack) -> Callable[[], Describer] | None:
     if isinstance(stack, TableStack):
         return lambda: TableDescriber(stack)
     return stack.describe if isinstance(stack, ForeignStack) else None
-
-
-def _way_in(
-    trial: Describer, data: bytes, at: int, up: bool, is_last: bool
-) -> tuple[int, int] | None:
-    """Where the first frame that decodes begins, and 0; or one that may, and the bytes it needs."""
-    while trial.landmark and (match := trial.landmark.search(data, at)):
-        start = match.start()
-        at = start + 1
-        try:
-            size = trial.measure(data, start)
-            if size and start + size <= len(data):
-                trial.describe(data[start : start + size], up)
-                return start, 0
-        except _UNREADABLE:
-            continue
-        if size <= _MAX_SEARCH_BYTES and not is_last:
-            return start, size or len(data) - start + 1
-    return None

@@ -8,6 +8,7 @@ from typing import Any, Final, NamedTuple
 import attrs
 
 from .amqp10_values import Array, Described, Pairs
+from .errors import LimitExceeded
 from .view import MAX_DEPTH
 
 MASKED: Final = "(masked)"
@@ -16,8 +17,10 @@ EVERY_LATER: Final = 1 << 64
 """As the last of some deliveries: all from the first on."""
 
 _PREVIEW_CHARACTERS: Final = 1024
+_FEW_SECRETS: Final = 16
+_MAX_SEARCHED_BYTES: Final = 1 << 25
 _SECRET_NAME: Final = re.compile(r"password|passwd|secret", re.IGNORECASE)
-_URL_PASSWORD: Final = re.compile(r"://[^/:@\s]{0,256}:([^/@\s]{1,256})@")
+_URL_PASSWORD: Final = re.compile(r"(://[^/:@\s]{0,256}:)([^/@\s]{1,256})@")
 _CONTROL_BYTES: Final = bytes([*range(0x09), *range(0x0E, 0x20)])
 
 
@@ -94,8 +97,10 @@ def shown(value: Any, depth: int = 0) -> Any:
     if isinstance(value, str):
         most = _PREVIEW_CHARACTERS
         return value if len(value) <= most else f"{value[:most]}... ({len(value)} characters)"
-    if isinstance(value, int) or value is None:
-        return value
+    if isinstance(value, int):
+        return value if -(1 << 63) <= value < 1 << 64 else shown(hex(value))
+    if value is None:
+        return None
     if isinstance(value, bytes):
         return _preview(value)
     depth += 1
@@ -105,7 +110,7 @@ def shown(value: Any, depth: int = 0) -> Any:
         mapping = {}
         for key, item in value.items() if isinstance(value, dict) else value.items:
             name = key if type(key) is str else str(shown(key, depth))
-            mapping[name] = item if isinstance(item, int) else shown(item, depth)
+            mapping[name] = shown(item, depth)
         return mapping
     if isinstance(value, (list, tuple, Array)):
         return [shown(item, depth) for item in value]
@@ -125,7 +130,10 @@ def mask(frame: bytes, fields: dict[str, Any], names: Iterable[str] = ()) -> byt
             secrets += _strings_in(fields[name])
             fields[name] = MASKED
     fields.update(_without_passwords(fields, secrets))
-    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+    distinct = dict.fromkeys(filter(None, secrets))
+    if len(distinct) > _FEW_SECRETS and len(distinct) * len(frame) > _MAX_SEARCHED_BYTES:
+        raise LimitExceeded(f"a frame with {len(distinct)} secrets is too much to mask")
+    for secret in sorted(distinct, key=len, reverse=True):
         # With the byte before it, so that a short secret is not found in the frame's structure.
         leads = (bytes([len(secret) & 0xFF]), bytes([0xA0 | len(secret) & 0x1F]), b":")
         for lead in [lead for lead in leads if lead + secret in frame] or [b""]:
@@ -145,10 +153,9 @@ def _without_passwords(value: Any, secrets: list[bytes]) -> Any:
         return cleaned
     if isinstance(value, list):
         return [_without_passwords(item, secrets) for item in value]
-    if isinstance(value, str):
-        for password in _URL_PASSWORD.findall(value):
-            secrets.append(password.encode())
-            value = value.replace(f":{password}@", f":{MASKED}@")
+    if isinstance(value, str) and (passwords := _URL_PASSWORD.findall(value)):
+        secrets += [password.encode() for _, password in passwords]
+        return _URL_PASSWORD.sub(rf"\1{MASKED}@", value)
     return value
 
 

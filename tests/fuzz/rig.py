@@ -18,6 +18,7 @@ from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 from tests.support.memory_disk import MemoryDisk
 from tests.support.store_rig import SteppedClock
 
+_STUCK_SECONDS = 30
 REGISTRY = router_registry()
 # Scanning folders would be most of the cost of each start.
 REGISTRY.scan = functools.cache(REGISTRY.scan)
@@ -116,7 +117,7 @@ class _Offline(asyncio.SelectorEventLoop):
 
 def run_offline(work):
     with asyncio.Runner(loop_factory=_Offline) as runner:
-        return runner.run(work)
+        return runner.run(asyncio.wait_for(work, _STUCK_SECONDS))
 
 
 class Rig:

@@ -122,6 +122,7 @@ def test_json_and_a_page_come_from_a_zipped_file(hellos, tmp_path):
     assert all({"connection", "packet", "stack", "name"} <= each.keys() for each in objects)
     assert names(objects).count("transfer") == 2
     assert "transfer" in (tmp_path / "page.html").read_text()
+    assert (tmp_path / "page.html").stat().st_mode & 0o777 == 0o600
 
 
 def test_another_kind_of_file_is_refused_and_no_file_is_harmed(tmp_path):
