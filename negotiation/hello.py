@@ -88,7 +88,10 @@ def choose(family: str, offered: Sequence[S], reply: Answer) -> S:
 
 def _unframe(data: bytes) -> tuple[dict[str, Any], bytes] | None:
     if not MAGIC.startswith(data[: len(MAGIC)]):
-        raise HelloError(f"expected {MAGIC!r}, got {data[: len(MAGIC)]!r}")
+        raise HelloError(
+            f"the other side began with {data[: len(MAGIC)]!r}, and not with ParleyMQ's hello:"
+            " is this another program's port?"
+        )
     if len(data) < PREFIX_BYTES:
         return None
     size = int.from_bytes(data[len(MAGIC) : PREFIX_BYTES], "big")

@@ -53,7 +53,7 @@ def _pass_on(format, data):
         _as_sent(convert(again, format))
     small = Converter(AMQP091, _SMALLEST_FRAME_BYTES).convert(message)
     assert len(small.properties) <= _SMALLEST_FRAME_BYTES
-    amqp10_payload.PayloadWriter().prepare(message, 1)
+    amqp10_payload.PayloadWriter().prepare(message, 1, 0)
     own = format_of(message)
     own.reply_to(message)
     own.set_reply_to(message, "elsewhere")

@@ -2,14 +2,17 @@
 
 import pytest
 
-from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq import admin
+from parleymq.client.message import Outgoing
+from parleymq.stacks.kit.mgmt.client import ClientEnd
+from parleymq.stacks.model.errors import PreconditionFailed, ProtocolError
 from parleymq.stacks.model.message import AMQP091, AMQP10, NATIVE
 from parleymq.stacks.model.values import pack_value
 from parleymq.swiftlets.auth.users import Permission
 from parleymq.swiftlets.queues.policies import Policy
 from tests.fuzz import seeds
 from tests.fuzz.link_targets import linked
-from tests.fuzz.rig import REGISTRY, in_a_router
+from tests.fuzz.rig import REGISTRY, QuietWire, in_a_router
 from tests.fuzz.speakers import native_frame, speak_091
 
 
@@ -40,3 +43,23 @@ def test_a_neighbours_unreadable_message_becomes_a_dead_letter(format, propertie
         assert properties + b"body" in reader.heard
 
     play()
+
+
+@pytest.mark.parametrize("timestamp", [float("inf"), "noon"])
+def test_a_timestamp_that_is_no_time_is_refused(timestamp):
+    with pytest.raises(ValueError, match="timestamp"):
+        Outgoing(b"", timestamp=timestamp)
+
+
+def test_an_import_whose_keys_are_not_text_is_refused(router):
+    queue = {"name": "q", "vhost": "/", "durable": True, "arguments": {1: 2}}
+    with admin.connect(router.url) as tool, pytest.raises(PreconditionFailed, match="text"):
+        tool.router(tool.name).run("/router", "import", document={"queues": [queue]})
+
+
+def test_a_part_of_a_reply_that_is_no_list_is_refused():
+    tool = ClientEnd(QuietWire(), REGISTRY.stacks("mgmt")[-1], "guest", "guest", "")
+    tool.tell = lambda name, **fields: None
+    pending = tool.request("list", "/", "/queues", {}, 1000)
+    with pytest.raises(ProtocolError, match="list"):
+        tool.handle_sealed("part", {"id": pending.id, "value": pack_value(7)})
