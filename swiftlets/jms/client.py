@@ -128,6 +128,7 @@ class JmsClient(CoreClient):
         )
 
     def _temporary(self, name: str) -> str:
+        self._finish_ending(name)
         if name not in self.host.queues:
             if len(self._exclusive) >= MAX_TEMPORARIES:
                 raise LimitExceeded(f"a connection is limited to {MAX_TEMPORARIES} temporaries")

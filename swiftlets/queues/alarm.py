@@ -34,6 +34,15 @@ class Alarm:
             self._timer.cancel()
             self._timer = None
 
+    def close(self) -> None:
+        """It lets go of the callback, whose object then holds no cycle through it."""
+        self.cancel()
+        self._callback = _do_nothing
+
     def _ring(self) -> None:
         self._timer = None
         self._callback()
+
+
+def _do_nothing() -> None:
+    pass

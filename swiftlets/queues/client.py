@@ -1,8 +1,9 @@
 """A logged-in client's commands: checks each, and has the virtual host carry it out."""
 
 import collections
+import functools
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Final, Protocol
 
 import attrs
@@ -34,6 +35,7 @@ DEFAULT_EXCHANGE_NAME: Final = "amq.default"
 REMOTE_EXCHANGE: Final = "amq.remote"
 SUBSCRIPTION_PREFIX: Final = "amq.subscription."
 TEMPORARY_TRAIT: Final = "temporary"
+_BACKLOGS: Final = {"amq.backlog.": DEFAULT_EXCHANGE_NAME, "amq.topic-backlog.": TOPIC_EXCHANGE}
 
 
 class Rights(Protocol):
@@ -73,6 +75,8 @@ class CoreClient(Client):
         self._compile_selector = compile_selector
         self._exclusive: dict[Queue, None] = {}
         self._waiting: collections.deque[Callable[[], None]] | None = None
+        self._has_jobs = False
+        """It may have started some that its answers must wait for."""
         clients[self] = None
 
     def when_safe(self, callback: Callable[[], None]) -> None:
@@ -83,7 +87,13 @@ class CoreClient(Client):
         if self._waiting is None:
             self._waiting = collections.deque()
         self._waiting.append(callback)
-        self.host.store.after_sync(self._now_safe)
+        if self._has_jobs and self.host.chores.has_jobs():
+            self.host.chores.after_jobs(
+                functools.partial(self.host.store.after_sync, self._now_safe)
+            )
+        else:
+            self._has_jobs = False
+            self.host.store.after_sync(self._now_safe)
 
     def sync_settlements(self) -> None:
         if self.subscriptions.settled_stored:
@@ -109,9 +119,8 @@ class CoreClient(Client):
         if not self.visitor.rights.allows(right, name or DEFAULT_EXCHANGE_NAME):
             label = self.host.label(kind, name or DEFAULT_EXCHANGE_NAME)
             raise AccessRefused(f"{right} access to {label} refused for user {self.user!r}")
-        # The name of such a queue holds its subscription's, which a pattern can match by chance.
-        if kind == "queue" and right != CONFIGURE and name.startswith(SUBSCRIPTION_PREFIX):
-            self.require(right, "exchange", TOPIC_EXCHANGE)
+        if exchange := also_needed(right, kind, name):
+            self.require(right, "exchange", exchange)
 
     def target(self, exchange: str) -> Target:
         if not exchange and not self.visitor.rights.allows(WRITE, DEFAULT_EXCHANGE_NAME):
@@ -150,6 +159,7 @@ class CoreClient(Client):
 
     def declare_queue(self, command: DeclareQueue) -> QueueStatus:
         name = command.name or f"amq.gen-{secrets.token_urlsafe(16)}"
+        self._finish_ending(name)
         if name in self.host.queues:
             queue = self._queue(CONFIGURE, name)
             label = self.host.label("queue", name)
@@ -162,7 +172,7 @@ class CoreClient(Client):
             self.require(CONFIGURE, "queue", name)
             if isinstance(exchange := command.arguments.get("x-dead-letter-exchange"), str):
                 self.require(READ, "queue", name)
-                self._require_onward(exchange, command.arguments.get("x-dead-letter-routing-key"))
+                self.require_onward(exchange, command.arguments.get("x-dead-letter-routing-key"))
             queue = self.host.add_queue(attrs.evolve(command, name=name))
             if command.exclusive:
                 self.own(queue)
@@ -184,8 +194,9 @@ class CoreClient(Client):
 
     def purge_queue(self, name: str) -> int:
         queue = self._queue(READ, name)
-        self.publisher.wrote_durable |= queue.durable
-        return queue.purge()
+        purged = queue.purge()
+        self._removed(queue.durable)
+        return purged
 
     def delete_queue(self, name: str, if_unused: bool = False, if_empty: bool = False) -> int:
         if name not in self.host.queues:
@@ -198,7 +209,7 @@ class CoreClient(Client):
             raise PreconditionFailed(f"{self.host.label('queue', name)} not empty")
         ready = queue.ready
         self.host.delete_queue(queue)
-        self.publisher.wrote_durable |= queue.durable
+        self._removed(queue.durable)
         return ready
 
     def declare_exchange(self, command: DeclareExchange) -> None:
@@ -210,7 +221,7 @@ class CoreClient(Client):
             self._refuse_reserved("exchange", command.name)
             if isinstance(alternate := command.arguments.get("alternate-exchange"), str):
                 self.require(READ, "exchange", command.name)
-                self._require_onward(alternate)
+                self.require_onward(alternate)
             self.host.add_exchange(command)
         self.publisher.wrote_durable |= command.durable
 
@@ -226,12 +237,12 @@ class CoreClient(Client):
             if if_unused and exchange.bindings:
                 raise PreconditionFailed(f"{self.host.label('exchange', name)} in use")
             self.host.delete_exchange(exchange)
-            self.publisher.wrote_durable |= exchange.declaration.durable
+            self._removed(exchange.declaration.durable)
 
     def bind(self, command: Bind) -> None:
         self._check_binding(command)
         if command.to_exchange:
-            self._require_onward(command.destination)
+            self.require_onward(command.destination)
         self.host.bind(command)
 
     def unbind(self, command: Bind) -> None:
@@ -250,8 +261,24 @@ class CoreClient(Client):
         del self._clients[self]
         for subscription in list(self.subscriptions.open):
             subscription.cancel()
+        if self._exclusive:
+            self.host.chores.start(self._delete_exclusive())
+
+    def _delete_exclusive(self) -> Iterator[int]:
         for queue in list(self._exclusive):
             if not queue.deleted:
+                self.host.delete_queue(queue)
+            yield 1
+
+    def _removed(self, durable: bool) -> None:
+        self.publisher.wrote_durable |= durable
+        self._has_jobs |= durable
+
+    def _finish_ending(self, name: str) -> None:
+        """A queue that waits for its turn to be deleted must not stand in a newcomer's way."""
+        if queue := self.host.queues.get(name):
+            is_orphan = isinstance(queue.owner, CoreClient) and queue.owner.closed
+            if is_orphan or queue.is_abandoned:
                 self.host.delete_queue(queue)
 
     def _now_safe(self) -> None:
@@ -276,7 +303,7 @@ class CoreClient(Client):
             raise ResourceLocked(f"cannot obtain exclusive access to locked {label}")
         return queue
 
-    def _require_onward(self, exchange: str, key: object = None) -> None:
+    def require_onward(self, exchange: str, key: object = None) -> None:
         """The router will publish there for this client, and checks no message when it does."""
         self.require(WRITE, "exchange", exchange)
         if exchange == REMOTE_EXCHANGE:
@@ -315,6 +342,18 @@ class CoreClient(Client):
     def _refuse_reserved(self, kind: str, name: str) -> None:
         if name.startswith(RESERVED_PREFIX):
             raise AccessRefused(f"{kind} name {name!r} contains reserved prefix 'amq.*'")
+
+
+def also_needed(right: str, kind: str, name: str) -> str | None:
+    """The exchange on which the right is needed too, for a queue that the router has named.
+
+    A pattern can match such a name by chance, and the queue holds what was sent to other names.
+    """
+    if kind != "queue":
+        return None
+    if name.startswith(SUBSCRIPTION_PREFIX):
+        return None if right == CONFIGURE else TOPIC_EXCHANGE
+    return next((also for prefix, also in _BACKLOGS.items() if name.startswith(prefix)), None)
 
 
 def _status(queue: Queue) -> QueueStatus:

@@ -66,7 +66,7 @@ class Cursor:
             if message is None or message.id != id:
                 self.allowance -= 1
             elif self._matches(message):
-                lane.returned.remove_at(index)
+                lane.take_at(lane.returned, index, message)
                 return message
         return None
 
@@ -93,7 +93,7 @@ class Cursor:
                 continue
             if in_memory:
                 if not self.browsing:
-                    line.remove_at(index)
+                    lane.take_at(line, index, message)
                 return message
             if lane.is_in_rest(message) if self.browsing else lane.take_from_rest(message):
                 return message

@@ -7,19 +7,22 @@ import datetime
 from collections.abc import Callable
 from typing import Any, Final
 
+from parleymq.stacks.model.errors import Unsupported
 from parleymq.stacks.model.formats import describe, format_of
 from parleymq.stacks.model.message import AMQP091, Message, address_of
 from parleymq.stacks.model.port import ROUTED
-from parleymq.stacks.model.values import pack_value, unpack_value
+from parleymq.stacks.model.values import pack_value
 from parleymq.swiftlets.logs import limited_log
 from parleymq.swiftlets.turn import Task, Turn
 
+from .blind_keys import blind_keys, envelope, may_have_blind_keys, take_blind_keys, texts
 from .queue import UNDELIVERABLE, Queue
 from .switch import Sender, Switch
 
 log: Final = limited_log("queues")
 
 _RETRY_MS: Final = 1000
+_LETTER_EFFORT: Final = 48
 _KEYS_FIELD: Final = "dead-letter-keys"
 """In the envelope of a dead letter: its further routing keys. Only with it is `x-death` believed,
 since a client that publishes a dead letter again must not have it taken for a cycle."""
@@ -40,10 +43,11 @@ class DeadLetters(Task):
 
     def add(self, queue: Queue, message: Message, reason: str, detail: str) -> None:
         rules = queue.rules
-        by_default = bool(rules.dead_letter_queue) and reason in ("rejected", "delivery_limit")
+        by_default = bool(rules.dead_letter_queue) and reason in rules.kept_reasons
         if rules.dead_letter_exchange is None and not by_default:
             self._drop(queue, reason)
         else:
+            queue.host.chores.spend(_LETTER_EFFORT)
             self._letters.append((queue, message.copy(), reason, detail))
         self._turn.schedule(self)
 
@@ -59,7 +63,12 @@ class DeadLetters(Task):
     def forward(self, source: Queue, message: Message) -> None:
         exchange = self._switch.exchanges.get(message.address.exchange)
         keys = routing_keys(message)
-        routed = [] if exchange is None else self._switch.walk(exchange, keys, message, None)
+        try:
+            routed = [] if exchange is None else self._switch.walk(exchange, keys, message, None)
+        except Unsupported:
+            # The plugin of an exchange's type is missing, and may come back.
+            self._retry(source, message)
+            return
         deaths = _deaths(message)
         queues = [queue for queue in routed if not _is_cycle(deaths, queue.name)]
         if routed and not queues:
@@ -69,11 +78,13 @@ class DeadLetters(Task):
             and not source.deleted
             and not _all_take(queues, message)
         ):
-            message.id = source.host.store.new_id()
-            message.deliver_at_ms = self._turn.now_ms() + _RETRY_MS
-            source.held(UNDELIVERABLE).hold(message, source.durable)
+            self._retry(source, message)
         elif self._sender.send(queues, message) != ROUTED:
             self._drop(source, "no queue took the dead letter")
+
+    def _retry(self, source: Queue, message: Message) -> None:
+        if not source.deleted:
+            hold_again(source, UNDELIVERABLE, message)
 
     def _drop(self, queue: Queue, why: str) -> None:
         queue.dropped += 1
@@ -81,7 +92,7 @@ class DeadLetters(Task):
         self._turn.schedule(self)
 
     def _readdress(self, queue: Queue, message: Message, reason: str, detail: str) -> None:
-        origin, keys = message.address, routing_keys(message)
+        origin, keys = message.address, _visible_keys(message)
         death: dict[str, Any] = {
             "count": 1,
             "reason": reason,
@@ -110,9 +121,11 @@ class DeadLetters(Task):
         if message.expires_at_ms:
             format.clear_expiry(message)
         rules = queue.rules
-        keeps_keys = rules.dead_letter_exchange is not None and rules.dead_letter_key is None
+        keeps_keys = queue.reroutes_by_own_keys()
+        if not keeps_keys and may_have_blind_keys(message):
+            take_blind_keys(message)
         message.extra = pack_value(
-            _envelope(message) | {_KEYS_FIELD: keys[1:] if keeps_keys else []}
+            envelope(message) | {_KEYS_FIELD: keys[1:] if keeps_keys else []}
         )
         if rules.dead_letter_exchange is None:
             self._provide(rules.dead_letter_queue)
@@ -122,27 +135,32 @@ class DeadLetters(Task):
             message.address = address_of(rules.dead_letter_exchange, key)
 
 
+def hold_again(queue: Queue, lane: int, message: Message) -> None:
+    """For a message that cannot go where it should just now."""
+    message.id = queue.host.store.new_id()
+    message.deliver_at_ms = queue.host.turn.now_ms() + _RETRY_MS
+    queue.held(lane).hold(message, queue.durable)
+
+
 def _all_take(queues: list[Queue], message: Message) -> bool:
     return bool(queues) and not any(queue.refuses(1, len(message.body)) for queue in queues)
 
 
-def _envelope(message: Message) -> dict[str, Any]:
-    fields: dict[str, Any] = unpack_value(message.extra) if message.extra else {}
-    return fields
-
-
 def routing_keys(message: Message) -> list[str]:
-    """Those of a message that is routed once more. BCC keys are not stored."""
-    keys = _envelope(message).get(_KEYS_FIELD)
+    """Those of a message that is routed once more."""
+    return _visible_keys(message) + blind_keys(message)
+
+
+def _visible_keys(message: Message) -> list[str]:
+    keys = envelope(message).get(_KEYS_FIELD)
     if keys is None and message.format == AMQP091:
         keys = (describe(message).properties or {}).get("CC")
-    further = [key for key in keys if isinstance(key, str)] if isinstance(keys, list) else []
-    return [message.address.key, *further]
+    return [message.address.key, *texts(keys)]
 
 
 def _deaths(message: Message) -> list[dict[str, Any]]:
     """Latest first."""
-    if _KEYS_FIELD not in _envelope(message):
+    if _KEYS_FIELD not in envelope(message):
         return []
     deaths = (describe(message).properties or {}).get("x-death")
     return (

@@ -14,25 +14,32 @@ from parleymq.swiftlets.store.store import Store
 from parleymq.swiftlets.turn import Turn
 
 from .alarm import Alarm
+from .chores import BYTES_AN_EFFORT, Chores
 from .lane import READ_AHEAD
 
 log: Final = logging.getLogger("parleymq.queues")
 
 _ID_BITS: Final = 60
-_SLICE_MESSAGES: Final = 1024
+_RELEASE_EFFORT: Final = 24
 
 
 class Delays:
     def __init__(
-        self, turn: Turn, store: Store, shelf: int, release: Callable[[Message], None]
+        self,
+        turn: Turn,
+        store: Store,
+        chores: Chores,
+        shelf: int,
+        release: Callable[[Message], None],
     ) -> None:
         """A due message is removed and handed to `release` in the same commit."""
         self._turn = turn
         self._store = store
+        self._chores = chores
         self._shelf = store.shelf(shelf)
         self._release = release
         self._due: list[int] = []
-        self._alarm = Alarm(turn, self._release_due)
+        self._alarm = Alarm(turn, self._postpone)
         self._recovered_to = 0
         self._recover_below = 0
         if self._shelf.ids().count:
@@ -51,35 +58,42 @@ class Delays:
         self._due = []
 
     def close(self) -> None:
-        self._alarm.cancel()
+        self._alarm.close()
+        self._due, self._recover_below = [], 0
         self._store.drop(self._shelf)
 
     def _note(self, message: Message) -> None:
         heapq.heappush(self._due, message.deliver_at_ms << _ID_BITS | message.id)
         self._alarm.ring_by(message.deliver_at_ms)
 
+    def _postpone(self) -> None:
+        self._chores.later(self._release_due)
+
     def _release_due(self) -> None:
         try:
-            if self._recover_slice():
-                self._alarm.ring_by(0)
-                return
-            allowance = _SLICE_MESSAGES
-            while allowance > 0:
-                if not self._due or self._due[0] >> _ID_BITS > self._turn.now_ms():
-                    break
-                id = self._due[0] & ((1 << _ID_BITS) - 1)
-                message = self._store.read(self._shelf.ids(), id, 1)[0]
-                heapq.heappop(self._due)
-                allowance -= 1 + len(message.body) // 4096
-                self._shelf.remove(id, id + 1)
-                message.stored = False
-                message.deliver_at_ms = 0
-                self._release(message)
+            while self._chores.has_time() and (self._recover_slice() or self._release_first()):
+                pass
         except StoreError as error:
             log.error("delayed messages are held up: %s", error)
             return
-        if self._due:
+        if self._recovered_to < self._recover_below:
+            self._alarm.ring_by(0)
+        elif self._due:
             self._alarm.ring_by(self._due[0] >> _ID_BITS)
+
+    def _release_first(self) -> bool:
+        """False if none is due."""
+        if not self._due or self._due[0] >> _ID_BITS > self._turn.now_ms():
+            return False
+        id = self._due[0] & ((1 << _ID_BITS) - 1)
+        message = self._store.read(self._shelf.ids(), id, 1)[0]
+        heapq.heappop(self._due)
+        self._chores.spend(_RELEASE_EFFORT + len(message.body) // BYTES_AN_EFFORT)
+        self._shelf.remove(id, id + 1)
+        message.stored = False
+        message.deliver_at_ms = 0
+        self._release(message)
+        return True
 
     def _recover_slice(self) -> bool:
         """Learn when the messages from before the restart are due. False once that is done."""
@@ -87,7 +101,8 @@ class Delays:
             return False
         messages = self._store.read(self._shelf.ids(), self._recovered_to, READ_AHEAD)
         for message in messages:
+            self._chores.spend(1 + len(message.body) // BYTES_AN_EFFORT)
             if message.id < self._recover_below:
                 self._note(message)
         self._recovered_to = messages[-1].id + 1 if messages else self._recover_below
-        return self._recovered_to < self._recover_below
+        return True

@@ -20,8 +20,7 @@ def _apply_settings(kernel: Kernel) -> None:
         shared.native_rules, consumer_timeout_ms=timeout_ms, delivery_limit=settings.delivery_limit
     )
     for host in swiftlet.hosts.values():
-        for queue in host.queues.values():
-            host.apply_rules(queue)
+        host.reapply_rules()
 
 
 @hookimpl

@@ -20,6 +20,8 @@ class Binding:
         self.key = command.key
         self.queue = queue
         self.exchange = exchange
+        self.source: Exchange | None = None
+        """Set while it is in force."""
         self.identity = identity_of(command)
 
 

@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""The direct, headers and consistent-hash exchange types."""
+"""The direct, headers and consistent-hash exchange types, and a stand-in for a missing one."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import Any, Final
 
 from parleymq.stacks.model.commands import DeclareExchange
-from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
 from parleymq.stacks.model.formats import describe
 from parleymq.stacks.model.message import Message
 
@@ -127,6 +127,17 @@ class ConsistentHashExchange(Exchange):
             if score > best_score:
                 best, best_score = [binding], score
         return best
+
+
+class StandIn(Exchange):
+    """A saved exchange whose type's plugin is gone. It keeps its bindings, and refuses messages."""
+
+    def match(self, key: str, message: Message) -> Iterable[Binding]:
+        kind = self.declaration.arguments.get("x-delayed-type", self.declaration.type)
+        raise Unsupported(
+            f"no plugin provides the type {kind!r} of exchange {self.name!r};"
+            " install it, or delete the exchange"
+        )
 
 
 def _hash(text: str) -> int:

@@ -1,6 +1,7 @@
 """A virtual host: makes, saves and deletes its queues, exchanges, bindings and policies."""
 
-from collections.abc import Callable, Mapping
+import logging
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Final
 
 import attrs
@@ -11,9 +12,11 @@ from parleymq.stacks.model.message import Message, pack_name
 from parleymq.swiftlets.store.store import Store
 from parleymq.swiftlets.turn import Turn
 
-from .dead_letters import DeadLetters, routing_keys
+from .chores import Chores
+from .dead_letters import DeadLetters, hold_again, routing_keys
+from .departures import Departures
 from .exchange import Binding, Exchange, identity_of
-from .exchange_types import ConsistentHashExchange, DirectExchange, HeadersExchange
+from .exchange_types import ConsistentHashExchange, DirectExchange, HeadersExchange, StandIn
 from .marks import Marks
 from .memory import Memory
 from .policies import Policy, definition_for
@@ -21,6 +24,8 @@ from .queue import UNDELIVERABLE, Queue, Surroundings
 from .rules import Rules, check_declaration, check_values, rules_for
 from .switch import Sender, Switch, WaitingRoom, mark_as_waited
 from .topic_exchange import TopicExchange
+
+log = logging.getLogger("parleymq.queues")
 
 DELAYING_TYPE: Final = "x-delayed-message"
 NATIVE_TRAIT: Final = "native"
@@ -43,6 +48,10 @@ BUILT_IN: Final = {
     "amq.headers": "headers",
     "amq.match": "headers",
 }
+_DELETE_EFFORT: Final = 24
+_CHANGE_EFFORT: Final = 16
+_FEW_BINDINGS: Final = 16
+"""These go in the commit of their queue or exchange, however busy the turn."""
 
 
 class Observer:
@@ -62,6 +71,7 @@ class Shared:
 
     turn: Turn
     store: Store
+    chores: Chores
     memory: Memory
     marks: Marks
     sender: Sender
@@ -88,13 +98,16 @@ class VirtualHost(Surroundings):
     """Nothing here checks a permission: `CoreClient` does that, for what clients ask."""
 
     def __init__(self, name: str, shared: Shared) -> None:
-        super().__init__(name, shared.turn, shared.store, shared.memory, shared.marks)
+        super().__init__(
+            name, shared.turn, shared.store, shared.chores, shared.memory, shared.marks
+        )
         self.shared = shared
         self.switch = Switch()
         self.queues = self.switch.queues
         self.exchanges = self.switch.exchanges
         self.policies: dict[str, Policy] = {}
         self._incoming: dict[object, dict[str, Binding]] = {}
+        self._departures = Departures(self.chores)
         self._dead_letters = DeadLetters(self.turn, self.switch, shared.sender, self.native_queue)
         for exchange, kind in BUILT_IN.items():
             self.add_exchange(DeclareExchange(name=exchange, type=kind), save=False)
@@ -119,6 +132,7 @@ class VirtualHost(Surroundings):
         if not number:
             pack_name(command.name)
             check_declaration(command, self.label("queue", command.name))
+        self._departures.finish(("queue", command.name))
         queue = Queue(self, number or self.store.new_id(), command)
         queue.traits = dict(traits or {})
         self.queues[queue.name] = queue
@@ -142,16 +156,21 @@ class VirtualHost(Surroundings):
         del self.queues[queue.name]
         self.switch.changed()
         queue.close(NotFound(f"{self.label('queue', queue.name)} was deleted"))
-        self._unsave("queue", queue.name)
-        for binding in self.bindings_to(queue):
-            self.unbind(binding.command)
+        self._retire("queue", queue.name, self.bindings_to(queue))
         for observer in self.shared.observers:
             observer.queue_deleted(self, queue)
 
     def add_exchange(
         self, command: DeclareExchange, number: int = 0, save: bool = True
     ) -> Exchange:
-        exchange = new_exchange(self.shared, command, self.label("exchange", command.name))
+        try:
+            exchange = new_exchange(self.shared, command, self.label("exchange", command.name))
+        except (Unsupported, PreconditionFailed) as error:
+            if save:
+                raise
+            log.error("%s refuses messages: %s", self.label("exchange", command.name), error)
+            exchange = StandIn(command)
+        self._departures.finish(("exchange", command.name))
         if command.type == DELAYING_TYPE:
             number = number or self.store.new_id()
             hidden = DeclareQueue(name=command.name, durable=command.durable)
@@ -164,13 +183,12 @@ class VirtualHost(Surroundings):
 
     def delete_exchange(self, exchange: Exchange) -> None:
         exchange.deleted = True
-        for binding in [*exchange.bindings.values(), *self.bindings_to(exchange)]:
-            self.unbind(binding.command)
         del self.exchanges[exchange.name]
         self.switch.changed()
-        self._unsave("exchange", exchange.name)
         if exchange.waiting_room is not None:
             exchange.waiting_room.close(NotFound("the exchange was deleted"))
+        bindings = [*exchange.bindings.values(), *self.bindings_to(exchange)]
+        self._retire("exchange", exchange.name, bindings)
 
     def bindings_to(self, destination: Queue | Exchange) -> list[Binding]:
         return list(self._incoming.get(destination, {}).values())
@@ -187,6 +205,7 @@ class VirtualHost(Surroundings):
         if binding.identity in source.bindings:
             return
         source.add(binding)
+        binding.source = source
         self._incoming.setdefault(binding.queue or binding.exchange, {})[binding.identity] = binding
         self.switch.changed()
         if durable and source.declaration.durable and save:
@@ -197,9 +216,95 @@ class VirtualHost(Surroundings):
     def unbind(self, command: Bind) -> None:
         source = self.exchanges.get(command.source)
         binding = None if source is None else source.bindings.get(identity_of(command))
-        if source is None or binding is None:
-            return
+        if source is not None and binding is not None:
+            self._remove_binding(source, binding)
+
+    def set_policy(self, policy: Policy, save: bool = True) -> None:
+        if save:
+            policy.check()
+            self._save("policy", policy.name, policy)
+        self.policies[policy.name] = policy
+        self.reapply_rules()
+
+    def delete_policy(self, name: str) -> None:
+        if self.policies.pop(name, None) is None:
+            raise NotFound(f"no {self.label('policy', name)}")
+        self._unsave("policy", name)
+        self.reapply_rules()
+
+    def reapply_rules(self) -> None:
+        self.chores.start(self._apply_policies())
+
+    def apply_rules(self, queue: Queue) -> None:
+        arguments = queue.declaration.arguments
+        kind = f"{arguments.get('x-queue-type', 'classic')}_queues"
+        policy = definition_for(self.policies.values(), queue.name, "queues", kind)
+        policy = {**policy, **queue.traits.get(RULES_TRAIT, {})}
+        native = queue.traits.get(NATIVE_TRAIT)
+        defaults = self.shared.native_rules if native else self.shared.declared_rules
+        if queue.name == defaults.dead_letter_queue:
+            defaults = attrs.evolve(self.shared.declared_rules, dead_letter_queue="")
+        queue.apply(rules_for(arguments, policy, defaults))
+
+    def clear(self) -> Iterator[int]:
+        """The steps that delete all that it holds."""
+        while self.queues or self.exchanges:
+            for queue in list(self.queues.values()):
+                if not queue.deleted:
+                    self.delete_queue(queue)
+                yield from self._departures.steps()
+            for exchange in list(self.exchanges.values()):
+                if not exchange.deleted:
+                    self.delete_exchange(exchange)
+                yield from self._departures.steps()
+        for name in list(self.policies):
+            self.delete_policy(name)
+
+    def dead_letter(self, queue: Queue, message: Message, reason: str, detail: str) -> None:
+        self._dead_letters.add(queue, message, reason, detail)
+
+    def release_held(self, queue: Queue, lane: int, message: Message) -> None:
+        if lane == UNDELIVERABLE:
+            self._dead_letters.forward(queue, message)
+        elif isinstance(queue, WaitingRoom):
+            self._route_delayed(queue, lane, message)
+        elif queue.refuses(1, len(message.body)):
+            # It was confirmed long ago, so it waits for room.
+            hold_again(queue, lane, message)
+        else:
+            self.shared.sender.send([queue], message)
+
+    def _route_delayed(self, room: WaitingRoom, lane: int, message: Message) -> None:
+        exchange, due = self.exchanges[room.name], message.copy()
+        mark_as_waited(due)
+        try:
+            queues = self.switch.walk(exchange, routing_keys(due), due, exchange)
+        except Unsupported:
+            # The plugin of an exchange's type is missing, and may come back.
+            hold_again(room, lane, message)
+        else:
+            self.shared.sender.send(queues, due)
+
+    def _retire(self, kind: str, name: str, bindings: list[Binding]) -> None:
+        """The saved definition goes last, so that no crash leaves a binding without an end."""
+
+        def steps() -> Iterator[int]:
+            while bindings:
+                binding = bindings.pop()
+                if binding.source is not None:
+                    self._remove_binding(binding.source, binding)
+                yield _CHANGE_EFFORT
+            self._unsave(kind, name)
+
+        self.chores.spend(_DELETE_EFFORT)
+        if len(bindings) <= _FEW_BINDINGS:
+            self.chores.spend(sum(steps()))
+        else:
+            self._departures.start((kind, name), steps())
+
+    def _remove_binding(self, source: Exchange, binding: Binding) -> None:
         source.remove(binding)
+        binding.source = None
         destination = binding.queue or binding.exchange
         del self._incoming[destination][binding.identity]
         if not self._incoming[destination]:
@@ -211,63 +316,14 @@ class VirtualHost(Surroundings):
         if source.declaration.auto_delete and not source.bindings and not source.deleted:
             self.delete_exchange(source)
 
-    def set_policy(self, policy: Policy, save: bool = True) -> None:
-        if save:
-            policy.check()
-            self._save("policy", policy.name, policy)
-        self.policies[policy.name] = policy
-        self._apply_policies()
-
-    def delete_policy(self, name: str) -> None:
-        if self.policies.pop(name, None) is None:
-            raise NotFound(f"no {self.label('policy', name)}")
-        self._unsave("policy", name)
-        self._apply_policies()
-
-    def apply_rules(self, queue: Queue) -> None:
-        arguments = queue.declaration.arguments
-        kind = f"{arguments.get('x-queue-type', 'classic')}_queues"
-        policy = definition_for(self.policies.values(), queue.name, "queues", kind)
-        policy = {**policy, **queue.traits.get(RULES_TRAIT, {})}
-        native = queue.traits.get(NATIVE_TRAIT)
-        defaults = self.shared.native_rules if native else self.shared.declared_rules
-        if queue.name == defaults.dead_letter_queue:
-            defaults = self.shared.declared_rules
-        queue.apply(rules_for(arguments, policy, defaults))
-
-    def clear(self) -> None:
-        """Delete all that it holds."""
-        for queue in list(self.queues.values()):
-            self.delete_queue(queue)
-        while self.exchanges:
-            self.delete_exchange(next(iter(self.exchanges.values())))
-        for name in list(self.policies):
-            self.delete_policy(name)
-
-    def dead_letter(self, queue: Queue, message: Message, reason: str, detail: str) -> None:
-        self._dead_letters.add(queue, message, reason, detail)
-
-    def release_held(self, queue: Queue, lane: int, message: Message) -> None:
-        if lane == UNDELIVERABLE:
-            self._dead_letters.forward(queue, message)
-        elif isinstance(queue, WaitingRoom):
-            exchange = self.exchanges[queue.name]
-            mark_as_waited(message)
-            queues = self.switch.walk(exchange, routing_keys(message), message, exchange)
-            self.shared.sender.send(queues, message)
-        elif queue.refuses(1, len(message.body)):
-            # It was confirmed long ago, so it waits for room.
-            message.deliver_at_ms = self.turn.now_ms() + 1000
-            message.id = self.store.new_id()
-            queue.held(lane).hold(message, queue.durable)
-        else:
-            self.shared.sender.send([queue], message)
-
-    def _apply_policies(self) -> None:
-        for queue in self.queues.values():
-            self.apply_rules(queue)
-        for exchange in self.exchanges.values():
+    def _apply_policies(self) -> Iterator[int]:
+        for exchange in list(self.exchanges.values()):
             self._apply_alternate(exchange)
+            yield _CHANGE_EFFORT
+        for queue in list(self.queues.values()):
+            if not queue.deleted:
+                self.apply_rules(queue)
+            yield _CHANGE_EFFORT + len(self.policies)
 
     def _apply_alternate(self, exchange: Exchange) -> None:
         policy = definition_for(self.policies.values(), exchange.name, "exchanges")

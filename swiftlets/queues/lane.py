@@ -7,14 +7,17 @@ there is a rest, new messages join it. Those that were given back are merged in 
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from operator import attrgetter
+from collections.abc import Iterator
 from typing import Final
 
 from parleymq.stacks.model.message import Message
 from parleymq.swiftlets.store.id_set import IdSet
 from parleymq.swiftlets.store.store import Shelf, Store
 
+from .amendments import Amendments
+from .chores import BYTES_AN_EFFORT
+from .failures import Failures
+from .line import Line
 from .memory import Share
 
 LANE_BITS: Final = 9
@@ -22,15 +25,18 @@ LANE_BITS: Final = 9
 ALL_IDS: Final = 1 << 60
 READ_AHEAD: Final = 512
 _RETURNS_KEPT: Final = 512
-
-_id_of: Final = attrgetter("id")
+_READ_EFFORT: Final = 16
+_RELEASED_A_STEP: Final = 256
 
 
 class Lane:
-    def __init__(self, store: Store, shelf: Shelf, share: Share, priority: int) -> None:
+    def __init__(
+        self, store: Store, shelf: Shelf, share: Share, failures: Failures, priority: int
+    ) -> None:
         self.priority = priority
         self.shelf = shelf
         self.rest = IdSet()
+        self.amendments = Amendments(store, shelf)
         self.returns = 0
         """How many messages were ever given back."""
         self.delivered_below = 0
@@ -41,10 +47,28 @@ class Lane:
         self.returned = Line()
         self._last_returns: list[int] = []
         self._returned_seen = False
+        self._failures = failures
+        self._picked: dict[int, None] = {}
+        """The ids of those that a cursor took out of turn, until they are finished with."""
+        # Of the rest, the messages with these ids are not yet counted in `ready_bytes`.
+        self._unweighed_first = 0
+        self._unweighed_end = 0
 
-    def recover(self) -> None:
+    def recover(self, delivered_below: int) -> None:
         for first, end in self.shelf.ids().runs(0, ALL_IDS):
             self.rest.add(first, end)
+            self._unweighed_end = end
+        self.delivered_below = delivered_below
+
+    def weigh(self) -> int:
+        """Count a few more in `ready_bytes`. Returns the effort, which is 0 once all are."""
+        if self._unweighed_first >= self._unweighed_end:
+            return 0
+        messages = self._store.read(self.rest, self._unweighed_first, READ_AHEAD)
+        size = sum([len(message.body) for message in messages if self._is_unweighed(message)])
+        self._share.ready_bytes += size
+        self._unweighed_first = messages[-1].id + 1 if messages else self._unweighed_end
+        return _READ_EFFORT + len(messages) // 2 + size // BYTES_AN_EFFORT
 
     def append(self, message: Message) -> None:
         self.head.append(message)
@@ -74,7 +98,7 @@ class Lane:
             messages = self.read_rest(0, read_ahead)
             self.rest.remove(0, messages[-1].id + 1)
             for loaded in messages:
-                self._share.hold(loaded)
+                self._load(loaded)
                 self.head.append(loaded)
             message = messages[0]
         return message
@@ -86,15 +110,16 @@ class Lane:
         else:
             self.head.pop()
 
-    def lines(self) -> list[Line]:
-        return [self.returned, self.head]
-
     def read_rest(self, first: int, limit: int) -> list[Message]:
         messages = self._store.read(self.rest, first, limit)
         for message in messages:
             message.lane = self.priority
             if message.id < self.delivered_below:
                 message.deliveries = 1
+            if self.amendments.ids:
+                self.amendments.apply(message)
+            if self._failures.counts and message.id in self._failures.counts:
+                message.deliveries = message.failures = self._failures.counts[message.id]
         return messages
 
     def is_in_rest(self, message: Message) -> bool:
@@ -104,8 +129,13 @@ class Lane:
         """False if it has left the rest since it was read."""
         if not self.rest.remove(message.id, message.id + 1):
             return False
-        self._share.hold(message)
+        self._load(message)
+        self._picked[message.id] = None
         return True
+
+    def take_at(self, line: Line, index: int, message: Message) -> None:
+        line.remove_at(index)
+        self._picked[message.id] = None
 
     def hollow_out(self, message: Message) -> None:
         message.hollowed_bytes = len(message.body)
@@ -118,27 +148,53 @@ class Lane:
     def forget(self, message: Message) -> None:
         """A message that was taken from this lane is finished with."""
         self._share.release(message)
+        if self._picked:
+            self._picked.pop(message.id, None)
         if message.stored:
             self.shelf.remove(message.id, message.id + 1)
+        if self.amendments.ids:
+            self.amendments.drop(message.id)
 
-    def body_bytes(self) -> int:
-        """Reads the whole rest."""
-        total = 0
-        for line in self.lines():
-            total += sum([message.hollowed_bytes + len(message.body) for message in line.all()])
-        messages = self.read_rest(0, READ_AHEAD)
-        while messages:
-            total += sum([len(message.body) for message in messages])
-            messages = self.read_rest(messages[-1].id + 1, READ_AHEAD)
-        return total
+    def clear(self, has_unsettled: bool) -> Iterator[int] | None:
+        """Returns the steps that let go of those in memory, if there are any."""
+        if has_unsettled:
+            self._unshelve_head_and_rest()
+        elif self.shelf.ids().count:
+            self.shelf.remove(0, self._store.next_id())
+        head, returned = self.head, self.returned
+        self.head, self.returned, self.rest = Line(), Line(), IdSet()
+        self._unweighed_end = 0
+        self.amendments.prune()
+        return self._let_go(head, returned) if head.count() or returned.count() else None
 
-    def clear(self) -> None:
-        for line in self.lines():
-            for message in line.all():
+    def _unshelve_head_and_rest(self) -> None:
+        """In a few wide ranges, however many other queues' messages lie between them."""
+        message = self.head.first()
+        if message is not None or self.rest.count:
+            first = self.rest.next_from(0) if message is None else message.id
+            for picked in sorted([id for id in self._picked if id > first]):
+                if first < picked:
+                    self.shelf.remove(first, picked)
+                first = picked + 1
+            self.shelf.remove(first, self._store.next_id())
+
+    def _let_go(self, head: Line, returned: Line) -> Iterator[int]:
+        while head.count() or returned.count():
+            line, count = head if head.count() else returned, 0
+            while count < _RELEASED_A_STEP and (message := line.first()) is not None:
+                line.pop()
+                message.stored = message.stored and line is returned
                 self.forget(message)
-        self.head, self.returned = Line(), Line()
-        for first, end in self.rest.remove(0, ALL_IDS):
-            self.shelf.remove(first, end)
+                count += 1
+            yield count
+
+    def _load(self, message: Message) -> None:
+        self._share.hold(message)
+        if self._is_unweighed(message):
+            self._share.ready_bytes += len(message.body)
+
+    def _is_unweighed(self, message: Message) -> bool:
+        return self._unweighed_first <= message.id < self._unweighed_end
 
     def _replace_body(self, message: Message, body: bytes) -> None:
         self._share.release(message)
@@ -150,49 +206,3 @@ class Lane:
         if head is not None:
             return given_back.id < head.id
         return not self.rest.count or given_back.id < self.rest.next_from(0)
-
-
-class Line:
-    """Messages in the order of their ids. Taking the first moves nothing."""
-
-    def __init__(self) -> None:
-        self._items: list[Message | None] = []
-        self._start = 0
-
-    def count(self) -> int:
-        return len(self._items) - self._start
-
-    def first(self) -> Message | None:
-        return self._items[self._start] if self._start < len(self._items) else None
-
-    def append(self, message: Message) -> None:
-        self._items.append(message)
-
-    def pop(self) -> None:
-        self._items[self._start] = None
-        self._start += 1
-        if 2 * self._start > len(self._items):
-            self._items = self._items[self._start :]
-            self._start = 0
-
-    def insert(self, message: Message) -> None:
-        self._items.insert(self.index_of(message.id), message)
-
-    def index_of(self, id: int) -> int:
-        """The place of the first message with at least this id."""
-        last = self._items[-1] if self.count() else None
-        if last is None or last.id < id:
-            return len(self._items)
-        return bisect_left(self._items, id, self._start, key=_id_of)
-
-    def at(self, index: int) -> Message | None:
-        return self._items[index] if index < len(self._items) else None
-
-    def remove_at(self, index: int) -> None:
-        if index == self._start:
-            self.pop()
-        else:
-            del self._items[index]
-
-    def all(self) -> list[Message]:
-        return [message for message in self._items if message is not None]

@@ -66,6 +66,8 @@ class Share:
 
     def __init__(self, memory: Memory) -> None:
         self.used_bytes = 0
+        self.ready_bytes = 0
+        """Of the bodies that wait, in memory or not."""
         self.consumed = False
         self._memory = memory
 

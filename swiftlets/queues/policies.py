@@ -14,6 +14,8 @@ _APPLIES: Final = ("all", "queues", "exchanges", "classic_queues", "quorum_queue
 _FIXED_AT_DECLARATION: Final = ("max-priority", "queue-type", "single-active-consumer")
 # These place or tune a queue's copies in RabbitMQ, and no client can observe them.
 _WITHOUT_EFFECT: Final = ("queue-version", "queue-leader-locator", "queue-master-locator")
+_REDIRECTING: Final = ("dead-letter-exchange", "dead-letter-routing-key", "alternate-exchange")
+ALL_NAMES: Final = ".*"
 
 
 @attrs.frozen(kw_only=True)
@@ -24,11 +26,17 @@ class Policy:
     vhost: str = "/"
     apply_to: str = "all"
     priority: int = 0
+    readable: str = ALL_NAMES
+    """What its author may read, as a permission. It redirects the messages of nothing else."""
+
+    def redirects(self) -> bool:
+        return any(key in self.definition for key in _REDIRECTING)
 
     def check(self) -> None:
         owner = f"policy {self.name!r}"
         try:
             re.compile(self.pattern)
+            re.compile(self.readable)
         except (re.error, OverflowError, RecursionError) as error:
             raise PreconditionFailed(f"the pattern of {owner} is not valid: {error}") from error
         if self.apply_to not in _APPLIES:
@@ -46,4 +54,8 @@ def policy_for(policies: Iterable[Policy], name: str, *kinds: str) -> Policy | N
 
 def definition_for(policies: Iterable[Policy], name: str, *kinds: str) -> Mapping[str, Any]:
     policy = policy_for(policies, name, *kinds)
-    return {} if policy is None else policy.definition
+    if policy is None:
+        return {}
+    if policy.readable == ALL_NAMES or (policy.readable and re.search(policy.readable, name)):
+        return policy.definition
+    return {key: value for key, value in policy.definition.items() if key not in _REDIRECTING}

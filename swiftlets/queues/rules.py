@@ -55,13 +55,17 @@ class Rules:
     dead_letter_exchange: str | None = None
     dead_letter_key: str | None = None
     dead_letter_queue: str = ""
-    """For a queue that native use made: where rejected and failing messages go by default."""
+    """Where messages go that are given up for one of `kept_reasons`, if there is no exchange."""
+    kept_reasons: tuple[str, ...] = ()
     keeps_dead_letters: bool = False
     delivery_limit: int = UNLIMITED
     max_priority: int = 0
     default_priority: int = 0
     single_active_consumer: bool = False
     consumer_timeout_ms: int = 0
+
+
+NO_RULES: Final = Rules()
 
 
 def check_values(values: Mapping[str, Any], prefix: str, owner: str) -> None:
@@ -118,6 +122,8 @@ def _shown(value: Any) -> str:
 
 
 def rules_for(arguments: Mapping[str, Any], policy: Mapping[str, Any], defaults: Rules) -> Rules:
+    if not arguments and not policy:
+        return defaults
     values = dict(policy)
     for key in KNOWN:
         if (value := arguments.get(f"x-{key}")) is not None:
@@ -126,8 +132,11 @@ def rules_for(arguments: Mapping[str, Any], policy: Mapping[str, Any], defaults:
                 values[key] = value
     quorum = arguments.get("x-queue-type") == "quorum"
     delivery_limit = QUORUM_DELIVERY_LIMIT if quorum else defaults.delivery_limit
+    # A limit that nobody asked for must lose nothing.
+    unasked = quorum and "delivery-limit" not in values and not defaults.kept_reasons
     return attrs.evolve(
         defaults,
+        kept_reasons=("delivery_limit",) if unasked else defaults.kept_reasons,
         quorum=quorum,
         message_ttl_ms=values.get("message-ttl", UNLIMITED),
         expires_ms=values.get("expires", UNLIMITED),

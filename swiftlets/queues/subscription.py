@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Final
 
 from parleymq.stacks.model.commands import Consume
@@ -18,6 +18,8 @@ from .queue import Queue
 
 log: Final = limited_log("queues")
 
+_STEP_EFFORT: Final = 16
+
 
 class Subscriptions:
     """A client's subscriptions that are attached or still hold messages."""
@@ -26,6 +28,12 @@ class Subscriptions:
         self.open: dict[QueueSubscription, None] = {}
         self.settled_stored = False
         self.abort = abort
+
+    def check_timeouts(self) -> int:
+        """Returns how many it looked at."""
+        for subscription in [each for each in self.open if each.unsettled]:
+            subscription.check_timeout()
+        return len(self.open)
 
 
 class QueueSubscription(Taker):
@@ -97,11 +105,14 @@ class QueueSubscription(Taker):
 
     def wake(self) -> None:
         self._awake = self.attached
+        if self.resting:
+            self.queue.consumers.rouse(self)
         if self.queue.ready:
             self.queue.wake()
 
     def drain(self) -> None:
-        self._awake = self._draining = self.attached
+        self.wake()
+        self._draining = self.attached
         self.queue.draining = True
         self.queue.wake()
 
@@ -135,6 +146,9 @@ class QueueSubscription(Taker):
             self.queue.detach(self)
             if self.on_cancel is not None:
                 self.on_cancel()
+
+    def gradually(self, step: Callable[[], bool]) -> None:
+        self.queue.host.chores.start(_repeated(step))
 
     def oldest_unsettled_ms(self) -> int:
         """How long the oldest delivery has been unsettled, at least."""
@@ -172,5 +186,13 @@ class QueueSubscription(Taker):
         if not self.attached:
             if not self.unsettled:
                 self._siblings.open.pop(self, None)
-        elif self.prefetch and self.queue.ready and not self.queue.scheduled:
-            self.queue.wake()
+        elif self.prefetch or self.queue.consumers.single_active:
+            if self.resting:
+                self.queue.consumers.rouse(self)
+            if self.queue.ready and not self.queue.scheduled:
+                self.queue.wake()
+
+
+def _repeated(step: Callable[[], bool]) -> Iterator[int]:
+    while step():
+        yield _STEP_EFFORT

@@ -1,7 +1,7 @@
 """The Queues Swiftlet: brings the virtual hosts back from the store, and keeps their time."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Final, TypeVar
 
 import attrs
@@ -14,7 +14,9 @@ from parleymq.swiftlets.kernel import StartError, Swiftlet
 from parleymq.swiftlets.settings import setting
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
+from .chores import Chores, Job
 from .client import CoreClient
+from .departures import Departures
 from .host import Observer, Shared, VirtualHost
 from .lane import LANE_BITS
 from .marks import Marks
@@ -25,11 +27,13 @@ from .policies import Policy
 from .queue import Queue
 from .rules import JMS_DEFAULT_PRIORITY, JMS_PRIORITIES, UNLIMITED, Rules
 from .switch import Sender
+from .weigher import Weigher
 
 A = TypeVar("A", bound=attrs.AttrsInstance)
 
 DEFAULT_VHOST: Final = "/"
 _TICK_MS: Final = 1000
+_CLOSE_EFFORT: Final = 128
 
 
 @attrs.frozen(kw_only=True)
@@ -70,11 +74,15 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
     async def start(self) -> None:
         turn, settings = self.kernel.turn, self.settings
         self._store = store = self.kernel.get(StoreSwiftlet).store
-        declared = Rules(consumer_timeout_ms=settings.consumer_timeout_ms)
+        declared = Rules(
+            consumer_timeout_ms=settings.consumer_timeout_ms,
+            dead_letter_queue=settings.dead_letter_queue,
+        )
         memory = Memory(settings.memory_bytes)
         self.shared = Shared(
             turn=turn,
             store=store,
+            chores=Chores(turn),
             memory=memory,
             marks=Marks(store),
             sender=Sender(turn, store, memory),
@@ -83,7 +91,7 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
                 declared,
                 max_priority=JMS_PRIORITIES,
                 default_priority=JMS_DEFAULT_PRIORITY,
-                dead_letter_queue=settings.dead_letter_queue,
+                kept_reasons=("rejected", "delivery_limit"),
                 delivery_limit=settings.delivery_limit,
             ),
             exchange_types=exchange_types(self.kernel.registry),
@@ -91,15 +99,20 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
         )
         self.hosts: dict[str, VirtualHost] = {}
         self.clients: dict[CoreClient, None] = {}
+        self._departures = Departures(self.shared.chores)
+        self._checking: Job | None = None
         self.memos = Memos(turn, store)
         try:
             self._recover()
         except ParleyError as error:
             raise StartError(f"the definitions cannot be used: {error}") from error
+        queues = (queue for host in self.hosts.values() for queue in host.queues.values())
+        Weigher(turn, self.shared.chores, queues)
         self._ticker = turn.every(_TICK_MS, self._tick)
 
     async def stop(self) -> None:
         self._ticker.cancel()
+        self.shared.chores.finish_jobs()
         self.shared.marks.lower(True)
 
     def host(self, name: str) -> VirtualHost:
@@ -110,6 +123,7 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
     def add_host(self, name: str) -> VirtualHost:
         if name not in self.hosts:
             pack_name(name)
+            self._departures.finish(name)
             self.hosts[name] = VirtualHost(name, self.shared)
             if name != DEFAULT_VHOST and self._store.get("vhost", name) is None:
                 self._store.put("vhost", name, {})
@@ -119,12 +133,16 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
 
     def delete_host(self, name: str) -> None:
         host = self.host(name)
-        for client in [client for client in self.clients if client.host is host]:
-            client.visitor.abort(NotFound(f"vhost {name!r} was deleted"))
-            client.close()
-        host.clear()
         del self.hosts[name]
-        self._store.delete("vhost", name)
+        self._departures.start(name, self._take_apart(host))
+
+    def _take_apart(self, host: VirtualHost) -> Iterator[int]:
+        for client in [client for client in self.clients if client.host is host]:
+            client.visitor.abort(NotFound(f"vhost {host.name!r} was deleted"))
+            client.close()
+            yield _CLOSE_EFFORT
+        yield from host.clear()
+        self._store.delete("vhost", host.name)
         for observer in self.shared.observers:
             observer.host_deleted(host)
 
@@ -155,9 +173,12 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
     def _tick(self) -> None:
         self.shared.marks.lower(False)
         self.memos.expire()
+        if self._checking is None or self._checking.done:
+            self._checking = self.shared.chores.start(self._check_timeouts())
+
+    def _check_timeouts(self) -> Iterator[int]:
         for client in list(self.clients):
-            for subscription in list(client.subscriptions.open):
-                subscription.check_timeout()
+            yield 1 + client.subscriptions.check_timeouts() // 8
 
 
 def restore(kind: type[A], saved: Mapping[str, Any]) -> A:

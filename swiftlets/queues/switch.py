@@ -43,7 +43,7 @@ class Switch:
         """Each queue once. The list is shared: do not change it."""
         self.last_was_by_key = True
         if not exchange.name:
-            return [self.queues[key]] if key in self.queues else []
+            return self._named(key)
         routes = self._cache.get(exchange)
         queues = None if routes is None else routes.get(key)
         if queues is None:
@@ -60,10 +60,12 @@ class Switch:
     ) -> list[Queue]:
         queues: dict[Queue, None] = {}
         waiting_rooms: list[Queue] = []
-        exchanges = [start]
+        exchanges, seen = [start], {start}
         for exchange in exchanges:
+            if exchange.deleted:
+                continue
             if not exchange.name:
-                queues.update({self.queues[key]: None for key in keys if key in self.queues})
+                queues.update({queue: None for key in keys for queue in self._named(key)})
             if not exchange.by_key_alone or exchange.waiting_room is not None:
                 self.last_was_by_key = False
             if (
@@ -78,15 +80,24 @@ class Switch:
                 for binding in exchange.match(key, message):
                     matched = True
                     if binding.queue is not None:
-                        queues[binding.queue] = None
-                    elif binding.exchange is not None and binding.exchange not in exchanges:
+                        # The bindings of a deleted queue may outlast it by some turns.
+                        if not binding.queue.deleted:
+                            queues[binding.queue] = None
+                    elif binding.exchange is not None and binding.exchange not in seen:
+                        seen.add(binding.exchange)
                         exchanges.append(binding.exchange)
             if not matched and exchange.alternate is not None:
                 alternate = self.exchanges.get(exchange.alternate)
-                if alternate is not None and alternate not in exchanges:
+                if alternate is not None and alternate not in seen:
+                    seen.add(alternate)
                     exchanges.append(alternate)
         # Those come last because they take new ids, and the store needs ids in order.
         return [*queues, *waiting_rooms]
+
+    def _named(self, name: str) -> list[Queue]:
+        """One that routes again would publish elsewhere for a client that has no right to."""
+        queue = self.queues.get(name)
+        return [] if queue is None or queue.routes_again else [queue]
 
 
 def _delay_ms(message: Message) -> int:
@@ -103,6 +114,9 @@ def mark_as_waited(message: Message) -> None:
 
 class WaitingRoom(Queue):
     """The hidden queue of a delaying exchange. It holds each message for its `x-delay`."""
+
+    def reroutes_by_own_keys(self) -> bool:
+        return True
 
     def put(self, message: Message) -> bool:
         # The store writes an id once, and other queues may have this one without the delay.

@@ -9,8 +9,9 @@ from typing import Final
 from parleymq.stacks.model.errors import NotFound, QueueFull
 from parleymq.stacks.model.message import Address, Message
 from parleymq.stacks.model.port import REFUSED, Target
-from parleymq.stacks.model.values import pack_value, unpack_value
+from parleymq.stacks.model.values import pack_value
 
+from .blind_keys import envelope, put_blind_keys
 from .exchange import Exchange
 from .queue import Queue
 from .switch import Sender, Switch
@@ -55,12 +56,12 @@ class ExchangeTarget(Target):
     def publish_also(self, message: Message, keys: list[str]) -> int:
         self._route(message, keys)
         onward = [queue for queue in self._queues if queue.routes_again]
+        copy = message.copy()
+        if keys and any(queue.reroutes_by_own_keys() for queue in self._queues):
+            put_blind_keys(message, keys)
         if not keys or not onward:
             return self._send(message)
-        # Only the copy that travels has the keys: consumers must not see BCC.
-        copy = message.copy()
-        fields = unpack_value(copy.extra) if copy.extra else {}
-        copy.extra = pack_value(fields | {FURTHER_KEYS: keys})
+        copy.extra = pack_value(envelope(copy) | {FURTHER_KEYS: keys})
         self._queues = [queue for queue in self._queues if not queue.routes_again]
         here = self._send(message)
         self._queues, self._routed = onward, None

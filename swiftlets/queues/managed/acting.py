@@ -1,7 +1,8 @@
 """An administrator acts as a client where the rules are the same, so they are written once."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from parleymq.swiftlets.jms.client import JmsClient
 from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
@@ -17,3 +18,12 @@ def as_client(call: Call) -> Iterator[CoreClient]:
         yield client
     finally:
         client.close()
+
+
+def require_redirection(call: Call, rules: Mapping[str, Any]) -> None:
+    """Whoever sends messages on by these rules, named as in a policy, must be allowed there."""
+    with as_client(call) as client:
+        if (exchange := rules.get("dead-letter-exchange")) is not None:
+            client.require_onward(exchange, rules.get("dead-letter-routing-key"))
+        if (exchange := rules.get("alternate-exchange")) is not None:
+            client.require_onward(exchange)

@@ -17,7 +17,7 @@ from parleymq.swiftlets.queues.host import (
     VirtualHost,
     new_exchange,
 )
-from parleymq.swiftlets.queues.policies import Policy
+from parleymq.swiftlets.queues.policies import ALL_NAMES, Policy
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.rules import (
     check_declaration,
@@ -62,7 +62,7 @@ def _export_policies(call: Call) -> Iterator[dict[str, Any]]:
                 "apply-to": policy.apply_to,
                 "definition": policy.definition,
                 "priority": policy.priority,
-            }
+            } | ({} if policy.readable == ALL_NAMES else {"readable": policy.readable})
 
 
 def _common(host: VirtualHost, declaration: DeclareQueue | DeclareExchange) -> dict[str, Any]:
@@ -142,6 +142,7 @@ def _plan_policy(plan: Plan, item: Item) -> None:
         definition=item.take("definition", dict),
         apply_to=item.take("apply-to", str, "all"),
         priority=item.take("priority", int, 0),
+        readable=item.take("readable", str, ALL_NAMES),
     )
     policy.check()
     queues = swiftlet_of(plan.call)

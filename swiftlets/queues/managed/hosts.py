@@ -11,8 +11,10 @@ from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.mgmt.call import POLICYMAKER, Call
 from parleymq.swiftlets.mgmt.model import Collection, figure, settable
 from parleymq.swiftlets.queues.host import VirtualHost
-from parleymq.swiftlets.queues.policies import Policy
+from parleymq.swiftlets.queues.policies import ALL_NAMES, Policy
 from parleymq.swiftlets.queues.swiftlet import DEFAULT_VHOST, QueuesSwiftlet
+
+from .acting import require_redirection
 
 
 def swiftlet_of(call: Call) -> QueuesSwiftlet:
@@ -65,7 +67,12 @@ def _own(call: Call, policy: Policy) -> Policy:
 
 
 def _update_policy(call: Call, policy: Policy, **values: Any) -> None:
-    call.host.set_policy(attrs.evolve(_own(call, policy), **values))
+    policy = attrs.evolve(_own(call, policy), **values, readable=ALL_NAMES)
+    policy.check()
+    if policy.redirects():
+        require_redirection(call, policy.definition)
+        policy = attrs.evolve(policy, readable=call.rights().permission.read)
+    call.host.set_policy(policy)
 
 
 POLICIES = Collection[Policy](

@@ -15,14 +15,14 @@ from parleymq.swiftlets.mgmt.model import (
     settable,
 )
 from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
-from parleymq.swiftlets.queues.client import CONFIGURE, READ, WRITE
+from parleymq.swiftlets.queues.client import CONFIGURE, READ
 from parleymq.swiftlets.queues.host import NATIVE_TRAIT, RULES_TRAIT, VirtualHost
 from parleymq.swiftlets.queues.policies import policy_for
 from parleymq.swiftlets.queues.queue import DELAYED, UNDELIVERABLE, Queue
 from parleymq.swiftlets.queues.rules import UNLIMITED, check_values
 
 from . import messages, transfer
-from .acting import as_client
+from .acting import as_client, require_redirection
 
 # Each rule that can be set on one queue: its key in a policy, its field in `Rules`, and its type.
 _RULES: Final[dict[str, tuple[str, str, type, str]]] = {
@@ -58,8 +58,9 @@ def _checked_rules(call: Call, name: str, values: dict[str, Any]) -> dict[str, A
     if "dead-letter-exchange" in given or "dead-letter-routing-key" in given:
         call.require_tag("redirect dead letters", POLICYMAKER)
         call.require(READ, "queue", name)
-    if exchange := given.get("dead-letter-exchange"):
-        call.require(WRITE, "exchange", exchange)
+        queue = call.host.queues.get(name)
+        exchange = None if queue is None else queue.rules.dead_letter_exchange
+        require_redirection(call, {"dead-letter-exchange": exchange} | given)
     return rules
 
 
@@ -217,7 +218,11 @@ QUEUES = Collection[Queue](
         ),
         Property("policy", str, "The policy that applies.", _policy, listed=False),
         *map(_rule, _RULES),
-        figure("ready_bytes", "In ready bodies. It may be too low after a restart.", listed=False),
+        figure(
+            "ready_bytes",
+            "In ready bodies. After a restart it takes a while to count them.",
+            listed=False,
+        ),
         figure("published", "Taken in since the start.", listed=False),
         figure("delivered", "Since the start.", listed=False),
         figure("acknowledged", "Since the start.", listed=False),

@@ -50,11 +50,11 @@ def _consumer_causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:
     clients = {
         each.subscription: each for each in attached(call) if each.subscription.queue is queue
     }
-    active = takers[:1] if queue.consumers.single_active else takers
+    active = [queue.consumers.active()] if queue.consumers.single_active else takers
     if any(taker.willing() and not taker.options.selector for taker in active):
         return
     if len(active) < len(takers):
-        waiting = f"{len(takers) - 1} more consumers get nothing until the first one leaves"
+        waiting = f"{len(takers) - 1} more consumers get nothing until the active one leaves"
         yield "single active consumer", waiting
     shown: set[Taker] = set(active[:_NAMED_CONSUMERS])
     for taker, each in clients.items():
