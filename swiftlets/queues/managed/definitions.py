@@ -26,6 +26,7 @@ from parleymq.swiftlets.queues.rules import (
     check_values,
 )
 
+from .exchanges import bindings_now
 from .hosts import is_configured, swiftlet_of
 
 _QUEUE: Final = "queue"
@@ -76,40 +77,41 @@ def _common(host: VirtualHost, declaration: DeclareQueue | DeclareExchange) -> d
 
 
 def _export_queues(call: Call) -> Iterator[dict[str, Any]]:
-    for host in _hosts(call):
-        for _, queue in sorted(host.queues.items()):
-            if _is_exported(queue):
-                own = {
-                    "jms_defaults": queue.traits.get(NATIVE_TRAIT),
-                    "rules": queue.traits.get(RULES_TRAIT),
-                }
-                yield _common(host, queue.declaration) | {k: v for k, v in own.items() if v}
+    now = [(host, list(host.queues.values())) for host in _hosts(call)]
+    return (_queue(host, each) for host, found in now for each in filter(_is_exported, found))
+
+
+def _queue(host: VirtualHost, queue: Queue) -> dict[str, Any]:
+    own = {"jms_defaults": queue.traits.get(NATIVE_TRAIT), "rules": queue.traits.get(RULES_TRAIT)}
+    return _common(host, queue.declaration) | {key: value for key, value in own.items() if value}
 
 
 def _export_exchanges(call: Call) -> Iterator[dict[str, Any]]:
-    for host in _hosts(call):
-        for name, exchange in sorted(host.exchanges.items()):
-            if _is_exported(exchange) and name not in BUILT_IN:
-                declared = exchange.declaration
-                yield _common(host, declared) | {
-                    "type": declared.type,
-                    "internal": declared.internal,
-                }
+    now = [(host, list(host.exchanges.values())) for host in _hosts(call)]
+    return (
+        _common(host, each.declaration)
+        | {"type": each.declaration.type, "internal": each.declaration.internal}
+        for host, found in now
+        for each in found
+        if _is_exported(each) and each.name not in BUILT_IN
+    )
 
 
 def _export_bindings(call: Call) -> Iterator[dict[str, Any]]:
-    for host in _hosts(call):
-        for exchange in filter(_is_exported, host.exchanges.values()):
-            for _, binding in sorted(exchange.bindings.items()):
-                if _is_exported(binding.queue or binding.exchange):
-                    yield {
-                        "vhost": host.name,
-                        "source": exchange.name,
-                        "destination": binding.command.destination,
-                        "destination_type": _EXCHANGE if binding.command.to_exchange else _QUEUE,
-                        "routing_key": binding.key,
-                        "arguments": dict(binding.command.arguments),
-                    }
+    now = [(host, bindings_now(host)) for host in _hosts(call)]
+    return (
+        {
+            "vhost": host.name,
+            "source": each.command.source,
+            "destination": each.command.destination,
+            "destination_type": _EXCHANGE if each.command.to_exchange else _QUEUE,
+            "routing_key": each.key,
+            "arguments": dict(each.command.arguments),
+        }
+        for host, found in now
+        for source, each in found
+        if _is_exported(source) and _is_exported(each.queue or each.exchange)
+    )
 
 
 def _name(item: Item) -> str:
@@ -247,7 +249,7 @@ def _plan_binding(plan: Plan, item: Item) -> None:
 SECTIONS: Final = (
     Section("vhosts", 10, lambda call: [{"name": host.name} for host in _hosts(call)], _plan_vhost),
     Section("policies", 40, _export_policies, _plan_policy),
-    Section("queues", 50, _export_queues, _plan_queue),
-    Section("exchanges", 60, _export_exchanges, _plan_exchange),
-    Section("bindings", 70, _export_bindings, _plan_binding),
+    Section("queues", 50, _export_queues, _plan_queue, gradual=True),
+    Section("exchanges", 60, _export_exchanges, _plan_exchange, gradual=True),
+    Section("bindings", 70, _export_bindings, _plan_binding, gradual=True),
 )

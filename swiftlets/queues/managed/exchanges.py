@@ -1,14 +1,16 @@
 """`/exchanges` and `/bindings`."""
 
 import zlib
+from collections.abc import Iterator
 from typing import Any
 
 from parleymq.stacks.model.commands import Bind, DeclareExchange
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.swiftlets.mgmt.call import MANAGEMENT, POLICYMAKER, Call
-from parleymq.swiftlets.mgmt.model import Collection, figure, fixed
+from parleymq.swiftlets.mgmt.model import Collection, Unindexed, figure, fixed
 from parleymq.swiftlets.queues.client import DEFAULT_EXCHANGE_NAME
-from parleymq.swiftlets.queues.exchange import Exchange, identity_of
+from parleymq.swiftlets.queues.exchange import Binding, Exchange, identity_of
+from parleymq.swiftlets.queues.host import VirtualHost
 
 from .acting import as_client
 from .transfer import PUBLISH
@@ -55,9 +57,29 @@ def _name(bind: Bind) -> str:
     return name if plain else f"{name}:{zlib.crc32(identity_of(bind).encode()):08x}"
 
 
-def _bindings(call: Call) -> dict[str, Bind]:
-    exchanges = call.host.exchanges.values()
-    return {_name(b.command): b.command for e in exchanges for b in e.bindings.values()}
+def bindings_now(host: VirtualHost) -> Iterator[tuple[Exchange, Binding]]:
+    """Each with its source. Later changes do not show in it."""
+    now = [
+        (each, list(each.bindings.values())) for each in host.exchanges.values() if each.bindings
+    ]
+    return ((source, binding) for source, bindings in now for binding in bindings)
+
+
+def _bindings(call: Call) -> Unindexed[Bind]:
+    host = call.host
+
+    def find(name: str) -> Bind | None:
+        """The destination lies between some > and some : of the name."""
+        starts = [at + 1 for at, letter in enumerate(name[:256]) if letter == ">"]
+        ends = [at for at, letter in enumerate(name[:512]) if letter == ":"]
+        for destination in {name[start:end] for start in starts for end in ends}:
+            for end in (host.queues.get(destination), host.exchanges.get(destination)):
+                for binding in () if end is None else host.bindings_to(end):
+                    if binding.key in name and _name(binding.command) == name:
+                        return binding.command
+        return None
+
+    return Unindexed(lambda: ((_name(b.command), b.command) for _, b in bindings_now(host)), find)
 
 
 def _bind(call: Call, name: str, **values: Any) -> str:
