@@ -8,10 +8,12 @@ import math
 from collections.abc import Iterable
 from typing import Any, Final
 
+from parleymq.stacks.model.basic_properties import pick_headers
 from parleymq.stacks.model.commands import DeclareExchange
 from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
+from parleymq.stacks.model.field_tables import Names
 from parleymq.stacks.model.formats import describe
-from parleymq.stacks.model.message import Message
+from parleymq.stacks.model.message import AMQP091, Message
 
 from .exchange import Binding, Exchange
 
@@ -51,10 +53,10 @@ class _HeaderTest:
         with_x = mode.endswith("-with-x")
         self.binding = binding
         self._needs_all: bool = mode.startswith("all")
-        self._wanted = [(k, v) for k, v in arguments.items() if with_x or not k.startswith("x-")]
+        self.wanted = [(k, v) for k, v in arguments.items() if with_x or not k.startswith("x-")]
 
     def passes(self, headers: dict[str, Any]) -> bool:
-        for name, wanted in self._wanted:
+        for name, wanted in self.wanted:
             # A void value asks only that the header be there.
             found = name in headers and (wanted is None or _same(headers[name], wanted))
             if found != self._needs_all:
@@ -71,9 +73,11 @@ class HeadersExchange(Exchange):
         super().__init__(declaration)
         self.by_key_alone = False
         self._tests: dict[str, _HeaderTest] = {}
+        self._names: Names | None = None
 
     def add(self, binding: Binding) -> None:
         self._tests[binding.identity] = _HeaderTest(binding)
+        self._names = None
         super().add(binding)
 
     def remove(self, binding: Binding) -> None:
@@ -81,8 +85,16 @@ class HeadersExchange(Exchange):
         del self._tests[binding.identity]
 
     def match(self, key: str, message: Message) -> Iterable[Binding]:
-        headers = describe(message).properties or {}
+        headers = self._headers(message)
         return [test.binding for test in self._tests.values() if test.passes(headers)]
+
+    def _headers(self, message: Message) -> dict[str, Any]:
+        """At least those that a binding asks about."""
+        if message.format != AMQP091:
+            return describe(message).properties or {}
+        if self._names is None:
+            self._names = Names([name for test in self._tests.values() for name, _ in test.wanted])
+        return pick_headers(message.properties, self._names)
 
 
 class ConsistentHashExchange(Exchange):
