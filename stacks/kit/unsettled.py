@@ -9,6 +9,8 @@ from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.port import Subscription
 
 _SHIFT_AFTER: Final = 256
+_RELEASED_AT_ONCE: Final = 2048
+_TAGS_A_STEP: Final = 64
 
 
 class Unsettled:
@@ -65,6 +67,25 @@ class Unsettled:
         """Remove those from one tag to another, both included, in order."""
         return list(self.take_by_tag(first, last).values())
 
+    def release_all(self, why_oldest: int, why: int) -> None:
+        """In order. A great many are let go at once, but reach their queues over several turns."""
+        oldest = self._oldest_tag()
+        message = self.take(oldest)
+        subscription = self.subscription
+        if message is None or subscription is None:
+            return
+        subscription.release(message, why_oldest)
+        if self.count <= _RELEASED_AT_ONCE:
+            _release(self.take_range(oldest, self.next_tag), why)
+            return
+        rest = Unsettled(self.next_tag)
+        rest.count, rest._base, rest._start = self.count, self._base, self._start
+        rest._messages, rest._subscriptions = self._messages, self._subscriptions
+        rest._stayers = self._stayers
+        self.count, self._base, self._start = 0, self.next_tag, 0
+        self._messages, self._subscriptions, self._stayers = [], [], {}
+        subscription.gradually(_Releasing(rest, oldest, why).step)
+
     def take_by_tag(self, first: int, last: int) -> dict[int, tuple[Message, Subscription]]:
         taken = self._take_stayers(first, last)
         for tag in range(max(first, self._base + self._start), min(last + 1, self.next_tag)):
@@ -117,6 +138,10 @@ class Unsettled:
             start = 0
         self._start = start
 
+    def _oldest_tag(self) -> int:
+        self.tidy()
+        return next(iter(self._stayers)) if self._stayers else self._base + self._start
+
     def _take_stayers(self, first: int, last: int) -> dict[int, tuple[Message, Subscription]]:
         stayers = self._stayers
         if not stayers or first >= self._base:
@@ -127,3 +152,20 @@ class Unsettled:
             tags = [tag for tag in stayers if first <= tag <= last]
         self.count -= len(tags)
         return {tag: stayers.pop(tag) for tag in tags}
+
+
+class _Releasing:
+    def __init__(self, unsettled: Unsettled, first_tag: int, why: int) -> None:
+        self._unsettled = unsettled
+        self._tag = first_tag
+        self._why = why
+
+    def step(self) -> bool:
+        first, self._tag = self._tag, self._tag + _TAGS_A_STEP
+        _release(self._unsettled.take_range(first, self._tag - 1), self._why)
+        return self._unsettled.count > 0
+
+
+def _release(held: list[tuple[Message, Subscription]], why: int) -> None:
+    for message, subscription in held:
+        subscription.release(message, why)

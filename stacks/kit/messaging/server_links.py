@@ -230,10 +230,7 @@ class Outlet(Consumer):
     def abandon(self) -> None:
         """The client is gone. If a message brought it down, that was the oldest one."""
         self._stop()
-        why = FAILED
-        for message, subscription in self.unsettled.take_range(0, self.unsettled.next_tag):
-            subscription.release(message, why)
-            why = RETURNED
+        self.unsettled.release_all(FAILED, RETURNED)
 
     def cancel(self) -> None:
         if self._subscription is not None:
