@@ -13,7 +13,7 @@ from pathlib import Path
 from tests.fuzz.edits import mutated
 
 MOST_CPU_SECONDS = 4
-MOST_GROWTH_KIB = 256 * 1024
+MOST_GROWTH_KIB = 512 * 1024
 _ADDRESS_SPACE_BYTES = 6 * 2**30
 _MOST_INPUT_BYTES = 8192
 

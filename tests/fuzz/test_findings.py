@@ -2,7 +2,7 @@
 
 import pytest
 
-from parleymq import admin
+from parleymq.admin import Admin
 from parleymq.client.message import Outgoing
 from parleymq.stacks.kit.mgmt.client import ClientEnd
 from parleymq.stacks.model.errors import PreconditionFailed, ProtocolError
@@ -53,7 +53,7 @@ def test_a_timestamp_that_is_no_time_is_refused(timestamp):
 
 def test_an_import_whose_keys_are_not_text_is_refused(router):
     queue = {"name": "q", "vhost": "/", "durable": True, "arguments": {1: 2}}
-    with admin.connect(router.url) as tool, pytest.raises(PreconditionFailed, match="text"):
+    with Admin(router.url) as tool, pytest.raises(PreconditionFailed, match="text"):
         tool.router(tool.name).run("/router", "import", document={"queues": [queue]})
 
 

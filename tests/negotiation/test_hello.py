@@ -93,7 +93,7 @@ def test_an_answer_must_select_what_was_offered():
 @pytest.mark.parametrize(
     ("data", "problem"),
     [
-        (b"G", "expected b'PARLEYMQ'"),
+        (b"G", "began with b'G', and not with ParleyMQ's hello"),
         (MAGIC + b"\xff" * 4, "over the limit"),
         (framed(b"\xc1"), "not valid msgpack"),
         (framed(b"\x91" * 5000), "not valid msgpack"),
