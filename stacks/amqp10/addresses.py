@@ -13,6 +13,7 @@ from parleymq.stacks.model.destination import (
     Destination,
 )
 from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.stacks.model.remote import Terminus
 
 MANAGEMENT: Final = "/management"
 VHOST_PREFIX: Final = "vhost:"
@@ -53,6 +54,10 @@ def parse_address(address: str, capabilities: Collection[str] = ()) -> Node:
 
 def path_of(*segments: str) -> str:
     return "".join("/" + urllib.parse.quote(segment, safe="") for segment in segments)
+
+
+def address_of_terminus(terminus: Terminus) -> str:
+    return path_of("queues", terminus.queue) if terminus.queue else terminus.address
 
 
 def segments_of(path: str) -> list[str]:

@@ -14,6 +14,7 @@ from . import coordinator, sources
 from .addresses import MANAGEMENT, TEMPORARY_TOPIC, path_of
 from .conditions import INVALID_FIELD, STOLEN, Condition
 from .containers import Container, Containers, LinkName
+from .dialects import Dialect
 from .exactly_once import AwaitedSettlements, ExactInlet, ExactOutlet, hold_seconds
 from .inlet import Inlet, Inlets, PublishingInlet
 from .ledger import Ledger
@@ -21,7 +22,7 @@ from .links import SEND_SETTLED, SETTLE_SECOND, Link
 from .management import Management
 from .management_links import RequestInlet, Responses
 from .origins import OriginMarker
-from .outcomes import bare
+from .outcomes import allows_rejection, bare
 from .outlet import Outlet
 from .performatives import Composite, make
 from .targets import queue_exists, route_to
@@ -38,8 +39,7 @@ class Peer:
     container: Container
     containers: Containers
     management: Management
-    settles_what_it_saw: bool
-    expects_rabbitmq: bool
+    dialect: Dialect
     links: dict[LinkName, Link] = attrs.field(factory=dict)
 
 
@@ -151,12 +151,13 @@ class Attacher:
             else:
                 link = PublishingInlet(inlets, handle, route, resolve)
             answer = answer.but(rcv_settle_mode=attach["rcv_settle_mode"])
+        link.may_reject = allows_rejection(attach["source"])
         link.delivery_count = attach["initial_delivery_count"] or 0
         return Attachment(link, answer)
 
     def _outlet(self, attach: Composite, name: LinkName) -> Attachment:
         source, handle, max_bytes = attach["source"], attach["handle"], attach["max_message_size"]
-        container = self._peer.container.name
+        container, dialect = self._peer.container.name, self._peer.dialect
         answer = answer_to(
             attach,
             rcv_settle_mode=attach["rcv_settle_mode"],
@@ -178,10 +179,10 @@ class Attacher:
             answer = answer.but(source=reading.source.but(timeout=seconds))
         else:
             link = Outlet(self._ledger, handle, max_bytes)
-        if self._peer.expects_rabbitmq:
+        if dialect.expects_origins:
             link.origins = OriginMarker()
-        default = source["default_outcome"] and bare(source["default_outcome"])
-        if self._peer.settles_what_it_saw or (default is not None and default.name == "released"):
+        default = reading.source["default_outcome"] and bare(reading.source["default_outcome"])
+        if dialect.settles_what_it_saw or (default is not None and default.name == "released"):
             link.left_on_close = UNSEEN
         subscription, own_queue = sources.subscribe(self._client, reading, link.consumer)
         link.take_from(subscription, default)

@@ -67,6 +67,11 @@ class Channel:
         if self.next_incoming >= self._refresh_at:
             self.flow([], False)
 
+    def expect_incoming(self, next_incoming: int) -> None:
+        """2.5.6: a flow's next-outgoing-id replaces this end's count."""
+        self._refresh_at += next_incoming - self.next_incoming
+        self.next_incoming = next_incoming
+
     def widen(self, seen: int, window: int) -> bool:
         """Take the peer's window. True if sending had stopped, and can go on."""
         was_shut = not self.window

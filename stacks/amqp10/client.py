@@ -8,12 +8,18 @@ from typing import Any, Final
 
 from parleymq.stacks.kit.identity import VERSION
 from parleymq.stacks.model.commands import DeclareQueue, Limits, QueueStatus
-from parleymq.stacks.model.errors import AccessRefused, ConnectionLost, ParleyError, ProtocolError
+from parleymq.stacks.model.errors import (
+    AccessRefused,
+    ConnectionLost,
+    LimitExceeded,
+    ParleyError,
+    ProtocolError,
+)
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.remote import Credentials, Remote, RemoteEvents, Terminus
 from parleymq.stacks.model.wire import Wire
 
-from .addresses import VHOST_PREFIX, path_of
+from .addresses import VHOST_PREFIX, address_of_terminus, path_of
 from .arguments import to_amqp
 from .client_management import ManagementCaller
 from .client_receiving import ClientReceiver
@@ -28,6 +34,7 @@ from .sasl import OK
 from .session import Settlements
 
 _DEFAULTS: Final = Limits()
+_CHANNEL_MAX: Final = 0xFFFF
 
 
 class ClientEnd(Remote):
@@ -74,6 +81,9 @@ class ClientEnd(Remote):
             self._take_leave(error if isinstance(error, ProtocolError) else None)
         self.suspended = True
         self.wire.close()
+
+    def fell_silent(self, problem: str) -> None:
+        self.fail(ConnectionLost(f"the connection to {self.wire.peer} was lost: {problem}"))
 
     def lost(self) -> None:
         if not self._leaving:
@@ -133,7 +143,7 @@ class ClientEnd(Remote):
         for session in self._sessions:
             session.session.ended = True
             session.session.links.clear()
-        if self._sessions:
+        if self._header == AMQP_HEADER:
             self._connection.send(0, make("close", error=error_field(error)))
 
     def _on_header(self, header: bytes) -> None:
@@ -151,7 +161,7 @@ class ClientEnd(Remote):
             self._opened(frame)
         elif frame.name == "begin" and frame["remote_channel"] in range(len(self._sessions)):
             session = self._begun[channel] = self._sessions[frame["remote_channel"]]
-            session.channel.begin(frame["next_outgoing_id"], frame["incoming_window"])
+            session.begun(frame)
             self._connection.sessions[channel] = session.session
         elif frame.name not in ("attach", "detach", "end") or channel not in self._begun:
             raise Condition(ILLEGAL_STATE, f"{frame.name} is out of place")
@@ -190,12 +200,14 @@ class ClientEnd(Remote):
     def _opened(self, frame: Composite) -> None:
         if (frame["properties"] or {}).get("amqp:connection-establishment-failed"):
             return
-        self._connection.opened(frame, self._idle_ms)
+        self._connection.opened(frame, self._idle_ms, _CHANNEL_MAX)
         self._begin(self._confirmations)
         self._events.opened()
 
     def _begin(self, settlements: Settlements) -> ClientSession:
         number = len(self._sessions)
+        if number > self._connection.channel_max:
+            raise LimitExceeded("the broker allows no second session, which management needs")
         session = ClientSession(self.wire, self._connection, number, settlements, self.fail)
         self._sessions.append(session)
         return session
@@ -236,6 +248,6 @@ class ClientEnd(Remote):
 
     def _open_receiver(self, terminus: Terminus, prefetch: int) -> None:
         session = self._sessions[0]
-        address = path_of("queues", terminus.queue) if terminus.queue else terminus.address
+        address = address_of_terminus(terminus)
         self._receiver = ClientReceiver(session.channel, self._events, terminus.queue, prefetch)
         session.attach(self._receiver, "receiver", address, snd_settle_mode=SEND_UNSETTLED)

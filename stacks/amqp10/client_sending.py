@@ -14,7 +14,7 @@ from parleymq.stacks.model.formats import Converter
 from parleymq.stacks.model.message import AMQP10, Message
 from parleymq.stacks.model.remote import RemoteEvents, Terminus
 
-from .addresses import path_of
+from .addresses import address_of_terminus, path_of
 from .channel import Channel
 from .client_session import ClientSession
 from .links import SEND_UNSETTLED, Sender
@@ -42,6 +42,7 @@ class Confirmations(Settlements):
         self.sent = 0
         self.unconfirmed: set[int] = set()
         self.terminus = Terminus()
+        self.channel: Channel | None = None
         self.emptied: Callable[[], None] | None = None
         self._events = events
 
@@ -49,6 +50,9 @@ class Confirmations(Settlements):
         outcome = decode(state)[0] if state else None
         if not settled and not is_outcome(outcome):
             return
+        if not settled and self.channel is not None:
+            # The broker settles second, and keeps the delivery until it hears this.
+            self.channel.dispose(False, first, first + count - 1, True, b"")
         name = "" if outcome is None else outcome.name
         if name == "released" and self.terminus.queue:
             raise NotFound(f"the queue {self.terminus.queue!r} takes no messages; was it deleted?")
@@ -91,8 +95,9 @@ class Publisher:
         self._given = b""
         self._acceptable = b""
         confirmations.terminus = terminus
+        confirmations.channel = session.channel
         confirmations.emptied = self._catch_up
-        address = path_of("queues", terminus.queue) if terminus.queue else terminus.address
+        address = address_of_terminus(terminus)
         self._by_key = not address and terminus.key is None
         key = terminus.key or ""
         self._latest = self._attach(key, address or self._address_for(key))
@@ -123,7 +128,7 @@ class Publisher:
         link = self._links.get(key)
         if link is not None:
             return link
-        if len(self._links) < _MAX_LINKS:
+        if len(self._links) < min(_MAX_LINKS, self._session.handle_max):
             return self._attach(key, self._address_for(key))
         if self._confirmations.unconfirmed:
             return None

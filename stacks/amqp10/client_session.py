@@ -9,7 +9,7 @@ from parleymq.stacks.model.wire import Wire
 from .channel import Channel
 from .conditions import ILLEGAL_STATE, Condition
 from .connection import Connection
-from .frames import WINDOW
+from .frames import SERIAL
 from .links import Link, Sender
 from .performatives import Composite, error_in, make
 from .session import Session, Settlements
@@ -29,8 +29,12 @@ class ClientSession:
         self._connection = connection
         self._fail = fail
         self._attaching: dict[tuple[str, bool], Link] = {}
-        windows = {"next_outgoing_id": 0, "incoming_window": WINDOW, "outgoing_window": WINDOW}
-        self._send(make("begin", **windows))
+        self.handle_max = SERIAL
+        connection.send_begin(number)
+
+    def begun(self, begin: Composite) -> None:
+        self.channel.begin(begin["next_outgoing_id"], begin["incoming_window"])
+        self.handle_max = begin["handle_max"]
 
     def attach(self, link: Link, name: str, address: str, **fields: Any) -> None:
         receives = not isinstance(link, Sender)

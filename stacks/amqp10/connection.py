@@ -22,9 +22,10 @@ from .frames import (
     SASL_FRAME,
     SASL_HEADER,
     TRANSFER,
+    WINDOW,
     write_frame,
 )
-from .performatives import Composite, decode, encode_composite
+from .performatives import Composite, decode, encode_composite, make
 from .session import Session
 
 MAX_HANDSHAKE_FRAME_BYTES: Final = 16 * 1024
@@ -43,6 +44,8 @@ class Connection:
         """By the peer's channel."""
         self.expects_header = True
         self.peer_frame_bytes = MAX_HANDSHAKE_FRAME_BYTES
+        self.channel_max = 0
+        """The highest channel that both ends take."""
         self._frame_bytes = MAX_HANDSHAKE_FRAME_BYTES
         self._kind = AMQP_FRAME
         self._end = end
@@ -51,7 +54,7 @@ class Connection:
         self._on_performative = on_performative
         self._fields = Cursor(b"", 0, 0)
 
-    def opened(self, peer: Composite, idle_ms: int) -> None:
+    def opened(self, peer: Composite, idle_ms: int, channel_max: int) -> None:
         """Take the peer's open. It was told `idle_ms`, which is half the real limit (2.4.5)."""
         frame_bytes: int = peer["max_frame_size"]
         peer_idle_ms: int = peer["idle_time_out"]
@@ -60,6 +63,7 @@ class Connection:
         if 0 < peer_idle_ms < LEAST_IDLE_MS:
             raise Condition(INVALID_FIELD, f"idle-time-out must be at least {LEAST_IDLE_MS} ms")
         self._frame_bytes = MAX_FRAME_BYTES
+        self.channel_max = min(peer["channel_max"], channel_max)
         self.peer_frame_bytes = min(frame_bytes, MAX_FRAME_BYTES)
         self._wire.established(peer_idle_ms // 2, 2 * idle_ms)
 
@@ -69,8 +73,15 @@ class Connection:
 
     def send(self, channel: int, performative: Composite) -> None:
         kind = SASL_FRAME if performative.name.startswith("sasl-") else AMQP_FRAME
-        write_frame(self._wire.out, kind, channel, self.encode(performative))
+        self.send_encoded(channel, self.encode(performative), kind)
+
+    def send_encoded(self, channel: int, body: bytes, kind: int = AMQP_FRAME) -> None:
+        write_frame(self._wire.out, kind, channel, body)
         self._wire.wrote()
+
+    def send_begin(self, channel: int, **fields: int) -> None:
+        windows = {"next_outgoing_id": 0, "incoming_window": WINDOW, "outgoing_window": WINDOW}
+        self.send(channel, make("begin", **windows, **fields))
 
     def encode(self, performative: Composite) -> bytes:
         body = encode_composite(performative)
@@ -80,8 +91,7 @@ class Connection:
         return body
 
     def beat(self) -> None:
-        write_frame(self._wire.out, AMQP_FRAME, 0, b"")
-        self._wire.wrote()
+        self.send_encoded(0, b"")
 
     def parse(self, data: bytes, position: int) -> int:
         reader = self._end
@@ -102,7 +112,11 @@ class Connection:
                 raise Condition(FRAMING_ERROR, f"a frame of type {data[position + 5]} is not due")
             if offset < size:
                 channel: int = read_u16_be(data, position + 6)
+                if channel > self.channel_max and self._kind == AMQP_FRAME:
+                    raise Condition(FRAMING_ERROR, f"channel {channel} is over {self.channel_max}")
                 self._read_frame(channel, data, position + offset, position + size)
+            elif self._kind == SASL_FRAME:
+                raise Condition(FRAMING_ERROR, "a SASL frame is empty")
             position += size
         # An idle connection must not keep its last read alive.
         self._fields.reset(b"", 0, 0)
@@ -126,7 +140,7 @@ class Connection:
         session = self.sessions.get(channel)
         if session is None:
             raise Condition(ILLEGAL_STATE, f"channel {channel} has no session")
-        if session.ended:
+        if session.ended and code != TRANSFER:
             return
         fields.enter_list()
         if code == TRANSFER:

@@ -6,7 +6,7 @@ from typing import Final
 from parleymq.stacks.model.amqp10_sections import VALUE, read_sections
 from parleymq.stacks.model.errors import ProtocolError, Unsupported
 
-from .conditions import UNKNOWN_TRANSACTION, Condition
+from .conditions import ILLEGAL_STATE, TRANSACTION_ROLLBACK, UNKNOWN_TRANSACTION, Condition
 from .inlet import Inlet, Inlets
 from .links import Delivery
 from .outcomes import ACCEPTED
@@ -28,6 +28,8 @@ class Coordinator(Inlet):
         self._committing: set[Work] = set()
 
     def take(self, delivery: Delivery, data: bytes, start: int, end: int) -> None:
+        if delivery.settled:
+            raise Condition(ILLEGAL_STATE, "a declare or a discharge must be sent unsettled")
         request = from_value(read_sections(data[start:end]).get(VALUE))
         if request.name == "discharge":
             self._discharge(delivery, request["txn_id"], bool(request["fail"]))
@@ -50,6 +52,11 @@ class Coordinator(Inlet):
     def _discharge(self, delivery: Delivery, name: bytes, fail: bool) -> None:
         if name not in self._declared:
             raise Condition(UNKNOWN_TRANSACTION, f"this link has no transaction {name[:32].hex()}")
+        unfinished = self.intake.allowance.unfinished
+        if not fail and any(self._transactions.name_in(d.state) == name for d in unfinished):
+            # 4.4.1. Stopping rolls it back.
+            self.fail(Condition(TRANSACTION_ROLLBACK, "a message of the transaction is unfinished"))
+            return
         self._declared.remove(name)
         work = self._transactions.take(name)
         if fail:

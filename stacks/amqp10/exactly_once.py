@@ -16,6 +16,7 @@ import attrs
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.port import RETURNED, UNSEEN, Subscription
 
+from .conditions import ILLEGAL_STATE, Condition
 from .containers import Containers, LinkName, Suspended
 from .frames import RESUME, SERIAL
 from .inlet import CREDIT, Inlets, PublishingInlet, Route
@@ -84,6 +85,10 @@ class ExactInlet(PublishingInlet):
         self._in_doubt: set[bytes] = set()
         self._numbers: dict[bytes, int] = {}
         self._changed = False
+        self._resumes_only = False
+
+    def resume_only(self) -> None:
+        self._resumes_only = True
 
     def resume(self, attach: Composite) -> dict[bytes, Any]:
         """Forget what the sender has settled meanwhile, and return the outcomes of the rest."""
@@ -101,10 +106,17 @@ class ExactInlet(PublishingInlet):
         return CREDIT - len(self._outcomes) + len(self._in_doubt)
 
     def take(self, delivery: Delivery, data: bytes, start: int, end: int) -> None:
-        if delivery.tag in self._in_doubt:
-            self.answer(delivery, self._outcomes[delivery.tag])
-        else:
+        if self._resumes_only and not delivery.resumed:
+            problem = "the unsettled map was incomplete: resume, detach and attach again"
+            self.fail(Condition(ILLEGAL_STATE, problem))
+        elif delivery.tag not in self._in_doubt:
             super().take(delivery, data, start, end)
+        elif delivery.resumed and delivery.state and is_outcome(decode(delivery.state)[0]):
+            # 3.4.6: the sender's outcome is the one that counts.
+            self.forget(delivery.tag)
+            super().answer(delivery, delivery.state)
+        else:
+            self.answer(delivery, self._outcomes[delivery.tag])
 
     def aborted(self, delivery: Delivery) -> None:
         self.forget(delivery.tag)
@@ -176,7 +188,6 @@ class ExactOutlet(Outlet):
     def resume(self, attach: Composite, default: Composite | None) -> dict[bytes, Any]:
         """Apply the receiver's outcomes, and return the tags that will be sent again."""
         theirs = dict(attach["unsettled"] or {})
-        self.halted = attach["incomplete_unsettled"]
         suspended = self._containers.suspended.pop(self._name, None)
         if suspended is not None:
             suspended.cancel_expiry()
@@ -223,7 +234,7 @@ class ExactOutlet(Outlet):
             holder.release(message, RETURNED)
         elif tag in theirs:
             self._to_resend.append((message, holder))
-        elif self.halted:
+        elif attach["incomplete_unsettled"]:
             self._unresolved.append((message, holder))
         else:
             holder.release(message, RETURNED if attach["unsettled"] is None else UNSEEN)

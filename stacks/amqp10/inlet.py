@@ -44,6 +44,8 @@ class Inlet(Receiver):
         self.inlets = inlets
         self.intake = inlets.intake
         self.confirms = inlets.confirms
+        self.may_reject = True
+        """False if the sender's source leaves that outcome out."""
         self._renewing = True
 
     def take(self, delivery: Delivery, data: bytes, start: int, end: int) -> None:
@@ -55,6 +57,11 @@ class Inlet(Receiver):
 
     def start(self) -> None:
         self._renew()
+
+    def stop(self, closed: bool, lost: bool) -> None:
+        if self.delivery in self.intake.allowance.unfinished:
+            self.inlets.transactions.doom(self.delivery.state)
+        super().stop(closed, lost)
 
     def received(self, delivery: Delivery, data: bytes, start: int, end: int) -> None:
         try:
@@ -71,8 +78,9 @@ class Inlet(Receiver):
         self.check_credit()
 
     def refuse(self, delivery: Delivery, error: ParleyError) -> None:
-        """A sender that has settled can be told only by detaching."""
-        if delivery.settled and not isinstance(error, QueueFull):
+        """A sender that has settled, or takes no rejection, can be told only by detaching."""
+        detaches = not isinstance(error, QueueFull) if delivery.settled else not self.may_reject
+        if detaches:
             self.fail(error)
         else:
             self.answer(delivery, outcomes.rejection(error))

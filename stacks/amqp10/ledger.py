@@ -15,7 +15,7 @@ from parleymq.stacks.model.port import FAILED, Subscription
 from . import outcomes
 from .channel import Channel
 from .intake import Intake
-from .outcomes import apply_outcome, bare, is_outcome
+from .outcomes import apply_outcome, bare, is_outcome, requeues
 from .performatives import Composite, decode, encode_composite
 from .session import Settlements, unwrap
 from .transactions import Transactions
@@ -72,6 +72,9 @@ class Ledger(Settlements):
             for message, holder in taken:
                 self._apply(decoded, message, holder)
 
+    def dropped(self, state: bytes) -> None:
+        self._transactions.doom(state)
+
     def holds(self, number: int) -> bool:
         return self.unsettled.holds(number) or number in self._undecided or number in self._restored
 
@@ -112,9 +115,13 @@ class Ledger(Settlements):
         )
 
     def _settle_plainly(self, first: int, last: int, outcome: Composite) -> None:
-        """At the end of the read, by when the outcome has been applied."""
         state = encode_composite(bare(outcome))
-        self.intake.at_flush(functools.partial(self._settle, first, last, state))
+        if requeues(outcome):
+            # 2.6.12: its tag must be free before the message is delivered again.
+            self.channel.dispose(False, first, min(last, self.unsettled.next_tag - 1), True, state)
+        else:
+            # By the end of the read, the outcome has been applied.
+            self.intake.at_flush(functools.partial(self._settle, first, last, state))
 
     def _forget_undecided(self, first: int, last: int) -> None:
         if last - first < len(self._undecided):
@@ -138,7 +145,7 @@ class Ledger(Settlements):
             work.retirements.append(functools.partial(self._conclude, taken, outcome))
 
     def _conclude(self, taken: dict[int, Held], outcome: Composite | None, committed: bool) -> None:
-        """4.4.2: after a rollback, a receiver still holds what it had not settled."""
+        """4.4.4: a rollback leaves a delivery with its receiver, or else applies the default."""
         for number, pair in taken.items():
             message, holder = pair
             still_held = number in self._undecided and holder in self.defaults
@@ -149,5 +156,7 @@ class Ledger(Settlements):
                     self._settle_plainly(number, number, outcome)
             elif still_held:
                 self._restored[number] = pair
-            else:
+            elif self.defaults.get(holder) is None:
                 holder.release(message, FAILED)
+            else:
+                self._apply(None, message, holder)

@@ -66,6 +66,9 @@ class Link:
     def start(self) -> None:
         """Both ends have attached."""
 
+    def resume_only(self) -> None:
+        """2.7.3: an unsettled map was incomplete, so no new delivery may begin."""
+
     def wake(self) -> None:
         """The window or the wire has room again."""
 
@@ -117,6 +120,7 @@ class Allowance:
     def __init__(self, message_bytes: int) -> None:
         self.message_bytes = message_bytes
         self.left = _UNFINISHED_MESSAGES * message_bytes
+        self.unfinished: set[Delivery] = set()
 
 
 class Delivery:
@@ -220,6 +224,7 @@ class Receiver(Link):
         self._parts.append(memoryview(data)[start:end] if 4 * size > len(data) else data[start:end])
         self._size += size
         self._unfinished = True
+        self._allowance.unfinished.add(self.delivery)
         self._allowance.left -= size + _PART_OVERHEAD_BYTES
         if not more:
             whole = b"".join(self._parts)
@@ -231,6 +236,7 @@ class Receiver(Link):
 
     def _drop_parts(self) -> None:
         self._allowance.left += self._size + len(self._parts) * _PART_OVERHEAD_BYTES
+        self._allowance.unfinished.discard(self.delivery)
         self._parts = []
         self._size = 0
         self._unfinished = False

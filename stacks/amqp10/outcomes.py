@@ -20,8 +20,19 @@ def rejection(error: ParleyError) -> bytes:
     return encode("rejected", error=error_field(error))
 
 
+def allows_rejection(source: Composite | None) -> bool:
+    """Most senders list no outcomes, and understand all of them."""
+    return source is None or not source["outcomes"] or "amqp:rejected:list" in source["outcomes"]
+
+
 def is_outcome(state: Composite | None) -> bool:
     return state is not None and state.name in OUTCOMES
+
+
+def requeues(outcome: Composite) -> bool:
+    if outcome.name == "modified":
+        return not outcome["undeliverable_here"]
+    return outcome.name == "released"
 
 
 def bare(outcome: Composite) -> Composite:

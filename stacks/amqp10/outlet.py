@@ -47,6 +47,9 @@ class Outlet(Sender):
         self.holders.append(subscription)
         self.ledger.defaults[subscription] = default_outcome
 
+    def resume_only(self) -> None:
+        self.halted = True
+
     def wake(self) -> None:
         if self.credit <= 0 or self.halted:
             self.finish_drain()

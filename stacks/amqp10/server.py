@@ -7,15 +7,16 @@ import attrs
 
 from parleymq.stacks.model.amqp10_values import Symbol
 from parleymq.stacks.model.destination import QUEUE_PREFIX, TOPIC_PREFIX
-from parleymq.stacks.model.errors import ParleyError, ProtocolError
+from parleymq.stacks.model.errors import LimitExceeded, ParleyError, ProtocolError
 from parleymq.stacks.model.port import Broker, Login
 from parleymq.stacks.model.wire import Endpoint, Wire
 
 from .addresses import VHOST_PREFIX
 from .attaching import DELAYED_DELIVERY, SHARED_SUBSCRIPTIONS, Peer
-from .conditions import FRAMING_ERROR, ILLEGAL_STATE, INVALID_FIELD, Condition
+from .conditions import ILLEGAL_STATE, INVALID_FIELD, Condition
 from .connection import Connection
 from .containers import Container, Containers
+from .dialects import dialect_of
 from .frames import AMQP_HEADER, MAX_FRAME_BYTES, SASL_HEADER
 from .intake import Intake
 from .management import Management
@@ -32,8 +33,6 @@ _CAPABILITIES: Final = (
     "LINK_PAIR_V1_0",
     _SOLE_CONNECTION,
 )
-_SETTLES_WHAT_IT_SAW: Final = "QpidJMS"
-"""Before this client closes a link, it settles every message that its application has seen."""
 
 
 @attrs.frozen
@@ -41,7 +40,6 @@ class _Opened:
     intake: Intake
     peer: Peer
     links: LinkCount
-    channel_max: int
     transactions: Transactions = attrs.field(factory=Transactions)
 
 
@@ -83,6 +81,9 @@ class ServerEnd(Endpoint):
 
     def fail(self, error: ParleyError) -> None:
         self._hang_up(make("close", error=error_field(error)), str(error))
+
+    def fell_silent(self, problem: str) -> None:
+        self.fail(LimitExceeded(problem))
 
     def lost(self) -> None:
         self._leave(lost=True)
@@ -138,7 +139,7 @@ class ServerEnd(Endpoint):
         )
         vhost = host.removeprefix(VHOST_PREFIX) if host.startswith(VHOST_PREFIX) else "/"
         assert self._login is not None
-        self._connection.opened(frame, limits.heartbeat_ms)
+        self._connection.opened(frame, limits.heartbeat_ms, limits.max_channels - 1)
         client = broker.open(self.wire, self._login, str(vhost))
         container = Container(client.vhost, client.user, str(frame["container_id"]))
         if not self._containers.join(container, _SOLE_CONNECTION in frame["desired_capabilities"]):
@@ -149,21 +150,18 @@ class ServerEnd(Endpoint):
             container=container,
             containers=self._containers,
             management=Management(client, broker.name),
-            settles_what_it_saw=properties.get("product") == _SETTLES_WHAT_IT_SAW,
-            expects_rabbitmq=limits.product == "RabbitMQ",
+            dialect=dialect_of(frame, limits),
         )
-        channel_max = min(frame["channel_max"], limits.max_channels - 1)
         intake = Intake(self.wire, broker, client)
-        self._opened = _Opened(intake, peer, LinkCount(limits.max_links), channel_max)
+        self._opened = _Opened(intake, peer, LinkCount(limits.max_links))
         about = {
-            "product": limits.product,
-            "version": limits.product_version,
+            **peer.dialect.about,
             "node": broker.name,
             "queue-prefix": QUEUE_PREFIX,
             "topic-prefix": TOPIC_PREFIX,
         }
         self._send_open(
-            channel_max=channel_max,
+            channel_max=self._connection.channel_max,
             idle_time_out=limits.heartbeat_ms,
             offered_capabilities=_CAPABILITIES,
             properties=about,
@@ -180,8 +178,6 @@ class ServerEnd(Endpoint):
         self._hang_up(make("close", error=error), problem)
 
     def _begin(self, opened: _Opened, channel: int, frame: Composite) -> None:
-        if channel > opened.channel_max:
-            raise Condition(FRAMING_ERROR, f"channel {channel} is over {opened.channel_max}")
         if channel in self._sessions or frame["remote_channel"] is not None:
             raise Condition(ILLEGAL_STATE, f"a session cannot begin on channel {channel}")
         session = self._sessions[channel] = ServerSession(
@@ -215,6 +211,8 @@ class ServerEnd(Endpoint):
         if self._opened is not None:
             self._opened.intake.flush()
             self._opened.intake.closed = True
+            # 2.4.3: nothing follows a close, not even the answer to a drain.
+            self._leave(lost=True)
         elif self._speaks_amqp:
             self._send_open(properties={"amqp:connection-establishment-failed": True})
         if self._speaks_amqp:

@@ -10,7 +10,6 @@ from .channel import Channel
 from .conditions import FRAMING_ERROR, HANDLE_IN_USE, UNATTACHED_HANDLE, Condition
 from .connection import Connection
 from .exactly_once import AwaitedSettlements
-from .frames import WINDOW
 from .inlet import Inlets
 from .intake import Intake
 from .ledger import Ledger
@@ -58,10 +57,8 @@ class ServerSession:
         channel = self._channel
         channel.begin(begin["next_outgoing_id"], begin["incoming_window"])
         self._handle_max = min(begin["handle_max"], self._links.limit - 1)
-        windows = {"next_outgoing_id": 0, "incoming_window": WINDOW, "outgoing_window": WINDOW}
-        self._send(
-            make("begin", remote_channel=channel.number, handle_max=self._handle_max, **windows)
-        )
+        number = channel.number
+        self._connection.send_begin(number, remote_channel=number, handle_max=self._handle_max)
         channel.flow([], False)
 
     def attach(self, attach: Composite) -> None:
@@ -71,8 +68,7 @@ class ServerSession:
         if self._links.used >= self._links.limit:
             raise LimitExceeded(f"a connection is limited to {self._links.limit} links")
         if handle in self.session.links:
-            self.fail(Condition(HANDLE_IN_USE, f"handle {handle} is in use"))
-            return
+            raise Condition(HANDLE_IN_USE, f"handle {handle} is in use")
         refusal = None
         try:
             attachment = self._attacher.attach(attach)
@@ -84,9 +80,11 @@ class ServerSession:
         self._attachments[handle] = attachment
         self.session.links[handle] = attachment.link
         attachment.link.fail = functools.partial(self._fail_link, attachment)
-        answer = self._fitted(attachment.answer)
+        answer, encoded = self._fitted(attachment.answer)
+        if answer["incomplete_unsettled"] or (attach["role"] and attach["incomplete_unsettled"]):
+            attachment.link.resume_only()
         attachment.answer = make("attach", name=attach["name"][:100])
-        self._intake.hold_until_safe(functools.partial(self._announce, attachment.link, answer))
+        self._intake.hold_until_safe(functools.partial(self._announce, attachment.link, encoded))
         if refusal is not None:
             self._fail_link(attachment, refusal)
 
@@ -139,17 +137,16 @@ class ServerSession:
             "unacknowledged": self._ledger.unsettled.count,
         }
 
-    def _announce(self, link: Link, answer: Composite) -> None:
-        self._send(answer)
+    def _announce(self, link: Link, answer: bytes) -> None:
+        self._connection.send_encoded(self._channel.number, answer)
         if not link.stopped:
             link.start()
 
-    def _fitted(self, answer: Composite) -> Composite:
+    def _fitted(self, answer: Composite) -> tuple[Composite, bytes]:
         """2.7.3: unsettled deliveries that do not fit a frame are resumed in several rounds."""
         while True:
             try:
-                self._connection.encode(answer)
-                return answer
+                return answer, self._connection.encode(answer)
             except Condition:
                 if not answer["unsettled"]:
                     raise

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Final
 
 from mypy_extensions import mypyc_attr
 
@@ -16,6 +17,9 @@ from .conditions import INVALID_FIELD, UNATTACHED_HANDLE, Condition
 from .frames import ABSENT, SERIAL
 from .links import Link
 
+_FIELDS_BEFORE_STATE: Final = 6
+"""In a transfer, after its handle."""
+
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Settlements:
@@ -26,6 +30,9 @@ class Settlements:
 
     def from_sender(self, first: int, count: int, settled: bool) -> None:
         pass
+
+    def dropped(self, state: bytes) -> None:
+        """A transfer with this state came on a link or a session that has failed."""
 
 
 def unwrap(serial: int, following: int) -> int:
@@ -45,10 +52,19 @@ class Session:
         self._fail = fail
 
     def on_transfer(self, fields: Cursor, end: int) -> None:
-        self.channel.count_incoming()
-        link = self._link(_required(fields, "the handle of transfer"))
-        if link is not None:
-            link.on_transfer(fields, end)
+        handle = _required(fields, "the handle of transfer")
+        after_handle = fields.position
+        if not self.ended:
+            self.channel.count_incoming()
+            link = self._link(handle)
+            if link is not None:
+                link.on_transfer(fields, end)
+                if not link.stopped:
+                    return
+        fields.position = after_handle
+        for _ in range(_FIELDS_BEFORE_STATE):
+            fields.encoded()
+        self._settlements.dropped(fields.encoded())
 
     def on_disposition(self, fields: Cursor) -> None:
         from_receiver = fields.boolean(False)
@@ -65,7 +81,7 @@ class Session:
     def on_flow(self, fields: Cursor) -> None:
         seen = fields.number(0)
         reopened = self.channel.widen(seen, _required(fields, "the incoming-window of flow"))
-        fields.number(0)
+        self.channel.expect_incoming(fields.number(self.channel.next_incoming))
         fields.number(0)
         handle = fields.number(ABSENT)
         delivery_count = fields.number(ABSENT)

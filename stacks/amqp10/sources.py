@@ -16,6 +16,7 @@ from parleymq.stacks.model.port import Client, Consumer, Subscription
 
 from .addresses import ExchangeKey, ExistingQueue, Node, parse_address
 from .links import SEND_SETTLED
+from .outcomes import is_outcome
 from .performatives import Composite, make
 
 _SELECTOR: Final = ("apache.org:selector-filter:string", 0x0000468C00000004)
@@ -39,7 +40,7 @@ class Reading:
     node: Node
     options: Consume
     source: Composite
-    """What the router answers: only the filters and capabilities that it honours."""
+    """What the router answers: only what it honours (2.6.3)."""
 
 
 def understand(attach: Composite, source: Composite, container: str) -> Reading:
@@ -68,7 +69,14 @@ def understand(attach: Composite, source: Composite, container: str) -> Reading:
         no_local=bool(no_local),
     )
     honoured = [capability for capability in capabilities if capability in _HONOURED]
-    answer = source.but(filter=selectors | no_local or None, capabilities=honoured or ())
+    answer = source.but(
+        distribution_mode="move" if _is_queue(node) and not options.browse else "copy",
+        filter=selectors | no_local or None,
+        default_outcome=source["default_outcome"]
+        if is_outcome(source["default_outcome"])
+        else None,
+        capabilities=honoured or (),
+    )
     return Reading(node, options, answer)
 
 

@@ -84,8 +84,20 @@ class Transactions:
         return self._open.pop(self.find(name).name)
 
     def named_by(self, state: bytes) -> Work | None:
+        name = self.name_in(state)
+        return None if name is None else self.find(name)
+
+    def name_in(self, state: bytes) -> bytes | None:
         if state != self._state:
-            decoded = decode(state)[0]
-            is_transactional = decoded.name == "transactional-state"
-            self._state, self._named = state, decoded["txn_id"] if is_transactional else None
-        return None if self._named is None else self.find(self._named)
+            fields = decode(state)[0].fields if state else {}
+            self._state, self._named = state, fields.get("txn_id")
+        return self._named
+
+    def doom(self, state: bytes) -> None:
+        """4.4.4: a transaction must not commit without a message that was sent in it."""
+        try:
+            work = self.named_by(state)
+        except ParleyError:
+            return  # It names no transaction that could still commit.
+        if work is not None:
+            work.refuse(ParleyError("a message was sent on a link that ended"))

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import parleymq
 from tests.support.java import JavaProgram
 
 EXPECTED = [
@@ -15,8 +14,7 @@ EXPECTED = [
 ]
 
 
-def test_it_makes_uses_and_deletes_a_topology():
+def test_it_makes_uses_and_deletes_a_topology(router):
     source = Path(__file__).with_name("RabbitClient.java")
     program = JavaProgram(source, "com.rabbitmq.client:amqp-client:0.7.0")
-    with parleymq.Router({"amqp": {"product": "RabbitMQ", "product_version": "4.2.0"}}) as router:
-        assert program.run(router.amqp_url).splitlines() == EXPECTED
+    assert program.run(router.amqp_url).splitlines() == EXPECTED

@@ -49,6 +49,8 @@ FATAL = {
     "channel over the limit": (frame("begin", channel=65535, **WINDOWS), FRAMING),
     "no session": (frame("transfer", channel=5, handle=0), ILLEGAL),
     "handle over the limit": (frame("attach", name="", handle=1 << 20, role=True), FRAMING),
+    "handle in use": (frame("attach", name="x", handle=0, role=True), "amqp:session:handle-in-use"),
+    "a transfer's channel over the limit": (frame("transfer", channel=65535, handle=0), FRAMING),
     "no name": (framed(ATTACH + b"\x45"), INVALID),
     "a number for a name": (framed(ATTACH + b"\xc0\x02\x01\x43"), DECODE),
     "no delivery id": (frame("transfer", handle=0), INVALID),
@@ -75,7 +77,6 @@ def test_what_ends_the_connection(connect, peer):
     [
         (frame("transfer", handle=7), "amqp:session:unattached-handle"),
         (frame("detach", handle=7), "amqp:session:unattached-handle"),
-        (frame("attach", name="x", handle=0, role=True), "amqp:session:handle-in-use"),
     ],
 )
 def test_what_ends_the_session(peer, data, expected):

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.support.amqp10 import ACCEPTED, body_of, condition, message
+from tests.support.amqp10 import ACCEPTED, RELEASED, body_of, condition, message
 from tests.support.waiting import eventually
 
 SECOND = {"snd_settle_mode": 0, "rcv_settle_mode": 1}
@@ -115,3 +115,33 @@ def test_a_sender_that_loses_connections_at_random_is_stored_exactly_once(connec
         sender.write(sent[: chance.randrange(2 * len(sent) + 1)])
         sender.drop()
     assert peer.bodies("q") == bodies
+
+
+def test_no_new_delivery_follows_an_incomplete_map(connect, peer):
+    handle = peer.sender("q", **SECOND)
+    tags = [b"%032d" % number for number in range(20)]
+    for tag in tags:
+        peer.publish(handle, message(b"x"), delivery_tag=tag)
+    other = connect(max_frame_size=512)
+    answer = other.attach(False, "q", unsettled=dict.fromkeys(tags), **SECOND)
+    other.transfer(answer["handle"], message(b"new"))
+    assert condition(other.expect("detach")) == "amqp:illegal-state"
+    assert other.drain(other.receiver("q", unsettled={}, incomplete_unsettled=True)) == []
+
+
+def test_the_senders_own_outcome_is_echoed_and_settled(connect, peer):
+    peer.publish(peer.sender("q", **SECOND), message(b"a"), delivery_tag=b"a")
+    other = connect()
+    handle = other.sender("q", unsettled={b"a": RELEASED}, **SECOND)
+    other.transfer(handle, b"", delivery_tag=b"a", resume=True, state=RELEASED)
+    answer = other.expect("disposition")
+    assert (answer["settled"], answer["state"]) == (True, RELEASED)
+
+
+def test_a_released_delivery_is_settled_before_its_tag_is_used_again(peer):
+    peer.fill("q", b"a", durable=True)
+    peer.receiver("q", credit=2, **SECOND)
+    first = peer.expect("transfer")
+    peer.settle(first, RELEASED, settled=False)
+    assert peer.expect("disposition")["settled"]
+    assert peer.expect("transfer")["delivery_tag"] == first["delivery_tag"]

@@ -20,6 +20,7 @@ from tests.support.amqp10 import (
     SERIAL,
     body_of,
     condition,
+    frame,
     message,
 )
 from tests.support.waiting import eventually
@@ -242,3 +243,39 @@ def test_blocked_publishers_wait_while_their_connection_still_drains(router, pee
     answer = peer.expect("disposition")
     assert (answer["first"], answer["last"], answer["state"]) == (first, first + 1, ACCEPTED)
     assert peer.bodies("q") == [b"1", b"2"]
+
+
+@pytest.mark.parametrize(
+    ("address", "asked", "mode"),
+    [("q", None, "move"), ("q", "copy", "copy"), ("topic:t", "move", "copy")],
+)
+def test_a_source_states_its_distribution_mode(peer, address, asked, mode):
+    answer = peer.attach(True, address, {"distribution_mode": asked})
+    assert answer["source"]["distribution_mode"] == mode
+
+
+def test_a_flow_sets_the_next_incoming_id(peer):
+    peer.send("flow", incoming_window=9, next_outgoing_id=77, outgoing_window=9, echo=True)
+    assert peer.expect("flow")["next_incoming_id"] == 77
+
+
+def test_nothing_follows_a_close(peer):
+    handle = peer.receiver("q")
+    windows = {"incoming_window": 9, "next_outgoing_id": 0, "outgoing_window": 9}
+    drain = frame("flow", handle=handle, link_credit=1, drain=True, **windows)
+    peer.write(drain + frame("open", container_id="again"))
+    *_, last = iter(peer.read, None)
+    assert last.name == "close"
+
+
+def test_annotations_survive_a_crash_in_their_own_queue_alone(router_process, connect):
+    peer = connect(router_process.port)
+    lasting = {"durable": 2, "expiry_policy": "never"}
+    handles = [peer.receiver("topic:t", 0, lasting, name=name) for name in "ab"]
+    peer.fill("topic:t", b"shared", durable=True)
+    peer.settle(*peer.drain(handles[0]), make("modified", message_annotations={"x-opt-tries": 1}))
+    peer.detach(handles[0], closed=False)
+    peer = connect(router_process.crash_and_restart().port)
+    again = [peer.drain(peer.receiver("topic:t", 0, lasting, name=name))[0] for name in "ab"]
+    notes = [read_sections(one["payload"]).get(MESSAGE_ANNOTATIONS) for one in again]
+    assert notes == [{"x-opt-tries": 1}, None]

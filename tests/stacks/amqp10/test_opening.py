@@ -6,8 +6,9 @@ import pytest
 import trustme
 
 import parleymq
+from parleymq.stacks.kit.identity import VERSION
 from parleymq.stacks.kit.scram import ScramCaller
-from tests.support.amqp10 import AMQP, SASL, Socket, condition, frame
+from tests.support.amqp10 import AMQP, SASL, Socket, condition, frame, framed
 
 
 def offered(bare):
@@ -96,8 +97,41 @@ def test_a_silent_client_loses_its_connection_and_its_messages(connect):
         assert silent.opened["idle_time_out"] == 500
         silent.fill("q", b"held")
         silent.drain(silent.receiver("q"))
-        list(iter(silent.read, None))
+        *_, last = iter(silent.read, None)
+        assert (last.name, condition(last)) == ("close", "amqp:resource-limit-exceeded")
         assert connect(router.port).bodies("q") == [b"held"]
+
+
+def test_an_empty_sasl_frame_ends_the_connection(bare):
+    offered(bare)
+    bare.write(framed(b"", kind=1))
+    assert bare.read() is None
+
+
+def test_open_must_come_on_channel_0(bare):
+    bare.write(AMQP + frame("open", channel=1, container_id="c"))
+    *_, closed = iter(bare.read, None)
+    assert condition(closed) == "amqp:connection:framing-error"
+
+
+@pytest.mark.parametrize(("asked", "told"), [(b"AMQP\2\1\0\0", SASL), (b"AMQP\0\1\1\0", AMQP)])
+def test_an_unserved_header_is_answered_with_the_nearest(bare, asked, told):
+    bare.write(asked)
+    assert (bare.read(), bare.read()) == (told, None)
+
+
+@pytest.mark.parametrize(
+    ("opening", "version"),
+    [
+        ({"properties": {"product": "RabbitMQ", "platform": "Java"}}, "4.2.0"),
+        ({"properties": {"connection_name": "peer"}, "hostname": "vhost:/"}, "4.2.0"),
+        ({"properties": {"product": "QpidJMS"}, "hostname": "vhost:/"}, VERSION),
+        ({"hostname": "vhost:/"}, VERSION),
+    ],
+)
+def test_only_rabbitmqs_own_clients_are_told_its_version(connect, opening, version):
+    told = connect(**opening).opened["properties"]
+    assert (told["product"], told["version"]) == ("ParleyMQ", version)
 
 
 def test_a_stopping_router_says_so(connect):

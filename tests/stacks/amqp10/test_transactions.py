@@ -1,8 +1,9 @@
 import pytest
 
+import parleymq
 from parleymq.stacks.amqp10.performatives import make, to_value
-from parleymq.stacks.model.amqp10_sections import VALUE
-from tests.support.amqp10 import ACCEPTED, body_of, condition, message, section
+from parleymq.stacks.model.amqp10_sections import HEADER, VALUE, read_sections
+from tests.support.amqp10 import ACCEPTED, RELEASED, body_of, condition, frame, message, section
 
 
 class Controller:
@@ -100,3 +101,55 @@ def test_what_is_not_supported_is_refused(peer, controller):
     handle = peer.receiver("q")
     peer.flow(handle, 1, properties={"txn-id": controller.declare()["txn_id"]})
     assert condition(peer.expect("detach")) == "amqp:not-implemented"
+
+
+def test_a_commit_with_an_unfinished_message_ends_the_coordinator(peer, controller):
+    state, handle = controller.declare(), peer.sender("q")
+    peer.publish(handle, message(b"whole"), state=state)
+    peer.transfer(handle, message(b"half")[:4], state=state, more=True)
+    request = make("discharge", txn_id=state["txn_id"])
+    peer.transfer(controller.handle, section(VALUE, to_value(request)))
+    assert condition(peer.expect("detach")) == "amqp:transaction:rollback"
+    assert peer.bodies("q") == []
+
+
+@pytest.mark.parametrize("fate", ["too large", "refused link", "detached midway"])
+def test_a_message_that_is_lost_with_its_link_rolls_all_back(connect, fate):
+    with parleymq.Router({"net": {"max_message_bytes": 4096}}) as router:
+        peer = connect(router.port)
+        controller = Controller(peer)
+        state, handle = controller.declare(), peer.sender("q")
+        peer.publish(handle, message(b"fine"), state=state)
+        if fate == "too large":
+            peer.transfer(handle, message(bytes(5000)), state=state, settled=True)
+        elif fate == "refused link":
+            handle = peer.attach(False, "/queues/missing")["handle"]
+            peer.transfer(handle, message(b"pipelined"), state=state, settled=True)
+        else:
+            peer.transfer(handle, b"\0", state=state, more=True)
+            peer.write(frame("detach", handle=handle, closed=True))
+        peer.expect("detach")
+        assert condition(controller.discharge(state)) == "amqp:transaction:rollback"
+        assert peer.bodies("q") == []
+
+
+def test_a_settled_declare_detaches(peer, controller):
+    peer.transfer(controller.handle, section(VALUE, to_value(make("declare"))), settled=True)
+    assert condition(peer.expect("detach")) == "amqp:illegal-state"
+
+
+def test_a_controller_that_takes_no_rejection_is_detached(peer):
+    source = make("source", outcomes=["amqp:accepted:list"])
+    handle = peer.sender(None, source=source, target=make("coordinator"))
+    peer.transfer(handle, section(VALUE, to_value(make("discharge", txn_id=b"none"))))
+    assert condition(peer.expect("detach")) == "amqp:transaction:unknown-id"
+
+
+def test_a_rollback_applies_the_default_outcome_to_what_was_settled(peer, controller):
+    peer.fill("q", b"work")
+    handle = peer.receiver("q", 0, {"default_outcome": RELEASED})
+    state = controller.declare(ACCEPTED)
+    peer.settle(*peer.drain(handle), state)
+    controller.discharge(state, fail=True)
+    (again,) = peer.drain(handle)
+    assert HEADER not in read_sections(again["payload"])
