@@ -172,7 +172,8 @@ class Attacher:
         if reading.options.browse:
             answer = answer.but(snd_settle_mode=SEND_SETTLED)
         link: Outlet
-        if _is_exactly_once(answer):
+        resumes = attach["unsettled"] and answer["snd_settle_mode"] != SEND_SETTLED
+        if resumes or _is_exactly_once(answer):
             seconds = hold_seconds(source)
             containers = self._peer.containers
             link = ExactOutlet(self._ledger, handle, max_bytes, name, containers, 1000 * seconds)

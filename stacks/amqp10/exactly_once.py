@@ -1,13 +1,12 @@
 """Links whose receiver settles second, and their resumption (2.6.12, 2.6.13, 3.4.6).
 
 A receiving link saves the outcomes that the sender has not settled in the same commit as their
-messages. A sending link names each delivery after its message, so a tag outlasts a restart.
+messages. A sending link needs nothing saved, since its tags are named after their messages.
 """
 
 import collections
 import functools
 import hashlib
-import struct
 from collections.abc import Callable
 from typing import Any, Final
 
@@ -23,13 +22,12 @@ from .inlet import CREDIT, Inlets, PublishingInlet, Route
 from .ledger import Held, Ledger
 from .links import SETTLE_FIRST, Delivery
 from .outcomes import apply_outcome, is_outcome
-from .outlet import Outlet
+from .outlet import TAG_BYTES, Outlet, tag_of
 from .performatives import Composite, decode
 
 KEEP_OUTCOMES_MS: Final = 24 * 3600 * 1000
 DEFAULT_HOLD_SECONDS: Final = 60
 MAX_HOLD_SECONDS: Final = 3600
-_TAG: Final = struct.Struct(">QQ")
 _MAX_DONE_TAGS: Final = 16384
 _KEEPS_UNSETTLED_STATE: Final = 2
 
@@ -43,11 +41,6 @@ def hold_seconds(source: Composite) -> int:
 
 def _memo_key(name: LinkName) -> str:
     return "amqp10 link " + hashlib.sha256(repr(attrs.astuple(name)).encode()).hexdigest()
-
-
-def _tag_of(message: Message) -> bytes:
-    # The ids of messages that were never stored come again after a restart, but at a later time.
-    return _TAG.pack(message.id, message.arrived_at_ms)
 
 
 class AwaitedSettlements:
@@ -197,17 +190,17 @@ class ExactOutlet(Outlet):
             self.take_from(holder, default)
         self._note_done([tag for tag, s in theirs.items() if s and s.name == "accepted"])
         self._client.sync_all()
-        return {_tag_of(message): None for message, _ in self._to_resend}
+        return {tag_of(message): None for message, _ in self._to_resend}
 
     def wake(self) -> None:
         while self._to_resend and self.can_send():
             message, holder = self._to_resend.popleft()
-            self.transfer(message, holder, _tag_of(message), RESUME)
+            self.transfer(message, holder, tag_of(message), RESUME)
         if not self._to_resend or self.credit <= 0:
             super().wake()
 
     def deliver(self, message: Message, holder: Subscription) -> None:
-        tag = _tag_of(message)
+        tag = tag_of(message)
         if tag in self._done:
             # The queue is in the midst of giving it.
             self.channel.wire.call_later(0, functools.partial(holder.ack, message))
@@ -226,7 +219,7 @@ class ExactOutlet(Outlet):
     def _resolve(
         self, message: Message, holder: Subscription, theirs: dict[Any, Any], attach: Composite
     ) -> None:
-        tag = _tag_of(message)
+        tag = tag_of(message)
         if is_outcome(theirs.get(tag)):
             apply_outcome(theirs.pop(tag), message, holder)
         elif tag in theirs and message.hollowed_bytes:
@@ -240,7 +233,7 @@ class ExactOutlet(Outlet):
             holder.release(message, RETURNED if attach["unsettled"] is None else UNSEEN)
 
     def _note_done(self, tags: list[bytes]) -> None:
-        own = [tag for tag in tags if len(tag) == _TAG.size]
+        own = [tag for tag in tags if len(tag) == TAG_BYTES and tag not in self._done]
         if own:
             kept = [*self._done, *own][-_MAX_DONE_TAGS:]
             self._done = dict.fromkeys(kept)

@@ -6,6 +6,7 @@ from __future__ import annotations
 import functools
 from typing import Final
 
+from librt.strings import BytesWriter, write_i64_be
 from mypy_extensions import mypyc_attr
 
 from parleymq.stacks.model.amqp10_payload import PayloadWriter
@@ -20,7 +21,19 @@ from .links import Sender
 from .origins import OriginMarker
 from .performatives import Composite
 
+TAG_BYTES: Final = 16
 _WEED_AFTER: Final = 64
+
+
+def tag_of(message: Message) -> bytes:
+    """It outlasts a restart. Any link may resume: some receivers settle second without saying so.
+
+    The ids of messages that were never stored come again after a restart, but at a later time.
+    """
+    tag = BytesWriter()
+    write_i64_be(tag, message.id)
+    write_i64_be(tag, message.arrived_at_ms)
+    return tag.getvalue()
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -59,7 +72,10 @@ class Outlet(Sender):
             self.holders[0].wake()
 
     def deliver(self, message: Message, holder: Subscription) -> None:
-        self.transfer(message, holder, b"", 0 if holder.acknowledged else SETTLED)
+        if holder.acknowledged:
+            self.transfer(message, holder, tag_of(message), 0)
+        else:
+            self.transfer(message, holder, b"", SETTLED)
 
     def transfer(self, message: Message, holder: Subscription, tag: bytes, flags: int) -> None:
         payload = self._payload

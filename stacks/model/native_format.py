@@ -5,6 +5,8 @@ from __future__ import annotations
 
 from typing import Any, Final
 
+from parleymq.negotiation.unpacking import MAX_ITEMS
+
 from .errors import PreconditionFailed
 from .message import NATIVE, Message
 from .reserved_header import FlatFormat, flat_headers, restore
@@ -20,7 +22,7 @@ class NativeFormat(FlatFormat):
     def read(self, message: Message) -> View:
         view = unpack_properties(message.properties)
         try:
-            view.body = unpack_body(view.kind, message.body)
+            view.body = unpack_body(view.kind, message.body, MAX_ITEMS)
             check_depth(view.body, 0)
             view.bare = view.kind != VALUE
         except (ValueError, PreconditionFailed):
@@ -54,7 +56,7 @@ class NativeFormat(FlatFormat):
         return plain(value)
 
     def value_in(self, body: bytes) -> Any:
-        return unpack_value(body)
+        return unpack_value(body, MAX_ITEMS)
 
     def annotate(self, message: Message, added: dict[str, Any]) -> None:
         fields = unpack_value(message.properties) if message.properties else {}
@@ -82,10 +84,10 @@ def pack_body(kind: int, body: Any) -> bytes:
     return pack_value(body)
 
 
-def unpack_body(kind: int, body: bytes) -> Any:
+def unpack_body(kind: int, body: bytes, max_items: int | None = None) -> Any:
     if kind == TEXT:
         return body.decode()
-    return unpack_value(body) if kind == VALUE else body
+    return unpack_value(body, max_items) if kind == VALUE else body
 
 
 def pack_properties(view: View) -> bytes:
@@ -109,7 +111,7 @@ def unpack_properties(data: bytes) -> View:
     if not data:
         return view
     try:
-        fields = unpack_value(data)
+        fields = unpack_value(data, MAX_ITEMS)
     except ValueError as error:
         raise PreconditionFailed(f"the message's properties are {error}") from error
     if not isinstance(fields, dict):

@@ -10,6 +10,8 @@ from typing import Any, Final
 
 import msgpack
 
+from parleymq.negotiation.unpacking import TRUSTED_ITEMS, unpack_warily
+
 _DECIMAL: Final = 1
 _UUID: Final = 2
 _BIG_INTEGER: Final = 3
@@ -21,15 +23,25 @@ def pack_value(value: object) -> bytes:
     return packed
 
 
-def unpack_value(data: bytes) -> Any:
+def unpack_value(data: bytes, max_items: int | None = None) -> Any:
     """Raises ValueError for bytes that are not one value."""
+    if max_items is not None and len(data) > max_items:
+        return _unpack_warily(data, max_items)
     try:
-        return msgpack.unpackb(data, ext_hook=_restore, timestamp=3, strict_map_key=False)
-    except (ValueError, TypeError, ArithmeticError) as error:
-        raise ValueError(f"not a valid value: {str(error) or 'it nests too deeply'}") from error
+        return msgpack.unpackb(data, ext_hook=_restore, timestamp=3, max_array_len=TRUSTED_ITEMS)
+    except (ValueError, ArithmeticError):
+        # Neither a long array nor a key that is not text is a fault.
+        return _unpack_warily(data, max_items)
 
 
-def _extend(value: object) -> msgpack.ExtType:
+def _unpack_warily(data: bytes, max_items: int | None) -> Any:
+    try:
+        return unpack_warily(data, max_items, ext_hook=_restore, timestamp=3)
+    except ValueError as error:
+        raise ValueError(f"not a valid value: {error}") from error
+
+
+def _extend(value: object) -> msgpack.ExtType | msgpack.Timestamp:
     if isinstance(value, decimal.Decimal):
         return msgpack.ExtType(_DECIMAL, str(value).encode())
     if isinstance(value, uuid.UUID):
@@ -38,6 +50,9 @@ def _extend(value: object) -> msgpack.ExtType:
         size = value.bit_length() // 8 + 1
         return msgpack.ExtType(_BIG_INTEGER, value.to_bytes(size, "big", signed=True))
     if isinstance(value, datetime.datetime):
+        if value.tzinfo is not None:
+            # msgpack itself takes no subclass, such as pendulum's or pandas'.
+            return msgpack.Timestamp.from_datetime(value)
         raise TypeError("a message cannot carry a datetime that has no time zone")
     raise TypeError(f"a message cannot carry a value of type {type(value).__name__}")
 

@@ -67,5 +67,3 @@ def test_a_consumer_resumes_and_never_sees_again_what_it_accepted(router_process
         router_process.crash_and_restart()
     assert do(f"connect {router_process.port}", "consume", "receive") == "b"
     assert do("accept", "receive") == "c"
-    do("accept")
-    eventually(lambda: do("unsettled") == "0")

@@ -67,7 +67,7 @@ def test_it_gives_the_performatives_in_order(bare, connect, pipelined):
         ["my_queue"],
     )
     assert credit[4] == 0 and credit[6] >= 1000
-    assert (receiver[0], receiver[2], receiver[5].value) == ("receiver", False, ["my_queue"])
+    assert (receiver[0], receiver[2], receiver[5].value[0]) == ("receiver", False, "my_queue")
     assert confirm[:4] == [True, 0, None, True] and confirm[4].descriptor == 0x24
     assert (transfer[0], transfer[4], answers[8][2]) == (1, False, HELLO)
     assert connect().bodies("my_queue") == []

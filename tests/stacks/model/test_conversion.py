@@ -280,6 +280,12 @@ def test_odd_messages_convert(message):
     assert_converts(message)
 
 
+def test_a_native_body_of_too_many_values_is_passed_on_as_its_bytes():
+    sent = from_native([None] * (1 << 21))
+    body, properties = by_pika(sent)
+    assert (body, properties.content_type) == (sent.body, "application/msgpack")
+
+
 def test_nested_headers_reach_amqp10_as_annotations():
     headers = {"eta": None, "timelimit": [None, None], "x-tree": {"a": [1]}, "n": 1}
     received = by_proton(from_091(b"", headers=headers))
