@@ -2,8 +2,9 @@
 
 import base64
 import json
+import ssl
 import urllib.parse
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Final, TypeVar
 
 import attrs
@@ -12,27 +13,32 @@ from etcd3gw.client import Etcd3Client
 from etcd3gw.exceptions import Etcd3Exception
 from etcd3gw.lease import Lease
 
+from parleymq.stacks.kit.urls import read_private_secret
+
 from .group import Presence, Record, Unreachable, View
+from .settings import HaSettings
 
 T = TypeVar("T")
 
 _TIMEOUT_SECONDS: Final = 1
 _DEFAULT_PORT: Final = 2379
+_TOKEN: Final = "Authorization"
 
 
 class Etcd:
     """After a failure it turns to the next endpoint."""
 
-    def __init__(
-        self, urls: Sequence[str], group: str, ca_file: str, certificate: str, key: str
-    ) -> None:
-        self._prefix = f"/parleymq/{group}/"
+    def __init__(self, settings: HaSettings) -> None:
+        """Raises ValueError for settings that cannot work."""
+        self._prefix = f"/parleymq/{settings.group}/"
+        self._login = _login(settings)
         self._session = requests.Session()
         # A proxy that the environment names is for the internet, not for this.
         self._session.trust_env = False
-        self._session.verify = ca_file or True
-        self._session.cert = (certificate, key or certificate) if certificate else None
-        self._clients = [self._client(url) for url in urls]
+        self._session.verify, self._session.cert = _tls(settings)
+        self._clients = [self._client(url) for url in settings.etcd.replace(",", " ").split()]
+        if not self._clients:
+            raise ValueError("an HA group needs --etcd URL")
 
     def close(self) -> None:
         self._session.close()
@@ -40,11 +46,15 @@ class Etcd:
     def grant(self, seconds: int) -> int:
         return self._ask(lambda client: client.lease(seconds).id)
 
-    def renew(self, lease: int) -> bool:
-        return self._ask(lambda client: Lease(lease, client).refresh() > 0)
+    def renew(self, lease: int) -> int:
+        return max(self._ask(lambda client: Lease(lease, client).refresh()), 0)
 
     def revoke(self, lease: int) -> None:
-        self._ask(lambda client: Lease(lease, client).revoke())
+        try:
+            self._ask(lambda client: Lease(lease, client).revoke())
+        except Unreachable as error:
+            if "lease not found" not in str(error):
+                raise
 
     def announce(self, instance: str, presence: Presence, lease: int) -> None:
         self._transact([], [self._put(f"instances/{instance}", attrs.asdict(presence), lease)])
@@ -53,21 +63,23 @@ class Etcd:
         found: Any = self._ask(lambda client: client.get_prefix(self._prefix))
         view, presences = View(), {}
         for data, about in found:
-            name, value = about["key"].decode().removeprefix(self._prefix), json.loads(data)
+            name = about["key"].decode().removeprefix(self._prefix)
+            # Keys that were copied from another etcd have lost their leases, and would never end.
+            lease = int(about.get("lease", 0))
             if name == "record":
-                record = _restore(Record, value)
+                record = _restore(Record, data)
                 view = attrs.evolve(view, record=record, revision=int(about["mod_revision"]))
-            elif name == "active":
-                view = attrs.evolve(view, active=value, active_lease=int(about["lease"]))
-            elif name.startswith("instances/"):
-                presences[name.removeprefix("instances/")] = _restore(Presence, value)
+            elif lease and name == "active":
+                view = attrs.evolve(view, active=json.loads(data), active_lease=lease)
+            elif lease and name.startswith("instances/"):
+                presences[name.removeprefix("instances/")] = _restore(Presence, data)
         return attrs.evolve(view, presences=presences)
 
     def campaign(self, revision: int, record: Record, instance: str, lease: int) -> None:
         self._transact(
             [
                 self._is("record", "MOD", mod_revision=revision),
-                self._is("active", "CREATE", create_revision=0),
+                self._is("active", "LEASE", lease=0),
             ],
             [self._put("record", attrs.asdict(record)), self._put("active", instance, lease)],
         )
@@ -83,8 +95,10 @@ class Etcd:
 
     def _client(self, url: str) -> Etcd3Client:
         parts = urllib.parse.urlsplit(url if "://" in url else f"http://{url}")
+        if parts.username is not None:
+            raise ValueError("--etcd takes no login; give --ha-etcd-user and its password file")
         if parts.scheme not in ("http", "https") or not parts.hostname:
-            raise ValueError(f"{url!r} is not http://HOST:PORT or https://HOST:PORT")
+            raise ValueError(f"--etcd {url!r} is not http://HOST:PORT or https://HOST:PORT")
         return Etcd3Client(
             parts.hostname,
             parts.port or _DEFAULT_PORT,
@@ -95,12 +109,18 @@ class Etcd:
         )
 
     def _ask(self, question: Callable[[Etcd3Client], T]) -> T:
-        client = self._clients[0]
+        client, headers = self._clients[0], self._session.headers
         try:
+            if self._login and _TOKEN not in headers:
+                answer = client.post(client.get_url("/auth/authenticate"), json=self._login)
+                headers[_TOKEN] = answer["token"]
             return question(client)
         except (Etcd3Exception, OSError, KeyError) as error:
             self._clients.append(self._clients.pop(0))
             detail = getattr(error, "detail_text", None) or repr(error)
+            # A token ends with age, with a restart of etcd, and with a change to its accounts.
+            if "auth" in detail or "user name is empty" in detail:
+                headers.pop(_TOKEN, None)
             raise Unreachable(f"etcd at {client.base_url} failed: {detail[:300]}") from error
 
     def _transact(self, conditions: list[Any], changes: list[Any]) -> bool:
@@ -115,11 +135,37 @@ class Etcd:
         return {"request_put": {"key": key, "value": data, "lease": lease}}
 
 
+def _login(settings: HaSettings) -> dict[str, str]:
+    if bool(settings.etcd_user) != bool(settings.etcd_password_file):
+        raise ValueError("--ha-etcd-user and --ha-etcd-password-file need each other")
+    if not settings.etcd_user:
+        return {}
+    password = read_private_secret(settings.etcd_password_file)
+    return {"name": settings.etcd_user, "password": password}
+
+
+def _tls(settings: HaSettings) -> tuple[str | bool, tuple[str, str] | None]:
+    """The files are tried here, so that a bad one ends the start."""
+    authorities, certificate = settings.etcd_ca, settings.etcd_certificate
+    identity = (certificate, settings.etcd_key or certificate) if certificate else None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        if authorities:
+            context.load_verify_locations(authorities)
+        if identity:
+            context.load_cert_chain(*identity, password="")
+    except OSError as error:
+        files = " or ".join(filter(None, (authorities, certificate, settings.etcd_key)))
+        raise ValueError(f"{files} cannot be used for etcd: {error}") from error
+    return authorities or True, identity
+
+
 def _encode(text: str) -> str:
     return base64.b64encode(text.encode()).decode()
 
 
-def _restore(kind: type[Any], saved: dict[str, Any]) -> Any:
+def _restore(kind: type[Any], data: bytes) -> Any:
     """Keys that a later release added are passed over."""
+    saved = json.loads(data)
     known = {name: saved[name] for name in attrs.fields_dict(kind) if name in saved}
     return kind(**{n: tuple(v) if isinstance(v, list) else v for n, v in known.items()})

@@ -19,6 +19,7 @@ from parleymq.swiftlets.store.store import Store
 _WINDOW_BYTES: Final = 8 * 1024 * 1024
 _SLICE_BYTES: Final = 1024 * 1024
 _SLICE_COMMITS: Final = 2048
+_LEAST_BYTES_PER_MS: Final = 1024
 
 
 class Keeper(Protocol):
@@ -87,8 +88,10 @@ class Feed(TunnelEnd):
 
     def tick(self, elapsed_ms: int, timeout_ms: int) -> None:
         self._stalled_ms = self._stalled_ms + elapsed_ms if self.synced < self._sent else 0
-        if self._stalled_ms > timeout_ms:
-            self.wire.close(f"the standby synced nothing for {timeout_ms} ms")
+        # A commit is never split, and a large one on a slow network must get through in the end.
+        on_its_way = self._in_flight[0][1] if self._in_flight else 0
+        if self._stalled_ms > timeout_ms + on_its_way // _LEAST_BYTES_PER_MS:
+            self.wire.close(f"the standby synced nothing for {self._stalled_ms} ms")
 
     def lost(self) -> None:
         self._keeper.detach(self)

@@ -57,10 +57,11 @@ class Coordinator(Protocol):
 
     def grant(self, seconds: int) -> int: ...
 
-    def renew(self, lease: int) -> bool:
-        """False if the lease has ended."""
+    def renew(self, lease: int) -> int:
+        """The seconds that it now lasts, which etcd may have raised. 0 if it has ended."""
 
-    def revoke(self, lease: int) -> None: ...
+    def revoke(self, lease: int) -> None:
+        """It may have ended already."""
 
     def announce(self, instance: str, presence: Presence, lease: int) -> None: ...
 

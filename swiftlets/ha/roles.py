@@ -42,8 +42,8 @@ class Options:
     lease_seconds: int = 3
     timeout_ms: int = 2000
     force: str = ""
-    rests_until_ms: int = 0
-    """It has just stepped down, and leaves the next election to others."""
+    stepped_down: bool = False
+    """It was active in this process, and leaves the next election to others."""
     served_log_stacks: Sequence[TableStack]
     offered_log_stacks: Sequence[TableStack]
     active_tunnels: dict[str, Tunnel] = attrs.field(factory=dict)

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import socket
 import ssl
 from collections.abc import Callable
@@ -13,7 +12,7 @@ from parleymq.stacks.kit.ha.features import FAMILY, LOG_FAMILY, STATE_FAMILY
 from parleymq.stacks.kit.ha.link import LinkEnd, Tunnel
 from parleymq.stacks.kit.ha.state import StateEnd
 from parleymq.stacks.kit.table import TableStack
-from parleymq.stacks.kit.urls import Url, UrlError, read_secret
+from parleymq.stacks.kit.urls import Url, UrlError, read_private_secret
 from parleymq.stacks.model.wire import Endpoint, Wire
 from parleymq.swiftlets.kernel import Kernel, StartError
 from parleymq.swiftlets.logs import limited_log
@@ -32,8 +31,6 @@ from .standby import Standby
 
 log = limited_log("ha")
 
-
-_REST_MS: Final = 2000
 _SHARE_MS: Final = 1000
 
 
@@ -63,12 +60,12 @@ class Runner:
         listening = self._cleanup.enter_context(self._net.bind())
         try:
             options = self._options()
-            self._etcd = self._connect_to_etcd()
+            etcd = self._connect_to_etcd()
             disk.lock()
             self._cleanup.callback(disk.unlock)
-            standby = Standby(kernel.turn, disk, options, self)
+            standby = Standby(disk, options, self)
             self._cleanup.callback(standby.copy.close)
-            self.instance = Instance(kernel.turn, standby, self._etcd, options, self)
+            self.instance = Instance(kernel.turn, standby, etcd, options, self)
             self._cleanup.callback(kernel.turn.every(_SHARE_MS, self._share).cancel)
             await self._stand_by(listening)
             self._storage.contents = await self._promote(self.instance)
@@ -129,7 +126,8 @@ class Runner:
             self.hand_over()
 
     def hand_over(self) -> None:
-        self._kernel.kept["ha"] = self._kernel.turn.now_ms() + _REST_MS
+        self._share()
+        self._kernel.kept["ha"] = True
         self._kernel.restart()
 
     def fail(self, reason: str) -> None:
@@ -161,6 +159,7 @@ class Runner:
         assert active is not None
         self._net.serve(FAMILY, active.accept)
         self._net.on_stopped.append(active.in_sync.let_go)
+        self._kernel.turn.call_later(0, self._share)
 
     async def _dial(self, address: str, make: Callable[[Wire, Any], Endpoint]) -> None:
         assert self.instance is not None
@@ -209,7 +208,7 @@ class Runner:
             lease_seconds=settings.lease_seconds,
             timeout_ms=settings.timeout_ms,
             force=settings.force,
-            rests_until_ms=self._kernel.kept.get("ha", 0),
+            stepped_down=self._kernel.kept.get("ha", False),
             served_log_stacks=self._stacks(LOG_FAMILY, False),
             offered_log_stacks=self._stacks(LOG_FAMILY, True),
             active_tunnels=self._side(False),
@@ -223,15 +222,10 @@ class Runner:
         }
 
     def _connect_to_etcd(self) -> Etcd:
-        settings = self._settings
-        urls = [url.strip() for url in settings.etcd.split(",") if url.strip()]
-        if not urls:
-            raise StartError("an HA group needs --etcd URL")
-        files = (settings.etcd_ca, settings.etcd_certificate, settings.etcd_key)
         try:
-            etcd = Etcd(urls, settings.group, *files)
+            etcd = Etcd(self._settings)
         except ValueError as error:
-            raise StartError(f"--etcd is not valid: {error}") from error
+            raise StartError(str(error)) from error
         self._cleanup.callback(etcd.close)
         return etcd
 
@@ -248,9 +242,6 @@ def _turn_away(listening: socket.socket) -> None:
 
 
 def _read_private(path: str) -> str:
-    secret = read_secret(path).strip()
-    if os.stat(path).st_mode & 0o077:
-        raise StartError(f"others can read {path}; run chmod 600 on it")
-    if not secret:
+    if not (secret := read_private_secret(path).strip()):
         raise StartError(f"{path} holds no secret")
     return secret

@@ -28,10 +28,12 @@ class Round:
     valid_until_ms: int
     """The lease lasts at least this long."""
     outcome: Any
+    problem: Unreachable | None
+    """Why a write failed. The view is then from before it."""
 
 
 class Session:
-    """One round at a time: renew the lease, say what has changed, read, and change if asked to."""
+    """One round at a time: renew the lease, read, correct its presence, and change if asked to."""
 
     def __init__(
         self,
@@ -50,9 +52,10 @@ class Session:
         self._hurried = False
         self._stopped = False
         self._failing = False
-        # Only etcd's thread uses these two.
+        # Only etcd's thread uses these.
         self._lease = 0
-        self._announced: tuple[str, Presence] | None = None
+        self._leased_to = ""
+        self._announced_with = 0
 
     def hurry(self) -> None:
         """Have the next round soon."""
@@ -82,28 +85,50 @@ class Session:
 
     def _run(self, now_ms: int, instance: str, presence: Presence, change: Change | None) -> Round:
         coordinator = self._coordinator
-        if not self._lease or not coordinator.renew(self._lease):
-            self._lease, self._announced = coordinator.grant(self._lease_seconds), None
-        if self._announced != (instance, presence):
-            self._announced = None
-            coordinator.announce(instance, presence, self._lease)
-            self._announced = (instance, presence)
-        view, outcome = coordinator.read(), None
-        if change is not None:
-            outcome = change(coordinator, view, self._lease)
-            view = coordinator.read()
-        return Round(view, self._lease, now_ms + 1000 * self._lease_seconds, outcome)
+        seconds = self._keep_lease(instance)
+        view, outcome, problem = coordinator.read(), None, None
+        try:
+            if self._must_announce(view, instance, presence):
+                coordinator.announce(instance, presence, self._lease)
+                self._announced_with = self._lease
+                view = coordinator.read()
+            if change is not None:
+                outcome = change(coordinator, view, self._lease)
+                view = coordinator.read()
+        except Unreachable as error:
+            # An etcd that is out of space takes no writes, but the lease holds.
+            outcome, problem = None, error
+        return Round(view, self._lease, now_ms + 1000 * seconds, outcome, problem)
 
-    def _end(self, round: Round, error: Exception | None) -> None:
+    def _must_announce(self, view: View, instance: str, presence: Presence) -> bool:
+        if view.active == instance and view.active_lease != self._lease:
+            # That is its own last run, or the instance whose folder it was copied from.
+            return False
+        # By what etcd holds, since an announcement that timed out may arrive after a later one.
+        return view.presences.get(instance) != presence or self._announced_with != self._lease
+
+    def _keep_lease(self, instance: str) -> int:
+        """The seconds that it lasts."""
+        if self._lease and self._leased_to != instance:
+            # Its former id must not seem to be running.
+            self._coordinator.revoke(self._lease)
+            self._lease = 0
+        if self._lease and (seconds := self._coordinator.renew(self._lease)):
+            return seconds
+        self._lease, self._leased_to = self._coordinator.grant(self._lease_seconds), instance
+        return self._lease_seconds
+
+    def _end(self, round: Round | None, error: Exception | None) -> None:
         if self._stopped:
             return
+        error = error if round is None else round.problem
         if error is not None and not self._failing:
             log.warning("%s", error, exc_info=None if isinstance(error, Unreachable) else error)
         elif error is None and self._failing:
             log.info("etcd answers again")
         self._failing = error is not None
         try:
-            if error is None:
+            if round is not None:
                 self._seen(round)
         finally:
             if not self._stopped:

@@ -26,6 +26,8 @@ class HaSettings:
     etcd_ca: str = setting("", "A PEM file of authorities for etcd's certificate.")
     etcd_certificate: str = setting("", "A PEM file with a client certificate for etcd.")
     etcd_key: str = setting("", "A PEM file with its key, if that file lacks it.")
+    etcd_user: str = setting("", "The user to log in to etcd as, if it has accounts.")
+    etcd_password_file: str = setting("", "A file with that password, which only its owner reads.")
     force: str = setting(
         "", "This instance's id: make it active though it is not in sync. Messages may be lost."
     )

@@ -12,10 +12,9 @@ from parleymq.stacks.kit.ha.link import LinkEnd, StandbyEnd, Tunnel, TunnelWire
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.wire import Endpoint, Wire
 from parleymq.swiftlets.store.disk import Disk
-from parleymq.swiftlets.turn import Turn
 
 from .copy import Copy
-from .election import next_record, should_stand
+from .election import has_witness, latest_epoch, next_record, should_stand
 from .follower import Follower
 from .group import Coordinator, Presence, Rank, Record, View
 from .identity import Identity
@@ -26,16 +25,19 @@ log = logging.getLogger("parleymq.ha")
 
 _REDIAL_MS: Final = 200
 _EAGER_FOR_MS: Final = 5000
+_REST_MS: Final = 2000
+_ALONE_MS: Final = 3000
 
 
 class Standby:
-    def __init__(self, turn: Turn, disk: Disk, options: Options, owner: Owner) -> None:
+    def __init__(self, disk: Disk, options: Options, owner: Owner) -> None:
         self.identity = Identity(disk)
         self.copy = Copy(disk)
         self.link: LinkEnd | None = None
         self.is_eager = False
         """Something is about to happen, so etcd should be read often."""
-        self._turn = turn
+        self._age_ms = 0
+        """Counted in ticks, so that a clock which is set back delays nothing."""
         self._folder = disk.folder
         self._options = options
         self._owner = owner
@@ -43,7 +45,7 @@ class Standby:
         self._following = 0
         self._followed = 0
         self._redial_at_ms = 0
-        self._troubled_at_ms = turn.now_ms()
+        self._troubled_at_ms = 0
         self._stands_in = 0
         self._stands_since_ms = 0
         self._said = ""
@@ -54,7 +56,7 @@ class Standby:
     def prepare(self) -> tuple[Presence, Change | None]:
         presence = Presence(address=self._options.address, release=self._options.release)
         if self._stands_in:
-            willing = self._turn.now_ms() >= self._options.rests_until_ms
+            willing = not self._options.stepped_down or self._age_ms >= _REST_MS
             presence = attrs.evolve(
                 presence, stands_in=self._stands_in, rank=self.rank(), willing=willing
             )
@@ -66,18 +68,23 @@ class Standby:
         if record is None or not view.active or record.epoch != self._following:
             self.unfollow()
         if record is None:
-            self._found()
+            self._found(view)
         elif self._belongs_to(record):
             self._check_membership(record)
-            if view.active:
+            if not view.active:
+                self._stand(view, record)
+            elif self.identity.epoch > record.epoch:
+                self._say(
+                    logging.ERROR, "is from a later epoch than the active, and follows nobody"
+                )
+            else:
                 self._stands_in = 0
                 self._follow(view, record)
-            else:
-                self._stand(view, record)
         following = self.link is not None and self.link.is_open
-        self.is_eager = not following and self._turn.now_ms() < self._troubled_at_ms + _EAGER_FOR_MS
+        self.is_eager = not following and self._age_ms < self._troubled_at_ms + _EAGER_FOR_MS
 
     def tick(self, elapsed_ms: int) -> None:
+        self._age_ms += elapsed_ms
         if self.link is not None:
             self.link.tick(elapsed_ms, self._options.timeout_ms)
 
@@ -85,7 +92,7 @@ class Standby:
         """From here on the old active gets no acknowledgement, and so confirms nothing new."""
         link, self.link, self._following = self.link, None, 0
         if link is not None:
-            self._troubled_at_ms = self._turn.now_ms()
+            self._troubled_at_ms = self._age_ms
             link.wire.close()
 
     def _say(self, level: int, text: str) -> None:
@@ -93,9 +100,11 @@ class Standby:
             self._said = text
             log.log(level, "instance %s %s", self.identity.id, text)
 
-    def _found(self) -> None:
+    def _found(self, view: View) -> None:
         identity = self.identity
-        if identity.group and not identity.founding and self._options.force != identity.id:
+        epoch = max(latest_epoch(view), identity.epoch)
+        if (epoch or (identity.group and not identity.founding)) and not self._is_forced():
+            self._stands_in = identity.epoch
             self._say(
                 logging.WARNING, f"finds no record of its group in etcd; {self._how_to_force()}"
             )
@@ -106,7 +115,7 @@ class Standby:
         record = Record(
             id=identity.group,
             secret=secrets.token_hex(),
-            epoch=identity.epoch + 1,
+            epoch=epoch + 1,
             members=(identity.id,),
             router=self._options.router,
         )
@@ -146,18 +155,20 @@ class Standby:
         self.identity.renew()
 
     def _follow(self, view: View, record: Record) -> None:
-        now_ms = self._turn.now_ms()
         presence = view.presences.get(view.active)
-        if self.link is not None or presence is None or view.active == self.identity.id:
+        if self.link is not None or presence is None:
             return
-        if self._following != record.epoch or now_ms >= self._redial_at_ms:
+        # At another address it is the original of this folder, and will refuse the id.
+        if view.active == self.identity.id and presence.address == self._options.address:
+            return
+        if self._following != record.epoch or self._age_ms >= self._redial_at_ms:
             self._following = record.epoch
-            self._redial_at_ms = now_ms + self._options.timeout_ms // 2
+            self._redial_at_ms = self._age_ms + self._options.timeout_ms // 2
             self._say(logging.INFO, f"stands by for {presence.address} in epoch {record.epoch}")
             self._owner.dial(presence.address, functools.partial(self._connected, record))
 
     def dial_failed(self) -> None:
-        self._redial_at_ms = self._turn.now_ms() + _REDIAL_MS
+        self._redial_at_ms = self._age_ms + _REDIAL_MS
 
     def _connected(self, record: Record, wire: Wire, stack: Any) -> Endpoint:
         options = self._options
@@ -185,26 +196,46 @@ class Standby:
 
     def _link_lost(self, link: LinkEnd) -> None:
         if link is self.link:
-            self.link, self._troubled_at_ms, self.is_eager = None, self._turn.now_ms(), True
+            self.link, self._troubled_at_ms, self.is_eager = None, self._age_ms, True
             self.dial_failed()
             if isinstance(link.error, PreconditionFailed) and link.wires:
                 self._leave(str(link.error))
 
     def _stand(self, view: View, record: Record) -> None:
-        me, now_ms = self.identity.id, self._turn.now_ms()
+        me = self.identity.id
         if self._stands_in != record.epoch:
-            self._stands_in, self._stands_since_ms = record.epoch, now_ms
-            self._troubled_at_ms = now_ms
-        if me in record.members:
-            waited_ms = now_ms - self._stands_since_ms
+            self._stands_in = record.epoch
+            self._stands_since_ms = self._troubled_at_ms = self._age_ms
+        waited_ms = self._age_ms - self._stands_since_ms
+        epoch = max(latest_epoch(view), self.identity.epoch, record.epoch)
+        others = [name for name in record.members if name != me]
+        if epoch > record.epoch:
+            obstacle = f"finds etcd set back from epoch {epoch} to {record.epoch}"
+        elif me in record.members and (self._knows_it_is_whole(record) or has_witness(view, me)):
             if should_stand(view, me, waited_ms, self._followed == record.epoch):
                 self._stand_with(view.revision, next_record(view, me, self._options.min_copies))
-        elif self._options.force == me and not view.presences.keys() & set(record.members):
-            forced = attrs.evolve(record, epoch=record.epoch + 1, members=(me,), floor=(0, 0))
+            return
+        elif view.presences.keys() & others:
+            return
+        elif me in record.members:
+            obstacle = f"waits for {' or '.join(others)} to show that its folder is up to date"
+        else:
+            obstacle = f"is not in sync, and waits for {' or '.join(others)}"
+        if waited_ms < _ALONE_MS:
+            return
+        if self._is_forced():
+            forced = attrs.evolve(record, epoch=epoch + 1, members=(me,), floor=(0, 0))
             self._stand_with(view.revision, forced)
-        elif not view.presences.keys() & set(record.members):
-            waiting = f"is not in sync, and waits for {' or '.join(record.members)}"
-            self._say(logging.WARNING, f"{waiting}; {self._how_to_force()}")
+        else:
+            self._say(logging.WARNING, f"{obstacle}; {self._how_to_force()}")
+
+    def _knows_it_is_whole(self, record: Record) -> bool:
+        """Its folder cannot have been swapped while it ran. With one copy, there is no witness."""
+        has_run = self._followed > 0 or self._options.stepped_down
+        return has_run or min(self._options.min_copies, len(record.members)) == 1
+
+    def _is_forced(self) -> bool:
+        return self._options.force == self.identity.id
 
     def _how_to_force(self) -> str:
         position = "-".join(map(str, self.rank()))
@@ -217,4 +248,4 @@ class Standby:
             coordinator.campaign(revision, record, me, lease)
 
         self._campaign = campaign
-        self._troubled_at_ms = self._turn.now_ms()
+        self._troubled_at_ms = self._age_ms

@@ -29,8 +29,9 @@ def http_status(url):
 
 
 class EtcdServer:
-    def __init__(self, folder):
+    def __init__(self, folder, **options):
         self.folder = Path(folder)
+        self.options = {name.replace("_", "-"): value for name, value in options.items()}
         self.program = programs.require("etcd")
         self.port, self._peer_port = free_ports(2)
         self.url = f"http://127.0.0.1:{self.port}"
@@ -51,6 +52,10 @@ class EtcdServer:
             "listen-peer-urls": peer,
             "initial-advertise-peer-urls": peer,
             "initial-cluster": f"default={peer}",
+            # A lone member waits out one election before it answers.
+            "heartbeat-interval": 20,
+            "election-timeout": 100,
+            **self.options,
         }
         with open(self.folder / "etcd.log", "a") as log:
             arguments = [f"--{name}={value}" for name, value in options.items()]

@@ -46,10 +46,11 @@ class Etcd:
         return lease
 
     def renew(self, lease):
-        if lease in self.leases:
-            seconds = self.leases[lease][1]
-            self.leases[lease] = (self.world.now_ms + 1000 * seconds, seconds)
-        return lease in self.leases
+        if lease not in self.leases:
+            return 0
+        seconds = self.leases[lease][1]
+        self.leases[lease] = (self.world.now_ms + 1000 * seconds, seconds)
+        return seconds
 
     def revoke(self, lease):
         self.leases.pop(lease, None)
@@ -143,7 +144,7 @@ class Pipe(Wire):
         self.node, self.life, self.turn = node, node.life, node.turn
         self.other = self.endpoint = None
         self.closed = False
-        self._arrives_at_ms = 0
+        self.arrives_at_ms = 0
         self._output = Call(self._flush)
         node.pipes.append(self)
 
@@ -166,13 +167,11 @@ class Pipe(Wire):
     def transmit(self, data):
         world = self.life.world
         if self.node.isolated or self.other.node.isolated:
-            self._arrives_at_ms = None
-        if self._arrives_at_ms is not None:
-            self._arrives_at_ms = max(
-                self._arrives_at_ms, world.now_ms + world.random.randint(0, 9)
-            )
+            self.arrives_at_ms = None
+        if self.arrives_at_ms is not None:
+            self.arrives_at_ms = max(self.arrives_at_ms, world.now_ms + world.random.randint(0, 9))
             arrive = functools.partial(self.other.turn.call, self.other.arrive, data)
-            self.other.life.call_later(self._arrives_at_ms - world.now_ms, arrive)
+            self.other.life.call_later(self.arrives_at_ms - world.now_ms, arrive)
 
     def arrive(self, data):
         if data is None:
@@ -192,6 +191,7 @@ class Node:
         self.world, self.name = world, name
         self.disk = MemoryDisk()
         self.held = None
+        self.force = ""
         self.isolated = self.without_etcd = False
         self.life = None
         self.start()
@@ -200,22 +200,23 @@ class Node:
     def running(self):
         return not self.life.ended
 
-    def start(self, rests_until_ms=0):
+    def start(self, stepped_down=False):
         self.life = Life(self)
         self.turn = Turn(self.life)
         self.pipes, self.storage = [], None
-        self.release = self.world.random.choice([s.version for s in REGISTRY.stacks(FAMILY)])
+        self.release = self.world.random.choice(self.world.releases)
         stacks = [s for s in REGISTRY.stacks(LOG_FAMILY) if s.version <= self.release]
         options = Options(
             address=self.name,
             release=self.release,
             min_copies=self.world.min_copies,
-            rests_until_ms=rests_until_ms,
+            stepped_down=stepped_down,
+            force=self.force,
             served_log_stacks=stacks,
             offered_log_stacks=stacks,
         )
         try:
-            standby = Standby(self.turn, self.disk, options, self)
+            standby = Standby(self.disk, options, self)
         except OSError:
             self.fail("the disk is full")
         else:
@@ -262,7 +263,7 @@ class Node:
         def restart():
             self.instance.session.give_up_lease()
             self.kill()
-            self.start(self.world.now_ms + 2000)
+            self.start(stepped_down=True)
 
         self.life.call_later(self.world.random.randint(0, 200), restart)
 
@@ -310,11 +311,13 @@ class Node:
 
 
 class World:
-    def __init__(self, seed):
+    def __init__(self, seed, **fixed):
         self.random = random.Random(seed)
         self.now_ms = 1_000_000
         self.min_copies = self.random.choice([1, 2, 2, 2])
         self.etcd_failure_rate = self.random.choice([0, 0.02, 0.2])
+        self.releases = [stack.version for stack in REGISTRY.stacks(FAMILY)]
+        vars(self).update(fixed)
         self.tokens = itertools.count()
         self.confirmed, self.consumed = set(), set()
         self.inherited = {}

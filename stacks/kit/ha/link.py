@@ -7,7 +7,7 @@ import attrs
 
 from parleymq import negotiation
 from parleymq.negotiation import Answer, Hello, NegotiationError
-from parleymq.stacks.kit.codec import Decoded
+from parleymq.stacks.kit.codec import LENGTH_BYTES, Decoded
 from parleymq.stacks.kit.framed import FramedEndpoint
 from parleymq.stacks.kit.scram import ScramCaller, SharedSecret
 from parleymq.stacks.kit.table import TableStack
@@ -19,6 +19,8 @@ from .features import TUNNEL_BATCHES
 MAX_FRAME_BYTES: Final = 2**31
 """A commit is never split, and may hold a whole transaction."""
 _BEAT_MS: Final = 200
+_PROGRESS_BYTES: Final = 4096
+"""More than the heartbeats that a frame with a damaged length would swallow for ever."""
 
 
 @attrs.frozen
@@ -47,12 +49,17 @@ class TunnelWire(Wire):
 
 
 class TunnelEnd(FramedEndpoint):
-    """The base of a tunnel's ends. An error in one ends the link."""
+    """The base of a tunnel's ends. The link brings it whole frames, and an error ends the link."""
 
     def __init__(self, wire: TunnelWire, stack: TableStack) -> None:
         super().__init__(wire, stack, isinstance(wire.link, StandbyEnd))
         self.link = wire.link
         self.max_frame_bytes = MAX_FRAME_BYTES
+
+    def feed(self, data: bytes) -> None:
+        super().feed(data)
+        if self.needed > LENGTH_BYTES and not self.suspended:
+            raise ProtocolError(f"a frame of {self.stack.name} is cut short")
 
     def fail(self, error: ParleyError) -> None:
         self.link.fail(error)
@@ -72,6 +79,7 @@ class LinkEnd(FramedEndpoint):
         self.wires: dict[int, TunnelWire] = {}
         self._tunnels = tunnels
         self._silent_ms = 0
+        self._unframed_bytes = 0
         self._quiet_ms = 0
 
     def versions(self) -> list[str]:
@@ -81,16 +89,19 @@ class LinkEnd(FramedEndpoint):
         self._silent_ms += elapsed_ms
         self._quiet_ms += elapsed_ms
         if self._silent_ms > timeout_ms:
-            self.wire.close(f"the other instance was silent for {timeout_ms} ms")
+            self.wire.close(f"the other instance sent no frame for {timeout_ms} ms")
         elif self.is_open and self._quiet_ms >= _BEAT_MS:
             self._quiet_ms = 0
             self.send("heartbeat", {})
 
     def feed(self, data: bytes) -> None:
-        self._silent_ms = 0
+        self._unframed_bytes += len(data)
+        if self._unframed_bytes >= _PROGRESS_BYTES:
+            self._silent_ms = self._unframed_bytes = 0
         super().feed(data)
 
     def handle(self, frame: Decoded) -> None:
+        self._silent_ms = self._unframed_bytes = 0
         name, fields = frame.name, frame.fields
         if name == "closed":
             self.error = error_from(fields["code"], fields["reason"])

@@ -81,7 +81,8 @@ def test_a_paused_standby_is_left_behind_and_cannot_be_elected(new_group):
     eventually(lambda: "is not in sync" in behind.log())
     assert not behind.is_active()
     other.start()
-    assert group.active() is other
+    active.start()
+    assert group.active() is not behind
     send(group.url, ["after"])
     assert contents(group.url, "orders") == ["while it was paused", "after"]
 
@@ -141,6 +142,9 @@ def test_tunnels_negotiate_alone_over_tls_with_a_secret(new_group, tmp_path):
         ({"etcd": "http://127.0.0.1:1"}, "needs --ha-group"),
         ({"ha_group": "g"}, "needs --etcd"),
         ({"ha_group": "g", "etcd": "ftp://127.0.0.1:1"}, "is not http"),
+        ({"ha_group": "g", "etcd": "http://me:secret@127.0.0.1:1"}, "takes no login"),
+        ({"ha_group": "g", "etcd": "127.0.0.1:1", "ha_etcd_user": "me"}, "need each other"),
+        ({"ha_group": "g", "etcd": "127.0.0.1:1", "ha_etcd_ca": "gone.pem"}, "gone.pem cannot"),
         ({"ha_group": "g", "etcd": "127.0.0.1:1", "release": 510}, "has no smqpha stack"),
         ({"ha_group": "g", "etcd": "127.0.0.1:1", "bind": "0.0.0.0"}, "needs --ha-secret-file"),
     ],
@@ -161,3 +165,17 @@ def test_a_plugins_tunnel_runs_where_both_sides_have_it(new_group):
     stacks = {row["address"]: row["stacks"] for row in group.instances()}
     assert "greeting 1" in stacks[f"127.0.0.1:{having.port}"]
     assert "greeting 1" not in stacks[f"127.0.0.1:{lacking.port}"]
+
+
+def test_a_queues_counters_carry_over_a_switchover(new_group):
+    group = new_group().grow_to(2)
+    send(group.url, ["one", "two", "three"])
+    with parleymq.connect(group.url) as connection:
+        connection.session().consumer("orders", prefetch=1).receive(30).ack()
+    former = group.active()
+    with Admin(former.url) as admin:
+        admin.run("/ha", "switchover")
+    eventually(lambda: group.active() is not former)
+    with Admin(group.active().url) as admin:
+        queue = admin.get("/queues/orders")
+    assert (queue["published"], queue["acknowledged"], queue["ready"]) == (3, 1, 2)

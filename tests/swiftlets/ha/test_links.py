@@ -1,0 +1,52 @@
+"""Links between instances that are damaged or slow. On the simulated world."""
+
+import pytest
+
+from parleymq.stacks.model.message import NATIVE, Message
+from tests.support.ha_world import ADDRESS, Pipe, World
+from tests.support.stacks import REGISTRY
+
+OLDEST = REGISTRY.stacks("smqpha")[0]
+
+
+@pytest.mark.parametrize("layer", ["link", "tunnel"])
+def test_a_damaged_length_renews_the_link(layer, monkeypatch):
+    """In the standby's first word on the log, when no commit is on its way to be missed."""
+    transmit, damaged = Pipe.transmit, []
+
+    def damaging(pipe, data):
+        if data and (at := data.find(b"\xa5frame\xa4have")) > 0 and not damaged:
+            damaged.append(data := bytearray(data))
+            data[1 if layer == "link" else at - 4] ^= 0x40
+        transmit(pipe, data and bytes(data))
+
+    monkeypatch.setattr(Pipe, "transmit", damaging)
+    world = World(0, min_copies=2, etcd_failure_rate=0, releases=[OLDEST.version])
+    assert world.run(10_000, world.is_whole)
+    assert damaged
+
+
+def test_a_commit_that_takes_longer_than_the_timeout_gets_through(monkeypatch):
+    world = World(0, min_copies=2, etcd_failure_rate=0)
+    assert world.run(10_000, world.is_whole)
+    transmit, piece = Pipe.transmit, 200_000
+
+    def slowly(pipe, data):
+        for at in range(0, len(data), piece) if data else ():
+            transmit(pipe, data[at : at + piece])
+            pipe.arrives_at_ms += 100 * (len(data) > piece)
+        if data is None:
+            transmit(pipe, None)
+
+    monkeypatch.setattr(Pipe, "transmit", slowly)
+    active = next(node for node in world.nodes.values() if node.storage)
+    store, confirmed = active.storage.store, []
+
+    def send():
+        message = Message(NATIVE, b"", bytes(30 * piece), ADDRESS)
+        message.id = store.new_id()
+        store.shelf(2).add(message, True)
+        store.after_sync(lambda: confirmed.append(message.id))
+
+    active.turn.call(send)
+    assert world.run(5000, lambda: confirmed)
