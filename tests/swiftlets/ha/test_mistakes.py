@@ -1,6 +1,9 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 import parleymq
+from parleymq.admin import Admin, UnsavedWarning
 from tests.support.waiting import eventually
 
 
@@ -20,3 +23,9 @@ def test_a_sender_to_a_new_queue_is_told_that_copies_are_missing(new_group, capl
         finally:
             group.grow_to(2)
         sending.result(30)
+
+
+def test_an_administrator_is_told_that_copies_are_missing(new_group):
+    url = new_group().grow_to(1).active().url
+    with Admin(url) as admin, pytest.warns(UnsavedWarning, match="too few copies"):
+        admin.create("/queues/early")
