@@ -12,7 +12,7 @@ from typing import Any
 import attrs
 
 from .kernel import ROUTER_SECTION, RouterSettings
-from .settings import ConfigError, Setting, declared
+from .settings import VARIABLE_PREFIX, ConfigError, Setting, declared
 
 log = logging.getLogger("parleymq.kernel")
 
@@ -55,6 +55,10 @@ def load(
     settings = list(declared(sections))
     keys = [f"{setting.section}.{setting.key}" for setting in settings]
     _check_known(options, [setting.flag for setting in settings], "", "option")
+    for setting in settings:
+        if setting.flag in file and setting.flag not in sections:
+            meant = f"{setting.section}.{setting.key}"
+            raise ConfigError(f"unknown key {setting.flag!r}; did you mean {meant!r}?")
     _check_known(file, [*sections, *keys], "", "key")
     tables = {name: dict(_table(file.get(name, {}), name)) for name in sections}
     for name, table in tables.items():
@@ -120,6 +124,17 @@ def _check_known(names: Iterable[str], known: list[str], prefix: str, what: str)
         if name not in known:
             nearest = prefix + _nearest(name, known)
             raise ConfigError(f"unknown {what} {prefix + name!r}; did you mean {nearest!r}?")
+
+
+def warn_of_slips(sections: Mapping[str, type[Any]], environment: Mapping[str, str]) -> None:
+    """Only a warning, and only of near misses: other commands and platforms use the prefix too."""
+    known = [setting.variable.removeprefix(VARIABLE_PREFIX) for setting in declared(sections)]
+    for variable in environment:
+        name = variable.removeprefix(VARIABLE_PREFIX)
+        if name != variable and name not in known:
+            alike = [other for other in known if abs(len(other) - len(name)) <= 1]
+            for meant in difflib.get_close_matches(name, alike, n=1, cutoff=0.75):
+                log.warning("%s is not used; did you mean %s?", variable, VARIABLE_PREFIX + meant)
 
 
 def _nearest(name: str, known: list[str]) -> str:

@@ -2,11 +2,13 @@
 
 import typing
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any, Final, TypeVar
 
 import attrs
 
 T = TypeVar("T")
+
+VARIABLE_PREFIX: Final = "PARLEYMQ_"
 
 
 class ConfigError(Exception):
@@ -44,7 +46,7 @@ class Setting:
 
     @property
     def variable(self) -> str:
-        return "PARLEYMQ_" + self.flag.upper().replace("-", "_")
+        return VARIABLE_PREFIX + self.flag.upper().replace("-", "_")
 
     @property
     def repeated(self) -> bool:

@@ -5,6 +5,9 @@ A queue's mark is an id: all below it count as redelivered. It is raised to cove
 a queue's first delivery, and set back to the truth once the queue has been quiet for a tick.
 Once every delivery is settled it returns to where it began, since selectors and priorities leave
 messages with lower ids behind.
+
+A raised mark is written before the delivery leaves, but not synced. So after a run whose unsynced
+writes may be lost, every message counts as redelivered.
 """
 
 from __future__ import annotations
@@ -17,6 +20,9 @@ from parleymq.swiftlets.store.store import Store
 from .lane import ALL_IDS
 
 _KIND: Final = "delivered"
+_RUN: Final = "run"
+_FLOOR: Final = "floor"
+_SLICE: Final = 1024
 
 
 class Mark:
@@ -40,6 +46,13 @@ class Marks:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._watched: dict[str, Mark] = {}
+        self._due: list[Mark] = []
+        unfinished = store.get(_KIND, _RUN)
+        if unfinished is not None and not store.disk.vouches_for(unfinished):
+            store.put(_KIND, _FLOOR, store.next_id())
+        self._floor: int = store.get(_KIND, _FLOOR) or 0
+        store.put(_KIND, _RUN, store.disk.vouch())
+        store.sync_now()
 
     def of(self, queue_number: int, settled: Callable[[], bool]) -> Mark:
         key = str(queue_number)
@@ -47,7 +60,7 @@ class Marks:
         if below == ALL_IDS:
             below = self._store.next_id()
             self._store.put(_KIND, key, below)
-        return Mark(self, key, below, settled)
+        return Mark(self, key, max(below, self._floor), settled)
 
     def raise_mark(self, mark: Mark) -> None:
         mark.raised = True
@@ -55,18 +68,39 @@ class Marks:
         self._store.put(_KIND, mark.key, ALL_IDS)
         self._store.commit.urgent = True
 
-    def lower(self, even_busy: bool) -> None:
-        for mark in list(self._watched.values()):
-            if even_busy or mark.below == mark.below_at_tick:
-                settled = mark.settled()
-                if settled:
-                    mark.below = mark.inherited
-                    del self._watched[mark.key]
-                if settled or mark.raised:
-                    mark.raised = False
-                    self._store.put(_KIND, mark.key, mark.below)
-            mark.below_at_tick = mark.below
+    def lower(self, stopping: bool) -> None:
+        if stopping:
+            for mark in list(self._watched.values()):
+                self._lower(mark)
+            self.end_run()
+        elif not self._due:
+            self._due = list(self._watched.values())
+            self._lower_quiet_ones()
+
+    def end_run(self) -> None:
+        """Whoever reads this has every mark that was raised before it."""
+        self._store.delete(_KIND, _RUN)
 
     def forget(self, mark: Mark) -> None:
         self._watched.pop(mark.key, None)
         self._store.delete(_KIND, mark.key)
+        # So that its queue is freed without the cycle collector.
+        mark.settled = bool
+
+    def _lower_quiet_ones(self) -> None:
+        for mark in self._due[-_SLICE:]:
+            if mark.below == mark.below_at_tick and mark.key in self._watched:
+                self._lower(mark)
+            mark.below_at_tick = mark.below
+        del self._due[-_SLICE:]
+        if self._due:
+            self._store.turn.call_later(0, self._lower_quiet_ones)
+
+    def _lower(self, mark: Mark) -> None:
+        settled = mark.settled()
+        if settled:
+            mark.below = mark.inherited
+            del self._watched[mark.key]
+        if settled or mark.raised:
+            mark.raised = False
+            self._store.put(_KIND, mark.key, mark.below)

@@ -8,7 +8,6 @@ sizes of its head and body, then both. A head of size 0 repeats the one before.
 from __future__ import annotations
 
 from typing import Final
-from zlib import crc32
 
 from librt.strings import (
     BytesWriter,
@@ -21,6 +20,7 @@ from librt.strings import (
     write_u32_be,
     write_u64_be,
 )
+from zlib_ng.zlib_ng import crc32
 
 from parleymq.stacks.model.buffers import Outbox
 from parleymq.stacks.model.message import NOWHERE, Message, unpack_address

@@ -10,10 +10,13 @@ from __future__ import annotations
 from bisect import bisect_right
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 from .layout import ENTRY_BYTES, SEGMENT_HEADER_BYTES, segment_name, value_entry_bytes
 
 # Part of the format: a moved block replaces the extent that recovery forms by this rule.
 _EXTENT_BYTES: Final = 16 * 1024
+_PAGE_EXTENTS: Final = 1024
 
 
 class Segment:
@@ -25,7 +28,6 @@ class Segment:
         self.size = SEGMENT_HEADER_BYTES
         self.live_bytes = 0
         """An estimate, but 0 only if no queue needs any message in it."""
-        self.extents: list[Extent] = []
         self.values: dict[tuple[str, str], int] = {}
         """The kind, key and size of each value whose latest copy is here."""
         self.value_bytes = 0
@@ -34,6 +36,7 @@ class Segment:
         return self.live_bytes + self.value_bytes
 
 
+@mypyc_attr(acyclic=True)
 class Extent:
     """A span of one segment that holds all stored messages with ids from `first` to `end`."""
 
@@ -56,21 +59,71 @@ class Extent:
         self.live_bytes = live
 
 
+class Extents:
+    """In the order of their ids, and in pages, so that no change costs more in a large store."""
+
+    def __init__(self) -> None:
+        self._pages: list[list[Extent]] = [[]]
+        self._firsts: list[list[int]] = [[]]
+        self._borders: list[int] = []
+        """The id at which each page but the first begins."""
+
+    def put(self, extent: Extent) -> Extent | None:
+        """Returns the one that it replaces."""
+        number = bisect_right(self._borders, extent.first)
+        page, firsts = self._pages[number], self._firsts[number]
+        index = bisect_right(firsts, extent.first)
+        if index and firsts[index - 1] == extent.first:
+            old, page[index - 1] = page[index - 1], extent
+            return old
+        page.insert(index, extent)
+        firsts.insert(index, extent.first)
+        if len(page) > _PAGE_EXTENTS:
+            half = _PAGE_EXTENTS // 2
+            self._pages[number : number + 1] = [page[:half], page[half:]]
+            self._firsts[number : number + 1] = [firsts[:half], firsts[half:]]
+            self._borders.insert(number, firsts[half])
+        return None
+
+    def discard(self, extent: Extent) -> None:
+        """Unless another has replaced it."""
+        number = bisect_right(self._borders, extent.first)
+        page, firsts = self._pages[number], self._firsts[number]
+        index = bisect_right(firsts, extent.first)
+        if index and page[index - 1] is extent:
+            del page[index - 1], firsts[index - 1]
+            if not page and self._borders:
+                del self._pages[number], self._firsts[number], self._borders[max(0, number - 1)]
+
+    def overlapping(self, first: int, end: int) -> list[Extent]:
+        found: list[Extent] = []
+        number = bisect_right(self._borders, first)
+        start = max(0, bisect_right(self._firsts[number], first) - 1)
+        while number < len(self._pages):
+            page = self._pages[number]
+            for index in range(start, len(page)):
+                extent = page[index]
+                if extent.first >= end:
+                    return found
+                if extent.end > first:
+                    found.append(extent)
+            number, start = number + 1, 0
+        return found
+
+
 class Catalog:
     def __init__(self) -> None:
-        self._firsts: list[int] = []
-        self._extents: list[Extent] = []
+        self.extents = Extents()
+        self._by_segment: dict[Segment, list[Extent]] = {}
         self._homes: dict[tuple[str, str], Segment] = {}
 
     def add(
         self, segment: Segment, start: int, size: int, first: int, end: int, count: int
     ) -> None:
-        extent = segment.extents[-1] if segment.extents else None
+        extent = self._by_segment[segment][-1] if segment in self._by_segment else None
         if extent is None or extent.moved_runs or start + size - extent.start > _EXTENT_BYTES:
             extent = Extent(segment, first, start)
-            segment.extents.append(extent)
-            self._firsts.append(first)
-            self._extents.append(extent)
+            self._put(extent)
         extent.end = end
         extent.stop = start + size
         extent.count += count
@@ -80,17 +133,11 @@ class Catalog:
     ) -> None:
         extent = Extent(segment, first, start)
         extent.end, extent.stop, extent.count, extent.moved_runs = end, start + size, count, runs
-        segment.extents.append(extent)
-        index = bisect_right(self._firsts, first)
-        if index and self._firsts[index - 1] == first:
-            old = self._extents[index - 1]
+        old = self._put(extent)
+        if old is not None:
             extent.references, old.references = old.references, 0
             old.weigh()
             extent.weigh()
-            self._extents[index - 1] = extent
-        else:
-            self._firsts.insert(index, first)
-            self._extents.insert(index, extent)
 
     def place_value(self, segment: Segment, kind: str, key: str, value: bytes | None) -> None:
         """This segment has the value's latest copy, or with None, its deletion."""
@@ -104,23 +151,13 @@ class Catalog:
             segment.value_bytes += size
 
     def find(self, id: int) -> Extent | None:
-        index = bisect_right(self._firsts, id)
-        return self._extents[index - 1] if index and id < self._extents[index - 1].end else None
-
-    def overlapping(self, first: int, end: int) -> list[Extent]:
-        found = []
-        for index in range(max(0, bisect_right(self._firsts, first) - 1), len(self._extents)):
-            extent = self._extents[index]
-            if extent.first >= end:
-                break
-            if extent.end > first:
-                found.append(extent)
-        return found
+        found = self.extents.overlapping(id, id + 1)
+        return found[0] if found else None
 
     def refer(self, first: int, end: int, change: int) -> int:
         """One more, or one fewer, queue holds these ids. Returns how many of them were found."""
         found = 0
-        for extent in self.overlapping(first, end):
+        for extent in self.extents.overlapping(first, end):
             overlap = min(end, extent.end) - max(first, extent.first)
             found += overlap
             extent.references += change * overlap
@@ -128,11 +165,9 @@ class Catalog:
         return found
 
     def forget(self, segment: Segment) -> None:
-        if segment.extents:
-            firsts = [extent.first for extent in segment.extents]
-            low = max(0, bisect_right(self._firsts, min(firsts)) - 1)
-            high = bisect_right(self._firsts, max(firsts))
-            kept = [extent for extent in self._extents[low:high] if extent.segment is not segment]
-            self._extents[low:high] = kept
-            self._firsts[low:high] = [extent.first for extent in kept]
-            segment.extents = []
+        for extent in self._by_segment.pop(segment, []):
+            self.extents.discard(extent)
+
+    def _put(self, extent: Extent) -> Extent | None:
+        self._by_segment.setdefault(extent.segment, []).append(extent)
+        return self.extents.put(extent)

@@ -17,7 +17,7 @@ from .blocks import BlockReader, BlockWriter
 from .catalog import Extent, Segment
 from .errors import Damage
 from .layout import IndexReader
-from .segments import CommitReader, read_extent
+from .segments import WINDOW_BYTES, CommitReader, read_extent
 from .space import SpaceGuard
 from .store import Store
 
@@ -26,6 +26,8 @@ log: Final = logging.getLogger("parleymq.store")
 _LEAST_GARBAGE_BYTES: Final = 1024 * 1024
 _SLICE_ENTRIES: Final = 4096
 _SLICE_BYTES: Final = 1024 * 1024
+_SLICE_VALUES: Final = 1024
+_BYTES_AN_ENTRY: Final = _SLICE_BYTES // _SLICE_ENTRIES
 
 
 class Cleaner:
@@ -36,6 +38,7 @@ class Cleaner:
         self._working = False
         self._damaged: Segment | None = None
         self._commits: CommitReader | None = None
+        self._entry = IndexReader(b"")
         self._runs: dict[Extent, list[tuple[int, int, int, int]]] = {}
 
     def check(self) -> None:
@@ -89,6 +92,7 @@ class Cleaner:
             log.error("%s; no space comes back until its messages are purged", error)
             self._damaged = store.log.segments[0]
             self._commits, self._runs, self._working = None, {}, False
+            self._entry = IndexReader(b"")
 
     def _gather(self, commits: CommitReader) -> None:
         """Find which shelves were given the messages of each live extent."""
@@ -96,25 +100,27 @@ class Cleaner:
         oldest = store.log.segments[0]
         seen = 0
         while seen < _SLICE_ENTRIES:
-            if not commits.next():
-                self._commits = None
-                return
-            entry = IndexReader(commits.index)
+            entry = self._entry
             seen += 1
-            while entry.next():
-                seen += 1
-                if entry.kind in (layout.ADD, layout.SPILL) and entry.shelf in store.shelves:
-                    for extent in store.catalog.overlapping(entry.first, entry.end):
-                        if extent.references and extent.segment is oldest:
-                            first, end = max(entry.first, extent.first), min(entry.end, extent.end)
-                            run = (entry.kind, entry.shelf, first, end)
-                            self._runs.setdefault(extent, []).append(run)
+            if not entry.next():
+                if not commits.next():
+                    self._commits = None
+                    return
+                self._entry = IndexReader(commits.index)
+                seen += min(commits.header.size(), WINDOW_BYTES) // _BYTES_AN_ENTRY
+            elif entry.kind in (layout.ADD, layout.SPILL) and entry.shelf in store.shelves:
+                for extent in store.catalog.extents.overlapping(entry.first, entry.end):
+                    seen += 1
+                    if extent.references and extent.segment is oldest:
+                        first, end = max(entry.first, extent.first), min(entry.end, extent.end)
+                        run = (entry.kind, entry.shelf, first, end)
+                        self._runs.setdefault(extent, []).append(run)
 
     def _copy_slice(self) -> None:
-        copied = 0
-        while self._runs and copied < _SLICE_BYTES:
+        effort = 0
+        while self._runs and effort < _SLICE_BYTES:
             extent, runs = self._runs.popitem()
-            copied += extent.stop - extent.start
+            effort += extent.stop - extent.start + _BYTES_AN_ENTRY * (len(runs) + extent.count // 4)
             self._copy(extent, runs)
 
     def _copy(self, extent: Extent, runs: list[tuple[int, int, int, int]]) -> None:
@@ -143,8 +149,13 @@ class Cleaner:
         store = self._store
         oldest = store.log.segments[0]
         self._working = True
-        for kind, key in oldest.values:
+        rewritten = size = 0
+        for (kind, key), value_bytes in oldest.values.items():
+            if rewritten == _SLICE_VALUES or size >= _SLICE_BYTES:
+                store.after_sync(self._retire)
+                return
             store.rewrite(kind, key)
+            rewritten, size = rewritten + 1, size + value_bytes
         store.oldest = max(store.oldest, oldest.number + 1)
         store.touch()
         store.after_sync(self._remove)

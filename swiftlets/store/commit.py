@@ -5,15 +5,16 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Callable
-from zlib import crc32
 
 from librt.strings import BytesWriter
+from zlib_ng.zlib_ng import crc32
 
 from parleymq.stacks.model.message import Message
 
 from . import layout
 from .blocks import BLOCK_BYTES, Block, BlockReader, BlockWriter
 from .catalog import Catalog, Segment
+from .id_set import IdSet
 from .layout import CommitHeader
 
 
@@ -24,6 +25,8 @@ class Commit:
         """It is to be written in this turn, even while a sync runs."""
         self.waiters: list[Callable[[], None]] = []
         self.values: dict[tuple[str, str], bytes | None] = {}
+        self.cut: list[IdSet] = []
+        """What wide removals took, and the catalog is yet to hear of."""
         self._writer = BlockWriter()
         self._blocks: list[Block] = []
         self._blocks_bytes = 0

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import secrets
 from pathlib import Path
 from typing import Final
 
@@ -11,6 +12,7 @@ from .errors import StoreError
 _LOCK: Final = "lock"
 _BALLAST: Final = "ballast"
 _NEW: Final = "segment.new"
+_BOOT_ID: Final = Path("/proc/sys/kernel/random/boot_id")
 _MOST_PARTS: Final = os.sysconf("SC_IOV_MAX")
 
 
@@ -26,6 +28,8 @@ class Disk:
         """Make the folder if need be, and keep every other router out of it."""
         if self._lock >= 0:
             return
+        if self.folder.is_file():
+            raise StoreError(f"{self.folder} is a file, and the store needs a folder")
         if not self.folder.is_dir():
             self.folder.mkdir(mode=0o700, parents=True)
             _sync_folder(self.folder.parent)
@@ -42,6 +46,26 @@ class Disk:
         if self._lock >= 0:
             os.close(self._lock)
             self._lock = -1
+
+    def vouch(self) -> str:
+        """A token that holds while this folder has all that was written to it, synced or not.
+
+        That outlasts the death of the process, but not a boot, a backup or a failover.
+        """
+        token = _BOOT_ID.read_text() + secrets.token_hex(8)
+        # A token that was not written does not hold, which errs on the safe side.
+        with contextlib.suppress(OSError):
+            os.pwrite(self._lock, token.encode(), 0)
+        return token
+
+    def vouches_for(self, token: str) -> bool:
+        written = os.pread(self._lock, len(token), 0)
+        return written == token.encode() and token.startswith(_BOOT_ID.read_text())
+
+    def stop_vouching(self) -> None:
+        # It is called when the disk has failed, and that failure is the one to report.
+        with contextlib.suppress(OSError):
+            os.ftruncate(self._lock, 0)
 
     def names(self) -> list[str]:
         return os.listdir(self.folder)

@@ -10,6 +10,7 @@ from parleymq.stacks.model.errors import InternalError, NotFound, PreconditionFa
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.model import Collection, Command, Property, figure, fixed
 
+from .layout import FORMAT
 from .swiftlet import StoreSwiftlet
 
 _PIECE_BYTES: Final = 2**20
@@ -59,6 +60,20 @@ def _end(call: Call, storage: StoreSwiftlet) -> None:
         snapshot.close()
 
 
+async def _raise_format(call: Call, storage: StoreSwiftlet) -> str:
+    log = storage.store.log
+    if log.active.format == FORMAT:
+        return f"the store already has format {FORMAT}, the newest that this release knows"
+    for check in storage.format_checks:
+        check(FORMAT)
+    log.format = FORMAT
+    await storage.synced()
+    if log.active.format != FORMAT:
+        log.format = log.active.format
+        raise InternalError("the disk has no room for a new segment, so the format is as it was")
+    return f"the store has format {FORMAT}; releases that do not know it cannot open it any more"
+
+
 STORE = Collection[StoreSwiftlet](
     name="store",
     summary="The data folder.",
@@ -67,12 +82,17 @@ STORE = Collection[StoreSwiftlet](
     properties=(
         Property("folder", str, "Where it is.", lambda s: str(s.disk.folder)),
         Property("blocked", str, "Why publishers must wait.", lambda s: s.space.reason),
+        Property("format", int, "The format that is written.", lambda s: s.store.log.active.format),
+        Property("newest_format", int, "The newest that this release knows.", lambda s: FORMAT),
         figure("segments", "Files of the log.", lambda s: len(s.store.log.segments)),
         figure("used_bytes", "Their size.", lambda s: sum(g.size for g in s.store.log.segments)),
         figure("free_bytes", "Room on the disk.", lambda s: s.disk.space()[0]),
         figure("written_bytes", "Since the start.", lambda s: s.store.written_bytes),
     ),
     commands=(
+        Command(
+            "raise_format", "Write the newest format, and give up rolling back.", _raise_format
+        ),
         Command("snapshot", "Begin a backup: list its files.", _begin, changes=False, private=True),
         Command(
             "read_snapshot",

@@ -20,6 +20,7 @@ class IdSet:
         self.count = 0
         self._pages: list[Any] = []
         self._firsts: list[int] = []
+        self._counts: list[int] = []
         # Consecutive additions gather here before they reach a page.
         self._open_first = 0
         self._open_end = 0
@@ -57,13 +58,30 @@ class IdSet:
                     kept.append(_pack(run_first, first))
                 if run_end > end:
                     kept.append(_pack(end, run_end))
-                _extend(removed, max(first, run_first), min(end, run_end))
+                gone_first, gone_end = max(first, run_first), min(end, run_end)
+                _extend(removed, gone_first, gone_end)
+                self._counts[number] -= gone_end - gone_first
+                self.count -= gone_end - gone_first
                 stop += 1
             page[start:stop] = array("Q", kept)
             number += self._mend(number)
-        for gone_first, gone_end in removed:
-            self.count -= gone_end - gone_first
         return removed
+
+    def cut(self, first: int, end: int) -> IdSet:
+        """Like `remove`, but whole pages change hands, so millions of runs take no time."""
+        self._close()
+        gone = IdSet()
+        low, high = self._page_of(first) + 1, self._page_of(end)
+        if low < high:
+            gone._pages, gone._firsts = self._pages[low:high], self._firsts[low:high]
+            gone._counts = self._counts[low:high]
+            del self._pages[low:high], self._firsts[low:high], self._counts[low:high]
+            gone.count = sum(gone._counts)
+            self.count -= gone.count
+        for gone_first, gone_end in self.remove(first, end):
+            gone._insert(gone_first, gone_end)
+            gone.count += gone_end - gone_first
+        return gone
 
     def runs(self, first: int, end: int, limit: int = 1 << 60) -> list[tuple[int, int]]:
         """The runs within a range, in order, and no more than `limit` of them."""
@@ -98,9 +116,11 @@ class IdSet:
         if not self._pages:
             self._pages.append(array("Q", [_pack(first, end)]))
             self._firsts.append(first)
+            self._counts.append(end - first)
             return
         number = self._page_of(first)
         page = self._pages[number]
+        self._counts[number] += end - first
         index = _index_of(page, first)
         before: int = page[index - 1] if index else 0
         if index and _end_of(before) == first and end - (before >> _COUNT_BITS) <= _MAX_RUN:
@@ -119,7 +139,7 @@ class IdSet:
         """Drop or split a page that has changed. Returns how many pages it is now."""
         page = self._pages[number]
         if not len(page):
-            del self._pages[number], self._firsts[number]
+            del self._pages[number], self._firsts[number], self._counts[number]
             return 0
         self._firsts[number] = page[0] >> _COUNT_BITS
         if len(page) <= _PAGE_RUNS:
@@ -127,6 +147,8 @@ class IdSet:
         half = _PAGE_RUNS // 2
         self._pages[number : number + 1] = [page[:half], page[half:]]
         self._firsts.insert(number + 1, page[half] >> _COUNT_BITS)
+        count = sum([_end_of(run) - (run >> _COUNT_BITS) for run in page[:half]])
+        self._counts[number : number + 1] = [count, self._counts[number] - count]
         return 2
 
 

@@ -10,9 +10,9 @@ from __future__ import annotations
 import re
 import struct
 from typing import Final
-from zlib import crc32
 
 from librt.strings import BytesWriter, read_u32_be, read_u64_be, write_u32_be, write_u64_be
+from zlib_ng.zlib_ng import crc32
 
 FORMAT: Final = 1
 """The newest that this release knows. A store keeps its own until the operator raises it."""

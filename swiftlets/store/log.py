@@ -16,7 +16,8 @@ from parleymq.swiftlets.turn import Turn
 
 from .catalog import Segment
 from .disk import Disk
-from .layout import FORMAT, SALT_BYTES, CommitHeader, pack_segment_header, segment_name
+from .layout import SALT_BYTES, CommitHeader, pack_segment_header, segment_name
+from .recovery import Contents
 from .spares import Spares
 
 log: Final = logging.getLogger("parleymq.store")
@@ -64,7 +65,7 @@ class Log:
         self,
         disk: Disk,
         turn: Turn,
-        segments: list[Segment],
+        contents: Contents,
         segment_bytes: int,
         idle: Callable[[], None],
         failed: Callable[[str], None],
@@ -75,7 +76,7 @@ class Log:
         self._idle = idle
         self._failed = failed
         self.spares = Spares(disk, turn, functools.partial(self._break, "remove"))
-        self.segments = segments or [create_segment(disk, 1, 0, FORMAT, "")]
+        self.segments = contents.segments or [create_segment(disk, 1, 0, contents.format, "")]
         self.active = self.segments[-1]
         self.format = self.active.format
         """Of the segments that are begun from now on."""
@@ -132,6 +133,12 @@ class Log:
         else:
             job = functools.partial(self._disk.sync, self._file)
             self._turn.offload(WORKER, job, functools.partial(self._synced_to, size))
+
+    def sync_now(self) -> None:
+        try:
+            self._disk.sync(self._file)
+        except OSError as error:
+            self._break("sync", error)
 
     def seal(self) -> None:
         """Sync the active segment and begin another."""
@@ -241,6 +248,7 @@ class Log:
     def _break(self, action: str, error: Exception) -> None:
         # After a failed sync the kernel may have dropped the pages, so a retry would prove nothing.
         self.broken = True
+        self._disk.stop_vouching()
         self._failed(f"the store cannot {action} in {self._disk.folder}: {error}")
 
 

@@ -27,6 +27,8 @@ class Contents:
         self.values: dict[str, dict[str, bytes]] = {}
         self.next_id = 1
         self.oldest = 1
+        self.format = layout.FORMAT
+        """Of the first segment, if there is none yet."""
 
 
 def recover(disk: Disk) -> Contents:

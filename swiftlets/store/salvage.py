@@ -34,7 +34,7 @@ async def salvage(survey: Survey, source: Disk, target: Disk) -> dict[int, int]:
         for shelf, ids in contents.shelves.items()
         for first, end in ids.runs(0, contents.next_id)
     )
-    writer = _Writer(target, contents.next_id + _IDS_PASSED_OVER)
+    writer = _Writer(target, contents.next_id + _IDS_PASSED_OVER, contents.format)
     try:
         for kind, values in contents.values.items():
             for key, packed in values.items():
@@ -82,12 +82,12 @@ def _readable(survey: Survey, disk: Disk, runs: list[tuple[int, int, int]]) -> I
 
 
 class _Writer:
-    def __init__(self, disk: Disk, next_id: int) -> None:
+    def __init__(self, disk: Disk, next_id: int, format: int) -> None:
         self._turn = Turn(LoopClock(asyncio.get_running_loop()))
         self._settled = asyncio.Event()
         self._problem = ""
         empty = Contents()
-        empty.next_id = next_id
+        empty.next_id, empty.format = next_id, format
         self.store = Store(disk, self._turn, empty, _SEGMENT_BYTES, self._fail)
         self.store.watcher = self._watch
 

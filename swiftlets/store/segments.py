@@ -4,9 +4,9 @@
 from __future__ import annotations
 
 from typing import Final
-from zlib import crc32
 
 from librt.strings import read_u32_be
+from zlib_ng.zlib_ng import crc32
 
 from .blocks import BLOCK_BYTES, BlockReader, block_end, is_block_of, is_sound, last_body_at
 from .catalog import Extent, Segment
@@ -26,7 +26,7 @@ from .layout import (
     unpack_commit_header,
 )
 
-_WINDOW_BYTES: Final = 32 * 1024
+WINDOW_BYTES: Final = 32 * 1024
 _READ_APART_BYTES: Final = 128 * 1024
 
 
@@ -97,7 +97,7 @@ class CommitReader:
 
     def _cover(self, offset: int, size: int) -> int:
         if offset + size > self._window_at + len(self._window):
-            self._window = self._disk.read(self._segment.name, offset, max(size, _WINDOW_BYTES))
+            self._window = self._disk.read(self._segment.name, offset, max(size, WINDOW_BYTES))
             self._window_at = offset
         return offset - self._window_at
 

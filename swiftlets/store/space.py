@@ -21,9 +21,9 @@ class SpaceGuard:
         self.free_bytes = 0
         self._store = store
         self._reserve_bytes = reserve_bytes
-        self._ballast_bytes = min(_BALLAST_BYTES, reserve_bytes // 2)
+        self._least_ballast_bytes = min(_BALLAST_BYTES, reserve_bytes // 2)
         self._changed = changed
-        self._has_ballast = False
+        self._ballast_bytes = 0
         self._measure_at_bytes = 0
 
     def check(self) -> None:
@@ -31,9 +31,11 @@ class SpaceGuard:
         store = self._store
         if store.stuck:
             self.short = True
-            self._has_ballast = False
+            self._ballast_bytes = 0
             store.disk.drop_ballast()
-        elif store.written_bytes + store.commit.size() >= self._measure_at_bytes:
+        elif store.written_bytes + store.commit.size() >= self._measure_at_bytes or (
+            not self.short and self._lacks_ballast()
+        ):
             self._measure()
         self._report()
 
@@ -47,14 +49,28 @@ class SpaceGuard:
         room = self.free_bytes - self._reserve_bytes - store.commit.size()
         # Once short, wait for a margin, so that publishers are not let go for one write at a time.
         self.short = store.stuck or room < (self._reserve_bytes // 8 if self.short else 0)
-        self._measure_at_bytes = store.written_bytes + max(room // 2, self._ballast_bytes // 8)
-        if not self.short and not self._has_ballast and self._ballast_bytes:
+        self._measure_at_bytes = store.written_bytes + max(
+            room // 2, self._least_ballast_bytes // 8
+        )
+        if not self.short and self._lacks_ballast():
+            size = self._ballast_for(2 * self._commit_bytes())
             try:
-                store.disk.hold_ballast(self._ballast_bytes)
-                self._has_ballast = True
+                store.disk.hold_ballast(size)
+                self._ballast_bytes = size
             except OSError:
                 store.disk.drop_ballast()
+                self._ballast_bytes = 0
                 self.short = True
+
+    def _commit_bytes(self) -> int:
+        return max(self._store.largest_commit_bytes, self._store.commit.size())
+
+    def _ballast_for(self, commit_bytes: int) -> int:
+        """Acknowledgements cannot pass a commit that waits for room, so there is room for both."""
+        return min(self._least_ballast_bytes + commit_bytes, self._reserve_bytes // 4 * 3)
+
+    def _lacks_ballast(self) -> bool:
+        return self._ballast_bytes < self._ballast_for(self._commit_bytes())
 
     def _report(self) -> None:
         reason = self.other_reason

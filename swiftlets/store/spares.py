@@ -13,7 +13,7 @@ from parleymq.swiftlets.turn import Turn
 from .disk import Disk
 
 _SUFFIX: Final = ".spare"
-_MOST: Final = 4
+_MOST: Final = 8
 _WORKER: Final = "removal"
 
 

@@ -21,10 +21,12 @@ from .errors import Damage, StoreError
 from .id_set import NONE, IdSet
 from .log import Log
 from .recovery import Contents
+from .releases import Releases
 from .segments import read_extent
 
 _WRITE_DURING_SYNC_BYTES: Final = 1024 * 1024
 _AWAIT_CONSUMERS_BYTES: Final = 32 * 1024 * 1024
+_WIDE_IDS: Final = 4096
 
 
 class Shelf:
@@ -84,11 +86,15 @@ class Shelf:
 
     def _enter_removed(self) -> None:
         self._enter_added()
-        if self._remove_end > self._remove_first:
-            for first, end in self._ids.remove(self._remove_first, self._remove_end):
-                self._store.commit.add_run(layout.REMOVE, self.number, first, end, -1)
-                self._store.removed_to = max(self._store.removed_to, end)
-            self._remove_first = self._remove_end
+        store, first, end = self._store, self._remove_first, self._remove_end
+        self._remove_first = end
+        if end - first > _WIDE_IDS and self._ids.count > _WIDE_IDS:
+            store.commit.add_run(layout.REMOVE, self.number, first, end, 0)
+            store.commit.cut.append(self._ids.cut(first, end))
+        elif end > first:
+            for gone_first, gone_end in self._ids.remove(first, end):
+                store.commit.add_run(layout.REMOVE, self.number, gone_first, gone_end, -1)
+                store.removed_to = max(store.removed_to, gone_end)
 
 
 class Store(Task):
@@ -102,18 +108,20 @@ class Store(Task):
     ) -> None:
         super().__init__()
         self.disk = disk
+        self.turn = turn
         self.catalog = contents.catalog
         self.oldest = contents.oldest
         self.segment_bytes = segment_bytes
         self.commit = Commit()
         self.written_bytes = 0
+        self.largest_commit_bytes = 0
         self.removed_to = 0
         """The end of the newest message that has left a shelf."""
         self.stuck = False
         """The last write found the disk full. Its changes wait in `commit`."""
         self.watcher: Callable[[], None] | None = None
         """Called at the end of each turn that used the store."""
-        self._turn = turn
+        self._releases = Releases(self.catalog, turn)
         self._next_id = contents.next_id
         self._written_id = 0
         self._syncing_from = self._syncing_to = contents.next_id
@@ -121,7 +129,7 @@ class Store(Task):
         self._values = contents.values
         self._noted: list[Shelf] = []
         self._unproven = bool(contents.segments)
-        self.log = Log(disk, turn, contents.segments, segment_bytes, self._schedule, failed)
+        self.log = Log(disk, turn, contents, segment_bytes, self._schedule, failed)
         self.shelves: dict[int, Shelf] = {}
         for number, ids in contents.shelves.items():
             self.shelves[number] = Shelf(self, number, ids)
@@ -210,6 +218,12 @@ class Store(Task):
         self.commit.waiters.append(callback)
         self._schedule()
 
+    def sync_now(self) -> None:
+        """Holds the event loop, and so is only for the start."""
+        if not self.log.sealing and not self.log.broken:
+            self._write()
+            self.log.sync_now()
+
     def tick(self) -> None:
         """Sync what nobody waits for, then record that it was synced, so that damage shows."""
         if not self.log.is_synced():
@@ -231,11 +245,12 @@ class Store(Task):
             in_use = commit.changed or bool(log.waiters)
             if log.waiters and not log.busy:
                 self._syncing_from, self._syncing_to = self._syncing_to, self._next_id
-            if in_use and not self.stuck and log.active.size >= self.segment_bytes:
+            outgrown = log.active.size >= self.segment_bytes or log.active.format != log.format
+            if in_use and outgrown and not self.stuck:
                 log.seal()
             elif log.waiters:
                 log.sync()
-        self._turn.holds_output = self.commit.urgent and log.sealing
+        self.turn.holds_output = self.commit.urgent and log.sealing
         if self.watcher is not None:
             self.watcher()
 
@@ -253,7 +268,7 @@ class Store(Task):
             shelf.enter()
 
     def _schedule(self) -> None:
-        self._turn.schedule(self, COMMIT)
+        self.turn.schedule(self, COMMIT)
 
     def _hand_over(self, commit: Commit) -> None:
         self.log.waiters += commit.waiters
@@ -266,10 +281,15 @@ class Store(Task):
         header.next_id = self._next_id
         header.oldest = self.oldest
         self.stuck = not self.log.append(header, parts)
+        self.largest_commit_bytes = max(self.largest_commit_bytes, header.size())
         if self.stuck:
+            if commit.urgent:
+                self.disk.stop_vouching()
             return
         self._hand_over(commit)
         self.commit = Commit()
         self.written_bytes += header.size()
         self._unproven = commit.changed
         commit.enter(self.catalog, self.log.active)
+        for ids in commit.cut:
+            self._releases.add(ids)

@@ -1,8 +1,7 @@
 """Reads a whole log and goes on past damage, where recovery would stop."""
 
-from zlib import crc32
-
 import attrs
+from zlib_ng.zlib_ng import crc32
 
 from . import layout
 from .blocks import is_block_of
@@ -38,6 +37,7 @@ class Survey:
         previous = None
         for number in numbers:
             previous = self._read_segment(number, previous, number == numbers[-1])
+            self.contents.format = previous.format
         for number in sorted(set(range(self.contents.oldest, numbers[-1])) - set(numbers)):
             self.problems.append(f"{disk.path(layout.segment_name(number))} is missing")
 

@@ -50,6 +50,8 @@ class StoreSwiftlet(Swiftlet[StoreSettings]):
         """Set by a Swiftlet that starts earlier, if it has already read the log."""
         self.on_open: list[Callable[[], None]] = []
         """Called before anything is written."""
+        self.format_checks: list[Callable[[int], None]] = []
+        """Each raises a ParleyError if somebody could not follow the store to that format."""
         self._written_at_tick = 0
         self._quiet_ticks = 0
         self._settled = asyncio.Event()

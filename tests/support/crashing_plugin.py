@@ -47,6 +47,9 @@ class CrashingDisk(Disk):
         else:
             write(file, data, offset)
 
+    def write_parts(self, file, parts, offset):
+        self.write(file, b"".join(parts), offset)
+
     def sync(self, file):
         is_marked = self.has_written_mark
         if is_marked:

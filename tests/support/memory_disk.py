@@ -3,6 +3,7 @@
 import errno
 import math
 import os
+import secrets
 
 from parleymq.swiftlets.store.disk import Disk
 
@@ -40,6 +41,7 @@ class MemoryDisk(Disk):
         self.files = {}
         self.ballast = 0
         self.written = 0
+        self.token = ""
         self.failing = set()
         """The names of the calls that fail with EIO."""
         self._open = []
@@ -48,12 +50,23 @@ class MemoryDisk(Disk):
         return sum(len(file.content) for file in self.files.values())
 
     def lose_power(self, random):
+        self.stop_vouching()
         for file in self.files.values():
             if file.content != file.durable:
                 file.lose_power(random)
 
     def lock(self):
         pass
+
+    def vouch(self):
+        self.token = secrets.token_hex(8)
+        return self.token
+
+    def vouches_for(self, token):
+        return token == self.token
+
+    def stop_vouching(self):
+        self.token = ""
 
     def names(self):
         return list(self.files)

@@ -58,6 +58,7 @@ def test_a_password_is_not_shown(load):
         ("[net]\nprot = 1", "unknown key 'net.prot'; did you mean 'net.port'?"),
         ("[nett]\nport = 1", "unknown key 'nett'; did you mean 'net'?"),
         ("[router]\nbind = 'x'", "unknown key 'router.bind'; did you mean 'net.bind'?"),
+        ("port = 1", "unknown key 'port'; did you mean 'net.port'?"),
         ("data = 'x'", "unknown key 'data'; did you mean 'store.data'?"),
         ("[net]\nhandshake-ms = 1", "did you mean 'net.handshake_ms'?"),
         ("[[auth.users]]\nname = 'a'\npasword = 'b'", "did you mean 'auth.users[0].password'?"),
@@ -74,11 +75,17 @@ def test_a_password_is_not_shown(load):
         ("[router]".encode("utf-16"), "router.toml is not UTF-8 text"),
         ("a = " + "[" * 5000, "router.toml nests too deeply"),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_a_mistake_is_named(load, text, problem):
     with pytest.raises(ConfigError, match=re.escape(problem)):
         load(text)
+
+
+def test_only_a_near_miss_of_a_variable_is_warned_of(caplog):
+    names = ["PROT", "PORT", "URL", "OPTS", "PASSWORD_FILE", "SERVICE_PORT", "COMPILE"]
+    config.warn_of_slips(SECTIONS, {f"PARLEYMQ_{name}": "1" for name in names} | {"PROT": "1"})
+    assert caplog.messages == ["PARLEYMQ_PROT is not used; did you mean PARLEYMQ_PORT?"]
 
 
 def test_a_bad_variable_is_named(load):

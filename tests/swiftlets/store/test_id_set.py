@@ -19,6 +19,10 @@ def apply(ids, model, action, first, length):
     elif action == "remove":
         assert members(ids.remove(span.start, span.stop)) == [id for id in span if id in model]
         model.difference_update(span)
+    elif action == "cut":
+        gone, expected = ids.cut(span.start, span.stop), [id for id in span if id in model]
+        assert (members(gone.runs(0, 2**60)), gone.count) == (expected, len(expected))
+        model.difference_update(span)
     elif action == "append":
         start = max(model, default=0) + 1 + first % 3
         for id in range(start, start + length):
@@ -30,7 +34,7 @@ def apply(ids, model, action, first, length):
     assert ids.count == len(model)
 
 
-ACTIONS = ["add", "remove", "append", "look"]
+ACTIONS = ["add", "remove", "cut", "append", "look"]
 LENGTHS = st.integers(1, 5) | st.sampled_from([1023, 1024, 1025, 2500])
 
 
@@ -49,6 +53,7 @@ def test_it_behaves_as_a_set_across_many_pages(seed):
     ids, model = IdSet(), set()
     for first in chance.sample(range(1, 9000, 3), 3000):
         apply(ids, model, "add", first, 1)
+    apply(ids, model, "cut", chance.randrange(1, 2000), 5000)
     for _ in range(1000):
         length = chance.choice([1, 1, 2, 7] * 25 + [2000])
         apply(ids, model, chance.choice(ACTIONS), chance.randrange(1, 9000), length)

@@ -112,6 +112,51 @@ def test_when_another_program_fills_the_disk_queues_can_still_drain():
     assert not rig.blocked
 
 
+def test_a_large_message_that_meets_a_full_disk_does_not_hold_up_acknowledgements():
+    rig, body = StoreRig(segment_bytes=8192 * KIB), bytes(10_000 * KIB)
+    first = rig.send(body, 1)
+    rig.disk.capacity = rig.disk.used() + rig.disk.ballast
+    rig.send(body, 2)
+    rig.remove(1, first, first + 1)
+    rig.settle(5)
+    assert not rig.store.stuck
+    assert "0000000001.segment" not in rig.disk.names()
+
+
+def test_a_purge_of_interleaved_messages_is_one_entry_and_its_space_comes_back():
+    rig = StoreRig()
+    for _ in range(50):
+        with rig.one_turn():
+            ids = [rig.add(b"", 1 + number % 2) for number in range(400)]
+        rig.settle()
+    written = rig.disk.written
+    rig.remove(1, 0, ids[-2])
+    assert rig.disk.written - written < 100
+    rig.remove(2, 0, ids[-1])
+    rig.settle(30)
+    assert rig.disk.used() < 16 * KIB
+    rig.start()
+    assert [message.id for shelf in (1, 2) for message in rig.messages(shelf)] == ids[-2:]
+
+
+def test_many_values_are_carried_over_in_slices():
+    rig = StoreRig(segment_bytes=4096 * KIB)
+    for start in range(0, 5000, 100):
+        with rig.one_turn():
+            for number in range(start, start + 100):
+                rig.store.put("kind", str(number), number)
+    for _ in range(140):
+        with rig.one_turn():
+            id = rig.add(bytes(30 * KIB), 9)
+        rig.remove(9, id, id + 1)
+        rig.settle()
+    rig.settle(5)
+    assert "0000000001.segment" not in rig.disk.names()
+    assert rig.store.largest_commit_bytes < 40 * KIB
+    rig.start()
+    assert rig.store.all("kind") == {str(number): number for number in range(5000)}
+
+
 def test_a_write_that_does_not_fit_is_confirmed_only_once_it_has():
     rig, confirmed = StoreRig(reserve_bytes=32 * KIB), []
     rig.disk.capacity = 64 * KIB

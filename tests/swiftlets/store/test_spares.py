@@ -39,8 +39,8 @@ def test_an_old_block_does_not_pass_for_one_that_a_power_cut_lost():
     active = rig.store.log.active
     file, size = rig.disk.files[active.name], active.size
     with rig.one_turn():
-        rig.add(b"n" * 20_000, 1)
-    blocks_at = active.extents[-1].start
+        new = rig.add(b"n" * 20_000, 1)
+    blocks_at = rig.store.catalog.find(new).start
     assert size > SEGMENT_HEADER_BYTES
     assert file.durable[blocks_at : blocks_at + 4] == file.content[blocks_at : blocks_at + 4]
     file.content[blocks_at:] = file.durable[blocks_at:]

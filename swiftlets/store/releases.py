@@ -1,0 +1,39 @@
+# parleymq: compiled
+"""Tells the catalog of a wide removal, such as a purge, a slice a turn."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from parleymq.swiftlets.turn import Turn
+
+from .catalog import Catalog
+from .id_set import IdSet
+
+_SLICE_IDS: Final = 16 * 1024
+_SLICE_RUNS: Final = 1024
+
+
+class Releases:
+    def __init__(self, catalog: Catalog, turn: Turn) -> None:
+        self._catalog = catalog
+        self._turn = turn
+        self._waiting: list[IdSet] = []
+
+    def add(self, ids: IdSet) -> None:
+        """Their removal is in the log."""
+        if not self._waiting:
+            self._turn.call_later(0, self._step)
+        self._waiting.append(ids)
+
+    def _step(self) -> None:
+        ids, released, done_to = self._waiting[-1], 0, 0
+        for first, end in ids.runs(0, 1 << 60, _SLICE_RUNS):
+            if released < _SLICE_IDS:
+                self._catalog.refer(first, end, -1)
+                released, done_to = released + end - first, end
+        ids.remove(0, done_to)
+        if not ids.count:
+            self._waiting.pop()
+        if self._waiting:
+            self._turn.call_later(0, self._step)
