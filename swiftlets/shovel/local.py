@@ -144,6 +144,7 @@ class LocalDestination:
             return False
         if not self._definition.keep_routing:
             message.address = self._address
+        message.durable = message.durable or queue.rules.quorum
         self._client.publisher.wrote_durable |= message.durable and queue.durable
         return self._client.publisher.sender.send([queue], message) != REFUSED
 

@@ -20,6 +20,8 @@ class Pump:
         self._waiting: collections.deque[Parcel] = collections.deque()
         self._sent: dict[int, Parcel] = {}
         self._held_bytes = 0
+        self._suspects = 0
+        """So many go one at a time, to find the one that the destination hung up over."""
 
     def count(self) -> int:
         return len(self._waiting) + len(self._sent) + len(self.refused)
@@ -37,7 +39,7 @@ class Pump:
     def send(self, destination: Destination) -> None:
         waiting = self._waiting
         try:
-            while waiting and destination.can_publish():
+            while waiting and destination.can_publish() and not (self._suspects and self._sent):
                 number = destination.publish(waiting[0][2])
                 self._sent[number] = waiting.popleft()
         finally:
@@ -47,6 +49,8 @@ class Pump:
         for number in range(first, last + 1):
             parcel = source, receipt, _ = self._sent.pop(number)
             self.moved += accepted
+            if self._suspects:
+                self._suspects -= 1
             if source.is_open and not accepted:
                 self.refused.append(parcel)
                 continue
@@ -57,6 +61,14 @@ class Pump:
     def retry_refused(self) -> None:
         self._waiting.extendleft(reversed(self.refused))
         self.refused = []
+
+    def find_culprit(self) -> Parcel | None:
+        """The destination hung up over a message. One that was sent alone is given up."""
+        if self._suspects and len(self._sent) == 1:
+            self._suspects -= 1
+            return self._sent.popitem()[1]
+        self._suspects = len(self._sent)
+        return None
 
     def destination_lost(self) -> None:
         """They are sent again from here, so that the source counts no further deliveries."""

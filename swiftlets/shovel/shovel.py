@@ -5,7 +5,13 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from parleymq.stacks.model.commands import QueueStatus
-from parleymq.stacks.model.errors import NotFound, ParleyError
+from parleymq.stacks.model.errors import (
+    LimitExceeded,
+    NotFound,
+    ParleyError,
+    PreconditionFailed,
+    ProtocolError,
+)
 from parleymq.stacks.model.message import Message
 from parleymq.swiftlets.clock import Timer
 from parleymq.swiftlets.kernel import Kernel
@@ -25,6 +31,7 @@ _TICK_MS: Final = 500
 _FIRST_RETRY_MS: Final = 100
 _LONGEST_RETRY_MS: Final = 5000
 _FAREWELL_MS: Final = 3000
+_ABOUT_A_MESSAGE: Final = (LimitExceeded, PreconditionFailed, ProtocolError)
 
 
 class _Attempts:
@@ -48,7 +55,7 @@ class Shovel:
         self.pump = Pump()
         self.source_status: QueueStatus | None = None
         self.unfit = 0
-        """Messages that are left unacknowledged, since this router cannot take them."""
+        """Messages that are left unacknowledged, since a broker on their way cannot take them."""
         self.stopped = asyncio.Event()
         self._kernel = kernel
         self._turn = kernel.turn
@@ -113,9 +120,7 @@ class Shovel:
             try:
                 self._customs.clear(message)
             except ParleyError as error:
-                self.unfit += 1
-                self._unfit_because = str(error)
-                log.warning("shovel %r leaves a message: %r", self.definition.name, str(error))
+                self._leave_message(error)
                 return
         self.pump.add((self._from, receipt, message))
         if self.pump.is_full():
@@ -147,10 +152,18 @@ class Shovel:
         elif end is self._to:
             self._to = None
             end.close()
+            culprit = self.pump.find_culprit() if isinstance(error, _ABOUT_A_MESSAGE) else None
+            if culprit is not None and culprit[0].is_open:
+                self._leave_message(error)
             self.pump.destination_lost()
             self._retry("destination", error, self._open_destination)
             if not self._running:
                 self._close()
+
+    def _leave_message(self, error: ParleyError) -> None:
+        self.unfit += 1
+        self._unfit_because = str(error)
+        log.warning("shovel %r leaves a message: %r", self.definition.name, str(error))
 
     def _open_destination(self) -> None:
         attempts = self._attempts["destination"]

@@ -149,6 +149,31 @@ def test_a_message_that_is_too_large_stays_at_the_source(other):
     assert bodies(take(other, "a", 1)) == [bytes(200_000)]
 
 
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_message_that_the_destination_cannot_take_holds_up_no_other(router, admin, protocol):
+    fill(router, "a", [b"first", bytes(200_000), b"last"])
+    with parleymq.Router({"net": {"max_message_bytes": 100_000}}) as small:
+        admin.create("/shovels/s", **QUEUES, **remote("destination", small, protocol))
+        shovel = until(admin, "s", lambda shovel: shovel["moved"] == 2)
+        assert ("1 left at the source" in shovel["problem"], shovel["drained"]) == (True, False)
+        assert bodies(take(small, "b")) in ([b"first", b"last"], [b"first", b"first", b"last"])
+    admin.delete("/shovels/s")
+    assert bodies(take(router, "a")) == [bytes(200_000)]
+
+
+def test_a_quorum_queue_stores_what_was_not_marked_persistent(router_process, other):
+    fill(router_process, "b", [], {"x-queue-type": "quorum"})
+    with channel_of(other) as channel:
+        channel.queue_declare("a")
+        channel.basic_publish("", "a", b"unmarked")
+    with Admin(router_process.url) as admin:
+        admin.create("/shovels/s", **QUEUES, source_url=other.amqp_url)
+        until(admin, "s", lambda shovel: shovel["moved"])
+        admin.delete("/shovels/s")
+    router_process.crash_and_restart()
+    assert bodies(take(router_process, "b")) == [b"unmarked"]
+
+
 @pytest.mark.parametrize("protocol", ["", *PROTOCOLS])
 def test_large_messages_pass_in_bounded_memory(router, other, admin, protocol):
     fill(other if protocol else router, "a", [bytes(4 << 20)] * 14)
