@@ -36,6 +36,7 @@ CONTENT_PREFIX_BYTES: Final = 12
 
 _START_BYTES: Final = 7
 _BASIC_CLASS: Final = 60
+_TINY_BYTES: Final = 256
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -151,13 +152,17 @@ class Content:
         self._received += end - start
         if self._received > self.body_bytes:
             raise ProtocolError("a body is longer than its content header says")
-        if end > start:
+        parts = self._parts
+        if end - start < _TINY_BYTES and parts and len(parts[-1]) < _TINY_BYTES:
+            # Each on its own would take many times its size.
+            parts[-1] = bytes(parts[-1]) + data[start:end]
+        else:
             # A view of a small part would keep a whole read alive.
             is_small = 4 * (end - start) <= len(data)
-            self._parts.append(data[start:end] if is_small else memoryview(data)[start:end])
+            parts.append(data[start:end] if is_small else memoryview(data)[start:end])
         if self._received < self.body_bytes:
             return None
-        body = b"".join(self._parts)
+        body = b"".join(parts)
         self._parts, self._received, self.expected = [], 0, METHOD
         return body
 

@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, Final
 
 from parleymq.stacks.model.errors import ParleyError, ProtocolError
 from parleymq.stacks.model.port import Broker, Client
@@ -25,10 +25,13 @@ from .frames import BODY, HEADER, HEARTBEAT, METHOD, PROTOCOL_HEADER, FrameEnd
 from .handshake import Handshake
 from .publishing import Publishing
 
+_UNTUNED_FRAME_BYTES: Final = 16 * 1024
+
 
 class ServerEnd(FrameEnd):
     def __init__(self, wire: Wire, broker: Broker) -> None:
         super().__init__(wire)
+        self.frame_max = _UNTUNED_FRAME_BYTES
         self._broker = broker
         self._handshake = Handshake(self, broker, self._opened)
         self._started = False
@@ -78,10 +81,8 @@ class ServerEnd(FrameEnd):
             channel.delivering.wake()
 
     def blocked(self, reason: str) -> None:
-        if self._held_back and not reason:
-            self._held_back = False
-            self._announce("connection.unblocked", {})
-            self.wire.resume()
+        if not reason:
+            self._let_go()
 
     def fail(self, error: ParleyError) -> None:
         self._end(error, 0)
@@ -114,6 +115,12 @@ class ServerEnd(FrameEnd):
         self._held_back = True
         self._announce("connection.blocked", {"reason": self._broker.blocked})
         self.wire.pause()
+
+    def _let_go(self) -> None:
+        if self._held_back:
+            self._held_back = False
+            self._announce("connection.unblocked", {})
+            self.wire.resume()
 
     def _announce(self, name: str, fields: dict[str, Any]) -> None:
         if self._handshake.capabilities.get("connection.blocked") and not self._closing:
@@ -220,6 +227,8 @@ class ServerEnd(FrameEnd):
             self.send(0, "connection.close", close_fields(error, method_id))
             self.wire.closing(str(error))
             self._shut()
+            # Its close-ok must be read.
+            self._let_go()
 
     def _shut(self) -> None:
         self._closing = True

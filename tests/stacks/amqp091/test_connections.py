@@ -8,6 +8,7 @@ import trustme
 from pika.spec import Channel, Connection, Queue
 
 import parleymq
+from parleymq.admin import Admin
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 from tests.support import amqp091
 from tests.support.amqp091 import Peer, refusal_of
@@ -148,20 +149,32 @@ def test_permissions_and_virtual_hosts():
                 assert refusal_of(action) == ("channel", 403)
 
 
-def test_a_full_disk_blocks_publishers_and_lets_consumers_drain(ours, router):
-    def press(reason):
-        router.call(
-            lambda kernel: [f(reason) for f in kernel.get(StoreSwiftlet).pressure_listeners]
-        )
+def press(router, reason):
+    router.call(lambda kernel: [f(reason) for f in kernel.get(StoreSwiftlet).pressure_listeners])
 
+
+def test_a_blocked_publisher_can_be_closed(ours, router):
+    press(router, "the disk is nearly full")
+    ours.publish(b"held back")
+    ours.next(Connection.Blocked)
+    with Admin(router.url) as admin:
+        (row,) = [row for row in admin.list("/connections") if "amqp091" in row["stack"]]
+        admin.run(f"/connections/{row['name']}", "close")
+    assert refusal_of(ours.read) == ("connection", 320)
+    ours.send(Connection.CloseOk(), 0)
+    with pytest.raises(EOFError):
+        ours.read()
+
+
+def test_a_full_disk_blocks_publishers_and_lets_consumers_drain(ours, router):
     ours.publish(b"before", ours.queue())
     ours.sync()
-    press("the disk is nearly full")
+    press(router, "the disk is nearly full")
     ours.publish(b"during")
     assert ours.next(Connection.Blocked).method.reason == "the disk is nearly full"
     with amqp091.connect(router.port) as consumer:
         assert consumer.drain() == [b"before"]
-        press("")
+        press(router, "")
         ours.next(Connection.Unblocked)
         assert consumer.take().body == b"during"
 

@@ -5,10 +5,12 @@ import os
 import random
 import socket
 import struct
+import tracemalloc
 
 import pytest
 from pika.spec import Basic, Channel, Confirm, Connection, Exchange, Queue, Tx
 
+from parleymq.stacks.amqp091.frames import Content
 from tests.support import amqp091
 from tests.support.amqp091 import (
     BODY,
@@ -170,3 +172,18 @@ def test_mutated_conversations_never_crash_the_router(ours, router):
                 culprit.read_frame()
     ours.publish(b"1", ours.queue())
     assert ours.take().body == b"1"
+
+
+def test_a_body_in_tiny_frames_takes_little_more_than_its_size():
+    content, count = Content(), 20_000
+    header = content_frame(2 * count)[7:-1]
+    content.read_header(header, 0, len(header))
+    read = bytes(range(100))
+    tracemalloc.start()
+    try:
+        bodies = {content.read_body(read, 1, 3) for _ in range(count)}
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert bodies == {None, b"\1\2" * count}
+    assert peak < 10 * 2 * count
