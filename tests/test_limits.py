@@ -4,6 +4,7 @@ A router here is a process with capped memory and CPU time, and a bystander who 
 """
 
 import contextlib
+import functools
 import re
 import resource
 import socket
@@ -181,6 +182,14 @@ def test_a_scram_message(router, size, answer):
         response = b"n,,n=guest,r=".ljust(size, b"x")
         client.greet().send("connect", vhost="/", mechanism="SCRAM-SHA-256", response=response)
         client.expect(answer)
+
+
+@tries("A password")
+def test_a_password(tmp_path):
+    with capped(tmp_path, {}) as router, watched(router):
+        put = functools.partial(Http(http_url(router)), "PUT", "/api/users/root")
+        assert put({"password": "é" * 1025, "tags": "administrator"}).status == 400
+        assert put({"password": "é" * 1024, "tags": "administrator"}).status == 201
 
 
 @tries("An AMQP 1.0 frame")

@@ -24,8 +24,10 @@ from parleymq.swiftlets.jms.client import JmsClient
 from parleymq.swiftlets.jndi.directory import Binding
 from parleymq.swiftlets.jndi.swiftlet import JndiSwiftlet
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
+from parleymq.swiftlets.web.bodies import Bodies
+from tests.support import amqp091
 from tests.support import permission_table as table
-from tests.support.actors import Amqp091, Amqp10, Api, Native
+from tests.support.actors import Amqp091, Amqp10, Api, Explorer, Native
 from tests.support.managing import url_of
 from tests.support.permission_table import MANAGERS, SENDERS, SUBSCRIPTION
 from tests.support.waiting import eventually
@@ -301,6 +303,29 @@ def test_a_consumer_that_loses_its_right_gets_no_more(world, protocol):
     world.enter_as(protocol, name).consume("new")
     world.user([], name=name)
     eventually(lambda: world.state()[0]["new"][2] == 0)
+
+
+def test_a_user_who_is_deleted_during_the_handshake_gets_no_further(shared, world):
+    name = world.user(ALL_RIGHTS)
+    with amqp091.Peer(shared.port) as peer:
+        peer.greet().log_in(response=f"\0{name}\0pw".encode())
+        shared.call(lambda kernel: kernel.get(AuthSwiftlet).users.delete(name))
+        with pytest.raises(amqp091.Refusal):
+            peer.open(world.vhost)
+
+
+@pytest.mark.parametrize("way", [Api, Explorer])
+def test_a_user_who_is_deleted_while_a_request_arrives_changes_nothing(shared, world, way):
+    name, before, read = world.user(ALL_RIGHTS), world.state(), Bodies.read
+    client = world.enter_as(way, name)
+
+    async def read_slowly(*arguments):
+        shared.kernel.get(AuthSwiftlet).users.delete(name)
+        return await read(*arguments)
+
+    with mock.patch.object(Bodies, "read", read_slowly), pytest.raises(parleymq.AccessRefused):
+        client.declare("new")
+    assert world.state() == before
 
 
 @pytest.mark.parametrize("way", MANAGERS)

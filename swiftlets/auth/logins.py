@@ -54,13 +54,19 @@ class Authenticator:
 class SaslLogin(Login):
     def __init__(self, authenticator: Authenticator, wire: Wire, mechanism: str) -> None:
         super().__init__()
-        self.account: User | None = None
+        self._account: User | None = None
+        self._is_own = False
         self._authenticator = authenticator
         self._wire = wire
         self._mechanism = mechanism
         self._name = ""
         self._claimed: User | None = None
         self._scram: Any = None
+
+    @property
+    def account(self) -> User | None:
+        """The user as of now: one may be changed between its login and its choice of a vhost."""
+        return self._authenticator.users.real.get(self.user) if self._is_own else self._account
 
     def step(self, response: bytes, done: Callable[[], None]) -> None:
         wire, find = self._wire, self._authenticator.find
@@ -127,7 +133,7 @@ class SaslLogin(Login):
 
     def _end(self, user: User | None, problem: str) -> None:
         if user is not None:
-            self.account = user
+            self._account, self._is_own = user, user.name in self._authenticator.users.real
             self.user = self._wire.user = user.name
             return
         if self._name == GUEST and not self._authenticator.users.find(GUEST, self._wire.loopback):

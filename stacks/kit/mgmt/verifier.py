@@ -12,6 +12,8 @@ from parleymq.stacks.kit.scram import MECHANISM
 from parleymq.stacks.model.errors import PreconditionFailed
 
 SCRAM: Final = scramp.ScramMechanism(MECHANISM)
+MAX_PASSWORD_LENGTH: Final = 1024
+"""Preparing a password holds the interpreter's lock for microseconds a character."""
 _TEXT: Final = rf"{MECHANISM}\$([0-9]{{1,7}}):([^$]+)\$([^:]+):(.+)"
 _ITERATIONS: Final = range(4096, 1_000_001)
 _SALT_BYTES: Final = range(12, 256)
@@ -28,6 +30,8 @@ class Verifier:
     @classmethod
     def of(cls, password: str, salt: bytes | None = None, iterations: int | None = None) -> Self:
         """Slow on purpose: call it off the event loop."""
+        if len(password) > MAX_PASSWORD_LENGTH:
+            raise PreconditionFailed(f"a password is limited to {MAX_PASSWORD_LENGTH} characters")
         try:
             return cls(*SCRAM.make_auth_info(password, iterations, salt))
         except scramp.ScramException as error:

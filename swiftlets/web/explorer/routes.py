@@ -7,8 +7,8 @@ from typing import Any, Final
 from aiohttp import web
 
 from parleymq.stacks.kit.mgmt.paths import Path
-from parleymq.stacks.kit.mgmt.verifier import Verifier
-from parleymq.stacks.model.errors import ConnectionLost, ParleyError
+from parleymq.stacks.kit.mgmt.verifier import MAX_PASSWORD_LENGTH, Verifier
+from parleymq.stacks.model.errors import AccessRefused, ConnectionLost, ParleyError
 from parleymq.stacks.model.value_forms import text_or_bytes
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.kernel import Kernel
@@ -110,9 +110,10 @@ class Explorer:
 
     async def _ask(self, request: web.Request) -> web.Response:
         """A refusal is an answer like any other here, since browsers log each error status."""
+        # A body may take minutes, so the session is looked up again at its end.
+        asked = Item(await self._bodies.read(request) if self._session(request) else {})
         if (session := self._session(request)) is None:
             return reply({"reason": "log in first", "logged_out": True})
-        asked = Item(await self._bodies.read(request))
         call = self._logins.call(request, session.user, asked.take("vhost", str, "/"))
         try:
             return await long_reply(
@@ -138,10 +139,10 @@ class Explorer:
             session.hang_up(router)
             raise ConnectionLost(f"there is no route to router {router!r}")
         if operation == "login":
-            session.logins[router] = (
-                Item(values).take("user", str),
-                Item(values).take("password", str),
-            )
+            login = Item(values).take("user", str), Item(values).take("password", str)
+            if max(map(len, login)) > MAX_PASSWORD_LENGTH:
+                raise AccessRefused("wrong user name or password")
+            session.logins[router] = login
             session.hang_up(router)
             operation, values = "describe", {}
         path = Path.parse(asked.take("path", str, "/"))

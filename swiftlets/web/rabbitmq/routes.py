@@ -23,8 +23,12 @@ TABLES: Final = [m.TABLE for m in (overview, access, queues, exchanges, connecti
 def routes(logins: Logins, bodies: Bodies, rates: Rates) -> list[web.RouteDef]:
     def route(method: str, path: str, handler: Handler) -> web.RouteDef:
         async def answer(request: web.Request) -> web.StreamResponse:
-            call = await logins.basic(request, request.match_info.get("vhost", DEFAULT_VHOST))
-            body = await bodies.read(request) if method in ("PUT", "POST") else {}
+            vhost, body = request.match_info.get("vhost", DEFAULT_VHOST), {}
+            call = await logins.basic(request, vhost)
+            if method in ("PUT", "POST"):
+                body = await bodies.read(request)
+                # A body may take minutes, and the user may have lost a right by its end.
+                call = await logins.basic(request, vhost)
             rates.start()
             ask = Ask(request, call, body, rates)
             if ask["vhost"]:
