@@ -75,6 +75,8 @@ def new_world(shared):
         for name in ("q", "dead-letters", SUBSCRIPTION):
             first = Message(NATIVE, b"", b"first", address_of("", name))
             host.shared.sender.send([host.native_queue(name)], first)
+        far = Message(NATIVE, b"", b"first", address_of("amq.remote", "q@far"))
+        host.shared.sender.send(host.switch.route(host.exchange("amq.remote"), "q@far", far), far)
         host.add_exchange(DeclareExchange(name="x"))
         host.bind(Bind(source="x", destination="q", key="k"))
         host.bind(Bind(source="amq.topic", destination="q", key="t"))
@@ -352,6 +354,13 @@ def test_a_router_that_is_reached_through_another_applies_its_own_rights(shared,
                     operation()
             assert world.state() == before
             assert near.purge("q") == 1
+
+
+@pytest.mark.parametrize("way", MANAGERS)
+def test_a_policy_redirects_only_what_its_author_may_read(shared, world, way):
+    world.enter(way, ["write:x", "read:q"]).policy(".*", {"dead-letter-exchange": "x"})
+    rows = shared.root.router("near", world.vhost).list("/queues", ["dead_letter_exchange"])
+    assert [row["name"] for row in rows if row["dead_letter_exchange"]] == ["q"]
 
 
 def test_a_durable_subscription_is_its_users_alone(world):

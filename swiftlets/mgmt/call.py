@@ -5,11 +5,10 @@ from typing import Any, Final
 
 import attrs
 
-from parleymq.stacks.model.destination import TOPIC_EXCHANGE
 from parleymq.stacks.model.errors import AccessRefused
 from parleymq.swiftlets.auth.users import ADMINISTRATOR, EVERYTHING, Permission, User, UserRights
 from parleymq.swiftlets.kernel import Kernel
-from parleymq.swiftlets.queues.client import CONFIGURE, SUBSCRIPTION_PREFIX
+from parleymq.swiftlets.queues.client import also_needed
 from parleymq.swiftlets.queues.host import VirtualHost
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 
@@ -55,8 +54,8 @@ class Call:
         if not self.rights().allows(right, name):
             label = self.host.label(kind, name)
             raise AccessRefused(f"{right} access to {label} refused for user {self.user.name!r}")
-        if kind == "queue" and right != CONFIGURE and name.startswith(SUBSCRIPTION_PREFIX):
-            self.require(right, "exchange", TOPIC_EXCHANGE)
+        if exchange := also_needed(right, kind, name):
+            self.require(right, "exchange", exchange)
 
     def require_tag(self, deed: str, *tags: str) -> None:
         if not self.has_tag(*tags):

@@ -19,6 +19,7 @@ from parleymq.stacks.model.errors import (
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.auth.users import GUEST, User
 from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from . import values
@@ -177,7 +178,8 @@ async def saved(kernel: Kernel) -> bool:
     storage = kernel.get(StoreSwiftlet)
     store = storage.store
     synced = asyncio.Event()
-    store.after_sync(synced.set)
+    # A large deletion, or a policy, is finished in the background.
+    kernel.get(QueuesSwiftlet).shared.chores.after_jobs(lambda: store.after_sync(synced.set))
     while not synced.is_set():
         try:
             async with asyncio.timeout(_STUCK_SECONDS):
