@@ -12,15 +12,20 @@ MAX_ITEMS: Final = 1 << 20
 _MAX_COLLISIONS: Final = 64
 
 
-def unpack_warily(data: bytes, max_items: int | None = None, **options: Any) -> Any:
+def unpack_warily(data: bytes | memoryview, max_items: int | None = None, **options: Any) -> Any:
     """Like `msgpack.unpackb`, with keys of any type. Raises ValueError, which names the fault."""
     try:
+        if max_items is not None and len(data) > max_items:
+            # Most large values have no long array, and need not be copied for the check.
+            with contextlib.suppress(ValueError):
+                return _unpack_counting(data, max_items, TRUSTED_ITEMS, options)
         _check_whole(data)
         if max_items is None or len(data) <= max_items:
             # Most maps have only text for keys, and need no hook.
             with contextlib.suppress(ValueError):
                 return msgpack.unpackb(data, **options)
-        return _unpack_counting(data, max_items or len(data), options)
+        most = max_items or len(data)
+        return _unpack_counting(data, most, most, options)
     except msgpack.OutOfData:
         raise ValueError("it is cut short") from None
     except msgpack.StackError:
@@ -31,7 +36,7 @@ def unpack_warily(data: bytes, max_items: int | None = None, **options: Any) -> 
         raise ValueError(str(error)) from error
 
 
-def _check_whole(data: bytes) -> None:
+def _check_whole(data: bytes | memoryview) -> None:
     """Unpacking makes room for all that an array claims, at each level. Skipping makes none."""
     skipper = msgpack.Unpacker(max_buffer_size=len(data) + 1, read_size=len(data) + 1)
     skipper.feed(data)
@@ -40,7 +45,9 @@ def _check_whole(data: bytes) -> None:
         raise ValueError("bytes are left over after it")
 
 
-def _unpack_counting(data: bytes, max_items: int, options: dict[str, Any]) -> Any:
+def _unpack_counting(
+    data: bytes | memoryview, max_items: int, longest: int, options: dict[str, Any]
+) -> Any:
     items_left = max_items
 
     def counted(items: list[Any]) -> list[Any]:
@@ -54,8 +61,8 @@ def _unpack_counting(data: bytes, max_items: int, options: dict[str, Any]) -> An
         data,
         list_hook=counted,
         object_pairs_hook=lambda pairs: _map_of(counted(list(pairs))),
-        max_array_len=max_items,
-        max_map_len=max_items,
+        max_array_len=longest,
+        max_map_len=longest,
         **{"strict_map_key": False} | options,
     )
 

@@ -5,6 +5,8 @@ confirmed. The peers' are confirmed only with a window of 1, and otherwise go un
 """
 
 import itertools
+import subprocess
+import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -16,7 +18,7 @@ import pika
 import parleymq
 import parleymq.aio
 from benchmarks.harness import together
-from tests.support import processes
+from tests.support.processes import COMMAND
 
 from .load import Door, Load
 
@@ -90,18 +92,20 @@ async def _consume_async(start: Start, url: str, load: Load, count: int) -> floa
         return time.monotonic()
 
 
-def _produce_from_pipe(start: Start, url: str, load: Load, count: int) -> float:
+def _produce_by_command(start: Start, url: str, load: Load, count: int) -> float:
     """The command's start-up is part of the time."""
-    lines = (b"x" * load.size + b"\n") * count
-    began = _begin(start)
-    processes.parleymq("send", QUEUE, "--url", url, stdin=lines).check_returncode()
+    with tempfile.TemporaryFile() as lines:
+        lines.writelines(itertools.repeat(b"x" * load.size + b"\n", count))
+        lines.seek(0)
+        began = _begin(start)
+        subprocess.run([*COMMAND, "send", QUEUE, "--url", url], stdin=lines, check=True)
     return began
 
 
-def _consume_into_pipe(start: Start, url: str, load: Load, count: int) -> float:
+def _consume_by_command(start: Start, url: str, load: Load, count: int) -> float:
     start()
-    done = processes.parleymq("receive", QUEUE, "--url", url, "--count", count)
-    assert len(done.stdout) == count * (load.size + 1), done.stderr
+    command = [*COMMAND, "receive", QUEUE, "--url", url, "--count", str(count)]
+    subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
     return time.monotonic()
 
 
@@ -200,14 +204,14 @@ def _begin(start: Start) -> float:
 PRODUCERS: Final = {
     "blocking": _produce,
     "asyncio": _produce_async,
-    "command line": _produce_from_pipe,
+    "command line": _produce_by_command,
     "pika": _produce_pika,
     "aio-pika": _produce_aio_pika,
 }
 CONSUMERS: Final = {
     "blocking": _consume,
     "asyncio": _consume_async,
-    "command line": _consume_into_pipe,
+    "command line": _consume_by_command,
     "pika": _consume_pika,
     "aio-pika": _consume_aio_pika,
 }

@@ -16,11 +16,12 @@ from parleymq.stacks.model.buffers import Outbox
 from parleymq.stacks.model.errors import ProtocolError
 from parleymq.stacks.model.message import Message
 
-from .fields import Record, new_packer, unpack
-from .message_codec import Batch, MessageCodec
+from .fields import Record, new_packer, pack_in_place, unpack
+from .message_codec import Batch, MessageCodec, find_last_body
 from .table import FRAME_KEY, Direction, Frame, Kind, Layout, Table
 
 LENGTH_BYTES: Final = 4
+_LARGE_BYTES: Final = 128 * 1024
 _KEPT_BUFFER_BYTES: Final = 256 * 1024
 
 
@@ -84,14 +85,20 @@ class Codec:
         frame = layouts.by_name[name]
         opaque = layouts.messages.opaque
         values = [fields.get(field.name, field.empty) for field in frame.record.fields]
+        inline_bytes = 0
         if batch is not None:
             inline = None if opaque else batch.laid_out if frame.many else batch.laid_out[0]
             values[frame.messages_at] = batch.count if opaque else inline
+            inline_bytes = 0 if opaque else batch.size
             batch.clear()
         laid_out = frame.record.lay_out(values)
-        head: bytes = self._pack(
-            {FRAME_KEY: name, **laid_out} if layouts.named else [frame.code, *laid_out]
-        )
+        value = {FRAME_KEY: name, **laid_out} if layouts.named else [frame.code, *laid_out]
+        if inline_bytes > _LARGE_BYTES:
+            packed = pack_in_place(value, inline_bytes)
+            write_u32_be(out.writer, len(packed))
+            out.refer(packed, len(packed))
+            return
+        head: bytes = self._pack(value)
         if len(head) > _KEPT_BUFFER_BYTES:
             # A packer never gives back what its buffer has grown to.
             self._pack = new_packer()
@@ -103,8 +110,17 @@ class Codec:
         if opaque and batch is not None:
             out.absorb(batch.tail)
 
-    def decode(self, data: bytes, start: int, end: int, now_ms: int) -> Decoded:
-        """Read the bytes of one frame that follow its length."""
+    def last_body_at(self, data: bytes, start: int, end: int) -> int:
+        """In a frame that runs past `data`: where the body begins that is its rest. Else 0."""
+        if not self._layouts.messages.opaque or start + LENGTH_BYTES > len(data):
+            return 0
+        head_bytes: int = read_u32_be(data, start)
+        return find_last_body(data, start + LENGTH_BYTES + head_bytes, end)
+
+    def decode(
+        self, data: bytes, start: int, end: int, now_ms: int, last_body: bytes = b""
+    ) -> Decoded:
+        """Read the bytes of one frame that follow its length, up to `last_body` if it has that."""
         codec = self._layouts.messages
         head_end = end
         if codec.opaque:
@@ -113,7 +129,8 @@ class Codec:
             head_end = start + head_bytes
             if head_end > end:
                 raise ProtocolError("a frame's fields run past its end")
-        head = unpack(data[start:head_end])
+        is_large = head_end - start > _LARGE_BYTES
+        head = unpack(memoryview(data)[start:head_end] if is_large else data[start:head_end])
         frame = self._take_frame(head)
         values = frame.record.values_in(head)
         fields: dict[str, Any] = {}
@@ -122,7 +139,7 @@ class Codec:
                 fields[field.name] = values[index]
         carried: Any = values[frame.messages_at] if frame.messages_at >= 0 else 0
         if codec.opaque:
-            messages = codec.read_opaque(data, head_end, end, now_ms)
+            messages = codec.read_opaque(data, head_end, end, now_ms, last_body)
             if carried != len(messages) or (len(messages) > 1 and not frame.many):
                 raise ProtocolError(f"{frame.name} has the wrong number of messages")
         elif frame.messages_at < 0:

@@ -74,7 +74,15 @@ def new_packer() -> Any:
     return msgpack.Packer(buf_size=1024).pack
 
 
-def unpack(data: bytes) -> Any:
+def pack_in_place(value: Any, expected_bytes: int) -> memoryview:
+    """For a large value: the buffer that it was packed into, rather than a copy of that."""
+    packer = msgpack.Packer(autoreset=False, buf_size=expected_bytes + 4096)
+    packer.pack(value)
+    packed: memoryview = packer.getbuffer()
+    return packed
+
+
+def unpack(data: bytes | memoryview) -> Any:
     if len(data) <= MAX_ITEMS:
         try:
             return msgpack.unpackb(data, max_array_len=TRUSTED_ITEMS)
@@ -84,7 +92,7 @@ def unpack(data: bytes) -> Any:
     return _unpack_warily(data)
 
 
-def _unpack_warily(data: bytes) -> Any:
+def _unpack_warily(data: bytes | memoryview) -> Any:
     try:
         return unpack_warily(data, MAX_ITEMS, strict_map_key=True)
     except ValueError as error:

@@ -16,6 +16,7 @@ from .message_codec import Batch
 from .table import TableStack
 
 MAX_LOGIN_FRAME_BYTES: Final = 16 * 1024
+_APART_BYTES: Final = 96 * 1024
 FRAME_SLACK_BYTES: Final = 1024 * 1024
 """What a frame may hold beyond its largest message."""
 
@@ -28,6 +29,9 @@ class FramedEndpoint(Endpoint):
         self.codec = Codec(stack.table)
         self.max_frame_bytes = MAX_LOGIN_FRAME_BYTES
         self._dialled = dialled
+        self._before_body = b""
+        """A frame up to its last body, which is gathered apart so that it is copied only once."""
+        self._body_bytes = 0
 
     def handle(self, frame: Decoded) -> None:
         """Act on one frame. A `ParleyError` ends the connection through `fail`."""
@@ -47,6 +51,14 @@ class FramedEndpoint(Endpoint):
 
     def _parse_frames(self, data: bytes, position: int) -> int:
         now_ms = self.wire.now_ms()
+        if self._body_bytes:
+            end = position + self._body_bytes
+            if end > len(data):
+                return position
+            before, self._before_body, self._body_bytes = self._before_body, b"", 0
+            body = data if end - position == len(data) else data[position:end]
+            position = end
+            self._dispatch(self.codec.decode(before, 0, len(before), now_ms, body))
         self.needed = LENGTH_BYTES
         while not self.suspended and len(data) - position >= LENGTH_BYTES:
             size: int = read_u32_be(data, position)
@@ -56,11 +68,23 @@ class FramedEndpoint(Endpoint):
                 )
             end = position + LENGTH_BYTES + size
             if end > len(data):
-                self.needed = end - position
-                break
+                return self._await_rest(data, position, end)
             decoded = self.codec.decode(data, position + LENGTH_BYTES, end, now_ms)
-            if not (decoded.frame.goes_down if self._dialled else decoded.frame.goes_up):
-                raise ProtocolError(f"{decoded.name} goes in the other direction")
             position = end
-            self.handle(decoded)
+            self._dispatch(decoded)
         return position
+
+    def _await_rest(self, data: bytes, position: int, end: int) -> int:
+        start = position + LENGTH_BYTES
+        body_at = self.codec.last_body_at(data, start, end) if end - start > _APART_BYTES else 0
+        if not body_at:
+            self.needed = end - position
+            return position
+        self._before_body = data[start:body_at]
+        self.needed = self._body_bytes = end - body_at
+        return body_at
+
+    def _dispatch(self, decoded: Decoded) -> None:
+        if not (decoded.frame.goes_down if self._dialled else decoded.frame.goes_up):
+            raise ProtocolError(f"{decoded.name} goes in the other direction")
+        self.handle(decoded)

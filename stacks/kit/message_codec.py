@@ -105,7 +105,10 @@ class MessageCodec:
             message.extra = pack_value(_extra_fields(message.extra) | others)
         return message
 
-    def read_opaque(self, data: bytes, position: int, end: int, now_ms: int) -> list[Message]:
+    def read_opaque(
+        self, data: bytes, position: int, end: int, now_ms: int, last_body: bytes
+    ) -> list[Message]:
+        """The last body may be given apart, and then `end` is where it would begin."""
         messages: list[Message] = []
         previous: Message | None = None
         while position < end:
@@ -117,7 +120,8 @@ class MessageCodec:
             properties_at = position + _LENGTHS_BYTES + envelope_bytes
             body_at = properties_at + properties_bytes
             position = body_at + body_bytes
-            if position > end:
+            is_apart = position > end
+            if is_apart and (body_at != end or body_bytes != len(last_body)):
                 raise ProtocolError("a message runs past the end of its frame")
             if envelope_bytes:
                 envelope = unpack(data[properties_at - envelope_bytes : properties_at])
@@ -128,10 +132,23 @@ class MessageCodec:
             else:
                 raise ProtocolError("the first message of a frame has no envelope")
             message.properties = data[properties_at:body_at]
-            message.body = data[body_at:position]
+            message.body = last_body if is_apart else data[body_at:position]
             messages.append(message)
             previous = message
         return messages
+
+
+def find_last_body(data: bytes, position: int, frame_end: int) -> int:
+    """Where the body that ends a frame begins, if that is within `data`. Otherwise 0."""
+    while position + _LENGTHS_BYTES <= len(data):
+        envelope_bytes: int = read_u32_be(data, position)
+        properties_bytes: int = read_u32_be(data, position + 4)
+        body_bytes: int = read_u32_be(data, position + 8)
+        body_at = position + _LENGTHS_BYTES + envelope_bytes + properties_bytes
+        position = body_at + body_bytes
+        if position == frame_end and body_at <= len(data):
+            return body_at
+    return 0
 
 
 class Batch:

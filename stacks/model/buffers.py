@@ -26,17 +26,17 @@ class Outbox:
         if len(data) < COPY_BELOW_BYTES:
             self.writer.write(data)
         else:
-            self._refer(data, len(data))
+            self.refer(data, len(data))
 
     def add_part(self, data: bytes, start: int, end: int) -> None:
-        self._refer(memoryview(data)[start:end], end - start)
+        self.refer(memoryview(data)[start:end], end - start)
 
     def absorb(self, other: Outbox) -> None:
         for chunk in other.take():
             if isinstance(chunk, bytes):
                 self.add(chunk)
             else:
-                self._refer(chunk, len(chunk))
+                self.refer(chunk, len(chunk))
 
     def take(self) -> list[bytes | memoryview]:
         chunks = self._chunks
@@ -48,7 +48,7 @@ class Outbox:
         self._chunk_bytes = 0
         return chunks
 
-    def _refer(self, data: bytes | memoryview, size: int) -> None:
+    def refer(self, data: bytes | memoryview, size: int) -> None:
         writer = self.writer
         if len(writer):
             self._chunk_bytes += len(writer)

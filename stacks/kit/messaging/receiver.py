@@ -41,7 +41,7 @@ class Receiver:
         self._writer = writer
         self._adaptive = not prefetch
         self._window = prefetch or 1
-        self._messages: list[Message] = []
+        self._messages: list[Message | None] = []
         self._next = 0
         self._base = 0
         self._highest = 0
@@ -95,9 +95,11 @@ class Receiver:
         return self.buffered() or self.browsed or self.error is not None
 
     def take(self) -> Message | None:
-        if not self.buffered():
+        message = self._messages[self._next] if self.buffered() else None
+        if message is None:
             return None
-        message = self._messages[self._next]
+        # So that the next large body can have its memory.
+        self._messages[self._next] = None
         self._next += 1
         self._seen = message.id
         self._taken += 1
