@@ -21,6 +21,7 @@ MAX_MESSAGE_BYTES: Final = 512 * 1024 * 1024
 class ClientReceiver(Receiver):
     def __init__(self, channel: Channel, events: RemoteEvents, queue: str, prefetch: int) -> None:
         super().__init__(channel, 0, Allowance(MAX_MESSAGE_BYTES))
+        self.takes_bodies_apart = True
         self._events = events
         self._prefetch = prefetch
         self._started = False
@@ -41,6 +42,7 @@ class ClientReceiver(Receiver):
     def received(self, delivery: Delivery, data: bytes, start: int, end: int) -> None:
         now_ms = self.channel.wire.now_ms()
         message = self._payloads.read(data, start, end, self._address, now_ms)
+        message.body = delivery.body or message.body
         if message.properties != self._properties:
             self._read_history(message)
         message.address = self._address

@@ -9,7 +9,7 @@ from .ledger import Held
 from .links import Link
 
 
-@attrs.frozen
+@attrs.frozen(cache_hash=True)
 class Container:
     """A container id counts within one user's connections, so nobody can take another's links."""
 
@@ -18,7 +18,7 @@ class Container:
     name: str
 
 
-@attrs.frozen
+@attrs.frozen(cache_hash=True)
 class LinkName:
     """A name may be blank, or used twice: only the whole of this must be unique."""
 

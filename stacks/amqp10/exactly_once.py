@@ -19,7 +19,7 @@ from .conditions import ILLEGAL_STATE, Condition
 from .containers import Containers, LinkName, Suspended
 from .frames import RESUME, SERIAL
 from .inlet import CREDIT, Inlets, PublishingInlet, Route
-from .ledger import Held, Ledger
+from .ledger import Held, Ledger, give_back
 from .links import SETTLE_FIRST, Delivery
 from .outcomes import apply_outcome, is_outcome
 from .outlet import TAG_BYTES, Outlet, tag_of
@@ -241,5 +241,4 @@ class ExactOutlet(Outlet):
 
 
 def _expire(containers: Containers, name: LinkName) -> None:
-    for message, holder in containers.suspended.pop(name).held:
-        holder.release(message, RETURNED)
+    give_back(containers.suspended.pop(name).held, RETURNED)

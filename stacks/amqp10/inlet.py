@@ -127,6 +127,7 @@ class PublishingInlet(Inlet):
     ) -> None:
         """Without a route it is an anonymous relay, and resolves each message's `to`."""
         super().__init__(inlets, handle)
+        self.takes_bodies_apart = True
         self._route = route
         self._resolve = resolve
         self._routes: dict[str, Route] = {}
@@ -143,7 +144,7 @@ class PublishingInlet(Inlet):
             route = self._route_of(message)
             if self.intake.is_blocked():
                 publish = functools.partial(self._publish, delivery, route, message)
-                self.postpone(delivery, publish, end - start)
+                self.postpone(delivery, publish, end - start + len(delivery.body))
             else:
                 self._publish(delivery, route, message)
 
@@ -151,6 +152,7 @@ class PublishingInlet(Inlet):
         if delivery.format > 0:
             raise Unsupported(f"message-format {delivery.format:#x} is not supported")
         message = self._payloads.read(data, start, end, NOWHERE, self.intake.wire.now_ms())
+        message.body = delivery.body or message.body
         if message.properties == self._checked and self._checked:
             message.properties = self._checked
         else:

@@ -23,6 +23,20 @@ from .transactions import Transactions
 Held = tuple[Message, Subscription]
 
 _ACCEPTED: Final[bytes] = outcomes.ACCEPTED
+_GIVEN_BACK_AT_ONCE: Final = 64
+
+
+def give_back(held: list[Held], why: int) -> None:
+    """In order. A great many reach their queues over several turns."""
+    if held:
+        held[0][1].gradually(functools.partial(_give_back_some, held[::-1], why))
+
+
+def _give_back_some(newest_first: list[Held], why: int) -> bool:
+    for _ in range(min(len(newest_first), _GIVEN_BACK_AT_ONCE)):
+        message, holder = newest_first.pop()
+        holder.release(message, why)
+    return len(newest_first) > 0
 
 
 class Ledger(Settlements):

@@ -9,6 +9,7 @@ from typing import Final
 from mypy_extensions import mypyc_attr
 
 from parleymq.stacks.model.amqp10_cursor import Cursor
+from parleymq.stacks.model.amqp10_payload import take_bare_body
 from parleymq.stacks.model.errors import LimitExceeded, ParleyError
 
 from .channel import Channel, remaining
@@ -134,6 +135,8 @@ class Delivery:
         self.settle_mode = ABSENT
         self.state = b""
         self.resumed = False
+        self.body = b""
+        """For a link that `takes_bodies_apart`: what belongs in its payload's empty body."""
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -142,6 +145,7 @@ class Receiver(Link):
         super().__init__(channel, handle)
         self.delivery = Delivery()
         self.reads_tags = False
+        self.takes_bodies_apart = False
         self._allowance = allowance
         self._unfinished = False
         self._parts: list[bytes | memoryview] = []
@@ -227,9 +231,13 @@ class Receiver(Link):
         self._allowance.unfinished.add(self.delivery)
         self._allowance.left -= size + _PART_OVERHEAD_BYTES
         if not more:
-            whole = b"".join(self._parts)
+            delivery, parts, total = self.delivery, self._parts, self._size
             self._drop_parts()
-            self.received(self.delivery, whole, 0, len(whole))
+            if self.takes_bodies_apart:
+                delivery.body = take_bare_body(parts, total)
+            rest = b"".join(parts)
+            self.received(delivery, rest, 0, len(rest))
+            delivery.body = b""
         elif self._allowance.left < 0:
             limit = _UNFINISHED_MESSAGES * self._allowance.message_bytes
             self.fail(LimitExceeded(f"unfinished messages are over the limit of {limit} bytes"))

@@ -16,7 +16,7 @@ from parleymq.stacks.model.port import FAILED, RETURNED, UNSEEN, Consumer, Subsc
 
 from .conditions import MESSAGE_SIZE_EXCEEDED, RESOURCE_DELETED, Condition
 from .frames import SERIAL, SETTLED
-from .ledger import Held, Ledger
+from .ledger import Held, Ledger, give_back
 from .links import Sender
 from .origins import OriginMarker
 from .performatives import Composite
@@ -108,10 +108,10 @@ class Outlet(Sender):
 
     def let_go(self, held: list[Held], closed: bool, lost: bool) -> None:
         """If a message brought the receiver down, it was the oldest one."""
-        why = FAILED if lost else self.left_on_close
-        for message, holder in held:
-            holder.release(message, why)
-            why = RETURNED if lost else why
+        if lost and held:
+            message, holder = held.pop(0)
+            holder.release(message, FAILED)
+        give_back(held, RETURNED if lost else self.left_on_close)
 
     def _hold(self, message: Message, holder: Subscription) -> int:
         number = self._unsettled.add(message, holder)

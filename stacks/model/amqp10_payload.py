@@ -20,6 +20,7 @@ from .message import AMQP10, LATEST_MS, NO_PRIORITY, NOWHERE, Address, Message, 
 from .value_forms import wrap
 
 _NOT_KNOWN: Final = -1
+_MAX_HEAD_BYTES: Final = 16 * 1024
 
 
 def parse_message(payload: bytes, address: Address, now_ms: int) -> Message:
@@ -85,6 +86,31 @@ class PayloadReader:
             latest.priority = message.priority
             self._size_bytes = _NOT_KNOWN
         return message
+
+
+def take_bare_body(parts: list[bytes | memoryview], size: int) -> bytes:
+    """Of a payload in parts, which are left with an empty body in its place. So it is copied once.
+
+    Nothing is taken unless the body is bare, and the first part reaches it.
+    """
+    first = memoryview(parts[0])
+    head = bytes(first[:_MAX_HEAD_BYTES])
+    try:
+        section_at = find_section(head, sections.DATA)
+        is_run = section_code(head, section_at, len(head)) in (sections.DATA, sections.VALUE)
+        value_at = skip(head, section_at + 1, len(head))
+    except ProtocolError:
+        return b""  # The whole payload is checked next.
+    body_at = value_at + 5
+    if not is_run or body_at > len(head) or head[value_at] not in (codes.BINARY32, codes.STRING32):
+        return b""
+    body_size: int = read_u32_be(head, value_at + 1)
+    if body_at + body_size != size:
+        return b""
+    parts[0] = first[body_at:]
+    body = b"".join(parts)
+    parts[:] = [head[: value_at + 1], bytes(4)]
+    return body
 
 
 def _size_bytes(properties: bytes) -> int:

@@ -29,6 +29,8 @@ _FORMATS: Final[dict[int, Format]] = {
 }
 _RESERVED: Final[bytes] = RESERVED_HEADER.encode()
 _NESTED: Final[bytes] = NESTED_PREFIX.encode()
+_LONG_BODY_BYTES: Final = 32 * 1024
+_STAND_IN: Final[bytes] = b" " * 256
 _MAX_PRECEDENTS: Final = 32
 _MAX_PRECEDENT_BYTES: Final = 2048
 
@@ -77,7 +79,7 @@ class _Precedent:
             and message.priority == self.priority
             and _ttl_ms(message) == self.ttl_ms
             and (format != AMQP10 or self._fits_amqp10(message))
-            and (not self.is_text or isinstance(text_or_bytes(message.body), str))
+            and (not self.is_text or _is_text(message.body))
         )
 
     def _fits_amqp10(self, message: Message) -> bool:
@@ -136,8 +138,25 @@ def _twin(message: Message) -> Message:
     return twin
 
 
+def _is_text(body: bytes) -> bool:
+    return body.isascii() or isinstance(text_or_bytes(body), str)
+
+
 def _rewrite(message: Message, format: int) -> View:
     """Put the message into another format, and return the view that it went through."""
+    body = message.body
+    if len(body) > _LONG_BODY_BYTES:
+        # A long text would be decoded and encoded again, only to stay the same.
+        trial = message.copy()
+        trial.body = _STAND_IN
+        view = _rewrite_whole(trial, format)
+        if view.bare and (view.kind != TEXT or _is_text(body)):
+            message.format, message.properties = format, trial.properties
+            return view
+    return _rewrite_whole(message, format)
+
+
+def _rewrite_whole(message: Message, format: int) -> View:
     properties = message.properties
     source = _header_map(message.format)
     source.open(properties)

@@ -12,6 +12,7 @@ from parleymq.stacks.model.amqp10_payload import (
     parse_message,
     parse_span,
     payload_of,
+    take_bare_body,
 )
 from parleymq.stacks.model.amqp10_sections import read_sections
 from parleymq.stacks.model.amqp10_writer import encode
@@ -115,6 +116,19 @@ def test_a_reader_that_remembers_agrees_with_a_fresh_parse(payload, more, cut):
     for whole in (payload, more):
         for sent in (whole, whole, whole[:-cut], whole + more, whole, whole[:-1] + b"\0"):
             assert outcome_of(reader.read, sent) == outcome_of(parse_span, sent)
+
+
+@seeded
+@given(payloads(), st.sampled_from([0x75, 0x77]), st.integers(0, 400))
+def test_a_body_that_is_taken_apart_is_the_same(payload, code, split):
+    properties = section(0x74, {"a": "b"})
+    bare = properties + section(code, bytes(300))
+    for sent in (payload, bare, bare + section(0x78, {}), bare[:-1]):
+        parts = [sent[:split], memoryview(sent)[split:]]
+        body = take_bare_body(parts, len(sent))
+        assert bool(body) == (split >= len(bare) - 300) or sent is not bare
+        apart, whole = outcome_of(parse_span, b"".join(parts)), outcome_of(parse_span, sent)
+        assert (apart and (apart[0], body or apart[1], apart[2])) == whole
 
 
 def test_a_dead_letter_gets_its_history_and_loses_its_expiry():

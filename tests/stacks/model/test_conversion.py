@@ -280,6 +280,22 @@ def test_odd_messages_convert(message):
     assert_converts(message)
 
 
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_long_body_converts_like_a_short_one(format):
+    for piece in (b"a", "é".encode(), b"\xff"):
+        converted = []
+        for body in (piece * 300, piece * 40_000):
+            sent = [from_091(body), from_091(body, content_type="text/plain"), from_native(body)]
+            sent += [Message(NATIVE, from_native("").properties, body, NOWHERE)]
+            sent += [from_10(b"\0\x53\x77\xb1" + len(body).to_bytes(4) + body)]
+            results = [convert(message, format) for message in sent]
+            assert [result.body for result in results] == [body] * len(sent)
+            converted.append([result.properties for result in results])
+        assert converted[0] == converted[1]
+    rows = ["row"] * 20_000
+    assert json.loads(convert(convert(from_native(rows), format), AMQP091).body) == rows
+
+
 def test_a_native_body_of_too_many_values_is_passed_on_as_its_bytes():
     sent = from_native([None] * (1 << 21))
     body, properties = by_pika(sent)
