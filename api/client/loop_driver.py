@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from .line import TICK_SECONDS, Line
 from .link import Link
-from .steps import Steps, Wait
+from .steps import Run, Steps, Wait
 
 T = TypeVar("T")
 
@@ -37,14 +37,11 @@ class LoopDriver:
         self._keeper = self._loop.create_task(self._keep(), name="parleymq-keeper")
 
     async def run(self, steps: Steps[T]) -> T:
+        run = Run(steps)
         try:
-            while True:
-                try:
-                    wait = next(steps)
-                except StopIteration as stop:
-                    result: T = stop.value
-                    return result
+            while (wait := run.next_wait()) is not None:
                 await self.wait(wait)
+            return run.result
         finally:
             steps.close()
 

@@ -18,7 +18,7 @@ from typing import Any, Final, TypeVar
 
 from .line import TICK_SECONDS, Line
 from .link import Link
-from .steps import Steps, Wait
+from .steps import Run, Steps, Wait
 
 T = TypeVar("T")
 
@@ -51,20 +51,17 @@ class SocketDriver:
 
     def run(self, steps: Steps[T], at_once: bool = True) -> T:
         """Unless `at_once`, what it leaves unsent goes a moment later, with whatever follows."""
+        run = Run(steps)
         with self.lock:
-            while True:
-                try:
-                    wait = next(steps)
-                except StopIteration as stop:
-                    if at_once:
-                        self.send()
-                    result: T = stop.value
-                    return result
+            while (wait := run.next_wait()) is not None:
                 try:
                     self.wait(wait)
                 except BaseException:
                     steps.close()
                     raise
+            if at_once:
+                self.send()
+            return run.result
 
     def wait(self, wait: Wait) -> None:
         timeout = wait.timeout

@@ -6,7 +6,7 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Callable, Generator
-from typing import Any, Final, TypeAlias, TypeVar
+from typing import Any, Final, Generic, TypeAlias, TypeVar
 
 from parleymq.stacks.kit.messaging.conversation import Conversation
 from parleymq.stacks.kit.messaging.requests import Request
@@ -27,6 +27,23 @@ class Wait:
 
 
 Steps: TypeAlias = Generator[Wait, None, T]
+
+
+class Run(Generic[T]):
+    """An operation under way, for whoever does its waiting."""
+
+    result: T
+
+    def __init__(self, steps: Steps[T]) -> None:
+        self._steps = steps
+
+    def next_wait(self) -> Wait | None:
+        """None once it has its result."""
+        try:
+            return next(self._steps)
+        except StopIteration as stop:
+            self.result = stop.value
+            return None
 
 
 def answer(request: Request) -> Steps[str]:
@@ -57,16 +74,13 @@ def closed(conversation: Conversation, request: Request) -> Steps[None]:
 def within(seconds: float, steps: Steps[T], problem: str) -> Steps[T]:
     """Raise TimeoutError if an operation takes longer."""
     deadline = time.monotonic() + seconds
+    run = Run(steps)
     try:
-        while True:
-            try:
-                wait = next(steps)
-            except StopIteration as stop:
-                result: T = stop.value
-                return result
+        while (wait := run.next_wait()) is not None:
             yield Wait(wait.ready, deadline - time.monotonic())
             if not wait.ready():
                 raise TimeoutError(f"{problem} within {seconds:g} s")
+        return run.result
     finally:
         steps.close()
 

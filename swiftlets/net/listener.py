@@ -17,6 +17,7 @@ log = limited_log("net")
 
 _BACKLOG: Final = 4096
 _ACCEPTS_A_TURN: Final = 64
+_TLS_STARTS_A_ROUND: Final = 8
 _TLS_HANDSHAKE: Final = b"\x16"
 
 
@@ -71,6 +72,7 @@ class Listener:
         self._handshake_seconds = handshake_seconds
         self._loop = asyncio.get_running_loop()
         self._opening: set[asyncio.Task[None]] = set()
+        self._tls_starts = asyncio.Semaphore(_TLS_STARTS_A_ROUND)
         self._listen()
 
     async def close(self) -> None:
@@ -127,6 +129,9 @@ class Listener:
             self._loop.remove_reader(accepted.fileno())
         first = accepted.recv(1, socket.MSG_PEEK)
         if first == _TLS_HANDSHAKE:
+            # Each costs a signature, so only a few begin in each round of the loop.
+            async with self._tls_starts:
+                await asyncio.sleep(0)
             return {"ssl": self._tls, "ssl_handshake_timeout": self._handshake_seconds}
         if first and not loopback and not self._plain_from_anywhere:
             raise ConnectionRefusedError("it does not use TLS, and net.allow_plain is not set")
