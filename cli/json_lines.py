@@ -16,6 +16,7 @@ from typing import Any
 import msgpack
 
 from parleymq.client.message import Received
+from parleymq.stacks.model.view_fields import TEXT_FIELDS
 
 _RESTORERS: dict[str, Callable[[Any], Any]] = {
     "$bytes": lambda text: base64.b64decode(text, validate=True),
@@ -26,19 +27,7 @@ _RESTORERS: dict[str, Callable[[Any], Any]] = {
     "$map": dict,
     "$extension": lambda pair: msgpack.ExtType(*pair),
 }
-_SENT = (
-    "properties",
-    "persistent",
-    "priority",
-    "message_id",
-    "correlation_id",
-    "reply_to",
-    "type",
-    "content_type",
-    "content_encoding",
-    "app_id",
-    "timestamp",
-)
+_SENT = ("properties", "persistent", "priority", *TEXT_FIELDS, "timestamp")
 _ONLY_RECEIVED = ("destination", "redelivered", "user_id")
 
 

@@ -1,4 +1,5 @@
 import asyncio
+import functools
 import logging
 import os
 import signal
@@ -9,7 +10,8 @@ import click
 import uvloop
 
 from parleymq.cli import options
-from parleymq.cli.process import freeze_start_up_objects, tune_process
+from parleymq.cli.collector import Collector
+from parleymq.cli.process import tune_process
 from parleymq.embedded import configured_registry, serve
 from parleymq.stacks.kit.identity import BUILD, VERSION
 from parleymq.swiftlets import config
@@ -73,10 +75,11 @@ def command(context: click.Context, /, **given: Any) -> None:
     flags = {name.replace("_", "-"): v for name, v in given.items() if v is not None and v != ()}
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     tune_process()
+    ready = functools.partial(_ready, Collector())
     try:
         settings = config.load(sections(registry), file, flags, os.environ)
         config.warn_if_exposed(path, file)
-        uvloop.run(serve(registry, settings, options.pins(registry), _ready))
+        uvloop.run(serve(registry, settings, options.pins(registry), ready))
     except (ConfigError, StartError) as error:
         raise click.ClickException(str(error)) from error
     log.info("stopped")
@@ -85,12 +88,12 @@ def command(context: click.Context, /, **given: Any) -> None:
 _COMMON = list(command.params)
 
 
-def _ready(kernel: Kernel) -> None:
+def _ready(collector: Collector, kernel: Kernel) -> None:
+    collector.watch(kernel)
     for stop in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(stop, kernel.stopping.set)
     if kernel.restarts:
         return
-    freeze_start_up_objects()
     name = kernel.settings.name
     log.info("ParleyMQ %s (%s) serves %s at release %d", VERSION, BUILD, name, kernel.release)
     click.echo(f"{name} ready on {' '.join(kernel.addresses())}")

@@ -19,6 +19,7 @@ from parleymq.stacks.model.message import (
 )
 from parleymq.stacks.model.port import UNSEEN, Consumer, Selector, Subscription
 from parleymq.stacks.model.value_forms import plain, plain_view
+from parleymq.stacks.model.view_fields import TEXT_FIELDS
 from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.session import saved
@@ -40,17 +41,7 @@ _MAX_VIEWED: Final = 10_000
 _MAX_VIEWED_BYTES: Final = 16 * 2**20
 _FORM_BODY_BYTES: Final = 65536
 _FORMS: Final = {"SMQP": NATIVE, "AMQP 0-9-1": AMQP091, "AMQP 1.0": AMQP10}
-_SHOWN: Final = (
-    "message_id",
-    "correlation_id",
-    "reply_to",
-    "type",
-    "content_type",
-    "content_encoding",
-    "user_id",
-    "app_id",
-    "properties",
-)
+_SHOWN: Final = (*TEXT_FIELDS, "user_id", "properties")
 
 
 def first_messages(queue: Queue) -> list[Message]:

@@ -1,0 +1,163 @@
+"""Keeps the pauses of Python's garbage collector short, however much the router holds.
+
+A full collection looks at every object, which takes a large router most of a second. So whatever
+survives one collection is frozen. Queues are freed by their reference counts. The parts of a
+connection form cycles, so they are listed, and a few at a time are made young for another
+collection. A full one finds what that misses: at most once an hour, and if memory has doubled.
+"""
+
+import asyncio
+import collections
+import ctypes
+import functools
+import gc
+import itertools
+import logging
+import sys
+import time
+import types
+from collections.abc import Callable, Collection
+from typing import Any, Final
+
+from parleymq.negotiation import Stack
+from parleymq.stacks.model.port import Broker, Client, Subscription
+from parleymq.stacks.model.wire import Endpoint, Wire
+from parleymq.swiftlets.auth.logins import Authenticator
+from parleymq.swiftlets.clock import Clock
+from parleymq.swiftlets.jms.client import Services
+from parleymq.swiftlets.jms.stays import Stays
+from parleymq.swiftlets.kernel import Kernel, Swiftlet
+from parleymq.swiftlets.queues.exchange import Exchange
+from parleymq.swiftlets.queues.memos import Memos
+from parleymq.swiftlets.queues.queue import Queue, Surroundings
+from parleymq.swiftlets.queues.switch import Sender, Switch
+from parleymq.swiftlets.store.store import Store
+from parleymq.swiftlets.turn import Turn
+
+_YOUNG_OBJECTS: Final = 20_000
+_OBJECTS_A_SLICE: Final = 2000
+_LONGEST_CONTAINER: Final = 256
+"""A longer one is a table of the whole router, or holds parts that are listed themselves."""
+_PAUSE_MS: Final = 20
+_TICK_MS: Final = 1000
+_TICKS_A_ROUND: Final = 300
+_FULL_EVERY_SECONDS: Final = 3600
+
+_PARTS: Final = (Wire, Endpoint, Client, Subscription, asyncio.BaseProtocol)
+# The search for what belongs to a part stops at these, which outlast any connection.
+_LASTING: Final = (
+    *(type, types.ModuleType, logging.Logger, asyncio.AbstractEventLoop),
+    *(Kernel, Turn, Clock, Swiftlet, Stack, Broker, Authenticator, Services, Stays, Store),
+    *(Surroundings, Switch, Sender, Exchange, Queue, Memos),
+)
+
+
+class Collector:
+    def __init__(self) -> None:
+        self._parts: collections.OrderedDict[int, object] = collections.OrderedDict()
+        """By id, in the order in which they are to be looked at again."""
+        self._owed = 0
+        """How many to look at soon. It follows the new ones, so garbage cannot outgrow the rest."""
+        self._is_sweeping = False
+        gc.freeze()
+        gc.set_threshold(_YOUNG_OBJECTS)
+        gc.callbacks.append(self._freeze_survivors)
+        self._blocks = sys.getallocatedblocks()
+        self._collected_at = time.monotonic()
+
+    def watch(self, kernel: Kernel) -> None:
+        """Call it for each kernel that is ready. One that stands by holds nobody up."""
+        self._is_sweeping = False
+        if kernel.restarts and kernel.standing_by:
+            self._collect_all()
+        kernel.turn.every(_TICK_MS, functools.partial(self._tick, kernel.turn))
+
+    def _freeze_survivors(self, phase: str, about: dict[str, int]) -> None:
+        if phase == "stop":
+            parts = {id(each): each for each in gc.get_objects() if _is_part(type(each))}
+            self._parts.update(parts)
+            self._owed += 2 * len(parts)
+            gc.freeze()
+
+    def _tick(self, turn: Turn) -> None:
+        if not self._is_sweeping:
+            self._owed += 1 + len(self._parts) // _TICKS_A_ROUND
+            self._sweep(turn)
+        is_due = time.monotonic() - self._collected_at > _FULL_EVERY_SECONDS
+        if is_due and sys.getallocatedblocks() > 2 * self._blocks:
+            self._collect_all()
+
+    def _sweep(self, turn: Turn) -> None:
+        if self._parts:
+            owed = min(self._owed, len(self._parts)) - self._rejuvenate_some()
+            gc.collect(0)
+            self._owed = max(0, owed)
+        self._is_sweeping = bool(self._owed and self._parts)
+        if self._is_sweeping:
+            turn.call_later(_PAUSE_MS, functools.partial(self._sweep, turn))
+
+    def _rejuvenate_some(self) -> int:
+        """Returns how many parts it took off the list. Those that survive come back on."""
+        found: dict[int, object] = {}
+        before = len(self._parts)
+        # A collection in the middle would change the list, and could run any code.
+        gc.disable()
+        try:
+            while self._parts and len(found) < _OBJECTS_A_SLICE:
+                for key in _gather(self._parts.popitem(last=False)[1], found):
+                    self._parts.pop(key, None)
+            _make_young(found.values())
+            return before - len(self._parts)
+        finally:
+            gc.enable()
+
+    def _collect_all(self) -> None:
+        self._parts.clear()
+        gc.unfreeze()
+        gc.collect()
+        self._blocks = sys.getallocatedblocks()
+        self._collected_at = time.monotonic()
+
+
+def _names_a_part(kind: type) -> bool:
+    """A stack's own objects are. The model's are not: they form no cycles, and may be large."""
+    module = str(kind.__module__)
+    in_a_stack = module.startswith("parleymq.stacks.") and ".model." not in module
+    return (in_a_stack or issubclass(kind, _PARTS)) and not issubclass(kind, _LASTING)
+
+
+_is_part: Final[Callable[[type], bool]] = functools.cache(_names_a_part)
+_is_lasting: Final[Callable[[type], bool]] = functools.cache(lambda k: issubclass(k, _LASTING))
+
+
+def _is_shared(thing: Any) -> bool:
+    if type(thing) is dict:
+        return len(thing) > _LONGEST_CONTAINER or "__name__" in thing
+    if type(thing) is list:
+        return len(thing) > _LONGEST_CONTAINER
+    return _is_lasting(type(thing))
+
+
+def _gather(part: object, found: dict[int, object]) -> list[int]:
+    """Add what can be reached from it, nearest first, and return the ids of those."""
+    ids: list[int] = []
+    layer = [part]
+    while layer and len(ids) < _OBJECTS_A_SLICE:
+        new = {
+            id(each): each
+            for each in filter(gc.is_tracked, layer)
+            if id(each) not in found and not _is_shared(each)
+        }
+        found |= new
+        ids += new
+        layer = gc.get_referents(*new.values())[:_OBJECTS_A_SLICE]
+    return ids
+
+
+def _make_young(objects: Collection[object]) -> None:
+    """Whatever is tracked anew is young. The collector still decides what is garbage."""
+    handles = [ctypes.py_object(each) for each in objects]
+    untrack, track = ctypes.pythonapi.PyObject_GC_UnTrack, ctypes.pythonapi.PyObject_GC_Track
+    untrack.restype = track.restype = None
+    # One call that never leaves C, since to track an object that is tracked already is fatal.
+    collections.deque(itertools.chain(map(untrack, handles), map(track, handles)), 0)

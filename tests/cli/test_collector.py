@@ -1,0 +1,48 @@
+"""What has grown old is freed when it ends, without a full collection."""
+
+import contextlib
+import re
+import signal
+
+import pytest
+
+import parleymq
+from tests.support import amqp091
+from tests.support.processes import RouterProcess
+from tests.support.waiting import eventually
+
+
+def native(router, stack):
+    session = stack.enter_context(parleymq.connect(router.url)).session()
+    consumer = session.consumer("topic:news")
+    session.producer("topic:news").send("x")
+    assert consumer.receive(30)
+
+
+def amqp(router, stack):
+    peer = stack.enter_context(amqp091.connect(router.port))
+    for flags in ({"exclusive": True}, {"auto_delete": True}):
+        name = peer.queue("", {"x-message-ttl": 600_000}, **flags)
+        peer.bind(name, "amq.topic", "k")
+        peer.publish(b"x", name, delivery_mode=2)
+        peer.consume(name)
+        assert peer.next()
+
+
+def ask(router, number, word):
+    before = router.log().count(word)
+    router.process.send_signal(number)
+    eventually(lambda: router.log().count(word) > before)
+    return re.findall(rf"{word}(.*)", router.log())[-1].split()
+
+
+@pytest.mark.parametrize("visit", [native, amqp])
+def test_old_connections_and_their_queues_are_freed(tmp_path, visit):
+    with RouterProcess(tmp_path, "--plugin", "tests.support.garbage_plugin") as router:
+        with contextlib.ExitStack() as stack:
+            for _ in range(5):
+                visit(router, stack)
+            ask(router, signal.SIGUSR1, "aged")
+            assert int(ask(router, signal.SIGUSR2, "held")[0]) >= 20
+        # The thread that checks passwords keeps its last job, and so one connection and client.
+        eventually(lambda: int(ask(router, signal.SIGUSR2, "held")[0]) <= 2, 60)
