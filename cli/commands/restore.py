@@ -27,20 +27,14 @@ from parleymq.swiftlets.store.segments import CommitReader
 )
 def command(backup: Path, data: Path) -> None:
     """Make a data folder from what `parleymq admin -c "backup FILE"` wrote."""
-    disk, unpacked = Disk(str(data)), data / "restoring"
+    disk = Disk(data)
     try:
         disk.lock()
         if segment_numbers(disk.names()):
             raise click.ClickException(f"{data} already holds a store; restore into another folder")
-        unpacked.mkdir(mode=0o700, exist_ok=True)
-        try:
-            sizes = _unpack(backup, unpacked)
-            _verify(unpacked, sizes)
-            # The newest first: a store that lacks its oldest segment does not start.
-            for name in sorted(sizes, reverse=True):
-                (unpacked / name).rename(data / name)
-        finally:
-            shutil.rmtree(unpacked)
+        with disk.staging() as staged:
+            sizes = _unpack(backup, staged.folder)
+            _verify(staged, sizes)
     except (tarfile.TarError, ValueError) as error:
         raise click.ClickException(f"{backup} is not a whole backup: {error}") from error
     except StoreError as error:
@@ -70,9 +64,8 @@ def _unpack(backup: Path, folder: Path) -> dict[str, int]:
     raise ValueError("its end is missing")
 
 
-def _verify(folder: Path, sizes: dict[str, int]) -> None:
+def _verify(disk: Disk, sizes: dict[str, int]) -> None:
     """Read every checksum. A backup has no unfinished tail, so none may be cut."""
-    disk = Disk(str(folder))
     for segment in recover(disk).segments:
         segment.size = sizes[segment.name]
         commits = CommitReader(disk, segment, True)

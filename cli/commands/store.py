@@ -9,11 +9,12 @@ import click
 from parleymq.cli.options import definitions_option
 from parleymq.cli.terminal import printable
 from parleymq.swiftlets.queues.lane import LANE_BITS
-from parleymq.swiftlets.queues.mending import mend, owners
+from parleymq.swiftlets.queues.marks import doubt_marks
+from parleymq.swiftlets.queues.mending import malformed, mend, owners
 from parleymq.swiftlets.store.disk import Disk
 from parleymq.swiftlets.store.errors import StoreError
 from parleymq.swiftlets.store.salvage import salvage
-from parleymq.swiftlets.store.survey import Survey
+from parleymq.swiftlets.store.survey import FailingDisk, Survey
 
 _EXISTING = click.Path(exists=True, file_okay=False, path_type=Path)
 
@@ -28,9 +29,11 @@ def command() -> None:
 @click.argument("data", type=_EXISTING, envvar="PARLEYMQ_DATA", default="parleymq-data")
 def check(data: Path) -> None:
     """Read every checksum, and report damage by file and offset."""
-    with _locked(data) as disk:
-        survey = _survey(disk)
-    if survey.problems:
+    with _surveyed(data) as (_, survey):
+        senseless = malformed(survey.contents)
+    for kind, key in senseless:
+        click.echo(printable(f"the definition of the {kind} {key!r} makes no sense"))
+    if survey.problems or senseless:
         raise click.ClickException(f"{data} is damaged; `parleymq store repair` saves the rest")
     waiting = sum(ids.count for ids in survey.contents.shelves.values())
     click.echo(f"{data} is sound, and holds {waiting} messages")
@@ -43,37 +46,40 @@ def repair(data: Path, new: Path) -> None:
     """Save all that is readable in DATA into the folder NEW, and list what was lost."""
     if new.exists() and any(new.iterdir()):
         raise click.ClickException(f"{new} is not empty; name a new folder")
-    with _locked(data) as source:
-        survey = _survey(source)
+    with _surveyed(data) as (source, survey):
         for change in mend(survey.contents):
             click.echo(printable(change))
-        with _locked(new) as target:
-            by_shelf = asyncio.run(salvage(survey, source, target))
+        if survey.lost_commits:
+            doubt_marks(survey.contents)
+        target = Disk(new)
+        try:
+            target.lock()
+            with target.staging() as staged:
+                by_shelf = asyncio.run(salvage(survey, source, staged))
+        finally:
+            target.unlock()
     lost: collections.Counter[int] = collections.Counter()
     for shelf, count in by_shelf.items():
         lost[shelf >> LANE_BITS] += count
     names = owners(survey.contents)
     for number, count in lost.items():
         click.echo(printable(f"{names[number]} has lost {count} messages"))
-    if any("a block fails" not in problem for problem in survey.problems):
+    if survey.lost_commits:
         click.echo("whole commits are lost too, with whatever they sent, acknowledged or defined")
     click.echo(f"saved; start with: parleymq serve --data {new}")
 
 
 @contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[Disk]:
-    disk = Disk(folder)
+def _surveyed(folder: Path) -> Iterator[tuple[Disk, Survey]]:
+    disk = FailingDisk(folder)
     try:
-        disk.lock()
-        yield disk
+        disk.lock_to_read()
+        survey = Survey(disk)
+        survey.problems[:0] = disk.problems()
+        for problem in survey.problems:
+            click.echo(printable(problem))
+        yield disk, survey
     except StoreError as error:
         raise click.ClickException(str(error)) from error
     finally:
         disk.unlock()
-
-
-def _survey(disk: Disk) -> Survey:
-    survey = Survey(disk)
-    for problem in survey.problems:
-        click.echo(printable(problem))
-    return survey

@@ -15,6 +15,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Final
 
+from parleymq.stacks.model.values import pack_value
+from parleymq.swiftlets.store.recovery import Contents
 from parleymq.swiftlets.store.store import Store
 
 from .lane import ALL_IDS
@@ -23,6 +25,11 @@ _KIND: Final = "delivered"
 _RUN: Final = "run"
 _FLOOR: Final = "floor"
 _SLICE: Final = 1024
+
+
+def doubt_marks(contents: Contents) -> None:
+    """For a store that has lost commits. It then counts as left by a run that lost its writes."""
+    contents.values.setdefault(_KIND, {})[_RUN] = pack_value("repaired")
 
 
 class Mark:

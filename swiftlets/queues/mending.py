@@ -1,12 +1,31 @@
 """Makes the definitions of a damaged store fit together again, so that a router starts on them."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Final
 
 from parleymq.stacks.model.values import pack_value, unpack_value
 from parleymq.swiftlets.store.recovery import Contents
 
 from .lane import LANE_BITS
+
+_NAMED: Final = {"name": str, "vhost": str}
+_FIELDS: Final[dict[str, dict[str, type]]] = {
+    "queue": _NAMED | {"number": int, "traits": dict},
+    "exchange": _NAMED | {"number": int},
+    "policy": _NAMED,
+    "binding": {"vhost": str, "source": str, "destination": str, "to_exchange": bool},
+}
+
+
+def malformed(contents: Contents) -> list[tuple[str, str]]:
+    """The kind and key of each definition that lacks what every one has."""
+    return [
+        (kind, key)
+        for kind, fields in _FIELDS.items()
+        for key, saved in _saved(contents, kind).items()
+        if not isinstance(saved, dict)
+        or not all(isinstance(saved.get(name), wanted) for name, wanted in fields.items())
+    ]
 
 
 def owners(contents: Contents) -> dict[int, str]:
@@ -21,6 +40,9 @@ def owners(contents: Contents) -> dict[int, str]:
 def mend(contents: Contents) -> Iterator[str]:
     """Says what it changes."""
     values = contents.values
+    for kind, key in malformed(contents):
+        del values[kind][key]
+        yield f"the {kind} {key!r} is dropped, because its definition makes no sense"
     for number in sorted(
         {shelf >> LANE_BITS for shelf in contents.shelves} - owners(contents).keys()
     ):
@@ -28,7 +50,7 @@ def mend(contents: Contents) -> Iterator[str]:
         definition = {"name": name, "vhost": "/", "number": number, "traits": {}}
         values.setdefault("queue", {})[f"/\0{name}"] = pack_value(definition)
         yield f"the messages of a queue whose definition was lost are in {name!r}"
-    for kind in ("queue", "exchange", "binding", "policy"):
+    for kind in _FIELDS:
         for saved in _saved(contents, kind).values():
             if saved["vhost"] != "/":
                 values.setdefault("vhost", {}).setdefault(saved["vhost"], pack_value({}))

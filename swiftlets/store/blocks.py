@@ -23,7 +23,7 @@ from librt.strings import (
 from zlib_ng.zlib_ng import crc32
 
 from parleymq.stacks.model.buffers import Outbox
-from parleymq.stacks.model.message import NOWHERE, Message, unpack_address
+from parleymq.stacks.model.message import AMQP10, NOWHERE, Message, unpack_address
 
 from .layout import BLOCK_HEADER_BYTES, IndexReader
 
@@ -167,10 +167,15 @@ class BlockReader:
         self._wanted = wanted
         self._limit = limit
         self._run = 0
+        self._last_id = -1
         self._address = NOWHERE
 
     def read(self, data: bytes, at: int, end: int, last_body: bytes = b"") -> None:
-        """A large last body can come apart from the block's front, and is then not copied."""
+        """A large last body can come apart from the block's front, and is then not copied.
+
+        Raises IndexError or ValueError if what is under the good checksum makes no sense.
+        """
+        whole_end = end + len(last_body)
         position = at + BLOCK_HEADER_BYTES
         head_at = head_end = 0
         template: Message | None = None
@@ -183,6 +188,9 @@ class BlockReader:
                 head_at, head_end = position + _ENTRY_BYTES, body_at
                 template = None
             position = body_at + body_bytes
+            if position > whole_end or not head_end or id <= self._last_id:
+                raise ValueError("a message is out of place")
+            self._last_id = id
             while id >= self._wanted[self._run][1]:
                 if self._run + 1 == len(self._wanted):
                     return
@@ -201,6 +209,8 @@ class BlockReader:
         address_bytes: int = read_u16_be(data, at + 28)
         extra_bytes: int = read_u32_be(data, at + 30)
         extra_at = at + _FIXED_HEAD_BYTES + address_bytes
+        if extra_at + extra_bytes > end or data[at] > AMQP10:
+            raise ValueError("a message's head is wrong")
         packed = data[at + _FIXED_HEAD_BYTES : extra_at]
         if packed != self._address.packed:
             self._address = unpack_address(packed)

@@ -4,6 +4,8 @@ import contextlib
 import fcntl
 import os
 import secrets
+import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Final
 
@@ -12,6 +14,7 @@ from .errors import StoreError
 _LOCK: Final = "lock"
 _BALLAST: Final = "ballast"
 _NEW: Final = "segment.new"
+_STAGING: Final = "unfinished"
 _BOOT_ID: Final = Path("/proc/sys/kernel/random/boot_id")
 _MOST_PARTS: Final = os.sysconf("SC_IOV_MAX")
 
@@ -31,16 +34,26 @@ class Disk:
         if self.folder.is_file():
             raise StoreError(f"{self.folder} is a file, and the store needs a folder")
         if not self.folder.is_dir():
-            self.folder.mkdir(mode=0o700, parents=True)
-            _sync_folder(self.folder.parent)
-        self._lock = os.open(self.path(_LOCK), os.O_RDWR | os.O_CREAT, 0o600)
+            made = [self.folder, *(above for above in self.folder.parents if not above.exists())]
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for folder in made:
+                _sync_folder(folder.parent)
+        self._take_lock(os.O_RDWR | os.O_CREAT, fcntl.LOCK_EX)
+        # The last router may have been killed between naming a segment and syncing that name.
+        _sync_folder(self.folder)
+
+    def lock_to_read(self) -> None:
+        """Changes nothing, so it works on a read-only copy, and leaves no file of another owner."""
+        if _LOCK in self.names():
+            self._take_lock(os.O_RDONLY, fcntl.LOCK_SH)
+
+    def _take_lock(self, flags: int, kind: int) -> None:
+        self._lock = os.open(self.path(_LOCK), flags, 0o600)
         try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(self._lock, kind | fcntl.LOCK_NB)
         except BlockingIOError:
             self.unlock()
             raise StoreError(f"{self.folder} is locked by another router") from None
-        # The last router may have been killed between naming a segment and syncing that name.
-        _sync_folder(self.folder)
 
     def unlock(self) -> None:
         if self._lock >= 0:
@@ -76,7 +89,13 @@ class Disk:
     def read(self, name: str, offset: int, size: int) -> bytes:
         file = os.open(self.path(name), os.O_RDONLY)
         try:
-            return os.pread(file, size, offset)
+            data = os.pread(file, size, offset)
+            # A read stops short before a bad sector too, and only the next one reports the error.
+            while 0 < len(data) < size and (
+                more := os.pread(file, size - len(data), offset + len(data))
+            ):
+                data += more
+            return data
         finally:
             os.close(file)
 
@@ -98,6 +117,20 @@ class Disk:
     def rename(self, name: str, new_name: str) -> None:
         os.rename(self.path(name), self.path(new_name))
         _sync_folder(self.folder)
+
+    @contextlib.contextmanager
+    def staging(self) -> Iterator["Disk"]:
+        """A folder to build a store in. Its segments come into this one only if all goes well."""
+        staged = Disk(self.folder / _STAGING)
+        shutil.rmtree(staged.folder, ignore_errors=True)
+        staged.folder.mkdir(mode=0o700)
+        try:
+            yield staged
+            # The newest first: a store that lacks its oldest segment does not start.
+            for name in sorted(staged.names(), reverse=True):
+                self.rename(os.path.join(_STAGING, name), name)
+        finally:
+            shutil.rmtree(staged.folder)
 
     def has_other_names(self, name: str) -> bool:
         return os.stat(self.path(name)).st_nlink > 1
@@ -146,6 +179,7 @@ class Disk:
         file = os.open(self.path(_BALLAST), os.O_WRONLY | os.O_CREAT, 0o600)
         try:
             os.posix_fallocate(file, 0, size)
+            os.ftruncate(file, size)
         finally:
             os.close(file)
 

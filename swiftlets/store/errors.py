@@ -12,3 +12,7 @@ class Damage(StoreError):
         super().__init__(f"{path} is damaged at offset {offset}: {problem}")
         self.path = path
         self.offset = offset
+
+
+class Malformed(Damage):
+    """Its checksum is right, so no crash has left it so."""

@@ -6,10 +6,12 @@ from __future__ import annotations
 import logging
 from typing import Final
 
+from parleymq.stacks.model.values import unpack_value
+
 from . import layout
 from .catalog import Catalog, Segment
 from .disk import Disk
-from .errors import Damage, StoreError
+from .errors import Damage, Malformed, StoreError
 from .id_set import IdSet
 from .layout import IndexReader
 from .segments import CommitReader, open_segment, synced_past
@@ -44,7 +46,22 @@ def recover(disk: Disk) -> Contents:
         raise _missing(disk, contents.segments[0].number - 1)
     for ids in contents.shelves.values():
         _count_references(disk, contents, ids)
+    unreadable = unreadable_values(contents)
+    if unreadable:
+        kind, key = unreadable[0]
+        raise StoreError(f"{disk.folder} is damaged: the saved {kind} {key!r} cannot be read")
     return contents
+
+
+def unreadable_values(contents: Contents) -> list[tuple[str, str]]:
+    found = []
+    for kind, values in contents.values.items():
+        for key, packed in values.items():
+            try:
+                unpack_value(packed)
+            except ValueError:
+                found.append((kind, key))
+    return found
 
 
 def _check_follows(disk: Disk, previous: Segment, segment: Segment, previous_bytes: int) -> None:
@@ -63,11 +80,11 @@ def _replay_segment(disk: Disk, contents: Contents, segment: Segment, last: bool
     commits = CommitReader(disk, segment, last)
     try:
         while commits.next():
-            contents.next_id = commits.header.next_id
+            contents.next_id = max(contents.next_id, commits.header.next_id)
             contents.oldest = commits.header.oldest
             _replay_index(contents, segment, commits.index, commits.blocks_at)
-    except Damage:
-        if not last or synced_past(disk, segment, commits.offset):
+    except Damage as damage:
+        if not last or isinstance(damage, Malformed) or synced_past(disk, segment, commits.offset):
             raise
         # With no salt in it, the rest is room that was never written.
         if segment.salt in disk.read(segment.name, commits.offset, segment.size - commits.offset):

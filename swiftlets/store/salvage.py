@@ -63,7 +63,7 @@ def _readable(survey: Survey, disk: Disk, runs: list[tuple[int, int, int]]) -> I
 
     @functools.lru_cache(maxsize=4)
     def read(place: Place) -> dict[int, Message]:
-        reader = BlockReader([(place.first, place.end)], place.size)
+        reader = BlockReader(list(place.runs), place.size)
         reader.read(disk.read(place.segment, place.offset, place.size), 0, place.size)
         return {message.id: message for message in reader.messages}
 
@@ -71,12 +71,8 @@ def _readable(survey: Survey, disk: Disk, runs: list[tuple[int, int, int]]) -> I
     for first, end, _ in runs:
         wanted.add(first, end)
     for place in survey.blocks:
-        if wanted.runs(place.first, place.end, 1):
-            present = IdSet()
-            for id in read(place):
-                present.append(id)
-            for held in present.runs(place.first, place.end):
-                pieces += [(first, end, place) for first, end in wanted.remove(*held)]
+        for held in place.runs:
+            pieces += [(first, end, place) for first, end in wanted.remove(*held)]
     for first, end, place in sorted(pieces, key=lambda piece: piece[0]):
         yield from (read(place)[id] for id in range(first, end))
 

@@ -11,7 +11,7 @@ from zlib_ng.zlib_ng import crc32
 from .blocks import BLOCK_BYTES, BlockReader, block_end, is_block_of, is_sound, last_body_at
 from .catalog import Extent, Segment
 from .disk import Disk
-from .errors import Damage, StoreError
+from .errors import Damage, Malformed, StoreError
 from .layout import (
     COMMIT_HEADER_BYTES,
     FORMAT,
@@ -25,7 +25,10 @@ from .layout import (
     segment_name,
     unpack_commit_header,
 )
+from .sense import index_makes_sense
 
+SENSELESS_INDEX: Final = "a commit's index makes no sense"
+SENSELESS_BLOCK: Final = "a block's messages make no sense"
 WINDOW_BYTES: Final = 32 * 1024
 _READ_APART_BYTES: Final = 128 * 1024
 
@@ -80,6 +83,8 @@ class CommitReader:
         self.index = self._window[at : at + header.index_bytes]
         if crc32(self.index) != header.index_crc:
             raise self._damage(offset, "a commit's index fails its checksum")
+        if not index_makes_sense(header, self.index, self._segment.number):
+            raise Malformed(self._disk.path(self._segment.name), offset, SENSELESS_INDEX)
         self.blocks_at = offset + COMMIT_HEADER_BYTES + header.index_bytes
         if self._check_blocks:
             self._check(header.blocks_bytes)
@@ -118,6 +123,15 @@ def synced_past(disk: Disk, segment: Segment, offset: int) -> bool:
 
 
 def read_extent(disk: Disk, extent: Extent, reader: BlockReader) -> None:
+    try:
+        _read_blocks(disk, extent, reader)
+    except (IndexError, ValueError) as error:
+        raise Malformed(disk.path(extent.segment.name), extent.start, SENSELESS_BLOCK) from error
+    if not reader.messages:
+        raise Malformed(disk.path(extent.segment.name), extent.start, SENSELESS_BLOCK)
+
+
+def _read_blocks(disk: Disk, extent: Extent, reader: BlockReader) -> None:
     segment = extent.segment
     size = extent.stop - extent.start
     if size >= _READ_APART_BYTES and _read_apart(disk, extent, reader):

@@ -6,6 +6,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Final
 
+from .log import is_disk_full, log
 from .store import Store
 
 _BALLAST_BYTES: Final = 4 * 1024 * 1024
@@ -57,10 +58,13 @@ class SpaceGuard:
             try:
                 store.disk.hold_ballast(size)
                 self._ballast_bytes = size
-            except OSError:
+            except OSError as error:
                 store.disk.drop_ballast()
-                self._ballast_bytes = 0
-                self.short = True
+                self.short = is_disk_full(error)
+                # A file system that cannot set room aside is no reason to block publishers.
+                self._ballast_bytes = 0 if self.short else self._reserve_bytes
+                if not self.short:
+                    log.warning("%s can hold no ballast: %s", store.disk.folder, error)
 
     def _commit_bytes(self) -> int:
         return max(self._store.largest_commit_bytes, self._store.commit.size())

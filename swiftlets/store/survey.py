@@ -1,27 +1,63 @@
 """Reads a whole log and goes on past damage, where recovery would stop."""
 
+import errno
+import itertools
+from pathlib import Path
+from typing import Final
+
 import attrs
 from zlib_ng.zlib_ng import crc32
 
 from . import layout
-from .blocks import is_block_of
+from .blocks import BlockReader, is_block_of
 from .catalog import Segment
 from .disk import Disk
 from .errors import Damage, StoreError
-from .layout import COMMIT_HEADER_BYTES, SALT_BYTES, SEGMENT_HEADER_BYTES, IndexReader
-from .recovery import Contents, replay_change
-from .segments import open_segment, synced_past
+from .id_set import IdSet
+from .layout import COMMIT_HEADER_BYTES, SALT_BYTES, SEGMENT_HEADER_BYTES, CommitHeader, IndexReader
+from .recovery import Contents, recover, replay_change, unreadable_values
+from .segments import SENSELESS_BLOCK, SENSELESS_INDEX, open_segment, synced_past
+from .sense import index_makes_sense
+
+_PAGE_BYTES: Final = 4096
+
+
+class FailingDisk(Disk):
+    """Reads zeros in place of bad sectors, so that they cost only what they hold."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self.bad_pages: set[tuple[str, int]] = set()
+
+    def read(self, name: str, offset: int, size: int) -> bytes:
+        try:
+            return super().read(name, offset, size)
+        except OSError as error:
+            if error.errno not in (errno.EIO, errno.EBADMSG):
+                raise
+        middle = (offset + size // 2 + _PAGE_BYTES - 1) // _PAGE_BYTES * _PAGE_BYTES
+        if middle >= offset + size:
+            middle -= _PAGE_BYTES
+        if middle > offset:
+            return self.read(name, offset, middle - offset) + self.read(
+                name, middle, offset + size - middle
+            )
+        self.bad_pages.add((name, offset // _PAGE_BYTES * _PAGE_BYTES))
+        return bytes(min(size, self.size(name) - offset))
+
+    def problems(self) -> list[str]:
+        places = sorted(self.bad_pages)
+        return [str(Damage(self.path(name), at, "the disk cannot read it")) for name, at in places]
 
 
 @attrs.frozen
 class Place:
-    """A sound block, and the range of ids that it may hold."""
+    """A sound block, and the runs of ids that it holds."""
 
     segment: str
     offset: int
     size: int
-    first: int
-    end: int
+    runs: tuple[tuple[int, int], ...]
 
 
 class Survey:
@@ -30,6 +66,8 @@ class Survey:
         """Its shelves and values, as the readable commits leave them."""
         self.blocks: list[Place] = []
         self.problems: list[str] = []
+        self.lost_commits = False
+        """More than messages may be lost."""
         self._disk = disk
         numbers = layout.segment_numbers(disk.names())
         if not numbers:
@@ -38,11 +76,33 @@ class Survey:
         for number in numbers:
             previous = self._read_segment(number, previous, number == numbers[-1])
             self.contents.format = previous.format
-        for number in sorted(set(range(self.contents.oldest, numbers[-1])) - set(numbers)):
-            self.problems.append(f"{disk.path(layout.segment_name(number))} is missing")
+        self._note_missing_segments(numbers)
+        for kind, key in unreadable_values(self.contents):
+            del self.contents.values[kind][key]
+            self.problems.append(f"the saved {kind} {key!r} cannot be read")
+        if not self.problems:
+            self._try_a_start()
 
-    def _note(self, segment: Segment, offset: int, problem: str) -> None:
-        self.problems.append(str(Damage(self._disk.path(segment.name), offset, problem)))
+    def _note_missing_segments(self, numbers: list[int]) -> None:
+        oldest = self.contents.oldest
+        for before, after in itertools.pairwise([oldest - 1, *(n for n in numbers if n >= oldest)]):
+            if after > before + 1:
+                path = self._disk.path(layout.segment_name(before + 1))
+                more = f", and {after - before - 2} after it" if after > before + 2 else ""
+                self._lose(f"{path} is missing{more}")
+
+    def _try_a_start(self) -> None:
+        try:
+            recover(self._disk)
+        except StoreError as error:
+            self.problems.append(str(error))
+
+    def _lose(self, problem: str) -> None:
+        self.lost_commits = True
+        self.problems.append(problem)
+
+    def _damage(self, segment: Segment, offset: int, problem: str) -> str:
+        return str(Damage(self._disk.path(segment.name), offset, problem))
 
     def _read_segment(self, number: int, previous: Segment | None, last: bool) -> Segment:
         name = layout.segment_name(number)
@@ -50,56 +110,93 @@ class Survey:
         try:
             segment, sealed_at = open_segment(self._disk, number)
             if previous and previous.number == number - 1 and previous.size != sealed_at:
-                self._note(
-                    previous, min(previous.size, sealed_at), f"it was {sealed_at} bytes long"
-                )
+                at = min(previous.size, sealed_at)
+                self._lose(self._damage(previous, at, f"it was {sealed_at} bytes long"))
         except Damage as damage:
             self.problems.append(str(damage))
-            # Every commit begins with the salt too.
-            segment = Segment(
-                number, data[SEGMENT_HEADER_BYTES:][:SALT_BYTES], previous.format if previous else 1
-            )
+            segment = Segment(number, _find_salt(data), previous.format if previous else 1)
             segment.size = len(data)
         at = SEGMENT_HEADER_BYTES
         while at < len(data):
-            faults, following = _check_commit(data, at, segment.salt)
-            if faults and last and not synced_past(self._disk, segment, at):
+            if (
+                last
+                and _is_torn(data, at, segment.salt)
+                and not synced_past(self._disk, segment, at)
+            ):
                 break
-            for offset, problem in faults:
-                self._note(segment, offset, problem)
-            if not faults or faults[0][0] != at:
-                self._replay(segment, data, at, {offset for offset, _ in faults})
-            at = following
+            at = self._read_commit(segment, data, at)
         return segment
 
-    def _replay(self, segment: Segment, data: bytes, at: int, bad_blocks: set[int]) -> None:
+    def _read_commit(self, segment: Segment, data: bytes, at: int) -> int:
+        """Returns where the next one may begin."""
         header = layout.unpack_commit_header(data, at, segment.salt)
-        assert header is not None
-        self.contents.next_id, self.contents.oldest = header.next_id, header.oldest
-        offset = at + COMMIT_HEADER_BYTES + header.index_bytes
-        entry = IndexReader(data[at + COMMIT_HEADER_BYTES : offset])
-        while entry.next():
-            if entry.kind > layout.MOVED_BLOCK:
-                replay_change(self.contents, segment, entry)
-                continue
-            if offset not in bad_blocks:
-                self.blocks.append(Place(segment.name, offset, entry.size, entry.first, entry.end))
-            offset += entry.size
+        if header is None:
+            self._lose(self._damage(segment, at, "a commit's header is wrong"))
+            following = data.find(segment.salt, at + 1)
+            return len(data) if following < 0 else following
+        index = _index(data, at, header)
+        if crc32(index) != header.index_crc:
+            self._lose(self._damage(segment, at, "a commit's index fails its checksum"))
+        elif not index_makes_sense(header, index, segment.number):
+            self._lose(self._damage(segment, at, SENSELESS_INDEX))
+        else:
+            self.contents.next_id = max(self.contents.next_id, header.next_id)
+            self.contents.oldest = header.oldest
+            entry, offset = IndexReader(index), at + COMMIT_HEADER_BYTES + len(index)
+            while entry.next():
+                if entry.kind > layout.MOVED_BLOCK:
+                    replay_change(self.contents, segment, entry)
+                else:
+                    self._read_block(segment, data, offset, entry)
+                    offset += entry.size
+        return at + header.size()
+
+    def _read_block(self, segment: Segment, data: bytes, at: int, entry: IndexReader) -> None:
+        if not is_block_of(entry, data, at):
+            self.problems.append(self._damage(segment, at, "a block fails its checksum"))
+        elif runs := _runs_in(data, at, entry):
+            self.blocks.append(Place(segment.name, at, entry.size, runs))
+        else:
+            self.problems.append(self._damage(segment, at, SENSELESS_BLOCK))
 
 
-def _check_commit(data: bytes, at: int, salt: bytes) -> tuple[list[tuple[int, str]], int]:
-    """Its faults by offset, and where the next commit may begin."""
+def _index(data: bytes, at: int, header: CommitHeader) -> bytes:
+    return data[at + COMMIT_HEADER_BYTES : at + COMMIT_HEADER_BYTES + header.index_bytes]
+
+
+def _runs_in(data: bytes, at: int, entry: IndexReader) -> tuple[tuple[int, int], ...]:
+    """Empty, unless the block has just the messages that its entry tells of."""
+    reader, ids = BlockReader([(0, 2**64)], entry.size), IdSet()
+    try:
+        reader.read(data, at, at + entry.size)
+    except (IndexError, ValueError):
+        return ()
+    if len(reader.messages) != entry.count or reader.messages[-1].id >= entry.end:
+        return ()
+    for message in reader.messages:
+        ids.append(message.id)
+    return tuple(ids.runs(entry.first, entry.end))
+
+
+def _is_torn(data: bytes, at: int, salt: bytes) -> bool:
+    """Whether a checksum of this commit fails, as it may after a crash."""
     header = layout.unpack_commit_header(data, at, salt)
-    if header is None:
-        following = data.find(salt, at + 1)
-        return [(at, "a commit's header is wrong")], len(data) if following < 0 else following
-    offset = at + COMMIT_HEADER_BYTES + header.index_bytes
-    index = data[at + COMMIT_HEADER_BYTES : offset]
-    if crc32(index) != header.index_crc:
-        return [(at, "a commit's index fails its checksum")], at + header.size()
-    faults, entry = [], IndexReader(index)
+    if header is None or crc32(index := _index(data, at, header)) != header.index_crc:
+        return True
+    if not index_makes_sense(header, index, 2**32):
+        return False
+    entry, offset = IndexReader(index), at + COMMIT_HEADER_BYTES + len(index)
     while entry.next() and entry.kind <= layout.MOVED_BLOCK:
         if not is_block_of(entry, data, offset):
-            faults.append((offset, "a block fails its checksum"))
+            return True
         offset += entry.size
-    return faults, at + header.size()
+    return False
+
+
+def _find_salt(data: bytes) -> bytes:
+    """Where the segment's header is lost. Every commit begins with the salt too."""
+    for at in range(SEGMENT_HEADER_BYTES, len(data)):
+        salt = data[at : at + SALT_BYTES]
+        if layout.unpack_commit_header(data, at, salt) is not None:
+            return salt
+    return data[SEGMENT_HEADER_BYTES:][:SALT_BYTES]

@@ -12,7 +12,7 @@ from parleymq.swiftlets.settings import setting
 
 from .cleaner import Cleaner
 from .disk import Disk
-from .errors import StoreError
+from .errors import Damage, StoreError
 from .recovery import Contents, recover
 from .space import SpaceGuard
 from .store import Store
@@ -63,7 +63,10 @@ class StoreSwiftlet(Swiftlet[StoreSettings]):
         except (StoreError, OSError) as error:
             self.disk.unlock()
             unusable = f"cannot use the data folder {self.disk.folder}: {error}"
-            raise StartError(unusable if isinstance(error, OSError) else str(error)) from error
+            advice = "; see `parleymq store repair --help`" if isinstance(error, Damage) else ""
+            raise StartError(
+                unusable if isinstance(error, OSError) else f"{error}{advice}"
+            ) from error
         self._ticker = self.kernel.turn.every(_TICK_MS, self._tick)
 
     async def stop(self) -> None:

@@ -1,12 +1,19 @@
 import asyncio
+import errno
+import os
 import random
 import re
 import shutil
+import zlib
 
 import pytest
+from click.testing import CliRunner
 
 import parleymq
+from parleymq.cli.commands.store import command
+from parleymq.swiftlets.kernel import StartError
 from parleymq.swiftlets.queues.mending import mend
+from parleymq.swiftlets.store import layout
 from parleymq.swiftlets.store.disk import Disk
 from parleymq.swiftlets.store.salvage import salvage
 from parleymq.swiftlets.store.survey import Survey
@@ -105,3 +112,104 @@ def test_whatever_is_damaged_the_repair_starts_and_invents_nothing(data, tmp_pat
     kept = browse(tmp_path / "new", "orders") or browse(tmp_path / "new", queue)
     assert kept == [body for body in BODIES if body in kept]
     assert len(kept) >= 185
+
+
+def store_command(*arguments):
+    return CliRunner().invoke(command, list(map(str, arguments)))
+
+
+def test_a_copy_without_a_lock_file_is_left_as_it_is(data, tmp_path):
+    (data / "lock").unlink()
+    names = sorted(data.iterdir())
+    assert store_command("check", data).exit_code == 0
+    assert store_command("repair", data, tmp_path / "new").exit_code == 0
+    assert sorted(data.iterdir()) == names
+
+
+def test_a_bad_sector_costs_only_what_it_held(data, tmp_path, monkeypatch):
+    path, pread = sorted(data.glob("*.segment"))[2], os.pread
+
+    def failing(file, size, offset):
+        if os.path.samefile(file, path) and offset < 8192 and offset + size > 4096:
+            if offset >= 4096:
+                raise OSError(errno.EIO, "Input/output error")
+            size = 4096 - offset
+        return pread(file, size, offset)
+
+    monkeypatch.setattr(os, "pread", failing)
+    said = store_command("repair", data, tmp_path / "new").output
+    assert f"{path} is damaged at offset 4096: the disk cannot read it" in said
+    assert 175 <= len(browse(tmp_path / "new", "orders")) < 190
+    with pytest.raises(OSError, match="Input/output"):
+        Disk(data).read(path.name, 0, 10_000)
+
+
+def test_a_segment_whose_first_page_is_lost_is_read_from_its_next_commit(data, tmp_path):
+    path = sorted(data.glob("*.segment"))[2]
+    path.write_bytes(bytes(4096) + path.read_bytes()[4096:])
+    assert "whole commits are lost" in store_command("repair", data, tmp_path / "new").output
+    with parleymq.Router(data=tmp_path / "new") as router, parleymq.connect(router.url) as client:
+        kept = list(client.session().browse("orders"))
+    assert len(kept) >= 180
+    assert all(message.redelivered for message in kept)
+
+
+def test_a_stray_file_with_a_segments_name_is_reported_at_once(data):
+    (data / "4000000000.segment").write_text("something else")
+    assert re.search(r"is missing, and 39+\d+ after it", store_command("check", data).output)
+
+
+def test_a_repair_that_runs_out_of_room_leaves_no_store(data, tmp_path, monkeypatch):
+    def full(disk, file, parts, offset):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Disk, "write_parts", full)
+    assert "has no room left" in store_command("repair", data, tmp_path / "new").output
+    assert not list((tmp_path / "new").rglob("*.segment"))
+
+
+def entry(kind, *numbers):
+    return bytes([kind]) + b"".join(number.to_bytes(8) for number in numbers)
+
+
+def value(kind, packed):
+    parts = (kind, b"key", packed)
+    return bytes([layout.PUT]) + b"".join(len(part).to_bytes(4) + part for part in parts)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        entry(0, 1, 2, 3),
+        entry(9, 0, 0, 0),
+        entry(layout.ADD, 1, 2),
+        entry(layout.ADD, 5, 1, 7),
+        entry(layout.ADD, 1, 2**39, 7),
+        entry(layout.ADD, 2**30, 2**30 + 5, 7),
+        entry(layout.BLOCK, 1, 2, 1 << 32 | 100),
+        value(b"\xff", b"\x01"),
+        value(b"user", b"\xc1"),
+    ],
+    ids=range(9),
+)
+def test_nonsense_under_a_good_checksum_is_refused_and_repaired(data, tmp_path, index):
+    append_commit(data, index)
+    with pytest.raises(StartError, match=r"is damaged|lacks messages"):
+        parleymq.Router(data=data).start()
+    assert store_command("check", data).exit_code == 1
+    assert store_command("repair", data, tmp_path / "new").exit_code == 0
+    assert browse(tmp_path / "new", "orders") == BODIES[10:]
+
+
+def test_a_definition_that_makes_no_sense_is_dropped(data, tmp_path):
+    append_commit(data, value(b"queue", b"\x80"))
+    assert "the queue 'key' makes no sense" in store_command("check", data).output
+    assert "the queue 'key' is dropped" in store_command("repair", data, tmp_path / "new").output
+    assert browse(tmp_path / "new", "orders") == BODIES[10:]
+
+
+def append_commit(data, index):
+    path = max(data.glob("*.segment"))
+    header, content = layout.CommitHeader(len(index), 0, zlib.crc32(index)), path.read_bytes()
+    header.next_id, header.oldest = 2**40, 1
+    path.write_bytes(content + header.pack(content[20:28]) + index)

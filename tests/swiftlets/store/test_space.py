@@ -1,3 +1,5 @@
+import errno
+
 import pytest
 
 from tests.support.memory_disk import MemoryDisk
@@ -170,3 +172,11 @@ def test_a_write_that_does_not_fit_is_confirmed_only_once_it_has():
     assert (rig.blocked, confirmed) == ("", [True])
     rig.start()
     assert rig.bodies(1) == [bytes(100 * KIB)]
+
+
+def test_a_file_system_that_cannot_set_room_aside_blocks_nobody(monkeypatch):
+    def refuse(disk, size):
+        raise OSError(errno.EOPNOTSUPP, "Operation not supported")
+
+    monkeypatch.setattr(MemoryDisk, "hold_ballast", refuse)
+    assert not StoreRig().blocked
