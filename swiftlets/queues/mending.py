@@ -8,7 +8,7 @@ from parleymq.swiftlets.store.recovery import Contents
 
 from .lane import LANE_BITS
 
-_NAMED: Final = {"name": str, "vhost": str}
+_NAMED: Final[dict[str, type]] = {"name": str, "vhost": str}
 _FIELDS: Final[dict[str, dict[str, type]]] = {
     "queue": _NAMED | {"number": int, "traits": dict},
     "exchange": _NAMED | {"number": int},
