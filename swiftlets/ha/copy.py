@@ -122,7 +122,8 @@ class Copy:
             self._open_last()
             number, previous_bytes = self.segments[-1].number + 1, self.segments[-1].size
         salt = secrets.token_bytes(layout.SALT_BYTES)
-        self.add_segment(number, layout.pack_segment_header(number, previous_bytes, salt))
+        format = self.segments[-1].format if self.segments else layout.FORMAT
+        self.add_segment(number, layout.pack_segment_header(number, previous_bytes, salt, format))
         self.close()
         return contents
 

@@ -21,6 +21,7 @@ from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 from .addressing import Addressing
 from .backlogs import Backlogs
 from .interests import Interests
+from .renaming import take_name
 from .settings import RoutingSettings
 from .sinks import Arrivals
 
@@ -41,6 +42,7 @@ class Network(Surroundings):
         name = kernel.settings.name
         self.known: dict[str, dict[str, Any]] = self._store.all(_KNOWN_KIND)
         """The release and labels of each router that messages may be sent to."""
+        take_name(self._store, name, settings.former_name, bool(self.known))
         self.known.pop(name, None)
         own = Route((name,), self._identity(), 0, kernel.release, checked_labels(settings.labels))
         options = Options(

@@ -25,6 +25,9 @@ class StaticRoute:
 @attrs.frozen(kw_only=True)
 class RoutingSettings:
     connect: tuple[str, ...] = setting((), "The URL of a router to link to.", flag="connect")
+    former_name: str = setting(
+        "", "The name that it had, if it is renamed after meeting others.", flag="former-name"
+    )
     links: tuple[LinkSettings, ...] = setting(
         (), "Routers to link to, each with url; optionally name and cost."
     )
