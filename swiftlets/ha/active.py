@@ -8,7 +8,7 @@ import attrs
 from parleymq.stacks.kit.ha.features import LOG_FAMILY
 from parleymq.stacks.kit.ha.link import ActiveEnd, LinkEnd, Tunnel
 from parleymq.stacks.kit.scram import SharedSecret
-from parleymq.stacks.model.wire import Endpoint, Wire
+from parleymq.stacks.model.wire import Wire
 from parleymq.swiftlets.store.store import Store
 
 from .feed import Feed
@@ -33,6 +33,8 @@ class Active:
         hurry: Callable[[], None],
     ) -> None:
         self.links: list[LinkEnd] = []
+        self.is_leaving = False
+        """It ends its links itself. The standbys stay in the set, since one must take over."""
         self._epoch = record.epoch
         self._floor = record.floor
         self._options = options
@@ -50,7 +52,7 @@ class Active:
         self._tunnels = {LOG_FAMILY: feeds, **options.active_tunnels}
         self._changed()
 
-    def accept(self, wire: Wire, stack: Any) -> Endpoint:
+    def accept(self, wire: Wire, stack: Any) -> ActiveEnd:
         link = ActiveEnd(wire, stack, self._tunnels, self._epoch, self._secret)
         link.on_lost = self._link_lost
         self.links.append(link)
@@ -69,6 +71,8 @@ class Active:
             self.in_sync.stop_expecting()
 
     def prepare(self) -> Change | None:
+        if self.is_leaving:
+            return None
         in_sync, epoch = self.in_sync, self._epoch
         floor = (epoch, in_sync.confirmed) if in_sync.confirmed else self._floor
         if in_sync.is_settled() and (floor == self._floor or self._age_ms < self._floor_due_ms):
@@ -104,6 +108,8 @@ class Active:
             self._visited_at_ms = self._age_ms
 
     def _changed(self) -> None:
+        if self.is_leaving:
+            return
         if not self.in_sync.is_settled():
             self._hurry()
         if (shortage := self.in_sync.shortage()) != self._shortage:

@@ -95,7 +95,7 @@ class Copy:
             ]
             at += header.size()
             self._oldest = header.oldest
-        self._disk.write(self._file, b"".join(parts), segment.size)
+        self._disk.write_parts(self._file, parts, segment.size)
         segment.size += len(data)
 
     def sync(self) -> None:

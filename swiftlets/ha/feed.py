@@ -5,9 +5,11 @@ import itertools
 from typing import Any, Final, Protocol
 
 from parleymq.stacks.kit.codec import Decoded
+from parleymq.stacks.kit.ha.bulk import send_bulk
 from parleymq.stacks.kit.ha.features import COMMIT_BATCHES
 from parleymq.stacks.kit.ha.link import TunnelEnd, TunnelWire
 from parleymq.stacks.kit.table import TableStack
+from parleymq.stacks.model.buffers import Outbox
 from parleymq.stacks.model.errors import InternalError, NotFound, ProtocolError
 from parleymq.swiftlets.store.catalog import Segment
 from parleymq.swiftlets.store.errors import Damage
@@ -40,6 +42,7 @@ class Feed(TunnelEnd):
         self._store = store
         self._log = store.log
         self._keeper = keeper
+        self._data = Outbox()
         self._sent = 0
         self._started = False
         self._in_flight: collections.deque[tuple[int, int]] = collections.deque()
@@ -138,12 +141,12 @@ class Feed(TunnelEnd):
         return self._log.segments[index]
 
     def _send_commits(self, commits: list[bytes]) -> None:
-        oldest = self._log.segments[0].number
+        name, oldest = "commit", self._log.segments[0].number
         if len(commits) > 1 and COMMIT_BATCHES in self.stack.features:
-            self.send("commits", {"data": b"".join(commits), "oldest": oldest})
-        else:
-            for commit in commits:
-                self.send("commit", {"data": commit, "oldest": oldest})
+            name, commits = "commits", [b"".join(commits)]
+        for commit in commits:
+            self._data.add(commit)
+            send_bulk(self, name, {"oldest": oldest}, self._data)
         size = sum(map(len, commits))
         self._sent += size
         self._in_flight.append((self._sent, size))

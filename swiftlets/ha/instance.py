@@ -6,6 +6,7 @@ It has no socket, thread or clock of its own, so a simulation runs it unchanged.
 import logging
 from typing import Final
 
+from parleymq.stacks.model.errors import ConnectionForced
 from parleymq.swiftlets.store.recovery import Contents
 from parleymq.swiftlets.store.store import Store
 from parleymq.swiftlets.turn import Turn
@@ -58,6 +59,8 @@ class Instance:
     def stop(self) -> None:
         self._ticker.cancel()
         self.session.stop()
+        if self.standby.link is not None:
+            self.standby.link.fail(ConnectionForced("the standby is stopping"))
         self.standby.unfollow()
 
     def _prepare(self) -> tuple[str, Presence, Change | None]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import socket
 import ssl
 from collections.abc import Callable
@@ -20,9 +21,11 @@ from parleymq.swiftlets.net.listener import host_and_port, is_loopback
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.errors import StoreError
+from parleymq.swiftlets.store.layout import FORMAT
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from . import figures
+from .active import Active
 from .etcd import Etcd
 from .instance import Instance
 from .roles import Make, Options
@@ -51,6 +54,7 @@ class Runner:
         self._elected = asyncio.Event()
         self._dialling: asyncio.Task[None] | None = None
         self._stepping_down = False
+        self._handing_over = False
         self._cleanup = contextlib.ExitStack()
         self.instance: Instance | None = None
 
@@ -126,7 +130,7 @@ class Runner:
             self.hand_over()
 
     def hand_over(self) -> None:
-        self._share()
+        self._handing_over = True
         self._kernel.kept["ha"] = True
         self._kernel.restart()
 
@@ -157,9 +161,29 @@ class Runner:
         self.instance.lead(self._storage.store)
         active = self.instance.active
         assert active is not None
-        self._net.serve(FAMILY, active.accept)
+
+        def accept(wire: Wire, stack: Any) -> Endpoint:
+            link = active.accept(wire, stack)
+            link.before_leaving = functools.partial(self._say_last_words, active)
+            return link
+
+        self._net.serve(FAMILY, accept)
         self._net.on_stopped.append(active.in_sync.let_go)
         self._kernel.turn.call_later(0, self._share)
+
+    def _say_last_words(self, active: Active, leave: Callable[[], None]) -> None:
+        """So that the next active takes for redelivered only what was delivered."""
+
+        def once_clients_are_gone() -> None:
+            self._kernel.get(QueuesSwiftlet).shared.marks.lower(True)
+            self._share_counters()
+            self._storage.store.after_sync(leave)
+
+        active.is_leaving = self._handing_over or self._kernel.stopping.is_set()
+        if not active.is_leaving or self._stepping_down or self._storage.space.reason:
+            leave()
+        else:
+            self._kernel.turn.call_later(0, once_clients_are_gone)
 
     async def _dial(self, address: str, make: Callable[[Wire, Any], Endpoint]) -> None:
         assert self.instance is not None
@@ -172,16 +196,21 @@ class Runner:
 
     def _share(self) -> None:
         assert self.instance is not None
-        active, link = self.instance.active, self.instance.standby.link
-        if active is not None and self._kernel.is_serving():
-            queues = self._kernel.get(QueuesSwiftlet)
-            if self._counters:
-                figures.restore_counters(queues, self._counters)
-                self._counters.clear()
-            links, values = active.links, figures.counters(queues)
-        else:
-            links, values = [link] if link else [], {"free_bytes": self._storage.disk.space()[0]}
-        for end in filter(None, map(state_end, links)):
+        link = self.instance.standby.link
+        if self._kernel.is_serving():
+            self._share_counters()
+        elif link is not None and (end := state_end(link)):
+            end.share({"free_bytes": self._storage.disk.space()[0], "store_format": FORMAT})
+
+    def _share_counters(self) -> None:
+        assert self.instance is not None
+        assert self.instance.active is not None
+        queues = self._kernel.get(QueuesSwiftlet)
+        if self._counters:
+            figures.restore_counters(queues, self._counters)
+            self._counters.clear()
+        values = figures.counters(queues)
+        for end in filter(None, map(state_end, self.instance.active.links)):
             end.share(values)
 
     def _stacks(self, family: str, outgoing: bool) -> list[TableStack]:

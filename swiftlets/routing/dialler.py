@@ -40,6 +40,7 @@ class Dialler:
         self._net = net
         self._longest_pause_ms = longest_pause_ms
         self._stopped = False
+        self._reported: dict[tuple[str, int], str] = {}
         net.kernel.pins.offered(FAMILY, net.kernel.registry.stacks(FAMILY), self._url.version)
         user = f"{self._url.user}@" if self._url.has_user else ""
         hosts = ",".join(map(host_and_port, self._url.hosts))
@@ -75,13 +76,15 @@ class Dialler:
         try:
             end = await self._run(host, port)
         except (OSError, ValueError, NegotiationError, ParleyError) as error:
-            self._report(str(error) or "there was no answer in time")
+            cause = getattr(error, "strerror", None) or str(error)
+            self._report(host, port, cause or "there was no answer in time")
             return False
         self.router = self.router if end.peer is None else end.peer.name
         if end.neighbour is not None or (end.error and self._node.is_routine(end.error)):
             self.problem = str(end.error or "the connection was lost")
+            self._reported.clear()
         else:
-            self._report(str(end.error or "the connection ended during the login"))
+            self._report(host, port, str(end.error or "the connection ended during the login"))
         return end.neighbour is not None
 
     async def _run(self, host: str, port: int) -> CallingEnd:
@@ -106,7 +109,7 @@ class Dialler:
         assert self.end is not None
         return self.end
 
-    def _report(self, problem: str) -> None:
-        if problem != self.problem:
+    def _report(self, host: str, port: int, problem: str) -> None:
+        if problem != self._reported.get((host, port)):
             log.warning("cannot link to %s, and will keep trying: %r", self.shown_url, problem)
-        self.problem = problem
+        self.problem = self._reported[host, port] = problem

@@ -64,8 +64,8 @@ def abrupt_ends(site, chance, crew):
         old.socket.sendall(amqp091.content_frame(100)[:9])
         new = amqp10.Peer(port)
         peers.callback(new.drop)
-        new.receiver("topic:prices.#", credit=5)
         sender = new.sender("topic:nobody")
+        new.receiver("topic:prices.#", credit=5)
         new.transfer(sender, amqp10.message("never ended"), more=True)
 
 

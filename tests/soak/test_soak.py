@@ -8,6 +8,7 @@ active is spared after the first part, so that a leak would show there too.
 
 import contextlib
 import itertools
+import logging
 import os
 import random
 import time
@@ -86,7 +87,9 @@ def strike(routers, ledger):
 
 
 @pytest.mark.timeout(SECONDS + 600)
-def test_every_confirmed_message_is_accounted_for_and_nothing_leaks(tmp_path):
+def test_every_confirmed_message_is_accounted_for_and_nothing_leaks(tmp_path, caplog):
+    for client in ("pika", "proton", "parleymq.client"):
+        caplog.set_level(logging.CRITICAL, client)
     ledger = Ledger()
     crew = Crew(ledger, SEED)
     with Routers() as routers:

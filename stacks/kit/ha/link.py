@@ -1,5 +1,6 @@
 """The link from a standby to the active. To the stack that runs in it, a tunnel is just a wire."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final
 
@@ -11,9 +12,16 @@ from parleymq.stacks.kit.codec import LENGTH_BYTES, Decoded
 from parleymq.stacks.kit.framed import FramedEndpoint
 from parleymq.stacks.kit.scram import ScramCaller, SharedSecret
 from parleymq.stacks.kit.table import TableStack
-from parleymq.stacks.model.errors import AccessRefused, ParleyError, ProtocolError, error_from
+from parleymq.stacks.model.errors import (
+    AccessRefused,
+    ConnectionForced,
+    ParleyError,
+    ProtocolError,
+    error_from,
+)
 from parleymq.stacks.model.wire import Endpoint, Wire
 
+from .bulk import BULK_BYTES, send_bulk
 from .features import TUNNEL_BATCHES
 
 MAX_FRAME_BYTES: Final = 2**31
@@ -124,12 +132,13 @@ class LinkEnd(FramedEndpoint):
     def flush(self) -> None:
         for wire in self.wires.values():
             wire.endpoint.flush()
-        parts = [(n, b"".join(w.out.take())) for n, w in self.wires.items() if w.out.size()]
-        if len(parts) > 1 and TUNNEL_BATCHES in self.stack.features:
-            self.send("batch", {"parts": parts})
+        written = {number: wire.out for number, wire in self.wires.items() if wire.out.size()}
+        are_small = all(out.size() < BULK_BYTES for out in written.values())
+        if len(written) > 1 and are_small and TUNNEL_BATCHES in self.stack.features:
+            self.send("batch", {"parts": [(n, b"".join(out.take())) for n, out in written.items()]})
         else:
-            for number, data in parts:
-                self.send("data", {"tunnel": number, "data": data})
+            for number, out in written.items():
+                send_bulk(self, "data", {"tunnel": number}, out)
 
     def fail(self, error: ParleyError) -> None:
         self.send("closed", {"code": error.code, "reason": str(error)})
@@ -219,6 +228,14 @@ class ActiveEnd(LinkEnd):
         super().__init__(wire, stack, False, tunnels)
         self._epoch = epoch
         self._login = secret.answerer()
+        self.before_leaving: Callable[[Callable[[], None]], None] | None = None
+        """If the router ends the link, this is given the call that does so."""
+
+    def fail(self, error: ParleyError) -> None:
+        if isinstance(error, ConnectionForced) and self.is_open and self.before_leaving:
+            self.before_leaving(functools.partial(super().fail, error))
+        else:
+            super().fail(error)
 
     def _log_in(self, name: str, fields: dict[str, Any]) -> None:
         if name == "login" and not self.instance:

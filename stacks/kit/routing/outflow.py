@@ -18,7 +18,9 @@ from .features import BATCHES, WINDOWS
 
 WINDOW_MESSAGES: Final = 16384
 WINDOW_BYTES: Final = 8 * 1024 * 1024
-_WAITING_WITHOUT_WINDOW: Final = 64
+_WAITING_WITHOUT_WINDOW: Final = 256
+_REFILL_WITHOUT_WINDOW: Final = 32
+"""Binding costs the sender a sync, so it binds many at a time, while the last ones still travel."""
 
 
 class Outflow:
@@ -42,6 +44,8 @@ class Outflow:
         self._batches = False
         self._most_in_flight = 0
         self._most_bound = 0
+        self._refill_at = WINDOW_MESSAGES
+        self._full = False
 
     def count(self) -> int:
         return len(self._copies)
@@ -50,13 +54,14 @@ class Outflow:
         return self._copies[0].id
 
     def has_room(self) -> bool:
-        return len(self._copies) < self._most_bound and self._bytes < WINDOW_BYTES
+        return not self._full and len(self._copies) < self._most_bound
 
     def add(self, original: Message, copy: Message) -> None:
         """The copy is what travels. It keeps the body, which the queue may let go."""
         self._originals.append(original)
         self._copies.append(copy)
         self._bytes += len(copy.body) + len(copy.properties)
+        self._full = self._bytes >= WINDOW_BYTES or len(self._copies) == self._most_bound
 
     def attach(self, link: FramedEndpoint, stream: int) -> None:
         self.link, self.stream = link, stream
@@ -65,6 +70,7 @@ class Outflow:
         windows = WINDOWS in link.stack.features
         self._most_in_flight = WINDOW_MESSAGES if windows else 1
         self._most_bound = WINDOW_MESSAGES if windows else _WAITING_WITHOUT_WINDOW
+        self._refill_at = WINDOW_MESSAGES if windows else _REFILL_WITHOUT_WINDOW
         self.resume()
 
     def detach(self) -> None:
@@ -149,4 +155,6 @@ class Outflow:
         del self._copies[start:end]
         for copy in copies:
             self._bytes -= len(copy.body) + len(copy.properties)
+        if len(self._copies) <= self._refill_at and self._bytes < WINDOW_BYTES:
+            self._full = False
         return originals, copies

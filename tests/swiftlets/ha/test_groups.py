@@ -167,7 +167,7 @@ def test_a_plugins_tunnel_runs_where_both_sides_have_it(new_group):
     assert "greeting 1" not in stacks[f"127.0.0.1:{lacking.port}"]
 
 
-def test_a_queues_counters_carry_over_a_switchover(new_group):
+def test_a_switchover_keeps_counters_and_flags_nothing_that_was_never_delivered(new_group):
     group = new_group().grow_to(2)
     send(group.url, ["one", "two", "three"])
     with parleymq.connect(group.url) as connection:
@@ -179,3 +179,14 @@ def test_a_queues_counters_carry_over_a_switchover(new_group):
     with Admin(group.active().url) as admin:
         queue = admin.get("/queues/orders")
     assert (queue["published"], queue["acknowledged"], queue["ready"]) == (3, 1, 2)
+    with parleymq.connect(group.url) as connection:
+        assert not list(connection.session().browse("orders"))[-1].redelivered
+
+
+def test_an_active_that_stops_slowly_leaves_its_standby_in_the_set(new_group):
+    group = new_group("--ha-min-copies", 1)
+    active = group.add("--plugin", "tests.support.slow_stop").start()
+    group.active()
+    (standby,) = group.grow_to(2).standbys()
+    assert active.stop() == 0
+    assert group.active() is standby

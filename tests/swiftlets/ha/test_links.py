@@ -2,11 +2,20 @@
 
 import pytest
 
+from parleymq.stacks.kit.framed import FramedEndpoint
+from parleymq.stacks.kit.ha.bulk import BULK_BYTES, send_bulk
+from parleymq.stacks.model.buffers import Outbox
 from parleymq.stacks.model.message import NATIVE, Message
+from parleymq.stacks.model.wire import Wire
 from tests.support.ha_world import ADDRESS, Pipe, World
 from tests.support.stacks import REGISTRY
 
 OLDEST = REGISTRY.stacks("smqpha")[0]
+
+
+class Unconnected(Wire):
+    def wrote(self):
+        """What is written stays in `out`."""
 
 
 @pytest.mark.parametrize("layer", ["link", "tunnel"])
@@ -50,3 +59,15 @@ def test_a_commit_that_takes_longer_than_the_timeout_gets_through(monkeypatch):
 
     active.turn.call(send)
     assert world.run(5000, lambda: confirmed)
+
+
+@pytest.mark.parametrize("stack", REGISTRY.stacks("smqpha.log"), ids=lambda stack: stack.name)
+@pytest.mark.parametrize("size", [0, BULK_BYTES - 1, BULK_BYTES, 3 * BULK_BYTES])
+def test_data_that_is_not_copied_makes_the_same_frame(stack, size):
+    wire = Unconnected("peer", True)
+    end, data = FramedEndpoint(wire, stack, False), Outbox()
+    end.send("commit", {"oldest": 7, "data": b"x" * size})
+    packed = b"".join(wire.out.take())
+    data.add(b"x" * size)
+    send_bulk(end, "commit", {"oldest": 7}, data)
+    assert b"".join(wire.out.take()) == packed

@@ -29,3 +29,28 @@ def test_an_administrator_is_told_that_copies_are_missing(new_group):
     url = new_group().grow_to(1).active().url
     with Admin(url) as admin, pytest.warns(UnsavedWarning, match="too few copies"):
         admin.create("/queues/early")
+
+
+def test_a_closing_consumer_is_told_that_copies_are_missing(new_group, caplog):
+    group = new_group().grow_to(2)
+    with parleymq.connect(group.url) as connection, ThreadPoolExecutor() as pool:
+        session, (standby,) = connection.session(), group.standbys()
+        session.send("orders", "one")
+        consumer = session.consumer("orders")
+        message = consumer.receive(30)
+        standby.kill()
+        group.wait_for_copies(1)
+        message.ack()
+        closing = pool.submit(consumer.close)
+        try:
+            eventually(lambda: "stored all acknowledgements: only 1 of the 2" in caplog.text)
+        finally:
+            standby.start()
+        closing.result(60)
+
+
+def test_a_first_connection_waits_out_an_election(new_group):
+    group = new_group().grow_to(2)
+    group.active().kill()
+    with parleymq.connect(group.url, timeout=60) as connection:
+        assert connection.connected
