@@ -28,8 +28,9 @@ _GIVEN_BACK_AT_ONCE: Final = 64
 
 def give_back(held: list[Held], why: int) -> None:
     """In order. A great many reach their queues over several turns."""
-    if held:
-        held[0][1].gradually(functools.partial(_give_back_some, held[::-1], why))
+    rest = held[::-1]
+    if _give_back_some(rest, why):
+        rest[-1][1].gradually(functools.partial(_give_back_some, rest, why))
 
 
 def _give_back_some(newest_first: list[Held], why: int) -> bool:

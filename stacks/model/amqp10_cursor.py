@@ -98,21 +98,25 @@ class Cursor:
     def enter_list(self) -> int:
         """Narrow `end` to the list that begins here, and return its count."""
         data, position = self.data, self.position
-        if position + 2 < self.end and data[position] == codes.LIST8:
-            end, count = position + 2 + data[position + 1], data[position + 2]
-            if position + 3 + count <= end <= self.end:
-                self.position = position + 3
-                self.end = end
-                return count
-        code = self.octet()
-        if code == codes.LIST0:
-            self.end = self.position
-            return 0
-        if code != codes.LIST8 and code != codes.LIST32:
-            raise _unexpected("a list", code)
-        count = self._enter(code)
-        if count > self.end - self.position:
+        if position >= self.end:
+            raise _cut_short()
+        code = data[position]
+        start = end = position + 1
+        count = 0
+        if code == codes.LIST8 and position + 2 < self.end:
+            start, end, count = position + 3, position + 2 + data[position + 1], data[position + 2]
+        elif code == codes.LIST32 and position + 8 < self.end:
+            size: int = read_u32_be(data, position + 1)
+            count = read_u32_be(data, position + 5)
+            start, end = position + 9, position + 5 + size
+        elif code != codes.LIST0:
+            raise _cut_short() if code | codes.WIDE == codes.LIST32 else _unexpected("a list", code)
+        if not start <= end <= self.end:
+            raise _cut_short()
+        if count > end - start:
             raise overcounted(count)
+        self.position = start
+        self.end = end
         return count
 
     # The fields of a list that was entered. One that is omitted reads like a null.
@@ -208,12 +212,6 @@ class Cursor:
             return self._sized(code).decode()
         except UnicodeDecodeError:
             raise ProtocolError("an AMQP string is not valid UTF-8") from None
-
-    def _enter(self, code: int) -> int:
-        start = self._take(self._size(code))
-        self.end = self.position
-        self.position = start
-        return self._size(code)
 
 
 def _cut_short() -> ProtocolError:

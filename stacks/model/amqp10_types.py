@@ -130,6 +130,12 @@ class Decoder(Cursor):
             return self._bytes(codes.fixed_size(code))
         raise unknown(code)
 
+    def _enter(self, code: int) -> int:
+        start = self._take(self._size(code))
+        self.end = self.position
+        self.position = start
+        return self._size(code)
+
     def _leave(self, outer: int) -> None:
         if self.position != self.end:
             raise ProtocolError("an AMQP list, map or array is longer than its items")

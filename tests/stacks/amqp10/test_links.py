@@ -279,3 +279,13 @@ def test_annotations_survive_a_crash_in_their_own_queue_alone(router_process, co
     again = [peer.drain(peer.receiver("topic:t", 0, lasting, name=name))[0] for name in "ab"]
     notes = [read_sections(one["payload"]).get(MESSAGE_ANNOTATIONS) for one in again]
     assert notes == [{"x-opt-tries": 1}, None]
+
+
+def test_many_unsettled_deliveries_come_back_in_order(connect, peer):
+    bodies, sender = [b"%d" % number for number in range(500)], peer.sender("q")
+    peer.write(b"".join(peer.transfer_frame(sender, message(b), settled=True) for b in bodies))
+    handle = peer.receiver("q")
+    assert len(peer.drain(handle)) == len(bodies)
+    peer.detach(handle)
+    handle = peer.receiver("q", len(bodies), name="again")
+    assert [body_of(peer.expect("transfer")) for _ in bodies] == bodies

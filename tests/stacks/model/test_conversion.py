@@ -1,6 +1,7 @@
 import base64
 import datetime
 import decimal
+import functools
 import json
 import uuid
 import zlib
@@ -20,7 +21,7 @@ from parleymq.stacks.model.errors import ProtocolError
 from parleymq.stacks.model.formats import Converter, convert, describe, format_of
 from parleymq.stacks.model.message import AMQP091, AMQP10, NATIVE, NOWHERE, Message, address_of
 from parleymq.stacks.model.native_format import kind_of, pack_body, pack_properties
-from parleymq.stacks.model.view import View
+from parleymq.stacks.model.view import IMPLIED_TYPES, View
 from tests.support.amqp10_values import NAMES, VALUES, payloads, section, seeded
 
 NOW = 1_700_000_000_000
@@ -122,6 +123,45 @@ def test_native_survives_the_other_formats(body, properties, identifier, text, m
         shown = describe(back).properties
         shown.pop(RESERVED, None)
         assert (shown, back.body) == (properties, pack_body(view.kind, body))
+
+
+SHORT = st.none() | st.text(min_size=1, max_size=20)
+FIELD_VALUES = st.recursive(
+    st.one_of(
+        st.none(),
+        st.booleans(),
+        st.integers(-(1 << 63), (1 << 63) - 1),
+        st.text(max_size=8),
+        st.binary(max_size=8),
+        st.decimals(-1000, 1000, places=3),
+        st.integers(0, 1 << 33).map(lambda at: datetime.datetime.fromtimestamp(at, datetime.UTC)),
+    ),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(NAMES, inner, max_size=3),
+    max_leaves=6,
+)
+HEADER_NAMES = NAMES | st.sampled_from(["x-death", "x-exchange", "x-opt-a", "é" * 127])
+BASIC_PROPERTIES = st.fixed_dictionaries(
+    dict.fromkeys(["content_encoding", "correlation_id", "message_id", "type", "app_id"], SHORT)
+    | {
+        "content_type": SHORT | st.sampled_from(["text/html", *IMPLIED_TYPES]),
+        "reply_to": SHORT | st.sampled_from(["/queues/a", "topic:a", "queue:a", "a@b"]),
+        "timestamp": st.none() | st.integers(0, 1 << 50),
+        "user_id": st.none() | st.just("guest"),
+        "headers": st.none() | st.dictionaries(HEADER_NAMES, FIELD_VALUES, min_size=1, max_size=5),
+    }
+)
+
+
+@seeded
+@given(st.binary(max_size=8) | st.text(max_size=300).map(str.encode), BASIC_PROPERTIES)
+def test_any_amqp091_message_survives_the_other_formats(body, fields):
+    sent = from_091(body, delivery_mode=1, **fields)
+    for way in ([AMQP10], [NATIVE], [AMQP10, NATIVE], [NATIVE, AMQP10]):
+        received, properties = by_pika(functools.reduce(convert, way, sent))
+        headers = properties.headers or {}
+        headers.pop(RESERVED, None)
+        properties.headers = headers or None
+        assert (received, vars(properties)) == (body, vars(by_pika(sent)[1])), way
 
 
 @pytest.mark.parametrize("format", [NATIVE, AMQP10])
