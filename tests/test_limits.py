@@ -173,6 +173,9 @@ def test_what_comes_before_the_login(router):
     with RawClient(router.port) as client:
         client.greet().write(too_long)
         assert "16384" in client.expect("closed").fields["reason"]
+    with amqp091.Peer(router.port) as peer, pytest.raises(amqp091.Refusal, match="16384"):
+        peer.greet().socket.sendall(b"\1\0\0" + too_long)
+        peer.read()
 
 
 @tries("A message of a SCRAM login")
@@ -460,6 +463,15 @@ def test_nesting_in_a_request(admin, api):
     assert "limit of 64" in api("PUT", "/api/queues/%2F/nested", nested(65)).value["reason"]
     with pytest.raises(parleymq.PreconditionFailed, match="limit of 64"):
         admin.create("/queues/deeper", arguments=nested(64))
+
+
+@tries("Maps and lists in a management request")
+def test_containers_in_a_request(admin, api):
+    document = {"queues": [], "note": [[[]] * 1023] * 1024}
+    assert api("POST", "/api/definitions", document).status == 413
+    with pytest.raises(parleymq.LimitExceeded, match="maps and lists"):
+        admin.import_definitions(document)
+    api.ok("POST", "/api/definitions", document | {"note": document["note"][1:]})
 
 
 @tries("Requests, and watches, at once in one conversation")

@@ -7,11 +7,14 @@ from typing import Any, Final
 import msgpack
 
 from parleymq.stacks.kit.mgmt.sealed import pack, unpack
-from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.stacks.model.errors import LimitExceeded, PreconditionFailed
 
-from .slices import ROWS, TRIFLES, gathered, sliced, stretches
+from .slices import ROWS, gathered, stretches
+from .values import MAX_CONTAINERS, containers_in
 
-_SMALL_BYTES: Final = 256 * 1024
+_SMALL_BYTES: Final = 64 * 1024
+_BYTES_A_PART: Final = 64
+"""What a part costs in time, however short it is."""
 _LEVELS: Final = 4
 """How deep the long lists lie: arguments, values, document, section."""
 _MAPS: Final = (*range(0x80, 0x90), 0xDE, 0xDF)
@@ -37,23 +40,41 @@ def _pieces(value: Any, levels: int) -> Iterator[bytes]:
         yield pack(value)
 
 
-async def unpacked(data: bytes, levels: int = _LEVELS) -> Any:
+async def unpacked(data: bytes) -> Any:
     """What `unpack` gives."""
-    if len(data) <= _SMALL_BYTES or not levels or data[0] not in (*_MAPS, *_ARRAYS):
-        return unpack(data)
-    values = []
-    try:
-        async for parts in sliced(_parts(data), TRIFLES):
-            await asyncio.sleep(0)
-            values += [await unpacked(part, levels - 1) for part in parts]
+    return unpack(data) if len(data) <= _SMALL_BYTES else await _Unpacking().of(data, _LEVELS)
+
+
+class _Unpacking:
+    def __init__(self) -> None:
+        self._containers = 0
+
+    async def of(self, data: bytes, levels: int) -> Any:
+        if len(data) > _SMALL_BYTES and levels and data[0] in (*_MAPS, *_ARRAYS):
+            try:
+                return await self._in_parts(data, levels)
+            except (ValueError, msgpack.OutOfData) as error:
+                raise PreconditionFailed(f"not a valid value: {error!r}") from error
+        value = unpack(data, MAX_CONTAINERS)
+        self._containers += containers_in(value)
+        if self._containers > MAX_CONTAINERS:
+            raise LimitExceeded(f"a request is limited to {MAX_CONTAINERS} maps and lists")
+        return value
+
+    async def _in_parts(self, data: bytes, levels: int) -> Any:
+        values, unrested_bytes = [], _SMALL_BYTES
+        for part in _parts(data):
+            unrested_bytes += len(part) + _BYTES_A_PART
+            if unrested_bytes > _SMALL_BYTES:
+                unrested_bytes = 0
+                await asyncio.sleep(0)
+            values.append(await self.of(part, levels - 1))
         if data[0] in _ARRAYS:
             return values
         # Numbers can be chosen to collide in a dict.
         if not all(type(key) is str for key in values[::2]):
             raise ValueError("the keys of a map must be text")
         return dict(zip(values[::2], values[1::2], strict=True))
-    except (ValueError, TypeError, msgpack.OutOfData) as error:
-        raise PreconditionFailed(f"not a valid value: {error!r}") from error
 
 
 def _parts(data: bytes) -> Iterator[bytes]:

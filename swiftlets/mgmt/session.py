@@ -7,6 +7,7 @@ from typing import Any, Final
 
 from parleymq.stacks.kit.mgmt.changes import Changes
 from parleymq.stacks.kit.mgmt.paths import Path
+from parleymq.stacks.kit.mgmt.sealed import MAX_VALUE_BYTES
 from parleymq.stacks.kit.mgmt.server import Request, ServerEnd
 from parleymq.stacks.model.errors import (
     AccessRefused,
@@ -32,6 +33,7 @@ from .tree import Tree
 log = logging.getLogger("parleymq.mgmt")
 
 _MAX_TASKS: Final = 32
+_MAX_HELD_BYTES: Final = 2 * MAX_VALUE_BYTES
 _LEAST_INTERVAL_MS: Final = 50
 _STUCK_SECONDS: Final = 0.25
 _UNREAD_SECONDS: Final = 0.01
@@ -54,16 +56,17 @@ class ToolSession:
         )
         self._requests: dict[int, asyncio.Task[None]] = {}
         self._watches: dict[int, asyncio.Task[None]] = {}
+        self._held_bytes = 0
         lines = Lines(relay, end)
         self.call, self.relay, self.hang_up = lines.call, lines.relay, lines.hang_up
         self._visit.cleanup.callback(lines.close)
 
     def request(self, operation: str, request: Request) -> None:
-        self._start(self._requests, request.id, self._answer(operation, request))
+        self._start(self._requests, request, self._answer(operation, request))
 
     def watch(self, request: Request, interval_ms: int) -> None:
         seconds = max(interval_ms, _LEAST_INTERVAL_MS) / 1000
-        self._start(self._watches, request.id, self._push(request, seconds))
+        self._start(self._watches, request, self._push(request, seconds))
 
     def unwatch(self, id: int) -> None:
         if id in self._watches:
@@ -78,14 +81,23 @@ class ToolSession:
         self._visit.cleanup.close()
 
     def _start(
-        self, tasks: dict[int, asyncio.Task[None]], id: int, work: Coroutine[Any, Any, None]
+        self,
+        tasks: dict[int, asyncio.Task[None]],
+        request: Request,
+        work: Coroutine[Any, Any, None],
     ) -> None:
+        id, size = request.id, len(request.arguments)
         if len(tasks) >= _MAX_TASKS or id in tasks:
             work.close()
             raise LimitExceeded(f"a tool is limited to {_MAX_TASKS} distinct requests at once")
+        if self._held_bytes + size > _MAX_HELD_BYTES:
+            work.close()
+            raise LimitExceeded(f"a tool's requests are limited to {_MAX_HELD_BYTES} bytes at once")
+        self._held_bytes += size
 
         def ended(task: asyncio.Task[None]) -> None:
             del tasks[id]
+            self._held_bytes -= size
             if not task.cancelled() and (error := task.exception()) is not None:
                 if not isinstance(error, ParleyError):
                     log.error("%s: a request failed", self._visit.peer, exc_info=error)

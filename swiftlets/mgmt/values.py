@@ -31,6 +31,8 @@ _EXPECTED: Final[Mapping[type, str]] = {
     list: "a list, as in a,b",
     dict: """a JSON object, as in '{"key": 1}'""",
 }
+MAX_CONTAINERS: Final = 2**20
+"""In one request. A map or list of one byte takes sixty in memory."""
 _TRUTHS: Final = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _BEFORE_PASSWORD: Final = re.compile(r"://[^:/\s]*:")
 
@@ -73,6 +75,12 @@ async def check_request(request: Any) -> None:
     """Refuse one that nests too deeply to be stored and shown."""
     async for _ in sliced(_nested(request, "the request"), TRIFLES):
         pass
+
+
+def containers_in(value: Any) -> int:
+    if type(value) not in (dict, list):
+        return 0
+    return 1 + sum(type(inner) in (dict, list) for inner in _nested(value, "the request"))
 
 
 def _nested(value: Any, name: str) -> Iterator[Any]:

@@ -11,13 +11,15 @@ from typing import Any, Final
 from aiohttp import web
 
 from parleymq.swiftlets.mgmt.packing import packed
-from parleymq.swiftlets.mgmt.values import check_request
+from parleymq.swiftlets.mgmt.slices import gathered
+from parleymq.swiftlets.mgmt.values import MAX_CONTAINERS, check_request
 
 from .replies import Refusal
 
 MAX_BODY_BYTES: Final = 32 * 2**20
 
 _SMALL_BYTES: Final = 128 * 1024
+_COUNTED_BYTES: Final = 2**20
 _LARGE_AT_ONCE: Final = 2
 _LEAST_BYTES_A_SECOND: Final = 64 * 1024
 _OBJECTS_BETWEEN_RESTS: Final = 200
@@ -53,6 +55,8 @@ class Bodies:
 
 
 async def _parsed(data: bytearray) -> dict[str, Any]:
+    if len(data) > MAX_CONTAINERS and await _brackets(data) > MAX_CONTAINERS:
+        raise Refusal(413, f"the request is over the limit of {MAX_CONTAINERS} opening brackets")
     try:
         if len(data) <= _SMALL_BYTES:
             value = json.loads(data.strip() or b"{}", parse_int=_integer)
@@ -67,6 +71,15 @@ async def _parsed(data: bytearray) -> dict[str, Any]:
     # Half a surrogate pair is JSON that could not be stored.
     await packed(value)
     return value
+
+
+async def _brackets(data: bytearray) -> int:
+    counts = (
+        data.count(bracket, start, start + _COUNTED_BYTES)
+        for start in range(0, len(data), _COUNTED_BYTES)
+        for bracket in b"[{"
+    )
+    return sum(await gathered(counts, 2))
 
 
 def _integer(digits: str) -> int:

@@ -106,8 +106,8 @@ def within_limit(packed: bytes) -> bytes:
     return packed
 
 
-def unpack(data: bytes) -> Any:
+def unpack(data: bytes, max_items: int | None = None) -> Any:
     try:
-        return unpack_value(data)
+        return unpack_value(data, max_items)
     except ValueError as error:
         raise PreconditionFailed(str(error)) from error
