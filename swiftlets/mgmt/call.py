@@ -18,6 +18,10 @@ MANAGEMENT: Final = "management"
 MANAGING_TAGS: Final = (ADMINISTRATOR, MONITORING, POLICYMAKER, MANAGEMENT)
 
 
+def may_manage(user: User) -> bool:
+    return any(map(MANAGING_TAGS.__contains__, user.tags))
+
+
 @attrs.frozen(kw_only=True)
 class Visit:
     """What lasts as long as one tool's conversation."""
@@ -43,7 +47,7 @@ class Call:
 
     def has_tag(self, *tags: str) -> bool:
         """An administrator has every right."""
-        return any(tag in self.user.tags for tag in (ADMINISTRATOR, *tags))
+        return ADMINISTRATOR in self.user.tags or any(tag in self.user.tags for tag in tags)
 
     def rights(self) -> UserRights:
         permission = EVERYTHING if self.has_tag() else self.user.permission(self.vhost)

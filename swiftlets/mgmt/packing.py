@@ -9,7 +9,7 @@ import msgpack
 from parleymq.stacks.kit.mgmt.sealed import pack, unpack
 from parleymq.stacks.model.errors import LimitExceeded, PreconditionFailed
 
-from .slices import ROWS, gathered, stretches
+from .slices import ROWS, sliced, stretches
 from .values import MAX_CONTAINERS, containers_in
 
 _SMALL_BYTES: Final = 64 * 1024
@@ -23,7 +23,13 @@ _ARRAYS: Final = (*range(0x90, 0xA0), 0xDC, 0xDD)
 
 async def packed(value: Any) -> bytes:
     """What `pack` gives, of any size."""
-    return b"".join(await gathered(_pieces(value, _LEVELS), ROWS))
+    whole = bytearray()
+    async for pieces in sliced(_pieces(value, _LEVELS)):
+        whole += b"".join(pieces)
+    data = bytes(whole)
+    if len(data) > _SMALL_BYTES:
+        await asyncio.sleep(0)
+    return data
 
 
 def _pieces(value: Any, levels: int) -> Iterator[bytes]:
@@ -62,6 +68,7 @@ class _Unpacking:
         return value
 
     async def _in_parts(self, data: bytes, levels: int) -> Any:
+        await asyncio.sleep(0)
         values, unrested_bytes = [], _SMALL_BYTES
         for part in _parts(data):
             unrested_bytes += len(part) + _BYTES_A_PART

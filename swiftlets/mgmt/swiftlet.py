@@ -16,7 +16,7 @@ from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.kernel import Swiftlet
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 
-from .call import MANAGING_TAGS
+from .call import MANAGING_TAGS, may_manage
 from .definitions import Section
 from .importer import Importer
 from .live_settings import LiveSettings
@@ -65,7 +65,7 @@ class ManagementSwiftlet(Swiftlet[Any]):
     def _admit(self, end: ServerEnd, login: Login) -> tuple[Session, Verifier]:
         assert isinstance(login, SaslLogin) and login.account and login.account.verifier
         user = login.account
-        if not set(user.tags) & set(MANAGING_TAGS):
+        if not may_manage(user):
             raise AccessRefused(
                 f"user {user.name!r} may not manage router {self.kernel.settings.name}:"
                 f" that needs one of the tags {', '.join(MANAGING_TAGS)}"

@@ -1,5 +1,6 @@
 """What every request passes: no web page may drive the router, whatever login the browser holds."""
 
+import functools
 import ipaddress
 import urllib.parse
 from collections.abc import Sequence
@@ -29,12 +30,12 @@ _HEADERS: Final = {
 
 
 def middleware(kernel: Kernel, hosts: Sequence[str]) -> Middleware:
-    accepted = {"localhost", *map(_name, hosts)}
+    accepted = frozenset(("localhost", *map(_name, hosts)))
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            _check_host(request, accepted)
+            _check_host(request.headers.get(hdrs.HOST, "localhost"), accepted)
             _check_origin(request)
             if not request.path.startswith("/health/"):
                 require_serving(kernel)
@@ -65,9 +66,10 @@ def _name(host: str) -> str:
         return host
 
 
-def _check_host(request: web.Request, accepted: set[str]) -> None:
+@functools.lru_cache(64)
+def _check_host(host: str, accepted: frozenset[str]) -> None:
     """A page can point a name of its own at this router, but it cannot do so with an address."""
-    name = _name(request.headers.get(hdrs.HOST, "localhost"))
+    name = _name(host)
     if name not in accepted:
         try:
             ipaddress.ip_address(name)

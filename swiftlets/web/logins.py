@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import functools
 from typing import Final
 
 from aiohttp import hdrs, web
@@ -10,7 +11,7 @@ from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.auth.users import GUEST, User
 from parleymq.swiftlets.kernel import Kernel
 from parleymq.swiftlets.logs import limited_log
-from parleymq.swiftlets.mgmt.call import MANAGING_TAGS, Call, Visit
+from parleymq.swiftlets.mgmt.call import MANAGING_TAGS, Call, Visit, may_manage
 from parleymq.swiftlets.net.listener import is_loopback
 from parleymq.swiftlets.queues.swiftlet import DEFAULT_VHOST
 
@@ -20,12 +21,13 @@ from .replies import Refusal
 log = limited_log("web")
 
 _FORWARDING: Final = (hdrs.FORWARDED, hdrs.X_FORWARDED_FOR, "X-Real-IP")
+_is_loopback: Final = functools.lru_cache(64)(is_loopback)
 
 
 def is_local(request: web.Request) -> bool:
     """A proxy on this machine does not make its clients local."""
-    forwarded = any(header in request.headers for header in _FORWARDING)
-    return request.remote is not None and is_loopback(request.remote) and not forwarded
+    forwarded = any(map(request.headers.__contains__, _FORWARDING))
+    return request.remote is not None and _is_loopback(request.remote) and not forwarded
 
 
 class Logins:
@@ -55,10 +57,13 @@ class Logins:
             log.warning("%s: HTTP login refused for user %r", request.remote, name[:100])
             guest = "; guest works only from loopback, and only until a first user exists"
             raise Refusal(401, f"wrong user name or password{guest if name == GUEST else ''}")
-        if not set(user.tags) & set(MANAGING_TAGS):
+        if not may_manage(user):
             raise Refusal(401, f"user {name!r} needs one of the tags {', '.join(MANAGING_TAGS)}")
         require_serving(self._kernel)
         return user
+
+    def is_current(self, user: User) -> bool:
+        return self._kernel.get(AuthSwiftlet).users.find(user.name, True) is user
 
     def call(self, request: web.Request, user: User, vhost: str = DEFAULT_VHOST) -> Call:
         visit = Visit(peer=f"{request.remote} (HTTP)")

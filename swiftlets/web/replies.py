@@ -58,11 +58,13 @@ def reply(value: Any, status: int = 200) -> web.Response:
 
 async def long_reply(value: Any) -> web.Response:
     """For a value that may hold long lists, which are then encoded in slices."""
+    if not _is_long(value):
+        return reply(value)
     return await streamed("".join(some) async for some in sliced(_pieces(value), 1))
 
 
 def _pieces(value: Any) -> Iterator[str]:
-    if type(value) is dict and any(map(_is_long, value.values())):
+    if type(value) is dict and _is_long(value):
         for index, (key, inner) in enumerate(value.items()):
             yield f"{',' if index else '{'}{encode(str(key))}:"
             yield from _pieces(inner)
@@ -76,9 +78,14 @@ def _pieces(value: Any) -> Iterator[str]:
 
 
 def _is_long(value: Any) -> bool:
-    if type(value) is dict:
-        return any(map(_is_long, value.values()))
-    return isinstance(value, list) and len(value) > ROWS
+    """Whether it is a long list, or a map that leads to one."""
+    values = [value]
+    for each in values:
+        if type(each) is dict:
+            values += each.values()
+        elif isinstance(each, list) and len(each) > ROWS:
+            return True
+    return False
 
 
 async def streamed(pieces: AsyncIterator[str]) -> web.Response:

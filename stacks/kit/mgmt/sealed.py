@@ -37,7 +37,7 @@ class _OneWay:
         self._invalid = InvalidTag
         self._count = 0
 
-    def seal(self, data: bytes) -> bytes:
+    def seal(self, data: memoryview) -> bytes:
         return self._cipher.encrypt(self._nonce(), data, None)
 
     def open(self, data: bytes) -> bytes:
@@ -88,7 +88,7 @@ class SealedEnd(FramedEndpoint):
         assert self._ways is not None
         inner = Outbox()
         self.codec.encode(inner, name, fields)
-        data = b"".join(inner.take())[LENGTH_BYTES:]
+        data = memoryview(b"".join(inner.take()))[LENGTH_BYTES:]
         self.send("sealed", {"data": self._ways[0].seal(data)})
 
 

@@ -12,7 +12,7 @@ from parleymq.stacks.model.errors import AccessRefused, ConnectionLost, ParleyEr
 from parleymq.stacks.model.value_forms import text_or_bytes
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.kernel import Kernel
-from parleymq.swiftlets.mgmt.call import MANAGING_TAGS, Call
+from parleymq.swiftlets.mgmt.call import Call, may_manage
 from parleymq.swiftlets.mgmt.definitions import Item
 from parleymq.swiftlets.mgmt.model import fixed
 from parleymq.swiftlets.mgmt.slices import TRIFLES, ordered, sliced
@@ -97,10 +97,9 @@ class Explorer:
         if session := self._sessions.find(key, request.headers.get(_PROOF_HEADER, "")):
             known = session.user
             user = self._kernel.get(AuthSwiftlet).authenticator.find(known.name, is_local(request))
-            may_manage = user is not None and not set(user.tags).isdisjoint(MANAGING_TAGS)
             if (
                 user
-                and may_manage
+                and may_manage(user)
                 and (user.verifier, user.imported) == (known.verifier, known.imported)
             ):
                 session.user = user

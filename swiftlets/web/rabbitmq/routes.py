@@ -28,7 +28,8 @@ def routes(logins: Logins, bodies: Bodies, rates: Rates) -> list[web.RouteDef]:
             if method in ("PUT", "POST"):
                 body = await bodies.read(request)
                 # A body may take minutes, and the user may have lost a right by its end.
-                call = await logins.basic(request, vhost)
+                if not logins.is_current(call.user):
+                    call = await logins.basic(request, vhost)
             rates.start()
             ask = Ask(request, call, body, rates)
             if ask["vhost"]:
