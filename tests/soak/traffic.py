@@ -39,7 +39,7 @@ def prepare(sites, ledger):
 
 
 def _await_interest(sender, receiver):
-    """Notices keep their order, so the subscriptions above are known once a later one is."""
+    """So few notices fit in one update, so those above are known once a later one is."""
     topic = f"topic:ready.{sender.name}.{receiver.name}"
     with (
         parleymq.connect(native_url(sender.ports)) as sending,

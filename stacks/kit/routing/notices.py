@@ -16,11 +16,12 @@ from typing import Any, Final
 import attrs
 
 from parleymq import negotiation
-from parleymq.negotiation import Converter, Hello, NegotiationError, Stack, VersionRefused
+from parleymq.negotiation import Hello, NegotiationError, Stack, VersionRefused
 from parleymq.stacks.model.notice import EVERYTHING, Notice, notice_for
 from parleymq.stacks.model.values import pack_value, unpack_value
 
 from .datagrams import Datagram
+from .editions import Edition, Telling
 from .features import NOTICE_FAMILY
 from .node import Node, Surroundings
 
@@ -28,37 +29,11 @@ RETRY_MS: Final = 500
 MAX_NOTICES: Final = 200_000
 """From one router. Beyond that, it is taken to want every topic."""
 _LONGEST_RETRY_MS: Final = 8000
-_UPDATE_BYTES: Final = 256 * 1024
-_NOTICE_OVERHEAD_BYTES: Final = 64
+_UPDATE_BYTES: Final = 48 * 1024
+_ENDED_A_TURN: Final = 500
 
 Listener = Callable[[str, list[Notice], list[Notice]], None]
 """Given a router, and the notices that it has added and removed."""
-
-
-class _Edition:
-    """This router's notices in one version. Those that collapse into one are counted."""
-
-    def __init__(self, stack: Stack, converter: Converter[Notice]) -> None:
-        self.stack = stack
-        self.converter = converter
-        self.counts: collections.Counter[Notice] = collections.Counter()
-
-    def count(self, notice: Notice, change: int) -> Notice:
-        converted = self.converter.decode(self.converter.encode(notice))
-        self.counts[converted] += change
-        if not self.counts[converted]:
-            del self.counts[converted]
-        return converted
-
-
-@attrs.define
-class _Telling:
-    token: int
-    edition: _Edition
-    differing: dict[Notice, None]
-    told: set[Notice] = attrs.field(factory=set)
-    number: int = 0
-    unanswered: dict[str, Any] | None = None
 
 
 @attrs.define
@@ -73,6 +48,8 @@ class Hearing:
     """Of the last update since the asking began."""
     stale: set[Notice] = attrs.field(factory=set)
     """From before that. They end unless they are among the first full set of updates."""
+    lapsed: set[Notice] = attrs.field(factory=set)
+    """They end over the next turns, so that other clients are not held up."""
 
 
 class NoticeExchange:
@@ -82,8 +59,8 @@ class NoticeExchange:
         self._around = around
         self._listener = listener
         self._own: collections.Counter[Notice] = collections.Counter()
-        self._editions: dict[Stack, _Edition] = {}
-        self._tellings: dict[str, _Telling] = {}
+        self._editions: dict[Stack, Edition] = {}
+        self._tellings: dict[str, Telling] = {}
         self._reachable: set[str] = set()
         self._retrying: set[str] = set()
         self._tokens = itertools.count(node.boot)
@@ -95,14 +72,7 @@ class NoticeExchange:
         if not self._own[notice]:
             del self._own[notice]
         for edition in self._editions.values():
-            converted = edition.count(notice, change)
-            for telling in self._tellings.values():
-                if telling.edition is not edition:
-                    continue
-                if (converted in edition.counts) == (converted in telling.told):
-                    telling.differing.pop(converted, None)
-                else:
-                    telling.differing[converted] = None
+            edition.count(notice, change)
 
     def flush(self) -> None:
         for router, telling in self._tellings.items():
@@ -122,13 +92,24 @@ class NoticeExchange:
     def drop(self, router: str, durable_too: bool) -> None:
         """For a router that is away. It is asked again when it is back."""
         if hearing := self.hearings.get(router):
-            ended = [notice for notice in hearing.notices if durable_too or not notice.durable]
-            hearing.notices.difference_update(ended)
             hearing.token = 0
-            self._listener(router, [], ended)
+            hearing.lapsed |= {each for each in hearing.notices if durable_too or not each.durable}
+            self._end_lapsed(router, hearing, len(hearing.lapsed) if durable_too else _ENDED_A_TURN)
         if durable_too:
             self.hearings.pop(router, None)
-            self._tellings.pop(router, None)
+            self._stop_telling(router)
+
+    def _end_lapsed(self, router: str, hearing: Hearing, most: int = _ENDED_A_TURN) -> None:
+        some = {hearing.lapsed.pop() for _ in range(min(most, len(hearing.lapsed)))}
+        if ended := some & hearing.notices:
+            hearing.notices -= ended
+            self._listener(router, [], list(ended))
+        if hearing.lapsed:
+            self._around.later(0, lambda: self._end_lapsed(router, hearing))
+
+    def _stop_telling(self, router: str) -> None:
+        if telling := self._tellings.pop(router, None):
+            telling.edition.tellings.remove(telling)
 
     def _send(self, router: str, fields: dict[str, Any]) -> None:
         if self._node.towards(router) is not None:
@@ -161,23 +142,10 @@ class NoticeExchange:
         token = self.hearings[router].token
         self._send(router, {"kind": "ask", "token": token, "hello": hello.encode()})
 
-    def _tell(self, router: str, telling: _Telling) -> None:
-        if telling.unanswered or (telling.number and not telling.differing):
+    def _tell(self, router: str, telling: Telling) -> None:
+        if telling.unanswered or (telling.number and telling.is_complete()):
             return
-        added, removed, size = [], [], 0
-        encode = telling.edition.converter.encode
-        # Additions go first, so that a notice which replaces another leaves no gap.
-        for notice in sorted(telling.differing, key=telling.told.__contains__):
-            if size > _UPDATE_BYTES:
-                break
-            size += _NOTICE_OVERHEAD_BYTES + len(notice.pattern) + len(notice.selector)
-            del telling.differing[notice]
-            if notice in telling.told:
-                telling.told.remove(notice)
-                removed.append(encode(notice))
-            else:
-                telling.told.add(notice)
-                added.append(encode(notice))
+        added, removed = telling.take(_UPDATE_BYTES)
         telling.number += 1
         telling.unanswered = {
             "kind": "update",
@@ -186,7 +154,7 @@ class NoticeExchange:
             "version": telling.edition.stack.version,
             "added": added,
             "removed": removed,
-            "complete": not telling.differing,
+            "complete": telling.is_complete(),
         }
         self._repeat_update(router)
 
@@ -228,11 +196,9 @@ class NoticeExchange:
         if stack is None:
             raise VersionRefused(NOTICE_FAMILY, read[0].versions[:32], answer.served)
         if stack not in self._editions:
-            self._editions[stack] = _Edition(stack, self._around.converter(stack))
-            for notice, count in self._own.items():
-                self._editions[stack].count(notice, count)
-        edition = self._editions[stack]
-        self._tellings[router] = _Telling(fields["token"], edition, dict.fromkeys(edition.counts))
+            self._editions[stack] = Edition(stack, self._around.converter(stack), self._own)
+        self._stop_telling(router)
+        self._tellings[router] = Telling(fields["token"], self._editions[stack])
         self._tell(router, self._tellings[router])
         if not self.hearings[router].number:
             # Its route to here may have come only after this router asked.
@@ -248,10 +214,11 @@ class NoticeExchange:
             added, removed = list(map(decode, fields["added"])), set(map(decode, fields["removed"]))
             hearing.stale.difference_update(added)
             if fields["complete"]:
-                removed |= hearing.stale
+                hearing.lapsed |= hearing.stale
                 hearing.stale = set()
             if len(hearing.notices) - len(hearing.stale) > MAX_NOTICES:
                 added = [notice_for(notice.vhost, EVERYTHING, notice.durable) for notice in added]
+            hearing.lapsed.difference_update(added)
             added = [notice for notice in dict.fromkeys(added) if notice not in hearing.notices]
             removed &= hearing.notices
             hearing.notices.update(added)
@@ -259,6 +226,7 @@ class NoticeExchange:
             hearing.number += 1
             hearing.boot, hearing.stack = fields["boot"], stack.name
             self._listener(router, added, list(removed))
+            self._end_lapsed(router, hearing)
         self._send(router, {"kind": "taken", "token": hearing.token, "number": hearing.number})
 
     def _taken(self, router: str, fields: dict[str, Any]) -> None:

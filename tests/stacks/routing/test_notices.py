@@ -92,3 +92,25 @@ def test_every_router_ends_up_knowing_every_subscription(seed, monkeypatch):
             if speaker is not listener:
                 expected = {as_heard(notice, speaker, listener) for notice in +own[speaker.name]}
                 assert listener.heard[speaker.name] == expected
+
+
+def test_many_notices_come_and_lapse_a_few_at_a_time(monkeypatch):
+    simulation, sizes = Simulation(notices=True), []
+    here, there = simulation.start("a"), simulation.start("b")
+    heard = there.notices._listener
+
+    def counting(router, added, removed):
+        sizes.append(len(added) + len(removed))
+        heard(router, added, removed)
+
+    monkeypatch.setattr(there.notices, "_listener", counting)
+    many = {notice_for("/", f"t{number}", False) for number in range(2500)}
+    for notice in many:
+        here.notices.count(notice, 1)
+    simulation.link("a", "b")
+    simulation.settle()
+    assert there.heard["a"] == many
+    there.notices.drop("a", False)
+    simulation.settle()
+    assert not there.heard["a"]
+    assert max(sizes) < 1000
