@@ -4,9 +4,8 @@ import re
 from typing import Any, Final
 
 from parleymq.stacks.model import amqp10_sections as sections
-from parleymq.stacks.model.amqp10_codes import descriptor_code
 from parleymq.stacks.model.amqp10_cursor import skip
-from parleymq.stacks.model.amqp10_types import Decoder
+from parleymq.stacks.model.amqp10_types import Decoder, descriptor_code
 from parleymq.stacks.model.amqp10_values import Described
 from parleymq.stacks.model.description import Describer, Description, Span, mask, shown
 from parleymq.stacks.model.errors import ProtocolError

@@ -9,8 +9,7 @@ from librt.strings import BytesWriter
 
 from parleymq.stacks.model import amqp10_values as values
 from parleymq.stacks.model import amqp10_writer
-from parleymq.stacks.model.amqp10_codes import descriptor_code
-from parleymq.stacks.model.amqp10_types import Decoder
+from parleymq.stacks.model.amqp10_types import Decoder, descriptor_code
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.value_forms import wrap
 

@@ -84,8 +84,5 @@ _DESCRIPTORS: Final[dict[str, int]] = {
 }
 
 
-def descriptor_code(descriptor: object) -> int:
-    """A descriptor as its number, whether it was sent as that or as its standard symbol."""
-    if isinstance(descriptor, str):
-        return _DESCRIPTORS.get(descriptor, UNKNOWN)
-    return int(descriptor) if isinstance(descriptor, int) else UNKNOWN
+def code_of_symbol(symbol: str) -> int:
+    return _DESCRIPTORS.get(symbol, UNKNOWN)

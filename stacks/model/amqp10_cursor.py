@@ -89,7 +89,7 @@ class Cursor:
         code = self.octet()
         self.position -= 1
         if code | codes.WIDE == codes.SYMBOL32 or code | codes.WIDE == codes.STRING32:
-            return codes.descriptor_code(self.text())
+            return codes.code_of_symbol(self.text() or "")
         if code == codes.ULONG:
             return self.number(codes.UNKNOWN)
         self.skip()

@@ -41,6 +41,14 @@ def decode(data: bytes) -> Any:
     return value
 
 
+def descriptor_code(descriptor: Any) -> int:
+    """What `Cursor.descriptor` gives, for one that is decoded: a ulong, or a standard symbol."""
+    if isinstance(descriptor, str):
+        return codes.code_of_symbol(descriptor)
+    is_ulong = type(descriptor) is values.ULong
+    return int(descriptor) if is_ulong else codes.UNKNOWN
+
+
 class Decoder(Cursor):
     """Builds the values that a cursor passes over."""
 
