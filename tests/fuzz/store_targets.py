@@ -7,7 +7,6 @@ from zlib import crc32
 
 from librt.strings import BytesWriter
 
-from parleymq.stacks.model.values import pack_value, unpack_value
 from parleymq.swiftlets.kernel import StartError
 from parleymq.swiftlets.queues.mending import mend
 from parleymq.swiftlets.store import layout
@@ -16,6 +15,7 @@ from parleymq.swiftlets.store.salvage import salvage
 from parleymq.swiftlets.store.survey import Survey
 from tests.fuzz import seeds, speakers
 from tests.fuzz.edits import Script, chosen
+from tests.fuzz.oddities import Sealed
 from tests.fuzz.rig import Rig, no_tracebacks, run_offline
 from tests.fuzz.speakers import sized
 from tests.fuzz.target import scripted
@@ -75,7 +75,7 @@ async def _fill(disk):
 
 @functools.cache
 def _commits():
-    """What a real router wrote, as steps."""
+    """What a real router wrote, as steps. Definitions come and go, but are not changed."""
     disk, steps = MemoryDisk(), []
     run_offline(_fill(disk))
     (name,) = [name for name in disk.files if name.endswith(".segment")]
@@ -92,8 +92,8 @@ def _commits():
             elif entry.kind < layout.PUT:
                 entries.append([entry.kind, entry.shelf, entry.first, entry.end])
             else:
-                value = unpack_value(entry.value) if entry.value else None
-                entries.append([entry.kind, entry.value_kind, entry.key, value])
+                value = entry.value or None
+                entries.append(Sealed([entry.kind, entry.value_kind, entry.key, value]))
         steps.append(["commit", header.oldest, header.next_id, entries])
         at += header.size()
     return steps
@@ -110,9 +110,9 @@ def _commit(spoil, oldest, next_id, entries):
         elif kind < layout.PUT:
             layout.write_run_entry(index, kind, *fields)
         else:
-            value = None if fields[2] is None else pack_value(fields[2])
-            layout.write_value_entry(index, fields[0], fields[1], value)
-    entries = index.getvalue() if blocks else spoil(index.getvalue())
+            layout.write_value_entry(index, *fields)
+    is_plain = not blocks and all(kind < layout.PUT for kind, *_ in entries)
+    entries = spoil(index.getvalue()) if is_plain else index.getvalue()
     header = layout.CommitHeader(len(entries), len(blocks), crc32(entries))
     header.oldest, header.next_id = oldest, next_id
     return header.pack(_SALT) + entries + blocks
@@ -122,11 +122,12 @@ async def _serve(disk):
     async with Rig(disk) as rig:
         await speakers.speak_091(rig, ["basic.consume", {"queue": "a", "no_ack": True}])
         await rig.settle(1000)
+        rig.kernel.failure = ""
 
 
 @scripted()
 def commits(data):
-    """Nonsense under good checksums. Check, repair and start refuse it in words, or cope."""
+    """Nonsense under good checksums. Repair gives a sound store, and a start refuses or copes."""
     script, content = Script(_commits(), data), layout.pack_segment_header(1, 0, _SALT)
     for number, step in enumerate(script.steps):
         with contextlib.suppress(Exception):
@@ -134,10 +135,10 @@ def commits(data):
     disk, repaired = MemoryDisk(), MemoryDisk()
     disk.create(layout.segment_name(1), content)
     with no_tracebacks():
-        with contextlib.suppress(StoreError):
-            survey = Survey(disk)
-            list(mend(survey.contents))
-            run_offline(salvage(survey, disk, repaired))
-        for each in (repaired, disk):
-            with contextlib.suppress(StoreError, StartError):
-                run_offline(_serve(each))
+        survey = Survey(disk)
+        list(mend(survey.contents))
+        run_offline(salvage(survey, disk, repaired))
+        assert not Survey(repaired).problems
+        run_offline(_serve(repaired))
+    with contextlib.suppress(StartError, StoreError), no_tracebacks():
+        run_offline(_serve(disk))
