@@ -13,7 +13,10 @@ _MAX_COLLISIONS: Final = 64
 
 
 def unpack_warily(data: bytes | memoryview, max_items: int | None = None, **options: Any) -> Any:
-    """Like `msgpack.unpackb`, with keys of any type. Raises ValueError, which names the fault."""
+    """Like `msgpack.unpackb`, with keys of any type. Raises ValueError, which names the fault.
+
+    With `max_items`, which is how a router reads, a tuple is no key.
+    """
     try:
         if max_items is not None and len(data) > max_items:
             # Most large values have no long array, and need not be copied for the check.
@@ -24,11 +27,16 @@ def unpack_warily(data: bytes | memoryview, max_items: int | None = None, **opti
             # Most maps have only text for keys, and need no hook.
             with contextlib.suppress(ValueError):
                 return msgpack.unpackb(data, **options)
-        most = max_items or len(data)
-        return _unpack_counting(data, most, most, options)
+        if max_items is not None:
+            return _unpack_counting(data, max_items, max_items, options)
+        return msgpack.unpackb(
+            data,
+            object_pairs_hook=lambda pairs: _map_of([(_hashable(k), item) for k, item in pairs]),
+            **{"strict_map_key": False} | options,
+        )
     except msgpack.OutOfData:
         raise ValueError("it is cut short") from None
-    except msgpack.StackError:
+    except (msgpack.StackError, RecursionError):
         raise ValueError("it nests too deeply") from None
     except msgpack.FormatError:
         raise ValueError("it is not msgpack") from None
@@ -65,6 +73,11 @@ def _unpack_counting(
         max_map_len=longest,
         **{"strict_map_key": False} | options,
     )
+
+
+def _hashable(key: Any) -> Any:
+    """A tuple that was a key was packed as an array."""
+    return tuple(map(_hashable, key)) if type(key) is list else key
 
 
 def _map_of(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:

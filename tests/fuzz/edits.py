@@ -14,6 +14,7 @@ from tests.fuzz.oddities import ODDITIES, TEXTS
 EDIT_BYTES = 6
 MOST_EDITS = 12
 _REPEATS = 150
+_MOST_BYTES = 2**20
 _KINDS = (
     *("copy", "move", "drop", "repeat", "spare", "spare", "rename", "remove", "add", "add", "add"),
     *("set_byte", "set_byte", "insert_bytes", "any", "any", "borrow", "borrow", "borrow"),
@@ -29,6 +30,8 @@ class Script:
 
     def __init__(self, steps, data, spares=(), extra_values=()):
         self.steps = _copied(steps)
+        self.reach_bytes = _MOST_BYTES
+        """How far into a step its bytes are changed."""
         self._spares = spares
         self._values = [*ODDITIES, *extra_values]
         self._byte_edits = []
@@ -38,18 +41,22 @@ class Script:
 
     def encoded(self, encode):
         """Each step's bytes. One that no encoder can express is left out."""
+        bytes_left = _MOST_BYTES
         for number, step in enumerate(self.steps):
             try:
                 data = encode(*step)
             except Exception:
                 continue
+            if (bytes_left := bytes_left - len(data)) < 0:
+                return
             yield self.spoiled(number, data)
 
     def spoiled(self, number, data):
         data = bytearray(data)
         for step, place, new, replaces in self._byte_edits:
             if step == number and data:
-                data[place % len(data) : place % len(data) + replaces] = new
+                at = place % min(len(data), self.reach_bytes)
+                data[at : at + replaces] = new
         return bytes(data)
 
     def _copy(self, step, place, value):

@@ -102,8 +102,9 @@ def conversions(data):
 
 
 def _encoded_messages():
+    odd_keys = [NATIVE, {"kind": 2}, {(1, (2,)): 3, None: 4}]
     every_type = [AMQP10, [[0x74, {"a": ODDITIES_10}], [0x77, ODDITIES_10]]]
-    return [bytes([step[0]]) + _encode(*step) for step in [*_steps(), every_type]]
+    return [bytes([step[0]]) + _encode(*step) for step in [*_steps(), odd_keys, every_type]]
 
 
 @raw(_encoded_messages)

@@ -3,6 +3,7 @@
 from tests.fuzz import (
     client_targets,
     format_targets,
+    framing_targets,
     link_targets,
     router_targets,
     store_targets,
@@ -16,6 +17,7 @@ _MODULES = (
     link_targets,
     client_targets,
     format_targets,
+    framing_targets,
     trace_targets,
     store_targets,
     text_targets,

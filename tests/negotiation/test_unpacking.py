@@ -54,7 +54,8 @@ def test_keys_that_were_chosen_to_collide_are_refused():
         (b"\xc1", "not msgpack"),
         (b"\1\1", "left over"),
         (b"\x91" * 2000, "nests too deeply"),
-        (b"\x81\x90\0", "unhashable"),
+        (b"\x81\x80\0", "unhashable"),
+        (b"\x81" + b"\x91" * 1020 + b"\0\0", "nests too deeply"),
         (b"\xa1\xff", "utf-8"),
     ],
 )
@@ -67,3 +68,10 @@ def test_a_connection_does_not_keep_the_buffer_of_its_largest_frame(memory):
     codec = Codec(REGISTRY.stacks("smqp")[0].table)
     codec.encode(Outbox(), "response", {"data": bytes(8 * 2**20)})
     assert memory()[0] < 2**20
+
+
+def test_a_tuple_comes_back_as_a_key_but_not_to_a_router():
+    packed = msgpack.packb({(1, (2,)): [3]})
+    assert unpack_warily(packed) == {(1, (2,)): [3]}
+    with pytest.raises(ValueError, match="unhashable"):
+        unpack_warily(packed, MAX_ITEMS)
