@@ -265,7 +265,8 @@ class CoreClient(Client):
             self.host.chores.start(self._delete_exclusive())
 
     def _delete_exclusive(self) -> Iterator[int]:
-        for queue in list(self._exclusive):
+        while self._exclusive:
+            queue = self._exclusive.popitem()[0]
             if not queue.deleted:
                 self.host.delete_queue(queue)
             yield 1

@@ -249,12 +249,13 @@ class VirtualHost(Surroundings):
     def clear(self) -> Iterator[int]:
         """The steps that delete all that it holds."""
         while self.queues or self.exchanges:
-            for queue in list(self.queues.values()):
-                if not queue.deleted:
+            # By name, since a list of them would free them all in its last turn.
+            for name in list(self.queues):
+                if queue := self.queues.get(name):
                     self.delete_queue(queue)
                 yield from self._departures.steps()
-            for exchange in list(self.exchanges.values()):
-                if not exchange.deleted:
+            for name in list(self.exchanges):
+                if exchange := self.exchanges.get(name):
                     self.delete_exchange(exchange)
                 yield from self._departures.steps()
         for name in list(self.policies):

@@ -1,9 +1,16 @@
 """Dead letters and delayed messages, which are routed a second time."""
 
+import contextlib
+
 import pytest
 from pika.spec import Basic
 
+import parleymq
+from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from tests.support import amqp091
+from tests.support.clients import waiting
+from tests.support.proxy import Proxy
+from tests.support.stacks import VERSIONS
 from tests.support.waiting import eventually
 
 COPIES = {"CC": ["open"], "BCC": ["blind"]}
@@ -51,3 +58,19 @@ def test_broken_connections_lose_nothing_from_a_quorum_queue(router, peer):
             consumer.bodies(2)
     eventually(lambda: peer.exists("dead-letters"))
     assert peer.drain("dead-letters") == [b"1", b"2"]
+
+
+def test_broken_connections_lose_nothing_from_a_native_queue(router, session):
+    session.producer("q").send_many([1, 2])
+    queues = router.kernel.get(QueuesSwiftlet).host("/").queues
+    with Proxy(router.port) as proxy:
+        for _ in range(21):
+            eventually(lambda: queues["q"].ready == 2)
+            with (
+                contextlib.suppress(parleymq.ConnectionLost),
+                parleymq.connect(proxy.url, version=VERSIONS[0]) as connection,
+            ):
+                assert connection.session().consumer("q").receive(30).body == 1
+                proxy.cut()
+    eventually(lambda: "dead-letters" in queues)
+    assert (waiting(session, "dead-letters"), waiting(session, "q")) == ([1], [2])

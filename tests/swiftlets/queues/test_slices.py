@@ -4,10 +4,14 @@ import pytest
 from pika.spec import Basic, Exchange, Queue
 
 import parleymq
-from parleymq.stacks.model.commands import Bind, DeclareExchange, DeclareQueue
+from parleymq.stacks.kit.unsettled import Unsettled
+from parleymq.stacks.model.commands import Bind, Consume, DeclareExchange, DeclareQueue
+from parleymq.stacks.model.port import RETURNED, Consumer
 from parleymq.swiftlets.queues.policies import Policy
+from parleymq.swiftlets.queues.subscription import QueueSubscription, Subscriptions
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from tests.support import amqp091
+from tests.support.clients import waiting
 from tests.support.waiting import eventually
 
 MANY = 1500
@@ -111,12 +115,12 @@ def test_the_many_queues_of_a_connection_end_with_it(router, peer, flag):
 
         def close_and_declare():
             client.close()
-            assert "q499" in host.queues
-            successor.declare_queue(DeclareQueue(name="q499"))
+            name = list(host.queues)[len(host.queues) // 2]
+            successor.declare_queue(DeclareQueue(name=name))
 
         in_one_turn(router, close_and_declare)
     eventually(lambda: len(host.queues) == 1)
-    assert host.queue("q499").durable
+    assert all(queue.durable for queue in host.queues.values())
 
 
 def test_a_purge_spares_what_is_unacknowledged_among_other_queues_messages(router, peer, session):
@@ -132,3 +136,26 @@ def test_a_purge_spares_what_is_unacknowledged_among_other_queues_messages(route
     shelf = host_of(router).queue("q").lanes[0].shelf
     assert router.call(lambda _: shelf.ids().count) == 1 + len(picked)
     assert peer.status("other").message_count == 600
+
+
+def test_a_great_many_unacknowledged_messages_return_in_order(router, session):
+    session.producer("q").send_many(range(20_000))
+    queue = router.kernel.get(QueuesSwiftlet).host("/").queue("q")
+    held = Unsettled()
+
+    class Hoarder(Consumer):
+        def deliver(self, message, subscription):
+            held.add(message, subscription)
+
+    def take_and_leave(kernel):
+        subscription = QueueSubscription(
+            queue, Hoarder(), Consume(), None, Subscriptions(pytest.fail)
+        )
+        kernel.turn.call(lambda: list(iter(subscription.pull, False)))
+        kernel.turn.call(held.release_all, RETURNED, RETURNED)
+        return queue.ready
+
+    assert 0 < router.call(take_and_leave) < 20_000
+    assert not held.count
+    eventually(lambda: queue.ready == 20_000)
+    assert waiting(session, "q") == list(range(20_000))

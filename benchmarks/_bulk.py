@@ -1,0 +1,114 @@
+"""Puts a great deal into a router quickly: AMQP 0-9-1 frames, made from templates."""
+
+import socket
+import time
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
+from typing import Any, Final
+
+from pika.spec import Basic, Channel, Connection, Exchange, Queue
+
+from tests.support.amqp091 import HEADER, Peer, connect, method_frame
+from tests.support.processes import RouterProcess
+
+NUMBER: Final = "NNNNNNN"
+"""In a name or key, it stands for each number in turn."""
+_FRAMES_A_WRITE: Final = 2000
+_PATIENCE_SECONDS: Final = 300
+_QUIET_SECONDS: Final = 0.2
+_QUIET_SHARE: Final = 0.4
+_SYNC: Final = Exchange.Declare(exchange="amq.direct", passive=True)
+_SYNCED: Final = method_frame(Exchange.DeclareOk())
+_START_OK: Final = method_frame(Connection.StartOk({}, "PLAIN", b"\0guest\0guest"), 0)
+_OPENING: Final = b"".join(
+    [
+        method_frame(Connection.TuneOk(2047, 131072, 0), 0),
+        method_frame(Connection.Open("/"), 0),
+        method_frame(Channel.Open()),
+    ]
+)
+
+
+def patient(router: RouterProcess, vhost: str = "/") -> Peer:
+    peer: Peer = connect(router.port, vhost=vhost)
+    peer.socket.settimeout(_PATIENCE_SECONDS)
+    return peer
+
+
+def numbered(template: bytes, count: int) -> Iterable[bytes]:
+    mark = NUMBER.encode()
+    return (template.replace(mark, b"%07d" % number) for number in range(count))
+
+
+def pour(peer: Peer, frames: Iterable[bytes]) -> None:
+    """Returns once the router has read them all."""
+    remaining = iter(frames)
+    while batch := b"".join(islice(remaining, _FRAMES_A_WRITE)):
+        peer.socket.sendall(batch)
+    peer.sync()
+
+
+def repeat(peer: Peer, count: int, *methods: Any) -> None:
+    """Send methods that ask for no answer, for each number."""
+    pour(peer, numbered(b"".join(map(method_frame, methods)), count))
+
+
+def declare(name: str = f"q{NUMBER}", **flags: Any) -> Queue.Declare:
+    return Queue.Declare(queue=name, nowait=True, **{"durable": True} | flags)
+
+
+def bind(exchange: str, queue: str = f"q{NUMBER}") -> Queue.Bind:
+    return Queue.Bind(queue=queue, exchange=exchange, routing_key=f"k.{NUMBER}", nowait=True)
+
+
+def consume(queue: str, **flags: Any) -> Basic.Consume:
+    return Basic.Consume(queue=queue, nowait=True, **flags)
+
+
+def crowd(
+    router: RouterProcess, count: int, then: Callable[[int], bytes] = lambda _: b""
+) -> list[socket.socket]:
+    """Connections that have logged in, opened a channel, and sent what `then` gives them."""
+    sockets: list[socket.socket] = []
+    while len(sockets) < count:
+        numbers = range(len(sockets), min(count, len(sockets) + 100))
+        wave = [socket.create_connection(("127.0.0.1", router.port), 60) for _ in numbers]
+        for greeting in (HEADER, _START_OK):
+            for each in wave:
+                each.sendall(greeting)
+            for each in wave:
+                assert each.recv(65536)
+        for number, each in zip(numbers, wave, strict=True):
+            each.sendall(_OPENING + then(number))
+        synchronise(wave)
+        sockets += wave
+    return sockets
+
+
+def synchronise(sockets: Sequence[socket.socket], before: bytes = b"") -> None:
+    for each in sockets:
+        each.sendall(before + method_frame(_SYNC))
+    for each in sockets:
+        read_until(each, _SYNCED)
+
+
+def read_until(connection: socket.socket, wanted: bytes) -> None:
+    tail = b""
+    while wanted not in tail:
+        data = connection.recv(1 << 18)
+        assert data, "the router closed the connection"
+        tail = tail[-len(wanted) :] + data
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of the thread that serves clients."""
+    with open(f"/proc/{pid}/schedstat") as figures:
+        return int(figures.read().split()[0]) / 1e9
+
+
+def until_quiet(router: RouterProcess) -> None:
+    """Wait for what the router goes on to do in the background."""
+    used = -1.0
+    while (now := cpu_seconds(router.process.pid)) - used > _QUIET_SHARE * _QUIET_SECONDS:
+        used = now
+        time.sleep(_QUIET_SECONDS)

@@ -1,0 +1,200 @@
+"""The longest wait of a bystander's small round trips, while a large job runs in the router.
+
+Each job prepares its state, and then does its work inside `with watch(NAME)`.
+"""
+
+import contextlib
+import functools
+import multiprocessing
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import repeat as copies
+from multiprocessing.connection import Connection as Pipe
+from typing import Any, Final
+
+from pika.spec import Exchange, Queue
+
+from benchmarks._bulk import (
+    NUMBER,
+    bind,
+    consume,
+    cpu_seconds,
+    crowd,
+    declare,
+    numbered,
+    patient,
+    pour,
+    read_until,
+    repeat,
+    synchronise,
+    until_quiet,
+)
+from benchmarks.generator.amqp091 import message
+from benchmarks.harness import Bench, Result, at_most
+from parleymq.admin import Admin
+from tests.support.amqp091 import Peer, Refusal, method_frame
+from tests.support.processes import RouterProcess
+
+LONGEST_MS: Final = 50
+_POLL_SECONDS: Final = 0.02
+Watch = Callable[..., contextlib.AbstractContextManager[None]]
+
+
+def run(bench: Bench) -> Iterator[Result]:
+    for job in JOBS:
+        results: list[Result] = []
+        with bench.new_router() as router:
+            job(router, functools.partial(_watched, router, results))
+        yield from results
+
+
+def _backlogs(router: RouterProcess, watch: Watch) -> None:
+    names = ("purged", "deleted", "kept")
+    with patient(router) as peer:
+        for name in (*names, "deep"):
+            peer.queue(name)
+        one_each = b"".join(message("", name, delivery_mode=2) for name in names)
+        pour(peer, copies(one_each, 1_000_000))
+        pour(peer, copies(message("", "deep", delivery_mode=2), 3_000_000))
+        peer.queue("synced")
+    with patient(router.crash_and_restart()) as peer:
+        with watch("first use of 3 million after a restart"):
+            assert peer.get("deep") and peer.get("kept")
+        with watch("purge 1 million that lie between others"):
+            assert peer.call(Queue.Purge(queue="purged")).message_count == 1_000_000
+        with watch("delete a queue of 1 million that lie between others"):
+            peer.call(Queue.Delete(queue="deleted"))
+        before = _stored_bytes(router)
+        with watch("purge 3 million, and compact the log around 1 million"):
+            peer.call(Queue.Purge(queue="deep"))
+            _until(lambda: _stored_bytes(router) < before // 2)
+
+
+def _expiry(router: RouterProcess, watch: Watch) -> None:
+    with patient(router) as peer, Admin(router.url) as admin:
+        peer.queue("dropping")
+        pour(peer, copies(message("", "dropping", delivery_mode=2), 2_000_000))
+        with watch("2 million expire"):
+            admin.create("/policies/drop", pattern="dropping", definition={"message-ttl": 1})
+            _until(lambda: not peer.status("dropping").message_count)
+        dying = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": peer.queue("dead")}
+        repeat(peer, 200, declare(arguments=dying))
+        for _ in range(500):
+            pour(peer, numbered(message("", f"q{NUMBER}", delivery_mode=2), 200))
+        with watch("100,000 in 200 queues are dead-lettered"):
+            admin.create("/policies/die", pattern="^q", definition={"message-ttl": 1})
+            _until(lambda: peer.status("dead").message_count == 100_000)
+
+
+def _delays(router: RouterProcess, watch: Watch) -> None:
+    with patient(router) as peer:
+        peer.exchange("later", "x-delayed-message", {"x-delayed-type": "fanout"})
+        peer.bind(peer.queue("due"), "later")
+        delayed = message("later", "", delivery_mode=2, headers={"x-delay": 2000})
+        pour(peer, copies(delayed, 100_000))
+        with watch("100,000 delayed messages fall due"):
+            _until(lambda: peer.status("due").message_count == 100_000)
+
+
+def _departures(router: RouterProcess, watch: Watch) -> None:
+    with patient(router) as peer:
+        peer.queue("held")
+        pour(peer, copies(message("", "held", delivery_mode=2), 1_000_000))
+        pour(peer, [message("", "held", b"the last one")])
+        (hoarder,) = crowd(router, 1)
+        hoarder.sendall(method_frame(consume("held")))
+        read_until(hoarder, b"the last one")
+        with watch("a consumer leaves with 1 million unacknowledged"):
+            hoarder.close()
+            _until(lambda: peer.status("held").message_count > 1_000_000)
+        with watch("purge those"):
+            peer.call(Queue.Purge(queue="held"))
+        with patient(router) as owner:
+            repeat(owner, 10_000, declare(exclusive=True), bind("amq.topic"), consume(f"q{NUMBER}"))
+            with watch("a connection with 10,000 exclusive queues closes"):
+                owner.drop()
+
+
+def _definitions(router: RouterProcess, watch: Watch) -> None:
+    with Admin(router.url, timeout=300) as admin:
+        admin.create("/vhosts/large")
+        with patient(router, "large") as peer, Admin(f"{router.url}/large", timeout=300) as inside:
+            peer.exchange("x", "topic")
+            repeat(peer, 100_000, declare(), bind("x"))
+            with watch("a policy changes 100,000 queues"):
+                inside.create("/policies/all", pattern="^q", definition={"max-length": 1000})
+            with watch("garbage collection: 10,000 connections come and go by 100,000 queues"):
+                for each in crowd(router, 10_000):
+                    each.close()
+                    time.sleep(0.0001)
+                time.sleep(1)
+            with watch("delete an exchange with 100,000 bindings"):
+                peer.call(Exchange.Delete(exchange="x"))
+            repeat(peer, 100_000, bind("amq.direct"))
+        with watch("delete a vhost with 100,000 queues and bindings"):
+            admin.delete("/vhosts/large")
+
+
+def _logins(router: RouterProcess, watch: Watch) -> None:
+    def log_in(number: int) -> None:
+        password = b"wrong" if number % 2 else b"right"
+        with Peer(router.port) as peer, contextlib.suppress(Refusal):
+            peer.greet().log_in(response=b"\0user%d\0%s" % (number % 20, password)).open()
+
+    with Admin(router.url) as admin:
+        for number in range(20):
+            admin.create(f"/users/user{number}", password="right")
+        admin.create("/permissions/user0", configure=".*", write=".*", read=".*")
+    storm = watch("a storm of 600 logins, half of them wrong", b"\0user0\0right")
+    with storm, ThreadPoolExecutor(200) as pool:
+        list(pool.map(log_in, range(600)))
+
+
+JOBS: Final = (_backlogs, _expiry, _delays, _departures, _definitions, _logins)
+
+
+@contextlib.contextmanager
+def _watched(
+    router: RouterProcess, results: list[Result], name: str, login: bytes = b"\0guest\0guest"
+) -> Iterator[None]:
+    """The watch lasts until the router is quiet, since a job may go on in the background."""
+    context = multiprocessing.get_context("forkserver")
+    ours, theirs = context.Pipe()
+    bystander = context.Process(
+        target=_stand_by, args=(router.port, login, router.process.pid, theirs)
+    )
+    bystander.daemon = True
+    bystander.start()
+    ours.recv()
+    yield
+    until_quiet(router)
+    ours.send(None)
+    waited_seconds, busy_seconds = ours.recv()
+    bystander.join()
+    results.append(Result(f"pause: {name}", "ms", 1000 * waited_seconds, None, at_most(LONGEST_MS)))
+    results.append(Result("  the router's most CPU time in one wait", "ms", 1000 * busy_seconds))
+
+
+def _stand_by(port: int, login: bytes, pid: int, pipe: Pipe) -> None:
+    waited = busy = 0.0
+    with Peer(port).greet().log_in(response=login).open() as peer:
+        pipe.send(None)
+        while not pipe.poll(0.002):
+            began, used = time.monotonic(), cpu_seconds(pid)
+            synchronise([peer.socket])
+            waited = max(waited, time.monotonic() - began)
+            busy = max(busy, cpu_seconds(pid) - used)
+    pipe.send((waited, busy))
+
+
+def _until(condition: Callable[[], Any]) -> None:
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline, "a job did not end"
+        time.sleep(_POLL_SECONDS)
+
+
+def _stored_bytes(router: RouterProcess) -> int:
+    with Admin(router.url) as admin:
+        return int(admin.get("/store")["used_bytes"])
