@@ -27,20 +27,26 @@ def users_of(call: Call) -> Users:
 
 
 def _export_users(call: Call) -> Iterator[dict[str, Any]]:
-    for name, user in sorted(users_of(call).real.items()):
-        password = {"password_hash": ""}
-        if user.verifier is not None:
-            password = {"password_hash": user.verifier.text(), "hashing_algorithm": MECHANISM}
-        elif user.imported is not None:
-            password = user.imported.exported()
-        yield {"name": name, **password, "tags": list(user.tags)}
+    return map(_exported, list(users_of(call).real.values()))
+
+
+def _exported(user: User) -> dict[str, Any]:
+    password = {"password_hash": ""}
+    if user.verifier is not None:
+        password = {"password_hash": user.verifier.text(), "hashing_algorithm": MECHANISM}
+    elif user.imported is not None:
+        password = user.imported.exported()
+    return {"name": user.name, **password, "tags": list(user.tags)}
 
 
 def _export_permissions(call: Call) -> Iterator[dict[str, Any]]:
-    hosts = call.kernel.get(QueuesSwiftlet).hosts
-    for name, user in sorted(users_of(call).real.items()):
-        for vhost in sorted(user.permissions.keys() & hosts.keys()):
-            yield {"user": name, "vhost": vhost, **attrs.asdict(user.permissions[vhost])}
+    hosts = set(call.kernel.get(QueuesSwiftlet).hosts)
+    return (
+        {"user": user.name, "vhost": vhost, **attrs.asdict(permission)}
+        for user in list(users_of(call).real.values())
+        for vhost, permission in user.permissions.items()
+        if vhost in hosts
+    )
 
 
 def _plan_user(plan: Plan, item: Item) -> None:
@@ -115,6 +121,6 @@ def _check_whole(plan: Plan) -> None:
 
 
 SECTIONS: Final = (
-    Section("users", 20, _export_users, _plan_user, storable=_hashed),
-    Section("permissions", 30, _export_permissions, _plan_permission),
+    Section("users", 20, _export_users, _plan_user, gradual=True, storable=_hashed),
+    Section("permissions", 30, _export_permissions, _plan_permission, gradual=True),
 )

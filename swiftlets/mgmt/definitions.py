@@ -17,7 +17,7 @@ from .values import TYPE_NAMES
 T = TypeVar("T")
 Fields = Mapping[str, Any]
 
-_IDENTITY: Final = ("vhost", "name", "source", "destination", "routing_key")
+_IDENTITY: Final = ("user", "vhost", "name", "source", "destination", "routing_key")
 
 
 @attrs.frozen

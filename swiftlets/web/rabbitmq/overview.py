@@ -9,6 +9,7 @@ from aiohttp import web
 from parleymq.stacks.kit.identity import VERSION
 from parleymq.stacks.kit.mgmt.changes import Row
 from parleymq.swiftlets.mgmt.call import MONITORING, Call
+from parleymq.swiftlets.mgmt.slices import sliced
 from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
@@ -54,10 +55,10 @@ def _blocked(ask: Ask) -> str:
 async def _overview(ask: Ask) -> Row:
     calls = ask.calls()
     figures = await totals(ask, calls)
-    objects = {
-        kind: sum(len(items(call, kind)) for call in calls)
-        for kind in ("queues", "exchanges", "consumers")
-    }
+    objects = dict.fromkeys(("queues", "exchanges", "consumers"), 0)
+    async for (call,) in sliced(calls, 1):
+        for kind in objects:
+            objects[kind] += len(items(call, kind))
     objects |= {kind: len(await visible(ask, kind)) for kind in ("connections", "channels")}
     types = sorted(calls[0].host.shared.exchange_types) if calls else []
     return {
