@@ -294,6 +294,7 @@ TAGS = {
         (ADMIN, ("snapshot", "/store")),
         (ADMIN, ("read_snapshot", "/store", {"file": "none", "offset": 0})),
         (ADMIN, ("end_snapshot", "/store")),
+        (ADMIN, ("raise_format", "/store")),
     ],
     "traces": [
         (ADMIN, ("create", "/traces/new", {"user": "nobody"})),

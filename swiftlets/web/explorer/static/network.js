@@ -74,7 +74,7 @@ export function network({ place, session }) {
     const [state, tone] = stateOf(report);
     const answer = report?.answer;
     const release = answer?.release ?? others.find((other) => other.name === name)?.release;
-    const detail = !answer ? state : answer.group.group ? `HA: ${role(answer.group)}` : `${number(answer.ready)} ready`;
+    const detail = !answer ? state : answer.group.group ? `HA: ${answer.group.copies} in sync` : `${number(answer.ready)} ready`;
     const href = new Place(name, place.vhost).link("queues");
     return { name, href, tone, state, answer, release, lines: [release ? `Release ${release}` : "Release unknown", detail] };
   }
