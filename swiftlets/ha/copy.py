@@ -6,7 +6,8 @@ were written by one active, and the shorter is a prefix of the longer.
 
 import secrets
 from typing import Any
-from zlib import crc32
+
+from zlib_ng.zlib_ng import crc32
 
 from parleymq.swiftlets.store import layout
 from parleymq.swiftlets.store.blocks import block_end

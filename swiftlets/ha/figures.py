@@ -1,12 +1,30 @@
-"""What the state tunnel carries: the queues' counters one way, a standby's free space the other."""
+"""What the state tunnel carries: the queues' counters one way, a standby's disk the other."""
 
 from collections.abc import Iterator
 from typing import Any, Final
 
+from parleymq.stacks.kit.ha.state import state_end
+from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
+from parleymq.swiftlets.store.disk import Disk
+from parleymq.swiftlets.store.layout import FORMAT
+
+from .in_sync import InSync
 
 _COUNTERS: Final = ("published", "delivered", "acknowledged", "redelivered", "dropped")
+
+
+def of_standby(disk: Disk) -> dict[str, Any]:
+    return {"free_bytes": disk.space()[0], "store_format": FORMAT}
+
+
+def check_format(in_sync: InSync, format: int) -> None:
+    """Refuse a store format that a standby could not copy."""
+    for name in sorted((in_sync.members | in_sync.feeds.keys()) - {in_sync.me}):
+        end = state_end(in_sync.feeds[name].link) if name in in_sync.feeds else None
+        if end is None or end.theirs.get("store_format", 1) < format:
+            raise PreconditionFailed(f"the HA instance {name} is not known to read format {format}")
 
 
 def counters(queues: QueuesSwiftlet) -> dict[str, Any]:

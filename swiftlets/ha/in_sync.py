@@ -38,7 +38,7 @@ class InSync(Mirror):
         self.confirmed = 0
         """The position before which anything may have been confirmed in this epoch."""
         self._log = store.log
-        self._me = me
+        self.me = me
         self._min_copies = min_copies
         self._changed = changed
         self._damaged = damaged
@@ -69,7 +69,7 @@ class InSync(Mirror):
             self.feeds[name].wire.close("the same instance has connected again")
             self.detach(self.feeds[name])
         has_lost = not common or common < self._synced.get(name, 0)
-        if name == self._me or (name in self._awaited() and has_lost):
+        if name == self.me or (name in self._awaited() and has_lost):
             raise PreconditionFailed(
                 "this instance lacks what its id promises, and needs a new one"
             )
@@ -104,7 +104,7 @@ class InSync(Mirror):
     def wanted(self) -> frozenset[str]:
         """The set that etcd should hold."""
         fit = {name for name, end in self._joining.items() if self._synced[name] >= end}
-        wanted = {self._me} | fit | (self.members & (self.feeds.keys() | self._expected))
+        wanted = {self.me} | fit | (self.members & (self.feeds.keys() | self._expected))
         # Below the least number nothing is confirmed, so absent members stay in sync, and eligible.
         absent = sorted(self.members - wanted, key=lambda name: (-self._synced.get(name, 0), name))
         return frozenset(wanted | set(absent[: max(0, self._min_copies - len(wanted))]))
@@ -146,7 +146,7 @@ class InSync(Mirror):
             call_each(self._held.popleft()[1])
 
     def _awaited(self) -> frozenset[str]:
-        return (self.members | self._proposed | self._joining.keys()) - {self._me}
+        return (self.members | self._proposed | self._joining.keys()) - {self.me}
 
     def _release(self) -> None:
         while self._held and len(self.members) >= self._min_copies:

@@ -10,8 +10,8 @@ from typing import Any, Final
 
 from parleymq.negotiation import NegotiationError
 from parleymq.stacks.kit.ha.features import FAMILY, LOG_FAMILY, STATE_FAMILY
-from parleymq.stacks.kit.ha.link import LinkEnd, Tunnel
-from parleymq.stacks.kit.ha.state import StateEnd
+from parleymq.stacks.kit.ha.link import Tunnel
+from parleymq.stacks.kit.ha.state import StateEnd, state_end
 from parleymq.stacks.kit.table import TableStack
 from parleymq.stacks.kit.urls import Url, UrlError, read_private_secret
 from parleymq.stacks.model.wire import Endpoint, Wire
@@ -21,7 +21,6 @@ from parleymq.swiftlets.net.listener import host_and_port, is_loopback
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.errors import StoreError
-from parleymq.swiftlets.store.layout import FORMAT
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from . import figures
@@ -168,6 +167,7 @@ class Runner:
             return link
 
         self._net.serve(FAMILY, accept)
+        self._storage.format_checks.append(functools.partial(figures.check_format, active.in_sync))
         self._net.on_stopped.append(active.in_sync.let_go)
         self._kernel.turn.call_later(0, self._share)
 
@@ -200,7 +200,7 @@ class Runner:
         if self._kernel.is_serving():
             self._share_counters()
         elif link is not None and (end := state_end(link)):
-            end.share({"free_bytes": self._storage.disk.space()[0], "store_format": FORMAT})
+            end.share(figures.of_standby(self._storage.disk))
 
     def _share_counters(self) -> None:
         assert self.instance is not None
@@ -257,11 +257,6 @@ class Runner:
             raise StartError(str(error)) from error
         self._cleanup.callback(etcd.close)
         return etcd
-
-
-def state_end(link: LinkEnd) -> StateEnd | None:
-    ends = (wire.endpoint for wire in link.wires.values())
-    return next((end for end in ends if isinstance(end, StateEnd)), None)
 
 
 def _turn_away(listening: socket.socket) -> None:

@@ -7,7 +7,7 @@ from parleymq.stacks.kit.codec import Decoded
 from parleymq.stacks.kit.table import TableStack
 
 from .features import VALUE_BATCHES
-from .link import TunnelEnd, TunnelWire
+from .link import LinkEnd, TunnelEnd, TunnelWire
 
 
 class StateEnd(TunnelEnd):
@@ -38,3 +38,8 @@ class StateEnd(TunnelEnd):
                 self.theirs.pop(name, None)
             else:
                 self.theirs[name] = value
+
+
+def state_end(link: LinkEnd) -> StateEnd | None:
+    ends = (wire.endpoint for wire in link.wires.values())
+    return next((end for end in ends if isinstance(end, StateEnd)), None)

@@ -4,6 +4,15 @@ import pytest
 
 import parleymq
 from parleymq.admin import Admin, UnsavedWarning
+from parleymq.stacks.kit.ha.features import STATE_FAMILY
+from parleymq.stacks.kit.ha.link import TunnelWire
+from parleymq.stacks.kit.ha.state import StateEnd
+from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.swiftlets.ha import figures
+from parleymq.swiftlets.store.layout import FORMAT
+from tests.support.ha_world import World
+from tests.support.memory_disk import MemoryDisk
+from tests.support.stacks import REGISTRY
 from tests.support.waiting import eventually
 
 
@@ -54,3 +63,16 @@ def test_a_first_connection_waits_out_an_election(new_group):
     group.active().kill()
     with parleymq.connect(group.url, timeout=60) as connection:
         assert connection.connected
+
+
+def test_a_store_format_that_a_standby_cannot_read_is_refused():
+    world = World(0, min_copies=2, etcd_failure_rate=0)
+    assert world.run(10_000, world.is_whole)
+    in_sync = next(node for node in world.nodes.values() if node.storage).instance.active.in_sync
+    for feed in in_sync.feeds.values():
+        wire = feed.link.wires[9] = TunnelWire(feed.link)
+        wire.endpoint = StateEnd(wire, REGISTRY.stacks(STATE_FAMILY)[0], {})
+        wire.endpoint.theirs |= figures.of_standby(MemoryDisk())
+    figures.check_format(in_sync, FORMAT)
+    with pytest.raises(PreconditionFailed, match=f"not known to read format {FORMAT + 1}"):
+        figures.check_format(in_sync, FORMAT + 1)
