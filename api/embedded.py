@@ -33,7 +33,10 @@ def router_registry(modules: Iterable[str] = (), disabled: Iterable[str] = ()) -
     registry = discover(modules, disabled=disabled)
     if registry.refused:
         error = registry.refused[0]
-        raise PluginError(f"{error}. To run without it, use --disable-plugin") from error
+        advice = "To run without it, use --disable-plugin"
+        if isinstance(error.__cause__, ModuleNotFoundError):
+            advice = f"Install that module, or put its folder in PYTHONPATH. {advice}"
+        raise PluginError(f"{error}. {advice}") from error
     registry.add_hookspecs(hooks)
     registry.add_hookspecs(command_hook)
     registry.scan("parleymq.swiftlets", "swiftlet")

@@ -16,6 +16,7 @@ from typing import Any
 import msgpack
 
 from parleymq.client.message import Received
+from parleymq.stacks.model.values import pack_value, unpack_value
 from parleymq.stacks.model.view_fields import TEXT_FIELDS
 
 _RESTORERS: dict[str, Callable[[Any], Any]] = {
@@ -25,9 +26,10 @@ _RESTORERS: dict[str, Callable[[Any], Any]] = {
     "$uuid": uuid.UUID,
     "$float": float,
     "$map": dict,
-    "$extension": lambda pair: msgpack.ExtType(*pair),
+    "$extension": lambda pair: unpack_value(pack_value(msgpack.ExtType(*pair))),
 }
 _SENT = ("properties", "persistent", "priority", *TEXT_FIELDS, "timestamp")
+_AMQP_ONLY_PRIORITIES = range(10, 256)
 _ONLY_RECEIVED = ("destination", "redelivered", "user_id")
 
 
@@ -51,6 +53,8 @@ def from_line(line: str) -> tuple[Any, dict[str, Any]]:
         raise ValueError(f"a value is not valid: {error!r}") from error
     if not isinstance(fields, dict) or "body" not in fields:
         raise ValueError('expected an object with a "body"')
+    if fields.get("priority") in _AMQP_ONLY_PRIORITIES:
+        fields["priority"] = 9
     return fields.pop("body"), {k: v for k, v in fields.items() if k not in _ONLY_RECEIVED}
 
 

@@ -1,6 +1,5 @@
-"""The examples, and the code of the user guide, run as they are written."""
+"""The examples run as they are written."""
 
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -28,11 +27,3 @@ def run(router, *arguments):
 def test_an_example_prints_what_it_should(router, name):
     ran = run(router, ROOT / "examples" / f"{name}.py")
     assert (ran.returncode, ran.stderr, ran.stdout) == (0, "", OUTPUTS[name])
-
-
-def test_the_guide_runs_from_top_to_bottom(router):
-    guide = (ROOT / "docs" / "python-client.md").read_text()
-    code = "\n".join(re.findall(r"```python\n(.*?)```", guide, re.DOTALL))
-    ran = run(router, "-c", code)
-    assert (ran.returncode, ran.stderr) == (0, "")
-    assert ran.stdout.splitlines() == re.findall(r"# prints: (.*)", code)

@@ -49,6 +49,8 @@ def command(
 
     DESTINATION is a queue (orders) or a topic, which may have wildcards (topic:prices.#).
     """
+    if sys.stdout is None:
+        raise click.UsageError("stdout is closed")
     render = _json_line if as_json else _terminal_line if sys.stdout.isatty() else _line
     with open_connection(wait) as connection:
         consumer = connection.session().consumer(destination)

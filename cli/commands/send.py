@@ -1,3 +1,5 @@
+import io
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, Final
 
@@ -43,8 +45,10 @@ def command(destination: str, body: str | None, as_json: bool, wait: float) -> N
 
 
 def _read_stdin() -> Iterator[str]:
+    if sys.stdin is None:
+        raise click.UsageError("stdin is closed; give a BODY")
     # A line that is not UTF-8 is kept in escapes until it is refused by its number.
-    with open(0, encoding="utf-8-sig", errors="surrogateescape", newline="\n") as stdin:
+    with io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig", "surrogateescape", newline="\n") as stdin:
         while line := stdin.readline(_MAX_LINE_CHARACTERS + 2):
             yield line.removesuffix("\n").removesuffix("\r")
 

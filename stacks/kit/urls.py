@@ -86,11 +86,14 @@ class Url:
 def read_secret(path: str) -> str:
     """A password from a file, without the line end that editors add."""
     try:
-        return re.sub(r"\n\s*\Z", "", Path(path).read_text(encoding="utf-8-sig"))
+        secret = re.sub(r"\n\s*\Z", "", Path(path).read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise UrlError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError:
         raise UrlError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    if not secret.strip():
+        raise UrlError(f"{path} holds no password")
+    return secret
 
 
 def read_private_secret(path: str) -> str:

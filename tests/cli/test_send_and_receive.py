@@ -157,3 +157,15 @@ def test_send_waits_for_a_router_that_is_still_starting():
     ):
         assert sender.wait(60) == 0
         assert connection.session().consumer("orders").receive(30).body == "one"
+
+
+def test_send_takes_the_priorities_that_receive_can_print(cli, session):
+    assert cli("send", "orders", "--json", '{"body": 1, "priority": 10}').returncode == 0
+    assert session.consumer("orders").receive(30).priority == 9
+
+
+@pytest.mark.parametrize("arguments", ["send orders <&-", "receive orders >&-"])
+def test_a_closed_stream_is_named(router, arguments):
+    line = f"{shlex.join(COMMAND)} {arguments} --url {router.url}"
+    done = subprocess.run(line, shell=True, env=environment(), capture_output=True, timeout=60)
+    assert (done.returncode, b" is closed" in done.stderr) == (2, True)

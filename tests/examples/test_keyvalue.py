@@ -7,7 +7,7 @@ import pytest
 import parleymq
 from parleymq.negotiation import ConversionError
 from tests.support.dependencies import output_of
-from tests.support.plugins import ROOT, blocks
+from tests.support.plugins import ROOT
 from tests.support.pytest_runs import pytest_in
 
 FOLDER = ROOT / "examples" / "keyvalue"
@@ -32,9 +32,8 @@ def test_two_versions_share_one_service(monkeypatch):
             old.get("plain")
 
 
-def test_its_readme_runs_with_no_router_loaded():
-    (program,) = blocks((FOLDER / "README.md").read_text(), "python")
-    program += "import sys; print(any('swiftlets' in name for name in sys.modules))"
+def test_it_loads_no_router():
+    program = "import keyvalue, sys; print(any('swiftlets' in name for name in sys.modules))"
     assert output_of([sys.executable, "-B", "-c", program], cwd=FOLDER / "src") == "False\n"
 
 

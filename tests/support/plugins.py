@@ -1,6 +1,5 @@
 """Plugins that tests write: modules on the path, with or without an entry point."""
 
-import re
 import sys
 from pathlib import Path
 
@@ -22,10 +21,6 @@ def edited(source, *edits):
         assert old in source
         source = source.replace(old, new)
     return source
-
-
-def blocks(text, language):
-    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
 @pytest.fixture

@@ -10,16 +10,16 @@ from parleymq.admin import Admin
 from parleymq.embedded import router_registry
 from parleymq.negotiation import PluginError
 from parleymq.plugins import discover
+from tests.docs.markdown import blocks
 from tests.support import processes
-from tests.support.plugins import ROOT, blocks, edited
+from tests.support.plugins import ROOT, edited
 
 HOOKS = sorted(vars(router_registry()._plugins.hook))
 
 
 def source_of(hook):
     page = (ROOT / "docs" / "hooks.md").read_text()
-    (source,) = blocks(page.partition(f"\n## `{hook}`\n")[2].partition("\n## ")[0], "python")
-    return source
+    return next(blocks(page.partition(f"\n## `{hook}`\n")[2].partition("\n## ")[0])).text
 
 
 @pytest.fixture
