@@ -86,15 +86,23 @@ class Router:
         self._options = {
             name.replace("_", "-"): str(value) if isinstance(value, Path) else value
             for name, value in options.items()
+            if value is not None
         }
         self._cleanup = contextlib.ExitStack()
         self._ended: concurrent.futures.Future[None] | None = None
+        self._kernel: Kernel | None = None
 
     def __enter__(self) -> Self:
         return self.start()
 
     def __exit__(self, *exception: object) -> None:
         self.stop()
+
+    @property
+    def kernel(self) -> Kernel:
+        if self._kernel is None:
+            raise StartError("this router has not been started: use it in `with`, or call start()")
+        return self._kernel
 
     @property
     def port(self) -> int:
@@ -134,6 +142,9 @@ class Router:
     def call(self, function: Callable[[Kernel], T]) -> T:
         """Run a function on the router's thread, which is the only safe way to touch its kernel."""
 
+        if self._ended is None or self._ended.done():
+            raise StartError("this router is not running")
+
         async def run() -> T:
             return function(self.kernel)
 
@@ -145,6 +156,8 @@ class Router:
         options = dict(self._options)
         registry = configured_registry(file, options, {})
         for setting in declared(sections(registry)):
+            if setting.repeated and isinstance(options.get(setting.flag), str):
+                options[setting.flag] = [options[setting.flag]]
             if setting.flag not in options and setting.key not in file.get(setting.section, {}):
                 # Polling would take the interpreter's lock from the application.
                 if setting.key in ("port", "spin_us"):
@@ -162,13 +175,13 @@ class Router:
         ended: "concurrent.futures.Future[None]",
     ) -> None:
         def ready(kernel: Kernel) -> None:
-            self.kernel, self._loop = kernel, asyncio.get_running_loop()
+            self._kernel, self._loop = kernel, asyncio.get_running_loop()
             if not kernel.restarts:
                 started.set_result(None)
 
         try:
             uvloop.run(serve(registry, settings, Pins(), ready))
-        except Exception as error:
+        except BaseException as error:
             (ended if started.done() else started).set_exception(error)
         else:
             ended.set_result(None)

@@ -6,8 +6,10 @@ import pytest
 
 import parleymq
 from parleymq.swiftlets.kernel import StartError
+from parleymq.swiftlets.routing.swiftlet import RoutingSwiftlet
 from parleymq.swiftlets.settings import ConfigError
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
+from parleymq.testing.networks import ask_routing
 from tests.support.stacks import VERSIONS
 from tests.support.waiting import eventually
 
@@ -62,3 +64,17 @@ def test_mistakes_are_raised_to_the_caller(router):
         parleymq.Router(port=router.port).start()
     with pytest.raises(StartError, match="already running"):
         router.start()
+
+
+def test_a_router_that_is_not_running_says_so():
+    router = parleymq.Router()
+    with pytest.raises(StartError, match="has not been started"):
+        parleymq.connect(router.url)
+    router.start().stop()
+    with pytest.raises(StartError, match="is not running"):
+        router.call(lambda kernel: None)
+
+
+def test_none_is_the_default_and_one_value_needs_no_list(router):
+    with parleymq.Router(name="second", data=None, connect=router.url) as second:
+        eventually(lambda: ask_routing(second, RoutingSwiftlet.reachable, "router1"))

@@ -1,4 +1,4 @@
-"""Runs each line of stdin, a program in JSON, in one namespace, and answers with what it printed."""
+"""Runs each line of stdin, a program in JSON, in one namespace, and answers with its output."""
 
 import contextlib
 import io

@@ -1,4 +1,4 @@
-"""Follows a page as its reader would, in a folder of its own. docs/contributing.md has the rules."""
+"""Follows a page as its reader would, in a folder of its own. See docs/contributing.md."""
 
 import contextlib
 import json
@@ -136,12 +136,13 @@ class Reader(contextlib.ExitStack):
     def _serve(self, command):
         """It takes the place of the router that was on its port."""
         given = re.search(r"--port (\d+)", command)
-        port = given[1] if given else self.port("5672")
+        port = given[1] if given else self.variables["PARLEYMQ_PORT"]
         self.stop(port)
         server = self._servers[port] = self._start(["bash", "-c", f"exec env {command}"])
         printed = ""
         while " ready on " not in printed:
-            assert (line := server.stdout.readline()), "the router did not start: see stderr"
+            line = server.stdout.readline()
+            assert line, "the router did not start: see stderr"
             printed += line
         return printed
 

@@ -35,7 +35,8 @@ def a_channel(reader):
 
 def a_bound_name(reader):
     a_router(reader)
-    reader.python('import parleymq.naming as n; n.Context().bind("jms/Orders", "orders")')
+    _link(reader, "router2")
+    reader.python('import parleymq.naming as n; n.Context().bind("jms/Orders", "orders@router2")')
 
 
 def a_stopped_router(reader):
@@ -49,6 +50,7 @@ def a_router_and_curl(reader):
 
 
 def a_secret_for_prometheus(reader):
+    _administrator(reader)
     a_router(reader)
     reader.save("prometheus.secret", "secret")
 
@@ -61,14 +63,11 @@ def two_routers(reader):
     for name in ("root", "app"):
         reader.save(f"{name}.secret", "secret")
     reader.save("definitions.json", '{"queues": []}')
-    reader.variables["PARLEYMQ_ADMIN_PASSWORD"] = "secret"
-    url = reader.variables["PARLEYMQ_URL"] = reader.local("smqp://admin:secret@127.0.0.1:5672")
+    _administrator(reader)
     reader.type("parleymq serve --name a")
-    reader.type(
-        f"parleymq serve --name b --data b --release 400 --port 0 --http-port 0 --connect {url}"
-    )
-    reader.type("parleymq send --wait 60 first@b hello")
-    reader.type("parleymq admin -c 'sr b; delete /queues/first'")
+    _link(reader, "b", "--release 400")
+    # The restored router is on another machine.
+    reader.variables |= {"PARLEYMQ_PORT": "0", "PARLEYMQ_HTTP_PORT": "0"}
 
 
 def secrets_and_certificates(reader):
@@ -102,6 +101,17 @@ def an_environment_to_install_in(reader):
 def the_examples_on_the_path(reader):
     reader.variables["PYTHONPATH"] = ":".join(map(str, ROOT.glob("examples/*/src")))
     reader.variables["PYTHONDONTWRITEBYTECODE"] = "1"
+
+
+def _administrator(reader):
+    reader.variables["PARLEYMQ_ADMIN_PASSWORD"] = "secret"
+    reader.variables["PARLEYMQ_URL"] = reader.local("smqp://admin:secret@127.0.0.1:5672")
+
+
+def _link(reader, name, options=""):
+    where = f"--data {name} --port {reader.port('5673')} --http-port 0 --connect $PARLEYMQ_URL"
+    reader.type(f"parleymq serve --name {name} {where} {options}")
+    reader.type(f"parleymq send --wait 60 unused@{name} < /dev/null")
 
 
 SCENES = {

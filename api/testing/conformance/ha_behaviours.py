@@ -1,19 +1,30 @@
-"""What each feature of the HA link and of its state tunnel must do, with both ends in memory."""
+"""What each feature of the HA link and of its tunnels must do, with both ends in memory."""
 
+import contextlib
 import functools
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import attrs
 
+from parleymq.embedded import Router
+from parleymq.negotiation import Stack
 from parleymq.stacks.kit.ha import features
 from parleymq.stacks.kit.ha.link import ActiveEnd, LinkEnd, StandbyEnd, Tunnel
 from parleymq.stacks.kit.ha.state import StateEnd
 from parleymq.stacks.kit.scram import SharedSecret
 from parleymq.stacks.kit.table import Feature, TableStack
 from parleymq.stacks.model.wire import Wire
+from parleymq.swiftlets.ha.copy import Copy
+from parleymq.swiftlets.ha.feed import Feed
+from parleymq.swiftlets.ha.follower import Follower
+from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.store.disk import Disk
+from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
-from .rig import Rig
+from .rig import Rig, waiting
 from .samples import NOW_MS
 
 
@@ -28,19 +39,37 @@ class _MemoryWire(Wire):
         """No time passes."""
 
     def close(self, problem: str = "") -> None:
-        raise AssertionError(f"the link was closed: {problem}")
+        _fail(f"the link was closed: {problem}")
 
 
-def values_cross(rig: Rig, count: int) -> None:
+class _Keeper:
+    """In place of the active, which would keep the in-sync set."""
+
+    epoch_began = 1
+    synced = 0
+
+    def attach(self, feed: Feed, common: int) -> None:
+        self.common = common
+
+    def detach(self, feed: Feed) -> None:
+        _fail("the log tunnel ended")
+
+    def acknowledged(self, feed: Feed) -> None:
+        self.synced = feed.synced
+
+    def damaged(self, error: Exception) -> None:
+        raise error
+
+
+def values_cross(rig: Rig, count: int, tested: Stack | None = None) -> None:
     """That many values through that many tunnels, in one turn: more than one makes a batch."""
-    link, state = (_stack(rig, family) for family in (features.FAMILY, features.STATE_FAMILY))
+    tested = tested or rig.stack
+    state = _stack(rig, tested, features.STATE_FAMILY)
     tunnels = {}
     for number in range(count):
         twin = attrs.evolve(state, family=f"{state.family}{number}")
         tunnels[twin.family] = Tunnel([twin], lambda wire, stack: StateEnd(wire, stack, {}), True)
-    standby = StandbyEnd(_MemoryWire("active", True), link, tunnels, "standby", 1, "secret")
-    active = ActiveEnd(_MemoryWire("standby", True), link, tunnels, 1, SharedSecret("secret"))
-    _exchange(standby, active)
+    standby, active = _linked(_stack(rig, tested, features.FAMILY), tunnels, tunnels)
     values = {f"name{number}": [number] for number in range(count)}
     ends: list[Any] = [wire.endpoint for end in (standby, active) for wire in end.wires.values()]
     for shared in (values, {}):
@@ -50,9 +79,52 @@ def values_cross(rig: Rig, count: int) -> None:
         assert [end.theirs for end in ends] == [shared] * 2 * count
 
 
-def _stack(rig: Rig, family: str) -> TableStack:
-    is_tested = family == rig.stack.family
-    return rig.table_stack() if is_tested else rig.registry.stacks(family, TableStack)[0]
+def log_is_copied(rig: Rig, commits: int, *later: Stack) -> None:
+    """Each later stack carries on from where the one before it stopped, as in an upgrade."""
+    folder = Path(rig.enter_context(tempfile.TemporaryDirectory(prefix="parleymq-")))
+    sent: list[str] = []
+    with Router(plugin=rig.modules) as active, rig.connect(active) as connection:
+        for stack in (rig.stack, *later):
+            is_resumed = bool(sent)
+            for number in range(commits):
+                sent.append(f"{stack.name} {number}")
+                connection.session().send(rig.queue, sent[-1])
+            keeper = active.call(functools.partial(_catch_up, rig, stack, folder))
+            assert bool(keeper.common) == is_resumed, "a copy must go on from what it has"
+    with Router(data=folder, plugin=rig.modules) as heir, rig.connect(heir) as connection:
+        assert waiting(connection.session(), rig.queue) == sent
+
+
+def between_instances(rig: Rig, other: Stack) -> None:
+    log_is_copied(rig, 3, other, rig.stack)
+    for stack in (rig.stack, other):
+        values_cross(rig, 3, stack)
+
+
+def _catch_up(rig: Rig, tested: Stack, folder: Path, kernel: Kernel) -> _Keeper:
+    store, keeper = kernel.get(StoreSwiftlet).store, _Keeper()
+    log = _stack(rig, tested, features.LOG_FAMILY)
+    with contextlib.closing(Copy(Disk(folder))) as copy:
+        follow = Tunnel([log], lambda wire, stack: Follower(wire, stack, copy, lambda: None, _fail))
+        feed = Tunnel([log], lambda wire, stack: Feed(wire, stack, store, keeper))
+        _linked(_stack(rig, tested, features.FAMILY), {log.family: follow}, {log.family: feed})
+    assert keeper.synced == store.log.end(), "the standby did not acknowledge the whole log"
+    return keeper
+
+
+def _stack(rig: Rig, tested: Stack, family: str) -> TableStack:
+    stack = tested if family == tested.family else rig.registry.stacks(family)[0]
+    assert isinstance(stack, TableStack)
+    return stack
+
+
+def _linked(
+    link: TableStack, standbys: dict[str, Tunnel], actives: dict[str, Tunnel]
+) -> tuple[StandbyEnd, ActiveEnd]:
+    standby = StandbyEnd(_MemoryWire("active", True), link, standbys, "standby", 1, "secret")
+    active = ActiveEnd(_MemoryWire("standby", True), link, actives, 1, SharedSecret("secret"))
+    _exchange(standby, active)
+    return standby, active
 
 
 def _exchange(one: LinkEnd, other: LinkEnd) -> None:
@@ -66,9 +138,15 @@ def _exchange(one: LinkEnd, other: LinkEnd) -> None:
                 hearer.feed(data)
 
 
+def _fail(problem: str) -> None:
+    raise AssertionError(problem)
+
+
 BEHAVIOURS: dict[Feature, Callable[[Rig], None]] = {
     features.TUNNELS: functools.partial(values_cross, count=1),
     features.TUNNEL_BATCHES: functools.partial(values_cross, count=3),
+    features.COPYING: functools.partial(log_is_copied, commits=1),
+    features.COMMIT_BATCHES: functools.partial(log_is_copied, commits=10),
     features.VALUES: functools.partial(values_cross, count=1),
     features.VALUE_BATCHES: functools.partial(values_cross, count=3),
 }

@@ -6,19 +6,20 @@ from collections.abc import Callable
 import pytest
 
 from parleymq.admin import Admin
-from parleymq.naming import Context
+from parleymq.naming import Context, Factory
+from parleymq.negotiation import Stack
 from parleymq.stacks.kit.jndi import features as jndi
 from parleymq.stacks.kit.mgmt import features as mgmt
-from parleymq.stacks.kit.table import Feature
+from parleymq.stacks.kit.table import Feature, TableStack
 from parleymq.stacks.model.errors import NotFound
 
 from ..networks import chain
 from .rig import Rig
 
 
-def _context(rig: Rig) -> Context:
-    context = rig.enter_context(Context(rig.router.url, **rig.options()))
-    assert context.jndi_version() == rig.stack.version
+def _context(rig: Rig, stack: Stack | None = None) -> Context:
+    context = rig.enter_context(Context(rig.router.url, **rig.options(stack)))
+    assert context.jndi_version() == (stack or rig.stack).version
     return context
 
 
@@ -73,6 +74,32 @@ def pushed_updates(rig: Rig) -> None:
     rig.session().send(rig.queue, "makes the queue")
     assert rig.queue not in repr(first)
     assert rig.queue in repr(next(updates))
+
+
+def between_contexts(rig: Rig, other: Stack) -> None:
+    """What one version binds, the other looks up. If one cannot bind, a third does it."""
+    able = [s for s in rig.registry.stacks(jndi.FAMILY, TableStack) if jndi.BIND in s.features]
+    for number, (writing, reading) in enumerate(((rig.stack, other), (other, rig.stack))):
+        writer = _context(rig, writing if writing in able else able[0])
+        reader, name = _context(rig, reading), f"{rig.queue}/{number}"
+        writer.bind(f"{name}/topic", rig.topic)
+        writer.bind(f"{name}/factory", Factory())
+        assert reader.lookup(f"{name}/topic") == rig.topic
+        with reader.lookup(f"{name}/factory").connect() as connection:
+            assert connection.connected
+
+
+def between_admins(rig: Rig, other: Stack) -> None:
+    """What one version makes, the other reads and changes."""
+    for number, pair in enumerate(((rig.stack, other), (other, rig.stack))):
+        one, two = (rig.enter_context(Admin(rig.router.url, **rig.options(s))) for s in pair)
+        assert [one.version, two.version] == [stack.version for stack in pair]
+        path = f"/queues/{rig.queue}-{number}"
+        one.create(path, max_length=7)
+        assert two.get(path) == one.get(path)
+        two.delete(path)
+        with pytest.raises(NotFound):
+            one.get(path)
 
 
 BEHAVIOURS: dict[Feature, Callable[[Rig], None]] = {

@@ -11,7 +11,11 @@ import pytest
 from parleymq.embedded import Router, router_registry
 from parleymq.negotiation import Converter, PluginError, Registry, Stack
 from parleymq.plugins import discover
+from parleymq.stacks.kit.ha import features as ha
+from parleymq.stacks.kit.jndi import features as jndi
+from parleymq.stacks.kit.messaging import features as messaging
 from parleymq.stacks.kit.messaging.features import ClientStack
+from parleymq.stacks.kit.mgmt import features as mgmt
 from parleymq.stacks.kit.routing import features as routing
 from parleymq.stacks.kit.table import Feature, TableStack
 
@@ -28,7 +32,17 @@ from . import (
 from .rig import Rig
 
 _BEHAVIOURS = smqp_behaviours.BEHAVIOURS | service_behaviours.BEHAVIOURS | ha_behaviours.BEHAVIOURS
-_BETWEEN_ROUTERS = (routing.FAMILY, routing.ROUTE_FAMILY, routing.NOTICE_FAMILY)
+_EXCHANGES: dict[str, Callable[[Rig, Stack], None]] = {
+    messaging.FAMILY: exchanges.between_clients,
+    routing.FAMILY: exchanges.between_routers,
+    routing.ROUTE_FAMILY: exchanges.between_routers,
+    routing.NOTICE_FAMILY: exchanges.between_routers,
+    jndi.FAMILY: service_behaviours.between_contexts,
+    mgmt.FAMILY: service_behaviours.between_admins,
+    ha.FAMILY: ha_behaviours.between_instances,
+    ha.LOG_FAMILY: ha_behaviours.between_instances,
+    ha.STATE_FAMILY: ha_behaviours.between_instances,
+}
 _KINDS: dict[str, type[Stack]] = {"client": ClientStack, "table": TableStack}
 """The stacks that a test is for, by the first word of its name."""
 _registry_with = functools.cache(discover)
@@ -106,8 +120,7 @@ class Conformance:
         {**_BEHAVIOURS, **self.behaviours}[feature](rig)
 
     def test_exchange(self, rig: Rig, other: Stack) -> None:
-        is_client = isinstance(other, ClientStack)
-        (exchanges.between_clients if is_client else exchanges.between_routers)(rig, other)
+        _EXCHANGES[other.family](rig, other)
 
     def test_client_frames_have_behaviour(self, stack: ClientStack, rig: Rig) -> None:
         exchanges.frames_have_behaviour(stack)
@@ -161,7 +174,7 @@ class Conformance:
 
     def _partners(self, stack: Stack, tested: list[Stack]) -> list[Stack]:
         """Each pair is run once, though both of its stacks are under test."""
-        if not isinstance(stack, ClientStack) and stack.family not in _BETWEEN_ROUTERS:
+        if stack.family not in _EXCHANGES:
             return []
         family = self._registry().stacks(stack.family)
         return [other for other in family if other not in tested or other.version <= stack.version]
