@@ -66,6 +66,7 @@ def two_routers(reader):
     _administrator(reader)
     reader.type("parleymq serve --name a")
     _link(reader, "b", "--release 400")
+    reader.type("parleymq admin -c 'sr b; new /users/root tags=administrator password=secret'")
     # The restored router is on another machine.
     reader.variables |= {"PARLEYMQ_PORT": "0", "PARLEYMQ_HTTP_PORT": "0"}
 
