@@ -71,6 +71,11 @@ async def serve(
         raise StartError(kernel.failure)
 
 
+def _make_list(options: dict[str, Any], flag: str) -> None:
+    if isinstance(value := options.get(flag), str):
+        options[flag] = [value]
+
+
 class Router:
     """A whole router on a thread of its own. Use it in `with`, or call `start` and `stop`.
 
@@ -154,10 +159,12 @@ class Router:
         given = self._config or {}
         file = given if isinstance(given, Mapping) else config.read_file(given)
         options = dict(self._options)
+        for flag in ("plugin", "disable-plugin"):
+            _make_list(options, flag)
         registry = configured_registry(file, options, {})
         for setting in declared(sections(registry)):
-            if setting.repeated and isinstance(options.get(setting.flag), str):
-                options[setting.flag] = [options[setting.flag]]
+            if setting.repeated:
+                _make_list(options, setting.flag)
             if setting.flag not in options and setting.key not in file.get(setting.section, {}):
                 # Polling would take the interpreter's lock from the application.
                 if setting.key in ("port", "spin_us"):
