@@ -79,6 +79,7 @@ def command(context: click.Context, /, **given: Any) -> None:
     try:
         settings = config.load(sections(registry), file, flags, os.environ)
         config.warn_if_exposed(path, file)
+        config.warn_of_slips(sections(registry), os.environ)
         uvloop.run(serve(registry, settings, options.pins(registry), ready))
     except (ConfigError, StartError) as error:
         raise click.ClickException(str(error)) from error
