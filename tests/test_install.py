@@ -10,7 +10,7 @@ from tests.support.processes import environment
 ROOT = Path(__file__).parents[1]
 PROGRAM = """
 import sys
-import parleymq, parleymq.cli.main
+import parleymq, parleymq.cli.group
 from parleymq.stacks.kit.identity import BUILD
 
 with parleymq.Router() as router, parleymq.connect(router.url) as connection:

@@ -16,7 +16,6 @@ from parleymq.swiftlets import config
 from parleymq.swiftlets.kernel import sections
 from tests.support.dependencies import output_of
 from tests.support.plugins import edited
-from tests.support.ports import free_ports
 from tests.support.processes import environment
 from tests.support.waiting import eventually
 
@@ -52,9 +51,12 @@ class Reader(contextlib.ExitStack):
 
     def port(self, written):
         """A free port in place of one that the page names."""
-        while written not in self._ports:
-            if (free := str(free_ports(1)[0])) not in self._ports.values():
-                self._ports[written] = free
+        if written not in self._ports:
+            # Bound and not listening: a server can take the port, but nobody is given it by chance.
+            holder = self.enter_context(socket.socket())
+            holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
+            holder.bind(("127.0.0.1", 0))
+            self._ports[written] = str(holder.getsockname()[1])
         return self._ports[written]
 
     def local(self, text):
