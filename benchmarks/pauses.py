@@ -144,7 +144,7 @@ def _logins(router: RouterProcess, watch: Watch) -> None:
 
     with Admin(router.url) as admin:
         for number in range(20):
-            admin.create(f"/users/user{number}", password="right")
+            admin.create(f"/users/user{number}", password="right", tags=["administrator"])
         admin.create("/permissions/user0", configure=".*", write=".*", read=".*")
     storm = watch("a storm of 600 logins, half of them wrong", b"\0user0\0right")
     with storm, ThreadPoolExecutor(200) as pool:

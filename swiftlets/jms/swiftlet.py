@@ -21,6 +21,7 @@ from parleymq.swiftlets.selectors.compiler import SelectorCompiler
 from parleymq.swiftlets.settings import setting
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 from parleymq.swiftlets.topics.swiftlet import TopicsSwiftlet
+from parleymq.swiftlets.turn import Call
 
 from .broker import RouterBroker
 from .client import Services
@@ -67,6 +68,8 @@ class JmsSwiftlet(Swiftlet[JmsSettings]):
         self._stays = Stays(kernel.turn, self._storage.store, window_ms)
         claim = self._stays.claim if window_ms else None
         self._net.serve(FAMILY, lambda wire, stack: ServerEnd(wire, stack, broker, claim))
+        self._changed_users: set[str] = set()
+        self._review = Call(self._review_rights)
         self._auth.users.listeners.append(self._user_changed)
         self._storage.pressure_listeners.append(self._block)
         if self._storage.space.reason:
@@ -93,11 +96,16 @@ class JmsSwiftlet(Swiftlet[JmsSettings]):
                 connection.guard(functools.partial(connection.endpoint.blocked, reason))
 
     def _user_changed(self, name: str) -> None:
+        self._changed_users.add(name)
+        self.kernel.turn.schedule(self._review)
+
+    def _review_rights(self) -> None:
         """Links were checked when they opened, so a client that may have lost a right ends."""
-        user = self._auth.users.real.get(name)
+        names, self._changed_users = self._changed_users, set()
         for client in list(self.services.queues.clients):
-            rights = client.visitor.rights
-            if client.user == name and isinstance(rights, UserRights):
+            name, rights = client.user, client.visitor.rights
+            if name in names and isinstance(rights, UserRights):
+                user = self._auth.users.real.get(name)
                 permission = None if user is None else user.permission(client.vhost)
                 if user is not None and permission in (rights.permission, EVERYTHING):
                     rights.user, rights.permission = user, permission or EVERYTHING
