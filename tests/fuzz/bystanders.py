@@ -3,7 +3,7 @@
 import contextlib
 import functools
 
-from tests.fuzz import seeds, speakers
+from tests.fuzz import seeds, seeds_10, speakers
 from tests.fuzz.rig import REGISTRY
 from tests.fuzz.speakers import frame_091
 
@@ -26,7 +26,9 @@ async def bystanders(rig):
         line.close()
     for queue in ("q", "dead"):
         readers = [
-            functools.partial(speakers.speak_10, rig, seeds.attach(0, True, queue), seeds.credit(0))
+            functools.partial(
+                speakers.speak_10, rig, seeds_10.attach(0, True, queue), seeds_10.credit(0)
+            )
         ]
         for stack, fields in (
             (CLIENT_STACKS[1], {}),

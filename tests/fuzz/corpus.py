@@ -38,9 +38,8 @@ class Corpus:
         import atheris
 
         self._enter(scratch)
-        if not any(self._inputs.iterdir()):
-            for number, seed in enumerate(self._target.seeds()):
-                (self._inputs / f"seed-{number}").write_bytes(seed)
+        for number, seed in enumerate(self._target.seeds()):
+            (self._inputs / f"seed-{number}").write_bytes(seed)
         # The first run imports much, and the fuzzer counts only what is loaded when it starts.
         self._try(min(self._inputs.iterdir()).read_bytes(), seconds=600)
         options = [f"-max_total_time={seconds}", f"-max_len={_MOST_INPUT_BYTES}", "-len_control=0"]

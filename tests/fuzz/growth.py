@@ -13,7 +13,7 @@ from parleymq.negotiation import Answer, offer
 from parleymq.stacks.model.amqp10_values import Array, Described, Pairs, Symbol
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.swiftlets.selectors.compiler import SelectorCompiler
-from tests.fuzz import seeds, speakers
+from tests.fuzz import seeds, seeds_10, speakers
 from tests.fuzz.bystanders import CLIENT_STACKS, bystanders
 from tests.fuzz.rig import in_a_router
 from tests.fuzz.speakers import frame_091, frame_10, native_frame
@@ -42,15 +42,15 @@ def _through_091(*steps):
 
 
 def _through_10(*steps):
-    frames = [frame_10(*step) for step in (seeds.attach(0, False, "q"), *steps)]
+    frames = [frame_10(*step) for step in (seeds_10.attach(0, False, "q"), *steps)]
     _routed(speakers.speak_10, b"".join(frames))
 
 
 def _sections(*sections):
     payload = speakers.payload_10(sections)
     starts = range(0, len(payload), 60_000)
-    pieces = [seeds.transfer(0, 0, payload[at : at + 60_000], more=True) for at in starts]
-    _through_10(*pieces, seeds.transfer(0, 0, b""))
+    pieces = [seeds_10.transfer(0, 0, payload[at : at + 60_000], more=True) for at in starts]
+    _through_10(*pieces, seeds_10.transfer(0, 0, b""))
 
 
 def _native(properties, body=b"", count=1):
@@ -115,8 +115,8 @@ SHAPES = {
     "1.0 described array": lambda n: _sections(
         [0x77, [Described(Symbol("d" * n), 1), Array(Symbol, _names(n))]]
     ),
-    "1.0 empty transfers": lambda n: _through_10(*[seeds.transfer(0, 0, b"", more=True)] * n),
-    "1.0 links": lambda n: _through_10(*(seeds.attach(h, True, "q") for h in range(1, n // 8))),
+    "1.0 empty transfers": lambda n: _through_10(*[seeds_10.transfer(0, 0, b"", more=True)] * n),
+    "1.0 links": lambda n: _through_10(*(seeds_10.attach(h, True, "q") for h in range(1, n // 8))),
     "native properties": lambda n: _native({"properties": dict.fromkeys(_names(n), 1)}),
     "native long names": lambda n: _native({"properties": {"n" * 255 + k: 1 for k in _names(n)}}),
     "native long number": lambda n: _native({"kind": 2, "message_id": 7 << 99 * n}, 7 << 99 * n),

@@ -12,7 +12,8 @@ from parleymq.stacks.kit.scram import MECHANISM, ScramCaller
 from parleymq.stacks.model.field_tables import pack_entries
 from parleymq.stacks.model.values import pack_value
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
-from tests.fuzz import hearers, seeds, speakers
+from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
+from tests.fuzz import hearers, seeds, seeds_10, speakers
 from tests.fuzz.bystanders import CLIENT_STACKS, bystanders
 from tests.fuzz.edits import Script, chosen
 from tests.fuzz.oddities import ODDITIES_10
@@ -23,13 +24,19 @@ from tests.support import amqp091, amqp10
 from tests.support.proxy import UP
 
 
-async def _say(line, parts, data):
-    """A frame a read, all in one, or in odd pieces, as the first byte has it."""
+async def _say(rig, line, parts, data):
+    """A frame a read, all in one, in odd pieces, or to a full disk, as the first byte has it."""
     way = data[0] >> 6 if data else 0
     whole = b"".join(parts := list(parts))
     size = max(61, len(whole) // 100)
     pieces = [whole[at : at + size] for at in range(0, len(whole), size)]
-    await line.say(*(parts, parts, [whole], pieces)[way])
+    if way < 3:
+        await line.say(*(parts, [whole], pieces)[way])
+        return
+    for reason, some in (("", parts[:3]), ("the disk is full", parts[3:]), ("", [])):
+        for listener in rig.kernel.get(StoreSwiftlet).pressure_listeners:
+            rig.kernel.turn.call(listener, reason)
+        await line.say(*some, b"")
 
 
 @scripted()
@@ -68,24 +75,29 @@ async def smqp(rig, data):
         for script in (steps, again):
             line = Line(rig)
             await line.greet(stack)
-            await _say(line, script.encoded(functools.partial(native_frame, stack)), data)
+            await _say(rig, line, script.encoded(functools.partial(native_frame, stack)), data)
             line.close()
 
 
-@scripted()
+@scripted(2)
 @in_a_router
 async def amqp_091(rig, data):
+    steps = chosen([seeds.AMQP_091, seeds.AMQP_091_EXTRAS], data)
     async with bystanders(rig):
-        script = Script(speakers.OPENING_091 + seeds.AMQP_091, data, speakers.SPARES_091)
-        await _say(Line(rig), [amqp091.HEADER, *script.encoded(frame_091)], data)
+        script = Script(speakers.OPENING_091 + steps, data, speakers.SPARES_091)
+        await _say(rig, Line(rig), [amqp091.HEADER, *script.encoded(frame_091)], data)
 
 
-@scripted()
+@scripted(len(seeds_10.SCENES))
 @in_a_router
 async def amqp_10(rig, data):
+    opening, begin = speakers.OPENING_10
+    product = chosen(["p", "QpidJMS", "RabbitMQ"], data)
+    steps = [["open", opening[1] | {"properties": {"product": product}}], begin]
+    steps += chosen(seeds_10.SCENES, data)
     async with bystanders(rig):
-        script = Script(speakers.OPENING_10 + seeds.AMQP_10, data, speakers.SPARES_10, ODDITIES_10)
-        await _say(Line(rig), [amqp10.AMQP, *script.encoded(frame_10)], data)
+        script = Script(steps, data, speakers.SPARES_10, ODDITIES_10)
+        await _say(rig, Line(rig), [amqp10.AMQP, *script.encoded(frame_10)], data)
 
 
 @scripted(3)
@@ -98,8 +110,8 @@ async def messages(rig, data):
         [
             (["basic.publish", {"key": "q"}, *seeds.message_091()], speakers.speak_091, frame_091),
             (
-                seeds.transfer(0, 0, seeds.message_10()),
-                lambda rig: speakers.speak_10(rig, seeds.attach(0, False, "q")),
+                seeds_10.transfer(0, 0, seeds.message_10()),
+                lambda rig: speakers.speak_10(rig, seeds_10.attach(0, False, "q")),
                 frame_10,
             ),
             (

@@ -2,10 +2,9 @@
 
 import decimal
 
-from parleymq.stacks.amqp10.performatives import make, to_value
 from parleymq.stacks.model import amqp10_values as values
-from parleymq.stacks.model.amqp10_values import Described, Symbol, UInt
-from tests.fuzz.speakers import CONNECT, WINDOWS, payload_10, properties_091
+from parleymq.stacks.model.amqp10_values import Symbol, UInt
+from tests.fuzz.speakers import CONNECT, payload_10, properties_091
 
 SELECTOR = "n > 1 OR region LIKE 'e%' OR JMSPriority >= 0 OR JMSTimestamp * n > JMSMessageID"
 
@@ -88,14 +87,14 @@ NATIVE_AGAIN = [
     ["close", {}],
 ]
 
-_LIMITS = {"x-max-length": 9, "x-message-ttl": 500, "x-max-priority": 3, "x-expires": 90_000}
-_LIMITS |= {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "q"}
-_LIMITS |= {"x-overflow": "drop-head", "x-max-length-bytes": 9999, "x-delivery-limit": 2}
+LIMITS = {"x-max-length": 9, "x-message-ttl": 500, "x-max-priority": 3, "x-expires": 90_000}
+LIMITS |= {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "q"}
+LIMITS |= {"x-overflow": "drop-head", "x-max-length-bytes": 9999, "x-delivery-limit": 2}
 _BINDING = {"queue": "a", "exchange": "e", "key": "k", "arguments": {"x-match": "any", "n": 2}}
 _EXCHANGE = {"exchange": "e", "type": "headers", "durable": True}
 AMQP_091 = [
     ["exchange.declare", _EXCHANGE | {"arguments": {"alternate-exchange": "x"}}],
-    ["queue.declare", {"queue": "a", "durable": True, "exclusive": False, "arguments": _LIMITS}],
+    ["queue.declare", {"queue": "a", "durable": True, "exclusive": False, "arguments": LIMITS}],
     ["queue.bind", _BINDING],
     ["exchange.bind", {"source": "amq.topic", "destination": "e", "key": "#", "arguments": {}}],
     ["confirm.select", {}],
@@ -119,76 +118,31 @@ AMQP_091 = [
     ["exchange.delete", {"exchange": "none"}],
     ["channel.close", {"channel": 2, "code": 200}],
 ]
-
-
-def attach(handle, receives, address, **terminus):
-    side = "source" if receives else "target"
-    fields = {"name": f"l{handle}", "handle": handle, "role": receives, "initial_delivery_count": 0}
-    return ["attach", fields | {side: make(side, address=address, **terminus)}]
-
-
-def credit(handle):
-    fields = {"handle": handle, "delivery_count": 0, "link_credit": 99, "drain": False}
-    return ["flow", WINDOWS | {"next_incoming_id": 0} | fields]
-
-
-def transfer(handle, number, sections, **fields):
-    given = {"handle": handle, "delivery_id": number, "delivery_tag": b"%d" % number}
-    return ["transfer", given | {"settled": False, "more": False} | fields, sections]
-
-
-def _settle(number, state):
-    given = {"role": True, "first": number, "last": number, "settled": True, "state": state}
-    return ["disposition", given]
-
-
-def _request(number, method, path, body):
-    return transfer(4, number, [[0x73, [7, None, path, method, "$me"]], [0x77, body]], settled=True)
-
-
-_TRANSACTION = (1).to_bytes(8)
-_SECOND = {"snd_settle_mode": 0, "rcv_settle_mode": 1}
-_FILTER = {"jms-selector": Described(Symbol("apache.org:selector-filter:string"), SELECTOR)}
-AMQP_10 = [
-    attach(0, False, "q"),
-    *(transfer(0, number, message_10()) for number in range(3)),
-    attach(1, True, "q", filter=_FILTER, default_outcome=make("released")),
-    credit(1),
-    _settle(0, make("modified", delivery_failed=True, message_annotations={"x-opt-a": 1})),
-    _settle(1, make("rejected", error=make("error", condition="a:b", description="d"))),
-    _settle(2, make("accepted")),
-    ["attach", attach(2, False, None)[1] | {"target": make("coordinator")}],
-    transfer(2, 3, [[0x77, to_value(make("declare"))]]),
-    transfer(0, 9, message_10(), state=make("transactional-state", txn_id=_TRANSACTION)),
-    transfer(2, 10, [[0x77, to_value(make("discharge", txn_id=_TRANSACTION, fail=False))]]),
-    attach(3, True, "/management"),
-    credit(3),
-    attach(4, False, "/management"),
-    _request(4, "PUT", "/queues/a", {"durable": True, "arguments": dict(_LIMITS)}),
-    _request(5, "PUT", "/exchanges/e", {"type": "headers", "durable": True, "arguments": {}}),
-    _request(
-        6,
-        "POST",
-        "/bindings",
-        {"source": "e", "destination_queue": "a", "binding_key": "k", "arguments": {"n": 2}},
-    ),
-    attach(5, True, "a.#", durable=2, expiry_policy="never", capabilities=["topic"]),
-    attach(6, True, None, dynamic=True),
-    ["attach", attach(7, False, "q", durable=2)[1] | {"unsettled": {}} | _SECOND],
-    transfer(7, 7, message_10()),
-    attach(8, False, None),
-    transfer(8, 8, message_10(), resume=False, aborted=False),
-    transfer(8, 11, payload_10(message_10())[:30], more=True),
-    transfer(8, 11, payload_10(message_10())[30:]),
-    ["detach", {"handle": 5, "closed": False}],
-    ["detach", {"handle": 7, "closed": False}],
-    ["attach", attach(7, False, "q", durable=2)[1] | {"unsettled": {b"7": None}} | _SECOND],
-    transfer(7, 12, message_10(), resume=True, delivery_tag=b"7"),
-    ["attach", attach(9, True, "q", durable=2)[1] | {"unsettled": {}} | _SECOND],
-    credit(9),
-    ["disposition", {"role": True, "first": 0, "last": 9, "state": make("accepted")}],
-    ["end", {}],
-    ["close", {}],
+_REPLIES = "amq.rabbitmq.reply-to"
+_DELAYED = {"exchange": "d", "type": "x-delayed-message", "arguments": {"x-delayed-type": "topic"}}
+_QUORUM = {"x-queue-type": "quorum", "x-single-active-consumer": True, "x-consumer-timeout": 500}
+AMQP_091_EXTRAS = [
+    ["basic.consume", {"queue": _REPLIES, "no_ack": True}],
+    ["basic.publish", {"key": "q"}, {"reply_to": _REPLIES, "user_id": "guest"}, b"ask"],
+    ["exchange.declare", _DELAYED],
+    ["exchange.declare", {"exchange": "h", "type": "x-consistent-hash"}],
+    ["queue.declare", {"queue": "s", "durable": True, "arguments": _QUORUM}],
+    ["queue.declare", {"queue": "s", "passive": True}],
+    ["queue.declare", {"queue": "", "exclusive": True, "auto_delete": True}],
+    ["queue.bind", {"queue": "", "exchange": "h", "key": "2"}],
+    ["queue.bind", {"queue": "s", "exchange": "d", "key": "*.#"}],
+    ["basic.consume", {"queue": "s", "consumer_tag": "t", "exclusive": False}],
+    ["basic.publish", {"exchange": "d", "key": "k"}, {"headers": {"x-delay": 100}}, b"late"],
+    ["basic.publish", {"exchange": "h", "key": "k"}, {"headers": {"BCC": ["s"]}}, b""],
+    ["basic.publish", {"key": "s"}, *message_091()],
+    ["channel.flow", {"active": True}],
+    ["tx.select", {}],
+    ["basic.reject", {"tag": 1, "requeue": True}],
+    ["tx.rollback", {}],
+    ["basic.ack", {"tag": 1}],
+    ["tx.commit", {}],
+    ["queue.delete", {"queue": "s"}],
+    ["connection.close", {"code": 200}],
 ]
 
 
@@ -201,10 +155,16 @@ def run(path, command, **given):
     return _ask("run", path, command=command, values=given)
 
 
+_KEY = "A" * 43 + "="
+_HASHED = [
+    {"name": "r", "password_hash": "A" * 48, "hashing_algorithm": "rabbit_password_hashing_sha256"},
+    {"name": "v", "password_hash": f"SCRAM-SHA-256$4096:{'A' * 16}${_KEY}:{_KEY}"}
+    | {"hashing_algorithm": "SCRAM-SHA-256"},
+]
 _FAR = {"dest-uri": "amqp://u:p@127.0.0.1:1/v", "dest-queue": "far"}
 DOCUMENT = {
     "vhosts": [{"name": "w"}],
-    "users": [{"name": "i", "password": "secret", "tags": ["administrator"]}],
+    "users": [{"name": "i", "password": "secret", "tags": ["administrator"]}, *_HASHED],
     "permissions": [{"user": "i", "vhost": "w", "configure": "", "write": ".*", "read": ".*"}],
     "queues": [{"name": "i", "vhost": "w", "durable": True, "arguments": {"x-max-length": 1}}],
     "exchanges": [{"name": "i", "vhost": "w", "type": "topic", "durable": True, "arguments": {}}],

@@ -16,7 +16,8 @@ class Target:
 
 def scripted(variants=1):
     """The input's first byte chooses a variant."""
-    return lambda run: Target(run, lambda: [bytes([first]) for first in range(variants)], True)
+    firsts = [*range(variants), *range(256 - variants, 256)]
+    return lambda run: Target(run, lambda: [bytes([first]) for first in firsts], True)
 
 
 def raw(seeds):

@@ -31,6 +31,7 @@ _OPERATORS = ["+", "-", "*", "/", "=", "<>", "<", ">=", "AND", "OR", "LIKE", "ES
 _OPERATORS += ["IN (", ",", "IS", "IS NOT", "NOT LIKE", ") AND (", ""]
 _SELECTORS = [
     seeds.SELECTOR,
+    "s LIKE '%a_c%' OR s LIKE 'a%b%c' OR s LIKE 'abc'",
     "s NOT LIKE '%a_c%\\_' ESCAPE '\\' AND \"x-a\" IS NOT NULL AND s IN ('a', 'b''c')",
     "NOT (price / -0x1F BETWEEN 1_0L AND .5e+3f) OR JMSXGroupID <> 'g' OR JMSRedelivered = TRUE",
 ]

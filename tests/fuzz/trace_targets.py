@@ -8,7 +8,7 @@ import dpkt
 from parleymq.cli.trace.capture import NotACapture
 from parleymq.negotiation import Answer, offer
 from parleymq.stacks.kit.table import TableStack
-from tests.fuzz import hearers, seeds, speakers
+from tests.fuzz import hearers, seeds, seeds_10, speakers
 from tests.fuzz.client_targets import told_to_shovel
 from tests.fuzz.edits import Script, chosen
 from tests.fuzz.oddities import ODDITIES_10
@@ -57,7 +57,8 @@ def _amqp_091():
 
 def _amqp_10():
     login = ["sasl-init", {"mechanism": "PLAIN", "initial_response": b"\0a\0b"}]
-    up = [login, ["header", {"bytes": amqp10.AMQP}], *speakers.OPENING_10, *seeds.AMQP_10]
+    up = [login, ["header", {"bytes": amqp10.AMQP}], *speakers.OPENING_10]
+    up += [step for scene in seeds_10.SCENES[::-1] for step in scene]
     vocabulary = [speakers.SPARES_10, ODDITIES_10]
     return [(UP, amqp10.SASL)], up, told_to_shovel("amqp10"), speakers.frame_10, vocabulary
 
