@@ -7,14 +7,17 @@ What is still alive in the oldest one is first copied to the end of the log, a s
 
 from __future__ import annotations
 
+import functools
 import logging
-from typing import Final
+from typing import Any, Final
 
+from parleymq.stacks.model.message import Message
 from parleymq.swiftlets.turn import Turn
 
 from . import layout
 from .blocks import BlockReader, BlockWriter
 from .catalog import Extent, Segment
+from .disk import Disk
 from .errors import Damage
 from .layout import IndexReader
 from .segments import WINDOW_BYTES, CommitReader, read_extent
@@ -29,6 +32,9 @@ _SLICE_BYTES: Final = 1024 * 1024
 _SLICE_VALUES: Final = 1024
 _BYTES_AN_ENTRY: Final = _SLICE_BYTES // _SLICE_ENTRIES
 
+Run = tuple[int, int, int, int]
+"""The kind of its entry, its shelf, its first id and its end."""
+
 
 class Cleaner:
     def __init__(self, store: Store, space: SpaceGuard, turn: Turn) -> None:
@@ -39,7 +45,7 @@ class Cleaner:
         self._damaged: Segment | None = None
         self._commits: CommitReader | None = None
         self._entry = IndexReader(b"")
-        self._runs: dict[Extent, list[tuple[int, int, int, int]]] = {}
+        self._runs: dict[Extent, list[Run]] = {}
 
     def check(self) -> None:
         """Cheap enough for every turn. A busy log needs its used-up segments back as spares."""
@@ -81,18 +87,38 @@ class Cleaner:
             if self._commits is not None:
                 self._gather(self._commits)
                 self._turn.call_later(0, self._step)
-            elif self._runs:
-                self._copy_slice()
-                store.after_sync(self._step)
-            else:
+            elif not self._runs:
                 self._working = False
                 if not store.log.segments[0].live_bytes:
                     self._retire()
+            elif self._next_is_large():
+                extent, runs = self._runs.popitem()
+                job = functools.partial(_read, store.disk, extent, self._live(runs))
+                self._turn.offload("cleaner", job, functools.partial(self._was_read, extent, runs))
+            else:
+                self._copy_slice()
+                store.after_sync(self._step)
         except (Damage, OSError) as error:
-            log.error("%s; no space comes back until its messages are purged", error)
-            self._damaged = store.log.segments[0]
-            self._commits, self._runs, self._working = None, {}, False
-            self._entry = IndexReader(b"")
+            self._give_up(error)
+
+    def _was_read(
+        self, extent: Extent, runs: list[Run], messages: Any, error: Exception | None
+    ) -> None:
+        if error is None:
+            self._copy(extent, self._live(runs), messages)
+            self._store.after_sync(self._step)
+        else:
+            self._give_up(error)
+
+    def _give_up(self, error: Exception) -> None:
+        log.error("%s; no space comes back until its messages are purged", error)
+        self._damaged = self._store.log.segments[0]
+        self._commits, self._runs, self._working = None, {}, False
+        self._entry = IndexReader(b"")
+
+    def _next_is_large(self) -> bool:
+        extent = next(reversed(self._runs))
+        return extent.stop - extent.start >= min(_SLICE_BYTES, self._store.segment_bytes)
 
     def _gather(self, commits: CommitReader) -> None:
         """Find which shelves were given the messages of each live extent."""
@@ -118,25 +144,26 @@ class Cleaner:
 
     def _copy_slice(self) -> None:
         effort = 0
-        while self._runs and effort < _SLICE_BYTES:
+        while self._runs and effort < _SLICE_BYTES and not self._next_is_large():
             extent, runs = self._runs.popitem()
             effort += extent.stop - extent.start + _BYTES_AN_ENTRY * (len(runs) + extent.count // 4)
-            self._copy(extent, runs)
+            live = self._live(runs)
+            self._copy(extent, live, _read(self._store.disk, extent, live))
 
-    def _copy(self, extent: Extent, runs: list[tuple[int, int, int, int]]) -> None:
-        store = self._store
-        live = [
+    def _live(self, runs: list[Run]) -> list[Run]:
+        shelves = self._store.shelves
+        return [
             (kind, number, live_first, live_end)
             for kind, number, first, end in _joined(runs)
-            if number in store.shelves
-            for live_first, live_end in store.shelves[number].ids().runs(first, end)
+            if number in shelves
+            for live_first, live_end in shelves[number].ids().runs(first, end)
         ]
+
+    def _copy(self, extent: Extent, live: list[Run], messages: list[Message]) -> None:
         if not live:
             return
-        reader = BlockReader(sorted([(run[2], run[3]) for run in live]), extent.count)
-        read_extent(store.disk, extent, reader)
-        writer = BlockWriter()
-        for message in reader.messages:
+        store, writer = self._store, BlockWriter()
+        for message in messages:
             writer.add(message)
         block = writer.close()
         block.first, block.end, block.moved_runs = extent.first, extent.end, len(live)
@@ -166,9 +193,16 @@ class Cleaner:
         self.consider(False)
 
 
-def _joined(runs: list[tuple[int, int, int, int]]) -> list[tuple[int, int, int, int]]:
+def _read(disk: Disk, extent: Extent, live: list[Run]) -> list[Message]:
+    reader = BlockReader(sorted([(run[2], run[3]) for run in live]), extent.count)
+    if live:
+        read_extent(disk, extent, reader)
+    return reader.messages
+
+
+def _joined(runs: list[Run]) -> list[Run]:
     """Messages that came one by one have an entry each, and need only one together."""
-    joined: list[tuple[int, int, int, int]] = []
+    joined: list[Run] = []
     for kind, shelf, first, end in sorted(runs):
         if joined and joined[-1][0] == kind and joined[-1][1] == shelf and joined[-1][3] == first:
             first = joined.pop()[2]

@@ -53,6 +53,18 @@ class Commit:
         if references:
             self._references.append((first, end, references))
 
+    def absorb(self, later: Commit) -> None:
+        """This one was packed, but could not be written."""
+        self.urgent = later.urgent
+        self.waiters += later.waiters
+        self.values.update(later.values)
+        self.cut += later.cut
+        self._writer = later._writer
+        self._blocks += later._blocks
+        self._blocks_bytes += later._blocks_bytes
+        self._runs.write(later._runs.getvalue())
+        self._references += later._references
+
     def block_with(self, id: int) -> Block | None:
         """A message that is not yet in the log is read back from here."""
         self._close_block()

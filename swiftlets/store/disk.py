@@ -32,7 +32,7 @@ class Disk:
         if self._lock >= 0:
             return
         if self.folder.is_file():
-            raise StoreError(f"{self.folder} is a file, and the store needs a folder")
+            raise StoreError(f"cannot use the data folder {self.folder}: it is a file")
         if not self.folder.is_dir():
             made = [self.folder, *(above for above in self.folder.parents if not above.exists())]
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)

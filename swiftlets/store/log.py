@@ -75,6 +75,7 @@ class Log:
         self._turn = turn
         self._idle = idle
         self._failed = failed
+        self._segment_bytes = segment_bytes
         self.spares = Spares(disk, turn, functools.partial(self._break, "remove"))
         self.segments = contents.segments or [create_segment(disk, 1, 0, contents.format, "")]
         self.active = self.segments[-1]
@@ -94,7 +95,7 @@ class Log:
         self.mirror: Mirror | None = None
         self.busy = False
         self.sealing = False
-        """Nothing can be appended while it is set."""
+        self.writing = False
         self.broken = False
 
     def end(self) -> int:
@@ -104,24 +105,33 @@ class Log:
         return self._file_bytes - self.active.size
 
     def is_synced(self) -> bool:
-        return self._synced == self.active.size and not self.busy and not self.broken
+        return self._synced == self.active.size and not self.busy and self.takes_commits()
+
+    def takes_commits(self) -> bool:
+        return not self.sealing and not self.writing and not self.broken
 
     def append(self, header: CommitHeader, parts: list[bytes | memoryview]) -> bool:
         """False if it could not be written. The log is then as it was before."""
-        active = self.active
         header.synced = self._synced
-        parts, size = [header.pack(active.salt), *parts], header.size()
-        joined = b"".join(parts) if size < _JOIN_BELOW_BYTES or self.mirror is not None else b""
         try:
-            if not self._write_padded(joined) and not self._write(joined, parts, size):
-                return False
+            joined = self._write_commit(header, parts)
         except OSError as problem:
             self._break("write", problem)
             return False
-        active.size += size
-        if self.mirror is not None:
-            self.mirror.appended(self.end() - size, joined)
-        return True
+        return self._count_in(header, joined)
+
+    def is_slow_to_write(self, size: int) -> bool:
+        """New pages cost several times as much as those of a spare."""
+        return size >= self._segment_bytes // (4 if size <= self.unused_bytes() else 32)
+
+    def append_on_worker(
+        self, header: CommitHeader, parts: list[bytes | memoryview], done: Callable[[bool], None]
+    ) -> None:
+        """`done` gets what `append` returns."""
+        header.synced = self._synced
+        self.writing = True
+        job = functools.partial(self._write_commit, header, parts)
+        self._turn.offload("write", job, functools.partial(self._written, header, done))
 
     def sync(self) -> None:
         if self.busy or self.broken:
@@ -142,7 +152,7 @@ class Log:
 
     def seal(self) -> None:
         """Sync the active segment and begin another."""
-        if self.busy or self.broken:
+        if self.busy or not self.takes_commits():
             return
         self._begin_job()
         self.sealing = True
@@ -163,6 +173,33 @@ class Log:
                 self.spares.remove_all_now()
         finally:
             self._disk.close(self._file)
+
+    def _write_commit(self, header: CommitHeader, parts: list[bytes | memoryview]) -> bytes | None:
+        """None if the disk is full. Otherwise its bytes, if they had to be joined."""
+        parts, size = [header.pack(self.active.salt), *parts], header.size()
+        joined = b"".join(parts) if size < _JOIN_BELOW_BYTES or self.mirror is not None else b""
+        return joined if self._write_padded(joined) or self._write(joined, parts, size) else None
+
+    def _written(
+        self,
+        header: CommitHeader,
+        done: Callable[[bool], None],
+        joined: bytes | None,
+        error: Exception | None,
+    ) -> None:
+        self.writing = False
+        if error is not None:
+            self._break("write", error)
+        done(not self.broken and self._count_in(header, joined))
+
+    def _count_in(self, header: CommitHeader, joined: bytes | None) -> bool:
+        if joined is None:
+            return False
+        position = self.end()
+        self.active.size += header.size()
+        if self.mirror is not None:
+            self.mirror.appended(position, joined)
+        return True
 
     def _write_padded(self, commit: bytes) -> bool:
         """Small commits then go where the file already is, so their syncs need no metadata."""

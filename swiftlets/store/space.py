@@ -34,7 +34,7 @@ class SpaceGuard:
             self.short = True
             self._ballast_bytes = 0
             store.disk.drop_ballast()
-        elif store.written_bytes + store.commit.size() >= self._measure_at_bytes or (
+        elif store.written_bytes + store.unwritten_bytes() >= self._measure_at_bytes or (
             not self.short and self._lacks_ballast()
         ):
             self._measure()
@@ -47,7 +47,7 @@ class SpaceGuard:
     def _measure(self) -> None:
         store = self._store
         self.free_bytes = store.disk.space()[0]
-        room = self.free_bytes - self._reserve_bytes - store.commit.size()
+        room = self.free_bytes - self._reserve_bytes - store.unwritten_bytes()
         # Once short, wait for a margin, so that publishers are not let go for one write at a time.
         self.short = store.stuck or room < (self._reserve_bytes // 8 if self.short else 0)
         self._measure_at_bytes = store.written_bytes + max(
@@ -67,7 +67,7 @@ class SpaceGuard:
                     log.warning("%s can hold no ballast: %s", store.disk.folder, error)
 
     def _commit_bytes(self) -> int:
-        return max(self._store.largest_commit_bytes, self._store.commit.size())
+        return max(self._store.largest_commit_bytes, self._store.unwritten_bytes())
 
     def _ballast_for(self, commit_bytes: int) -> int:
         """Acknowledgements cannot pass a commit that waits for room, so there is room for both."""

@@ -6,6 +6,7 @@ Changes gather in memory and are written as one commit at the end of a turn, nev
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, Final
 
@@ -127,6 +128,8 @@ class Store(Task):
         self._syncing_from = self._syncing_to = contents.next_id
         """The ids of the messages that the latest sync was begun for."""
         self._values = contents.values
+        self._on_worker: Commit | None = None
+        """A large commit while it is being written. The next one gathers meanwhile."""
         self._noted: list[Shelf] = []
         self._unproven = bool(contents.segments)
         self.log = Log(disk, turn, contents, segment_bytes, self._schedule, failed)
@@ -180,7 +183,8 @@ class Store(Task):
                 path = self.disk.path(extent.segment.name)
                 raise Damage(path, extent.start, str(error.strerror)) from error
         else:
-            block = self.commit.block_with(first)
+            block = None if self._on_worker is None else self._on_worker.block_with(first)
+            block = block or self.commit.block_with(first)
             if block is None:
                 raise StoreError(f"{self.disk.folder} lacks message {first}")
             reader = BlockReader(ids.runs(first, block.end, limit), limit)
@@ -220,8 +224,8 @@ class Store(Task):
 
     def sync_now(self) -> None:
         """Holds the event loop, and so is only for the start."""
-        if not self.log.sealing and not self.log.broken:
-            self._write()
+        if self.log.takes_commits():
+            self._write(False)
             self.log.sync_now()
 
     def tick(self) -> None:
@@ -229,30 +233,37 @@ class Store(Task):
         if not self.log.is_synced():
             self.log.sync()
         elif self._unproven and not self.commit.changed:
-            self._write()
+            self._write(False)
         if self.stuck:
             self._schedule()
 
+    def unwritten_bytes(self) -> int:
+        return self.commit.size() + (0 if self._on_worker is None else self._on_worker.size())
+
     def run(self) -> None:
         log, commit = self.log, self.commit
-        due = not log.busy or commit.urgent or self._is_worth_writing_early()
-        if due and not log.sealing and not log.broken:
+        if log.takes_commits() and (
+            not log.busy or commit.urgent or self._is_worth_writing_early()
+        ):
             if commit.changed:
-                self._write()
+                self._write(not commit.urgent and not self.stuck)
             else:
                 self._hand_over(commit)
-            # Urgent commits are written during a sync, and leave only their waiters for its end.
-            in_use = commit.changed or bool(log.waiters)
-            if log.waiters and not log.busy:
-                self._syncing_from, self._syncing_to = self._syncing_to, self._next_id
-            outgrown = log.active.size >= self.segment_bytes or log.active.format != log.format
-            if in_use and outgrown and not self.stuck:
-                log.seal()
-            elif log.waiters:
-                log.sync()
-        self.turn.holds_output = self.commit.urgent and log.sealing
+            self._sync_or_seal(commit.changed)
+        self.turn.holds_output = self.commit.urgent and (log.sealing or log.writing)
         if self.watcher is not None:
             self.watcher()
+
+    def _sync_or_seal(self, wrote: bool) -> None:
+        log = self.log
+        if log.waiters and not log.busy:
+            self._syncing_from, self._syncing_to = self._syncing_to, self._next_id
+        outgrown = log.active.size >= self.segment_bytes or log.active.format != log.format
+        # Urgent commits are written during a sync, and leave only their waiters for its end.
+        if (wrote or log.waiters) and outgrown and not self.stuck:
+            log.seal()
+        elif log.waiters:
+            log.sync()
 
     def _is_worth_writing_early(self) -> bool:
         """That keeps the disk busy. But where consumers outrun it, waiting saves the write."""
@@ -274,21 +285,41 @@ class Store(Task):
         self.log.waiters += commit.waiters
         commit.waiters = []
 
-    def _write(self) -> None:
+    def _write(self, may_offload: bool) -> None:
         self._enter_noted()
         commit = self.commit
         header, parts = commit.pack()
         header.next_id = self._next_id
         header.oldest = self.oldest
-        self.stuck = not self.log.append(header, parts)
-        self.largest_commit_bytes = max(self.largest_commit_bytes, header.size())
-        if self.stuck:
+        size = header.size()
+        self.largest_commit_bytes = max(self.largest_commit_bytes, size)
+        if may_offload and self.log.is_slow_to_write(size):
+            self._on_worker, self.commit = commit, Commit()
+            self.log.append_on_worker(header, parts, functools.partial(self._written, commit, size))
+        elif self.log.append(header, parts):
+            self.commit = Commit()
+            self._enter(commit, size)
+        else:
+            self.stuck = True
             if commit.urgent:
                 self.disk.stop_vouching()
-            return
+
+    def _written(self, commit: Commit, size: int, fitted: bool) -> None:
+        self._on_worker = None
+        self._schedule()
+        if fitted:
+            self._enter(commit, size)
+            # What must precede this turn's output could not be written during a sealing.
+            if not self.commit.urgent:
+                self._sync_or_seal(True)
+        else:
+            commit.absorb(self.commit)
+            self.commit, self.stuck = commit, True
+
+    def _enter(self, commit: Commit, size: int) -> None:
+        self.stuck = False
         self._hand_over(commit)
-        self.commit = Commit()
-        self.written_bytes += header.size()
+        self.written_bytes += size
         self._unproven = commit.changed
         commit.enter(self.catalog, self.log.active)
         for ids in commit.cut:

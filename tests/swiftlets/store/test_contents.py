@@ -35,6 +35,7 @@ def test_neighbours_that_differ_in_one_field_stay_different():
     with rig.one_turn():
         for name, value in ENVELOPE.items():
             sent += [stored(rig), stored(rig, **{name: value}), stored(rig, **{name: value})]
+    rig.settle()
     rig.start()
     assert list(map(described, rig.messages(1))) == list(map(described, sent))
 

@@ -45,7 +45,17 @@ def test_a_backlog_is_written_while_the_disk_is_busy():
     begin_a_sync(rig)
     with rig.one_turn():
         rig.add(bytes(MIB), 1)
-    assert rig.disk.written > MIB
+    assert rig.store.log.writing
+
+
+def test_a_large_commit_is_read_from_memory_while_a_worker_writes_it():
+    rig = roomy_rig()
+    with rig.one_turn():
+        rig.add(bytes(MIB), 1)
+    with rig.one_turn():
+        rig.add(b"next", 1)
+    assert rig.disk.written < MIB
+    assert rig.bodies(1) == [bytes(MIB), b"next"]
 
 
 def test_messages_that_nobody_waits_for_block_publishers_as_soon_as_they_pile_up():
@@ -62,6 +72,7 @@ def test_a_large_body_comes_back_whole_or_not_at_all(flipped):
     rig, bodies = roomy_rig(), [b"small", b"", random.Random(0).randbytes(300_000)]
     with rig.one_turn():
         ids = [rig.add(body, 1) for body in bodies]
+    rig.settle()
     assert rig.bodies(1) == bodies
     extent = rig.store.catalog.find(ids[-1])
     rig.disk.files[extent.segment.name].content[extent.start + flipped] ^= 1

@@ -40,6 +40,8 @@ def test_an_old_block_does_not_pass_for_one_that_a_power_cut_lost():
     file, size = rig.disk.files[active.name], active.size
     with rig.one_turn():
         new = rig.add(b"n" * 20_000, 1)
+    while rig.store.log.writing:
+        rig.clock.step()
     blocks_at = rig.store.catalog.find(new).start
     assert size > SEGMENT_HEADER_BYTES
     assert file.durable[blocks_at : blocks_at + 4] == file.content[blocks_at : blocks_at + 4]

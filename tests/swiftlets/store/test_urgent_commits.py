@@ -1,14 +1,18 @@
 """An urgent commit, such as the note that a queue has begun to deliver, precedes any output."""
 
+import pytest
+
 from parleymq.swiftlets.turn import OUTPUT, Call
 from tests.support.store_rig import StoreRig
 
 
-def test_output_waits_for_an_urgent_commit_while_a_segment_is_sealed():
+@pytest.mark.parametrize("job", ["writing", "sealing"])
+def test_output_waits_for_an_urgent_commit_while_the_log_takes_none(job):
     rig, unwritten_at_output = StoreRig(), []
     with rig.one_turn():
         rig.add(bytes(rig.settings.segment_bytes), 1)
-    assert rig.store.log.sealing
+    while not getattr(rig.store.log, job):
+        assert rig.clock.step()
     with rig.one_turn():
         rig.store.put("delivered", "1", 1)
         rig.store.commit.urgent = True
