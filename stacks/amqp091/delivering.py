@@ -116,8 +116,7 @@ class Delivering:
         self._in_transaction = {}
 
     def recover(self) -> None:
-        for message, subscription in self.unsettled.take_range(0, _ALL_TAGS):
-            subscription.release(message, RETURNED)
+        self.unsettled.release_all(RETURNED, RETURNED)
         self._got.intersection_update(self._in_transaction)
         self.wake()
 
