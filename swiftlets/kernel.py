@@ -140,11 +140,15 @@ class Kernel:
             found(self, config.get(found.name, NoSettings()))
             for found in swiftlet_classes(registry)
         ]
+        self._by_kind: dict[type[Any], Any] = {}
         self._started: list[Swiftlet[Any]] = []
         configure_log(self.settings.log_level)
 
     def get(self, kind: type[W]) -> W:
-        return next(swiftlet for swiftlet in self.swiftlets if isinstance(swiftlet, kind))
+        if kind not in self._by_kind:
+            self._by_kind[kind] = next(each for each in self.swiftlets if isinstance(each, kind))
+        found: W = self._by_kind[kind]
+        return found
 
     def addresses(self) -> list[str]:
         return [
