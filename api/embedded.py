@@ -1,8 +1,11 @@
 """A router in the caller's process."""
 
 import asyncio
+import atexit
 import concurrent.futures
 import contextlib
+import os
+import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Mapping
@@ -132,13 +135,16 @@ class Router:
             arguments = (registry, settings, started, ended)
             threading.Thread(target=self._run, args=arguments, name="parleymq", daemon=True).start()
             started.result()
-            self._ended, self._cleanup = ended, cleanup.pop_all()
+            atexit.register(self.stop)
+            cleanup.callback(atexit.unregister, self.stop)
+            self._ended, self._cleanup, self._process = ended, cleanup.pop_all(), os.getpid()
         return self
 
     def stop(self) -> None:
         """Raises StartError if the router had stopped by itself, as it does when a sync fails."""
         ended, self._ended = self._ended, None
-        if ended is not None:
+        # A forked child has no router thread, and the store is still its parent's.
+        if ended is not None and self._process == os.getpid():
             with self._cleanup:
                 with contextlib.suppress(RuntimeError):
                     self._loop.call_soon_threadsafe(self.kernel.stopping.set)
@@ -170,8 +176,8 @@ class Router:
                 if setting.key in ("port", "spin_us"):
                     options[setting.flag] = 0
                 elif setting.flag == "data":
-                    folder = tempfile.TemporaryDirectory(prefix="parleymq-")
-                    options["data"] = cleanup.enter_context(folder)
+                    options["data"] = tempfile.mkdtemp(prefix="parleymq-")
+                    cleanup.callback(shutil.rmtree, options["data"], ignore_errors=True)
         return registry, config.load(sections(registry), file, options, {})
 
     def _run(

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import inspect
 import os
 import pkgutil
 import sys
@@ -41,6 +42,8 @@ class Commands(click.Group):
             return _from_plugins().get(cmd_name)
         module = importlib.import_module(f"{commands.__name__}.{cmd_name.replace('-', '_')}")
         command: click.Command = module.command
+        # Without this, the list of commands cuts a summary short instead of wrapping it.
+        command.short_help = inspect.cleandoc(command.help or "").partition("\n\n")[0]
         takes_pins = any("-D" in parameter.opts for parameter in command.params)
         return command if takes_pins else definitions_option(command)
 

@@ -1,4 +1,5 @@
 import socket
+import sys
 import threading
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from parleymq.swiftlets.routing.swiftlet import RoutingSwiftlet
 from parleymq.swiftlets.settings import ConfigError
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 from parleymq.testing.networks import ask_routing
+from tests.support.dependencies import output_of
+from tests.support.processes import environment
 from tests.support.stacks import VERSIONS
 from tests.support.waiting import eventually
 
@@ -78,3 +81,20 @@ def test_a_router_that_is_not_running_says_so():
 def test_none_is_the_default_and_one_value_needs_no_list(router):
     with parleymq.Router(name="second", data=None, connect=router.url) as second:
         eventually(lambda: ask_routing(second, RoutingSwiftlet.reachable, "router1"))
+
+
+FORKING = """
+import os, sys, parleymq
+router = parleymq.Router().start()
+if os.fork() == 0:
+    router.stop()
+    sys.exit()
+os.wait()
+print(len(os.listdir(os.environ["TMPDIR"])))
+"""
+
+
+def test_only_the_process_that_started_it_stops_it_and_removes_its_store(tmp_path):
+    variables = environment(TMPDIR=str(tmp_path))
+    assert output_of([sys.executable, "-c", FORKING], 30, env=variables) == "1\n"
+    assert not list(tmp_path.iterdir())
