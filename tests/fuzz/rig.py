@@ -102,10 +102,13 @@ class QuietWire(Wire):
     def take(self):
         return b"".join(self.out.take())
 
-    def _nothing(self, *arguments):
+    def call_later(self, delay_ms, callback):
         return self._nothing
 
-    call_later = wrote = established = pause = resume = closing = _nothing
+    def _nothing(self, *arguments):
+        return None
+
+    wrote = established = pause = resume = closing = _nothing
 
 
 class _Offline(asyncio.SelectorEventLoop):

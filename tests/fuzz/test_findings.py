@@ -3,6 +3,7 @@
 import pytest
 
 from parleymq.admin import Admin
+from parleymq.cli.json_lines import from_line
 from parleymq.client.message import Outgoing
 from parleymq.stacks.kit.mgmt.client import ClientEnd
 from parleymq.stacks.model.errors import PreconditionFailed, ProtocolError
@@ -63,3 +64,8 @@ def test_a_part_of_a_reply_that_is_no_list_is_refused():
     pending = tool.request("list", "/", "/queues", {}, 1000)
     with pytest.raises(ProtocolError, match="list"):
         tool.handle_sealed("part", {"id": pending.id, "value": pack_value(7)})
+
+
+def test_a_line_with_a_broken_extension_of_our_own_is_refused():
+    with pytest.raises(ValueError, match="not a valid value"):
+        from_line('{"body": {"$extension": [1, {"$bytes": ""}]}}')
