@@ -72,6 +72,10 @@ _HOMES = {
 _MODULES = ("admin", "aio", "naming", "negotiation")
 
 
+def __dir__() -> list[str]:
+    return [*__all__, *_MODULES]
+
+
 def __getattr__(name: str) -> "Any":
     if name in _MODULES:
         return importlib.import_module(f"{__name__}.{name}")

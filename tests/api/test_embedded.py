@@ -98,3 +98,8 @@ def test_only_the_process_that_started_it_stops_it_and_removes_its_store(tmp_pat
     variables = environment(TMPDIR=str(tmp_path))
     assert output_of([sys.executable, "-c", FORKING], 30, env=variables) == "1\n"
     assert not list(tmp_path.iterdir())
+
+
+def test_every_name_that_completion_offers_is_there():
+    assert "Outgoing" in dir(parleymq)
+    assert all(hasattr(parleymq, name) for name in dir(parleymq))

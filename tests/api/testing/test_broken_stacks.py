@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from parleymq.cli.scaffold.source import converter_source
+from parleymq.cli.scaffold.source import converter_source, table_source
 from tests.support.plugins import ROOT, client_stack, edited
 from tests.support.pytest_runs import pytest_in
 from tests.support.stacks import CLIENT_STACKS, REGISTRY
@@ -14,6 +14,7 @@ NEWEST = REGISTRY.module(CLIENT_STACKS[-1])
 ROUTE = converter_source(
     REGISTRY.converter("route", REGISTRY.stacks("route")[-1].version), 9000, ""
 )
+LOG = table_source(REGISTRY.stacks("smqpha.log")[-1], 9000, "")
 OK = 'down(9, "ok", id=UINT, name=TEXT),'
 OPERATION = 'down(9, "ok", id=UINT, name=TEXT, value=BYTES), up(60, "invert", id=UINT, n=INT),'
 BROKEN = {
@@ -56,6 +57,11 @@ BROKEN = {
         client_stack(version=9001),
         "test_recording",
         "a released stack never changes",
+    ),
+    "deaf_log": (
+        edited(LOG, 'up(5, "synced"', 'down(5, "synced"'),
+        "test_feature[smqpha.log 9000-copying]",
+        "synced",
     ),
     "lossy": (
         edited(ROUTE, "route.cost, route.estimated", "None, route.estimated"),
