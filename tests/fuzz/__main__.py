@@ -23,10 +23,11 @@ from tests.fuzz.corpus import Corpus
 )
 @click.option("--replay", is_flag=True, help="Only run what the corpus holds. For either build.")
 @click.option("--findings", is_flag=True, help="Replay only the findings.")
-def main(names, seconds, folder, replay, findings):
+@click.option("--blind", is_flag=True, help="Fuzz without coverage, as the compiled build must.")
+def main(names, seconds, folder, replay, findings, blind):
     """Fuzz the targets, or all of them. The status is 1 if a fault was found."""
     logging.lastResort = None
-    if not (replay or findings):
+    if not (replay or findings or blind):
         import atheris
 
         # It stays in force, since the router imports some modules when they are first used.
@@ -39,6 +40,7 @@ def main(names, seconds, folder, replay, findings):
     for name in names or TARGETS:
         corpus = Corpus(folder.absolute() / name, TARGETS[name])
         job = (corpus.replay, findings) if replay or findings else (corpus.fuzz, seconds)
+        job = (corpus.fuzz_blindly, seconds) if blind else job
         is_clean &= _apart(*job, corpus=corpus)
     sys.exit(not is_clean)
 

@@ -3,10 +3,12 @@
 import faulthandler
 import hashlib
 import os
+import random
 import re
 import resource
 import signal
 import sys
+import time
 import traceback
 from pathlib import Path
 
@@ -47,6 +49,16 @@ class Corpus:
         mutator = {"custom_mutator": mutated} if self._target.is_scripted else {}
         atheris.Setup(["fuzz", *options, str(self._inputs)], self._try, **mutator)
         atheris.Fuzz()
+
+    def fuzz_blindly(self, seconds, scratch):
+        """Compiled code gives no coverage, so this only changes what the corpus holds."""
+        self._enter(scratch)
+        inputs = [file.read_bytes() for file in self._inputs.iterdir()] or self._target.seeds()
+        source, until, runs = random.Random(), time.monotonic() + seconds, 0
+        while time.monotonic() < until:
+            self._try(self._target.changed(source.choice(inputs), source))
+            runs += 1
+        print(f"Done {runs} runs in {seconds} second(s)", file=sys.stderr)
 
     def replay(self, only_findings, scratch):
         self._enter(scratch)

@@ -4,6 +4,8 @@ import collections.abc
 
 import attrs
 
+from tests.fuzz.edits import mutated
+
 
 @attrs.frozen
 class Target:
@@ -12,6 +14,12 @@ class Target:
     """Gives the inputs that a corpus begins with."""
     is_scripted: bool
     """Whether its input is a list of edits, and not the bytes to be parsed."""
+
+    def changed(self, data, source):
+        if self.is_scripted:
+            return mutated(data, len(data) + 99, source.random())
+        at = source.randrange(len(data) + 1)
+        return data[:at] + source.randbytes(source.choice([1, 1, 1, 0, 2])) + data[at + 1 :]
 
 
 def scripted(variants=1):

@@ -7,7 +7,6 @@ import sys
 
 import pytest
 
-from tests.fuzz.edits import mutated
 from tests.fuzz.targets import TARGETS
 
 INPUTS = int(os.environ.get("SOAK_FUZZ_INPUTS", "4"))
@@ -19,11 +18,8 @@ def test_seeded_inputs_do_no_harm(name):
     seeds = target.seeds()
     for seed in seeds:
         target.run(seed)
-    for number in range(INPUTS):
-        data = bytearray(source.choice(seeds))
-        if not target.is_scripted:
-            data[source.randrange(len(data))] = source.randrange(256)
-        target.run(mutated(bytes(data), 99, number) if target.is_scripted else bytes(data))
+    for _ in range(INPUTS):
+        target.run(target.changed(source.choice(seeds), source))
 
 
 def test_a_replay_names_the_input_that_fails(tmp_path):
