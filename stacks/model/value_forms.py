@@ -152,8 +152,9 @@ def wrap(kind: Any, value: object) -> Any:
     return kind(value)
 
 
-def _is_small_integer(value: object) -> bool:
-    return isinstance(value, int) and type(value) is int and -(1 << 53) < value < 1 << 53
+def _is_small_integer(value: Any) -> bool:
+    # After `isinstance`, compiled code would take a subclass for a plain int.
+    return type(value) is int and -(1 << 53) < value < 1 << 53
 
 
 def _has_plain_keys(entries: dict[Any, Any]) -> bool:
