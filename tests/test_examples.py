@@ -7,10 +7,12 @@ from pathlib import Path
 import pytest
 
 from tests.support.processes import environment
+from tests.support.stacks import VERSIONS
 
 ROOT = Path(__file__).parent.parent
 OUTPUTS = {
     "competing_consumers": "12 jobs done, with the sum 506\n",
+    "lookup": f"hello from greetings, over smqp {VERSIONS[-1]}\n",
     "publish_subscribe": "europe: tin\ndear: gold\narchive: tin gold\n",
     "request_reply": "HELLO WORLD\n",
     "transactions": "after the rollback: []\nafter the commit: [40]\n",
@@ -23,7 +25,7 @@ def run(router, *arguments):
     return subprocess.run(command, env=variables, capture_output=True, text=True, timeout=60)
 
 
-@pytest.mark.parametrize("name", OUTPUTS)
+@pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("examples/*.py")))
 def test_an_example_prints_what_it_should(router, name):
     ran = run(router, ROOT / "examples" / f"{name}.py")
     assert (ran.returncode, ran.stderr, ran.stdout) == (0, "", OUTPUTS[name])
