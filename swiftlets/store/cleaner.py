@@ -65,6 +65,7 @@ class Cleaner:
             if oldest is not store.log.active:
                 self._working = True
                 self._commits = CommitReader(store.disk, oldest, False)
+                self._commits.checks_sense = False
                 self._step()
             elif idle or self._space.short:
                 store.log.seal()

@@ -170,7 +170,7 @@ class Log:
         try:
             if not was_broken:
                 self._trim()
-                self.spares.remove_all_now()
+                self.spares.close()
         finally:
             self._disk.close(self._file)
 

@@ -64,6 +64,8 @@ class CommitReader:
         self._window_at = 0
         self.offset = SEGMENT_HEADER_BYTES
         """Where the next commit begins."""
+        self.checks_sense = True
+        """Needless for what this run has already replayed, or written itself."""
         self.header = CommitHeader(0, 0, 0)
         self.index = b""
         self.blocks_at = 0
@@ -83,7 +85,7 @@ class CommitReader:
         self.index = self._window[at : at + header.index_bytes]
         if crc32(self.index) != header.index_crc:
             raise self._damage(offset, "a commit's index fails its checksum")
-        if not index_makes_sense(header, self.index, self._segment.number):
+        if self.checks_sense and not index_makes_sense(header, self.index, self._segment.number):
             raise Malformed(self._disk.path(self._segment.name), offset, SENSELESS_INDEX)
         self.blocks_at = offset + COMMIT_HEADER_BYTES + header.index_bytes
         if self._check_blocks:

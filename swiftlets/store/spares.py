@@ -28,7 +28,8 @@ class Spares:
         self._turn = turn
         self._failed = failed
         self._names: list[str] = []
-        self.remove_all_now()
+        self._closed = False
+        self._remove_all_now()
 
     def retire(self, name: str) -> None:
         if self.wanted and not self.backups and len(self._names) < _MOST:
@@ -45,9 +46,12 @@ class Spares:
         while self._names:
             self._remove(self._names.pop())
 
-    def remove_all_now(self) -> None:
-        """Only while no worker runs."""
-        self._names = []
+    def close(self) -> None:
+        """Only once the worker has ended."""
+        self._closed = True
+        self._remove_all_now()
+
+    def _remove_all_now(self) -> None:
         for name in self._disk.names():
             if name.endswith(_SUFFIX):
                 self._disk.remove(name)
@@ -68,5 +72,5 @@ class Spares:
             self._failed(error)
         elif spare and self.wanted and len(self._names) < _MOST:
             self._names.append(spare)
-        elif spare:
+        elif spare and not self._closed:
             self._remove(spare)
