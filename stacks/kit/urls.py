@@ -114,6 +114,7 @@ def _host_and_port(text: str) -> tuple[str, int]:
 
 
 def _number(options: dict[str, str], name: str) -> int | None:
-    if name in options and not options[name].isdecimal():
-        raise UrlError(f"the URL's {name} must be a whole number, not {options[name]!r}")
+    if name in options and not re.fullmatch(r"\d{1,9}", options[name]):
+        problem = f"must be a whole number of up to 9 digits, not {options[name]!r:.40}"
+        raise UrlError(f"the URL's {name} {problem}")
     return int(options[name]) if name in options else None

@@ -6,6 +6,7 @@ from parleymq.admin import Admin
 from parleymq.cli.json_lines import from_line
 from parleymq.client.message import Outgoing
 from parleymq.stacks.kit.mgmt.client import ClientEnd
+from parleymq.stacks.kit.urls import Url, UrlError
 from parleymq.stacks.model.errors import PreconditionFailed, ProtocolError
 from parleymq.stacks.model.message import AMQP091, AMQP10, NATIVE
 from parleymq.stacks.model.values import pack_value
@@ -50,6 +51,11 @@ def test_a_neighbours_unreadable_message_becomes_a_dead_letter(format, propertie
 def test_a_timestamp_that_is_no_time_is_refused(timestamp):
     with pytest.raises(ValueError, match="timestamp"):
         Outgoing(b"", timestamp=timestamp)
+
+
+def test_a_number_in_a_url_has_few_digits():
+    with pytest.raises(UrlError, match="heartbeat"):
+        Url.parse(f"smqp://host?heartbeat={'9' * 5000}")
 
 
 def test_an_import_whose_keys_are_not_text_is_refused(router):
