@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import socket
 import ssl
 from collections.abc import Callable
@@ -19,14 +18,13 @@ from parleymq.swiftlets.kernel import Kernel, StartError
 from parleymq.swiftlets.logs import limited_log
 from parleymq.swiftlets.net.listener import host_and_port, is_loopback
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
-from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.errors import StoreError
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from . import figures
-from .active import Active
 from .etcd import Etcd
 from .instance import Instance
+from .leading import Leading
 from .roles import Make, Options
 from .settings import HaSettings
 from .standby import Standby
@@ -53,7 +51,7 @@ class Runner:
         self._elected = asyncio.Event()
         self._dialling: asyncio.Task[None] | None = None
         self._stepping_down = False
-        self._handing_over = False
+        self._leading: Leading | None = None
         self._cleanup = contextlib.ExitStack()
         self.instance: Instance | None = None
 
@@ -129,7 +127,8 @@ class Runner:
             self.hand_over()
 
     def hand_over(self) -> None:
-        self._handing_over = True
+        if self.instance is not None and self.instance.active is not None:
+            self.instance.active.is_leaving = True
         self._kernel.kept["ha"] = True
         self._kernel.restart()
 
@@ -158,32 +157,9 @@ class Runner:
     def _lead(self) -> None:
         assert self.instance is not None
         self.instance.lead(self._storage.store)
-        active = self.instance.active
-        assert active is not None
-
-        def accept(wire: Wire, stack: Any) -> Endpoint:
-            link = active.accept(wire, stack)
-            link.before_leaving = functools.partial(self._say_last_words, active)
-            return link
-
-        self._net.serve(FAMILY, accept)
-        self._storage.format_checks.append(functools.partial(figures.check_format, active.in_sync))
-        self._net.on_stopped.append(active.in_sync.let_go)
+        assert self.instance.active is not None
+        self._leading = Leading(self._kernel, self.instance.active, self._counters)
         self._kernel.turn.call_later(0, self._share)
-
-    def _say_last_words(self, active: Active, leave: Callable[[], None]) -> None:
-        """So that the next active takes for redelivered only what was delivered."""
-
-        def once_clients_are_gone() -> None:
-            self._kernel.get(QueuesSwiftlet).shared.marks.lower(True)
-            self._share_counters()
-            self._storage.store.after_sync(leave)
-
-        active.is_leaving = self._handing_over or self._kernel.stopping.is_set()
-        if not active.is_leaving or self._stepping_down or self._storage.space.reason:
-            leave()
-        else:
-            self._kernel.turn.call_later(0, once_clients_are_gone)
 
     async def _dial(self, address: str, make: Callable[[Wire, Any], Endpoint]) -> None:
         assert self.instance is not None
@@ -197,21 +173,10 @@ class Runner:
     def _share(self) -> None:
         assert self.instance is not None
         link = self.instance.standby.link
-        if self._kernel.is_serving():
-            self._share_counters()
+        if self._leading is not None and self._kernel.is_serving():
+            self._leading.share_counters()
         elif link is not None and (end := state_end(link)):
             end.share(figures.of_standby(self._storage.disk))
-
-    def _share_counters(self) -> None:
-        assert self.instance is not None
-        assert self.instance.active is not None
-        queues = self._kernel.get(QueuesSwiftlet)
-        if self._counters:
-            figures.restore_counters(queues, self._counters)
-            self._counters.clear()
-        values = figures.counters(queues)
-        for end in filter(None, map(state_end, self.instance.active.links)):
-            end.share(values)
 
     def _stacks(self, family: str, outgoing: bool) -> list[TableStack]:
         stacks = self._kernel.registry.stacks(family, TableStack)

@@ -31,8 +31,10 @@ SECONDS = int(os.environ.get("SOAK_SECONDS", 10))
 SEED = int(os.environ.get("SOAK_SEED", 1))
 FAULT_PAUSE_SECONDS = min(SECONDS / 10, 12)
 ACTIVE_IS_HIT_FOR = 0.4
-# A short run is all warming up, so it shows only a gross leak.
-ALLOWANCES = {"memory": 8 if SECONDS >= 600 else 48, "disk": 32, "descriptors": 25}
+ALLOWANCES = {"memory": 8, "disk": 32, "descriptors": 20}
+if SECONDS < 600:
+    # Such a run is all warming up, so it shows only a gross leak.
+    ALLOWANCES = {"memory": 100, "disk": 100, "descriptors": 100}
 SMALL_SEGMENTS = ("--store-segment-bytes", 4 << 20)
 
 

@@ -416,7 +416,12 @@ class World:
             file.durable = bytes(file.content)
         else:
             node.disk.files = backup if how == "restore" else {}
-        node.start()
+        if self.min_copies > 1 and self.random.random() < 0.5:
+            for other in self.nodes.values():
+                other.kill()
+            node.start()
+            self.run(8000)
+        self.heal()
         self.run(20_000, self.is_whole)
 
 

@@ -1,0 +1,58 @@
+"""Joins the active to the rest of its router: the port, the queues, and the router's end."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from parleymq.stacks.kit.ha.features import FAMILY
+from parleymq.stacks.kit.ha.state import state_end
+from parleymq.stacks.model.wire import Endpoint, Wire
+from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.net.swiftlet import NetSwiftlet
+from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
+from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
+
+from . import figures
+from .active import Active
+
+
+class Leading:
+    def __init__(self, kernel: Kernel, active: Active, inherited: dict[str, Any]) -> None:
+        """`inherited` has the counters that the last active shared."""
+        self._kernel = kernel
+        self._active = active
+        self._inherited = inherited
+        self._storage, net = kernel.get(StoreSwiftlet), kernel.get(NetSwiftlet)
+        net.serve(FAMILY, self._accept)
+        net.on_stopped.append(active.in_sync.let_go)
+        self._storage.format_checks.append(functools.partial(figures.check_format, active.in_sync))
+
+    def share_counters(self) -> None:
+        queues = self._kernel.get(QueuesSwiftlet)
+        if self._inherited:
+            figures.restore_counters(queues, self._inherited)
+            self._inherited.clear()
+        values = figures.counters(queues)
+        for end in filter(None, map(state_end, self._active.links)):
+            end.share(values)
+
+    def _accept(self, wire: Wire, stack: Any) -> Endpoint:
+        link = self._active.accept(wire, stack)
+        link.before_leaving = self._say_last_words
+        return link
+
+    def _say_last_words(self, leave: Callable[[], None]) -> None:
+        """So that the next active takes for redelivered only what was delivered."""
+        kernel = self._kernel
+
+        def once_clients_are_gone() -> None:
+            kernel.get(QueuesSwiftlet).shared.marks.lower(True)
+            self.share_counters()
+            self._storage.store.after_sync(leave)
+
+        self._active.is_leaving |= kernel.stopping.is_set()
+        may_speak = kernel.turn.now_ms() <= kernel.turn.speaks_until_ms
+        if self._active.is_leaving and may_speak and not self._storage.space.reason:
+            kernel.turn.call_later(0, once_clients_are_gone)
+        else:
+            leave()
