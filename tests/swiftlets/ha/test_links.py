@@ -57,8 +57,10 @@ def test_a_commit_that_takes_longer_than_the_timeout_gets_through(monkeypatch):
         store.shelf(2).add(message, True)
         store.after_sync(lambda: confirmed.append(message.id))
 
+    feeds = dict(active.instance.active.in_sync.feeds)
     active.turn.call(send)
     assert world.run(5000, lambda: confirmed)
+    assert active.instance.active.in_sync.feeds == feeds
 
 
 @pytest.mark.parametrize("stack", REGISTRY.stacks("smqpha.log"), ids=lambda stack: stack.name)
