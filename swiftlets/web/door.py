@@ -4,7 +4,6 @@ import asyncio
 import resource
 import socket
 import ssl
-from collections.abc import Callable
 from typing import Any, Final
 
 from aiohttp import web
@@ -64,15 +63,15 @@ class Door:
             raise
         protocol = server()
         self._idle[protocol] = self._loop.time()
-        self._opening[protocol] = asyncio.create_task(self._open(accepted, lambda: protocol))
+        self._opening[protocol] = asyncio.create_task(self._open(accepted, protocol))
 
-    async def _open(self, accepted: socket.socket, make: Callable[[], web.RequestHandler]) -> None:
+    async def _open(self, accepted: socket.socket, protocol: web.RequestHandler) -> None:
         try:
-            await self._loop.connect_accepted_socket(make, accepted, **self._tls)
+            await self._loop.connect_accepted_socket(lambda: protocol, accepted, **self._tls)
         except OSError as error:
             log.warning("an HTTP connection failed its handshake: %r", error)
         finally:
-            del self._opening[make()]
+            del self._opening[protocol]
 
     def _is_full(self, server: web.Server) -> bool:
         if len(self._idle) > 2 * self._most:
