@@ -83,9 +83,7 @@ class AuthSwiftlet(Swiftlet[AuthSettings]):
 
 
 def _password(password: str, file: str) -> str:
-    if file and not (password := read_secret(file)):
-        raise StartError(f"{file} holds no password")
-    return password
+    return read_secret(file) if file else password
 
 
 def _user(configured: ConfiguredUser) -> User:
