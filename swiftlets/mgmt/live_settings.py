@@ -35,7 +35,11 @@ class LiveSettings:
             if name not in self.live:
                 continue
             if saved["configured"] == self._configured[name]:
-                self._apply(name, saved["value"])
+                try:
+                    self._apply(name, saved["value"])
+                except ConfigError as error:
+                    # A later release may have allowed it.
+                    log.warning("the saved value of %s is kept, but not used: %s", name, error)
             else:
                 log.info("%s is now as configured, and no longer as an administrator set it", name)
                 self._store.delete(_KIND, name)

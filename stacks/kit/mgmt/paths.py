@@ -24,13 +24,14 @@ class Path:
 
     def join(self, text: str) -> "Path":
         """Where a path leads from here. `..` goes up."""
+        path = self
+        while text == ".." or text.startswith("../"):
+            path, text = type(self)(path.collection if path.name else ""), text[3:]
         if text.startswith("/"):
             return self.parse(text)
         if text in ("", "."):
-            return self
-        if text == ".." or text.startswith("../"):
-            return Path(self.collection if self.name else "").join(text[3:])
-        return Path(self.collection, text) if self.collection else self.parse(f"/{text}")
+            return path
+        return Path(path.collection, text) if path.collection else self.parse(f"/{text}")
 
     def __str__(self) -> str:
         return f"/{self.collection}/{self.name}" if self.name else f"/{self.collection}"

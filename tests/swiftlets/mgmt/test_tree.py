@@ -11,9 +11,11 @@ import parleymq
 from parleymq.admin import Admin
 from parleymq.negotiation import PluginError, hookimpl
 from parleymq.stacks.kit.mgmt.features import PUSHED_UPDATES
+from parleymq.stacks.kit.mgmt.paths import Path
 from parleymq.swiftlets.kernel import Swiftlet
 from parleymq.swiftlets.mgmt.model import Collection, Command, Live, figure, fixed, settable
 from parleymq.swiftlets.settings import setting
+from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 from tests.support.managing import MANAGEMENT_STACKS, MANAGEMENT_VERSIONS, names, url_of
 from tests.support.waiting import eventually
 
@@ -273,3 +275,16 @@ def test_a_plugin_contributes_entities_commands_and_settings(monkeypatch):
 def test_a_plugin_that_takes_a_used_name_is_refused_by_name(monkeypatch):
     with pytest.raises(PluginError, match=r"jobs_plugin.*/queues.*free name"):
         install(monkeypatch, Collection(name="queues", summary="", items=dict)).start()
+
+
+def test_a_path_goes_up_any_number_of_times():
+    assert Path("queues", "q").join("../" * 2000) == Path()
+
+
+def test_a_saved_setting_that_only_a_later_release_allows_does_not_stop_the_start(tmp_path):
+    saved = {"value": "trace", "configured": "info"}
+    with parleymq.Router(data=tmp_path, log_level="info") as router:
+        router.call(lambda k: k.get(StoreSwiftlet).store.put("setting", "router.log_level", saved))
+    with parleymq.Router(data=tmp_path, log_level="info") as router, Admin(router.url) as admin:
+        assert admin.get("/settings/router.log_level")["value"] == "info"
+        assert admin.get("/settings/router.log_level")["saved"]
