@@ -55,6 +55,7 @@ def _record(table, kinds, given):
 
 
 def native_frame(stack, name, fields, messages=()):
+    assert isinstance(messages, list | tuple)
     table = stack.table
     frame = next(each for each in table.frames if each.name == name)
     opaque, tail = table.carriage is Carriage.OPAQUE, b""
