@@ -168,22 +168,29 @@ def _read_envelope(message: Message, code: int, decoder: Decoder, now_ms: int) -
 def _read_header(message: Message, decoder: Decoder, now_ms: int) -> None:
     decoder.descriptor()
     count = decoder.enter_list()
-    if count > sections.DURABLE:
+    if _has_field(decoder, count, sections.DURABLE):
         message.durable = decoder.boolean(False)
-    if count > sections.PRIORITY:
+    if _has_field(decoder, count, sections.PRIORITY):
         message.priority = min(decoder.number(NO_PRIORITY), 255)
-    if count > sections.TTL:
+    if _has_field(decoder, count, sections.TTL):
         ttl_ms = decoder.number(-1)
         if ttl_ms >= 0:
             message.expires_at_ms = moment_after(now_ms, ttl_ms)
-    if count > sections.FIRST_ACQUIRER:
+    if _has_field(decoder, count, sections.FIRST_ACQUIRER):
         decoder.boolean(False)
-    if count > sections.DELIVERY_COUNT:
+    if _has_field(decoder, count, sections.DELIVERY_COUNT):
         decoder.number(0)
     for _ in range(count - sections.HEADER_FIELDS):
         decoder.value()
     if decoder.position != decoder.end:
         raise ProtocolError("a message's header is longer than its fields")
+
+
+def _has_field(decoder: Decoder, count: int, index: int) -> bool:
+    """A field that is counted but missing would read like a null here, and fail on delivery."""
+    if count > index and decoder.position >= decoder.end:
+        raise ProtocolError("a message's header has fewer fields than it counts")
+    return count > index
 
 
 def _read_delay(message: Message, annotations: dict[Any, Any], now_ms: int) -> None:

@@ -7,8 +7,9 @@ from parleymq.cli.json_lines import from_line
 from parleymq.client.message import Outgoing
 from parleymq.stacks.kit.mgmt.client import ClientEnd
 from parleymq.stacks.kit.urls import Url, UrlError
+from parleymq.stacks.model.amqp10_payload import parse_message
 from parleymq.stacks.model.errors import PreconditionFailed, ProtocolError
-from parleymq.stacks.model.message import AMQP091, AMQP10, NATIVE
+from parleymq.stacks.model.message import AMQP091, AMQP10, NATIVE, NOWHERE
 from parleymq.stacks.model.values import pack_value
 from parleymq.swiftlets.auth.users import Permission
 from parleymq.swiftlets.queues.policies import Policy
@@ -75,3 +76,8 @@ def test_a_part_of_a_reply_that_is_no_list_is_refused():
 def test_a_line_with_a_broken_extension_of_our_own_is_refused():
     with pytest.raises(ValueError, match="not a valid value"):
         from_line('{"body": {"$extension": [1, {"$bytes": ""}]}}')
+
+
+def test_a_header_with_fewer_fields_than_it_counts_is_refused():
+    with pytest.raises(ProtocolError, match="fewer fields"):
+        parse_message(b"\0\x53\x70\xc0\x03\x02\x56\x01", NOWHERE, 0)
