@@ -165,6 +165,9 @@ class Session(_Closable):
         Its return acknowledges the message, and an exception gives the message back.
         """
 
+        if inspect.isgeneratorfunction(listener) or inspect.isasyncgenfunction(listener):
+            raise TypeError("a listener must not be a generator: its body would never run")
+
         async def open_consumer() -> Consumer:
             core = await self._driver.run(self._core.open_consumer(destination, options))
             if listener is not None and self._core.listeners.add(core, listener):
@@ -245,7 +248,10 @@ class Session(_Closable):
             try:
                 if inspect.isawaitable(result := listening.listener(message)):
                     await result
-            except Exception as error:
+            except (Exception, asyncio.CancelledError) as error:
+                # A listener that awaited something cancelled has failed, like any other.
+                if not isinstance(error, Exception) and caller and caller.cancelling():
+                    raise
                 await driver.run(listeners.failed(consumer, message, error))
                 call = None
             else:

@@ -96,6 +96,8 @@ class Connection:
 
     def close(self) -> None:
         """What was received and not acknowledged goes back to its queue."""
+        if self._driver.puts_off(self.close):
+            return
         lifetime.forget(self._at_exit)
         try:
             self._driver.run(self._core.close(threading.get_ident()))
@@ -196,7 +198,8 @@ class Session:
 
     def close(self) -> None:
         """An open transaction is rolled back."""
-        self._driver.run(self._core.close(threading.get_ident()))
+        if not self._driver.puts_off(self.close):
+            self._driver.run(self._core.close(threading.get_ident()))
 
     def _listen(self) -> None:
         driver, listeners, caller = self._driver, self._core.listeners, threading.get_ident()
@@ -296,7 +299,8 @@ class Consumer:
 
     def close(self) -> None:
         """What was received and not acknowledged goes back to its queue."""
-        self._driver.run(self._session._core.close_consumer(self._core, threading.get_ident()))
+        if not self._driver.puts_off(self.close):
+            self._driver.run(self._session._core.close_consumer(self._core, threading.get_ident()))
 
     def _take(self) -> Message | None:
         message = self._core.take()

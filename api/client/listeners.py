@@ -85,7 +85,9 @@ class Listeners:
         if self._conversation.error is None and not consumer.closed and not message.settled:
             consumer.ack(message.raw)
 
-    def failed(self, consumer: ConsumerCore, message: Received, error: Exception) -> Steps[None]:
+    def failed(
+        self, consumer: ConsumerCore, message: Received, error: BaseException
+    ) -> Steps[None]:
         log.error("a listener failed on a message from %r", message.destination, exc_info=error)
         if self._conversation.error is not None or consumer.closed:
             return

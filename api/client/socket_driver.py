@@ -14,6 +14,7 @@ import ssl
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import Any, Final, TypeVar
 
 from .line import TICK_SECONDS, Line
@@ -26,6 +27,7 @@ _READ_BYTES: Final = 256 * 1024
 _LARGE_READ_BYTES: Final = 32 * 1024
 _CHUNKS_AT_ONCE: Final = 64
 _GATHER_SECONDS: Final = 0.002
+_OWN_LOCK_SECONDS: Final = 1.0
 _WOULD_BLOCK: Final = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
@@ -40,6 +42,7 @@ class SocketDriver:
         self._changed = threading.Condition(self.lock)
         self._unsent: deque[Any] = deque()
         self._polling = False
+        self._poller = 0
         self._followers = 0
         self._poll = select.poll()
         self._buffer = memoryview(bytearray(_READ_BYTES))
@@ -111,6 +114,17 @@ class SocketDriver:
             self._hang_up()
         self._closed.set()
 
+    def puts_off(self, close: Callable[[], None]) -> bool:
+        """A signal handler that broke into a call cannot wait for it, so a thread closes."""
+        if threading.current_thread() is not threading.main_thread():
+            return False
+        is_polling = self._polling and self._poller == threading.get_ident()
+        if not is_polling and self.lock.acquire(timeout=_OWN_LOCK_SECONDS):
+            self.lock.release()
+            return False
+        threading.Thread(target=close, name="parleymq-closer").start()
+        return True
+
     def disown(self) -> None:
         """In a forked child, which has none of the parent's threads and must not use its socket."""
         self.lock = threading.Lock()
@@ -129,6 +143,7 @@ class SocketDriver:
     def _lead(self, seconds: float) -> None:
         self._poll.register(self._socket, select.POLLIN | (select.POLLOUT if self._unsent else 0))
         self._polling = True
+        self._poller = threading.get_ident()
         self.lock.release()
         try:
             events = self._poll.poll(seconds * 1000)
