@@ -12,7 +12,7 @@ from typing import Any, Final
 from librt.strings import read_u32_be, write_u32_be
 
 from parleymq.stacks.model.buffers import Outbox
-from parleymq.stacks.model.errors import ProtocolError
+from parleymq.stacks.model.errors import LimitExceeded, ProtocolError
 from parleymq.stacks.model.formats import knows_format
 from parleymq.stacks.model.message import (
     LATEST_MS,
@@ -61,6 +61,8 @@ _OTHER: Final = 13
 _LENGTHS_BYTES: Final = 12
 _BATCH_BYTES: Final = 64 * 1024
 _BATCH_MESSAGES: Final = 2048
+MAX_FRAME_MESSAGES: Final = 16384
+"""As many as a client may have unconfirmed. An empty one is 12 bytes, and 300 in memory."""
 
 
 class MessageCodec:
@@ -123,6 +125,8 @@ class MessageCodec:
             is_apart = position > end
             if is_apart and (body_at != end or body_bytes != len(last_body)):
                 raise ProtocolError("a message runs past the end of its frame")
+            if len(messages) == MAX_FRAME_MESSAGES:
+                raise LimitExceeded(f"a frame is limited to {MAX_FRAME_MESSAGES} messages")
             if envelope_bytes:
                 envelope = unpack(data[properties_at - envelope_bytes : properties_at])
                 message = self.read(envelope, now_ms)
