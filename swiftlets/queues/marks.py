@@ -79,14 +79,11 @@ class Marks:
         if stopping:
             for mark in list(self._watched.values()):
                 self._lower(mark)
-            self.end_run()
+            # Whoever reads this has every mark that was raised before it.
+            self._store.delete(_KIND, _RUN)
         elif not self._due:
             self._due = list(self._watched.values())
             self._lower_quiet_ones()
-
-    def end_run(self) -> None:
-        """Whoever reads this has every mark that was raised before it."""
-        self._store.delete(_KIND, _RUN)
 
     def forget(self, mark: Mark) -> None:
         self._watched.pop(mark.key, None)

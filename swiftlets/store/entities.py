@@ -14,6 +14,7 @@ from .layout import FORMAT
 from .swiftlet import StoreSwiftlet
 
 _PIECE_BYTES: Final = 2**20
+_SEALING_TRIES: Final = 10
 _SNAPSHOT: Final = "snapshot"
 
 
@@ -67,11 +68,13 @@ async def _raise_format(call: Call, storage: StoreSwiftlet) -> str:
     for check in storage.format_checks:
         check(FORMAT)
     log.format = FORMAT
-    await storage.synced()
-    if log.active.format != FORMAT:
-        log.format = log.active.format
-        raise InternalError("the disk has no room for a new segment, so the format is as it was")
-    return f"the store has format {FORMAT}; releases that do not know it cannot open it any more"
+    # A sync can come before the sealing, while a large commit is being written.
+    for _ in range(_SEALING_TRIES):
+        await storage.synced()
+        if log.active.format == FORMAT:
+            return f"the store has format {FORMAT}, and older releases cannot open it any more"
+    log.format = log.active.format
+    raise InternalError("the disk has no room for a new segment, so the format is as it was")
 
 
 STORE = Collection[StoreSwiftlet](

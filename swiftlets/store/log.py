@@ -80,7 +80,7 @@ class Log:
         self.segments = contents.segments or [create_segment(disk, 1, 0, contents.format, "")]
         self.active = self.segments[-1]
         self.format = self.active.format
-        """Of the segments that are begun from now on."""
+        """Once it is raised, the active segment is sealed and the next one has it."""
         self._file_bytes = self.active.size
         """The active segment's file goes on past its commits if it is padded, or was a spare."""
         self._padding_bytes = segment_bytes // 256 // _PAD_BELOW_BYTES * _PAD_BELOW_BYTES
@@ -156,7 +156,8 @@ class Log:
             return
         self._begin_job()
         self.sealing = True
-        job = functools.partial(self._seal_on_worker, self.spares.take(), self.format)
+        format = max(self.format, self.active.format)
+        job = functools.partial(self._seal_on_worker, self.spares.take(), format)
         self._turn.offload(WORKER, job, self._sealed)
 
     def remove_oldest(self) -> Segment:

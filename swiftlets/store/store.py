@@ -258,7 +258,7 @@ class Store(Task):
         log = self.log
         if log.waiters and not log.busy:
             self._syncing_from, self._syncing_to = self._syncing_to, self._next_id
-        outgrown = log.active.size >= self.segment_bytes or log.active.format != log.format
+        outgrown = log.active.size >= self.segment_bytes or log.active.format < log.format
         # Urgent commits are written during a sync, and leave only their waiters for its end.
         if (wrote or log.waiters) and outgrown and not self.stuck:
             log.seal()
