@@ -249,9 +249,10 @@ class VirtualHost(Surroundings):
     def clear(self) -> Iterator[int]:
         """The steps that delete all that it holds."""
         while self.queues or self.exchanges:
-            # By name, since a list of them would free them all in its last turn.
-            for name in list(self.queues):
-                if queue := self.queues.get(name):
+            # One by one, since a list that kept them would free them all in its last turn.
+            queues = list(self.queues.values())
+            while queues:
+                if not (queue := queues.pop()).deleted:
                     self.delete_queue(queue)
                 yield from self._departures.steps()
             for name in list(self.exchanges):
