@@ -27,6 +27,8 @@ from parleymq.swiftlets.clock import Clock
 from parleymq.swiftlets.jms.client import Services
 from parleymq.swiftlets.jms.stays import Stays
 from parleymq.swiftlets.kernel import Kernel, Swiftlet
+from parleymq.swiftlets.net.connection import Connection
+from parleymq.swiftlets.queues.client import CoreClient
 from parleymq.swiftlets.queues.exchange import Exchange
 from parleymq.swiftlets.queues.memos import Memos
 from parleymq.swiftlets.queues.queue import Queue, Surroundings
@@ -58,6 +60,7 @@ class Collector:
         """By id, in the order in which they are to be looked at again."""
         self._owed = 0
         """How many to look at soon. It follows the new ones, so garbage cannot outgrow the rest."""
+        self._rejuvenated: set[int] = set()
         self._is_sweeping = False
         gc.freeze()
         gc.set_threshold(_YOUNG_OBJECTS)
@@ -76,7 +79,8 @@ class Collector:
         if phase == "stop":
             parts = {id(each): each for each in gc.get_objects() if _is_part(type(each))}
             self._parts.update(parts)
-            self._owed += 2 * len(parts)
+            self._owed += 2 * len(parts.keys() - self._rejuvenated)
+            self._rejuvenated.clear()
             gc.freeze()
 
     def _tick(self, turn: Turn) -> None:
@@ -89,9 +93,8 @@ class Collector:
 
     def _sweep(self, turn: Turn) -> None:
         if self._parts:
-            owed = min(self._owed, len(self._parts)) - self._rejuvenate_some()
+            self._owed = max(0, min(self._owed, len(self._parts)) - self._rejuvenate_some())
             gc.collect(0)
-            self._owed = max(0, owed)
         self._is_sweeping = bool(self._owed and self._parts)
         if self._is_sweeping:
             turn.call_later(_PAUSE_MS, functools.partial(self._sweep, turn))
@@ -107,6 +110,7 @@ class Collector:
                 for key in _gather(self._parts.popitem(last=False)[1], found):
                     self._parts.pop(key, None)
             _make_young(found.values())
+            self._rejuvenated = set(found)
             return before - len(self._parts)
         finally:
             gc.enable()
@@ -135,6 +139,9 @@ def _is_shared(thing: Any) -> bool:
         return len(thing) > _LONGEST_CONTAINER or "__name__" in thing
     if type(thing) is list:
         return len(thing) > _LONGEST_CONTAINER
+    if isinstance(thing, Connection | CoreClient):
+        # One that has ended still refers to the table of all those that are open.
+        return not thing.closed
     return _is_lasting(type(thing))
 
 
@@ -146,7 +153,7 @@ def _gather(part: object, found: dict[int, object]) -> list[int]:
         new = {
             id(each): each
             for each in filter(gc.is_tracked, layer)
-            if id(each) not in found and not _is_shared(each)
+            if id(each) not in found and (each is part or not _is_shared(each))
         }
         found |= new
         ids += new

@@ -38,11 +38,19 @@ def ask(router, number, word):
 
 @pytest.mark.parametrize("visit", [native, amqp])
 def test_old_connections_and_their_queues_are_freed(tmp_path, visit):
-    with RouterProcess(tmp_path, "--plugin", "tests.support.garbage_plugin") as router:
+    def held():
+        return int(ask(router, signal.SIGUSR2, "held")[0])
+
+    plugin = ("--plugin", "tests.support.garbage_plugin")
+    with RouterProcess(tmp_path, *plugin) as router, contextlib.ExitStack() as staying:
+        # The search for what is an ended connection's own must not lose itself among these.
+        for _ in range(100):
+            amqp(router, staying)
+        before = held()
         with contextlib.ExitStack() as stack:
-            for _ in range(5):
+            for _ in range(10):
                 visit(router, stack)
             ask(router, signal.SIGUSR1, "aged")
-            assert int(ask(router, signal.SIGUSR2, "held")[0]) >= 20
+            assert held() >= before + 40
         # The thread that checks passwords keeps its last job, and so one connection and client.
-        eventually(lambda: int(ask(router, signal.SIGUSR2, "held")[0]) <= 2, 60)
+        eventually(lambda: held() <= before + 2, 60)
