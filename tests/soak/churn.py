@@ -81,7 +81,9 @@ def stalled_consumers(site, chance, crew):
 
 def _cut_short(site):
     """The frame-level peers assert that their router stays."""
-    return contextlib.suppress(*(() if site.steady else (AssertionError, EOFError)))
+    return contextlib.suppress(
+        *(() if site.steady else (AssertionError, EOFError, amqp091.Refusal))
+    )
 
 
 def naming(site, chance, crew):

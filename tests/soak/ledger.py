@@ -18,7 +18,9 @@ def body_of(number):
 class Ledger:
     """A sink is a place where messages end: a queue, a selector's share of one, a subscription."""
 
-    def __init__(self):
+    def __init__(self, may_lack_flags=()):
+        """Those sinks may get a message again that is not flagged. It is counted, but no fault."""
+        self._may_lack_flags = may_lack_flags
         self.counts = collections.Counter()
         self._lock = threading.Lock()
         self._due = []
@@ -48,11 +50,14 @@ class Ledger:
         with self._lock:
             self.counts["received"] += 1
             self.counts["received again"] += number in self._arrived[sink]
+            is_unflagged = not redelivered and number in self._arrived_as_new[sink]
             if number >= len(self._due) or body != body_of(number):
                 self._faults[f"{sink} got a damaged body"] += 1
             elif sink not in self._due[number]:
                 self._faults[f"{sink} got a message that was not for it"] += 1
-            elif not redelivered and number in self._arrived_as_new[sink]:
+            elif is_unflagged and sink in self._may_lack_flags:
+                self.counts["received again without the flag"] += 1
+            elif is_unflagged:
                 self._faults[f"{sink} got a message twice, and neither was flagged"] += 1
             self._arrived[sink].add(number)
             self._missing[sink].discard(number)
@@ -74,7 +79,7 @@ class Ledger:
     def problems(self):
         with self._lock:
             return [f"{text} ({count} times)" for text, count in self._faults.items()] + [
-                f"{sink} lost {len(numbers)} confirmed messages, from number {min(numbers)} on"
+                f"{sink} never got {len(numbers)} confirmed messages, from number {min(numbers)} on"
                 for sink, numbers in self._missing.items()
                 if numbers
             ]

@@ -25,7 +25,7 @@ def test_a_confirmed_message_that_goes_missing_is_reported(router):
         for _ in range(4):
             delivery = eventually(client.receive)
             ledger.receive("inbox", delivery.body, delivery.redelivered)
-    assert ledger.problems() == ["inbox lost 1 confirmed messages, from number 3 on"]
+    assert ledger.problems() == ["inbox never got 1 confirmed messages, from number 3 on"]
 
 
 @pytest.mark.parametrize(

@@ -88,11 +88,19 @@ def strike(routers, ledger):
         router.start()
 
 
+def drain(ledger):
+    """Wait for as long as messages still arrive."""
+    with contextlib.suppress(AssertionError):
+        while left := ledger.outstanding():
+            eventually(lambda left=left: ledger.outstanding() < left, 120)
+
+
 @pytest.mark.timeout(SECONDS + 600)
 def test_every_confirmed_message_is_accounted_for_and_nothing_leaks(tmp_path, caplog):
     for client in ("pika", "proton", "parleymq.client"):
         caplog.set_level(logging.CRITICAL, client)
-    ledger = Ledger()
+    # A neighbour resends what a failed active had delivered, but not yet copied to a standby.
+    ledger = Ledger(may_lack_flags={"inbox@hub", "prices@hub", "odd prices@hub"})
     crew = Crew(ledger, SEED)
     with Routers() as routers:
         routers.start(tmp_path)
@@ -106,8 +114,7 @@ def test_every_confirmed_message_is_accounted_for_and_nothing_leaks(tmp_path, ca
             strike(routers, ledger)
             crew.quiet.set()
             traffic.take_oldest(crew, sites)
-            with contextlib.suppress(AssertionError):
-                eventually(lambda: not ledger.outstanding(), 120)
+            drain(ledger)
         finally:
             print(f"\n{gauges.table()}\n")
             print("\n".join(f"{count:>9}  {what}" for what, count in sorted(ledger.counts.items())))

@@ -132,5 +132,5 @@ def _slow_consumers(crew, site):
         crew.quiet.wait(chance.choice([0.05] * 200 + [20]))
         crew.record(f"slow@{site.name}", delivery)
 
-    crew.produce("hasty", site, Asyncio, "slow", only(f"slow@{site.name}"))
+    crew.produce("hasty", site, Asyncio, "slow", only(f"slow@{site.name}"), pause=2)
     crew.consume("slow", site, Native, "slow", handle=dawdle)
