@@ -32,6 +32,7 @@ SPARES_10 = [
     for kind in performatives.KINDS
     if not 0x18 < kind.code < 0x40
 ]
+_SYMBOLS = {f.name for kind in performatives.KINDS for f in kind.fields if f.type == "symbols"}
 _PROPERTIES = (
     "content_type:name content_encoding:name headers:table delivery_mode:octet priority:octet"
     " correlation_id:name reply_to:name expiration:name message_id:name timestamp:longlong"
@@ -137,6 +138,8 @@ def payload_10(sections):
 def frame_10(name, fields, sections=()):
     if name == "header":
         return b"" + fields["bytes"]
+    # The writer would take each character, or byte, for a symbol.
+    fields = fields | {n: [fields[n]] for n in _SYMBOLS if type(fields.get(n)) in (str, bytes)}
     body = performatives.encode(name, **fields) + payload_10(sections)
     frame = amqp10.framed(body, kind=name.startswith("sasl"))
     return frame[:6] + fields.get("channel", 0).to_bytes(2) + frame[8:]
