@@ -12,6 +12,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+from pika.spec import Basic, Channel, Tx
 
 import parleymq
 from parleymq.admin import Admin
@@ -27,7 +28,7 @@ from tests.support.processes import parleymq as command
 from tests.support.raw_client import RawClient, persistent
 from tests.support.store_rig import StoreRig
 from tests.support.waiting import eventually
-from tests.support.web import Http, http_url
+from tests.support.web import EVERYTHING, Http, http_url
 
 KIB = 2**10
 MIB = 2**20
@@ -299,6 +300,45 @@ def test_a_transaction(router):
         session.rollback()
 
 
+@tries("A connection's open transactions together")
+def test_transactions_of_many_channels(router):
+    with amqp091.connect(router.port) as peer:
+        for peer.channel in (2, 3, 4):
+            peer.call(Channel.Open())
+            peer.call(Tx.Select())
+        for peer.channel in (2, 3) * 128:
+            peer.publish(bytes(MIB - 512), "nowhere", mandatory=True)
+        peer.sync()
+        peer.publish(bytes(65536), "nowhere")
+        with pytest.raises(amqp091.Refusal, match=f"transactions are limited to {256 * MIB}"):
+            peer.reply()
+        peer.channel = 4
+        peer.publish(bytes(MIB), "nowhere")
+        peer.call(Tx.Commit())
+
+
+@tries("A connection's half-received AMQP 0-9-1 bodies")
+def test_half_received_bodies(router):
+    def begin(channel, frames):
+        peer.call(Channel.Open(), channel)
+        peer.send(Basic.Publish(routing_key="nowhere"), channel)
+        peer.socket.sendall(amqp091.content_frame(64 * MIB, channel=channel))
+        peer.socket.sendall(amqp091.frame(3, channel, bytes(64 * KIB)) * frames)
+
+    with amqp091.connect(router.port) as peer:
+        for channel in range(2, 10):
+            begin(channel, 512)
+        peer.sync()
+        peer.socket.sendall(amqp091.frame(3, 9, b"x"))
+        peer.channel = 9
+        with pytest.raises(amqp091.Refusal, match=f"messages are limited to {256 * MIB}"):
+            peer.reply()
+        peer.channel = 1
+        for _ in range(3):
+            peer.publish(bytes(16 * MIB), "nowhere")
+        peer.sync()
+
+
 @tries("A commit of more than 256 KiB")
 def test_a_commit():
     """In this process, whose disk can be made to look small."""
@@ -491,6 +531,26 @@ def test_a_match(admin):
     assert admin.list("/vhosts", match="?" * 1024) == []
     with pytest.raises(parleymq.LimitExceeded, match="1024"):
         admin.list("/vhosts", match="?" * 1025)
+
+
+@tries("The pattern of a permission or policy", "A search for such a pattern in one name")
+def test_patterns(tmp_path):
+    with capped(tmp_path, {}) as router:
+        Http(http_url(router)).ok("PUT", "/api/users/u", {"password": "p", "tags": "administrator"})
+        api = Http(http_url(router), "u", "p")
+
+        def permit(pattern):
+            return api("PUT", "/api/permissions/%2F/u", EVERYTHING | {"configure": pattern})
+
+        for pattern, more in (("(?#".ljust(32767) + ")", "a"), ("(a)" * 255, "(a)")):
+            assert permit(pattern).status < 300
+            assert "over the limit" in permit(pattern + more).value["reason"]
+        permit("^(a+)+$|!")
+        with amqp091.Peer(router.port) as peer:
+            peer.greet().log_in(response=b"\0u\0p").open().queue("aaa!")
+            with pytest.raises(amqp091.Refusal, match="ACCESS_REFUSED"):
+                peer.queue("a" * 254 + "!")
+        assert "match limit exceeded" in router.log()
 
 
 @tries("Messages that `view` and `take` show")

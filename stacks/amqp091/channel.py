@@ -16,18 +16,18 @@ from .codec import decode
 from .delivering import Delivering
 from .errors import close_fields
 from .frames import BODY, HEADER, METHOD, FrameEnd
-from .publishing import ACK, PUBLISH, Publishing
+from .publishing import ACK, PUBLISH, Allowance, Publishing
 
 _ACK_BYTES: Final = 13
 _NO_METHOD: Final = 0
 
 
 class Channel:
-    def __init__(self, end: FrameEnd, number: int, client: Client, max_bytes: int) -> None:
+    def __init__(self, end: FrameEnd, number: int, client: Client, allowance: Allowance) -> None:
         self.end = end
         self.number = number
         self.client = client
-        self.publishing = Publishing(end, number, client, max_bytes)
+        self.publishing = Publishing(end, number, client, allowance)
         self.delivering = Delivering(end, number, client, self._time_out)
         self.closing = False
         """channel.close was sent or received, so nothing else counts."""
@@ -93,6 +93,7 @@ class Channel:
     def shut(self) -> None:
         if not self.closing:
             self.closing = True
+            self.publishing.close()
             self.delivering.close()
 
     def _after_replies(self, action: Callable[[], None]) -> None:

@@ -221,7 +221,8 @@ def _select_transactions(channel: Channel, fields: Fields) -> Fields:
     if channel.publishing.confirming:
         raise PreconditionFailed("cannot switch from confirm to tx mode")
     if channel.publishing.transaction is None:
-        channel.publishing.transaction = channel.delivering.transaction = Transaction()
+        transaction = Transaction(channel.publishing.allowance.transactions)
+        channel.publishing.transaction = channel.delivering.transaction = transaction
     return {}
 
 

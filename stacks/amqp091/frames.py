@@ -16,6 +16,7 @@ from librt.strings import (
 )
 from mypy_extensions import i64, mypyc_attr
 
+from parleymq.stacks.kit.budget import Budget
 from parleymq.stacks.model.errors import ParleyError, ProtocolError
 from parleymq.stacks.model.wire import Endpoint, Wire
 
@@ -127,7 +128,9 @@ def begin_frame(writer: BytesWriter, kind: int, channel: int, size: int) -> None
 class Content:
     """Puts together the header and body frames that follow a method on one channel."""
 
-    def __init__(self) -> None:
+    def __init__(self, budget: Budget | None = None) -> None:
+        """The budget is charged only for a body that takes several frames."""
+        self._budget = budget
         self.expected = METHOD
         self.properties = b""
         self.body_bytes = 0
@@ -149,9 +152,11 @@ class Content:
         if end - start == self.body_bytes and not self._received:
             self.expected = METHOD
             return data[start:end]
-        self._received += end - start
-        if self._received > self.body_bytes:
+        if self._received + end - start > self.body_bytes:
             raise ProtocolError("a body is longer than its content header says")
+        if self._budget is not None:
+            self._budget.spend(end - start)
+        self._received += end - start
         parts = self._parts
         if end - start < _TINY_BYTES and parts and len(parts[-1]) < _TINY_BYTES:
             # Each on its own would take many times its size.
@@ -163,8 +168,13 @@ class Content:
         if self._received < self.body_bytes:
             return None
         body = b"".join(parts)
-        self._parts, self._received, self.expected = [], 0, METHOD
+        self.drop()
         return body
+
+    def drop(self) -> None:
+        if self._budget is not None:
+            self._budget.refund(self._received)
+        self._parts, self._received, self.expected = [], 0, METHOD
 
     def check_kind(self, kind: int) -> None:
         if kind != self.expected:

@@ -8,7 +8,8 @@ from typing import Final
 
 from librt.strings import write_u32_be, write_u64_be
 
-from parleymq.stacks.kit.transaction import Transaction
+from parleymq.stacks.kit.budget import Budget
+from parleymq.stacks.kit.transaction import Transaction, transaction_budget
 from parleymq.stacks.model import basic_properties as basic
 from parleymq.stacks.model.errors import PreconditionFailed, ProtocolError
 from parleymq.stacks.model.field_tables import FieldReader, Names
@@ -34,13 +35,26 @@ _NO_TTL: Final = -1
 _MANDATORY: Final = 1
 _IMMEDIATE: Final = 2
 _MAX_TARGETS: Final = 256
+_UNFINISHED_MESSAGES: Final = 4
+_LEAST_UNFINISHED_BYTES: Final = 256 * 1024 * 1024
 _COPY_NAMES: Final = Names(["CC", "BCC"])
 _DIRECT_REPLY_BYTES: Final = DIRECT_REPLY_TO.encode()
 
 
+class Allowance:
+    """Bounds one message, and what all of a connection's channels hold back together."""
+
+    def __init__(self, message_bytes: int) -> None:
+        self.message_bytes = message_bytes
+        unfinished_bytes = max(_UNFINISHED_MESSAGES * message_bytes, _LEAST_UNFINISHED_BYTES)
+        self.unfinished = Budget(unfinished_bytes, "unfinished messages")
+        self.transactions = transaction_budget()
+
+
 class Publishing:
-    def __init__(self, end: FrameEnd, channel: int, client: Client, max_bytes: int) -> None:
-        self.content = Content()
+    def __init__(self, end: FrameEnd, channel: int, client: Client, allowance: Allowance) -> None:
+        self.allowance = allowance
+        self.content = Content(allowance.unfinished)
         self.confirming = False
         self.transaction: Transaction | None = None
         self.open = True
@@ -49,7 +63,7 @@ class Publishing:
         self._end = end
         self._channel = channel
         self._client = client
-        self._max_bytes = max_bytes
+        self._max_bytes = allowance.message_bytes
         self._reply_queue = ""
         self._returnable: set[Message] = set()
         self._sequence = 0
@@ -113,6 +127,10 @@ class Publishing:
 
     def roll_back(self) -> None:
         self._returnable = set()
+
+    def close(self) -> None:
+        self.content.drop()
+        self.roll_back()
 
     def _publish(self, body: bytes) -> None:
         message = Message(AMQP091, self._properties, body, self._address)

@@ -23,7 +23,7 @@ from .errors import (
 )
 from .frames import BODY, HEADER, HEARTBEAT, METHOD, PROTOCOL_HEADER, FrameEnd
 from .handshake import Handshake
-from .publishing import Publishing
+from .publishing import Allowance, Publishing
 
 _UNTUNED_FRAME_BYTES: Final = 16 * 1024
 
@@ -34,6 +34,7 @@ class ServerEnd(FrameEnd):
         self.frame_max = _UNTUNED_FRAME_BYTES
         self._broker = broker
         self._handshake = Handshake(self, broker, self._opened)
+        self._allowance = Allowance(broker.limits.max_message_bytes)
         self._started = False
         self._closing = False
         self._held_back = False
@@ -185,7 +186,7 @@ class ServerEnd(FrameEnd):
         if len(self._channels) >= handshake.channel_max:
             problem = f"the negotiated channel_max ({handshake.channel_max}) has been reached"
             raise AmqpError(NOT_ALLOWED, problem)
-        channel = Channel(self, number, self._client, self._broker.limits.max_message_bytes)
+        channel = Channel(self, number, self._client, self._allowance)
         if handshake.capabilities.get("consumer_cancel_notify"):
             channel.delivering.tell_of_cancel = channel.tell_of_cancel
         self._channels[number] = channel

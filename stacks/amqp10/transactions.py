@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Final
 
-from parleymq.stacks.kit.transaction import MAX_TRANSACTION_BYTES, Transaction
+from parleymq.stacks.kit.budget import Budget
+from parleymq.stacks.kit.transaction import Transaction, transaction_budget
 from parleymq.stacks.model.errors import LimitExceeded, ParleyError
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.port import Target
@@ -12,30 +13,24 @@ from .conditions import TRANSACTION_ROLLBACK, UNKNOWN_TRANSACTION, Condition
 from .performatives import decode, encode, error_field, make
 
 MAX_TRANSACTIONS: Final = 2048
-_MESSAGE_OVERHEAD_BYTES: Final = 256
 
 
 class Work:
     """One transaction. A send that is refused dooms it, so that it never commits in part."""
 
-    def __init__(self, name: bytes, transactions: "Transactions") -> None:
+    def __init__(self, name: bytes, budget: Budget) -> None:
         self.name = name
         self.accepted = encode("transactional-state", txn_id=name, outcome=make("accepted"))
         self.retirements: list[Callable[[bool], None]] = []
         """Each is told whether the transaction committed."""
-        self.size = 0
-        self._transactions = transactions
-        self._sends = Transaction()
+        self._sends = Transaction(budget)
         self._failure: ParleyError | None = None
 
+    def has_sends(self) -> bool:
+        return self._sends.has_sends()
+
     def publish(self, target: Target, message: Message) -> None:
-        size = len(message.properties) + len(message.body) + _MESSAGE_OVERHEAD_BYTES
-        if self._transactions.size + size > MAX_TRANSACTION_BYTES:
-            problem = f"a connection's transactions are limited to {MAX_TRANSACTION_BYTES} bytes"
-            raise LimitExceeded(problem)
         self._sends.publish(target, message, [])
-        self.size += size
-        self._transactions.size += size
 
     def refuse(self, error: ParleyError) -> bytes:
         self._failure = self._failure or error
@@ -53,14 +48,14 @@ class Work:
         self.end(True)
 
     def end(self, committed: bool) -> None:
-        self._transactions.size -= self.size
+        self._sends.rollback()
         for retire in self.retirements:
             retire(committed)
 
 
 class Transactions:
     def __init__(self) -> None:
-        self.size = 0
+        self._budget = transaction_budget()
         self._open: dict[bytes, Work] = {}
         self._declared = 0
         self._state = b""
@@ -71,7 +66,7 @@ class Transactions:
             raise LimitExceeded(f"a connection is limited to {MAX_TRANSACTIONS} transactions")
         self._declared += 1
         name = self._declared.to_bytes(8, "big")
-        work = self._open[name] = Work(name, self)
+        work = self._open[name] = Work(name, self._budget)
         return work
 
     def find(self, name: bytes) -> Work:

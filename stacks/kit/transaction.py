@@ -5,16 +5,24 @@ from __future__ import annotations
 
 from typing import Final
 
-from parleymq.stacks.model.errors import LimitExceeded
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.port import UNROUTABLE, Subscription, Target
 
+from .budget import Budget
+
 MAX_TRANSACTION_BYTES: Final = 256 * 1024 * 1024
 _MESSAGE_OVERHEAD_BYTES: Final = 256
+_KEY_OVERHEAD_BYTES: Final = 64
+
+
+def transaction_budget() -> Budget:
+    return Budget(MAX_TRANSACTION_BYTES, "transactions")
 
 
 class Transaction:
-    def __init__(self) -> None:
+    def __init__(self, budget: Budget | None = None) -> None:
+        """Those of one connection share a budget. Each must end with a commit or a rollback."""
+        self._budget = transaction_budget() if budget is None else budget
         self.acks: list[tuple[Message, Subscription]] = []
         self._sends: list[tuple[Target, Message, list[str]]] = []
         self._bytes = 0
@@ -25,8 +33,9 @@ class Transaction:
     def publish(self, target: Target, message: Message, keys: list[str]) -> None:
         """Hold a message, with any further routing keys, until the commit."""
         size = len(message.body) + len(message.properties) + _MESSAGE_OVERHEAD_BYTES
-        if self._bytes + size > MAX_TRANSACTION_BYTES:
-            raise LimitExceeded(f"a transaction is limited to {MAX_TRANSACTION_BYTES} bytes")
+        for key in keys:
+            size += len(key) + _KEY_OVERHEAD_BYTES
+        self._budget.spend(size)
         self._bytes += size
         self._sends.append((target, message, keys))
 
@@ -50,5 +59,6 @@ class Transaction:
         acks = self.acks
         self.acks = []
         self._sends = []
+        self._budget.refund(self._bytes)
         self._bytes = 0
         return acks

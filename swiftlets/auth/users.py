@@ -1,6 +1,5 @@
 """Users, their SCRAM verifiers and their permissions."""
 
-import re
 from collections.abc import Callable, Mapping
 from typing import Any, Final
 
@@ -9,6 +8,7 @@ import attrs
 from parleymq.stacks.kit.mgmt.verifier import Verifier as Verifier
 from parleymq.stacks.model.errors import NotFound, PreconditionFailed
 from parleymq.stacks.model.message import pack_name
+from parleymq.swiftlets.patterns import check_pattern, is_found
 from parleymq.swiftlets.store.store import Store
 
 from .imported_hash import ImportedHash
@@ -29,12 +29,7 @@ class Permission:
 
     def check(self) -> None:
         for pattern in attrs.astuple(self):
-            try:
-                re.compile(pattern)
-            except (re.error, OverflowError, RecursionError) as error:
-                raise PreconditionFailed(
-                    f"the permission {pattern!r} is not valid: {error}"
-                ) from error
+            check_pattern(pattern, f"the permission {pattern[:255]!r}")
 
 
 EVERYTHING: Final = Permission(configure=".*", write=".*", read=".*")
@@ -139,7 +134,7 @@ class UserRights:
 
     def allows(self, right: str, name: str) -> bool:
         pattern = getattr(self.permission, right)
-        return pattern == ".*" or (bool(pattern) and re.search(pattern, name) is not None)
+        return pattern == ".*" or (bool(pattern) and is_found(pattern, name))
 
     def may_impersonate(self) -> bool:
         return IMPERSONATOR in self.user.tags

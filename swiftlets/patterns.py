@@ -1,0 +1,60 @@
+"""Regular expressions that users give. They run on the router's loop, so each search is bounded."""
+
+import functools
+from typing import Any, Final
+
+from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.stacks.model.message import MAX_NAME_BYTES
+
+from .logs import limited_log
+
+log = limited_log("patterns")
+
+_MAX_CHARACTERS: Final = 32768
+_MAX_GROUPS: Final = 255
+"""Each step copies what every group has captured."""
+_LIMITS: Final = "(*LIMIT_MATCH=100000)(*LIMIT_HEAP=16384)"
+_SHOWN_CHARACTERS: Final = 255
+
+
+def check_pattern(pattern: str, what: str) -> None:
+    try:
+        _compiled(pattern)
+    except ValueError as error:
+        raise PreconditionFailed(f"{what} is not valid: {error}") from error
+
+
+def is_found(pattern: str, name: str) -> bool:
+    """Whether it matches anywhere in the name. A search that is given up has found nothing."""
+    return _remembered(pattern, name) if len(name) <= MAX_NAME_BYTES else _search(pattern, name)
+
+
+def _search(pattern: str, name: str) -> bool:
+    import pcre2
+
+    try:
+        return _compiled(pattern).match(name) is not None
+    except (pcre2.LibraryError, ValueError) as error:
+        shown = pattern[:_SHOWN_CHARACTERS], name[:_SHOWN_CHARACTERS]
+        log.warning("the pattern %r is taken not to match %r: %s", *shown, error)
+        return False
+
+
+_remembered: Final = functools.lru_cache(4096)(_search)
+
+
+@functools.lru_cache(512)
+def _compiled(pattern: str) -> Any:
+    import pcre2
+
+    if len(pattern) > _MAX_CHARACTERS:
+        raise ValueError(f"it is over the limit of {_MAX_CHARACTERS} characters")
+    try:
+        # On its own first, so that it cannot close the group that it is put in.
+        if pcre2.compile(pattern, jit=False).groups > _MAX_GROUPS:
+            raise ValueError(f"it is over the limit of {_MAX_GROUPS} capturing groups")
+        # PCRE2 counts steps anew at each starting place, so the search is made one match.
+        # What follows the pattern ends a quotation or a comment that it leaves open.
+        return pcre2.compile(f"{_LIMITS}(?s:.*?)(?:{pattern}\\E(?x)\n)", jit=False)
+    except pcre2.LibraryError as error:
+        raise ValueError(str(error)) from error
