@@ -1,6 +1,7 @@
 """Checks passwords off the loop. Neither the answer nor its timing says whether a user exists."""
 
 import functools
+import hashlib
 import hmac
 import secrets
 import time
@@ -43,7 +44,7 @@ class Passwords:
         self._users = users
         self._directories = directories
         self._secret = secret
-        self._process_secret = secrets.token_bytes()
+        self._process_secret = secrets.token_bytes(32)
         self._proven: dict[str, tuple[Verifier, bytes]] = {}
         self._waiting: dict[str, deque[Attempt]] = {}
         """By source. Sources take turns, so a storm from one host delays only that host."""
@@ -76,7 +77,7 @@ class Passwords:
             self._proven.pop(name, None)
 
     def _digest(self, attempt: Attempt) -> bytes:
-        return hmac.digest(self._process_secret, attempt.password.encode(), "sha256")
+        return hashlib.blake2s(attempt.password.encode(), key=self._process_secret).digest()
 
     def _proven_user(self, attempt: Attempt) -> User | None:
         user, digest = self.find(attempt.name, attempt.loopback), self._digest(attempt)

@@ -2,6 +2,7 @@
 
 import difflib
 import fnmatch
+import functools
 import inspect
 import logging
 import re
@@ -38,6 +39,7 @@ class Tree:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
         self._parts: list[object] = []
+        self._readers = functools.lru_cache(64)(self._find_readers)
         self.collections: dict[str, Collection[Any]] = {}
         parts = kernel.registry.collect("parleymq_entities", object)
         # Built-in ones first, so that it is the plugin which is refused for a name in use.
@@ -73,8 +75,7 @@ class Tree:
     ) -> AsyncIterator[list[Row]]:
         """The entities by name, a few at a time, so that messages flow in between."""
         collection = self._visible(call, path)
-        shown = _shown(collection, properties)
-        readers = [(p.name, p.reader()) for p in shown if properties or p.listed]
+        readers = self._readers(collection.name, tuple(dict.fromkeys(properties)))
         if path.name or only is not None:
             every = collection.items(call)
             items = {name: every[name] for name in only or [path.name] if name in every}
@@ -153,6 +154,10 @@ class Tree:
             # Before a long command has ended, since it may be cut short with part of it done.
             _log(call, f"ran {name} on", collection, path, command.parameters, checked)
         return await result if inspect.isawaitable(result) else result, command.changes
+
+    def _find_readers(self, collection: str, properties: tuple[str, ...]) -> list[tuple[str, Any]]:
+        shown = _shown(self.collections[collection], properties)
+        return [(p.name, p.reader()) for p in shown if properties or p.listed]
 
     def _visible(self, call: Call, path: Path) -> Collection[Any]:
         if not path.collection:

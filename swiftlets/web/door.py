@@ -7,7 +7,6 @@ import ssl
 from typing import Any, Final
 
 from aiohttp import web
-from aiohttp.typedefs import Handler
 
 from parleymq.swiftlets.logs import limited_log
 
@@ -31,13 +30,11 @@ class Door:
         self._idle: dict[web.RequestHandler, float] = {}
         """Since when, with the longest first. One that does not read its answer is idle too."""
 
-    @web.middleware
-    async def watch(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        self._idle.pop(request.protocol, None)
-        try:
-            return await handler(request)
-        finally:
-            self._idle[request.protocol] = self._loop.time()
+    def busy(self, protocol: web.RequestHandler) -> None:
+        self._idle.pop(protocol, None)
+
+    def rest(self, protocol: web.RequestHandler) -> None:
+        self._idle[protocol] = self._loop.time()
 
     async def admit(self, listening: socket.socket, server: web.Server) -> None:
         """Until cancelled. Those for whom there is no room wait in the system's backlog."""

@@ -3,16 +3,18 @@
 import functools
 import ipaddress
 import urllib.parse
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Final
 
 from aiohttp import hdrs, web
-from aiohttp.typedefs import Handler, Middleware
 
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.swiftlets.kernel import Kernel
 
+from .door import Door
 from .replies import Refusal, refusal_for
+
+Answer = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 _HEADERS: Final = {
     "Content-Security-Policy": (
@@ -29,23 +31,31 @@ _HEADERS: Final = {
 }
 
 
-def middleware(kernel: Kernel, hosts: Sequence[str]) -> Middleware:
+def guarded(kernel: Kernel, hosts: Sequence[str], door: Door, handler: Answer) -> Answer:
+    """It stands before the whole application, which costs less than aiohttp's middlewares."""
     accepted = frozenset(("localhost", *map(_name, hosts)))
 
-    @web.middleware
-    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def guard(request: web.BaseRequest) -> web.StreamResponse:
+        door.busy(request.protocol)
         try:
             _check_host(request.headers.get(hdrs.HOST, "localhost"), accepted)
             _check_origin(request)
             if not request.path.startswith("/health/"):
                 require_serving(kernel)
-            return await handler(request)
+            response = await handler(request)
         except Refusal as refusal:
-            return refusal.response()
+            response = refusal.response()
         except ParleyError as error:
-            return refusal_for(error).response()
+            response = refusal_for(error).response()
         except web.HTTPNotFound:
-            return Refusal(404, "Not Found").response()
+            response = Refusal(404, "Not Found").response()
+        except web.HTTPException as error:
+            error.headers.update(_HEADERS)
+            raise
+        finally:
+            door.rest(request.protocol)
+        response.headers.update(_HEADERS)
+        return response
 
     return guard
 
@@ -53,10 +63,6 @@ def middleware(kernel: Kernel, hosts: Sequence[str]) -> Middleware:
 def require_serving(kernel: Kernel) -> None:
     if not kernel.is_serving():
         raise Refusal(503, "this instance stands by, or is starting or stopping")
-
-
-async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
-    response.headers.update(_HEADERS)
 
 
 def _name(host: str) -> str:
@@ -78,7 +84,7 @@ def _check_host(host: str, accepted: frozenset[str]) -> None:
             raise Refusal(403, f"the host name {name[:255]!r} is not accepted; {advice}") from None
 
 
-def _check_origin(request: web.Request) -> None:
+def _check_origin(request: web.BaseRequest) -> None:
     """The scheme may differ, since a proxy may end TLS. A link from elsewhere may open the page."""
     origin, host = request.headers.get(hdrs.ORIGIN), request.headers.get(hdrs.HOST, "").lower()
     if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):

@@ -30,10 +30,16 @@ def tree_of(kernel: Kernel) -> Tree:
 
 def in_each_vhost(call: Call, only: str = "") -> list[Call]:
     """The same call in every vhost that its user may look into."""
-    hosts = call.kernel.get(QueuesSwiftlet).hosts
-    names = sorted(hosts.keys() & {only} if only else hosts)
-    seen = [n for n in names if call.has_tag(MONITORING) or call.user.permission(n) is not None]
-    return [call if name == call.vhost else attrs.evolve(call, vhost=name) for name in seen]
+    return [
+        call if name == call.vhost else attrs.evolve(call, vhost=name)
+        for name in ([only] if only else sorted(call.kernel.get(QueuesSwiftlet).hosts))
+        if may_look_into(call, name)
+    ]
+
+
+def may_look_into(call: Call, vhost: str) -> bool:
+    is_allowed = call.user.permission(vhost) is not None or call.has_tag(MONITORING)
+    return is_allowed and vhost in call.kernel.get(QueuesSwiftlet).hosts
 
 
 async def rows(

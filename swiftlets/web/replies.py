@@ -8,9 +8,10 @@ from aiohttp import web
 
 from parleymq.stacks.model.errors import AccessRefused, ConnectionLost, NotFound, ParleyError
 from parleymq.stacks.model.value_forms import jsonable
-from parleymq.swiftlets.mgmt.slices import ROWS, sliced, stretches
+from parleymq.swiftlets.mgmt.slices import ROWS, ReadOnce, sliced, stretches
 
 _WHOLE_BYTES: Final = 256 * 1024
+_LISTS: Final = frozenset((list, ReadOnce))
 _ERRORS: Final = {
     400: "bad_request",
     401: "not_authorized",
@@ -81,9 +82,9 @@ def _is_long(value: Any) -> bool:
     """Whether it is a long list, or a map that leads to one."""
     values = [value]
     for each in values:
-        if type(each) is dict:
+        if (kind := type(each)) is dict:
             values += each.values()
-        elif isinstance(each, list) and len(each) > ROWS:
+        elif kind in _LISTS and len(each) > ROWS:
             return True
     return False
 

@@ -26,14 +26,11 @@ async def serve(kernel: Kernel, settings: WebSettings, listening: socket.socket)
     door = Door(settings.max_connections, net.tls, net.settings.handshake_ms)
     logins, bodies, rates = Logins(kernel), Bodies(net.settings.handshake_ms), Rates(kernel)
     explorer = Explorer(kernel, logins, bodies, settings.session_ms)
-    application = web.Application(
-        middlewares=[door.watch, guard.middleware(kernel, settings.hosts)]
-    )
+    application = web.Application()
     application.add_routes(health.routes(kernel))
     application.add_routes(metrics.routes(logins, settings.metrics_queues))
     application.add_routes(rabbitmq.routes(logins, bodies, rates))
     application.add_routes(explorer.routes())
-    application.on_response_prepare.append(guard.add_headers)
     log = limited_log("web.http")
     log.addFilter(_without_request)
     runner = web.AppRunner(
@@ -48,8 +45,10 @@ async def serve(kernel: Kernel, settings: WebSettings, listening: socket.socket)
     )
     await runner.setup()
     try:
-        assert runner.server is not None
-        await door.admit(listening, runner.server)
+        server = runner.server
+        assert server is not None
+        server.request_handler = guard.guarded(kernel, settings.hosts, door, server.request_handler)
+        await door.admit(listening, server)
     finally:
         rates.close()
         explorer.close()

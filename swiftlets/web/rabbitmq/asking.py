@@ -43,7 +43,7 @@ class Ask:
         return reading.in_each_vhost(self.call, self["vhost"])
 
     def check_vhost(self) -> None:
-        if not self.calls():
+        if not reading.may_look_into(self.call, self["vhost"]):
             if self.call.has_tag("monitoring"):
                 raise NotFound(f"no vhost {self['vhost']!r}")
             user = self.call.user.name

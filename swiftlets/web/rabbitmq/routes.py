@@ -39,11 +39,13 @@ def routes(logins: Logins, bodies: Bodies, rates: Rates) -> list[web.RouteDef]:
         # By default aiohttp matches no name with a brace in it.
         return web.route(method, "/api" + re.sub(r"\{(\w+)\}", r"{\1:[^/]+}", path), answer)
 
+    # Routes with the same beginning are tried one by one, so the rare ones come last.
+    entries = [entry for table in TABLES for entry in table.entries]
+    entries.sort(key=lambda entry: entry[0] != "GET")
     return [
         route(method, path + slash, handler)
-        for table in TABLES
-        for method, path, handler in table.entries
         for slash in ("", "/")
+        for method, path, handler in entries
     ]
 
 
