@@ -6,7 +6,6 @@ A router here is a process with capped memory and CPU time, and a bystander who 
 import contextlib
 import functools
 import re
-import resource
 import socket
 from pathlib import Path
 from unittest import mock
@@ -23,7 +22,7 @@ from parleymq.swiftlets.jms.stays import Stays
 from parleymq.swiftlets.store.disk import Disk
 from parleymq.testing.conformance.samples import encode
 from tests.support import amqp091, amqp10
-from tests.support.processes import RouterProcess
+from tests.support.capped import capped, watched
 from tests.support.processes import parleymq as command
 from tests.support.raw_client import RawClient, persistent
 from tests.support.store_rig import StoreRig
@@ -34,8 +33,6 @@ KIB = 2**10
 MIB = 2**20
 
 
-MEMORY_BYTES = 768 * MIB
-CPU_SECONDS = 120
 SMALL = {
     "net-max-connections": 20,
     "net-handshake-ms": 2000,
@@ -50,27 +47,6 @@ TRIED = set()
 def tries(*rows):
     TRIED.update(rows)
     return lambda test: test
-
-
-@contextlib.contextmanager
-def capped(folder, settings):
-    (folder / "router.toml").write_text('[[routing.static_routes]]\nrouter = "far"\n')
-    options = [word for key, value in settings.items() for word in (f"--{key}", value)]
-    with RouterProcess(folder, "--config", folder / "router.toml", *options) as router:
-        resource.prlimit(router.process.pid, resource.RLIMIT_DATA, (MEMORY_BYTES,) * 2)
-        resource.prlimit(router.process.pid, resource.RLIMIT_CPU, (CPU_SECONDS,) * 2)
-        yield router
-
-
-@contextlib.contextmanager
-def watched(router):
-    logged = len(router.log())
-    with amqp091.connect(router.port) as bystander:
-        queue = bystander.queue("", durable=False, exclusive=True)
-        yield router
-        bystander.publish(b"unharmed", queue)
-        assert bystander.take(queue).body == b"unharmed"
-    assert not re.search("Traceback|MemoryError", router.log()[logged:])
 
 
 @pytest.fixture(scope="module")
