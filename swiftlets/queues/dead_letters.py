@@ -16,7 +16,7 @@ from parleymq.swiftlets.logs import limited_log
 from parleymq.swiftlets.turn import Task, Turn
 
 from .blind_keys import blind_keys, envelope, may_have_blind_keys, take_blind_keys, texts
-from .queue import UNDELIVERABLE, Queue
+from .queue import SET_ASIDE, UNDELIVERABLE, Queue
 from .switch import Sender, Switch
 
 log: Final = limited_log("queues")
@@ -44,6 +44,8 @@ class DeadLetters(Task):
     def add(self, queue: Queue, message: Message, reason: str, detail: str) -> None:
         rules = queue.rules
         by_default = bool(rules.dead_letter_queue) and reason in rules.kept_reasons
+        if reason == SET_ASIDE:
+            reason, by_default = "rejected", True
         if rules.dead_letter_exchange is None and not by_default:
             self._drop(queue, reason)
         else:

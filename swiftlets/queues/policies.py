@@ -1,12 +1,12 @@
 """Policies give queues and exchanges their rules by name, without redeclaring them."""
 
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Final
 
 import attrs
 
 from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
+from parleymq.swiftlets.patterns import check_pattern, is_found
 
 from . import rules
 
@@ -34,11 +34,8 @@ class Policy:
 
     def check(self) -> None:
         owner = f"policy {self.name!r}"
-        try:
-            re.compile(self.pattern)
-            re.compile(self.readable)
-        except (re.error, OverflowError, RecursionError) as error:
-            raise PreconditionFailed(f"the pattern of {owner} is not valid: {error}") from error
+        for pattern in (self.pattern, self.readable):
+            check_pattern(pattern, f"the pattern of {owner}")
         if self.apply_to not in _APPLIES:
             raise PreconditionFailed(f"{owner} must apply to one of {', '.join(_APPLIES)}")
         for key in self.definition:
@@ -48,7 +45,7 @@ class Policy:
 
 
 def policy_for(policies: Iterable[Policy], name: str, *kinds: str) -> Policy | None:
-    matching = [p for p in policies if p.apply_to in ("all", *kinds) and re.search(p.pattern, name)]
+    matching = [p for p in policies if p.apply_to in ("all", *kinds) and is_found(p.pattern, name)]
     return max(matching, key=lambda policy: (policy.priority, policy.name), default=None)
 
 
@@ -56,6 +53,6 @@ def definition_for(policies: Iterable[Policy], name: str, *kinds: str) -> Mappin
     policy = policy_for(policies, name, *kinds)
     if policy is None:
         return {}
-    if policy.readable == ALL_NAMES or (policy.readable and re.search(policy.readable, name)):
+    if policy.readable == ALL_NAMES or (policy.readable and is_found(policy.readable, name)):
         return policy.definition
     return {key: value for key, value in policy.definition.items() if key not in _REDIRECTING}

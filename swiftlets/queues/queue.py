@@ -35,6 +35,8 @@ DELAYED: Final = 256
 """The lane of messages that are not yet due."""
 UNDELIVERABLE: Final = 257
 """The lane of dead letters that no queue has taken yet."""
+SET_ASIDE: Final = "set_aside"
+"""A rejection that every queue keeps."""
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -247,6 +249,13 @@ class Queue(Dispatcher):
     def reject(self, message: Message, detail: str) -> None:
         self._take_back(message)
         self._discard(message, "rejected", detail)
+
+    def set_aside(self, message: Message, detail: str) -> None:
+        if self.rules.dead_letter_exchange is None and not self.rules.dead_letter_queue:
+            self.release(message, FAILED)
+        else:
+            self._take_back(message)
+            self._discard(message, SET_ASIDE, detail)
 
     def purge(self) -> int:
         purged = self.ready + self.held_count(DELAYED)

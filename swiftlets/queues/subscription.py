@@ -137,6 +137,10 @@ class QueueSubscription(Taker):
         self._settle(message)
         self.queue.reject(message, reason)
 
+    def set_aside(self, message: Message, reason: str) -> None:
+        self._settle(message)
+        self.queue.set_aside(message, reason)
+
     def cancel(self) -> None:
         self._awake = self._draining = False
         if not self.unsettled:
