@@ -52,6 +52,8 @@ class Turn:
         """Past this time nothing is sent, since another instance may have taken over."""
         self.holds_output = False
         """Output waits for a later turn, since the store cannot yet write what must precede it."""
+        self.piled_up_bytes = 0
+        """Of large bodies that joined a queue whose consumers are far behind."""
         self._now_ms = 0
         self._active = False
         self._phases: list[list[Task]] = [[], [], []]

@@ -22,6 +22,7 @@ _CONGESTED_BYTES: Final = 1024 * 1024
 _MAX_UNREAD_BYTES: Final = 8 * 1024 * 1024
 _FULL_READ_BYTES: Final = 200_000
 _FULL_READS_A_ROUND: Final = 2
+_PILED_BYTES_A_MS: Final = 1024 * 1024
 _LINGER_MS: Final = 3000
 
 
@@ -61,6 +62,7 @@ class Connection(Wire):
         self._pauses = 0
         self._overrun = False
         self._full_reads = 0
+        self._piled_up_bytes = 0
         self._has_hung_up = False
         self._written_while_unread = 0
         self._is_established = False
@@ -98,11 +100,15 @@ class Connection(Wire):
         self._read(data)
 
     def _give_way(self) -> None:
-        """uvloop would read 8 MB from this socket before any other, acknowledgements included."""
+        """uvloop would read 8 MB from this socket before any other, acknowledgements included.
+
+        A moment more lets consumers catch up, which is far cheaper than a detour through the disk.
+        """
+        delay_ms, self._piled_up_bytes = divmod(self._piled_up_bytes, _PILED_BYTES_A_MS)
         self._full_reads = 0
         if not self.closed:
             self._transport.pause_reading()
-            self._turn.clock.call_later(0, self._listen_again)
+            self._turn.clock.call_later(delay_ms, self._listen_again)
 
     def _listen_again(self) -> None:
         if not self._pauses and not self.closed:
@@ -115,15 +121,18 @@ class Connection(Wire):
         self.received_bytes += len(data)
         for tap in self.taps:
             tap.received(data)
-        self._turn.begin()
+        turn = self._turn
+        turn.begin()
+        turn.piled_up_bytes = 0
         try:
             self.endpoint.feed(data)
         except Exception as error:
             self._crashed(error)
-        self._turn.finish()
+        turn.finish()
         self._spinner.after_read()
         self._full_reads = self._full_reads + 1 if len(data) >= _FULL_READ_BYTES else 0
-        if self._full_reads >= _FULL_READS_A_ROUND:
+        self._piled_up_bytes += turn.piled_up_bytes
+        if self._full_reads >= _FULL_READS_A_ROUND or self._piled_up_bytes >= _PILED_BYTES_A_MS:
             self._give_way()
 
     def eof_received(self) -> bool:

@@ -10,6 +10,7 @@ from parleymq.stacks.model.message import Message
 _MESSAGE_OVERHEAD_BYTES: Final = 320
 _UNCONSUMED_QUEUE_BYTES: Final = 256 * 1024
 _ALWAYS_ALLOWED_BYTES: Final = 16 * 1024
+_FAR_BEHIND_BYTES: Final = 12 * 2**20
 _WORTH_SHARING_BYTES: Final = 256
 
 
@@ -83,6 +84,9 @@ class Share:
         self.used_bytes -= envelope_bytes + len(message.body)
         self._memory.used_bytes -= envelope_bytes
         self._memory.release_body(message)
+
+    def is_far_behind(self) -> bool:
+        return self.consumed and self.ready_bytes > _FAR_BEHIND_BYTES
 
     def has_room(self) -> bool:
         if self._memory.used_bytes >= self._memory.budget_bytes:

@@ -62,6 +62,8 @@ class Surroundings:
     def delete_queue(self, queue: Queue) -> None:
         raise NotImplementedError
 
+_LARGE_BYTES: Final = 4096
+
 
 class Queue(Dispatcher):
     def __init__(self, host: Surroundings, number: int, declaration: DeclareQueue) -> None:
@@ -167,6 +169,8 @@ class Queue(Dispatcher):
             if not self.ready and self._hand_on(lane, message):
                 return True
             lane.append(message)
+        if len(message.body) >= _LARGE_BYTES and self._share.is_far_behind():
+            self._turn.piled_up_bytes += len(message.body)
         self._count_in(message)
         if self._bounded and not self._is_over(-1, -len(message.body)):
             self._make_room()
