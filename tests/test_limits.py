@@ -293,6 +293,19 @@ def test_transactions_of_many_channels(router):
         peer.call(Tx.Commit())
 
 
+def test_transactions_of_many_sessions(router):
+    with RawClient(router.port) as client:
+        client.log_in()
+        for number in (1, 2):
+            client.ask("open_session", session=number, transacted=True)
+            client.ask("open_producer", session=number, producer=number, destination="topic:none")
+        for number, size in [(1, MIB - 512)] * 256 + [(2, MIB)]:
+            fields = {"producer": number, "sequence": 0}
+            client.write(encode(client.codec, "send", fields, [persistent(bytes(size))], 0))
+        client.send("commit", id=99, session=2)
+        assert f"limited to {256 * MIB}" in client.expect("error").fields["reason"]
+
+
 @tries("A connection's half-received AMQP 0-9-1 bodies")
 def test_half_received_bodies(router):
     def begin(channel, frames):

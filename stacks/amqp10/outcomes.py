@@ -64,6 +64,6 @@ def _modify(outcome: Composite, message: Message, holder: Subscription) -> None:
     ):
         holder.annotate(message, annotations)
     if outcome["undeliverable_here"]:
-        holder.reject(message, "the receiver marked it undeliverable")
+        holder.set_aside(message, "the receiver marked it undeliverable")
     else:
         holder.release(message, FAILED if outcome["delivery_failed"] else UNSEEN)

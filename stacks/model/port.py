@@ -122,6 +122,10 @@ class Subscription:
         """Dead-letter it, or drop it where the queue has nowhere to send it."""
         raise NotImplementedError
 
+    def set_aside(self, message: Message, reason: str) -> None:
+        """Dead-letter it, but never drop it: the consumer said only that it is not for it."""
+        raise NotImplementedError
+
     def gradually(self, step: Callable[[], bool]) -> None:
         """Call `step`, which settles a few dozen, until it returns False. Many take many turns."""
         raise NotImplementedError

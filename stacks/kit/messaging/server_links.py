@@ -6,6 +6,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from parleymq.stacks.kit.budget import Budget
 from parleymq.stacks.kit.framed import FramedEndpoint
 from parleymq.stacks.kit.transaction import Transaction
 from parleymq.stacks.kit.unsettled import Unsettled
@@ -31,8 +32,8 @@ from .replies import NAMING_QUEUE
 
 
 class ServerSession:
-    def __init__(self, transacted: bool) -> None:
-        self.transaction = Transaction() if transacted else None
+    def __init__(self, transacted: bool, budget: Budget) -> None:
+        self.transaction = Transaction(budget) if transacted else None
         self.rejects: list[tuple[Message, Subscription, str]] = []
         self.spoiled_by: ParleyError | None = None
         """One of the transaction's messages was refused, so its commit will be."""

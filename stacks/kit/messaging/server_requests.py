@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, Final, TypeVar
 
 from parleymq.stacks.kit.framed import FramedEndpoint
+from parleymq.stacks.kit.transaction import transaction_budget
 from parleymq.stacks.model.commands import Limits
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.errors import LimitExceeded, ProtocolError
@@ -27,6 +28,7 @@ class Desk:
         self.outlets: dict[int, Outlet] = {}
         self._end = end
         self._limits = limits
+        self._budget = transaction_budget()
         self._reopening = reopening
         self._gathering: list[Outlet] = []
 
@@ -53,7 +55,9 @@ class Desk:
 
     def open_session(self, fields: dict[str, Any]) -> str | None:
         _check_new(self.sessions, fields["session"], "session", self._limits.max_channels)
-        self.sessions[fields["session"]] = ServerSession(fields.get("transacted", False))
+        self.sessions[fields["session"]] = ServerSession(
+            fields.get("transacted", False), self._budget
+        )
         return None
 
     def close_session(self, fields: dict[str, Any]) -> str | None:

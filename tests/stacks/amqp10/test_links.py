@@ -14,6 +14,7 @@ from parleymq.stacks.model.amqp10_sections import (
 )
 from parleymq.stacks.model.amqp10_values import UInt
 from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
+from tests.support import amqp091
 from tests.support.amqp10 import (
     ACCEPTED,
     RELEASED,
@@ -145,6 +146,18 @@ def test_outcomes_that_refuse_a_message_make_it_a_dead_letter(router, peer, stat
     peer.settle(peer.expect("transfer"), state)
     assert peer.drain(handle) == []
     assert eventually(lambda: peer.bodies("dead-letters")) == [b"bad"]
+
+
+def test_a_message_that_is_undeliverable_here_is_never_dropped(router, peer):
+    with amqp091.connect(router.port) as declarer:
+        declarer.queue("plain", durable=True)
+    peer.fill("/queues/plain", b"for another")
+    for address in ("/queues/plain", "dead-letters"):
+        handle = peer.receiver(address, credit=1)
+        peer.settle(peer.expect("transfer"), make("modified", undeliverable_here=True))
+        peer.detach(handle)
+    assert peer.bodies("/queues/plain") == []
+    assert peer.bodies("dead-letters") == [b"for another"]
 
 
 @pytest.mark.parametrize("sender", ["1.0", "native"])
