@@ -74,7 +74,7 @@ async def dial(stack: ForeignStack, url: Url) -> AsyncIterator[Call]:
     loop = asyncio.get_running_loop()
     turn, call = Turn(LoopClock(loop)), Call()
     peer = host_and_port((host, port))
-    pacing = Spinner(loop, 0), Turnstile(turn.clock)
+    pacing = Spinner(turn, 0), Turnstile(turn.clock)
     wire: Any = Connection(turn, *pacing, peer, False, _ANSWER_SECONDS * 1000, {})
 
     def start() -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from time import monotonic_ns
 from typing import Any, Final
 
 from parleymq.stacks.model.errors import InternalError, ParleyError
@@ -23,6 +24,7 @@ _MAX_UNREAD_BYTES: Final = 8 * 1024 * 1024
 _FULL_READ_BYTES: Final = 200_000
 _FULL_READS_A_ROUND: Final = 2
 _PILED_BYTES_A_MS: Final = 1024 * 1024
+_POSTPONE_BELOW_BYTES: Final = 16 * 1024
 _LINGER_MS: Final = 3000
 
 
@@ -61,6 +63,10 @@ class Connection(Wire):
         self._output = _Output(self)
         self._pauses = 0
         self._overrun = False
+        self._written_at_ns = 0
+        """Of the last write, if the peer only listens. Otherwise it may be awaiting an answer."""
+        self._has_spoken = False
+        self._is_postponed = False
         self._full_reads = 0
         self._piled_up_bytes = 0
         self._has_hung_up = False
@@ -117,7 +123,8 @@ class Connection(Wire):
     def _read(self, data: bytes) -> None:
         if self.closed:
             return
-        self._quiet_in_ms = 0
+        self._quiet_in_ms = self._written_at_ns = 0
+        self._has_spoken = True
         self.received_bytes += len(data)
         for tap in self.taps:
             tap.received(data)
@@ -218,6 +225,8 @@ class Connection(Wire):
         self._transport.abort()
 
     def flush(self) -> None:
+        if self._written_at_ns and self._postpones():
+            return
         if not self.closed:
             try:
                 self.endpoint.flush()
@@ -260,7 +269,23 @@ class Connection(Wire):
         elif 0 < self._beat_ms <= self._quiet_out_ms and not self.unread:
             self.guard(self.endpoint.beat)
 
+    def _postpones(self) -> bool:
+        is_small = self.out.size() < _POSTPONE_BELOW_BYTES and not self.congested
+        if not is_small or not self._spinner.may_postpone(self._written_at_ns):
+            return False
+        if not self._is_postponed:
+            self._is_postponed = True
+            self._spinner.postpone(self._write_postponed, self._written_at_ns)
+        return True
+
+    def _write_postponed(self) -> None:
+        self._is_postponed = False
+        self._written_at_ns = 0
+        self.wrote()
+
     def _send(self, chunks: list[bytes | memoryview], size: int) -> None:
+        self._written_at_ns = 0 if self._has_spoken else monotonic_ns()
+        self._has_spoken = False
         self._quiet_out_ms = 0
         self.sent_bytes += size
         for tap in self.taps:

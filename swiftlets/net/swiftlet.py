@@ -58,7 +58,7 @@ class NetSwiftlet(Swiftlet[NetSettings]):
         super().__init__(kernel, settings)
         self.offers = Offers(kernel.registry, AGENT)
         self.connections: dict[Connection, None] = {}
-        self._spinner = Spinner(asyncio.get_running_loop(), settings.spin_us)
+        self._spinner = Spinner(kernel.turn, settings.spin_us)
         self._turnstile = Turnstile(kernel.turn.clock)
         self.on_stopped: list[Callable[[], None]] = []
         """Called once every connection has ended."""
