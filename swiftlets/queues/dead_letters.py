@@ -50,7 +50,10 @@ class DeadLetters(Task):
             self._drop(queue, reason)
         else:
             queue.host.chores.spend(_LETTER_EFFORT)
-            self._letters.append((queue, message.copy(), reason, detail))
+            letter = message.copy()
+            # It may have died, and been delivered, in a run whose last writes were lost.
+            letter.deliveries = int(message.id < queue.host.marks.floor)
+            self._letters.append((queue, letter, reason, detail))
         self._turn.schedule(self)
 
     def run(self) -> None:
@@ -83,6 +86,9 @@ class DeadLetters(Task):
             self._retry(source, message)
         elif self._sender.send(queues, message) != ROUTED:
             self._drop(source, "no queue took the dead letter")
+        elif message.durable and any(queue.consumers.takers for queue in queues):
+            # A consumer may get it in this turn. After a kill it would die anew, unflagged.
+            source.host.store.commit.urgent = True
 
     def _retry(self, source: Queue, message: Message) -> None:
         if not source.deleted:

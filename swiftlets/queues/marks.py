@@ -57,7 +57,8 @@ class Marks:
         unfinished = store.get(_KIND, _RUN)
         if unfinished is not None and not store.disk.vouches_for(unfinished):
             store.put(_KIND, _FLOOR, store.next_id())
-        self._floor: int = store.get(_KIND, _FLOOR) or 0
+        self.floor: int = store.get(_KIND, _FLOOR) or 0
+        """A run that may have lost writes came before this id. 0 if there was none."""
         store.put(_KIND, _RUN, store.disk.vouch())
         store.sync_now()
 
@@ -67,7 +68,7 @@ class Marks:
         if below == ALL_IDS:
             below = self._store.next_id()
             self._store.put(_KIND, key, below)
-        return Mark(self, key, max(below, self._floor), settled)
+        return Mark(self, key, max(below, self.floor), settled)
 
     def raise_mark(self, mark: Mark) -> None:
         mark.raised = True

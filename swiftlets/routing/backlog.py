@@ -25,6 +25,7 @@ from parleymq.swiftlets.turn import Call
 
 from .dead_letters import dead_letter
 from .departure import Departure
+from .stamps import Stamp
 
 BOUND_KIND: Final = "routing.bound"
 _OPTIONS: Final = Consume(name="routing", exclusive=True, timeout_ms=0)
@@ -206,6 +207,7 @@ class Backlog(Consumer):
             self._current = None if chosen.restored else chosen
         for leg in self.legs.values():
             if leg.outflow.link is None and leg.neighbour in self._node.neighbours:
+                _stamp_as_resent(leg.outflow.in_doubt())
                 self._node.neighbours[leg.neighbour].streams.attach(leg.outflow)
         self._subscription.wake()
 
@@ -255,6 +257,12 @@ class Backlog(Consumer):
             else:
                 self.host.shared.sender.send([self.queue], copy)
             self._subscription.ack(originals[index])
+
+
+def _stamp_as_resent(copies: list[Message]) -> None:
+    stamped = {extra: Stamp(extra).as_resent() for extra in {copy.extra for copy in copies}}
+    for copy in copies:
+        copy.extra = stamped[copy.extra]
 
 
 def _synced(leg: Leg, recalls: int, last_id: int) -> None:

@@ -85,6 +85,9 @@ class StoredSink(Sink):
         if message.extra != self.stamp.extra:
             self.stamp = Stamp(message.extra)
             self.forget_routes()
+        if self.stamp.resent and self.host.marks.floor:
+            # A failed active may have delivered it, and no standby learnt that it had come.
+            message.deliveries = 1
         return self.place(message)
 
     def obstacle(self, body_bytes: int) -> str:

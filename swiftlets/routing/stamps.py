@@ -19,6 +19,7 @@ MAY_CREATE: Final = 2
 
 _HOPS: Final = "routing.hops"
 _ACCESS: Final = "routing.access"
+_RESENT: Final = "routing.resent"
 
 
 class Stamp:
@@ -30,12 +31,17 @@ class Stamp:
         hops, access = self._others.pop(_HOPS, 0), self._others.pop(_ACCESS, MAY_WRITE)
         self.hops: int = hops if type(hops) is int else 0
         self.access: int = access if type(access) is int else MAY_REPLY
+        self.resent = self._others.pop(_RESENT, False) is True
+        """The sender of this hop may have sent it before."""
         bare = dict(self._others)
         keys = bare.pop(FURTHER_KEYS, None)
         self.keys: list[str] = [k for k in keys if type(k) is str] if type(keys) is list else []
         """A publication's CC and BCC keys."""
         self.bare = pack_value(bare) if bare else b""
         self.onward = self.written(self.hops + 1, self.access)
+
+    def as_resent(self) -> bytes:
+        return pack_value(self._others | {_HOPS: self.hops, _ACCESS: self.access, _RESENT: True})
 
     def written(self, hops: int, access: int) -> bytes:
         return pack_value(self._others | {_HOPS: hops, _ACCESS: access})

@@ -18,9 +18,7 @@ def body_of(number):
 class Ledger:
     """A sink is a place where messages end: a queue, a selector's share of one, a subscription."""
 
-    def __init__(self, may_lack_flags=()):
-        """Those sinks may get a message again that is not flagged. It is counted, but no fault."""
-        self._may_lack_flags = may_lack_flags
+    def __init__(self):
         self.counts = collections.Counter()
         self._lock = threading.Lock()
         self._due = []
@@ -55,8 +53,6 @@ class Ledger:
                 self._faults[f"{sink} got a damaged body"] += 1
             elif sink not in self._due[number]:
                 self._faults[f"{sink} got a message that was not for it"] += 1
-            elif is_unflagged and sink in self._may_lack_flags:
-                self.counts["received again without the flag"] += 1
             elif is_unflagged:
                 self._faults[f"{sink} got a message twice, and neither was flagged"] += 1
             self._arrived[sink].add(number)

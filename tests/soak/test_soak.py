@@ -35,12 +35,6 @@ ALLOWANCES = {"memory": 8, "disk": 32, "descriptors": 20}
 if SECONDS < 600:
     # Such a run is all warming up, so it shows only a gross leak.
     ALLOWANCES = {"memory": 100, "disk": 100, "descriptors": 100}
-MAY_LACK_FLAGS = {
-    # A neighbour resends what a failed active had delivered, but not yet copied to a standby.
-    *("inbox@hub", "prices@hub", "odd prices@hub"),
-    # A dead letter can be delivered before its move is written. After a kill it dies anew.
-    *(f"{queue}@{router}" for queue in ("dead-letters", "expired") for router in ("hub", "edge")),
-}
 SMALL_SEGMENTS = ("--store-segment-bytes", 4 << 20)
 
 
@@ -105,7 +99,7 @@ def drain(ledger):
 def test_every_confirmed_message_is_accounted_for_and_nothing_leaks(tmp_path, caplog):
     for client in ("pika", "proton", "parleymq.client"):
         caplog.set_level(logging.CRITICAL, client)
-    ledger = Ledger(MAY_LACK_FLAGS)
+    ledger = Ledger()
     crew = Crew(ledger, SEED)
     with Routers() as routers:
         routers.start(tmp_path)

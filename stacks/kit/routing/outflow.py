@@ -53,6 +53,10 @@ class Outflow:
     def first_id(self) -> int:
         return self._copies[0].id
 
+    def in_doubt(self) -> list[Message]:
+        """The copies that the neighbour may have."""
+        return self._copies[: self._count_to(self.sent_id)]
+
     def has_room(self) -> bool:
         return not self._full and len(self._copies) < self._most_bound
 
