@@ -5,7 +5,7 @@ were written by one active, and the shorter is a prefix of the longer.
 """
 
 import secrets
-from typing import Any
+from typing import Any, Final
 
 from zlib_ng.zlib_ng import crc32
 
@@ -14,10 +14,15 @@ from parleymq.swiftlets.store.blocks import block_end
 from parleymq.swiftlets.store.catalog import Segment
 from parleymq.swiftlets.store.disk import Disk
 from parleymq.swiftlets.store.errors import Damage, StoreError
-from parleymq.swiftlets.store.layout import COMMIT_HEADER_BYTES, CommitHeader
+from parleymq.swiftlets.store.layout import COMMIT_HEADER_BYTES, SEGMENT_HEADER_BYTES, CommitHeader
 from parleymq.swiftlets.store.log import position_of
 from parleymq.swiftlets.store.recovery import Contents, recover
 from parleymq.swiftlets.store.segments import CommitReader, open_segment, synced_past
+from parleymq.swiftlets.store.spares import set_aside, spares_in
+
+_MOST_SPARES: Final = 2
+_PAD_BELOW_BYTES: Final = 32 * 1024
+_PADDING_BYTES: Final = 512 * 1024
 
 
 class Copy:
@@ -32,6 +37,8 @@ class Copy:
         """False once a sync has failed, after which the kernel may have dropped what it held."""
         self._disk = disk
         self._file = -1
+        self._file_bytes = 0
+        """Like the active's, the last file goes on past its commits, so that syncs are quick."""
         self._synced = 0
         self._oldest = 0
         try:
@@ -59,6 +66,9 @@ class Copy:
         for number in reversed(layout.segment_numbers(self._disk.names())):
             if number not in kept:
                 self._disk.remove(layout.segment_name(number))
+        # One of them may be a segment that is about to come again, with the same salt.
+        for spare in spares_in(self._disk):
+            self._disk.remove(spare)
         self.problem, self._oldest = "", 0
         if self.segments:
             self.segments[-1].size = size
@@ -67,15 +77,22 @@ class Copy:
     def add_segment(self, number: int, header: bytes) -> None:
         if self.segments and number != self.segments[-1].number + 1:
             raise StoreError(f"segment {number} does not follow {self.segments[-1].number}")
-        self.sync()
+        if self._file >= 0:
+            self._trim_last()
         self.close()
-        self._disk.create(layout.segment_name(number), header)
+        name = layout.segment_name(number)
+        if spares := spares_in(self._disk):
+            self._disk.reuse(spares[0], name, header)
+        else:
+            self._disk.create(name, header)
         try:
-            self.segments.append(open_segment(self._disk, number)[0])
+            segment = open_segment(self._disk, number)[0]
         except StoreError:
-            self._disk.remove(layout.segment_name(number))
+            self._disk.remove(name)
             raise
-        self._open_last()
+        self._file_bytes, segment.size = segment.size, SEGMENT_HEADER_BYTES
+        self.segments.append(segment)
+        self._file, self._synced = self._disk.open(name), segment.size
 
     def append(self, data: bytes) -> None:
         """Whole commits. None is written unless all are sound."""
@@ -96,6 +113,11 @@ class Copy:
             ]
             at += header.size()
             self._oldest = header.oldest
+        end = segment.size + len(data)
+        if end > self._file_bytes and len(data) < _PAD_BELOW_BYTES:
+            parts.append(bytes(_PADDING_BYTES))
+            end += _PADDING_BYTES
+        self._file_bytes = max(self._file_bytes, end)
         self._disk.write_parts(self._file, parts, segment.size)
         segment.size += len(data)
 
@@ -106,7 +128,11 @@ class Copy:
     def remove_before(self, oldest: int) -> None:
         """After `sync`. The active has removed those, so every member has what was copied on."""
         while len(self.segments) > 1 and self.segments[0].number < min(oldest, self._oldest):
-            self._disk.remove(self.segments.pop(0).name)
+            name = self.segments.pop(0).name
+            if len(spares_in(self._disk)) < _MOST_SPARES:
+                set_aside(self._disk, name)
+            else:
+                self._disk.remove(name)
 
     def close(self) -> None:
         if self._file >= 0:
@@ -125,13 +151,17 @@ class Copy:
         salt = secrets.token_bytes(layout.SALT_BYTES)
         format = self.segments[-1].format if self.segments else layout.FORMAT
         self.add_segment(number, layout.pack_segment_header(number, previous_bytes, salt, format))
+        self._trim_last()
         self.close()
         return contents
 
     def _open_last(self) -> None:
-        segment = self.segments[-1]
-        self._file = self._disk.open(segment.name)
-        self._disk.truncate(self._file, segment.size)
+        self._file = self._disk.open(self.segments[-1].name)
+        self._trim_last()
+
+    def _trim_last(self) -> None:
+        self._file_bytes = self.segments[-1].size
+        self._disk.truncate(self._file, self._file_bytes)
         self._sync_last()
 
     def _sync_last(self) -> None:

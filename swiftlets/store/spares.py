@@ -17,6 +17,20 @@ _MOST: Final = 8
 _WORKER: Final = "removal"
 
 
+def set_aside(disk: Disk, name: str) -> str | None:
+    """Take a segment out of the log. Returns its name as a spare, if it can be one."""
+    if disk.has_other_names(name):
+        # Somebody's copy by hard link.
+        disk.remove(name)
+        return None
+    disk.rename(name, name + _SUFFIX)
+    return name + _SUFFIX
+
+
+def spares_in(disk: Disk) -> list[str]:
+    return [name for name in disk.names() if name.endswith(_SUFFIX)]
+
+
 class Spares:
     """One worker takes segments away in order, so a crash never leaves a gap in the log."""
 
@@ -33,7 +47,7 @@ class Spares:
 
     def retire(self, name: str) -> None:
         if self.wanted and not self.backups and len(self._names) < _MOST:
-            self._turn.offload(_WORKER, functools.partial(self._set_aside, name), self._done)
+            self._turn.offload(_WORKER, functools.partial(set_aside, self._disk, name), self._done)
         else:
             self._remove(name)
 
@@ -52,20 +66,11 @@ class Spares:
         self._remove_all_now()
 
     def _remove_all_now(self) -> None:
-        for name in self._disk.names():
-            if name.endswith(_SUFFIX):
-                self._disk.remove(name)
+        for name in spares_in(self._disk):
+            self._disk.remove(name)
 
     def _remove(self, name: str) -> None:
         self._turn.offload(_WORKER, functools.partial(self._disk.remove, name), self._done)
-
-    def _set_aside(self, name: str) -> str | None:
-        if self._disk.has_other_names(name):
-            # Somebody's copy by hard link.
-            self._disk.remove(name)
-            return None
-        self._disk.rename(name, name + _SUFFIX)
-        return name + _SUFFIX
 
     def _done(self, spare: Any, error: Exception | None) -> None:
         if error is not None:
