@@ -459,9 +459,8 @@ def test_a_backlog(small):
 @tries("Changes not yet written")
 def test_changes_not_yet_written():
     rig = StoreRig()
-    with rig.one_turn():
-        rig.add(bytes(rig.settings.segment_bytes), 1)
-    for size, reason in ((64 * MIB - 1024, ""), (1024, "the disk is behind")):
+    rig.store.log.seal()
+    for size, reason in ((32 * MIB - 1024, ""), (1024, "the disk is behind")):
         with rig.one_turn():
             rig.add(bytes(size), 1)
             rig.store.after_sync(lambda: None)

@@ -54,10 +54,11 @@ def answer(request: Request) -> Steps[str]:
 
 
 def sender_waits(conversation: Conversation, ready: Callable[[], bool]) -> Steps[None]:
-    """Wait until ready. If it is the router that holds it up, the log says why."""
+    """Wait until ready. If the router holds it up for long, the log says why."""
     yield Wait(lambda: ready() or bool(conversation.blocked_by))
     if not ready():
-        if reason := conversation.blocked_by:
+        yield Wait(ready, _LONG_WAIT_SECONDS)
+        if not ready() and (reason := conversation.blocked_by):
             log.warning("waiting, since the router blocks publishers: %s", reason)
         yield Wait(ready)
 

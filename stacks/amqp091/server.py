@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any, Final
 
 from parleymq.stacks.model.errors import ParleyError, ProtocolError
@@ -27,6 +28,9 @@ from .publishing import Allowance, Publishing
 
 _UNTUNED_FRAME_BYTES: Final = 16 * 1024
 
+_BRIEF_BLOCK_MS: Final = 250
+"""A disk that catches up sooner is plain back-pressure. Clients treat a notice as an alarm."""
+
 
 class ServerEnd(FrameEnd):
     def __init__(self, wire: Wire, broker: Broker) -> None:
@@ -38,6 +42,7 @@ class ServerEnd(FrameEnd):
         self._started = False
         self._closing = False
         self._held_back = False
+        self._cancel_notice: Callable[[], None] | None = None
         self._client: Client | None = None
         self._channels: dict[int, Channel] = {}
         self._current: Channel | None = None
@@ -114,13 +119,20 @@ class ServerEnd(FrameEnd):
     def _hold_back(self) -> None:
         """Only a connection that publishes is stopped, so that consumers can drain."""
         self._held_back = True
-        self._announce("connection.blocked", {"reason": self._broker.blocked})
+        self._cancel_notice = self.wire.call_later(_BRIEF_BLOCK_MS, self._tell_of_block)
         self.wire.pause()
+
+    def _tell_of_block(self) -> None:
+        self._cancel_notice = None
+        self._announce("connection.blocked", {"reason": self._broker.blocked})
 
     def _let_go(self) -> None:
         if self._held_back:
             self._held_back = False
-            self._announce("connection.unblocked", {})
+            if self._cancel_notice is None:
+                self._announce("connection.unblocked", {})
+            else:
+                self._cancel_notice()
             self.wire.resume()
 
     def _announce(self, name: str, fields: dict[str, Any]) -> None:

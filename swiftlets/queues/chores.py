@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Final
 
+from parleymq.swiftlets.store.store import Store
 from parleymq.swiftlets.turn import COMMIT, Task, Turn
 
 log: Final = logging.getLogger("parleymq.queues")
@@ -44,9 +45,10 @@ class Job:
 
 
 class Chores(Task):
-    def __init__(self, turn: Turn) -> None:
+    def __init__(self, turn: Turn, store: Store) -> None:
         super().__init__()
         self._turn = turn
+        self._store = store
         self._allowance = TURN_EFFORT
         self._calls: deque[Callable[[], None]] = deque()
         self._jobs: deque[Job] = deque()
@@ -97,6 +99,9 @@ class Chores(Task):
             self._turn.call_later(0, self._work)
 
     def _work(self) -> None:
+        if self._store.is_backed_up():
+            self._turn.call_later(1, self._work)
+            return
         self._is_planned = False
         self._calls_go_first = not self._calls_go_first
         try:

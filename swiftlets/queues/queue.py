@@ -62,6 +62,7 @@ class Surroundings:
     def delete_queue(self, queue: Queue) -> None:
         raise NotImplementedError
 
+
 _LARGE_BYTES: Final = 4096
 
 

@@ -82,7 +82,7 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
         self.shared = Shared(
             turn=turn,
             store=store,
-            chores=Chores(turn),
+            chores=Chores(turn, store),
             memory=memory,
             marks=Marks(store),
             sender=Sender(turn, store, memory),

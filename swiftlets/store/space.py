@@ -10,7 +10,7 @@ from .log import is_disk_full, log
 from .store import Store
 
 _BALLAST_BYTES: Final = 4 * 1024 * 1024
-_MAX_UNWRITTEN_BYTES: Final = 64 * 1024 * 1024
+_MAX_UNWRITTEN_BYTES: Final = 32 * 1024 * 1024
 
 
 class SpaceGuard:
@@ -80,7 +80,7 @@ class SpaceGuard:
         reason = self.other_reason
         if self.short:
             reason = "low on disk space"
-        elif self._store.commit.size() > _MAX_UNWRITTEN_BYTES:
+        elif self._store.unwritten_bytes() > _MAX_UNWRITTEN_BYTES:
             reason = "the disk is behind"
         if reason != self.reason:
             self.reason = reason

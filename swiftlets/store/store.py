@@ -26,7 +26,8 @@ from .releases import Releases
 from .segments import read_extent
 
 _WRITE_DURING_SYNC_BYTES: Final = 1024 * 1024
-_AWAIT_CONSUMERS_BYTES: Final = 32 * 1024 * 1024
+_AWAIT_CONSUMERS_BYTES: Final = 16 * 1024 * 1024
+_BACKED_UP_VALUES: Final = 2048
 _WIDE_IDS: Final = 4096
 
 
@@ -236,6 +237,10 @@ class Store(Task):
             self._write(False)
         if self.stuck:
             self._schedule()
+
+    def is_backed_up(self) -> bool:
+        """So many values wait for a slow sync that packing more would make a long turn."""
+        return len(self.commit.values) > _BACKED_UP_VALUES and self.log.busy
 
     def unwritten_bytes(self) -> int:
         return self.commit.size() + (0 if self._on_worker is None else self._on_worker.size())

@@ -61,7 +61,7 @@ def test_a_large_commit_is_read_from_memory_while_a_worker_writes_it():
 def test_messages_that_nobody_waits_for_block_publishers_as_soon_as_they_pile_up():
     rig, body = roomy_rig(), bytes(MIB)
     rig.store.log.seal()
-    for _ in range(65):
+    for _ in range(33):
         with rig.one_turn():
             rig.add(body, 1, durable=False)
     assert rig.blocked == "the disk is behind"
