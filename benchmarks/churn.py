@@ -37,8 +37,12 @@ def _http(bench: Bench) -> Iterator[Result]:
     """With a RabbitMQ of its own, since the management plugin slows the other loads."""
     with bench.new_router() as router, Bench(bench.with_peer) as own:
         peer = own.with_peer and own.enter_context(RabbitMQ(own.folder(), ["management"]))
-        for label, size, floor in (("100 B", 100, 2), ("1 MB", 1_000_000, 1.5)):
-            ours = functools.partial(calls.http_round_trips, http_url(router), size)
-            theirs = peer and functools.partial(calls.http_round_trips, peer.http_url, size)
-            figures = in_turns(ours, theirs or None)
-            yield Result(f"HTTP: publish and get {label}", "per s", *figures, times(floor))
+        loads = {
+            "read a queue": (calls.http_reads, 2),
+            "publish and get 100 B": (functools.partial(calls.http_round_trips, size=100), 2),
+            "publish and get 1 MB": (functools.partial(calls.http_round_trips, size=10**6), 1.5),
+        }
+        for name, (load, floor) in loads.items():
+            theirs = functools.partial(load, peer.http_url) if peer else None
+            figures = in_turns(functools.partial(load, http_url(router)), theirs)
+            yield Result(f"HTTP: {name}", "per s", *figures, times(floor))

@@ -10,7 +10,8 @@ from typing import Any, Final
 import pika
 
 import parleymq
-from benchmarks.harness import Bench, Result, times, together
+from benchmarks.generator.load import Load
+from benchmarks.harness import Bench, Result, floor_for, times, together
 
 SIZES: Final = {"100 B": 100, "64 KiB": 64 * 1024}
 SUBSCRIBERS: Final = 1000
@@ -27,12 +28,10 @@ def run(bench: Bench) -> Iterator[Result]:
     url, peer = bench.router.url, bench.rabbitmq and bench.rabbitmq.amqp_url
     for label, size in SIZES.items():
         for batch in (1, 100):
-            # One sync for each message is the disk's rate, which a quorum queue also pays.
-            kind, target = ("quorum", times(1)) if batch == 1 else ("classic", times(2))
+            floor = floor_for(Load(size=size, window=batch, persistent=True))
             ours = transactions(url, size, batch)
-            theirs = peer and peer_transactions(peer, size, batch, kind)
-            name = f"transactions of {batch} x {label} (peer: {kind} queue)"
-            yield Result(name, "msg/s", ours, theirs, target)
+            theirs = peer and peer_transactions(peer, size, batch)
+            yield Result(f"transactions of {batch} x {label}", "msg/s", ours, theirs, floor)
     for (label, size), count in zip(SIZES.items(), (200, 10), strict=True):
         ours = fan_out(subscribe, publish, url, size, count)
         theirs = peer and fan_out(peer_subscribe, peer_publish, peer, size, count)
@@ -76,10 +75,10 @@ def transactions(url: str, size: int, batch: int) -> float:
     return rate
 
 
-def peer_transactions(url: str, size: int, batch: int, kind: str) -> float:
+def peer_transactions(url: str, size: int, batch: int) -> float:
     with pika.BlockingConnection(pika.URLParameters(url)) as connection:
         channel = connection.channel()
-        channel.queue_declare(QUEUE, durable=True, arguments={"x-queue-type": kind})
+        channel.queue_declare(QUEUE, durable=True, arguments={"x-queue-type": "quorum"})
         channel.tx_select()
         deliveries = channel.consume(QUEUE)
 

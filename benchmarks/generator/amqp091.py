@@ -21,7 +21,7 @@ def connect(door: Door, load: Load) -> Peer:
     peer = Peer(port)
     if tls is not None:
         peer.socket = tls.wrap_socket(peer.socket, server_hostname="127.0.0.1")
-    return peer.greet().log_in().open()
+    return peer.greet().log_in(capabilities=()).open()
 
 
 def message(exchange: str, key: str, body: bytes = bytes(100), **properties: object) -> bytes:

@@ -1,12 +1,13 @@
 """Loads of requests that each wait for their answer."""
 
+import base64
 import contextlib
 import http.client
 import json
 import socket
 import time
 import urllib.parse
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Final
 
 from pika.spec import Basic, Channel, Connection, Queue, Tx
@@ -124,21 +125,34 @@ def transactions(peer: Peer, queues: list[str]) -> float:
 
 def http_round_trips(url: str, size: int) -> float:
     """Messages a second that are published and taken through the management API."""
-    headers = {"Authorization": "Basic Z3Vlc3Q6Z3Vlc3Q=", "Content-Type": "application/json"}
     publish, take = json.dumps(http_message("http", "x" * size)), json.dumps(TAKE)
-    with contextlib.closing(http.client.HTTPConnection(urllib.parse.urlsplit(url).netloc)) as api:
-
-        def ask(method: str, path: str, body: str | None) -> bytes:
-            api.request(method, f"/api/{path}", body and body.encode(), headers)
-            response = api.getresponse()
-            assert response.status < 300, response.read()
-            return response.read()
+    with _http_queue(url) as ask:
 
         def round_trip() -> None:
             ask("POST", "exchanges/%2F/amq.default/publish", publish)
             assert len(ask("POST", "queues/%2F/http/get", take)) > size + 50
 
+        return per_second(round_trip)
+
+
+def http_reads(url: str) -> float:
+    """Of one queue's description, a second."""
+    with _http_queue(url) as ask:
+        return per_second(lambda: ask("GET", "queues/%2F/http", ""))
+
+
+@contextlib.contextmanager
+def _http_queue(url: str) -> Iterator[Callable[[str, str, str], bytes]]:
+    login = base64.b64encode(b"guest:guest").decode()
+    headers = {"Authorization": f"Basic {login}", "Content-Type": "application/json"}
+    with contextlib.closing(http.client.HTTPConnection(urllib.parse.urlsplit(url).netloc)) as api:
+
+        def ask(method: str, path: str, body: str) -> bytes:
+            api.request(method, f"/api/{path}", body.encode() or None, headers)
+            response = api.getresponse()
+            assert response.status < 300, response.read()
+            return response.read()
+
         ask("PUT", "queues/%2F/http", '{"durable": true}')
-        rate = per_second(round_trip)
-        ask("DELETE", "queues/%2F/http", None)
-    return rate
+        yield ask
+        ask("DELETE", "queues/%2F/http", "")
