@@ -97,7 +97,7 @@ def test_an_answer_must_select_what_was_offered():
         (MAGIC + b"\xff" * 4, "over the limit"),
         (framed(b"\xc1"), "not valid msgpack"),
         (framed(b"\x91" * 5000), "not valid msgpack"),
-        (framed(b"\x81\x90\x01"), "not valid msgpack"),
+        (framed(b"\x81\x80\x01"), "not valid msgpack"),
         (framed(b"\x90"), "not a map"),
         (framed(msgpack.packb({"versions": [1]})), "'family' must be"),
         (framed(msgpack.packb({"family": "chess", "versions": [True]})), "'versions' must be"),

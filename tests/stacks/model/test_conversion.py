@@ -78,7 +78,17 @@ def test_amqp10_survives_the_other_formats(payload):
         message = from_10(payload)
         for format in way:
             message = convert(message, format)
-        assert meaning(payload_of(message)) == meaning(payload), way
+        assert meaning(payload_of(message)) in (meaning(payload), *as_marked(payload, way)), way
+
+
+def as_marked(payload, way):
+    """A native client's flat structure is a MapMessage or StreamMessage, whoever made it first."""
+    found = read_sections(payload)
+    if NATIVE in way and not found.get(0x72) and isinstance(found.get(0x77), dict | list):
+        mark = amqp.Byte(2 if isinstance(found[0x77], dict) else 4)
+        yield meaning(payload) | {
+            0x72: meaning(section(0x72, {amqp.Symbol("x-opt-jms-msg-type"): mark}))[0x72]
+        }
 
 
 PLAIN = st.recursive(
