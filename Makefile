@@ -1,6 +1,7 @@
 # Two environments: .venv runs the source as it is, and .venv-compiled has the mypyc build.
-# `make test BUILD=compiled` tests the second.
+# `make test BUILD=compiled` tests the second, and `make bench BUILD=interpreted` times the first.
 PYTHON ?= python3
+BENCH_BUILD := $(or $(BUILD),compiled)
 BUILD ?= interpreted
 VENV_interpreted := .venv
 VENV_compiled := .venv-compiled
@@ -26,8 +27,8 @@ check: interpreted
 	.venv/bin/mypy
 	PYTHONPATH=build/tree .venv/bin/lint-imports
 
-bench: compiled .venv-compiled/.tested
-	.venv-compiled/bin/python -m benchmarks $(ARGS)
+bench: $(BENCH_BUILD) $(VENV_$(BENCH_BUILD))/.tested
+	$(VENV_$(BENCH_BUILD))/bin/python -m benchmarks $(ARGS)
 
 fuzz: interpreted
 	.venv/bin/pip install --quiet atheris
