@@ -12,8 +12,8 @@ import uvloop
 from parleymq.cli import options
 from parleymq.cli.collector import Collector
 from parleymq.cli.process import tune_process
-from parleymq.embedded import configured_registry, serve
 from parleymq.stacks.kit.identity import BUILD, VERSION
+from parleymq.startup import configured_registry, serve
 from parleymq.swiftlets import config
 from parleymq.swiftlets.kernel import Kernel, StartError, sections
 from parleymq.swiftlets.settings import ConfigError, Setting, declared

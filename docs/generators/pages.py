@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from parleymq.embedded import router_registry
+from parleymq.startup import router_registry
 
 from . import protocol, settings
 

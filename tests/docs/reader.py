@@ -11,7 +11,7 @@ import sys
 import tomllib
 from pathlib import Path
 
-from parleymq.embedded import router_registry
+from parleymq.startup import router_registry
 from parleymq.swiftlets import config
 from parleymq.swiftlets.kernel import sections
 from tests.support.dependencies import output_of

@@ -6,9 +6,9 @@ import functools
 import logging
 from unittest import mock
 
-from parleymq.embedded import router_registry
 from parleymq.negotiation import Answer, Hello, Pins
 from parleymq.stacks.model.wire import Wire
+from parleymq.startup import router_registry
 from parleymq.swiftlets import config
 from parleymq.swiftlets.kernel import Kernel, sections
 from parleymq.swiftlets.logs import RateLimit

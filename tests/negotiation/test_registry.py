@@ -3,9 +3,9 @@ import types
 import attrs
 import pytest
 
-from parleymq.embedded import router_registry
 from parleymq.negotiation import ConversionError, Converter, PluginError, Registry, Stack, hookimpl
 from parleymq.plugins import discover
+from parleymq.startup import router_registry
 from tests.support.stacks import CLIENT_STACKS
 
 NEWEST = CLIENT_STACKS[-1]

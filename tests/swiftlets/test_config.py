@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from parleymq.embedded import router_registry
+from parleymq.startup import router_registry
 from parleymq.swiftlets import config
 from parleymq.swiftlets.kernel import sections
 from parleymq.swiftlets.settings import ConfigError, declared

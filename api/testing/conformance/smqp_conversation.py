@@ -15,8 +15,9 @@ from typing import Any
 import pytest
 from scramp import ScramMechanism
 
-from parleymq import embedded
+from parleymq import startup
 from parleymq.client.blocking import connect
+from parleymq.embedded import Router
 from parleymq.negotiation import Answer, Hello, Pins
 from parleymq.stacks.kit.codec import LENGTH_BYTES, Codec
 from parleymq.stacks.kit.scram import ScramCaller
@@ -49,7 +50,7 @@ class _StoppedClock(Clock):
 
 def converse(stack: TableStack, modules: Sequence[str]) -> list[Said]:
     options: dict[str, Any] = {"plugin": list(modules), "net_max_message_bytes": MAX_MESSAGE_BYTES}
-    with _nothing_random(), embedded.Router(release=stack.version, **options) as router:
+    with _nothing_random(), Router(release=stack.version, **options) as router:
         said = _real_client(router, stack)
         with RawClient(router.port, stack, NOW_MS) as client:
             Script(router, client).play()
@@ -61,7 +62,7 @@ def _nothing_random() -> Iterator[None]:
     salted = ScramMechanism.make_auth_info
     with pytest.MonkeyPatch.context() as patches:
         patch = patches.setattr
-        patch(embedded, "LoopClock", _StoppedClock)
+        patch(startup, "LoopClock", _StoppedClock)
         patch(secrets, "token_hex", lambda size=32: "ab" * size)
         patch(secrets, "token_urlsafe", lambda size=32: "client")
         patch(ScramCaller, "__init__", partialmethod(ScramCaller.__init__, nonce="nonce"))
@@ -71,7 +72,7 @@ def _nothing_random() -> Iterator[None]:
         yield
 
 
-def _real_client(router: embedded.Router, stack: TableStack) -> list[Said]:
+def _real_client(router: Router, stack: TableStack) -> list[Said]:
     """SCRAM, and the native format's properties and values."""
     body = {"price": decimal.Decimal("19.90"), "id": uuid.UUID(int=7), "huge": 2**70, "raw": b"\0"}
     with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as thread:

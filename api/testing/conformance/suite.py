@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import pytest
 
-from parleymq.embedded import Router, router_registry
+from parleymq.embedded import Router
 from parleymq.negotiation import Converter, PluginError, Registry, Stack
 from parleymq.plugins import discover
 from parleymq.stacks.kit.ha import features as ha
@@ -18,6 +18,7 @@ from parleymq.stacks.kit.messaging.features import ClientStack
 from parleymq.stacks.kit.mgmt import features as mgmt
 from parleymq.stacks.kit.routing import features as routing
 from parleymq.stacks.kit.table import Feature, TableStack
+from parleymq.startup import router_registry
 
 from .. import RECORD_OPTION
 from . import (

@@ -7,9 +7,9 @@ import pytest
 
 import parleymq
 from parleymq.admin import Admin
-from parleymq.embedded import router_registry
 from parleymq.negotiation import PluginError
 from parleymq.plugins import discover
+from parleymq.startup import router_registry
 from tests.docs.markdown import blocks
 from tests.support import processes
 from tests.support.plugins import ROOT, edited
