@@ -15,10 +15,10 @@ from typing import Any, Self, TypeVar
 import uvloop
 
 from parleymq.negotiation import Pins, Registry
+from parleymq.stacks.kit.urls import host_and_port
 from parleymq.startup import configured_registry, serve
 from parleymq.swiftlets import config
 from parleymq.swiftlets.kernel import Kernel, StartError, sections
-from parleymq.swiftlets.net.listener import host_and_port
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.settings import declared
 

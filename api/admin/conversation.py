@@ -14,7 +14,7 @@ from parleymq.stacks.kit.identity import AGENT
 from parleymq.stacks.kit.mgmt.client import ClientEnd, Pending
 from parleymq.stacks.kit.mgmt.features import FAMILY, ManagementStack
 from parleymq.stacks.kit.mgmt.sealed import IDLE_MS
-from parleymq.stacks.kit.urls import Url
+from parleymq.stacks.kit.urls import Url, host_and_port
 from parleymq.stacks.model.errors import ConnectionLost
 from parleymq.stacks.model.wire import Wire
 
@@ -143,7 +143,7 @@ class Conversation(Wire):
 
 class Direct(Conversation):
     def __init__(self, url: Url, host: str, port: int, meant: str, terms: Terms) -> None:
-        super().__init__(f"[{host}]:{port}" if ":" in host else f"{host}:{port}", meant, terms)
+        super().__init__(host_and_port((host, port)), meant, terms)
         context = url.tls_context()
         connected = socket.create_connection((host, port), terms.timeout)
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)

@@ -9,7 +9,7 @@ from parleymq.negotiation import NegotiationError, Pins, Registry
 from parleymq.plugins import family_registry
 from parleymq.stacks.kit.mgmt.client import Pending
 from parleymq.stacks.kit.mgmt.features import FAMILY, ManagementStack
-from parleymq.stacks.kit.urls import Url
+from parleymq.stacks.kit.urls import Url, host_and_port
 from parleymq.stacks.model.errors import ConnectionLost, NotFound, ParleyError
 
 from .conversation import Conversation, Direct, NoAnswer, Relayed, Terms
@@ -136,7 +136,7 @@ class Admin(ManagedRouter):
                     entry.close()
                 if not isinstance(error, OSError):
                     raise
-                problems.append(f"{host}:{port}: {error.strerror or error}")
+                problems.append(f"{host_and_port((host, port))}: {error.strerror or error}")
             else:
                 return entry
         raise ConnectionLost(f"cannot connect to {'; '.join(problems)}")

@@ -15,7 +15,7 @@ from parleymq.stacks.kit.messaging.client import ClientEnd
 from parleymq.stacks.kit.messaging.conversation import Conversation
 from parleymq.stacks.kit.messaging.features import FAMILY, ClientStack
 from parleymq.stacks.kit.scram import ScramCaller
-from parleymq.stacks.kit.urls import Url
+from parleymq.stacks.kit.urls import Url, host_and_port
 from parleymq.stacks.model.errors import ConnectionLost, ParleyError
 from parleymq.stacks.model.wire import Wire
 
@@ -33,8 +33,7 @@ class Line(Wire):
         conversation: Conversation,
         on_broken: Callable[[Exception], None],
     ) -> None:
-        host, port = address
-        super().__init__(f"[{host}]:{port}" if ":" in host else f"{host}:{port}", False)
+        super().__init__(host_and_port(address), False)
         self.address = address
         self.broken = False
         self.dirty = True

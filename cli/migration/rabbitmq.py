@@ -11,7 +11,7 @@ from typing import Any, Final
 
 import attrs
 
-from parleymq.stacks.kit.urls import Url, UrlError
+from parleymq.stacks.kit.urls import Url, UrlError, host_and_port
 from parleymq.stacks.model.errors import AccessRefused, ConnectionLost, NotFound, ProtocolError
 
 _TIMEOUT_SECONDS: Final = 60
@@ -32,9 +32,8 @@ class Survey:
 class Management:
     def __init__(self, source: Url, url: str | None) -> None:
         """It logs in as the source's user, and follows no proxy or redirect with that password."""
-        host = source.hosts[0][0]
-        host = f"[{host}]" if ":" in host else host
-        usual = f"https://{host}:15671" if source.tls else f"http://{host}:15672"
+        scheme, port = ("https", 15671) if source.tls else ("http", 15672)
+        usual = f"{scheme}://{host_and_port((source.hosts[0][0], port))}"
         self._url = urllib.parse.urlsplit(url or usual)
         if self._url.scheme not in ("http", "https") or "@" in self._url.netloc:
             raise UrlError("the management URL must be http[s]://HOST:PORT, with no user")

@@ -10,7 +10,7 @@ from dpkt.tcp import TH_ACK, TH_FIN, TH_RST, TH_SYN
 
 from parleymq.negotiation import MAGIC, Registry
 from parleymq.stacks.kit.follower import Follower
-from parleymq.stacks.kit.urls import DEFAULT_PORT
+from parleymq.stacks.kit.urls import DEFAULT_PORT, host_and_port
 from parleymq.stacks.model.description import Describer, Description
 
 from .capture import Capture, Damaged, Segment
@@ -180,5 +180,4 @@ class _Connection:
 
 
 def _address(end: End) -> str:
-    host = ipaddress.ip_address(end[0])
-    return f"[{host}]:{end[1]}" if host.version == 6 else f"{host}:{end[1]}"
+    return host_and_port((str(ipaddress.ip_address(end[0])), end[1]))

@@ -4,7 +4,7 @@ import os
 import re
 import urllib.parse
 from pathlib import Path
-from typing import TYPE_CHECKING, Final, Self
+from typing import TYPE_CHECKING, Any, Final, Self
 
 import attrs
 
@@ -46,7 +46,7 @@ class Url:
         authority, _, path = rest.partition("/")
         credentials, _, hosts = authority.rpartition("@")
         user, colon, password = map(urllib.parse.unquote, credentials.partition(":"))
-        addresses = tuple(map(_host_and_port, hosts.split(",")))
+        addresses = tuple(map(_parse_address, hosts.split(",")))
         options = dict(urllib.parse.parse_qsl(query, keep_blank_values=True))
         if unknown := options.keys() - set(_OPTIONS):
             raise UrlError(f"unknown URL option {min(unknown)!r}; there are {', '.join(_OPTIONS)}")
@@ -83,6 +83,12 @@ class Url:
         return context
 
 
+def host_and_port(address: tuple[Any, ...]) -> str:
+    """A socket's address as a URL has it, with an IPv6 host in brackets."""
+    host, port = address[:2]
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
 def read_secret(path: str) -> str:
     """A password from a file, without the line end that editors add."""
     try:
@@ -104,7 +110,7 @@ def read_private_secret(path: str) -> str:
     return secret
 
 
-def _host_and_port(text: str) -> tuple[str, int]:
+def _parse_address(text: str) -> tuple[str, int]:
     try:
         parts = urllib.parse.urlsplit(f"//{text.strip()}")
         return parts.hostname or "127.0.0.1", DEFAULT_PORT if parts.port is None else parts.port

@@ -8,6 +8,7 @@ import ssl
 from collections.abc import Callable
 from typing import Any, Final
 
+from parleymq.stacks.kit.urls import host_and_port as host_and_port
 from parleymq.swiftlets.kernel import Kernel, StartError
 from parleymq.swiftlets.logs import limited_log
 
@@ -19,11 +20,6 @@ _BACKLOG: Final = 4096
 _ACCEPTS_A_TURN: Final = 64
 _TLS_STARTS_A_ROUND: Final = 8
 _TLS_HANDSHAKE: Final = b"\x16"
-
-
-def host_and_port(address: tuple[Any, ...]) -> str:
-    host, port = address[:2]
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def is_loopback(host: str) -> bool:

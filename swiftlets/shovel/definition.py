@@ -6,7 +6,7 @@ from typing import Final
 import attrs
 
 from parleymq.negotiation import Registry
-from parleymq.stacks.kit.urls import Url, UrlError
+from parleymq.stacks.kit.urls import Url, UrlError, host_and_port
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.foreign import ForeignStack
 from parleymq.stacks.model.message import pack_name
@@ -63,7 +63,7 @@ class Place:
         node = terminus.queue or terminus.address or f"exchange {terminus.exchange}"
         if url is None:
             return node
-        hosts = ",".join(f"[{h}]:{port}" if ":" in h else f"{h}:{port}" for h, port in url.hosts)
+        hosts = ",".join(map(host_and_port, url.hosts))
         vhost = "" if url.vhost == "/" else "/" + urllib.parse.quote(url.vhost, safe="")
         return f"{node} at {SCHEME}{'s' * url.tls}://{url.user}@{hosts}{vhost}"
 
