@@ -77,8 +77,9 @@ class Url:
             context = ssl.create_default_context(cafile=self.ca_file)
             if self.cert_file:
                 context.load_cert_chain(self.cert_file, self.key_file)
-        except OSError as error:
-            files = ", ".join(filter(None, (self.ca_file, self.cert_file, self.key_file)))
+        except (OSError, ValueError) as error:
+            given = filter(None, (self.ca_file, self.cert_file, self.key_file))
+            files = ", ".join(map(repr, given))
             raise UrlError(f"cannot use the URL's TLS files ({files}): {error}") from error
         return context
 
@@ -97,6 +98,8 @@ def read_secret(path: str) -> str:
         raise UrlError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError:
         raise UrlError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except ValueError as error:
+        raise UrlError(f"cannot read {path!r}: {error}") from error
     if not secret.strip():
         raise UrlError(f"{path} holds no password")
     return secret

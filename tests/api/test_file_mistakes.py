@@ -16,6 +16,12 @@ def test_an_empty_password_file_is_named(router, tmp_path):
         parleymq.connect(f"{router.url}?password_file={tmp_path}/secret")
 
 
+@pytest.mark.parametrize("option", ["password_file", "ca_file", "cert_file"])
+def test_a_file_name_with_a_null_byte_is_named(router, option):
+    with pytest.raises(UrlError, match=r"'a\\x00b'.*null"):
+        parleymq.connect(f"smqps://127.0.0.1:{router.port}?{option}=a%00b")
+
+
 def test_a_plugin_that_is_not_on_the_path_gets_advice():
     with pytest.raises(parleymq.NegotiationError, match="PYTHONPATH"):
         parleymq.Router(plugin="absent_plugin").start()
