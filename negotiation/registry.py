@@ -124,6 +124,9 @@ class Registry:
         found = (s for s in self._stacks.values() if s.family == family and isinstance(s, kind))
         return sorted(found, key=lambda stack: stack.version)
 
+    def all_stacks(self) -> list[Stack]:
+        return [stack for family in self.families() for stack in self.stacks(family)]
+
     def converter(self, family: str, version: int) -> Converter[Any]:
         if (family, version) not in self._converters:
             raise ConversionError(f"there is no converter for {family} {version}")

@@ -212,8 +212,7 @@ class Kernel:
 
     def _apply_release(self) -> int:
         registry, release = self.registry, self.settings.release
-        stacks = [stack for family in registry.families() for stack in registry.stacks(family)]
-        versions = [stack.version for stack in stacks if not stack.headers]
+        versions = [stack.version for stack in registry.all_stacks() if not stack.headers]
         if not release:
             return max(versions, default=0)
         if not any(version <= release for version in versions):

@@ -17,7 +17,7 @@ from parleymq.cli.load.tally import STAMP_BYTES
 from parleymq.cli.seconds import Seconds
 from parleymq.stacks.kit.messaging.features import FAMILY
 from parleymq.stacks.kit.urls import URL_VARIABLE, Url
-from parleymq.stacks.model.foreign import ForeignStack
+from parleymq.stacks.model.foreign import foreign_clients
 
 
 def _option(name: str, summary: str, **details: Any) -> Callable[[Any], Any]:
@@ -64,12 +64,7 @@ def command(url: str | None, stack: str | None, as_json: bool, **planned: Any) -
 def _opener(plan: Plan, text: str | None, family: str | None) -> Opener:
     is_amqp = (text or "").strip().lower().startswith("amqp")
     url, registry = Url.parse(text, "amqp" if is_amqp else FAMILY), options.registry()
-    others = {
-        name: stack
-        for name in sorted(registry.families())
-        for stack in registry.stacks(name, ForeignStack)
-        if stack.connect is not None
-    }
+    others = foreign_clients(registry)
     family = family or next(iter(others) if is_amqp else iter(()), FAMILY)
     if family in others:
         return functools.partial(foreign.open_pair, plan, others[family], url)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import attrs
 
-from parleymq.negotiation import Stack
+from parleymq.negotiation import Registry, Stack
 
 from .description import Describer
 from .port import Broker
@@ -24,3 +24,13 @@ class ForeignStack(Stack):
     def problems(self) -> list[str]:
         missing = [] if self.headers else ["give the headers that its connections begin with"]
         return super().problems() + missing
+
+
+def foreign_clients(registry: Registry) -> dict[str, ForeignStack]:
+    """Each family's newest stack that has a client's end, in the order of the families' names."""
+    return {
+        name: stack
+        for name in sorted(registry.families())
+        for stack in registry.stacks(name, ForeignStack)
+        if stack.connect is not None
+    }

@@ -46,8 +46,7 @@ class Versions:
             self._retired -= {key for key in self._retired if key[0] == MANAGEMENT_FAMILY}
 
     def stacks(self) -> list[Stack]:
-        registry = self._kernel.registry
-        return [stack for family in registry.families() for stack in registry.stacks(family)]
+        return self._kernel.registry.all_stacks()
 
     def is_retired(self, stack: Stack) -> bool:
         return (stack.family, stack.version) in self._retired

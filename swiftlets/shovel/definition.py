@@ -8,7 +8,7 @@ import attrs
 from parleymq.negotiation import Registry
 from parleymq.stacks.kit.urls import Url, UrlError, host_and_port
 from parleymq.stacks.model.errors import PreconditionFailed
-from parleymq.stacks.model.foreign import ForeignStack
+from parleymq.stacks.model.foreign import ForeignStack, foreign_clients
 from parleymq.stacks.model.message import pack_name
 from parleymq.stacks.model.remote import Terminus
 from parleymq.swiftlets.settings import setting
@@ -109,12 +109,7 @@ def _place(end: str, terminus: Terminus, url: str, family: str, registry: Regist
         if family or terminus.address:
             raise PreconditionFailed(f"{end}_protocol and {end}_address need {end}_url")
         return Place(terminus)
-    stacks = {
-        name: stack
-        for name in sorted(registry.families())
-        for stack in registry.stacks(name, ForeignStack)
-        if stack.connect is not None
-    }
+    stacks = foreign_clients(registry)
     stack = stacks.get(family or next(iter(stacks), ""))
     if stack is None:
         raise PreconditionFailed(f"{end}_protocol must be one of {', '.join(stacks)}")

@@ -117,7 +117,7 @@ def _damaged(wire: Any) -> Iterator[Any]:
 
 def stands_alone(registry: Registry, stack: Stack) -> None:
     own = registry.module(stack)
-    stacks = (other for family in registry.families() for other in registry.stacks(family))
+    stacks = registry.all_stacks()
     others = {registry.module(other) for other in stacks} - {own}
     imported = sorted(others.intersection(_imports(own)))
     assert not imported, f"{own} imports the stack {imported}: copy what it needs instead"

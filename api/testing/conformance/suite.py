@@ -152,7 +152,7 @@ class Conformance:
 
     def _stacks(self) -> list[Stack]:
         registry = self._registry()
-        stacks = [s for family in registry.families() for s in registry.stacks(family)]
+        stacks = registry.all_stacks()
         return [s for s in stacks if not s.headers and self._is_tested(registry.module(s))]
 
     def _is_tested(self, module: str) -> bool:
