@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
     from .client.blocking import Connection, Consumer, Producer, Session, connect
     from .client.blocking import ReceivedMessage as Message
-    from .client.message import Outgoing
+    from .client.outgoing import Outgoing
     from .embedded import Router
     from .negotiation.errors import NegotiationError, VersionRefused
     from .stacks.kit.identity import VERSION as __version__
@@ -60,7 +60,7 @@ _HOMES = {
     "Message": "client.blocking:ReceivedMessage",
     "NegotiationError": "negotiation.errors",
     "OutcomeUnknown": "stacks.kit.messaging.errors",
-    "Outgoing": "client.message",
+    "Outgoing": "client.outgoing",
     "Producer": "client.blocking",
     "RolledBack": "stacks.kit.messaging.errors",
     "Router": "embedded",

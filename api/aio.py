@@ -21,9 +21,10 @@ from parleymq.client.consumer import ConsumerCore
 from parleymq.client.link import Link
 from parleymq.client.listeners import Listening
 from parleymq.client.loop_driver import LoopDriver
-from parleymq.client.message import Received, SendOptions
 from parleymq.client.options import Acknowledge, ConsumeOptions, plan
+from parleymq.client.outgoing import SendOptions
 from parleymq.client.producer import ProducerCore, Sending, each_body
+from parleymq.client.received import Received
 from parleymq.client.session import SessionCore
 from parleymq.negotiation import Pins, Registry
 from parleymq.stacks.kit.urls import Url

@@ -15,7 +15,7 @@ from typing import Any
 
 import msgpack
 
-from parleymq.client.message import Received
+from parleymq.client.received import Received
 from parleymq.stacks.model.values import pack_value, unpack_value
 from parleymq.stacks.model.view_fields import TEXT_FIELDS
 

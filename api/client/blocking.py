@@ -17,9 +17,10 @@ from .connection import ConnectionCore
 from .consumer import ConsumerCore
 from .link import Link
 from .listeners import Listening
-from .message import Received, SendOptions
 from .options import Acknowledge, ConsumeOptions, plan
+from .outgoing import SendOptions
 from .producer import ProducerCore, each_body
+from .received import Received
 from .session import SessionCore
 from .socket_driver import SocketDriver
 

@@ -12,7 +12,7 @@ from parleymq.stacks.kit.messaging.conversation import Conversation
 from parleymq.stacks.model.message import Message
 
 from .consumer import ConsumerCore
-from .message import Received
+from .received import Received
 from .steps import Steps, Wait
 from .transaction import TransactionCore
 

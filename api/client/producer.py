@@ -13,7 +13,7 @@ from parleymq.stacks.kit.messaging.replies import NAMING_QUEUE
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.message import Message
 
-from .message import Outgoing, Template
+from .outgoing import Outgoing, Template
 from .steps import Steps, Wait, answer, closed, sender_waits, text
 from .transaction import TransactionCore
 

@@ -15,9 +15,10 @@ from parleymq.stacks.model.message import Message
 from .consumer import ConsumerCore
 from .inbox import Inbox
 from .listeners import Listeners
-from .message import Received, resent
 from .options import ConsumeOptions, check_mode, consuming
+from .outgoing import resent
 from .producer import ProducerCore
+from .received import Received
 from .steps import Steps, Wait, answer, closed, text, within
 from .transaction import TransactionCore
 

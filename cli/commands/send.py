@@ -8,7 +8,7 @@ import click
 from parleymq.cli import json_lines
 from parleymq.cli.connection import open_connection, patiently, wait_option
 from parleymq.cli.options import connection_options
-from parleymq.client.message import Outgoing
+from parleymq.client.outgoing import Outgoing
 from parleymq.stacks.model.errors import LimitExceeded, NotFound
 
 _MAX_LINE_CHARACTERS: Final = 128 * 2**20

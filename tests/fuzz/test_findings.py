@@ -4,7 +4,7 @@ import pytest
 
 from parleymq.admin import Admin
 from parleymq.cli.json_lines import from_line
-from parleymq.client.message import Outgoing
+from parleymq.client.outgoing import Outgoing
 from parleymq.stacks.kit.mgmt.client import ClientEnd
 from parleymq.stacks.kit.urls import Url, UrlError
 from parleymq.stacks.model.amqp10_payload import parse_message

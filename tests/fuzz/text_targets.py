@@ -10,7 +10,7 @@ from parleymq.admin.files import read_definitions
 from parleymq.cli import json_lines
 from parleymq.cli.admin import language
 from parleymq.cli.admin.arguments import Arguments, seconds, whole_number
-from parleymq.client.message import Outgoing
+from parleymq.client.outgoing import Outgoing
 from parleymq.stacks.kit import urls
 from parleymq.stacks.kit.mgmt import paths, sealed
 from parleymq.stacks.model.destination import Destination
