@@ -94,6 +94,7 @@ def test_a_failure_is_one_harmless_line(router, arguments, problem):
 
 
 def test_ctrl_c_during_the_imports_prints_nothing(tmp_path):
-    (tmp_path / "click.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
+    # Not a real signal: a suite that is run in the background inherits SIGINT as ignored.
+    (tmp_path / "click.py").write_text("raise KeyboardInterrupt")
     done = parleymq("hello", env={"PYTHONPATH": str(tmp_path)})
     assert (done.returncode, done.stderr) == (130, b"")
