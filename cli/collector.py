@@ -13,6 +13,7 @@ import functools
 import gc
 import itertools
 import logging
+import operator
 import sys
 import time
 import types
@@ -77,7 +78,7 @@ class Collector:
 
     def _freeze_survivors(self, phase: str, about: dict[str, int]) -> None:
         if phase == "stop":
-            parts = {id(each): each for each in gc.get_objects() if _is_part(type(each))}
+            parts = _unfrozen_parts()
             self._parts.update(parts)
             self._owed += 2 * len(parts.keys() - self._rejuvenated)
             self._rejuvenated.clear()
@@ -121,6 +122,20 @@ class Collector:
         gc.collect()
         self._blocks = sys.getallocatedblocks()
         self._collected_at = time.monotonic()
+
+
+def _unfrozen_parts() -> dict[int, object]:
+    everything: list[object] = []
+    fill = map(everything.extend, map(gc.get_objects, [None]))
+    is_no_tuple = map(operator.is_not, map(type, everything), itertools.repeat(tuple))
+    empty = map(list.clear, [everything])
+    # Another thread may be building a tuple, and fails if anything else refers to it. So tuples
+    # are listed and let go in one call that never leaves C, during which no other thread runs.
+    others = list(itertools.chain(fill, itertools.compress(everything, is_no_tuple), empty))
+    parts = {id(each): each for each in others if _is_part(type(each))}
+    # It has listed itself.
+    others.clear()
+    return parts
 
 
 def _names_a_part(kind: type) -> bool:

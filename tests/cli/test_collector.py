@@ -3,6 +3,8 @@
 import contextlib
 import re
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -54,3 +56,36 @@ def test_old_connections_and_their_queues_are_freed(tmp_path, visit):
             assert held() >= before + 40
         # The thread that checks passwords keeps its last job, and so one connection and client.
         eventually(lambda: held() <= before + 2, 60)
+
+
+BUILDING_A_TUPLE = """
+import gc, threading
+from parleymq.cli.collector import Collector
+
+collecting, built = threading.Event(), threading.Event()
+worker = threading.Thread(target=gc.collect, args=[0])
+
+class StallsTheCollector(type):
+    def __hash__(cls):
+        if threading.current_thread() is worker:
+            collecting.set()
+            built.wait(30)
+        return 0
+
+def numbers():
+    young = StallsTheCollector("Young", (), {})()
+    worker.start()
+    assert collecting.wait(30)
+    yield from range(100)
+
+Collector()
+try:
+    tuple(numbers())
+finally:
+    built.set()
+"""
+
+
+def test_a_collection_on_a_worker_leaves_alone_a_tuple_that_is_being_built():
+    run = subprocess.run([sys.executable, "-c", BUILDING_A_TUPLE], capture_output=True, text=True)
+    assert (run.returncode, run.stderr) == (0, "")
