@@ -10,9 +10,12 @@ from aiohttp import hdrs, web
 
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.logs import limited_log
 
 from .door import Door
 from .replies import Refusal, refusal_for
+
+log = limited_log("web")
 
 Answer = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
@@ -52,6 +55,9 @@ def guarded(kernel: Kernel, hosts: Sequence[str], door: Door, handler: Answer) -
         except web.HTTPException as error:
             error.headers.update(_HEADERS)
             raise
+        except Exception:
+            log.exception("an HTTP request failed")
+            response = Refusal(500, "the router failed on this request; see its log").response()
         finally:
             door.rest(request.protocol)
         response.headers.update(_HEADERS)

@@ -19,6 +19,7 @@ _ERRORS: Final = {
     404: "Object Not Found",
     408: "timeout",
     413: "too_large",
+    500: "internal_error",
     502: "unreachable",
     503: "unavailable",
     507: "not_saved",

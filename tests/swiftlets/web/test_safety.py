@@ -158,3 +158,15 @@ def test_fields_of_the_wrong_type_never_crash_a_request(root, stocked, wrong):
             for field in (*ANY_BODY, "arguments", "durable", "type", "priority", "truncate"):
                 body = ANY_BODY | {field: wrong}
                 assert root(method, filled(path, "%2F", "secret-name"), body).status < 500
+
+
+def test_an_unexpected_failure_is_logged_and_answered_like_any_refusal(monkeypatch, caplog):
+    def fail(request):
+        raise RuntimeError("a private detail")
+
+    monkeypatch.setattr("parleymq.swiftlets.web.guard._check_origin", fail)
+    with parleymq.Router() as router:
+        answer = Http(http_url(router))("GET", "/api/overview")
+    assert (answer.status, answer.headers["X-Content-Type-Options"]) == (500, "nosniff")
+    assert answer.headers["Server"] == "ParleyMQ"
+    assert "a private detail" in caplog.text and "private" not in str(answer.value)
