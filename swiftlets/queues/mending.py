@@ -12,19 +12,27 @@ _NAMED: Final[dict[str, type]] = {"name": str, "vhost": str}
 _FIELDS: Final[dict[str, dict[str, type]]] = {
     "queue": _NAMED | {"number": int, "traits": dict},
     "exchange": _NAMED | {"number": int},
-    "policy": _NAMED,
+    "policy": _NAMED | {"pattern": str, "definition": dict},
     "binding": {"vhost": str, "source": str, "destination": str, "to_exchange": bool},
 }
+_OPTIONAL: Final[dict[str, type]] = {"arguments": dict, "key": str, "priority": int}
+
+
+def makes_sense(kind: str, saved: object) -> bool:
+    return (
+        isinstance(saved, dict)
+        and all(isinstance(saved.get(name), wanted) for name, wanted in _FIELDS[kind].items())
+        and all(isinstance(saved[name], _OPTIONAL[name]) for name in _OPTIONAL if name in saved)
+    )
 
 
 def malformed(contents: Contents) -> list[tuple[str, str]]:
     """The kind and key of each definition that lacks what every one has."""
     return [
         (kind, key)
-        for kind, fields in _FIELDS.items()
+        for kind in _FIELDS
         for key, saved in _saved(contents, kind).items()
-        if not isinstance(saved, dict)
-        or not all(isinstance(saved.get(name), wanted) for name, wanted in fields.items())
+        if not makes_sense(kind, saved)
     ]
 
 

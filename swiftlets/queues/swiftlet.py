@@ -22,6 +22,7 @@ from .lane import LANE_BITS
 from .marks import Marks
 from .memory import Memory
 from .memos import Memos
+from .mending import makes_sense
 from .plugin_types import exchange_types
 from .policies import Policy
 from .queue import Queue
@@ -150,7 +151,7 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
         store = self._store
         for name in (DEFAULT_VHOST, *store.all("vhost"), *self.settings.vhosts):
             self.add_host(name)
-        for saved in store.all("policy").values():
+        for saved in self._saved("policy"):
             self.host(saved["vhost"]).set_policy(restore(Policy, saved), save=False)
         for policy in self.settings.policies:
             policy.check()
@@ -158,17 +159,26 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
         lanes = defaultdict(list)
         for shelf in store.shelves:
             lanes[shelf >> LANE_BITS].append(shelf % (1 << LANE_BITS))
-        for saved in store.all("queue").values():
+        for saved in self._saved("queue"):
             host = self.host(saved["vhost"])
             queue = host.add_queue(restore(DeclareQueue, saved), saved["traits"], saved["number"])
             queue.recover(lanes[queue.number])
-        for saved in store.all("exchange").values():
+        for saved in self._saved("exchange"):
             command = restore(DeclareExchange, saved)
             exchange = self.host(saved["vhost"]).add_exchange(command, saved["number"], save=False)
             if exchange.waiting_room is not None:
                 exchange.waiting_room.recover(lanes[saved["number"]])
-        for saved in store.all("binding").values():
+        for saved in self._saved("binding"):
             self.host(saved["vhost"]).bind(restore(Bind, saved), save=False)
+
+    def _saved(self, kind: str) -> Iterator[dict[str, Any]]:
+        for key, saved in self._store.all(kind).items():
+            if not makes_sense(kind, saved):
+                raise StartError(
+                    f"{self._store.disk.folder} is damaged: the definition of the {kind} {key!r}"
+                    " makes no sense; see `parleymq store repair --help`"
+                )
+            yield saved
 
     def _tick(self) -> None:
         self.shared.marks.lower(False)

@@ -11,6 +11,7 @@ from click.testing import CliRunner
 
 import parleymq
 from parleymq.cli.commands.store import command
+from parleymq.stacks.model.values import pack_value
 from parleymq.swiftlets.kernel import StartError
 from parleymq.swiftlets.queues.mending import mend
 from parleymq.swiftlets.store import layout
@@ -201,10 +202,22 @@ def test_nonsense_under_a_good_checksum_is_refused_and_repaired(data, tmp_path, 
     assert browse(tmp_path / "new", "orders") == BODIES[10:]
 
 
-def test_a_definition_that_makes_no_sense_is_dropped(data, tmp_path):
-    append_commit(data, value(b"queue", b"\x80"))
-    assert "the queue 'key' makes no sense" in store_command("check", data).output
-    assert "the queue 'key' is dropped" in store_command("repair", data, tmp_path / "new").output
+@pytest.mark.parametrize(
+    ("kind", "saved"),
+    [
+        ("queue", {}),
+        ("queue", {"name": "q", "vhost": "/", "number": 2**30, "traits": {}, "arguments": 5}),
+        ("exchange", [1]),
+        ("policy", {"name": "p", "vhost": "/"}),
+        ("binding", {"vhost": "/", "source": 1}),
+    ],
+)
+def test_a_definition_that_makes_no_sense_is_named_and_dropped(data, tmp_path, kind, saved):
+    append_commit(data, value(kind.encode(), pack_value(saved)))
+    with pytest.raises(StartError, match=f"the {kind} 'key' makes no sense; see .* repair"):
+        parleymq.Router(data=data).start()
+    assert f"the {kind} 'key' makes no sense" in store_command("check", data).output
+    assert f"the {kind} 'key' is dropped" in store_command("repair", data, tmp_path / "new").output
     assert browse(tmp_path / "new", "orders") == BODIES[10:]
 
 
