@@ -55,7 +55,6 @@ _ROUTING_KEY: Final = 8
 _PROPERTIES: Final = 9
 _BODY: Final = 10
 _FORMAT: Final = 11
-_EXTRA: Final = 12
 _OTHER: Final = 13
 
 _LENGTHS_BYTES: Final = 12

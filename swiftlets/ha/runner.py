@@ -12,11 +12,11 @@ from parleymq.stacks.kit.ha.features import FAMILY, LOG_FAMILY, STATE_FAMILY
 from parleymq.stacks.kit.ha.link import Tunnel
 from parleymq.stacks.kit.ha.state import StateEnd, state_end
 from parleymq.stacks.kit.table import TableStack
-from parleymq.stacks.kit.urls import Url, UrlError, read_private_secret
+from parleymq.stacks.kit.urls import Url, UrlError, host_and_port, read_private_secret
 from parleymq.stacks.model.wire import Endpoint, Wire
 from parleymq.swiftlets.kernel import Kernel, StartError
 from parleymq.swiftlets.logs import limited_log
-from parleymq.swiftlets.net.listener import host_and_port, is_loopback
+from parleymq.swiftlets.net.listener import is_loopback
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.store.errors import StoreError
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet

@@ -8,7 +8,7 @@ import ssl
 from collections.abc import Callable
 from typing import Any, Final
 
-from parleymq.stacks.kit.urls import host_and_port as host_and_port
+from parleymq.stacks.kit.urls import host_and_port
 from parleymq.swiftlets.kernel import Kernel, StartError
 from parleymq.swiftlets.logs import limited_log
 

@@ -11,13 +11,14 @@ import attrs
 
 from parleymq.negotiation import Stack, hookimpl
 from parleymq.stacks.kit.identity import AGENT
+from parleymq.stacks.kit.urls import host_and_port
 from parleymq.stacks.model.errors import ConnectionForced
 from parleymq.swiftlets.kernel import Kernel, StartError, Swiftlet
 from parleymq.swiftlets.settings import setting
 
 from .connection import TICK_MS, Connection
 from .greeting import Acceptor, Caller, Greeter, Offers
-from .listener import Listener, bind, host_and_port, is_loopback
+from .listener import Listener, bind, is_loopback
 from .spinner import Spinner
 from .turnstile import Turnstile
 

@@ -10,12 +10,11 @@ from parleymq.stacks.kit.routing.features import FAMILY, ROUTE_FAMILY
 from parleymq.stacks.kit.routing.link import Call, CallingEnd
 from parleymq.stacks.kit.routing.node import Node
 from parleymq.stacks.kit.scram import ScramCaller
-from parleymq.stacks.kit.urls import Url
+from parleymq.stacks.kit.urls import Url, host_and_port
 from parleymq.stacks.model.errors import ConnectionForced, ParleyError, Unsupported
 from parleymq.stacks.model.wire import Wire
 from parleymq.swiftlets.auth.users import GUEST
 from parleymq.swiftlets.net.connection import Connection
-from parleymq.swiftlets.net.listener import host_and_port
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 
 log = logging.getLogger("parleymq.routing")

@@ -7,8 +7,9 @@ from typing import Any
 import attrs
 
 from parleymq.negotiation import hookimpl
+from parleymq.stacks.kit.urls import host_and_port
 from parleymq.swiftlets.kernel import Swiftlet
-from parleymq.swiftlets.net.listener import bind, host_and_port
+from parleymq.swiftlets.net.listener import bind
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.settings import setting
 
