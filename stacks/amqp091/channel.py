@@ -113,11 +113,22 @@ class Channel:
             self.publishing.open = False
 
     def _get(self, queue: str, no_ack: bool) -> None:
+        if self.closing:
+            return
         try:
-            if not self.closing and not self.delivering.get(queue, no_ack):
-                self.send("basic.get-empty", {})
+            found = self.delivering.get(queue, no_ack)
         except ParleyError as error:
             self._close(error, self.method_id)
+            return
+        if found is None:
+            self.end.wire.pause()
+            self.end.wire.call_later(0, functools.partial(self._get_again, queue, no_ack))
+        elif not found:
+            self.send("basic.get-empty", {})
+
+    def _get_again(self, queue: str, no_ack: bool) -> None:
+        self.end.wire.resume()
+        self._get(queue, no_ack)
 
     def _act(self, action: Callable[[], None]) -> None:
         self.replies_due -= 1

@@ -68,12 +68,12 @@ class Delivering:
         for consumer in self.consumers.values():
             consumer.wake()
 
-    def get(self, queue: str, no_ack: bool) -> bool:
-        """False if the queue is empty."""
+    def get(self, queue: str, no_ack: bool) -> bool | None:
+        """False if the queue is empty. None if only a later turn can tell."""
         subscription = self._client.visit(queue, Getter(self), _TAKE if no_ack else _BORROW)
         tag = self.unsettled.next_tag
         try:
-            found = subscription.pull()
+            found = subscription.pull() if subscription.drop_expired() else None
         finally:
             subscription.cancel()
         if found and not no_ack:

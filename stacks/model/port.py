@@ -103,6 +103,10 @@ class Subscription:
         """Deliver one message now, whatever the credit. False if there is none."""
         raise NotImplementedError
 
+    def drop_expired(self) -> bool:
+        """Drop as many as one turn may. False if some are left, which `pull` drops all at once."""
+        raise NotImplementedError
+
     def waiting(self) -> int:
         """The ready messages in the queue."""
         raise NotImplementedError

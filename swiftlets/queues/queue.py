@@ -24,7 +24,7 @@ from .consumers import Taker
 from .cursor import SLICE_MESSAGES
 from .delays import Delays
 from .dispatcher import Dispatcher
-from .lane import LANE_BITS
+from .lane import LANE_BITS, READ_AHEAD
 from .marks import Marks
 from .memory import Memory
 from .rules import NO_RULES, UNLIMITED, Rules
@@ -204,6 +204,19 @@ class Queue(Dispatcher):
         if self._may_expire:
             self.wake()
         return delivered
+
+    def drop_expired(self) -> bool:
+        """False if the turn had no time for all."""
+        if not self._may_expire:
+            return True
+        self._is_interrupted = False
+        try:
+            for lane in self.lanes:
+                if self._first_unexpired(lane, READ_AHEAD) is not None:
+                    break
+        except StoreError as error:
+            raise self._report(error) from error
+        return not self._is_interrupted
 
     def touch(self) -> None:
         self._used_at_ms = self._turn.now_ms()

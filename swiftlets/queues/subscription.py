@@ -119,6 +119,9 @@ class QueueSubscription(Taker):
     def pull(self) -> bool:
         return not self.queue.deleted and self.queue.pull(self)
 
+    def drop_expired(self) -> bool:
+        return self.queue.deleted or self.queue.drop_expired()
+
     def waiting(self) -> int:
         return self.queue.ready
 

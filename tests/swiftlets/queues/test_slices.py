@@ -7,6 +7,7 @@ import parleymq
 from parleymq.stacks.kit.unsettled import Unsettled
 from parleymq.stacks.model.commands import Bind, Consume, DeclareExchange, DeclareQueue
 from parleymq.stacks.model.port import RETURNED, Consumer
+from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.queues.policies import Policy
 from parleymq.swiftlets.queues.subscription import QueueSubscription, Subscriptions
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
@@ -50,6 +51,23 @@ def test_a_limit_that_is_lowered_on_a_backlog_takes_several_turns(router, sessio
     assert 3 < ready < 20_000
     eventually(lambda: host.queue("orders").ready == 3)
     assert [message.body for message in session.browse("orders")] == [19_997, 19_998, 19_999]
+
+
+def test_a_get_behind_an_expired_backlog_is_answered_several_turns_later(router, peer):
+    peer.queue()
+    peer.fill(*[b""] * 20_000)
+    host, (connection,) = host_of(router), router.kernel.get(NetSwiftlet).connections
+    filled_at_ms = host.turn.now_ms()
+    eventually(lambda: host.turn.now_ms() > filled_at_ms + 1)
+    asked = [Basic.Get(queue="q"), Queue.Declare(queue="q", passive=True)]
+
+    def expire_and_get():
+        host.set_policy(Policy(name="short", pattern="q", definition={"message-ttl": 1}))
+        connection.endpoint.feed(b"".join(map(amqp091.method_frame, asked)))
+
+    assert 0 < in_one_turn(router, expire_and_get, lambda: host.queue("q").ready) < 20_000
+    assert isinstance(peer.reply().method, Basic.GetEmpty)
+    assert peer.reply().method.message_count == 0
 
 
 def test_a_policy_reaches_many_queues_in_several_turns(router):
