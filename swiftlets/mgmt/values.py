@@ -33,6 +33,7 @@ _EXPECTED: Final[Mapping[type, str]] = {
 }
 MAX_CONTAINERS: Final = 2**20
 """In one request. A map or list of one byte takes sixty in memory."""
+_LONGEST_NUMBER_BITS: Final = 2048
 _TRUTHS: Final = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _BEFORE_PASSWORD: Final = re.compile(r"://[^:/\s]*:")
 
@@ -94,6 +95,8 @@ def _nested(value: Any, name: str) -> Iterator[Any]:
                     raise PreconditionFailed(f"{name} nests deeper than the limit of {MAX_DEPTH}")
                 if type(inner) in (dict, list):
                     level.append(inner)
+                elif type(inner) is int and inner.bit_length() > _LONGEST_NUMBER_BITS:
+                    raise PreconditionFailed(f"{name} has a number too long to be shown")
                 yield inner
         if not level:
             return

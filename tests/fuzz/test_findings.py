@@ -2,6 +2,7 @@
 
 import pytest
 
+import parleymq
 from parleymq.admin import Admin
 from parleymq.cli.json_lines import from_line
 from parleymq.client.outgoing import Outgoing
@@ -31,6 +32,7 @@ def test_a_pattern_beyond_the_regex_engine_is_refused(pattern):
     [
         *((format, b"\0\x53\x73\xc1junk") for format in (NATIVE, AMQP091, AMQP10)),
         (NATIVE, pack_value({"properties": {b"not text": 1}})),
+        (NATIVE, b"\x81\xaaproperties\x81\xa4deep" + b"\x91" * 200 + b"\x01"),
     ],
 )
 def test_a_neighbours_unreadable_message_becomes_a_dead_letter(format, properties):
@@ -81,3 +83,10 @@ def test_a_line_with_a_broken_extension_of_our_own_is_refused():
 def test_a_header_with_fewer_fields_than_it_counts_is_refused():
     with pytest.raises(ProtocolError, match="fewer fields"):
         parse_message(b"\0\x53\x70\xc0\x03\x02\x56\x01", NOWHERE, 0)
+
+
+def test_a_number_too_long_to_be_logged_is_refused_before_the_change():
+    with parleymq.Router() as router, Admin(router.url) as admin:
+        with pytest.raises(PreconditionFailed, match="number too long"):
+            admin.create("/queues/long", arguments={"x-long": 10**5000})
+        assert not [queue for queue in admin.list("/queues") if queue["name"] == "long"]

@@ -17,6 +17,7 @@ from parleymq.stacks.kit.framed import FramedEndpoint
 from parleymq.stacks.model.errors import ParleyError, ProtocolError
 from parleymq.stacks.model.formats import describe
 from parleymq.stacks.model.message import NATIVE, Message
+from parleymq.stacks.model.native_format import check_properties
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -122,6 +123,7 @@ class Inflow:
 
 
 def _check_readable(message: Message) -> None:
-    names: Any = describe(message).properties or ()
-    if message.format == NATIVE and not all(isinstance(name, str) for name in names):
-        raise ProtocolError("a property's name is not text")
+    if message.format == NATIVE:
+        check_properties(message.properties)
+    else:
+        describe(message)
