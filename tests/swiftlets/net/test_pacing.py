@@ -75,7 +75,7 @@ def rig():
 
 def test_a_flood_gives_way_to_other_sockets_for_one_round(rig):
     connection, transport = rig.connect()
-    for _ in range(2):
+    for _ in range(4):
         assert transport.reading
         connection.data_received(bytes(256_000))
     assert not transport.reading
@@ -94,7 +94,7 @@ def test_a_publisher_waits_a_millisecond_for_each_mebibyte_that_piles_up(rig):
 
 def test_giving_way_does_not_end_a_pause(rig):
     connection, transport = rig.connect()
-    for _ in range(2):
+    for _ in range(4):
         connection.data_received(bytes(256_000))
     connection.pause()
     rig.round()
