@@ -18,7 +18,7 @@ from parleymq.swiftlets.store.layout import COMMIT_HEADER_BYTES, SEGMENT_HEADER_
 from parleymq.swiftlets.store.log import position_of
 from parleymq.swiftlets.store.recovery import Contents, recover
 from parleymq.swiftlets.store.segments import CommitReader, open_segment, synced_past
-from parleymq.swiftlets.store.spares import set_aside, spares_in
+from parleymq.swiftlets.store.spares import remove_spares, set_aside, spares_in
 
 _MOST_SPARES: Final = 2
 _PAD_BELOW_BYTES: Final = 32 * 1024
@@ -67,8 +67,7 @@ class Copy:
             if number not in kept:
                 self._disk.remove(layout.segment_name(number))
         # One of them may be a segment that is about to come again, with the same salt.
-        for spare in spares_in(self._disk):
-            self._disk.remove(spare)
+        remove_spares(self._disk)
         self.problem, self._oldest = "", 0
         if self.segments:
             self.segments[-1].size = size

@@ -31,6 +31,11 @@ def spares_in(disk: Disk) -> list[str]:
     return [name for name in disk.names() if name.endswith(_SUFFIX)]
 
 
+def remove_spares(disk: Disk) -> None:
+    for name in spares_in(disk):
+        disk.remove(name)
+
+
 class Spares:
     """One worker takes segments away in order, so a crash never leaves a gap in the log."""
 
@@ -43,7 +48,7 @@ class Spares:
         self._failed = failed
         self._names: list[str] = []
         self._closed = False
-        self._remove_all_now()
+        remove_spares(disk)
 
     def retire(self, name: str) -> None:
         if self.wanted and not self.backups and len(self._names) < _MOST:
@@ -63,11 +68,7 @@ class Spares:
     def close(self) -> None:
         """Only once the worker has ended."""
         self._closed = True
-        self._remove_all_now()
-
-    def _remove_all_now(self) -> None:
-        for name in spares_in(self._disk):
-            self._disk.remove(name)
+        remove_spares(self._disk)
 
     def _remove(self, name: str) -> None:
         self._turn.offload(_WORKER, functools.partial(self._disk.remove, name), self._done)
