@@ -54,22 +54,24 @@ def answer(request: Request) -> Steps[str]:
 
 
 def sender_waits(conversation: Conversation, ready: Callable[[], bool]) -> Steps[None]:
-    """Wait until ready. If the router holds it up for long, the log says why."""
+    """Wait until ready, with no timer unless the router blocks publishers."""
     yield Wait(lambda: ready() or bool(conversation.blocked_by))
     if not ready():
-        yield Wait(ready, _LONG_WAIT_SECONDS)
-        if not ready() and (reason := conversation.blocked_by):
-            log.warning("waiting, since the router blocks publishers: %s", reason)
-        yield Wait(ready)
+        yield from _explained(conversation, ready, "waiting, since the router blocks publishers")
 
 
 def closed(conversation: Conversation, request: Request) -> Steps[None]:
     """Closing never waits for a reconnect: the router is told when there is one."""
-    ended = Wait(lambda: request.done() or not conversation.up)
-    yield Wait(ended.ready, _LONG_WAIT_SECONDS)
-    if not ended.ready() and (reason := conversation.blocked_by):
-        log.warning("closing waits until the router has stored all acknowledgements: %s", reason)
-    yield ended
+    words = "closing waits until the router has stored all acknowledgements"
+    yield from _explained(conversation, lambda: request.done() or not conversation.up, words)
+
+
+def _explained(conversation: Conversation, ready: Callable[[], bool], words: str) -> Steps[None]:
+    """Wait until ready. If the router holds it up for long, the log says why."""
+    yield Wait(ready, _LONG_WAIT_SECONDS)
+    if not ready() and (reason := conversation.blocked_by):
+        log.warning("%s: %s", words, reason)
+    yield Wait(ready)
 
 
 def within(seconds: float, steps: Steps[T], problem: str) -> Steps[T]:
