@@ -8,6 +8,7 @@ import functools
 import queue
 import threading
 from collections.abc import Callable
+from time import CLOCK_BOOTTIME, clock_gettime
 from typing import Any, Protocol
 
 from librt.time import time
@@ -23,6 +24,11 @@ class Timer(Protocol):
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Clock:
     def now_ms(self) -> int:
+        """The wall clock. It can be set at any moment, so it measures no duration."""
+        raise NotImplementedError
+
+    def monotonic_ms(self) -> int:
+        """A clock that nobody can set. Its values mean nothing in another process."""
         raise NotImplementedError
 
     def call_later(self, delay_ms: int, callback: Callable[[], None]) -> Timer:
@@ -43,6 +49,10 @@ class LoopClock(Clock):
 
     def now_ms(self) -> int:
         return int(time() * 1000.0)
+
+    def monotonic_ms(self) -> int:
+        # This one also counts while the machine is suspended, as other machines' leases do.
+        return int(clock_gettime(CLOCK_BOOTTIME) * 1000.0)
 
     def call_later(self, delay_ms: int, callback: Callable[[], None]) -> Timer:
         if delay_ms <= 0:

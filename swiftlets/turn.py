@@ -55,12 +55,17 @@ class Turn:
         self.piled_up_bytes = 0
         """Of large bodies that joined a queue whose consumers are far behind."""
         self._now_ms = 0
+        self._monotonic_ms = 0
         self._active = False
         self._phases: list[list[Task]] = [[], [], []]
 
     def now_ms(self) -> int:
         """The wall clock, which is read once a turn."""
         return self._now_ms if self._active else self.clock.now_ms()
+
+    def monotonic_ms(self) -> int:
+        """The clock for durations, which is read once a turn."""
+        return self._monotonic_ms if self._active else self.clock.monotonic_ms()
 
     def schedule(self, task: Task, phase: int = WORK) -> None:
         if not task.scheduled:
@@ -74,6 +79,7 @@ class Turn:
     def begin(self) -> None:
         self._active = True
         self._now_ms = self.clock.now_ms()
+        self._monotonic_ms = self.clock.monotonic_ms()
 
     def finish(self) -> None:
         self._active = True

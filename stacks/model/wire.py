@@ -31,7 +31,12 @@ class Wire:
         """Set while no more messages should be written. `Endpoint.drained` follows."""
 
     def now_ms(self) -> int:
+        """The wall clock, for times that go into a message."""
         raise NotImplementedError
+
+    def monotonic_ms(self) -> int:
+        """The clock for durations. A wire whose `now_ms` can be set must override this."""
+        return self.now_ms()
 
     def call_later(self, delay_ms: int, callback: Callable[[], None]) -> Callable[[], None]:
         """Returns what cancels the call. It is made even if the connection has ended."""

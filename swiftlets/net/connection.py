@@ -168,6 +168,9 @@ class Connection(Wire):
     def now_ms(self) -> int:
         return self._turn.now_ms()
 
+    def monotonic_ms(self) -> int:
+        return self._turn.monotonic_ms()
+
     def call_later(self, delay_ms: int, callback: Callable[[], None]) -> Callable[[], None]:
         return self._turn.call_later(delay_ms, callback).cancel
 

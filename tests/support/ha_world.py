@@ -112,6 +112,9 @@ class Life(Clock):
     def now_ms(self):
         return self.world.now_ms
 
+    def monotonic_ms(self):
+        return self.world.now_ms
+
     def call_later(self, delay_ms, callback):
         timer = types.SimpleNamespace(cancelled=False)
         timer.cancel = lambda: setattr(timer, "cancelled", True)

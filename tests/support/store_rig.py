@@ -20,10 +20,14 @@ class SteppedClock(Clock):
 
     def __init__(self):
         self.time_ms = 1_000_000
+        self.wall_offset_ms = 0
         self._timers = []
         self._lines = collections.defaultdict(collections.deque)
 
     def now_ms(self):
+        return self.time_ms + self.wall_offset_ms
+
+    def monotonic_ms(self):
         return self.time_ms
 
     def call_later(self, delay_ms, callback):

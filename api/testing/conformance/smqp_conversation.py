@@ -38,6 +38,9 @@ class _StoppedClock(Clock):
     def now_ms(self) -> int:
         return NOW_MS
 
+    def monotonic_ms(self) -> int:
+        return 0
+
     def call_later(self, delay_ms: int, callback: Any) -> Any:
         return self._real.call_later(delay_ms, callback)
 
