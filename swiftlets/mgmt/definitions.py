@@ -17,6 +17,7 @@ from .values import TYPE_NAMES
 T = TypeVar("T")
 Fields = Mapping[str, Any]
 
+PRODUCT_NAME: Final = "ParleyMQ"
 _IDENTITY: Final = ("user", "vhost", "name", "source", "destination", "routing_key")
 
 
@@ -89,11 +90,13 @@ class Section:
     slices and then sorted."""
     storable: Callable[[Fields], Fields] = attrs.field(default=dict, kw_only=True)
     """An item as it may be kept in the store while a large import runs."""
+    own_defaults: Fields = attrs.field(factory=dict, kw_only=True)
+    """What a missing field means in a file that ParleyMQ exported, where RabbitMQ's differs."""
 
 
 async def export(call: Call, sections: Sequence[Section]) -> dict[str, Any]:
     """What exists at one moment, so that no binding is without its ends."""
-    document: dict[str, Any] = {"product_name": "ParleyMQ", "product_version": VERSION}
+    document: dict[str, Any] = {"product_name": PRODUCT_NAME, "product_version": VERSION}
     begun = [
         (section, section.export(call) if section.gradual else list(section.export(call)))
         for section in sorted(sections, key=lambda section: section.order)

@@ -17,7 +17,7 @@ from parleymq.swiftlets.kernel import Kernel
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from .call import Call, Visit
-from .definitions import Fields, Item, Plan, Section
+from .definitions import PRODUCT_NAME, Fields, Item, Plan, Section
 from .slices import ROWS, TRIFLES, gathered, sliced
 
 log = logging.getLogger("parleymq.mgmt")
@@ -90,16 +90,18 @@ class Importer:
         }
 
     def _entries(self, document: Mapping[str, Any]) -> Iterator[Entry]:
-        orders = self._orders
+        orders, is_own = self._orders, document.get("product_name") == PRODUCT_NAME
         if not orders.keys() & document.keys():
             known = ", ".join(orders)
             raise PreconditionFailed(f"these are no definitions: there is none of {known}")
         for key in sorted(document, key=lambda key: (key not in orders, orders.get(key, 0))):
             items = document[key]
             if isinstance(items, list) and all(isinstance(item, dict) for item in items):
+                section = self._sections.get((key, "")) if is_own else None
+                defaults = {} if section is None else section.own_defaults
                 for index, fields in enumerate(items):
                     if key != "global_parameters" or _name(fields) not in _ABOUT_THE_EXPORTER:
-                        yield key, index, fields
+                        yield key, index, {**defaults, **fields}
             elif key in orders:
                 raise PreconditionFailed(f"{key!r} must be a list of objects")
 

@@ -20,10 +20,10 @@ from parleymq.stacks.model.port import Client, Consumer, Selector, Target
 from parleymq.stacks.model.wire import Wire
 
 from .exchange import Exchange
-from .host import VirtualHost
+from .host import NATIVE_TRAIT, VirtualHost
 from .memos import Memos
 from .queue import Queue
-from .rules import check_equivalent, check_same
+from .rules import check_equivalent, check_same, with_default_type
 from .subscription import QueueSubscription, Subscriptions
 from .target import ExchangeTarget, Publisher
 
@@ -160,12 +160,15 @@ class CoreClient(Client):
     def declare_queue(self, command: DeclareQueue) -> QueueStatus:
         name = command.name or f"amq.gen-{secrets.token_urlsafe(16)}"
         self._finish_ending(name)
+        typed = with_default_type(command, self.host.default_queue_type)
         if name in self.host.queues:
             queue = self._queue(CONFIGURE, name)
             label = self.host.label("queue", name)
             if command.exclusive == (queue.owner is None):
                 raise ResourceLocked(f"cannot obtain exclusive access to locked {label}")
-            check_equivalent(queue.declaration, command, label)
+            # A queue that was made by its bare name never had the default type to take.
+            is_native = queue.traits.get(NATIVE_TRAIT) and not queue.rules.quorum
+            check_equivalent(queue.declaration, command if is_native else typed, label)
             queue.touch()
         else:
             self._refuse_reserved("queue", command.name)
@@ -173,7 +176,7 @@ class CoreClient(Client):
             if isinstance(exchange := command.arguments.get("x-dead-letter-exchange"), str):
                 self.require(READ, "queue", name)
                 self.require_onward(exchange, command.arguments.get("x-dead-letter-routing-key"))
-            queue = self.host.add_queue(attrs.evolve(command, name=name))
+            queue = self.host.add_queue(attrs.evolve(typed, name=name))
             if command.exclusive:
                 self.own(queue)
         self.publisher.wrote_durable |= queue.durable

@@ -19,9 +19,9 @@ from .exchange import Binding, Exchange, identity_of
 from .exchange_types import ConsistentHashExchange, DirectExchange, HeadersExchange, StandIn
 from .marks import Marks
 from .memory import Memory
-from .policies import Policy, definition_for
+from .policies import Policy, exchange_policy, queue_rules
 from .queue import UNDELIVERABLE, Queue, Surroundings
-from .rules import Rules, check_declaration, check_values, rules_for
+from .rules import CLASSIC, QUORUM, Rules, check_declaration, check_values, type_of
 from .switch import Sender, Switch, WaitingRoom, mark_as_waited
 from .topic_exchange import TopicExchange
 
@@ -32,6 +32,8 @@ NATIVE_TRAIT: Final = "native"
 """Marks a queue that was made by using its name, and so has the JMS defaults."""
 RULES_TRAIT: Final = "rules"
 """Holds what an administrator set on this queue alone, by policy key. It overrides the policy."""
+FORWARDED_TRAIT: Final = "backlog"
+"""Marks a queue that the router itself drains, and whose Swiftlet says why it does not."""
 
 EXCHANGE_TYPES: Final[Mapping[str, Callable[[DeclareExchange], Exchange]]] = {
     "direct": DirectExchange,
@@ -106,6 +108,7 @@ class VirtualHost(Surroundings):
         self.queues = self.switch.queues
         self.exchanges = self.switch.exchanges
         self.policies: dict[str, Policy] = {}
+        self.default_queue_type = CLASSIC
         self._incoming: dict[object, dict[str, Binding]] = {}
         self._departures = Departures(self.chores)
         self._dead_letters = DeadLetters(self.turn, self.switch, shared.sender, self.native_queue)
@@ -124,6 +127,11 @@ class VirtualHost(Surroundings):
         if name not in self.exchanges:
             raise NotFound(f"no {self.label('exchange', name)}")
         return self.exchanges[name]
+
+    def set_default_queue_type(self, queue_type: str) -> None:
+        self.default_queue_type = queue_type
+        saved = self.store.get("vhost", self.name) or {}
+        self.store.put("vhost", self.name, saved | {"default_queue_type": queue_type})
 
     def add_queue(
         self, command: DeclareQueue, traits: Mapping[str, Any] | None = None, number: int = 0
@@ -224,6 +232,11 @@ class VirtualHost(Surroundings):
             policy.check()
             self._save("policy", policy.name, policy)
         self.policies[policy.name] = policy
+        for queue_type in (CLASSIC, QUORUM):
+            if policy.applies_to(queue_type) and (keys := policy.lacked_keys(queue_type)):
+                unless = "" if policy.strict else ", unless that would drop more messages"
+                label = self.label("policy", policy.name)
+                log.warning("%s queues skip %s, as it has %s%s", queue_type, label, keys[0], unless)
         self.reapply_rules()
 
     def delete_policy(self, name: str) -> None:
@@ -236,15 +249,15 @@ class VirtualHost(Surroundings):
         self.chores.start(self._apply_policies())
 
     def apply_rules(self, queue: Queue) -> None:
-        arguments = queue.declaration.arguments
-        kind = f"{arguments.get('x-queue-type', 'classic')}_queues"
-        policy = definition_for(self.policies.values(), queue.name, "queues", kind)
-        policy = {**policy, **queue.traits.get(RULES_TRAIT, {})}
         native = queue.traits.get(NATIVE_TRAIT)
         defaults = self.shared.native_rules if native else self.shared.declared_rules
         if queue.name == defaults.dead_letter_queue:
             defaults = attrs.evolve(self.shared.declared_rules, dead_letter_queue="")
-        queue.apply(rules_for(arguments, policy, defaults))
+        # RabbitMQ has no queue like those that the router makes, so its types do not bind them.
+        is_ours = bool(native or FORWARDED_TRAIT in queue.traits)
+        is_ours = is_ours and type_of(queue.declaration.arguments) == CLASSIC
+        overrides, policies = queue.traits.get(RULES_TRAIT, {}), self.policies.values()
+        queue.apply(queue_rules(policies, queue.declaration, overrides, defaults, is_ours))
 
     def clear(self) -> Iterator[int]:
         """The steps that delete all that it holds."""
@@ -328,8 +341,9 @@ class VirtualHost(Surroundings):
             yield _CHANGE_EFFORT + len(self.policies)
 
     def _apply_alternate(self, exchange: Exchange) -> None:
-        policy = definition_for(self.policies.values(), exchange.name, "exchanges")
-        values = {**policy, **exchange.declaration.arguments} if exchange.name else {}
+        policy = exchange_policy(self.policies.values(), exchange.name)
+        definition = {} if policy is None else policy.definition_for(exchange.name)
+        values = {**definition, **exchange.declaration.arguments} if exchange.name else {}
         exchange.alternate = values.get("alternate-exchange")
         self.switch.changed()
 

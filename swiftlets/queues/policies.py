@@ -5,15 +5,28 @@ from typing import Any, Final
 
 import attrs
 
+from parleymq.stacks.model.commands import DeclareQueue
 from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
 from parleymq.swiftlets.patterns import check_pattern, is_found
 
 from . import rules
+from .rules import CLASSIC, QUORUM, Rules
 
 _APPLIES: Final = ("all", "queues", "exchanges", "classic_queues", "quorum_queues")
 _FIXED_AT_DECLARATION: Final = ("max-priority", "queue-type", "single-active-consumer")
 # These place or tune a queue's copies in RabbitMQ, and no client can observe them.
-_WITHOUT_EFFECT: Final = ("queue-version", "queue-leader-locator", "queue-master-locator")
+_QUORUM_TUNING: Final = ("max-in-memory-length", "max-in-memory-bytes", "target-group-size")
+_WITHOUT_EFFECT: Final = (
+    "queue-version",
+    "queue-leader-locator",
+    "queue-master-locator",
+    *_QUORUM_TUNING,
+)
+# RabbitMQ skips the whole of a policy that has a key which the queue's type lacks.
+_LACKED_KEYS: Final = {
+    CLASSIC: ("delivery-limit", "dead-letter-strategy", *_QUORUM_TUNING),
+    QUORUM: ("queue-mode", "queue-master-locator"),
+}
 _REDIRECTING: Final = ("dead-letter-exchange", "dead-letter-routing-key", "alternate-exchange")
 ALL_NAMES: Final = ".*"
 
@@ -28,6 +41,19 @@ class Policy:
     priority: int = 0
     readable: str = ALL_NAMES
     """What its author may read, as a permission. It redirects the messages of nothing else."""
+    strict: bool = False
+    """RabbitMQ's rules for queue types hold even where they drop messages that it would keep."""
+
+    def lacked_keys(self, queue_type: str) -> list[str]:
+        return [key for key in _LACKED_KEYS[queue_type] if key in self.definition]
+
+    def applies_to(self, queue_type: str) -> bool:
+        return self.apply_to in ("all", "queues", f"{queue_type}_queues")
+
+    def definition_for(self, name: str) -> Mapping[str, Any]:
+        if self.readable == ALL_NAMES or (self.readable and is_found(self.readable, name)):
+            return self.definition
+        return {key: value for key, value in self.definition.items() if key not in _REDIRECTING}
 
     def redirects(self) -> bool:
         return any(key in self.definition for key in _REDIRECTING)
@@ -44,15 +70,43 @@ class Policy:
         rules.check_values(self.definition, "", owner)
 
 
-def policy_for(policies: Iterable[Policy], name: str, *kinds: str) -> Policy | None:
-    matching = [p for p in policies if p.apply_to in ("all", *kinds) and is_found(p.pattern, name)]
-    return max(matching, key=lambda policy: (policy.priority, policy.name), default=None)
+def exchange_policy(policies: Iterable[Policy], name: str) -> Policy | None:
+    matching = _matching([p for p in policies if p.apply_to in ("all", "exchanges")], name)
+    return matching[0] if matching else None
 
 
-def definition_for(policies: Iterable[Policy], name: str, *kinds: str) -> Mapping[str, Any]:
-    policy = policy_for(policies, name, *kinds)
-    if policy is None:
-        return {}
-    if policy.readable == ALL_NAMES or (policy.readable and is_found(policy.readable, name)):
-        return policy.definition
-    return {key: value for key, value in policy.definition.items() if key not in _REDIRECTING}
+def queue_rules(
+    policies: Iterable[Policy],
+    queue: DeclareQueue,
+    overrides: Mapping[str, Any],
+    defaults: Rules,
+    takes_every_key: bool,
+) -> Rules:
+    """The rules in force. `overrides` are set on this queue alone, and replace a policy's."""
+    queue_type = rules.type_of(queue.arguments)
+    matching = _matching([p for p in policies if p.applies_to(queue_type)], queue.name)
+    fitting = [p for p in matching if takes_every_key or not p.lacked_keys(queue_type)]
+
+    def under(policy: Policy | None, arguments: Mapping[str, Any]) -> Rules:
+        if policy is None:
+            return rules.rules_for(arguments, overrides, defaults)
+        values = {**policy.definition_for(queue.name), **overrides}
+        return attrs.evolve(rules.rules_for(arguments, values, defaults), policy=policy.name)
+
+    chosen, arguments = fitting[0] if fitting else None, dict(queue.arguments)
+    if queue_type == QUORUM and chosen is not None and "overflow" in chosen.definition:
+        # This is the one value in which a policy beats an argument.
+        arguments.pop("x-overflow", None)
+    in_force = under(chosen, arguments)
+    first = next((p for p in matching if p is chosen or not p.strict), None)
+    if first is not None and not first.strict:
+        as_written = under(first, queue.arguments)
+        if in_force.drops_more_than(as_written):
+            return as_written
+    return in_force
+
+
+def _matching(policies: Iterable[Policy], name: str) -> list[Policy]:
+    """The highest priority comes first."""
+    found = [policy for policy in policies if is_found(policy.pattern, name)]
+    return sorted(found, key=lambda policy: (policy.priority, policy.name), reverse=True)

@@ -13,6 +13,8 @@ UNLIMITED: Final = -1
 QUORUM_DELIVERY_LIMIT: Final = 20
 JMS_PRIORITIES: Final = 9
 JMS_DEFAULT_PRIORITY: Final = 4
+CLASSIC: Final = "classic"
+QUORUM: Final = "quorum"
 
 # Each number's least and greatest value. Of an argument and a policy, the lower one holds.
 _NUMBERS: Final = {
@@ -27,7 +29,7 @@ _NUMBERS: Final = {
 _CHOICES: Final = {
     "overflow": ("drop-head", "reject-publish", "reject-publish-dlx"),
     "dead-letter-strategy": ("at-most-once", "at-least-once"),
-    "queue-type": ("classic", "quorum"),
+    "queue-type": (CLASSIC, QUORUM),
     "queue-mode": ("default", "lazy"),
 }
 _NAMES: Final = ("dead-letter-exchange", "dead-letter-routing-key", "alternate-exchange")
@@ -46,6 +48,8 @@ _COMPARED: Final = [key for key in KNOWN if key not in ("consumer-timeout", "alt
 
 @attrs.frozen(kw_only=True)
 class Rules:
+    policy: str | None = None
+    """The name of the policy that they come from."""
     quorum: bool = False
     message_ttl_ms: int = UNLIMITED
     expires_ms: int = UNLIMITED
@@ -64,6 +68,25 @@ class Rules:
     single_active_consumer: bool = False
     consumer_timeout_ms: int = 0
 
+    def drops_more_than(self, other: "Rules") -> bool:
+        """Whether a message that the other rules keep, or dead-letter, could be given up."""
+        limits = zip(self._dropping_limits(), other._dropping_limits(), strict=True)
+        if any(ours != UNLIMITED and not UNLIMITED < theirs <= ours for ours, theirs in limits):
+            return True
+        if other.dead_letter_exchange is None:
+            return bool(other.kept_reasons) and not self.kept_reasons
+        return (
+            self.dead_letter_exchange != other.dead_letter_exchange
+            or self.dead_letter_key != other.dead_letter_key
+            or self.keeps_dead_letters < other.keeps_dead_letters
+        )
+
+    def _dropping_limits(self) -> list[int]:
+        lengths = [self.max_length, self.max_bytes]
+        if self.overflow != "drop-head":
+            lengths = [UNLIMITED, UNLIMITED]
+        return [self.message_ttl_ms, self.expires_ms, self.delivery_limit, *lengths]
+
 
 NO_RULES: Final = Rules()
 
@@ -78,13 +101,38 @@ def check_values(values: Mapping[str, Any], prefix: str, owner: str) -> None:
             raise PreconditionFailed(f"invalid arg '{name}' for {owner}: expected {expected}")
 
 
+def type_of(arguments: Mapping[str, Any]) -> str:
+    return QUORUM if arguments.get("x-queue-type") == QUORUM else CLASSIC
+
+
+def default_type_named(name: object, owner: str) -> str:
+    """RabbitMQ's exports may hold a type's module name, or "undefined"."""
+    for kind in (CLASSIC, QUORUM):
+        if name in (kind, f"rabbit_{kind}_queue"):
+            return kind
+    if name == "undefined":
+        return CLASSIC
+    raise Unsupported(
+        f"the default queue type {name!r} is not supported, for {owner}:"
+        f" expected {CLASSIC} or {QUORUM}"
+    )
+
+
+def with_default_type(command: DeclareQueue, default_type: str) -> DeclareQueue:
+    """A queue whose flags a quorum queue cannot have stays classic."""
+    fits = command.durable and not command.exclusive and not command.auto_delete
+    if default_type == CLASSIC or not fits or "x-queue-type" in command.arguments:
+        return command
+    return attrs.evolve(command, arguments={**command.arguments, "x-queue-type": default_type})
+
+
 def check_declaration(command: DeclareQueue, owner: str) -> None:
     arguments = command.arguments
     check_values({k: v for k, v in arguments.items() if k != "x-alternate-exchange"}, "x-", owner)
     if "x-dead-letter-routing-key" in arguments and "x-dead-letter-exchange" not in arguments:
         problem = "it needs x-dead-letter-exchange"
         raise PreconditionFailed(f"invalid arg 'x-dead-letter-routing-key' for {owner}: {problem}")
-    if arguments.get("x-queue-type") == "quorum":
+    if type_of(arguments) == QUORUM:
         for name, wrong in (
             ("auto-delete", command.auto_delete),
             ("exclusive-owner", command.exclusive),
@@ -96,8 +144,12 @@ def check_declaration(command: DeclareQueue, owner: str) -> None:
 
 
 def check_equivalent(current: DeclareQueue, asked: DeclareQueue, owner: str) -> None:
-    defaults = {"x-queue-type": "classic"}
+    defaults = {"x-queue-type": CLASSIC}
     have, want = defaults | dict(current.arguments), defaults | dict(asked.arguments)
+    if type_of(have) == QUORUM:
+        # A program from before the queue became a quorum queue may still send this.
+        have.pop("x-queue-mode", None)
+        want.pop("x-queue-mode", None)
     pairs = [
         ("durable", current.durable or current.exclusive, asked.durable or asked.exclusive),
         ("auto_delete", current.auto_delete, asked.auto_delete),
@@ -130,7 +182,7 @@ def rules_for(arguments: Mapping[str, Any], policy: Mapping[str, Any], defaults:
             both_bound = key in _NUMBERS and values.get(key, UNLIMITED) > UNLIMITED
             if not both_bound or UNLIMITED < value < values[key]:
                 values[key] = value
-    quorum = arguments.get("x-queue-type") == "quorum"
+    quorum = type_of(arguments) == QUORUM
     delivery_limit = QUORUM_DELIVERY_LIMIT if quorum else defaults.delivery_limit
     # A limit that nobody asked for must lose nothing.
     unasked = quorum and "delivery-limit" not in values and not defaults.kept_reasons

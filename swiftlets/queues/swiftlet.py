@@ -26,7 +26,7 @@ from .mending import makes_sense
 from .plugin_types import exchange_types
 from .policies import Policy
 from .queue import Queue
-from .rules import JMS_DEFAULT_PRIORITY, JMS_PRIORITIES, UNLIMITED, Rules
+from .rules import JMS_DEFAULT_PRIORITY, JMS_PRIORITIES, QUORUM, UNLIMITED, Rules
 from .switch import Sender
 from .weigher import Weigher
 
@@ -57,7 +57,8 @@ class QueuesSettings:
     )
     policies: tuple[Policy, ...] = setting(
         (),
-        "Policies, each with name, pattern and definition; optionally vhost, apply_to, priority.",
+        "Policies, each with name, pattern and definition;"
+        " optionally vhost, apply_to, priority and strict.",
     )
 
 
@@ -150,7 +151,10 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
     def _recover(self) -> None:
         store = self._store
         for name in (DEFAULT_VHOST, *store.all("vhost"), *self.settings.vhosts):
-            self.add_host(name)
+            saved = store.get("vhost", name)
+            host = self.add_host(name)
+            if isinstance(saved, dict) and saved.get("default_queue_type") == QUORUM:
+                host.default_queue_type = QUORUM
         for saved in self._saved("policy"):
             self.host(saved["vhost"]).set_policy(restore(Policy, saved), save=False)
         for policy in self.settings.policies:

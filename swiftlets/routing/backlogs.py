@@ -7,12 +7,12 @@ import attrs
 
 from parleymq.stacks.kit.routing.node import Node
 from parleymq.stacks.model.commands import DeclareQueue
-from parleymq.swiftlets.queues.host import Observer, VirtualHost
+from parleymq.swiftlets.queues.host import FORWARDED_TRAIT, Observer, VirtualHost
 from parleymq.swiftlets.queues.queue import Queue
 
 from .backlog import BOUND_KIND, Backlog
 
-BACKLOG_TRAIT: Final = "backlog"
+BACKLOG_TRAIT: Final = FORWARDED_TRAIT
 
 
 class Backlogs(Observer):

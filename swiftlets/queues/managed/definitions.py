@@ -20,10 +20,14 @@ from parleymq.swiftlets.queues.host import (
 from parleymq.swiftlets.queues.policies import ALL_NAMES, Policy
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.rules import (
+    CLASSIC,
     check_declaration,
     check_equivalent,
     check_same,
     check_values,
+    default_type_named,
+    type_of,
+    with_default_type,
 )
 
 from .exchanges import bindings_now
@@ -53,6 +57,13 @@ def _is_exported(end: Queue | Exchange | None) -> bool:
     )
 
 
+def _export_vhosts(call: Call) -> Iterator[dict[str, Any]]:
+    for host in _hosts(call):
+        # RabbitMQ writes it in both places, and reads it from the metadata.
+        about = {"default_queue_type": host.default_queue_type}
+        yield {"name": host.name, **about, "metadata": about}
+
+
 def _export_policies(call: Call) -> Iterator[dict[str, Any]]:
     for host in _hosts(call):
         for name, policy in sorted(host.policies.items()):
@@ -63,6 +74,7 @@ def _export_policies(call: Call) -> Iterator[dict[str, Any]]:
                 "apply-to": policy.apply_to,
                 "definition": policy.definition,
                 "priority": policy.priority,
+                "strict": policy.strict,
             } | ({} if policy.readable == ALL_NAMES else {"readable": policy.readable})
 
 
@@ -83,7 +95,12 @@ def _export_queues(call: Call) -> Iterator[dict[str, Any]]:
 
 def _queue(host: VirtualHost, queue: Queue) -> dict[str, Any]:
     own = {"jms_defaults": queue.traits.get(NATIVE_TRAIT), "rules": queue.traits.get(RULES_TRAIT)}
-    return _common(host, queue.declaration) | {key: value for key, value in own.items() if value}
+    fields = _common(host, queue.declaration)
+    fields["type"] = type_of(queue.declaration.arguments)
+    if host.default_queue_type != CLASSIC:
+        # RabbitMQ reads a queue's type from its arguments alone.
+        fields["arguments"]["x-queue-type"] = fields["type"]
+    return fields | {key: value for key, value in own.items() if value}
 
 
 def _export_exchanges(call: Call) -> Iterator[dict[str, Any]]:
@@ -130,10 +147,20 @@ def _plan_vhost(plan: Plan, item: Item) -> None:
     about = item.take("metadata", dict, {})
     default_type = item.fields.get("default_queue_type", about.get("default_queue_type"))
     # The vhost itself is still made where these are skipped.
-    if default_type not in (None, "undefined", "classic"):
-        raise Unsupported(f"its default queue type {default_type!r} is not supported")
+    if default_type is not None:
+        queue_type = default_type_named(default_type, "the vhost")
+        if queue_type != _default_type(plan, name):
+            plan.planned["default type", name] = queue_type
+            plan.steps.append(lambda: queues.host(name).set_default_queue_type(queue_type))
     if item.fields.get("limits"):
         raise Unsupported("its limits are not supported")
+
+
+def _default_type(plan: Plan, vhost: str) -> str:
+    """The default queue type that the vhost will have."""
+    host = swiftlet_of(plan.call).hosts.get(vhost)
+    current = CLASSIC if host is None else host.default_queue_type
+    return str(plan.planned.get(("default type", vhost), current))
 
 
 def _plan_policy(plan: Plan, item: Item) -> None:
@@ -145,6 +172,7 @@ def _plan_policy(plan: Plan, item: Item) -> None:
         apply_to=item.take("apply-to", str, "all"),
         priority=item.take("priority", int, 0),
         readable=item.take("readable", str, ALL_NAMES),
+        strict=item.take("strict", bool, True),
     )
     policy.check()
     queues = swiftlet_of(plan.call)
@@ -176,10 +204,14 @@ def _fields(item: Item) -> dict[str, Any]:
 
 def _plan_queue(plan: Plan, item: Item) -> None:
     vhost, fields = plan.vhost(item), _fields(item)
-    if (kind := item.take("type", str, "classic")) != "classic":
+    if (kind := item.take("type", str, CLASSIC)) != CLASSIC:
         fields["arguments"] = {"x-queue-type": kind} | fields["arguments"]
     command = DeclareQueue(**fields)
     key, owner = (_QUEUE, vhost, command.name), f"the queue in vhost {vhost!r}"
+    current = _declaration(plan, *key)
+    is_classic = current is not None and type_of(current.arguments) == CLASSIC
+    if "type" not in item.fields and not is_classic and not item.take("jms_defaults", bool, False):
+        command = with_default_type(command, _default_type(plan, vhost))
     traits = {
         NATIVE_TRAIT: item.take("jms_defaults", bool, False),
         RULES_TRAIT: item.take("rules", dict, {}),
@@ -189,7 +221,7 @@ def _plan_queue(plan: Plan, item: Item) -> None:
             raise Unsupported(f"the prefix {RESERVED_PREFIX} is reserved")
         check_declaration(command, owner)
         check_values(item.take("rules", dict, {}), "", owner)
-    if (current := _declaration(plan, *key)) is not None:
+    if current is not None:
         check_equivalent(current, command, owner)
         return
     plan.planned[key] = command
@@ -247,8 +279,8 @@ def _plan_binding(plan: Plan, item: Item) -> None:
 
 
 SECTIONS: Final = (
-    Section("vhosts", 10, lambda call: [{"name": host.name} for host in _hosts(call)], _plan_vhost),
-    Section("policies", 40, _export_policies, _plan_policy),
+    Section("vhosts", 10, _export_vhosts, _plan_vhost),
+    Section("policies", 40, _export_policies, _plan_policy, own_defaults={"strict": False}),
     Section("queues", 50, _export_queues, _plan_queue, gradual=True),
     Section("exchanges", 60, _export_exchanges, _plan_exchange, gradual=True),
     Section("bindings", 70, _export_bindings, _plan_binding, gradual=True),

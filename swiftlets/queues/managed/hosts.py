@@ -12,6 +12,7 @@ from parleymq.swiftlets.mgmt.call import POLICYMAKER, Call
 from parleymq.swiftlets.mgmt.model import Collection, figure, settable
 from parleymq.swiftlets.queues.host import VirtualHost
 from parleymq.swiftlets.queues.policies import ALL_NAMES, Policy
+from parleymq.swiftlets.queues.rules import CLASSIC, default_type_named
 from parleymq.swiftlets.queues.swiftlet import DEFAULT_VHOST, QueuesSwiftlet
 
 from .acting import require_redirection
@@ -21,8 +22,14 @@ def swiftlet_of(call: Call) -> QueuesSwiftlet:
     return call.kernel.get(QueuesSwiftlet)
 
 
-def _add_host(call: Call, name: str) -> None:
-    swiftlet_of(call).add_host(name)
+def _add_host(call: Call, name: str, default_queue_type: str = CLASSIC) -> None:
+    queue_type = default_type_named(default_queue_type, f"vhost {name!r}")
+    swiftlet_of(call).add_host(name).set_default_queue_type(queue_type)
+
+
+def _update_host(call: Call, host: VirtualHost, default_queue_type: str | None = None) -> None:
+    if default_queue_type is not None:
+        _add_host(call, host.name, default_queue_type)
 
 
 def _delete_host(call: Call, host: VirtualHost) -> None:
@@ -49,8 +56,15 @@ VHOSTS = Collection[VirtualHost](
         figure("unacknowledged", "Delivered, and not yet settled.", _total("unsettled")),
         figure("published", "Taken in by those queues.", _total("published"), listed=False),
         figure("delivered", "Delivered by them.", _total("delivered"), listed=False),
+        settable(
+            "default_queue_type",
+            str,
+            "classic (the default) or quorum, for queues that are declared without a type.",
+            listed=False,
+        ),
     ),
     create=_add_host,
+    update=_update_host,
     delete=_delete_host,
 )
 
@@ -84,11 +98,17 @@ POLICIES = Collection[Policy](
     properties=(
         settable("pattern", str, "A regular expression for names.", required=True),
         settable("definition", dict, "The rules, by RabbitMQ's keys.", required=True),
-        settable("apply_to", str, "all (the default), queues or exchanges."),
+        settable("apply_to", str, "all (the default), queues, exchanges, or TYPE_queues."),
         settable("priority", int, "Of the policies that match, the highest applies."),
+        settable(
+            "strict",
+            bool,
+            "RabbitMQ's rules for queue types hold even where they drop more. True by default.",
+            listed=False,
+        ),
     ),
-    create=lambda call, name, **values: _update_policy(
-        call, Policy(name=name, vhost=call.vhost, **values)
+    create=lambda call, name, strict=True, **values: _update_policy(
+        call, Policy(name=name, vhost=call.vhost, strict=strict, **values)
     ),
     update=_update_policy,
     delete=lambda call, policy: call.host.delete_policy(_own(call, policy).name),

@@ -17,9 +17,8 @@ from parleymq.swiftlets.mgmt.model import (
 from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
 from parleymq.swiftlets.queues.client import CONFIGURE, READ
 from parleymq.swiftlets.queues.host import NATIVE_TRAIT, RULES_TRAIT, VirtualHost
-from parleymq.swiftlets.queues.policies import policy_for
 from parleymq.swiftlets.queues.queue import DELAYED, UNDELIVERABLE, Queue
-from parleymq.swiftlets.queues.rules import UNLIMITED, check_values
+from parleymq.swiftlets.queues.rules import CLASSIC, UNLIMITED, check_values
 
 from . import messages, transfer
 from .acting import as_client, require_redirection
@@ -79,10 +78,12 @@ def _create(
     durable: bool = True,
     auto_delete: bool = False,
     arguments: dict[str, Any] | None = None,
-    jms_defaults: bool = True,
+    jms_defaults: bool | None = None,
     **values: Any,
 ) -> None:
     rules = _checked_rules(call, name, values)
+    if jms_defaults and call.host.default_queue_type != CLASSIC:
+        arguments = {"x-queue-type": CLASSIC} | (arguments or {})
     with as_client(call) as client:
         client.declare_queue(
             DeclareQueue(
@@ -90,7 +91,7 @@ def _create(
             )
         )
     queue = call.host.queue(name)
-    if jms_defaults:
+    if jms_defaults is not False:
         queue.traits[NATIVE_TRAIT] = True
     _set_rules(call.host, queue, rules)
 
@@ -122,13 +123,6 @@ def _why(call: Call, queue: Queue) -> list[dict[str, str]]:
         busy = queue.ready or queue.unsettled
         found = [("draining", flowing) if busy else ("empty", "no message is waiting")]
     return [{"cause": cause, "detail": detail} for cause, detail in found]
-
-
-def _policy(queue: Queue) -> str | None:
-    assert isinstance(queue.host, VirtualHost)
-    kind = "quorum_queues" if queue.rules.quorum else "classic_queues"
-    policy = policy_for(queue.host.policies.values(), queue.name, "queues", kind)
-    return None if policy is None else policy.name
 
 
 DEPTH: Final = (
@@ -216,7 +210,9 @@ QUEUES = Collection[Queue](
             lambda queue: bool(queue.traits.get(NATIVE_TRAIT)),
             listed=False,
         ),
-        Property("policy", str, "The policy that applies.", _policy, listed=False),
+        Property(
+            "policy", str, "The policy in force.", lambda queue: queue.rules.policy, listed=False
+        ),
         *map(_rule, _RULES),
         figure(
             "ready_bytes",

@@ -6,6 +6,7 @@ from typing import Final
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.net.connection import Connection
 from parleymq.swiftlets.queues.consumers import Taker
+from parleymq.swiftlets.queues.host import FORWARDED_TRAIT
 from parleymq.swiftlets.queues.queue import DELAYED, UNDELIVERABLE, Queue
 from parleymq.swiftlets.store.errors import StoreError
 
@@ -14,8 +15,6 @@ from .messages import first_messages
 
 _LOOPING_RETURNS: Final = 3
 _NAMED_CONSUMERS: Final = 10
-FORWARDED_TRAIT: Final = "backlog"
-"""Marks a queue that the router itself drains, and whose Swiftlet says why it does not."""
 
 
 def causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:

@@ -40,7 +40,9 @@ async def _vhosts(ask: Ask) -> Any:
         if ask["name"] in ("", call.vhost):
             figures = await totals(ask, [call])
             about = {"name": call.vhost, "description": "", "tags": [], "tracing": False}
-            about |= {"default_queue_type": "classic", "cluster_state": {ask.node: "running"}}
+            typed = {"default_queue_type": call.host.default_queue_type}
+            about |= typed | {"metadata": {"description": "", "tags": []} | typed}
+            about |= {"cluster_state": {ask.node: "running"}}
             found.append(about | depths(*figures) | {"message_stats": message_stats(*figures)})
     return await ask.one(found)
 
@@ -48,9 +50,10 @@ async def _vhosts(ask: Ask) -> Any:
 @TABLE.route("PUT", "/vhosts/{name}")
 async def _add_vhost(ask: Ask) -> web.Response:
     ask.call.require_tag("change /vhosts")
-    if ask.has("vhosts", ask["name"]):
+    values = ask.given(default_queue_type="defaultqueuetype") | ask.given("default_queue_type")
+    if not values and ask.has("vhosts", ask["name"]):
         return web.Response(status=204)
-    return await ask.put("vhosts", ask["name"], {})
+    return await ask.put("vhosts", ask["name"], values)
 
 
 @TABLE.route("GET", "/users", "/users/{name}")

@@ -1,7 +1,7 @@
-from parleymq.swiftlets.queues.policies import Policy, policy_for
+from parleymq.swiftlets.queues.policies import Policy, exchange_policy
 
 
 def test_a_pattern_that_backtracks_without_end_does_not_apply():
     policy = Policy(name="p", pattern="(a+)+$", definition={})
-    assert policy_for([policy], "aaa") is policy
-    assert policy_for([policy], "a" * 254 + "!") is None
+    assert exchange_policy([policy], "aaa") is policy
+    assert exchange_policy([policy], "a" * 254 + "!") is None
