@@ -13,6 +13,7 @@ from parleymq.swiftlets.store import layout
 from parleymq.swiftlets.store.blocks import block_end
 from parleymq.swiftlets.store.catalog import Segment
 from parleymq.swiftlets.store.disk import Disk
+from parleymq.swiftlets.store.end_record import check_end, forget_end, record_end
 from parleymq.swiftlets.store.errors import Damage, StoreError
 from parleymq.swiftlets.store.layout import COMMIT_HEADER_BYTES, SEGMENT_HEADER_BYTES, CommitHeader
 from parleymq.swiftlets.store.log import position_of
@@ -43,6 +44,7 @@ class Copy:
         self._oldest = 0
         try:
             self._check()
+            check_end(disk, self.segments[-1] if self.segments else None)
         except Damage as damage:
             self.problem = str(damage)
         if self.segments and self.segments[0].number > max(self._oldest, 1):
@@ -60,6 +62,7 @@ class Copy:
     def keep(self, position: int) -> None:
         """Drop all after a position, and make sure that the rest is on disk. 0 drops everything."""
         self.close()
+        forget_end(self._disk)
         last, size = divmod(position, 1 << 32)
         self.segments = [segment for segment in self.segments if segment.number <= last]
         kept = {segment.number for segment in self.segments}
@@ -92,6 +95,7 @@ class Copy:
         self._file_bytes, segment.size = segment.size, SEGMENT_HEADER_BYTES
         self.segments.append(segment)
         self._file, self._synced = self._disk.open(name), segment.size
+        record_end(self._disk, self.segments, self._synced)
 
     def append(self, data: bytes) -> None:
         """Whole commits. None is written unless all are sound."""
@@ -136,7 +140,8 @@ class Copy:
     def close(self) -> None:
         if self._file >= 0:
             self._disk.close(self._file)
-            self._file = -1
+            record_end(self._disk, self.segments, self._synced)
+            self._file, self._synced = -1, 0
 
     def promote(self) -> Contents:
         """Replay the log, and begin the new active's own segment."""

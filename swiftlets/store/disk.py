@@ -10,11 +10,14 @@ from pathlib import Path
 from typing import Final
 
 from .errors import StoreError
+from .layout import segment_name, segment_numbers
 
+END_RECORD_PREFIX: Final = "log-end-"
 _LOCK: Final = "lock"
 _BALLAST: Final = "ballast"
 _NEW: Final = "segment.new"
 _STAGING: Final = "unfinished"
+_NONCE_BYTES: Final = 16
 _BOOT_ID: Final = Path("/proc/sys/kernel/random/boot_id")
 _MOST_PARTS: Final = os.sysconf("SC_IOV_MAX")
 
@@ -39,6 +42,8 @@ class Disk:
             for folder in made:
                 _sync_folder(folder.parent)
         self._take_lock(os.O_RDWR | os.O_CREAT, fcntl.LOCK_EX)
+        if self._was_copied_over():
+            self.stop_vouching()
         # The last router may have been killed between naming a segment and syncing that name.
         _sync_folder(self.folder)
 
@@ -63,17 +68,33 @@ class Disk:
     def vouch(self) -> str:
         """A token that holds while this folder has all that was written to it, synced or not.
 
-        That outlasts the death of the process, but not a boot, a backup or a failover.
+        That outlasts the death of the process, but not a boot, a copy, a backup or a failover.
         """
-        token = _BOOT_ID.read_text() + secrets.token_hex(8)
+        nonce = secrets.token_hex(_NONCE_BYTES // 2)
         # A token that was not written does not hold, which errs on the safe side.
         with contextlib.suppress(OSError):
-            os.pwrite(self._lock, token.encode(), 0)
-        return token
+            os.pwrite(self._lock, nonce.encode(), 0)
+        return self._identity() + nonce
 
     def vouches_for(self, token: str) -> bool:
-        written = os.pread(self._lock, len(token), 0)
-        return written == token.encode() and token.startswith(_BOOT_ID.read_text())
+        return token.encode() == self._identity().encode() + os.pread(self._lock, _NONCE_BYTES, 0)
+
+    def _identity(self) -> str:
+        """No tool can set a ctime, so it tells the lock file from a copy in the same inode."""
+        folder, lock = os.stat(self.folder), os.fstat(self._lock)
+        boot = _BOOT_ID.read_text().strip()
+        return f"{folder.st_dev} {folder.st_ino} {lock.st_ino} {lock.st_ctime_ns} {boot} "
+
+    def _was_copied_over(self) -> bool:
+        """A tool such as rsync puts older files back, and skips the lock file, which is the same.
+
+        It then sets their mtime, whereas a router's last write leaves mtime and ctime equal.
+        """
+        names = self.names()
+        newest = [segment_name(number) for number in segment_numbers(names)[-1:]]
+        newest += [name for name in names if name.startswith(END_RECORD_PREFIX)]
+        statuses = (os.stat(self.path(name)) for name in newest)
+        return any(status.st_ctime_ns != status.st_mtime_ns for status in statuses)
 
     def stop_vouching(self) -> None:
         # It is called when the disk has failed, and that failure is the one to report.
@@ -116,7 +137,21 @@ class Disk:
 
     def rename(self, name: str, new_name: str) -> None:
         os.rename(self.path(name), self.path(new_name))
+        # Renaming changes only the ctime, which would look like the work of a copying tool.
+        os.utime(self.path(new_name))
         _sync_folder(self.folder)
+
+    def replace(self, name: str, new_name: str, front: bytes, sync: bool) -> None:
+        """Rename a file, or make it, and write its front. Unsynced, a crash may undo either."""
+        file = os.open(self.path(name), os.O_WRONLY | os.O_CREAT, 0o600)
+        try:
+            os.rename(self.path(name), self.path(new_name))
+            self.write(file, front, 0)
+            if sync:
+                self.sync(file)
+                _sync_folder(self.folder)
+        finally:
+            os.close(file)
 
     @contextlib.contextmanager
     def staging(self) -> Iterator["Disk"]:
@@ -126,6 +161,11 @@ class Disk:
         staged.folder.mkdir(mode=0o700)
         try:
             yield staged
+            # What is left of a former store says nothing of this one.
+            self.stop_vouching()
+            for name in self.names():
+                if name.startswith(END_RECORD_PREFIX):
+                    self.remove(name)
             # The newest first: a store that lacks its oldest segment does not start.
             for name in sorted(staged.names(), reverse=True):
                 self.rename(os.path.join(_STAGING, name), name)

@@ -14,5 +14,13 @@ class Damage(StoreError):
         self.offset = offset
 
 
+class Missing(Damage):
+    """A whole file is gone."""
+
+    def __init__(self, path: str, more: str) -> None:
+        super().__init__(path, 0, "")
+        self.args = (f"{path} is missing{more}",)
+
+
 class Malformed(Damage):
     """Its checksum is right, so no crash has left it so."""

@@ -16,6 +16,7 @@ from parleymq.swiftlets.turn import Turn
 
 from .catalog import Segment
 from .disk import Disk
+from .end_record import record_end
 from .layout import SALT_BYTES, CommitHeader, pack_segment_header, segment_name
 from .recovery import Contents
 from .spares import Spares
@@ -88,6 +89,7 @@ class Log:
         disk.truncate(self._file, self.active.size)
         disk.sync(self._file)
         self._synced = self.active.size
+        record_end(disk, self.segments, self._synced)
         self.waiters: list[Callable[[], None]] = []
         """Called when the next sync to begin has ended."""
         self._syncing_waiters: list[Callable[[], None]] = []
@@ -157,7 +159,7 @@ class Log:
         self._begin_job()
         self.sealing = True
         format = max(self.format, self.active.format)
-        job = functools.partial(self._seal_on_worker, self.spares.take(), format)
+        job = functools.partial(self._seal_on_worker, self.spares.take(), format, self.segments[:])
         self._turn.offload(WORKER, job, self._sealed)
 
     def remove_oldest(self) -> Segment:
@@ -172,6 +174,9 @@ class Log:
             if not was_broken:
                 self._trim()
                 self.spares.close()
+                # A sealing that was not reported may have recorded the next segment already.
+                if not self.sealing:
+                    record_end(self._disk, self.segments, self._synced, True)
         finally:
             self._disk.close(self._file)
 
@@ -250,18 +255,20 @@ class Log:
             self._synced = size
             self._end_job()
 
-    def _seal_on_worker(self, spare: str, format: int) -> Segment | None:
+    def _seal_on_worker(self, spare: str, format: int, sealed: list[Segment]) -> Segment | None:
         self._trim()
         self._disk.sync(self._file)
         try:
-            return create_segment(
+            segment = create_segment(
                 self._disk, self.active.number + 1, self.active.size, format, spare
             )
         except OSError as error:
             if not is_disk_full(error) or self._successor_exists():
                 raise
-        # With no room for a new file, this one goes on, so that acknowledgements can make room.
-        return None
+            # With no room for a new file, this one goes on, so acknowledgements can make room.
+            return None
+        record_end(self._disk, [*sealed, segment], segment.size)
+        return segment
 
     def _successor_exists(self) -> bool:
         return segment_name(self.active.number + 1) in self._disk.names()

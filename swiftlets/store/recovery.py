@@ -11,6 +11,7 @@ from parleymq.stacks.model.values import unpack_value
 from . import layout
 from .catalog import Catalog, Segment
 from .disk import Disk
+from .end_record import check_end, missing_segments
 from .errors import Damage, Malformed, StoreError
 from .id_set import IdSet
 from .layout import IndexReader
@@ -42,8 +43,10 @@ def recover(disk: Disk) -> Contents:
         contents.segments.append(segment)
     for segment in contents.segments:
         _replay_segment(disk, contents, segment, segment is contents.segments[-1])
-    if contents.segments and contents.segments[0].number > contents.oldest:
-        raise _missing(disk, contents.segments[0].number - 1)
+    if not contents.segments:
+        check_end(disk, None)
+    elif contents.segments[0].number > contents.oldest:
+        raise missing_segments(disk, contents.oldest, contents.segments[0].number - 1)
     for ids in contents.shelves.values():
         _count_references(disk, contents, ids)
     unreadable = unreadable_values(contents)
@@ -66,14 +69,10 @@ def unreadable_values(contents: Contents) -> list[tuple[str, str]]:
 
 def _check_follows(disk: Disk, previous: Segment, segment: Segment, previous_bytes: int) -> None:
     if segment.number != previous.number + 1:
-        raise _missing(disk, previous.number + 1)
+        raise missing_segments(disk, previous.number + 1, segment.number - 1)
     if previous.size != previous_bytes:
         problem = f"it was sealed at {previous_bytes} bytes, and has {previous.size}"
         raise Damage(disk.path(previous.name), min(previous.size, previous_bytes), problem)
-
-
-def _missing(disk: Disk, number: int) -> StoreError:
-    return StoreError(f"{disk.path(layout.segment_name(number))} is missing")
 
 
 def _replay_segment(disk: Disk, contents: Contents, segment: Segment, last: bool) -> None:
@@ -86,13 +85,18 @@ def _replay_segment(disk: Disk, contents: Contents, segment: Segment, last: bool
     except Damage as damage:
         if not last or isinstance(damage, Malformed) or synced_past(disk, segment, commits.offset):
             raise
-        # With no salt in it, the rest is room that was never written.
-        if segment.salt in disk.read(segment.name, commits.offset, segment.size - commits.offset):
-            path = disk.path(segment.name)
-            log.warning(
-                "%s: cutting at offset %d what a crash left unfinished", path, commits.offset
-            )
-        segment.size = commits.offset
+    if last:
+        _cut_tail(disk, segment, commits.offset)
+
+
+def _cut_tail(disk: Disk, segment: Segment, offset: int) -> None:
+    tail = disk.read(segment.name, offset, segment.size - offset)
+    segment.size = offset
+    check_end(disk, segment)
+    # With no salt in it, the rest is room that was never written.
+    if segment.salt in tail:
+        path = disk.path(segment.name)
+        log.warning("%s: cutting at offset %d what a crash left unfinished", path, offset)
 
 
 def _replay_index(contents: Contents, segment: Segment, index: bytes, at: int) -> None:

@@ -12,6 +12,7 @@ from . import layout
 from .blocks import BlockReader, is_block_of
 from .catalog import Segment
 from .disk import Disk
+from .end_record import check_end, missing_segments
 from .errors import Damage, StoreError
 from .id_set import IdSet
 from .layout import COMMIT_HEADER_BYTES, SALT_BYTES, SEGMENT_HEADER_BYTES, CommitHeader, IndexReader
@@ -71,6 +72,7 @@ class Survey:
         self._disk = disk
         numbers = layout.segment_numbers(disk.names())
         if not numbers:
+            check_end(disk, None)
             raise StoreError(f"{disk.folder} holds no store")
         previous = None
         for number in numbers:
@@ -87,9 +89,13 @@ class Survey:
         oldest = self.contents.oldest
         for before, after in itertools.pairwise([oldest - 1, *(n for n in numbers if n >= oldest)]):
             if after > before + 1:
-                path = self._disk.path(layout.segment_name(before + 1))
-                more = f", and {after - before - 2} after it" if after > before + 2 else ""
-                self._lose(f"{path} is missing{more}")
+                self._lose(str(missing_segments(self._disk, before + 1, after - 1)))
+
+    def _note_lost_end(self, last: Segment) -> None:
+        try:
+            check_end(self._disk, last)
+        except Damage as damage:
+            self._lose(str(damage))
 
     def _try_a_start(self) -> None:
         try:
@@ -123,8 +129,11 @@ class Survey:
                 and _is_torn(data, at, segment.salt)
                 and not synced_past(self._disk, segment, at)
             ):
+                segment.size = at
                 break
             at = self._read_commit(segment, data, at)
+        if last:
+            self._note_lost_end(segment)
         return segment
 
     def _read_commit(self, segment: Segment, data: bytes, at: int) -> int:

@@ -91,6 +91,13 @@ class MemoryDisk(Disk):
         self._may_fail("remove")
         self.files[new_name] = self.files.pop(name)
 
+    def replace(self, name, new_name, front, sync):
+        file = self.files[new_name] = self.files.pop(name, File(b""))
+        self._need(len(front) - len(file.content))
+        file.content[: len(front)], file.written_from = front, 0
+        if sync:
+            file.durable, file.written_from = bytes(file.content), math.inf
+
     def has_other_names(self, name):
         return False
 

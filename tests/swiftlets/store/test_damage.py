@@ -1,3 +1,4 @@
+import copy
 import re
 import zlib
 
@@ -25,9 +26,10 @@ def content(rig, name):
 
 def test_a_tail_cut_anywhere_keeps_the_whole_commits_before_it():
     rig, bodies = filled(3, 20)
-    whole = bytes(content(rig, FIRST))
+    whole, files = bytes(content(rig, FIRST)), copy.deepcopy(rig.disk.files)
     for size in range(layout.SEGMENT_HEADER_BYTES, len(whole) + 1):
-        content(rig, FIRST)[:] = whole[:size]
+        rig.disk.files = copy.deepcopy(files)
+        del content(rig, FIRST)[size:]
         rig.start()
         rig.send(b"after", 1)
         rig.start()
