@@ -158,8 +158,7 @@ class Kernel:
     def is_serving(self) -> bool:
         """Whether every Swiftlet runs, and clients may use them."""
         ending = self.stopping.is_set() or self._restarting.is_set()
-        may_speak = self.turn.now_ms() <= self.turn.speaks_until_ms
-        return len(self._started) == len(self.swiftlets) and may_speak and not ending
+        return len(self._started) == len(self.swiftlets) and self.turn.may_speak() and not ending
 
     def ready(self) -> None:
         """Every listener accepts connections. Only the first call counts."""

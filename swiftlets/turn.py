@@ -22,6 +22,8 @@ WORK: Final = 0
 COMMIT: Final = 1
 OUTPUT: Final = 2
 
+_FOR_EVER_MS: Final = 1 << 60
+
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Task:
@@ -48,8 +50,11 @@ class Turn:
         self.clock = clock
         self.closed = False
         """Its router has stopped, and the timers that are left do nothing."""
-        self.speaks_until_ms = 1 << 60
-        """Past this time nothing is sent, since another instance may have taken over."""
+        self.speaks_until_ms = _FOR_EVER_MS
+        """Past this monotonic time output waits, since another instance may have taken over.
+
+        With 0 it is dropped, since this instance has stepped down.
+        """
         self.holds_output = False
         """Output waits for a later turn, since the store cannot yet write what must precede it."""
         self.piled_up_bytes = 0
@@ -66,6 +71,11 @@ class Turn:
     def monotonic_ms(self) -> int:
         """The clock for durations, which is read once a turn."""
         return self._monotonic_ms if self._active else self.clock.monotonic_ms()
+
+    def may_speak(self) -> bool:
+        """This reads the clock afresh, since the process may have been paused within the turn."""
+        until_ms = self.speaks_until_ms
+        return until_ms == _FOR_EVER_MS or self.clock.monotonic_ms() <= until_ms
 
     def schedule(self, task: Task, phase: int = WORK) -> None:
         if not task.scheduled:

@@ -95,6 +95,9 @@ class Active:
         self._floor_due_ms = self._age_ms + wait_ms
         self.in_sync.agreed(members)
 
+    def is_followed_by_all(self) -> bool:
+        return len(self.in_sync.standbys()) == len(self.in_sync.members) - 1
+
     def is_cut_off(self, view: View) -> bool:
         """Whether enough instances to go on without this one reach etcd, and none reaches it."""
         lonely_ms = self._age_ms - self._visited_at_ms

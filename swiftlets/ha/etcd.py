@@ -1,6 +1,7 @@
 """A group's keys in etcd, through its JSON gateway."""
 
 import base64
+import functools
 import json
 import ssl
 import urllib.parse
@@ -15,19 +16,17 @@ from etcd3gw.lease import Lease
 
 from parleymq.stacks.kit.urls import read_private_secret
 
+from .endpoints import TIMEOUT_SECONDS, Endpoints
 from .group import Presence, Record, Unreachable, View
 from .settings import HaSettings
 
 T = TypeVar("T")
 
-_TIMEOUT_SECONDS: Final = 1
 _DEFAULT_PORT: Final = 2379
 _TOKEN: Final = "Authorization"
 
 
 class Etcd:
-    """After a failure it turns to the next endpoint."""
-
     def __init__(self, settings: HaSettings) -> None:
         """Raises ValueError for settings that cannot work."""
         self._prefix = f"/parleymq/{settings.group}/"
@@ -36,18 +35,20 @@ class Etcd:
         # A proxy that the environment names is for the internet, not for this.
         self._session.trust_env = False
         self._session.verify, self._session.cert = _tls(settings)
-        self._clients = [self._client(url) for url in settings.etcd.replace(",", " ").split()]
-        if not self._clients:
+        clients = [self._client(url) for url in settings.etcd.replace(",", " ").split()]
+        if not clients:
             raise ValueError("an HA group needs --etcd URL")
+        self._endpoints = Endpoints(clients)
 
     def close(self) -> None:
+        self._endpoints.close()
         self._session.close()
 
     def grant(self, seconds: int) -> int:
         return self._ask(lambda client: client.lease(seconds).id)
 
     def renew(self, lease: int) -> int:
-        return max(self._ask(lambda client: Lease(lease, client).refresh()), 0)
+        return max(self._ask_any(lambda client: Lease(lease, client).refresh()), 0)
 
     def revoke(self, lease: int) -> None:
         try:
@@ -60,7 +61,7 @@ class Etcd:
         self._transact([], [self._put(f"instances/{instance}", attrs.asdict(presence), lease)])
 
     def read(self) -> View:
-        found: Any = self._ask(lambda client: client.get_prefix(self._prefix))
+        found: Any = self._ask_any(lambda client: client.get_prefix(self._prefix))
         view, presences = View(), {}
         for data, about in found:
             name = about["key"].decode().removeprefix(self._prefix)
@@ -103,24 +104,43 @@ class Etcd:
             parts.hostname,
             parts.port or _DEFAULT_PORT,
             parts.scheme,
-            timeout=_TIMEOUT_SECONDS,
+            timeout=TIMEOUT_SECONDS,
             api_path="/v3/",
             session=self._session,
         )
 
     def _ask(self, question: Callable[[Etcd3Client], T]) -> T:
-        client, headers = self._clients[0], self._session.headers
+        self._log_in()
+        return self._endpoints.ask(functools.partial(self._attempt, question))
+
+    def _ask_any(self, question: Callable[[Etcd3Client], T]) -> T:
+        """For a question that does no harm when it is asked several times."""
+        self._log_in()
+        return self._endpoints.ask_any(functools.partial(self._attempt, question))
+
+    def _log_in(self) -> None:
+        def token(client: Etcd3Client) -> Any:
+            return client.post(client.get_url("/auth/authenticate"), json=self._login)["token"]
+
+        if self._login and _TOKEN not in self._session.headers:
+            self._set_token(self._endpoints.ask(functools.partial(self._attempt, token)))
+
+    def _set_token(self, token: str) -> None:
+        # The headers are replaced whole, since other threads may be reading them.
+        headers = self._session.headers.copy()
+        headers.pop(_TOKEN, None)
+        if token:
+            headers[_TOKEN] = token
+        self._session.headers = headers
+
+    def _attempt(self, question: Callable[[Etcd3Client], T], client: Etcd3Client) -> T:
         try:
-            if self._login and _TOKEN not in headers:
-                answer = client.post(client.get_url("/auth/authenticate"), json=self._login)
-                headers[_TOKEN] = answer["token"]
             return question(client)
         except (Etcd3Exception, OSError, KeyError) as error:
-            self._clients.append(self._clients.pop(0))
             detail = getattr(error, "detail_text", None) or repr(error)
             # A token ends with age, with a restart of etcd, and with a change to its accounts.
             if "auth" in detail or "user name is empty" in detail:
-                headers.pop(_TOKEN, None)
+                self._set_token("")
             raise Unreachable(f"etcd at {client.base_url} failed: {detail[:300]}") from error
 
     def _transact(self, conditions: list[Any], changes: list[Any]) -> bool:

@@ -32,10 +32,13 @@ class Instance:
         self.won: Record | None = None
         """The record with which it was elected."""
         self.session = Session(turn, coordinator, options.lease_seconds, self._prepare, self._seen)
+        self.renewed_until_ms = 0
+        """A thread sets this while it renews the lease for an event loop that is starting."""
         self._turn = turn
         self._options = options
         self._owner = owner
         self._valid_until_ms = 0
+        self._must_reclaim = False
         self._ticker = turn.every(TICK_MS, self._tick)
 
     @property
@@ -67,18 +70,40 @@ class Instance:
         if self.won is None:
             return self.id, *self.standby.prepare()
         presence = Presence(address=self._options.address, release=self._options.release)
-        return self.id, presence, None if self.active is None else self.active.prepare()
+        if self.active is None:
+            return self.id, presence, None
+        return self.id, presence, self._reclaim if self._must_reclaim else self.active.prepare()
+
+    def _reclaim(self, coordinator: Coordinator, view: View, lease: int) -> None:
+        """A former leader of etcd that wakes up can revoke leases that were renewed in time."""
+        if view.record is not None and self._is_vacant(view):
+            coordinator.campaign(view.revision, view.record, self.id, lease)
+
+    def _is_vacant(self, view: View) -> bool:
+        """Whether there is no active, and nobody was elected after this instance."""
+        record, won = view.record, self.won
+        return bool(record and won and record.epoch == won.epoch and not view.active)
+
+    def _may_await_lease(self) -> bool:
+        """A standby ends its link before it stands, so while all follow nobody has taken over."""
+        late_ms = self._turn.monotonic_ms() - self._valid_until_ms
+        is_followed = self.active is not None and self.active.is_followed_by_all()
+        return is_followed and late_ms <= self._options.timeout_ms
 
     def _seen(self, round: Round) -> None:
         view = self.view = round.view
         holds_office = view.active == self.id and view.active_lease == round.lease
-        if not holds_office and self.won is not None:
+        self._must_reclaim = self._is_vacant(view) and self._may_await_lease()
+        if self._must_reclaim:
+            self.renewed_until_ms = 0
+            self._serve_until(min(self._valid_until_ms, self._turn.monotonic_ms() - 1))
+            self.session.hurry()
+        elif not holds_office and self.won is not None:
             self._owner.step_down("its lease has ended")
         elif not holds_office:
             self._stand_by(view)
         else:
-            self._valid_until_ms = round.valid_until_ms
-            self._owner.may_serve_until(round.valid_until_ms)
+            self._serve_until(max(round.valid_until_ms, self.renewed_until_ms))
             if self.won is None:
                 self.standby.unfollow()
                 self.won = view.record
@@ -87,6 +112,10 @@ class Instance:
                 self._owner.step_down("no standby reaches it")
             elif self.active is not None and round.outcome is not None:
                 self.active.amended(*round.outcome)
+
+    def _serve_until(self, time_ms: int) -> None:
+        self._valid_until_ms = time_ms
+        self._owner.may_serve_until(time_ms)
 
     def _stand_by(self, view: View) -> None:
         try:
@@ -101,7 +130,10 @@ class Instance:
             self.standby.tick(TICK_MS)
             if self.standby.is_eager:
                 self.session.hurry()
-        elif self._turn.now_ms() > self._valid_until_ms:
+            return
+        if self.renewed_until_ms > self._valid_until_ms:
+            self._serve_until(self.renewed_until_ms)
+        if self._turn.monotonic_ms() > self._valid_until_ms and not self._may_await_lease():
             self._owner.step_down("its lease could not be renewed in time")
         elif self.active is not None:
             self.active.tick(TICK_MS)

@@ -51,8 +51,7 @@ class Leading:
             self._storage.store.after_sync(leave)
 
         self._active.is_leaving |= kernel.stopping.is_set()
-        may_speak = kernel.turn.now_ms() <= kernel.turn.speaks_until_ms
-        if self._active.is_leaving and may_speak and not self._storage.space.reason:
+        if self._active.is_leaving and kernel.turn.may_speak() and not self._storage.space.reason:
             kernel.turn.call_later(0, once_clients_are_gone)
         else:
             leave()

@@ -22,7 +22,8 @@ class Owner(Protocol):
     def elected(self) -> None:
         """Call `Instance.promote`, open the store, then call `Instance.lead`."""
 
-    def may_serve_until(self, time_ms: int) -> None: ...
+    def may_serve_until(self, time_ms: int) -> None:
+        """Past this monotonic time, output must wait for a later call or for `step_down`."""
 
     def shortage_changed(self, reason: str) -> None: ...
 

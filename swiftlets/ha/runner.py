@@ -28,6 +28,7 @@ from .leading import Leading
 from .roles import Make, Options
 from .settings import HaSettings
 from .standby import Standby
+from .start_renewal import StartRenewal
 
 log = limited_log("ha")
 
@@ -52,6 +53,7 @@ class Runner:
         self._dialling: asyncio.Task[None] | None = None
         self._stepping_down = False
         self._leading: Leading | None = None
+        self._renewal: StartRenewal | None = None
         self._cleanup = contextlib.ExitStack()
         self.instance: Instance | None = None
 
@@ -69,6 +71,7 @@ class Runner:
             self.instance = Instance(kernel.turn, standby, etcd, options, self)
             self._cleanup.callback(kernel.turn.every(_SHARE_MS, self._share).cancel)
             await self._stand_by(listening)
+            self._renewal = StartRenewal(self.instance)
             self._storage.contents = await self._promote(self.instance)
         except (StoreError, UrlError, NegotiationError, OSError) as error:
             raise StartError(f"the HA instance cannot start: {error}") from error
@@ -77,6 +80,8 @@ class Runner:
     async def stop(self) -> None:
         if self._dialling is not None:
             self._dialling.cancel()
+        if self._renewal is not None:
+            await asyncio.to_thread(self._renewal.join)
         if self.instance is not None:
             self.instance.stop()
             self._kernel.turn.clock.close()
@@ -173,7 +178,8 @@ class Runner:
     def _share(self) -> None:
         assert self.instance is not None
         link = self.instance.standby.link
-        if self._leading is not None and self._kernel.is_serving():
+        if self._leading and self._renewal and self._kernel.is_serving():
+            self._renewal.end()
             self._leading.share_counters()
         elif link is not None and (end := state_end(link)):
             end.share(figures.of_standby(self._storage.disk))

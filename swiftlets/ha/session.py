@@ -26,7 +26,7 @@ class Round:
     view: View
     lease: int
     valid_until_ms: int
-    """The lease lasts at least this long."""
+    """The lease lasts at least this long, by the monotonic clock."""
     outcome: Any
     problem: Unreachable | None
     """Why a write failed. The view is then from before it."""
@@ -52,7 +52,7 @@ class Session:
         self._hurried = False
         self._stopped = False
         self._failing = False
-        # Only etcd's thread uses these.
+        # Only etcd's thread changes these.
         self._lease = 0
         self._leased_to = ""
         self._announced_with = 0
@@ -78,9 +78,19 @@ class Session:
         except Unreachable as error:
             log.warning("the lease is left to run out: %s", error)
 
+    def renew_as_active(self) -> int:
+        """Blocks, on any thread. Returns until when it is the active for certain, or 0."""
+        now_ms, lease = self._turn.clock.monotonic_ms(), self._lease
+        try:
+            seconds = self._coordinator.renew(lease)
+            return now_ms + 1000 * seconds if self._coordinator.read().active_lease == lease else 0
+        except Unreachable:
+            # The regular rounds report that.
+            return 0
+
     def _begin(self) -> None:
         self._timer, self._hurried = None, False
-        job = functools.partial(self._run, self._turn.now_ms(), *self._prepare())
+        job = functools.partial(self._run, self._turn.monotonic_ms(), *self._prepare())
         self._turn.offload("etcd", job, self._end)
 
     def _run(self, now_ms: int, instance: str, presence: Presence, change: Change | None) -> Round:

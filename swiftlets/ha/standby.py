@@ -27,6 +27,7 @@ _REDIAL_MS: Final = 200
 _EAGER_FOR_MS: Final = 5000
 _REST_MS: Final = 2000
 _ALONE_MS: Final = 3000
+_AWAIT_RECLAIM_MS: Final = 1000
 
 
 class Standby:
@@ -46,6 +47,7 @@ class Standby:
         self._followed = 0
         self._redial_at_ms = 0
         self._troubled_at_ms = 0
+        self._saw_active_at_ms = 0
         self._stands_in = 0
         self._stands_since_ms = 0
         self._said = ""
@@ -65,6 +67,10 @@ class Standby:
 
     def seen(self, view: View) -> None:
         record = view.record
+        if view.active:
+            self._saw_active_at_ms = self._age_ms
+        elif self._awaits_reclaim():
+            return
         if record is None or not view.active or record.epoch != self._following:
             self.unfollow()
         if record is None:
@@ -94,6 +100,11 @@ class Standby:
         if link is not None:
             self._troubled_at_ms = self._age_ms
             link.wire.close()
+
+    def _awaits_reclaim(self) -> bool:
+        """An active that still feeds it has a moment to replace a lease that etcd has dropped."""
+        is_recent = self._age_ms < self._saw_active_at_ms + _AWAIT_RECLAIM_MS
+        return is_recent and self.link is not None and self.link.is_open
 
     def _say(self, level: int, text: str) -> None:
         if text != self._said:

@@ -26,6 +26,7 @@ _FULL_READS_A_ROUND: Final = 4
 _PILED_BYTES_A_MS: Final = 1024 * 1024
 _POSTPONE_BELOW_BYTES: Final = 16 * 1024
 _LINGER_MS: Final = 3000
+_AWAIT_LEASE_MS: Final = 25
 
 
 class Connection(Wire):
@@ -236,13 +237,14 @@ class Connection(Wire):
             except Exception as error:
                 self._crashed(error)
         transport = self._transport
+        if self._has_hung_up or transport.is_closing():
+            self.out.take()
+            return
+        if not self._turn.may_speak():
+            self._await_lease()
+            return
         size = self.out.size()
         chunks = self.out.take()
-        if self._has_hung_up or transport.is_closing():
-            return
-        if self._turn.clock.now_ms() > self._turn.speaks_until_ms:
-            transport.abort()
-            return
         if size:
             self._send(chunks, size)
         if self.closed:
@@ -280,6 +282,13 @@ class Connection(Wire):
             self._is_postponed = True
             self._spinner.postpone(self._write_postponed, self._written_at_ns)
         return True
+
+    def _await_lease(self) -> None:
+        if not self._turn.speaks_until_ms:
+            self._transport.abort()
+        elif not self._is_postponed:
+            self._is_postponed = True
+            self._turn.call_later(_AWAIT_LEASE_MS, self._write_postponed)
 
     def _write_postponed(self) -> None:
         self._is_postponed = False

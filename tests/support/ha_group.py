@@ -1,6 +1,8 @@
 """A real etcd and an HA group of real processes, with a proxy on each path that a fault can cut."""
 
 import contextlib
+import os
+import shutil
 import signal
 import subprocess
 import urllib.error
@@ -14,6 +16,7 @@ from tests.support.ports import free_ports
 from tests.support.processes import RouterProcess
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
+from tests.support.web import Http
 
 
 def http_status(url):
@@ -33,7 +36,8 @@ class EtcdServer:
         self.folder = Path(folder)
         self.options = {name.replace("_", "-"): value for name, value in options.items()}
         self.program = programs.require("etcd")
-        self.port, self._peer_port = free_ports(2)
+        self.port, peer_port = free_ports(2)
+        self.peer_url = f"http://127.0.0.1:{peer_port}"
         self.url = f"http://127.0.0.1:{self.port}"
 
     def __enter__(self):
@@ -43,8 +47,13 @@ class EtcdServer:
         self.kill()
 
     def start(self):
+        self.launch()
+        self.wait_until_healthy()
+        return self
+
+    def launch(self):
         self.folder.mkdir(parents=True, exist_ok=True)
-        peer = f"http://127.0.0.1:{self._peer_port}"
+        peer = self.peer_url
         options = {
             "data-dir": self.folder / "data",
             "listen-client-urls": self.url,
@@ -60,12 +69,59 @@ class EtcdServer:
         with open(self.folder / "etcd.log", "a") as log:
             arguments = [f"--{name}={value}" for name, value in options.items()]
             self.process = subprocess.Popen([self.program, *arguments], stdout=log, stderr=log)
+
+    def wait_until_healthy(self):
         eventually(lambda: http_status(f"{self.url}/health") == 200, 60)
-        return self
 
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+    def post(self, path, **body):
+        return Http(self.url, None).ok("POST", f"/v3/{path}", body)
+
+    def save(self):
+        """Copy its data as a snapshot of its disk would."""
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitpid(self.process.pid, os.WUNTRACED)
+        shutil.copytree(self.folder / "data", self.folder / "saved")
+        self.process.send_signal(signal.SIGCONT)
+
+    def restore(self):
+        self.kill()
+        shutil.rmtree(self.folder / "data")
+        (self.folder / "saved").rename(self.folder / "data")
+        self.start()
+
+
+class EtcdCluster(contextlib.ExitStack):
+    """Three members, with the timeouts that etcd has by default."""
+
+    def __init__(self, folder):
+        super().__init__()
+        timeouts = {"heartbeat_interval": 100, "election_timeout": 1000}
+        self.members = [EtcdServer(Path(folder) / name, name=name, **timeouts) for name in "xyz"]
+        self.url = ",".join(member.url for member in self.members)
+
+    def __enter__(self):
+        peers = ",".join(f"{member.options['name']}={member.peer_url}" for member in self.members)
+        for member in self.members:
+            member.options["initial-cluster"] = peers
+            member.launch()
+            self.callback(member.kill)
+        self.wait_until_healthy()
+        return self
+
+    def wait_until_healthy(self):
+        for member in self.members:
+            member.wait_until_healthy()
+
+    def leader(self):
+        def leads(member):
+            status = member.post("maintenance/status")
+            return status.get("leader") == status["header"]["member_id"]
+
+        return eventually(lambda: next(filter(leads, self.members), None))
 
 
 class Member(RouterProcess):

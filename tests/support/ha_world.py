@@ -23,6 +23,7 @@ from tests.support.memory_disk import MemoryDisk
 from tests.support.stacks import REGISTRY
 
 SHELF = 1
+WALL_CLOCK_MS = 1_700_000_000_000
 ADDRESS = address_of("", "queue")
 
 
@@ -34,6 +35,20 @@ class Etcd:
         self.presences = {}
         self.leases = {}
         self._numbers = itertools.count(1)
+        self.down_until_ms = 0
+
+    def lose_leader(self, duration_ms):
+        """Nobody gets an answer meanwhile. The new leader then starts every lease afresh."""
+        self.down_until_ms = at_ms = max(self.down_until_ms, self.world.now_ms + duration_ms)
+        self.leases = {n: (at_ms + 1000 * ends[1], ends[1]) for n, ends in self.leases.items()}
+
+    def save(self):
+        return self.record, self.revision, self.active, dict(self.presences), dict(self.leases)
+
+    def restore(self, saved, duration_ms=1000):
+        self.record, self.revision, self.active, presences, self.leases = saved
+        self.presences = dict(presences)
+        self.lose_leader(duration_ms)
 
     def expire(self):
         self.leases = {n: ends for n, ends in self.leases.items() if ends[0] > self.world.now_ms}
@@ -90,7 +105,7 @@ class EtcdLine:
             return getattr(world.etcd, name)(*arguments)
 
         def call(*arguments):
-            if self._node.without_etcd:
+            if self._node.without_etcd or world.now_ms < world.etcd.down_until_ms:
                 raise Unreachable("partitioned")
             if world.random.random() >= world.etcd_failure_rate:
                 return apply(*arguments)
@@ -110,7 +125,7 @@ class Life(Clock):
         self._free_at_ms = {}
 
     def now_ms(self):
-        return self.world.now_ms
+        return WALL_CLOCK_MS + self.world.now_ms + self.node.clock_offset_ms
 
     def monotonic_ms(self):
         return self.world.now_ms
@@ -195,6 +210,7 @@ class Node:
         self.disk = MemoryDisk()
         self.held = None
         self.force = ""
+        self.clock_offset_ms = 0
         self.isolated = self.without_etcd = False
         self.life = None
         self.start()
@@ -231,6 +247,9 @@ class Node:
         for pipe in self.pipes:
             pipe.transmit(None)
         self.pipes, self.storage = [], None
+
+    def step_clock(self, step_ms):
+        self.clock_offset_ms += step_ms
 
     def pause(self):
         self.held = self.held or []
@@ -343,6 +362,9 @@ class World:
                 return True
         self.now_ms = end_ms
         return False
+
+    def active(self):
+        return next((node for node in self.nodes.values() if node.storage), None)
 
     def took_over(self, epoch, tokens):
         self.inherited[epoch] = set(tokens)

@@ -49,6 +49,9 @@ class TunnelWire(Wire):
     def now_ms(self) -> int:
         return self.link.wire.now_ms()
 
+    def monotonic_ms(self) -> int:
+        return self.link.wire.monotonic_ms()
+
     def wrote(self) -> None:
         self.link.wire.wrote()
 
@@ -92,6 +95,10 @@ class LinkEnd(FramedEndpoint):
 
     def versions(self) -> list[str]:
         return [self.stack.name, *(wire.stack for wire in self.wires.values())]
+
+    def is_lively(self) -> bool:
+        """Whether the other side's heartbeats arrive on time."""
+        return self.is_open and self._silent_ms <= 2 * _BEAT_MS
 
     def tick(self, elapsed_ms: int, timeout_ms: int) -> None:
         self._silent_ms += elapsed_ms

@@ -14,17 +14,12 @@ from parleymq.swiftlets.ha.settings import HaSettings
 from tests.support.ha_group import EtcdServer, Group
 from tests.support.ports import free_ports
 from tests.support.waiting import eventually
-from tests.support.web import Http
 
 RECORD = Record(id="g", secret="s", epoch=1, members=("a",))
 
 
 def connect(url, group="g", **settings):
     return contextlib.closing(Etcd(HaSettings(group=group, etcd=url, **settings)))
-
-
-def post(server, path, **body):
-    return Http(server.url, None).ok("POST", f"/v3/{path}", body)
 
 
 def encoded(text):
@@ -64,7 +59,7 @@ def test_a_change_needs_the_revision_and_the_actives_lease(etcd):
 
 def test_keys_that_were_copied_without_their_leases_hold_nothing_up(etcd):
     for name in ("active", "instances/gone", "a note"):
-        post(etcd, "kv/put", key=encoded(f"/parleymq/copied/{name}"), value=encoded("not JSON"))
+        etcd.post("kv/put", key=encoded(f"/parleymq/copied/{name}"), value=encoded("not JSON"))
     with connect(etcd.url, "copied") as client:
         assert not patiently(client.read).presences
         lease = patiently(lambda: client.grant(60))
@@ -84,10 +79,10 @@ def test_a_user_logs_in_over_tls_and_again_when_etcd_has_restarted(tmp_path):
     server.options |= {"listen-client-urls": f"{server.url},{url}", "bcrypt-cost": 4}
     tls = {"etcd_ca": ca, "etcd_certificate": identity}
     with server:
-        post(server, "auth/user/add", name="root", password="sésame")
-        post(server, "auth/role/add", name="root")
-        post(server, "auth/user/grant", user="root", role="root")
-        post(server, "auth/enable")
+        server.post("auth/user/add", name="root", password="sésame")
+        server.post("auth/role/add", name="root")
+        server.post("auth/user/grant", user="root", role="root")
+        server.post("auth/enable")
         with connect(url, **tls) as stranger, pytest.raises(Unreachable):
             stranger.read()
         with connect(url, **tls, etcd_user="root", etcd_password_file=password) as client:
@@ -102,8 +97,8 @@ def test_a_user_logs_in_over_tls_and_again_when_etcd_has_restarted(tmp_path):
 def test_the_active_goes_on_while_etcd_is_out_of_space(tmp_path):
     with EtcdServer(tmp_path / "etcd") as etcd, Group(tmp_path, etcd) as group:
         active = group.grow_to(2).active()
-        member = post(etcd, "maintenance/status")["header"]["member_id"]
-        post(etcd, "maintenance/alarm", action="ACTIVATE", alarm="NOSPACE", memberID=member)
+        member = etcd.post("maintenance/status")["header"]["member_id"]
+        etcd.post("maintenance/alarm", action="ACTIVATE", alarm="NOSPACE", memberID=member)
         with parleymq.connect(active.url, reconnect=False) as connection:
             session = connection.session()
             eventually(lambda: session.send("orders", "one") or "space exceeded" in active.log())
