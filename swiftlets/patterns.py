@@ -1,12 +1,17 @@
-"""Regular expressions that users give. They run on the router's loop, so each search is bounded."""
+"""Regular expressions that users give. They run on the router's loop, so each search is bounded.
+
+They match the bytes of a name, as RabbitMQ's do.
+"""
 
 import functools
+from collections.abc import Callable
 from typing import Any, Final
 
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.message import MAX_NAME_BYTES
 
 from .logs import limited_log
+from .pattern_dialect import for_bytes
 
 log = limited_log("patterns")
 
@@ -14,6 +19,8 @@ _MAX_CHARACTERS: Final = 32768
 _MAX_GROUPS: Final = 255
 """Each step copies what every group has captured."""
 _LIMITS: Final = "(*LIMIT_MATCH=100000)(*LIMIT_HEAP=16384)"
+_LATIN_CASES: Final = b"(*UCP)"
+_TOO_LARGE: Final = "regular expression is too large"
 _SHOWN_CHARACTERS: Final = 255
 
 
@@ -33,7 +40,9 @@ def _search(pattern: str, name: str) -> bool:
     import pcre2
 
     try:
-        return _compiled(pattern).match(name) is not None
+        compiled = _compiled(pattern)
+        subject = name if isinstance(compiled.pattern, str) else name.encode()
+        return compiled.match(subject) is not None
     except (pcre2.LibraryError, ValueError) as error:
         shown = pattern[:_SHOWN_CHARACTERS], name[:_SHOWN_CHARACTERS]
         log.warning("the pattern %r is taken not to match %r: %s", *shown, error)
@@ -45,16 +54,27 @@ _remembered: Final = functools.lru_cache(4096)(_search)
 
 @functools.lru_cache(512)
 def _compiled(pattern: str) -> Any:
-    import pcre2
-
     if len(pattern) > _MAX_CHARACTERS:
         raise ValueError(f"it is over the limit of {_MAX_CHARACTERS} characters")
+    if (spelt := for_bytes(pattern)) is not None:
+        try:
+            return _bounded(spelt, lambda source: _LATIN_CASES + source.encode())
+        except ValueError as error:
+            if _TOO_LARGE in str(error):
+                raise
+    # What makes sense only for characters cannot have come from RabbitMQ.
+    return _bounded(pattern, str)
+
+
+def _bounded(pattern: str, encode: Callable[[str], str | bytes]) -> Any:
+    import pcre2
+
     try:
         # On its own first, so that it cannot close the group that it is put in.
-        if pcre2.compile(pattern, jit=False).groups > _MAX_GROUPS:
+        if pcre2.compile(encode(pattern), jit=False).groups > _MAX_GROUPS:
             raise ValueError(f"it is over the limit of {_MAX_GROUPS} capturing groups")
         # PCRE2 counts steps anew at each starting place, so the search is made one match.
         # What follows the pattern ends a quotation or a comment that it leaves open.
-        return pcre2.compile(f"{_LIMITS}(?s:.*?)(?:{pattern}\\E(?x)\n)", jit=False)
+        return pcre2.compile(encode(f"{_LIMITS}(?s:.*?)(?:{pattern}\\E(?x)\n)"), jit=False)
     except pcre2.LibraryError as error:
         raise ValueError(str(error)) from error

@@ -1,0 +1,89 @@
+"""Permissions match as the regular expressions of RabbitMQ's Erlang do."""
+
+import random
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import parleymq
+from parleymq.admin import Admin
+from parleymq.swiftlets.patterns import is_found
+from tests.support import programs
+
+# Erlang takes every byte for `ascii`, which we do not follow.
+CLASSES = "alnum alpha blank cntrl digit graph lower print punct space upper word xdigit"
+ATOMS = [
+    *[
+        r".",
+        r"\w",
+        r"\W",
+        r"\s",
+        r"\S",
+        r"\d",
+        r"\D",
+        r"\b",
+        r"\B",
+        r"\h",
+        r"\pL",
+        r"[^\w]",
+        r"[\W.]",
+        r"[\w-]",
+        r"[^\S]",
+        r"[]\w]",
+        r"[\b]",
+        r"\Q\w\E",
+        r"(?#[)",
+    ],
+    *[
+        r"\x{2e}",
+        r"[^\x{2e}]",
+        r"\xc3",
+        r"\x9",
+        r"[\x80-\xff]",
+        r"\\w",
+        r"é",
+        r"[äü]",
+        r"[^日]",
+        r"(?i:É)",
+        r"(?!\w)",
+        r"[[:<:]]",
+        r"[[:>:]]",
+    ],
+    *(f"[[:{negated}{name}:]]" for name in CLASSES.split() for negated in ("", "^")),
+]
+LETTERS = "aZ7_.- \t]\\wéêÉäüµªà²日本𐐀\x85\xa0"
+ERLANG = """
+{ok, Cases} = file:consult("cases"),
+[io:format("~s~n", [re:run(Name, Pattern, [{capture, none}])]) || {Pattern, Name} <- Cases], halt().
+"""
+
+
+def test_patterns_find_what_erlang_finds(tmp_path):
+    erlang = Path(programs.require("rabbitmq-server")).with_name("erl")
+    draw, cases = random.Random(1), []
+    for _ in range(600):
+        atoms = draw.choices(ATOMS, k=draw.randint(1, 3))
+        body = "".join(f"(?:{atom}){draw.choice(['', '', '+', '{2}'])}" for atom in atoms)
+        pattern = draw.choice(["{}", "^{}", "{}$", "^{}$"]).format(body)
+        cases += [(pattern, "".join(draw.choices(LETTERS, k=n))) for n in (1, 1, 2, 2, 3) * 2]
+    binaries = ([f"<<{','.join(map(str, text.encode()))}>>" for text in case] for case in cases)
+    (tmp_path / "cases").write_text("".join(f"{{{a},{b}}}.\n" for a, b in binaries))
+    answers = subprocess.check_output([erlang, "-noshell", "-eval", ERLANG], cwd=tmp_path).split()
+    assert answers.count(b"match") > 500
+    pairs = zip(cases, answers, strict=True)
+    wrong = [case for case, answer in pairs if is_found(*case) != (answer == b"match")]
+    assert not wrong, wrong
+
+
+def test_an_imported_permission_grants_no_more_than_it_did():
+    rights = dict.fromkeys(("configure", "write", "read"), r"^\w+\.x$")
+    with parleymq.Router(admin_password="pw") as router:
+        with Admin(f"smqp://admin:pw@127.0.0.1:{router.port}") as admin:
+            admin.create("/users/ann", password="pw")
+            admin.import_definitions({"permissions": [{"user": "ann", "vhost": "/", **rights}]})
+        with parleymq.connect(f"smqp://ann:pw@127.0.0.1:{router.port}") as connection:
+            connection.session().send("orders.x", "allowed")
+            for name in ("日本.x", "ü.x"):
+                with pytest.raises(parleymq.AccessRefused):
+                    connection.session().send(name, "refused")
