@@ -154,8 +154,8 @@ def _typed_map(entries: dict[Any, Any] | None) -> dict[Any, Any] | None:
 
 def _properties(view: View) -> list[Any]:
     fields: list[Any] = [None] * sections.PROPERTY_FIELDS
-    fields[sections.MESSAGE_ID] = _identifier(view.message_id)
-    fields[sections.CORRELATION_ID] = _identifier(view.correlation_id)
+    fields[sections.MESSAGE_ID] = identifier(view.message_id)
+    fields[sections.CORRELATION_ID] = identifier(view.correlation_id)
     fields[sections.SUBJECT] = view.type
     if view.user_id is not None:
         fields[sections.USER_ID] = view.user_id.encode()
@@ -187,7 +187,8 @@ def _write_header(out: BytesWriter, message: Message, properties: list[Any]) -> 
     write_composite(out, sections.HEADER, fields)
 
 
-def _identifier(value: Any) -> Any:
+def identifier(value: Any) -> Any:
+    """An id of any format, in one of the four types that AMQP 1.0 allows."""
     if type(value) in _ID_TYPES:
         return value
     if isinstance(value, int) and not isinstance(value, bool) and 0 <= value < 1 << 64:

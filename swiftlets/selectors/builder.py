@@ -8,6 +8,7 @@ from lark import Token
 
 from .conditions import Among, Comparison, IsNull, Junction, Not
 from .headers import HEADERS, Header
+from .jms_ids import JMS_IDS, JmsId
 from .like import Like
 from .literals import read_number
 from .nodes import FALSE, TRUE, Arithmetic, Literal, Node, Property
@@ -31,6 +32,11 @@ class Part:
     depth: int = 1
     reads_headers: bool = False
     quoted: bool = False
+    jms_id: JmsId | None = None
+    """An id has this second spelling, and a selector may use either."""
+
+    def spellings(self) -> list[Node]:
+        return [self.node] if self.jms_id is None else [self.node, self.jms_id]
 
     def of_kind(self, kind: type, hint: str = "") -> Node:
         if self.kind not in (kind, object):
@@ -60,7 +66,7 @@ class Builder(lark.Transformer[Token, Part]):
                 one.of_kind(float, ", which only = and <> compare")
             elif isinstance(one.node, Header) and one.kind is not object:
                 other.of_kind(one.kind)
-        return _above(Comparison(left.node, str(operator), right.node), bool, left, right)
+        return _above(_comparison(left, str(operator), right), bool, left, right)
 
     def between(
         self, operand: Part, negated: Token | None, _: Token, low: Part, _and: Token, high: Part
@@ -80,7 +86,8 @@ class Builder(lark.Transformer[Token, Part]):
                 raise Mistake(choice.offset, "IN takes text in single quotes, or numbers")
             operand.of_kind(choice.kind)
             constants.add(choice.node.constant)
-        return _predicate(Among(operand.node, constants), negated, operand)
+        node = _any([Among(spelling, constants) for spelling in operand.spellings()])
+        return _predicate(node, negated, operand)
 
     def like(
         self,
@@ -93,8 +100,13 @@ class Builder(lark.Transformer[Token, Part]):
     ) -> Part:
         if escape is not None and len(_unquote(escape)) != 1:
             raise Mistake(escape.start_pos, "ESCAPE takes exactly one character")
+        text, spellings = _unquote(pattern), [operand.of_kind(str)]
+        if operand.jms_id is not None:
+            spellings.append(operand.jms_id.for_pattern(text))
         try:
-            node = Like(operand.of_kind(str), _unquote(pattern), _unquote(escape) if escape else "")
+            node = _any(
+                [Like(each, text, _unquote(escape) if escape else "") for each in spellings]
+            )
         except ValueError as error:
             raise Mistake(pattern.start_pos, str(error)) from error
         return _predicate(node, negated, operand)
@@ -118,7 +130,8 @@ class Builder(lark.Transformer[Token, Part]):
 
     def name(self, token: Token) -> Part:
         if header := HEADERS.get(token):
-            return Part(header, header.kind, token.start_pos, reads_headers=True)
+            jms_id = JMS_IDS.get(token)
+            return Part(header, header.kind, token.start_pos, reads_headers=True, jms_id=jms_id)
         return Part(Property(str(token)), object, token.start_pos)
 
     def quoted_name(self, token: Token) -> Part:
@@ -143,6 +156,19 @@ def _above(node: Node, kind: type, *parts: Part) -> Part:
         raise Mistake(deepest.offset, f"this nests deeper than the limit of {MAX_DEPTH}")
     reads_headers = any(part.reads_headers for part in parts)
     return Part(node, kind, parts[0].offset, deepest.depth + 1, reads_headers)
+
+
+def _any(conditions: list[Node]) -> Node:
+    return conditions[0] if len(conditions) == 1 else Junction(conditions, TRUE)
+
+
+def _comparison(left: Part, operator: str, right: Part) -> Node:
+    """Ids are equal if any of their spellings are, and differ only if none are."""
+    pairs = [(one, other) for one in left.spellings() for other in right.spellings()]
+    found = _any([Comparison(one, operator, other) for one, other in pairs])
+    if operator != "<>" or len(pairs) == 1:
+        return found
+    return Junction([found, Not(_comparison(left, "=", right))], FALSE)
 
 
 def _junction(parts: tuple[Part, ...], deciding: int) -> Part:

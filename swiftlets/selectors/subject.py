@@ -7,7 +7,8 @@ from typing import Any, Final
 
 from parleymq.stacks.model import amqp10_sections
 from parleymq.stacks.model.errors import ParleyError
-from parleymq.stacks.model.formats import describe
+from parleymq.stacks.model.formats import describe, format_of
+from parleymq.stacks.model.headers import RESERVED_HEADER
 from parleymq.stacks.model.message import AMQP10, NATIVE, NOWHERE, Message
 from parleymq.stacks.model.view import View
 from parleymq.swiftlets.logs import limited_log
@@ -50,6 +51,19 @@ class Subject:
         self._described = kept
         self.generation += 1
 
+    def original_view(self) -> View:
+        """With the ids in the types that the reserved header gives back to a relayed message."""
+        described, properties = self._described, self.view.properties
+        if properties is None or RESERVED_HEADER not in properties:
+            return self.view
+        original = described.original
+        if original is None:
+            restored = format_of(self.message).read(self.message)
+            original = described.original = View()
+            original.message_id = restored.message_id
+            original.correlation_id = restored.correlation_id
+        return original
+
     def amqp10_field(self, position: int) -> object:
         """One of those that the view leaves out. None in the other formats."""
         described = self._described
@@ -65,6 +79,7 @@ class _Described:
         self.format = message.format
         self.has_unread_fields = message.format == AMQP10
         self.fields: list[Any] | None = None
+        self.original: View | None = None
         try:
             view = describe(message)
         except ParleyError as error:

@@ -103,6 +103,33 @@ public class JmsFeatures {
     empty(consumer);
   }
 
+  static void selectorsOnIds() throws Exception {
+    for (String type : List.of("DEFAULT", "UUID", "UUID_STRING", "PREFIXED_UUID_STRING")) {
+      Session session = connect(null, "&jms.messageIDPolicy.messageIDType=" + type).createSession();
+      Destination queue = session.createQueue("ids-" + type);
+      MessageProducer producer = session.createProducer(queue);
+      List<String> correlations = List.of("plain", "ID:prefixed", "ID:AMQP_UUID:" + new UUID(1, 2),
+          "ID:AMQP_ULONG:18446744073709551615", "ID:AMQP_BINARY:00FF", "ID:AMQP_STRING:ID:AMQP_ULONG:7");
+      List<String> selectors = new ArrayList<>();
+      for (String correlation : correlations) {
+        Message message = session.createTextMessage(correlation);
+        message.setJMSCorrelationID(correlation);
+        producer.send(message);
+        selectors.add("JMSMessageID = '" + message.getJMSMessageID() + "'");
+        selectors.add("JMSCorrelationID = '" + correlation + "'");
+      }
+      for (int at = 0; at < selectors.size(); at++) {
+        try (QueueBrowser browser = session.createBrowser((jakarta.jms.Queue) queue, selectors.get(at))) {
+          List<String> found = new ArrayList<>();
+          for (Enumeration<?> each = browser.getEnumeration(); each.hasMoreElements(); ) {
+            found.add(((Message) each.nextElement()).getJMSCorrelationID());
+          }
+          same(List.of(correlations.get(at / 2)), found);
+        }
+      }
+    }
+  }
+
   static void selectors() throws Exception {
     Session session = session();
     Destination queue = session.createQueue("selected"), topic = session.createTopic("selected");
