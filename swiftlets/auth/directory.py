@@ -1,5 +1,9 @@
 """Users that a plugin knows of. The router's own users, and guest, are never looked up there."""
 
+from collections.abc import Iterable
+
+import attrs
+
 from parleymq.negotiation import PluginError
 from parleymq.swiftlets.kernel import Kernel
 
@@ -43,7 +47,14 @@ class Directories:
 
     def find(self, name: str) -> User | None:
         asked = self._all if self.may_know(name) else []
-        return next(filter(None, (directory.find(name) for directory in asked)), None)
+        return self._first(directory.find(name) for directory in asked)
 
     def check_password(self, name: str, password: str) -> User | None:
-        return next(filter(None, (each.check_password(name, password) for each in self._all)), None)
+        return self._first(each.check_password(name, password) for each in self._all)
+
+    def _first(self, answers: Iterable[User | None]) -> User | None:
+        """A directory may respell a name, but never into one of the router's own."""
+        user = next(filter(None, answers), None)
+        if user is None or not self.may_know(user.name):
+            return None
+        return attrs.evolve(user, from_directory=True)

@@ -133,7 +133,7 @@ class SaslLogin(Login):
 
     def _end(self, user: User | None, problem: str) -> None:
         if user is not None:
-            self._account, self._is_own = user, user.name in self._authenticator.users.real
+            self._account, self._is_own = user, not user.from_directory and user.name != GUEST
             self.user = self._wire.user = user.name
             return
         if self._name == GUEST and not self._authenticator.users.find(GUEST, self._wire.loopback):

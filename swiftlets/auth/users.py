@@ -6,7 +6,7 @@ from typing import Any, Final
 import attrs
 
 from parleymq.stacks.kit.mgmt.verifier import Verifier as Verifier
-from parleymq.stacks.model.errors import NotFound, PreconditionFailed
+from parleymq.stacks.model.errors import AccessRefused, NotFound, PreconditionFailed
 from parleymq.stacks.model.message import pack_name
 from parleymq.swiftlets.patterns import check_pattern, is_found
 from parleymq.swiftlets.store.store import Store
@@ -17,6 +17,7 @@ GUEST: Final = "guest"
 ADMINISTRATOR: Final = "administrator"
 IMPERSONATOR: Final = "impersonator"
 _KIND: Final = "user"
+_STORED: Final = attrs.filters.exclude("from_directory")
 
 
 @attrs.frozen(kw_only=True)
@@ -43,6 +44,24 @@ class User:
     imported: ImportedHash | None = None
     tags: tuple[str, ...] = ()
     permissions: Mapping[str, Permission] = attrs.field(factory=dict)
+    from_directory: bool = False
+    """The router sets it on each user that a plugin's directory returns."""
+
+    def holds(self, *tags: str) -> bool:
+        """Whether one of these tags lets it act on the router itself. A directory's never do."""
+        return not self.from_directory and any(tag in self.tags for tag in tags)
+
+    def require(self, deed: str, *tags: str) -> None:
+        if self.from_directory:
+            raise AccessRefused(
+                f"user {self.name!r} may not {deed}: it comes from a directory plugin,"
+                " whose users only send and receive, whatever their tags"
+            )
+        if not self.holds(*tags):
+            needed = (
+                f"the tag {tags[0]!r}" if len(tags) == 1 else f"one of the tags {', '.join(tags)}"
+            )
+            raise AccessRefused(f"user {self.name!r} may not {deed}: that needs {needed}")
 
     def permission(self, vhost: str) -> Permission | None:
         return self.permissions.get(vhost, EVERYTHING if ADMINISTRATOR in self.tags else None)
@@ -92,7 +111,7 @@ class Users:
             self.configured.add(user.name)
         else:
             saved = self._store.get(_KIND, user.name) or {}
-            self._store.put(_KIND, user.name, saved | attrs.asdict(user))
+            self._store.put(_KIND, user.name, saved | attrs.asdict(user, filter=_STORED))
         self._changed(user.name)
 
     def delete(self, name: str) -> None:

@@ -55,9 +55,11 @@ class ClientNames:
     def bind(self, binding: Binding, replace: bool) -> None:
         self._require_configure(binding.name)
         rights = self._client.visitor.rights
-        is_administrator = isinstance(rights, UserRights) and ADMINISTRATOR in rights.user.tags
-        if "hosts" in binding.options and not is_administrator:
-            raise AccessRefused("only an administrator may send other users' logins to other hosts")
+        if "hosts" in binding.options:
+            deed = "send other users' logins to other hosts"
+            if not isinstance(rights, UserRights):
+                raise AccessRefused(f"only an administrator may {deed}")
+            rights.user.require(deed, ADMINISTRATOR)
         self._directory.bind(self._vhost, binding, replace)
         self._client.publisher.wrote_durable = True
 

@@ -19,7 +19,12 @@ MANAGING_TAGS: Final = (ADMINISTRATOR, MONITORING, POLICYMAKER, MANAGEMENT)
 
 
 def may_manage(user: User) -> bool:
-    return any(map(MANAGING_TAGS.__contains__, user.tags))
+    return user.holds(*MANAGING_TAGS)
+
+
+def require_manager(user: User, kernel: Kernel) -> None:
+    """The rule of every tool: the admin tool, near or routed, the HTTP API and the Explorer."""
+    user.require(f"manage router {kernel.settings.name}", *MANAGING_TAGS)
 
 
 @attrs.frozen(kw_only=True)
@@ -47,7 +52,7 @@ class Call:
 
     def has_tag(self, *tags: str) -> bool:
         """An administrator has every right."""
-        return ADMINISTRATOR in self.user.tags or any(tag in self.user.tags for tag in tags)
+        return self.user.holds(ADMINISTRATOR, *tags)
 
     def rights(self) -> UserRights:
         permission = EVERYTHING if self.has_tag() else self.user.permission(self.vhost)

@@ -8,7 +8,6 @@ from parleymq.stacks.kit.mgmt.features import FAMILY
 from parleymq.stacks.kit.mgmt.server import Gate, ServerEnd, Session
 from parleymq.stacks.kit.mgmt.verifier import Verifier
 from parleymq.stacks.kit.scram import MECHANISM
-from parleymq.stacks.model.errors import AccessRefused
 from parleymq.stacks.model.port import Login
 from parleymq.stacks.model.wire import Wire
 from parleymq.swiftlets.auth.logins import SaslLogin
@@ -16,7 +15,7 @@ from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.kernel import Swiftlet
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 
-from .call import MANAGING_TAGS, may_manage
+from .call import require_manager
 from .definitions import Section
 from .importer import Importer
 from .live_settings import LiveSettings
@@ -65,11 +64,7 @@ class ManagementSwiftlet(Swiftlet[Any]):
     def _admit(self, end: ServerEnd, login: Login) -> tuple[Session, Verifier]:
         assert isinstance(login, SaslLogin) and login.account and login.account.verifier
         user = login.account
-        if not may_manage(user):
-            raise AccessRefused(
-                f"user {user.name!r} may not manage router {self.kernel.settings.name}:"
-                f" that needs one of the tags {', '.join(MANAGING_TAGS)}"
-            )
+        require_manager(user, self.kernel)
         return ToolSession(self.kernel, self.tree, self.relay, end, user), login.account.verifier
 
 

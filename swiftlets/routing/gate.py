@@ -7,8 +7,8 @@ from parleymq.stacks.kit.routing.node import Node
 from parleymq.stacks.model.errors import AccessRefused
 from parleymq.stacks.model.port import Login
 from parleymq.stacks.model.wire import Wire
-from parleymq.swiftlets.auth.logins import Authenticator
-from parleymq.swiftlets.auth.users import ADMINISTRATOR
+from parleymq.swiftlets.auth.logins import Authenticator, SaslLogin
+from parleymq.swiftlets.auth.users import ADMINISTRATOR, User
 from parleymq.swiftlets.net.connection import Connection
 
 ROUTER_TAG: Final = "router"
@@ -23,16 +23,22 @@ class UserGate(Gate):
     def login(self, wire: Wire, mechanism: str) -> Login:
         return self._authenticator.login(wire, mechanism)
 
-    def admit(self, wire: Wire) -> None:
-        user = self._authenticator.users.find(wire.user, wire.loopback)
-        if user is None or not {ROUTER_TAG, ADMINISTRATOR} & set(user.tags):
-            raise AccessRefused(f"user {wire.user!r} needs the tag {ROUTER_TAG!r} to link")
+    def admit(self, login: Login) -> None:
+        assert isinstance(login, SaslLogin)
+        _require_router(login.user, login.account)
 
     def _user_changed(self, name: str) -> None:
         for neighbour in self._node.neighbours.values():
             wire = neighbour.link.wire
             if wire.user == name and isinstance(wire, Connection):
                 try:
-                    self.admit(wire)
+                    _require_router(name, self._authenticator.users.find(name, wire.loopback))
                 except AccessRefused as error:
                     wire.fail(error)
+
+
+def _require_router(name: str, user: User | None) -> None:
+    if user is None:
+        raise AccessRefused(f"user {name!r} was deleted")
+    if not user.holds(ADMINISTRATOR):
+        user.require("link", ROUTER_TAG)

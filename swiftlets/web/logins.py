@@ -7,16 +7,17 @@ from typing import Final
 
 from aiohttp import hdrs, web
 
+from parleymq.stacks.model.errors import AccessRefused
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.auth.users import GUEST, User
 from parleymq.swiftlets.kernel import Kernel
 from parleymq.swiftlets.logs import limited_log
-from parleymq.swiftlets.mgmt.call import MANAGING_TAGS, Call, Visit, may_manage
+from parleymq.swiftlets.mgmt.call import Call, Visit, require_manager
 from parleymq.swiftlets.net.listener import is_loopback
 from parleymq.swiftlets.queues.swiftlet import DEFAULT_VHOST
 
 from .guard import require_serving
-from .replies import Refusal
+from .replies import Refusal, refusal_for
 
 log = limited_log("web")
 
@@ -57,8 +58,10 @@ class Logins:
             log.warning("%s: HTTP login refused for user %r", request.remote, name[:100])
             guest = "; guest works only from loopback, and only until a first user exists"
             raise Refusal(401, f"wrong user name or password{guest if name == GUEST else ''}")
-        if not may_manage(user):
-            raise Refusal(401, f"user {name!r} needs one of the tags {', '.join(MANAGING_TAGS)}")
+        try:
+            require_manager(user, self._kernel)
+        except AccessRefused as error:
+            raise refusal_for(error) from error
         require_serving(self._kernel)
         return user
 

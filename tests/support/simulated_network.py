@@ -66,7 +66,7 @@ class OpenGate(Gate):
     def login(self, wire, mechanism):
         return CertifiedLogin()
 
-    def admit(self, wire):
+    def admit(self, login):
         pass
 
 

@@ -164,7 +164,7 @@ class Gate:
     def login(self, wire: Wire, mechanism: str) -> Login:
         raise NotImplementedError
 
-    def admit(self, wire: Wire) -> None:
+    def admit(self, login: Login) -> None:
         """Raise AccessRefused if the user who has logged in is not a router's."""
         raise NotImplementedError
 
@@ -190,7 +190,7 @@ class AnsweringEnd(LinkEnd):
         if login.error is not None:
             raise login.error
         if login.user:
-            self._gate.admit(self.wire)
+            self._gate.admit(login)
             self._welcome(login.reply, self._connect)
         else:
             self.send("challenge", {"data": login.reply})
