@@ -69,7 +69,7 @@ def connection_options(command: F) -> F:
 
 
 def pins(installed: Registry | None = None) -> Pins:
-    """What `-D` has pinned, checked against these stacks, or else against all."""
+    """The pins of `-D` and the environment, checked against these stacks, or else against all."""
     given = Pins.from_definitions(_kept("definitions") or ())
     if given.families():
         given.check(installed or registry())

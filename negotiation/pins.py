@@ -1,6 +1,8 @@
 """Pins: offer exactly one version of a family on outgoing connections."""
 
+import difflib
 import os
+import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Self, TypeVar
@@ -12,6 +14,7 @@ from .registry import Registry
 from .stack import Stack
 
 OPTIONS_VARIABLE = "PARLEYMQ_OPTS"
+_PIN = re.compile(r"swiftmq\.(.+)\.version")
 
 S = TypeVar("S", bound=Stack)
 
@@ -52,17 +55,26 @@ class Pins:
         return chosen
 
     def check(self, registry: Registry) -> None:
-        """Refuse a `-D` pin that could never take effect."""
-        for family in self.families():
-            if family not in registry.families():
-                known = ", ".join(registry.families())
-                raise PinError(f"there is no family {family!r} to pin; there are {known}")
-            self.offered(family, registry.stacks(family))
+        """Refuse a pin that could never take effect."""
+        known = registry.families()
+        for family in sorted(self.families()):
+            is_given = f"swiftmq.{family}.version" in self.properties
+            # Variables are shared with processes that have other plugins, and so other families.
+            if family not in known and (
+                is_given or difflib.get_close_matches(family, known, 1, 0.7)
+            ):
+                raise PinError(
+                    f"there is no family {family!r} to pin; there are {', '.join(known)}"
+                )
+            if is_given:
+                self.offered(family, registry.stacks(family))
 
-    def families(self) -> list[str]:
-        """Those that `-D` pins."""
-        pins = (name for name in self.properties if name.startswith("swiftmq."))
-        return [name.removeprefix("swiftmq.").removesuffix(".version") for name in pins]
+    def families(self) -> set[str]:
+        """Those that are pinned, in any way."""
+        variables = (name for name, value in self.environment.items() if value)
+        spelt = (name.lower().replace("_", ".") for name in variables if name.isupper())
+        pins = map(_PIN.fullmatch, (*self.properties, *self._options(), *spelt))
+        return {pin[1] for pin in pins if pin}
 
     def _options(self) -> dict[str, str]:
         try:
@@ -81,7 +93,7 @@ def _properties(definitions: Iterable[str]) -> dict[str, str]:
         name, equals, value = definition.partition("=")
         if not name or not equals:
             raise PinError(f"write -Dname=value, not {'-D' + definition!r}")
-        if name.startswith("swiftmq.") and not name.endswith(".version"):
+        if not _PIN.fullmatch(name):
             raise PinError(f"unknown property {name!r}; a pin is -Dswiftmq.FAMILY.version=N")
         properties[name] = value
     return properties

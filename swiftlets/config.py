@@ -1,5 +1,6 @@
 """Reads settings. Strongest first: options, environment variables, the file, the defaults."""
 
+import collections
 import difflib
 import logging
 import re
@@ -11,8 +12,9 @@ from typing import Any
 
 import attrs
 
+from . import variables
 from .kernel import ROUTER_SECTION, RouterSettings
-from .settings import VARIABLE_PREFIX, ConfigError, Setting, declared
+from .settings import ConfigError, Setting, declared
 
 log = logging.getLogger("parleymq.kernel")
 
@@ -68,8 +70,8 @@ def load(
     for setting in settings:
         if setting.flag in options:
             tables[setting.section][setting.key] = options[setting.flag]
-        elif environment.get(setting.variable) and not setting.file_only:
-            tables[setting.section][setting.key] = _parse(setting, environment[setting.variable])
+        elif variable := variables.given(setting, environment):
+            tables[setting.section][setting.key] = _parse(setting, variable, environment[variable])
     return {name: structure(sections[name], table, name) for name, table in tables.items()}
 
 
@@ -81,7 +83,9 @@ def structure(kind: Any, value: Any, path: str) -> Any:
         if not isinstance(value, list | tuple):
             raise ConfigError(f"{path} must be a list, as in [...]")
         item = typing.get_args(kind)[0]
-        return tuple(structure(item, each, f"{path}[{n}]") for n, each in enumerate(value))
+        items = tuple(structure(item, each, f"{path}[{n}]") for n, each in enumerate(value))
+        _check_distinct(items, path)
+        return items
     if typing.get_origin(kind) is dict:
         item = typing.get_args(kind)[1]
         return {k: structure(item, v, f"{path}.{k}") for k, v in _table(value, path).items()}
@@ -101,6 +105,14 @@ def _structure_class(kind: type[Any], table: Mapping[str, Any], path: str) -> An
         elif field.default is attrs.NOTHING:
             raise ConfigError(f"{path}.{name} is missing")
     return kind(**values)
+
+
+def _check_distinct(items: Iterable[Any], path: str) -> None:
+    """Of two tables with one name, the later would replace the earlier."""
+    names = [(getattr(each, "vhost", ""), getattr(each, "name", "")) for each in items]
+    for (_, name), count in collections.Counter(names).items():
+        if name and count > 1:
+            raise ConfigError(f"{path} has the name {name!r} twice")
 
 
 def _check_rules(value: Any, rules: Mapping[str, Any], path: str) -> None:
@@ -126,17 +138,6 @@ def _check_known(names: Iterable[str], known: list[str], prefix: str, what: str)
             raise ConfigError(f"unknown {what} {prefix + name!r}; did you mean {nearest!r}?")
 
 
-def warn_of_slips(sections: Mapping[str, type[Any]], environment: Mapping[str, str]) -> None:
-    """Only a warning, and only of near misses: other commands and platforms use the prefix too."""
-    known = [setting.variable.removeprefix(VARIABLE_PREFIX) for setting in declared(sections)]
-    for variable in environment:
-        name = variable.removeprefix(VARIABLE_PREFIX)
-        if name != variable and name not in known:
-            alike = [other for other in known if abs(len(other) - len(name)) <= 1]
-            for meant in difflib.get_close_matches(name, alike, n=1, cutoff=0.75):
-                log.warning("%s is not used; did you mean %s?", variable, VARIABLE_PREFIX + meant)
-
-
 def _nearest(name: str, known: list[str]) -> str:
     """The right key in another section is nearer than any misspelling."""
     last = name.rpartition(".")[2].lower().replace("-", "_")
@@ -144,14 +145,21 @@ def _nearest(name: str, known: list[str]) -> str:
     return difflib.get_close_matches(name, elsewhere or known, n=1, cutoff=0)[0]
 
 
-def _parse(setting: Setting, text: str) -> Any:
+def _parse(setting: Setting, variable: str, text: str) -> Any:
+    if setting.has_tables:
+        try:
+            (value,) = tomllib.loads(f"value = {text}").values()
+        except (ValueError, RecursionError):
+            example = '[{key = "value"}]' if setting.repeated else '{key = "value"}'
+            raise ConfigError(f"{variable} must be one TOML value, as in {example}") from None
+        return value
     if setting.repeated:
         return text.split()
     try:
         return _TRUTHS[text.lower()] if setting.type is bool else setting.type(text)
     except (KeyError, ValueError):
         expected = _TYPE_NAMES[setting.type]
-        raise ConfigError(f"{setting.variable} must be {expected}, not {text!r}") from None
+        raise ConfigError(f"{variable} must be {expected}, not {text!r}") from None
 
 
 def plugin_modules(

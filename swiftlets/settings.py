@@ -45,15 +45,17 @@ class Setting:
     secret: bool
 
     @property
-    def variable(self) -> str:
-        return VARIABLE_PREFIX + self.flag.upper().replace("-", "_")
+    def variables(self) -> tuple[str, ...]:
+        """The one that is named after its option, and PARLEYMQ_SECTION_KEY if that is another."""
+        names = (self.flag, f"{self.section}_{self.key}")
+        return tuple(dict.fromkeys(VARIABLE_PREFIX + n.upper().replace("-", "_") for n in names))
 
     @property
     def repeated(self) -> bool:
         return typing.get_origin(self.type) is tuple
 
     @property
-    def file_only(self) -> bool:
+    def has_tables(self) -> bool:
         """Tables and lists of tables have no spelling on a command line."""
         simple = typing.get_args(self.type)[0] if self.repeated else self.type
         return simple not in (str, int, float, bool)

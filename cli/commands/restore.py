@@ -20,7 +20,7 @@ from parleymq.swiftlets.store.segments import CommitReader
     "--data",
     type=click.Path(file_okay=False, path_type=Path),
     default="parleymq-data",
-    envvar="PARLEYMQ_DATA",
+    envvar=["PARLEYMQ_DATA", "PARLEYMQ_STORE_DATA"],
     show_envvar=True,
     show_default=True,
     help="The folder to restore into. It must hold no store.",

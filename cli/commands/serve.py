@@ -14,14 +14,18 @@ from parleymq.cli.collector import Collector
 from parleymq.cli.process import tune_process
 from parleymq.stacks.kit.identity import BUILD, VERSION
 from parleymq.startup import configured_registry, serve
-from parleymq.swiftlets import config
+from parleymq.swiftlets import config, variables
 from parleymq.swiftlets.kernel import Kernel, StartError, sections
 from parleymq.swiftlets.settings import ConfigError, Setting, declared
 
 log = logging.getLogger("parleymq.kernel")
 
 _CONFIG = click.Option(
-    ["--config"], envvar="PARLEYMQ_CONFIG", show_envvar=True, metavar="FILE", help="A TOML file."
+    ["--config"],
+    envvar=variables.CONFIG_VARIABLE,
+    show_envvar=True,
+    metavar="FILE",
+    help="A TOML file.",
 )
 _TYPES = {int: click.INT, float: click.FLOAT, bool: click.BOOL}
 
@@ -51,14 +55,14 @@ class Serve(click.Command):
 
 
 def _options(settings: Iterator[Setting]) -> Iterator[click.Option]:
-    offered = [setting for setting in settings if not setting.secret and not setting.file_only]
+    offered = [setting for setting in settings if not setting.secret and not setting.has_tables]
     for setting in sorted(offered, key=lambda s: s.flag.startswith(f"{s.section}-")):
         default = f"default: {setting.default}; " if setting.default not in ("", ()) else ""
         yield click.Option(
             [f"--{setting.flag}"],
             type=_TYPES.get(setting.type, click.STRING),
             multiple=setting.repeated,
-            help=f"{setting.summary} [{default}env var: {setting.variable}]",
+            help=f"{setting.summary} [{default}env var: {setting.variables[0]}]",
         )
 
 
@@ -77,9 +81,9 @@ def command(context: click.Context, /, **given: Any) -> None:
     tune_process()
     ready = functools.partial(_ready, Collector())
     try:
+        variables.check_spelling(list(declared(sections(registry))), os.environ)
         settings = config.load(sections(registry), file, flags, os.environ)
         config.warn_if_exposed(path, file)
-        config.warn_of_slips(sections(registry), os.environ)
         uvloop.run(serve(registry, settings, options.pins(registry), ready))
     except (ConfigError, StartError) as error:
         raise click.ClickException(str(error)) from error

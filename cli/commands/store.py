@@ -26,7 +26,9 @@ def command() -> None:
 
 
 @command.command()
-@click.argument("data", type=_EXISTING, envvar="PARLEYMQ_DATA", default="parleymq-data")
+@click.argument(
+    "data", type=_EXISTING, envvar=["PARLEYMQ_DATA", "PARLEYMQ_STORE_DATA"], default="parleymq-data"
+)
 def check(data: Path) -> None:
     """Read every checksum, and report damage by file and offset."""
     with _surveyed(data) as (_, survey):

@@ -28,6 +28,10 @@ data = "/var/lib/parleymq"
 ```
 
 - An unknown key, or a value of the wrong type, stops the start. The error names the nearest valid key.
+- Each setting has the variable `PARLEYMQ_SECTION_KEY`, and some have a shorter one. If both are set, they must agree.
+- A variable that nearly spells a setting stops the start, and the error names the right one. Those of
+  other commands, and those that Kubernetes makes for a Service, are left alone. Any other is logged.
+- A variable gives tables in TOML: `PARLEYMQ_ROUTING_LABELS='{region = "eu"}'`.
 - For a list, repeat the option, or separate a variable's items with spaces.
 - A truth is `true` or `false`, as in `--queues-auto-create false`.
 - An empty variable counts as unset. Relative paths start from the working directory.
@@ -47,8 +51,8 @@ def blocks(registry: Registry) -> Iterator[str]:
 
 
 def _row(setting: Setting) -> list[str]:
-    option = "" if setting.secret else f"`--{setting.flag}`<br>"
-    spellings = "in the file only" if setting.file_only else f"{option}`{setting.variable}`"
+    option = [] if setting.secret or setting.has_tables else [f"--{setting.flag}"]
+    spellings = "<br>".join(f"`{name}`" for name in (*option, *setting.variables))
     return [f"`{setting.key}`", _default(setting.default), spellings, setting.summary]
 
 

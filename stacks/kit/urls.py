@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 DEFAULT_URL: Final = "smqp://guest:guest@127.0.0.1:5672"
 URL_VARIABLE: Final = "PARLEYMQ_URL"
 DEFAULT_PORT: Final = 5672
-_OPTIONS: Final = ("version", "heartbeat", "password_file", "ca_file", "cert_file", "key_file")
+_TLS_OPTIONS: Final = ("ca_file", "cert_file", "key_file")
+_OPTIONS: Final = ("version", "heartbeat", "password_file", *_TLS_OPTIONS)
 
 
 class UrlError(ValueError):
@@ -47,14 +48,17 @@ class Url:
         credentials, _, hosts = authority.rpartition("@")
         user, colon, password = map(urllib.parse.unquote, credentials.partition(":"))
         addresses = tuple(map(_parse_address, hosts.split(",")))
-        options = dict(urllib.parse.parse_qsl(query, keep_blank_values=True))
-        if unknown := options.keys() - set(_OPTIONS):
-            raise UrlError(f"unknown URL option {min(unknown)!r}; there are {', '.join(_OPTIONS)}")
+        tls = given_scheme.lower() != scheme
+        options = _options(query)
+        if not tls and (unused := [name for name in _TLS_OPTIONS if options.get(name)]):
+            raise UrlError(f"the URL's {unused[0]} is for TLS, so it must begin with {scheme}s://")
+        if "version" in options and scheme != "smqp":
+            raise UrlError(f"the URL's version pins a native stack, and {scheme}:// has none")
         if "password_file" in options:
             password, colon = read_secret(options["password_file"]), ":"
         return cls(
             hosts=addresses,
-            tls=given_scheme.lower() != scheme,
+            tls=tls,
             user=user or "guest",
             password=password if colon else "guest",
             has_user=bool(user),
@@ -111,6 +115,18 @@ def read_private_secret(path: str) -> str:
     if os.stat(path).st_mode & 0o077:
         raise UrlError(f"others can read {path}; run chmod 600 on it")
     return secret
+
+
+def _options(query: str) -> dict[str, str]:
+    options: dict[str, str] = {}
+    for name, value in urllib.parse.parse_qsl(query, keep_blank_values=True):
+        if name not in _OPTIONS:
+            raise UrlError(f"unknown URL option {name!r}; there are {', '.join(_OPTIONS)}")
+        if options.setdefault(name, value) != value:
+            raise UrlError(f"the URL gives {name} twice")
+    if options.get("key_file") and not options.get("cert_file"):
+        raise UrlError("the URL's key_file needs a cert_file")
+    return options
 
 
 def _parse_address(text: str) -> tuple[str, int]:

@@ -8,7 +8,7 @@ import attrs
 
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.kit.urls import UrlError, read_secret
-from parleymq.stacks.model.errors import ParleyError
+from parleymq.stacks.model.errors import ParleyError, PreconditionFailed
 from parleymq.swiftlets.kernel import StartError, Swiftlet
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.settings import setting
@@ -73,7 +73,14 @@ class AuthSwiftlet(Swiftlet[AuthSettings]):
 
     def _add_administrator(self) -> None:
         settings = self.settings
-        password = _password(settings.admin_password, settings.admin_password_file)
+        password = _password(
+            settings.admin_user, settings.admin_password, settings.admin_password_file
+        )
+        if password and any(each.name == settings.admin_user for each in settings.users):
+            raise PreconditionFailed(
+                f"user {settings.admin_user!r} is in auth.users, so auth.admin_password cannot be"
+                " its password; remove one of them, or choose another auth.admin_user"
+            )
         user = self.users.real.get(settings.admin_user)
         if password and not (user and user.verifier and user.verifier.accepts(password)):
             user = user or User(name=settings.admin_user, verifier=None)
@@ -82,12 +89,15 @@ class AuthSwiftlet(Swiftlet[AuthSettings]):
             self.users.put(attrs.evolve(user, verifier=verifier, imported=None, tags=tags))
 
 
-def _password(password: str, file: str) -> str:
-    return read_secret(file) if file else password
+def _password(user: str, password: str, file: str) -> str:
+    secret = read_secret(file) if file else password
+    if password not in ("", secret):
+        raise PreconditionFailed(f"user {user!r} has a password, and another in {file}; give one")
+    return secret
 
 
 def _user(configured: ConfiguredUser) -> User:
-    password = _password(configured.password, configured.password_file)
+    password = _password(configured.name, configured.password, configured.password_file)
     return User(
         name=configured.name,
         verifier=Verifier.of(password) if password else None,

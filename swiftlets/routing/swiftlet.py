@@ -6,13 +6,14 @@ from parleymq.negotiation import PinError, hookimpl
 from parleymq.stacks.kit.routing.features import FAMILY, NOTICE_FAMILY, ROUTE_FAMILY
 from parleymq.stacks.kit.routing.link import AnsweringEnd
 from parleymq.stacks.kit.routing.notices import Hearing
-from parleymq.stacks.kit.urls import UrlError
+from parleymq.stacks.kit.urls import Url, UrlError
 from parleymq.stacks.model.errors import NotFound, ParleyError, PreconditionFailed
 from parleymq.stacks.model.route import ROUTER_NAME, checked_labels
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.kernel import StartError, Swiftlet
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.queues.queue import DELAYED
+from parleymq.swiftlets.queues.swiftlet import DEFAULT_VHOST
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from . import status
@@ -145,19 +146,26 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
         """What was saved must never keep the router from starting, or it could not be removed."""
         for name, saved in self._store.all(_LINK_KIND).items():
             try:
-                self._add_dialler(LinkSettings(name=name, url=saved["url"], cost=saved["cost"]))
+                self._add_dialler(
+                    LinkSettings(name=name, url=saved["url"], cost=saved["cost"]), False
+                )
             except ParleyError as error:
                 log.warning("the saved link %r is not used: %s", name, error)
         for router, saved in self._store.all(_STATIC_KIND).items():
             if router not in self.node.static and self.node.name not in (router, saved["via"]):
                 self._set_static(router, saved["via"])
 
-    def _add_dialler(self, link: LinkSettings) -> Dialler:
+    def _add_dialler(self, link: LinkSettings, is_new: bool = True) -> Dialler:
         if not link.url.strip():
             raise PreconditionFailed("a link needs a URL")
         if not 1 <= link.cost <= _MAX_LINK_COST:
             raise PreconditionFailed(f"a link's cost is from 1 to {_MAX_LINK_COST}")
         try:
+            if is_new and ((url := Url.parse(link.url)).vhost != DEFAULT_VHOST or url.heartbeat_ms):
+                raise PreconditionFailed(
+                    "a link's URL takes no virtual host and no heartbeat: a link serves every"
+                    " virtual host, and routing.heartbeat_ms gives its heartbeat"
+                )
             dialler = Dialler(link.url, link.cost, self.node, self._net, self.settings.redial_ms)
         except (UrlError, PinError) as error:
             raise PreconditionFailed(str(error)) from error

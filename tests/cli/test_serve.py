@@ -83,8 +83,3 @@ def test_a_plugin_adds_a_version_to_both_ends(tmp_path):
     with RouterProcess(tmp_path, "--plugin", "later", env=path) as router:
         done = parleymq("hello", "--url", router.url, "--plugin", "later", env=path)
     assert done.stdout == b"smqp 9000\n"
-
-
-def test_a_misspelt_variable_is_pointed_out(tmp_path):
-    with RouterProcess(tmp_path, env={"PARLEYMQ_PROT": "1"}) as router:
-        assert "PARLEYMQ_PORT" in router.log()

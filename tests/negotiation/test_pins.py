@@ -11,7 +11,7 @@ def offered(pins, given=None):
 
 
 def test_each_spelling_beats_the_weaker_ones():
-    options = {"PARLEYMQ_OPTS": "-Dother=x '-Dswiftmq.chess.version=1'"}
+    options = {"PARLEYMQ_OPTS": "-Dswiftmq.go.version=2 '-Dswiftmq.chess.version=1'"}
     both = options | {"SWIFTMQ_CHESS_VERSION": "2"}
     definition = {"swiftmq.chess.version": "3"}
     assert offered(Pins({}, {})) == [1, 2, 3, 4]
@@ -35,6 +35,8 @@ def test_a_pin_is_for_one_family_and_an_empty_variable_is_none():
         ({"PARLEYMQ_OPTS": "'-Da=b"}, "PARLEYMQ_OPTS: No closing quotation"),
         ({"PARLEYMQ_OPTS": "-Dswiftmq.chess.version"}, "write -Dname=value"),
         ({"PARLEYMQ_OPTS": "-Dswiftmq.chess.verison=1"}, "unknown property"),
+        ({"PARLEYMQ_OPTS": "-Dnet.port=1"}, "unknown property 'net.port'"),
+        ({"PARLEYMQ_OPTS": "-Dswiftqm.chess.version=1"}, "unknown property"),
     ],
 )
 def test_a_bad_pin_is_named(environment, problem):
@@ -47,3 +49,13 @@ def test_a_pin_that_could_never_take_effect_is_refused():
         Pins.from_definitions(["swiftmq.smpq.version=400"]).check(REGISTRY)
     with pytest.raises(PinError, match="smqp is pinned to 1,"):
         Pins.from_definitions(["swiftmq.smqp.version=1"]).check(REGISTRY)
+
+
+@pytest.mark.parametrize(
+    "environment",
+    [{"SWIFTMQ_SMPQ_VERSION": "400"}, {"PARLEYMQ_OPTS": "-Dswiftmq.smpq.version=400"}],
+)
+def test_a_variable_that_misspells_a_family_is_refused(environment):
+    Pins({}, {"SWIFTMQ_CHESS_VERSION": "1", "SWIFTMQ_SMQPHA_LOG_VERSION": "600"}).check(REGISTRY)
+    with pytest.raises(PinError, match="no family 'smpq'"):
+        Pins({}, environment).check(REGISTRY)

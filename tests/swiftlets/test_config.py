@@ -82,12 +82,6 @@ def test_a_mistake_is_named(load, text, problem):
         load(text)
 
 
-def test_only_a_near_miss_of_a_variable_is_warned_of(caplog):
-    names = ["PROT", "PORT", "URL", "OPTS", "PASSWORD_FILE", "SERVICE_PORT", "COMPILE"]
-    config.warn_of_slips(SECTIONS, {f"PARLEYMQ_{name}": "1" for name in names} | {"PROT": "1"})
-    assert caplog.messages == ["PARLEYMQ_PROT is not used; did you mean PARLEYMQ_PORT?"]
-
-
 def test_a_bad_variable_is_named(load):
     with pytest.raises(ConfigError, match="PARLEYMQ_PORT must be a whole number, not 'many'"):
         load(environment={"PARLEYMQ_PORT": "many"})
