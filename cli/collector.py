@@ -33,7 +33,8 @@ from parleymq.swiftlets.queues.client import CoreClient
 from parleymq.swiftlets.queues.exchange import Exchange
 from parleymq.swiftlets.queues.memos import Memos
 from parleymq.swiftlets.queues.queue import Queue, Surroundings
-from parleymq.swiftlets.queues.switch import Sender, Switch
+from parleymq.swiftlets.queues.sender import Sender
+from parleymq.swiftlets.queues.switch import Switch
 from parleymq.swiftlets.store.store import Store
 from parleymq.swiftlets.turn import Turn
 

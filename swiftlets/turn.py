@@ -22,6 +22,8 @@ WORK: Final = 0
 COMMIT: Final = 1
 OUTPUT: Final = 2
 
+_LEAST_STEP_MS: Final = 500
+
 _FOR_EVER_MS: Final = 1 << 60
 
 
@@ -59,14 +61,19 @@ class Turn:
         """Output waits for a later turn, since the store cannot yet write what must precede it."""
         self.piled_up_bytes = 0
         """Of large bodies that joined a queue whose consumers are far behind."""
-        self._now_ms = 0
-        self._monotonic_ms = 0
+        self.on_clock_step: Callable[[int], None] | None = None
+        """Told by how many milliseconds the wall clock was set, before anyone reads it."""
+        self._now_ms = clock.now_ms()
+        self._monotonic_ms = clock.monotonic_ms()
+        self._wall_offset_ms = self._now_ms - self._monotonic_ms
         self._active = False
         self._phases: list[list[Task]] = [[], [], []]
 
     def now_ms(self) -> int:
         """The wall clock, which is read once a turn."""
-        return self._now_ms if self._active else self.clock.now_ms()
+        if not self._active:
+            self._read_clocks()
+        return self._now_ms
 
     def monotonic_ms(self) -> int:
         """The clock for durations, which is read once a turn."""
@@ -88,8 +95,7 @@ class Turn:
 
     def begin(self) -> None:
         self._active = True
-        self._now_ms = self.clock.now_ms()
-        self._monotonic_ms = self.clock.monotonic_ms()
+        self._read_clocks()
 
     def finish(self) -> None:
         self._active = True
@@ -128,6 +134,15 @@ class Turn:
 
     def every(self, interval_ms: int, callback: Callable[[], None]) -> Timer:
         return _Ticker(self, interval_ms, callback)
+
+    def _read_clocks(self) -> None:
+        self._now_ms = self.clock.now_ms()
+        self._monotonic_ms = self.clock.monotonic_ms()
+        step_ms = self._now_ms - self._monotonic_ms - self._wall_offset_ms
+        if not -_LEAST_STEP_MS < step_ms < _LEAST_STEP_MS:
+            self._wall_offset_ms += step_ms
+            if self.on_clock_step is not None:
+                self.on_clock_step(step_ms)
 
 
 class _Ticker:

@@ -6,7 +6,7 @@ from __future__ import annotations
 from typing import Final
 
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.port import UNROUTABLE, Subscription, Target
+from parleymq.stacks.model.port import STORED, UNROUTABLE, Subscription, Target
 
 from .budget import Budget
 
@@ -37,6 +37,7 @@ class Transaction:
             size += len(key) + _KEY_OVERHEAD_BYTES
         self._budget.spend(size)
         self._bytes += size
+        target.defer(message)
         self._sends.append((target, message, keys))
 
     def commit(self) -> list[Message]:
@@ -45,10 +46,14 @@ class Transaction:
         for target, message, keys in self._sends:
             target.check(message, keys, tally)
         sends = self._sends
+        # What a crash could undo must not be seen before the sync.
+        changes_disk = STORED in tally
         for message, subscription in self.rollback():
+            changes_disk = changes_disk or (message.stored and message.durable)
             subscription.ack(message)
         unroutable = []
         for target, message, keys in sends:
+            message.uncommitted = changes_disk
             outcome = target.publish_also(message, keys) if keys else target.publish(message)
             if outcome == UNROUTABLE:
                 unroutable.append(message)

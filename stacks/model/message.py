@@ -20,6 +20,7 @@ NO_PRIORITY: Final = -1
 MAX_NAME_BYTES: Final = 255
 LATEST_MS: Final = 1 << 60
 """Later times are held at this one, so that no sum of them overflows the store."""
+UNSTEPPED: Final = 1 << 61
 
 
 @mypyc_attr(acyclic=True)
@@ -78,6 +79,12 @@ class Message:
         """How often it was delivered before."""
         self.failures = 0
         """How many of those count towards the queue's delivery limit."""
+        self.may_repeat = False
+        """A crash may have hidden that it was delivered, so every queue flags it as redelivered."""
+        self.uncommitted = False
+        """It is part of a transaction, and is not to be delivered before that is on disk."""
+        self.stepped_ms = UNSTEPPED
+        """The sum of the wall clock's steps that its times include, unless its id tells that."""
         self.given_at_second = 0
         self.lane = 0
         self.stored = False
@@ -94,6 +101,9 @@ class Message:
         twin.extra = self.extra
         twin.id = self.id
         twin.arrived_at_ms = self.arrived_at_ms
+        twin.may_repeat = self.may_repeat
+        twin.uncommitted = self.uncommitted
+        twin.stepped_ms = self.stepped_ms
         return twin
 
     def same_envelope(self, other: Message) -> bool:

@@ -23,6 +23,9 @@ ROUTED: Final = 0
 UNROUTABLE: Final = 1
 REFUSED: Final = 2
 
+STORED: Final = "stored"
+"""The key in a tally of `Target.check` that is set once a message would be kept on disk."""
+
 # Why a delivered message goes back to its queue.
 UNSEEN: Final = 0
 """The application never saw it: nothing is counted."""
@@ -50,6 +53,9 @@ class Target:
 
     def check(self, message: Message, keys: list[str], tally: dict[object, int]) -> None:
         """Raise if it would be refused after all that was checked with this tally; do nothing."""
+
+    def defer(self, message: Message) -> None:
+        """The message will be published later, when the clock may have been set."""
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)

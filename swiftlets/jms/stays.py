@@ -107,7 +107,7 @@ class Stays:
         stay.progress.heard(connect["confirmed"])
         stay.save()
         # A first login has nothing to be told about, so it does not wait for the disk.
-        self.store.commit.urgent = True
+        self.store.write_before_output()
         stay.client.publisher.wrote_durable |= resumed
         return stay
 

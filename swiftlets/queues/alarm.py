@@ -9,7 +9,7 @@ from typing import Final
 from parleymq.swiftlets.clock import Timer
 from parleymq.swiftlets.turn import Turn
 
-# Deadlines are on the wall clock, which may be set while a timer runs.
+# The event loop's timers stand still while the machine is suspended.
 _LONGEST_WAIT_MS: Final = 60_000
 
 
@@ -22,12 +22,12 @@ class Alarm:
         self._timer: Timer | None = None
         self._at_ms = 0
 
-    def ring_by(self, at_ms: int) -> None:
+    def ring_within(self, wait_ms: int) -> None:
+        at_ms = self._turn.monotonic_ms() + wait_ms
         if self._timer is None or at_ms < self._at_ms:
             self.cancel()
             self._at_ms = at_ms
-            wait_ms = min(at_ms - self._turn.now_ms(), _LONGEST_WAIT_MS)
-            self._timer = self._turn.call_later(wait_ms, self._ring)
+            self._timer = self._turn.call_later(min(wait_ms, _LONGEST_WAIT_MS), self._ring)
 
     def cancel(self) -> None:
         if self._timer is not None:

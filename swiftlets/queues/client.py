@@ -24,8 +24,9 @@ from .host import NATIVE_TRAIT, VirtualHost
 from .memos import Memos
 from .queue import Queue
 from .rules import check_equivalent, check_same, with_default_type
+from .sender import Publisher
 from .subscription import QueueSubscription, Subscriptions
-from .target import ExchangeTarget, Publisher
+from .target import ExchangeTarget
 
 CONFIGURE: Final = "configure"
 WRITE: Final = "write"
@@ -208,7 +209,7 @@ class CoreClient(Client):
         queue = self._queue(CONFIGURE, name)
         if if_unused and queue.consumers.takers:
             raise PreconditionFailed(f"{self.host.label('queue', name)} in use")
-        if if_empty and queue.ready:
+        if if_empty and not queue.is_empty():
             raise PreconditionFailed(f"{self.host.label('queue', name)} not empty")
         ready = queue.ready
         self.host.delete_queue(queue)

@@ -35,8 +35,8 @@ class Cursor:
         self._selector = selector
         self._places: dict[int, _Place] = {}
 
-    def next(self, lane: Lane) -> Message | None:
-        """The next match. Unless this is a browser, it is taken from the lane."""
+    def next(self, lane: Lane, below_id: int) -> Message | None:
+        """The next match with a lower id. Unless this is a browser, it is taken from the lane."""
         place = self._places.get(lane.priority)
         if place is None:
             place = self._places[lane.priority] = _Place(lane.returns)
@@ -46,7 +46,7 @@ class Cursor:
                     place.again.add(id, id + 1)
             place.returns = lane.returns
         message = self._look_again(lane, place)
-        return message if message is not None else self._look_on(lane, place)
+        return message if message is not None else self._look_on(lane, place, below_id)
 
     def _matches(self, message: Message) -> bool:
         selector = self._selector
@@ -70,7 +70,7 @@ class Cursor:
                 return message
         return None
 
-    def _look_on(self, lane: Lane, place: _Place) -> Message | None:
+    def _look_on(self, lane: Lane, place: _Place, below_id: int) -> Message | None:
         """Goes by id through the head and then the rest, with the returned ones in their places."""
         returned, head = lane.returned, lane.head
         in_returned, in_head = returned.index_of(place.next_id), head.index_of(place.next_id)
@@ -86,7 +86,7 @@ class Cursor:
                 in_returned += 1
             elif in_memory:
                 in_head += 1
-            if message is None:
+            if message is None or message.id >= below_id:
                 break
             place.next_id = message.id + 1
             if not self._matches(message):

@@ -17,11 +17,11 @@ from parleymq.swiftlets.turn import Task, Turn
 
 from .blind_keys import blind_keys, envelope, may_have_blind_keys, take_blind_keys, texts
 from .queue import SET_ASIDE, UNDELIVERABLE, Queue
-from .switch import Sender, Switch
+from .sender import Sender
+from .switch import Switch
 
 log: Final = limited_log("queues")
 
-_RETRY_MS: Final = 1000
 _LETTER_EFFORT: Final = 48
 _KEYS_FIELD: Final = "dead-letter-keys"
 """In the envelope of a dead letter: its further routing keys. Only with it is `x-death` believed,
@@ -50,10 +50,7 @@ class DeadLetters(Task):
             self._drop(queue, reason)
         else:
             queue.host.chores.spend(_LETTER_EFFORT)
-            letter = message.copy()
-            # It may have died, and been delivered, in a run whose last writes were lost.
-            letter.deliveries = int(message.id < queue.host.marks.floor)
-            self._letters.append((queue, letter, reason, detail))
+            self._letters.append((queue, message.copy(), reason, detail))
         self._turn.schedule(self)
 
     def run(self) -> None:
@@ -78,21 +75,21 @@ class DeadLetters(Task):
         queues = [queue for queue in routed if not _is_cycle(deaths, queue.name)]
         if routed and not queues:
             self._drop(source, "a dead-letter cycle")
+        elif source.rules.dead_letter_exchange is None and queues:
+            # Nobody asked for the default dead-letter queue, and so not for a loss on the way.
+            self._sender.send_confirmed(queues, message)
         elif (
             source.rules.keeps_dead_letters
             and not source.deleted
-            and not _all_take(queues, message)
+            and (not queues or self._sender.full_queue(queues, message) is not None)
         ):
             self._retry(source, message)
         elif self._sender.send(queues, message) != ROUTED:
             self._drop(source, "no queue took the dead letter")
-        elif message.durable and any(queue.consumers.takers for queue in queues):
-            # A consumer may get it in this turn. After a kill it would die anew, unflagged.
-            source.host.store.commit.urgent = True
 
     def _retry(self, source: Queue, message: Message) -> None:
         if not source.deleted:
-            hold_again(source, UNDELIVERABLE, message)
+            self._sender.retry_later(source, UNDELIVERABLE, message)
 
     def _drop(self, queue: Queue, why: str) -> None:
         queue.dropped += 1
@@ -141,17 +138,6 @@ class DeadLetters(Task):
         else:
             key = origin.key if rules.dead_letter_key is None else rules.dead_letter_key
             message.address = address_of(rules.dead_letter_exchange, key)
-
-
-def hold_again(queue: Queue, lane: int, message: Message) -> None:
-    """For a message that cannot go where it should just now."""
-    message.id = queue.host.store.new_id()
-    message.deliver_at_ms = queue.host.turn.now_ms() + _RETRY_MS
-    queue.held(lane).hold(message, queue.durable)
-
-
-def _all_take(queues: list[Queue], message: Message) -> bool:
-    return bool(queues) and not any(queue.refuses(1, len(message.body)) for queue in queues)
 
 
 def routing_keys(message: Message) -> list[str]:

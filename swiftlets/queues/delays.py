@@ -15,12 +15,14 @@ from parleymq.swiftlets.turn import Turn
 
 from .alarm import Alarm
 from .chores import BYTES_AN_EFFORT, Chores
+from .clock_steps import ClockSteps
 from .lane import READ_AHEAD
 
 log: Final = logging.getLogger("parleymq.queues")
 
 _ID_BITS: Final = 60
 _RELEASE_EFFORT: Final = 24
+_NOT_BLOCKED: Final = -1
 
 
 class Delays:
@@ -29,22 +31,33 @@ class Delays:
         turn: Turn,
         store: Store,
         chores: Chores,
+        clock_steps: ClockSteps,
         shelf: int,
+        has_room: Callable[[int], bool],
         release: Callable[[Message], None],
     ) -> None:
-        """A due message is removed and handed to `release` in the same commit."""
+        """A due message is removed and handed to `release` in the same commit.
+
+        It stays, and so do all behind it, until `has_room` is true of its body's size.
+        """
+        self.size = 0
+        """The bytes of the bodies. Those from before a restart count once they are recovered."""
         self._turn = turn
         self._store = store
         self._chores = chores
         self._shelf = store.shelf(shelf)
+        self._clock_steps = clock_steps
+        self._has_room = has_room
         self._release = release
         self._due: list[int] = []
+        """Each message's time and id as one number. The time leaves the clock's steps out."""
+        self._blocked_bytes = _NOT_BLOCKED
         self._alarm = Alarm(turn, self._postpone)
         self._recovered_to = 0
         self._recover_below = 0
         if self._shelf.ids().count:
             self._recover_below = store.next_id()
-            self._alarm.ring_by(0)
+            self._alarm.ring_within(0)
 
     def count(self) -> int:
         return self._shelf.ids().count
@@ -55,7 +68,16 @@ class Delays:
 
     def clear(self) -> None:
         self._shelf.remove(0, self._store.next_id())
-        self._due = []
+        self._due, self.size, self._blocked_bytes = [], 0, _NOT_BLOCKED
+
+    def is_blocked(self) -> bool:
+        return self._blocked_bytes != _NOT_BLOCKED
+
+    def resume(self) -> None:
+        """Call this when room may have been made."""
+        if self.is_blocked() and self._has_room(self._blocked_bytes):
+            self._blocked_bytes = _NOT_BLOCKED
+            self._alarm.ring_within(0)
 
     def close(self) -> None:
         self._alarm.close()
@@ -63,31 +85,42 @@ class Delays:
         self._store.drop(self._shelf)
 
     def _note(self, message: Message) -> None:
-        heapq.heappush(self._due, message.deliver_at_ms << _ID_BITS | message.id)
-        self._alarm.ring_by(message.deliver_at_ms)
+        self._clock_steps.adjust(message)
+        due_ms = max(message.deliver_at_ms, message.arrived_at_ms) - self._clock_steps.total_ms
+        heapq.heappush(self._due, due_ms << _ID_BITS | message.id)
+        self.size += len(message.body)
+        self._alarm.ring_within(self._wait_ms())
+
+    def _wait_ms(self) -> int:
+        """How long it is until the first message is due."""
+        return (self._due[0] >> _ID_BITS) - self._turn.now_ms() + self._clock_steps.total_ms
 
     def _postpone(self) -> None:
         self._chores.later(self._release_due)
 
     def _release_due(self) -> None:
         try:
-            while self._chores.has_time() and (self._recover_slice() or self._release_first()):
+            while self._chores.has_time() and (self.recover_slice() or self._release_first()):
                 pass
         except StoreError as error:
             log.error("delayed messages are held up: %s", error)
             return
         if self._recovered_to < self._recover_below:
-            self._alarm.ring_by(0)
-        elif self._due:
-            self._alarm.ring_by(self._due[0] >> _ID_BITS)
+            self._alarm.ring_within(0)
+        elif self._due and not self.is_blocked():
+            self._alarm.ring_within(self._wait_ms())
 
     def _release_first(self) -> bool:
         """False if none is due."""
-        if not self._due or self._due[0] >> _ID_BITS > self._turn.now_ms():
+        if not self._due or self.is_blocked() or self._wait_ms() > 0:
             return False
         id = self._due[0] & ((1 << _ID_BITS) - 1)
         message = self._store.read(self._shelf.ids(), id, 1)[0]
+        if not self._has_room(len(message.body)):
+            self._blocked_bytes = len(message.body)
+            return False
         heapq.heappop(self._due)
+        self.size -= len(message.body)
         self._chores.spend(_RELEASE_EFFORT + len(message.body) // BYTES_AN_EFFORT)
         self._shelf.remove(id, id + 1)
         message.stored = False
@@ -95,7 +128,7 @@ class Delays:
         self._release(message)
         return True
 
-    def _recover_slice(self) -> bool:
+    def recover_slice(self) -> bool:
         """Learn when the messages from before the restart are due. False once that is done."""
         if self._recovered_to >= self._recover_below:
             return False

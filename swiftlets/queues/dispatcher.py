@@ -11,6 +11,7 @@ from parleymq.swiftlets.turn import Turn
 
 from .blind_keys import may_have_blind_keys, put_blind_keys, take_blind_keys
 from .chores import Chores
+from .clock_steps import ClockSteps
 from .consumers import Consumers, Taker
 from .cursor import SLICE_MESSAGES, Cursor, share_slice
 from .lane import READ_AHEAD, Lane
@@ -26,9 +27,16 @@ class Dispatcher(Stock):
     """Its methods raise StoreError where a message cannot be read."""
 
     def __init__(
-        self, turn: Turn, store: Store, chores: Chores, memory: Memory, number: int, rules: Rules
+        self,
+        turn: Turn,
+        store: Store,
+        chores: Chores,
+        memory: Memory,
+        clock_steps: ClockSteps,
+        number: int,
+        rules: Rules,
     ) -> None:
-        super().__init__(turn, store, chores, memory, number, rules)
+        super().__init__(turn, store, chores, memory, clock_steps, number, rules)
         self.consumers = Consumers()
         self.draining = False
         """A consumer waits to hear that nothing is left."""
@@ -68,7 +76,7 @@ class Dispatcher(Stock):
         cursors = consumers.cursors()
         if cursors:
             share_slice([cursor for _, cursor in cursors])
-        while self.ready and self._may_go_on():
+        while self._visible() and self._may_go_on():
             taker = consumers.next_willing()
             if taker is None:
                 break
@@ -89,7 +97,7 @@ class Dispatcher(Stock):
 
     def _end_drains(self) -> None:
         consumers = self.consumers
-        if not self.ready:
+        if not self._visible():
             self.draining = False
             for taker in list(consumers.takers):
                 taker.ran_dry()
@@ -140,7 +148,7 @@ class Dispatcher(Stock):
 
     def _next_match(self, lane: Lane, cursor: Cursor) -> Message | None:
         while True:
-            message = cursor.next(lane)
+            message = cursor.next(lane, self._hidden_from)
             if message is None:
                 return None
             if not cursor.browsing:
@@ -157,7 +165,9 @@ class Dispatcher(Stock):
     def _first_unexpired(self, lane: Lane, read_ahead: int) -> Message | None:
         while True:
             message = lane.peek(read_ahead)
-            if message is None or not self._may_expire or not self._has_expired(message):
+            if message is None or message.id >= self._hidden_from:
+                return None
+            if not self._may_expire or not self._has_expired(message):
                 return message
             if not self._may_drop():
                 return None
@@ -171,16 +181,16 @@ class Dispatcher(Stock):
             self.redelivered += 1
         if may_have_blind_keys(message):
             self._blind_keys[message.id] = take_blind_keys(message)
+        self._store.before_delivery(message.id)
+        if message.stored and self._mark is not None:
+            self._mark.delivered(message.id)
         taker.give(message)
         if not taker.acknowledged:
             self._forget(message)
             return
         self.unsettled += 1
-        if message.stored:
-            if self._mark is not None:
-                self._mark.delivered(message.id)
-            if not self._share.has_room():
-                lane.hollow_out(message)
+        if message.stored and not self._share.has_room():
+            lane.hollow_out(message)
 
     def _take_back(self, message: Message) -> None:
         self.unsettled -= 1
@@ -204,7 +214,7 @@ class Dispatcher(Stock):
         """One of the lowest priority. False if there is none."""
         for lane in reversed(self.lanes):
             message = lane.peek(READ_AHEAD)
-            if message is not None:
+            if message is not None and message.id < self._hidden_from:
                 self._pop(lane, message)
                 self._discard(message, "maxlen", "")
                 return True

@@ -13,7 +13,8 @@ from parleymq.swiftlets.store.store import Store
 from parleymq.swiftlets.turn import Turn
 
 from .chores import Chores
-from .dead_letters import DeadLetters, hold_again, routing_keys
+from .clock_steps import ClockSteps
+from .dead_letters import DeadLetters, routing_keys
 from .departures import Departures
 from .exchange import Binding, Exchange, identity_of
 from .exchange_types import ConsistentHashExchange, DirectExchange, HeadersExchange, StandIn
@@ -22,7 +23,8 @@ from .memory import Memory
 from .policies import Policy, exchange_policy, queue_rules
 from .queue import UNDELIVERABLE, Queue, Surroundings
 from .rules import CLASSIC, QUORUM, Rules, check_declaration, check_values, type_of
-from .switch import Sender, Switch, WaitingRoom, mark_as_waited
+from .sender import Sender
+from .switch import Switch, WaitingRoom, mark_as_waited
 from .topic_exchange import TopicExchange
 
 log = logging.getLogger("parleymq.queues")
@@ -76,6 +78,7 @@ class Shared:
     chores: Chores
     memory: Memory
     marks: Marks
+    clock_steps: ClockSteps
     sender: Sender
     declared_rules: Rules
     native_rules: Rules
@@ -101,7 +104,13 @@ class VirtualHost(Surroundings):
 
     def __init__(self, name: str, shared: Shared) -> None:
         super().__init__(
-            name, shared.turn, shared.store, shared.chores, shared.memory, shared.marks
+            name,
+            shared.turn,
+            shared.store,
+            shared.chores,
+            shared.memory,
+            shared.marks,
+            shared.clock_steps,
         )
         self.shared = shared
         self.switch = Switch()
@@ -283,11 +292,8 @@ class VirtualHost(Surroundings):
             self._dead_letters.forward(queue, message)
         elif isinstance(queue, WaitingRoom):
             self._route_delayed(queue, lane, message)
-        elif queue.refuses(1, len(message.body)):
-            # It was confirmed long ago, so it waits for room.
-            hold_again(queue, lane, message)
         else:
-            self.shared.sender.send([queue], message)
+            self.shared.sender.send_due(queue, message)
 
     def _route_delayed(self, room: WaitingRoom, lane: int, message: Message) -> None:
         exchange, due = self.exchanges[room.name], message.copy()
@@ -296,9 +302,12 @@ class VirtualHost(Surroundings):
             queues = self.switch.walk(exchange, routing_keys(due), due, exchange)
         except Unsupported:
             # The plugin of an exchange's type is missing, and may come back.
-            hold_again(room, lane, message)
+            self.shared.sender.retry_later(room, lane, message)
+            return
+        if queues:
+            self.shared.sender.send_confirmed(queues, due)
         else:
-            self.shared.sender.send(queues, due)
+            self.dead_letter(room, message, "no binding matched when its delay ended", "")
 
     def _retire(self, kind: str, name: str, bindings: list[Binding]) -> None:
         """The saved definition goes last, so that no crash leaves a binding without an end."""

@@ -16,7 +16,7 @@ from parleymq.swiftlets.store.store import Shelf, Store
 
 from .amendments import Amendments
 from .chores import BYTES_AN_EFFORT
-from .failures import Failures
+from .delivery_counts import DeliveryCounts
 from .line import Line
 from .memory import Share
 
@@ -31,7 +31,7 @@ _RELEASED_A_STEP: Final = 256
 
 class Lane:
     def __init__(
-        self, store: Store, shelf: Shelf, share: Share, failures: Failures, priority: int
+        self, store: Store, shelf: Shelf, share: Share, counts: DeliveryCounts, priority: int
     ) -> None:
         self.priority = priority
         self.shelf = shelf
@@ -47,7 +47,7 @@ class Lane:
         self.returned = Line()
         self._last_returns: list[int] = []
         self._returned_seen = False
-        self._failures = failures
+        self._counts = counts
         self._picked: dict[int, None] = {}
         """The ids of those that a cursor took out of turn, until they are finished with."""
         # Of the rest, the messages with these ids are not yet counted in `ready_bytes`.
@@ -114,12 +114,12 @@ class Lane:
         messages = self._store.read(self.rest, first, limit)
         for message in messages:
             message.lane = self.priority
-            if message.id < self.delivered_below:
+            if message.id < self.delivered_below or message.may_repeat:
                 message.deliveries = 1
             if self.amendments.ids:
                 self.amendments.apply(message)
-            if self._failures.counts and message.id in self._failures.counts:
-                message.deliveries = message.failures = self._failures.counts[message.id]
+            if self._counts.records:
+                self._counts.apply(message)
         return messages
 
     def is_in_rest(self, message: Message) -> bool:

@@ -74,7 +74,7 @@ class Marks:
         mark.raised = True
         self._watched[mark.key] = mark
         self._store.put(_KIND, mark.key, ALL_IDS)
-        self._store.commit.urgent = True
+        self._store.write_before_output()
 
     def lower(self, stopping: bool) -> None:
         if stopping:

@@ -32,7 +32,7 @@ class Memos:
             self._keep(key, keep_ms)
 
     def expire(self) -> None:
-        now_ms = self._turn.now_ms()
+        now_ms = self._turn.monotonic_ms()
         for _ in range(_SLICE):
             if not self._due or self._due[0][0] > now_ms:
                 break
@@ -44,7 +44,7 @@ class Memos:
                 self._store.delete(_KIND, key)
 
     def _keep(self, key: str, keep_ms: int) -> None:
-        end_ms = self._turn.now_ms() + keep_ms
+        end_ms = self._turn.monotonic_ms() + keep_ms
         if key not in self._ends_ms:
             heapq.heappush(self._due, (end_ms, key))
         self._ends_ms[key] = end_ms

@@ -20,11 +20,12 @@ from parleymq.swiftlets.turn import Turn
 
 from .alarm import Alarm
 from .chores import BYTES_AN_EFFORT, Chores
+from .clock_steps import ClockSteps
 from .consumers import Taker
 from .cursor import SLICE_MESSAGES
 from .delays import Delays
 from .dispatcher import Dispatcher
-from .lane import LANE_BITS, READ_AHEAD
+from .lane import ALL_IDS, LANE_BITS, READ_AHEAD
 from .marks import Marks
 from .memory import Memory
 from .rules import NO_RULES, UNLIMITED, Rules
@@ -32,7 +33,7 @@ from .rules import NO_RULES, UNLIMITED, Rules
 log: Final = limited_log("queues")
 
 DELAYED: Final = 256
-"""The lane of messages that are not yet due."""
+"""The lane of messages that are not yet due, or that are confirmed and wait for room."""
 UNDELIVERABLE: Final = 257
 """The lane of dead letters that no queue has taken yet."""
 SET_ASIDE: Final = "set_aside"
@@ -44,7 +45,14 @@ class Surroundings:
     """What a queue needs of its virtual host."""
 
     def __init__(
-        self, name: str, turn: Turn, store: Store, chores: Chores, memory: Memory, marks: Marks
+        self,
+        name: str,
+        turn: Turn,
+        store: Store,
+        chores: Chores,
+        memory: Memory,
+        marks: Marks,
+        clock_steps: ClockSteps,
     ) -> None:
         self.name = name
         self.turn = turn
@@ -52,6 +60,7 @@ class Surroundings:
         self.chores = chores
         self.memory = memory
         self.marks = marks
+        self.clock_steps = clock_steps
 
     def dead_letter(self, queue: Queue, message: Message, reason: str, detail: str) -> None:
         raise NotImplementedError
@@ -68,7 +77,9 @@ _LARGE_BYTES: Final = 4096
 
 class Queue(Dispatcher):
     def __init__(self, host: Surroundings, number: int, declaration: DeclareQueue) -> None:
-        super().__init__(host.turn, host.store, host.chores, host.memory, number, NO_RULES)
+        super().__init__(
+            host.turn, host.store, host.chores, host.memory, host.clock_steps, number, NO_RULES
+        )
         self.host = host
         self.name = declaration.name
         self.declaration = declaration
@@ -91,7 +102,7 @@ class Queue(Dispatcher):
         """How often the worst message that is still here has come back."""
         self._held: dict[int, Delays] = {}
         self._alarm: Alarm | None = None
-        self._used_at_ms = host.turn.now_ms()
+        self._used_at_ms = host.turn.monotonic_ms()
         self._expires_ms = UNLIMITED
         self._delivery_limit = UNLIMITED
         self.is_abandoned = False
@@ -117,6 +128,8 @@ class Queue(Dispatcher):
                     if self._max_bytes != UNLIMITED:
                         self.wake()
                     return True
+            if DELAYED in self._held:
+                return self._held[DELAYED].recover_slice()
         except StoreError as error:
             # What comes before the damage can still be delivered.
             log.error("queue %r in vhost %r is damaged: %s", self.name, self.host.name, error)
@@ -132,27 +145,51 @@ class Queue(Dispatcher):
         if lane not in self._held:
             release = functools.partial(self.host.release_held, self, lane)
             shelf = self.number << LANE_BITS | lane
-            self._held[lane] = Delays(self._turn, self._store, self._chores, shelf, release)
+            has_room = functools.partial(self._has_room_for_held, lane)
+            self._held[lane] = Delays(
+                self._turn, self._store, self._chores, self._clock_steps, shelf, has_room, release
+            )
         return self._held[lane]
 
     def held_count(self, lane: int) -> int:
         return self._held[lane].count() if lane in self._held else 0
 
+    def is_empty(self) -> bool:
+        """Whether no message waits here: ready, delayed, or as a dead letter."""
+        return not self.ready and not self.held_count(DELAYED) + self.held_count(UNDELIVERABLE)
+
     def reroutes_by_own_keys(self) -> bool:
         """Whether a message may be routed by its own keys again, after it has been here."""
         return self.rules.dead_letter_exchange is not None and self.rules.dead_letter_key is None
 
-    def put(self, message: Message) -> bool:
-        """Take a message that has its id and time of arrival. False if the queue is full."""
-        if self.filter is not None and not self.filter.matches(message):
-            return True
-        if self._bounded and self.refuses(1, len(message.body)):
-            if self.rules.overflow == "reject-publish-dlx":
-                self.host.dead_letter(self, message, "maxlen", "")
+    def selects(self, message: Message, publisher: object) -> bool:
+        if self.excluded is not None and self.excluded is publisher:
             return False
+        return self.filter is None or self.filter.matches(message)
+
+    def stores(self, message: Message) -> bool:
+        return self.durable and (message.durable or self._is_quorum)
+
+    def refuses(self, count: int, size: int) -> bool:
+        """Whether it would turn away this many more messages, of this many bytes in all."""
+        return self._refuses_overflow and self.lacks_room(count, size)
+
+    def lacks_room(self, count: int, size: int) -> bool:
+        """Whether so many more would pass its limits, with the delayed messages counted in."""
+        delayed = self._held.get(DELAYED)
+        if delayed is None:
+            return self._is_over(count, size)
+        return self._is_over(count + delayed.count(), size + delayed.size)
+
+    def dead_letters_overflow(self) -> bool:
+        rules = self.rules
+        return rules.overflow == "reject-publish-dlx" and rules.dead_letter_exchange is not None
+
+    def put(self, message: Message) -> None:
+        """Only for the `Sender`, which has admitted the message and given it its id."""
         if message.deliver_at_ms > message.arrived_at_ms:
             self.held(DELAYED).hold(message, self.durable)
-            return True
+            return
         self.published += 1
         message.lane = self._priority_of(message)
         lane = self._lane(message.lane)
@@ -160,22 +197,20 @@ class Queue(Dispatcher):
         if lane.rest.count or not self._share.has_room():
             lane.shelf.add(message, durable)
             lane.rest.append(message.id)
-            if message.deliveries and lane.delivered_below:
-                # Resent after a restart, before which it may have been delivered.
-                lane.delivered_below = message.id + 1
         else:
             if durable:
                 lane.shelf.add(message, True)
             self._share.hold(message)
-            if not self.ready and self._hand_on(lane, message):
-                return True
+            if not self.ready and self._uncommitted is None and self._hand_on(lane, message):
+                return
             lane.append(message)
         if len(message.body) >= _LARGE_BYTES and self._share.is_far_behind():
             self._turn.piled_up_bytes += len(message.body)
         self._count_in(message)
-        if self._bounded and not self._is_over(-1, -len(message.body)):
+        if self._uncommitted is not None:
+            self._uncommitted.add(len(message.body))
+        elif self._bounded and not self._is_over(-1, -len(message.body)):
             self._make_room()
-        return True
 
     def run(self) -> None:
         if self.deleted:
@@ -183,15 +218,21 @@ class Queue(Dispatcher):
         try:
             if self._dispatch():
                 self._turn.call_later(0, self.wake)
+            else:
+                self._revealed_from = ALL_IDS
             while self._overflows() and self._may_drop() and self._drop_oldest():
                 pass
             if self._may_expire and self.ready and not self.damage:
-                self._wake_by(self._expire())
+                deadline_ms = self._expire()
+                if deadline_ms:
+                    self._wake_within(deadline_ms - self._turn.now_ms())
         except StoreError as error:
             self._report(error)
             return
         if self._is_interrupted:
             self._postpone()
+        if DELAYED in self._held:
+            self._held[DELAYED].resume()
         if not self.consumers.takers:
             self._watch_use()
 
@@ -201,7 +242,7 @@ class Queue(Dispatcher):
             delivered = self._pull(taker)
         except StoreError as error:
             raise self._report(error) from error
-        if self._may_expire:
+        if self._may_expire or DELAYED in self._held:
             self.wake()
         return delivered
 
@@ -219,7 +260,7 @@ class Queue(Dispatcher):
         return not self._is_interrupted
 
     def touch(self) -> None:
-        self._used_at_ms = self._turn.now_ms()
+        self._used_at_ms = self._turn.monotonic_ms()
 
     def attach(self, taker: Taker) -> None:
         self.consumers.add(taker)
@@ -260,9 +301,13 @@ class Queue(Dispatcher):
         if self.deleted or UNLIMITED < self._delivery_limit < message.failures:
             self._discard(message, "delivery_limit", "")
             return
-        if failed and self._delivery_limit != UNLIMITED and self.durable and message.durable:
-            self._failures.note(message)
+        # The queue's mark stands for one delivery, and costs nothing for each message.
+        is_counted = message.deliveries > 1 or (failed and self._delivery_limit != UNLIMITED)
+        if is_counted and why != UNSEEN and self.durable and message.durable:
+            self._counts.note(message)
         self._give_back(message)
+        if self._overflows() and not any(taker.willing() for taker in self.consumers.takers):
+            self._make_room()
 
     def reject(self, message: Message, detail: str) -> None:
         self._take_back(message)
@@ -303,8 +348,16 @@ class Queue(Dispatcher):
         return not self.unsettled and not any(lane.holds_redelivery() for lane in self.lanes)
 
     def _overflows(self) -> bool:
-        drops = self._bounded and not self._refuses_overflow
-        return drops and not self.damage and self._is_over(0, 0)
+        if not self._bounded or self._refuses_overflow or self._revealed_from != ALL_IDS:
+            return False
+        hidden = self._uncommitted
+        is_over = self._is_over(-hidden.count, -hidden.size) if hidden else self._is_over(0, 0)
+        return is_over and not self.damage
+
+    def _has_room_for_held(self, lane: int, size: int) -> bool:
+        """A message that is over a lowered limit by itself must not wait for ever."""
+        is_limited = lane == DELAYED and self._refuses_overflow and self.ready > 0
+        return not is_limited or not self._is_over(1, size)
 
     def _make_room(self) -> None:
         """For the message that has just come. What one slice does not make, `run` does."""
@@ -319,19 +372,19 @@ class Queue(Dispatcher):
         if not self.is_abandoned:
             if self._expires_ms == UNLIMITED:
                 return
-            if self._used_at_ms + self._expires_ms > self._turn.now_ms():
-                self._wake_by(self._used_at_ms + self._expires_ms)
+            left_ms = self._used_at_ms + self._expires_ms - self._turn.monotonic_ms()
+            if left_ms > 0:
+                self._wake_within(left_ms)
                 return
         if self._chores.has_time():
             self.host.delete_queue(self)
         else:
             self._postpone()
 
-    def _wake_by(self, at_ms: int) -> None:
-        if at_ms:
-            if self._alarm is None:
-                self._alarm = Alarm(self._turn, self._postpone)
-            self._alarm.ring_by(at_ms)
+    def _wake_within(self, wait_ms: int) -> None:
+        if self._alarm is None:
+            self._alarm = Alarm(self._turn, self._postpone)
+        self._alarm.ring_within(wait_ms)
 
     def _postpone(self) -> None:
         if not self._is_postponed:
@@ -358,7 +411,7 @@ class Queue(Dispatcher):
 
     def _forget(self, message: Message) -> None:
         if message.deliveries:
-            self._failures.forget(message)
+            self._counts.forget(message.id)
             if message.deliveries >= self.most_returns:
                 self.most_returns = 0
         if self._blind_keys:

@@ -14,15 +14,24 @@ from parleymq.swiftlets.store.store import Store
 from parleymq.swiftlets.turn import Task, Turn
 
 from .chores import Chores
-from .failures import Failures
-from .lane import LANE_BITS, Lane
+from .clock_steps import ClockSteps
+from .delivery_counts import DeliveryCounts
+from .lane import ALL_IDS, LANE_BITS, Lane
 from .memory import Memory, Share
 from .rules import UNLIMITED, Rules
+from .uncommitted import Uncommitted
 
 
 class Stock(Task):
     def __init__(
-        self, turn: Turn, store: Store, chores: Chores, memory: Memory, number: int, rules: Rules
+        self,
+        turn: Turn,
+        store: Store,
+        chores: Chores,
+        memory: Memory,
+        clock_steps: ClockSteps,
+        number: int,
+        rules: Rules,
     ) -> None:
         super().__init__()
         self.number = number
@@ -35,7 +44,13 @@ class Stock(Task):
         self._store = store
         self._chores = chores
         self._share = Share(memory)
-        self._failures = Failures(turn, store, number)
+        self._counts = DeliveryCounts(turn, store, number)
+        self._clock_steps = clock_steps
+        self._uncommitted: Uncommitted | None = None
+        self._hidden_from = ALL_IDS
+        """No message from this id on may leave, since a transaction is not yet on disk."""
+        self._revealed_from = ALL_IDS
+        """Messages from this id on get their first chance of a consumer in this turn."""
         self._may_expire = False
         # The rules that every message meets, out of their interpreted class.
         self._ttl_ms = UNLIMITED
@@ -52,9 +67,26 @@ class Stock(Task):
         """Of bodies. Those from before a restart count once they are weighed."""
         return self._share.ready_bytes
 
-    def refuses(self, count: int, size: int) -> bool:
-        """Whether it would turn away this many more messages, of this many bytes in all."""
-        return self._refuses_overflow and self._is_over(count, size)
+    def is_bounded(self) -> bool:
+        return self._bounded
+
+    def hide_from(self, id: int) -> None:
+        """Deliver nothing from this id on, until the matching call of `reveal`."""
+        if self._uncommitted is None:
+            self._uncommitted = Uncommitted()
+            self._hidden_from = id
+        self._uncommitted.begin_group(id)
+
+    def reveal(self) -> None:
+        uncommitted = self._uncommitted
+        assert uncommitted is not None
+        if not self._visible():
+            self._revealed_from = self._hidden_from
+        uncommitted.end_oldest_group()
+        self._hidden_from = uncommitted.first_id()
+        if not self._hidden_from:
+            self._uncommitted, self._hidden_from = None, ALL_IDS
+        self.wake()
 
     def wake(self) -> None:
         self._turn.schedule(self)
@@ -75,7 +107,7 @@ class Stock(Task):
             lane.recover(delivered_below)
             self.ready += lane.rest.count
             self._may_expire = True
-        self._failures.recover([lane.shelf.number for lane in self.lanes])
+        self._counts.recover([lane.shelf.number for lane in self.lanes])
 
     def _priority_of(self, message: Message) -> int:
         priority = self._default_priority if message.priority == NO_PRIORITY else message.priority
@@ -88,7 +120,7 @@ class Stock(Task):
                 return lane
             index += lane.priority > priority
         shelf = self._store.shelf(self.number << LANE_BITS | priority)
-        lane = Lane(self._store, shelf, self._share, self._failures, priority)
+        lane = Lane(self._store, shelf, self._share, self._counts, priority)
         self.lanes.insert(index, lane)
         return lane
 
@@ -119,17 +151,31 @@ class Stock(Task):
             steps: Iterator[int] | None = lane.clear(self.unsettled > 0)
             if steps is not None:
                 self._chores.start(steps)
-        self._failures.clear()
+        self._counts.clear()
+        if self._uncommitted is not None:
+            self._uncommitted.purged()
         self.ready = self._share.ready_bytes = 0
 
+    def _visible(self) -> int:
+        """How many ready messages may leave."""
+        return self.ready if self._uncommitted is None else self.ready - self._uncommitted.count
+
     def _deadline_ms(self, message: Message) -> int:
+        if self._clock_steps.has_stepped:
+            self._clock_steps.adjust(message)
         if self._ttl_ms == UNLIMITED:
             return message.expires_at_ms
         by_queue = message.arrived_at_ms + self._ttl_ms
         return min(by_queue, message.expires_at_ms) if message.expires_at_ms else by_queue
 
     def _has_expired(self, message: Message) -> bool:
-        return 0 < self._deadline_ms(message) <= self._turn.now_ms()
+        # The clock comes first, since reading it is what finds a step.
+        now_ms = self._turn.now_ms()
+        deadline_ms = self._deadline_ms(message)
+        if message.id >= self._revealed_from:
+            # The wait for the disk does not count, or a time to live of 0 would reach nobody.
+            return 0 < deadline_ms < message.arrived_at_ms
+        return 0 < deadline_ms <= now_ms
 
     def _is_over(self, count: int, size: int) -> bool:
         too_long = UNLIMITED < self._max_length < self.ready + count

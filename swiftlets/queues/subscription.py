@@ -78,7 +78,7 @@ class QueueSubscription(Taker):
 
     def give(self, message: Message) -> None:
         if self.acknowledged:
-            second = self._turn.now_ms() // 1000
+            second = self._turn.monotonic_ms() // 1000
             if second != self._second:
                 if self._of_second:
                     self._of_earlier[self._second] = self._of_second
@@ -162,7 +162,7 @@ class QueueSubscription(Taker):
         if not self.unsettled:
             return 0
         second = next(iter(self._of_earlier)) if self._of_earlier else self._second
-        return max(0, self._turn.now_ms() - (second + 1) * 1000)
+        return max(0, self._turn.monotonic_ms() - (second + 1) * 1000)
 
     def check_timeout(self) -> None:
         if not self.unsettled:

@@ -16,6 +16,7 @@ from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from .chores import Chores, Job
 from .client import CoreClient
+from .clock_steps import ClockSteps
 from .departures import Departures
 from .host import Observer, Shared, VirtualHost
 from .lane import LANE_BITS
@@ -27,7 +28,7 @@ from .plugin_types import exchange_types
 from .policies import Policy
 from .queue import Queue
 from .rules import JMS_DEFAULT_PRIORITY, JMS_PRIORITIES, QUORUM, UNLIMITED, Rules
-from .switch import Sender
+from .sender import Sender
 from .weigher import Weigher
 
 A = TypeVar("A", bound=attrs.AttrsInstance)
@@ -81,13 +82,15 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
             dead_letter_queue=settings.dead_letter_queue,
         )
         memory = Memory(settings.memory_bytes)
+        marks, clock_steps = Marks(store), ClockSteps(turn, store)
         self.shared = Shared(
             turn=turn,
             store=store,
             chores=Chores(turn, store),
             memory=memory,
-            marks=Marks(store),
-            sender=Sender(turn, store, memory),
+            marks=marks,
+            clock_steps=clock_steps,
+            sender=Sender(turn, store, memory, clock_steps, marks.floor),
             declared_rules=declared,
             native_rules=attrs.evolve(
                 declared,

@@ -1,24 +1,18 @@
 # parleymq: compiled
-"""Finds the queues for a message, and puts it in them."""
+"""Finds the queues for a message."""
 
 from __future__ import annotations
 
 from typing import Final
 
-from parleymq.stacks.model.errors import LimitExceeded
 from parleymq.stacks.model.formats import describe, format_of
 from parleymq.stacks.model.message import LATEST_MS, Message, moment_after
-from parleymq.stacks.model.port import REFUSED, ROUTED, UNROUTABLE
-from parleymq.swiftlets.store.store import Store
-from parleymq.swiftlets.turn import Turn
 
 from .exchange import Exchange
-from .memory import Memory
 from .queue import Queue
 
 _MAX_CACHE_WEIGHT: Final = 512 * 1024
 _ENTRY_WEIGHT: Final = 16
-_ALWAYS_FITS_BYTES: Final = 256 * 1024
 
 
 class Switch:
@@ -118,58 +112,8 @@ class WaitingRoom(Queue):
     def reroutes_by_own_keys(self) -> bool:
         return True
 
-    def put(self, message: Message) -> bool:
+    def put(self, message: Message) -> None:
         # The store writes an id once, and other queues may have this one without the delay.
         message.id = self.host.store.new_id()
         message.deliver_at_ms = moment_after(message.arrived_at_ms, _delay_ms(message))
-        return super().put(message)
-
-
-class Sender:
-    """Gives each message its id. A send that another one causes waits for that one to end."""
-
-    def __init__(self, turn: Turn, store: Store, memory: Memory) -> None:
-        self._turn = turn
-        self._memory = memory
-        self._store = store
-        self._sending = False
-        self._caused: list[tuple[list[Queue], Message]] = []
-
-    def check_room(self, size: int) -> None:
-        """A commit that overfilled the disk would hold up the acknowledgements that make room."""
-        if size > _ALWAYS_FITS_BYTES and 2 * size > self._store.disk.space()[0]:
-            raise LimitExceeded("a transaction is limited to half of the free disk space")
-
-    def send(self, queues: list[Queue], message: Message) -> int:
-        if not queues:
-            return UNROUTABLE
-        if self._sending:
-            self._caused.append((queues, message))
-            return ROUTED
-        self._sending = True
-        try:
-            outcome = self._put(queues, message)
-            while self._caused:
-                caused, self._caused = self._caused, []
-                for more_queues, more in caused:
-                    self._put([queue for queue in more_queues if not queue.deleted], more)
-        finally:
-            self._sending = False
-        return outcome
-
-    def _put(self, queues: list[Queue], message: Message) -> int:
-        message.id = self._store.new_id()
-        message.arrived_at_ms = self._turn.now_ms()
-        if len(queues) == 1:
-            return ROUTED if queues[0].put(message) else REFUSED
-        outcome = ROUTED
-        self._memory.begin_sharing(message)
-        try:
-            for queue in queues:
-                twin = message.copy()
-                twin.deliveries = message.deliveries
-                if not queue.put(twin):
-                    outcome = REFUSED
-        finally:
-            self._memory.release_body(message)
-        return outcome
+        super().put(message)

@@ -8,27 +8,16 @@ from typing import Final
 
 from parleymq.stacks.model.errors import NotFound, QueueFull
 from parleymq.stacks.model.message import Address, Message
-from parleymq.stacks.model.port import REFUSED, Target
+from parleymq.stacks.model.port import REFUSED, STORED, Target
 from parleymq.stacks.model.values import pack_value
 
 from .blind_keys import envelope, put_blind_keys
 from .exchange import Exchange
 from .queue import Queue
-from .switch import Sender, Switch
+from .sender import Publisher, stores
 
 FURTHER_KEYS: Final = "routing.keys"
 """The field of `Message.extra` with the CC and BCC keys, in a queue that routes again."""
-
-
-class Publisher:
-    """What one client's targets share."""
-
-    def __init__(self, switch: Switch, sender: Sender) -> None:
-        self.switch = switch
-        self.sender = sender
-        self.wrote_durable = False
-        self.has_exclusions = False
-        """Some queue does not take this client's messages."""
 
 
 class ExchangeTarget(Target):
@@ -39,64 +28,60 @@ class ExchangeTarget(Target):
         super().__init__()
         self._publisher = publisher
         self._switch = publisher.switch
+        self._sender = publisher.sender
         self._exchange = exchange
         self._admit = admit
         self._routed: Address | None = None
         self._generation = 0
         self._queues: list[Queue] = []
-        self._durable = False
-        self._stores_all = False
-        """A quorum queue is among them, and its users count on it whatever a message says."""
 
     def publish(self, message: Message) -> int:
         if message.address is not self._routed or self._generation != self._switch.generation:
             self._route(message, [])
-        return self._send(message)
+        return self._sender.send(self._queues, message, self._publisher)
 
     def publish_also(self, message: Message, keys: list[str]) -> int:
-        self._route(message, keys)
-        onward = [queue for queue in self._queues if queue.routes_again]
-        copy = message.copy()
-        if keys and any(queue.reroutes_by_own_keys() for queue in self._queues):
-            put_blind_keys(message, keys)
-        if not keys or not onward:
-            return self._send(message)
-        copy.extra = pack_value(envelope(copy) | {FURTHER_KEYS: keys})
-        self._queues = [queue for queue in self._queues if not queue.routes_again]
-        here = self._send(message)
-        self._queues, self._routed = onward, None
-        there = self._send(copy)
-        return REFUSED if here == REFUSED else there
+        outcomes = [
+            self._sender.send(queues, part, self._publisher)
+            for queues, part in self._parts(message, keys)
+        ]
+        return REFUSED if REFUSED in outcomes else outcomes[-1]
 
     def check(self, message: Message, keys: list[str], tally: dict[object, int]) -> None:
-        self._route(message, keys)
         total = tally["bytes"] = tally.get("bytes", 0) + len(message.body) + len(message.properties)
-        self._publisher.sender.check_room(total)
-        for queue in self._queues:
-            if queue.rules.overflow != "drop-head":
-                count = tally[queue] = tally.get(queue, 0) + 1
-                size = tally[queue, "bytes"] = tally.get((queue, "bytes"), 0) + len(message.body)
-                if queue.refuses(count, size):
-                    raise QueueFull(f"queue {queue.name!r} is full")
+        self._sender.check_room(total)
+        for queues, part in self._parts(message, keys):
+            full = self._sender.full_queue(queues, part, self._publisher, tally)
+            if full is not None:
+                raise QueueFull(f"queue {full.name!r} is full")
+            if stores(queues, part):
+                tally[STORED] = 1
 
-    def _send(self, message: Message) -> int:
-        if self._stores_all or (message.durable and self._durable):
-            message.durable = self._publisher.wrote_durable = True
-        return self._publisher.sender.send(self._queues, message)
+    def defer(self, message: Message) -> None:
+        message.stepped_ms = self._sender.clock_steps.total_ms
+
+    def _parts(self, message: Message, keys: list[str]) -> list[tuple[list[Queue], Message]]:
+        """Queues whose messages are routed again get a copy that holds the further keys."""
+        self._route(message, keys)
+        if not keys:
+            return [(self._queues, message)]
+        here = [queue for queue in self._queues if not queue.routes_again]
+        onward = [queue for queue in self._queues if queue.routes_again]
+        own = message
+        if any(queue.reroutes_by_own_keys() for queue in here):
+            own = message.copy()
+            put_blind_keys(own, keys)
+        if not onward:
+            return [(here, own)]
+        copy = message.copy()
+        copy.extra = pack_value(envelope(copy) | {FURTHER_KEYS: keys})
+        return [(here, own), (onward, copy)]
 
     def _route(self, message: Message, keys: list[str]) -> None:
         self._routed = None
-        queues = self._queues_for(message, keys)
+        self._queues = self._queues_for(message, keys)
         if not keys and self._switch.last_was_by_key:
             self._routed, self._generation = message.address, self._switch.generation
-        if self._publisher.has_exclusions:
-            queues = [queue for queue in queues if queue.excluded is not self._publisher]
-        self._queues = queues
-        self._durable = self._stores_all = False
-        for queue in queues:
-            if queue.durable:
-                self._durable = True
-                self._stores_all = self._stores_all or queue.rules.quorum
 
     def _queues_for(self, message: Message, keys: list[str]) -> list[Queue]:
         if self._exchange.deleted:

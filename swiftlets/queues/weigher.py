@@ -6,7 +6,7 @@ from typing import Final
 from parleymq.swiftlets.turn import Turn
 
 from .chores import Chores
-from .queue import Queue
+from .queue import DELAYED, Queue
 from .rules import UNLIMITED
 
 _PAUSE_MS: Final = 10
@@ -19,7 +19,7 @@ class Weigher:
         """A queue with a limit on its bytes is weighed at once, before anyone can publish."""
         self._turn = turn
         self._chores = chores
-        self._queues = [queue for queue in queues if queue.ready]
+        self._queues = [queue for queue in queues if queue.ready or queue.held_count(DELAYED)]
         for queue in self._queues:
             while queue.rules.max_bytes != UNLIMITED and queue.weigh():
                 pass

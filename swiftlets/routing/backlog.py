@@ -252,10 +252,7 @@ class Backlog(Consumer):
     def _send_anew(self, originals: list[Message], copies: list[Message]) -> None:
         """They join the tail of the queue with new ids, which bind them to nobody."""
         for index, copy in enumerate(copies):
-            if self.queue.refuses(1, len(copy.body)):
-                dead_letter(self.host, copy, f"the backlog for router {self.router!r} is full")
-            else:
-                self.host.shared.sender.send([self.queue], copy)
+            self.host.shared.sender.send_confirmed([self.queue], copy)
             self._subscription.ack(originals[index])
 
 

@@ -87,7 +87,7 @@ class StoredSink(Sink):
             self.forget_routes()
         if self.stamp.resent and self.host.marks.floor:
             # A failed active may have delivered it, and no standby learnt that it had come.
-            message.deliveries = 1
+            message.may_repeat = True
         return self.place(message)
 
     def obstacle(self, body_bytes: int) -> str:
@@ -98,7 +98,7 @@ class StoredSink(Sink):
         self.host.store.after_sync(done)
         if self.router == self.arrivals.router:
             # A consumer may get them in this turn, and a resent copy would not be flagged.
-            self.host.store.commit.urgent = True
+            self.host.store.write_before_output()
 
     def give_up(self, message: Message, problem: str) -> None:
         dead_letter(self.host, message, f"at router {self.arrivals.router!r}: {problem}")
@@ -123,7 +123,7 @@ class TransitSink(StoredSink):
         elif not queue.refuses(1, len(message.body)):
             message.extra = self.stamp.onward
             self.sender.send(self._backlog, message)
-        elif queue.ready:
+        elif not queue.is_empty():
             return False
         else:
             self.give_up(message, f"it is larger than the backlog for {self.router!r} may be")
@@ -132,7 +132,7 @@ class TransitSink(StoredSink):
     def obstacle(self, body_bytes: int) -> str:
         if self.router not in self.arrivals.known:
             return f"no router {self.router!r} is known"
-        if self._backlog and self._backlog[0].ready and self._backlog[0].refuses(1, body_bytes):
+        if any(not queue.is_empty() and queue.refuses(1, body_bytes) for queue in self._backlog):
             return f"the backlog for {self.router!r} is full"
         return super().obstacle(body_bytes)
 
@@ -158,7 +158,7 @@ class QueueSink(StoredSink):
             self._key_seen, self._address = message.address.key, destination.address()
         message.address = self._address
         message.extra = self.stamp.bare
-        if self._queues[0].refuses(1, len(message.body)):
+        if self.sender.full_queue(self._queues, message) is not None:
             self.give_up(message, f"{self.host.label('queue', self._address.key)} is full")
         else:
             self.sender.send(self._queues, message)

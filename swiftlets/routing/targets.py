@@ -9,7 +9,8 @@ from typing import Final
 from parleymq.stacks.model.message import Address, Message
 from parleymq.stacks.model.port import REFUSED, ROUTED, Target
 from parleymq.swiftlets.queues.exchange import Exchange
-from parleymq.swiftlets.queues.target import ExchangeTarget, Publisher
+from parleymq.swiftlets.queues.sender import Publisher
+from parleymq.swiftlets.queues.target import ExchangeTarget
 
 from .stamps import Stamp
 
@@ -64,6 +65,9 @@ class Redirect(Target):
     def check(self, message: Message, keys: list[str], tally: dict[object, int]) -> None:
         for target, part, more in self._split(message, keys):
             target.check(part, more, tally)
+
+    def defer(self, message: Message) -> None:
+        self._inner.defer(message)
 
     def _split(self, message: Message, keys: list[str]) -> list[tuple[Target, Message, list[str]]]:
         parts: list[tuple[Target, Message, list[str]]] = []

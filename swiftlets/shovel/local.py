@@ -139,14 +139,12 @@ class LocalDestination:
         self._client.close()
 
     def _put(self, name: str, message: Message) -> bool:
-        queue = _provide(self._client, name)
-        if queue.refuses(1, len(message.body)):
+        queues, publisher = [_provide(self._client, name)], self._client.publisher
+        if publisher.sender.full_queue(queues, message, publisher) is not None:
             return False
         if not self._definition.keep_routing:
             message.address = self._address
-        message.durable = message.durable or queue.rules.quorum
-        self._client.publisher.wrote_durable |= message.durable and queue.durable
-        return self._client.publisher.sender.send([queue], message) != REFUSED
+        return publisher.sender.send(queues, message, publisher) != REFUSED
 
     def _route(self, message: Message) -> bool:
         if not self._definition.destination_key and message.address.key != self._address.key:

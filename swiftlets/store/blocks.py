@@ -30,6 +30,9 @@ from .layout import BLOCK_HEADER_BYTES, IndexReader
 BLOCK_BYTES: Final = 16 * 1024
 _ENTRY_BYTES: Final = 16
 _FIXED_HEAD_BYTES: Final = 34
+_DURABLE: Final = 1
+_MAY_REPEAT: Final = 2
+"""Release 0.1.0 takes any flag for `_DURABLE`. It never reads another run's transient message."""
 
 
 class Block:
@@ -74,6 +77,7 @@ class BlockWriter:
             previous is not None
             and message.arrived_at_ms == previous.arrived_at_ms
             and message.same_envelope(previous)
+            and message.may_repeat == previous.may_repeat
             and message.properties == previous.properties
         ):
             write_u64_be(writer, message.id)
@@ -87,7 +91,8 @@ class BlockWriter:
                 # Half a head would spoil the messages around it, under a good checksum.
                 writer.truncate(start)
                 raise
-            self._previous = message.copy()
+            previous = self._previous = message.copy()
+            previous.deliveries = message.deliveries
         self._out.add(message.body)
         if not self.count:
             self._first = message.id
@@ -108,7 +113,7 @@ def _write_head(writer: BytesWriter, message: Message) -> None:
     write_u32_be(writer, _FIXED_HEAD_BYTES + variable_bytes)
     write_u32_be(writer, len(message.body))
     writer.append(message.format)
-    writer.append(1 if message.durable else 0)
+    writer.append((_DURABLE if message.durable else 0) | (_MAY_REPEAT if message.may_repeat else 0))
     write_i16_be(writer, message.priority)
     write_u64_be(writer, message.arrived_at_ms)
     write_u64_be(writer, message.expires_at_ms)
@@ -215,7 +220,8 @@ class BlockReader:
         if packed != self._address.packed:
             self._address = unpack_address(packed)
         message = Message(data[at], data[extra_at + extra_bytes : end], b"", self._address)
-        message.durable = data[at + 1] != 0
+        message.durable = data[at + 1] & _DURABLE != 0
+        message.may_repeat = data[at + 1] & _MAY_REPEAT != 0
         message.priority = read_i16_be(data, at + 2)
         message.arrived_at_ms = read_u64_be(data, at + 4)
         message.expires_at_ms = read_u64_be(data, at + 12)

@@ -126,6 +126,8 @@ class Store(Task):
         self._releases = Releases(self.catalog, turn)
         self._next_id = contents.next_id
         self._written_id = 0
+        self._unwritten_from = contents.next_id
+        self._last_moved_id = -1
         self._syncing_from = self._syncing_to = contents.next_id
         """The ids of the messages that the latest sync was begun for."""
         self._values = contents.values
@@ -161,6 +163,20 @@ class Store(Task):
             if self.commit.add_message(message):
                 self._schedule()
             self._written_id = message.id
+
+    def note_move(self, id: int) -> None:
+        """A stored message has left its queue, and has this id in the next one."""
+        self._last_moved_id = id
+
+    def before_delivery(self, id: int) -> None:
+        """A move that a kill undid would be made anew, and its message not be flagged."""
+        if id <= self._last_moved_id and id >= self._unwritten_from:
+            self.write_before_output()
+
+    def write_before_output(self) -> None:
+        """Write this turn's commit before any client hears of the turn, even during a sync."""
+        self.commit.urgent = True
+        self.touch()
 
     def note(self, shelf: Shelf) -> None:
         self._noted.append(shelf)
@@ -300,20 +316,21 @@ class Store(Task):
         self.largest_commit_bytes = max(self.largest_commit_bytes, size)
         if may_offload and self.log.is_slow_to_write(size):
             self._on_worker, self.commit = commit, Commit()
-            self.log.append_on_worker(header, parts, functools.partial(self._written, commit, size))
+            done = functools.partial(self._written, commit, header)
+            self.log.append_on_worker(header, parts, done)
         elif self.log.append(header, parts):
             self.commit = Commit()
-            self._enter(commit, size)
+            self._enter(commit, header)
         else:
             self.stuck = True
             if commit.urgent:
                 self.disk.stop_vouching()
 
-    def _written(self, commit: Commit, size: int, fitted: bool) -> None:
+    def _written(self, commit: Commit, header: layout.CommitHeader, fitted: bool) -> None:
         self._on_worker = None
         self._schedule()
         if fitted:
-            self._enter(commit, size)
+            self._enter(commit, header)
             # What must precede this turn's output could not be written during a sealing.
             if not self.commit.urgent:
                 self._sync_or_seal(True)
@@ -321,10 +338,11 @@ class Store(Task):
             commit.absorb(self.commit)
             self.commit, self.stuck = commit, True
 
-    def _enter(self, commit: Commit, size: int) -> None:
+    def _enter(self, commit: Commit, header: layout.CommitHeader) -> None:
         self.stuck = False
         self._hand_over(commit)
-        self.written_bytes += size
+        self.written_bytes += header.size()
+        self._unwritten_from = header.next_id
         self._unproven = commit.changed
         commit.enter(self.catalog, self.log.active)
         for ids in commit.cut:

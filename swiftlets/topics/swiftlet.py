@@ -45,13 +45,10 @@ class TopicsSwiftlet(Swiftlet[Any]):
         selector = compile_selector(options.selector) if options.selector else None
         queue = self._queue(client, pattern, options)
         queue.filter = selector
-        if options.no_local:
-            queue.excluded = client.publisher
-            client.publisher.has_exclusions = True
-        client.host.switch.changed()
         client.publisher.wrote_durable |= queue.durable
         subscription = client.attach(queue, consumer, attrs.evolve(options, selector=""))
         if options.no_local:
+            queue.excluded = client.publisher
             subscription.on_cancel = functools.partial(setattr, queue, "excluded", None)
         return subscription
 
@@ -96,13 +93,16 @@ class TopicsSwiftlet(Swiftlet[Any]):
             unchanged = queue.traits[SUBSCRIPTION_TRAIT] == about
             if queue.consumers.takers and not (shared and unchanged and queue.traits["shared"]):
                 raise ResourceLocked(f"the subscription {name!r} has a consumer")
-            if not unchanged and (queue.ready or queue.unsettled):
+            if not unchanged and (queue.unsettled or not queue.is_empty()):
                 raise PreconditionFailed(
                     f"the subscription {name!r} has messages from another topic or selector;"
                     " consume them, or unsubscribe"
                 )
             if unchanged:
-                queue.traits["shared"] = shared
+                if queue.traits["shared"] != shared:
+                    queue.traits["shared"] = shared
+                    if durable:
+                        host.save_queue(queue)
                 return queue
             host.delete_queue(queue)
         declaration = DeclareQueue(name=queue_name, durable=durable, auto_delete=not durable)

@@ -15,6 +15,18 @@ TICK_MS = 200
 ADDRESS = address_of("", "queue")
 
 
+class _Timer:
+    def __init__(self, at_ms, callback):
+        self.at_ms, self.callback = at_ms, callback
+
+    def cancel(self):
+        self.callback = None
+
+    def ring(self):
+        if self.callback:
+            self.callback()
+
+
 class SteppedClock(Clock):
     """A job, and the news that it has ended, are separate steps, as with a real thread."""
 
@@ -31,9 +43,9 @@ class SteppedClock(Clock):
         return self.time_ms
 
     def call_later(self, delay_ms, callback):
-        entry = (self.time_ms + delay_ms, callback)
-        self._timers.append(entry)
-        return types.SimpleNamespace(cancel=lambda: self._timers.remove(entry))
+        timer = _Timer(self.time_ms + delay_ms, callback)
+        self._timers.append(timer)
+        return timer
 
     def offload(self, worker, job, done):
         self._lines[worker].append(functools.partial(self._work, job, done))
@@ -41,12 +53,12 @@ class SteppedClock(Clock):
     def advance(self, duration_ms):
         self.time_ms += duration_ms
 
-    def step(self, choose=lambda lines: lines[0]):
-        """Do one thing that is due. False if there is none."""
-        due = [timer for timer in self._timers if timer[0] <= self.time_ms]
-        self._timers = [timer for timer in self._timers if timer[0] > self.time_ms]
-        self._lines["loop"].extend(callback for _, callback in due)
-        lines = [line for line in self._lines.values() if line]
+    def step(self, choose=lambda lines: lines[0], only=None):
+        """Do one thing that is due, of any worker or `only` of one. False if there is none."""
+        due = [timer for timer in self._timers if timer.at_ms <= self.time_ms]
+        self._timers = [t for t in self._timers if t.at_ms > self.time_ms and t.callback]
+        self._lines["loop"].extend(timer.ring for timer in due if timer.callback)
+        lines = [line for name, line in self._lines.items() if line and only in (None, name)]
         if lines:
             choose(lines).popleft()()
         return bool(lines)

@@ -25,7 +25,6 @@ from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.session import saved
 from parleymq.swiftlets.queues.client import READ, RESERVED_PREFIX, WRITE
 from parleymq.swiftlets.queues.queue import Queue
-from parleymq.swiftlets.queues.rules import UNLIMITED
 from parleymq.swiftlets.queues.subscription import QueueSubscription, Subscriptions
 from parleymq.swiftlets.store.errors import StoreError
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
@@ -53,10 +52,13 @@ def oldest_ms(queue: Queue) -> int | None:
     if not queue.ready or queue.damage:
         return None
     try:
-        arrivals = [message.arrived_at_ms for message in first_messages(queue)]
+        messages = first_messages(queue)
     except StoreError:
         return None  # `why` names the damage.
-    return max(0, queue.host.turn.now_ms() - min(arrivals)) if arrivals else None
+    now_ms = queue.host.turn.now_ms()
+    for message in messages:
+        queue.host.clock_steps.adjust(message)
+    return max((max(0, now_ms - message.arrived_at_ms) for message in messages), default=None)
 
 
 class _Sieve(Selector):
@@ -248,6 +250,4 @@ def _obstacle(target: Queue | None, message: Message) -> str:
     """A queue that would make room by dropping its oldest message counts as full, too."""
     if target is None or target.deleted:
         return "their queue was deleted"
-    too_many = UNLIMITED < target.rules.max_length <= target.ready
-    too_large = UNLIMITED < target.rules.max_bytes < target.ready_bytes + len(message.body)
-    return f"queue {target.name!r} is full" if too_many or too_large else ""
+    return f"queue {target.name!r} is full" if target.lacks_room(1, len(message.body)) else ""
