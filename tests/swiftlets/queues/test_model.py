@@ -1,0 +1,93 @@
+"""Features in combination lose nothing and flag every repeat, through crashes and clock steps."""
+
+import collections
+import inspect
+import os
+
+import pytest
+
+from parleymq.swiftlets.queues.clock_steps import ClockSteps
+from parleymq.swiftlets.queues.delivery_counts import DeliveryCounts
+from parleymq.swiftlets.queues.host import VirtualHost
+from parleymq.swiftlets.queues.queue import Queue
+from parleymq.swiftlets.queues.sender import Sender
+from parleymq.swiftlets.store.store import Store
+from tests.support.core_model import History
+
+SEEDS = int(os.environ.get("SOAK_CORE_SEEDS", "120"))
+STEPS = 250
+
+
+def play(seeds):
+    counts = collections.Counter()
+    for seed in seeds:
+        try:
+            counts += History(seed).run(STEPS)
+        except Exception as error:
+            error.add_note(f"seed {seed}")
+            raise
+    return counts
+
+
+@pytest.mark.parametrize("part", range(4))
+def test_every_confirmed_message_is_accounted_for(part, caplog):
+    counts = play(range(part, SEEDS, 4))
+    assert not [record for record in caplog.records if record.exc_info]
+    happened = {"consumed", "dropped", "refused", "repeats", "dead letters", "transactions"}
+    assert happened | {"crashes", "clock steps"} <= counts.keys()
+
+
+def do_nothing(*arguments):
+    return None
+
+
+def check_without_selectors(
+    sender, queues, message, publisher=None, tally=None, check=Sender.full_queue
+):
+    full = next((queue for queue in queues if queue.refuses(1, len(message.body))), None)
+    return full or check(sender, queues, message, publisher, tally)
+
+
+def save_only_once(host, queue, save=VirtualHost.save_queue):
+    if host.store.get("queue", f"{host.name}\0{queue.name}") is None:
+        save(host, queue)
+
+
+FAULTS = {
+    "a move is delivered before it is written": (
+        [(Store, "before_delivery", do_nothing)],
+        "is not flagged",
+    ),
+    "a transaction is delivered before its sync": (
+        [(Queue, "hide_from", do_nothing), (Queue, "reveal", do_nothing)],
+        "was not committed",
+    ),
+    "times follow the wall clock": (
+        [(ClockSteps, "adjust", do_nothing)],
+        "died without a cause|came early|lost in",
+    ),
+    "delayed messages do not count": (
+        [(Queue, "lacks_room", lambda queue, *more: queue._is_over(*more))],
+        "past its limit",
+    ),
+    "a transaction is checked without selectors": (
+        [(Sender, "full_queue", check_without_selectors)],
+        "no full queue explains",
+    ),
+    "a changed subscription is not saved": (
+        [(VirtualHost, "save_queue", save_only_once)],
+        "changed",
+    ),
+    "a requeued message overfills its queue": ([(Queue, "_make_room", do_nothing)], "too long"),
+    "delivery counts are not saved": ([(DeliveryCounts, "note", do_nothing)], "is not flagged"),
+}
+
+
+@pytest.mark.skipif(not inspect.isfunction(Queue.put), reason="compiled code cannot be patched")
+@pytest.mark.parametrize("fault", FAULTS)
+def test_the_histories_find_a_fault(fault, monkeypatch):
+    patches, finding = FAULTS[fault]
+    for patch in patches:
+        monkeypatch.setattr(*patch)
+    with pytest.raises(AssertionError, match=finding):
+        play(range(300))
