@@ -13,6 +13,7 @@ from parleymq.stacks.model.wire import Endpoint, Wire
 from parleymq.swiftlets.logs import limited_log
 from parleymq.swiftlets.turn import OUTPUT, Call, Task, Turn
 
+from .leftovers import read_leftovers
 from .spinner import Spinner
 from .turnstile import Turnstile
 
@@ -26,6 +27,7 @@ _FULL_READS_A_ROUND: Final = 4
 _PILED_BYTES_A_MS: Final = 1024 * 1024
 _POSTPONE_BELOW_BYTES: Final = 16 * 1024
 _LINGER_MS: Final = 3000
+_LEFTOVERS_WAIT_MS: Final = 60_000
 _AWAIT_LEASE_MS: Final = 25
 
 
@@ -61,6 +63,11 @@ class Connection(Wire):
         """What it has sent of its handshake, while it waits at the turnstile."""
         self._everyone = everyone
         self._transport: Any = None
+        self._tls: Any = None
+        self._has_left = False
+        """The socket is gone. The connection stays open while its input waits to be handled."""
+        self._left_ms_ago = 0
+        self._left_because = ""
         self._output = _Output(self)
         self._pauses = 0
         self._overrun = False
@@ -84,7 +91,8 @@ class Connection(Wire):
         self._transport = transport
         self._everyone[self] = None
         transport.set_write_buffer_limits(high=_CONGESTED_BYTES, low=_CONGESTED_BYTES // 2)
-        self.encrypted = transport.get_extra_info("ssl_object") is not None
+        self._tls = transport.get_extra_info("ssl_object")
+        self.encrypted = self._tls is not None
         certificate = transport.get_extra_info("peercert") or {}
         names = [part for parts in certificate.get("subject", ()) for part in parts]
         self.certified_name = dict(names).get("commonName", "")
@@ -98,7 +106,7 @@ class Connection(Wire):
             self._read(data)
         else:
             self._in_line = data
-            self._transport.pause_reading()
+            self._stop_listening()
             self._turnstile.wait(self._admitted)
 
     def _admitted(self) -> None:
@@ -113,12 +121,15 @@ class Connection(Wire):
         """
         delay_ms, self._piled_up_bytes = divmod(self._piled_up_bytes, _PILED_BYTES_A_MS)
         self._full_reads = 0
-        if not self.closed:
+        self._stop_listening()
+        self._turn.clock.call_later(delay_ms, self._listen_again)
+
+    def _stop_listening(self) -> None:
+        if not self.closed and not self._has_left:
             self._transport.pause_reading()
-            self._turn.clock.call_later(delay_ms, self._listen_again)
 
     def _listen_again(self) -> None:
-        if not self._pauses and not self.closed:
+        if not self._pauses and not self.closed and not self._has_left:
             self._transport.resume_reading()
 
     def _read(self, data: bytes) -> None:
@@ -147,13 +158,30 @@ class Connection(Wire):
         return False
 
     def connection_lost(self, error: Exception | None) -> None:
+        self._has_left = self.unread = self.congested = True
+        if self.closed:
+            self._forget()
+            return
+        if self._overrun:
+            self._overrun = False
+            self.resume()
+        if leftovers := read_leftovers(self._transport, self._tls, error is not None):
+            self.data_received(leftovers)
+        # A health check connects, says nothing and leaves.
+        if self.received_bytes:
+            self._left_because = str(error or "the peer left without closing")
+        self._turn.call(self._close_once_read)
+
+    def _close_once_read(self) -> None:
+        if not self._pauses and not self._in_line:
+            self.close(self._left_because)
+        elif self._left_ms_ago >= _LEFTOVERS_WAIT_MS:
+            self.close("the peer left while it was held back, and its last input is dropped")
+
+    def _forget(self) -> None:
         self._everyone.pop(self, None)
         for tap in self.taps:
             tap.ended()
-        if not self.closed:
-            # A health check connects, says nothing and leaves.
-            problem = str(error or "the peer left without closing") if self.received_bytes else ""
-            self._turn.call(self.close, problem)
 
     def pause_writing(self) -> None:
         self.unread = self.congested = True
@@ -190,8 +218,7 @@ class Connection(Wire):
     def pause(self) -> None:
         self._pauses += 1
         self.endpoint.suspended = True
-        if not self.closed:
-            self._transport.pause_reading()
+        self._stop_listening()
 
     def resume(self) -> None:
         self._pauses -= 1
@@ -210,6 +237,8 @@ class Connection(Wire):
         self._log(problem)
         self.closed = self.congested = self.endpoint.suspended = True
         self._deadline_in_ms = _LINGER_MS
+        if self._has_left:
+            self._forget()
         self._turn.schedule(Call(self.endpoint.lost))
         self._turn.schedule(self._output, OUTPUT)
 
@@ -226,7 +255,8 @@ class Connection(Wire):
 
     def abort(self) -> None:
         self.close()
-        self._transport.abort()
+        if not self._has_left:
+            self._transport.abort()
 
     def flush(self) -> None:
         if self._written_at_ns and self._postpones():
@@ -237,7 +267,7 @@ class Connection(Wire):
             except Exception as error:
                 self._crashed(error)
         transport = self._transport
-        if self._has_hung_up or transport.is_closing():
+        if self._has_hung_up or self._has_left or transport.is_closing():
             self.out.take()
             return
         if not self._turn.may_speak():
@@ -255,6 +285,10 @@ class Connection(Wire):
 
     def tick(self) -> None:
         """Time is counted in ticks, so that neither a set clock nor a stall ends a connection."""
+        if self._has_left:
+            self._left_ms_ago += TICK_MS
+            self._close_once_read()
+            return
         if self._deadline_in_ms and (not self._pauses or self.closed):
             self._deadline_in_ms -= TICK_MS
             if self._deadline_in_ms <= 0:
@@ -334,7 +368,7 @@ class Connection(Wire):
     def _read_on(self) -> None:
         if self._pauses or self.closed:
             return
-        self._transport.resume_reading()
+        self._listen_again()
         self.guard(self.endpoint.resume)
 
     def _fail_now(self, error: ParleyError) -> None:
