@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import ssl
 from collections.abc import Callable
+from time import monotonic_ns
 from typing import Any, Final
 
 from librt.time import time
@@ -100,6 +101,9 @@ class Line(Wire):
 
     def now_ms(self) -> int:
         return int(time() * 1000.0)
+
+    def monotonic_ms(self) -> int:
+        return monotonic_ns() // 1_000_000
 
     def wrote(self) -> None:
         if not self.dirty:

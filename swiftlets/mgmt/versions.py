@@ -59,7 +59,7 @@ class Versions:
                 found[use.stack].append(use)
         for name in found:
             self.note(name)
-        since_ms = self._kernel.turn.now_ms() - _RECENT_MS
+        since_ms = self._kernel.turn.monotonic_ms() - _RECENT_MS
         self._recent_ms = {key: at for key, at in self._recent_ms.items() if at > since_ms}
         for stack, who in self._recent_ms:
             found[stack].append(Use(stack=stack, who=who))
@@ -136,7 +136,7 @@ class Versions:
 
     def _requested(self, stack: str, who: str) -> None:
         self.note(stack)
-        self._recent_ms[stack, who] = self.last_used_ms[stack]
+        self._recent_ms[stack, who] = self._kernel.turn.monotonic_ms()
 
     def _served(self, family: str) -> list[Stack]:
         return [s for s in self._kernel.registry.stacks(family) if not self.is_retired(s)]

@@ -170,7 +170,7 @@ class Receiver:
 
     def _replenish(self) -> None:
         if self._adaptive:
-            elapsed_ms = self._writer.wire.now_ms() - self._granted_at_ms
+            elapsed_ms = self._writer.wire.monotonic_ms() - self._granted_at_ms
             if elapsed_ms < _GROW_BELOW_MS:
                 self._window *= 2
             elif elapsed_ms > _SHRINK_ABOVE_MS:
@@ -186,6 +186,6 @@ class Receiver:
         count = max(0, self._window - self._outstanding)
         self._outstanding += count
         self._taken = self._taken_bytes = 0
-        self._granted_at_ms = self._writer.wire.now_ms()
+        self._granted_at_ms = self._writer.wire.monotonic_ms()
         self.granted = True
         self._writer.end.send("credit", {"consumer": self.number, "count": count, "bytes": size})

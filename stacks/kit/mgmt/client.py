@@ -56,7 +56,7 @@ class ClientEnd(SealedEnd):
     def request(
         self, operation: str, vhost: str, path: str, arguments: Mapping[str, Any], timeout_ms: int
     ) -> Pending:
-        deadline_ms = self.wire.now_ms() - self._welcomed_at_ms + timeout_ms
+        deadline_ms = self.wire.monotonic_ms() - self._welcomed_at_ms + timeout_ms
         fields = {"operation": operation, "deadline_ms": deadline_ms}
         return self._ask("request", vhost, path, arguments, fields)
 
@@ -111,7 +111,7 @@ class ClientEnd(SealedEnd):
             if self._meant not in ("", fields["router"]):
                 raise AccessRefused(f"{fields['router']!r} answered in place of {self._meant!r}")
             self.router, self.release = fields["router"], fields["release"]
-            self._welcomed_at_ms = self.wire.now_ms()
+            self._welcomed_at_ms = self.wire.monotonic_ms()
         elif name == "relay" and fields["line"] in self._lines:
             self._lines[fields["line"]].received(fields["data"])
         elif name == "hang_up" and fields["line"] in self._lines:

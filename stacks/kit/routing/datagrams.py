@@ -41,7 +41,7 @@ class DatagramQueue:
         if self._bytes + size > MAX_WAITING_BYTES:
             return False
         self._bytes += size
-        self._waiting.append((self._link.wire.now_ms() + fields["ttl_ms"], size, fields))
+        self._waiting.append((self._link.wire.monotonic_ms() + fields["ttl_ms"], size, fields))
         self.pump()
         return True
 
@@ -49,7 +49,7 @@ class DatagramQueue:
         wire = self._link.wire
         while self._waiting:
             ends_ms, size, fields = self._waiting[0]
-            ttl_ms = ends_ms - wire.now_ms()
+            ttl_ms = ends_ms - wire.monotonic_ms()
             if ttl_ms > 0:
                 if wire.congested:
                     return
