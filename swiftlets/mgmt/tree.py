@@ -299,6 +299,7 @@ def _described_property(declared: Property) -> dict[str, Any]:
         "summary": declared.summary,
         "given": declared.given.value,
         "required": declared.required,
+        "clearable": declared.clearable,
         "secret": _is_secret(declared),
         "listed": declared.listed,
         "figure": declared.figure,

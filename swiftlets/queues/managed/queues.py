@@ -1,5 +1,6 @@
 """`/queues`."""
 
+from collections.abc import Mapping
 from typing import Any, Final
 
 from parleymq.stacks.model.commands import DeclareQueue
@@ -15,7 +16,7 @@ from parleymq.swiftlets.mgmt.model import (
     settable,
 )
 from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
-from parleymq.swiftlets.queues.client import CONFIGURE, READ
+from parleymq.swiftlets.queues.client import CONFIGURE, DEFAULT_EXCHANGE_NAME, READ
 from parleymq.swiftlets.queues.host import NATIVE_TRAIT, RULES_TRAIT, VirtualHost
 from parleymq.swiftlets.queues.queue import DELAYED, UNDELIVERABLE, Queue
 from parleymq.swiftlets.queues.rules import CLASSIC, UNLIMITED, check_values
@@ -34,9 +35,14 @@ _RULES: Final[dict[str, tuple[str, str, type, str]]] = {
         "dead-letter-exchange",
         "dead_letter_exchange",
         str,
-        "Where dead letters go.",
+        "Where dead letters go. The default exchange is amq.default.",
     ),
-    "dead_letter_key": ("dead-letter-routing-key", "dead_letter_key", str, "Their routing key."),
+    "dead_letter_key": (
+        "dead-letter-routing-key",
+        "dead_letter_key",
+        str,
+        'Their routing key. An empty one is "".',
+    ),
 }
 
 
@@ -52,6 +58,8 @@ def _rule(name: str) -> Property:
 
 def _checked_rules(call: Call, name: str, values: dict[str, Any]) -> dict[str, Any]:
     rules = {_RULES[rule][0]: value for rule, value in values.items()}
+    if rules.get("dead-letter-exchange") == DEFAULT_EXCHANGE_NAME:
+        rules["dead-letter-exchange"] = ""
     given = {key: value for key, value in rules.items() if value is not None}
     check_values(given, "", call.host.label("queue", name))
     if "dead-letter-exchange" in given or "dead-letter-routing-key" in given:
@@ -61,6 +69,12 @@ def _checked_rules(call: Call, name: str, values: dict[str, Any]) -> dict[str, A
         exchange = None if queue is None else queue.rules.dead_letter_exchange
         require_redirection(call, {"dead-letter-exchange": exchange} | given)
     return rules
+
+
+def _check_undeclared(rules: dict[str, Any], arguments: Mapping[str, Any]) -> None:
+    for key in rules:
+        if f"x-{key}" in arguments:
+            raise PreconditionFailed(f"the queue was declared with x-{key}, which cannot change")
 
 
 def _set_rules(host: VirtualHost, queue: Queue, rules: dict[str, Any]) -> None:
@@ -82,6 +96,7 @@ def _create(
     **values: Any,
 ) -> None:
     rules = _checked_rules(call, name, values)
+    _check_undeclared(rules, arguments or {})
     if jms_defaults and call.host.default_queue_type != CLASSIC:
         arguments = {"x-queue-type": CLASSIC} | (arguments or {})
     with as_client(call) as client:
@@ -99,9 +114,7 @@ def _create(
 def _update(call: Call, queue: Queue, **values: Any) -> None:
     call.require(CONFIGURE, "queue", queue.name)
     rules = _checked_rules(call, queue.name, values)
-    for key in rules:
-        if f"x-{key}" in queue.declaration.arguments:
-            raise PreconditionFailed(f"the queue was declared with x-{key}, which cannot change")
+    _check_undeclared(rules, queue.declaration.arguments)
     _set_rules(call.host, queue, rules)
 
 

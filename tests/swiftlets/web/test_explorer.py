@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from playwright.sync_api import expect
 
@@ -139,3 +141,62 @@ def test_the_entities_of_a_plugin_need_no_page_of_their_own(page):
         submit(page, "Save", text="after")
         expect(page.locator("dd")).to_have_text("after")
         page.close()
+
+
+def open_entity(page, router, collection, name):
+    log_in(page, http_url(router))
+    page.goto(f"{http_url(router)}/#/{collection}?name={name}")
+    expect(page.get_by_text("Properties", exact=True)).to_be_visible()
+
+
+def test_an_emptied_rule_is_cleared_and_the_policy_applies_again(router, page):
+    def change(**fields):
+        page.reload()
+        expect(page.get_by_text("Properties", exact=True)).to_be_visible()
+        press(page, "Change")
+        submit(page, "Save", **fields)
+        return [admin.get("/queues/orders")[name] for name in own]
+
+    own = {
+        "dead_letter_exchange": "amq.direct",
+        "dead_letter_key": "a",
+        "overflow": "reject-publish",
+    }
+    definition = {"dead-letter-exchange": "amq.fanout", "dead-letter-routing-key": "b"}
+    with Admin(router.url) as admin:
+        admin.create("/policies/all", pattern="orders", definition=definition)
+        admin.create("/queues/orders", **own)
+        open_entity(page, router, "queues", "orders")
+        emptied = {"dead_letter_exchange": "", "dead_letter_key": ""}
+        assert change(**emptied) == ["amq.fanout", "b", "reject-publish"]
+        assert change(dead_letter_exchange="amq.default", dead_letter_key='""')[:2] == ["", ""]
+        assert change(**emptied, overflow="") == ["amq.fanout", "b", "drop-head"]
+
+
+def test_numbers_are_published_and_shown_exactly(router, page):
+    headers = '{"id":1234567890123456789,"one":1.0,"in":[-0.0,1e+16,2],"text":"1.0 \\" 2.0"}'
+    with Admin(router.url) as admin, parleymq.connect(router.url) as connection:
+        admin.create("/queues/orders", max_length=2**53 + 1)
+        open_entity(page, router, "queues", "orders")
+        expect(page.get_by_text(str(2**53 + 1))).to_be_visible()
+        press(page, "Publish")
+        submit(page, "Publish", body="x", headers=headers)
+        assert repr(admin.view("orders")[0]["properties"]) == repr(json.loads(headers))
+        connection.session().send("orders", 1.0, message_id=2**63 + 1)
+    press(page, "Browse")
+    expect(page.locator("article code")).to_have_text(headers)
+    expect(page.locator("article pre")).to_have_text(["x", "1.0"])
+    expect(page.locator("article").last).to_contain_text(str(2**63 + 1))
+
+
+def test_changing_a_definition_keeps_its_other_numbers(router, page):
+    with Admin(router.url) as admin:
+        admin.create("/policies/all", pattern="x", definition={"max-length": 2**53 + 1})
+        open_entity(page, router, "policies", "all")
+        press(page, "Change")
+        shown = page.locator("[name=definition]").input_value()
+        submit(page, "Save", definition=shown.replace("}", ',"message-ttl":5}'))
+        assert admin.get("/policies/all")["definition"] == {
+            "max-length": 2**53 + 1,
+            "message-ttl": 5,
+        }

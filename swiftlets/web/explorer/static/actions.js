@@ -2,6 +2,7 @@
 import { facts, h, table, toast } from "./dom.js";
 import { label, shown } from "./format.js";
 import { changed, dialog, field } from "./forms.js";
+import { isCompound, stringify } from "./json.js";
 
 const DESTRUCTIVE = ["purge", "close", "forget", "retire", "take", "switchover"];
 
@@ -57,9 +58,9 @@ export function remove(place, kind, name) {
 }
 
 function showResult(title, result) {
-  const isFlat = (row) => row && Object.values(row).every((value) => typeof value !== "object");
+  const isFlat = (row) => row && Object.values(row).every((value) => value !== null && !isCompound(value));
   if (result == null) return toast(`${title}: done`);
-  let content = h("pre", {}, JSON.stringify(result, null, 2));
+  let content = h("pre", {}, stringify(result, 2));
   if (Array.isArray(result) && result.length && result.every((row) => row?.constructor === Object)) {
     const names = [...new Set(result.flatMap(Object.keys))];
     content = table(names.map(label), result.map((row) => names.map((name) => shown(name, row[name]))));

@@ -1,4 +1,5 @@
 // Requests to the router that served the page. It passes on those for other routers.
+import { parse, stringify } from "./json.js";
 
 export class Refusal extends Error {
   constructor({ reason, status, logged_out: loggedOut }) {
@@ -9,8 +10,9 @@ export class Refusal extends Error {
 
 async function post(what, body) {
   const headers = { "Content-Type": "application/json", "X-Explorer-Proof": localStorage.proof ?? "" };
-  const answer = await fetch(`explorer/${what}`, { method: "POST", headers, body: JSON.stringify(body) })
-    .then((response) => response.json())
+  const answer = await fetch(`explorer/${what}`, { method: "POST", headers, body: stringify(body) })
+    .then((response) => response.text())
+    .then(parse)
     .catch(() => ({ reason: "The router does not answer." }));
   if (answer.logged_out) dispatchEvent(new Event("loggedout"));
   if (!("result" in answer)) throw new Refusal(answer);

@@ -1,8 +1,10 @@
 // Values as people read them.
 import { badge, h } from "./dom.js";
+import { Exact, isCompound, stringify } from "./json.js";
 
 const ACRONYMS = { ha: "HA group", jndi: "JNDI names", vhosts: "Virtual hosts", tls: "TLS", url: "URL" };
 const MOMENTS = ["opened", "started", "last_used"];
+const VERBATIM = ["timestamp_ms", "timestamp", "value", "message_id", "correlation_id", "body"];
 const TONES = new Map(Object.entries({
   up: "good", running: "good", active: "good", down: "bad", absent: "bad", retrying: "bad",
 }));
@@ -29,16 +31,16 @@ export const bytes = (value) => scaled(value, [["B", 1024], ["KiB", 1024], ["MiB
 const duration = (ms) => scaled(ms, [["ms", 1000], ["s", 60], ["min", 60], ["h", 24], ["d"]]);
 
 export function shown(name, value) {
-  if (value == null || value === "" || (typeof value === "object" && !Object.keys(value).length)) {
+  if (value == null || value === "" || (isCompound(value) && !Object.keys(value).length)) {
     return h("span", { class: "faint" }, "–");
   }
   if (typeof value === "boolean") return value ? "yes" : "no";
-  if (typeof value === "number") {
-    if (name === "timestamp_ms" || name === "timestamp" || name === "value") return String(value);
+  if (typeof value === "number" || value instanceof Exact) {
+    if (VERBATIM.includes(name) || value instanceof Exact || value > Number.MAX_SAFE_INTEGER) return String(value);
     return name.endsWith("bytes") ? bytes(value) : name.endsWith("_ms") ? duration(value) : number(value);
   }
   if (Array.isArray(value) && value.every((each) => typeof each === "string")) return value.join(", ");
-  if (typeof value === "object") return h("code", {}, JSON.stringify(value));
+  if (isCompound(value)) return h("code", {}, stringify(value));
   if (MOMENTS.includes(name) && !Number.isNaN(Date.parse(value))) {
     const local = new Date(value).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
     return h("time", { datetime: value, title: value }, local);

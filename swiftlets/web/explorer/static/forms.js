@@ -1,14 +1,22 @@
 // Dialogs, with fields built from what the router declares.
 import { button, fill, h } from "./dom.js";
 import { label } from "./format.js";
+import { isCompound, stringify } from "./json.js";
+
+// An emptied field clears such a value, so empty text has a spelling of its own.
+const EMPTY_TEXT = '""';
+// A router that does not say which values can be cleared has these.
+const CLEARABLE = ["overflow", "dead_letter_exchange", "dead_letter_key"];
+const isOptionalText = ({ name, type, clearable }) => type === "text" && (clearable ?? CLEARABLE.includes(name));
 
 function asText(value) {
   if (value == null) return "";
   const isWords = Array.isArray(value) && value.every((each) => /^[^,[]+$/.test(each));
-  return typeof value === "object" && !isWords ? JSON.stringify(value) : String(value);
+  return isCompound(value) && !isWords ? stringify(value) : String(value);
 }
 
-export function field({ name, type, summary, required }, value) {
+export function field(declared, value) {
+  const { name, type, summary, required } = declared;
   const attributes = { name, required, autocomplete: "off", spellcheck: "false", "aria-label": label(name) };
   let input;
   if (type === "boolean") {
@@ -19,7 +27,7 @@ export function field({ name, type, summary, required }, value) {
   } else {
     input = h("input", type === "password" ? { ...attributes, type, autocomplete: "new-password" } : attributes);
   }
-  input.value = asText(value);
+  input.value = value === "" && isOptionalText(declared) ? EMPTY_TEXT : asText(value);
   input.dataset.was = input.value;
   return h("label", { class: "field" },
     h("span", {}, label(name), required && " *"), input, summary && h("small", {}, summary));
@@ -28,11 +36,13 @@ export function field({ name, type, summary, required }, value) {
 // Only what was changed, as text: the router reads it as the declared type.
 export async function changed(place, declared, form) {
   const values = {};
-  for (const { name, type } of declared) {
+  for (const each of declared) {
+    const { name, type } = each;
     const input = form.querySelector(`[name="${CSS.escape(name)}"]`);
     if (input.value === input.dataset.was) continue;
     if (type === "password") values[name] = await place.ask("verifier", "/", { password: input.value });
     else if (type === "map") values[name] = input.value || "{}";
+    else if (isOptionalText(each)) values[name] = input.value === EMPTY_TEXT ? "" : input.value || null;
     else values[name] = input.value || (["text", "list", "any"].includes(type) ? "" : null);
   }
   return values;

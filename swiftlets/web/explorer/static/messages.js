@@ -2,11 +2,12 @@
 import { badge, button, card, empty, facts, fill, h, toast } from "./dom.js";
 import { bytes, caption, shown } from "./format.js";
 import { dialog, field } from "./forms.js";
+import { parse, stringify } from "./json.js";
 
 const BODY_BYTES = 2048;
 
 function body(row, mostBytes) {
-  const text = typeof row.body === "string" ? row.body : JSON.stringify(row.body, null, 2);
+  const text = typeof row.body === "string" ? row.body : stringify(row.body, 2);
   const notes = [bytes(row.bytes), row.is_base64 && "shown in base64", row.bytes > mostBytes && "cut short"];
   return [h("pre", {}, text), h("small", {}, notes.filter(Boolean).join(", "))];
 }
@@ -32,7 +33,7 @@ export function publish(place, exchange, queue) {
       const given = Object.fromEntries(new FormData(form));
       const properties = {
         content_type: given.content_type || null,
-        headers: given.headers ? JSON.parse(given.headers) : null,
+        headers: given.headers ? parse(given.headers) : null,
         delivery_mode: given.persistent === "false" ? 1 : 2,
       };
       const values = { key: queue ?? given.key, body: form.querySelector("[name=body]").value, properties };
