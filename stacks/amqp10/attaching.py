@@ -7,7 +7,7 @@ from typing import Any, Final
 import attrs
 
 from parleymq.stacks.model.destination import Destination
-from parleymq.stacks.model.errors import LimitExceeded, PreconditionFailed
+from parleymq.stacks.model.errors import LimitExceeded, PreconditionFailed, Unsupported
 from parleymq.stacks.model.port import UNSEEN
 
 from . import coordinator, sources
@@ -30,6 +30,7 @@ from .targets import queue_exists, route_to
 SHARED_SUBSCRIPTIONS: Final = "SHARED-SUBS"
 DELAYED_DELIVERY: Final = "DELAYED_DELIVERY"
 MAX_NAME_CHARACTERS: Final = 2048
+_DELETE_ON_CLOSE: Final = ("amqp:delete-on-close:list", 0x2B)
 
 
 @attrs.frozen(kw_only=True)
@@ -75,7 +76,12 @@ class Attacher:
         side, make_link = ("source", self._outlet) if attach["role"] else ("target", self._inlet)
         terminus = attach[side]
         if terminus is not None and terminus.fields.get("dynamic"):
+            _check_dynamic(terminus)
             return self._with_new_node(attach, side, make_link)
+        if terminus is not None and terminus.fields.get("dynamic_node_properties"):
+            raise Condition(
+                INVALID_FIELD, f"the {side} has dynamic-node-properties, but is not dynamic"
+            )
         return self._named(attach, make_link)
 
     def release(self, attachment: Attachment) -> None:
@@ -209,6 +215,16 @@ def answer_to(attach: Composite, **changes: Any) -> Composite:
     fields = {field: attach[field] for field in mirrored}
     fields |= {"role": not attach["role"], "initial_delivery_count": 0 if attach["role"] else None}
     return make("attach", **fields | changes)
+
+
+def _check_dynamic(terminus: Composite) -> None:
+    sources.check_ends_with_link(terminus, "a dynamic node")
+    for name, value in (terminus["dynamic_node_properties"] or {}).items():
+        if name == "lifetime-policy":
+            if value is not None and getattr(value, "descriptor", None) not in _DELETE_ON_CLOSE:
+                raise Unsupported("a dynamic node's only lifetime-policy is delete-on-close")
+        elif name != "supported-dist-modes":
+            raise Unsupported(f"the dynamic node property {name!r} is not supported")
 
 
 def _address_of(terminus: Composite | None) -> str | None:

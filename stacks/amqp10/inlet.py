@@ -10,6 +10,7 @@ from typing import Final
 from mypy_extensions import mypyc_attr
 
 from parleymq.stacks.model.amqp10_payload import Addressing, PayloadReader, addressing
+from parleymq.stacks.model.amqp10_sections import MESSAGE_ANNOTATIONS, read_section
 from parleymq.stacks.model.errors import ParleyError, PreconditionFailed, QueueFull, Unsupported
 from parleymq.stacks.model.message import NOWHERE, Address, Message, address_of
 from parleymq.stacks.model.port import REFUSED, ROUTED, Target
@@ -22,6 +23,8 @@ from .transactions import Transactions
 
 CREDIT: Final = 4096
 _MAX_ROUTES: Final = 256
+_CC: Final = "x-cc"
+_CC_BYTES: Final[bytes] = _CC.encode()
 _ACCEPTED: Final[bytes] = outcomes.ACCEPTED
 
 
@@ -111,13 +114,21 @@ class Inlet(Receiver):
 
 class Route:
     def __init__(
-        self, target: Target, address: Address, unroutable: bytes, by_subject: bool = False
+        self,
+        target: Target,
+        address: Address,
+        unroutable: bytes,
+        by_subject: bool = False,
+        takes_more_keys: bool = False,
     ) -> None:
         self.target = target
         self.address = address
         self.unroutable = unroutable
         """The outcome of a message that no queue takes."""
         self.by_subject = by_subject
+        self.takes_more_keys = takes_more_keys
+        self.more_keys: list[str] | None = None
+        """Set on a route that is made for one message with the annotation `x-cc`."""
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -134,6 +145,7 @@ class PublishingInlet(Inlet):
         self._payloads = PayloadReader()
         self._checked = b""
         self._addressing: Addressing | None = None
+        self._more_keys: list[str] | None = None
 
     def take(self, delivery: Delivery, data: bytes, start: int, end: int) -> None:
         if delivery.resumed:
@@ -159,6 +171,7 @@ class PublishingInlet(Inlet):
             found = addressing(message)
             if found is not None and found.user_id:
                 self.intake.client.check_user_id(found.user_id.decode(errors="replace"))
+            self._more_keys = _more_keys(message) if _CC_BYTES in message.properties else None
             self._checked = message.properties
             self._addressing = found
         return message
@@ -170,6 +183,11 @@ class PublishingInlet(Inlet):
             if subject != route.address.key:
                 route.address = address_of(route.address.exchange, subject)
         message.address = route.address
+        if self._more_keys is not None:
+            if not route.takes_more_keys:
+                raise Unsupported(f"{_CC} is for the addresses /exchanges/X/KEY and /queues/QUEUE")
+            route = Route(route.target, route.address, route.unroutable)
+            route.more_keys = self._more_keys
         return route
 
     def _relay(self) -> Route:
@@ -184,7 +202,8 @@ class PublishingInlet(Inlet):
         return route
 
     def _publish(self, delivery: Delivery, route: Route, message: Message) -> None:
-        result = route.target.publish(message)
+        target, keys = route.target, route.more_keys
+        result = target.publish(message) if keys is None else target.publish_also(message, keys)
         if result == REFUSED:
             raise QueueFull(f"a queue for {message.address.key!r} is full")
         self.answer(delivery, _ACCEPTED if result == ROUTED else route.unroutable)
@@ -196,9 +215,20 @@ class PublishingInlet(Inlet):
             return False
         try:
             message = self._parse(delivery, data, start, end)
-            work.publish(self._route_of(message).target, message)
+            route = self._route_of(message)
+            work.publish(route.target, message, route.more_keys or [])
         except ParleyError as error:
             self.answer(delivery, work.refuse(error))
         else:
             self.answer(delivery, work.accepted)
         return True
+
+
+def _more_keys(message: Message) -> list[str] | None:
+    """RabbitMQ's annotation with further routing keys."""
+    keys = (read_section(message.properties, MESSAGE_ANNOTATIONS) or {}).get(_CC)
+    if keys is None:
+        return None
+    if not isinstance(keys, list) or not all(isinstance(key, str) for key in keys):
+        raise PreconditionFailed(f"the annotation {_CC} must be a list of strings")
+    return [str(key) for key in keys] or None

@@ -55,6 +55,10 @@ class Management:
     def _carry_out(self, request: HttpMessage) -> tuple[int, Any]:
         client = self.client
         path, _, query = request.path.partition("?")
+        if query and (request.subject, path) != ("GET", "/bindings"):
+            raise BadRequest(f"{request.subject} {path} takes no query")
+        if request.body and request.subject in ("GET", "DELETE"):
+            raise BadRequest(f"{request.subject} takes no body")
         match request.subject, *segments_of(path):
             case "GET", "queues", name:
                 return 200, self._describe(client.inspect_queue(name))

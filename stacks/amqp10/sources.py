@@ -11,16 +11,15 @@ import attrs
 from parleymq.stacks.model.amqp10_values import Described, Symbol
 from parleymq.stacks.model.commands import Bind, Consume
 from parleymq.stacks.model.destination import TOPIC_EXCHANGE, Destination
-from parleymq.stacks.model.errors import ParleyError, PreconditionFailed
+from parleymq.stacks.model.errors import ParleyError, PreconditionFailed, Unsupported
 from parleymq.stacks.model.port import Client, Consumer, Subscription
 
 from .addresses import ExchangeKey, ExistingQueue, Node, parse_address
+from .filters import NO_LOCAL, SELECTOR, check_filters, filters_of, selector_text
 from .links import SEND_SETTLED
 from .outcomes import is_outcome
 from .performatives import Composite, make
 
-_SELECTOR: Final = ("apache.org:selector-filter:string", 0x0000468C00000004)
-_NO_LOCAL: Final = ("apache.org:no-local-filter:list", 0x0000468C00000003)
 _PRIORITIES: Final = ("rabbitmq:priority", "priority")
 _HONOURED: Final = (
     "queue",
@@ -51,20 +50,21 @@ def understand(attach: Composite, source: Composite, container: str) -> Reading:
     if isinstance(node, ExchangeKey) and node.exchange == TOPIC_EXCHANGE and node.key is not None:
         node = Destination(node.key, topic=True)
     is_topic = isinstance(node, Destination) and node.topic
-    selectors = _filters(source, _SELECTOR)
-    no_local = _filters(source, _NO_LOCAL) if is_topic else {}
+    check_filters(source)
+    _check_honoured(source, node)
+    selectors = filters_of(source, SELECTOR)
+    no_local = filters_of(source, NO_LOCAL) if is_topic else {}
     shared = is_topic and "shared" in capabilities
     name = _subscription_name(attach["name"], container, shared, "global" in capabilities)
-    lasts = source["durable"] and source["expiry_policy"] == "never"
     options = Consume(
         name=attach["name"],
         acknowledged=attach["snd_settle_mode"] != SEND_SETTLED,
         priority=_priority(attach["properties"] or {}),
-        selector=_selector(list(selectors.values())),
+        selector=selector_text(list(selectors.values())),
         browse=source["distribution_mode"] == "copy" and _is_queue(node),
         # Idle timeouts find a dead client, and a live one may hold a message for long.
         timeout_ms=0,
-        durable_name=name if is_topic and lasts else "",
+        durable_name=name if is_topic and _is_durable(source) else "",
         shared_name=name if shared else "",
         no_local=bool(no_local),
     )
@@ -77,7 +77,17 @@ def understand(attach: Composite, source: Composite, container: str) -> Reading:
         else None,
         capabilities=honoured or (),
     )
+    if not _is_queue(node) and not options.durable_name:
+        answer = answer.but(durable=0)
     return Reading(node, options, answer)
+
+
+def check_ends_with_link(terminus: Composite, what: str) -> None:
+    """Refuse a terminus that asks to keep messages for a node that nothing keeps."""
+    if terminus["expiry_policy"] == "never" or terminus["timeout"]:
+        raise Unsupported(
+            f"{what} ends with its link, so it takes no timeout and no expiry-policy never"
+        )
 
 
 def look_up(client: Client, attach: Composite, container: str) -> Composite:
@@ -92,7 +102,7 @@ def look_up(client: Client, attach: Composite, container: str) -> Composite:
         durable=2,
         expiry_policy="never",
         distribution_mode="copy",
-        filter={"jms-selector": Described(Symbol(_SELECTOR[0]), selector)} if selector else None,
+        filter={"jms-selector": Described(Symbol(SELECTOR[0]), selector)} if selector else None,
         capabilities=["topic", *scope],
     )
 
@@ -115,6 +125,21 @@ def subscribe(client: Client, reading: Reading, consumer: Consumer) -> tuple[Sub
         raise
 
 
+def _check_honoured(source: Composite, node: Node) -> None:
+    if source["distribution_mode"] not in (None, "move", "copy"):
+        raise Unsupported(f"the distribution-mode {source['distribution_mode']!r} is unknown")
+    if isinstance(node, ExchangeKey):
+        check_ends_with_link(source, "the queue for an exchange's address")
+        if "shared" in source["capabilities"] or filters_of(source, NO_LOCAL):
+            raise Unsupported("only a topic's subscription can be shared or no-local")
+    elif not _is_queue(node) and not _is_durable(source):
+        check_ends_with_link(source, "a subscription that is not durable with expiry-policy never")
+
+
+def _is_durable(source: Composite) -> bool:
+    return bool(source["durable"]) and source["expiry_policy"] == "never"
+
+
 def _is_queue(node: Node) -> bool:
     return isinstance(node, ExistingQueue) or (isinstance(node, Destination) and not node.topic)
 
@@ -122,21 +147,6 @@ def _is_queue(node: Node) -> bool:
 def _subscription_name(link: str, container: str, shared: bool, is_global: bool) -> str:
     name = link.partition("|")[0] if shared or is_global else link
     return name if is_global else f"{container}|{name}"
-
-
-def _filters(source: Composite, descriptors: tuple[str, int]) -> dict[str, Described]:
-    return {
-        key: value
-        for key, value in (source["filter"] or {}).items()
-        if isinstance(value, Described) and value.descriptor in descriptors
-    }
-
-
-def _selector(filters: list[Described]) -> str:
-    if not all(isinstance(found.value, str) for found in filters):
-        raise PreconditionFailed("a selector filter must hold a string")
-    texts = [str(found.value) for found in filters if found.value.strip()]
-    return texts[0] if len(texts) == 1 else " AND ".join(f"({text})" for text in texts)
 
 
 def _priority(properties: dict[str, Any]) -> int:

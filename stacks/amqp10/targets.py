@@ -29,9 +29,15 @@ def route_to(client: Client, address: str, capabilities: Collection[str] = ()) -
         target = client.target("")
         if not queue_exists(client, node.name):
             raise NotFound(f"no queue {node.name!r} in vhost {client.vhost!r}")
-        return Route(target, address_of("", node.name), RELEASED)
+        return Route(target, address_of("", node.name), RELEASED, takes_more_keys=True)
     target = client.target(node.exchange)
-    return Route(target, address_of(node.exchange, node.key or ""), RELEASED, node.key is None)
+    return Route(
+        target,
+        address_of(node.exchange, node.key or ""),
+        RELEASED,
+        node.key is None,
+        takes_more_keys=True,
+    )
 
 
 def queue_exists(client: Client, name: str) -> bool:

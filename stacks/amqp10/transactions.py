@@ -29,8 +29,8 @@ class Work:
     def has_sends(self) -> bool:
         return self._sends.has_sends()
 
-    def publish(self, target: Target, message: Message) -> None:
-        self._sends.publish(target, message, [])
+    def publish(self, target: Target, message: Message, more_keys: list[str]) -> None:
+        self._sends.publish(target, message, more_keys)
 
     def refuse(self, error: ParleyError) -> bytes:
         self._failure = self._failure or error

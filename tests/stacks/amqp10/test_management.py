@@ -90,3 +90,10 @@ def test_responses_that_nobody_takes_are_bounded(peer):
     peer.receiver("/management")
     outcomes = [peer.publish(handle, asked).name for _ in range(MAX_WAITING_RESPONSES + 1)]
     assert outcomes == ["accepted"] * MAX_WAITING_RESPONSES + ["rejected"]
+
+
+@pytest.mark.parametrize(("query", "body"), [("?if-empty=true", None), ("", {"if_empty": True})])
+def test_a_condition_on_a_deletion_is_refused_and_not_dropped(peer, ask, query, body):
+    peer.fill("q", b"kept")
+    assert ask("DELETE", f"/queues/q{query}", body)[0] == 400
+    assert peer.bodies("q") == [b"kept"]
