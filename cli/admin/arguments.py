@@ -21,14 +21,18 @@ class Arguments:
             if not word.key:
                 arguments.plain.append(word.text)
             elif not word.option:
-                arguments.named[word.key] = word.text
+                arguments.give(word.key, word.text)
             elif word.key in flags:
-                arguments.named[word.key] = "true"
+                arguments.give(word.key, "true")
             elif rest and not rest[0].key:
-                arguments.named[word.key] = rest.pop(0).text
+                arguments.give(word.key, rest.pop(0).text)
             else:
                 raise UsageError(f"--{word.key} is unknown, or needs a value")
         return arguments
+
+    def give(self, name: str, value: str) -> None:
+        if self.named.setdefault(name, value) != value:
+            raise UsageError(f"{name} is given twice")
 
     def take(self, what: str, default: str | None = None) -> str:
         if self.plain:

@@ -17,6 +17,7 @@ from parleymq.stacks.model.errors import PreconditionFailed
 from .arguments import Arguments, seconds, whole_number
 from .help import help_text
 from .interpreter import Builtin, Interpreter, Leave, Stream
+from .language import UsageError
 
 
 def _available_routers(tool: Interpreter, arguments: Arguments) -> Any:
@@ -79,9 +80,13 @@ def _list_context(tool: Interpreter, arguments: Arguments) -> Any:
     arguments.finish()
     declared = tool.router.describe(str(path))
     if not path.collection:
+        if properties or match:
+            raise UsageError("columns and match are for a collection")
         return [{"name": f"/{each['name']}", "summary": each["summary"]} for each in declared]
     if not path.name and not declared[0]["single"]:
         return tool.router.list(str(path), properties, match)
+    if match:
+        raise UsageError("match is for a collection, and this is one entity")
     entity = tool.router.get(str(path))
     return tool.router.list(str(path), properties)[0] if properties else entity
 
@@ -92,7 +97,7 @@ def _given(tool: Interpreter, arguments: Arguments, path: Path) -> dict[str, str
     names = [each["name"] for each in declared]
     while len(arguments.plain) >= 2 and arguments.plain[0].replace("-", "_") in names:
         name, value, *arguments.plain = arguments.plain
-        arguments.named[name.replace("-", "_")] = value
+        arguments.give(name.replace("-", "_"), value)
     arguments.finish_plain()
     return tool.values(arguments, declared)
 
@@ -131,6 +136,8 @@ def _watch(tool: Interpreter, arguments: Arguments) -> Stream:
 def _versions(tool: Interpreter, arguments: Arguments) -> Any:
     check, everything = arguments.named.pop("check", None), arguments.flag("unused")
     arguments.finish()
+    if check is not None and everything:
+        raise UsageError("give --check or --unused, not both")
     if check is not None:
         release = whole_number(check, "the release")
         return tool.everywhere(lambda r: list(map(attrs.asdict, r.check_release(release))))

@@ -94,6 +94,8 @@ class Interpreter:
         values, arguments.named = arguments.named, {}
         for name in (each["name"] for each in declared if each["secret"]):
             if f"{name}_file" in values:
+                if name in values:
+                    raise UsageError(f"give {name} or {name}_file, not both")
                 values[name] = read_secret(values.pop(f"{name}_file"))
         return values
 

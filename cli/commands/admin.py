@@ -17,7 +17,9 @@ from parleymq.stacks.kit.mgmt.features import FAMILY
 
 @click.command("admin")
 @click.argument("script", type=click.File("rb"), required=False)
-@click.option("-c", "--command", "commands", metavar='"COMMAND; COMMAND"', help="Run these.")
+@click.option(
+    "-c", "--command", "commands", multiple=True, metavar='"COMMAND; COMMAND"', help="Run these."
+)
 @click.option(
     "--json",
     "as_json",
@@ -37,7 +39,9 @@ from parleymq.stacks.kit.mgmt.features import FAMILY
     help="How long a router may be silent. A request expires with it.",
 )
 @options.connection_options
-def command(script: IO[bytes] | None, commands: str | None, as_json: bool, timeout: float) -> None:
+def command(
+    script: IO[bytes] | None, commands: tuple[str, ...], as_json: bool, timeout: float
+) -> None:
     """Manage this router and all that it is linked to.
 
     Runs -c, or SCRIPT, or standard input, and stops at the first error. At a terminal it opens a
@@ -46,20 +50,22 @@ def command(script: IO[bytes] | None, commands: str | None, as_json: bool, timeo
     \b
     parleymq admin -c "ar; sr router2; new /queues/orders; lc /queues"
     """
-    if script is not None and commands is not None:
+    if script is not None and commands:
         raise click.UsageError("give -c or a script, not both")
-    if commands is None and script is None and not sys.stdin.isatty():
+    if not commands and script is None and not sys.stdin.isatty():
         script = sys.stdin.buffer
     source = "" if script is None else f"{script.name}, "
     try:
-        statements = parse(commands or "" if script is None else read_text(script, script.name))
+        statements = parse(
+            "\n".join(commands) if script is None else read_text(script, script.name)
+        )
         registry = options.registry(FAMILY)
         with (
             Admin(options.url(), timeout=timeout, pins=options.pins(), registry=registry) as admin,
             contextlib.suppress(Leave),
         ):
             tool = Interpreter(admin, BUILTINS)
-            if commands is None and script is None:
+            if not commands and script is None:
                 from parleymq.cli.admin.shell import run_shell
 
                 run_shell(tool, as_json)

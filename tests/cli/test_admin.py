@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import parleymq
 from parleymq.admin import Admin, read_definitions
 from parleymq.cli.admin.language import parse, quoted
+from tests.support import processes
 from tests.support.managing import (
     MANAGEMENT_VERSIONS,
     admin_command,
@@ -183,3 +184,26 @@ def test_the_shell_in_a_real_terminal(router, session, tmp_path):
         enter("\r", "router1/vhosts>")
         enter("exit\r")
         shell.expect(pexpect.EOF)
+
+
+@pytest.mark.parametrize(
+    ("command", "problem"),
+    [
+        ("new /queues/q max_length=1 max_length=2", "max_length is given twice"),
+        ("""new /queues/q max_length=1 arguments='{"x-max-length": 2}'""", "x-max-length"),
+        ("new /users/u password=a password_file=b", "not both"),
+        ("lc /router --match x", "match is for a collection"),
+        ("versions --unused --check 400", "not both"),
+    ],
+)
+def test_a_value_that_would_be_dropped_is_refused(router, command, problem):
+    done = processes.parleymq("admin", "--url", router.url, "-c", command)
+    assert done.returncode == 1
+    (line,) = done.stderr.decode().splitlines()
+    assert problem in line
+
+
+def test_each_of_several_commands_options_is_run(router):
+    processes.parleymq("admin", "--url", router.url, "-c", "new /queues/a", "-c", "new /queues/b")
+    with Admin(router.url) as admin:
+        assert [row["name"] for row in admin.list("/queues")] == ["a", "b"]
