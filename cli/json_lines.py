@@ -37,6 +37,9 @@ def to_line(message: Received) -> str:
     fields = {name: getattr(message, name) for name in (*_SENT, *_ONLY_RECEIVED)}
     if message.expires_at is not None:
         fields["ttl"] = max(0.001, round(message.expires_at - time.time(), 3))
+    if message.raw.extra:
+        # Only those that were given, so that a stack without the others can send the line.
+        fields["fields"] = unpack_value(message.raw.extra)
     fields = {"body": message.body} | {k: v for k, v in fields.items() if v is not None}
     return json.dumps(_plain(fields))
 

@@ -11,6 +11,7 @@ from parleymq.stacks.kit.messaging.features import FAMILY, ClientStack
 from parleymq.stacks.kit.table import Feature
 from parleymq.stacks.kit.urls import Url
 
+from .outgoing import truth
 from .steps import text
 
 Acknowledge = Literal["client", "auto", "none"]
@@ -100,7 +101,7 @@ def consuming(
         "selector": text(options.get("selector") or "", "selector").strip(),
         "durable": durable,
         "shared": shared,
-        "no_local": bool(options.get("no_local")),
+        "no_local": truth(options.get("no_local"), "no_local", False),
         "no_ack": mode == "none" and not browse,
         "browse": browse,
     }

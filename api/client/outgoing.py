@@ -69,7 +69,7 @@ class Template:
                 raise TypeError(f"{name} must be text")
         self.ttl_ms = _milliseconds(options.get("ttl"), "ttl")
         self.delay_ms = _milliseconds(options.get("delay") or None, "delay")
-        self._durable = bool(options.get("persistent", True))
+        self._durable = truth(options.get("persistent"), "persistent", True)
         priority = options.get("priority")
         if priority is not None and priority not in range(10):
             raise ValueError(f"priority must be from 0 to 9, not {priority!r}")
@@ -116,15 +116,24 @@ class Template:
         return message
 
 
-def resent(letter: Message) -> Outgoing:
+def resent(letter: Message, fields: Mapping[str, Any]) -> Outgoing:
     """A dead letter as it goes back: with its history, but not its sender's name or last reason."""
     view = unpack_properties(letter.properties)
     view.user_id = None
     if view.properties:
         view.properties.pop("x-reject-reason", None)
-    outgoing = Outgoing(letter.body, persistent=letter.durable)
+    outgoing = Outgoing(letter.body, persistent=letter.durable, fields=fields)
     outgoing.template.copy_from(pack_properties(view), letter.priority)
     return outgoing
+
+
+def truth(value: Any, name: str, default: bool) -> bool:
+    """Text such as "false" would count as true, and None stands for an option that is left out."""
+    if value is None:
+        return default
+    if value not in (True, False):
+        raise TypeError(f"{name} must be True or False, not {value!r:.60}")
+    return bool(value)
 
 
 def _milliseconds(seconds: Any, name: str) -> int:

@@ -56,6 +56,8 @@ class ProducerCore:
         return Sending(self, Template(options) if options else self._plain)
 
     def send(self, body: Any, options: Mapping[str, Any]) -> Steps[None]:
+        if options and isinstance(body, Outgoing):
+            raise TypeError(f"an Outgoing has its own options, so give {min(options)} to it")
         sending = self.begin(options)
         while not sending.add(body):
             yield from sending.make_room()

@@ -123,7 +123,7 @@ class SessionCore:
         if not isinstance(queue, str):
             raise PreconditionFailed("the message is not a dead letter")
         letter.check_unsettled()
-        yield from self.send(str(Destination(queue)), resent(letter.raw), {})
+        yield from self.send(str(Destination(queue)), resent(letter.raw, letter.fields), {})
 
     def commit(self) -> Steps[None]:
         return self._own_transaction().commit()

@@ -19,6 +19,7 @@ from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from .acting import as_client
 from .content import pack_properties, unpack_properties
+from .plugin_fields import plugin_fields
 
 _MAX_TAKEN: Final = 10_000
 _MAX_TAKEN_BYTES: Final = 16 * 2**20
@@ -102,7 +103,7 @@ def _take(call: Call, queue: Queue, count: int = 1, then: str = "requeue") -> li
             while len(rows) < count and size < _MAX_TAKEN_BYTES and subscription.pull():
                 copy = taker.held[-1][1]
                 size += len(copy.body) + len(copy.properties)
-                rows.append(_row(convert(copy, AMQP091), queue.ready))
+                rows.append(_row(convert(copy, AMQP091), queue.ready) | plugin_fields(call, copy))
         except BaseException:
             then = "requeue"
             raise

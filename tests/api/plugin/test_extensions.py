@@ -1,6 +1,7 @@
 """A stack's own fields and operations, through both clients."""
 
 import decimal
+import json
 
 import pytest
 
@@ -8,6 +9,7 @@ import parleymq
 from parleymq.naming import Context
 from parleymq.plugins import discover
 from parleymq.testing.networks import chain
+from tests.support import processes
 from tests.support.clients import KINDS, connector
 from tests.support.plugins import client_stack
 from tests.support.proxy import DOWN, Proxy
@@ -115,3 +117,29 @@ def test_a_container_gains_its_entry(plugin, extended):
         factory = Context(extended.url, registry=discover(modules)).lookup("ConnectionFactory")
         with factory.connect() as connection:
             assert connection.version == version
+
+
+def test_fields_stay_with_a_dead_letter_that_is_sent_back(connect):
+    session = connect().session()
+    session.send("orders", 1, fields={"tenant": "north"})
+    orders = session.consumer("orders")
+    orders.receive(30).reject("later")
+    letter = session.consumer("dead-letters").receive(30)
+    assert letter.fields == {"tenant": "north"}
+    letter.send_back()
+    assert orders.receive(30).fields == {"tenant": "north"}
+
+
+def test_fields_pass_through_the_command_line(plugin, extended, tmp_path):
+    def run(*arguments, stdin=b""):
+        options = ("--json", "--url", extended.url, "--plugin", plugin)
+        done = processes.parleymq(
+            *arguments, *options, stdin=stdin, env={"PYTHONPATH": str(tmp_path)}
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    run("send", "orders", stdin=b'{"body": 1, "fields": {"tenant": "north"}}\n{"body": 2}')
+    run("send", "copies", stdin=run("receive", "orders", "--count", "2"))
+    lines = run("receive", "copies", "--count", "2").splitlines()
+    assert [json.loads(line).get("fields") for line in lines] == [{"tenant": "north"}, None]
