@@ -37,3 +37,11 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "No standby could take over from {{ $labels.instance }}"}
+      - alert: MessagesSetAside
+        expr: parleymq_ha_set_aside_files > 0
+        labels: {severity: critical}
+        annotations: {summary: "The HA instance {{ $labels.id }} holds messages that the active lacks"}
+      - alert: CopyDamaged
+        expr: increase(parleymq_ha_damage_found_total[1d]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "The disk of the HA instance {{ $labels.id }} may be failing"}

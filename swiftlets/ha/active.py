@@ -13,6 +13,7 @@ from parleymq.swiftlets.store.store import Store
 
 from .feed import Feed
 from .group import Coordinator, Rank, Record, View
+from .history import History
 from .in_sync import InSync
 from .roles import Options, Owner
 from .session import Change
@@ -28,6 +29,7 @@ class Active:
         store: Store,
         me: str,
         record: Record,
+        history: History,
         options: Options,
         owner: Owner,
         hurry: Callable[[], None],
@@ -37,6 +39,7 @@ class Active:
         """It ends its links itself. The standbys stay in the set, since one must take over."""
         self._epoch = record.epoch
         self._floor = record.floor
+        self._history = history
         self._options = options
         self._owner = owner
         self._hurry = hurry
@@ -70,12 +73,18 @@ class Active:
         if self._age_ms > timeout_ms:
             self.in_sync.stop_expecting()
 
-    def prepare(self) -> Change | None:
+    def prepare(self, latest: View) -> Change | None:
         if self.is_leaving:
             return None
         in_sync, epoch = self.in_sync, self._epoch
         floor = (epoch, in_sync.confirmed) if in_sync.confirmed else self._floor
-        if in_sync.is_settled() and (floor == self._floor or self._age_ms < self._floor_due_ms):
+        # An etcd that was restored may name members for which confirms no longer wait.
+        is_true = latest.record is not None and set(latest.record.members) == in_sync.members
+        if (
+            is_true
+            and in_sync.is_settled()
+            and (floor == self._floor or self._age_ms < self._floor_due_ms)
+        ):
             return None
         members = in_sync.propose()
 
@@ -85,7 +94,10 @@ class Active:
             if view.record is None or view.record.epoch != epoch:
                 return None
             record = attrs.evolve(view.record, members=tuple(sorted(members)), floor=floor)
-            return (members, floor) if coordinator.amend(view.revision, record, lease) else None
+            if not coordinator.amend(view.revision, record, lease):
+                return None
+            self._history.await_only(record, view.revision + 1)
+            return members, floor
 
         return amend
 

@@ -34,6 +34,8 @@ class Copy:
         self.segments: list[Segment] = []
         self.problem = ""
         """Why it may lack something that it once had."""
+        self.damage = ""
+        """What was found to fail its checksum, or to be missing."""
         self.is_intact = True
         """False once a sync has failed, after which the kernel may have dropped what it held."""
         self._disk = disk
@@ -46,7 +48,7 @@ class Copy:
             self._check()
             check_end(disk, self.segments[-1] if self.segments else None)
         except Damage as damage:
-            self.problem = str(damage)
+            self.problem = self.damage = str(damage)
         if self.segments and self.segments[0].number > max(self._oldest, 1):
             self.problem = self.problem or f"{disk.folder} lacks its first segments"
 
@@ -71,7 +73,7 @@ class Copy:
                 self._disk.remove(layout.segment_name(number))
         # One of them may be a segment that is about to come again, with the same salt.
         remove_spares(self._disk)
-        self.problem, self._oldest = "", 0
+        self.problem, self.damage, self._oldest = "", "", 0
         if self.segments:
             self.segments[-1].size = size
             self._open_last()
@@ -186,11 +188,22 @@ class Copy:
             try:
                 while commits.next():
                     self._oldest = commits.header.oldest
-            except Damage:
+            except Damage as damage:
                 was_synced = number != numbers[-1] or synced_past(disk, segment, commits.offset)
+                if not was_synced and _was_written(disk, segment, commits.offset):
+                    self.damage = f"{damage}, unless a power cut left that commit unfinished"
                 segment.size = commits.offset
                 if was_synced:
                     raise
+
+
+def _was_written(disk: Disk, segment: Segment, offset: int) -> bool:
+    """Whether a bad commit is there in full length, rather than cut short or mere padding."""
+    data = disk.read(segment.name, offset, COMMIT_HEADER_BYTES)
+    header = layout.unpack_commit_header(segment.salt + data[layout.SALT_BYTES :], 0, segment.salt)
+    if header is None:
+        return len(data) == COMMIT_HEADER_BYTES and data.startswith(segment.salt)
+    return offset + header.size() <= segment.size
 
 
 def _sound_commit(data: bytes, at: int, salt: bytes) -> CommitHeader | None:

@@ -5,8 +5,9 @@ import attrs
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.swiftlets.mgmt.call import Call
-from parleymq.swiftlets.mgmt.model import Collection, Command, Property, figure
+from parleymq.swiftlets.mgmt.model import Collection, Command, Property, figure, fixed
 
+from .bringing_back import differing, take_piece
 from .swiftlet import HaSwiftlet
 
 _ANSWER_FIRST_MS = 50
@@ -22,6 +23,8 @@ class Row:
     lag_bytes: int | None = None
     free_bytes: int | None = None
     stacks: list[str] = attrs.field(factory=list)
+    damage_found: int = 0
+    set_aside: list[str] = attrs.field(factory=list, converter=list)
 
 
 @attrs.frozen
@@ -70,6 +73,8 @@ def parleymq_entities() -> list[object]:
                 figure("lag_bytes", "How much of the log it has yet to sync."),
                 Property("stacks", list, "The versions of its link and of each tunnel."),
                 figure("free_bytes", "Free space on its disk.", listed=False),
+                figure("damage_found", "How often its copy was damaged. Its disk may be failing."),
+                Property("set_aside", list, "Its files of messages that the active lacks."),
             ),
         ),
         Collection[Group](
@@ -84,6 +89,25 @@ def parleymq_entities() -> list[object]:
                 figure("copies", "How many running instances are in sync."),
                 Property("min_copies", int, "How many must be, for publishers to go on."),
             ),
-            commands=(Command("switchover", "Hand over to a standby in sync.", _switch_over),),
+            commands=(
+                Command("switchover", "Hand over to a standby in sync.", _switch_over),
+                Command(
+                    "take_set_aside",
+                    "For `parleymq ha recover`: put messages back in their queue.",
+                    lambda call, group, piece, is_last: take_piece(call, piece, is_last),
+                    (
+                        fixed("piece", object, "Of the file.", required=True, secret=True),
+                        fixed("is_last", bool, "No more pieces follow.", required=True),
+                    ),
+                ),
+                Command(
+                    "compare_set_aside",
+                    "For `parleymq ha recover`: list the definitions that differ here.",
+                    lambda call, group, definitions: differing(call, definitions),
+                    (fixed("definitions", object, "Of the file.", required=True, secret=True),),
+                    changes=False,
+                    private=True,
+                ),
+            ),
         ),
     ]

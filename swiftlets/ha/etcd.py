@@ -187,5 +187,8 @@ def _encode(text: str) -> str:
 def _restore(kind: type[Any], data: bytes) -> Any:
     """Keys that a later release added are passed over."""
     saved = json.loads(data)
-    known = {name: saved[name] for name in attrs.fields_dict(kind) if name in saved}
-    return kind(**{n: tuple(v) if isinstance(v, list) else v for n, v in known.items()})
+    return kind(**{name: _frozen(saved[name]) for name in attrs.fields_dict(kind) if name in saved})
+
+
+def _frozen(value: object) -> object:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value

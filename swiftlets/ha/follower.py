@@ -18,12 +18,17 @@ class Follower(TunnelEnd):
         wire: TunnelWire,
         stack: TableStack,
         copy: Copy,
+        keep: Callable[[int], None],
         reached_epoch: Callable[[], None],
         failed: Callable[[str], None],
     ) -> None:
-        """`reached_epoch` is called before any of this active's own segments is acknowledged."""
+        """`keep` cuts the copy at the position where it parts from the active's log.
+
+        `reached_epoch` is called before any of this active's own segments is acknowledged.
+        """
         super().__init__(wire, stack)
         self._copy = copy
+        self._keep = keep
         self._reached_epoch = reached_epoch
         self._failed = failed
         self._epoch_began = 0
@@ -47,7 +52,7 @@ class Follower(TunnelEnd):
         if frame.name == "keep":
             if fields["position"] > self._copy.end():
                 raise ProtocolError("the active counts on more than this instance has")
-            self._copy.keep(fields["position"])
+            self._keep(fields["position"])
             self._epoch_began = fields["epoch_began"]
         elif frame.name == "segment":
             self._copy.add_segment(fields["number"], fields["header"])

@@ -7,6 +7,8 @@ import attrs
 
 Rank = tuple[int, int]
 """The last epoch whose log an instance holds a part of, and the end of its log."""
+Source = tuple[int, str]
+"""An epoch, and the id of its active. The id is empty where it is not known."""
 
 
 class Unreachable(Exception):
@@ -26,6 +28,10 @@ class Record:
     """Every member has come at least this far, unless its disk was put back in time."""
     router: str = ""
     """The name that its neighbours know it by, which a failover must not change."""
+    lineage: tuple[tuple[int, str, int], ...] = ()
+    """Earlier epochs, each with its active and the position up to which the log continues its."""
+    forced_in: int = 0
+    """The latest epoch whose active was forced."""
 
 
 @attrs.frozen(kw_only=True)
@@ -38,6 +44,11 @@ class Presence:
     """The epoch in which it has found no active, and so has stopped following."""
     rank: Rank = (0, 0)
     willing: bool = False
+    follows_since: int = 0
+    """The first epoch whose active it followed in this run."""
+    damage_found: int = 0
+    set_aside: tuple[str, ...] = ()
+    """The names of the files in which it has set commits aside."""
 
 
 @attrs.frozen(kw_only=True)

@@ -27,6 +27,8 @@ class Identity:
         self.founding: bool = saved.get("founding", False)
         """It has proposed `group`, and does not know yet whether another was quicker."""
         self.epoch: int = saved.get("epoch", 0)
+        self.damage_found: int = saved.get("damage_found", 0)
+        """How often the folder's copy of the log was found damaged."""
         if not self.id:
             self.renew()
 
@@ -36,4 +38,5 @@ class Identity:
 
     def save(self) -> None:
         fields = {"id": self.id, "group": self.group, "founding": self.founding}
-        self._disk.create(FILE, json.dumps(self._saved | fields | {"epoch": self.epoch}).encode())
+        numbers = {"epoch": self.epoch, "damage_found": self.damage_found}
+        self._disk.create(FILE, json.dumps(self._saved | fields | numbers).encode())

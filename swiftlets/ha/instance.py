@@ -48,7 +48,9 @@ class Instance:
     def promote(self) -> Contents:
         """Blocks, and may be called on another thread."""
         assert self.won is not None
+        inherited_end = self.standby.copy.end()
         contents = self.standby.copy.promote()
+        self.standby.history.lead(self.won, self.view.revision, inherited_end)
         self.standby.identity.epoch, self.standby.identity.founding = self.won.epoch, False
         self.standby.identity.save()
         return contents
@@ -56,8 +58,8 @@ class Instance:
     def lead(self, store: Store) -> None:
         assert self.won is not None
         log.info("instance %s is active in epoch %d", self.id, self.won.epoch)
-        hurry = self.session.hurry
-        self.active = Active(store, self.id, self.won, self._options, self._owner, hurry)
+        history, hurry = self.standby.history, self.session.hurry
+        self.active = Active(store, self.id, self.won, history, self._options, self._owner, hurry)
 
     def stop(self) -> None:
         self._ticker.cancel()
@@ -69,10 +71,11 @@ class Instance:
     def _prepare(self) -> tuple[str, Presence, Change | None]:
         if self.won is None:
             return self.id, *self.standby.prepare()
-        presence = Presence(address=self._options.address, release=self._options.release)
+        presence = self.standby.presence()
         if self.active is None:
             return self.id, presence, None
-        return self.id, presence, self._reclaim if self._must_reclaim else self.active.prepare()
+        change = self._reclaim if self._must_reclaim else self.active.prepare(self.view)
+        return self.id, presence, change
 
     def _reclaim(self, coordinator: Coordinator, view: View, lease: int) -> None:
         """A former leader of etcd that wakes up can revoke leases that were renewed in time."""
@@ -92,6 +95,7 @@ class Instance:
 
     def _seen(self, round: Round) -> None:
         view = self.view = round.view
+        self.standby.contact.read(view, self.id, self._turn.monotonic_ms(), round.after_failure)
         holds_office = view.active == self.id and view.active_lease == round.lease
         self._must_reclaim = self._is_vacant(view) and self._may_await_lease()
         if self._must_reclaim:
@@ -126,6 +130,7 @@ class Instance:
             self.session.hurry()
 
     def _tick(self) -> None:
+        self.standby.contact.tick(self._turn.monotonic_ms())
         if self.won is None:
             self.standby.tick(TICK_MS)
             if self.standby.is_eager:
@@ -136,4 +141,6 @@ class Instance:
         if self._turn.monotonic_ms() > self._valid_until_ms and not self._may_await_lease():
             self._owner.step_down("its lease could not be renewed in time")
         elif self.active is not None:
+            if self._turn.monotonic_ms() <= self._valid_until_ms:
+                self.standby.contact.note_active()
             self.active.tick(TICK_MS)

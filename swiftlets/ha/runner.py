@@ -18,7 +18,7 @@ from parleymq.swiftlets.kernel import Kernel, StartError
 from parleymq.swiftlets.logs import limited_log
 from parleymq.swiftlets.net.listener import is_loopback
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
-from parleymq.swiftlets.store.errors import StoreError
+from parleymq.swiftlets.store.errors import Damage, StoreError
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from . import figures
@@ -33,6 +33,7 @@ from .start_renewal import StartRenewal
 log = limited_log("ha")
 
 _SHARE_MS: Final = 1000
+_SELF_REPORTED: Final = ("address", "release", "damage_found", "set_aside")
 
 
 class Runner:
@@ -67,6 +68,7 @@ class Runner:
             disk.lock()
             self._cleanup.callback(disk.unlock)
             standby = Standby(disk, options, self)
+            standby.contact = kernel.kept.get("ha", standby.contact)
             self._cleanup.callback(standby.copy.close)
             self.instance = Instance(kernel.turn, standby, etcd, options, self)
             self._cleanup.callback(kernel.turn.every(_SHARE_MS, self._share).cancel)
@@ -99,7 +101,7 @@ class Runner:
             row = rows[name] = {"in_sync": name in in_sync.members, "epoch": instance.won.epoch}
             row["role"] = "active" if name == instance.id else "absent"
             if name in presences:
-                row |= {"address": presences[name].address, "release": presences[name].release}
+                row |= {field: getattr(presences[name], field) for field in _SELF_REPORTED}
             if feed := in_sync.feeds.get(name):
                 state = state_end(feed.link)
                 row |= {"role": "standby", "lag_bytes": feed.lag_bytes()}
@@ -132,9 +134,10 @@ class Runner:
             self.hand_over()
 
     def hand_over(self) -> None:
-        if self.instance is not None and self.instance.active is not None:
+        assert self.instance is not None
+        if self.instance.active is not None:
             self.instance.active.is_leaving = True
-        self._kernel.kept["ha"] = True
+        self._kernel.kept["ha"] = self.instance.standby.contact
         self._kernel.restart()
 
     def fail(self, reason: str) -> None:
@@ -156,6 +159,12 @@ class Runner:
         promoting = asyncio.ensure_future(asyncio.to_thread(instance.promote))
         try:
             return await asyncio.shield(promoting)
+        except Damage as damage:
+            if instance.won is None or len(instance.won.members) == 1:
+                raise
+            # As a standby it is repaired from the others. The restart cancels this start.
+            self.step_down(str(damage))
+            await asyncio.Event().wait()
         finally:
             await asyncio.wait([promoting])
 
@@ -208,7 +217,7 @@ class Runner:
             lease_seconds=settings.lease_seconds,
             timeout_ms=settings.timeout_ms,
             force=settings.force,
-            stepped_down=self._kernel.kept.get("ha", False),
+            stepped_down="ha" in self._kernel.kept,
             served_log_stacks=self._stacks(LOG_FAMILY, False),
             offered_log_stacks=self._stacks(LOG_FAMILY, True),
             active_tunnels=self._side(False),

@@ -30,6 +30,8 @@ class Round:
     outcome: Any
     problem: Unreachable | None
     """Why a write failed. The view is then from before it."""
+    after_failure: bool
+    """etcd gave no view in the round before."""
 
 
 class Session:
@@ -56,6 +58,7 @@ class Session:
         self._lease = 0
         self._leased_to = ""
         self._announced_with = 0
+        self._has_read = True
 
     def hurry(self) -> None:
         """Have the next round soon."""
@@ -95,8 +98,10 @@ class Session:
 
     def _run(self, now_ms: int, instance: str, presence: Presence, change: Change | None) -> Round:
         coordinator = self._coordinator
+        after_failure, self._has_read = not self._has_read, False
         seconds = self._keep_lease(instance)
         view, outcome, problem = coordinator.read(), None, None
+        self._has_read = True
         try:
             if self._must_announce(view, instance, presence):
                 coordinator.announce(instance, presence, self._lease)
@@ -108,7 +113,7 @@ class Session:
         except Unreachable as error:
             # An etcd that is out of space takes no writes, but the lease holds.
             outcome, problem = None, error
-        return Round(view, self._lease, now_ms + 1000 * seconds, outcome, problem)
+        return Round(view, self._lease, now_ms + 1000 * seconds, outcome, problem, after_failure)
 
     def _must_announce(self, view: View, instance: str, presence: Presence) -> bool:
         if view.active == instance and view.active_lease != self._lease:

@@ -1,5 +1,6 @@
 """An instance that is not active: joins or founds the group, follows, and stands for election."""
 
+import contextlib
 import functools
 import logging
 import secrets
@@ -13,13 +14,23 @@ from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.wire import Endpoint, Wire
 from parleymq.swiftlets.store.disk import Disk
 
+from .contact import Contact
 from .copy import Copy
-from .election import has_witness, latest_epoch, next_record, should_stand
+from .election import (
+    forced_record,
+    has_other_candidate,
+    has_witnesses,
+    latest_epoch,
+    next_record,
+    should_stand,
+)
 from .follower import Follower
 from .group import Coordinator, Presence, Rank, Record, View
+from .history import History
 from .identity import Identity
 from .roles import Options, Owner
 from .session import Change
+from .truncation import Truncation
 
 log = logging.getLogger("parleymq.ha")
 
@@ -33,32 +44,52 @@ _AWAIT_RECLAIM_MS: Final = 1000
 class Standby:
     def __init__(self, disk: Disk, options: Options, owner: Owner) -> None:
         self.identity = Identity(disk)
+        self.history = History(disk, self.identity)
         self.copy = Copy(disk)
+        self.contact = Contact(options)
+        """An instance that has stepped down goes on with the one from its last run."""
         self.link: LinkEnd | None = None
         self.is_eager = False
         """Something is about to happen, so etcd should be read often."""
         self._age_ms = 0
         """Counted in ticks, so that a clock which is set back delays nothing."""
         self._folder = disk.folder
+        self._truncation = Truncation(disk, self.identity, self.history, self.copy)
         self._options = options
         self._owner = owner
         self._campaign: Change | None = None
         self._following = 0
         self._followed = 0
+        self._follows_since = 0
+        self._is_held_up = False
+        """It cannot be elected, so the others must not wait for it."""
         self._redial_at_ms = 0
         self._troubled_at_ms = 0
         self._saw_active_at_ms = 0
         self._stands_in = 0
         self._stands_since_ms = 0
         self._said = ""
+        if self.copy.damage:
+            self._report_damage()
 
     def rank(self) -> Rank:
         return self.identity.epoch, self.copy.end()
 
+    def presence(self) -> Presence:
+        """What it says of itself in either role."""
+        return Presence(
+            address=self._options.address,
+            release=self._options.release,
+            follows_since=self._follows_since,
+            damage_found=self.identity.damage_found,
+            set_aside=self._truncation.files(),
+        )
+
     def prepare(self) -> tuple[Presence, Change | None]:
-        presence = Presence(address=self._options.address, release=self._options.release)
+        presence = self.presence()
         if self._stands_in:
-            willing = not self._options.stepped_down or self._age_ms >= _REST_MS
+            has_rested = not self._options.stepped_down or self._age_ms >= _REST_MS
+            willing = has_rested and not self._is_held_up
             presence = attrs.evolve(
                 presence, stands_in=self._stands_in, rank=self.rank(), willing=willing
             )
@@ -77,20 +108,20 @@ class Standby:
             self._found(view)
         elif self._belongs_to(record):
             self._check_membership(record)
+            if self._hears_from_active() or (record.epoch, view.revision) > self.history.members_at:
+                self.history.note_members(record, view.revision)
             if not view.active:
                 self._stand(view, record)
-            elif self.identity.epoch > record.epoch:
-                self._say(
-                    logging.ERROR, "is from a later epoch than the active, and follows nobody"
-                )
             else:
-                self._stands_in = 0
+                self._stands_in, self._is_held_up = 0, False
                 self._follow(view, record)
         following = self.link is not None and self.link.is_open
         self.is_eager = not following and self._age_ms < self._troubled_at_ms + _EAGER_FOR_MS
 
     def tick(self, elapsed_ms: int) -> None:
         self._age_ms += elapsed_ms
+        if self._hears_from_active():
+            self.contact.note_active()
         if self.link is not None:
             self.link.tick(elapsed_ms, self._options.timeout_ms)
 
@@ -100,6 +131,16 @@ class Standby:
         if link is not None:
             self._troubled_at_ms = self._age_ms
             link.wire.close()
+
+    def _hears_from_active(self) -> bool:
+        return self.link is not None and self.link.is_lively() and self._followed == self._following
+
+    def _report_damage(self) -> None:
+        log.error("the disk of instance %s may be failing: %s", self.identity.id, self.copy.damage)
+        self.identity.damage_found += 1
+        # The count is only a figure, so a full disk must not keep the instance from starting.
+        with contextlib.suppress(OSError):
+            self.identity.save()
 
     def _awaits_reclaim(self) -> bool:
         """An active that still feeds it has a moment to replace a lease that etcd has dropped."""
@@ -129,6 +170,7 @@ class Standby:
             epoch=epoch + 1,
             members=(identity.id,),
             router=self._options.router,
+            forced_in=epoch + 1 if self._is_forced() else 0,
         )
         self._stand_with(0, record)
 
@@ -147,7 +189,9 @@ class Standby:
             )
             return False
         if identity.group != record.id or identity.founding:
-            identity.epoch = identity.epoch if identity.group == record.id else 0
+            if identity.group != record.id:
+                identity.epoch = 0
+                self.history.forget()
             identity.group, identity.founding = record.id, False
             identity.save()
         return True
@@ -176,16 +220,16 @@ class Standby:
             self._following = record.epoch
             self._redial_at_ms = self._age_ms + self._options.timeout_ms // 2
             self._say(logging.INFO, f"stands by for {presence.address} in epoch {record.epoch}")
-            self._owner.dial(presence.address, functools.partial(self._connected, record))
+            self._owner.dial(presence.address, functools.partial(self._connected, view))
 
     def dial_failed(self) -> None:
         self._redial_at_ms = self._age_ms + _REDIAL_MS
 
-    def _connected(self, record: Record, wire: Wire, stack: Any) -> Endpoint:
-        options = self._options
-        log_tunnel = Tunnel(
-            options.offered_log_stacks, functools.partial(self._follower, record.epoch), True
-        )
+    def _connected(self, view: View, wire: Wire, stack: Any) -> Endpoint:
+        options, record = self._options, view.record
+        assert record is not None
+        follower = functools.partial(self._follower, view, record)
+        log_tunnel = Tunnel(options.offered_log_stacks, follower, True)
         tunnels = {LOG_FAMILY: log_tunnel, **options.standby_tunnels}
         secret = options.secret or record.secret
         link = StandbyEnd(wire, stack, tunnels, self.identity.id, record.epoch, secret)
@@ -195,12 +239,14 @@ class Standby:
             self.link, link.on_lost = link, self._link_lost
         return link
 
-    def _follower(self, epoch: int, wire: TunnelWire, stack: Any) -> Endpoint:
-        reached = functools.partial(self._reached, epoch)
-        return Follower(wire, stack, self.copy, reached, self._owner.fail)
+    def _follower(self, view: View, record: Record, wire: TunnelWire, stack: Any) -> Endpoint:
+        keep = functools.partial(self._truncation.keep, view, record)
+        reached = functools.partial(self._reached, record.epoch)
+        return Follower(wire, stack, self.copy, keep, reached, self._owner.fail)
 
     def _reached(self, epoch: int) -> None:
-        self._followed = epoch
+        self._followed, self._follows_since = epoch, self._follows_since or epoch
+        self.contact.note_active()
         if self.identity.epoch != epoch:
             self.identity.epoch = epoch
             self.identity.save()
@@ -218,35 +264,41 @@ class Standby:
             self._stands_in = record.epoch
             self._stands_since_ms = self._troubled_at_ms = self._age_ms
         waited_ms = self._age_ms - self._stands_since_ms
-        epoch = max(latest_epoch(view), self.identity.epoch, record.epoch)
-        others = [name for name in record.members if name != me]
+        epoch = max(latest_epoch(view), self.identity.epoch, self.history.members_at[0])
         if epoch > record.epoch:
             obstacle = f"finds etcd set back from epoch {epoch} to {record.epoch}"
-        elif me in record.members and (self._knows_it_is_whole(record) or has_witness(view, me)):
+        else:
+            obstacle = self._obstacle(view, record)
+        self._is_held_up = bool(obstacle) and waited_ms >= _ALONE_MS
+        if not obstacle:
             if should_stand(view, me, waited_ms, self._followed == record.epoch):
-                self._stand_with(view.revision, next_record(view, me, self._options.min_copies))
-            return
-        elif view.presences.keys() & others:
-            return
-        elif me in record.members:
-            obstacle = f"waits for {' or '.join(others)} to show that its folder is up to date"
-        else:
-            obstacle = f"is not in sync, and waits for {' or '.join(others)}"
-        if waited_ms < _ALONE_MS:
-            return
-        if self._is_forced():
-            forced = attrs.evolve(record, epoch=epoch + 1, members=(me,), floor=(0, 0))
-            self._stand_with(view.revision, forced)
-        else:
-            self._say(logging.WARNING, f"{obstacle}; {self._how_to_force()}")
+                log_end = (self.history.source, self.copy.end())
+                elected = next_record(view, me, self._options.min_copies, *log_end)
+                self._stand_with(view.revision, elected)
+        elif self._is_held_up and (epoch > record.epoch or not has_other_candidate(view, me)):
+            if self._is_forced():
+                forced = forced_record(record, me, max(epoch, record.epoch) + 1)
+                self._stand_with(view.revision, forced)
+            else:
+                self._say(logging.WARNING, f"{obstacle}; {self._how_to_force()}")
 
-    def _knows_it_is_whole(self, record: Record) -> bool:
-        """Its folder cannot have been swapped while it ran. With one copy, there is no witness."""
-        has_run = self._followed > 0 or self._options.stepped_down
-        return has_run or min(self._options.min_copies, len(record.members)) == 1
+    def _obstacle(self, view: View, record: Record) -> str:
+        """Why it must not be elected, if there is a reason."""
+        me, history = self.identity.id, self.history
+        is_set_back = history.members_at > (record.epoch, view.revision)
+        for members in [record.members, history.members] if is_set_back else [record.members]:
+            others = " or ".join(name for name in members if name != me)
+            if me not in members:
+                return f"is not in sync, and waits for {others}"
+            is_sure = self.contact.is_unbroken and not is_set_back
+            if not is_sure and not has_witnesses(view, me, members, self._options.min_copies):
+                return f"waits for {others} to show that its folder is up to date"
+        return ""
 
     def _is_forced(self) -> bool:
-        return self._options.force == self.identity.id
+        """The option is for the trouble at hand, and is spent once the instance is in a group."""
+        has_been_in_group = self._followed or self._options.stepped_down
+        return self._options.force == self.identity.id and not has_been_in_group
 
     def _how_to_force(self) -> str:
         position = "-".join(map(str, self.rank()))

@@ -40,12 +40,8 @@ async def salvage(survey: Survey, source: Disk, target: Disk) -> dict[int, int]:
             for key, packed in values.items():
                 writer.store.put(kind, key, unpack_value(packed))
         saved: collections.Counter[int] = collections.Counter()
-        begun, holding = 0, runs[:0]
-        for message in _readable(survey, source, runs):
-            reached = bisect.bisect_left(runs, (message.id + 1,), begun)
-            holding = [run for run in holding + runs[begun:reached] if run[1] > message.id]
-            begun = reached
-            for _, _, shelf in holding:
+        for message, shelves in held_messages(survey, source, runs):
+            for shelf in shelves:
                 writer.store.shelf(shelf).add(message, True)
                 saved[shelf] += 1
             if writer.store.commit.size() >= _COMMIT_BYTES:
@@ -56,6 +52,18 @@ async def salvage(survey: Survey, source: Disk, target: Disk) -> dict[int, int]:
     finally:
         writer.close()
     return {n: ids.count - saved[n] for n, ids in contents.shelves.items() if ids.count > saved[n]}
+
+
+def held_messages(
+    survey: Survey, disk: Disk, runs: list[tuple[int, int, int]]
+) -> Iterator[tuple[Message, list[int]]]:
+    """Each readable message, with its shelves. The runs of first id, end and shelf are sorted."""
+    begun, holding = 0, runs[:0]
+    for message in _readable(survey, disk, runs):
+        reached = bisect.bisect_left(runs, (message.id + 1,), begun)
+        holding = [run for run in holding + runs[begun:reached] if run[1] > message.id]
+        begun = reached
+        yield message, [shelf for _, _, shelf in holding]
 
 
 def _readable(survey: Survey, disk: Disk, runs: list[tuple[int, int, int]]) -> Iterator[Message]:

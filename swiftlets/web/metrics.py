@@ -120,8 +120,13 @@ async def _network(call: Call) -> list[str]:
     ]
     group = items(call, "ha")[""]
     copies = [("", group.copies)] if group.group else []
+    instances = [(_labels(id=id), row) for id, row in items(call, "instances").items()]
+    damage = [(at, row.damage_found) for at, row in instances]
+    set_aside = [(at, len(row.set_aside)) for at, row in instances]
     return [
         *_family("link_up", "0 while a link is down.", links),
         *_family("router_reachable", "1 while there is a route to another router.", routers),
         *_family("ha_copies", "Running instances of the HA group that are in sync.", copies),
+        *_family("ha_damage_found_total", "Times that an instance's copy was damaged.", damage),
+        *_family("ha_set_aside_files", "Files of messages that the active lacks.", set_aside),
     ]

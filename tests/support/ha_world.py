@@ -6,7 +6,9 @@ import functools
 import heapq
 import itertools
 import random
+import tempfile
 import types
+from pathlib import Path
 
 from parleymq.stacks.kit.ha.features import FAMILY, LOG_FAMILY
 from parleymq.stacks.model.message import NATIVE, Message, address_of
@@ -16,6 +18,7 @@ from parleymq.swiftlets.ha.group import Unreachable, View
 from parleymq.swiftlets.ha.instance import Instance
 from parleymq.swiftlets.ha.roles import Options
 from parleymq.swiftlets.ha.standby import Standby
+from parleymq.swiftlets.store.blocks import BlockReader
 from parleymq.swiftlets.store.errors import StoreError
 from parleymq.swiftlets.store.swiftlet import StoreSettings, StoreSwiftlet
 from parleymq.swiftlets.turn import OUTPUT, Call, Turn
@@ -36,6 +39,9 @@ class Etcd:
         self.leases = {}
         self._numbers = itertools.count(1)
         self.down_until_ms = 0
+        self.past = []
+        """Every state that it has been in."""
+        self.restores = 0
 
     def lose_leader(self, duration_ms):
         """Nobody gets an answer meanwhile. The new leader then starts every lease afresh."""
@@ -48,6 +54,7 @@ class Etcd:
     def restore(self, saved, duration_ms=1000):
         self.record, self.revision, self.active, presences, self.leases = saved
         self.presences = dict(presences)
+        self.restores += 1
         self.lose_leader(duration_ms)
 
     def expire(self):
@@ -100,9 +107,18 @@ class EtcdLine:
     def __getattr__(self, name):
         world = self._node.world
 
+        etcd = world.etcd
+
         def apply(*arguments):
-            world.etcd.expire()
-            return getattr(world.etcd, name)(*arguments)
+            etcd.expire()
+            result = getattr(etcd, name)(*arguments)
+            if not etcd.past or etcd.past[-1][:4] != etcd.save()[:4]:
+                etcd.past.append(etcd.save())
+            return result
+
+        def apply_late(restores, arguments):
+            if restores == etcd.restores:
+                apply(*arguments)
 
         def call(*arguments):
             if self._node.without_etcd or world.now_ms < world.etcd.down_until_ms:
@@ -110,7 +126,8 @@ class EtcdLine:
             if world.random.random() >= world.etcd_failure_rate:
                 return apply(*arguments)
             if world.random.random() < 0.7:
-                world.later(world.random.choice([0, 100, 4000]), lambda: apply(*arguments))
+                late = functools.partial(apply_late, etcd.restores, arguments)
+                world.later(world.random.choice([0, 100, 4000]), late)
             raise Unreachable("timed out")
 
         return call
@@ -239,6 +256,8 @@ class Node:
         except OSError:
             self.fail("the disk is full")
         else:
+            if stepped_down:
+                standby.contact = getattr(self.instance.standby, "contact", None)
             self.instance = Instance(self.turn, standby, EtcdLine(self), options, self)
 
     def kill(self):
@@ -300,6 +319,21 @@ class Node:
             found += read
         return [int(message.body) for message in found]
 
+    def set_aside_files(self):
+        return [file for name, file in self.disk.files.items() if name.startswith("set-aside-")]
+
+    def set_aside_tokens(self):
+        from parleymq.swiftlets.ha.set_aside import read_entries
+
+        for file in self.set_aside_files():
+            with tempfile.NamedTemporaryFile() as saved:
+                Path(saved.name).write_bytes(file.content)
+                for entry in read_entries(Path(saved.name)):
+                    for shelf in entry.get("shelves", ()):
+                        reader = BlockReader(list(map(tuple, shelf["runs"])), 2**20)
+                        reader.read(entry["messages"], 0, len(entry["messages"]))
+                        yield from (int(message.body) for message in reader.messages)
+
     def _take_over(self):
         kernel = types.SimpleNamespace(turn=self.turn, fail=self.fail)
         storage = StoreSwiftlet(kernel, StoreSettings(segment_bytes=8192, reserve_bytes=40_000))
@@ -343,6 +377,9 @@ class World:
         self.tokens = itertools.count()
         self.confirmed, self.consumed = set(), set()
         self.inherited = {}
+        self.set_aside = set()
+        self.may_set_aside = False
+        """An active may lack confirmed messages, which others must then have set aside."""
         self.violations = []
         self._events, self._order = [], itertools.count()
         self.etcd = Etcd(self)
@@ -368,14 +405,15 @@ class World:
 
     def took_over(self, epoch, tokens):
         self.inherited[epoch] = set(tokens)
-        if lost := self.confirmed - self.consumed - set(tokens):
+        lost = self.confirmed - self.consumed - self.set_aside - set(tokens)
+        if lost and not self.may_set_aside:
             self.violations.append(f"epoch {epoch} lacks the confirmed {sorted(lost)[:5]}")
         if tokens != sorted(set(tokens)):
             self.violations.append(f"epoch {epoch} has messages twice or out of order")
 
     def confirm(self, epoch, token):
         self.confirmed.add(token)
-        for later, tokens in self.inherited.items():
+        for later, tokens in () if self.may_set_aside else self.inherited.items():
             if later > epoch and token not in tokens and token not in self.consumed:
                 self.violations.append(f"epoch {epoch} confirmed {token} after epoch {later} began")
 
@@ -400,11 +438,30 @@ class World:
             if not node.running:
                 node.start()
 
+    def account_for_all(self):
+        """Only when the group is whole."""
+        if self.may_set_aside:
+            for node in self.nodes.values():
+                self.set_aside.update(node.set_aside_tokens())
+        self.may_set_aside, self.inherited = False, {}
+        self.took_over(0, self.active().tokens())
+
+    def force(self, node):
+        """As the operator does. The option counts for one start."""
+        self.may_set_aside = True
+        node.kill()
+        node.force = node.instance.id
+        node.start()
+        node.force = ""
+
     def strike(self):
         active = [node for node in self.nodes.values() if node.storage]
         node = self.random.choice(active * 2 + list(self.nodes.values()))
         fault = self.random.choice(
-            ["kill", "power", "pause", "isolate", "etcd", "no etcd", "full", "blackout", "disk"]
+            [
+                *("kill", "power", "pause", "isolate", "etcd", "no etcd", "full", "blackout"),
+                *("disk", "etcd's leader", "clock", "restore", "restore", "force"),
+            ]
         )
         if fault in ("kill", "power", "blackout"):
             for victim in self.nodes.values() if fault == "blackout" else [node]:
@@ -420,8 +477,60 @@ class World:
                 victim.without_etcd = True
         elif fault == "full":
             node.disk.capacity = node.disk.used() + self.random.randint(0, 500)
-        else:
+        elif fault == "etcd's leader":
+            self.etcd.lose_leader(self.random.randint(1000, 4000))
+        elif fault == "clock":
+            node.step_clock(self.random.choice([-1, 1]) * self.random.choice([5000, 3_600_000]))
+        elif fault == "disk":
             self._spoil_disk(node)
+        else:
+            self._go_back(fault == "force")
+
+    def _go_back(self, by_force):
+        """One instance falls behind. Then etcd is restored, or that instance is forced."""
+        self.heal()
+        if not self.run(20_000, self.is_whole):
+            return
+        behind, *others = self.random.sample(list(self.nodes.values()), 3)
+        recent = self.etcd.save()
+        self.random.choice([behind.pause, behind.kill, lambda: setattr(behind, "isolated", True)])()
+        behind.without_etcd = self.random.random() < 0.5
+        self.run(self.random.choice([100, 2500, 6000, 12_000]))
+        for node in others:
+            if by_force or self.random.random() < 0.8:
+                self.random.choice([node.kill, node.kill, node.pause])()
+        # With one copy, nobody waits for a witness.
+        self.may_set_aside |= self.min_copies == 1
+        if not by_force:
+            saved = self.random.choice([recent, self.random.choice(self.etcd.past)])
+            self.etcd.restore(saved, self.random.choice([500, 1000, 5000]))
+            epoch = saved[0].epoch if saved[0] else 0
+            self.inherited = {n: tokens for n, tokens in self.inherited.items() if n <= epoch}
+        behind.isolated = behind.without_etcd = False
+        behind.resume()
+        if by_force:
+            self.force(behind)
+        elif not behind.running:
+            behind.start()
+        self.run(self.random.choice([100, 9000]))
+        # The operator forces an instance where the group does not come back by itself.
+        for _ in range(3):
+            self.heal()
+            if self.run(15_000, self.is_settled):
+                self.account_for_all()
+                return
+            self.force(self.random.choice([behind, *others]))
+        self.violations.append("the group does not recover, even by force")
+
+    def is_settled(self):
+        """It is whole, and both standbys have all that was confirmed."""
+        if not self.is_whole() or self.active().instance.view.active_lease not in self.etcd.leases:
+            return False
+        if self.active().instance.won.epoch != self.etcd.record.epoch:
+            return False
+        in_sync = self.active().instance.active.in_sync
+        synced = min(feed.synced for feed in in_sync.feeds.values())
+        return synced >= in_sync.confirmed > 0 and self.active().held is None
 
     def _spoil_disk(self, node):
         """One disk at a time, as replication promises no more than that."""

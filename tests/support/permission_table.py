@@ -280,6 +280,8 @@ TAGS = {
         (MONITOR, ("list", "/links")),
         (ADMIN, ("delete", "/links/new")),
         (ADMIN, ("switchover", "/ha")),
+        (ADMIN, ("take_set_aside", "/ha", {"piece": "", "is_last": False})),
+        (ADMIN, ("compare_set_aside", "/ha", {"definitions": []})),
     ],
     "settings": [
         (ADMIN, ("list", "/settings")),
@@ -303,6 +305,6 @@ TAGS = {
         (ADMIN, ("delete", "/traces/new")),
     ],
 }
-FAIL_ANYWAY = ("switchover", "forget", "read_snapshot")
+FAIL_ANYWAY = ("switchover", "take_set_aside", "forget", "read_snapshot")
 """For those who may, these get as far as finding no HA group, a configured router, and no file."""
 EXPLORER_ROUTES = {"POST /explorer/login", "POST /explorer/ask", "POST /explorer/logout"}

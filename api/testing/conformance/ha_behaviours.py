@@ -105,7 +105,9 @@ def _catch_up(rig: Rig, tested: Stack, folder: Path, kernel: Kernel) -> _Keeper:
     store, keeper = kernel.get(StoreSwiftlet).store, _Keeper()
     log = _stack(rig, tested, features.LOG_FAMILY)
     with contextlib.closing(Copy(Disk(folder))) as copy:
-        follow = Tunnel([log], lambda wire, stack: Follower(wire, stack, copy, lambda: None, _fail))
+        follow = Tunnel(
+            [log], lambda wire, stack: Follower(wire, stack, copy, copy.keep, lambda: None, _fail)
+        )
         feed = Tunnel([log], lambda wire, stack: Feed(wire, stack, store, keeper))
         _linked(_stack(rig, tested, features.FAMILY), {log.family: follow}, {log.family: feed})
     assert keeper.synced == store.log.end(), "the standby did not acknowledge the whole log"

@@ -89,6 +89,149 @@ def test_a_restored_etcd_elects_nobody_from_its_old_set(world, caplog):
     assert_recovers_whole(world)
 
 
+def pause(node):
+    node.pause()
+
+
+def cut_off(node):
+    node.isolated = node.without_etcd = True
+
+
+def fall_behind(world, node, fault):
+    """It leaves the set, and more is confirmed. Then the others die."""
+    fault(node)
+    assert world.run(10_000, lambda: node.instance.id not in world.etcd.record.members)
+    count = len(world.confirmed)
+    assert world.run(10_000, lambda: len(world.confirmed) > count + 5)
+    for other in world.nodes.values():
+        if other is not node:
+            other.kill()
+    node.isolated = node.without_etcd = False
+
+
+@pytest.mark.parametrize("role", [active, standby])
+@pytest.mark.parametrize("fault", [pause, cut_off, lambda node: setattr(node, "isolated", True)])
+def test_a_member_of_a_restored_set_is_not_elected_alone(world, role, fault):
+    saved, behind = world.etcd.save(), role(world)
+    fall_behind(world, behind, fault)
+    world.etcd.restore(saved)
+    behind.resume()
+    world.run(15_000)
+    assert active(world) is None
+    assert world.violations == []
+
+
+def test_an_option_that_forced_nothing_does_not_force_later(world):
+    behind = standby(world)
+    world.force(behind)
+    world.run(5000)
+    assert world.is_settled()
+    fall_behind(world, behind, pause)
+    behind.resume()
+    world.run(15_000)
+    assert active(world) is None
+
+
+def test_the_founder_is_not_elected_alone_from_the_first_record(world):
+    first, founder = next(state for state in world.etcd.past if state[0]), active(world)
+    fall_behind(world, founder, pause)
+    founder.kill()
+    world.etcd.restore(first)
+    founder.start()
+    world.run(15_000)
+    assert active(world) is None
+
+
+def test_the_active_corrects_a_set_that_was_restored(world):
+    world.run(120_000)
+    saved, behind = world.etcd.save(), standby(world)
+    behind.kill()
+    world.run(500)
+    world.etcd.restore(saved, 100)
+    world.run(600)
+    assert behind.instance.id not in world.etcd.record.members
+
+
+def test_the_last_of_a_pair_takes_over_though_the_leader_of_etcd_died_too():
+    world = World(0, min_copies=2, etcd_failure_rate=0)
+    world.nodes["c"].kill()
+    world.run(5000)
+    former = active(world)
+    former.kill()
+    world.etcd.lose_leader(2500)
+    assert world.run(10_000, lambda: active(world))
+
+
+@pytest.mark.parametrize("after_ms", [0, 10_000], ids=["tail", "whole copy"])
+def test_what_a_forced_instance_lacks_is_set_aside(world, after_ms, caplog):
+    behind = standby(world)
+    fall_behind(world, behind, pause)
+    world.force(behind)
+    assert world.run(15_000, lambda: active(world) is behind)
+    lacking = world.confirmed - world.consumed - set(behind.tokens())
+    world.run(after_ms)
+    assert_recovers_whole(world)
+    assert len(lacking) > 5
+    for node in world.nodes.values():
+        assert node is behind or lacking <= set(node.set_aside_tokens())
+    assert "it has set aside" in caplog.text
+
+
+def test_a_full_disk_keeps_a_tail_until_there_is_room_to_set_it_aside(world):
+    behind = standby(world)
+    fall_behind(world, behind, pause)
+    world.force(behind)
+    assert world.run(15_000, lambda: active(world) is behind)
+    full = next(node for node in world.nodes.values() if node is not behind)
+    full.disk.capacity = full.disk.used() + 500
+    full.start()
+    end = full.instance.standby.copy.end()
+    world.run(2000)
+    assert (full.instance.standby.copy.end(), full.set_aside_files()) == (end, [])
+    assert_recovers_whole(world)
+    assert full.set_aside_files()
+
+
+@pytest.mark.parametrize("after_ms", [0, 20_000], ids=["tail", "whole copy"])
+def test_an_ordinary_failover_sets_nothing_aside(world, after_ms):
+    former = active(world)
+    former.isolated = True
+    world.run(1000)
+    former.kill()
+    world.run(5000 + after_ms)
+    assert_recovers_whole(world)
+    assert not any(node.set_aside_files() for node in world.nodes.values())
+
+
+@pytest.mark.parametrize("with_failover", [False, True])
+def test_a_standby_that_is_far_behind_sets_nothing_aside(world, with_failover):
+    behind = standby(world)
+    behind.kill()
+    world.run(20_000)
+    if with_failover:
+        active(world).step_down("to begin a new epoch")
+        world.run(5000)
+    assert (
+        active(world).storage.store.log.segments[0].number > behind.instance.standby.rank()[1] >> 32
+    )
+    assert_recovers_whole(world)
+    assert not behind.set_aside_files()
+
+
+def test_every_flipped_bit_in_a_copy_is_counted(world):
+    node = standby(world)
+    for count in range(1, 21):
+        node.kill()
+        segment = node.instance.standby.copy.segments[-1 if count % 2 else 0]
+        # Half of them are near the end of the log, where a crash could have torn it.
+        at = max(0, segment.size - world.random.randint(1, 450 if count % 2 else segment.size))
+        node.disk.files[segment.name].content[at] ^= 1
+        world.run(500)
+        assert_recovers_whole(world)
+        assert node.instance.standby.identity.damage_found == count
+        assert not node.set_aside_files()
+
+
 def test_an_empty_instance_founds_no_new_group_in_a_wiped_etcd(world):
     replaced = standby(world)
     kill_all(world)

@@ -1,3 +1,4 @@
+import functools
 import socket
 import threading
 
@@ -183,6 +184,24 @@ def test_a_switchover_keeps_counters_and_flags_nothing_that_was_never_delivered(
     assert (queue["published"], queue["acknowledged"], queue["ready"]) == (3, 1, 2)
     with parleymq.connect(group.url) as connection:
         assert not list(connection.session().browse("orders"))[-1].redelivered
+
+
+def test_a_failover_keeps_counters(new_group):
+    group = new_group().grow_to(3)
+    send(group.url, ["one", "two", "three"])
+    with parleymq.connect(group.url) as connection:
+        connection.session().consumer("orders", prefetch=1).receive(30).ack()
+    former = group.active()
+    # Figures are shared each second, so a new standby's show that the counters have gone out.
+    group.grow_to(4)
+    with Admin(former.url) as admin:
+        rows = functools.partial(admin.list, "/instances")
+        eventually(lambda: sum(bool(row["free_bytes"]) for row in rows(["free_bytes"])) == 3)
+    group.members[3].stop()
+    former.kill()
+    with Admin(group.active().url) as admin:
+        queue = admin.get("/queues/orders")
+    assert (queue["published"], queue["acknowledged"], queue["ready"]) == (3, 1, 2)
 
 
 def test_an_active_that_stops_slowly_leaves_its_standby_in_the_set(new_group):

@@ -13,8 +13,9 @@ export function entity({ place, kind, name, may }) {
   const has = (wanted) => kind.commands.some((command) => command.name === wanted);
   const holdsMessages = has("view") && has("why");
   const isOwn = (command) => (holdsMessages || kind.name === "exchanges") && BUILT_IN.includes(command.name);
-  // The store's commands are the steps of a backup, which the admin tool takes.
-  const commands = kind.commands.filter((each) => !isOwn(each) && kind.name !== "store" && (may || !each.changes));
+  // These commands are the steps of a backup or of a recovery, which the command line takes.
+  const isStep = (command) => kind.name === "store" || (kind.name === "ha" && command.name.endsWith("_set_aside"));
+  const commands = kind.commands.filter((each) => !isOwn(each) && !isStep(each) && (may || !each.changes));
   const declared = kind.properties.filter((each) => !each.secret);
   const isTile = (each) => each.figure && each.listed;
   const [top, bottom, history] = [h("div", { class: "stack" }), h("div"), new History()];

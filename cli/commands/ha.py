@@ -1,0 +1,116 @@
+import collections
+import warnings
+from pathlib import Path
+from typing import Any
+
+import click
+
+from parleymq.admin import Admin, UnsavedWarning
+from parleymq.cli import options
+from parleymq.cli.terminal import printable
+from parleymq.stacks.kit.mgmt.features import FAMILY
+from parleymq.stacks.model.errors import NotFound, PreconditionFailed
+from parleymq.stacks.model.values import pack_value
+from parleymq.swiftlets.ha.set_aside import read_entries
+from parleymq.swiftlets.store.errors import StoreError
+
+_PIECE_BYTES = 4 * 2**20
+
+
+@click.group("ha")
+@options.definitions_option
+def command() -> None:
+    """Bring back what an instance of an HA group has set aside."""
+
+
+@command.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@options.connection_options
+def recover(file: Path) -> None:
+    """Put the messages of a set-aside FILE back in their queues, and list what cannot come back.
+
+    It is safe to run again, and on each instance's file: no message comes back twice.
+    """
+    with (
+        Admin(options.url(), pins=options.pins(), registry=options.registry(FAMILY)) as admin,
+        warnings.catch_warnings(action="error", category=UnsavedWarning),
+    ):
+        recovery = _Recovery(admin)
+        try:
+            for entry in read_entries(file):
+                recovery.take(entry)
+            recovery.list_definitions()
+        except (StoreError, UnsavedWarning) as error:
+            raise click.ClickException(f"{error}; keep {file}") from error
+        finally:
+            recovery.list_queues()
+    if recovery.problems:
+        raise click.ClickException(f"some messages are not back; keep {file}, and run this again")
+    _say(f"every readable message of {file} is back, and the file can be removed")
+
+
+class _Recovery:
+    def __init__(self, admin: Admin) -> None:
+        self.problems: dict[str, str] = {}
+        """Why a queue takes no more. It is then sent none, so that its messages stay in order."""
+        self._admin = admin
+        self._counts: dict[str, collections.Counter[str]] = {}
+        self._definitions: list[Any] = []
+
+    def take(self, entry: dict[str, Any]) -> None:
+        if "definitions" in entry:
+            self._definitions.append(entry["definitions"])
+        for shelf in entry.get("shelves", ()):
+            self._take_shelf(shelf | {"messages": entry["messages"], "sound": entry["sound"]})
+        if entry.get("unreadable"):
+            _say(f"lost: {entry['unreadable']} messages, which were damaged on the instance's disk")
+        if entry.get("lost_commits"):
+            _say("lost: whatever was in the commits that were damaged on the instance's disk")
+
+    def list_definitions(self) -> None:
+        """This comes last, since bringing messages back declares their queues."""
+        for definitions in self._definitions:
+            differing = self._admin.run("/ha", "compare_set_aside", definitions=definitions)
+            for kind, key, was_deleted in differing:
+                deed, name = "deletion" if was_deleted else "definition", key.replace("\0", " ")
+                _say(f"not brought back: the {deed} of the {kind} {name!r}; repeat it if wanted")
+
+    def list_queues(self) -> None:
+        for label, counts in self._counts.items():
+            words = [f"{counts['brought']} brought back"]
+            if counts["known"]:
+                words.append(f"{counts['known']} were back already")
+            if counts["made"]:
+                words.append("and it was declared again")
+            if label in self.problems:
+                left = counts["all"] - counts["brought"] - counts["known"]
+                words.append(f"{left} not brought back: {self.problems[label]}")
+            _say(f"{label}: {', '.join(words)}")
+
+    def _take_shelf(self, shelf: dict[str, Any]) -> None:
+        if saved := shelf.get("definition"):
+            label = f"{shelf['kind']} {saved['name']!r} in vhost {saved['vhost']!r}"
+        else:
+            label = "a queue without a name"
+            self.problems[label] = "its definition was damaged"
+        counts = self._counts.setdefault(label, collections.Counter())
+        counts["all"] += sum(end - first for first, end in shelf["runs"])
+        if label in self.problems:
+            return
+        try:
+            outcome = self._send(pack_value(shelf))
+        except (NotFound, PreconditionFailed) as error:
+            outcome = {"problem": str(error)}
+        if problem := outcome.pop("problem"):
+            self.problems[label] = problem
+        counts.update(outcome)
+
+    def _send(self, data: bytes) -> Any:
+        for at in range(0, len(data), _PIECE_BYTES):
+            piece, is_last = data[at : at + _PIECE_BYTES], at + _PIECE_BYTES >= len(data)
+            outcome = self._admin.run("/ha", "take_set_aside", piece=piece, is_last=is_last)
+        return outcome
+
+
+def _say(line: str) -> None:
+    click.echo(printable(line))

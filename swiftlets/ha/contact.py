@@ -1,0 +1,49 @@
+"""Whether an instance has watched its group without a break since it last followed or led it.
+
+Such an instance would have seen itself leave the in-sync set, and its folder cannot have been
+swapped. After a break, it may have left the set, and etcd may have been restored to before that.
+"""
+
+from typing import Final
+
+from .group import View
+from .roles import Options
+
+_DRAIN_MS: Final = 1000
+"""For this long after a break, frames from the active may be from before it."""
+_PAIR_PATIENCE_MS: Final = 10_000
+"""Long enough for etcd to replace a leader that died together with the active."""
+
+
+class Contact:
+    def __init__(self, options: Options) -> None:
+        self.is_unbroken = False
+        self._options = options
+        self._now_ms = 0
+        self._read_at_ms = 0
+        self._broke_at_ms = 0
+        self._can_be_spared = False
+        """It has seen enough others to confirm messages without it."""
+
+    def tick(self, now_ms: int) -> None:
+        if self._now_ms and now_ms - self._now_ms > self._options.timeout_ms:
+            self._break(now_ms)
+        self._now_ms = now_ms
+
+    def read(self, view: View, me: str, now_ms: int, after_failure: bool) -> None:
+        self.tick(now_ms)
+        others = {*view.presences, *(view.record.members if view.record else ())} - {me}
+        self._can_be_spared |= len(others) >= self._options.min_copies
+        gap_ms = now_ms - (self._read_at_ms or now_ms)
+        self._read_at_ms = now_ms
+        if gap_ms > _PAIR_PATIENCE_MS or (
+            self._can_be_spared and (after_failure or gap_ms > self._options.timeout_ms // 2)
+        ):
+            self._break(now_ms)
+
+    def note_active(self) -> None:
+        """It has just heard from the active, or is the active."""
+        self.is_unbroken |= not self._broke_at_ms or self._now_ms > self._broke_at_ms + _DRAIN_MS
+
+    def _break(self, now_ms: int) -> None:
+        self.is_unbroken, self._broke_at_ms = False, now_ms

@@ -1,0 +1,129 @@
+"""What an instance remembers of its group, so that it need not take etcd's word for everything."""
+
+import contextlib
+import json
+from typing import Any, Final
+
+from zlib_ng.zlib_ng import crc32
+
+from parleymq.swiftlets.store.disk import Disk
+
+from .group import Presence, Record, Source
+from .identity import Identity
+
+FILE: Final = "ha-history"
+_FILE_BYTES: Final = 1024
+_CHECKSUM_BYTES: Final = 8
+
+
+class History:
+    """It is kept in a file. If that is lost or damaged, the instance can only prove less."""
+
+    def __init__(self, disk: Disk, identity: Identity) -> None:
+        self._disk = disk
+        self._identity = identity
+        self._has_file = FILE in disk.names()
+        saved = self._read() if self._has_file else {}
+        # A release that does not know the file may have gone on with the folder.
+        is_current = saved.get("group") == identity.group and saved["source"][0] >= identity.epoch
+        self._load(saved if is_current else {})
+        if not self._has_file:
+            with contextlib.suppress(OSError):
+                disk.create(FILE, bytes(_FILE_BYTES))
+                self._has_file = True
+
+    def _load(self, saved: dict[str, Any]) -> None:
+        self.source: Source = tuple(saved.get("source", (self._identity.epoch, "")))
+        """Its log is a prefix of the log of this active."""
+        self.members: tuple[str, ...] = tuple(saved.get("members", ()))
+        """The latest in-sync set that it has seen."""
+        self.members_at: tuple[int, int] = tuple(saved.get("members_at", (0, 0)))
+        """The epoch and the revision of the record in which it saw that set."""
+        self._led_from: int = saved.get("led_from", 0)
+        self._awaited: tuple[str, ...] = tuple(saved.get("awaited", ()))
+
+    def forget(self) -> None:
+        self._load({})
+
+    def note_members(self, record: Record, revision: int) -> None:
+        has_changed = (record.epoch, record.members) != (self.members_at[0], self.members)
+        if has_changed or revision < self.members_at[1]:
+            self.members, self.members_at = record.members, (record.epoch, revision)
+            self._save()
+
+    def follow(self, source: Source) -> None:
+        """Its log has just been cut to a prefix of that active's."""
+        if source != self.source:
+            self.source, self._led_from, self._awaited = source, 0, ()
+            self._save()
+
+    def lead(self, record: Record, revision: int, position: int) -> None:
+        """It is the active, and its own commits begin at this position."""
+        self.source = (record.epoch, self._identity.id)
+        self._led_from, self._awaited = position, ()
+        self.await_only(record, revision)
+
+    def await_only(self, record: Record, revision: int) -> None:
+        """The active calls this before its confirms stop waiting for an instance."""
+        if record.members != self._awaited:
+            self.members = self._awaited = record.members
+            self.members_at = (record.epoch, revision)
+            self._save()
+
+    def shared_with(self, record: Record, active: str) -> int | None:
+        """The position up to which its log is known to be the active's. None is all of it."""
+        if self._is_source(record, (record.epoch, active)):
+            return None
+        ends = (end for epoch, id, end in record.lineage if self._is_source(record, (epoch, id)))
+        return next(ends, 0)
+
+    def proves_unconfirmed(self, position: int, active: str, presence: Presence) -> bool:
+        """Whether nothing can have been confirmed that this active lacks from the position on.
+
+        That holds if this instance wrote that part as the active, its confirms waited for the
+        present active to the end, and that one has run ever since, so its folder is the same.
+        """
+        has_run_since = 0 < presence.follows_since <= self.source[0]
+        return self._led_from <= position and active in self._awaited and has_run_since
+
+    def _is_source(self, record: Record, source: Source) -> bool:
+        if self.source[1] and source[1]:
+            return self.source == source
+        # Only a forced election can have used an epoch's number twice.
+        return self.source[0] == source[0] > record.forced_in
+
+    def _read(self) -> dict[str, Any]:
+        line = self._disk.read(FILE, 0, self._disk.size(FILE)).partition(b"\n")[0]
+        text = line[_CHECKSUM_BYTES:]
+        return json.loads(text) if text and line == _with_checksum(text) else {}
+
+    def _save(self) -> None:
+        """It writes in place, which needs no room and no name that the store's threads use."""
+        if not self._has_file:
+            return
+        fields = {
+            "group": self._identity.group,
+            "source": self.source,
+            "members": self.members,
+            "members_at": self.members_at,
+            "led_from": self._led_from,
+            "awaited": self._awaited,
+        }
+        try:
+            self._write(_with_checksum(json.dumps(fields).encode()) + b"\n")
+        except OSError:
+            # A file that is out of date would prove what is not true.
+            self._disk.remove(FILE)
+            self._has_file = False
+
+    def _write(self, content: bytes) -> None:
+        file = self._disk.open(FILE)
+        try:
+            self._disk.write(file, content, 0)
+            self._disk.sync(file)
+        finally:
+            self._disk.close(file)
+
+
+def _with_checksum(text: bytes) -> bytes:
+    return b"%08x" % crc32(text) + text

@@ -1,0 +1,199 @@
+"""Saves the end of a log, which is about to be dropped, in a file of its own.
+
+The file is a series of checksummed entries, each a msgpack map. One with `definitions` lists the
+kind, key and packed value of those that the dropped commits changed. One with `messages` has a
+block of messages that still waited, and the `shelves` that held them. The last has `unreadable`.
+"""
+
+import bisect
+import contextlib
+import secrets
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, Final
+
+import attrs
+
+from parleymq.stacks.model.message import Message
+from parleymq.stacks.model.values import pack_value, unpack_value
+from parleymq.swiftlets.queues.lane import LANE_BITS
+from parleymq.swiftlets.queues.mending import makes_sense
+from parleymq.swiftlets.store import layout
+from parleymq.swiftlets.store.blocks import Block, BlockWriter, block_end
+from parleymq.swiftlets.store.disk import Disk
+from parleymq.swiftlets.store.errors import Damage, StoreError
+from parleymq.swiftlets.store.id_set import IdSet
+from parleymq.swiftlets.store.layout import BLOCK_HEADER_BYTES, IndexReader
+from parleymq.swiftlets.store.log import position_of
+from parleymq.swiftlets.store.salvage import held_messages
+from parleymq.swiftlets.store.segments import CommitReader, open_segment
+from parleymq.swiftlets.store.survey import Survey
+
+_PREFIX: Final = "set-aside-"
+_UNFINISHED: Final = "set-aside.new"
+_MAGIC: Final = b"PMQASIDE"
+_ENTRY_BYTES: Final = 2**20
+ENTRY_ITEMS: Final = 512
+_BOOKKEEPING: Final = (
+    *("amended", "brought_back", "clock", "delivered", "delivery", "failures", "import", "memo"),
+    *("reconnect", "routing.bound", "routing.notice", "routing.router", "routing.taken", "stack"),
+)
+"""The first words of the kinds of value that the router keeps for itself, and nobody defined."""
+
+Run = tuple[int, int, int]
+"""A first id, an end, and the shelf that holds those messages."""
+
+
+@attrs.frozen
+class SetAside:
+    name: str
+    messages: int
+    definitions: int
+
+
+def set_aside_files(disk: Disk) -> tuple[str, ...]:
+    return tuple(sorted(name for name in disk.names() if name.startswith(_PREFIX)))
+
+
+def set_aside(disk: Disk, position: int, is_damaged: bool) -> SetAside | None:
+    """Save what the log holds from a position on. None if there is nothing to lose."""
+    added, changed = _changes_from(disk, position)
+    if not added and not changed and not (is_damaged and _has_commits_from(disk, position)):
+        return None
+    survey, first_id = Survey(disk), _first_id_from(disk, position)
+    contents = survey.contents
+    runs = sorted(
+        (first, end, shelf)
+        for shelf, ids in contents.shelves.items()
+        for first, end in ids.runs(first_id, contents.next_id)
+    )
+    if not runs and not changed and not survey.lost_commits:
+        return None
+    name = _PREFIX + secrets.token_hex(4)
+    _write(disk, name, _entries(survey, disk, runs, sorted(changed)))
+    return SetAside(name, sum(end - first for first, end, _ in runs), len(changed))
+
+
+def read_entries(path: Path) -> Iterator[dict[str, Any]]:
+    with path.open("rb") as file:
+        if file.read(len(_MAGIC)) != _MAGIC:
+            raise StoreError(f"{path} is not a file that an HA instance has set aside")
+        entry: dict[str, Any] = {}
+        while "unreadable" not in entry:
+            offset, data = file.tell(), file.read(BLOCK_HEADER_BYTES)
+            data += file.read(min(int.from_bytes(data[:4]), path.stat().st_size))
+            if block_end(data, 0) < 0:
+                raise Damage(str(path), offset, "an entry is cut short or fails its checksum")
+            yield (entry := unpack_value(data[BLOCK_HEADER_BYTES:]))
+
+
+def _commits(disk: Disk, number: int) -> Iterator[tuple[int, CommitReader]]:
+    """Each readable commit of a segment, with the position at which it ends."""
+    with contextlib.suppress(Damage):
+        commits = CommitReader(disk, open_segment(disk, number)[0], False)
+        while commits.next():
+            yield position_of(number, commits.offset), commits
+
+
+def _numbers_from(disk: Disk, position: int) -> list[int]:
+    return [number for number in layout.segment_numbers(disk.names()) if number >= position >> 32]
+
+
+def _changes_from(disk: Disk, position: int) -> tuple[bool, set[tuple[str, str]]]:
+    """Whether persistent messages were added, and the kind and key of each changed definition."""
+    added, changed = False, set()
+    for number in _numbers_from(disk, position):
+        for end, commit in _commits(disk, number):
+            entry = IndexReader(commit.index)
+            while end > position and entry.next():
+                added |= entry.kind == layout.ADD
+                if entry.kind >= layout.PUT and entry.value_kind.split(" ")[0] not in _BOOKKEEPING:
+                    changed.add((entry.value_kind, entry.key))
+    return added, changed
+
+
+def _has_commits_from(disk: Disk, position: int) -> bool:
+    """Damage can hide commits from a reader, but each begins with its segment's salt."""
+    for number in _numbers_from(disk, position):
+        try:
+            segment = open_segment(disk, number)[0]
+        except Damage:
+            return True
+        offset = max(position - position_of(number, 0), layout.SEGMENT_HEADER_BYTES)
+        if segment.salt in disk.read(segment.name, offset, max(0, segment.size - offset)):
+            return True
+    return False
+
+
+def _first_id_from(disk: Disk, position: int) -> int:
+    """Messages with lower ids were written before the position, though the cleaner moves some."""
+    numbers = layout.segment_numbers(disk.names())
+    for number in reversed(numbers[: bisect.bisect_right(numbers, position >> 32)]):
+        ids = [commit.header.next_id for end, commit in _commits(disk, number) if end <= position]
+        if ids:
+            return ids[-1]
+    return 0
+
+
+def _entries(
+    survey: Survey, disk: Disk, runs: list[Run], changed: list[tuple[str, str]]
+) -> Iterator[dict[str, Any]]:
+    values = survey.contents.values
+    for at in range(0, len(changed), ENTRY_ITEMS):
+        some = changed[at : at + ENTRY_ITEMS]
+        yield {"definitions": [(kind, key, values.get(kind, {}).get(key)) for kind, key in some]}
+    owners = {
+        saved["number"]: {"kind": kind, "definition": saved}
+        for kind in ("queue", "exchange")
+        for saved in map(unpack_value, values.get(kind, {}).values())
+        if makes_sense(kind, saved)
+    }
+    unreadable = sum(end - first for first, end, _ in runs)
+    for block, ids in _blocks(held_messages(survey, disk, runs)):
+        unreadable -= sum(held.count for held in ids.values())
+        shelves = [
+            owners.get(shelf >> LANE_BITS, {})
+            | {"lane": shelf % (1 << LANE_BITS), "runs": held.runs(block.first, block.end)}
+            for shelf, held in ids.items()
+        ]
+        yield {"messages": _bytes_of(block), "shelves": shelves, "sound": not survey.problems}
+    yield {"unreadable": unreadable, "lost_commits": survey.lost_commits}
+
+
+def _blocks(
+    messages: Iterable[tuple[Message, list[int]]],
+) -> Iterator[tuple[Block, dict[int, IdSet]]]:
+    """Each block, with the ids that each shelf holds of it."""
+    writer = BlockWriter()
+    ids: dict[int, IdSet] = {}
+    for message, shelves in messages:
+        writer.add(message)
+        for shelf in shelves:
+            ids.setdefault(shelf, IdSet()).append(message.id)
+        if writer.count == ENTRY_ITEMS or writer.size() >= _ENTRY_BYTES:
+            yield writer.close(), ids
+            ids = {}
+    if ids:
+        yield writer.close(), ids
+
+
+def _bytes_of(block: Block) -> bytes:
+    return b"".join([block.header(), *block.parts])
+
+
+def _write(disk: Disk, name: str, entries: Iterable[dict[str, Any]]) -> None:
+    """The file appears whole or not at all."""
+    disk.create(_UNFINISHED, _MAGIC)
+    file, offset = disk.open(_UNFINISHED), len(_MAGIC)
+    try:
+        for entry in entries:
+            data = _bytes_of(Block(0, 0, 0, [pack_value(entry)]))
+            disk.write(file, data, offset)
+            offset += len(data)
+        disk.sync(file)
+    except OSError:
+        disk.remove(_UNFINISHED)
+        raise
+    finally:
+        disk.close(file)
+    disk.rename(_UNFINISHED, name)
