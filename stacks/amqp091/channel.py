@@ -120,10 +120,17 @@ class Channel:
         except ParleyError as error:
             self._close(error, self.method_id)
             return
+        if found:
+            return
         if found is None:
             self.end.wire.pause()
             self.end.wire.call_later(0, functools.partial(self._get_again, queue, no_ack))
-        elif not found:
+        elif self.client.has_hidden_sends():
+            # A client must find what it has just published.
+            self.end.wire.pause()
+            self.client.sync_all()
+            self.client.when_safe(functools.partial(self._get_again, queue, no_ack))
+        else:
             self.send("basic.get-empty", {})
 
     def _get_again(self, queue: str, no_ack: bool) -> None:

@@ -178,6 +178,10 @@ class Client:
         """Make the next `when_safe` wait for all that the router has written, for any client."""
         raise NotImplementedError
 
+    def has_hidden_sends(self) -> bool:
+        """Whether a message of this client waits behind a transaction that is not yet on disk."""
+        return False
+
     def check_user_id(self, user_id: str) -> None:
         """Refuse a message that claims to come from another user."""
         raise NotImplementedError

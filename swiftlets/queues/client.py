@@ -104,6 +104,9 @@ class CoreClient(Client):
     def sync_all(self) -> None:
         self.publisher.wrote_durable = True
 
+    def has_hidden_sends(self) -> bool:
+        return self.publisher.sender.hides_sends_of(self.publisher)
+
     def check_user_id(self, user_id: str) -> None:
         if user_id != self.user and not self.visitor.rights.may_impersonate():
             raise PreconditionFailed(

@@ -4,6 +4,9 @@
 A message's times are on the wall clock, so that they mean something after a restart and on other
 machines. Each step of that clock is therefore added to the times of all messages that came before
 it. The log never rewrites a message, so the steps are saved, and added when a message is used.
+
+The time is saved too. A start that finds the clock behind it counts that as a step, or the clock's
+correction would put every older message off by as much as the clock was wrong.
 """
 
 from __future__ import annotations
@@ -20,11 +23,14 @@ log: Final = logging.getLogger("parleymq.queues")
 
 _KIND: Final = "clock"
 _KEY: Final = "steps"
+_TIME_KEY: Final = "time"
+_SAVE_TIME_MS: Final = 60_000
 _MOST_STEPS: Final = 1024
 
 
 class ClockSteps:
     def __init__(self, turn: Turn, store: Store) -> None:
+        self._turn = turn
         self._store = store
         first_ids, totals_ms = store.get(_KIND, _KEY) or ([], [0])
         self._first_ids: list[int] = first_ids
@@ -33,6 +39,12 @@ class ClockSteps:
         """The sum of the steps so far: before the first of those steps, and after each."""
         self.total_ms = self._totals_ms[-1]
         self.has_stepped = bool(first_ids)
+        saved_ms: int = store.get(_KIND, _TIME_KEY) or 0
+        stopped_ms = turn.now_ms() - saved_ms
+        if stopped_ms < 0:
+            self._note(stopped_ms)
+        self._save_time()
+        turn.every(_SAVE_TIME_MS, self._save_time)
         turn.on_clock_step = self._note
 
     def adjust(self, message: Message) -> None:
@@ -58,6 +70,10 @@ class ClockSteps:
         if len(self._first_ids) > _MOST_STEPS:
             del self._first_ids[0], self._totals_ms[0]
         self._store.put(_KIND, _KEY, [self._first_ids, self._totals_ms])
+        self._save_time()
+
+    def _save_time(self) -> None:
+        self._store.put(_KIND, _TIME_KEY, self._turn.now_ms())
 
 
 def _moved(time_ms: int, step_ms: int) -> int:

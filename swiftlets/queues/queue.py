@@ -218,7 +218,8 @@ class Queue(Dispatcher):
         try:
             if self._dispatch():
                 self._turn.call_later(0, self.wake)
-            else:
+            # A selector may lag for ever, and so it cannot put off expiry and the limits.
+            if self._allowance > 0:
                 self._revealed_from = ALL_IDS
             while self._overflows() and self._may_drop() and self._drop_oldest():
                 pass

@@ -32,6 +32,8 @@ class Publisher:
         self.switch = switch
         self.sender = sender
         self.wrote_durable = False
+        self.hidden_behind = 0
+        """The first id of the latest transactions that one of its messages had to wait for."""
         self.displaces = True
         """If false, a message is refused where a queue would drop another one to make room."""
 
@@ -64,6 +66,9 @@ class Sender:
         """A commit that overfilled the disk would hold up the acknowledgements that make room."""
         if size > _ALWAYS_FITS_BYTES and 2 * size > self._store.disk.space()[0]:
             raise LimitExceeded("a transaction is limited to half of the free disk space")
+
+    def hides_sends_of(self, publisher: Publisher) -> bool:
+        return bool(self._unsynced) and self._unsynced[0].first_id <= publisher.hidden_behind
 
     def full_queue(
         self,
@@ -122,6 +127,8 @@ class Sender:
             message.durable = True
             if publisher is not None:
                 publisher.wrote_durable = True
+        if self._unsynced and publisher is not None and not message.uncommitted:
+            self._note_hidden(queues, publisher)
         if self._sending:
             # The store needs ids in order, so a send that another one causes waits for its end.
             self._caused.append((queues, message, publisher))
@@ -134,6 +141,13 @@ class Sender:
         finally:
             self._sending = False
         return outcome
+
+    def _note_hidden(self, queues: list[Queue], publisher: Publisher) -> None:
+        """A message that is confirmed must be there to take, even one that is not stored."""
+        for queue in queues:
+            if queue.hides_messages():
+                publisher.wrote_durable = True
+                publisher.hidden_behind = self._unsynced[-1].first_id
 
     def _send_caused(self) -> None:
         while self._caused:

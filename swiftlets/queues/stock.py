@@ -70,6 +70,9 @@ class Stock(Task):
     def is_bounded(self) -> bool:
         return self._bounded
 
+    def hides_messages(self) -> bool:
+        return self._uncommitted is not None
+
     def hide_from(self, id: int) -> None:
         """Deliver nothing from this id on, until the matching call of `reveal`."""
         if self._uncommitted is None:

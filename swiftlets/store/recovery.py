@@ -56,6 +56,16 @@ def recover(disk: Disk) -> Contents:
     return contents
 
 
+def forget_value(values: dict[str, dict[str, bytes]], kind: str, key: str) -> bool:
+    """False if there is none. A kind goes with its last value, since a queue may have its own."""
+    of_kind = values.get(kind)
+    if of_kind is None or of_kind.pop(key, None) is None:
+        return False
+    if not of_kind:
+        del values[kind]
+    return True
+
+
 def unreadable_values(contents: Contents) -> list[tuple[str, str]]:
     found = []
     for kind, values in contents.values.items():
@@ -128,7 +138,7 @@ def replay_change(contents: Contents, segment: Segment, entry: IndexReader) -> N
         contents.values.setdefault(entry.value_kind, {})[entry.key] = entry.value
         contents.catalog.place_value(segment, entry.value_kind, entry.key, entry.value)
     elif entry.kind == layout.DELETE:
-        contents.values.get(entry.value_kind, {}).pop(entry.key, None)
+        forget_value(contents.values, entry.value_kind, entry.key)
         contents.catalog.place_value(segment, entry.value_kind, entry.key, None)
 
 

@@ -21,7 +21,7 @@ from .disk import Disk
 from .errors import Damage, StoreError
 from .id_set import NONE, IdSet
 from .log import Log
-from .recovery import Contents
+from .recovery import Contents, forget_value
 from .releases import Releases
 from .segments import read_extent
 
@@ -223,11 +223,11 @@ class Store(Task):
         self.rewrite(kind, key)
 
     def delete(self, kind: str, key: str) -> None:
-        if self._values.get(kind, {}).pop(key, None) is not None:
+        if forget_value(self._values, kind, key):
             self.rewrite(kind, key)
 
     def rewrite(self, kind: str, key: str) -> None:
-        self.commit.values[kind, key] = self._values[kind].get(key)
+        self.commit.values[kind, key] = self._values.get(kind, {}).get(key)
         self.touch()
 
     def touch(self) -> None:

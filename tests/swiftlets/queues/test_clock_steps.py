@@ -100,3 +100,21 @@ def test_what_a_stack_remembers_lasts_its_time(rig, step):
     assert rig.client.recall("key") == 1
     rig.settle(3000)
     assert rig.client.recall("key") is None
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_start_with_the_clock_far_behind_puts_off_no_delay(rig, restarts):
+    rig.queue()
+    rig.publish(b"delayed", delay_ms=10 * MINUTE_MS)
+    for _ in range(5):
+        rig.settle(MINUTE_MS)
+    right_ms, rig.clock.wall_offset_ms = rig.clock.wall_offset_ms, 0
+    rig.start()
+    if restarts:
+        rig.restart()
+    rig.clock.wall_offset_ms = right_ms
+    inbox = rig.consume()
+    rig.settle(5 * MINUTE_MS - 1)
+    assert inbox.bodies() == []
+    rig.settle(MINUTE_MS)
+    assert inbox.bodies() == [b"delayed"]

@@ -258,3 +258,41 @@ def test_a_transacted_session_reads_its_own_commit(router):
             session.send("orders", number)
             session.commit()
             assert take(consumer, 1)[0].body == number
+
+
+def test_a_transient_message_behind_a_transaction_is_confirmed_once_it_can_be_taken(rig):
+    rig.queue()
+    rig.do(rig.transaction([b"committed"]).commit)
+    client, inbox, seen_at_confirm = rig.log_in(), Inbox(rig.turn), []
+    getter = client.visit("q", inbox, Consume())
+    message = rig.message(b"transient", address_of("", "q"))
+    message.durable = False
+    rig.do(client.target("").publish, message)
+    rig.do(client.when_safe, lambda: seen_at_confirm.extend([getter.pull(), getter.pull()]))
+    rig.settle()
+    assert seen_at_confirm == [True, True]
+
+
+def test_a_selector_that_lags_after_a_transaction_gets_no_expired_message(rig):
+    rig.queue()
+    inbox = rig.consume(selector="k = 1")
+    rig.do(rig.transaction(numbers(20_000), k=0).commit)
+    while rig.host.queue("q").hides_messages():
+        rig.clock.step()
+    rig.publish(b"expired", ttl_ms=100, k=1)
+    rig.settle(200)
+    assert inbox.bodies() == []
+
+
+def test_a_deleted_queue_leaves_nothing_of_its_delivery_counts_in_memory(rig):
+    def churn():
+        rig.queue(queue_type="quorum")
+        rig.publish(b"failing")
+        settle_all(rig, rig.consume(prefetch=1), "release", FAILED)
+        rig.do(rig.client.delete_queue, "q")
+        rig.settle()
+        return len(rig.store._values)
+
+    assert churn() == churn()
+    rig.restart()
+    assert all(rig.store._values.values())
