@@ -8,6 +8,7 @@ import click
 
 from parleymq.admin.files import BACKUP_LISTING
 from parleymq.swiftlets.store.disk import Disk
+from parleymq.swiftlets.store.end_record import record_end
 from parleymq.swiftlets.store.errors import StoreError
 from parleymq.swiftlets.store.layout import segment_numbers
 from parleymq.swiftlets.store.recovery import recover
@@ -65,9 +66,11 @@ def _unpack(backup: Path, folder: Path) -> dict[str, int]:
 
 
 def _verify(disk: Disk, sizes: dict[str, int]) -> None:
-    """Read every checksum. A backup has no unfinished tail, so none may be cut."""
-    for segment in recover(disk).segments:
+    """Read every checksum. A backup has no unfinished tail, so none may be cut, now or later."""
+    segments = recover(disk).segments
+    for segment in segments:
         segment.size = sizes[segment.name]
         commits = CommitReader(disk, segment, True)
         while commits.next():
             pass
+    record_end(disk, segments, segments[-1].size, sync=True)

@@ -173,3 +173,10 @@ def test_a_backup_may_be_restored_where_the_segments_were_removed(data, tmp_path
         path.unlink()
     assert run(restore, tmp_path / "backup.tar", "--data", data).exit_code == 0
     assert len(browse(data)) == len(BODIES)
+
+
+def test_a_restored_folder_misses_its_end_too(data, history, tmp_path):
+    with running(data) as router, Admin(router.url) as admin:
+        admin.backup(tmp_path / "backup.tar")
+    assert run(restore, tmp_path / "backup.tar", "--data", tmp_path / "new").exit_code == 0
+    assert_is_refused(tmp_path / "new", cut_in_half(segments(tmp_path / "new"), history))
