@@ -37,6 +37,7 @@ class ManagementSwiftlet(Swiftlet[Any]):
         kernel = self.kernel
         kernel.registry.scan("parleymq.swiftlets", "entities")
         self.started_at_ms = kernel.turn.now_ms()
+        self._started_at_monotonic_ms = kernel.turn.monotonic_ms()
         self.tree = Tree(kernel)
         self.live_settings = LiveSettings(kernel, self.tree.parts(Live))
         self.versions = Versions(kernel, self.tree.parts(StackUsers))
@@ -52,6 +53,9 @@ class ManagementSwiftlet(Swiftlet[Any]):
         )
         kernel.get(NetSwiftlet).serve(FAMILY, self._accept)
         self._ticker = kernel.turn.every(_SAMPLE_MS, self.versions.sample)
+
+    def uptime_ms(self) -> int:
+        return self.kernel.turn.monotonic_ms() - self._started_at_monotonic_ms
 
     async def stop(self) -> None:
         self._ticker.cancel()

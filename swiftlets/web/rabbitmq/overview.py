@@ -93,7 +93,7 @@ async def _nodes(ask: Ask) -> Any:
         "running": True,
         "being_drained": False,
         "partitions": [],
-        "uptime": kernel.turn.now_ms() - kernel.get(ManagementSwiftlet).started_at_ms,
+        "uptime": kernel.get(ManagementSwiftlet).uptime_ms(),
         "os_pid": str(os.getpid()),
         "processors": os.cpu_count(),
         "mem_used": resident_bytes(),
