@@ -10,7 +10,7 @@ from typing import Any, Final
 from parleymq.stacks.model.errors import Unsupported
 from parleymq.stacks.model.formats import describe, format_of
 from parleymq.stacks.model.message import AMQP091, Message, address_of
-from parleymq.stacks.model.port import ROUTED
+from parleymq.stacks.model.port import REFUSED
 from parleymq.stacks.model.values import pack_value
 from parleymq.swiftlets.logs import limited_log
 from parleymq.swiftlets.turn import Task, Turn
@@ -19,6 +19,7 @@ from .blind_keys import blind_keys, envelope, may_have_blind_keys, take_blind_ke
 from .queue import SET_ASIDE, UNDELIVERABLE, Queue
 from .sender import Sender
 from .switch import Switch
+from .target import split_by_further_keys
 
 log: Final = limited_log("queues")
 
@@ -73,6 +74,7 @@ class DeadLetters(Task):
             return
         deaths = _deaths(message)
         queues = [queue for queue in routed if not _is_cycle(deaths, queue.name)]
+        parts = split_by_further_keys(queues, message, keys[1:])
         if routed and not queues:
             self._drop(source, "a dead-letter cycle")
         elif source.rules.dead_letter_exchange is None and queues:
@@ -81,10 +83,10 @@ class DeadLetters(Task):
         elif (
             source.rules.keeps_dead_letters
             and not source.deleted
-            and (not queues or self._sender.full_queue(queues, message) is not None)
+            and (not queues or any(self._sender.full_queue(to, part) for to, part in parts))
         ):
             self._retry(source, message)
-        elif self._sender.send(queues, message) != ROUTED:
+        elif not queues or REFUSED in [self._sender.send(to, part) for to, part in parts]:
             self._drop(source, "no queue took the dead letter")
 
     def _retry(self, source: Queue, message: Message) -> None:

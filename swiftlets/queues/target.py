@@ -20,6 +20,18 @@ FURTHER_KEYS: Final = "routing.keys"
 """The field of `Message.extra` with the CC and BCC keys, in a queue that routes again."""
 
 
+def split_by_further_keys(
+    queues: list[Queue], message: Message, keys: list[str]
+) -> list[tuple[list[Queue], Message]]:
+    """Queues whose messages are routed again get a copy that holds these keys. It comes last."""
+    onward = [queue for queue in queues if queue.routes_again] if keys else []
+    if not onward:
+        return [(queues, message)]
+    copy = message.copy()
+    copy.extra = pack_value(envelope(copy) | {FURTHER_KEYS: keys})
+    return [([queue for queue in queues if not queue.routes_again], message), (onward, copy)]
+
+
 class ExchangeTarget(Target):
     def __init__(
         self, publisher: Publisher, exchange: Exchange, admit: Callable[[str], None] | None
@@ -61,21 +73,12 @@ class ExchangeTarget(Target):
         message.stepped_ms = self._sender.clock_steps.total_ms
 
     def _parts(self, message: Message, keys: list[str]) -> list[tuple[list[Queue], Message]]:
-        """Queues whose messages are routed again get a copy that holds the further keys."""
         self._route(message, keys)
-        if not keys:
-            return [(self._queues, message)]
-        here = [queue for queue in self._queues if not queue.routes_again]
-        onward = [queue for queue in self._queues if queue.routes_again]
-        own = message
-        if any(queue.reroutes_by_own_keys() for queue in here):
+        (here, own), *onward = split_by_further_keys(self._queues, message, keys)
+        if keys and any(queue.reroutes_by_own_keys() for queue in here):
             own = message.copy()
             put_blind_keys(own, keys)
-        if not onward:
-            return [(here, own)]
-        copy = message.copy()
-        copy.extra = pack_value(envelope(copy) | {FURTHER_KEYS: keys})
-        return [(here, own), (onward, copy)]
+        return [(here, own), *onward]
 
     def _route(self, message: Message, keys: list[str]) -> None:
         self._routed = None

@@ -45,7 +45,11 @@ class RemoteExchange(Exchange):
 
     def match(self, key: str, message: Message) -> Iterable[Binding]:
         try:
-            queue = self._backlog_for(Destination.parse(key))
+            destination = Destination.parse(key)
+            # The far end goes by the message's own key, so a CC key must name the same queue.
+            if key != message.address.key and not _is_named(message, destination):
+                return []
+            queue = self._backlog_for(destination)
         except ParleyError:
             return []
         if queue is None:
@@ -118,6 +122,10 @@ class Addressing(Observer):
         if destination.router not in self._known:
             return None
         return self._backlogs.queue(host, destination.router, False)
+
+
+def _is_named(message: Message, destination: Destination) -> bool:
+    return Destination.parse(message.address.key).name == destination.name
 
 
 def _by_key(client: CoreClient, key: str) -> Target:

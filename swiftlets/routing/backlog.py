@@ -65,7 +65,7 @@ class Backlog(Consumer):
         self._node = node
         self._turn = queue.host.turn
         self._store = queue.host.store
-        self._departure = Departure(node.name)
+        self._departure = Departure(node.name, host.marks.floor)
         self._current: Leg | None = None
         self._runs: list[Run] = []
         self._restoring = False
@@ -91,7 +91,10 @@ class Backlog(Consumer):
     def give_up_on(self, neighbour: str) -> None:
         """Let what is bound to a neighbour go another way, though that one may have it."""
         if neighbour in self.legs:
-            self._send_anew(*self.legs[neighbour].outflow.abandon())
+            outflow = self.legs[neighbour].outflow
+            for copy in outflow.in_doubt():
+                copy.may_repeat = True
+            self._send_anew(*outflow.abandon())
             self.steer()
 
     def wants(self) -> bool:
@@ -198,8 +201,10 @@ class Backlog(Consumer):
         if self._current is not None and self._current.neighbour != name:
             self._recall(self._current)
         for leg in list(self.legs.values()):
+            if leg.outflow.held or leg.outflow.link is None:
+                self._give_back(leg.outflow.take_expired(self._turn.now_ms()))
             if leg.outflow.held and name and leg.neighbour != name:
-                self._send_anew(*leg.outflow.recall())
+                self._send_anew(*_recalled(leg.outflow))
             if not leg.outflow.count() and leg is not self._current:
                 self._remove(leg)
         if name:
@@ -216,7 +221,7 @@ class Backlog(Consumer):
         self._current = None
         self._took = False
         leg.recalls += 1
-        unsent = leg.outflow.recall()[0]
+        unsent = _recalled(leg.outflow)[0]
         if unsent:
             self._last_id = unsent[0].id - 1
             self._give_back(unsent)
@@ -227,7 +232,8 @@ class Backlog(Consumer):
     def _add_leg(self, neighbour: str, epoch: int, restored: bool) -> Leg:
         opening: dict[str, Any] = {"vhost": self.host.name, "router": self.router}
         opening.update(topics=self.topics, epoch=epoch)
-        outflow = Outflow(opening, functools.partial(self._settled, neighbour))
+        settled = functools.partial(self._settled, neighbour)
+        outflow = Outflow(opening, settled, self.host.clock_steps.adjust)
         leg = self.legs[neighbour] = Leg(neighbour, epoch, outflow, restored)
         return leg
 
@@ -260,6 +266,16 @@ def _stamp_as_resent(copies: list[Message]) -> None:
     stamped = {extra: Stamp(extra).as_resent() for extra in {copy.extra for copy in copies}}
     for copy in copies:
         copy.extra = stamped[copy.extra]
+
+
+def _recalled(outflow: Outflow) -> tuple[list[Message], list[Message]]:
+    """A neighbour that holds a resent message back may have delivered it, and lost the record."""
+    originals, copies = outflow.recall()
+    resent = {extra for extra in {copy.extra for copy in copies} if Stamp(extra).resent}
+    for index, copy in enumerate(copies):
+        if copy.extra in resent:
+            originals[index].may_repeat = copy.may_repeat = True
+    return originals, copies
 
 
 def _synced(leg: Leg, recalls: int, last_id: int) -> None:

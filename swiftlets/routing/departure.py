@@ -23,23 +23,30 @@ _JMS_TOPIC: Final = 1
 
 
 class Departure:
-    def __init__(self, router: str) -> None:
+    def __init__(self, router: str, floor: int) -> None:
+        """Messages with ids below `floor` are from before a run whose last writes may be lost."""
         self._router = router
+        self._floor = floor
         self._stamp = Stamp(b"")
 
     def copy_of(self, message: Message) -> Message:
         """Its reply address means the same queue everywhere. Raises if it cannot."""
         copy = message.copy()
+        if copy.may_repeat or copy.id < self._floor:
+            copy.extra = self._stamp_of(copy).as_repeat()
         if not copy.properties:
             return copy
-        if copy.extra != self._stamp.extra:
-            self._stamp = Stamp(copy.extra)
-        if not self._stamp.hops:
+        if not self._stamp_of(message).hops:
             format = format_of(copy)
             reply_to = format.reply_to(copy)
             if reply_to and not replies.home_of(reply_to):
                 self._anchor(copy, reply_to)
         return copy
+
+    def _stamp_of(self, message: Message) -> Stamp:
+        if message.extra != self._stamp.extra:
+            self._stamp = Stamp(message.extra)
+        return self._stamp
 
     def _anchor(self, message: Message, reply_to: str) -> None:
         if address_of_queue(reply_to) == reply_to:

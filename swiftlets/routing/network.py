@@ -28,6 +28,7 @@ from .sinks import Arrivals
 log = limited_log("routing")
 
 _KNOWN_KIND: Final = "routing.router"
+_MET_KIND: Final = "routing.met"
 _MOST_BACKLOG_BYTES: Final = 2**30
 
 
@@ -87,6 +88,11 @@ class Network(Surroundings):
         if neighbour is None:
             log.info("the link to %s is down", peer.name)
         else:
+            if self._store.get(_MET_KIND, peer.name) is None:
+                self._store.put(_MET_KIND, peer.name, True)
+                self._arrivals.strangers.add(peer.name)
+            else:
+                self._arrivals.strangers.discard(peer.name)
             link, routes = neighbour.link, neighbour.route_stack
             log.info("linked to %s with %s and %s", peer.name, link.stack.name, routes.name)
             if isinstance(link.wire, Connection):
@@ -124,6 +130,7 @@ class Network(Surroundings):
         """What was taken from it stays on record, so that it doubles nothing if it comes back."""
         del self.known[router]
         self._store.delete(_KNOWN_KIND, router)
+        self._store.delete(_MET_KIND, router)
         self._names_changed()
         self._cancel_away(router)
         self.interests.exchange.drop(router, True)

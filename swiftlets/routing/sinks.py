@@ -41,6 +41,8 @@ class Arrivals:
         self.space = space
         self.backlogs = backlogs
         self.known = known
+        self.strangers: set[str] = set()
+        """The neighbours whose present link is the first that this store has had with them."""
 
     def sink(self, neighbour: str, opening: dict[str, Any]) -> Sink:
         if opening["router"] != self.router:
@@ -65,7 +67,12 @@ class StoredSink(Sink):
         pack_name(self.router)
         self._key = f"{neighbour}\0{self.router}\0{self.topics:d}{self.vhost}"
         # A sender begins an epoch only when nothing of the last can come again.
-        epoch, last_id = self.host.store.get(_TAKEN_KIND, self._key) or (0, 0)
+        taken = self.host.store.get(_TAKEN_KIND, self._key)
+        epoch, last_id = taken or (0, 0)
+        # What is resent may have been delivered by a failed active, or from a store that is gone.
+        self._may_have_forgotten = self.host.marks.floor > 0 or (
+            taken is None and neighbour in arrivals.strangers
+        )
         super().__init__(last_id if epoch == self._epoch else 0)
 
     def place(self, message: Message) -> bool:
@@ -85,8 +92,7 @@ class StoredSink(Sink):
         if message.extra != self.stamp.extra:
             self.stamp = Stamp(message.extra)
             self.forget_routes()
-        if self.stamp.resent and self.host.marks.floor:
-            # A failed active may have delivered it, and no standby learnt that it had come.
+        if self.stamp.may_repeat or (self.stamp.resent and self._may_have_forgotten):
             message.may_repeat = True
         return self.place(message)
 

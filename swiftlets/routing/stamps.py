@@ -20,6 +20,8 @@ MAY_CREATE: Final = 2
 _HOPS: Final = "routing.hops"
 _ACCESS: Final = "routing.access"
 _RESENT: Final = "routing.resent"
+_BY_ANY_WAY: Final = "by any way"
+"""A value of that field, and no field of its own, which older routers would show to consumers."""
 
 
 class Stamp:
@@ -31,8 +33,11 @@ class Stamp:
         hops, access = self._others.pop(_HOPS, 0), self._others.pop(_ACCESS, MAY_WRITE)
         self.hops: int = hops if type(hops) is int else 0
         self.access: int = access if type(access) is int else MAY_REPLY
-        self.resent = self._others.pop(_RESENT, False) is True
-        """The sender of this hop may have sent it before."""
+        resent = self._others.pop(_RESENT, False)
+        self.resent = resent is True
+        """The sender of this hop may have sent it before, with the same id."""
+        self.may_repeat = resent == _BY_ANY_WAY
+        """It may have been sent before with another id, so no router knows it for a duplicate."""
         bare = dict(self._others)
         keys = bare.pop(FURTHER_KEYS, None)
         self.keys: list[str] = [k for k in keys if type(k) is str] if type(keys) is list else []
@@ -41,7 +46,13 @@ class Stamp:
         self.onward = self.written(self.hops + 1, self.access)
 
     def as_resent(self) -> bytes:
-        return pack_value(self._others | {_HOPS: self.hops, _ACCESS: self.access, _RESENT: True})
+        return self.extra if self.may_repeat else self._with_resent(True)
+
+    def as_repeat(self) -> bytes:
+        return self._with_resent(_BY_ANY_WAY)
+
+    def _with_resent(self, value: object) -> bytes:
+        return pack_value(self._others | {_HOPS: self.hops, _ACCESS: self.access, _RESENT: value})
 
     def written(self, hops: int, access: int) -> bytes:
         return pack_value(self._others | {_HOPS: hops, _ACCESS: access})

@@ -12,7 +12,7 @@ from parleymq.stacks.model.route import ROUTER_NAME, checked_labels
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.kernel import StartError, Swiftlet
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
-from parleymq.swiftlets.queues.queue import DELAYED
+from parleymq.swiftlets.queues.queue import DELAYED, UNDELIVERABLE
 from parleymq.swiftlets.queues.swiftlet import DEFAULT_VHOST
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
@@ -126,7 +126,10 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
         if self.reachable(router) or router in self.node.neighbours:
             raise PreconditionFailed(f"router {router!r} can be reached, so it stays known")
         queues = [backlog.queue for backlog in self.network.backlogs.of(router)]
-        waiting = sum(q.ready + q.unsettled + q.held_count(DELAYED) for q in queues)
+        waiting = sum(
+            q.ready + q.unsettled + q.held_count(DELAYED) + q.held_count(UNDELIVERABLE)
+            for q in queues
+        )
         if waiting and not discard:
             raise PreconditionFailed(
                 f"{waiting} messages wait for router {router!r}; move them, or discard them"

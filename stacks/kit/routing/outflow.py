@@ -24,8 +24,16 @@ _REFILL_WITHOUT_WINDOW: Final = 32
 
 
 class Outflow:
-    def __init__(self, opening: dict[str, Any], settled: Callable[[list[Message]], None]) -> None:
-        """`opening` has the fields of `open`. `settled` gets the originals that are done with."""
+    def __init__(
+        self,
+        opening: dict[str, Any],
+        settled: Callable[[list[Message]], None],
+        adjust: Callable[[Message], None],
+    ) -> None:
+        """`opening` has the fields of `open`. `settled` gets the originals that are done with.
+
+        `adjust` moves a message's times by the steps that the wall clock has made since it came.
+        """
         self.safe_id = 0
         """Messages up to this id may be sent: they and their binding are on disk."""
         self.sent_id = 0
@@ -36,6 +44,7 @@ class Outflow:
         self.link: FramedEndpoint | None = None
         self._opening = opening
         self._settled = settled
+        self._adjust = adjust
         self._originals: list[Message] = []
         self._copies: list[Message] = []
         self._bytes = 0
@@ -114,6 +123,19 @@ class Outflow:
         self.safe_id = min(self.safe_id, self.sent_id)
         return self._take(self._count_to(self.sent_id), len(self._copies))
 
+    def take_expired(self, now_ms: int) -> list[Message]:
+        """The originals that expired while they waited. The wire would give each a millisecond."""
+        if not any(self._has_expired(copy, now_ms) for copy in self._copies[self._next :]):
+            return []
+        originals, copies = self._take(self._next, len(self._copies))
+        expired = []
+        for index, copy in enumerate(copies):
+            if self._has_expired(copy, now_ms):
+                expired.append(originals[index])
+            else:
+                self.add(originals[index], copy)
+        return expired
+
     def abandon(self) -> tuple[list[Message], list[Message]]:
         """Give up every message."""
         self._next = 0
@@ -131,6 +153,8 @@ class Outflow:
             if message.id > self.safe_id:
                 break
             self._next += 1
+            if message.expires_at_ms:
+                self._adjust(message)
             batch.add(message, now_ms)
             ids.append(message.id)
             if batch.full():
@@ -144,6 +168,12 @@ class Outflow:
         fields: dict[str, Any] = {"ids": ids} if self._batches else {"id": ids[0]}
         fields["stream"] = self.stream
         link.send("transfer", fields, batch)
+
+    def _has_expired(self, copy: Message, now_ms: int) -> bool:
+        if not copy.expires_at_ms:
+            return False
+        self._adjust(copy)
+        return copy.expires_at_ms <= now_ms
 
     def _count_to(self, id: int) -> int:
         count = 0

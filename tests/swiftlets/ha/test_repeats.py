@@ -1,0 +1,42 @@
+"""What an active delivered comes again as redelivered, though no standby learnt of it."""
+
+import contextlib
+
+import parleymq
+from parleymq.admin import Admin
+from tests.support import amqp091
+from tests.support.processes import RouterProcess
+from tests.support.waiting import eventually
+
+
+def test_a_message_from_another_router(new_group, tmp_path):
+    group = new_group("--name", "far", "--ha-min-copies", 1, proxied=True).grow_to(2)
+    active, (standby,) = group.active(), group.standbys()
+    with (
+        RouterProcess(tmp_path / "near", "--name", "near", "--connect", group.url) as near,
+        parleymq.connect(near.url) as connection,
+    ):
+        session = connection.session()
+
+        def producer_or_none():
+            with contextlib.suppress(parleymq.NotFound):
+                return session.producer("orders@far")
+
+        producer = eventually(producer_or_none)
+        with amqp091.connect(active.port) as peer:
+            peer.consume(peer.queue("orders"))
+            # Without etcd, the active cannot take the standby out of the in-sync set.
+            active.to_etcd.stall()
+            active.from_peers.stall()
+            producer.send("twice")
+            assert not peer.next().method.redelivered
+            active.kill()
+            active.from_peers.cut()
+        assert group.active() is standby
+        with Admin(standby.url) as admin:
+            eventually(lambda: admin.get("/queues/orders")["ready"])
+        # The flag must be on disk with it, as it is for a message that waits behind a backlog.
+        standby.stop()
+        standby.start()
+        with amqp091.connect(group.active().port) as peer:
+            assert peer.take("orders").method.redelivered
