@@ -8,7 +8,8 @@ import click
 from parleymq.admin import Admin
 from parleymq.cli import options
 from parleymq.cli.migration.move import PREFIX, Move, for_router
-from parleymq.cli.migration.rabbitmq import Management, Survey
+from parleymq.cli.migration.rabbitmq import Management
+from parleymq.cli.migration.survey import NamedQueues, Source
 from parleymq.cli.seconds import Seconds
 from parleymq.cli.terminal import printable
 from parleymq.stacks.kit.mgmt.features import FAMILY
@@ -65,27 +66,26 @@ def command(
     if queue and (match or management_url):
         raise click.UsageError("--queue goes with neither --match nor --management-url")
     url = Url.parse(source, "amqp")
-    management = Management(url, management_url)
-    survey = Survey(sorted(set(queue))) if queue else management.survey(match or ["*"], let_expire)
-    for name, reason in survey.skipped.items():
-        _say(f"skipped {name}: {reason}")
-    if not survey.queues:
+    broker: Source = NamedQueues(queue)
+    if not queue:
+        broker = Management(url, management_url, match or ["*"], let_expire)
+    survey = broker.survey()
+    for name, found in survey.queues.items():
+        if found.why_it_stays:
+            _say(f"skipped {name}: {found.why_it_stays}")
+    if all(found.why_it_stays for found in survey.queues.values()):
         raise click.ClickException(f"the source's vhost {url.vhost!r} has no such queue to move")
+    for parameter in survey.not_copied:
+        _say(f"not copied: {parameter}")
     target = _target(url.vhost)
     if {url.vhost, target.vhost} != {"/"}:
         _say(f"from vhost {url.vhost!r} into vhost {target.vhost!r}")
     with _admin(target) as admin:
-        move = Move(admin, survey, _say)
-        move.prepare(dry_run, skip_unsupported)
-        for name in survey.queues:
-            _say(f"{'would move' if dry_run else 'moving'} {name}")
-        if survey.expiring:
-            _say(f"delay queues whose messages are moved when due: {len(survey.expiring)}")
+        move = Move(admin, broker, for_router(source, url), _say, skip_unsupported)
+        move.start(survey, dry_run)
         if dry_run:
             return
-        move.start(for_router(source, url))
-        depths = dict if queue else management.depths
-        moved = move.wait(depths, settle, math.inf if timeout is None else timeout)
+        moved = move.wait(settle, math.inf if timeout is None else timeout)
         _say(f"the source is empty; messages moved: {moved}")
         if finish:
             move.finish()

@@ -9,7 +9,8 @@ from parleymq.admin import Admin
 from parleymq.stacks.kit.urls import Url
 from parleymq.stacks.model.errors import ConnectionLost, NotFound, PreconditionFailed
 
-from .rabbitmq import Survey
+from .declare import declare
+from .survey import Source, SourceQueue, Survey
 
 PREFIX: Final = "migrate."
 
@@ -21,83 +22,131 @@ _WATCHED: Final = ("state", "drained", "moved", "source_messages", "source_consu
 
 
 class Move:
-    def __init__(self, admin: Admin, survey: Survey, say: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        admin: Admin,
+        source: Source,
+        source_url: str,
+        say: Callable[[str], None],
+        skip_unsupported: bool,
+    ) -> None:
         self._admin = admin
-        self._survey = survey
+        self._source = source
+        self._source_url = source_url
         self._say = say
-        self._moved = 0
-        self._last_counts: dict[str, int] = {}
+        self._skip_unsupported = skip_unsupported
+        self._shovelled: set[str] = set()
+        self._expiring: set[str] = set()
+        self._unsupported: set[str] = set()
+        self._counts: dict[str, int] = {}
+        """What each queue's shovel has moved, in this run and in earlier ones."""
+        self._staying: dict[str, str] = {}
 
-    def prepare(self, dry_run: bool, skip_unsupported: bool) -> None:
-        """Declare what is missing here. What exists stays as it is."""
-        missing = dict(self._survey.definitions)
-        for kind in missing.keys() - {"bindings"}:
-            here = {row["name"] for row in self._admin.list(f"/{kind}")}
-            missing[kind] = [item for item in missing[kind] if item["name"] not in here]
-        if any(missing.values()):
-            done = self._admin.import_definitions(missing, dry_run, skip_unsupported)
-            for line in done.unsupported:
-                self._say(f"not supported: {line}")
+    def start(self, survey: Survey, dry_run: bool = False) -> None:
+        """Declare the queues that are new to this move, and give each a shovel."""
+        names = {name for name, queue in survey.queues.items() if self._is_new(name, queue)}
+        self._unsupported |= declare(
+            self._admin, survey, names, self._say, dry_run, self._skip_unsupported
+        )
+        for name in sorted(names & self._unsupported):
+            self._say(f"skipped {name}: it is not supported")
+        expiring = names & survey.expiring - self._unsupported
+        moving = names - self._unsupported - expiring
+        for name in sorted(moving):
+            self._say(f"{'would move' if dry_run else 'moving'} {name}")
+        if expiring:
+            self._say(f"delay queues whose messages are moved when due: {len(expiring)}")
+        if not dry_run:
+            self._define_shovels(moving, survey)
+            self._shovelled |= moving
+            self._expiring |= expiring
 
-    def start(self, source_url: str) -> None:
-        """Shovels of an earlier run are taken over."""
-        existing = self._shovels(self._survey.queues)
-        for queue in self._survey.queues:
-            values = {"source_url": source_url, "source_queue": queue, "destination_queue": queue}
-            change = self._admin.set if queue in existing else self._admin.create
-            change(_path(queue), **values, keep_routing=True, trust_user_id=True, paused=False)
-
-    def wait(self, depths: Callable[[], Mapping[str, int]], settle: float, timeout: float) -> int:
+    def wait(self, settle: float, timeout: float) -> int:
         """Until nothing has been left for `settle` seconds. Returns how many were moved."""
         began = busy_at = time.monotonic()
-        said, report_at = "", began + _FIRST_REPORT_SECONDS
+        said, report_at, was_empty = "", began + _FIRST_REPORT_SECONDS, False
         while True:
-            before = self._moved
+            before = dict(self._counts)
             try:
-                left = self._look(depths)
+                left = self._look()
             except ConnectionLost as error:
                 # Either broker may be restarting, which the shovels outlive.
                 left = str(error)
-            now = time.monotonic()
-            if left or self._moved != before:
+            now, moved = time.monotonic(), sum(self._counts.values())
+            grown = [name for name, count in self._counts.items() if count != before.get(name)]
+            is_empty = not left
+            if is_empty and was_empty:
+                left = _some(dict.fromkeys(grown, "messages still arrive in RabbitMQ"))
+            was_empty = is_empty
+            if left or grown:
                 busy_at = now
             elif now - busy_at >= settle:
-                return self._moved
+                if self._staying:
+                    self._say(f"left in RabbitMQ: {_some(self._staying)}")
+                return moved
             if left and now - began > timeout:
                 raise PreconditionFailed(f"the source is not empty yet; the shovels go on: {left}")
-            report = f"moved {self._moved}; {left}"
+            report = f"moved {moved}; {left}"
             if left and report != said and now >= report_at:
                 self._say(report)
                 said, report_at = report, now + _REPORT_SECONDS
             time.sleep(_POLL_SECONDS)
 
     def finish(self) -> None:
-        for queue in self._shovels(self._survey.queues + self._survey.expiring):
+        for queue in self._shovels(self._shovelled | self._expiring):
             self._admin.delete(_path(queue))
 
-    def _look(self, depths: Callable[[], Mapping[str, int]]) -> str:
-        """Count what was moved since the last look, and say what is left."""
-        shovels = self._shovels(self._survey.queues)
-        if gone := set(self._survey.queues) - shovels.keys():
+    def _is_new(self, name: str, queue: SourceQueue) -> bool:
+        known = (self._shovelled, self._expiring, self._unsupported)
+        return not queue.why_it_stays and not any(name in names for names in known)
+
+    def _define_shovels(self, queues: set[str], survey: Survey) -> None:
+        """Shovels of an earlier run are taken over."""
+        existing = self._shovels(queues)
+        for queue in sorted(queues):
+            change = self._admin.set if queue in existing else self._admin.create
+            change(
+                _path(queue),
+                source_url=self._source_url,
+                source_queue=queue,
+                destination_queue=queue,
+                keep_routing=True,
+                trust_user_id=True,
+                lossless=True,
+                source_ttl_ms=survey.ttls_ms[queue],
+                paused=False,
+            )
+
+    def _look(self) -> str:
+        """Count what was moved, and say what is left."""
+        shovels = self._shovels(self._shovelled)
+        if gone := self._shovelled - shovels.keys():
             raise NotFound(f"the shovel of queue {min(gone)!r} was deleted")
-        for queue, shovel in shovels.items():
-            # A shovel counts from zero after a restart.
-            count, last = shovel["moved"], self._last_counts.get(queue, 0)
-            self._moved += count - last if count >= last else count
-            self._last_counts[queue] = count
+        self._counts = {queue: shovel["moved"] for queue, shovel in shovels.items()}
         reasons = {queue: why for queue, it in shovels.items() if (why := _why_not_empty(it))}
-        return _some(reasons or self._still_counted(depths()))
+        return _some(reasons or self._still_at_source())
 
-    def _still_counted(self, depths: Mapping[str, int]) -> dict[str, str]:
-        survey = self._survey
-        texts = dict.fromkeys(survey.queues, "RabbitMQ still counts {}")
-        texts |= dict.fromkeys(survey.expiring, "{} not due yet")
-        return {name: text.format(depths[name]) for name, text in texts.items() if depths.get(name)}
+    def _still_at_source(self) -> dict[str, str]:
+        queues = self._source.queues()
+        if new := [name for name, queue in queues.items() if self._is_new(name, queue)]:
+            self.start(self._source.survey())
+            return dict.fromkeys(new, "it is new in RabbitMQ")
+        left, self._staying = {}, {}
+        for name, queue in queues.items():
+            if not queue.messages:
+                continue
+            if name in self._shovelled:
+                left[name] = f"RabbitMQ still counts {queue.messages}"
+            elif name in self._expiring:
+                left[name] = f"{queue.messages} not due yet"
+            else:
+                self._staying[name] = f"{queue.messages}, since it was skipped"
+        return left
 
-    def _shovels(self, queues: list[str]) -> dict[str, dict[str, Any]]:
+    def _shovels(self, queues: set[str]) -> dict[str, dict[str, Any]]:
         """By queue."""
         rows = {row["name"]: row for row in self._admin.list("/shovels", _WATCHED)}
-        return {name: rows[PREFIX + name] for name in queues if PREFIX + name in rows}
+        return {name: rows[PREFIX + name] for name in sorted(queues) if PREFIX + name in rows}
 
 
 def for_router(text: str, source: Url) -> str:
@@ -122,10 +171,11 @@ def _some(reasons: Mapping[str, str]) -> str:
 
 
 def _why_not_empty(shovel: Mapping[str, Any]) -> str:
-    if shovel["problem"] or shovel["state"] != "running":
+    reasons = [shovel["problem"]]
+    if shovel["state"] != "running":
         return str(shovel["problem"] or shovel["state"])
     if not shovel["drained"]:
-        return f"{shovel['source_messages'] or 'a few'} to go"
-    if shovel["source_consumers"] > 1:
-        return "other consumers are still there, and may hold messages"
-    return ""
+        reasons.insert(0, f"{shovel['source_messages'] or 'a few'} to go")
+    if (shovel["source_consumers"] or 0) > 1:
+        reasons.append("other consumers are still there, and may hold messages")
+    return ", ".join(filter(None, reasons))

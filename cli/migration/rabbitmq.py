@@ -4,7 +4,6 @@ import base64
 import fnmatch
 import http.client
 import json
-import math
 import urllib.parse
 from collections.abc import Sequence
 from typing import Any, Final
@@ -14,23 +13,17 @@ import attrs
 from parleymq.stacks.kit.urls import Url, UrlError, host_and_port
 from parleymq.stacks.model.errors import AccessRefused, ConnectionLost, NotFound, ProtocolError
 
+from .survey import NO_TTL, SourceQueue, Survey
+
 _TIMEOUT_SECONDS: Final = 60
 _UNSEEN_STAY_MS: Final = 10_000
 """RabbitMQ's figures may miss a shorter stay in a queue, so such a queue needs a shovel."""
 
 
-@attrs.frozen
-class Survey:
-    queues: list[str]
-    skipped: dict[str, str] = attrs.field(factory=dict)
-    """Why each of the other matching queues stays."""
-    definitions: dict[str, list[Any]] = attrs.field(factory=dict)
-    expiring: list[str] = attrs.field(factory=list)
-    """Delay queues. They get no shovel, since each message's time would start again here."""
-
-
 class Management:
-    def __init__(self, source: Url, url: str | None) -> None:
+    def __init__(
+        self, source: Url, url: str | None, patterns: Sequence[str], let_expire: Sequence[str]
+    ) -> None:
         """It logs in as the source's user, and follows no proxy or redirect with that password."""
         scheme, port = ("https", 15671) if source.tls else ("http", 15672)
         usual = f"{scheme}://{host_and_port((source.hosts[0][0], port))}"
@@ -38,44 +31,39 @@ class Management:
         if self._url.scheme not in ("http", "https") or "@" in self._url.netloc:
             raise UrlError("the management URL must be http[s]://HOST:PORT, with no user")
         self._source = source
+        self._patterns = patterns
+        self._let_expire = let_expire
 
-    def survey(self, patterns: Sequence[str], let_expire: Sequence[str]) -> Survey:
+    def survey(self) -> Survey:
         """The queues that match, with the exchanges, bindings and policies that they rely on."""
-        queues, skipped = {}, {}
-        for queue in self._get("queues", "disable_stats=true"):
-            name = queue["name"]
-            if _matches(name, patterns):
-                if reason := _why_it_stays(queue):
-                    skipped[name] = reason
-                else:
-                    queues[name] = queue
-        found = self._get("definitions")
-        fields = ("name", "durable", "auto_delete", "arguments")
-        definitions = {
-            "policies": found.get("policies", []),
-            "exchanges": found.get("exchanges", []),
-            "queues": [{key: queue[key] for key in fields} for queue in queues.values()],
-            "bindings": [
-                binding
-                for binding in found.get("bindings", [])
-                if binding["destination_type"] != "queue" or binding["destination"] in queues
-            ],
-        }
+        rows, found = self._rows(), self._get("definitions")
+        fields = ("name", "type", "durable", "auto_delete", "arguments")
+        definitions = {kind: found.get(kind, []) for kind in ("policies", "exchanges", "bindings")}
+        definitions["queues"] = [{key: row[key] for key in fields if key in row} for row in rows]
         for items in definitions.values():
             for item in items:
                 item.pop("vhost", None)
-        expiring = {
-            name
-            for name, queue in queues.items()
-            if _matches(name, let_expire)
-            and queue["arguments"].get("x-message-ttl", math.inf) > _UNSEEN_STAY_MS
-        }
-        return Survey(sorted(queues.keys() - expiring), skipped, definitions, sorted(expiring))
+        policies = {policy["name"]: policy["definition"] for policy in definitions["policies"]}
+        ttls_ms = {row["name"]: _ttl_ms(row, policies.get(row.get("policy"), {})) for row in rows}
+        return Survey(
+            queues=_queues(rows),
+            definitions=definitions,
+            default_queue_type=self._get("vhosts").get("default_queue_type") or "",
+            ttls_ms=ttls_ms,
+            expiring=frozenset(
+                name
+                for name, ttl_ms in ttls_ms.items()
+                if _matches(name, self._let_expire) and not NO_TTL < ttl_ms <= _UNSEEN_STAY_MS
+            ),
+            not_copied=[f"{it['component']} {it['name']}" for it in found.get("parameters", [])],
+        )
 
-    def depths(self) -> dict[str, int]:
-        """With what consumers hold unacknowledged. RabbitMQ's figures are a few seconds old."""
+    def queues(self) -> dict[str, SourceQueue]:
+        return _queues(self._rows())
+
+    def _rows(self) -> list[dict[str, Any]]:
         rows = self._get("queues", "disable_stats=true&enable_queue_totals=true")
-        return {row["name"]: row.get("messages") or 0 for row in rows}
+        return [row for row in rows if _matches(row["name"], self._patterns)]
 
     def _get(self, kind: str, query: str = "") -> Any:
         source, url = self._source, self._url
@@ -122,6 +110,18 @@ class Management:
 
 def _matches(name: str, patterns: Sequence[str]) -> bool:
     return any(name == each or fnmatch.fnmatchcase(name, each) for each in patterns)
+
+
+def _queues(rows: list[dict[str, Any]]) -> dict[str, SourceQueue]:
+    return {
+        row["name"]: SourceQueue(row.get("messages") or 0, _why_it_stays(row), row["durable"])
+        for row in rows
+    }
+
+
+def _ttl_ms(queue: dict[str, Any], policy: dict[str, Any]) -> int:
+    given = (queue["arguments"].get("x-message-ttl"), policy.get("message-ttl"))
+    return min((ttl_ms for ttl_ms in given if isinstance(ttl_ms, int)), default=NO_TTL)
 
 
 def _why_it_stays(queue: dict[str, Any]) -> str:

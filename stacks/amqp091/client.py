@@ -25,6 +25,8 @@ class ClientEnd(Remote):
         super().__init__(wire)
         self._user = credentials.user
         self._events = events
+        self._consumer_tag = CONSUMER_TAG
+        self._cancellations = 0
         self._talk = Conversation(wire, credentials, events)
         wire.out.add(PROTOCOL_HEADER)
         wire.wrote()
@@ -86,10 +88,20 @@ class ClientEnd(Remote):
 
     def open_receiver(self, terminus: Terminus, prefetch: int) -> None:
         talk = self._talk
-        talk.receiver = Receiver(talk, self._events)
+        if talk.receiver is None:
+            talk.receiver = Receiver(talk, self._events)
         queue = terminus.queue or terminus.address
         talk.ask("basic.qos", {"prefetch_count": min(prefetch, 0xFFFF)})
-        talk.ask("basic.consume", {"queue": queue, "consumer_tag": CONSUMER_TAG})
+        talk.ask("basic.consume", {"queue": queue, "consumer_tag": self._consumer_tag})
+
+    def can_cancel_receiver(self) -> bool:
+        return True
+
+    def cancel_receiver(self) -> None:
+        self._talk.ask("basic.cancel", {"consumer_tag": self._consumer_tag})
+        self._cancellations += 1
+        # A quorum queue would take the same tag for the old consumer. `Receiver` needs its length.
+        self._consumer_tag = f"{self._cancellations:0{len(CONSUMER_TAG)}x}"[-len(CONSUMER_TAG) :]
 
     def ack(self, tag: int) -> None:
         if self._talk.receiver is not None and not self._talk.leaving:

@@ -96,6 +96,13 @@ class Remote(Endpoint):
         """At most `prefetch` deliveries are unsettled at once."""
         raise NotImplementedError
 
+    def can_cancel_receiver(self) -> bool:
+        return False
+
+    def cancel_receiver(self) -> None:
+        """What was delivered can still be settled, and `open_receiver` may be called again."""
+        raise NotImplementedError
+
     def ack(self, tag: int) -> None:
         """In any order. Runs of tags are gathered, and written by `flush`."""
         raise NotImplementedError

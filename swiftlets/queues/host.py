@@ -22,7 +22,7 @@ from .marks import Marks
 from .memory import Memory
 from .policies import Policy, exchange_policy, queue_rules
 from .queue import UNDELIVERABLE, Queue, Surroundings
-from .rules import CLASSIC, QUORUM, Rules, check_declaration, check_values, type_of
+from .rules import CLASSIC, QUORUM, UNLIMITED, Rules, check_declaration, check_values, type_of
 from .sender import Sender
 from .switch import Switch, WaitingRoom, mark_as_waited
 from .topic_exchange import TopicExchange
@@ -34,6 +34,8 @@ NATIVE_TRAIT: Final = "native"
 """Marks a queue that was made by using its name, and so has the JMS defaults."""
 RULES_TRAIT: Final = "rules"
 """Holds what an administrator set on this queue alone, by policy key. It overrides the policy."""
+AWAITED_TRAIT: Final = "awaited"
+"""Marks a queue that messages were moved into. It does not expire until they are consumed."""
 FORWARDED_TRAIT: Final = "backlog"
 """Marks a queue that the router itself drains, and whose Swiftlet says why it does not."""
 
@@ -266,7 +268,10 @@ class VirtualHost(Surroundings):
         is_ours = bool(native or FORWARDED_TRAIT in queue.traits)
         is_ours = is_ours and type_of(queue.declaration.arguments) == CLASSIC
         overrides, policies = queue.traits.get(RULES_TRAIT, {}), self.policies.values()
-        queue.apply(queue_rules(policies, queue.declaration, overrides, defaults, is_ours))
+        rules = queue_rules(policies, queue.declaration, overrides, defaults, is_ours)
+        if AWAITED_TRAIT in queue.traits:
+            rules = attrs.evolve(rules, expires_ms=UNLIMITED)
+        queue.apply(rules)
 
     def clear(self) -> Iterator[int]:
         """The steps that delete all that it holds."""

@@ -18,6 +18,7 @@ from .chores import Chores, Job
 from .client import CoreClient
 from .clock_steps import ClockSteps
 from .departures import Departures
+from .expiry_holds import ExpiryHolds
 from .host import Observer, Shared, VirtualHost
 from .lane import LANE_BITS
 from .marks import Marks
@@ -111,8 +112,9 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
             self._recover()
         except ParleyError as error:
             raise StartError(f"the definitions cannot be used: {error}") from error
-        queues = (queue for host in self.hosts.values() for queue in host.queues.values())
+        queues = [queue for host in self.hosts.values() for queue in host.queues.values()]
         Weigher(turn, self.shared.chores, queues)
+        self.expiry_holds = ExpiryHolds(turn, queues)
         self._ticker = turn.every(_TICK_MS, self._tick)
 
     async def stop(self) -> None:
@@ -188,6 +190,7 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
             yield saved
 
     def _tick(self) -> None:
+        self.expiry_holds.release_used()
         self.shared.marks.lower(False)
         self.memos.expire()
         if self._checking is None or self._checking.done:

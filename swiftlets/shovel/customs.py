@@ -23,3 +23,9 @@ class Customs:
                 format_of(message).clear_user_id(message)
             self._given, self._cleared = given, message.properties
         message.properties = self._cleared
+
+
+def returns_of(message: Message) -> int:
+    """How often it was given back to its queue, where that queue counts."""
+    count = (describe(message).properties or {}).get("x-delivery-count")
+    return count if isinstance(count, int) else 0

@@ -40,6 +40,12 @@ class Definition:
         False, "In a queue of this router, messages keep their first exchange and routing key."
     )
     trust_user_id: bool = setting(False, "Keep the user id that another broker has checked.")
+    lossless: bool = setting(
+        False, "It waits wherever a queue of this router would drop a message, and makes no queue."
+    )
+    source_ttl_ms: int = setting(
+        0, "If lossless: the source's time to live, or -1 for none. A shorter one here holds it up."
+    )
     prefetch: int = setting(1000, "The most messages on their way.", least=1, most=MAX_PREFETCH)
     paused: bool = setting(False, "It is kept, but moves nothing.")
 
@@ -81,8 +87,11 @@ def places(definition: Definition, registry: Registry) -> tuple[Place, Place]:
     _require_one(d, "destination_queue", "destination_exchange", "destination_address")
     if d.destination_key and not d.destination_exchange:
         raise PreconditionFailed("destination_key needs destination_exchange")
-    if d.keep_routing and (d.destination_url or not d.destination_queue):
-        raise PreconditionFailed("keep_routing needs a destination_queue in this router")
+    for name in ("keep_routing", "lossless"):
+        if getattr(d, name) and (d.destination_url or not d.destination_queue):
+            raise PreconditionFailed(f"{name} needs a destination_queue in this router")
+    if d.source_ttl_ms < -1 or (d.source_ttl_ms and not d.lossless):
+        raise PreconditionFailed("source_ttl_ms needs lossless, and must be at least -1")
     taken_from = Terminus(d.source_queue, address=d.source_address)
     sent_to = Terminus(
         d.destination_queue,

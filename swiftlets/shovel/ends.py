@@ -20,6 +20,9 @@ class Source(End, Protocol):
     def throttle(self, hold: bool) -> None:
         """Stop delivering, or go on."""
 
+    def limit(self, room: int) -> None:
+        """For a lossless shovel: deliver no more than this, where giving one back could cost it."""
+
     def inspect(self) -> None:
         """Ask for `Events.inspected`, where the source is a queue."""
 

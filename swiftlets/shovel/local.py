@@ -80,6 +80,9 @@ class LocalSource(Consumer):
         self._held = hold
         self._subscription.wake()
 
+    def limit(self, room: int) -> None:
+        """What it gives back counts as never delivered, so it needs no limit."""
+
     def inspect(self) -> None:
         queue = self._queue
         self._events.inspected(QueueStatus(queue.name, queue.ready, len(queue.consumers.takers)))
@@ -100,6 +103,7 @@ class LocalDestination:
         self._events = events
         self._space = kernel.get(StoreSwiftlet).space
         self._client = client = _client(kernel, definition, self, events)
+        client.publisher.displaces = not definition.lossless
         self._published = 0
         self._unflushed: list[bool] = []
         key = definition.destination_queue or definition.destination_key

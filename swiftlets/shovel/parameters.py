@@ -5,6 +5,7 @@ import urllib.parse
 from collections.abc import Mapping
 from typing import Any, Final
 
+from parleymq.stacks.kit.urls import DEFAULT_PORT
 from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
 from parleymq.swiftlets.mgmt.values import HIDDEN, without_passwords
 
@@ -27,6 +28,8 @@ _FIELDS: Final = {
     # RabbitMQ has none of these.
     "keep-routing": "keep_routing",
     "trust-user-id": "trust_user_id",
+    "lossless": "lossless",
+    "source-ttl-ms": "source_ttl_ms",
     "paused": "paused",
 }
 _ALWAYS: Final = {
@@ -36,10 +39,18 @@ _ALWAYS: Final = {
     "add-forward-headers": False,
     "dest-add-forward-headers": False,
     "dest-add-timestamp-header": False,
+    "src-predeclared": False,
+    "dest-predeclared": False,
+    "src-queue-args": {},
+    "src-consumer-args": {},
+    "dest-queue-args": {},
+    "dest-publish-properties": {},
 }
 """How every shovel here works. Any other value is refused."""
 _WITHOUT_HOST: Final = r"amqp://(?:/([^/?]*))?"
-_IGNORED: Final = ("reconnect-delay",)
+_EMPTY_HOST: Final = r"(?i)\s*amqps?://([^/?]*@)?([/?].*)?"
+_TLS_WITHOUT_PORT: Final = r"(?i)^(amqps://(?:[^/?]*@)?(?:[^/?:@]+|\[[^\]]*\]))(?=[/?]|$)"
+_RABBITMQS_TLS_PORT: Final = 5671
 
 
 def values_of(parameter: Mapping[str, Any], vhost: str) -> dict[str, Any]:
@@ -47,13 +58,15 @@ def values_of(parameter: Mapping[str, Any], vhost: str) -> dict[str, Any]:
     default = Definition(name="")
     values = {field: getattr(default, field) for field in _FIELDS.values()}
     for key, value in parameter.items():
+        if value == [] and key in _ALWAYS:
+            continue
         if isinstance(value, list):
             raise Unsupported(f"the shovel's {key!r} cannot be a list")
         if key in _FIELDS:
             if type(value) is not type(values[_FIELDS[key]]):
                 raise PreconditionFailed(f"{key!r} has the wrong type")
             values[_FIELDS[key]] = value
-        elif key not in _IGNORED and (key not in _ALWAYS or _ALWAYS[key] != value):
+        if not _is_honoured(key, value, parameter):
             raise Unsupported(f"the shovel's {key!r} is not supported with this value")
     for end in ("source", "destination"):
         if f":{HIDDEN}@" in values[f"{end}_url"]:
@@ -62,14 +75,29 @@ def values_of(parameter: Mapping[str, Any], vhost: str) -> dict[str, Any]:
             if urllib.parse.unquote(local[1] or "/") != vhost:
                 raise Unsupported(f"a URI without a host must name the shovel's vhost {vhost!r}")
             values[f"{end}_url"] = values[f"{end}_protocol"] = ""
+        elif re.fullmatch(_EMPTY_HOST, url := values[f"{end}_url"]):
+            raise Unsupported(f"the URI of the shovel's {end} has a user or options, but no host")
+        else:
+            values[f"{end}_url"] = re.sub(_TLS_WITHOUT_PORT, rf"\1:{_RABBITMQS_TLS_PORT}", url)
     return values
+
+
+def _is_honoured(key: str, value: Any, parameter: Mapping[str, Any]) -> bool:
+    if key == "reconnect-delay":
+        # Any other delay only tunes RabbitMQ, but 0 ends the shovel at its first failure.
+        return bool(value != 0)
+    if key == "dest-exchange-key":
+        # RabbitMQ would publish with the empty key, where each message would keep its own here.
+        return bool(value) or not parameter.get("dest-exchange")
+    return key in _FIELDS or (key in _ALWAYS and _ALWAYS[key] == value)
 
 
 def parameter_of(definition: Definition) -> dict[str, Any]:
     """Its URLs have their passwords hidden."""
     value = {key: getattr(definition, field) for key, field in _FIELDS.items()}
     for key in ("src-uri", "dest-uri"):
-        value[key] = without_passwords(value[key]) or _local(definition.vhost)
+        url = re.sub(_TLS_WITHOUT_PORT, rf"\1:{DEFAULT_PORT}", value[key])
+        value[key] = without_passwords(url) or _local(definition.vhost)
     return {
         "value": {key: given for key, given in value.items() if given},
         "vhost": definition.vhost,

@@ -1,6 +1,7 @@
 """The messages on their way. Each is acknowledged at its source only once it is confirmed."""
 
 import collections
+from collections.abc import Callable
 from typing import Any, Final
 
 from parleymq.stacks.model.message import Message
@@ -14,7 +15,9 @@ Parcel = tuple[Source, Any, Message]
 
 
 class Pump:
-    def __init__(self) -> None:
+    def __init__(self, admit: Callable[[Message], bool] | None) -> None:
+        """A message that `admit` turns away waits, and so do those behind it."""
+        self._admit = admit
         self.moved = 0
         self.refused: list[Parcel] = []
         self._waiting: collections.deque[Parcel] = collections.deque()
@@ -29,6 +32,9 @@ class Pump:
     def awaits_confirms(self) -> bool:
         return bool(self._sent)
 
+    def has_waiting(self) -> bool:
+        return bool(self._waiting or self.refused)
+
     def is_full(self) -> bool:
         return self._held_bytes > _MAX_HELD_BYTES
 
@@ -40,6 +46,8 @@ class Pump:
         waiting = self._waiting
         try:
             while waiting and destination.can_publish() and not (self._suspects and self._sent):
+                if self._admit is not None and not self._admit(waiting[0][2]):
+                    break
                 number = destination.publish(waiting[0][2])
                 self._sent[number] = waiting.popleft()
         finally:

@@ -12,8 +12,9 @@ from parleymq.swiftlets.kernel import Kernel
 from parleymq.swiftlets.net.connection import Connection
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 
-from .definition import Place
+from .definition import Definition, Place
 from .ends import Events
+from .window import Window
 
 _HEARTBEAT_MS: Final = 10_000
 
@@ -65,29 +66,47 @@ class _RemoteEnd(RemoteEvents):
 
 class RemoteSource(_RemoteEnd):
     def __init__(
-        self, kernel: Kernel, place: Place, events: Events, attempt: int, prefetch: int
+        self, kernel: Kernel, place: Place, events: Events, attempt: int, definition: Definition
     ) -> None:
         super().__init__(kernel, place, events, attempt)
-        self._prefetch = prefetch
+        self._definition = definition
+        self._window: Window | None = None
+        self._was_consuming = True
         self._held = False
         self._asked = False
 
     def opened(self) -> None:
-        if not self._closed:
-            self._connected.open_receiver(self._terminus, self._prefetch)
-            self.is_open = True
+        if self._closed:
+            return
+        self.is_open = True
+        remote, prefetch = self._connected, self._definition.prefetch
+        if self._definition.lossless and remote.can_cancel_receiver():
+            self._window = Window(remote, self._terminus, prefetch)
+            self._events.writable()
+        else:
+            remote.open_receiver(self._terminus, prefetch)
 
     def delivered(self, tag: int, message: Message) -> None:
         if self.is_open:
+            if self._window is not None:
+                self._window.delivered(tag)
             self._events.delivered(tag, message)
 
     def inspected(self, status: QueueStatus) -> None:
         self._asked = False
         if self.is_open:
-            self._events.inspected(status)
+            if self._window is not None:
+                self._window.inspected()
+            # The shovel counts as a consumer while it waits for room, too.
+            consumers = status.consumers + (not self._was_consuming)
+            self._events.inspected(QueueStatus(status.name, status.messages, consumers))
 
     def ack(self, receipt: Any) -> None:
-        self._connected.ack(receipt)
+        (self._window or self._connected).ack(receipt)
+
+    def limit(self, room: int) -> None:
+        if self._window is not None:
+            self._window.limit(room)
 
     def throttle(self, hold: bool) -> None:
         if hold != self._held:
@@ -98,10 +117,13 @@ class RemoteSource(_RemoteEnd):
     def inspect(self) -> None:
         if self._terminus.queue and not self._asked:
             self._asked = True
+            self._was_consuming = self._window is None or self._window.size > 0
             self._connected.inspect(self._terminus.queue)
 
     def close(self) -> None:
         self.throttle(False)
+        if self._window is not None:
+            self._window.cancel()
         super().close()
 
 

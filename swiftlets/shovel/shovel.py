@@ -17,20 +17,25 @@ from parleymq.swiftlets.clock import Timer
 from parleymq.swiftlets.kernel import Kernel
 from parleymq.swiftlets.logs import limited_log
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
+from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
-from .customs import Customs
+from .customs import Customs, returns_of
 from .definition import Definition, places
 from .ends import Destination, End, Source
 from .local import LocalDestination, LocalSource
+from .lossless import Admission
 from .pump import Pump
 from .remote import RemoteDestination, RemoteSource
 
 log = limited_log("shovel")
 
 _TICK_MS: Final = 500
+_POLL_MS: Final = 10
 _FIRST_RETRY_MS: Final = 100
 _LONGEST_RETRY_MS: Final = 5000
 _FAREWELL_MS: Final = 3000
+_MOST_RETURNS: Final = 10
+"""This is half of the delivery limit that a quorum queue has by default."""
 _ABOUT_A_MESSAGE: Final = (LimitExceeded, PreconditionFailed, ProtocolError)
 
 
@@ -48,17 +53,21 @@ class _Attempts:
 
 
 class Shovel:
-    def __init__(self, kernel: Kernel, definition: Definition) -> None:
+    def __init__(
+        self, kernel: Kernel, definition: Definition, on_moved: Callable[["Shovel", int], None]
+    ) -> None:
         """Raises a ParleyError for a bad definition. It does nothing until `start`."""
         self.definition = definition
         self.source, self.destination = places(definition, kernel.registry)
-        self.pump = Pump()
+        self.admission = Admission(kernel, definition) if definition.lossless else None
+        self.pump = Pump(None if self.admission is None else self.admission.admit)
         self.source_status: QueueStatus | None = None
         self.unfit = 0
         """Messages that are left unacknowledged, since a broker on their way cannot take them."""
         self.stopped = asyncio.Event()
         self._kernel = kernel
         self._turn = kernel.turn
+        self._on_moved = on_moved
         max_bytes = kernel.get(NetSwiftlet).settings.max_message_bytes
         self._customs = Customs(max_bytes, definition.trust_user_id)
         self._from: Source | None = None
@@ -67,6 +76,9 @@ class Shovel:
         self._unfit_because = ""
         self._refusing = False
         self._quiet = False
+        self._has_given_up = False
+        self._most_returns = 0
+        self._polls_left = 0
         self._running = False
         self._due = False
         self._ticker: Timer | None = None
@@ -84,8 +96,13 @@ class Shovel:
         errors = [f"{end}: {each.error}" for end, each in self._attempts.items() if each.error]
         if self._refusing:
             errors.append("destination: it refuses messages; is a queue full?")
+        if self.admission is not None and self._to is not None and self._has_more():
+            obstacle = self.admission.obstacle() or self._kernel.get(StoreSwiftlet).space.reason
+            errors += [f"it waits, since {obstacle}"] if obstacle else []
         if self.unfit:
             errors.append(f"{self.unfit} left at the source: {self._unfit_because}")
+        if self._has_given_up:
+            errors.append("it has stopped to save their deliveries; pause and resume it to go on")
         return "; ".join(errors)
 
     @property
@@ -115,9 +132,11 @@ class Shovel:
     def delivered(self, receipt: Any, message: Message) -> None:
         assert self._from is not None
         self._quiet = False
-        message = message.copy()
+        is_repeat, message = message.deliveries > 0, message.copy()
         if self.source.url is not None:
             try:
+                if is_repeat:
+                    self._most_returns = max(self._most_returns, returns_of(message))
                 self._customs.clear(message)
             except ParleyError as error:
                 self._leave_message(error)
@@ -136,7 +155,10 @@ class Shovel:
         self._send_soon()
 
     def confirmed(self, first: int, last: int, accepted: bool) -> None:
+        self._limit_source()
         self.pump.confirm(first, last, accepted)
+        self._on_moved(self, last - first + 1 if accepted else 0)
+        self._polls_left = _TICK_MS // _POLL_MS
         self._refusing = not accepted or bool(self.pump.refused)
         self._attempts["destination"].succeeded()
         self._send_soon()
@@ -145,9 +167,14 @@ class Shovel:
 
     def failed(self, end: End, error: ParleyError) -> None:
         if end is self._from:
-            self._from, self.source_status, self._quiet, self.unfit = None, None, False, 0
+            gives_up = isinstance(error, PreconditionFailed) and self._retry_could_lose()
+            self._from, self.source_status, self._quiet = None, None, False
             end.close()
             self.pump.drop_orphans()
+            if gives_up:
+                self._attempts["source"].error, self._has_given_up = error, True
+                return
+            self.unfit = self._most_returns = 0
             self._retry("source", error, self._open_source)
         elif end is self._to:
             self._to = None
@@ -160,6 +187,20 @@ class Shovel:
             if not self._running:
                 self._close()
 
+    def _retry_could_lose(self) -> bool:
+        """The source has ended deliveries that were held too long, and may count each attempt."""
+        if self.definition.lossless:
+            return self.unfit > 0
+        return self._most_returns >= _MOST_RETURNS and (self.unfit > 0 or self.pump.has_waiting())
+
+    def _has_more(self) -> bool:
+        return not self._quiet or self.pump.has_waiting()
+
+    def _limit_source(self) -> None:
+        if self.admission is not None and self._from is not None and self._from.is_open:
+            may_take = self._running and self._to is not None and self._to.can_publish()
+            self._from.limit(self.admission.room() if may_take else 0)
+
     def _leave_message(self, error: ParleyError) -> None:
         self.unfit += 1
         self._unfit_because = str(error)
@@ -168,6 +209,8 @@ class Shovel:
     def _open_destination(self) -> None:
         attempts = self._attempts["destination"]
         try:
+            if self.admission is not None and self.admission.queue() is None:
+                raise NotFound(self.admission.obstacle())
             if self.destination.url is None:
                 self._to = LocalDestination(self._kernel, self.definition, self)
                 self._send_soon()
@@ -182,14 +225,17 @@ class Shovel:
     def _open_source(self) -> None:
         """Nothing is taken while it has nowhere to go."""
         attempts = self._attempts["source"]
-        if self._from or attempts.timer or self._to is None or not self._to.can_publish():
+        if self._from or attempts.timer or self._has_given_up:
+            return
+        if self._to is None or not self._to.can_publish():
             return
         try:
             if self.source.url is None:
                 self._from = LocalSource(self._kernel, self.definition, self)
             else:
-                prefetch = self.definition.prefetch
-                self._from = RemoteSource(self._kernel, self.source, self, attempts.count, prefetch)
+                self._from = RemoteSource(
+                    self._kernel, self.source, self, attempts.count, self.definition
+                )
         except ParleyError as error:
             self._retry("source", error, self._open_source)
 
@@ -210,11 +256,11 @@ class Shovel:
 
         attempts.timer = self._turn.call_later(delay_ms, again)
 
-    def _send_soon(self) -> None:
+    def _send_soon(self, delay_ms: int = 0) -> None:
         # In a turn of its own: shovels that form a ring would otherwise never let this one end.
         if not self._due:
             self._due = True
-            self._turn.call_later(0, self._send)
+            self._turn.call_later(delay_ms, self._send)
 
     def _send(self) -> None:
         self._due = False
@@ -227,8 +273,15 @@ class Shovel:
             self.failed(self._to, error)
         if self._from is not None and self._from.is_open and not self.pump.is_full():
             self._from.throttle(False)
+        self._limit_source()
+        if self.admission is not None and self._polls_left and not self.admission.room():
+            # A consumer that has just made room is likely to make more before the next tick.
+            self._polls_left -= 1
+            self._send_soon(_POLL_MS)
 
     def _tick(self) -> None:
+        if not self.pump.count() + self.unfit:
+            self._most_returns = 0
         if self._to is not None and self._to.is_open and not self.pump.count():
             self._attempts["destination"].succeeded()
             self._refusing = False

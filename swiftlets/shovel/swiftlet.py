@@ -19,6 +19,7 @@ from .shovel import Shovel
 log = limited_log("shovel")
 
 _KIND: Final = "shovel"
+_MOVED_KIND: Final = "shovel-moved"
 _SWEEP_MS: Final = 1000
 
 
@@ -47,13 +48,14 @@ class ShovelSwiftlet(Swiftlet[ShovelSettings]):
         self._configured = set(self._shovels)
         for key, saved in self._store.all(_KIND).items():
             try:
-                self._shovels.setdefault(key, Shovel(self.kernel, restore(Definition, saved)))
+                self._shovels.setdefault(key, self._new(restore(Definition, saved)))
             except ParleyError as error:
                 # Its protocol's plugin may be gone, which is no reason to keep the router down.
                 log.error("shovel %r is saved, but cannot run: %s", saved["name"], error)
         for shovel in self._shovels.values():
+            self._hold_expiry(shovel)
             shovel.start()
-        self._ticker = self.kernel.turn.every(_SWEEP_MS, self._follow_deleted_vhosts)
+        self._ticker = self.kernel.turn.every(_SWEEP_MS, self._sweep)
 
     async def stop(self) -> None:
         self._ticker.cancel()
@@ -68,24 +70,53 @@ class ShovelSwiftlet(Swiftlet[ShovelSettings]):
 
     def define(self, definition: Definition) -> None:
         """Make or replace a shovel, and save it."""
-        shovel = Shovel(self.kernel, definition)
+        shovel, key = self._new(definition), _key(definition)
+        present = self._shovels.get(key)
+        is_same = present is not None and present.definition == definition
+        if is_same and definition.lossless and key not in self._configured:
+            # Reconnecting would use up a delivery of each message that it holds.
+            return
         self._end(definition)
-        key = _key(definition)
         self._store.put(_KIND, key, (self._store.get(_KIND, key) or {}) | attrs.asdict(definition))
         self._shovels[key] = shovel
+        self._hold_expiry(shovel)
         shovel.start()
 
     def delete(self, definition: Definition) -> None:
         self._end(definition)
         self._store.delete(_KIND, _key(definition))
+        self._store.delete(_MOVED_KIND, _key(definition))
+
+    def _new(self, definition: Definition) -> Shovel:
+        shovel = Shovel(self.kernel, definition, self._save_count)
+        if definition.lossless:
+            shovel.pump.moved = self._store.get(_MOVED_KIND, _key(definition)) or 0
+        return shovel
+
+    def _save_count(self, shovel: Shovel, count: int) -> None:
+        """The count of a move stays true through restarts and changes."""
+        key = _key(shovel.definition)
+        if shovel.definition.lossless and (current := self._shovels.get(key)) is not None:
+            if current is not shovel:
+                current.pump.moved += count
+            self._store.put(_MOVED_KIND, key, current.pump.moved)
 
     def _add_configured(self, definition: Definition) -> None:
         self._queues.host(definition.vhost)
         if _key(definition) in self._shovels:
             raise PreconditionFailed("another has the same name")
-        self._shovels[_key(definition)] = Shovel(self.kernel, definition)
+        self._shovels[_key(definition)] = self._new(definition)
         for path in definition.password_files():
             read_private_secret(path)
+
+    def _sweep(self) -> None:
+        self._follow_deleted_vhosts()
+        for shovel in self._shovels.values():
+            self._hold_expiry(shovel)
+
+    def _hold_expiry(self, shovel: Shovel) -> None:
+        if shovel.admission is not None and (queue := shovel.admission.queue()) is not None:
+            self._queues.expiry_holds.hold(queue)
 
     def _follow_deleted_vhosts(self) -> None:
         for key, shovel in list(self._shovels.items()):

@@ -1,6 +1,7 @@
 """Fills and empties queues of any AMQP 0-9-1 broker, for tests of shovels."""
 
 import contextlib
+import subprocess
 
 import pika
 
@@ -67,3 +68,16 @@ def until(admin, name, condition):
 
 def until_drained(admin, name):
     return until(admin, name, lambda shovel: shovel["drained"])
+
+
+def migrate(rabbitmq, router, *arguments):
+    return ["migrate", rabbitmq.amqp_url, "--url", router.url, "--settle", "0.6", *arguments]
+
+
+@contextlib.contextmanager
+def running(command, log, **options):
+    with open(log, "w") as out, subprocess.Popen(command, stdout=out, stderr=out, **options) as it:
+        try:
+            yield it
+        finally:
+            it.kill()

@@ -25,7 +25,9 @@ from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.session import saved
 from parleymq.swiftlets.queues.client import READ, RESERVED_PREFIX, WRITE
 from parleymq.swiftlets.queues.queue import Queue
+from parleymq.swiftlets.queues.room import obstacle
 from parleymq.swiftlets.queues.subscription import QueueSubscription, Subscriptions
+from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.errors import StoreError
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 from parleymq.swiftlets.topics.swiftlet import SUBSCRIPTION_TRAIT
@@ -192,7 +194,7 @@ async def move(
     if target is queue or to.startswith(RESERVED_PREFIX):
         raise PreconditionFailed(f"move them to another queue, not named {RESERVED_PREFIX}*")
     wanted = selection(call, selector)
-    return {"moved": await _carry(call, queue, wanted, lambda _: (target, address), count)}
+    return {"moved": await _carry(call, queue, wanted, lambda _: (target, address), count, True)}
 
 
 async def requeue(
@@ -226,28 +228,36 @@ async def _carry(
     wanted: Callable[[Message], bool],
     route: Callable[[Message], tuple[Queue, Address] | None],
     count: int | None,
+    keeps_stored: bool = False,
 ) -> int:
     """A message leaves one queue and enters the other in the same commit."""
     call.require(READ, "queue", source.name)
     if count is not None and count < 0:
         raise PreconditionFailed("count must be at least 0")
     space, sender = call.kernel.get(StoreSwiftlet).space, call.host.shared.sender
+    holds = call.kernel.get(QueuesSwiftlet).expiry_holds
     hand, moved = Hand(source, wanted, False), 0
     most = source.ready if count is None else count
     async for message, copy in hand.take(most, lambda: saved(call.kernel)):
         target, copy.address = route(copy) or (None, copy.address)
-        problem = "the disk is nearly full" if space.short else _obstacle(target, copy)
+        problem = (
+            "the disk is nearly full"
+            if space.short
+            else _obstacle(target, copy, keeps_stored and source.stores(copy))
+        )
         if problem or target is None:
             hand.subscription.release(message, UNSEEN)
             raise QueueFull(f"stopped after {moved} messages: {problem}")
+        holds.hold(target)
         sender.send([target], copy)
         hand.subscription.ack(message)
         moved += 1
     return moved
 
 
-def _obstacle(target: Queue | None, message: Message) -> str:
-    """A queue that would make room by dropping its oldest message counts as full, too."""
+def _obstacle(target: Queue | None, message: Message, must_be_stored: bool) -> str:
     if target is None or target.deleted:
         return "their queue was deleted"
-    return f"queue {target.name!r} is full" if target.lacks_room(1, len(message.body)) else ""
+    if must_be_stored and not target.durable:
+        return f"queue {target.name!r} is not durable, and the next message is persistent"
+    return obstacle(target, message)

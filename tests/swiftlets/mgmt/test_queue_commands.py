@@ -165,6 +165,50 @@ def test_move_stops_before_a_bounded_queue_would_drop_anything(admin, session):
     assert [row["body"] for row in admin.view("small") + admin.view("q")] == list("01234")
 
 
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({"message_ttl_ms": 0}, "time to live"),
+        ({"durable": False}, "not durable"),
+        ({"max_bytes": 0, "overflow": "reject-publish-dlx"}, "holds at most 0"),
+    ],
+)
+def test_move_takes_nothing_to_a_queue_that_would_lose_it(admin, session, values, words):
+    numbered(session, 5)
+    admin.create("/queues/to", **values)
+    with pytest.raises(parleymq.QueueFull, match=f"after 0 messages: .*{words}"):
+        admin.move("q", "to")
+    assert len(admin.view("q")) == 5
+
+
+def test_move_leaves_room_for_what_a_consumer_may_give_back(admin, session, channel):
+    numbered(session, 5)
+    admin.create("/queues/to", max_length=2)
+    admin.move("q", "to", 2)
+    tag = channel.basic_get("to")[0].delivery_tag
+    with pytest.raises(parleymq.QueueFull, match="max-length is 2"):
+        admin.move("q", "to", 1)
+    channel.basic_reject(tag, requeue=True)
+    eventually(lambda: [row["body"] for row in admin.view("to")] == ["0", "1"])
+
+
+def test_a_queue_does_not_expire_with_moved_messages_until_it_is_used(admin, session, channel):
+    def expiring():
+        return sorted(row["name"] for row in admin.list("/queues") if row["name"] != "q")
+
+    numbered(session, 2)
+    admin.create("/queues/to")
+    admin.move("q", "to", 1)
+    admin.create("/queues/unused")
+    admin.create("/policies/p", pattern="^to$", definition={"expires": 600_000})
+    admin.move("q", "to", 1)
+    admin.create("/policies/short", pattern="^(to|unused)$", definition={"expires": 50}, priority=1)
+    eventually(lambda: "unused" not in expiring())
+    assert len(admin.view("to")) == 2
+    channel.basic_get("to", auto_ack=True)
+    eventually(lambda: not expiring())
+
+
 def test_requeue_returns_dead_letters_to_their_queues(admin, session, channel):
     admin.create("/queues/dead")
     fill(channel, 2, **{"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"})

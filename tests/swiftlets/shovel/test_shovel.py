@@ -3,6 +3,7 @@ import stat
 
 import proton
 import pytest
+from pika.spec import Basic
 from proton.utils import BlockingConnection
 
 import parleymq
@@ -10,6 +11,7 @@ from parleymq.admin import Admin
 from parleymq.plugins import discover
 from parleymq.stacks.model.errors import AccessRefused, PreconditionFailed
 from parleymq.stacks.model.foreign import ForeignStack
+from tests.support import amqp091
 from tests.support.processes import RouterProcess
 from tests.support.processes import parleymq as run_command
 from tests.support.proxy import DOWN, Proxy
@@ -149,6 +151,51 @@ def test_a_message_that_is_too_large_stays_at_the_source(other):
     assert bodies(take(other, "a", 1)) == [bytes(200_000)]
 
 
+def test_a_lossless_shovel_does_not_use_up_the_deliveries_of_one_that_is_too_large(other):
+    fill(other, "a", [bytes(200_000)], {"x-queue-type": "quorum", "x-consumer-timeout": 1})
+    with (
+        parleymq.Router({"net": {"max_message_bytes": 100_000}}) as small,
+        Admin(small.url) as admin,
+    ):
+        admin.create("/queues/b")
+        values = QUEUES | {"source_url": other.amqp_url}
+        admin.create("/shovels/s", **values, lossless=True)
+        until(admin, "s", lambda shovel: shovel["state"] == "retrying")
+        admin.set("/shovels/s", **values)
+        # An ordinary shovel meanwhile takes its own message again and again.
+        fill(other, "c", [bytes(200_000)], {"x-consumer-timeout": 1})
+        admin.create("/shovels/ordinary", **values | {"source_queue": "c"})
+        with Admin(other.url) as far:
+            eventually(lambda: far.get("/queues/c")["delivered"] > 1)
+            assert far.get("/queues/a")["delivered"] == 1
+        assert "over the limit" in admin.get("/shovels/s")["problem"]
+
+
+def test_it_stops_before_its_attempts_use_up_a_delivery_limit(router, other, admin):
+    fill(other, "a", [b"worn"], {"x-queue-type": "quorum", "x-consumer-timeout": 500})
+    fill(router, "b", [], {"x-max-length": 0, "x-overflow": "reject-publish"})
+    with amqp091.connect(other.port) as peer:
+        for _ in range(10):
+            peer.send(Basic.Reject(peer.take("a", no_ack=False).tag, requeue=True))
+    admin.create("/shovels/s", **QUEUES, source_url=other.amqp_url)
+    until(admin, "s", lambda shovel: "has stopped" in shovel["problem"])
+    admin.delete("/queues/b")
+    for paused in (True, False):
+        admin.set("/shovels/s", paused=paused)
+    until(admin, "s", lambda shovel: shovel["moved"] == 1)
+
+
+@pytest.mark.parametrize("protocol", ["", *PROTOCOLS])
+def test_a_lossless_shovel_displaces_nothing_and_keeps_the_order(router, other, admin, protocol):
+    fill(other if protocol else router, "a", numbered(20))
+    fill(router, "b", [b"own"], {"x-max-length": 4})
+    admin.create("/shovels/s", **QUEUES, **remote("source", other, protocol), lossless=True)
+    until(admin, "s", lambda shovel: "max-length is 4" in shovel["problem"])
+    with amqp091.connect(router.port) as peer:
+        assert [peer.take("b").body for _ in range(21)] == [b"own", *numbered(20)]
+    assert until_drained(admin, "s")["problem"] == ""
+
+
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_a_message_that_the_destination_cannot_take_holds_up_no_other(router, admin, protocol):
     fill(router, "a", [b"first", bytes(200_000), b"last"])
@@ -207,6 +254,8 @@ def test_a_missing_source_is_reported_and_awaited(router, other, admin):
         ({"source_queue": "a", "destination_queue": "a"}, "the same queue"),
         (QUEUES | {"destination_key": "k"}, "needs destination_exchange"),
         (QUEUES | {"prefetch": 0}, "prefetch"),
+        (QUEUES | {"source_ttl_ms": 5}, "needs lossless"),
+        ({"source_queue": "a", "destination_exchange": "x", "lossless": True}, "lossless needs"),
         (QUEUES | {"source_url": "http://user:secret@127.0.0.1:1"}, "must begin with amqp://"),
         (QUEUES | {"source_url": "amqp://127.0.0.1:1", "source_protocol": "x"}, "one of amqp091"),
         (QUEUES | {"source_protocol": "amqp10"}, "need source_url"),

@@ -1,17 +1,23 @@
-import contextlib
 import os
-import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 from celery import Celery
 
 from parleymq.admin import Admin
 from tests.support import amqp091
 from tests.support.processes import COMMAND, environment, parleymq
-from tests.support.rabbitmq import RabbitMQ
-from tests.support.shovels import bodies, channel_of, fill, numbered, take, until, until_drained
+from tests.support.shovels import (
+    bodies,
+    channel_of,
+    fill,
+    migrate,
+    numbered,
+    running,
+    take,
+    until,
+    until_drained,
+)
 from tests.support.waiting import eventually
 
 COUNT = int(os.environ.get("SOAK_SHOVEL_MESSAGES", "4000"))
@@ -20,13 +26,6 @@ SHOVELS = {
     for way, end in (("in", "source"), ("out", "destination"))
     for protocol in ("amqp091", "amqp10")
 }
-
-
-@pytest.fixture(scope="module")
-def rabbitmq(tmp_path_factory):
-    config = "collect_statistics_interval = 200"
-    with RabbitMQ(tmp_path_factory.mktemp("rabbitmq"), ["management"], config) as running:
-        yield running
 
 
 def test_nothing_is_lost_when_either_side_is_killed(rabbitmq, router_process):
@@ -62,10 +61,6 @@ def test_nothing_is_lost_when_either_side_is_killed(rabbitmq, router_process):
             arrived = bodies(take(ends(end)[1], f"{name}.b"))
             assert set(arrived) == set(numbered(COUNT)), name
     assert router_process.log().count("has no") >= len(SHOVELS)
-
-
-def migrate(rabbitmq, router, *arguments):
-    return ["migrate", rabbitmq.amqp_url, "--url", router.url, "--settle", "0.6", *arguments]
 
 
 def test_one_command_moves_the_matching_queues(rabbitmq, router):
@@ -146,15 +141,6 @@ def test_the_command_waits_through_a_restart_of_the_router(rabbitmq, router_proc
             holder.close()
             assert moving.wait(60) == 0, log.read_text()
     assert bodies(take(router_process, "slow")) == [b"one"]
-
-
-@contextlib.contextmanager
-def running(command, log, **options):
-    with open(log, "w") as out, subprocess.Popen(command, stdout=out, stderr=out, **options) as it:
-        try:
-            yield it
-        finally:
-            it.kill()
 
 
 def test_a_live_celery_application_moves_with_its_countdown_tasks(rabbitmq, router, tmp_path):
