@@ -16,9 +16,10 @@ from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 
 from .imported_hash import DEFAULT_ALGORITHM, ImportedHash
 from .swiftlet import AuthSwiftlet
-from .users import GUEST, Permission, User, Users, Verifier
+from .users import ADMINISTRATOR, GUEST, Permission, User, Users, Verifier
 
 _USER: Final = "user"
+_UNRESTRICTED: Final = "unrestricted permission"
 _TAGS: Final = Property("tags", list, "")
 
 
@@ -59,8 +60,7 @@ def _plan_user(plan: Plan, item: Item) -> None:
         user = _with_password(users.real.get(name) or User(name=name, verifier=None), item)
     _plan_put(plan, attrs.evolve(user, tags=tuple(convert(_TAGS, item.fields.get("tags") or []))))
     # The user is still made where this is skipped.
-    if item.fields.get("limits"):
-        raise Unsupported("its limits are not supported")
+    item.refuse("limits", "permissions", "administrator")
 
 
 def _hashed(fields: Fields) -> Fields:
@@ -73,6 +73,8 @@ def _hashed(fields: Fields) -> Fields:
 
 
 def _with_password(user: User, item: Item) -> User:
+    if item.take("password", str, "") and item.take("password_hash", str, ""):
+        raise PreconditionFailed("give password or password_hash, not both")
     item = Item(_hashed(item.fields))
     text = item.take("password_hash", str, "")
     algorithm = item.take("hashing_algorithm", str, DEFAULT_ALGORITHM)
@@ -88,13 +90,28 @@ def _plan_permission(plan: Plan, item: Item) -> None:
     users, name = users_of(plan.call), item.take("user", str)
     if name == GUEST or name in users.configured:
         return
-    if (_USER, name) in plan.left_out:
-        raise Unsupported(f"its user {name!r} is not supported")
+    plan.require((_USER, name))
+    if (_UNRESTRICTED, plan.vhost(item), name) in plan.left_out:
+        raise Unsupported("without its topic permissions it would grant more than it did")
     if (user := plan.planned.get((_USER, name), users.real.get(name))) is None:
         raise NotFound(f"no user {name!r}")
     rights = {right: item.take(right, str) for right in attrs.fields_dict(Permission)}
     permissions = {**user.permissions, plan.vhost(item): Permission(**rights)}
     _plan_put(plan, attrs.evolve(user, permissions=permissions))
+
+
+def _plan_topic_permission(plan: Plan, item: Item) -> None:
+    """One that restricts anything takes the user's permission in that vhost with it."""
+    users, name, vhost = users_of(plan.call), item.take("user", str), plan.vhost(item)
+    allows_all = all(item.take(right, str, "") == ".*" for right in ("write", "read"))
+    if allows_all or name == GUEST or name in users.configured:
+        return
+    plan.left_out.add((_UNRESTRICTED, vhost, name))
+    user = plan.planned.get((_USER, name), users.real.get(name))
+    if user is not None and ADMINISTRATOR in user.tags and vhost not in user.permissions:
+        # An administrator who has no permission may do everything.
+        _plan_put(plan, attrs.evolve(user, permissions={**user.permissions, vhost: Permission()}))
+    raise Unsupported("topic permissions are not supported")
 
 
 def _plan_put(plan: Plan, user: User) -> None:
@@ -122,5 +139,6 @@ def _check_whole(plan: Plan) -> None:
 
 SECTIONS: Final = (
     Section("users", 20, _export_users, _plan_user, gradual=True, storable=_hashed),
+    Section("topic_permissions", 25, lambda call: (), _plan_topic_permission),
     Section("permissions", 30, _export_permissions, _plan_permission, gradual=True),
 )

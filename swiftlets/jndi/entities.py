@@ -7,6 +7,7 @@ import attrs
 
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.kit.jndi.bindings import DESTINATION, Binding
+from parleymq.stacks.model.destination import QUEUE_PREFIX
 from parleymq.swiftlets.kernel import Kernel
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.definitions import Item, Plan, Section
@@ -68,6 +69,7 @@ def _plan(plan: Plan, item: Item) -> None:
         item.take("target", str, ""),
         item.take("options", dict, {}),
     )
+    plan.require(("queue", vhost, binding.target.removeprefix(QUEUE_PREFIX)))
     if ("jndi",) not in plan.planned:
         store = _Unwritten(plan.call.kernel.get(StoreSwiftlet).store)
         plan.planned["jndi",] = Directory(cast(Store, store))

@@ -7,15 +7,18 @@ from typing import Any, Final, TypeVar
 import attrs
 
 from parleymq.stacks.kit.identity import VERSION
-from parleymq.stacks.model.errors import NotFound, PreconditionFailed
+from parleymq.stacks.model.errors import NotFound, PreconditionFailed, Unsupported
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 
 from .call import Call
 from .slices import ReadOnce, gathered, ordered
+from .spelling import field
 from .values import TYPE_NAMES
 
 T = TypeVar("T")
 Fields = Mapping[str, Any]
+Key = tuple[str, ...]
+"""An item's kind and names, as `("queue", vhost, name)`."""
 
 PRODUCT_NAME: Final = "ParleyMQ"
 _IDENTITY: Final = ("user", "vhost", "name", "source", "destination", "routing_key")
@@ -29,7 +32,7 @@ class Item:
 
     def take(self, key: str, kind: type[T], default: T | None = None) -> T:
         """A field's value. Without a default it must be there."""
-        value = self.fields.get(key)
+        value = field(self.fields, key)
         if value is None or (kind is dict and value == []):
             value = default
         if type(value) is not kind:
@@ -37,6 +40,12 @@ class Item:
         if isinstance(value, dict) and not all(type(name) is str for name in value):
             raise PreconditionFailed(f"the keys of {key!r} must be text")
         return value
+
+    def refuse(self, *keys: str) -> None:
+        """RabbitMQ acts on these fields, and this router cannot. They must be empty or false."""
+        for key in keys:
+            if field(self.fields, key) not in (None, False, "false", "", [], {}):
+                raise Unsupported(f"{key!r} is not supported")
 
 
 @attrs.define
@@ -46,10 +55,13 @@ class Plan:
     """What applies it. A step must not fail: check all that it needs while planning."""
     checks: dict[str, Callable[[], None]] = attrs.field(factory=dict)
     """Run when every item is planned, for rules about the whole."""
-    planned: dict[tuple[str, ...], Any] = attrs.field(factory=dict)
-    """What earlier items will make, by kind and names, as `("queue", vhost, name)`."""
-    left_out: set[tuple[str, ...]] = attrs.field(factory=set)
-    """Likewise, what is unsupported."""
+    planned: dict[Key, Any] = attrs.field(factory=dict)
+    """What earlier items will make."""
+    left_out: set[Key] = attrs.field(factory=set)
+    """What is unsupported, or depends on something that is."""
+    dependents: dict[Key, list[Key]] = attrs.field(factory=dict)
+    is_export: bool = False
+    """RabbitMQ wrote the file, so what it lacks is no slip of the pen."""
     notes: list[str] = attrs.field(factory=list)
     unsupported: list[str] = attrs.field(factory=list)
     errors: list[str] = attrs.field(factory=list)
@@ -59,11 +71,27 @@ class Plan:
             step()
 
     @contextlib.contextmanager
-    def supporting(self, key: tuple[str, ...]) -> Iterator[None]:
+    def supporting(self, key: Key, needs: Sequence[Key] = ()) -> Iterator[None]:
         """If the checks in it fail, whatever depends on this item is left out with it."""
+        for needed in needs:
+            self.dependents.setdefault(needed, []).append(key)
         self.left_out.add(key)
         yield
+        self.require(*(needed for needed in needs if needed != key))
         self.left_out.discard(key)
+
+    def require(self, *needs: Key) -> None:
+        for kind, *_, name in filter(self.left_out.__contains__, needs):
+            raise Unsupported(f"it depends on the {kind} {name!r}, which is not supported")
+
+    def all_left_out(self) -> set[Key]:
+        """This includes items that were planned before what they need was found unsupported."""
+        found, waiting = set(self.left_out), list(self.left_out)
+        while waiting:
+            more = set(self.dependents.get(waiting.pop(), ())) - found
+            found |= more
+            waiting += more
+        return found
 
     def vhost(self, item: Item) -> str:
         """The item's vhost, which will exist. A file of a single vhost names none."""

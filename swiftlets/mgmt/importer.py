@@ -7,8 +7,9 @@ store, and then applied a slice at a time. If the router stops midway, it goes o
 
 import asyncio
 import logging
+import operator
 from collections import Counter
-from collections.abc import Coroutine, Iterator, Mapping, Sequence
+from collections.abc import Container, Coroutine, Iterator, Mapping, Sequence
 from typing import Any, Final, TypeVar
 
 from parleymq.stacks.model.errors import ParleyError, PreconditionFailed, Unsupported
@@ -31,7 +32,14 @@ _WHOLE: Final = "whole"
 """Saved after the last slice: from then on the import must be completed."""
 _PARAMETERS: Final = "parameters"
 # What RabbitMQ writes about itself, with no effect on clients.
-_ABOUT_THE_EXPORTER: Final = ("cluster_name", "internal_cluster_id", "cluster_tags")
+_ABOUT_THE_EXPORTER: Final = (
+    "cluster_name",
+    "internal_cluster_id",
+    "cluster_tags",
+    "imported_definition_hash_value",
+)
+_ABOUT_THE_VHOST: Final = ("metadata", "limits", "default_queue_type")
+"""These stand at the top of the file of a single vhost."""
 _ERRORS_NAMED: Final = 5
 
 
@@ -67,34 +75,42 @@ class Importer:
         self, call: Call, document: Mapping[str, Any], dry_run: bool, skip_unsupported: bool
     ) -> dict[str, Any]:
         async with self._one_at_a_time:
-            entries = await gathered(self._entries(document), TRIFLES)
-            plan, is_small = Plan(call), len(entries) <= ROWS
-            changing: list[Entry] = []
-            counts: Counter[str] = Counter()
-            async for some in sliced(entries):
-                plan.steps.clear()
-                changed = [entry for entry in some if self._plan(plan, entry)]
-                counts.update(key for key, _, _ in changed)
-                changing += changed
+            entries = await gathered(self._entries(document, call.vhost), TRIFLES)
+            plan = Plan(call, is_export="rabbitmq_version" in document)
+            changing = await self._plan_all(plan, entries)
+            if (left_out := plan.all_left_out()) != plan.left_out:
+                plan = Plan(call, is_export=plan.is_export, left_out=left_out)
+                changing = await self._plan_all(plan, entries)
             _check(plan, dry_run or skip_unsupported)
-            if not dry_run and is_small:
+            if not dry_run and len(entries) <= ROWS:
                 plan.apply()
             elif not dry_run:
                 await self._save(call, changing)
-                plan.notes += await self._apply_saved(call)
+                plan.notes += await self._apply_saved(call, set(plan.unsupported))
         return {
             "applied": not dry_run,
-            "changes": dict(counts),
+            "changes": dict(Counter(map(operator.itemgetter(0), changing))),
             "unsupported": plan.unsupported,
             "notes": plan.notes,
         }
 
-    def _entries(self, document: Mapping[str, Any]) -> Iterator[Entry]:
+    async def _plan_all(self, plan: Plan, entries: list[Entry]) -> list[Entry]:
+        """Returns those that change something. The plan keeps the steps of the last slice."""
+        changing: list[Entry] = []
+        async for some in sliced(entries):
+            plan.steps.clear()
+            changing += [entry for entry in some if self._plan(plan, entry)]
+        return changing
+
+    def _entries(self, document: Mapping[str, Any], vhost: str) -> Iterator[Entry]:
         orders, is_own = self._orders, document.get("product_name") == PRODUCT_NAME
         if not orders.keys() & document.keys():
             known = ", ".join(orders)
             raise PreconditionFailed(f"these are no definitions: there is none of {known}")
-        for key in sorted(document, key=lambda key: (key not in orders, orders.get(key, 0))):
+        if about := {key: document[key] for key in _ABOUT_THE_VHOST if document.get(key)}:
+            yield "vhosts", 0, {"name": vhost} | about
+        keys = [key for key in document if key not in _ABOUT_THE_VHOST]
+        for key in sorted(keys, key=lambda key: (key not in orders, orders.get(key, 0))):
             items = document[key]
             if isinstance(items, list) and all(isinstance(item, dict) for item in items):
                 section = self._sections.get((key, "")) if is_own else None
@@ -104,6 +120,8 @@ class Importer:
                         yield key, index, {**defaults, **fields}
             elif key in orders:
                 raise PreconditionFailed(f"{key!r} must be a list of objects")
+            elif isinstance(items, dict) and items:
+                yield key, 0, items
 
     def _section(self, key: str, fields: Fields) -> Section:
         component = str(fields.get("component")) if key == _PARAMETERS else ""
@@ -130,7 +148,7 @@ class Importer:
             number += 1
         self._store.put(_KIND, _WHOLE, {"slices": number, "vhost": call.vhost})
 
-    async def _apply_saved(self, call: Call) -> list[str]:
+    async def _apply_saved(self, call: Call, reported: Container[str] = ()) -> list[str]:
         """Each slice is planned anew, since clients go on declaring and deleting meanwhile."""
         conflicts: list[str] = []
         for key in map(str, range(self._store.get(_KIND, _WHOLE)["slices"])):
@@ -140,7 +158,7 @@ class Importer:
                 self._plan(plan, entry)
             plan.apply()
             self._store.delete(_KIND, key)
-            conflicts += plan.errors
+            conflicts += plan.errors + [each for each in plan.unsupported if each not in reported]
         self._store.delete(_KIND, _WHOLE)
         if not conflicts:
             return []

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from parleymq.negotiation import hookimpl
-from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.definitions import Item, Plan, Section
 from parleymq.swiftlets.mgmt.model import Collection, Diagnosis, Property, figure, settable
@@ -59,7 +59,13 @@ def _plan(plan: Plan, item: Item) -> None:
         return
     definition = Definition(name=name, vhost=vhost, **values_of(value, vhost))
     _check(definition)
-    places(definition, call.kernel.registry)
+    try:
+        ends = places(definition, call.kernel.registry)
+    except PreconditionFailed as error:
+        # RabbitMQ allows more, such as its own URI options and a shovel without a destination.
+        raise Unsupported(str(error)) from error
+    for terminus in (end.terminus for end in ends if end.url is None):
+        plan.require(("queue", vhost, terminus.queue), ("exchange", vhost, terminus.exchange))
     if present is None or present.definition != definition:
         plan.steps.append(lambda: _define(call, definition))
 
@@ -103,7 +109,11 @@ SHOVELS = Collection[Shovel](
         Property("state", str, "starting, running, retrying or paused."),
         Property("source", str, "Where it takes messages.", lambda each: str(each.source)),
         Property("destination", str, "Where it puts them.", lambda each: str(each.destination)),
-        figure("moved", "Confirmed since it started.", lambda each: each.pump.moved),
+        figure(
+            "moved",
+            "Confirmed since it started, or ever if it is lossless.",
+            lambda each: each.pump.moved,
+        ),
         figure("in_flight", "Taken, and not yet confirmed.", lambda each: each.pump.count()),
         figure("source_messages", "Ready at the source.", _at_source("messages")),
         figure("source_consumers", "Itself included.", _at_source("consumers"), listed=False),

@@ -1,13 +1,14 @@
 """Virtual hosts, policies, queues, exchanges and bindings in a definitions file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Final
 
 from parleymq.stacks.model.commands import Bind, DeclareExchange, DeclareQueue
-from parleymq.stacks.model.errors import NotFound, PreconditionFailed, Unsupported
+from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
 from parleymq.stacks.model.message import pack_name
 from parleymq.swiftlets.mgmt.call import Call
-from parleymq.swiftlets.mgmt.definitions import Item, Plan, Section
+from parleymq.swiftlets.mgmt.definitions import Item, Key, Plan, Section
+from parleymq.swiftlets.mgmt.spelling import field
 from parleymq.swiftlets.queues.client import RESERVED_PREFIX
 from parleymq.swiftlets.queues.exchange import Binding, Exchange, identity_of
 from parleymq.swiftlets.queues.host import (
@@ -21,6 +22,8 @@ from parleymq.swiftlets.queues.policies import ALL_NAMES, Policy
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.rules import (
     CLASSIC,
+    KNOWN,
+    QUORUM,
     check_declaration,
     check_equivalent,
     check_same,
@@ -32,6 +35,8 @@ from parleymq.swiftlets.queues.rules import (
 
 from .exchanges import bindings_now
 from .hosts import is_configured, swiftlet_of
+
+UNSUPPORTED_OF_A_VHOST: Final = ("limits", "tracing", "protected_from_deletion")
 
 _QUEUE: Final = "queue"
 _EXCHANGE: Final = "exchange"
@@ -145,15 +150,16 @@ def _plan_vhost(plan: Plan, item: Item) -> None:
         plan.planned["vhost", name] = name
         plan.steps.append(lambda: queues.add_host(name))
     about = item.take("metadata", dict, {})
-    default_type = item.fields.get("default_queue_type", about.get("default_queue_type"))
+    given = (field(each, "default_queue_type") for each in (item.fields, about))
+    default_type = next((each for each in given if each is not None), None)
     # The vhost itself is still made where these are skipped.
     if default_type is not None:
         queue_type = default_type_named(default_type, "the vhost")
         if queue_type != _default_type(plan, name):
             plan.planned["default type", name] = queue_type
             plan.steps.append(lambda: queues.host(name).set_default_queue_type(queue_type))
-    if item.fields.get("limits"):
-        raise Unsupported("its limits are not supported")
+    for each in (item, Item(about)):
+        each.refuse(*UNSUPPORTED_OF_A_VHOST)
 
 
 def _default_type(plan: Plan, vhost: str) -> str:
@@ -174,13 +180,28 @@ def _plan_policy(plan: Plan, item: Item) -> None:
         readable=item.take("readable", str, ALL_NAMES),
         strict=item.take("strict", bool, True),
     )
-    policy.check()
+    with plan.supporting(
+        ("policy", policy.vhost, policy.name), _onward(policy.vhost, policy.definition, "")
+    ):
+        if policy.apply_to == "streams":
+            raise Unsupported("streams are not supported")
+        policy.check()
     queues = swiftlet_of(plan.call)
     host = queues.hosts.get(policy.vhost)
     if is_configured(plan.call, policy):
         plan.notes.append(f"policy {policy.name!r} is skipped: it is in the configuration")
     elif host is None or host.policies.get(policy.name) != policy:
         plan.steps.append(lambda: queues.host(policy.vhost).set_policy(policy))
+
+
+def _onward(vhost: str, rules: Mapping[str, Any], prefix: str) -> list[Key]:
+    """Where these rules send dead letters and unroutable messages."""
+    names = (f"{prefix}dead-letter-exchange", f"{prefix}dead-letter-routing-key")
+    exchange, key = map(rules.get, names)
+    ends = [(_EXCHANGE, exchange), (_EXCHANGE, rules.get("alternate-exchange"))]
+    if exchange == "":
+        ends.append((_QUEUE, key))
+    return [(kind, vhost, name) for kind, name in ends if isinstance(name, str)]
 
 
 def _declaration(plan: Plan, kind: str, vhost: str, name: str) -> Any:
@@ -204,7 +225,10 @@ def _fields(item: Item) -> dict[str, Any]:
 
 def _plan_queue(plan: Plan, item: Item) -> None:
     vhost, fields = plan.vhost(item), _fields(item)
-    if (kind := item.take("type", str, CLASSIC)) != CLASSIC:
+    kind = item.take("type", str, "").removeprefix("rabbit_").removesuffix("_queue")
+    if kind and fields["arguments"].get("x-queue-type", kind) != kind:
+        raise PreconditionFailed("its type and its x-queue-type differ")
+    if kind not in ("", CLASSIC):
         fields["arguments"] = {"x-queue-type": kind} | fields["arguments"]
     command = DeclareQueue(**fields)
     key, owner = (_QUEUE, vhost, command.name), f"the queue in vhost {vhost!r}"
@@ -212,17 +236,24 @@ def _plan_queue(plan: Plan, item: Item) -> None:
     is_classic = current is not None and type_of(current.arguments) == CLASSIC
     if "type" not in item.fields and not is_classic and not item.take("jms_defaults", bool, False):
         command = with_default_type(command, _default_type(plan, vhost))
-    traits = {
-        NATIVE_TRAIT: item.take("jms_defaults", bool, False),
-        RULES_TRAIT: item.take("rules", dict, {}),
-    }
-    with plan.supporting(key):
+    rules = item.take("rules", dict, {})
+    traits = {NATIVE_TRAIT: item.take("jms_defaults", bool, False), RULES_TRAIT: rules}
+    with plan.supporting(key, _onward(vhost, command.arguments, "x-") + _onward(vhost, rules, "")):
+        item.refuse("exclusive")
+        if kind not in ("", CLASSIC, QUORUM):
+            raise Unsupported(f"the queue type {kind!r} is not supported")
+        for name in rules.keys() - KNOWN:
+            raise Unsupported(f"the rule {name!r} is not supported")
         if _is_routers_own(command.name):
             raise Unsupported(f"the prefix {RESERVED_PREFIX} is reserved")
         check_declaration(command, owner)
-        check_values(item.take("rules", dict, {}), "", owner)
+        check_values(rules, "", owner)
     if current is not None:
         check_equivalent(current, command, owner)
+        host = swiftlet_of(plan.call).hosts.get(vhost)
+        if rules and host is not None and command.name in host.queues:
+            in_force = host.queues[command.name].traits.get(RULES_TRAIT, {})
+            check_same([(name, in_force.get(name), rules[name]) for name in rules], owner)
         return
     plan.planned[key] = command
     kept = {name: value for name, value in traits.items() if value}
@@ -230,14 +261,19 @@ def _plan_queue(plan: Plan, item: Item) -> None:
 
 
 def _plan_exchange(plan: Plan, item: Item) -> None:
-    if (name := item.take("name", str)) in BUILT_IN or name.startswith(_RABBITMQS_OWN):
+    if (name := item.take("name", str)).startswith(_RABBITMQS_OWN):
+        return
+    if name in BUILT_IN:
+        if item.take("type", str, BUILT_IN[name]) != BUILT_IN[name]:
+            raise Unsupported("a built-in exchange cannot have another type")
+        item.refuse("arguments", "internal", "auto_delete")
         return
     vhost, queues = plan.vhost(item), swiftlet_of(plan.call)
     command = DeclareExchange(
         type=item.take("type", str), internal=item.take("internal", bool, False), **_fields(item)
     )
     key, owner = (_EXCHANGE, vhost, command.name), f"the exchange in vhost {vhost!r}"
-    with plan.supporting(key):
+    with plan.supporting(key, _onward(vhost, command.arguments, "x-")):
         if _is_routers_own(command.name):
             raise Unsupported(f"the prefix {RESERVED_PREFIX} is reserved")
         new_exchange(queues.shared, command, owner)
@@ -261,14 +297,19 @@ def _plan_binding(plan: Plan, item: Item) -> None:
     pack_name(bind.key)
     if kind not in (_QUEUE, _EXCHANGE) or not bind.source or not bind.destination:
         raise PreconditionFailed("a binding leads from a named exchange to a queue or an exchange")
-    for end, name in ((_EXCHANGE, bind.source), (kind, bind.destination)):
-        if (end, vhost, name) in plan.left_out or (_is_routers_own(name) and name not in BUILT_IN):
+    for end, name in ((kind, bind.destination), (_EXCHANGE, bind.source)):
+        plan.require((end, vhost, name))
+        if _is_routers_own(name) and name not in BUILT_IN:
             raise Unsupported(f"its {end} {name!r} is not supported")
         if _declaration(plan, end, vhost, name) is None:
             missing = f"no {end} {name!r} in vhost {vhost!r}"
-            if end == _QUEUE:
-                raise NotFound(missing)
-            raise Unsupported(f"{missing} (RabbitMQ exports no internal one: create it first)")
+            if end == _EXCHANGE:
+                raise Unsupported(f"{missing} (RabbitMQ exports no internal one: create it first)")
+            why = f"{missing} (RabbitMQ exports no exclusive one)"
+            if not plan.is_export and not name.startswith(_CLIENT_NAMED):
+                raise Unsupported(why)
+            plan.notes.append(f"a binding from {bind.source!r} is skipped: {why}")
+            return
     queues = swiftlet_of(plan.call)
     source = queues.hosts[vhost].exchanges.get(bind.source) if vhost in queues.hosts else None
     if source is None or identity_of(bind) not in source.bindings:

@@ -11,7 +11,10 @@ from parleymq.stacks.kit.scram import MECHANISM
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.swiftlets.auth.definitions import users_of
 from parleymq.swiftlets.auth.users import GUEST
+from parleymq.swiftlets.mgmt.definitions import Item
 from parleymq.swiftlets.mgmt.slices import sliced
+from parleymq.swiftlets.mgmt.spelling import field
+from parleymq.swiftlets.queues.managed.definitions import UNSUPPORTED_OF_A_VHOST
 from parleymq.swiftlets.web import reading
 
 from .asking import Ask, Table
@@ -50,7 +53,14 @@ async def _vhosts(ask: Ask) -> Any:
 @TABLE.route("PUT", "/vhosts/{name}")
 async def _add_vhost(ask: Ask) -> web.Response:
     ask.call.require_tag("change /vhosts")
-    values = ask.given(default_queue_type="defaultqueuetype") | ask.given("default_queue_type")
+    about = Item(Item(ask.body).take("metadata", dict, {}))
+    for each in (Item(ask.body), about):
+        each.refuse(*UNSUPPORTED_OF_A_VHOST)
+    # RabbitMQ's own pages use the name without underscores.
+    key = "defaultqueuetype" if ask.body.get("defaultqueuetype") else "default_queue_type"
+    given = ask.body.get("default_queue_type") or field(ask.body, key)
+    kind = given or about.take("default_queue_type", str, "")
+    values = {"default_queue_type": kind} if kind else {}
     if not values and ask.has("vhosts", ask["name"]):
         return web.Response(status=204)
     return await ask.put("vhosts", ask["name"], values)
@@ -66,8 +76,11 @@ async def _users(ask: Ask) -> Any:
 async def _put_user(ask: Ask) -> web.Response:
     ask.call.require_tag("change /users")
     ask.require("tags")
-    name, values, password = ask["name"], ask.given("tags"), ask.body.get("password")
+    ask.refuse("limits", "permissions")
+    name, values, password = ask["name"], ask.given("tags"), field(ask.body, "password")
     exists = ask.has("users", name)
+    if field(ask.body, "password_hash") and password:
+        raise PreconditionFailed("give password or password_hash, not both")
     if password:
         if not isinstance(password, str):
             raise PreconditionFailed("password must be text")

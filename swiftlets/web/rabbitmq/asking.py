@@ -10,7 +10,9 @@ from parleymq.stacks.kit.mgmt.changes import Row
 from parleymq.stacks.kit.mgmt.paths import Path
 from parleymq.stacks.model.errors import AccessRefused, NotFound
 from parleymq.swiftlets.mgmt.call import Call
+from parleymq.swiftlets.mgmt.definitions import Item
 from parleymq.swiftlets.mgmt.slices import sliced
+from parleymq.swiftlets.mgmt.spelling import field
 from parleymq.swiftlets.mgmt.values import checked
 from parleymq.swiftlets.web import reading
 from parleymq.swiftlets.web.replies import Refusal
@@ -36,7 +38,18 @@ class Ask:
         return self.call.kernel.settings.name
 
     def flag(self, name: str) -> bool:
-        return self.request.query.get(name) == "true"
+        return any(value.lower() == "true" for value in self.request.query.getall(name, ()))
+
+    def check_query(self, flags: Sequence[str]) -> None:
+        """A change must not be made in spite of a condition that nothing looks at."""
+        for name, value in self.request.query.items():
+            if name == "columns" or value.lower() == "false":
+                continue
+            if name not in flags:
+                known = ", ".join(flags) or "none"
+                raise Refusal(400, f"this request takes no parameter {name!r}; it takes {known}")
+            if value.lower() != "true":
+                raise Refusal(400, f"{name} must be true or false")
 
     def calls(self) -> list[Call]:
         """For the vhost in the path, or else for all that the user may see."""
@@ -52,9 +65,12 @@ class Ask:
     def given(self, *names: str, **renamed: str) -> dict[str, Any]:
         """Those fields of the body that are there. Some clients send an empty map as a list."""
         keys = {name: name for name in names} | renamed
-        found = {name: self.body[key] for name, key in keys.items() if key in self.body}
+        found = {name: field(self.body, key) for name, key in keys.items()}
         maps = ("arguments", "properties", "definition")
         return {n: {} if n in maps and v == [] else v for n, v in found.items() if v is not None}
+
+    def refuse(self, *names: str) -> None:
+        Item(self.body).refuse(*names)
 
     def require(self, *names: str) -> None:
         for name in names:
@@ -111,9 +127,14 @@ Handler = Callable[[Ask], Awaitable[Any]]
 @attrs.define
 class Table:
     entries: list[tuple[str, str, Handler]] = attrs.field(factory=list)
+    flags: dict[Handler, Sequence[str]] = attrs.field(factory=dict)
+    """The query parameters that each change takes."""
 
-    def route(self, method: str, *paths: str) -> Callable[[Handler], Handler]:
+    def route(
+        self, method: str, *paths: str, flags: Sequence[str] = ()
+    ) -> Callable[[Handler], Handler]:
         def add(handler: Handler) -> Handler:
+            self.flags[handler] = flags
             self.entries += [(method, path, handler) for path in paths]
             return handler
 

@@ -39,6 +39,7 @@ def _exchange(vhost: str, row: Row) -> Row:
 
 @TABLE.route("PUT", _ONE)
 async def _declare(ask: Ask) -> web.Response:
+    ask.refuse("passive")
     values = ask.given(*_DECLARED)
     if not ask.has("exchanges", ask["name"]):
         return await ask.put("exchanges", ask["name"], values)
@@ -48,7 +49,7 @@ async def _declare(ask: Ask) -> web.Response:
     return web.Response(status=204)
 
 
-@TABLE.route("DELETE", _ONE)
+@TABLE.route("DELETE", _ONE, flags=["if-unused"])
 async def _delete(ask: Ask) -> None:
     if ask.flag("if-unused") and (await ask.do("get", "exchanges", ask["name"]))["bindings"]:
         raise PreconditionFailed(f"exchange {ask['name']!r} is in use")

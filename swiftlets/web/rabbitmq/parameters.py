@@ -5,7 +5,7 @@ from typing import Any, Final
 from aiohttp import web
 
 from parleymq.stacks.kit.mgmt.changes import Row
-from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
 from parleymq.swiftlets.mgmt.slices import ReadOnce, gathered, sliced, stretches
 from parleymq.swiftlets.shovel.parameters import parameter_of, values_of
 from parleymq.swiftlets.web import reading
@@ -17,6 +17,7 @@ TABLE: Final = Table()
 _POLICY: Final = "/policies/{vhost}/{name}"
 _SHOVEL: Final = "/parameters/shovel/{vhost}/{name}"
 _OF_A_VHOST: Final = ("policies", "parameters", "queues", "exchanges", "bindings")
+_OF_THE_ROUTER: Final = ("users", "vhosts", "permissions", "topic_permissions")
 
 TABLE.deletes(_POLICY, "policies")
 TABLE.deletes(_SHOVEL, "shovels")
@@ -64,11 +65,12 @@ async def _shovels(ask: Ask) -> Pages:
 
 @TABLE.route("GET", "/definitions", "/definitions/{vhost}")
 async def _export(ask: Ask) -> Row:
-    document: Row = {"global_parameters": [], "topic_permissions": []}
+    document: Row = {"global_parameters": []}
     document |= await ask.run("router", "", "export")
     if not ask["vhost"]:
         return document
-    return {key: await _of_vhost(document[key], ask["vhost"]) for key in _OF_A_VHOST}
+    about = {"metadata": {"default_queue_type": ask.call.host.default_queue_type}}
+    return about | {key: await _of_vhost(document[key], ask["vhost"]) for key in _OF_A_VHOST}
 
 
 async def _of_vhost(items: list[Row], vhost: str) -> list[Row]:
@@ -82,9 +84,9 @@ async def _of_vhost(items: list[Row], vhost: str) -> list[Row]:
 async def _import(ask: Ask) -> None:
     document = ask.body
     if ask["vhost"]:
-        document = {
-            key: await _moved(document[key], ask["vhost"]) for key in _OF_A_VHOST if key in document
-        }
+        for key in filter(document.get, _OF_THE_ROUTER):
+            raise Unsupported(f"{key!r} is not for one vhost; post it to /api/definitions")
+        document = {key: await _moved(items, ask["vhost"]) for key, items in document.items()}
     await ask.run("router", "", "import", document=document)
 
 

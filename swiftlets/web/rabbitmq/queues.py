@@ -71,7 +71,13 @@ def _queue(ask: Ask, vhost: str, row: Row) -> Row:
 
 @TABLE.route("PUT", _ONE)
 async def _declare(ask: Ask) -> web.Response:
+    ask.refuse("exclusive", "passive")
     values = {"durable": True} | ask.given("durable", "auto_delete", "arguments")
+    for kind in ask.given("type", "queue_type").values():
+        arguments = ask.checked_again("queues", values).get("arguments", {})
+        if arguments.get("x-queue-type", kind) != kind:
+            raise PreconditionFailed("the queue's type and its x-queue-type differ")
+        values["arguments"] = arguments | {"x-queue-type": kind}
     if not ask.has("queues", ask["name"]):
         return await ask.put("queues", ask["name"], values | {"jms_defaults": False})
     values = ask.checked_again("queues", values)
@@ -81,7 +87,7 @@ async def _declare(ask: Ask) -> web.Response:
     return web.Response(status=204)
 
 
-@TABLE.route("DELETE", _ONE)
+@TABLE.route("DELETE", _ONE, flags=["if-empty", "if-unused"])
 async def _delete(ask: Ask) -> None:
     queue = await ask.do("get", "queues", ask["name"])
     if ask.flag("if-empty") and (queue["ready"] or queue["unacknowledged"] or queue["delayed"]):
@@ -100,7 +106,7 @@ async def _purge(ask: Ask) -> None:
 async def _get(ask: Ask) -> web.Response:
     ask.require("count", "ackmode", "encoding")
     outcome, encoding = _OUTCOMES.get(str(ask.body["ackmode"])), ask.body["encoding"]
-    most = str(ask.body.get("truncate") or 2**40)
+    most = str(ask.given("truncate").get("truncate", 2**40))
     if (
         outcome is None
         or encoding not in ("auto", "base64")

@@ -21,6 +21,8 @@ TABLES: Final = [m.TABLE for m in (overview, access, queues, exchanges, connecti
 
 
 def routes(logins: Logins, bodies: Bodies, rates: Rates) -> list[web.RouteDef]:
+    flags = {handler: names for table in TABLES for handler, names in table.flags.items()}
+
     def route(method: str, path: str, handler: Handler) -> web.RouteDef:
         async def answer(request: web.Request) -> web.StreamResponse:
             vhost, body = request.match_info.get("vhost", DEFAULT_VHOST), {}
@@ -34,6 +36,8 @@ def routes(logins: Logins, bodies: Bodies, rates: Rates) -> list[web.RouteDef]:
             ask = Ask(request, call, body, rates)
             if ask["vhost"]:
                 ask.check_vhost()
+            if method != "GET":
+                ask.check_query(flags.get(handler, ()))
             return await _response(await handler(ask), request)
 
         # By default aiohttp matches no name with a brace in it.

@@ -10,6 +10,7 @@ import pytest
 
 import parleymq
 from parleymq.admin import Admin
+from tests.support import amqp091
 from tests.support.managing import admin_json, names, url_of
 from tests.support.rabbitmq import RabbitMQ
 from tests.support.waiting import eventually
@@ -61,7 +62,10 @@ def amqp(router, user, password, vhost="shop"):
         (plus(queues=[{"name": "x", "arguments": {"x-max-length": -1}}]), "x-max-length"),
         (plus(users=[{"name": "x", "password_hash": "AAAA"}]), "not a salted sha256"),
         (plus(policies=[{"name": "x", "pattern": "(", "definition": {}}]), "not valid"),
-        (plus(bindings=[{"source": "amq.topic", "destination": "x"}]), "no queue 'x'"),
+        (plus(policies=[DOCUMENT["policies"][0] | {"apply_to": "queues"}]), "spelt 'apply-to'"),
+        (plus(queues=[{"name": "x", "autoDelete": True}]), "spelt 'auto_delete'"),
+        (plus(queues=[{"name": "here", "rules": {"max-length": 1}}]), "inequivalent arg"),
+        (plus(users=[{"name": "x", "password": "a", **hashed("b")}]), "not both"),
         (plus(bindings=[DOCUMENT["bindings"][0] | {"routing_key": "heavy"}]), "weight"),
         (DOCUMENT | {"users": [*DOCUMENT["users"][:1], {"name": "boss"}]}, "no administrator"),
         (plus(jndi=[{"name": a, "kind": "alias", "target": b} for a, b in ("xy", "yx")]), "itself"),
@@ -115,6 +119,147 @@ def test_a_dry_run_lists_what_is_unsupported_and_an_option_skips_it(admin):
     assert (done.applied, done.changes, done.unsupported) == (True, dry.changes, dry.unsupported)
     assert names(admin.router(admin.name, "shop").list("/queues")) == ["q"]
     assert names(admin.list("/users")) == ["boss"]
+
+
+def shovel(name, **value):
+    value = {"src-uri": "amqp://", "dest-uri": "amqp://"} | {
+        key.replace("_", "-"): each for key, each in value.items()
+    }
+    return {"component": "shovel", "name": name, "value": value}
+
+
+def skipped(report):
+    return sorted(line.split("'")[1] for line in report.unsupported)
+
+
+@pytest.mark.parametrize("filler", [0, 300])
+def test_what_depends_on_a_skipped_item_is_skipped_and_listed(admin, filler):
+    def to(exchange, **more):
+        return {"x-dead-letter-exchange": exchange} | more
+
+    document = {
+        "policies": [{"name": "p", "pattern": "", "definition": {"alternate-exchange": "near"}}],
+        "queues": [
+            {"name": "log", "type": "stream"},
+            {"name": "second", "arguments": to("", **{"x-dead-letter-routing-key": "first"})},
+            {"name": "first", "arguments": to("far")},
+            {"name": "kept", "arguments": to("amq.fanout")},
+        ],
+        "exchanges": [
+            {"name": "far", "type": "direct", "arguments": {"alternate-exchange": "near"}},
+            {"name": "near", "type": "direct", "arguments": {"alternate-exchange": "odd"}},
+            {"name": "odd", "type": "x-random"},
+        ],
+        "bindings": [
+            {"source": "amq.topic", "destination": "second"},
+            *(
+                {"source": "amq.topic", "destination": "kept", "routing_key": str(number)}
+                for number in range(filler)
+            ),
+        ],
+        "parameters": [
+            shovel("reads", src_queue="log", dest_queue="kept"),
+            shovel("writes", src_queue="kept", dest_queue="second"),
+            shovel("publishes", src_queue="kept", dest_exchange="far"),
+            shovel("stays", src_queue="kept", dest_exchange="amq.direct"),
+        ],
+    }
+    report = admin.import_definitions(document, skip_unsupported=True)
+    assert names(admin.list("/shovels")) == ["stays"]
+    assert (names(admin.list("/queues")), admin.list("/policies")) == (["kept"], [])
+    assert (len(admin.list("/bindings")), report.notes) == (filler, [])
+    assert skipped(report) == [
+        *("far", "first", "log", "near", "odd", "p", "publishes", "reads"),
+        *("second", "second", "writes"),
+    ]
+
+
+def test_a_binding_without_its_queue_is_unsupported_in_a_file_that_is_no_export(admin):
+    document = {"bindings": [{"source": "amq.topic", "destination": "mistyped"}]}
+    with pytest.raises(parleymq.Unsupported, match="no queue 'mistyped'"):
+        admin.import_definitions(document)
+    assert skipped(admin.import_definitions(document, skip_unsupported=True)) == ["mistyped"]
+
+
+@pytest.mark.parametrize("filler", [0, 300])
+@pytest.mark.parametrize("tags", [[], ["administrator"]])
+def test_skipping_topic_permissions_grants_nothing_that_they_denied(router, admin, tags, filler):
+    rights = {"vhost": "shop", "write": ".*", "read": ".*"}
+    document = plus(
+        users=[{"name": "app", "password": "pw", "tags": tags}],
+        permissions=[rights | {"user": "app", "configure": ".*"}],
+        topic_permissions=[
+            rights | {"user": "app", "exchange": "amq.topic", "write": "^own"},
+            rights | {"user": "boss", "exchange": "amq.topic"},
+        ],
+        queues=[{"name": str(number)} for number in range(filler)],
+    )
+    report = admin.import_definitions(document, skip_unsupported=True)
+
+    def publish(user):
+        with amqp091.Peer(router.port) as peer:
+            peer.greet().log_in(response=f"\0{user}\0pw".encode()).open("shop")
+            peer.publish(b"", "foreign", "amq.topic")
+            peer.sync()
+
+    publish("boss")
+    with pytest.raises(amqp091.Refusal, match=r"ACCESS_REFUSED|NOT_ALLOWED"):
+        publish("app")
+    assert skipped(report) == ["app", "app"]
+
+
+@pytest.mark.parametrize(
+    ("document", "name"),
+    [
+        ({"vhosts": [{"name": "v", "tracing": True}]}, "tracing"),
+        ({"vhosts": [{"name": "v", "metadata": {"protected_from_deletion": True}}]}, "protected"),
+        ({"queues": [], "limits": {"max-queues": 1}}, "limits"),
+        ({"queues": [], "operator_policies": {"short": {"max-length": 1}}}, "operator_policies"),
+        ({"queues": [{"name": "q", "exclusive": True}]}, "exclusive"),
+        ({"queues": [{"name": "q", "type": "rabbit_mqtt_qos0_queue"}]}, "mqtt_qos0"),
+        ({"queues": [{"name": "q", "rules": {"max_length": 1}}]}, "max_length"),
+        ({"exchanges": [{"name": "amq.topic", "arguments": {"alternate-exchange": "x"}}]}, "arg"),
+        ({"policies": [DOCUMENT["policies"][0] | {"vhost": "/", "apply-to": "streams"}]}, "stream"),
+        (plus(users=[{"name": "x", "permissions": {"/": {"read": ".*"}}}]), "permissions"),
+        ({"parameters": [{"component": "operator_policy", "name": "p"}]}, "operator_policy"),
+        ({"parameters": [{"component": "vhost-limits", "name": "limits"}]}, "vhost-limits"),
+        ({"parameters": [shovel("s", src_queue="a", dest_queue="b", reconnect_delay=0)]}, "delay"),
+        (
+            {"parameters": [shovel("s", src_queue="a", dest_exchange="x", dest_exchange_key="")]},
+            "dest-exchange-key",
+        ),
+        (
+            {
+                "parameters": [
+                    shovel("s", src_uri="amqp://ann@", src_queue="a", dest_queue="b", paused=True)
+                ]
+            },
+            "no host",
+        ),
+        ({"parameters": [shovel("s", src_queue="a")]}, "destination_queue"),
+    ],
+)
+def test_what_rabbitmq_would_act_on_is_refused_by_name(admin, document, name):
+    with pytest.raises(parleymq.Unsupported, match=name):
+        admin.import_definitions(document)
+
+
+def test_what_only_describes_or_tunes_rabbitmq_is_accepted(admin):
+    about = {"description": "Shop", "tags": ["eu"], "protected_from_deletion": False}
+    tuned = {"reconnect_delay": 5, "src_predeclared": False, "dest_queue_args": [], "paused": True}
+    document = {
+        "explanation": "Definitions of virtual host 'shop'",
+        "metadata": about | {"default_queue_type": "quorum"},
+        "limits": [],
+        "global_parameters": [{"name": "imported_definition_hash_value", "value": "x"}],
+        "queues": [{"name": "q", "type": "rabbit_quorum_queue", "comment": "orders"}],
+        "parameters": [
+            shovel("s", src_queue="q", dest_uri="amqps://127.0.0.1", dest_queue="q", **tuned)
+        ],
+    }
+    assert admin.import_definitions(document).unsupported == []
+    assert admin.get("/vhosts//")["default_queue_type"] == "quorum"
+    assert admin.get("/shovels/s")["destination"].endswith(":5671")
 
 
 @pytest.mark.parametrize("algorithm", ["sha256", "sha512", "md5"])
