@@ -33,6 +33,7 @@ from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 from parleymq.swiftlets.topics.swiftlet import SUBSCRIPTION_TRAIT
 
 from . import content
+from .plugin_fields import plugin_fields
 
 _SLICE_MESSAGES: Final = 1024
 _SLICE_BYTES: Final = 4 * 2**20
@@ -127,7 +128,8 @@ async def view(
         size += min(len(copy.body), body_bytes) + len(copy.properties)
         if size > _MAX_VIEWED_BYTES:
             raise LimitExceeded(f"that is over {_MAX_VIEWED_BYTES} bytes; ask for less")
-        rows.append(_shown(copy, message.deliveries, queue.host.turn.now_ms(), body_bytes))
+        row = _shown(copy, message.deliveries, queue.host.turn.now_ms(), body_bytes)
+        rows.append(row | plugin_fields(call, copy))
     return rows
 
 
@@ -138,11 +140,13 @@ async def forms(call: Call, queue: Queue, position: int = 1, selector: str = "")
     hand, seen = Hand(queue, selection(call, selector), True), 0
     async for _, copy in hand.take(position, lambda: asyncio.sleep(0)):
         if (seen := seen + 1) == position:
-            return [_form(name, convert(copy, format), copy) for name, format in _FORMS.items()]
+            return [
+                _form(call, name, convert(copy, format), copy) for name, format in _FORMS.items()
+            ]
     raise NotFound(f"queue {queue.name!r} has no ready message at position {position}")
 
 
-def _form(protocol: str, message: Message, original: Message) -> dict[str, Any]:
+def _form(call: Call, protocol: str, message: Message, original: Message) -> dict[str, Any]:
     if message.format == AMQP091:
         fields, body = content.unpack_properties(message.properties), message.body
     else:
@@ -153,6 +157,8 @@ def _form(protocol: str, message: Message, original: Message) -> dict[str, Any]:
         fields["annotations"] = plain(view.annotations) if message.format == AMQP10 else None
         fields["durable"] = message.durable
         fields["priority"] = None if message.priority == NO_PRIORITY else message.priority
+    if message.format == NATIVE:
+        fields |= plugin_fields(call, original)
     return {
         "protocol": protocol,
         "converted": message.format != original.format,

@@ -6,6 +6,7 @@ import json
 import pytest
 
 import parleymq
+from parleymq.admin import Admin
 from parleymq.naming import Context
 from parleymq.plugins import discover
 from parleymq.testing.networks import chain
@@ -14,6 +15,7 @@ from tests.support.clients import KINDS, connector
 from tests.support.plugins import client_stack
 from tests.support.proxy import DOWN, Proxy
 from tests.support.stacks import VERSIONS
+from tests.support.waiting import eventually
 
 SOURCE = client_stack(
     '"routing_key": TEXT,',
@@ -128,6 +130,22 @@ def test_fields_stay_with_a_dead_letter_that_is_sent_back(connect):
     assert letter.fields == {"tenant": "north"}
     letter.send_back()
     assert orders.receive(30).fields == {"tenant": "north"}
+
+
+def test_management_shows_fields_and_keeps_them(connect, extended):
+    session, wanted = connect().session(), {"tenant": "north"}
+    session.send("orders", 1, fields=wanted)
+    session.send("other", 2)
+    with Admin(extended.url) as admin:
+        admin.run("/queues/orders", "take", then="reject")
+        eventually(lambda: any(row["name"] == "dead-letters" for row in admin.list("/queues")))
+        assert eventually(lambda: admin.view("dead-letters"))[0]["fields"] == wanted
+        admin.run("/queues/dead-letters", "requeue")
+        native, *foreign = (form["fields"] for form in admin.run("/queues/orders", "forms"))
+        assert [form.get("fields") for form in (native, *foreign)] == [wanted, None, None]
+        admin.run("/queues/orders", "move", to="other")
+        taken = admin.run("/queues/other", "take", count=2)
+        assert [row.get("fields") for row in taken] == [None, wanted]
 
 
 def test_fields_pass_through_the_command_line(plugin, extended, tmp_path):
