@@ -47,6 +47,7 @@ def test_a_restored_etcd_elects_no_instance_that_had_left_the_set(tmp_path):
         send(a.url, "orders", bodies[:10])
         etcd.save()
         c.pause()
+        eventually(lambda: sum(row["in_sync"] for row in group.instances()) == 2)
         send(a.url, "orders", bodies[10:])
         a.kill()
         b.kill()
