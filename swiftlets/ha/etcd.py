@@ -177,6 +177,10 @@ def _tls(settings: HaSettings) -> tuple[str | bool, tuple[str, str] | None]:
     except OSError as error:
         files = " or ".join(filter(None, (authorities, certificate, settings.etcd_key)))
         raise ValueError(f"{files} cannot be used for etcd: {error}") from error
+    if settings.etcd_key and not certificate:
+        raise ValueError("--ha-etcd-key needs --ha-etcd-certificate")
+    if (authorities or certificate) and "https://" not in settings.etcd.lower():
+        raise ValueError("the TLS files for etcd need an --etcd URL that begins with https://")
     return authorities or True, identity
 
 

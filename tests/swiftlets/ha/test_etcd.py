@@ -106,3 +106,10 @@ def test_the_active_goes_on_while_etcd_is_out_of_space(tmp_path):
             while time.monotonic() < past_the_lease:
                 session.send("orders", "more")
                 time.sleep(0.1)
+
+
+@pytest.mark.parametrize(("name", "problem"), [("etcd_ca", "https://"), ("etcd_key", "needs")])
+def test_a_tls_file_that_would_not_be_used_is_refused(tmp_path, name, problem):
+    trustme.CA().cert_pem.write_to_path(tmp_path / "ca.pem")
+    with pytest.raises(ValueError, match=problem):
+        Etcd(HaSettings(group="g", etcd="127.0.0.1:1", **{name: str(tmp_path / "ca.pem")}))
