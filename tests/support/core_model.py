@@ -62,6 +62,7 @@ class History:
         self.finished = set()
         self.gone_for_good = set()
         self.problems = []
+        self.is_first_run = True
         self.unsaved_steps_ms = []
         self.lost_steps_ms = 0
         """A step of the clock that a crash forgot cannot be told from time that passed."""
@@ -89,6 +90,8 @@ class History:
             assert not self.problems, self.problems
         self._drain()
         assert not self.problems, self.problems
+        for queue in self.rig.host.queues.values():
+            assert queue.is_empty() and not queue.ready_bytes, f"{queue.name} is stuck"
         for number, sent in self.sent.items():
             for first in sent.queues if sent.confirmed else ():
                 is_done = (number, first) in self.finished
@@ -300,6 +303,7 @@ class History:
         self.counts["crashes"] += 1
 
     def _came_back(self):
+        self.is_first_run = False
         for sends in self.unconfirmed:
             for sent in sends:
                 # What is still there of it has been synced by the start.
@@ -397,6 +401,8 @@ class History:
         deaths = delivery.properties.get("x-death", [])
         self._expect(first in sent.queues, f"{key} was not sent there")
         self._expect(delivery.deliveries >= copy.times_seen, f"{key} repeats, and is not flagged")
+        is_exact = delivery.deliveries == copy.times_seen
+        self._expect(is_exact or not self.is_first_run, f"{key} is flagged without a cause")
         self._expect(key not in self.gone_for_good, f"{key} came after its acknowledgement")
         self._expect(not sent.hidden, f"{key} was not committed")
         is_due = self._now_ms() - sent.at_ms >= sent.delay_ms
