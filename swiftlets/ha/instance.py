@@ -7,6 +7,7 @@ import logging
 from typing import Final
 
 from parleymq.stacks.model.errors import ConnectionForced
+from parleymq.swiftlets.queues.marks import doubt_marks
 from parleymq.swiftlets.store.recovery import Contents
 from parleymq.swiftlets.store.store import Store
 from parleymq.swiftlets.turn import Turn
@@ -50,6 +51,9 @@ class Instance:
         assert self.won is not None
         inherited_end = self.standby.copy.end()
         contents = self.standby.copy.promote()
+        if self.won.epoch > self.standby.identity.epoch + 1:
+            # An active that this log knows nothing of may have delivered any message.
+            doubt_marks(contents)
         self.standby.history.lead(self.won, self.view.revision, inherited_end)
         self.standby.identity.epoch, self.standby.identity.founding = self.won.epoch, False
         self.standby.identity.save()

@@ -40,3 +40,19 @@ def test_a_message_from_another_router(new_group, tmp_path):
         standby.start()
         with amqp091.connect(group.active().port) as peer:
             assert peer.take("orders").method.redelivered
+
+
+def test_an_old_message_after_a_handover_to_an_active_that_nobody_reached(new_group):
+    group = new_group(proxied=True).grow_to(3)
+    first, others = group.active(), group.standbys()
+    with parleymq.connect(first.url) as connection:
+        connection.session().send("orders", "twice")
+    for member in others:
+        member.from_peers.refusing = True
+    first.stop()
+    second = group.active()
+    with amqp091.connect(second.port) as peer:
+        assert not peer.take("orders", no_ack=False).method.redelivered
+        second.kill()
+    with amqp091.connect(group.active().port) as peer:
+        assert peer.take("orders").method.redelivered
