@@ -25,6 +25,7 @@ from .queue import UNDELIVERABLE, Queue, Surroundings
 from .rules import CLASSIC, QUORUM, UNLIMITED, Rules, check_declaration, check_values, type_of
 from .sender import Sender
 from .switch import Switch, WaitingRoom, mark_as_waited
+from .target import split_by_further_keys
 from .topic_exchange import TopicExchange
 
 log = logging.getLogger("parleymq.queues")
@@ -303,14 +304,16 @@ class VirtualHost(Surroundings):
     def _route_delayed(self, room: WaitingRoom, lane: int, message: Message) -> None:
         exchange, due = self.exchanges[room.name], message.copy()
         mark_as_waited(due)
+        keys = routing_keys(due)
         try:
-            queues = self.switch.walk(exchange, routing_keys(due), due, exchange)
+            queues = self.switch.walk(exchange, keys, due, exchange)
         except Unsupported:
             # The plugin of an exchange's type is missing, and may come back.
             self.shared.sender.retry_later(room, lane, message)
             return
         if queues:
-            self.shared.sender.send_confirmed(queues, due)
+            for to, part in split_by_further_keys(queues, due, keys[1:]):
+                self.shared.sender.send_confirmed(to, part)
         else:
             self.dead_letter(room, message, "no binding matched when its delay ended", "")
 

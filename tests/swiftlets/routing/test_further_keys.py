@@ -14,7 +14,7 @@ def peer(network):
 
 
 @pytest.mark.parametrize("header", ["CC", "BCC"])
-@pytest.mark.parametrize("way", ["dead letter"])
+@pytest.mark.parametrize("way", ["dead letter", "delay"])
 def test_they_reach_a_subscriber_on_another_router(network, peer, way, header):
     subscribers = [network.session(name).consumer("topic:copy") for name in "ab"]
     network.heard("a", "b", 1)
