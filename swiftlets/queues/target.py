@@ -74,11 +74,13 @@ class ExchangeTarget(Target):
 
     def _parts(self, message: Message, keys: list[str]) -> list[tuple[list[Queue], Message]]:
         self._route(message, keys)
-        (here, own), *onward = split_by_further_keys(self._queues, message, keys)
+        parts = split_by_further_keys(self._queues, message, keys)
+        here = parts[0][0]
         if keys and any(queue.reroutes_by_own_keys() for queue in here):
             own = message.copy()
             put_blind_keys(own, keys)
-        return [(here, own), *onward]
+            parts[0] = (here, own)
+        return parts
 
     def _route(self, message: Message, keys: list[str]) -> None:
         self._routed = None
