@@ -65,7 +65,8 @@ class Standby:
         """It cannot be elected, so the others must not wait for it."""
         self._redial_at_ms = 0
         self._troubled_at_ms = 0
-        self._saw_active_at_ms = 0
+        self._saw_active = False
+        self._vacant_since_ms = 0
         self._stands_in = 0
         self._stands_since_ms = 0
         self._said = ""
@@ -98,9 +99,10 @@ class Standby:
 
     def seen(self, view: View) -> None:
         record = view.record
-        if view.active:
-            self._saw_active_at_ms = self._age_ms
-        elif self._awaits_reclaim():
+        if self._saw_active:
+            self._vacant_since_ms = self._age_ms
+        self._saw_active = bool(view.active)
+        if not view.active and self._awaits_reclaim():
             return
         if record is None or not view.active or record.epoch != self._following:
             self.unfollow()
@@ -144,7 +146,7 @@ class Standby:
 
     def _awaits_reclaim(self) -> bool:
         """An active that still feeds it has a moment to replace a lease that etcd has dropped."""
-        is_recent = self._age_ms < self._saw_active_at_ms + _AWAIT_RECLAIM_MS
+        is_recent = self._age_ms < self._vacant_since_ms + _AWAIT_RECLAIM_MS
         return is_recent and self.link is not None and self.link.is_open
 
     def _say(self, level: int, text: str) -> None:

@@ -73,7 +73,9 @@ def test_the_active_waits_out_an_election_in_etcd(world, election_ms):
     assert_undisturbed(world, lambda: world.etcd.lose_leader(election_ms))
 
 
-def test_the_active_replaces_a_lease_that_etcd_has_dropped(world):
+@pytest.mark.parametrize("election_ms", [0, 2000])
+def test_the_active_replaces_a_lease_that_etcd_has_dropped(world, election_ms):
+    world.etcd.lose_leader(election_ms)
     assert_undisturbed(world, world.etcd.leases.clear)
 
 

@@ -18,3 +18,16 @@ def test_the_checker_sees_a_member_that_is_not_waited_for(monkeypatch):
     monkeypatch.setattr(InSync, "_awaited", lambda self: frozenset())
     found = (problem for seed in range(100) for problem in history(seed))
     assert any("confirmed" in problem for problem in found)
+
+
+@pytest.mark.parametrize(
+    ("guard", "broken"),
+    [
+        ("standby.has_witnesses", lambda *arguments: True),
+        ("truncation.set_aside", lambda *arguments: None),
+    ],
+)
+def test_the_checker_sees_a_guard_that_is_taken_out(monkeypatch, guard, broken):
+    monkeypatch.setattr(f"parleymq.swiftlets.ha.{guard}", broken)
+    found = (problem for seed in range(300) for problem in history(seed))
+    assert any("lacks the confirmed" in problem for problem in found)
