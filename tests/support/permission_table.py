@@ -174,6 +174,7 @@ TAGS = {
     ],
     "vhosts": [
         (ADMIN, ("create", "/vhosts/new"), "PUT /api/vhosts/{name}"),
+        (ADMIN, ("set", "/vhosts/new", {"default_queue_type": "quorum"})),
         (MONITOR, ("list", "/vhosts")),
         (ANY, None, "GET /api/vhosts"),
         (MONITOR, None, "GET /api/vhosts/{name}"),
