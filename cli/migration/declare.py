@@ -72,7 +72,7 @@ def _takes_quorum_default(
     """Without it, a program that names no type would be refused its own quorum queues."""
     if survey.default_queue_type != _QUORUM:
         return False
-    if admin.get(f"/vhosts/{admin.vhost}")["default_queue_type"] == _QUORUM:
+    if admin.get(f"/vhosts/{admin.vhost}").get("default_queue_type") == _QUORUM:
         return False
     for name, queue in here.items():
         if _lasts(queue) and "x-queue-type" not in queue["arguments"]:

@@ -1,6 +1,7 @@
 """Ends in this router."""
 
 import functools
+import itertools
 from typing import Any
 
 from parleymq.stacks.model.commands import Consume, QueueStatus
@@ -162,6 +163,8 @@ class LocalDestination:
         return self._target.publish(message) != REFUSED
 
     def _confirm(self, first: int, outcomes: list[bool]) -> None:
-        for number, accepted in enumerate(outcomes, first):
+        for accepted, run in itertools.groupby(outcomes):
+            end = first + len(list(run))
             if self.is_open:
-                self._events.confirmed(number, number, accepted)
+                self._events.confirmed(first, end - 1, accepted)
+            first = end
