@@ -134,6 +134,8 @@ class Shovel:
         self._quiet = False
         is_repeat, message = message.deliveries > 0, message.copy()
         if self.source.url is not None:
+            # It may have been passed on before, by a run whose acknowledgement was lost.
+            message.may_repeat = is_repeat
             try:
                 if is_repeat:
                     self._most_returns = max(self._most_returns, returns_of(message))

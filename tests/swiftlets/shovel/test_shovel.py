@@ -337,3 +337,14 @@ def test_between_local_queues_a_crash_makes_no_copies(tmp_path):
         with Admin(router.url) as admin:
             until_drained(admin, "s")
         assert bodies(take(router, "b")) == numbered(3000)
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_what_a_remote_source_delivers_again_is_flagged_here(router, other, admin, protocol):
+    fill(other, "a", numbered(2))
+    with amqp091.connect(other.port) as peer:
+        peer.send(Basic.Reject(peer.get("a", no_ack=False).tag, requeue=True))
+        peer.await_depth(2, "a")
+    admin.create("/shovels/s", **QUEUES, **remote("source", other, protocol))
+    until(admin, "s", lambda shovel: shovel["moved"] == 2)
+    assert [method.redelivered for method, _, _ in take(router, "b")] == [True, False]
