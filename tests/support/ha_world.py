@@ -526,7 +526,8 @@ class World:
         """It is whole, and both standbys have all that was confirmed."""
         if not self.is_whole() or self.active().instance.view.active_lease not in self.etcd.leases:
             return False
-        if self.active().instance.won.epoch != self.etcd.record.epoch:
+        epochs = {node.instance.standby.identity.epoch for node in self.nodes.values()}
+        if epochs != {self.etcd.record.epoch} or self.now_ms < self.etcd.down_until_ms + 500:
             return False
         in_sync = self.active().instance.active.in_sync
         synced = min(feed.synced for feed in in_sync.feeds.values())
