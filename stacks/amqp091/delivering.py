@@ -18,6 +18,7 @@ from parleymq.stacks.model.message import AMQP091, Message, pack_name
 from parleymq.stacks.model.port import FAILED, RETURNED, Client, Consumer, Subscription
 
 from .frames import FRAME_END, METHOD, FrameEnd, begin_frame
+from .shared_prefetch import WaitingQueues
 
 _DELIVER: Final = 60 << 16 | 60
 _GET_OK: Final = 60 << 16 | 71
@@ -40,6 +41,8 @@ class Delivering:
         self.tell_of_cancel: Callable[[str], None] | None = None
         self.consumer_prefetch = 0
         self.channel_prefetch = 0
+        self.waiting = WaitingQueues()
+        self._will_pass_turn = False
         self.time_out = time_out
         self._client = client
         self._converter = Converter(AMQP091, end.frame_max - _HEADER_RESERVE_BYTES)
@@ -64,7 +67,18 @@ class Delivering:
     def prefetched(self) -> int:
         return self.unsettled.count + len(self._in_transaction) - len(self._got)
 
+    def admits(self, subscription: Subscription) -> bool:
+        """Whether the channel's limit has room, and it is the turn of this consumer's queue."""
+        if len(self.consumers) == 1:
+            return self._has_room()
+        return self.waiting.admits(subscription, self._has_room())
+
     def wake(self) -> None:
+        if not self.waiting.is_empty():
+            self.waiting.wake_first()
+            if not self._will_pass_turn:
+                self._will_pass_turn = True
+                self.end.wire.call_later(0, self._pass_turn)
         for consumer in self.consumers.values():
             consumer.wake()
 
@@ -147,6 +161,16 @@ class Delivering:
         writer.append(FRAME_END)
         self.end.send_content(self.channel, properties, sent.body)
 
+    def _has_room(self) -> bool:
+        return not self.channel_prefetch or self.prefetched() < self.channel_prefetch
+
+    def _pass_turn(self) -> None:
+        """A queue that has left its room unused has nothing for this channel any more."""
+        self._will_pass_turn = False
+        if self._has_room() and not self.waiting.is_empty():
+            self.waiting.skip_first()
+            self.wake()
+
     def _check_known(self, tag: int, multiple: bool) -> None:
         if (tag or not multiple) and not self.unsettled.holds(tag):
             raise PreconditionFailed(f"unknown delivery tag {tag}")
@@ -181,19 +205,27 @@ class ChannelConsumer(Consumer):
         self.started = False
         """Set once basic.consume-ok has been written."""
         self.on_end: Callable[[], None] | None = None
+        self.last_delivery = 0
         self._delivering = delivering
         self._wire = delivering.end.wire
         self._tag = tag
         self._packed_tag = pack_name(tag)
 
     def wants(self) -> bool:
-        limit = self._delivering.channel_prefetch
-        if limit and self._delivering.prefetched() >= limit and self._acknowledges():
+        if self._wire.congested:
             return False
-        return not self._wire.congested
+        if not self._delivering.channel_prefetch:
+            return True
+        subscription = self.subscription
+        if subscription is None or not subscription.acknowledged:
+            return True
+        return self._delivering.admits(subscription)
 
     def deliver(self, message: Message, subscription: Subscription) -> None:
         self._delivering.send(message, subscription, self._packed_tag, False)
+        self.last_delivery = self._wire.count_delivery()
+        if self._delivering.channel_prefetch:
+            self._delivering.waiting.served(subscription)
 
     def start(self) -> None:
         self.started = True
@@ -218,9 +250,6 @@ class ChannelConsumer(Consumer):
 
     def timed_out(self, error: ParleyError) -> None:
         self._delivering.time_out(error)
-
-    def _acknowledges(self) -> bool:
-        return self.subscription is not None and self.subscription.acknowledged
 
 
 class Getter(Consumer):

@@ -83,8 +83,13 @@ class ServerEnd(FrameEnd):
                 self._end(error, 0 if current is None else current.method_id)
 
     def drained(self) -> None:
-        for channel in self._channels.values():
-            channel.delivering.wake()
+        consumers = [
+            consumer
+            for channel in self._channels.values()
+            for consumer in channel.delivering.consumers.values()
+        ]
+        for consumer in sorted(consumers, key=lambda each: each.last_delivery):
+            consumer.wake()
 
     def blocked(self, reason: str) -> None:
         if not reason:

@@ -53,6 +53,7 @@ class Link:
         self.handle = handle
         self.delivery_count = 0
         self.credit = 0
+        self.last_delivery = 0
         self.stopped = False
         self.fail: Callable[[ParleyError], None] = _ignore
         """Detaches it with an error. Its session sets this."""
@@ -102,6 +103,7 @@ class Sender(Link):
     def send(self, number: int, tag: bytes, flags: int, head: bytes, body: bytes) -> None:
         self.credit -= 1
         self.delivery_count += 1
+        self.last_delivery = self.channel.wire.count_delivery()
         self.channel.transfer(self.handle, number, tag, flags, head, body)
         if self.draining and not self.credit:
             self.finish_drain()

@@ -23,6 +23,7 @@ from .management import Management
 from .performatives import Composite, error_field, error_in, make
 from .sasl import SaslServer, silent_login
 from .server_session import LinkCount, ServerSession
+from .session import wake_links
 from .transactions import Transactions
 
 _SOLE_CONNECTION: Final = "sole-connection-for-container"
@@ -66,8 +67,8 @@ class ServerEnd(Endpoint):
         return position
 
     def drained(self) -> None:
-        for session in list(self._connection.sessions.values()):
-            session.wake()
+        sessions = self._connection.sessions.values()
+        wake_links([link for session in sessions for link in session.links.values()])
 
     def beat(self) -> None:
         self._connection.beat()

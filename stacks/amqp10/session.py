@@ -90,6 +90,10 @@ class Session:
         drain = fields.boolean(False)
         echo = fields.boolean(False)
         link = None if handle == ABSENT else self._link(handle)
+        if reopened and link is not None:
+            # The flow's own link must not get ahead of those that have waited longer.
+            own = link.last_delivery
+            wake_links([other for other in self.links.values() if other.last_delivery < own])
         if link is not None and _acquires_in_transaction(fields):
             link.fail(Unsupported("deliveries cannot be acquired in a transaction; settle in one"))
         elif link is not None:
@@ -102,13 +106,7 @@ class Session:
             self.wake()
 
     def wake(self) -> None:
-        """Links take turns at coming first, so that a busy one cannot use up all the room."""
-        if self.links:
-            first = next(iter(self.links))
-            self.links[first] = self.links.pop(first)
-        for link in list(self.links.values()):
-            if not link.stopped:
-                link.wake()
+        wake_links(list(self.links.values()))
 
     def _link(self, handle: int) -> Link | None:
         """None for one that has failed: the peer may not have heard so yet."""
@@ -117,6 +115,13 @@ class Session:
             self._fail(Condition(UNATTACHED_HANDLE, f"no link has the handle {handle}"))
             return None
         return None if link.stopped else link
+
+
+def wake_links(links: list[Link]) -> None:
+    """The one that sent longest ago comes first, so that a busy one cannot use up all the room."""
+    for link in sorted(links, key=lambda each: each.last_delivery):
+        if not link.stopped:
+            link.wake()
 
 
 def _required(fields: Cursor, name: str) -> int:

@@ -29,6 +29,12 @@ class Wire:
         self.out = Outbox()
         self.congested = False
         """Set while no more messages should be written. `Endpoint.drained` follows."""
+        self._deliveries = 0
+
+    def count_delivery(self) -> int:
+        """Returns a rising number, so that the consumer served longest ago can be woken first."""
+        self._deliveries += 1
+        return self._deliveries
 
     def now_ms(self) -> int:
         """The wall clock, for times that go into a message."""

@@ -70,7 +70,7 @@ class ServerEnd(FramedEndpoint):
 
     def drained(self) -> None:
         if self._desk is not None:
-            for outlet in self._desk.outlets.values():
+            for outlet in sorted(self._desk.outlets.values(), key=lambda each: each.last_delivery):
                 outlet.wake()
 
     def beat(self) -> None:

@@ -139,6 +139,7 @@ class Outlet(Consumer):
         self._by_bytes = BYTE_CREDIT in end.stack.features
         self._batch = end.codec.batch("deliver")
         self._gathered = False
+        self.last_delivery = 0
 
     def open(self, client: Client, fields: dict[str, Any]) -> None:
         options = Consume(
@@ -167,6 +168,7 @@ class Outlet(Consumer):
     def deliver(self, message: Message, subscription: Subscription) -> None:
         self.unsettled.add(message, subscription)
         native = self._converter.convert(message)
+        self.last_delivery = self._wire.count_delivery()
         self._credit -= 1
         self._credit_bytes -= len(native.body) + len(native.properties)
         self._batch.add(native, self._wire.now_ms())
