@@ -16,6 +16,7 @@ from parleymq.stacks.model.formats import describe
 from parleymq.stacks.model.message import AMQP091, Message
 
 from .exchange import Binding, Exchange
+from .header_values import accepted, comparable
 
 _MATCH_MODES: Final = ("all", "any", "all-with-x", "any-with-x")
 _HASH_PROPERTIES: Final = {
@@ -53,19 +54,19 @@ class _HeaderTest:
         with_x = mode.endswith("-with-x")
         self.binding = binding
         self._needs_all: bool = mode.startswith("all")
-        self.wanted = [(k, v) for k, v in arguments.items() if with_x or not k.startswith("x-")]
+        self.wanted: list[tuple[str, list[Any] | None]] = [
+            (name, None if value is None else accepted(value))
+            for name, value in arguments.items()
+            if with_x or not name.startswith("x-")
+        ]
 
-    def passes(self, headers: dict[str, Any]) -> bool:
+    def passes(self, headers: dict[Any, Any]) -> bool:
         for name, wanted in self.wanted:
             # A void value asks only that the header be there.
-            found = name in headers and (wanted is None or _same(headers[name], wanted))
+            found = name in headers and (wanted is None or headers[name] in wanted)
             if found != self._needs_all:
                 return found
         return self._needs_all
-
-
-def _same(value: object, wanted: object) -> bool:
-    return value == wanted and isinstance(value, bool) == isinstance(wanted, bool)
 
 
 class HeadersExchange(Exchange):
@@ -85,10 +86,10 @@ class HeadersExchange(Exchange):
         del self._tests[binding.identity]
 
     def match(self, key: str, message: Message) -> Iterable[Binding]:
-        headers = self._headers(message)
+        headers = {name: comparable(value) for name, value in self._headers(message).items()}
         return [test.binding for test in self._tests.values() if test.passes(headers)]
 
-    def _headers(self, message: Message) -> dict[str, Any]:
+    def _headers(self, message: Message) -> dict[Any, Any]:
         """At least those that a binding asks about."""
         if message.format != AMQP091:
             return describe(message).properties or {}

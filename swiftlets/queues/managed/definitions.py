@@ -11,6 +11,7 @@ from parleymq.swiftlets.mgmt.definitions import Item, Key, Plan, Section
 from parleymq.swiftlets.mgmt.spelling import field
 from parleymq.swiftlets.queues.client import RESERVED_PREFIX
 from parleymq.swiftlets.queues.exchange import Binding, Exchange, identity_of
+from parleymq.swiftlets.queues.header_values import exportable
 from parleymq.swiftlets.queues.host import (
     BUILT_IN,
     NATIVE_TRAIT,
@@ -128,7 +129,7 @@ def _export_bindings(call: Call) -> Iterator[dict[str, Any]]:
             "destination": each.command.destination,
             "destination_type": _EXCHANGE if each.command.to_exchange else _QUEUE,
             "routing_key": each.key,
-            "arguments": dict(each.command.arguments),
+            "arguments": {k: exportable(v) for k, v in each.command.arguments.items()},
         }
         for host, found in now
         for source, each in found

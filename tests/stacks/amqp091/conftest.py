@@ -4,12 +4,14 @@ import pytest
 from pika.spec import Exchange, Queue
 
 from tests.support import amqp091
+from tests.support.field_values import tables_with_fields as tables_with_fields
 from tests.support.rabbitmq import RabbitMQ
 
 
 @pytest.fixture(scope="session")
 def rabbitmq(tmp_path_factory):
-    with RabbitMQ(tmp_path_factory.mktemp("rabbitmq"), ["consistent_hash_exchange"]) as running:
+    plugins = ["consistent_hash_exchange", "management"]
+    with RabbitMQ(tmp_path_factory.mktemp("rabbitmq"), plugins) as running:
         yield running
 
 
