@@ -26,7 +26,7 @@ _SHOWN_CHARACTERS: Final = 255
 
 def check_pattern(pattern: str, what: str) -> None:
     try:
-        _compiled(pattern)
+        _compiled(pattern, False)
     except ValueError as error:
         raise PreconditionFailed(f"{what} is not valid: {error}") from error
 
@@ -36,11 +36,16 @@ def is_found(pattern: str, name: str) -> bool:
     return _remembered(pattern, name) if len(name) <= MAX_NAME_BYTES else _search(pattern, name)
 
 
-def _search(pattern: str, name: str) -> bool:
+def is_found_in_characters(pattern: str, name: str) -> bool:
+    """Like `is_found`, but a character beyond ASCII counts as one, and has its Unicode class."""
+    return is_found(pattern, name) if name.isascii() else _search(pattern, name, True)
+
+
+def _search(pattern: str, name: str, in_characters: bool = False) -> bool:
     import pcre2
 
     try:
-        compiled = _compiled(pattern)
+        compiled = _compiled(pattern, in_characters)
         subject = name if isinstance(compiled.pattern, str) else name.encode()
         return compiled.match(subject) is not None
     except (pcre2.LibraryError, ValueError) as error:
@@ -53,10 +58,10 @@ _remembered: Final = functools.lru_cache(4096)(_search)
 
 
 @functools.lru_cache(512)
-def _compiled(pattern: str) -> Any:
+def _compiled(pattern: str, in_characters: bool) -> Any:
     if len(pattern) > _MAX_CHARACTERS:
         raise ValueError(f"it is over the limit of {_MAX_CHARACTERS} characters")
-    if (spelt := for_bytes(pattern)) is not None:
+    if not in_characters and (spelt := for_bytes(pattern)) is not None:
         try:
             return _bounded(spelt, lambda source: _LATIN_CASES + source.encode())
         except ValueError as error:

@@ -1,5 +1,6 @@
 """Policies give queues and exchanges their rules by name, without redeclaring them."""
 
+import operator
 from collections.abc import Iterable, Mapping
 from typing import Any, Final
 
@@ -7,7 +8,7 @@ import attrs
 
 from parleymq.stacks.model.commands import DeclareQueue
 from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
-from parleymq.swiftlets.patterns import check_pattern, is_found
+from parleymq.swiftlets.patterns import check_pattern, is_found, is_found_in_characters
 
 from . import rules
 from .rules import CLASSIC, QUORUM, Rules
@@ -28,6 +29,7 @@ _LACKED_KEYS: Final = {
     QUORUM: ("queue-mode", "queue-master-locator"),
 }
 _REDIRECTING: Final = ("dead-letter-exchange", "dead-letter-routing-key", "alternate-exchange")
+_RANK: Final = operator.attrgetter("priority", "name")
 ALL_NAMES: Final = ".*"
 
 
@@ -42,7 +44,7 @@ class Policy:
     readable: str = ALL_NAMES
     """What its author may read, as a permission. It redirects the messages of nothing else."""
     strict: bool = False
-    """RabbitMQ's rules for queue types hold even where they drop messages that it would keep."""
+    """RabbitMQ's rules hold even where they drop messages that it would keep."""
 
     def lacked_keys(self, queue_type: str) -> list[str]:
         return [key for key in _LACKED_KEYS[queue_type] if key in self.definition]
@@ -71,8 +73,10 @@ class Policy:
 
 
 def exchange_policy(policies: Iterable[Policy], name: str) -> Policy | None:
-    matching = _matching([p for p in policies if p.apply_to in ("all", "exchanges")], name)
-    return matching[0] if matching else None
+    applying = [p for p in policies if p.apply_to in ("all", "exchanges")]
+    chosen, written = _highest(applying, name), _highest_as_written(applying, name)
+    has_alternate = chosen is not None and "alternate-exchange" in chosen.definition
+    return chosen if has_alternate or written is None else written
 
 
 def queue_rules(
@@ -84,8 +88,8 @@ def queue_rules(
 ) -> Rules:
     """The rules in force. `overrides` are set on this queue alone, and replace a policy's."""
     queue_type = rules.type_of(queue.arguments)
-    matching = _matching([p for p in policies if p.applies_to(queue_type)], queue.name)
-    fitting = [p for p in matching if takes_every_key or not p.lacked_keys(queue_type)]
+    applying = [p for p in policies if p.applies_to(queue_type)]
+    fitting = [p for p in applying if takes_every_key or not p.lacked_keys(queue_type)]
 
     def under(policy: Policy | None, arguments: Mapping[str, Any]) -> Rules:
         if policy is None:
@@ -93,20 +97,27 @@ def queue_rules(
         values = {**policy.definition_for(queue.name), **overrides}
         return attrs.evolve(rules.rules_for(arguments, values, defaults), policy=policy.name)
 
-    chosen, arguments = fitting[0] if fitting else None, dict(queue.arguments)
+    chosen, arguments = _highest(fitting, queue.name), dict(queue.arguments)
     if queue_type == QUORUM and chosen is not None and "overflow" in chosen.definition:
         # This is the one value in which a policy beats an argument.
         arguments.pop("x-overflow", None)
     in_force = under(chosen, arguments)
-    first = next((p for p in matching if p is chosen or not p.strict), None)
-    if first is not None and not first.strict:
-        as_written = under(first, queue.arguments)
+    written = _highest_as_written(fitting + [p for p in applying if not p.strict], queue.name)
+    if any(policy is not None and not policy.strict for policy in (chosen, written)):
+        as_written = under(written, queue.arguments)
         if in_force.drops_more_than(as_written):
             return as_written
     return in_force
 
 
-def _matching(policies: Iterable[Policy], name: str) -> list[Policy]:
-    """The highest priority comes first."""
-    found = [policy for policy in policies if is_found(policy.pattern, name)]
-    return sorted(found, key=lambda policy: (policy.priority, policy.name), reverse=True)
+def _highest(policies: Iterable[Policy], name: str) -> Policy | None:
+    return max((p for p in policies if is_found(p.pattern, name)), key=_RANK, default=None)
+
+
+def _highest_as_written(policies: Iterable[Policy], name: str) -> Policy | None:
+    """The pattern of a policy that is not strict may have been meant for characters."""
+
+    def matches(policy: Policy) -> bool:
+        return (is_found if policy.strict else is_found_in_characters)(policy.pattern, name)
+
+    return max(filter(matches, policies), key=_RANK, default=None)

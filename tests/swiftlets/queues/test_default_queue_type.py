@@ -1,7 +1,9 @@
 import pytest
 
 import parleymq
+from parleymq.stacks.model.amqp10_sections import PROPERTIES, VALUE, read_sections
 from tests.support.amqp091 import connect, refusal_of
+from tests.support.amqp10 import Peer, section
 from tests.support.managing import admin_json
 from tests.support.web import Http, http_url
 
@@ -51,6 +53,16 @@ def test_only_a_queue_that_can_be_a_quorum_queue_becomes_one(router, http):
         assert [name for name, kind in types(http).items() if kind == "quorum"] == ["plain"]
         assert refusal_of(peer.queue, "named") == ("channel", 406)
         assert refusal_of(peer.queue, "ranked", {"x-max-priority": 3}) == ("channel", 406)
+
+
+def test_amqp_10_management_follows_the_default_type(router, http):
+    http.ok("PUT", "/api/vhosts/%2F", AS_QUORUM)
+    peer = Peer(router.port)
+    peer.receiver("/management", credit=1)
+    request = section(PROPERTIES, [1, None, "/queues/q", "PUT", "$me"]) + section(VALUE, {})
+    peer.transfer(peer.sender("/management"), request, settled=True)
+    assert read_sections(peer.expect("transfer")["payload"])[VALUE]["type"] == "quorum"
+    peer.drop()
 
 
 def test_a_queue_made_by_its_bare_name_keeps_its_own_defaults(router, http):

@@ -166,6 +166,19 @@ def test_an_earlier_policy_follows_rabbitmq_only_where_that_drops_no_more(
         assert (send_ten(peer), in_force(router)) == (outcome, policy)
 
 
+def test_an_earlier_policy_keeps_the_names_that_it_matched_as_characters(upgraded):
+    definition = REFUSING | {"alternate-exchange": "amq.fanout"}
+    policies = [
+        {"name": "words", "pattern": r"^\w+$", "definition": definition, "priority": 1},
+        {"name": "rest", "pattern": "", "definition": {"message-ttl": 0}},
+    ]
+    with upgraded(policies) as (_, peer):
+        peer.bind(peer.queue("日本"), "amq.fanout")
+        peer.publish(b"1", exchange=peer.exchange("日本"))
+        peer.sync()
+        assert peer.drain("日本") == [b"1"]
+
+
 def test_strictness_outlasts_an_export_and_a_restart(web_router, tmp_path):
     put(web_router, ranked({"delivery-limit": 5} | TO_DEAD))
     exported = Http(http_url(web_router)).ok("GET", "/api/definitions")
