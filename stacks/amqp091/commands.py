@@ -140,13 +140,16 @@ def _consume(channel: Channel, fields: Fields) -> None:
         raise AmqpError(NOT_ALLOWED, f"a channel is limited to {_MAX_CONSUMERS} consumers")
     if unsupported := [name for name in arguments if name.startswith("x-stream-")]:
         raise Unsupported(f"invalid arg {unsupported[0]!r}: there are no streams")
+    timeout_ms = _whole_number(arguments, "x-consumer-timeout")
+    if timeout_ms is not None and timeout_ms < 0:
+        raise PreconditionFailed("invalid arg 'x-consumer-timeout': expected 0 or more")
     options = Consume(
         name=tag,
         acknowledged=not fields["no_ack"],
         prefetch=delivering.consumer_prefetch,
         exclusive=fields["exclusive"],
         priority=_whole_number(arguments, "x-priority") or 0,
-        timeout_ms=_whole_number(arguments, "x-consumer-timeout"),
+        timeout_ms=timeout_ms,
     )
     consumer = ChannelConsumer(delivering, tag)
     queue = _queue_name(channel, fields)

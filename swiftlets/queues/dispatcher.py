@@ -127,7 +127,10 @@ class Dispatcher(Stock):
 
     def _serve(self, taker: Taker) -> bool:
         cursor = taker.cursor
-        for lane in self.lanes:
+        lanes = self.lanes
+        if self._is_quorum and self._favours_normal() and (cursor is None or not cursor.browsing):
+            lanes = lanes[::-1]
+        for lane in lanes:
             message = self._next(lane) if cursor is None else self._next_match(lane, cursor)
             if message is not None:
                 if cursor is not None and cursor.browsing:
@@ -138,6 +141,13 @@ class Dispatcher(Stock):
             if not self._may_go_on() or (cursor is not None and cursor.allowance <= 0):
                 break
         return False
+
+    def _favours_normal(self) -> bool:
+        """A quorum queue's every third message is its oldest, so that high ones starve none."""
+        if len(self.lanes) < 2 or (self.delivered - self.redelivered) % 3 != 2:
+            return False
+        high, normal = self.lanes[0].peek(READ_AHEAD), self.lanes[1].peek(READ_AHEAD)
+        return high is not None and normal is not None and normal.id < high.id
 
     def _next(self, lane: Lane) -> Message | None:
         message = self._first_unexpired(lane, READ_AHEAD)

@@ -112,6 +112,10 @@ class WaitingRoom(Queue):
     def reroutes_by_own_keys(self) -> bool:
         return True
 
+    def stores(self, message: Message) -> bool:
+        """As in RabbitMQ, a transient message outlives a restart while it waits."""
+        return self.durable
+
     def put(self, message: Message) -> None:
         # The store writes an id once, and other queues may have this one without the delay.
         message.id = self.host.store.new_id()

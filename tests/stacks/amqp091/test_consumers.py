@@ -206,3 +206,8 @@ def test_a_delivery_that_is_never_acknowledged_closes_its_channel(ours, where):
     ours.next()
     assert refusal_of(ours.next) == ("channel", 406)
     assert eventually(ours.drain) == [b"1"]
+
+
+def test_a_negative_consumer_timeout_is_refused(ours):
+    arguments = {"x-consumer-timeout": -1}
+    assert refusal_of(ours.consume, ours.queue(), arguments=arguments) == ("channel", 406)

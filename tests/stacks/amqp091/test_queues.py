@@ -138,10 +138,15 @@ def test_a_quorum_queue_puts_priorities_above_four_first(peer):
     for body, priority in ((b"4", 4), (b"0", 0), (b"5", 5), (b"none", None), (b"9", 9)):
         peer.publish(body, priority=priority)
     peer.await_depth(5)
-    order = peer.drain()
-    assert [body for body in order if body in b"59"] == [b"5", b"9"]
-    assert [body for body in order if body not in b"59"] == [b"4", b"0", b"none"]
-    assert order.index(b"9") < order.index(b"0")
+    assert peer.drain() == [b"5", b"9", b"4", b"0", b"none"]
+
+
+def test_a_quorum_queue_gives_every_third_turn_to_its_oldest_message(peer):
+    peer.queue("q", {"x-queue-type": "quorum"})
+    for letter in "nnHHHHHHHHHnH":
+        peer.publish(letter.encode(), priority=9 if letter == "H" else 0)
+    peer.await_depth(13)
+    assert b"".join(peer.drain()) == b"HHnHHnHHHHHnH"
 
 
 def test_released_messages_go_back_to_their_places(peer):

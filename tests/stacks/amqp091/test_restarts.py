@@ -47,6 +47,18 @@ def test_durable_definitions_stay_and_others_go(router_process):
         assert (peer.drain(), peer.drain("rest")) == ([b"high", b"low"], [b"alternate"])
 
 
+def test_a_transient_message_outlives_a_crash_while_it_is_delayed(router_process):
+    with connect(router_process.port) as peer:
+        peer.exchange("x", "x-delayed-message", {"x-delayed-type": "fanout"})
+        peer.bind(peer.queue())
+        peer.confirm()
+        peer.publish(b"transient", exchange="x", headers={"x-delay": 1000})
+        peer.next(Basic.Ack)
+        router_process.crash_and_restart()
+    with connect(router_process.port) as peer:
+        assert peer.take().body == b"transient"
+
+
 def test_delays_expiry_and_dead_letters_go_on(router_process):
     with connect(router_process.port) as peer:
         peer.exchange("x", "x-delayed-message", {"x-delayed-type": "fanout"})
