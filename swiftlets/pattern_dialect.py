@@ -13,7 +13,7 @@ _LOWER: Final = r"a-z\xaa\xb5\xba\xdf-\xf6\xf8-\xff"
 _CLASSES: Final = {
     "alnum": f"0-9{_UPPER}{_LOWER}",
     "alpha": _UPPER + _LOWER,
-    "ascii": r"\x00-\x7f",
+    "ascii": r"\x00-\xff",  # Erlang's tables take every byte for one.
     "blank": r"\t ",
     "cntrl": r"\x00-\x1f\x7f-\x9f",
     "digit": "0-9",
@@ -45,23 +45,36 @@ _TOKEN: Final = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _OPENING: Final = re.compile(r"\[\^?\]?")
-_COMMENT: Final = re.compile(r"\(\?#[^)]*")
-_ANY_COMMENT: Final = re.compile(r"\(\?#[^)]*|#[^\n]*")
+_COMMENT: Final = re.compile(r"\(\?#[^)]*\)?")
+_ANY_COMMENT: Final = re.compile(r"\(\?#[^)]*\)?|#[^\n]*")
 _EXTENDED: Final = re.compile(r"\(\?[a-zA-Z]*x")
+_GROUP: Final = re.compile(r"\((?:\?(\^?[a-zA-Z]*)(?:-([a-zA-Z]*))?([:)]))?")
+_LOOSE_COUNT: Final = re.compile(r"\{(?!\d+(,\d*)?\})[ \t,]*\d[\d \t,]*\}")
+_CASE_PROPERTY: Final = re.compile(r"\\[pP]\{\^?L[ltu]\}")
 
 
 def for_bytes(pattern: str) -> str | None:
-    r"""None for a pattern with an escape such as `\u65e5`, which names a character."""
+    r"""None for a pattern with an escape such as `\u65e5`, which names a character.
+
+    Raises ValueError for what PCRE2 cannot be made to read as Erlang does.
+    """
     comments = _ANY_COMMENT if _EXTENDED.search(pattern) else _COMMENT
     pieces, position, in_class = [], 0, False
+    caseless = [False]  # One for each open group.
     while position < len(pattern):
         found = _TOKEN.match(pattern, position)
         assert found is not None
         piece = found[0]
         if piece == r"\u":
             return None
+        if caseless[-1]:
+            if _CASE_PROPERTY.match(pattern, position):
+                raise ValueError(r"RabbitMQ does not apply (?i) to \p{Lu} and its like; use (?-i)")
+            piece = re.sub(r"^(\[:\^?)(lower|upper)", r"\1alpha", piece)
         if in_class:
             in_class, piece = piece != "]", _member(piece)
+        elif count := _LOOSE_COUNT.match(pattern, position):
+            raise ValueError(f"RabbitMQ takes {count[0]} for text; write a count as {{0,2}} is")
         elif piece in _BOUNDARIES:
             piece = _BOUNDARIES[piece]
         elif piece in _SHORTHANDS:
@@ -72,6 +85,14 @@ def for_bytes(pattern: str) -> str | None:
             # A named class outside brackets is left whole, for the library to refuse.
             found = found if piece.startswith("[:") else other
             piece, in_class = found[0], piece == "["
+        elif piece == ")" and len(caseless) > 1:
+            caseless.pop()
+        elif group := _GROUP.match(pattern, position):
+            on, off = group[1] or "", group[2] or ""
+            caseless.append("i" not in off and ("i" in on or (caseless[-1] and "^" not in on)))
+            if group[3] == ")":
+                # Flags without a pattern hold for the rest of the group around them.
+                caseless[-2] = caseless[-1]
         pieces.append(piece)
         position = found.end()
     return "".join(pieces)

@@ -8,11 +8,10 @@ import pytest
 
 import parleymq
 from parleymq.admin import Admin
-from parleymq.swiftlets.patterns import is_found
+from parleymq.swiftlets.patterns import check_pattern, is_found
 from tests.support import programs
 
-# Erlang takes every byte for `ascii`, which we do not follow.
-CLASSES = "alnum alpha blank cntrl digit graph lower print punct space upper word xdigit"
+CLASSES = "alnum alpha ascii blank cntrl digit graph lower print punct space upper word xdigit"
 ATOMS = [
     *[
         r".",
@@ -49,6 +48,10 @@ ATOMS = [
         r"(?!\w)",
         r"[[:<:]]",
         r"[[:>:]]",
+        r"[^[:ascii:]]",
+        r"(?i)[[:^lower:]]",
+        r"(?i:[^[:upper:]])[[:upper:]]",
+        r"(?i)(?-i:[[:^lower:]])",
     ],
     *(f"[[:{negated}{name}:]]" for name in CLASSES.split() for negated in ("", "^")),
 ]
@@ -65,7 +68,7 @@ def test_patterns_find_what_erlang_finds(tmp_path):
     for _ in range(600):
         atoms = draw.choices(ATOMS, k=draw.randint(1, 3))
         body = "".join(f"(?:{atom}){draw.choice(['', '', '+', '{2}'])}" for atom in atoms)
-        pattern = draw.choice(["{}", "^{}", "{}$", "^{}$"]).format(body)
+        pattern = draw.choice(["{}", "^{}", "{}$", "^{}$", "(?i)^{}"]).format(body)
         cases += [(pattern, "".join(draw.choices(LETTERS, k=n))) for n in (1, 1, 2, 2, 3) * 2]
     binaries = ([f"<<{','.join(map(str, text.encode()))}>>" for text in case] for case in cases)
     (tmp_path / "cases").write_text("".join(f"{{{a},{b}}}.\n" for a, b in binaries))
@@ -74,6 +77,19 @@ def test_patterns_find_what_erlang_finds(tmp_path):
     pairs = zip(cases, answers, strict=True)
     wrong = [case for case, answer in pairs if is_found(*case) != (answer == b"match")]
     assert not wrong, wrong
+
+
+@pytest.mark.parametrize("pattern", ["^a{,2}$", "^a{1, 2}$", r"(?i)^\p{Lu}", r"(?i:[^\P{Lu}])"])
+def test_a_pattern_that_would_match_more_than_in_erlang_is_refused(pattern):
+    with pytest.raises(parleymq.PreconditionFailed, match="RabbitMQ"):
+        check_pattern(pattern, "it")
+    assert not is_found(pattern, "a")
+
+
+@pytest.mark.parametrize("pattern", ["^a{0,2}$", "[a{,2}]", r"(?i:x)?\p{Ll}", r"a|\{,2}|{,}"])
+def test_a_pattern_that_only_looks_like_one_of_those_is_taken(pattern):
+    check_pattern(pattern, "it")
+    assert is_found(pattern, "a")
 
 
 def test_an_imported_permission_grants_no_more_than_it_did():
