@@ -23,6 +23,12 @@ _OF_OTHERS: Final = re.compile(
     re.VERBOSE,
 )
 """Those of our other commands, and those that Kubernetes makes for a Service."""
+_OF_APPLICATIONS: Final = re.compile(
+    r"""BIN | LOG_(DIR|FILE) | ROUTING_KEY
+    | (AMQP|JMS|ROUTER)_(HOST | IMAGE | PASSWORD | USER | USERNAME | VHOST)""",
+    re.VERBOSE,
+)
+"""These look like settings, but are the usual names in applications and their scripts."""
 _SERVICE_ADDRESS: Final = re.compile(r"(tcp|udp|sctp)://\S+:\d+")
 _UNIT: Final = re.compile(r"_(ADDR|ADDRESS|BYTES|DIR|FILE|FOLDER|MS|PATH|SECONDS|URLS?|US)$")
 """A last word that people add or leave out."""
@@ -46,7 +52,7 @@ def check_spelling(settings: Sequence[Setting], environment: Mapping[str, str]) 
         name = re.sub(r"[_.-]+", "_", variable[prefix.end() :].upper())
         if _OF_OTHERS.fullmatch(name):
             continue
-        if meant := _meant(name, settings):
+        if not _OF_APPLICATIONS.fullmatch(name) and (meant := _meant(name, settings)):
             raise ConfigError(
                 f"unknown variable {variable}; did you mean {' or '.join(sorted(meant))}?"
             )
@@ -73,7 +79,7 @@ def _meant(name: str, settings: Sequence[Setting]) -> list[str]:
     spellings = {key: names for key, names in keys.items() if "_" in key} | spellings
     near = [spelling for spelling in spellings if _is_near(name, spelling)]
     sections = tuple(f"{setting.section.upper()}_" for setting in settings)
-    if not near and name.startswith(sections) and not name.endswith("_URL"):
+    if not near and name.startswith(sections) and not name.endswith(("_URI", "_URL")):
         key = name.partition("_")[2]
         section = name.removesuffix(key)
         near = [key] if key in spellings else [s for s in spellings if s.startswith(section)]
