@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from parleymq.negotiation import hookimpl
 from parleymq.swiftlets.kernel import Kernel, StartError, Swiftlet
+from parleymq.swiftlets.settings import declared
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from .identity import FILE
@@ -52,8 +53,9 @@ class HaSwiftlet(Swiftlet[HaSettings]):
             await self.runner.stop()
 
     def _check_alone(self) -> None:
-        if self.settings.etcd:
-            raise StartError("--etcd needs --ha-group NAME")
+        for setting in declared({self.name: HaSettings}):
+            if getattr(self.settings, setting.key) != setting.default:
+                raise StartError(f"--{setting.flag} needs --ha-group NAME")
         identity = self.kernel.get(StoreSwiftlet).disk.folder / FILE
         if identity.is_file():
             raise StartError(

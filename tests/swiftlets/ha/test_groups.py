@@ -143,6 +143,8 @@ def test_tunnels_negotiate_alone_over_tls_with_a_secret(new_group, tmp_path):
     ("options", "problem"),
     [
         ({"etcd": "http://127.0.0.1:1"}, "needs --ha-group"),
+        ({"ha_min_copies": 3}, "--ha-min-copies needs --ha-group"),
+        ({"ha_advertise": "127.0.0.1:1"}, "--ha-advertise needs --ha-group"),
         ({"ha_group": "g"}, "needs --etcd"),
         ({"ha_group": "g", "etcd": "ftp://127.0.0.1:1"}, "is not http"),
         ({"ha_group": "g", "etcd": "http://me:secret@127.0.0.1:1"}, "takes no login"),
