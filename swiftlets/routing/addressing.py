@@ -25,7 +25,7 @@ from parleymq.swiftlets.queues.host import Observer, VirtualHost
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.swiftlet import restore
 
-from .backlogs import Backlogs
+from .backlogs import BACKLOG_TRAIT, Backlogs
 from .stamps import MAY_CREATE, MAY_REPLY, MAY_WRITE
 from .targets import Redirect, RemoteTarget
 
@@ -46,13 +46,12 @@ class RemoteExchange(Exchange):
     def match(self, key: str, message: Message) -> Iterable[Binding]:
         try:
             destination = Destination.parse(key)
-            # The far end goes by the message's own key, so a CC key must name the same queue.
-            if key != message.address.key and not _is_named(message, destination):
-                return []
             queue = self._backlog_for(destination)
+            if queue is None or (
+                key != message.address.key and _goes_astray(message, destination, queue)
+            ):
+                return []
         except ParleyError:
-            return []
-        if queue is None:
             return []
         return [Binding(Bind(source=self.name, destination=queue.name), queue, None)]
 
@@ -124,8 +123,10 @@ class Addressing(Observer):
         return self._backlogs.queue(host, destination.router, False)
 
 
-def _is_named(message: Message, destination: Destination) -> bool:
-    return Destination.parse(message.address.key).name == destination.name
+def _goes_astray(message: Message, further: Destination, queue: Queue) -> bool:
+    """Another router goes by the message's own key, so a CC key must name the same queue."""
+    is_remote = BACKLOG_TRAIT in queue.traits
+    return is_remote and Destination.parse(message.address.key).name != further.name
 
 
 def _by_key(client: CoreClient, key: str) -> Target:

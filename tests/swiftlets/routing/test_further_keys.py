@@ -37,3 +37,10 @@ def test_a_key_for_one_queue_puts_nothing_into_another(network, peer):
     peer.publish(b"not for orders on b", "orders", "amq.fanout", headers={"CC": ["audit@b"]})
     peer.publish(b"for it", "orders", "amq.fanout", headers={"CC": ["orders@b"]})
     assert take(orders, 1) == [b"for it"]
+
+
+def test_a_key_for_a_queue_of_this_router_is_followed(network, peer):
+    audit = network.session("a").consumer("audit")
+    peer.call(amqp091.Exchange.Bind(destination="amq.remote", source="amq.fanout"))
+    peer.publish(b"copied", "orders@b", "amq.fanout", headers={"CC": ["audit@a"]})
+    assert take(audit, 1) == [b"copied"]
