@@ -14,6 +14,8 @@ from typing import Any, Final
 
 from mypy_extensions import mypyc_attr
 
+from parleymq.stacks.model.message import LEAST_STEP_MS
+
 from .clock import Clock, Done, Timer
 
 log: Final = logging.getLogger("parleymq.kernel")
@@ -21,8 +23,6 @@ log: Final = logging.getLogger("parleymq.kernel")
 WORK: Final = 0
 COMMIT: Final = 1
 OUTPUT: Final = 2
-
-_LEAST_STEP_MS: Final = 500
 
 _FOR_EVER_MS: Final = 1 << 60
 
@@ -139,7 +139,7 @@ class Turn:
         self._now_ms = self.clock.now_ms()
         self._monotonic_ms = self.clock.monotonic_ms()
         step_ms = self._now_ms - self._monotonic_ms - self._wall_offset_ms
-        if not -_LEAST_STEP_MS < step_ms < _LEAST_STEP_MS:
+        if not -LEAST_STEP_MS < step_ms < LEAST_STEP_MS:
             self._wall_offset_ms += step_ms
             if self.on_clock_step is not None:
                 self.on_clock_step(step_ms)

@@ -114,6 +114,8 @@ class Sending:
             template, body = body.template, body.body
         now_ms = conversation.writer().wire.now_ms() if template.ttl_ms or template.delay_ms else 0
         message: Message = template.message(body, now_ms)
+        if now_ms:
+            conversation.writer().follow_clock(message, now_ms)
         conversation.check_message(message)
         if transaction is None:
             conversation.publish(message, self.receipt, now_ms)

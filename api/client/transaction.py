@@ -118,6 +118,7 @@ class TransactionCore:
         now_ms = writer.wire.now_ms()
         for producer, message in work.sends:
             message.deliveries = int(after_crash)
+            writer.follow_clock(message, now_ms)
             writer.publish(producer, 0, message, now_ms)
         for receiver in work.receivers:
             receiver.ack_taken()

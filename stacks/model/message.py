@@ -21,6 +21,8 @@ MAX_NAME_BYTES: Final = 255
 LATEST_MS: Final = 1 << 60
 """Later times are held at this one, so that no sum of them overflows the store."""
 UNSTEPPED: Final = 1 << 61
+LEAST_STEP_MS: Final = 500
+"""A smaller change between the two clocks may be a pause between reading them."""
 
 
 @mypyc_attr(acyclic=True)
@@ -106,6 +108,12 @@ class Message:
         twin.stepped_ms = self.stepped_ms
         return twin
 
+    def move_times(self, step_ms: int) -> None:
+        """Follow a step of the wall clock."""
+        self.arrived_at_ms = _moved(self.arrived_at_ms, step_ms)
+        self.expires_at_ms = _moved(self.expires_at_ms, step_ms)
+        self.deliver_at_ms = _moved(self.deliver_at_ms, step_ms)
+
     def same_envelope(self, other: Message) -> bool:
         return (
             self.address is other.address
@@ -121,3 +129,8 @@ class Message:
 
 def moment_after(now_ms: int, duration_ms: int) -> int:
     return min(now_ms + duration_ms, LATEST_MS)
+
+
+def _moved(time_ms: int, step_ms: int) -> int:
+    """A time of 0 stands for none."""
+    return max(1, moment_after(time_ms, step_ms)) if time_ms else 0

@@ -15,7 +15,7 @@ import logging
 from bisect import bisect_right
 from typing import Final
 
-from parleymq.stacks.model.message import UNSTEPPED, Message, moment_after
+from parleymq.stacks.model.message import UNSTEPPED, Message
 from parleymq.swiftlets.store.store import Store
 from parleymq.swiftlets.turn import Turn
 
@@ -57,9 +57,7 @@ class ClockSteps:
         message.stepped_ms = self.total_ms
         step_ms = self.total_ms - known_ms
         if step_ms:
-            message.arrived_at_ms = _moved(message.arrived_at_ms, step_ms)
-            message.expires_at_ms = _moved(message.expires_at_ms, step_ms)
-            message.deliver_at_ms = _moved(message.deliver_at_ms, step_ms)
+            message.move_times(step_ms)
 
     def _note(self, step_ms: int) -> None:
         log.warning("the clock was set by %+.1f s; no time limit is affected", step_ms / 1000)
@@ -74,8 +72,3 @@ class ClockSteps:
 
     def _save_time(self) -> None:
         self._store.put(_KIND, _TIME_KEY, self._turn.now_ms())
-
-
-def _moved(time_ms: int, step_ms: int) -> int:
-    """A time of 0 stands for none."""
-    return max(1, moment_after(time_ms, step_ms)) if time_ms else 0

@@ -277,6 +277,7 @@ class Conversation:
             if after_crash:
                 # A consumer may have had it before it was on disk.
                 message.deliveries = 1
+            writer.follow_clock(message, now_ms)
             if message.deliver_at_ms <= now_ms:
                 message.deliver_at_ms = 0
             try:

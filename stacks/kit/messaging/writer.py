@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from parleymq.stacks.kit.framed import FramedEndpoint
-from parleymq.stacks.model.message import Message
+from parleymq.stacks.model.message import LEAST_STEP_MS, UNSTEPPED, Message
 
 from .ledger import Ledger
 
@@ -39,6 +39,15 @@ class Writer:
         batch.add(message, now_ms)
         if batch.full():
             self._send_batch()
+
+    def follow_clock(self, message: Message, now_ms: int) -> None:
+        """Move a message's times by the steps of the wall clock since the last call for it."""
+        if message.expires_at_ms or message.deliver_at_ms:
+            offset_ms = now_ms - self.wire.monotonic_ms()
+            step_ms = offset_ms - message.stepped_ms
+            if message.stepped_ms != UNSTEPPED and abs(step_ms) >= LEAST_STEP_MS:
+                message.move_times(step_ms)
+            message.stepped_ms = offset_ms
 
     def before_flush(self, gatherer: Callable[[], None]) -> None:
         self._gatherers.append(gatherer)
