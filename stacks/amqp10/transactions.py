@@ -41,7 +41,7 @@ class Work:
         try:
             if self._failure is not None:
                 raise self._failure
-            self._sends.commit()
+            self._sends.commit(bool(self.retirements))
         except ParleyError as error:
             self.end(False)
             raise Condition(TRANSACTION_ROLLBACK, f"rolled back: {error}") from error

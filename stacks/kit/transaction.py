@@ -40,20 +40,23 @@ class Transaction:
         target.defer(message)
         self._sends.append((target, message, keys))
 
-    def commit(self) -> list[Message]:
-        """Do all of it and return the unroutable messages, or raise and do none of it."""
+    def commit(self, settles_more: bool = False) -> list[Message]:
+        """Do all of it and return the unroutable messages, or raise and do none of it.
+
+        `settles_more` says that the caller settles deliveries in this commit, besides `acks`.
+        """
         tally: dict[object, int] = {}
         for target, message, keys in self._sends:
             target.check(message, keys, tally)
         sends = self._sends
         # What a crash could undo must not be seen before the sync.
-        changes_disk = STORED in tally
+        changes_disk = settles_more or STORED in tally
         for message, subscription in self.rollback():
             changes_disk = changes_disk or (message.stored and message.durable)
             subscription.ack(message)
         unroutable = []
         for target, message, keys in sends:
-            message.uncommitted = changes_disk
+            message.uncommitted, message.admitted = changes_disk, True
             outcome = target.publish_also(message, keys) if keys else target.publish(message)
             if outcome == UNROUTABLE:
                 unroutable.append(message)

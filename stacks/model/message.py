@@ -85,6 +85,8 @@ class Message:
         """A crash may have hidden that it was delivered, so every queue flags it as redelivered."""
         self.uncommitted = False
         """It is part of a transaction, and is not to be delivered before that is on disk."""
+        self.admitted = False
+        """Its transaction has passed the check of the limits, so no queue may refuse it now."""
         self.stepped_ms = UNSTEPPED
         """The sum of the wall clock's steps that its times include, unless its id tells that."""
         self.given_at_second = 0
@@ -105,6 +107,7 @@ class Message:
         twin.arrived_at_ms = self.arrived_at_ms
         twin.may_repeat = self.may_repeat
         twin.uncommitted = self.uncommitted
+        twin.admitted = self.admitted
         twin.stepped_ms = self.stepped_ms
         return twin
 

@@ -95,6 +95,10 @@ class Sender:
         """A full queue refuses the message, and the caller must pass that on."""
         if not queues:
             return UNROUTABLE
+        if message.admitted:
+            message.admitted = False
+            self._enter(queues, message, publisher, False)
+            return ROUTED
         is_whole = self._sending or (publisher is not None and not publisher.displaces)
         if is_whole and self.full_queue(queues, message, publisher) is not None:
             return REFUSED

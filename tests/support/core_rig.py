@@ -134,9 +134,9 @@ class CoreRig:
         while self.clock.step(only="loop"):
             pass
 
-    def message(self, body, address, *, delay_ms=0, ttl_ms=0, **properties):
+    def message(self, body, address, *, durable=True, delay_ms=0, ttl_ms=0, **properties):
         message = message_with(properties)
-        message.body, message.address, message.durable = body, address, True
+        message.body, message.address, message.durable = body, address, durable
         message.deliver_at_ms = delay_ms and self.turn.now_ms() + delay_ms
         message.expires_at_ms = ttl_ms and self.turn.now_ms() + ttl_ms
         return message

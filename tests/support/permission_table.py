@@ -80,7 +80,15 @@ LEAVE_NO_TRACE = ("browse", "forms", "lookup", "inspect", "temporary", "list_bin
 
 
 NEED_NO_RIGHT = {
-    *("when_safe", "sync_settlements", "sync_all", "close", "recall", "remember"),
+    *(
+        "when_safe",
+        "sync_settlements",
+        "sync_all",
+        "has_hidden_sends",
+        "close",
+        "recall",
+        "remember",
+    ),
     # These concern a user's own things, and have tests of their own.
     *("check_user_id", "durable_subscription", "unsubscribe"),
 }

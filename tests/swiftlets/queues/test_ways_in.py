@@ -13,6 +13,8 @@ from tests.support.amqp091 import method_frame
 from tests.support.clients import take
 from tests.support.core_rig import CoreRig, Inbox
 
+TO_Q = address_of("", "q")
+
 
 @pytest.fixture
 def rig():
@@ -168,6 +170,18 @@ def test_the_wait_for_the_disk_costs_a_waiting_consumer_no_message(rig, rule):
         rig.run_loop_only(50)
     rig.settle()
     assert inbox.bodies() == numbers(5000) + numbers(3)
+
+
+def test_a_queue_that_fills_during_a_commit_refuses_none_of_it(rig):
+    queue = rig.queue(max_length=1, overflow="reject-publish")
+    rig.queue("other")
+    inbox = rig.consume("other")
+    inbox.deliver = lambda *_: rig.client.target("").publish(rig.message(b"first", TO_Q))
+    transaction = rig.transaction([b"causes one"], "other", durable=False)
+    transaction.publish(rig.client.target(""), rig.message(b"committed", TO_Q, durable=False), [])
+    rig.do(transaction.commit)
+    assert queue.ready == 1
+    assert drain(rig, rig.consume()) == [b"first", b"committed"]
 
 
 def test_a_transaction_is_not_seen_early_as_a_dead_letter_or_after_a_delay(rig):
