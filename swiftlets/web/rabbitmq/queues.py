@@ -73,7 +73,8 @@ def _queue(ask: Ask, vhost: str, row: Row) -> Row:
 async def _declare(ask: Ask) -> web.Response:
     ask.refuse("exclusive", "passive")
     values = {"durable": True} | ask.given("durable", "auto_delete", "arguments")
-    for kind in ask.given("type", "queue_type").values():
+    # Some clients send an empty type where their user named none.
+    for kind in filter(None, ask.given("type", "queue_type").values()):
         arguments = ask.checked_again("queues", values).get("arguments", {})
         if arguments.get("x-queue-type", kind) != kind:
             raise PreconditionFailed("the queue's type and its x-queue-type differ")

@@ -60,3 +60,11 @@ def test_the_definitions_of_one_vhost_carry_its_default_queue_type(api):
     api.ok("PUT", "/api/vhosts/new")
     api.ok("POST", "/api/definitions/new", api.ok("GET", "/api/definitions/old"))
     assert api.ok("GET", "/api/vhosts/new")["default_queue_type"] == "quorum"
+
+
+def test_an_empty_queue_type_names_none(api):
+    """The Go client rabbit-hole, and so Terraform, sends it with every declaration."""
+    for _ in range(2):
+        api.ok("PUT", f"/api{QUEUE}", {"type": "", "arguments": {"x-queue-type": "quorum"}})
+        api.ok("PUT", "/api/queues/%2F/plain", {"type": "", "durable": True})
+    assert [queue["type"] for queue in api.ok("GET", "/api/queues")] == ["classic", "quorum"]
