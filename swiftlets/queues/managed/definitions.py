@@ -171,27 +171,26 @@ def _default_type(plan: Plan, vhost: str) -> str:
 
 
 def _plan_policy(plan: Plan, item: Item) -> None:
+    name, vhost, queues = _name(item), plan.vhost(item), swiftlet_of(plan.call)
+    current = queues.hosts[vhost].policies.get(name) if vhost in queues.hosts else None
     policy = Policy(
-        name=_name(item),
-        vhost=plan.vhost(item),
+        name=name,
+        vhost=vhost,
         pattern=item.take("pattern", str),
         definition=item.take("definition", dict),
         apply_to=item.take("apply-to", str, "all"),
         priority=item.take("priority", int, 0),
         readable=item.take("readable", str, ALL_NAMES),
-        strict=item.take("strict", bool, True),
+        # A file that is imported at every deployment must not make its policies drop more.
+        strict=item.take("strict", bool, current is None or current.strict),
     )
-    with plan.supporting(
-        ("policy", policy.vhost, policy.name), _onward(policy.vhost, policy.definition, "")
-    ):
+    with plan.supporting(("policy", vhost, name), _onward(vhost, policy.definition, "")):
         if policy.apply_to == "streams":
             raise Unsupported("streams are not supported")
         policy.check()
-    queues = swiftlet_of(plan.call)
-    host = queues.hosts.get(policy.vhost)
     if is_configured(plan.call, policy):
         plan.notes.append(f"policy {policy.name!r} is skipped: it is in the configuration")
-    elif host is None or host.policies.get(policy.name) != policy:
+    elif current != policy:
         plan.steps.append(lambda: queues.host(policy.vhost).set_policy(policy))
 
 

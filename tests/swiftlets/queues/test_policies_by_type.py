@@ -142,6 +142,14 @@ def test_an_earlier_policy_keeps_its_dead_letters(upgraded):
         assert (reject_one(peer), in_force(router)) == ([b"1"], "p0")
 
 
+def test_importing_an_earlier_policys_file_again_does_not_make_it_strict(upgraded):
+    policies = ranked({"delivery-limit": 5} | TO_DEAD)
+    with upgraded(policies) as (router, peer):
+        Http(http_url(router)).ok("POST", "/api/definitions", {"policies": policies})
+        peer.queue()
+        assert (reject_one(peer), in_force(router)) == ([b"1"], "p0")
+
+
 @pytest.mark.parametrize(
     ("arguments", "definitions", "outcome", "policy"),
     [
