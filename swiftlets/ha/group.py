@@ -8,7 +8,7 @@ import attrs
 Rank = tuple[int, int]
 """The last epoch whose log an instance holds a part of, and the end of its log."""
 Source = tuple[int, str]
-"""An epoch, and the id of its active. The id is empty where it is not known."""
+"""An epoch, and the id of its active and election. The id is empty where it is not known."""
 
 
 class Unreachable(Exception):
@@ -32,6 +32,11 @@ class Record:
     """Earlier epochs, each with its active and the position up to which the log continues its."""
     forced_in: int = 0
     """The latest epoch whose active was forced."""
+    election_id: str = ""
+    """Drawn for each election. After a restore, an instance can win the same epoch again."""
+
+    def source(self, active: str) -> Source:
+        return self.epoch, active + self.election_id
 
 
 @attrs.frozen(kw_only=True)

@@ -59,7 +59,7 @@ class History:
 
     def lead(self, record: Record, revision: int, position: int) -> None:
         """It is the active, and its own commits begin at this position."""
-        self.source = (record.epoch, self._identity.id)
+        self.source = record.source(self._identity.id)
         self._led_from, self._awaited = position, ()
         self.await_only(record, revision)
 
@@ -72,24 +72,31 @@ class History:
 
     def shared_with(self, record: Record, active: str) -> int | None:
         """The position up to which its log is known to be the active's. None is all of it."""
-        if self._is_source(record, (record.epoch, active)):
+        if self._is_source(record, record.source(active)):
             return None
         ends = (end for epoch, id, end in record.lineage if self._is_source(record, (epoch, id)))
         return next(ends, 0)
 
-    def proves_unconfirmed(self, position: int, active: str, presence: Presence) -> bool:
+    def proves_unconfirmed(
+        self, position: int, record: Record, active: str, presence: Presence
+    ) -> bool:
         """Whether nothing can have been confirmed that this active lacks from the position on.
 
         That holds if this instance wrote that part as the active, its confirms waited for the
         present active to the end, and that one has run ever since, so its folder is the same.
         """
-        has_run_since = 0 < presence.follows_since <= self.source[0]
+        epoch = self.source[0]
+        # After a restore or a forced election, it may have followed another active in that epoch.
+        sources = (entry[:2] for entry in record.lineage if entry[0] == epoch)
+        if record.forced_in > epoch or not all(self._is_source(record, s) for s in sources):
+            return False
+        has_run_since = 0 < presence.follows_since <= epoch
         return self._led_from <= position and active in self._awaited and has_run_since
 
     def _is_source(self, record: Record, source: Source) -> bool:
         if self.source[1] and source[1]:
             return self.source == source
-        # Only a forced election can have used an epoch's number twice.
+        # Without both ids, an epoch's number counts unless a forced election may have reused it.
         return self.source[0] == source[0] > record.forced_in
 
     def _read(self) -> dict[str, Any]:

@@ -36,7 +36,8 @@ _ENTRY_BYTES: Final = 2**20
 ENTRY_ITEMS: Final = 512
 _BOOKKEEPING: Final = (
     *("amended", "brought_back", "clock", "delivered", "delivery", "failures", "import", "memo"),
-    *("reconnect", "routing.bound", "routing.notice", "routing.router", "routing.taken", "stack"),
+    *("reconnect", "routing.bound", "routing.met", "routing.notice", "routing.router"),
+    *("routing.taken", "shovel-moved", "stack"),
 )
 """The first words of the kinds of value that the router keeps for itself, and nobody defined."""
 

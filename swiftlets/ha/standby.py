@@ -307,6 +307,7 @@ class Standby:
         return f"it has come to {position}, and --ha-force {self.identity.id} would make it active"
 
     def _stand_with(self, revision: int, record: Record) -> None:
+        record = attrs.evolve(record, election_id=secrets.token_hex(8))
         me = self.identity.id
 
         def campaign(coordinator: Coordinator, view: View, lease: int) -> None:

@@ -38,21 +38,22 @@ class Truncation:
         shared = history.shared_with(record, view.active)
         # The active also gives an early position where the copy is damaged, or is far behind.
         if position and not self._copy.damage:
-            self._set_aside_from(position, view)
+            self._set_aside_from(position, view, record)
         elif shared is not None:
-            self._set_aside_from(max(position, shared), view)
+            self._set_aside_from(max(position, shared), view, record)
         self._copy.keep(position)
         if identity.epoch >= record.epoch and shared is not None:
             # Its epoch is of a history that the group does not continue.
             identity.epoch = record.epoch - 1
             identity.save()
-        history.follow((record.epoch, view.active))
+        history.follow(record.source(view.active))
 
-    def _set_aside_from(self, position: int, view: View) -> None:
+    def _set_aside_from(self, position: int, view: View, record: Record) -> None:
         is_damaged = bool(self._copy.damage)
         if position >= self._copy.end() and not is_damaged:
             return
-        if self._history.proves_unconfirmed(position, view.active, view.presences[view.active]):
+        presence = view.presences[view.active]
+        if self._history.proves_unconfirmed(position, record, view.active, presence):
             return
         if saved := set_aside(self._disk, position, is_damaged):
             self._files = set_aside_files(self._disk)

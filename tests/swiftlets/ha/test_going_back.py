@@ -177,6 +177,67 @@ def test_what_a_forced_instance_lacks_is_set_aside(world, after_ms, caplog):
     assert "it has set aside" in caplog.text
 
 
+def test_an_active_that_wins_the_same_epoch_twice_is_not_taken_for_the_same(world):
+    first, kept = active(world), standby(world)
+    kill_all(world)
+    backup, saved = copy.deepcopy(first.disk.files), world.etcd.save()
+    world.force(first)
+    assert world.run(15_000, lambda: active(world) is first)
+    assert_recovers_whole(world)
+    world.run(15_000)
+    epoch, waiting = world.etcd.record.epoch, world.confirmed - world.consumed
+    kill_all(world)
+    world.etcd.restore(saved)
+    first.disk.files = backup
+    world.force(first)
+    assert world.run(15_000, lambda: active(world) is first)
+    assert world.etcd.record.epoch == epoch
+    assert_recovers_whole(world)
+    assert len(waiting) > 5
+    assert waiting <= set(kept.set_aside_tokens())
+
+
+def test_a_witness_of_another_history_proves_nothing_unconfirmed(world):
+    first = active(world)
+    first.isolated = True
+    world.run(100)
+    kill_all(world)
+    first.isolated = False
+    backups = {node: copy.deepcopy(node.disk.files) for node in world.nodes.values()}
+    saved, others = world.etcd.save(), [n for n in world.nodes.values() if n is not first]
+    for node in others:
+        node.start()
+    assert world.run(15_000, lambda: active(world))
+    world.run(1000)
+    second, witness = active(world), next(node for node in others if not node.storage)
+    waiting = (world.confirmed - world.consumed) - world.inherited[world.etcd.record.epoch]
+    kill_all(world)
+    world.etcd.restore(saved)
+    witness.disk.files, world.may_set_aside = backups[witness], True
+    first.start()
+    witness.start()
+    assert world.run(15_000, lambda: active(world) is first)
+    world.run(500)
+    first.step_down("to hand over")
+    assert world.run(15_000, lambda: active(world) is witness)
+    assert_recovers_whole(world)
+    assert len(waiting) > 5
+    assert waiting <= set(second.set_aside_tokens())
+
+
+def test_counters_are_not_set_aside_as_definitions(world, caplog):
+    behind = standby(world)
+    behind.kill()
+    for kind in ("shovel-moved", "routing.met", "policy"):
+        active(world).storage.store.put(kind, "name", 1)
+    world.run(500)
+    kill_all(world)
+    world.force(behind)
+    assert world.run(15_000, lambda: active(world) is behind)
+    assert_recovers_whole(world)
+    assert " and 1 definitions in " in caplog.text
+
+
 def test_a_full_disk_keeps_a_tail_until_there_is_room_to_set_it_aside(world):
     behind = standby(world)
     fall_behind(world, behind, pause)
