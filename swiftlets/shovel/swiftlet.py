@@ -20,6 +20,7 @@ log = limited_log("shovel")
 
 _KIND: Final = "shovel"
 _MOVED_KIND: Final = "shovel-moved"
+_RESUMES: Final = "resumes_if_lossless"
 _SWEEP_MS: Final = 1000
 
 
@@ -48,7 +49,7 @@ class ShovelSwiftlet(Swiftlet[ShovelSettings]):
         self._configured = set(self._shovels)
         for key, saved in self._store.all(_KIND).items():
             try:
-                self._shovels.setdefault(key, self._new(restore(Definition, saved)))
+                self._shovels.setdefault(key, self._new(_from_saved(saved)))
             except ParleyError as error:
                 # Its protocol's plugin may be gone, which is no reason to keep the router down.
                 log.error("shovel %r is saved, but cannot run: %s", saved["name"], error)
@@ -77,7 +78,7 @@ class ShovelSwiftlet(Swiftlet[ShovelSettings]):
             # Reconnecting would use up a delivery of each message that it holds.
             return
         self._end(definition)
-        self._store.put(_KIND, key, (self._store.get(_KIND, key) or {}) | attrs.asdict(definition))
+        self._store.put(_KIND, key, (self._store.get(_KIND, key) or {}) | _to_saved(definition))
         self._shovels[key] = shovel
         self._hold_expiry(shovel)
         shovel.start()
@@ -133,6 +134,18 @@ class ShovelSwiftlet(Swiftlet[ShovelSettings]):
 
 def _key(definition: Definition) -> str:
     return f"{definition.vhost}\0{definition.name}"
+
+
+def _to_saved(definition: Definition) -> dict[str, Any]:
+    """Release 0.1.0 would run a lossless shovel as one that drops, so to it that one is paused."""
+    return attrs.asdict(definition) | {
+        "paused": definition.paused or definition.lossless,
+        _RESUMES: definition.lossless and not definition.paused,
+    }
+
+
+def _from_saved(saved: dict[str, Any]) -> Definition:
+    return restore(Definition, saved | {"paused": False} if saved.get(_RESUMES) else saved)
 
 
 @hookimpl

@@ -277,6 +277,17 @@ def test_only_administrators_make_or_see_shovels(router, admin):
         ann.create("/shovels/s", **QUEUES)
 
 
+@pytest.mark.parametrize("paused", [False, True])
+def test_a_release_without_lossless_shovels_finds_one_paused(tmp_path, paused):
+    settings = {"store": {"data": str(tmp_path)}}
+    with parleymq.Router(settings) as router, Admin(router.url) as admin:
+        admin.create("/shovels/s", **QUEUES, lossless=True, paused=paused)
+        store = next(each for each in router.kernel.swiftlets if each.name == "store").store
+        assert [saved["paused"] for saved in store.all("shovel").values()] == [True]
+    with parleymq.Router(settings) as router, Admin(router.url) as admin:
+        assert admin.get("/shovels/s")["paused"] is paused
+
+
 def test_it_ends_with_its_vhost(router, admin):
     admin.create("/vhosts/v")
     admin.router(admin.name, "v").create("/shovels/s", **QUEUES)
