@@ -197,7 +197,9 @@ async def move(
 ) -> dict[str, int]:
     call.require(WRITE, "queue", to)
     target, address = call.host.queue(to), address_of("", to)
-    if target is queue or to.startswith(RESERVED_PREFIX):
+    if target is queue:
+        raise PreconditionFailed(f"they are already in queue {to!r}; name another")
+    if to.startswith(RESERVED_PREFIX):
         raise PreconditionFailed(f"move them to another queue, not named {RESERVED_PREFIX}*")
     wanted = selection(call, selector)
     return {"moved": await _carry(call, queue, wanted, lambda _: (target, address), count, True)}

@@ -181,6 +181,12 @@ def test_move_takes_nothing_to_a_queue_that_would_lose_it(admin, session, values
     assert len(admin.view("q")) == 5
 
 
+def test_move_into_the_same_queue_says_so(admin, session):
+    numbered(session, 1)
+    with pytest.raises(parleymq.PreconditionFailed, match="already in queue 'q'"):
+        admin.move("q", "q")
+
+
 def test_move_leaves_room_for_what_a_consumer_may_give_back(admin, session, channel):
     numbered(session, 5)
     admin.create("/queues/to", max_length=2)
