@@ -38,6 +38,9 @@ class Admission:
             return 1
         return max(1, room(queue, self._largest_bytes))
 
+    def forget_next(self) -> None:
+        self._next = None
+
     def admit(self, message: Message) -> bool:
         self._next = message
         if self.obstacle():

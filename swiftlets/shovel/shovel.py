@@ -151,6 +151,9 @@ class Shovel:
     def inspected(self, status: QueueStatus) -> None:
         self.source_status = status
         self._quiet = not status.messages
+        if self.admission is not None and not self._has_more():
+            # Somebody else has taken the message that had to wait, or it has expired.
+            self.admission.forget_next()
         self._attempts["source"].succeeded()
 
     def writable(self) -> None:

@@ -1,0 +1,36 @@
+"""A lossless shovel that one message holds up."""
+
+import pytest
+
+import parleymq
+from parleymq.admin import Admin
+from tests.support import amqp091
+from tests.support.shovels import depth, fill, until, until_drained
+from tests.support.waiting import eventually
+
+QUEUES = {"source_queue": "a", "destination_queue": "b"}
+
+
+@pytest.fixture
+def admin(router):
+    with Admin(router.url) as connected:
+        yield connected
+
+
+@pytest.fixture
+def other():
+    with parleymq.Router() as running:
+        yield running
+
+
+def test_a_lossless_shovel_goes_on_once_that_message_is_gone(router, other, admin):
+    fill(other, "a", [bytes(200)], {"x-consumer-timeout": 500})
+    fill(router, "b", [], {"x-max-length-bytes": 100})
+    admin.create("/shovels/s", **QUEUES, source_url=other.amqp_url, lossless=True)
+    until(admin, "s", lambda shovel: "has 200 bytes" in shovel["problem"])
+    eventually(lambda: depth(other, "a") == 1)
+    with amqp091.connect(other.port) as peer:
+        assert peer.drain("a") == [bytes(200)]
+    until_drained(admin, "s")
+    fill(other, "a", [b"small"], {"x-consumer-timeout": 500})
+    until(admin, "s", lambda shovel: shovel["moved"] == 1)
