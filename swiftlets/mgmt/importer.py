@@ -108,6 +108,9 @@ class Importer:
             known = ", ".join(orders)
             raise PreconditionFailed(f"these are no definitions: there is none of {known}")
         if about := {key: document[key] for key in _ABOUT_THE_VHOST if document.get(key)}:
+            if isinstance(metadata := about.get("metadata"), dict):
+                # It describes the exported vhost. RabbitMQ protects no other by it.
+                about["metadata"] = metadata | {"protected_from_deletion": False}
             yield "vhosts", 0, {"name": vhost} | about
         keys = [key for key in document if key not in _ABOUT_THE_VHOST]
         for key in sorted(keys, key=lambda key: (key not in orders, orders.get(key, 0))):

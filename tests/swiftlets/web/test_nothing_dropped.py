@@ -68,3 +68,10 @@ def test_an_empty_queue_type_names_none(api):
         api.ok("PUT", f"/api{QUEUE}", {"type": "", "arguments": {"x-queue-type": "quorum"}})
         api.ok("PUT", "/api/queues/%2F/plain", {"type": "", "durable": True})
     assert [queue["type"] for queue in api.ok("GET", "/api/queues")] == ["classic", "quorum"]
+
+
+def test_the_definitions_of_one_protected_vhost_are_imported(api):
+    """RabbitMQ writes the protection into such a file, and does not act on it there."""
+    about = {"protected_from_deletion": True, "default_queue_type": "quorum"}
+    api.ok("POST", "/api/definitions/%2F", {"metadata": about, "queues": [{"name": "q"}]})
+    assert api.ok("GET", f"/api{QUEUE}")["type"] == "quorum"
