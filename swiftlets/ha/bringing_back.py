@@ -12,7 +12,7 @@ from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.port import REFUSED
 from parleymq.stacks.model.values import unpack_value
 from parleymq.swiftlets.mgmt.call import Call
-from parleymq.swiftlets.queues.host import NATIVE_TRAIT, RULES_TRAIT
+from parleymq.swiftlets.queues.host import AWAITED_TRAIT, NATIVE_TRAIT, RULES_TRAIT
 from parleymq.swiftlets.queues.lane import LANE_BITS
 from parleymq.swiftlets.queues.mending import makes_sense
 from parleymq.swiftlets.queues.queue import UNDELIVERABLE, Queue
@@ -101,12 +101,14 @@ def _bring_back(
     for message in wanted:
         if _still_holds(store, saved["number"] << LANE_BITS | lane, message):
             outcome["known"] += 1
-        elif _send(queues, queue, lane, message):
-            outcome["brought"] += 1
-        else:
-            outcome["problem"] = "the queue is full"
+        elif problem := _send(queues, queue, lane, message):
+            outcome["problem"] = problem
             break
+        else:
+            outcome["brought"] += 1
         done.append(message)
+    if outcome["brought"] and kind == "queue":
+        queues.expiry_holds.hold(queue)
     if done:
         store.put(_KIND, key, spans + _spans(done, is_sound))
     return outcome
@@ -141,7 +143,7 @@ def _destination(queues: QueuesSwiftlet, kind: str, saved: dict[str, Any]) -> tu
         queue = queues.host(vhost).exchange(name).waiting_room
     elif vhost in queues.hosts and name in queues.hosts[vhost].queues:
         queue = queues.host(vhost).queue(name)
-    elif saved["traits"].keys() <= {NATIVE_TRAIT, RULES_TRAIT}:
+    elif saved["traits"].keys() <= {AWAITED_TRAIT, NATIVE_TRAIT, RULES_TRAIT}:
         return queues.add_host(vhost).add_queue(restore(DeclareQueue, saved), saved["traits"]), True
     else:
         raise NotFound("it belongs to a subscription or to another router; make that again first")
@@ -157,14 +159,16 @@ def _still_holds(store: Store, shelf: int, message: Message) -> bool:
     return (held.arrived_at_ms, held.body) == (message.arrived_at_ms, message.body)
 
 
-def _send(queues: QueuesSwiftlet, queue: Queue, lane: int, message: Message) -> bool:
-    """False if there is no room. No message is dropped to make some."""
+def _send(queues: QueuesSwiftlet, queue: Queue, lane: int, message: Message) -> str:
+    """Why the queue does not take it, if there is a reason. Nothing is dropped to make room."""
     sender, twin = queues.shared.sender, message.copy()
     # It may have been delivered before it was set aside.
     twin.id, twin.deliveries = 0, 1
     if lane == UNDELIVERABLE:
         sender.retry_later(queue, lane, twin)
-        return True
+        return ""
     publisher = Publisher(queues.host(queue.host.name).switch, sender)
     publisher.displaces = False
-    return sender.send([queue], twin, publisher) != REFUSED
+    if not queue.selects(twin, publisher):
+        return "its selector does not match; subscribe with the former one"
+    return "the queue is full" if sender.send([queue], twin, publisher) == REFUSED else ""

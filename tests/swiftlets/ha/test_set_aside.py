@@ -143,6 +143,46 @@ def test_what_a_forced_instance_lacks_is_set_aside_and_brought_back(new_group, t
     eventually(lambda: metric(group, "ha_set_aside_files", a) == 0)
 
 
+def test_what_is_brought_back_is_neither_filtered_out_nor_expired_with_its_queue(new_group):
+    def subscribe(url, selector):
+        with parleymq.connect(url) as connection:
+            connection.session().consumer("topic:news", durable="r", selector=selector).close()
+
+    group = new_group().grow_to(3)
+    a, (b, c) = group.active(), group.standbys()
+    with Admin(a.url) as admin:
+        admin.create("/policies/long", pattern="^brief", definition={"expires": 600_000})
+        c.kill()
+        send(a.url, "brief.sent", ["one", "two"])
+        admin.create("/queues/brief.moved")
+        admin.move("brief.sent", "brief.moved", 1)
+    subscribe(a.url, "none IS NULL")
+    send(a.url, "topic:news", ["headline"])
+    a.kill()
+    b.kill()
+    c.arguments += ["--ha-force", id_of(c)]
+    c.start()
+    assert group.active() is c
+    a.start()
+    group.wait_for_copies(2)
+    (file,) = a.data.glob("set-aside-*")
+    subscribe(c.url, "none IS NOT NULL")
+
+    status, said = recover(group, file)
+    with Admin(c.url) as admin:
+        admin.create("/queues/brief.unused")
+        admin.create("/policies/short", pattern="^brief", definition={"expires": 50}, priority=1)
+        eventually(lambda: "brief.unused" not in [row["name"] for row in admin.list("/queues")])
+        counts = {r["name"]: r["ready"] for r in admin.list("/queues") if "brief" in r["name"]}
+    assert (counts, status) == ({"brief.sent": 1, "brief.moved": 1}, 1)
+    assert "1 not brought back: its selector" in said
+    subscribe(c.url, "none IS NULL")
+    assert recover(group, file)[0] == 0
+    with parleymq.connect(c.url) as connection:
+        reader = connection.session().consumer("topic:news", durable="r", selector="none IS NULL")
+        assert reader.receive(30).body == "headline"
+
+
 @pytest.mark.parametrize("is_running", [False, True], ids=["stopped", "then elected"])
 def test_a_flipped_bit_in_a_standbys_copy_is_logged_and_counted(new_group, is_running):
     group = new_group().grow_to(2 if is_running else 3)
