@@ -35,9 +35,9 @@ class Transaction:
         size = len(message.body) + len(message.properties) + _MESSAGE_OVERHEAD_BYTES
         for key in keys:
             size += len(key) + _KEY_OVERHEAD_BYTES
+        target.defer(message)
         self._budget.spend(size)
         self._bytes += size
-        target.defer(message)
         self._sends.append((target, message, keys))
 
     def commit(self, settles_more: bool = False) -> list[Message]:

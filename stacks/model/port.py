@@ -55,7 +55,10 @@ class Target:
         """Raise if it would be refused after all that was checked with this tally; do nothing."""
 
     def defer(self, message: Message) -> None:
-        """The message will be published later, when the clock may have been set."""
+        """The message will be published later, when the clock may have been set.
+
+        Raises NotFound if its exchange is gone.
+        """
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)

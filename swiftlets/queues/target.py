@@ -70,6 +70,8 @@ class ExchangeTarget(Target):
                 tally[STORED] = 1
 
     def defer(self, message: Message) -> None:
+        if self._exchange.deleted:
+            self._follow_name()
         message.stepped_ms = self._sender.clock_steps.total_ms
 
     def _parts(self, message: Message, keys: list[str]) -> list[tuple[list[Queue], Message]]:
@@ -88,12 +90,16 @@ class ExchangeTarget(Target):
         if not keys and self._switch.last_was_by_key:
             self._routed, self._generation = message.address, self._switch.generation
 
+    def _follow_name(self) -> None:
+        """Its exchange was deleted, and another may have been declared under that name."""
+        successor = self._switch.exchanges.get(self._exchange.name)
+        if successor is None or successor.declaration.internal:
+            raise NotFound(f"no exchange {self._exchange.name!r}")
+        self._exchange = successor
+
     def _queues_for(self, message: Message, keys: list[str]) -> list[Queue]:
         if self._exchange.deleted:
-            successor = self._switch.exchanges.get(self._exchange.name)
-            if successor is None or successor.declaration.internal:
-                raise NotFound(f"no exchange {self._exchange.name!r}")
-            self._exchange = successor
+            self._follow_name()
         if self._admit is not None:
             self._admit(message.address.key)
             for key in keys:

@@ -2,7 +2,7 @@ import random
 import struct
 
 import pytest
-from pika.spec import Basic, Channel, Tx
+from pika.spec import Basic, Channel, Exchange, Tx
 
 from tests.support.amqp091 import connect as connect_to
 from tests.support.amqp091 import refusal_of
@@ -183,3 +183,12 @@ def test_direct_reply_to(connect):
     assert client.next().body == b"answer"
     client.call(Channel.Close(200, "", 0, 0))
     assert not server.exists(address)
+
+
+def test_a_transaction_is_refused_at_its_publish_to_an_exchange_that_is_gone(peer):
+    peer.call(Tx.Select())
+    peer.publish(exchange=peer.exchange())
+    peer.call(Tx.Commit())
+    peer.call(Exchange.Delete(exchange="x"))
+    peer.publish(exchange="x")
+    assert refusal_of(peer.sync) == ("channel", 404)
