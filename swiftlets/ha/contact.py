@@ -6,6 +6,8 @@ swapped. After a break, it may have left the set, and etcd may have been restore
 
 from typing import Final
 
+import attrs
+
 from .group import View
 from .roles import Options
 
@@ -22,6 +24,8 @@ class Contact:
         self._now_ms = 0
         self._read_at_ms = 0
         self._broke_at_ms = 0
+        self._last_view = View()
+        self._seen_alive: set[str] = set()
         self._can_be_spared = False
         """It has seen enough others to confirm messages without it."""
 
@@ -35,11 +39,22 @@ class Contact:
         others = {*view.presences, *(view.record.members if view.record else ())} - {me}
         self._can_be_spared |= len(others) >= self._options.min_copies
         gap_ms = now_ms - (self._read_at_ms or now_ms)
-        self._read_at_ms = now_ms
-        if gap_ms > _PAIR_PATIENCE_MS or (
-            self._can_be_spared and (after_failure or gap_ms > self._options.timeout_ms // 2)
-        ):
+        was_interrupted = after_failure or gap_ms > self._options.timeout_ms // 2
+        if gap_ms > _PAIR_PATIENCE_MS or (self._can_be_spared and was_interrupted):
             self._break(now_ms)
+        if was_interrupted or not self._read_at_ms:
+            self._seen_alive = set()
+        else:
+            before = self._last_view.presences
+            self._seen_alive |= {id for id, now in view.presences.items() if now != before.get(id)}
+        self._read_at_ms, self._last_view = now_ms, view
+
+    def living(self, view: View, me: str) -> View:
+        """The view, less the instances that may be in it only because etcd was restored."""
+        alive = self._seen_alive | {me}
+        # An instance of release 0.1.0 has no beat, and is taken at its word.
+        presences = {id: p for id, p in view.presences.items() if id in alive or not p.beat}
+        return attrs.evolve(view, presences=presences)
 
     def note_active(self) -> None:
         """It has just heard from the active, or is the active."""

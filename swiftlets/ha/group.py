@@ -49,6 +49,8 @@ class Presence:
     """The epoch in which it has found no active, and so has stopped following."""
     rank: Rank = (0, 0)
     willing: bool = False
+    beat: int = 0
+    """It changes while the instance stands, since a restored etcd revives those that are gone."""
     follows_since: int = 0
     """The first epoch whose active it followed in this run."""
     damage_found: int = 0

@@ -39,6 +39,9 @@ _EAGER_FOR_MS: Final = 5000
 _REST_MS: Final = 2000
 _ALONE_MS: Final = 3000
 _AWAIT_RECLAIM_MS: Final = 1000
+_BEAT_MS: Final = 100
+_SLOW_BEAT_MS: Final = 2000
+"""Each beat stays in etcd's history, so they grow rarer when an election drags on."""
 
 
 class Standby:
@@ -91,8 +94,10 @@ class Standby:
         if self._stands_in:
             has_rested = not self._options.stepped_down or self._age_ms >= _REST_MS
             willing = has_rested and not self._is_held_up
+            is_recent = self._age_ms < self._stands_since_ms + _EAGER_FOR_MS
+            beat = 1 + self._age_ms - self._age_ms % (_BEAT_MS if is_recent else _SLOW_BEAT_MS)
             presence = attrs.evolve(
-                presence, stands_in=self._stands_in, rank=self.rank(), willing=willing
+                presence, stands_in=self._stands_in, rank=self.rank(), willing=willing, beat=beat
             )
         campaign, self._campaign = self._campaign, None
         return presence, campaign
@@ -287,13 +292,14 @@ class Standby:
     def _obstacle(self, view: View, record: Record) -> str:
         """Why it must not be elected, if there is a reason."""
         me, history = self.identity.id, self.history
+        living = self.contact.living(view, me)
         is_set_back = history.members_at > (record.epoch, view.revision)
         for members in [record.members, history.members] if is_set_back else [record.members]:
             others = " or ".join(name for name in members if name != me)
             if me not in members:
                 return f"is not in sync, and waits for {others}"
             is_sure = self.contact.is_unbroken and not is_set_back
-            if not is_sure and not has_witnesses(view, me, members, self._options.min_copies):
+            if not is_sure and not has_witnesses(living, me, members, self._options.min_copies):
                 return f"waits for {others} to show that its folder is up to date"
         return ""
 

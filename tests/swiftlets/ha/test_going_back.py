@@ -121,6 +121,24 @@ def test_a_member_of_a_restored_set_is_not_elected_alone(world, role, fault):
     assert world.violations == []
 
 
+def test_a_restored_etcd_revives_no_witness(world):
+    """It was saved during an election, while both standbys stood."""
+    behind = active(world)
+    behind.kill()
+    assert world.run(10_000, lambda: sum(p.willing for p, _ in world.etcd.presences.values()) == 2)
+    saved = world.etcd.save()
+    world.run(2000)
+    kill_all(world)
+    # They have come no further than it, and leave the election to it.
+    standing = {
+        name: (attrs.evolve(p, willing=False, rank=(1, 0)), n) for name, (p, n) in saved[3].items()
+    }
+    world.etcd.restore((*saved[:3], standing, saved[4]))
+    behind.start()
+    world.run(15_000)
+    assert active(world) is None
+
+
 def test_an_option_that_forced_nothing_does_not_force_later(world):
     behind = standby(world)
     world.force(behind)
