@@ -31,8 +31,10 @@ from parleymq.swiftlets.kernel import Kernel, Swiftlet
 from parleymq.swiftlets.net.connection import Connection
 from parleymq.swiftlets.queues.client import CoreClient
 from parleymq.swiftlets.queues.exchange import Exchange
+from parleymq.swiftlets.queues.host import VirtualHost
 from parleymq.swiftlets.queues.memos import Memos
-from parleymq.swiftlets.queues.queue import Queue, Surroundings
+from parleymq.swiftlets.queues.queue import Queue
+from parleymq.swiftlets.queues.resources import Resources
 from parleymq.swiftlets.queues.sender import Sender
 from parleymq.swiftlets.queues.switch import Switch
 from parleymq.swiftlets.store.store import Store
@@ -52,7 +54,7 @@ _PARTS: Final = (Wire, Endpoint, Client, Subscription, asyncio.BaseProtocol)
 _LASTING: Final = (
     *(type, types.ModuleType, logging.Logger, asyncio.AbstractEventLoop),
     *(Kernel, Turn, Clock, Swiftlet, Stack, Broker, Authenticator, Services, Stays, Store),
-    *(Surroundings, Switch, Sender, Exchange, Queue, Memos),
+    *(VirtualHost, Resources, Switch, Sender, Exchange, Queue, Memos),
 )
 
 

@@ -89,10 +89,10 @@ def new_world(shared):
         return (
             {
                 name: (
-                    queue.published,
+                    queue.counters.published,
                     queue.ready,
-                    len(queue.consumers.takers),
-                    dict(queue.traits),
+                    len(queue.consumers.subscriptions),
+                    queue.metadata,
                 )
                 for name, queue in host.queues.items()
                 if queue.owner is None

@@ -60,7 +60,7 @@ class _Site:
 
     def tap_backlog(self, other: "_Site") -> _Tap:
         tap, host = _Tap(), self.router.kernel.get(QueuesSwiftlet).host(DEFAULT_VHOST)
-        self.wait_for(lambda: self.network.backlogs.queue(host, other.name, False)).filter = tap
+        self.wait_for(lambda: self.network.backlogs.queue(host, other.name, False)).set_filter(tap)
         return tap
 
 

@@ -12,12 +12,13 @@ from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.port import REFUSED
 from parleymq.stacks.model.values import unpack_value
 from parleymq.swiftlets.mgmt.call import Call
-from parleymq.swiftlets.queues.host import AWAITED_TRAIT, NATIVE_TRAIT, RULES_TRAIT
 from parleymq.swiftlets.queues.lane import LANE_BITS
 from parleymq.swiftlets.queues.mending import makes_sense
+from parleymq.swiftlets.queues.metadata import Metadata
 from parleymq.swiftlets.queues.queue import UNDELIVERABLE, Queue
+from parleymq.swiftlets.queues.saved import restore
 from parleymq.swiftlets.queues.sender import Publisher
-from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet, restore
+from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.blocks import BlockReader, block_end
 from parleymq.swiftlets.store.id_set import IdSet
 from parleymq.swiftlets.store.store import Store
@@ -89,7 +90,7 @@ def _bring_back(
     messages: list[Message],
     is_sound: bool,
 ) -> dict[str, Any]:
-    store = queues.shared.store
+    store = queues.resources.store
     key = "\0".join((kind, saved["vhost"], saved["name"], str(lane)))
     spans = store.get(_KIND, key) or []
     wanted = _not_in(spans, messages)
@@ -139,12 +140,13 @@ def _spans(messages: list[Message], is_sound: bool) -> list[list[int]]:
 def _destination(queues: QueuesSwiftlet, kind: str, saved: dict[str, Any]) -> tuple[Queue, bool]:
     """The queue of that name, and whether it had to be declared."""
     vhost, name = saved["vhost"], saved["name"]
+    metadata = Metadata.from_saved(saved.get("traits", {}))
     if kind == "exchange":
         queue = queues.host(vhost).exchange(name).waiting_room
     elif vhost in queues.hosts and name in queues.hosts[vhost].queues:
         queue = queues.host(vhost).queue(name)
-    elif saved["traits"].keys() <= {AWAITED_TRAIT, NATIVE_TRAIT, RULES_TRAIT}:
-        return queues.add_host(vhost).add_queue(restore(DeclareQueue, saved), saved["traits"]), True
+    elif metadata.subscription is None and metadata.backlog is None:
+        return queues.add_host(vhost).add_queue(restore(DeclareQueue, saved), metadata), True
     else:
         raise NotFound("it belongs to a subscription or to another router; make that again first")
     if queue is None or not queue.durable:

@@ -1,7 +1,7 @@
 """What the state tunnel carries: the queues' counters one way, a standby's disk the other."""
 
 from collections.abc import Iterator
-from typing import Any, Final
+from typing import Any
 
 from parleymq.stacks.kit.ha.state import state_end
 from parleymq.stacks.model.errors import PreconditionFailed
@@ -11,8 +11,6 @@ from parleymq.swiftlets.store.disk import Disk
 from parleymq.swiftlets.store.layout import FORMAT
 
 from .in_sync import InSync
-
-_COUNTERS: Final = ("published", "delivered", "acknowledged", "redelivered", "dropped")
 
 
 def of_standby(disk: Disk) -> dict[str, Any]:
@@ -29,17 +27,17 @@ def check_format(in_sync: InSync, format: int) -> None:
 
 def counters(queues: QueuesSwiftlet) -> dict[str, Any]:
     return {
-        str(queue.number): [getattr(queue, name) for name in _COUNTERS]
+        str(queue.number): queue.counters.values()
         for queue in _durable(queues)
-        if queue.published or queue.delivered or queue.dropped
+        if any(queue.counters.values())
     }
 
 
 def restore_counters(queues: QueuesSwiftlet, saved: dict[str, Any]) -> None:
     """So that a failover does not look like a reset to whoever charts them."""
     for queue in _durable(queues):
-        for name, count in zip(_COUNTERS, saved.get(str(queue.number), ()), strict=False):
-            setattr(queue, name, getattr(queue, name) + count)
+        if str(queue.number) in saved:
+            queue.counters.add(saved[str(queue.number)])
 
 
 def _durable(queues: QueuesSwiftlet) -> Iterator[Queue]:

@@ -17,11 +17,11 @@ from parleymq.swiftlets.queues.client import (
     CONFIGURE,
     READ,
     RESERVED_PREFIX,
-    TEMPORARY_TRAIT,
     CoreClient,
     Visitor,
 )
-from parleymq.swiftlets.queues.host import NATIVE_TRAIT, VirtualHost
+from parleymq.swiftlets.queues.host import VirtualHost
+from parleymq.swiftlets.queues.metadata import Metadata
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.queues.target import ExchangeTarget
 from parleymq.swiftlets.topics.swiftlet import TopicsSwiftlet
@@ -133,7 +133,7 @@ class JmsClient(CoreClient):
             if len(self._exclusive) >= MAX_TEMPORARIES:
                 raise LimitExceeded(f"a connection is limited to {MAX_TEMPORARIES} temporaries")
             declaration = DeclareQueue(name=name, durable=False, exclusive=True)
-            self.own(self.host.add_queue(declaration, {NATIVE_TRAIT: True, TEMPORARY_TRAIT: True}))
+            self.own(self.host.add_queue(declaration, Metadata(native=True, temporary=True)))
         return name
 
     def _topic_target(self, name: str) -> Target:

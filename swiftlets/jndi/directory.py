@@ -9,7 +9,7 @@ import attrs
 from parleymq.stacks.kit.jndi.bindings import ALIAS, Binding
 from parleymq.stacks.model.errors import LimitExceeded, NotFound, PreconditionFailed
 from parleymq.swiftlets.queues.host import Observer, VirtualHost
-from parleymq.swiftlets.queues.swiftlet import restore
+from parleymq.swiftlets.queues.saved import restore
 from parleymq.swiftlets.store.store import Store
 
 from .checks import check_binding

@@ -20,10 +20,10 @@ from parleymq.stacks.model.port import Client, Consumer, Selector, Target
 from parleymq.stacks.model.wire import Wire
 
 from .exchange import Exchange
-from .host import NATIVE_TRAIT, VirtualHost
+from .host import VirtualHost
 from .memos import Memos
 from .queue import Queue
-from .rules import check_equivalent, check_same, with_default_type
+from .rules import CLASSIC, check_equivalent, check_same, with_default_type
 from .sender import Publisher
 from .subscription import QueueSubscription, Subscriptions
 from .target import ExchangeTarget
@@ -35,7 +35,6 @@ RESERVED_PREFIX: Final = "amq."
 DEFAULT_EXCHANGE_NAME: Final = "amq.default"
 REMOTE_EXCHANGE: Final = "amq.remote"
 SUBSCRIPTION_PREFIX: Final = "amq.subscription."
-TEMPORARY_TRAIT: Final = "temporary"
 _BACKLOGS: Final = {"amq.backlog.": DEFAULT_EXCHANGE_NAME, "amq.topic-backlog.": TOPIC_EXCHANGE}
 
 
@@ -69,7 +68,7 @@ class CoreClient(Client):
         self.host = host
         self.visitor = visitor
         self.publisher = Publisher(host.switch, host.shared.sender)
-        self.subscriptions = Subscriptions(visitor.abort)
+        self.subscriptions = Subscriptions(host.resources, visitor.abort)
         self.closed = False
         self._clients = clients
         self._memos = memos
@@ -140,7 +139,7 @@ class CoreClient(Client):
     def require_queue_write(self, name: str) -> None:
         """The right to write to the default exchange covers every queue, as in RabbitMQ."""
         queue = self.host.queues.get(name)
-        is_reply = queue is not None and queue.traits.get(TEMPORARY_TRAIT)
+        is_reply = queue is not None and queue.metadata.temporary
         if not is_reply and not self.visitor.rights.allows(WRITE, DEFAULT_EXCHANGE_NAME):
             self.require(WRITE, "queue", name)
 
@@ -152,7 +151,7 @@ class CoreClient(Client):
 
     def attach(self, queue: Queue, consumer: Consumer, options: Consume) -> QueueSubscription:
         """Subscribe to a queue that this client has been found to have the right to."""
-        takers = queue.consumers.takers
+        takers = queue.consumers.subscriptions
         is_taken = bool(takers) and takers[0].options.exclusive
         is_shared = bool(takers) or queue.rules.single_active_consumer
         if not options.browse and (is_taken or (options.exclusive and is_shared)):
@@ -171,7 +170,7 @@ class CoreClient(Client):
             if command.exclusive == (queue.owner is None):
                 raise ResourceLocked(f"cannot obtain exclusive access to locked {label}")
             # A queue that was made by its bare name never had the default type to take.
-            is_native = queue.traits.get(NATIVE_TRAIT) and not queue.rules.quorum
+            is_native = queue.metadata.native and queue.rules.type.name == CLASSIC
             check_equivalent(queue.declaration, command if is_native else typed, label)
             queue.touch()
         else:
@@ -210,7 +209,7 @@ class CoreClient(Client):
             self.require(CONFIGURE, "queue", name)
             return 0
         queue = self._queue(CONFIGURE, name)
-        if if_unused and queue.consumers.takers:
+        if if_unused and queue.consumers.subscriptions:
             raise PreconditionFailed(f"{self.host.label('queue', name)} in use")
         if if_empty and not queue.is_empty():
             raise PreconditionFailed(f"{self.host.label('queue', name)} not empty")
@@ -286,7 +285,7 @@ class CoreClient(Client):
         """A queue that waits for its turn to be deleted must not stand in a newcomer's way."""
         if queue := self.host.queues.get(name):
             is_orphan = isinstance(queue.owner, CoreClient) and queue.owner.closed
-            if is_orphan or queue.is_abandoned:
+            if is_orphan or queue.is_abandoned():
                 self.host.delete_queue(queue)
 
     def _now_safe(self) -> None:
@@ -297,11 +296,11 @@ class CoreClient(Client):
         self, queue: Queue, consumer: Consumer, options: Consume
     ) -> QueueSubscription:
         selector = self._compile_selector(options.selector) if options.selector else None
-        return QueueSubscription(queue, consumer, options, selector, self.subscriptions)
+        return queue.subscribe(consumer, options, selector, self.subscriptions)
 
     def _queue(self, right: str, name: str) -> Queue:
         queue = self.host.queues.get(name)
-        if queue is None or queue.owner is not self or not queue.traits.get(TEMPORARY_TRAIT):
+        if queue is None or queue.owner is not self or not queue.metadata.temporary:
             self.require(right, "queue", name)
         return self._unlocked(self.host.queue(name))
 
@@ -365,4 +364,6 @@ def also_needed(right: str, kind: str, name: str) -> str | None:
 
 
 def _status(queue: Queue) -> QueueStatus:
-    return QueueStatus(queue.name, queue.ready, len(queue.consumers.takers), queue.declaration)
+    return QueueStatus(
+        queue.name, queue.ready, len(queue.consumers.subscriptions), queue.declaration
+    )

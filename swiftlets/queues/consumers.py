@@ -7,43 +7,15 @@ from bisect import bisect_left
 from operator import attrgetter
 from typing import Final
 
-from parleymq.stacks.model.commands import Consume
 from parleymq.stacks.model.errors import ParleyError
-from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.port import Subscription
 
 from .cursor import Cursor
+from .subscription import QueueSubscription
 
 _CROWD: Final = 16
 """Among more consumers than this, one that has no room is not asked again until it has."""
 
 _serial_of: Final = attrgetter("serial")
-
-
-class Taker(Subscription):
-    """A subscription as its queue sees it."""
-
-    def __init__(self, queue_name: str, options: Consume, cursor: Cursor | None) -> None:
-        super().__init__(queue_name, options)
-        self.cursor = cursor
-        self.priority = options.priority
-        self.serial = 0
-        self.starved = False
-        """Its cursor has found nothing in this round."""
-        self.resting = False
-        """It is passed over until `Consumers.rouse`."""
-
-    def willing(self) -> bool:
-        raise NotImplementedError
-
-    def give(self, message: Message) -> None:
-        raise NotImplementedError
-
-    def ran_dry(self) -> None:
-        raise NotImplementedError
-
-    def end(self, error: ParleyError) -> None:
-        raise NotImplementedError
 
 
 class _Tier:
@@ -52,32 +24,32 @@ class _Tier:
     def __init__(self, priority: int) -> None:
         self.priority = priority
         self.members = 0
-        self.takers: list[Taker] = []
+        self.subscriptions: list[QueueSubscription] = []
         """Those that do not rest, oldest first."""
         self.turn = 0
 
-    def enter(self, taker: Taker) -> None:
-        index = _index_of(self.takers, taker)
-        self.takers.insert(index, taker)
+    def enter(self, subscription: QueueSubscription) -> None:
+        index = _index_of(self.subscriptions, subscription)
+        self.subscriptions.insert(index, subscription)
         self.turn += index < self.turn
 
     def leave(self, index: int) -> None:
-        del self.takers[index]
+        del self.subscriptions[index]
         self.turn -= index < self.turn
 
-    def next_willing(self) -> Taker | None:
-        takers = self.takers
-        for _ in range(len(takers)):
-            if self.turn >= len(takers):
+    def next_willing(self) -> QueueSubscription | None:
+        subscriptions = self.subscriptions
+        for _ in range(len(subscriptions)):
+            if self.turn >= len(subscriptions):
                 self.turn = 0
-            taker = takers[self.turn]
+            subscription = subscriptions[self.turn]
             self.turn += 1
-            if taker.starved:
+            if subscription.starved:
                 continue
-            if taker.willing():
-                return taker
+            if subscription.willing():
+                return subscription
             if self.members > _CROWD:
-                taker.resting = True
+                subscription.resting = True
                 self.leave(self.turn - 1)
         return None
 
@@ -86,79 +58,86 @@ class Consumers:
     """In turns among those of the highest priority that can take a message."""
 
     def __init__(self) -> None:
-        self.takers: list[Taker] = []
+        self.subscriptions: list[QueueSubscription] = []
         """Oldest first."""
-        self.browsers: list[Taker] = []
+        self.browsers: list[QueueSubscription] = []
         self.selective = 0
         self.single_active = False
-        self._active: Taker | None = None
+        self._active: QueueSubscription | None = None
         self._tiers: list[_Tier] = []
 
-    def add(self, taker: Taker) -> None:
-        if taker.options.browse:
-            self.browsers.append(taker)
+    def add(self, subscription: QueueSubscription) -> None:
+        if subscription.options.browse:
+            self.browsers.append(subscription)
             return
-        taker.serial = self.takers[-1].serial + 1 if self.takers else 0
-        self.takers.append(taker)
-        self.selective += taker.cursor is not None
-        tier = self._tier_of(taker)
+        subscription.serial = self.subscriptions[-1].serial + 1 if self.subscriptions else 0
+        self.subscriptions.append(subscription)
+        self.selective += subscription.cursor is not None
+        tier = self._tier_of(subscription)
         tier.members += 1
-        tier.enter(taker)
+        tier.enter(subscription)
 
-    def remove(self, taker: Taker) -> None:
-        if taker.options.browse:
-            self.browsers.remove(taker)
+    def remove(self, subscription: QueueSubscription) -> None:
+        if subscription.options.browse:
+            self.browsers.remove(subscription)
             return
-        del self.takers[_index_of(self.takers, taker)]
-        self.selective -= taker.cursor is not None
-        if taker is self._active:
+        del self.subscriptions[_index_of(self.subscriptions, subscription)]
+        self.selective -= subscription.cursor is not None
+        if subscription is self._active:
             self._active = None
-        tier = self._tier_of(taker)
-        if not taker.resting:
-            tier.leave(_index_of(tier.takers, taker))
-        taker.resting = False
+        tier = self._tier_of(subscription)
+        if not subscription.resting:
+            tier.leave(_index_of(tier.subscriptions, subscription))
+        subscription.resting = False
         tier.members -= 1
         if not tier.members:
             self._tiers.remove(tier)
 
-    def rouse(self, taker: Taker) -> None:
-        taker.resting = False
-        self._tier_of(taker).enter(taker)
+    def rouse(self, subscription: QueueSubscription) -> None:
+        subscription.resting = False
+        self._tier_of(subscription).enter(subscription)
 
-    def cursors(self) -> list[tuple[Taker, Cursor]]:
+    def cursors(self) -> list[tuple[QueueSubscription, Cursor]]:
         if not self.selective and not self.browsers:
             return []
-        return [(t, t.cursor) for t in self.takers + self.browsers if t.cursor is not None]
+        return [(t, t.cursor) for t in self.subscriptions + self.browsers if t.cursor is not None]
 
-    def active(self) -> Taker:
+    def active(self) -> QueueSubscription:
         """The single active one. It gives way to a higher priority once it has settled all."""
         if self._active is None or not self._active.unsettled:
-            self._active = self._tiers[0].takers[0]
+            self._active = self._tiers[0].subscriptions[0]
         return self._active
 
     def is_changing_over(self) -> bool:
         return self.active().priority < self._tiers[0].priority
 
-    def next_willing(self) -> Taker | None:
-        if len(self.takers) == 1 and not self.single_active:
-            taker = self.takers[0]
-            return taker if not taker.starved and taker.willing() else None
-        if self.single_active and self.takers:
-            taker = self.active()
-            is_free = not taker.starved and not self.is_changing_over()
-            return taker if is_free and taker.willing() else None
+    def next_willing(self) -> QueueSubscription | None:
+        if len(self.subscriptions) == 1 and not self.single_active:
+            subscription = self.subscriptions[0]
+            return subscription if not subscription.starved and subscription.willing() else None
+        if self.single_active and self.subscriptions:
+            subscription = self.active()
+            is_free = not subscription.starved and not self.is_changing_over()
+            return subscription if is_free and subscription.willing() else None
         for tier in self._tiers:
             found = tier.next_willing()
             if found is not None:
                 return found
         return None
 
-    def _tier_of(self, taker: Taker) -> _Tier:
-        higher = len([tier for tier in self._tiers if tier.priority > taker.priority])
-        if higher == len(self._tiers) or self._tiers[higher].priority != taker.priority:
-            self._tiers.insert(higher, _Tier(taker.priority))
+    def any_willing(self) -> bool:
+        return any(subscription.willing() for subscription in self.subscriptions)
+
+    def end_all(self, error: ParleyError) -> None:
+        for subscription in self.subscriptions + self.browsers:
+            subscription.end(error)
+
+    def _tier_of(self, subscription: QueueSubscription) -> _Tier:
+        higher = len([tier for tier in self._tiers if tier.priority > subscription.priority])
+        if higher == len(self._tiers) or self._tiers[higher].priority != subscription.priority:
+            self._tiers.insert(higher, _Tier(subscription.priority))
         return self._tiers[higher]
 
 
-def _index_of(takers: list[Taker], taker: Taker) -> int:
-    return bisect_left(takers, taker.serial, key=_serial_of)
+def _index_of(subscriptions: list[QueueSubscription], subscription: QueueSubscription) -> int:
+    return bisect_left(subscriptions, subscription.serial, key=_serial_of)

@@ -16,10 +16,11 @@ from parleymq.swiftlets.logs import limited_log
 from parleymq.swiftlets.turn import Task, Turn
 
 from .blind_keys import blind_keys, envelope, may_have_blind_keys, take_blind_keys, texts
-from .queue import SET_ASIDE, UNDELIVERABLE, Queue
+from .deliveries import SET_ASIDE
+from .further_keys import split_by_further_keys
+from .queue import UNDELIVERABLE, Queue
 from .sender import Sender
 from .switch import Switch
-from .target import split_by_further_keys
 
 log: Final = limited_log("queues")
 
@@ -50,7 +51,7 @@ class DeadLetters(Task):
         if rules.dead_letter_exchange is None and not by_default:
             self._drop(queue, reason)
         else:
-            queue.host.chores.spend(_LETTER_EFFORT)
+            queue.resources.chores.spend(_LETTER_EFFORT)
             self._letters.append((queue, message.copy(), reason, detail))
         self._turn.schedule(self)
 
@@ -94,7 +95,7 @@ class DeadLetters(Task):
             self._sender.retry_later(source, UNDELIVERABLE, message)
 
     def _drop(self, queue: Queue, why: str) -> None:
-        queue.dropped += 1
+        queue.counters.dropped += 1
         self._dropped[queue, why] = self._dropped.get((queue, why), 0) + 1
         self._turn.schedule(self)
 

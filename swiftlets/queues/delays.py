@@ -10,13 +10,11 @@ from typing import Final
 
 from parleymq.stacks.model.message import Message
 from parleymq.swiftlets.store.errors import StoreError
-from parleymq.swiftlets.store.store import Store
-from parleymq.swiftlets.turn import Turn
 
 from .alarm import Alarm
-from .chores import BYTES_AN_EFFORT, Chores
-from .clock_steps import ClockSteps
+from .chores import BYTES_AN_EFFORT
 from .lane import READ_AHEAD
+from .resources import Resources
 
 log: Final = logging.getLogger("parleymq.queues")
 
@@ -28,10 +26,7 @@ _NOT_BLOCKED: Final = -1
 class Delays:
     def __init__(
         self,
-        turn: Turn,
-        store: Store,
-        chores: Chores,
-        clock_steps: ClockSteps,
+        resources: Resources,
         shelf: int,
         has_room: Callable[[int], bool],
         release: Callable[[Message], None],
@@ -42,11 +37,11 @@ class Delays:
         """
         self.size = 0
         """The bytes of the bodies. Those from before a restart count once they are recovered."""
-        self._turn = turn
-        self._store = store
-        self._chores = chores
+        self._turn = turn = resources.turn
+        self._store = store = resources.store
+        self._chores = resources.chores
         self._shelf = store.shelf(shelf)
-        self._clock_steps = clock_steps
+        self._clock_steps = resources.clock_steps
         self._has_room = has_room
         self._release = release
         self._due: list[int] = []
@@ -81,6 +76,8 @@ class Delays:
 
     def close(self) -> None:
         self._alarm.close()
+        # The callbacks lead back to the queue, which is then freed without the cycle collector.
+        self._has_room, self._release = has_room_always, _ignore
         self._due, self._recover_below = [], 0
         self._store.drop(self._shelf)
 
@@ -139,3 +136,11 @@ class Delays:
                 self._note(message)
         self._recovered_to = messages[-1].id + 1 if messages else self._recover_below
         return True
+
+
+def has_room_always(size: int) -> bool:
+    return True
+
+
+def _ignore(message: Message) -> None:
+    pass

@@ -22,6 +22,8 @@ class DeliveryCounts(Task):
         super().__init__()
         self.records: dict[int, dict[int, tuple[int, int]]] = {}
         """The deliveries and failures of each message, by its record's number and its id."""
+        self.most_returns = 0
+        """How often the worst message that is still in the queue has come back."""
         self._turn = turn
         self._store = store
         self._queue_number = queue_number
@@ -49,7 +51,10 @@ class DeliveryCounts(Task):
         if record is not None and message.id in record:
             message.deliveries, message.failures = record[message.id]
 
-    def forget(self, id: int) -> None:
+    def forget(self, message: Message) -> None:
+        if message.deliveries >= self.most_returns:
+            self.most_returns = 0
+        id = message.id
         number = id >> _RECORD_BITS
         record = self.records.get(number)
         if record is not None and id in record:
@@ -61,7 +66,7 @@ class DeliveryCounts(Task):
     def clear(self) -> None:
         for number in self.records:
             self._change(number)
-        self.records = {}
+        self.records, self.most_returns = {}, 0
 
     def run(self) -> None:
         changed, self._changed = set(self._changed), []

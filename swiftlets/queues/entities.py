@@ -13,7 +13,7 @@ from .swiftlet import QueuesSwiftlet
 def _apply_settings(kernel: Kernel) -> None:
     swiftlet = kernel.get(QueuesSwiftlet)
     settings, shared = swiftlet.settings, swiftlet.shared
-    shared.memory.budget_bytes = settings.memory_bytes
+    shared.resources.memory.budget_bytes = settings.memory_bytes
     timeout_ms = settings.consumer_timeout_ms
     shared.declared_rules = attrs.evolve(shared.declared_rules, consumer_timeout_ms=timeout_ms)
     shared.native_rules = attrs.evolve(

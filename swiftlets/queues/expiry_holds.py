@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from typing import Final
 
+import attrs
+
 from parleymq.swiftlets.turn import Turn
 
-from .host import AWAITED_TRAIT, VirtualHost
 from .queue import Queue
 from .rules import UNLIMITED
 
@@ -19,32 +20,23 @@ class ExpiryHolds:
         self._held: dict[Queue, tuple[int, int]] = {}
         """When each queue was last held, and how many messages it had delivered by then."""
         for queue in queues:
-            if AWAITED_TRAIT in queue.traits:
+            if queue.metadata.awaited:
                 self.hold(queue)
 
     def hold(self, queue: Queue) -> None:
         """The queue does not expire until it has been consumed from, or is empty."""
         if queue.rules.expires_ms != UNLIMITED:
-            queue.traits[AWAITED_TRAIT] = True
-            _apply(queue)
-        if AWAITED_TRAIT in queue.traits:
-            self._held[queue] = self._turn.monotonic_ms(), queue.delivered
+            queue.host.change_metadata(queue, attrs.evolve(queue.metadata, awaited=True))
+        if queue.metadata.awaited:
+            self._held[queue] = self._turn.monotonic_ms(), queue.counters.delivered
 
     def release_used(self) -> None:
         for queue, (held_at_ms, delivered) in list(self._held.items()):
-            is_used = bool(queue.consumers.takers) or queue.delivered != delivered
+            is_used = bool(queue.consumers.subscriptions) or queue.counters.delivered != delivered
+            is_stale = self._turn.monotonic_ms() - held_at_ms > _LEAST_MS
             if queue.deleted:
                 del self._held[queue]
-            elif (
-                is_used or not queue.ready
-            ) and self._turn.monotonic_ms() - held_at_ms > _LEAST_MS:
-                del self._held[queue], queue.traits[AWAITED_TRAIT]
+            elif is_stale and (is_used or not queue.ready):
+                del self._held[queue]
                 queue.touch()
-                _apply(queue)
-
-
-def _apply(queue: Queue) -> None:
-    assert isinstance(queue.host, VirtualHost)
-    queue.host.apply_rules(queue)
-    if queue.durable:
-        queue.host.save_queue(queue)
+                queue.host.change_metadata(queue, attrs.evolve(queue.metadata, awaited=False))

@@ -1,7 +1,7 @@
 """A virtual host: makes, saves and deletes its queues, exchanges, bindings and policies."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Final
 
 import attrs
@@ -9,52 +9,26 @@ import attrs
 from parleymq.stacks.model.commands import Bind, DeclareExchange, DeclareQueue
 from parleymq.stacks.model.errors import NotFound, PreconditionFailed, Unsupported
 from parleymq.stacks.model.message import Message, pack_name
-from parleymq.swiftlets.store.store import Store
-from parleymq.swiftlets.turn import Turn
 
-from .chores import Chores
-from .clock_steps import ClockSteps
-from .dead_letters import DeadLetters, routing_keys
+from .dead_letters import DeadLetters
+from .delay_queue import DelayQueue
+from .delayed_routing import route_delayed
 from .departures import Departures
 from .exchange import Binding, Exchange, identity_of
-from .exchange_types import ConsistentHashExchange, DirectExchange, HeadersExchange, StandIn
-from .marks import Marks
-from .memory import Memory
+from .exchange_types import StandIn
+from .factory import BUILT_IN, DELAYING_TYPE, ExchangeTypes, new_exchange
+from .metadata import NATIVE, NO_METADATA, Metadata
 from .policies import Policy, exchange_policy, queue_rules
-from .queue import UNDELIVERABLE, Queue, Surroundings
-from .rules import CLASSIC, QUORUM, UNLIMITED, Rules, check_declaration, check_values, type_of
+from .queue import UNDELIVERABLE, Queue
+from .resources import Resources
+from .rules import CLASSIC, QUORUM, UNLIMITED, Rules, check_declaration, type_of
+from .saved import SavedDefinitions
 from .sender import Sender
-from .switch import Switch, WaitingRoom, mark_as_waited
-from .target import split_by_further_keys
-from .topic_exchange import TopicExchange
+from .standard import StandardQueue
+from .switch import Switch
 
 log = logging.getLogger("parleymq.queues")
 
-DELAYING_TYPE: Final = "x-delayed-message"
-NATIVE_TRAIT: Final = "native"
-"""Marks a queue that was made by using its name, and so has the JMS defaults."""
-RULES_TRAIT: Final = "rules"
-"""Holds what an administrator set on this queue alone, by policy key. It overrides the policy."""
-AWAITED_TRAIT: Final = "awaited"
-"""Marks a queue that messages were moved into. It does not expire until they are consumed."""
-FORWARDED_TRAIT: Final = "backlog"
-"""Marks a queue that the router itself drains, and whose Swiftlet says why it does not."""
-
-EXCHANGE_TYPES: Final[Mapping[str, Callable[[DeclareExchange], Exchange]]] = {
-    "direct": DirectExchange,
-    "fanout": Exchange,
-    "topic": TopicExchange,
-    "headers": HeadersExchange,
-    "x-consistent-hash": ConsistentHashExchange,
-}
-BUILT_IN: Final = {
-    "": "direct",
-    "amq.direct": "direct",
-    "amq.fanout": "fanout",
-    "amq.topic": "topic",
-    "amq.headers": "headers",
-    "amq.match": "headers",
-}
 _DELETE_EFFORT: Final = 24
 _CHANGE_EFFORT: Final = 16
 _FEW_BINDINGS: Final = 16
@@ -76,51 +50,28 @@ class Observer:
 class Shared:
     """What a router's virtual hosts have in common."""
 
-    turn: Turn
-    store: Store
-    chores: Chores
-    memory: Memory
-    marks: Marks
-    clock_steps: ClockSteps
+    resources: Resources
     sender: Sender
     declared_rules: Rules
     native_rules: Rules
-    exchange_types: dict[str, Callable[[DeclareExchange], Exchange]]
+    exchange_types: ExchangeTypes
     observers: list[Observer] = attrs.field(factory=list)
 
 
-def new_exchange(shared: Shared, command: DeclareExchange, owner: str) -> Exchange:
-    """Check a declaration and build its exchange, without changing anything."""
-    pack_name(command.name)
-    check_values({"alternate-exchange": command.arguments.get("alternate-exchange", "")}, "", owner)
-    delaying = command.type == DELAYING_TYPE
-    kind = command.arguments.get("x-delayed-type") if delaying else command.type
-    if not isinstance(kind, str) or kind not in shared.exchange_types:
-        if delaying:
-            raise PreconditionFailed(f"x-delayed-type must be an exchange type, for {owner}")
-        raise Unsupported(f"unknown exchange type {kind!r}")
-    return shared.exchange_types[kind](command)
-
-
-class VirtualHost(Surroundings):
+class VirtualHost:
     """Nothing here checks a permission: `CoreClient` does that, for what clients ask."""
 
     def __init__(self, name: str, shared: Shared) -> None:
-        super().__init__(
-            name,
-            shared.turn,
-            shared.store,
-            shared.chores,
-            shared.memory,
-            shared.marks,
-            shared.clock_steps,
-        )
+        self.name = name
         self.shared = shared
+        self.resources = resources = shared.resources
+        self.turn, self.store, self.chores = resources.turn, resources.store, resources.chores
         self.switch = Switch()
         self.queues = self.switch.queues
         self.exchanges = self.switch.exchanges
         self.policies: dict[str, Policy] = {}
         self.default_queue_type = CLASSIC
+        self._saved = SavedDefinitions(self.store, name)
         self._incoming: dict[object, dict[str, Binding]] = {}
         self._departures = Departures(self.chores)
         self._dead_letters = DeadLetters(self.turn, self.switch, shared.sender, self.native_queue)
@@ -146,20 +97,20 @@ class VirtualHost(Surroundings):
         self.store.put("vhost", self.name, saved | {"default_queue_type": queue_type})
 
     def add_queue(
-        self, command: DeclareQueue, traits: Mapping[str, Any] | None = None, number: int = 0
+        self, command: DeclareQueue, metadata: Metadata = NO_METADATA, number: int = 0
     ) -> Queue:
         """Make a queue whose name is free. One with a `number` comes from the store."""
         if not number:
             pack_name(command.name)
             check_declaration(command, self.label("queue", command.name))
         self._departures.finish(("queue", command.name))
-        queue = Queue(self, number or self.store.new_id(), command)
-        queue.traits = dict(traits or {})
+        queue = StandardQueue(self, self.resources, number or self.store.new_id(), command)
+        queue.set_metadata(metadata)
         self.queues[queue.name] = queue
-        self.apply_rules(queue)
+        self._apply_rules(queue)
         self.switch.changed()
-        if queue.durable and not number:
-            self.save_queue(queue)
+        if not number:
+            self._save_queue(queue)
         for observer in self.shared.observers:
             observer.queue_added(self, queue)
         return queue
@@ -167,10 +118,17 @@ class VirtualHost(Surroundings):
     def native_queue(self, name: str) -> Queue:
         if name in self.queues:
             return self.queues[name]
-        return self.add_queue(DeclareQueue(name=name), {NATIVE_TRAIT: True})
+        return self.add_queue(DeclareQueue(name=name), NATIVE)
 
-    def save_queue(self, queue: Queue) -> None:
-        self._save("queue", queue.name, queue.declaration, number=queue.number, traits=queue.traits)
+    def change_metadata(self, queue: Queue, metadata: Metadata) -> None:
+        queue.set_metadata(metadata)
+        self._apply_rules(queue)
+        self._save_queue(queue)
+
+    def change_arguments(self, queue: Queue, arguments: Mapping[str, Any]) -> None:
+        """For a queue of the router's own, whose arguments follow its settings."""
+        queue.declaration = attrs.evolve(queue.declaration, arguments=arguments)
+        self._apply_rules(queue)
 
     def delete_queue(self, queue: Queue) -> None:
         del self.queues[queue.name]
@@ -184,7 +142,9 @@ class VirtualHost(Surroundings):
         self, command: DeclareExchange, number: int = 0, save: bool = True
     ) -> Exchange:
         try:
-            exchange = new_exchange(self.shared, command, self.label("exchange", command.name))
+            exchange = new_exchange(
+                self.shared.exchange_types, command, self.label("exchange", command.name)
+            )
         except (Unsupported, PreconditionFailed) as error:
             if save:
                 raise
@@ -194,11 +154,11 @@ class VirtualHost(Surroundings):
         if command.type == DELAYING_TYPE:
             number = number or self.store.new_id()
             hidden = DeclareQueue(name=command.name, durable=command.durable)
-            exchange.waiting_room = WaitingRoom(self, number, hidden)
+            exchange.waiting_room = DelayQueue(self, self.resources, number, hidden)
         self.exchanges[command.name] = exchange
         self._apply_alternate(exchange)
         if command.durable and save:
-            self._save("exchange", command.name, command, number=number)
+            self._saved.put("exchange", command.name, command, number=number)
         return exchange
 
     def delete_exchange(self, exchange: Exchange) -> None:
@@ -229,7 +189,7 @@ class VirtualHost(Surroundings):
         self._incoming.setdefault(binding.queue or binding.exchange, {})[binding.identity] = binding
         self.switch.changed()
         if durable and source.declaration.durable and save:
-            self._save("binding", binding.identity, command)
+            self._saved.put("binding", binding.identity, command)
         for observer in self.shared.observers:
             observer.bound(self, binding)
 
@@ -242,7 +202,7 @@ class VirtualHost(Surroundings):
     def set_policy(self, policy: Policy, save: bool = True) -> None:
         if save:
             policy.check()
-            self._save("policy", policy.name, policy)
+            self._saved.put("policy", policy.name, policy)
         self.policies[policy.name] = policy
         for queue_type in (CLASSIC, QUORUM):
             if policy.applies_to(queue_type) and (keys := policy.lacked_keys(queue_type)):
@@ -254,25 +214,23 @@ class VirtualHost(Surroundings):
     def delete_policy(self, name: str) -> None:
         if self.policies.pop(name, None) is None:
             raise NotFound(f"no {self.label('policy', name)}")
-        self._unsave("policy", name)
+        self._saved.delete("policy", name)
         self.reapply_rules()
 
     def reapply_rules(self) -> None:
         self.chores.start(self._apply_policies())
 
-    def apply_rules(self, queue: Queue) -> None:
-        native = queue.traits.get(NATIVE_TRAIT)
-        defaults = self.shared.native_rules if native else self.shared.declared_rules
+    def _apply_rules(self, queue: Queue) -> None:
+        metadata = queue.metadata
+        defaults = self.shared.native_rules if metadata.native else self.shared.declared_rules
         if queue.name == defaults.dead_letter_queue:
             defaults = attrs.evolve(self.shared.declared_rules, dead_letter_queue="")
         # RabbitMQ has no queue like those that the router makes, so its types do not bind them.
-        is_ours = bool(native or FORWARDED_TRAIT in queue.traits)
+        is_ours = metadata.native or metadata.backlog is not None
         is_ours = is_ours and type_of(queue.declaration.arguments) == CLASSIC
-        overrides, policies = queue.traits.get(RULES_TRAIT, {}), self.policies.values()
-        rules = queue_rules(policies, queue.declaration, overrides, defaults, is_ours)
-        if AWAITED_TRAIT in queue.traits:
-            rules = attrs.evolve(rules, expires_ms=UNLIMITED)
-        queue.apply(rules)
+        policies = self.policies.values()
+        rules = queue_rules(policies, queue.declaration, metadata.rules, defaults, is_ours)
+        queue.apply(attrs.evolve(rules, expires_ms=UNLIMITED) if metadata.awaited else rules)
 
     def clear(self) -> Iterator[int]:
         """The steps that delete all that it holds."""
@@ -293,29 +251,24 @@ class VirtualHost(Surroundings):
     def dead_letter(self, queue: Queue, message: Message, reason: str, detail: str) -> None:
         self._dead_letters.add(queue, message, reason, detail)
 
+    def dead_letter_unqueued(self, queue_name: str, message: Message, detail: str) -> None:
+        """Put a message that never reached its queue in the default dead-letter queue."""
+        stand_in = Queue(self, self.resources, 0, DeclareQueue(name=queue_name))
+        stand_in.apply(self.shared.native_rules)
+        self.dead_letter(stand_in, message, "rejected", detail)
+
     def release_held(self, queue: Queue, lane: int, message: Message) -> None:
         if lane == UNDELIVERABLE:
             self._dead_letters.forward(queue, message)
-        elif isinstance(queue, WaitingRoom):
-            self._route_delayed(queue, lane, message)
+        elif isinstance(queue, DelayQueue):
+            route_delayed(self.switch, self.shared.sender, queue, message)
         else:
             self.shared.sender.send_due(queue, message)
 
-    def _route_delayed(self, room: WaitingRoom, lane: int, message: Message) -> None:
-        exchange, due = self.exchanges[room.name], message.copy()
-        mark_as_waited(due)
-        keys = routing_keys(due)
-        try:
-            queues = self.switch.walk(exchange, keys, due, exchange)
-        except Unsupported:
-            # The plugin of an exchange's type is missing, and may come back.
-            self.shared.sender.retry_later(room, lane, message)
-            return
-        if queues:
-            for to, part in split_by_further_keys(queues, due, keys[1:]):
-                self.shared.sender.send_confirmed(to, part)
-        else:
-            self.dead_letter(room, message, "no binding matched when its delay ended", "")
+    def _save_queue(self, queue: Queue) -> None:
+        if queue.durable:
+            more = {"number": queue.number, "traits": queue.metadata.to_saved()}
+            self._saved.put("queue", queue.name, queue.declaration, **more)
 
     def _retire(self, kind: str, name: str, bindings: list[Binding]) -> None:
         """The saved definition goes last, so that no crash leaves a binding without an end."""
@@ -326,7 +279,7 @@ class VirtualHost(Surroundings):
                 if binding.source is not None:
                     self._remove_binding(binding.source, binding)
                 yield _CHANGE_EFFORT
-            self._unsave(kind, name)
+            self._saved.delete(kind, name)
 
         self.chores.spend(_DELETE_EFFORT)
         if len(bindings) <= _FEW_BINDINGS:
@@ -342,7 +295,7 @@ class VirtualHost(Surroundings):
         if not self._incoming[destination]:
             del self._incoming[destination]
         self.switch.changed()
-        self._unsave("binding", binding.identity)
+        self._saved.delete("binding", binding.identity)
         for observer in self.shared.observers:
             observer.unbound(self, binding)
         if source.declaration.auto_delete and not source.bindings and not source.deleted:
@@ -354,7 +307,7 @@ class VirtualHost(Surroundings):
             yield _CHANGE_EFFORT
         for queue in list(self.queues.values()):
             if not queue.deleted:
-                self.apply_rules(queue)
+                self._apply_rules(queue)
             yield _CHANGE_EFFORT + len(self.policies)
 
     def _apply_alternate(self, exchange: Exchange) -> None:
@@ -363,12 +316,3 @@ class VirtualHost(Surroundings):
         values = {**definition, **exchange.declaration.arguments} if exchange.name else {}
         exchange.alternate = values.get("alternate-exchange")
         self.switch.changed()
-
-    def _save(self, kind: str, name: str, definition: attrs.AttrsInstance, **more: Any) -> None:
-        key = f"{self.name}\0{name}"
-        # Keys that a later release saved are kept, so that going back and forth loses nothing.
-        saved = self.store.get(kind, key) or {}
-        self.store.put(kind, key, saved | attrs.asdict(definition) | more | {"vhost": self.name})
-
-    def _unsave(self, kind: str, name: str) -> None:
-        self.store.delete(kind, f"{self.name}\0{name}")

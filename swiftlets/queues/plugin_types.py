@@ -8,7 +8,7 @@ from parleymq.negotiation import PluginError, Registry
 from parleymq.stacks.model.commands import DeclareExchange
 
 from .exchange import Exchange
-from .host import EXCHANGE_TYPES
+from .factory import EXCHANGE_TYPES
 
 
 @attrs.frozen

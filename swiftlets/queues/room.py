@@ -30,7 +30,7 @@ def obstacle(queue: Queue, message: Message | None, source_ttl_ms: int = 0) -> s
     size = 1 if message is None else len(message.body)
     if queue.deleted:
         return f"{label} was deleted"
-    if message is not None and queue.filter is not None and not queue.filter.matches(message):
+    if message is not None and not queue.selects(message, None):
         return f"the selector of {label} excludes the next message"
     if message is not None and UNLIMITED < rules.max_bytes < size:
         return f"the next message has {size} bytes, and {label} holds at most {rules.max_bytes}"

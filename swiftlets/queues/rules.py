@@ -47,10 +47,36 @@ _COMPARED: Final = [key for key in KNOWN if key not in ("consumer-timeout", "alt
 
 
 @attrs.frozen(kw_only=True)
+class QueueType:
+    """How a value of `x-queue-type` makes a queue behave."""
+
+    name: str
+    stores_transient: bool = False
+    """A message is stored whatever it says of itself, since this type's users count on that."""
+    every_return_fails: bool = False
+    """A message that comes back counts towards the delivery limit even if it was not rejected."""
+    has_two_priorities: bool = False
+    tells_delivery_count: bool = False
+    """A consumer gets the count in a header."""
+
+
+QUEUE_TYPES: Final = {
+    CLASSIC: QueueType(name=CLASSIC),
+    QUORUM: QueueType(
+        name=QUORUM,
+        stores_transient=True,
+        every_return_fails=True,
+        has_two_priorities=True,
+        tells_delivery_count=True,
+    ),
+}
+
+
+@attrs.frozen(kw_only=True)
 class Rules:
     policy: str | None = None
     """The name of the policy that they come from."""
-    quorum: bool = False
+    type: QueueType = QUEUE_TYPES[CLASSIC]
     message_ttl_ms: int = UNLIMITED
     expires_ms: int = UNLIMITED
     max_length: int = UNLIMITED
@@ -189,7 +215,7 @@ def rules_for(arguments: Mapping[str, Any], policy: Mapping[str, Any], defaults:
     return attrs.evolve(
         defaults,
         kept_reasons=("delivery_limit",) if unasked else defaults.kept_reasons,
-        quorum=quorum,
+        type=QUEUE_TYPES[type_of(arguments)],
         message_ttl_ms=values.get("message-ttl", UNLIMITED),
         expires_ms=values.get("expires", UNLIMITED),
         max_length=values.get("max-length", UNLIMITED),

@@ -13,12 +13,10 @@ from typing import Final
 from parleymq.stacks.model.errors import LimitExceeded
 from parleymq.stacks.model.message import UNSTEPPED, Message
 from parleymq.stacks.model.port import REFUSED, ROUTED, UNROUTABLE
-from parleymq.swiftlets.store.store import Store
-from parleymq.swiftlets.turn import Call, Turn
+from parleymq.swiftlets.turn import Call
 
-from .clock_steps import ClockSteps
-from .memory import Memory
 from .queue import DELAYED, Queue
+from .resources import Resources
 from .switch import Switch
 
 _ALWAYS_FITS_BYTES: Final = 256 * 1024
@@ -47,15 +45,13 @@ class _Transactions:
 
 
 class Sender:
-    def __init__(
-        self, turn: Turn, store: Store, memory: Memory, clock_steps: ClockSteps, floor: int
-    ) -> None:
-        """Messages with ids below `floor` are from before a run whose last writes may be lost."""
-        self.clock_steps = clock_steps
-        self._turn = turn
-        self._memory = memory
-        self._store = store
-        self._floor = floor
+    def __init__(self, resources: Resources) -> None:
+        self.clock_steps = resources.clock_steps
+        self._turn = resources.turn
+        self._memory = resources.memory
+        self._store = resources.store
+        self._floor = resources.marks.floor
+        """Messages with lower ids are from before a run whose last writes may be lost."""
         self._sending = False
         self._caused: list[tuple[list[Queue], Message, Publisher | None]] = []
         self._unsynced: deque[_Transactions] = deque()
@@ -122,7 +118,7 @@ class Sender:
         """For a message that cannot go where it should just now."""
         self._renumber(message)
         message.deliver_at_ms = message.arrived_at_ms + _RETRY_MS
-        queue.held(lane).hold(message, queue.durable)
+        queue.hold(lane, message)
 
     def _enter(
         self, queues: list[Queue], message: Message, publisher: Publisher | None, may_refuse: bool
@@ -185,10 +181,11 @@ class Sender:
         if not queue.is_bounded() or not queue.refuses(1, len(message.body)):
             self._put(queue, message)
             return ROUTED
-        if queue.dead_letters_overflow():
+        rules = queue.rules
+        if rules.overflow == "reject-publish-dlx" and rules.dead_letter_exchange is not None:
             queue.host.dead_letter(queue, message, "maxlen", "")
         elif not may_refuse:
-            queue.held(DELAYED).hold(message, queue.durable)
+            queue.hold(DELAYED, message)
         return REFUSED
 
     def _put(self, queue: Queue, message: Message) -> None:
@@ -240,10 +237,7 @@ class Sender:
 
 
 def stores(queues: list[Queue], message: Message) -> bool:
-    """Whether one of the queues keeps the message across a restart.
-
-    A quorum queue does so whatever the message says, since its users count on that.
-    """
+    """Whether one of the queues keeps the message across a restart."""
     for queue in queues:  # noqa: SIM110, since mypyc compiles the loop to far less
         if queue.stores(message):
             return True

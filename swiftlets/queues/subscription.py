@@ -1,5 +1,8 @@
 # parleymq: compiled
-"""One consumer at one queue: its prefetch, its deliveries and their settlement."""
+"""One consumer at one queue: its prefetch, its deliveries and their settlement.
+
+A kind of queue gives each subscription a `Source` and a `Settler`.
+"""
 
 from __future__ import annotations
 
@@ -9,63 +12,128 @@ from typing import Any, Final
 from parleymq.stacks.model.commands import Consume
 from parleymq.stacks.model.errors import InternalError, ParleyError, PreconditionFailed
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.port import Consumer, Selector
+from parleymq.stacks.model.port import Consumer, Selector, Subscription
 from parleymq.swiftlets.logs import limited_log
 
-from .consumers import Taker
 from .cursor import Cursor
-from .queue import Queue
+from .resources import Resources
+from .unsettled_ages import UnsettledAges
 
 log: Final = limited_log("queues")
 
 _STEP_EFFORT: Final = 16
 
 
+class Source:
+    """Where a subscription's messages come from."""
+
+    def attach(self, subscription: QueueSubscription) -> None:
+        raise NotImplementedError
+
+    def detach(self, subscription: QueueSubscription) -> None:
+        raise NotImplementedError
+
+    def has_room_again(self, subscription: QueueSubscription) -> None:
+        raise NotImplementedError
+
+    def settled(self, subscription: QueueSubscription) -> None:
+        """An attached subscription has settled a delivery."""
+        raise NotImplementedError
+
+    def drain(self) -> None:
+        """Call `ran_dry` of each subscription once there is nothing more for it."""
+        raise NotImplementedError
+
+    def pull(self, subscription: QueueSubscription) -> bool:
+        raise NotImplementedError
+
+    def drop_expired(self) -> bool:
+        raise NotImplementedError
+
+    def waiting(self) -> int:
+        raise NotImplementedError
+
+
+class Settler:
+    """Where a subscription's deliveries are settled. `Subscription` says what each method means."""
+
+    def ack(self, message: Message) -> None:
+        raise NotImplementedError
+
+    def annotate(self, message: Message, added: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    def release(self, message: Message, why: int) -> None:
+        raise NotImplementedError
+
+    def reject(self, message: Message, reason: str) -> None:
+        raise NotImplementedError
+
+    def set_aside(self, message: Message, reason: str) -> None:
+        raise NotImplementedError
+
+    def timeout_ms(self) -> int:
+        """How long a delivery may stay unsettled, unless its consumer says. 0 is for ever."""
+        raise NotImplementedError
+
+
 class Subscriptions:
     """A client's subscriptions that are attached or still hold messages."""
 
-    def __init__(self, abort: Callable[[ParleyError], None]) -> None:
+    def __init__(self, resources: Resources, abort: Callable[[ParleyError], None]) -> None:
+        self.resources = resources
         self.open: dict[QueueSubscription, None] = {}
         self.settled_stored = False
         self.abort = abort
 
     def check_timeouts(self) -> int:
-        """Returns how many it looked at."""
+        """Returns how many subscriptions it looked at."""
         for subscription in [each for each in self.open if each.unsettled]:
             subscription.check_timeout()
         return len(self.open)
 
 
-class QueueSubscription(Taker):
+class QueueSubscription(Subscription):
     def __init__(
         self,
-        queue: Queue,
+        queue_name: str,
+        source: Source,
+        settler: Settler,
         consumer: Consumer,
         options: Consume,
         selector: Selector | None,
         siblings: Subscriptions,
     ) -> None:
-        needs_cursor = selector is not None or options.browse
-        cursor = Cursor(selector, options.browse) if needs_cursor else None
-        super().__init__(queue.name, options, cursor)
-        self.queue = queue
-        self.counts_deliveries = queue.rules.quorum
-        self.attached = False
-        self.on_cancel: Callable[[], None] | None = None
+        super().__init__(queue_name, options)
         self.consumer = consumer
+        needs_cursor = selector is not None or options.browse
+        self.cursor = Cursor(selector, options.browse) if needs_cursor else None
+        self.priority = options.priority
+        self.attached = False
+        self.serial = 0
+        """Its place among the queue's consumers, which are ordered by age."""
+        self.starved = False
+        """Its cursor has found nothing in this round."""
+        self.resting = False
+        """It has no room, and is passed over until `Consumers.rouse`."""
+        self._source = source
+        self._settler = settler
         self._siblings = siblings
-        self._turn = queue.host.turn
+        self._turn = siblings.resources.turn
+        self._ages = UnsettledAges()
         self._awake = False
         self._draining = False
-        # How many deliveries of each second are unsettled. The latest second is kept apart.
-        self._second = 0
-        self._of_second = 0
-        self._of_earlier: dict[int, int] = {}
+        self._on_cancel: Callable[[], None] | None = None
         siblings.open[self] = None
 
     def attach(self) -> None:
         self.attached = True
-        self.queue.attach(self)
+        self._source.attach(self)
+
+    def when_cancelled(self, callback: Callable[[], None]) -> None:
+        self._on_cancel = callback
+
+    # What its queue calls.
 
     def willing(self) -> bool:
         if self.prefetch and self.unsettled >= self.prefetch:
@@ -78,13 +146,8 @@ class QueueSubscription(Taker):
 
     def give(self, message: Message) -> None:
         if self.acknowledged:
-            second = self._turn.monotonic_ms() // 1000
-            if second != self._second:
-                if self._of_second:
-                    self._of_earlier[self._second] = self._of_second
-                self._second, self._of_second = second, self._of_earlier.pop(second, 0)
-            message.given_at_second = second
-            self._of_second += 1
+            message.given_at_second = self._turn.monotonic_ms() // 1000
+            self._ages.add(message.given_at_second)
             self.unsettled += 1
         try:
             self.consumer.deliver(message, self)
@@ -103,46 +166,44 @@ class QueueSubscription(Taker):
         except Exception as failure:
             self._failed(failure)
 
+    # What its stack calls.
+
     def wake(self) -> None:
         self._awake = self.attached
-        if self.resting:
-            self.queue.consumers.rouse(self)
-        if self.queue.ready:
-            self.queue.wake()
+        self._source.has_room_again(self)
 
     def drain(self) -> None:
         self.wake()
         self._draining = self.attached
-        self.queue.draining = True
-        self.queue.wake()
+        self._source.drain()
 
     def pull(self) -> bool:
-        return not self.queue.deleted and self.queue.pull(self)
+        return self._source.pull(self)
 
     def drop_expired(self) -> bool:
-        return self.queue.deleted or self.queue.drop_expired()
+        return self._source.drop_expired()
 
     def waiting(self) -> int:
-        return self.queue.ready
+        return self._source.waiting()
 
     def ack(self, message: Message) -> None:
         self._settle(message)
-        self.queue.ack(message)
+        self._settler.ack(message)
 
     def annotate(self, message: Message, added: dict[str, Any]) -> None:
-        self.queue.annotate(message, added)
+        self._settler.annotate(message, added)
 
     def release(self, message: Message, why: int) -> None:
         self._settle(message)
-        self.queue.release(message, why)
+        self._settler.release(message, why)
 
     def reject(self, message: Message, reason: str) -> None:
         self._settle(message)
-        self.queue.reject(message, reason)
+        self._settler.reject(message, reason)
 
     def set_aside(self, message: Message, reason: str) -> None:
         self._settle(message)
-        self.queue.set_aside(message, reason)
+        self._settler.set_aside(message, reason)
 
     def cancel(self) -> None:
         self._awake = self._draining = False
@@ -150,25 +211,24 @@ class QueueSubscription(Taker):
             self._siblings.open.pop(self, None)
         if self.attached:
             self.attached = False
-            self.queue.detach(self)
-            if self.on_cancel is not None:
-                self.on_cancel()
+            self._source.detach(self)
+            if self._on_cancel is not None:
+                self._on_cancel()
 
     def gradually(self, step: Callable[[], bool]) -> None:
-        self.queue.host.chores.start(_repeated(step))
+        self._siblings.resources.chores.start(_repeated(step))
+
+    # Timeouts.
 
     def oldest_unsettled_ms(self) -> int:
         """How long the oldest delivery has been unsettled, at least."""
         if not self.unsettled:
             return 0
-        second = next(iter(self._of_earlier)) if self._of_earlier else self._second
-        return max(0, self._turn.monotonic_ms() - (second + 1) * 1000)
+        return max(0, self._turn.monotonic_ms() - (self._ages.oldest_second() + 1) * 1000)
 
     def check_timeout(self) -> None:
-        if not self.unsettled:
-            return
         asked_ms: int | None = self.options.timeout_ms
-        timeout_ms: int = self.queue.rules.consumer_timeout_ms if asked_ms is None else asked_ms
+        timeout_ms = self._settler.timeout_ms() if asked_ms is None else asked_ms
         if 0 < timeout_ms <= self.oldest_unsettled_ms():
             problem = f"delivery acknowledgement on queue {self.queue_name!r} timed out"
             self.consumer.timed_out(PreconditionFailed(f"{problem} after {timeout_ms} ms"))
@@ -181,23 +241,13 @@ class QueueSubscription(Taker):
 
     def _settle(self, message: Message) -> None:
         self.unsettled -= 1
-        second = message.given_at_second
-        if second == self._second:
-            self._of_second -= 1
-        elif self._of_earlier[second] == 1:
-            del self._of_earlier[second]
-        else:
-            self._of_earlier[second] -= 1
+        self._ages.remove(message.given_at_second)
         if message.stored:
             self._siblings.settled_stored = True
-        if not self.attached:
-            if not self.unsettled:
-                self._siblings.open.pop(self, None)
-        elif self.prefetch or self.queue.consumers.single_active:
-            if self.resting:
-                self.queue.consumers.rouse(self)
-            if self.queue.ready and not self.queue.scheduled:
-                self.queue.wake()
+        if self.attached:
+            self._source.settled(self)
+        elif not self.unsettled:
+            self._siblings.open.pop(self, None)
 
 
 def _repeated(step: Callable[[], bool]) -> Iterator[int]:

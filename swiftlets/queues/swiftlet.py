@@ -1,8 +1,8 @@
 """The Queues Swiftlet: brings the virtual hosts back from the store, and keeps their time."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from typing import Any, Final, TypeVar
+from collections.abc import Iterator
+from typing import Any, Final
 
 import attrs
 
@@ -16,23 +16,21 @@ from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from .chores import Chores, Job
 from .client import CoreClient
-from .clock_steps import ClockSteps
 from .departures import Departures
 from .expiry_holds import ExpiryHolds
 from .host import Observer, Shared, VirtualHost
 from .lane import LANE_BITS
-from .marks import Marks
-from .memory import Memory
 from .memos import Memos
 from .mending import makes_sense
+from .metadata import Metadata
 from .plugin_types import exchange_types
 from .policies import Policy
 from .queue import Queue
+from .resources import Resources
 from .rules import JMS_DEFAULT_PRIORITY, JMS_PRIORITIES, QUORUM, UNLIMITED, Rules
+from .saved import restore
 from .sender import Sender
 from .weigher import Weigher
-
-A = TypeVar("A", bound=attrs.AttrsInstance)
 
 DEFAULT_VHOST: Final = "/"
 _TICK_MS: Final = 1000
@@ -82,16 +80,12 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
             consumer_timeout_ms=settings.consumer_timeout_ms,
             dead_letter_queue=settings.dead_letter_queue,
         )
-        memory = Memory(settings.memory_bytes)
-        marks, clock_steps = Marks(store), ClockSteps(turn, store)
+        self.resources = resources = Resources(
+            turn, store, Chores(turn, store), settings.memory_bytes
+        )
         self.shared = Shared(
-            turn=turn,
-            store=store,
-            chores=Chores(turn, store),
-            memory=memory,
-            marks=marks,
-            clock_steps=clock_steps,
-            sender=Sender(turn, store, memory, clock_steps, marks.floor),
+            resources=resources,
+            sender=Sender(resources),
             declared_rules=declared,
             native_rules=attrs.evolve(
                 declared,
@@ -105,7 +99,7 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
         )
         self.hosts: dict[str, VirtualHost] = {}
         self.clients: dict[CoreClient, None] = {}
-        self._departures = Departures(self.shared.chores)
+        self._departures = Departures(self.resources.chores)
         self._checking: Job | None = None
         self.memos = Memos(turn, store)
         try:
@@ -113,14 +107,14 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
         except ParleyError as error:
             raise StartError(f"the definitions cannot be used: {error}") from error
         queues = [queue for host in self.hosts.values() for queue in host.queues.values()]
-        Weigher(turn, self.shared.chores, queues)
+        Weigher(turn, self.resources.chores, queues)
         self.expiry_holds = ExpiryHolds(turn, queues)
         self._ticker = turn.every(_TICK_MS, self._tick)
 
     async def stop(self) -> None:
         self._ticker.cancel()
-        self.shared.chores.finish_jobs()
-        self.shared.marks.lower(True)
+        self.resources.chores.finish_jobs()
+        self.resources.marks.lower(True)
 
     def host(self, name: str) -> VirtualHost:
         if name not in self.hosts:
@@ -170,13 +164,13 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
             lanes[shelf >> LANE_BITS].append(shelf % (1 << LANE_BITS))
         for saved in self._saved("queue"):
             host = self.host(saved["vhost"])
-            queue = host.add_queue(restore(DeclareQueue, saved), saved["traits"], saved["number"])
+            queue = host.add_queue(
+                restore(DeclareQueue, saved), Metadata.from_saved(saved["traits"]), saved["number"]
+            )
             queue.recover(lanes[queue.number])
         for saved in self._saved("exchange"):
             command = restore(DeclareExchange, saved)
-            exchange = self.host(saved["vhost"]).add_exchange(command, saved["number"], save=False)
-            if exchange.waiting_room is not None:
-                exchange.waiting_room.recover(lanes[saved["number"]])
+            self.host(saved["vhost"]).add_exchange(command, saved["number"], save=False)
         for saved in self._saved("binding"):
             self.host(saved["vhost"]).bind(restore(Bind, saved), save=False)
 
@@ -191,19 +185,14 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
 
     def _tick(self) -> None:
         self.expiry_holds.release_used()
-        self.shared.marks.lower(False)
+        self.resources.marks.lower(False)
         self.memos.expire()
         if self._checking is None or self._checking.done:
-            self._checking = self.shared.chores.start(self._check_timeouts())
+            self._checking = self.resources.chores.start(self._check_timeouts())
 
     def _check_timeouts(self) -> Iterator[int]:
         for client in list(self.clients):
             yield 1 + client.subscriptions.check_timeouts() // 8
-
-
-def restore(kind: type[A], saved: Mapping[str, Any]) -> A:
-    """Build a saved definition, passing over the keys that this release does not know."""
-    return kind(**{name: saved[name] for name in attrs.fields_dict(kind) if name in saved})
 
 
 @hookimpl

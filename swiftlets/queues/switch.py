@@ -5,9 +5,9 @@ from __future__ import annotations
 
 from typing import Final
 
-from parleymq.stacks.model.formats import describe, format_of
-from parleymq.stacks.model.message import LATEST_MS, Message, moment_after
+from parleymq.stacks.model.message import Message
 
+from .delay_header import delay_ms
 from .exchange import Exchange
 from .queue import Queue
 
@@ -65,7 +65,7 @@ class Switch:
             if (
                 exchange.waiting_room is not None
                 and exchange is not waited_at
-                and _delay_ms(message)
+                and delay_ms(message)
             ):
                 waiting_rooms.append(exchange.waiting_room)
                 continue
@@ -92,32 +92,3 @@ class Switch:
         """One that routes again would publish elsewhere for a client that has no right to."""
         queue = self.queues.get(name)
         return [] if queue is None or queue.routes_again else [queue]
-
-
-def _delay_ms(message: Message) -> int:
-    delay = (describe(message).properties or {}).get("x-delay")
-    if isinstance(delay, str) and delay.isdecimal() and len(delay) < 20:
-        return int(delay)
-    return int(delay) if isinstance(delay, int | float) and 0 < delay < 2.0**70 else 0
-
-
-def mark_as_waited(message: Message) -> None:
-    """A negative `x-delay` says how long it waited, and no exchange delays it again."""
-    format_of(message).annotate(message, {"x-delay": -min(_delay_ms(message), LATEST_MS)})
-
-
-class WaitingRoom(Queue):
-    """The hidden queue of a delaying exchange. It holds each message for its `x-delay`."""
-
-    def reroutes_by_own_keys(self) -> bool:
-        return True
-
-    def stores(self, message: Message) -> bool:
-        """As in RabbitMQ, a transient message outlives a restart while it waits."""
-        return self.durable
-
-    def put(self, message: Message) -> None:
-        # The store writes an id once, and other queues may have this one without the delay.
-        message.id = self.host.store.new_id()
-        message.deliver_at_ms = moment_after(message.arrived_at_ms, _delay_ms(message))
-        super().put(message)

@@ -4,32 +4,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Final
 
 from parleymq.stacks.model.errors import NotFound, QueueFull
 from parleymq.stacks.model.message import Address, Message
 from parleymq.stacks.model.port import REFUSED, STORED, Target
-from parleymq.stacks.model.values import pack_value
 
-from .blind_keys import envelope, put_blind_keys
+from .blind_keys import put_blind_keys
 from .exchange import Exchange
+from .further_keys import split_by_further_keys
 from .queue import Queue
 from .sender import Publisher, stores
-
-FURTHER_KEYS: Final = "routing.keys"
-"""The field of `Message.extra` with the CC and BCC keys, in a queue that routes again."""
-
-
-def split_by_further_keys(
-    queues: list[Queue], message: Message, keys: list[str]
-) -> list[tuple[list[Queue], Message]]:
-    """Queues whose messages are routed again get a copy that holds these keys. It comes last."""
-    onward = [queue for queue in queues if queue.routes_again] if keys else []
-    if not onward:
-        return [(queues, message)]
-    copy = message.copy()
-    copy.extra = pack_value(envelope(copy) | {FURTHER_KEYS: keys})
-    return [([queue for queue in queues if not queue.routes_again], message), (onward, copy)]
 
 
 class ExchangeTarget(Target):

@@ -23,9 +23,9 @@ from parleymq.swiftlets.queues.client import (
 from parleymq.swiftlets.queues.exchange import Binding, Exchange
 from parleymq.swiftlets.queues.host import Observer, VirtualHost
 from parleymq.swiftlets.queues.queue import Queue
-from parleymq.swiftlets.queues.swiftlet import restore
+from parleymq.swiftlets.queues.saved import restore
 
-from .backlogs import BACKLOG_TRAIT, Backlogs
+from .backlogs import Backlogs
 from .stamps import MAY_CREATE, MAY_REPLY, MAY_WRITE
 from .targets import Redirect, RemoteTarget
 
@@ -125,7 +125,7 @@ class Addressing(Observer):
 
 def _goes_astray(message: Message, further: Destination, queue: Queue) -> bool:
     """Another router goes by the message's own key, so a CC key must name the same queue."""
-    is_remote = BACKLOG_TRAIT in queue.traits
+    is_remote = queue.metadata.backlog is not None
     return is_remote and Destination.parse(message.address.key).name != further.name
 
 

@@ -20,7 +20,7 @@ from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.port import UNSEEN, Consumer, Subscription
 from parleymq.swiftlets.queues.host import VirtualHost
 from parleymq.swiftlets.queues.queue import Queue
-from parleymq.swiftlets.queues.subscription import QueueSubscription, Subscriptions
+from parleymq.swiftlets.queues.subscription import Subscriptions
 from parleymq.swiftlets.turn import Call
 
 from .dead_letters import dead_letter
@@ -63,9 +63,9 @@ class Backlog(Consumer):
         self.legs: dict[str, Leg] = {}
         self.stopped = False
         self._node = node
-        self._turn = queue.host.turn
-        self._store = queue.host.store
-        self._departure = Departure(node.name, host.marks.floor)
+        self._turn = host.turn
+        self._store = host.store
+        self._departure = Departure(node.name, host.resources.marks.floor)
         self._current: Leg | None = None
         self._runs: list[Run] = []
         self._restoring = False
@@ -75,8 +75,8 @@ class Backlog(Consumer):
         self._must_steer = True
         self._strays: list[tuple[Message, Message, str]] = []
         self._task = Call(self._end_turn)
-        siblings = Subscriptions(self.cancelled)
-        self._subscription = QueueSubscription(queue, self, _OPTIONS, None, siblings)
+        siblings = Subscriptions(host.resources, self.cancelled)
+        self._subscription = queue.subscribe(self, _OPTIONS, None, siblings)
 
     def start(self) -> None:
         self._subscription.attach()
@@ -233,7 +233,7 @@ class Backlog(Consumer):
         opening: dict[str, Any] = {"vhost": self.host.name, "router": self.router}
         opening.update(topics=self.topics, epoch=epoch)
         settled = functools.partial(self._settled, neighbour)
-        outflow = Outflow(opening, settled, self.host.clock_steps.adjust)
+        outflow = Outflow(opening, settled, self.host.resources.clock_steps.adjust)
         leg = self.legs[neighbour] = Leg(neighbour, epoch, outflow, restored)
         return leg
 

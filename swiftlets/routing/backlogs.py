@@ -1,18 +1,14 @@
 """The queues in which messages wait for other routers: two for each router and virtual host."""
 
 from collections.abc import Iterator
-from typing import Final
-
-import attrs
 
 from parleymq.stacks.kit.routing.node import Node
 from parleymq.stacks.model.commands import DeclareQueue
-from parleymq.swiftlets.queues.host import FORWARDED_TRAIT, Observer, VirtualHost
+from parleymq.swiftlets.queues.host import Observer, VirtualHost
+from parleymq.swiftlets.queues.metadata import Metadata, RemoteRouter
 from parleymq.swiftlets.queues.queue import Queue
 
 from .backlog import BOUND_KIND, Backlog
-
-BACKLOG_TRAIT: Final = FORWARDED_TRAIT
 
 
 class Backlogs(Observer):
@@ -35,26 +31,25 @@ class Backlogs(Observer):
         """It is made when it is first needed."""
         name = f"amq.{'topic-' if topics else ''}backlog.{router}"
         if name not in host.queues:
-            traits = {BACKLOG_TRAIT: {"router": router, "topics": topics}}
-            host.add_queue(DeclareQueue(name=name, arguments=self._arguments), traits)
+            metadata = Metadata(backlog=RemoteRouter(router=router, topics=topics))
+            host.add_queue(DeclareQueue(name=name, arguments=self._arguments), metadata)
         return host.queues[name]
 
     def host_added(self, host: VirtualHost) -> None:
         for queue in list(host.queues.values()):
-            if BACKLOG_TRAIT in queue.traits:
-                queue.declaration = attrs.evolve(queue.declaration, arguments=self._arguments)
-                host.apply_rules(queue)
+            if queue.metadata.backlog is not None:
+                host.change_arguments(queue, self._arguments)
                 self.queue_added(host, queue)
 
     def queue_added(self, host: VirtualHost, queue: Queue) -> None:
-        if about := queue.traits.get(BACKLOG_TRAIT):
-            backlog = Backlog(host, queue, about["router"], about["topics"], self._node)
+        if about := queue.metadata.backlog:
+            backlog = Backlog(host, queue, about.router, about.topics, self._node)
             self._by_router.setdefault(backlog.router, {})[queue] = backlog
             backlog.start()
 
     def queue_deleted(self, host: VirtualHost, queue: Queue) -> None:
-        if about := queue.traits.get(BACKLOG_TRAIT):
-            del self._by_router[about["router"]][queue]
+        if about := queue.metadata.backlog:
+            del self._by_router[about.router][queue]
             host.store.delete(BOUND_KIND, str(queue.number))
 
     def tick(self) -> None:

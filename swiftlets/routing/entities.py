@@ -23,7 +23,6 @@ from parleymq.swiftlets.net.entities import cut_off
 from parleymq.swiftlets.queues.managed.queues import DEPTH, QUEUE_COMMANDS
 from parleymq.swiftlets.queues.queue import Queue
 
-from .backlogs import BACKLOG_TRAIT
 from .status import BacklogStatus, LinkStatus, RouterStatus, RouteStatus
 from .swiftlet import RoutingSwiftlet
 
@@ -138,7 +137,7 @@ BACKLOGS = Collection[Queue](
 
 
 def _causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:
-    if BACKLOG_TRAIT not in queue.traits or not (queue.ready or queue.unsettled):
+    if queue.metadata.backlog is None or not (queue.ready or queue.unsettled):
         return
     for backlog in _backlogs(call):
         if backlog.queue == queue.name and backlog.problem:

@@ -20,12 +20,11 @@ from parleymq.swiftlets.jms.client import Services
 from parleymq.swiftlets.queues.exchange import Binding
 from parleymq.swiftlets.queues.host import Observer, VirtualHost
 from parleymq.swiftlets.queues.queue import Queue
-from parleymq.swiftlets.queues.swiftlet import restore
+from parleymq.swiftlets.queues.saved import restore
 from parleymq.swiftlets.queues.topic_exchange import TopicExchange
-from parleymq.swiftlets.topics.swiftlet import SUBSCRIPTION_TRAIT
 from parleymq.swiftlets.turn import Call
 
-from .backlogs import BACKLOG_TRAIT, Backlogs
+from .backlogs import Backlogs
 from .stamps import Stamp
 
 _KIND: Final = "routing.notice"
@@ -37,7 +36,6 @@ class Interest(Selector):
     def __init__(self, host: VirtualHost, queue: Queue, compile: Callable[[str], Selector]) -> None:
         self._host = host
         self._queue = queue
-        queue.routes_again = True
         self._compile = compile
         self._selectors: dict[str, collections.Counter[str]] = {}
         """By binding key. The empty selector takes everything."""
@@ -85,7 +83,7 @@ class Interest(Selector):
         if not texts[notice.selector]:
             del texts[notice.selector]
         self._selective += change if notice.selector else 0
-        self._queue.filter = self if self._selective else None
+        self._queue.set_filter(self if self._selective else None)
 
     def _bind(self, notice: Notice) -> Bind:
         return Bind(source=TOPIC_EXCHANGE, destination=self._queue.name, key=notice.pattern)
@@ -98,7 +96,7 @@ class Interests(Observer):
         self.exchange = NoticeExchange(node, around, self._heard)
         self._services = services
         self._backlogs = backlogs
-        self._store, self._turn = services.queues.shared.store, services.queues.shared.turn
+        self._store, self._turn = services.queues.resources.store, services.queues.resources.turn
         self._interests: dict[tuple[str, str], Interest] = {}
         self._flush = Call(self.exchange.flush)
         for saved in self._store.all(_KIND).values():
@@ -111,10 +109,10 @@ class Interests(Observer):
             self._rebuild(host.name, router)
 
     def queue_deleted(self, host: VirtualHost, queue: Queue) -> None:
-        about = queue.traits.get(BACKLOG_TRAIT)
-        if about and about["topics"]:
-            self._interests.pop((host.name, about["router"]), None)
-            self._turn.schedule(Call(functools.partial(self._rebuild, host.name, about["router"])))
+        about = queue.metadata.backlog
+        if about and about.topics:
+            self._interests.pop((host.name, about.router), None)
+            self._turn.schedule(Call(functools.partial(self._rebuild, host.name, about.router)))
 
     def bound(self, host: VirtualHost, binding: Binding) -> None:
         self._count(host, binding, 1)
@@ -124,10 +122,13 @@ class Interests(Observer):
 
     def _count(self, host: VirtualHost, binding: Binding, change: int) -> None:
         queue = binding.queue
-        if binding.command.source != TOPIC_EXCHANGE or (queue and BACKLOG_TRAIT in queue.traits):
+        if binding.command.source != TOPIC_EXCHANGE or (
+            queue and queue.metadata.backlog is not None
+        ):
             return
         if queue is not None:
-            selector = queue.traits.get(SUBSCRIPTION_TRAIT, {}).get("selector", "")
+            about = queue.metadata.subscription
+            selector = "" if about is None else about.selector
             notice = notice_for(host.name, binding.key, queue.durable, selector)
         else:
             durable = binding.exchange is not None and binding.exchange.declaration.durable

@@ -12,13 +12,13 @@ from parleymq.stacks.model.errors import AccessRefused, NotFound, ParleyError
 from parleymq.stacks.model.message import NOWHERE, Address, Message, pack_name
 from parleymq.stacks.model.port import REFUSED
 from parleymq.stacks.model.route import MAX_HOPS
-from parleymq.swiftlets.queues.client import RESERVED_PREFIX, TEMPORARY_TRAIT
+from parleymq.swiftlets.queues.client import RESERVED_PREFIX
 from parleymq.swiftlets.queues.host import VirtualHost
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.space import SpaceGuard
 
-from .backlogs import BACKLOG_TRAIT, Backlogs
+from .backlogs import Backlogs
 from .dead_letters import dead_letter
 from .stamps import MAY_CREATE, MAY_WRITE, Stamp
 
@@ -70,7 +70,7 @@ class StoredSink(Sink):
         taken = self.host.store.get(_TAKEN_KIND, self._key)
         epoch, last_id = taken or (0, 0)
         # What is resent may have been delivered by a failed active, or from a store that is gone.
-        self._may_have_forgotten = self.host.marks.floor > 0 or (
+        self._may_have_forgotten = self.host.resources.marks.floor > 0 or (
             taken is None and neighbour in arrivals.strangers
         )
         super().__init__(last_id if epoch == self._epoch else 0)
@@ -179,8 +179,8 @@ class QueueSink(StoredSink):
             if access < MAY_CREATE:
                 raise NotFound(f"no {host.label('queue', name)}, and the sender may not create it")
             return host.native_queue(name)
-        if BACKLOG_TRAIT in queue.traits or (
-            access < MAY_WRITE and not queue.traits.get(TEMPORARY_TRAIT)
+        if queue.metadata.backlog is not None or (
+            access < MAY_WRITE and not queue.metadata.temporary
         ):
             raise AccessRefused(f"the sender may not write to {host.label('queue', name)}")
         return queue
@@ -208,13 +208,9 @@ class TopicSink(StoredSink):
                 queues = switch.walk(exchange, [key, *self.stamp.keys], message, None)
             else:
                 queues = switch.route(exchange, key, message)
-            self._queues = [queue for queue in queues if not _is_topic_backlog(queue)]
+            self._queues = [queue for queue in queues if not queue.routes_again]
             self._routed = message.address if switch.last_was_by_key else None
         message.extra = self.stamp.bare
         if self.sender.send(self._queues, message) == REFUSED:
             self.give_up(message, "a subscriber's queue is full")
         return True
-
-
-def _is_topic_backlog(queue: Queue) -> bool:
-    return BACKLOG_TRAIT in queue.traits and bool(queue.traits[BACKLOG_TRAIT]["topics"])

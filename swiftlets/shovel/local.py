@@ -86,7 +86,9 @@ class LocalSource(Consumer):
 
     def inspect(self) -> None:
         queue = self._queue
-        self._events.inspected(QueueStatus(queue.name, queue.ready, len(queue.consumers.takers)))
+        self._events.inspected(
+            QueueStatus(queue.name, queue.ready, len(queue.consumers.subscriptions))
+        )
 
     def close(self) -> None:
         self.is_open = False

@@ -9,7 +9,8 @@ from parleymq.stacks.kit.urls import UrlError, read_private_secret
 from parleymq.stacks.model.errors import ParleyError, PreconditionFailed
 from parleymq.swiftlets.kernel import StartError, Swiftlet
 from parleymq.swiftlets.logs import limited_log
-from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet, restore
+from parleymq.swiftlets.queues.saved import restore
+from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.settings import setting
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 

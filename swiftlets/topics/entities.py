@@ -1,5 +1,6 @@
 """`/subscriptions`."""
 
+import operator
 from typing import Any
 
 from parleymq.negotiation import hookimpl
@@ -8,20 +9,18 @@ from parleymq.swiftlets.mgmt.model import Collection, Property
 from parleymq.swiftlets.queues.managed.queues import DEPTH, QUEUE_COMMANDS, delete_queue
 from parleymq.swiftlets.queues.queue import Queue
 
-from .swiftlet import SUBSCRIPTION_TRAIT
-
 
 def _subscriptions(call: Call) -> dict[str, Queue]:
     found: dict[str, Queue] = {}
     for queue in call.host.queues.values():
-        if about := queue.traits.get(SUBSCRIPTION_TRAIT):
-            name = f"{about['user']}/{about['name']}"
-            found[name if about["name"] and name not in found else queue.name] = queue
+        if about := queue.metadata.subscription:
+            name = f"{about.user}/{about.name}"
+            found[name if about.name and name not in found else queue.name] = queue
     return found
 
 
 def _about(key: str) -> Any:
-    return lambda queue: queue.traits[SUBSCRIPTION_TRAIT][key]
+    return operator.attrgetter(f"metadata.subscription.{key}")
 
 
 SUBSCRIPTIONS = Collection[Queue](

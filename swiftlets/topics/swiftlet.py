@@ -4,7 +4,7 @@ import functools
 import hashlib
 import secrets
 from collections.abc import Callable
-from typing import Any, Final
+from typing import Any
 
 import attrs
 
@@ -16,11 +16,10 @@ from parleymq.stacks.model.message import pack_name
 from parleymq.stacks.model.port import Consumer, Selector
 from parleymq.swiftlets.kernel import Swiftlet
 from parleymq.swiftlets.queues.client import SUBSCRIPTION_PREFIX, CoreClient
-from parleymq.swiftlets.queues.host import NATIVE_TRAIT, VirtualHost
+from parleymq.swiftlets.queues.host import VirtualHost
+from parleymq.swiftlets.queues.metadata import Metadata, TopicSubscription
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.subscription import QueueSubscription
-
-SUBSCRIPTION_TRAIT: Final = "subscription"
 
 
 class TopicsSwiftlet(Swiftlet[Any]):
@@ -44,23 +43,23 @@ class TopicsSwiftlet(Swiftlet[Any]):
             raise Unsupported("a topic cannot be browsed, since it holds no messages")
         selector = compile_selector(options.selector) if options.selector else None
         queue = self._queue(client, pattern, options)
-        queue.filter = selector
+        queue.set_filter(selector)
         client.publisher.wrote_durable |= queue.durable
         subscription = client.attach(queue, consumer, attrs.evolve(options, selector=""))
         if options.no_local:
-            queue.excluded = client.publisher
-            subscription.on_cancel = functools.partial(setattr, queue, "excluded", None)
+            queue.exclude(client.publisher)
+            subscription.when_cancelled(functools.partial(queue.exclude, None))
         return subscription
 
     def describe(self, client: CoreClient, name: str) -> tuple[str, str, bool]:
         """A durable subscription's pattern and selector, and whether it is shared."""
-        traits = _durable_queue(client, name).traits
-        about = traits[SUBSCRIPTION_TRAIT]
-        return about["pattern"], about["selector"], traits["shared"]
+        metadata = _durable_queue(client, name).metadata
+        assert metadata.subscription is not None
+        return metadata.subscription.pattern, metadata.subscription.selector, metadata.shared
 
     def unsubscribe(self, client: CoreClient, name: str) -> None:
         queue = _durable_queue(client, name)
-        if queue.consumers.takers:
+        if queue.consumers.subscriptions:
             raise ResourceLocked(f"the subscription {name!r} has a consumer")
         client.host.delete_queue(queue)
         client.publisher.wrote_durable = True
@@ -69,18 +68,16 @@ class TopicsSwiftlet(Swiftlet[Any]):
         self, host: VirtualHost, compile_selector: Callable[[str], Selector]
     ) -> None:
         for queue in host.queues.values():
-            if selector := queue.traits.get(SUBSCRIPTION_TRAIT, {}).get("selector"):
-                queue.filter = compile_selector(selector)
+            about = queue.metadata.subscription
+            if about is not None and about.selector:
+                queue.set_filter(compile_selector(about.selector))
 
     def _queue(self, client: CoreClient, pattern: str, options: Consume) -> Queue:
         host, durable, shared = client.host, bool(options.durable_name), bool(options.shared_name)
         name = options.durable_name or options.shared_name
-        about = {
-            "name": name,
-            "user": client.user,
-            "pattern": pattern,
-            "selector": options.selector,
-        }
+        about = TopicSubscription(
+            name=name, user=client.user, pattern=pattern, selector=options.selector
+        )
         if shared and options.no_local:
             raise PreconditionFailed("a shared subscription cannot be no-local")
         kind = "durable" if durable else "shared"
@@ -90,8 +87,10 @@ class TopicsSwiftlet(Swiftlet[Any]):
             else SUBSCRIPTION_PREFIX + secrets.token_hex(12)
         )
         if queue := host.queues.get(queue_name):
-            unchanged = queue.traits[SUBSCRIPTION_TRAIT] == about
-            if queue.consumers.takers and not (shared and unchanged and queue.traits["shared"]):
+            unchanged = queue.metadata.subscription == about
+            if queue.consumers.subscriptions and not (
+                shared and unchanged and queue.metadata.shared
+            ):
                 raise ResourceLocked(f"the subscription {name!r} has a consumer")
             if not unchanged and (queue.unsettled or not queue.is_empty()):
                 raise PreconditionFailed(
@@ -99,15 +98,13 @@ class TopicsSwiftlet(Swiftlet[Any]):
                     " consume them, or unsubscribe"
                 )
             if unchanged:
-                if queue.traits["shared"] != shared:
-                    queue.traits["shared"] = shared
-                    if durable:
-                        host.save_queue(queue)
+                if queue.metadata.shared != shared:
+                    host.change_metadata(queue, attrs.evolve(queue.metadata, shared=shared))
                 return queue
             host.delete_queue(queue)
         declaration = DeclareQueue(name=queue_name, durable=durable, auto_delete=not durable)
-        traits = {NATIVE_TRAIT: True, SUBSCRIPTION_TRAIT: about, "shared": shared}
-        queue = host.add_queue(declaration, traits)
+        metadata = Metadata(native=True, subscription=about, shared=shared)
+        queue = host.add_queue(declaration, metadata)
         host.bind(Bind(source=TOPIC_EXCHANGE, destination=queue_name, key=pattern))
         return queue
 

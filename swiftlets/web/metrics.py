@@ -1,6 +1,7 @@
 """`/metrics`, in Prometheus's text format."""
 
 import heapq
+import operator
 import os
 import time
 from collections import Counter
@@ -24,9 +25,9 @@ _CONTENT_TYPE: Final = "text/plain; version=0.0.4; charset=utf-8"
 _OF_QUEUES: Final = (
     ("messages_ready", "ready", "Messages that wait for a consumer."),
     ("messages_unacknowledged", "unsettled", "Messages delivered, and not yet settled."),
-    ("published_total", "published", "Messages taken in."),
-    ("delivered_total", "delivered", "Messages delivered."),
-    ("dropped_total", "dropped", "Messages given up with nowhere to go."),
+    ("published_total", "counters.published", "Messages taken in."),
+    ("delivered_total", "counters.delivered", "Messages delivered."),
+    ("dropped_total", "counters.dropped", "Messages given up with nowhere to go."),
 )
 
 
@@ -104,8 +105,9 @@ def _queue_lines(hosts: dict[str, list[int]], deepest: list[Any], omitted: int) 
     )
     shown = [(_labels(vhost=queue.host.name, queue=queue.name), queue) for queue in deepest]
     for name, field, summary in _OF_QUEUES:
-        yield from _family(f"queue_{name}", summary, [(at, getattr(q, field)) for at, q in shown])
-    consumers = [(at, len(queue.consumers.takers)) for at, queue in shown]
+        read = operator.attrgetter(field)
+        yield from _family(f"queue_{name}", summary, [(at, read(q)) for at, q in shown])
+    consumers = [(at, len(queue.consumers.subscriptions)) for at, queue in shown]
     yield from _family("queue_consumers", "Consumers.", consumers)
 
 

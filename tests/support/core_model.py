@@ -269,7 +269,7 @@ class History:
         queue, rules = self.rig.host.queue(name), self.rules[name]
         self.copies[_key(delivery)].failures += why == FAILED or "queue_type" in rules
         was_full = queue.ready == rules.get("max_length") and rules["overflow"] == "drop-head"
-        was_full = was_full and not queue.hides_messages() and not queue.consumers.takers
+        was_full = was_full and not queue.hides_messages() and not queue.consumers.subscriptions
         delivery.subscription.release(delivery.message, why)
         self._expect(not was_full or queue.ready == rules["max_length"], f"{name} is too long")
 

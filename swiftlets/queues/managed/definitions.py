@@ -11,14 +11,10 @@ from parleymq.swiftlets.mgmt.definitions import Item, Key, Plan, Section
 from parleymq.swiftlets.mgmt.spelling import field
 from parleymq.swiftlets.queues.client import RESERVED_PREFIX
 from parleymq.swiftlets.queues.exchange import Binding, Exchange, identity_of
+from parleymq.swiftlets.queues.factory import BUILT_IN, new_exchange
 from parleymq.swiftlets.queues.header_values import exportable
-from parleymq.swiftlets.queues.host import (
-    BUILT_IN,
-    NATIVE_TRAIT,
-    RULES_TRAIT,
-    VirtualHost,
-    new_exchange,
-)
+from parleymq.swiftlets.queues.host import VirtualHost
+from parleymq.swiftlets.queues.metadata import Metadata
 from parleymq.swiftlets.queues.policies import ALL_NAMES, Policy
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.rules import (
@@ -100,7 +96,7 @@ def _export_queues(call: Call) -> Iterator[dict[str, Any]]:
 
 
 def _queue(host: VirtualHost, queue: Queue) -> dict[str, Any]:
-    own = {"jms_defaults": queue.traits.get(NATIVE_TRAIT), "rules": queue.traits.get(RULES_TRAIT)}
+    own = {"jms_defaults": queue.metadata.native, "rules": dict(queue.metadata.rules)}
     fields = _common(host, queue.declaration)
     fields["type"] = type_of(queue.declaration.arguments)
     if host.default_queue_type != CLASSIC:
@@ -237,7 +233,7 @@ def _plan_queue(plan: Plan, item: Item) -> None:
     if "type" not in item.fields and not is_classic and not item.take("jms_defaults", bool, False):
         command = with_default_type(command, _default_type(plan, vhost))
     rules = item.take("rules", dict, {})
-    traits = {NATIVE_TRAIT: item.take("jms_defaults", bool, False), RULES_TRAIT: rules}
+    metadata = Metadata(native=item.take("jms_defaults", bool, False), rules=rules)
     with plan.supporting(key, _onward(vhost, command.arguments, "x-") + _onward(vhost, rules, "")):
         item.refuse("exclusive")
         if kind not in ("", CLASSIC, QUORUM):
@@ -252,12 +248,11 @@ def _plan_queue(plan: Plan, item: Item) -> None:
         check_equivalent(current, command, owner)
         host = swiftlet_of(plan.call).hosts.get(vhost)
         if rules and host is not None and command.name in host.queues:
-            in_force = host.queues[command.name].traits.get(RULES_TRAIT, {})
+            in_force = host.queues[command.name].metadata.rules
             check_same([(name, in_force.get(name), rules[name]) for name in rules], owner)
         return
     plan.planned[key] = command
-    kept = {name: value for name, value in traits.items() if value}
-    plan.steps.append(lambda: swiftlet_of(plan.call).host(vhost).add_queue(command, kept))
+    plan.steps.append(lambda: swiftlet_of(plan.call).host(vhost).add_queue(command, metadata))
 
 
 def _plan_exchange(plan: Plan, item: Item) -> None:
@@ -276,7 +271,7 @@ def _plan_exchange(plan: Plan, item: Item) -> None:
     with plan.supporting(key, _onward(vhost, command.arguments, "x-")):
         if _is_routers_own(command.name):
             raise Unsupported(f"the prefix {RESERVED_PREFIX} is reserved")
-        new_exchange(queues.shared, command, owner)
+        new_exchange(queues.shared.exchange_types, command, owner)
     if (current := _declaration(plan, *key)) is not None:
         names = ("type", "durable", "auto_delete", "internal", "arguments")
         check_same([(n, getattr(current, n), getattr(command, n)) for n in names], owner)
@@ -315,7 +310,7 @@ def _plan_binding(plan: Plan, item: Item) -> None:
     if source is None or identity_of(bind) not in source.bindings:
         # An exchange of the same type, which nothing uses, says whether it would take the binding.
         declared = _declaration(plan, _EXCHANGE, vhost, bind.source)
-        new_exchange(queues.shared, declared, "").add(Binding(bind, None, None))
+        new_exchange(queues.shared.exchange_types, declared, "").add(Binding(bind, None, None))
         plan.steps.append(lambda: queues.host(vhost).bind(bind))
 
 

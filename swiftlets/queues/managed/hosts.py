@@ -54,8 +54,10 @@ VHOSTS = Collection[VirtualHost](
         figure("queues", "Its queues.", lambda host: len(host.queues)),
         figure("ready", "Their ready messages.", _total("ready")),
         figure("unacknowledged", "Delivered, and not yet settled.", _total("unsettled")),
-        figure("published", "Taken in by those queues.", _total("published"), listed=False),
-        figure("delivered", "Delivered by them.", _total("delivered"), listed=False),
+        figure(
+            "published", "Taken in by those queues.", _total("counters.published"), listed=False
+        ),
+        figure("delivered", "Delivered by them.", _total("counters.delivered"), listed=False),
         settable(
             "default_queue_type",
             str,

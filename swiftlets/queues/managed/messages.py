@@ -26,11 +26,10 @@ from parleymq.swiftlets.mgmt.session import saved
 from parleymq.swiftlets.queues.client import READ, RESERVED_PREFIX, WRITE
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.room import obstacle
-from parleymq.swiftlets.queues.subscription import QueueSubscription, Subscriptions
+from parleymq.swiftlets.queues.subscription import Subscriptions
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.errors import StoreError
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
-from parleymq.swiftlets.topics.swiftlet import SUBSCRIPTION_TRAIT
 
 from . import content
 from .plugin_fields import plugin_fields
@@ -46,21 +45,16 @@ _FORMS: Final = {"SMQP": NATIVE, "AMQP 0-9-1": AMQP091, "AMQP 1.0": AMQP10}
 _SHOWN: Final = (*TEXT_FIELDS, "user_id", "properties")
 
 
-def first_messages(queue: Queue) -> list[Message]:
-    """The next of each priority. Raises StoreError where one cannot be read."""
-    return [message for lane in queue.lanes if (message := lane.peek(1)) is not None]
-
-
 def oldest_ms(queue: Queue) -> int | None:
     if not queue.ready or queue.damage:
         return None
     try:
-        messages = first_messages(queue)
+        messages = queue.first_messages()
     except StoreError:
         return None  # `why` names the damage.
-    now_ms = queue.host.turn.now_ms()
+    now_ms = queue.resources.turn.now_ms()
     for message in messages:
-        queue.host.clock_steps.adjust(message)
+        queue.resources.clock_steps.adjust(message)
     return max((max(0, now_ms - message.arrived_at_ms) for message in messages), default=None)
 
 
@@ -70,7 +64,7 @@ class _Sieve(Selector):
     def __init__(self, queue: Queue, wanted: Callable[[Message], bool]) -> None:
         super().__init__()
         self.looks = 0
-        self._below_id = queue.host.store.next_id()
+        self._below_id = queue.resources.store.next_id()
         self._wanted = wanted
 
     def matches(self, message: Message) -> bool:
@@ -86,8 +80,11 @@ class Hand(Consumer):
         self._queue = queue
         self._sieve = _Sieve(queue, wanted)
         self._held: list[tuple[Message, Message]] = []
-        self.subscription = QueueSubscription(
-            queue, self, Consume(browse=browse), self._sieve, Subscriptions(lambda _: None)
+        self.subscription = queue.subscribe(
+            self,
+            Consume(browse=browse),
+            self._sieve,
+            Subscriptions(queue.resources, lambda _: None),
         )
 
     def deliver(self, message: Message, subscription: Subscription) -> None:
@@ -128,7 +125,7 @@ async def view(
         size += min(len(copy.body), body_bytes) + len(copy.properties)
         if size > _MAX_VIEWED_BYTES:
             raise LimitExceeded(f"that is over {_MAX_VIEWED_BYTES} bytes; ask for less")
-        row = _shown(copy, message.deliveries, queue.host.turn.now_ms(), body_bytes)
+        row = _shown(copy, message.deliveries, queue.resources.turn.now_ms(), body_bytes)
         rows.append(row | plugin_fields(call, copy))
     return rows
 
@@ -224,7 +221,7 @@ def _origin(call: Call, message: Message) -> tuple[Queue, Address] | None:
             queue = call.host.queues.get(name)
             if queue is None or not call.rights().allows(WRITE, name):
                 return None
-            if not name.startswith(RESERVED_PREFIX) or SUBSCRIPTION_TRAIT in queue.traits:
+            if not name.startswith(RESERVED_PREFIX) or queue.metadata.subscription:
                 with contextlib.suppress(LimitExceeded):
                     return queue, address_of(exchange, key)
     return None

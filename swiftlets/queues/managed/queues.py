@@ -1,7 +1,10 @@
 """`/queues`."""
 
+import operator
 from collections.abc import Mapping
 from typing import Any, Final
+
+import attrs
 
 from parleymq.stacks.model.commands import DeclareQueue
 from parleymq.stacks.model.errors import PreconditionFailed
@@ -17,7 +20,7 @@ from parleymq.swiftlets.mgmt.model import (
 )
 from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
 from parleymq.swiftlets.queues.client import CONFIGURE, DEFAULT_EXCHANGE_NAME, READ
-from parleymq.swiftlets.queues.host import NATIVE_TRAIT, RULES_TRAIT, VirtualHost
+from parleymq.swiftlets.queues.metadata import Metadata
 from parleymq.swiftlets.queues.queue import DELAYED, UNDELIVERABLE, Queue
 from parleymq.swiftlets.queues.rules import CLASSIC, UNLIMITED, check_values
 
@@ -56,6 +59,10 @@ def _rule(name: str) -> Property:
     return settable(name, kind, summary, read, clearable=True, listed=False)
 
 
+def _counter(name: str, summary: str) -> Property:
+    return figure(name, summary, operator.attrgetter(f"counters.{name}"), listed=False)
+
+
 def _checked_rules(call: Call, name: str, values: dict[str, Any]) -> dict[str, Any]:
     rules = {_RULES[rule][0]: value for rule, value in values.items()}
     if rules.get("dead-letter-exchange") == DEFAULT_EXCHANGE_NAME:
@@ -77,13 +84,9 @@ def _check_undeclared(rules: dict[str, Any], arguments: Mapping[str, Any]) -> No
             raise PreconditionFailed(f"the queue was declared with x-{key}, which cannot change")
 
 
-def _set_rules(host: VirtualHost, queue: Queue, rules: dict[str, Any]) -> None:
-    merged = {**queue.traits.pop(RULES_TRAIT, {}), **rules}
-    if kept := {key: value for key, value in merged.items() if value is not None}:
-        queue.traits[RULES_TRAIT] = kept
-    host.apply_rules(queue)
-    if queue.durable:
-        host.save_queue(queue)
+def _with_rules(metadata: Metadata, rules: dict[str, Any]) -> Metadata:
+    merged = {**metadata.rules, **rules}
+    return attrs.evolve(metadata, rules={k: v for k, v in merged.items() if v is not None})
 
 
 def _create(
@@ -106,16 +109,15 @@ def _create(
             )
         )
     queue = call.host.queue(name)
-    if jms_defaults is not False:
-        queue.traits[NATIVE_TRAIT] = True
-    _set_rules(call.host, queue, rules)
+    metadata = attrs.evolve(queue.metadata, native=jms_defaults is not False)
+    call.host.change_metadata(queue, _with_rules(metadata, rules))
 
 
 def _update(call: Call, queue: Queue, **values: Any) -> None:
     call.require(CONFIGURE, "queue", queue.name)
     rules = _checked_rules(call, queue.name, values)
     _check_undeclared(rules, queue.declaration.arguments)
-    _set_rules(call.host, queue, rules)
+    call.host.change_metadata(queue, _with_rules(queue.metadata, rules))
 
 
 def delete_queue(call: Call, queue: Queue) -> None:
@@ -147,7 +149,7 @@ DEPTH: Final = (
         lambda queue: queue.held_count(DELAYED) + queue.held_count(UNDELIVERABLE),
     ),
     figure("oldest_ms", "How long the oldest ready message has waited.", messages.oldest_ms),
-    figure("consumers", "Its consumers.", lambda queue: len(queue.consumers.takers)),
+    figure("consumers", "Its consumers.", lambda queue: len(queue.consumers.subscriptions)),
 )
 _SELECTOR: Final = fixed("selector", str, "Only the messages that match.")
 _COUNT: Final = fixed("count", int, "At most this many. By default, all that are ready now.")
@@ -220,7 +222,7 @@ QUEUES = Collection[Queue](
             "jms_defaults",
             bool,
             "Ten priorities and the common dead-letter queue. True by default.",
-            lambda queue: bool(queue.traits.get(NATIVE_TRAIT)),
+            lambda queue: queue.metadata.native,
             listed=False,
         ),
         Property(
@@ -232,11 +234,11 @@ QUEUES = Collection[Queue](
             "In ready bodies. After a restart it takes a while to count them.",
             listed=False,
         ),
-        figure("published", "Taken in since the start.", listed=False),
-        figure("delivered", "Since the start.", listed=False),
-        figure("acknowledged", "Since the start.", listed=False),
-        figure("redelivered", "Since the start.", listed=False),
-        figure("dropped", "Given up with nowhere to go, since the start.", listed=False),
+        _counter("published", "Taken in since the start."),
+        _counter("delivered", "Since the start."),
+        _counter("acknowledged", "Since the start."),
+        _counter("redelivered", "Since the start."),
+        _counter("dropped", "Given up with nowhere to go, since the start."),
     ),
     create=_create,
     update=_update,

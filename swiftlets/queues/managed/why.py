@@ -5,13 +5,11 @@ from typing import Final
 
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.net.connection import Connection
-from parleymq.swiftlets.queues.consumers import Taker
-from parleymq.swiftlets.queues.host import FORWARDED_TRAIT
 from parleymq.swiftlets.queues.queue import DELAYED, UNDELIVERABLE, Queue
+from parleymq.swiftlets.queues.subscription import QueueSubscription
 from parleymq.swiftlets.store.errors import StoreError
 
 from .consumers import attached
-from .messages import first_messages
 
 _LOOPING_RETURNS: Final = 3
 _NAMED_CONSUMERS: Final = 10
@@ -24,7 +22,7 @@ def causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:
     if queue.most_returns >= _LOOPING_RETURNS:
         returns = f"a message has come back {queue.most_returns} times"
         yield "redelivery loop", f"{returns}; a delivery_limit would dead-letter it"
-    if queue.ready and FORWARDED_TRAIT not in queue.traits:
+    if queue.ready and queue.metadata.backlog is None:
         yield from _consumer_causes(call, queue)
     if delayed := queue.held_count(DELAYED):
         yield "delayed", f"{delayed} messages are not yet due"
@@ -35,19 +33,21 @@ def causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:
 def _damage(queue: Queue) -> str:
     """A queue finds damage only when it reads, which one without a consumer may not have done."""
     try:
-        first_messages(queue)
+        queue.first_messages()
     except StoreError as error:
         return str(error)
     return queue.damage
 
 
 def _consumer_causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:
-    takers = queue.consumers.takers
+    takers = queue.consumers.subscriptions
     if not takers:
         yield "no consumer", f"{queue.ready} messages are ready, and nothing consumes them"
         return
     clients = {
-        each.subscription: each for each in attached(call) if each.subscription.queue is queue
+        each.subscription: each
+        for each in attached(call)
+        if each.subscription.queue_name == queue.name
     }
     active = [queue.consumers.active()] if queue.consumers.single_active else takers
     if any(taker.willing() and not taker.options.selector for taker in active):
@@ -55,7 +55,7 @@ def _consumer_causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:
     if len(active) < len(takers):
         waiting = f"{len(takers) - 1} more consumers get nothing until the active one leaves"
         yield "single active consumer", waiting
-    shown: set[Taker] = set(active[:_NAMED_CONSUMERS])
+    shown: set[QueueSubscription] = set(active[:_NAMED_CONSUMERS])
     for taker, each in clients.items():
         if taker not in shown:
             continue

@@ -11,7 +11,8 @@ from parleymq.swiftlets.kernel import Kernel
 from parleymq.swiftlets.mgmt.slices import TRIFLES, sliced
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 
-FIELDS: Final = ("ready", "unsettled", "published", "delivered", "acknowledged", "redelivered")
+_COUNTERS: Final = ("published", "delivered", "acknowledged", "redelivered")
+FIELDS: Final = ("ready", "unsettled", *(f"counters.{name}" for name in _COUNTERS))
 STILL: Final = (0,) * len(FIELDS)
 
 _SAMPLE_SECONDS: Final = 5

@@ -296,7 +296,7 @@ def test_each_virtual_host_has_its_own_bindings_and_they_end_with_it(router, con
     assert context.list("a") == []
     assert shop.lookup(FACTORY).url.vhost == "shop"
     router.call(lambda kernel: kernel.get(QueuesSwiftlet).delete_host("shop"))
-    assert not router.call(lambda kernel: kernel.get(QueuesSwiftlet).shared.store.all("jndi"))
+    assert not router.call(lambda kernel: kernel.get(QueuesSwiftlet).resources.store.all("jndi"))
     router.call(lambda kernel: kernel.get(QueuesSwiftlet).add_host("shop"))
     assert shop.list("a") == []
 

@@ -26,7 +26,7 @@ def test_an_unused_queue_expires_on_time(rig, step):
     queue = rig.queue(expires=4000)
     rig.publish(b"kept")
     step()
-    rig.do(queue.wake)
+    rig.do(queue.run)
     rig.settle(2999)
     assert not queue.deleted
     rig.settle(1)
@@ -44,7 +44,7 @@ def test_a_message_expires_on_time(rig, step, own, restarts):
         rig.restart()
     queue, left = rig.host.queue("q"), []
     for passing_ms in (0, 2999, 1, 999, 1):
-        rig.do(queue.wake)
+        rig.do(queue.run)
         rig.settle(passing_ms)
         left.append(queue.ready)
     assert left == [2, 2, 1, 1, 0]

@@ -67,7 +67,7 @@ class Desk:
         rights = UserRights(User(name="u", verifier=None), EVERYTHING)
         visitor = Visitor(user="u", rights=rights, wire=None, abort=pytest.fail)
         self.client = JmsClient(services.queues.host("/"), visitor, services)
-        self.memory = services.queues.shared.memory
+        self.memory = services.queues.resources.memory
         self._target = self.client.producer(QUEUE)
         self.queue = self.client.host.queue(QUEUE.name)
 

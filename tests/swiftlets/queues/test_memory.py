@@ -11,10 +11,10 @@ BUDGET_BYTES = 32 * BODY_BYTES
 
 
 @pytest.fixture
-def shared(router):
-    shared = router.kernel.get(QueuesSwiftlet).shared
-    shared.memory.budget_bytes = BUDGET_BYTES
-    return shared
+def resources(router):
+    resources = router.kernel.get(QueuesSwiftlet).resources
+    resources.memory.budget_bytes = BUDGET_BYTES
+    return resources
 
 
 def subscribe(peer, name, **options):
@@ -26,23 +26,23 @@ def body(number):
     return bytes([number]) * BODY_BYTES
 
 
-def test_a_body_in_many_queues_counts_once_and_stays_off_the_disk(peer, shared):
+def test_a_body_in_many_queues_counts_once_and_stays_off_the_disk(peer, resources):
     peer.call(Basic.Qos(prefetch_count=1))
     for number in range(50):
         subscribe(peer, f"q{number}")
-    written_bytes = shared.store.written_bytes
+    written_bytes = resources.store.written_bytes
     peer.fill(*map(body, range(4)), exchange="amq.fanout")
     peer.sync()
-    assert 4 * BODY_BYTES < shared.memory.used_bytes < 6 * BODY_BYTES
+    assert 4 * BODY_BYTES < resources.memory.used_bytes < 6 * BODY_BYTES
     for _ in range(200):
         peer.send(Basic.Ack(peer.next().tag))
     peer.sync()
-    assert shared.memory.used_bytes == 0
-    assert shared.store.written_bytes - written_bytes < BODY_BYTES
+    assert resources.memory.used_bytes == 0
+    assert resources.store.written_bytes - written_bytes < BODY_BYTES
 
 
 @pytest.mark.parametrize("ending", ["read", "delete"])
-def test_a_subscriber_that_lags_keeps_within_the_budget(router, peer, shared, ending):
+def test_a_subscriber_that_lags_keeps_within_the_budget(router, peer, resources, ending):
     with amqp091.connect(router.port) as slow:
         slow.call(Basic.Qos(prefetch_count=1))
         subscribe(slow, "slow")
@@ -50,11 +50,11 @@ def test_a_subscriber_that_lags_keeps_within_the_budget(router, peer, shared, en
         for number in range(100):
             peer.publish(body(number), exchange="amq.fanout")
             assert peer.next().body == body(number)
-        assert BUDGET_BYTES // 4 < shared.memory.used_bytes < BUDGET_BYTES
+        assert BUDGET_BYTES // 4 < resources.memory.used_bytes < BUDGET_BYTES
         for number in range(100 if ending == "read" else 0):
             event = slow.next()
             assert event.body == body(number)
             slow.send(Basic.Ack(event.tag))
         slow.call(Queue.Delete(queue="slow"))
         slow.reopen()
-    assert shared.memory.used_bytes == 0
+    assert resources.memory.used_bytes == 0

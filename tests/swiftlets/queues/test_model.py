@@ -8,9 +8,10 @@ import pytest
 
 from parleymq.swiftlets.queues.clock_steps import ClockSteps
 from parleymq.swiftlets.queues.delivery_counts import DeliveryCounts
+from parleymq.swiftlets.queues.eviction import Eviction
 from parleymq.swiftlets.queues.host import VirtualHost
-from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.sender import Sender
+from parleymq.swiftlets.queues.standard import StandardQueue
 from parleymq.swiftlets.store.store import Store
 from tests.support.core_model import History
 
@@ -48,9 +49,8 @@ def check_without_selectors(
     return full or check(sender, queues, message, publisher, tally)
 
 
-def save_only_once(host, queue, save=VirtualHost.save_queue):
-    if host.store.get("queue", f"{host.name}\0{queue.name}") is None:
-        save(host, queue)
+def change_without_saving(host, queue, metadata):
+    queue.set_metadata(metadata)
 
 
 FAULTS = {
@@ -59,7 +59,7 @@ FAULTS = {
         "is not flagged",
     ),
     "a transaction is delivered before its sync": (
-        [(Queue, "hide_from", do_nothing), (Queue, "reveal", do_nothing)],
+        [(StandardQueue, "hide_from", do_nothing), (StandardQueue, "reveal", do_nothing)],
         "was not committed",
     ),
     "times follow the wall clock": (
@@ -67,7 +67,7 @@ FAULTS = {
         "died without a cause|came early|lost in",
     ),
     "delayed messages do not count": (
-        [(Queue, "lacks_room", lambda queue, *more: queue._is_over(*more))],
+        [(StandardQueue, "lacks_room", lambda queue, *more: queue._is_over(*more))],
         "past its limit",
     ),
     "a transaction is checked without selectors": (
@@ -75,15 +75,17 @@ FAULTS = {
         "no full queue explains",
     ),
     "a changed subscription is not saved": (
-        [(VirtualHost, "save_queue", save_only_once)],
+        [(VirtualHost, "change_metadata", change_without_saving)],
         "changed",
     ),
-    "a requeued message overfills its queue": ([(Queue, "_make_room", do_nothing)], "too long"),
+    "a requeued message overfills its queue": ([(Eviction, "make_room", do_nothing)], "too long"),
     "delivery counts are not saved": ([(DeliveryCounts, "note", do_nothing)], "is not flagged"),
 }
 
 
-@pytest.mark.skipif(not inspect.isfunction(Queue.put), reason="compiled code cannot be patched")
+@pytest.mark.skipif(
+    not inspect.isfunction(StandardQueue.put), reason="compiled code cannot be patched"
+)
 @pytest.mark.parametrize("fault", FAULTS)
 def test_the_histories_find_a_fault(fault, monkeypatch):
     patches, finding = FAULTS[fault]

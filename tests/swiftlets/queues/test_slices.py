@@ -8,8 +8,9 @@ from parleymq.stacks.kit.unsettled import Unsettled
 from parleymq.stacks.model.commands import Bind, Consume, DeclareExchange, DeclareQueue
 from parleymq.stacks.model.port import RETURNED, Consumer
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
+from parleymq.swiftlets.queues.lane import LANE_BITS
 from parleymq.swiftlets.queues.policies import Policy
-from parleymq.swiftlets.queues.subscription import QueueSubscription, Subscriptions
+from parleymq.swiftlets.queues.subscription import Subscriptions
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from tests.support import amqp091
 from tests.support.clients import waiting
@@ -113,7 +114,7 @@ def test_a_deletion_is_answered_once_all_of_it_is_saved(router, peer, deletion):
 
 def test_a_vhost_goes_in_several_turns_and_leaves_nothing(router):
     swiftlet = router.kernel.get(QueuesSwiftlet)
-    store = swiftlet.shared.store
+    store = swiftlet.resources.store
     in_one_turn(router, lambda: [add(swiftlet.add_host("v")) for add in (add_bindings, add_queues)])
     assert in_one_turn(router, lambda: swiftlet.delete_host("v"), lambda: store.all("queue"))
     eventually(lambda: store.get("vhost", "v") is None)
@@ -151,7 +152,7 @@ def test_a_purge_spares_what_is_unacknowledged_among_other_queues_messages(route
     picker = session.consumer("q", selector="n IN (5, 500)")
     picked = [picker.receive(30) for _ in range(2)]
     assert peer.call(Queue.Purge(queue="q")).message_count == 597
-    shelf = host_of(router).queue("q").lanes[0].shelf
+    shelf = host_of(router).store.shelf(host_of(router).queue("q").number << LANE_BITS)
     assert router.call(lambda _: shelf.ids().count) == 1 + len(picked)
     assert peer.status("other").message_count == 600
 
@@ -166,8 +167,8 @@ def test_a_great_many_unacknowledged_messages_return_in_order(router, session):
             held.add(message, subscription)
 
     def take_and_leave(kernel):
-        subscription = QueueSubscription(
-            queue, Hoarder(), Consume(), None, Subscriptions(pytest.fail)
+        subscription = queue.subscribe(
+            Hoarder(), Consume(), None, Subscriptions(queue.resources, pytest.fail)
         )
         kernel.turn.call(lambda: list(iter(subscription.pull, False)))
         kernel.turn.call(held.release_all, RETURNED, RETURNED)

@@ -38,7 +38,7 @@ def test_one_that_expires_meanwhile_is_not_delivered(network, proxy):
     proxy.refusing = False
     network.session("a").send("orders@b", "last")
     assert take(orders, 2) == ["lasting", "last"]
-    assert network.host("a", lambda host: host.queue("amq.backlog.b").dropped) == 1
+    assert network.host("a", lambda host: host.queue("amq.backlog.b").counters.dropped) == 1
 
 
 def test_a_step_of_the_senders_clock_takes_nothing_from_it(network, proxy):

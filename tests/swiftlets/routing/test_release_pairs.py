@@ -8,7 +8,7 @@ from parleymq.stacks.model.commands import Consume
 from parleymq.stacks.model.message import AMQP091, Message, address_of
 from parleymq.stacks.model.port import Consumer
 from parleymq.stacks.model.values import pack_value
-from parleymq.swiftlets.queues.subscription import QueueSubscription, Subscriptions
+from parleymq.swiftlets.queues.subscription import Subscriptions
 from tests.support.networks import Network, take
 from tests.support.stacks import REGISTRY, VERSIONS
 from tests.support.waiting import eventually
@@ -67,10 +67,8 @@ def test_a_message_passes_through_any_release_with_nothing_lost(network, middle)
     arrived = Collector()
 
     def listen(host):
-        options, siblings = Consume(acknowledged=False), Subscriptions(print)
-        subscription = QueueSubscription(
-            host.native_queue("orders"), arrived, options, None, siblings
-        )
+        options, siblings = Consume(acknowledged=False), Subscriptions(host.resources, print)
+        subscription = host.native_queue("orders").subscribe(arrived, options, None, siblings)
         subscription.attach()
         subscription.wake()
 

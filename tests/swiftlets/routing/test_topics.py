@@ -11,9 +11,9 @@ def forwarded(network, name):
     return network.host(
         name,
         lambda host: {
-            queue.traits["backlog"]["router"]: queue.published
+            queue.metadata.backlog.router: queue.counters.published
             for queue in host.queues.values()
-            if "backlog" in queue.traits
+            if queue.metadata.backlog
         },
     )
 

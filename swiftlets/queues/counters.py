@@ -1,0 +1,24 @@
+# parleymq: compiled
+"""How many messages have passed through a queue since the router started."""
+
+from __future__ import annotations
+
+
+class Counters:
+    def __init__(self) -> None:
+        self.published = 0
+        self.delivered = 0
+        self.acknowledged = 0
+        self.redelivered = 0
+        self.dropped = 0
+
+    def values(self) -> list[int]:
+        return [self.published, self.delivered, self.acknowledged, self.redelivered, self.dropped]
+
+    def add(self, values: list[int]) -> None:
+        """Add what `values` gave for this queue on another instance."""
+        self.published += values[0]
+        self.delivered += values[1]
+        self.acknowledged += values[2]
+        self.redelivered += values[3]
+        self.dropped += values[4]
