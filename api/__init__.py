@@ -10,13 +10,14 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from parleymq.stacks.smqp.engine.errors import OutcomeUnknown, RolledBack
+
     from .client.blocking import Connection, Consumer, Producer, Session, connect
     from .client.blocking import ReceivedMessage as Message
     from .client.outgoing import Outgoing
     from .embedded import Router
     from .negotiation.errors import NegotiationError, VersionRefused
     from .stacks.kit.identity import VERSION as __version__
-    from .stacks.kit.messaging.errors import OutcomeUnknown, RolledBack
     from .stacks.model.errors import (
         AccessRefused,
         ConnectionLost,
@@ -59,10 +60,10 @@ _HOMES = {
     "Consumer": "client.blocking",
     "Message": "client.blocking:ReceivedMessage",
     "NegotiationError": "negotiation.errors",
-    "OutcomeUnknown": "stacks.kit.messaging.errors",
+    "OutcomeUnknown": "stacks.smqp.engine.errors",
     "Outgoing": "client.outgoing",
     "Producer": "client.blocking",
-    "RolledBack": "stacks.kit.messaging.errors",
+    "RolledBack": "stacks.smqp.engine.errors",
     "Router": "embedded",
     "Session": "client.blocking",
     "VersionRefused": "negotiation.errors",

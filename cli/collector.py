@@ -21,8 +21,8 @@ from collections.abc import Callable, Collection
 from typing import Any, Final
 
 from parleymq.negotiation import Stack
-from parleymq.stacks.model.port import Broker, Client, Subscription
-from parleymq.stacks.model.wire import Endpoint, Wire
+from parleymq.stacks.model.ports.broker import Broker, Client, Subscription
+from parleymq.stacks.model.ports.wire import Endpoint, Wire
 from parleymq.swiftlets.auth.logins import Authenticator
 from parleymq.swiftlets.clock import Clock
 from parleymq.swiftlets.jms.client import Services

@@ -8,8 +8,8 @@ from typing import TypeVar
 import click
 
 from parleymq.client.blocking import Connection, connect
-from parleymq.stacks.kit.messaging.features import FAMILY
 from parleymq.stacks.model.errors import ConnectionLost
+from parleymq.stacks.smqp.engine.features import FAMILY
 
 from . import options
 from .seconds import Seconds

@@ -16,8 +16,8 @@ from typing import Any
 import msgpack
 
 from parleymq.client.received import Received
+from parleymq.stacks.model.formats.view_fields import TEXT_FIELDS
 from parleymq.stacks.model.values import pack_value, unpack_value
-from parleymq.stacks.model.view_fields import TEXT_FIELDS
 
 _RESTORERS: dict[str, Callable[[Any], Any]] = {
     "$bytes": lambda text: base64.b64decode(text, validate=True),

@@ -17,7 +17,7 @@ import parleymq
 from parleymq.admin import Admin
 from parleymq.naming import Alias, Context
 from parleymq.negotiation.hello import MAGIC
-from parleymq.stacks.kit.messaging.ledger import Ledger, Receipt
+from parleymq.stacks.smqp.engine.ledger import Ledger, Receipt
 from parleymq.swiftlets.jms.stays import Stays
 from parleymq.swiftlets.store.disk import Disk
 from parleymq.testing.conformance.samples import encode

@@ -11,12 +11,12 @@ import attrs
 
 from parleymq.negotiation import Answer, NegotiationError, choose, offer
 from parleymq.stacks.kit.identity import AGENT
-from parleymq.stacks.kit.mgmt.client import ClientEnd, Pending
-from parleymq.stacks.kit.mgmt.features import FAMILY, ManagementStack
-from parleymq.stacks.kit.mgmt.sealed import IDLE_MS
 from parleymq.stacks.kit.urls import Url, host_and_port
+from parleymq.stacks.mgmt.engine.client import ClientEnd, Pending
+from parleymq.stacks.mgmt.engine.features import FAMILY, ManagementStack
+from parleymq.stacks.mgmt.engine.sealed import IDLE_MS
 from parleymq.stacks.model.errors import ConnectionLost
-from parleymq.stacks.model.wire import Wire
+from parleymq.stacks.model.ports.wire import Wire
 
 _READ_BYTES: Final = 256 * 1024
 _REDIAL_SECONDS: Final = 0.5

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, Final
 
-from parleymq.stacks.kit.mgmt.sealed import MAX_VALUE_BYTES
+from parleymq.stacks.mgmt.engine.sealed import MAX_VALUE_BYTES
 from parleymq.stacks.model.errors import InternalError, LimitExceeded, PreconditionFailed
 
 File = str | os.PathLike[str]

@@ -7,9 +7,9 @@ import attrs
 
 from parleymq.negotiation import NegotiationError, Pins, Registry
 from parleymq.plugins import family_registry
-from parleymq.stacks.kit.mgmt.client import Pending
-from parleymq.stacks.kit.mgmt.features import FAMILY, ManagementStack
 from parleymq.stacks.kit.urls import Url, host_and_port
+from parleymq.stacks.mgmt.engine.client import Pending
+from parleymq.stacks.mgmt.engine.features import FAMILY, ManagementStack
 from parleymq.stacks.model.errors import ConnectionLost, NotFound, ParleyError
 
 from .conversation import Conversation, Direct, NoAnswer, Relayed, Terms

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 
 import attrs
 
-from parleymq.stacks.kit.mgmt.changes import Changes, Row
-from parleymq.stacks.kit.mgmt.client import Pending
-from parleymq.stacks.kit.mgmt.features import PUSHED_UPDATES
-from parleymq.stacks.kit.mgmt.verifier import Verifier
+from parleymq.stacks.kit.verifier import Verifier
+from parleymq.stacks.mgmt.engine.changes import Changes, Row
+from parleymq.stacks.mgmt.engine.client import Pending
+from parleymq.stacks.mgmt.engine.features import PUSHED_UPDATES
 from parleymq.stacks.model.errors import ConnectionLost, NotFound, PreconditionFailed, ProtocolError
 
 from . import files

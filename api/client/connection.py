@@ -5,8 +5,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from parleymq.stacks.kit.messaging.features import ROUTER_IDENTITY
 from parleymq.stacks.model.values import unpack_value
+from parleymq.stacks.smqp.engine.features import ROUTER_IDENTITY
 
 from .link import Link
 from .session import SessionCore

@@ -5,13 +5,13 @@ from __future__ import annotations
 
 from typing import Final
 
-from parleymq.stacks.kit.messaging.conversation import Conversation
-from parleymq.stacks.kit.messaging.features import REJECT
-from parleymq.stacks.kit.messaging.receiver import Receiver
-from parleymq.stacks.kit.messaging.requests import Request
 from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.stacks.model.formats.view import DATA
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.view import DATA
+from parleymq.stacks.smqp.engine.conversation import Conversation
+from parleymq.stacks.smqp.engine.features import REJECT
+from parleymq.stacks.smqp.engine.receiver import Receiver
+from parleymq.stacks.smqp.engine.requests import Request
 
 from .options import Consuming
 from .steps import Steps, Wait, closed, text

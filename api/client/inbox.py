@@ -3,8 +3,8 @@
 
 from __future__ import annotations
 
+from parleymq.stacks.model.formats.native.format import unpack_properties
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.native_format import unpack_properties
 
 from .consumer import ConsumerCore
 

@@ -12,13 +12,13 @@ from librt.time import time
 
 from parleymq.negotiation import Answer, NegotiationError, choose, offer
 from parleymq.stacks.kit.identity import AGENT
-from parleymq.stacks.kit.messaging.client import ClientEnd
-from parleymq.stacks.kit.messaging.conversation import Conversation
-from parleymq.stacks.kit.messaging.features import FAMILY, ClientStack
 from parleymq.stacks.kit.scram import ScramCaller
 from parleymq.stacks.kit.urls import Url, host_and_port
 from parleymq.stacks.model.errors import ConnectionLost, ParleyError
-from parleymq.stacks.model.wire import Wire
+from parleymq.stacks.model.ports.wire import Wire
+from parleymq.stacks.smqp.engine.client import ClientEnd
+from parleymq.stacks.smqp.engine.conversation import Conversation
+from parleymq.stacks.smqp.engine.features import FAMILY, ClientStack
 
 TICK_SECONDS: Final = 0.1
 """How often a driver calls `Line.tick`."""

@@ -10,9 +10,9 @@ import time
 from typing import Final
 
 from parleymq.negotiation import NegotiationError
-from parleymq.stacks.kit.messaging.conversation import Conversation
-from parleymq.stacks.kit.messaging.features import RECONNECT
 from parleymq.stacks.model.errors import ConnectionLost, LimitExceeded, Unsupported
+from parleymq.stacks.smqp.engine.conversation import Conversation
+from parleymq.stacks.smqp.engine.features import RECONNECT
 
 from .line import Line
 from .options import Plan

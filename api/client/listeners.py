@@ -8,8 +8,8 @@ import logging
 from collections import deque
 from typing import Any, Final
 
-from parleymq.stacks.kit.messaging.conversation import Conversation
 from parleymq.stacks.model.message import Message
+from parleymq.stacks.smqp.engine.conversation import Conversation
 
 from .consumer import ConsumerCore
 from .received import Received

@@ -6,10 +6,10 @@ import attrs
 
 from parleymq.negotiation import Pins, Registry
 from parleymq.plugins import family_registry
-from parleymq.stacks.kit.messaging import features
-from parleymq.stacks.kit.messaging.features import FAMILY, ClientStack
 from parleymq.stacks.kit.table import Feature
 from parleymq.stacks.kit.urls import Url
+from parleymq.stacks.smqp.engine import features
+from parleymq.stacks.smqp.engine.features import FAMILY, ClientStack
 
 from .outgoing import truth
 from .steps import text

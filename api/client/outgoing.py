@@ -6,17 +6,17 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Final, TypedDict, Unpack
 
-from parleymq.stacks.kit.messaging import replies
+from parleymq.stacks.model import replies
 from parleymq.stacks.model.destination import Destination
-from parleymq.stacks.model.message import NATIVE, NO_PRIORITY, NOWHERE, Message, moment_after
-from parleymq.stacks.model.native_format import (
+from parleymq.stacks.model.formats.native.format import (
     kind_of,
     pack_body,
     pack_properties,
     unpack_properties,
 )
+from parleymq.stacks.model.formats.view import DATA, View
+from parleymq.stacks.model.message import NATIVE, NO_PRIORITY, NOWHERE, Message, moment_after
 from parleymq.stacks.model.values import pack_value
-from parleymq.stacks.model.view import DATA, View
 
 _TEXT_OPTIONS: Final = ("reply_to", "type", "content_type", "content_encoding", "app_id")
 

@@ -6,12 +6,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from parleymq.stacks.kit.messaging.conversation import Conversation
-from parleymq.stacks.kit.messaging.errors import OutcomeUnknown
-from parleymq.stacks.kit.messaging.ledger import Receipt
-from parleymq.stacks.kit.messaging.replies import NAMING_QUEUE
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.message import Message
+from parleymq.stacks.model.replies import NAMING_QUEUE
+from parleymq.stacks.smqp.engine.conversation import Conversation
+from parleymq.stacks.smqp.engine.errors import OutcomeUnknown
+from parleymq.stacks.smqp.engine.ledger import Receipt
 
 from .outgoing import Outgoing, Template
 from .steps import Steps, Wait, answer, closed, sender_waits, text

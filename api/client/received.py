@@ -7,17 +7,14 @@ from typing import Any
 
 from mypy_extensions import mypyc_attr
 
-from parleymq.stacks.kit.messaging import replies
-from parleymq.stacks.kit.messaging.extensions import read_fields
-from parleymq.stacks.kit.messaging.features import DELIVERY_COUNT
+from parleymq.stacks.model import replies
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.stacks.model.formats.native.format import unpack_body, unpack_properties
+from parleymq.stacks.model.formats.view import DATA, TEXT, View
 from parleymq.stacks.model.message import NO_PRIORITY, Message
-from parleymq.stacks.model.native_format import (
-    unpack_body,
-    unpack_properties,
-)
-from parleymq.stacks.model.view import DATA, TEXT, View
+from parleymq.stacks.smqp.engine.extensions import read_fields
+from parleymq.stacks.smqp.engine.features import DELIVERY_COUNT
 
 from .consumer import ConsumerCore
 

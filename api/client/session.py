@@ -6,11 +6,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Final
 
-from parleymq.stacks.kit.messaging import features, replies
-from parleymq.stacks.kit.messaging.conversation import Conversation
+from parleymq.stacks.model import replies
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.errors import NotFound, PreconditionFailed
 from parleymq.stacks.model.message import Message
+from parleymq.stacks.smqp.engine import features
+from parleymq.stacks.smqp.engine.conversation import Conversation
 
 from .consumer import ConsumerCore
 from .inbox import Inbox

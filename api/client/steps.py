@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable, Generator
 from typing import Any, Final, Generic, TypeAlias, TypeVar
 
-from parleymq.stacks.kit.messaging.conversation import Conversation
-from parleymq.stacks.kit.messaging.requests import Request
+from parleymq.stacks.smqp.engine.conversation import Conversation
+from parleymq.stacks.smqp.engine.requests import Request
 
 T = TypeVar("T")
 

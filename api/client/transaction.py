@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from typing import Final
 
-from parleymq.stacks.kit.messaging.conversation import Conversation
-from parleymq.stacks.kit.messaging.errors import RolledBack
-from parleymq.stacks.kit.messaging.receiver import Receiver
-from parleymq.stacks.kit.messaging.requests import Request
 from parleymq.stacks.kit.transaction import MAX_TRANSACTION_BYTES
 from parleymq.stacks.model.errors import LimitExceeded, ParleyError, PreconditionFailed
 from parleymq.stacks.model.message import Message
+from parleymq.stacks.smqp.engine.conversation import Conversation
+from parleymq.stacks.smqp.engine.errors import RolledBack
+from parleymq.stacks.smqp.engine.receiver import Receiver
+from parleymq.stacks.smqp.engine.requests import Request
 
 from .steps import Steps, Wait, answer, sender_waits
 

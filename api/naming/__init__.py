@@ -1,6 +1,6 @@
 """Look up connection factories and destinations by name. `naming.aio` is the same for asyncio."""
 
-from parleymq.stacks.kit.jndi.bindings import Binding
+from parleymq.stacks.jndi.engine.bindings import Binding
 
 from .blocking import ConnectionFactory, Context
 from .core import Alias, Factory

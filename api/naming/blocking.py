@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
 from parleymq.client.blocking import Connection, Session, connect
-from parleymq.stacks.kit.jndi.bindings import Binding
-from parleymq.stacks.kit.jndi.client import Exchange, NamingClient
-from parleymq.stacks.kit.messaging.replies import NAMING_QUEUE
+from parleymq.stacks.jndi.engine.bindings import Binding
+from parleymq.stacks.jndi.engine.client import Exchange, NamingClient
+from parleymq.stacks.model.replies import NAMING_QUEUE
 
 from .core import Alias, ContextCore, Factory, VersionedFactory, binding_of
 

@@ -7,12 +7,12 @@ import attrs
 
 from parleymq.negotiation import Pins, Registry
 from parleymq.plugins import family_registry
-from parleymq.stacks.kit.jndi import bindings, features
-from parleymq.stacks.kit.jndi.bindings import Binding, Factories, factory_name
-from parleymq.stacks.kit.jndi.client import NamingClient
-from parleymq.stacks.kit.messaging.features import FAMILY
+from parleymq.stacks.jndi.engine import bindings, features
+from parleymq.stacks.jndi.engine.bindings import Binding, Factories, factory_name
+from parleymq.stacks.jndi.engine.client import NamingClient
 from parleymq.stacks.kit.urls import Url
 from parleymq.stacks.model.errors import Unsupported
+from parleymq.stacks.smqp.engine.features import FAMILY
 
 
 @attrs.frozen

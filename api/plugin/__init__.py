@@ -5,13 +5,9 @@ someone else's protocol needs. All three keep their names for as long as API_VER
 """
 
 from parleymq.negotiation import API_VERSION, ConversionError, Converter, Stack, hookimpl
+from parleymq.stacks.jndi.engine import features as jndi
 from parleymq.stacks.kit.codec import Decoded
 from parleymq.stacks.kit.framed import FramedEndpoint
-from parleymq.stacks.kit.ha import features as smqpha
-from parleymq.stacks.kit.jndi import features as jndi
-from parleymq.stacks.kit.messaging import features as smqp
-from parleymq.stacks.kit.mgmt import features as mgmt
-from parleymq.stacks.kit.routing import features as smqpr
 from parleymq.stacks.kit.table import (
     ANY,
     BOOL,
@@ -32,7 +28,7 @@ from parleymq.stacks.kit.table import (
     down,
     up,
 )
-from parleymq.stacks.model.commands import Bind, DeclareExchange, DeclareQueue
+from parleymq.stacks.mgmt.engine import features as mgmt
 from parleymq.stacks.model.errors import (
     AccessRefused,
     LimitExceeded,
@@ -46,9 +42,13 @@ from parleymq.stacks.model.errors import (
 )
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.notice import Notice, checked_notice
-from parleymq.stacks.model.port import Client
+from parleymq.stacks.model.ports.broker import Client
+from parleymq.stacks.model.ports.commands import Bind, DeclareExchange, DeclareQueue
+from parleymq.stacks.model.ports.wire import Wire
 from parleymq.stacks.model.route import Route, checked_route
-from parleymq.stacks.model.wire import Wire
+from parleymq.stacks.smqp.engine import features as smqp
+from parleymq.stacks.smqpha.engine import features as smqpha
+from parleymq.stacks.smqpr.engine import features as smqpr
 
 __all__ = [
     "ANY",

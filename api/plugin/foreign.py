@@ -1,12 +1,12 @@
 """The plugin API for a stack that speaks someone else's protocol on the shared queues."""
 
 from parleymq.stacks.kit.transaction import Transaction
-from parleymq.stacks.model import formats, native_format
-from parleymq.stacks.model.commands import Consume
 from parleymq.stacks.model.destination import Destination
-from parleymq.stacks.model.foreign import ForeignStack
+from parleymq.stacks.model.formats import conversion
+from parleymq.stacks.model.formats.native.format import NATIVE_FORMAT, check_properties
+from parleymq.stacks.model.formats.view import DATA, TEXT, VALUE, View
 from parleymq.stacks.model.message import AMQP091, NATIVE, Message, moment_after
-from parleymq.stacks.model.port import (
+from parleymq.stacks.model.ports.broker import (
     FAILED,
     REFUSED,
     RETURNED,
@@ -16,8 +16,9 @@ from parleymq.stacks.model.port import (
     Subscription,
     Target,
 )
-from parleymq.stacks.model.view import DATA, TEXT, VALUE, View
-from parleymq.stacks.model.wire import Endpoint
+from parleymq.stacks.model.ports.commands import Consume
+from parleymq.stacks.model.ports.foreign import ForeignStack
+from parleymq.stacks.model.ports.wire import Endpoint
 
 __all__ = [
     "DATA",
@@ -46,14 +47,14 @@ __all__ = [
 def compose(view: View, target: Target) -> Message:
     """A message with the view's body and properties, for a target from `Client.producer`."""
     message = Message(NATIVE, b"", b"", target.address)
-    native_format.NATIVE_FORMAT.write(view, message)
-    native_format.check_properties(message.properties)
+    NATIVE_FORMAT.write(view, message)
+    check_properties(message.properties)
     return message
 
 
 def flatten(message: Message) -> View:
     """Any protocol's message, with plain properties, a content type, and its body as bytes."""
-    flat = formats.convert(message, AMQP091)
-    view = formats.describe(flat)
+    flat = conversion.convert(message, AMQP091)
+    view = conversion.describe(flat)
     view.kind, view.body = DATA, flat.body
     return view

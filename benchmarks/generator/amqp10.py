@@ -6,7 +6,7 @@ import uuid
 from typing import Any, Final
 
 from parleymq.stacks.amqp10 import performatives
-from parleymq.stacks.model.amqp10_sections import APPLICATION_PROPERTIES, DATA, HEADER
+from parleymq.stacks.model.formats.amqp10.sections import APPLICATION_PROPERTIES, DATA, HEADER
 from tests.support.amqp10 import AMQP, SASL, Socket, frame, framed, section
 
 from . import lines

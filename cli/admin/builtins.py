@@ -10,8 +10,8 @@ import click
 from parleymq.admin import ManagedRouter, read_definitions
 from parleymq.admin.files import private_file
 from parleymq.cli.json_lines import from_line, value_text
-from parleymq.stacks.kit.mgmt.paths import Path
 from parleymq.stacks.kit.urls import read_secret
+from parleymq.stacks.mgmt.engine.paths import Path
 from parleymq.stacks.model.errors import PreconditionFailed
 
 from .arguments import Arguments, seconds, whole_number

@@ -8,8 +8,8 @@ import attrs
 
 from parleymq.admin import Admin, ManagedRouter
 from parleymq.negotiation import NegotiationError
-from parleymq.stacks.kit.mgmt.paths import Path
 from parleymq.stacks.kit.urls import UrlError, read_secret
+from parleymq.stacks.mgmt.engine.paths import Path
 from parleymq.stacks.model.errors import ParleyError
 
 from .arguments import Arguments

@@ -13,7 +13,7 @@ from prompt_toolkit.document import Document
 from prompt_toolkit.history import FileHistory
 
 from parleymq.cli.terminal import printable
-from parleymq.stacks.kit.mgmt.paths import Path
+from parleymq.stacks.mgmt.engine.paths import Path
 
 from .interpreter import FAILURES, Interpreter
 from .language import ScriptError, parse, quoted

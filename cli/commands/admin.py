@@ -12,7 +12,7 @@ from parleymq.cli.admin.interpreter import Interpreter, Leave
 from parleymq.cli.admin.language import ScriptError, parse
 from parleymq.cli.admin.runner import run_statements
 from parleymq.cli.seconds import Seconds
-from parleymq.stacks.kit.mgmt.features import FAMILY
+from parleymq.stacks.mgmt.engine.features import FAMILY
 
 
 @click.command("admin")

@@ -12,9 +12,9 @@ from parleymq.client.blocking import Connection, connect
 from parleymq.embedded import Router
 from parleymq.negotiation import Pins
 from parleymq.stacks.kit.message_codec import MessageCodec
-from parleymq.stacks.kit.routing.neighbour import Neighbour
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.port import Selector
+from parleymq.stacks.model.ports.broker import Selector
+from parleymq.stacks.smqpr.engine.neighbour import Neighbour
 from parleymq.swiftlets.queues.swiftlet import DEFAULT_VHOST, QueuesSwiftlet
 from parleymq.swiftlets.routing.network import Network
 from parleymq.swiftlets.routing.swiftlet import RoutingSwiftlet

@@ -8,7 +8,7 @@ import click
 from parleymq.admin import Admin, UnsavedWarning
 from parleymq.cli import options
 from parleymq.cli.terminal import printable
-from parleymq.stacks.kit.mgmt.features import FAMILY
+from parleymq.stacks.mgmt.engine.features import FAMILY
 from parleymq.stacks.model.errors import NotFound, PreconditionFailed
 from parleymq.stacks.model.values import pack_value
 from parleymq.swiftlets.ha.set_aside import read_entries

@@ -2,7 +2,7 @@ import click
 
 from parleymq.cli.connection import open_connection, wait_option
 from parleymq.cli.options import connection_options
-from parleymq.stacks.kit.messaging.features import FAMILY
+from parleymq.stacks.smqp.engine.features import FAMILY
 
 
 @click.command("hello")

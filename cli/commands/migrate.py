@@ -12,8 +12,8 @@ from parleymq.cli.migration.rabbitmq import Management
 from parleymq.cli.migration.survey import NamedQueues, Source
 from parleymq.cli.seconds import Seconds
 from parleymq.cli.terminal import printable
-from parleymq.stacks.kit.mgmt.features import FAMILY
 from parleymq.stacks.kit.urls import Url
+from parleymq.stacks.mgmt.engine.features import FAMILY
 
 
 def _option(name: str, summary: str, **details: Any) -> Callable[[Any], Any]:

@@ -15,9 +15,9 @@ from parleymq.cli.load.plan import Plan, Report
 from parleymq.cli.load.run import Opener, run
 from parleymq.cli.load.tally import STAMP_BYTES
 from parleymq.cli.seconds import Seconds
-from parleymq.stacks.kit.messaging.features import FAMILY
 from parleymq.stacks.kit.urls import URL_VARIABLE, Url
-from parleymq.stacks.model.foreign import foreign_clients
+from parleymq.stacks.model.ports.foreign import foreign_clients
+from parleymq.stacks.smqp.engine.features import FAMILY
 
 
 def _option(name: str, summary: str, **details: Any) -> Callable[[Any], Any]:

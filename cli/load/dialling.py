@@ -6,11 +6,11 @@ from collections.abc import AsyncIterator, Callable
 from typing import Any, Final
 
 from parleymq.stacks.kit.urls import Url, host_and_port
-from parleymq.stacks.model.commands import QueueStatus
 from parleymq.stacks.model.errors import ConnectionLost, ParleyError
-from parleymq.stacks.model.foreign import ForeignStack
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.remote import Credentials, Remote, RemoteEvents
+from parleymq.stacks.model.ports.commands import QueueStatus
+from parleymq.stacks.model.ports.foreign import ForeignStack
+from parleymq.stacks.model.ports.remote import Credentials, Remote, RemoteEvents
 from parleymq.swiftlets.clock import LoopClock
 from parleymq.swiftlets.net.connection import TICK_MS, Connection
 from parleymq.swiftlets.net.spinner import Spinner

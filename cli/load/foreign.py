@@ -3,13 +3,13 @@
 import contextlib
 
 from parleymq.stacks.kit.urls import Url
-from parleymq.stacks.model.commands import DeclareQueue
 from parleymq.stacks.model.errors import QueueFull
-from parleymq.stacks.model.foreign import ForeignStack
-from parleymq.stacks.model.formats import format_of
+from parleymq.stacks.model.formats.conversion import format_of
+from parleymq.stacks.model.formats.view import View
 from parleymq.stacks.model.message import NATIVE, NOWHERE, Message
-from parleymq.stacks.model.remote import Terminus
-from parleymq.stacks.model.view import View
+from parleymq.stacks.model.ports.commands import DeclareQueue
+from parleymq.stacks.model.ports.foreign import ForeignStack
+from parleymq.stacks.model.ports.remote import Terminus
 
 from .dialling import Call, dial
 from .plan import Plan

@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from parleymq import aio
-from parleymq.stacks.kit.messaging.features import FAMILY
+from parleymq.stacks.smqp.engine.features import FAMILY
 
 from .plan import Plan
 from .tally import Tally

@@ -11,7 +11,7 @@ from dpkt.tcp import TH_ACK, TH_FIN, TH_RST, TH_SYN
 from parleymq.negotiation import MAGIC, Registry
 from parleymq.stacks.kit.follower import Follower
 from parleymq.stacks.kit.urls import DEFAULT_PORT, host_and_port
-from parleymq.stacks.model.description import Describer, Description
+from parleymq.stacks.model.ports.description import Describer, Description
 
 from .capture import Capture, Damaged, Segment
 from .events import Event, Output, Peers

@@ -5,7 +5,7 @@ from typing import Any, Final, Protocol
 
 import attrs
 
-from parleymq.stacks.model.description import Describer, Description
+from parleymq.stacks.model.ports.description import Describer, Description
 
 _SUMMARY_CHARACTERS: Final = 240
 _VALUE_CHARACTERS: Final = 100

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from typing import Final, NamedTuple
 
 from parleymq.negotiation import Answer, Hello
-from parleymq.stacks.model.description import Deliveries
+from parleymq.stacks.model.ports.description import Deliveries
 
 from .events import Event, Finding, Peers
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from parleymq.stacks.model.commands import DeclareQueue, QueueStatus
 from parleymq.stacks.model.errors import (
     ParleyError,
 )
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.remote import Credentials, Remote, RemoteEvents, Terminus
-from parleymq.stacks.model.wire import Wire
+from parleymq.stacks.model.ports.commands import DeclareQueue, QueueStatus
+from parleymq.stacks.model.ports.remote import Credentials, Remote, RemoteEvents, Terminus
+from parleymq.stacks.model.ports.wire import Wire
 
 from .client_links import CONSUMER_TAG, Receiver, Sender
 from .conversation import Conversation

@@ -7,10 +7,10 @@ from typing import Final
 
 from librt.strings import read_u64_be
 
-from parleymq.stacks.model import basic_properties as basic
 from parleymq.stacks.model.errors import ProtocolError
-from parleymq.stacks.model.field_tables import FieldReader
-from parleymq.stacks.model.formats import Converter
+from parleymq.stacks.model.formats.amqp091 import basic_properties as basic
+from parleymq.stacks.model.formats.amqp091.field_tables import FieldReader
+from parleymq.stacks.model.formats.conversion import Converter
 from parleymq.stacks.model.message import (
     AMQP091,
     NO_PRIORITY,
@@ -21,7 +21,7 @@ from parleymq.stacks.model.message import (
     moment_after,
     pack_name,
 )
-from parleymq.stacks.model.remote import RemoteEvents, Terminus
+from parleymq.stacks.model.ports.remote import RemoteEvents, Terminus
 
 from .codec import encode
 from .frames import FRAME_END, HEADER, METHOD, Content, FrameEnd, begin_frame

@@ -8,7 +8,7 @@ from typing import Any, Final
 from librt.strings import BytesWriter, write_u16_be, write_u32_be, write_u64_be
 
 from parleymq.stacks.model.errors import ProtocolError
-from parleymq.stacks.model.field_tables import (
+from parleymq.stacks.model.formats.amqp091.field_tables import (
     FieldReader,
     write_long_bytes,
     write_short_text,

@@ -6,12 +6,18 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from parleymq.stacks.kit.transaction import Transaction
-from parleymq.stacks.model.commands import Bind, Consume, DeclareExchange, DeclareQueue, QueueStatus
 from parleymq.stacks.model.errors import (
     NotFound,
     PreconditionFailed,
     ResourceLocked,
     Unsupported,
+)
+from parleymq.stacks.model.ports.commands import (
+    Bind,
+    Consume,
+    DeclareExchange,
+    DeclareQueue,
+    QueueStatus,
 )
 
 from .channel import Channel

@@ -16,8 +16,8 @@ from parleymq.stacks.model.errors import (
     ProtocolError,
     Unsupported,
 )
-from parleymq.stacks.model.remote import Credentials, RemoteEvents
-from parleymq.stacks.model.wire import Wire
+from parleymq.stacks.model.ports.remote import Credentials, RemoteEvents
+from parleymq.stacks.model.ports.wire import Wire
 
 from .client_links import CHANNEL, Receiver, Sender
 from .codec import BY_NAME, decode

@@ -10,12 +10,12 @@ from librt.strings import write_u32_be, write_u64_be
 
 from parleymq.stacks.kit.transaction import Transaction
 from parleymq.stacks.kit.unsettled import Unsettled
-from parleymq.stacks.model.basic_properties import with_headers
-from parleymq.stacks.model.commands import Consume
 from parleymq.stacks.model.errors import ParleyError, PreconditionFailed
-from parleymq.stacks.model.formats import Converter
+from parleymq.stacks.model.formats.amqp091.basic_properties import with_headers
+from parleymq.stacks.model.formats.conversion import Converter
 from parleymq.stacks.model.message import AMQP091, Message, pack_name
-from parleymq.stacks.model.port import FAILED, RETURNED, Client, Consumer, Subscription
+from parleymq.stacks.model.ports.broker import FAILED, RETURNED, Client, Consumer, Subscription
+from parleymq.stacks.model.ports.commands import Consume
 
 from .frames import FRAME_END, METHOD, FrameEnd, begin_frame
 from .shared_prefetch import WaitingQueues

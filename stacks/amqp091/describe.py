@@ -6,8 +6,10 @@ from typing import Any, Final
 
 import attrs
 
-from parleymq.stacks.model import basic_properties
-from parleymq.stacks.model.description import (
+from parleymq.stacks.model.errors import ProtocolError
+from parleymq.stacks.model.formats.amqp091 import basic_properties
+from parleymq.stacks.model.formats.amqp091.field_tables import FieldReader
+from parleymq.stacks.model.ports.description import (
     EVERY_LATER,
     Deliveries,
     Describer,
@@ -16,8 +18,6 @@ from parleymq.stacks.model.description import (
     mask,
     shown,
 )
-from parleymq.stacks.model.errors import ProtocolError
-from parleymq.stacks.model.field_tables import FieldReader
 
 from . import codec
 from .frames import BODY, FRAME_END, FRAME_OVERHEAD_BYTES, HEADER, HEARTBEAT, METHOD, Content

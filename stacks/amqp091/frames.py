@@ -18,7 +18,7 @@ from mypy_extensions import i64, mypyc_attr
 
 from parleymq.stacks.kit.budget import Budget
 from parleymq.stacks.model.errors import ParleyError, ProtocolError
-from parleymq.stacks.model.wire import Endpoint, Wire
+from parleymq.stacks.model.ports.wire import Endpoint, Wire
 
 from .codec import encode
 from .errors import UNEXPECTED_FRAME, AmqpError

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from parleymq.stacks.model.errors import AccessRefused, ParleyError
-from parleymq.stacks.model.field_tables import FieldReader
-from parleymq.stacks.model.port import Broker, Client, Login
+from parleymq.stacks.model.formats.amqp091.field_tables import FieldReader
+from parleymq.stacks.model.ports.broker import Broker, Client, Login
 
 from .errors import COMMAND_INVALID, NOT_ALLOWED, AmqpError
 from .frames import DEFAULT_FRAME_BYTES, LEAST_FRAME_BYTES, FrameEnd

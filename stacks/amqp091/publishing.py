@@ -10,9 +10,9 @@ from librt.strings import write_u32_be, write_u64_be
 
 from parleymq.stacks.kit.budget import Budget
 from parleymq.stacks.kit.transaction import Transaction, transaction_budget
-from parleymq.stacks.model import basic_properties as basic
 from parleymq.stacks.model.errors import PreconditionFailed, ProtocolError
-from parleymq.stacks.model.field_tables import FieldReader, Names
+from parleymq.stacks.model.formats.amqp091 import basic_properties as basic
+from parleymq.stacks.model.formats.amqp091.field_tables import FieldReader, Names
 from parleymq.stacks.model.message import (
     AMQP091,
     NO_PRIORITY,
@@ -22,7 +22,7 @@ from parleymq.stacks.model.message import (
     moment_after,
     pack_name,
 )
-from parleymq.stacks.model.port import REFUSED, UNROUTABLE, Client, Target
+from parleymq.stacks.model.ports.broker import REFUSED, UNROUTABLE, Client, Target
 
 from .codec import strict_name
 from .errors import NO_ROUTE, NOT_IMPLEMENTED, AmqpError

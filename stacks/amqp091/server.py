@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from parleymq.stacks.model.errors import ParleyError, ProtocolError
-from parleymq.stacks.model.port import Broker, Client
-from parleymq.stacks.model.wire import Wire
+from parleymq.stacks.model.ports.broker import Broker, Client
+from parleymq.stacks.model.ports.wire import Wire
 
 from .channel import Channel
 from .codec import decode

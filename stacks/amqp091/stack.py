@@ -1,7 +1,7 @@
 """Registers AMQP 0-9-1."""
 
 from parleymq.negotiation import hookimpl
-from parleymq.stacks.model.foreign import ForeignStack
+from parleymq.stacks.model.ports.foreign import ForeignStack
 
 from .client import ClientEnd
 from .describe import Amqp091Describer

@@ -13,7 +13,7 @@ from parleymq.stacks.model.destination import (
     Destination,
 )
 from parleymq.stacks.model.errors import PreconditionFailed
-from parleymq.stacks.model.remote import Terminus
+from parleymq.stacks.model.ports.remote import Terminus
 
 MANAGEMENT: Final = "/management"
 VHOST_PREFIX: Final = "vhost:"

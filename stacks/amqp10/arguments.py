@@ -5,8 +5,8 @@ import decimal
 from collections.abc import Mapping
 from typing import Any, Final
 
-from parleymq.stacks.model import amqp10_values as values
 from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.stacks.model.formats.amqp10 import values
 
 _SCALARS: Final[tuple[Any, ...]] = (bool, int, float, str, bytes)
 

@@ -8,7 +8,7 @@ import attrs
 
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.errors import LimitExceeded, PreconditionFailed, Unsupported
-from parleymq.stacks.model.port import UNSEEN
+from parleymq.stacks.model.ports.broker import UNSEEN
 
 from . import coordinator, sources
 from .addresses import MANAGEMENT, TEMPORARY_TOPIC, path_of
@@ -16,14 +16,14 @@ from .conditions import INVALID_FIELD, STOLEN, Condition
 from .containers import Container, Containers, LinkName
 from .dialects import Dialect
 from .exactly_once import AwaitedSettlements, ExactInlet, ExactOutlet, hold_seconds
-from .inlet import Inlet, Inlets, PublishingInlet
+from .incoming_link import Inlet, Inlets, PublishingInlet
 from .ledger import Ledger
 from .links import SEND_SETTLED, SETTLE_SECOND, Link
 from .management import Management
 from .management_links import RequestInlet, Responses
 from .origins import OriginMarker
 from .outcomes import allows_rejection, bare
-from .outlet import Outlet
+from .outgoing_link import Outlet
 from .performatives import Composite, make
 from .targets import queue_exists, route_to
 

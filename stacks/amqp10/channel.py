@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from typing import Final
 
-from parleymq.stacks.model.wire import Wire
+from parleymq.stacks.model.ports.wire import Wire
 
 from .frames import (
     MORE,

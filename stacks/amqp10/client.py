@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from parleymq.stacks.kit.identity import VERSION
-from parleymq.stacks.model.commands import DeclareQueue, Limits, QueueStatus
 from parleymq.stacks.model.errors import (
     AccessRefused,
     ConnectionLost,
@@ -16,8 +15,9 @@ from parleymq.stacks.model.errors import (
     ProtocolError,
 )
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.remote import Credentials, Remote, RemoteEvents, Terminus
-from parleymq.stacks.model.wire import Wire
+from parleymq.stacks.model.ports.commands import DeclareQueue, Limits, QueueStatus
+from parleymq.stacks.model.ports.remote import Credentials, Remote, RemoteEvents, Terminus
+from parleymq.stacks.model.ports.wire import Wire
 
 from .addresses import VHOST_PREFIX, address_of_terminus, path_of
 from .arguments import to_amqp

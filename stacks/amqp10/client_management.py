@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, Final
 
-from parleymq.stacks.model.amqp10_payload import payload_of
 from parleymq.stacks.model.errors import ProtocolError
+from parleymq.stacks.model.formats.amqp10.payload import payload_of
 
 from .addresses import MANAGEMENT
 from .channel import Channel

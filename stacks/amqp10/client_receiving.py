@@ -5,11 +5,11 @@ from __future__ import annotations
 
 from typing import Final
 
-from parleymq.stacks.model import amqp10_sections as sections
-from parleymq.stacks.model.amqp10_format import EXCHANGE, ROUTING_KEY
-from parleymq.stacks.model.amqp10_payload import PayloadReader
+from parleymq.stacks.model.formats.amqp10 import sections
+from parleymq.stacks.model.formats.amqp10.format import EXCHANGE, ROUTING_KEY
+from parleymq.stacks.model.formats.amqp10.payload import PayloadReader
 from parleymq.stacks.model.message import Address, Message, address_of
-from parleymq.stacks.model.remote import RemoteEvents
+from parleymq.stacks.model.ports.remote import RemoteEvents
 
 from .channel import Channel
 from .links import Allowance, Delivery, Receiver

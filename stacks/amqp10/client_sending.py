@@ -7,12 +7,12 @@ import collections
 from collections.abc import Callable
 from typing import Final
 
-from parleymq.stacks.model import amqp10_sections as sections
-from parleymq.stacks.model.amqp10_payload import PayloadWriter, addressing
 from parleymq.stacks.model.errors import NotFound
-from parleymq.stacks.model.formats import Converter
+from parleymq.stacks.model.formats.amqp10 import sections
+from parleymq.stacks.model.formats.amqp10.payload import PayloadWriter, addressing
+from parleymq.stacks.model.formats.conversion import Converter
 from parleymq.stacks.model.message import AMQP10, Message
-from parleymq.stacks.model.remote import RemoteEvents, Terminus
+from parleymq.stacks.model.ports.remote import RemoteEvents, Terminus
 
 from .addresses import address_of_terminus, path_of
 from .channel import Channel

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from parleymq.stacks.model.errors import ConnectionLost, ParleyError
-from parleymq.stacks.model.wire import Wire
+from parleymq.stacks.model.ports.wire import Wire
 
 from .channel import Channel
 from .conditions import ILLEGAL_STATE, Condition

@@ -9,7 +9,7 @@ from typing import Any, Final
 
 import attrs
 
-from parleymq.stacks.model import amqp10_values as values
+from parleymq.stacks.model.formats.amqp10 import values
 
 _OFFERS: Final = "offered_capabilities:symbols desired_capabilities:symbols properties:fields"
 _TERMINUS: Final = (

@@ -8,8 +8,8 @@ from typing import Final
 
 from librt.strings import read_u16_be, read_u32_be
 
-from parleymq.stacks.model.amqp10_cursor import Cursor
-from parleymq.stacks.model.wire import Endpoint
+from parleymq.stacks.model.formats.amqp10.cursor import Cursor
+from parleymq.stacks.model.ports.wire import Endpoint
 
 from .conditions import FRAME_SIZE_TOO_SMALL, FRAMING_ERROR, ILLEGAL_STATE, INVALID_FIELD, Condition
 from .frames import (

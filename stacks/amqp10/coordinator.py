@@ -3,11 +3,11 @@
 import functools
 from typing import Final
 
-from parleymq.stacks.model.amqp10_sections import VALUE, read_sections
 from parleymq.stacks.model.errors import ProtocolError, Unsupported
+from parleymq.stacks.model.formats.amqp10.sections import VALUE, read_sections
 
 from .conditions import ILLEGAL_STATE, TRANSACTION_ROLLBACK, UNKNOWN_TRANSACTION, Condition
-from .inlet import Inlet, Inlets
+from .incoming_link import Inlet, Inlets
 from .links import Delivery
 from .outcomes import ACCEPTED
 from .performatives import encode, from_value

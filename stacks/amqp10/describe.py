@@ -3,12 +3,12 @@
 import re
 from typing import Any, Final
 
-from parleymq.stacks.model import amqp10_sections as sections
-from parleymq.stacks.model.amqp10_cursor import skip
-from parleymq.stacks.model.amqp10_types import Decoder, descriptor_code
-from parleymq.stacks.model.amqp10_values import Described
-from parleymq.stacks.model.description import Describer, Description, Span, mask, shown
 from parleymq.stacks.model.errors import ProtocolError
+from parleymq.stacks.model.formats.amqp10 import sections
+from parleymq.stacks.model.formats.amqp10.cursor import skip
+from parleymq.stacks.model.formats.amqp10.types import Decoder, descriptor_code
+from parleymq.stacks.model.formats.amqp10.values import Described
+from parleymq.stacks.model.ports.description import Describer, Description, Span, mask, shown
 
 from . import performatives
 from .composites import KINDS

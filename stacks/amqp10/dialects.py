@@ -5,7 +5,7 @@ from typing import Final
 import attrs
 
 from parleymq.stacks.kit.identity import VERSION
-from parleymq.stacks.model.commands import Limits
+from parleymq.stacks.model.ports.commands import Limits
 
 from .addresses import VHOST_PREFIX
 from .performatives import Composite

@@ -13,16 +13,16 @@ from typing import Any, Final
 import attrs
 
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.port import RETURNED, UNSEEN, Subscription
+from parleymq.stacks.model.ports.broker import RETURNED, UNSEEN, Subscription
 
 from .conditions import ILLEGAL_STATE, Condition
 from .containers import Containers, LinkName, Suspended
 from .frames import RESUME, SERIAL
-from .inlet import CREDIT, Inlets, PublishingInlet, Route
+from .incoming_link import CREDIT, Inlets, PublishingInlet, Route
 from .ledger import Held, Ledger, give_back
 from .links import SETTLE_FIRST, Delivery
 from .outcomes import apply_outcome, is_outcome
-from .outlet import TAG_BYTES, Outlet, tag_of
+from .outgoing_link import TAG_BYTES, Outlet, tag_of
 from .performatives import Composite, decode
 
 KEEP_OUTCOMES_MS: Final = 24 * 3600 * 1000

@@ -2,8 +2,8 @@
 
 from typing import Any, Final
 
-from parleymq.stacks.model.amqp10_values import Described
 from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
+from parleymq.stacks.model.formats.amqp10.values import Described
 
 from .performatives import Composite
 

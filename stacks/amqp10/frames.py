@@ -7,8 +7,8 @@ from typing import Final
 
 from librt.strings import BytesWriter, write_u16_be, write_u32_be
 
-from parleymq.stacks.model.amqp10_writer import write_uint
 from parleymq.stacks.model.buffers import Outbox
+from parleymq.stacks.model.formats.amqp10.writer import write_uint
 
 AMQP_HEADER: Final = b"AMQP\x00\x01\x00\x00"
 SASL_HEADER: Final = b"AMQP\x03\x01\x00\x00"

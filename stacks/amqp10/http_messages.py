@@ -4,11 +4,10 @@ from typing import Any, Final
 
 import attrs
 
-from parleymq.stacks.model import amqp10_sections as sections
-from parleymq.stacks.model import amqp10_values as values
-from parleymq.stacks.model.amqp10_payload import parse_message
-from parleymq.stacks.model.amqp10_writer import encode
 from parleymq.stacks.model.errors import AccessRefused, NotFound, ParleyError, PreconditionFailed
+from parleymq.stacks.model.formats.amqp10 import sections, values
+from parleymq.stacks.model.formats.amqp10.payload import parse_message
+from parleymq.stacks.model.formats.amqp10.writer import encode
 from parleymq.stacks.model.message import NOWHERE, Message
 
 REPLY_TO_SELF: Final = "$me"

@@ -7,8 +7,8 @@ import functools
 from collections.abc import Callable
 from typing import Final
 
-from parleymq.stacks.model.port import Broker, Client
-from parleymq.stacks.model.wire import Wire
+from parleymq.stacks.model.ports.broker import Broker, Client
+from parleymq.stacks.model.ports.wire import Wire
 
 from .channel import Channel
 from .links import Allowance

@@ -8,9 +8,9 @@ from typing import Final
 
 from mypy_extensions import mypyc_attr
 
-from parleymq.stacks.model.amqp10_cursor import Cursor
-from parleymq.stacks.model.amqp10_payload import take_bare_body
 from parleymq.stacks.model.errors import LimitExceeded, ParleyError
+from parleymq.stacks.model.formats.amqp10.cursor import Cursor
+from parleymq.stacks.model.formats.amqp10.payload import take_bare_body
 
 from .channel import Channel, remaining
 from .conditions import (

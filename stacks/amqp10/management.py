@@ -7,11 +7,11 @@ from typing import Any, Final
 
 import attrs
 
-from parleymq.stacks.model import amqp10_values as values
-from parleymq.stacks.model.amqp10_writer import encode
-from parleymq.stacks.model.commands import Bind, DeclareExchange, DeclareQueue, QueueStatus
 from parleymq.stacks.model.errors import ParleyError, PreconditionFailed, Unsupported
-from parleymq.stacks.model.port import Client
+from parleymq.stacks.model.formats.amqp10 import values
+from parleymq.stacks.model.formats.amqp10.writer import encode
+from parleymq.stacks.model.ports.broker import Client
+from parleymq.stacks.model.ports.commands import Bind, DeclareExchange, DeclareQueue, QueueStatus
 
 from .addresses import segments_of
 from .arguments import from_amqp, to_amqp

@@ -5,14 +5,14 @@ import functools
 from collections.abc import Callable
 from typing import Final
 
-from parleymq.stacks.model.commands import Consume
 from parleymq.stacks.model.errors import LimitExceeded, PreconditionFailed
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.port import Consumer, Subscription
+from parleymq.stacks.model.ports.broker import Consumer, Subscription
+from parleymq.stacks.model.ports.commands import Consume
 
 from .addresses import MANAGEMENT
 from .http_messages import read_request, response_message
-from .inlet import Inlet, Inlets
+from .incoming_link import Inlet, Inlets
 from .links import Delivery
 from .management import Management
 from .outcomes import ACCEPTED

@@ -3,8 +3,8 @@
 
 from __future__ import annotations
 
-from parleymq.stacks.model.amqp10_format import EXCHANGE, ROUTING_KEY
-from parleymq.stacks.model.formats import Converter, format_of
+from parleymq.stacks.model.formats.amqp10.format import EXCHANGE, ROUTING_KEY
+from parleymq.stacks.model.formats.conversion import Converter, format_of
 from parleymq.stacks.model.message import AMQP10, Address, Message
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import attrs
 
-from parleymq.stacks.model.description import Deliveries, Description
+from parleymq.stacks.model.ports.description import Deliveries, Description
 
 from .frames import SERIAL
 

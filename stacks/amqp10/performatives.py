@@ -7,11 +7,10 @@ from typing import Any, Final
 
 from librt.strings import BytesWriter
 
-from parleymq.stacks.model import amqp10_values as values
-from parleymq.stacks.model import amqp10_writer
-from parleymq.stacks.model.amqp10_types import Decoder, descriptor_code
 from parleymq.stacks.model.errors import ParleyError
-from parleymq.stacks.model.value_forms import wrap
+from parleymq.stacks.model.formats.amqp10 import values, writer
+from parleymq.stacks.model.formats.amqp10.types import Decoder, descriptor_code
+from parleymq.stacks.model.formats.value_forms import wrap
 
 from .composites import KINDS, PLAIN, UNSIGNED, Field, Kind
 from .conditions import DECODE_ERROR, INVALID_FIELD, Condition, condition_of, error_of
@@ -83,7 +82,7 @@ def encode(kind: str, /, **given: Any) -> bytes:
 def encode_composite(composite: Composite) -> bytes:
     layout = _BY_NAME[composite.name]
     out = BytesWriter()
-    amqp10_writer.write_composite(out, layout.code, _items(layout, composite))
+    writer.write_composite(out, layout.code, _items(layout, composite))
     return out.getvalue()
 
 

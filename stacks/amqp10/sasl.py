@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Final
 
 from parleymq.stacks.model.errors import AccessRefused
-from parleymq.stacks.model.port import Broker, Login
-from parleymq.stacks.model.wire import Wire
+from parleymq.stacks.model.ports.broker import Broker, Login
+from parleymq.stacks.model.ports.wire import Wire
 
 from .conditions import ILLEGAL_STATE, Condition
 from .connection import Connection

@@ -5,11 +5,11 @@ from typing import Any, Final
 
 import attrs
 
-from parleymq.stacks.model.amqp10_values import Symbol
 from parleymq.stacks.model.destination import QUEUE_PREFIX, TOPIC_PREFIX
 from parleymq.stacks.model.errors import LimitExceeded, ParleyError, ProtocolError
-from parleymq.stacks.model.port import Broker, Login
-from parleymq.stacks.model.wire import Endpoint, Wire
+from parleymq.stacks.model.formats.amqp10.values import Symbol
+from parleymq.stacks.model.ports.broker import Broker, Login
+from parleymq.stacks.model.ports.wire import Endpoint, Wire
 
 from .addresses import VHOST_PREFIX
 from .attaching import DELAYED_DELIVERY, SHARED_SUBSCRIPTIONS, Peer

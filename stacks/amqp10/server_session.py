@@ -10,11 +10,11 @@ from .channel import Channel
 from .conditions import FRAMING_ERROR, HANDLE_IN_USE, UNATTACHED_HANDLE, Condition
 from .connection import Connection
 from .exactly_once import AwaitedSettlements
-from .inlet import Inlets
+from .incoming_link import Inlets
 from .intake import Intake
 from .ledger import Ledger
 from .links import Link
-from .outlet import Outlet
+from .outgoing_link import Outlet
 from .performatives import Composite, error_field, make
 from .session import Session
 from .transactions import Transactions

@@ -8,9 +8,9 @@ from typing import Final
 
 from mypy_extensions import mypyc_attr
 
-from parleymq.stacks.model.amqp10_cursor import Cursor
-from parleymq.stacks.model.amqp10_types import decode
 from parleymq.stacks.model.errors import ParleyError, Unsupported
+from parleymq.stacks.model.formats.amqp10.cursor import Cursor
+from parleymq.stacks.model.formats.amqp10.types import decode
 
 from .channel import Channel
 from .conditions import INVALID_FIELD, UNATTACHED_HANDLE, Condition

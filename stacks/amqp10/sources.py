@@ -8,11 +8,11 @@ from typing import Any, Final
 
 import attrs
 
-from parleymq.stacks.model.amqp10_values import Described, Symbol
-from parleymq.stacks.model.commands import Bind, Consume
 from parleymq.stacks.model.destination import TOPIC_EXCHANGE, Destination
 from parleymq.stacks.model.errors import ParleyError, PreconditionFailed, Unsupported
-from parleymq.stacks.model.port import Client, Consumer, Subscription
+from parleymq.stacks.model.formats.amqp10.values import Described, Symbol
+from parleymq.stacks.model.ports.broker import Client, Consumer, Subscription
+from parleymq.stacks.model.ports.commands import Bind, Consume
 
 from .addresses import ExchangeKey, ExistingQueue, Node, parse_address
 from .filters import NO_LOCAL, SELECTOR, check_filters, filters_of, selector_text

@@ -3,14 +3,14 @@
 from collections.abc import Collection
 from typing import Final
 
-from parleymq.stacks.kit.messaging.replies import SPELLED_PREFIX, TEMPORARY_PREFIX
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.errors import NotFound, ResourceLocked
 from parleymq.stacks.model.message import address_of
-from parleymq.stacks.model.port import Client
+from parleymq.stacks.model.ports.broker import Client
+from parleymq.stacks.model.replies import SPELLED_PREFIX, TEMPORARY_PREFIX
 
 from .addresses import ExistingQueue, parse_address
-from .inlet import Route
+from .incoming_link import Route
 from .outcomes import ACCEPTED, RELEASED
 
 _REPLY_PREFIXES: Final = (TEMPORARY_PREFIX, SPELLED_PREFIX)

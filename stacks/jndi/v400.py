@@ -1,7 +1,7 @@
 """JNDI 400: lookup, in named-key maps."""
 
 from parleymq.negotiation import hookimpl
-from parleymq.stacks.kit.jndi import features
+from parleymq.stacks.jndi.engine import features
 from parleymq.stacks.kit.table import LIST, MAP, TEXT, Layout, Table, down, up
 
 TABLE = Table(

@@ -1,7 +1,7 @@
 """JNDI 750: lookup, list, bind and unbind, in positional arrays."""
 
 from parleymq.negotiation import hookimpl
-from parleymq.stacks.kit.jndi import features
+from parleymq.stacks.jndi.engine import features
 from parleymq.stacks.kit.table import BOOL, LIST, MAP, TEXT, Layout, Table, down, up
 
 TABLE = Table(

@@ -5,7 +5,9 @@ from typing import Any, Final
 
 import attrs
 
-from parleymq.stacks.model.description import (
+from parleymq.stacks.model.formats.conversion import describe
+from parleymq.stacks.model.message import NO_PRIORITY, Message
+from parleymq.stacks.model.ports.description import (
     EVERY_LATER,
     Deliveries,
     Describer,
@@ -14,12 +16,10 @@ from parleymq.stacks.model.description import (
     mask,
     shown,
 )
-from parleymq.stacks.model.formats import describe
-from parleymq.stacks.model.message import NO_PRIORITY, Message
 from parleymq.stacks.model.values import unpack_value
+from parleymq.stacks.smqp.engine.features import ClientStack
 
 from .codec import LENGTH_BYTES, Codec
-from .messaging.features import ClientStack
 from .table import FRAME_KEY, Carriage, Layout, Table, TableStack
 
 _SECRETS: Final = ("response", "proof", "data", "parts")

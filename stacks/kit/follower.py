@@ -11,9 +11,9 @@ import attrs
 
 from parleymq.negotiation import MAGIC, Answer, Hello, HelloError, Registry, Stack
 from parleymq.negotiation.stack import HEADER_BYTES
-from parleymq.stacks.model.description import Describer, Description, shown
 from parleymq.stacks.model.errors import LimitExceeded, ParleyError
-from parleymq.stacks.model.foreign import ForeignStack
+from parleymq.stacks.model.ports.description import Describer, Description, shown
+from parleymq.stacks.model.ports.foreign import ForeignStack
 
 from .describe import TableDescriber
 from .table import TableStack

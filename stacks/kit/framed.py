@@ -9,7 +9,7 @@ from librt.strings import read_u32_be
 from mypy_extensions import mypyc_attr
 
 from parleymq.stacks.model.errors import LimitExceeded, ParleyError, ProtocolError
-from parleymq.stacks.model.wire import Endpoint, Wire
+from parleymq.stacks.model.ports.wire import Endpoint, Wire
 
 from .codec import LENGTH_BYTES, Codec, Decoded
 from .message_codec import Batch

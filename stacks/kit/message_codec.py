@@ -13,7 +13,7 @@ from librt.strings import read_u32_be, write_u32_be
 
 from parleymq.stacks.model.buffers import Outbox
 from parleymq.stacks.model.errors import LimitExceeded, ProtocolError
-from parleymq.stacks.model.formats import knows_format
+from parleymq.stacks.model.formats.conversion import knows_format
 from parleymq.stacks.model.message import (
     LATEST_MS,
     NATIVE,

@@ -6,7 +6,7 @@ from __future__ import annotations
 from typing import Final
 
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.port import STORED, UNROUTABLE, Subscription, Target
+from parleymq.stacks.model.ports.broker import STORED, UNROUTABLE, Subscription, Target
 
 from .budget import Budget
 

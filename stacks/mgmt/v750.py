@@ -1,8 +1,8 @@
 """Management 750: positional arrays, and the router pushes filtered updates."""
 
 from parleymq.negotiation import hookimpl
-from parleymq.stacks.kit.mgmt import features
 from parleymq.stacks.kit.table import BOOL, BYTES, TEXT, UINT, Layout, Table, both, down, up
+from parleymq.stacks.mgmt.engine import features
 
 TABLE = Table(
     layout=Layout.POSITIONAL,

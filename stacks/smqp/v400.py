@@ -1,7 +1,6 @@
 """SMQP 400: named-key maps, one message a frame, credit by count and absolute expiry."""
 
 from parleymq.negotiation import hookimpl
-from parleymq.stacks.kit.messaging import features
 from parleymq.stacks.kit.table import (
     BOOL,
     BYTES,
@@ -16,6 +15,7 @@ from parleymq.stacks.kit.table import (
     down,
     up,
 )
+from parleymq.stacks.smqp.engine import features
 
 TABLE = Table(
     layout=Layout.NAMED,

@@ -1,7 +1,6 @@
 """SMQP 510: positional arrays instead of maps, and consumers that need no acknowledgement."""
 
 from parleymq.negotiation import hookimpl
-from parleymq.stacks.kit.messaging import features
 from parleymq.stacks.kit.table import (
     BOOL,
     BYTES,
@@ -16,6 +15,7 @@ from parleymq.stacks.kit.table import (
     down,
     up,
 )
+from parleymq.stacks.smqp.engine import features
 
 TABLE = Table(
     layout=Layout.POSITIONAL,

@@ -1,7 +1,6 @@
 """SMQP 600: adds transparent reconnect: a recovery epoch, and resent messages are stored once."""
 
 from parleymq.negotiation import hookimpl
-from parleymq.stacks.kit.messaging import features
 from parleymq.stacks.kit.table import (
     BOOL,
     BYTES,
@@ -17,6 +16,7 @@ from parleymq.stacks.kit.table import (
     down,
     up,
 )
+from parleymq.stacks.smqp.engine import features
 
 TABLE = Table(
     layout=Layout.POSITIONAL,

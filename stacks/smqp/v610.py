@@ -1,7 +1,6 @@
 """SMQP 610: a relative time to live, which is safe under clock skew, and delayed delivery."""
 
 from parleymq.negotiation import hookimpl
-from parleymq.stacks.kit.messaging import features
 from parleymq.stacks.kit.table import (
     BOOL,
     BYTES,
@@ -17,6 +16,7 @@ from parleymq.stacks.kit.table import (
     down,
     up,
 )
+from parleymq.stacks.smqp.engine import features
 
 TABLE = Table(
     layout=Layout.POSITIONAL,

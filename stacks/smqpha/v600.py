@@ -1,8 +1,8 @@
 """SMQPHA 600: a frame for each tunnel's bytes."""
 
 from parleymq.negotiation import hookimpl
-from parleymq.stacks.kit.ha import features
 from parleymq.stacks.kit.table import BYTES, TEXT, UINT, Layout, Table, both, down, up
+from parleymq.stacks.smqpha.engine import features
 
 TABLE = Table(
     layout=Layout.NAMED,

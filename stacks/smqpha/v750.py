@@ -1,8 +1,8 @@
 """SMQPHA 750: all tunnels' bytes of a turn in one frame."""
 
 from parleymq.negotiation import hookimpl
-from parleymq.stacks.kit.ha import features
 from parleymq.stacks.kit.table import BYTES, LIST, TEXT, UINT, Layout, Table, both, down, up
+from parleymq.stacks.smqpha.engine import features
 
 TABLE = Table(
     layout=Layout.POSITIONAL,

@@ -1,7 +1,6 @@
 """SMQPR 750: batches of opaque messages in one frame."""
 
 from parleymq.negotiation import hookimpl
-from parleymq.stacks.kit.routing import features
 from parleymq.stacks.kit.table import (
     BOOL,
     BYTES,
@@ -17,6 +16,7 @@ from parleymq.stacks.kit.table import (
     down,
     up,
 )
+from parleymq.stacks.smqpr.engine import features
 
 TABLE = Table(
     layout=Layout.POSITIONAL,

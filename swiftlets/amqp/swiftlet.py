@@ -6,7 +6,7 @@ import attrs
 
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.kit.identity import VERSION
-from parleymq.stacks.model.foreign import ForeignStack
+from parleymq.stacks.model.ports.foreign import ForeignStack
 from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
 from parleymq.swiftlets.kernel import Swiftlet
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet

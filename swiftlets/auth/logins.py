@@ -6,11 +6,11 @@ from typing import Any, Final
 
 import scramp
 
-from parleymq.stacks.kit.mgmt.verifier import SCRAM
 from parleymq.stacks.kit.scram import MECHANISM
+from parleymq.stacks.kit.verifier import SCRAM
 from parleymq.stacks.model.errors import AccessRefused
-from parleymq.stacks.model.port import Login
-from parleymq.stacks.model.wire import Wire
+from parleymq.stacks.model.ports.broker import Login
+from parleymq.stacks.model.ports.wire import Wire
 from parleymq.swiftlets.logs import limited_log
 from parleymq.swiftlets.turn import Turn
 

@@ -5,7 +5,7 @@ from typing import Any, Final
 
 import attrs
 
-from parleymq.stacks.kit.mgmt.verifier import Verifier as Verifier
+from parleymq.stacks.kit.verifier import Verifier as Verifier
 from parleymq.stacks.model.errors import AccessRefused, NotFound, PreconditionFailed
 from parleymq.stacks.model.message import pack_name
 from parleymq.swiftlets.patterns import check_pattern, is_found

@@ -5,10 +5,10 @@ from typing import Any, Final
 
 import attrs
 
-from parleymq.stacks.kit.ha.features import LOG_FAMILY
-from parleymq.stacks.kit.ha.link import ActiveEnd, LinkEnd, Tunnel
 from parleymq.stacks.kit.scram import SharedSecret
-from parleymq.stacks.model.wire import Wire
+from parleymq.stacks.model.ports.wire import Wire
+from parleymq.stacks.smqpha.engine.features import LOG_FAMILY
+from parleymq.stacks.smqpha.engine.link import ActiveEnd, LinkEnd, Tunnel
 from parleymq.swiftlets.store.store import Store
 
 from .feed import Feed

@@ -6,10 +6,10 @@ Those are the same in every instance's file, so no message comes back twice.
 
 from typing import Any, Final
 
-from parleymq.stacks.model.commands import DeclareQueue
 from parleymq.stacks.model.errors import LimitExceeded, NotFound, PreconditionFailed
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.port import REFUSED
+from parleymq.stacks.model.ports.broker import REFUSED
+from parleymq.stacks.model.ports.commands import DeclareQueue
 from parleymq.stacks.model.values import unpack_value
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.queues.lane import LANE_BITS

@@ -5,12 +5,12 @@ import itertools
 from typing import Any, Final, Protocol
 
 from parleymq.stacks.kit.codec import Decoded
-from parleymq.stacks.kit.ha.bulk import send_bulk
-from parleymq.stacks.kit.ha.features import COMMIT_BATCHES
-from parleymq.stacks.kit.ha.link import TunnelEnd, TunnelWire
 from parleymq.stacks.kit.table import TableStack
 from parleymq.stacks.model.buffers import Outbox
 from parleymq.stacks.model.errors import InternalError, NotFound, ProtocolError
+from parleymq.stacks.smqpha.engine.bulk import send_bulk
+from parleymq.stacks.smqpha.engine.features import COMMIT_BATCHES
+from parleymq.stacks.smqpha.engine.link import TunnelEnd, TunnelWire
 from parleymq.swiftlets.store.catalog import Segment
 from parleymq.swiftlets.store.errors import Damage
 from parleymq.swiftlets.store.layout import SEGMENT_HEADER_BYTES

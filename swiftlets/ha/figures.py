@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from parleymq.stacks.kit.ha.state import state_end
 from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.stacks.smqpha.engine.state import state_end
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.disk import Disk

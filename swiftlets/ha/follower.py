@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from parleymq.stacks.kit.codec import Decoded
-from parleymq.stacks.kit.ha.link import TunnelEnd, TunnelWire
 from parleymq.stacks.kit.table import TableStack
 from parleymq.stacks.model.errors import InternalError, ProtocolError
+from parleymq.stacks.smqpha.engine.link import TunnelEnd, TunnelWire
 from parleymq.swiftlets.store.errors import StoreError
 from parleymq.swiftlets.store.log import is_disk_full
 

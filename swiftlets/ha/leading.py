@@ -4,9 +4,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from parleymq.stacks.kit.ha.features import FAMILY
-from parleymq.stacks.kit.ha.state import state_end
-from parleymq.stacks.model.wire import Endpoint, Wire
+from parleymq.stacks.model.ports.wire import Endpoint, Wire
+from parleymq.stacks.smqpha.engine.features import FAMILY
+from parleymq.stacks.smqpha.engine.state import state_end
 from parleymq.swiftlets.kernel import Kernel
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet

@@ -5,9 +5,9 @@ from typing import Any, Protocol
 
 import attrs
 
-from parleymq.stacks.kit.ha.link import Tunnel
 from parleymq.stacks.kit.table import TableStack
-from parleymq.stacks.model.wire import Endpoint, Wire
+from parleymq.stacks.model.ports.wire import Endpoint, Wire
+from parleymq.stacks.smqpha.engine.link import Tunnel
 
 Make = Callable[[Any, Any], Endpoint]
 """Makes one end of a tunnel from its wire and its stack."""

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from parleymq.negotiation import NegotiationError
-from parleymq.stacks.kit.ha.features import FAMILY, LOG_FAMILY, STATE_FAMILY
-from parleymq.stacks.kit.ha.link import Tunnel
-from parleymq.stacks.kit.ha.state import StateEnd, state_end
 from parleymq.stacks.kit.table import TableStack
 from parleymq.stacks.kit.urls import Url, UrlError, host_and_port, read_private_secret
-from parleymq.stacks.model.wire import Endpoint, Wire
+from parleymq.stacks.model.ports.wire import Endpoint, Wire
+from parleymq.stacks.smqpha.engine.features import FAMILY, LOG_FAMILY, STATE_FAMILY
+from parleymq.stacks.smqpha.engine.link import Tunnel
+from parleymq.stacks.smqpha.engine.state import StateEnd, state_end
 from parleymq.swiftlets.kernel import Kernel, StartError
 from parleymq.swiftlets.logs import limited_log
 from parleymq.swiftlets.net.listener import is_loopback

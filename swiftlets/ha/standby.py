@@ -8,10 +8,10 @@ from typing import Any, Final
 
 import attrs
 
-from parleymq.stacks.kit.ha.features import LOG_FAMILY
-from parleymq.stacks.kit.ha.link import LinkEnd, StandbyEnd, Tunnel, TunnelWire
 from parleymq.stacks.model.errors import PreconditionFailed
-from parleymq.stacks.model.wire import Endpoint, Wire
+from parleymq.stacks.model.ports.wire import Endpoint, Wire
+from parleymq.stacks.smqpha.engine.features import LOG_FAMILY
+from parleymq.stacks.smqpha.engine.link import LinkEnd, StandbyEnd, Tunnel, TunnelWire
 from parleymq.swiftlets.store.disk import Disk
 
 from .contact import Contact

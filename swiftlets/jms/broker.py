@@ -1,9 +1,9 @@
 """What a stack is given: logins, and a client for each one that succeeds."""
 
-from parleymq.stacks.model.commands import Limits
 from parleymq.stacks.model.errors import AccessRefused
-from parleymq.stacks.model.port import Broker, Client, Login
-from parleymq.stacks.model.wire import Wire
+from parleymq.stacks.model.ports.broker import Broker, Client, Login
+from parleymq.stacks.model.ports.commands import Limits
+from parleymq.stacks.model.ports.wire import Wire
 from parleymq.swiftlets.auth.logins import Authenticator, SaslLogin
 from parleymq.swiftlets.auth.users import UserRights
 from parleymq.swiftlets.net.connection import Connection

@@ -6,12 +6,12 @@ from typing import Final
 
 import attrs
 
-from parleymq.stacks.kit.messaging import replies
-from parleymq.stacks.kit.messaging.replies import TEMPORARY_PREFIX
-from parleymq.stacks.model.commands import Consume, DeclareQueue
+from parleymq.stacks.model import replies
 from parleymq.stacks.model.destination import TOPIC_EXCHANGE, Destination
 from parleymq.stacks.model.errors import AccessRefused, LimitExceeded, NotFound, PreconditionFailed
-from parleymq.stacks.model.port import Consumer, Selector, Subscription, Target
+from parleymq.stacks.model.ports.broker import Consumer, Selector, Subscription, Target
+from parleymq.stacks.model.ports.commands import Consume, DeclareQueue
+from parleymq.stacks.model.replies import TEMPORARY_PREFIX
 from parleymq.swiftlets.auth.users import UserRights
 from parleymq.swiftlets.queues.client import (
     CONFIGURE,

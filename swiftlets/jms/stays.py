@@ -10,9 +10,9 @@ from typing import Any, Final
 
 import attrs
 
-from parleymq.stacks.kit.messaging.stay import Progress, Stay
 from parleymq.stacks.model.errors import ConnectionForced, ParleyError, ProtocolError
-from parleymq.stacks.model.port import Client
+from parleymq.stacks.model.ports.broker import Client
+from parleymq.stacks.smqp.engine.resumable_session import Progress, Stay
 from parleymq.swiftlets.clock import Timer
 from parleymq.swiftlets.store.store import Store
 from parleymq.swiftlets.turn import Turn

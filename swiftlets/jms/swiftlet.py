@@ -8,10 +8,10 @@ import attrs
 
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.kit.identity import VERSION
-from parleymq.stacks.kit.messaging.features import FAMILY
-from parleymq.stacks.kit.messaging.server import ServerEnd
-from parleymq.stacks.model.commands import Limits
 from parleymq.stacks.model.errors import ConnectionForced
+from parleymq.stacks.model.ports.commands import Limits
+from parleymq.stacks.smqp.engine.features import FAMILY
+from parleymq.stacks.smqp.engine.server import ServerEnd
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.auth.users import EVERYTHING, UserRights
 from parleymq.swiftlets.kernel import Swiftlet

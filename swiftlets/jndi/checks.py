@@ -1,7 +1,7 @@
 """What a binding must be like before it is saved."""
 
-from parleymq.stacks.kit.jndi.bindings import ALIAS, DESTINATION, FACTORY, KINDS, Binding
-from parleymq.stacks.kit.jndi.options import check_options
+from parleymq.stacks.jndi.engine.bindings import ALIAS, DESTINATION, FACTORY, KINDS, Binding
+from parleymq.stacks.jndi.engine.options import check_options
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.message import pack_name

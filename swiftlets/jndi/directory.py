@@ -6,7 +6,7 @@ from typing import Final
 
 import attrs
 
-from parleymq.stacks.kit.jndi.bindings import ALIAS, Binding
+from parleymq.stacks.jndi.engine.bindings import ALIAS, Binding
 from parleymq.stacks.model.errors import LimitExceeded, NotFound, PreconditionFailed
 from parleymq.swiftlets.queues.host import Observer, VirtualHost
 from parleymq.swiftlets.queues.saved import restore

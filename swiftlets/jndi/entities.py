@@ -6,7 +6,7 @@ from typing import Any, cast
 import attrs
 
 from parleymq.negotiation import hookimpl
-from parleymq.stacks.kit.jndi.bindings import DESTINATION, Binding
+from parleymq.stacks.jndi.engine.bindings import DESTINATION, Binding
 from parleymq.stacks.model.destination import QUEUE_PREFIX
 from parleymq.swiftlets.kernel import Kernel
 from parleymq.swiftlets.mgmt.call import Call

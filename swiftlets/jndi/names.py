@@ -4,8 +4,13 @@ import heapq
 from collections.abc import Iterator
 
 from parleymq.negotiation import Container
-from parleymq.stacks.kit.jndi.bindings import DESTINATION, FACTORY, Binding, Factories, factory_name
-from parleymq.stacks.kit.messaging.features import FAMILY
+from parleymq.stacks.jndi.engine.bindings import (
+    DESTINATION,
+    FACTORY,
+    Binding,
+    Factories,
+    factory_name,
+)
 from parleymq.stacks.model.destination import (
     QUEUE_PREFIX,
     TOPIC_EXCHANGE,
@@ -13,6 +18,7 @@ from parleymq.stacks.model.destination import (
     Destination,
 )
 from parleymq.stacks.model.errors import AccessRefused, NotFound, Unsupported
+from parleymq.stacks.smqp.engine.features import FAMILY
 from parleymq.swiftlets.auth.users import ADMINISTRATOR, UserRights
 from parleymq.swiftlets.net.greeting import Offers
 from parleymq.swiftlets.queues.client import CONFIGURE, READ, RESERVED_PREFIX, WRITE, CoreClient

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from parleymq.negotiation import Stack, hookimpl
+from parleymq.stacks.jndi.engine.bindings import FACTORY, Binding
+from parleymq.stacks.jndi.engine.features import FAMILY, NamingStack
+from parleymq.stacks.jndi.engine.server import Handlers
 from parleymq.stacks.kit import carried
-from parleymq.stacks.kit.jndi.bindings import FACTORY, Binding
-from parleymq.stacks.kit.jndi.features import FAMILY, NamingStack
-from parleymq.stacks.kit.jndi.server import Handlers
-from parleymq.stacks.kit.messaging.replies import NAMING_QUEUE
 from parleymq.stacks.model.destination import Destination
-from parleymq.stacks.model.port import Target
+from parleymq.stacks.model.ports.broker import Target
+from parleymq.stacks.model.replies import NAMING_QUEUE
 from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
 from parleymq.swiftlets.kernel import Swiftlet
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet

@@ -4,14 +4,14 @@ import functools
 from collections.abc import Callable
 from typing import Final
 
-from parleymq.stacks.kit.messaging.replies import NAMING_QUEUE
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.errors import LimitExceeded, ParleyError, PreconditionFailed
-from parleymq.stacks.model.formats import describe
+from parleymq.stacks.model.formats.conversion import describe
+from parleymq.stacks.model.formats.native.format import pack_properties
+from parleymq.stacks.model.formats.view import View
 from parleymq.stacks.model.message import NATIVE, Message, address_of
-from parleymq.stacks.model.native_format import pack_properties
-from parleymq.stacks.model.port import ROUTED, Target
-from parleymq.stacks.model.view import View
+from parleymq.stacks.model.ports.broker import ROUTED, Target
+from parleymq.stacks.model.replies import NAMING_QUEUE
 from parleymq.swiftlets.logs import limited_log
 from parleymq.swiftlets.queues.client import CoreClient
 

@@ -6,7 +6,7 @@ from typing import Any, Final
 
 import msgpack
 
-from parleymq.stacks.kit.mgmt.sealed import pack, unpack
+from parleymq.stacks.mgmt.engine.sealed import pack, unpack
 from parleymq.stacks.model.errors import LimitExceeded, PreconditionFailed
 
 from .slices import ROWS, sliced, stretches

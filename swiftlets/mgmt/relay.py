@@ -10,12 +10,12 @@ import secrets
 from collections.abc import Callable
 from typing import Final
 
-from parleymq.stacks.kit.mgmt.features import FAMILY
-from parleymq.stacks.kit.mgmt.sealed import MAX_VALUE_BYTES
-from parleymq.stacks.kit.mgmt.server import ServerEnd
-from parleymq.stacks.kit.routing.datagrams import Datagram
+from parleymq.stacks.mgmt.engine.features import FAMILY
+from parleymq.stacks.mgmt.engine.sealed import MAX_VALUE_BYTES
+from parleymq.stacks.mgmt.engine.server import ServerEnd
 from parleymq.stacks.model.errors import ConnectionLost, LimitExceeded, NotFound, ParleyError
-from parleymq.stacks.model.wire import Wire
+from parleymq.stacks.model.ports.wire import Wire
+from parleymq.stacks.smqpr.engine.datagrams import Datagram
 from parleymq.swiftlets.kernel import Kernel
 from parleymq.swiftlets.net.connection import Connection
 from parleymq.swiftlets.net.greeting import Acceptor, Greeter, Offers

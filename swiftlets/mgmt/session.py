@@ -5,10 +5,10 @@ import logging
 from collections.abc import Coroutine, Mapping
 from typing import Any, Final
 
-from parleymq.stacks.kit.mgmt.changes import Changes
-from parleymq.stacks.kit.mgmt.paths import Path
-from parleymq.stacks.kit.mgmt.sealed import MAX_VALUE_BYTES
-from parleymq.stacks.kit.mgmt.server import Request, ServerEnd
+from parleymq.stacks.mgmt.engine.changes import Changes
+from parleymq.stacks.mgmt.engine.paths import Path
+from parleymq.stacks.mgmt.engine.sealed import MAX_VALUE_BYTES
+from parleymq.stacks.mgmt.engine.server import Request, ServerEnd
 from parleymq.stacks.model.errors import (
     AccessRefused,
     InternalError,

@@ -4,12 +4,12 @@ import time
 from typing import Any, Final
 
 from parleymq.negotiation import hookimpl
-from parleymq.stacks.kit.mgmt.features import FAMILY
-from parleymq.stacks.kit.mgmt.server import Gate, ServerEnd, Session
-from parleymq.stacks.kit.mgmt.verifier import Verifier
 from parleymq.stacks.kit.scram import MECHANISM
-from parleymq.stacks.model.port import Login
-from parleymq.stacks.model.wire import Wire
+from parleymq.stacks.kit.verifier import Verifier
+from parleymq.stacks.mgmt.engine.features import FAMILY
+from parleymq.stacks.mgmt.engine.server import Gate, ServerEnd, Session
+from parleymq.stacks.model.ports.broker import Login
+from parleymq.stacks.model.ports.wire import Wire
 from parleymq.swiftlets.auth.logins import SaslLogin
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.kernel import Swiftlet

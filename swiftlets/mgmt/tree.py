@@ -10,8 +10,8 @@ from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from typing import Any, Final, TypeVar
 
 from parleymq.negotiation import PluginError
-from parleymq.stacks.kit.mgmt.changes import Row
-from parleymq.stacks.kit.mgmt.paths import Path
+from parleymq.stacks.mgmt.engine.changes import Row
+from parleymq.stacks.mgmt.engine.paths import Path
 from parleymq.stacks.model.errors import (
     AccessRefused,
     LimitExceeded,

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Final
 
-from parleymq.stacks.kit.mgmt.verifier import Verifier
+from parleymq.stacks.kit.verifier import Verifier
 from parleymq.stacks.model.errors import PreconditionFailed
-from parleymq.stacks.model.view import MAX_DEPTH
+from parleymq.stacks.model.formats.view import MAX_DEPTH
 
 from .model import Password, Property
 from .slices import TRIFLES, sliced

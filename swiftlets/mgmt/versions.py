@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import Final
 
 from parleymq.negotiation import Stack
-from parleymq.stacks.kit.mgmt.features import FAMILY as MANAGEMENT_FAMILY
 from parleymq.stacks.kit.table import TableStack
+from parleymq.stacks.mgmt.engine.features import FAMILY as MANAGEMENT_FAMILY
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.swiftlets.kernel import Kernel
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet

@@ -9,7 +9,7 @@ from time import monotonic_ns
 from typing import Any, Final
 
 from parleymq.stacks.model.errors import InternalError, ParleyError
-from parleymq.stacks.model.wire import Endpoint, Wire
+from parleymq.stacks.model.ports.wire import Endpoint, Wire
 from parleymq.swiftlets.logs import limited_log
 from parleymq.swiftlets.turn import OUTPUT, Call, Task, Turn
 

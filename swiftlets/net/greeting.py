@@ -6,7 +6,7 @@ from typing import Any
 from parleymq import negotiation
 from parleymq.negotiation import Answer, Hello, NegotiationError, Stack
 from parleymq.negotiation.stack import HEADER_BYTES
-from parleymq.stacks.model.wire import Endpoint, Wire
+from parleymq.stacks.model.ports.wire import Endpoint, Wire
 
 from .connection import Connection
 

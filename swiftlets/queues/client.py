@@ -8,7 +8,6 @@ from typing import Any, Final, Protocol
 
 import attrs
 
-from parleymq.stacks.model.commands import Bind, Consume, DeclareExchange, DeclareQueue, QueueStatus
 from parleymq.stacks.model.destination import TOPIC_EXCHANGE, Destination
 from parleymq.stacks.model.errors import (
     AccessRefused,
@@ -16,8 +15,15 @@ from parleymq.stacks.model.errors import (
     PreconditionFailed,
     ResourceLocked,
 )
-from parleymq.stacks.model.port import Client, Consumer, Selector, Target
-from parleymq.stacks.model.wire import Wire
+from parleymq.stacks.model.ports.broker import Client, Consumer, Selector, Target
+from parleymq.stacks.model.ports.commands import (
+    Bind,
+    Consume,
+    DeclareExchange,
+    DeclareQueue,
+    QueueStatus,
+)
+from parleymq.stacks.model.ports.wire import Wire
 
 from .exchange import Exchange
 from .host import VirtualHost

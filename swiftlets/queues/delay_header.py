@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from parleymq.stacks.model.formats import describe, format_of
+from parleymq.stacks.model.formats.conversion import describe, format_of
 from parleymq.stacks.model.message import LATEST_MS, Message
 
 

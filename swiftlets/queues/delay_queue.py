@@ -5,9 +5,9 @@ from __future__ import annotations
 
 import functools
 
-from parleymq.stacks.model.commands import DeclareQueue
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.message import Message, moment_after
+from parleymq.stacks.model.ports.commands import DeclareQueue
 
 from .delay_header import delay_ms
 from .delays import Delays, has_room_always

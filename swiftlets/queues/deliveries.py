@@ -5,9 +5,9 @@ from __future__ import annotations
 
 from typing import Any, Final
 
-from parleymq.stacks.model.formats import format_of
+from parleymq.stacks.model.formats.conversion import format_of
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.port import FAILED, UNSEEN
+from parleymq.stacks.model.ports.broker import FAILED, UNSEEN
 
 from .blind_keys import may_have_blind_keys, put_blind_keys, take_blind_keys
 from .eviction import Eviction

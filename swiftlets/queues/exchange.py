@@ -8,8 +8,8 @@ from typing import Any
 
 from mypy_extensions import mypyc_attr
 
-from parleymq.stacks.model.commands import Bind, DeclareExchange
 from parleymq.stacks.model.message import Message
+from parleymq.stacks.model.ports.commands import Bind, DeclareExchange
 
 from .queue import Queue
 

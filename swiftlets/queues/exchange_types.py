@@ -8,12 +8,12 @@ import math
 from collections.abc import Iterable
 from typing import Any, Final
 
-from parleymq.stacks.model.basic_properties import pick_headers
-from parleymq.stacks.model.commands import DeclareExchange
 from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
-from parleymq.stacks.model.field_tables import Names
-from parleymq.stacks.model.formats import describe
+from parleymq.stacks.model.formats.amqp091.basic_properties import pick_headers
+from parleymq.stacks.model.formats.amqp091.field_tables import Names
+from parleymq.stacks.model.formats.conversion import describe
 from parleymq.stacks.model.message import AMQP091, Message
+from parleymq.stacks.model.ports.commands import DeclareExchange
 
 from .exchange import Binding, Exchange
 from .header_values import accepted, comparable

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Final
 
-from parleymq.stacks.model.commands import DeclareExchange
 from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
 from parleymq.stacks.model.message import pack_name
+from parleymq.stacks.model.ports.commands import DeclareExchange
 
 from .exchange import Exchange
 from .exchange_types import ConsistentHashExchange, DirectExchange, HeadersExchange

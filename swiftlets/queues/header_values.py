@@ -11,7 +11,7 @@ import decimal
 import uuid
 from typing import Any, Final
 
-from parleymq.stacks.model.value_forms import EPOCH, text_or_bytes
+from parleymq.stacks.model.formats.value_forms import EPOCH, text_or_bytes
 
 _MILLISECOND: Final = datetime.timedelta(milliseconds=1)
 _TIME: Final = "time"

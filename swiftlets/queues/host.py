@@ -6,9 +6,9 @@ from typing import Any, Final
 
 import attrs
 
-from parleymq.stacks.model.commands import Bind, DeclareExchange, DeclareQueue
 from parleymq.stacks.model.errors import NotFound, PreconditionFailed, Unsupported
 from parleymq.stacks.model.message import Message, pack_name
+from parleymq.stacks.model.ports.commands import Bind, DeclareExchange, DeclareQueue
 
 from .dead_letters import DeadLetters
 from .delay_queue import DelayQueue

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import attrs
 
 from parleymq.negotiation import PluginError, Registry
-from parleymq.stacks.model.commands import DeclareExchange
+from parleymq.stacks.model.ports.commands import DeclareExchange
 
 from .exchange import Exchange
 from .factory import EXCHANGE_TYPES

@@ -6,8 +6,8 @@ from typing import Any, Final
 
 import attrs
 
-from parleymq.stacks.model.commands import DeclareQueue
 from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
+from parleymq.stacks.model.ports.commands import DeclareQueue
 from parleymq.swiftlets.patterns import check_pattern, is_found, is_found_in_characters
 
 from . import rules

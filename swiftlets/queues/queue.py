@@ -5,10 +5,10 @@ from __future__ import annotations
 
 from typing import Final, Protocol
 
-from parleymq.stacks.model.commands import Consume, DeclareQueue
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.port import Consumer, Selector
+from parleymq.stacks.model.ports.broker import Consumer, Selector
+from parleymq.stacks.model.ports.commands import Consume, DeclareQueue
 
 from .consumers import Consumers
 from .counters import Counters

@@ -5,9 +5,9 @@ from typing import Any, Final
 
 import attrs
 
-from parleymq.stacks.model.commands import DeclareQueue
 from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
 from parleymq.stacks.model.message import MAX_NAME_BYTES
+from parleymq.stacks.model.ports.commands import DeclareQueue
 
 UNLIMITED: Final = -1
 QUORUM_DELIVERY_LIMIT: Final = 20

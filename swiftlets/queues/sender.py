@@ -12,7 +12,7 @@ from typing import Final
 
 from parleymq.stacks.model.errors import LimitExceeded
 from parleymq.stacks.model.message import UNSTEPPED, Message
-from parleymq.stacks.model.port import REFUSED, ROUTED, UNROUTABLE
+from parleymq.stacks.model.ports.broker import REFUSED, ROUTED, UNROUTABLE
 from parleymq.swiftlets.turn import Call
 
 from .queue import DELAYED, Queue

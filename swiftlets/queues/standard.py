@@ -10,10 +10,10 @@ from __future__ import annotations
 import functools
 from typing import Final
 
-from parleymq.stacks.model.commands import Consume, DeclareQueue
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.port import Consumer, Selector
+from parleymq.stacks.model.ports.broker import Consumer, Selector
+from parleymq.stacks.model.ports.commands import Consume, DeclareQueue
 from parleymq.swiftlets.logs import limited_log
 from parleymq.swiftlets.store.errors import StoreError
 

@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any, Final
 
-from parleymq.stacks.model.commands import Consume
 from parleymq.stacks.model.errors import InternalError, ParleyError, PreconditionFailed
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.port import Consumer, Selector, Subscription
+from parleymq.stacks.model.ports.broker import Consumer, Selector, Subscription
+from parleymq.stacks.model.ports.commands import Consume
 from parleymq.swiftlets.logs import limited_log
 
 from .cursor import Cursor

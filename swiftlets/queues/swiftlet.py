@@ -7,9 +7,9 @@ from typing import Any, Final
 import attrs
 
 from parleymq.negotiation import hookimpl
-from parleymq.stacks.model.commands import Bind, DeclareExchange, DeclareQueue
 from parleymq.stacks.model.errors import NotFound, ParleyError
 from parleymq.stacks.model.message import pack_name
+from parleymq.stacks.model.ports.commands import Bind, DeclareExchange, DeclareQueue
 from parleymq.swiftlets.kernel import StartError, Swiftlet
 from parleymq.swiftlets.settings import setting
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet

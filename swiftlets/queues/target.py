@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from parleymq.stacks.model.errors import NotFound, QueueFull
 from parleymq.stacks.model.message import Address, Message
-from parleymq.stacks.model.port import REFUSED, STORED, Target
+from parleymq.stacks.model.ports.broker import REFUSED, STORED, Target
 
 from .blind_keys import put_blind_keys
 from .exchange import Exchange

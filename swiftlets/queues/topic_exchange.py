@@ -6,8 +6,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Final
 
-from parleymq.stacks.model.commands import DeclareExchange
 from parleymq.stacks.model.message import Message
+from parleymq.stacks.model.ports.commands import DeclareExchange
 
 from .exchange import Binding, Exchange
 

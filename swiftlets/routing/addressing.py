@@ -6,12 +6,12 @@ from typing import Final
 
 import attrs
 
-from parleymq.stacks.kit.messaging import replies
-from parleymq.stacks.model.commands import Bind, DeclareExchange
+from parleymq.stacks.model import replies
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.errors import NotFound, ParleyError, PreconditionFailed
 from parleymq.stacks.model.message import Message, address_of
-from parleymq.stacks.model.port import Target
+from parleymq.stacks.model.ports.broker import Target
+from parleymq.stacks.model.ports.commands import Bind, DeclareExchange
 from parleymq.swiftlets.queues.client import (
     CONFIGURE,
     DEFAULT_EXCHANGE_NAME,

@@ -12,12 +12,12 @@ import functools
 import secrets
 from typing import Any, Final
 
-from parleymq.stacks.kit.routing.node import Node
-from parleymq.stacks.kit.routing.outflow import Outflow
-from parleymq.stacks.model.commands import Consume
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.port import UNSEEN, Consumer, Subscription
+from parleymq.stacks.model.ports.broker import UNSEEN, Consumer, Subscription
+from parleymq.stacks.model.ports.commands import Consume
+from parleymq.stacks.smqpr.engine.node import Node
+from parleymq.stacks.smqpr.engine.outflow import Outflow
 from parleymq.swiftlets.queues.host import VirtualHost
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.subscription import Subscriptions

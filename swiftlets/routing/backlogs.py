@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from parleymq.stacks.kit.routing.node import Node
-from parleymq.stacks.model.commands import DeclareQueue
+from parleymq.stacks.model.ports.commands import DeclareQueue
+from parleymq.stacks.smqpr.engine.node import Node
 from parleymq.swiftlets.queues.host import Observer, VirtualHost
 from parleymq.swiftlets.queues.metadata import Metadata, RemoteRouter
 from parleymq.swiftlets.queues.queue import Queue

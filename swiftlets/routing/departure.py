@@ -5,17 +5,17 @@ from __future__ import annotations
 
 from typing import Final
 
-from parleymq.stacks.kit.messaging import replies
-from parleymq.stacks.model.amqp10_sections import (
+from parleymq.stacks.model import replies
+from parleymq.stacks.model.destination import Destination
+from parleymq.stacks.model.formats.amqp10.reply_addresses import address_of_queue
+from parleymq.stacks.model.formats.amqp10.sections import (
     MESSAGE_ANNOTATIONS,
     PROPERTIES,
     REPLY_TO,
     read_section,
 )
-from parleymq.stacks.model.destination import Destination
-from parleymq.stacks.model.formats import format_of
+from parleymq.stacks.model.formats.conversion import format_of
 from parleymq.stacks.model.message import AMQP10, Message, pack_name
-from parleymq.stacks.model.reply_addresses import address_of_queue
 
 from .stamps import Stamp
 

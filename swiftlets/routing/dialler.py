@@ -6,13 +6,13 @@ import random
 from typing import Any, Final
 
 from parleymq.negotiation import NegotiationError
-from parleymq.stacks.kit.routing.features import FAMILY, ROUTE_FAMILY
-from parleymq.stacks.kit.routing.link import Call, CallingEnd
-from parleymq.stacks.kit.routing.node import Node
 from parleymq.stacks.kit.scram import ScramCaller
 from parleymq.stacks.kit.urls import Url, host_and_port
 from parleymq.stacks.model.errors import ConnectionForced, ParleyError, Unsupported
-from parleymq.stacks.model.wire import Wire
+from parleymq.stacks.model.ports.wire import Wire
+from parleymq.stacks.smqpr.engine.features import FAMILY, ROUTE_FAMILY
+from parleymq.stacks.smqpr.engine.link import Call, CallingEnd
+from parleymq.stacks.smqpr.engine.node import Node
 from parleymq.swiftlets.auth.users import GUEST
 from parleymq.swiftlets.net.connection import Connection
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet

@@ -4,8 +4,8 @@ import functools
 from collections.abc import Iterator
 
 from parleymq.negotiation import hookimpl
-from parleymq.stacks.kit.routing.features import FAMILY, ROUTE_FAMILY
 from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.stacks.smqpr.engine.features import FAMILY, ROUTE_FAMILY
 from parleymq.swiftlets.kernel import Kernel
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.model import (

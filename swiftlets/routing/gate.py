@@ -2,11 +2,11 @@
 
 from typing import Final
 
-from parleymq.stacks.kit.routing.link import Gate
-from parleymq.stacks.kit.routing.node import Node
 from parleymq.stacks.model.errors import AccessRefused
-from parleymq.stacks.model.port import Login
-from parleymq.stacks.model.wire import Wire
+from parleymq.stacks.model.ports.broker import Login
+from parleymq.stacks.model.ports.wire import Wire
+from parleymq.stacks.smqpr.engine.link import Gate
+from parleymq.stacks.smqpr.engine.node import Node
 from parleymq.swiftlets.auth.logins import Authenticator, SaslLogin
 from parleymq.swiftlets.auth.users import ADMINISTRATOR, User
 from parleymq.swiftlets.net.connection import Connection

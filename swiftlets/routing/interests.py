@@ -8,14 +8,14 @@ from typing import Final
 
 import attrs
 
-from parleymq.stacks.kit.routing.node import Node, Surroundings
-from parleymq.stacks.kit.routing.notices import NoticeExchange
-from parleymq.stacks.model.commands import Bind, DeclareExchange
 from parleymq.stacks.model.destination import TOPIC_EXCHANGE
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.notice import Notice, notice_for
-from parleymq.stacks.model.port import Selector
+from parleymq.stacks.model.ports.broker import Selector
+from parleymq.stacks.model.ports.commands import Bind, DeclareExchange
+from parleymq.stacks.smqpr.engine.node import Node, Surroundings
+from parleymq.stacks.smqpr.engine.notices import NoticeExchange
 from parleymq.swiftlets.jms.client import Services
 from parleymq.swiftlets.queues.exchange import Binding
 from parleymq.swiftlets.queues.host import Observer, VirtualHost

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, Final
 
 from parleymq.negotiation import Converter, Stack
-from parleymq.stacks.kit.routing.inflow import Sink
-from parleymq.stacks.kit.routing.neighbour import Neighbour, Peer
-from parleymq.stacks.kit.routing.node import MAX_ROUTERS, Node, Options, Surroundings
 from parleymq.stacks.model.route import Route, checked_labels
+from parleymq.stacks.smqpr.engine.inflow import Sink
+from parleymq.stacks.smqpr.engine.neighbour import Neighbour, Peer
+from parleymq.stacks.smqpr.engine.node import MAX_ROUTERS, Node, Options, Surroundings
 from parleymq.swiftlets.clock import Timer
 from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
 from parleymq.swiftlets.kernel import Kernel

@@ -2,8 +2,8 @@
 
 import attrs
 
-from parleymq.stacks.kit.routing.table import Filter
 from parleymq.stacks.model.route import MAX_HOPS
+from parleymq.stacks.smqpr.engine.table import Filter
 from parleymq.swiftlets.settings import setting
 
 from .dialler import FIRST_PAUSE_MS

@@ -6,12 +6,12 @@ from __future__ import annotations
 from collections.abc import Callable, Container
 from typing import Any, Final
 
-from parleymq.stacks.kit.routing.inflow import Sink
 from parleymq.stacks.model.destination import TOPIC_EXCHANGE, Destination
 from parleymq.stacks.model.errors import AccessRefused, NotFound, ParleyError
 from parleymq.stacks.model.message import NOWHERE, Address, Message, pack_name
-from parleymq.stacks.model.port import REFUSED
+from parleymq.stacks.model.ports.broker import REFUSED
 from parleymq.stacks.model.route import MAX_HOPS
+from parleymq.stacks.smqpr.engine.inflow import Sink
 from parleymq.swiftlets.queues.client import RESERVED_PREFIX
 from parleymq.swiftlets.queues.host import VirtualHost
 from parleymq.swiftlets.queues.queue import Queue

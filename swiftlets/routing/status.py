@@ -5,8 +5,8 @@ from typing import Any
 
 import attrs
 
-from parleymq.stacks.kit.routing.neighbour import Neighbour
-from parleymq.stacks.kit.routing.node import Node
+from parleymq.stacks.smqpr.engine.neighbour import Neighbour
+from parleymq.stacks.smqpr.engine.node import Node
 
 from .backlog import Backlog
 from .dialler import Dialler

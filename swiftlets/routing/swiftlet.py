@@ -3,12 +3,12 @@
 from typing import Any, Final
 
 from parleymq.negotiation import PinError, hookimpl
-from parleymq.stacks.kit.routing.features import FAMILY, NOTICE_FAMILY, ROUTE_FAMILY
-from parleymq.stacks.kit.routing.link import AnsweringEnd
-from parleymq.stacks.kit.routing.notices import Hearing
 from parleymq.stacks.kit.urls import Url, UrlError
 from parleymq.stacks.model.errors import NotFound, ParleyError, PreconditionFailed
 from parleymq.stacks.model.route import ROUTER_NAME, checked_labels
+from parleymq.stacks.smqpr.engine.features import FAMILY, NOTICE_FAMILY, ROUTE_FAMILY
+from parleymq.stacks.smqpr.engine.link import AnsweringEnd
+from parleymq.stacks.smqpr.engine.notices import Hearing
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.kernel import StartError, Swiftlet
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet

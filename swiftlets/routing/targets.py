@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Final
 
 from parleymq.stacks.model.message import Address, Message
-from parleymq.stacks.model.port import REFUSED, ROUTED, Target
+from parleymq.stacks.model.ports.broker import REFUSED, ROUTED, Target
 from parleymq.swiftlets.queues.exchange import Exchange
 from parleymq.swiftlets.queues.sender import Publisher
 from parleymq.swiftlets.queues.target import ExchangeTarget

@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Final
 
-from parleymq.stacks.model.amqp10_sections import GROUP_ID, GROUP_SEQUENCE
+from parleymq.stacks.model.formats.amqp10.sections import GROUP_ID, GROUP_SEQUENCE
 from parleymq.stacks.model.message import NO_PRIORITY
 
 from .nodes import Node, comparable

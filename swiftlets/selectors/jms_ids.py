@@ -6,7 +6,7 @@ from __future__ import annotations
 import uuid
 from typing import Final
 
-from parleymq.stacks.model.amqp10_format import identifier
+from parleymq.stacks.model.formats.amqp10.format import identifier
 
 from .nodes import Node
 from .subject import Subject

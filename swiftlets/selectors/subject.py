@@ -5,12 +5,12 @@ from __future__ import annotations
 
 from typing import Any, Final
 
-from parleymq.stacks.model import amqp10_sections
 from parleymq.stacks.model.errors import ParleyError
-from parleymq.stacks.model.formats import describe, format_of
-from parleymq.stacks.model.headers import RESERVED_HEADER
+from parleymq.stacks.model.formats.amqp10 import sections
+from parleymq.stacks.model.formats.conversion import describe, format_of
+from parleymq.stacks.model.formats.headers import RESERVED_HEADER
+from parleymq.stacks.model.formats.view import View
 from parleymq.stacks.model.message import AMQP10, NATIVE, NOWHERE, Message
-from parleymq.stacks.model.view import View
 from parleymq.swiftlets.logs import limited_log
 
 log: Final = limited_log("selectors")
@@ -69,8 +69,8 @@ class Subject:
         described = self._described
         if described.has_unread_fields:
             described.has_unread_fields = False
-            code = amqp10_sections.PROPERTIES
-            described.fields = amqp10_sections.read_section(self._properties, code)
+            code = sections.PROPERTIES
+            described.fields = sections.read_section(self._properties, code)
         return None if described.fields is None else described.fields[position]
 
 

@@ -1,7 +1,7 @@
 """Checks what another broker delivers, as a stack checks what a client publishes."""
 
 from parleymq.stacks.model.errors import LimitExceeded
-from parleymq.stacks.model.formats import describe, format_of
+from parleymq.stacks.model.formats.conversion import describe, format_of
 from parleymq.stacks.model.message import Message
 
 

@@ -8,9 +8,9 @@ import attrs
 from parleymq.negotiation import Registry
 from parleymq.stacks.kit.urls import Url, UrlError, host_and_port
 from parleymq.stacks.model.errors import PreconditionFailed
-from parleymq.stacks.model.foreign import ForeignStack, foreign_clients
 from parleymq.stacks.model.message import pack_name
-from parleymq.stacks.model.remote import Terminus
+from parleymq.stacks.model.ports.foreign import ForeignStack, foreign_clients
+from parleymq.stacks.model.ports.remote import Terminus
 from parleymq.swiftlets.settings import setting
 
 SCHEME: Final = "amqp"

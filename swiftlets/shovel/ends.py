@@ -2,9 +2,9 @@
 
 from typing import Any, Protocol
 
-from parleymq.stacks.model.commands import QueueStatus
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.message import Message
+from parleymq.stacks.model.ports.commands import QueueStatus
 
 
 class End(Protocol):

@@ -4,11 +4,11 @@ import functools
 import itertools
 from typing import Any
 
-from parleymq.stacks.model.commands import Consume, QueueStatus
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.errors import ParleyError, QueueFull
 from parleymq.stacks.model.message import Message, address_of
-from parleymq.stacks.model.port import REFUSED, UNSEEN, Consumer, Subscription
+from parleymq.stacks.model.ports.broker import REFUSED, UNSEEN, Consumer, Subscription
+from parleymq.stacks.model.ports.commands import Consume, QueueStatus
 from parleymq.swiftlets.jms.client import JmsClient
 from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
 from parleymq.swiftlets.kernel import Kernel

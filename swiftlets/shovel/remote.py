@@ -4,10 +4,10 @@ import asyncio
 from typing import Any, Final
 
 from parleymq.stacks.kit.urls import host_and_port
-from parleymq.stacks.model.commands import DeclareQueue, QueueStatus
 from parleymq.stacks.model.errors import ConnectionLost, ParleyError
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.remote import Credentials, Remote, RemoteEvents
+from parleymq.stacks.model.ports.commands import DeclareQueue, QueueStatus
+from parleymq.stacks.model.ports.remote import Credentials, Remote, RemoteEvents
 from parleymq.swiftlets.kernel import Kernel
 from parleymq.swiftlets.net.connection import Connection
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet

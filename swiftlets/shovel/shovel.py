@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable
 from typing import Any, Final
 
-from parleymq.stacks.model.commands import QueueStatus
 from parleymq.stacks.model.errors import (
     LimitExceeded,
     NotFound,
@@ -13,6 +12,7 @@ from parleymq.stacks.model.errors import (
     ProtocolError,
 )
 from parleymq.stacks.model.message import Message
+from parleymq.stacks.model.ports.commands import QueueStatus
 from parleymq.swiftlets.clock import Timer
 from parleymq.swiftlets.kernel import Kernel
 from parleymq.swiftlets.logs import limited_log

@@ -4,7 +4,7 @@ A message that waits in a shovel goes back to its queue whenever the connection 
 towards the other broker's delivery limit. One that was never delivered is safe.
 """
 
-from parleymq.stacks.model.remote import Remote, Terminus
+from parleymq.stacks.model.ports.remote import Remote, Terminus
 
 
 class Window:

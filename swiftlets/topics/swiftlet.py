@@ -9,11 +9,11 @@ from typing import Any
 import attrs
 
 from parleymq.negotiation import hookimpl
-from parleymq.stacks.model.commands import Bind, Consume, DeclareQueue
 from parleymq.stacks.model.destination import TOPIC_EXCHANGE
 from parleymq.stacks.model.errors import NotFound, PreconditionFailed, ResourceLocked, Unsupported
 from parleymq.stacks.model.message import pack_name
-from parleymq.stacks.model.port import Consumer, Selector
+from parleymq.stacks.model.ports.broker import Consumer, Selector
+from parleymq.stacks.model.ports.commands import Bind, Consume, DeclareQueue
 from parleymq.swiftlets.kernel import Swiftlet
 from parleymq.swiftlets.queues.client import SUBSCRIPTION_PREFIX, CoreClient
 from parleymq.swiftlets.queues.host import VirtualHost

@@ -6,7 +6,7 @@ from typing import Final
 
 from parleymq.negotiation import Answer, Hello, Registry
 from parleymq.stacks.kit.follower import Follower
-from parleymq.stacks.model.description import Describer, Description
+from parleymq.stacks.model.ports.description import Describer, Description
 
 from .packets import SEGMENT_BYTES, Address, Packets
 from .recording import Work

@@ -6,8 +6,8 @@ from typing import Any, Final
 
 import attrs
 
-from parleymq.stacks.kit.mgmt.changes import Row
-from parleymq.stacks.kit.mgmt.paths import Path
+from parleymq.stacks.mgmt.engine.changes import Row
+from parleymq.stacks.mgmt.engine.paths import Path
 from parleymq.swiftlets.kernel import Kernel
 from parleymq.swiftlets.mgmt.call import MONITORING, Call
 from parleymq.swiftlets.mgmt.session import perform, saved

@@ -7,7 +7,7 @@ from typing import Any, Final
 from aiohttp import web
 
 from parleymq.stacks.model.errors import AccessRefused, ConnectionLost, NotFound, ParleyError
-from parleymq.stacks.model.value_forms import jsonable
+from parleymq.stacks.model.formats.value_forms import jsonable
 from parleymq.swiftlets.mgmt.slices import ROWS, ReadOnce, sliced, stretches
 
 _WHOLE_BYTES: Final = 256 * 1024

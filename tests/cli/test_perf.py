@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from parleymq.stacks.model.foreign import ForeignStack
+from parleymq.stacks.model.ports.foreign import ForeignStack
 from tests.support import amqp091
 from tests.support.ports import free_ports
 from tests.support.processes import parleymq

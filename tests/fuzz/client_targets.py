@@ -5,19 +5,19 @@ import functools
 
 from parleymq.naming.core import ContextCore
 from parleymq.negotiation import Answer, NegotiationError
-from parleymq.stacks.kit.jndi.bindings import Binding, Factories
-from parleymq.stacks.kit.messaging.client import ClientEnd
-from parleymq.stacks.kit.messaging.conversation import Conversation
-from parleymq.stacks.kit.messaging.features import RECONNECT
-from parleymq.stacks.kit.messaging.ledger import Receipt
-from parleymq.stacks.kit.messaging.receiver import Receiver
-from parleymq.stacks.kit.mgmt import client as mgmt
+from parleymq.stacks.jndi.engine.bindings import Binding, Factories
 from parleymq.stacks.kit.scram import ScramCaller, SharedSecret
-from parleymq.stacks.model.commands import DeclareQueue
+from parleymq.stacks.mgmt.engine import client as mgmt
 from parleymq.stacks.model.errors import ParleyError
-from parleymq.stacks.model.formats import convert
+from parleymq.stacks.model.formats.conversion import convert
 from parleymq.stacks.model.message import AMQP091, AMQP10, NATIVE, NOWHERE, Message
-from parleymq.stacks.model.remote import Credentials, RemoteEvents, Terminus
+from parleymq.stacks.model.ports.commands import DeclareQueue
+from parleymq.stacks.model.ports.remote import Credentials, RemoteEvents, Terminus
+from parleymq.stacks.smqp.engine.client import ClientEnd
+from parleymq.stacks.smqp.engine.conversation import Conversation
+from parleymq.stacks.smqp.engine.features import RECONNECT
+from parleymq.stacks.smqp.engine.ledger import Receipt
+from parleymq.stacks.smqp.engine.receiver import Receiver
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from tests.fuzz import hearers, seeds, speakers
 from tests.fuzz.bystanders import CLIENT_STACKS

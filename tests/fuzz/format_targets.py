@@ -5,13 +5,13 @@ import functools
 
 import pika.spec
 
-from parleymq.stacks.model import amqp10_payload
-from parleymq.stacks.model.amqp10_types import Decoder
-from parleymq.stacks.model.amqp10_writer import encode
 from parleymq.stacks.model.errors import ParleyError
-from parleymq.stacks.model.formats import Converter, convert, describe, format_of
+from parleymq.stacks.model.formats.amqp10 import payload
+from parleymq.stacks.model.formats.amqp10.types import Decoder
+from parleymq.stacks.model.formats.amqp10.writer import encode
+from parleymq.stacks.model.formats.conversion import Converter, convert, describe, format_of
+from parleymq.stacks.model.formats.native.format import check_properties
 from parleymq.stacks.model.message import AMQP091, AMQP10, NATIVE, NOWHERE, Message
-from parleymq.stacks.model.native_format import check_properties
 from parleymq.stacks.model.values import pack_value, unpack_value
 from parleymq.swiftlets.selectors.compiler import SelectorCompiler
 from tests.fuzz import seeds
@@ -28,7 +28,7 @@ _SELECTORS = SelectorCompiler()
 def _accepted(format, data):
     """The message, if a stack would take it. Before flat properties stands their length."""
     if format == AMQP10:
-        return amqp10_payload.parse_message(data, NOWHERE, 0)
+        return payload.parse_message(data, NOWHERE, 0)
     split = 4 + int.from_bytes(data[:4])
     message = Message(format, data[4:split], data[split:], NOWHERE)
     (check_properties(message.properties) if format == NATIVE else describe(message))
@@ -37,7 +37,7 @@ def _accepted(format, data):
 
 def _as_sent(message):
     if message.format == AMQP10:
-        return amqp10_payload.payload_of(message)
+        return payload.payload_of(message)
     return sized(message.properties) + message.body
 
 
@@ -53,7 +53,7 @@ def _pass_on(format, data):
         _as_sent(convert(again, format))
     small = Converter(AMQP091, _SMALLEST_FRAME_BYTES).convert(message)
     assert len(small.properties) <= _SMALLEST_FRAME_BYTES
-    amqp10_payload.PayloadWriter().prepare(message, 1, 0)
+    payload.PayloadWriter().prepare(message, 1, 0)
     own = format_of(message)
     own.reply_to(message)
     own.set_reply_to(message, "elsewhere")

@@ -10,8 +10,8 @@ import time
 import uuid
 
 from parleymq.negotiation import Answer, offer
-from parleymq.stacks.model.amqp10_values import Array, Described, Pairs, Symbol
 from parleymq.stacks.model.errors import ParleyError
+from parleymq.stacks.model.formats.amqp10.values import Array, Described, Pairs, Symbol
 from parleymq.swiftlets.selectors.compiler import SelectorCompiler
 from tests.fuzz import seeds, seeds_10, speakers
 from tests.fuzz.bystanders import CLIENT_STACKS, bystanders

@@ -8,7 +8,7 @@ import parleymq
 from parleymq.stacks.amqp091 import codec as codec_091
 from parleymq.stacks.amqp10 import performatives
 from parleymq.stacks.kit.codec import Codec
-from parleymq.stacks.model.amqp10_types import Decoder
+from parleymq.stacks.model.formats.amqp10.types import Decoder
 from parleymq.stacks.model.values import unpack_value
 from tests.support import amqp091, captures
 

@@ -4,11 +4,11 @@ import functools
 from unittest import mock
 
 from parleymq.negotiation import Answer, offer
-from parleymq.stacks.kit.routing.link import Call, CallingEnd
 from parleymq.stacks.kit.scram import MECHANISM, ScramCaller
 from parleymq.stacks.model.notice import notice_for
 from parleymq.stacks.model.route import Route
 from parleymq.stacks.model.values import unpack_value
+from parleymq.stacks.smqpr.engine.link import Call, CallingEnd
 from parleymq.swiftlets.routing.swiftlet import RoutingSwiftlet
 from tests.fuzz import seeds, speakers
 from tests.fuzz.bystanders import bystanders

@@ -6,8 +6,8 @@ import uuid
 
 import msgpack
 
-from parleymq.stacks.model import amqp10_values as values
-from parleymq.stacks.model.amqp10_values import Array, Described, Symbol, UInt, ULong
+from parleymq.stacks.model.formats.amqp10 import values
+from parleymq.stacks.model.formats.amqp10.values import Array, Described, Symbol, UInt, ULong
 
 
 class Sealed(list):

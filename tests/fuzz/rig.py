@@ -7,7 +7,7 @@ import logging
 from unittest import mock
 
 from parleymq.negotiation import Answer, Hello, Pins
-from parleymq.stacks.model.wire import Wire
+from parleymq.stacks.model.ports.wire import Wire
 from parleymq.startup import router_registry
 from parleymq.swiftlets import config
 from parleymq.swiftlets.kernel import Kernel, sections

@@ -6,10 +6,10 @@ import itertools
 import json
 
 from parleymq.negotiation import MAGIC, offer
-from parleymq.stacks.kit.messaging.replies import NAMING_QUEUE
-from parleymq.stacks.kit.mgmt.client import ClientEnd
 from parleymq.stacks.kit.scram import MECHANISM, ScramCaller
-from parleymq.stacks.model.field_tables import pack_entries
+from parleymq.stacks.mgmt.engine.client import ClientEnd
+from parleymq.stacks.model.formats.amqp091.field_tables import pack_entries
+from parleymq.stacks.model.replies import NAMING_QUEUE
 from parleymq.stacks.model.values import pack_value
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet

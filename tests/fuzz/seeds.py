@@ -2,8 +2,8 @@
 
 import decimal
 
-from parleymq.stacks.model import amqp10_values as values
-from parleymq.stacks.model.amqp10_values import Symbol, UInt
+from parleymq.stacks.model.formats.amqp10 import values
+from parleymq.stacks.model.formats.amqp10.values import Symbol, UInt
 from tests.fuzz.speakers import CONNECT, payload_10, properties_091
 
 SELECTOR = "n > 1 OR region LIKE 'e%' OR JMSPriority >= 0 OR JMSTimestamp * n > JMSMessageID"

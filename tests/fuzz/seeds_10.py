@@ -1,7 +1,7 @@
 """Valid AMQP 1.0 conversations, from after `begin`. Each is short, since a fault ends it."""
 
 from parleymq.stacks.amqp10.performatives import make, to_value
-from parleymq.stacks.model.amqp10_values import Described, Symbol
+from parleymq.stacks.model.formats.amqp10.values import Described, Symbol
 from tests.fuzz.seeds import LIMITS, SELECTOR, message_10
 from tests.fuzz.speakers import WINDOWS, payload_10
 from tests.support.store_rig import SteppedClock

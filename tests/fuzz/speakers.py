@@ -3,9 +3,9 @@
 from parleymq.stacks.amqp091.methods import METHODS
 from parleymq.stacks.amqp10 import performatives
 from parleymq.stacks.kit.table import FRAME_KEY, Carriage, Direction, Kind, Layout
-from parleymq.stacks.model.amqp10_values import Described, ULong
-from parleymq.stacks.model.amqp10_writer import encode
-from parleymq.stacks.model.field_tables import pack_entries
+from parleymq.stacks.model.formats.amqp091.field_tables import pack_entries
+from parleymq.stacks.model.formats.amqp10.values import Described, ULong
+from parleymq.stacks.model.formats.amqp10.writer import encode
 from parleymq.stacks.model.values import pack_value
 from tests.fuzz.rig import Line
 from tests.support import amqp091, amqp10

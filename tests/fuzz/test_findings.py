@@ -6,10 +6,10 @@ import parleymq
 from parleymq.admin import Admin
 from parleymq.cli.json_lines import from_line
 from parleymq.client.outgoing import Outgoing
-from parleymq.stacks.kit.mgmt.client import ClientEnd
 from parleymq.stacks.kit.urls import Url, UrlError
-from parleymq.stacks.model.amqp10_payload import parse_message
+from parleymq.stacks.mgmt.engine.client import ClientEnd
 from parleymq.stacks.model.errors import PreconditionFailed, ProtocolError
+from parleymq.stacks.model.formats.amqp10.payload import parse_message
 from parleymq.stacks.model.message import AMQP091, AMQP10, NATIVE, NOWHERE
 from parleymq.stacks.model.values import pack_value
 from parleymq.swiftlets.auth.users import Permission

@@ -12,10 +12,10 @@ from parleymq.cli.admin import language
 from parleymq.cli.admin.arguments import Arguments, seconds, whole_number
 from parleymq.client.outgoing import Outgoing
 from parleymq.stacks.kit import urls
-from parleymq.stacks.kit.mgmt import paths, sealed
+from parleymq.stacks.mgmt.engine import paths, sealed
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.errors import ParleyError
-from parleymq.stacks.model.native_format import check_properties, kind_of, unpack_body
+from parleymq.stacks.model.formats.native.format import check_properties, kind_of, unpack_body
 from parleymq.swiftlets.selectors.compiler import SelectorCompiler
 from tests.fuzz import seeds
 from tests.fuzz.edits import Script, chosen

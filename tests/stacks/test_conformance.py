@@ -1,6 +1,6 @@
 """The built-in stacks pass the kit that other people's do."""
 
-from parleymq.stacks.kit.messaging.features import known_features
+from parleymq.stacks.smqp.engine.features import known_features
 from parleymq.testing.conformance import Conformance, smqp_behaviours
 
 

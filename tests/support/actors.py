@@ -8,8 +8,8 @@ import pika
 import parleymq
 from parleymq.admin import Admin
 from parleymq.naming import Context
-from parleymq.stacks.model.amqp10_sections import PROPERTIES, SUBJECT, VALUE, read_sections
-from parleymq.stacks.model.amqp10_values import Symbol
+from parleymq.stacks.model.formats.amqp10.sections import PROPERTIES, SUBJECT, VALUE, read_sections
+from parleymq.stacks.model.formats.amqp10.values import Symbol
 from tests.support import web
 from tests.support.amqp10 import ACCEPTED, Peer, condition, frame, message, section
 from tests.support.managing import url_of

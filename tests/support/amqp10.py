@@ -6,9 +6,9 @@ import struct
 
 from parleymq.stacks.amqp10 import performatives
 from parleymq.stacks.amqp10.performatives import make
-from parleymq.stacks.model.amqp10_sections import DATA, HEADER, read_sections
-from parleymq.stacks.model.amqp10_values import Described, ULong
-from parleymq.stacks.model.amqp10_writer import encode
+from parleymq.stacks.model.formats.amqp10.sections import DATA, HEADER, read_sections
+from parleymq.stacks.model.formats.amqp10.values import Described, ULong
+from parleymq.stacks.model.formats.amqp10.writer import encode
 
 AMQP, SASL = b"AMQP\0\1\0\0", b"AMQP\3\1\0\0"
 ACCEPTED, RELEASED = make("accepted"), make("released")

@@ -8,8 +8,8 @@ import proton
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
-from parleymq.stacks.model import amqp10_values as amqp
-from parleymq.stacks.model.amqp10_writer import encode
+from parleymq.stacks.model.formats.amqp10 import values as amqp
+from parleymq.stacks.model.formats.amqp10.writer import encode
 
 seeded = settings(
     max_examples=int(os.environ.get("SOAK_EXAMPLES", "120")),

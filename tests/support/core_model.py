@@ -10,10 +10,10 @@ import functools
 import random
 
 from parleymq.stacks.kit.transaction import Transaction
-from parleymq.stacks.model.commands import Bind, Consume, DeclareExchange
 from parleymq.stacks.model.errors import QueueFull
 from parleymq.stacks.model.message import address_of
-from parleymq.stacks.model.port import FAILED, REFUSED, RETURNED
+from parleymq.stacks.model.ports.broker import FAILED, REFUSED, RETURNED
+from parleymq.stacks.model.ports.commands import Bind, Consume, DeclareExchange
 from parleymq.swiftlets.queues.policies import Policy
 from parleymq.swiftlets.queues.queue import DELAYED
 from tests.support.core_rig import CoreRig, Inbox

@@ -7,11 +7,11 @@ import pytest
 
 from parleymq.negotiation import Registry
 from parleymq.stacks.kit.transaction import Transaction
-from parleymq.stacks.model.commands import Consume, DeclareQueue
 from parleymq.stacks.model.destination import Destination
-from parleymq.stacks.model.formats import describe
+from parleymq.stacks.model.formats.conversion import describe
 from parleymq.stacks.model.message import address_of
-from parleymq.stacks.model.port import Consumer
+from parleymq.stacks.model.ports.broker import Consumer
+from parleymq.stacks.model.ports.commands import Consume, DeclareQueue
 from parleymq.swiftlets import hooks
 from parleymq.swiftlets.auth.users import EVERYTHING, User, UserRights
 from parleymq.swiftlets.jms.client import JmsClient, Services

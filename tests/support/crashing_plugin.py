@@ -4,7 +4,7 @@ import os
 import signal
 
 from parleymq.negotiation import hookimpl
-from parleymq.stacks.model.port import Target
+from parleymq.stacks.model.ports.broker import Target
 from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
 from parleymq.swiftlets.kernel import Swiftlet
 from parleymq.swiftlets.store.disk import Disk

@@ -3,8 +3,8 @@
 import logging
 
 from parleymq.negotiation import hookimpl
-from parleymq.stacks.kit.ha.link import TunnelEnd
 from parleymq.stacks.kit.table import TEXT, Layout, Table, TableStack, down, up
+from parleymq.stacks.smqpha.engine.link import TunnelEnd
 from parleymq.swiftlets.ha.swiftlet import HaSwiftlet
 from parleymq.swiftlets.kernel import Swiftlet
 

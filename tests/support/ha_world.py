@@ -10,9 +10,9 @@ import tempfile
 import types
 from pathlib import Path
 
-from parleymq.stacks.kit.ha.features import FAMILY, LOG_FAMILY
 from parleymq.stacks.model.message import NATIVE, Message, address_of
-from parleymq.stacks.model.wire import Wire
+from parleymq.stacks.model.ports.wire import Wire
+from parleymq.stacks.smqpha.engine.features import FAMILY, LOG_FAMILY
 from parleymq.swiftlets.clock import Clock
 from parleymq.swiftlets.ha.group import Unreachable, View
 from parleymq.swiftlets.ha.instance import Instance

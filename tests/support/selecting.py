@@ -1,8 +1,8 @@
 """Messages for selectors to judge."""
 
+from parleymq.stacks.model.formats.native.format import pack_properties
+from parleymq.stacks.model.formats.view import View
 from parleymq.stacks.model.message import NATIVE, NOWHERE, Message
-from parleymq.stacks.model.native_format import pack_properties
-from parleymq.stacks.model.view import View
 
 
 def message_with(properties, **fields):

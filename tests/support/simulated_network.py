@@ -7,12 +7,12 @@ import itertools
 import random
 
 from parleymq import negotiation
-from parleymq.stacks.kit.routing.link import AnsweringEnd, Call, CallingEnd, Gate
-from parleymq.stacks.kit.routing.node import Node, Options, Surroundings
-from parleymq.stacks.kit.routing.notices import NoticeExchange
-from parleymq.stacks.model.port import Login
+from parleymq.stacks.model.ports.broker import Login
+from parleymq.stacks.model.ports.wire import Wire
 from parleymq.stacks.model.route import Route
-from parleymq.stacks.model.wire import Wire
+from parleymq.stacks.smqpr.engine.link import AnsweringEnd, Call, CallingEnd, Gate
+from parleymq.stacks.smqpr.engine.node import Node, Options, Surroundings
+from parleymq.stacks.smqpr.engine.notices import NoticeExchange
 from tests.support.stacks import REGISTRY
 
 FAMILIES = ("smqpr", "route", "notice")

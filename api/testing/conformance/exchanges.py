@@ -9,9 +9,9 @@ from typing import Any, Final
 
 from parleymq.embedded import Router
 from parleymq.negotiation import Stack
-from parleymq.stacks.kit.messaging import features
-from parleymq.stacks.kit.messaging.extensions import own_fields
 from parleymq.stacks.kit.table import Direction
+from parleymq.stacks.smqp.engine import features
+from parleymq.stacks.smqp.engine.extensions import own_fields
 from parleymq.swiftlets.routing.swiftlet import RoutingSwiftlet
 
 from ..networks import ask_routing, chain, wait_until

@@ -11,12 +11,12 @@ import attrs
 
 from parleymq.embedded import Router
 from parleymq.negotiation import Stack
-from parleymq.stacks.kit.ha import features
-from parleymq.stacks.kit.ha.link import ActiveEnd, LinkEnd, StandbyEnd, Tunnel
-from parleymq.stacks.kit.ha.state import StateEnd
 from parleymq.stacks.kit.scram import SharedSecret
 from parleymq.stacks.kit.table import Feature, TableStack
-from parleymq.stacks.model.wire import Wire
+from parleymq.stacks.model.ports.wire import Wire
+from parleymq.stacks.smqpha.engine import features
+from parleymq.stacks.smqpha.engine.link import ActiveEnd, LinkEnd, StandbyEnd, Tunnel
+from parleymq.stacks.smqpha.engine.state import StateEnd
 from parleymq.swiftlets.ha.copy import Copy
 from parleymq.swiftlets.ha.feed import Feed
 from parleymq.swiftlets.ha.follower import Follower

@@ -8,8 +8,8 @@ from typing import Any
 import msgpack
 
 from parleymq.negotiation import Converter
-from parleymq.stacks.kit.messaging.features import ClientStack
 from parleymq.stacks.kit.table import Direction, TableStack
+from parleymq.stacks.smqp.engine.features import ClientStack
 
 from . import samples
 from .smqp_conversation import converse

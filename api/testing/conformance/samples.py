@@ -3,13 +3,13 @@
 from typing import Any, Final
 
 from parleymq.stacks.kit.codec import Codec
-from parleymq.stacks.kit.messaging.extensions import own_fields
 from parleymq.stacks.kit.table import Frame, Kind, TableStack
 from parleymq.stacks.model.buffers import Outbox
 from parleymq.stacks.model.message import NATIVE, Message, address_of
 from parleymq.stacks.model.notice import notice_for
 from parleymq.stacks.model.route import Route
 from parleymq.stacks.model.values import pack_value
+from parleymq.stacks.smqp.engine.extensions import own_fields
 
 NOW_MS: Final = 1_800_000_000_000
 ROUNDS: Final = 3

@@ -8,9 +8,9 @@ import pytest
 from parleymq.admin import Admin
 from parleymq.naming import Context, Factory
 from parleymq.negotiation import Stack
-from parleymq.stacks.kit.jndi import features as jndi
-from parleymq.stacks.kit.mgmt import features as mgmt
+from parleymq.stacks.jndi.engine import features as jndi
 from parleymq.stacks.kit.table import Feature, TableStack
+from parleymq.stacks.mgmt.engine import features as mgmt
 from parleymq.stacks.model.errors import NotFound
 
 from ..networks import chain

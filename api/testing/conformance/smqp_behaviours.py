@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import pytest
 
-from parleymq.stacks.kit.messaging import features
 from parleymq.stacks.kit.table import Feature
 from parleymq.stacks.model.errors import ConnectionLost, ParleyError
+from parleymq.stacks.smqp.engine import features
 from parleymq.swiftlets.kernel import Kernel
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 

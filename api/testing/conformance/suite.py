@@ -11,13 +11,13 @@ import pytest
 from parleymq.embedded import Router
 from parleymq.negotiation import Converter, PluginError, Registry, Stack
 from parleymq.plugins import discover
-from parleymq.stacks.kit.ha import features as ha
-from parleymq.stacks.kit.jndi import features as jndi
-from parleymq.stacks.kit.messaging import features as messaging
-from parleymq.stacks.kit.messaging.features import ClientStack
-from parleymq.stacks.kit.mgmt import features as mgmt
-from parleymq.stacks.kit.routing import features as routing
+from parleymq.stacks.jndi.engine import features as jndi
 from parleymq.stacks.kit.table import Feature, TableStack
+from parleymq.stacks.mgmt.engine import features as mgmt
+from parleymq.stacks.smqp.engine import features as messaging
+from parleymq.stacks.smqp.engine.features import ClientStack
+from parleymq.stacks.smqpha.engine import features as ha
+from parleymq.stacks.smqpr.engine import features as routing
 from parleymq.startup import router_registry
 
 from .. import RECORD_OPTION

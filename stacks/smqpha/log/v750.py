@@ -1,8 +1,8 @@
 """The log tunnel 750: batches of commits."""
 
 from parleymq.negotiation import hookimpl
-from parleymq.stacks.kit.ha import features
 from parleymq.stacks.kit.table import BYTES, LIST, UINT, Layout, Table, down, up
+from parleymq.stacks.smqpha.engine import features
 
 TABLE = Table(
     layout=Layout.POSITIONAL,

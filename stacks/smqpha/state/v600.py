@@ -1,8 +1,8 @@
 """The state tunnel 600: value by value."""
 
 from parleymq.negotiation import hookimpl
-from parleymq.stacks.kit.ha import features
 from parleymq.stacks.kit.table import ANY, TEXT, Layout, Table, both
+from parleymq.stacks.smqpha.engine import features
 
 TABLE = Table(
     layout=Layout.NAMED,

@@ -1,8 +1,8 @@
 """The state tunnel 750: batches of values."""
 
 from parleymq.negotiation import hookimpl
-from parleymq.stacks.kit.ha import features
 from parleymq.stacks.kit.table import ANY, MAP, TEXT, Layout, Table, both
+from parleymq.stacks.smqpha.engine import features
 
 TABLE = Table(
     layout=Layout.POSITIONAL,

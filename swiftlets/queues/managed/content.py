@@ -5,9 +5,9 @@ from typing import Any, Final
 
 from librt.strings import BytesWriter
 
-from parleymq.stacks.model import basic_properties as basic
 from parleymq.stacks.model.errors import PreconditionFailed
-from parleymq.stacks.model.field_tables import FieldReader, write_table
+from parleymq.stacks.model.formats.amqp091 import basic_properties as basic
+from parleymq.stacks.model.formats.amqp091.field_tables import FieldReader, write_table
 from parleymq.stacks.model.message import pack_name
 
 NAMES: Final = (

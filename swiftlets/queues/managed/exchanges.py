@@ -4,8 +4,8 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from parleymq.stacks.model.commands import Bind, DeclareExchange
 from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.stacks.model.ports.commands import Bind, DeclareExchange
 from parleymq.swiftlets.mgmt.call import MANAGEMENT, POLICYMAKER, Call
 from parleymq.swiftlets.mgmt.model import Collection, Unindexed, figure, fixed
 from parleymq.swiftlets.queues.client import DEFAULT_EXCHANGE_NAME

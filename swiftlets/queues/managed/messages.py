@@ -5,9 +5,10 @@ import contextlib
 from collections.abc import AsyncGenerator, Callable
 from typing import Any, Final
 
-from parleymq.stacks.model.commands import Consume
 from parleymq.stacks.model.errors import LimitExceeded, NotFound, PreconditionFailed, QueueFull
-from parleymq.stacks.model.formats import convert, describe, format_of
+from parleymq.stacks.model.formats.conversion import convert, describe, format_of
+from parleymq.stacks.model.formats.value_forms import plain, plain_view
+from parleymq.stacks.model.formats.view_fields import TEXT_FIELDS
 from parleymq.stacks.model.message import (
     AMQP091,
     AMQP10,
@@ -17,9 +18,8 @@ from parleymq.stacks.model.message import (
     Message,
     address_of,
 )
-from parleymq.stacks.model.port import UNSEEN, Consumer, Selector, Subscription
-from parleymq.stacks.model.value_forms import plain, plain_view
-from parleymq.stacks.model.view_fields import TEXT_FIELDS
+from parleymq.stacks.model.ports.broker import UNSEEN, Consumer, Selector, Subscription
+from parleymq.stacks.model.ports.commands import Consume
 from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.session import saved

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from parleymq.stacks.kit.messaging.extensions import own_fields
-from parleymq.stacks.kit.messaging.features import FAMILY, ClientStack
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.values import unpack_value
+from parleymq.stacks.smqp.engine.extensions import own_fields
+from parleymq.stacks.smqp.engine.features import FAMILY, ClientStack
 from parleymq.swiftlets.mgmt.call import Call
 
 

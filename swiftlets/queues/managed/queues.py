@@ -6,8 +6,8 @@ from typing import Any, Final
 
 import attrs
 
-from parleymq.stacks.model.commands import DeclareQueue
 from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.stacks.model.ports.commands import DeclareQueue
 from parleymq.swiftlets.mgmt.call import MANAGEMENT, POLICYMAKER, Call
 from parleymq.swiftlets.mgmt.model import (
     Collection,

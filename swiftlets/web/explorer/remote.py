@@ -9,10 +9,10 @@ from typing import Any, Final
 
 from parleymq.negotiation import Answer, NegotiationError, choose, offer
 from parleymq.stacks.kit.identity import AGENT
-from parleymq.stacks.kit.mgmt.client import ClientEnd, Pending
-from parleymq.stacks.kit.mgmt.features import FAMILY, ManagementStack
+from parleymq.stacks.mgmt.engine.client import ClientEnd, Pending
+from parleymq.stacks.mgmt.engine.features import FAMILY, ManagementStack
 from parleymq.stacks.model.errors import ConnectionLost, ParleyError, ProtocolError, Unsupported
-from parleymq.stacks.model.wire import Wire
+from parleymq.stacks.model.ports.wire import Wire
 from parleymq.swiftlets.kernel import Kernel
 from parleymq.swiftlets.mgmt.relay import ASK, CLOSE, LEAVE, OPEN, TOKEN_BYTES
 from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet

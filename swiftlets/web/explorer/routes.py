@@ -6,10 +6,10 @@ from typing import Any, Final
 
 from aiohttp import web
 
-from parleymq.stacks.kit.mgmt.paths import Path
-from parleymq.stacks.kit.mgmt.verifier import MAX_PASSWORD_LENGTH, Verifier
+from parleymq.stacks.kit.verifier import MAX_PASSWORD_LENGTH, Verifier
+from parleymq.stacks.mgmt.engine.paths import Path
 from parleymq.stacks.model.errors import AccessRefused, ConnectionLost, ParleyError
-from parleymq.stacks.model.value_forms import text_or_bytes
+from parleymq.stacks.model.formats.value_forms import text_or_bytes
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.kernel import Kernel
 from parleymq.swiftlets.mgmt.call import Call, may_manage

@@ -5,9 +5,9 @@ from typing import Any, Final
 
 from aiohttp import web
 
-from parleymq.stacks.kit.mgmt.changes import Row
-from parleymq.stacks.kit.mgmt.verifier import Verifier
 from parleymq.stacks.kit.scram import MECHANISM
+from parleymq.stacks.kit.verifier import Verifier
+from parleymq.stacks.mgmt.engine.changes import Row
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.swiftlets.auth.definitions import users_of
 from parleymq.swiftlets.auth.users import GUEST

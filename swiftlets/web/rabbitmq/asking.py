@@ -6,8 +6,8 @@ from typing import Any
 import attrs
 from aiohttp import web
 
-from parleymq.stacks.kit.mgmt.changes import Row
-from parleymq.stacks.kit.mgmt.paths import Path
+from parleymq.stacks.mgmt.engine.changes import Row
+from parleymq.stacks.mgmt.engine.paths import Path
 from parleymq.stacks.model.errors import AccessRefused, NotFound
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.definitions import Item

@@ -7,7 +7,7 @@ from typing import Any, Final
 
 import attrs
 
-from parleymq.stacks.kit.mgmt.changes import Row
+from parleymq.stacks.mgmt.engine.changes import Row
 from parleymq.swiftlets.mgmt.call import MONITORING
 from parleymq.swiftlets.mgmt.slices import gathered
 from parleymq.swiftlets.web import reading

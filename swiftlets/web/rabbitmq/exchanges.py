@@ -7,9 +7,9 @@ from typing import Any, Final
 
 from aiohttp import web
 
-from parleymq.stacks.kit.mgmt.changes import Row
-from parleymq.stacks.model.commands import DeclareExchange
+from parleymq.stacks.mgmt.engine.changes import Row
 from parleymq.stacks.model.errors import NotFound, PreconditionFailed
+from parleymq.stacks.model.ports.commands import DeclareExchange
 from parleymq.swiftlets.queues.client import DEFAULT_EXCHANGE_NAME
 from parleymq.swiftlets.queues.managed.acting import as_client
 from parleymq.swiftlets.web.replies import encode

@@ -5,7 +5,7 @@ import operator
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, Final
 
-from parleymq.stacks.kit.mgmt.changes import Row
+from parleymq.stacks.mgmt.engine.changes import Row
 from parleymq.swiftlets.mgmt.slices import TRIFLES, ordered, sliced
 from parleymq.swiftlets.web.replies import Refusal, encode
 from parleymq.swiftlets.web.searching import containing, matching, order

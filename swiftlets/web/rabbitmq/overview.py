@@ -7,7 +7,7 @@ from typing import Any, Final
 from aiohttp import web
 
 from parleymq.stacks.kit.identity import VERSION
-from parleymq.stacks.kit.mgmt.changes import Row
+from parleymq.stacks.mgmt.engine.changes import Row
 from parleymq.swiftlets.mgmt.call import MONITORING, Call
 from parleymq.swiftlets.mgmt.slices import sliced
 from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet

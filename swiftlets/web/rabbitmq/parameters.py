@@ -4,7 +4,7 @@ from typing import Any, Final
 
 from aiohttp import web
 
-from parleymq.stacks.kit.mgmt.changes import Row
+from parleymq.stacks.mgmt.engine.changes import Row
 from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
 from parleymq.swiftlets.mgmt.slices import ReadOnce, gathered, sliced, stretches
 from parleymq.swiftlets.shovel.parameters import parameter_of, values_of

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from parleymq.stacks.kit.messaging import features
+from parleymq.stacks.smqp.engine import features
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 from tests.support.clients import PATIENCE, bodies, take, waiting
 from tests.support.proxy import DOWN

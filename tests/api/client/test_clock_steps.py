@@ -6,8 +6,8 @@ from parleymq.client.producer import ProducerCore
 from parleymq.client.transaction import TransactionCore
 from parleymq.stacks.kit.codec import Codec
 from parleymq.stacks.kit.framed import LENGTH_BYTES, FramedEndpoint
-from parleymq.stacks.kit.messaging import features
-from parleymq.stacks.kit.messaging.conversation import Conversation
+from parleymq.stacks.smqp.engine import features
+from parleymq.stacks.smqp.engine.conversation import Conversation
 from tests.fuzz.rig import QuietWire
 
 pytestmark = [

@@ -3,7 +3,7 @@ import time
 import pytest
 
 import parleymq
-from parleymq.stacks.kit.messaging import features
+from parleymq.stacks.smqp.engine import features
 from tests.support.clients import PATIENCE, bodies, take, waiting
 from tests.support.waiting import eventually
 

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 import parleymq
-from parleymq.stacks.kit.messaging import features
+from parleymq.stacks.smqp.engine import features
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from tests.support.clients import PATIENCE, bodies, take, waiting
 from tests.support.proxy import DOWN, UP, Proxy

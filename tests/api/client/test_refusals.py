@@ -3,7 +3,7 @@ import socket
 import pytest
 
 import parleymq
-from parleymq.stacks.kit.messaging import features
+from parleymq.stacks.smqp.engine import features
 from tests.support.clients import PATIENCE, take
 from tests.support.stacks import CLIENT_STACKS
 

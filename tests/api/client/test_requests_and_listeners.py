@@ -4,7 +4,7 @@ import threading
 import pytest
 
 import parleymq
-from parleymq.stacks.kit.messaging import features
+from parleymq.stacks.smqp.engine import features
 from tests.support.clients import PATIENCE, waiting
 
 needs = pytest.mark.needs

@@ -1,7 +1,7 @@
 import pytest
 
 import parleymq
-from parleymq.stacks.kit.messaging import features
+from parleymq.stacks.smqp.engine import features
 from tests.support.clients import PATIENCE, bodies, take
 
 needs = pytest.mark.needs

@@ -1,8 +1,8 @@
 import pytest
 
 import parleymq
-from parleymq.stacks.kit.messaging import features
-from parleymq.stacks.model.commands import DeclareQueue
+from parleymq.stacks.model.ports.commands import DeclareQueue
+from parleymq.stacks.smqp.engine import features
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from tests.support.clients import PATIENCE, bodies, take, waiting
 

@@ -10,10 +10,10 @@ from pika.spec import Queue
 from parleymq.cli.load.dialling import dial
 from parleymq.stacks.amqp091.numbering import Numbering
 from parleymq.stacks.kit.urls import Url
-from parleymq.stacks.model.commands import DeclareQueue
 from parleymq.stacks.model.errors import AccessRefused, NotFound, PreconditionFailed
 from parleymq.stacks.model.message import AMQP091, Message, address_of
-from parleymq.stacks.model.remote import Terminus
+from parleymq.stacks.model.ports.commands import DeclareQueue
+from parleymq.stacks.model.ports.remote import Terminus
 from tests.support.stacks import REGISTRY
 
 STACK = REGISTRY.stacks("amqp091")[0]

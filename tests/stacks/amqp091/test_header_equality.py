@@ -7,8 +7,8 @@ import pytest
 from pika.spec import Exchange, Queue
 
 import parleymq
-from parleymq.stacks.model.amqp10_sections import APPLICATION_PROPERTIES
-from parleymq.stacks.model.amqp10_values import Float, Symbol, Timestamp, UByte
+from parleymq.stacks.model.formats.amqp10.sections import APPLICATION_PROPERTIES
+from parleymq.stacks.model.formats.amqp10.values import Float, Symbol, Timestamp, UByte
 from tests.support import amqp10
 from tests.support.amqp091 import connect
 from tests.support.field_values import SCALARS, Field

@@ -8,7 +8,7 @@ import pytest
 
 import parleymq
 from parleymq.stacks.amqp10.performatives import make
-from parleymq.stacks.model.amqp10_sections import DATA, PROPERTIES, VALUE
+from parleymq.stacks.model.formats.amqp10.sections import DATA, PROPERTIES, VALUE
 from tests.support.amqp10 import (
     ACCEPTED,
     AMQP,

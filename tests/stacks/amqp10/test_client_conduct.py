@@ -5,11 +5,11 @@ import pytest
 from parleymq.stacks.amqp10 import performatives
 from parleymq.stacks.amqp10.client import ClientEnd
 from parleymq.stacks.amqp10.performatives import make
-from parleymq.stacks.model.amqp10_payload import parse_message
 from parleymq.stacks.model.errors import LimitExceeded
+from parleymq.stacks.model.formats.amqp10.payload import parse_message
 from parleymq.stacks.model.message import address_of
-from parleymq.stacks.model.remote import Credentials, RemoteEvents, Terminus
-from parleymq.stacks.model.wire import Wire
+from parleymq.stacks.model.ports.remote import Credentials, RemoteEvents, Terminus
+from parleymq.stacks.model.ports.wire import Wire
 from tests.support.amqp10 import ACCEPTED, AMQP, SASL, frame, message
 
 WINDOWS = {"next_outgoing_id": 0, "incoming_window": 99, "outgoing_window": 99}

@@ -7,12 +7,12 @@ import pytest
 
 from parleymq.cli.load.dialling import dial
 from parleymq.stacks.kit.urls import Url
-from parleymq.stacks.model.amqp10_payload import parse_message
-from parleymq.stacks.model.amqp10_sections import DATA, PROPERTIES
-from parleymq.stacks.model.commands import DeclareQueue
 from parleymq.stacks.model.errors import AccessRefused, NotFound, PreconditionFailed
+from parleymq.stacks.model.formats.amqp10.payload import parse_message
+from parleymq.stacks.model.formats.amqp10.sections import DATA, PROPERTIES
 from parleymq.stacks.model.message import address_of
-from parleymq.stacks.model.remote import Terminus
+from parleymq.stacks.model.ports.commands import DeclareQueue
+from parleymq.stacks.model.ports.remote import Terminus
 from tests.support import amqp091
 from tests.support.amqp10 import section
 from tests.support.rabbitmq import RabbitMQ

@@ -4,15 +4,15 @@ import random
 
 import pytest
 
-from parleymq.stacks.amqp10.inlet import CREDIT
+from parleymq.stacks.amqp10.incoming_link import CREDIT
 from parleymq.stacks.amqp10.performatives import make
-from parleymq.stacks.model.amqp10_sections import (
+from parleymq.stacks.model.formats.amqp10.sections import (
     DELIVERY_COUNT,
     HEADER,
     MESSAGE_ANNOTATIONS,
     read_sections,
 )
-from parleymq.stacks.model.amqp10_values import UInt
+from parleymq.stacks.model.formats.amqp10.values import UInt
 from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
 from tests.support import amqp091
 from tests.support.amqp10 import (

@@ -3,14 +3,14 @@
 import pytest
 
 from parleymq.stacks.amqp10.management_links import MAX_WAITING_RESPONSES
-from parleymq.stacks.model.amqp10_sections import (
+from parleymq.stacks.model.formats.amqp10.sections import (
     CORRELATION_ID,
     PROPERTIES,
     SUBJECT,
     VALUE,
     read_sections,
 )
-from parleymq.stacks.model.amqp10_values import Described, Symbol, UInt
+from parleymq.stacks.model.formats.amqp10.values import Described, Symbol, UInt
 from tests.support.amqp10 import condition, message, section
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from parleymq.stacks.amqp10.performatives import make, to_value
-from parleymq.stacks.model.amqp10_sections import MESSAGE_ANNOTATIONS, PROPERTIES, VALUE
+from parleymq.stacks.model.formats.amqp10.sections import MESSAGE_ANNOTATIONS, PROPERTIES, VALUE
 from tests.support import amqp091
 from tests.support.amqp10 import ACCEPTED, AMQP, Socket, frame, message, section
 from tests.support.capped import capped, watched

@@ -1,8 +1,8 @@
 import pytest
 
 from parleymq.negotiation import Answer
+from parleymq.stacks.jndi.engine.client import NamingClient
 from parleymq.stacks.kit import carried
-from parleymq.stacks.kit.jndi.client import NamingClient
 from parleymq.stacks.model.errors import ParleyError
 from tests.support.stacks import REGISTRY
 

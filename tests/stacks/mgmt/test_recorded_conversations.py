@@ -6,15 +6,15 @@ from unittest import mock
 
 import pytest
 
-from parleymq.stacks.kit.mgmt import client
-from parleymq.stacks.kit.mgmt.features import PUSHED_UPDATES
-from parleymq.stacks.kit.mgmt.sealed import pack
-from parleymq.stacks.kit.mgmt.server import Gate, ServerEnd
-from parleymq.stacks.kit.mgmt.verifier import SCRAM, Verifier
 from parleymq.stacks.kit.scram import ScramCaller
+from parleymq.stacks.kit.verifier import SCRAM, Verifier
+from parleymq.stacks.mgmt.engine import client
+from parleymq.stacks.mgmt.engine.features import PUSHED_UPDATES
+from parleymq.stacks.mgmt.engine.sealed import pack
+from parleymq.stacks.mgmt.engine.server import Gate, ServerEnd
 from parleymq.stacks.model.errors import NotFound
-from parleymq.stacks.model.port import Login
-from parleymq.stacks.model.wire import Wire
+from parleymq.stacks.model.ports.broker import Login
+from parleymq.stacks.model.ports.wire import Wire
 from tests.support.managing import MANAGEMENT_STACKS
 
 VERIFIER = Verifier.of("pencil", b"sixteen byte salt")

@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from parleymq.stacks.model import amqp10_values as amqp
-from parleymq.stacks.model.amqp10_payload import (
+from parleymq.stacks.model.errors import ProtocolError
+from parleymq.stacks.model.formats.amqp10 import values as amqp
+from parleymq.stacks.model.formats.amqp10.payload import (
     PayloadReader,
     PayloadWriter,
     addressing,
@@ -14,10 +15,9 @@ from parleymq.stacks.model.amqp10_payload import (
     payload_of,
     take_bare_body,
 )
-from parleymq.stacks.model.amqp10_sections import read_sections
-from parleymq.stacks.model.amqp10_writer import encode
-from parleymq.stacks.model.errors import ProtocolError
-from parleymq.stacks.model.formats import describe, format_of
+from parleymq.stacks.model.formats.amqp10.sections import read_sections
+from parleymq.stacks.model.formats.amqp10.writer import encode
+from parleymq.stacks.model.formats.conversion import describe, format_of
 from parleymq.stacks.model.message import NOWHERE
 from tests.support.amqp10_values import payloads, section, seeded
 

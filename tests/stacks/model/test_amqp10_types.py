@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from parleymq.stacks.model import amqp10_values as amqp
-from parleymq.stacks.model.amqp10_cursor import skip
-from parleymq.stacks.model.amqp10_decimals import read_decimal, write_decimal
-from parleymq.stacks.model.amqp10_types import Decoder, decode
-from parleymq.stacks.model.amqp10_writer import encode
 from parleymq.stacks.model.errors import ProtocolError
+from parleymq.stacks.model.formats.amqp10 import values as amqp
+from parleymq.stacks.model.formats.amqp10.cursor import skip
+from parleymq.stacks.model.formats.amqp10.decimals import read_decimal, write_decimal
+from parleymq.stacks.model.formats.amqp10.types import Decoder, decode
+from parleymq.stacks.model.formats.amqp10.writer import encode
 from tests.support.amqp10_values import VALUES, put, seeded
 
 

@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from parleymq.stacks.model import amqp10_values as amqp
-from parleymq.stacks.model import basic_properties as basic
-from parleymq.stacks.model.field_tables import FieldReader, Names
+from parleymq.stacks.model.formats.amqp091 import basic_properties as basic
+from parleymq.stacks.model.formats.amqp091.field_tables import FieldReader, Names
+from parleymq.stacks.model.formats.amqp10 import values as amqp
 
 NAMES = ["", "a", "b", "ab", "é", "x" * 255]
 VALUES = [

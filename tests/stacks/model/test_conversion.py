@@ -12,16 +12,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from parleymq.stacks.model import amqp10_values as amqp
-from parleymq.stacks.model.amqp10_payload import parse_message, payload_of
-from parleymq.stacks.model.amqp10_sections import read_sections
-from parleymq.stacks.model.amqp10_types import decode
-from parleymq.stacks.model.amqp10_writer import encode
 from parleymq.stacks.model.errors import ProtocolError
-from parleymq.stacks.model.formats import Converter, convert, describe, format_of
+from parleymq.stacks.model.formats.amqp10 import values as amqp
+from parleymq.stacks.model.formats.amqp10.payload import parse_message, payload_of
+from parleymq.stacks.model.formats.amqp10.sections import read_sections
+from parleymq.stacks.model.formats.amqp10.types import decode
+from parleymq.stacks.model.formats.amqp10.writer import encode
+from parleymq.stacks.model.formats.conversion import Converter, convert, describe, format_of
+from parleymq.stacks.model.formats.native.format import kind_of, pack_body, pack_properties
+from parleymq.stacks.model.formats.view import IMPLIED_TYPES, View
 from parleymq.stacks.model.message import AMQP091, AMQP10, NATIVE, NOWHERE, Message, address_of
-from parleymq.stacks.model.native_format import kind_of, pack_body, pack_properties
-from parleymq.stacks.model.view import IMPLIED_TYPES, View
 from tests.support.amqp10_values import NAMES, VALUES, payloads, section, seeded
 
 NOW = 1_700_000_000_000

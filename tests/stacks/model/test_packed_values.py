@@ -6,7 +6,7 @@ import pytest
 
 from parleymq.negotiation.unpacking import MAX_ITEMS
 from parleymq.stacks.model.errors import PreconditionFailed
-from parleymq.stacks.model.native_format import check_properties
+from parleymq.stacks.model.formats.native.format import check_properties
 from parleymq.stacks.model.values import pack_value, unpack_value
 
 

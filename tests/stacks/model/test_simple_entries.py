@@ -6,18 +6,18 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from parleymq.stacks.model import amqp10_values as amqp
-from parleymq.stacks.model.amqp091_format import AMQP091_FORMAT
-from parleymq.stacks.model.amqp10_format import AMQP10_FORMAT
-from parleymq.stacks.model.amqp10_payload import parse_message, payload_of
-from parleymq.stacks.model.amqp10_sections import read_sections
-from parleymq.stacks.model.amqp10_types import decode
-from parleymq.stacks.model.amqp10_writer import encode
 from parleymq.stacks.model.errors import ProtocolError
-from parleymq.stacks.model.formats import convert, describe, format_of
+from parleymq.stacks.model.formats.amqp091.format import AMQP091_FORMAT
+from parleymq.stacks.model.formats.amqp10 import values as amqp
+from parleymq.stacks.model.formats.amqp10.format import AMQP10_FORMAT
+from parleymq.stacks.model.formats.amqp10.payload import parse_message, payload_of
+from parleymq.stacks.model.formats.amqp10.sections import read_sections
+from parleymq.stacks.model.formats.amqp10.types import decode
+from parleymq.stacks.model.formats.amqp10.writer import encode
+from parleymq.stacks.model.formats.conversion import convert, describe, format_of
+from parleymq.stacks.model.formats.native.format import NATIVE_FORMAT
+from parleymq.stacks.model.formats.view import DATA, TEXT, View
 from parleymq.stacks.model.message import AMQP091, AMQP10, NATIVE, NOWHERE, Message
-from parleymq.stacks.model.native_format import NATIVE_FORMAT
-from parleymq.stacks.model.view import DATA, TEXT, View
 from tests.support.amqp10_values import NAMES, SCALARS, section, seeded
 
 FORMATS = {NATIVE: NATIVE_FORMAT, AMQP091: AMQP091_FORMAT, AMQP10: AMQP10_FORMAT}

@@ -3,10 +3,10 @@
 import pytest
 
 from parleymq.stacks.kit.framed import FramedEndpoint
-from parleymq.stacks.kit.ha.bulk import BULK_BYTES, send_bulk
 from parleymq.stacks.model.buffers import Outbox
 from parleymq.stacks.model.message import NATIVE, Message
-from parleymq.stacks.model.wire import Wire
+from parleymq.stacks.model.ports.wire import Wire
+from parleymq.stacks.smqpha.engine.bulk import BULK_BYTES, send_bulk
 from tests.support.ha_world import ADDRESS, Pipe, World
 from tests.support.stacks import REGISTRY
 

@@ -4,10 +4,10 @@ import pytest
 
 import parleymq
 from parleymq.admin import Admin, UnsavedWarning
-from parleymq.stacks.kit.ha.features import STATE_FAMILY
-from parleymq.stacks.kit.ha.link import TunnelWire
-from parleymq.stacks.kit.ha.state import StateEnd
 from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.stacks.smqpha.engine.features import STATE_FAMILY
+from parleymq.stacks.smqpha.engine.link import TunnelWire
+from parleymq.stacks.smqpha.engine.state import StateEnd
 from parleymq.swiftlets.ha import figures
 from parleymq.swiftlets.store.layout import FORMAT
 from tests.support.ha_world import World

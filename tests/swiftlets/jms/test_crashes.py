@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import parleymq
-from parleymq.stacks.kit.messaging import features
+from parleymq.stacks.smqp.engine import features
 from tests.support import crashing_plugin
 from tests.support.clients import KINDS, PATIENCE, bodies, connector, take, waiting
 from tests.support.crashing_plugin import MARK, STEP_VARIABLE, STEPS, STEPS_THAT_KEEP_IT, TRIPWIRE

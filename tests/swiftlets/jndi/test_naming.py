@@ -11,9 +11,9 @@ import parleymq
 from parleymq.naming import Alias, Binding, Context, Factory, aio
 from parleymq.negotiation import Answer, PinError, Registry, hookimpl
 from parleymq.plugins import discover
+from parleymq.stacks.jndi.engine import features, server
 from parleymq.stacks.kit import carried
-from parleymq.stacks.kit.jndi import features, server
-from parleymq.stacks.kit.messaging.replies import NAMING_QUEUE
+from parleymq.stacks.model.replies import NAMING_QUEUE
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.auth.users import ADMINISTRATOR, Permission, User, Verifier
 from parleymq.swiftlets.jndi import directory

@@ -7,8 +7,8 @@ import pytest
 
 import parleymq
 from parleymq.admin import Admin
-from parleymq.stacks.kit.mgmt.sealed import pack
-from parleymq.stacks.model.commands import DeclareQueue
+from parleymq.stacks.mgmt.engine.sealed import pack
+from parleymq.stacks.model.ports.commands import DeclareQueue
 from parleymq.swiftlets.mgmt import packing, slices
 from parleymq.swiftlets.queues.host import Observer
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet

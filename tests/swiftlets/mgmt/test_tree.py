@@ -10,8 +10,8 @@ import pytest
 import parleymq
 from parleymq.admin import Admin
 from parleymq.negotiation import PluginError, hookimpl
-from parleymq.stacks.kit.mgmt.features import PUSHED_UPDATES
-from parleymq.stacks.kit.mgmt.paths import Path
+from parleymq.stacks.mgmt.engine.features import PUSHED_UPDATES
+from parleymq.stacks.mgmt.engine.paths import Path
 from parleymq.swiftlets.kernel import Swiftlet
 from parleymq.swiftlets.mgmt.model import Collection, Command, Live, figure, fixed, settable
 from parleymq.swiftlets.settings import setting

@@ -2,7 +2,7 @@
 
 import pytest
 
-from parleymq.stacks.model.wire import Endpoint
+from parleymq.stacks.model.ports.wire import Endpoint
 from parleymq.swiftlets.net.connection import Connection
 from parleymq.swiftlets.net.spinner import Spinner
 from parleymq.swiftlets.net.turnstile import Turnstile

@@ -7,9 +7,9 @@ import random
 import pytest
 
 import parleymq
-from parleymq.stacks.model.commands import Consume
 from parleymq.stacks.model.destination import Destination
-from parleymq.stacks.model.port import RETURNED, UNSEEN, Consumer, Selector
+from parleymq.stacks.model.ports.broker import RETURNED, UNSEEN, Consumer, Selector
+from parleymq.stacks.model.ports.commands import Consume
 from parleymq.swiftlets.auth.users import EVERYTHING, User, UserRights
 from parleymq.swiftlets.jms.client import JmsClient
 from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet

@@ -1,7 +1,7 @@
 import pytest
 
 import parleymq
-from parleymq.stacks.model.amqp10_sections import PROPERTIES, VALUE, read_sections
+from parleymq.stacks.model.formats.amqp10.sections import PROPERTIES, VALUE, read_sections
 from tests.support.amqp091 import connect, refusal_of
 from tests.support.amqp10 import Peer, section
 from tests.support.managing import admin_json

@@ -4,7 +4,7 @@ import pytest
 
 import parleymq
 from parleymq.admin import Admin
-from parleymq.stacks.model.commands import DeclareQueue
+from parleymq.stacks.model.ports.commands import DeclareQueue
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from tests.support import amqp091
 from tests.support.managing import url_of

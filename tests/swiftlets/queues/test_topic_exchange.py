@@ -1,7 +1,7 @@
 import random
 
-from parleymq.stacks.model.commands import Bind, DeclareExchange
 from parleymq.stacks.model.message import NATIVE, NOWHERE, Message
+from parleymq.stacks.model.ports.commands import Bind, DeclareExchange
 from parleymq.swiftlets.queues.exchange import Binding
 from parleymq.swiftlets.queues.topic_exchange import TopicExchange
 

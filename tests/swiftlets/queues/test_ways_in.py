@@ -4,10 +4,10 @@ import pytest
 from pika.spec import Basic, Queue
 
 import parleymq
-from parleymq.stacks.model.commands import Bind, Consume, DeclareExchange
 from parleymq.stacks.model.errors import PreconditionFailed, QueueFull
 from parleymq.stacks.model.message import address_of
-from parleymq.stacks.model.port import FAILED, REFUSED, RETURNED, ROUTED
+from parleymq.stacks.model.ports.broker import FAILED, REFUSED, RETURNED, ROUTED
+from parleymq.stacks.model.ports.commands import Bind, Consume, DeclareExchange
 from parleymq.swiftlets.queues.policies import Policy
 from tests.support.amqp091 import method_frame
 from tests.support.clients import take

@@ -4,9 +4,9 @@ import itertools
 
 import pytest
 
-from parleymq.stacks.model.commands import Consume
 from parleymq.stacks.model.message import AMQP091, Message, address_of
-from parleymq.stacks.model.port import Consumer
+from parleymq.stacks.model.ports.broker import Consumer
+from parleymq.stacks.model.ports.commands import Consume
 from parleymq.stacks.model.values import pack_value
 from parleymq.swiftlets.queues.subscription import Subscriptions
 from tests.support.networks import Network, take

@@ -4,7 +4,7 @@ import uuid
 
 import pytest
 
-from parleymq.stacks.model.formats import convert
+from parleymq.stacks.model.formats.conversion import convert
 from parleymq.stacks.model.message import AMQP091, AMQP10, NATIVE
 from parleymq.swiftlets.selectors.compiler import SelectorCompiler
 from tests.support.selecting import message_with, truth

@@ -8,7 +8,7 @@ import pytest
 from proton.utils import BlockingConnection
 
 import parleymq
-from parleymq.stacks.kit.messaging import features
+from parleymq.stacks.smqp.engine import features
 from tests.support.stacks import versions_with
 
 

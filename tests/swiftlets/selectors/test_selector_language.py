@@ -8,7 +8,7 @@ import uuid
 import pytest
 
 from parleymq.stacks.model.errors import LimitExceeded, PreconditionFailed
-from parleymq.stacks.model.formats import convert, knows_format
+from parleymq.stacks.model.formats.conversion import convert, knows_format
 from parleymq.stacks.model.message import NATIVE, NOWHERE, Message
 from parleymq.swiftlets.selectors.builder import MAX_DEPTH
 from parleymq.swiftlets.selectors.compiler import MAX_CHARACTERS, SelectorCompiler

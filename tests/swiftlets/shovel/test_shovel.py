@@ -10,7 +10,7 @@ import parleymq
 from parleymq.admin import Admin
 from parleymq.plugins import discover
 from parleymq.stacks.model.errors import AccessRefused, PreconditionFailed
-from parleymq.stacks.model.foreign import ForeignStack
+from parleymq.stacks.model.ports.foreign import ForeignStack
 from tests.support import amqp091
 from tests.support.processes import RouterProcess
 from tests.support.processes import parleymq as run_command

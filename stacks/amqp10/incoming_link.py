@@ -1,0 +1,234 @@
+# parleymq: compiled
+"""The router's receiving links."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Final
+
+from mypy_extensions import mypyc_attr
+
+from parleymq.stacks.model.errors import ParleyError, PreconditionFailed, QueueFull, Unsupported
+from parleymq.stacks.model.formats.amqp10.payload import Addressing, PayloadReader, addressing
+from parleymq.stacks.model.formats.amqp10.sections import MESSAGE_ANNOTATIONS, read_section
+from parleymq.stacks.model.message import NOWHERE, Address, Message, address_of
+from parleymq.stacks.model.ports.broker import REFUSED, ROUTED, Target
+
+from . import outcomes
+from .channel import Channel
+from .intake import Confirms, Intake
+from .links import Delivery, Receiver
+from .transactions import Transactions
+
+CREDIT: Final = 4096
+_MAX_ROUTES: Final = 256
+_CC: Final = "x-cc"
+_CC_BYTES: Final[bytes] = _CC.encode()
+_ACCEPTED: Final[bytes] = outcomes.ACCEPTED
+
+
+class Inlets:
+    """What a session's receiving links share."""
+
+    def __init__(self, intake: Intake, channel: Channel, transactions: Transactions) -> None:
+        self.intake = intake
+        self.channel = channel
+        self.confirms = Confirms(intake, channel)
+        self.transactions = transactions
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Inlet(Receiver):
+    """Answers each delivery, and renews credit as deliveries become safe."""
+
+    def __init__(self, inlets: Inlets, handle: int) -> None:
+        super().__init__(inlets.channel, handle, inlets.intake.allowance)
+        self.inlets = inlets
+        self.intake = inlets.intake
+        self.confirms = inlets.confirms
+        self.may_reject = True
+        """False if the sender's source leaves that outcome out."""
+        self._renewing = True
+
+    def take(self, delivery: Delivery, data: bytes, start: int, end: int) -> None:
+        """Deal with a payload and `answer` it, now or later. What it raises is a refusal."""
+        raise NotImplementedError
+
+    def room(self) -> int:
+        return CREDIT
+
+    def start(self) -> None:
+        self._renew()
+
+    def stop(self, closed: bool, lost: bool) -> None:
+        if self.delivery in self.intake.allowance.unfinished:
+            self.inlets.transactions.doom(self.delivery.state)
+        super().stop(closed, lost)
+
+    def received(self, delivery: Delivery, data: bytes, start: int, end: int) -> None:
+        try:
+            self.take(delivery, data, start, end)
+        except ParleyError as error:
+            self.refuse(delivery, error)
+
+    def aborted(self, delivery: Delivery) -> None:
+        self.check_credit()
+
+    def answer(self, delivery: Delivery, state: bytes) -> None:
+        if not delivery.settled and not self.stopped:
+            self.confirms.add(delivery.number, True, state)
+        self.check_credit()
+
+    def refuse(self, delivery: Delivery, error: ParleyError) -> None:
+        """A sender that has settled, or takes no rejection, can be told only by detaching."""
+        detaches = not isinstance(error, QueueFull) if delivery.settled else not self.may_reject
+        if detaches:
+            self.fail(error)
+        else:
+            self.answer(delivery, outcomes.rejection(error))
+
+    def postpone(self, delivery: Delivery, work: Callable[[], None], size: int) -> None:
+        """Do it when publishers are free again. Its credit is not renewed until then."""
+        self.delivery = Delivery()
+        self.intake.park(functools.partial(self._catch_up, delivery, work), size)
+
+    def check_credit(self) -> None:
+        if self.credit < CREDIT // 2 and not self._renewing:
+            self._renewing = True
+            self.intake.at_flush(functools.partial(self.intake.when_safe, self._renew))
+
+    def _renew(self) -> None:
+        self._renewing = False
+        if not self.stopped and self.room() > self.credit:
+            self.grant(self.room())
+
+    def _catch_up(self, delivery: Delivery, work: Callable[[], None]) -> None:
+        # The sender of an unanswered delivery will send it again on another link.
+        if delivery.settled or not self.stopped:
+            try:
+                work()
+            except ParleyError as error:
+                self.refuse(delivery, error)
+
+
+class Route:
+    def __init__(
+        self,
+        target: Target,
+        address: Address,
+        unroutable: bytes,
+        by_subject: bool = False,
+        takes_more_keys: bool = False,
+    ) -> None:
+        self.target = target
+        self.address = address
+        self.unroutable = unroutable
+        """The outcome of a message that no queue takes."""
+        self.by_subject = by_subject
+        self.takes_more_keys = takes_more_keys
+        self.more_keys: list[str] | None = None
+        """Set on a route that is made for one message with the annotation `x-cc`."""
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class PublishingInlet(Inlet):
+    def __init__(
+        self, inlets: Inlets, handle: int, route: Route | None, resolve: Callable[[str], Route]
+    ) -> None:
+        """Without a route it is an anonymous relay, and resolves each message's `to`."""
+        super().__init__(inlets, handle)
+        self.takes_bodies_apart = True
+        self._route = route
+        self._resolve = resolve
+        self._routes: dict[str, Route] = {}
+        self._payloads = PayloadReader()
+        self._checked = b""
+        self._addressing: Addressing | None = None
+        self._more_keys: list[str] | None = None
+
+    def take(self, delivery: Delivery, data: bytes, start: int, end: int) -> None:
+        if delivery.resumed:
+            # 2.7.5: a resumed delivery that the receiver does not know is ignored.
+            self.answer(delivery, outcomes.RELEASED)
+        elif len(delivery.state) == 0 or not self._enlist(delivery, data, start, end):
+            message = self._parse(delivery, data, start, end)
+            route = self._route_of(message)
+            if self.intake.is_blocked():
+                publish = functools.partial(self._publish, delivery, route, message)
+                self.postpone(delivery, publish, end - start + len(delivery.body))
+            else:
+                self._publish(delivery, route, message)
+
+    def _parse(self, delivery: Delivery, data: bytes, start: int, end: int) -> Message:
+        if delivery.format > 0:
+            raise Unsupported(f"message-format {delivery.format:#x} is not supported")
+        message = self._payloads.read(data, start, end, NOWHERE, self.intake.wire.now_ms())
+        message.body = delivery.body or message.body
+        if message.properties == self._checked and self._checked:
+            message.properties = self._checked
+        else:
+            found = addressing(message)
+            if found is not None and found.user_id:
+                self.intake.client.check_user_id(found.user_id.decode(errors="replace"))
+            self._more_keys = _more_keys(message) if _CC_BYTES in message.properties else None
+            self._checked = message.properties
+            self._addressing = found
+        return message
+
+    def _route_of(self, message: Message) -> Route:
+        route = self._route or self._relay()
+        if route.by_subject:
+            subject = "" if self._addressing is None else self._addressing.subject or ""
+            if subject != route.address.key:
+                route.address = address_of(route.address.exchange, subject)
+        message.address = route.address
+        if self._more_keys is not None:
+            if not route.takes_more_keys:
+                raise Unsupported(f"{_CC} is for the addresses /exchanges/X/KEY and /queues/QUEUE")
+            route = Route(route.target, route.address, route.unroutable)
+            route.more_keys = self._more_keys
+        return route
+
+    def _relay(self) -> Route:
+        to = None if self._addressing is None else self._addressing.to
+        if to is None:
+            raise PreconditionFailed("a message on a link without an address needs a `to` property")
+        route = self._routes.get(to)
+        if route is None:
+            if len(self._routes) >= _MAX_ROUTES:
+                self._routes.clear()
+            route = self._routes[to] = self._resolve(to)
+        return route
+
+    def _publish(self, delivery: Delivery, route: Route, message: Message) -> None:
+        target, keys = route.target, route.more_keys
+        result = target.publish(message) if keys is None else target.publish_also(message, keys)
+        if result == REFUSED:
+            raise QueueFull(f"a queue for {message.address.key!r} is full")
+        self.answer(delivery, _ACCEPTED if result == ROUTED else route.unroutable)
+
+    def _enlist(self, delivery: Delivery, data: bytes, start: int, end: int) -> bool:
+        """False if the delivery's state names no transaction."""
+        work = self.inlets.transactions.named_by(delivery.state)
+        if work is None:
+            return False
+        try:
+            message = self._parse(delivery, data, start, end)
+            route = self._route_of(message)
+            work.publish(route.target, message, route.more_keys or [])
+        except ParleyError as error:
+            self.answer(delivery, work.refuse(error))
+        else:
+            self.answer(delivery, work.accepted)
+        return True
+
+
+def _more_keys(message: Message) -> list[str] | None:
+    """RabbitMQ's annotation with further routing keys."""
+    keys = (read_section(message.properties, MESSAGE_ANNOTATIONS) or {}).get(_CC)
+    if keys is None:
+        return None
+    if not isinstance(keys, list) or not all(isinstance(key, str) for key in keys):
+        raise PreconditionFailed(f"the annotation {_CC} must be a list of strings")
+    return [str(key) for key in keys] or None

@@ -1,0 +1,68 @@
+"""What a router keeps in place of a password. The tool makes it, so no password ever travels."""
+
+import base64
+import hmac
+import re
+from typing import Final, Self
+
+import attrs
+import scramp
+
+from parleymq.stacks.model.errors import PreconditionFailed
+
+from .scram import MECHANISM
+
+SCRAM: Final = scramp.ScramMechanism(MECHANISM)
+MAX_PASSWORD_LENGTH: Final = 1024
+"""Preparing a password holds the interpreter's lock for microseconds a character."""
+_TEXT: Final = rf"{MECHANISM}\$([0-9]{{1,7}}):([^$]+)\$([^:]+):(.+)"
+_ITERATIONS: Final = range(4096, 1_000_001)
+_SALT_BYTES: Final = range(12, 256)
+_KEY_BYTES: Final = 32
+
+
+@attrs.frozen(repr=False)
+class Verifier:
+    salt: bytes
+    stored_key: bytes
+    server_key: bytes
+    iterations: int
+
+    @classmethod
+    def of(cls, password: str, salt: bytes | None = None, iterations: int | None = None) -> Self:
+        """Slow on purpose: call it off the event loop."""
+        if len(password) > MAX_PASSWORD_LENGTH:
+            raise PreconditionFailed(f"a password is limited to {MAX_PASSWORD_LENGTH} characters")
+        try:
+            return cls(*SCRAM.make_auth_info(password, iterations, salt))
+        except scramp.ScramException as error:
+            raise PreconditionFailed(f"this password cannot be used: {error}") from error
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """From the form of RFC 5803, which `text` gives."""
+        problem = PreconditionFailed(f"a password must be given as a {MECHANISM} verifier")
+        if (parts := re.fullmatch(_TEXT, text)) is None:
+            raise problem
+        try:
+            salt, stored, server = (base64.b64decode(p, validate=True) for p in parts.groups()[1:])
+        except ValueError:
+            raise problem from None
+        sound = len(salt) in _SALT_BYTES and len(stored) == len(server) == _KEY_BYTES
+        if not sound or int(parts[1]) not in _ITERATIONS:
+            raise problem
+        return cls(salt, stored, server, int(parts[1]))
+
+    def text(self) -> str:
+        salt, stored, server = (
+            base64.b64encode(part).decode()
+            for part in (self.salt, self.stored_key, self.server_key)
+        )
+        return f"{MECHANISM}${self.iterations}:{salt}${stored}:{server}"
+
+    def accepts(self, password: str) -> bool:
+        try:
+            tried = self.of(password, self.salt, self.iterations)
+        except PreconditionFailed:
+            return False
+        return hmac.compare_digest(tried.stored_key, self.stored_key)

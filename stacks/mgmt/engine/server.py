@@ -1,0 +1,142 @@
+"""The router's end of a conversation with a tool: the login, and which frames may come when."""
+
+from collections.abc import Callable
+from typing import Any, Final, Protocol
+
+import attrs
+
+from parleymq.stacks.kit.table import TableStack
+from parleymq.stacks.kit.verifier import Verifier
+from parleymq.stacks.model.errors import ParleyError, PreconditionFailed, ProtocolError, error_from
+from parleymq.stacks.model.ports.broker import Login
+from parleymq.stacks.model.ports.wire import Wire
+
+from .sealed import IDLE_MS, SealedEnd, pack, within_limit
+
+_WORKING_BEAT_MS: Final = 300
+
+
+@attrs.frozen
+class Request:
+    id: int
+    vhost: str
+    path: str
+    arguments: bytes = attrs.field(repr=False)
+    """Still packed, like replies and updates: a large value is too much for one turn."""
+
+
+class Session(Protocol):
+    """What a router does for a tool that has logged in. It answers through its `ServerEnd`."""
+
+    def request(self, operation: str, request: Request) -> None: ...
+    def watch(self, request: Request, interval_ms: int) -> None: ...
+    def unwatch(self, id: int) -> None: ...
+    def call(self, line: int, router: str) -> None: ...
+    def relay(self, line: int, data: bytes, ttl_ms: int) -> None: ...
+    def hang_up(self, line: int, error: ParleyError) -> None: ...
+    def is_working(self) -> bool: ...
+    def close(self) -> None: ...
+
+
+@attrs.frozen(kw_only=True)
+class Gate:
+    """What a router gives each conversation."""
+
+    router: str
+    release: int
+    login: Callable[[Wire], Login]
+    admit: Callable[["ServerEnd", Login], tuple[Session, Verifier]]
+    """For a login that has succeeded. Raises AccessRefused for a user who may not manage."""
+    steady_ms: Callable[[], int]
+    """A clock that is never set."""
+
+
+class ServerEnd(SealedEnd):
+    def __init__(self, wire: Wire, stack: TableStack, gate: Gate) -> None:
+        super().__init__(wire, stack, False)
+        self._gate = gate
+        self._login = gate.login(wire)
+        self._session: Session | None = None
+        self._welcomed_at_ms = 0
+
+    def handle_clear(self, name: str, fields: dict[str, Any]) -> None:
+        if name != "login":
+            raise ProtocolError(f"{name} came before the login had ended")
+        self.transcript.append(fields["data"])
+        self._login.step(fields["data"], self._stepped)
+
+    def handle_sealed(self, name: str, fields: dict[str, Any]) -> None:
+        session = self._session
+        assert session is not None
+        if name in ("request", "watch"):
+            try:
+                self._begin(session, name, fields)
+            except ParleyError as error:
+                self.refuse(fields["id"], error)
+        elif name == "unwatch":
+            session.unwatch(fields["id"])
+        elif name == "call":
+            session.call(fields["line"], fields["router"])
+        elif name == "relay":
+            session.relay(fields["line"], fields["data"], fields["ttl_ms"])
+        elif name == "hang_up":
+            session.hang_up(fields["line"], error_from(fields["code"], fields["reason"]))
+        elif name == "close":
+            self.wire.close()
+        elif name != "heartbeat":
+            raise ProtocolError(f"{name} is out of place")
+
+    def part(self, id: int, rows: list[Any]) -> None:
+        self.tell("part", id=id, value=pack(rows))
+
+    def reply(self, id: int, value: bytes, unsaved: bool = False) -> None:
+        self.tell("reply", id=id, value=within_limit(value), unsaved=unsaved)
+
+    def update(self, id: int, value: bytes) -> None:
+        self.tell("update", id=id, value=within_limit(value))
+
+    def refuse(self, id: int, error: ParleyError) -> None:
+        self.tell("error", id=id, code=error.code, reason=str(error))
+
+    def relay(self, line: int, data: bytes) -> None:
+        self.tell("relay", line=line, data=data)
+
+    def hang_up(self, line: int, error: ParleyError) -> None:
+        self.tell("hang_up", line=line, code=error.code, reason=str(error))
+
+    def beat(self) -> None:
+        if self._session is not None and self._session.is_working():
+            self.tell("heartbeat")
+
+    def fail(self, error: ParleyError) -> None:
+        self.send("closed", {"code": error.code, "reason": str(error)})
+        self.wire.close(str(error))
+
+    def lost(self) -> None:
+        if self._session is not None:
+            self._session.close()
+
+    def _stepped(self) -> None:
+        login, gate = self._login, self._gate
+        if login.error is not None:
+            raise login.error
+        self.transcript.append(login.reply)
+        if not login.user:
+            self.send("challenge", {"data": login.reply})
+            return
+        self._session, verifier = gate.admit(self, login)
+        self.send("accepted", {"proof": login.reply})
+        self.start_sealing(verifier)
+        self.wire.established(_WORKING_BEAT_MS, IDLE_MS)
+        self._welcomed_at_ms = gate.steady_ms()
+        self.tell("welcome", router=gate.router, release=gate.release)
+
+    def _begin(self, session: Session, name: str, fields: dict[str, Any]) -> None:
+        request = Request(fields["id"], fields["vhost"], fields["path"], fields["arguments"])
+        if name == "watch":
+            session.watch(request, fields["interval_ms"])
+        # Both ends count from the welcome, so their clocks need not agree.
+        elif self._gate.steady_ms() - self._welcomed_at_ms > fields["deadline_ms"]:
+            raise PreconditionFailed("the request expired on its way, and was not carried out")
+        else:
+            session.request(fields["operation"], request)

@@ -1,0 +1,1 @@
+"""How a message is stored in each format, and converted between them."""

@@ -1,0 +1,1 @@
+"""The format of AMQP 0-9-1 messages."""

@@ -1,0 +1,1 @@
+"""The format of AMQP 1.0 messages, and its type system."""

@@ -1,0 +1,195 @@
+# parleymq: compiled
+"""Finds a message's format, and converts between formats through the neutral view."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from librt.strings import BytesWriter
+
+from parleymq.stacks.model.message import AMQP091, AMQP10, NATIVE, Message
+
+from .amqp091.entries import Amqp091Headers
+from .amqp091.format import AMQP091_FORMAT
+from .amqp10.codes import MAX_UINT
+from .amqp10.entries import Amqp10Headers
+from .amqp10.format import AMQP10_FORMAT
+from .headers import NESTED_PREFIX, RESERVED_HEADER
+from .native.entries import NativeHeaders
+from .native.format import NATIVE_FORMAT
+from .simple_entries import HeaderMap
+from .value_forms import text_or_bytes
+from .view import TEXT, Format, View
+
+NO_LIMIT: Final = 1 << 40
+
+_FORMATS: Final[dict[int, Format]] = {
+    NATIVE: NATIVE_FORMAT,
+    AMQP091: AMQP091_FORMAT,
+    AMQP10: AMQP10_FORMAT,
+}
+_RESERVED: Final[bytes] = RESERVED_HEADER.encode()
+_NESTED: Final[bytes] = NESTED_PREFIX.encode()
+_LONG_BODY_BYTES: Final = 32 * 1024
+_STAND_IN: Final[bytes] = b" " * 256
+_MAX_PRECEDENTS: Final = 32
+_MAX_PRECEDENT_BYTES: Final = 2048
+
+
+def format_of(message: Message) -> Format:
+    return _FORMATS[message.format]
+
+
+def knows_format(format: int) -> bool:
+    return format in _FORMATS
+
+
+def describe(message: Message) -> View:
+    return format_of(message).describe(message)
+
+
+def convert(message: Message, format: int) -> Message:
+    """The message as a consumer of that format gets it: itself, if it is in that format."""
+    if message.format == format:
+        return message
+    converted = _twin(message)
+    _rewrite(converted, format)
+    return converted
+
+
+class _Precedent:
+    """A conversion that left the body alone, and all that its properties were made from."""
+
+    def __init__(self, message: Message, converted: bytes, is_text: bool) -> None:
+        self.format = message.format
+        self.properties = message.properties
+        self.durable = message.durable
+        self.priority = message.priority
+        self.ttl_ms = _ttl_ms(message)
+        self.expires_at_ms = message.expires_at_ms
+        self.address = message.address
+        self.is_short = len(message.body) < 256
+        self.is_text = is_text
+        self.converted = converted
+
+    def fits(self, message: Message, format: int) -> bool:
+        return (
+            message.properties == self.properties
+            and message.format == self.format
+            and message.durable == self.durable
+            and message.priority == self.priority
+            and _ttl_ms(message) == self.ttl_ms
+            and (format != AMQP10 or self._fits_amqp10(message))
+            and (not self.is_text or _is_text(message.body))
+        )
+
+    def _fits_amqp10(self, message: Message) -> bool:
+        address = message.address
+        return (
+            (len(message.body) < 256) == self.is_short
+            and (address is self.address or address.packed == self.address.packed)
+            and (self.ttl_ms <= MAX_UINT or message.expires_at_ms == self.expires_at_ms)
+        )
+
+
+class Converter:
+    """Converts the messages of one consumer, and identical properties only once."""
+
+    def __init__(self, format: int, max_properties: int = NO_LIMIT) -> None:
+        self.format = format
+        self.max_properties = max_properties
+        self._latest: _Precedent | None = None
+        self._precedents: dict[bytes, _Precedent] = {}
+
+    def convert(self, message: Message) -> Message:
+        """Never raises for a message that a stack accepted."""
+        if message.format != self.format:
+            message = self._from_other_format(message)
+        if len(message.properties) > self.max_properties:
+            message = _twin(message)
+            format_of(message).shrink(message, self.max_properties)
+        return message
+
+    def _from_other_format(self, message: Message) -> Message:
+        precedent = self._latest
+        if precedent is None or not precedent.fits(message, self.format):
+            precedent = self._precedents.get(message.properties)
+            if precedent is None or not precedent.fits(message, self.format):
+                return self._convert_anew(message)
+            self._latest = precedent
+        converted = _twin(message)
+        converted.format = self.format
+        converted.properties = precedent.converted
+        return converted
+
+    def _convert_anew(self, message: Message) -> Message:
+        converted = _twin(message)
+        view = _rewrite(converted, self.format)
+        if view.bare and len(message.properties) <= _MAX_PRECEDENT_BYTES:
+            if len(self._precedents) >= _MAX_PRECEDENTS:
+                self._precedents.clear()
+            self._latest = _Precedent(message, converted.properties, view.kind == TEXT)
+            self._precedents[message.properties] = self._latest
+        return converted
+
+
+def _twin(message: Message) -> Message:
+    twin = message.copy()
+    twin.deliveries = message.deliveries
+    return twin
+
+
+def _is_text(body: bytes) -> bool:
+    return body.isascii() or isinstance(text_or_bytes(body), str)
+
+
+def _rewrite(message: Message, format: int) -> View:
+    """Put the message into another format, and return the view that it went through."""
+    body = message.body
+    if len(body) > _LONG_BODY_BYTES:
+        # A long text would be decoded and encoded again, only to stay the same.
+        trial = message.copy()
+        trial.body = _STAND_IN
+        view = _rewrite_whole(trial, format)
+        if view.bare and (view.kind != TEXT or _is_text(body)):
+            message.format, message.properties = format, trial.properties
+            return view
+    return _rewrite_whole(message, format)
+
+
+def _rewrite_whole(message: Message, format: int) -> View:
+    properties = message.properties
+    source = _header_map(message.format)
+    source.open(properties)
+    # Those two can refer to any other header.
+    if not source.read() or _RESERVED in properties or _NESTED in properties:
+        view = format_of(message).read(message)
+        _FORMATS[format].write(view, message)
+        return view
+    target = _header_map(format)
+    entries, number_types = BytesWriter(), BytesWriter()
+    count = 0
+    while not count or source.read():
+        count += 1
+        target.write(entries, source)
+        if message.format == AMQP10 and not target.keeps_type(source.kind):
+            number_types.append(source.kind)
+            number_types.append(source.name_end - source.name_start)
+            number_types.write(source.name())
+    message.properties = source.with_entries(b"", 0)
+    view = format_of(message).read(message)
+    view.number_types = number_types.getvalue()
+    _FORMATS[format].write(view, message)
+    target.open(message.properties)
+    message.properties = target.with_entries(entries.getvalue(), count)
+    return view
+
+
+def _header_map(format: int) -> HeaderMap:
+    if format == AMQP10:
+        return Amqp10Headers()
+    return Amqp091Headers() if format == AMQP091 else NativeHeaders()
+
+
+def _ttl_ms(message: Message) -> int:
+    return max(0, message.expires_at_ms - message.arrived_at_ms) if message.expires_at_ms else -1

@@ -1,0 +1,1 @@
+"""The reserved header, which keeps what a consumer's format cannot express."""

@@ -1,0 +1,178 @@
+"""How a stack explains its own bytes to the trace viewer, in terms that every stack shares."""
+
+import math
+import re
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from typing import Any, Final, NamedTuple
+
+import attrs
+
+from parleymq.stacks.model.errors import LimitExceeded
+from parleymq.stacks.model.formats.amqp10.values import Array, Described, Pairs
+from parleymq.stacks.model.formats.view import MAX_DEPTH
+
+MASKED: Final = "(masked)"
+PREVIEW_BYTES: Final = 256
+EVERY_LATER: Final = 1 << 64
+"""As the last of some deliveries: all from the first on."""
+
+_PREVIEW_CHARACTERS: Final = 1024
+_FEW_SECRETS: Final = 16
+_MAX_SEARCHED_BYTES: Final = 1 << 25
+_SECRET_NAME: Final = re.compile(r"password|passwd|secret", re.IGNORECASE)
+_URL_PASSWORD: Final = re.compile(r"(://[^/:@\s]{0,256}:)([^/@\s]{1,256})@")
+_CONTROL_BYTES: Final = bytes([*range(0x09), *range(0x0E, 0x20)])
+
+
+class Deliveries(NamedTuple):
+    """Consecutive numbers in one of a connection's ways of counting deliveries."""
+
+    series: Hashable
+    first: int
+    last: int
+
+
+class Span(NamedTuple):
+    """What some of a frame's bytes are. A label that is a field's name ties the two together."""
+
+    start: int
+    end: int
+    label: str
+
+
+@attrs.define
+class Description:
+    """One frame. All but its name, fields and bytes is optional, and feeds the findings."""
+
+    name: str
+    fields: dict[str, Any]
+    """Values that JSON can hold, as `shown` gives them."""
+    data: bytes
+    """The frame's bytes, with each secret overwritten. They must still decode."""
+    channel: int | None = None
+    session: str = ""
+    link: str = ""
+    """Like `session`, a label that is the same in both directions."""
+    credit: int | None = None
+    """How many messages may be sent on the link after this frame."""
+    credit_waived: bool = False
+    """The link is not waiting for credit: it was drained, or is closing."""
+    sends: Deliveries | None = None
+    """Those that begin here, and are not yet settled."""
+    owed: bool = True
+    """Whether it is known that they must be settled."""
+    settles: Deliveries | None = None
+    ends: str = ""
+    """`link`, `session` or `connection`."""
+    error: str = ""
+    """Why it is ended, if that is an error."""
+    refusal: str = ""
+    """Why the protocol or version that was asked for is refused."""
+
+
+class Describer:
+    """Follows one connection, in both directions. `up` is from the side that dialled."""
+
+    landmark: re.Pattern[bytes] | None = None
+    """Matches where a frame may begin, to find a way in after a gap or a late start."""
+
+    def measure(self, data: bytes, position: int) -> int:
+        """The size of the frame that begins here, or 0 until more bytes tell.
+
+        Raises a `ParleyError` if none does.
+        """
+        raise NotImplementedError
+
+    def describe(self, frame: bytes, up: bool) -> Description:
+        """Raises a `ParleyError` for a frame that does not decode. Its bytes are then withheld."""
+        raise NotImplementedError
+
+    def spans(self, frame: bytes) -> list[Span]:
+        """The parts of a frame that `describe` accepted."""
+        return []
+
+
+def shown(value: Any, depth: int = 0) -> Any:
+    """Any decoded value as one that JSON can hold. Long bytes and text are cut."""
+    if isinstance(value, str):
+        most = _PREVIEW_CHARACTERS
+        return value if len(value) <= most else f"{value[:most]}... ({len(value)} characters)"
+    if isinstance(value, int):
+        return value if -(1 << 63) <= value < 1 << 64 else shown(hex(value))
+    if value is None:
+        return None
+    if isinstance(value, bytes):
+        return _preview(value)
+    depth += 1
+    if depth > MAX_DEPTH:
+        return "..."
+    if isinstance(value, (dict, Pairs)):
+        mapping = {}
+        for key, item in value.items() if isinstance(value, dict) else value.items:
+            name = key if type(key) is str else str(shown(key, depth))
+            mapping[name] = shown(item, depth)
+        return mapping
+    if isinstance(value, (list, tuple, Array)):
+        return [shown(item, depth) for item in value]
+    if isinstance(value, Described):
+        return {"descriptor": shown(value.descriptor, depth), "value": shown(value.value, depth)}
+    return float(value) if isinstance(value, float) and math.isfinite(value) else str(value)
+
+
+def mask(frame: bytes, fields: dict[str, Any], names: Iterable[str] = ()) -> bytes:
+    """Mask the named fields, and any that is called a password or is a URL with one.
+
+    The fields are changed in place. The frame is returned with stars for those bytes.
+    """
+    secrets: list[bytes] = []
+    for name in names:
+        if fields.get(name):
+            secrets += _strings_in(fields[name])
+            fields[name] = MASKED
+    fields.update(_without_passwords(fields, secrets))
+    distinct = dict.fromkeys(filter(None, secrets))
+    if len(distinct) > _FEW_SECRETS and len(distinct) * len(frame) > _MAX_SEARCHED_BYTES:
+        raise LimitExceeded(f"a frame with {len(distinct)} secrets is too much to mask")
+    for secret in sorted(distinct, key=len, reverse=True):
+        # With the byte before it, so that a short secret is not found in the frame's structure.
+        leads = (bytes([len(secret) & 0xFF]), bytes([0xA0 | len(secret) & 0x1F]), b":")
+        for lead in [lead for lead in leads if lead + secret in frame] or [b""]:
+            frame = frame.replace(lead + secret, lead + b"*" * len(secret))
+    return frame
+
+
+def _without_passwords(value: Any, secrets: list[bytes]) -> Any:
+    if isinstance(value, Mapping):
+        cleaned = {}
+        for key, item in value.items():
+            is_secret = isinstance(key, str) and _SECRET_NAME.search(key)
+            if is_secret and isinstance(item, str | bytes) and item not in ("", b"", MASKED):
+                secrets += _strings_in(item)
+                item = MASKED
+            cleaned[key] = _without_passwords(item, secrets)
+        return cleaned
+    if isinstance(value, list):
+        return [_without_passwords(item, secrets) for item in value]
+    if isinstance(value, str) and (passwords := _URL_PASSWORD.findall(value)):
+        secrets += [password.encode() for _, password in passwords]
+        return _URL_PASSWORD.sub(rf"\1{MASKED}@", value)
+    return value
+
+
+def _strings_in(value: Any) -> Iterator[bytes]:
+    if isinstance(value, str | bytes):
+        yield value.encode() if isinstance(value, str) else value
+    elif isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings_in(item)
+
+
+def _preview(data: bytes) -> str:
+    head = data[:PREVIEW_BYTES]
+    text = head.decode(errors="replace")
+    # The cut may fall inside a character.
+    whole = text if len(head) == len(data) else text.removesuffix("\ufffd")
+    if "\ufffd" in whole or len(head.translate(None, _CONTROL_BYTES)) < len(head):
+        head = head[: PREVIEW_BYTES // 4]
+        whole = f"0x{head.hex()}"
+    return whole if len(head) == len(data) else f"{whole}... ({len(data)} bytes)"

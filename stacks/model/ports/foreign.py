@@ -1,0 +1,36 @@
+"""Stacks that speak someone else's protocol, and claim its header instead of taking a hello."""
+
+from collections.abc import Callable
+
+import attrs
+
+from parleymq.negotiation import Registry, Stack
+
+from .broker import Broker
+from .description import Describer
+from .remote import Credentials, Remote, RemoteEvents
+from .wire import Endpoint, Wire
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class ForeignStack(Stack):
+    accept: Callable[[Wire, Broker], Endpoint]
+    """Makes the router's end of one connection. It is fed the header too."""
+    connect: Callable[[Wire, Credentials, RemoteEvents], Remote] | None = None
+    """Makes the client's end of one connection, if the stack has one."""
+    describe: Callable[[], Describer] | None = None
+    """Makes what explains one connection in a trace. It is given the header too."""
+
+    def problems(self) -> list[str]:
+        missing = [] if self.headers else ["give the headers that its connections begin with"]
+        return super().problems() + missing
+
+
+def foreign_clients(registry: Registry) -> dict[str, ForeignStack]:
+    """Each family's newest stack that has a client's end, in the order of the families' names."""
+    return {
+        name: stack
+        for name in sorted(registry.families())
+        for stack in registry.stacks(name, ForeignStack)
+        if stack.connect is not None
+    }

@@ -1,0 +1,110 @@
+# parleymq: compiled
+"""A connection as a stack sees it, and a stack as the connection sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from mypy_extensions import mypyc_attr
+
+from parleymq.stacks.model.buffers import Outbox, Reader
+from parleymq.stacks.model.errors import ParleyError
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Wire:
+    """The socket's side. The Net Swiftlet supplies one; a test can supply its own."""
+
+    def __init__(self, peer: str, loopback: bool) -> None:
+        self.peer = peer
+        self.loopback = loopback
+        self.certified_name = ""
+        """The common name of a verified client certificate."""
+        self.user = ""
+        self.stack = ""
+        self.agent = ""
+        self.offered: tuple[int, ...] = ()
+        """The versions that the peer has, from its hello or its answer."""
+        self.out = Outbox()
+        self.congested = False
+        """Set while no more messages should be written. `Endpoint.drained` follows."""
+        self._deliveries = 0
+
+    def count_delivery(self) -> int:
+        """Returns a rising number, so that the consumer served longest ago can be woken first."""
+        self._deliveries += 1
+        return self._deliveries
+
+    def now_ms(self) -> int:
+        """The wall clock, for times that go into a message."""
+        raise NotImplementedError
+
+    def monotonic_ms(self) -> int:
+        """The clock for durations. A wire whose `now_ms` can be set must override this."""
+        return self.now_ms()
+
+    def call_later(self, delay_ms: int, callback: Callable[[], None]) -> Callable[[], None]:
+        """Returns what cancels the call. It is made even if the connection has ended."""
+        raise NotImplementedError
+
+    def wrote(self) -> None:
+        """Send what was added to `out`, at the end of this turn."""
+        raise NotImplementedError
+
+    def established(self, beat_ms: int, silence_ms: int) -> None:
+        """The handshake is over. Ask for a beat when idle, and end a silent peer. 0 is never."""
+        raise NotImplementedError
+
+    def pause(self) -> None:
+        """Stop reading and parsing until `resume`."""
+        raise NotImplementedError
+
+    def resume(self) -> None:
+        raise NotImplementedError
+
+    def note(self, problem: str) -> None:
+        """Log something that an operator may ask about, though the connection goes on."""
+
+    def closing(self, problem: str) -> None:
+        """Log the problem, and end the connection if the peer has not done so in a short while."""
+        raise NotImplementedError
+
+    def close(self, problem: str = "") -> None:
+        """Send what is written and end the connection. A problem is logged."""
+        raise NotImplementedError
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Endpoint(Reader):
+    """One end of one connection in one stack. It is fed every byte after the hello."""
+
+    def __init__(self, wire: Wire) -> None:
+        super().__init__()
+        self.wire = wire
+
+    def flush(self) -> None:
+        """The turn ends, and `Wire.wrote` was called in it: write what was being gathered."""
+
+    def drained(self) -> None:
+        """The wire takes messages again."""
+
+    def beat(self) -> None:
+        """Write a heartbeat."""
+
+    def fell_silent(self, problem: str) -> None:
+        """The peer is about to be dropped. A stack with last words says them, and closes."""
+
+    def blocked(self, reason: str) -> None:
+        """Publishers are blocked for this reason; an empty one means that they are free again."""
+
+    def fail(self, error: ParleyError) -> None:
+        """Tell the peer why the connection ends, as far as the protocol can, and close it."""
+        self.wire.close(str(error))
+
+    def channels(self) -> list[dict[str, Any]]:
+        """For operators: number, consumers, unacknowledged, prefetch, transacted and confirming."""
+        return []
+
+    def lost(self) -> None:
+        """The connection is gone. Called once, however it ended."""

@@ -1,0 +1,40 @@
+"""How a reply finds its way back.
+
+A message's `reply_to` is a queue's literal name, as AMQP needs it. Any other destination is spelled
+as a name under the reserved prefix, and a temporary one has its router in its name.
+"""
+
+from typing import Final
+
+from .destination import Destination
+from .errors import PreconditionFailed
+
+SPELLED_PREFIX: Final = "amq.to."
+TEMPORARY_PREFIX: Final = "amq.temporary."
+NAMING_QUEUE: Final = "amq.jndi"
+"""It takes requests while publishers are blocked: a consumer needs a factory to drain a queue."""
+
+
+def spell(destination: Destination) -> str:
+    is_plain = not destination.topic and not destination.router
+    return destination.name if is_plain else f"{SPELLED_PREFIX}{destination}"
+
+
+def read(reply_to: str) -> Destination:
+    if reply_to.startswith(SPELLED_PREFIX):
+        try:
+            return Destination.parse(reply_to.removeprefix(SPELLED_PREFIX))
+        except PreconditionFailed:
+            # A sender may write anything. As a literal name, a reply to it is refused.
+            return Destination(reply_to)
+    return Destination(reply_to)
+
+
+def temporary_name(router: str, token: str) -> str:
+    return f"{TEMPORARY_PREFIX}{router}.{token}"
+
+
+def home_of(name: str) -> str:
+    """The router of a temporary destination, or nothing for any other name."""
+    is_temporary = name.startswith(TEMPORARY_PREFIX)
+    return name.removeprefix(TEMPORARY_PREFIX).rpartition(".")[0] if is_temporary else ""

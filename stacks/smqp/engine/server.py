@@ -1,0 +1,300 @@
+# parleymq: compiled
+"""The router's end of a client connection: login, sends and their confirms, and answers."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, Final
+
+from mypy_extensions import mypyc_attr
+
+from parleymq.stacks.kit.codec import Decoded
+from parleymq.stacks.kit.framed import FRAME_SLACK_BYTES, FramedEndpoint
+from parleymq.stacks.kit.table import TableStack
+from parleymq.stacks.model.errors import ConnectionForced, ParleyError, ProtocolError, error_from
+from parleymq.stacks.model.ports.broker import Broker, Client, Login
+from parleymq.stacks.model.ports.wire import Wire
+from parleymq.stacks.model.values import pack_value
+
+from .features import RECONNECT, ClientStack, Operation
+from .parking import Parking
+from .resumable_session import Progress, Stay
+from .server_links import Inlet
+from .server_requests import REQUESTS, Desk, known
+
+Claim = Callable[[Client, dict[str, Any]], Stay]
+"""Finds or begins the stay of a client that has logged in with these fields of `connect`."""
+
+_LEAST_HEARTBEAT_MS: Final = 100
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class ServerEnd(FramedEndpoint):
+    def __init__(
+        self, wire: Wire, stack: TableStack, broker: Broker, claim: Claim | None = None
+    ) -> None:
+        super().__init__(wire, stack, False)
+        self._broker = broker
+        self._claim = claim if RECONNECT in stack.features else None
+        self._operations: Mapping[str, Operation] = (
+            stack.operations if isinstance(stack, ClientStack) else {}
+        )
+        self._login: Login | None = None
+        self._connect: dict[str, Any] = {}
+        self._desk: Desk | None = None
+        self._is_welcomed = False
+        self._may_return = True
+        self._confirming = 0
+        self._sent_durable = False
+        self._parking = Parking(wire)
+
+    def parse(self, data: bytes, position: int) -> int:
+        try:
+            return super().parse(data, position)
+        finally:
+            self._confirm()
+
+    def handle(self, frame: Decoded) -> None:
+        desk = self._desk
+        if desk is None or not self._is_welcomed:
+            self._log_in(frame)
+        elif not (self._broker.blocked or self._parking.frames) or not self._parking.takes(
+            frame, desk
+        ):
+            self._act(desk, frame)
+
+    def flush(self) -> None:
+        if self._desk is not None:
+            self._desk.flush()
+
+    def drained(self) -> None:
+        if self._desk is not None:
+            for outlet in sorted(self._desk.outlets.values(), key=lambda each: each.last_delivery):
+                outlet.wake()
+
+    def beat(self) -> None:
+        self.send("heartbeat", {})
+
+    def blocked(self, reason: str) -> None:
+        desk = self._desk
+        if desk is None or not self._is_welcomed:
+            return
+        self.send("blocked", {"reason": reason})
+        if reason:
+            return
+        try:
+            for frame in self._parking.release(desk):
+                self._act(desk, frame)
+        except ParleyError as error:
+            self.fail(error)
+        finally:
+            self._confirm()
+
+    def channels(self) -> list[dict[str, Any]]:
+        desk = self._desk
+        if desk is None:
+            return []
+        channels = {
+            session: {"number": number, "transacted": session.transaction is not None}
+            | {"consumers": 0, "unacknowledged": 0, "confirming": True}
+            for number, session in desk.sessions.items()
+        }
+        for outlet in desk.outlets.values():
+            channels[outlet.session]["consumers"] += 1
+            channels[outlet.session]["unacknowledged"] += outlet.unsettled.count
+        return list(channels.values())
+
+    def fail(self, error: ParleyError) -> None:
+        self._may_return = isinstance(error, ConnectionForced)
+        self.send("closed", {"code": error.code, "reason": str(error)})
+        self.wire.close(str(error))
+
+    def lost(self) -> None:
+        stay = self._leave()
+        if stay is not None and self._may_return:
+            stay.suspend()
+        elif stay is not None:
+            stay.end()
+
+    def _leave(self) -> Stay | None:
+        desk, self._desk = self._desk, None
+        if desk is None:
+            return None
+        desk.clear()
+        desk.stay.evict = None
+        return desk.stay
+
+    def _evict(self) -> None:
+        """The client is back on another connection, so nothing more on this one may count."""
+        self._leave()
+        self.suspended = True
+        self.fail(ConnectionForced("the client has reconnected"))
+
+    def _log_in(self, frame: Decoded) -> None:
+        if frame.name == "connect" and self._login is None:
+            self._connect = frame.fields
+            self._login = self._broker.login(self.wire, frame.fields["mechanism"])
+            self._login.step(frame.fields["response"], self._stepped)
+        elif frame.name == "response" and self._login is not None and not self._login.user:
+            self._login.step(frame.fields["data"], self._stepped)
+        else:
+            raise ProtocolError(f"{frame.name} came before the login had ended")
+
+    def _stepped(self) -> None:
+        login = self._login
+        assert login is not None
+        if login.error is not None:
+            self.fail(login.error)
+        elif not login.user:
+            self.send("challenge", {"data": login.reply})
+        else:
+            try:
+                self._admit(login)
+            except ParleyError as error:
+                self.fail(error)
+
+    def _admit(self, login: Login) -> None:
+        connect = self._connect
+        client = self._broker.open(self.wire, login, connect["vhost"])
+        if self._claim is not None and connect["client_id"]:
+            stay = self._claim(client, connect)
+        else:
+            stay = Stay(client, Progress())
+            stay.progress.sequence = connect.get("sent", 0)
+        stay.evict = self._evict
+        self._confirming = stay.progress.sequence
+        self._desk = Desk(self, stay, self._broker.limits, bool(connect.get("previous_epoch")))
+        # What the welcome says of earlier sends and commits must be on disk first.
+        stay.client.when_safe(functools.partial(self._welcome, login.reply))
+
+    def _welcome(self, proof: bytes) -> None:
+        if self._desk is None:
+            return
+        broker, stay = self._broker, self._desk.stay
+        progress = stay.progress
+        self._is_welcomed = True
+        self.max_frame_bytes = broker.limits.max_message_bytes + FRAME_SLACK_BYTES
+        asked_ms: int = self._connect["heartbeat_ms"]
+        heartbeat_ms = (
+            max(asked_ms, _LEAST_HEARTBEAT_MS) if asked_ms else broker.limits.heartbeat_ms
+        )
+        self.wire.established(heartbeat_ms // 2, heartbeat_ms * 2)
+        fields = {
+            "proof": proof,
+            "heartbeat_ms": heartbeat_ms,
+            "max_message_bytes": broker.limits.max_message_bytes,
+            "router": broker.name,
+            "release": broker.release,
+            "resumed": stay.resumed,
+            "after_crash": stay.after_crash,
+            "sequence": progress.sequence,
+            "committed": list(progress.commits.values()),
+            "window_ms": stay.window_ms,
+        }
+        self.send("connected", fields)
+        if stay.resumed:
+            for first, last, code, reason in progress.refusals:
+                for sequence in range(first, last + 1):
+                    self.send("refuse", {"sequence": sequence, "code": code, "reason": reason})
+            self.send("confirm", {"sequence": progress.sequence})
+        if broker.blocked:
+            self.blocked(broker.blocked)
+
+    def _act(self, desk: Desk, frame: Decoded) -> None:
+        name, fields = frame.name, frame.fields
+        if name == "send":
+            inlet = known(desk.inlets, fields["producer"], "producer")
+            if inlet.session.transaction is None:
+                self._send(desk.stay.progress, inlet, frame)
+            else:
+                _hold(inlet, frame)
+        elif name in ("ack", "credit", "release", "reject"):
+            # The consumer may have been closed while this frame was on its way.
+            outlet = desk.outlets.get(fields["consumer"])
+            if outlet is not None:
+                outlet.handle(name, fields)
+        elif name in REQUESTS or name in self._operations:
+            self._answer(desk, name, fields)
+        elif name == "refuse":
+            # A resent message that this router or version cannot take still uses up its number.
+            progress = desk.stay.progress
+            _check_next(progress, fields["sequence"])
+            progress.sequence += 1
+            self._refuse(progress, error_from(fields["code"], fields["reason"][:1000]))
+        elif name == "reopened":
+            desk.reopened()
+        elif name == "close":
+            self._confirm()
+            self.suspended = True
+            self._may_return = False
+            desk.client.sync_settlements()
+            desk.client.when_safe(self._closed)
+        elif name != "heartbeat":
+            raise ProtocolError(f"{name} is out of place")
+
+    def _send(self, progress: Progress, inlet: Inlet, frame: Decoded) -> None:
+        _check_next(progress, frame.fields["sequence"])
+        if progress.refusals:
+            progress.heard(frame.fields.get("confirmed", progress.sequence))
+        for message in frame.messages:
+            progress.sequence += 1
+            if message.durable:
+                self._sent_durable = True
+            try:
+                inlet.publish(message)
+            except ParleyError as error:
+                self._refuse(progress, error)
+
+    def _refuse(self, progress: Progress, error: ParleyError) -> None:
+        progress.refuse(error)
+        progress.heard(0)
+        self.send(
+            "refuse", {"sequence": progress.sequence, "code": error.code, "reason": str(error)}
+        )
+
+    def _confirm(self) -> None:
+        desk = self._desk
+        if desk is not None and self._confirming < desk.stay.progress.sequence:
+            self._confirming = desk.stay.progress.sequence
+            if self._sent_durable:
+                self._sent_durable = False
+                desk.stay.save()
+            self._reply_when_safe(desk.client, "confirm", {"sequence": self._confirming})
+
+    def _answer(self, desk: Desk, name: str, fields: dict[str, Any]) -> None:
+        # A client forgets a producer once its close is answered, so confirms must come first.
+        self._confirm()
+        answer: dict[str, Any] = {"id": fields["id"]}
+        try:
+            if name in REQUESTS:
+                answer["name"] = REQUESTS[name](desk, fields) or ""
+            else:
+                given = {field: value for field, value in fields.items() if field != "id"}
+                answer["value"] = pack_value(self._operations[name](desk.client, **given))
+        except ProtocolError:
+            raise
+        except ParleyError as error:
+            self.send("error", {"id": fields["id"], "code": error.code, "reason": str(error)})
+        else:
+            self._reply_when_safe(desk.client, "ok", answer)
+
+    def _reply_when_safe(self, client: Client, name: str, fields: dict[str, Any]) -> None:
+        client.when_safe(functools.partial(self.send, name, fields))
+
+    def _closed(self) -> None:
+        self.send("closed", {})
+        self.wire.close()
+
+
+def _hold(inlet: Inlet, frame: Decoded) -> None:
+    try:
+        for message in frame.messages:
+            inlet.publish(message)
+    except ParleyError as error:
+        inlet.session.spoiled_by = inlet.session.spoiled_by or error
+
+
+def _check_next(progress: Progress, sequence: int) -> None:
+    if sequence != progress.sequence + 1:
+        raise ProtocolError(f"send has sequence {sequence}, not {progress.sequence + 1}")

@@ -1,0 +1,255 @@
+# parleymq: compiled
+"""A client's sessions, producers and consumers, as the router holds them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from parleymq.stacks.kit.budget import Budget
+from parleymq.stacks.kit.framed import FramedEndpoint
+from parleymq.stacks.kit.transaction import Transaction
+from parleymq.stacks.kit.unsettled import Unsettled
+from parleymq.stacks.model.destination import Destination
+from parleymq.stacks.model.errors import LimitExceeded, ParleyError, PreconditionFailed, QueueFull
+from parleymq.stacks.model.formats.conversion import Converter
+from parleymq.stacks.model.formats.native.format import check_properties
+from parleymq.stacks.model.message import NATIVE, Message
+from parleymq.stacks.model.ports.broker import (
+    FAILED,
+    REFUSED,
+    RETURNED,
+    UNSEEN,
+    Client,
+    Consumer,
+    Subscription,
+    Target,
+)
+from parleymq.stacks.model.ports.commands import Consume
+from parleymq.stacks.model.replies import NAMING_QUEUE
+
+from .features import BYTE_CREDIT
+
+
+class ServerSession:
+    def __init__(self, transacted: bool, budget: Budget) -> None:
+        self.transaction = Transaction(budget) if transacted else None
+        self.rejects: list[tuple[Message, Subscription, str]] = []
+        self.spoiled_by: ParleyError | None = None
+        """One of the transaction's messages was refused, so its commit will be."""
+        self.held_up = False
+        """Some of its frames wait until publishers are free again."""
+
+    def has_sends(self) -> bool:
+        return self.transaction is not None and self.transaction.has_sends()
+
+    def commit(self) -> None:
+        if self.transaction is None:
+            raise PreconditionFailed("this session is not transacted")
+        try:
+            if self.spoiled_by is not None:
+                raise self.spoiled_by
+            self.transaction.commit()
+        except ParleyError:
+            self.roll_back(FAILED)
+            raise
+        while self.rejects:
+            message, subscription, reason = self.rejects.pop(0)
+            subscription.reject(message, reason)
+
+    def roll_back(self, why: int) -> None:
+        self.spoiled_by = None
+        if self.transaction is not None:
+            for message, subscription in self.transaction.rollback():
+                subscription.release(message, why)
+        while self.rejects:
+            message, subscription, _ = self.rejects.pop()
+            subscription.release(message, why)
+
+
+class Inlet:
+    """Where one producer's messages come in."""
+
+    def __init__(
+        self, client: Client, session: ServerSession, destination: Destination, max_bytes: int
+    ) -> None:
+        self.session = session
+        self.is_never_blocked = str(destination) == NAMING_QUEUE
+        self._client = client
+        self._destination = destination
+        self._target: Target | None = None
+        self._max_bytes = max_bytes
+        self._checked = b""
+
+    def open(self) -> Target:
+        self._target = target = self._client.producer(self._destination)
+        return target
+
+    def publish(self, message: Message) -> None:
+        size = len(message.body) + len(message.properties)
+        if size > self._max_bytes:
+            raise LimitExceeded(f"a message of {size} bytes is over the limit of {self._max_bytes}")
+        if message.properties == self._checked:
+            message.properties = self._checked
+        else:
+            user_id = check_properties(message.properties).user_id
+            if user_id is not None:
+                self._client.check_user_id(user_id)
+            self._checked = message.properties
+        target = self.open() if self._target is None else self._target
+        message.format = NATIVE
+        message.address = target.address
+        if message.deliveries > 1:
+            message.deliveries = 1
+        transaction = self.session.transaction
+        if transaction is not None:
+            transaction.publish(target, message, [])
+        elif target.publish(message) == REFUSED:
+            raise QueueFull(f"a queue of {str(self._destination)!r} is full")
+
+
+class Outlet(Consumer):
+    """Where one consumer's messages go out."""
+
+    def __init__(
+        self,
+        end: FramedEndpoint,
+        gather: Callable[[Outlet], None],
+        session: ServerSession,
+        number: int,
+    ) -> None:
+        self.fleeting = False
+        """Its queue lasts only as long as it does."""
+        self._number = number
+        self._converter = Converter(NATIVE)
+        self._credit = 0
+        self._credit_bytes = 0
+        self._subscription: Subscription | None = None
+        self.bind(end, gather, session)
+
+    def bind(
+        self, end: FramedEndpoint, gather: Callable[[Outlet], None], session: ServerSession
+    ) -> None:
+        """Serve a connection, in that connection's version."""
+        self.session = session
+        self.unsettled = Unsettled()
+        self._end = end
+        self._wire = end.wire
+        self._gather = gather
+        self._by_bytes = BYTE_CREDIT in end.stack.features
+        self._batch = end.codec.batch("deliver")
+        self._gathered = False
+        self.last_delivery = 0
+
+    def open(self, client: Client, fields: dict[str, Any]) -> None:
+        options = Consume(
+            name=str(self._number),
+            acknowledged=not fields.get("no_ack"),
+            selector=fields.get("selector", ""),
+            browse=fields.get("browse", False),
+            durable_name=fields.get("durable", ""),
+            shared_name=fields.get("shared", ""),
+            no_local=fields.get("no_local", False),
+            # Heartbeats find a dead client, and a live one may hold a message for long.
+            timeout_ms=0,
+        )
+        destination = Destination.parse(fields["destination"])
+        self._subscription = client.consumer(destination, self, options)
+        self.fleeting = destination.topic and not options.durable_name
+
+    def wants(self) -> bool:
+        if self._by_bytes and self._credit_bytes <= 0:
+            return False
+        return self._credit > 0 and not self._wire.congested
+
+    def credit(self) -> int:
+        return self._credit
+
+    def deliver(self, message: Message, subscription: Subscription) -> None:
+        self.unsettled.add(message, subscription)
+        native = self._converter.convert(message)
+        self.last_delivery = self._wire.count_delivery()
+        self._credit -= 1
+        self._credit_bytes -= len(native.body) + len(native.properties)
+        self._batch.add(native, self._wire.now_ms())
+        if self._batch.full():
+            self._send_batch()
+        elif not self._gathered:
+            self._gathered = True
+            self._gather(self)
+
+    def cancelled(self, error: ParleyError) -> None:
+        self.fleeting = False
+        self._send_batch()
+        fields = {"consumer": self._number, "code": error.code, "reason": str(error)}
+        self._end.send("cancelled", fields)
+
+    def exhausted(self) -> None:
+        self._send_batch()
+        self._end.send("browsed", {"consumer": self._number})
+
+    def flush(self) -> None:
+        self._gathered = False
+        self._send_batch()
+
+    def wake(self) -> None:
+        subscription = self._subscription
+        if subscription is not None:
+            if subscription.options.browse:
+                subscription.drain()
+            else:
+                subscription.wake()
+
+    def handle(self, name: str, fields: dict[str, Any]) -> None:
+        transaction = self.session.transaction
+        if name == "credit":
+            self._credit += fields["count"]
+            self._credit_bytes += fields.get("bytes", 0)
+            self.wake()
+        elif name == "ack":
+            if transaction is None:
+                self.unsettled.ack_range(fields["first"], fields["last"])
+            else:
+                transaction.acks += self.unsettled.take_range(fields["first"], fields["last"])
+        elif name == "release":
+            self._release(fields["first"], fields["last"], FAILED)
+        else:
+            for message, subscription in self.unsettled.take_range(fields["tag"], fields["tag"]):
+                if transaction is None:
+                    subscription.reject(message, fields["reason"])
+                else:
+                    self.session.rejects.append((message, subscription, fields["reason"]))
+
+    def take_back(self, seen: int, why: int) -> None:
+        """End its credit, and release all. The client says up to which tag it saw messages."""
+        self._stop()
+        self._release(0, seen, why)
+        self._release(0, self.unsettled.next_tag, UNSEEN)
+
+    def close(self, seen: int) -> None:
+        self.cancel()
+        self.take_back(seen, RETURNED)
+
+    def abandon(self) -> None:
+        """The client is gone. If a message brought it down, that was the oldest one."""
+        self._stop()
+        self.unsettled.release_all(FAILED, RETURNED)
+
+    def cancel(self) -> None:
+        if self._subscription is not None:
+            self._subscription.cancel()
+            self._subscription = None
+
+    def _stop(self) -> None:
+        self._send_batch()
+        self._credit = self._credit_bytes = 0
+
+    def _release(self, first: int, last: int, why: int) -> None:
+        for message, subscription in self.unsettled.take_range(first, last):
+            subscription.release(message, why)
+
+    def _send_batch(self) -> None:
+        batch = self._batch
+        if batch.count:
+            first_tag = self.unsettled.next_tag - batch.count
+            self._end.send("deliver", {"consumer": self._number, "tag": first_tag}, batch)
