@@ -17,10 +17,10 @@ import uvloop
 from parleymq.negotiation import Pins, Registry
 from parleymq.stacks.kit.urls import host_and_port
 from parleymq.startup import configured_registry, serve
-from parleymq.swiftlets import config
-from parleymq.swiftlets.kernel import Kernel, StartError, sections
+from parleymq.swiftlets.kernel import config
+from parleymq.swiftlets.kernel.kernel import Kernel, StartError, sections
+from parleymq.swiftlets.kernel.settings import declared
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
-from parleymq.swiftlets.settings import declared
 
 T = TypeVar("T")
 

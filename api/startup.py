@@ -7,9 +7,10 @@ from typing import Any
 from parleymq import command_hook
 from parleymq.negotiation import Pins, PluginError, Registry
 from parleymq.plugins import discover
-from parleymq.swiftlets import config, hooks
-from parleymq.swiftlets.clock import LoopClock
-from parleymq.swiftlets.kernel import Kernel, StartError
+from parleymq.swiftlets import hooks
+from parleymq.swiftlets.kernel import config
+from parleymq.swiftlets.kernel.clock import LoopClock
+from parleymq.swiftlets.kernel.kernel import Kernel, StartError
 from parleymq.swiftlets.plugins.swiftlet import PluginsSettings, PluginsSwiftlet
 
 

@@ -24,21 +24,21 @@ from parleymq.negotiation import Stack
 from parleymq.stacks.model.ports.broker import Broker, Client, Subscription
 from parleymq.stacks.model.ports.wire import Endpoint, Wire
 from parleymq.swiftlets.auth.logins import Authenticator
-from parleymq.swiftlets.clock import Clock
-from parleymq.swiftlets.jms.client import Services
-from parleymq.swiftlets.jms.stays import Stays
-from parleymq.swiftlets.kernel import Kernel, Swiftlet
+from parleymq.swiftlets.broker.client import CoreClient
+from parleymq.swiftlets.broker.destinations import Services
+from parleymq.swiftlets.broker.expiring_keys import Memos
+from parleymq.swiftlets.jms.resumable_sessions import Stays
+from parleymq.swiftlets.kernel.clock import Clock
+from parleymq.swiftlets.kernel.kernel import Kernel, Swiftlet
+from parleymq.swiftlets.kernel.turn import Turn
 from parleymq.swiftlets.net.connection import Connection
-from parleymq.swiftlets.queues.client import CoreClient
-from parleymq.swiftlets.queues.exchange import Exchange
-from parleymq.swiftlets.queues.host import VirtualHost
-from parleymq.swiftlets.queues.memos import Memos
+from parleymq.swiftlets.queues.enqueue.enqueuer import Sender
+from parleymq.swiftlets.queues.exchanges.exchange import Exchange
+from parleymq.swiftlets.queues.exchanges.topology import Switch
+from parleymq.swiftlets.queues.hosts.host import VirtualHost
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.resources import Resources
-from parleymq.swiftlets.queues.sender import Sender
-from parleymq.swiftlets.queues.switch import Switch
 from parleymq.swiftlets.store.store import Store
-from parleymq.swiftlets.turn import Turn
 
 _YOUNG_OBJECTS: Final = 20_000
 _OBJECTS_A_SLICE: Final = 2000

@@ -7,8 +7,8 @@ from parleymq.negotiation import hookspec
 
 if TYPE_CHECKING:
     from .auth.directory import Directory
-    from .kernel import Swiftlet
-    from .queues.plugin_types import ExchangeType
+    from .kernel.kernel import Swiftlet
+    from .queues.exchanges.plugin_types import ExchangeType
 
 
 @hookspec

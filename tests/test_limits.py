@@ -18,7 +18,7 @@ from parleymq.admin import Admin
 from parleymq.naming import Alias, Context
 from parleymq.negotiation.hello import MAGIC
 from parleymq.stacks.smqp.engine.ledger import Ledger, Receipt
-from parleymq.swiftlets.jms.stays import Stays
+from parleymq.swiftlets.jms.resumable_sessions import Stays
 from parleymq.swiftlets.store.disk import Disk
 from parleymq.testing.conformance.samples import encode
 from tests.support import amqp091, amqp10

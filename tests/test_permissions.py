@@ -20,7 +20,7 @@ from parleymq.stacks.model.ports.broker import Client
 from parleymq.stacks.model.ports.commands import Bind, DeclareExchange
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.auth.users import EVERYTHING, Permission, User, Verifier
-from parleymq.swiftlets.jms.client import JmsClient
+from parleymq.swiftlets.broker.destinations import JmsClient
 from parleymq.swiftlets.jndi.directory import Binding
 from parleymq.swiftlets.jndi.swiftlet import JndiSwiftlet
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet

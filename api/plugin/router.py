@@ -2,12 +2,12 @@
 
 from parleymq.swiftlets.auth.directory import Directory
 from parleymq.swiftlets.auth.users import EVERYTHING, Permission, User, Verifier
-from parleymq.swiftlets.kernel import Kernel, StartError, Swiftlet
+from parleymq.swiftlets.kernel.kernel import Kernel, StartError, Swiftlet
+from parleymq.swiftlets.kernel.settings import setting
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.model import Collection, Command, Live, figure, fixed, settable
-from parleymq.swiftlets.queues.exchange import Binding, Exchange
-from parleymq.swiftlets.queues.plugin_types import ExchangeType
-from parleymq.swiftlets.settings import setting
+from parleymq.swiftlets.queues.exchanges.exchange import Binding, Exchange
+from parleymq.swiftlets.queues.exchanges.plugin_types import ExchangeType
 
 __all__ = [
     "EVERYTHING",

@@ -14,9 +14,9 @@ from parleymq.cli.collector import Collector
 from parleymq.cli.process import tune_process
 from parleymq.stacks.kit.identity import BUILD, VERSION
 from parleymq.startup import configured_registry, serve
-from parleymq.swiftlets import config, variables
-from parleymq.swiftlets.kernel import Kernel, StartError, sections
-from parleymq.swiftlets.settings import ConfigError, Setting, declared
+from parleymq.swiftlets.kernel import config, variables
+from parleymq.swiftlets.kernel.kernel import Kernel, StartError, sections
+from parleymq.swiftlets.kernel.settings import ConfigError, Setting, declared
 
 log = logging.getLogger("parleymq.kernel")
 

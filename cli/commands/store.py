@@ -8,9 +8,9 @@ import click
 
 from parleymq.cli.options import definitions_option
 from parleymq.cli.terminal import printable
-from parleymq.swiftlets.queues.lane import LANE_BITS
-from parleymq.swiftlets.queues.marks import doubt_marks
-from parleymq.swiftlets.queues.mending import malformed, mend, owners
+from parleymq.swiftlets.queues.hosts.repair import malformed, mend, owners
+from parleymq.swiftlets.queues.storage.priority_level import LANE_BITS
+from parleymq.swiftlets.queues.storage.watermarks import doubt_marks
 from parleymq.swiftlets.store.disk import Disk
 from parleymq.swiftlets.store.errors import StoreError
 from parleymq.swiftlets.store.salvage import salvage

@@ -11,11 +11,11 @@ from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.commands import QueueStatus
 from parleymq.stacks.model.ports.foreign import ForeignStack
 from parleymq.stacks.model.ports.remote import Credentials, Remote, RemoteEvents
-from parleymq.swiftlets.clock import LoopClock
+from parleymq.swiftlets.kernel.clock import LoopClock
+from parleymq.swiftlets.kernel.turn import Turn
+from parleymq.swiftlets.net.busy_poll import Spinner
 from parleymq.swiftlets.net.connection import TICK_MS, Connection
-from parleymq.swiftlets.net.spinner import Spinner
-from parleymq.swiftlets.net.turnstile import Turnstile
-from parleymq.swiftlets.turn import Turn
+from parleymq.swiftlets.net.handshake_limiter import Turnstile
 
 _ANSWER_SECONDS: Final = 30
 

@@ -8,8 +8,8 @@ from typing import Any
 import attrs
 
 from parleymq.negotiation import Registry
-from parleymq.swiftlets.kernel import sections
-from parleymq.swiftlets.settings import Setting, declared
+from parleymq.swiftlets.kernel.kernel import sections
+from parleymq.swiftlets.kernel.settings import Setting, declared
 
 from .markdown import table
 

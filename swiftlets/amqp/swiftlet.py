@@ -8,9 +8,9 @@ from parleymq.negotiation import hookimpl
 from parleymq.stacks.kit.identity import VERSION
 from parleymq.stacks.model.ports.foreign import ForeignStack
 from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
-from parleymq.swiftlets.kernel import Swiftlet
+from parleymq.swiftlets.kernel.kernel import Swiftlet
+from parleymq.swiftlets.kernel.settings import setting
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
-from parleymq.swiftlets.settings import setting
 
 
 @attrs.frozen(kw_only=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import attrs
 
 from parleymq.negotiation import PluginError
-from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.kernel.kernel import Kernel
 
 from .users import GUEST, User, Users
 

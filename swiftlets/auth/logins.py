@@ -11,8 +11,8 @@ from parleymq.stacks.kit.verifier import SCRAM
 from parleymq.stacks.model.errors import AccessRefused
 from parleymq.stacks.model.ports.broker import Login
 from parleymq.stacks.model.ports.wire import Wire
-from parleymq.swiftlets.logs import limited_log
-from parleymq.swiftlets.turn import Turn
+from parleymq.swiftlets.kernel.logs import limited_log
+from parleymq.swiftlets.kernel.turn import Turn
 
 from .directory import Directories
 from .passwords import Attempt, Checked, Passwords

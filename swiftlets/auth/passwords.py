@@ -11,8 +11,8 @@ from typing import Any, Final
 
 import attrs
 
-from parleymq.swiftlets.logs import limited_log
-from parleymq.swiftlets.turn import Turn
+from parleymq.swiftlets.kernel.logs import limited_log
+from parleymq.swiftlets.kernel.turn import Turn
 
 from .directory import Directories
 from .users import User, Users, Verifier

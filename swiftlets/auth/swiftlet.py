@@ -9,9 +9,9 @@ import attrs
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.kit.urls import UrlError, read_secret
 from parleymq.stacks.model.errors import ParleyError, PreconditionFailed
-from parleymq.swiftlets.kernel import StartError, Swiftlet
+from parleymq.swiftlets.kernel.kernel import StartError, Swiftlet
+from parleymq.swiftlets.kernel.settings import setting
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
-from parleymq.swiftlets.settings import setting
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from .directory import Directories

@@ -8,7 +8,7 @@ import attrs
 from parleymq.stacks.kit.verifier import Verifier as Verifier
 from parleymq.stacks.model.errors import AccessRefused, NotFound, PreconditionFailed
 from parleymq.stacks.model.message import pack_name
-from parleymq.swiftlets.patterns import check_pattern, is_found
+from parleymq.swiftlets.kernel.patterns import check_pattern, is_found
 from parleymq.swiftlets.store.store import Store
 
 from .imported_hash import ImportedHash

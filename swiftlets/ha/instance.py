@@ -7,10 +7,10 @@ import logging
 from typing import Final
 
 from parleymq.stacks.model.errors import ConnectionForced
-from parleymq.swiftlets.queues.marks import doubt_marks
+from parleymq.swiftlets.kernel.turn import Turn
+from parleymq.swiftlets.queues.storage.watermarks import doubt_marks
 from parleymq.swiftlets.store.recovery import Contents
 from parleymq.swiftlets.store.store import Store
-from parleymq.swiftlets.turn import Turn
 
 from .active import Active
 from .group import Coordinator, Presence, Record, View

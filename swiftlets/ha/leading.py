@@ -7,7 +7,7 @@ from typing import Any
 from parleymq.stacks.model.ports.wire import Endpoint, Wire
 from parleymq.stacks.smqpha.engine.features import FAMILY
 from parleymq.stacks.smqpha.engine.state import state_end
-from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet

@@ -14,8 +14,8 @@ from parleymq.stacks.model.ports.wire import Endpoint, Wire
 from parleymq.stacks.smqpha.engine.features import FAMILY, LOG_FAMILY, STATE_FAMILY
 from parleymq.stacks.smqpha.engine.link import Tunnel
 from parleymq.stacks.smqpha.engine.state import StateEnd, state_end
-from parleymq.swiftlets.kernel import Kernel, StartError
-from parleymq.swiftlets.logs import limited_log
+from parleymq.swiftlets.kernel.kernel import Kernel, StartError
+from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.net.listener import is_loopback
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.store.errors import Damage, StoreError

@@ -6,9 +6,9 @@ from typing import Any, Final
 
 import attrs
 
-from parleymq.swiftlets.clock import Timer
-from parleymq.swiftlets.logs import limited_log
-from parleymq.swiftlets.turn import Turn
+from parleymq.swiftlets.kernel.clock import Timer
+from parleymq.swiftlets.kernel.logs import limited_log
+from parleymq.swiftlets.kernel.turn import Turn
 
 from .group import Coordinator, Presence, Unreachable, View
 

@@ -16,8 +16,8 @@ import attrs
 
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.values import pack_value, unpack_value
-from parleymq.swiftlets.queues.lane import LANE_BITS
-from parleymq.swiftlets.queues.mending import makes_sense
+from parleymq.swiftlets.queues.hosts.repair import makes_sense
+from parleymq.swiftlets.queues.storage.priority_level import LANE_BITS
 from parleymq.swiftlets.store import layout
 from parleymq.swiftlets.store.blocks import Block, BlockWriter, block_end
 from parleymq.swiftlets.store.disk import Disk

@@ -2,7 +2,7 @@
 
 import attrs
 
-from parleymq.swiftlets.settings import setting
+from parleymq.swiftlets.kernel.settings import setting
 
 
 @attrs.frozen(kw_only=True)

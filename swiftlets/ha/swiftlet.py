@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from parleymq.negotiation import hookimpl
-from parleymq.swiftlets.kernel import Kernel, StartError, Swiftlet
-from parleymq.swiftlets.settings import declared
+from parleymq.swiftlets.kernel.kernel import Kernel, StartError, Swiftlet
+from parleymq.swiftlets.kernel.settings import declared
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from .identity import FILE

@@ -14,18 +14,18 @@ from parleymq.stacks.smqp.engine.features import FAMILY
 from parleymq.stacks.smqp.engine.server import ServerEnd
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.auth.users import EVERYTHING, UserRights
-from parleymq.swiftlets.kernel import Swiftlet
+from parleymq.swiftlets.broker.broker import RouterBroker
+from parleymq.swiftlets.broker.destinations import Services
+from parleymq.swiftlets.kernel.kernel import Swiftlet
+from parleymq.swiftlets.kernel.settings import setting
+from parleymq.swiftlets.kernel.turn import Call
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.selectors.compiler import SelectorCompiler
-from parleymq.swiftlets.settings import setting
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 from parleymq.swiftlets.topics.swiftlet import TopicsSwiftlet
-from parleymq.swiftlets.turn import Call
 
-from .broker import RouterBroker
-from .client import Services
-from .stays import Stays
+from .resumable_sessions import Stays
 
 log = logging.getLogger("parleymq.jms")
 

@@ -8,8 +8,8 @@ import attrs
 
 from parleymq.stacks.jndi.engine.bindings import ALIAS, Binding
 from parleymq.stacks.model.errors import LimitExceeded, NotFound, PreconditionFailed
-from parleymq.swiftlets.queues.host import Observer, VirtualHost
-from parleymq.swiftlets.queues.saved import restore
+from parleymq.swiftlets.queues.hosts.host import Observer, VirtualHost
+from parleymq.swiftlets.queues.hosts.saved_definitions import restore
 from parleymq.swiftlets.store.store import Store
 
 from .checks import check_binding

@@ -20,8 +20,8 @@ from parleymq.stacks.model.destination import (
 from parleymq.stacks.model.errors import AccessRefused, NotFound, Unsupported
 from parleymq.stacks.smqp.engine.features import FAMILY
 from parleymq.swiftlets.auth.users import ADMINISTRATOR, UserRights
+from parleymq.swiftlets.broker.client import CONFIGURE, READ, RESERVED_PREFIX, WRITE, CoreClient
 from parleymq.swiftlets.net.greeting import Offers
-from parleymq.swiftlets.queues.client import CONFIGURE, READ, RESERVED_PREFIX, WRITE, CoreClient
 
 from .checks import check_name
 from .directory import Directory

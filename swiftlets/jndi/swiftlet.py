@@ -12,10 +12,10 @@ from parleymq.stacks.kit import carried
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.ports.broker import Target
 from parleymq.stacks.model.replies import NAMING_QUEUE
+from parleymq.swiftlets.broker.client import CoreClient
 from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
-from parleymq.swiftlets.kernel import Swiftlet
+from parleymq.swiftlets.kernel.kernel import Swiftlet
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
-from parleymq.swiftlets.queues.client import CoreClient
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 

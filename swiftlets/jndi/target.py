@@ -12,8 +12,8 @@ from parleymq.stacks.model.formats.view import View
 from parleymq.stacks.model.message import NATIVE, Message, address_of
 from parleymq.stacks.model.ports.broker import ROUTED, Target
 from parleymq.stacks.model.replies import NAMING_QUEUE
-from parleymq.swiftlets.logs import limited_log
-from parleymq.swiftlets.queues.client import CoreClient
+from parleymq.swiftlets.broker.client import CoreClient
+from parleymq.swiftlets.kernel.logs import limited_log
 
 log: Final = limited_log("jndi")
 

@@ -7,9 +7,9 @@ import attrs
 
 from parleymq.stacks.model.errors import AccessRefused
 from parleymq.swiftlets.auth.users import ADMINISTRATOR, EVERYTHING, Permission, User, UserRights
-from parleymq.swiftlets.kernel import Kernel
-from parleymq.swiftlets.queues.client import also_needed
-from parleymq.swiftlets.queues.host import VirtualHost
+from parleymq.swiftlets.broker.client import also_needed
+from parleymq.swiftlets.kernel.kernel import Kernel
+from parleymq.swiftlets.queues.hosts.host import VirtualHost
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 
 MONITORING: Final = "monitoring"

@@ -14,7 +14,7 @@ from typing import Any, Final, TypeVar
 
 from parleymq.stacks.model.errors import ParleyError, PreconditionFailed, Unsupported
 from parleymq.swiftlets.auth.users import ADMINISTRATOR, User
-from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from .call import Call, Visit

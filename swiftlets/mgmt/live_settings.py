@@ -11,9 +11,9 @@ from typing import Any, Final
 import attrs
 
 from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
-from parleymq.swiftlets import config
-from parleymq.swiftlets.kernel import ROUTER_SECTION, Kernel, sections
-from parleymq.swiftlets.settings import ConfigError, Setting, declared
+from parleymq.swiftlets.kernel import config
+from parleymq.swiftlets.kernel.kernel import ROUTER_SECTION, Kernel, sections
+from parleymq.swiftlets.kernel.settings import ConfigError, Setting, declared
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from . import values

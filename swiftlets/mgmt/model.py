@@ -40,7 +40,7 @@ from typing import Any, Generic, TypeVar
 
 import attrs
 
-from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.queues.queue import Queue
 
 from .call import Call

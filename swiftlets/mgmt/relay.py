@@ -16,7 +16,7 @@ from parleymq.stacks.mgmt.engine.server import ServerEnd
 from parleymq.stacks.model.errors import ConnectionLost, LimitExceeded, NotFound, ParleyError
 from parleymq.stacks.model.ports.wire import Wire
 from parleymq.stacks.smqpr.engine.datagrams import Datagram
-from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.net.connection import Connection
 from parleymq.swiftlets.net.greeting import Acceptor, Greeter, Offers
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet

@@ -12,7 +12,7 @@ from parleymq.stacks.model.ports.broker import Login
 from parleymq.stacks.model.ports.wire import Wire
 from parleymq.swiftlets.auth.logins import SaslLogin
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
-from parleymq.swiftlets.kernel import Swiftlet
+from parleymq.swiftlets.kernel.kernel import Swiftlet
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 
 from .call import require_manager
@@ -35,7 +35,7 @@ class ManagementSwiftlet(Swiftlet[Any]):
 
     async def start(self) -> None:
         kernel = self.kernel
-        kernel.registry.scan("parleymq.swiftlets", "entities")
+        kernel.registry.scan(f"{__package__}.entities", r"\w+")
         self.started_at_ms = kernel.turn.now_ms()
         self._started_at_monotonic_ms = kernel.turn.monotonic_ms()
         self.tree = Tree(kernel)

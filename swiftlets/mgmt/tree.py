@@ -19,7 +19,7 @@ from parleymq.stacks.model.errors import (
     PreconditionFailed,
     Unsupported,
 )
-from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.kernel.kernel import Kernel
 
 from . import values as typed
 from .call import MANAGEMENT, MONITORING, POLICYMAKER, Call

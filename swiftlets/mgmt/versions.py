@@ -9,7 +9,7 @@ from parleymq.negotiation import Stack
 from parleymq.stacks.kit.table import TableStack
 from parleymq.stacks.mgmt.engine.features import FAMILY as MANAGEMENT_FAMILY
 from parleymq.stacks.model.errors import PreconditionFailed
-from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 

@@ -10,12 +10,12 @@ from typing import Any, Final
 
 from parleymq.stacks.model.errors import InternalError, ParleyError
 from parleymq.stacks.model.ports.wire import Endpoint, Wire
-from parleymq.swiftlets.logs import limited_log
-from parleymq.swiftlets.turn import OUTPUT, Call, Task, Turn
+from parleymq.swiftlets.kernel.logs import limited_log
+from parleymq.swiftlets.kernel.turn import OUTPUT, Call, Task, Turn
 
+from .busy_poll import Spinner
+from .handshake_limiter import Turnstile
 from .leftovers import read_leftovers
-from .spinner import Spinner
-from .turnstile import Turnstile
 
 log: Final = limited_log("net")
 

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from parleymq.stacks.kit.urls import host_and_port
-from parleymq.swiftlets.kernel import Kernel, StartError
-from parleymq.swiftlets.logs import limited_log
+from parleymq.swiftlets.kernel.kernel import Kernel, StartError
+from parleymq.swiftlets.kernel.logs import limited_log
 
 from .connection import Connection
 

@@ -13,14 +13,14 @@ from parleymq.negotiation import Stack, hookimpl
 from parleymq.stacks.kit.identity import AGENT
 from parleymq.stacks.kit.urls import host_and_port
 from parleymq.stacks.model.errors import ConnectionForced
-from parleymq.swiftlets.kernel import Kernel, StartError, Swiftlet
-from parleymq.swiftlets.settings import setting
+from parleymq.swiftlets.kernel.kernel import Kernel, StartError, Swiftlet
+from parleymq.swiftlets.kernel.settings import setting
 
+from .busy_poll import Spinner
 from .connection import TICK_MS, Connection
 from .greeting import Acceptor, Caller, Greeter, Offers
+from .handshake_limiter import Turnstile
 from .listener import Listener, bind, is_loopback
-from .spinner import Spinner
-from .turnstile import Turnstile
 
 _FILES_KEPT_FREE: Final = 64
 _GOODBYE_SECONDS: Final = 0.2

@@ -5,8 +5,8 @@ from typing import Any
 import attrs
 
 from parleymq.negotiation import hookimpl
-from parleymq.swiftlets.kernel import Swiftlet
-from parleymq.swiftlets.settings import setting
+from parleymq.swiftlets.kernel.kernel import Swiftlet
+from parleymq.swiftlets.kernel.settings import setting
 
 
 @attrs.frozen(kw_only=True)

@@ -10,12 +10,12 @@ from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.broker import Consumer, Selector
 from parleymq.stacks.model.ports.commands import Consume, DeclareQueue
 
-from .consumers import Consumers
+from .consumers.consumers import Consumers
+from .consumers.subscription import QueueSubscription, Subscriptions
 from .counters import Counters
 from .metadata import NO_METADATA, Metadata
 from .resources import Resources
-from .rules import NO_RULES, Rules
-from .subscription import QueueSubscription, Subscriptions
+from .rules.rules import NO_RULES, Rules
 
 DELAYED: Final = 256
 """The level of messages that are not yet due, or that are confirmed and wait for room."""

@@ -3,13 +3,13 @@
 
 from __future__ import annotations
 
+from parleymq.swiftlets.kernel.scheduler import Chores
+from parleymq.swiftlets.kernel.turn import Turn
 from parleymq.swiftlets.store.store import Store
-from parleymq.swiftlets.turn import Turn
 
-from .chores import Chores
-from .clock_steps import ClockSteps
-from .marks import Marks
-from .memory import Memory
+from .storage.clock_steps import ClockSteps
+from .storage.memory import Memory
+from .storage.watermarks import Marks
 
 
 class Resources:

@@ -10,27 +10,27 @@ from parleymq.negotiation import hookimpl
 from parleymq.stacks.model.errors import NotFound, ParleyError
 from parleymq.stacks.model.message import pack_name
 from parleymq.stacks.model.ports.commands import Bind, DeclareExchange, DeclareQueue
-from parleymq.swiftlets.kernel import StartError, Swiftlet
-from parleymq.swiftlets.settings import setting
+from parleymq.swiftlets.broker.client import CoreClient
+from parleymq.swiftlets.broker.expiring_keys import Memos
+from parleymq.swiftlets.kernel.kernel import StartError, Swiftlet
+from parleymq.swiftlets.kernel.scheduler import Chores, Job
+from parleymq.swiftlets.kernel.settings import setting
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
-from .chores import Chores, Job
-from .client import CoreClient
-from .departures import Departures
-from .expiry_holds import ExpiryHolds
-from .host import Observer, Shared, VirtualHost
-from .lane import LANE_BITS
-from .memos import Memos
-from .mending import makes_sense
+from .enqueue.enqueuer import Sender
+from .exchanges.plugin_types import exchange_types
+from .hosts.expiry_holds import ExpiryHolds
+from .hosts.host import Observer, Shared, VirtualHost
+from .hosts.pending_deletions import Departures
+from .hosts.repair import makes_sense
+from .hosts.saved_definitions import restore
 from .metadata import Metadata
-from .plugin_types import exchange_types
-from .policies import Policy
 from .queue import Queue
 from .resources import Resources
-from .rules import JMS_DEFAULT_PRIORITY, JMS_PRIORITIES, QUORUM, UNLIMITED, Rules
-from .saved import restore
-from .sender import Sender
-from .weigher import Weigher
+from .rules.policies import Policy
+from .rules.rules import JMS_DEFAULT_PRIORITY, JMS_PRIORITIES, QUORUM, UNLIMITED, Rules
+from .storage.priority_level import LANE_BITS
+from .storage.size_accounting import Weigher
 
 DEFAULT_VHOST: Final = "/"
 _TICK_MS: Final = 1000

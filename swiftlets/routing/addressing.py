@@ -12,7 +12,7 @@ from parleymq.stacks.model.errors import NotFound, ParleyError, PreconditionFail
 from parleymq.stacks.model.message import Message, address_of
 from parleymq.stacks.model.ports.broker import Target
 from parleymq.stacks.model.ports.commands import Bind, DeclareExchange
-from parleymq.swiftlets.queues.client import (
+from parleymq.swiftlets.broker.client import (
     CONFIGURE,
     DEFAULT_EXCHANGE_NAME,
     REMOTE_EXCHANGE,
@@ -20,10 +20,10 @@ from parleymq.swiftlets.queues.client import (
     WRITE,
     CoreClient,
 )
-from parleymq.swiftlets.queues.exchange import Binding, Exchange
-from parleymq.swiftlets.queues.host import Observer, VirtualHost
+from parleymq.swiftlets.queues.exchanges.exchange import Binding, Exchange
+from parleymq.swiftlets.queues.hosts.host import Observer, VirtualHost
+from parleymq.swiftlets.queues.hosts.saved_definitions import restore
 from parleymq.swiftlets.queues.queue import Queue
-from parleymq.swiftlets.queues.saved import restore
 
 from .backlogs import Backlogs
 from .stamps import MAY_CREATE, MAY_REPLY, MAY_WRITE

@@ -18,10 +18,10 @@ from parleymq.stacks.model.ports.broker import UNSEEN, Consumer, Subscription
 from parleymq.stacks.model.ports.commands import Consume
 from parleymq.stacks.smqpr.engine.node import Node
 from parleymq.stacks.smqpr.engine.outflow import Outflow
-from parleymq.swiftlets.queues.host import VirtualHost
+from parleymq.swiftlets.kernel.turn import Call
+from parleymq.swiftlets.queues.consumers.subscription import Subscriptions
+from parleymq.swiftlets.queues.hosts.host import VirtualHost
 from parleymq.swiftlets.queues.queue import Queue
-from parleymq.swiftlets.queues.subscription import Subscriptions
-from parleymq.swiftlets.turn import Call
 
 from .dead_letters import dead_letter
 from .departure import Departure

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from parleymq.stacks.model.ports.commands import DeclareQueue
 from parleymq.stacks.smqpr.engine.node import Node
-from parleymq.swiftlets.queues.host import Observer, VirtualHost
+from parleymq.swiftlets.queues.hosts.host import Observer, VirtualHost
 from parleymq.swiftlets.queues.metadata import Metadata, RemoteRouter
 from parleymq.swiftlets.queues.queue import Queue
 

@@ -1,7 +1,7 @@
 """Where a routed message goes that cannot go on."""
 
 from parleymq.stacks.model.message import Message
-from parleymq.swiftlets.queues.host import VirtualHost
+from parleymq.swiftlets.queues.hosts.host import VirtualHost
 
 from .stamps import Stamp
 

@@ -16,13 +16,13 @@ from parleymq.stacks.model.ports.broker import Selector
 from parleymq.stacks.model.ports.commands import Bind, DeclareExchange
 from parleymq.stacks.smqpr.engine.node import Node, Surroundings
 from parleymq.stacks.smqpr.engine.notices import NoticeExchange
-from parleymq.swiftlets.jms.client import Services
-from parleymq.swiftlets.queues.exchange import Binding
-from parleymq.swiftlets.queues.host import Observer, VirtualHost
+from parleymq.swiftlets.broker.destinations import Services
+from parleymq.swiftlets.kernel.turn import Call
+from parleymq.swiftlets.queues.exchanges.exchange import Binding
+from parleymq.swiftlets.queues.exchanges.topic import TopicExchange
+from parleymq.swiftlets.queues.hosts.host import Observer, VirtualHost
+from parleymq.swiftlets.queues.hosts.saved_definitions import restore
 from parleymq.swiftlets.queues.queue import Queue
-from parleymq.swiftlets.queues.saved import restore
-from parleymq.swiftlets.queues.topic_exchange import TopicExchange
-from parleymq.swiftlets.turn import Call
 
 from .backlogs import Backlogs
 from .stamps import Stamp

@@ -10,10 +10,10 @@ from parleymq.stacks.model.route import Route, checked_labels
 from parleymq.stacks.smqpr.engine.inflow import Sink
 from parleymq.stacks.smqpr.engine.neighbour import Neighbour, Peer
 from parleymq.stacks.smqpr.engine.node import MAX_ROUTERS, Node, Options, Surroundings
-from parleymq.swiftlets.clock import Timer
 from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
-from parleymq.swiftlets.kernel import Kernel
-from parleymq.swiftlets.logs import limited_log
+from parleymq.swiftlets.kernel.clock import Timer
+from parleymq.swiftlets.kernel.kernel import Kernel
+from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.net.connection import Connection
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet

@@ -3,7 +3,7 @@
 import logging
 from typing import Final
 
-from parleymq.swiftlets.kernel import StartError
+from parleymq.swiftlets.kernel.kernel import StartError
 from parleymq.swiftlets.store.store import Store
 
 log = logging.getLogger("parleymq.routing")

@@ -4,7 +4,7 @@ import attrs
 
 from parleymq.stacks.model.route import MAX_HOPS
 from parleymq.stacks.smqpr.engine.table import Filter
-from parleymq.swiftlets.settings import setting
+from parleymq.swiftlets.kernel.settings import setting
 
 from .dialler import FIRST_PAUSE_MS
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any, Final
 
 from parleymq.stacks.model.values import pack_value, unpack_value
-from parleymq.swiftlets.queues.further_keys import FURTHER_KEYS
+from parleymq.swiftlets.queues.enqueue.further_keys import FURTHER_KEYS
 
 # What the sender's permissions allow at the far end.
 MAY_REPLY: Final = 0

@@ -10,7 +10,7 @@ from parleymq.stacks.smqpr.engine.features import FAMILY, NOTICE_FAMILY, ROUTE_F
 from parleymq.stacks.smqpr.engine.link import AnsweringEnd
 from parleymq.stacks.smqpr.engine.notices import Hearing
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
-from parleymq.swiftlets.kernel import StartError, Swiftlet
+from parleymq.swiftlets.kernel.kernel import StartError, Swiftlet
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.queues.queue import DELAYED, UNDELIVERABLE
 from parleymq.swiftlets.queues.swiftlet import DEFAULT_VHOST

@@ -8,9 +8,9 @@ from typing import Final
 
 from parleymq.stacks.model.message import Address, Message
 from parleymq.stacks.model.ports.broker import REFUSED, ROUTED, Target
-from parleymq.swiftlets.queues.exchange import Exchange
-from parleymq.swiftlets.queues.sender import Publisher
-from parleymq.swiftlets.queues.target import ExchangeTarget
+from parleymq.swiftlets.broker.target import ExchangeTarget
+from parleymq.swiftlets.queues.enqueue.enqueuer import Publisher
+from parleymq.swiftlets.queues.exchanges.exchange import Exchange
 
 from .stamps import Stamp
 

@@ -11,7 +11,7 @@ from parleymq.stacks.model.formats.conversion import describe, format_of
 from parleymq.stacks.model.formats.headers import RESERVED_HEADER
 from parleymq.stacks.model.formats.view import View
 from parleymq.stacks.model.message import AMQP10, NATIVE, NOWHERE, Message
-from parleymq.swiftlets.logs import limited_log
+from parleymq.swiftlets.kernel.logs import limited_log
 
 log: Final = limited_log("selectors")
 

@@ -11,7 +11,7 @@ from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.message import pack_name
 from parleymq.stacks.model.ports.foreign import ForeignStack, foreign_clients
 from parleymq.stacks.model.ports.remote import Terminus
-from parleymq.swiftlets.settings import setting
+from parleymq.swiftlets.kernel.settings import setting
 
 SCHEME: Final = "amqp"
 MAX_PREFETCH: Final = 65535

@@ -9,10 +9,10 @@ from parleymq.stacks.model.errors import ParleyError, QueueFull
 from parleymq.stacks.model.message import Message, address_of
 from parleymq.stacks.model.ports.broker import REFUSED, UNSEEN, Consumer, Subscription
 from parleymq.stacks.model.ports.commands import Consume, QueueStatus
-from parleymq.swiftlets.jms.client import JmsClient
+from parleymq.swiftlets.broker.client import Visitor
+from parleymq.swiftlets.broker.destinations import JmsClient
 from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
-from parleymq.swiftlets.kernel import Kernel
-from parleymq.swiftlets.queues.client import Visitor
+from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 

@@ -1,10 +1,10 @@
 """What a lossless shovel adds: it waits wherever its destination queue would drop a message."""
 
 from parleymq.stacks.model.message import Message, moment_after
-from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.kernel.kernel import Kernel
+from parleymq.swiftlets.queues.enqueue.capacity import expires_early, obstacle, room
 from parleymq.swiftlets.queues.queue import Queue
-from parleymq.swiftlets.queues.room import expires_early, obstacle, room
-from parleymq.swiftlets.queues.rules import UNLIMITED
+from parleymq.swiftlets.queues.rules.rules import UNLIMITED
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 
 from .definition import Definition

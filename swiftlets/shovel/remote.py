@@ -8,7 +8,7 @@ from parleymq.stacks.model.errors import ConnectionLost, ParleyError
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.commands import DeclareQueue, QueueStatus
 from parleymq.stacks.model.ports.remote import Credentials, Remote, RemoteEvents
-from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.net.connection import Connection
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 

@@ -13,19 +13,19 @@ from parleymq.stacks.model.errors import (
 )
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.commands import QueueStatus
-from parleymq.swiftlets.clock import Timer
-from parleymq.swiftlets.kernel import Kernel
-from parleymq.swiftlets.logs import limited_log
+from parleymq.swiftlets.kernel.clock import Timer
+from parleymq.swiftlets.kernel.kernel import Kernel
+from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
-from .customs import Customs, returns_of
 from .definition import Definition, places
 from .ends import Destination, End, Source
 from .local import LocalDestination, LocalSource
 from .lossless import Admission
 from .pump import Pump
 from .remote import RemoteDestination, RemoteSource
+from .validator import Customs, returns_of
 
 log = limited_log("shovel")
 

@@ -7,11 +7,11 @@ import attrs
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.kit.urls import UrlError, read_private_secret
 from parleymq.stacks.model.errors import ParleyError, PreconditionFailed
-from parleymq.swiftlets.kernel import StartError, Swiftlet
-from parleymq.swiftlets.logs import limited_log
-from parleymq.swiftlets.queues.saved import restore
+from parleymq.swiftlets.kernel.kernel import StartError, Swiftlet
+from parleymq.swiftlets.kernel.logs import limited_log
+from parleymq.swiftlets.kernel.settings import setting
+from parleymq.swiftlets.queues.hosts.saved_definitions import restore
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
-from parleymq.swiftlets.settings import setting
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from .definition import Definition

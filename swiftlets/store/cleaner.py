@@ -12,7 +12,7 @@ import logging
 from typing import Any, Final
 
 from parleymq.stacks.model.message import Message
-from parleymq.swiftlets.turn import Turn
+from parleymq.swiftlets.kernel.turn import Turn
 
 from . import layout
 from .blocks import BlockReader, BlockWriter

@@ -12,7 +12,7 @@ from typing import Any, Final
 
 from mypy_extensions import mypyc_attr
 
-from parleymq.swiftlets.turn import Turn
+from parleymq.swiftlets.kernel.turn import Turn
 
 from .catalog import Segment
 from .disk import Disk

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from typing import Final
 
-from parleymq.swiftlets.turn import Turn
+from parleymq.swiftlets.kernel.turn import Turn
 
 from .catalog import Catalog
 from .id_set import IdSet

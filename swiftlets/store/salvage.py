@@ -9,8 +9,8 @@ from typing import Final
 
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.values import unpack_value
-from parleymq.swiftlets.clock import LoopClock
-from parleymq.swiftlets.turn import Turn
+from parleymq.swiftlets.kernel.clock import LoopClock
+from parleymq.swiftlets.kernel.turn import Turn
 
 from .blocks import BlockReader
 from .disk import Disk

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, Final
 
-from parleymq.swiftlets.turn import Turn
+from parleymq.swiftlets.kernel.turn import Turn
 
 from .disk import Disk
 

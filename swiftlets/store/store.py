@@ -12,7 +12,7 @@ from typing import Any, Final
 
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.values import pack_value, unpack_value
-from parleymq.swiftlets.turn import COMMIT, Task, Turn
+from parleymq.swiftlets.kernel.turn import COMMIT, Task, Turn
 
 from . import layout
 from .blocks import BlockReader

@@ -7,8 +7,8 @@ from typing import Any, Final
 import attrs
 
 from parleymq.negotiation import hookimpl
-from parleymq.swiftlets.kernel import Kernel, StartError, Swiftlet
-from parleymq.swiftlets.settings import setting
+from parleymq.swiftlets.kernel.kernel import Kernel, StartError, Swiftlet
+from parleymq.swiftlets.kernel.settings import setting
 
 from .cleaner import Cleaner
 from .disk import Disk

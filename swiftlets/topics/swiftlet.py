@@ -14,12 +14,12 @@ from parleymq.stacks.model.errors import NotFound, PreconditionFailed, ResourceL
 from parleymq.stacks.model.message import pack_name
 from parleymq.stacks.model.ports.broker import Consumer, Selector
 from parleymq.stacks.model.ports.commands import Bind, Consume, DeclareQueue
-from parleymq.swiftlets.kernel import Swiftlet
-from parleymq.swiftlets.queues.client import SUBSCRIPTION_PREFIX, CoreClient
-from parleymq.swiftlets.queues.host import VirtualHost
+from parleymq.swiftlets.broker.client import SUBSCRIPTION_PREFIX, CoreClient
+from parleymq.swiftlets.kernel.kernel import Swiftlet
+from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription
+from parleymq.swiftlets.queues.hosts.host import VirtualHost
 from parleymq.swiftlets.queues.metadata import Metadata, TopicSubscription
 from parleymq.swiftlets.queues.queue import Queue
-from parleymq.swiftlets.queues.subscription import QueueSubscription
 
 
 class TopicsSwiftlet(Swiftlet[Any]):

@@ -6,7 +6,7 @@ from typing import Any, Final
 
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.model.errors import LimitExceeded, PreconditionFailed
-from parleymq.swiftlets.kernel import NoSettings, Swiftlet
+from parleymq.swiftlets.kernel.kernel import NoSettings, Swiftlet
 from parleymq.swiftlets.net.connection import Connection
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet

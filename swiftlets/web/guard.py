@@ -9,10 +9,10 @@ from typing import Final
 from aiohttp import hdrs, web
 
 from parleymq.stacks.model.errors import ParleyError
-from parleymq.swiftlets.kernel import Kernel
-from parleymq.swiftlets.logs import limited_log
+from parleymq.swiftlets.kernel.kernel import Kernel
+from parleymq.swiftlets.kernel.logs import limited_log
 
-from .door import Door
+from .connection_limiter import Door
 from .replies import Refusal, refusal_for
 
 log = limited_log("web")

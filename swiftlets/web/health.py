@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.kernel.kernel import Kernel
 
 
 def routes(kernel: Kernel) -> list[web.RouteDef]:

@@ -10,8 +10,8 @@ from aiohttp import hdrs, web
 from parleymq.stacks.model.errors import AccessRefused
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.auth.users import GUEST, User
-from parleymq.swiftlets.kernel import Kernel
-from parleymq.swiftlets.logs import limited_log
+from parleymq.swiftlets.kernel.kernel import Kernel
+from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.mgmt.call import Call, Visit, require_manager
 from parleymq.swiftlets.net.listener import is_loopback
 from parleymq.swiftlets.queues.swiftlet import DEFAULT_VHOST

@@ -8,7 +8,7 @@ import attrs
 
 from parleymq.stacks.mgmt.engine.changes import Row
 from parleymq.stacks.mgmt.engine.paths import Path
-from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.mgmt.call import MONITORING, Call
 from parleymq.swiftlets.mgmt.session import perform, saved
 from parleymq.swiftlets.mgmt.slices import TRIFLES, sliced

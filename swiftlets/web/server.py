@@ -6,13 +6,13 @@ import socket
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from parleymq.swiftlets.kernel import Kernel
-from parleymq.swiftlets.logs import limited_log
+from parleymq.swiftlets.kernel.kernel import Kernel
+from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 
 from . import guard, health, metrics
 from .bodies import Bodies
-from .door import Door
+from .connection_limiter import Door
 from .explorer.routes import Explorer
 from .logins import Logins
 from .rabbitmq import routes as rabbitmq

@@ -8,10 +8,10 @@ import attrs
 
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.kit.urls import host_and_port
-from parleymq.swiftlets.kernel import Swiftlet
+from parleymq.swiftlets.kernel.kernel import Swiftlet
+from parleymq.swiftlets.kernel.settings import setting
 from parleymq.swiftlets.net.listener import bind
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
-from parleymq.swiftlets.settings import setting
 
 
 @attrs.frozen(kw_only=True)

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import parleymq
-from parleymq.swiftlets.kernel import StartError
+from parleymq.swiftlets.kernel.kernel import StartError
+from parleymq.swiftlets.kernel.settings import ConfigError
 from parleymq.swiftlets.routing.swiftlet import RoutingSwiftlet
-from parleymq.swiftlets.settings import ConfigError
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 from parleymq.testing.networks import ask_routing
 from tests.support.dependencies import output_of

@@ -12,8 +12,8 @@ from click.testing import CliRunner
 import parleymq
 from parleymq.cli.commands.store import command
 from parleymq.stacks.model.values import pack_value
-from parleymq.swiftlets.kernel import StartError
-from parleymq.swiftlets.queues.mending import mend
+from parleymq.swiftlets.kernel.kernel import StartError
+from parleymq.swiftlets.queues.hosts.repair import mend
 from parleymq.swiftlets.store import layout
 from parleymq.swiftlets.store.disk import Disk
 from parleymq.swiftlets.store.salvage import salvage

@@ -4,9 +4,9 @@ import pytest
 
 from parleymq.admin import Admin
 from parleymq.startup import router_registry
-from parleymq.swiftlets import config
-from parleymq.swiftlets.kernel import sections
-from parleymq.swiftlets.settings import ConfigError, declared
+from parleymq.swiftlets.kernel import config
+from parleymq.swiftlets.kernel.kernel import sections
+from parleymq.swiftlets.kernel.settings import ConfigError, declared
 from tests.support.processes import RouterProcess, parleymq
 
 SECTIONS = sections(router_registry())
@@ -39,7 +39,7 @@ AMQP_HOST AMQP_URI AMQP_USER AMQP_PASSWORD ROUTING_KEY ROUTER_HOST ROUTER_IMAGE 
 
 
 def check(environment):
-    from parleymq.swiftlets.variables import check_spelling
+    from parleymq.swiftlets.kernel.variables import check_spelling
 
     check_spelling(SETTINGS, environment)
 

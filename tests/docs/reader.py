@@ -12,8 +12,8 @@ import tomllib
 from pathlib import Path
 
 from parleymq.startup import router_registry
-from parleymq.swiftlets import config
-from parleymq.swiftlets.kernel import sections
+from parleymq.swiftlets.kernel import config
+from parleymq.swiftlets.kernel.kernel import sections
 from tests.support.dependencies import output_of
 from tests.support.plugins import edited
 from tests.support.processes import environment

@@ -9,9 +9,9 @@ from unittest import mock
 from parleymq.negotiation import Answer, Hello, Pins
 from parleymq.stacks.model.ports.wire import Wire
 from parleymq.startup import router_registry
-from parleymq.swiftlets import config
-from parleymq.swiftlets.kernel import Kernel, sections
-from parleymq.swiftlets.logs import RateLimit
+from parleymq.swiftlets.kernel import config
+from parleymq.swiftlets.kernel.kernel import Kernel, sections
+from parleymq.swiftlets.kernel.logs import RateLimit
 from parleymq.swiftlets.net.greeting import Greeter
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet

@@ -7,8 +7,8 @@ from zlib import crc32
 
 from librt.strings import BytesWriter
 
-from parleymq.swiftlets.kernel import StartError
-from parleymq.swiftlets.queues.mending import mend
+from parleymq.swiftlets.kernel.kernel import StartError
+from parleymq.swiftlets.queues.hosts.repair import mend
 from parleymq.swiftlets.store import layout
 from parleymq.swiftlets.store.errors import StoreError
 from parleymq.swiftlets.store.salvage import salvage

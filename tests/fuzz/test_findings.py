@@ -13,7 +13,7 @@ from parleymq.stacks.model.formats.amqp10.payload import parse_message
 from parleymq.stacks.model.message import AMQP091, AMQP10, NATIVE, NOWHERE
 from parleymq.stacks.model.values import pack_value
 from parleymq.swiftlets.auth.users import Permission
-from parleymq.swiftlets.queues.policies import Policy
+from parleymq.swiftlets.queues.rules.policies import Policy
 from tests.fuzz import seeds
 from tests.fuzz.link_targets import linked
 from tests.fuzz.rig import REGISTRY, QuietWire, in_a_router

@@ -14,8 +14,8 @@ from parleymq.stacks.model.errors import QueueFull
 from parleymq.stacks.model.message import address_of
 from parleymq.stacks.model.ports.broker import FAILED, REFUSED, RETURNED
 from parleymq.stacks.model.ports.commands import Bind, Consume, DeclareExchange
-from parleymq.swiftlets.queues.policies import Policy
 from parleymq.swiftlets.queues.queue import DELAYED
+from parleymq.swiftlets.queues.rules.policies import Policy
 from tests.support.core_rig import CoreRig, Inbox
 
 HOUR_MS = 3_600_000

@@ -14,13 +14,13 @@ from parleymq.stacks.model.ports.broker import Consumer
 from parleymq.stacks.model.ports.commands import Consume, DeclareQueue
 from parleymq.swiftlets import hooks
 from parleymq.swiftlets.auth.users import EVERYTHING, User, UserRights
-from parleymq.swiftlets.jms.client import JmsClient, Services
-from parleymq.swiftlets.queues.client import Visitor
+from parleymq.swiftlets.broker.client import Visitor
+from parleymq.swiftlets.broker.destinations import JmsClient, Services
+from parleymq.swiftlets.kernel.turn import OUTPUT, Call, Turn
 from parleymq.swiftlets.queues.swiftlet import QueuesSettings, QueuesSwiftlet
 from parleymq.swiftlets.selectors.compiler import SelectorCompiler
 from parleymq.swiftlets.store.swiftlet import StoreSettings, StoreSwiftlet
 from parleymq.swiftlets.topics.swiftlet import TopicsSwiftlet
-from parleymq.swiftlets.turn import OUTPUT, Call, Turn
 from tests.support.memory_disk import MemoryDisk
 from tests.support.selecting import message_with
 from tests.support.store_rig import SteppedClock

@@ -6,7 +6,7 @@ import signal
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.model.ports.broker import Target
 from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
-from parleymq.swiftlets.kernel import Swiftlet
+from parleymq.swiftlets.kernel.kernel import Swiftlet
 from parleymq.swiftlets.store.disk import Disk
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 

@@ -6,7 +6,7 @@ import os
 import signal
 
 from parleymq.negotiation import hookimpl
-from parleymq.swiftlets.kernel import Swiftlet
+from parleymq.swiftlets.kernel.kernel import Swiftlet
 
 COUNTED = ("Connection", "JmsClient", "Queue", "QueueSubscription")
 

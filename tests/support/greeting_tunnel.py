@@ -6,7 +6,7 @@ from parleymq.negotiation import hookimpl
 from parleymq.stacks.kit.table import TEXT, Layout, Table, TableStack, down, up
 from parleymq.stacks.smqpha.engine.link import TunnelEnd
 from parleymq.swiftlets.ha.swiftlet import HaSwiftlet
-from parleymq.swiftlets.kernel import Swiftlet
+from parleymq.swiftlets.kernel.kernel import Swiftlet
 
 TABLE = Table(layout=Layout.NAMED, frames=(up(1, "greet"), down(2, "answer", text=TEXT)))
 

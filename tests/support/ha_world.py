@@ -13,15 +13,15 @@ from pathlib import Path
 from parleymq.stacks.model.message import NATIVE, Message, address_of
 from parleymq.stacks.model.ports.wire import Wire
 from parleymq.stacks.smqpha.engine.features import FAMILY, LOG_FAMILY
-from parleymq.swiftlets.clock import Clock
 from parleymq.swiftlets.ha.group import Unreachable, View
 from parleymq.swiftlets.ha.instance import Instance
 from parleymq.swiftlets.ha.roles import Options
 from parleymq.swiftlets.ha.standby import Standby
+from parleymq.swiftlets.kernel.clock import Clock
+from parleymq.swiftlets.kernel.turn import OUTPUT, Call, Turn
 from parleymq.swiftlets.store.blocks import BlockReader
 from parleymq.swiftlets.store.errors import StoreError
 from parleymq.swiftlets.store.swiftlet import StoreSettings, StoreSwiftlet
-from parleymq.swiftlets.turn import OUTPUT, Call, Turn
 from tests.support.memory_disk import MemoryDisk
 from tests.support.stacks import REGISTRY
 

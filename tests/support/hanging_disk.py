@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from parleymq.negotiation import hookimpl
-from parleymq.swiftlets.kernel import Swiftlet
+from parleymq.swiftlets.kernel.kernel import Swiftlet
 from parleymq.swiftlets.store.disk import Disk
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 from tests.support.processes import RouterProcess

@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from parleymq.swiftlets.logs import RateLimit
+from parleymq.swiftlets.kernel.logs import RateLimit
 
 
 @pytest.fixture(autouse=True)

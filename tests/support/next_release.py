@@ -20,9 +20,9 @@ _SETTING = """
 import attrs
 
 from parleymq.negotiation import hookimpl
-from parleymq.swiftlets.kernel import Swiftlet
+from parleymq.swiftlets.kernel.kernel import Swiftlet
 from parleymq.swiftlets.mgmt.model import Live
-from parleymq.swiftlets.settings import setting
+from parleymq.swiftlets.kernel.settings import setting
 
 
 @attrs.frozen

@@ -3,7 +3,7 @@
 import time
 
 from parleymq.negotiation import hookimpl
-from parleymq.swiftlets.kernel import Swiftlet
+from parleymq.swiftlets.kernel.kernel import Swiftlet
 
 
 class SlowStart(Swiftlet):

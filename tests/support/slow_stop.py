@@ -5,7 +5,7 @@ import asyncio
 import attrs
 
 from parleymq.negotiation import hookimpl
-from parleymq.swiftlets.kernel import Swiftlet
+from parleymq.swiftlets.kernel.kernel import Swiftlet
 
 
 class SlowStop(Swiftlet):

@@ -6,9 +6,9 @@ import functools
 import types
 
 from parleymq.stacks.model.message import NATIVE, Message, address_of
-from parleymq.swiftlets.clock import Clock
+from parleymq.swiftlets.kernel.clock import Clock
+from parleymq.swiftlets.kernel.turn import Turn
 from parleymq.swiftlets.store.swiftlet import StoreSettings, StoreSwiftlet
-from parleymq.swiftlets.turn import Turn
 from tests.support.memory_disk import MemoryDisk
 
 TICK_MS = 200

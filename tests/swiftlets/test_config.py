@@ -3,9 +3,9 @@ import re
 import pytest
 
 from parleymq.startup import router_registry
-from parleymq.swiftlets import config
-from parleymq.swiftlets.kernel import sections
-from parleymq.swiftlets.settings import ConfigError, declared
+from parleymq.swiftlets.kernel import config
+from parleymq.swiftlets.kernel.kernel import sections
+from parleymq.swiftlets.kernel.settings import ConfigError, declared
 
 SECTIONS = sections(router_registry())
 

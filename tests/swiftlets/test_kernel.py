@@ -6,8 +6,8 @@ import pytest
 
 import parleymq
 from parleymq.negotiation import PluginError, hookimpl
-from parleymq.swiftlets.kernel import StartError, Swiftlet
-from parleymq.swiftlets.settings import setting
+from parleymq.swiftlets.kernel.kernel import StartError, Swiftlet
+from parleymq.swiftlets.kernel.settings import setting
 
 
 @attrs.frozen

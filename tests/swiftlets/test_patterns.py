@@ -4,7 +4,7 @@ import re
 import pytest
 
 from parleymq.stacks.model.errors import PreconditionFailed
-from parleymq.swiftlets.patterns import check_pattern, is_found
+from parleymq.swiftlets.kernel.patterns import check_pattern, is_found
 
 PATTERNS = [r"^(?!amq\.).*", "^a|b$", r"(?i)^AMQ\.", r"(.)\1", r"(?<!a)b", r"^\w+$", "", "^$"]
 

@@ -20,7 +20,7 @@ from parleymq.stacks.smqpha.engine.state import StateEnd
 from parleymq.swiftlets.ha.copy import Copy
 from parleymq.swiftlets.ha.feed import Feed
 from parleymq.swiftlets.ha.follower import Follower
-from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.store.disk import Disk
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 

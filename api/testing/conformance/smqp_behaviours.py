@@ -8,7 +8,7 @@ import pytest
 from parleymq.stacks.kit.table import Feature
 from parleymq.stacks.model.errors import ConnectionLost, ParleyError
 from parleymq.stacks.smqp.engine import features
-from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 
 from . import samples

@@ -22,7 +22,7 @@ from parleymq.negotiation import Answer, Hello, Pins
 from parleymq.stacks.kit.codec import LENGTH_BYTES, Codec
 from parleymq.stacks.kit.scram import ScramCaller
 from parleymq.stacks.kit.table import TableStack
-from parleymq.swiftlets.clock import Clock, LoopClock
+from parleymq.swiftlets.kernel.clock import Clock, LoopClock
 
 from ..networks import PATIENCE_SECONDS
 from .raw_client import RawClient, Said

@@ -7,7 +7,7 @@ import pytest
 from parleymq.embedded import Router
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.smqp.engine import features
-from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.disk import Disk
 

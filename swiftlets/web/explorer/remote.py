@@ -13,7 +13,7 @@ from parleymq.stacks.mgmt.engine.client import ClientEnd, Pending
 from parleymq.stacks.mgmt.engine.features import FAMILY, ManagementStack
 from parleymq.stacks.model.errors import ConnectionLost, ParleyError, ProtocolError, Unsupported
 from parleymq.stacks.model.ports.wire import Wire
-from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.mgmt.relay import ASK, CLOSE, LEAVE, OPEN, TOKEN_BYTES
 from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
 

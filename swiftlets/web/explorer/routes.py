@@ -11,7 +11,7 @@ from parleymq.stacks.mgmt.engine.paths import Path
 from parleymq.stacks.model.errors import AccessRefused, ConnectionLost, ParleyError
 from parleymq.stacks.model.formats.value_forms import text_or_bytes
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
-from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.mgmt.call import Call, may_manage
 from parleymq.swiftlets.mgmt.definitions import Item
 from parleymq.swiftlets.mgmt.model import fixed

@@ -9,7 +9,7 @@ import attrs
 
 from parleymq.stacks.model.errors import AccessRefused
 from parleymq.swiftlets.auth.users import User
-from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.kernel.kernel import Kernel
 
 from .remote import Remote
 

@@ -9,12 +9,12 @@ from parleymq.stacks.kit.scram import MECHANISM
 from parleymq.stacks.kit.verifier import Verifier
 from parleymq.stacks.mgmt.engine.changes import Row
 from parleymq.stacks.model.errors import PreconditionFailed
-from parleymq.swiftlets.auth.definitions import users_of
 from parleymq.swiftlets.auth.users import GUEST
 from parleymq.swiftlets.mgmt.definitions import Item
+from parleymq.swiftlets.mgmt.entities.auth.definitions import users_of
+from parleymq.swiftlets.mgmt.entities.queues.definitions import UNSUPPORTED_OF_A_VHOST
 from parleymq.swiftlets.mgmt.slices import sliced
 from parleymq.swiftlets.mgmt.spelling import field
-from parleymq.swiftlets.queues.managed.definitions import UNSUPPORTED_OF_A_VHOST
 from parleymq.swiftlets.web import reading
 
 from .asking import Ask, Table

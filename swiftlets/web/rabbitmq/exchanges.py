@@ -10,8 +10,8 @@ from aiohttp import web
 from parleymq.stacks.mgmt.engine.changes import Row
 from parleymq.stacks.model.errors import NotFound, PreconditionFailed
 from parleymq.stacks.model.ports.commands import DeclareExchange
-from parleymq.swiftlets.queues.client import DEFAULT_EXCHANGE_NAME
-from parleymq.swiftlets.queues.managed.acting import as_client
+from parleymq.swiftlets.broker.client import DEFAULT_EXCHANGE_NAME
+from parleymq.swiftlets.mgmt.entities.queues.acting import as_client
 from parleymq.swiftlets.web.replies import encode
 
 from .asking import Ask, Pages, Table, scoped

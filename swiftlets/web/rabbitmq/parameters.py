@@ -6,8 +6,8 @@ from aiohttp import web
 
 from parleymq.stacks.mgmt.engine.changes import Row
 from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
+from parleymq.swiftlets.mgmt.entities.shovel.parameters import parameter_of, values_of
 from parleymq.swiftlets.mgmt.slices import ReadOnce, gathered, sliced, stretches
-from parleymq.swiftlets.shovel.parameters import parameter_of, values_of
 from parleymq.swiftlets.web import reading
 
 from .asking import Ask, Pages, Table, scoped

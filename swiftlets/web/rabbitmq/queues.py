@@ -12,8 +12,8 @@ from parleymq.stacks.mgmt.engine.changes import Row
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.formats.value_forms import text_or_bytes
 from parleymq.stacks.model.ports.commands import DeclareQueue
+from parleymq.swiftlets.mgmt.entities.queues.acting import as_client
 from parleymq.swiftlets.mgmt.slices import gathered, sliced
-from parleymq.swiftlets.queues.managed.acting import as_client
 from parleymq.swiftlets.web.replies import long_reply
 
 from .asking import Ask, Table, scoped

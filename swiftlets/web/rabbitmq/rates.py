@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from typing import Any, Final
 
-from parleymq.swiftlets.kernel import Kernel
+from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.mgmt.slices import TRIFLES, sliced
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 

@@ -9,8 +9,8 @@ from parleymq.stacks.model.message import NATIVE, NOWHERE, Message
 from parleymq.stacks.model.notice import notice_for
 from parleymq.stacks.model.ports.commands import Bind, DeclareExchange
 from parleymq.stacks.model.route import MAX_COST, Route
-from parleymq.swiftlets.queues.exchange import Binding
-from parleymq.swiftlets.queues.topic_exchange import TopicExchange
+from parleymq.swiftlets.queues.exchanges.exchange import Binding
+from parleymq.swiftlets.queues.exchanges.topic import TopicExchange
 from tests.support.stacks import REGISTRY
 
 QUICK = settings(max_examples=100, derandomize=True, deadline=None, database=None)

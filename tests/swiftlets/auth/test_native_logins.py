@@ -1,7 +1,7 @@
 import pytest
 
 import parleymq
-from parleymq.swiftlets.kernel import StartError
+from parleymq.swiftlets.kernel.kernel import StartError
 from parleymq.swiftlets.net import listener
 from tests.support.proxy import Proxy
 from tests.support.stacks import VERSIONS

@@ -8,7 +8,7 @@ import pytest
 
 import parleymq
 from parleymq.admin import Admin
-from parleymq.swiftlets.patterns import check_pattern, is_found
+from parleymq.swiftlets.kernel.patterns import check_pattern, is_found
 from tests.support import programs
 
 CLASSES = "alnum alpha ascii blank cntrl digit graph lower print punct space upper word xdigit"

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 import parleymq
 from parleymq.admin import Admin
-from parleymq.swiftlets.kernel import StartError
+from parleymq.swiftlets.kernel.kernel import StartError
 from tests.support.browser import chromium, log_in
 from tests.support.ha_group import http_status
 from tests.support.ha_load import contents

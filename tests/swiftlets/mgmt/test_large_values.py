@@ -10,7 +10,7 @@ from parleymq.admin import Admin
 from parleymq.stacks.mgmt.engine.sealed import pack
 from parleymq.stacks.model.ports.commands import DeclareQueue
 from parleymq.swiftlets.mgmt import packing, slices
-from parleymq.swiftlets.queues.host import Observer
+from parleymq.swiftlets.queues.hosts.host import Observer
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from tests.support.managing import names, url_of
 from tests.support.processes import RouterProcess

@@ -12,9 +12,9 @@ from parleymq.admin import Admin
 from parleymq.negotiation import PluginError, hookimpl
 from parleymq.stacks.mgmt.engine.features import PUSHED_UPDATES
 from parleymq.stacks.mgmt.engine.paths import Path
-from parleymq.swiftlets.kernel import Swiftlet
+from parleymq.swiftlets.kernel.kernel import Swiftlet
+from parleymq.swiftlets.kernel.settings import setting
 from parleymq.swiftlets.mgmt.model import Collection, Command, Live, figure, fixed, settable
-from parleymq.swiftlets.settings import setting
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 from tests.support.managing import MANAGEMENT_STACKS, MANAGEMENT_VERSIONS, names, url_of
 from tests.support.waiting import eventually

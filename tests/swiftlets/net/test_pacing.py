@@ -3,10 +3,10 @@
 import pytest
 
 from parleymq.stacks.model.ports.wire import Endpoint
+from parleymq.swiftlets.kernel.turn import Turn
+from parleymq.swiftlets.net.busy_poll import Spinner
 from parleymq.swiftlets.net.connection import Connection
-from parleymq.swiftlets.net.spinner import Spinner
-from parleymq.swiftlets.net.turnstile import Turnstile
-from parleymq.swiftlets.turn import Turn
+from parleymq.swiftlets.net.handshake_limiter import Turnstile
 from tests.support.store_rig import SteppedClock
 
 

@@ -5,7 +5,7 @@ import trustme
 
 import parleymq
 import parleymq.aio
-from parleymq.swiftlets.kernel import StartError
+from parleymq.swiftlets.kernel.kernel import StartError
 from parleymq.swiftlets.net import listener
 from tests.support.proxy import Proxy
 

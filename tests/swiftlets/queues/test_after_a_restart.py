@@ -12,8 +12,8 @@ from tests.support.waiting import eventually
 DYING = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"}
 PLUGIN = """
 from parleymq.negotiation import hookimpl
-from parleymq.swiftlets.queues.exchange import Exchange
-from parleymq.swiftlets.queues.plugin_types import ExchangeType
+from parleymq.swiftlets.queues.exchanges.exchange import Exchange
+from parleymq.swiftlets.queues.exchanges.plugin_types import ExchangeType
 
 @hookimpl
 def parleymq_exchange_types():

@@ -11,10 +11,10 @@ from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.ports.broker import RETURNED, UNSEEN, Consumer, Selector
 from parleymq.stacks.model.ports.commands import Consume
 from parleymq.swiftlets.auth.users import EVERYTHING, User, UserRights
-from parleymq.swiftlets.jms.client import JmsClient
+from parleymq.swiftlets.broker.client import Visitor
+from parleymq.swiftlets.broker.destinations import JmsClient
 from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
-from parleymq.swiftlets.queues.client import Visitor
-from parleymq.swiftlets.queues.cursor import SLICE_MESSAGES
+from parleymq.swiftlets.queues.consumers.cursor import SLICE_MESSAGES
 from parleymq.swiftlets.selectors.compiler import SelectorCompiler
 from tests.support.selecting import message_with
 from tests.support.waiting import eventually

@@ -6,12 +6,12 @@ import os
 
 import pytest
 
-from parleymq.swiftlets.queues.clock_steps import ClockSteps
-from parleymq.swiftlets.queues.delivery_counts import DeliveryCounts
-from parleymq.swiftlets.queues.eviction import Eviction
-from parleymq.swiftlets.queues.host import VirtualHost
-from parleymq.swiftlets.queues.sender import Sender
-from parleymq.swiftlets.queues.standard import StandardQueue
+from parleymq.swiftlets.queues.enqueue.enqueuer import Sender
+from parleymq.swiftlets.queues.hosts.host import VirtualHost
+from parleymq.swiftlets.queues.kinds.standard.eviction import Eviction
+from parleymq.swiftlets.queues.kinds.standard.queue import StandardQueue
+from parleymq.swiftlets.queues.storage.clock_steps import ClockSteps
+from parleymq.swiftlets.queues.storage.delivery_counts import DeliveryCounts
 from parleymq.swiftlets.store.store import Store
 from tests.support.core_model import History
 

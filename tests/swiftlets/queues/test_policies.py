@@ -3,7 +3,7 @@ from pika.spec import Basic
 
 import parleymq
 from parleymq.stacks.model.errors import ParleyError
-from parleymq.swiftlets.queues.policies import Policy
+from parleymq.swiftlets.queues.rules.policies import Policy
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from tests.support.amqp091 import connect
 

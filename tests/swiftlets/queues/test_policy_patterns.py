@@ -1,4 +1,4 @@
-from parleymq.swiftlets.queues.policies import Policy, exchange_policy
+from parleymq.swiftlets.queues.rules.policies import Policy, exchange_policy
 
 
 def test_a_pattern_that_backtracks_without_end_does_not_apply():

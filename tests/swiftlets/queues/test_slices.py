@@ -8,9 +8,9 @@ from parleymq.stacks.kit.unsettled import Unsettled
 from parleymq.stacks.model.ports.broker import RETURNED, Consumer
 from parleymq.stacks.model.ports.commands import Bind, Consume, DeclareExchange, DeclareQueue
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
-from parleymq.swiftlets.queues.lane import LANE_BITS
-from parleymq.swiftlets.queues.policies import Policy
-from parleymq.swiftlets.queues.subscription import Subscriptions
+from parleymq.swiftlets.queues.consumers.subscription import Subscriptions
+from parleymq.swiftlets.queues.rules.policies import Policy
+from parleymq.swiftlets.queues.storage.priority_level import LANE_BITS
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from tests.support import amqp091
 from tests.support.clients import waiting

@@ -2,8 +2,8 @@ import random
 
 from parleymq.stacks.model.message import NATIVE, NOWHERE, Message
 from parleymq.stacks.model.ports.commands import Bind, DeclareExchange
-from parleymq.swiftlets.queues.exchange import Binding
-from parleymq.swiftlets.queues.topic_exchange import TopicExchange
+from parleymq.swiftlets.queues.exchanges.exchange import Binding
+from parleymq.swiftlets.queues.exchanges.topic import TopicExchange
 
 
 def binding_of(pattern):

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from parleymq.swiftlets.clock import Clock
+from parleymq.swiftlets.kernel.clock import Clock
 from tests.support.networks import take
 from tests.support.proxy import UP, Proxy
 from tests.support.waiting import eventually

@@ -4,9 +4,9 @@ import trustme
 from parleymq.negotiation import Pins
 from parleymq.stacks.model.errors import NotFound, PreconditionFailed
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
-from parleymq.swiftlets.kernel import StartError
+from parleymq.swiftlets.kernel.kernel import StartError
+from parleymq.swiftlets.kernel.settings import ConfigError
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
-from parleymq.swiftlets.settings import ConfigError
 from tests.support.proxy import Proxy
 from tests.support.stacks import REGISTRY
 from tests.support.waiting import eventually

@@ -8,7 +8,7 @@ from parleymq.stacks.model.message import AMQP091, Message, address_of
 from parleymq.stacks.model.ports.broker import Consumer
 from parleymq.stacks.model.ports.commands import Consume
 from parleymq.stacks.model.values import pack_value
-from parleymq.swiftlets.queues.subscription import Subscriptions
+from parleymq.swiftlets.queues.consumers.subscription import Subscriptions
 from tests.support.networks import Network, take
 from tests.support.stacks import REGISTRY, VERSIONS
 from tests.support.waiting import eventually

@@ -1,7 +1,7 @@
 import pytest
 
 import parleymq
-from parleymq.swiftlets.kernel import StartError
+from parleymq.swiftlets.kernel.kernel import StartError
 
 
 def test_a_router_that_others_know_is_renamed_only_on_purpose(network):

@@ -3,7 +3,7 @@
 import pytest
 
 import parleymq
-from parleymq.swiftlets.kernel import StartError
+from parleymq.swiftlets.kernel.kernel import StartError
 
 
 def labelled(count, length):

@@ -4,7 +4,7 @@ import zlib
 
 import pytest
 
-from parleymq.swiftlets.kernel import StartError
+from parleymq.swiftlets.kernel.kernel import StartError
 from parleymq.swiftlets.store import layout
 from parleymq.swiftlets.store.errors import Damage
 from tests.support.store_rig import StoreRig

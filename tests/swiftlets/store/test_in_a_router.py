@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import parleymq
-from parleymq.swiftlets.kernel import StartError
+from parleymq.swiftlets.kernel.kernel import StartError
 from parleymq.swiftlets.store.disk import Disk
 from tests.support.processes import RouterProcess
 from tests.support.raw_client import RawClient, persistent

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 import parleymq
 from parleymq.admin import Admin
 from parleymq.cli.commands import restore, store
-from parleymq.swiftlets.kernel import StartError
+from parleymq.swiftlets.kernel.kernel import StartError
 from tests.support.processes import RouterProcess
 
 BODIES = [b"%01000d" % number for number in range(45)]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from parleymq.swiftlets.turn import OUTPUT, Call
+from parleymq.swiftlets.kernel.turn import OUTPUT, Call
 from tests.support.store_rig import StoreRig
 
 

@@ -1,0 +1,1 @@
+"""The one door for every protocol and tool: rights, publishing and consuming."""

@@ -1,0 +1,92 @@
+# parleymq: compiled
+"""Publishing to an exchange. The route is looked up again only when the address changes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from parleymq.stacks.model.errors import NotFound, QueueFull
+from parleymq.stacks.model.message import Address, Message
+from parleymq.stacks.model.ports.broker import REFUSED, STORED, Target
+from parleymq.swiftlets.queues.bcc_keys import put_blind_keys
+from parleymq.swiftlets.queues.enqueue.enqueuer import Publisher, stores
+from parleymq.swiftlets.queues.enqueue.further_keys import split_by_further_keys
+from parleymq.swiftlets.queues.exchanges.exchange import Exchange
+from parleymq.swiftlets.queues.queue import Queue
+
+
+class ExchangeTarget(Target):
+    def __init__(
+        self, publisher: Publisher, exchange: Exchange, admit: Callable[[str], None] | None
+    ) -> None:
+        """`admit` sees each new routing key before it is routed, and may refuse it."""
+        super().__init__()
+        self._publisher = publisher
+        self._switch = publisher.switch
+        self._sender = publisher.sender
+        self._exchange = exchange
+        self._admit = admit
+        self._routed: Address | None = None
+        self._generation = 0
+        self._queues: list[Queue] = []
+
+    def publish(self, message: Message) -> int:
+        if message.address is not self._routed or self._generation != self._switch.generation:
+            self._route(message, [])
+        return self._sender.send(self._queues, message, self._publisher)
+
+    def publish_also(self, message: Message, keys: list[str]) -> int:
+        outcomes = [
+            self._sender.send(queues, part, self._publisher)
+            for queues, part in self._parts(message, keys)
+        ]
+        return REFUSED if REFUSED in outcomes else outcomes[-1]
+
+    def check(self, message: Message, keys: list[str], tally: dict[object, int]) -> None:
+        total = tally["bytes"] = tally.get("bytes", 0) + len(message.body) + len(message.properties)
+        self._sender.check_room(total)
+        for queues, part in self._parts(message, keys):
+            full = self._sender.full_queue(queues, part, self._publisher, tally)
+            if full is not None:
+                raise QueueFull(f"queue {full.name!r} is full")
+            if stores(queues, part):
+                tally[STORED] = 1
+
+    def defer(self, message: Message) -> None:
+        if self._exchange.deleted:
+            self._follow_name()
+        message.stepped_ms = self._sender.clock_steps.total_ms
+
+    def _parts(self, message: Message, keys: list[str]) -> list[tuple[list[Queue], Message]]:
+        self._route(message, keys)
+        parts = split_by_further_keys(self._queues, message, keys)
+        here = parts[0][0]
+        if keys and any(queue.reroutes_by_own_keys() for queue in here):
+            own = message.copy()
+            put_blind_keys(own, keys)
+            parts[0] = (here, own)
+        return parts
+
+    def _route(self, message: Message, keys: list[str]) -> None:
+        self._routed = None
+        self._queues = self._queues_for(message, keys)
+        if not keys and self._switch.last_was_by_key:
+            self._routed, self._generation = message.address, self._switch.generation
+
+    def _follow_name(self) -> None:
+        """Its exchange was deleted, and another may have been declared under that name."""
+        successor = self._switch.exchanges.get(self._exchange.name)
+        if successor is None or successor.declaration.internal:
+            raise NotFound(f"no exchange {self._exchange.name!r}")
+        self._exchange = successor
+
+    def _queues_for(self, message: Message, keys: list[str]) -> list[Queue]:
+        if self._exchange.deleted:
+            self._follow_name()
+        if self._admit is not None:
+            self._admit(message.address.key)
+            for key in keys:
+                self._admit(key)
+        if keys:
+            return self._switch.walk(self._exchange, [message.address.key, *keys], message, None)
+        return self._switch.route(self._exchange, message.address.key, message)

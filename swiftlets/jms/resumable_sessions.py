@@ -1,0 +1,145 @@
+"""Keeps what a client needs in order to reconnect, while it is connected and for the window after.
+
+A client's progress is stored in the same commit as the messages that it counts, so a crash leaves
+both or neither. Its temporary queues and subscriptions wait in memory only.
+"""
+
+import functools
+import hashlib
+from typing import Any, Final
+
+import attrs
+
+from parleymq.stacks.model.errors import ConnectionForced, ParleyError, ProtocolError
+from parleymq.stacks.model.ports.broker import Client
+from parleymq.stacks.smqp.engine.resumable_session import Progress, Stay
+from parleymq.swiftlets.broker.destinations import JmsClient
+from parleymq.swiftlets.kernel.clock import Timer
+from parleymq.swiftlets.kernel.turn import Turn
+from parleymq.swiftlets.store.store import Store
+
+_KIND: Final = "reconnect"
+_MAX_CLIENT_ID: Final = 64
+MAX_ABSENT: Final = 10_000
+
+
+class KeptStay(Stay):
+    client: JmsClient
+
+    def __init__(self, stays: "Stays", key: str, client: JmsClient, record: dict[str, Any]) -> None:
+        progress = Progress()
+        progress.sequence, progress.refusals = record["sequence"], record["refusals"]
+        progress.commits = record["commits"]
+        super().__init__(client, progress)
+        self.record = record
+        self._stays = stays
+        self._key = key
+
+    def save(self) -> None:
+        self.record["sequence"] = self.progress.sequence
+        self._stays.store.put(_KIND, self._key, self.record)
+
+    def temporary_name(self, request: int) -> str:
+        # The key holds the client's secret id, so nobody else can make a queue of this name.
+        token = hashlib.sha256(f"{self._key}\0{request}".encode()).hexdigest()[:32]
+        return self.client.temporary_of(token)
+
+    def suspend(self) -> None:
+        self.record["connected"] = False
+        self.save()
+        self.client.move(attrs.evolve(self.client.visitor, wire=None, abort=self._abort))
+        self._stays.await_return(self._key)
+
+    def end(self) -> None:
+        self._stays.forget(self._key)
+
+    def close_client(self) -> None:
+        super().end()
+
+    def _abort(self, error: ParleyError) -> None:
+        self.close_client()
+
+
+class Stays:
+    def __init__(self, turn: Turn, store: Store, window_ms: int) -> None:
+        self.store = store
+        self._turn = turn
+        self._window_ms = window_ms
+        self._stays: dict[str, KeptStay] = {}
+        self._absent: dict[str, Timer] = {}
+        # The time that the router was down does not count: nobody could come back during it.
+        for key in store.all(_KIND):
+            self.await_return(key)
+
+    def claim(self, client: Client, connect: dict[str, Any]) -> Stay:
+        assert isinstance(client, JmsClient)
+        key = f"{client.vhost}\0{client.user}\0{connect['client_id']}"
+        old = self._stays.get(key)
+        record = old.record if old else self.store.get(_KIND, key)
+        try:
+            _check(connect, record)
+        except ParleyError:
+            client.close()
+            raise
+        if old is not None and old.evict is not None:
+            old.evict()
+        if key in self._absent:
+            self._absent.pop(key).cancel()
+        epoch, previous = connect["epoch"], connect["previous_epoch"]
+        # Otherwise the client's last connection was to another router, or too long ago.
+        resumed = record is not None and record["first_epoch"] <= previous <= record["epoch"]
+        if not resumed:
+            record = {"first_epoch": epoch, "crash_epoch": 0, "refusals": [], "commits": {}}
+            record["sequence"] = connect["sent"]
+        elif old is None and record["connected"]:
+            record["crash_epoch"] = epoch
+        elif old is not None:
+            record["sequence"] = old.progress.sequence
+        record |= {"epoch": epoch, "connected": True}
+        stay = self._stays[key] = KeptStay(self, key, client, record)
+        if old is not None:
+            _hand_over(old, stay)
+        stay.window_ms, stay.resumed = self._window_ms, resumed
+        stay.after_crash = previous < record["crash_epoch"]
+        # Messages that were not persistent are confirmed without being recorded.
+        stay.progress.sequence = max(stay.progress.sequence, connect["confirmed"])
+        stay.progress.heard(connect["confirmed"])
+        stay.save()
+        # A first login has nothing to be told about, so it does not wait for the disk.
+        self.store.write_before_output()
+        stay.client.publisher.wrote_durable |= resumed
+        return stay
+
+    def await_return(self, key: str) -> None:
+        expire = functools.partial(self.forget, key)
+        self._absent[key] = self._turn.call_later(self._window_ms, expire)
+        if len(self._absent) > MAX_ABSENT:
+            self.forget(next(iter(self._absent)))
+
+    def forget(self, key: str) -> None:
+        self.store.delete(_KIND, key)
+        if key in self._absent:
+            self._absent.pop(key).cancel()
+        if key in self._stays:
+            self._stays.pop(key).close_client()
+
+    def stop(self) -> None:
+        for timer in self._absent.values():
+            timer.cancel()
+
+
+def _check(connect: dict[str, Any], record: dict[str, Any] | None) -> None:
+    if len(connect["client_id"]) > _MAX_CLIENT_ID:
+        raise ProtocolError(f"connect.client_id is limited to {_MAX_CLIENT_ID} characters")
+    if record is not None and connect["epoch"] <= record["epoch"]:
+        raise ConnectionForced("the client has made a later connection")
+
+
+def _hand_over(old: KeptStay, new: KeptStay) -> None:
+    """What was opened under other rights is opened afresh, so that it is checked again."""
+    if old.client.closed or not old.client.has_rights_of(new.client):
+        old.close_client()
+    else:
+        old.client.move(new.client.visitor)
+        new.client.close()
+        new.client, new.waiting = old.client, old.waiting

@@ -1,0 +1,1 @@
+"""What every Swiftlet stands on: settings, the clocks, the turn and the scheduler."""

@@ -1,0 +1,1 @@
+"""What each built-in Swiftlet shows in the management tree."""

@@ -1,0 +1,1 @@
+"""Virtual hosts and all that they hold."""

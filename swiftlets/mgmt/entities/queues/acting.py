@@ -1,0 +1,29 @@
+"""An administrator acts as a client where the rules are the same, so they are written once."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from parleymq.swiftlets.broker.client import CoreClient, Visitor
+from parleymq.swiftlets.broker.destinations import JmsClient
+from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
+from parleymq.swiftlets.mgmt.call import Call
+
+
+@contextlib.contextmanager
+def as_client(call: Call) -> Iterator[CoreClient]:
+    visitor = Visitor(user=call.user.name, rights=call.rights(), wire=None, abort=lambda _: None)
+    client = JmsClient(call.host, visitor, call.kernel.get(JmsSwiftlet).services)
+    try:
+        yield client
+    finally:
+        client.close()
+
+
+def require_redirection(call: Call, rules: Mapping[str, Any]) -> None:
+    """Whoever sends messages on by these rules, named as in a policy, must be allowed there."""
+    with as_client(call) as client:
+        if (exchange := rules.get("dead-letter-exchange")) is not None:
+            client.require_onward(exchange, rules.get("dead-letter-routing-key"))
+        if (exchange := rules.get("alternate-exchange")) is not None:
+            client.require_onward(exchange)

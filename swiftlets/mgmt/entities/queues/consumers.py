@@ -1,0 +1,89 @@
+"""`/consumers`."""
+
+import operator
+from collections.abc import Iterator
+
+import attrs
+
+from parleymq.swiftlets.broker.client import CoreClient
+from parleymq.swiftlets.mgmt.call import Call
+from parleymq.swiftlets.mgmt.model import Collection, Property, figure
+from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription
+from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
+
+
+@attrs.frozen
+class Attached:
+    client: CoreClient
+    subscription: QueueSubscription
+
+    @property
+    def host(self) -> str:
+        wire = self.client.visitor.wire
+        return "(no connection)" if wire is None else wire.peer
+
+    @property
+    def credit(self) -> int | None:
+        """How many more messages it may be given, or None without a limit."""
+        subscription, limits = self.subscription, []
+        if (asked := subscription.consumer.credit()) >= 0:
+            limits.append(asked)
+        if subscription.prefetch:
+            limits.append(max(0, subscription.prefetch - subscription.unsettled))
+        return min(limits, default=None)
+
+
+def attached(call: Call) -> Iterator[Attached]:
+    host = call.host
+    for client in call.kernel.get(QueuesSwiftlet).clients:
+        if client.host is host:
+            for subscription in client.subscriptions.open:
+                if subscription.attached and not subscription.options.browse:
+                    yield Attached(client, subscription)
+
+
+def _consumers(call: Call) -> dict[str, Attached]:
+    found: dict[str, Attached] = {}
+    for each in attached(call):
+        name = f"{each.host}/{each.subscription.options.name}"
+        found[f"{name}#{len(found)}" if name in found else name] = each
+    return found
+
+
+CONSUMERS = Collection[Attached](
+    name="consumers",
+    summary="The consumers of this vhost's queues, as CONNECTION/TAG.",
+    scoped=True,
+    items=_consumers,
+    properties=(
+        Property("queue", str, "Its queue.", lambda each: each.subscription.queue_name),
+        Property("host", str, "Where it connects from."),
+        Property("user", str, "Who logged in.", lambda each: each.client.user),
+        figure("credit", "How many more messages it may be given. Empty is no limit."),
+        figure("unacknowledged", "What it holds.", lambda each: each.subscription.unsettled),
+        figure(
+            "oldest_unacknowledged_ms",
+            "How long it has held the oldest of those, to the second.",
+            lambda each: each.subscription.oldest_unsettled_ms(),
+        ),
+        Property(
+            "selector",
+            str,
+            "Its selector.",
+            lambda e: e.subscription.options.selector,
+            listed=False,
+        ),
+        *(
+            Property(
+                name, kind, summary, operator.attrgetter(f"subscription.{field}"), listed=False
+            )
+            for name, kind, summary, field in (
+                ("tag", str, "Its tag, or its link's name.", "options.name"),
+                ("prefetch", int, "The most that it may hold. 0 is no limit.", "prefetch"),
+                ("acknowledges", bool, "It settles what it is given.", "acknowledged"),
+                ("exclusive", bool, "No other consumer may join it.", "options.exclusive"),
+            )
+        ),
+        Property("priority", int, "Its priority.", lambda e: e.subscription.priority, listed=False),
+    ),
+)

@@ -1,0 +1,268 @@
+"""Looks at a queue's messages and moves them, a slice in each turn."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, Callable
+from typing import Any, Final
+
+from parleymq.stacks.model.errors import LimitExceeded, NotFound, PreconditionFailed, QueueFull
+from parleymq.stacks.model.formats.conversion import convert, describe, format_of
+from parleymq.stacks.model.formats.value_forms import plain, plain_view
+from parleymq.stacks.model.formats.view_fields import TEXT_FIELDS
+from parleymq.stacks.model.message import (
+    AMQP091,
+    AMQP10,
+    NATIVE,
+    NO_PRIORITY,
+    Address,
+    Message,
+    address_of,
+)
+from parleymq.stacks.model.ports.broker import UNSEEN, Consumer, Selector, Subscription
+from parleymq.stacks.model.ports.commands import Consume
+from parleymq.swiftlets.broker.client import READ, RESERVED_PREFIX, WRITE
+from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
+from parleymq.swiftlets.mgmt.call import Call
+from parleymq.swiftlets.mgmt.session import saved
+from parleymq.swiftlets.queues.consumers.subscription import Subscriptions
+from parleymq.swiftlets.queues.enqueue.capacity import obstacle
+from parleymq.swiftlets.queues.queue import Queue
+from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
+from parleymq.swiftlets.store.errors import StoreError
+from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
+
+from . import content
+from .plugin_fields import plugin_fields
+
+_SLICE_MESSAGES: Final = 1024
+_SLICE_BYTES: Final = 4 * 2**20
+_ALL_EFFORT: Final = 1 << 60
+"""What a cursor may spend in one pull."""
+_MAX_VIEWED: Final = 10_000
+_MAX_VIEWED_BYTES: Final = 16 * 2**20
+_FORM_BODY_BYTES: Final = 65536
+_FORMS: Final = {"SMQP": NATIVE, "AMQP 0-9-1": AMQP091, "AMQP 1.0": AMQP10}
+_SHOWN: Final = (*TEXT_FIELDS, "user_id", "properties")
+
+
+def oldest_ms(queue: Queue) -> int | None:
+    if not queue.ready or queue.damage:
+        return None
+    try:
+        messages = queue.first_messages()
+    except StoreError:
+        return None  # `why` names the damage.
+    now_ms = queue.resources.turn.now_ms()
+    for message in messages:
+        queue.resources.clock_steps.adjust(message)
+    return max((max(0, now_ms - message.arrived_at_ms) for message in messages), default=None)
+
+
+class _Sieve(Selector):
+    """Passes the wanted messages that are there now, and ends a pull when a slice is used up."""
+
+    def __init__(self, queue: Queue, wanted: Callable[[Message], bool]) -> None:
+        super().__init__()
+        self.looks = 0
+        self._below_id = queue.resources.store.next_id()
+        self._wanted = wanted
+
+    def matches(self, message: Message) -> bool:
+        self.looks += 1
+        self.effort = _ALL_EFFORT if self.looks >= _SLICE_MESSAGES else 1
+        return message.id < self._below_id and self._wanted(message)
+
+
+class Hand(Consumer):
+    """Takes one message at a time from a queue, without being one of its consumers."""
+
+    def __init__(self, queue: Queue, wanted: Callable[[Message], bool], browse: bool) -> None:
+        self._queue = queue
+        self._sieve = _Sieve(queue, wanted)
+        self._held: list[tuple[Message, Message]] = []
+        self.subscription = queue.subscribe(
+            self,
+            Consume(browse=browse),
+            self._sieve,
+            Subscriptions(queue.resources, lambda _: None),
+        )
+
+    def deliver(self, message: Message, subscription: Subscription) -> None:
+        self._held.append((message, message.copy()))
+
+    async def take(
+        self, count: int, between_slices: Callable[[], Any]
+    ) -> AsyncGenerator[tuple[Message, Message]]:
+        """Each message, to settle, and a copy that keeps its body."""
+        size, count = 0, min(count, self._queue.ready)
+        while count:
+            if self._sieve.looks >= _SLICE_MESSAGES or size >= _SLICE_BYTES:
+                self._sieve.looks = size = 0
+                await between_slices()
+            if self.subscription.pull():
+                count -= 1
+                size += len(self._held[0][1].body)
+                yield self._held.pop()
+            elif self._sieve.looks < _SLICE_MESSAGES:
+                return
+
+
+def selection(call: Call, selector: str) -> Callable[[Message], bool]:
+    if not selector:
+        return lambda message: True
+    return call.kernel.get(JmsSwiftlet).services.compile_selector(selector).matches
+
+
+async def view(
+    call: Call, queue: Queue, count: int = 10, selector: str = "", body_bytes: int = 1024
+) -> list[dict[str, Any]]:
+    call.require(READ, "queue", queue.name)
+    if not 0 <= count <= _MAX_VIEWED or body_bytes < 0:
+        raise LimitExceeded(f"count must be from 0 to {_MAX_VIEWED}, and body_bytes at least 0")
+    rows, size = [], 0
+    hand = Hand(queue, selection(call, selector), True)
+    async for message, copy in hand.take(count, lambda: asyncio.sleep(0)):
+        size += min(len(copy.body), body_bytes) + len(copy.properties)
+        if size > _MAX_VIEWED_BYTES:
+            raise LimitExceeded(f"that is over {_MAX_VIEWED_BYTES} bytes; ask for less")
+        row = _shown(copy, message.deliveries, queue.resources.turn.now_ms(), body_bytes)
+        rows.append(row | plugin_fields(call, copy))
+    return rows
+
+
+async def forms(call: Call, queue: Queue, position: int = 1, selector: str = "") -> list[Any]:
+    call.require(READ, "queue", queue.name)
+    if not 1 <= position <= _MAX_VIEWED:
+        raise LimitExceeded(f"position must be from 1 to {_MAX_VIEWED}")
+    hand, seen = Hand(queue, selection(call, selector), True), 0
+    async for _, copy in hand.take(position, lambda: asyncio.sleep(0)):
+        if (seen := seen + 1) == position:
+            return [
+                _form(call, name, convert(copy, format), copy) for name, format in _FORMS.items()
+            ]
+    raise NotFound(f"queue {queue.name!r} has no ready message at position {position}")
+
+
+def _form(call: Call, protocol: str, message: Message, original: Message) -> dict[str, Any]:
+    if message.format == AMQP091:
+        fields, body = content.unpack_properties(message.properties), message.body
+    else:
+        view = format_of(message).read(message)
+        flat, body = plain_view(view), plain(view.body)
+        flat.properties = plain(view.properties)
+        fields = {name: getattr(flat, name) for name in (*_SHOWN, "timestamp_ms")}
+        fields["annotations"] = plain(view.annotations) if message.format == AMQP10 else None
+        fields["durable"] = message.durable
+        fields["priority"] = None if message.priority == NO_PRIORITY else message.priority
+    if message.format == NATIVE:
+        fields |= plugin_fields(call, original)
+    return {
+        "protocol": protocol,
+        "converted": message.format != original.format,
+        "fields": {name: value for name, value in fields.items() if value is not None},
+        "kind": {bytes: "bytes", str: "text"}.get(type(body), "value"),
+        "bytes": len(message.body),
+        "body": _cut(body, len(message.body), _FORM_BODY_BYTES),
+    }
+
+
+def _cut(body: Any, size: int, most: int) -> Any:
+    if size <= most:
+        return body
+    return (body if isinstance(body, bytes | str) else repr(body))[:most]
+
+
+def _shown(message: Message, deliveries: int, now_ms: int, body_bytes: int) -> dict[str, Any]:
+    view, size = format_of(message).read(message), len(message.body)
+    body, flat = plain(view.body), plain_view(view)
+    flat.properties = plain(view.properties)
+    return {
+        "age_ms": max(0, now_ms - message.arrived_at_ms),
+        "exchange": message.address.exchange,
+        "key": message.address.key,
+        "persistent": message.durable,
+        "priority": None if message.priority == NO_PRIORITY else message.priority,
+        "deliveries": deliveries,
+        **{name: getattr(flat, name) for name in _SHOWN if getattr(flat, name) is not None},
+        "bytes": size,
+        "body": _cut(body, size, body_bytes),
+    }
+
+
+async def move(
+    call: Call, queue: Queue, to: str, count: int | None = None, selector: str = ""
+) -> dict[str, int]:
+    call.require(WRITE, "queue", to)
+    target, address = call.host.queue(to), address_of("", to)
+    if target is queue:
+        raise PreconditionFailed(f"they are already in queue {to!r}; name another")
+    if to.startswith(RESERVED_PREFIX):
+        raise PreconditionFailed(f"move them to another queue, not named {RESERVED_PREFIX}*")
+    wanted = selection(call, selector)
+    return {"moved": await _carry(call, queue, wanted, lambda _: (target, address), count, True)}
+
+
+async def requeue(
+    call: Call, queue: Queue, count: int | None = None, selector: str = ""
+) -> dict[str, int]:
+    selected = selection(call, selector)
+
+    def wanted(message: Message) -> bool:
+        return selected(message) and _origin(call, message) is not None
+
+    moved = await _carry(call, queue, wanted, lambda message: _origin(call, message), count)
+    return {"requeued": moved, "left": queue.ready}
+
+
+def _origin(call: Call, message: Message) -> tuple[Queue, Address] | None:
+    """Where a dead letter last died. A publisher may have written anything in its history."""
+    match (describe(message).properties or {}).get("x-death"):
+        case [{"queue": str(name), "exchange": str(exchange), "routing-keys": [str(key), *_]}, *_]:
+            queue = call.host.queues.get(name)
+            if queue is None or not call.rights().allows(WRITE, name):
+                return None
+            if not name.startswith(RESERVED_PREFIX) or queue.metadata.subscription:
+                with contextlib.suppress(LimitExceeded):
+                    return queue, address_of(exchange, key)
+    return None
+
+
+async def _carry(
+    call: Call,
+    source: Queue,
+    wanted: Callable[[Message], bool],
+    route: Callable[[Message], tuple[Queue, Address] | None],
+    count: int | None,
+    keeps_stored: bool = False,
+) -> int:
+    """A message leaves one queue and enters the other in the same commit."""
+    call.require(READ, "queue", source.name)
+    if count is not None and count < 0:
+        raise PreconditionFailed("count must be at least 0")
+    space, sender = call.kernel.get(StoreSwiftlet).space, call.host.shared.sender
+    holds = call.kernel.get(QueuesSwiftlet).expiry_holds
+    hand, moved = Hand(source, wanted, False), 0
+    most = source.ready if count is None else count
+    async for message, copy in hand.take(most, lambda: saved(call.kernel)):
+        target, copy.address = route(copy) or (None, copy.address)
+        problem = (
+            "the disk is nearly full"
+            if space.short
+            else _obstacle(target, copy, keeps_stored and source.stores(copy))
+        )
+        if problem or target is None:
+            hand.subscription.release(message, UNSEEN)
+            raise QueueFull(f"stopped after {moved} messages: {problem}")
+        holds.hold(target)
+        sender.send([target], copy)
+        hand.subscription.ack(message)
+        moved += 1
+    return moved
+
+
+def _obstacle(target: Queue | None, message: Message, must_be_stored: bool) -> str:
+    if target is None or target.deleted:
+        return "their queue was deleted"
+    if must_be_stored and not target.durable:
+        return f"queue {target.name!r} is not durable, and the next message is persistent"
+    return obstacle(target, message)

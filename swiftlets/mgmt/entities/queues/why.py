@@ -1,0 +1,73 @@
+"""Why a queue is not draining, as far as the queue and its consumers can tell."""
+
+from collections.abc import Iterator
+from typing import Final
+
+from parleymq.swiftlets.mgmt.call import Call
+from parleymq.swiftlets.net.connection import Connection
+from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription
+from parleymq.swiftlets.queues.queue import DELAYED, UNDELIVERABLE, Queue
+from parleymq.swiftlets.store.errors import StoreError
+
+from .consumers import attached
+
+_LOOPING_RETURNS: Final = 3
+_NAMED_CONSUMERS: Final = 10
+
+
+def causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:
+    if damage := _damage(queue):
+        yield "damaged segment", f"{damage}; restore a backup, or purge the queue"
+        return
+    if queue.most_returns >= _LOOPING_RETURNS:
+        returns = f"a message has come back {queue.most_returns} times"
+        yield "redelivery loop", f"{returns}; a delivery_limit would dead-letter it"
+    if queue.ready and queue.metadata.backlog is None:
+        yield from _consumer_causes(call, queue)
+    if delayed := queue.held_count(DELAYED):
+        yield "delayed", f"{delayed} messages are not yet due"
+    if held := queue.held_count(UNDELIVERABLE):
+        yield "dead letters held", f"no queue takes {held} dead letters; see where they should go"
+
+
+def _damage(queue: Queue) -> str:
+    """A queue finds damage only when it reads, which one without a consumer may not have done."""
+    try:
+        queue.first_messages()
+    except StoreError as error:
+        return str(error)
+    return queue.damage
+
+
+def _consumer_causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:
+    takers = queue.consumers.subscriptions
+    if not takers:
+        yield "no consumer", f"{queue.ready} messages are ready, and nothing consumes them"
+        return
+    clients = {
+        each.subscription: each
+        for each in attached(call)
+        if each.subscription.queue_name == queue.name
+    }
+    active = [queue.consumers.active()] if queue.consumers.single_active else takers
+    if any(taker.willing() and not taker.options.selector for taker in active):
+        return
+    if len(active) < len(takers):
+        waiting = f"{len(takers) - 1} more consumers get nothing until the active one leaves"
+        yield "single active consumer", waiting
+    shown: set[QueueSubscription] = set(active[:_NAMED_CONSUMERS])
+    for taker, each in clients.items():
+        if taker not in shown:
+            continue
+        who = f"consumer {taker.options.name!r} of {each.client.user!r} at {each.host}"
+        wire = each.client.visitor.wire
+        if isinstance(wire, Connection) and wire.unread:
+            yield "socket not read", f"{who} does not read what the router has sent it"
+        elif taker.willing():
+            yield "selector", f"no ready message matches {taker.options.selector!r}, of {who}"
+        elif taker.unsettled:
+            seconds = taker.oldest_unsettled_ms() // 1000
+            held = f"holds {taker.unsettled} unacknowledged, the oldest for {seconds} s"
+            yield "prefetch full", f"{who} {held}"
+        else:
+            yield "no credit", f"{who} has not asked for more messages"

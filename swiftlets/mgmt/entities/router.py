@@ -1,0 +1,194 @@
+"""`/router`, `/settings` and `/stacks`."""
+
+import datetime
+from typing import Any
+
+import attrs
+
+from parleymq.negotiation import Stack, hookimpl
+from parleymq.stacks.kit.identity import BUILD, VERSION
+from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.swiftlets.kernel.kernel import ROUTER_SECTION, Kernel
+from parleymq.swiftlets.kernel.logs import configure_log
+from parleymq.swiftlets.mgmt import definitions
+from parleymq.swiftlets.mgmt.call import Call
+from parleymq.swiftlets.mgmt.live_settings import LiveSettings
+from parleymq.swiftlets.mgmt.model import (
+    Collection,
+    Command,
+    Live,
+    Property,
+    Use,
+    figure,
+    fixed,
+    settable,
+)
+from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
+from parleymq.swiftlets.mgmt.versions import Versions, named
+from parleymq.swiftlets.net.swiftlet import NetSwiftlet
+
+
+def moment(at_ms: int) -> str | None:
+    """A time as entities show it."""
+    at = datetime.datetime.fromtimestamp(at_ms // 1000, datetime.UTC)
+    return at.strftime("%Y-%m-%dT%H:%M:%SZ") if at_ms else None
+
+
+def _management(call: Call) -> ManagementSwiftlet:
+    return call.kernel.get(ManagementSwiftlet)
+
+
+async def _export(call: Call, kernel: Kernel) -> dict[str, Any]:
+    return await definitions.export(call, _management(call).tree.parts(definitions.Section))
+
+
+async def _import(
+    call: Call,
+    kernel: Kernel,
+    document: dict[str, Any],
+    dry_run: bool = False,
+    skip_unsupported: bool = False,
+) -> dict[str, Any]:
+    return await _management(call).importer.load(call, document, dry_run, skip_unsupported)
+
+
+def _check_release(call: Call, kernel: Kernel, release: int) -> list[dict[str, str]]:
+    versions = _management(call).versions
+    oldest = min(stack.version for stack in versions.stacks() if not stack.headers)
+    if release < oldest:
+        raise PreconditionFailed(f"release {release} has no stack; the oldest is {oldest}")
+    return list(versions.going_back(release))
+
+
+ROUTER = Collection[Kernel](
+    name="router",
+    summary="The router itself.",
+    single=True,
+    items=lambda call: {"": call.kernel},
+    properties=(
+        Property("router", str, "Its name.", lambda kernel: kernel.settings.name),
+        Property("release", int, "The highest version of its native stacks."),
+        Property("version", str, "The installed package.", lambda _: f"{VERSION} ({BUILD})"),
+        Property("addresses", list, "Where it listens.", lambda kernel: kernel.addresses()),
+        Property(
+            "started",
+            str,
+            "When it started.",
+            lambda kernel: moment(kernel.get(ManagementSwiftlet).started_at_ms),
+        ),
+        figure("connections", "Open now.", lambda kernel: len(kernel.get(NetSwiftlet).connections)),
+        settable(
+            "log_level",
+            str,
+            "debug, info, warning or error.",
+            lambda kernel: kernel.settings.log_level,
+        ),
+    ),
+    update=lambda call, kernel, log_level: _management(call).live_settings.set(
+        f"{ROUTER_SECTION}.log_level", log_level
+    ),
+    commands=(
+        Command("export", "Its definitions.", _export, changes=False, private=True),
+        Command(
+            "import",
+            "Add definitions, all or none.",
+            _import,
+            (
+                fixed("document", dict, "The definitions.", required=True, secret=True),
+                fixed("dry_run", bool, "Only report what would be done."),
+                fixed("skip_unsupported", bool, "Leave out what is not supported."),
+            ),
+        ),
+        Command(
+            "check_release",
+            "What going back to a release would strand.",
+            _check_release,
+            (fixed("release", int, "The release.", required=True),),
+            changes=False,
+        ),
+    ),
+)
+
+
+@attrs.frozen
+class _Setting:
+    settings: LiveSettings
+    name: str
+
+
+def _settings(call: Call) -> dict[str, _Setting]:
+    settings = _management(call).live_settings
+    return {name: _Setting(settings, name) for name in settings.all}
+
+
+SETTINGS = Collection[_Setting](
+    name="settings",
+    summary="Every setting of the configuration file, as SECTION.KEY.",
+    private=True,
+    items=_settings,
+    properties=(
+        settable("value", object, "Its value now.", lambda s: s.settings.shown(s.name)),
+        Property("live", bool, "It can be set here.", lambda s: s.name in s.settings.live),
+        Property("saved", bool, "It was set here.", lambda s: s.settings.is_saved(s.name)),
+        Property(
+            "summary", str, "What it does.", lambda s: s.settings.all[s.name].summary, listed=False
+        ),
+    ),
+    update=lambda call, s, value: s.settings.set(s.name, value),
+    commands=(
+        Command("reset", "Go back to the configured value.", lambda _, s: s.settings.reset(s.name)),
+    ),
+)
+
+
+@attrs.frozen
+class _Stack:
+    versions: Versions
+    stack: Stack
+    uses: list[Use]
+
+
+def _stacks(call: Call) -> dict[str, _Stack]:
+    versions = _management(call).versions
+    uses = versions.uses()
+    return {
+        f"{stack.family}/{stack.version}": _Stack(versions, stack, uses[stack.name])
+        for stack in versions.stacks()
+    }
+
+
+def _retire(call: Call, entity: _Stack, force: bool = False) -> dict[str, list[str]]:
+    return {"cut_off": entity.versions.retire(entity.stack, call.visit, force)}
+
+
+STACKS = Collection[_Stack](
+    name="stacks",
+    summary="The protocol stacks, as FAMILY/VERSION, and who uses them.",
+    items=_stacks,
+    properties=(
+        Property("retired", bool, "It is not served.", lambda s: s.versions.is_retired(s.stack)),
+        figure("in_use", "How many use it now.", lambda s: len(s.uses)),
+        Property(
+            "last_used",
+            str,
+            "When it was last used.",
+            lambda s: moment(s.versions.last_used_ms.get(s.stack.name, 0)),
+        ),
+        Property("users", list, "Who uses it now.", lambda s: named(s.uses)),
+    ),
+    commands=(
+        Command(
+            "retire",
+            "Stop serving it.",
+            _retire,
+            (fixed("force", bool, "Cut off those who use it."),),
+        ),
+        Command("restore", "Serve it again.", lambda _, s: s.versions.restore(s.stack)),
+    ),
+)
+
+
+@hookimpl
+def parleymq_entities() -> list[object]:
+    log_level = Live(ROUTER_SECTION, "log_level", lambda k: configure_log(k.settings.log_level))
+    return [ROUTER, SETTINGS, STACKS, log_level]

@@ -1,0 +1,132 @@
+"""`/shovels`."""
+
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import attrs
+
+from parleymq.negotiation import hookimpl
+from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
+from parleymq.swiftlets.mgmt.call import Call
+from parleymq.swiftlets.mgmt.definitions import Item, Plan, Section
+from parleymq.swiftlets.mgmt.model import Collection, Diagnosis, Property, figure, settable
+from parleymq.swiftlets.queues.queue import Queue
+from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
+from parleymq.swiftlets.shovel.definition import Definition, places
+from parleymq.swiftlets.shovel.shovel import Shovel
+from parleymq.swiftlets.shovel.swiftlet import ShovelSwiftlet
+
+from .parameters import COMPONENT, parameter_of, values_of
+
+
+def _shovels(call: Call) -> dict[str, Shovel]:
+    return call.kernel.get(ShovelSwiftlet).of_vhost(call.vhost)
+
+
+def _check(definition: Definition) -> None:
+    # That would let whoever manages the router send any of its files to a host of their own.
+    if definition.password_files():
+        raise PreconditionFailed("password_file is only for shovels in the configuration file")
+
+
+def _define(call: Call, definition: Definition) -> None:
+    _check(definition)
+    call.kernel.get(ShovelSwiftlet).define(definition)
+
+
+def _configured(call: Call) -> set[tuple[str, str]]:
+    return {(each.vhost, each.name) for each in call.kernel.get(ShovelSwiftlet).settings.shovels}
+
+
+def _export(call: Call) -> Iterator[dict[str, Any]]:
+    for vhost in sorted(call.kernel.get(QueuesSwiftlet).hosts):
+        for name, shovel in sorted(call.kernel.get(ShovelSwiftlet).of_vhost(vhost).items()):
+            if (vhost, name) not in _configured(call):
+                yield parameter_of(shovel.definition)
+
+
+def _plan(plan: Plan, item: Item) -> None:
+    call, name, vhost = plan.call, item.take("name", str), plan.vhost(item)
+    if (vhost, name) in _configured(call):
+        plan.notes.append(f"shovel {name!r} is skipped: it is in the configuration")
+        return
+    value, present = (
+        item.take("value", dict),
+        call.kernel.get(ShovelSwiftlet).of_vhost(vhost).get(name),
+    )
+    if present is not None and parameter_of(present.definition)["value"] == value:
+        return
+    definition = Definition(name=name, vhost=vhost, **values_of(value, vhost))
+    _check(definition)
+    try:
+        ends = places(definition, call.kernel.registry)
+    except PreconditionFailed as error:
+        # RabbitMQ allows more, such as its own URI options and a shovel without a destination.
+        raise Unsupported(str(error)) from error
+    for terminus in (end.terminus for end in ends if end.url is None):
+        plan.require(("queue", vhost, terminus.queue), ("exchange", vhost, terminus.exchange))
+    if present is None or present.definition != definition:
+        plan.steps.append(lambda: _define(call, definition))
+
+
+def _create(call: Call, name: str, **values: Any) -> None:
+    _define(call, Definition(name=name, vhost=call.host.name, **values))
+
+
+def _update(call: Call, shovel: Shovel, **values: Any) -> None:
+    _define(call, attrs.evolve(shovel.definition, **values))
+
+
+def _settings() -> Iterator[Property]:
+    for field in attrs.fields(Definition):
+        if about := field.metadata:
+            kind = type(field.default)
+            get = operator.attrgetter(f"definition.{field.name}")
+            yield settable(
+                field.name, kind, about["summary"], get, secret=about["secret"], listed=False
+            )
+
+
+def _at_source(name: str) -> Any:
+    return lambda shovel: shovel.source_status and getattr(shovel.source_status, name)
+
+
+def _causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:
+    for name, shovel in _shovels(call).items():
+        takes = shovel.source.url is None and shovel.source.terminus.queue == queue.name
+        if takes and (shovel.problem or shovel.state != "running"):
+            yield "shovel held up", f"shovel {name!r} is {shovel.state} {shovel.problem}".strip()
+
+
+SHOVELS = Collection[Shovel](
+    name="shovels",
+    summary="Shovels of this vhost. Each moves messages from a source to a destination.",
+    scoped=True,
+    private=True,
+    items=_shovels,
+    properties=(
+        Property("state", str, "starting, running, retrying or paused."),
+        Property("source", str, "Where it takes messages.", lambda each: str(each.source)),
+        Property("destination", str, "Where it puts them.", lambda each: str(each.destination)),
+        figure(
+            "moved",
+            "Confirmed since it started, or ever if it is lossless.",
+            lambda each: each.pump.moved,
+        ),
+        figure("in_flight", "Taken, and not yet confirmed.", lambda each: each.pump.count()),
+        figure("source_messages", "Ready at the source.", _at_source("messages")),
+        figure("source_consumers", "Itself included.", _at_source("consumers"), listed=False),
+        Property("drained", bool, "Nothing is ready or on its way.", listed=False),
+        Property("problem", str, "What holds it up."),
+        *_settings(),
+    ),
+    create=_create,
+    update=_update,
+    delete=lambda call, shovel: call.kernel.get(ShovelSwiftlet).delete(shovel.definition),
+)
+
+
+@hookimpl
+def parleymq_entities() -> list[object]:
+    return [SHOVELS, Diagnosis(_causes), Section("parameters", 80, _export, _plan, COMPONENT)]

@@ -1,0 +1,36 @@
+# parleymq: compiled
+"""Handshakes are slow, so only a few are read in each round of the loop. The rest wait in line."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from typing import Final
+
+from parleymq.swiftlets.kernel.clock import Clock
+
+_READS_A_ROUND: Final = 32
+
+
+class Turnstile:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._passed = 0
+        self._waiting: deque[Callable[[], None]] = deque()
+
+    def admits(self) -> bool:
+        if self._passed >= _READS_A_ROUND:
+            return False
+        if not self._passed:
+            self._clock.call_later(0, self._next_round)
+        self._passed += 1
+        return True
+
+    def wait(self, read: Callable[[], None]) -> None:
+        """For one that it did not admit."""
+        self._waiting.append(read)
+
+    def _next_round(self) -> None:
+        self._passed = 0
+        while self._waiting and self.admits():
+            self._waiting.popleft()()

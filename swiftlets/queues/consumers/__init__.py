@@ -1,0 +1,1 @@
+"""A queue's consumers and browsers."""

@@ -1,0 +1,255 @@
+# parleymq: compiled
+"""One consumer at one queue: its prefetch, its deliveries and their settlement.
+
+A kind of queue gives each subscription a `Source` and a `Settler`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, Final
+
+from parleymq.stacks.model.errors import InternalError, ParleyError, PreconditionFailed
+from parleymq.stacks.model.message import Message
+from parleymq.stacks.model.ports.broker import Consumer, Selector, Subscription
+from parleymq.stacks.model.ports.commands import Consume
+from parleymq.swiftlets.kernel.logs import limited_log
+from parleymq.swiftlets.queues.resources import Resources
+
+from .cursor import Cursor
+from .unsettled_ages import UnsettledAges
+
+log: Final = limited_log("queues")
+
+_STEP_EFFORT: Final = 16
+
+
+class Source:
+    """Where a subscription's messages come from."""
+
+    def attach(self, subscription: QueueSubscription) -> None:
+        raise NotImplementedError
+
+    def detach(self, subscription: QueueSubscription) -> None:
+        raise NotImplementedError
+
+    def has_room_again(self, subscription: QueueSubscription) -> None:
+        raise NotImplementedError
+
+    def settled(self, subscription: QueueSubscription) -> None:
+        """An attached subscription has settled a delivery."""
+        raise NotImplementedError
+
+    def drain(self) -> None:
+        """Call `ran_dry` of each subscription once there is nothing more for it."""
+        raise NotImplementedError
+
+    def pull(self, subscription: QueueSubscription) -> bool:
+        raise NotImplementedError
+
+    def drop_expired(self) -> bool:
+        raise NotImplementedError
+
+    def waiting(self) -> int:
+        raise NotImplementedError
+
+
+class Settler:
+    """Where a subscription's deliveries are settled. `Subscription` says what each method means."""
+
+    def ack(self, message: Message) -> None:
+        raise NotImplementedError
+
+    def annotate(self, message: Message, added: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    def release(self, message: Message, why: int) -> None:
+        raise NotImplementedError
+
+    def reject(self, message: Message, reason: str) -> None:
+        raise NotImplementedError
+
+    def set_aside(self, message: Message, reason: str) -> None:
+        raise NotImplementedError
+
+    def timeout_ms(self) -> int:
+        """How long a delivery may stay unsettled, unless its consumer says. 0 is for ever."""
+        raise NotImplementedError
+
+
+class Subscriptions:
+    """A client's subscriptions that are attached or still hold messages."""
+
+    def __init__(self, resources: Resources, abort: Callable[[ParleyError], None]) -> None:
+        self.resources = resources
+        self.open: dict[QueueSubscription, None] = {}
+        self.settled_stored = False
+        self.abort = abort
+
+    def check_timeouts(self) -> int:
+        """Returns how many subscriptions it looked at."""
+        for subscription in [each for each in self.open if each.unsettled]:
+            subscription.check_timeout()
+        return len(self.open)
+
+
+class QueueSubscription(Subscription):
+    def __init__(
+        self,
+        queue_name: str,
+        source: Source,
+        settler: Settler,
+        consumer: Consumer,
+        options: Consume,
+        selector: Selector | None,
+        siblings: Subscriptions,
+    ) -> None:
+        super().__init__(queue_name, options)
+        self.consumer = consumer
+        needs_cursor = selector is not None or options.browse
+        self.cursor = Cursor(selector, options.browse) if needs_cursor else None
+        self.priority = options.priority
+        self.attached = False
+        self.serial = 0
+        """Its place among the queue's consumers, which are ordered by age."""
+        self.starved = False
+        """Its cursor has found nothing in this round."""
+        self.resting = False
+        """It has no room, and is passed over until `Consumers.rouse`."""
+        self._source = source
+        self._settler = settler
+        self._siblings = siblings
+        self._turn = siblings.resources.turn
+        self._ages = UnsettledAges()
+        self._awake = False
+        self._draining = False
+        self._on_cancel: Callable[[], None] | None = None
+        siblings.open[self] = None
+
+    def attach(self) -> None:
+        self.attached = True
+        self._source.attach(self)
+
+    def when_cancelled(self, callback: Callable[[], None]) -> None:
+        self._on_cancel = callback
+
+    # What its queue calls.
+
+    def willing(self) -> bool:
+        if self.prefetch and self.unsettled >= self.prefetch:
+            return False
+        try:
+            return self._awake and self.consumer.wants()
+        except Exception as error:
+            self._failed(error)
+            return False
+
+    def give(self, message: Message) -> None:
+        if self.acknowledged:
+            message.given_at_second = self._turn.monotonic_ms() // 1000
+            self._ages.add(message.given_at_second)
+            self.unsettled += 1
+        try:
+            self.consumer.deliver(message, self)
+        except Exception as error:
+            self._failed(error)
+
+    def ran_dry(self) -> None:
+        if self._draining:
+            self._draining = False
+            self.consumer.exhausted()
+
+    def end(self, error: ParleyError) -> None:
+        self.cancel()
+        try:
+            self.consumer.cancelled(error)
+        except Exception as failure:
+            self._failed(failure)
+
+    # What its stack calls.
+
+    def wake(self) -> None:
+        self._awake = self.attached
+        self._source.has_room_again(self)
+
+    def drain(self) -> None:
+        self.wake()
+        self._draining = self.attached
+        self._source.drain()
+
+    def pull(self) -> bool:
+        return self._source.pull(self)
+
+    def drop_expired(self) -> bool:
+        return self._source.drop_expired()
+
+    def waiting(self) -> int:
+        return self._source.waiting()
+
+    def ack(self, message: Message) -> None:
+        self._settle(message)
+        self._settler.ack(message)
+
+    def annotate(self, message: Message, added: dict[str, Any]) -> None:
+        self._settler.annotate(message, added)
+
+    def release(self, message: Message, why: int) -> None:
+        self._settle(message)
+        self._settler.release(message, why)
+
+    def reject(self, message: Message, reason: str) -> None:
+        self._settle(message)
+        self._settler.reject(message, reason)
+
+    def set_aside(self, message: Message, reason: str) -> None:
+        self._settle(message)
+        self._settler.set_aside(message, reason)
+
+    def cancel(self) -> None:
+        self._awake = self._draining = False
+        if not self.unsettled:
+            self._siblings.open.pop(self, None)
+        if self.attached:
+            self.attached = False
+            self._source.detach(self)
+            if self._on_cancel is not None:
+                self._on_cancel()
+
+    def gradually(self, step: Callable[[], bool]) -> None:
+        self._siblings.resources.chores.start(_repeated(step))
+
+    # Timeouts.
+
+    def oldest_unsettled_ms(self) -> int:
+        """How long the oldest delivery has been unsettled, at least."""
+        if not self.unsettled:
+            return 0
+        return max(0, self._turn.monotonic_ms() - (self._ages.oldest_second() + 1) * 1000)
+
+    def check_timeout(self) -> None:
+        asked_ms: int | None = self.options.timeout_ms
+        timeout_ms = self._settler.timeout_ms() if asked_ms is None else asked_ms
+        if 0 < timeout_ms <= self.oldest_unsettled_ms():
+            problem = f"delivery acknowledgement on queue {self.queue_name!r} timed out"
+            self.consumer.timed_out(PreconditionFailed(f"{problem} after {timeout_ms} ms"))
+
+    def _failed(self, error: Exception) -> None:
+        """This may run in a publisher's turn, and must end the consumer's connection instead."""
+        log.error("a consumer of queue %r failed", self.queue_name, exc_info=error)
+        self._awake = False
+        self._siblings.abort(InternalError(f"a delivery failed: {error!r}"))
+
+    def _settle(self, message: Message) -> None:
+        self.unsettled -= 1
+        self._ages.remove(message.given_at_second)
+        if message.stored:
+            self._siblings.settled_stored = True
+        if self.attached:
+            self._source.settled(self)
+        elif not self.unsettled:
+            self._siblings.open.pop(self, None)
+
+
+def _repeated(step: Callable[[], bool]) -> Iterator[int]:
+    while step():
+        yield _STEP_EFFORT

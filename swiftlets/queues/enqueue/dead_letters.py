@@ -1,0 +1,181 @@
+# parleymq: compiled
+"""Republishes what a queue gives up, with its history in `x-death`, in the same commit."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Callable
+from typing import Any, Final
+
+from parleymq.stacks.model.errors import Unsupported
+from parleymq.stacks.model.formats.conversion import describe, format_of
+from parleymq.stacks.model.message import AMQP091, Message, address_of
+from parleymq.stacks.model.ports.broker import REFUSED
+from parleymq.stacks.model.values import pack_value
+from parleymq.swiftlets.kernel.logs import limited_log
+from parleymq.swiftlets.kernel.turn import Task, Turn
+from parleymq.swiftlets.queues.bcc_keys import (
+    blind_keys,
+    envelope,
+    may_have_blind_keys,
+    take_blind_keys,
+    texts,
+)
+from parleymq.swiftlets.queues.exchanges.topology import Switch
+from parleymq.swiftlets.queues.kinds.standard.deliveries import SET_ASIDE
+from parleymq.swiftlets.queues.queue import UNDELIVERABLE, Queue
+
+from .enqueuer import Sender
+from .further_keys import split_by_further_keys
+
+log: Final = limited_log("queues")
+
+_LETTER_EFFORT: Final = 48
+_KEYS_FIELD: Final = "dead-letter-keys"
+"""In the envelope of a dead letter: its further routing keys. Only with it is `x-death` believed,
+since a client that publishes a dead letter again must not have it taken for a cycle."""
+
+
+class DeadLetters(Task):
+    def __init__(
+        self, turn: Turn, switch: Switch, sender: Sender, provide: Callable[[str], object]
+    ) -> None:
+        """`provide` makes the default dead-letter queue when it is first needed."""
+        super().__init__()
+        self._turn = turn
+        self._switch = switch
+        self._sender = sender
+        self._provide = provide
+        self._letters: list[tuple[Queue, Message, str, str]] = []
+        self._dropped: dict[tuple[Queue, str], int] = {}
+
+    def add(self, queue: Queue, message: Message, reason: str, detail: str) -> None:
+        rules = queue.rules
+        by_default = bool(rules.dead_letter_queue) and reason in rules.kept_reasons
+        if reason == SET_ASIDE:
+            reason, by_default = "rejected", True
+        if rules.dead_letter_exchange is None and not by_default:
+            self._drop(queue, reason)
+        else:
+            queue.resources.chores.spend(_LETTER_EFFORT)
+            self._letters.append((queue, message.copy(), reason, detail))
+        self._turn.schedule(self)
+
+    def run(self) -> None:
+        letters, self._letters = self._letters, []
+        for queue, message, reason, detail in letters:
+            self._readdress(queue, message, reason, detail)
+            self.forward(queue, message)
+        dropped, self._dropped = self._dropped, {}
+        for (queue, why), count in dropped.items():
+            log.info("queue %r in vhost %r dropped %d: %s", queue.name, queue.host.name, count, why)
+
+    def forward(self, source: Queue, message: Message) -> None:
+        exchange = self._switch.exchanges.get(message.address.exchange)
+        keys = routing_keys(message)
+        try:
+            routed = [] if exchange is None else self._switch.walk(exchange, keys, message, None)
+        except Unsupported:
+            # The plugin of an exchange's type is missing, and may come back.
+            self._retry(source, message)
+            return
+        deaths = _deaths(message)
+        queues = [queue for queue in routed if not _is_cycle(deaths, queue.name)]
+        parts = split_by_further_keys(queues, message, keys[1:])
+        if routed and not queues:
+            self._drop(source, "a dead-letter cycle")
+        elif source.rules.dead_letter_exchange is None and queues:
+            # Nobody asked for the default dead-letter queue, and so not for a loss on the way.
+            self._sender.send_confirmed(queues, message)
+        elif (
+            source.rules.keeps_dead_letters
+            and not source.deleted
+            and (not queues or any(self._sender.full_queue(to, part) for to, part in parts))
+        ):
+            self._retry(source, message)
+        elif not queues or REFUSED in [self._sender.send(to, part) for to, part in parts]:
+            self._drop(source, "no queue took the dead letter")
+
+    def _retry(self, source: Queue, message: Message) -> None:
+        if not source.deleted:
+            self._sender.retry_later(source, UNDELIVERABLE, message)
+
+    def _drop(self, queue: Queue, why: str) -> None:
+        queue.counters.dropped += 1
+        self._dropped[queue, why] = self._dropped.get((queue, why), 0) + 1
+        self._turn.schedule(self)
+
+    def _readdress(self, queue: Queue, message: Message, reason: str, detail: str) -> None:
+        origin, keys = message.address, _visible_keys(message)
+        death: dict[str, Any] = {
+            "count": 1,
+            "reason": reason,
+            "queue": queue.name,
+            "time": datetime.datetime.fromtimestamp(self._turn.now_ms() // 1000, datetime.UTC),
+            "exchange": origin.exchange,
+            "routing-keys": keys,
+        }
+        if message.expires_at_ms:
+            death["original-expiration"] = str(
+                max(0, message.expires_at_ms - message.arrived_at_ms)
+            )
+        earlier = _deaths(message)
+        same = [d for d in earlier if d.get("queue") == queue.name and d.get("reason") == reason]
+        if same and isinstance(same[0].get("count"), int):
+            death = same[0] | {"count": same[0]["count"] + 1}
+        added: dict[str, Any] = {"x-death": [death, *[d for d in earlier if d not in same]]}
+        for which in ["last"] if earlier else ["first", "last"]:
+            added[f"x-{which}-death-reason"] = reason
+            added[f"x-{which}-death-queue"] = queue.name
+            added[f"x-{which}-death-exchange"] = origin.exchange
+        if detail:
+            added["x-reject-reason"] = detail
+        format = format_of(message)
+        format.annotate(message, added)
+        if message.expires_at_ms:
+            format.clear_expiry(message)
+        rules = queue.rules
+        keeps_keys = queue.reroutes_by_own_keys()
+        if not keeps_keys and may_have_blind_keys(message):
+            take_blind_keys(message)
+        message.extra = pack_value(
+            envelope(message) | {_KEYS_FIELD: keys[1:] if keeps_keys else []}
+        )
+        if rules.dead_letter_exchange is None:
+            self._provide(rules.dead_letter_queue)
+            message.address = address_of("", rules.dead_letter_queue)
+        else:
+            key = origin.key if rules.dead_letter_key is None else rules.dead_letter_key
+            message.address = address_of(rules.dead_letter_exchange, key)
+
+
+def routing_keys(message: Message) -> list[str]:
+    """Those of a message that is routed once more."""
+    return _visible_keys(message) + blind_keys(message)
+
+
+def _visible_keys(message: Message) -> list[str]:
+    keys = envelope(message).get(_KEYS_FIELD)
+    if keys is None and message.format == AMQP091:
+        keys = (describe(message).properties or {}).get("CC")
+    return [message.address.key, *texts(keys)]
+
+
+def _deaths(message: Message) -> list[dict[str, Any]]:
+    """Latest first."""
+    if _KEYS_FIELD not in envelope(message):
+        return []
+    deaths = (describe(message).properties or {}).get("x-death")
+    return (
+        [death for death in deaths if isinstance(death, dict)] if isinstance(deaths, list) else []
+    )
+
+
+def _is_cycle(deaths: list[dict[str, Any]], queue_name: str) -> bool:
+    """A way back to a queue is a cycle unless a client rejected the message on it."""
+    for death in deaths:
+        if death.get("reason") == "rejected":
+            return False
+        if death.get("queue") == queue_name:
+            return True
+    return False

@@ -1,0 +1,243 @@
+# parleymq: compiled
+"""The one way into a queue, for a message that is published, committed, routed or moved.
+
+A message is moved when it leaves one queue for another: it falls due, dies, or is shovelled.
+Selectors, limits, the sync and the redelivered flag are seen to here, and by no caller.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Final
+
+from parleymq.stacks.model.errors import LimitExceeded
+from parleymq.stacks.model.message import UNSTEPPED, Message
+from parleymq.stacks.model.ports.broker import REFUSED, ROUTED, UNROUTABLE
+from parleymq.swiftlets.kernel.turn import Call
+from parleymq.swiftlets.queues.exchanges.topology import Switch
+from parleymq.swiftlets.queues.queue import DELAYED, Queue
+from parleymq.swiftlets.queues.resources import Resources
+
+_ALWAYS_FITS_BYTES: Final = 256 * 1024
+_RETRY_MS: Final = 1000
+
+
+class Publisher:
+    """The client that a message comes from."""
+
+    def __init__(self, switch: Switch, sender: Sender) -> None:
+        self.switch = switch
+        self.sender = sender
+        self.wrote_durable = False
+        self.hidden_behind = 0
+        """The first id of the latest transactions that one of its messages had to wait for."""
+        self.displaces = True
+        """If false, a message is refused where a queue would drop another one to make room."""
+
+
+class _Transactions:
+    """The transactions of one turn, while their commit is on its way to the disk."""
+
+    def __init__(self, first_id: int) -> None:
+        self.first_id = first_id
+        self.queues: dict[Queue, None] = {}
+
+
+class Sender:
+    def __init__(self, resources: Resources) -> None:
+        self.clock_steps = resources.clock_steps
+        self._turn = resources.turn
+        self._memory = resources.memory
+        self._store = resources.store
+        self._floor = resources.marks.floor
+        """Messages with lower ids are from before a run whose last writes may be lost."""
+        self._sending = False
+        self._caused: list[tuple[list[Queue], Message, Publisher | None]] = []
+        self._unsynced: deque[_Transactions] = deque()
+        self._of_this_turn: _Transactions | None = None
+        self._end_turn = Call(self._close_transactions)
+
+    def check_room(self, size: int) -> None:
+        """A commit that overfilled the disk would hold up the acknowledgements that make room."""
+        if size > _ALWAYS_FITS_BYTES and 2 * size > self._store.disk.space()[0]:
+            raise LimitExceeded("a transaction is limited to half of the free disk space")
+
+    def hides_sends_of(self, publisher: Publisher) -> bool:
+        return bool(self._unsynced) and self._unsynced[0].first_id <= publisher.hidden_behind
+
+    def full_queue(
+        self,
+        queues: list[Queue],
+        message: Message,
+        publisher: Publisher | None = None,
+        tally: dict[object, int] | None = None,
+    ) -> Queue | None:
+        """A queue that would refuse the message, after all that was counted in this tally."""
+        displaces = publisher is None or publisher.displaces
+        for queue in queues:
+            if queue.is_bounded() and queue.selects(message, publisher):
+                count, size = 1, len(message.body)
+                if tally is not None:
+                    count = tally[queue] = tally.get(queue, 0) + count
+                    size = tally[queue, "bytes"] = tally.get((queue, "bytes"), 0) + size
+                if queue.refuses(count, size) if displaces else queue.lacks_room(count, size):
+                    return queue
+        return None
+
+    def send(
+        self, queues: list[Queue], message: Message, publisher: Publisher | None = None
+    ) -> int:
+        """A full queue refuses the message, and the caller must pass that on."""
+        if not queues:
+            return UNROUTABLE
+        if message.admitted:
+            message.admitted = False
+            self._enter(queues, message, publisher, False)
+            return ROUTED
+        is_whole = self._sending or (publisher is not None and not publisher.displaces)
+        if is_whole and self.full_queue(queues, message, publisher) is not None:
+            return REFUSED
+        return self._enter(queues, message, publisher, not is_whole)
+
+    def send_confirmed(self, queues: list[Queue], message: Message) -> None:
+        """For a message whose publisher can no longer be refused. It waits at a full queue."""
+        self._enter(queues, message, None, False)
+
+    def send_due(self, queue: Queue, message: Message) -> None:
+        """For a delayed message of this queue, which was selected and counted when it came."""
+        self._renumber(message)
+        self._sending = True
+        try:
+            self._put(queue, message)
+            self._send_caused()
+        finally:
+            self._sending = False
+
+    def retry_later(self, queue: Queue, lane: int, message: Message) -> None:
+        """For a message that cannot go where it should just now."""
+        self._renumber(message)
+        message.deliver_at_ms = message.arrived_at_ms + _RETRY_MS
+        queue.hold(lane, message)
+
+    def _enter(
+        self, queues: list[Queue], message: Message, publisher: Publisher | None, may_refuse: bool
+    ) -> int:
+        if stores(queues, message):
+            message.durable = True
+            if publisher is not None:
+                publisher.wrote_durable = True
+        if self._unsynced and publisher is not None and not message.uncommitted:
+            self._note_hidden(queues, publisher)
+        if self._sending:
+            # The store needs ids in order, so a send that another one causes waits for its end.
+            self._caused.append((queues, message, publisher))
+            return ROUTED
+        self._sending = True
+        try:
+            outcome = self._fan_out(queues, message, publisher, may_refuse)
+            if self._caused:
+                self._send_caused()
+        finally:
+            self._sending = False
+        return outcome
+
+    def _note_hidden(self, queues: list[Queue], publisher: Publisher) -> None:
+        """A message that is confirmed must be there to take, even one that is not stored."""
+        for queue in queues:
+            if queue.hides_messages():
+                publisher.wrote_durable = True
+                publisher.hidden_behind = self._unsynced[-1].first_id
+
+    def _send_caused(self) -> None:
+        while self._caused:
+            caused, self._caused = self._caused, []
+            for queues, message, publisher in caused:
+                self._fan_out([q for q in queues if not q.deleted], message, publisher, False)
+
+    def _fan_out(
+        self, queues: list[Queue], message: Message, publisher: Publisher | None, may_refuse: bool
+    ) -> int:
+        self._renumber(message)
+        if len(queues) == 1:
+            return self._offer(queues[0], message, publisher, may_refuse)
+        outcome = ROUTED
+        self._memory.begin_sharing(message)
+        try:
+            for queue in queues:
+                twin = message.copy()
+                twin.deliveries = message.deliveries
+                if self._offer(queue, twin, publisher, may_refuse) == REFUSED:
+                    outcome = REFUSED
+        finally:
+            self._memory.release_body(message)
+        return outcome
+
+    def _offer(
+        self, queue: Queue, message: Message, publisher: Publisher | None, may_refuse: bool
+    ) -> int:
+        if not queue.selects(message, publisher):
+            return ROUTED
+        if not queue.is_bounded() or not queue.refuses(1, len(message.body)):
+            self._put(queue, message)
+            return ROUTED
+        rules = queue.rules
+        if rules.overflow == "reject-publish-dlx" and rules.dead_letter_exchange is not None:
+            queue.host.dead_letter(queue, message, "maxlen", "")
+        elif not may_refuse:
+            queue.hold(DELAYED, message)
+        return REFUSED
+
+    def _put(self, queue: Queue, message: Message) -> None:
+        if message.uncommitted:
+            message.uncommitted = False
+            transactions = self._transactions(message.id)
+            if queue not in transactions.queues:
+                transactions.queues[queue] = None
+                queue.hide_from(message.id)
+        queue.put(message)
+
+    def _renumber(self, message: Message) -> None:
+        """Give a message its id and time of arrival. What its last id told is first kept in it."""
+        now_ms = self._turn.now_ms()
+        if message.stepped_ms != UNSTEPPED or message.id:
+            self.clock_steps.adjust(message)
+            message.stepped_ms = UNSTEPPED
+        message.arrived_at_ms = now_ms
+        old_id, message.id = message.id, self._store.new_id()
+        if old_id:
+            # A run whose last writes were lost may have moved it too, and delivered it there.
+            message.may_repeat = message.may_repeat or old_id < self._floor
+            if message.durable:
+                self._store.note_move(message.id)
+            if self._unsynced and old_id >= self._unsynced[0].first_id:
+                message.uncommitted = True
+        if message.deliveries:
+            message.may_repeat = True
+        elif message.may_repeat:
+            message.deliveries = 1
+        if message.uncommitted:
+            self._transactions(message.id)
+
+    def _transactions(self, id: int) -> _Transactions:
+        transactions = self._of_this_turn
+        if transactions is None:
+            transactions = self._of_this_turn = _Transactions(id)
+            self._unsynced.append(transactions)
+            self._store.after_sync(self._transactions_synced)
+            self._turn.schedule(self._end_turn)
+        return transactions
+
+    def _close_transactions(self) -> None:
+        self._of_this_turn = None
+
+    def _transactions_synced(self) -> None:
+        for queue in self._unsynced.popleft().queues:
+            queue.reveal()
+
+
+def stores(queues: list[Queue], message: Message) -> bool:
+    """Whether one of the queues keeps the message across a restart."""
+    for queue in queues:  # noqa: SIM110, since mypyc compiles the loop to far less
+        if queue.stores(message):
+            return True
+    return False

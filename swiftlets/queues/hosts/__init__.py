@@ -1,0 +1,1 @@
+"""Virtual hosts, and their definitions in the store."""

@@ -1,0 +1,36 @@
+"""What has been deleted, and is still being taken apart in the background."""
+
+from collections.abc import Hashable, Iterator
+
+from parleymq.swiftlets.kernel.scheduler import Chores, Job
+
+
+class Departures:
+    """Definitions are saved by name, so a name is used again only once its last bearer is gone."""
+
+    def __init__(self, chores: Chores) -> None:
+        self._chores = chores
+        self._jobs: dict[Hashable, Job] = {}
+
+    def start(self, name: Hashable, steps: Iterator[int]) -> None:
+        job = self._chores.start(self._forgetting(name, steps))
+        if not job.done:
+            self._jobs[name] = job
+
+    def finish(self, name: Hashable) -> None:
+        if job := self._jobs.pop(name, None):
+            job.finish()
+
+    def steps(self) -> Iterator[int]:
+        """Those of all that is left, for a job that must wait for it."""
+        yield 0
+        while self._jobs:
+            name, job = next(iter(self._jobs.items()))
+            job.step()
+            if job.done:
+                self._jobs.pop(name, None)
+            yield 0
+
+    def _forgetting(self, name: Hashable, steps: Iterator[int]) -> Iterator[int]:
+        yield from steps
+        self._jobs.pop(name, None)

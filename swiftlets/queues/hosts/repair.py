@@ -1,0 +1,75 @@
+"""Makes the definitions of a damaged store fit together again, so that a router starts on them."""
+
+from collections.abc import Iterator
+from typing import Any, Final
+
+from parleymq.stacks.model.values import pack_value, unpack_value
+from parleymq.swiftlets.queues.storage.priority_level import LANE_BITS
+from parleymq.swiftlets.store.recovery import Contents
+
+_NAMED: Final[dict[str, type]] = {"name": str, "vhost": str}
+_FIELDS: Final[dict[str, dict[str, type]]] = {
+    "queue": _NAMED | {"number": int, "traits": dict},
+    "exchange": _NAMED | {"number": int},
+    "policy": _NAMED | {"pattern": str, "definition": dict},
+    "binding": {"vhost": str, "source": str, "destination": str, "to_exchange": bool},
+}
+_OPTIONAL: Final[dict[str, type]] = {"arguments": dict, "key": str, "priority": int}
+
+
+def makes_sense(kind: str, saved: object) -> bool:
+    return (
+        isinstance(saved, dict)
+        and all(isinstance(saved.get(name), wanted) for name, wanted in _FIELDS[kind].items())
+        and all(isinstance(saved[name], _OPTIONAL[name]) for name in _OPTIONAL if name in saved)
+    )
+
+
+def malformed(contents: Contents) -> list[tuple[str, str]]:
+    """The kind and key of each definition that lacks what every one has."""
+    return [
+        (kind, key)
+        for kind in _FIELDS
+        for key, saved in _saved(contents, kind).items()
+        if not makes_sense(kind, saved)
+    ]
+
+
+def owners(contents: Contents) -> dict[int, str]:
+    """What each number in a shelf's stands for, in words."""
+    return {
+        saved["number"]: f"{kind} {saved['name']!r} in vhost {saved['vhost']!r}"
+        for kind in ("queue", "exchange")
+        for saved in _saved(contents, kind).values()
+    }
+
+
+def mend(contents: Contents) -> Iterator[str]:
+    """Says what it changes."""
+    values = contents.values
+    for kind, key in malformed(contents):
+        del values[kind][key]
+        yield f"the {kind} {key!r} is dropped, because its definition makes no sense"
+    for number in sorted(
+        {shelf >> LANE_BITS for shelf in contents.shelves} - owners(contents).keys()
+    ):
+        name = f"recovered-{number}"
+        definition = {"name": name, "vhost": "/", "number": number, "traits": {}}
+        values.setdefault("queue", {})[f"/\0{name}"] = pack_value(definition)
+        yield f"the messages of a queue whose definition was lost are in {name!r}"
+    for kind in _FIELDS:
+        for saved in _saved(contents, kind).values():
+            if saved["vhost"] != "/":
+                values.setdefault("vhost", {}).setdefault(saved["vhost"], pack_value({}))
+    for key, saved in _saved(contents, "binding").items():
+        far_kind = "exchange" if saved["to_exchange"] else "queue"
+        for kind, name in (("exchange", saved["source"]), (far_kind, saved["destination"])):
+            built_in = kind == "exchange" and name.startswith("amq.")
+            if not built_in and f"{saved['vhost']}\0{name}" not in values.get(kind, {}):
+                del values["binding"][key]
+                yield f"a binding is dropped, because {kind} {name!r} was lost"
+                break
+
+
+def _saved(contents: Contents, kind: str) -> dict[str, Any]:
+    return {key: unpack_value(packed) for key, packed in contents.values.get(kind, {}).items()}

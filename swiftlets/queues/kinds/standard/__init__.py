@@ -1,0 +1,1 @@
+"""The standard queue and its parts."""

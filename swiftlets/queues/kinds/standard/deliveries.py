@@ -1,0 +1,139 @@
+# parleymq: compiled
+"""A queue's messages from their delivery until they are acknowledged, returned or rejected."""
+
+from __future__ import annotations
+
+from typing import Any, Final
+
+from parleymq.stacks.model.formats.conversion import format_of
+from parleymq.stacks.model.message import Message
+from parleymq.stacks.model.ports.broker import FAILED, UNSEEN
+from parleymq.swiftlets.queues.bcc_keys import may_have_blind_keys, put_blind_keys, take_blind_keys
+from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription, Settler
+from parleymq.swiftlets.queues.queue import Queue
+from parleymq.swiftlets.queues.rules.limits import Limits
+from parleymq.swiftlets.queues.rules.rules import UNLIMITED
+from parleymq.swiftlets.queues.storage.priority_level import Lane
+from parleymq.swiftlets.queues.storage.ready_messages import ReadyMessages
+from parleymq.swiftlets.queues.storage.watermarks import Mark
+
+from .eviction import Eviction
+from .handle import QueueHandle
+
+SET_ASIDE: Final = "set_aside"
+"""The reason for a rejection whose message every queue keeps as a dead letter."""
+
+
+class Deliveries(Settler):
+    def __init__(
+        self,
+        queue: Queue,
+        handle: QueueHandle,
+        limits: Limits,
+        ready: ReadyMessages,
+        eviction: Eviction,
+    ) -> None:
+        self.unsettled = 0
+        self._store = queue.resources.store
+        self._marks = queue.resources.marks
+        self._counters = queue.counters
+        self._consumers = queue.consumers
+        self._durable = queue.durable
+        self._handle = handle
+        self._limits = limits
+        self._ready = ready
+        self._eviction = eviction
+        self._blind_keys: dict[int, list[str]] = {}
+        """The BCC keys of each unsettled message, by message id."""
+        self._mark: Mark | None = None
+        if queue.durable:
+            self._mark = self._marks.of(queue.number, self._all_settled)
+
+    def delivered_below(self) -> int:
+        """Messages with lower ids may have been delivered before."""
+        return 0 if self._mark is None else self._mark.below
+
+    def deliver(self, lane: Lane, subscription: QueueSubscription, message: Message) -> None:
+        self._counters.delivered += 1
+        if message.deliveries:
+            self._counters.redelivered += 1
+        if may_have_blind_keys(message):
+            keys = take_blind_keys(message)
+            if subscription.acknowledged:
+                self._blind_keys[message.id] = keys
+        self._store.before_delivery(message.id)
+        if message.stored and self._mark is not None:
+            self._mark.delivered(message.id)
+        subscription.give(message)
+        if not subscription.acknowledged:
+            self._eviction.forget(message)
+            return
+        self.unsettled += 1
+        if message.stored and not self._ready.share.has_room():
+            lane.hollow_out(message)
+
+    def ack(self, message: Message) -> None:
+        self.unsettled -= 1
+        self._counters.acknowledged += 1
+        if self._blind_keys:
+            self._blind_keys.pop(message.id, None)
+        self._eviction.forget(message)
+
+    def annotate(self, message: Message, added: dict[str, Any]) -> None:
+        self._ready.share.release(message)
+        try:
+            format_of(message).annotate(message, added)
+        finally:
+            self._ready.share.hold(message)
+        if self._durable and message.durable and self._handle.queue is not None:
+            self._ready.lane(message.lane).amendments.save(message)
+
+    def release(self, message: Message, why: int) -> None:
+        self._take_back(message)
+        limit, counts = self._limits.delivery_limit, self._ready.delivery_counts
+        failed = why == FAILED or (why != UNSEEN and self._limits.every_return_fails)
+        if why != UNSEEN:
+            message.deliveries += 1
+            message.failures += failed
+            counts.most_returns = max(counts.most_returns, message.deliveries)
+        if self._handle.queue is None or UNLIMITED < limit < message.failures:
+            self._eviction.discard(message, "delivery_limit", "")
+            return
+        # The queue's watermark stands for one delivery, and costs nothing for each message.
+        is_counted = message.deliveries > 1 or (failed and limit != UNLIMITED)
+        if is_counted and why != UNSEEN and self._durable and message.durable:
+            counts.note(message)
+        self._ready.give_back(message)
+        self._handle.wake()
+        if self._eviction.overflows() and not self._consumers.any_willing():
+            self._eviction.make_room()
+
+    def reject(self, message: Message, reason: str) -> None:
+        self._take_back(message)
+        self._eviction.discard(message, "rejected", reason)
+
+    def set_aside(self, message: Message, reason: str) -> None:
+        queue = self._handle.queue
+        if queue is None or (
+            queue.rules.dead_letter_exchange is None and not queue.rules.dead_letter_queue
+        ):
+            self.release(message, FAILED)
+        else:
+            self._take_back(message)
+            self._eviction.discard(message, SET_ASIDE, reason)
+
+    def timeout_ms(self) -> int:
+        return self._limits.consumer_timeout_ms
+
+    def close(self) -> None:
+        if self._mark is not None:
+            self._marks.forget(self._mark)
+            self._mark = None
+
+    def _take_back(self, message: Message) -> None:
+        self.unsettled -= 1
+        if self._blind_keys and message.id in self._blind_keys:
+            put_blind_keys(message, self._blind_keys.pop(message.id))
+
+    def _all_settled(self) -> bool:
+        return not self.unsettled and not any(lane.holds_redelivery() for lane in self._ready.lanes)

@@ -1,0 +1,226 @@
+# parleymq: compiled
+"""Matches a queue's ready messages with its consumers and browsers."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from parleymq.stacks.model.message import Message
+from parleymq.swiftlets.queues.bcc_keys import may_have_blind_keys, take_blind_keys
+from parleymq.swiftlets.queues.consumers.cursor import SLICE_MESSAGES, Cursor, share_slice
+from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription, Source
+from parleymq.swiftlets.queues.queue import Queue
+from parleymq.swiftlets.queues.rules.limits import Limits
+from parleymq.swiftlets.queues.storage.priority_level import READ_AHEAD, Lane
+from parleymq.swiftlets.queues.storage.ready_messages import ReadyMessages
+from parleymq.swiftlets.store.errors import StoreError
+
+from .deliveries import Deliveries
+from .eviction import Eviction
+from .handle import QueueHandle
+from .lifetime import Lifetime
+
+_NO_END: Final = 1 << 60
+
+
+class Dispatcher(Source):
+    def __init__(
+        self,
+        queue: Queue,
+        handle: QueueHandle,
+        limits: Limits,
+        ready: ReadyMessages,
+        eviction: Eviction,
+        deliveries: Deliveries,
+        lifetime: Lifetime,
+    ) -> None:
+        self._consumers = queue.consumers
+        self._counters = queue.counters
+        self._handle = handle
+        self._limits = limits
+        self._ready = ready
+        self._eviction = eviction
+        self._deliveries = deliveries
+        self._lifetime = lifetime
+        self._draining = False
+        """A consumer waits to hear that nothing is left."""
+        self._allowance = 0
+        """How many more messages may be delivered in this turn."""
+
+    def attach(self, subscription: QueueSubscription) -> None:
+        self._consumers.add(subscription)
+        if self._consumers.subscriptions:
+            self._ready.share.consumed = True
+            self._lifetime.is_abandoned = False
+
+    def detach(self, subscription: QueueSubscription) -> None:
+        self._consumers.remove(subscription)
+        self._ready.share.consumed = bool(self._consumers.subscriptions)
+        self._lifetime.touch()
+        self._handle.wake()
+        if not self._consumers.subscriptions and not subscription.options.browse:
+            self._lifetime.last_consumer_left()
+
+    def has_room_again(self, subscription: QueueSubscription) -> None:
+        if subscription.resting:
+            self._consumers.rouse(subscription)
+        if self._ready.count:
+            self._handle.wake()
+
+    def settled(self, subscription: QueueSubscription) -> None:
+        if subscription.prefetch or self._consumers.single_active:
+            self.has_room_again(subscription)
+
+    def drain(self) -> None:
+        self._draining = True
+        self._handle.wake()
+
+    def waiting(self) -> int:
+        return self._ready.count
+
+    def pull(self, subscription: QueueSubscription) -> bool:
+        """The answer is due now, however long it takes to find."""
+        queue, eviction = self._handle.queue, self._eviction
+        if queue is None:
+            return False
+        self._lifetime.touch()
+        self._allowance, eviction.is_interrupted, eviction.is_urgent = _NO_END, False, True
+        if subscription.cursor is not None:
+            subscription.cursor.allowance = _NO_END
+        try:
+            delivered = self._serve(subscription)
+        except StoreError as error:
+            raise self._handle.stop(error) from error
+        finally:
+            eviction.is_urgent = False
+        # The next message may expire sooner, and a delayed one may have room now.
+        if self._ready.may_expire or self._limits.refuses_overflow:
+            self._handle.wake()
+        return delivered
+
+    def drop_expired(self) -> bool:
+        if not self._ready.may_expire or self._handle.queue is None:
+            return True
+        self._eviction.is_interrupted = False
+        try:
+            for lane in self._ready.lanes:
+                if self._eviction.first_unexpired(lane, READ_AHEAD) is not None:
+                    break
+        except StoreError as error:
+            raise self._handle.stop(error) from error
+        return not self._eviction.is_interrupted
+
+    def hand_on(self, lane: Lane, message: Message) -> bool:
+        """Give a new message straight to a waiting consumer. False if none takes it."""
+        if self._consumers.selective or 0 < message.expires_at_ms < message.arrived_at_ms:
+            return False
+        subscription = self._consumers.next_willing()
+        if subscription is None:
+            return False
+        self._deliveries.deliver(lane, subscription, message)
+        return True
+
+    def dispatch(self) -> bool:
+        """Deliver one turn's worth. True if there is more to deliver, or to look at.
+
+        Raises StoreError where a message cannot be read.
+        """
+        self._allowance = SLICE_MESSAGES
+        self._eviction.is_interrupted = False
+        consumers = self._consumers
+        cursors = consumers.cursors()
+        if cursors:
+            share_slice([cursor for _, cursor in cursors])
+        while self._ready.visible() and self._may_go_on():
+            chosen = consumers.next_willing()
+            if chosen is None:
+                break
+            if not self._serve(chosen) and chosen.cursor is not None:
+                chosen.starved = True
+        unfinished = self._allowance <= 0
+        for subscription, cursor in cursors:
+            while cursor.browsing and subscription.willing() and not subscription.starved:
+                subscription.starved = not self._serve(subscription)
+            if cursor.allowance <= 0:
+                unfinished = True
+            elif subscription.starved and self._may_go_on():
+                subscription.ran_dry()
+            subscription.starved = False
+        if self._draining:
+            self._end_drains()
+        # A selector may lag for ever, and so it cannot put off expiry and the limits.
+        if self._allowance > 0:
+            self._ready.end_first_chance()
+        return unfinished
+
+    def _end_drains(self) -> None:
+        consumers = self._consumers
+        if not self._ready.visible():
+            self._draining = False
+            for subscription in list(consumers.subscriptions):
+                subscription.ran_dry()
+        elif consumers.single_active and consumers.subscriptions:
+            active = consumers.active()
+            for subscription in list(consumers.subscriptions):
+                if subscription is not active or consumers.is_changing_over():
+                    subscription.ran_dry()
+
+    def _may_go_on(self) -> bool:
+        return self._allowance > 0 and not self._eviction.is_interrupted
+
+    def _serve(self, subscription: QueueSubscription) -> bool:
+        cursor, lanes = subscription.cursor, self._ready.lanes
+        is_browser = cursor is not None and cursor.browsing
+        if self._limits.has_two_priorities and self._favours_normal() and not is_browser:
+            lanes = lanes[::-1]
+        for lane in lanes:
+            message = self._next(lane) if cursor is None else self._next_match(lane, cursor)
+            if message is not None:
+                if is_browser:
+                    subscription.give(_as_browsed(message))
+                else:
+                    self._deliveries.deliver(lane, subscription, message)
+                return True
+            if not self._may_go_on() or (cursor is not None and cursor.allowance <= 0):
+                break
+        return False
+
+    def _favours_normal(self) -> bool:
+        """A quorum queue's every third message is its oldest, so that high ones starve none."""
+        lanes, counters = self._ready.lanes, self._counters
+        if len(lanes) < 2 or (counters.delivered - counters.redelivered) % 3 != 2:
+            return False
+        high, normal = lanes[0].peek(READ_AHEAD), lanes[1].peek(READ_AHEAD)
+        return high is not None and normal is not None and normal.id < high.id
+
+    def _next(self, lane: Lane) -> Message | None:
+        message = self._eviction.first_unexpired(lane, READ_AHEAD)
+        if message is not None:
+            self._allowance -= 1
+            self._ready.pop(lane, message)
+        return message
+
+    def _next_match(self, lane: Lane, cursor: Cursor) -> Message | None:
+        while True:
+            message = cursor.next(lane, self._ready.hidden_from)
+            if message is None:
+                return None
+            if not cursor.browsing:
+                self._ready.count_out(message)
+            if not self._eviction.has_expired(message):
+                if message.hollowed_bytes:
+                    lane.fill(message)
+                return message
+            if not cursor.browsing:
+                self._eviction.discard(message, "expired", "")
+                if not self._eviction.may_drop():
+                    return None
+
+
+def _as_browsed(message: Message) -> Message:
+    if not may_have_blind_keys(message):
+        return message
+    shown = message.copy()
+    shown.deliveries = message.deliveries
+    take_blind_keys(shown)
+    return shown

@@ -1,0 +1,136 @@
+# parleymq: compiled
+"""Removes the messages that a queue gives up: those that expire, overflow or are rejected."""
+
+from __future__ import annotations
+
+from parleymq.stacks.model.message import Message
+from parleymq.swiftlets.kernel.scheduler import BYTES_AN_EFFORT
+from parleymq.swiftlets.queues.consumers.cursor import SLICE_MESSAGES
+from parleymq.swiftlets.queues.resources import Resources
+from parleymq.swiftlets.queues.rules.limits import Limits
+from parleymq.swiftlets.queues.rules.rules import UNLIMITED
+from parleymq.swiftlets.queues.storage.priority_level import ALL_IDS, READ_AHEAD, Lane
+from parleymq.swiftlets.queues.storage.ready_messages import ReadyMessages
+from parleymq.swiftlets.store.errors import StoreError
+
+from .handle import QueueHandle
+
+
+class Eviction:
+    """Unless it says otherwise, a method raises StoreError where a message cannot be read."""
+
+    def __init__(
+        self, resources: Resources, handle: QueueHandle, limits: Limits, ready: ReadyMessages
+    ) -> None:
+        self.is_interrupted = False
+        """The turn had no time left for all that is to be dropped."""
+        self.is_urgent = False
+        """A client waits for the answer, so the turn's time does not count."""
+        self._resources = resources
+        self._handle = handle
+        self._limits = limits
+        self._ready = ready
+
+    def may_drop(self) -> bool:
+        if not self.is_urgent and not self._resources.chores.has_time():
+            self.is_interrupted = True
+        return not self.is_interrupted
+
+    def has_expired(self, message: Message) -> bool:
+        # The clock comes first, since reading it is what finds a step.
+        now_ms = self._resources.turn.now_ms()
+        deadline_ms = self._deadline_ms(message)
+        if message.id >= self._ready.revealed_from:
+            # The wait for the disk does not count, or a time to live of 0 would reach nobody.
+            return 0 < deadline_ms < message.arrived_at_ms
+        return 0 < deadline_ms <= now_ms
+
+    def first_unexpired(self, lane: Lane, read_ahead: int) -> Message | None:
+        """Drop the expired messages at the head of a level, and return the one that follows."""
+        ready = self._ready
+        while True:
+            message = lane.peek(read_ahead)
+            if message is None or message.id >= ready.hidden_from:
+                return None
+            if not ready.may_expire or not self.has_expired(message):
+                return message
+            if not self.may_drop():
+                return None
+            ready.pop(lane, message)
+            self.discard(message, "expired", "")
+            read_ahead = READ_AHEAD
+
+    def drop_expired(self) -> None:
+        """As in RabbitMQ, a message is found to have expired when it comes first in its level."""
+        if not self._ready.may_expire or not self._ready.count or self._handle.is_stopped():
+            return
+        earliest_ms = 0
+        for lane in self._ready.lanes:
+            message = self.first_unexpired(lane, 1)
+            deadline_ms = 0 if message is None else self._deadline_ms(message)
+            if deadline_ms and (not earliest_ms or deadline_ms < earliest_ms):
+                earliest_ms = deadline_ms
+        if earliest_ms:
+            self._handle.wake_within(earliest_ms - self._resources.turn.now_ms())
+
+    def overflows(self) -> bool:
+        """Whether the queue is too long, and drops its oldest messages for that."""
+        limits, ready = self._limits, self._ready
+        if not limits.bounded or limits.refuses_overflow or ready.revealed_from != ALL_IDS:
+            return False
+        is_over = limits.are_passed_by(ready.visible(), ready.visible_bytes())
+        return is_over and not self._handle.is_stopped()
+
+    def drop_overflow(self) -> None:
+        while self.overflows() and self.may_drop() and self._drop_oldest():
+            pass
+
+    def make_room(self) -> None:
+        """Drop a few at once, for a message that has just come. Damage stops the queue."""
+        try:
+            for _ in range(SLICE_MESSAGES // 16):
+                if not self.overflows() or not self._drop_oldest():
+                    break
+        except StoreError as error:
+            self._handle.stop(error)
+
+    def discard(self, message: Message, reason: str, detail: str) -> None:
+        """Dead-letter a message that has been taken out. Damage stops the queue."""
+        if self._handle.queue is not None:
+            if message.hollowed_bytes:
+                try:
+                    self._ready.lane(message.lane).fill(message)
+                except StoreError as error:
+                    self._ready.give_back(message)
+                    self._handle.stop(error)
+                    return
+            # Size counts too, since a turn's dead letters are all in memory at its end.
+            self._resources.chores.spend(1 + len(message.body) // BYTES_AN_EFFORT)
+            self._handle.dead_letter(message, reason, detail)
+        self.forget(message)
+
+    def forget(self, message: Message) -> None:
+        if self._handle.queue is None:
+            self._ready.share.release(message)
+        else:
+            self._ready.forget(message)
+
+    def _drop_oldest(self) -> bool:
+        """Drop a message of the lowest priority. False if there is none."""
+        for lane in reversed(self._ready.lanes):
+            message = lane.peek(READ_AHEAD)
+            if message is not None and message.id < self._ready.hidden_from:
+                self._ready.pop(lane, message)
+                self.discard(message, "maxlen", "")
+                return True
+        return False
+
+    def _deadline_ms(self, message: Message) -> int:
+        """When the message expires, or 0 if it never does."""
+        clock_steps, ttl_ms = self._resources.clock_steps, self._limits.ttl_ms
+        if clock_steps.has_stepped:
+            clock_steps.adjust(message)
+        if ttl_ms == UNLIMITED:
+            return message.expires_at_ms
+        by_queue = message.arrived_at_ms + ttl_ms
+        return min(by_queue, message.expires_at_ms) if message.expires_at_ms else by_queue

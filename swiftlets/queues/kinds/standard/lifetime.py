@@ -1,0 +1,43 @@
+# parleymq: compiled
+"""Deletes a queue that nobody uses: an auto-delete one at once, and one with `x-expires` later."""
+
+from __future__ import annotations
+
+from parleymq.swiftlets.queues.resources import Resources
+from parleymq.swiftlets.queues.rules.rules import UNLIMITED
+
+from .handle import QueueHandle
+
+
+class Lifetime:
+    def __init__(self, resources: Resources, handle: QueueHandle) -> None:
+        self.expires_ms = UNLIMITED
+        self.is_abandoned = False
+        """The queue is auto-delete and has lost its last consumer."""
+        self._resources = resources
+        self._handle = handle
+        self._used_at_ms = resources.turn.monotonic_ms()
+
+    def touch(self) -> None:
+        self._used_at_ms = self._resources.turn.monotonic_ms()
+
+    def last_consumer_left(self) -> None:
+        queue = self._handle.queue
+        if queue is not None and queue.declaration.auto_delete and not queue.damage:
+            self.is_abandoned = True
+            self.check()
+
+    def check(self) -> None:
+        """Call it while the queue has no consumer."""
+        if not self.is_abandoned:
+            if self.expires_ms == UNLIMITED:
+                return
+            left_ms = self._used_at_ms + self.expires_ms - self._resources.turn.monotonic_ms()
+            if left_ms > 0:
+                self._handle.wake_within(left_ms)
+                return
+        queue = self._handle.queue
+        if not self._resources.chores.has_time():
+            self._handle.postpone()
+        elif queue is not None:
+            queue.host.delete_queue(queue)

@@ -1,0 +1,237 @@
+# parleymq: compiled
+"""The queue that hands each message to one consumer: classic, quorum, or made by its bare name.
+
+It only joins its parts. Each of those knows the ones before it, and reaches the queue through the
+handle: limits, ready messages, eviction, deliveries, lifetime, dispatcher.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Final
+
+from parleymq.stacks.model.errors import ParleyError
+from parleymq.stacks.model.message import Message
+from parleymq.stacks.model.ports.broker import Consumer, Selector
+from parleymq.stacks.model.ports.commands import Consume, DeclareQueue
+from parleymq.swiftlets.kernel.logs import limited_log
+from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription, Subscriptions
+from parleymq.swiftlets.queues.queue import DELAYED, Queue, QueueHost
+from parleymq.swiftlets.queues.resources import Resources
+from parleymq.swiftlets.queues.rules.limits import Limits
+from parleymq.swiftlets.queues.rules.rules import UNLIMITED, Rules
+from parleymq.swiftlets.queues.storage.delays import Delays
+from parleymq.swiftlets.queues.storage.priority_level import LANE_BITS
+from parleymq.swiftlets.queues.storage.ready_messages import ReadyMessages
+from parleymq.swiftlets.store.errors import StoreError
+
+from .deliveries import Deliveries
+from .dispatcher import Dispatcher
+from .eviction import Eviction
+from .handle import QueueHandle
+from .lifetime import Lifetime
+
+log: Final = limited_log("queues")
+
+_LARGE_BYTES: Final = 4096
+
+
+class StandardQueue(Queue):
+    def __init__(
+        self, host: QueueHost, resources: Resources, number: int, declaration: DeclareQueue
+    ) -> None:
+        super().__init__(host, resources, number, declaration)
+        self._handle = handle = QueueHandle(self, resources)
+        self._limits = limits = Limits()
+        self._ready = ready = ReadyMessages(resources, number)
+        self._eviction = eviction = Eviction(resources, handle, limits, ready)
+        self._deliveries = deliveries = Deliveries(self, handle, limits, ready, eviction)
+        self._lifetime = lifetime = Lifetime(resources, handle)
+        self._dispatcher = Dispatcher(self, handle, limits, ready, eviction, deliveries, lifetime)
+        self._held: dict[int, Delays] = {}
+
+    def stores(self, message: Message) -> bool:
+        return self.durable and (message.durable or self._limits.stores_transient)
+
+    def reroutes_by_own_keys(self) -> bool:
+        return self.rules.dead_letter_exchange is not None and self.rules.dead_letter_key is None
+
+    def is_bounded(self) -> bool:
+        return self._limits.bounded
+
+    def lacks_room(self, count: int, size: int) -> bool:
+        delayed = self._held.get(DELAYED)
+        if delayed is None:
+            return self._is_over(count, size)
+        return self._is_over(count + delayed.count(), size + delayed.size)
+
+    def refuses(self, count: int, size: int) -> bool:
+        return self._limits.refuses_overflow and self.lacks_room(count, size)
+
+    def put(self, message: Message) -> None:
+        if message.deliver_at_ms > message.arrived_at_ms:
+            self.hold(DELAYED, message)
+            return
+        ready, size = self._ready, len(message.body)
+        self.counters.published += 1
+        message.lane = self._limits.priority_of(message)
+        lane = ready.lane(message.lane)
+        durable = message.durable and self.durable
+        if lane.rest.count or not ready.share.has_room():
+            lane.shelf.add(message, durable)
+            lane.rest.append(message.id)
+        else:
+            if durable:
+                lane.shelf.add(message, True)
+            ready.share.hold(message)
+            is_next = not ready.count and ready.uncommitted is None
+            if is_next and self._dispatcher.hand_on(lane, message):
+                return
+            lane.append(message)
+        if size >= _LARGE_BYTES and ready.share.is_far_behind():
+            self.resources.turn.piled_up_bytes += size
+        ready.count_in(message)
+        self._handle.wake()
+        if ready.uncommitted is not None:
+            ready.uncommitted.add(size)
+        elif self._limits.bounded and not self._is_over(-1, -size):
+            self._eviction.make_room()
+
+    def hold(self, lane: int, message: Message) -> None:
+        self._delays(lane).hold(message, self.durable)
+
+    def hide_from(self, id: int) -> None:
+        self._ready.hide_from(id)
+
+    def reveal(self) -> None:
+        self._ready.reveal()
+        self._handle.wake()
+
+    def hides_messages(self) -> bool:
+        return self._ready.uncommitted is not None
+
+    @property
+    def ready(self) -> int:
+        return self._ready.count
+
+    @property
+    def ready_bytes(self) -> int:
+        return self._ready.share.ready_bytes
+
+    @property
+    def unsettled(self) -> int:
+        return self._deliveries.unsettled
+
+    @property
+    def most_returns(self) -> int:
+        return self._ready.delivery_counts.most_returns
+
+    def held_count(self, lane: int) -> int:
+        return self._held[lane].count() if lane in self._held else 0
+
+    def first_messages(self) -> list[Message]:
+        return [message for lane in self._ready.lanes if (message := lane.peek(1)) is not None]
+
+    def subscribe(
+        self,
+        consumer: Consumer,
+        options: Consume,
+        selector: Selector | None,
+        siblings: Subscriptions,
+    ) -> QueueSubscription:
+        subscription = QueueSubscription(
+            self.name, self._dispatcher, self._deliveries, consumer, options, selector, siblings
+        )
+        subscription.counts_deliveries = self.rules.type.tells_delivery_count
+        return subscription
+
+    def purge(self) -> int:
+        purged = self.ready + self.held_count(DELAYED)
+        self._ready.clear(self.unsettled > 0)
+        if DELAYED in self._held:
+            self._held[DELAYED].clear()
+        self.damage = ""
+        return purged
+
+    def recover(self, lanes: list[int]) -> None:
+        for lane in lanes:
+            if lane >= DELAYED:
+                self._delays(lane)
+        priorities = [lane for lane in lanes if lane < DELAYED]
+        self._ready.recover(priorities, self._deliveries.delivered_below())
+
+    def weigh(self) -> bool:
+        try:
+            for lane in self._ready.lanes:
+                effort = lane.weigh()
+                if effort:
+                    self.resources.chores.spend(effort)
+                    if self._limits.max_bytes != UNLIMITED:
+                        self._handle.wake()
+                    return True
+            if DELAYED in self._held:
+                return self._held[DELAYED].recover_slice()
+        except StoreError as error:
+            # What comes before the damage can still be delivered.
+            log.error("queue %r in vhost %r is damaged: %s", self.name, self.host.name, error)
+        return False
+
+    def apply(self, rules: Rules) -> None:
+        self.rules = rules
+        self._limits.apply(rules)
+        self._ready.may_expire = self._ready.may_expire or rules.message_ttl_ms != UNLIMITED
+        self._lifetime.expires_ms = rules.expires_ms
+        self.consumers.single_active = rules.single_active_consumer
+        self._handle.wake()
+
+    def touch(self) -> None:
+        self._lifetime.touch()
+
+    def is_abandoned(self) -> bool:
+        return self._lifetime.is_abandoned
+
+    def run(self) -> None:
+        try:
+            if self._dispatcher.dispatch():
+                self.resources.turn.call_later(0, self._handle.wake)
+            self._eviction.drop_overflow()
+            self._eviction.drop_expired()
+        except StoreError as error:
+            self._handle.stop(error)
+            return
+        if self._eviction.is_interrupted:
+            self._handle.postpone()
+        if DELAYED in self._held:
+            self._held[DELAYED].resume()
+        if not self.consumers.subscriptions:
+            self._lifetime.check()
+
+    def close(self, error: ParleyError) -> None:
+        self.deleted = True
+        self._handle.close()
+        self.consumers.end_all(error)
+        self.purge()
+        for lane in self._ready.lanes:
+            self.resources.store.drop(lane.shelf)
+        for delays in self._held.values():
+            delays.close()
+        self._held = {}
+        self._deliveries.close()
+        self.set_filter(None)
+
+    def _is_over(self, count: int, size: int) -> bool:
+        ready = self._ready
+        return self._limits.are_passed_by(ready.count + count, ready.share.ready_bytes + size)
+
+    def _delays(self, lane: int) -> Delays:
+        if lane not in self._held:
+            has_room = functools.partial(self._has_room_for_held, lane)
+            release = functools.partial(self.host.release_held, self, lane)
+            shelf = self.number << LANE_BITS | lane
+            self._held[lane] = Delays(self.resources, shelf, has_room, release)
+        return self._held[lane]
+
+    def _has_room_for_held(self, lane: int, size: int) -> bool:
+        """A message that is over a lowered limit by itself must not wait for ever."""
+        is_limited = lane == DELAYED and self._limits.refuses_overflow and self.ready > 0
+        return not is_limited or not self._is_over(1, size)

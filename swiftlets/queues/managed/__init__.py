@@ -1,1 +1,0 @@
-"""Queues, exchanges and virtual hosts as an administrator sees them."""

@@ -1,0 +1,1 @@
+"""What a queue's arguments and policy mean."""

@@ -1,0 +1,123 @@
+"""Policies give queues and exchanges their rules by name, without redeclaring them."""
+
+import operator
+from collections.abc import Iterable, Mapping
+from typing import Any, Final
+
+import attrs
+
+from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
+from parleymq.stacks.model.ports.commands import DeclareQueue
+from parleymq.swiftlets.kernel.patterns import check_pattern, is_found, is_found_in_characters
+
+from . import rules
+from .rules import CLASSIC, QUORUM, Rules
+
+_APPLIES: Final = ("all", "queues", "exchanges", "classic_queues", "quorum_queues")
+_FIXED_AT_DECLARATION: Final = ("max-priority", "queue-type", "single-active-consumer")
+# These place or tune a queue's copies in RabbitMQ, and no client can observe them.
+_QUORUM_TUNING: Final = ("max-in-memory-length", "max-in-memory-bytes", "target-group-size")
+_WITHOUT_EFFECT: Final = (
+    "queue-version",
+    "queue-leader-locator",
+    "queue-master-locator",
+    *_QUORUM_TUNING,
+)
+# RabbitMQ skips the whole of a policy that has a key which the queue's type lacks.
+_LACKED_KEYS: Final = {
+    CLASSIC: ("delivery-limit", "dead-letter-strategy", *_QUORUM_TUNING),
+    QUORUM: ("queue-mode", "queue-master-locator"),
+}
+_REDIRECTING: Final = ("dead-letter-exchange", "dead-letter-routing-key", "alternate-exchange")
+_RANK: Final = operator.attrgetter("priority", "name")
+ALL_NAMES: Final = ".*"
+
+
+@attrs.frozen(kw_only=True)
+class Policy:
+    name: str
+    pattern: str
+    definition: dict[str, Any]
+    vhost: str = "/"
+    apply_to: str = "all"
+    priority: int = 0
+    readable: str = ALL_NAMES
+    """What its author may read, as a permission. It redirects the messages of nothing else."""
+    strict: bool = False
+    """RabbitMQ's rules hold even where they drop messages that it would keep."""
+
+    def lacked_keys(self, queue_type: str) -> list[str]:
+        return [key for key in _LACKED_KEYS[queue_type] if key in self.definition]
+
+    def applies_to(self, queue_type: str) -> bool:
+        return self.apply_to in ("all", "queues", f"{queue_type}_queues")
+
+    def definition_for(self, name: str) -> Mapping[str, Any]:
+        if self.readable == ALL_NAMES or (self.readable and is_found(self.readable, name)):
+            return self.definition
+        return {key: value for key, value in self.definition.items() if key not in _REDIRECTING}
+
+    def redirects(self) -> bool:
+        return any(key in self.definition for key in _REDIRECTING)
+
+    def check(self) -> None:
+        owner = f"policy {self.name!r}"
+        for pattern in (self.pattern, self.readable):
+            check_pattern(pattern, f"the pattern of {owner}")
+        if self.apply_to not in _APPLIES:
+            raise PreconditionFailed(f"{owner} must apply to one of {', '.join(_APPLIES)}")
+        for key in self.definition:
+            if key in _FIXED_AT_DECLARATION or key not in (*rules.KNOWN, *_WITHOUT_EFFECT):
+                raise Unsupported(f"{key!r} is not supported in {owner}")
+        rules.check_values(self.definition, "", owner)
+
+
+def exchange_policy(policies: Iterable[Policy], name: str) -> Policy | None:
+    applying = [p for p in policies if p.apply_to in ("all", "exchanges")]
+    chosen, written = _highest(applying, name), _highest_as_written(applying, name)
+    has_alternate = chosen is not None and "alternate-exchange" in chosen.definition
+    return chosen if has_alternate or written is None else written
+
+
+def queue_rules(
+    policies: Iterable[Policy],
+    queue: DeclareQueue,
+    overrides: Mapping[str, Any],
+    defaults: Rules,
+    takes_every_key: bool,
+) -> Rules:
+    """The rules in force. `overrides` are set on this queue alone, and replace a policy's."""
+    queue_type = rules.type_of(queue.arguments)
+    applying = [p for p in policies if p.applies_to(queue_type)]
+    fitting = [p for p in applying if takes_every_key or not p.lacked_keys(queue_type)]
+
+    def under(policy: Policy | None, arguments: Mapping[str, Any]) -> Rules:
+        if policy is None:
+            return rules.rules_for(arguments, overrides, defaults)
+        values = {**policy.definition_for(queue.name), **overrides}
+        return attrs.evolve(rules.rules_for(arguments, values, defaults), policy=policy.name)
+
+    chosen, arguments = _highest(fitting, queue.name), dict(queue.arguments)
+    if queue_type == QUORUM and chosen is not None and "overflow" in chosen.definition:
+        # This is the one value in which a policy beats an argument.
+        arguments.pop("x-overflow", None)
+    in_force = under(chosen, arguments)
+    written = _highest_as_written(fitting + [p for p in applying if not p.strict], queue.name)
+    if any(policy is not None and not policy.strict for policy in (chosen, written)):
+        as_written = under(written, queue.arguments)
+        if in_force.drops_more_than(as_written):
+            return as_written
+    return in_force
+
+
+def _highest(policies: Iterable[Policy], name: str) -> Policy | None:
+    return max((p for p in policies if is_found(p.pattern, name)), key=_RANK, default=None)
+
+
+def _highest_as_written(policies: Iterable[Policy], name: str) -> Policy | None:
+    """The pattern of a policy that is not strict may have been meant for characters."""
+
+    def matches(policy: Policy) -> bool:
+        return (is_found if policy.strict else is_found_in_characters)(policy.pattern, name)
+
+    return max(filter(matches, policies), key=_RANK, default=None)

@@ -1,0 +1,1 @@
+"""How a queue keeps its messages, in memory and in the store."""

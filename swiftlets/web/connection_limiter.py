@@ -1,0 +1,96 @@
+"""Lets a bounded number of HTTP connections in. At the bound, an idle one makes room."""
+
+import asyncio
+import resource
+import socket
+import ssl
+from typing import Any, Final
+
+from aiohttp import web
+
+from parleymq.swiftlets.kernel.logs import limited_log
+
+log = limited_log("web")
+
+_SHARE_OF_FILES: Final = 16
+_GRACE_SECONDS: Final = 1
+"""A connection that has been idle for less than this may be about to ask."""
+_RETRY_SECONDS: Final = 0.01
+
+
+class Door:
+    def __init__(self, most: int, tls: ssl.SSLContext | None, handshake_ms: int) -> None:
+        files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self._most = min(most, files // _SHARE_OF_FILES)
+        self._tls: dict[str, Any] = {}
+        if tls is not None:
+            self._tls = {"ssl": tls, "ssl_handshake_timeout": handshake_ms / 1000}
+        self._loop = asyncio.get_running_loop()
+        self._opening: dict[web.RequestHandler, asyncio.Task[None]] = {}
+        self._idle: dict[web.RequestHandler, float] = {}
+        """Since when, with the longest first. One that does not read its answer is idle too."""
+
+    def busy(self, protocol: web.RequestHandler) -> None:
+        self._idle.pop(protocol, None)
+
+    def rest(self, protocol: web.RequestHandler) -> None:
+        self._idle[protocol] = self._loop.time()
+
+    async def admit(self, listening: socket.socket, server: web.Server) -> None:
+        """Until cancelled. Those for whom there is no room wait in the system's backlog."""
+        try:
+            while True:
+                await self._admit_one(listening, server)
+        finally:
+            for task in self._opening.values():
+                task.cancel()
+
+    async def _admit_one(self, listening: socket.socket, server: web.Server) -> None:
+        try:
+            accepted, _ = await self._loop.sock_accept(listening)
+        except OSError as error:
+            log.error("cannot accept HTTP connections: %s", error)
+            await asyncio.sleep(_GRACE_SECONDS)
+            return
+        try:
+            while self._is_full(server):
+                await asyncio.sleep(0 if self._make_room() else _RETRY_SECONDS)
+        except asyncio.CancelledError:
+            accepted.close()
+            raise
+        protocol = server()
+        self._idle[protocol] = self._loop.time()
+        self._opening[protocol] = asyncio.create_task(self._open(accepted, protocol))
+
+    async def _open(self, accepted: socket.socket, protocol: web.RequestHandler) -> None:
+        try:
+            await self._loop.connect_accepted_socket(lambda: protocol, accepted, **self._tls)
+        except OSError as error:
+            log.warning("an HTTP connection failed its handshake: %r", error)
+        finally:
+            del self._opening[protocol]
+
+    def _is_full(self, server: web.Server) -> bool:
+        if len(self._idle) > 2 * self._most:
+            self._idle = {
+                p: at for p, at in self._idle.items() if p.connected or p in self._opening
+            }
+        connections = server.connections
+        if len(connections) + len(self._opening) < self._most:
+            return False
+        return len({*connections, *self._opening}) >= self._most
+
+    def _make_room(self) -> bool:
+        for protocol, since in list(self._idle.items()):
+            if self._loop.time() - since < _GRACE_SECONDS:
+                break
+            del self._idle[protocol]
+            if protocol in self._opening:
+                self._opening[protocol].cancel()
+            elif protocol.transport is not None:
+                protocol.transport.abort()
+            else:
+                continue
+            log.warning("an idle HTTP connection was closed at the limit of %d", self._most)
+            return True
+        return False
