@@ -26,15 +26,15 @@ from parleymq.stacks.model.ports.wire import Endpoint, Wire
 from parleymq.swiftlets.auth.logins import Authenticator
 from parleymq.swiftlets.broker.client import CoreClient
 from parleymq.swiftlets.broker.destinations import Services
-from parleymq.swiftlets.broker.expiring_keys import Memos
-from parleymq.swiftlets.jms.resumable_sessions import Stays
+from parleymq.swiftlets.broker.expiring_keys import ExpiringKeys
+from parleymq.swiftlets.jms.resumable_sessions import ResumableSessions
 from parleymq.swiftlets.kernel.clock import Clock
 from parleymq.swiftlets.kernel.kernel import Kernel, Swiftlet
 from parleymq.swiftlets.kernel.turn import Turn
 from parleymq.swiftlets.net.connection import Connection
-from parleymq.swiftlets.queues.enqueue.enqueuer import Sender
+from parleymq.swiftlets.queues.enqueue.enqueuer import Enqueuer
 from parleymq.swiftlets.queues.exchanges.exchange import Exchange
-from parleymq.swiftlets.queues.exchanges.topology import Switch
+from parleymq.swiftlets.queues.exchanges.topology import Topology
 from parleymq.swiftlets.queues.hosts.host import VirtualHost
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.resources import Resources
@@ -53,8 +53,19 @@ _PARTS: Final = (Wire, Endpoint, Client, Subscription, asyncio.BaseProtocol)
 # The search for what belongs to a part stops at these, which outlast any connection.
 _LASTING: Final = (
     *(type, types.ModuleType, logging.Logger, asyncio.AbstractEventLoop),
-    *(Kernel, Turn, Clock, Swiftlet, Stack, Broker, Authenticator, Services, Stays, Store),
-    *(VirtualHost, Resources, Switch, Sender, Exchange, Queue, Memos),
+    *(
+        Kernel,
+        Turn,
+        Clock,
+        Swiftlet,
+        Stack,
+        Broker,
+        Authenticator,
+        Services,
+        ResumableSessions,
+        Store,
+    ),
+    *(VirtualHost, Resources, Topology, Enqueuer, Exchange, Queue, ExpiringKeys),
 )
 
 

@@ -60,8 +60,10 @@ class _Recovery:
     def take(self, entry: dict[str, Any]) -> None:
         if "definitions" in entry:
             self._definitions.append(entry["definitions"])
-        for shelf in entry.get("shelves", ()):
-            self._take_shelf(shelf | {"messages": entry["messages"], "sound": entry["sound"]})
+        for queue_index in entry.get("queue_indexes", ()):
+            self._take_queue_index(
+                queue_index | {"messages": entry["messages"], "sound": entry["sound"]}
+            )
         if entry.get("unreadable"):
             _say(f"lost: {entry['unreadable']} messages, which were damaged on the instance's disk")
         if entry.get("lost_commits"):
@@ -87,18 +89,18 @@ class _Recovery:
                 words.append(f"{left} not brought back: {self.problems[label]}")
             _say(f"{label}: {', '.join(words)}")
 
-    def _take_shelf(self, shelf: dict[str, Any]) -> None:
-        if saved := shelf.get("definition"):
-            label = f"{shelf['kind']} {saved['name']!r} in vhost {saved['vhost']!r}"
+    def _take_queue_index(self, queue_index: dict[str, Any]) -> None:
+        if saved := queue_index.get("definition"):
+            label = f"{queue_index['kind']} {saved['name']!r} in vhost {saved['vhost']!r}"
         else:
             label = "a queue without a name"
             self.problems[label] = "its definition was damaged"
         counts = self._counts.setdefault(label, collections.Counter())
-        counts["all"] += sum(end - first for first, end in shelf["runs"])
+        counts["all"] += sum(end - first for first, end in queue_index["runs"])
         if label in self.problems:
             return
         try:
-            outcome = self._send(pack_value(shelf))
+            outcome = self._send(pack_value(queue_index))
         except (NotFound, PreconditionFailed) as error:
             outcome = {"problem": str(error)}
         if problem := outcome.pop("problem"):

@@ -8,9 +8,9 @@ import click
 
 from parleymq.cli.options import definitions_option
 from parleymq.cli.terminal import printable
-from parleymq.swiftlets.queues.hosts.repair import malformed, mend, owners
-from parleymq.swiftlets.queues.storage.priority_level import LANE_BITS
-from parleymq.swiftlets.queues.storage.watermarks import doubt_marks
+from parleymq.swiftlets.queues.hosts.repair import malformed, owners, repair_definitions
+from parleymq.swiftlets.queues.storage.priority_level import LEVEL_BITS
+from parleymq.swiftlets.queues.storage.watermarks import doubt_watermarks
 from parleymq.swiftlets.store.disk import Disk
 from parleymq.swiftlets.store.errors import StoreError
 from parleymq.swiftlets.store.salvage import salvage
@@ -37,7 +37,7 @@ def check(data: Path) -> None:
         click.echo(printable(f"the definition of the {kind} {key!r} makes no sense"))
     if survey.problems or senseless:
         raise click.ClickException(f"{data} is damaged; `parleymq store repair` saves the rest")
-    waiting = sum(ids.count for ids in survey.contents.shelves.values())
+    waiting = sum(ids.count for ids in survey.contents.queue_indexes.values())
     click.echo(f"{data} is sound, and holds {waiting} messages")
 
 
@@ -49,20 +49,20 @@ def repair(data: Path, new: Path) -> None:
     if new.exists() and any(new.iterdir()):
         raise click.ClickException(f"{new} is not empty; name a new folder")
     with _surveyed(data) as (source, survey):
-        for change in mend(survey.contents):
+        for change in repair_definitions(survey.contents):
             click.echo(printable(change))
         if survey.lost_commits:
-            doubt_marks(survey.contents)
+            doubt_watermarks(survey.contents)
         target = Disk(new)
         try:
             target.lock()
             with target.staging() as staged:
-                by_shelf = asyncio.run(salvage(survey, source, staged))
+                by_queue_index = asyncio.run(salvage(survey, source, staged))
         finally:
             target.unlock()
     lost: collections.Counter[int] = collections.Counter()
-    for shelf, count in by_shelf.items():
-        lost[shelf >> LANE_BITS] += count
+    for queue_index, count in by_queue_index.items():
+        lost[queue_index >> LEVEL_BITS] += count
     names = owners(survey.contents)
     for number, count in lost.items():
         click.echo(printable(f"{names[number]} has lost {count} messages"))

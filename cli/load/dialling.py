@@ -13,9 +13,9 @@ from parleymq.stacks.model.ports.foreign import ForeignStack
 from parleymq.stacks.model.ports.remote import Credentials, Remote, RemoteEvents
 from parleymq.swiftlets.kernel.clock import LoopClock
 from parleymq.swiftlets.kernel.turn import Turn
-from parleymq.swiftlets.net.busy_poll import Spinner
+from parleymq.swiftlets.net.busy_poll import BusyPoll
 from parleymq.swiftlets.net.connection import TICK_MS, Connection
-from parleymq.swiftlets.net.handshake_limiter import Turnstile
+from parleymq.swiftlets.net.handshake_limiter import HandshakeLimiter
 
 _ANSWER_SECONDS: Final = 30
 
@@ -73,7 +73,7 @@ async def dial(stack: ForeignStack, url: Url) -> AsyncIterator[Call]:
     loop = asyncio.get_running_loop()
     turn, call = Turn(LoopClock(loop)), Call()
     peer = host_and_port((host, port))
-    pacing = Spinner(turn, 0), Turnstile(turn.clock)
+    pacing = BusyPoll(turn, 0), HandshakeLimiter(turn.clock)
     wire: Any = Connection(turn, *pacing, peer, False, _ANSWER_SECONDS * 1000, {})
 
     def start() -> None:

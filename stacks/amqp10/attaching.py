@@ -15,15 +15,15 @@ from .addresses import MANAGEMENT, TEMPORARY_TOPIC, path_of
 from .conditions import INVALID_FIELD, STOLEN, Condition
 from .containers import Container, Containers, LinkName
 from .dialects import Dialect
-from .exactly_once import AwaitedSettlements, ExactInlet, ExactOutlet, hold_seconds
-from .incoming_link import Inlet, Inlets, PublishingInlet
+from .exactly_once import AwaitedSettlements, ExactIncomingLink, ExactOutgoingLink, hold_seconds
+from .incoming_link import IncomingLink, IncomingLinks, PublishingIncomingLink
 from .ledger import Ledger
 from .links import SEND_SETTLED, SETTLE_SECOND, Link
 from .management import Management
-from .management_links import RequestInlet, Responses
+from .management_links import RequestIncomingLink, Responses
 from .origins import OriginMarker
 from .outcomes import allows_rejection, bare
-from .outgoing_link import Outlet
+from .outgoing_link import OutgoingLink
 from .performatives import Composite, make
 from .targets import queue_exists, route_to
 
@@ -60,20 +60,22 @@ class Attacher:
     """One for each session."""
 
     def __init__(
-        self, peer: Peer, inlets: Inlets, ledger: Ledger, awaited: AwaitedSettlements
+        self, peer: Peer, incoming_links: IncomingLinks, ledger: Ledger, awaited: AwaitedSettlements
     ) -> None:
         self._peer = peer
-        self._inlets = inlets
+        self._incoming_links = incoming_links
         self._ledger = ledger
         self._awaited = awaited
-        self._client = inlets.intake.client
+        self._client = incoming_links.intake.client
         self._responses: dict[str, Responses] = {}
 
     def attach(self, attach: Composite) -> Attachment:
         for field, kinds in (("source", ["source"]), ("target", ["target", "coordinator"])):
             if attach[field] is not None and attach[field].name not in kinds:
                 raise Condition(INVALID_FIELD, f"the {field} of attach is a {attach[field].name}")
-        side, make_link = ("source", self._outlet) if attach["role"] else ("target", self._inlet)
+        side, make_link = (
+            ("source", self._outgoing) if attach["role"] else ("target", self._incoming)
+        )
         terminus = attach[side]
         if terminus is not None and terminus.fields.get("dynamic"):
             _check_dynamic(terminus)
@@ -110,7 +112,7 @@ class Attacher:
         attachment = make_link(attach, name)
         attachment.name = name
         peer.links[name] = attachment.link
-        if isinstance(attachment.link, ExactInlet | ExactOutlet):
+        if isinstance(attachment.link, ExactIncomingLink | ExactOutgoingLink):
             peer.containers.resumable[name] = attachment.link
         return attachment
 
@@ -132,18 +134,18 @@ class Attacher:
         attachment.own_queue = queue
         return attachment
 
-    def _inlet(self, attach: Composite, name: LinkName) -> Attachment:
-        target, handle, inlets = attach["target"], attach["handle"], self._inlets
+    def _incoming(self, attach: Composite, name: LinkName) -> Attachment:
+        target, handle, incoming_links = attach["target"], attach["handle"], self._incoming_links
         if target is None:
             raise PreconditionFailed("a sending link needs a target")
-        answer = answer_to(attach, max_message_size=inlets.intake.allowance.message_bytes)
-        link: Inlet
+        answer = answer_to(attach, max_message_size=incoming_links.intake.allowance.message_bytes)
+        link: IncomingLink
         if target.name == "coordinator":
-            link = coordinator.Coordinator(inlets, handle)
+            link = coordinator.Coordinator(incoming_links, handle)
             answer = answer.but(target=target.but(capabilities=coordinator.CAPABILITIES))
         elif target["address"] == MANAGEMENT:
             partner = functools.partial(self._partner_of, attach["name"])
-            link = RequestInlet(inlets, handle, self._peer.management, partner)
+            link = RequestIncomingLink(incoming_links, handle, self._peer.management, partner)
             answer = answer.but(properties={"paired": True})
         else:
             resolve = functools.partial(route_to, self._client)
@@ -152,16 +154,18 @@ class Attacher:
             )
             answer = answer.but(offered_capabilities=_granted(attach, DELAYED_DELIVERY))
             if _is_exactly_once(attach):
-                link = ExactInlet(inlets, handle, route, resolve, name, self._awaited)
+                link = ExactIncomingLink(
+                    incoming_links, handle, route, resolve, name, self._awaited
+                )
                 answer = answer.but(unsettled=link.resume(attach) or None)
             else:
-                link = PublishingInlet(inlets, handle, route, resolve)
+                link = PublishingIncomingLink(incoming_links, handle, route, resolve)
             answer = answer.but(rcv_settle_mode=attach["rcv_settle_mode"])
         link.may_reject = allows_rejection(attach["source"])
         link.delivery_count = attach["initial_delivery_count"] or 0
         return Attachment(link, answer)
 
-    def _outlet(self, attach: Composite, name: LinkName) -> Attachment:
+    def _outgoing(self, attach: Composite, name: LinkName) -> Attachment:
         source, handle, max_bytes = attach["source"], attach["handle"], attach["max_message_size"]
         container, dialect = self._peer.container.name, self._peer.dialect
         answer = answer_to(
@@ -172,20 +176,22 @@ class Attacher:
         if source is None:
             source = sources.look_up(self._client, attach, container)
         elif source["address"] == MANAGEMENT:
-            return self._response_outlet(attach, answer)
+            return self._response_outgoing(attach, answer)
         reading = sources.understand(attach, source, container)
         answer = answer.but(source=reading.source)
         if reading.options.browse:
             answer = answer.but(snd_settle_mode=SEND_SETTLED)
-        link: Outlet
+        link: OutgoingLink
         resumes = attach["unsettled"] and answer["snd_settle_mode"] != SEND_SETTLED
         if resumes or _is_exactly_once(answer):
             seconds = hold_seconds(source)
             containers = self._peer.containers
-            link = ExactOutlet(self._ledger, handle, max_bytes, name, containers, 1000 * seconds)
+            link = ExactOutgoingLink(
+                self._ledger, handle, max_bytes, name, containers, 1000 * seconds
+            )
             answer = answer.but(source=reading.source.but(timeout=seconds))
         else:
-            link = Outlet(self._ledger, handle, max_bytes)
+            link = OutgoingLink(self._ledger, handle, max_bytes)
         if dialect.expects_origins:
             link.origins = OriginMarker()
         default = reading.source["default_outcome"] and bare(reading.source["default_outcome"])
@@ -193,12 +199,12 @@ class Attacher:
             link.left_on_close = UNSEEN
         subscription, own_queue = sources.subscribe(self._client, reading, link.consumer)
         link.take_from(subscription, default)
-        if isinstance(link, ExactOutlet):
+        if isinstance(link, ExactOutgoingLink):
             answer = answer.but(unsettled=link.resume(attach, default) or None)
         return Attachment(link, answer, None, own_queue, reading.options.durable_name)
 
-    def _response_outlet(self, attach: Composite, answer: Composite) -> Attachment:
-        link = Outlet(self._ledger, attach["handle"], attach["max_message_size"])
+    def _response_outgoing(self, attach: Composite, answer: Composite) -> Attachment:
+        link = OutgoingLink(self._ledger, attach["handle"], attach["max_message_size"])
         responses = self._responses[attach["name"]] = Responses(link.consumer)
         link.take_from(responses, None)
         return Attachment(

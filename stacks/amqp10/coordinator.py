@@ -7,7 +7,7 @@ from parleymq.stacks.model.errors import ProtocolError, Unsupported
 from parleymq.stacks.model.formats.amqp10.sections import VALUE, read_sections
 
 from .conditions import ILLEGAL_STATE, TRANSACTION_ROLLBACK, UNKNOWN_TRANSACTION, Condition
-from .incoming_link import Inlet, Inlets
+from .incoming_link import IncomingLink, IncomingLinks
 from .links import Delivery
 from .outcomes import ACCEPTED
 from .performatives import encode, from_value
@@ -20,10 +20,10 @@ CAPABILITIES: Final = (
 )
 
 
-class Coordinator(Inlet):
-    def __init__(self, inlets: Inlets, handle: int) -> None:
-        super().__init__(inlets, handle)
-        self._transactions = inlets.transactions
+class Coordinator(IncomingLink):
+    def __init__(self, incoming_links: IncomingLinks, handle: int) -> None:
+        super().__init__(incoming_links, handle)
+        self._transactions = incoming_links.transactions
         self._declared: set[bytes] = set()
         self._committing: set[Work] = set()
 

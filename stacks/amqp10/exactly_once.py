@@ -18,11 +18,11 @@ from parleymq.stacks.model.ports.broker import RETURNED, UNSEEN, Subscription
 from .conditions import ILLEGAL_STATE, Condition
 from .containers import Containers, LinkName, Suspended
 from .frames import RESUME, SERIAL
-from .incoming_link import CREDIT, Inlets, PublishingInlet, Route
+from .incoming_link import CREDIT, IncomingLinks, PublishingIncomingLink, Route
 from .ledger import Held, Ledger, give_back
 from .links import SETTLE_FIRST, Delivery
 from .outcomes import apply_outcome, is_outcome
-from .outgoing_link import TAG_BYTES, Outlet, tag_of
+from .outgoing_link import TAG_BYTES, OutgoingLink, tag_of
 from .performatives import Composite, decode
 
 KEEP_OUTCOMES_MS: Final = 24 * 3600 * 1000
@@ -47,7 +47,7 @@ class AwaitedSettlements:
     """A session's incoming deliveries that have an outcome, until the sender settles them."""
 
     def __init__(self) -> None:
-        self.by_number: dict[int, tuple[ExactInlet, bytes]] = {}
+        self.by_number: dict[int, tuple[ExactIncomingLink, bytes]] = {}
 
     def settled(self, first: int, count: int) -> None:
         if count <= len(self.by_number):
@@ -56,21 +56,21 @@ class AwaitedSettlements:
             numbers = [number for number in self.by_number if (number - first) & SERIAL < count]
         for number in numbers:
             if number in self.by_number:
-                inlet, tag = self.by_number.pop(number)
-                inlet.forget(tag)
+                incoming, tag = self.by_number.pop(number)
+                incoming.forget(tag)
 
 
-class ExactInlet(PublishingInlet):
+class ExactIncomingLink(PublishingIncomingLink):
     def __init__(
         self,
-        inlets: Inlets,
+        incoming_links: IncomingLinks,
         handle: int,
         route: Route | None,
         resolve: Callable[[str], Route],
         name: LinkName,
         awaited: AwaitedSettlements,
     ) -> None:
-        super().__init__(inlets, handle, route, resolve)
+        super().__init__(incoming_links, handle, route, resolve)
         self.reads_tags = True
         self._key = _memo_key(name)
         self._awaited = awaited
@@ -158,7 +158,7 @@ class ExactInlet(PublishingInlet):
             self.intake.client.remember(self._key, outcomes or None, KEEP_OUTCOMES_MS)
 
 
-class ExactOutlet(Outlet):
+class ExactOutgoingLink(OutgoingLink):
     def __init__(
         self,
         ledger: Ledger,
@@ -222,7 +222,7 @@ class ExactOutlet(Outlet):
         tag = tag_of(message)
         if is_outcome(theirs.get(tag)):
             apply_outcome(theirs.pop(tag), message, holder)
-        elif tag in theirs and message.hollowed_bytes:
+        elif tag in theirs and message.paged_out_bytes:
             # Only the queue can read its body back.
             holder.release(message, RETURNED)
         elif tag in theirs:

@@ -28,7 +28,7 @@ _CC_BYTES: Final[bytes] = _CC.encode()
 _ACCEPTED: Final[bytes] = outcomes.ACCEPTED
 
 
-class Inlets:
+class IncomingLinks:
     """What a session's receiving links share."""
 
     def __init__(self, intake: Intake, channel: Channel, transactions: Transactions) -> None:
@@ -39,14 +39,14 @@ class Inlets:
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
-class Inlet(Receiver):
+class IncomingLink(Receiver):
     """Answers each delivery, and renews credit as deliveries become safe."""
 
-    def __init__(self, inlets: Inlets, handle: int) -> None:
-        super().__init__(inlets.channel, handle, inlets.intake.allowance)
-        self.inlets = inlets
-        self.intake = inlets.intake
-        self.confirms = inlets.confirms
+    def __init__(self, incoming_links: IncomingLinks, handle: int) -> None:
+        super().__init__(incoming_links.channel, handle, incoming_links.intake.allowance)
+        self.incoming_links = incoming_links
+        self.intake = incoming_links.intake
+        self.confirms = incoming_links.confirms
         self.may_reject = True
         """False if the sender's source leaves that outcome out."""
         self._renewing = True
@@ -63,7 +63,7 @@ class Inlet(Receiver):
 
     def stop(self, closed: bool, lost: bool) -> None:
         if self.delivery in self.intake.allowance.unfinished:
-            self.inlets.transactions.doom(self.delivery.state)
+            self.incoming_links.transactions.doom(self.delivery.state)
         super().stop(closed, lost)
 
     def received(self, delivery: Delivery, data: bytes, start: int, end: int) -> None:
@@ -132,12 +132,16 @@ class Route:
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
-class PublishingInlet(Inlet):
+class PublishingIncomingLink(IncomingLink):
     def __init__(
-        self, inlets: Inlets, handle: int, route: Route | None, resolve: Callable[[str], Route]
+        self,
+        incoming_links: IncomingLinks,
+        handle: int,
+        route: Route | None,
+        resolve: Callable[[str], Route],
     ) -> None:
         """Without a route it is an anonymous relay, and resolves each message's `to`."""
-        super().__init__(inlets, handle)
+        super().__init__(incoming_links, handle)
         self.takes_bodies_apart = True
         self._route = route
         self._resolve = resolve
@@ -210,7 +214,7 @@ class PublishingInlet(Inlet):
 
     def _enlist(self, delivery: Delivery, data: bytes, start: int, end: int) -> bool:
         """False if the delivery's state names no transaction."""
-        work = self.inlets.transactions.named_by(delivery.state)
+        work = self.incoming_links.transactions.named_by(delivery.state)
         if work is None:
             return False
         try:

@@ -12,7 +12,7 @@ from parleymq.stacks.model.ports.commands import Consume
 
 from .addresses import MANAGEMENT
 from .http_messages import read_request, response_message
-from .incoming_link import Inlet, Inlets
+from .incoming_link import IncomingLink, IncomingLinks
 from .links import Delivery
 from .management import Management
 from .outcomes import ACCEPTED
@@ -53,15 +53,15 @@ class Responses(Subscription):
         self._ready.clear()
 
 
-class RequestInlet(Inlet):
+class RequestIncomingLink(IncomingLink):
     def __init__(
         self,
-        inlets: Inlets,
+        incoming_links: IncomingLinks,
         handle: int,
         management: Management,
         partner: Callable[[], Responses | None],
     ) -> None:
-        super().__init__(inlets, handle)
+        super().__init__(incoming_links, handle)
         self._management = management
         self._partner = partner
 

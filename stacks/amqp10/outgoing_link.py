@@ -37,7 +37,7 @@ def tag_of(message: Message) -> bytes:
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
-class Outlet(Sender):
+class OutgoingLink(Sender):
     def __init__(self, ledger: Ledger, handle: int, max_message_bytes: int) -> None:
         super().__init__(ledger.channel, handle)
         self.ledger = ledger
@@ -132,22 +132,22 @@ class Outlet(Sender):
 
 
 class _Feed(Consumer):
-    def __init__(self, outlet: Outlet) -> None:
-        self._outlet = outlet
+    def __init__(self, outgoing: OutgoingLink) -> None:
+        self._outgoing = outgoing
 
     def wants(self) -> bool:
-        outlet = self._outlet
-        return outlet.can_send() and not outlet.halted
+        outgoing = self._outgoing
+        return outgoing.can_send() and not outgoing.halted
 
     def credit(self) -> int:
-        return self._outlet.credit
+        return self._outgoing.credit
 
     def deliver(self, message: Message, subscription: Subscription) -> None:
-        self._outlet.deliver(message, subscription)
+        self._outgoing.deliver(message, subscription)
 
     def exhausted(self) -> None:
-        self._outlet.finish_drain()
+        self._outgoing.finish_drain()
 
     def cancelled(self, error: ParleyError) -> None:
         deleted = isinstance(error, NotFound)
-        self._outlet.fail(Condition(RESOURCE_DELETED, str(error)) if deleted else error)
+        self._outgoing.fail(Condition(RESOURCE_DELETED, str(error)) if deleted else error)

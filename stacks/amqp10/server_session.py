@@ -10,11 +10,11 @@ from .channel import Channel
 from .conditions import FRAMING_ERROR, HANDLE_IN_USE, UNATTACHED_HANDLE, Condition
 from .connection import Connection
 from .exactly_once import AwaitedSettlements
-from .incoming_link import Inlets
+from .incoming_link import IncomingLinks
 from .intake import Intake
 from .ledger import Ledger
 from .links import Link
-from .outgoing_link import Outlet
+from .outgoing_link import OutgoingLink
 from .performatives import Composite, error_field, make
 from .session import Session
 from .transactions import Transactions
@@ -47,7 +47,7 @@ class ServerSession:
         awaited = AwaitedSettlements()
         self._ledger = Ledger(intake, channel, transactions, awaited.settled, self.fail)
         self._attacher = Attacher(
-            peer, Inlets(intake, channel, transactions), self._ledger, awaited
+            peer, IncomingLinks(intake, channel, transactions), self._ledger, awaited
         )
         self._attachments: dict[int, Attachment] = {}
         self._handle_max = 0
@@ -133,7 +133,9 @@ class ServerSession:
     def describe(self) -> dict[str, Any]:
         return {
             "number": self._channel.number,
-            "consumers": sum(isinstance(link, Outlet) for link in self.session.links.values()),
+            "consumers": sum(
+                isinstance(link, OutgoingLink) for link in self.session.links.values()
+            ),
             "unacknowledged": self._ledger.unsettled.count,
         }
 

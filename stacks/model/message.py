@@ -90,9 +90,9 @@ class Message:
         self.stepped_ms = UNSTEPPED
         """The sum of the wall clock's steps that its times include, unless its id tells that."""
         self.given_at_second = 0
-        self.lane = 0
+        self.level = 0
         self.stored = False
-        self.hollowed_bytes = 0
+        self.paged_out_bytes = 0
         """The size of a body that was let go to save memory, and that the store has."""
 
     def copy(self) -> Message:

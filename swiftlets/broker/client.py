@@ -36,7 +36,7 @@ from parleymq.swiftlets.queues.rules.rules import (
     with_default_type,
 )
 
-from .expiring_keys import Memos
+from .expiring_keys import ExpiringKeys
 from .target import ExchangeTarget
 
 CONFIGURE: Final = "configure"
@@ -72,17 +72,17 @@ class CoreClient(Client):
         host: VirtualHost,
         visitor: Visitor,
         clients: dict["CoreClient", None],
-        memos: Memos,
+        expiring_keys: ExpiringKeys,
         compile_selector: Callable[[str], Selector],
     ) -> None:
         super().__init__(visitor.user, host.name)
         self.host = host
         self.visitor = visitor
-        self.publisher = Publisher(host.switch, host.shared.sender)
+        self.publisher = Publisher(host.topology, host.shared.enqueuer)
         self.subscriptions = Subscriptions(host.resources, visitor.abort)
         self.closed = False
         self._clients = clients
-        self._memos = memos
+        self._expiring_keys = expiring_keys
         self._compile_selector = compile_selector
         self._exclusive: dict[Queue, None] = {}
         self._waiting: collections.deque[Callable[[], None]] | None = None
@@ -98,8 +98,8 @@ class CoreClient(Client):
         if self._waiting is None:
             self._waiting = collections.deque()
         self._waiting.append(callback)
-        if self._has_jobs and self.host.chores.has_jobs():
-            self.host.chores.after_jobs(
+        if self._has_jobs and self.host.scheduler.has_jobs():
+            self.host.scheduler.after_jobs(
                 functools.partial(self.host.store.after_sync, self._now_safe)
             )
         else:
@@ -115,7 +115,7 @@ class CoreClient(Client):
         self.publisher.wrote_durable = True
 
     def has_hidden_sends(self) -> bool:
-        return self.publisher.sender.hides_sends_of(self.publisher)
+        return self.publisher.enqueuer.hides_sends_of(self.publisher)
 
     def check_user_id(self, user_id: str) -> None:
         if user_id != self.user and not self.visitor.rights.may_impersonate():
@@ -124,10 +124,10 @@ class CoreClient(Client):
             )
 
     def recall(self, key: str) -> Any:
-        return self._memos.recall(f"{self.vhost}\0{self.user}\0{key}")
+        return self._expiring_keys.recall(f"{self.vhost}\0{self.user}\0{key}")
 
     def remember(self, key: str, value: Any, keep_ms: int) -> None:
-        self._memos.remember(f"{self.vhost}\0{self.user}\0{key}", value, keep_ms)
+        self._expiring_keys.remember(f"{self.vhost}\0{self.user}\0{key}", value, keep_ms)
 
     def require(self, right: str, kind: str, name: str) -> None:
         if not self.visitor.rights.allows(right, name or DEFAULT_EXCHANGE_NAME):
@@ -279,7 +279,7 @@ class CoreClient(Client):
         for subscription in list(self.subscriptions.open):
             subscription.cancel()
         if self._exclusive:
-            self.host.chores.start(self._delete_exclusive())
+            self.host.scheduler.start(self._delete_exclusive())
 
     def _delete_exclusive(self) -> Iterator[int]:
         while self._exclusive:

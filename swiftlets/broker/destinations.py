@@ -42,7 +42,9 @@ class Services:
 class JmsClient(CoreClient):
     def __init__(self, host: VirtualHost, visitor: Visitor, services: Services) -> None:
         queues = services.queues
-        super().__init__(host, visitor, queues.clients, queues.memos, services.compile_selector)
+        super().__init__(
+            host, visitor, queues.clients, queues.expiring_keys, services.compile_selector
+        )
         self._services = services
 
     def target(self, exchange: str) -> Target:

@@ -10,7 +10,7 @@ _KIND: Final = "memo"
 _SLICE: Final = 4096
 
 
-class Memos:
+class ExpiringKeys:
     def __init__(self, turn: Turn, store: Store) -> None:
         self._turn = turn
         self._store = store

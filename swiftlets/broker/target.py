@@ -8,7 +8,7 @@ from collections.abc import Callable
 from parleymq.stacks.model.errors import NotFound, QueueFull
 from parleymq.stacks.model.message import Address, Message
 from parleymq.stacks.model.ports.broker import REFUSED, STORED, Target
-from parleymq.swiftlets.queues.bcc_keys import put_blind_keys
+from parleymq.swiftlets.queues.bcc_keys import put_bcc_keys
 from parleymq.swiftlets.queues.enqueue.enqueuer import Publisher, stores
 from parleymq.swiftlets.queues.enqueue.further_keys import split_by_further_keys
 from parleymq.swiftlets.queues.exchanges.exchange import Exchange
@@ -22,8 +22,8 @@ class ExchangeTarget(Target):
         """`admit` sees each new routing key before it is routed, and may refuse it."""
         super().__init__()
         self._publisher = publisher
-        self._switch = publisher.switch
-        self._sender = publisher.sender
+        self._topology = publisher.topology
+        self._enqueuer = publisher.enqueuer
         self._exchange = exchange
         self._admit = admit
         self._routed: Address | None = None
@@ -31,22 +31,22 @@ class ExchangeTarget(Target):
         self._queues: list[Queue] = []
 
     def publish(self, message: Message) -> int:
-        if message.address is not self._routed or self._generation != self._switch.generation:
+        if message.address is not self._routed or self._generation != self._topology.generation:
             self._route(message, [])
-        return self._sender.send(self._queues, message, self._publisher)
+        return self._enqueuer.send(self._queues, message, self._publisher)
 
     def publish_also(self, message: Message, keys: list[str]) -> int:
         outcomes = [
-            self._sender.send(queues, part, self._publisher)
+            self._enqueuer.send(queues, part, self._publisher)
             for queues, part in self._parts(message, keys)
         ]
         return REFUSED if REFUSED in outcomes else outcomes[-1]
 
     def check(self, message: Message, keys: list[str], tally: dict[object, int]) -> None:
         total = tally["bytes"] = tally.get("bytes", 0) + len(message.body) + len(message.properties)
-        self._sender.check_room(total)
+        self._enqueuer.check_room(total)
         for queues, part in self._parts(message, keys):
-            full = self._sender.full_queue(queues, part, self._publisher, tally)
+            full = self._enqueuer.full_queue(queues, part, self._publisher, tally)
             if full is not None:
                 raise QueueFull(f"queue {full.name!r} is full")
             if stores(queues, part):
@@ -55,7 +55,7 @@ class ExchangeTarget(Target):
     def defer(self, message: Message) -> None:
         if self._exchange.deleted:
             self._follow_name()
-        message.stepped_ms = self._sender.clock_steps.total_ms
+        message.stepped_ms = self._enqueuer.clock_steps.total_ms
 
     def _parts(self, message: Message, keys: list[str]) -> list[tuple[list[Queue], Message]]:
         self._route(message, keys)
@@ -63,19 +63,19 @@ class ExchangeTarget(Target):
         here = parts[0][0]
         if keys and any(queue.reroutes_by_own_keys() for queue in here):
             own = message.copy()
-            put_blind_keys(own, keys)
+            put_bcc_keys(own, keys)
             parts[0] = (here, own)
         return parts
 
     def _route(self, message: Message, keys: list[str]) -> None:
         self._routed = None
         self._queues = self._queues_for(message, keys)
-        if not keys and self._switch.last_was_by_key:
-            self._routed, self._generation = message.address, self._switch.generation
+        if not keys and self._topology.last_was_by_key:
+            self._routed, self._generation = message.address, self._topology.generation
 
     def _follow_name(self) -> None:
         """Its exchange was deleted, and another may have been declared under that name."""
-        successor = self._switch.exchanges.get(self._exchange.name)
+        successor = self._topology.exchanges.get(self._exchange.name)
         if successor is None or successor.declaration.internal:
             raise NotFound(f"no exchange {self._exchange.name!r}")
         self._exchange = successor
@@ -88,5 +88,5 @@ class ExchangeTarget(Target):
             for key in keys:
                 self._admit(key)
         if keys:
-            return self._switch.walk(self._exchange, [message.address.key, *keys], message, None)
-        return self._switch.route(self._exchange, message.address.key, message)
+            return self._topology.walk(self._exchange, [message.address.key, *keys], message, None)
+        return self._topology.route(self._exchange, message.address.key, message)

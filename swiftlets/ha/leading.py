@@ -46,7 +46,7 @@ class Leading:
         kernel = self._kernel
 
         def once_clients_are_gone() -> None:
-            kernel.get(QueuesSwiftlet).resources.marks.lower(True)
+            kernel.get(QueuesSwiftlet).resources.watermarks.lower(True)
             self.share_counters()
             self._storage.store.after_sync(leave)
 

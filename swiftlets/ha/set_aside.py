@@ -2,7 +2,8 @@
 
 The file is a series of checksummed entries, each a msgpack map. One with `definitions` lists the
 kind, key and packed value of those that the dropped commits changed. One with `messages` has a
-block of messages that still waited, and the `shelves` that held them. The last has `unreadable`.
+block of messages that still waited, and the `queue_indexes` that held them.
+The last has `unreadable`.
 """
 
 import bisect
@@ -17,7 +18,7 @@ import attrs
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.values import pack_value, unpack_value
 from parleymq.swiftlets.queues.hosts.repair import makes_sense
-from parleymq.swiftlets.queues.storage.priority_level import LANE_BITS
+from parleymq.swiftlets.queues.storage.priority_level import LEVEL_BITS
 from parleymq.swiftlets.store import layout
 from parleymq.swiftlets.store.blocks import Block, BlockWriter, block_end
 from parleymq.swiftlets.store.disk import Disk
@@ -42,7 +43,7 @@ _BOOKKEEPING: Final = (
 """The first words of the kinds of value that the router keeps for itself, and nobody defined."""
 
 Run = tuple[int, int, int]
-"""A first id, an end, and the shelf that holds those messages."""
+"""A first id, an end, and the queue index that holds those messages."""
 
 
 @attrs.frozen
@@ -64,8 +65,8 @@ def set_aside(disk: Disk, position: int, is_damaged: bool) -> SetAside | None:
     survey, first_id = Survey(disk), _first_id_from(disk, position)
     contents = survey.contents
     runs = sorted(
-        (first, end, shelf)
-        for shelf, ids in contents.shelves.items()
+        (first, end, queue_index)
+        for queue_index, ids in contents.queue_indexes.items()
         for first, end in ids.runs(first_id, contents.next_id)
     )
     if not runs and not changed and not survey.lost_commits:
@@ -152,25 +153,29 @@ def _entries(
     unreadable = sum(end - first for first, end, _ in runs)
     for block, ids in _blocks(held_messages(survey, disk, runs)):
         unreadable -= sum(held.count for held in ids.values())
-        shelves = [
-            owners.get(shelf >> LANE_BITS, {})
-            | {"lane": shelf % (1 << LANE_BITS), "runs": held.runs(block.first, block.end)}
-            for shelf, held in ids.items()
+        queue_indexes = [
+            owners.get(queue_index >> LEVEL_BITS, {})
+            | {"level": queue_index % (1 << LEVEL_BITS), "runs": held.runs(block.first, block.end)}
+            for queue_index, held in ids.items()
         ]
-        yield {"messages": _bytes_of(block), "shelves": shelves, "sound": not survey.problems}
+        yield {
+            "messages": _bytes_of(block),
+            "queue_indexes": queue_indexes,
+            "sound": not survey.problems,
+        }
     yield {"unreadable": unreadable, "lost_commits": survey.lost_commits}
 
 
 def _blocks(
     messages: Iterable[tuple[Message, list[int]]],
 ) -> Iterator[tuple[Block, dict[int, IdSet]]]:
-    """Each block, with the ids that each shelf holds of it."""
+    """Each block, with the ids that each queue index holds of it."""
     writer = BlockWriter()
     ids: dict[int, IdSet] = {}
-    for message, shelves in messages:
+    for message, queue_indexes in messages:
         writer.add(message)
-        for shelf in shelves:
-            ids.setdefault(shelf, IdSet()).append(message.id)
+        for queue_index in queue_indexes:
+            ids.setdefault(queue_index, IdSet()).append(message.id)
         if writer.count == ENTRY_ITEMS or writer.size() >= _ENTRY_BYTES:
             yield writer.close(), ids
             ids = {}

@@ -12,7 +12,7 @@ import attrs
 
 from parleymq.stacks.model.errors import ConnectionForced, ParleyError, ProtocolError
 from parleymq.stacks.model.ports.broker import Client
-from parleymq.stacks.smqp.engine.resumable_session import Progress, Stay
+from parleymq.stacks.smqp.engine.resumable_session import Progress, ResumableSession
 from parleymq.swiftlets.broker.destinations import JmsClient
 from parleymq.swiftlets.kernel.clock import Timer
 from parleymq.swiftlets.kernel.turn import Turn
@@ -23,21 +23,23 @@ _MAX_CLIENT_ID: Final = 64
 MAX_ABSENT: Final = 10_000
 
 
-class KeptStay(Stay):
+class StoredSession(ResumableSession):
     client: JmsClient
 
-    def __init__(self, stays: "Stays", key: str, client: JmsClient, record: dict[str, Any]) -> None:
+    def __init__(
+        self, stays: "ResumableSessions", key: str, client: JmsClient, record: dict[str, Any]
+    ) -> None:
         progress = Progress()
         progress.sequence, progress.refusals = record["sequence"], record["refusals"]
         progress.commits = record["commits"]
         super().__init__(client, progress)
         self.record = record
-        self._stays = stays
+        self._resumables = stays
         self._key = key
 
     def save(self) -> None:
         self.record["sequence"] = self.progress.sequence
-        self._stays.store.put(_KIND, self._key, self.record)
+        self._resumables.store.put(_KIND, self._key, self.record)
 
     def temporary_name(self, request: int) -> str:
         # The key holds the client's secret id, so nobody else can make a queue of this name.
@@ -48,10 +50,10 @@ class KeptStay(Stay):
         self.record["connected"] = False
         self.save()
         self.client.move(attrs.evolve(self.client.visitor, wire=None, abort=self._abort))
-        self._stays.await_return(self._key)
+        self._resumables.await_return(self._key)
 
     def end(self) -> None:
-        self._stays.forget(self._key)
+        self._resumables.forget(self._key)
 
     def close_client(self) -> None:
         super().end()
@@ -60,21 +62,21 @@ class KeptStay(Stay):
         self.close_client()
 
 
-class Stays:
+class ResumableSessions:
     def __init__(self, turn: Turn, store: Store, window_ms: int) -> None:
         self.store = store
         self._turn = turn
         self._window_ms = window_ms
-        self._stays: dict[str, KeptStay] = {}
+        self._resumables: dict[str, StoredSession] = {}
         self._absent: dict[str, Timer] = {}
         # The time that the router was down does not count: nobody could come back during it.
         for key in store.all(_KIND):
             self.await_return(key)
 
-    def claim(self, client: Client, connect: dict[str, Any]) -> Stay:
+    def claim(self, client: Client, connect: dict[str, Any]) -> ResumableSession:
         assert isinstance(client, JmsClient)
         key = f"{client.vhost}\0{client.user}\0{connect['client_id']}"
-        old = self._stays.get(key)
+        old = self._resumables.get(key)
         record = old.record if old else self.store.get(_KIND, key)
         try:
             _check(connect, record)
@@ -96,19 +98,19 @@ class Stays:
         elif old is not None:
             record["sequence"] = old.progress.sequence
         record |= {"epoch": epoch, "connected": True}
-        stay = self._stays[key] = KeptStay(self, key, client, record)
+        resumable = self._resumables[key] = StoredSession(self, key, client, record)
         if old is not None:
-            _hand_over(old, stay)
-        stay.window_ms, stay.resumed = self._window_ms, resumed
-        stay.after_crash = previous < record["crash_epoch"]
+            _hand_over(old, resumable)
+        resumable.window_ms, resumable.resumed = self._window_ms, resumed
+        resumable.after_crash = previous < record["crash_epoch"]
         # Messages that were not persistent are confirmed without being recorded.
-        stay.progress.sequence = max(stay.progress.sequence, connect["confirmed"])
-        stay.progress.heard(connect["confirmed"])
-        stay.save()
+        resumable.progress.sequence = max(resumable.progress.sequence, connect["confirmed"])
+        resumable.progress.heard(connect["confirmed"])
+        resumable.save()
         # A first login has nothing to be told about, so it does not wait for the disk.
         self.store.write_before_output()
-        stay.client.publisher.wrote_durable |= resumed
-        return stay
+        resumable.client.publisher.wrote_durable |= resumed
+        return resumable
 
     def await_return(self, key: str) -> None:
         expire = functools.partial(self.forget, key)
@@ -120,8 +122,8 @@ class Stays:
         self.store.delete(_KIND, key)
         if key in self._absent:
             self._absent.pop(key).cancel()
-        if key in self._stays:
-            self._stays.pop(key).close_client()
+        if key in self._resumables:
+            self._resumables.pop(key).close_client()
 
     def stop(self) -> None:
         for timer in self._absent.values():
@@ -135,7 +137,7 @@ def _check(connect: dict[str, Any], record: dict[str, Any] | None) -> None:
         raise ConnectionForced("the client has made a later connection")
 
 
-def _hand_over(old: KeptStay, new: KeptStay) -> None:
+def _hand_over(old: StoredSession, new: StoredSession) -> None:
     """What was opened under other rights is opened afresh, so that it is checked again."""
     if old.client.closed or not old.client.has_rights_of(new.client):
         old.close_client()

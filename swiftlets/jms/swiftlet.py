@@ -25,7 +25,7 @@ from parleymq.swiftlets.selectors.compiler import SelectorCompiler
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 from parleymq.swiftlets.topics.swiftlet import TopicsSwiftlet
 
-from .resumable_sessions import Stays
+from .resumable_sessions import ResumableSessions
 
 log = logging.getLogger("parleymq.jms")
 
@@ -65,8 +65,8 @@ class JmsSwiftlet(Swiftlet[JmsSettings]):
         )
         broker = self.broker(self.limits)
         window_ms = self.settings.reconnect_window_ms
-        self._stays = Stays(kernel.turn, self._storage.store, window_ms)
-        claim = self._stays.claim if window_ms else None
+        self._resumables = ResumableSessions(kernel.turn, self._storage.store, window_ms)
+        claim = self._resumables.claim if window_ms else None
         self._net.serve(FAMILY, lambda wire, stack: ServerEnd(wire, stack, broker, claim))
         self._changed_users: set[str] = set()
         self._review = Call(self._review_rights)
@@ -76,7 +76,7 @@ class JmsSwiftlet(Swiftlet[JmsSettings]):
             self._block(self._storage.space.reason)
 
     async def stop(self) -> None:
-        self._stays.stop()
+        self._resumables.stop()
 
     def broker(self, limits: Limits) -> RouterBroker:
         broker = RouterBroker(self.kernel.release, limits, self._auth.authenticator, self.services)

@@ -13,7 +13,7 @@ from .turn import Turn
 _LONGEST_WAIT_MS: Final = 60_000
 
 
-class Alarm:
+class DeadlineTimer:
     """It may ring early, so the callback looks at the time and sets it again."""
 
     def __init__(self, turn: Turn, callback: Callable[[], None]) -> None:
@@ -22,7 +22,7 @@ class Alarm:
         self._timer: Timer | None = None
         self._at_ms = 0
 
-    def ring_within(self, wait_ms: int) -> None:
+    def fire_within(self, wait_ms: int) -> None:
         at_ms = self._turn.monotonic_ms() + wait_ms
         if self._timer is None or at_ms < self._at_ms:
             self.cancel()

@@ -18,26 +18,26 @@ from .turn import COMMIT, Task, Turn
 
 log: Final = logging.getLogger("parleymq.queues")
 
-TURN_EFFORT: Final = 4096
-"""Effort is counted in small messages that are dropped, which take about a microsecond each."""
-BYTES_AN_EFFORT: Final = 1024
-_CALL_EFFORT: Final = 8
+TURN_BUDGET: Final = 4096
+"""Cost is counted in small messages that are dropped, which take about a microsecond each."""
+BYTES_PER_COST: Final = 1024
+_CALL_COST: Final = 8
 
 
 class Job:
-    """Work in steps. Each step yields the effort that it took."""
+    """Work in steps. Each step yields the cost that it took."""
 
-    def __init__(self, chores: Chores, steps: Iterator[int]) -> None:
+    def __init__(self, scheduler: Scheduler, steps: Iterator[int]) -> None:
         self.done = False
-        self._chores = chores
+        self._scheduler = scheduler
         self._steps = steps
 
     def step(self) -> None:
         # A step that fails ends its job.
         self.done = True
-        for effort in self._steps:
+        for cost in self._steps:
             self.done = False
-            self._chores.spend(effort)
+            self._scheduler.spend(cost)
             break
 
     def finish(self) -> None:
@@ -45,12 +45,12 @@ class Job:
             self.step()
 
 
-class Chores(Task):
+class Scheduler(Task):
     def __init__(self, turn: Turn, store: Store) -> None:
         super().__init__()
         self._turn = turn
         self._store = store
-        self._allowance = TURN_EFFORT
+        self._allowance = TURN_BUDGET
         self._calls: deque[Callable[[], None]] = deque()
         self._jobs: deque[Job] = deque()
         self._calls_go_first = False
@@ -59,8 +59,8 @@ class Chores(Task):
     def has_time(self) -> bool:
         return self._allowance > 0
 
-    def spend(self, effort: int) -> None:
-        self._allowance -= effort
+    def spend(self, cost: int) -> None:
+        self._allowance -= cost
         self._turn.schedule(self, COMMIT)
 
     def later(self, callback: Callable[[], None]) -> None:
@@ -92,7 +92,7 @@ class Chores(Task):
             self._jobs.popleft().finish()
 
     def run(self) -> None:
-        self._allowance = TURN_EFFORT
+        self._allowance = TURN_BUDGET
 
     def _plan(self) -> None:
         if not self._is_planned:
@@ -119,7 +119,7 @@ class Chores(Task):
         for _ in range(len(self._calls)):
             if not self.has_time():
                 break
-            self.spend(_CALL_EFFORT)
+            self.spend(_CALL_COST)
             self._calls.popleft()()
 
     def _advance_jobs(self) -> None:
@@ -132,4 +132,4 @@ class Chores(Task):
 
 def _calling(callback: Callable[[], None]) -> Iterator[int]:
     callback()
-    yield _CALL_EFFORT
+    yield _CALL_COST

@@ -191,7 +191,7 @@ async def saved(kernel: Kernel) -> bool:
     store = storage.store
     synced = asyncio.Event()
     # A large deletion, or a policy, is finished in the background.
-    kernel.get(QueuesSwiftlet).resources.chores.after_jobs(lambda: store.after_sync(synced.set))
+    kernel.get(QueuesSwiftlet).resources.scheduler.after_jobs(lambda: store.after_sync(synced.set))
     while not synced.is_set():
         try:
             async with asyncio.timeout(_STUCK_SECONDS):

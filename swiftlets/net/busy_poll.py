@@ -20,7 +20,7 @@ from parleymq.swiftlets.kernel.turn import Turn
 _MOMENT_NS: Final = 80_000
 
 
-class Spinner:
+class BusyPoll:
     def __init__(self, turn: Turn, window_us: int) -> None:
         self._read_at_ns = 0
         self._turn = turn

@@ -13,8 +13,8 @@ from parleymq.stacks.model.ports.wire import Endpoint, Wire
 from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.kernel.turn import OUTPUT, Call, Task, Turn
 
-from .busy_poll import Spinner
-from .handshake_limiter import Turnstile
+from .busy_poll import BusyPoll
+from .handshake_limiter import HandshakeLimiter
 from .leftovers import read_leftovers
 
 log: Final = limited_log("net")
@@ -37,8 +37,8 @@ class Connection(Wire):
     def __init__(
         self,
         turn: Turn,
-        spinner: Spinner,
-        turnstile: Turnstile,
+        busy_poll: BusyPoll,
+        handshake_limiter: HandshakeLimiter,
         peer: str,
         loopback: bool,
         handshake_ms: int,
@@ -57,10 +57,10 @@ class Connection(Wire):
         self.taps: tuple[Any, ...] = ()
         """While it is traced: what has `received(bytes)`, `sent(bytes)` and `ended()`."""
         self._turn = turn
-        self._spinner = spinner
-        self._turnstile = turnstile
+        self._busy_poll = busy_poll
+        self._handshake_limiter = handshake_limiter
         self._in_line = b""
-        """What it has sent of its handshake, while it waits at the turnstile."""
+        """What it has sent of its handshake, while it waits at the handshake limiter."""
         self._everyone = everyone
         self._transport: Any = None
         self._tls: Any = None
@@ -102,12 +102,12 @@ class Connection(Wire):
     def data_received(self, data: bytes) -> None:
         if self._in_line:
             self._in_line += data
-        elif self._is_established or self.closed or self._turnstile.admits():
+        elif self._is_established or self.closed or self._handshake_limiter.admits():
             self._read(data)
         else:
             self._in_line = data
             self._stop_listening()
-            self._turnstile.wait(self._admitted)
+            self._handshake_limiter.wait(self._admitted)
 
     def _admitted(self) -> None:
         data, self._in_line = self._in_line, b""
@@ -148,7 +148,7 @@ class Connection(Wire):
         except Exception as error:
             self._crashed(error)
         turn.finish()
-        self._spinner.after_read()
+        self._busy_poll.after_read()
         self._full_reads = self._full_reads + 1 if len(data) >= _FULL_READ_BYTES else 0
         self._piled_up_bytes += turn.piled_up_bytes
         if self._full_reads >= _FULL_READS_A_ROUND or self._piled_up_bytes >= _PILED_BYTES_A_MS:
@@ -310,11 +310,11 @@ class Connection(Wire):
 
     def _postpones(self) -> bool:
         is_small = self.out.size() < _POSTPONE_BELOW_BYTES and not self.congested
-        if not is_small or not self._spinner.may_postpone(self._written_at_ns):
+        if not is_small or not self._busy_poll.may_postpone(self._written_at_ns):
             return False
         if not self._is_postponed:
             self._is_postponed = True
-            self._spinner.postpone(self._write_postponed, self._written_at_ns)
+            self._busy_poll.postpone(self._write_postponed, self._written_at_ns)
         return True
 
     def _await_lease(self) -> None:

@@ -12,7 +12,7 @@ from parleymq.swiftlets.kernel.clock import Clock
 _READS_A_ROUND: Final = 32
 
 
-class Turnstile:
+class HandshakeLimiter:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._passed = 0

@@ -16,10 +16,10 @@ from parleymq.stacks.model.errors import ConnectionForced
 from parleymq.swiftlets.kernel.kernel import Kernel, StartError, Swiftlet
 from parleymq.swiftlets.kernel.settings import setting
 
-from .busy_poll import Spinner
+from .busy_poll import BusyPoll
 from .connection import TICK_MS, Connection
 from .greeting import Acceptor, Caller, Greeter, Offers
-from .handshake_limiter import Turnstile
+from .handshake_limiter import HandshakeLimiter
 from .listener import Listener, bind, is_loopback
 
 _FILES_KEPT_FREE: Final = 64
@@ -59,8 +59,8 @@ class NetSwiftlet(Swiftlet[NetSettings]):
         super().__init__(kernel, settings)
         self.offers = Offers(kernel.registry, AGENT)
         self.connections: dict[Connection, None] = {}
-        self._spinner = Spinner(kernel.turn, settings.spin_us)
-        self._turnstile = Turnstile(kernel.turn.clock)
+        self._busy_poll = BusyPoll(kernel.turn, settings.spin_us)
+        self._handshake_limiter = HandshakeLimiter(kernel.turn.clock)
         self.on_stopped: list[Callable[[], None]] = []
         """Called once every connection has ended."""
         self.on_connection: list[Callable[[Connection], None]] = []
@@ -150,8 +150,8 @@ class NetSwiftlet(Swiftlet[NetSettings]):
         handshake_ms = self.settings.handshake_ms
         connection = Connection(
             self.kernel.turn,
-            self._spinner,
-            self._turnstile,
+            self._busy_poll,
+            self._handshake_limiter,
             peer,
             loopback,
             handshake_ms,

@@ -25,19 +25,19 @@ def texts(keys: object) -> list[str]:
     return [key for key in keys if isinstance(key, str)] if isinstance(keys, list) else []
 
 
-def may_have_blind_keys(message: Message) -> bool:
+def may_have_bcc_keys(message: Message) -> bool:
     return len(message.extra) > 0 and _PACKED_FIELD in message.extra
 
 
-def blind_keys(message: Message) -> list[str]:
-    return texts(envelope(message).get(_FIELD)) if may_have_blind_keys(message) else []
+def bcc_keys(message: Message) -> list[str]:
+    return texts(envelope(message).get(_FIELD)) if may_have_bcc_keys(message) else []
 
 
-def put_blind_keys(message: Message, keys: list[str]) -> None:
+def put_bcc_keys(message: Message, keys: list[str]) -> None:
     message.extra = pack_value(envelope(message) | {_FIELD: keys})
 
 
-def take_blind_keys(message: Message) -> list[str]:
+def take_bcc_keys(message: Message) -> list[str]:
     fields = envelope(message)
     keys = fields.pop(_FIELD, None)
     message.extra = pack_value(fields) if fields else b""

@@ -29,7 +29,7 @@ class QueueHost(Protocol):
     name: str
 
     def dead_letter(self, queue: Queue, message: Message, reason: str, detail: str) -> None: ...
-    def release_held(self, queue: Queue, lane: int, message: Message) -> None: ...
+    def release_held(self, queue: Queue, level: int, message: Message) -> None: ...
     def change_metadata(self, queue: Queue, metadata: Metadata) -> None: ...
     def delete_queue(self, queue: Queue) -> None: ...
 
@@ -60,7 +60,7 @@ class Queue:
         self._filter: Selector | None = None
         self._excluded: object = None
 
-    # Which messages it takes. Only the `Sender` puts a message in.
+    # Which messages it takes. Only the `Enqueuer` puts a message in.
 
     def set_filter(self, selector: Selector | None) -> None:
         self._filter = selector
@@ -97,7 +97,7 @@ class Queue:
         """Take a message that has been admitted, and has its id and its time of arrival."""
         raise NotImplementedError
 
-    def hold(self, lane: int, message: Message) -> None:
+    def hold(self, level: int, message: Message) -> None:
         """Keep a message on disk, as DELAYED or UNDELIVERABLE, until its time of delivery."""
         raise NotImplementedError
 
@@ -130,7 +130,7 @@ class Queue:
         """How often the worst message that is still here has come back."""
         return 0
 
-    def held_count(self, lane: int) -> int:
+    def held_count(self, level: int) -> int:
         raise NotImplementedError
 
     def is_empty(self) -> bool:
@@ -156,10 +156,10 @@ class Queue:
 
     # Its life. Only its host calls these.
 
-    def recover(self, lanes: list[int]) -> None:
+    def recover(self, levels: list[int]) -> None:
         """Find the messages that the store has at these levels."""
 
-    def weigh(self) -> bool:
+    def count_sizes(self) -> bool:
         """Learn the sizes of a few more messages from before a restart. False if none is left."""
         return False
 

@@ -11,17 +11,17 @@ from parleymq.stacks.model.errors import NotFound, ParleyError
 from parleymq.stacks.model.message import pack_name
 from parleymq.stacks.model.ports.commands import Bind, DeclareExchange, DeclareQueue
 from parleymq.swiftlets.broker.client import CoreClient
-from parleymq.swiftlets.broker.expiring_keys import Memos
+from parleymq.swiftlets.broker.expiring_keys import ExpiringKeys
 from parleymq.swiftlets.kernel.kernel import StartError, Swiftlet
-from parleymq.swiftlets.kernel.scheduler import Chores, Job
+from parleymq.swiftlets.kernel.scheduler import Job, Scheduler
 from parleymq.swiftlets.kernel.settings import setting
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
-from .enqueue.enqueuer import Sender
+from .enqueue.enqueuer import Enqueuer
 from .exchanges.plugin_types import exchange_types
 from .hosts.expiry_holds import ExpiryHolds
 from .hosts.host import Observer, Shared, VirtualHost
-from .hosts.pending_deletions import Departures
+from .hosts.pending_deletions import PendingDeletions
 from .hosts.repair import makes_sense
 from .hosts.saved_definitions import restore
 from .metadata import Metadata
@@ -29,12 +29,12 @@ from .queue import Queue
 from .resources import Resources
 from .rules.policies import Policy
 from .rules.rules import JMS_DEFAULT_PRIORITY, JMS_PRIORITIES, QUORUM, UNLIMITED, Rules
-from .storage.priority_level import LANE_BITS
-from .storage.size_accounting import Weigher
+from .storage.priority_level import LEVEL_BITS
+from .storage.size_accounting import SizeAccounting
 
 DEFAULT_VHOST: Final = "/"
 _TICK_MS: Final = 1000
-_CLOSE_EFFORT: Final = 128
+_CLOSE_COST: Final = 128
 
 
 @attrs.frozen(kw_only=True)
@@ -81,11 +81,11 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
             dead_letter_queue=settings.dead_letter_queue,
         )
         self.resources = resources = Resources(
-            turn, store, Chores(turn, store), settings.memory_bytes
+            turn, store, Scheduler(turn, store), settings.memory_bytes
         )
         self.shared = Shared(
             resources=resources,
-            sender=Sender(resources),
+            enqueuer=Enqueuer(resources),
             declared_rules=declared,
             native_rules=attrs.evolve(
                 declared,
@@ -99,22 +99,22 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
         )
         self.hosts: dict[str, VirtualHost] = {}
         self.clients: dict[CoreClient, None] = {}
-        self._departures = Departures(self.resources.chores)
+        self._pending_deletions = PendingDeletions(self.resources.scheduler)
         self._checking: Job | None = None
-        self.memos = Memos(turn, store)
+        self.expiring_keys = ExpiringKeys(turn, store)
         try:
             self._recover()
         except ParleyError as error:
             raise StartError(f"the definitions cannot be used: {error}") from error
         queues = [queue for host in self.hosts.values() for queue in host.queues.values()]
-        Weigher(turn, self.resources.chores, queues)
+        SizeAccounting(turn, self.resources.scheduler, queues)
         self.expiry_holds = ExpiryHolds(turn, queues)
         self._ticker = turn.every(_TICK_MS, self._tick)
 
     async def stop(self) -> None:
         self._ticker.cancel()
-        self.resources.chores.finish_jobs()
-        self.resources.marks.lower(True)
+        self.resources.scheduler.finish_jobs()
+        self.resources.watermarks.lower(True)
 
     def host(self, name: str) -> VirtualHost:
         if name not in self.hosts:
@@ -124,7 +124,7 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
     def add_host(self, name: str) -> VirtualHost:
         if name not in self.hosts:
             pack_name(name)
-            self._departures.finish(name)
+            self._pending_deletions.finish(name)
             self.hosts[name] = VirtualHost(name, self.shared)
             if name != DEFAULT_VHOST and self._store.get("vhost", name) is None:
                 self._store.put("vhost", name, {})
@@ -135,13 +135,13 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
     def delete_host(self, name: str) -> None:
         host = self.host(name)
         del self.hosts[name]
-        self._departures.start(name, self._take_apart(host))
+        self._pending_deletions.start(name, self._take_apart(host))
 
     def _take_apart(self, host: VirtualHost) -> Iterator[int]:
         for client in [client for client in self.clients if client.host is host]:
             client.visitor.abort(NotFound(f"vhost {host.name!r} was deleted"))
             client.close()
-            yield _CLOSE_EFFORT
+            yield _CLOSE_COST
         yield from host.clear()
         self._store.delete("vhost", host.name)
         for observer in self.shared.observers:
@@ -159,15 +159,15 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
         for policy in self.settings.policies:
             policy.check()
             self.host(policy.vhost).set_policy(policy, save=False)
-        lanes = defaultdict(list)
-        for shelf in store.shelves:
-            lanes[shelf >> LANE_BITS].append(shelf % (1 << LANE_BITS))
+        levels = defaultdict(list)
+        for queue_index in store.queue_indexes:
+            levels[queue_index >> LEVEL_BITS].append(queue_index % (1 << LEVEL_BITS))
         for saved in self._saved("queue"):
             host = self.host(saved["vhost"])
             queue = host.add_queue(
                 restore(DeclareQueue, saved), Metadata.from_saved(saved["traits"]), saved["number"]
             )
-            queue.recover(lanes[queue.number])
+            queue.recover(levels[queue.number])
         for saved in self._saved("exchange"):
             command = restore(DeclareExchange, saved)
             self.host(saved["vhost"]).add_exchange(command, saved["number"], save=False)
@@ -185,10 +185,10 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
 
     def _tick(self) -> None:
         self.expiry_holds.release_used()
-        self.resources.marks.lower(False)
-        self.memos.expire()
+        self.resources.watermarks.lower(False)
+        self.expiring_keys.expire()
         if self._checking is None or self._checking.done:
-            self._checking = self.resources.chores.start(self._check_timeouts())
+            self._checking = self.resources.scheduler.start(self._check_timeouts())
 
     def _check_timeouts(self) -> Iterator[int]:
         for client in list(self.clients):

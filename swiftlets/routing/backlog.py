@@ -65,7 +65,7 @@ class Backlog(Consumer):
         self._node = node
         self._turn = host.turn
         self._store = host.store
-        self._departure = Departure(node.name, host.resources.marks.floor)
+        self._departure = Departure(node.name, host.resources.watermarks.floor)
         self._current: Leg | None = None
         self._runs: list[Run] = []
         self._restoring = False
@@ -258,7 +258,7 @@ class Backlog(Consumer):
     def _send_anew(self, originals: list[Message], copies: list[Message]) -> None:
         """They join the tail of the queue with new ids, which bind them to nobody."""
         for index, copy in enumerate(copies):
-            self.host.shared.sender.send_confirmed([self.queue], copy)
+            self.host.shared.enqueuer.send_confirmed([self.queue], copy)
             self._subscription.ack(originals[index])
 
 

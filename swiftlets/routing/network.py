@@ -142,7 +142,7 @@ class Network(Surroundings):
 
     def _names_changed(self) -> None:
         for host in self._queues.hosts.values():
-            host.switch.changed()
+            host.topology.changed()
 
     def _cancel_away(self, router: str) -> None:
         if router in self._away:

@@ -60,8 +60,8 @@ class StoredSink(Sink):
         self.topics: bool = opening["topics"]
         self.stamp = Stamp(b"")
         self.host: VirtualHost = arrivals.queues.add_host(self.vhost)
-        self.switch = self.host.switch
-        self.sender = self.host.shared.sender
+        self.topology = self.host.topology
+        self.enqueuer = self.host.shared.enqueuer
         self.generation = -1
         self._epoch: int = opening["epoch"]
         pack_name(self.router)
@@ -70,7 +70,7 @@ class StoredSink(Sink):
         taken = self.host.store.get(_TAKEN_KIND, self._key)
         epoch, last_id = taken or (0, 0)
         # What is resent may have been delivered by a failed active, or from a store that is gone.
-        self._may_have_forgotten = self.host.resources.marks.floor > 0 or (
+        self._may_have_forgotten = self.host.resources.watermarks.floor > 0 or (
             taken is None and neighbour in arrivals.strangers
         )
         super().__init__(last_id if epoch == self._epoch else 0)
@@ -84,10 +84,10 @@ class StoredSink(Sink):
     def take(self, message: Message) -> bool:
         if self.arrivals.space.reason:
             return False
-        if self.generation != self.switch.generation:
+        if self.generation != self.topology.generation:
             self.host = self.arrivals.queues.add_host(self.vhost)
-            self.switch = self.host.switch
-            self.generation = self.switch.generation
+            self.topology = self.host.topology
+            self.generation = self.topology.generation
             self.forget_routes()
         if message.extra != self.stamp.extra:
             self.stamp = Stamp(message.extra)
@@ -128,7 +128,7 @@ class TransitSink(StoredSink):
             self.give_up(message, f"it has not reached {self.router!r} in {MAX_HOPS} hops")
         elif not queue.refuses(1, len(message.body)):
             message.extra = self.stamp.onward
-            self.sender.send(self._backlog, message)
+            self.enqueuer.send(self._backlog, message)
         elif not queue.is_empty():
             return False
         else:
@@ -164,10 +164,10 @@ class QueueSink(StoredSink):
             self._key_seen, self._address = message.address.key, destination.address()
         message.address = self._address
         message.extra = self.stamp.bare
-        if self.sender.full_queue(self._queues, message) is not None:
+        if self.enqueuer.full_queue(self._queues, message) is not None:
             self.give_up(message, f"{self.host.label('queue', self._address.key)} is full")
         else:
-            self.sender.send(self._queues, message)
+            self.enqueuer.send(self._queues, message)
         return True
 
     def _queue(self, name: str) -> Queue:
@@ -199,18 +199,18 @@ class TopicSink(StoredSink):
 
     def place(self, message: Message) -> bool:
         if message.address is not self._routed:
-            switch = self.switch
-            if self.stamp.access < MAY_WRITE and message.address.key not in switch.queues:
+            topology = self.topology
+            if self.stamp.access < MAY_WRITE and message.address.key not in topology.queues:
                 self.give_up(message, f"no temporary topic {message.address.key!r}")
                 return True
-            exchange, key = switch.exchanges[TOPIC_EXCHANGE], message.address.key
+            exchange, key = topology.exchanges[TOPIC_EXCHANGE], message.address.key
             if self.stamp.keys and self.stamp.access >= MAY_WRITE:
-                queues = switch.walk(exchange, [key, *self.stamp.keys], message, None)
+                queues = topology.walk(exchange, [key, *self.stamp.keys], message, None)
             else:
-                queues = switch.route(exchange, key, message)
+                queues = topology.route(exchange, key, message)
             self._queues = [queue for queue in queues if not queue.routes_again]
-            self._routed = message.address if switch.last_was_by_key else None
+            self._routed = message.address if topology.last_was_by_key else None
         message.extra = self.stamp.bare
-        if self.sender.send(self._queues, message) == REFUSED:
+        if self.enqueuer.send(self._queues, message) == REFUSED:
             self.give_up(message, "a subscriber's queue is full")
         return True

@@ -32,7 +32,7 @@ class ParsedSelector(Selector):
         subject = self._subject
         subject.describe(message)
         if subject.generation == self._judged_generation:
-            self.effort = 1
+            self.cost = 1
             return self._verdict
         size = len(message.properties)
         steps = subject.steps_left = min(LEAST_STEPS + STEPS_A_BYTE * size, MOST_STEPS)
@@ -45,7 +45,7 @@ class ParsedSelector(Selector):
             self._verdict = self._root.test(subject) == TRUE
             self._judged_generation = subject.generation
         searching = (steps - subject.steps_left) // _STEPS_A_LOOK
-        self.effort = 1 + searching + (size + len(self._text)) // _BYTES_A_LOOK
+        self.cost = 1 + searching + (size + len(self._text)) // _BYTES_A_LOOK
         if subject.steps_left <= 0:
             log.warning("LIKE gave up on a message after %d steps, in %.200r", steps, self._text)
             self._verdict = False

@@ -147,11 +147,11 @@ class LocalDestination:
 
     def _put(self, name: str, message: Message) -> bool:
         queues, publisher = [_provide(self._client, name)], self._client.publisher
-        if publisher.sender.full_queue(queues, message, publisher) is not None:
+        if publisher.enqueuer.full_queue(queues, message, publisher) is not None:
             return False
         if not self._definition.keep_routing:
             message.address = self._address
-        return publisher.sender.send(queues, message, publisher) != REFUSED
+        return publisher.enqueuer.send(queues, message, publisher) != REFUSED
 
     def _route(self, message: Message) -> bool:
         if not self._definition.destination_key and message.address.key != self._address.key:

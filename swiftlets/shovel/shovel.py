@@ -25,7 +25,7 @@ from .local import LocalDestination, LocalSource
 from .lossless import Admission
 from .pump import Pump
 from .remote import RemoteDestination, RemoteSource
-from .validator import Customs, returns_of
+from .validator import Validator, returns_of
 
 log = limited_log("shovel")
 
@@ -69,7 +69,7 @@ class Shovel:
         self._turn = kernel.turn
         self._on_moved = on_moved
         max_bytes = kernel.get(NetSwiftlet).settings.max_message_bytes
-        self._customs = Customs(max_bytes, definition.trust_user_id)
+        self._validator = Validator(max_bytes, definition.trust_user_id)
         self._from: Source | None = None
         self._to: Destination | None = None
         self._attempts = {"source": _Attempts(), "destination": _Attempts()}
@@ -139,7 +139,7 @@ class Shovel:
             try:
                 if is_repeat:
                     self._most_returns = max(self._most_returns, returns_of(message))
-                self._customs.clear(message)
+                self._validator.clear(message)
             except ParleyError as error:
                 self._leave_message(error)
                 return

@@ -5,7 +5,7 @@ from parleymq.stacks.model.formats.conversion import describe, format_of
 from parleymq.stacks.model.message import Message
 
 
-class Customs:
+class Validator:
     def __init__(self, max_bytes: int, trust_user_id: bool) -> None:
         self._max_bytes = max_bytes
         self._trust_user_id = trust_user_id

@@ -41,7 +41,7 @@ class Block:
         self.end = end
         self.count = count
         self.moved_runs = 0
-        """For a block that the cleaner copied: the entries that put it back on its shelves."""
+        """For a block that the cleaner copied: the entries that put it back in its queues."""
         self.parts = parts
         self.size = BLOCK_HEADER_BYTES + sum([len(part) for part in parts])
         self._header = b""

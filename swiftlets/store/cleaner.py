@@ -33,7 +33,7 @@ _SLICE_VALUES: Final = 1024
 _BYTES_AN_ENTRY: Final = _SLICE_BYTES // _SLICE_ENTRIES
 
 Run = tuple[int, int, int, int]
-"""The kind of its entry, its shelf, its first id and its end."""
+"""The kind of its entry, its queue index, its first id and its end."""
 
 
 class Cleaner:
@@ -122,7 +122,7 @@ class Cleaner:
         return extent.stop - extent.start >= min(_SLICE_BYTES, self._store.segment_bytes)
 
     def _gather(self, commits: CommitReader) -> None:
-        """Find which shelves were given the messages of each live extent."""
+        """Find which queue indexes were given the messages of each live extent."""
         store = self._store
         oldest = store.log.segments[0]
         seen = 0
@@ -135,29 +135,32 @@ class Cleaner:
                     return
                 self._entry = IndexReader(commits.index)
                 seen += min(commits.header.size(), WINDOW_BYTES) // _BYTES_AN_ENTRY
-            elif entry.kind in (layout.ADD, layout.SPILL) and entry.shelf in store.shelves:
+            elif (
+                entry.kind in (layout.ADD, layout.SPILL)
+                and entry.queue_index in store.queue_indexes
+            ):
                 for extent in store.catalog.extents.overlapping(entry.first, entry.end):
                     seen += 1
                     if extent.references and extent.segment is oldest:
                         first, end = max(entry.first, extent.first), min(entry.end, extent.end)
-                        run = (entry.kind, entry.shelf, first, end)
+                        run = (entry.kind, entry.queue_index, first, end)
                         self._runs.setdefault(extent, []).append(run)
 
     def _copy_slice(self) -> None:
-        effort = 0
-        while self._runs and effort < _SLICE_BYTES and not self._next_is_large():
+        cost = 0
+        while self._runs and cost < _SLICE_BYTES and not self._next_is_large():
             extent, runs = self._runs.popitem()
-            effort += extent.stop - extent.start + _BYTES_AN_ENTRY * (len(runs) + extent.count // 4)
+            cost += extent.stop - extent.start + _BYTES_AN_ENTRY * (len(runs) + extent.count // 4)
             live = self._live(runs)
             self._copy(extent, live, _read(self._store.disk, extent, live))
 
     def _live(self, runs: list[Run]) -> list[Run]:
-        shelves = self._store.shelves
+        queue_indexes = self._store.queue_indexes
         return [
             (kind, number, live_first, live_end)
             for kind, number, first, end in _joined(runs)
-            if number in shelves
-            for live_first, live_end in shelves[number].ids().runs(first, end)
+            if number in queue_indexes
+            for live_first, live_end in queue_indexes[number].ids().runs(first, end)
         ]
 
     def _copy(self, extent: Extent, live: list[Run], messages: list[Message]) -> None:
@@ -204,8 +207,13 @@ def _read(disk: Disk, extent: Extent, live: list[Run]) -> list[Message]:
 def _joined(runs: list[Run]) -> list[Run]:
     """Messages that came one by one have an entry each, and need only one together."""
     joined: list[Run] = []
-    for kind, shelf, first, end in sorted(runs):
-        if joined and joined[-1][0] == kind and joined[-1][1] == shelf and joined[-1][3] == first:
+    for kind, queue_index, first, end in sorted(runs):
+        if (
+            joined
+            and joined[-1][0] == kind
+            and joined[-1][1] == queue_index
+            and joined[-1][3] == first
+        ):
             first = joined.pop()[2]
-        joined.append((kind, shelf, first, end))
+        joined.append((kind, queue_index, first, end))
     return joined

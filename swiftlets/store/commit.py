@@ -48,8 +48,8 @@ class Commit:
         self._blocks.append(block)
         self._blocks_bytes += block.size
 
-    def add_run(self, kind: int, shelf: int, first: int, end: int, references: int) -> None:
-        layout.write_run_entry(self._runs, kind, shelf, first, end)
+    def add_run(self, kind: int, queue_index: int, first: int, end: int, references: int) -> None:
+        layout.write_run_entry(self._runs, kind, queue_index, first, end)
         if references:
             self._references.append((first, end, references))
 

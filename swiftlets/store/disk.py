@@ -43,7 +43,7 @@ class Disk:
                 _sync_folder(folder.parent)
         self._take_lock(os.O_RDWR | os.O_CREAT, fcntl.LOCK_EX)
         if self._was_copied_over():
-            self.stop_vouching()
+            self.revoke_boot_token()
         # The last router may have been killed between naming a segment and syncing that name.
         _sync_folder(self.folder)
 
@@ -65,7 +65,7 @@ class Disk:
             os.close(self._lock)
             self._lock = -1
 
-    def vouch(self) -> str:
+    def new_boot_token(self) -> str:
         """A token that holds while this folder has all that was written to it, synced or not.
 
         That outlasts the death of the process, but not a boot, a copy, a backup or a failover.
@@ -76,7 +76,7 @@ class Disk:
             os.pwrite(self._lock, nonce.encode(), 0)
         return self._identity() + nonce
 
-    def vouches_for(self, token: str) -> bool:
+    def has_boot_token(self, token: str) -> bool:
         return token.encode() == self._identity().encode() + os.pread(self._lock, _NONCE_BYTES, 0)
 
     def _identity(self) -> str:
@@ -96,7 +96,7 @@ class Disk:
         statuses = (os.stat(self.path(name)) for name in newest)
         return any(status.st_ctime_ns != status.st_mtime_ns for status in statuses)
 
-    def stop_vouching(self) -> None:
+    def revoke_boot_token(self) -> None:
         # It is called when the disk has failed, and that failure is the one to report.
         with contextlib.suppress(OSError):
             os.ftruncate(self._lock, 0)
@@ -162,7 +162,7 @@ class Disk:
         try:
             yield staged
             # What is left of a former store says nothing of this one.
-            self.stop_vouching()
+            self.revoke_boot_token()
             for name in self.names():
                 if name.startswith(END_RECORD_PREFIX):
                     self.remove(name)

@@ -108,11 +108,11 @@ def write_block_entry(
         write_u32_be(out, moved_runs)
 
 
-def write_run_entry(out: BytesWriter, kind: int, shelf: int, first: int, end: int) -> None:
+def write_run_entry(out: BytesWriter, kind: int, queue_index: int, first: int, end: int) -> None:
     out.append(kind)
     write_u64_be(out, first)
     write_u64_be(out, end)
-    write_u64_be(out, shelf)
+    write_u64_be(out, queue_index)
 
 
 def write_value_entry(out: BytesWriter, kind: str, key: str, value: bytes | None) -> None:
@@ -138,7 +138,7 @@ class IndexReader:
         self.count = 0
         self.size = 0
         self.moved_runs = 0
-        self.shelf = 0
+        self.queue_index = 0
         self.value_kind = ""
         self.key = ""
         self.value = b""
@@ -160,7 +160,7 @@ class IndexReader:
             self.count = read_u32_be(index, at + 17)
             self.size = read_u32_be(index, at + 21)
         else:
-            self.shelf = read_u64_be(index, at + 17)
+            self.queue_index = read_u64_be(index, at + 17)
         self._position = at + ENTRY_BYTES
         if self.kind == MOVED_BLOCK:
             self.moved_runs = read_u32_be(index, self._position)

@@ -293,7 +293,7 @@ class Log:
     def _break(self, action: str, error: Exception) -> None:
         # After a failed sync the kernel may have dropped the pages, so a retry would prove nothing.
         self.broken = True
-        self._disk.stop_vouching()
+        self._disk.revoke_boot_token()
         self._failed(f"the store cannot {action} in {self._disk.folder}: {error}")
 
 

@@ -26,7 +26,7 @@ class Contents:
     def __init__(self) -> None:
         self.segments: list[Segment] = []
         self.catalog = Catalog()
-        self.shelves: dict[int, IdSet] = {}
+        self.queue_indexes: dict[int, IdSet] = {}
         self.values: dict[str, dict[str, bytes]] = {}
         self.next_id = 1
         self.oldest = 1
@@ -47,7 +47,7 @@ def recover(disk: Disk) -> Contents:
         check_end(disk, None)
     elif contents.segments[0].number > contents.oldest:
         raise missing_segments(disk, contents.oldest, contents.segments[0].number - 1)
-    for ids in contents.shelves.values():
+    for ids in contents.queue_indexes.values():
         _count_references(disk, contents, ids)
     unreadable = unreadable_values(contents)
     if unreadable:
@@ -127,13 +127,13 @@ def _replay_index(contents: Contents, segment: Segment, index: bytes, at: int) -
 def replay_change(contents: Contents, segment: Segment, entry: IndexReader) -> None:
     """Any entry but a block's."""
     if entry.kind == layout.ADD:
-        if entry.shelf not in contents.shelves:
-            contents.shelves[entry.shelf] = IdSet()
-        contents.shelves[entry.shelf].add(entry.first, entry.end)
-    elif entry.kind == layout.REMOVE and entry.shelf in contents.shelves:
-        contents.shelves[entry.shelf].remove(entry.first, entry.end)
-        if not contents.shelves[entry.shelf].count:
-            del contents.shelves[entry.shelf]
+        if entry.queue_index not in contents.queue_indexes:
+            contents.queue_indexes[entry.queue_index] = IdSet()
+        contents.queue_indexes[entry.queue_index].add(entry.first, entry.end)
+    elif entry.kind == layout.REMOVE and entry.queue_index in contents.queue_indexes:
+        contents.queue_indexes[entry.queue_index].remove(entry.first, entry.end)
+        if not contents.queue_indexes[entry.queue_index].count:
+            del contents.queue_indexes[entry.queue_index]
     elif entry.kind == layout.PUT:
         contents.values.setdefault(entry.value_kind, {})[entry.key] = entry.value
         contents.catalog.place_value(segment, entry.value_kind, entry.key, entry.value)

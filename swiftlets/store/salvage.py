@@ -27,11 +27,11 @@ _IDS_PASSED_OVER: Final = 2**32
 
 
 async def salvage(survey: Survey, source: Disk, target: Disk) -> dict[int, int]:
-    """Returns how many messages each shelf has lost."""
+    """Returns how many messages each queue index has lost."""
     contents = survey.contents
     runs = sorted(
-        (first, end, shelf)
-        for shelf, ids in contents.shelves.items()
+        (first, end, queue_index)
+        for queue_index, ids in contents.queue_indexes.items()
         for first, end in ids.runs(0, contents.next_id)
     )
     writer = _Writer(target, contents.next_id + _IDS_PASSED_OVER, contents.format)
@@ -40,10 +40,10 @@ async def salvage(survey: Survey, source: Disk, target: Disk) -> dict[int, int]:
             for key, packed in values.items():
                 writer.store.put(kind, key, unpack_value(packed))
         saved: collections.Counter[int] = collections.Counter()
-        for message, shelves in held_messages(survey, source, runs):
-            for shelf in shelves:
-                writer.store.shelf(shelf).add(message, True)
-                saved[shelf] += 1
+        for message, queue_indexes in held_messages(survey, source, runs):
+            for queue_index in queue_indexes:
+                writer.store.queue_index(queue_index).add(message, True)
+                saved[queue_index] += 1
             if writer.store.commit.size() >= _COMMIT_BYTES:
                 await writer.sync()
         # The second commit records that the first was synced.
@@ -51,19 +51,21 @@ async def salvage(survey: Survey, source: Disk, target: Disk) -> dict[int, int]:
         await writer.sync()
     finally:
         writer.close()
-    return {n: ids.count - saved[n] for n, ids in contents.shelves.items() if ids.count > saved[n]}
+    return {
+        n: ids.count - saved[n] for n, ids in contents.queue_indexes.items() if ids.count > saved[n]
+    }
 
 
 def held_messages(
     survey: Survey, disk: Disk, runs: list[tuple[int, int, int]]
 ) -> Iterator[tuple[Message, list[int]]]:
-    """Each readable message, with its shelves. The runs of first id, end and shelf are sorted."""
+    """Each readable message, with its queue indexes. `runs` (first id, end, index) is sorted."""
     begun, holding = 0, runs[:0]
     for message in _readable(survey, disk, runs):
         reached = bisect.bisect_left(runs, (message.id + 1,), begun)
         holding = [run for run in holding + runs[begun:reached] if run[1] > message.id]
         begun = reached
-        yield message, [shelf for _, _, shelf in holding]
+        yield message, [queue_index for _, _, queue_index in holding]
 
 
 def _readable(survey: Survey, disk: Disk, runs: list[tuple[int, int, int]]) -> Iterator[Message]:

@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""What the rest of the router sees of the store: shelves of messages, values, and `after_sync`.
+"""What the rest of the router sees of the store: queue indexes, values, and `after_sync`.
 
 Changes gather in memory and are written as one commit at the end of a turn, never within one.
 """
@@ -31,7 +31,7 @@ _BACKED_UP_VALUES: Final = 2048
 _WIDE_IDS: Final = 4096
 
 
-class Shelf:
+class QueueIndex:
     """The stored messages of one queue at one priority, delivered or not."""
 
     def __init__(self, store: Store, number: int, ids: IdSet) -> None:
@@ -47,7 +47,7 @@ class Shelf:
         self._remove_end = 0
 
     def add(self, message: Message, durable: bool) -> None:
-        """Messages come in the order of their ids. One for several shelves is written once."""
+        """Messages come in the order of their ids. One for several queues is written once."""
         self._store.write(message)
         message.stored = True
         if message.id != self._add_end or durable != self._add_durable:
@@ -118,7 +118,7 @@ class Store(Task):
         self.written_bytes = 0
         self.largest_commit_bytes = 0
         self.removed_to = 0
-        """The end of the newest message that has left a shelf."""
+        """The end of the newest message that has left a queue index."""
         self.stuck = False
         """The last write found the disk full. Its changes wait in `commit`."""
         self.watcher: Callable[[], None] | None = None
@@ -133,12 +133,12 @@ class Store(Task):
         self._values = contents.values
         self._on_worker: Commit | None = None
         """A large commit while it is being written. The next one gathers meanwhile."""
-        self._noted: list[Shelf] = []
+        self._noted: list[QueueIndex] = []
         self._unproven = bool(contents.segments)
         self.log = Log(disk, turn, contents, segment_bytes, self._schedule, failed)
-        self.shelves: dict[int, Shelf] = {}
-        for number, ids in contents.shelves.items():
-            self.shelves[number] = Shelf(self, number, ids)
+        self.queue_indexes: dict[int, QueueIndex] = {}
+        for number, ids in contents.queue_indexes.items():
+            self.queue_indexes[number] = QueueIndex(self, number, ids)
 
     def new_id(self) -> int:
         id = self._next_id
@@ -148,15 +148,15 @@ class Store(Task):
     def next_id(self) -> int:
         return self._next_id
 
-    def shelf(self, number: int) -> Shelf:
-        if number not in self.shelves:
-            self.shelves[number] = Shelf(self, number, IdSet())
-        return self.shelves[number]
+    def queue_index(self, number: int) -> QueueIndex:
+        if number not in self.queue_indexes:
+            self.queue_indexes[number] = QueueIndex(self, number, IdSet())
+        return self.queue_indexes[number]
 
-    def drop(self, shelf: Shelf) -> None:
-        if shelf.ids().count:
-            shelf.remove(0, self._next_id)
-        self.shelves.pop(shelf.number, None)
+    def drop(self, queue_index: QueueIndex) -> None:
+        if queue_index.ids().count:
+            queue_index.remove(0, self._next_id)
+        self.queue_indexes.pop(queue_index.number, None)
 
     def write(self, message: Message) -> None:
         if message.id != self._written_id:
@@ -178,8 +178,8 @@ class Store(Task):
         self.commit.urgent = True
         self.touch()
 
-    def note(self, shelf: Shelf) -> None:
-        self._noted.append(shelf)
+    def note(self, queue_index: QueueIndex) -> None:
+        self._noted.append(queue_index)
         self.touch()
 
     def read(self, ids: IdSet, first: int, limit: int) -> list[Message]:
@@ -296,8 +296,8 @@ class Store(Task):
 
     def _enter_noted(self) -> None:
         noted, self._noted = self._noted, []
-        for shelf in noted:
-            shelf.enter()
+        for queue_index in noted:
+            queue_index.enter()
 
     def _schedule(self) -> None:
         self.turn.schedule(self, COMMIT)
@@ -324,7 +324,7 @@ class Store(Task):
         else:
             self.stuck = True
             if commit.urgent:
-                self.disk.stop_vouching()
+                self.disk.revoke_boot_token()
 
     def _written(self, commit: Commit, header: layout.CommitHeader, fitted: bool) -> None:
         self._on_worker = None

@@ -64,7 +64,7 @@ class Place:
 class Survey:
     def __init__(self, disk: Disk) -> None:
         self.contents = Contents()
-        """Its shelves and values, as the readable commits leave them."""
+        """Its queue indexes and values, as the readable commits leave them."""
         self.blocks: list[Place] = []
         self.problems: list[str] = []
         self.lost_commits = False

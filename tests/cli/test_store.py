@@ -13,7 +13,7 @@ import parleymq
 from parleymq.cli.commands.store import command
 from parleymq.stacks.model.values import pack_value
 from parleymq.swiftlets.kernel.kernel import StartError
-from parleymq.swiftlets.queues.hosts.repair import mend
+from parleymq.swiftlets.queues.hosts.repair import repair_definitions
 from parleymq.swiftlets.store import layout
 from parleymq.swiftlets.store.disk import Disk
 from parleymq.swiftlets.store.salvage import salvage
@@ -106,7 +106,7 @@ def test_whatever_is_damaged_the_repair_starts_and_invents_nothing(data, tmp_pat
     flip(path, chance.randrange(chance.choice([100, 1500, path.stat().st_size])))
     survey = Survey(Disk(data))
     assert len(survey.problems) == 1
-    queue = re.search(r"recovered-\d+|$", " ".join(mend(survey.contents)))[0]
+    queue = re.search(r"recovered-\d+|$", " ".join(repair_definitions(survey.contents)))[0]
     (tmp_path / "new").mkdir()
     asyncio.run(salvage(survey, Disk(data), Disk(tmp_path / "new")))
     assert Survey(Disk(tmp_path / "new")).problems == []

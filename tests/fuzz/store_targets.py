@@ -8,7 +8,7 @@ from zlib import crc32
 from librt.strings import BytesWriter
 
 from parleymq.swiftlets.kernel.kernel import StartError
-from parleymq.swiftlets.queues.hosts.repair import mend
+from parleymq.swiftlets.queues.hosts.repair import repair_definitions
 from parleymq.swiftlets.store import layout
 from parleymq.swiftlets.store.errors import StoreError
 from parleymq.swiftlets.store.salvage import salvage
@@ -90,7 +90,7 @@ def _commits():
                 entries.append([entry.kind, entry.first, entry.end, entry.count, block])
                 block_at += entry.size
             elif entry.kind < layout.PUT:
-                entries.append([entry.kind, entry.shelf, entry.first, entry.end])
+                entries.append([entry.kind, entry.queue_index, entry.first, entry.end])
             else:
                 value = entry.value or None
                 entries.append(Sealed([entry.kind, entry.value_kind, entry.key, value]))
@@ -136,7 +136,7 @@ def commits(data):
     disk.create(layout.segment_name(1), content)
     with no_tracebacks():
         survey = Survey(disk)
-        list(mend(survey.contents))
+        list(repair_definitions(survey.contents))
         run_offline(salvage(survey, disk, repaired))
         assert not Survey(repaired).problems
         run_offline(_serve(repaired))

@@ -25,7 +25,7 @@ from parleymq.swiftlets.store.swiftlet import StoreSettings, StoreSwiftlet
 from tests.support.memory_disk import MemoryDisk
 from tests.support.stacks import REGISTRY
 
-SHELF = 1
+QUEUE_INDEX = 1
 WALL_CLOCK_MS = 1_700_000_000_000
 ADDRESS = address_of("", "queue")
 
@@ -314,7 +314,7 @@ class Node:
 
     def tokens(self):
         store, found = self.storage.store, []
-        ids = store.shelf(SHELF).ids()
+        ids = store.queue_index(QUEUE_INDEX).ids()
         while read := store.read(ids, found[-1].id + 1 if found else 0, 1000):
             found += read
         return [int(message.body) for message in found]
@@ -329,8 +329,8 @@ class Node:
             with tempfile.NamedTemporaryFile() as saved:
                 Path(saved.name).write_bytes(file.content)
                 for entry in read_entries(Path(saved.name)):
-                    for shelf in entry.get("shelves", ()):
-                        reader = BlockReader(list(map(tuple, shelf["runs"])), 2**20)
+                    for queue_index in entry.get("queue_indexes", ()):
+                        reader = BlockReader(list(map(tuple, queue_index["runs"])), 2**20)
                         reader.read(entry["messages"], 0, len(entry["messages"]))
                         yield from (int(message.body) for message in reader.messages)
 
@@ -353,16 +353,20 @@ class Node:
 
     def _work(self):
         world, store = self.world, self.storage.store
-        shelf, token, epoch = store.shelf(SHELF), next(world.tokens), self.instance.won.epoch
-        if shelf.ids().count > 40:
+        queue_index, token, epoch = (
+            store.queue_index(QUEUE_INDEX),
+            next(world.tokens),
+            self.instance.won.epoch,
+        )
+        if queue_index.ids().count > 40:
             with contextlib.suppress(StoreError):
-                for message in store.read(shelf.ids(), 0, 3):
+                for message in store.read(queue_index.ids(), 0, 3):
                     world.consumed.add(int(message.body))
-                    shelf.remove(message.id, message.id + 1)
+                    queue_index.remove(message.id, message.id + 1)
         if not self.storage.space.reason:
             message = Message(NATIVE, b"", b"%300d" % token, ADDRESS)
             message.id = store.new_id()
-            shelf.add(message, True)
+            queue_index.add(message, True)
             store.after_sync(lambda: world.confirm(epoch, token))
 
 

@@ -50,7 +50,7 @@ class MemoryDisk(Disk):
         return sum(len(file.content) for file in self.files.values())
 
     def lose_power(self, random):
-        self.stop_vouching()
+        self.revoke_boot_token()
         for file in self.files.values():
             if file.content != file.durable:
                 file.lose_power(random)
@@ -58,14 +58,14 @@ class MemoryDisk(Disk):
     def lock(self):
         pass
 
-    def vouch(self):
+    def new_boot_token(self):
         self.token = secrets.token_hex(8)
         return self.token
 
-    def vouches_for(self, token):
+    def has_boot_token(self, token):
         return token == self.token
 
-    def stop_vouching(self):
+    def revoke_boot_token(self):
         self.token = ""
 
     def names(self):

@@ -99,24 +99,24 @@ class StoreRig:
         yield
         self.turn.finish()
 
-    def add(self, body, *shelves, durable=True):
+    def add(self, body, *queue_indexes, durable=True):
         message = Message(NATIVE, b"", body, ADDRESS)
         message.id = self.store.new_id()
-        for shelf in shelves:
-            self.store.shelf(shelf).add(message, durable)
+        for queue_index in queue_indexes:
+            self.store.queue_index(queue_index).add(message, durable)
         return message.id
 
-    def send(self, body, *shelves):
+    def send(self, body, *queue_indexes):
         """Add a message in a turn of its own, and wait for its sync."""
         with self.one_turn():
-            id = self.add(body, *shelves)
+            id = self.add(body, *queue_indexes)
             self.store.after_sync(lambda: None)
         self.settle()
         return id
 
-    def remove(self, shelf, first, end):
+    def remove(self, queue_index, first, end):
         with self.one_turn():
-            self.store.shelf(shelf).remove(first, end)
+            self.store.queue_index(queue_index).remove(first, end)
 
     def settle(self, ticks=0):
         for tick in range(ticks + 1):
@@ -126,11 +126,11 @@ class StoreRig:
                 steps += 1
                 assert steps < 10_000, "the store never comes to rest"
 
-    def messages(self, shelf):
-        ids, found = self.store.shelf(shelf).ids(), []
+    def messages(self, queue_index):
+        ids, found = self.store.queue_index(queue_index).ids(), []
         while read := self.store.read(ids, found[-1].id + 1 if found else 0, 100):
             found += read
         return found
 
-    def bodies(self, shelf):
-        return [message.body for message in self.messages(shelf)]
+    def bodies(self, queue_index):
+        return [message.body for message in self.messages(queue_index)]

@@ -57,7 +57,7 @@ def convert(message: Message, format: int) -> Message:
     return converted
 
 
-class _Precedent:
+class _CacheEntry:
     """A conversion that left the body alone, and all that its properties were made from."""
 
     def __init__(self, message: Message, converted: bytes, is_text: bool) -> None:
@@ -98,8 +98,8 @@ class Converter:
     def __init__(self, format: int, max_properties: int = NO_LIMIT) -> None:
         self.format = format
         self.max_properties = max_properties
-        self._latest: _Precedent | None = None
-        self._precedents: dict[bytes, _Precedent] = {}
+        self._latest: _CacheEntry | None = None
+        self._cache_entries: dict[bytes, _CacheEntry] = {}
 
     def convert(self, message: Message) -> Message:
         """Never raises for a message that a stack accepted."""
@@ -111,25 +111,25 @@ class Converter:
         return message
 
     def _from_other_format(self, message: Message) -> Message:
-        precedent = self._latest
-        if precedent is None or not precedent.fits(message, self.format):
-            precedent = self._precedents.get(message.properties)
-            if precedent is None or not precedent.fits(message, self.format):
+        cache_entry = self._latest
+        if cache_entry is None or not cache_entry.fits(message, self.format):
+            cache_entry = self._cache_entries.get(message.properties)
+            if cache_entry is None or not cache_entry.fits(message, self.format):
                 return self._convert_anew(message)
-            self._latest = precedent
+            self._latest = cache_entry
         converted = _twin(message)
         converted.format = self.format
-        converted.properties = precedent.converted
+        converted.properties = cache_entry.converted
         return converted
 
     def _convert_anew(self, message: Message) -> Message:
         converted = _twin(message)
         view = _rewrite(converted, self.format)
         if view.bare and len(message.properties) <= _MAX_PRECEDENT_BYTES:
-            if len(self._precedents) >= _MAX_PRECEDENTS:
-                self._precedents.clear()
-            self._latest = _Precedent(message, converted.properties, view.kind == TEXT)
-            self._precedents[message.properties] = self._latest
+            if len(self._cache_entries) >= _MAX_PRECEDENTS:
+                self._cache_entries.clear()
+            self._latest = _CacheEntry(message, converted.properties, view.kind == TEXT)
+            self._cache_entries[message.properties] = self._latest
         return converted
 
 

@@ -152,7 +152,7 @@ class Subscription:
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Selector:
     def __init__(self) -> None:
-        self.effort = 1
+        self.cost = 1
         """What the last `matches` cost, counted in plain messages."""
 
     def matches(self, message: Message) -> bool:

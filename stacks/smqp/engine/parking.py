@@ -9,7 +9,7 @@ from parleymq.stacks.kit.codec import Decoded
 from parleymq.stacks.model.ports.wire import Wire
 
 from .server_links import ServerSession
-from .server_requests import Desk
+from .server_requests import ConnectionState
 
 _MAX_BYTES: Final = 32 * 1024 * 1024
 _OVERHEAD_BYTES: Final = 256
@@ -21,12 +21,14 @@ class Parking:
         self._wire = wire
         self._bytes = 0
 
-    def takes(self, frame: Decoded, desk: Desk) -> bool:
+    def takes(self, frame: Decoded, state: ConnectionState) -> bool:
         """Park a frame that publishes, or that must not overtake one that does."""
-        inlet = desk.inlets.get(frame.fields["producer"]) if frame.name == "send" else None
-        if inlet is not None and inlet.is_never_blocked and not self.frames:
+        incoming = (
+            state.incoming_links.get(frame.fields["producer"]) if frame.name == "send" else None
+        )
+        if incoming is not None and incoming.is_never_blocked and not self.frames:
             return False
-        session = _session_of(frame, desk)
+        session = _session_of(frame, state)
         if not _must_wait(frame.name, session):
             return False
         if session is not None:
@@ -39,24 +41,24 @@ class Parking:
             self._wire.pause()
         return True
 
-    def release(self, desk: Desk) -> list[Decoded]:
+    def release(self, state: ConnectionState) -> list[Decoded]:
         frames, self.frames = self.frames, []
         if self._bytes > _MAX_BYTES:
             self._wire.resume()
         self._bytes = 0
-        for session in desk.sessions.values():
+        for session in state.sessions.values():
             session.held_up = False
         return frames
 
 
-def _session_of(frame: Decoded, desk: Desk) -> ServerSession | None:
+def _session_of(frame: Decoded, state: ConnectionState) -> ServerSession | None:
     fields = frame.fields
     if "session" in fields:
-        return desk.sessions.get(fields["session"])
-    if fields.get("producer") in desk.inlets:
-        return desk.inlets[fields["producer"]].session
-    if fields.get("consumer") in desk.outlets:
-        return desk.outlets[fields["consumer"]].session
+        return state.sessions.get(fields["session"])
+    if fields.get("producer") in state.incoming_links:
+        return state.incoming_links[fields["producer"]].session
+    if fields.get("consumer") in state.outgoing_links:
+        return state.outgoing_links[fields["consumer"]].session
     return None
 
 

@@ -12,7 +12,7 @@ from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.ports.broker import Client
 
 from .ledger import WINDOW_MESSAGES
-from .server_links import Outlet
+from .server_links import OutgoingLink
 
 
 class Progress:
@@ -44,7 +44,7 @@ class Progress:
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
-class Stay:
+class ResumableSession:
     """This one ends with its connection. The JMS Swiftlet's subclass waits for the next."""
 
     def __init__(self, client: Client, progress: Progress) -> None:
@@ -53,7 +53,7 @@ class Stay:
         self.window_ms = 0
         self.resumed = False
         self.after_crash = False
-        self.waiting: dict[int, Outlet] = {}
+        self.waiting: dict[int, OutgoingLink] = {}
         """Subscriptions that gather messages until their consumers are reopened."""
         self.evict: Callable[[], None] | None = None
         """Takes it from the connection that has it, at once."""

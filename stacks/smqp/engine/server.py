@@ -19,11 +19,11 @@ from parleymq.stacks.model.values import pack_value
 
 from .features import RECONNECT, ClientStack, Operation
 from .parking import Parking
-from .resumable_session import Progress, Stay
-from .server_links import Inlet
-from .server_requests import REQUESTS, Desk, known
+from .resumable_session import Progress, ResumableSession
+from .server_links import IncomingLink
+from .server_requests import REQUESTS, ConnectionState, known
 
-Claim = Callable[[Client, dict[str, Any]], Stay]
+Claim = Callable[[Client, dict[str, Any]], ResumableSession]
 """Finds or begins the stay of a client that has logged in with these fields of `connect`."""
 
 _LEAST_HEARTBEAT_MS: Final = 100
@@ -42,7 +42,7 @@ class ServerEnd(FramedEndpoint):
         )
         self._login: Login | None = None
         self._connect: dict[str, Any] = {}
-        self._desk: Desk | None = None
+        self._state: ConnectionState | None = None
         self._is_welcomed = False
         self._may_return = True
         self._confirming = 0
@@ -56,53 +56,55 @@ class ServerEnd(FramedEndpoint):
             self._confirm()
 
     def handle(self, frame: Decoded) -> None:
-        desk = self._desk
-        if desk is None or not self._is_welcomed:
+        state = self._state
+        if state is None or not self._is_welcomed:
             self._log_in(frame)
         elif not (self._broker.blocked or self._parking.frames) or not self._parking.takes(
-            frame, desk
+            frame, state
         ):
-            self._act(desk, frame)
+            self._act(state, frame)
 
     def flush(self) -> None:
-        if self._desk is not None:
-            self._desk.flush()
+        if self._state is not None:
+            self._state.flush()
 
     def drained(self) -> None:
-        if self._desk is not None:
-            for outlet in sorted(self._desk.outlets.values(), key=lambda each: each.last_delivery):
-                outlet.wake()
+        if self._state is not None:
+            for outgoing in sorted(
+                self._state.outgoing_links.values(), key=lambda each: each.last_delivery
+            ):
+                outgoing.wake()
 
     def beat(self) -> None:
         self.send("heartbeat", {})
 
     def blocked(self, reason: str) -> None:
-        desk = self._desk
-        if desk is None or not self._is_welcomed:
+        state = self._state
+        if state is None or not self._is_welcomed:
             return
         self.send("blocked", {"reason": reason})
         if reason:
             return
         try:
-            for frame in self._parking.release(desk):
-                self._act(desk, frame)
+            for frame in self._parking.release(state):
+                self._act(state, frame)
         except ParleyError as error:
             self.fail(error)
         finally:
             self._confirm()
 
     def channels(self) -> list[dict[str, Any]]:
-        desk = self._desk
-        if desk is None:
+        state = self._state
+        if state is None:
             return []
         channels = {
             session: {"number": number, "transacted": session.transaction is not None}
             | {"consumers": 0, "unacknowledged": 0, "confirming": True}
-            for number, session in desk.sessions.items()
+            for number, session in state.sessions.items()
         }
-        for outlet in desk.outlets.values():
-            channels[outlet.session]["consumers"] += 1
-            channels[outlet.session]["unacknowledged"] += outlet.unsettled.count
+        for outgoing in state.outgoing_links.values():
+            channels[outgoing.session]["consumers"] += 1
+            channels[outgoing.session]["unacknowledged"] += outgoing.unsettled.count
         return list(channels.values())
 
     def fail(self, error: ParleyError) -> None:
@@ -111,19 +113,19 @@ class ServerEnd(FramedEndpoint):
         self.wire.close(str(error))
 
     def lost(self) -> None:
-        stay = self._leave()
-        if stay is not None and self._may_return:
-            stay.suspend()
-        elif stay is not None:
-            stay.end()
+        resumable = self._leave()
+        if resumable is not None and self._may_return:
+            resumable.suspend()
+        elif resumable is not None:
+            resumable.end()
 
-    def _leave(self) -> Stay | None:
-        desk, self._desk = self._desk, None
-        if desk is None:
+    def _leave(self) -> ResumableSession | None:
+        state, self._state = self._state, None
+        if state is None:
             return None
-        desk.clear()
-        desk.stay.evict = None
-        return desk.stay
+        state.clear()
+        state.resumable.evict = None
+        return state.resumable
 
     def _evict(self) -> None:
         """The client is back on another connection, so nothing more on this one may count."""
@@ -158,21 +160,23 @@ class ServerEnd(FramedEndpoint):
         connect = self._connect
         client = self._broker.open(self.wire, login, connect["vhost"])
         if self._claim is not None and connect["client_id"]:
-            stay = self._claim(client, connect)
+            resumable = self._claim(client, connect)
         else:
-            stay = Stay(client, Progress())
-            stay.progress.sequence = connect.get("sent", 0)
-        stay.evict = self._evict
-        self._confirming = stay.progress.sequence
-        self._desk = Desk(self, stay, self._broker.limits, bool(connect.get("previous_epoch")))
+            resumable = ResumableSession(client, Progress())
+            resumable.progress.sequence = connect.get("sent", 0)
+        resumable.evict = self._evict
+        self._confirming = resumable.progress.sequence
+        self._state = ConnectionState(
+            self, resumable, self._broker.limits, bool(connect.get("previous_epoch"))
+        )
         # What the welcome says of earlier sends and commits must be on disk first.
-        stay.client.when_safe(functools.partial(self._welcome, login.reply))
+        resumable.client.when_safe(functools.partial(self._welcome, login.reply))
 
     def _welcome(self, proof: bytes) -> None:
-        if self._desk is None:
+        if self._state is None:
             return
-        broker, stay = self._broker, self._desk.stay
-        progress = stay.progress
+        broker, resumable = self._broker, self._state.resumable
+        progress = resumable.progress
         self._is_welcomed = True
         self.max_frame_bytes = broker.limits.max_message_bytes + FRAME_SLACK_BYTES
         asked_ms: int = self._connect["heartbeat_ms"]
@@ -186,14 +190,14 @@ class ServerEnd(FramedEndpoint):
             "max_message_bytes": broker.limits.max_message_bytes,
             "router": broker.name,
             "release": broker.release,
-            "resumed": stay.resumed,
-            "after_crash": stay.after_crash,
+            "resumed": resumable.resumed,
+            "after_crash": resumable.after_crash,
             "sequence": progress.sequence,
             "committed": list(progress.commits.values()),
-            "window_ms": stay.window_ms,
+            "window_ms": resumable.window_ms,
         }
         self.send("connected", fields)
-        if stay.resumed:
+        if resumable.resumed:
             for first, last, code, reason in progress.refusals:
                 for sequence in range(first, last + 1):
                     self.send("refuse", {"sequence": sequence, "code": code, "reason": reason})
@@ -201,39 +205,39 @@ class ServerEnd(FramedEndpoint):
         if broker.blocked:
             self.blocked(broker.blocked)
 
-    def _act(self, desk: Desk, frame: Decoded) -> None:
+    def _act(self, state: ConnectionState, frame: Decoded) -> None:
         name, fields = frame.name, frame.fields
         if name == "send":
-            inlet = known(desk.inlets, fields["producer"], "producer")
-            if inlet.session.transaction is None:
-                self._send(desk.stay.progress, inlet, frame)
+            incoming = known(state.incoming_links, fields["producer"], "producer")
+            if incoming.session.transaction is None:
+                self._send(state.resumable.progress, incoming, frame)
             else:
-                _hold(inlet, frame)
+                _hold(incoming, frame)
         elif name in ("ack", "credit", "release", "reject"):
             # The consumer may have been closed while this frame was on its way.
-            outlet = desk.outlets.get(fields["consumer"])
-            if outlet is not None:
-                outlet.handle(name, fields)
+            outgoing = state.outgoing_links.get(fields["consumer"])
+            if outgoing is not None:
+                outgoing.handle(name, fields)
         elif name in REQUESTS or name in self._operations:
-            self._answer(desk, name, fields)
+            self._answer(state, name, fields)
         elif name == "refuse":
             # A resent message that this router or version cannot take still uses up its number.
-            progress = desk.stay.progress
+            progress = state.resumable.progress
             _check_next(progress, fields["sequence"])
             progress.sequence += 1
             self._refuse(progress, error_from(fields["code"], fields["reason"][:1000]))
         elif name == "reopened":
-            desk.reopened()
+            state.reopened()
         elif name == "close":
             self._confirm()
             self.suspended = True
             self._may_return = False
-            desk.client.sync_settlements()
-            desk.client.when_safe(self._closed)
+            state.client.sync_settlements()
+            state.client.when_safe(self._closed)
         elif name != "heartbeat":
             raise ProtocolError(f"{name} is out of place")
 
-    def _send(self, progress: Progress, inlet: Inlet, frame: Decoded) -> None:
+    def _send(self, progress: Progress, incoming: IncomingLink, frame: Decoded) -> None:
         _check_next(progress, frame.fields["sequence"])
         if progress.refusals:
             progress.heard(frame.fields.get("confirmed", progress.sequence))
@@ -242,7 +246,7 @@ class ServerEnd(FramedEndpoint):
             if message.durable:
                 self._sent_durable = True
             try:
-                inlet.publish(message)
+                incoming.publish(message)
             except ParleyError as error:
                 self._refuse(progress, error)
 
@@ -254,30 +258,30 @@ class ServerEnd(FramedEndpoint):
         )
 
     def _confirm(self) -> None:
-        desk = self._desk
-        if desk is not None and self._confirming < desk.stay.progress.sequence:
-            self._confirming = desk.stay.progress.sequence
+        state = self._state
+        if state is not None and self._confirming < state.resumable.progress.sequence:
+            self._confirming = state.resumable.progress.sequence
             if self._sent_durable:
                 self._sent_durable = False
-                desk.stay.save()
-            self._reply_when_safe(desk.client, "confirm", {"sequence": self._confirming})
+                state.resumable.save()
+            self._reply_when_safe(state.client, "confirm", {"sequence": self._confirming})
 
-    def _answer(self, desk: Desk, name: str, fields: dict[str, Any]) -> None:
+    def _answer(self, state: ConnectionState, name: str, fields: dict[str, Any]) -> None:
         # A client forgets a producer once its close is answered, so confirms must come first.
         self._confirm()
         answer: dict[str, Any] = {"id": fields["id"]}
         try:
             if name in REQUESTS:
-                answer["name"] = REQUESTS[name](desk, fields) or ""
+                answer["name"] = REQUESTS[name](state, fields) or ""
             else:
                 given = {field: value for field, value in fields.items() if field != "id"}
-                answer["value"] = pack_value(self._operations[name](desk.client, **given))
+                answer["value"] = pack_value(self._operations[name](state.client, **given))
         except ProtocolError:
             raise
         except ParleyError as error:
             self.send("error", {"id": fields["id"], "code": error.code, "reason": str(error)})
         else:
-            self._reply_when_safe(desk.client, "ok", answer)
+            self._reply_when_safe(state.client, "ok", answer)
 
     def _reply_when_safe(self, client: Client, name: str, fields: dict[str, Any]) -> None:
         client.when_safe(functools.partial(self.send, name, fields))
@@ -287,12 +291,12 @@ class ServerEnd(FramedEndpoint):
         self.wire.close()
 
 
-def _hold(inlet: Inlet, frame: Decoded) -> None:
+def _hold(incoming: IncomingLink, frame: Decoded) -> None:
     try:
         for message in frame.messages:
-            inlet.publish(message)
+            incoming.publish(message)
     except ParleyError as error:
-        inlet.session.spoiled_by = inlet.session.spoiled_by or error
+        incoming.session.spoiled_by = incoming.session.spoiled_by or error
 
 
 def _check_next(progress: Progress, sequence: int) -> None:

@@ -67,7 +67,7 @@ class ServerSession:
             subscription.release(message, why)
 
 
-class Inlet:
+class IncomingLink:
     """Where one producer's messages come in."""
 
     def __init__(
@@ -108,13 +108,13 @@ class Inlet:
             raise QueueFull(f"a queue of {str(self._destination)!r} is full")
 
 
-class Outlet(Consumer):
+class OutgoingLink(Consumer):
     """Where one consumer's messages go out."""
 
     def __init__(
         self,
         end: FramedEndpoint,
-        gather: Callable[[Outlet], None],
+        gather: Callable[[OutgoingLink], None],
         session: ServerSession,
         number: int,
     ) -> None:
@@ -128,7 +128,7 @@ class Outlet(Consumer):
         self.bind(end, gather, session)
 
     def bind(
-        self, end: FramedEndpoint, gather: Callable[[Outlet], None], session: ServerSession
+        self, end: FramedEndpoint, gather: Callable[[OutgoingLink], None], session: ServerSession
     ) -> None:
         """Serve a connection, in that connection's version."""
         self.session = session

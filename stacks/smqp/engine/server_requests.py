@@ -13,45 +13,47 @@ from parleymq.stacks.model.errors import LimitExceeded, ProtocolError
 from parleymq.stacks.model.ports.broker import FAILED, RETURNED
 from parleymq.stacks.model.ports.commands import Limits
 
-from .resumable_session import Stay
-from .server_links import Inlet, Outlet, ServerSession
+from .resumable_session import ResumableSession
+from .server_links import IncomingLink, OutgoingLink, ServerSession
 
 T = TypeVar("T")
 
 
-class Desk:
-    def __init__(self, end: FramedEndpoint, stay: Stay, limits: Limits, reopening: bool) -> None:
-        self.stay = stay
-        self.client = stay.client
+class ConnectionState:
+    def __init__(
+        self, end: FramedEndpoint, resumable: ResumableSession, limits: Limits, reopening: bool
+    ) -> None:
+        self.resumable = resumable
+        self.client = resumable.client
         self.sessions: dict[int, ServerSession] = {}
-        self.inlets: dict[int, Inlet] = {}
-        self.outlets: dict[int, Outlet] = {}
+        self.incoming_links: dict[int, IncomingLink] = {}
+        self.outgoing_links: dict[int, OutgoingLink] = {}
         self._end = end
         self._limits = limits
         self._budget = transaction_budget()
         self._reopening = reopening
-        self._gathering: list[Outlet] = []
+        self._gathering: list[OutgoingLink] = []
 
     def flush(self) -> None:
         gathering, self._gathering = self._gathering, []
-        for outlet in gathering:
-            outlet.flush()
+        for outgoing in gathering:
+            outgoing.flush()
 
     def reopened(self) -> None:
         self._reopening = False
-        self.stay.drop_waiting()
+        self.resumable.drop_waiting()
 
     def clear(self) -> None:
         """The connection is gone. Subscriptions that would end with it wait in the stay."""
-        for number, outlet in self.outlets.items():
-            outlet.abandon()
-            if outlet.fleeting:
-                self.stay.waiting[number] = outlet
+        for number, outgoing in self.outgoing_links.items():
+            outgoing.abandon()
+            if outgoing.fleeting:
+                self.resumable.waiting[number] = outgoing
             else:
-                outlet.cancel()
+                outgoing.cancel()
         for session in self.sessions.values():
             session.roll_back(RETURNED)
-        self.outlets, self.inlets, self.sessions = {}, {}, {}
+        self.outgoing_links, self.incoming_links, self.sessions = {}, {}, {}
 
     def open_session(self, fields: dict[str, Any]) -> str | None:
         _check_new(self.sessions, fields["session"], "session", self._limits.max_channels)
@@ -63,19 +65,25 @@ class Desk:
     def close_session(self, fields: dict[str, Any]) -> str | None:
         session = self._session(fields)
         del self.sessions[fields["session"]]
-        self.stay.progress.commits.pop(fields["session"], None)
-        for number in [n for n, outlet in self.outlets.items() if outlet.session is session]:
-            outlet = self.outlets.pop(number)
-            outlet.close(outlet.unsettled.next_tag)
-        self.inlets = {n: inlet for n, inlet in self.inlets.items() if inlet.session is not session}
+        self.resumable.progress.commits.pop(fields["session"], None)
+        for number in [
+            n for n, outgoing in self.outgoing_links.items() if outgoing.session is session
+        ]:
+            outgoing = self.outgoing_links.pop(number)
+            outgoing.close(outgoing.unsettled.next_tag)
+        self.incoming_links = {
+            n: incoming
+            for n, incoming in self.incoming_links.items()
+            if incoming.session is not session
+        }
         session.roll_back(RETURNED)
         self.client.sync_settlements()
         return None
 
     def commit(self, fields: dict[str, Any]) -> str | None:
         self._session(fields).commit()
-        self.stay.progress.commits[fields["session"]] = fields["id"]
-        self.stay.save()
+        self.resumable.progress.commits[fields["session"]] = fields["id"]
+        self.resumable.save()
         self.client.sync_settlements()
         return None
 
@@ -84,48 +92,48 @@ class Desk:
         return None
 
     def open_producer(self, fields: dict[str, Any]) -> str | None:
-        _check_new(self.inlets, fields["producer"], "producer", self._limits.max_links)
+        _check_new(self.incoming_links, fields["producer"], "producer", self._limits.max_links)
         destination = Destination.parse(fields["destination"])
         max_bytes = self._limits.max_message_bytes
-        inlet = Inlet(self.client, self._session(fields), destination, max_bytes)
+        incoming = IncomingLink(self.client, self._session(fields), destination, max_bytes)
         # A producer outlasts a reconnect whatever became of its queue: each send finds that out.
         if not self._reopening:
-            inlet.open()
-        self.inlets[fields["producer"]] = inlet
+            incoming.open()
+        self.incoming_links[fields["producer"]] = incoming
         return None
 
     def close_producer(self, fields: dict[str, Any]) -> str | None:
-        self.inlets.pop(fields["producer"], None)
+        self.incoming_links.pop(fields["producer"], None)
         return None
 
     def open_consumer(self, fields: dict[str, Any]) -> str | None:
         number: int = fields["consumer"]
-        _check_new(self.outlets, number, "consumer", self._limits.max_links)
+        _check_new(self.outgoing_links, number, "consumer", self._limits.max_links)
         session = self._session(fields)
-        outlet = self.stay.waiting.pop(number, None)
-        if outlet is not None and outlet.fleeting:
-            outlet.bind(self._end, self._gather, session)
+        outgoing = self.resumable.waiting.pop(number, None)
+        if outgoing is not None and outgoing.fleeting:
+            outgoing.bind(self._end, self._gather, session)
         else:
-            outlet = Outlet(self._end, self._gather, session, number)
-            outlet.open(self.client, fields)
-        self.outlets[number] = outlet
+            outgoing = OutgoingLink(self._end, self._gather, session, number)
+            outgoing.open(self.client, fields)
+        self.outgoing_links[number] = outgoing
         return None
 
     def close_consumer(self, fields: dict[str, Any]) -> str | None:
-        outlet = self.outlets.pop(fields["consumer"], None)
-        if outlet is not None:
-            outlet.close(fields["seen"])
+        outgoing = self.outgoing_links.pop(fields["consumer"], None)
+        if outgoing is not None:
+            outgoing.close(fields["seen"])
         self.client.sync_settlements()
         return None
 
     def recover(self, fields: dict[str, Any]) -> str | None:
-        outlet = self.outlets.get(fields["consumer"])
-        if outlet is not None:
-            outlet.take_back(fields["seen"], FAILED)
+        outgoing = self.outgoing_links.get(fields["consumer"])
+        if outgoing is not None:
+            outgoing.take_back(fields["seen"], FAILED)
         return None
 
     def create_temporary(self, fields: dict[str, Any]) -> str | None:
-        return str(Destination(self.stay.temporary_name(fields["id"]), fields["topic"]))
+        return str(Destination(self.resumable.temporary_name(fields["id"]), fields["topic"]))
 
     def delete_temporary(self, fields: dict[str, Any]) -> str | None:
         self.client.delete_queue(Destination.parse(fields["name"]).name)
@@ -138,24 +146,24 @@ class Desk:
     def _session(self, fields: dict[str, Any]) -> ServerSession:
         return known(self.sessions, fields["session"], "session")
 
-    def _gather(self, outlet: Outlet) -> None:
-        self._gathering.append(outlet)
+    def _gather(self, outgoing: OutgoingLink) -> None:
+        self._gathering.append(outgoing)
         self._end.wire.wrote()
 
 
-REQUESTS: Final[dict[str, Callable[[Desk, dict[str, Any]], str | None]]] = {
-    "open_session": Desk.open_session,
-    "close_session": Desk.close_session,
-    "commit": Desk.commit,
-    "rollback": Desk.rollback,
-    "open_producer": Desk.open_producer,
-    "close_producer": Desk.close_producer,
-    "open_consumer": Desk.open_consumer,
-    "close_consumer": Desk.close_consumer,
-    "recover": Desk.recover,
-    "create_temporary": Desk.create_temporary,
-    "delete_temporary": Desk.delete_temporary,
-    "unsubscribe": Desk.unsubscribe,
+REQUESTS: Final[dict[str, Callable[[ConnectionState, dict[str, Any]], str | None]]] = {
+    "open_session": ConnectionState.open_session,
+    "close_session": ConnectionState.close_session,
+    "commit": ConnectionState.commit,
+    "rollback": ConnectionState.rollback,
+    "open_producer": ConnectionState.open_producer,
+    "close_producer": ConnectionState.close_producer,
+    "open_consumer": ConnectionState.open_consumer,
+    "close_consumer": ConnectionState.close_consumer,
+    "recover": ConnectionState.recover,
+    "create_temporary": ConnectionState.create_temporary,
+    "delete_temporary": ConnectionState.delete_temporary,
+    "unsubscribe": ConnectionState.unsubscribe,
 }
 
 

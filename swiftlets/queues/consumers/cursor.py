@@ -7,7 +7,7 @@ from typing import Final
 
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.broker import Selector
-from parleymq.swiftlets.queues.storage.priority_level import READ_AHEAD, Lane
+from parleymq.swiftlets.queues.storage.priority_level import READ_AHEAD, PriorityLevel
 from parleymq.swiftlets.store.id_set import IdSet
 
 SLICE_MESSAGES: Final = 4096
@@ -34,18 +34,18 @@ class Cursor:
         self._selector = selector
         self._places: dict[int, _Place] = {}
 
-    def next(self, lane: Lane, below_id: int) -> Message | None:
-        """The next match with a lower id. Unless this is a browser, it is taken from the lane."""
-        place = self._places.get(lane.priority)
+    def next(self, level: PriorityLevel, below_id: int) -> Message | None:
+        """The next match with a lower id. Unless this is a browser, it is taken from the level."""
+        place = self._places.get(level.priority)
         if place is None:
-            place = self._places[lane.priority] = _Place(lane.returns)
-        if place.returns != lane.returns and not self.browsing:
-            for id in lane.returned_since(place.returns):
+            place = self._places[level.priority] = _Place(level.returns)
+        if place.returns != level.returns and not self.browsing:
+            for id in level.returned_since(place.returns):
                 if id < place.next_id:
                     place.again.add(id, id + 1)
-            place.returns = lane.returns
-        message = self._look_again(lane, place)
-        return message if message is not None else self._look_on(lane, place, below_id)
+            place.returns = level.returns
+        message = self._look_again(level, place)
+        return message if message is not None else self._look_on(level, place, below_id)
 
     def _matches(self, message: Message) -> bool:
         selector = self._selector
@@ -53,35 +53,35 @@ class Cursor:
             self.allowance -= 1
             return True
         matches = selector.matches(message)
-        self.allowance -= selector.effort
+        self.allowance -= selector.cost
         return matches
 
-    def _look_again(self, lane: Lane, place: _Place) -> Message | None:
+    def _look_again(self, level: PriorityLevel, place: _Place) -> Message | None:
         while place.again.count and self.allowance > 0:
             id = place.again.next_from(0)
             place.again.remove(id, id + 1)
-            index = lane.returned.index_of(id)
-            message = lane.returned.at(index)
+            index = level.returned.index_of(id)
+            message = level.returned.at(index)
             if message is None or message.id != id:
                 self.allowance -= 1
             elif self._matches(message):
-                lane.take_at(lane.returned, index, message)
+                level.take_at(level.returned, index, message)
                 return message
         return None
 
-    def _look_on(self, lane: Lane, place: _Place, below_id: int) -> Message | None:
+    def _look_on(self, level: PriorityLevel, place: _Place, below_id: int) -> Message | None:
         """Goes by id through the head and then the rest, with the returned ones in their places."""
-        returned, head = lane.returned, lane.head
+        returned, head = level.returned, level.head
         in_returned, in_head = returned.index_of(place.next_id), head.index_of(place.next_id)
         while self.allowance > 0:
-            line, index = head, in_head
+            buffer, index = head, in_head
             message = head.at(in_head)
             in_memory = message is not None
             if not in_memory:
-                message = self._next_in_rest(lane, place)
+                message = self._next_in_rest(level, place)
             given_back = returned.at(in_returned)
             if given_back is not None and (message is None or given_back.id <= message.id):
-                message, line, index, in_memory = given_back, returned, in_returned, True
+                message, buffer, index, in_memory = given_back, returned, in_returned, True
                 in_returned += 1
             elif in_memory:
                 in_head += 1
@@ -92,18 +92,18 @@ class Cursor:
                 continue
             if in_memory:
                 if not self.browsing:
-                    lane.take_at(line, index, message)
+                    level.take_at(buffer, index, message)
                 return message
-            if lane.is_in_rest(message) if self.browsing else lane.take_from_rest(message):
+            if level.is_in_rest(message) if self.browsing else level.take_from_rest(message):
                 return message
         return None
 
-    def _next_in_rest(self, lane: Lane, place: _Place) -> Message | None:
+    def _next_in_rest(self, level: PriorityLevel, place: _Place) -> Message | None:
         ahead = place.ahead
         while ahead and ahead[-1].id < place.next_id:
             ahead.pop()
-        if not ahead and lane.rest.count:
-            ahead = place.ahead = lane.read_rest(place.next_id, READ_AHEAD)
+        if not ahead and level.rest.count:
+            ahead = place.ahead = level.read_rest(place.next_id, READ_AHEAD)
             ahead.reverse()
             self.allowance -= sum([len(message.body) for message in ahead]) // _BYTES_A_LOOK
         return ahead[-1] if ahead else None

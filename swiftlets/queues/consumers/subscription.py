@@ -21,7 +21,7 @@ from .unsettled_ages import UnsettledAges
 
 log: Final = limited_log("queues")
 
-_STEP_EFFORT: Final = 16
+_STEP_COST: Final = 16
 
 
 class Source:
@@ -216,7 +216,7 @@ class QueueSubscription(Subscription):
                 self._on_cancel()
 
     def gradually(self, step: Callable[[], bool]) -> None:
-        self._siblings.resources.chores.start(_repeated(step))
+        self._siblings.resources.scheduler.start(_repeated(step))
 
     # Timeouts.
 
@@ -252,4 +252,4 @@ class QueueSubscription(Subscription):
 
 def _repeated(step: Callable[[], bool]) -> Iterator[int]:
     while step():
-        yield _STEP_EFFORT
+        yield _STEP_COST

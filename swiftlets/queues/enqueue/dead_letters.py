@@ -15,22 +15,22 @@ from parleymq.stacks.model.values import pack_value
 from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.kernel.turn import Task, Turn
 from parleymq.swiftlets.queues.bcc_keys import (
-    blind_keys,
+    bcc_keys,
     envelope,
-    may_have_blind_keys,
-    take_blind_keys,
+    may_have_bcc_keys,
+    take_bcc_keys,
     texts,
 )
-from parleymq.swiftlets.queues.exchanges.topology import Switch
+from parleymq.swiftlets.queues.exchanges.topology import Topology
 from parleymq.swiftlets.queues.kinds.standard.deliveries import SET_ASIDE
 from parleymq.swiftlets.queues.queue import UNDELIVERABLE, Queue
 
-from .enqueuer import Sender
+from .enqueuer import Enqueuer
 from .further_keys import split_by_further_keys
 
 log: Final = limited_log("queues")
 
-_LETTER_EFFORT: Final = 48
+_LETTER_COST: Final = 48
 _KEYS_FIELD: Final = "dead-letter-keys"
 """In the envelope of a dead letter: its further routing keys. Only with it is `x-death` believed,
 since a client that publishes a dead letter again must not have it taken for a cycle."""
@@ -38,13 +38,13 @@ since a client that publishes a dead letter again must not have it taken for a c
 
 class DeadLetters(Task):
     def __init__(
-        self, turn: Turn, switch: Switch, sender: Sender, provide: Callable[[str], object]
+        self, turn: Turn, topology: Topology, enqueuer: Enqueuer, provide: Callable[[str], object]
     ) -> None:
         """`provide` makes the default dead-letter queue when it is first needed."""
         super().__init__()
         self._turn = turn
-        self._switch = switch
-        self._sender = sender
+        self._topology = topology
+        self._enqueuer = enqueuer
         self._provide = provide
         self._letters: list[tuple[Queue, Message, str, str]] = []
         self._dropped: dict[tuple[Queue, str], int] = {}
@@ -57,7 +57,7 @@ class DeadLetters(Task):
         if rules.dead_letter_exchange is None and not by_default:
             self._drop(queue, reason)
         else:
-            queue.resources.chores.spend(_LETTER_EFFORT)
+            queue.resources.scheduler.spend(_LETTER_COST)
             self._letters.append((queue, message.copy(), reason, detail))
         self._turn.schedule(self)
 
@@ -71,10 +71,10 @@ class DeadLetters(Task):
             log.info("queue %r in vhost %r dropped %d: %s", queue.name, queue.host.name, count, why)
 
     def forward(self, source: Queue, message: Message) -> None:
-        exchange = self._switch.exchanges.get(message.address.exchange)
+        exchange = self._topology.exchanges.get(message.address.exchange)
         keys = routing_keys(message)
         try:
-            routed = [] if exchange is None else self._switch.walk(exchange, keys, message, None)
+            routed = [] if exchange is None else self._topology.walk(exchange, keys, message, None)
         except Unsupported:
             # The plugin of an exchange's type is missing, and may come back.
             self._retry(source, message)
@@ -86,19 +86,19 @@ class DeadLetters(Task):
             self._drop(source, "a dead-letter cycle")
         elif source.rules.dead_letter_exchange is None and queues:
             # Nobody asked for the default dead-letter queue, and so not for a loss on the way.
-            self._sender.send_confirmed(queues, message)
+            self._enqueuer.send_confirmed(queues, message)
         elif (
             source.rules.keeps_dead_letters
             and not source.deleted
-            and (not queues or any(self._sender.full_queue(to, part) for to, part in parts))
+            and (not queues or any(self._enqueuer.full_queue(to, part) for to, part in parts))
         ):
             self._retry(source, message)
-        elif not queues or REFUSED in [self._sender.send(to, part) for to, part in parts]:
+        elif not queues or REFUSED in [self._enqueuer.send(to, part) for to, part in parts]:
             self._drop(source, "no queue took the dead letter")
 
     def _retry(self, source: Queue, message: Message) -> None:
         if not source.deleted:
-            self._sender.retry_later(source, UNDELIVERABLE, message)
+            self._enqueuer.retry_later(source, UNDELIVERABLE, message)
 
     def _drop(self, queue: Queue, why: str) -> None:
         queue.counters.dropped += 1
@@ -136,8 +136,8 @@ class DeadLetters(Task):
             format.clear_expiry(message)
         rules = queue.rules
         keeps_keys = queue.reroutes_by_own_keys()
-        if not keeps_keys and may_have_blind_keys(message):
-            take_blind_keys(message)
+        if not keeps_keys and may_have_bcc_keys(message):
+            take_bcc_keys(message)
         message.extra = pack_value(
             envelope(message) | {_KEYS_FIELD: keys[1:] if keeps_keys else []}
         )
@@ -151,7 +151,7 @@ class DeadLetters(Task):
 
 def routing_keys(message: Message) -> list[str]:
     """Those of a message that is routed once more."""
-    return _visible_keys(message) + blind_keys(message)
+    return _visible_keys(message) + bcc_keys(message)
 
 
 def _visible_keys(message: Message) -> list[str]:

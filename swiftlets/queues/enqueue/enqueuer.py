@@ -14,7 +14,7 @@ from parleymq.stacks.model.errors import LimitExceeded
 from parleymq.stacks.model.message import UNSTEPPED, Message
 from parleymq.stacks.model.ports.broker import REFUSED, ROUTED, UNROUTABLE
 from parleymq.swiftlets.kernel.turn import Call
-from parleymq.swiftlets.queues.exchanges.topology import Switch
+from parleymq.swiftlets.queues.exchanges.topology import Topology
 from parleymq.swiftlets.queues.queue import DELAYED, Queue
 from parleymq.swiftlets.queues.resources import Resources
 
@@ -25,9 +25,9 @@ _RETRY_MS: Final = 1000
 class Publisher:
     """The client that a message comes from."""
 
-    def __init__(self, switch: Switch, sender: Sender) -> None:
-        self.switch = switch
-        self.sender = sender
+    def __init__(self, topology: Topology, enqueuer: Enqueuer) -> None:
+        self.topology = topology
+        self.enqueuer = enqueuer
         self.wrote_durable = False
         self.hidden_behind = 0
         """The first id of the latest transactions that one of its messages had to wait for."""
@@ -43,13 +43,13 @@ class _Transactions:
         self.queues: dict[Queue, None] = {}
 
 
-class Sender:
+class Enqueuer:
     def __init__(self, resources: Resources) -> None:
         self.clock_steps = resources.clock_steps
         self._turn = resources.turn
         self._memory = resources.memory
         self._store = resources.store
-        self._floor = resources.marks.floor
+        self._floor = resources.watermarks.floor
         """Messages with lower ids are from before a run whose last writes may be lost."""
         self._sending = False
         self._caused: list[tuple[list[Queue], Message, Publisher | None]] = []
@@ -113,11 +113,11 @@ class Sender:
         finally:
             self._sending = False
 
-    def retry_later(self, queue: Queue, lane: int, message: Message) -> None:
+    def retry_later(self, queue: Queue, level: int, message: Message) -> None:
         """For a message that cannot go where it should just now."""
         self._renumber(message)
         message.deliver_at_ms = message.arrived_at_ms + _RETRY_MS
-        queue.hold(lane, message)
+        queue.hold(level, message)
 
     def _enter(
         self, queues: list[Queue], message: Message, publisher: Publisher | None, may_refuse: bool

@@ -48,7 +48,7 @@ class Exchange:
         self.by_key_alone = True
         """Whether `match` ignores the message, so that its result can be cached by key."""
         self.alternate: str | None = None
-        self.waiting_room: Queue | None = None
+        self.delay_queue: Queue | None = None
         """Where a delaying exchange keeps messages until they are due."""
         self.deleted = False
 

@@ -15,7 +15,7 @@ _MAX_CACHE_WEIGHT: Final = 512 * 1024
 _ENTRY_WEIGHT: Final = 16
 
 
-class Switch:
+class Topology:
     """A virtual host's queues and exchanges by name, and the routes through them."""
 
     def __init__(self) -> None:
@@ -60,14 +60,10 @@ class Switch:
                 continue
             if not exchange.name:
                 queues.update({queue: None for key in keys for queue in self._named(key)})
-            if not exchange.by_key_alone or exchange.waiting_room is not None:
+            if not exchange.by_key_alone or exchange.delay_queue is not None:
                 self.last_was_by_key = False
-            if (
-                exchange.waiting_room is not None
-                and exchange is not waited_at
-                and delay_ms(message)
-            ):
-                waiting_rooms.append(exchange.waiting_room)
+            if exchange.delay_queue is not None and exchange is not waited_at and delay_ms(message):
+                waiting_rooms.append(exchange.delay_queue)
                 continue
             matched = False
             for key in keys:

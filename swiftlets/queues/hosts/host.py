@@ -11,7 +11,7 @@ from parleymq.stacks.model.message import Message, pack_name
 from parleymq.stacks.model.ports.commands import Bind, DeclareExchange, DeclareQueue
 from parleymq.swiftlets.queues.enqueue.dead_letters import DeadLetters
 from parleymq.swiftlets.queues.enqueue.delayed_routing import route_delayed
-from parleymq.swiftlets.queues.enqueue.enqueuer import Sender
+from parleymq.swiftlets.queues.enqueue.enqueuer import Enqueuer
 from parleymq.swiftlets.queues.exchanges.exchange import Binding, Exchange, identity_of
 from parleymq.swiftlets.queues.exchanges.factory import (
     BUILT_IN,
@@ -19,7 +19,7 @@ from parleymq.swiftlets.queues.exchanges.factory import (
     ExchangeTypes,
     new_exchange,
 )
-from parleymq.swiftlets.queues.exchanges.topology import Switch
+from parleymq.swiftlets.queues.exchanges.topology import Topology
 from parleymq.swiftlets.queues.exchanges.types import StandIn
 from parleymq.swiftlets.queues.kinds.delay import DelayQueue
 from parleymq.swiftlets.queues.kinds.standard.queue import StandardQueue
@@ -36,13 +36,13 @@ from parleymq.swiftlets.queues.rules.rules import (
     type_of,
 )
 
-from .pending_deletions import Departures
+from .pending_deletions import PendingDeletions
 from .saved_definitions import SavedDefinitions
 
 log = logging.getLogger("parleymq.queues")
 
-_DELETE_EFFORT: Final = 24
-_CHANGE_EFFORT: Final = 16
+_DELETE_COST: Final = 24
+_CHANGE_COST: Final = 16
 _FEW_BINDINGS: Final = 16
 """These go in the commit of their queue or exchange, however busy the turn."""
 
@@ -63,7 +63,7 @@ class Shared:
     """What a router's virtual hosts have in common."""
 
     resources: Resources
-    sender: Sender
+    enqueuer: Enqueuer
     declared_rules: Rules
     native_rules: Rules
     exchange_types: ExchangeTypes
@@ -77,16 +77,18 @@ class VirtualHost:
         self.name = name
         self.shared = shared
         self.resources = resources = shared.resources
-        self.turn, self.store, self.chores = resources.turn, resources.store, resources.chores
-        self.switch = Switch()
-        self.queues = self.switch.queues
-        self.exchanges = self.switch.exchanges
+        self.turn, self.store, self.scheduler = resources.turn, resources.store, resources.scheduler
+        self.topology = Topology()
+        self.queues = self.topology.queues
+        self.exchanges = self.topology.exchanges
         self.policies: dict[str, Policy] = {}
         self.default_queue_type = CLASSIC
         self._saved = SavedDefinitions(self.store, name)
         self._incoming: dict[object, dict[str, Binding]] = {}
-        self._departures = Departures(self.chores)
-        self._dead_letters = DeadLetters(self.turn, self.switch, shared.sender, self.native_queue)
+        self._pending_deletions = PendingDeletions(self.scheduler)
+        self._dead_letters = DeadLetters(
+            self.turn, self.topology, shared.enqueuer, self.native_queue
+        )
         for exchange, kind in BUILT_IN.items():
             self.add_exchange(DeclareExchange(name=exchange, type=kind), save=False)
 
@@ -115,12 +117,12 @@ class VirtualHost:
         if not number:
             pack_name(command.name)
             check_declaration(command, self.label("queue", command.name))
-        self._departures.finish(("queue", command.name))
+        self._pending_deletions.finish(("queue", command.name))
         queue = StandardQueue(self, self.resources, number or self.store.new_id(), command)
         queue.set_metadata(metadata)
         self.queues[queue.name] = queue
         self._apply_rules(queue)
-        self.switch.changed()
+        self.topology.changed()
         if not number:
             self._save_queue(queue)
         for observer in self.shared.observers:
@@ -144,7 +146,7 @@ class VirtualHost:
 
     def delete_queue(self, queue: Queue) -> None:
         del self.queues[queue.name]
-        self.switch.changed()
+        self.topology.changed()
         queue.close(NotFound(f"{self.label('queue', queue.name)} was deleted"))
         self._retire("queue", queue.name, self.bindings_to(queue))
         for observer in self.shared.observers:
@@ -162,11 +164,11 @@ class VirtualHost:
                 raise
             log.error("%s refuses messages: %s", self.label("exchange", command.name), error)
             exchange = StandIn(command)
-        self._departures.finish(("exchange", command.name))
+        self._pending_deletions.finish(("exchange", command.name))
         if command.type == DELAYING_TYPE:
             number = number or self.store.new_id()
             hidden = DeclareQueue(name=command.name, durable=command.durable)
-            exchange.waiting_room = DelayQueue(self, self.resources, number, hidden)
+            exchange.delay_queue = DelayQueue(self, self.resources, number, hidden)
         self.exchanges[command.name] = exchange
         self._apply_alternate(exchange)
         if command.durable and save:
@@ -176,9 +178,9 @@ class VirtualHost:
     def delete_exchange(self, exchange: Exchange) -> None:
         exchange.deleted = True
         del self.exchanges[exchange.name]
-        self.switch.changed()
-        if exchange.waiting_room is not None:
-            exchange.waiting_room.close(NotFound("the exchange was deleted"))
+        self.topology.changed()
+        if exchange.delay_queue is not None:
+            exchange.delay_queue.close(NotFound("the exchange was deleted"))
         bindings = [*exchange.bindings.values(), *self.bindings_to(exchange)]
         self._retire("exchange", exchange.name, bindings)
 
@@ -199,7 +201,7 @@ class VirtualHost:
         source.add(binding)
         binding.source = source
         self._incoming.setdefault(binding.queue or binding.exchange, {})[binding.identity] = binding
-        self.switch.changed()
+        self.topology.changed()
         if durable and source.declaration.durable and save:
             self._saved.put("binding", binding.identity, command)
         for observer in self.shared.observers:
@@ -230,7 +232,7 @@ class VirtualHost:
         self.reapply_rules()
 
     def reapply_rules(self) -> None:
-        self.chores.start(self._apply_policies())
+        self.scheduler.start(self._apply_policies())
 
     def _apply_rules(self, queue: Queue) -> None:
         metadata = queue.metadata
@@ -252,11 +254,11 @@ class VirtualHost:
             while queues:
                 if not (queue := queues.pop()).deleted:
                     self.delete_queue(queue)
-                yield from self._departures.steps()
+                yield from self._pending_deletions.steps()
             for name in list(self.exchanges):
                 if exchange := self.exchanges.get(name):
                     self.delete_exchange(exchange)
-                yield from self._departures.steps()
+                yield from self._pending_deletions.steps()
         for name in list(self.policies):
             self.delete_policy(name)
 
@@ -269,13 +271,13 @@ class VirtualHost:
         stand_in.apply(self.shared.native_rules)
         self.dead_letter(stand_in, message, "rejected", detail)
 
-    def release_held(self, queue: Queue, lane: int, message: Message) -> None:
-        if lane == UNDELIVERABLE:
+    def release_held(self, queue: Queue, level: int, message: Message) -> None:
+        if level == UNDELIVERABLE:
             self._dead_letters.forward(queue, message)
         elif isinstance(queue, DelayQueue):
-            route_delayed(self.switch, self.shared.sender, queue, message)
+            route_delayed(self.topology, self.shared.enqueuer, queue, message)
         else:
-            self.shared.sender.send_due(queue, message)
+            self.shared.enqueuer.send_due(queue, message)
 
     def _save_queue(self, queue: Queue) -> None:
         if queue.durable:
@@ -290,14 +292,14 @@ class VirtualHost:
                 binding = bindings.pop()
                 if binding.source is not None:
                     self._remove_binding(binding.source, binding)
-                yield _CHANGE_EFFORT
+                yield _CHANGE_COST
             self._saved.delete(kind, name)
 
-        self.chores.spend(_DELETE_EFFORT)
+        self.scheduler.spend(_DELETE_COST)
         if len(bindings) <= _FEW_BINDINGS:
-            self.chores.spend(sum(steps()))
+            self.scheduler.spend(sum(steps()))
         else:
-            self._departures.start((kind, name), steps())
+            self._pending_deletions.start((kind, name), steps())
 
     def _remove_binding(self, source: Exchange, binding: Binding) -> None:
         source.remove(binding)
@@ -306,7 +308,7 @@ class VirtualHost:
         del self._incoming[destination][binding.identity]
         if not self._incoming[destination]:
             del self._incoming[destination]
-        self.switch.changed()
+        self.topology.changed()
         self._saved.delete("binding", binding.identity)
         for observer in self.shared.observers:
             observer.unbound(self, binding)
@@ -316,15 +318,15 @@ class VirtualHost:
     def _apply_policies(self) -> Iterator[int]:
         for exchange in list(self.exchanges.values()):
             self._apply_alternate(exchange)
-            yield _CHANGE_EFFORT
+            yield _CHANGE_COST
         for queue in list(self.queues.values()):
             if not queue.deleted:
                 self._apply_rules(queue)
-            yield _CHANGE_EFFORT + len(self.policies)
+            yield _CHANGE_COST + len(self.policies)
 
     def _apply_alternate(self, exchange: Exchange) -> None:
         policy = exchange_policy(self.policies.values(), exchange.name)
         definition = {} if policy is None else policy.definition_for(exchange.name)
         values = {**definition, **exchange.declaration.arguments} if exchange.name else {}
         exchange.alternate = values.get("alternate-exchange")
-        self.switch.changed()
+        self.topology.changed()

@@ -2,18 +2,18 @@
 
 from collections.abc import Hashable, Iterator
 
-from parleymq.swiftlets.kernel.scheduler import Chores, Job
+from parleymq.swiftlets.kernel.scheduler import Job, Scheduler
 
 
-class Departures:
+class PendingDeletions:
     """Definitions are saved by name, so a name is used again only once its last bearer is gone."""
 
-    def __init__(self, chores: Chores) -> None:
-        self._chores = chores
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
         self._jobs: dict[Hashable, Job] = {}
 
     def start(self, name: Hashable, steps: Iterator[int]) -> None:
-        job = self._chores.start(self._forgetting(name, steps))
+        job = self._scheduler.start(self._forgetting(name, steps))
         if not job.done:
             self._jobs[name] = job
 

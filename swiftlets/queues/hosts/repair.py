@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Final
 
 from parleymq.stacks.model.values import pack_value, unpack_value
-from parleymq.swiftlets.queues.storage.priority_level import LANE_BITS
+from parleymq.swiftlets.queues.storage.priority_level import LEVEL_BITS
 from parleymq.swiftlets.store.recovery import Contents
 
 _NAMED: Final[dict[str, type]] = {"name": str, "vhost": str}
@@ -36,7 +36,7 @@ def malformed(contents: Contents) -> list[tuple[str, str]]:
 
 
 def owners(contents: Contents) -> dict[int, str]:
-    """What each number in a shelf's stands for, in words."""
+    """What each number in a queue index's stands for, in words."""
     return {
         saved["number"]: f"{kind} {saved['name']!r} in vhost {saved['vhost']!r}"
         for kind in ("queue", "exchange")
@@ -44,14 +44,15 @@ def owners(contents: Contents) -> dict[int, str]:
     }
 
 
-def mend(contents: Contents) -> Iterator[str]:
+def repair_definitions(contents: Contents) -> Iterator[str]:
     """Says what it changes."""
     values = contents.values
     for kind, key in malformed(contents):
         del values[kind][key]
         yield f"the {kind} {key!r} is dropped, because its definition makes no sense"
     for number in sorted(
-        {shelf >> LANE_BITS for shelf in contents.shelves} - owners(contents).keys()
+        {queue_index >> LEVEL_BITS for queue_index in contents.queue_indexes}
+        - owners(contents).keys()
     ):
         name = f"recovered-{number}"
         definition = {"name": name, "vhost": "/", "number": number, "traits": {}}

@@ -12,7 +12,7 @@ from parleymq.swiftlets.queues.exchanges.delay_header import delay_ms
 from parleymq.swiftlets.queues.queue import DELAYED, Queue, QueueHost
 from parleymq.swiftlets.queues.resources import Resources
 from parleymq.swiftlets.queues.storage.delays import Delays, has_room_always
-from parleymq.swiftlets.queues.storage.priority_level import LANE_BITS
+from parleymq.swiftlets.queues.storage.priority_level import LEVEL_BITS
 
 
 class DelayQueue(Queue):
@@ -21,7 +21,7 @@ class DelayQueue(Queue):
     ) -> None:
         super().__init__(host, resources, number, declaration)
         release = functools.partial(host.release_held, self, DELAYED)
-        self._delays = Delays(resources, number << LANE_BITS | DELAYED, has_room_always, release)
+        self._delays = Delays(resources, number << LEVEL_BITS | DELAYED, has_room_always, release)
 
     def stores(self, message: Message) -> bool:
         """As in RabbitMQ, a transient message outlives a restart while it waits."""
@@ -36,11 +36,11 @@ class DelayQueue(Queue):
         message.deliver_at_ms = moment_after(message.arrived_at_ms, delay_ms(message))
         self.hold(DELAYED, message)
 
-    def hold(self, lane: int, message: Message) -> None:
+    def hold(self, level: int, message: Message) -> None:
         self._delays.hold(message, self.durable)
 
-    def held_count(self, lane: int) -> int:
-        return self._delays.count() if lane == DELAYED else 0
+    def held_count(self, level: int) -> int:
+        return self._delays.count() if level == DELAYED else 0
 
     def close(self, error: ParleyError) -> None:
         self.deleted = True

@@ -15,7 +15,7 @@ _SPARSE: Final = 256
 _id_of: Final = attrgetter("id")
 
 
-class Line:
+class MessageBuffer:
     """Taking the first moves nothing, and many that are inserted together move the others once."""
 
     def __init__(self) -> None:

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import Final
 
 from parleymq.stacks.model.message import Message
-from parleymq.swiftlets.kernel.deadline_timer import Alarm
-from parleymq.swiftlets.kernel.scheduler import BYTES_AN_EFFORT
+from parleymq.swiftlets.kernel.deadline_timer import DeadlineTimer
+from parleymq.swiftlets.kernel.scheduler import BYTES_PER_COST
 from parleymq.swiftlets.queues.resources import Resources
 from parleymq.swiftlets.store.errors import StoreError
 
@@ -19,7 +19,7 @@ from .priority_level import READ_AHEAD
 log: Final = logging.getLogger("parleymq.queues")
 
 _ID_BITS: Final = 60
-_RELEASE_EFFORT: Final = 24
+_RELEASE_COST: Final = 24
 _NOT_BLOCKED: Final = -1
 
 
@@ -27,7 +27,7 @@ class Delays:
     def __init__(
         self,
         resources: Resources,
-        shelf: int,
+        queue_index: int,
         has_room: Callable[[int], bool],
         release: Callable[[Message], None],
     ) -> None:
@@ -39,30 +39,30 @@ class Delays:
         """The bytes of the bodies. Those from before a restart count once they are recovered."""
         self._turn = turn = resources.turn
         self._store = store = resources.store
-        self._chores = resources.chores
-        self._shelf = store.shelf(shelf)
+        self._scheduler = resources.scheduler
+        self._queue_index = store.queue_index(queue_index)
         self._clock_steps = resources.clock_steps
         self._has_room = has_room
         self._release = release
         self._due: list[int] = []
         """Each message's time and id as one number. The time leaves the clock's steps out."""
         self._blocked_bytes = _NOT_BLOCKED
-        self._alarm = Alarm(turn, self._postpone)
+        self._timer = DeadlineTimer(turn, self._postpone)
         self._recovered_to = 0
         self._recover_below = 0
-        if self._shelf.ids().count:
+        if self._queue_index.ids().count:
             self._recover_below = store.next_id()
-            self._alarm.ring_within(0)
+            self._timer.fire_within(0)
 
     def count(self) -> int:
-        return self._shelf.ids().count
+        return self._queue_index.ids().count
 
     def hold(self, message: Message, durable: bool) -> None:
-        self._shelf.add(message, durable and message.durable)
+        self._queue_index.add(message, durable and message.durable)
         self._note(message)
 
     def clear(self) -> None:
-        self._shelf.remove(0, self._store.next_id())
+        self._queue_index.remove(0, self._store.next_id())
         self._due, self.size, self._blocked_bytes = [], 0, _NOT_BLOCKED
 
     def is_blocked(self) -> bool:
@@ -72,54 +72,54 @@ class Delays:
         """Call this when room may have been made."""
         if self.is_blocked() and self._has_room(self._blocked_bytes):
             self._blocked_bytes = _NOT_BLOCKED
-            self._alarm.ring_within(0)
+            self._timer.fire_within(0)
 
     def close(self) -> None:
-        self._alarm.close()
+        self._timer.close()
         # The callbacks lead back to the queue, which is then freed without the cycle collector.
         self._has_room, self._release = has_room_always, _ignore
         self._due, self._recover_below = [], 0
-        self._store.drop(self._shelf)
+        self._store.drop(self._queue_index)
 
     def _note(self, message: Message) -> None:
         self._clock_steps.adjust(message)
         due_ms = max(message.deliver_at_ms, message.arrived_at_ms) - self._clock_steps.total_ms
         heapq.heappush(self._due, due_ms << _ID_BITS | message.id)
         self.size += len(message.body)
-        self._alarm.ring_within(self._wait_ms())
+        self._timer.fire_within(self._wait_ms())
 
     def _wait_ms(self) -> int:
         """How long it is until the first message is due."""
         return (self._due[0] >> _ID_BITS) - self._turn.now_ms() + self._clock_steps.total_ms
 
     def _postpone(self) -> None:
-        self._chores.later(self._release_due)
+        self._scheduler.later(self._release_due)
 
     def _release_due(self) -> None:
         try:
-            while self._chores.has_time() and (self.recover_slice() or self._release_first()):
+            while self._scheduler.has_time() and (self.recover_slice() or self._release_first()):
                 pass
         except StoreError as error:
             log.error("delayed messages are held up: %s", error)
             return
         if self._recovered_to < self._recover_below:
-            self._alarm.ring_within(0)
+            self._timer.fire_within(0)
         elif self._due and not self.is_blocked():
-            self._alarm.ring_within(self._wait_ms())
+            self._timer.fire_within(self._wait_ms())
 
     def _release_first(self) -> bool:
         """False if none is due."""
         if not self._due or self.is_blocked() or self._wait_ms() > 0:
             return False
         id = self._due[0] & ((1 << _ID_BITS) - 1)
-        message = self._store.read(self._shelf.ids(), id, 1)[0]
+        message = self._store.read(self._queue_index.ids(), id, 1)[0]
         if not self._has_room(len(message.body)):
             self._blocked_bytes = len(message.body)
             return False
         heapq.heappop(self._due)
         self.size -= len(message.body)
-        self._chores.spend(_RELEASE_EFFORT + len(message.body) // BYTES_AN_EFFORT)
-        self._shelf.remove(id, id + 1)
+        self._scheduler.spend(_RELEASE_COST + len(message.body) // BYTES_PER_COST)
+        self._queue_index.remove(id, id + 1)
         message.stored = False
         message.deliver_at_ms = 0
         self._release(message)
@@ -129,9 +129,9 @@ class Delays:
         """Learn when the messages from before the restart are due. False once that is done."""
         if self._recovered_to >= self._recover_below:
             return False
-        messages = self._store.read(self._shelf.ids(), self._recovered_to, READ_AHEAD)
+        messages = self._store.read(self._queue_index.ids(), self._recovered_to, READ_AHEAD)
         for message in messages:
-            self._chores.spend(1 + len(message.body) // BYTES_AN_EFFORT)
+            self._scheduler.spend(1 + len(message.body) // BYTES_PER_COST)
             if message.id < self._recover_below:
                 self._note(message)
         self._recovered_to = messages[-1].id + 1 if messages else self._recover_below

@@ -29,7 +29,7 @@ class DeliveryCounts(Task):
         self._queue_number = queue_number
         self._changed: list[int] = []
 
-    def recover(self, shelves: list[int]) -> None:
+    def recover(self, queue_indexes: list[int]) -> None:
         """An earlier release may have removed messages since, and left their counts."""
         store, key = self._store, str(self._queue_number)
         rows: list[list[int]] = []
@@ -39,7 +39,10 @@ class DeliveryCounts(Task):
         rows += [[id, count, count] for id, count in store.get(_KIND_OF_0_1_0, key) or []]
         store.delete(_KIND_OF_0_1_0, key)
         for id, deliveries, failures in rows:
-            if any(store.shelf(shelf).ids().next_from(id) == id for shelf in shelves):
+            if any(
+                store.queue_index(queue_index).ids().next_from(id) == id
+                for queue_index in queue_indexes
+            ):
                 self._set(id, deliveries, failures)
 
     def note(self, message: Message) -> None:

@@ -11,64 +11,69 @@ from collections.abc import Iterator
 from typing import Final
 
 from parleymq.stacks.model.message import Message
-from parleymq.swiftlets.kernel.scheduler import BYTES_AN_EFFORT
+from parleymq.swiftlets.kernel.scheduler import BYTES_PER_COST
 from parleymq.swiftlets.store.id_set import IdSet
-from parleymq.swiftlets.store.store import Shelf, Store
+from parleymq.swiftlets.store.store import QueueIndex, Store
 
-from .buffer import Line
+from .buffer import MessageBuffer
 from .delivery_counts import DeliveryCounts
 from .memory import Share
-from .saved_annotations import Amendments
+from .saved_annotations import SavedAnnotations
 
-LANE_BITS: Final = 9
-"""A shelf's number is its queue's, then this many bits for the lane."""
+LEVEL_BITS: Final = 9
+"""A queue index's number is its queue's, then this many bits for the level."""
 ALL_IDS: Final = 1 << 60
 READ_AHEAD: Final = 512
 _RETURNS_KEPT: Final = 512
-_READ_EFFORT: Final = 16
+_READ_COST: Final = 16
 _RELEASED_A_STEP: Final = 256
 
 
-class Lane:
+class PriorityLevel:
     def __init__(
-        self, store: Store, shelf: Shelf, share: Share, counts: DeliveryCounts, priority: int
+        self,
+        store: Store,
+        queue_index: QueueIndex,
+        share: Share,
+        counts: DeliveryCounts,
+        priority: int,
     ) -> None:
         self.priority = priority
-        self.shelf = shelf
+        self.queue_index = queue_index
         self.rest = IdSet()
-        self.amendments = Amendments(store, shelf)
+        self.saved_annotations = SavedAnnotations(store, queue_index)
         self.returns = 0
         """How many messages were ever given back."""
         self.delivered_below = 0
         """Messages with lower ids may have been delivered before the last restart."""
         self._store = store
         self._share = share
-        self.head = Line()
-        self.returned = Line()
+        self.head = MessageBuffer()
+        self.returned = MessageBuffer()
         self._last_returns: list[int] = []
         self._returned_seen = False
         self._counts = counts
         self._picked: dict[int, None] = {}
         """The ids of those that a cursor took out of turn, until they are finished with."""
         # Of the rest, the messages with these ids are not yet counted in `ready_bytes`.
-        self._unweighed_first = 0
-        self._unweighed_end = 0
+        self._uncounted_first = 0
+        self._uncounted_end = 0
 
     def recover(self, delivered_below: int) -> None:
-        for first, end in self.shelf.ids().runs(0, ALL_IDS):
+        for first, end in self.queue_index.ids().runs(0, ALL_IDS):
             self.rest.add(first, end)
-            self._unweighed_end = end
+            self._uncounted_end = end
         self.delivered_below = delivered_below
 
-    def weigh(self) -> int:
-        """Count a few more in `ready_bytes`. Returns the effort, which is 0 once all are."""
-        if self._unweighed_first >= self._unweighed_end:
+    def count_sizes(self) -> int:
+        """Count a few more in `ready_bytes`. Returns the cost, which is 0 once all are."""
+        if self._uncounted_first >= self._uncounted_end:
             return 0
-        messages = self._store.read(self.rest, self._unweighed_first, READ_AHEAD)
-        size = sum([len(message.body) for message in messages if self._is_unweighed(message)])
+        messages = self._store.read(self.rest, self._uncounted_first, READ_AHEAD)
+        size = sum([len(message.body) for message in messages if self._is_uncounted(message)])
         self._share.ready_bytes += size
-        self._unweighed_first = messages[-1].id + 1 if messages else self._unweighed_end
-        return _READ_EFFORT + len(messages) // 2 + size // BYTES_AN_EFFORT
+        self._uncounted_first = messages[-1].id + 1 if messages else self._uncounted_end
+        return _READ_COST + len(messages) // 2 + size // BYTES_PER_COST
 
     def append(self, message: Message) -> None:
         self.head.append(message)
@@ -113,11 +118,11 @@ class Lane:
     def read_rest(self, first: int, limit: int) -> list[Message]:
         messages = self._store.read(self.rest, first, limit)
         for message in messages:
-            message.lane = self.priority
+            message.level = self.priority
             if message.id < self.delivered_below or message.may_repeat:
                 message.deliveries = 1
-            if self.amendments.ids:
-                self.amendments.apply(message)
+            if self.saved_annotations.ids:
+                self.saved_annotations.apply(message)
             if self._counts.records:
                 self._counts.apply(message)
         return messages
@@ -133,68 +138,68 @@ class Lane:
         self._picked[message.id] = None
         return True
 
-    def take_at(self, line: Line, index: int, message: Message) -> None:
-        line.remove_at(index)
+    def take_at(self, buffer: MessageBuffer, index: int, message: Message) -> None:
+        buffer.remove_at(index)
         self._picked[message.id] = None
 
-    def hollow_out(self, message: Message) -> None:
-        message.hollowed_bytes = len(message.body)
+    def page_out(self, message: Message) -> None:
+        message.paged_out_bytes = len(message.body)
         self._replace_body(message, b"")
 
-    def fill(self, message: Message) -> None:
-        self._replace_body(message, self._store.read(self.shelf.ids(), message.id, 1)[0].body)
-        message.hollowed_bytes = 0
+    def page_in(self, message: Message) -> None:
+        self._replace_body(message, self._store.read(self.queue_index.ids(), message.id, 1)[0].body)
+        message.paged_out_bytes = 0
 
     def forget(self, message: Message) -> None:
-        """A message that was taken from this lane is finished with."""
+        """A message that was taken from this level is finished with."""
         self._share.release(message)
         if self._picked:
             self._picked.pop(message.id, None)
         if message.stored:
-            self.shelf.remove(message.id, message.id + 1)
-        if self.amendments.ids:
-            self.amendments.drop(message.id)
+            self.queue_index.remove(message.id, message.id + 1)
+        if self.saved_annotations.ids:
+            self.saved_annotations.drop(message.id)
 
     def clear(self, has_unsettled: bool) -> Iterator[int] | None:
         """Returns the steps that let go of those in memory, if there are any."""
         if has_unsettled:
-            self._unshelve_head_and_rest()
-        elif self.shelf.ids().count:
-            self.shelf.remove(0, self._store.next_id())
+            self._unindex_head_and_rest()
+        elif self.queue_index.ids().count:
+            self.queue_index.remove(0, self._store.next_id())
         head, returned = self.head, self.returned
-        self.head, self.returned, self.rest = Line(), Line(), IdSet()
-        self._unweighed_end = 0
-        self.amendments.prune()
+        self.head, self.returned, self.rest = MessageBuffer(), MessageBuffer(), IdSet()
+        self._uncounted_end = 0
+        self.saved_annotations.prune()
         return self._let_go(head, returned) if head.count() or returned.count() else None
 
-    def _unshelve_head_and_rest(self) -> None:
+    def _unindex_head_and_rest(self) -> None:
         """In a few wide ranges, however many other queues' messages lie between them."""
         message = self.head.first()
         if message is not None or self.rest.count:
             first = self.rest.next_from(0) if message is None else message.id
             for picked in sorted([id for id in self._picked if id > first]):
                 if first < picked:
-                    self.shelf.remove(first, picked)
+                    self.queue_index.remove(first, picked)
                 first = picked + 1
-            self.shelf.remove(first, self._store.next_id())
+            self.queue_index.remove(first, self._store.next_id())
 
-    def _let_go(self, head: Line, returned: Line) -> Iterator[int]:
+    def _let_go(self, head: MessageBuffer, returned: MessageBuffer) -> Iterator[int]:
         while head.count() or returned.count():
-            line, count = head if head.count() else returned, 0
-            while count < _RELEASED_A_STEP and (message := line.first()) is not None:
-                line.pop()
-                message.stored = message.stored and line is returned
+            buffer, count = head if head.count() else returned, 0
+            while count < _RELEASED_A_STEP and (message := buffer.first()) is not None:
+                buffer.pop()
+                message.stored = message.stored and buffer is returned
                 self.forget(message)
                 count += 1
             yield count
 
     def _load(self, message: Message) -> None:
         self._share.hold(message)
-        if self._is_unweighed(message):
+        if self._is_uncounted(message):
             self._share.ready_bytes += len(message.body)
 
-    def _is_unweighed(self, message: Message) -> bool:
-        return self._unweighed_first <= message.id < self._unweighed_end
+    def _is_uncounted(self, message: Message) -> bool:
+        return self._uncounted_first <= message.id < self._uncounted_end
 
     def _replace_body(self, message: Message, body: bytes) -> None:
         self._share.release(message)

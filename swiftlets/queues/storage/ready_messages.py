@@ -10,14 +10,14 @@ from parleymq.swiftlets.queues.resources import Resources
 
 from .delivery_counts import DeliveryCounts
 from .memory import Share
-from .priority_level import ALL_IDS, LANE_BITS, Lane
+from .priority_level import ALL_IDS, LEVEL_BITS, PriorityLevel
 from .uncommitted import Uncommitted
 
 
 class ReadyMessages:
     def __init__(self, resources: Resources, queue_number: int) -> None:
         self.count = 0
-        self.lanes: list[Lane] = []
+        self.levels: list[PriorityLevel] = []
         """The priority levels that were ever used, highest first."""
         self.share = Share(resources.memory)
         self.delivery_counts = DeliveryCounts(resources.turn, resources.store, queue_number)
@@ -33,56 +33,56 @@ class ReadyMessages:
 
     def recover(self, priorities: list[int], delivered_below: int) -> None:
         for priority in priorities:
-            lane = self.lane(priority)
-            lane.recover(delivered_below)
-            self.count += lane.rest.count
+            level = self.level(priority)
+            level.recover(delivered_below)
+            self.count += level.rest.count
             self.may_expire = True
-        self.delivery_counts.recover([lane.shelf.number for lane in self.lanes])
+        self.delivery_counts.recover([level.queue_index.number for level in self.levels])
 
-    def lane(self, priority: int) -> Lane:
+    def level(self, priority: int) -> PriorityLevel:
         index = 0
-        for lane in self.lanes:
-            if lane.priority == priority:
-                return lane
-            index += lane.priority > priority
+        for level in self.levels:
+            if level.priority == priority:
+                return level
+            index += level.priority > priority
         store = self._resources.store
-        shelf = store.shelf(self._queue_number << LANE_BITS | priority)
-        lane = Lane(store, shelf, self.share, self.delivery_counts, priority)
-        self.lanes.insert(index, lane)
-        return lane
+        queue_index = store.queue_index(self._queue_number << LEVEL_BITS | priority)
+        level = PriorityLevel(store, queue_index, self.share, self.delivery_counts, priority)
+        self.levels.insert(index, level)
+        return level
 
     def count_in(self, message: Message) -> None:
         self.count += 1
-        self.share.ready_bytes += message.hollowed_bytes + len(message.body)
+        self.share.ready_bytes += message.paged_out_bytes + len(message.body)
         if message.expires_at_ms:
             self.may_expire = True
 
     def count_out(self, message: Message) -> None:
         self.count -= 1
-        self.share.ready_bytes -= message.hollowed_bytes + len(message.body)
+        self.share.ready_bytes -= message.paged_out_bytes + len(message.body)
 
     def give_back(self, message: Message) -> None:
-        self.lane(message.lane).give_back(message)
+        self.level(message.level).give_back(message)
         self.count_in(message)
 
-    def pop(self, lane: Lane, message: Message) -> None:
+    def pop(self, level: PriorityLevel, message: Message) -> None:
         """Take out the message that the level's `peek` returned, with its body."""
-        if message.hollowed_bytes:
-            lane.fill(message)
-        lane.pop(message)
+        if message.paged_out_bytes:
+            level.page_in(message)
+        level.pop(message)
         self.count_out(message)
 
     def forget(self, message: Message) -> None:
         """A message that was taken out will never come back."""
         if message.deliveries:
             self.delivery_counts.forget(message)
-        self.lane(message.lane).forget(message)
+        self.level(message.level).forget(message)
 
     def clear(self, has_unsettled: bool) -> None:
-        for lane in self.lanes:
-            steps: Iterator[int] | None = lane.clear(has_unsettled)
+        for level in self.levels:
+            steps: Iterator[int] | None = level.clear(has_unsettled)
             if steps is not None:
-                self._resources.chores.start(steps)
+                self._resources.scheduler.start(steps)
         self.delivery_counts.clear()
         if self.uncommitted is not None:
             self.uncommitted.purged()

@@ -7,16 +7,16 @@ The log never rewrites a message, and other queues may share it, so these are sa
 from __future__ import annotations
 
 from parleymq.stacks.model.message import Message
-from parleymq.swiftlets.store.store import Shelf, Store
+from parleymq.swiftlets.store.store import QueueIndex, Store
 
 
-class Amendments:
-    """One for each shelf."""
+class SavedAnnotations:
+    """One for each queue index."""
 
-    def __init__(self, store: Store, shelf: Shelf) -> None:
+    def __init__(self, store: Store, queue_index: QueueIndex) -> None:
         self._store = store
-        self._shelf = shelf
-        self._kind = f"amended {shelf.number}"
+        self._queue_index = queue_index
+        self._kind = f"amended {queue_index.number}"
         self.ids: set[int] = {int(key) for key in store.all(self._kind)}
         self.prune()
 
@@ -35,7 +35,7 @@ class Amendments:
             self._store.delete(self._kind, str(id))
 
     def prune(self) -> None:
-        """Drop those whose message has left the shelf."""
+        """Drop those whose message has left the queue index."""
         for id in list(self.ids):
-            if self._shelf.ids().next_from(id) != id:
+            if self._queue_index.ids().next_from(id) != id:
                 self.drop(id)

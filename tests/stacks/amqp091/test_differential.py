@@ -277,7 +277,7 @@ def returns_elsewhere(step, side, queues):
 
 
 def has_returned(queue):
-    return any(lane.holds_redelivery() for lane in queue.lanes)
+    return any(level.holds_redelivery() for level in queue.levels)
 
 
 @pytest.fixture

@@ -54,7 +54,7 @@ def test_a_commit_that_takes_longer_than_the_timeout_gets_through(monkeypatch):
     def send():
         message = Message(NATIVE, b"", bytes(30 * piece), ADDRESS)
         message.id = store.new_id()
-        store.shelf(2).add(message, True)
+        store.queue_index(2).add(message, True)
         store.after_sync(lambda: confirmed.append(message.id))
 
     feeds = dict(active.instance.active.in_sync.feeds)

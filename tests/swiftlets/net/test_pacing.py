@@ -4,9 +4,9 @@ import pytest
 
 from parleymq.stacks.model.ports.wire import Endpoint
 from parleymq.swiftlets.kernel.turn import Turn
-from parleymq.swiftlets.net.busy_poll import Spinner
+from parleymq.swiftlets.net.busy_poll import BusyPoll
 from parleymq.swiftlets.net.connection import Connection
-from parleymq.swiftlets.net.handshake_limiter import Turnstile
+from parleymq.swiftlets.net.handshake_limiter import HandshakeLimiter
 from tests.support.store_rig import SteppedClock
 
 
@@ -45,10 +45,10 @@ class Rig:
     def __init__(self):
         self.clock = SteppedClock()
         self.turn = Turn(self.clock)
-        self._pacing = Spinner(self.turn, 60_000_000), Turnstile(self.clock)
+        self._pacing = BusyPoll(self.turn, 60_000_000), HandshakeLimiter(self.clock)
 
     def round(self):
-        """The spinner's poll, and what else is due."""
+        """The busy poll's poll, and what else is due."""
         self.clock.step()
         self.clock.step()
 

@@ -31,7 +31,7 @@ class Counting(Selector):
     def matches(self, message):
         self._looks[self, message.id] += 1
         verdict = self._selector.matches(message)
-        self.effort = self._selector.effort
+        self.cost = self._selector.cost
         return verdict
 
 

@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-from parleymq.swiftlets.queues.enqueue.enqueuer import Sender
+from parleymq.swiftlets.queues.enqueue.enqueuer import Enqueuer
 from parleymq.swiftlets.queues.hosts.host import VirtualHost
 from parleymq.swiftlets.queues.kinds.standard.eviction import Eviction
 from parleymq.swiftlets.queues.kinds.standard.queue import StandardQueue
@@ -43,10 +43,10 @@ def do_nothing(*arguments):
 
 
 def check_without_selectors(
-    sender, queues, message, publisher=None, tally=None, check=Sender.full_queue
+    enqueuer, queues, message, publisher=None, tally=None, check=Enqueuer.full_queue
 ):
     full = next((queue for queue in queues if queue.refuses(1, len(message.body))), None)
-    return full or check(sender, queues, message, publisher, tally)
+    return full or check(enqueuer, queues, message, publisher, tally)
 
 
 def change_without_saving(host, queue, metadata):
@@ -71,7 +71,7 @@ FAULTS = {
         "past its limit",
     ),
     "a transaction is checked without selectors": (
-        [(Sender, "full_queue", check_without_selectors)],
+        [(Enqueuer, "full_queue", check_without_selectors)],
         "no full queue explains",
     ),
     "a changed subscription is not saved": (

@@ -10,7 +10,7 @@ from parleymq.stacks.model.ports.commands import Bind, Consume, DeclareExchange,
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.queues.consumers.subscription import Subscriptions
 from parleymq.swiftlets.queues.rules.policies import Policy
-from parleymq.swiftlets.queues.storage.priority_level import LANE_BITS
+from parleymq.swiftlets.queues.storage.priority_level import LEVEL_BITS
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from tests.support import amqp091
 from tests.support.clients import waiting
@@ -152,8 +152,8 @@ def test_a_purge_spares_what_is_unacknowledged_among_other_queues_messages(route
     picker = session.consumer("q", selector="n IN (5, 500)")
     picked = [picker.receive(30) for _ in range(2)]
     assert peer.call(Queue.Purge(queue="q")).message_count == 597
-    shelf = host_of(router).store.shelf(host_of(router).queue("q").number << LANE_BITS)
-    assert router.call(lambda _: shelf.ids().count) == 1 + len(picked)
+    queue_index = host_of(router).store.queue_index(host_of(router).queue("q").number << LEVEL_BITS)
+    assert router.call(lambda _: queue_index.ids().count) == 1 + len(picked)
     assert peer.status("other").message_count == 600
 
 

@@ -214,7 +214,7 @@ def test_a_message_that_was_moved_and_delivered_comes_again_flagged(rig, way, en
     rig.run_loop_only(100)
     assert inbox.bodies() == [b"first", b"moved"]
     if end != "kill":
-        rig.disk.stop_vouching()
+        rig.disk.revoke_boot_token()
         for file in rig.disk.files.values():
             file.content = bytearray(file.durable)
     rig.start()

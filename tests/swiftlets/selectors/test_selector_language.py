@@ -211,7 +211,7 @@ def test_like_gives_up_past_its_limit_and_selects_nothing(operator, caplog):
     selector = SelectorCompiler().compile(f"s {operator} '%{'a_' * 1000}_a%'")
     assert not selector.matches(message_with({"s": "ab" * 500_000}))
     assert "LIKE gave up" in caplog.text
-    assert selector.effort > 1000
+    assert selector.cost > 1000
 
 
 def test_a_router_starts_without_lark():

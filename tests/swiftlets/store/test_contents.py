@@ -21,7 +21,7 @@ def stored(rig, **fields):
     message.id = rig.store.new_id()
     for name, value in fields.items():
         setattr(message, name, value)
-    rig.store.shelf(1).add(message, True)
+    rig.store.queue_index(1).add(message, True)
     return message
 
 

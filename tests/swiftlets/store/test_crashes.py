@@ -62,24 +62,24 @@ class Simulation:
     def publish(self):
         body = self.random.randbytes(self.random.choice([0, 10, 100, 100, 100, 700] * 9 + [20_000]))
         id = self.rig.store.next_id()
-        shelves = self.random.sample(SHELVES, self.random.choice([1, 1, 2, 4]))
+        queue_indexes = self.random.sample(SHELVES, self.random.choice([1, 1, 2, 4]))
         if self.random.random() < 0.2:
-            self.rig.add(body, *shelves, durable=False)
-            self.spilled.update((shelf, id) for shelf in shelves)
+            self.rig.add(body, *queue_indexes, durable=False)
+            self.spilled.update((queue_index, id) for queue_index in queue_indexes)
         else:
-            self.rig.add(body, *shelves)
-            self.durable.update((shelf, id) for shelf in shelves)
+            self.rig.add(body, *queue_indexes)
+            self.durable.update((queue_index, id) for queue_index in queue_indexes)
         self.bodies[id] = body
 
     def consume(self):
-        shelf = self.random.choice(SHELVES)
+        queue_index = self.random.choice(SHELVES)
         # Every 37th message stays, so that old segments have to be copied.
-        held = [id for id in self.ids(shelf, self.durable | self.spilled) if id % 37]
+        held = [id for id in self.ids(queue_index, self.durable | self.spilled) if id % 37]
         start = self.random.choice([0, 0, self.random.randrange(len(held) + 1)])
         for id in held[start : start + self.random.randint(1, 6)]:
-            self.rig.store.shelf(shelf).remove(id, id + 1)
-            self.durable.discard((shelf, id))
-            self.spilled.discard((shelf, id))
+            self.rig.store.queue_index(queue_index).remove(id, id + 1)
+            self.durable.discard((queue_index, id))
+            self.spilled.discard((queue_index, id))
 
     def define(self):
         key = f"key{self.random.randrange(40)}"
@@ -91,10 +91,10 @@ class Simulation:
             self.rig.store.put("kind", key, self.values[key])
 
     def drop(self):
-        shelf = self.random.choice(SHELVES)
-        self.rig.store.drop(self.rig.store.shelf(shelf))
-        self.durable = {held for held in self.durable if held[0] != shelf}
-        self.spilled = {held for held in self.spilled if held[0] != shelf}
+        queue_index = self.random.choice(SHELVES)
+        self.rig.store.drop(self.rig.store.queue_index(queue_index))
+        self.durable = {held for held in self.durable if held[0] != queue_index}
+        self.spilled = {held for held in self.spilled if held[0] != queue_index}
 
     def crash(self):
         if self.random.random() < 0.7:
@@ -112,17 +112,17 @@ class Simulation:
 
     def read_all(self):
         held = set()
-        for shelf in SHELVES:
-            messages = self.rig.messages(shelf)
+        for queue_index in SHELVES:
+            messages = self.rig.messages(queue_index)
             assert [m.body for m in messages] == [self.bodies[m.id] for m in messages]
-            found = {(shelf, message.id) for message in messages}
-            assert [message.id for message in messages] == self.ids(shelf, found)
+            found = {(queue_index, message.id) for message in messages}
+            assert [message.id for message in messages] == self.ids(queue_index, found)
             held |= found
         return frozenset(held)
 
     @staticmethod
-    def ids(shelf, held):
-        return sorted(id for number, id in held if number == shelf)
+    def ids(queue_index, held):
+        return sorted(id for number, id in held if number == queue_index)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

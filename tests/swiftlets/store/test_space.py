@@ -47,7 +47,11 @@ def test_copies_keep_fan_out_and_do_not_make_spilled_messages_durable():
         churn(rig, 30)
         rig.settle(20)
         assert not before & set(rig.disk.names())
-        assert [rig.bodies(shelf) for shelf in (1, 2, 3)] == [expected, [b"shared", b"own"], []]
+        assert [rig.bodies(queue_index) for queue_index in (1, 2, 3)] == [
+            expected,
+            [b"shared", b"own"],
+            [],
+        ]
         assert sum(file.content.count(b"shared") for file in rig.disk.files.values()) == 1
         rig.start()
 
@@ -138,7 +142,9 @@ def test_a_purge_of_interleaved_messages_is_one_entry_and_its_space_comes_back()
     rig.settle(30)
     assert rig.disk.used() < 16 * KIB
     rig.start()
-    assert [message.id for shelf in (1, 2) for message in rig.messages(shelf)] == ids[-2:]
+    assert [message.id for queue_index in (1, 2) for message in rig.messages(queue_index)] == ids[
+        -2:
+    ]
 
 
 def test_many_values_are_carried_over_in_slices():

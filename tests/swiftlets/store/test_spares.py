@@ -46,9 +46,9 @@ def test_an_old_block_does_not_pass_for_one_that_a_power_cut_lost():
     assert size > SEGMENT_HEADER_BYTES
     assert file.durable[blocks_at : blocks_at + 4] == file.content[blocks_at : blocks_at + 4]
     file.content[blocks_at:] = file.durable[blocks_at:]
-    assert Survey(rig.disk).contents.shelves == {}
+    assert Survey(rig.disk).contents.queue_indexes == {}
     rig.start()
-    assert rig.store.shelf(1).ids().count == 0
+    assert rig.store.queue_index(1).ids().count == 0
 
 
 def test_a_quiet_store_gives_its_spares_back():

@@ -18,7 +18,7 @@ from parleymq.swiftlets.queues.hosts.repair import makes_sense
 from parleymq.swiftlets.queues.hosts.saved_definitions import restore
 from parleymq.swiftlets.queues.metadata import Metadata
 from parleymq.swiftlets.queues.queue import UNDELIVERABLE, Queue
-from parleymq.swiftlets.queues.storage.priority_level import LANE_BITS
+from parleymq.swiftlets.queues.storage.priority_level import LEVEL_BITS
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.blocks import BlockReader, block_end
 from parleymq.swiftlets.store.id_set import IdSet
@@ -44,7 +44,7 @@ def differing(call: Call, definitions: Any) -> list[list[Any]]:
 
 
 def take_piece(call: Call, piece: Any, is_last: bool) -> dict[str, Any] | None:
-    """The pieces make up one shelf's part of an entry, which may be too large for one request."""
+    """The pieces make up one queue's part of an entry, which may not fit in one request."""
     data = call.visit.kept.pop(_PIECES, bytearray())
     if not isinstance(piece, bytes):
         raise PreconditionFailed("piece must be bytes")
@@ -55,17 +55,21 @@ def take_piece(call: Call, piece: Any, is_last: bool) -> dict[str, Any] | None:
         call.visit.kept[_PIECES] = data
         return None
     try:
-        shelf = unpack_value(data)
-        messages = _messages(shelf["messages"], shelf["runs"])
-        kind, saved, lane = shelf["kind"], shelf["definition"], int(shelf["lane"])
-        is_sound = bool(shelf["sound"])
+        queue_index = unpack_value(data)
+        messages = _messages(queue_index["messages"], queue_index["runs"])
+        kind, saved, level = (
+            queue_index["kind"],
+            queue_index["definition"],
+            int(queue_index["level"]),
+        )
+        is_sound = bool(queue_index["sound"])
         if not makes_sense(kind, saved):
             raise ValueError("their queue's definition makes no sense")
     except (TypeError, ValueError, LookupError) as error:
         raise PreconditionFailed(f"these are no set-aside messages: {error}") from error
     if reason := call.kernel.get(StoreSwiftlet).space.reason:
         raise PreconditionFailed(f"the router blocks publishers: {reason}")
-    return _bring_back(call.kernel.get(QueuesSwiftlet), kind, saved, lane, messages, is_sound)
+    return _bring_back(call.kernel.get(QueuesSwiftlet), kind, saved, level, messages, is_sound)
 
 
 def _meaning(saved: Any) -> Any:
@@ -85,12 +89,12 @@ def _bring_back(
     queues: QueuesSwiftlet,
     kind: str,
     saved: dict[str, Any],
-    lane: int,
+    level: int,
     messages: list[Message],
     is_sound: bool,
 ) -> dict[str, Any]:
     store = queues.resources.store
-    key = "\0".join((kind, saved["vhost"], saved["name"], str(lane)))
+    key = "\0".join((kind, saved["vhost"], saved["name"], str(level)))
     spans = store.get(_KIND, key) or []
     wanted = _not_in(spans, messages)
     outcome: dict[str, Any] = {"brought": 0, "known": len(messages) - len(wanted), "problem": ""}
@@ -99,9 +103,9 @@ def _bring_back(
     queue, outcome["made"] = _destination(queues, kind, saved)
     done: list[Message] = []
     for message in wanted:
-        if _still_holds(store, saved["number"] << LANE_BITS | lane, message):
+        if _still_holds(store, saved["number"] << LEVEL_BITS | level, message):
             outcome["known"] += 1
-        elif problem := _send(queues, queue, lane, message):
+        elif problem := _send(queues, queue, level, message):
             outcome["problem"] = problem
             break
         else:
@@ -141,7 +145,7 @@ def _destination(queues: QueuesSwiftlet, kind: str, saved: dict[str, Any]) -> tu
     vhost, name = saved["vhost"], saved["name"]
     metadata = Metadata.from_saved(saved.get("traits", {}))
     if kind == "exchange":
-        queue = queues.host(vhost).exchange(name).waiting_room
+        queue = queues.host(vhost).exchange(name).delay_queue
     elif vhost in queues.hosts and name in queues.hosts[vhost].queues:
         queue = queues.host(vhost).queue(name)
     elif metadata.subscription is None and metadata.backlog is None:
@@ -153,23 +157,26 @@ def _destination(queues: QueuesSwiftlet, kind: str, saved: dict[str, Any]) -> tu
     return queue, False
 
 
-def _still_holds(store: Store, shelf: int, message: Message) -> bool:
-    if shelf not in store.shelves or store.shelves[shelf].ids().next_from(message.id) != message.id:
+def _still_holds(store: Store, queue_index: int, message: Message) -> bool:
+    if (
+        queue_index not in store.queue_indexes
+        or store.queue_indexes[queue_index].ids().next_from(message.id) != message.id
+    ):
         return False
-    held = store.read(store.shelves[shelf].ids(), message.id, 1)[0]
+    held = store.read(store.queue_indexes[queue_index].ids(), message.id, 1)[0]
     return (held.arrived_at_ms, held.body) == (message.arrived_at_ms, message.body)
 
 
-def _send(queues: QueuesSwiftlet, queue: Queue, lane: int, message: Message) -> str:
+def _send(queues: QueuesSwiftlet, queue: Queue, level: int, message: Message) -> str:
     """Why the queue does not take it, if there is a reason. Nothing is dropped to make room."""
-    sender, twin = queues.shared.sender, message.copy()
+    enqueuer, twin = queues.shared.enqueuer, message.copy()
     # It may have been delivered before it was set aside.
     twin.id, twin.deliveries = 0, 1
-    if lane == UNDELIVERABLE:
-        sender.retry_later(queue, lane, twin)
+    if level == UNDELIVERABLE:
+        enqueuer.retry_later(queue, level, twin)
         return ""
-    publisher = Publisher(queues.host(queue.host.name).switch, sender)
+    publisher = Publisher(queues.host(queue.host.name).topology, enqueuer)
     publisher.displaces = False
     if not queue.selects(twin, publisher):
         return "its selector does not match; subscribe with the former one"
-    return "the queue is full" if sender.send([queue], twin, publisher) == REFUSED else ""
+    return "the queue is full" if enqueuer.send([queue], twin, publisher) == REFUSED else ""

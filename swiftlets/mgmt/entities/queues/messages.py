@@ -36,7 +36,7 @@ from .plugin_fields import plugin_fields
 
 _SLICE_MESSAGES: Final = 1024
 _SLICE_BYTES: Final = 4 * 2**20
-_ALL_EFFORT: Final = 1 << 60
+_ALL_COST: Final = 1 << 60
 """What a cursor may spend in one pull."""
 _MAX_VIEWED: Final = 10_000
 _MAX_VIEWED_BYTES: Final = 16 * 2**20
@@ -69,7 +69,7 @@ class _Sieve(Selector):
 
     def matches(self, message: Message) -> bool:
         self.looks += 1
-        self.effort = _ALL_EFFORT if self.looks >= _SLICE_MESSAGES else 1
+        self.cost = _ALL_COST if self.looks >= _SLICE_MESSAGES else 1
         return message.id < self._below_id and self._wanted(message)
 
 
@@ -239,7 +239,7 @@ async def _carry(
     call.require(READ, "queue", source.name)
     if count is not None and count < 0:
         raise PreconditionFailed("count must be at least 0")
-    space, sender = call.kernel.get(StoreSwiftlet).space, call.host.shared.sender
+    space, enqueuer = call.kernel.get(StoreSwiftlet).space, call.host.shared.enqueuer
     holds = call.kernel.get(QueuesSwiftlet).expiry_holds
     hand, moved = Hand(source, wanted, False), 0
     most = source.ready if count is None else count
@@ -254,7 +254,7 @@ async def _carry(
             hand.subscription.release(message, UNSEEN)
             raise QueueFull(f"stopped after {moved} messages: {problem}")
         holds.hold(target)
-        sender.send([target], copy)
+        enqueuer.send([target], copy)
         hand.subscription.ack(message)
         moved += 1
     return moved

@@ -8,14 +8,14 @@ from typing import Any, Final
 from parleymq.stacks.model.formats.conversion import format_of
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.broker import FAILED, UNSEEN
-from parleymq.swiftlets.queues.bcc_keys import may_have_blind_keys, put_blind_keys, take_blind_keys
+from parleymq.swiftlets.queues.bcc_keys import may_have_bcc_keys, put_bcc_keys, take_bcc_keys
 from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription, Settler
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.rules.limits import Limits
 from parleymq.swiftlets.queues.rules.rules import UNLIMITED
-from parleymq.swiftlets.queues.storage.priority_level import Lane
+from parleymq.swiftlets.queues.storage.priority_level import PriorityLevel
 from parleymq.swiftlets.queues.storage.ready_messages import ReadyMessages
-from parleymq.swiftlets.queues.storage.watermarks import Mark
+from parleymq.swiftlets.queues.storage.watermarks import Watermark
 
 from .eviction import Eviction
 from .handle import QueueHandle
@@ -35,7 +35,7 @@ class Deliveries(Settler):
     ) -> None:
         self.unsettled = 0
         self._store = queue.resources.store
-        self._marks = queue.resources.marks
+        self._watermarks = queue.resources.watermarks
         self._counters = queue.counters
         self._consumers = queue.consumers
         self._durable = queue.durable
@@ -43,40 +43,42 @@ class Deliveries(Settler):
         self._limits = limits
         self._ready = ready
         self._eviction = eviction
-        self._blind_keys: dict[int, list[str]] = {}
+        self._bcc_keys: dict[int, list[str]] = {}
         """The BCC keys of each unsettled message, by message id."""
-        self._mark: Mark | None = None
+        self._watermark: Watermark | None = None
         if queue.durable:
-            self._mark = self._marks.of(queue.number, self._all_settled)
+            self._watermark = self._watermarks.of(queue.number, self._all_settled)
 
     def delivered_below(self) -> int:
         """Messages with lower ids may have been delivered before."""
-        return 0 if self._mark is None else self._mark.below
+        return 0 if self._watermark is None else self._watermark.below
 
-    def deliver(self, lane: Lane, subscription: QueueSubscription, message: Message) -> None:
+    def deliver(
+        self, level: PriorityLevel, subscription: QueueSubscription, message: Message
+    ) -> None:
         self._counters.delivered += 1
         if message.deliveries:
             self._counters.redelivered += 1
-        if may_have_blind_keys(message):
-            keys = take_blind_keys(message)
+        if may_have_bcc_keys(message):
+            keys = take_bcc_keys(message)
             if subscription.acknowledged:
-                self._blind_keys[message.id] = keys
+                self._bcc_keys[message.id] = keys
         self._store.before_delivery(message.id)
-        if message.stored and self._mark is not None:
-            self._mark.delivered(message.id)
+        if message.stored and self._watermark is not None:
+            self._watermark.delivered(message.id)
         subscription.give(message)
         if not subscription.acknowledged:
             self._eviction.forget(message)
             return
         self.unsettled += 1
         if message.stored and not self._ready.share.has_room():
-            lane.hollow_out(message)
+            level.page_out(message)
 
     def ack(self, message: Message) -> None:
         self.unsettled -= 1
         self._counters.acknowledged += 1
-        if self._blind_keys:
-            self._blind_keys.pop(message.id, None)
+        if self._bcc_keys:
+            self._bcc_keys.pop(message.id, None)
         self._eviction.forget(message)
 
     def annotate(self, message: Message, added: dict[str, Any]) -> None:
@@ -86,7 +88,7 @@ class Deliveries(Settler):
         finally:
             self._ready.share.hold(message)
         if self._durable and message.durable and self._handle.queue is not None:
-            self._ready.lane(message.lane).amendments.save(message)
+            self._ready.level(message.level).saved_annotations.save(message)
 
     def release(self, message: Message, why: int) -> None:
         self._take_back(message)
@@ -126,14 +128,16 @@ class Deliveries(Settler):
         return self._limits.consumer_timeout_ms
 
     def close(self) -> None:
-        if self._mark is not None:
-            self._marks.forget(self._mark)
-            self._mark = None
+        if self._watermark is not None:
+            self._watermarks.forget(self._watermark)
+            self._watermark = None
 
     def _take_back(self, message: Message) -> None:
         self.unsettled -= 1
-        if self._blind_keys and message.id in self._blind_keys:
-            put_blind_keys(message, self._blind_keys.pop(message.id))
+        if self._bcc_keys and message.id in self._bcc_keys:
+            put_bcc_keys(message, self._bcc_keys.pop(message.id))
 
     def _all_settled(self) -> bool:
-        return not self.unsettled and not any(lane.holds_redelivery() for lane in self._ready.lanes)
+        return not self.unsettled and not any(
+            level.holds_redelivery() for level in self._ready.levels
+        )

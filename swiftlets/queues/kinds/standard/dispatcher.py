@@ -6,12 +6,12 @@ from __future__ import annotations
 from typing import Final
 
 from parleymq.stacks.model.message import Message
-from parleymq.swiftlets.queues.bcc_keys import may_have_blind_keys, take_blind_keys
+from parleymq.swiftlets.queues.bcc_keys import may_have_bcc_keys, take_bcc_keys
 from parleymq.swiftlets.queues.consumers.cursor import SLICE_MESSAGES, Cursor, share_slice
 from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription, Source
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.rules.limits import Limits
-from parleymq.swiftlets.queues.storage.priority_level import READ_AHEAD, Lane
+from parleymq.swiftlets.queues.storage.priority_level import READ_AHEAD, PriorityLevel
 from parleymq.swiftlets.queues.storage.ready_messages import ReadyMessages
 from parleymq.swiftlets.store.errors import StoreError
 
@@ -103,21 +103,21 @@ class Dispatcher(Source):
             return True
         self._eviction.is_interrupted = False
         try:
-            for lane in self._ready.lanes:
-                if self._eviction.first_unexpired(lane, READ_AHEAD) is not None:
+            for level in self._ready.levels:
+                if self._eviction.first_unexpired(level, READ_AHEAD) is not None:
                     break
         except StoreError as error:
             raise self._handle.stop(error) from error
         return not self._eviction.is_interrupted
 
-    def hand_on(self, lane: Lane, message: Message) -> bool:
+    def hand_on(self, level: PriorityLevel, message: Message) -> bool:
         """Give a new message straight to a waiting consumer. False if none takes it."""
         if self._consumers.selective or 0 < message.expires_at_ms < message.arrived_at_ms:
             return False
         subscription = self._consumers.next_willing()
         if subscription is None:
             return False
-        self._deliveries.deliver(lane, subscription, message)
+        self._deliveries.deliver(level, subscription, message)
         return True
 
     def dispatch(self) -> bool:
@@ -169,17 +169,17 @@ class Dispatcher(Source):
         return self._allowance > 0 and not self._eviction.is_interrupted
 
     def _serve(self, subscription: QueueSubscription) -> bool:
-        cursor, lanes = subscription.cursor, self._ready.lanes
+        cursor, levels = subscription.cursor, self._ready.levels
         is_browser = cursor is not None and cursor.browsing
         if self._limits.has_two_priorities and self._favours_normal() and not is_browser:
-            lanes = lanes[::-1]
-        for lane in lanes:
-            message = self._next(lane) if cursor is None else self._next_match(lane, cursor)
+            levels = levels[::-1]
+        for level in levels:
+            message = self._next(level) if cursor is None else self._next_match(level, cursor)
             if message is not None:
                 if is_browser:
                     subscription.give(_as_browsed(message))
                 else:
-                    self._deliveries.deliver(lane, subscription, message)
+                    self._deliveries.deliver(level, subscription, message)
                 return True
             if not self._may_go_on() or (cursor is not None and cursor.allowance <= 0):
                 break
@@ -187,29 +187,29 @@ class Dispatcher(Source):
 
     def _favours_normal(self) -> bool:
         """A quorum queue's every third message is its oldest, so that high ones starve none."""
-        lanes, counters = self._ready.lanes, self._counters
-        if len(lanes) < 2 or (counters.delivered - counters.redelivered) % 3 != 2:
+        levels, counters = self._ready.levels, self._counters
+        if len(levels) < 2 or (counters.delivered - counters.redelivered) % 3 != 2:
             return False
-        high, normal = lanes[0].peek(READ_AHEAD), lanes[1].peek(READ_AHEAD)
+        high, normal = levels[0].peek(READ_AHEAD), levels[1].peek(READ_AHEAD)
         return high is not None and normal is not None and normal.id < high.id
 
-    def _next(self, lane: Lane) -> Message | None:
-        message = self._eviction.first_unexpired(lane, READ_AHEAD)
+    def _next(self, level: PriorityLevel) -> Message | None:
+        message = self._eviction.first_unexpired(level, READ_AHEAD)
         if message is not None:
             self._allowance -= 1
-            self._ready.pop(lane, message)
+            self._ready.pop(level, message)
         return message
 
-    def _next_match(self, lane: Lane, cursor: Cursor) -> Message | None:
+    def _next_match(self, level: PriorityLevel, cursor: Cursor) -> Message | None:
         while True:
-            message = cursor.next(lane, self._ready.hidden_from)
+            message = cursor.next(level, self._ready.hidden_from)
             if message is None:
                 return None
             if not cursor.browsing:
                 self._ready.count_out(message)
             if not self._eviction.has_expired(message):
-                if message.hollowed_bytes:
-                    lane.fill(message)
+                if message.paged_out_bytes:
+                    level.page_in(message)
                 return message
             if not cursor.browsing:
                 self._eviction.discard(message, "expired", "")
@@ -218,9 +218,9 @@ class Dispatcher(Source):
 
 
 def _as_browsed(message: Message) -> Message:
-    if not may_have_blind_keys(message):
+    if not may_have_bcc_keys(message):
         return message
     shown = message.copy()
     shown.deliveries = message.deliveries
-    take_blind_keys(shown)
+    take_bcc_keys(shown)
     return shown

@@ -4,12 +4,12 @@
 from __future__ import annotations
 
 from parleymq.stacks.model.message import Message
-from parleymq.swiftlets.kernel.scheduler import BYTES_AN_EFFORT
+from parleymq.swiftlets.kernel.scheduler import BYTES_PER_COST
 from parleymq.swiftlets.queues.consumers.cursor import SLICE_MESSAGES
 from parleymq.swiftlets.queues.resources import Resources
 from parleymq.swiftlets.queues.rules.limits import Limits
 from parleymq.swiftlets.queues.rules.rules import UNLIMITED
-from parleymq.swiftlets.queues.storage.priority_level import ALL_IDS, READ_AHEAD, Lane
+from parleymq.swiftlets.queues.storage.priority_level import ALL_IDS, READ_AHEAD, PriorityLevel
 from parleymq.swiftlets.queues.storage.ready_messages import ReadyMessages
 from parleymq.swiftlets.store.errors import StoreError
 
@@ -32,7 +32,7 @@ class Eviction:
         self._ready = ready
 
     def may_drop(self) -> bool:
-        if not self.is_urgent and not self._resources.chores.has_time():
+        if not self.is_urgent and not self._resources.scheduler.has_time():
             self.is_interrupted = True
         return not self.is_interrupted
 
@@ -45,18 +45,18 @@ class Eviction:
             return 0 < deadline_ms < message.arrived_at_ms
         return 0 < deadline_ms <= now_ms
 
-    def first_unexpired(self, lane: Lane, read_ahead: int) -> Message | None:
+    def first_unexpired(self, level: PriorityLevel, read_ahead: int) -> Message | None:
         """Drop the expired messages at the head of a level, and return the one that follows."""
         ready = self._ready
         while True:
-            message = lane.peek(read_ahead)
+            message = level.peek(read_ahead)
             if message is None or message.id >= ready.hidden_from:
                 return None
             if not ready.may_expire or not self.has_expired(message):
                 return message
             if not self.may_drop():
                 return None
-            ready.pop(lane, message)
+            ready.pop(level, message)
             self.discard(message, "expired", "")
             read_ahead = READ_AHEAD
 
@@ -65,8 +65,8 @@ class Eviction:
         if not self._ready.may_expire or not self._ready.count or self._handle.is_stopped():
             return
         earliest_ms = 0
-        for lane in self._ready.lanes:
-            message = self.first_unexpired(lane, 1)
+        for level in self._ready.levels:
+            message = self.first_unexpired(level, 1)
             deadline_ms = 0 if message is None else self._deadline_ms(message)
             if deadline_ms and (not earliest_ms or deadline_ms < earliest_ms):
                 earliest_ms = deadline_ms
@@ -97,15 +97,15 @@ class Eviction:
     def discard(self, message: Message, reason: str, detail: str) -> None:
         """Dead-letter a message that has been taken out. Damage stops the queue."""
         if self._handle.queue is not None:
-            if message.hollowed_bytes:
+            if message.paged_out_bytes:
                 try:
-                    self._ready.lane(message.lane).fill(message)
+                    self._ready.level(message.level).page_in(message)
                 except StoreError as error:
                     self._ready.give_back(message)
                     self._handle.stop(error)
                     return
             # Size counts too, since a turn's dead letters are all in memory at its end.
-            self._resources.chores.spend(1 + len(message.body) // BYTES_AN_EFFORT)
+            self._resources.scheduler.spend(1 + len(message.body) // BYTES_PER_COST)
             self._handle.dead_letter(message, reason, detail)
         self.forget(message)
 
@@ -117,10 +117,10 @@ class Eviction:
 
     def _drop_oldest(self) -> bool:
         """Drop a message of the lowest priority. False if there is none."""
-        for lane in reversed(self._ready.lanes):
-            message = lane.peek(READ_AHEAD)
+        for level in reversed(self._ready.levels):
+            message = level.peek(READ_AHEAD)
             if message is not None and message.id < self._ready.hidden_from:
-                self._ready.pop(lane, message)
+                self._ready.pop(level, message)
                 self.discard(message, "maxlen", "")
                 return True
         return False

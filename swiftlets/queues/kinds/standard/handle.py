@@ -7,7 +7,7 @@ from typing import Final
 
 from parleymq.stacks.model.errors import InternalError, ParleyError
 from parleymq.stacks.model.message import Message
-from parleymq.swiftlets.kernel.deadline_timer import Alarm
+from parleymq.swiftlets.kernel.deadline_timer import DeadlineTimer
 from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.kernel.turn import Task
 from parleymq.swiftlets.queues.queue import Queue
@@ -23,8 +23,8 @@ class QueueHandle(Task):
         self.queue: Queue | None = queue
         """It is None once the queue is deleted. Its deliveries can still be settled then."""
         self._turn = resources.turn
-        self._chores = resources.chores
-        self._alarm: Alarm | None = None
+        self._scheduler = resources.scheduler
+        self._timer: DeadlineTimer | None = None
         self._is_postponed = False
 
     def run(self) -> None:
@@ -37,15 +37,15 @@ class QueueHandle(Task):
             self._turn.schedule(self)
 
     def wake_within(self, wait_ms: int) -> None:
-        if self._alarm is None:
-            self._alarm = Alarm(self._turn, self.postpone)
-        self._alarm.ring_within(wait_ms)
+        if self._timer is None:
+            self._timer = DeadlineTimer(self._turn, self.postpone)
+        self._timer.fire_within(wait_ms)
 
     def postpone(self) -> None:
         """Run the queue in the background, in a later turn that has time for it."""
         if not self._is_postponed:
             self._is_postponed = True
-            self._chores.later(self._resume)
+            self._scheduler.later(self._resume)
 
     def dead_letter(self, message: Message, reason: str, detail: str) -> None:
         if self.queue is not None:
@@ -66,9 +66,9 @@ class QueueHandle(Task):
         return problem
 
     def close(self) -> None:
-        if self._alarm is not None:
-            self._alarm.close()
-        self.queue = self._alarm = None
+        if self._timer is not None:
+            self._timer.close()
+        self.queue = self._timer = None
 
     def _resume(self) -> None:
         self._is_postponed = False

@@ -37,7 +37,7 @@ class Lifetime:
                 self._handle.wake_within(left_ms)
                 return
         queue = self._handle.queue
-        if not self._resources.chores.has_time():
+        if not self._resources.scheduler.has_time():
             self._handle.postpone()
         elif queue is not None:
             queue.host.delete_queue(queue)

@@ -21,7 +21,7 @@ from parleymq.swiftlets.queues.resources import Resources
 from parleymq.swiftlets.queues.rules.limits import Limits
 from parleymq.swiftlets.queues.rules.rules import UNLIMITED, Rules
 from parleymq.swiftlets.queues.storage.delays import Delays
-from parleymq.swiftlets.queues.storage.priority_level import LANE_BITS
+from parleymq.swiftlets.queues.storage.priority_level import LEVEL_BITS
 from parleymq.swiftlets.queues.storage.ready_messages import ReadyMessages
 from parleymq.swiftlets.store.errors import StoreError
 
@@ -74,20 +74,20 @@ class StandardQueue(Queue):
             return
         ready, size = self._ready, len(message.body)
         self.counters.published += 1
-        message.lane = self._limits.priority_of(message)
-        lane = ready.lane(message.lane)
+        message.level = self._limits.priority_of(message)
+        level = ready.level(message.level)
         durable = message.durable and self.durable
-        if lane.rest.count or not ready.share.has_room():
-            lane.shelf.add(message, durable)
-            lane.rest.append(message.id)
+        if level.rest.count or not ready.share.has_room():
+            level.queue_index.add(message, durable)
+            level.rest.append(message.id)
         else:
             if durable:
-                lane.shelf.add(message, True)
+                level.queue_index.add(message, True)
             ready.share.hold(message)
             is_next = not ready.count and ready.uncommitted is None
-            if is_next and self._dispatcher.hand_on(lane, message):
+            if is_next and self._dispatcher.hand_on(level, message):
                 return
-            lane.append(message)
+            level.append(message)
         if size >= _LARGE_BYTES and ready.share.is_far_behind():
             self.resources.turn.piled_up_bytes += size
         ready.count_in(message)
@@ -97,8 +97,8 @@ class StandardQueue(Queue):
         elif self._limits.bounded and not self._is_over(-1, -size):
             self._eviction.make_room()
 
-    def hold(self, lane: int, message: Message) -> None:
-        self._delays(lane).hold(message, self.durable)
+    def hold(self, level: int, message: Message) -> None:
+        self._delays(level).hold(message, self.durable)
 
     def hide_from(self, id: int) -> None:
         self._ready.hide_from(id)
@@ -126,11 +126,11 @@ class StandardQueue(Queue):
     def most_returns(self) -> int:
         return self._ready.delivery_counts.most_returns
 
-    def held_count(self, lane: int) -> int:
-        return self._held[lane].count() if lane in self._held else 0
+    def held_count(self, level: int) -> int:
+        return self._held[level].count() if level in self._held else 0
 
     def first_messages(self) -> list[Message]:
-        return [message for lane in self._ready.lanes if (message := lane.peek(1)) is not None]
+        return [message for level in self._ready.levels if (message := level.peek(1)) is not None]
 
     def subscribe(
         self,
@@ -153,19 +153,19 @@ class StandardQueue(Queue):
         self.damage = ""
         return purged
 
-    def recover(self, lanes: list[int]) -> None:
-        for lane in lanes:
-            if lane >= DELAYED:
-                self._delays(lane)
-        priorities = [lane for lane in lanes if lane < DELAYED]
+    def recover(self, levels: list[int]) -> None:
+        for level in levels:
+            if level >= DELAYED:
+                self._delays(level)
+        priorities = [level for level in levels if level < DELAYED]
         self._ready.recover(priorities, self._deliveries.delivered_below())
 
-    def weigh(self) -> bool:
+    def count_sizes(self) -> bool:
         try:
-            for lane in self._ready.lanes:
-                effort = lane.weigh()
-                if effort:
-                    self.resources.chores.spend(effort)
+            for level in self._ready.levels:
+                cost = level.count_sizes()
+                if cost:
+                    self.resources.scheduler.spend(cost)
                     if self._limits.max_bytes != UNLIMITED:
                         self._handle.wake()
                     return True
@@ -211,8 +211,8 @@ class StandardQueue(Queue):
         self._handle.close()
         self.consumers.end_all(error)
         self.purge()
-        for lane in self._ready.lanes:
-            self.resources.store.drop(lane.shelf)
+        for level in self._ready.levels:
+            self.resources.store.drop(level.queue_index)
         for delays in self._held.values():
             delays.close()
         self._held = {}
@@ -223,15 +223,15 @@ class StandardQueue(Queue):
         ready = self._ready
         return self._limits.are_passed_by(ready.count + count, ready.share.ready_bytes + size)
 
-    def _delays(self, lane: int) -> Delays:
-        if lane not in self._held:
-            has_room = functools.partial(self._has_room_for_held, lane)
-            release = functools.partial(self.host.release_held, self, lane)
-            shelf = self.number << LANE_BITS | lane
-            self._held[lane] = Delays(self.resources, shelf, has_room, release)
-        return self._held[lane]
+    def _delays(self, level: int) -> Delays:
+        if level not in self._held:
+            has_room = functools.partial(self._has_room_for_held, level)
+            release = functools.partial(self.host.release_held, self, level)
+            queue_index = self.number << LEVEL_BITS | level
+            self._held[level] = Delays(self.resources, queue_index, has_room, release)
+        return self._held[level]
 
-    def _has_room_for_held(self, lane: int, size: int) -> bool:
+    def _has_room_for_held(self, level: int, size: int) -> bool:
         """A message that is over a lowered limit by itself must not wait for ever."""
-        is_limited = lane == DELAYED and self._limits.refuses_overflow and self.ready > 0
+        is_limited = level == DELAYED and self._limits.refuses_overflow and self.ready > 0
         return not is_limited or not self._is_over(1, size)
