@@ -18,7 +18,7 @@ from parleymq.admin import Admin
 from parleymq.naming import Alias, Context
 from parleymq.negotiation.hello import MAGIC
 from parleymq.stacks.smqp.engine.ledger import Ledger, Receipt
-from parleymq.swiftlets.jms.resumable_sessions import Stays
+from parleymq.swiftlets.jms.resumable_sessions import ResumableSessions
 from parleymq.swiftlets.store.disk import Disk
 from parleymq.testing.conformance.samples import encode
 from tests.support import amqp091, amqp10
@@ -472,7 +472,7 @@ def test_clients_that_are_waited_for():
     rig = StoreRig()
     for number in range(10_001):
         rig.store.put("reconnect", str(number), {})
-    Stays(rig.turn, rig.store, 1000)
+    ResumableSessions(rig.turn, rig.store, 1000)
     assert set(rig.store.all("reconnect")) == set(map(str, range(1, 10_001)))
 
 

@@ -1,5 +1,6 @@
 """The Management Swiftlet: builds the tree, and serves it to tools here and across the network."""
 
+import pkgutil
 import time
 from typing import Any, Final
 
@@ -15,6 +16,7 @@ from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.kernel.kernel import Swiftlet
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 
+from . import entities
 from .call import require_manager
 from .definitions import Section
 from .importer import Importer
@@ -35,7 +37,8 @@ class ManagementSwiftlet(Swiftlet[Any]):
 
     async def start(self) -> None:
         kernel = self.kernel
-        kernel.registry.scan(f"{__package__}.entities", r"\w+")
+        for part in pkgutil.iter_modules(entities.__path__, f"{entities.__name__}."):
+            kernel.registry.load(f"{part.name}.entities" if part.ispkg else part.name)
         self.started_at_ms = kernel.turn.now_ms()
         self._started_at_monotonic_ms = kernel.turn.monotonic_ms()
         self.tree = Tree(kernel)

@@ -1,1 +1,1 @@
-"""What each built-in Swiftlet shows in the management tree."""
+"""What each built-in Swiftlet shows in the tree: a module, or a folder with `entities.py`."""

@@ -6,7 +6,7 @@ from pika.spec import Basic, Queue
 import parleymq
 from parleymq.stacks.model.errors import PreconditionFailed, QueueFull
 from parleymq.stacks.model.message import address_of
-from parleymq.stacks.model.ports.broker import FAILED, REFUSED, RETURNED, ROUTED
+from parleymq.stacks.model.ports.broker import FAILED, REFUSED, RETURNED, ROUTED, Consumer
 from parleymq.stacks.model.ports.commands import Bind, Consume, DeclareExchange
 from parleymq.swiftlets.queues.rules.policies import Policy
 from tests.support.amqp091 import method_frame
@@ -175,8 +175,12 @@ def test_the_wait_for_the_disk_costs_a_waiting_consumer_no_message(rig, rule):
 def test_a_queue_that_fills_during_a_commit_refuses_none_of_it(rig):
     queue = rig.queue(max_length=1, overflow="reject-publish")
     rig.queue("other")
-    inbox = rig.consume("other")
-    inbox.deliver = lambda *_: rig.client.target("").publish(rig.message(b"first", TO_Q))
+
+    class Forwarder(Consumer):
+        def deliver(self, message, subscription):
+            rig.client.target("").publish(rig.message(b"first", TO_Q))
+
+    rig.do(rig.client.subscribe("other", Forwarder(), Consume()).wake)
     transaction = rig.transaction([b"causes one"], "other", durable=False)
     transaction.publish(rig.client.target(""), rig.message(b"committed", TO_Q, durable=False), [])
     rig.do(transaction.commit)
