@@ -8,8 +8,8 @@ from typing import Any, Final
 
 from pika.spec import Basic, Channel, Connection, Exchange, Queue
 
-from tests.support.amqp091 import HEADER, Peer, connect, method_frame
-from tests.support.processes import RouterProcess
+from testbed.amqp091 import HEADER, Peer, connect, method_frame
+from testbed.processes import RouterProcess
 
 NUMBER: Final = "NNNNNNN"
 """In a name or key, it stands for each number in turn."""

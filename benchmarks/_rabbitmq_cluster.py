@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from tests.support.rabbitmq import RabbitMQ
+from testbed.rabbitmq import RabbitMQ
 
 
 class _Node(RabbitMQ):

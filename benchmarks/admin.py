@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 import parleymq
 from benchmarks.harness import Bench, Result, at_most, together
 from parleymq.admin import Admin
-from tests.support.managing import admin_command
-from tests.support.rabbitmq import RabbitMQ
+from testbed.managing import admin_command
+from testbed.rabbitmq import RabbitMQ
 
 QUEUES = 10_000
 LISTING_SECONDS = 2

@@ -11,7 +11,7 @@ from benchmarks.generator.calls import SECONDS, gets, transactions
 from benchmarks.generator.pump import Flow
 from benchmarks.generator.run import rate_of
 from benchmarks.harness import Bench, Result, at_most, times
-from tests.support.amqp091 import Peer, connect
+from testbed.amqp091 import Peer, connect
 
 MANY = 10_000
 

@@ -7,9 +7,9 @@ from benchmarks.amqp import on_both
 from benchmarks.generator import calls
 from benchmarks.generator.load import Door, Load
 from benchmarks.harness import Bench, Result, in_turns, times
-from tests.support.amqp091 import connect
-from tests.support.rabbitmq import RabbitMQ
-from tests.support.web import http_url
+from testbed.amqp091 import connect
+from testbed.rabbitmq import RabbitMQ
+from testbed.web import http_url
 
 
 def run(bench: Bench) -> Iterator[Result]:

@@ -11,8 +11,8 @@ from benchmarks.generator.load import Door, Load
 from benchmarks.generator.run import rate
 from benchmarks.harness import Bench, Result, at_most, times
 from parleymq.admin import Admin
-from tests.support.ha_group import EtcdServer, Group
-from tests.support.waiting import eventually
+from testbed.ha_group import EtcdServer, Group
+from testbed.waiting import eventually
 
 BACKLOG = 5_000_000
 

@@ -11,7 +11,7 @@ import attrs
 from benchmarks.generator import clients
 from benchmarks.generator.load import Load
 from benchmarks.harness import Bench, Result, Target, floor_for, in_turns, times
-from tests.support.stacks import VERSIONS
+from testbed.stacks import VERSIONS
 
 
 def run(bench: Bench) -> Iterator[Result]:

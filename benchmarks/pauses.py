@@ -33,8 +33,8 @@ from benchmarks._bulk import (
 from benchmarks.generator.amqp091 import message
 from benchmarks.harness import Bench, Result, at_most
 from parleymq.admin import Admin
-from tests.support.amqp091 import Peer, Refusal, method_frame
-from tests.support.processes import RouterProcess
+from testbed.amqp091 import Peer, Refusal, method_frame
+from testbed.processes import RouterProcess
 
 LONGEST_MS: Final = 50
 _POLL_SECONDS: Final = 0.02

@@ -10,9 +10,9 @@ from unittest import mock
 from benchmarks.generator import clients
 from benchmarks.generator.load import Load
 from benchmarks.harness import Bench, Result, times
-from tests.support.dependencies import output_of
-from tests.support.processes import COMMAND
-from tests.support.stacks import VERSIONS
+from testbed.dependencies import output_of
+from testbed.processes import COMMAND
+from testbed.stacks import VERSIONS
 
 LOAD: Final = Load(publisher="blocking", consumer="blocking", persistent=True)
 RUNS: Final = 7

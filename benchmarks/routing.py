@@ -17,9 +17,9 @@ import pika
 import parleymq
 from benchmarks.harness import Bench, Result, times, together
 from parleymq.stacks.model.errors import NotFound
-from tests.support.processes import RouterProcess
-from tests.support.rabbitmq import RabbitMQ
-from tests.support.waiting import eventually
+from testbed.processes import RouterProcess
+from testbed.rabbitmq import RabbitMQ
+from testbed.waiting import eventually
 
 BODY: Final = bytes(100)
 MESSAGES: Final = 600_000

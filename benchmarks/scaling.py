@@ -29,8 +29,8 @@ from benchmarks._bulk import (
 )
 from benchmarks.generator.amqp091 import message
 from benchmarks.harness import Bench, Result, at_most
-from tests.support.amqp091 import method_frame
-from tests.support.processes import RouterProcess
+from testbed.amqp091 import method_frame
+from testbed.processes import RouterProcess
 
 GROWTH: Final = 10
 MOST_RATIO: Final = 1.5

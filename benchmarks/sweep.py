@@ -22,10 +22,10 @@ from benchmarks.generator.pump import Flow
 from benchmarks.generator.run import PROTOCOLS, Rig, rate, rate_of
 from benchmarks.harness import Bench, Result, floor_for
 from benchmarks.routing import chain
-from tests.support.ha_group import EtcdServer, Group
-from tests.support.rabbitmq import RabbitMQ
-from tests.support.stacks import VERSIONS
-from tests.support.waiting import eventually
+from testbed.ha_group import EtcdServer, Group
+from testbed.rabbitmq import RabbitMQ
+from testbed.stacks import VERSIONS
+from testbed.waiting import eventually
 
 SECONDS: Final = 1
 Measure = Callable[[Load], float]

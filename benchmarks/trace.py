@@ -22,8 +22,8 @@ from playwright.sync_api import sync_playwright
 from proton.utils import BlockingConnection
 
 from benchmarks.harness import Bench, Result, at_most, times
-from tests.support.captures import overheard, pcap_of, records_of, trace_of
-from tests.support.processes import COMMAND
+from testbed.captures import overheard, pcap_of, records_of, trace_of
+from testbed.processes import COMMAND
 
 CAPTURE_BYTES: Final = 100_000_000
 PAGE_FRAMES: Final = 100_000

@@ -11,9 +11,9 @@ from benchmarks.admin import QUEUES, definitions, seconds
 from benchmarks.generator.load import Door, Load
 from benchmarks.generator.run import rate
 from benchmarks.harness import Bench, Result, at_most, times
-from tests.support.browser import chromium, log_in
-from tests.support.rabbitmq import RabbitMQ
-from tests.support.web import Http, http_url
+from testbed.browser import chromium, log_in
+from testbed.rabbitmq import RabbitMQ
+from testbed.web import Http, http_url
 
 RUNS = 5
 

@@ -4,8 +4,8 @@ import os
 import pytest
 
 import parleymq
+from testbed.processes import RouterProcess
 from tests.support.logs import fresh_log_limits  # noqa: F401
-from tests.support.processes import RouterProcess
 
 
 @pytest.fixture(autouse=True)

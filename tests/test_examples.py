@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.processes import environment
-from tests.support.stacks import VERSIONS
+from testbed.processes import environment
+from testbed.stacks import VERSIONS
 
 ROOT = Path(__file__).parent.parent
 OUTPUTS = {

@@ -4,8 +4,8 @@ import shutil
 import sys
 from pathlib import Path
 
-from tests.support.dependencies import output_of
-from tests.support.processes import environment
+from testbed.dependencies import output_of
+from testbed.processes import environment
 
 ROOT = Path(__file__).parents[1]
 PROGRAM = """

@@ -21,13 +21,13 @@ from parleymq.stacks.smqp.engine.ledger import Ledger, Receipt
 from parleymq.swiftlets.jms.resumable_sessions import ResumableSessions
 from parleymq.swiftlets.store.disk import Disk
 from parleymq.testing.conformance.samples import encode
-from tests.support import amqp091, amqp10
+from testbed import amqp091, amqp10
+from testbed.processes import parleymq as command
+from testbed.waiting import eventually
+from testbed.web import EVERYTHING, Http, http_url
 from tests.support.capped import capped, watched
-from tests.support.processes import parleymq as command
 from tests.support.raw_client import RawClient, persistent
 from tests.support.store_rig import StoreRig
-from tests.support.waiting import eventually
-from tests.support.web import EVERYTHING, Http, http_url
 
 KIB = 2**10
 MIB = 2**20

@@ -25,13 +25,13 @@ from parleymq.swiftlets.jndi.directory import Binding
 from parleymq.swiftlets.jndi.swiftlet import JndiSwiftlet
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.web.bodies import Bodies
-from tests.support import amqp091
+from testbed import amqp091
+from testbed.managing import url_of
+from testbed.waiting import eventually
+from testbed.web import Http, http_url
 from tests.support import permission_table as table
 from tests.support.actors import Amqp091, Amqp10, Api, Explorer, Native
-from tests.support.managing import url_of
 from tests.support.permission_table import MANAGERS, SENDERS, SUBSCRIPTION
-from tests.support.waiting import eventually
-from tests.support.web import Http, http_url
 
 VERIFIER = Verifier.of("pw")
 NUMBERS = itertools.count()

@@ -9,11 +9,11 @@ import pytest
 
 import parleymq
 from parleymq.admin import Admin
-from tests.support import amqp091, amqp10
-from tests.support.managing import url_of
-from tests.support.processes import RouterProcess
-from tests.support.waiting import eventually
-from tests.support.web import Http, http_url
+from testbed import amqp091, amqp10
+from testbed.managing import url_of
+from testbed.processes import RouterProcess
+from testbed.waiting import eventually
+from testbed.web import Http, http_url
 
 SECRET = "tell-no-one"
 

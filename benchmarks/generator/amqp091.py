@@ -6,7 +6,7 @@ from typing import Final
 
 from pika.spec import Basic, BasicProperties
 
-from tests.support.amqp091 import BODY, CONTENT, Peer, content_frame, frame, method_frame
+from testbed.amqp091 import BODY, CONTENT, Peer, content_frame, frame, method_frame
 
 from . import lines
 from .load import Door, Load

@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from parleymq.stacks.amqp10 import performatives
 from parleymq.stacks.model.formats.amqp10.sections import APPLICATION_PROPERTIES, DATA, HEADER
-from tests.support.amqp10 import AMQP, SASL, Socket, frame, framed, section
+from testbed.amqp10 import AMQP, SASL, Socket, frame, framed, section
 
 from . import lines
 from .load import Door, Load

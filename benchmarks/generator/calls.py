@@ -12,10 +12,10 @@ from typing import Final
 
 from pika.spec import Basic, Channel, Connection, Queue, Tx
 
-from tests.support import amqp10
-from tests.support.amqp091 import HEADER, Peer, method_frame
-from tests.support.web import TAKE
-from tests.support.web import message as http_message
+from testbed import amqp10
+from testbed.amqp091 import HEADER, Peer, method_frame
+from testbed.web import TAKE
+from testbed.web import message as http_message
 
 from .amqp091 import message
 from .load import Door, Load

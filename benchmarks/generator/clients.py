@@ -18,7 +18,7 @@ import pika
 import parleymq
 import parleymq.aio
 from benchmarks.harness import together
-from tests.support.processes import COMMAND
+from testbed.processes import COMMAND
 
 from .load import Door, Load
 

@@ -8,7 +8,7 @@ from typing import Final, TypeVar
 
 from pika.spec import Exchange, Queue
 
-from tests.support.amqp091 import Peer, connect
+from testbed.amqp091 import Peer, connect
 
 from . import amqp091, amqp10
 from .lines import Line, Receiver, Sender

@@ -10,9 +10,9 @@ import attrs
 import trustme
 
 from benchmarks.generator.load import Door
-from tests.support.ports import free_ports
-from tests.support.processes import RouterProcess
-from tests.support.rabbitmq import RabbitMQ
+from testbed.ports import free_ports
+from testbed.processes import RouterProcess
+from testbed.rabbitmq import RabbitMQ
 
 
 class Bench(contextlib.ExitStack):

@@ -11,10 +11,10 @@ from parleymq.swiftlets.kernel.settings import ConfigError
 from parleymq.swiftlets.routing.swiftlet import RoutingSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 from parleymq.testing.networks import ask_routing
-from tests.support.dependencies import output_of
-from tests.support.processes import environment
-from tests.support.stacks import VERSIONS
-from tests.support.waiting import eventually
+from testbed.dependencies import output_of
+from testbed.processes import environment
+from testbed.stacks import VERSIONS
+from testbed.waiting import eventually
 
 
 def test_it_leaves_nothing_behind():

@@ -11,15 +11,9 @@ from hypothesis import strategies as st
 import parleymq
 from parleymq.admin import Admin, read_definitions
 from parleymq.cli.admin.language import parse, quoted
-from tests.support import processes
-from tests.support.managing import (
-    MANAGEMENT_VERSIONS,
-    admin_command,
-    admin_json,
-    names,
-    url_of,
-)
-from tests.support.processes import COMMAND, environment
+from testbed import processes
+from testbed.managing import MANAGEMENT_VERSIONS, admin_command, admin_json, names, url_of
+from testbed.processes import COMMAND, environment
 
 HOSTILE = "a\x1b]0;owned\x07\x9b2J\r\n\t\u202eb"
 SAVED_AS = {

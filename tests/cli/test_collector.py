@@ -9,9 +9,9 @@ import sys
 import pytest
 
 import parleymq
-from tests.support import amqp091
-from tests.support.processes import RouterProcess
-from tests.support.waiting import eventually
+from testbed import amqp091
+from testbed.processes import RouterProcess
+from testbed.waiting import eventually
 
 
 def native(router, stack):

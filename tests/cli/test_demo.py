@@ -1,4 +1,4 @@
-from tests.support.processes import parleymq
+from testbed.processes import parleymq
 
 
 def test_the_demo_shows_negotiations_and_conversions():

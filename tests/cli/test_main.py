@@ -7,9 +7,9 @@ from click.testing import CliRunner
 
 from parleymq.cli import group
 from parleymq.stacks.kit.identity import BUILD, VERSION
-from tests.support.ports import free_ports
-from tests.support.processes import COMMAND, environment, parleymq
-from tests.support.stacks import REGISTRY, VERSIONS
+from testbed.ports import free_ports
+from testbed.processes import COMMAND, environment, parleymq
+from testbed.stacks import REGISTRY, VERSIONS
 
 OLDEST = VERSIONS[0]
 PIN = f"-Dswiftmq.smqp.version={OLDEST}"

@@ -6,8 +6,8 @@ from click.testing import CliRunner
 
 from parleymq.cli.group import parleymq
 from parleymq.plugins import discover
+from testbed.stacks import REGISTRY, VERSIONS
 from tests.support.pytest_runs import pytest_in
-from tests.support.stacks import REGISTRY, VERSIONS
 
 FAMILIES = [family for family in REGISTRY.families() if not REGISTRY.stacks(family)[0].headers]
 

@@ -3,10 +3,10 @@ import json
 import pytest
 
 from parleymq.stacks.model.ports.foreign import ForeignStack
-from tests.support import amqp091
-from tests.support.ports import free_ports
-from tests.support.processes import parleymq
-from tests.support.stacks import REGISTRY, VERSIONS
+from testbed import amqp091
+from testbed.ports import free_ports
+from testbed.processes import parleymq
+from testbed.stacks import REGISTRY, VERSIONS
 
 FOREIGN = [
     stack.family

@@ -11,7 +11,7 @@ import uuid
 import pytest
 
 import parleymq as api
-from tests.support.processes import COMMAND, environment, parleymq
+from testbed.processes import COMMAND, environment, parleymq
 
 BODIES = [
     b"\0\xff\n",

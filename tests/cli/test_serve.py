@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from tests.support.processes import RouterProcess, parleymq
+from testbed.processes import RouterProcess, parleymq
+from testbed.stacks import VERSIONS
 from tests.support.raw_client import RawClient
-from tests.support.stacks import VERSIONS
 
 PLUGIN = """
 import attrs

@@ -18,7 +18,7 @@ from parleymq.swiftlets.store import layout
 from parleymq.swiftlets.store.disk import Disk
 from parleymq.swiftlets.store.salvage import salvage
 from parleymq.swiftlets.store.survey import Survey
-from tests.support import processes
+from testbed import processes
 
 BODIES = [b"%0500d" % number for number in range(200)]
 

@@ -7,7 +7,7 @@ from parleymq.startup import router_registry
 from parleymq.swiftlets.kernel import config
 from parleymq.swiftlets.kernel.kernel import sections
 from parleymq.swiftlets.kernel.settings import ConfigError, declared
-from tests.support.processes import RouterProcess, parleymq
+from testbed.processes import RouterProcess, parleymq
 
 SECTIONS = sections(router_registry())
 SETTINGS = list(declared(SECTIONS))

@@ -14,10 +14,10 @@ from pathlib import Path
 from parleymq.startup import router_registry
 from parleymq.swiftlets.kernel import config
 from parleymq.swiftlets.kernel.kernel import sections
-from tests.support.dependencies import output_of
+from testbed.dependencies import output_of
+from testbed.processes import environment
+from testbed.waiting import eventually
 from tests.support.plugins import edited
-from tests.support.processes import environment
-from tests.support.waiting import eventually
 
 _NOT_CODE = ("text", "mermaid")
 _PORT = re.compile(r"(?:(?<=:)|(?<=port )|(?<=port = ))(?:1?56\d\d|2379|2380)\b")

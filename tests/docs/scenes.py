@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 import trustme
 
+from testbed import programs
 from tests.docs.markdown import ROOT
-from tests.support import programs
 
 
 def nothing(reader):

@@ -6,7 +6,7 @@ import pytest
 
 import parleymq
 from parleymq.negotiation import ConversionError
-from tests.support.dependencies import output_of
+from testbed.dependencies import output_of
 from tests.support.plugins import ROOT
 from tests.support.pytest_runs import pytest_in
 

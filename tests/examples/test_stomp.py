@@ -12,8 +12,8 @@ import stomp
 
 import parleymq
 from parleymq.swiftlets.store.disk import Disk
+from testbed.waiting import eventually
 from tests.support.plugins import ROOT
-from tests.support.waiting import eventually
 
 CONNECTIONS = {"1.0": stomp.Connection10, "1.1": stomp.Connection11, "1.2": stomp.Connection12}
 

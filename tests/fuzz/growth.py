@@ -13,14 +13,14 @@ from parleymq.negotiation import Answer, offer
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.formats.amqp10.values import Array, Described, Pairs, Symbol
 from parleymq.swiftlets.selectors.compiler import SelectorCompiler
+from testbed import amqp091
+from testbed.captures import trace_of
+from testbed.proxy import DOWN, UP
 from tests.fuzz import seeds, seeds_10, speakers
 from tests.fuzz.bystanders import CLIENT_STACKS, bystanders
 from tests.fuzz.rig import in_a_router
 from tests.fuzz.speakers import frame_091, frame_10, native_frame
 from tests.fuzz.targets import TARGETS
-from tests.support import amqp091
-from tests.support.captures import trace_of
-from tests.support.proxy import DOWN, UP
 
 SIZES = (1000, 8000)
 MOST_GROWTH = 20

@@ -10,7 +10,7 @@ from parleymq.stacks.amqp10 import performatives
 from parleymq.stacks.kit.codec import Codec
 from parleymq.stacks.model.formats.amqp10.types import Decoder
 from parleymq.stacks.model.values import unpack_value
-from tests.support import amqp091, captures
+from testbed import amqp091, captures
 
 _RECORDINGS = Path(__file__).parents[1] / "stacks/recordings"
 

@@ -13,6 +13,8 @@ from parleymq.stacks.model.replies import NAMING_QUEUE
 from parleymq.stacks.model.values import pack_value
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
+from testbed import amqp091, amqp10
+from testbed.proxy import UP
 from tests.fuzz import hearers, seeds, seeds_10, speakers
 from tests.fuzz.bystanders import CLIENT_STACKS, bystanders
 from tests.fuzz.edits import Script, chosen
@@ -20,8 +22,6 @@ from tests.fuzz.oddities import ODDITIES_10
 from tests.fuzz.rig import REGISTRY, Line, QuietWire, in_a_router
 from tests.fuzz.speakers import frame_091, frame_10, native_frame, native_spares, sized
 from tests.fuzz.target import raw, scripted
-from tests.support import amqp091, amqp10
-from tests.support.proxy import UP
 
 
 async def _say(rig, line, parts, data):

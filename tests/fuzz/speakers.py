@@ -7,8 +7,8 @@ from parleymq.stacks.model.formats.amqp091.field_tables import pack_entries
 from parleymq.stacks.model.formats.amqp10.values import Described, ULong
 from parleymq.stacks.model.formats.amqp10.writer import encode
 from parleymq.stacks.model.values import pack_value
+from testbed import amqp091, amqp10
 from tests.fuzz.rig import Line
-from tests.support import amqp091, amqp10
 
 _METHODS = {
     name: (first, second, [field.split(":") for field in fields.split()])

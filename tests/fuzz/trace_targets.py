@@ -8,15 +8,15 @@ import dpkt
 from parleymq.cli.trace.capture import NotACapture
 from parleymq.negotiation import Answer, offer
 from parleymq.stacks.kit.table import TableStack
+from testbed import amqp091, amqp10
+from testbed.captures import Trace, pcap_of, records_of, relinked, trace_of
+from testbed.proxy import DOWN, UP
 from tests.fuzz import hearers, seeds, seeds_10, speakers
 from tests.fuzz.client_targets import told_to_shovel
 from tests.fuzz.edits import Script, chosen
 from tests.fuzz.oddities import ODDITIES_10
 from tests.fuzz.rig import REGISTRY
 from tests.fuzz.target import raw, scripted
-from tests.support import amqp091, amqp10
-from tests.support.captures import Trace, pcap_of, records_of, relinked, trace_of
-from tests.support.proxy import DOWN, UP
 
 _TABLE_STACKS = [
     stack

@@ -1,7 +1,7 @@
 import pytest
 
 from parleymq.negotiation import PinError, Pins, Stack
-from tests.support.stacks import REGISTRY
+from testbed.stacks import REGISTRY
 
 STACKS = [Stack(family="chess", version=version) for version in range(1, 5)]
 

@@ -6,7 +6,7 @@ import pytest
 from parleymq.negotiation import ConversionError, Converter, PluginError, Registry, Stack, hookimpl
 from parleymq.plugins import discover
 from parleymq.startup import router_registry
-from tests.support.stacks import CLIENT_STACKS
+from testbed.stacks import CLIENT_STACKS
 
 NEWEST = CLIENT_STACKS[-1]
 MODULE = """

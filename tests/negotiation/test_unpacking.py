@@ -10,7 +10,7 @@ from parleymq.stacks.kit.codec import Codec
 from parleymq.stacks.kit.fields import unpack
 from parleymq.stacks.model.buffers import Outbox
 from parleymq.stacks.model.errors import ProtocolError
-from tests.support.stacks import REGISTRY
+from testbed.stacks import REGISTRY
 
 BOASTS = (b"\xdc" + (16_000).to_bytes(2)) * 1000 + bytes(13_000)
 """Each of a thousand nested arrays claims as many items as there are bytes."""

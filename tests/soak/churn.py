@@ -6,8 +6,8 @@ import secrets
 import parleymq
 from parleymq.admin import Admin
 from parleymq.naming import Context
-from tests.support import amqp091, amqp10
-from tests.support.web import Http
+from testbed import amqp091, amqp10
+from testbed.web import Http
 
 from .clients import Native, Pika, native_url
 

@@ -12,8 +12,8 @@ from proton.reactor import Selector
 from proton.utils import BlockingConnection
 
 import parleymq
+from testbed.stacks import VERSIONS
 from tests.support.ha_load import PIKA_FAILURES
-from tests.support.stacks import VERSIONS
 
 from .ledger import body_of
 

@@ -4,8 +4,8 @@ import contextlib
 
 import pytest
 
-from tests.support.processes import RouterProcess
-from tests.support.waiting import eventually
+from testbed.processes import RouterProcess
+from testbed.waiting import eventually
 
 from .clients import Native
 from .gauges import Gauges

@@ -15,12 +15,12 @@ import time
 
 import pytest
 
-from tests.support.ha_group import EtcdServer, Group
-from tests.support.processes import RouterProcess
-from tests.support.proxy import Proxy
-from tests.support.stacks import VERSIONS
-from tests.support.waiting import eventually
-from tests.support.web import http_url
+from testbed.ha_group import EtcdServer, Group
+from testbed.processes import RouterProcess
+from testbed.proxy import Proxy
+from testbed.stacks import VERSIONS
+from testbed.waiting import eventually
+from testbed.web import http_url
 
 from . import churn, traffic
 from .crew import Crew, Site

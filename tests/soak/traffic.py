@@ -5,7 +5,7 @@ import functools
 import itertools
 
 import parleymq
-from tests.support.waiting import eventually
+from testbed.waiting import eventually
 
 from .clients import Asyncio, Native, Pika, Proton, kinds, native_url
 from .ledger import body_of

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import parleymq.stacks.smqp
-from tests.support.processes import environment
-from tests.support.stacks import CLIENT_STACKS, REGISTRY, VERSIONS
+from testbed.processes import environment
+from testbed.stacks import CLIENT_STACKS, REGISTRY, VERSIONS
 
 PROGRAM = """
 import sys

@@ -5,7 +5,7 @@ import collections
 import pytest
 from pika.spec import Basic, Channel, Queue
 
-from tests.support import amqp091, amqp10
+from testbed import amqp091, amqp10
 from tests.support.raw_client import RawClient
 
 QUEUES = ("a", "b", "c")

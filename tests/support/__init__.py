@@ -1,1 +1,1 @@
-"""What tests share: real routers, outside programs and waiting."""
+"""Simulations, mocks and plugins that several tests share. Real programs are in `testbed`."""

@@ -10,9 +10,9 @@ from parleymq.admin import Admin
 from parleymq.naming import Context
 from parleymq.stacks.model.formats.amqp10.sections import PROPERTIES, SUBJECT, VALUE, read_sections
 from parleymq.stacks.model.formats.amqp10.values import Symbol
-from tests.support import web
-from tests.support.amqp10 import ACCEPTED, Peer, condition, frame, message, section
-from tests.support.managing import url_of
+from testbed import web
+from testbed.amqp10 import ACCEPTED, Peer, condition, frame, message, section
+from testbed.managing import url_of
 
 
 def _close(connection):

@@ -4,8 +4,8 @@ import contextlib
 import re
 import resource
 
-from tests.support import amqp091
-from tests.support.processes import RouterProcess
+from testbed import amqp091
+from testbed.processes import RouterProcess
 
 MEMORY_BYTES = 768 * 2**20
 CPU_SECONDS = 120

@@ -9,7 +9,7 @@ import pika
 from pika.adapters.utils.connection_workflow import AMQPConnectorException
 
 import parleymq
-from tests.support.waiting import eventually
+from testbed.waiting import eventually
 
 QUEUE = "history"
 # pika raises ValueError for a socket that was reset just after it connected.

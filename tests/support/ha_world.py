@@ -22,8 +22,8 @@ from parleymq.swiftlets.kernel.turn import OUTPUT, Call, Turn
 from parleymq.swiftlets.store.blocks import BlockReader
 from parleymq.swiftlets.store.errors import StoreError
 from parleymq.swiftlets.store.swiftlet import StoreSettings, StoreSwiftlet
+from testbed.stacks import REGISTRY
 from tests.support.memory_disk import MemoryDisk
-from tests.support.stacks import REGISTRY
 
 QUEUE_INDEX = 1
 WALL_CLOCK_MS = 1_700_000_000_000

@@ -9,8 +9,8 @@ from parleymq.negotiation import hookimpl
 from parleymq.swiftlets.kernel.kernel import Swiftlet
 from parleymq.swiftlets.store.disk import Disk
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
-from tests.support.processes import RouterProcess
-from tests.support.waiting import eventually
+from testbed.processes import RouterProcess
+from testbed.waiting import eventually
 
 _VARIABLE = "HANG_WHILE"
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from .dependencies import cached, output_of
-from .programs import require
+from testbed.dependencies import cached, output_of
+from testbed.programs import require
 
 _POM = """<project>
 <modelVersion>4.0.0</modelVersion>

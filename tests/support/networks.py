@@ -5,7 +5,7 @@ import contextlib
 import parleymq
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.routing.swiftlet import RoutingSwiftlet
-from tests.support.waiting import eventually
+from testbed.waiting import eventually
 
 
 class Network(contextlib.ExitStack):

@@ -8,9 +8,9 @@ import venv
 from pathlib import Path
 
 from parleymq.swiftlets.store.layout import FORMAT
-from tests.support.dependencies import output_of
-from tests.support.processes import environment
-from tests.support.stacks import VERSIONS
+from testbed.dependencies import output_of
+from testbed.processes import environment
+from testbed.stacks import VERSIONS
 
 ROOT = Path(__file__).parents[2]
 STACK = max(VERSIONS) + 50

@@ -2,8 +2,8 @@
 
 import os
 
-from .dependencies import cached, output_of
-from .programs import require
+from testbed.dependencies import cached, output_of
+from testbed.programs import require
 
 
 class NodeProgram:

@@ -1,7 +1,7 @@
 """Every operation, with what it needs: `RIGHTS` on names, and `TAGS` for management."""
 
+from testbed.web import EVERYTHING, TAKE, message
 from tests.support.actors import Amqp091, Amqp10, Api, Explorer, Native, Tool
-from tests.support.web import EVERYTHING, TAKE, message
 
 SUBSCRIPTION = "amq.subscription.q.0123"
 BACKLOG = "amq.backlog.far"

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from parleymq.cli.scaffold.source import table_source
-from tests.support.stacks import CLIENT_STACKS
+from testbed.stacks import CLIENT_STACKS
 
 ROOT = Path(__file__).parents[2]
 

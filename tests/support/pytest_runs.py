@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from tests.support.processes import environment
+from testbed.processes import environment
 
 
 def pytest_in(folder, *arguments):

@@ -2,7 +2,7 @@
 
 from parleymq.testing.conformance import raw_client
 from parleymq.testing.conformance.raw_client import persistent as persistent
-from tests.support.stacks import CLIENT_STACKS
+from testbed.stacks import CLIENT_STACKS
 
 
 class RawClient(raw_client.RawClient):

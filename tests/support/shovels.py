@@ -5,7 +5,7 @@ import subprocess
 
 import pika
 
-from tests.support.waiting import eventually
+from testbed.waiting import eventually
 
 
 @contextlib.contextmanager

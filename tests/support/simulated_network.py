@@ -13,7 +13,7 @@ from parleymq.stacks.model.route import Route
 from parleymq.stacks.smqpr.engine.link import AnsweringEnd, Call, CallingEnd, Gate
 from parleymq.stacks.smqpr.engine.node import Node, Options, Surroundings
 from parleymq.stacks.smqpr.engine.notices import NoticeExchange
-from tests.support.stacks import REGISTRY
+from testbed.stacks import REGISTRY
 
 FAMILIES = ("smqpr", "route", "notice")
 RELEASES = sorted({stack.version for family in FAMILIES for stack in REGISTRY.stacks(family)})

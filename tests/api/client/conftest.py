@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import parleymq
+from testbed.proxy import Proxy
+from testbed.stacks import CLIENT_STACKS
 from tests.support.clients import KINDS, connector
-from tests.support.proxy import Proxy
-from tests.support.stacks import CLIENT_STACKS
 
 
 def pytest_configure(config):

@@ -6,9 +6,9 @@ import pytest
 
 from parleymq.stacks.smqp.engine import features
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
+from testbed.proxy import DOWN
+from testbed.waiting import eventually
 from tests.support.clients import PATIENCE, bodies, take, waiting
-from tests.support.proxy import DOWN
-from tests.support.waiting import eventually
 
 
 @pytest.fixture

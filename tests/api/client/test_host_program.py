@@ -6,8 +6,8 @@ import sys
 import pytest
 
 import parleymq
-from tests.support.dependencies import output_of
-from tests.support.processes import environment
+from testbed.dependencies import output_of
+from testbed.processes import environment
 
 FORKING = """
 import os, sys, parleymq

@@ -4,8 +4,8 @@ import pytest
 
 import parleymq
 from parleymq.stacks.smqp.engine import features
+from testbed.waiting import eventually
 from tests.support.clients import PATIENCE, bodies, take, waiting
-from tests.support.waiting import eventually
 
 needs = pytest.mark.needs
 

@@ -7,10 +7,10 @@ import pytest
 import parleymq
 from parleymq.stacks.smqp.engine import features
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
+from testbed.proxy import DOWN, UP, Proxy
+from testbed.stacks import CLIENT_STACKS
+from testbed.waiting import eventually
 from tests.support.clients import PATIENCE, bodies, take, waiting
-from tests.support.proxy import DOWN, UP, Proxy
-from tests.support.stacks import CLIENT_STACKS
-from tests.support.waiting import eventually
 
 reconnects = pytest.mark.needs(features.RECONNECT)
 

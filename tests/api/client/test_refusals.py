@@ -4,8 +4,8 @@ import pytest
 
 import parleymq
 from parleymq.stacks.smqp.engine import features
+from testbed.stacks import CLIENT_STACKS
 from tests.support.clients import PATIENCE, take
-from tests.support.stacks import CLIENT_STACKS
 
 USES = {
     features.DELIVERY_COUNT: lambda connection, session, message: message.delivery_count,

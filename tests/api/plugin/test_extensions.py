@@ -10,12 +10,12 @@ from parleymq.admin import Admin
 from parleymq.naming import Context
 from parleymq.plugins import discover
 from parleymq.testing.networks import chain
-from tests.support import processes
+from testbed import processes
+from testbed.proxy import DOWN, Proxy
+from testbed.stacks import VERSIONS
+from testbed.waiting import eventually
 from tests.support.clients import KINDS, connector
 from tests.support.plugins import client_stack
-from tests.support.proxy import DOWN, Proxy
-from tests.support.stacks import VERSIONS
-from tests.support.waiting import eventually
 
 SOURCE = client_stack(
     '"routing_key": TEXT,',

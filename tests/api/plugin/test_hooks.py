@@ -10,8 +10,8 @@ from parleymq.admin import Admin
 from parleymq.negotiation import PluginError
 from parleymq.plugins import discover
 from parleymq.startup import router_registry
+from testbed import processes
 from tests.docs.markdown import blocks
-from tests.support import processes
 from tests.support.plugins import ROOT, edited
 
 HOOKS = sorted(vars(router_registry()._plugins.hook))

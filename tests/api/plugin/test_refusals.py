@@ -8,9 +8,9 @@ import parleymq
 from parleymq.cli.scaffold.source import converter_source
 from parleymq.negotiation import PluginError, answer, offer
 from parleymq.plugins import discover
-from tests.support import processes
+from testbed import processes
+from testbed.stacks import REGISTRY, VERSIONS
 from tests.support.plugins import client_stack
-from tests.support.stacks import REGISTRY, VERSIONS
 
 
 def test_a_refused_plugin_stops_only_a_router(router, install, tmp_path):

@@ -6,9 +6,9 @@ from xml.etree import ElementTree
 import pytest
 
 from parleymq.cli.scaffold.source import converter_source, table_source
+from testbed.stacks import CLIENT_STACKS, REGISTRY
 from tests.support.plugins import ROOT, client_stack, edited
 from tests.support.pytest_runs import pytest_in
-from tests.support.stacks import CLIENT_STACKS, REGISTRY
 
 NEWEST = REGISTRY.module(CLIENT_STACKS[-1])
 ROUTE = converter_source(

@@ -1,6 +1,6 @@
 import sys
 
-from tests.support.dependencies import output_of
+from testbed.dependencies import output_of
 
 
 def test_being_installed_imports_nothing_else():

@@ -1,7 +1,7 @@
 import pytest
 
 import parleymq
-from tests.support.captures import HELLOS, overheard
+from testbed.captures import HELLOS, overheard
 
 
 @pytest.fixture(scope="session")

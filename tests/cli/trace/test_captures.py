@@ -12,8 +12,8 @@ import pytest
 
 from parleymq.cli.trace import analysis
 from parleymq.cli.trace.capture import NotACapture
-from tests.support import amqp10
-from tests.support.captures import (
+from testbed import amqp10
+from testbed.captures import (
     RECORD_HEADER_BYTES,
     Trace,
     hello_native,
@@ -26,8 +26,8 @@ from tests.support.captures import (
     relinked,
     trace_of,
 )
-from tests.support.processes import COMMAND, parleymq
-from tests.support.proxy import DOWN, UP
+from testbed.processes import COMMAND, parleymq
+from testbed.proxy import DOWN, UP
 
 SIDES = ("client", "server")
 

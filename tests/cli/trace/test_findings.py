@@ -7,9 +7,9 @@ import pytest
 
 import parleymq
 from parleymq.negotiation import Hello
-from tests.support import amqp091, amqp10
-from tests.support.captures import hello_native, names, overheard, trace_of
-from tests.support.stacks import VERSIONS
+from testbed import amqp091, amqp10
+from testbed.captures import hello_native, names, overheard, trace_of
+from testbed.stacks import VERSIONS
 
 
 def found(router, client, **options):

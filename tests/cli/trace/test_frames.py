@@ -10,8 +10,8 @@ from parleymq.negotiation import Answer, offer
 from parleymq.stacks.kit.codec import Codec
 from parleymq.stacks.kit.table import MESSAGE, MESSAGES, TableStack
 from parleymq.stacks.model.buffers import Outbox
-from tests.support import amqp10, processes
-from tests.support.captures import (
+from testbed import amqp10, processes
+from testbed.captures import (
     HELLOS,
     PASSWORD,
     Trace,
@@ -25,10 +25,10 @@ from tests.support.captures import (
     records_of,
     trace_of,
 )
-from tests.support.managing import admin_json
-from tests.support.programs import require
-from tests.support.proxy import DOWN, UP
-from tests.support.stacks import REGISTRY, VERSIONS
+from testbed.managing import admin_json
+from testbed.programs import require
+from testbed.proxy import DOWN, UP
+from testbed.stacks import REGISTRY, VERSIONS
 
 TABLE_STACKS = [s for family in REGISTRY.families() for s in REGISTRY.stacks(family, TableStack)]
 

@@ -2,10 +2,10 @@
 
 from parleymq.negotiation import Answer, offer
 from parleymq.stacks.kit.describe import TableDescriber
+from testbed.captures import names, trace_of
+from testbed.proxy import DOWN, UP
+from testbed.stacks import REGISTRY
 from tests.fuzz.speakers import native_frame
-from tests.support.captures import names, trace_of
-from tests.support.proxy import DOWN, UP
-from tests.support.stacks import REGISTRY
 
 STACK = REGISTRY.stacks("smqp")[-1]
 HEARTBEAT = native_frame(STACK, "heartbeat", {})

@@ -3,8 +3,8 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support import amqp10
-from tests.support.captures import (
+from testbed import amqp10
+from testbed.captures import (
     Trace,
     hello_pika,
     hello_proton,
@@ -13,8 +13,8 @@ from tests.support.captures import (
     records_of,
     trace_of,
 )
-from tests.support.programs import require
-from tests.support.proxy import UP
+from testbed.programs import require
+from testbed.proxy import UP
 
 
 @pytest.fixture(scope="module")

@@ -8,9 +8,9 @@ import sys
 import pytest
 
 from parleymq.stacks.amqp10.performatives import make
-from tests.support import amqp10
+from testbed import amqp10
+from testbed.captures import UP, pcap_of, records_of
 from tests.support.capped import MEMORY_BYTES
-from tests.support.captures import UP, pcap_of, records_of
 
 MIB = 2**20
 OPENING = amqp10.AMQP + amqp10.frame("open", container_id="c")

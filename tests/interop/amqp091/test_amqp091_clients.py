@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 
 import parleymq
-from tests.support.dependencies import output_of
+from testbed.dependencies import output_of
+from testbed.stacks import VERSIONS
 from tests.support.java import JavaProgram
 from tests.support.node import NodeProgram
-from tests.support.stacks import VERSIONS
 
 HERE = Path(__file__).parent
 JARS = ("com.rabbitmq:amqp-client:5.25.0", "org.slf4j:slf4j-nop:1.7.36")

@@ -10,11 +10,11 @@ import uuid
 import pytest
 
 import parleymq
+from testbed import amqp091
+from testbed.processes import RouterProcess
+from testbed.stacks import VERSIONS
+from testbed.waiting import eventually
 from tests.interop.amqp091 import celery_tasks
-from tests.support import amqp091
-from tests.support.processes import RouterProcess
-from tests.support.stacks import VERSIONS
-from tests.support.waiting import eventually
 
 WAIT = 60
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.amqp10 import Peer
+from testbed.amqp10 import Peer
+from testbed.proxy import DOWN, UP, Proxy
+from testbed.waiting import eventually
 from tests.support.java import JavaProgram
-from tests.support.proxy import DOWN, UP, Proxy
-from tests.support.waiting import eventually
 
 
 @pytest.fixture

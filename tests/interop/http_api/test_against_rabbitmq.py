@@ -5,9 +5,9 @@ import urllib.parse
 import pika
 import pytest
 
-from tests.support.rabbitmq import RabbitMQ
-from tests.support.waiting import eventually
-from tests.support.web import EVERYTHING, TAKE, Http, http_url, message
+from testbed.rabbitmq import RabbitMQ
+from testbed.waiting import eventually
+from testbed.web import EVERYTHING, TAKE, Http, http_url, message
 
 QUEUE = "/queues/v/q"
 PUBLISH = "/exchanges/v/x/publish"

@@ -6,10 +6,10 @@ import sys
 import celery
 from amqpstorm.management import ManagementApi
 
-from tests.support.ports import free_ports
-from tests.support.processes import environment
-from tests.support.waiting import eventually
-from tests.support.web import Http, http_url
+from testbed.ports import free_ports
+from testbed.processes import environment
+from testbed.waiting import eventually
+from testbed.web import Http, http_url
 
 
 def test_amqpstorm(router):

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 import parleymq
+from testbed.processes import RouterProcess
 from tests.support.java import JavaProgram
 from tests.support.matrix_clients import BODIES, Elsewhere, Native, Pika, Proton
 from tests.support.node import NodeProgram
-from tests.support.processes import RouterProcess
 
 HERE = Path(__file__).parent
 JAVA_LIBRARIES = (

@@ -3,9 +3,9 @@
 import pytest
 from pika.spec import Exchange, Queue
 
-from tests.support import amqp091
+from testbed import amqp091
+from testbed.rabbitmq import RabbitMQ
 from tests.support.field_values import tables_with_fields as tables_with_fields
-from tests.support.rabbitmq import RabbitMQ
 
 
 @pytest.fixture(scope="session")

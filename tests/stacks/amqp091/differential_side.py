@@ -5,9 +5,9 @@ import itertools
 
 from pika.spec import Basic, Exchange, Queue, Tx
 
-from tests.support import amqp091
-from tests.support.amqp091 import Refusal
-from tests.support.web import Http
+from testbed import amqp091
+from testbed.amqp091 import Refusal
+from testbed.web import Http
 
 QUEUES, EXCHANGES = ("q0", "q1", "q2"), ("x0", "x1")
 _OVERFILL = 8

@@ -14,7 +14,7 @@ from parleymq.stacks.model.errors import AccessRefused, NotFound, PreconditionFa
 from parleymq.stacks.model.message import AMQP091, Message, address_of
 from parleymq.stacks.model.ports.commands import DeclareQueue
 from parleymq.stacks.model.ports.remote import Terminus
-from tests.support.stacks import REGISTRY
+from testbed.stacks import REGISTRY
 
 STACK = REGISTRY.stacks("amqp091")[0]
 

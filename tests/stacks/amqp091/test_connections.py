@@ -10,8 +10,8 @@ from pika.spec import Channel, Connection, Queue
 import parleymq
 from parleymq.admin import Admin
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
-from tests.support import amqp091
-from tests.support.amqp091 import Peer, refusal_of
+from testbed import amqp091
+from testbed.amqp091 import Peer, refusal_of
 
 EVERYTHING = dict.fromkeys(("configure", "write", "read"), ".*")
 LOGIN, PASSWORD = b"\5LOGINS\0\0\0\5guest", b"\x08PASSWORDS\0\0\0\5guest"

@@ -1,8 +1,8 @@
 import pytest
 from pika.spec import Basic, Channel, Queue, Tx
 
-from tests.support.amqp091 import refusal_of
-from tests.support.waiting import eventually
+from testbed.amqp091 import refusal_of
+from testbed.waiting import eventually
 
 NUMBERS = [b"%d" % number for number in range(10)]
 

@@ -3,7 +3,7 @@ import datetime
 import pytest
 from pika.spec import Basic
 
-from tests.support.waiting import eventually
+from testbed.waiting import eventually
 
 QUORUM = {"x-queue-type": "quorum"}
 

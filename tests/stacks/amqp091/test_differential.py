@@ -16,9 +16,9 @@ from pika.spec import Basic, Exchange, Queue
 
 import parleymq
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
+from testbed.web import http_url
 from tests.stacks.amqp091.differential_side import EXCHANGES, QUEUES, Side
 from tests.support.field_values import Field
-from tests.support.web import http_url
 
 SEEDS = range(int(os.environ.get("SOAK_AMQP091_SEEDS", "24")))
 STEPS = 120

@@ -4,8 +4,8 @@ import time
 import pytest
 from pika.spec import Basic, Exchange, Queue
 
-from tests.support.amqp091 import refusal_of
-from tests.support.waiting import eventually
+from testbed.amqp091 import refusal_of
+from testbed.waiting import eventually
 
 
 def exchange_is_gone(peer, name="x"):

@@ -9,10 +9,10 @@ from pika.spec import Exchange, Queue
 import parleymq
 from parleymq.stacks.model.formats.amqp10.sections import APPLICATION_PROPERTIES
 from parleymq.stacks.model.formats.amqp10.values import Float, Symbol, Timestamp, UByte
-from tests.support import amqp10
-from tests.support.amqp091 import connect
+from testbed import amqp10
+from testbed.amqp091 import connect
+from testbed.web import Http, http_url
 from tests.support.field_values import SCALARS, Field
-from tests.support.web import Http, http_url
 
 pytestmark = pytest.mark.usefixtures("tables_with_fields")
 

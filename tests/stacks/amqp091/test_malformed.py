@@ -11,8 +11,8 @@ import pytest
 from pika.spec import Basic, Channel, Confirm, Connection, Exchange, Queue, Tx
 
 from parleymq.stacks.amqp091.frames import Content
-from tests.support import amqp091
-from tests.support.amqp091 import (
+from testbed import amqp091
+from testbed.amqp091 import (
     BODY,
     CONTENT,
     HEARTBEAT,

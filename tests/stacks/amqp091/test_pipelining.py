@@ -2,7 +2,7 @@
 
 from pika.spec import Basic, Queue, Tx
 
-from tests.support.amqp091 import content_frame, method_frame, refusal_of
+from testbed.amqp091 import content_frame, method_frame, refusal_of
 
 
 def test_a_get_is_not_overtaken_while_an_answer_waits_for_the_disk(peer):

@@ -4,8 +4,8 @@ import struct
 import pytest
 from pika.spec import Basic, Channel, Exchange, Tx
 
-from tests.support.amqp091 import connect as connect_to
-from tests.support.amqp091 import refusal_of
+from testbed.amqp091 import connect as connect_to
+from testbed.amqp091 import refusal_of
 
 REPLY_TO = "amq.rabbitmq.reply-to"
 YEAR_MS = 31_536_000_000

@@ -3,8 +3,8 @@ import time
 import pytest
 from pika.spec import Basic, Queue
 
-from tests.support.amqp091 import refusal_of
-from tests.support.waiting import eventually
+from testbed.amqp091 import refusal_of
+from testbed.waiting import eventually
 
 CONFIRMS = (Basic.Ack, Basic.Nack)
 

@@ -3,7 +3,7 @@
 import pytest
 from pika.spec import Access, Basic, Channel, Confirm, Connection, Exchange, Queue, Tx
 
-from tests.support.amqp091 import refusal_of
+from testbed.amqp091 import refusal_of
 
 REPLY_TO = "amq.rabbitmq.reply-to"
 QUORUM = {"x-queue-type": "quorum"}

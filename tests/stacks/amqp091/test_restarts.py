@@ -7,7 +7,7 @@ import time
 
 from pika.spec import Basic, Exchange, Queue, Tx
 
-from tests.support.amqp091 import connect, refusal_of
+from testbed.amqp091 import connect, refusal_of
 
 TO_DEAD = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"}
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.amqp10 import Peer, Socket
+from testbed.amqp10 import Peer, Socket
 
 
 @pytest.fixture

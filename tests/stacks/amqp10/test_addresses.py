@@ -6,8 +6,8 @@ from parleymq.stacks.amqp10.performatives import make
 from parleymq.stacks.model.formats.amqp10.sections import DATA, PROPERTIES, REPLY_TO, read_sections
 from parleymq.stacks.model.formats.amqp10.values import Described, Symbol, ULong
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
-from tests.support.amqp10 import ACCEPTED, RELEASED, body_of, condition, message, section
-from tests.support.waiting import eventually
+from testbed.amqp10 import ACCEPTED, RELEASED, body_of, condition, message, section
+from testbed.waiting import eventually
 
 
 def addressed(body, to=None, subject=None):

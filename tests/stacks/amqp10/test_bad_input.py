@@ -9,17 +9,7 @@ import pytest
 import parleymq
 from parleymq.stacks.amqp10.performatives import make
 from parleymq.stacks.model.formats.amqp10.sections import DATA, PROPERTIES, VALUE
-from tests.support.amqp10 import (
-    ACCEPTED,
-    AMQP,
-    SASL,
-    Socket,
-    condition,
-    frame,
-    framed,
-    message,
-    section,
-)
+from testbed.amqp10 import ACCEPTED, AMQP, SASL, Socket, condition, frame, framed, message, section
 
 ROUNDS = int(os.environ.get("SOAK_AMQP10_ROUNDS", "100"))
 CODES = b"\x00\x40\x41\x42\x43\x45\x52\xa0\xa1\xa3\x23\x25\x29\x34"

@@ -10,7 +10,7 @@ from parleymq.stacks.model.formats.amqp10.payload import parse_message
 from parleymq.stacks.model.message import address_of
 from parleymq.stacks.model.ports.remote import Credentials, RemoteEvents, Terminus
 from parleymq.stacks.model.ports.wire import Wire
-from tests.support.amqp10 import ACCEPTED, AMQP, SASL, frame, message
+from testbed.amqp10 import ACCEPTED, AMQP, SASL, frame, message
 
 WINDOWS = {"next_outgoing_id": 0, "incoming_window": 99, "outgoing_window": 99}
 

@@ -13,10 +13,10 @@ from parleymq.stacks.model.formats.amqp10.sections import DATA, PROPERTIES
 from parleymq.stacks.model.message import address_of
 from parleymq.stacks.model.ports.commands import DeclareQueue
 from parleymq.stacks.model.ports.remote import Terminus
-from tests.support import amqp091
-from tests.support.amqp10 import section
-from tests.support.rabbitmq import RabbitMQ
-from tests.support.stacks import REGISTRY
+from testbed import amqp091
+from testbed.amqp10 import section
+from testbed.rabbitmq import RabbitMQ
+from testbed.stacks import REGISTRY
 
 
 @pytest.fixture(scope="module")

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from tests.support.amqp10 import ACCEPTED, RELEASED, body_of, condition, message
-from tests.support.waiting import eventually
+from testbed.amqp10 import ACCEPTED, RELEASED, body_of, condition, message
+from testbed.waiting import eventually
 
 SECOND = {"snd_settle_mode": 0, "rcv_settle_mode": 1}
 LASTING = {"durable": 2, "expiry_policy": "never"}

@@ -4,7 +4,7 @@ import proton
 import pytest
 
 from parleymq.stacks.amqp10.performatives import make
-from tests.support.amqp10 import ACCEPTED, AMQP, frame
+from testbed.amqp10 import ACCEPTED, AMQP, frame
 
 NAMES = "open begin attach flow transfer disposition detach end close".split()  # noqa: SIM905
 WINDOWS = {"next_outgoing_id": 0, "incoming_window": 2048, "outgoing_window": 2048}

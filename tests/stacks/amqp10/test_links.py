@@ -14,17 +14,9 @@ from parleymq.stacks.model.formats.amqp10.sections import (
 )
 from parleymq.stacks.model.formats.amqp10.values import UInt
 from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
-from tests.support import amqp091
-from tests.support.amqp10 import (
-    ACCEPTED,
-    RELEASED,
-    SERIAL,
-    body_of,
-    condition,
-    frame,
-    message,
-)
-from tests.support.waiting import eventually
+from testbed import amqp091
+from testbed.amqp10 import ACCEPTED, RELEASED, SERIAL, body_of, condition, frame, message
+from testbed.waiting import eventually
 
 
 def delivery_count(transfer):

@@ -11,7 +11,7 @@ from parleymq.stacks.model.formats.amqp10.sections import (
     read_sections,
 )
 from parleymq.stacks.model.formats.amqp10.values import Described, Symbol, UInt
-from tests.support.amqp10 import condition, message, section
+from testbed.amqp10 import condition, message, section
 
 
 def request(method, path, body=None):

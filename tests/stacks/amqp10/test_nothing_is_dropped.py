@@ -4,7 +4,7 @@ import pytest
 
 from parleymq.stacks.model.formats.amqp10.sections import DATA, MESSAGE_ANNOTATIONS
 from parleymq.stacks.model.formats.amqp10.values import Described, Symbol, ULong
-from tests.support.amqp10 import ACCEPTED, condition, section
+from testbed.amqp10 import ACCEPTED, condition, section
 
 EXCHANGE = "/exchanges/amq.direct/key"
 

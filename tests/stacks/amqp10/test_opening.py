@@ -8,7 +8,7 @@ import trustme
 import parleymq
 from parleymq.stacks.kit.identity import VERSION
 from parleymq.stacks.kit.scram import ScramCaller
-from tests.support.amqp10 import AMQP, SASL, Socket, condition, frame, framed
+from testbed.amqp10 import AMQP, SASL, Socket, condition, frame, framed
 
 
 def offered(bare):

@@ -4,8 +4,8 @@ import pytest
 
 from parleymq.stacks.amqp10.performatives import make, to_value
 from parleymq.stacks.model.formats.amqp10.sections import MESSAGE_ANNOTATIONS, PROPERTIES, VALUE
-from tests.support import amqp091
-from tests.support.amqp10 import ACCEPTED, AMQP, Socket, frame, message, section
+from testbed import amqp091
+from testbed.amqp10 import ACCEPTED, AMQP, Socket, frame, message, section
 from tests.support.capped import capped, watched
 
 KIB = 2**10

@@ -3,7 +3,7 @@ import pytest
 import parleymq
 from parleymq.stacks.amqp10.performatives import make, to_value
 from parleymq.stacks.model.formats.amqp10.sections import HEADER, VALUE, read_sections
-from tests.support.amqp10 import ACCEPTED, RELEASED, body_of, condition, frame, message, section
+from testbed.amqp10 import ACCEPTED, RELEASED, body_of, condition, frame, message, section
 
 
 class Controller:

@@ -3,8 +3,8 @@ import pytest
 from parleymq.stacks.kit.codec import Codec
 from parleymq.stacks.kit.message_codec import MAX_FRAME_MESSAGES
 from parleymq.stacks.model.errors import LimitExceeded
+from testbed.stacks import REGISTRY
 from tests.fuzz.speakers import native_frame
-from tests.support.stacks import REGISTRY
 
 
 def test_a_frame_has_a_limited_number_of_messages():

@@ -5,7 +5,7 @@ import pytest
 from parleymq.stacks.kit.framed import FramedEndpoint
 from parleymq.stacks.model.message import NATIVE, NOWHERE, Message
 from parleymq.stacks.model.ports.wire import Wire
-from tests.support.stacks import CLIENT_STACKS
+from testbed.stacks import CLIENT_STACKS
 
 
 class Loop(Wire):

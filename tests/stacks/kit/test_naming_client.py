@@ -4,7 +4,7 @@ from parleymq.negotiation import Answer
 from parleymq.stacks.jndi.engine.client import NamingClient
 from parleymq.stacks.kit import carried
 from parleymq.stacks.model.errors import ParleyError
-from tests.support.stacks import REGISTRY
+from testbed.stacks import REGISTRY
 
 STACKS = REGISTRY.stacks("jndi")
 

@@ -15,7 +15,7 @@ from parleymq.stacks.mgmt.engine.server import Gate, ServerEnd
 from parleymq.stacks.model.errors import NotFound
 from parleymq.stacks.model.ports.broker import Login
 from parleymq.stacks.model.ports.wire import Wire
-from tests.support.managing import MANAGEMENT_STACKS
+from testbed.managing import MANAGEMENT_STACKS
 
 VERIFIER = Verifier.of("pencil", b"sixteen byte salt")
 

@@ -6,10 +6,10 @@ import parleymq
 from parleymq.stacks.model.errors import ProtocolError
 from parleymq.stacks.model.message import NATIVE, NOWHERE, Message
 from parleymq.stacks.smqp.engine import features
+from testbed.proxy import Proxy
+from testbed.stacks import VERSIONS, versions_with
+from testbed.waiting import eventually
 from tests.support.clients import PATIENCE, waiting
-from tests.support.proxy import Proxy
-from tests.support.stacks import VERSIONS, versions_with
-from tests.support.waiting import eventually
 
 MESSAGE = Message(NATIVE, b"", b"stray", NOWHERE)
 MISTAKES = {

@@ -11,7 +11,7 @@ from parleymq.stacks.model.ports.commands import Bind, DeclareExchange
 from parleymq.stacks.model.route import MAX_COST, Route
 from parleymq.swiftlets.queues.exchanges.exchange import Binding
 from parleymq.swiftlets.queues.exchanges.topic import TopicExchange
-from tests.support.stacks import REGISTRY
+from testbed.stacks import REGISTRY
 
 QUICK = settings(max_examples=100, derandomize=True, deadline=None, database=None)
 

@@ -4,8 +4,8 @@ import pytest
 
 from parleymq.stacks.model.notice import notice_for
 from parleymq.stacks.smqpr.engine import notices
+from testbed.stacks import REGISTRY
 from tests.support.simulated_network import RELEASES, Simulation
-from tests.support.stacks import REGISTRY
 
 
 def as_heard(notice, *routers):

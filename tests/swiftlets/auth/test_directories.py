@@ -6,9 +6,9 @@ import pytest
 import parleymq
 from parleymq.admin import Admin
 from parleymq.naming import Context, Factory
+from testbed.waiting import eventually
+from testbed.web import Http, http_url
 from tests.support.plugins import install  # noqa: F401
-from tests.support.waiting import eventually
-from tests.support.web import Http, http_url
 
 PLUGIN = """
 from parleymq.plugin import hookimpl

@@ -3,8 +3,8 @@ import pytest
 import parleymq
 from parleymq.swiftlets.kernel.kernel import StartError
 from parleymq.swiftlets.net import listener
-from tests.support.proxy import Proxy
-from tests.support.stacks import VERSIONS
+from testbed.proxy import Proxy
+from testbed.stacks import VERSIONS
 
 SHOP = {"configure": "^shop-", "write": "^shop-", "read": "^shop-replies$"}
 CONFIG = {

@@ -12,9 +12,9 @@ from parleymq.swiftlets.auth import passwords
 from parleymq.swiftlets.auth.directory import Directories
 from parleymq.swiftlets.auth.passwords import Attempt, Passwords
 from parleymq.swiftlets.auth.users import User, Users, Verifier
+from testbed.web import Http, http_url
 from tests.support.raw_client import RawClient
 from tests.support.store_rig import StoreRig
-from tests.support.web import Http, http_url
 
 
 class Desk:

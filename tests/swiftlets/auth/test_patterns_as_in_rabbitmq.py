@@ -9,7 +9,7 @@ import pytest
 import parleymq
 from parleymq.admin import Admin
 from parleymq.swiftlets.kernel.patterns import check_pattern, is_found
-from tests.support import programs
+from testbed import programs
 
 CLASSES = "alnum alpha ascii blank cntrl digit graph lower print punct space upper word xdigit"
 ATOMS = [

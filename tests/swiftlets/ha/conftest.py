@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.ha_group import EtcdServer, Group
+from testbed.ha_group import EtcdServer, Group
 
 
 @pytest.fixture(scope="module")

@@ -11,9 +11,9 @@ import parleymq
 from parleymq.swiftlets.ha.etcd import Etcd
 from parleymq.swiftlets.ha.group import Presence, Record, Unreachable
 from parleymq.swiftlets.ha.settings import HaSettings
-from tests.support.ha_group import EtcdServer, Group
-from tests.support.ports import free_ports
-from tests.support.waiting import eventually
+from testbed.ha_group import EtcdServer, Group
+from testbed.ports import free_ports
+from testbed.waiting import eventually
 
 RECORD = Record(id="g", secret="s", epoch=1, members=("a",))
 

@@ -8,9 +8,9 @@ import time
 import pytest
 
 from parleymq.admin import Admin
+from testbed.stacks import REGISTRY
+from testbed.waiting import eventually
 from tests.support.ha_load import Load
-from tests.support.stacks import REGISTRY
-from tests.support.waiting import eventually
 
 FAULTS = int(os.environ.get("SOAK_HA_FAULTS", 6))
 SEED = int(os.environ.get("SOAK_HA_SEED", 1))

@@ -9,12 +9,12 @@ from playwright.sync_api import expect
 import parleymq
 from parleymq.admin import Admin
 from parleymq.swiftlets.kernel.kernel import StartError
-from tests.support.browser import chromium, log_in
-from tests.support.ha_group import http_status
+from testbed.browser import chromium, log_in
+from testbed.ha_group import http_status
+from testbed.processes import RouterProcess
+from testbed.stacks import REGISTRY
+from testbed.waiting import eventually
 from tests.support.ha_load import contents
-from tests.support.processes import RouterProcess
-from tests.support.stacks import REGISTRY
-from tests.support.waiting import eventually
 
 
 def send(url, bodies):

@@ -7,9 +7,9 @@ import time
 import pytest
 
 import parleymq
-from tests.support.ha_group import EtcdCluster, Group
+from testbed.ha_group import EtcdCluster, Group
+from testbed.waiting import eventually
 from tests.support.ha_world import World
-from tests.support.waiting import eventually
 
 TRIALS = int(os.environ.get("SOAK_HA_ETCD_LEADERS", 1))
 PAST_THE_LEASE_SECONDS = 4

@@ -7,8 +7,8 @@ from parleymq.stacks.model.buffers import Outbox
 from parleymq.stacks.model.message import NATIVE, Message
 from parleymq.stacks.model.ports.wire import Wire
 from parleymq.stacks.smqpha.engine.bulk import BULK_BYTES, send_bulk
+from testbed.stacks import REGISTRY
 from tests.support.ha_world import ADDRESS, Pipe, World
-from tests.support.stacks import REGISTRY
 
 OLDEST = REGISTRY.stacks("smqpha")[0]
 

@@ -1,5 +1,5 @@
 import parleymq
-from tests.support import processes
+from testbed import processes
 
 
 def test_a_standby_that_lost_its_last_segment_says_so_and_copies_it_again(new_group):

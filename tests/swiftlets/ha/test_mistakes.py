@@ -10,10 +10,10 @@ from parleymq.stacks.smqpha.engine.link import TunnelWire
 from parleymq.stacks.smqpha.engine.state import StateEnd
 from parleymq.swiftlets.ha import figures
 from parleymq.swiftlets.store.layout import FORMAT
+from testbed.stacks import REGISTRY
+from testbed.waiting import eventually
 from tests.support.ha_world import World
 from tests.support.memory_disk import MemoryDisk
-from tests.support.stacks import REGISTRY
-from tests.support.waiting import eventually
 
 
 def test_an_instance_with_another_router_name_is_refused(new_group):

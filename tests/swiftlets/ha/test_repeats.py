@@ -4,9 +4,9 @@ import contextlib
 
 import parleymq
 from parleymq.admin import Admin
-from tests.support import amqp091
-from tests.support.processes import RouterProcess
-from tests.support.waiting import eventually
+from testbed import amqp091
+from testbed.processes import RouterProcess
+from testbed.waiting import eventually
 
 
 def test_a_message_from_another_router(new_group, tmp_path):

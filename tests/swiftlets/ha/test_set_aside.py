@@ -8,11 +8,11 @@ import pytest
 
 import parleymq
 from parleymq.admin import Admin
-from tests.support import processes
-from tests.support.ha_group import EtcdServer, Group
+from testbed import processes
+from testbed.ha_group import EtcdServer, Group
+from testbed.waiting import eventually
+from testbed.web import Http
 from tests.support.ha_load import contents
-from tests.support.waiting import eventually
-from tests.support.web import Http
 
 LARGE = bytes(range(256)) * 20_000
 

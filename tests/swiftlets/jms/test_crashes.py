@@ -13,13 +13,13 @@ import pytest
 
 import parleymq
 from parleymq.stacks.smqp.engine import features
+from testbed.processes import RouterProcess
+from testbed.proxy import DOWN, UP, Proxy
+from testbed.stacks import versions_with
+from testbed.waiting import eventually
 from tests.support import crashing_plugin
 from tests.support.clients import KINDS, PATIENCE, bodies, connector, take, waiting
 from tests.support.crashing_plugin import MARK, STEP_VARIABLE, STEPS, STEPS_THAT_KEEP_IT, TRIPWIRE
-from tests.support.processes import RouterProcess
-from tests.support.proxy import DOWN, UP, Proxy
-from tests.support.stacks import versions_with
-from tests.support.waiting import eventually
 
 SOAK = int(os.environ.get("SOAK_RECONNECT", 0))
 MESSAGES = SOAK or 3000

@@ -8,9 +8,9 @@ from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.auth.users import EVERYTHING, Permission, User, Verifier
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
+from testbed.proxy import Proxy
+from testbed.waiting import eventually
 from tests.support.clients import PATIENCE, take
-from tests.support.proxy import Proxy
-from tests.support.waiting import eventually
 
 
 def kept(router):

@@ -21,9 +21,9 @@ from parleymq.swiftlets.jndi.swiftlet import STANDARD_FACTORIES, JndiSwiftlet
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
-from tests.support.processes import environment
-from tests.support.stacks import CLIENT_STACKS, REGISTRY, VERSIONS
-from tests.support.waiting import eventually
+from testbed.processes import environment
+from testbed.stacks import CLIENT_STACKS, REGISTRY, VERSIONS
+from testbed.waiting import eventually
 
 NAMING_STACKS = REGISTRY.stacks(features.FAMILY)
 NAMING_VERSIONS = [stack.version for stack in NAMING_STACKS]

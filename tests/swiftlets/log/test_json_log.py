@@ -1,7 +1,7 @@
 import json
 
-from tests.support.processes import RouterProcess
-from tests.support.web import Http, http_url
+from testbed.processes import RouterProcess
+from testbed.web import Http, http_url
 
 
 def test_each_record_is_one_line_of_json(tmp_path):

@@ -5,9 +5,9 @@ import pytest
 
 import parleymq
 from parleymq.admin import Admin
-from tests.support import processes
-from tests.support.managing import admin_json
-from tests.support.waiting import eventually
+from testbed import processes
+from testbed.managing import admin_json
+from testbed.waiting import eventually
 
 
 def test_a_backup_under_load_is_one_moment_of_the_store(tmp_path):

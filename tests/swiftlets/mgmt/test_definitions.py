@@ -10,10 +10,10 @@ import pytest
 
 import parleymq
 from parleymq.admin import Admin
-from tests.support import amqp091
-from tests.support.managing import admin_json, names, url_of
-from tests.support.rabbitmq import RabbitMQ
-from tests.support.waiting import eventually
+from testbed import amqp091
+from testbed.managing import admin_json, names, url_of
+from testbed.rabbitmq import RabbitMQ
+from testbed.waiting import eventually
 
 
 def hashed(password, algorithm="sha256"):

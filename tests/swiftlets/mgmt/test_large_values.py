@@ -12,10 +12,10 @@ from parleymq.stacks.model.ports.commands import DeclareQueue
 from parleymq.swiftlets.mgmt import packing, slices
 from parleymq.swiftlets.queues.hosts.host import Observer
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
-from tests.support.managing import names, url_of
-from tests.support.processes import RouterProcess
-from tests.support.waiting import eventually
-from tests.support.web import Http, http_url
+from testbed.managing import names, url_of
+from testbed.processes import RouterProcess
+from testbed.waiting import eventually
+from testbed.web import Http, http_url
 
 NAMES = [f"q{number}" for number in random.Random(1).sample(range(10**6), 2100)]
 DOCUMENT = {

@@ -6,10 +6,10 @@ import pytest
 import parleymq
 from parleymq.admin import Admin
 from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
-from tests.support.managing import MANAGEMENT_VERSIONS, admin_command, admin_json, names, url_of
+from testbed.managing import MANAGEMENT_VERSIONS, admin_command, admin_json, names, url_of
+from testbed.processes import RouterProcess
+from testbed.waiting import eventually
 from tests.support.networks import Network
-from tests.support.processes import RouterProcess
-from tests.support.waiting import eventually
 
 RELEASES = {"a": 750, "b": 400, "c": 610}
 

@@ -8,8 +8,8 @@ import pytest
 
 import parleymq
 from parleymq.admin import Admin, UnsavedWarning
-from tests.support.managing import names
-from tests.support.waiting import eventually
+from testbed.managing import names
+from testbed.waiting import eventually
 
 
 def test_listing_and_purging_answer_while_publishers_are_blocked(tmp_path):

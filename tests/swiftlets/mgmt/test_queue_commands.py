@@ -10,9 +10,9 @@ from proton.utils import BlockingConnection
 
 import parleymq
 from parleymq.admin import Admin
-from tests.support.managing import admin_command, admin_json
-from tests.support.proxy import DOWN, Proxy
-from tests.support.waiting import eventually
+from testbed.managing import admin_command, admin_json
+from testbed.proxy import DOWN, Proxy
+from testbed.waiting import eventually
 
 
 def causes(admin, queue="q"):

@@ -2,7 +2,7 @@ import pytest
 
 import parleymq
 from parleymq.admin import Admin
-from tests.support.managing import names, url_of
+from testbed.managing import names, url_of
 
 CHANGES = [
     lambda a: a.create("/queues/new"),

@@ -16,8 +16,8 @@ from parleymq.swiftlets.kernel.kernel import Swiftlet
 from parleymq.swiftlets.kernel.settings import setting
 from parleymq.swiftlets.mgmt.model import Collection, Command, Live, figure, fixed, settable
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
-from tests.support.managing import MANAGEMENT_STACKS, MANAGEMENT_VERSIONS, names, url_of
-from tests.support.waiting import eventually
+from testbed.managing import MANAGEMENT_STACKS, MANAGEMENT_VERSIONS, names, url_of
+from testbed.waiting import eventually
 
 
 @pytest.mark.parametrize("version", MANAGEMENT_VERSIONS)

@@ -2,9 +2,9 @@ import pytest
 
 import parleymq
 from parleymq.admin import Admin
-from tests.support.managing import MANAGEMENT_VERSIONS
-from tests.support.stacks import VERSIONS
-from tests.support.waiting import eventually
+from testbed.managing import MANAGEMENT_VERSIONS
+from testbed.stacks import VERSIONS
+from testbed.waiting import eventually
 
 OLDEST, NEWEST = VERSIONS[0], VERSIONS[-1]
 

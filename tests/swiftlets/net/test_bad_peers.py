@@ -7,9 +7,9 @@ import pytest
 import parleymq
 from parleymq.negotiation import MAGIC, Hello
 from parleymq.stacks.kit.table import Carriage
+from testbed.stacks import CLIENT_STACKS, VERSIONS
+from testbed.waiting import eventually
 from tests.support.raw_client import RawClient, persistent
-from tests.support.stacks import CLIENT_STACKS, VERSIONS
-from tests.support.waiting import eventually
 
 each_stack = pytest.mark.parametrize("stack", CLIENT_STACKS, ids=VERSIONS)
 

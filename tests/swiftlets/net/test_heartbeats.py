@@ -1,7 +1,7 @@
 import pytest
 
 import parleymq
-from tests.support.proxy import Proxy
+from testbed.proxy import Proxy
 from tests.support.raw_client import RawClient
 
 

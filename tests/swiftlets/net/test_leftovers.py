@@ -13,9 +13,9 @@ from pika.spec import Basic, Channel, Connection
 
 import parleymq
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
+from testbed import amqp091, amqp10
+from testbed.waiting import eventually
 from tests.stacks.amqp091.test_connections import press
-from tests.support import amqp091, amqp10
-from tests.support.waiting import eventually
 
 BODIES = [b"%0100d" % number for number in range(50)]
 

@@ -7,7 +7,7 @@ import parleymq
 import parleymq.aio
 from parleymq.swiftlets.kernel.kernel import StartError
 from parleymq.swiftlets.net import listener
-from tests.support.proxy import Proxy
+from testbed.proxy import Proxy
 
 
 @pytest.fixture(scope="module")

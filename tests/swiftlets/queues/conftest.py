@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support import amqp091
+from testbed import amqp091
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ from pika.spec import Basic, Exchange
 
 import parleymq
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
-from tests.support import amqp091
-from tests.support.processes import RouterProcess
-from tests.support.waiting import eventually
+from testbed import amqp091
+from testbed.processes import RouterProcess
+from testbed.waiting import eventually
 
 DYING = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"}
 PLUGIN = """

@@ -16,8 +16,8 @@ from parleymq.swiftlets.broker.destinations import JmsClient
 from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
 from parleymq.swiftlets.queues.consumers.cursor import SLICE_MESSAGES
 from parleymq.swiftlets.selectors.compiler import SelectorCompiler
+from testbed.waiting import eventually
 from tests.support.selecting import message_with
-from tests.support.waiting import eventually
 
 SEEDS = int(os.environ.get("SOAK_CURSOR_SEEDS", "12"))
 QUEUE = Destination("q")

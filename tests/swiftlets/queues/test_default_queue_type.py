@@ -2,10 +2,10 @@ import pytest
 
 import parleymq
 from parleymq.stacks.model.formats.amqp10.sections import PROPERTIES, VALUE, read_sections
-from tests.support.amqp091 import connect, refusal_of
-from tests.support.amqp10 import Peer, section
-from tests.support.managing import admin_json
-from tests.support.web import Http, http_url
+from testbed.amqp091 import connect, refusal_of
+from testbed.amqp10 import Peer, section
+from testbed.managing import admin_json
+from testbed.web import Http, http_url
 
 WITH_HTTP = {"web": {"port": 0}}
 QUORUM = {"x-queue-type": "quorum"}

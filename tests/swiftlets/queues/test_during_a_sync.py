@@ -9,7 +9,7 @@ from pika.spec import Basic, Tx
 import parleymq
 from parleymq.stacks.amqp10.performatives import make, to_value
 from parleymq.stacks.model.formats.amqp10.sections import VALUE
-from tests.support import amqp091, amqp10
+from testbed import amqp091, amqp10
 from tests.support.hanging_disk import HangingRouter
 
 

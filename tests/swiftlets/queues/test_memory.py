@@ -4,7 +4,7 @@ import pytest
 from pika.spec import Basic, Queue
 
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
-from tests.support import amqp091
+from testbed import amqp091
 
 BODY_BYTES = 65536
 BUDGET_BYTES = 32 * BODY_BYTES

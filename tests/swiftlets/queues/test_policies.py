@@ -5,7 +5,7 @@ import parleymq
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.swiftlets.queues.rules.policies import Policy
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
-from tests.support.amqp091 import connect
+from testbed.amqp091 import connect
 
 
 def on_host(router, action):

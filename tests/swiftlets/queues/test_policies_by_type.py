@@ -7,8 +7,8 @@ from pika.spec import Basic
 
 import parleymq
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
-from tests.support.amqp091 import connect
-from tests.support.web import Http, http_url
+from testbed.amqp091 import connect
+from testbed.web import Http, http_url
 
 QUORUM = {"x-queue-type": "quorum"}
 TO_DEAD = {"dead-letter-exchange": "", "dead-letter-routing-key": "dead"}

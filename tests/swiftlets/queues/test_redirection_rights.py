@@ -6,8 +6,8 @@ import parleymq
 from parleymq.admin import Admin
 from parleymq.stacks.model.ports.commands import DeclareQueue
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
-from tests.support import amqp091
-from tests.support.managing import url_of
+from testbed import amqp091
+from testbed.managing import url_of
 
 
 @pytest.fixture

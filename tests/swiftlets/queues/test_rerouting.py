@@ -7,11 +7,11 @@ from pika.spec import Basic
 
 import parleymq
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
-from tests.support import amqp091
+from testbed import amqp091
+from testbed.proxy import Proxy
+from testbed.stacks import VERSIONS
+from testbed.waiting import eventually
 from tests.support.clients import waiting
-from tests.support.proxy import Proxy
-from tests.support.stacks import VERSIONS
-from tests.support.waiting import eventually
 
 COPIES = {"CC": ["open"], "BCC": ["blind"]}
 

@@ -12,9 +12,9 @@ from parleymq.swiftlets.queues.consumers.subscription import Subscriptions
 from parleymq.swiftlets.queues.rules.policies import Policy
 from parleymq.swiftlets.queues.storage.priority_level import LEVEL_BITS
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
-from tests.support import amqp091
+from testbed import amqp091
+from testbed.waiting import eventually
 from tests.support.clients import waiting
-from tests.support.waiting import eventually
 
 MANY = 1500
 

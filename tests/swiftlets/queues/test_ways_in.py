@@ -9,7 +9,7 @@ from parleymq.stacks.model.message import address_of
 from parleymq.stacks.model.ports.broker import FAILED, REFUSED, RETURNED, ROUTED, Consumer
 from parleymq.stacks.model.ports.commands import Bind, Consume, DeclareExchange
 from parleymq.swiftlets.queues.rules.policies import Policy
-from tests.support.amqp091 import method_frame
+from testbed.amqp091 import method_frame
 from tests.support.clients import take
 from tests.support.core_rig import CoreRig, Inbox
 

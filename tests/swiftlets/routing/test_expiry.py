@@ -5,9 +5,9 @@ import time
 import pytest
 
 from parleymq.swiftlets.kernel.clock import Clock
+from testbed.proxy import UP, Proxy
+from testbed.waiting import eventually
 from tests.support.networks import take
-from tests.support.proxy import UP, Proxy
-from tests.support.waiting import eventually
 
 
 @pytest.fixture

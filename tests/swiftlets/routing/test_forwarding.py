@@ -8,10 +8,10 @@ from parleymq.stacks.model.errors import AccessRefused, NotFound, PreconditionFa
 from parleymq.swiftlets.routing import sinks
 from parleymq.swiftlets.routing.swiftlet import RoutingSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
+from testbed.proxy import DOWN, UP, Proxy
+from testbed.stacks import REGISTRY, VERSIONS
+from testbed.waiting import eventually
 from tests.support.networks import take
-from tests.support.proxy import DOWN, UP, Proxy
-from tests.support.stacks import REGISTRY, VERSIONS
-from tests.support.waiting import eventually
 
 LINK_VERSIONS = [stack.version for stack in REGISTRY.stacks("smqpr")]
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import amqp091
+from testbed import amqp091
 from tests.support.networks import take
 
 

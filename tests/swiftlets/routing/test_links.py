@@ -7,9 +7,9 @@ from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.kernel.kernel import StartError
 from parleymq.swiftlets.kernel.settings import ConfigError
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
-from tests.support.proxy import Proxy
-from tests.support.stacks import REGISTRY
-from tests.support.waiting import eventually
+from testbed.proxy import Proxy
+from testbed.stacks import REGISTRY
+from testbed.waiting import eventually
 
 USERS = [
     {"name": "link", "password": "secret", "tags": ["router"]},

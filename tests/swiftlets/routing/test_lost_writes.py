@@ -3,8 +3,8 @@
 import signal
 
 import parleymq
-from tests.support.processes import RouterProcess
-from tests.support.waiting import eventually
+from testbed.processes import RouterProcess
+from testbed.waiting import eventually
 
 
 def cut_power(router):

@@ -9,9 +9,9 @@ from parleymq.stacks.model.ports.broker import Consumer
 from parleymq.stacks.model.ports.commands import Consume
 from parleymq.stacks.model.values import pack_value
 from parleymq.swiftlets.queues.consumers.subscription import Subscriptions
+from testbed.stacks import REGISTRY, VERSIONS
+from testbed.waiting import eventually
 from tests.support.networks import Network, take
-from tests.support.stacks import REGISTRY, VERSIONS
-from tests.support.waiting import eventually
 
 
 @pytest.fixture(scope="module")

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
+from testbed.proxy import DOWN, Proxy
+from testbed.waiting import eventually
 from tests.support.networks import take
-from tests.support.proxy import DOWN, Proxy
-from tests.support.waiting import eventually
 
 
 @pytest.mark.parametrize("middle", [400, 750])

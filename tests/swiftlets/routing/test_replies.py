@@ -7,9 +7,9 @@ import proton
 import proton.utils
 import pytest
 
+from testbed.stacks import VERSIONS
+from testbed.waiting import eventually
 from tests.support.networks import Network, take
-from tests.support.stacks import VERSIONS
-from tests.support.waiting import eventually
 
 
 @pytest.fixture(scope="module")

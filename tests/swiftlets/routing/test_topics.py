@@ -1,9 +1,9 @@
 import pika
 import pytest
 
+from testbed.stacks import REGISTRY
+from testbed.waiting import eventually
 from tests.support.networks import take
-from tests.support.stacks import REGISTRY
-from tests.support.waiting import eventually
 
 
 def forwarded(network, name):

@@ -11,11 +11,11 @@ import pytest
 
 import parleymq
 from parleymq.stacks.model.errors import NotFound
+from testbed.ports import free_ports
+from testbed.processes import RouterProcess
+from testbed.stacks import REGISTRY
+from testbed.waiting import eventually
 from tests.support.networks import take
-from tests.support.ports import free_ports
-from tests.support.processes import RouterProcess
-from tests.support.stacks import REGISTRY
-from tests.support.waiting import eventually
 
 VERSIONS = [stack.version for stack in REGISTRY.stacks("smqpr")]
 KILLS = int(os.environ.get("SOAK_ROUTING_KILLS", "2"))

@@ -9,7 +9,7 @@ from proton.utils import BlockingConnection
 
 import parleymq
 from parleymq.stacks.smqp.engine import features
-from tests.support.stacks import versions_with
+from testbed.stacks import versions_with
 
 
 def numbered(numbers, **options):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.rabbitmq import RabbitMQ
+from testbed.rabbitmq import RabbitMQ
 
 
 @pytest.fixture(scope="module")

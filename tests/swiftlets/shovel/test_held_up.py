@@ -4,9 +4,9 @@ import pytest
 
 import parleymq
 from parleymq.admin import Admin
-from tests.support import amqp091
+from testbed import amqp091
+from testbed.waiting import eventually
 from tests.support.shovels import depth, fill, until, until_drained
-from tests.support.waiting import eventually
 
 QUEUES = {"source_queue": "a", "destination_queue": "b"}
 

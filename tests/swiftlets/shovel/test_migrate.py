@@ -10,8 +10,10 @@ import pika
 import pytest
 
 from parleymq.admin import Admin, read_definitions
-from tests.support import amqp091
-from tests.support.processes import COMMAND, parleymq
+from testbed import amqp091
+from testbed.processes import COMMAND, parleymq
+from testbed.waiting import eventually
+from testbed.web import Http, http_url
 from tests.support.shovels import (
     bodies,
     channel_of,
@@ -23,8 +25,6 @@ from tests.support.shovels import (
     take,
     until,
 )
-from tests.support.waiting import eventually
-from tests.support.web import Http, http_url
 
 QUORUM = {"x-queue-type": "quorum"}
 DEAD = {"dead-letter-exchange": "", "dead-letter-routing-key": "dead"}

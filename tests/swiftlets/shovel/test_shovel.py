@@ -11,10 +11,11 @@ from parleymq.admin import Admin
 from parleymq.plugins import discover
 from parleymq.stacks.model.errors import AccessRefused, PreconditionFailed
 from parleymq.stacks.model.ports.foreign import ForeignStack
-from tests.support import amqp091
-from tests.support.processes import RouterProcess
-from tests.support.processes import parleymq as run_command
-from tests.support.proxy import DOWN, Proxy
+from testbed import amqp091
+from testbed.processes import RouterProcess
+from testbed.processes import parleymq as run_command
+from testbed.proxy import DOWN, Proxy
+from testbed.waiting import eventually
 from tests.support.shovels import (
     bodies,
     channel_of,
@@ -25,7 +26,6 @@ from tests.support.shovels import (
     until,
     until_drained,
 )
-from tests.support.waiting import eventually
 
 REGISTRY = discover()
 PROTOCOLS = [family for family in REGISTRY.families() if REGISTRY.stacks(family, ForeignStack)]

@@ -5,8 +5,9 @@ from pathlib import Path
 from celery import Celery
 
 from parleymq.admin import Admin
-from tests.support import amqp091
-from tests.support.processes import COMMAND, environment, parleymq
+from testbed import amqp091
+from testbed.processes import COMMAND, environment, parleymq
+from testbed.waiting import eventually
 from tests.support.shovels import (
     bodies,
     channel_of,
@@ -18,7 +19,6 @@ from tests.support.shovels import (
     until,
     until_drained,
 )
-from tests.support.waiting import eventually
 
 COUNT = int(os.environ.get("SOAK_SHOVEL_MESSAGES", "4000"))
 SHOVELS = {

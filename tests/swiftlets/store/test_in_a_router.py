@@ -10,10 +10,10 @@ import pytest
 import parleymq
 from parleymq.swiftlets.kernel.kernel import StartError
 from parleymq.swiftlets.store.disk import Disk
-from tests.support.processes import RouterProcess
+from testbed.processes import RouterProcess
+from testbed.stacks import CLIENT_STACKS, VERSIONS
+from testbed.waiting import eventually
 from tests.support.raw_client import RawClient, persistent
-from tests.support.stacks import CLIENT_STACKS, VERSIONS
-from tests.support.waiting import eventually
 
 
 @pytest.mark.parametrize("stack", CLIENT_STACKS, ids=VERSIONS)

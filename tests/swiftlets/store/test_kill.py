@@ -8,9 +8,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import parleymq
-from tests.support.processes import RouterProcess
-from tests.support.stacks import VERSIONS
-from tests.support.waiting import eventually
+from testbed.processes import RouterProcess
+from testbed.stacks import VERSIONS
+from testbed.waiting import eventually
 
 ROUNDS = int(os.environ.get("SOAK_KILL_ROUNDS", 10))
 

@@ -10,7 +10,7 @@ import parleymq
 from parleymq.admin import Admin
 from parleymq.cli.commands import restore, store
 from parleymq.swiftlets.kernel.kernel import StartError
-from tests.support.processes import RouterProcess
+from testbed.processes import RouterProcess
 
 BODIES = [b"%01000d" % number for number in range(45)]
 SEGMENT_BYTES = 16384

@@ -7,7 +7,7 @@ import pytest
 
 import parleymq
 from parleymq.swiftlets.store import disk
-from tests.support.processes import RouterProcess
+from testbed.processes import RouterProcess
 
 
 @pytest.fixture

@@ -12,9 +12,9 @@ from proton.utils import BlockingConnection
 import parleymq
 from parleymq.admin import Admin
 from parleymq.swiftlets.store.layout import FORMAT
-from tests.support import processes
+from testbed import processes
+from testbed.stacks import VERSIONS
 from tests.support.next_release import NEXT_FORMAT, STACK, Installation
-from tests.support.stacks import VERSIONS
 
 COUNT = int(os.environ.get("SOAK_ROLLBACK_MESSAGES", 20))
 """How many messages each way of sending takes in each run of the router."""

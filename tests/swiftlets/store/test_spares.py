@@ -8,8 +8,8 @@ import parleymq
 from parleymq.admin import Admin
 from parleymq.swiftlets.store.layout import SEGMENT_HEADER_BYTES
 from parleymq.swiftlets.store.survey import Survey
+from testbed.waiting import eventually
 from tests.support.store_rig import StoreRig
-from tests.support.waiting import eventually
 
 
 def on_a_spare():

@@ -7,19 +7,11 @@ import trustme
 import parleymq
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.trace import recording
-from tests.support import amqp091, amqp10
-from tests.support.captures import (
-    HELLOS,
-    PASSWORD,
-    Trace,
-    add_users,
-    hello_native,
-    hello_pika,
-    names,
-)
-from tests.support.managing import admin_command, admin_json, url_of
+from testbed import amqp091, amqp10
+from testbed.captures import HELLOS, PASSWORD, Trace, add_users, hello_native, hello_pika, names
+from testbed.managing import admin_command, admin_json, url_of
+from testbed.waiting import eventually
 from tests.support.networks import Network, take
-from tests.support.waiting import eventually
 
 
 def stopped(router):

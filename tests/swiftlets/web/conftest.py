@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.web import Http, http_url
+from testbed.web import Http, http_url
 
 
 @pytest.fixture

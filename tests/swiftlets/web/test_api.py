@@ -4,8 +4,8 @@ import json
 import pika
 import pytest
 
-from tests.support.waiting import eventually
-from tests.support.web import TAKE, Http, http_url, message
+from testbed.waiting import eventually
+from testbed.web import TAKE, Http, http_url, message
 
 PUBLISH = "/api/exchanges/%2F/amq.default/publish"
 

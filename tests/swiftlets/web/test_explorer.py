@@ -5,10 +5,10 @@ from playwright.sync_api import expect
 
 import parleymq
 from parleymq.admin import Admin
-from tests.support.browser import chromium, log_in, press, submit
+from testbed.browser import chromium, log_in, press, submit
+from testbed.stacks import VERSIONS
+from testbed.web import TAKE, Http, http_url, message
 from tests.support.networks import Network
-from tests.support.stacks import VERSIONS
-from tests.support.web import TAKE, Http, http_url, message
 
 MARKUP = "<img src=x onerror=alert(1)>'\"&amp;</td>#?%"
 

@@ -3,8 +3,8 @@ import urllib.parse
 from pathlib import Path
 
 import parleymq
-from tests.support.stacks import VERSIONS
-from tests.support.web import Http, http_url, message
+from testbed.stacks import VERSIONS
+from testbed.web import Http, http_url, message
 
 OPERATIONS = Path(__file__).parents[3] / "examples" / "operations"
 

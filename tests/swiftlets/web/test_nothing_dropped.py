@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.web import TAKE, message
+from testbed.web import TAKE, message
 
 QUEUE, USER = "/queues/%2F/q", {"password": "pw", "tags": "administrator"}
 POLICY = {"pattern": "", "definition": {"max-length": 1}}

@@ -6,7 +6,7 @@ import trustme
 
 import parleymq
 from parleymq.swiftlets.web.rabbitmq import routes
-from tests.support.web import EVERYTHING, TAKE, Http, http_url, message
+from testbed.web import EVERYTHING, TAKE, Http, http_url, message
 
 ENDPOINTS = [(method, path) for table in routes.TABLES for method, path, _ in table.entries]
 ANY_BODY = {

@@ -4,7 +4,7 @@ import contextlib
 
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support import programs
+from testbed import programs
 
 # No name resolves, so neither the page nor the browser can reach another host.
 _LOOPBACK_ONLY = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]

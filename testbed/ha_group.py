@@ -11,12 +11,12 @@ from pathlib import Path
 
 from parleymq import NegotiationError, ParleyError
 from parleymq.admin import Admin
-from tests.support import programs
-from tests.support.ports import free_ports
-from tests.support.processes import RouterProcess
-from tests.support.proxy import Proxy
-from tests.support.waiting import eventually
-from tests.support.web import Http
+from testbed import programs
+from testbed.ports import free_ports
+from testbed.processes import RouterProcess
+from testbed.proxy import Proxy
+from testbed.waiting import eventually
+from testbed.web import Http
 
 
 def http_status(url):

@@ -2,8 +2,8 @@
 
 import json
 
-from tests.support.processes import parleymq
-from tests.support.stacks import REGISTRY
+from testbed.processes import parleymq
+from testbed.stacks import REGISTRY
 
 MANAGEMENT_STACKS = REGISTRY.stacks("mgmt")
 MANAGEMENT_VERSIONS = [stack.version for stack in MANAGEMENT_STACKS]

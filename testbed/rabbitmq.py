@@ -4,9 +4,9 @@ import os
 import subprocess
 from pathlib import Path
 
-from tests.support import programs
-from tests.support.ports import free_ports
-from tests.support.waiting import eventually
+from testbed import programs
+from testbed.ports import free_ports
+from testbed.waiting import eventually
 
 STARTED = "Server startup complete"
 

@@ -17,9 +17,9 @@ from parleymq.cli.trace.capture import Capture
 from parleymq.cli.trace.lines import JsonLines, TextLines
 from parleymq.cli.trace.page import Page
 from parleymq.swiftlets.trace.packets import FILE_HEADER, Packets
-from tests.support.managing import admin_json, url_of
-from tests.support.proxy import UP, Proxy
-from tests.support.stacks import REGISTRY
+from testbed.managing import admin_json, url_of
+from testbed.proxy import UP, Proxy
+from testbed.stacks import REGISTRY
 
 BEGAN = 1_700_000_000
 RECORD_HEADER_BYTES = 16

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pika.frame
 from pika.spec import Basic, BasicProperties, Channel, Confirm, Connection, Exchange, Queue
 
-from .waiting import eventually
+from testbed.waiting import eventually
 
 HEADER = b"AMQP\0\0\x09\x01"
 METHOD, CONTENT, BODY, HEARTBEAT = 1, 2, 3, 8
