@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import parleymq
 from testbed.amqp10 import Peer
 from testbed.proxy import DOWN, UP, Proxy
 from testbed.waiting import eventually
@@ -47,11 +48,16 @@ def test_a_producer_resumes_and_each_message_is_stored_once(router_process, do):
         proxy.stall(DOWN)
         do("send b", "send c")
         eventually(lambda: stored(router_process.port) == "abc")
+        with parleymq.connect(router_process.url) as connection:
+            connection.session().send("other", "This is confirmed once b and c are on disk too.")
         proxy.stall(UP)
         do("send d")
         eventually(lambda: do("unsettled") == "3")
         router_process.crash_and_restart()
-    do(f"connect {router_process.port}", "produce", "send e")
+    do(f"connect {router_process.port}", "produce")
+    # Until its credit has come, this client keeps only the last of its sends.
+    eventually(lambda: do("unsettled") == "0")
+    do("send e")
     eventually(lambda: do("unsettled") == "0" and stored(router_process.port).endswith("e"))
     assert stored(router_process.port) == "abcde"
 
