@@ -1,4 +1,4 @@
-"""Connects as the shared options say."""
+"""Opens a client connection from the options that the subcommands share."""
 
 import contextlib
 import time
@@ -31,14 +31,14 @@ wait_option = click.option(
 
 def open_connection(wait: float) -> Connection:
     url, pins, registry = options.url(), options.pins(), options.registry(FAMILY)
-    return patiently(lambda: connect(url, pins=pins, registry=registry), ConnectionLost, wait)
+    return retry(lambda: connect(url, pins=pins, registry=registry), ConnectionLost, wait)
 
 
-def patiently(attempt: Callable[[], T], passing: type[Exception], seconds: float) -> T:
-    """Repeat it while it raises `passing`. The last attempt's error is the caller's."""
+def retry(attempt: Callable[[], T], transient: type[Exception], seconds: float) -> T:
+    """Repeat `attempt` for `seconds` while it raises `transient`. The last error propagates."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
-        with contextlib.suppress(passing):
+        with contextlib.suppress(transient):
             return attempt()
         time.sleep(_PAUSE_SECONDS)
     return attempt()

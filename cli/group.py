@@ -18,7 +18,7 @@ from parleymq.stacks.kit.urls import UrlError
 from parleymq.stacks.model.errors import ParleyError
 
 from . import commands
-from .options import definitions_option
+from .options import pins_option
 from .terminal import printable
 
 
@@ -45,7 +45,7 @@ class Commands(click.Group):
         # Without this, the list of commands cuts a summary short instead of wrapping it.
         command.short_help = inspect.cleandoc(command.help or "").partition("\n\n")[0]
         takes_pins = any("-D" in parameter.opts for parameter in command.params)
-        return command if takes_pins else definitions_option(command)
+        return command if takes_pins else pins_option(command)
 
 
 def _built_in() -> list[str]:
@@ -65,7 +65,7 @@ def _from_plugins() -> dict[str, click.Command]:
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(f"{VERSION} ({BUILD})", message="parleymq %(version)s")
-@definitions_option
+@pins_option
 def parleymq() -> None:
     """A message router in which every protocol is a versioned plugin.
 

@@ -1,7 +1,7 @@
 """Has glibc keep freed memory while the router is busy, and give it back once it is idle.
 
-By default it returns every large body to the kernel, and the page faults for the next one cost
-several times its copying.
+By default glibc returns every large body to the kernel, and the page faults for the next one cost
+several times as much as copying it.
 """
 
 import ctypes
@@ -13,7 +13,7 @@ from typing import Final
 _M_TRIM_THRESHOLD: Final = -1
 _M_MMAP_MAX: Final = -4
 _KEPT_BYTES: Final = 256 * 2**20
-_LOOK_SECONDS: Final = 2
+_POLL_SECONDS: Final = 2
 _IDLE_SHARE: Final = 0.02
 
 
@@ -30,8 +30,8 @@ def _trim_when_idle(trim: Callable[[int], int]) -> None:
     was_busy = False
     while True:
         before = time.process_time()
-        time.sleep(_LOOK_SECONDS)
-        is_busy = time.process_time() - before > _IDLE_SHARE * _LOOK_SECONDS
+        time.sleep(_POLL_SECONDS)
+        is_busy = time.process_time() - before > _IDLE_SHARE * _POLL_SECONDS
         if was_busy and not is_busy:
             trim(0)
         was_busy = is_busy

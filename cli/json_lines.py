@@ -1,6 +1,6 @@
-"""A whole message as one line of JSON, and back, without loss.
+"""Converts a whole message to one line of JSON and back, without loss.
 
-What JSON lacks is an object with one key that begins with `$`, as in `{"$bytes": "AAE="}`.
+A value of a type that JSON lacks is written as an object with one `$` key: `{"$bytes": "AAE="}`.
 """
 
 import base64
@@ -38,14 +38,14 @@ def to_line(message: Received) -> str:
     if message.expires_at is not None:
         fields["ttl"] = max(0.001, round(message.expires_at - time.time(), 3))
     if message.raw.extra:
-        # Only those that were given, so that a stack without the others can send the line.
+        # Defaults are left out, so that a stack which lacks those fields can send the line.
         fields["fields"] = unpack_value(message.raw.extra)
     fields = {"body": message.body} | {k: v for k, v in fields.items() if v is not None}
-    return json.dumps(_plain(fields))
+    return json.dumps(_jsonable(fields))
 
 
 def from_line(line: str) -> tuple[Any, dict[str, Any]]:
-    """The body and the send options. Raises ValueError."""
+    """Return the body and the send options of a line, or raise ValueError."""
     try:
         fields = json.loads(line, object_hook=_restore)
     except json.JSONDecodeError as error:
@@ -62,17 +62,17 @@ def from_line(line: str) -> tuple[Any, dict[str, Any]]:
 
 
 def value_text(value: Any) -> str:
-    return json.dumps(_plain(value), ensure_ascii=False)
+    return json.dumps(_jsonable(value), ensure_ascii=False)
 
 
-def _plain(value: Any) -> Any:
+def _jsonable(value: Any) -> Any:
     if isinstance(value, dict):
         is_tagged = len(value) == 1 and next(iter(value)) in _RESTORERS
         if is_tagged or not all(isinstance(key, str) for key in value):
-            return {"$map": [[_plain(key), _plain(item)] for key, item in value.items()]}
-        return {key: _plain(item) for key, item in value.items()}
+            return {"$map": [[_jsonable(key), _jsonable(item)] for key, item in value.items()]}
+        return {key: _jsonable(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_plain(item) for item in value]
+        return [_jsonable(item) for item in value]
     if isinstance(value, bytes):
         return {"$bytes": base64.b64encode(value).decode()}
     if isinstance(value, datetime.datetime):
@@ -82,7 +82,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return {"$float": str(value)}
     if isinstance(value, msgpack.ExtType):
-        return {"$extension": [value.code, _plain(value.data)]}
+        return {"$extension": [value.code, _jsonable(value.data)]}
     return value
 
 

@@ -13,20 +13,22 @@ from parleymq.stacks.kit.urls import URL_VARIABLE, Url, read_secret
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def _keep(context: click.Context, option: click.Parameter, value: Any) -> None:
+def _store_value(context: click.Context, option: click.Parameter, value: Any) -> None:
     key = f"parleymq.{option.name}"
     context.meta[key] = (*context.meta.get(key, ()), *value) if option.multiple else value
 
 
-def _kept(name: str) -> Any:
+def _stored_value(name: str) -> Any:
     return click.get_current_context().meta.get(f"parleymq.{name}")
 
 
 def _shared(*names: str, **details: Any) -> Callable[[F], F]:
-    return click.option(*names, expose_value=False, callback=_keep, show_envvar=True, **details)
+    return click.option(
+        *names, expose_value=False, callback=_store_value, show_envvar=True, **details
+    )
 
 
-def definitions_option(command: F) -> F:
+def pins_option(command: F) -> F:
     summary = "Pin a family's version, as in -Dswiftmq.smqp.version=610. Also in PARLEYMQ_OPTS."
     option: Callable[[F], F] = _shared(
         "-D", "definitions", multiple=True, metavar="NAME=VALUE", help=summary
@@ -46,9 +48,9 @@ def plugin_option(command: F) -> F:
 
 
 def connection_options(command: F) -> F:
-    """`--url` and what goes with it. Read them with `url()`, `pins()` and `registry()`."""
+    """Add `--url` and its related options. `url()`, `pins()` and `registry()` read them."""
     options: list[Callable[[F], F]] = [
-        definitions_option,
+        pins_option,
         plugin_option,
         _shared(
             "--password-file",
@@ -69,8 +71,8 @@ def connection_options(command: F) -> F:
 
 
 def pins(installed: Registry | None = None) -> Pins:
-    """The pins of `-D` and the environment, checked against these stacks, or else against all."""
-    given = Pins.from_definitions(_kept("definitions") or ())
+    """Return the pins of `-D` and the environment, checked against `installed` or all stacks."""
+    given = Pins.from_definitions(_stored_value("definitions") or ())
     if given.families():
         given.check(installed or registry())
     return given
@@ -82,11 +84,11 @@ def registry(family: str = "") -> Registry:
 
 
 def modules() -> tuple[str, ...]:
-    """Those that `--plugin` names."""
-    return _kept("plugin") or ()
+    """Return the modules that `--plugin` names."""
+    return _stored_value("plugin") or ()
 
 
 def url() -> Url:
-    parsed = Url.parse(_kept("url"))
-    file = _kept("password_file")
+    parsed = Url.parse(_stored_value("url"))
+    file = _stored_value("password_file")
     return attrs.evolve(parsed, password=read_secret(file)) if file else parsed

@@ -17,7 +17,7 @@ class WatchedPipe:
         self._descriptor = descriptor
         self._poll = select.poll()
         self._poll.register(descriptor, select.POLLOUT)
-        # What an earlier program left in it might not fit.
+        # The pipe cannot shrink while it holds more than a page from an earlier program.
         while self._holds_bytes():
             self.wait_until_read()
             time.sleep(0.01)

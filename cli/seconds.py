@@ -7,7 +7,7 @@ import click
 
 
 class Seconds(click.FloatRange):
-    """click lets `nan` through any range."""
+    """A range of seconds that refuses `nan`, which click lets through any range."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         seconds = super().convert(value, param, ctx)

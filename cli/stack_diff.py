@@ -7,7 +7,7 @@ import attrs
 from parleymq.negotiation import Registry, Stack
 from parleymq.stacks.kit.table import TableStack
 
-_RESPELT = {
+_EQUIVALENT_FIELDS = {
     "ttl_ms": "expires_at_ms",
     "expires_at_ms": "ttl_ms",
     "redelivered": "deliveries",
@@ -20,7 +20,7 @@ _NOTES = {
 
 
 def differences(registry: Registry, old: Stack, new: Stack) -> dict[str, list[str]]:
-    """Lines by heading, in the order in which they are shown."""
+    """Return the lines to show under each heading, in order."""
     found = {}
     before, after = _parts(registry, old), _parts(registry, new)
     for what in before:
@@ -63,7 +63,11 @@ def _converted_fields(registry: Registry, stack: Stack) -> dict[str, str]:
 def _dropped(registry: Registry, source: Stack, target: Stack) -> list[str]:
     if isinstance(source, TableStack) and isinstance(target, TableStack):
         kept = target.table.message
-        lost = [n for n in source.table.message if n not in kept and _RESPELT.get(n) not in kept]
+        lost = [
+            n
+            for n in source.table.message
+            if n not in kept and _EQUIVALENT_FIELDS.get(n) not in kept
+        ]
         return [f"message.{_NOTES.get(name, name)}" for name in lost]
     carried = _converted_fields(registry, target)
     return [name for name in _converted_fields(registry, source) if name not in carried]

@@ -1,4 +1,4 @@
-"""Keeps other people's text from acting on the terminal."""
+"""Escapes control characters, so that untrusted text cannot control the terminal."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Sorts a command's words into those given by place and those given by name."""
+"""Sorts a command's words into positional and named arguments."""
 
 from collections.abc import Collection, Sequence
 
@@ -9,17 +9,17 @@ from .language import UsageError, Word
 
 @attrs.define
 class Arguments:
-    plain: list[str]
+    positional: list[str]
     named: dict[str, str]
 
     @classmethod
     def of(cls, words: Sequence[Word], flags: Collection[str]) -> "Arguments":
-        """`key=value` and `--key value` are alike, and a flag needs no value."""
+        """Parse the words. `key=value` equals `--key value`, and a flag needs no value."""
         arguments, rest = cls([], {}), list(words)
         while rest:
             word = rest.pop(0)
             if not word.key:
-                arguments.plain.append(word.text)
+                arguments.positional.append(word.text)
             elif not word.option:
                 arguments.give(word.key, word.text)
             elif word.key in flags:
@@ -35,8 +35,8 @@ class Arguments:
             raise UsageError(f"{name} is given twice")
 
     def take(self, what: str, default: str | None = None) -> str:
-        if self.plain:
-            return self.plain.pop(0)
+        if self.positional:
+            return self.positional.pop(0)
         if default is None:
             raise UsageError(f"{what} is missing")
         return default
@@ -48,13 +48,13 @@ class Arguments:
         return value == "true"
 
     def finish(self) -> None:
-        """Refuse what is left over. It is not repeated, since it may be part of a password."""
+        """Refuse unused arguments. The error omits their values, which may be passwords."""
         if self.named:
             raise UsageError(f"this command takes no {min(self.named)}")
-        self.finish_plain()
+        self.finish_positional()
 
-    def finish_plain(self) -> None:
-        if self.plain:
+    def finish_positional(self) -> None:
+        if self.positional:
             raise UsageError("there are too many words; put a name with spaces in quotes")
 
 

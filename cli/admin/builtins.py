@@ -1,4 +1,4 @@
-"""The commands that the tool has itself. Entities bring the others."""
+"""The admin tool's built-in commands. The router's entities declare all the others."""
 
 import itertools
 import json
@@ -16,7 +16,7 @@ from parleymq.stacks.model.errors import PreconditionFailed
 
 from .arguments import Arguments, seconds, whole_number
 from .help import help_text
-from .interpreter import Builtin, Interpreter, Leave, Stream
+from .interpreter import Builtin, ExitRequested, Interpreter, LiveResults
 from .language import UsageError
 
 
@@ -91,28 +91,28 @@ def _list_context(tool: Interpreter, arguments: Arguments) -> Any:
     return tool.router.list(str(path), properties)[0] if properties else entity
 
 
-def _given(tool: Interpreter, arguments: Arguments, path: Path) -> dict[str, str]:
-    """Values as `NAME=VALUE`, or as `NAME VALUE` in SwiftMQ's way."""
+def _property_values(tool: Interpreter, arguments: Arguments, path: Path) -> dict[str, str]:
+    """Read values that are given as `NAME=VALUE`, or as `NAME VALUE` in SwiftMQ's way."""
     declared = tool.router.describe(str(path))[0]["properties"]
     names = [each["name"] for each in declared]
-    while len(arguments.plain) >= 2 and arguments.plain[0].replace("-", "_") in names:
-        name, value, *arguments.plain = arguments.plain
+    while len(arguments.positional) >= 2 and arguments.positional[0].replace("-", "_") in names:
+        name, value, *arguments.positional = arguments.positional
         arguments.give(name.replace("-", "_"), value)
-    arguments.finish_plain()
+    arguments.finish_positional()
     return tool.values(arguments, declared)
 
 
 def _new(tool: Interpreter, arguments: Arguments) -> Any:
     path = _path(tool, arguments)
-    name = tool.router.create(str(path), **_given(tool, arguments, path))
+    name = tool.router.create(str(path), **_property_values(tool, arguments, path))
     return None if path.name else {"name": name}
 
 
 def _set(tool: Interpreter, arguments: Arguments) -> None:
-    words = arguments.plain
+    words = arguments.positional
     has_path = len(words) % 2 == 1 or (words and words[0].startswith("/"))
     path = _path(tool, arguments) if has_path else tool.path
-    tool.router.set(str(path), **_given(tool, arguments, path))
+    tool.router.set(str(path), **_property_values(tool, arguments, path))
 
 
 def _delete(tool: Interpreter, arguments: Arguments) -> None:
@@ -123,14 +123,14 @@ def _delete(tool: Interpreter, arguments: Arguments) -> None:
         tool.path = Path(path.collection)
 
 
-def _watch(tool: Interpreter, arguments: Arguments) -> Stream:
+def _watch(tool: Interpreter, arguments: Arguments) -> LiveResults:
     path, (properties, match) = _path(tool, arguments), _filter(arguments)
     interval = seconds(arguments.named.pop("interval", "1"), "the interval")
     count = whole_number(arguments.named.pop("count", "0"), "the count")
     push = arguments.flag("push") or None
     arguments.finish()
     updates = tool.router.watch(str(path), properties, match, interval, push)
-    return Stream(update.rows for update in itertools.islice(updates, count or None))
+    return LiveResults(update.rows for update in itertools.islice(updates, count or None))
 
 
 def _versions(tool: Interpreter, arguments: Arguments) -> Any:
@@ -194,8 +194,8 @@ def _help(tool: Interpreter, arguments: Arguments) -> str:
     return help_text(tool, topic)
 
 
-def _leave(tool: Interpreter, arguments: Arguments) -> None:
-    raise Leave
+def _exit(tool: Interpreter, arguments: Arguments) -> None:
+    raise ExitRequested
 
 
 _FILTER: Final = "[--columns A,B] [--match PATTERN]"
@@ -205,25 +205,25 @@ BUILTINS: Final = (
         "",
         "The available routers, with release and management version.",
         _available_routers,
-        once=True,
+        allows_all=False,
     ),
-    Builtin(("sr", "use"), "ROUTER", "Select a router.", _select_router, once=True),
+    Builtin(("sr", "use"), "ROUTER", "Select a router.", _select_router, allows_all=False),
     Builtin(
         ("wr", "wait"),
         "ROUTER [SECONDS]",
         "Wait until a router answers; by default 60 s.",
         _wait_for_router,
-        once=True,
+        allows_all=False,
     ),
     Builtin(
         ("login",),
         "ROUTER USER [password_file=FILE]",
         "Use other credentials for one router.",
         _login,
-        once=True,
+        allows_all=False,
     ),
-    Builtin(("vhost",), "NAME", "Select a virtual host.", _select_vhost, once=True),
-    Builtin(("cc", "cd"), "[PATH]", "Change the context.", _change_context, once=True),
+    Builtin(("vhost",), "NAME", "Select a virtual host.", _select_vhost, allows_all=False),
+    Builtin(("cc", "cd"), "[PATH]", "Change the context.", _change_context, allows_all=False),
     Builtin(
         ("lc", "ls", "list", "show"),
         f"[PATH] {_FILTER}",
@@ -239,7 +239,7 @@ BUILTINS: Final = (
         "Show figures whenever they change, until Ctrl-C.",
         _watch,
         ("push",),
-        once=True,
+        allows_all=False,
     ),
     Builtin(
         ("versions",),
@@ -247,7 +247,7 @@ BUILTINS: Final = (
         "Who uses each stack on every router, or whom an older release would strand.",
         _versions,
         ("unused",),
-        once=True,
+        allows_all=False,
     ),
     Builtin(("retire",), "FAMILY VERSION [--force]", "Stop serving a stack.", _retire, ("force",)),
     Builtin(
@@ -256,7 +256,7 @@ BUILTINS: Final = (
         "Serve a retired stack again.",
         lambda tool, arguments: tool.router.restore(*_stack(arguments)),
     ),
-    Builtin(("export",), "FILE", "Write the definitions as JSON.", _export, once=True),
+    Builtin(("export",), "FILE", "Write the definitions as JSON.", _export, allows_all=False),
     Builtin(
         ("import",),
         "FILE [--dry-run] [--skip-unsupported]",
@@ -264,7 +264,9 @@ BUILTINS: Final = (
         _import,
         ("dry_run", "skip_unsupported"),
     ),
-    Builtin(("backup",), "FILE", "Copy the whole store to a file here.", _backup, once=True),
-    Builtin(("help", "?"), "[COMMAND | PATH]", "Explain a command or a path.", _help, once=True),
-    Builtin(("exit", "quit"), "", "Leave.", _leave, once=True),
+    Builtin(("backup",), "FILE", "Copy the whole store to a file here.", _backup, allows_all=False),
+    Builtin(
+        ("help", "?"), "[COMMAND | PATH]", "Explain a command or a path.", _help, allows_all=False
+    ),
+    Builtin(("exit", "quit"), "", "ExitRequested.", _exit, allows_all=False),
 )

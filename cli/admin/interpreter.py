@@ -16,22 +16,22 @@ from .arguments import Arguments
 from .language import UsageError, Word
 
 FAILURES = (ParleyError, NegotiationError, UrlError, OSError)
-"""What ends a command, and not the tool."""
+"""The errors that fail one command but leave the tool running."""
 
 
-class Leave(Exception):
-    """`exit` was given."""
+class ExitRequested(Exception):
+    """The user gave the command `exit`."""
 
 
 @attrs.frozen
-class Stream:
-    """A result that comes again and again."""
+class LiveResults:
+    """A series of results, each of which replaces the one before, as `watch` gives them."""
 
     results: Iterator[Any]
 
 
 @attrs.frozen
-class Partial:
+class PartialResult:
     """A result from several routers, of which some have failed."""
 
     result: Any
@@ -45,8 +45,8 @@ class Builtin:
     summary: str
     run: Callable[["Interpreter", Arguments], Any]
     flags: tuple[str, ...] = ()
-    once: bool = False
-    """It makes no sense after `all`."""
+    allows_all: bool = True
+    """Whether `all` may run this command on every router."""
 
 
 class Interpreter:
@@ -71,7 +71,7 @@ class Interpreter:
         return self._run_on_entity(verb, words[1:])
 
     def everywhere(self, action: Callable[[ManagedRouter], Any]) -> Any:
-        """Rows from every router. One that fails does not keep the others from answering."""
+        """Run an action on every router and collect the rows, even if some routers fail."""
         rows: list[dict[str, Any]] = []
         problems = []
         for info in self.admin.routers():
@@ -87,7 +87,7 @@ class Interpreter:
             for row in result if isinstance(result, list) else [result or {"ok": True}]:
                 fields = row if isinstance(row, dict) else {"result": row}
                 rows.append({"router": info.name} | fields)
-        return Partial(rows, "; ".join(problems)) if problems else rows
+        return PartialResult(rows, "; ".join(problems)) if problems else rows
 
     def values(self, arguments: Arguments, declared: list[dict[str, Any]]) -> dict[str, str]:
         """The named values. A secret may come from a file, as in `password_file=FILE`."""
@@ -101,7 +101,7 @@ class Interpreter:
 
     def _on_all(self, words: Sequence[Word]) -> Any:
         builtin = self._by_name.get(words[0].text) if words else None
-        if not words or words[0].text == "all" or (builtin and builtin.once):
+        if not words or words[0].text == "all" or (builtin and not builtin.allows_all):
             raise UsageError("all takes a command that acts on one router, as in: all lc /queues")
         selected = self.router
 
@@ -115,26 +115,26 @@ class Interpreter:
             self.router = selected
 
     def _run_on_entity(self, verb: str, words: Sequence[Word]) -> Any:
-        """Any other word is a command of an entity, which the router declares."""
+        """Run a command that is not built in, and that the router declares for an entity."""
         command = verb.replace("-", "_")
         first = words[0].text if words and not words[0].key else ""
         path = self.path
         if first.startswith("/") or (first and not self._is_entity(path)):
             path, words = path.join(first), words[1:]
-        declared = self._declared(path, command)
+        declared = self._declared_parameters(path, command)
         flags = [each["name"] for each in declared if each["type"] == "boolean"]
         arguments = Arguments.of(words, flags)
         values = self.values(arguments, declared)
         for name in (each["name"] for each in declared if each["name"] not in values):
-            if arguments.plain:
-                values[name] = arguments.plain.pop(0)
+            if arguments.positional:
+                values[name] = arguments.positional.pop(0)
         arguments.finish()
         return self.router.run(str(path), command, **values)
 
     def _is_entity(self, path: Path) -> bool:
         return bool(path.name or (path.collection and self.router.describe(str(path))[0]["single"]))
 
-    def _declared(self, path: Path, command: str) -> list[dict[str, Any]]:
+    def _declared_parameters(self, path: Path, command: str) -> list[dict[str, Any]]:
         """The parameters of an entity's command."""
         owners = {
             collection["name"]: each

@@ -30,8 +30,9 @@ class UsageError(PreconditionFailed):
 class Word:
     text: str
     key: str = ""
-    """For `key=value` or `--key`, where the key is not in quotes. `text` is then the value."""
+    """The key of `key=value` or `--key`, if it is not in quotes. `text` is then the value."""
     option: bool = False
+    """Whether the word is a bare `--key`, whose value may be the next word."""
 
 
 @attrs.frozen
@@ -47,7 +48,7 @@ class ScriptError(Exception):
 
 
 def parse(script: str) -> list[Statement]:
-    """The whole script, so that one with an open quote does nothing at all."""
+    """Parse the whole script first, so that none of it runs if a quote is left open."""
     return [
         Statement(number, words)
         for number, line in enumerate(script.split("\n"), 1)
@@ -57,7 +58,7 @@ def parse(script: str) -> list[Statement]:
 
 
 def quoted(text: str) -> str:
-    """The word that is read as this text."""
+    """Quote text, where necessary, so that `parse` reads it back as one word."""
     if re.fullmatch(r"[\w/.:@>+-]+", text) and not text.startswith("--"):
         return text
     return '"' + printable(text.replace("\\", "\\\\").replace('"', '\\"')) + '"'

@@ -1,4 +1,4 @@
-"""Results as aligned text, or as one line of JSON each. No name can act on the terminal."""
+"""Prints results as aligned text or as JSON lines, with control characters escaped."""
 
 import json
 import re
@@ -35,7 +35,7 @@ def _lines(result: Any) -> list[str]:
 
 
 def _pairs(key: str, value: Any) -> list[list[str]]:
-    """A list of sentences gets a line for each."""
+    """Return the table rows for one key. A list of sentences gets a row for each sentence."""
     long = isinstance(value, list) and any(" " in str(each) for each in value)
     cells = [_cell(each) for each in (value if long else [value])]
     return [[_cell(key) if index == 0 else "", cell] for index, cell in enumerate(cells)]

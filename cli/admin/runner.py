@@ -10,12 +10,12 @@ import click
 from parleymq.cli.terminal import printable
 
 from . import output
-from .interpreter import FAILURES, Interpreter, Partial, Stream
+from .interpreter import FAILURES, Interpreter, LiveResults, PartialResult
 from .language import ScriptError, Statement
 
 
 def run_statements(tool: Interpreter, statements: Iterable[Statement], as_json: bool) -> None:
-    """Stops at the first error, with a ScriptError."""
+    """Run the statements in order, and raise ScriptError at the first that fails."""
     show: Callable[[Any], None] = output.show_json if as_json else output.show_text
     for statement in statements:
         try:
@@ -23,7 +23,7 @@ def run_statements(tool: Interpreter, statements: Iterable[Statement], as_json: 
                 result = tool.execute(statement.words)
             for warning in warned:
                 click.echo(f"warning: {printable(str(warning.message))}", err=True)
-            if isinstance(result, Stream):
+            if isinstance(result, LiveResults):
                 _follow(result, show, redraw=sys.stdout.isatty() and not as_json)
                 continue
         except BrokenPipeError:
@@ -33,12 +33,12 @@ def run_statements(tool: Interpreter, statements: Iterable[Statement], as_json: 
                 code = getattr(error, "code", "error")
                 show({"error": str(error), "code": code, "line": statement.line})
             raise ScriptError(statement.line, str(error)) from error
-        show(result.result if isinstance(result, Partial) else result)
-        if isinstance(result, Partial):
+        show(result.result if isinstance(result, PartialResult) else result)
+        if isinstance(result, PartialResult):
             raise ScriptError(statement.line, result.problem)
 
 
-def _follow(stream: Stream, show: Callable[[Any], None], redraw: bool) -> None:
+def _follow(stream: LiveResults, show: Callable[[Any], None], redraw: bool) -> None:
     for result in stream.results:
         if redraw:
             click.clear()

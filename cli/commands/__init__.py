@@ -1,1 +1,1 @@
-"""One module for each subcommand. It exports `command`, and is imported only when needed."""
+"""Each module here exports one subcommand as `command`, and is imported only when needed."""

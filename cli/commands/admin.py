@@ -8,7 +8,7 @@ from parleymq.admin import Admin
 from parleymq.admin.files import read_text
 from parleymq.cli import options
 from parleymq.cli.admin.builtins import BUILTINS
-from parleymq.cli.admin.interpreter import Interpreter, Leave
+from parleymq.cli.admin.interpreter import ExitRequested, Interpreter
 from parleymq.cli.admin.language import ScriptError, parse
 from parleymq.cli.admin.runner import run_statements
 from parleymq.cli.seconds import Seconds
@@ -62,7 +62,7 @@ def command(
         registry = options.registry(FAMILY)
         with (
             Admin(options.url(), timeout=timeout, pins=options.pins(), registry=registry) as admin,
-            contextlib.suppress(Leave),
+            contextlib.suppress(ExitRequested),
         ):
             tool = Interpreter(admin, BUILTINS)
             if not commands and script is None:

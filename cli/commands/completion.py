@@ -1,12 +1,12 @@
 import click
 from click.shell_completion import get_completion_class
 
-from parleymq.cli.options import definitions_option
+from parleymq.cli.options import pins_option
 
 
 @click.command("completion")
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
-@definitions_option
+@pins_option
 @click.pass_context
 def command(context: click.Context, shell: str) -> None:
     """Print the completion script for a shell.

@@ -1,4 +1,4 @@
-"""Three routers of different releases in this process. What it prints is read from them."""
+"""Runs three routers of different releases in this process, and prints their real state."""
 
 import contextlib
 import itertools
@@ -22,12 +22,12 @@ from parleymq.swiftlets.routing.swiftlet import RoutingSwiftlet
 T = TypeVar("T")
 
 _RELEASES: Final = {"new": 750, "mid": 610, "old": 400}
-_PATIENCE_SECONDS: Final = 30
+_TIMEOUT_SECONDS: Final = 30
 _NO_PINS: Final = Pins(environment={})
 
 
 class _Tap(Selector):
-    """A queue's filter that lets everything in, and keeps a copy."""
+    """A queue filter that accepts every message, and keeps a copy of the latest."""
 
     seen: Message
 
@@ -37,14 +37,16 @@ class _Tap(Selector):
 
 
 class _Site:
+    """One of the demo's routers, with ways to wait for its view of the others."""
+
     def __init__(self, router: Router) -> None:
         self.router = router
         self.name = router.kernel.settings.name
         self.network: Network = router.kernel.get(RoutingSwiftlet).network
 
-    def wait_for(self, look: Callable[[], T | None]) -> T:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while (found := self.router.call(lambda _: look())) is None:
+    def wait_for(self, probe: Callable[[], T | None]) -> T:
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
+        while (found := self.router.call(lambda _: probe())) is None:
             if time.monotonic() > deadline:
                 raise click.ClickException(f"router {self.name!r} did not join the network")
             time.sleep(0.01)
@@ -115,7 +117,7 @@ def _show_message(sites: list[_Site], clients: list[Connection]) -> None:
     first.towards(last)
     taps = [site.tap_backlog(last) for site in sites[:-1]]
     clients[0].session().send(f"orders@{last.name}", b"hello", ttl=60)
-    message = clients[-1].session().consumer("orders").receive(timeout=_PATIENCE_SECONDS)
+    message = clients[-1].session().consumer("orders").receive(timeout=_TIMEOUT_SECONDS)
     if message is None:
         raise click.ClickException("the message did not arrive")
     message.ack()

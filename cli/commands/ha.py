@@ -14,11 +14,11 @@ from parleymq.stacks.model.values import pack_value
 from parleymq.swiftlets.ha.set_aside import read_entries
 from parleymq.swiftlets.store.errors import StoreError
 
-_PIECE_BYTES = 4 * 2**20
+_CHUNK_BYTES = 4 * 2**20
 
 
 @click.group("ha")
-@options.definitions_option
+@options.pins_option
 def command() -> None:
     """Bring back what an instance of an HA group has set aside."""
 
@@ -52,7 +52,7 @@ def recover(file: Path) -> None:
 class _Recovery:
     def __init__(self, admin: Admin) -> None:
         self.problems: dict[str, str] = {}
-        """Why a queue takes no more. It is then sent none, so that its messages stay in order."""
+        """The error that stopped each queue. Such a queue gets no more messages, to keep order."""
         self._admin = admin
         self._counts: dict[str, collections.Counter[str]] = {}
         self._definitions: list[Any] = []
@@ -70,12 +70,12 @@ class _Recovery:
             _say("lost: whatever was in the commits that were damaged on the instance's disk")
 
     def list_definitions(self) -> None:
-        """This comes last, since bringing messages back declares their queues."""
+        """Print the definitions that differ. Call it last: recovery declares queues too."""
         for definitions in self._definitions:
             differing = self._admin.run("/ha", "compare_set_aside", definitions=definitions)
             for kind, key, was_deleted in differing:
-                deed, name = "deletion" if was_deleted else "definition", key.replace("\0", " ")
-                _say(f"not brought back: the {deed} of the {kind} {name!r}; repeat it if wanted")
+                change, name = "deletion" if was_deleted else "definition", key.replace("\0", " ")
+                _say(f"not brought back: the {change} of the {kind} {name!r}; repeat it if wanted")
 
     def list_queues(self) -> None:
         for label, counts in self._counts.items():
@@ -108,8 +108,8 @@ class _Recovery:
         counts.update(outcome)
 
     def _send(self, data: bytes) -> Any:
-        for at in range(0, len(data), _PIECE_BYTES):
-            piece, is_last = data[at : at + _PIECE_BYTES], at + _PIECE_BYTES >= len(data)
+        for at in range(0, len(data), _CHUNK_BYTES):
+            piece, is_last = data[at : at + _CHUNK_BYTES], at + _CHUNK_BYTES >= len(data)
             outcome = self._admin.run("/ha", "take_set_aside", piece=piece, is_last=is_last)
         return outcome
 

@@ -7,9 +7,9 @@ import click
 
 from parleymq.admin import Admin
 from parleymq.cli import options
-from parleymq.cli.migration.move import PREFIX, Move, for_router
-from parleymq.cli.migration.rabbitmq import Management
-from parleymq.cli.migration.survey import NamedQueues, Source
+from parleymq.cli.migration.inventory import NamedQueues, SourceBroker
+from parleymq.cli.migration.move import PREFIX, Migration, url_with_password
+from parleymq.cli.migration.rabbitmq import ManagementApi
 from parleymq.cli.seconds import Seconds
 from parleymq.cli.terminal import printable
 from parleymq.stacks.kit.urls import Url
@@ -58,7 +58,7 @@ def command(
     settle: float,
     timeout: float | None,
 ) -> None:
-    """Move the queues of a RabbitMQ into their namesakes here, and say when it is empty.
+    """Migration the queues of a RabbitMQ into their namesakes here, and say when it is empty.
 
     SOURCE is amqp[s]://USER:PASSWORD@HOST:PORT/VHOST[?password_file=FILE]. Each queue gets a
     shovel in the router, so this command can be interrupted and run again.
@@ -66,35 +66,35 @@ def command(
     if queue and (match or management_url):
         raise click.UsageError("--queue goes with neither --match nor --management-url")
     url = Url.parse(source, "amqp")
-    broker: Source = NamedQueues(queue)
+    broker: SourceBroker = NamedQueues(queue)
     if not queue:
-        broker = Management(url, management_url, match or ["*"], let_expire)
-    survey = broker.survey()
-    for name, found in survey.queues.items():
+        broker = ManagementApi(url, management_url, match or ["*"], let_expire)
+    inventory = broker.inventory()
+    for name, found in inventory.queues.items():
         if found.why_it_stays:
             _say(f"skipped {name}: {found.why_it_stays}")
-    if all(found.why_it_stays for found in survey.queues.values()):
+    if all(found.why_it_stays for found in inventory.queues.values()):
         raise click.ClickException(f"the source's vhost {url.vhost!r} has no such queue to move")
-    for parameter in survey.not_copied:
+    for parameter in inventory.not_copied:
         _say(f"not copied: {parameter}")
     target = _target(url.vhost)
     if {url.vhost, target.vhost} != {"/"}:
         _say(f"from vhost {url.vhost!r} into vhost {target.vhost!r}")
     with _admin(target) as admin:
-        move = Move(admin, broker, for_router(source, url), _say, skip_unsupported)
-        move.start(survey, dry_run)
+        migration = Migration(admin, broker, url_with_password(source, url), _say, skip_unsupported)
+        migration.start(inventory, dry_run)
         if dry_run:
             return
-        moved = move.wait(settle, math.inf if timeout is None else timeout)
+        moved = migration.wait(settle, math.inf if timeout is None else timeout)
         _say(f"the source is empty; messages moved: {moved}")
         if finish:
-            move.finish()
+            migration.finish()
         else:
             _say(f"the shovels {PREFIX}* go on, for latecomers; run this with --finish to end them")
 
 
 def _target(source_vhost: str) -> Url:
-    """Unless `--url` names a vhost, it is the source's namesake, where there is one."""
+    """Return the router's URL. Unless `--url` names a vhost, use the source's if it exists here."""
     url = options.url()
     if url.has_vhost or source_vhost == url.vhost:
         return url

@@ -11,7 +11,7 @@ import uvloop
 from parleymq import aio
 from parleymq.cli import options
 from parleymq.cli.load import foreign, native
-from parleymq.cli.load.plan import Plan, Report
+from parleymq.cli.load.plan import LoadPlan, Report
 from parleymq.cli.load.run import Opener, run
 from parleymq.cli.load.tally import STAMP_BYTES
 from parleymq.cli.seconds import Seconds
@@ -46,7 +46,7 @@ def _count(name: str, default: int, least: int, most: int, summary: str) -> Call
 @_option("--persistent/--transient", "Whether messages are synced to disk.", default=True)
 @_option("--name", "Tells apart the queues of runs at the same time.", default="run")
 @click.option("--json", "as_json", is_flag=True, envvar="PARLEYMQ_JSON", help="Print JSON.")
-@options.definitions_option
+@options.pins_option
 @options.plugin_option
 def command(url: str | None, stack: str | None, as_json: bool, **planned: Any) -> None:
     """Measure throughput and latency, with confirms and acknowledgements.
@@ -54,14 +54,14 @@ def command(url: str | None, stack: str | None, as_json: bool, **planned: Any) -
     An amqp:// URL may name any AMQP broker. The queues are parleymq-perf.NAME.0 and so on, and
     whatever is in them is consumed.
     """
-    # The router's connection class, which the load borrows, would log each failure as well.
+    # The load generator reuses the router's connection class, which would log each failure too.
     logging.disable(logging.WARNING)
-    plan = Plan(**planned)
+    plan = LoadPlan(**planned)
     report = uvloop.run(run(plan, _opener(plan, url, stack)))
     click.echo(json.dumps(attrs.asdict(report)) if as_json else _as_text(report))
 
 
-def _opener(plan: Plan, text: str | None, family: str | None) -> Opener:
+def _opener(plan: LoadPlan, text: str | None, family: str | None) -> Opener:
     is_amqp = (text or "").strip().lower().startswith("amqp")
     url, registry = Url.parse(text, "amqp" if is_amqp else FAMILY), options.registry()
     others = foreign_clients(registry)

@@ -55,17 +55,20 @@ def command(
     with open_connection(wait) as connection:
         consumer = connection.session().consumer(destination)
         if count is None and stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode):
-            _hand_over_each(consumer, render, timeout)
+            _print_to_pipe(consumer, render, timeout)
             return
         received = _print_all(consumer, render, sys.maxsize if count is None else count, timeout)
     if count is not None and received < count:
         raise click.ClickException(f"timed out after {received} of {count} messages")
 
 
-def _hand_over_each(
+def _print_to_pipe(
     consumer: Consumer, render: Callable[[ReceivedMessage], bytes], timeout: float | None
 ) -> None:
-    """A reader such as `head` throws away what it has read ahead, so it gets one line at a time."""
+    """Write one line at a time, and acknowledge it once it is read.
+
+    A reader such as `head` discards what it has read ahead, which would lose messages.
+    """
     pipe = WatchedPipe(sys.stdout.fileno())
     while (message := consumer.receive(timeout)) is not None:
         sys.stdout.buffer.write(render(message))

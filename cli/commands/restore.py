@@ -47,7 +47,7 @@ def command(backup: Path, data: Path) -> None:
 
 
 def _unpack(backup: Path, folder: Path) -> dict[str, int]:
-    """Only segments are taken, so no name in the archive leads out of the folder."""
+    """Extract the segments alone, so that no name in the archive leads out of the folder."""
     sizes: dict[str, int] = {}
     with tarfile.open(backup) as archive:
         for member in archive:
@@ -66,7 +66,10 @@ def _unpack(backup: Path, folder: Path) -> dict[str, int]:
 
 
 def _verify(disk: Disk, sizes: dict[str, int]) -> None:
-    """Read every checksum. A backup has no unfinished tail, so none may be cut, now or later."""
+    """Check every checksum, and record the log's end.
+
+    A backup has no torn tail, so recovery must cut none, now or later.
+    """
     segments = recover(disk).segments
     for segment in segments:
         segment.size = sizes[segment.name]

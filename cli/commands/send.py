@@ -6,7 +6,7 @@ from typing import Any, Final
 import click
 
 from parleymq.cli import json_lines
-from parleymq.cli.connection import open_connection, patiently, wait_option
+from parleymq.cli.connection import open_connection, retry, wait_option
 from parleymq.cli.options import connection_options
 from parleymq.client.outgoing import Outgoing
 from parleymq.stacks.model.errors import LimitExceeded, NotFound
@@ -35,7 +35,7 @@ def command(destination: str, body: str | None, as_json: bool, wait: float) -> N
     lines = _Lines(_read_stdin() if body is None else [body], as_json)
     with open_connection(wait) as connection:
         session = connection.session()
-        producer = patiently(lambda: session.producer(destination), NotFound, wait)
+        producer = retry(lambda: session.producer(destination), NotFound, wait)
         try:
             count = producer.send_many(lines)
         except (LimitExceeded, TypeError, ValueError) as error:
@@ -47,14 +47,17 @@ def command(destination: str, body: str | None, as_json: bool, wait: float) -> N
 def _read_stdin() -> Iterator[str]:
     if sys.stdin is None:
         raise click.UsageError("stdin is closed; give a BODY")
-    # A line that is not UTF-8 is kept in escapes until it is refused by its number.
+    # Bytes that are not UTF-8 become surrogates, so that `_Lines` can name the bad line.
     with io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig", "surrogateescape", newline="\n") as stdin:
         while line := stdin.readline(_MAX_LINE_CHARACTERS + 2):
             yield line.removesuffix("\n").removesuffix("\r")
 
 
 class _Lines:
-    """Stops at the first bad line, so that those before it are still confirmed."""
+    """Yields a message for each line.
+
+    It stops at the first bad line without raising, so that the earlier ones are still confirmed.
+    """
 
     def __init__(self, lines: Iterable[str], as_json: bool) -> None:
         self.problem = ""

@@ -31,7 +31,7 @@ _TYPES = {int: click.INT, float: click.FLOAT, bool: click.BOOL}
 
 
 class Serve(click.Command):
-    """Its options come from the settings of the Swiftlets, and plugins can add Swiftlets."""
+    """Builds its options at run time from the Swiftlets' settings, since plugins add Swiftlets."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         flags = ("plugin", "disable-plugin")
@@ -67,7 +67,7 @@ def _options(settings: Iterator[Setting]) -> Iterator[click.Option]:
 
 
 @click.command("serve", cls=Serve)
-@options.definitions_option
+@options.pins_option
 @click.pass_context
 def command(context: click.Context, /, **given: Any) -> None:
     """Run a router until SIGTERM or Ctrl-C.

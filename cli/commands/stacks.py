@@ -18,7 +18,7 @@ _json_option = click.option(
 @click.group("stacks", invoke_without_command=True)
 @_json_option
 @options.plugin_option
-@options.definitions_option
+@options.pins_option
 @click.pass_context
 def command(context: click.Context, /, as_json: bool) -> None:
     """List the installed stacks of each family, and the packages of those from plugins."""
@@ -48,7 +48,7 @@ def command(context: click.Context, /, as_json: bool) -> None:
 @click.argument("new", type=int)
 @_json_option
 @options.plugin_option
-@options.definitions_option
+@options.pins_option
 def diff(family: str, old: int, new: int, as_json: bool) -> None:
     """Show how two versions differ, and what a conversion would drop."""
     registry = options.registry()

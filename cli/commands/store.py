@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from parleymq.cli.options import definitions_option
+from parleymq.cli.options import pins_option
 from parleymq.cli.terminal import printable
 from parleymq.swiftlets.queues.hosts.repair import malformed, owners, repair_definitions
 from parleymq.swiftlets.queues.storage.priority_level import LEVEL_BITS
@@ -20,7 +20,7 @@ _EXISTING = click.Path(exists=True, file_okay=False, path_type=Path)
 
 
 @click.group("store")
-@definitions_option
+@pins_option
 def command() -> None:
     """Check or repair the data folder of a router that is stopped."""
 
@@ -32,10 +32,10 @@ def command() -> None:
 def check(data: Path) -> None:
     """Read every checksum, and report damage by file and offset."""
     with _surveyed(data) as (_, survey):
-        senseless = malformed(survey.contents)
-    for kind, key in senseless:
+        invalid = malformed(survey.contents)
+    for kind, key in invalid:
         click.echo(printable(f"the definition of the {kind} {key!r} makes no sense"))
-    if survey.problems or senseless:
+    if survey.problems or invalid:
         raise click.ClickException(f"{data} is damaged; `parleymq store repair` saves the rest")
     waiting = sum(ids.count for ids in survey.contents.queue_indexes.values())
     click.echo(f"{data} is sound, and holds {waiting} messages")

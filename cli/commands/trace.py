@@ -14,7 +14,7 @@ _GZIP_MAGIC: Final = b"\x1f\x8b"
 _READ_BYTES: Final = 256 * 1024
 
 
-class _Metered(io.FileIO):
+class _ProgressFile(io.FileIO):
     on_read: Callable[[int], None]
 
     def readinto(self, buffer: Any, /) -> int:
@@ -53,7 +53,7 @@ def command(capture: Path, page: Path | None, as_json: bool) -> None:
     prints = as_json or not page
     with contextlib.ExitStack() as stack:
         try:
-            packets = Capture(_opened(capture, stack, prints))
+            packets = Capture(_open_capture(capture, stack, prints))
         except NotACapture as error:
             raise click.ClickException(f"cannot read {capture}: {error}") from error
         outputs: list[Output] = []
@@ -62,7 +62,7 @@ def command(capture: Path, page: Path | None, as_json: bool) -> None:
             out.reconfigure(errors="backslashreplace", write_through=False)
             outputs.append(JsonLines(out) if as_json else TextLines(out))
         if page:
-            # It holds the messages, as the capture does.
+            # The page holds message bodies, so only its owner may read it.
             page.touch(0o600)
             file = stack.enter_context(page.open("w", encoding="utf-8", errors="replace"))
             outputs.append(Page(file, capture.name))
@@ -70,15 +70,18 @@ def command(capture: Path, page: Path | None, as_json: bool) -> None:
     sys.stdout.flush()
 
 
-def _opened(capture: Path, stack: contextlib.ExitStack, prints: bool) -> io.BufferedIOBase:
-    """The capture, unzipped if need be. Reading it moves a bar, unless lines would break that."""
+def _open_capture(capture: Path, stack: contextlib.ExitStack, prints: bool) -> io.BufferedIOBase:
+    """Open the capture, gzipped or not.
+
+    A progress bar shows the reading, unless the trace is printed on the same terminal.
+    """
     bar: Any = click.progressbar(
         length=max(1, capture.stat().st_size),
         label="Reading",
         file=sys.stderr,
         hidden=not sys.stderr.isatty() or (prints and sys.stdout.isatty()),
     )
-    raw = _Metered(capture)
+    raw = _ProgressFile(capture)
     raw.on_read = stack.enter_context(bar).update
     file = stack.enter_context(io.BufferedReader(raw, _READ_BYTES))
     return gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP_MAGIC) else file

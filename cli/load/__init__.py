@@ -1,1 +1,1 @@
-"""The load behind `parleymq perf`: pairs of a producer and a consumer, on any stack."""
+"""The load generator of `parleymq perf`: pairs of a producer and a consumer, on any stack."""

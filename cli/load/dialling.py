@@ -20,8 +20,8 @@ from parleymq.swiftlets.net.handshake_limiter import HandshakeLimiter
 _ANSWER_SECONDS: Final = 30
 
 
-class Call(RemoteEvents):
-    """One connection. Requests can be awaited; the events of every message go to callbacks."""
+class ForeignConnection(RemoteEvents):
+    """A connection to a broker. Replies are awaited; per-message events go to callbacks."""
 
     remote: Remote
 
@@ -33,7 +33,7 @@ class Call(RemoteEvents):
         self._answers: asyncio.Queue[Any] = asyncio.Queue()
 
     async def answer(self) -> Any:
-        """What `opened`, `inspected`, `deleted` or `closed` brings next."""
+        """Wait for the next `opened`, `inspected`, `deleted` or `closed`, and return its value."""
         if self.error is None:
             try:
                 answer = await asyncio.wait_for(self._answers.get(), _ANSWER_SECONDS)
@@ -67,11 +67,11 @@ class Call(RemoteEvents):
 
 
 @contextlib.asynccontextmanager
-async def dial(stack: ForeignStack, url: Url) -> AsyncIterator[Call]:
-    """To the URL's first host."""
+async def dial(stack: ForeignStack, url: Url) -> AsyncIterator[ForeignConnection]:
+    """Connect to the URL's first host, and close the connection after the `with` block."""
     host, port = url.hosts[0]
     loop = asyncio.get_running_loop()
-    turn, call = Turn(LoopClock(loop)), Call()
+    turn, connection = Turn(LoopClock(loop)), ForeignConnection()
     peer = host_and_port((host, port))
     pacing = BusyPoll(turn, 0), HandshakeLimiter(turn.clock)
     wire: Any = Connection(turn, *pacing, peer, False, _ANSWER_SECONDS * 1000, {})
@@ -79,7 +79,7 @@ async def dial(stack: ForeignStack, url: Url) -> AsyncIterator[Call]:
     def start() -> None:
         assert stack.connect is not None
         credentials = Credentials(url.user, url.password, url.vhost, host, url.heartbeat_ms)
-        wire.endpoint = call.remote = stack.connect(wire, credentials, call)
+        wire.endpoint = connection.remote = stack.connect(wire, credentials, connection)
 
     wire.on_open = start
     try:
@@ -88,10 +88,10 @@ async def dial(stack: ForeignStack, url: Url) -> AsyncIterator[Call]:
         raise ConnectionLost(f"cannot reach {wire.peer}: {error}") from error
     ticker = turn.every(TICK_MS, wire.tick)
     try:
-        await call.answer()
-        yield call
-        call.remote.close()
-        await call.answer()
+        await connection.answer()
+        yield connection
+        connection.remote.close()
+        await connection.answer()
     finally:
         ticker.cancel()
         wire.abort()

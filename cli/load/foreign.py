@@ -1,4 +1,4 @@
-"""A pair on a foreign stack, which any broker of that protocol can serve."""
+"""A producer and a consumer on a foreign stack, which any broker of that protocol can serve."""
 
 import contextlib
 
@@ -11,13 +11,20 @@ from parleymq.stacks.model.ports.commands import DeclareQueue
 from parleymq.stacks.model.ports.foreign import ForeignStack
 from parleymq.stacks.model.ports.remote import Terminus
 
-from .dialling import Call, dial
-from .plan import Plan
+from .dialling import ForeignConnection, dial
+from .plan import LoadPlan
 from .tally import Tally
 
 
 class ForeignPair:
-    def __init__(self, plan: Plan, stack: str, queue: str, sending: Call, receiving: Call) -> None:
+    def __init__(
+        self,
+        plan: LoadPlan,
+        stack: str,
+        queue: str,
+        sending: ForeignConnection,
+        receiving: ForeignConnection,
+    ) -> None:
         self.stack = stack
         self._plan = plan
         self._terminus = Terminus(queue=queue)
@@ -60,14 +67,14 @@ class ForeignPair:
 
     def _delivered(self, tag: int, message: Message) -> None:
         tally = self._tally
-        tally.note(message.body)
+        tally.record(message.body)
         self._receiving.remote.ack(tag)
         if tally.received % self._plan.window == 0 or tally.received == tally.sent:
             self._send_due()
 
 
 async def open_pair(
-    plan: Plan, stack: ForeignStack, url: Url, cleanup: contextlib.AsyncExitStack, queue: str
+    plan: LoadPlan, stack: ForeignStack, url: Url, cleanup: contextlib.AsyncExitStack, queue: str
 ) -> ForeignPair:
     async def delete_queue() -> None:
         if sending.error is None:

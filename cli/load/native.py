@@ -1,4 +1,4 @@
-"""A pair on a native stack, through the client that applications use."""
+"""A producer and a consumer on a native stack, through the client that applications use."""
 
 import asyncio
 import contextlib
@@ -8,12 +8,14 @@ from typing import Any
 from parleymq import aio
 from parleymq.stacks.smqp.engine.features import FAMILY
 
-from .plan import Plan
+from .plan import LoadPlan
 from .tally import Tally
 
 
 class NativePair:
-    def __init__(self, plan: Plan, version: int, producer: aio.Producer, consumer: aio.Consumer):
+    def __init__(
+        self, plan: LoadPlan, version: int, producer: aio.Producer, consumer: aio.Consumer
+    ):
         self.stack = f"{FAMILY} {version}"
         self._plan = plan
         self._producer = producer
@@ -36,7 +38,7 @@ class NativePair:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def _send_due(self) -> None:
-        # In halves, so that one is on its way while the other is confirmed.
+        # The window is sent in halves, so that one is in flight while the other is confirmed.
         while count := min(self._tally.due(), self._half_window()):
             self._tally.sent += count
             self._start(self._send(count))
@@ -53,7 +55,7 @@ class NativePair:
     async def _consume(self) -> None:
         tally, every = self._tally, self._half_window()
         while message := await self._consumer.receive():
-            tally.note(message.body if isinstance(message.body, bytes) else b"")
+            tally.record(message.body if isinstance(message.body, bytes) else b"")
             await message.ack()
             if tally.received % every == 0 or tally.received == tally.sent:
                 self._send_due()
@@ -70,7 +72,7 @@ class NativePair:
 
 
 async def open_pair(
-    plan: Plan,
+    plan: LoadPlan,
     connect: Callable[[], aio.Opening[aio.Connection]],
     cleanup: contextlib.AsyncExitStack,
     queue: str,

@@ -1,10 +1,10 @@
-"""What a run is asked to do, and what it found."""
+"""The parameters of a load run, and its results."""
 
 import attrs
 
 
 @attrs.frozen(kw_only=True)
-class Plan:
+class LoadPlan:
     name: str
     pairs: int
     size: int

@@ -1,4 +1,4 @@
-"""Runs the pairs together, and sums them up."""
+"""Runs all pairs of a producer and a consumer at once, and sums up their results."""
 
 import asyncio
 import contextlib
@@ -7,7 +7,7 @@ from typing import Final, Protocol
 
 from parleymq.stacks.model.errors import ParleyError
 
-from .plan import Plan, Report
+from .plan import LoadPlan, Report
 from .tally import Tally
 
 _STALL_SECONDS: Final = 30
@@ -24,13 +24,13 @@ class Pair(Protocol):
     def begin(self, tally: Tally) -> None: ...
 
     def pump(self) -> None:
-        """Send what is due. Raises what has gone wrong since the last call."""
+        """Send the messages that are due, or raise the error that occurred since the last call."""
 
 
 Opener = Callable[[contextlib.AsyncExitStack, str], Awaitable[Pair]]
 
 
-async def run(plan: Plan, open_pair: Opener) -> Report:
+async def run(plan: LoadPlan, open_pair: Opener) -> Report:
     async with contextlib.AsyncExitStack() as cleanup:
         pairs = [await open_pair(cleanup, plan.queue(number)) for number in range(plan.pairs)]
         tallies = [Tally(plan) for _ in pairs]
@@ -49,7 +49,7 @@ async def run(plan: Plan, open_pair: Opener) -> Report:
     return _report(plan, pairs[0].stack, tallies)
 
 
-def _report(plan: Plan, stack: str, tallies: list[Tally]) -> Report:
+def _report(plan: LoadPlan, stack: str, tallies: list[Tally]) -> Report:
     messages = sum(tally.received for tally in tallies)
     seconds = (max(tally.ended_ns for tally in tallies) - tallies[0].began_ns) / 1e9
     samples = sorted(sample for tally in tallies for sample in tally.latencies_ns) or [0]

@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""One pair's pace and counts. Each body begins with the time at which it was sent."""
+"""Paces and counts one pair's messages. Each body begins with the time at which it was sent."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Final
 
 from librt.strings import read_u64_be
 
-from .plan import Plan
+from .plan import LoadPlan
 
 STAMP_BYTES: Final = 8
 _BACKLOG_WINDOWS: Final = 4
@@ -16,14 +16,14 @@ _MAX_SAMPLES: Final = 20_000
 
 
 class Tally:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: LoadPlan) -> None:
         self.sent = 0
         self.confirmed = 0
         self.received = 0
         self.latencies_ns: list[int] = []
         self.began_ns = time.time_ns()
         self.ended_ns = 0
-        """Set once the time is up, and all that was sent is confirmed and received."""
+        """When the time was up and every sent message was confirmed and received; 0 until then."""
         self._stops_ns = self.began_ns + int(plan.seconds * 1e9)
         self._window = plan.window
         self._rate = plan.rate / plan.pairs
@@ -31,7 +31,7 @@ class Tally:
         self._sample_every = 1
 
     def due(self) -> int:
-        """How many to send now. A consumer that lags holds the producer back too."""
+        """Return how many messages to send now. A lagging consumer holds the producer back too."""
         now_ns = time.time_ns()
         if now_ns >= self._stops_ns:
             if not self.ended_ns and self.sent == self.confirmed <= self.received:
@@ -45,8 +45,8 @@ class Tally:
     def body(self) -> bytes:
         return time.time_ns().to_bytes(STAMP_BYTES, "big") + self._padding
 
-    def note(self, body: bytes) -> None:
-        """Count a message, unless an earlier run left it behind."""
+    def record(self, body: bytes) -> None:
+        """Count a received message and sample its latency, unless an earlier run sent it."""
         sent_ns: int = read_u64_be(body, 0) if len(body) >= STAMP_BYTES else 0
         if sent_ns < self.began_ns:
             return

@@ -1,4 +1,4 @@
-"""Declares in the router what a move needs. What exists there stays as it is."""
+"""Declares in the router what a migration needs, and leaves existing definitions alone."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, Final
@@ -6,7 +6,7 @@ from typing import Any, Final
 from parleymq.admin import Admin
 from parleymq.stacks.model.errors import PreconditionFailed
 
-from .survey import Survey
+from .inventory import Inventory
 
 _QUORUM: Final = "quorum"
 _FLAGS: Final = ("durable", "auto_delete", "exclusive", "arguments")
@@ -14,27 +14,27 @@ _FLAGS: Final = ("durable", "auto_delete", "exclusive", "arguments")
 
 def declare(
     admin: Admin,
-    survey: Survey,
+    inventory: Inventory,
     names: set[str],
     say: Callable[[str], None],
     dry_run: bool,
     skip_unsupported: bool,
 ) -> set[str]:
-    """Returns those of these queues that are not supported, and so must get no shovel."""
+    """Declare the named queues, and return the unsupported ones, which must get no shovel."""
     here = {row["name"]: row for row in admin.list("/queues", _FLAGS)}
     for name in sorted(names & here.keys()):
-        if survey.queues[name].durable and not _lasts(here[name]):
+        if inventory.queues[name].durable and not _is_permanent(here[name]):
             raise PreconditionFailed(
                 f"queue {name!r} is durable in RabbitMQ, but here it would end with a client or a"
                 " restart, and its messages with it; delete it here, or leave it out with --match"
             )
     missing = names - here.keys()
-    if not survey.definitions:
+    if not inventory.definitions:
         for name in () if dry_run else sorted(missing):
             admin.create(f"/queues/{name}")
         return set()
-    document: dict[str, Any] = _missing_definitions(admin, survey, names, missing)
-    if _takes_quorum_default(admin, survey, here, say):
+    document: dict[str, Any] = _missing_definitions(admin, inventory, names, missing)
+    if _adopts_quorum_default(admin, inventory, here, say):
         document["default_queue_type"] = _QUORUM
     if not any(document.values()):
         return set()
@@ -46,14 +46,14 @@ def declare(
     return {queue["name"] for index, queue in queues if f"queues[{index}]" in labels}
 
 
-def _lasts(queue: Mapping[str, Any]) -> bool:
+def _is_permanent(queue: Mapping[str, Any]) -> bool:
     return bool(queue["durable"] and not queue["auto_delete"] and not queue["exclusive"])
 
 
 def _missing_definitions(
-    admin: Admin, survey: Survey, names: set[str], missing: set[str]
+    admin: Admin, inventory: Inventory, names: set[str], missing: set[str]
 ) -> dict[str, list[Any]]:
-    found, document = survey.definitions, {}
+    found, document = inventory.definitions, {}
     for kind in ("policies", "exchanges"):
         here = {row["name"] for row in admin.list(f"/{kind}")}
         document[kind] = [item for item in found[kind] if item["name"] not in here]
@@ -66,16 +66,19 @@ def _missing_definitions(
     return document
 
 
-def _takes_quorum_default(
-    admin: Admin, survey: Survey, here: Mapping[str, Any], say: Callable[[str], None]
+def _adopts_quorum_default(
+    admin: Admin, inventory: Inventory, here: Mapping[str, Any], say: Callable[[str], None]
 ) -> bool:
-    """Without it, a program that names no type would be refused its own quorum queues."""
-    if survey.default_queue_type != _QUORUM:
+    """Decide whether quorum becomes the vhost's default queue type, as in RabbitMQ.
+
+    Otherwise a program that names no type could not redeclare its own quorum queues.
+    """
+    if inventory.default_queue_type != _QUORUM:
         return False
     if admin.get(f"/vhosts/{admin.vhost}").get("default_queue_type") == _QUORUM:
         return False
     for name, queue in here.items():
-        if _lasts(queue) and "x-queue-type" not in queue["arguments"]:
+        if _is_permanent(queue) and "x-queue-type" not in queue["arguments"]:
             say(f"not copied: the default queue type quorum, since {name} is classic here")
             return False
     say("the default queue type becomes quorum")

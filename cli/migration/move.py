@@ -10,22 +10,22 @@ from parleymq.stacks.kit.urls import Url
 from parleymq.stacks.model.errors import ConnectionLost, NotFound, PreconditionFailed
 
 from .declare import declare
-from .survey import Source, SourceQueue, Survey
+from .inventory import Inventory, SourceBroker, SourceQueue
 
 PREFIX: Final = "migrate."
 
 _POLL_SECONDS: Final = 0.5
 _FIRST_REPORT_SECONDS: Final = 1
 _REPORT_SECONDS: Final = 5
-_NAMED: Final = 5
+_MAX_QUEUES_NAMED: Final = 5
 _WATCHED: Final = ("state", "drained", "moved", "source_messages", "source_consumers", "problem")
 
 
-class Move:
+class Migration:
     def __init__(
         self,
         admin: Admin,
-        source: Source,
+        source: SourceBroker,
         source_url: str,
         say: Callable[[str], None],
         skip_unsupported: bool,
@@ -39,36 +39,36 @@ class Move:
         self._expiring: set[str] = set()
         self._unsupported: set[str] = set()
         self._counts: dict[str, int] = {}
-        """What each queue's shovel has moved, in this run and in earlier ones."""
+        """How many messages each queue's shovel has moved, in this run and in earlier ones."""
         self._staying: dict[str, str] = {}
 
-    def start(self, survey: Survey, dry_run: bool = False) -> None:
-        """Declare the queues that are new to this move, and give each a shovel."""
-        names = {name for name, queue in survey.queues.items() if self._is_new(name, queue)}
+    def start(self, inventory: Inventory, dry_run: bool = False) -> None:
+        """Declare the queues that are new to this migration, and give each a shovel."""
+        names = {name for name, queue in inventory.queues.items() if self._is_new(name, queue)}
         self._unsupported |= declare(
-            self._admin, survey, names, self._say, dry_run, self._skip_unsupported
+            self._admin, inventory, names, self._say, dry_run, self._skip_unsupported
         )
         for name in sorted(names & self._unsupported):
             self._say(f"skipped {name}: it is not supported")
-        expiring = names & survey.expiring - self._unsupported
+        expiring = names & inventory.expiring - self._unsupported
         moving = names - self._unsupported - expiring
         for name in sorted(moving):
             self._say(f"{'would move' if dry_run else 'moving'} {name}")
         if expiring:
             self._say(f"delay queues whose messages are moved when due: {len(expiring)}")
         if not dry_run:
-            self._define_shovels(moving, survey)
+            self._define_shovels(moving, inventory)
             self._shovelled |= moving
             self._expiring |= expiring
 
     def wait(self, settle: float, timeout: float) -> int:
-        """Until nothing has been left for `settle` seconds. Returns how many were moved."""
+        """Wait until the source stays empty for `settle` seconds. Return the messages moved."""
         began = busy_at = time.monotonic()
         said, report_at, was_empty = "", began + _FIRST_REPORT_SECONDS, False
         while True:
             before = dict(self._counts)
             try:
-                left = self._look()
+                left = self._poll()
             except ConnectionLost as error:
                 # Either broker may be restarting, which the shovels outlive.
                 left = str(error)
@@ -76,13 +76,13 @@ class Move:
             grown = [name for name, count in self._counts.items() if count != before.get(name)]
             is_empty = not left
             if is_empty and was_empty:
-                left = _some(dict.fromkeys(grown, "messages still arrive in RabbitMQ"))
+                left = _summary(dict.fromkeys(grown, "messages still arrive in RabbitMQ"))
             was_empty = is_empty
             if left or grown:
                 busy_at = now
             elif now - busy_at >= settle:
                 if self._staying:
-                    self._say(f"left in RabbitMQ: {_some(self._staying)}")
+                    self._say(f"left in RabbitMQ: {_summary(self._staying)}")
                 return moved
             if left and now - began > timeout:
                 raise PreconditionFailed(f"the source is not empty yet; the shovels go on: {left}")
@@ -100,8 +100,8 @@ class Move:
         known = (self._shovelled, self._expiring, self._unsupported)
         return not queue.why_it_stays and not any(name in names for names in known)
 
-    def _define_shovels(self, queues: set[str], survey: Survey) -> None:
-        """Shovels of an earlier run are taken over."""
+    def _define_shovels(self, queues: set[str], inventory: Inventory) -> None:
+        """Create a shovel for each queue, or update the one that an earlier run left."""
         existing = self._shovels(queues)
         for queue in sorted(queues):
             change = self._admin.set if queue in existing else self._admin.create
@@ -113,23 +113,23 @@ class Move:
                 keep_routing=True,
                 trust_user_id=True,
                 lossless=True,
-                source_ttl_ms=survey.ttls_ms[queue],
+                source_ttl_ms=inventory.ttls_ms[queue],
                 paused=False,
             )
 
-    def _look(self) -> str:
-        """Count what was moved, and say what is left."""
+    def _poll(self) -> str:
+        """Update the counts, and describe what is left at the source: "" if it is empty."""
         shovels = self._shovels(self._shovelled)
         if gone := self._shovelled - shovels.keys():
             raise NotFound(f"the shovel of queue {min(gone)!r} was deleted")
         self._counts = {queue: shovel["moved"] for queue, shovel in shovels.items()}
         reasons = {queue: why for queue, it in shovels.items() if (why := _why_not_empty(it))}
-        return _some(reasons or self._still_at_source())
+        return _summary(reasons or self._still_at_source())
 
     def _still_at_source(self) -> dict[str, str]:
         queues = self._source.queues()
         if new := [name for name, queue in queues.items() if self._is_new(name, queue)]:
-            self.start(self._source.survey())
+            self.start(self._source.inventory())
             return dict.fromkeys(new, "it is new in RabbitMQ")
         left, self._staying = {}, {}
         for name, queue in queues.items():
@@ -144,13 +144,13 @@ class Move:
         return left
 
     def _shovels(self, queues: set[str]) -> dict[str, dict[str, Any]]:
-        """By queue."""
+        """Return the state of these queues' shovels, by queue name."""
         rows = {row["name"]: row for row in self._admin.list("/shovels", _WATCHED)}
         return {name: rows[PREFIX + name] for name in sorted(queues) if PREFIX + name in rows}
 
 
-def for_router(text: str, source: Url) -> str:
-    """The URL with the password in it: the router cannot read a file of this machine."""
+def url_with_password(text: str, source: Url) -> str:
+    """Put the password into the URL, since the router cannot read a password file here."""
     scheme, _, rest = text.strip().partition("://")
     rest, _, query = rest.partition("?")
     authority, slash, vhost = rest.partition("/")
@@ -164,9 +164,9 @@ def _path(queue: str) -> str:
     return f"/shovels/{PREFIX}{queue}"
 
 
-def _some(reasons: Mapping[str, str]) -> str:
-    named = [f"{queue}: {reason}" for queue, reason in reasons.items()][:_NAMED]
-    more = len(reasons) - _NAMED
+def _summary(reasons: Mapping[str, str]) -> str:
+    named = [f"{queue}: {reason}" for queue, reason in reasons.items()][:_MAX_QUEUES_NAMED]
+    more = len(reasons) - _MAX_QUEUES_NAMED
     return "; ".join(named) + (f"; and {more} more queues" if more > 0 else "")
 
 

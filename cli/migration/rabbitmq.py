@@ -13,18 +13,18 @@ import attrs
 from parleymq.stacks.kit.urls import Url, UrlError, host_and_port
 from parleymq.stacks.model.errors import AccessRefused, ConnectionLost, NotFound, ProtocolError
 
-from .survey import NO_TTL, SourceQueue, Survey
+from .inventory import NO_TTL, Inventory, SourceQueue
 
 _TIMEOUT_SECONDS: Final = 60
-_UNSEEN_STAY_MS: Final = 10_000
-"""RabbitMQ's figures may miss a shorter stay in a queue, so such a queue needs a shovel."""
+_SHORT_TTL_MS: Final = 10_000
+"""RabbitMQ's metrics may miss messages that live less long, so their queue needs a shovel."""
 
 
-class Management:
+class ManagementApi:
     def __init__(
         self, source: Url, url: str | None, patterns: Sequence[str], let_expire: Sequence[str]
     ) -> None:
-        """It logs in as the source's user, and follows no proxy or redirect with that password."""
+        """Requests use the source's login, so they follow no proxy and no redirect."""
         scheme, port = ("https", 15671) if source.tls else ("http", 15672)
         usual = f"{scheme}://{host_and_port((source.hosts[0][0], port))}"
         self._url = urllib.parse.urlsplit(url or usual)
@@ -34,8 +34,8 @@ class Management:
         self._patterns = patterns
         self._let_expire = let_expire
 
-    def survey(self) -> Survey:
-        """The queues that match, with the exchanges, bindings and policies that they rely on."""
+    def inventory(self) -> Inventory:
+        """List the matching queues, with the exchanges, bindings and policies that they use."""
         rows, found = self._rows(), self._get("definitions")
         fields = ("name", "type", "durable", "auto_delete", "arguments")
         definitions = {kind: found.get(kind, []) for kind in ("policies", "exchanges", "bindings")}
@@ -45,7 +45,7 @@ class Management:
                 item.pop("vhost", None)
         policies = {policy["name"]: policy["definition"] for policy in definitions["policies"]}
         ttls_ms = {row["name"]: _ttl_ms(row, policies.get(row.get("policy"), {})) for row in rows}
-        return Survey(
+        return Inventory(
             queues=_queues(rows),
             definitions=definitions,
             default_queue_type=self._get("vhosts").get("default_queue_type") or "",
@@ -53,7 +53,7 @@ class Management:
             expiring=frozenset(
                 name
                 for name, ttl_ms in ttls_ms.items()
-                if _matches(name, self._let_expire) and not NO_TTL < ttl_ms <= _UNSEEN_STAY_MS
+                if _matches(name, self._let_expire) and not NO_TTL < ttl_ms <= _SHORT_TTL_MS
             ),
             not_copied=[f"{it['component']} {it['name']}" for it in found.get("parameters", [])],
         )

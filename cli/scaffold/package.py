@@ -56,7 +56,7 @@ A released stack never changes; a change is a new version.
 
 
 def module_name(folder: str) -> str:
-    """From the folder's name, and never one that would hide another module."""
+    """Derive a module name from the folder's name, without hiding an installed module."""
     name = re.sub(r"[^a-z0-9]+", "_", folder.lower()).strip("_") or "stack"
     if name.isidentifier() and not keyword.iskeyword(name):
         found = importlib.util.find_spec(name)
@@ -70,7 +70,7 @@ def package_name(module: str) -> str:
 
 
 def files(module: str, family: str, version: int, base: int, source: str) -> dict[str, str]:
-    """The text of each, by its path."""
+    """Return the text of each of the package's files, by path."""
     words = {
         "module": module,
         "package": package_name(module),

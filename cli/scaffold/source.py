@@ -1,4 +1,4 @@
-"""The module of a new stack. A table is data, and is printed. A converter is copied."""
+"""Generates a new stack's module, by printing a table or by copying a converter's source."""
 
 import ast
 import inspect
@@ -26,7 +26,7 @@ OPERATIONS: dict[str, smqp.Operation] = {}
 
 
 def table_source(base: TableStack, version: int, maker: str) -> str:
-    """The operations of another plugin are its code, so their frames are left out."""
+    """Print a table stack. A plugin's operations are code, so their frames are left out."""
     table = base.table
     home, features = _family_module(base)
     is_client = isinstance(base, plugin.smqp.ClientStack)
@@ -71,7 +71,7 @@ def converter_source(base: Converter[Any], version: int, maker: str) -> str:
     body = "\n".join(text.splitlines()[imports[-1].end_lineno :])
     body = re.sub(r'^PARLEYMQ_API = .*\n|, maker="[^"]*"', "", body, flags=re.MULTILINE)
     body = re.sub(rf"\bversion={base.version}\b", f"version={version}", body)
-    # Code has no table to hash, so chance tells it from another package of the same name.
+    # A converter has no table to hash, so a random suffix tells same-named packages apart.
     mark = f", maker={_quoted(f'{maker} {secrets.token_hex(4)}')}"
     body, found = re.subn(rf"\bStack\([^()]*version={version}", lambda old: old[0] + mark, body)
     if found != 1:

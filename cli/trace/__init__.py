@@ -1,1 +1,1 @@
-"""`parleymq trace`: packets, then TCP streams, then frames, then text, JSON or a page."""
+"""`parleymq trace` turns packets into TCP streams, then frames, then text, JSON or a page."""

@@ -13,18 +13,18 @@ from parleymq.stacks.kit.follower import Follower
 from parleymq.stacks.kit.urls import DEFAULT_PORT, host_and_port
 from parleymq.stacks.model.ports.description import Describer, Description
 
-from .capture import Capture, Damaged, Segment
+from .capture import Capture, DamagedCapture, TcpSegment
 from .events import Event, Output, Peers
-from .findings import MAX_PENDING, Examiner, Findings
-from .stream import Piece, Stream
+from .findings import MAX_PENDING, ConnectionChecker, Findings
+from .stream import Chunk, TcpStream
 
 MAX_CONNECTIONS: Final = 20_000
-"""Followed at once. Past this, the one that has been quiet longest is ended."""
+"""How many connections are followed at once. Beyond that, the longest idle is ended."""
 MAX_HELD_BYTES: Final = 256 * 1024 * 1024
-"""Waiting for missing packets or for the ends of frames, over all connections."""
+"""The limit, over all connections, on bytes that wait for a packet or a frame's end."""
 _FIRST_EPHEMERAL_PORT: Final = 32768
 
-End = tuple[bytes, int]
+Address = tuple[bytes, int]
 
 
 class Analysis:
@@ -36,7 +36,7 @@ class Analysis:
         self.numbers = itertools.count(1)
         self.unknown = 0
         self.held_bytes = 0
-        self._connections: OrderedDict[frozenset[End], _Connection] = OrderedDict()
+        self._connections: OrderedDict[frozenset[Address], _TcpConnection] = OrderedDict()
 
     def run(self, capture: Capture) -> None:
         notes, time = [], 0.0
@@ -44,7 +44,7 @@ class Analysis:
             for segment in capture.segments():
                 time = segment.time
                 self._take(segment)
-        except Damaged as error:
+        except DamagedCapture as error:
             notes.append(f"After packet {capture.packets}, {error}.")
         for connection in self._connections.values():
             connection.finish(time)
@@ -53,7 +53,7 @@ class Analysis:
         for output in self.outputs:
             output.finish(self.findings.found, notes)
 
-    def _take(self, segment: Segment) -> None:
+    def _take(self, segment: TcpSegment) -> None:
         key = frozenset((segment.source, segment.destination))
         connection = self._connections.get(key)
         is_syn = segment.flags & (TH_SYN | TH_ACK) == TH_SYN
@@ -65,12 +65,12 @@ class Analysis:
                 return
             if len(self._connections) >= MAX_CONNECTIONS:
                 self._connections.popitem(last=False)[1].finish(segment.time)
-            connection = _Connection(self, segment, self._is_from_client(segment))
+            connection = _TcpConnection(self, segment, self._is_from_client(segment))
             self._connections[key] = connection
         self._connections.move_to_end(key)
         connection.take(segment)
 
-    def _is_from_client(self, segment: Segment) -> bool:
+    def _is_from_client(self, segment: TcpSegment) -> bool:
         if segment.flags & TH_SYN:
             return not segment.flags & TH_ACK
         ports = (segment.source[1], segment.destination[1])
@@ -96,66 +96,66 @@ class Analysis:
         return [note for note, applies in notes.items() if applies]
 
 
-class _Connection:
-    def __init__(self, analysis: Analysis, first: Segment, is_from_client: bool) -> None:
+class _TcpConnection:
+    def __init__(self, analysis: Analysis, first: TcpSegment, is_from_client: bool) -> None:
         ends = (first.source, first.destination)
         self._client, server = ends if is_from_client else ends[::-1]
         self.first_sequence = first.sequence if is_from_client else first.acknowledged - 1
         self._analysis = analysis
         self._peers = Peers(0, _address(self._client), _address(server))
-        self._streams = (Stream(), Stream())
+        self._streams = (TcpStream(), TcpStream())
         self._follower = Follower(analysis.registry, self)
-        self._examiner = Examiner(analysis.findings, self._peers)
+        self._checker = ConnectionChecker(analysis.findings, self._peers)
         self._packet, self._time = first.packet, first.time
         self._has_data = False
         self._held_bytes = 0
-        self._leavers: set[bool] = set()
+        self._closed_sides: set[bool] = set()
         self._closed_at: float | None = None
 
-    def take(self, segment: Segment) -> None:
+    def take(self, segment: TcpSegment) -> None:
         up, flags = segment.source == self._client, segment.flags
         stream, other = self._streams[up], self._streams[not up]
         if flags & (TH_FIN | TH_RST):
-            self._leavers.add(up)
+            self._closed_sides.add(up)
             self._closed_at = self._closed_at or segment.time
         if other.held_bytes and flags & TH_ACK:
-            self._read(not up, other.acknowledge(segment, len(self._leavers) == 2))
+            self._read(not up, other.acknowledge(segment, len(self._closed_sides) == 2))
         if flags & TH_SYN or (not flags & TH_RST and (segment.data or flags & TH_FIN)):
             sequence = segment.sequence + bool(flags & TH_SYN)
             self._read(up, stream.add(segment, sequence))
         if self._count_held() > MAX_HELD_BYTES:
-            self._let_go("too many bytes are waiting, so the viewer gives up")
+            self._flush_buffers("too many bytes are waiting, so the viewer gives up")
 
     def finish(self, time: float) -> None:
-        self._let_go("the trace ends")
-        self._examiner.finish(self._closed_at or time, self._closed_at is not None)
+        self._flush_buffers("the trace ends")
+        self._checker.finish(self._closed_at or time, self._closed_at is not None)
         self._analysis.unknown += self._has_data and not self._peers.number
 
-    def frame(self, up: bool, told: Description, describer: Describer | None) -> None:
-        event = self._event(up, told)
+    def frame(self, up: bool, description: Description, describer: Describer | None) -> None:
+        event = self._event(up, description)
         event.describer = describer
-        self._examiner.see(event)
+        self._checker.see(event)
         hello, answer = self._follower.hello, self._follower.answer
         if describer is None and not up and hello and answer:
-            self._examiner.agreed(event, hello, answer)
+            self._checker.agreed(event, hello, answer)
         for output in self._analysis.outputs:
             output.event(event)
 
     def mark(self, up: bool, name: str, text: str, skipped_bytes: int) -> None:
         event = self._event(up, Description(name, {"text": text}, b""))
         event.is_mark = True
-        self._examiner.see(event)
+        self._checker.see(event)
         for output in self._analysis.outputs:
             output.event(event)
 
     def _count_held(self) -> int:
-        """Brings the total of all connections up to date, and returns it."""
+        """Update the total of bytes that all connections buffer, and return it."""
         held = self._streams[0].held_bytes + self._streams[1].held_bytes + self._follower.held()
         self._analysis.held_bytes += held - self._held_bytes
         self._held_bytes = held
         return self._analysis.held_bytes
 
-    def _let_go(self, why: str) -> None:
+    def _flush_buffers(self, why: str) -> None:
         for up in (True, False):
             self._read(up, self._streams[up].drain())
         for up in (True, False):
@@ -163,8 +163,8 @@ class _Connection:
                 self.mark(up, "incomplete", f"{why} {lost} bytes into a frame", lost)
         self._count_held()
 
-    def _read(self, up: bool, pieces: Iterable[Piece]) -> None:
-        for segment, missing, data in pieces:
+    def _read(self, up: bool, chunks: Iterable[Chunk]) -> None:
+        for segment, missing, data in chunks:
             self._packet, self._time, self._has_data = segment.packet, segment.time, True
             if missing:
                 self._follower.interrupt(up)
@@ -172,12 +172,12 @@ class _Connection:
                     self.mark(up, "gap", f"{missing} bytes were not captured", missing)
             self._follower.feed(up, data)
 
-    def _event(self, up: bool, told: Description) -> Event:
+    def _event(self, up: bool, description: Description) -> Event:
         analysis, peers = self._analysis, self._peers
         peers.number = peers.number or next(analysis.numbers)
         peers.stack = self._follower.stack or "unknown"
-        return Event(next(analysis.indexes), peers, self._packet, self._time, up, told)
+        return Event(next(analysis.indexes), peers, self._packet, self._time, up, description)
 
 
-def _address(end: End) -> str:
+def _address(end: Address) -> str:
     return host_and_port((str(ipaddress.ip_address(end[0])), end[1]))

@@ -21,8 +21,8 @@ _PCAPNG_MAGIC: Final = b"\x0a\x0d\x0d\x0a"
 _NANOSECOND_MAGICS: Final = (pcap.TCPDUMP_MAGIC_NANO, pcap.PMUDPCT_MAGIC_NANO)
 _BIG_ENDIAN_MAGICS: Final = (pcap.TCPDUMP_MAGIC, pcap.TCPDUMP_MAGIC_NANO, pcap.MODPCAP_MAGIC)
 _SIMPLE_PACKET_BLOCK: Final = 3
-_QUOTING: Final = (dpkt.icmp.ICMP, dpkt.icmp6.ICMP6)
-"""They hold the start of another packet."""
+_ICMP: Final = (dpkt.icmp.ICMP, dpkt.icmp6.ICMP6)
+"""An ICMP error quotes the start of another packet, which must not be read as a segment."""
 _MALFORMED: Final = (
     dpkt.Error, struct.error, ValueError, LookupError, AttributeError, RecursionError,
 )  # fmt: skip
@@ -32,11 +32,11 @@ class NotACapture(ParleyError):
     pass
 
 
-class Damaged(ParleyError):
-    """Nothing more can be read. What came before is good."""
+class DamagedCapture(ParleyError):
+    """The rest of the file cannot be read. The packets before this point are valid."""
 
 
-class Segment(NamedTuple):
+class TcpSegment(NamedTuple):
     packet: int
     time: float
     source: tuple[bytes, int]
@@ -53,7 +53,7 @@ def _raw_ip(data: bytes) -> Any:
 
 def _cooked(header: Any) -> Callable[[bytes], Any]:
     def read(data: bytes) -> Any:
-        # As Ethernet, so that VLAN tags are read too.
+        # The packet is rebuilt as Ethernet, so that dpkt reads its VLAN tags too.
         kind = header(data).ethtype.to_bytes(2)
         return dpkt.ethernet.Ethernet(bytes(12) + kind + data[header.__hdr_len__ :])
 
@@ -72,7 +72,10 @@ _PLAIN_IPV4: Final = {
     113: (b"\x08\x00\x45", 14, 16),
     101: (b"\x45", 0, 0),
 }
-"""By link type: the sign of an IPv4 header without options, where it is, and where that begins."""
+"""The bytes that show an IPv4 header without options, by link type.
+
+Each entry also has the offset of those bytes, and that of the header.
+"""
 _IPV4_AND_TCP: Final = struct.Struct("!2xH2xHxB2x4s4sHHIIBB6x")
 _IPV4_BYTES: Final = 20
 _FRAGMENT_BITS: Final = 0x3FFF
@@ -86,7 +89,7 @@ class Capture:
         self._file = file
         try:
             magic = self._read(4)
-        except Damaged:
+        except DamagedCapture:
             magic = b""
         if magic == _PCAPNG_MAGIC:
             self._records = self._pcapng(magic)
@@ -95,26 +98,27 @@ class Capture:
         else:
             raise NotACapture("it is not a pcap or pcapng file")
 
-    def segments(self) -> Iterator[Segment]:
-        """Raises `Damaged` where the file stops making sense."""
+    def segments(self) -> Iterator[TcpSegment]:
+        """Yield the TCP segments, and raise DamagedCapture where the file is unreadable."""
         try:
             for link_type, time, data in self._records:
                 self.packets += 1
                 if link_type not in _LINK_TYPES:
                     self.unknown_link_types.add(link_type)
                 elif segment := (
-                    self._plain(link_type, time, data) or self._segment(link_type, time, data)
+                    self._fast_segment(link_type, time, data)
+                    or self._segment(link_type, time, data)
                 ):
                     yield segment
         except _MALFORMED as error:
-            raise Damaged("the file is damaged") from error
+            raise DamagedCapture("the file is damaged") from error
 
-    def _plain(self, link_type: int, time: float, data: bytes) -> Segment | None:
-        """The usual packet, without dpkt's objects, which would take a fifth of a trace's time."""
+    def _fast_segment(self, link_type: int, time: float, data: bytes) -> TcpSegment | None:
+        """Decode plain IPv4 without dpkt's objects, which would take a fifth of the time."""
         if link_type not in _PLAIN_IPV4:
             return None
-        sign, sign_at, at = _PLAIN_IPV4[link_type]
-        if not data.startswith(sign, sign_at) or len(data) < at + _IPV4_AND_TCP.size:
+        signature, signature_at, at = _PLAIN_IPV4[link_type]
+        if not data.startswith(signature, signature_at) or len(data) < at + _IPV4_AND_TCP.size:
             return None
         size, fragment, protocol, source, target, port, target_port, sequence, ack, words, flags = (
             _IPV4_AND_TCP.unpack_from(data, at)
@@ -124,24 +128,24 @@ class Capture:
         if protocol != dpkt.ip.IP_PROTO_TCP or not is_whole:
             return None
         ends = (source, port), (target, target_port)
-        return Segment(
+        return TcpSegment(
             self.packets, time, *ends, sequence, ack, flags, data[at + start : at + size]
         )
 
-    def _segment(self, link_type: int, time: float, data: bytes) -> Segment | None:
+    def _segment(self, link_type: int, time: float, data: bytes) -> TcpSegment | None:
         try:
             ip, tcp = None, _LINK_TYPES[link_type](data)
         except _MALFORMED:
             self.malformed += 1
             return None
         while isinstance(tcp, dpkt.Packet) and not isinstance(tcp, dpkt.tcp.TCP):
-            if isinstance(tcp, _QUOTING):
+            if isinstance(tcp, _ICMP):
                 return None
             ip, tcp = tcp, tcp.data
         if ip is None or not isinstance(tcp, dpkt.tcp.TCP):
             return None
         ends = (ip.src, tcp.sport), (ip.dst, tcp.dport)
-        return Segment(self.packets, time, *ends, tcp.seq, tcp.ack, tcp.flags, tcp.data)
+        return TcpSegment(self.packets, time, *ends, tcp.seq, tcp.ack, tcp.flags, tcp.data)
 
     def _pcap(self, start: bytes) -> Iterator[tuple[int, float, bytes]]:
         magic = int.from_bytes(start)
@@ -181,13 +185,13 @@ class Capture:
 
     def _read(self, size: int, may_end: bool = False) -> bytes:
         if not 0 <= size <= MAX_RECORD_BYTES:
-            raise Damaged("the file is damaged: a record has an impossible length")
+            raise DamagedCapture("the file is damaged: a record has an impossible length")
         try:
             data = self._file.read(size)
         except (EOFError, OSError, zlib.error) as error:
-            raise Damaged(f"the file cannot be read further: {error}") from error
+            raise DamagedCapture(f"the file cannot be read further: {error}") from error
         if len(data) < size and (data or not may_end):
-            raise Damaged("the file is cut short")
+            raise DamagedCapture("the file is cut short")
         return data
 
 

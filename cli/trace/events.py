@@ -1,4 +1,4 @@
-"""What a trace consists of, and what shows it."""
+"""The events and findings of a trace, and the interface of the outputs that show them."""
 
 import json
 from typing import Any, Final, Protocol
@@ -29,16 +29,17 @@ class Event:
     packet: int
     time: float
     up: bool
-    told: Description
+    """Whether the client sent it."""
+    description: Description
     is_mark: bool = False
     describer: Describer | None = None
     settled: list[tuple[int, int, float]] = attrs.field(factory=list)
-    """The index and packet of each frame whose deliveries this one settles, and the seconds."""
+    """The index, packet and age in seconds of each frame whose deliveries this one settles."""
 
     def summary(self) -> str:
         if self.is_mark:
-            return str(self.told.fields["text"])
-        pairs = [(k, v) for k, v in self.told.fields.items() if v or type(v) is int]
+            return str(self.description.fields["text"])
+        pairs = [(k, v) for k, v in self.description.fields.items() if v or type(v) is int]
         return _cut(" ".join(f"{k}={_brief(v)}" for k, v in pairs), _SUMMARY_CHARACTERS)
 
 

@@ -14,11 +14,11 @@ STARVED_SECONDS: Final = 2.0
 OVERDUE_SECONDS: Final = 5.0
 MAX_FINDINGS: Final = 1000
 MAX_PENDING: Final = 200_000
-"""Unsettled deliveries that are remembered, over all connections."""
+"""How many unsettled deliveries are remembered, over all connections."""
 
 
-class _Place(NamedTuple):
-    """As little of an event as must be kept."""
+class _EventRef(NamedTuple):
+    """The few fields of an event that a later finding or settlement needs."""
 
     index_in_trace: int
     packet: int
@@ -33,7 +33,7 @@ class Findings:
         self.found: list[Finding] = []
         self.left_out = 0
         self.unchecked = 0
-        """Connections of which some bytes are missing or unreadable."""
+        """The number of connections of which some bytes are missing or unreadable."""
         self.pending = 0
         self.has_overflowed = False
 
@@ -44,38 +44,40 @@ class Findings:
             self.left_out += 1
 
 
-class Examiner:
-    """Watches one connection."""
+class ConnectionChecker:
+    """Follows one connection's credit and settlements, and reports its problems."""
 
     def __init__(self, findings: Findings, peers: Peers) -> None:
         self._findings = findings
         self._peers = peers
-        self._pending: dict[Hashable, dict[int, _Place]] = {}
-        self._dry: dict[tuple[str, str], _Place] = {}
+        self._pending: dict[Hashable, dict[int, _EventRef]] = {}
+        self._without_credit: dict[tuple[str, str], _EventRef] = {}
         self._starved: set[tuple[str, str]] = set()
-        self._is_whole = True
+        self._is_complete = True
         self._is_closed = False
 
     def see(self, event: Event) -> None:
-        told = event.told
+        description = event.description
         if event.is_mark:
             # What is missing may hold the credit or the settlement.
-            self._is_whole &= told.name in ("incomplete", "skipped")
+            self._is_complete &= description.name in ("incomplete", "skipped")
             return
-        if told.sends:
-            self._send(event, told.sends)
-        if told.settles:
-            self._settle(event, told.settles)
-        if told.credit is not None or told.credit_waived:
-            key = (told.session, told.link)
-            if told.credit_waived or told.credit:
-                self._water(key, event.time)
-            elif key not in self._dry:
-                self._dry[key] = _place(event)
-        if told.ends:
+        if description.sends:
+            self._send(event, description.sends)
+        if description.settles:
+            self._settle(event, description.settles)
+        if description.credit is not None or description.credit_waived:
+            key = (description.session, description.link)
+            if description.credit_waived or description.credit:
+                self._end_credit_wait(key, event.time)
+            elif key not in self._without_credit:
+                self._without_credit[key] = _ref(event)
+        if description.ends:
             self._end(event)
-        if told.refusal:
-            self._find("refused-hello", _place(event), f"The hello was refused: {told.refusal}.")
+        if description.refusal:
+            self._report(
+                "refused-hello", _ref(event), f"The hello was refused: {description.refusal}."
+            )
 
     def agreed(self, event: Event, hello: Hello, answer: Answer) -> None:
         for side, other, versions in (
@@ -87,31 +89,31 @@ class Examiner:
                     f"The {side} is held on {hello.family} {answer.version}, though the {other} "
                     f"has {max(versions)}. It is an older release, or is pinned."
                 )
-                self._find("old-version", _place(event), text)
+                self._report("old-version", _ref(event), text)
 
     def finish(self, time: float, is_closed: bool) -> None:
-        for key in list(self._dry):
-            self._water(key, time)
+        for key in list(self._without_credit):
+            self._end_credit_wait(key, time)
         is_closed |= self._is_closed
-        self._findings.unchecked += not self._is_whole
+        self._findings.unchecked += not self._is_complete
         counts: Counter[str] = Counter()
-        firsts: dict[str, _Place] = {}
+        firsts: dict[str, _EventRef] = {}
         for pending in self._pending.values():
             self._findings.pending -= len(pending)
-            for place in pending.values():
-                if place.owed and (is_closed or time - place.time >= OVERDUE_SECONDS):
-                    where = place.link or place.session
+            for ref in pending.values():
+                if ref.owed and (is_closed or time - ref.time >= OVERDUE_SECONDS):
+                    where = ref.link or ref.session
                     counts[where] += 1
-                    firsts.setdefault(where, place)
+                    firsts.setdefault(where, ref)
         self._pending = {}
-        for where, count in counts.items() if self._is_whole else ():
+        for where, count in counts.items() if self._is_complete else ():
             what = (
                 f"1 delivery on {where} was"
                 if count == 1
                 else f"{count} deliveries on {where} were"
             )
             until = "the connection ended" if is_closed else "the capture ended"
-            self._find("never-settled", firsts[where], f"{what} never settled before {until}.")
+            self._report("never-settled", firsts[where], f"{what} never settled before {until}.")
 
     def _send(self, event: Event, sent: Deliveries) -> None:
         findings, count = self._findings, sent.last - sent.first + 1
@@ -123,9 +125,9 @@ class Examiner:
             # The numbering has begun again, so what was pending will never be settled.
             self._pending[sent.series, event.index] = pending
             pending = self._pending[sent.series] = {}
-        place = _place(event)
+        ref = _ref(event)
         for number in range(sent.first, sent.last + 1):
-            pending[number] = place
+            pending[number] = ref
         findings.pending += count
 
     def _settle(self, event: Event, settled: Deliveries) -> None:
@@ -138,38 +140,48 @@ class Examiner:
         self._findings.pending -= len(numbers)
         previous = None
         for number in numbers:
-            place = pending.pop(number)
-            if place is not previous:
-                event.settled.append((place.index_in_trace, place.packet, event.time - place.time))
-            previous = place
+            ref = pending.pop(number)
+            if ref is not previous:
+                event.settled.append((ref.index_in_trace, ref.packet, event.time - ref.time))
+            previous = ref
 
     def _end(self, event: Event) -> None:
-        told = event.told
-        self._is_closed |= told.ends == "connection"
-        ended = (told.session, told.link)[: ("connection", "session", "link").index(told.ends)]
-        for key in [key for key in self._dry if key[: len(ended)] == ended]:
-            self._water(key, event.time)
-        if told.error:
+        description = event.description
+        self._is_closed |= description.ends == "connection"
+        ended = (description.session, description.link)[
+            : ("connection", "session", "link").index(description.ends)
+        ]
+        for key in [key for key in self._without_credit if key[: len(ended)] == ended]:
+            self._end_credit_wait(key, event.time)
+        if description.error:
             what = ended[-1] if ended else "the connection"
             text = f"The {'client' if event.up else 'server'} closed {what} with an error: "
-            self._find("error-on-close", _place(event), text + told.error[:400])
+            self._report("error-on-close", _ref(event), text + description.error[:400])
 
-    def _water(self, key: tuple[str, str], time: float) -> None:
-        place = self._dry.pop(key, None)
-        if place is None or key in self._starved or not self._is_whole:
+    def _end_credit_wait(self, key: tuple[str, str], time: float) -> None:
+        """Note that a link no longer waits for credit, and report a long wait once."""
+        ref = self._without_credit.pop(key, None)
+        if ref is None or key in self._starved or not self._is_complete:
             return
-        if (seconds := time - place.time) >= STARVED_SECONDS:
+        if (seconds := time - ref.time) >= STARVED_SECONDS:
             self._starved.add(key)
-            text = f"The receiver left {place.link} without credit for {seconds:.1f} s, "
-            self._find("starved", place, text + "so nothing could be sent on it.")
+            text = f"The receiver left {ref.link} without credit for {seconds:.1f} s, "
+            self._report("starved", ref, text + "so nothing could be sent on it.")
 
-    def _find(self, kind: str, place: _Place, text: str) -> None:
+    def _report(self, kind: str, ref: _EventRef, text: str) -> None:
         peers = self._peers
         self._findings.add(
-            Finding(kind, text, peers.number, peers.stack, place.packet, place.index_in_trace)
+            Finding(kind, text, peers.number, peers.stack, ref.packet, ref.index_in_trace)
         )
 
 
-def _place(event: Event) -> _Place:
-    told = event.told
-    return _Place(event.index, event.packet, event.time, told.session, told.link, told.owed)
+def _ref(event: Event) -> _EventRef:
+    description = event.description
+    return _EventRef(
+        event.index,
+        event.packet,
+        event.time,
+        description.session,
+        description.link,
+        description.owed,
+    )

@@ -1,4 +1,4 @@
-"""A trace as lines: for people, or as JSON."""
+"""Prints a trace as lines of text or of JSON."""
 
 import json
 import re
@@ -20,14 +20,14 @@ class TextLines:
         self._introduced = 0
 
     def event(self, event: Event) -> None:
-        peers, told = event.peers, event.told
+        peers, description = event.peers, event.description
         if self._began is None:
             self._began = event.time
         if peers.number > self._introduced:
             self._introduced = peers.number
             self._line(f"Connection {peers.number}: {peers.client} -> {peers.server}")
-        name = f"[{told.name}]" if event.is_mark else told.name
-        channel = "" if told.channel is None else f" ch{told.channel}"
+        name = f"[{description.name}]" if event.is_mark else description.name
+        channel = "" if description.channel is None else f" ch{description.channel}"
         line = (
             f"{event.packet:>6} {event.time - self._began:>11.6f} #{peers.number} {peers.stack}"
             f" {'->' if event.up else '<-'}{channel} {name} {event.summary()}"
@@ -55,28 +55,28 @@ class JsonLines:
         self._out = out
 
     def event(self, event: Event) -> None:
-        peers, told = event.peers, event.told
+        peers, description = event.peers, event.description
         line: dict[str, Any] = {
             "kind": "mark" if event.is_mark else "frame",
             "connection": peers.number,
             "packet": event.packet,
             "stack": peers.stack,
-            "name": told.name,
+            "name": description.name,
             "time": event.time,
             "sender": "client" if event.up else "server",
             "client": peers.client,
             "server": peers.server,
-            "size": len(told.data),
-            "fields": told.fields,
+            "size": len(description.data),
+            "fields": description.fields,
         }
-        if told.channel is not None:
-            line["channel"] = told.channel
-        if told.session:
-            line["session"] = told.session
-        if told.link:
-            line["link"] = told.link
-        if told.credit is not None:
-            line["credit"] = told.credit
+        if description.channel is not None:
+            line["channel"] = description.channel
+        if description.session:
+            line["session"] = description.session
+        if description.link:
+            line["link"] = description.link
+        if description.credit is not None:
+            line["credit"] = description.credit
         if event.settled:
             line["settles"] = [
                 {"packet": packet, "after_ms": round(seconds * 1e6) / 1000}
@@ -95,6 +95,6 @@ class JsonLines:
     def _line(self, line: dict[str, Any]) -> None:
         text = orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE).decode()
         if not text.isascii():
-            # Escaped, so that nothing in it can act on a terminal.
+            # Other characters are escaped, so that none can control a terminal.
             text = _BEYOND_ASCII.sub(lambda found: json.dumps(found[0])[1:-1], text)
         self._out.write(text)

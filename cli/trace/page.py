@@ -41,7 +41,7 @@ class Page:
             return
         if self._began is None:
             self._began = event.time
-        told = event.told
+        description = event.description
         self._peers[event.peers.number] = event.peers
         self._rows.append(
             [
@@ -49,19 +49,24 @@ class Page:
                 event.packet,
                 round((event.time - self._began) * 1e6),
                 int(event.up),
-                self._label(told.name),
+                self._label(description.name),
                 event.summary(),
-                self._label(told.session),
-                self._label(told.link),
-                told.credit,
+                self._label(description.session),
+                self._label(description.link),
+                description.credit,
                 [index for index, _, _ in event.settled],
-                2 if event.is_mark else int(bool(told.error or told.refusal)),
-                told.channel,
+                2 if event.is_mark else int(bool(description.error or description.refusal)),
+                description.channel,
             ]
         )
-        spans = event.describer.spans(told.data) if event.describer else []
+        spans = event.describer.spans(description.data) if event.describer else []
         spans = [span for span in spans if span.start < min(span.end, SHOWN_BYTES)]
-        detail = [told.fields, told.data[:SHOWN_BYTES].hex(), len(told.data), spans]
+        detail = [
+            description.fields,
+            description.data[:SHOWN_BYTES].hex(),
+            len(description.data),
+            spans,
+        ]
         self._details.append(json.dumps(detail, ensure_ascii=False))
         if len(self._rows) == _BATCH_FRAMES:
             self._write_batch()

@@ -1,4 +1,4 @@
-"""What there is to move, and what a move asks of whoever knows that."""
+"""The inventory of what a migration must move, and the interface of the broker that gives it."""
 
 from collections.abc import Sequence
 from typing import Any, Final, Protocol
@@ -11,40 +11,40 @@ NO_TTL: Final = -1
 @attrs.frozen
 class SourceQueue:
     messages: int = 0
-    """With those that consumers hold unacknowledged."""
+    """The queue's messages, including those that consumers have not acknowledged yet."""
     why_it_stays: str = ""
     durable: bool = False
 
 
 @attrs.frozen(kw_only=True)
-class Survey:
+class Inventory:
     queues: dict[str, SourceQueue]
     definitions: dict[str, list[Any]] = attrs.field(factory=dict)
     default_queue_type: str = ""
     ttls_ms: dict[str, int] = attrs.field(factory=dict)
     """How long each queue keeps a message."""
     expiring: frozenset[str] = frozenset()
-    """Delay queues. They get no shovel, since each message's time would start again here."""
+    """Delay queues. They get no shovel, since each message's delay would start again here."""
     not_copied: list[str] = attrs.field(factory=list)
 
 
-class Source(Protocol):
-    def survey(self) -> Survey: ...
+class SourceBroker(Protocol):
+    def inventory(self) -> Inventory: ...
 
     def queues(self) -> dict[str, SourceQueue]:
-        """Those that match, as they are now."""
+        """Return the current state of the queues that are to be migrated."""
 
 
 class NamedQueues:
-    """Without the management plugin, only their names are known."""
+    """A source without the management plugin, of whose queues only the names are known."""
 
     _ASSUMED_TTL_MS: Final = 10_000
 
     def __init__(self, names: Sequence[str]) -> None:
         self._names = names
 
-    def survey(self) -> Survey:
-        return Survey(
+    def inventory(self) -> Inventory:
+        return Inventory(
             queues=self.queues(), ttls_ms=dict.fromkeys(self._names, self._ASSUMED_TTL_MS)
         )
 
