@@ -19,9 +19,9 @@ from parleymq.stacks.kit.table import (
     MESSAGES,
     TEXT,
     UINT,
-    Carriage,
     Feature,
     Layout,
+    PayloadEncoding,
     Table,
     TableStack,
     both,
@@ -49,6 +49,9 @@ from parleymq.stacks.model.route import Route, checked_route
 from parleymq.stacks.smqp.engine import features as smqp
 from parleymq.stacks.smqpha.engine import features as smqpha
 from parleymq.stacks.smqpr.engine import features as smqpr
+
+Carriage = PayloadEncoding
+"""The name that 0.1.0 gave `PayloadEncoding`. `Table` takes `carriage=` for the same reason."""
 
 __all__ = [
     "ANY",
@@ -79,6 +82,7 @@ __all__ = [
     "NotFound",
     "Notice",
     "ParleyError",
+    "PayloadEncoding",
     "PreconditionFailed",
     "ProtocolError",
     "QueueFull",

@@ -67,7 +67,7 @@ def _summary(registry: Registry, stack: Stack) -> str:
 
 
 def _wire_row(stack: TableStack) -> list[object]:
-    messages = stack.table.carriage.value if stack.table.message else "none"
+    messages = stack.table.payload_encoding.value if stack.table.message else "none"
     return [stack.version, stack.table.layout.value, messages, f"`{stack.mark}`"]
 
 

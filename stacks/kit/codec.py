@@ -1,8 +1,8 @@
 # parleymq: compiled
 """Turns a table into a codec.
 
-A frame is a 32-bit big-endian length and that many bytes. In the inline carriage they are one
-msgpack value. In the opaque carriage they are a 32-bit length, the msgpack, and the messages.
+A frame is a 32-bit big-endian length and that many bytes. In the inline payload encoding they are
+one msgpack value. In the opaque one they are a 32-bit length, the msgpack, and the messages.
 """
 
 from __future__ import annotations

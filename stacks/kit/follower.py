@@ -15,7 +15,6 @@ from parleymq.stacks.model.errors import LimitExceeded, ParleyError
 from parleymq.stacks.model.ports.description import Describer, Description, shown
 from parleymq.stacks.model.ports.foreign import ForeignStack
 
-from .describe import TableDescriber
 from .table import TableStack
 
 MAX_FRAME_BYTES: Final = 130 * 1024 * 1024
@@ -261,5 +260,5 @@ class Follower:
 
 def _maker(stack: Stack) -> Callable[[], Describer] | None:
     if isinstance(stack, TableStack):
-        return lambda: TableDescriber(stack)
+        return stack.describer
     return stack.describe if isinstance(stack, ForeignStack) else None

@@ -1,8 +1,8 @@
 # parleymq: compiled
 """Messages inside frames, with the fields that a table declares for them.
 
-In the opaque carriage each message is three 32-bit lengths, then its envelope as msgpack, its
-properties and its body. An envelope of length 0 repeats the one before it in the frame.
+In the opaque payload encoding each message is three 32-bit lengths, then its envelope as msgpack,
+its properties and its body. An envelope of length 0 repeats the one before it in the frame.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from parleymq.stacks.model.message import (
 from parleymq.stacks.model.values import pack_value, unpack_value
 
 from .fields import FieldCodec, Record, unpack
-from .table import Carriage, Kind, Layout, Table
+from .table import Kind, Layout, PayloadEncoding, Table
 
 KNOWN_FIELDS: Final[dict[str, Kind]] = {
     "durable": Kind.BOOL,
@@ -66,7 +66,7 @@ MAX_FRAME_MESSAGES: Final = 16384
 
 class MessageCodec:
     def __init__(self, table: Table) -> None:
-        self.opaque = table.carriage is Carriage.OPAQUE
+        self.opaque = table.payload_encoding is PayloadEncoding.OPAQUE
         apart = ("properties", "body") if self.opaque else ()
         fields = {name: kind for name, kind in table.message.items() if name not in apart}
         self._record = Record("message", fields, table.layout is Layout.NAMED)

@@ -3,11 +3,15 @@
 import enum
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING
 
 import attrs
 
 from parleymq.negotiation import Stack
 from parleymq.stacks.model.errors import Unsupported
+
+if TYPE_CHECKING:
+    from parleymq.stacks.model.ports.description import Describer
 
 
 class Kind(enum.Enum):
@@ -30,7 +34,7 @@ class Layout(enum.Enum):
     POSITIONAL = "positional arrays"
 
 
-class Carriage(enum.Enum):
+class PayloadEncoding(enum.Enum):
     """Where a frame's messages are."""
 
     INLINE = "inside the frame's msgpack"
@@ -74,9 +78,23 @@ def both(code: int, name: str, /, **fields: Kind) -> Frame:
 class Table:
     layout: Layout
     frames: tuple[Frame, ...]
-    carriage: Carriage = Carriage.INLINE
+    payload_encoding: PayloadEncoding = PayloadEncoding.INLINE
     message: Mapping[str, Kind] = attrs.field(factory=dict)
     """A message's fields. Those that the kit does not know travel in `Message.extra`."""
+
+    # Version 1 of the plugin API calls the payload encoding `carriage`. Plugins may pass and read
+    # that name for as long as API_VERSION stays the same; nothing else uses it.
+    _carriage: PayloadEncoding | None = attrs.field(default=None, repr=False)
+
+    def __attrs_post_init__(self) -> None:
+        if self._carriage is not None:
+            object.__setattr__(self, "payload_encoding", self._carriage)
+            # Otherwise `attrs.evolve` would pass it on, and override a new `payload_encoding`.
+            object.__setattr__(self, "_carriage", None)
+
+    @property
+    def carriage(self) -> PayloadEncoding:
+        return self.payload_encoding
 
     def entries(self) -> Iterator[tuple[str, str]]:
         """Every frame and field, as `("send", "caller to answerer")` and `("send.id", "uint")`."""
@@ -136,9 +154,20 @@ class TableStack(Stack):
             where = f"came with {having[0]}" if having else "is in no installed stack"
             raise Unsupported(f"{self.name} lacks the feature {feature.name!r}, which {where}")
 
+    def describer(self) -> "Describer":
+        """Make the object that decodes one connection of this stack for a trace."""
+        # Only tracing needs it, so clients do not load it.
+        from .describe import TableDescriber
+
+        return TableDescriber(self)
+
     def shape(self) -> list[str]:
         table = self.table
-        words = [table.layout.name, table.carriage.name, *(str(f.code) for f in table.frames)]
+        words = [
+            table.layout.name,
+            table.payload_encoding.name,
+            *(str(f.code) for f in table.frames),
+        ]
         words += [name for name, _ in table.entries()]
         words += [kind.name for frame in table.frames for kind in frame.fields.values()]
         return words + [kind.name for kind in table.message.values()]

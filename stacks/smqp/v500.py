@@ -8,8 +8,8 @@ from parleymq.stacks.kit.table import (
     MESSAGE,
     TEXT,
     UINT,
-    Carriage,
     Layout,
+    PayloadEncoding,
     Table,
     both,
     down,
@@ -19,7 +19,7 @@ from parleymq.stacks.smqp.engine import features
 
 TABLE = Table(
     layout=Layout.NAMED,
-    carriage=Carriage.INLINE,
+    payload_encoding=PayloadEncoding.INLINE,
     message={
         "durable": BOOL,
         "priority": INT,

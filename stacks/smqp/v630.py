@@ -9,8 +9,8 @@ from parleymq.stacks.kit.table import (
     MESSAGE,
     TEXT,
     UINT,
-    Carriage,
     Layout,
+    PayloadEncoding,
     Table,
     both,
     down,
@@ -20,7 +20,7 @@ from parleymq.stacks.smqp.engine import features
 
 TABLE = Table(
     layout=Layout.POSITIONAL,
-    carriage=Carriage.OPAQUE,
+    payload_encoding=PayloadEncoding.OPAQUE,
     message={
         "durable": BOOL,
         "priority": INT,

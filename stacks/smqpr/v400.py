@@ -9,8 +9,8 @@ from parleymq.stacks.kit.table import (
     MESSAGE,
     TEXT,
     UINT,
-    Carriage,
     Layout,
+    PayloadEncoding,
     Table,
     both,
     down,
@@ -20,7 +20,7 @@ from parleymq.stacks.smqpr.engine import features
 
 TABLE = Table(
     layout=Layout.NAMED,
-    carriage=Carriage.INLINE,
+    payload_encoding=PayloadEncoding.INLINE,
     message={
         "durable": BOOL,
         "priority": INT,

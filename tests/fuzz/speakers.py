@@ -2,7 +2,7 @@
 
 from parleymq.stacks.amqp091.methods import METHODS
 from parleymq.stacks.amqp10 import performatives
-from parleymq.stacks.kit.table import FRAME_KEY, Carriage, Direction, Kind, Layout
+from parleymq.stacks.kit.table import FRAME_KEY, Direction, Kind, Layout, PayloadEncoding
 from parleymq.stacks.model.formats.amqp091.field_tables import pack_entries
 from parleymq.stacks.model.formats.amqp10.values import Described, ULong
 from parleymq.stacks.model.formats.amqp10.writer import encode
@@ -59,7 +59,7 @@ def native_frame(stack, name, fields, messages=()):
     assert isinstance(messages, list | tuple)
     table = stack.table
     frame = next(each for each in table.frames if each.name == name)
-    opaque, tail = table.carriage is Carriage.OPAQUE, b""
+    opaque, tail = table.payload_encoding is PayloadEncoding.OPAQUE, b""
     carried = [_record(table, table.message, message) for message in messages]
     if opaque:
         kinds = {n: kind for n, kind in table.message.items() if n not in ("properties", "body")}

@@ -1,12 +1,15 @@
 """What a client stack can declare, and the frames and fields that each feature needs."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Final, TypeAlias
+from typing import TYPE_CHECKING, Any, Final, TypeAlias
 
 import attrs
 
 from parleymq.stacks.kit.message_codec import KNOWN_FIELDS
 from parleymq.stacks.kit.table import Direction, Feature, Kind, TableStack, feature
+
+if TYPE_CHECKING:
+    from parleymq.stacks.model.ports.description import Describer
 
 FAMILY: Final = "smqp"
 
@@ -104,6 +107,12 @@ class ClientStack(TableStack):
 
     def required(self) -> frozenset[Feature]:
         return frozenset({MESSAGING})
+
+    def describer(self) -> "Describer":
+        # Only tracing needs it, so clients do not load it.
+        from .describe import SmqpDescriber
+
+        return SmqpDescriber(self)
 
     def problems(self) -> list[str]:
         return (super().problems() or self._operation_problems()) + [

@@ -6,7 +6,7 @@ import msgpack
 
 from parleymq.stacks.kit.codec import LENGTH_BYTES
 from parleymq.stacks.kit.framed import FramedEndpoint
-from parleymq.stacks.kit.table import Carriage
+from parleymq.stacks.kit.table import PayloadEncoding
 from parleymq.stacks.model.buffers import Outbox
 
 BULK_BYTES: Final = 1 << 16
@@ -18,7 +18,7 @@ _STAND_IN: Final = b"the data goes here"
 def send_bulk(end: FramedEndpoint, name: str, fields: dict[str, Any], data: Outbox) -> None:
     """The same bytes as from `end.send`. The other fields must be numbers."""
     size = data.size()
-    if size < BULK_BYTES or end.stack.table.carriage is Carriage.OPAQUE:
+    if size < BULK_BYTES or end.stack.table.payload_encoding is PayloadEncoding.OPAQUE:
         end.send(name, fields | {"data": b"".join(data.take())})
         return
     frame, out = Outbox(), end.wire.out

@@ -6,7 +6,7 @@ import pytest
 
 import parleymq
 from parleymq.negotiation import MAGIC, Hello
-from parleymq.stacks.kit.table import Carriage
+from parleymq.stacks.kit.table import PayloadEncoding
 from testbed.stacks import CLIENT_STACKS, VERSIONS
 from testbed.waiting import eventually
 from tests.support.raw_client import RawClient, persistent
@@ -34,7 +34,7 @@ def port(shared, caplog):
 
 
 def framed(stack, head):
-    for _ in range(2 if stack.table.carriage is Carriage.OPAQUE else 1):
+    for _ in range(2 if stack.table.payload_encoding is PayloadEncoding.OPAQUE else 1):
         head = len(head).to_bytes(4) + head
     return head
 
