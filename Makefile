@@ -6,18 +6,23 @@ BUILD ?= interpreted
 VENV_interpreted := .venv
 VENV_compiled := .venv-compiled
 VENV := $(VENV_$(BUILD))
+# Many tests wait for a lease or a process, so there are more workers than cores.
+PYTEST := $(VENV)/bin/pytest -n 4 --dist loadgroup
 SOURCES := $(shell find api cli negotiation stacks swiftlets -type f -not -path '*/__pycache__/*')
 
 # Tests start hundreds of processes, and each would otherwise compile every module it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test check bench fuzz replay interpreted compiled clean
+.PHONY: run test test-long check bench fuzz replay interpreted compiled clean
 
 run: compiled
 	.venv-compiled/bin/parleymq serve $(ARGS)
 
 test: $(BUILD) $(VENV)/.tested
-	$(VENV)/bin/pytest -n 2 $(ARGS)
+	$(PYTEST) -m "not long" $(ARGS)
+
+test-long: $(BUILD) $(VENV)/.tested
+	$(PYTEST) -m long $(ARGS)
 
 # The first step lays out build/tree, and has mypyc translate what it compiles.
 check: interpreted

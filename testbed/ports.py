@@ -1,9 +1,18 @@
 import contextlib
+import random
 import socket
+
+# Linux gives outgoing connections ports from 32768 on, and could give one of these away meanwhile.
+_PORTS = range(16_000, 32_000)
 
 
 def free_ports(count):
     """Different ports that were free a moment ago, for programs that cannot take port 0."""
+    ports, chance = [], random.SystemRandom()
     with contextlib.ExitStack() as sockets:
-        held = [sockets.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in held]
+        while len(ports) < count:
+            port = chance.choice(_PORTS)
+            with contextlib.suppress(OSError):
+                sockets.enter_context(socket.create_server(("127.0.0.1", port)))
+                ports.append(port)
+    return ports

@@ -8,6 +8,19 @@ from testbed.processes import RouterProcess
 from tests.support.logs import fresh_log_limits  # noqa: F401
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests stay on one worker, so that what they share is started once.
+
+    So do a folder's tests that need RabbitMQ, whose start takes ten seconds of a core.
+    """
+    for item in items:
+        values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        texts = [*item.fixturenames, *(value for value in values if isinstance(value, str))]
+        group = item.path.parent if "rabbitmq" in texts else item.path
+        item.add_marker(pytest.mark.xdist_group(str(group.relative_to(item.config.rootpath))))
+
+
 @pytest.fixture(autouse=True)
 def unsteered(monkeypatch):
     """A developer's own URL or pins must not send a test anywhere else."""

@@ -96,6 +96,7 @@ def drain(ledger):
 
 
 @pytest.mark.timeout(SECONDS + 600)
+@pytest.mark.long
 def test_every_confirmed_message_is_accounted_for_and_nothing_leaks(tmp_path, caplog):
     for client in ("pika", "proton", "parleymq.client"):
         caplog.set_level(logging.CRITICAL, client)

@@ -6,7 +6,6 @@ leaves to chance: the order among queues, and which of several consumers gets a 
 """
 
 import math
-import os
 import random
 import time
 
@@ -19,8 +18,9 @@ from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from testbed.web import http_url
 from tests.stacks.amqp091.differential_side import EXCHANGES, QUEUES, Side
 from tests.support.field_values import Field
+from tests.support.seeds import seeds
 
-SEEDS = range(int(os.environ.get("SOAK_AMQP091_SEEDS", "24")))
+SEEDS = seeds("SOAK_AMQP091_SEEDS", quick=4, long=80)
 STEPS = 120
 BODY_BYTES = 3
 KEYS = ("a", "b", "a.b", *QUEUES)

@@ -67,6 +67,7 @@ class Mesh:
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.long
 def test_200_routers_converge_through_partitions_and_restarts(seed):
     mesh = Mesh(seed, 200, chords=60)
     mesh.check()

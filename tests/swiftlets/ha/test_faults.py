@@ -58,6 +58,7 @@ KINDS = [kill, pause, part_from_peers, part_from_etcd, restart_etcd, fill_disk]
 
 
 @pytest.mark.timeout(120 + 30 * FAULTS)
+@pytest.mark.long
 def test_no_fault_loses_or_doubles_a_confirmed_message(new_group):
     chance = random.Random(SEED)
     group = new_group(proxied=True).grow_to(3)
@@ -76,6 +77,7 @@ def test_no_fault_loses_or_doubles_a_confirmed_message(new_group):
         assert load.violations() == []
 
 
+@pytest.mark.long
 def test_the_checker_catches_an_active_that_does_not_wait(new_group):
     options = ("--plugin", "tests.support.careless_active", "--ha-timeout-ms", "60000")
     group = new_group(*options, proxied=True).grow_to(3)
@@ -90,6 +92,7 @@ def test_the_checker_catches_an_active_that_does_not_wait(new_group):
 
 
 @pytest.mark.timeout(300)
+@pytest.mark.long
 def test_a_group_goes_to_the_newest_release_and_back_under_load(new_group):
     oldest, *_, newest = (stack.version for stack in REGISTRY.stacks("smqpha"))
     group = new_group("--release", oldest).grow_to(3)

@@ -24,6 +24,7 @@ def keep_sending(session, seconds):
 
 @pytest.mark.timeout(120 + 30 * TRIALS)
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["dies", "hangs"])
+@pytest.mark.long
 def test_the_active_outlasts_the_leader_of_etcd(tmp_path, fault):
     with EtcdCluster(tmp_path / "etcd") as etcd, Group(tmp_path, etcd) as group:
         group.grow_to(3)

@@ -1,11 +1,10 @@
-import os
-
 import pytest
 
 from parleymq.swiftlets.ha.in_sync import InSync
 from tests.support.ha_world import history
+from tests.support.seeds import seeds
 
-SEEDS = range(int(os.environ.get("SOAK_HA_HISTORIES", 25)))
+SEEDS = seeds("SOAK_HA_HISTORIES", quick=10, long=150)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -27,6 +26,7 @@ def test_the_checker_sees_a_member_that_is_not_waited_for(monkeypatch):
         ("truncation.set_aside", lambda *arguments: None),
     ],
 )
+@pytest.mark.long
 def test_the_checker_sees_a_guard_that_is_taken_out(monkeypatch, guard, broken):
     monkeypatch.setattr(f"parleymq.swiftlets.ha.{guard}", broken)
     found = (problem for seed in range(300) for problem in history(seed))

@@ -2,7 +2,6 @@
 
 import collections
 import inspect
-import os
 
 import pytest
 
@@ -14,14 +13,16 @@ from parleymq.swiftlets.queues.storage.clock_steps import ClockSteps
 from parleymq.swiftlets.queues.storage.delivery_counts import DeliveryCounts
 from parleymq.swiftlets.store.store import Store
 from tests.support.core_model import History
+from tests.support.seeds import seeds
 
-SEEDS = int(os.environ.get("SOAK_CORE_SEEDS", "120"))
+BATCHES = seeds("SOAK_CORE_BATCHES", quick=2, long=25)
+SEEDS_A_BATCH = 30
 STEPS = 250
 
 
-def play(seeds):
+def play(numbers):
     counts = collections.Counter()
-    for seed in seeds:
+    for seed in numbers:
         try:
             counts += History(seed).run(STEPS)
         except Exception as error:
@@ -30,9 +31,9 @@ def play(seeds):
     return counts
 
 
-@pytest.mark.parametrize("part", range(4))
-def test_every_confirmed_message_is_accounted_for(part, caplog):
-    counts = play(range(part, SEEDS, 4))
+@pytest.mark.parametrize("batch", BATCHES)
+def test_every_confirmed_message_is_accounted_for(batch, caplog):
+    counts = play(range(batch * SEEDS_A_BATCH, (batch + 1) * SEEDS_A_BATCH))
     assert not [record for record in caplog.records if record.exc_info]
     happened = {"consumed", "dropped", "refused", "repeats", "dead letters", "transactions"}
     assert happened | {"crashes", "clock steps"} <= counts.keys()

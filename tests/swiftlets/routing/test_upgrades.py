@@ -106,6 +106,7 @@ class Load:
 
 
 @pytest.mark.timeout(300)
+@pytest.mark.long
 def test_a_ring_of_five_goes_up_and_back_under_load(tmp_path):
     names = list("abcde")
     opposite = {name: names[index - 2] for index, name in enumerate(names)}
@@ -138,6 +139,7 @@ def test_a_ring_of_five_goes_up_and_back_under_load(tmp_path):
 
 @pytest.mark.parametrize("release", VERSIONS if KILLS > 2 else [VERSIONS[0], VERSIONS[-1]])
 @pytest.mark.timeout(120 + 5 * KILLS)
+@pytest.mark.long
 def test_senders_see_no_error_and_order_holds_while_routers_further_on_are_killed(
     tmp_path, release
 ):
