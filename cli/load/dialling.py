@@ -16,6 +16,7 @@ from parleymq.swiftlets.kernel.turn import Turn
 from parleymq.swiftlets.net.busy_poll import BusyPoll
 from parleymq.swiftlets.net.connection import TICK_MS, Connection
 from parleymq.swiftlets.net.handshake_limiter import HandshakeLimiter
+from parleymq.swiftlets.net.tcp import protocol_for
 
 _ANSWER_SECONDS: Final = 30
 
@@ -74,16 +75,18 @@ async def dial(stack: ForeignStack, url: Url) -> AsyncIterator[ForeignConnection
     turn, connection = Turn(LoopClock(loop)), ForeignConnection()
     peer = host_and_port((host, port))
     pacing = BusyPoll(turn, 0), HandshakeLimiter(turn.clock)
-    wire: Any = Connection(turn, *pacing, peer, False, _ANSWER_SECONDS * 1000, {})
+    wire = Connection(turn, *pacing, peer, False, _ANSWER_SECONDS * 1000, {})
 
-    def start() -> None:
+    def start(wire: Connection) -> None:
         assert stack.connect is not None
         credentials = Credentials(url.user, url.password, url.vhost, host, url.heartbeat_ms)
         wire.endpoint = connection.remote = stack.connect(wire, credentials, connection)
 
-    wire.on_open = start
+    wire.start_when_open(start)
     try:
-        await loop.create_connection(lambda: wire, host, port, ssl=url.tls_context())
+        tls = url.tls_context()
+        protocol = protocol_for(wire, tls is not None)
+        await loop.create_connection(lambda: protocol, host, port, ssl=tls)
     except OSError as error:
         raise ConnectionLost(f"cannot reach {wire.peer}: {error}") from error
     ticker = turn.every(TICK_MS, wire.tick)

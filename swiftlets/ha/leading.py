@@ -8,6 +8,7 @@ from parleymq.stacks.model.ports.wire import Endpoint, Wire
 from parleymq.stacks.smqpha.engine.features import FAMILY
 from parleymq.stacks.smqpha.engine.state import state_end
 from parleymq.swiftlets.kernel.kernel import Kernel
+from parleymq.swiftlets.kernel.turn import SEND
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
@@ -51,7 +52,8 @@ class Leading:
             self._storage.store.after_sync(leave)
 
         self._active.is_leaving |= kernel.stopping.is_set()
-        if self._active.is_leaving and kernel.turn.may_speak() and not self._storage.space.reason:
+        has_lease = kernel.turn.output_verdict() == SEND
+        if self._active.is_leaving and has_lease and not self._storage.space.reason:
             kernel.turn.call_later(0, once_clients_are_gone)
         else:
             leave()

@@ -23,6 +23,7 @@ from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from . import figures
 from .etcd import Etcd
+from .fence import LeaseFence
 from .instance import Instance
 from .leading import Leading
 from .roles import Make, Options
@@ -50,6 +51,8 @@ class Runner:
                 lambda wire, stack: StateEnd(wire, stack, self._counters),
             )
         }
+        self._fence = LeaseFence(kernel.turn.clock)
+        kernel.turn.add_output_gate(self._fence)
         self._elected = asyncio.Event()
         self._dialling: asyncio.Task[None] | None = None
         self._stepping_down = False
@@ -119,7 +122,7 @@ class Runner:
 
     def may_serve_until(self, time_ms: int) -> None:
         if not self._stepping_down:
-            self._kernel.turn.speaks_until_ms = time_ms
+            self._fence.open_until(time_ms)
 
     def shortage_changed(self, reason: str) -> None:
         space = self._storage.space
@@ -129,7 +132,7 @@ class Runner:
     def step_down(self, reason: str) -> None:
         if not self._stepping_down:
             self._stepping_down = True
-            self._kernel.turn.speaks_until_ms = 0
+            self._fence.shut()
             log.warning("this instance steps down: %s", reason)
             self.hand_over()
 

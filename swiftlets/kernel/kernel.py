@@ -14,7 +14,7 @@ from parleymq.negotiation import Pins, PluginError, Registry
 from .clock import Clock
 from .logs import configure_log
 from .settings import ConfigError, setting
-from .turn import Turn
+from .turn import SEND, Turn
 
 log = logging.getLogger("parleymq.kernel")
 
@@ -158,7 +158,8 @@ class Kernel:
     def is_serving(self) -> bool:
         """Whether every Swiftlet runs, and clients may use them."""
         ending = self.stopping.is_set() or self._restarting.is_set()
-        return len(self._started) == len(self.swiftlets) and self.turn.may_speak() and not ending
+        started = len(self._started) == len(self.swiftlets)
+        return started and self.turn.output_verdict() == SEND and not ending
 
     def ready(self) -> None:
         """Every listener accepts connections. Only the first call counts."""

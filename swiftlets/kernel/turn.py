@@ -20,11 +20,15 @@ from .clock import Clock, Done, Timer
 
 log: Final = logging.getLogger("parleymq.kernel")
 
+# The phases of a turn, in their order.
 WORK: Final = 0
 COMMIT: Final = 1
 OUTPUT: Final = 2
 
-_FOR_EVER_MS: Final = 1 << 60
+# The verdicts of an output gate, from the mildest to the strictest.
+SEND: Final = 0
+WAIT: Final = 1
+REFUSE: Final = 2
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -47,27 +51,39 @@ class Call(Task):
         self._callback()
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
+class OutputGate:
+    """A Swiftlet's say in whether connections may write. It is asked just before each write."""
+
+    def verdict(self) -> int:
+        """SEND lets the write go, WAIT has it tried again soon, and REFUSE drops the connection."""
+        raise NotImplementedError
+
+
+class ReadDelay:
+    """The time that one connection has been asked to wait before it reads on."""
+
+    def __init__(self) -> None:
+        self.owed_ns = 0
+
+
 class Turn:
+    """Runs the phases of each turn, and keeps the time. A router has one, for all its turns."""
+
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
         self.closed = False
-        """Its router has stopped, and the timers that are left do nothing."""
-        self.speaks_until_ms = _FOR_EVER_MS
-        """Past this monotonic time output waits, since another instance may have taken over.
-
-        With 0 it is dropped, since this instance has stepped down.
-        """
-        self.holds_output = False
-        """Output waits for a later turn, since the store cannot yet write what must precede it."""
-        self.piled_up_bytes = 0
-        """Of large bodies that joined a queue whose consumers are far behind."""
+        """Set once the router has stopped. The timers that are left then do nothing."""
         self.on_clock_step: Callable[[int], None] | None = None
-        """Told by how many milliseconds the wall clock was set, before anyone reads it."""
+        """Called with the milliseconds by which the wall clock was set, before anyone reads it."""
         self._now_ms = clock.now_ms()
         self._monotonic_ms = clock.monotonic_ms()
         self._wall_offset_ms = self._now_ms - self._monotonic_ms
         self._active = False
         self._phases: list[list[Task]] = [[], [], []]
+        self._output_holders: set[str] = set()
+        self._output_gates: list[OutputGate] = []
+        self._read_delay: ReadDelay | None = None
 
     def now_ms(self) -> int:
         """The wall clock, which is read once a turn."""
@@ -79,10 +95,27 @@ class Turn:
         """The clock for durations, which is read once a turn."""
         return self._monotonic_ms if self._active else self.clock.monotonic_ms()
 
-    def may_speak(self) -> bool:
-        """This reads the clock afresh, since the process may have been paused within the turn."""
-        until_ms = self.speaks_until_ms
-        return until_ms == _FOR_EVER_MS or self.clock.monotonic_ms() <= until_ms
+    def hold_output(self, holder: str, held: bool) -> None:
+        """Start or end a hold. While anyone holds it, turns end without their output phase."""
+        if held:
+            self._output_holders.add(holder)
+        elif self._output_holders:
+            self._output_holders.discard(holder)
+
+    def add_output_gate(self, gate: OutputGate) -> None:
+        self._output_gates.append(gate)
+
+    def output_verdict(self) -> int:
+        """The strictest verdict of the output gates."""
+        verdict = SEND
+        for gate in self._output_gates:
+            verdict = max(verdict, gate.verdict())
+        return verdict
+
+    def slow_reader(self, delay_ns: int) -> None:
+        """Ask the connection whose input began this turn, if any, to wait before it reads on."""
+        if self._read_delay is not None:
+            self._read_delay.owed_ns += delay_ns
 
     def schedule(self, task: Task, phase: int = WORK) -> None:
         if not task.scheduled:
@@ -97,12 +130,17 @@ class Turn:
         self._active = True
         self._read_clocks()
 
+    def begin_read(self, delay: ReadDelay) -> None:
+        """Begin a turn for a connection's input. `slow_reader` adds to this delay until it ends."""
+        self._read_delay = delay
+        self.begin()
+
     def finish(self) -> None:
         self._active = True
         phase = WORK
         while phase <= OUTPUT:
             tasks = self._phases[phase]
-            if not tasks or (phase == OUTPUT and self.holds_output):
+            if not tasks or (phase == OUTPUT and self._output_holders):
                 phase += 1
                 continue
             self._phases[phase] = []
@@ -114,6 +152,7 @@ class Turn:
                     log.exception("a task failed")
             phase = WORK
         self._active = False
+        self._read_delay = None
 
     def call(self, callback: Callable[..., None], *arguments: Any) -> None:
         """Run a callback as a turn of its own. Only from the event loop, never within a turn."""

@@ -20,6 +20,7 @@ from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.net.connection import Connection
 from parleymq.swiftlets.net.greeting import Acceptor, Greeter, Offers
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
+from parleymq.swiftlets.net.transport import Transport
 from parleymq.swiftlets.routing.swiftlet import RoutingSwiftlet
 
 OPEN, ASK, LEAVE, ANSWER, CLOSE = (letter.encode() for letter in "OQLAC")
@@ -72,7 +73,7 @@ class Relay:
         connection = self._carried[origin].pop(token)
         if not self._carried[origin]:
             del self._carried[origin]
-        self._kernel.turn.clock.call_later(0, functools.partial(connection.connection_lost, None))
+        self._kernel.turn.clock.call_later(0, connection.disconnected)
 
     def _received(self, datagram: Datagram) -> None:
         origin, payload, loopback = datagram.origin, datagram.payload, datagram.loopback
@@ -96,29 +97,27 @@ class Relay:
         elif letter == LEAVE or (connection.loopback and not loopback):
             connection.close()
         else:
-            connection.data_received(data)
+            connection.received(data)
 
     def _open(self, origin: str, token: bytes, loopback: bool) -> Connection:
         connection = self._net.new_connection(f"{token[:4].hex()}@{origin}", loopback)
         connection.endpoint = Greeter(connection, self._offers)
         self._carried.setdefault(origin, {})[token] = connection
-        connection.connection_made(_Transport(self, origin, token))
+        connection.opened(_RelayTransport(self, origin, token))
         return connection
 
 
-class _Transport:
-    """What a carried connection has in place of a socket."""
+class _RelayTransport(Transport):
+    """Carries a connection in datagrams, to and from the router that the tool is connected to."""
 
     def __init__(self, relay: Relay, origin: str, token: bytes) -> None:
+        super().__init__()
         self._relay = relay
         self._origin = origin
         self._token = token
         self._closed = False
 
-    def write(self, data: bytes | memoryview) -> None:
-        self.writelines([data])
-
-    def writelines(self, chunks: list[bytes | memoryview]) -> None:
+    def write(self, chunks: list[bytes | memoryview]) -> None:
         if not self._relay.answer(self._origin, ANSWER, self._token, b"".join(chunks)):
             self.close()
 
@@ -128,18 +127,11 @@ class _Transport:
             self._relay.answer(self._origin, CLOSE, self._token, b"")
             self._relay.forget(self._origin, self._token)
 
-    abort = close
+    def abort(self) -> None:
+        self.close()
 
     def is_closing(self) -> bool:
         return self._closed
-
-    def can_write_eof(self) -> bool:
-        return False
-
-    def get_extra_info(self, name: str) -> None: ...
-    def set_write_buffer_limits(self, high: int, low: int) -> None: ...
-    def pause_reading(self) -> None: ...
-    def resume_reading(self) -> None: ...
 
 
 class Lines:

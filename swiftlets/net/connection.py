@@ -1,38 +1,43 @@
 # parleymq: compiled
-"""One socket: feeds its stack, writes once a turn, and pushes back when the peer falls behind."""
+"""A connection feeds its stack, writes once a turn, and pushes back if the peer falls behind."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from time import monotonic_ns
-from typing import Any, Final
+from typing import Any, Final, Protocol
 
 from parleymq.stacks.model.errors import InternalError, ParleyError
 from parleymq.stacks.model.ports.wire import Endpoint, Wire
 from parleymq.swiftlets.kernel.logs import limited_log
-from parleymq.swiftlets.kernel.turn import OUTPUT, Call, Task, Turn
+from parleymq.swiftlets.kernel.turn import OUTPUT, REFUSE, WAIT, Call, Task, Turn
 
 from .busy_poll import BusyPoll
 from .handshake_limiter import HandshakeLimiter
-from .leftovers import read_leftovers
+from .pacing import ReadPacer, WritePacer
+from .transport import CONGESTED_BYTES, Transport
 
 log: Final = limited_log("net")
 
 TICK_MS: Final = 100
-_CONGESTED_BYTES: Final = 1024 * 1024
 _MAX_UNREAD_BYTES: Final = 8 * 1024 * 1024
-_FULL_READ_BYTES: Final = 200_000
-_FULL_READS_A_ROUND: Final = 4
-_PILED_BYTES_A_MS: Final = 1024 * 1024
-_POSTPONE_BELOW_BYTES: Final = 16 * 1024
 _LINGER_MS: Final = 3000
-_LEFTOVERS_WAIT_MS: Final = 60_000
-_AWAIT_LEASE_MS: Final = 25
+_LAST_INPUT_WAIT_MS: Final = 60_000
+_GATE_RETRY_MS: Final = 25
+_NO_TRANSPORT: Final = Transport()
+_NO_WIRE: Final = Wire("", False)
+
+
+class TrafficObserver(Protocol):
+    """Sees the bytes of a connection, as a trace does."""
+
+    def received(self, data: bytes) -> None: ...
+    def sent(self, data: bytes) -> None: ...
+    def ended(self) -> None: ...
 
 
 class Connection(Wire):
-    """It is also the asyncio protocol of its transport."""
+    """Joins a transport, which carries the bytes, to the endpoint of a stack, which parses them."""
 
     def __init__(
         self,
@@ -42,11 +47,14 @@ class Connection(Wire):
         peer: str,
         loopback: bool,
         handshake_ms: int,
-        everyone: dict[Connection, None],
+        connections: dict[Connection, None],
     ) -> None:
+        """It is listed in `connections` from when it opens until it has ended."""
         super().__init__(peer, loopback)
         self.endpoint = Endpoint(self)
-        self.on_open: Callable[[], None] | None = None
+        self.dialled = False
+        """Whether this side opened the connection."""
+        self._on_open: Callable[[Connection], None] | None = None
         self.opened_at_ms = turn.now_ms()
         self.encrypted = False
         self.received_bytes = 0
@@ -54,29 +62,19 @@ class Connection(Wire):
         self.closed = False
         self.unread = False
         """Set while the peer does not read as fast as the router writes."""
-        self.taps: tuple[Any, ...] = ()
-        """While it is traced: what has `received(bytes)`, `sent(bytes)` and `ended()`."""
+        self.taps: tuple[TrafficObserver, ...] = ()
         self._turn = turn
-        self._busy_poll = busy_poll
-        self._handshake_limiter = handshake_limiter
-        self._in_line = b""
-        """What it has sent of its handshake, while it waits at the handshake limiter."""
-        self._everyone = everyone
-        self._transport: Any = None
-        self._tls: Any = None
+        self._connections = connections
+        self._transport = _NO_TRANSPORT
+        self._output = _Output(self)
+        self._reads = ReadPacer(turn, busy_poll, handshake_limiter, _NO_TRANSPORT)
+        self._writes = WritePacer(turn, busy_poll, self._output)
         self._has_left = False
-        """The socket is gone. The connection stays open while its input waits to be handled."""
+        """The transport is gone. The connection stays open while its input waits to be handled."""
         self._left_ms_ago = 0
         self._left_because = ""
-        self._output = _Output(self)
-        self._pauses = 0
         self._overrun = False
-        self._written_at_ns = 0
-        """Of the last write, if the peer only listens. Otherwise it may be awaiting an answer."""
-        self._has_spoken = False
-        self._is_postponed = False
-        self._full_reads = 0
-        self._piled_up_bytes = 0
+        """Reading is paused, because the peer sends requests and does not read the replies."""
         self._has_hung_up = False
         self._written_while_unread = 0
         self._is_established = False
@@ -87,112 +85,55 @@ class Connection(Wire):
         self._quiet_out_ms = 0
         self._quiet_in_ms = 0
 
-    def connection_made(self, transport: Any) -> None:
-        self._transport = transport
-        self._everyone[self] = None
-        transport.set_write_buffer_limits(high=_CONGESTED_BYTES, low=_CONGESTED_BYTES // 2)
-        self._tls = transport.get_extra_info("ssl_object")
-        self.encrypted = self._tls is not None
-        certificate = transport.get_extra_info("peercert") or {}
-        names = [part for parts in certificate.get("subject", ()) for part in parts]
-        self.certified_name = dict(names).get("commonName", "")
-        if self.on_open is not None:
-            self._turn.call(self.on_open)
+    def start_when_open(self, start: Callable[[Connection], None]) -> None:
+        """Mark the connection as dialled. `start` sets its `endpoint` before anything is read."""
+        self.dialled = True
+        self._on_open = start
 
-    def data_received(self, data: bytes) -> None:
-        if self._in_line:
-            self._in_line += data
-        elif self._is_established or self.closed or self._handshake_limiter.admits():
+    # The transport calls the next five methods.
+
+    def opened(self, transport: Transport) -> None:
+        self._transport = self._reads.transport = transport
+        self._connections[self] = None
+        self.encrypted = transport.encrypted
+        self.certified_name = transport.certified_name
+        start, self._on_open = self._on_open, None
+        if start is not None:
+            self._turn.call(start, self)
+
+    def received(self, data: bytes) -> None:
+        if (self._is_established and not self._reads.queued) or self.closed:
             self._read(data)
         else:
-            self._in_line = data
-            self._stop_listening()
-            self._handshake_limiter.wait(self._admitted)
+            self._reads.read_handshake(data, self._read)
 
-    def _admitted(self) -> None:
-        data, self._in_line = self._in_line, b""
-        self._listen_again()
-        self._read(data)
+    def peer_fell_behind(self) -> None:
+        self.unread = self.congested = True
 
-    def _give_way(self) -> None:
-        """uvloop would read 8 MB from this socket before any other, acknowledgements included.
+    def peer_caught_up(self) -> None:
+        self.unread = False
+        self._turn.call_later(0, self._drained)
 
-        A moment more lets consumers catch up, which is far cheaper than a detour through the disk.
-        """
-        delay_ms, self._piled_up_bytes = divmod(self._piled_up_bytes, _PILED_BYTES_A_MS)
-        self._full_reads = 0
-        self._stop_listening()
-        self._turn.clock.call_later(delay_ms, self._listen_again)
-
-    def _stop_listening(self) -> None:
-        if not self.closed and not self._has_left:
-            self._transport.pause_reading()
-
-    def _listen_again(self) -> None:
-        if not self._pauses and not self.closed and not self._has_left:
-            self._transport.resume_reading()
-
-    def _read(self, data: bytes) -> None:
-        if self.closed:
-            return
-        self._quiet_in_ms = self._written_at_ns = 0
-        self._has_spoken = True
-        self.received_bytes += len(data)
-        for tap in self.taps:
-            tap.received(data)
-        turn = self._turn
-        turn.begin()
-        turn.piled_up_bytes = 0
-        try:
-            self.endpoint.feed(data)
-        except Exception as error:
-            self._crashed(error)
-        turn.finish()
-        self._busy_poll.after_read()
-        self._full_reads = self._full_reads + 1 if len(data) >= _FULL_READ_BYTES else 0
-        self._piled_up_bytes += turn.piled_up_bytes
-        if self._full_reads >= _FULL_READS_A_ROUND or self._piled_up_bytes >= _PILED_BYTES_A_MS:
-            self._give_way()
-
-    def eof_received(self) -> bool:
-        return False
-
-    def connection_lost(self, error: Exception | None) -> None:
+    def disconnected(self, error: Exception | None = None, last_input: bytes = b"") -> None:
+        """The transport has ended. `last_input` is what it received and has not yet passed on."""
         self._has_left = self.unread = self.congested = True
+        self._reads.transport = _NO_TRANSPORT
         if self.closed:
-            self._forget()
+            self._release()
             return
         if self._overrun:
             self._overrun = False
             self.resume()
-        if leftovers := read_leftovers(self._transport, self._tls, error is not None):
-            self.data_received(leftovers)
+        if last_input:
+            self.received(last_input)
         # A health check connects, says nothing and leaves.
         if self.received_bytes:
             self._left_because = str(error or "the peer left without closing")
         self._turn.call(self._close_once_read)
 
-    def _close_once_read(self) -> None:
-        if not self._pauses and not self._in_line:
-            self.close(self._left_because)
-        elif self._left_ms_ago >= _LEFTOVERS_WAIT_MS:
-            self.close("the peer left while it was held back, and its last input is dropped")
-
-    def _forget(self) -> None:
-        self._everyone.pop(self, None)
-        for tap in self.taps:
-            tap.ended()
-
-    def pause_writing(self) -> None:
-        self.unread = self.congested = True
-
-    def resume_writing(self) -> None:
-        self.unread = False
-        self._turn.call_later(0, self._drained)
-
-    def ends(self) -> list[Any]:
-        """The socket addresses of this side and of the peer. None for one that is gone."""
-        return [self._transport.get_extra_info(name) for name in ("sockname", "peername")]
+    def addresses(self) -> tuple[Any, Any]:
+        """The socket addresses of this side and of the peer. Each is None if it is not known."""
+        return self._transport.addresses()
 
     def now_ms(self) -> int:
         return self._turn.now_ms()
@@ -206,7 +147,7 @@ class Connection(Wire):
     def wrote(self) -> None:
         if not self._output.scheduled:
             self._turn.schedule(self._output, OUTPUT)
-        if self.out.size() >= _CONGESTED_BYTES:
+        if self.out.size() >= CONGESTED_BYTES:
             self.congested = True
 
     def established(self, beat_ms: int, silence_ms: int) -> None:
@@ -216,12 +157,11 @@ class Connection(Wire):
         log.debug("%s: open", self._label())
 
     def pause(self) -> None:
-        self._pauses += 1
         self.endpoint.suspended = True
-        self._stop_listening()
+        self._reads.pause()
 
     def resume(self) -> None:
-        self._pauses -= 1
+        self._reads.unpause()
         self._turn.schedule(Call(self._read_on))
 
     def note(self, problem: str) -> None:
@@ -237,13 +177,15 @@ class Connection(Wire):
         self._log(problem)
         self.closed = self.congested = self.endpoint.suspended = True
         self._deadline_in_ms = _LINGER_MS
-        if self._has_left:
-            self._forget()
+        # From here on only the transport decides whether to read, as part of closing.
+        self._reads.transport = _NO_TRANSPORT
         self._turn.schedule(Call(self.endpoint.lost))
         self._turn.schedule(self._output, OUTPUT)
+        if self._has_left:
+            self._release()
 
     def fail(self, error: ParleyError) -> None:
-        """End the connection in its stack's own words, once the work in hand is done."""
+        """End the connection with its stack's error frame, once the current work is done."""
         self._turn.schedule(Call(lambda: self._fail_now(error)))
 
     def guard(self, call: Callable[[], None]) -> None:
@@ -259,26 +201,30 @@ class Connection(Wire):
             self._transport.abort()
 
     def flush(self) -> None:
-        if self._written_at_ns and self._postpones():
+        if not self.congested and self._writes.postpones(self.out.size()):
             return
         if not self.closed:
             try:
                 self.endpoint.flush()
             except Exception as error:
                 self._crashed(error)
-        transport = self._transport
-        if self._has_hung_up or self._has_left or transport.is_closing():
+        if self._has_hung_up or self._has_left or self._transport.is_closing():
             self.out.take()
             return
-        if not self._turn.may_speak():
-            self._await_lease()
+        verdict = self._turn.output_verdict()
+        if verdict == REFUSE:
+            self._transport.abort()
+            return
+        if verdict == WAIT:
+            self._writes.retry_in(_GATE_RETRY_MS)
             return
         size = self.out.size()
         chunks = self.out.take()
         if size:
             self._send(chunks, size)
         if self.closed:
-            self._hang_up()
+            self._has_hung_up = True
+            self._transport.close()
         elif self.congested and not self.unread:
             self.congested = False
             self._turn.call_later(0, self._drained)
@@ -289,14 +235,14 @@ class Connection(Wire):
             self._left_ms_ago += TICK_MS
             self._close_once_read()
             return
-        if self._deadline_in_ms and (not self._pauses or self.closed):
+        if self._deadline_in_ms and (not self._reads.pauses or self.closed):
             self._deadline_in_ms -= TICK_MS
             if self._deadline_in_ms <= 0:
                 self.close("" if self._is_established else "the handshake took too long")
                 self.abort()
                 return
         self._quiet_out_ms += TICK_MS
-        self._quiet_in_ms = 0 if self._pauses else self._quiet_in_ms + TICK_MS
+        self._quiet_in_ms = 0 if self._reads.pauses else self._quiet_in_ms + TICK_MS
         if self.closed:
             return
         if 0 < self._silence_ms < self._quiet_in_ms:
@@ -308,53 +254,51 @@ class Connection(Wire):
         elif 0 < self._beat_ms <= self._quiet_out_ms and not self.unread:
             self.guard(self.endpoint.beat)
 
-    def _postpones(self) -> bool:
-        is_small = self.out.size() < _POSTPONE_BELOW_BYTES and not self.congested
-        if not is_small or not self._busy_poll.may_postpone(self._written_at_ns):
-            return False
-        if not self._is_postponed:
-            self._is_postponed = True
-            self._busy_poll.postpone(self._write_postponed, self._written_at_ns)
-        return True
-
-    def _await_lease(self) -> None:
-        if not self._turn.speaks_until_ms:
-            self._transport.abort()
-        elif not self._is_postponed:
-            self._is_postponed = True
-            self._turn.call_later(_AWAIT_LEASE_MS, self._write_postponed)
-
-    def _write_postponed(self) -> None:
-        self._is_postponed = False
-        self._written_at_ns = 0
-        self.wrote()
+    def _read(self, data: bytes) -> None:
+        if self.closed:
+            return
+        self._quiet_in_ms = 0
+        self._writes.note_read()
+        self.received_bytes += len(data)
+        for tap in self.taps:
+            tap.received(data)
+        self._turn.begin_read(self._reads.delay)
+        try:
+            self.endpoint.feed(data)
+        except Exception as error:
+            self._crashed(error)
+        self._turn.finish()
+        self._reads.after_read(len(data))
 
     def _send(self, chunks: list[bytes | memoryview], size: int) -> None:
-        self._written_at_ns = 0 if self._has_spoken else monotonic_ns()
-        self._has_spoken = False
+        self._writes.note_write()
         self._quiet_out_ms = 0
         self.sent_bytes += size
         for tap in self.taps:
             tap.sent(b"".join(chunks))
         self._written_while_unread = self._written_while_unread + size if self.unread else 0
-        if len(chunks) == 1:
-            self._transport.write(chunks[0])
-        else:
-            self._transport.writelines(chunks)
+        self._transport.write(chunks)
         if self._written_while_unread > _MAX_UNREAD_BYTES and not self._overrun:
             # Deliveries have stopped already, so these are replies to a peer that only asks.
             self._overrun = True
             self.pause()
 
-    def _hang_up(self) -> None:
-        self._has_hung_up = True
-        transport = self._transport
-        if not transport.can_write_eof():
-            transport.close()
-            return
-        # Closing with input unread would reset the connection, and lose the last words with it.
-        transport.resume_reading()
-        transport.write_eof()
+    def _close_once_read(self) -> None:
+        if not self._reads.pauses and not self._reads.queued:
+            self.close(self._left_because)
+        elif self._left_ms_ago >= _LAST_INPUT_WAIT_MS:
+            self.close("the peer left while it was held back, and its last input is dropped")
+
+    def _release(self) -> None:
+        """Both sides have closed. Drop the parts that refer back to this connection."""
+        self._connections.pop(self, None)
+        taps, self.taps = self.taps, ()
+        for tap in taps:
+            tap.ended()
+        self._transport = _NO_TRANSPORT
+        self._output.connection = None
+        self.endpoint = Endpoint(_NO_WIRE)
+        self.endpoint.suspended = True
 
     def _drained(self) -> None:
         if self.closed or self.unread:
@@ -366,9 +310,9 @@ class Connection(Wire):
         self.guard(self.endpoint.drained)
 
     def _read_on(self) -> None:
-        if self._pauses or self.closed:
+        if self._reads.pauses or self.closed:
             return
-        self._listen_again()
+        self._reads.read_on()
         self.guard(self.endpoint.resume)
 
     def _fail_now(self, error: ParleyError) -> None:
@@ -401,14 +345,18 @@ class Connection(Wire):
 
 
 class _Output(Task):
+    """Flushes a connection in the output phase of a turn."""
+
     def __init__(self, connection: Connection) -> None:
         super().__init__()
-        self._connection = connection
+        self.connection: Connection | None = connection
 
     def run(self) -> None:
+        if self.connection is None:
+            return
         # What the stack writes while it is flushed goes out in this same write.
         self.scheduled = True
         try:
-            self._connection.flush()
+            self.connection.flush()
         finally:
             self.scheduled = False

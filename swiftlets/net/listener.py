@@ -13,6 +13,7 @@ from parleymq.swiftlets.kernel.kernel import Kernel, StartError
 from parleymq.swiftlets.kernel.logs import limited_log
 
 from .connection import Connection
+from .tcp import protocol_for
 
 log = limited_log("net")
 
@@ -107,8 +108,9 @@ class Listener:
             accepted.setblocking(False)
             accepted.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
             options = {} if self._tls is None else await self._tls_options(accepted, loopback)
-            make: Any = lambda: self._make(peer, loopback)  # noqa: E731
-            await self._loop.connect_accepted_socket(make, accepted, **options)
+            await self._loop.connect_accepted_socket(
+                lambda: protocol_for(self._make(peer, loopback), bool(options)), accepted, **options
+            )
         except OSError as error:
             log.warning("%s: refused: %r", peer, str(error) or "the handshake took too long")
             accepted.close()

@@ -21,6 +21,7 @@ from .connection import TICK_MS, Connection
 from .greeting import Acceptor, Caller, Greeter, Offers
 from .handshake_limiter import HandshakeLimiter
 from .listener import Listener, bind, is_loopback
+from .tcp import protocol_for
 
 _FILES_KEPT_FREE: Final = 64
 _GOODBYE_SECONDS: Final = 0.2
@@ -115,8 +116,8 @@ class NetSwiftlet(Swiftlet[NetSettings]):
     ) -> Connection:
         """Open a connection. `start` sets its `endpoint` before anything is read."""
         connection = self.new_connection(host_and_port((host, port)), False)
-        protocol: Any = connection
-        connection.on_open = lambda: start(connection)
+        connection.start_when_open(start)
+        protocol = protocol_for(connection, tls is not None)
         async with asyncio.timeout(self.settings.handshake_ms / 1000):
             loop = asyncio.get_running_loop()
             transport, _ = await loop.create_connection(lambda: protocol, host, port, ssl=tls)

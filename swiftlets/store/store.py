@@ -271,7 +271,8 @@ class Store(Task):
             else:
                 self._hand_over(commit)
             self._sync_or_seal(commit.changed)
-        self.turn.holds_output = self.commit.urgent and (log.sealing or log.writing)
+        # An urgent commit must be written before any output, and the log cannot take it yet.
+        self.turn.hold_output("store", self.commit.urgent and (log.sealing or log.writing))
         if self.watcher is not None:
             self.watcher()
 

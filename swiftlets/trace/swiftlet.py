@@ -75,8 +75,12 @@ class TraceSwiftlet(Swiftlet[NoSettings]):
             connection.taps = (*connection.taps, Tap(self.kernel.registry, recording, connection))
 
     def _untap(self, recording: Recording) -> None:
+        from .tap import Tap
+
         for connection in self.kernel.get(NetSwiftlet).connections:
-            connection.taps = tuple(t for t in connection.taps if t.recording is not recording)
+            connection.taps = tuple(
+                t for t in connection.taps if not (isinstance(t, Tap) and t.recording is recording)
+            )
 
 
 @hookimpl

@@ -23,17 +23,14 @@ class Tap:
         self._undecided_bytes = 0
 
     def received(self, data: bytes) -> None:
-        self._note(not self._is_dialled(), data)
+        self._note(not self._connection.dialled, data)
 
     def sent(self, data: bytes) -> None:
-        self._note(self._is_dialled(), data)
+        self._note(self._connection.dialled, data)
 
     def ended(self) -> None:
         if self._transcript is not None:
             self.recording.add(self._transcript.closing(time.time()), 0)
-
-    def _is_dialled(self) -> bool:
-        return self._connection.on_open is not None
 
     def _note(self, up: bool, data: bytes) -> None:
         if self._transcript is not None:
@@ -44,8 +41,8 @@ class Tap:
         connection = self._connection
         wanted = self.recording.wants(connection)
         if wanted:
-            here, there = connection.ends()
-            ends = (here, there) if self._is_dialled() else (there, here)
+            here, there = connection.addresses()
+            ends = (here, there) if self._connection.dialled else (there, here)
             self._transcript = Transcript(self._registry, self._joined, *ends)
             self.recording.connections += 1
             for said in self._undecided:

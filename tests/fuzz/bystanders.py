@@ -23,7 +23,7 @@ async def bystanders(rig):
     yield
     await rig.settle(600)
     for line in rig.lines[1:]:
-        line.close()
+        line.leave()
     for queue in ("q", "dead"):
         readers = [
             functools.partial(
@@ -39,7 +39,7 @@ async def bystanders(rig):
         for read in readers:
             line = await read()
             assert not line.connection.closed, f"a reader was cut off: {line.heard[-200:]}"
-            line.close()
+            line.leave()
         await keeper.say(
             frame_091("basic.consume", {"queue": queue}),
             frame_091("basic.nack", {"tag": 0, "multiple": True}),

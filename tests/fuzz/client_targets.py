@@ -162,7 +162,7 @@ async def _told_to_application(rig, stack):
         line = Line(rig)
         await line.greet(stack)
         steps += [*hearers.native_steps(stack, await _overhear(line, application)), ["break", {}]]
-        line.close()
+        line.leave()
         application.dial()
     return steps
 

@@ -14,6 +14,7 @@ from parleymq.swiftlets.kernel.kernel import Kernel, sections
 from parleymq.swiftlets.kernel.logs import RateLimit
 from parleymq.swiftlets.net.greeting import Greeter
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
+from parleymq.swiftlets.net.transport import Transport
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 from tests.support.memory_disk import MemoryDisk
 from tests.support.store_rig import SteppedClock
@@ -25,10 +26,11 @@ REGISTRY.scan = functools.cache(REGISTRY.scan)
 SETTINGS = config.load(sections(REGISTRY), {}, {"port": 0, "http-port": 0, "net-spin-us": 0}, {})
 
 
-class Line:
+class Line(Transport):
     """The transport of one connection. `heard` is what the router wrote to it."""
 
     def __init__(self, rig):
+        super().__init__()
         self.heard = b""
         self.chunks = []
         """The whole conversation, as whether it went to the router, and bytes."""
@@ -38,7 +40,7 @@ class Line:
         net = rig.kernel.get(NetSwiftlet)
         self.connection = net.new_connection(f"127.0.0.1:{len(rig.lines) + 1}", True)
         self.connection.endpoint = Greeter(self.connection, net.offers)
-        self.connection.connection_made(self)
+        self.connection.opened(self)
         rig.lines.append(self)
 
     async def say(self, *parts):
@@ -47,7 +49,7 @@ class Line:
             if not self._paused and not self.connection.closed:
                 data, self._unsent = self._unsent, b""
                 self.chunks.append((True, data))
-                self.connection.data_received(data)
+                self.connection.received(data)
                 await self._rig.settle()
 
     async def greet(self, stack):
@@ -58,12 +60,10 @@ class Line:
         heard, self.heard = self.heard, b""
         return heard
 
-    def write(self, data):
+    def write(self, chunks):
+        data = b"".join(chunks)
         self.heard += data
-        self.chunks.append((False, bytes(data)))
-
-    def writelines(self, chunks):
-        self.write(b"".join(chunks))
+        self.chunks.append((False, data))
 
     def pause_reading(self):
         self._paused = True
@@ -72,18 +72,13 @@ class Line:
         self._paused = False
 
     def close(self):
-        self.connection.connection_lost(None)
+        self._paused = False
+
+    def leave(self):
+        self.connection.disconnected()
 
     def abort(self):
-        self._rig.clock.call_later(0, self.close)
-
-    def _nothing(self, *arguments, **options):
-        return None
-
-    is_closing = get_extra_info = set_write_buffer_limits = write_eof = _nothing
-
-    def can_write_eof(self):
-        return True
+        self._rig.clock.call_later(0, self.leave)
 
 
 class QuietWire(Wire):
@@ -148,7 +143,7 @@ class Rig:
     async def __aexit__(self, *exception):
         try:
             for line in self.lines:
-                line.close()
+                line.leave()
             await self.settle()
         finally:
             await self._finish(self.kernel.stop())

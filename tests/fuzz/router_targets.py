@@ -76,7 +76,7 @@ async def smqp(rig, data):
             line = Line(rig)
             await line.greet(stack)
             await _say(rig, line, script.encoded(functools.partial(native_frame, stack)), data)
-            line.close()
+            line.leave()
 
 
 @scripted(2)

@@ -7,23 +7,18 @@ from parleymq.swiftlets.kernel.turn import Turn
 from parleymq.swiftlets.net.busy_poll import BusyPoll
 from parleymq.swiftlets.net.connection import Connection
 from parleymq.swiftlets.net.handshake_limiter import HandshakeLimiter
+from parleymq.swiftlets.net.transport import Transport
 from tests.support.store_rig import SteppedClock
 
 
-class Transport:
+class Notes(Transport):
     def __init__(self):
+        super().__init__()
         self.reading = True
         self.writes = []
-        self.write = self.writes.append
 
-    def set_write_buffer_limits(self, high, low):
-        pass
-
-    def get_extra_info(self, name):
-        return None
-
-    def is_closing(self):
-        return False
+    def write(self, chunks):
+        self.writes.append(b"".join(chunks))
 
     def pause_reading(self):
         self.reading = False
@@ -55,10 +50,10 @@ class Rig:
     def connect(self, action=lambda data: None):
         connection, transport = (
             Connection(self.turn, *self._pacing, "peer", True, 0, {}),
-            Transport(),
+            Notes(),
         )
         connection.endpoint = Doing(connection, action)
-        connection.connection_made(transport)
+        connection.opened(transport)
         connection.established(0, 0)
         return connection, transport
 
@@ -77,15 +72,15 @@ def test_a_flood_gives_way_to_other_sockets_for_one_round(rig):
     connection, transport = rig.connect()
     for _ in range(4):
         assert transport.reading
-        connection.data_received(bytes(256_000))
+        connection.received(bytes(256_000))
     assert not transport.reading
     rig.round()
     assert transport.reading
 
 
-def test_a_publisher_waits_a_millisecond_for_each_mebibyte_that_piles_up(rig):
-    connection, transport = rig.connect(lambda _: setattr(rig.turn, "piled_up_bytes", 5 << 20))
-    connection.data_received(b"x")
+def test_a_reader_waits_as_long_as_it_is_asked_to(rig):
+    connection, transport = rig.connect(lambda _: rig.turn.slow_reader(5_000_000))
+    connection.received(b"x")
     for reading in (False, False, False, False, True):
         rig.clock.advance(1)
         rig.clock.step()
@@ -95,7 +90,7 @@ def test_a_publisher_waits_a_millisecond_for_each_mebibyte_that_piles_up(rig):
 def test_giving_way_does_not_end_a_pause(rig):
     connection, transport = rig.connect()
     for _ in range(4):
-        connection.data_received(bytes(256_000))
+        connection.received(bytes(256_000))
     connection.pause()
     rig.round()
     assert not transport.reading
@@ -106,7 +101,7 @@ def test_a_listener_has_everything_in_order_once_a_poll_brings_no_input(rig):
     talker, _ = rig.connect(lambda data: say(listener, data))
     words = [b"%d " % number for number in range(500)]
     for word in words:
-        talker.data_received(word)
+        talker.received(word)
     rig.clock.step()
     rig.clock.step()
     assert b"".join(heard.writes) == b"".join(words)
@@ -115,5 +110,5 @@ def test_a_listener_has_everything_in_order_once_a_poll_brings_no_input(rig):
 def test_an_answer_is_never_postponed(rig):
     asker, transport = rig.connect(lambda data: say(asker, data))
     for count in range(1, 100):
-        asker.data_received(b"?")
+        asker.received(b"?")
         assert len(transport.writes) == count

@@ -33,6 +33,7 @@ from .lifetime import Lifetime
 
 log: Final = limited_log("queues")
 
+_DELAY_NS_A_MIB: Final = 1_000_000
 _LARGE_BYTES: Final = 4096
 
 
@@ -89,7 +90,8 @@ class StandardQueue(Queue):
                 return
             level.append(message)
         if size >= _LARGE_BYTES and ready.share.is_far_behind():
-            self.resources.turn.piled_up_bytes += size
+            # A moment's wait lets consumers catch up, which is far cheaper than paging out.
+            self.resources.turn.slow_reader(size * _DELAY_NS_A_MIB >> 20)
         ready.count_in(message)
         self._handle.wake()
         if ready.uncommitted is not None:
