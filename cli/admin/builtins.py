@@ -268,5 +268,5 @@ BUILTINS: Final = (
     Builtin(
         ("help", "?"), "[COMMAND | PATH]", "Explain a command or a path.", _help, allows_all=False
     ),
-    Builtin(("exit", "quit"), "", "ExitRequested.", _exit, allows_all=False),
+    Builtin(("exit", "quit"), "", "Leave.", _exit, allows_all=False),
 )
