@@ -5,7 +5,7 @@ Every import of the package passes through here, so its names are loaded on firs
 
 import importlib
 
-# Importing `typing` for this would take longer than all else that precedes the command's `main`.
+# Importing this from `typing` would take longer than all else that runs before the CLI's `main`.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -55,7 +55,7 @@ __all__ = [
     "connect",
 ]
 
-_HOMES = {
+_DEFINED_IN = {
     "Connection": "client.blocking",
     "Consumer": "client.blocking",
     "Message": "client.blocking:ReceivedMessage",
@@ -82,7 +82,7 @@ def __getattr__(name: str) -> "Any":
         return importlib.import_module(f"{__name__}.{name}")
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module, _, attribute = _HOMES.get(name, "stacks.model.errors").partition(":")
+    module, _, attribute = _DEFINED_IN.get(name, "stacks.model.errors").partition(":")
     value = getattr(importlib.import_module(f"{__name__}.{module}"), attribute or name)
     globals()[name] = value
     return value

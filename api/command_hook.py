@@ -1,4 +1,4 @@
-"""The hook for subcommands. A router must know it too, or it would take it for a misspelt one."""
+"""The hook for subcommands. A router registers it too, or would refuse it as misspelt."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING

@@ -76,7 +76,7 @@ class Router:
         return self.url.replace("smqp://", "amqp://guest:guest@")
 
     def start(self) -> Self:
-        """Returns once the router accepts connections."""
+        """Start the router, and return once it accepts connections."""
         if self._ended is not None:
             raise StartError("this router is already running")
         with contextlib.ExitStack() as cleanup:
@@ -92,7 +92,10 @@ class Router:
         return self
 
     def stop(self) -> None:
-        """Raises StartError if the router had stopped by itself, as it does when a sync fails."""
+        """Stop the router.
+
+        Raises StartError if it had stopped by itself, as after a failed sync.
+        """
         ended, self._ended = self._ended, None
         # A forked child has no router thread, and the store is still its parent's.
         if ended is not None and self._process == os.getpid():
@@ -123,7 +126,7 @@ class Router:
             if setting.repeated:
                 _make_list(options, setting.flag)
             if setting.flag not in options and setting.key not in file.get(setting.section, {}):
-                # Polling would take the interpreter's lock from the application.
+                # Port 0 picks a free port. Busy polling would take the GIL from the application.
                 if setting.key in ("port", "spin_us"):
                     options[setting.flag] = 0
                 elif setting.flag == "data":

@@ -15,9 +15,9 @@ from parleymq.swiftlets.plugins.swiftlet import PluginsSettings, PluginsSwiftlet
 
 
 def router_registry(modules: Iterable[str] = (), disabled: Iterable[str] = ()) -> Registry:
-    """Every stack and Swiftlet that a router of this installation has.
+    """Return a registry of every stack and Swiftlet that this installation has.
 
-    A router never starts without a plugin that its operator may count on, so a refusal raises.
+    A plugin that cannot be loaded raises PluginError, since the operator may be relying on it.
     """
     registry = discover(modules, disabled=disabled)
     if registry.refused:
@@ -36,7 +36,7 @@ def router_registry(modules: Iterable[str] = (), disabled: Iterable[str] = ()) -
 def configured_registry(
     file: Mapping[str, Any], options: Mapping[str, Any], environment: Mapping[str, str]
 ) -> Registry:
-    """With the plugins that the settings name, and without those that they disable."""
+    """Return the registry with the plugins that the settings name, less the disabled ones."""
     name = PluginsSwiftlet.name
     given = {flag: value for flag, value in options.items() if flag == "disable-plugin"}
     own = config.load({name: PluginsSettings}, {name: file.get(name, {})}, given, environment)

@@ -18,7 +18,7 @@ class ConnectionFactory(VersionedFactory):
     def connect(
         self, user: str | None = None, password: str | None = None, **options: Any
     ) -> Connection:
-        """As the context's user, unless another is given. Options are those of `connect`."""
+        """Connect as the context's user, or as `user`. Options are those of `connect`."""
         return connect(**self._arguments(user, password, options))
 
 
@@ -36,7 +36,7 @@ class Context(ContextCore):
         self.close()
 
     def lookup(self, name: str) -> Any:
-        """A `ConnectionFactory`, or a destination as `producer` and `consumer` take it."""
+        """Return a `ConnectionFactory`, or a destination for `producer` and `consumer`."""
         found = self._run(lambda client: client.lookup(name))
         return found if isinstance(found, str) else ConnectionFactory(*self._choose(found))
 
@@ -45,7 +45,7 @@ class Context(ContextCore):
         return self._run(lambda client: client.bindings(prefix))
 
     def bind(self, name: str, value: str | Alias | Factory) -> None:
-        """Text is a destination. Returns once the binding is on disk."""
+        """Bind a name, and return once that is on disk. A `str` value is a destination."""
         self._run(lambda client: client.bind(binding_of(name, value), replace=False))
 
     def rebind(self, name: str, value: str | Alias | Factory) -> None:

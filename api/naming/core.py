@@ -1,4 +1,4 @@
-"""What the blocking and the asyncio context share: all but the waiting."""
+"""The code that the blocking and the asyncio context share: everything but the I/O."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,7 +17,7 @@ from parleymq.stacks.smqp.engine.features import FAMILY
 
 @attrs.frozen
 class Alias:
-    """Bind this to have a name lead to another."""
+    """Bind this to make one name refer to another."""
 
     name: str
 
@@ -27,13 +27,13 @@ class Factory:
     """Bind this to make a connection factory with settings of its own."""
 
     versions: Sequence[int] | None = None
-    """Its container has entries for these alone."""
+    """The SMQP versions that the factory offers. By default, all that the router serves."""
     hosts: str | None = None
-    """As in a URL: `one:5672,two:5672`. Otherwise, those of the context that looks it up."""
+    """The hosts, as in a URL: `one:5672,two:5672`. By default, the looking-up context's."""
     heartbeat: float | None = None
-    """In seconds."""
+    """The heartbeat interval, in seconds."""
     reconnect: bool | float | None = None
-    """As for `connect`."""
+    """The `reconnect` argument of `connect`."""
 
 
 def binding_of(name: str, value: str | Alias | Factory) -> Binding:
@@ -49,11 +49,11 @@ def binding_of(name: str, value: str | Alias | Factory) -> Binding:
 
 @attrs.frozen
 class VersionedFactory:
-    """The entry that fitted this client, at the time of the lookup."""
+    """A connection factory, fixed to the SMQP version that was chosen when it was looked up."""
 
     version: int
     versions: tuple[int, ...]
-    """Those that the container had."""
+    """All versions that the router's versioned container had entries for."""
     url: Url
     _options: Mapping[str, Any] = attrs.field(repr=False)
 
@@ -99,7 +99,7 @@ class ContextCore:
         return NamingClient(self._installed, self._offered)
 
     def _choose(self, found: Factories) -> tuple[int, tuple[int, ...], Url, dict[str, Any]]:
-        """An entry counts only if it names a factory that is registered here."""
+        """Pick the newest entry of the container for which this client has the same stack."""
         container, settings = found.container, found.options
         if container.family != FAMILY:
             raise Unsupported(f"this client has no factories for {container.family!r}")

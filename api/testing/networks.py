@@ -15,7 +15,7 @@ PATIENCE_SECONDS = 30
 
 @contextlib.contextmanager
 def chain(releases: Mapping[str, int], **options: Any) -> Iterator[dict[str, Router]]:
-    """Each dials the one before it. They are given once each has a route to every other."""
+    """Start routers that each dial the one before, and yield them once all have routes."""
     with contextlib.ExitStack() as running:
         routers: dict[str, Router] = {}
         for name, release in releases.items():

@@ -1,4 +1,4 @@
-"""Messages between two versions of a family, and a client stack's own additions."""
+"""Checks that two versions of a family work together, and a client stack's additions."""
 
 import datetime
 import decimal
@@ -72,7 +72,7 @@ def between_clients(rig: Rig, other: Stack) -> None:
 
 
 def between_routers(rig: Rig, other: Stack) -> None:
-    """The first link runs the stack under test, and the second the lower of the two."""
+    """Route through three routers: the tested stack, then the lower of the two versions."""
     releases = {"a": rig.stack.version, "b": rig.stack.version, "c": other.version}
     routers = rig.enter_context(chain(releases, plugin=rig.modules))
     sessions = {name: rig.connect(router).session() for name, router in routers.items()}
@@ -104,7 +104,7 @@ def frames_have_behaviour(stack: features.ClientStack) -> None:
 
 
 def stored_messages_outlive(rig: Rig, folder: Path) -> None:
-    """Its own fields survive a restart, and its messages a router that no longer has it."""
+    """Check that a stack's own fields survive a restart, and its messages its removal."""
     fields = samples.values(own_fields(rig.table_stack()))
     for number in (1, 2):
         with Router(data=folder, plugin=rig.modules) as router, rig.connect(router) as connection:

@@ -42,8 +42,8 @@ class _MemoryWire(Wire):
         _fail(f"the link was closed: {problem}")
 
 
-class _Keeper:
-    """In place of the active, which would keep the in-sync set."""
+class _FakeActive:
+    """Stands in for the active instance, and records how far the standby has synced."""
 
     epoch_began = 1
     synced = 0
@@ -62,7 +62,7 @@ class _Keeper:
 
 
 def values_cross(rig: Rig, count: int, tested: Stack | None = None) -> None:
-    """That many values through that many tunnels, in one turn: more than one makes a batch."""
+    """Send `count` values through `count` tunnels in one turn. More than one makes a batch."""
     tested = tested or rig.stack
     state = _stack(rig, tested, features.STATE_FAMILY)
     tunnels = {}
@@ -80,7 +80,7 @@ def values_cross(rig: Rig, count: int, tested: Stack | None = None) -> None:
 
 
 def log_is_copied(rig: Rig, commits: int, *later: Stack) -> None:
-    """Each later stack carries on from where the one before it stopped, as in an upgrade."""
+    """Copy a log with the tested stack, and resume with each later one, as in an upgrade."""
     folder = Path(rig.enter_context(tempfile.TemporaryDirectory(prefix="parleymq-")))
     sent: list[str] = []
     with Router(plugin=rig.modules) as active, rig.connect(active) as connection:
@@ -89,9 +89,9 @@ def log_is_copied(rig: Rig, commits: int, *later: Stack) -> None:
             for number in range(commits):
                 sent.append(f"{stack.name} {number}")
                 connection.session().send(rig.queue, sent[-1])
-            keeper = active.call(functools.partial(_catch_up, rig, stack, folder))
-            assert bool(keeper.common) == is_resumed, "a copy must go on from what it has"
-    with Router(data=folder, plugin=rig.modules) as heir, rig.connect(heir) as connection:
+            fake_active = active.call(functools.partial(_catch_up, rig, stack, folder))
+            assert bool(fake_active.common) == is_resumed, "a copy must go on from what it has"
+    with Router(data=folder, plugin=rig.modules) as successor, rig.connect(successor) as connection:
         assert waiting(connection.session(), rig.queue) == sent
 
 
@@ -101,17 +101,17 @@ def between_instances(rig: Rig, other: Stack) -> None:
         values_cross(rig, 3, stack)
 
 
-def _catch_up(rig: Rig, tested: Stack, folder: Path, kernel: Kernel) -> _Keeper:
-    store, keeper = kernel.get(StoreSwiftlet).store, _Keeper()
+def _catch_up(rig: Rig, tested: Stack, folder: Path, kernel: Kernel) -> _FakeActive:
+    store, fake_active = kernel.get(StoreSwiftlet).store, _FakeActive()
     log = _stack(rig, tested, features.LOG_FAMILY)
     with contextlib.closing(Copy(Disk(folder))) as copy:
         follow = Tunnel(
             [log], lambda wire, stack: Follower(wire, stack, copy, copy.keep, lambda: None, _fail)
         )
-        feed = Tunnel([log], lambda wire, stack: Feed(wire, stack, store, keeper))
+        feed = Tunnel([log], lambda wire, stack: Feed(wire, stack, store, fake_active))
         _linked(_stack(rig, tested, features.FAMILY), {log.family: follow}, {log.family: feed})
-    assert keeper.synced == store.log.end(), "the standby did not acknowledge the whole log"
-    return keeper
+    assert fake_active.synced == store.log.end(), "the standby did not acknowledge the whole log"
+    return fake_active
 
 
 def _stack(rig: Rig, tested: Stack, family: str) -> TableStack:
@@ -133,11 +133,11 @@ def _exchange(one: LinkEnd, other: LinkEnd) -> None:
     is_quiet = False
     while not is_quiet:
         is_quiet = True
-        for speaker, hearer in ((one, other), (other, one)):
-            speaker.flush()
-            if data := b"".join(speaker.wire.out.take()):
+        for sender, receiver in ((one, other), (other, one)):
+            sender.flush()
+            if data := b"".join(sender.wire.out.take()):
                 is_quiet = False
-                hearer.feed(data)
+                receiver.feed(data)
 
 
 def _fail(problem: str) -> None:

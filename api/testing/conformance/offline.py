@@ -25,7 +25,7 @@ _JUNK: tuple[Any, ...] = (None, True, -1, 0.5, "", "text", b"\xff", [], [None], 
 
 
 def fits_the_kit(registry: Registry, stack: TableStack) -> None:
-    """The kit reads and writes its frames as the built-in stacks have them."""
+    """Check that frames and fields keep the directions and types of the built-in stacks."""
     others = [other for other in registry.stacks(stack.family, TableStack) if other is not stack]
     built_in = (other for other in others if registry.package(other) == "parleymq")
     known = [entry for other in built_in for entry in other.table.entries()]
@@ -54,7 +54,7 @@ def frames_round_trip(stack: TableStack) -> None:
 
 
 def damaged_frames_are_refused(stack: TableStack) -> None:
-    codec, chance = Codec(stack.table), random.Random(stack.version)
+    codec, rng = Codec(stack.table), random.Random(stack.version)
     for frame in stack.table.frames:
         data = samples.encoded(stack, frame)[LENGTH_BYTES:]
         for end in range(len(data)):
@@ -63,22 +63,22 @@ def damaged_frames_are_refused(stack: TableStack) -> None:
                 raise AssertionError(f"{frame.name} is accepted though cut to {end} bytes")
         for _ in range(50):
             damaged = bytearray(data)
-            damaged[chance.randrange(len(data))] = chance.randrange(256)
+            damaged[rng.randrange(len(data))] = rng.randrange(256)
             with contextlib.suppress(ParleyError):
                 codec.decode(bytes(damaged), 0, len(data), NOW_MS)
 
 
 def values_round_trip(converter: Converter[Any], values: Sequence[Any]) -> None:
     for value in values:
-        returned = through(converter, value)
+        returned = round_trip(converter, value)
         for name in attrs.fields_dict(converter.model).keys() - converter.droppable:
             assert getattr(returned, name) == getattr(value, name), (
                 f"{name} changes on the wire: carry it, or declare it droppable"
             )
-        assert through(converter, returned) == returned, "a second conversion changes it again"
+        assert round_trip(converter, returned) == returned, "a second conversion changes it again"
 
 
-def through(converter: Converter[Any], value: Any) -> Any:
+def round_trip(converter: Converter[Any], value: Any) -> Any:
     try:
         return converter.decode(msgpack.unpackb(msgpack.packb(converter.encode(value))))
     except ConversionError as error:
@@ -86,7 +86,10 @@ def through(converter: Converter[Any], value: Any) -> Any:
 
 
 def damaged_values_are_refused(converter: Converter[Any], values: Sequence[Any]) -> None:
-    """What is accepted will be passed on, so it must have the model's types."""
+    """Check that a damaged value is refused, or else has the model's types.
+
+    An accepted value is passed on to other routers.
+    """
     for value in values:
         for wire in _damaged(msgpack.unpackb(msgpack.packb(converter.encode(value)))):
             try:

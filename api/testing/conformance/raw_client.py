@@ -13,18 +13,20 @@ from parleymq.stacks.model.message import NATIVE, NOWHERE, Message
 from ..networks import PATIENCE_SECONDS
 from .samples import encode
 
-Said = tuple[str, str, bytes]
+RecordedFrame = tuple[str, str, bytes]
 """One frame: ">" if the caller sent it or else "<", its name and its bytes."""
 
 
 class RawClient:
+    """Speaks a native stack frame by frame on a blocking socket, and records every frame."""
+
     def __init__(self, port: int, stack: TableStack, now_ms: int = 0) -> None:
         self.socket = socket.create_connection(("127.0.0.1", port), timeout=PATIENCE_SECONDS)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.stack = stack
         self.codec = Codec(stack.table)
         self.now_ms = now_ms
-        self.frames: list[Said] = []
+        self.frames: list[RecordedFrame] = []
         self._input = self.socket.makefile("rb")
 
     def __enter__(self) -> Self:

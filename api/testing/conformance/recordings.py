@@ -16,17 +16,17 @@ from .smqp_conversation import converse
 
 
 def of_table(stack: TableStack, modules: Sequence[str]) -> list[str]:
-    """A real conversation where the kit has one, and a sample of each frame that it leaves out."""
-    said = converse(stack, modules) if isinstance(stack, ClientStack) else []
-    used = {name for _, name, _ in said}
-    said += [
+    """Record a real conversation, if the kit has one, and a sample of every other frame."""
+    frames = converse(stack, modules) if isinstance(stack, ClientStack) else []
+    used = {name for _, name, _ in frames}
+    frames += [
         ("<" if f.direction is Direction.DOWN else ">", f.name, samples.encoded(stack, f))
         for f in stack.table.frames
         if f.name not in used
     ]
     features = ", ".join(sorted(feature.name for feature in stack.features))
     heading = [f"mark {stack.mark}", f"features [{features}]"]
-    return heading + [f"{way} {name} {data.hex()}" for way, name, data in said]
+    return heading + [f"{direction} {name} {data.hex()}" for direction, name, data in frames]
 
 
 def of_converter(converter: Converter[Any], values: Sequence[Any]) -> list[str]:

@@ -1,4 +1,4 @@
-"""What the checks that need a router are given."""
+"""The fixture and the helpers of the checks that need a router."""
 
 import contextlib
 import uuid
@@ -14,7 +14,7 @@ from ..networks import PATIENCE_SECONDS
 
 
 class Rig(contextlib.ExitStack):
-    """One stack, a router that has it, and a queue's name. What is opened ends with the check."""
+    """The stack under test, a router and a unique queue name. It closes what a check opens."""
 
     def __init__(
         self, stack: Stack, registry: Registry, modules: Sequence[str], router: Router
@@ -32,7 +32,7 @@ class Rig(contextlib.ExitStack):
         return self.stack
 
     def options(self, stack: Stack | None = None) -> dict[str, Any]:
-        """For any client: they pin the stack under test, or another."""
+        """Return keyword arguments for any client that pin `stack`, or the one under test."""
         stack = stack or self.stack
         pins = Pins({f"swiftmq.{stack.family}.version": str(stack.version)}, {})
         return {"pins": pins, "registry": self.registry, "timeout": PATIENCE_SECONDS}

@@ -1,4 +1,4 @@
-"""Values for any table. Recordings hold them, so they never change."""
+"""Sample values for any table. Recordings contain them, so they must never change."""
 
 from typing import Any, Final
 
@@ -13,7 +13,7 @@ from parleymq.stacks.smqp.engine.extensions import own_fields
 
 NOW_MS: Final = 1_800_000_000_000
 ROUNDS: Final = 3
-"""Ordinary values, empty ones, and extreme ones."""
+"""Each field is tried three times: with an ordinary, an empty and an extreme value."""
 
 _VALUES: Final[dict[Kind, tuple[Any, Any, Any]]] = {
     Kind.BOOL: (True, False, True),
@@ -35,7 +35,7 @@ MODELS: Final = (
 
 
 def values(fields: dict[str, Kind], round: int = 0) -> dict[str, Any]:
-    """Ordinary numbers and texts differ from field to field, so that a swap shows."""
+    """Return a sample for each field. Ordinary ones all differ, so that a swap shows."""
     found = {name: _VALUES[kind][round] for name, kind in fields.items() if kind in _VALUES}
     for place, (name, value) in enumerate(found.items()):
         if round == 0 and type(value) in (int, str):

@@ -77,7 +77,7 @@ def pushed_updates(rig: Rig) -> None:
 
 
 def between_contexts(rig: Rig, other: Stack) -> None:
-    """What one version binds, the other looks up. If one cannot bind, a third does it."""
+    """Bind with one version and look up with the other. A third binds if one cannot."""
     able = [s for s in rig.registry.stacks(jndi.FAMILY, TableStack) if jndi.BIND in s.features]
     for number, (writing, reading) in enumerate(((rig.stack, other), (other, rig.stack))):
         writer = _context(rig, writing if writing in able else able[0])
@@ -90,7 +90,7 @@ def between_contexts(rig: Rig, other: Stack) -> None:
 
 
 def between_admins(rig: Rig, other: Stack) -> None:
-    """What one version makes, the other reads and changes."""
+    """Create a queue with one version, and read and delete it with the other."""
     for number, pair in enumerate(((rig.stack, other), (other, rig.stack))):
         one, two = (rig.enter_context(Admin(rig.router.url, **rig.options(s))) for s in pair)
         assert [one.version, two.version] == [stack.version for stack in pair]

@@ -1,4 +1,4 @@
-"""One conversation between the real ends of a client stack, with nothing left to chance."""
+"""Records one deterministic conversation between the real ends of a client stack."""
 
 import asyncio
 import contextlib
@@ -25,7 +25,7 @@ from parleymq.stacks.kit.table import TableStack
 from parleymq.swiftlets.kernel.clock import Clock, LoopClock
 
 from ..networks import PATIENCE_SECONDS
-from .raw_client import RawClient, Said
+from .raw_client import RawClient, RecordedFrame
 from .rig import take
 from .samples import NOW_MS
 from .smqp_script import MAX_MESSAGE_BYTES, Script
@@ -51,13 +51,13 @@ class _StoppedClock(Clock):
         self._real.close()
 
 
-def converse(stack: TableStack, modules: Sequence[str]) -> list[Said]:
+def converse(stack: TableStack, modules: Sequence[str]) -> list[RecordedFrame]:
     options: dict[str, Any] = {"plugin": list(modules), "net_max_message_bytes": MAX_MESSAGE_BYTES}
     with _nothing_random(), Router(release=stack.version, **options) as router:
-        said = _real_client(router, stack)
+        frames = _real_client(router, stack)
         with RawClient(router.port, stack, NOW_MS) as client:
             Script(router, client).play()
-    return said + client.frames
+    return frames + client.frames
 
 
 @contextlib.contextmanager
@@ -75,8 +75,8 @@ def _nothing_random() -> Iterator[None]:
         yield
 
 
-def _real_client(router: Router, stack: TableStack) -> list[Said]:
-    """SCRAM, and the native format's properties and values."""
+def _real_client(router: Router, stack: TableStack) -> list[RecordedFrame]:
+    """Record the real client, for its SCRAM login and the native format's encoding."""
     body = {"price": decimal.Decimal("19.90"), "id": uuid.UUID(int=7), "huge": 2**70, "raw": b"\0"}
     with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as thread:
         listener.settimeout(PATIENCE_SECONDS)
@@ -116,7 +116,7 @@ def _tap(listener: socket.socket, port: int) -> tuple[bytes, bytes]:
         return sent[client], sent[router]
 
 
-def _split(stack: TableStack, direction: str, data: bytes) -> Iterator[Said]:
+def _split(stack: TableStack, direction: str, data: bytes) -> Iterator[RecordedFrame]:
     while data:
         end = LENGTH_BYTES + int.from_bytes(data[:LENGTH_BYTES])
         yield direction, Codec(stack.table).decode(data, LENGTH_BYTES, end, NOW_MS).name, data[:end]

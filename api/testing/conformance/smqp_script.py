@@ -18,7 +18,7 @@ MAX_MESSAGE_BYTES: Final = 300
 
 
 class Script:
-    """One step at a time, so that the order is fixed."""
+    """Waits for each answer before the next step, so that the order of frames is fixed."""
 
     def __init__(self, router: Router, client: RawClient) -> None:
         self.router, self.client, self.has = router, client, client.stack.features.__contains__

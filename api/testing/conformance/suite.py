@@ -51,13 +51,13 @@ _registry_with = functools.cache(discover)
 
 class Conformance:
     modules: ClassVar[tuple[str, ...]] = ()
-    """The plugin's modules, whose native stacks are tested. None means the built-in stacks."""
+    """The plugin's modules, whose native stacks are tested. If empty, the built-in ones are."""
     released: ClassVar[bool] = False
     """Whether a stack without a recording fails."""
     values: ClassVar[Sequence[Any]] = samples.MODELS
-    """What converters are tried on. Between them, they give each field every type it may have."""
+    """The samples for converters. Together they must give each field every type it may have."""
     behaviours: ClassVar[Mapping[Feature, Callable[[Rig], None]]] = {}
-    """A check for each feature that the plugin has made up."""
+    """A check for each feature that the plugin defines itself."""
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         check = metafunc.function.__name__
@@ -159,7 +159,7 @@ class Conformance:
         return module in self.modules if self.modules else module.startswith("parleymq.")
 
     def _converter(self, stack: Stack) -> tuple[Converter[Any], list[Any]] | None:
-        """Its converter and the values for it. A stack that has no table must have them."""
+        """Return the stack's converter and its samples. A stack without a table must have them."""
         registry = self._registry()
         if isinstance(stack, TableStack) and not registry.has_converter(stack):
             return None
@@ -174,7 +174,7 @@ class Conformance:
         return sorted(checked, key=lambda feature: feature.name)
 
     def _partners(self, stack: Stack, tested: list[Stack]) -> list[Stack]:
-        """Each pair is run once, though both of its stacks are under test."""
+        """Return the stacks to pair it with, so that no pair of tested stacks runs twice."""
         if stack.family not in _EXCHANGES:
             return []
         family = self._registry().stacks(stack.family)

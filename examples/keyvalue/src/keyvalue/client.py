@@ -6,8 +6,8 @@ from typing import Any, Self
 from parleymq.negotiation import Answer, Pins, choose, offer
 from parleymq.plugin import Decoded, FramedEndpoint, TableStack, error_from
 
-from .line import MAX_FRAME_BYTES, Line, installed
 from .model import DELETE, FAMILY, Entry
+from .wire import MAX_FRAME_BYTES, SocketWire, installed
 
 
 class Client(FramedEndpoint):
@@ -15,9 +15,9 @@ class Client(FramedEndpoint):
         registry = installed()
         self._installed = registry.stacks(FAMILY, TableStack)
         offered = Pins().offered(FAMILY, self._installed, version)
-        self._line = line = Line(socket.create_connection(("127.0.0.1", port), timeout=30))
-        line.socket.sendall(offer(FAMILY, offered).encode())
-        super().__init__(line, choose(FAMILY, offered, line.read_opening(Answer.decode)[0]), True)
+        self._wire = wire = SocketWire(socket.create_connection(("127.0.0.1", port), timeout=30))
+        wire.socket.sendall(offer(FAMILY, offered).encode())
+        super().__init__(wire, choose(FAMILY, offered, wire.read_handshake(Answer.decode)[0]), True)
         self.max_frame_bytes = 2 * MAX_FRAME_BYTES
         self._converter = registry.converter(FAMILY, self.stack.version)
         self._replies: list[Decoded] = []
@@ -26,26 +26,26 @@ class Client(FramedEndpoint):
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._line.socket.close()
+        self._wire.socket.close()
 
     def put(self, key: str, entry: Entry) -> None:
-        self._ask("put", key=key, entry=self._converter.encode(entry))
+        self._request("put", key=key, entry=self._converter.encode(entry))
 
     def get(self, key: str) -> Entry:
-        entry: Entry = self._converter.decode(self._ask("get", key=key))
+        entry: Entry = self._converter.decode(self._request("get", key=key))
         return entry
 
     def delete(self, key: str) -> None:
         self.stack.require(DELETE, self._installed)
-        self._ask("delete", key=key)
+        self._request("delete", key=key)
 
     def handle(self, frame: Decoded) -> None:
         self._replies.append(frame)
 
-    def _ask(self, name: str, **fields: Any) -> Any:
+    def _request(self, name: str, **fields: Any) -> Any:
         self.send(name, fields)
         while not self._replies:
-            self.feed(self._line.read())
+            self.feed(self._wire.read())
         reply = self._replies.pop()
         if reply.name == "error":
             raise error_from(reply.fields["code"], reply.fields["reason"])

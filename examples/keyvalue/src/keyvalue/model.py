@@ -1,4 +1,4 @@
-"""What the service deals in, in no version's words."""
+"""The service's data model, which belongs to no one version."""
 
 import attrs
 from attrs.validators import instance_of

@@ -17,12 +17,12 @@ from parleymq.plugin import (
     Unsupported,
 )
 
-from .line import MAX_FRAME_BYTES, Line, installed
 from .model import FAMILY, Entry
+from .wire import MAX_FRAME_BYTES, SocketWire, installed
 
 
 class Server(socketserver.ThreadingTCPServer):
-    """It serves inside `with`."""
+    """Serves on a background thread for the length of a `with` block."""
 
     daemon_threads = True
 
@@ -47,22 +47,22 @@ class _Handler(socketserver.BaseRequestHandler):
     server: Server
 
     def handle(self) -> None:
-        line = Line(self.request)
+        wire = SocketWire(self.request)
         # Every connection ends in one of these, and nothing is left to clean up.
         with contextlib.suppress(ConnectionError, HelloError):
-            hello, rest = line.read_opening(Hello.decode)
+            hello, rest = wire.read_handshake(Hello.decode)
             reply, stack = answer(hello, self.server.registry.stacks(hello.family, TableStack))
-            line.socket.sendall(reply.encode())
+            wire.socket.sendall(reply.encode())
             if stack is not None:
-                end = _ServerEnd(line, stack, self.server)
+                end = _ServerEnd(wire, stack, self.server)
                 end.feed(rest)
                 while True:
-                    end.feed(line.read())
+                    end.feed(wire.read())
 
 
 class _ServerEnd(FramedEndpoint):
-    def __init__(self, line: Line, stack: TableStack, server: Server) -> None:
-        super().__init__(line, stack, False)
+    def __init__(self, wire: SocketWire, stack: TableStack, server: Server) -> None:
+        super().__init__(wire, stack, False)
         self.max_frame_bytes = MAX_FRAME_BYTES
         self._server = server
         self._converter = server.registry.converter(FAMILY, stack.version)

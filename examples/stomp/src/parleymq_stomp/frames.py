@@ -12,16 +12,16 @@ _ESCAPES = {
     "1.2": {"\\": "\\\\", "\n": "\\n", ":": "\\c", "\r": "\\r"},
 }
 VERSIONS = tuple(_ESCAPES)
-_BEATS = re.compile(rb"[\r\n]*")
+_HEARTBEATS = re.compile(rb"[\r\n]*")
 _HEAD_END = re.compile(rb"\r?\n\r?\n")
 
 
-class Frame(NamedTuple):
+class StompFrame(NamedTuple):
     command: str
     headers: dict[str, str]
     body: bytes = b""
 
-    def need(self, name: str) -> str:
+    def require(self, name: str) -> str:
         if name not in self.headers:
             raise ProtocolError(f"{self.command} needs the header {name}")
         return self.headers[name]
@@ -40,13 +40,13 @@ class Parser:
         self.version = VERSIONS[0]
         self.max_body_bytes = 0
         self._buffer = bytearray()
-        self._head: Frame | None = None
+        self._head: StompFrame | None = None
         self._searched = 0
 
     def add(self, data: bytes) -> None:
         self._buffer += data
 
-    def next(self) -> Frame | None:
+    def next(self) -> StompFrame | None:
         head = self._head = self._head or self._read_head()
         if head is None:
             return None
@@ -63,10 +63,10 @@ class Parser:
         del buffer[: end + 1]
         return head._replace(body=body)
 
-    def _read_head(self) -> Frame | None:
+    def _read_head(self) -> StompFrame | None:
         buffer = self._buffer
-        if beats := _BEATS.match(buffer):
-            del buffer[: beats.end()]
+        if heartbeats := _HEARTBEATS.match(buffer):
+            del buffer[: heartbeats.end()]
         found = _HEAD_END.search(buffer, 0, MAX_HEAD_BYTES)
         if found is None:
             if len(buffer) >= MAX_HEAD_BYTES:
@@ -83,7 +83,7 @@ class Parser:
             if not colon:
                 raise ProtocolError(f"the header {line[:40]!r} has no colon")
             headers.setdefault(self._unescape(name), self._unescape(value))
-        return Frame(command, headers)
+        return StompFrame(command, headers)
 
     def _unescape(self, text: str) -> str:
         if "\\" not in text or not _ESCAPES[self.version]:
@@ -95,7 +95,7 @@ class Parser:
             raise ProtocolError(f"{error} is no escape of STOMP {self.version}") from None
 
 
-def encode(frame: Frame, version: str) -> bytes:
+def encode(frame: StompFrame, version: str) -> bytes:
     # What a version cannot escape would end the header or the frame, and so becomes a space.
     table = str.maketrans({"\n": " ", "\r": " ", "\0": " "} | _ESCAPES[version])
     headers = frame.headers | ({"content-length": str(len(frame.body))} if frame.body else {})

@@ -1,11 +1,11 @@
-"""Between STOMP's frames and the router's messages."""
+"""Converts between STOMP's frames and the router's messages."""
 
 import contextlib
 
 from parleymq.plugin import Message, PreconditionFailed
 from parleymq.plugin.foreign import TEXT, Destination, Target, View, compose, flatten, moment_after
 
-from .frames import Frame
+from .frames import StompFrame
 
 _QUEUE, _TOPIC = "/queue/", "/topic/"
 _FIELDS = {"content-type": "content_type", "correlation-id": "correlation_id", "type": "type"}
@@ -23,7 +23,7 @@ def destination_of(text: str) -> Destination:
     raise PreconditionFailed(f"{text[:100]!r} is neither /queue/NAME nor /topic/KEY")
 
 
-def message_of(frame: Frame, target: Target, now_ms: int) -> Message:
+def message_of(frame: StompFrame, target: Target, now_ms: int) -> Message:
     headers, view = frame.headers, View()
     view.body = frame.body
     if "content-length" not in headers or headers.get("content-type", "").startswith("text/"):
@@ -43,7 +43,7 @@ def message_of(frame: Frame, target: Target, now_ms: int) -> Message:
     return message
 
 
-def frame_of(message: Message, own_headers: dict[str, str]) -> Frame:
+def frame_of(message: Message, own_headers: dict[str, str]) -> StompFrame:
     view, origin = flatten(message), Destination.of(message.address)
     values = {name: v for name, v in (view.properties or {}).items() if name not in _RESERVED}
     values |= {header: getattr(view, field) for header, field in _FIELDS.items()}
@@ -55,7 +55,7 @@ def frame_of(message: Message, own_headers: dict[str, str]) -> Frame:
         "priority": message.priority if message.priority >= 0 else None,
     }
     headers = {str(name): _text(value) for name, value in values.items() if value is not None}
-    return Frame("MESSAGE", own_headers | headers, view.body)
+    return StompFrame("MESSAGE", own_headers | headers, view.body)
 
 
 def _text(value: object) -> str:

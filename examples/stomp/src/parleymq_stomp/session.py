@@ -22,7 +22,7 @@ from parleymq.plugin.foreign import (
     Transaction,
 )
 
-from .frames import Frame
+from .frames import StompFrame
 from .messages import destination_of, frame_of, message_of
 
 _MAX_SUBSCRIPTIONS = 1024
@@ -31,20 +31,20 @@ _PREFETCH = 1000
 
 
 class Subscriber(Consumer):
-    def __init__(self, session: "Session", name: str, frame: Frame) -> None:
+    def __init__(self, session: "StompSession", name: str, frame: StompFrame) -> None:
         super().__init__()
         self._session, self._name = session, name
         self.mode = frame.headers.get("ack", "auto")
         if self.mode not in ("auto", "client", "client-individual"):
             raise ProtocolError("ack must be auto, client or client-individual")
-        self.held: dict[str, Message] = {}
+        self.unacked: dict[str, Message] = {}
         options = Consume(
             name=name,
             acknowledged=self.mode != "auto",
             prefetch=frame.number("prefetch-count", _PREFETCH),
             selector=frame.headers.get("selector", ""),
         )
-        destination = destination_of(frame.need("destination"))
+        destination = destination_of(frame.require("destination"))
         self.subscription = session.client.consumer(destination, self, options)
         self.subscription.wake()
 
@@ -55,7 +55,7 @@ class Subscriber(Consumer):
         tag = str(next(self._session.tags))
         headers = {"subscription": self._name, "message-id": tag}
         if subscription.acknowledged:
-            self.held[tag], headers["ack"] = message, tag
+            self.unacked[tag], headers["ack"] = message, tag
         self._session.write(frame_of(message, headers))
 
     def cancelled(self, error: ParleyError) -> None:
@@ -64,37 +64,37 @@ class Subscriber(Consumer):
     def timed_out(self, error: ParleyError) -> None:
         self._session.fail(error)
 
-    def settle(self, tag: str, is_done: bool) -> None:
-        """In the mode `client`, all earlier messages go with it."""
-        earlier = itertools.takewhile(tag.__ne__, self.held) if self.mode == "client" else ()
+    def settle(self, tag: str, is_ack: bool) -> None:
+        """Acknowledge or release a message. In the mode `client`, earlier ones go with it."""
+        earlier = itertools.takewhile(tag.__ne__, self.unacked) if self.mode == "client" else ()
         for each in [*earlier, tag]:
-            if is_done:
-                self.subscription.ack(self.held.pop(each))
+            if is_ack:
+                self.subscription.ack(self.unacked.pop(each))
             else:
-                self.subscription.release(self.held.pop(each), FAILED)
+                self.subscription.release(self.unacked.pop(each), FAILED)
 
     def close(self) -> None:
         self.subscription.cancel()
-        for message in self.held.values():
+        for message in self.unacked.values():
             self.subscription.release(message, RETURNED)
-        self.held.clear()
+        self.unacked.clear()
 
 
-class Session:
+class StompSession:
     def __init__(
         self,
         wire: Wire,
         client: Client,
-        write: Callable[[Frame], None],
+        write: Callable[[StompFrame], None],
         fail: Callable[[ParleyError], None],
     ) -> None:
         self.wire, self.client, self.write, self.fail = wire, client, write, fail
         self.tags = itertools.count(1)
         self.subscribers: dict[str, Subscriber] = {}
         self._transactions: dict[str, tuple[Transaction, dict[str, bool]]] = {}
-        """Each one's sends, and whether each tag that it settles is done."""
+        """By transaction id: its sends, and whether each settled tag got an ACK or a NACK."""
 
-    def handle(self, frame: Frame) -> None:
+    def handle(self, frame: StompFrame) -> None:
         match frame.command:
             case "SEND":
                 self._send(frame)
@@ -108,16 +108,18 @@ class Session:
             case "ACK" | "NACK":
                 self._acknowledge(frame)
             case "BEGIN":
-                name = _new_name(frame.need("transaction"), self._transactions, _MAX_TRANSACTIONS)
+                name = _new_name(
+                    frame.require("transaction"), self._transactions, _MAX_TRANSACTIONS
+                )
                 self._transactions[name] = (Transaction(), {})
             case "COMMIT" | "ABORT":
                 sends, settled = self._transaction(frame)
                 del self._transactions[frame.headers["transaction"]]
                 if frame.command == "COMMIT":
                     sends.commit()
-                    for tag, is_done in settled.items():
+                    for tag, is_ack in settled.items():
                         if holder := self._holder(tag):
-                            holder.settle(tag, is_done)
+                            holder.settle(tag, is_ack)
             case _:
                 raise ProtocolError(f"{frame.command[:40]!r} is no command here")
 
@@ -126,16 +128,16 @@ class Session:
             subscriber.close()
         self.client.close()
 
-    def _send(self, frame: Frame) -> None:
-        target = self.client.producer(destination_of(frame.need("destination")))
+    def _send(self, frame: StompFrame) -> None:
+        target = self.client.producer(destination_of(frame.require("destination")))
         message = message_of(frame, target, self.wire.now_ms())
         if "transaction" in frame.headers:
             self._transaction(frame)[0].publish(target, message, [])
         elif target.publish(message) == REFUSED:
             raise QueueFull(f"{frame.headers['destination']} is full")
 
-    def _acknowledge(self, frame: Frame) -> None:
-        tag = frame.headers.get("id") or frame.need("message-id")
+    def _acknowledge(self, frame: StompFrame) -> None:
+        tag = frame.headers.get("id") or frame.require("message-id")
         holder = self._holder(tag)
         if holder is None:
             # An UNSUBSCRIBE, or a later acknowledgement, has settled it.
@@ -146,17 +148,17 @@ class Session:
             holder.settle(tag, frame.command == "ACK")
 
     def _holder(self, tag: str) -> Subscriber | None:
-        return next((each for each in self.subscribers.values() if tag in each.held), None)
+        return next((each for each in self.subscribers.values() if tag in each.unacked), None)
 
-    def _transaction(self, frame: Frame) -> tuple[Transaction, dict[str, bool]]:
-        if frame.need("transaction") not in self._transactions:
+    def _transaction(self, frame: StompFrame) -> tuple[Transaction, dict[str, bool]]:
+        if frame.require("transaction") not in self._transactions:
             raise ProtocolError("there is no such transaction")
         return self._transactions[frame.headers["transaction"]]
 
 
-def _subscription(frame: Frame) -> str:
-    """In STOMP 1.0 a subscription need have no id."""
-    return frame.headers.get("id") or frame.need("destination")
+def _subscription(frame: StompFrame) -> str:
+    """Return the subscription's id. STOMP 1.0 may give only a destination, which then serves."""
+    return frame.headers.get("id") or frame.require("destination")
 
 
 def _new_name(name: str, taken: Collection[str], limit: int) -> str:

@@ -18,7 +18,7 @@ def installed() -> Registry:
     return registry
 
 
-class Line(Wire):
+class SocketWire(Wire):
     def __init__(self, connection: socket.socket) -> None:
         super().__init__("", True)
         self.socket = connection
@@ -28,15 +28,15 @@ class Line(Wire):
             raise ConnectionError("the other side has closed the connection")
         return data
 
-    def read_opening(self, decode: Callable[[bytes], T | None]) -> T:
-        """A hello or its answer, and the bytes after it."""
+    def read_handshake(self, decode: Callable[[bytes], T | None]) -> T:
+        """Read until `decode` finds a whole hello or answer, and return what it gives."""
         data = self.read()
         while (decoded := decode(data)) is None:
             data += self.read()
         return decoded
 
     def now_ms(self) -> int:
-        """Only messages have times, and this protocol has none."""
+        """The kit needs the time only for message expiry, which this protocol lacks."""
         return 0
 
     def wrote(self) -> None:
