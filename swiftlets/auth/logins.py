@@ -15,7 +15,9 @@ from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.kernel.turn import Turn
 
 from .directory import Directories
-from .passwords import Attempt, Checked, Passwords
+from .passwords import Attempt, Passwords
+from .principal import Principal
+from .user_principals import principal_for
 from .users import GUEST, User, Users
 
 log = limited_log("auth")
@@ -46,27 +48,28 @@ class Authenticator:
         return SaslLogin(self, wire, mechanism)
 
     def check_password(
-        self, name: str, password: str, source: str, loopback: bool, done: Checked
+        self,
+        name: str,
+        password: str,
+        source: str,
+        loopback: bool,
+        done: Callable[[Principal | None], None],
     ) -> None:
-        self._passwords.check(Attempt(name, password, source, loopback, done))
+        def checked(user: User | None) -> None:
+            done(None if user is None else principal_for(user, self.users))
+
+        self._passwords.check(Attempt(name, password, source, loopback, checked))
 
 
 class SaslLogin(Login):
     def __init__(self, authenticator: Authenticator, wire: Wire, mechanism: str) -> None:
         super().__init__()
-        self._account: User | None = None
-        self._is_own = False
         self._authenticator = authenticator
         self._wire = wire
         self._mechanism = mechanism
         self._name = ""
         self._claimed: User | None = None
         self._scram: Any = None
-
-    @property
-    def account(self) -> User | None:
-        """The user as of now: one may be changed between its login and its choice of a vhost."""
-        return self._authenticator.users.real.get(self.user) if self._is_own else self._account
 
     def step(self, response: bytes, done: Callable[[], None]) -> None:
         wire, find = self._wire, self._authenticator.find
@@ -95,8 +98,8 @@ class SaslLogin(Login):
             return
         waited = False
 
-        def checked(user: User | None) -> None:
-            self._end(user, _WRONG)
+        def checked(principal: Principal | None) -> None:
+            self._end(principal.user if principal else None, _WRONG)
             if waited:
                 self._wire.resume()
             done()
@@ -133,7 +136,7 @@ class SaslLogin(Login):
 
     def _end(self, user: User | None, problem: str) -> None:
         if user is not None:
-            self._account, self._is_own = user, not user.from_directory and user.name != GUEST
+            self.principal = principal_for(user, self._authenticator.users)
             self.user = self._wire.user = user.name
             return
         if self._name == GUEST and not self._authenticator.users.find(GUEST, self._wire.loopback):

@@ -8,7 +8,7 @@ import attrs
 from parleymq.stacks.kit.verifier import Verifier as Verifier
 from parleymq.stacks.model.errors import AccessRefused, NotFound, PreconditionFailed
 from parleymq.stacks.model.message import pack_name
-from parleymq.swiftlets.kernel.patterns import check_pattern, is_found
+from parleymq.swiftlets.kernel.patterns import check_pattern
 from parleymq.swiftlets.store.store import Store
 
 from .imported_hash import ImportedHash
@@ -142,21 +142,6 @@ class Users:
             self.unconverted.discard(name)
         for listener in self.listeners:
             listener(name)
-
-
-class UserRights:
-    """One user's rights in one virtual host, as they were at login."""
-
-    def __init__(self, user: User, permission: Permission) -> None:
-        self.user = user
-        self.permission = permission
-
-    def allows(self, right: str, name: str) -> bool:
-        pattern = getattr(self.permission, right)
-        return pattern == ".*" or (bool(pattern) and is_found(pattern, name))
-
-    def may_impersonate(self) -> bool:
-        return IMPERSONATOR in self.user.tags
 
 
 def _restore(saved: dict[str, Any]) -> User:

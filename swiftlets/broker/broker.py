@@ -4,11 +4,10 @@ from parleymq.stacks.model.errors import AccessRefused
 from parleymq.stacks.model.ports.broker import Broker, Client, Login
 from parleymq.stacks.model.ports.commands import Limits
 from parleymq.stacks.model.ports.wire import Wire
-from parleymq.swiftlets.auth.logins import Authenticator, SaslLogin
-from parleymq.swiftlets.auth.users import UserRights
+from parleymq.swiftlets.auth.logins import Authenticator
+from parleymq.swiftlets.auth.principal import principal_of
 from parleymq.swiftlets.net.connection import Connection
 
-from .client import Visitor
 from .destinations import JmsClient, Services
 
 
@@ -27,18 +26,10 @@ class RouterBroker(Broker):
         return self._authenticator.login(wire, mechanism)
 
     def open(self, wire: Wire, login: Login, vhost: str) -> Client:
-        user = login.account if isinstance(login, SaslLogin) and login.user else None
-        if user is None:
-            raise AccessRefused("the login has not succeeded")
+        principal = principal_of(login)
         if isinstance(wire, Connection) and wire.closed:
             raise AccessRefused("the connection has ended")
-        permission = user.permission(vhost)
-        if permission is None:
-            raise AccessRefused(f"access to vhost {vhost!r} refused for user {user.name!r}")
-        visitor = Visitor(
-            user=user.name,
-            rights=UserRights(user, permission),
-            wire=wire,
-            abort=wire.fail if isinstance(wire, Connection) else lambda e: wire.close(str(e)),
-        )
-        return JmsClient(self._services.queues.host(vhost), visitor, self._services)
+        # The rights come first, so that a refusal does not tell which virtual hosts exist.
+        principal.rights(vhost)
+        abort = wire.fail if isinstance(wire, Connection) else lambda error: wire.close(str(error))
+        return JmsClient(self._services.queues.host(vhost), principal, self._services, abort, wire)

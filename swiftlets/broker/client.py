@@ -4,13 +4,14 @@ import collections
 import functools
 import secrets
 from collections.abc import Callable, Iterator
-from typing import Any, Final, Protocol
+from typing import Any, Final
 
 import attrs
 
 from parleymq.stacks.model.destination import TOPIC_EXCHANGE, Destination
 from parleymq.stacks.model.errors import (
     AccessRefused,
+    ConnectionForced,
     ParleyError,
     PreconditionFailed,
     ResourceLocked,
@@ -24,6 +25,8 @@ from parleymq.stacks.model.ports.commands import (
     QueueStatus,
 )
 from parleymq.stacks.model.ports.wire import Wire
+from parleymq.swiftlets.auth.principal import Principal
+from parleymq.swiftlets.auth.users import EVERYTHING
 from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription, Subscriptions
 from parleymq.swiftlets.queues.enqueue.enqueuer import Publisher
 from parleymq.swiftlets.queues.exchanges.exchange import Exchange
@@ -49,19 +52,8 @@ SUBSCRIPTION_PREFIX: Final = "amq.subscription."
 _BACKLOGS: Final = {"amq.backlog.": DEFAULT_EXCHANGE_NAME, "amq.topic-backlog.": TOPIC_EXCHANGE}
 
 
-class Rights(Protocol):
-    def allows(self, right: str, name: str) -> bool: ...
-    def may_impersonate(self) -> bool: ...
-
-
-@attrs.frozen(kw_only=True)
-class Visitor:
-    """Who a client is, and how to be rid of it."""
-
-    user: str
-    rights: Rights
-    wire: Wire | None
-    abort: Callable[[ParleyError], None]
+Abort = Callable[[ParleyError], None]
+"""Ends a client from the router's side, and tells it why."""
 
 
 class CoreClient(Client):
@@ -70,16 +62,21 @@ class CoreClient(Client):
     def __init__(
         self,
         host: VirtualHost,
-        visitor: Visitor,
+        principal: Principal,
+        abort: Abort,
+        wire: Wire | None,
         clients: dict["CoreClient", None],
         expiring_keys: ExpiringKeys,
         compile_selector: Callable[[str], Selector],
     ) -> None:
-        super().__init__(visitor.user, host.name)
+        super().__init__(principal.name, host.name)
         self.host = host
-        self.visitor = visitor
+        self.principal = principal
+        self.rights = principal.rights(host.name)
+        self.abort = abort
+        self.wire = wire
         self.publisher = Publisher(host.topology, host.shared.enqueuer)
-        self.subscriptions = Subscriptions(host.resources, visitor.abort)
+        self.subscriptions = Subscriptions(host.resources, abort)
         self.closed = False
         self._clients = clients
         self._expiring_keys = expiring_keys
@@ -118,7 +115,7 @@ class CoreClient(Client):
         return self.publisher.enqueuer.hides_sends_of(self.publisher)
 
     def check_user_id(self, user_id: str) -> None:
-        if user_id != self.user and not self.visitor.rights.may_impersonate():
+        if user_id != self.user and not self.rights.may_impersonate():
             raise PreconditionFailed(
                 f"user_id property set to {user_id!r} but authenticated user was {self.user!r}"
             )
@@ -129,15 +126,24 @@ class CoreClient(Client):
     def remember(self, key: str, value: Any, keep_ms: int) -> None:
         self._expiring_keys.remember(f"{self.vhost}\0{self.user}\0{key}", value, keep_ms)
 
+    def review_rights(self) -> None:
+        """Links were checked when they opened, so a client that may have lost a right ends."""
+        principal = self.principal.current()
+        kept = (self.rights.permission, EVERYTHING)
+        if principal is not None and principal.user.permission(self.vhost) in kept:
+            self.principal, self.rights = principal, principal.rights(self.vhost)
+        else:
+            self.abort(ConnectionForced(f"the rights of {self.user!r} have changed"))
+
     def require(self, right: str, kind: str, name: str) -> None:
-        if not self.visitor.rights.allows(right, name or DEFAULT_EXCHANGE_NAME):
+        if not self.rights.allows(right, name or DEFAULT_EXCHANGE_NAME):
             label = self.host.label(kind, name or DEFAULT_EXCHANGE_NAME)
             raise AccessRefused(f"{right} access to {label} refused for user {self.user!r}")
         if exchange := also_needed(right, kind, name):
             self.require(right, "exchange", exchange)
 
     def target(self, exchange: str) -> Target:
-        if not exchange and not self.visitor.rights.allows(WRITE, DEFAULT_EXCHANGE_NAME):
+        if not exchange and not self.rights.allows(WRITE, DEFAULT_EXCHANGE_NAME):
             return ExchangeTarget(self.publisher, self.host.exchange(""), self.require_queue_write)
         self.require(WRITE, "exchange", exchange)
         found = self.host.exchange(exchange)
@@ -151,7 +157,7 @@ class CoreClient(Client):
         """The right to write to the default exchange covers every queue, as in RabbitMQ."""
         queue = self.host.queues.get(name)
         is_reply = queue is not None and queue.metadata.temporary
-        if not is_reply and not self.visitor.rights.allows(WRITE, DEFAULT_EXCHANGE_NAME):
+        if not is_reply and not self.rights.allows(WRITE, DEFAULT_EXCHANGE_NAME):
             self.require(WRITE, "queue", name)
 
     def subscribe(self, queue: str, consumer: Consumer, options: Consume) -> QueueSubscription:
@@ -325,9 +331,7 @@ class CoreClient(Client):
         """The router will publish there for this client, and checks no message when it does."""
         self.require(WRITE, "exchange", exchange)
         if exchange == REMOTE_EXCHANGE:
-            if isinstance(key, str) and not self.visitor.rights.allows(
-                WRITE, DEFAULT_EXCHANGE_NAME
-            ):
+            if isinstance(key, str) and not self.rights.allows(WRITE, DEFAULT_EXCHANGE_NAME):
                 self.require(WRITE, "queue", Destination.parse(key).name)
             else:
                 self.require(WRITE, "exchange", DEFAULT_EXCHANGE_NAME)

@@ -11,14 +11,15 @@ from parleymq.stacks.model.destination import TOPIC_EXCHANGE, Destination
 from parleymq.stacks.model.errors import AccessRefused, LimitExceeded, NotFound, PreconditionFailed
 from parleymq.stacks.model.ports.broker import Consumer, Selector, Subscription, Target
 from parleymq.stacks.model.ports.commands import Consume, DeclareQueue
+from parleymq.stacks.model.ports.wire import Wire
 from parleymq.stacks.model.replies import TEMPORARY_PREFIX
-from parleymq.swiftlets.auth.users import UserRights
+from parleymq.swiftlets.auth.principal import Principal
 from parleymq.swiftlets.queues.hosts.host import VirtualHost
 from parleymq.swiftlets.queues.metadata import Metadata
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.topics.swiftlet import TopicsSwiftlet
 
-from .client import CONFIGURE, READ, RESERVED_PREFIX, CoreClient, Visitor
+from .client import CONFIGURE, READ, RESERVED_PREFIX, Abort, CoreClient
 from .target import ExchangeTarget
 
 MAX_TEMPORARIES: Final = 65535
@@ -40,10 +41,23 @@ class Services:
 
 
 class JmsClient(CoreClient):
-    def __init__(self, host: VirtualHost, visitor: Visitor, services: Services) -> None:
+    def __init__(
+        self,
+        host: VirtualHost,
+        principal: Principal,
+        services: Services,
+        abort: Abort,
+        wire: Wire | None = None,
+    ) -> None:
         queues = services.queues
         super().__init__(
-            host, visitor, queues.clients, queues.expiring_keys, services.compile_selector
+            host,
+            principal,
+            abort,
+            wire,
+            queues.clients,
+            queues.expiring_keys,
+            services.compile_selector,
         )
         self._services = services
 
@@ -111,18 +125,18 @@ class JmsClient(CoreClient):
     def unsubscribe(self, durable_name: str) -> None:
         self._services.topics.unsubscribe(self, durable_name)
 
-    def move(self, visitor: Visitor) -> None:
-        """It belongs to another connection from now on, or to none."""
-        self.visitor = visitor
-        self.subscriptions.abort = visitor.abort
+    def move(self, abort: Abort, wire: Wire | None) -> None:
+        """The client belongs to another connection from now on, or to none."""
+        self.abort = self.subscriptions.abort = abort
+        self.wire = wire
+
+    def replace(self, other: "JmsClient") -> None:
+        """Take over the connection and the principal of a client that has the same rights."""
+        self.principal, self.rights = other.principal, other.rights
+        self.move(other.abort, other.wire)
 
     def has_rights_of(self, other: "JmsClient") -> bool:
-        ours, theirs = self.visitor.rights, other.visitor.rights
-        return (
-            isinstance(ours, UserRights)
-            and isinstance(theirs, UserRights)
-            and ours.permission == theirs.permission
-        )
+        return self.rights.permission == other.rights.permission
 
     def _temporary(self, name: str) -> str:
         self._finish_ending(name)

@@ -8,8 +8,6 @@ import functools
 import hashlib
 from typing import Any, Final
 
-import attrs
-
 from parleymq.stacks.model.errors import ConnectionForced, ParleyError, ProtocolError
 from parleymq.stacks.model.ports.broker import Client
 from parleymq.stacks.smqp.engine.resumable_session import Progress, ResumableSession
@@ -49,7 +47,7 @@ class StoredSession(ResumableSession):
     def suspend(self) -> None:
         self.record["connected"] = False
         self.save()
-        self.client.move(attrs.evolve(self.client.visitor, wire=None, abort=self._abort))
+        self.client.move(self._abort, None)
         self._resumables.await_return(self._key)
 
     def end(self) -> None:
@@ -142,6 +140,6 @@ def _hand_over(old: StoredSession, new: StoredSession) -> None:
     if old.client.closed or not old.client.has_rights_of(new.client):
         old.close_client()
     else:
-        old.client.move(new.client.visitor)
+        old.client.replace(new.client)
         new.client.close()
         new.client, new.waiting = old.client, old.waiting

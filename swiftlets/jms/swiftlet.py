@@ -8,12 +8,10 @@ import attrs
 
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.kit.identity import VERSION
-from parleymq.stacks.model.errors import ConnectionForced
 from parleymq.stacks.model.ports.commands import Limits
 from parleymq.stacks.smqp.engine.features import FAMILY
 from parleymq.stacks.smqp.engine.server import ServerEnd
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
-from parleymq.swiftlets.auth.users import EVERYTHING, UserRights
 from parleymq.swiftlets.broker.broker import RouterBroker
 from parleymq.swiftlets.broker.destinations import Services
 from parleymq.swiftlets.kernel.kernel import Swiftlet
@@ -100,17 +98,10 @@ class JmsSwiftlet(Swiftlet[JmsSettings]):
         self.kernel.turn.schedule(self._review)
 
     def _review_rights(self) -> None:
-        """Links were checked when they opened, so a client that may have lost a right ends."""
         names, self._changed_users = self._changed_users, set()
         for client in list(self.services.queues.clients):
-            name, rights = client.user, client.visitor.rights
-            if name in names and isinstance(rights, UserRights):
-                user = self._auth.users.real.get(name)
-                permission = None if user is None else user.permission(client.vhost)
-                if user is not None and permission in (rights.permission, EVERYTHING):
-                    rights.user, rights.permission = user, permission or EVERYTHING
-                else:
-                    client.visitor.abort(ConnectionForced(f"the rights of {name!r} have changed"))
+            if client.user in names:
+                client.review_rights()
 
 
 @hookimpl

@@ -19,7 +19,7 @@ from parleymq.stacks.model.destination import (
 )
 from parleymq.stacks.model.errors import AccessRefused, NotFound, Unsupported
 from parleymq.stacks.smqp.engine.features import FAMILY
-from parleymq.swiftlets.auth.users import ADMINISTRATOR, UserRights
+from parleymq.swiftlets.auth.users import ADMINISTRATOR
 from parleymq.swiftlets.broker.client import CONFIGURE, READ, RESERVED_PREFIX, WRITE, CoreClient
 from parleymq.swiftlets.net.greeting import Offers
 
@@ -60,12 +60,9 @@ class ClientNames:
 
     def bind(self, binding: Binding, replace: bool) -> None:
         self._require_configure(binding.name)
-        rights = self._client.visitor.rights
         if "hosts" in binding.options:
-            deed = "send other users' logins to other hosts"
-            if not isinstance(rights, UserRights):
-                raise AccessRefused(f"only an administrator may {deed}")
-            rights.user.require(deed, ADMINISTRATOR)
+            user = self._client.principal.user
+            user.require("send other users' logins to other hosts", ADMINISTRATOR)
         self._directory.bind(self._vhost, binding, replace)
         self._client.publisher.wrote_durable = True
 
@@ -81,7 +78,7 @@ class ClientNames:
         self._client.require(CONFIGURE, "name", self._guarded_as(name))
 
     def _may_see(self, name: str) -> bool:
-        rights, guarded = self._client.visitor.rights, self._guarded_as(name)
+        rights, guarded = self._client.rights, self._guarded_as(name)
         is_public = name in self._directory.registered
         return is_public or any(rights.allows(r, guarded) for r in (READ, WRITE, CONFIGURE))
 

@@ -6,7 +6,8 @@ from typing import Any, Final
 import attrs
 
 from parleymq.stacks.model.errors import AccessRefused
-from parleymq.swiftlets.auth.users import ADMINISTRATOR, EVERYTHING, Permission, User, UserRights
+from parleymq.swiftlets.auth.principal import Rights
+from parleymq.swiftlets.auth.users import ADMINISTRATOR, EVERYTHING, Permission, User
 from parleymq.swiftlets.broker.client import also_needed
 from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.queues.hosts.host import VirtualHost
@@ -54,9 +55,9 @@ class Call:
         """An administrator has every right."""
         return self.user.holds(ADMINISTRATOR, *tags)
 
-    def rights(self) -> UserRights:
+    def rights(self) -> Rights:
         permission = EVERYTHING if self.has_tag() else self.user.permission(self.vhost)
-        return UserRights(self.user, permission or Permission())
+        return Rights(self.user, permission or Permission())
 
     def require(self, right: str, kind: str, name: str) -> None:
         """Refuse unless the user's permission in the vhost covers the name."""

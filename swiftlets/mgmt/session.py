@@ -17,8 +17,7 @@ from parleymq.stacks.model.errors import (
     PreconditionFailed,
     Unsupported,
 )
-from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
-from parleymq.swiftlets.auth.users import GUEST, User
+from parleymq.swiftlets.auth.principal import Principal
 from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
@@ -43,14 +42,13 @@ _RUN: Final = (fixed("command", str, ""), fixed("values", dict, ""))
 
 class ToolSession:
     def __init__(
-        self, kernel: Kernel, tree: Tree, relay: Relay, end: ServerEnd, user: User
+        self, kernel: Kernel, tree: Tree, relay: Relay, end: ServerEnd, principal: Principal
     ) -> None:
         self._kernel = kernel
         self._tree = tree
         self._relay = relay
         self._end = end
-        self._user = user
-        self._users = kernel.get(AuthSwiftlet).users
+        self._principal = principal
         self._visit = Visit(
             peer=end.wire.peer, stack=end.stack.name, routed=relay.carries(end.wire)
         )
@@ -108,11 +106,11 @@ class ToolSession:
         tasks[id].add_done_callback(ended)
 
     def _call(self, request: Request) -> Call:
-        """Rights are those of now. The guest stays, so that one script can add several users."""
-        user = self._user if self._user.name == GUEST else self._users.real.get(self._user.name)
-        if user is None or user.verifier != self._user.verifier:
-            raise AccessRefused(f"user {self._user.name!r} was deleted or has a new password")
-        return Call(kernel=self._kernel, user=user, vhost=request.vhost, visit=self._visit)
+        """Each request runs with the rights that the principal has at that time."""
+        current = self._principal.current()
+        if current is None or not current.has_credentials_of(self._principal):
+            raise AccessRefused(f"user {self._principal.name!r} was deleted or has a new password")
+        return Call(kernel=self._kernel, user=current.user, vhost=request.vhost, visit=self._visit)
 
     async def _answer(self, operation: str, request: Request) -> None:
         arguments = await _arguments(request)
@@ -129,7 +127,7 @@ class ToolSession:
             result, changed = await perform(tree, call, operation, path, arguments)
         if changed:
             # A user who changes their own password need not log in again.
-            self._user = self._users.real.get(self._user.name, self._user)
+            self._principal = self._principal.current() or self._principal
         unsaved = changed and not await saved(self._kernel)
         await self._room()
         self._end.reply(request.id, await packed(result), unsaved)

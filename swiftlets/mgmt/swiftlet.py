@@ -11,7 +11,7 @@ from parleymq.stacks.mgmt.engine.features import FAMILY
 from parleymq.stacks.mgmt.engine.server import Gate, ServerEnd, Session
 from parleymq.stacks.model.ports.broker import Login
 from parleymq.stacks.model.ports.wire import Wire
-from parleymq.swiftlets.auth.logins import SaslLogin
+from parleymq.swiftlets.auth.principal import principal_of
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.kernel.kernel import Swiftlet
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
@@ -69,10 +69,12 @@ class ManagementSwiftlet(Swiftlet[Any]):
         return ServerEnd(wire, stack, self._gate)
 
     def _admit(self, end: ServerEnd, login: Login) -> tuple[Session, Verifier]:
-        assert isinstance(login, SaslLogin) and login.account and login.account.verifier
-        user = login.account
-        require_manager(user, self.kernel)
-        return ToolSession(self.kernel, self.tree, self.relay, end, user), login.account.verifier
+        principal = principal_of(login)
+        require_manager(principal.user, self.kernel)
+        # This stack always logs in with SCRAM, and both ends seal its frames with the verifier.
+        verifier = principal.user.verifier
+        assert verifier is not None
+        return ToolSession(self.kernel, self.tree, self.relay, end, principal), verifier
 
 
 @hookimpl

@@ -139,7 +139,7 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
 
     def _take_apart(self, host: VirtualHost) -> Iterator[int]:
         for client in [client for client in self.clients if client.host is host]:
-            client.visitor.abort(NotFound(f"vhost {host.name!r} was deleted"))
+            client.abort(NotFound(f"vhost {host.name!r} was deleted"))
             client.close()
             yield _CLOSE_COST
         yield from host.clear()

@@ -138,7 +138,7 @@ def _by_key(client: CoreClient, key: str) -> Target:
 
 def _access(client: CoreClient, name: str) -> int:
     """The sender has the rights that it has for a queue of that name on its own router."""
-    rights = client.visitor.rights
+    rights = client.rights
     if not rights.allows(WRITE, DEFAULT_EXCHANGE_NAME):
         if name.startswith(RESERVED_PREFIX) and not rights.allows(WRITE, name):
             return MAY_REPLY

@@ -5,10 +5,11 @@ from typing import Final
 from parleymq.stacks.model.errors import AccessRefused
 from parleymq.stacks.model.ports.broker import Login
 from parleymq.stacks.model.ports.wire import Wire
-from parleymq.stacks.smqpr.engine.link import Gate
+from parleymq.stacks.smqpr.engine.link import AnsweringEnd, Gate
 from parleymq.stacks.smqpr.engine.node import Node
-from parleymq.swiftlets.auth.logins import Authenticator, SaslLogin
-from parleymq.swiftlets.auth.users import ADMINISTRATOR, User
+from parleymq.swiftlets.auth.logins import Authenticator
+from parleymq.swiftlets.auth.principal import Principal
+from parleymq.swiftlets.auth.users import ADMINISTRATOR
 from parleymq.swiftlets.net.connection import Connection
 
 ROUTER_TAG: Final = "router"
@@ -24,21 +25,22 @@ class UserGate(Gate):
         return self._authenticator.login(wire, mechanism)
 
     def admit(self, login: Login) -> None:
-        assert isinstance(login, SaslLogin)
-        _require_router(login.user, login.account)
+        _require_router(login.principal)
 
     def _user_changed(self, name: str) -> None:
         for neighbour in self._node.neighbours.values():
-            wire = neighbour.link.wire
-            if wire.user == name and isinstance(wire, Connection):
+            link, wire = neighbour.link, neighbour.link.wire
+            login = link.login if isinstance(link, AnsweringEnd) else None
+            if login is not None and login.user == name and isinstance(wire, Connection):
                 try:
-                    _require_router(name, self._authenticator.users.find(name, wire.loopback))
+                    _require_router(login.principal)
                 except AccessRefused as error:
                     wire.fail(error)
 
 
-def _require_router(name: str, user: User | None) -> None:
-    if user is None:
-        raise AccessRefused(f"user {name!r} was deleted")
-    if not user.holds(ADMINISTRATOR):
-        user.require("link", ROUTER_TAG)
+def _require_router(principal: Principal) -> None:
+    current = principal.current()
+    if current is None:
+        raise AccessRefused(f"user {principal.name!r} was deleted")
+    if not current.user.holds(ADMINISTRATOR):
+        current.user.require("link", ROUTER_TAG)

@@ -9,7 +9,8 @@ from parleymq.stacks.model.errors import ParleyError, QueueFull
 from parleymq.stacks.model.message import Message, address_of
 from parleymq.stacks.model.ports.broker import REFUSED, UNSEEN, Consumer, Subscription
 from parleymq.stacks.model.ports.commands import Consume, QueueStatus
-from parleymq.swiftlets.broker.client import Visitor
+from parleymq.swiftlets.auth.principal import Principal
+from parleymq.swiftlets.auth.users import ADMINISTRATOR, IMPERSONATOR, User
 from parleymq.swiftlets.broker.destinations import JmsClient
 from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
 from parleymq.swiftlets.kernel.kernel import Kernel
@@ -20,25 +21,12 @@ from .definition import Definition
 from .ends import End, Events
 
 
-class _AllRights:
-    """Only an administrator can make a shovel."""
-
-    def allows(self, right: str, name: str) -> bool:
-        return True
-
-    def may_impersonate(self) -> bool:
-        return True
-
-
 def _client(kernel: Kernel, definition: Definition, end: End, events: Events) -> JmsClient:
+    """A shovel has every right, since only an administrator can make one."""
     services = kernel.get(JmsSwiftlet).services
-    visitor = Visitor(
-        user=f"shovel {definition.name}",
-        rights=_AllRights(),
-        wire=None,
-        abort=functools.partial(events.failed, end),
-    )
-    return JmsClient(services.queues.host(definition.vhost), visitor, services)
+    user = User(name=f"shovel {definition.name}", verifier=None, tags=(ADMINISTRATOR, IMPERSONATOR))
+    host = services.queues.host(definition.vhost)
+    return JmsClient(host, Principal(user), services, functools.partial(events.failed, end))
 
 
 def _provide(client: JmsClient, name: str) -> Queue:

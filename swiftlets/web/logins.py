@@ -1,4 +1,4 @@
-"""Turns a name and a password into a user who may manage."""
+"""Turns a name and a password into a principal who may manage."""
 
 import asyncio
 import base64
@@ -8,8 +8,9 @@ from typing import Final
 from aiohttp import hdrs, web
 
 from parleymq.stacks.model.errors import AccessRefused
+from parleymq.swiftlets.auth.principal import Principal
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
-from parleymq.swiftlets.auth.users import GUEST, User
+from parleymq.swiftlets.auth.users import GUEST
 from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.mgmt.call import Call, Visit, require_manager
@@ -36,6 +37,9 @@ class Logins:
         self._kernel = kernel
 
     async def basic(self, request: web.Request, vhost: str = DEFAULT_VHOST) -> Call:
+        return self.call(request, await self.check_basic(request), vhost)
+
+    async def check_basic(self, request: web.Request) -> Principal:
         scheme, _, token = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
         try:
             name, password = base64.b64decode(token, validate=True).decode().split(":", 1)
@@ -43,31 +47,32 @@ class Logins:
             scheme = ""
         if scheme.lower() != "basic":
             raise Refusal(401, "log in with HTTP Basic authentication", challenge=True)
-        return self.call(request, await self.check(request, name, password), vhost)
+        return await self.check(request, name, password)
 
-    async def check(self, request: web.Request, name: str, password: str) -> User:
-        checked: asyncio.Future[User | None] = asyncio.get_running_loop().create_future()
+    async def check(self, request: web.Request, name: str, password: str) -> Principal:
+        checked: asyncio.Future[Principal | None] = asyncio.get_running_loop().create_future()
 
-        def done(user: User | None) -> None:
+        def done(principal: Principal | None) -> None:
             if not checked.done():
-                checked.set_result(user)
+                checked.set_result(principal)
 
         authenticator = self._kernel.get(AuthSwiftlet).authenticator
         authenticator.check_password(name, password, request.remote or "", is_local(request), done)
-        if (user := await checked) is None:
+        if (principal := await checked) is None:
             log.warning("%s: HTTP login refused for user %r", request.remote, name[:100])
             guest = "; guest works only from loopback, and only until a first user exists"
             raise Refusal(401, f"wrong user name or password{guest if name == GUEST else ''}")
         try:
-            require_manager(user, self._kernel)
+            require_manager(principal.user, self._kernel)
         except AccessRefused as error:
             raise refusal_for(error) from error
         require_serving(self._kernel)
-        return user
+        return principal
 
-    def is_current(self, user: User) -> bool:
-        return self._kernel.get(AuthSwiftlet).users.find(user.name, True) is user
+    def is_current(self, principal: Principal) -> bool:
+        """Return whether the user is unchanged, and could still log in."""
+        return principal.current() == principal and principal.may_log_in(loopback=True)
 
-    def call(self, request: web.Request, user: User, vhost: str = DEFAULT_VHOST) -> Call:
+    def call(self, request: web.Request, principal: Principal, vhost: str = DEFAULT_VHOST) -> Call:
         visit = Visit(peer=f"{request.remote} (HTTP)")
-        return Call(kernel=self._kernel, user=user, vhost=vhost, visit=visit)
+        return Call(kernel=self._kernel, user=principal.user, vhost=vhost, visit=visit)

@@ -13,8 +13,8 @@ from parleymq.stacks.model.message import address_of
 from parleymq.stacks.model.ports.broker import Consumer
 from parleymq.stacks.model.ports.commands import Consume, DeclareQueue
 from parleymq.swiftlets import hooks
-from parleymq.swiftlets.auth.users import EVERYTHING, User, UserRights
-from parleymq.swiftlets.broker.client import Visitor
+from parleymq.swiftlets.auth.principal import Principal
+from parleymq.swiftlets.auth.users import EVERYTHING, User
 from parleymq.swiftlets.broker.destinations import JmsClient, Services
 from parleymq.swiftlets.kernel.turn import OUTPUT, Call, Turn
 from parleymq.swiftlets.queues.swiftlet import QueuesSettings, QueuesSwiftlet
@@ -109,9 +109,10 @@ class CoreRig:
         self.start()
 
     def log_in(self):
-        rights = UserRights(User(name="u", verifier=None), EVERYTHING)
-        visitor = Visitor(user="u", rights=rights, wire=None, abort=pytest.fail)
-        return JmsClient(self.host, visitor, self._services)
+        principal = Principal(
+            User(name="u", verifier=None, permissions={self.host.name: EVERYTHING})
+        )
+        return JmsClient(self.host, principal, self._services, pytest.fail)
 
     def do(self, action, *arguments, **options):
         """Run one turn, and return the action's result."""

@@ -272,7 +272,9 @@ class Login:
 
     def __init__(self) -> None:
         self.user = ""
-        """Set once the login has succeeded."""
+        """The user's name, which is set once the login has succeeded."""
+        self.principal: Any = None
+        """The router's record of who has logged in. A stack does not look into it."""
         self.reply = b""
         """The next challenge, or the last word of a login that has succeeded."""
         self.error: ParleyError | None = None

@@ -172,19 +172,19 @@ class Gate:
 class AnsweringEnd(LinkEnd):
     def __init__(self, wire: Wire, stack: TableStack, node: Node, gate: Gate) -> None:
         super().__init__(wire, stack, node, False)
+        self.login: Login | None = None
         self._gate = gate
-        self._login: Login | None = None
         self._connect: dict[str, Any] = {}
 
     def shake_hands(self, name: str, fields: dict[str, Any]) -> None:
-        if name == "connect" and self._login is None:
+        if name == "connect" and self.login is None:
             if fields["mechanism"] not in (MECHANISM, "EXTERNAL"):
                 raise Unsupported(f"a router logs in with {MECHANISM} or a certificate")
             self._connect = fields
-            self._login = self._gate.login(self.wire, fields["mechanism"])
-        elif name != "response" or self._login is None:
+            self.login = self._gate.login(self.wire, fields["mechanism"])
+        elif name != "response" or self.login is None:
             raise ProtocolError(f"{name} came before the login had ended")
-        login = self._login
+        login = self.login
         # Neither of the two mechanisms answers later.
         login.step(fields["response" if name == "connect" else "data"], lambda: None)
         if login.error is not None:

@@ -31,7 +31,7 @@ def _open(kernel: Kernel) -> list[Connection]:
 
 def _connections(call: Call) -> dict[str, tuple[Connection, str | None]]:
     clients = call.kernel.get(QueuesSwiftlet).clients
-    vhosts = {client.visitor.wire: client.vhost for client in clients}
+    vhosts = {client.wire: client.vhost for client in clients}
     found: dict[str, tuple[Connection, str | None]] = {}
     for connection in _open(call.kernel):
         # Outgoing connections to one host and port share their peer.

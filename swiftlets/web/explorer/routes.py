@@ -10,7 +10,6 @@ from parleymq.stacks.kit.verifier import MAX_PASSWORD_LENGTH, Verifier
 from parleymq.stacks.mgmt.engine.paths import Path
 from parleymq.stacks.model.errors import AccessRefused, ConnectionLost, ParleyError
 from parleymq.stacks.model.formats.value_forms import text_or_bytes
-from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.mgmt.call import Call, may_manage
 from parleymq.swiftlets.mgmt.definitions import Item
@@ -75,10 +74,10 @@ class Explorer:
         given = Item(await self._bodies.read(request, _MAX_LOGIN_BYTES))
         name, password = given.take("user", str), given.take("password", str)
         try:
-            user = await self._logins.check(request, name, password)
+            principal = await self._logins.check(request, name, password)
         except Refusal as refusal:
             return _refused(refusal)
-        key, session = self._sessions.begin(user, password)
+        key, session = self._sessions.begin(principal, password)
         response = reply({"result": session.proof})
         secure = request.secure or request.headers.get("Origin", "").startswith("https:")
         response.set_cookie(self._cookie, key, httponly=True, samesite="Strict", secure=secure)
@@ -95,14 +94,14 @@ class Explorer:
         """Rights are those of now, and a new password ends it."""
         key = request.cookies.get(self._cookie, "")
         if session := self._sessions.find(key, request.headers.get(_PROOF_HEADER, "")):
-            known = session.user
-            user = self._kernel.get(AuthSwiftlet).authenticator.find(known.name, is_local(request))
+            current = session.principal.current()
             if (
-                user
-                and may_manage(user)
-                and (user.verifier, user.imported) == (known.verifier, known.imported)
+                current is not None
+                and current.may_log_in(is_local(request))
+                and current.has_credentials_of(session.principal)
+                and may_manage(current.user)
             ):
-                session.user = user
+                session.principal = current
                 return session
             self._sessions.end(key)
         return None
@@ -113,7 +112,7 @@ class Explorer:
         asked = Item(await self._bodies.read(request) if self._session(request) else {})
         if (session := self._session(request)) is None:
             return reply({"reason": "log in first", "logged_out": True})
-        call = self._logins.call(request, session.user, asked.take("vhost", str, "/"))
+        call = self._logins.call(request, session.principal, asked.take("vhost", str, "/"))
         try:
             return await long_reply(
                 {"result": await self._answer(session, call, asked, is_local(request))}

@@ -8,7 +8,7 @@ from typing import Final
 import attrs
 
 from parleymq.stacks.model.errors import AccessRefused
-from parleymq.swiftlets.auth.users import User
+from parleymq.swiftlets.auth.principal import Principal
 from parleymq.swiftlets.kernel.kernel import Kernel
 
 from .remote import Remote
@@ -19,7 +19,7 @@ _IDLE_MS: Final = 60_000
 
 @attrs.define(repr=False)
 class Session:
-    user: User
+    principal: Principal
     password: str
     """Each other router wants it proved anew."""
     ends_at: float
@@ -33,7 +33,7 @@ class Session:
         """A refused login is not tried again at every refresh, which would fill that log."""
         known = self.remotes.get(router)
         if known is None or (known.failure and not isinstance(known.failure, AccessRefused)):
-            login = self.logins.get(router, (self.user.name, self.password))
+            login = self.logins.get(router, (self.principal.name, self.password))
             known = self.remotes[router] = Remote(kernel, router, *login, local)
         return known
 
@@ -48,12 +48,14 @@ class Sessions:
         self._lasting_ms = lasting_ms
         self._open: dict[str, Session] = {}
 
-    def begin(self, user: User, password: str) -> tuple[str, Session]:
-        own = [key for key, session in self._open.items() if session.user.name == user.name]
+    def begin(self, principal: Principal, password: str) -> tuple[str, Session]:
+        own = [
+            key for key, session in self._open.items() if session.principal.name == principal.name
+        ]
         if len(own) >= _MAX_SESSIONS_PER_USER:
             self.end(own[0])
         key = secrets.token_urlsafe()
-        self._open[key] = Session(user, password, time.monotonic() + self._lasting_ms / 1000)
+        self._open[key] = Session(principal, password, time.monotonic() + self._lasting_ms / 1000)
         return key, self._open[key]
 
     def find(self, key: str, proof: str) -> Session | None:

@@ -26,14 +26,14 @@ def routes(logins: Logins, bodies: Bodies, rates: Rates) -> list[web.RouteDef]:
     def route(method: str, path: str, handler: Handler) -> web.RouteDef:
         async def answer(request: web.Request) -> web.StreamResponse:
             vhost, body = request.match_info.get("vhost", DEFAULT_VHOST), {}
-            call = await logins.basic(request, vhost)
+            principal = await logins.check_basic(request)
             if method in ("PUT", "POST"):
                 body = await bodies.read(request)
                 # A body may take minutes, and the user may have lost a right by its end.
-                if not logins.is_current(call.user):
-                    call = await logins.basic(request, vhost)
+                if not logins.is_current(principal):
+                    principal = await logins.check_basic(request)
             rates.start()
-            ask = Ask(request, call, body, rates)
+            ask = Ask(request, logins.call(request, principal, vhost), body, rates)
             if ask["vhost"]:
                 ask.check_vhost()
             if method != "GET":

@@ -10,8 +10,8 @@ import parleymq
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.ports.broker import RETURNED, UNSEEN, Consumer, Selector
 from parleymq.stacks.model.ports.commands import Consume
-from parleymq.swiftlets.auth.users import EVERYTHING, User, UserRights
-from parleymq.swiftlets.broker.client import Visitor
+from parleymq.swiftlets.auth.principal import Principal
+from parleymq.swiftlets.auth.users import EVERYTHING, User
 from parleymq.swiftlets.broker.destinations import JmsClient
 from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
 from parleymq.swiftlets.queues.consumers.cursor import SLICE_MESSAGES
@@ -64,9 +64,8 @@ class Desk:
         services = self.router.kernel.get(JmsSwiftlet).services
         compiler = SelectorCompiler()
         services.compile_selector = lambda text: Counting(compiler.compile(text), self.looks)
-        rights = UserRights(User(name="u", verifier=None), EVERYTHING)
-        visitor = Visitor(user="u", rights=rights, wire=None, abort=pytest.fail)
-        self.client = JmsClient(services.queues.host("/"), visitor, services)
+        principal = Principal(User(name="u", verifier=None, permissions={"/": EVERYTHING}))
+        self.client = JmsClient(services.queues.host("/"), principal, services, pytest.fail)
         self.memory = services.queues.resources.memory
         self._target = self.client.producer(QUEUE)
         self.queue = self.client.host.queue(QUEUE.name)

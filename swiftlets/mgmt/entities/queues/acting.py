@@ -4,7 +4,10 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from parleymq.swiftlets.broker.client import CoreClient, Visitor
+import attrs
+
+from parleymq.swiftlets.auth.principal import Principal
+from parleymq.swiftlets.broker.client import CoreClient
 from parleymq.swiftlets.broker.destinations import JmsClient
 from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
 from parleymq.swiftlets.mgmt.call import Call
@@ -12,8 +15,9 @@ from parleymq.swiftlets.mgmt.call import Call
 
 @contextlib.contextmanager
 def as_client(call: Call) -> Iterator[CoreClient]:
-    visitor = Visitor(user=call.user.name, rights=call.rights(), wire=None, abort=lambda _: None)
-    client = JmsClient(call.host, visitor, call.kernel.get(JmsSwiftlet).services)
+    user = attrs.evolve(call.user, permissions={call.vhost: call.rights().permission})
+    services = call.kernel.get(JmsSwiftlet).services
+    client = JmsClient(call.host, Principal(user), services, abort=lambda error: None)
     try:
         yield client
     finally:

@@ -19,7 +19,7 @@ class Attached:
 
     @property
     def host(self) -> str:
-        wire = self.client.visitor.wire
+        wire = self.client.wire
         return "(no connection)" if wire is None else wire.peer
 
     @property

@@ -60,7 +60,7 @@ def _consumer_causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:
         if taker not in shown:
             continue
         who = f"consumer {taker.options.name!r} of {each.client.user!r} at {each.host}"
-        wire = each.client.visitor.wire
+        wire = each.client.wire
         if isinstance(wire, Connection) and wire.unread:
             yield "socket not read", f"{who} does not read what the router has sent it"
         elif taker.willing():
