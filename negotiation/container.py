@@ -1,4 +1,4 @@
-"""One name, an entry for each version: the reader picks the entry that fits it."""
+"""A container holds an entry for each version, and its reader picks one that it knows."""
 
 from collections.abc import Iterable, Mapping
 from typing import Generic, TypeVar
@@ -16,7 +16,7 @@ class Container(Generic[T]):
     entries: Mapping[int, T]
 
     def select(self, versions: Iterable[int]) -> tuple[int, T]:
-        """The highest entry among the versions that the reader has."""
+        """Return the highest of the reader's versions that has an entry, and that entry."""
         offered = sorted(versions)
         for version in reversed(offered):
             if version in self.entries:

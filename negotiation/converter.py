@@ -1,4 +1,4 @@
-"""Converters go between one version and the neutral model, so that there is no chain."""
+"""A converter goes between one version and the neutral model, never between two versions."""
 
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -23,7 +23,7 @@ class Converter(Generic[T]):
     """The model's fields that this version may lose or widen. Each needs a default."""
 
     def encode(self, value: T) -> Any:
-        """The wire value. Raises where a field that is not droppable would not come back."""
+        """Return the wire value, or raise if a field that is not droppable would be lost."""
         wire = self.to_wire(value)
         returned = self.from_wire(wire)
         for field in attrs.fields(self.model):
@@ -41,7 +41,7 @@ class Converter(Generic[T]):
             raise ConversionError(f"not a {self.family} {self.version} value: {error}") from error
 
     def problems(self) -> list[str]:
-        """What to change before this converter can be registered."""
+        """Return what must be changed before this converter can be registered."""
         if not attrs.has(self.model):
             return ["make its model an attrs class"]
         optional = {f.name for f in attrs.fields(self.model) if f.default is not attrs.NOTHING}

@@ -1,4 +1,4 @@
-"""What can go wrong before a stack runs."""
+"""The errors of negotiation, pins, plugins and converters."""
 
 from collections.abc import Iterable
 

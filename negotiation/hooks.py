@@ -9,7 +9,7 @@ from .converter import Converter
 from .stack import Stack
 
 API_VERSION = 1
-"""Of the plugin API. A plugin says which it was written for, as `PARLEYMQ_API = 1`."""
+"""The version of the plugin API. A plugin names the one it needs, as `PARLEYMQ_API = 1`."""
 
 PROJECT = "parleymq"
 hookspec = pluggy.HookspecMarker(PROJECT)

@@ -1,4 +1,4 @@
-"""Pins: offer exactly one version of a family on outgoing connections."""
+"""A pin makes outgoing connections offer exactly one version of a family."""
 
 import difflib
 import os
@@ -21,14 +21,17 @@ S = TypeVar("S", bound=Stack)
 
 @attrs.frozen
 class Pins:
-    """Strongest first: a version given in code, `-D`, the family's variable, PARLEYMQ_OPTS."""
+    """Finds the version that a family is pinned to.
+
+    A version given in code wins, then `-D`, then the family's variable, then PARLEYMQ_OPTS.
+    """
 
     properties: Mapping[str, str] = attrs.field(factory=dict)
     environment: Mapping[str, str] = attrs.field(factory=lambda: os.environ, repr=False)
 
     @classmethod
     def from_definitions(cls, definitions: Iterable[str]) -> Self:
-        """From the `name=value` texts that followed `-D` on a command line."""
+        """Read the `name=value` texts that followed `-D` on a command line."""
         return cls(_properties(definitions))
 
     def version(self, family: str, given: int | None = None) -> int | None:
@@ -46,7 +49,7 @@ class Pins:
         return None
 
     def offered(self, family: str, stacks: Sequence[S], given: int | None = None) -> list[S]:
-        """Those of a family's stacks that an outgoing connection offers."""
+        """Return the stacks of a family that an outgoing connection offers."""
         version = self.version(family, given)
         chosen = [stack for stack in stacks if version in (None, stack.version)]
         if not chosen and version is not None:
@@ -70,7 +73,7 @@ class Pins:
                 self.offered(family, registry.stacks(family))
 
     def families(self) -> set[str]:
-        """Those that are pinned, in any way."""
+        """Return the families that are pinned by `-D` or by the environment."""
         variables = (name for name, value in self.environment.items() if value)
         spelt = (name.lower().replace("_", ".") for name in variables if name.isupper())
         pins = map(_PIN.fullmatch, (*self.properties, *self._options(), *spelt))

@@ -1,4 +1,4 @@
-"""msgpack from a stranger, read in time and memory that are in proportion to its size."""
+"""Unpacks untrusted msgpack, in time and memory that are in proportion to its size."""
 
 import contextlib
 from typing import Any, Final
@@ -6,16 +6,16 @@ from typing import Any, Final
 import msgpack
 
 TRUSTED_ITEMS: Final = 256
-"""As `max_array_len`: arrays this short are harmless, whatever their lengths claim."""
+"""Arrays up to this length are harmless even if their length lies. Use it as `max_array_len`."""
 MAX_ITEMS: Final = 1 << 20
-"""A limit for what is no message's body. An item of one byte can cost seventy in memory."""
+"""The most items in anything but a message's body. An item of one byte can cost 70 in memory."""
 _MAX_COLLISIONS: Final = 64
 
 
 def unpack_warily(data: bytes | memoryview, max_items: int | None = None, **options: Any) -> Any:
     """Like `msgpack.unpackb`, with keys of any type. Raises ValueError, which names the fault.
 
-    With `max_items`, which is how a router reads, a tuple is no key.
+    A router always gives `max_items`, and then an array is refused as a map's key.
     """
     try:
         if max_items is not None and len(data) > max_items:
@@ -45,7 +45,10 @@ def unpack_warily(data: bytes | memoryview, max_items: int | None = None, **opti
 
 
 def _check_whole(data: bytes | memoryview) -> None:
-    """Unpacking makes room for all that an array claims, at each level. Skipping makes none."""
+    """Check that the data is exactly one value, by skipping over it.
+
+    Unpacking would allocate all the room that each array claims, and skipping allocates none.
+    """
     skipper = msgpack.Unpacker(max_buffer_size=len(data) + 1, read_size=len(data) + 1)
     skipper.feed(data)
     skipper.skip()
@@ -76,7 +79,7 @@ def _unpack_counting(
 
 
 def _hashable(key: Any) -> Any:
-    """A tuple that was a key was packed as an array."""
+    """Turn a key back into a tuple, which msgpack packed as an array."""
     return tuple(map(_hashable, key)) if type(key) is list else key
 
 

@@ -7,6 +7,8 @@ from parleymq.stacks.model.errors import LimitExceeded
 
 
 class Budget:
+    """Counts the bytes in use, and refuses to go over a limit. `what` names them in the error."""
+
     def __init__(self, limit_bytes: int, what: str) -> None:
         self._limit_bytes = limit_bytes
         self._left = limit_bytes

@@ -26,6 +26,8 @@ _KEPT_BUFFER_BYTES: Final = 256 * 1024
 
 
 class FrameCodec:
+    """The layout of one kind of frame."""
+
     def __init__(self, frame: Frame, named: bool) -> None:
         self.code = frame.code
         self.name = frame.name
@@ -39,7 +41,7 @@ class FrameCodec:
 
 
 class Decoded:
-    """One frame that was read. Its messages are apart from its other fields."""
+    """A decoded frame. Its messages are in `messages`, and not among its `fields`."""
 
     def __init__(self, frame: FrameCodec, fields: dict[str, Any], messages: list[Message]) -> None:
         self.name = frame.name
@@ -48,8 +50,8 @@ class Decoded:
         self.messages = messages
 
 
-class Layouts:
-    """What a table's codecs share."""
+class _TableCodecs:
+    """The frame and message codecs of one table, which all its connections share."""
 
     def __init__(self, table: Table) -> None:
         self.named = table.layout is Layout.NAMED
@@ -59,31 +61,35 @@ class Layouts:
         self.by_code = {frame.code: frame for frame in frames}
 
 
-_layouts_of: Final = functools.cache(Layouts)
+_codecs_of: Final = functools.cache(_TableCodecs)
 
 
 class Codec:
-    """For one connection. Fields that its table lacks are left out, so guard them by feature."""
+    """Encodes and decodes the frames of one connection.
+
+    A field that the table lacks is silently left out, so a caller must check the stack's features
+    first.
+    """
 
     def __init__(self, table: Table) -> None:
-        self._layouts: Layouts = _layouts_of(table)
+        self._codecs: _TableCodecs = _codecs_of(table)
         self._pack = new_packer()
         self._pack_envelope = new_packer()
 
     def has(self, name: str) -> bool:
-        return name in self._layouts.by_name
+        return name in self._codecs.by_name
 
     def batch(self, name: str) -> Batch:
-        """Gathers messages for frames of this name."""
-        return Batch(self._layouts.messages, self._pack_envelope, self._layouts.by_name[name].many)
+        """Return a batch that gathers messages for frames of this name."""
+        return Batch(self._codecs.messages, self._pack_envelope, self._codecs.by_name[name].many)
 
     def encode(
         self, out: Outbox, name: str, fields: dict[str, Any], batch: Batch | None = None
     ) -> None:
         """Write one frame. It takes the messages out of the batch."""
-        layouts = self._layouts
-        frame = layouts.by_name[name]
-        opaque = layouts.messages.opaque
+        codecs = self._codecs
+        frame = codecs.by_name[name]
+        opaque = codecs.messages.opaque
         values = [fields.get(field.name, field.empty) for field in frame.record.fields]
         inline_bytes = 0
         if batch is not None:
@@ -92,7 +98,7 @@ class Codec:
             inline_bytes = 0 if opaque else batch.size
             batch.clear()
         laid_out = frame.record.lay_out(values)
-        value = {FRAME_KEY: name, **laid_out} if layouts.named else [frame.code, *laid_out]
+        value = {FRAME_KEY: name, **laid_out} if codecs.named else [frame.code, *laid_out]
         if inline_bytes > _LARGE_BYTES:
             packed = pack_in_place(value, inline_bytes)
             write_u32_be(out.writer, len(packed))
@@ -111,8 +117,8 @@ class Codec:
             out.absorb(batch.tail)
 
     def last_body_at(self, data: bytes, start: int, end: int) -> int:
-        """In a frame that runs past `data`: where the body begins that is its rest. Else 0."""
-        if not self._layouts.messages.opaque or start + LENGTH_BYTES > len(data):
+        """For a frame that runs past `data`, return where its last body begins, or else 0."""
+        if not self._codecs.messages.opaque or start + LENGTH_BYTES > len(data):
             return 0
         head_bytes: int = read_u32_be(data, start)
         return find_last_body(data, start + LENGTH_BYTES + head_bytes, end)
@@ -120,8 +126,8 @@ class Codec:
     def decode(
         self, data: bytes, start: int, end: int, now_ms: int, last_body: bytes = b""
     ) -> Decoded:
-        """Read the bytes of one frame that follow its length, up to `last_body` if it has that."""
-        codec = self._layouts.messages
+        """Decode a frame without its length. If `last_body` is given, `end` is where it began."""
+        codec = self._codecs.messages
         head_end = end
         if codec.opaque:
             head_bytes: int = read_u32_be(data, start) if end - start >= LENGTH_BYTES else end
@@ -153,15 +159,15 @@ class Codec:
         return Decoded(frame, fields, messages)
 
     def _take_frame(self, head: Any) -> FrameCodec:
-        """Remove from a frame's msgpack what says which frame it is."""
-        layouts = self._layouts
+        """Remove the name or code from a frame's msgpack, and return that frame's codec."""
+        codecs = self._codecs
         frame = None
-        if layouts.named and type(head) is dict:
+        if codecs.named and type(head) is dict:
             name = head.pop(FRAME_KEY, None)
-            frame = layouts.by_name.get(name) if type(name) is str else None
-        elif not layouts.named and type(head) is list and head:
+            frame = codecs.by_name.get(name) if type(name) is str else None
+        elif not codecs.named and type(head) is list and head:
             code = head.pop(0)
-            frame = layouts.by_code.get(code) if type(code) is int else None
+            frame = codecs.by_code.get(code) if type(code) is int else None
         if frame is None:
             raise ProtocolError("a frame is not one of this version's")
         return frame

@@ -1,4 +1,4 @@
-"""Any table stack for the trace viewer, through the codec that the router runs."""
+"""Describes any table stack's frames for the trace viewer, with the router's own codec."""
 
 import re
 from typing import Any, Final
@@ -17,9 +17,9 @@ from parleymq.stacks.model.values import unpack_value
 from .codec import LENGTH_BYTES, Codec
 from .table import FRAME_KEY, Layout, PayloadEncoding, Table, TableStack
 
-_SECRETS: Final = ("response", "proof", "data", "parts")
-"""Logins, and what is tunnelled unread: that may hold a login or the store's users."""
-_VIEWED: Final = (
+_SECRET_FIELDS: Final = ("response", "proof", "data", "parts")
+"""These fields hold logins, or tunnelled bytes that may hold a login or the store's users."""
+_SHOWN_PROPERTIES: Final = (
     "message_id", "correlation_id", "reply_to", "type", "content_type", "content_encoding",
     "user_id", "app_id", "timestamp_ms", "properties",
 )  # fmt: skip
@@ -41,7 +41,7 @@ class TableDescriber(Describer):
         fields = decoded.fields
         if decoded.name == "sealed" and "data" in fields:
             return Description("sealed", {"encrypted": f"{len(fields['data'])} bytes"}, frame)
-        frame = mask(frame, fields, ("payload",) if decoded.name == "datagram" else _SECRETS)
+        frame = mask(frame, fields, ("payload",) if decoded.name == "datagram" else _SECRET_FIELDS)
         description = Description(decoded.name, shown(fields), frame)
         if decoded.messages:
             description.fields["messages"] = [
@@ -82,13 +82,16 @@ class TableDescriber(Describer):
         if message.priority != NO_PRIORITY:
             fields["priority"] = message.priority
         view = describe(message)
-        fields |= {name: value for name in _VIEWED if (value := getattr(view, name)) is not None}
+        fields |= {
+            name: value for name in _SHOWN_PROPERTIES if (value := getattr(view, name)) is not None
+        }
         if message.extra:
             fields |= unpack_value(message.extra)
         return shown(fields | {"body": message.body})
 
 
 def _landmark(table: Table) -> re.Pattern[bytes]:
+    """Return a pattern that matches where a frame of this table may begin."""
     lengths = rb"\0...\0..." if table.payload_encoding is PayloadEncoding.OPAQUE else rb"\0..."
     named = rb"(?:[\x81-\x8f]|\xde..)\xa5" + FRAME_KEY.encode()
     positional = rb"(?:[\x91-\x9f]|\xdc..)[\0-\x7f]"

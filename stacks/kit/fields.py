@@ -59,7 +59,7 @@ class Record:
         return {field.name: values[index] for index, field in enumerate(self.fields)}
 
     def values_in(self, laid_out: Any) -> list[Any]:
-        """The checked values, in the table's order."""
+        """Return the checked values of a map or an array, in the table's order."""
         fields = self.fields
         if self.named:
             if isinstance(laid_out, dict) and len(laid_out) == len(fields):
@@ -70,12 +70,12 @@ class Record:
 
 
 def new_packer() -> Any:
-    """A packing function for one connection: msgpack's packers are not for sharing by threads."""
+    """Return a packing function for one connection, since threads cannot share a packer."""
     return msgpack.Packer(buf_size=1024).pack
 
 
 def pack_in_place(value: Any, expected_bytes: int) -> memoryview:
-    """For a large value: the buffer that it was packed into, rather than a copy of that."""
+    """Pack a large value, and return the packer's own buffer rather than a copy of it."""
     packer = msgpack.Packer(autoreset=False, buf_size=expected_bytes + 4096)
     packer.pack(value)
     packed: memoryview = packer.getbuffer()
@@ -87,7 +87,7 @@ def unpack(data: bytes | memoryview) -> Any:
         try:
             return msgpack.unpackb(data, max_array_len=TRUSTED_ITEMS)
         except ValueError:
-            # A long array is no fault, and a fault needs its words.
+            # The slow path accepts a long array, and gives a real fault a clear error.
             return _unpack_warily(data)
     return _unpack_warily(data)
 

@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""The base of both ends of every native family: frames in, frames out."""
+"""The base class of both ends of every native family. It cuts and dispatches frames."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from .message_codec import Batch
 from .table import TableStack
 
 MAX_LOGIN_FRAME_BYTES: Final = 16 * 1024
-_APART_BYTES: Final = 96 * 1024
+_LARGE_FRAME_BYTES: Final = 96 * 1024
 FRAME_SLACK_BYTES: Final = 1024 * 1024
-"""What a frame may hold beyond its largest message."""
+"""How many bytes a frame may hold besides its largest message."""
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -30,7 +30,7 @@ class FramedEndpoint(Endpoint):
         self.max_frame_bytes = MAX_LOGIN_FRAME_BYTES
         self._dialled = dialled
         self._before_body = b""
-        """A frame up to its last body, which is gathered apart so that it is copied only once."""
+        """A large frame up to its last body. That body is gathered apart, to be copied once."""
         self._body_bytes = 0
 
     def handle(self, frame: Decoded) -> None:
@@ -76,7 +76,9 @@ class FramedEndpoint(Endpoint):
 
     def _await_rest(self, data: bytes, position: int, end: int) -> int:
         start = position + LENGTH_BYTES
-        body_at = self.codec.last_body_at(data, start, end) if end - start > _APART_BYTES else 0
+        body_at = (
+            self.codec.last_body_at(data, start, end) if end - start > _LARGE_FRAME_BYTES else 0
+        )
         if not body_at:
             self.needed = end - position
             return position

@@ -1,4 +1,4 @@
-"""What this package says of itself to peers."""
+"""This package's version, its kind of build, and the agent string that it sends to peers."""
 
 import importlib.metadata
 from typing import Final

@@ -43,6 +43,7 @@ KNOWN_FIELDS: Final[dict[str, Kind]] = {
     "format": Kind.UINT,
     "extra": Kind.BYTES,
 }
+# These are positions in `KNOWN_FIELDS`. `_OTHER` stands for any field that a plugin adds.
 _DURABLE: Final = 0
 _PRIORITY: Final = 1
 _EXPIRES_AT: Final = 2
@@ -61,7 +62,10 @@ _LENGTHS_BYTES: Final = 12
 _BATCH_BYTES: Final = 64 * 1024
 _BATCH_MESSAGES: Final = 2048
 MAX_FRAME_MESSAGES: Final = 16384
-"""As many as a client may have unconfirmed. An empty one is 12 bytes, and 300 in memory."""
+"""A frame may hold as many messages as a client may have unconfirmed.
+
+The limit is needed because an empty message takes 12 bytes on the wire, and 300 in memory.
+"""
 
 
 class MessageCodec:
@@ -80,7 +84,7 @@ class MessageCodec:
         for index, slot in enumerate(self._slots):
             if slot == _OTHER:
                 field = self._record.fields[index]
-                values.append(_fitting(field, others))
+                values.append(_plugin_field_value(field, others))
             else:
                 values.append(_field_of(message, slot, now_ms))
         return self._record.lay_out(values)
@@ -109,7 +113,7 @@ class MessageCodec:
     def read_opaque(
         self, data: bytes, position: int, end: int, now_ms: int, last_body: bytes
     ) -> list[Message]:
-        """The last body may be given apart, and then `end` is where it would begin."""
+        """Read a frame's messages. If `last_body` is given, `end` is where it would begin."""
         messages: list[Message] = []
         previous: Message | None = None
         while position < end:
@@ -142,7 +146,7 @@ class MessageCodec:
 
 
 def find_last_body(data: bytes, position: int, frame_end: int) -> int:
-    """Where the body that ends a frame begins, if that is within `data`. Otherwise 0."""
+    """Return where the body that ends a frame begins, or 0 if that is not within `data`."""
     while position + _LENGTHS_BYTES <= len(data):
         envelope_bytes: int = read_u32_be(data, position)
         properties_bytes: int = read_u32_be(data, position + 4)
@@ -155,7 +159,7 @@ def find_last_body(data: bytes, position: int, frame_end: int) -> int:
 
 
 class Batch:
-    """The messages of the next frame. Each is encoded as it is added, and may then change."""
+    """Gathers the messages of the next frame. Each is encoded when added, and may then change."""
 
     def __init__(self, codec: MessageCodec, pack: Any, many: bool) -> None:
         self._codec = codec
@@ -196,8 +200,8 @@ class Batch:
         self.laid_out = []
 
 
-def _fitting(field: FieldCodec, others: Any) -> Any:
-    """Another stack may have given a field of this name another type."""
+def _plugin_field_value(field: FieldCodec, others: Any) -> Any:
+    """Return a plugin field's value, or its empty value if another stack gave it another type."""
     try:
         return field.check(others.get(field.name, field.empty)) if others else field.empty
     except ProtocolError:

@@ -30,12 +30,14 @@ class Kind(enum.Enum):
 
 
 class Layout(enum.Enum):
+    """Says how the fields of a frame are packed."""
+
     NAMED = "named-key maps"
     POSITIONAL = "positional arrays"
 
 
 class PayloadEncoding(enum.Enum):
-    """Where a frame's messages are."""
+    """Says where in a frame its messages are."""
 
     INLINE = "inside the frame's msgpack"
     OPAQUE = "length-prefixed bytes after the frame's msgpack"
@@ -49,7 +51,7 @@ class Direction(enum.Enum):
 
 BOOL, UINT, INT, TEXT, BYTES, LIST, MAP, ANY, MESSAGE, MESSAGES = Kind
 FRAME_KEY = "frame"
-"""Holds the frame's name in the named layout."""
+"""This key holds the frame's name in the named layout."""
 
 
 @attrs.frozen
@@ -61,21 +63,24 @@ class Frame:
 
 
 def up(code: int, name: str, /, **fields: Kind) -> Frame:
-    """A frame that the side which dialled sends."""
+    """Declare a frame that is sent by the side that opened the connection."""
     return Frame(code, name, Direction.UP, fields)
 
 
 def down(code: int, name: str, /, **fields: Kind) -> Frame:
-    """A frame that the side which answered sends."""
+    """Declare a frame that is sent by the side that accepted the connection."""
     return Frame(code, name, Direction.DOWN, fields)
 
 
 def both(code: int, name: str, /, **fields: Kind) -> Frame:
+    """Declare a frame that either side may send."""
     return Frame(code, name, Direction.BOTH, fields)
 
 
 @attrs.frozen(kw_only=True, eq=False)
 class Table:
+    """Declares all the frames of one version of a protocol, and how they are encoded."""
+
     layout: Layout
     frames: tuple[Frame, ...]
     payload_encoding: PayloadEncoding = PayloadEncoding.INLINE
@@ -135,20 +140,23 @@ class Feature:
 
 
 def feature(name: str, summary: str, needs: str = "") -> Feature:
-    """`needs` are separated by white space."""
+    """Declare a feature. The frames and fields in `needs` are separated by white space."""
     return Feature(name, summary, tuple(needs.split()))
 
 
 @attrs.frozen(kw_only=True, eq=False)
 class TableStack(Stack):
+    """A native stack, whose frames are declared by a table."""
+
     table: Table
     features: frozenset[Feature] = frozenset()
 
     def required(self) -> frozenset[Feature]:
-        """What every stack of the family must have. Each family's subclass says."""
+        """Return the features that every stack of the family needs. Its subclass overrides this."""
         return frozenset()
 
     def require(self, feature: Feature, installed: Iterable["TableStack"]) -> None:
+        """Raise Unsupported, naming the first version that has a feature, if this one lacks it."""
         if feature not in self.features:
             having = [other.name for other in installed if feature in other.features]
             where = f"came with {having[0]}" if having else "is in no installed stack"

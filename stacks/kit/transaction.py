@@ -21,7 +21,7 @@ def transaction_budget() -> Budget:
 
 class Transaction:
     def __init__(self, budget: Budget | None = None) -> None:
-        """Those of one connection share a budget. Each must end with a commit or a rollback."""
+        """One connection's transactions share a budget. Each must commit or roll back."""
         self._budget = transaction_budget() if budget is None else budget
         self.acks: list[tuple[Message, Subscription]] = []
         self._sends: list[tuple[Target, Message, list[str]]] = []
@@ -41,7 +41,7 @@ class Transaction:
         self._sends.append((target, message, keys))
 
     def commit(self, settles_more: bool = False) -> list[Message]:
-        """Do all of it and return the unroutable messages, or raise and do none of it.
+        """Apply everything and return the unroutable messages, or raise and apply nothing.
 
         `settles_more` says that the caller settles deliveries in this commit, besides `acks`.
         """
@@ -49,7 +49,7 @@ class Transaction:
         for target, message, keys in self._sends:
             target.check(message, keys, tally)
         sends = self._sends
-        # What a crash could undo must not be seen before the sync.
+        # Consumers must not see a message before the sync if a crash could undo its commit.
         changes_disk = settles_more or STORED in tally
         for message, subscription in self.rollback():
             changes_disk = changes_disk or (message.stored and message.durable)
@@ -63,7 +63,7 @@ class Transaction:
         return unroutable
 
     def rollback(self) -> list[tuple[Message, Subscription]]:
-        """Forget the sends, and hand back the deliveries, which are still unsettled."""
+        """Discard the sends, and return the acknowledged deliveries, which are still unsettled."""
         acks = self.acks
         self.acks = []
         self._sends = []

@@ -19,7 +19,7 @@ _OPTIONS: Final = ("version", "heartbeat", "password_file", *_TLS_OPTIONS)
 
 
 class UrlError(ValueError):
-    """The text never repeats the URL, which may hold a password."""
+    """A URL is not valid. The text never repeats the URL, which may hold a password."""
 
 
 @attrs.frozen(kw_only=True)
@@ -72,7 +72,7 @@ class Url:
         )
 
     def tls_context(self) -> "ssl.SSLContext | None":
-        """One that verifies the router's certificate and name. There is no way to turn that off."""
+        """Return a context that always verifies the router's certificate and name, if TLS is on."""
         if not self.tls:
             return None
         import ssl
@@ -89,13 +89,13 @@ class Url:
 
 
 def host_and_port(address: tuple[Any, ...]) -> str:
-    """A socket's address as a URL has it, with an IPv6 host in brackets."""
+    """Format a socket's address as a URL has it, with an IPv6 host in brackets."""
     host, port = address[:2]
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def read_secret(path: str) -> str:
-    """A password from a file, without the line end that editors add."""
+    """Read a password from a file, without the line end that editors add."""
     try:
         secret = re.sub(r"\n\s*\Z", "", Path(path).read_text(encoding="utf-8-sig"))
     except OSError as error:
@@ -110,7 +110,7 @@ def read_secret(path: str) -> str:
 
 
 def read_private_secret(path: str) -> str:
-    """The same, from a file that only its owner can read."""
+    """Read a password from a file, and refuse one that anyone but its owner can read."""
     secret = read_secret(path)
     if os.stat(path).st_mode & 0o077:
         raise UrlError(f"others can read {path}; run chmod 600 on it")

@@ -1,4 +1,7 @@
-"""What a router keeps in place of a password. The tool makes it, so no password ever travels."""
+"""A SCRAM verifier, which a router keeps in place of a password.
+
+The admin tool makes it, so that the password itself is never sent.
+"""
 
 import base64
 import hmac
@@ -14,7 +17,7 @@ from .scram import MECHANISM
 
 SCRAM: Final = scramp.ScramMechanism(MECHANISM)
 MAX_PASSWORD_LENGTH: Final = 1024
-"""Preparing a password holds the interpreter's lock for microseconds a character."""
+"""The length is limited because preparing a password holds the GIL for each character."""
 _TEXT: Final = rf"{MECHANISM}\$([0-9]{{1,7}}):([^$]+)\$([^:]+):(.+)"
 _ITERATIONS: Final = range(4096, 1_000_001)
 _SALT_BYTES: Final = range(12, 256)
@@ -30,7 +33,7 @@ class Verifier:
 
     @classmethod
     def of(cls, password: str, salt: bytes | None = None, iterations: int | None = None) -> Self:
-        """Slow on purpose: call it off the event loop."""
+        """Derive a verifier. This is slow on purpose, so call it off the event loop."""
         if len(password) > MAX_PASSWORD_LENGTH:
             raise PreconditionFailed(f"a password is limited to {MAX_PASSWORD_LENGTH} characters")
         try:
@@ -40,7 +43,7 @@ class Verifier:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """From the form of RFC 5803, which `text` gives."""
+        """Parse the form of RFC 5803, which `text` writes."""
         problem = PreconditionFailed(f"a password must be given as a {MECHANISM} verifier")
         if (parts := re.fullmatch(_TEXT, text)) is None:
             raise problem

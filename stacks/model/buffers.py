@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""Bytes in and bytes out, with as few copies as `bytes` allows."""
+"""Input and output buffers that make as few copies as `bytes` allows."""
 
 from __future__ import annotations
 
@@ -32,6 +32,7 @@ class Outbox:
         self.refer(memoryview(data)[start:end], end - start)
 
     def absorb(self, other: Outbox) -> None:
+        """Move all of another outbox's output to the end of this one."""
         for chunk in other.take():
             if isinstance(chunk, bytes):
                 self.add(chunk)
@@ -39,16 +40,18 @@ class Outbox:
                 self.refer(chunk, len(chunk))
 
     def take(self) -> list[bytes | memoryview]:
+        """Return the gathered output, and empty the outbox."""
         chunks = self._chunks
         if len(self.writer):
             chunks.append(self.writer.getvalue())
-        # A new writer, so that an idle connection keeps no large buffer.
+        # The writer is replaced so that an idle connection keeps no large buffer.
         self.writer = BytesWriter()
         self._chunks = []
         self._chunk_bytes = 0
         return chunks
 
     def refer(self, data: bytes | memoryview, size: int) -> None:
+        """Append data without copying it."""
         writer = self.writer
         if len(writer):
             self._chunk_bytes += len(writer)
@@ -64,7 +67,7 @@ class Reader:
 
     def __init__(self) -> None:
         self.needed = 1
-        """Set by `parse`: the bytes, from where it stopped, that let it go on."""
+        """`parse` sets this to how many bytes it needs, counted from where it stopped."""
         self.suspended = False
         self._parts: list[bytes | memoryview] = []
         self._held = 0
@@ -87,7 +90,7 @@ class Reader:
         self._hold(data, position)
 
     def resume(self) -> None:
-        """Go on with what arrived while `suspended` was set."""
+        """Parse the bytes that arrived while `suspended` was set."""
         self.suspended = False
         if self._held:
             self._parse_held()
@@ -101,7 +104,7 @@ class Reader:
     def _hold(self, data: bytes, position: int) -> None:
         rest = len(data) - position
         if rest:
-            # A view keeps the whole read alive, which is worth it only for a large rest.
+            # A view keeps the whole read alive, which is worth it only for a large remainder.
             small = rest < COPY_BELOW_BYTES
             self._parts.append(data[position:] if small else memoryview(data)[position:])
             self._held += rest

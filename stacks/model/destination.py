@@ -15,13 +15,15 @@ QUEUE_PREFIX: Final = "queue:"
 
 @attrs.frozen
 class Destination:
+    """A queue or a topic. `router` is empty unless the queue is addressed on a named router."""
+
     name: str
     topic: bool = False
     router: str = ""
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """`@@` is a literal `@`, and `queue:` goes before a queue named like a topic."""
+        """Parse an address. `@@` is a literal `@`, and `queue:` escapes a name like `topic:x`."""
         if text.startswith(TOPIC_PREFIX):
             destination = cls(text.removeprefix(TOPIC_PREFIX), topic=True)
         elif parts := re.fullmatch(

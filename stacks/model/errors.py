@@ -24,7 +24,7 @@ class NotFound(ParleyError):
 
 
 class ResourceLocked(ParleyError):
-    """It belongs to another connection."""
+    """The queue or other resource belongs to another connection."""
 
     code = "resource-locked"
 
@@ -64,7 +64,7 @@ class InternalError(ParleyError):
 
 
 def error_from(code: str, reason: str) -> ParleyError:
-    """The exception for a code that arrived on the wire."""
+    """Return the exception for an error code that arrived on the wire."""
     kinds = [ParleyError]
     for kind in kinds:
         if kind.code == code:

@@ -19,10 +19,14 @@ AMQP10: Final = 2
 NO_PRIORITY: Final = -1
 MAX_NAME_BYTES: Final = 255
 LATEST_MS: Final = 1 << 60
-"""Later times are held at this one, so that no sum of them overflows the store."""
+"""Later times are capped at this one, so that no sum of them overflows the store."""
 UNSTEPPED: Final = 1 << 61
+"""The value of `Message.stepped_ms` when the message's id tells which clock steps it has seen."""
 LEAST_STEP_MS: Final = 500
-"""A smaller change between the two clocks may be a pause between reading them."""
+"""The smallest change of the wall clock against the monotonic one that counts as a step.
+
+A smaller one may be only a pause between reading the two clocks.
+"""
 
 
 @mypyc_attr(acyclic=True)
@@ -33,7 +37,7 @@ class Address:
         self.exchange = exchange
         self.key = key
         self.packed = packed
-        """Both names, each behind a length byte."""
+        """The exchange and the key, each after a length byte."""
 
 
 def address_of(exchange: str, key: str) -> Address:
@@ -78,44 +82,47 @@ class Message:
         self.id = 0
         self.arrived_at_ms = 0
         self.deliveries = 0
-        """How often it was delivered before."""
+        """How often the message was delivered before."""
         self.failures = 0
-        """How many of those count towards the queue's delivery limit."""
+        """How many of those deliveries count towards the queue's delivery limit."""
         self.may_repeat = False
-        """A crash may have hidden that it was delivered, so every queue flags it as redelivered."""
+        """A crash may have hidden an earlier delivery, so queues flag it as redelivered."""
         self.uncommitted = False
-        """It is part of a transaction, and is not to be delivered before that is on disk."""
+        """The message is part of a transaction, and is not delivered before that is on disk."""
         self.admitted = False
         """Its transaction has passed the check of the limits, so no queue may refuse it now."""
         self.stepped_ms = UNSTEPPED
-        """The sum of the wall clock's steps that its times include, unless its id tells that."""
+        """The sum of the wall clock's steps that the message's times already include."""
         self.given_at_second = 0
+        """When it was last delivered, on the monotonic clock, for the consumer timeout."""
         self.level = 0
+        """The priority level that holds it in its queue."""
         self.stored = False
+        """Whether the store has a copy of it."""
         self.paged_out_bytes = 0
-        """The size of a body that was let go to save memory, and that the store has."""
+        """The size of the body while it is paged out, which leaves it only in the store."""
 
     def copy(self) -> Message:
-        """The same message, without its history in any queue."""
-        twin = Message(self.format, self.properties, self.body, self.address)
-        twin.durable = self.durable
-        twin.priority = self.priority
-        twin.expires_at_ms = self.expires_at_ms
-        twin.deliver_at_ms = self.deliver_at_ms
-        twin.extra = self.extra
-        twin.id = self.id
-        twin.arrived_at_ms = self.arrived_at_ms
-        twin.may_repeat = self.may_repeat
-        twin.uncommitted = self.uncommitted
-        twin.admitted = self.admitted
-        twin.stepped_ms = self.stepped_ms
-        return twin
+        """Return a copy that shares the bytes, but has no history in any queue."""
+        copy = Message(self.format, self.properties, self.body, self.address)
+        copy.durable = self.durable
+        copy.priority = self.priority
+        copy.expires_at_ms = self.expires_at_ms
+        copy.deliver_at_ms = self.deliver_at_ms
+        copy.extra = self.extra
+        copy.id = self.id
+        copy.arrived_at_ms = self.arrived_at_ms
+        copy.may_repeat = self.may_repeat
+        copy.uncommitted = self.uncommitted
+        copy.admitted = self.admitted
+        copy.stepped_ms = self.stepped_ms
+        return copy
 
     def move_times(self, step_ms: int) -> None:
-        """Follow a step of the wall clock."""
-        self.arrived_at_ms = _moved(self.arrived_at_ms, step_ms)
-        self.expires_at_ms = _moved(self.expires_at_ms, step_ms)
-        self.deliver_at_ms = _moved(self.deliver_at_ms, step_ms)
+        """Shift the message's times after the wall clock has been set."""
+        self.arrived_at_ms = _shifted(self.arrived_at_ms, step_ms)
+        self.expires_at_ms = _shifted(self.expires_at_ms, step_ms)
+        self.deliver_at_ms = _shifted(self.deliver_at_ms, step_ms)
 
     def same_envelope(self, other: Message) -> bool:
         return (
@@ -131,9 +138,10 @@ class Message:
 
 
 def moment_after(now_ms: int, duration_ms: int) -> int:
+    """Return the time at which a duration ends, capped at `LATEST_MS`."""
     return min(now_ms + duration_ms, LATEST_MS)
 
 
-def _moved(time_ms: int, step_ms: int) -> int:
+def _shifted(time_ms: int, step_ms: int) -> int:
     """A time of 0 stands for none."""
     return max(1, moment_after(time_ms, step_ms)) if time_ms else 0

@@ -1,4 +1,4 @@
-"""A router's interest in a topic, in no version's words."""
+"""A notice tells other routers of a subscription to a topic. This is its neutral model."""
 
 from typing import Any, Final
 
@@ -15,7 +15,7 @@ class Notice:
     root: str
     """The first word of the pattern."""
     durable: bool = attrs.field(kw_only=True)
-    """Whether the interest holds while its router is away."""
+    """Whether the subscription lasts while its router is unreachable."""
     pattern: str = attrs.field()
     selector: str = ""
 
@@ -35,7 +35,7 @@ def notice_for(vhost: str, pattern: str, durable: bool, selector: str = "") -> N
 def checked_notice(
     vhost: Any, durable: Any, *, root: Any = None, pattern: Any = None, selector: Any = ""
 ) -> Notice:
-    """A notice from values that were read. Raises ValueError or TypeError for wrong ones."""
+    """Build a notice from a peer's values. Raise ValueError or TypeError for wrong ones."""
     texts = (vhost, root if pattern is None else pattern, selector)
     if type(durable) is not bool or any(type(text) is not str for text in texts):
         raise TypeError("a notice is made of text and one flag")

@@ -1,6 +1,6 @@
-"""How a reply finds its way back.
+"""Converts between a destination and the queue name in a message's `reply_to`.
 
-A message's `reply_to` is a queue's literal name, as AMQP needs it. Any other destination is spelled
+A message's `reply_to` is a queue's literal name, as AMQP needs it. Any other destination is encoded
 as a name under the reserved prefix, and a temporary one has its router in its name.
 """
 
@@ -12,7 +12,11 @@ from .errors import PreconditionFailed
 SPELLED_PREFIX: Final = "amq.to."
 TEMPORARY_PREFIX: Final = "amq.temporary."
 NAMING_QUEUE: Final = "amq.jndi"
-"""It takes requests while publishers are blocked: a consumer needs a factory to drain a queue."""
+"""The queue for JNDI requests.
+
+It takes them even while publishers are blocked, since a consumer must look up its connection
+factory before it can drain a queue.
+"""
 
 
 def spell(destination: Destination) -> str:
@@ -25,7 +29,7 @@ def read(reply_to: str) -> Destination:
         try:
             return Destination.parse(reply_to.removeprefix(SPELLED_PREFIX))
         except PreconditionFailed:
-            # A sender may write anything. As a literal name, a reply to it is refused.
+            # A sender may write anything. It is taken as a literal name, so a reply is refused.
             return Destination(reply_to)
     return Destination(reply_to)
 
@@ -35,6 +39,6 @@ def temporary_name(router: str, token: str) -> str:
 
 
 def home_of(name: str) -> str:
-    """The router of a temporary destination, or nothing for any other name."""
+    """Return the router that owns a temporary destination, or "" for any other name."""
     is_temporary = name.startswith(TEMPORARY_PREFIX)
     return name.removeprefix(TEMPORARY_PREFIX).rpartition(".")[0] if is_temporary else ""

@@ -1,4 +1,4 @@
-"""The way to a router, in no version's words."""
+"""A route is the path to another router. This is its neutral model."""
 
 import re
 from collections.abc import Mapping
@@ -16,17 +16,17 @@ MAX_LABEL_CHARACTERS: Final = 255
 @attrs.frozen
 class Route:
     path: tuple[str, ...]
-    """From the router that announces it to the destination, which is last."""
+    """The routers' names, from the one that announces the route to its destination."""
     identity: int
-    """Random, and kept with the destination's data. It tells apart two routers of one name."""
+    """A random number kept in the destination's data. It tells apart two routers of one name."""
     cost: int | None = None
-    """Of the links along the path."""
+    """The total cost of the links along the path, or None if it is unknown."""
     release: int = 0
-    """The destination's. 0 is unknown."""
+    """The destination's release, or 0 if it is unknown."""
     labels: tuple[tuple[str, str], ...] = ()
-    """The destination's, sorted by name."""
+    """The destination's labels, sorted by name."""
     estimated: bool = False
-    """Whether a hop count stands for a part of the cost, which a link on the way had lost."""
+    """Whether part of the cost is a hop count, because an older link on the way dropped it."""
 
     @property
     def router(self) -> str:
@@ -46,7 +46,7 @@ def checked_route(
     release: Any = 0,
     labels: Any = None,
 ) -> Route:
-    """A route from values that were read. Raises ValueError or TypeError for wrong ones."""
+    """Build a route from a peer's values. Raise ValueError or TypeError for wrong ones."""
     if type(path) is not list or not 0 < len(path) == len(set(path)) <= MAX_HOPS:
         raise ValueError(f"a path is 1 to {MAX_HOPS} different names")
     if not all(map(ROUTER_NAME.fullmatch, path)):

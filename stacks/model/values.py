@@ -18,30 +18,32 @@ _BIG_INTEGER: Final = 3
 
 
 def pack_value(value: object) -> bytes:
-    """Raises TypeError or ValueError for what cannot be carried."""
-    packed: bytes = msgpack.packb(value, default=_extend, datetime=True)
+    """Pack a value. Raise TypeError or ValueError for one that a message cannot carry."""
+    packed: bytes = msgpack.packb(value, default=_to_extension, datetime=True)
     return packed
 
 
 def unpack_value(data: bytes, max_items: int | None = None) -> Any:
-    """Raises ValueError for bytes that are not one value."""
+    """Unpack a value. Raise ValueError unless the bytes are exactly one value."""
     if max_items is not None and len(data) > max_items:
         return _unpack_warily(data, max_items)
     try:
-        return msgpack.unpackb(data, ext_hook=_restore, timestamp=3, max_array_len=TRUSTED_ITEMS)
+        return msgpack.unpackb(
+            data, ext_hook=_from_extension, timestamp=3, max_array_len=TRUSTED_ITEMS
+        )
     except (ValueError, ArithmeticError):
-        # Neither a long array nor a key that is not text is a fault.
+        # The fast path also refuses long arrays and keys that are not text, which are valid.
         return _unpack_warily(data, max_items)
 
 
 def _unpack_warily(data: bytes, max_items: int | None) -> Any:
     try:
-        return unpack_warily(data, max_items, ext_hook=_restore, timestamp=3)
+        return unpack_warily(data, max_items, ext_hook=_from_extension, timestamp=3)
     except ValueError as error:
         raise ValueError(f"not a valid value: {error}") from error
 
 
-def _extend(value: object) -> msgpack.ExtType | msgpack.Timestamp:
+def _to_extension(value: object) -> msgpack.ExtType | msgpack.Timestamp:
     if isinstance(value, decimal.Decimal):
         return msgpack.ExtType(_DECIMAL, str(value).encode())
     if isinstance(value, uuid.UUID):
@@ -57,7 +59,7 @@ def _extend(value: object) -> msgpack.ExtType | msgpack.Timestamp:
     raise TypeError(f"a message cannot carry a value of type {type(value).__name__}")
 
 
-def _restore(code: int, data: bytes) -> object:
+def _from_extension(code: int, data: bytes) -> object:
     if code == _DECIMAL:
         return decimal.Decimal(data.decode())
     if code == _UUID:

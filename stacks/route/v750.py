@@ -1,4 +1,4 @@
-"""Route 750: the destination with its release and labels, then the way there and its cost."""
+"""Route 750: the destination with its release and labels, then the hops to it and its cost."""
 
 from typing import Any
 
@@ -12,8 +12,8 @@ def to_wire(route: Route) -> Any:
 
 
 def from_wire(wire: Any) -> Route:
-    (router, identity, release, labels), way, cost, estimated = wire
-    return checked_route([*way, router], identity, cost, estimated, release, labels)
+    (router, identity, release, labels), hops, cost, estimated = wire
+    return checked_route([*hops, router], identity, cost, estimated, release, labels)
 
 
 @hookimpl

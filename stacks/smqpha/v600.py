@@ -1,4 +1,4 @@
-"""SMQPHA 600: a frame for each tunnel's bytes."""
+"""SMQPHA 600: named-key maps. Each frame of data carries the bytes of one tunnel."""
 
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.kit.table import BYTES, TEXT, UINT, Layout, Table, both, down, up

@@ -1,4 +1,4 @@
-"""SMQPHA 750: all tunnels' bytes of a turn in one frame."""
+"""SMQPHA 750: positional arrays. One frame carries what all tunnels wrote in a turn."""
 
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.kit.table import BYTES, LIST, TEXT, UINT, Layout, Table, both, down, up

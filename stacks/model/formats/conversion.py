@@ -31,9 +31,9 @@ _FORMATS: Final[dict[int, Format]] = {
 _RESERVED: Final[bytes] = RESERVED_HEADER.encode()
 _NESTED: Final[bytes] = NESTED_PREFIX.encode()
 _LONG_BODY_BYTES: Final = 32 * 1024
-_STAND_IN: Final[bytes] = b" " * 256
-_MAX_PRECEDENTS: Final = 32
-_MAX_PRECEDENT_BYTES: Final = 2048
+_PLACEHOLDER_BODY: Final[bytes] = b" " * 256
+_MAX_CACHE_ENTRIES: Final = 32
+_MAX_CACHED_PROPERTY_BYTES: Final = 2048
 
 
 def format_of(message: Message) -> Format:
@@ -49,16 +49,16 @@ def describe(message: Message) -> View:
 
 
 def convert(message: Message, format: int) -> Message:
-    """The message as a consumer of that format gets it: itself, if it is in that format."""
+    """Return the message in another format, or the message itself if it has that format."""
     if message.format == format:
         return message
-    converted = _twin(message)
+    converted = _copy_with_deliveries(message)
     _rewrite(converted, format)
     return converted
 
 
 class _CacheEntry:
-    """A conversion that left the body alone, and all that its properties were made from."""
+    """The converted properties of a message whose body needed no change, and their inputs."""
 
     def __init__(self, message: Message, converted: bytes, is_text: bool) -> None:
         self.format = message.format
@@ -93,7 +93,7 @@ class _CacheEntry:
 
 
 class Converter:
-    """Converts the messages of one consumer, and identical properties only once."""
+    """Converts the messages of one consumer, and caches the result for repeated properties."""
 
     def __init__(self, format: int, max_properties: int = NO_LIMIT) -> None:
         self.format = format
@@ -102,11 +102,11 @@ class Converter:
         self._cache_entries: dict[bytes, _CacheEntry] = {}
 
     def convert(self, message: Message) -> Message:
-        """Never raises for a message that a stack accepted."""
+        """Convert a message. This never raises for a message that a stack has accepted."""
         if message.format != self.format:
             message = self._from_other_format(message)
         if len(message.properties) > self.max_properties:
-            message = _twin(message)
+            message = _copy_with_deliveries(message)
             format_of(message).shrink(message, self.max_properties)
         return message
 
@@ -115,28 +115,28 @@ class Converter:
         if cache_entry is None or not cache_entry.fits(message, self.format):
             cache_entry = self._cache_entries.get(message.properties)
             if cache_entry is None or not cache_entry.fits(message, self.format):
-                return self._convert_anew(message)
+                return self._convert_and_cache(message)
             self._latest = cache_entry
-        converted = _twin(message)
+        converted = _copy_with_deliveries(message)
         converted.format = self.format
         converted.properties = cache_entry.converted
         return converted
 
-    def _convert_anew(self, message: Message) -> Message:
-        converted = _twin(message)
+    def _convert_and_cache(self, message: Message) -> Message:
+        converted = _copy_with_deliveries(message)
         view = _rewrite(converted, self.format)
-        if view.bare and len(message.properties) <= _MAX_PRECEDENT_BYTES:
-            if len(self._cache_entries) >= _MAX_PRECEDENTS:
+        if view.bare and len(message.properties) <= _MAX_CACHED_PROPERTY_BYTES:
+            if len(self._cache_entries) >= _MAX_CACHE_ENTRIES:
                 self._cache_entries.clear()
             self._latest = _CacheEntry(message, converted.properties, view.kind == TEXT)
             self._cache_entries[message.properties] = self._latest
         return converted
 
 
-def _twin(message: Message) -> Message:
-    twin = message.copy()
-    twin.deliveries = message.deliveries
-    return twin
+def _copy_with_deliveries(message: Message) -> Message:
+    copy = message.copy()
+    copy.deliveries = message.deliveries
+    return copy
 
 
 def _is_text(body: bytes) -> bool:
@@ -149,7 +149,7 @@ def _rewrite(message: Message, format: int) -> View:
     if len(body) > _LONG_BODY_BYTES:
         # A long text would be decoded and encoded again, only to stay the same.
         trial = message.copy()
-        trial.body = _STAND_IN
+        trial.body = _PLACEHOLDER_BODY
         view = _rewrite_whole(trial, format)
         if view.bare and (view.kind != TEXT or _is_text(body)):
             message.format, message.properties = format, trial.properties
@@ -161,7 +161,7 @@ def _rewrite_whole(message: Message, format: int) -> View:
     properties = message.properties
     source = _header_map(message.format)
     source.open(properties)
-    # Those two can refer to any other header.
+    # The reserved header and nested headers can refer to any other, so they need the full view.
     if not source.read() or _RESERVED in properties or _NESTED in properties:
         view = format_of(message).read(message)
         _FORMATS[format].write(view, message)

@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""AMQP 1.0 has two maps, application properties and annotations, where the others have one."""
+"""Splits headers into AMQP 1.0's application properties and annotations, and merges them back."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from .view import View
 
 RESERVED_HEADER: Final = "x-parleymq-original"
 NESTED_PREFIX: Final = "x-opt-header-"
-"""AMQP 1.0 reserves every annotation whose name does not begin with `x-`."""
+"""This goes before an annotation's name that lacks `x-`, since AMQP 1.0 reserves such names."""
 JMS_TYPE: Final = "x-opt-jms-msg-type"
 _JMS_PREFIX: Final = "x-opt-jms-"
 
 
 def is_annotation(name: str, value: object) -> bool:
-    """Application properties must be simple values."""
+    """A header becomes an annotation if it is named `x-...`, or is too complex for a property."""
     return name.startswith("x-") or type(value) in COMPOUNDS
 
 
@@ -28,7 +28,7 @@ def annotation_key(name: str) -> Any:
 
 
 def header_name(key: object, annotation: bool) -> str | None:
-    """None for an entry that the other formats are not shown."""
+    """Return an entry's name as a header, or None if the other formats are not shown the entry."""
     if not isinstance(key, str) or key == RESERVED_HEADER:
         return None
     name: str = plain(key)
@@ -53,7 +53,7 @@ def split_headers(view: View, headers: dict[str, Any]) -> None:
 
 
 def merged_headers(view: View) -> dict[str, Any] | None:
-    """Annotations win, so that an application cannot hide the router's."""
+    """Merge the two maps. Annotations win, so that an application cannot hide the router's."""
     headers: dict[str, Any] = {}
     for annotation in (False, True):
         for key, value in ((view.annotations if annotation else view.properties) or {}).items():

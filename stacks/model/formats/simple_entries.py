@@ -17,7 +17,7 @@ _ANNOTATION_PREFIX: Final = 0x782D  # "x-"
 
 
 class HeaderMap:
-    """A place in the headers of one message's properties, and the entry that was read last."""
+    """A cursor over the headers in one message's properties. It holds the entry read last."""
 
     def __init__(self) -> None:
         self.data = b""
@@ -28,7 +28,7 @@ class HeaderMap:
         self.kind = 0
         """The widest AMQP 1.0 code of the value's type."""
         self.number = 0
-        """An integer or a boolean."""
+        """The value, if it is an integer or a boolean."""
         self.start = 0
         """Text, binary and a double are the bytes from here to `position`."""
 
@@ -37,15 +37,15 @@ class HeaderMap:
         raise NotImplementedError
 
     def read(self) -> bool:
-        """Pass over one entry. False, without moving, at the end or at one that is not simple."""
+        """Read the next entry. Return False, without moving, at the end or if it is not simple."""
         raise NotImplementedError
 
     def write(self, out: BytesWriter, source: HeaderMap) -> None:
-        """The source's entry, in this format."""
+        """Write the entry that `source` read last, in this format."""
         raise NotImplementedError
 
     def with_entries(self, entries: bytes, count: int) -> bytes:
-        """The properties, with these in the place of the entries that were read."""
+        """Return the properties, with `entries` in place of the entries that were read."""
         raise NotImplementedError
 
     def keeps_type(self, kind: int) -> bool:
@@ -55,11 +55,11 @@ class HeaderMap:
     def name(self) -> bytes:
         return self.data[self.name_start : self.name_end]
 
-    def run(self) -> bytes:
+    def value_bytes(self) -> bytes:
         return self.data[self.start : self.position]
 
     def take_name(self, start: int, end: int) -> bool:
-        """False unless the name is simple, and a value follows it."""
+        """Record an entry's name. Return False unless it is simple and a value follows it."""
         self.name_start = start
         self.name_end = end
         if end >= self.end or end - start > MAX_NAME_BYTES:
@@ -68,7 +68,7 @@ class HeaderMap:
             return False
         return _is_utf8(self.data, start, end)
 
-    def take_run(self, kind: int, start: int, size: int, is_text: bool) -> bool:
+    def take_bytes(self, kind: int, start: int, size: int, is_text: bool) -> bool:
         end = start + size
         if end > self.end or (is_text and not _is_utf8(self.data, start, end)):
             return False
@@ -85,7 +85,7 @@ class HeaderMap:
 
 
 def _is_utf8(data: bytes, start: int, end: int) -> bool:
-    """ASCII is recognised in place, four bytes at a time."""
+    """Check for valid UTF-8. ASCII is recognised in place, four bytes at a time."""
     position = start
     while position + 4 <= end and not read_u32_be(data, position) & 0x80808080:
         position += 4

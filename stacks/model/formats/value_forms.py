@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""One value in three forms: plain Python, AMQP 1.0's types, and JSON's.
+"""Converts a value between three forms: plain Python, AMQP 1.0's types, and JSON's.
 
 Each function takes any mixture of the first two, whose nesting has been bounded.
 """
@@ -35,7 +35,7 @@ _DUMP: Final = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check
 
 
 def plain(value: Any) -> Any:
-    """What a native client, a selector or an exchange sees."""
+    """Convert a value to plain Python, as a native client, a selector or an exchange sees it."""
     kind: Any = type(value)
     if kind is str or kind is int or kind in _SAME_EVERYWHERE:
         return value
@@ -57,7 +57,7 @@ def plain(value: Any) -> Any:
 
 
 def typed(value: Any) -> Any:
-    """What `amqp10_writer` can write. A number that no type of its own holds becomes text."""
+    """Convert a value to AMQP 1.0's types. A number that none of them can hold becomes text."""
     kind: Any = type(value)
     if kind is str or _is_small_integer(value) or kind in _SAME_EVERYWHERE:
         return value
@@ -100,7 +100,7 @@ def to_json(value: Any) -> str:
 
 
 def plain_view(view: View) -> View:
-    """What every format has a field for, as plain values."""
+    """Return a view with only the fields that every format has, as plain values."""
     flat = View()
     flat.kind = view.kind
     flat.message_id = plain(view.message_id)
@@ -127,7 +127,7 @@ def check_depth(value: object, depth: int) -> None:
 
 
 def as_text(value: Any) -> str:
-    """For a place that holds nothing else: a key of JSON, or a short string of 0-9-1."""
+    """Convert a value to text, for a key of JSON or a short string of AMQP 0-9-1."""
     shown = value if type(value) is str else jsonable(value)
     return shown if isinstance(shown, str) else _DUMP.encode(shown)
 
@@ -140,7 +140,10 @@ def text_or_bytes(data: bytes) -> str | bytes:
 
 
 def digits(number: int) -> str:
-    """Python refuses to write a huge integer in decimal, which takes quadratic time."""
+    """Write an integer in decimal, or in hex if it is huge.
+
+    Python refuses to write a huge integer in decimal, which takes quadratic time.
+    """
     return str(number) if number.bit_length() < 2048 else hex(number)
 
 
@@ -149,7 +152,7 @@ def pairs_of(mapping: Any) -> Any:
 
 
 def wrap(kind: Any, value: object) -> Any:
-    """Compiled code would turn the result of `ULong(1)` back into an int."""
+    """Call `kind(value)` untyped, since compiled code would turn `ULong(1)` back into an int."""
     return kind(value)
 
 
@@ -168,7 +171,7 @@ def _unwrapped(value: Any) -> Any:
 
 
 def _by_text(pairs: list[tuple[Any, Any]], for_json: bool) -> Any:
-    """A map with its keys as text, or a list of pairs where two keys would read the same."""
+    """Return a map with its keys as text, or a list of pairs if two keys would read the same."""
     mapping = {as_text(key): item for key, item in pairs if type(key) not in amqp.COMPOUNDS}
     if len(mapping) == len(pairs):
         return mapping
@@ -191,5 +194,5 @@ def _json_scalar(value: Any) -> Any:
 
 
 def _extension_bytes(value: Any) -> Any:
-    """All that is left is an extension of msgpack that this release does not know."""
+    """Return the bytes of a msgpack extension that this release does not know."""
     return value.data

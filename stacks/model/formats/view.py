@@ -16,7 +16,7 @@ VALUE: Final = 2
 
 # The sections that a body is in.
 USUAL: Final = 0
-"""Data for bytes, and a value for the rest."""
+"""Bytes are in a data section, and any other body is in a value section."""
 BINARY_VALUE: Final = 1
 SEQUENCES: Final = 2
 
@@ -36,15 +36,15 @@ class View:
         self.body: Any = b""
         """bytes, str or a structured value, as `kind` says."""
         self.bare = False
-        """Whether any message with these properties has such a body, in its body's own bytes."""
+        """Whether the body passes between formats unchanged, so that only properties convert."""
         self.properties: dict[Any, Any] | None = None
-        """The application's own: headers, in AMQP 0-9-1."""
+        """The application's own properties, which AMQP 0-9-1 calls headers."""
         self.message_id: Any = None
         self.correlation_id: Any = None
         self.reply_to: str | None = None
         """A queue's literal name."""
         self.type: str | None = None
-        """The subject, in AMQP 1.0."""
+        """The message's type, which AMQP 1.0 calls its subject."""
         self.content_type: str | None = None
         self.content_encoding: str | None = None
         self.user_id: str | None = None
@@ -59,7 +59,10 @@ class View:
         self.fields: dict[int, Any] | None = None
         """Fields of the properties section that the attributes above do not give, by position."""
         self.number_types = b""
-        """Of application properties that bypass the view: each a type code and a short string."""
+        """The types of the numbers in application properties that bypass the view.
+
+        Each is a type code, and the property's name as a short string.
+        """
         self.section = USUAL
         self.section_sizes: list[int] | None = None
         """The bytes or items in each data or sequence section, unless there is just one."""
@@ -70,11 +73,11 @@ class Format:
     """How one protocol lays out a message's properties and body."""
 
     def describe(self, message: Message) -> View:
-        """The properties alone, as plain values, which is cheap whatever the size of the body."""
+        """Read only the properties, as plain values. This is cheap whatever the body's size."""
         raise NotImplementedError
 
     def read(self, message: Message) -> View:
-        """The properties and the body, with their exact types (see `amqp10_values`)."""
+        """Read the properties and the body, with their exact types (see `amqp10.values`)."""
         raise NotImplementedError
 
     def write(self, view: View, message: Message) -> None:
@@ -86,7 +89,7 @@ class Format:
         raise NotImplementedError
 
     def reply_to(self, message: Message) -> str | None:
-        """What `describe` gives, but cheap for a message that has none."""
+        """Return the queue for replies. This is cheaper than `describe` if there is none."""
         raise NotImplementedError
 
     def set_reply_to(self, message: Message, name: str) -> None:
@@ -94,12 +97,12 @@ class Format:
         raise NotImplementedError
 
     def clear_user_id(self, message: Message) -> None:
-        """For a claim that this router has not checked."""
+        """Remove a user id that this router has not verified."""
         raise NotImplementedError
 
     def shrink(self, message: Message, max_bytes: int) -> None:
         """Make the properties fit, in a format that cannot split them between frames."""
 
     def clear_expiry(self, message: Message) -> None:
-        """Make the message live for ever."""
+        """Remove the message's expiry."""
         message.expires_at_ms = 0

@@ -6,4 +6,4 @@ TEXT_FIELDS: Final = (
     *("message_id", "correlation_id", "reply_to", "type"),
     *("content_type", "content_encoding", "app_id"),
 )
-"""Those that a sender may freely set. `View` and the client's messages name them alike."""
+"""The text fields that a sender may set freely. `View` and the client's messages have them."""

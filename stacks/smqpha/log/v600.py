@@ -1,4 +1,4 @@
-"""The log tunnel 600: commit by commit."""
+"""Log tunnel 600: the active sends the store's log one commit to a frame."""
 
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.kit.table import BYTES, LIST, UINT, Layout, Table, down, up

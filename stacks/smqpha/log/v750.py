@@ -1,4 +1,4 @@
-"""The log tunnel 750: batches of commits."""
+"""Log tunnel 750: positional arrays, and many commits in one frame."""
 
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.kit.table import BYTES, LIST, UINT, Layout, Table, down, up

@@ -1,4 +1,4 @@
-"""The state tunnel 600: value by value."""
+"""State tunnel 600: each named value is sent in a frame of its own."""
 
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.kit.table import ANY, TEXT, Layout, Table, both

@@ -1,4 +1,4 @@
-"""The state tunnel 750: batches of values."""
+"""State tunnel 750: positional arrays, and many values in one frame."""
 
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.kit.table import ANY, MAP, TEXT, Layout, Table, both

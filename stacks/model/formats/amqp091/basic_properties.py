@@ -44,7 +44,7 @@ def skip_field(reader: FieldReader, index: int) -> None:
 
 
 def split_fields(properties: bytes) -> list[bytes]:
-    """Each field as it is encoded. An absent one is empty."""
+    """Return the encoded bytes of each field, which are empty for an absent one."""
     reader = FieldReader(properties, 0, len(properties))
     flags = reader.short()
     fields = []
@@ -77,7 +77,7 @@ def with_field(properties: bytes, index: int, encoded: bytes) -> bytes:
 
 
 def with_headers(properties: bytes, added: dict[str, Any], removed: str | None = None) -> bytes:
-    """The other headers keep their bytes, and so their exact types."""
+    """Add and remove headers. The others keep their bytes, and so their exact types."""
     return _rewrite_headers(properties, {removed, *added}, pack_entries(added))
 
 
@@ -86,7 +86,7 @@ def without_headers(properties: bytes, names: set[Any]) -> bytes:
 
 
 def pick_headers(properties: bytes, names: Names) -> dict[str, Any]:
-    """Only the named headers are decoded."""
+    """Decode only the named headers."""
     reader = FieldReader(properties, 0, len(properties))
     flags = reader.short()
     picked: dict[str, Any] = {}

@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""The simple entries of AMQP 0-9-1's headers."""
+"""Reads and writes the simple headers of AMQP 0-9-1, as `simple_entries` defines them."""
 
 from __future__ import annotations
 
@@ -56,17 +56,17 @@ class Amqp091Headers(HeaderMap):
             return False
         kind = _KIND_OF[data[self.name_end]]
         start = self.name_end + 1
-        is_run = kind == codes.STRING32 or kind == codes.BINARY32
+        is_sized = kind == codes.STRING32 or kind == codes.BINARY32
         if not kind:
             return False
-        size = 4 if is_run else codes.fixed_size(kind)
+        size = 4 if is_sized else codes.fixed_size(kind)
         if start + size > self.end:
             return False
         if kind == codes.DOUBLE:
-            return self.take_run(kind, start, size, False)
+            return self.take_bytes(kind, start, size, False)
         number = read_integer(data, start, size, codes.is_signed(kind)) if size else 0
-        if is_run:
-            return self.take_run(kind, start + size, number, kind == codes.STRING32)
+        if is_sized:
+            return self.take_bytes(kind, start + size, number, kind == codes.STRING32)
         return self.take_number(kind, number, start + size)
 
     def write(self, out: BytesWriter, source: HeaderMap) -> None:
@@ -76,9 +76,9 @@ class Amqp091Headers(HeaderMap):
         out.append(_LETTER_OF[kind])
         if kind == codes.STRING32 or kind == codes.BINARY32:
             write_u32_be(out, source.position - source.start)
-            out.write(source.run())
+            out.write(source.value_bytes())
         elif kind == codes.DOUBLE:
-            out.write(source.run())
+            out.write(source.value_bytes())
         else:
             write_integer(out, source.number, codes.fixed_size(kind))
 
@@ -93,5 +93,5 @@ class Amqp091Headers(HeaderMap):
         return out.getvalue()
 
     def keeps_type(self, kind: int) -> bool:
-        """Clients choose a number's type anew."""
+        """Numbers do not keep their type, since clients choose it anew when they publish."""
         return kind in (codes.STRING32, codes.BINARY32, codes.NULL, codes.BOOLEAN)

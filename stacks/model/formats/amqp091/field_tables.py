@@ -41,7 +41,7 @@ _SIZED: Final[dict[Any, tuple[int, int, bool]]] = {
     amqp.Int: (ord("I"), 4, True),
     amqp.UInt: (ord("i"), 4, False),
 }
-"""The code, the size, and whether it is signed."""
+"""For each integer type: its field code, its size in bytes, and whether it is signed."""
 _KIND_OF: Final[dict[int, Any]] = {
     **{layout[0]: kind for kind, layout in _SIZED.items()},
     ord("U"): amqp.Short,
@@ -58,7 +58,7 @@ _SIZE_BY_CODE: Final = bytes(
 
 
 class Names:
-    """Names to look for in a table. Most others are told from them by their length alone."""
+    """A set of names to look for in a table. Most other names are ruled out by their length."""
 
     def __init__(self, names: list[str]) -> None:
         self.by_bytes = {name.encode(): name for name in names}
@@ -74,7 +74,7 @@ class FieldReader:
         self.position = position
         self.end = end
         self.exact = False
-        """Whether numbers keep their width, as the types of `amqp10_values`."""
+        """Whether numbers keep their width, by being read as the types of `amqp10.values`."""
 
     def skip(self, size: int) -> int:
         """Pass over some bytes, and return where they began."""
@@ -117,7 +117,7 @@ class FieldReader:
         return table
 
     def entries(self) -> list[tuple[str, bytes]]:
-        """A table's entries by name, each as the bytes that it was sent in."""
+        """Return the name of each entry of a table, with the bytes that the entry was sent in."""
         outer = self._enter(0)
         entries = []
         while self.position < self.end:
@@ -216,6 +216,7 @@ class FieldReader:
         return items
 
     def _enter(self, depth: int) -> int:
+        """Narrow `end` to the table or array that begins here, and return the previous `end`."""
         if depth > MAX_DEPTH:
             raise ProtocolError(f"a table nests deeper than the limit of {MAX_DEPTH}")
         start = self.skip(self.long())
@@ -230,7 +231,7 @@ def _unknown_type(code: int) -> ProtocolError:
 
 
 def write_short_text(out: BytesWriter, text: str) -> None:
-    """Text that is too long is cut, at a whole character."""
+    """Write a short string. Text that is too long is cut at a whole character."""
     data = text.encode()
     if len(data) > MAX_NAME_BYTES:
         data = data[:MAX_NAME_BYTES].decode("utf-8", "ignore").encode()
@@ -248,7 +249,7 @@ def write_table(out: BytesWriter, table: dict[Any, Any]) -> None:
 
 
 def pack_entries(table: dict[Any, Any]) -> bytes:
-    """Its nesting must have been bounded when it was read."""
+    """Encode a table's entries. The caller must already have limited their nesting."""
     out = BytesWriter()
     for name, value in table.items():
         write_short_text(out, as_text(name))
@@ -257,7 +258,7 @@ def pack_entries(table: dict[Any, Any]) -> bytes:
 
 
 def write_field(out: BytesWriter, value: Any) -> None:
-    """What a table has no type for is written as text."""
+    """Write a value with its type code. A value of a type that tables lack is written as text."""
     kind: Any = type(value)
     if kind in _SIZED:
         code, size, signed = _SIZED[kind]
@@ -303,6 +304,7 @@ def _write_plain(out: BytesWriter, value: object) -> None:
 
 
 def _write_decimal(out: BytesWriter, value: decimal.Decimal) -> bool:
+    """Return False, and write nothing, if the value does not fit AMQP's decimal."""
     exponent = value.as_tuple().exponent
     if not isinstance(exponent, int) or not -255 <= exponent <= 0 or value.adjusted() > 10:
         return False

@@ -24,7 +24,7 @@ from . import basic_properties as basic
 from .field_tables import FieldReader, write_field, write_short_text, write_table
 
 _MAY_BE_UTF8: Final = re.compile(r'text/(?!.*charset="?+(?!utf-?8|us-ascii))', re.IGNORECASE)
-_CUT: Final = f"{TOO_LARGE}; headers were left out"
+_HEADERS_DROPPED: Final = f"{TOO_LARGE}; headers were left out"
 
 
 class Amqp091Format(FlatFormat):
@@ -45,8 +45,8 @@ class Amqp091Format(FlatFormat):
         fields = [b""] * basic.FIELD_COUNT
         implied = view.content_type is None and needs_type
         content_type = IMPLIED_TYPES[view.kind] if implied else view.content_type
-        fields[basic.CONTENT_TYPE] = _short(content_type)
-        fields[basic.CONTENT_ENCODING] = _short(view.content_encoding)
+        fields[basic.CONTENT_TYPE] = _short_string(content_type)
+        fields[basic.CONTENT_ENCODING] = _short_string(view.content_encoding)
         headers = flat_headers(view, message, self, implied)
         if headers is not None:
             table = BytesWriter()
@@ -55,16 +55,18 @@ class Amqp091Format(FlatFormat):
         fields[basic.DELIVERY_MODE] = b"\2" if message.durable else b"\1"
         if message.priority != NO_PRIORITY:
             fields[basic.PRIORITY] = message.priority.to_bytes(1, "big")
-        fields[basic.CORRELATION_ID] = _short(view.correlation_id)
-        fields[basic.REPLY_TO] = _short(view.reply_to)
+        fields[basic.CORRELATION_ID] = _short_string(view.correlation_id)
+        fields[basic.REPLY_TO] = _short_string(view.reply_to)
         if message.expires_at_ms:
-            fields[basic.EXPIRATION] = _short(max(0, message.expires_at_ms - message.arrived_at_ms))
-        fields[basic.MESSAGE_ID] = _short(view.message_id)
+            fields[basic.EXPIRATION] = _short_string(
+                max(0, message.expires_at_ms - message.arrived_at_ms)
+            )
+        fields[basic.MESSAGE_ID] = _short_string(view.message_id)
         if view.timestamp_ms is not None and 0 <= view.timestamp_ms < 1 << 64:
             fields[basic.TIMESTAMP] = (view.timestamp_ms // 1000).to_bytes(8, "big")
-        fields[basic.TYPE] = _short(view.type)
-        fields[basic.USER_ID] = _short(view.user_id)
-        fields[basic.APP_ID] = _short(view.app_id)
+        fields[basic.TYPE] = _short_string(view.type)
+        fields[basic.USER_ID] = _short_string(view.user_id)
+        fields[basic.APP_ID] = _short_string(view.app_id)
         message.properties = basic.join_fields(fields)
 
     def annotate(self, message: Message, added: dict[str, Any]) -> None:
@@ -76,19 +78,21 @@ class Amqp091Format(FlatFormat):
         return _text(basic.split_fields(message.properties)[basic.REPLY_TO])
 
     def set_reply_to(self, message: Message, name: str) -> None:
-        message.properties = basic.with_field(message.properties, basic.REPLY_TO, _short(name))
+        message.properties = basic.with_field(
+            message.properties, basic.REPLY_TO, _short_string(name)
+        )
 
     def clear_user_id(self, message: Message) -> None:
         message.properties = basic.with_field(message.properties, basic.USER_ID, b"")
 
     def shrink(self, message: Message, max_bytes: int) -> None:
-        """Give up the reserved header first, and then the largest of the others."""
+        """Drop the contents of the reserved header first, and then the largest other headers."""
         sizes = basic.header_sizes(message.properties)
         if sizes.pop(RESERVED_HEADER, 0):
             self.annotate(message, {RESERVED_HEADER: TOO_LARGE})
         if len(message.properties) <= max_bytes:
             return
-        self.annotate(message, {RESERVED_HEADER: _CUT})
+        self.annotate(message, {RESERVED_HEADER: _HEADERS_DROPPED})
         excess = len(message.properties) - max_bytes
         left_out = set()
         for name in sorted(sizes, key=sizes.__getitem__, reverse=True):
@@ -109,7 +113,7 @@ class Amqp091Format(FlatFormat):
         return reader.value(0)
 
     def field_as_read(self, value: Any) -> Any:
-        return _identifier(_short(value))
+        return _identifier(_short_string(value))
 
     def time_as_read(self, timestamp_ms: int) -> int | None:
         return timestamp_ms - timestamp_ms % 1000 if timestamp_ms >= 0 else None
@@ -122,7 +126,7 @@ class Amqp091Format(FlatFormat):
             return TEXT if view.kind == TEXT else DATA
         return TEXT if _MAY_BE_UTF8.match(view.content_type) else DATA
 
-    def value_in(self, body: bytes) -> Any:
+    def decode_value(self, body: bytes) -> Any:
         return json.loads(body) if body else None
 
 
@@ -159,7 +163,7 @@ def _identifier(field: bytes) -> str | bytes | None:
     return text_or_bytes(field[1:]) if field else None
 
 
-def _short(value: object) -> bytes:
+def _short_string(value: object) -> bytes:
     if value is None:
         return b""
     out = BytesWriter()
@@ -172,7 +176,7 @@ def _short(value: object) -> bytes:
 
 
 def _body(view: View) -> tuple[bytes, bool]:
-    """And whether a consumer needs a content type to know what it is."""
+    """Return the body's bytes, and whether a consumer needs a content type to read them."""
     if view.kind == DATA:
         return view.body, view.section != USUAL or bool(view.section_sizes)
     if view.kind == TEXT:

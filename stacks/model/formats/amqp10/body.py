@@ -43,7 +43,7 @@ def read_body(message: Message, view: View) -> None:
 
 
 def write_body(view: View, properties: BytesWriter) -> bytes:
-    """Return the body, and end the properties as that body needs."""
+    """Return the body's bytes. For a bare body, append its section's start to the properties."""
     sizes = view.section_sizes
     code = sections.DATA if view.kind == DATA and view.section == USUAL else sections.VALUE
     is_string = view.kind == TEXT and type(view.body) is str
@@ -76,7 +76,7 @@ def _read_encoded(body: bytes, view: View) -> None:
     try:
         found = sections.read_sections(body)
     except ProtocolError:
-        # The router never looks into a body on its way in, so it may be beyond reading.
+        # The router never looks into a body on its way in, so it may be malformed.
         view.content_type = ENCODED_TYPE
         return
     view.footer = found.get(sections.FOOTER)

@@ -47,14 +47,14 @@ ARRAY8: Final = 0xE0
 ARRAY32: Final = 0xF0
 
 WIDE: Final = 0x10
-"""The bit that turns a code with a one-byte size into its twin with four bytes."""
+"""This bit turns a code with a one-byte size into the code with a four-byte size."""
 
 UNKNOWN: Final = -1
 MAX_UINT: Final = 0xFFFFFFFF
 
 
 def fixed_size(code: int) -> int:
-    """How many bytes follow a code from `NULL` up to `BINARY8`."""
+    """Return how many bytes follow a fixed-width code, which is any code below `BINARY8`."""
     return (1 << ((code >> 4) - 4)) >> 1
 
 

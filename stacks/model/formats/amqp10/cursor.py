@@ -13,11 +13,11 @@ from parleymq.stacks.model.formats.view import MAX_DEPTH
 from . import codes
 
 MAX_VALUES: Final = 1 << 20
-"""How many items are built from one input. Each can cost a hundred times its bytes."""
+"""The most items that are built from one input. Each can cost a hundred times its bytes."""
 
 
 def skip(data: bytes, position: int, end: int) -> int:
-    """Where the value at `position` ends. What is inside it is not looked at."""
+    """Return where the value at `position` ends, without checking what is inside it."""
     pending = 1
     while pending:
         if position >= end:
@@ -48,8 +48,11 @@ def skip(data: bytes, position: int, end: int) -> int:
 
 
 class Cursor:
-    """Never reads past `end`. What every transfer needs makes no further call, for the sake of the
-    interpreted build."""
+    """Reads encoded values in place, and never past `end`.
+
+    The cases that every transfer needs are written inline, since calls are slow in the interpreted
+    build.
+    """
 
     def __init__(self, data: bytes, position: int, end: int) -> None:
         self.data = data
@@ -76,7 +79,7 @@ class Cursor:
             self.position = skip(data, position, self.end)
 
     def descriptor(self) -> int:
-        """The number of the described value that begins here, or `UNKNOWN`."""
+        """Read a descriptor, and return its numeric code or `UNKNOWN`."""
         data, position = self.data, self.position
         if (
             position + 2 < self.end
@@ -120,7 +123,7 @@ class Cursor:
         self.end = end
         return count
 
-    # The fields of a list that was entered. One that is omitted reads like a null.
+    # These methods read the fields of the entered list. An omitted field reads like a null.
 
     def number(self, default: int) -> int:
         position = self.position
@@ -169,7 +172,7 @@ class Cursor:
         raise _unexpected("binary", code)
 
     def text(self) -> str | None:
-        """A string or a symbol."""
+        """Read a string or a symbol."""
         code = self._field_code()
         if code | codes.WIDE == codes.STRING32 or code | codes.WIDE == codes.SYMBOL32:
             return self._text(code)
@@ -178,7 +181,7 @@ class Cursor:
         raise _unexpected("a string", code)
 
     def encoded(self) -> bytes:
-        """A field of any type, undecoded. Empty for a null."""
+        """Return the encoded bytes of a field of any type, which are empty for a null."""
         start = self.position
         if start >= self.end:
             return b""

@@ -31,7 +31,7 @@ def read_decimal(data: bytes) -> Decimal:
 
 
 def write_decimal(value: Decimal) -> Decimal128 | None:
-    """None where it has too many digits, or too large an exponent."""
+    """Encode a decimal128, or return None if the digits or the exponent do not fit."""
     exponent_bits, bias, most_digits = _LAYOUTS[16]
     sign, digits, exponent = value.as_tuple()
     if not isinstance(exponent, int):

@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""The simple entries of AMQP 1.0's application properties."""
+"""Reads and writes AMQP 1.0's simple application properties, as `simple_entries` defines them."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Amqp10Headers(HeaderMap):
         self._enter(properties, start, end)
 
     def is_all_simple(self, data: bytes, start: int, end: int) -> bool:
-        """Whether the section there is sound, as far as that can be told without decoding it."""
+        """Return True if the section is well formed and has only simple entries."""
         if not self._enter(data, start, end) or self._items_left > MAX_VALUES:
             return False
         while self.read():
@@ -49,10 +49,10 @@ class Amqp10Headers(HeaderMap):
         write_sized(out, codes.STRING32, source.name())
         kind, number = source.kind, source.number
         if kind == codes.STRING32 or kind == codes.BINARY32:
-            write_sized(out, kind, source.run())
+            write_sized(out, kind, source.value_bytes())
         elif kind == codes.DOUBLE:
             out.append(kind)
-            out.write(source.run())
+            out.write(source.value_bytes())
         elif kind == codes.BOOLEAN:
             out.append(codes.TRUE if number else codes.FALSE)
         else:
@@ -99,9 +99,9 @@ class Amqp10Headers(HeaderMap):
             if start + width > self.end:
                 return False
             size = read_integer(data, start, width, False)
-            return self.take_run(wide, start + width, size, wide == codes.STRING32)
+            return self.take_bytes(wide, start + width, size, wide == codes.STRING32)
         if code == codes.DOUBLE:
-            return self.take_run(code, start, 8, False)
+            return self.take_bytes(code, start, 8, False)
         if code == codes.NULL or code == codes.UINT0:
             return self.take_number(codes.NULL if code == codes.NULL else codes.UINT, 0, start)
         if code == codes.TRUE or code == codes.FALSE:
@@ -115,7 +115,7 @@ class Amqp10Headers(HeaderMap):
 
 
 def _integer_kind(code: int) -> int:
-    """0 for any other type."""
+    """Return the widest code of an integer's type, or 0 if the code is no simple integer's."""
     if code == codes.SMALL_LONG or code == codes.LONG:
         return codes.LONG
     if code == codes.SMALL_INT or code == codes.INT:

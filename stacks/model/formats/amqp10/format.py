@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""The AMQP 1.0 format. `amqp10_sections` says how its bytes are kept."""
+"""The AMQP 1.0 format. The module `sections` says how its bytes are kept."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from .sections import read_section, replace_section, write_map_section
 from .values import COMPOUNDS, Byte, Symbol, Timestamp, UByte, UInt, ULong
 from .writer import write_composite
 
-# RabbitMQ's names, so that its clients find them.
+# These annotations have RabbitMQ's names, so that its clients find them.
 EXCHANGE: Final = "x-exchange"
 ROUTING_KEY: Final = "x-routing-key"
 _APP_ID: Final = "x-basic-app-id"
@@ -125,7 +125,7 @@ def _read_properties(view: View, fields: list[Any]) -> None:
 
 
 def _maps(view: View, message: Message) -> View:
-    """A view that has the two maps as they are sent."""
+    """Return a view that holds the application properties and annotations to be sent."""
     maps = View()
     if view.exact:
         maps.properties = view.properties
@@ -143,7 +143,10 @@ def _maps(view: View, message: Message) -> View:
 
 
 def _jms_type(body: Any) -> int:
-    """Unless it is told, JMS takes any map or list for an ObjectMessage."""
+    """Return the JMS message type of a body, or 0.
+
+    Without this annotation, JMS takes any map or list for an ObjectMessage.
+    """
     if isinstance(body, dict) and all(type(key) is str for key in body):
         return _MAP_MESSAGE if _are_simple(body.values()) else 0
     return _STREAM_MESSAGE if isinstance(body, list) and _are_simple(body) else 0
@@ -166,7 +169,7 @@ def _properties(view: View) -> list[Any]:
         fields[sections.USER_ID] = view.user_id.encode()
     if view.reply_to is not None:
         fields[sections.REPLY_TO] = address_of_queue(view.reply_to)
-    # A string says this itself.
+    # A string body needs no content type to say that it is text.
     implied = view.kind == TEXT and view.content_type == TEXT_TYPE and not view.exact
     if view.content_type is not None and not implied:
         fields[sections.CONTENT_TYPE] = Symbol(view.content_type)
@@ -193,7 +196,7 @@ def _write_header(out: BytesWriter, message: Message, properties: list[Any]) -> 
 
 
 def identifier(value: Any) -> Any:
-    """An id of any format, in one of the four types that AMQP 1.0 allows."""
+    """Convert an id of any format to one of the four types that AMQP 1.0 allows."""
     if type(value) in _ID_TYPES:
         return value
     if isinstance(value, int) and not isinstance(value, bool) and 0 <= value < 1 << 64:

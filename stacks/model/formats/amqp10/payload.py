@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""From the payload of an AMQP 1.0 transfer to a `Message`, and back."""
+"""Converts the payload of an AMQP 1.0 transfer to a `Message`, and back."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def parse_span(data: bytes, start: int, end: int, address: Address, now_ms: int)
         if not is_headers or not Amqp10Headers().is_all_simple(data, position, after):
             _read_envelope(message, code, Decoder(data, position, after), now_ms)
         if code == sections.DELIVERY_ANNOTATIONS:
-            # They are addressed to this hop alone.
+            # Delivery annotations are meant for this hop alone, so they are dropped.
             kept = data[start:position]
             start = after
         previous = code
@@ -69,7 +69,7 @@ class PayloadReader:
 
     def __init__(self) -> None:
         self._latest = Message(AMQP10, b"", b"", NOWHERE)
-        """The last one's envelope and properties, unless they depend on the time."""
+        """The envelope and properties of the last message that had no expiry or delay."""
         self._size_bytes = _NOT_KNOWN
 
     def read(self, data: bytes, start: int, end: int, address: Address, now_ms: int) -> Message:
@@ -97,20 +97,25 @@ class PayloadReader:
 
 
 def take_bare_body(parts: list[bytes | memoryview], size: int) -> bytes:
-    """Of a payload in parts, which are left with an empty body in its place. So it is copied once.
+    """Take the body out of a payload that came in parts, so that it is copied only once.
 
-    Nothing is taken unless the body is bare, and the first part reaches it.
+    `parts` is left as the same message with an empty body. Nothing is taken unless the body is bare
+    (see `sections`) and begins in the first part.
     """
     first = memoryview(parts[0])
     head = bytes(first[:_MAX_HEAD_BYTES])
     try:
         section_at = find_section(head, sections.DATA)
-        is_run = section_code(head, section_at, len(head)) in (sections.DATA, sections.VALUE)
+        is_bytes = section_code(head, section_at, len(head)) in (sections.DATA, sections.VALUE)
         value_at = skip(head, section_at + 1, len(head))
     except ProtocolError:
         return b""  # The whole payload is checked next.
     body_at = value_at + 5
-    if not is_run or body_at > len(head) or head[value_at] not in (codes.BINARY32, codes.STRING32):
+    if (
+        not is_bytes
+        or body_at > len(head)
+        or head[value_at] not in (codes.BINARY32, codes.STRING32)
+    ):
         return b""
     body_size: int = read_u32_be(head, value_at + 1)
     if body_at + body_size != size:
@@ -122,7 +127,7 @@ def take_bare_body(parts: list[bytes | memoryview], size: int) -> bytes:
 
 
 def _size_bytes(properties: bytes) -> int:
-    """How wide the size of a bare body is; 0 if the body is not bare."""
+    """Return how many bytes the size of a bare body takes, or 0 if the body is not bare."""
     if find_section(properties, sections.DATA) == len(properties):
         return 0
     return 4 if properties[-1] & codes.WIDE else 1
@@ -138,7 +143,10 @@ def _check_order(previous: int, code: int) -> None:
 
 
 def _check_body(data: bytes, start: int, end: int) -> int:
-    """Where the properties end: after the type code of a bare body, or else at `start`."""
+    """Check the body's sections, and return where the properties end.
+
+    They end after the type code of a bare body, and otherwise at `start`.
+    """
     position = start
     previous = 0
     while position < end:
@@ -149,8 +157,8 @@ def _check_body(data: bytes, start: int, end: int) -> int:
         wide = data[value_at] | codes.WIDE
         if code == sections.DATA and wide != codes.BINARY32:
             raise ProtocolError("a message's data section is not binary")
-        is_run = wide == codes.STRING32 or wide == codes.BINARY32
-        bare = code == sections.DATA or (code == sections.VALUE and is_run)
+        is_bytes = wide == codes.STRING32 or wide == codes.BINARY32
+        bare = code == sections.DATA or (code == sections.VALUE and is_bytes)
         if bare and position == start and after == end:
             return value_at + 1
         if code == sections.FOOTER:
@@ -211,7 +219,7 @@ def _read_delay(message: Message, annotations: dict[Any, Any], now_ms: int) -> N
 
 
 class Addressing:
-    """The properties that decide where a message goes, and whether it may."""
+    """The properties that decide where a message goes, and whether its sender may send it."""
 
     def __init__(self, to: str | None, subject: str | None, user_id: bytes | None) -> None:
         self.to = to
@@ -220,7 +228,7 @@ class Addressing:
 
 
 def addressing(message: Message) -> Addressing | None:
-    """None for a message without a properties section."""
+    """Read a message's routing fields, or return None if it has no properties section."""
     data = message.properties
     position = find_section(data, sections.PROPERTIES)
     if position == len(data) or section_code(data, position, len(data)) != sections.PROPERTIES:
@@ -245,14 +253,14 @@ class PayloadWriter:
         self._body_size = -1
 
     def prepare(self, message: Message, delivery_count: int, now_ms: int) -> int:
-        """Make it the message to be written, and return the size of its payload."""
+        """Set `head` and `body` for a message, and return the size of its payload."""
         if message.format != AMQP10:
             message = self._converter.convert(message)
         properties = message.properties
         if delivery_count or message.deliveries:
-            properties = _redelivered(properties, delivery_count)
+            properties = _with_delivery_count(properties, delivery_count)
         if message.expires_at_ms and now_ms - message.arrived_at_ms >= 1000:
-            properties = _aged(properties, message.expires_at_ms - now_ms)
+            properties = _with_remaining_ttl(properties, message.expires_at_ms - now_ms)
         body = self.body = message.body
         size = len(body)
         if size != self._body_size or properties != self._properties:
@@ -281,7 +289,7 @@ def _head(properties: bytes, body_size: int) -> bytes:
     return out.getvalue()
 
 
-def _redelivered(properties: bytes, delivery_count: int) -> bytes:
+def _with_delivery_count(properties: bytes, delivery_count: int) -> bytes:
     fields = read_section(properties, sections.HEADER) or [None] * sections.HEADER_FIELDS
     if not delivery_count and not fields[sections.FIRST_ACQUIRER]:
         return properties
@@ -291,8 +299,8 @@ def _redelivered(properties: bytes, delivery_count: int) -> bytes:
     return sections.with_fields(properties, sections.HEADER, fields)
 
 
-def _aged(properties: bytes, left_ms: int) -> bytes:
-    """3.2.1: the ttl is passed on less the time spent here, so that a message in a loop dies."""
+def _with_remaining_ttl(properties: bytes, left_ms: int) -> bytes:
+    """Reduce the ttl by the time spent here (3.2.1), so that a message in a loop expires."""
     fields = read_section(properties, sections.HEADER)
     left_ms = max(left_ms, 1)  # Many clients take 0 for "never".
     if fields is None or fields[sections.TTL] is None or fields[sections.TTL] <= left_ms:

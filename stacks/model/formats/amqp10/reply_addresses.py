@@ -1,4 +1,4 @@
-"""A reply address of AMQP 1.0, and the queue's name that the other formats have in its place."""
+"""Converts between AMQP 1.0's reply addresses and the queue names that other formats use."""
 
 import re
 from typing import Final
@@ -10,7 +10,7 @@ _NOT_QUEUES: Final = ("/exchanges/", "/exchange/", "/topic/", "topic:")
 
 
 def queue_of(address: str) -> str:
-    """An address of something else stays as it is."""
+    """Return the queue that an address names. Any other address is returned unchanged."""
     if plain := _PLAIN_PATH.fullmatch(address):
         return plain[1]
     parts = _ADDRESS.fullmatch(address)

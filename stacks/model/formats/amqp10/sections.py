@@ -62,7 +62,7 @@ UNSHARED_FIELDS: Final = (
     GROUP_SEQUENCE,
     REPLY_TO_GROUP_ID,
 )
-"""Those that the other formats lack, or have in another form."""
+"""The fields of the properties that other formats lack, or have in another form."""
 
 _TEXT_FIELDS: Final = (CONTENT_TYPE, CONTENT_ENCODING, GROUP_ID, REPLY_TO_GROUP_ID, SUBJECT)
 _NUMBER_FIELDS: Final = (ABSOLUTE_EXPIRY_TIME, CREATION_TIME, GROUP_SEQUENCE)
@@ -75,7 +75,7 @@ def section_code(data: bytes, position: int, end: int) -> int:
 
 
 def find_section(properties: bytes, wanted: int) -> int:
-    """Where that section begins, or else the first that must follow it, or else the end."""
+    """Return where the wanted section begins or, if it is absent, where it would be inserted."""
     position = 0
     end = len(properties)
     while position < end and section_code(properties, position, end) < wanted:
@@ -84,7 +84,7 @@ def find_section(properties: bytes, wanted: int) -> int:
 
 
 def read_section(properties: bytes, wanted: int) -> Any:
-    """The value of a section before the body, or None."""
+    """Return the value of a section that comes before the body, or None if it is absent."""
     position = find_section(properties, wanted)
     end = len(properties)
     if position == end or section_code(properties, position, end) != wanted:
@@ -98,7 +98,7 @@ def replace_section(properties: bytes, code: int, encoded: bytes) -> bytes:
 
 
 def with_fields(properties: bytes, code: int, fields: list[Any]) -> bytes:
-    """With another header, or another properties section."""
+    """Return the properties with their header section or properties section replaced."""
     out = BytesWriter()
     write_composite(out, code, fields)
     return replace_section(properties, code, out.getvalue())
@@ -111,7 +111,7 @@ def write_map_section(out: BytesWriter, code: int, entries: dict[Any, Any] | Non
 
 
 def read_sections(payload: bytes) -> dict[int, Any]:
-    """Each section's value by its code. Data and sequences, which can repeat, are in lists."""
+    """Return each section's value by its code. Data and sequences can repeat, so they are lists."""
     decoder = Decoder(payload, 0, len(payload))
     sections: dict[int, Any] = {}
     while decoder.position < decoder.end:
@@ -127,7 +127,7 @@ def read_sections(payload: bytes) -> dict[int, Any]:
 
 
 def section_value(decoder: Decoder) -> Any:
-    """The header and the properties come with every field, and with each of a usable type."""
+    """Decode and check one section. A header or properties list is padded to all its fields."""
     code = decoder.descriptor()
     value = decoder.value()
     if code == HEADER:

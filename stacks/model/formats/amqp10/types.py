@@ -28,7 +28,7 @@ from . import codes, values
 from .cursor import MAX_VALUES, Cursor, overcounted, too_deep, unknown
 
 MAX_EMPTY_ITEMS: Final = 1024
-"""How many array items one decoder builds that take no bytes at all."""
+"""The most array items of zero width, such as nulls, that one decoder builds."""
 
 _KIND_OF: Final[dict[int, Any]] = {code: kind for kind, own in values.KINDS.items() for code in own}
 
@@ -42,7 +42,7 @@ def decode(data: bytes) -> Any:
 
 
 def descriptor_code(descriptor: Any) -> int:
-    """What `Cursor.descriptor` gives, for one that is decoded: a ulong, or a standard symbol."""
+    """Return the numeric code of a decoded descriptor, which is a ulong or a standard symbol."""
     if isinstance(descriptor, str):
         return codes.code_of_symbol(descriptor)
     is_ulong = type(descriptor) is values.ULong
@@ -50,7 +50,7 @@ def descriptor_code(descriptor: Any) -> int:
 
 
 class Decoder(Cursor):
-    """Builds the values that a cursor passes over."""
+    """A cursor that also decodes values of any type into Python objects."""
 
     def __init__(self, data: bytes, position: int, end: int) -> None:
         super().__init__(data, position, end)
@@ -82,7 +82,7 @@ class Decoder(Cursor):
         if depth >= MAX_DEPTH:
             raise too_deep()
         if code == codes.DESCRIBED:
-            self._spend(2, True)
+            self._count_items(2, True)
             descriptor = self._value(depth + 1)
             return values.Described(descriptor, self._value(depth + 1))
         if wide == codes.LIST32:
@@ -149,8 +149,8 @@ class Decoder(Cursor):
             raise ProtocolError("an AMQP list, map or array is longer than its items")
         self.end = outer
 
-    def _spend(self, count: int, take_bytes: bool) -> None:
-        if not take_bytes:
+    def _count_items(self, count: int, have_width: bool) -> None:
+        if not have_width:
             self._empty_items_left -= count
             if self._empty_items_left < 0:
                 raise ProtocolError(f"AMQP arrays hold over {MAX_EMPTY_ITEMS} items of no size")
@@ -163,7 +163,7 @@ class Decoder(Cursor):
     def _items(self, code: int, depth: int) -> list[Any]:
         outer = self.end
         count = self._enter(code)
-        self._spend(count, True)
+        self._count_items(count, True)
         items = [self._value(depth) for _ in range(count)]
         self._leave(outer)
         return items
@@ -178,12 +178,12 @@ class Decoder(Cursor):
             depth += 1
             if depth > MAX_DEPTH:
                 raise too_deep()
-            self._spend(1, True)
+            self._count_items(1, True)
             descriptors.append(self._value(depth))
             item_code = self.octet()
         if item_code not in _KIND_OF:
             raise unknown(item_code)
-        self._spend(count, item_code >= codes.UBYTE)
+        self._count_items(count, item_code >= codes.UBYTE)
         items = [self._value_of(item_code, depth) for _ in range(count)]
         self._leave(outer)
         return values.Array(_KIND_OF[item_code], items, tuple(descriptors))

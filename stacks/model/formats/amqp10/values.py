@@ -12,7 +12,10 @@ import attrs
 from . import codes
 
 HASHABLE: Final = (str, int, bytes, float, type(None))
-"""The keys of a map that is read as a dict. A UUID's hash can be chosen, so it is not one."""
+"""A map is read as a dict if its keys have these types.
+
+UUIDs are left out because a peer can choose their hashes.
+"""
 
 
 class Symbol(str):
@@ -58,7 +61,7 @@ class Timestamp(int):
 
 
 class Float(float):
-    """32 bits wide."""
+    """A float that is 32 bits wide."""
 
     __slots__ = ()
 
@@ -85,12 +88,12 @@ class Described:
 
 @attrs.frozen
 class Array:
-    """Values of one type, which `kind` gives as the Python type of its items."""
+    """An array holds values of one type. `kind` is the Python type of its items."""
 
     kind: type
     items: list[Any]
     descriptors: tuple[Any, ...] = ()
-    """What describes every item, from the outside in."""
+    """The descriptors that every item shares, outermost first."""
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.items)
@@ -129,6 +132,6 @@ KINDS: Final[dict[type, tuple[int, ...]]] = {
     dict: (codes.MAP8, codes.MAP32),
     Array: (codes.ARRAY8, codes.ARRAY32),
 }
-"""The codes of each type. The last can hold any of its """
+"""The codes of each type. The last code is the widest, and can hold any value of the type."""
 
 COMPOUNDS: Final = frozenset({list, dict, Array, Pairs, Described})

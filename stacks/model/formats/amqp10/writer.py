@@ -29,7 +29,7 @@ _WIDEST: Final[dict[Any, int]] = {
 
 
 def encode(value: object) -> bytes:
-    """Raises TypeError for a type that AMQP lacks. Nesting must have been bounded before."""
+    """Encode a value whose nesting is limited. Raise TypeError for a type that AMQP lacks."""
     out = BytesWriter()
     write_value(out, value)
     return out.getvalue()
@@ -88,7 +88,7 @@ def write_descriptor(out: BytesWriter, code: int) -> None:
 
 
 def write_composite(out: BytesWriter, code: int, fields: list[Any]) -> None:
-    """A described list, without its trailing nulls."""
+    """Write a described list, without its trailing nulls."""
     count = len(fields)
     while count and fields[count - 1] is None:
         count -= 1
@@ -166,7 +166,7 @@ def write_sized(out: BytesWriter, code: int, data: bytes) -> None:
 
 
 def write_compound_head(out: BytesWriter, code: int, count: int, size: int) -> None:
-    """All but the items, which take `size` bytes."""
+    """Write the code, size and count of a list, map or array whose items take `size` bytes."""
     if code == codes.LIST32 and not count:
         out.append(codes.LIST0)
         return
@@ -231,7 +231,7 @@ def _write_array_items(out: BytesWriter, array: Any) -> None:
 
 
 def _shared_code(code: int, items: list[Any]) -> int:
-    """Items never take a code of no size, which many decoders refuse in an array."""
+    """Choose one code for an array's items. Many decoders refuse a zero-width code there."""
     if code == codes.BOOLEAN or any(_shortest(code, item) == code for item in items):
         return code
     return _shortest(code, 1)

@@ -1,5 +1,8 @@
 # parleymq: compiled
-"""The simple entries of a native message's properties, as `pack_properties` lays them out."""
+"""Reads and writes a native message's simple properties, as `simple_entries` defines them.
+
+It relies on the order in which `pack_properties` writes the fields.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from librt.strings import BytesWriter, write_u16_be, write_u32_be
 from parleymq.stacks.model.formats.amqp10 import codes
 from parleymq.stacks.model.formats.simple_entries import HeaderMap, read_integer, write_integer
 
-# msgpack's codes. Those that follow a code with a size are for sizes of twice as many bytes.
+# These are msgpack's codes. Within a type, each next code has a size field twice as wide.
 _FIXMAP: Final = 0x80
 _FIXSTR: Final = 0xA0
 _NIL: Final = 0xC0
@@ -77,12 +80,12 @@ class NativeHeaders(HeaderMap):
         _write_text(out, source.name())
         kind, number = source.kind, source.number
         if kind == codes.STRING32:
-            _write_text(out, source.run())
+            _write_text(out, source.value_bytes())
         elif kind == codes.BINARY32:
-            _write_sized(out, _BIN8, source.run())
+            _write_sized(out, _BIN8, source.value_bytes())
         elif kind == codes.DOUBLE:
             out.append(_FLOAT64)
-            out.write(source.run())
+            out.write(source.value_bytes())
         elif kind == codes.NULL:
             out.append(_NIL)
         elif kind == codes.BOOLEAN:
@@ -122,7 +125,7 @@ class NativeHeaders(HeaderMap):
     def _read_value(self, start: int) -> bool:
         code = self.data[start - 1]
         if code >> 5 == _FIXSTR >> 5:
-            return self.take_run(codes.STRING32, start, code - _FIXSTR, True)
+            return self.take_bytes(codes.STRING32, start, code - _FIXSTR, True)
         if code < _FIXMAP or code >= _NEGATIVE_FIXINT:
             return self.take_number(codes.LONG, code if code < _FIXMAP else code - 256, start)
         if code == _NIL:
@@ -130,7 +133,7 @@ class NativeHeaders(HeaderMap):
         if code in (_FALSE, _TRUE):
             return self.take_number(codes.BOOLEAN, code - _FALSE, start)
         if code == _FLOAT64:
-            return self.take_run(codes.DOUBLE, start, 8, False)
+            return self.take_bytes(codes.DOUBLE, start, 8, False)
         if _STR8 <= code <= _STR32:
             return self._read_sized(codes.STRING32, start, 1 << code - _STR8)
         if _BIN8 <= code <= _BIN32:
@@ -147,7 +150,7 @@ class NativeHeaders(HeaderMap):
         if start + width > self.end:
             return False
         size = read_integer(self.data, start, width, False)
-        return self.take_run(kind, start + width, size, kind == codes.STRING32)
+        return self.take_bytes(kind, start + width, size, kind == codes.STRING32)
 
 
 def _write_text(out: BytesWriter, data: bytes) -> None:

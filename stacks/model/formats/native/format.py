@@ -25,7 +25,7 @@ class NativeFormat(FlatFormat):
             check_depth(view.body, 0)
             view.bare = view.kind != VALUE
         except (ValueError, PreconditionFailed):
-            # The router never looks into a body on its way in, so it may belie its kind.
+            # The router never looks into a body on its way in, so it may not match its kind.
             if view.kind == VALUE:
                 view.content_type = view.content_type or "application/msgpack"
             view.kind = DATA
@@ -54,7 +54,7 @@ class NativeFormat(FlatFormat):
     def field_as_read(self, value: Any) -> Any:
         return plain(value)
 
-    def value_in(self, body: bytes) -> Any:
+    def decode_value(self, body: bytes) -> Any:
         return unpack_value(body, MAX_ITEMS)
 
     def annotate(self, message: Message, added: dict[str, Any]) -> None:
@@ -91,17 +91,17 @@ def unpack_body(kind: int, body: bytes, max_items: int | None = None) -> Any:
 
 def pack_properties(view: View) -> bytes:
     fields: dict[str, object] = {}
-    _keep(fields, "kind", None if view.kind == DATA else view.kind)
-    _keep(fields, "properties", view.properties)
-    _keep(fields, "message_id", view.message_id)
-    _keep(fields, "correlation_id", view.correlation_id)
-    _keep(fields, "reply_to", view.reply_to)
-    _keep(fields, "type", view.type)
-    _keep(fields, "content_type", view.content_type)
-    _keep(fields, "content_encoding", view.content_encoding)
-    _keep(fields, "user_id", view.user_id)
-    _keep(fields, "app_id", view.app_id)
-    _keep(fields, "timestamp_ms", view.timestamp_ms)
+    _put_if_set(fields, "kind", None if view.kind == DATA else view.kind)
+    _put_if_set(fields, "properties", view.properties)
+    _put_if_set(fields, "message_id", view.message_id)
+    _put_if_set(fields, "correlation_id", view.correlation_id)
+    _put_if_set(fields, "reply_to", view.reply_to)
+    _put_if_set(fields, "type", view.type)
+    _put_if_set(fields, "content_type", view.content_type)
+    _put_if_set(fields, "content_encoding", view.content_encoding)
+    _put_if_set(fields, "user_id", view.user_id)
+    _put_if_set(fields, "app_id", view.app_id)
+    _put_if_set(fields, "timestamp_ms", view.timestamp_ms)
     return pack_value(fields) if fields else b""
 
 
@@ -152,7 +152,7 @@ def _check_name(name: object) -> None:
         raise PreconditionFailed(f"a property's name must be text, not {name!r}")
 
 
-def _keep(fields: dict[str, object], name: str, value: object) -> None:
+def _put_if_set(fields: dict[str, object], name: str, value: object) -> None:
     if value is not None:
         fields[name] = value
 

@@ -23,7 +23,11 @@ from .shapes import reshape, shape_of
 
 
 def note_body(view: View, body: bytes, usual_kind: int, implied: bool, needed: bool) -> Any:
-    """None where a reader would get the body right anyway, and nothing else is `needed`."""
+    """Return the note that describes a body's original form.
+
+    Return None if a reader would get the body right without one, unless the reserved header is
+    `needed` for something else.
+    """
     is_plain = view.kind == DATA or (view.kind == TEXT and type(view.body) is str)
     shape = b"" if is_plain else shape_of(view.body)
     sizes = view.section_sizes
@@ -36,13 +40,16 @@ def note_body(view: View, body: bytes, usual_kind: int, implied: bool, needed: b
     return note
 
 
-def restore_body(view: View, note: Any, body: bytes, value_in: Callable[[bytes], Any]) -> bool:
-    """False if the body was changed, and so stays what it is. Raises for a malformed note."""
+def restore_body(view: View, note: Any, body: bytes, decode_value: Callable[[bytes], Any]) -> bool:
+    """Give a body its noted form back, or return False if the body has changed since.
+
+    A malformed note raises an exception.
+    """
     kind, section, implied, checksum, shape, sizes = (note + [None] * 3)[:6]
     if checksum is not None and checksum != zlib.crc32(body):
         return False
     if kind == VALUE:
-        seen = value_in(body)
+        seen = decode_value(body)
         check_depth(seen, 0)
         restored = reshape(seen, shape or b"")
     elif kind == TEXT:

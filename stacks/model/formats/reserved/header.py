@@ -36,7 +36,8 @@ from .number_types import restore_number_types
 
 TOO_LARGE: Final = "too-large"
 
-# The items of the list. Stored messages have them, so their places never change.
+# These are the positions in the list. Stored messages use them, so they never change.
+# A "shown" value reaches the consumer, but in another type; a "hidden" one does not reach it.
 _BODY: Final = 0
 _EXACT: Final = 1
 _SHOWN_FIELDS: Final = 2
@@ -52,9 +53,9 @@ _ITEMS: Final = 10
 _FIELDS: Final = ("message_id", "correlation_id", "timestamp_ms")
 _TEXT_FIELDS: Final = ("reply_to", "type", "content_type", "content_encoding", "app_id")
 _ALL_FIELDS: Final[list[str]] = [*_FIELDS, *_TEXT_FIELDS]
-"""Numbered by their place here. `user_id` is not among them, and must never be."""
+"""A field's number is its position here. `user_id` is not among them, and must never be."""
 _DEFLATE_OVER_BYTES: Final = 512
-"""Shorter lists hardly shrink, and a compressor is dear to set up."""
+"""Shorter lists hardly shrink, and a compressor is costly to set up."""
 _SHORT_CHARACTERS: Final = MAX_NAME_BYTES // 4
 _SIMPLE: Final[frozenset[type]] = frozenset({str, bool, bytes, type(None)})
 _MALFORMED: Final = (
@@ -71,7 +72,10 @@ _MALFORMED: Final = (
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class FlatFormat(Format):
-    """A format with one map of headers. It says what becomes of the values written in it."""
+    """A format with a single map of headers, unlike AMQP 1.0.
+
+    The `..._as_read` methods return what a value becomes once it is written and read back.
+    """
 
     def header_as_read(self, value: Any) -> Any:
         raise NotImplementedError
@@ -83,19 +87,23 @@ class FlatFormat(Format):
         return timestamp_ms
 
     def keeps_number_types(self) -> bool:
-        """False where clients choose a number's type anew when they publish it again."""
+        """Return False if clients choose a number's type anew when they publish it again."""
         return True
 
     def usual_kind(self, view: View) -> int:
-        """The kind that this body would be read as, without the reserved header."""
+        """Return the kind that this body would be read as without the reserved header."""
         return view.kind
 
-    def value_in(self, body: bytes) -> Any:
+    def decode_value(self, body: bytes) -> Any:
         raise NotImplementedError
 
 
 def flat_headers(view: View, message: Message, format: FlatFormat, implied: bool) -> Any:
-    """The headers for a message whose body is written. `implied`: so is a content type for it."""
+    """Return the headers to write, with the reserved header if anything would be lost.
+
+    The message's body must already be written. `implied` says that the format added a content type
+    which the original did not have.
+    """
     headers = merged_headers(view) if view.exact else view.properties
     items: list[Any] = [None] * _ITEMS
     items[_SHOWN_FIELDS] = _changed_fields(view, format)
@@ -123,7 +131,7 @@ def flat_headers(view: View, message: Message, format: FlatFormat, implied: bool
 
 
 def restore(view: View, message: Message, format: FlatFormat) -> View:
-    """Apply the view's reserved header. One that makes no sense stays, as any other header."""
+    """Apply the view's reserved header. A malformed one is kept as an ordinary header."""
     headers = view.properties
     if not headers or RESERVED_HEADER not in headers:
         return view
@@ -134,14 +142,14 @@ def restore(view: View, message: Message, format: FlatFormat) -> View:
         return view
 
 
-def _most_bytes(message: Message) -> int:
-    """Before deflating. A small message must not be able to cause much work."""
+def _max_list_bytes(message: Message) -> int:
+    """Limit the list's size before deflating, so that a small message cannot cause much work."""
     return (128 << 10) + 4 * len(message.body)
 
 
 def _pack(items: list[Any], message: Message) -> str:
     data = encode(items)
-    if len(data) > _most_bytes(message):
+    if len(data) > _max_list_bytes(message):
         return TOO_LARGE
     if len(data) > _DEFLATE_OVER_BYTES:
         deflater = zlib.compressobj(1 if len(data) < 4096 else 6, memLevel=4)
@@ -152,7 +160,7 @@ def _pack(items: list[Any], message: Message) -> str:
 def _unpack(text: Any, message: Message) -> list[Any]:
     data = binascii.a2b_base64(text, strict_mode=True)
     if data.startswith(b"\x78"):
-        data = zlib.decompressobj().decompress(data, _most_bytes(message))
+        data = zlib.decompressobj().decompress(data, _max_list_bytes(message))
     items: list[Any] = decode(data) + [None] * _ITEMS
     return items
 
@@ -180,24 +188,26 @@ def _note_entries(items: list[Any], view: View, format: FlatFormat) -> None:
             continue
         shown = items[_SHOWN_ANNOTATIONS if annotation else _SHOWN_PROPERTIES] = {}
         hidden = items[_HIDDEN_ANNOTATIONS if annotation else _HIDDEN_PROPERTIES] = {}
-        # Of two entries with one name, the header has the later.
+        # When two entries map to one header name, the later entry wins.
         for key in reversed(entries):
             name = header_name(key, annotation)
             value = entries[key]
             if name is None or name in taken:
                 hidden[key] = typed(value)
-            elif not _comes_back(name, key, value, annotation, format):
+            elif not _survives_round_trip(name, key, value, annotation, format):
                 shown[key] = typed(value)
             taken.add(name)
 
 
-def _comes_back(name: str, key: Any, value: Any, annotation: bool, format: FlatFormat) -> bool:
+def _survives_round_trip(
+    name: str, key: Any, value: Any, annotation: bool, format: FlatFormat
+) -> bool:
     usual_key = annotation_key(name) if annotation else name
     if is_annotation(name, value) != annotation or type(key) is not type(usual_key):
         return False
     if key != usual_key:
         return False
-    # The router's own history is long, and its types matter to nobody.
+    # `x-death` is long, and no reader depends on its exact types.
     if type(value) in _SIMPLE or name == "x-death":
         return True
     seen = format.header_as_read(value)
@@ -213,7 +223,7 @@ def _restored(view: View, items: list[Any], message: Message, format: FlatFormat
         _restore_field(restored, _ALL_FIELDS[number], value, format)
     restored.fields = _hidden_fields(restored, items[_HIDDEN_FIELDS] or {}, message)
     restored.footer = _map(items[_FOOTER])
-    same_body = restore_body(restored, items[_BODY], message.body, format.value_in)
+    same_body = restore_body(restored, items[_BODY], message.body, format.decode_value)
     _restore_entries(restored, items, format)
     if not same_body and restored.annotations:
         # JMS would refuse a body that is not of the type that this names.
@@ -249,12 +259,12 @@ def _restore_entries(view: View, items: list[Any], format: FlatFormat) -> None:
     headers = dict(view.properties or {})
     del headers[RESERVED_HEADER]
     places = {name: place for place, name in enumerate(headers)}
-    properties = _matched(headers, items[_SHOWN_PROPERTIES], False, format)
+    properties = _take_noted_entries(headers, items[_SHOWN_PROPERTIES], False, format)
     if not view.exact:
         view.properties = _in_order(headers | properties, places)
         return
     restore_number_types(headers, items[_NUMBER_TYPES] or b"")
-    annotations = _matched(headers, items[_SHOWN_ANNOTATIONS], True, format)
+    annotations = _take_noted_entries(headers, items[_SHOWN_ANNOTATIONS], True, format)
     view.properties = _map(items[_HIDDEN_PROPERTIES]) | properties
     view.annotations = _map(items[_HIDDEN_ANNOTATIONS]) | annotations
     split_headers(view, headers)
@@ -262,7 +272,7 @@ def _restore_entries(view: View, items: list[Any], format: FlatFormat) -> None:
 
 
 def _in_order(entries: dict[Any, Any], places: dict[Any, int]) -> dict[Any, Any] | None:
-    """The order of a map's entries is part of its meaning (1.6.23)."""
+    """Restore the order of a map's entries, which is part of its meaning (AMQP 1.0, 1.6.23)."""
     return {key: entries[key] for key in sorted(entries, key=lambda k: places.get(k, -1))} or None
 
 
@@ -270,7 +280,9 @@ def _map(item: Any) -> dict[Any, Any]:
     return dict(item.items()) if item else {}
 
 
-def _matched(headers: dict[Any, Any], noted: Any, annotation: bool, format: FlatFormat) -> Any:
+def _take_noted_entries(
+    headers: dict[Any, Any], noted: Any, annotation: bool, format: FlatFormat
+) -> Any:
     """Take the noted entries out of the headers. One that was changed keeps its new value."""
     entries = {}
     for key, value in (noted or {}).items():
@@ -283,5 +295,5 @@ def _matched(headers: dict[Any, Any], noted: Any, annotation: bool, format: Flat
 
 
 def _same(one: object, other: object) -> bool:
-    """Text is compared too, since NaN equals nothing."""
+    """Compare two values, also by their text, since NaN equals nothing."""
     return one == other or repr(one) == repr(other)

@@ -12,7 +12,7 @@ _INTEGERS: Final = frozenset(
 
 
 def restore_number_types(headers: dict[str, Any], noted: bytes) -> None:
-    """A header that no longer holds a number of its type stays as it is."""
+    """Give each noted header its type back, unless its value no longer fits that type."""
     position = 0
     while position < len(noted):
         code, end = noted[position], position + 2 + noted[position + 1]

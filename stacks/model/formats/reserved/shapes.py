@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""The types of a body without its values, so that JSON or msgpack can be given them back.
+"""A shape records a body's types, so that they can be restored after JSON or msgpack.
 
 A shape has one type code for each value, in the order in which they are written.
 """
@@ -38,7 +38,7 @@ _CODE_OF: Final[dict[Any, int]] = {
 
 
 def shape_of(value: Any) -> bytes:
-    """Empty for a value that has only the types of JSON."""
+    """Return a value's shape, which is empty if the value has only the types of JSON."""
     out = BytesWriter()
     _write(out, value)
     shape = out.getvalue()
@@ -46,7 +46,10 @@ def shape_of(value: Any) -> bytes:
 
 
 def reshape(seen: Any, shape: bytes) -> Any:
-    """Raises if the shape does not fit. Numbers are not checked against the range of their type."""
+    """Give a decoded value the types of a shape, or raise if the shape does not fit.
+
+    Numbers are not checked against the range of their type.
+    """
     return _read(seen, Decoder(shape, 0, len(shape)), 0) if shape else seen
 
 
