@@ -12,7 +12,7 @@ import msgpack
 
 from .errors import HelloError, VersionRefused
 from .stack import Stack
-from .unpacking import unpack_warily
+from .unpacking import unpack_untrusted
 
 MAGIC = b"PARLEYMQ"
 PREFIX_BYTES = len(MAGIC) + 4
@@ -101,7 +101,7 @@ def _unframe(data: bytes) -> tuple[dict[str, Any], bytes] | None:
     if len(data) < end:
         return None
     try:
-        fields = unpack_warily(data[PREFIX_BYTES:end])
+        fields = unpack_untrusted(data[PREFIX_BYTES:end])
     except ValueError as error:
         raise HelloError(f"the hello is not valid msgpack: {error}") from error
     if not isinstance(fields, dict):

@@ -12,7 +12,7 @@ MAX_ITEMS: Final = 1 << 20
 _MAX_COLLISIONS: Final = 64
 
 
-def unpack_warily(data: bytes | memoryview, max_items: int | None = None, **options: Any) -> Any:
+def unpack_untrusted(data: bytes | memoryview, max_items: int | None = None, **options: Any) -> Any:
     """Like `msgpack.unpackb`, with keys of any type. Raises ValueError, which names the fault.
 
     A router always gives `max_items`, and then an array is refused as a map's key.

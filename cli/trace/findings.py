@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from typing import Final, NamedTuple
 
 from parleymq.negotiation import Answer, Hello
-from parleymq.stacks.model.ports.description import Deliveries
+from parleymq.stacks.model.ports.description import DeliveryRange
 
 from .events import Event, Finding, Peers
 
@@ -115,7 +115,7 @@ class ConnectionChecker:
             until = "the connection ended" if is_closed else "the capture ended"
             self._report("never-settled", firsts[where], f"{what} never settled before {until}.")
 
-    def _send(self, event: Event, sent: Deliveries) -> None:
+    def _send(self, event: Event, sent: DeliveryRange) -> None:
         findings, count = self._findings, sent.last - sent.first + 1
         if findings.pending + count > MAX_PENDING:
             findings.has_overflowed = True
@@ -130,7 +130,7 @@ class ConnectionChecker:
             pending[number] = ref
         findings.pending += count
 
-    def _settle(self, event: Event, settled: Deliveries) -> None:
+    def _settle(self, event: Event, settled: DeliveryRange) -> None:
         pending = self._pending.get(settled.series, {})
         if settled.last - settled.first < len(pending):
             numbers = [n for n in range(settled.first, settled.last + 1) if n in pending]

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from parleymq.negotiation import MAGIC, Registry, Stack
 from parleymq.negotiation.hello import MAX_HELLO_BYTES
-from parleymq.stacks.kit.table import FRAME_KEY, Kind, TableStack
+from parleymq.stacks.kit.table import FRAME_KEY, FieldType, TableStack
 
 from .markdown import table
 
@@ -98,7 +98,7 @@ def _frames(stacks: list[TableStack]) -> Iterator[str]:
         yield table(["A message's fields", "Versions"], rows)
 
 
-def _fields(fields: Mapping[str, Kind]) -> str:
+def _fields(fields: Mapping[str, FieldType]) -> str:
     return ", ".join(f"`{name}` {kind.value}" for name, kind in fields.items())
 
 

@@ -11,7 +11,7 @@ from parleymq.stacks.model.formats.amqp091 import basic_properties
 from parleymq.stacks.model.formats.amqp091.field_tables import FieldReader
 from parleymq.stacks.model.ports.description import (
     EVERY_LATER,
-    Deliveries,
+    DeliveryRange,
     Describer,
     Description,
     Span,
@@ -123,23 +123,23 @@ class Amqp091Describer(Describer):
         match told.name:
             case "basic.publish" if channel.published is not None:
                 channel.published += 1
-                told.sends = Deliveries((number, up), channel.published, channel.published)
+                told.sends = DeliveryRange((number, up), channel.published, channel.published)
             case "basic.deliver":
-                told.sends = Deliveries((number, up), fields["tag"], fields["tag"])
+                told.sends = DeliveryRange((number, up), fields["tag"], fields["tag"])
                 _deliver(told, channel)
             case "basic.ack" | "basic.nack" | "basic.reject":
                 tag = fields["tag"]
                 first, last = (0, tag or EVERY_LATER) if fields.get("multiple") else (tag, tag)
-                told.settles = Deliveries((number, not up), first, last)
+                told.settles = DeliveryRange((number, not up), first, last)
                 if up:
                     _give_credit(told, channel, first, last)
             case "basic.recover" | "basic.recover-async":
-                told.settles = Deliveries((number, not up), 0, EVERY_LATER)
+                told.settles = DeliveryRange((number, not up), 0, EVERY_LATER)
                 _give_credit(told, channel, 0, EVERY_LATER)
             case "basic.get":
                 channel.gets_acknowledged = not fields["no_ack"]
             case "basic.get-ok" if channel.gets_acknowledged:
-                told.sends = Deliveries((number, up), fields["tag"], fields["tag"])
+                told.sends = DeliveryRange((number, up), fields["tag"], fields["tag"])
             case "basic.qos":
                 channel.prefetch = 0 if fields["global"] else fields["prefetch_count"]
             case "confirm.select":

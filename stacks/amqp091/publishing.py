@@ -12,7 +12,7 @@ from parleymq.stacks.kit.budget import Budget
 from parleymq.stacks.kit.transaction import Transaction, transaction_budget
 from parleymq.stacks.model.errors import PreconditionFailed, ProtocolError
 from parleymq.stacks.model.formats.amqp091 import basic_properties as basic
-from parleymq.stacks.model.formats.amqp091.field_tables import FieldReader, Names
+from parleymq.stacks.model.formats.amqp091.field_tables import FieldNames, FieldReader
 from parleymq.stacks.model.message import (
     AMQP091,
     NO_PRIORITY,
@@ -37,7 +37,7 @@ _IMMEDIATE: Final = 2
 _MAX_TARGETS: Final = 256
 _UNFINISHED_MESSAGES: Final = 4
 _LEAST_UNFINISHED_BYTES: Final = 256 * 1024 * 1024
-_COPY_NAMES: Final = Names(["CC", "BCC"])
+_COPY_NAMES: Final = FieldNames(["CC", "BCC"])
 _DIRECT_REPLY_BYTES: Final = DIRECT_REPLY_TO.encode()
 
 

@@ -10,7 +10,11 @@ from typing import Final
 from mypy_extensions import mypyc_attr
 
 from parleymq.stacks.model.errors import ParleyError, PreconditionFailed, QueueFull, Unsupported
-from parleymq.stacks.model.formats.amqp10.payload import Addressing, PayloadReader, addressing
+from parleymq.stacks.model.formats.amqp10.payload import (
+    PayloadReader,
+    RoutingProperties,
+    addressing,
+)
 from parleymq.stacks.model.formats.amqp10.sections import MESSAGE_ANNOTATIONS, read_section
 from parleymq.stacks.model.message import NOWHERE, Address, Message, address_of
 from parleymq.stacks.model.ports.broker import REFUSED, ROUTED, Target
@@ -148,7 +152,7 @@ class PublishingIncomingLink(IncomingLink):
         self._routes: dict[str, Route] = {}
         self._payloads = PayloadReader()
         self._checked = b""
-        self._addressing: Addressing | None = None
+        self._addressing: RoutingProperties | None = None
         self._more_keys: list[str] | None = None
 
     def take(self, delivery: Delivery, data: bytes, start: int, end: int) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 import attrs
 
-from parleymq.stacks.model.ports.description import Deliveries, Description
+from parleymq.stacks.model.ports.description import DeliveryRange, Description
 
 from .frames import SERIAL
 
@@ -64,7 +64,7 @@ class Pairing:
         elif name == "disposition" and (fields["settled"] or _is_outcome(fields["state"])):
             sender_is_up = up != fields["role"]
             last = fields["first"] if fields["last"] is None else fields["last"]
-            told.settles = Deliveries((session.label, sender_is_up), fields["first"], last)
+            told.settles = DeliveryRange((session.label, sender_is_up), fields["first"], last)
         if fields.get("handle") is not None:
             link = _link(session, fields["handle"], up)
             if name == "transfer":
@@ -129,7 +129,7 @@ def _transfer(told: Description, link: _Link, fields: dict[str, Any], up: bool) 
     if number is None:
         return
     link.sent += is_first
-    delivery = Deliveries((told.session, up), number, number)
+    delivery = DeliveryRange((told.session, up), number, number)
     if fields["settled"] or fields["aborted"]:
         told.settles = None if is_first else delivery
     elif is_first:

@@ -16,9 +16,9 @@ from parleymq.stacks.model.buffers import Outbox
 from parleymq.stacks.model.errors import ProtocolError
 from parleymq.stacks.model.message import Message
 
-from .fields import Record, new_packer, pack_in_place, unpack
+from .fields import RecordCodec, new_packer, pack_in_place, unpack
 from .message_codec import Batch, MessageCodec, find_last_body
-from .table import FRAME_KEY, Direction, Frame, Kind, Layout, Table
+from .table import FRAME_KEY, Direction, FieldType, Frame, Layout, Table
 
 LENGTH_BYTES: Final = 4
 _LARGE_BYTES: Final = 128 * 1024
@@ -33,10 +33,10 @@ class FrameCodec:
         self.name = frame.name
         self.goes_up = frame.direction is not Direction.DOWN
         self.goes_down = frame.direction is not Direction.UP
-        self.record = Record(frame.name, frame.fields, named)
+        self.record = RecordCodec(frame.name, frame.fields, named)
         kinds = list(frame.fields.values())
-        self.many = Kind.MESSAGES in kinds
-        carried = Kind.MESSAGES if self.many else Kind.MESSAGE
+        self.many = FieldType.MESSAGES in kinds
+        carried = FieldType.MESSAGES if self.many else FieldType.MESSAGE
         self.messages_at = kinds.index(carried) if carried in kinds else -1
 
 

@@ -8,30 +8,30 @@ from typing import Any, Final
 
 import msgpack
 
-from parleymq.negotiation.unpacking import MAX_ITEMS, TRUSTED_ITEMS, unpack_warily
+from parleymq.negotiation.unpacking import MAX_ITEMS, TRUSTED_ITEMS, unpack_untrusted
 from parleymq.stacks.model.errors import ProtocolError
 
-from .table import Kind
+from .table import FieldType
 
 _LARGEST: Final = 1 << 61
-_TYPES: Final[dict[Kind, Any]] = {
-    Kind.BOOL: bool,
-    Kind.UINT: int,
-    Kind.INT: int,
-    Kind.TEXT: str,
-    Kind.BYTES: bytes,
-    Kind.LIST: list,
-    Kind.MAP: dict,
+_TYPES: Final[dict[FieldType, Any]] = {
+    FieldType.BOOL: bool,
+    FieldType.UINT: int,
+    FieldType.INT: int,
+    FieldType.TEXT: str,
+    FieldType.BYTES: bytes,
+    FieldType.LIST: list,
+    FieldType.MAP: dict,
 }
 
 
 class FieldCodec:
-    def __init__(self, owner: str, name: str, kind: Kind) -> None:
+    def __init__(self, owner: str, name: str, kind: FieldType) -> None:
         self.name = name
         self._label = f"{owner}.{name}"
         self._kind = kind
         self._type: Any = _TYPES.get(kind)
-        self._least = 0 if kind is Kind.UINT else -_LARGEST
+        self._least = 0 if kind is FieldType.UINT else -_LARGEST
         self.empty: Any = None if self._type is None else self._type()
 
     def check(self, value: Any) -> Any:
@@ -45,10 +45,10 @@ class FieldCodec:
         return value
 
 
-class Record:
+class RecordCodec:
     """A list of fields, laid out as a map or as an array."""
 
-    def __init__(self, name: str, fields: Mapping[str, Kind], named: bool) -> None:
+    def __init__(self, name: str, fields: Mapping[str, FieldType], named: bool) -> None:
         self.name = name
         self.named = named
         self.fields = [FieldCodec(name, field, kind) for field, kind in fields.items()]
@@ -88,12 +88,12 @@ def unpack(data: bytes | memoryview) -> Any:
             return msgpack.unpackb(data, max_array_len=TRUSTED_ITEMS)
         except ValueError:
             # The slow path accepts a long array, and gives a real fault a clear error.
-            return _unpack_warily(data)
-    return _unpack_warily(data)
+            return _unpack_untrusted(data)
+    return _unpack_untrusted(data)
 
 
-def _unpack_warily(data: bytes | memoryview) -> Any:
+def _unpack_untrusted(data: bytes | memoryview) -> Any:
     try:
-        return unpack_warily(data, MAX_ITEMS, strict_map_key=True)
+        return unpack_untrusted(data, MAX_ITEMS, strict_map_key=True)
     except ValueError as error:
         raise ProtocolError(f"a frame cannot be read: {error}") from error

@@ -25,23 +25,23 @@ from parleymq.stacks.model.message import (
 )
 from parleymq.stacks.model.values import pack_value, unpack_value
 
-from .fields import FieldCodec, Record, unpack
-from .table import Kind, Layout, PayloadEncoding, Table
+from .fields import FieldCodec, RecordCodec, unpack
+from .table import FieldType, Layout, PayloadEncoding, Table
 
-KNOWN_FIELDS: Final[dict[str, Kind]] = {
-    "durable": Kind.BOOL,
-    "priority": Kind.INT,
-    "expires_at_ms": Kind.UINT,
-    "ttl_ms": Kind.UINT,
-    "delay_ms": Kind.UINT,
-    "redelivered": Kind.BOOL,
-    "deliveries": Kind.UINT,
-    "exchange": Kind.TEXT,
-    "routing_key": Kind.TEXT,
-    "properties": Kind.BYTES,
-    "body": Kind.BYTES,
-    "format": Kind.UINT,
-    "extra": Kind.BYTES,
+KNOWN_FIELDS: Final[dict[str, FieldType]] = {
+    "durable": FieldType.BOOL,
+    "priority": FieldType.INT,
+    "expires_at_ms": FieldType.UINT,
+    "ttl_ms": FieldType.UINT,
+    "delay_ms": FieldType.UINT,
+    "redelivered": FieldType.BOOL,
+    "deliveries": FieldType.UINT,
+    "exchange": FieldType.TEXT,
+    "routing_key": FieldType.TEXT,
+    "properties": FieldType.BYTES,
+    "body": FieldType.BYTES,
+    "format": FieldType.UINT,
+    "extra": FieldType.BYTES,
 }
 # These are positions in `KNOWN_FIELDS`. `_OTHER` stands for any field that a plugin adds.
 _DURABLE: Final = 0
@@ -73,7 +73,7 @@ class MessageCodec:
         self.opaque = table.payload_encoding is PayloadEncoding.OPAQUE
         apart = ("properties", "body") if self.opaque else ()
         fields = {name: kind for name, kind in table.message.items() if name not in apart}
-        self._record = Record("message", fields, table.layout is Layout.NAMED)
+        self._record = RecordCodec("message", fields, table.layout is Layout.NAMED)
         known = list(KNOWN_FIELDS)
         self._slots = [known.index(name) if name in known else _OTHER for name in fields]
         self._has_others = _OTHER in self._slots

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from parleymq.stacks.model.ports.description import Describer
 
 
-class Kind(enum.Enum):
+class FieldType(enum.Enum):
     """A field's type. A value that the kit does not supply is sent as the type's empty one."""
 
     BOOL = "bool"
@@ -49,7 +49,7 @@ class Direction(enum.Enum):
     BOTH = "either way"
 
 
-BOOL, UINT, INT, TEXT, BYTES, LIST, MAP, ANY, MESSAGE, MESSAGES = Kind
+BOOL, UINT, INT, TEXT, BYTES, LIST, MAP, ANY, MESSAGE, MESSAGES = FieldType
 FRAME_KEY = "frame"
 """This key holds the frame's name in the named layout."""
 
@@ -59,20 +59,20 @@ class Frame:
     code: int
     name: str
     direction: Direction
-    fields: Mapping[str, Kind]
+    fields: Mapping[str, FieldType]
 
 
-def up(code: int, name: str, /, **fields: Kind) -> Frame:
+def up(code: int, name: str, /, **fields: FieldType) -> Frame:
     """Declare a frame that is sent by the side that opened the connection."""
     return Frame(code, name, Direction.UP, fields)
 
 
-def down(code: int, name: str, /, **fields: Kind) -> Frame:
+def down(code: int, name: str, /, **fields: FieldType) -> Frame:
     """Declare a frame that is sent by the side that accepted the connection."""
     return Frame(code, name, Direction.DOWN, fields)
 
 
-def both(code: int, name: str, /, **fields: Kind) -> Frame:
+def both(code: int, name: str, /, **fields: FieldType) -> Frame:
     """Declare a frame that either side may send."""
     return Frame(code, name, Direction.BOTH, fields)
 
@@ -84,7 +84,7 @@ class Table:
     layout: Layout
     frames: tuple[Frame, ...]
     payload_encoding: PayloadEncoding = PayloadEncoding.INLINE
-    message: Mapping[str, Kind] = attrs.field(factory=dict)
+    message: Mapping[str, FieldType] = attrs.field(factory=dict)
     """A message's fields. Those that the kit does not know travel in `Message.extra`."""
 
     # Version 1 of the plugin API calls the payload encoding `carriage`. Plugins may pass and read
@@ -118,7 +118,7 @@ class Table:
         groups = {frame.name: frame.fields for frame in self.frames} | {"message": self.message}
         for owner, fields in groups.items():
             for name, kind in fields.items():
-                if not isinstance(kind, Kind):
+                if not isinstance(kind, FieldType):
                     found.append(f"give {owner}.{name} a type from the kit, such as TEXT")
             if FRAME_KEY in fields:
                 found.append(f"rename {owner}.{FRAME_KEY}, since that key is reserved")

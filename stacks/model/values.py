@@ -10,7 +10,7 @@ from typing import Any, Final
 
 import msgpack
 
-from parleymq.negotiation.unpacking import TRUSTED_ITEMS, unpack_warily
+from parleymq.negotiation.unpacking import TRUSTED_ITEMS, unpack_untrusted
 
 _DECIMAL: Final = 1
 _UUID: Final = 2
@@ -26,19 +26,19 @@ def pack_value(value: object) -> bytes:
 def unpack_value(data: bytes, max_items: int | None = None) -> Any:
     """Unpack a value. Raise ValueError unless the bytes are exactly one value."""
     if max_items is not None and len(data) > max_items:
-        return _unpack_warily(data, max_items)
+        return _unpack_untrusted(data, max_items)
     try:
         return msgpack.unpackb(
             data, ext_hook=_from_extension, timestamp=3, max_array_len=TRUSTED_ITEMS
         )
     except (ValueError, ArithmeticError):
         # The fast path also refuses long arrays and keys that are not text, which are valid.
-        return _unpack_warily(data, max_items)
+        return _unpack_untrusted(data, max_items)
 
 
-def _unpack_warily(data: bytes, max_items: int | None) -> Any:
+def _unpack_untrusted(data: bytes, max_items: int | None) -> Any:
     try:
-        return unpack_warily(data, max_items, ext_hook=_from_extension, timestamp=3)
+        return unpack_untrusted(data, max_items, ext_hook=_from_extension, timestamp=3)
     except ValueError as error:
         raise ValueError(f"not a valid value: {error}") from error
 

@@ -2,7 +2,7 @@
 
 from parleymq.stacks.amqp091.methods import METHODS
 from parleymq.stacks.amqp10 import performatives
-from parleymq.stacks.kit.table import FRAME_KEY, Direction, Kind, Layout, PayloadEncoding
+from parleymq.stacks.kit.table import FRAME_KEY, Direction, FieldType, Layout, PayloadEncoding
 from parleymq.stacks.model.formats.amqp091.field_tables import pack_entries
 from parleymq.stacks.model.formats.amqp10.values import Described, ULong
 from parleymq.stacks.model.formats.amqp10.writer import encode
@@ -15,8 +15,14 @@ _METHODS = {
     for first, second, name, fields in METHODS
 }
 _WIDTHS = {"octet": 1, "short": 2, "long": 4, "longlong": 8}
-_EMPTY = {Kind.BOOL: False, Kind.TEXT: "", Kind.BYTES: b"", Kind.LIST: [], Kind.MAP: {}}
-_USUAL = _EMPTY | {Kind.BOOL: True, Kind.TEXT: "q", Kind.UINT: 1, Kind.INT: 1}
+_EMPTY = {
+    FieldType.BOOL: False,
+    FieldType.TEXT: "",
+    FieldType.BYTES: b"",
+    FieldType.LIST: [],
+    FieldType.MAP: {},
+}
+_USUAL = _EMPTY | {FieldType.BOOL: True, FieldType.TEXT: "q", FieldType.UINT: 1, FieldType.INT: 1}
 _USUAL_091 = {"bit": False, "name": "q", "bytes": b"", "table": {}}
 _USUAL_10 = {"boolean": True, "string": "q", "symbol": "q", "binary": b"0", "symbols": ["q"]}
 _USUAL_10 |= {"fields": {"paired": True}, "states": {b"7": None}}
@@ -51,7 +57,9 @@ def _raw(value):
 def _record(table, kinds, given):
     """A structure that is given for a field of bytes is packed."""
     values = {name: given.get(name, _EMPTY.get(kind, 0)) for name, kind in kinds.items()}
-    values |= {name: _raw(value) for name, value in values.items() if kinds[name] is Kind.BYTES}
+    values |= {
+        name: _raw(value) for name, value in values.items() if kinds[name] is FieldType.BYTES
+    }
     return values if table.layout is Layout.NAMED else list(values.values())
 
 
@@ -68,8 +76,8 @@ def native_frame(stack, name, fields, messages=()):
             parts = list(map(_raw, parts))
             tail += b"".join(len(part).to_bytes(4) for part in parts) + b"".join(parts)
     for field, kind in frame.fields.items():
-        if kind in (Kind.MESSAGE, Kind.MESSAGES):
-            inline = carried if kind is Kind.MESSAGES else carried[0]
+        if kind in (FieldType.MESSAGE, FieldType.MESSAGES):
+            inline = carried if kind is FieldType.MESSAGES else carried[0]
             fields = fields | {field: len(messages) if opaque else inline}
     record = _record(table, frame.fields, fields)
     named = table.layout is Layout.NAMED

@@ -5,7 +5,7 @@ import msgpack
 import pytest
 
 from parleymq.negotiation import MAGIC, Hello, HelloError
-from parleymq.negotiation.unpacking import MAX_ITEMS, unpack_warily
+from parleymq.negotiation.unpacking import MAX_ITEMS, unpack_untrusted
 from parleymq.stacks.kit.codec import Codec
 from parleymq.stacks.kit.fields import unpack
 from parleymq.stacks.model.buffers import Outbox
@@ -40,7 +40,7 @@ def test_a_frame_has_a_limited_number_of_items():
 def test_keys_that_were_chosen_to_collide_are_refused():
     def unpack_keys(step):
         keys = {msgpack.ExtType(2, (n * step).to_bytes(16)): 0 for n in range(100)}
-        return unpack_warily(msgpack.packb(keys), ext_hook=lambda _, data: uuid.UUID(bytes=data))
+        return unpack_untrusted(msgpack.packb(keys), ext_hook=lambda _, data: uuid.UUID(bytes=data))
 
     assert len(unpack_keys(1)) == 100
     with pytest.raises(ValueError, match="alike"):
@@ -61,7 +61,7 @@ def test_keys_that_were_chosen_to_collide_are_refused():
 )
 def test_each_fault_is_named(data, words):
     with pytest.raises(ValueError, match=words):
-        unpack_warily(data)
+        unpack_untrusted(data)
 
 
 def test_a_connection_does_not_keep_the_buffer_of_its_largest_frame(memory):
@@ -72,6 +72,6 @@ def test_a_connection_does_not_keep_the_buffer_of_its_largest_frame(memory):
 
 def test_a_tuple_comes_back_as_a_key_but_not_to_a_router():
     packed = msgpack.packb({(1, (2,)): [3]})
-    assert unpack_warily(packed) == {(1, (2,)): [3]}
+    assert unpack_untrusted(packed) == {(1, (2,)): [3]}
     with pytest.raises(ValueError, match="unhashable"):
-        unpack_warily(packed, MAX_ITEMS)
+        unpack_untrusted(packed, MAX_ITEMS)

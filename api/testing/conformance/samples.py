@@ -3,7 +3,7 @@
 from typing import Any, Final
 
 from parleymq.stacks.kit.codec import Codec
-from parleymq.stacks.kit.table import Frame, Kind, TableStack
+from parleymq.stacks.kit.table import FieldType, Frame, TableStack
 from parleymq.stacks.model.buffers import Outbox
 from parleymq.stacks.model.message import NATIVE, Message, address_of
 from parleymq.stacks.model.notice import notice_for
@@ -15,15 +15,15 @@ NOW_MS: Final = 1_800_000_000_000
 ROUNDS: Final = 3
 """Each field is tried three times: with an ordinary, an empty and an extreme value."""
 
-_VALUES: Final[dict[Kind, tuple[Any, Any, Any]]] = {
-    Kind.BOOL: (True, False, True),
-    Kind.UINT: (7, 0, 2**61),
-    Kind.INT: (-7, 0, -(2**61)),
-    Kind.TEXT: ("text", "", "zürich \U0001f30d\0" * 40),
-    Kind.BYTES: (b"\0\xff", b"", bytes(range(256)) * 20),
-    Kind.LIST: ([1, "two"], [], [[None, [b""]], 0.5]),
-    Kind.MAP: ({"key": 1}, {}, {"": {"nested": [True]}}),
-    Kind.ANY: ("any", None, {"list": [1.5]}),
+_VALUES: Final[dict[FieldType, tuple[Any, Any, Any]]] = {
+    FieldType.BOOL: (True, False, True),
+    FieldType.UINT: (7, 0, 2**61),
+    FieldType.INT: (-7, 0, -(2**61)),
+    FieldType.TEXT: ("text", "", "zürich \U0001f30d\0" * 40),
+    FieldType.BYTES: (b"\0\xff", b"", bytes(range(256)) * 20),
+    FieldType.LIST: ([1, "two"], [], [[None, [b""]], 0.5]),
+    FieldType.MAP: ({"key": 1}, {}, {"": {"nested": [True]}}),
+    FieldType.ANY: ("any", None, {"list": [1.5]}),
 }
 MODELS: Final = (
     Route(("a",), 1),
@@ -34,7 +34,7 @@ MODELS: Final = (
 )
 
 
-def values(fields: dict[str, Kind], round: int = 0) -> dict[str, Any]:
+def values(fields: dict[str, FieldType], round: int = 0) -> dict[str, Any]:
     """Return a sample for each field. Ordinary ones all differ, so that a swap shows."""
     found = {name: _VALUES[kind][round] for name, kind in fields.items() if kind in _VALUES}
     for place, (name, value) in enumerate(found.items()):
@@ -45,7 +45,7 @@ def values(fields: dict[str, Kind], round: int = 0) -> dict[str, Any]:
 
 def messages(stack: TableStack, frame: Frame, round: int = 0) -> list[Message]:
     kinds = frame.fields.values()
-    count = 3 if Kind.MESSAGES in kinds else int(Kind.MESSAGE in kinds)
+    count = 3 if FieldType.MESSAGES in kinds else int(FieldType.MESSAGE in kinds)
     return [_message(stack, round, number) for number in range(count)]
 
 
@@ -65,7 +65,7 @@ def encode(
 
 
 def _message(stack: TableStack, round: int, number: int) -> Message:
-    body = _VALUES[Kind.BYTES][round]
+    body = _VALUES[FieldType.BYTES][round]
     message = Message(NATIVE, b"\x80", body + bytes(number), address_of("amq.topic", "key"))
     message.durable, message.priority = number < 2, 5
     message.expires_at_ms, message.deliver_at_ms = NOW_MS + 60_000, NOW_MS + 1000

@@ -24,7 +24,7 @@ _URL_PASSWORD: Final = re.compile(r"(://[^/:@\s]{0,256}:)([^/@\s]{1,256})@")
 _CONTROL_BYTES: Final = bytes([*range(0x09), *range(0x0E, 0x20)])
 
 
-class Deliveries(NamedTuple):
+class DeliveryRange(NamedTuple):
     """Consecutive numbers in one of a connection's ways of counting deliveries."""
 
     series: Hashable
@@ -57,11 +57,11 @@ class Description:
     """How many messages may be sent on the link after this frame."""
     credit_waived: bool = False
     """The link is not waiting for credit: it was drained, or is closing."""
-    sends: Deliveries | None = None
+    sends: DeliveryRange | None = None
     """Those that begin here, and are not yet settled."""
     owed: bool = True
     """Whether it is known that they must be settled."""
-    settles: Deliveries | None = None
+    settles: DeliveryRange | None = None
     ends: str = ""
     """`link`, `session` or `connection`."""
     error: str = ""

@@ -6,7 +6,7 @@ import attrs
 
 from parleymq.stacks.kit.describe import TableDescriber
 from parleymq.stacks.kit.table import TableStack
-from parleymq.stacks.model.ports.description import EVERY_LATER, Deliveries, Description
+from parleymq.stacks.model.ports.description import EVERY_LATER, DeliveryRange, Description
 
 _MAX_CREDIT: Final = 1 << 62
 
@@ -46,14 +46,14 @@ class SmqpDescriber(TableDescriber):
             if name == f"close_{role}":
                 self._links.pop(key, None)
         if name == "send":
-            description.sends = Deliveries(
+            description.sends = DeliveryRange(
                 "sent", fields["sequence"], fields["sequence"] + message_count - 1
             )
             # A client may leave without waiting for the confirms of what it need not keep.
             description.owed = any(message.get("durable") for message in fields.get("messages", ()))
         elif name in ("confirm", "refuse"):
             last = fields["sequence"]
-            description.settles = Deliveries("sent", 0 if name == "confirm" else last, last)
+            description.settles = DeliveryRange("sent", 0 if name == "confirm" else last, last)
         elif name == "close":
             description.ends = "connection"
         elif name == "close_session":
@@ -72,20 +72,20 @@ def _follow_consumer(description: Description, link: _TracedLink, message_count:
             if link.credit is not None:
                 description.credit = link.credit = link.credit - message_count
             if link.acknowledges is not False:
-                description.sends = Deliveries(
+                description.sends = DeliveryRange(
                     series, fields["tag"], fields["tag"] + message_count - 1
                 )
                 description.owed = link.acknowledges is True
         case "ack" | "release":
-            description.settles = Deliveries(series, fields["first"], fields["last"])
+            description.settles = DeliveryRange(series, fields["first"], fields["last"])
         case "reject":
-            description.settles = Deliveries(series, fields["tag"], fields["tag"])
+            description.settles = DeliveryRange(series, fields["tag"], fields["tag"])
         case "recover":
-            description.settles, link.credit = Deliveries(series, 0, EVERY_LATER), 0
+            description.settles, link.credit = DeliveryRange(series, 0, EVERY_LATER), 0
         case "close_consumer":
             # What was only prefetched is given back by this frame.
             description.settles, description.ends = (
-                Deliveries(series, fields["seen"] + 1, EVERY_LATER),
+                DeliveryRange(series, fields["seen"] + 1, EVERY_LATER),
                 "link",
             )
         case "cancelled":

@@ -8,14 +8,14 @@ from typing import Any
 
 from parleymq.stacks.kit.fields import FieldCodec, new_packer, unpack
 from parleymq.stacks.kit.message_codec import KNOWN_FIELDS
-from parleymq.stacks.kit.table import Kind, TableStack
+from parleymq.stacks.kit.table import FieldType, TableStack
 from parleymq.stacks.model.errors import PreconditionFailed, ProtocolError, Unsupported
 from parleymq.stacks.model.values import unpack_value
 
 from .features import ClientStack
 
 
-def own_fields(stack: TableStack) -> dict[str, Kind]:
+def own_fields(stack: TableStack) -> dict[str, FieldType]:
     return {name: kind for name, kind in stack.table.message.items() if name not in KNOWN_FIELDS}
 
 
@@ -52,7 +52,7 @@ def _has_operation(stack: TableStack, name: str) -> bool:
     return isinstance(stack, ClientStack) and name in stack.operations
 
 
-def _check(owner: str, name: str, kind: Kind, value: Any) -> None:
+def _check(owner: str, name: str, kind: FieldType, value: Any) -> None:
     try:
         FieldCodec(owner, name, kind).check(unpack(new_packer()(value)))
     except (ProtocolError, TypeError, ValueError, OverflowError) as error:

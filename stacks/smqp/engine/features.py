@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Final, TypeAlias
 import attrs
 
 from parleymq.stacks.kit.message_codec import KNOWN_FIELDS
-from parleymq.stacks.kit.table import Direction, Feature, Kind, TableStack, feature
+from parleymq.stacks.kit.table import Direction, Feature, FieldType, TableStack, feature
 
 if TYPE_CHECKING:
     from parleymq.stacks.model.ports.description import Describer
@@ -126,7 +126,7 @@ class ClientStack(TableStack):
         needs = (need for feature in known_features() for need in feature.needs)
         taken = {need.partition(".")[0] for need in needs}
         found = []
-        if self.operations and frames["ok"].fields.get("value") is not Kind.BYTES:
+        if self.operations and frames["ok"].fields.get("value") is not FieldType.BYTES:
             found.append("give the frame 'ok' the field value=BYTES, for what operations return")
         for name in self.operations:
             frame = frames.get(name)
@@ -134,7 +134,7 @@ class ClientStack(TableStack):
                 found.append(f"rename the operation {name!r}, since the kit handles that frame")
             elif not frame or frame.direction is not Direction.UP or "id" not in frame.fields:
                 found.append(f"give the operation {name!r} a frame: up(CODE, {name!r}, id=UINT)")
-            elif {Kind.MESSAGE, Kind.MESSAGES}.intersection(frame.fields.values()):
+            elif {FieldType.MESSAGE, FieldType.MESSAGES}.intersection(frame.fields.values()):
                 found.append(f"take the messages out of {name!r}: an operation carries values")
         return found
 

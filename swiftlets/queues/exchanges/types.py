@@ -10,7 +10,7 @@ from typing import Any, Final
 
 from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
 from parleymq.stacks.model.formats.amqp091.basic_properties import pick_headers
-from parleymq.stacks.model.formats.amqp091.field_tables import Names
+from parleymq.stacks.model.formats.amqp091.field_tables import FieldNames
 from parleymq.stacks.model.formats.conversion import describe
 from parleymq.stacks.model.message import AMQP091, Message
 from parleymq.stacks.model.ports.commands import DeclareExchange
@@ -74,7 +74,7 @@ class HeadersExchange(Exchange):
         super().__init__(declaration)
         self.by_key_alone = False
         self._tests: dict[str, _HeaderTest] = {}
-        self._names: Names | None = None
+        self._names: FieldNames | None = None
 
     def add(self, binding: Binding) -> None:
         self._tests[binding.identity] = _HeaderTest(binding)
@@ -94,7 +94,9 @@ class HeadersExchange(Exchange):
         if message.format != AMQP091:
             return describe(message).properties or {}
         if self._names is None:
-            self._names = Names([name for test in self._tests.values() for name, _ in test.wanted])
+            self._names = FieldNames(
+                [name for test in self._tests.values() for name, _ in test.wanted]
+            )
         return pick_headers(message.properties, self._names)
 
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from parleymq.stacks.model.formats.amqp091 import basic_properties as basic
-from parleymq.stacks.model.formats.amqp091.field_tables import FieldReader, Names
+from parleymq.stacks.model.formats.amqp091.field_tables import FieldNames, FieldReader
 from parleymq.stacks.model.formats.amqp10 import values as amqp
 
 NAMES = ["", "a", "b", "ab", "é", "x" * 255]
@@ -19,7 +19,7 @@ VALUES = [
 
 @pytest.mark.parametrize("before", [b"\0\0", b"\x80\0\1t", b"\xc0\0\1t\1e"])
 def test_picked_headers_are_those_of_the_whole_table(before):
-    assert basic.pick_headers(before, Names(NAMES)) == {}
+    assert basic.pick_headers(before, FieldNames(NAMES)) == {}
     rng = random.Random(0)
     for _ in range(300):
         headers = {name: rng.choice(VALUES) for name in rng.sample(NAMES, 4)}
@@ -27,4 +27,4 @@ def test_picked_headers_are_those_of_the_whole_table(before):
         table = basic.split_fields(properties)[basic.HEADERS]
         whole = FieldReader(table, 0, len(table)).table()
         expected = {name: whole[name] for name in wanted if name in whole}
-        assert basic.pick_headers(properties, Names(wanted)) == expected
+        assert basic.pick_headers(properties, FieldNames(wanted)) == expected

@@ -9,7 +9,7 @@ from librt.strings import BytesWriter, write_u16_be
 
 from parleymq.stacks.model.errors import ProtocolError
 
-from .field_tables import FieldReader, Names, pack_entries, write_long_bytes
+from .field_tables import FieldNames, FieldReader, pack_entries, write_long_bytes
 
 # The fields in wire order. The flag of each is `FIRST_FLAG >> index`.
 CONTENT_TYPE: Final = 0
@@ -85,7 +85,7 @@ def without_headers(properties: bytes, names: set[Any]) -> bytes:
     return _rewrite_headers(properties, names, b"")
 
 
-def pick_headers(properties: bytes, names: Names) -> dict[str, Any]:
+def pick_headers(properties: bytes, names: FieldNames) -> dict[str, Any]:
     """Decode only the named headers."""
     reader = FieldReader(properties, 0, len(properties))
     flags = reader.short()

@@ -57,7 +57,7 @@ _SIZE_BY_CODE: Final = bytes(
 )
 
 
-class Names:
+class FieldNames:
     """A set of names to look for in a table. Most other names are ruled out by their length."""
 
     def __init__(self, names: list[str]) -> None:
@@ -128,7 +128,7 @@ class FieldReader:
         self.end = outer
         return entries
 
-    def seek_entry(self, names: Names) -> str | None:
+    def seek_entry(self, names: FieldNames) -> str | None:
         """Within a table, go to the value of the next entry that has one of the names."""
         has_size = names.has_size
         while self.position < self.end:

@@ -218,7 +218,7 @@ def _read_delay(message: Message, annotations: dict[Any, Any], now_ms: int) -> N
         message.deliver_at_ms = min(moment_ms, LATEST_MS)
 
 
-class Addressing:
+class RoutingProperties:
     """The properties that decide where a message goes, and whether its sender may send it."""
 
     def __init__(self, to: str | None, subject: str | None, user_id: bytes | None) -> None:
@@ -227,7 +227,7 @@ class Addressing:
         self.user_id = user_id
 
 
-def addressing(message: Message) -> Addressing | None:
+def addressing(message: Message) -> RoutingProperties | None:
     """Read a message's routing fields, or return None if it has no properties section."""
     data = message.properties
     position = find_section(data, sections.PROPERTIES)
@@ -239,7 +239,7 @@ def addressing(message: Message) -> Addressing | None:
         decoder.skip()
     user_id = decoder.binary()
     to = decoder.value() if decoder.position < decoder.end else None
-    return Addressing(to if isinstance(to, str) else None, decoder.text(), user_id)
+    return RoutingProperties(to if isinstance(to, str) else None, decoder.text(), user_id)
 
 
 class PayloadWriter:
