@@ -18,12 +18,12 @@ from typing import Any, Generic, Self, TypeVar, Unpack
 
 from parleymq.client.connection import ConnectionCore
 from parleymq.client.consumer import ConsumerCore
-from parleymq.client.link import Link
-from parleymq.client.listeners import Listening
+from parleymq.client.failover import Failover
+from parleymq.client.listeners import ListenerEntry
 from parleymq.client.loop_driver import LoopDriver
-from parleymq.client.options import Acknowledge, ConsumeOptions, plan
+from parleymq.client.options import Acknowledge, ConsumeOptions, connect_options
 from parleymq.client.outgoing import SendOptions
-from parleymq.client.producer import ProducerCore, Sending, each_body
+from parleymq.client.producer import PendingSend, ProducerCore, each_body
 from parleymq.client.received import Received
 from parleymq.client.session import SessionCore
 from parleymq.negotiation import Pins, Registry
@@ -48,6 +48,8 @@ C = TypeVar("C", bound=_Closable)
 
 
 class Opening(Awaitable[C], Generic[C]):
+    """The result of a call that opens something: await it, or use it in `async with`."""
+
     def __init__(self, opening: Coroutine[Any, Any, C]) -> None:
         self._opening = opening
 
@@ -62,8 +64,8 @@ class Opening(Awaitable[C], Generic[C]):
         await self._opened.close()
 
 
-class Consuming(Opening["Consumer"]):
-    """It can also be used in `async for`, which closes it at the end."""
+class OpeningConsumer(Opening["Consumer"]):
+    """A consumer being opened. `async for` can use it directly, and closes it at the end."""
 
     async def __aiter__(self) -> AsyncIterator["Message"]:
         async with self as consumer:
@@ -85,11 +87,13 @@ def connect(
     A connection that breaks is made again for as long as the router's reconnect window, or for
     `reconnect` seconds.
     """
-    return Opening(_connect(Link(plan(url, version, timeout, reconnect, pins, registry))))
+    return Opening(
+        _connect(Failover(connect_options(url, version, timeout, reconnect, pins, registry)))
+    )
 
 
-async def _connect(link: Link) -> "Connection":
-    driver, core = LoopDriver(link), ConnectionCore(link)
+async def _connect(failover: Failover) -> "Connection":
+    driver, core = LoopDriver(failover), ConnectionCore(failover)
     try:
         await driver.run(core.open())
     except BaseException:
@@ -105,7 +109,7 @@ class Connection(_Closable):
 
     @property
     def version(self) -> int:
-        """It may change with a reconnect."""
+        """The negotiated SMQP version. It may change with a reconnect."""
         return self._core.conversation.stack().version
 
     @property
@@ -118,7 +122,7 @@ class Connection(_Closable):
 
     @property
     def connected(self) -> bool:
-        """False while it reconnects, and once it has ended."""
+        """Whether the connection is up: False while it reconnects, and once it has ended."""
         return self._core.conversation.up
 
     async def call(self, operation: str, /, **fields: Any) -> Any:
@@ -135,7 +139,7 @@ class Connection(_Closable):
         return Opening(open_session())
 
     async def close(self) -> None:
-        """What was received and not acknowledged goes back to its queue."""
+        """Close the connection. Unacknowledged messages go back to their queues."""
         try:
             await self._driver.run(self._core.close(asyncio.current_task()))
         finally:
@@ -160,7 +164,7 @@ class Session(_Closable):
         *,
         listener: "Callable[[Message], object] | None" = None,
         **options: Unpack[ConsumeOptions],
-    ) -> Consuming:
+    ) -> OpeningConsumer:
         """A listener is called, and awaited, for each message in the session's own task.
 
         Its return acknowledges the message, and an exception gives the message back.
@@ -175,16 +179,16 @@ class Session(_Closable):
                 self._listening = asyncio.create_task(self._listen(), name="parleymq-listener")
             return Consumer(self, core)
 
-        return Consuming(open_consumer())
+        return OpeningConsumer(open_consumer())
 
-    def browse(self, queue: str, *, selector: str | None = None) -> Consuming:
+    def browse(self, queue: str, *, selector: str | None = None) -> OpeningConsumer:
         """A consumer that takes nothing from the queue, and closes itself at the queue's end."""
 
         async def open_browser() -> Consumer:
             opening = self._core.open_consumer(queue, ConsumeOptions(selector=selector), True)
             return Consumer(self, await self._driver.run(opening))
 
-        return Consuming(open_browser())
+        return OpeningConsumer(open_browser())
 
     async def send(self, destination: str, body: Any, **options: Unpack[SendOptions]) -> None:
         """Like `Producer.send`, through a producer that the session keeps."""
@@ -205,11 +209,11 @@ class Session(_Closable):
         return message
 
     async def commit(self) -> None:
-        """Send and acknowledge all since the last commit or rollback; or raise, and do none."""
+        """Commit the sends and acknowledgements of the transaction: all of them, or none."""
         await self._driver.run(self._core.commit())
 
     async def rollback(self) -> None:
-        """Forget what was sent, and have what was received delivered again."""
+        """Discard the transaction's sends, and have its received messages delivered again."""
         await self._driver.run(self._core.rollback())
 
     async def recover(self) -> None:
@@ -217,7 +221,7 @@ class Session(_Closable):
         await self._driver.run(self._core.recover())
 
     async def temporary_queue(self) -> str:
-        """A destination that only this connection reads, and that ends with it."""
+        """Create a queue that only this connection reads, and that ends with it."""
         return await self._driver.run(self._core.create_temporary(False))
 
     async def temporary_topic(self) -> str:
@@ -235,19 +239,19 @@ class Session(_Closable):
         return await self._driver.run(self._core.listeners.join(timeout))
 
     async def close(self) -> None:
-        """An open transaction is rolled back."""
+        """Close the session, and roll back its open transaction."""
         await self._driver.run(self._core.close(asyncio.current_task()))
 
     async def _listen(self) -> None:
         driver, listeners = self._driver, self._core.listeners
         caller = asyncio.current_task()
-        call: tuple[Listening, model.Message] | None = None
+        call: tuple[ListenerEntry, model.Message] | None = None
         while (call := call or await driver.run(listeners.next(caller))) is not None:
-            listening, taken = call
-            consumer = listening.consumer
+            entry, taken = call
+            consumer = entry.consumer
             message = Message(taken, consumer, self)
             try:
-                if inspect.isawaitable(result := listening.listener(message)):
+                if inspect.isawaitable(result := entry.listener(message)):
                     await result
             except (Exception, asyncio.CancelledError) as error:
                 # A listener that awaited something cancelled has failed, like any other.
@@ -288,8 +292,8 @@ class Producer(_Closable):
     async def close(self) -> None:
         await self._driver.run(self._core.close())
 
-    def _add(self, sending: Sending, body: Any) -> bool:
-        if self._driver.link.line.has_much_output():
+    def _add(self, sending: PendingSend, body: Any) -> bool:
+        if self._driver.failover.wire.has_much_output():
             self._driver.send()
         return sending.add(body)
 
@@ -301,7 +305,7 @@ class Consumer(_Closable):
         self._core = core
 
     async def __aiter__(self) -> AsyncIterator["Message"]:
-        """Each message is acknowledged when the next is asked for."""
+        """Yield messages. Each is acknowledged when the next one is asked for."""
         core = self._core
         while not core.closed:
             if (message := self._wrap(core.take() or await self._wait(None))) is not None:
@@ -317,7 +321,7 @@ class Consumer(_Closable):
         return message
 
     async def close(self) -> None:
-        """What was received and not acknowledged goes back to its queue."""
+        """Close the consumer. Its unacknowledged messages go back to their queue."""
         closing = self._session._core.close_consumer(self._core, asyncio.current_task())
         await self._driver.run(closing)
 
@@ -336,15 +340,15 @@ class Message(Received):
         self._session = session
 
     async def ack(self) -> None:
-        """Until this is called, the message can be delivered again."""
+        """Acknowledge the message. Until then, it can be delivered again."""
         self._ack()
 
     async def release(self) -> None:
-        """Give it back to its queue as failed. That counts towards the delivery limit."""
+        """Return the message to its queue as failed. That counts towards the delivery limit."""
         self._release()
 
     async def reject(self, reason: str = "") -> None:
-        """Move it to the dead-letter queue."""
+        """Move the message to the dead-letter queue."""
         self._reject(reason)
 
     async def reply(self, body: Any, **options: Unpack[SendOptions]) -> bool:
@@ -352,6 +356,6 @@ class Message(Received):
         return await self._session._driver.run(self._session._core.reply(self, body, options))
 
     async def send_back(self) -> None:
-        """Return a dead letter to the queue that gave it up, and acknowledge it here."""
+        """Return a dead letter to the queue that dead-lettered it, and acknowledge it here."""
         await self._session._driver.run(self._session._core.send_back(self))
         self._ack()

@@ -21,7 +21,7 @@ _MAX_TEXT_BYTES: Final = 4 * MAX_VALUE_BYTES
 
 
 def read_text(source: IO[bytes], label: str) -> str:
-    """UTF-8, or UTF-16 with a byte-order mark as PowerShell writes it, with any line ends."""
+    """Read UTF-8, or UTF-16 with a byte-order mark as PowerShell writes it, with any line ends."""
     data = source.read(_MAX_TEXT_BYTES + 1)
     if len(data) > _MAX_TEXT_BYTES:
         raise LimitExceeded(f"{label} is over the limit of {_MAX_TEXT_BYTES} bytes")
@@ -33,7 +33,7 @@ def read_text(source: IO[bytes], label: str) -> str:
 
 
 def read_definitions(file: File) -> dict[str, Any]:
-    """JSON, in which `//`, `#` and `/* */` comments are allowed."""
+    """Read a definitions file: JSON in which `//`, `#` and `/* */` comments are allowed."""
     with open(file, "rb") as source:
         text = read_text(source, str(file))
     # A comment leaves its line ends, so that an error still names the right line.
@@ -49,7 +49,7 @@ def read_definitions(file: File) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def private_file(file: File) -> Iterator[IO[bytes]]:
-    """Only its owner can read it, and it appears whole or not at all."""
+    """Write a file that only its owner can read, and that appears whole or not at all."""
     import tempfile
 
     path = Path(file).resolve()
@@ -68,7 +68,7 @@ def private_file(file: File) -> Iterator[IO[bytes]]:
 
 
 def write_backup(file: File, sizes: Mapping[str, int], read: Callable[[str, int], bytes]) -> None:
-    """The last member lists the others, so that a backup which was cut short is known to be."""
+    """Write a tar file whose last member lists the others, so that truncation is detected."""
     import io
     import tarfile
 

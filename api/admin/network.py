@@ -12,7 +12,7 @@ from parleymq.stacks.mgmt.engine.client import Pending
 from parleymq.stacks.mgmt.engine.features import FAMILY, ManagementStack
 from parleymq.stacks.model.errors import ConnectionLost, NotFound, ParleyError
 
-from .conversation import Conversation, Direct, NoAnswer, Relayed, Terms
+from .connection import AdminConnection, AdminOptions, DirectConnection, NoAnswer, RelayedConnection
 from .results import RouterInfo
 from .router import ManagedRouter
 
@@ -38,7 +38,7 @@ class Admin(ManagedRouter):
         self._url = url if isinstance(url, Url) else Url.parse(url)
         installed = (registry or family_registry(FAMILY)).stacks(FAMILY, ManagementStack)
         offered = (pins or Pins()).offered(FAMILY, installed, version)
-        self._terms = Terms(
+        self._options = AdminOptions(
             user=self._url.user,
             password=self._url.password,
             installed=installed,
@@ -46,10 +46,10 @@ class Admin(ManagedRouter):
             timeout=timeout,
         )
         self._closed = False
-        self._relayed: dict[str, Relayed] = {}
-        self._logins: dict[str, Terms] = {}
+        self._relayed: dict[str, RelayedConnection] = {}
+        self._logins: dict[str, AdminOptions] = {}
         self._entry = self._dial("")
-        super().__init__(self._entry.welcomed().router, self._url.vhost, self._conversation_with)
+        super().__init__(self._entry.logged_in().router, self._url.vhost, self._connection_to)
 
     def __enter__(self) -> Self:
         return self
@@ -63,11 +63,11 @@ class Admin(ManagedRouter):
 
     def router(self, name: str, vhost: str | None = None) -> ManagedRouter:
         """Any router of the network. It is first contacted when it is first used."""
-        return ManagedRouter(name, self.vhost if vhost is None else vhost, self._conversation_with)
+        return ManagedRouter(name, self.vhost if vhost is None else vhost, self._connection_to)
 
     def login(self, router: str, user: str, password: str) -> None:
         """Use other credentials than the URL's for one router."""
-        self._logins[router] = attrs.evolve(self._terms, user=user, password=password)
+        self._logins[router] = attrs.evolve(self._options, user=user, password=password)
         if (known := self._entry if router == self.name else self._relayed.get(router)) is not None:
             known.close()
 
@@ -76,11 +76,11 @@ class Admin(ManagedRouter):
         return sorted({self.name, *self._read("routers", "/").value})
 
     def routers(self) -> list[RouterInfo]:
-        """Contacts them all at once, so that dead ones cost one timeout between them."""
-        conversations = {name: self._conversation_with(name) for name in self.router_names()}
-        # One that was opened earlier has to show that its router is still there.
-        asked = {n: c.ask("routers", "", "/", {}) for n, c in conversations.items() if c.is_open()}
-        return [self._info(name, each, asked.get(name)) for name, each in conversations.items()]
+        """Ask all routers at once, so that dead ones together cost only one timeout."""
+        connections = {name: self._connection_to(name) for name in self.router_names()}
+        # A connection that was opened earlier must show that its router is still there.
+        asked = {n: c.ask("routers", "", "/", {}) for n, c in connections.items() if c.is_open()}
+        return [self._info(name, each, asked.get(name)) for name, each in connections.items()]
 
     def wait_for(self, router: str, timeout: float = 60) -> ManagedRouter:
         """Wait until a router answers."""
@@ -96,18 +96,18 @@ class Admin(ManagedRouter):
             else:
                 return self.router(router)
 
-    def _info(self, name: str, conversation: Conversation, asked: Pending | None) -> RouterInfo:
+    def _info(self, name: str, connection: AdminConnection, asked: Pending | None) -> RouterInfo:
         try:
             if asked is not None:
-                conversation.answer(asked)
-            end = conversation.welcomed()
+                connection.answer(asked)
+            end = connection.logged_in()
         except (ParleyError, NegotiationError) as error:
             if asked is not None and type(error) is ConnectionLost:
-                return self._info(name, self._conversation_with(name), None)
+                return self._info(name, self._connection_to(name), None)
             return RouterInfo(name=name, problem=str(error))
         return RouterInfo(name=name, release=end.release, version=end.stack.version)
 
-    def _conversation_with(self, router: str) -> Conversation:
+    def _connection_to(self, router: str) -> AdminConnection:
         if self._closed:
             raise ConnectionLost("this Admin is closed")
         if self._entry.error() is not None:
@@ -119,18 +119,18 @@ class Admin(ManagedRouter):
         if known is None or known.error() is not None:
             if known is not None:
                 known.close()
-            terms = self._logins.get(router, self._terms)
-            known = self._relayed[router] = Relayed(self._entry, router, terms)
+            options = self._logins.get(router, self._options)
+            known = self._relayed[router] = RelayedConnection(self._entry, router, options)
         return known
 
-    def _dial(self, meant: str) -> Direct:
+    def _dial(self, expected_router: str) -> DirectConnection:
         problems = []
-        terms = self._logins.get(meant, self._terms)
+        options = self._logins.get(expected_router, self._options)
         for host, port in self._url.hosts:
             entry = None
             try:
-                entry = Direct(self._url, host, port, meant, terms)
-                entry.welcomed()
+                entry = DirectConnection(self._url, host, port, expected_router, options)
+                entry.logged_in()
             except BaseException as error:
                 if entry is not None:
                     entry.close()

@@ -14,9 +14,9 @@ class RouterInfo:
     name: str
     release: int | None = None
     version: int | None = None
-    """Of the management protocol, as negotiated with this router."""
+    """The version of the management protocol that was negotiated with this router."""
     problem: str = ""
-    """Why it cannot be managed now."""
+    """Why the router cannot be managed now."""
 
 
 @attrs.frozen(kw_only=True)
@@ -32,7 +32,7 @@ class StackUse:
     retired: bool
     in_use: int
     last_used: str | None
-    """As `2027-01-02T06:00:00Z`."""
+    """When the stack was last used, as in `2027-01-02T06:00:00Z`."""
     users: list[str]
 
 
@@ -41,7 +41,7 @@ class Stranded:
     stack: str
     who: str
     outcome: str
-    """`stranded`, or `falls back`."""
+    """Either `stranded` or `falls back`."""
     detail: str
 
 

@@ -17,7 +17,7 @@ from parleymq.stacks.mgmt.engine.features import PUSHED_UPDATES
 from parleymq.stacks.model.errors import ConnectionLost, NotFound, PreconditionFailed, ProtocolError
 
 from . import files
-from .conversation import Conversation, NoAnswer
+from .connection import AdminConnection, NoAnswer
 from .results import Cause, Imported, StackUse, Stranded, UnsavedWarning, Update
 
 A = TypeVar("A", bound=attrs.AttrsInstance)
@@ -25,25 +25,27 @@ Rows = builtins.list[Row]
 
 
 class ManagedRouter:
-    def __init__(self, name: str, vhost: str, conversations: Callable[[str], Conversation]) -> None:
+    def __init__(
+        self, name: str, vhost: str, connections: Callable[[str], AdminConnection]
+    ) -> None:
         self.name = name
         self.vhost = vhost
-        """Whose queues, exchanges, policies and permissions the paths mean."""
-        self._conversation = functools.partial(conversations, name)
+        """The virtual host whose queues, exchanges, policies and permissions the paths refer to."""
+        self._connection = functools.partial(connections, name)
 
     @property
     def release(self) -> int:
-        return self._conversation().welcomed().release
+        return self._connection().logged_in().release
 
     @property
     def version(self) -> int:
-        """Of the management protocol."""
-        return self._conversation().welcomed().stack.version
+        """The negotiated version of the management protocol."""
+        return self._connection().logged_in().stack.version
 
     # The tree.
 
     def describe(self, path: str = "/") -> Rows:
-        """The declaration of the path's collection, or at the root those of all."""
+        """Return the declaration of the path's collection, or of all collections for `/`."""
         found: Rows = self._read("describe", path).value
         return found
 
@@ -57,7 +59,7 @@ class ManagedRouter:
         return found
 
     def create(self, path: str, /, **values: Any) -> str:
-        """Returns the entity's name, which for a binding the router chooses."""
+        """Create an entity and return its name. The router chooses the name of a binding."""
         declared = self.describe(path)[0]["properties"]
         return str(self._change("create", path, _with_verifiers(declared, values)))
 
@@ -89,9 +91,9 @@ class ManagedRouter:
         insists on one or the other.
         """
         self.describe(path)
-        stack = self._conversation().welcomed().stack
+        stack = self._connection().logged_in().stack
         if push:
-            stack.require(PUSHED_UPDATES, self._conversation().terms.installed)
+            stack.require(PUSHED_UPDATES, self._connection().options.installed)
         pushed = push is not False and PUSHED_UPDATES in stack.features
         source = self._pushed if pushed else self._polled
         return _updates(source(path, _filter(properties, match), interval))
@@ -110,12 +112,14 @@ class ManagedRouter:
         return builtins.list(self.run(f"/queues/{queue}", "view", **values))
 
     def move(self, queue: str, to: str, count: int | None = None, selector: str = "") -> int:
-        values = _some(count, selector)
+        values = _selection(count, selector)
         return int(self.run(f"/queues/{queue}", "move", to=to, **values)["moved"])
 
     def requeue(self, queue: str, count: int | None = None, selector: str = "") -> int:
         """Send dead letters back to the queues in which they died."""
-        return int(self.run(f"/queues/{queue}", "requeue", **_some(count, selector))["requeued"])
+        return int(
+            self.run(f"/queues/{queue}", "requeue", **_selection(count, selector))["requeued"]
+        )
 
     # Versions.
 
@@ -131,7 +135,7 @@ class ManagedRouter:
         return [_record(Stranded, r) for r in self.run("/router", "check_release", release=release)]
 
     def retire(self, family: str, version: int, force: bool = False) -> builtins.list[str]:
-        """Stop serving a stack. Returns those whom `force` has cut off."""
+        """Stop serving a stack. Returns the users of it that `force` has cut off."""
         return builtins.list(self._on_stack(family, version, "retire", force=force)["cut_off"])
 
     def restore(self, family: str, version: int) -> None:
@@ -140,7 +144,7 @@ class ManagedRouter:
     # Definitions and backups.
 
     def export_definitions(self) -> dict[str, Any]:
-        """In RabbitMQ's layout. They hold the users' verifiers, so keep them private."""
+        """Return the definitions in RabbitMQ's layout. Keep them private: they hold verifiers."""
         return dict(self.run("/router", "export"))
 
     def import_definitions(
@@ -150,7 +154,7 @@ class ManagedRouter:
         return _record(Imported, self.run("/router", "import", document=dict(document), **options))
 
     def backup(self, file: str | os.PathLike[str]) -> int:
-        """Write the store as it is at this moment to a tar file here. Returns its bytes."""
+        """Write a snapshot of the store to a local tar file, and return the store's size."""
 
         def read(name: str, offset: int) -> bytes:
             values = {"file": name, "offset": offset}
@@ -159,11 +163,11 @@ class ManagedRouter:
             )
 
         sizes = {each["file"]: each["bytes"] for each in self.run("/store", "snapshot")}
-        conversation = self._conversation()
+        connection = self._connection()
         try:
             files.write_backup(file, sizes, read)
         finally:
-            if conversation.is_open():
+            if connection.is_open():
                 self.run("/store", "end_snapshot")
         return sum(sizes.values())
 
@@ -173,13 +177,13 @@ class ManagedRouter:
         return self.run(f"/stacks/{family}/{version}", command, **values)
 
     def _ask(self, operation: str, path: str, arguments: Mapping[str, Any]) -> Pending:
-        conversation = self._conversation()
-        return conversation.answer(conversation.ask(operation, self.vhost, path, arguments))
+        connection = self._connection()
+        return connection.answer(connection.ask(operation, self.vhost, path, arguments))
 
     def _read(
         self, operation: str, path: str, arguments: Mapping[str, Any] | None = None
     ) -> Pending:
-        """The router may have restarted, or a link lost a frame, and a read can be repeated."""
+        """Send a read, and repeat it once if the router has restarted or a link lost a frame."""
         try:
             return self._ask(operation, path, arguments or {})
         except NoAnswer:
@@ -188,7 +192,10 @@ class ManagedRouter:
             return self._ask(operation, path, arguments or {})
 
     def _change(self, operation: str, path: str, arguments: Mapping[str, Any]) -> Any:
-        """Never repeated. A read goes before it, so that the conversation is known to be alive."""
+        """Send a change, which is never repeated.
+
+        Callers read first, to be sure that the connection is alive.
+        """
         pending = self._ask(operation, path, arguments)
         if pending.unsaved:
             problem = (
@@ -201,21 +208,21 @@ class ManagedRouter:
     def _pushed(
         self, path: str, arguments: Mapping[str, Any], interval: float
     ) -> Generator[dict[str, Any]]:
-        conversation = self._conversation()
-        end = conversation.welcomed()
+        connection = self._connection()
+        end = connection.logged_in()
         pending = end.watch(self.vhost, path, arguments, int(interval * 1000))
         try:
             while True:
-                conversation.expect()
-                conversation.wait(lambda: bool(pending.updates) or pending.done, interval)
+                connection.restart_timeout()
+                connection.wait(lambda: bool(pending.updates) or pending.done, interval)
                 if pending.error is not None:
                     raise pending.error
                 yield pending.updates.popleft()
-                conversation.keep_alive()
-                conversation.flush()
+                connection.keep_alive()
+                connection.flush()
         finally:
             end.unwatch(pending)
-            conversation.flush()
+            connection.flush()
 
     def _polled(
         self, path: str, arguments: Mapping[str, Any], interval: float
@@ -246,17 +253,17 @@ def _filter(properties: Sequence[str], match: str) -> dict[str, Any]:
     return {"properties": [*properties], "match": match}
 
 
-def _some(count: int | None, selector: str) -> dict[str, Any]:
+def _selection(count: int | None, selector: str) -> dict[str, Any]:
     return {"selector": selector} | ({} if count is None else {"count": count})
 
 
 def _record(kind: type[A], row: Mapping[str, Any]) -> A:
-    """A later router may send more."""
+    """Build a result from a row, ignoring any keys that a later router has added."""
     return kind(**{name: row[name] for name in attrs.fields_dict(kind)})
 
 
 def _with_verifiers(declared: Rows, values: dict[str, Any]) -> dict[str, Any]:
-    """No password leaves this process."""
+    """Replace each password with its SCRAM verifier, so that no password leaves this process."""
     for name in (each["name"] for each in declared if each["type"] == "password"):
         if name in values:
             if not isinstance(values[name], str) or not values[name]:

@@ -1,1 +1,1 @@
-"""The native client. Its operations are written once; `blocking` and `parleymq.aio` drive them."""
+"""The native client. Its operations are written once; `blocking` and `parleymq.aio` run them."""

@@ -15,9 +15,9 @@ from parleymq.stacks.model.message import Message
 from . import lifetime
 from .connection import ConnectionCore
 from .consumer import ConsumerCore
-from .link import Link
-from .listeners import Listening
-from .options import Acknowledge, ConsumeOptions, plan
+from .failover import Failover
+from .listeners import ListenerEntry
+from .options import Acknowledge, ConsumeOptions, connect_options
 from .outgoing import SendOptions
 from .producer import ProducerCore, each_body
 from .received import Received
@@ -39,11 +39,11 @@ def connect(
     A connection that breaks is made again for as long as the router's reconnect window, or for
     `reconnect` seconds.
     """
-    return Connection(Link(plan(url, version, timeout, reconnect, pins, registry)))
+    return Connection(Failover(connect_options(url, version, timeout, reconnect, pins, registry)))
 
 
-def _only_begins(listener: object) -> bool:
-    """Its call would return, and so acknowledge the message, before its body had run."""
+def _is_async_or_generator(listener: object) -> bool:
+    """Calling such a listener would return, and so acknowledge, before its body had run."""
     return (
         inspect.iscoroutinefunction(listener)
         or inspect.isgeneratorfunction(listener)
@@ -52,9 +52,9 @@ def _only_begins(listener: object) -> bool:
 
 
 class Connection:
-    def __init__(self, link: Link) -> None:
-        self._core = ConnectionCore(link)
-        self._driver = SocketDriver(link)
+    def __init__(self, failover: Failover) -> None:
+        self._core = ConnectionCore(failover)
+        self._driver = SocketDriver(failover)
         try:
             self._driver.run(self._core.open())
         except BaseException:
@@ -71,7 +71,7 @@ class Connection:
 
     @property
     def version(self) -> int:
-        """It may change with a reconnect."""
+        """The negotiated SMQP version. It may change with a reconnect."""
         return self._core.conversation.stack().version
 
     @property
@@ -84,7 +84,7 @@ class Connection:
 
     @property
     def connected(self) -> bool:
-        """False while it reconnects, and once it has ended."""
+        """Whether the connection is up: False while it reconnects, and once it has ended."""
         return self._core.conversation.up
 
     def call(self, operation: str, /, **fields: Any) -> Any:
@@ -96,8 +96,8 @@ class Connection:
         return Session(self._driver, self._driver.run(opening))
 
     def close(self) -> None:
-        """What was received and not acknowledged goes back to its queue."""
-        if self._driver.puts_off(self.close):
+        """Close the connection. Unacknowledged messages go back to their queues."""
+        if self._driver.defer_close(self.close):
             return
         lifetime.forget(self._at_exit)
         try:
@@ -131,7 +131,7 @@ class Session:
 
         Its return acknowledges the message, and an exception gives the message back.
         """
-        if _only_begins(listener):
+        if _is_async_or_generator(listener):
             raise TypeError(
                 "a listener must be a plain function; for `async def`, use parleymq.aio"
             )
@@ -168,11 +168,11 @@ class Session:
         return message
 
     def commit(self) -> None:
-        """Send and acknowledge all since the last commit or rollback; or raise, and do none."""
+        """Commit the sends and acknowledgements of the transaction: all of them, or none."""
         self._driver.run(self._core.commit())
 
     def rollback(self) -> None:
-        """Forget what was sent, and have what was received delivered again."""
+        """Discard the transaction's sends, and have its received messages delivered again."""
         self._driver.run(self._core.rollback())
 
     def recover(self) -> None:
@@ -180,7 +180,7 @@ class Session:
         self._driver.run(self._core.recover())
 
     def temporary_queue(self) -> str:
-        """A destination that only this connection reads, and that ends with it."""
+        """Create a queue that only this connection reads, and that ends with it."""
         return self._driver.run(self._core.create_temporary(False))
 
     def temporary_topic(self) -> str:
@@ -198,19 +198,19 @@ class Session:
         return self._driver.run(self._core.listeners.join(timeout))
 
     def close(self) -> None:
-        """An open transaction is rolled back."""
-        if not self._driver.puts_off(self.close):
+        """Close the session, and roll back its open transaction."""
+        if not self._driver.defer_close(self.close):
             self._driver.run(self._core.close(threading.get_ident()))
 
     def _listen(self) -> None:
         driver, listeners, caller = self._driver, self._core.listeners, threading.get_ident()
-        call: tuple[Listening, Message] | None = None
+        call: tuple[ListenerEntry, Message] | None = None
         while (call := call or driver.run(listeners.next(caller))) is not None:
-            listening, taken = call
-            consumer = listening.consumer
+            entry, taken = call
+            consumer = entry.consumer
             message = ReceivedMessage(taken, consumer, self)
             try:
-                result = listening.listener(message)
+                result = entry.listener(message)
                 if result is not None and inspect.iscoroutine(result):
                     raise TypeError("the listener returned a coroutine; use parleymq.aio")
             except Exception as error:
@@ -249,7 +249,7 @@ class Producer:
             while True:
                 with driver.lock:
                     added = sending.add(body)
-                    if driver.link.line.has_much_output():
+                    if driver.failover.wire.has_much_output():
                         driver.send()
                 if added:
                     break
@@ -274,11 +274,11 @@ class Consumer:
         self.close()
 
     def __iter__(self) -> Iterator[ReceivedMessage]:
-        """Each message is acknowledged when the next is asked for."""
+        """Yield messages. Each is acknowledged when the next one is asked for."""
         driver, core = self._driver, self._core
         message: ReceivedMessage | None = None
         while True:
-            # One hold of the lock, since another thread may close the consumer at any moment.
+            # The lock is held throughout, since another thread may close the consumer at any time.
             with driver.lock:
                 if core.closed:
                     return
@@ -299,8 +299,8 @@ class Consumer:
         return message
 
     def close(self) -> None:
-        """What was received and not acknowledged goes back to its queue."""
-        if not self._driver.puts_off(self.close):
+        """Close the consumer. Its unacknowledged messages go back to their queue."""
+        if not self._driver.defer_close(self.close):
             self._driver.run(self._session._core.close_consumer(self._core, threading.get_ident()))
 
     def _take(self) -> Message | None:
@@ -321,23 +321,23 @@ class ReceivedMessage(Received):
         self._session = session
 
     def ack(self) -> None:
-        """Until this is called, the message can be delivered again."""
+        """Acknowledge the message. Until then, it can be delivered again."""
         driver = self._session._driver
         with driver.lock:
             self._ack()
             # With more messages at hand, their acknowledgements go together a moment later.
-            if not self._origin.receiver.buffered():
+            if not self._consumer.receiver.buffered():
                 driver.send()
 
     def release(self) -> None:
-        """Give it back to its queue as failed. That counts towards the delivery limit."""
+        """Return the message to its queue as failed. That counts towards the delivery limit."""
         driver = self._session._driver
         with driver.lock:
             self._release()
             driver.send()
 
     def reject(self, reason: str = "") -> None:
-        """Move it to the dead-letter queue."""
+        """Move the message to the dead-letter queue."""
         driver = self._session._driver
         with driver.lock:
             self._reject(reason)
@@ -348,6 +348,6 @@ class ReceivedMessage(Received):
         return self._session._driver.run(self._session._core.reply(self, body, options))
 
     def send_back(self) -> None:
-        """Return a dead letter to the queue that gave it up, and acknowledge it here."""
+        """Return a dead letter to the queue that dead-lettered it, and acknowledge it here."""
         self._session._driver.run(self._session._core.send_back(self))
         self.ack()

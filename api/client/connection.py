@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""A connection, as operations."""
+"""The operations of a connection, which the blocking and the asyncio client share."""
 
 from __future__ import annotations
 
@@ -8,19 +8,19 @@ from typing import Any
 from parleymq.stacks.model.values import unpack_value
 from parleymq.stacks.smqp.engine.features import ROUTER_IDENTITY
 
-from .link import Link
+from .failover import Failover
 from .session import SessionCore
 from .steps import Steps, Wait, answer
 
 
 class ConnectionCore:
-    def __init__(self, link: Link) -> None:
-        self.conversation = link.conversation
-        self._link = link
+    def __init__(self, failover: Failover) -> None:
+        self.conversation = failover.conversation
+        self._failover = failover
         self._sessions: dict[int, SessionCore] = {}
 
     def open(self) -> Steps[None]:
-        yield Wait(self._link.has_connected)
+        yield Wait(self._failover.has_connected)
 
     def identity(self, name: str) -> Any:
         self.conversation.require(ROUTER_IDENTITY)
@@ -42,8 +42,8 @@ class ConnectionCore:
         return session
 
     def close(self, caller: object) -> Steps[None]:
-        """Returns once the router has stored every acknowledgement, or cannot be reached."""
-        conversation, timeout = self.conversation, self._link.plan.timeout
+        """Close, and wait until the router has stored every acknowledgement or is unreachable."""
+        conversation, timeout = self.conversation, self._failover.options.timeout
         calls = [session.listeners.stop(None, caller) for session in self._sessions.values()]
         for call in calls:
             yield Wait(call.ready, timeout)

@@ -13,7 +13,7 @@ from parleymq.stacks.smqp.engine.features import REJECT
 from parleymq.stacks.smqp.engine.receiver import Receiver
 from parleymq.stacks.smqp.engine.requests import Request
 
-from .options import Consuming
+from .options import CheckedConsumeOptions
 from .steps import Steps, Wait, closed, text
 from .transaction import TransactionCore
 
@@ -25,7 +25,7 @@ class ConsumerCore:
         self,
         conversation: Conversation,
         session: int,
-        options: Consuming,
+        options: CheckedConsumeOptions,
         transaction: TransactionCore | None,
         siblings: dict[int, ConsumerCore],
     ) -> None:
@@ -38,8 +38,8 @@ class ConsumerCore:
         )
         self.acks_on_receipt: bool = options.acknowledge == "auto"
         self.closed = False
-        self.last_seen = (b"", DATA)
-        """Packed properties, and the kind of body that they give. Most messages repeat them."""
+        self.last_properties = (b"", DATA)
+        """The latest message's packed properties and body kind. Most messages repeat them."""
         self._transaction = transaction if self.receiver.acknowledged else None
         self._siblings = siblings
         self.opening.then = self._start
@@ -99,7 +99,7 @@ class ConsumerCore:
             )
 
     def discard(self) -> Request | None:
-        """Close it without waiting. What it received in a transaction stays in that."""
+        """Close the consumer without waiting. What it received in a transaction stays in that."""
         conversation, receiver = self.conversation, self.receiver
         if self.closed or conversation.error is not None:
             return None

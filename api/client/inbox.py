@@ -16,12 +16,13 @@ class Inbox:
         self.destination = destination
         self.consumer = consumer
         self.replies: dict[str, Message | None] = {}
-        """By correlation id."""
+        """The reply to each waiting request, by correlation id. It is None until it arrives."""
 
     def is_broken(self) -> bool:
         return self.consumer.closed or self.consumer.receiver.error is not None
 
     def has(self, correlation_id: str) -> bool:
+        """Collect the replies that have arrived, and tell whether this request's is among them."""
         receiver = self.consumer.receiver
         while (message := receiver.take()) is not None:
             receiver.ack(message.id)

@@ -1,4 +1,4 @@
-"""What becomes of the open blocking connections when their process ends or forks."""
+"""Closes open blocking connections at exit, and detaches them in a forked child."""
 
 import atexit
 import os
@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 Action = Callable[[], None]
 
-# The process is the one owner that these can have: a fork hook cannot be unregistered.
+# This is global because a fork hook cannot be unregistered, so one hook serves all connections.
 _disowners: dict[Action, Action] = {}
 
 

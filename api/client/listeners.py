@@ -19,63 +19,66 @@ from .transaction import TransactionCore
 log: Final = logging.getLogger("parleymq.client")
 
 
-class Listening:
+class ListenerEntry:
     def __init__(self, consumer: ConsumerCore, listener: Any) -> None:
         self.consumer = consumer
         self.listener = listener
         self.is_due = False
-        self.has_left = False
+        self.is_removed = False
 
 
 class Listeners:
-    """One thread or task calls them. It starts with the first listener, and ends with the last."""
+    """A session's listeners.
+
+    One thread or task calls them all; it starts with the first listener and ends with the last.
+    """
 
     def __init__(self, conversation: Conversation, transaction: TransactionCore | None) -> None:
         self._conversation = conversation
         self._transaction = transaction
-        self._all: dict[ConsumerCore, Listening] = {}
-        self._due: deque[Listening] = deque()
+        self._all: dict[ConsumerCore, ListenerEntry] = {}
+        self._due: deque[ListenerEntry] = deque()
         self._is_running = False
         self._is_stopped = False
         self._error: BaseException | None = None
-        self._serving: Listening | None = None
+        self._in_call: ListenerEntry | None = None
         self._caller: object = None
 
     def add(self, consumer: ConsumerCore, listener: Any) -> bool:
-        """True if the thread or task is to be started."""
-        listening = self._all[consumer] = Listening(consumer, listener)
-        consumer.receiver.on_ready = functools.partial(self._line_up, listening)
-        self._line_up(listening)
+        """Register a listener. Returns True if the caller must start the thread or task."""
+        entry = self._all[consumer] = ListenerEntry(consumer, listener)
+        consumer.receiver.on_ready = functools.partial(self._schedule, entry)
+        self._schedule(entry)
         was_running, self._is_running = self._is_running, True
         return not was_running
 
-    def take(self) -> tuple[Listening, Message] | None:
-        """The next call to make, if a message is at hand. The one before it has returned."""
-        self._serving = None
+    def take(self) -> tuple[ListenerEntry, Message] | None:
+        """Mark the previous call as returned, and give the next one if a message is ready."""
+        self._in_call = None
         while self._due and not self._have_ended():
-            listening = self._due.popleft()
-            listening.is_due = False
-            if listening.has_left:
+            entry = self._due.popleft()
+            entry.is_due = False
+            if entry.is_removed:
                 continue
-            receiver = listening.consumer.receiver
-            message = listening.consumer.take()
+            receiver = entry.consumer.receiver
+            message = entry.consumer.take()
             if message is not None:
                 if receiver.ready():
-                    self._line_up(listening)
-                self._serving = listening
-                return listening, message
+                    self._schedule(entry)
+                self._in_call = entry
+                return entry, message
             if receiver.error is not None:
-                self._remove(listening.consumer)
-                self._note(receiver.error)
+                self._remove(entry.consumer)
+                self._record_error(receiver.error)
         return None
 
-    def next(self, caller: object) -> Steps[tuple[Listening, Message] | None]:
-        """Like `take`, but it waits. None is the end of the thread or task."""
+    def next(self, caller: object) -> Steps[tuple[ListenerEntry, Message] | None]:
+        """Like `take`, but wait for a message. None tells the thread or task to end."""
         self._caller = caller
         while (call := self.take()) is None:
             if self._have_ended():
                 if self._conversation.error is not None and not self._conversation.closing:
-                    self._note(self._conversation.error)
+                    self._record_error(self._conversation.error)
                 self._is_running = False
                 break
             yield Wait(lambda: bool(self._due) or self._have_ended())
@@ -101,7 +104,10 @@ class Listeners:
             self._error = self._error or lost
 
     def abort(self, error: BaseException) -> None:
-        """A listener called `sys.exit`, say. Its message stays unsettled, and `join` raises."""
+        """Stop all listeners, since one called `sys.exit` or the like.
+
+        Its message stays unsettled, and `join` raises the error.
+        """
         self._is_stopped = True
         self._error = self._error or error
 
@@ -111,11 +117,15 @@ class Listeners:
             self._is_stopped = True
         else:
             self._remove(consumer)
-        serving = self._serving
-        is_apart = serving is None or consumer not in (None, serving.consumer)
-        is_free = is_apart or caller == self._caller
+        in_call = self._in_call
+        is_unaffected = in_call is None or consumer not in (None, in_call.consumer)
+        need_not_wait = is_unaffected or caller == self._caller
         return Wait(
-            lambda: is_free or self._serving is not serving or self._conversation.error is not None
+            lambda: (
+                need_not_wait
+                or self._in_call is not in_call
+                or self._conversation.error is not None
+            )
         )
 
     def join(self, timeout: float | None) -> Steps[bool]:
@@ -129,16 +139,16 @@ class Listeners:
     def _have_ended(self) -> bool:
         return self._is_stopped or not self._all or self._conversation.error is not None
 
-    def _line_up(self, listening: Listening) -> None:
-        if not listening.is_due:
-            listening.is_due = True
-            self._due.append(listening)
+    def _schedule(self, entry: ListenerEntry) -> None:
+        if not entry.is_due:
+            entry.is_due = True
+            self._due.append(entry)
 
     def _remove(self, consumer: ConsumerCore) -> None:
         if consumer in self._all:
-            self._all.pop(consumer).has_left = True
+            self._all.pop(consumer).is_removed = True
             consumer.receiver.on_ready = None
 
-    def _note(self, error: Exception) -> None:
+    def _record_error(self, error: Exception) -> None:
         self._error = self._error or error
         log.error("a listener has stopped: %s", error)

@@ -1,43 +1,43 @@
-"""Drives a link from an asyncio loop."""
+"""Does a client connection's I/O and waiting on an asyncio loop."""
 
 import asyncio
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from .line import TICK_SECONDS, Line
-from .link import Link
-from .steps import Run, Steps, Wait
+from .failover import Failover
+from .steps import RunningOperation, Steps, Wait
+from .wire import TICK_SECONDS, RouterWire
 
 T = TypeVar("T")
 
 
 class _Socket(asyncio.Protocol):
-    def __init__(self, line: Line, wake: Callable[[], None]) -> None:
-        self._line = line
+    def __init__(self, wire: RouterWire, wake: Callable[[], None]) -> None:
+        self._wire = wire
         self._wake = wake
 
     def data_received(self, data: bytes) -> None:
         try:
-            self._line.received(data)
+            self._wire.received(data)
         finally:
             self._wake()
 
     def connection_lost(self, error: Exception | None) -> None:
         if error is not None:
-            self._line.broke(error)
+            self._wire.broke(error)
         self.data_received(b"")
 
 
 class LoopDriver:
-    def __init__(self, link: Link) -> None:
-        self.link = link
+    def __init__(self, failover: Failover) -> None:
+        self.failover = failover
         self._loop = asyncio.get_running_loop()
         self._waiters: dict[asyncio.Future[bool], Wait] = {}
         self._transport: Any = None
-        self._keeper = self._loop.create_task(self._keep(), name="parleymq-keeper")
+        self._io_task = self._loop.create_task(self._stay_connected(), name="parleymq-keeper")
 
     async def run(self, steps: Steps[T]) -> T:
-        run = Run(steps)
+        run = RunningOperation(steps)
         try:
             while (wait := run.next_wait()) is not None:
                 await self.wait(wait)
@@ -49,7 +49,7 @@ class LoopDriver:
         deadline = None if wait.timeout is None else self._loop.time() + wait.timeout
         while not wait.ready():
             self.send()
-            self.link.conversation.check_open()
+            self.failover.conversation.check_open()
             woken = self._loop.create_future()
             self._waiters[woken] = wait
             timer = None if deadline is None else self._loop.call_at(deadline, _time_out, woken)
@@ -62,63 +62,63 @@ class LoopDriver:
                     timer.cancel()
 
     def send(self) -> None:
-        line, transport = self.link.line, self._transport
-        if line.dirty and not line.broken and transport and not transport.is_closing():
-            transport.writelines(line.take_output())
+        wire, transport = self.failover.wire, self._transport
+        if wire.dirty and not wire.broken and transport and not transport.is_closing():
+            transport.writelines(wire.take_output())
 
     def close(self) -> None:
-        self.link.close()
-        self._keeper.cancel()
-        self._hang_up()
+        self.failover.close()
+        self._io_task.cancel()
+        self._close_socket()
 
     def _send_soon(self) -> None:
         self._loop.call_soon(self.send)
 
     def _wake(self) -> None:
-        ended = not self.link.is_alive()
+        ended = not self.failover.is_alive()
         for woken, wait in self._waiters.items():
             if not woken.done() and (ended or wait.ready()):
                 woken.set_result(True)
 
-    async def _keep(self) -> None:
-        link = self.link
+    async def _stay_connected(self) -> None:
+        failover = self.failover
         try:
-            while link.is_alive():
-                await asyncio.sleep(link.pause)
-                line = link.line
+            while failover.is_alive():
+                await asyncio.sleep(failover.pause)
+                wire = failover.wire
                 try:
-                    await self._dial(line)
-                    await self._tend(line)
+                    await self._dial(wire)
+                    await self._tick_until_broken(wire)
                 except Exception as error:
-                    line.broke(error)
-                self._hang_up()
-                if link.is_alive():
-                    link.renew()
+                    wire.broke(error)
+                self._close_socket()
+                if failover.is_alive():
+                    failover.renew()
         finally:
-            # The loop is ending, if not the connection. A clean close would take a round trip.
+            # The connection or the loop is ending, so there is no time for a clean close.
             self.send()
-            link.close()
-            self._hang_up()
+            failover.close()
+            self._close_socket()
 
-    async def _dial(self, line: Line) -> None:
-        timeout = self.link.timeout()
+    async def _dial(self, wire: RouterWire) -> None:
+        timeout = self.failover.timeout()
         try:
             async with asyncio.timeout(timeout):
                 self._transport, _ = await self._loop.create_connection(
-                    lambda: _Socket(line, self._wake), *line.address, ssl=self.link.tls
+                    lambda: _Socket(wire, self._wake), *wire.address, ssl=self.failover.tls
                 )
-                line.stir = self._send_soon
-                await self.wait(Wait(line.is_settled))
+                wire.on_change = self._send_soon
+                await self.wait(Wait(wire.is_login_over))
         except TimeoutError:
             raise TimeoutError(f"no answer within {timeout:g} s") from None
 
-    async def _tend(self, line: Line) -> None:
-        while not line.broken:
-            await self.wait(Wait(lambda: line.broken, TICK_SECONDS))
-            line.tick()
+    async def _tick_until_broken(self, wire: RouterWire) -> None:
+        while not wire.broken:
+            await self.wait(Wait(lambda: wire.broken, TICK_SECONDS))
+            wire.tick()
             self._wake()
 
-    def _hang_up(self) -> None:
+    def _close_socket(self) -> None:
         transport, self._transport = self._transport, None
         if transport is not None:
             transport.abort()

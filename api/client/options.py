@@ -1,4 +1,4 @@
-"""What `connect` and `consumer` are given, for both clients."""
+"""Checks the options of `connect` and `consumer`, for both clients."""
 
 from typing import Any, Final, Literal, TypedDict, get_args
 
@@ -27,49 +27,49 @@ _NEEDS: Final = {
 
 
 @attrs.frozen
-class Plan:
+class ConnectOptions:
     url: Url
     installed: list[ClientStack]
     offered: list[ClientStack]
     timeout: float
     reconnect: bool | float
-    """True tries for as long as the router's reconnect window, and a number for those seconds."""
+    """How many seconds to try reconnecting. True means the router's reconnect window."""
 
 
-def plan(
+def connect_options(
     url: str | Url | None,
     version: int | None,
     timeout: float,
     reconnect: bool | float,
     pins: Pins | None,
     registry: Registry | None,
-) -> Plan:
+) -> ConnectOptions:
     if not timeout > 0 or not reconnect >= 0:
         raise ValueError("timeout, and reconnect if it is a number, must be positive")
     parsed = url if isinstance(url, Url) else Url.parse(url)
     installed = (registry or family_registry(FAMILY)).stacks(FAMILY, ClientStack)
     pinned = parsed.version if version is None else version
     offered = (pins or Pins()).offered(FAMILY, installed, pinned)
-    return Plan(parsed, installed, offered, timeout, reconnect)
+    return ConnectOptions(parsed, installed, offered, timeout, reconnect)
 
 
 class ConsumeOptions(TypedDict, total=False):
     selector: str | None
-    """Only the messages that match this JMS selector."""
+    """Deliver only the messages that match this JMS selector."""
     durable: str | None
     """The name of a subscription that keeps a topic's messages while nobody consumes."""
     shared: str | bool | None
     """The name of a subscription that several consumers compete for; or True, with `durable`."""
     no_local: bool
-    """None of the messages that this connection publishes to the topic."""
+    """Leave out the messages that this connection publishes to the topic."""
     acknowledge: Acknowledge | None
-    """The session's mode, unless given."""
+    """The acknowledgement mode. By default, the session's."""
     prefetch: int | None
-    """How many are fetched ahead. Unless given, that follows the pace of the application."""
+    """How many messages are fetched ahead. By default, this adapts to the application's pace."""
 
 
 @attrs.frozen
-class Consuming:
+class CheckedConsumeOptions:
     """Checked options: the fields of `open_consumer`, and what the client does itself."""
 
     fields: dict[str, Any]
@@ -80,9 +80,9 @@ class Consuming:
         return [feature for name, feature in _NEEDS.items() if self.fields[name]]
 
 
-def consuming(
+def check_consume_options(
     destination: Any, options: ConsumeOptions, mode: str, transacted: bool, browse: bool
-) -> Consuming:
+) -> CheckedConsumeOptions:
     known = ConsumeOptions.__annotations__
     if unknown := options.keys() - known.keys():
         raise TypeError(f"unknown option {min(unknown)!r}; there are {', '.join(sorted(known))}")
@@ -105,7 +105,7 @@ def consuming(
         "no_ack": mode == "none" and not browse,
         "browse": browse,
     }
-    return Consuming(fields, mode, prefetch or 0)
+    return CheckedConsumeOptions(fields, mode, prefetch or 0)
 
 
 def check_mode(acknowledge: str, transacted: bool) -> str:

@@ -24,7 +24,7 @@ _TEXT_OPTIONS: Final = ("reply_to", "type", "content_type", "content_encoding", 
 class SendOptions(TypedDict, total=False):
     properties: Mapping[str, Any] | None
     persistent: bool
-    """True unless given."""
+    """Whether the message survives a restart. The default is True."""
     priority: int | None
     """From 0 to 9. A message without one counts as 4."""
     ttl: float | None
@@ -34,15 +34,15 @@ class SendOptions(TypedDict, total=False):
     message_id: Any
     correlation_id: Any
     reply_to: str | None
-    """A destination."""
+    """The destination to which replies should go."""
     type: str | None
     content_type: str | None
     content_encoding: str | None
     app_id: str | None
     timestamp: float | None
-    """In seconds since the epoch."""
+    """The message's timestamp, in seconds since the epoch."""
     fields: Mapping[str, Any] | None
-    """Those that a plugin's stack has added to messages."""
+    """Values for the message fields that a plugin's stack has added."""
 
 
 _OPTION_NAMES: Final = frozenset(SendOptions.__annotations__)
@@ -96,7 +96,7 @@ class Template:
         self._packed: list[bytes | None] = [None, None, None]
 
     def copy_from(self, properties: bytes, priority: int) -> None:
-        """For a body that is already packed, and that these properties describe."""
+        """Use these packed properties as they are, for a body that is already packed."""
         self._packed[DATA], self._priority = properties, priority
 
     def message(self, body: Any, now_ms: int) -> Message:
@@ -117,7 +117,7 @@ class Template:
 
 
 def resent(letter: Message, fields: Mapping[str, Any]) -> Outgoing:
-    """A dead letter as it goes back: with its history, but not its sender's name or last reason."""
+    """Prepare a dead letter for its old queue: keep its history, drop user id and reject reason."""
     view = unpack_properties(letter.properties)
     view.user_id = None
     if view.properties:
@@ -128,7 +128,7 @@ def resent(letter: Message, fields: Mapping[str, Any]) -> Outgoing:
 
 
 def truth(value: Any, name: str, default: bool) -> bool:
-    """Text such as "false" would count as true, and None stands for an option that is left out."""
+    """Check a boolean option. Text such as "false" is refused, and None gives the default."""
     if value is None:
         return default
     if value not in (True, False):

@@ -33,7 +33,7 @@ class ProducerCore:
         self.number = conversation.new_number()
         self.closed = False
         self.users = 0
-        """The calls that are using it, if it is one that its session keeps."""
+        """How many calls are using this producer, if it is in its session's cache."""
         self._plain = Template({})
         self._siblings = siblings
         fields = {"session": session, "producer": self.number, "destination": destination}
@@ -41,7 +41,10 @@ class ProducerCore:
         siblings[self.number] = self
 
     def opened(self) -> Steps[None]:
-        """Its queue may have to be stored first, which an HA group short of copies holds up."""
+        """Wait for the router's answer.
+
+        It may have to store the queue first, which blocks while an HA group has too few copies.
+        """
         if self.destination != NAMING_QUEUE:
             yield from sender_waits(self.conversation, self.opening.done)
         yield from answer(self.opening)
@@ -51,9 +54,9 @@ class ProducerCore:
         if self.closed:
             raise PreconditionFailed("the producer is closed")
 
-    def begin(self, options: Mapping[str, Any]) -> Sending:
+    def begin(self, options: Mapping[str, Any]) -> PendingSend:
         self.check_open()
-        return Sending(self, Template(options) if options else self._plain)
+        return PendingSend(self, Template(options) if options else self._plain)
 
     def send(self, body: Any, options: Mapping[str, Any]) -> Steps[None]:
         if options and isinstance(body, Outgoing):
@@ -69,12 +72,12 @@ class ProducerCore:
             yield from closed(self.conversation, request)
 
     def discard(self) -> None:
-        """Close it without waiting."""
+        """Close the producer without waiting."""
         if self.leave():
             self.conversation.request("close_producer", {"producer": self.number})
 
     def leave(self) -> bool:
-        """True if the router is to be told now."""
+        """Mark the producer as closed. Returns True if the caller must tell the router now."""
         if self.closed or self.conversation.error is not None:
             return False
         self.closed = True
@@ -90,7 +93,7 @@ def each_body(bodies: Iterable[Any]) -> Iterable[Any]:
     return bodies
 
 
-class Sending:
+class PendingSend:
     """One call's messages, from the first being added until the last is confirmed."""
 
     def __init__(self, producer: ProducerCore, template: Template) -> None:
@@ -103,7 +106,7 @@ class Sending:
         self._is_never_blocked = producer.destination == NAMING_QUEUE
 
     def add(self, body: Any) -> bool:
-        """False if there is no room for it yet."""
+        """Add a message, or return False if the caller must run `make_room` first."""
         conversation, transaction = self._conversation, self._transaction
         if self._producer.closed or self.receipt.failed():
             return False
@@ -125,7 +128,7 @@ class Sending:
         return True
 
     def make_room(self) -> Steps[None]:
-        yield from sender_waits(self._conversation, self._may_go_on)
+        yield from sender_waits(self._conversation, self._can_continue)
         if self.receipt.failed():
             yield from self.finish()
         self._producer.check_open()
@@ -148,6 +151,6 @@ class Sending:
             problem = f"{receipt.refused} of {self.count} messages were refused"
             raise type(refusal)(f"{problem}: {refusal}")
 
-    def _may_go_on(self) -> bool:
+    def _can_continue(self) -> bool:
         has_room = self._conversation.may_publish(self._is_never_blocked)
         return has_room or self.receipt.failed() or self._producer.closed

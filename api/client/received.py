@@ -23,16 +23,16 @@ from .consumer import ConsumerCore
 class Received:
     """A message that was received. Its body and properties are decoded when first read."""
 
-    def __init__(self, message: Message, origin: ConsumerCore) -> None:
+    def __init__(self, message: Message, consumer: ConsumerCore) -> None:
         self.raw = message
-        self._origin = origin
-        self.settled = not origin.receiver.acknowledged
+        self._consumer = consumer
+        self.settled = not consumer.receiver.acknowledged
         self._view: View | None = None
-        properties, kind = origin.last_seen
+        properties, kind = consumer.last_properties
         if message.properties != properties:
             self._view = view = unpack_properties(message.properties)
             kind = view.kind
-            origin.last_seen = (message.properties, kind)
+            consumer.last_properties = (message.properties, kind)
         self._kind = kind
         self._body: Any = None
 
@@ -54,16 +54,16 @@ class Received:
 
     @property
     def properties(self) -> dict[str, Any]:
-        return self._described().properties or {}
+        return self._decoded().properties or {}
 
     @property
     def fields(self) -> dict[str, Any]:
-        """Those that a plugin's stack has added to messages."""
-        return read_fields(self._origin.conversation.stack(), self.raw.extra)
+        """The message fields that a plugin's stack has added."""
+        return read_fields(self._consumer.conversation.stack(), self.raw.extra)
 
     @property
     def destination(self) -> str:
-        """Where it was sent: for a topic, the key and not the pattern."""
+        """Where the message was sent. For a topic this is the key, not the consumer's pattern."""
         return str(Destination.of(self.raw.address))
 
     @property
@@ -76,7 +76,7 @@ class Received:
 
     @property
     def expires_at(self) -> float | None:
-        """In seconds since the epoch."""
+        """When the message expires, in seconds since the epoch."""
         return self.raw.expires_at_ms / 1000 if self.raw.expires_at_ms else None
 
     @property
@@ -85,70 +85,70 @@ class Received:
 
     @property
     def delivery_count(self) -> int:
-        """1 for the first delivery."""
-        self._origin.conversation.require(DELIVERY_COUNT)
+        """How often the message has been delivered, counting this time."""
+        self._consumer.conversation.require(DELIVERY_COUNT)
         return self.raw.deliveries + 1
 
     @property
     def message_id(self) -> Any:
-        return self._described().message_id
+        return self._decoded().message_id
 
     @property
     def correlation_id(self) -> Any:
-        return self._described().correlation_id
+        return self._decoded().correlation_id
 
     @property
     def reply_to(self) -> str | None:
-        """A destination, as `Session.producer` takes it."""
-        reply_to = self._described().reply_to
+        """The destination for replies, as `Session.producer` takes it."""
+        reply_to = self._decoded().reply_to
         return reply_to and str(replies.read(reply_to))
 
     @property
     def type(self) -> str | None:
-        return self._described().type
+        return self._decoded().type
 
     @property
     def content_type(self) -> str | None:
-        return self._described().content_type
+        return self._decoded().content_type
 
     @property
     def content_encoding(self) -> str | None:
-        return self._described().content_encoding
+        return self._decoded().content_encoding
 
     @property
     def app_id(self) -> str | None:
-        return self._described().app_id
+        return self._decoded().app_id
 
     @property
     def user_id(self) -> str | None:
-        """Set only where the sender claimed one, which the router has then checked."""
-        return self._described().user_id
+        """The sender's user name, which the router has checked. None unless the sender set it."""
+        return self._decoded().user_id
 
     @property
     def timestamp(self) -> float | None:
-        timestamp_ms = self._described().timestamp_ms
+        timestamp_ms = self._decoded().timestamp_ms
         return None if timestamp_ms is None else timestamp_ms / 1000
 
     def _ack(self) -> None:
         if not self.settled:
-            self._origin.ack(self.raw)
+            self._consumer.ack(self.raw)
             self.settled = True
 
     def _release(self) -> None:
         self.check_unsettled()
-        self._origin.release(self.raw)
+        self._consumer.release(self.raw)
         self.settled = True
 
     def _reject(self, reason: str) -> None:
         self.check_unsettled()
-        self._origin.reject(self.raw, reason)
+        self._consumer.reject(self.raw, reason)
         self.settled = True
 
     def check_unsettled(self) -> None:
         if self.settled:
             raise PreconditionFailed("the message is already settled")
 
-    def _described(self) -> View:
+    def _decoded(self) -> View:
         if self._view is None:
             self._view = unpack_properties(self.raw.properties)
         return self._view

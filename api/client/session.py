@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""A session, as operations."""
+"""The operations of a session, which the blocking and the asyncio client share."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ from parleymq.stacks.smqp.engine.conversation import Conversation
 from .consumer import ConsumerCore
 from .inbox import Inbox
 from .listeners import Listeners
-from .options import ConsumeOptions, check_mode, consuming
+from .options import ConsumeOptions, check_consume_options, check_mode
 from .outgoing import resent
 from .producer import ProducerCore
 from .received import Received
 from .steps import Steps, Wait, answer, closed, text, within
 from .transaction import TransactionCore
 
-_KEPT_PRODUCERS: Final = 256
+_MAX_CACHED_PRODUCERS: Final = 256
 _REPLY_PREFETCH: Final = 256
 
 
@@ -46,7 +46,7 @@ class SessionCore:
         self.listeners = Listeners(conversation, self._transaction)
         self._siblings = siblings
         self._producers: dict[int, ProducerCore] = {}
-        self._kept: dict[str, ProducerCore] = {}
+        self._cached: dict[str, ProducerCore] = {}
         self._inbox: Inbox | None = None
         self._is_opening_inbox = False
         self.opening = conversation.request(
@@ -69,7 +69,9 @@ class SessionCore:
         self, destination: str, options: ConsumeOptions, browse: bool = False
     ) -> Steps[ConsumerCore]:
         self._check_open()
-        checked = consuming(destination, options, self._mode, self._transaction is not None, browse)
+        checked = check_consume_options(
+            destination, options, self._mode, self._transaction is not None, browse
+        )
         consumer = ConsumerCore(
             self.conversation, self._number, checked, self._transaction, self.consumers
         )
@@ -207,22 +209,22 @@ class SessionCore:
         )
 
     def _borrow(self, destination: str) -> Steps[ProducerCore]:
-        """One of the producers that the session keeps. Count `users` down when done with it."""
-        kept = self._kept
-        producer = kept.pop(destination, None) or self._new_producer(destination)
-        kept[destination] = producer
+        """Return a producer from the session's cache. The caller decrements `users` afterwards."""
+        cached = self._cached
+        producer = cached.pop(destination, None) or self._new_producer(destination)
+        cached[destination] = producer
         producer.users += 1
-        if len(kept) > _KEPT_PRODUCERS:
-            for name in list(kept)[: len(kept) - _KEPT_PRODUCERS]:
-                if not kept[name].users:
-                    kept.pop(name).discard()
+        if len(cached) > _MAX_CACHED_PRODUCERS:
+            for name in list(cached)[: len(cached) - _MAX_CACHED_PRODUCERS]:
+                if not cached[name].users:
+                    cached.pop(name).discard()
         if not producer.opening.answered or producer.opening.error is not None:
             try:
                 yield from producer.opened()
             except BaseException:
                 producer.users -= 1
-                if not producer.users and kept.get(destination) is producer:
-                    kept.pop(destination).discard()
+                if not producer.users and cached.get(destination) is producer:
+                    cached.pop(destination).discard()
                 raise
         return producer
 

@@ -1,8 +1,9 @@
 # parleymq: compiled
-"""Drives a link from blocking threads.
+"""Does a client connection's I/O and waiting for blocking threads.
 
-A thread that waits reads the socket itself, which saves a hand-over for each round trip. A keeper
-thread dials, and sends heartbeats and whatever was left unsent while the application is busy.
+A thread that waits reads the socket itself, which saves a hand-over for each round trip. Other
+waiting threads follow that leader. A background thread dials, and sends heartbeats and whatever
+was left unsent while the application is busy.
 """
 
 from __future__ import annotations
@@ -17,9 +18,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, Final, TypeVar
 
-from .line import TICK_SECONDS, Line
-from .link import Link
-from .steps import Run, Steps, Wait
+from .failover import Failover
+from .steps import RunningOperation, Steps, Wait
+from .wire import TICK_SECONDS, RouterWire
 
 T = TypeVar("T")
 
@@ -32,12 +33,12 @@ _WOULD_BLOCK: Final = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteEr
 
 
 class SocketDriver:
-    """Every use of the link, and of the socket but for `poll`, is under `lock`."""
+    """`lock` guards every use of the connection's state and of the socket, except `poll`."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, failover: Failover) -> None:
         self.lock: Any = threading.Lock()
-        self.link = link
-        self._conversation = link.conversation
+        self.failover = failover
+        self._conversation = failover.conversation
         self._socket: Any = None
         self._changed = threading.Condition(self.lock)
         self._unsent: deque[Any] = deque()
@@ -47,14 +48,17 @@ class SocketDriver:
         self._poll = select.poll()
         self._buffer = memoryview(bytearray(_READ_BYTES))
         self._last_read_bytes = 0
-        self._stirred = threading.Event()
+        self._background_wakeup = threading.Event()
         self._closed = threading.Event()
-        self._keeper_is_awake = False
-        threading.Thread(target=self._keep, name="parleymq-keeper", daemon=True).start()
+        self._background_is_awake = False
+        threading.Thread(target=self._stay_connected, name="parleymq-keeper", daemon=True).start()
 
     def run(self, steps: Steps[T], at_once: bool = True) -> T:
-        """Unless `at_once`, what it leaves unsent goes a moment later, with whatever follows."""
-        run = Run(steps)
+        """Run an operation to its end.
+
+        Unless `at_once`, its last output is sent a moment later, together with whatever follows.
+        """
+        run = RunningOperation(steps)
         with self.lock:
             while (wait := run.next_wait()) is not None:
                 try:
@@ -72,7 +76,7 @@ class SocketDriver:
         looked = False
         while not wait.ready():
             self.send()
-            if self.link.line.broken and wait.ready():
+            if self.failover.wire.broken and wait.ready():
                 return
             self._conversation.check_open()
             left = TICK_SECONDS if timeout is None else deadline - time.monotonic()
@@ -87,12 +91,12 @@ class SocketDriver:
 
     def send(self) -> None:
         """Send as much as the socket takes without waiting."""
-        line, unsent = self.link.line, self._unsent
-        if line.dirty and self._is_usable():
-            unsent.extend(line.take_output())
-        while unsent and not line.broken:
+        wire, unsent = self.failover.wire, self._unsent
+        if wire.dirty and self._is_usable():
+            unsent.extend(wire.take_output())
+        while unsent and not wire.broken:
             try:
-                if len(unsent) == 1 or self.link.tls is not None:
+                if len(unsent) == 1 or self.failover.tls is not None:
                     sent: int = self._socket.send(unsent[0])
                 else:
                     sent = self._socket.sendmsg(list(itertools.islice(unsent, _CHUNKS_AT_ONCE)))
@@ -101,7 +105,7 @@ class SocketDriver:
             except OSError as error:
                 # The router may have said why before it hung up.
                 self._receive()
-                line.broke(error)
+                wire.broke(error)
                 return
             while unsent and sent >= len(unsent[0]):
                 sent -= len(unsent.popleft())
@@ -110,12 +114,15 @@ class SocketDriver:
 
     def close(self) -> None:
         with self.lock:
-            self.link.close()
-            self._hang_up()
+            self.failover.close()
+            self._close_socket()
         self._closed.set()
 
-    def puts_off(self, close: Callable[[], None]) -> bool:
-        """A signal handler that broke into a call cannot wait for it, so a thread closes."""
+    def defer_close(self, close: Callable[[], None]) -> bool:
+        """Run `close` on a new thread, and return True, if this is a signal handler.
+
+        A handler that has interrupted a call of the client cannot wait for that call to end.
+        """
         if threading.current_thread() is not threading.main_thread():
             return False
         is_polling = self._polling and self._poller == threading.get_ident()
@@ -126,19 +133,19 @@ class SocketDriver:
         return True
 
     def disown(self) -> None:
-        """In a forked child, which has none of the parent's threads and must not use its socket."""
+        """Drop the socket in a forked child, which has none of the parent's threads."""
         self.lock = threading.Lock()
         self._changed = threading.Condition(self.lock)
         self._closed = threading.Event()
         self._polling, self._followers = False, 0
         self._unsent.clear()
-        self.link.disown()
+        self.failover.disown()
         if self._socket is not None:
             self._socket.close()
             self._socket = None
 
     def _is_usable(self) -> bool:
-        return self._socket is not None and not self.link.line.broken
+        return self._socket is not None and not self.failover.wire.broken
 
     def _lead(self, seconds: float) -> None:
         self._poll.register(self._socket, select.POLLIN | (select.POLLOUT if self._unsent else 0))
@@ -163,28 +170,28 @@ class SocketDriver:
             self._followers -= 1
 
     def _receive(self) -> None:
-        line = self.link.line
+        wire = self.failover.wire
         # A TLS socket gives one record a call, and `poll` does not see what it has decrypted.
-        encrypted = self.link.tls is not None
-        while not line.broken:
+        encrypted = self.failover.tls is not None
+        while not wire.broken:
             try:
                 data = self._read()
             except _WOULD_BLOCK:
                 return
             except OSError as error:
-                line.broke(error)
+                wire.broke(error)
                 return
             try:
-                line.received(data)
+                wire.received(data)
             except BaseException:
                 # Ctrl-C, say. The rest of that read is lost, so nothing after it can be parsed.
-                line.close("a read was interrupted")
+                wire.close("a read was interrupted")
                 raise
             if not encrypted:
                 return
 
     def _read(self) -> bytes:
-        """A small read is cheaper to copy than to allocate for, and a large one the other way."""
+        """Read once. Small reads are copied from a reused buffer; large ones allocate instead."""
         if self._last_read_bytes < _LARGE_READ_BYTES:
             data = bytes(self._buffer[: self._socket.recv_into(self._buffer)])
         else:
@@ -192,60 +199,60 @@ class SocketDriver:
         self._last_read_bytes = len(data)
         return data
 
-    def _stir(self) -> None:
-        if not self._keeper_is_awake:
-            self._keeper_is_awake = True
-            self._stirred.set()
+    def _wake_background(self) -> None:
+        if not self._background_is_awake:
+            self._background_is_awake = True
+            self._background_wakeup.set()
 
-    def _keep(self) -> None:
-        link = self.link
-        while link.is_alive() and not self._closed.wait(link.pause):
-            line = link.line
+    def _stay_connected(self) -> None:
+        failover = self.failover
+        while failover.is_alive() and not self._closed.wait(failover.pause):
+            wire = failover.wire
             try:
-                self._dial(line)
-                self._tend(line)
+                self._dial(wire)
+                self._tick_until_broken(wire)
             except Exception as error:
                 with self.lock:
-                    line.broke(error)
+                    wire.broke(error)
             with self.lock:
-                self._hang_up()
-                if link.is_alive():
-                    link.renew()
+                self._close_socket()
+                if failover.is_alive():
+                    failover.renew()
 
-    def _dial(self, line: Line) -> None:
-        tls, timeout = self.link.tls, self.link.timeout()
-        connected = socket.create_connection(line.address, timeout)
+    def _dial(self, wire: RouterWire) -> None:
+        tls, timeout = self.failover.tls, self.failover.timeout()
+        connected = socket.create_connection(wire.address, timeout)
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         if tls is not None:
-            connected = tls.wrap_socket(connected, server_hostname=line.address[0])
+            connected = tls.wrap_socket(connected, server_hostname=wire.address[0])
         connected.setblocking(False)
         with self.lock:
             self._socket = connected
             self._poll.register(connected)
-            line.stir = self._stir
-            self.wait(Wait(line.is_settled, timeout))
-            if not line.is_settled():
+            wire.on_change = self._wake_background
+            self.wait(Wait(wire.is_login_over, timeout))
+            if not wire.is_login_over():
                 raise TimeoutError(f"no answer within {timeout:g} s")
             self.send()
             self._changed.notify_all()
 
-    def _tend(self, line: Line) -> None:
+    def _tick_until_broken(self, wire: RouterWire) -> None:
         next_tick = time.monotonic() + TICK_SECONDS
-        while not line.broken:
-            if self._stirred.wait(TICK_SECONDS):
+        while not wire.broken:
+            if self._background_wakeup.wait(TICK_SECONDS):
                 time.sleep(_GATHER_SECONDS)
             with self.lock:
                 if time.monotonic() >= next_tick:
                     next_tick = time.monotonic() + TICK_SECONDS
                     if not self._polling:
                         self._receive()
-                    line.tick()
+                    wire.tick()
                 self.send()
                 if not self._unsent:
-                    self._keeper_is_awake = False
-                    self._stirred.clear()
+                    self._background_is_awake = False
+                    self._background_wakeup.clear()
 
-    def _hang_up(self) -> None:
+    def _close_socket(self) -> None:
         connected, self._socket = self._socket, None
         self._unsent.clear()
         if connected is not None:

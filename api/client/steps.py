@@ -1,5 +1,8 @@
 # parleymq: compiled
-"""An operation is a generator that yields where it must wait. Each client waits its own way."""
+"""A client operation is a generator that yields a `Wait` wherever it must wait.
+
+The blocking driver and the asyncio driver each do the waiting in their own way.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,10 @@ _LONG_WAIT_SECONDS: Final = 1.0
 
 
 class Wait:
-    """Resume when this is true, or when the time is up. If the connection ends first, raise."""
+    """Asks the driver to resume once `ready()` is true or the time is up.
+
+    If the connection ends first, the driver raises its error.
+    """
 
     def __init__(self, ready: Callable[[], bool], timeout: float | None = None) -> None:
         self.ready = ready
@@ -29,7 +35,7 @@ class Wait:
 Steps: TypeAlias = Generator[Wait, None, T]
 
 
-class Run(Generic[T]):
+class RunningOperation(Generic[T]):
     """An operation under way, for whoever does its waiting."""
 
     result: T
@@ -38,7 +44,7 @@ class Run(Generic[T]):
         self._steps = steps
 
     def next_wait(self) -> Wait | None:
-        """None once it has its result."""
+        """Advance to the next wait. Returns None once the operation has set `result`."""
         try:
             return next(self._steps)
         except StopIteration as stop:
@@ -57,17 +63,17 @@ def sender_waits(conversation: Conversation, ready: Callable[[], bool]) -> Steps
     """Wait until ready, with no timer unless the router blocks publishers."""
     yield Wait(lambda: ready() or bool(conversation.blocked_by))
     if not ready():
-        yield from _explained(conversation, ready, "waiting, since the router blocks publishers")
+        yield from _wait_and_log(conversation, ready, "waiting, since the router blocks publishers")
 
 
 def closed(conversation: Conversation, request: Request) -> Steps[None]:
-    """Closing never waits for a reconnect: the router is told when there is one."""
+    """Wait for a close request, but not for a reconnect: the router is told after that."""
     words = "closing waits until the router has stored all acknowledgements"
-    yield from _explained(conversation, lambda: request.done() or not conversation.up, words)
+    yield from _wait_and_log(conversation, lambda: request.done() or not conversation.up, words)
 
 
-def _explained(conversation: Conversation, ready: Callable[[], bool], words: str) -> Steps[None]:
-    """Wait until ready. If the router holds it up for long, the log says why."""
+def _wait_and_log(conversation: Conversation, ready: Callable[[], bool], words: str) -> Steps[None]:
+    """Wait until ready, and log the reason if the router blocks publishers for long."""
     yield Wait(ready, _LONG_WAIT_SECONDS)
     if not ready() and (reason := conversation.blocked_by):
         log.warning("%s: %s", words, reason)
@@ -77,7 +83,7 @@ def _explained(conversation: Conversation, ready: Callable[[], bool], words: str
 def within(seconds: float, steps: Steps[T], problem: str) -> Steps[T]:
     """Raise TimeoutError if an operation takes longer."""
     deadline = time.monotonic() + seconds
-    run = Run(steps)
+    run = RunningOperation(steps)
     try:
         while (wait := run.next_wait()) is not None:
             yield Wait(wait.ready, deadline - time.monotonic())

@@ -21,14 +21,14 @@ from .steps import Steps, Wait, answer, sender_waits
 _MESSAGE_OVERHEAD_BYTES: Final = 256
 
 
-class Work:
-    """What was done since the last commit or rollback."""
+class _Uncommitted:
+    """The sends and receipts since the last commit or rollback."""
 
     def __init__(self) -> None:
         self.sends: list[tuple[int, Message]] = []
         self.size = 0
         self.received_in = 0
-        """The epoch of the connection that delivered its first message."""
+        """The epoch of the connection that delivered the first message; 0 if none was received."""
         self.receivers: dict[Receiver, None] = {}
 
 
@@ -37,7 +37,7 @@ class TransactionCore:
         self.closed = False
         self._conversation = conversation
         self._session = session
-        self._work = Work()
+        self._work = _Uncommitted()
         self._is_committing = False
         self._commit: Request | None = None
         self._closed_producers: list[int] = []
@@ -57,12 +57,12 @@ class TransactionCore:
             work.received_in = self._conversation.connected_epoch
 
     def close_producer(self, producer: int) -> None:
-        """The router needs it until the messages that it sent are committed."""
+        """Close a producer once its messages are committed; the router needs it until then."""
         self._closed_producers.append(producer)
-        self._tidy()
+        self._close_unused_producers()
 
     def is_idle(self) -> bool:
-        """The router remembers one commit for each session, so they go one at a time."""
+        """Whether no commit is under way. The router remembers only one commit per session."""
         return not self._is_committing and (self._commit is None or self._commit.done())
 
     def commit(self) -> Steps[None]:
@@ -70,23 +70,23 @@ class TransactionCore:
         self._is_committing = True
         try:
             yield from sender_waits(self._conversation, lambda: self._may_send(self._work))
-            work, self._work = self._work, Work()
+            work, self._work = self._work, _Uncommitted()
             yield from self._commit_work(work)
         finally:
             self._is_committing = False
-            self._tidy()
+            self._close_unused_producers()
 
     def rollback(self) -> Steps[None]:
         yield Wait(self.is_idle)
-        work, self._work = self._work, Work()
-        self._tidy()
-        yield from self._take_back(work)
+        work, self._work = self._work, _Uncommitted()
+        self._close_unused_producers()
+        yield from self._return_received(work)
 
-    def _may_send(self, work: Work) -> bool:
+    def _may_send(self, work: _Uncommitted) -> bool:
         conversation = self._conversation
         return conversation.up and not (work.sends and conversation.blocked_by)
 
-    def _commit_work(self, work: Work) -> Steps[None]:
+    def _commit_work(self, work: _Uncommitted) -> Steps[None]:
         conversation = self._conversation
         crashes = conversation.crashes
         while True:
@@ -102,11 +102,11 @@ class TransactionCore:
                 return
             if work.received_in or not isinstance(error, RolledBack):
                 if conversation.error is None:
-                    yield from self._take_back(work)
+                    yield from self._return_received(work)
                 raise error
             yield Wait(lambda: self._may_send(work))
 
-    def _write(self, work: Work, after_crash: bool) -> Request:
+    def _write(self, work: _Uncommitted, after_crash: bool) -> Request:
         conversation = self._conversation
         if self.closed:
             raise PreconditionFailed("the session was closed, which rolled its transaction back")
@@ -124,15 +124,15 @@ class TransactionCore:
             receiver.ack_taken()
         return conversation.request("commit", {"session": self._session})
 
-    def _take_back(self, work: Work) -> Steps[None]:
+    def _return_received(self, work: _Uncommitted) -> Steps[None]:
         conversation = self._conversation
         if conversation.up and work.received_in and not self.closed:
-            # Consumers stop first, so that all comes again in its order.
+            # The consumers stop first, so that the messages are redelivered in order.
             for receiver in work.receivers:
                 conversation.recover(receiver)
             yield from answer(conversation.request("rollback", {"session": self._session}))
 
-    def _tidy(self) -> None:
+    def _close_unused_producers(self) -> None:
         if not self._work.sends and not self._is_committing and self._conversation.error is None:
             while self._closed_producers:
                 producer = self._closed_producers.pop()

@@ -1,4 +1,4 @@
-"""One socket to the entry router, and the conversations that it carries."""
+"""The admin API's connections: a socket to the entry router, and those relayed over it."""
 
 import select
 import socket
@@ -28,8 +28,8 @@ class NoAnswer(ConnectionLost, TimeoutError):
 
 
 @attrs.frozen(kw_only=True)
-class Terms:
-    """What a conversation is opened with."""
+class AdminOptions:
+    """The credentials, stacks and timeout with which a connection is opened."""
 
     user: str
     password: str = attrs.field(repr=False)
@@ -38,49 +38,54 @@ class Terms:
     timeout: float
 
 
-class Conversation(Wire):
-    """With one router: the hello, then the stack that it selects."""
+class AdminConnection(Wire):
+    """A management connection to one router: the hello, then the stack that it selects.
 
-    def __init__(self, peer: str, meant: str, terms: Terms) -> None:
+    A subclass supplies the transport, in `transmit`, `listen` and `close`.
+    """
+
+    def __init__(self, peer: str, expected_router: str, options: AdminOptions) -> None:
         super().__init__(peer, False)
-        self.terms = terms
+        self.options = options
         self._end: ClientEnd | None = None
-        self._meant = meant
+        self._expected_router = expected_router
         self._answer = b""
         self._failure: Exception | None = None
-        self._active_at = self._spoke_at = time.monotonic()
-        self._hello = offer(FAMILY, terms.offered, AGENT).encode()
+        self._active_at = self._sent_at = time.monotonic()
+        self._hello = offer(FAMILY, options.offered, AGENT).encode()
         self.out.add(self._hello)
 
-    def welcomed(self) -> ClientEnd:
+    def logged_in(self) -> ClientEnd:
         """Wait until the login has ended."""
         self.wait(lambda: self._end is not None and bool(self._end.router))
         assert self._end is not None
         return self._end
 
     def error(self) -> Exception | None:
-        """Why it has ended, if it has."""
+        """Return the error that ended the connection, if it has ended."""
         return (self._end.error if self._end is not None else None) or self._failure
 
-    def wait(self, ready: Callable[[], bool], patience: float = 0) -> None:
-        """Raises once the router has been silent for the timeout, and `patience` seconds more."""
+    def wait(self, ready: Callable[[], bool], extra_seconds: float = 0) -> None:
+        """Wait until ready, or until the router is silent for the timeout and `extra_seconds`."""
         while not ready():
             self.flush()
             if (error := self.error()) is not None:
                 raise error
-            left = self._active_at + patience + self.terms.timeout - time.monotonic()
+            left = self._active_at + extra_seconds + self.options.timeout - time.monotonic()
             heard = self.listen(min(max(left, 0), _BEAT_SECONDS))
             if left <= 0 and not heard:
-                self.broke(NoAnswer(f"{self.peer} did not answer within {self.terms.timeout:g} s"))
+                self.broke(
+                    NoAnswer(f"{self.peer} did not answer within {self.options.timeout:g} s")
+                )
                 self.close()
             self.keep_alive()
 
     def ask(self, operation: str, vhost: str, path: str, arguments: Mapping[str, Any]) -> Pending:
         """Send a request. `answer` waits for it."""
-        timeout_ms = int(self.terms.timeout * 1000)
-        pending = self.welcomed().request(operation, vhost, path, arguments, timeout_ms)
+        timeout_ms = int(self.options.timeout * 1000)
+        pending = self.logged_in().request(operation, vhost, path, arguments, timeout_ms)
         self.flush()
-        self.expect()
+        self.restart_timeout()
         return pending
 
     def answer(self, pending: Pending) -> Pending:
@@ -92,25 +97,25 @@ class Conversation(Wire):
     def is_open(self) -> bool:
         return self._end is not None and bool(self._end.router) and self.error() is None
 
-    def expect(self) -> None:
-        """The timeout counts from now."""
+    def restart_timeout(self) -> None:
+        """Count the router's silence from now."""
         self._active_at = time.monotonic()
 
     def keep_alive(self) -> None:
-        quiet = time.monotonic() - self._spoke_at > _BEAT_SECONDS
+        quiet = time.monotonic() - self._sent_at > _BEAT_SECONDS
         if quiet and self.is_open():
-            self.welcomed().beat()
+            self.logged_in().beat()
 
     def flush(self) -> None:
         if self.out.size() and self.error() is None:
-            self._spoke_at = time.monotonic()
+            self._sent_at = time.monotonic()
             self.transmit(b"".join(self.out.take()))
 
     def transmit(self, data: bytes) -> None:
         raise NotImplementedError
 
     def listen(self, seconds: float) -> bool:
-        """Take in what arrives within that time. False if nothing does for this conversation."""
+        """Read for up to `seconds`. Returns False if nothing came for this connection."""
         raise NotImplementedError
 
     def received(self, data: bytes) -> None:
@@ -132,20 +137,26 @@ class Conversation(Wire):
 
     def _greet(self, data: bytes) -> None:
         self._answer += data
-        terms = self.terms
+        options = self.options
         try:
             if (read := Answer.decode(self._answer)) is not None:
-                stack = choose(FAMILY, terms.offered, read[0])
-                self._end = ClientEnd(self, stack, terms.user, terms.password, self._meant)
+                stack = choose(FAMILY, options.offered, read[0])
+                self._end = ClientEnd(
+                    self, stack, options.user, options.password, self._expected_router
+                )
         except NegotiationError as error:
             self.broke(error)
 
 
-class Direct(Conversation):
-    def __init__(self, url: Url, host: str, port: int, meant: str, terms: Terms) -> None:
-        super().__init__(host_and_port((host, port)), meant, terms)
+class DirectConnection(AdminConnection):
+    """A connection over a socket of its own, to the entry router."""
+
+    def __init__(
+        self, url: Url, host: str, port: int, expected_router: str, options: AdminOptions
+    ) -> None:
+        super().__init__(host_and_port((host, port)), expected_router, options)
         context = url.tls_context()
-        connected = socket.create_connection((host, port), terms.timeout)
+        connected = socket.create_connection((host, port), options.timeout)
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         self._socket = (
             connected if context is None else context.wrap_socket(connected, server_hostname=host)
@@ -171,7 +182,7 @@ class Direct(Conversation):
             self._lost(error)
             return False
         finally:
-            self._socket.settimeout(self.terms.timeout)
+            self._socket.settimeout(self.options.timeout)
         if data:
             self.received(data)
         else:
@@ -180,7 +191,7 @@ class Direct(Conversation):
 
     def close(self, problem: str = "") -> None:
         if self.is_open():
-            self.welcomed().tell("close")
+            self.logged_in().tell("close")
             self.flush()
         self.broke(ConnectionLost("the connection is closed"))
         self._socket.close()
@@ -189,12 +200,14 @@ class Direct(Conversation):
         self.broke(ConnectionLost(f"the connection to {self.peer} failed: {error}"))
 
 
-class Relayed(Conversation):
-    def __init__(self, entry: Direct, router: str, terms: Terms) -> None:
-        super().__init__(f"router {router}", router, terms)
+class RelayedConnection(AdminConnection):
+    """A connection to another router, whose bytes the entry router relays."""
+
+    def __init__(self, entry: DirectConnection, router: str, options: AdminOptions) -> None:
+        super().__init__(f"router {router}", router, options)
         self._entry = entry
-        self._carrier = entry.welcomed()
-        self._line = self._carrier.call(router, self)
+        self._entry_end = entry.logged_in()
+        self._line = self._entry_end.call(router, self)
         self._redial_seconds = _REDIAL_SECONDS
         self.flush()
 
@@ -202,22 +215,22 @@ class Relayed(Conversation):
         return super().error() or self._entry.error()
 
     def transmit(self, data: bytes) -> None:
-        self._carrier.relay(self._line, data, int(self.terms.timeout * 1000))
+        self._entry_end.relay(self._line, data, int(self.options.timeout * 1000))
         self._entry.flush()
 
     def listen(self, seconds: float) -> bool:
         before = self._active_at
         self._entry.listen(seconds if self._answer else min(seconds, _REDIAL_SECONDS))
         self._entry.keep_alive()
-        if not self._answer and time.monotonic() - self._spoke_at > self._redial_seconds:
+        if not self._answer and time.monotonic() - self._sent_at > self._redial_seconds:
             # Just after a link has come up, the router may not yet have had a route back.
             self._redial_seconds *= 2
-            self._carrier.hang_up(self._line)
-            self._line = self._carrier.call(self._meant, self)
+            self._entry_end.hang_up(self._line)
+            self._line = self._entry_end.call(self._expected_router, self)
             self.out.add(self._hello)
         return self._active_at != before
 
     def close(self, problem: str = "") -> None:
         self.broke(ConnectionLost("the conversation is closed"))
-        self._carrier.hang_up(self._line)
+        self._entry_end.hang_up(self._line)
         self._entry.flush()

@@ -14,8 +14,8 @@ from parleymq.stacks.model.errors import ConnectionLost, LimitExceeded, Unsuppor
 from parleymq.stacks.smqp.engine.conversation import Conversation
 from parleymq.stacks.smqp.engine.features import RECONNECT
 
-from .line import Line
-from .options import Plan
+from .options import ConnectOptions
+from .wire import RouterWire
 
 log: Final = logging.getLogger("parleymq.client")
 
@@ -23,26 +23,26 @@ _FIRST_PAUSE_SECONDS: Final = 0.05
 _LONGEST_PAUSE_SECONDS: Final = 2.0
 
 
-class Link:
-    """The first connection tries each host once, unless they may be holding an election.
+class Failover:
+    """Tries each host once at first, or for longer if an HA group may be holding an election.
 
-    A reconnect starts with the host that it had.
+    A reconnect starts with the host that was last connected.
     """
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
-        self.tls = plan.url.tls_context()
-        client_id = secrets.token_urlsafe(16) if plan.reconnect else ""
-        self.conversation = Conversation(plan.installed, client_id)
+    def __init__(self, options: ConnectOptions) -> None:
+        self.options = options
+        self.tls = options.url.tls_context()
+        client_id = secrets.token_urlsafe(16) if options.reconnect else ""
+        self.conversation = Conversation(options.installed, client_id)
         self.pause = 0.0
-        """The seconds to wait before dialling `line`."""
+        """The seconds to wait before dialling `wire`."""
         self._host = 0
         self._attempts = 0
-        self._patience = 0.0
+        self._window_seconds = 0.0
         self._deadline = 0.0
         self._cause = ""
         self._failures: dict[str, Exception] = {}
-        self.line = self._new_line()
+        self.wire = self._new_wire()
 
     def is_alive(self) -> bool:
         return self.conversation.error is None
@@ -52,33 +52,35 @@ class Link:
 
     def timeout(self) -> float:
         """The seconds that one attempt may take."""
-        timeout: float = self.plan.timeout
+        timeout: float = self.options.timeout
         if not self.has_connected():
             return timeout
         return min(timeout, max(self._deadline - time.monotonic(), _LONGEST_PAUSE_SECONDS))
 
     def renew(self) -> None:
-        """Replace the broken line."""
-        self.line = self._new_line()
+        """Replace the broken wire."""
+        self.wire = self._new_wire()
 
     def close(self) -> None:
         self.conversation.closing = True
         error = ConnectionLost("the connection is closed")
-        self.line.broke(error)
+        self.wire.broke(error)
         if self.is_alive():
             self.conversation.give_up(error)
 
     def disown(self) -> None:
-        self.line.broken, self.line.stir = True, None
+        self.wire.broken, self.wire.on_change = True, None
         problem = "the connection belongs to the parent process; connect again after a fork"
         self.conversation.give_up(ConnectionLost(problem))
 
-    def _new_line(self) -> Line:
-        plan = self.plan
-        offered = plan.offered
+    def _new_wire(self) -> RouterWire:
+        options = self.options
+        offered = options.offered
         if self.has_connected():
             offered = [stack for stack in offered if RECONNECT in stack.features]
-        return Line(plan.url.hosts[self._host], plan.url, offered, self.conversation, self._broken)
+        return RouterWire(
+            options.url.hosts[self._host], options.url, offered, self.conversation, self._broken
+        )
 
     def _broken(self, error: Exception) -> None:
         conversation = self.conversation
@@ -87,50 +89,52 @@ class Link:
             final = ConnectionLost("the connection is closed")
         elif conversation.up and isinstance(error, OSError):
             final = self._begin_reconnect(error)
-        elif not conversation.up and self._is_worth_another(error):
+        elif not conversation.up and self._is_retryable(error):
             final = self._next_attempt(error)
         if final is None:
             conversation.interrupt()
         else:
             conversation.give_up(final)
 
-    def _is_worth_another(self, error: Exception) -> bool:
+    def _is_retryable(self, error: Exception) -> bool:
         is_busy = self.has_connected() and isinstance(error, LimitExceeded)
         return is_busy or isinstance(error, OSError | NegotiationError)
 
     def _begin_reconnect(self, error: OSError) -> Exception | None:
         lost = error
         if not isinstance(error, ConnectionLost):
-            lost = ConnectionLost(f"the connection to {self.line.peer} failed: {_reason(error)}")
-        asked = self.plan.reconnect
+            lost = ConnectionLost(f"the connection to {self.wire.peer} failed: {_reason(error)}")
+        asked = self.options.reconnect
         if not asked:
             return lost
         try:
             self.conversation.require(RECONNECT)
         except Unsupported as lack:
             return type(lost)(f"{lost} ({lack})")
-        self._patience = self.conversation.window_ms() / 1000 if asked is True else float(asked)
-        if not self._patience:
+        self._window_seconds = (
+            self.conversation.window_ms() / 1000 if asked is True else float(asked)
+        )
+        if not self._window_seconds:
             return lost
-        log.warning("%s; reconnecting for up to %g s", lost, self._patience)
-        self._deadline = time.monotonic() + self._patience
+        log.warning("%s; reconnecting for up to %g s", lost, self._window_seconds)
+        self._deadline = time.monotonic() + self._window_seconds
         self._attempts, self.pause, self._cause, self._failures = 0, 0.0, str(lost), {}
         return None
 
     def _next_attempt(self, error: Exception) -> Exception | None:
-        self._failures[self.line.peer] = error
-        hosts = len(self.plan.url.hosts)
+        self._failures[self.wire.peer] = error
+        hosts = len(self.options.url.hosts)
         self._host = (self._host + 1) % hosts
         self._attempts += 1
         rounds, tried = divmod(self._attempts, hosts)
         self.pause = 0.0
-        if not self._deadline and hosts > 1 and self.line.was_turned_away(error):
-            self._deadline = time.monotonic() + self.plan.timeout
+        if not self._deadline and hosts > 1 and self.wire.was_closed_unanswered(error):
+            self._deadline = time.monotonic() + self.options.timeout
         left = self._deadline - time.monotonic()
         if left <= 0 and rounds:
             if not self.has_connected():
                 return self._unreachable()
-            problem = f"{self._cause}, and {self._patience:g} s of reconnecting failed"
+            problem = f"{self._cause}, and {self._window_seconds:g} s of reconnecting failed"
             return ConnectionLost(f"{problem}: {self._reasons()}")
         if not tried:
             # Jitter keeps a router's clients from all coming back at the same moment.
@@ -139,7 +143,7 @@ class Link:
         return None
 
     def _unreachable(self) -> Exception:
-        """A refusal says more than a closed port."""
+        """Prefer a refused negotiation as the error, since it says more than a closed port."""
         for error in self._failures.values():
             if isinstance(error, NegotiationError):
                 return error

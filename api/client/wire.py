@@ -21,11 +21,11 @@ from parleymq.stacks.smqp.engine.conversation import Conversation
 from parleymq.stacks.smqp.engine.features import FAMILY, ClientStack
 
 TICK_SECONDS: Final = 0.1
-"""How often a driver calls `Line.tick`."""
+"""How often a driver calls `RouterWire.tick`."""
 _MUCH_OUTPUT_BYTES: Final = 32 * 1024
 
 
-class Line(Wire):
+class RouterWire(Wire):
     def __init__(
         self,
         address: tuple[str, int],
@@ -38,9 +38,9 @@ class Line(Wire):
         self.address = address
         self.broken = False
         self.dirty = True
-        """Something waits to be sent."""
-        self.stir: Callable[[], None] | None = None
-        """Called when it turns dirty or broken."""
+        """Whether output is waiting to be sent."""
+        self.on_change: Callable[[], None] | None = None
+        """The driver's callback for when output appears or the socket breaks."""
         self._url = url
         self._offered = offered
         self._conversation = conversation
@@ -53,17 +53,17 @@ class Line(Wire):
         self._quiet_in_ms = 0
         self.out.add(offer(FAMILY, offered, AGENT).encode())
 
-    def is_settled(self) -> bool:
-        """The login has succeeded, or never will."""
+    def is_login_over(self) -> bool:
+        """Whether the login has succeeded, or never will."""
         return self.broken or self._conversation.up
 
-    def was_turned_away(self, error: Exception) -> bool:
-        """Accepted and closed without a word, as a standby of an HA group does."""
+    def was_closed_unanswered(self, error: Exception) -> bool:
+        """Whether the host accepted and closed without answering, as an HA standby does."""
         closings = (ConnectionLost, ConnectionResetError, BrokenPipeError, ssl.SSLEOFError)
         return isinstance(error, closings) and not self._answer
 
     def received(self, data: bytes) -> None:
-        """Empty bytes mean that the router has closed the socket."""
+        """Handle bytes from the socket. Empty bytes mean that the router has closed it."""
         if self.broken:
             return
         self._quiet_in_ms = 0
@@ -78,8 +78,8 @@ class Line(Wire):
         if not self.broken:
             self.broken = True
             self._on_broken(error)
-            if self.stir is not None:
-                self.stir()
+            if self.on_change is not None:
+                self.on_change()
 
     def has_much_output(self) -> bool:
         return self.out.size() >= _MUCH_OUTPUT_BYTES
@@ -108,8 +108,8 @@ class Line(Wire):
     def wrote(self) -> None:
         if not self.dirty:
             self.dirty = True
-            if self.stir is not None:
-                self.stir()
+            if self.on_change is not None:
+                self.on_change()
 
     def established(self, beat_ms: int, silence_ms: int) -> None:
         self._beat_ms, self._silence_ms = beat_ms, silence_ms
