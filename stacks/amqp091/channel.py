@@ -76,11 +76,7 @@ class Channel:
 
     def tell_of_cancel(self, tag: str) -> None:
         """Clients that delete their own queue expect queue.delete-ok before this."""
-
-        def tell() -> None:
-            if tag not in self.delivering.consumers:
-                self.send("basic.cancel", {"consumer_tag": tag, "no_wait": True})
-
+        tell = functools.partial(self._send_cancel, tag)
         self.end.wire.call_later(0, functools.partial(self.in_order, tell, False))
 
     def fail(self, error: ParleyError) -> None:
@@ -101,6 +97,10 @@ class Channel:
         self.end.wire.pause()
         self.in_order(action, False)
         self.in_order(self.end.wire.resume, False)
+
+    def _send_cancel(self, tag: str) -> None:
+        if tag not in self.delivering.consumers:
+            self.send("basic.cancel", {"consumer_tag": tag, "no_wait": True})
 
     def _time_out(self, error: ParleyError) -> None:
         self._close(error, _NO_METHOD)

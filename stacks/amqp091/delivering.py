@@ -43,7 +43,7 @@ class Delivering:
         self.channel_prefetch = 0
         self.waiting = WaitingQueues()
         self._will_pass_turn = False
-        self.time_out = time_out
+        self._time_out: Callable[[ParleyError], None] | None = time_out
         self._client = client
         self._converter = Converter(AMQP091, end.frame_max - _HEADER_RESERVE_BYTES)
         self._rejections: list[tuple[Message, Subscription, bool]] = []
@@ -134,7 +134,13 @@ class Delivering:
         self._got.intersection_update(self._in_transaction)
         self.wake()
 
+    def time_out(self, error: ParleyError) -> None:
+        if self._time_out is not None:
+            self._time_out(error)
+
     def close(self) -> None:
+        # These lead back to the channel, which would be a reference cycle.
+        self._time_out = self.tell_of_cancel = None
         for consumer in list(self.consumers.values()):
             consumer.cancel()
         if self.transaction is not None:

@@ -197,7 +197,7 @@ class Attacher:
         default = reading.source["default_outcome"] and bare(reading.source["default_outcome"])
         if dialect.settles_what_it_saw or (default is not None and default.name == "released"):
             link.left_on_close = UNSEEN
-        subscription, own_queue = sources.subscribe(self._client, reading, link.consumer)
+        subscription, own_queue = sources.subscribe(self._client, reading, link.new_consumer())
         link.take_from(subscription, default)
         if isinstance(link, ExactOutgoingLink):
             answer = answer.but(unsettled=link.resume(attach, default) or None)
@@ -205,7 +205,7 @@ class Attacher:
 
     def _response_outgoing(self, attach: Composite, answer: Composite) -> Attachment:
         link = OutgoingLink(self._ledger, attach["handle"], attach["max_message_size"])
-        responses = self._responses[attach["name"]] = Responses(link.consumer)
+        responses = self._responses[attach["name"]] = Responses(link.new_consumer())
         link.take_from(responses, None)
         return Attachment(
             link, answer.but(snd_settle_mode=SEND_SETTLED, properties={"paired": True})

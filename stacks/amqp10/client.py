@@ -43,7 +43,7 @@ class ClientEnd(Remote):
         self._credentials = credentials
         self._events = events
         self._idle_ms = credentials.heartbeat_ms or _DEFAULTS.heartbeat_ms
-        self._connection = Connection(self, self._on_header, self._on_performative)
+        self._connection = Connection(wire)
         self._header = SASL_HEADER
         self._sessions: list[ClientSession] = []
         self._begun: dict[int, ClientSession] = {}
@@ -58,7 +58,9 @@ class ClientEnd(Remote):
 
     def parse(self, data: bytes, position: int) -> int:
         try:
-            return self._connection.parse(data, position)
+            return self._connection.parse(
+                self, data, position, self._on_header, self._on_performative
+            )
         except ParleyError as error:
             self.fail(error)
             return len(data)

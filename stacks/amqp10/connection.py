@@ -9,7 +9,7 @@ from typing import Final
 from librt.strings import read_u16_be, read_u32_be
 
 from parleymq.stacks.model.formats.amqp10.cursor import Cursor
-from parleymq.stacks.model.ports.wire import Endpoint
+from parleymq.stacks.model.ports.wire import Endpoint, Wire
 
 from .conditions import FRAME_SIZE_TOO_SMALL, FRAMING_ERROR, ILLEGAL_STATE, INVALID_FIELD, Condition
 from .frames import (
@@ -31,15 +31,12 @@ from .session import Session
 MAX_HANDSHAKE_FRAME_BYTES: Final = 16 * 1024
 LEAST_IDLE_MS: Final = 100
 
+OnPerformative = Callable[[int, Composite], None]
+"""It gets the channel and every frame but transfers, flows and dispositions."""
+
 
 class Connection:
-    def __init__(
-        self,
-        end: Endpoint,
-        on_header: Callable[[bytes], None],
-        on_performative: Callable[[int, Composite], None],
-    ) -> None:
-        """`on_performative` gets the channel and all but transfers, flows and dispositions."""
+    def __init__(self, wire: Wire) -> None:
         self.sessions: dict[int, Session] = {}
         """By the peer's channel."""
         self.expects_header = True
@@ -48,10 +45,7 @@ class Connection:
         """The highest channel that both ends take."""
         self._frame_bytes = MAX_HANDSHAKE_FRAME_BYTES
         self._kind = AMQP_FRAME
-        self._end = end
-        self._wire = end.wire
-        self._on_header = on_header
-        self._on_performative = on_performative
+        self._wire = wire
         self._fields = Cursor(b"", 0, 0)
 
     def opened(self, peer: Composite, idle_ms: int, channel_max: int) -> None:
@@ -93,12 +87,21 @@ class Connection:
     def beat(self) -> None:
         self.send_encoded(0, b"")
 
-    def parse(self, data: bytes, position: int) -> int:
-        reader = self._end
+    def parse(
+        self,
+        reader: Endpoint,
+        data: bytes,
+        position: int,
+        on_header: Callable[[bytes], None],
+        on_performative: OnPerformative,
+    ) -> int:
         reader.needed = HEADER_BYTES
         while not reader.suspended and len(data) - position >= HEADER_BYTES:
             if self.expects_header:
-                self._read_header(data[position : position + HEADER_BYTES])
+                header = data[position : position + HEADER_BYTES]
+                self.expects_header = False
+                self._kind = SASL_FRAME if header == SASL_HEADER else AMQP_FRAME
+                on_header(header)
                 position += HEADER_BYTES
                 continue
             size: int = read_u32_be(data, position)
@@ -114,7 +117,7 @@ class Connection:
                 channel: int = read_u16_be(data, position + 6)
                 if channel > self.channel_max and self._kind == AMQP_FRAME:
                     raise Condition(FRAMING_ERROR, f"channel {channel} is over {self.channel_max}")
-                self._read_frame(channel, data, position + offset, position + size)
+                self._read_frame(channel, data, position + offset, position + size, on_performative)
             elif self._kind == SASL_FRAME:
                 raise Condition(FRAMING_ERROR, "a SASL frame is empty")
             position += size
@@ -122,12 +125,9 @@ class Connection:
         self._fields.reset(b"", 0, 0)
         return position
 
-    def _read_header(self, header: bytes) -> None:
-        self.expects_header = False
-        self._kind = SASL_FRAME if header == SASL_HEADER else AMQP_FRAME
-        self._on_header(header)
-
-    def _read_frame(self, channel: int, data: bytes, start: int, end: int) -> None:
+    def _read_frame(
+        self, channel: int, data: bytes, start: int, end: int, on_performative: OnPerformative
+    ) -> None:
         fields = self._fields
         fields.reset(data, start, end)
         code = fields.descriptor()
@@ -135,7 +135,7 @@ class Connection:
             performative = decode(data, start, end)[0]
             if performative.name.startswith("sasl-") != (self._kind == SASL_FRAME):
                 raise Condition(ILLEGAL_STATE, f"{performative.name} is out of place")
-            self._on_performative(channel, performative)
+            on_performative(channel, performative)
             return
         session = self.sessions.get(channel)
         if session is None:

@@ -15,6 +15,7 @@ from parleymq.stacks.model.ports.broker import FAILED, Subscription
 from . import outcomes
 from .channel import Channel
 from .intake import Intake
+from .links import ignore
 from .outcomes import apply_outcome, bare, is_outcome, requeues
 from .performatives import Composite, decode, encode_composite
 from .session import Settlements, unwrap
@@ -105,6 +106,10 @@ class Ledger(Settlements):
                 held.append((message, self.unsettled.subscription))
         self.unsettled.tidy()
         return held
+
+    def close(self) -> None:
+        """The session has ended. A transaction may still conclude what it has retired."""
+        self._fail = ignore
 
     def _restore(self) -> None:
         """In one go, since putting back costs as much for one delivery as for many."""

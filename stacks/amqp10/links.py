@@ -40,8 +40,8 @@ def _tag(fields: Cursor) -> bytes:
     return tag
 
 
-def _ignore(error: ParleyError) -> None:
-    pass
+def ignore(error: ParleyError) -> None:
+    """What has ended fails with this, so that it forms no reference cycle with its owner."""
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -55,7 +55,7 @@ class Link:
         self.credit = 0
         self.last_delivery = 0
         self.stopped = False
-        self.fail: Callable[[ParleyError], None] = _ignore
+        self.fail: Callable[[ParleyError], None] = ignore
         """Detaches it with an error. Its session sets this."""
 
     def on_transfer(self, fields: Cursor, end: int) -> None:

@@ -32,8 +32,9 @@ class Responses(Subscription):
         self._ready: collections.deque[Message] = collections.deque()
 
     def add(self, response: Message) -> None:
-        self._ready.append(response)
-        self.wake()
+        if not self.cancelled:
+            self._ready.append(response)
+            self.wake()
 
     def wake(self) -> None:
         while self._ready and self._consumer.wants():
@@ -51,6 +52,8 @@ class Responses(Subscription):
     def cancel(self) -> None:
         self.cancelled = True
         self._ready.clear()
+        # The consumer leads back here through its link, which would be a reference cycle.
+        self._consumer = Consumer()
 
 
 class RequestIncomingLink(IncomingLink):

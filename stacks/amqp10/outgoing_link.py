@@ -41,7 +41,6 @@ class OutgoingLink(Sender):
     def __init__(self, ledger: Ledger, handle: int, max_message_bytes: int) -> None:
         super().__init__(ledger.channel, handle)
         self.ledger = ledger
-        self.consumer: Consumer = _Feed(self)
         self.holders: list[Subscription] = []
         """Its subscription, and then those of the deliveries that it resumed."""
         self.left_on_close = RETURNED
@@ -55,6 +54,10 @@ class OutgoingLink(Sender):
         self._numbers: list[int] = []
         """Of its deliveries. Those that were settled are weeded out now and then."""
         self._weed_at = _WEED_AFTER
+
+    def new_consumer(self) -> Consumer:
+        """Makes the consumer through which a subscription feeds this link."""
+        return _Feed(self)
 
     def take_from(self, subscription: Subscription, default_outcome: Composite | None) -> None:
         self.holders.append(subscription)

@@ -49,7 +49,7 @@ class ServerEnd(Endpoint):
         super().__init__(wire)
         self._broker = broker
         self._containers = containers
-        self._connection = Connection(self, self._on_header, self._on_performative)
+        self._connection = Connection(wire)
         self._sasl: SaslServer | None = None
         self._login: Login | None = None
         self._speaks_amqp = False
@@ -58,7 +58,9 @@ class ServerEnd(Endpoint):
 
     def parse(self, data: bytes, position: int) -> int:
         try:
-            position = self._connection.parse(data, position)
+            position = self._connection.parse(
+                self, data, position, self._on_header, self._on_performative
+            )
         except ParleyError as error:
             self.fail(error)
             return len(data)
@@ -88,6 +90,7 @@ class ServerEnd(Endpoint):
 
     def lost(self) -> None:
         self._leave(lost=True)
+        self._sasl = None
         if self._opened is not None:
             self._opened.intake.closed = True
             self._opened.intake.client.close()

@@ -13,7 +13,7 @@ from .exactly_once import AwaitedSettlements
 from .incoming_link import IncomingLinks
 from .intake import Intake
 from .ledger import Ledger
-from .links import Link
+from .links import Link, ignore
 from .outgoing_link import OutgoingLink
 from .performatives import Composite, error_field, make
 from .session import Session
@@ -69,24 +69,16 @@ class ServerSession:
             raise LimitExceeded(f"a connection is limited to {self._links.limit} links")
         if handle in self.session.links:
             raise Condition(HANDLE_IN_USE, f"handle {handle} is in use")
-        refusal = None
         try:
             attachment = self._attacher.attach(attach)
         except ParleyError as error:
             # 2.6.3: a refusal is an attach without the router's terminus, and then a detach.
             answer = answer_to(attach, **{"source" if attach["role"] else "target": None})
-            attachment, refusal = Attachment(Link(self._channel, handle), answer), error
-        self._links.used += 1
-        self._attachments[handle] = attachment
-        self.session.links[handle] = attachment.link
-        attachment.link.fail = functools.partial(self._fail_link, attachment)
-        answer, encoded = self._fitted(attachment.answer)
-        if answer["incomplete_unsettled"] or (attach["role"] and attach["incomplete_unsettled"]):
-            attachment.link.resume_only()
-        attachment.answer = make("attach", name=attach["name"][:100])
-        self._intake.hold_until_safe(functools.partial(self._announce, attachment.link, encoded))
-        if refusal is not None:
-            self._fail_link(attachment, refusal)
+            attachment = Attachment(Link(self._channel, handle), answer)
+            self._add(attach, attachment)
+            self._fail_link(attachment, error)
+        else:
+            self._add(attach, attachment)
 
     def detach(self, detach: Composite) -> None:
         handle, closed = detach["handle"], detach["closed"]
@@ -122,10 +114,10 @@ class ServerSession:
         self._intake.when_safe(functools.partial(self._send, make("end", error=error_field(error))))
 
     def stop(self, lost: bool) -> None:
-        self.session.ended = True
+        self.session.end()
+        self._ledger.close()
         attachments, self._attachments = self._attachments, {}
         self._links.used -= len(attachments)
-        self.session.links.clear()
         for attachment in attachments.values():
             if not attachment.link.stopped:
                 self._stop(attachment, False, lost)
@@ -138,6 +130,18 @@ class ServerSession:
             ),
             "unacknowledged": self._ledger.unsettled.count,
         }
+
+    def _add(self, attach: Composite, attachment: Attachment) -> None:
+        handle = attach["handle"]
+        self._links.used += 1
+        self._attachments[handle] = attachment
+        self.session.links[handle] = attachment.link
+        attachment.link.fail = functools.partial(self._fail_link, attachment)
+        answer, encoded = self._fitted(attachment.answer)
+        if answer["incomplete_unsettled"] or (attach["role"] and attach["incomplete_unsettled"]):
+            attachment.link.resume_only()
+        attachment.answer = make("attach", name=attach["name"][:100])
+        self._intake.hold_until_safe(functools.partial(self._announce, attachment.link, encoded))
 
     def _announce(self, link: Link, answer: bytes) -> None:
         self._connection.send_encoded(self._channel.number, answer)
@@ -168,6 +172,7 @@ class ServerSession:
 
     def _stop(self, attachment: Attachment, closed: bool, lost: bool) -> None:
         attachment.link.stop(closed, lost)
+        attachment.link.fail = ignore
         self._attacher.release(attachment)
 
     def _answer(self, performative: Composite) -> None:

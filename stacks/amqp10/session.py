@@ -15,7 +15,7 @@ from parleymq.stacks.model.formats.amqp10.types import decode
 from .channel import Channel
 from .conditions import INVALID_FIELD, UNATTACHED_HANDLE, Condition
 from .frames import ABSENT, SERIAL
-from .links import Link
+from .links import Link, ignore
 
 _FIELDS_BEFORE_STATE: Final = 6
 """In a transfer, after its handle."""
@@ -50,6 +50,11 @@ class Session:
         self.ended = False
         self._settlements = settlements
         self._fail = fail
+
+    def end(self) -> None:
+        self.ended = True
+        self.links.clear()
+        self._fail = ignore
 
     def on_transfer(self, fields: Cursor, end: int) -> None:
         handle = _required(fields, "the handle of transfer")

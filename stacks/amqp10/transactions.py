@@ -24,7 +24,8 @@ class Work:
         self.retirements: list[Callable[[bool], None]] = []
         """Each is told whether the transaction committed."""
         self._sends = Transaction(budget)
-        self._failure: ParleyError | None = None
+        self._failure: str | None = None
+        """Why it is doomed. The error itself would refer back to this through its traceback."""
 
     def has_sends(self) -> bool:
         return self._sends.has_sends()
@@ -33,14 +34,15 @@ class Work:
         self._sends.publish(target, message, more_keys)
 
     def refuse(self, error: ParleyError) -> bytes:
-        self._failure = self._failure or error
+        if self._failure is None:
+            self._failure = str(error)
         outcome = make("rejected", error=error_field(error))
         return encode("transactional-state", txn_id=self.name, outcome=outcome)
 
     def commit(self) -> None:
         try:
             if self._failure is not None:
-                raise self._failure
+                raise ParleyError(self._failure)
             self._sends.commit(bool(self.retirements))
         except ParleyError as error:
             self.end(False)

@@ -82,10 +82,20 @@ class _Worker:
 
 
 def _work(jobs: Any, loop: asyncio.AbstractEventLoop) -> None:
-    for job, done in iter(jobs.get, None):
-        try:
-            result = job()
-        except Exception as error:
-            loop.call_soon_threadsafe(done, None, error)
-        else:
-            loop.call_soon_threadsafe(done, result, None)
+    while _run_next(jobs, loop):
+        pass
+
+
+def _run_next(jobs: Any, loop: asyncio.AbstractEventLoop) -> bool:
+    """This is a call of its own, so that an idle thread does not keep its last job alive."""
+    queued = jobs.get()
+    if queued is None:
+        return False
+    job, done = queued
+    try:
+        result = job()
+    except Exception as error:
+        loop.call_soon_threadsafe(done, None, error)
+    else:
+        loop.call_soon_threadsafe(done, result, None)
+    return True

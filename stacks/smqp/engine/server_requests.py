@@ -54,6 +54,7 @@ class ConnectionState:
         for session in self.sessions.values():
             session.roll_back(RETURNED)
         self.outgoing_links, self.incoming_links, self.sessions = {}, {}, {}
+        self._gathering = []
 
     def open_session(self, fields: dict[str, Any]) -> str | None:
         _check_new(self.sessions, fields["session"], "session", self._limits.max_channels)

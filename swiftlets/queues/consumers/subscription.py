@@ -22,6 +22,7 @@ from .unsettled_ages import UnsettledAges
 log: Final = limited_log("queues")
 
 _STEP_COST: Final = 16
+_NO_CONSUMER: Final = Consumer()
 
 
 class Source:
@@ -160,9 +161,10 @@ class QueueSubscription(Subscription):
             self.consumer.exhausted()
 
     def end(self, error: ParleyError) -> None:
+        consumer = self.consumer
         self.cancel()
         try:
-            self.consumer.cancelled(error)
+            consumer.cancelled(error)
         except Exception as failure:
             self._failed(failure)
 
@@ -208,12 +210,13 @@ class QueueSubscription(Subscription):
     def cancel(self) -> None:
         self._awake = self._draining = False
         if not self.unsettled:
-            self._siblings.open.pop(self, None)
+            self._finish()
         if self.attached:
             self.attached = False
             self._source.detach(self)
-            if self._on_cancel is not None:
-                self._on_cancel()
+            on_cancel, self._on_cancel = self._on_cancel, None
+            if on_cancel is not None:
+                on_cancel()
 
     def gradually(self, step: Callable[[], bool]) -> None:
         self._siblings.resources.scheduler.start(_repeated(step))
@@ -247,7 +250,12 @@ class QueueSubscription(Subscription):
         if self.attached:
             self._source.settled(self)
         elif not self.unsettled:
-            self._siblings.open.pop(self, None)
+            self._finish()
+
+    def _finish(self) -> None:
+        """The consumer has nothing more to hear. It is let go, since it refers back to this."""
+        self._siblings.open.pop(self, None)
+        self.consumer = _NO_CONSUMER
 
 
 def _repeated(step: Callable[[], bool]) -> Iterator[int]:
