@@ -18,6 +18,7 @@ from parleymq.swiftlets.store.errors import Damage, StoreError
 from parleymq.swiftlets.store.layout import COMMIT_HEADER_BYTES, SEGMENT_HEADER_BYTES, CommitHeader
 from parleymq.swiftlets.store.log import position_of
 from parleymq.swiftlets.store.recovery import Contents, recover
+from parleymq.swiftlets.store.segment_file import SegmentFile
 from parleymq.swiftlets.store.segments import CommitReader, open_segment, synced_past
 from parleymq.swiftlets.store.spares import remove_spares, set_aside, spares_in
 
@@ -39,9 +40,7 @@ class Copy:
         self.is_intact = True
         """False once a sync has failed, after which the kernel may have dropped what it held."""
         self._disk = disk
-        self._file = -1
-        self._file_bytes = 0
-        """Like the active's, the last file goes on past its commits, so that syncs are quick."""
+        self._file: SegmentFile | None = None
         self._synced = 0
         self._oldest = 0
         try:
@@ -76,14 +75,12 @@ class Copy:
         self.problem, self.damage, self._oldest = "", "", 0
         if self.segments:
             self.segments[-1].size = size
-            self._open_last()
+            self._trim(self._open_last(self.segments[-1].size))
 
     def add_segment(self, number: int, header: bytes) -> None:
         if self.segments and number != self.segments[-1].number + 1:
             raise StoreError(f"segment {number} does not follow {self.segments[-1].number}")
-        if self._file >= 0:
-            self._trim_last()
-        self.close()
+        self._seal()
         name = layout.segment_name(number)
         if spares := spares_in(self._disk):
             self._disk.reuse(spares[0], name, header)
@@ -94,14 +91,15 @@ class Copy:
         except StoreError:
             self._disk.remove(name)
             raise
-        self._file_bytes, segment.size = segment.size, SEGMENT_HEADER_BYTES
+        file_bytes, segment.size = segment.size, SEGMENT_HEADER_BYTES
         self.segments.append(segment)
-        self._file, self._synced = self._disk.open(name), segment.size
+        self._open_last(file_bytes)
+        self._synced = segment.size
         record_end(self._disk, self.segments, self._synced)
 
     def append(self, data: bytes) -> None:
         """Whole commits. None is written unless all are sound."""
-        if self._file < 0:
+        if self._file is None:
             raise StoreError("a commit came before its segment")
         segment = self.segments[-1]
         parts: list[bytes | memoryview] = []
@@ -118,17 +116,14 @@ class Copy:
             ]
             at += header.size()
             self._oldest = header.oldest
-        end = segment.size + len(data)
-        if end > self._file_bytes and len(data) < _PAD_BELOW_BYTES:
-            parts.append(bytes(_PADDING_BYTES))
-            end += _PADDING_BYTES
-        self._file_bytes = max(self._file_bytes, end)
-        self._disk.write_parts(self._file, parts, segment.size)
+        if padding_bytes := self._file.padding_after(len(data)):
+            parts.append(bytes(padding_bytes))
+        self._file.write_parts(parts, len(data) + padding_bytes)
         segment.size += len(data)
 
     def sync(self) -> None:
-        if self._file >= 0 and self._synced < self.segments[-1].size:
-            self._sync_last()
+        if self._file is not None and self._synced < self.segments[-1].size:
+            self._sync(self._file)
 
     def remove_before(self, oldest: int) -> None:
         """After `sync`. The active has removed those, so every member has what was copied on."""
@@ -140,10 +135,10 @@ class Copy:
                 self._disk.remove(name)
 
     def close(self) -> None:
-        if self._file >= 0:
-            self._disk.close(self._file)
+        if self._file is not None:
+            self._file.close()
             record_end(self._disk, self.segments, self._synced)
-            self._file, self._synced = -1, 0
+            self._file, self._synced = None, 0
 
     def promote(self) -> Contents:
         """Replay the log, and begin the new active's own segment."""
@@ -152,27 +147,31 @@ class Copy:
         self.segments = contents.segments
         number, previous_bytes = 1, 0
         if self.segments:
-            self._open_last()
+            self._trim(self._open_last(self.segments[-1].size))
             number, previous_bytes = self.segments[-1].number + 1, self.segments[-1].size
         salt = secrets.token_bytes(layout.SALT_BYTES)
         format = self.segments[-1].format if self.segments else layout.FORMAT
         self.add_segment(number, layout.pack_segment_header(number, previous_bytes, salt, format))
-        self._trim_last()
-        self.close()
+        self._seal()
         return contents
 
-    def _open_last(self) -> None:
-        self._file = self._disk.open(self.segments[-1].name)
-        self._trim_last()
+    def _open_last(self, file_bytes: int) -> SegmentFile:
+        last = self.segments[-1]
+        self._file = SegmentFile(self._disk, last, file_bytes, _PAD_BELOW_BYTES, _PADDING_BYTES)
+        return self._file
 
-    def _trim_last(self) -> None:
-        self._file_bytes = self.segments[-1].size
-        self._disk.truncate(self._file, self._file_bytes)
-        self._sync_last()
+    def _seal(self) -> None:
+        if self._file is not None:
+            self._trim(self._file)
+        self.close()
 
-    def _sync_last(self) -> None:
+    def _trim(self, file: SegmentFile) -> None:
+        file.trim()
+        self._sync(file)
+
+    def _sync(self, file: SegmentFile) -> None:
         self.is_intact = False
-        self._disk.sync(self._file)
+        file.sync()
         self.is_intact = True
         self._synced = self.segments[-1].size
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any, Final
 
 from parleymq.stacks.model.values import pack_value, unpack_value
+from parleymq.swiftlets.queues.bcc_keys import texts
 from parleymq.swiftlets.queues.enqueue.further_keys import FURTHER_KEYS
 
 # What the sender's permissions allow at the far end.
@@ -39,8 +40,7 @@ class Stamp:
         self.may_repeat = resent == _BY_ANY_WAY
         """It may have been sent before with another id, so no router knows it for a duplicate."""
         bare = dict(self._others)
-        keys = bare.pop(FURTHER_KEYS, None)
-        self.keys: list[str] = [k for k in keys if type(k) is str] if type(keys) is list else []
+        self.keys = texts(bare.pop(FURTHER_KEYS, None))
         """A publication's CC and BCC keys."""
         self.bare = pack_value(bare) if bare else b""
         self.onward = self.written(self.hops + 1, self.access)

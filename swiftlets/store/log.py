@@ -19,6 +19,7 @@ from .disk import Disk
 from .end_record import record_end
 from .layout import SALT_BYTES, CommitHeader, pack_segment_header, segment_name
 from .recovery import Contents
+from .segment_file import SegmentFile
 from .spares import Spares
 
 log: Final = logging.getLogger("parleymq.store")
@@ -82,12 +83,10 @@ class Log:
         self.active = self.segments[-1]
         self.format = self.active.format
         """Once it is raised, the active segment is sealed and the next one has it."""
-        self._file_bytes = self.active.size
-        """The active segment's file goes on past its commits if it is padded, or was a spare."""
         self._padding_bytes = segment_bytes // 256 // _PAD_BELOW_BYTES * _PAD_BELOW_BYTES
-        self._file = disk.open(self.active.name)
-        disk.truncate(self._file, self.active.size)
-        disk.sync(self._file)
+        self._file = self._open(self.active, self.active.size)
+        self._file.trim()
+        self._file.sync()
         self._synced = self.active.size
         record_end(disk, self.segments, self._synced)
         self.waiters: list[Callable[[], None]] = []
@@ -104,7 +103,7 @@ class Log:
         return position_of(self.active.number, self.active.size)
 
     def unused_bytes(self) -> int:
-        return self._file_bytes - self.active.size
+        return self._file.unused_bytes()
 
     def is_synced(self) -> bool:
         return self._synced == self.active.size and not self.busy and self.takes_commits()
@@ -143,12 +142,11 @@ class Log:
         if size == self._synced:
             self._end_job()
         else:
-            job = functools.partial(self._disk.sync, self._file)
-            self._turn.offload(WORKER, job, functools.partial(self._synced_to, size))
+            self._turn.offload(WORKER, self._file.sync, functools.partial(self._synced_to, size))
 
     def sync_now(self) -> None:
         try:
-            self._disk.sync(self._file)
+            self._file.sync()
         except OSError as error:
             self._break("sync", error)
 
@@ -178,7 +176,7 @@ class Log:
                 if not self.sealing:
                     record_end(self._disk, self.segments, self._synced, True)
         finally:
-            self._disk.close(self._file)
+            self._file.close()
 
     def _write_commit(self, header: CommitHeader, parts: list[bytes | memoryview]) -> bytes | None:
         """None if the disk is full. Otherwise its bytes, if they had to be joined."""
@@ -208,20 +206,18 @@ class Log:
         return True
 
     def _write_padded(self, commit: bytes) -> bool:
-        """Small commits then go where the file already is, so their syncs need no metadata."""
-        if not self._padding_bytes or not self.unused_bytes() < len(commit) < _PAD_BELOW_BYTES:
+        padding_bytes = self._file.padding_after(len(commit))
+        if not padding_bytes:
             return False
-        padded = commit + bytes(self._padding_bytes)
+        padded = commit + bytes(padding_bytes)
         return self._write(padded, [], len(padded))
 
     def _write(self, joined: bytes, parts: list[bytes | memoryview], size: int) -> bool:
-        offset = self.active.size
-        self._file_bytes = max(self._file_bytes, offset + size)
         try:
             if joined:
-                self._disk.write(self._file, joined, offset)
+                self._file.write(joined)
             else:
-                self._disk.write_parts(self._file, parts, offset)
+                self._file.write_parts(parts, size)
         except OSError as error:
             if not is_disk_full(error):
                 raise
@@ -231,8 +227,10 @@ class Log:
 
     def _trim(self) -> None:
         if self.unused_bytes():
-            self._disk.truncate(self._file, self.active.size)
-            self._file_bytes = self.active.size
+            self._file.trim()
+
+    def _open(self, segment: Segment, file_bytes: int) -> SegmentFile:
+        return SegmentFile(self._disk, segment, file_bytes, _PAD_BELOW_BYTES, self._padding_bytes)
 
     def _begin_job(self) -> None:
         self.busy = True
@@ -257,7 +255,7 @@ class Log:
 
     def _seal_on_worker(self, spare: str, format: int, sealed: list[Segment]) -> Segment | None:
         self._trim()
-        self._disk.sync(self._file)
+        self._file.sync()
         try:
             segment = create_segment(
                 self._disk, self.active.number + 1, self.active.size, format, spare
@@ -279,12 +277,11 @@ class Log:
         self._idle()
         if error is None and segment is not None and not self.broken:
             try:
-                self._file_bytes = self._disk.size(segment.name)
-                file = self._disk.open(segment.name)
+                file = self._open(segment, self._disk.size(segment.name))
             except OSError as problem:
                 self._break("open", problem)
                 return
-            self._disk.close(self._file)
+            self._file.close()
             self._file = file
             self.segments.append(segment)
             self.active = segment
