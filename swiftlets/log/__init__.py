@@ -1,1 +1,1 @@
-"""The form of the log."""
+"""The format of the router's log output: text or JSON."""

@@ -1,4 +1,4 @@
-"""The Log Swiftlet: on request, each record of the process is one line of JSON."""
+"""The Log Swiftlet, which can make the process write each log record as one line of JSON."""
 
 import datetime
 import json
@@ -42,7 +42,7 @@ class LogSwiftlet(Swiftlet[LogSettings]):
 
     def __init__(self, kernel: Kernel, settings: LogSettings) -> None:
         super().__init__(kernel, settings)
-        # Here, so that it is in force before any Swiftlet starts.
+        # This is not left to `start`, so that the format applies before any Swiftlet starts.
         if settings.format == "json":
             for handler in logging.getLogger().handlers:
                 handler.setFormatter(JsonFormatter(kernel.settings.name))

@@ -1,4 +1,4 @@
-"""Makes a node of each rule of the grammar, and checks its types and its depth on the way."""
+"""Builds an expression for each rule of the grammar, and checks its types and its depth."""
 
 from typing import Any, Final
 
@@ -6,163 +6,191 @@ import attrs
 import lark
 from lark import Token
 
-from .conditions import Among, Comparison, IsNull, Junction, Not
-from .headers import HEADERS, Header
+from .expressions import FALSE, TRUE, Arithmetic, Expression, Literal, PropertyValue
+from .headers import HEADERS, HeaderValue
 from .jms_ids import JMS_IDS, JmsId
 from .like import Like
 from .literals import read_number
-from .nodes import FALSE, TRUE, Arithmetic, Literal, Node, Property
+from .predicates import Comparison, In, IsNull, Junction, Not
 
 MAX_DEPTH: Final = 100
 _KINDS: Final = {bool: "a condition", float: "a number", str: "text"}
 
 
-class Mistake(Exception):
+class SelectorSyntaxError(Exception):
+    """A selector's text is wrong at `offset`."""
+
     def __init__(self, offset: int | None, problem: str) -> None:
         super().__init__(problem)
         self.offset = offset or 0
 
 
 @attrs.frozen
-class Part:
-    node: Node
+class TypedExpression:
+    """An expression, with what the parser knows of it before any message is seen."""
+
+    expression: Expression
     kind: type
-    """bool, float for any number, str, or object where only a message can tell."""
+    """This is bool, str, float for any number, or object where only a message can tell."""
     offset: int | None
     depth: int = 1
     reads_headers: bool = False
     quoted: bool = False
     jms_id: JmsId | None = None
-    """An id has this second spelling, and a selector may use either."""
+    """For a message id or correlation id, this is its JMS spelling. A selector may use either."""
 
-    def spellings(self) -> list[Node]:
-        return [self.node] if self.jms_id is None else [self.node, self.jms_id]
+    def spellings(self) -> list[Expression]:
+        return [self.expression] if self.jms_id is None else [self.expression, self.jms_id]
 
-    def of_kind(self, kind: type, hint: str = "") -> Node:
+    def require_kind(self, kind: type, hint: str = "") -> Expression:
         if self.kind not in (kind, object):
-            raise Mistake(self.offset, f"expected {_KINDS[kind]}, not {_KINDS[self.kind]}{hint}")
-        return self.node
+            raise SelectorSyntaxError(
+                self.offset, f"expected {_KINDS[kind]}, not {_KINDS[self.kind]}{hint}"
+            )
+        return self.expression
 
 
 @lark.v_args(inline=True)
-class Builder(lark.Transformer[Token, Part]):
-    """The parser calls it from the leaves up, so nothing here recurses."""
+class TreeBuilder(lark.Transformer[Token, TypedExpression]):
+    """The parser calls these methods from the leaves up, so nothing here recurses."""
 
-    def disjunction(self, *children: Any) -> Part:
+    def disjunction(self, *children: Any) -> TypedExpression:
         return _junction(children[::2], TRUE)
 
-    def conjunction(self, *children: Any) -> Part:
+    def conjunction(self, *children: Any) -> TypedExpression:
         return _junction(children[::2], FALSE)
 
-    def negation(self, word: Token, operand: Part) -> Part:
-        part = _above(Not(operand.of_kind(bool)), bool, operand)
+    def negation(self, word: Token, operand: TypedExpression) -> TypedExpression:
+        part = _parent(Not(operand.require_kind(bool)), bool, operand)
         return attrs.evolve(part, offset=word.start_pos)
 
-    def comparison(self, left: Part, operator: Token, right: Part) -> Part:
+    def comparison(
+        self, left: TypedExpression, operator: Token, right: TypedExpression
+    ) -> TypedExpression:
         if right.quoted:
-            raise Mistake(right.offset, "text goes in single quotes; double quotes make a name")
+            raise SelectorSyntaxError(
+                right.offset, "text goes in single quotes; double quotes make a name"
+            )
         for one, other in ((left, right), (right, left)):
             if operator not in ("=", "<>"):
-                one.of_kind(float, ", which only = and <> compare")
-            elif isinstance(one.node, Header) and one.kind is not object:
-                other.of_kind(one.kind)
-        return _above(_comparison(left, str(operator), right), bool, left, right)
+                one.require_kind(float, ", which only = and <> compare")
+            elif isinstance(one.expression, HeaderValue) and one.kind is not object:
+                other.require_kind(one.kind)
+        return _parent(_comparison(left, str(operator), right), bool, left, right)
 
     def between(
-        self, operand: Part, negated: Token | None, _: Token, low: Part, _and: Token, high: Part
-    ) -> Part:
-        value = operand.of_kind(float)
+        self,
+        operand: TypedExpression,
+        negated: Token | None,
+        _: Token,
+        low: TypedExpression,
+        _and: Token,
+        high: TypedExpression,
+    ) -> TypedExpression:
+        value = operand.require_kind(float)
         lower, upper, deciding = ("<", ">", TRUE) if negated else (">=", "<=", FALSE)
-        bounds: list[Node] = [
-            Comparison(value, lower, low.of_kind(float)),
-            Comparison(value, upper, high.of_kind(float)),
+        bounds: list[Expression] = [
+            Comparison(value, lower, low.require_kind(float)),
+            Comparison(value, upper, high.require_kind(float)),
         ]
-        return _above(Junction(bounds, deciding), bool, operand, low, high)
+        return _parent(Junction(bounds, deciding), bool, operand, low, high)
 
-    def among(self, operand: Part, negated: Token | None, _: Token, *choices: Part) -> Part:
+    def in_list(
+        self, operand: TypedExpression, negated: Token | None, _: Token, *choices: TypedExpression
+    ) -> TypedExpression:
         constants = set()
         for choice in choices:
-            if not isinstance(choice.node, Literal) or choice.kind is bool:
-                raise Mistake(choice.offset, "IN takes text in single quotes, or numbers")
-            operand.of_kind(choice.kind)
-            constants.add(choice.node.constant)
-        node = _any([Among(spelling, constants) for spelling in operand.spellings()])
-        return _predicate(node, negated, operand)
+            if not isinstance(choice.expression, Literal) or choice.kind is bool:
+                raise SelectorSyntaxError(
+                    choice.offset, "IN takes text in single quotes, or numbers"
+                )
+            operand.require_kind(choice.kind)
+            constants.add(choice.expression.constant)
+        expression = _any([In(spelling, constants) for spelling in operand.spellings()])
+        return _maybe_negated(expression, negated, operand)
 
     def like(
         self,
-        operand: Part,
+        operand: TypedExpression,
         negated: Token | None,
         _: Token,
         pattern: Token,
         _escape: Token | None,
         escape: Token | None,
-    ) -> Part:
+    ) -> TypedExpression:
         if escape is not None and len(_unquote(escape)) != 1:
-            raise Mistake(escape.start_pos, "ESCAPE takes exactly one character")
-        text, spellings = _unquote(pattern), [operand.of_kind(str)]
+            raise SelectorSyntaxError(escape.start_pos, "ESCAPE takes exactly one character")
+        text, spellings = _unquote(pattern), [operand.require_kind(str)]
         if operand.jms_id is not None:
             spellings.append(operand.jms_id.for_pattern(text))
         try:
-            node = _any(
+            expression = _any(
                 [Like(each, text, _unquote(escape) if escape else "") for each in spellings]
             )
         except ValueError as error:
-            raise Mistake(pattern.start_pos, str(error)) from error
-        return _predicate(node, negated, operand)
+            raise SelectorSyntaxError(pattern.start_pos, str(error)) from error
+        return _maybe_negated(expression, negated, operand)
 
-    def is_null(self, operand: Part, _: Token, negated: Token | None, _null: Token) -> Part:
-        return _predicate(IsNull(operand.node), negated, operand)
+    def is_null(
+        self, operand: TypedExpression, _: Token, negated: Token | None, _null: Token
+    ) -> TypedExpression:
+        return _maybe_negated(IsNull(operand.expression), negated, operand)
 
-    def arithmetic(self, left: Part, operator: Token, right: Part) -> Part:
-        node = Arithmetic(left.of_kind(float), str(operator), right.of_kind(float))
-        return _above(node, float, left, right)
+    def arithmetic(
+        self, left: TypedExpression, operator: Token, right: TypedExpression
+    ) -> TypedExpression:
+        expression = Arithmetic(left.require_kind(float), str(operator), right.require_kind(float))
+        return _parent(expression, float, left, right)
 
-    def signed(self, sign: Token, operand: Part) -> Part:
-        node, factor = operand.of_kind(float), -1 if sign == "-" else 1
-        if isinstance(node, Literal) and isinstance(node.constant, int | float):
-            return Part(Literal(factor * node.constant), float, sign.start_pos)
-        part = _above(Arithmetic(Literal(factor), "*", node), float, operand)
+    def signed(self, sign: Token, operand: TypedExpression) -> TypedExpression:
+        expression, factor = operand.require_kind(float), -1 if sign == "-" else 1
+        if isinstance(expression, Literal) and isinstance(expression.constant, int | float):
+            return TypedExpression(Literal(factor * expression.constant), float, sign.start_pos)
+        part = _parent(Arithmetic(Literal(factor), "*", expression), float, operand)
         return attrs.evolve(part, offset=sign.start_pos)
 
-    def group(self, inner: Part) -> Part:
+    def group(self, inner: TypedExpression) -> TypedExpression:
         return attrs.evolve(inner, quoted=False)
 
-    def name(self, token: Token) -> Part:
+    def name(self, token: Token) -> TypedExpression:
         if header := HEADERS.get(token):
             jms_id = JMS_IDS.get(token)
-            return Part(header, header.kind, token.start_pos, reads_headers=True, jms_id=jms_id)
-        return Part(Property(str(token)), object, token.start_pos)
+            return TypedExpression(
+                header, header.kind, token.start_pos, reads_headers=True, jms_id=jms_id
+            )
+        return TypedExpression(PropertyValue(str(token)), object, token.start_pos)
 
-    def quoted_name(self, token: Token) -> Part:
-        return Part(Property(_unquote(token)), object, token.start_pos, quoted=True)
+    def quoted_name(self, token: Token) -> TypedExpression:
+        return TypedExpression(PropertyValue(_unquote(token)), object, token.start_pos, quoted=True)
 
-    def string(self, token: Token) -> Part:
-        return Part(Literal(_unquote(token)), str, token.start_pos)
+    def string(self, token: Token) -> TypedExpression:
+        return TypedExpression(Literal(_unquote(token)), str, token.start_pos)
 
-    def number(self, token: Token) -> Part:
+    def number(self, token: Token) -> TypedExpression:
         try:
-            return Part(Literal(read_number(token)), float, token.start_pos)
+            return TypedExpression(Literal(read_number(token)), float, token.start_pos)
         except ValueError as error:
-            raise Mistake(token.start_pos, str(error)) from error
+            raise SelectorSyntaxError(token.start_pos, str(error)) from error
 
-    def boolean(self, token: Token) -> Part:
-        return Part(Literal(token.type == "TRUE"), bool, token.start_pos)
+    def boolean(self, token: Token) -> TypedExpression:
+        return TypedExpression(Literal(token.type == "TRUE"), bool, token.start_pos)
 
 
-def _above(node: Node, kind: type, *parts: Part) -> Part:
+def _parent(expression: Expression, kind: type, *parts: TypedExpression) -> TypedExpression:
     deepest = max(parts, key=lambda part: part.depth)
     if deepest.depth >= MAX_DEPTH:
-        raise Mistake(deepest.offset, f"this nests deeper than the limit of {MAX_DEPTH}")
+        raise SelectorSyntaxError(
+            deepest.offset, f"this nests deeper than the limit of {MAX_DEPTH}"
+        )
     reads_headers = any(part.reads_headers for part in parts)
-    return Part(node, kind, parts[0].offset, deepest.depth + 1, reads_headers)
+    return TypedExpression(expression, kind, parts[0].offset, deepest.depth + 1, reads_headers)
 
 
-def _any(conditions: list[Node]) -> Node:
+def _any(conditions: list[Expression]) -> Expression:
     return conditions[0] if len(conditions) == 1 else Junction(conditions, TRUE)
 
 
-def _comparison(left: Part, operator: str, right: Part) -> Node:
+def _comparison(left: TypedExpression, operator: str, right: TypedExpression) -> Expression:
     """Ids are equal if any of their spellings are, and differ only if none are."""
     pairs = [(one, other) for one in left.spellings() for other in right.spellings()]
     found = _any([Comparison(one, operator, other) for one, other in pairs])
@@ -171,12 +199,14 @@ def _comparison(left: Part, operator: str, right: Part) -> Node:
     return Junction([found, Not(_comparison(left, "=", right))], FALSE)
 
 
-def _junction(parts: tuple[Part, ...], deciding: int) -> Part:
-    return _above(Junction([part.of_kind(bool) for part in parts], deciding), bool, *parts)
+def _junction(parts: tuple[TypedExpression, ...], deciding: int) -> TypedExpression:
+    return _parent(Junction([part.require_kind(bool) for part in parts], deciding), bool, *parts)
 
 
-def _predicate(node: Node, negated: Token | None, operand: Part) -> Part:
-    return _above(Not(node) if negated else node, bool, operand)
+def _maybe_negated(
+    expression: Expression, negated: Token | None, operand: TypedExpression
+) -> TypedExpression:
+    return _parent(Not(expression) if negated else expression, bool, operand)
 
 
 def _unquote(token: Token) -> str:

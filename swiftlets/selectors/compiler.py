@@ -1,4 +1,4 @@
-"""Where a router's selectors come from."""
+"""Compiles a router's selectors, and caches the most recent ones."""
 
 import functools
 from typing import Final
@@ -6,19 +6,19 @@ from typing import Final
 from parleymq.stacks.model.errors import LimitExceeded
 from parleymq.stacks.model.ports.broker import Selector
 
+from .context import EvaluationContext
 from .selector import ParsedSelector
-from .subject import Subject
 
 MAX_CHARACTERS: Final = 16_384
-_KEPT_SELECTORS: Final = 64
+_CACHED_SELECTORS: Final = 64
 
 
 class SelectorCompiler:
-    """Its selectors share what they decode, so use them on one thread."""
+    """The selectors of one compiler share decoded properties, so use them on one thread."""
 
     def __init__(self) -> None:
-        self._subject = Subject()
-        self._build_once = functools.lru_cache(_KEPT_SELECTORS)(self._build)
+        self._context = EvaluationContext()
+        self._build_once = functools.lru_cache(_CACHED_SELECTORS)(self._build)
 
     def compile(self, text: str) -> Selector:
         """A blank selector matches everything."""
@@ -33,4 +33,4 @@ class SelectorCompiler:
         from .parser import parse
 
         root = parse(text)
-        return ParsedSelector(text, root.node, root.reads_headers, self._subject)
+        return ParsedSelector(text, root.expression, root.reads_headers, self._context)

@@ -9,54 +9,56 @@ from typing import Final
 from parleymq.stacks.model.formats.amqp10.sections import GROUP_ID, GROUP_SEQUENCE
 from parleymq.stacks.model.message import NO_PRIORITY
 
-from .nodes import Node, comparable
-from .subject import Subject
+from .context import EvaluationContext
+from .expressions import Expression, comparable
 
 _DEFAULT_PRIORITY: Final = 4
 
 
-class Header(Node):
-    def __init__(self, kind: type, read: Callable[[Subject], object]) -> None:
+class HeaderValue(Expression):
+    def __init__(self, kind: type, read: Callable[[EvaluationContext], object]) -> None:
         self.kind = kind
         self._read = read
 
-    def value(self, subject: Subject) -> object:
-        return comparable(self._read(subject))
+    def value(self, context: EvaluationContext) -> object:
+        return comparable(self._read(context))
 
 
-def _priority(subject: Subject) -> int:
-    priority = subject.message.priority
+def _priority(context: EvaluationContext) -> int:
+    priority = context.message.priority
     return _DEFAULT_PRIORITY if priority == NO_PRIORITY else priority
 
 
-def _delivery_mode(subject: Subject) -> str:
-    return "PERSISTENT" if subject.message.durable else "NON_PERSISTENT"
+def _delivery_mode(context: EvaluationContext) -> str:
+    return "PERSISTENT" if context.message.durable else "NON_PERSISTENT"
 
 
-def _timestamp(subject: Subject) -> int:
-    timestamp_ms = subject.view.timestamp_ms
-    return subject.message.arrived_at_ms if timestamp_ms is None else timestamp_ms
+def _timestamp(context: EvaluationContext) -> int:
+    timestamp_ms = context.view.timestamp_ms
+    return context.message.arrived_at_ms if timestamp_ms is None else timestamp_ms
 
 
-def _group(subject: Subject, position: int, name: str) -> object:
-    """JMS clients send these two properties as fields in AMQP 1.0."""
-    field = subject.amqp10_field(position)
-    return (subject.view.properties or {}).get(name) if field is None else field
+def _group(context: EvaluationContext, position: int, name: str) -> object:
+    """Read JMSXGroupID or JMSXGroupSeq, which JMS clients send as fields in AMQP 1.0."""
+    field = context.amqp10_field(position)
+    return (context.view.properties or {}).get(name) if field is None else field
 
 
 HEADERS: Final = {
-    "JMSCorrelationID": Header(object, lambda subject: subject.view.correlation_id),
-    "JMSDeliveryMode": Header(str, _delivery_mode),
-    "JMSExpiration": Header(float, lambda subject: subject.message.expires_at_ms),
-    "JMSMessageID": Header(object, lambda subject: subject.view.message_id),
-    "JMSPriority": Header(float, _priority),
-    "JMSRedelivered": Header(bool, lambda subject: subject.message.deliveries > 0),
-    "JMSReplyTo": Header(str, lambda subject: subject.view.reply_to),
-    "JMSTimestamp": Header(float, _timestamp),
-    "JMSType": Header(str, lambda subject: subject.view.type),
-    "JMSXAppID": Header(str, lambda subject: subject.view.app_id),
-    "JMSXDeliveryCount": Header(float, lambda subject: subject.message.deliveries + 1),
-    "JMSXGroupID": Header(str, lambda subject: _group(subject, GROUP_ID, "JMSXGroupID")),
-    "JMSXGroupSeq": Header(float, lambda subject: _group(subject, GROUP_SEQUENCE, "JMSXGroupSeq")),
-    "JMSXUserID": Header(str, lambda subject: subject.view.user_id),
+    "JMSCorrelationID": HeaderValue(object, lambda context: context.view.correlation_id),
+    "JMSDeliveryMode": HeaderValue(str, _delivery_mode),
+    "JMSExpiration": HeaderValue(float, lambda context: context.message.expires_at_ms),
+    "JMSMessageID": HeaderValue(object, lambda context: context.view.message_id),
+    "JMSPriority": HeaderValue(float, _priority),
+    "JMSRedelivered": HeaderValue(bool, lambda context: context.message.deliveries > 0),
+    "JMSReplyTo": HeaderValue(str, lambda context: context.view.reply_to),
+    "JMSTimestamp": HeaderValue(float, _timestamp),
+    "JMSType": HeaderValue(str, lambda context: context.view.type),
+    "JMSXAppID": HeaderValue(str, lambda context: context.view.app_id),
+    "JMSXDeliveryCount": HeaderValue(float, lambda context: context.message.deliveries + 1),
+    "JMSXGroupID": HeaderValue(str, lambda context: _group(context, GROUP_ID, "JMSXGroupID")),
+    "JMSXGroupSeq": HeaderValue(
+        float, lambda context: _group(context, GROUP_SEQUENCE, "JMSXGroupSeq")
+    ),
+    "JMSXUserID": HeaderValue(str, lambda context: context.view.user_id),
 }

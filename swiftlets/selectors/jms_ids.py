@@ -8,8 +8,8 @@ from typing import Final
 
 from parleymq.stacks.model.formats.amqp10.format import identifier
 
-from .nodes import Node
-from .subject import Subject
+from .context import EvaluationContext
+from .expressions import Expression
 
 _PREFIX: Final = "ID:"
 _TYPE_PREFIXES: Final = (
@@ -21,7 +21,7 @@ _TYPE_PREFIXES: Final = (
 )
 
 
-class JmsId(Node):
+class JmsId(Expression):
     def __init__(self, is_message_id: bool, prefixes_text: bool = True) -> None:
         self._is_message_id = is_message_id
         self._prefixes_text = prefixes_text
@@ -30,8 +30,8 @@ class JmsId(Node):
         """A pattern such as `%E%` is about a text id itself, and must not find the prefix."""
         return JmsId(self._is_message_id, pattern.startswith(_PREFIX) or "AMQP" in pattern)
 
-    def value(self, subject: Subject) -> object:
-        view = subject.original_view()
+    def value(self, context: EvaluationContext) -> object:
+        view = context.original_view()
         id = identifier(view.message_id if self._is_message_id else view.correlation_id)
         if id is None:
             return None

@@ -1,26 +1,26 @@
 # parleymq: compiled
-"""LIKE, without backtracking.
+"""Matches LIKE patterns without backtracking.
 
-A pattern is pieces of fixed width with `%` between them. The first and last are held to the ends
-of the text. Each other one takes the earliest place that it can, which is never a wrong choice.
+A pattern is pieces of fixed width with `%` between them. The first and last are anchored to the
+ends of the text. Each other piece takes its earliest match, which is never a wrong choice.
 """
 
 from __future__ import annotations
 
 from typing import Final
 
-from .conditions import Condition
-from .nodes import FALSE, TRUE, UNKNOWN, Node
-from .subject import Subject
+from .context import EvaluationContext
+from .expressions import FALSE, TRUE, UNKNOWN, Expression
+from .predicates import Predicate
 
-_CHARACTERS_A_STEP: Final = 64
+_CHARACTERS_PER_STEP: Final = 64
 
 
 class _Piece:
     def __init__(self) -> None:
         self.width = 0
         self.runs: list[tuple[int, str]] = []
-        """The stretches between its `_`, each with its offset."""
+        """The literal stretches between the piece's `_` wildcards, each with its offset."""
 
     def add(self, character: str) -> None:
         if self.runs and self.runs[-1][0] + len(self.runs[-1][1]) == self.width:
@@ -29,19 +29,22 @@ class _Piece:
             self.runs.append((self.width, character))
         self.width += 1
 
-    def stands_at(self, text: str, start: int) -> bool:
+    def matches_at(self, text: str, start: int) -> bool:
         return all(text.startswith(run, start + offset) for offset, run in self.runs)
 
-    def find(self, text: str, start: int, end: int, subject: Subject) -> int:
-        """Its earliest place, or -1. Each run in turn moves the place on, until all agree."""
+    def find(self, text: str, start: int, end: int, context: EvaluationContext) -> int:
+        """Return the offset of the piece's earliest match, or -1.
+
+        Each run in turn moves the offset forward, until all runs match there.
+        """
         agreed = index = 0
-        while start + self.width <= end and subject.steps_left > 0:
+        while start + self.width <= end and context.steps_left > 0:
             if agreed == len(self.runs):
                 return start
             offset, run = self.runs[index]
             found = text.find(run, start + offset, end)
             searched = end - start if found < 0 else found - offset - start + len(run)
-            subject.steps_left -= 1 + searched // _CHARACTERS_A_STEP
+            context.steps_left -= 1 + searched // _CHARACTERS_PER_STEP
             if found < 0:
                 break
             agreed = agreed + 1 if found == start + offset else 1
@@ -50,8 +53,8 @@ class _Piece:
         return -1
 
 
-class Like(Condition):
-    def __init__(self, operand: Node, pattern: str, escape: str) -> None:
+class Like(Predicate):
+    def __init__(self, operand: Expression, pattern: str, escape: str) -> None:
         """Raises ValueError if the pattern ends in its escape character."""
         self._operand = operand
         pieces = [_Piece()]
@@ -74,22 +77,22 @@ class Like(Condition):
         self._last = pieces[-1]
         self._width = sum([piece.width for piece in pieces])
 
-    def test(self, subject: Subject) -> int:
-        text = self._operand.value(subject)
+    def test(self, context: EvaluationContext) -> int:
+        text = self._operand.value(context)
         if text is None:
             return UNKNOWN
-        return TRUE if isinstance(text, str) and self._fits(text, subject) else FALSE
+        return TRUE if isinstance(text, str) and self._matches(text, context) else FALSE
 
-    def _fits(self, text: str, subject: Subject) -> bool:
-        if len(text) < self._width or not self._first.stands_at(text, 0):
+    def _matches(self, text: str, context: EvaluationContext) -> bool:
+        if len(text) < self._width or not self._first.matches_at(text, 0):
             return False
         if self._exact:
             return len(text) == self._width
         start, end = self._first.width, len(text) - self._last.width
-        if not self._last.stands_at(text, end):
+        if not self._last.matches_at(text, end):
             return False
         for piece in self._inner:
-            start = piece.find(text, start, end, subject)
+            start = piece.find(text, start, end, context)
             if start < 0:
                 return False
             start += piece.width

@@ -1,4 +1,4 @@
-"""Java's number literals."""
+"""Reads number literals, which are written as in Java."""
 
 import math
 import re
@@ -12,12 +12,12 @@ _EXACT: Final = (
     (10, rf"({_DIGITS})l?"),
 )
 _APPROXIMATE: Final = rf"((?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:e[+-]?{_DIGITS})?)[fd]?"
-_MOST_CHARACTERS: Final = 400
+_MAX_CHARACTERS: Final = 400
 
 
 def read_number(text: str) -> int | float:
     """Raises ValueError with the reason."""
-    if len(text) > _MOST_CHARACTERS:
+    if len(text) > _MAX_CHARACTERS:
         raise ValueError("the number is too long")
     for base, pattern in _EXACT:
         if parts := re.fullmatch(pattern, text, re.IGNORECASE):

@@ -1,4 +1,4 @@
-"""Text to a tree of nodes, or an error that says where the text is wrong."""
+"""Parses a selector into a tree of expressions, or raises an error that says where it is wrong."""
 
 import functools
 from collections.abc import Collection
@@ -8,10 +8,10 @@ import lark
 
 from parleymq.stacks.model.errors import PreconditionFailed
 
-from .builder import Builder, Mistake, Part
+from .builder import SelectorSyntaxError, TreeBuilder, TypedExpression
 
 _QUOTED_CHARACTERS: Final = 24
-_STRAY: Final = {
+_STRAY_CHARACTER_HINTS: Final = {
     "'": "this quote is never closed",
     '"': "this quote is never closed",
     "!": "write <> for not equal, and NOT to negate",
@@ -27,27 +27,27 @@ _EXPECTED: Final = (
 )
 
 
-def parse(text: str) -> Part:
+def parse(text: str) -> TypedExpression:
     try:
         root = _parse(text)
-        root.of_kind(bool)
-    except Mistake as mistake:
-        rest = text[mistake.offset :][:_QUOTED_CHARACTERS]
-        where = f"position {mistake.offset + 1} ({repr(rest) if rest else 'its end'})"
-        raise PreconditionFailed(f"the selector is wrong at {where}: {mistake}") from None
+        root.require_kind(bool)
+    except SelectorSyntaxError as error:
+        rest = text[error.offset :][:_QUOTED_CHARACTERS]
+        where = f"position {error.offset + 1} ({repr(rest) if rest else 'its end'})"
+        raise PreconditionFailed(f"the selector is wrong at {where}: {error}") from None
     return root
 
 
-def _parse(text: str) -> Part:
+def _parse(text: str) -> TypedExpression:
     try:
-        return cast(Part, _parser().parse(text))
+        return cast(TypedExpression, _parser().parse(text))
     except lark.UnexpectedCharacters as error:
-        problem = _STRAY.get(error.char, "this character has no meaning here")
-        raise Mistake(error.pos_in_stream, problem) from error
+        problem = _STRAY_CHARACTER_HINTS.get(error.char, "this character has no meaning here")
+        raise SelectorSyntaxError(error.pos_in_stream, problem) from error
     except lark.UnexpectedToken as error:
         token = error.token
         offset = len(text) if token.type == "$END" else token.start_pos
-        raise Mistake(offset, _unexpected(token.type, error.accepts)) from error
+        raise SelectorSyntaxError(offset, _unexpected(token.type, error.accepts)) from error
 
 
 def _unexpected(found: str, accepted: Collection[str]) -> str:
@@ -66,5 +66,5 @@ def _unexpected(found: str, accepted: Collection[str]) -> str:
 @functools.cache
 def _parser() -> lark.Lark:
     return lark.Lark.open(
-        "grammar.lark", rel_to=__file__, parser="lalr", lexer="basic", transformer=Builder()
+        "grammar.lark", rel_to=__file__, parser="lalr", lexer="basic", transformer=TreeBuilder()
     )

@@ -12,7 +12,7 @@ from parleymq.stacks.model.formats.conversion import convert, knows_format
 from parleymq.stacks.model.message import NATIVE, NOWHERE, Message
 from parleymq.swiftlets.selectors.builder import MAX_DEPTH
 from parleymq.swiftlets.selectors.compiler import MAX_CHARACTERS, SelectorCompiler
-from parleymq.swiftlets.selectors.subject import Subject
+from parleymq.swiftlets.selectors.context import EvaluationContext
 from tests.support.selecting import message_with, truth
 
 VALUES = {
@@ -183,7 +183,7 @@ def test_a_verdict_on_headers_is_not_reused_for_the_same_properties():
 
 
 def test_equal_property_bytes_are_decoded_once():
-    subject, views = Subject(), []
+    subject, views = EvaluationContext(), []
     for n in (1, 2, 1, 2):
         subject.describe(message_with({"n": n}))
         views.append(subject.view)

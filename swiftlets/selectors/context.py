@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""The message that is being judged: its headers, and its properties decoded once for everyone."""
+"""What a selector reads of a message: its headers, and its properties, which are decoded once."""
 
 from __future__ import annotations
 
@@ -15,66 +15,75 @@ from parleymq.swiftlets.kernel.logs import limited_log
 
 log: Final = limited_log("selectors")
 
-_MAX_KEPT_BYTES: Final = 512 * 1024
+_MAX_CACHE_BYTES: Final = 512 * 1024
 _ENTRY_BYTES: Final = 96
 
 
-class Subject:
-    """One is shared by all of a router's selectors."""
+class EvaluationContext:
+    """Holds the message that is being tested. All of a router's selectors share one."""
 
     def __init__(self) -> None:
         self.message = Message(NATIVE, b"", b"", NOWHERE)
         self.view = View()
         self.generation = 0
-        """Changes whenever `view` does."""
+        """This number changes whenever `view` does."""
         self.steps_left = 0
         """How much more searching LIKE may do in this message."""
         self._format = NATIVE
         self._properties = b""
-        self._described = _Described(self.message)
-        self._kept: dict[bytes, _Described] = {}
-        self._kept_bytes = 0
+        self._decoded = _Decoded(self.message)
+        self._cache: dict[bytes, _Decoded] = {}
+        self._cache_bytes = 0
 
     def describe(self, message: Message) -> None:
+        """Make `view` show this message's properties, from the cache if possible."""
         properties = message.properties
         if message.format == self._format and (
             properties is self._properties or properties == self._properties
         ):
             return
-        kept = self._kept.get(properties)
-        if kept is None or kept.format != message.format:
-            if self._kept_bytes > _MAX_KEPT_BYTES:
-                self._kept, self._kept_bytes = {}, 0
-            kept = self._kept[properties] = _Described(message)
-            self._kept_bytes += len(properties) + _ENTRY_BYTES
-        self._format, self._properties, self.view = message.format, properties, kept.view
-        self._described = kept
+        cached = self._cache.get(properties)
+        if cached is None or cached.format != message.format:
+            if self._cache_bytes > _MAX_CACHE_BYTES:
+                self._cache, self._cache_bytes = {}, 0
+            cached = self._cache[properties] = _Decoded(message)
+            self._cache_bytes += len(properties) + _ENTRY_BYTES
+        self._format, self._properties, self.view = message.format, properties, cached.view
+        self._decoded = cached
         self.generation += 1
 
     def original_view(self) -> View:
-        """With the ids in the types that the reserved header gives back to a relayed message."""
-        described, properties = self._described, self.view.properties
+        """Return a view whose ids have the types that their sender gave them.
+
+        A relayed message carries those types in its reserved header.
+        """
+        decoded, properties = self._decoded, self.view.properties
         if properties is None or RESERVED_HEADER not in properties:
             return self.view
-        original = described.original
+        original = decoded.original
         if original is None:
             restored = format_of(self.message).read(self.message)
-            original = described.original = View()
+            original = decoded.original = View()
             original.message_id = restored.message_id
             original.correlation_id = restored.correlation_id
         return original
 
     def amqp10_field(self, position: int) -> object:
-        """One of those that the view leaves out. None in the other formats."""
-        described = self._described
-        if described.has_unread_fields:
-            described.has_unread_fields = False
+        """Return a field of the AMQP 1.0 properties section that the view leaves out.
+
+        A message of another format gives None.
+        """
+        decoded = self._decoded
+        if decoded.has_unread_fields:
+            decoded.has_unread_fields = False
             code = sections.PROPERTIES
-            described.fields = sections.read_section(self._properties, code)
-        return None if described.fields is None else described.fields[position]
+            decoded.fields = sections.read_section(self._properties, code)
+        return None if decoded.fields is None else decoded.fields[position]
 
 
-class _Described:
+class _Decoded:
+    """The cache's entry for one encoding of properties."""
+
     def __init__(self, message: Message) -> None:
         self.format = message.format
         self.has_unread_fields = message.format == AMQP10

@@ -5,16 +5,17 @@ from __future__ import annotations
 
 from typing import Any, Final
 
-from .nodes import FALSE, TRUE, UNKNOWN, Node, is_number
-from .subject import Subject
+from .context import EvaluationContext
+from .expressions import FALSE, TRUE, UNKNOWN, Expression, is_number
 
 _LESS: Final = 1
 _EQUAL: Final = 2
 _GREATER: Final = 4
 _UNORDERED: Final = 8
-"""One side is not a number (NaN)."""
+"""One side is NaN."""
 _SAME: Final = 16
 _DIFFERENT: Final = 32
+"""`_SAME` and `_DIFFERENT` are for text and booleans, which have no order."""
 _ACCEPTED: Final = {
     "=": _EQUAL | _SAME,
     "<>": _LESS | _GREATER | _UNORDERED | _DIFFERENT,
@@ -25,26 +26,26 @@ _ACCEPTED: Final = {
 }
 
 
-class Condition(Node):
-    def value(self, subject: Subject) -> object:
-        truth = self.test(subject)
+class Predicate(Expression):
+    def value(self, context: EvaluationContext) -> object:
+        truth = self.test(context)
         return None if truth == UNKNOWN else truth == TRUE
 
-    def test(self, subject: Subject) -> int:
+    def test(self, context: EvaluationContext) -> int:
         raise NotImplementedError
 
 
-class Junction(Condition):
-    """OR, where TRUE decides it, or AND, where FALSE does."""
+class Junction(Predicate):
+    """An OR if `deciding` is TRUE, or an AND if it is FALSE: one such part settles it."""
 
-    def __init__(self, parts: list[Node], deciding: int) -> None:
+    def __init__(self, parts: list[Expression], deciding: int) -> None:
         self._parts = parts
         self._deciding = deciding
 
-    def test(self, subject: Subject) -> int:
+    def test(self, context: EvaluationContext) -> int:
         outcome = TRUE - self._deciding
         for part in self._parts:
-            truth = part.test(subject)
+            truth = part.test(context)
             if truth == self._deciding:
                 return truth
             if truth == UNKNOWN:
@@ -52,47 +53,47 @@ class Junction(Condition):
         return outcome
 
 
-class Not(Condition):
-    def __init__(self, operand: Node) -> None:
+class Not(Predicate):
+    def __init__(self, operand: Expression) -> None:
         self._operand = operand
 
-    def test(self, subject: Subject) -> int:
-        truth = self._operand.test(subject)
+    def test(self, context: EvaluationContext) -> int:
+        truth = self._operand.test(context)
         return UNKNOWN if truth == UNKNOWN else TRUE - truth
 
 
-class Comparison(Condition):
-    def __init__(self, left: Node, operator: str, right: Node) -> None:
+class Comparison(Predicate):
+    def __init__(self, left: Expression, operator: str, right: Expression) -> None:
         self._left = left
         self._accepted = _ACCEPTED[operator]
         self._right = right
 
-    def test(self, subject: Subject) -> int:
-        left, right = self._left.value(subject), self._right.value(subject)
+    def test(self, context: EvaluationContext) -> int:
+        left, right = self._left.value(context), self._right.value(context)
         if left is None or right is None:
             return UNKNOWN
         return TRUE if _relation(left, right) & self._accepted else FALSE
 
 
-class Among(Condition):
-    def __init__(self, operand: Node, choices: set[object]) -> None:
+class In(Predicate):
+    def __init__(self, operand: Expression, choices: set[object]) -> None:
         self._operand = operand
         self._choices = choices
 
-    def test(self, subject: Subject) -> int:
-        value = self._operand.value(subject)
+    def test(self, context: EvaluationContext) -> int:
+        value = self._operand.value(context)
         if value is None:
             return UNKNOWN
         found = (isinstance(value, str) or is_number(value)) and value in self._choices
         return TRUE if found else FALSE
 
 
-class IsNull(Condition):
-    def __init__(self, operand: Node) -> None:
+class IsNull(Predicate):
+    def __init__(self, operand: Expression) -> None:
         self._operand = operand
 
-    def test(self, subject: Subject) -> int:
-        return TRUE if self._operand.value(subject) is None else FALSE
+    def test(self, context: EvaluationContext) -> int:
+        return TRUE if self._operand.value(context) is None else FALSE
 
 
 def _relation(left: object, right: object) -> int:

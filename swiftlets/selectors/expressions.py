@@ -9,7 +9,7 @@ import math
 import uuid
 from typing import Final
 
-from .subject import Subject
+from .context import EvaluationContext
 
 # The three truth values.
 FALSE: Final = 0
@@ -21,42 +21,42 @@ _EPOCH: Final = datetime.datetime.fromtimestamp(0, datetime.UTC)
 _MILLISECOND: Final = datetime.timedelta(milliseconds=1)
 
 
-class Node:
-    def value(self, subject: Subject) -> object:
+class Expression:
+    def value(self, context: EvaluationContext) -> object:
         raise NotImplementedError
 
-    def test(self, subject: Subject) -> int:
-        value = self.value(subject)
+    def test(self, context: EvaluationContext) -> int:
+        value = self.value(context)
         return TRUE if value is True else FALSE if value is False else UNKNOWN
 
 
-class Literal(Node):
+class Literal(Expression):
     def __init__(self, constant: object) -> None:
         self.constant = constant
 
-    def value(self, subject: Subject) -> object:
+    def value(self, context: EvaluationContext) -> object:
         return self.constant
 
 
-class Property(Node):
+class PropertyValue(Expression):
     def __init__(self, name: str) -> None:
         self._name = name
 
-    def value(self, subject: Subject) -> object:
-        properties = subject.view.properties
+    def value(self, context: EvaluationContext) -> object:
+        properties = context.view.properties
         return None if properties is None else comparable(properties.get(self._name))
 
 
-class Arithmetic(Node):
+class Arithmetic(Expression):
     """As in Java, whole numbers divide towards zero. Unlike there, they do not wrap round."""
 
-    def __init__(self, left: Node, operator: str, right: Node) -> None:
+    def __init__(self, left: Expression, operator: str, right: Expression) -> None:
         self._left = left
         self._operator = operator
         self._right = right
 
-    def value(self, subject: Subject) -> object:
-        left, right = self._left.value(subject), self._right.value(subject)
+    def value(self, context: EvaluationContext) -> object:
+        left, right = self._left.value(context), self._right.value(context)
         if not is_number(left) or not is_number(right):
             return None
         if isinstance(left, int) and isinstance(right, int):
@@ -92,7 +92,10 @@ def is_number(value: object) -> bool:
 
 
 def comparable(value: object) -> object:
-    """A property as a selector sees it. What is left as it is, such as a list, equals nothing."""
+    """Convert a property's value to a type that selectors compare.
+
+    A value of any other type, such as a list, is returned unchanged and equals nothing.
+    """
     if value is None or isinstance(value, str) or isinstance(value, bool):  # noqa: SIM101
         return value
     if isinstance(value, int):
@@ -109,7 +112,7 @@ def comparable(value: object) -> object:
 
 
 def _bounded(number: int) -> object:
-    """Past 64 bits a number is approximate, so that no product of them can grow without end."""
+    """Turn a number of over 64 bits into a float, so that no product can grow without end."""
     if -_EXACT_BELOW < number < _EXACT_BELOW:
         return number
     if number.bit_length() < 1024:
