@@ -47,7 +47,7 @@ def _parts(registry: Registry, stack: Stack) -> dict[str, dict[str, str]]:
         return {"fields": _converted_fields(registry, stack)}
     table = stack.table
     return {
-        "encoding": {"layout": table.layout.value, "messages": table.carriage.value},
+        "encoding": {"layout": table.layout.value, "messages": table.payload_encoding.value},
         "frames": {f.name: f"code {f.code}, {f.direction.value}" for f in table.frames},
         "fields": {name: kind for name, kind in table.entries() if "." in name},
         "features": {f.name: f.summary for f in sorted(stack.features, key=lambda f: f.name)},

@@ -5,7 +5,18 @@ from parleymq.swiftlets.auth.users import EVERYTHING, Permission, User, Verifier
 from parleymq.swiftlets.kernel.kernel import Kernel, StartError, Swiftlet
 from parleymq.swiftlets.kernel.settings import setting
 from parleymq.swiftlets.mgmt.call import Call
-from parleymq.swiftlets.mgmt.model import Collection, Command, Live, figure, fixed, settable
+from parleymq.swiftlets.mgmt.definitions import Section
+from parleymq.swiftlets.mgmt.model import (
+    Collection,
+    Command,
+    Diagnosis,
+    Live,
+    StackUsers,
+    Use,
+    figure,
+    fixed,
+    settable,
+)
 from parleymq.swiftlets.queues.exchanges.exchange import Binding, Exchange
 from parleymq.swiftlets.queues.exchanges.plugin_types import ExchangeType
 
@@ -15,14 +26,18 @@ __all__ = [
     "Call",
     "Collection",
     "Command",
+    "Diagnosis",
     "Directory",
     "Exchange",
     "ExchangeType",
     "Kernel",
     "Live",
     "Permission",
+    "Section",
+    "StackUsers",
     "StartError",
     "Swiftlet",
+    "Use",
     "User",
     "Verifier",
     "figure",

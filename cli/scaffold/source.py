@@ -37,7 +37,8 @@ def table_source(base: TableStack, version: int, maker: str) -> str:
     message = [f"{_quoted(name)}: {kind.name}" for name, kind in table.message.items()]
     parts = [f"layout=Layout.{table.layout.name}"]
     if message:
-        parts += [f"carriage=Carriage.{table.carriage.name}", _block("message={", message, "}")]
+        parts.append(f"payload_encoding=PayloadEncoding.{table.payload_encoding.name}")
+        parts.append(_block("message={", message, "}"))
     parts.append(_block("frames=(", map(_frame, frames), ")"))
     arguments = [f"version={version}", f"maker={_quoted(maker)}", "table=TABLE"]
     arguments += ["features=frozenset(FEATURES)", *(["operations=OPERATIONS"] if is_client else [])]

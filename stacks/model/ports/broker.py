@@ -38,7 +38,7 @@ FAILED: Final = 2
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Target:
-    """An exchange that one client may publish to. Keep it: it remembers its last route."""
+    """An exchange that one client may publish to. Reuse it, since it caches its last route."""
 
     def __init__(self) -> None:
         self.address = NOWHERE
@@ -53,10 +53,13 @@ class Target:
         raise NotImplementedError
 
     def check(self, message: Message, keys: list[str], tally: dict[object, int]) -> None:
-        """Raise if it would be refused after all that was checked with this tally; do nothing."""
+        """Raise if the message would be refused after the others that share this `tally`.
+
+        Nothing is published. A transaction checks all its messages this way before it commits.
+        """
 
     def defer(self, message: Message) -> None:
-        """The message will be published later, when the clock may have been set.
+        """Note that the message will be published later, when the clock may have been set.
 
         Raises NotFound if its exchange is gone.
         """
@@ -71,11 +74,11 @@ class Consumer:
         return True
 
     def credit(self) -> int:
-        """For operators: how many more the peer has asked for; -1 if only prefetch bounds it."""
+        """Return the peer's remaining credit, for operators, or -1 if only prefetch bounds it."""
         return -1
 
     def deliver(self, message: Message, subscription: Subscription) -> None:
-        """Hold the message as unsettled, then write it out. Its body may be let go after this."""
+        """Hold the message as unsettled, then write it. Its body may be paged out afterwards."""
         raise NotImplementedError
 
     def cancelled(self, error: ParleyError) -> None:
@@ -85,12 +88,12 @@ class Consumer:
         """A delivery stayed unsettled for too long. Cancel, and release what is held."""
 
     def exhausted(self) -> None:
-        """It wants more, and the queue has nothing for it. Only after `Subscription.drain`."""
+        """The queue has nothing more for this consumer. This comes only after `drain`."""
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Subscription:
-    """A consumer's place at a queue. Each acknowledged delivery is settled here exactly once."""
+    """Ties a consumer to a queue. Each delivery that needs it is settled here exactly once."""
 
     def __init__(self, queue_name: str, options: Consume) -> None:
         self.queue_name = queue_name
@@ -114,11 +117,14 @@ class Subscription:
         raise NotImplementedError
 
     def drop_expired(self) -> bool:
-        """Drop as many as one turn may. False if some are left, which `pull` drops all at once."""
+        """Drop as many expired messages as one turn may, and return False if some are left.
+
+        `pull` would drop all of those at once.
+        """
         raise NotImplementedError
 
     def waiting(self) -> int:
-        """The ready messages in the queue."""
+        """Return the number of ready messages in the queue."""
         raise NotImplementedError
 
     def ack(self, message: Message) -> None:
@@ -129,23 +135,23 @@ class Subscription:
         raise NotImplementedError
 
     def release(self, message: Message, why: int) -> None:
-        """Put it back in its place in the queue."""
+        """Put a message back in its place in the queue. `why` is UNSEEN, RETURNED or FAILED."""
         raise NotImplementedError
 
     def reject(self, message: Message, reason: str) -> None:
-        """Dead-letter it, or drop it where the queue has nowhere to send it."""
+        """Dead-letter a message, or drop it if the queue has nowhere to send it."""
         raise NotImplementedError
 
     def set_aside(self, message: Message, reason: str) -> None:
-        """Dead-letter it, but never drop it: the consumer said only that it is not for it."""
+        """Dead-letter a message but never drop it, since only this consumer has declined it."""
         raise NotImplementedError
 
     def gradually(self, step: Callable[[], bool]) -> None:
-        """Call `step`, which settles a few dozen, until it returns False. Many take many turns."""
+        """Call `step` until it returns False, over several turns. Each call settles a few dozen."""
         raise NotImplementedError
 
     def cancel(self) -> None:
-        """Deliver no more. What is unsettled can still be settled."""
+        """Stop delivering. Unsettled messages can still be settled."""
         raise NotImplementedError
 
 
@@ -153,7 +159,7 @@ class Subscription:
 class Selector:
     def __init__(self) -> None:
         self.cost = 1
-        """What the last `matches` cost, counted in plain messages."""
+        """The cost of the last `matches`, where a plain message costs 1."""
 
     def matches(self, message: Message) -> bool:
         raise NotImplementedError
@@ -191,14 +197,14 @@ class Client:
         raise NotImplementedError
 
     def recall(self, key: str) -> Any:
-        """What `remember` stored for this user and virtual host, or None."""
+        """Return what `remember` stored for this user and virtual host, or None."""
         raise NotImplementedError
 
     def remember(self, key: str, value: Any, keep_ms: int) -> None:
         """Store a value in this turn's commit, for a while. None forgets it."""
         raise NotImplementedError
 
-    # By exchange and queue, as AMQP names things.
+    # These methods take exchanges and queues, as AMQP does.
 
     def target(self, exchange: str) -> Target:
         raise NotImplementedError
@@ -207,7 +213,7 @@ class Client:
         raise NotImplementedError
 
     def visit(self, queue: str, consumer: Consumer, options: Consume) -> Subscription:
-        """A subscription for `pull` alone, which does not count as a consumer of the queue."""
+        """Subscribe only to `pull`. Such a subscription does not count as a consumer."""
         raise NotImplementedError
 
     def declare_queue(self, command: DeclareQueue) -> QueueStatus:
@@ -240,7 +246,7 @@ class Client:
     def unbind(self, command: Bind) -> None:
         raise NotImplementedError
 
-    # By destination, as native and JMS clients name things.
+    # These methods take destinations, as native and JMS clients do.
 
     def producer(self, destination: Destination) -> Target:
         raise NotImplementedError
@@ -251,11 +257,11 @@ class Client:
         raise NotImplementedError
 
     def temporary_queue(self, prefix: str = "") -> str:
-        """A queue that ends with this client, and that anyone who knows its name may reply to."""
+        """Create a queue that ends with this client. Anyone who knows its name may reply to it."""
         raise NotImplementedError
 
     def durable_subscription(self, name: str) -> tuple[str, str, bool]:
-        """Its pattern, its selector, and whether it is shared."""
+        """Return a durable subscription's pattern, its selector, and whether it is shared."""
         raise NotImplementedError
 
     def unsubscribe(self, durable_name: str) -> None:
@@ -286,7 +292,7 @@ class Login:
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Broker:
-    """What a stack is given with each connection."""
+    """The router as a connection sees it before its login."""
 
     def __init__(self, name: str, release: int, limits: Limits) -> None:
         self.name = name

@@ -1,4 +1,4 @@
-"""The requests that a stack makes of the router, in no protocol's words."""
+"""The requests that a stack makes of the router, which are the same for every protocol."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +9,7 @@ import attrs
 @attrs.frozen(kw_only=True)
 class DeclareQueue:
     name: str = ""
-    """Empty lets the router choose one."""
+    """An empty name lets the router choose one."""
     durable: bool = True
     exclusive: bool = False
     auto_delete: bool = False
@@ -38,7 +38,7 @@ class Bind:
 @attrs.frozen(kw_only=True)
 class Consume:
     name: str = ""
-    """What operators see: a consumer tag or a link name."""
+    """The name that operators see: a consumer tag or a link name."""
     acknowledged: bool = True
     prefetch: int = 0
     """The most messages that may be unsettled. 0 leaves it to `Consumer.wants`."""
@@ -49,7 +49,7 @@ class Consume:
     timeout_ms: int | None = None
     """How long a delivery may stay unsettled. None takes the queue's rule, and 0 is for ever."""
 
-    # Only for topics.
+    # The rest applies only to topics.
     durable_name: str = ""
     shared_name: str = ""
     no_local: bool = False
@@ -65,7 +65,7 @@ class QueueStatus:
 
 @attrs.frozen(kw_only=True)
 class Limits:
-    """What the router's settings allow a connection."""
+    """The limits that the router's settings put on a connection, and the product it announces."""
 
     max_message_bytes: int = 64 * 2**20
     max_channels: int = 2047

@@ -14,7 +14,7 @@ from parleymq.stacks.model.formats.view import MAX_DEPTH
 MASKED: Final = "(masked)"
 PREVIEW_BYTES: Final = 256
 EVERY_LATER: Final = 1 << 64
-"""As the last of some deliveries: all from the first on."""
+"""As the `last` of a `DeliveryRange`, this stands for every delivery from `first` on."""
 
 _PREVIEW_CHARACTERS: Final = 1024
 _FEW_SECRETS: Final = 16
@@ -25,7 +25,7 @@ _CONTROL_BYTES: Final = bytes([*range(0x09), *range(0x0E, 0x20)])
 
 
 class DeliveryRange(NamedTuple):
-    """Consecutive numbers in one of a connection's ways of counting deliveries."""
+    """A range of delivery numbers. `series` names the counter, such as a channel's tags."""
 
     series: Hashable
     first: int
@@ -33,7 +33,7 @@ class DeliveryRange(NamedTuple):
 
 
 class Span(NamedTuple):
-    """What some of a frame's bytes are. A label that is a field's name ties the two together."""
+    """Labels a range of a frame's bytes. A label that is a field's name links it to that field."""
 
     start: int
     end: int
@@ -42,7 +42,10 @@ class Span(NamedTuple):
 
 @attrs.define
 class Description:
-    """One frame. All but its name, fields and bytes is optional, and feeds the findings."""
+    """Describes one frame. Only `name`, `fields` and `data` are required.
+
+    The trace viewer uses the rest to find faults, such as a delivery that is never settled.
+    """
 
     name: str
     fields: dict[str, Any]
@@ -58,42 +61,42 @@ class Description:
     credit_waived: bool = False
     """The link is not waiting for credit: it was drained, or is closing."""
     sends: DeliveryRange | None = None
-    """Those that begin here, and are not yet settled."""
+    """The unsettled deliveries that begin in this frame."""
     owed: bool = True
-    """Whether it is known that they must be settled."""
+    """Whether the deliveries in `sends` are known to need settling."""
     settles: DeliveryRange | None = None
     ends: str = ""
-    """`link`, `session` or `connection`."""
+    """What this frame ends: `link`, `session`, `connection` or nothing."""
     error: str = ""
-    """Why it is ended, if that is an error."""
+    """The error with which this frame ends something, if there is one."""
     refusal: str = ""
     """Why the protocol or version that was asked for is refused."""
 
 
 class Describer:
-    """Follows one connection, in both directions. `up` is from the side that dialled."""
+    """Describes the frames of one connection. `up` is true for those of the side that opened it."""
 
     landmark: re.Pattern[bytes] | None = None
-    """Matches where a frame may begin, to find a way in after a gap or a late start."""
+    """Matches where a frame may begin, to find the next frame after a gap or a late start."""
 
     def measure(self, data: bytes, position: int) -> int:
-        """The size of the frame that begins here, or 0 until more bytes tell.
+        """Return the size of the frame that begins here, or 0 if more bytes are needed.
 
-        Raises a `ParleyError` if none does.
+        Raise a `ParleyError` if no frame begins here.
         """
         raise NotImplementedError
 
     def describe(self, frame: bytes, up: bool) -> Description:
-        """Raises a `ParleyError` for a frame that does not decode. Its bytes are then withheld."""
+        """Describe a frame, or raise a `ParleyError`, which keeps its bytes out of the trace."""
         raise NotImplementedError
 
     def spans(self, frame: bytes) -> list[Span]:
-        """The parts of a frame that `describe` accepted."""
+        """Return the parts of a frame that `describe` accepted."""
         return []
 
 
 def shown(value: Any, depth: int = 0) -> Any:
-    """Any decoded value as one that JSON can hold. Long bytes and text are cut."""
+    """Convert any decoded value to one that JSON can hold. Long bytes and text are cut."""
     if isinstance(value, str):
         most = _PREVIEW_CHARACTERS
         return value if len(value) <= most else f"{value[:most]}... ({len(value)} characters)"
@@ -134,7 +137,7 @@ def mask(frame: bytes, fields: dict[str, Any], names: Iterable[str] = ()) -> byt
     if len(distinct) > _FEW_SECRETS and len(distinct) * len(frame) > _MAX_SEARCHED_BYTES:
         raise LimitExceeded(f"a frame with {len(distinct)} secrets is too much to mask")
     for secret in sorted(distinct, key=len, reverse=True):
-        # With the byte before it, so that a short secret is not found in the frame's structure.
+        # Match the byte before it too, so that a short secret does not match the frame's structure.
         leads = (bytes([len(secret) & 0xFF]), bytes([0xA0 | len(secret) & 0x1F]), b":")
         for lead in [lead for lead in leads if lead + secret in frame] or [b""]:
             frame = frame.replace(lead + secret, lead + b"*" * len(secret))

@@ -24,9 +24,9 @@ class Credentials:
         self.password = password
         self.vhost = vhost
         self.host = host
-        """The name that was dialled, for protocols that send it."""
+        """The host name that was connected to, for protocols that send it."""
         self.heartbeat_ms = heartbeat_ms
-        """0 takes what the broker proposes."""
+        """The heartbeat interval. 0 accepts the one that the broker proposes."""
 
 
 class Terminus:
@@ -37,11 +37,11 @@ class Terminus:
     ) -> None:
         self.queue = queue
         self.exchange = exchange
-        """Only for sending."""
+        """An exchange can be given only for sending."""
         self.key = key
         """The routing key at that exchange. None keeps each message's own."""
         self.address = address
-        """In the broker's own words, for protocols that have addresses; else a queue's name."""
+        """An address in the broker's own syntax. Protocols without addresses take it as a queue."""
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -62,10 +62,10 @@ class RemoteEvents:
         """The broker took, or refused, these messages. Each number comes once, in any order."""
 
     def delivered(self, tag: int, message: Message) -> None:
-        """Tags count from 1. The message is in the stack's own format."""
+        """A message has arrived, in the stack's own format. Tags count from 1."""
 
     def closed(self, error: ParleyError | None) -> None:
-        """The last event, which comes once. There is no error after `close`."""
+        """The connection has ended. This comes once and last, and has no error after `close`."""
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -82,11 +82,11 @@ class Remote(Endpoint):
         raise NotImplementedError
 
     def open_sender(self, terminus: Terminus) -> None:
-        """A queue that is missing, now or later, ends the connection: nothing is lost to it."""
+        """Open the sender. A missing queue, now or later, ends the connection to prevent loss."""
         raise NotImplementedError
 
     def can_publish(self) -> bool:
-        """False without credit, while the broker blocks publishers, or on a congested wire."""
+        """Return False without credit, while publishers are blocked, or on a congested wire."""
         raise NotImplementedError
 
     def publish(self, message: Message) -> int:
@@ -94,18 +94,18 @@ class Remote(Endpoint):
         raise NotImplementedError
 
     def open_receiver(self, terminus: Terminus, prefetch: int) -> None:
-        """At most `prefetch` deliveries are unsettled at once."""
+        """Open the receiver. At most `prefetch` deliveries are unsettled at once."""
         raise NotImplementedError
 
     def can_cancel_receiver(self) -> bool:
         return False
 
     def cancel_receiver(self) -> None:
-        """What was delivered can still be settled, and `open_receiver` may be called again."""
+        """Stop receiving. Deliveries can still be settled, and `open_receiver` may follow."""
         raise NotImplementedError
 
     def ack(self, tag: int) -> None:
-        """In any order. Runs of tags are gathered, and written by `flush`."""
+        """Acknowledge a delivery, in any order. `flush` writes consecutive tags together."""
         raise NotImplementedError
 
     def release(self, tag: int) -> None:
@@ -113,5 +113,5 @@ class Remote(Endpoint):
         raise NotImplementedError
 
     def close(self) -> None:
-        """Send what is gathered, and take leave. What is unsettled goes back to its queue."""
+        """Send what is pending and close. Unsettled deliveries go back to their queue."""
         raise NotImplementedError

@@ -14,7 +14,7 @@ from parleymq.stacks.model.errors import ParleyError
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Wire:
-    """The socket's side. The Net Swiftlet supplies one; a test can supply its own."""
+    """The connection that a stack runs on. The Net Swiftlet supplies it, or a test does."""
 
     def __init__(self, peer: str, loopback: bool) -> None:
         self.peer = peer
@@ -45,7 +45,7 @@ class Wire:
         return self.now_ms()
 
     def call_later(self, delay_ms: int, callback: Callable[[], None]) -> Callable[[], None]:
-        """Returns what cancels the call. It is made even if the connection has ended."""
+        """Schedule a call, and return a function that cancels it. It runs even after a close."""
         raise NotImplementedError
 
     def wrote(self) -> None:
@@ -53,7 +53,11 @@ class Wire:
         raise NotImplementedError
 
     def established(self, beat_ms: int, silence_ms: int) -> None:
-        """The handshake is over. Ask for a beat when idle, and end a silent peer. 0 is never."""
+        """Report that the handshake is over, and start the heartbeats.
+
+        `Endpoint.beat` is called after `beat_ms` without output, and the connection ends after
+        `silence_ms` without input. 0 turns either off.
+        """
         raise NotImplementedError
 
     def pause(self) -> None:
@@ -87,13 +91,13 @@ class Endpoint(Reader):
         """The turn ends, and `Wire.wrote` was called in it: write what was being gathered."""
 
     def drained(self) -> None:
-        """The wire takes messages again."""
+        """The wire is no longer congested, so messages may be written again."""
 
     def beat(self) -> None:
         """Write a heartbeat."""
 
     def fell_silent(self, problem: str) -> None:
-        """The peer is about to be dropped. A stack with last words says them, and closes."""
+        """The peer has been silent for too long. A stack may send a closing frame, and close."""
 
     def blocked(self, reason: str) -> None:
         """Publishers are blocked for this reason; an empty one means that they are free again."""
@@ -103,7 +107,10 @@ class Endpoint(Reader):
         self.wire.close(str(error))
 
     def channels(self) -> list[dict[str, Any]]:
-        """For operators: number, consumers, unacknowledged, prefetch, transacted and confirming."""
+        """Describe each channel for operators.
+
+        The keys are number, consumers, unacknowledged, prefetch, transacted and confirming.
+        """
         return []
 
     def lost(self) -> None:
