@@ -4,6 +4,7 @@ import platform
 from collections.abc import Callable
 from typing import Any, Final
 
+from parleymq.stacks.kit.sasl import step_login
 from parleymq.stacks.model.errors import AccessRefused, ParleyError
 from parleymq.stacks.model.formats.amqp091.field_tables import FieldReader
 from parleymq.stacks.model.ports.broker import Broker, Client, Login
@@ -57,7 +58,7 @@ class Handshake:
         if name == "connection.start-ok":
             self._log_in(fields)
         elif name == "connection.secure-ok":
-            self._login.step(fields["response"], self._stepped)
+            self._step(fields["response"])
         elif name == "connection.tune-ok":
             self._tune(fields)
         else:
@@ -73,23 +74,27 @@ class Handshake:
         if mechanism == "AMQPLAIN":
             mechanism, response = "PLAIN", _as_plain(response)
         self._login = self._broker.login(wire, mechanism)
-        self._login.step(response, self._stepped)
+        self._step(response)
 
-    def _stepped(self) -> None:
-        login, end, limits = self._login, self._end, self._broker.limits
-        if login.error is not None:
-            if self.capabilities.get("authentication_failure_close"):
-                end.fail(login.error)
-            else:
-                end.wire.close(str(login.error))
-        elif not login.user:
-            self._expected = "connection.secure-ok"
-            end.send(0, "connection.secure", {"challenge": login.reply})
+    def _step(self, response: bytes) -> None:
+        step_login(self._login, response, self._challenge, self._logged_in, self._refuse)
+
+    def _challenge(self, data: bytes) -> None:
+        self._expected = "connection.secure-ok"
+        self._end.send(0, "connection.secure", {"challenge": data})
+
+    def _logged_in(self, login: Login) -> None:
+        self._expected = "connection.tune-ok"
+        limits = self._broker.limits
+        seconds = min(-(-limits.heartbeat_ms // 1000), 0xFFFF)
+        sizes = {"channel_max": limits.max_channels, "frame_max": DEFAULT_FRAME_BYTES}
+        self._end.send(0, "connection.tune", {"heartbeat": seconds, **sizes})
+
+    def _refuse(self, error: ParleyError) -> None:
+        if self.capabilities.get("authentication_failure_close"):
+            self._end.fail(error)
         else:
-            self._expected = "connection.tune-ok"
-            seconds = min(-(-limits.heartbeat_ms // 1000), 0xFFFF)
-            sizes = {"channel_max": limits.max_channels, "frame_max": DEFAULT_FRAME_BYTES}
-            end.send(0, "connection.tune", {"heartbeat": seconds, **sizes})
+            self._end.wire.close(str(error))
 
     def _tune(self, fields: dict[str, Any]) -> None:
         frame_max = fields["frame_max"] or DEFAULT_FRAME_BYTES

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Final
 
+from parleymq.stacks.kit.sasl import step_login
 from parleymq.stacks.model.errors import AccessRefused
 from parleymq.stacks.model.ports.broker import Broker, Login
 from parleymq.stacks.model.ports.wire import Wire
@@ -42,7 +43,7 @@ class SaslServer:
         if frame.name == "sasl-init" and self._login is None:
             self._begin(str(frame["mechanism"]), frame["initial_response"])
         elif frame.name == "sasl-response" and self._login is not None:
-            self._login.step(frame["response"], self._stepped)
+            self._step(self._login, frame["response"])
         else:
             raise Condition(ILLEGAL_STATE, f"{frame.name} is out of place")
 
@@ -52,21 +53,19 @@ class SaslServer:
             return
         self._login = self._broker.login(self._wire, mechanism)
         if response is None and mechanism not in _WITHOUT_CREDENTIALS:
-            self._connection.send(0, make("sasl-challenge", challenge=b""))
+            self._challenge(b"")
         else:
-            self._login.step(response or b"", self._stepped)
+            self._step(self._login, response or b"")
 
-    def _stepped(self) -> None:
-        login = self._login
-        assert login is not None
-        if login.error is not None:
-            self._refuse(login.error)
-        elif login.user:
-            outcome = make("sasl-outcome", code=OK, additional_data=login.reply or None)
-            self._connection.send(0, outcome)
-            self._done(login)
-        else:
-            self._connection.send(0, make("sasl-challenge", challenge=login.reply))
+    def _step(self, login: Login, response: bytes) -> None:
+        step_login(login, response, self._challenge, self._logged_in, self._refuse)
+
+    def _challenge(self, data: bytes) -> None:
+        self._connection.send(0, make("sasl-challenge", challenge=data))
+
+    def _logged_in(self, login: Login) -> None:
+        self._connection.send(0, make("sasl-outcome", code=OK, additional_data=login.reply or None))
+        self._done(login)
 
     def _refuse(self, error: Exception) -> None:
         self._connection.send(0, make("sasl-outcome", code=AUTHENTICATION_FAILED))

@@ -6,6 +6,7 @@ from typing import Final
 import scramp
 
 from parleymq.stacks.model.errors import AccessRefused
+from parleymq.stacks.model.ports.broker import Login
 
 MECHANISM: Final = "SCRAM-SHA-256"
 
@@ -40,23 +41,32 @@ class SharedSecret:
         self._mechanism = scramp.ScramMechanism(MECHANISM)
         self._verifier = self._mechanism.make_auth_info(secret)
 
-    def answerer(self) -> "ScramAnswerer":
-        return ScramAnswerer(self._mechanism.make_server(lambda user: self._verifier))
+    def login(self, name: str) -> Login:
+        """Begin the login of a caller that is known by this name once it has proved the secret."""
+        return _SharedSecretLogin(self._mechanism.make_server(lambda user: self._verifier), name)
 
 
-class ScramAnswerer:
-    def __init__(self, server: scramp.core.ScramServer) -> None:
+class _SharedSecretLogin(Login):
+    def __init__(self, server: scramp.core.ScramServer, name: str) -> None:
+        super().__init__()
         self._server = server
+        self._name = name
 
-    def challenge(self, opening: bytes) -> bytes:
-        return self._step(self._server.set_client_first, opening, self._server.get_server_first)
-
-    def prove(self, response: bytes) -> bytes:
-        return self._step(self._server.set_client_final, response, self._server.get_server_final)
-
-    def _step(self, take: Callable[[str], None], data: bytes, reply: Callable[[], str]) -> bytes:
+    def step(self, response: bytes, done: Callable[[], None]) -> None:
+        is_first = not self.reply
         try:
-            take(data.decode())
-            return reply().encode()
-        except (scramp.ScramException, ValueError) as error:
-            raise AccessRefused("the secret is wrong") from error
+            self.reply = answer_scram(self._server, response, is_first)
+            self.user = "" if is_first else self._name
+        except (scramp.ScramException, ValueError):
+            self.error = AccessRefused("the secret is wrong")
+        done()
+
+
+def answer_scram(server: scramp.core.ScramServer, response: bytes, is_first: bool) -> bytes:
+    """Return the server's challenge to a client's first message, or its proof after the second."""
+    if is_first:
+        server.set_client_first(response.decode())
+    else:
+        server.set_client_final(response.decode())
+    reply: str = server.get_server_first() if is_first else server.get_server_final()
+    return reply.encode()

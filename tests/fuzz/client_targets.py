@@ -192,15 +192,17 @@ _ANSWERS = [
 @scripted(2)
 def client_mgmt(data):
     stack, wire = chosen(REGISTRY.stacks("mgmt")[::-1], data), QuietWire()
-    tool, router = mgmt.ClientEnd(wire, stack, "guest", "guest", "r"), _SECRET("guest").answerer()
+    tool, login = (
+        mgmt.ClientEnd(wire, stack, "guest", "guest", "r"),
+        _SECRET("guest").login("guest"),
+    )
     script = Script(_ANSWERS, data, native_spares(stack, going_up=False))
-    for number, name, field, step in (
-        (0, "challenge", "data", router.challenge),
-        (1, "accepted", "proof", router.prove),
-    ):
+    for number, name, field in ((0, "challenge", "data"), (1, "accepted", "proof")):
+        login.step(hearers.native_steps(stack, wire.take())[0][1]["data"], lambda: None)
+        if login.error is not None:
+            return
         with contextlib.suppress(ParleyError):
-            answer = step(hearers.native_steps(stack, wire.take())[0][1]["data"])
-            tool.feed(native_frame(stack, name, {field: script.spoiled(number, answer)}))
+            tool.feed(native_frame(stack, name, {field: script.spoiled(number, login.reply)}))
         if tool.error or len(tool.transcript) < 4 + number:
             return
     tool.request("list", "/", "/queues", {}, 1000)

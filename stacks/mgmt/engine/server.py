@@ -5,6 +5,7 @@ from typing import Any, Final, Protocol
 
 import attrs
 
+from parleymq.stacks.kit.sasl import step_login
 from parleymq.stacks.kit.table import TableStack
 from parleymq.stacks.kit.verifier import Verifier
 from parleymq.stacks.model.errors import ParleyError, PreconditionFailed, ProtocolError, error_from
@@ -63,7 +64,7 @@ class ServerEnd(SealedEnd):
         if name != "login":
             raise ProtocolError(f"{name} came before the login had ended")
         self.transcript.append(fields["data"])
-        self._login.step(fields["data"], self._stepped)
+        step_login(self._login, fields["data"], self._challenge, self._logged_in)
 
     def handle_sealed(self, name: str, fields: dict[str, Any]) -> None:
         session = self._session
@@ -116,14 +117,13 @@ class ServerEnd(SealedEnd):
         if self._session is not None:
             self._session.close()
 
-    def _stepped(self) -> None:
-        login, gate = self._login, self._gate
-        if login.error is not None:
-            raise login.error
+    def _challenge(self, data: bytes) -> None:
+        self.transcript.append(data)
+        self.send("challenge", {"data": data})
+
+    def _logged_in(self, login: Login) -> None:
+        gate = self._gate
         self.transcript.append(login.reply)
-        if not login.user:
-            self.send("challenge", {"data": login.reply})
-            return
         self._session, verifier = gate.admit(self, login)
         self.send("accepted", {"proof": login.reply})
         self.start_sealing(verifier)

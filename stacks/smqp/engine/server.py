@@ -11,6 +11,7 @@ from mypy_extensions import mypyc_attr
 
 from parleymq.stacks.kit.codec import Decoded
 from parleymq.stacks.kit.framed import FRAME_SLACK_BYTES, FramedEndpoint
+from parleymq.stacks.kit.sasl import step_login
 from parleymq.stacks.kit.table import TableStack
 from parleymq.stacks.model.errors import ConnectionForced, ParleyError, ProtocolError, error_from
 from parleymq.stacks.model.ports.broker import Broker, Client, Login
@@ -137,24 +138,21 @@ class ServerEnd(FramedEndpoint):
         if frame.name == "connect" and self._login is None:
             self._connect = frame.fields
             self._login = self._broker.login(self.wire, frame.fields["mechanism"])
-            self._login.step(frame.fields["response"], self._stepped)
+            response = frame.fields["response"]
         elif frame.name == "response" and self._login is not None and not self._login.user:
-            self._login.step(frame.fields["data"], self._stepped)
+            response = frame.fields["data"]
         else:
             raise ProtocolError(f"{frame.name} came before the login had ended")
+        step_login(self._login, response, self._challenge, self._logged_in, self.fail)
 
-    def _stepped(self) -> None:
-        login = self._login
-        assert login is not None
-        if login.error is not None:
-            self.fail(login.error)
-        elif not login.user:
-            self.send("challenge", {"data": login.reply})
-        else:
-            try:
-                self._admit(login)
-            except ParleyError as error:
-                self.fail(error)
+    def _challenge(self, data: bytes) -> None:
+        self.send("challenge", {"data": data})
+
+    def _logged_in(self, login: Login) -> None:
+        try:
+            self._admit(login)
+        except ParleyError as error:
+            self.fail(error)
 
     def _admit(self, login: Login) -> None:
         connect = self._connect

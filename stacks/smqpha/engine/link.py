@@ -10,6 +10,7 @@ from parleymq import negotiation
 from parleymq.negotiation import Answer, Hello, NegotiationError
 from parleymq.stacks.kit.codec import LENGTH_BYTES, Decoded
 from parleymq.stacks.kit.framed import FramedEndpoint
+from parleymq.stacks.kit.sasl import step_login
 from parleymq.stacks.kit.scram import ScramCaller, SharedSecret
 from parleymq.stacks.kit.table import TableStack
 from parleymq.stacks.model.errors import (
@@ -19,6 +20,7 @@ from parleymq.stacks.model.errors import (
     ProtocolError,
     error_from,
 )
+from parleymq.stacks.model.ports.broker import Login
 from parleymq.stacks.model.ports.wire import Endpoint, Wire
 
 from .bulk import BULK_BYTES, send_bulk
@@ -234,7 +236,8 @@ class ActiveEnd(LinkEnd):
     ) -> None:
         super().__init__(wire, stack, False, tunnels)
         self._epoch = epoch
-        self._login = secret.answerer()
+        self._secret = secret
+        self._login: Login | None = None
         self.before_leaving: Callable[[Callable[[], None]], None] | None = None
         """If the router ends the link, this is given the call that does so."""
 
@@ -245,17 +248,23 @@ class ActiveEnd(LinkEnd):
             super().fail(error)
 
     def _log_in(self, name: str, fields: dict[str, Any]) -> None:
-        if name == "login" and not self.instance:
+        if name == "login" and self._login is None:
             if fields["epoch"] != self._epoch:
                 raise AccessRefused(f"this instance is not the active of epoch {fields['epoch']}")
             self.instance = fields["instance"]
-            self.send("challenge", {"data": self._login.challenge(fields["response"])})
-        elif name == "response" and self.instance:
-            self.send("welcome", {"proof": self._login.prove(fields["data"])})
-            self.wire.user = self.instance
-            self._open()
-        else:
+            self._login = self._secret.login(self.instance)
+        elif name != "response" or self._login is None or not self.instance:
             raise ProtocolError(f"{name} came before the login had ended")
+        response = fields["response" if name == "login" else "data"]
+        step_login(self._login, response, self._challenge, self._logged_in)
+
+    def _challenge(self, data: bytes) -> None:
+        self.send("challenge", {"data": data})
+
+    def _logged_in(self, login: Login) -> None:
+        self.send("welcome", {"proof": login.reply})
+        self.wire.user = login.user
+        self._open()
 
     def _negotiate(self, fields: dict[str, Any]) -> None:
         read = Hello.decode(fields["hello"])

@@ -10,6 +10,7 @@ from parleymq.negotiation import Answer, Hello, NegotiationError, Stack, Version
 from parleymq.stacks.kit.codec import Decoded
 from parleymq.stacks.kit.framed import FRAME_SLACK_BYTES, FramedEndpoint
 from parleymq.stacks.kit.message_codec import Batch
+from parleymq.stacks.kit.sasl import step_login
 from parleymq.stacks.kit.scram import MECHANISM, ScramCaller
 from parleymq.stacks.kit.table import TableStack
 from parleymq.stacks.model.errors import (
@@ -184,16 +185,15 @@ class AnsweringEnd(LinkEnd):
             self.login = self._gate.login(self.wire, fields["mechanism"])
         elif name != "response" or self.login is None:
             raise ProtocolError(f"{name} came before the login had ended")
-        login = self.login
-        # Neither of the two mechanisms answers later.
-        login.step(fields["response" if name == "connect" else "data"], lambda: None)
-        if login.error is not None:
-            raise login.error
-        if login.user:
-            self._gate.admit(login)
-            self._welcome(login.reply, self._connect)
-        else:
-            self.send("challenge", {"data": login.reply})
+        response = fields["response" if name == "connect" else "data"]
+        step_login(self.login, response, self._challenge, self._logged_in)
+
+    def _challenge(self, data: bytes) -> None:
+        self.send("challenge", {"data": data})
+
+    def _logged_in(self, login: Login) -> None:
+        self._gate.admit(login)
+        self._welcome(login.reply, self._connect)
 
     def _welcome(self, proof: bytes, connect: dict[str, Any]) -> None:
         read = Hello.decode(connect["route_hello"])
