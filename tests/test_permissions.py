@@ -20,7 +20,7 @@ from parleymq.stacks.model.ports.broker import Client
 from parleymq.stacks.model.ports.commands import Bind, DeclareExchange
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.auth.users import EVERYTHING, Permission, User, Verifier
-from parleymq.swiftlets.broker.destinations import JmsClient
+from parleymq.swiftlets.broker.client import BrokerClient
 from parleymq.swiftlets.jndi.directory import Binding
 from parleymq.swiftlets.jndi.swiftlet import JndiSwiftlet
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
@@ -155,10 +155,10 @@ def test_all_that_a_protocol_can_ask_of_the_router_has_a_row(shared):
     with contextlib.ExitStack() as patches:
         spies = {
             name: patches.enter_context(
-                mock.patch.object(JmsClient, name, autospec=True, side_effect=real)
+                mock.patch.object(BrokerClient, name, autospec=True, side_effect=real)
             )
             for name in methods - table.NEED_NO_RIGHT
-            for real in [getattr(JmsClient, name)]
+            for real in [getattr(BrokerClient, name)]
         }
         one_of_each = {(row[0], row[1][0]): row for row in ROWS if row[0] in SENDERS}
         for protocol, (name, *arguments), rights in one_of_each.values():

@@ -1,16 +1,16 @@
-"""The AMQP Swiftlet: runs every foreign stack on the shared queues."""
+"""The AMQP Swiftlet: serves the AMQP families under their own settings."""
 
-from typing import Any
+from typing import Any, Final
 
 import attrs
 
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.kit.identity import VERSION
-from parleymq.stacks.model.ports.foreign import ForeignStack
-from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
+from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
 from parleymq.swiftlets.kernel.kernel import Swiftlet
 from parleymq.swiftlets.kernel.settings import setting
-from parleymq.swiftlets.net.swiftlet import NetSwiftlet
+
+_FAMILIES: Final = ("amqp091", "amqp10")
 
 
 @attrs.frozen(kw_only=True)
@@ -21,16 +21,15 @@ class AmqpSettings:
 
 class AmqpSwiftlet(Swiftlet[AmqpSettings]):
     name = "amqp"
-    requires = ("jms",)
+    requires = ("broker",)
     before = ("net",)
     settings_class = AmqpSettings
 
     async def start(self) -> None:
-        jms, registry = self.kernel.get(JmsSwiftlet), self.kernel.registry
-        broker = jms.broker(attrs.evolve(jms.limits, **attrs.asdict(self.settings)))
-        for family in registry.families():
-            if registry.stacks(family, ForeignStack):
-                self.kernel.get(NetSwiftlet).serve(family, lambda w, stack: stack.accept(w, broker))
+        broker = self.kernel.get(BrokerSwiftlet)
+        limits = attrs.evolve(broker.limits, **attrs.asdict(self.settings))
+        for family in _FAMILIES:
+            broker.serve_foreign(family, limits)
 
 
 @hookimpl

@@ -1,1 +1,1 @@
-"""The one door for every protocol and tool: rights, publishing and consuming."""
+"""The one door to the queues, for every protocol and tool: rights, publishing and consuming."""

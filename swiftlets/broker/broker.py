@@ -1,23 +1,27 @@
-"""What a stack is given: logins, and a client for each one that succeeds."""
+"""The `Broker` port that a stack is given: logins, and a client for each one that succeeds."""
+
+from typing import TYPE_CHECKING
 
 from parleymq.stacks.model.errors import AccessRefused
 from parleymq.stacks.model.ports.broker import Broker, Client, Login
 from parleymq.stacks.model.ports.commands import Limits
 from parleymq.stacks.model.ports.wire import Wire
-from parleymq.swiftlets.auth.logins import Authenticator
 from parleymq.swiftlets.auth.principal import principal_of
+from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.net.connection import Connection
+from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 
-from .destinations import JmsClient, Services
+if TYPE_CHECKING:
+    from .swiftlet import BrokerSwiftlet
 
 
 class RouterBroker(Broker):
-    def __init__(
-        self, release: int, limits: Limits, authenticator: Authenticator, services: Services
-    ) -> None:
-        super().__init__(services.router, release, limits)
-        self._authenticator = authenticator
-        self._services = services
+    def __init__(self, swiftlet: "BrokerSwiftlet", limits: Limits) -> None:
+        kernel = swiftlet.kernel
+        super().__init__(kernel.settings.name, kernel.release, limits)
+        self._swiftlet = swiftlet
+        self._authenticator = kernel.get(AuthSwiftlet).authenticator
+        self._queues = kernel.get(QueuesSwiftlet)
 
     def mechanisms(self, wire: Wire) -> list[str]:
         return self._authenticator.mechanisms(wire)
@@ -32,4 +36,4 @@ class RouterBroker(Broker):
         # The rights come first, so that a refusal does not tell which virtual hosts exist.
         principal.rights(vhost)
         abort = wire.fail if isinstance(wire, Connection) else lambda error: wire.close(str(error))
-        return JmsClient(self._services.queues.host(vhost), principal, self._services, abort, wire)
+        return self._swiftlet.open_client(self._queues.host(vhost), principal, abort, wire)

@@ -1,1 +1,1 @@
-"""Serves the client protocol, and the commands that name a destination."""
+"""Serves the native client stacks, and lets their clients reconnect."""

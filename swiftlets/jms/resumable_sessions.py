@@ -11,7 +11,7 @@ from typing import Any, Final
 from parleymq.stacks.model.errors import ConnectionForced, ParleyError, ProtocolError
 from parleymq.stacks.model.ports.broker import Client
 from parleymq.stacks.smqp.engine.resumable_session import Progress, ResumableSession
-from parleymq.swiftlets.broker.destinations import JmsClient
+from parleymq.swiftlets.broker.client import BrokerClient
 from parleymq.swiftlets.kernel.clock import Timer
 from parleymq.swiftlets.kernel.turn import Turn
 from parleymq.swiftlets.store.store import Store
@@ -22,10 +22,10 @@ MAX_ABSENT: Final = 10_000
 
 
 class StoredSession(ResumableSession):
-    client: JmsClient
+    client: BrokerClient
 
     def __init__(
-        self, stays: "ResumableSessions", key: str, client: JmsClient, record: dict[str, Any]
+        self, stays: "ResumableSessions", key: str, client: BrokerClient, record: dict[str, Any]
     ) -> None:
         progress = Progress()
         progress.sequence, progress.refusals = record["sequence"], record["refusals"]
@@ -72,7 +72,7 @@ class ResumableSessions:
             self.await_return(key)
 
     def claim(self, client: Client, connect: dict[str, Any]) -> ResumableSession:
-        assert isinstance(client, JmsClient)
+        assert isinstance(client, BrokerClient)
         key = f"{client.vhost}\0{client.user}\0{connect['client_id']}"
         old = self._resumables.get(key)
         record = old.record if old else self.store.get(_KIND, key)
@@ -107,7 +107,8 @@ class ResumableSessions:
         resumable.save()
         # A first login has nothing to be told about, so it does not wait for the disk.
         self.store.write_before_output()
-        resumable.client.publisher.wrote_durable |= resumed
+        if resumed:
+            resumable.client.sync_all()
         return resumable
 
     def await_return(self, key: str) -> None:

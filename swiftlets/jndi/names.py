@@ -20,7 +20,9 @@ from parleymq.stacks.model.destination import (
 from parleymq.stacks.model.errors import AccessRefused, NotFound, Unsupported
 from parleymq.stacks.smqp.engine.features import FAMILY
 from parleymq.swiftlets.auth.users import ADMINISTRATOR
-from parleymq.swiftlets.broker.client import CONFIGURE, READ, RESERVED_PREFIX, WRITE, CoreClient
+from parleymq.swiftlets.broker.client import BrokerClient
+from parleymq.swiftlets.broker.names import RESERVED_PREFIX
+from parleymq.swiftlets.broker.permissions import CONFIGURE, READ, WRITE
 from parleymq.swiftlets.net.greeting import Offers
 
 from .checks import check_name
@@ -28,7 +30,7 @@ from .directory import Directory
 
 
 class ClientNames:
-    def __init__(self, client: CoreClient, directory: Directory, offers: Offers) -> None:
+    def __init__(self, client: BrokerClient, directory: Directory, offers: Offers) -> None:
         self._client = client
         self._vhost = client.vhost
         self._directory = directory
@@ -61,24 +63,24 @@ class ClientNames:
     def bind(self, binding: Binding, replace: bool) -> None:
         self._require_configure(binding.name)
         if "hosts" in binding.options:
-            user = self._client.principal.user
+            user = self._client.permissions.principal.user
             user.require("send other users' logins to other hosts", ADMINISTRATOR)
         self._directory.bind(self._vhost, binding, replace)
-        self._client.publisher.wrote_durable = True
+        self._client.sync_all()
 
     def unbind(self, name: str) -> None:
         self._require_configure(name)
         self._directory.unbind(self._vhost, name)
-        self._client.publisher.wrote_durable = True
+        self._client.sync_all()
 
     def _require_configure(self, name: str) -> None:
         check_name(name)
-        self._client.require(CONFIGURE, "name", name)
+        self._client.permissions.require(CONFIGURE, "name", name)
         # A binding hides the queue or topic of the same name, however that is spelled.
-        self._client.require(CONFIGURE, "name", self._guarded_as(name))
+        self._client.permissions.require(CONFIGURE, "name", self._guarded_as(name))
 
     def _may_see(self, name: str) -> bool:
-        rights, guarded = self._client.rights, self._guarded_as(name)
+        rights, guarded = self._client.permissions.rights, self._guarded_as(name)
         is_public = name in self._directory.registered
         return is_public or any(rights.allows(r, guarded) for r in (READ, WRITE, CONFIGURE))
 

@@ -12,8 +12,8 @@ from parleymq.stacks.kit import carried
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.ports.broker import Target
 from parleymq.stacks.model.replies import NAMING_QUEUE
-from parleymq.swiftlets.broker.client import CoreClient
-from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
+from parleymq.swiftlets.broker.client import BrokerClient
+from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
 from parleymq.swiftlets.kernel.kernel import Swiftlet
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
@@ -32,7 +32,7 @@ STANDARD_FACTORIES: Final = (
 
 class JndiSwiftlet(Swiftlet[Any]):
     name = "jndi"
-    requires = ("store", "queues", "jms")
+    requires = ("store", "queues", "broker")
     before = ("net",)
 
     async def start(self) -> None:
@@ -44,15 +44,15 @@ class JndiSwiftlet(Swiftlet[Any]):
         self._handlers = {s: Handlers(s) for s in kernel.registry.stacks(FAMILY, NamingStack)}
         for name in STANDARD_FACTORIES:
             self.directory.register(Binding(name, FACTORY))
-        kernel.get(QueuesSwiftlet).shared.observers.append(self.directory)
-        kernel.get(JmsSwiftlet).services.resolvers.append(self._resolve)
+        kernel.get(QueuesSwiftlet).add_observer(self.directory)
+        kernel.get(BrokerSwiftlet).destinations.add_resolver(self._resolve)
 
-    def _resolve(self, client: CoreClient, destination: Destination) -> Target | None:
+    def _resolve(self, client: BrokerClient, destination: Destination) -> Target | None:
         if destination != Destination(NAMING_QUEUE):
             return None
         return NamingTarget(client, functools.partial(self._answer, client))
 
-    def _answer(self, client: CoreClient, body: bytes) -> bytes:
+    def _answer(self, client: BrokerClient, body: bytes) -> bytes:
         served = [s for s in self._handlers if (FAMILY, s.version) not in self._offers.retired]
         request = carried.receive(FAMILY, served, body)
         if isinstance(request, bytes):

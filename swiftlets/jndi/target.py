@@ -12,7 +12,7 @@ from parleymq.stacks.model.formats.view import View
 from parleymq.stacks.model.message import NATIVE, Message, address_of
 from parleymq.stacks.model.ports.broker import ROUTED, Target
 from parleymq.stacks.model.replies import NAMING_QUEUE
-from parleymq.swiftlets.broker.client import CoreClient
+from parleymq.swiftlets.broker.client import BrokerClient
 from parleymq.swiftlets.kernel.logs import limited_log
 
 log: Final = limited_log("jndi")
@@ -21,7 +21,7 @@ MAX_REQUEST_BYTES: Final = 16 * 1024
 
 
 class NamingTarget(Target):
-    def __init__(self, client: CoreClient, answer: Callable[[bytes], bytes]) -> None:
+    def __init__(self, client: BrokerClient, answer: Callable[[bytes], bytes]) -> None:
         super().__init__()
         self.address = address_of("", NAMING_QUEUE)
         self._client = client
@@ -33,7 +33,7 @@ class NamingTarget(Target):
         request = describe(message)
         # Requests pass while publishers are blocked, so their replies must not fill other queues.
         queue = self._client.host.queues.get(request.reply_to or "")
-        if queue is None or queue.owner is not self._client:
+        if queue is None or not self._client.exclusive_queues.owns(queue):
             raise PreconditionFailed("a naming request needs its own temporary queue as reply_to")
         way_back = self._client.producer(Destination(queue.name))
         view = View()

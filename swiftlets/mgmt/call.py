@@ -8,7 +8,7 @@ import attrs
 from parleymq.stacks.model.errors import AccessRefused
 from parleymq.swiftlets.auth.principal import Rights
 from parleymq.swiftlets.auth.users import ADMINISTRATOR, EVERYTHING, Permission, User
-from parleymq.swiftlets.broker.client import also_needed
+from parleymq.swiftlets.broker.permissions import also_needed
 from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.queues.hosts.host import VirtualHost
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet

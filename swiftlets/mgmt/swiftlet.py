@@ -32,7 +32,7 @@ _SAMPLE_MS: Final = 10_000
 
 class ManagementSwiftlet(Swiftlet[Any]):
     name = "mgmt"
-    requires = ("store", "auth", "queues", "jms", "jndi", "routing")
+    requires = ("store", "auth", "queues", "broker", "topics", "jndi", "routing")
     before = ("net",)
 
     async def start(self) -> None:

@@ -54,11 +54,14 @@ class Queue:
         self.damage = ""
         """Why the queue has stopped, if its messages cannot be read."""
         self.owner: object = None
-        """The client to which the queue is exclusive."""
+        """For an exclusive queue, this stands for the one client that may use it."""
         self.routes_again = False
         """It is a topic backlog: another router routes its messages once more."""
         self._filter: Selector | None = None
         self._excluded: object = None
+
+    def make_exclusive(self, owner: object) -> None:
+        self.owner = owner
 
     # Which messages it takes. Only the `Enqueuer` puts a message in.
 

@@ -10,10 +10,8 @@ from parleymq.negotiation import hookimpl
 from parleymq.stacks.model.errors import NotFound, ParleyError
 from parleymq.stacks.model.message import pack_name
 from parleymq.stacks.model.ports.commands import Bind, DeclareExchange, DeclareQueue
-from parleymq.swiftlets.broker.client import CoreClient
-from parleymq.swiftlets.broker.expiring_keys import ExpiringKeys
 from parleymq.swiftlets.kernel.kernel import StartError, Swiftlet
-from parleymq.swiftlets.kernel.scheduler import Job, Scheduler
+from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.settings import setting
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
@@ -25,7 +23,6 @@ from .hosts.pending_deletions import PendingDeletions
 from .hosts.repair import makes_sense
 from .hosts.saved_definitions import restore
 from .metadata import Metadata
-from .queue import Queue
 from .resources import Resources
 from .rules.policies import Policy
 from .rules.rules import JMS_DEFAULT_PRIORITY, JMS_PRIORITIES, QUORUM, UNLIMITED, Rules
@@ -34,7 +31,6 @@ from .storage.size_accounting import SizeAccounting
 
 DEFAULT_VHOST: Final = "/"
 _TICK_MS: Final = 1000
-_CLOSE_COST: Final = 128
 
 
 @attrs.frozen(kw_only=True)
@@ -60,12 +56,6 @@ class QueuesSettings:
         "Policies, each with name, pattern and definition;"
         " optionally vhost, apply_to, priority and strict.",
     )
-
-
-class _ExclusiveQueues(Observer):
-    def queue_deleted(self, host: VirtualHost, queue: Queue) -> None:
-        if isinstance(queue.owner, CoreClient):
-            queue.owner.disown(queue)
 
 
 class QueuesSwiftlet(Swiftlet[QueuesSettings]):
@@ -95,13 +85,9 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
                 delivery_limit=settings.delivery_limit,
             ),
             exchange_types=exchange_types(self.kernel.registry),
-            observers=[_ExclusiveQueues()],
         )
         self.hosts: dict[str, VirtualHost] = {}
-        self.clients: dict[CoreClient, None] = {}
         self._pending_deletions = PendingDeletions(self.resources.scheduler)
-        self._checking: Job | None = None
-        self.expiring_keys = ExpiringKeys(turn, store)
         try:
             self._recover()
         except ParleyError as error:
@@ -115,6 +101,9 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
         self._ticker.cancel()
         self.resources.scheduler.finish_jobs()
         self.resources.watermarks.lower(True)
+
+    def add_observer(self, observer: Observer) -> None:
+        self.shared.observers.append(observer)
 
     def host(self, name: str) -> VirtualHost:
         if name not in self.hosts:
@@ -138,10 +127,8 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
         self._pending_deletions.start(name, self._take_apart(host))
 
     def _take_apart(self, host: VirtualHost) -> Iterator[int]:
-        for client in [client for client in self.clients if client.host is host]:
-            client.abort(NotFound(f"vhost {host.name!r} was deleted"))
-            client.close()
-            yield _CLOSE_COST
+        for observer in self.shared.observers:
+            yield from observer.host_closing(host)
         yield from host.clear()
         self._store.delete("vhost", host.name)
         for observer in self.shared.observers:
@@ -186,13 +173,6 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
     def _tick(self) -> None:
         self.expiry_holds.release_used()
         self.resources.watermarks.lower(False)
-        self.expiring_keys.expire()
-        if self._checking is None or self._checking.done:
-            self._checking = self.resources.scheduler.start(self._check_timeouts())
-
-    def _check_timeouts(self) -> Iterator[int]:
-        for client in list(self.clients):
-            yield 1 + client.subscriptions.check_timeouts() // 8
 
 
 @hookimpl

@@ -12,14 +12,9 @@ from parleymq.stacks.model.errors import NotFound, ParleyError, PreconditionFail
 from parleymq.stacks.model.message import Message, address_of
 from parleymq.stacks.model.ports.broker import Target
 from parleymq.stacks.model.ports.commands import Bind, DeclareExchange
-from parleymq.swiftlets.broker.client import (
-    CONFIGURE,
-    DEFAULT_EXCHANGE_NAME,
-    REMOTE_EXCHANGE,
-    RESERVED_PREFIX,
-    WRITE,
-    CoreClient,
-)
+from parleymq.swiftlets.broker.client import BrokerClient
+from parleymq.swiftlets.broker.names import DEFAULT_EXCHANGE_NAME, REMOTE_EXCHANGE, RESERVED_PREFIX
+from parleymq.swiftlets.broker.permissions import CONFIGURE, WRITE
 from parleymq.swiftlets.queues.exchanges.exchange import Binding, Exchange
 from parleymq.swiftlets.queues.hosts.host import Observer, VirtualHost
 from parleymq.swiftlets.queues.hosts.saved_definitions import restore
@@ -78,7 +73,7 @@ class Addressing(Observer):
     def unbound(self, host: VirtualHost, binding: Binding) -> None:
         host.store.delete(_BINDING_KIND, f"{host.name}\0{binding.identity}")
 
-    def resolve(self, client: CoreClient, destination: Destination) -> Target | None:
+    def resolve(self, client: BrokerClient, destination: Destination) -> Target | None:
         host = client.host
         router = replies.home_of(destination.name) if destination.topic else destination.router
         if router in ("", self._router):
@@ -102,14 +97,14 @@ class Addressing(Observer):
         target.address = address
         return target
 
-    def wrap(self, client: CoreClient, exchange: str, target: Target) -> Target:
+    def wrap(self, client: BrokerClient, exchange: str, target: Target) -> Target:
         if exchange == REMOTE_EXCHANGE:
             return Redirect(target, "", functools.partial(_by_key, client))
         if not exchange:
             return Redirect(target, RESERVED_PREFIX, functools.partial(self._reply, client))
         return target
 
-    def _reply(self, client: CoreClient, literal: str) -> Target | None:
+    def _reply(self, client: BrokerClient, literal: str) -> Target | None:
         destination = replies.read(literal)
         if destination.name == literal and replies.home_of(literal) in ("", self._router):
             return None
@@ -129,18 +124,18 @@ def _goes_astray(message: Message, further: Destination, queue: Queue) -> bool:
     return is_remote and Destination.parse(message.address.key).name != further.name
 
 
-def _by_key(client: CoreClient, key: str) -> Target:
+def _by_key(client: BrokerClient, key: str) -> Target:
     destination = Destination.parse(key)
     if not destination.router:
         raise PreconditionFailed(f"a key of {REMOTE_EXCHANGE} is QUEUE@ROUTER, not {key!r}")
     return client.producer(destination)
 
 
-def _access(client: CoreClient, name: str) -> int:
+def _access(client: BrokerClient, name: str) -> int:
     """The sender has the rights that it has for a queue of that name on its own router."""
-    rights = client.rights
+    rights = client.permissions.rights
     if not rights.allows(WRITE, DEFAULT_EXCHANGE_NAME):
         if name.startswith(RESERVED_PREFIX) and not rights.allows(WRITE, name):
             return MAY_REPLY
-        client.require(WRITE, "queue", name)
+        client.permissions.require(WRITE, "queue", name)
     return MAY_CREATE if rights.allows(CONFIGURE, name) else MAY_WRITE

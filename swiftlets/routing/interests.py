@@ -16,13 +16,13 @@ from parleymq.stacks.model.ports.broker import Selector
 from parleymq.stacks.model.ports.commands import Bind, DeclareExchange
 from parleymq.stacks.smqpr.engine.node import Node, Surroundings
 from parleymq.stacks.smqpr.engine.notices import NoticeExchange
-from parleymq.swiftlets.broker.destinations import Services
 from parleymq.swiftlets.kernel.turn import Call
 from parleymq.swiftlets.queues.exchanges.exchange import Binding
 from parleymq.swiftlets.queues.exchanges.topic import TopicExchange
 from parleymq.swiftlets.queues.hosts.host import Observer, VirtualHost
 from parleymq.swiftlets.queues.hosts.saved_definitions import restore
 from parleymq.swiftlets.queues.queue import Queue
+from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 
 from .backlogs import Backlogs
 from .stamps import Stamp
@@ -91,12 +91,18 @@ class Interest(Selector):
 
 class Interests(Observer):
     def __init__(
-        self, node: Node, around: Surroundings, services: Services, backlogs: Backlogs
+        self,
+        node: Node,
+        around: Surroundings,
+        queues: QueuesSwiftlet,
+        compile_selector: Callable[[str], Selector],
+        backlogs: Backlogs,
     ) -> None:
         self.exchange = NoticeExchange(node, around, self._heard)
-        self._services = services
+        self._queues = queues
+        self._compile_selector = compile_selector
         self._backlogs = backlogs
-        self._store, self._turn = services.queues.resources.store, services.queues.resources.turn
+        self._store, self._turn = queues.resources.store, queues.resources.turn
         self._interests: dict[tuple[str, str], Interest] = {}
         self._flush = Call(self.exchange.flush)
         for saved in self._store.all(_KIND).values():
@@ -152,13 +158,13 @@ class Interests(Observer):
 
     def _rebuild(self, vhost: str, router: str) -> None:
         """Make a missing interest from all that the router has said."""
-        host, hearing = self._services.queues.hosts.get(vhost), self.exchange.hearings.get(router)
+        host, hearing = self._queues.hosts.get(vhost), self.exchange.hearings.get(router)
         if host is None or hearing is None or (vhost, router) in self._interests:
             return
         notices = [each for each in hearing.notices if each.vhost == vhost]
         if notices:
             queue = self._backlogs.queue(host, router, True)
-            interest = Interest(host, queue, self._services.compile_selector)
+            interest = Interest(host, queue, self._compile_selector)
             self._interests[vhost, router] = interest
             for notice in notices:
                 interest.add(notice)

@@ -10,12 +10,13 @@ from parleymq.stacks.model.route import Route, checked_labels
 from parleymq.stacks.smqpr.engine.inflow import Sink
 from parleymq.stacks.smqpr.engine.neighbour import Neighbour, Peer
 from parleymq.stacks.smqpr.engine.node import MAX_ROUTERS, Node, Options, Surroundings
-from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
+from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
 from parleymq.swiftlets.kernel.clock import Timer
 from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.net.connection import Connection
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
+from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from .addressing import Addressing
@@ -34,9 +35,9 @@ _MOST_BACKLOG_BYTES: Final = 2**30
 
 class Network(Surroundings):
     def __init__(self, kernel: Kernel, settings: RoutingSettings) -> None:
-        storage, services = kernel.get(StoreSwiftlet), kernel.get(JmsSwiftlet).services
+        storage, broker = kernel.get(StoreSwiftlet), kernel.get(BrokerSwiftlet)
         self._kernel, self._settings = kernel, settings
-        self._store, self._queues = storage.store, services.queues
+        self._store, self._queues = storage.store, kernel.get(QueuesSwiftlet)
         self._offers = kernel.get(NetSwiftlet).offers
         self._away: dict[str, Timer] = {}
         self.route_listeners: list[Callable[[str], None]] = []
@@ -55,15 +56,17 @@ class Network(Surroundings):
         tenth = min(storage.disk.space()[1] // 10, _MOST_BACKLOG_BYTES)
         most_bytes = settings.backlog_bytes or tenth
         self.backlogs = Backlogs(self.node, settings.backlog_messages, most_bytes)
-        self.interests = Interests(self.node, self, services, self.backlogs)
+        self.interests = Interests(
+            self.node, self, self._queues, broker.compile_selector, self.backlogs
+        )
         self._arrivals = Arrivals(name, self._queues, storage.space, self.backlogs, self.known)
         addressing = Addressing(name, self.known, self.backlogs)
-        services.resolvers.append(addressing.resolve)
-        services.wrappers.append(addressing.wrap)
+        broker.destinations.add_resolver(addressing.resolve)
+        broker.destinations.add_wrapper(addressing.wrap)
         for observer in (self.backlogs, addressing, self.interests):
             for host in self._queues.hosts.values():
                 observer.host_added(host)
-            self._queues.shared.observers.append(observer)
+            self._queues.add_observer(observer)
 
     def later(self, delay_ms: int, callback: Callable[[], None]) -> None:
         self._kernel.turn.call_later(delay_ms, callback)

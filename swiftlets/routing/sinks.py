@@ -12,7 +12,7 @@ from parleymq.stacks.model.message import NOWHERE, Address, Message, pack_name
 from parleymq.stacks.model.ports.broker import REFUSED
 from parleymq.stacks.model.route import MAX_HOPS
 from parleymq.stacks.smqpr.engine.inflow import Sink
-from parleymq.swiftlets.broker.client import RESERVED_PREFIX
+from parleymq.swiftlets.broker.names import RESERVED_PREFIX
 from parleymq.swiftlets.queues.hosts.host import VirtualHost
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet

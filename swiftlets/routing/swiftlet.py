@@ -30,7 +30,7 @@ _TICK_MS: Final = 100
 
 class RoutingSwiftlet(Swiftlet[RoutingSettings]):
     name = "routing"
-    requires = ("store", "auth", "queues", "jms")
+    requires = ("store", "auth", "queues", "broker", "topics")
     before = ("net",)
     settings_class = RoutingSettings
 

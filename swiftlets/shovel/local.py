@@ -11,25 +11,27 @@ from parleymq.stacks.model.ports.broker import REFUSED, UNSEEN, Consumer, Subscr
 from parleymq.stacks.model.ports.commands import Consume, QueueStatus
 from parleymq.swiftlets.auth.principal import Principal
 from parleymq.swiftlets.auth.users import ADMINISTRATOR, IMPERSONATOR, User
-from parleymq.swiftlets.broker.destinations import JmsClient
-from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
+from parleymq.swiftlets.broker.client import BrokerClient
+from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
 from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.queues.queue import Queue
+from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from .definition import Definition
 from .ends import End, Events
 
 
-def _client(kernel: Kernel, definition: Definition, end: End, events: Events) -> JmsClient:
+def _client(kernel: Kernel, definition: Definition, end: End, events: Events) -> BrokerClient:
     """A shovel has every right, since only an administrator can make one."""
-    services = kernel.get(JmsSwiftlet).services
     user = User(name=f"shovel {definition.name}", verifier=None, tags=(ADMINISTRATOR, IMPERSONATOR))
-    host = services.queues.host(definition.vhost)
-    return JmsClient(host, Principal(user), services, functools.partial(events.failed, end))
+    host = kernel.get(QueuesSwiftlet).host(definition.vhost)
+    return kernel.get(BrokerSwiftlet).open_client(
+        host, Principal(user), functools.partial(events.failed, end)
+    )
 
 
-def _provide(client: JmsClient, name: str) -> Queue:
+def _provide(client: BrokerClient, name: str) -> Queue:
     if name not in client.host.queues:
         client.producer(Destination(name))
     return client.host.queue(name)
@@ -94,7 +96,8 @@ class LocalDestination:
         self._events = events
         self._space = kernel.get(StoreSwiftlet).space
         self._client = client = _client(kernel, definition, self, events)
-        client.publisher.displaces = not definition.lossless
+        if definition.lossless:
+            client.publisher.never_displace()
         self._published = 0
         self._unflushed: list[bool] = []
         key = definition.destination_queue or definition.destination_key

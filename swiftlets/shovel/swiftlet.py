@@ -34,7 +34,7 @@ class ShovelSettings:
 
 class ShovelSwiftlet(Swiftlet[ShovelSettings]):
     name = "shovel"
-    requires = ("jms", "net")
+    requires = ("broker", "net")
     settings_class = ShovelSettings
 
     async def start(self) -> None:

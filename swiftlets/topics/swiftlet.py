@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import secrets
-from collections.abc import Callable
 from typing import Any
 
 import attrs
@@ -12,27 +11,32 @@ from parleymq.negotiation import hookimpl
 from parleymq.stacks.model.destination import TOPIC_EXCHANGE
 from parleymq.stacks.model.errors import NotFound, PreconditionFailed, ResourceLocked, Unsupported
 from parleymq.stacks.model.message import pack_name
-from parleymq.stacks.model.ports.broker import Consumer, Selector
+from parleymq.stacks.model.ports.broker import Consumer
 from parleymq.stacks.model.ports.commands import Bind, Consume, DeclareQueue
-from parleymq.swiftlets.broker.client import SUBSCRIPTION_PREFIX, CoreClient
+from parleymq.swiftlets.broker.client import BrokerClient
+from parleymq.swiftlets.broker.names import SUBSCRIPTION_PREFIX
+from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
 from parleymq.swiftlets.kernel.kernel import Swiftlet
 from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription
 from parleymq.swiftlets.queues.hosts.host import VirtualHost
 from parleymq.swiftlets.queues.metadata import Metadata, TopicSubscription
 from parleymq.swiftlets.queues.queue import Queue
+from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 
 
 class TopicsSwiftlet(Swiftlet[Any]):
     name = "topics"
-    requires = ("queues",)
+    requires = ("queues", "broker")
+    before = ("net",)
+
+    async def start(self) -> None:
+        self._broker = self.kernel.get(BrokerSwiftlet)
+        for host in self.kernel.get(QueuesSwiftlet).hosts.values():
+            self._restore_filters(host)
+        self._broker.destinations.register_topics(self)
 
     def subscribe(
-        self,
-        client: CoreClient,
-        pattern: str,
-        consumer: Consumer,
-        options: Consume,
-        compile_selector: Callable[[str], Selector],
+        self, client: BrokerClient, pattern: str, consumer: Consumer, options: Consume
     ) -> QueueSubscription:
         """For a client that has been found to have the right.
 
@@ -41,38 +45,37 @@ class TopicsSwiftlet(Swiftlet[Any]):
         pack_name(pattern)
         if options.browse:
             raise Unsupported("a topic cannot be browsed, since it holds no messages")
-        selector = compile_selector(options.selector) if options.selector else None
+        selector = self._broker.compile_selector(options.selector) if options.selector else None
         queue = self._queue(client, pattern, options)
         queue.set_filter(selector)
-        client.publisher.wrote_durable |= queue.durable
+        if queue.durable:
+            client.sync_all()
         subscription = client.attach(queue, consumer, attrs.evolve(options, selector=""))
         if options.no_local:
             queue.exclude(client.publisher)
             subscription.when_cancelled(functools.partial(queue.exclude, None))
         return subscription
 
-    def describe(self, client: CoreClient, name: str) -> tuple[str, str, bool]:
+    def describe(self, client: BrokerClient, name: str) -> tuple[str, str, bool]:
         """A durable subscription's pattern and selector, and whether it is shared."""
         metadata = _durable_queue(client, name).metadata
         assert metadata.subscription is not None
         return metadata.subscription.pattern, metadata.subscription.selector, metadata.shared
 
-    def unsubscribe(self, client: CoreClient, name: str) -> None:
+    def unsubscribe(self, client: BrokerClient, name: str) -> None:
         queue = _durable_queue(client, name)
         if queue.consumers.subscriptions:
             raise ResourceLocked(f"the subscription {name!r} has a consumer")
         client.host.delete_queue(queue)
-        client.publisher.wrote_durable = True
+        client.sync_all()
 
-    def restore_filters(
-        self, host: VirtualHost, compile_selector: Callable[[str], Selector]
-    ) -> None:
+    def _restore_filters(self, host: VirtualHost) -> None:
         for queue in host.queues.values():
             about = queue.metadata.subscription
             if about is not None and about.selector:
-                queue.set_filter(compile_selector(about.selector))
+                queue.set_filter(self._broker.compile_selector(about.selector))
 
-    def _queue(self, client: CoreClient, pattern: str, options: Consume) -> Queue:
+    def _queue(self, client: BrokerClient, pattern: str, options: Consume) -> Queue:
         host, durable, shared = client.host, bool(options.durable_name), bool(options.shared_name)
         name = options.durable_name or options.shared_name
         about = TopicSubscription(
@@ -109,7 +112,7 @@ class TopicsSwiftlet(Swiftlet[Any]):
         return queue
 
 
-def _durable_queue(client: CoreClient, name: str) -> Queue:
+def _durable_queue(client: BrokerClient, name: str) -> Queue:
     queue = client.host.queues.get(_queue_name("durable", client.user, name))
     if queue is None:
         raise NotFound(f"no durable subscription {name!r}")

@@ -2,6 +2,7 @@
 
 import asyncio
 import types
+from unittest import mock
 
 import pytest
 
@@ -14,11 +15,13 @@ from parleymq.stacks.model.ports.broker import Consumer
 from parleymq.stacks.model.ports.commands import Consume, DeclareQueue
 from parleymq.swiftlets import hooks
 from parleymq.swiftlets.auth.principal import Principal
+from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.auth.users import EVERYTHING, User
-from parleymq.swiftlets.broker.destinations import JmsClient, Services
+from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
+from parleymq.swiftlets.kernel.kernel import RouterSettings
 from parleymq.swiftlets.kernel.turn import OUTPUT, Call, Turn
+from parleymq.swiftlets.net.swiftlet import NetSettings, NetSwiftlet
 from parleymq.swiftlets.queues.swiftlet import QueuesSettings, QueuesSwiftlet
-from parleymq.swiftlets.selectors.compiler import SelectorCompiler
 from parleymq.swiftlets.store.swiftlet import StoreSettings, StoreSwiftlet
 from parleymq.swiftlets.topics.swiftlet import TopicsSwiftlet
 from tests.support.memory_disk import MemoryDisk
@@ -27,7 +30,6 @@ from tests.support.store_rig import SteppedClock
 
 _REGISTRY = Registry()
 _REGISTRY.add_hookspecs(hooks)
-_COMPILER = SelectorCompiler()
 
 
 class Delivery:
@@ -85,22 +87,26 @@ class CoreRig:
         before, self.clock = self.clock, SteppedClock()
         self.clock.time_ms, self.clock.wall_offset_ms = before.time_ms, before.wall_offset_ms
         self.turn = Turn(self.clock)
-        swiftlets = {}
+        swiftlets = {
+            AuthSwiftlet: mock.Mock(),
+            NetSwiftlet: mock.Mock(settings=NetSettings(), connections={}),
+        }
         kernel = types.SimpleNamespace(
-            turn=self.turn, fail=pytest.fail, get=swiftlets.get, registry=_REGISTRY
+            turn=self.turn,
+            fail=pytest.fail,
+            get=swiftlets.get,
+            registry=_REGISTRY,
+            settings=RouterSettings(name="r"),
         )
         storage = swiftlets[StoreSwiftlet] = StoreSwiftlet(kernel, StoreSettings())
         storage.disk = self.disk
-        self._swiftlets = [storage, QueuesSwiftlet(kernel, self.settings)]
+        queues = swiftlets[QueuesSwiftlet] = QueuesSwiftlet(kernel, self.settings)
+        self._broker = swiftlets[BrokerSwiftlet] = BrokerSwiftlet(kernel, None)
+        self._swiftlets = [storage, queues, self._broker, TopicsSwiftlet(kernel, None)]
         for swiftlet in self._swiftlets:
             self._finish(swiftlet.start())
-        self.store, queues = storage.store, self._swiftlets[1]
+        self.store = storage.store
         self.host = queues.host("/")
-        topics = TopicsSwiftlet(kernel, None)
-        topics.restore_filters(self.host, _COMPILER.compile)
-        self._services = Services(
-            router="r", queues=queues, topics=topics, compile_selector=_COMPILER.compile
-        )
         self.client = self.log_in()
 
     def restart(self):
@@ -112,7 +118,7 @@ class CoreRig:
         principal = Principal(
             User(name="u", verifier=None, permissions={self.host.name: EVERYTHING})
         )
-        return JmsClient(self.host, principal, self._services, pytest.fail)
+        return self._broker.open_client(self.host, principal, pytest.fail)
 
     def do(self, action, *arguments, **options):
         """Run one turn, and return the action's result."""

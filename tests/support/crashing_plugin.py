@@ -5,7 +5,7 @@ import signal
 
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.model.ports.broker import Target
-from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
+from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
 from parleymq.swiftlets.kernel.kernel import Swiftlet
 from parleymq.swiftlets.store.disk import Disk
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
@@ -83,8 +83,8 @@ class TripwireSwiftlet(Swiftlet):
     before = ("net",)
 
     async def start(self):
-        resolvers = self.kernel.get(JmsSwiftlet).services.resolvers
-        resolvers.append(lambda _, to: Tripwire() if to.name == TRIPWIRE else None)
+        destinations = self.kernel.get(BrokerSwiftlet).destinations
+        destinations.add_resolver(lambda _, to: Tripwire() if to.name == TRIPWIRE else None)
 
 
 @hookimpl

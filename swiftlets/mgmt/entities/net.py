@@ -7,6 +7,7 @@ from typing import Any
 
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.model.errors import ConnectionForced
+from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
 from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.model import (
@@ -20,7 +21,6 @@ from parleymq.swiftlets.mgmt.model import (
 )
 from parleymq.swiftlets.net.connection import Connection
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
-from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 
 from .router import moment
 
@@ -30,7 +30,7 @@ def _open(kernel: Kernel) -> list[Connection]:
 
 
 def _connections(call: Call) -> dict[str, tuple[Connection, str | None]]:
-    clients = call.kernel.get(QueuesSwiftlet).clients
+    clients = call.kernel.get(BrokerSwiftlet).clients
     vhosts = {client.wire: client.vhost for client in clients}
     found: dict[str, tuple[Connection, str | None]] = {}
     for connection in _open(call.kernel):

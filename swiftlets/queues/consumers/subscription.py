@@ -87,6 +87,14 @@ class Subscriptions:
         self.settled_stored = False
         self.abort = abort
 
+    def report_failures_to(self, abort: Callable[[ParleyError], None]) -> None:
+        self.abort = abort
+
+    def take_stored_settlement(self) -> bool:
+        """Return whether a stored message has been settled since the last call."""
+        settled, self.settled_stored = self.settled_stored, False
+        return settled
+
     def check_timeouts(self) -> int:
         """Returns how many subscriptions it looked at."""
         for subscription in [each for each in self.open if each.unsettled]:

@@ -34,6 +34,18 @@ class Publisher:
         self.displaces = True
         """If false, a message is refused where a queue would drop another one to make room."""
 
+    def never_displace(self) -> None:
+        self.displaces = False
+
+    def note_durable_write(self) -> None:
+        """The client's next answer must wait until the store has synced."""
+        self.wrote_durable = True
+
+    def take_durable_write(self) -> bool:
+        """Return whether the client has written something durable since the last call."""
+        wrote, self.wrote_durable = self.wrote_durable, False
+        return wrote
+
 
 class _Transactions:
     """The transactions of one turn, while their commit is on its way to the disk."""

@@ -57,6 +57,10 @@ class Observer:
     def bound(self, host: "VirtualHost", binding: Binding) -> None: ...
     def unbound(self, host: "VirtualHost", binding: Binding) -> None: ...
 
+    def host_closing(self, host: "VirtualHost") -> Iterator[int]:
+        """Let go of a host before its queues are deleted. Yield the cost of each step."""
+        return iter(())
+
 
 @attrs.define(kw_only=True)
 class Shared:
@@ -71,7 +75,7 @@ class Shared:
 
 
 class VirtualHost:
-    """Nothing here checks a permission: `CoreClient` does that, for what clients ask."""
+    """Nothing here checks a permission: the broker does that, for what clients ask."""
 
     def __init__(self, name: str, shared: Shared) -> None:
         self.name = name

@@ -10,7 +10,7 @@ from aiohttp import web
 from parleymq.stacks.mgmt.engine.changes import Row
 from parleymq.stacks.model.errors import NotFound, PreconditionFailed
 from parleymq.stacks.model.ports.commands import DeclareExchange
-from parleymq.swiftlets.broker.client import DEFAULT_EXCHANGE_NAME
+from parleymq.swiftlets.broker.names import DEFAULT_EXCHANGE_NAME
 from parleymq.swiftlets.mgmt.entities.queues.acting import as_client
 from parleymq.swiftlets.web.replies import encode
 

@@ -13,7 +13,7 @@ from parleymq.stacks.model.formats.amqp10.sections import (
     read_sections,
 )
 from parleymq.stacks.model.formats.amqp10.values import UInt
-from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
+from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
 from testbed import amqp091
 from testbed.amqp10 import ACCEPTED, RELEASED, SERIAL, body_of, condition, frame, message
 from testbed.waiting import eventually
@@ -236,7 +236,9 @@ def test_a_higher_priority_is_served_first(peer):
 
 def test_blocked_publishers_wait_while_their_connection_still_drains(router, peer):
     def block(reason):
-        router.call(lambda kernel: kernel.turn.call(kernel.get(JmsSwiftlet)._block, reason))
+        router.call(
+            lambda kernel: kernel.turn.call(kernel.get(BrokerSwiftlet).block_publishers, reason)
+        )
 
     peer.fill("old", b"drained")
     handle = peer.sender("q")

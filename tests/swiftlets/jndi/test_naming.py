@@ -16,6 +16,7 @@ from parleymq.stacks.kit import carried
 from parleymq.stacks.model.replies import NAMING_QUEUE
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.auth.users import ADMINISTRATOR, Permission, User, Verifier
+from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
 from parleymq.swiftlets.jndi import directory
 from parleymq.swiftlets.jndi.swiftlet import STANDARD_FACTORIES, JndiSwiftlet
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
@@ -307,7 +308,7 @@ def test_a_context_outside_with_leaves_no_connection_open(router):
     Context(router.url).lookup(FACTORY)
     with pytest.raises(parleymq.NotFound):
         Context(router.url).lookup("nothing")
-    eventually(lambda: not router.call(lambda kernel: kernel.get(QueuesSwiftlet).clients))
+    eventually(lambda: not router.call(lambda kernel: kernel.get(BrokerSwiftlet).clients))
     assert [(stack.version, user) for stack, user in uses] == [(NAMING_VERSIONS[-1], "guest")] * 2
 
 

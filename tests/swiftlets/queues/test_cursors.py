@@ -12,9 +12,9 @@ from parleymq.stacks.model.ports.broker import RETURNED, UNSEEN, Consumer, Selec
 from parleymq.stacks.model.ports.commands import Consume
 from parleymq.swiftlets.auth.principal import Principal
 from parleymq.swiftlets.auth.users import EVERYTHING, User
-from parleymq.swiftlets.broker.destinations import JmsClient
-from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
+from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
 from parleymq.swiftlets.queues.consumers.cursor import SLICE_MESSAGES
+from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.selectors.compiler import SelectorCompiler
 from testbed.waiting import eventually
 from tests.support.selecting import message_with
@@ -61,12 +61,12 @@ class Desk:
         self.turn(self._log_in)
 
     def _log_in(self):
-        services = self.router.kernel.get(JmsSwiftlet).services
+        broker, queues = map(self.router.kernel.get, (BrokerSwiftlet, QueuesSwiftlet))
         compiler = SelectorCompiler()
-        services.compile_selector = lambda text: Counting(compiler.compile(text), self.looks)
+        broker.compile_selector = lambda text: Counting(compiler.compile(text), self.looks)
         principal = Principal(User(name="u", verifier=None, permissions={"/": EVERYTHING}))
-        self.client = JmsClient(services.queues.host("/"), principal, services, pytest.fail)
-        self.memory = services.queues.resources.memory
+        self.client = broker.open_client(queues.host("/"), principal, pytest.fail)
+        self.memory = queues.resources.memory
         self._target = self.client.producer(QUEUE)
         self.queue = self.client.host.queue(QUEUE.name)
 

@@ -7,6 +7,7 @@ import parleymq
 from parleymq.stacks.kit.unsettled import Unsettled
 from parleymq.stacks.model.ports.broker import RETURNED, Consumer
 from parleymq.stacks.model.ports.commands import Bind, Consume, DeclareExchange, DeclareQueue
+from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.queues.consumers.subscription import Subscriptions
 from parleymq.swiftlets.queues.rules.policies import Policy
@@ -123,7 +124,7 @@ def test_a_vhost_goes_in_several_turns_and_leaves_nothing(router):
 
 @pytest.mark.parametrize("flag", ["exclusive", "auto_delete"])
 def test_the_many_queues_of_a_connection_end_with_it(router, peer, flag):
-    host, swiftlet = host_of(router), router.kernel.get(QueuesSwiftlet)
+    host, swiftlet = host_of(router), router.kernel.get(BrokerSwiftlet)
     before = set(swiftlet.clients)
     with amqp091.connect(router.port) as owner:
         for number in range(500):

@@ -176,7 +176,7 @@ def _send(queues: QueuesSwiftlet, queue: Queue, level: int, message: Message) ->
         enqueuer.retry_later(queue, level, twin)
         return ""
     publisher = Publisher(queues.host(queue.host.name).topology, enqueuer)
-    publisher.displaces = False
+    publisher.never_displace()
     if not queue.selects(twin, publisher):
         return "its selector does not match; subscribe with the former one"
     return "the queue is full" if enqueuer.send([queue], twin, publisher) == REFUSED else ""

@@ -7,17 +7,17 @@ from typing import Any
 import attrs
 
 from parleymq.swiftlets.auth.principal import Principal
-from parleymq.swiftlets.broker.client import CoreClient
-from parleymq.swiftlets.broker.destinations import JmsClient
-from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
+from parleymq.swiftlets.broker.client import BrokerClient
+from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
 from parleymq.swiftlets.mgmt.call import Call
 
 
 @contextlib.contextmanager
-def as_client(call: Call) -> Iterator[CoreClient]:
+def as_client(call: Call) -> Iterator[BrokerClient]:
     user = attrs.evolve(call.user, permissions={call.vhost: call.rights().permission})
-    services = call.kernel.get(JmsSwiftlet).services
-    client = JmsClient(call.host, Principal(user), services, abort=lambda error: None)
+    client = call.kernel.get(BrokerSwiftlet).open_client(
+        call.host, Principal(user), abort=lambda error: None
+    )
     try:
         yield client
     finally:
@@ -28,6 +28,6 @@ def require_redirection(call: Call, rules: Mapping[str, Any]) -> None:
     """Whoever sends messages on by these rules, named as in a policy, must be allowed there."""
     with as_client(call) as client:
         if (exchange := rules.get("dead-letter-exchange")) is not None:
-            client.require_onward(exchange, rules.get("dead-letter-routing-key"))
+            client.permissions.require_onward(exchange, rules.get("dead-letter-routing-key"))
         if (exchange := rules.get("alternate-exchange")) is not None:
-            client.require_onward(exchange)
+            client.permissions.require_onward(exchange)

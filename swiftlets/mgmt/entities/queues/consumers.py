@@ -5,16 +5,16 @@ from collections.abc import Iterator
 
 import attrs
 
-from parleymq.swiftlets.broker.client import CoreClient
+from parleymq.swiftlets.broker.client import BrokerClient
+from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.model import Collection, Property, figure
 from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription
-from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 
 
 @attrs.frozen
 class Attached:
-    client: CoreClient
+    client: BrokerClient
     subscription: QueueSubscription
 
     @property
@@ -35,7 +35,7 @@ class Attached:
 
 def attached(call: Call) -> Iterator[Attached]:
     host = call.host
-    for client in call.kernel.get(QueuesSwiftlet).clients:
+    for client in call.kernel.get(BrokerSwiftlet).clients:
         if client.host is host:
             for subscription in client.subscriptions.open:
                 if subscription.attached and not subscription.options.browse:

@@ -6,7 +6,7 @@ from typing import Any, Final
 from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
 from parleymq.stacks.model.message import pack_name
 from parleymq.stacks.model.ports.commands import Bind, DeclareExchange, DeclareQueue
-from parleymq.swiftlets.broker.client import RESERVED_PREFIX
+from parleymq.swiftlets.broker.names import RESERVED_PREFIX
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.definitions import Item, Key, Plan, Section
 from parleymq.swiftlets.mgmt.spelling import field

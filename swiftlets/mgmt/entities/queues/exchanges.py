@@ -6,7 +6,7 @@ from typing import Any
 
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.ports.commands import Bind, DeclareExchange
-from parleymq.swiftlets.broker.client import DEFAULT_EXCHANGE_NAME
+from parleymq.swiftlets.broker.names import DEFAULT_EXCHANGE_NAME
 from parleymq.swiftlets.mgmt.call import MANAGEMENT, POLICYMAKER, Call
 from parleymq.swiftlets.mgmt.model import Collection, Unindexed, figure, fixed
 from parleymq.swiftlets.queues.exchanges.exchange import Binding, Exchange, identity_of

@@ -20,8 +20,9 @@ from parleymq.stacks.model.message import (
 )
 from parleymq.stacks.model.ports.broker import UNSEEN, Consumer, Selector, Subscription
 from parleymq.stacks.model.ports.commands import Consume
-from parleymq.swiftlets.broker.client import READ, RESERVED_PREFIX, WRITE
-from parleymq.swiftlets.jms.swiftlet import JmsSwiftlet
+from parleymq.swiftlets.broker.names import RESERVED_PREFIX
+from parleymq.swiftlets.broker.permissions import READ, WRITE
+from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.session import saved
 from parleymq.swiftlets.queues.consumers.subscription import Subscriptions
@@ -110,7 +111,7 @@ class Hand(Consumer):
 def selection(call: Call, selector: str) -> Callable[[Message], bool]:
     if not selector:
         return lambda message: True
-    return call.kernel.get(JmsSwiftlet).services.compile_selector(selector).matches
+    return call.kernel.get(BrokerSwiftlet).compile_selector(selector).matches
 
 
 async def view(

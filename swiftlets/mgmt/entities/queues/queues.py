@@ -8,7 +8,8 @@ import attrs
 
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.ports.commands import DeclareQueue
-from parleymq.swiftlets.broker.client import CONFIGURE, DEFAULT_EXCHANGE_NAME, READ
+from parleymq.swiftlets.broker.names import DEFAULT_EXCHANGE_NAME
+from parleymq.swiftlets.broker.permissions import CONFIGURE, READ
 from parleymq.swiftlets.mgmt.call import MANAGEMENT, POLICYMAKER, Call
 from parleymq.swiftlets.mgmt.model import (
     Collection,

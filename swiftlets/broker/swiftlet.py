@@ -1,0 +1,112 @@
+"""The Broker Swiftlet: every protocol and tool reaches the queues through a client made here."""
+
+import functools
+import logging
+from typing import Any, Final
+
+from parleymq.negotiation import hookimpl
+from parleymq.stacks.kit.identity import VERSION
+from parleymq.stacks.model.ports.broker import Broker, Selector
+from parleymq.stacks.model.ports.commands import Limits
+from parleymq.stacks.model.ports.foreign import ForeignStack
+from parleymq.stacks.model.ports.wire import Wire
+from parleymq.swiftlets.auth.principal import Principal
+from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
+from parleymq.swiftlets.kernel.kernel import Swiftlet
+from parleymq.swiftlets.kernel.scheduler import Job
+from parleymq.swiftlets.net.swiftlet import NetSwiftlet
+from parleymq.swiftlets.queues.hosts.host import VirtualHost
+from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
+from parleymq.swiftlets.selectors.compiler import SelectorCompiler
+from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
+
+from .broker import RouterBroker
+from .client import Abort, BrokerClient
+from .clients import OpenClients
+from .destinations import Destinations
+from .expiring_keys import ExpiringKeys
+
+log = logging.getLogger("parleymq.broker")
+
+_TICK_MS: Final = 1000
+
+
+class BrokerSwiftlet(Swiftlet[Any]):
+    name = "broker"
+    requires = ("store", "auth", "queues")
+    before = ("net",)
+
+    async def start(self) -> None:
+        kernel = self.kernel
+        self._net, self._auth = kernel.get(NetSwiftlet), kernel.get(AuthSwiftlet)
+        self._storage, queues = kernel.get(StoreSwiftlet), kernel.get(QueuesSwiftlet)
+        self.clients = OpenClients(kernel.turn)
+        self.destinations = Destinations(kernel.settings.name, queues)
+        self.expiring_keys = ExpiringKeys(kernel.turn, self._storage.store)
+        self.limits = Limits(
+            max_message_bytes=self._net.settings.max_message_bytes,
+            heartbeat_ms=self._net.settings.heartbeat_ms,
+            product_version=VERSION,
+        )
+        """These limits hold for every protocol whose own Swiftlet does not change them."""
+        self._selectors = SelectorCompiler()
+        self._scheduler = queues.resources.scheduler
+        self._ports: list[RouterBroker] = []
+        self._checking: Job | None = None
+        queues.add_observer(self.clients)
+        self._auth.users.listeners.append(self.clients.user_changed)
+        self._storage.pressure_listeners.append(self.block_publishers)
+        if self._storage.space.reason:
+            self.block_publishers(self._storage.space.reason)
+        for family in kernel.registry.families():
+            self.serve_foreign(family, self.limits)
+        self._ticker = kernel.turn.every(_TICK_MS, self._tick)
+
+    async def stop(self) -> None:
+        self._ticker.cancel()
+
+    def port(self, limits: Limits) -> Broker:
+        """Return a `Broker` port for the stacks that are to run under these limits."""
+        port = RouterBroker(self, limits)
+        port.blocked = self._storage.space.reason
+        self._ports.append(port)
+        return port
+
+    def serve_foreign(self, family: str, limits: Limits) -> None:
+        """Serve a family's foreign stacks, if any are loaded, under these limits from now on."""
+        if self.kernel.registry.stacks(family, ForeignStack):
+            port = self.port(limits)
+            self._net.serve(family, lambda wire, stack: stack.accept(wire, port))
+
+    def open_client(
+        self, host: VirtualHost, principal: Principal, abort: Abort, wire: Wire | None = None
+    ) -> BrokerClient:
+        """A tool inside the router has no wire. Whoever opens a client must close it."""
+        client = BrokerClient(self, host, principal, abort, wire)
+        self.clients.add(client)
+        return client
+
+    def compile_selector(self, text: str) -> Selector:
+        return self._selectors.compile(text)
+
+    def block_publishers(self, reason: str) -> None:
+        """Tell every connection why publishers must wait. An empty reason lets them go on."""
+        if reason:
+            log.warning("publishers are blocked: %s in %s", reason, self._storage.disk.folder)
+        else:
+            log.warning("publishers are no longer blocked")
+        for port in self._ports:
+            port.blocked = reason
+        for connection in list(self._net.connections):
+            if not connection.closed:
+                connection.guard(functools.partial(connection.endpoint.blocked, reason))
+
+    def _tick(self) -> None:
+        self.expiring_keys.expire()
+        if self._checking is None or self._checking.done:
+            self._checking = self._scheduler.start(self.clients.check_consumer_timeouts())
+
+
+@hookimpl
+def parleymq_swiftlets() -> list[type[Swiftlet[Any]]]:
+    return [BrokerSwiftlet]
