@@ -10,7 +10,7 @@ from librt.strings import read_u64_be
 from parleymq.stacks.model.errors import ProtocolError
 from parleymq.stacks.model.formats.amqp091 import basic_properties as basic
 from parleymq.stacks.model.formats.amqp091.field_tables import FieldReader
-from parleymq.stacks.model.formats.conversion import Converter
+from parleymq.stacks.model.formats.conversion import FormatConverter
 from parleymq.stacks.model.message import (
     AMQP091,
     NO_PRIORITY,
@@ -43,7 +43,7 @@ class Sender:
         self._exchange = "" if self.queue else terminus.exchange
         self._key = self.queue or terminus.key
         self._user = pack_name(user)
-        self._converter = Converter(AMQP091)
+        self._converter = FormatConverter(AMQP091)
         self._published = 0
         self._confirmed = Numbering()
         self._address: Address | None = None

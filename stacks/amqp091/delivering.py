@@ -12,7 +12,7 @@ from parleymq.stacks.kit.transaction import Transaction
 from parleymq.stacks.kit.unsettled import Unsettled
 from parleymq.stacks.model.errors import ParleyError, PreconditionFailed
 from parleymq.stacks.model.formats.amqp091.basic_properties import with_headers
-from parleymq.stacks.model.formats.conversion import Converter
+from parleymq.stacks.model.formats.conversion import FormatConverter
 from parleymq.stacks.model.message import AMQP091, Message, pack_name
 from parleymq.stacks.model.ports.broker import FAILED, RETURNED, Client, Consumer, Subscription
 from parleymq.stacks.model.ports.commands import Consume
@@ -45,7 +45,7 @@ class Delivering:
         self._will_pass_turn = False
         self._time_out: Callable[[ParleyError], None] | None = time_out
         self._client = client
-        self._converter = Converter(AMQP091, end.frame_max - _HEADER_RESERVE_BYTES)
+        self._converter = FormatConverter(AMQP091, end.frame_max - _HEADER_RESERVE_BYTES)
         self._rejections: list[tuple[Message, Subscription, bool]] = []
         self._in_transaction: dict[int, tuple[Message, Subscription]] = {}
         self._got: set[int] = set()

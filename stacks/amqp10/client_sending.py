@@ -10,7 +10,7 @@ from typing import Final
 from parleymq.stacks.model.errors import NotFound
 from parleymq.stacks.model.formats.amqp10 import sections
 from parleymq.stacks.model.formats.amqp10.payload import PayloadWriter, addressing
-from parleymq.stacks.model.formats.conversion import Converter
+from parleymq.stacks.model.formats.conversion import FormatConverter
 from parleymq.stacks.model.message import AMQP10, Message
 from parleymq.stacks.model.ports.remote import RemoteEvents, Terminus
 
@@ -90,7 +90,7 @@ class Publisher:
         self._links: dict[str, WakingSender] = {}
         self._waiting: collections.deque[Message] = collections.deque()
         self._published = 0
-        self._converter = Converter(AMQP10)
+        self._converter = FormatConverter(AMQP10)
         self._payload = PayloadWriter()
         self._given = b""
         self._acceptable = b""

@@ -8,7 +8,7 @@ from typing import Final
 
 from librt.strings import read_u16_be, read_u32_be
 
-from parleymq.stacks.model.formats.amqp10.cursor import Cursor
+from parleymq.stacks.model.formats.amqp10.cursor import ValueCursor
 from parleymq.stacks.model.ports.wire import Endpoint, Wire
 
 from .conditions import FRAME_SIZE_TOO_SMALL, FRAMING_ERROR, ILLEGAL_STATE, INVALID_FIELD, Condition
@@ -46,7 +46,7 @@ class Connection:
         self._frame_bytes = MAX_HANDSHAKE_FRAME_BYTES
         self._kind = AMQP_FRAME
         self._wire = wire
-        self._fields = Cursor(b"", 0, 0)
+        self._fields = ValueCursor(b"", 0, 0)
 
     def opened(self, peer: Composite, idle_ms: int, channel_max: int) -> None:
         """Take the peer's open. It was told `idle_ms`, which is half the real limit (2.4.5)."""

@@ -9,7 +9,7 @@ from typing import Final
 from mypy_extensions import mypyc_attr
 
 from parleymq.stacks.model.errors import LimitExceeded, ParleyError
-from parleymq.stacks.model.formats.amqp10.cursor import Cursor
+from parleymq.stacks.model.formats.amqp10.cursor import ValueCursor
 from parleymq.stacks.model.formats.amqp10.payload import take_bare_body
 
 from .channel import Channel, remaining
@@ -33,7 +33,7 @@ _PART_OVERHEAD_BYTES: Final = 64
 _UNFINISHED_MESSAGES: Final = 4
 
 
-def _tag(fields: Cursor) -> bytes:
+def _tag(fields: ValueCursor) -> bytes:
     tag = fields.binary()
     if tag is None or len(tag) > MAX_TAG_BYTES:
         raise Condition(INVALID_FIELD, f"a delivery needs a tag of at most {MAX_TAG_BYTES} bytes")
@@ -58,7 +58,7 @@ class Link:
         self.fail: Callable[[ParleyError], None] = ignore
         """Detaches it with an error. Its session sets this."""
 
-    def on_transfer(self, fields: Cursor, end: int) -> None:
+    def on_transfer(self, fields: ValueCursor, end: int) -> None:
         """The fields are read as far as the handle, and the frame ends at `end`."""
         raise Condition(ILLEGAL_STATE, "a transfer came from the receiving end of a link")
 
@@ -159,7 +159,7 @@ class Receiver(Link):
     def aborted(self, delivery: Delivery) -> None:
         """It has used up a credit, and brought nothing."""
 
-    def on_transfer(self, fields: Cursor, end: int) -> None:
+    def on_transfer(self, fields: ValueCursor, end: int) -> None:
         delivery = self.delivery
         number = fields.number(ABSENT)
         if self._unfinished:
@@ -197,7 +197,7 @@ class Receiver(Link):
         super().stop(closed, lost)
         self._drop_parts()
 
-    def _begin(self, delivery: Delivery, number: int, fields: Cursor) -> bool:
+    def _begin(self, delivery: Delivery, number: int, fields: ValueCursor) -> bool:
         if number == ABSENT:
             raise Condition(INVALID_FIELD, "the first transfer of a delivery has no delivery-id")
         if self.credit <= 0:
@@ -216,7 +216,7 @@ class Receiver(Link):
         delivery.state = b""
         return True
 
-    def _read_rare_fields(self, delivery: Delivery, fields: Cursor) -> bool:
+    def _read_rare_fields(self, delivery: Delivery, fields: ValueCursor) -> bool:
         """True if the delivery is aborted."""
         delivery.settle_mode = max(delivery.settle_mode, fields.number(ABSENT))
         delivery.state = fields.encoded() or delivery.state

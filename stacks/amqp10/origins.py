@@ -4,13 +4,13 @@
 from __future__ import annotations
 
 from parleymq.stacks.model.formats.amqp10.format import EXCHANGE, ROUTING_KEY
-from parleymq.stacks.model.formats.conversion import Converter, format_of
+from parleymq.stacks.model.formats.conversion import FormatConverter, format_of
 from parleymq.stacks.model.message import AMQP10, Address, Message
 
 
 class OriginMarker:
     def __init__(self) -> None:
-        self._converter = Converter(AMQP10)
+        self._converter = FormatConverter(AMQP10)
         self._address: Address | None = None
         self._given = b""
         self._marked = b""

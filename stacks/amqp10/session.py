@@ -9,7 +9,7 @@ from typing import Final
 from mypy_extensions import mypyc_attr
 
 from parleymq.stacks.model.errors import ParleyError, Unsupported
-from parleymq.stacks.model.formats.amqp10.cursor import Cursor
+from parleymq.stacks.model.formats.amqp10.cursor import ValueCursor
 from parleymq.stacks.model.formats.amqp10.types import decode
 
 from .channel import Channel
@@ -56,7 +56,7 @@ class Session:
         self.links.clear()
         self._fail = ignore
 
-    def on_transfer(self, fields: Cursor, end: int) -> None:
+    def on_transfer(self, fields: ValueCursor, end: int) -> None:
         handle = _required(fields, "the handle of transfer")
         after_handle = fields.position
         if not self.ended:
@@ -71,7 +71,7 @@ class Session:
             fields.encoded()
         self._settlements.dropped(fields.encoded())
 
-    def on_disposition(self, fields: Cursor) -> None:
+    def on_disposition(self, fields: ValueCursor) -> None:
         from_receiver = fields.boolean(False)
         first = _required(fields, "the first of disposition")
         count = ((fields.number(first) - first) & SERIAL) + 1
@@ -83,7 +83,7 @@ class Session:
         else:
             self._settlements.from_sender(first, count, settled)
 
-    def on_flow(self, fields: Cursor) -> None:
+    def on_flow(self, fields: ValueCursor) -> None:
         seen = fields.number(0)
         reopened = self.channel.widen(seen, _required(fields, "the incoming-window of flow"))
         self.channel.expect_incoming(fields.number(self.channel.next_incoming))
@@ -129,14 +129,14 @@ def wake_links(links: list[Link]) -> None:
             link.wake()
 
 
-def _required(fields: Cursor, name: str) -> int:
+def _required(fields: ValueCursor, name: str) -> int:
     number = fields.number(ABSENT)
     if number == ABSENT:
         raise Condition(INVALID_FIELD, f"{name} is missing")
     return number
 
 
-def _acquires_in_transaction(fields: Cursor) -> bool:
+def _acquires_in_transaction(fields: ValueCursor) -> bool:
     encoded = fields.encoded()
     properties = decode(encoded) if encoded else None
     return isinstance(properties, dict) and properties.get("txn-id") is not None

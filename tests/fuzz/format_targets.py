@@ -9,7 +9,7 @@ from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.formats.amqp10 import payload
 from parleymq.stacks.model.formats.amqp10.types import Decoder
 from parleymq.stacks.model.formats.amqp10.writer import encode
-from parleymq.stacks.model.formats.conversion import Converter, convert, describe, format_of
+from parleymq.stacks.model.formats.conversion import FormatConverter, convert, describe, format_of
 from parleymq.stacks.model.formats.native.format import check_properties
 from parleymq.stacks.model.message import AMQP091, AMQP10, NATIVE, NOWHERE, Message
 from parleymq.stacks.model.values import pack_value, unpack_value
@@ -51,7 +51,7 @@ def _pass_on(format, data):
         # A shovel or a client publishes what it was given, so that must be acceptable too.
         again = _accepted(other, _as_sent(convert(message, other)))
         _as_sent(convert(again, format))
-    small = Converter(AMQP091, _SMALLEST_FRAME_BYTES).convert(message)
+    small = FormatConverter(AMQP091, _SMALLEST_FRAME_BYTES).convert(message)
     assert len(small.properties) <= _SMALLEST_FRAME_BYTES
     payload.PayloadWriter().prepare(message, 1, 0)
     own = format_of(message)

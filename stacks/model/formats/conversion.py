@@ -92,7 +92,7 @@ class _CacheEntry:
         )
 
 
-class Converter:
+class FormatConverter:
     """Converts the messages of one consumer, and caches the result for repeated properties."""
 
     def __init__(self, format: int, max_properties: int = NO_LIMIT) -> None:

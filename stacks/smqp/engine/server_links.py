@@ -12,7 +12,7 @@ from parleymq.stacks.kit.transaction import Transaction
 from parleymq.stacks.kit.unsettled import Unsettled
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.errors import LimitExceeded, ParleyError, PreconditionFailed, QueueFull
-from parleymq.stacks.model.formats.conversion import Converter
+from parleymq.stacks.model.formats.conversion import FormatConverter
 from parleymq.stacks.model.formats.native.format import check_properties
 from parleymq.stacks.model.message import NATIVE, Message
 from parleymq.stacks.model.ports.broker import (
@@ -121,7 +121,7 @@ class OutgoingLink(Consumer):
         self.fleeting = False
         """Its queue lasts only as long as it does."""
         self._number = number
-        self._converter = Converter(NATIVE)
+        self._converter = FormatConverter(NATIVE)
         self._credit = 0
         self._credit_bytes = 0
         self._subscription: Subscription | None = None

@@ -18,7 +18,7 @@ from parleymq.stacks.model.formats.amqp10.payload import parse_message, payload_
 from parleymq.stacks.model.formats.amqp10.sections import read_sections
 from parleymq.stacks.model.formats.amqp10.types import decode
 from parleymq.stacks.model.formats.amqp10.writer import encode
-from parleymq.stacks.model.formats.conversion import Converter, convert, describe, format_of
+from parleymq.stacks.model.formats.conversion import FormatConverter, convert, describe, format_of
 from parleymq.stacks.model.formats.native.format import kind_of, pack_body, pack_properties
 from parleymq.stacks.model.formats.view import IMPLIED_TYPES, View
 from parleymq.stacks.model.message import AMQP091, AMQP10, NATIVE, NOWHERE, Message, address_of
@@ -49,7 +49,7 @@ def from_native(body, **fields):
 
 
 def by_pika(message, limit=1 << 30):
-    converted = Converter(AMQP091, limit).convert(message)
+    converted = FormatConverter(AMQP091, limit).convert(message)
     assert len(converted.properties) <= limit
     return converted.body, pika.BasicProperties().decode(converted.properties)
 
@@ -262,7 +262,7 @@ def test_the_reserved_header_never_sets_the_user():
 
 def assert_converts(message):
     for format in FORMATS:
-        converted = Converter(format, 4076).convert(message) if format == AMQP091 else message
+        converted = FormatConverter(format, 4076).convert(message) if format == AMQP091 else message
         converted = convert(converted, format)
         describe(converted)
         assert converted.format == format
@@ -406,7 +406,7 @@ def test_a_remembered_conversion_equals_a_fresh_one(format):
         messages += [from_10(b"\0\x53\x77\xb1" + len(body).to_bytes(4) + body)]
     changes = [("id", 1), ("durable", True), ("priority", 3), ("address", address_of("x", "k"))]
     changes += [("expires_at_ms", NOW + 5), ("expires_at_ms", NOW + (1 << 40))]
-    converter = Converter(format)
+    converter = FormatConverter(format)
     for name, value in changes:
         for message in messages:
             setattr(message, name, value)

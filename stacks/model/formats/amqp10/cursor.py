@@ -47,7 +47,7 @@ def skip(data: bytes, position: int, end: int) -> int:
     return position
 
 
-class Cursor:
+class ValueCursor:
     """Reads encoded values in place, and never past `end`.
 
     The cases that every transfer needs are written inline, since calls are slow in the interpreted

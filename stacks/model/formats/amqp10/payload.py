@@ -8,7 +8,7 @@ from typing import Any, Final
 from librt.strings import BytesWriter, read_u32_be, write_u32_be
 
 from parleymq.stacks.model.errors import ProtocolError
-from parleymq.stacks.model.formats.conversion import Converter
+from parleymq.stacks.model.formats.conversion import FormatConverter
 from parleymq.stacks.model.formats.value_forms import wrap
 from parleymq.stacks.model.message import (
     AMQP10,
@@ -248,7 +248,7 @@ class PayloadWriter:
     def __init__(self) -> None:
         self.head = b""
         self.body = b""
-        self._converter = Converter(AMQP10)
+        self._converter = FormatConverter(AMQP10)
         self._properties = b""
         self._body_size = -1
 

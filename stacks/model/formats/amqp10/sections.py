@@ -15,7 +15,7 @@ from librt.strings import BytesWriter
 from parleymq.stacks.model.errors import ProtocolError
 
 from . import codes
-from .cursor import MAX_VALUES, Cursor, skip
+from .cursor import MAX_VALUES, ValueCursor, skip
 from .types import Decoder
 from .values import Pairs
 from .writer import write_composite, write_descriptor, write_value
@@ -71,7 +71,7 @@ _NUMBER_FIELDS: Final = (ABSOLUTE_EXPIRY_TIME, CREATION_TIME, GROUP_SEQUENCE)
 def section_code(data: bytes, position: int, end: int) -> int:
     if position + 3 <= end and data[position] == 0 and data[position + 1] == codes.SMALL_ULONG:
         return data[position + 2]
-    return Cursor(data, position, end).descriptor()
+    return ValueCursor(data, position, end).descriptor()
 
 
 def find_section(properties: bytes, wanted: int) -> int:

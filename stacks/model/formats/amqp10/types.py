@@ -25,7 +25,7 @@ from parleymq.stacks.model.errors import ProtocolError
 from parleymq.stacks.model.formats.view import MAX_DEPTH
 
 from . import codes, values
-from .cursor import MAX_VALUES, Cursor, overcounted, too_deep, unknown
+from .cursor import MAX_VALUES, ValueCursor, overcounted, too_deep, unknown
 
 MAX_EMPTY_ITEMS: Final = 1024
 """The most array items of zero width, such as nulls, that one decoder builds."""
@@ -49,7 +49,7 @@ def descriptor_code(descriptor: Any) -> int:
     return int(descriptor) if is_ulong else codes.UNKNOWN
 
 
-class Decoder(Cursor):
+class Decoder(ValueCursor):
     """A cursor that also decodes values of any type into Python objects."""
 
     def __init__(self, data: bytes, position: int, end: int) -> None:
