@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from typing import Any, Final
 
-from pika.spec import Basic, Channel, Connection, Exchange, Queue
+from pika.spec import Basic, Exchange, Queue
 
-from testbed.amqp091 import HEADER, Peer, connect, method_frame
+from benchmarks.generator.scripts import LOG_IN, OPEN, read_until
+from testbed.amqp091 import Peer, connect, method_frame
 from testbed.processes import RouterProcess
 
 NUMBER: Final = "NNNNNNN"
@@ -19,14 +20,7 @@ _QUIET_SECONDS: Final = 0.2
 _QUIET_SHARE: Final = 0.4
 _SYNC: Final = Exchange.Declare(exchange="amq.direct", passive=True)
 _SYNCED: Final = method_frame(Exchange.DeclareOk())
-_START_OK: Final = method_frame(Connection.StartOk({}, "PLAIN", b"\0guest\0guest"), 0)
-_OPENING: Final = b"".join(
-    [
-        method_frame(Connection.TuneOk(2047, 131072, 0), 0),
-        method_frame(Connection.Open("/"), 0),
-        method_frame(Channel.Open()),
-    ]
-)
+_OPENING: Final = b"".join(request for request, _ in OPEN)
 
 
 def patient(router: RouterProcess, vhost: str = "/") -> Peer:
@@ -73,11 +67,11 @@ def crowd(
     while len(sockets) < count:
         numbers = range(len(sockets), min(count, len(sockets) + 100))
         wave = [socket.create_connection(("127.0.0.1", router.port), 60) for _ in numbers]
-        for greeting in (HEADER, _START_OK):
+        for request, wanted in LOG_IN:
             for each in wave:
-                each.sendall(greeting)
+                each.sendall(request)
             for each in wave:
-                assert each.recv(65536)
+                read_until(each, wanted)
         for number, each in zip(numbers, wave, strict=True):
             each.sendall(_OPENING + then(number))
         synchronise(wave)
@@ -90,14 +84,6 @@ def synchronise(sockets: Sequence[socket.socket], before: bytes = b"") -> None:
         each.sendall(before + method_frame(_SYNC))
     for each in sockets:
         read_until(each, _SYNCED)
-
-
-def read_until(connection: socket.socket, wanted: bytes) -> None:
-    tail = b""
-    while wanted not in tail:
-        data = connection.recv(1 << 18)
-        assert data, "the router closed the connection"
-        tail = tail[-len(wanted) :] + data
 
 
 def cpu_seconds(pid: int) -> float:

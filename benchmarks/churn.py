@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from benchmarks.amqp import on_both
 from benchmarks.generator import calls
 from benchmarks.generator.load import Door, Load
+from benchmarks.generator.scripts import play
 from benchmarks.harness import Bench, Result, in_turns, times
 from testbed.amqp091 import connect
 from testbed.rabbitmq import RabbitMQ
@@ -30,7 +31,7 @@ def run(bench: Bench) -> Iterator[Result]:
 
 def _played(script: calls.Script, door: Door) -> float:
     with connect(door.port) as peer:
-        return calls.per_second(lambda: calls.play(peer.socket, script))
+        return calls.per_second(lambda: play(peer.socket, script))
 
 
 def _http(bench: Bench) -> Iterator[Result]:

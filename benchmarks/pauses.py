@@ -25,12 +25,12 @@ from benchmarks._bulk import (
     numbered,
     patient,
     pour,
-    read_until,
     repeat,
     synchronise,
     until_quiet,
 )
 from benchmarks.generator.amqp091 import message
+from benchmarks.generator.scripts import read_until
 from benchmarks.harness import Bench, Result, at_most
 from parleymq.admin import Admin
 from testbed.amqp091 import Peer, Refusal, method_frame

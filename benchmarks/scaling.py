@@ -22,12 +22,12 @@ from benchmarks._bulk import (
     numbered,
     patient,
     pour,
-    read_until,
     repeat,
     synchronise,
     until_quiet,
 )
 from benchmarks.generator.amqp091 import message
+from benchmarks.generator.scripts import read_until
 from benchmarks.harness import Bench, Result, at_most
 from testbed.amqp091 import method_frame
 from testbed.processes import RouterProcess

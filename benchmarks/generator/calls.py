@@ -13,39 +13,30 @@ from typing import Final
 from pika.spec import Basic, Channel, Connection, Queue, Tx
 
 from testbed import amqp10
-from testbed.amqp091 import HEADER, Peer, method_frame
+from testbed.amqp091 import Peer, method_frame
 from testbed.web import TAKE
 from testbed.web import message as http_message
 
 from .amqp091 import message
 from .load import Door, Load
+from .scripts import GUEST, LOG_IN, OPEN, Script, call, play
 
 SECONDS: Final = 1.5
-Script = list[tuple[bytes, bytes]]
-"""Requests, each with bytes that its answer must contain."""
-
-
-def _call(method: object, answer: type, channel: int = 1) -> tuple[bytes, bytes]:
-    return method_frame(method, channel), answer.INDEX.to_bytes(4)
 
 
 def _performs(code: int, request: bytes) -> tuple[bytes, bytes]:
     return request, bytes([0, 0x53, code])
 
 
-_LOGIN: Final = b"\0guest\0guest"
 VISITS: Final[dict[str, Script]] = {
     "0-9-1": [
-        (HEADER, Connection.Start.INDEX.to_bytes(4)),
-        _call(Connection.StartOk({}, "PLAIN", _LOGIN), Connection.Tune, 0),
-        (method_frame(Connection.TuneOk(2047, 131072, 0), 0), b""),
-        _call(Connection.Open("/"), Connection.OpenOk, 0),
-        _call(Channel.Open(), Channel.OpenOk),
-        _call(Connection.Close(200, "", 0, 0), Connection.CloseOk, 0),
+        *LOG_IN,
+        *OPEN,
+        call(Connection.Close(200, "", 0, 0), Connection.CloseOk, 0),
     ],
     "1.0": [
         _performs(0x40, amqp10.SASL),
-        _performs(0x44, amqp10.frame("sasl-init", mechanism="PLAIN", initial_response=_LOGIN)),
+        _performs(0x44, amqp10.frame("sasl-init", mechanism="PLAIN", initial_response=GUEST)),
         _performs(0x10, amqp10.AMQP + amqp10.frame("open", container_id="visitor")),
         _performs(
             0x11, amqp10.frame("begin", next_outgoing_id=0, incoming_window=9, outgoing_window=9)
@@ -54,20 +45,18 @@ VISITS: Final[dict[str, Script]] = {
     ],
 }
 CHANNEL: Final[Script] = [
-    _call(Channel.Open(), Channel.OpenOk, 2),
-    _call(Channel.Close(200, "", 0, 0), Channel.CloseOk, 2),
+    call(Channel.Open(), Channel.OpenOk, 2),
+    call(Channel.Close(200, "", 0, 0), Channel.CloseOk, 2),
 ]
 
 
 def queue_life(durable: bool) -> Script:
     return [
-        _call(
-            Queue.Declare(queue="churn", durable=durable, exclusive=not durable), Queue.DeclareOk
-        ),
-        _call(Queue.Bind(queue="churn", exchange="amq.topic", routing_key="a.*"), Queue.BindOk),
-        _call(Basic.Consume(queue="churn", consumer_tag="c"), Basic.ConsumeOk),
-        _call(Basic.Cancel("c"), Basic.CancelOk),
-        _call(Queue.Delete(queue="churn"), Queue.DeleteOk),
+        call(Queue.Declare(queue="churn", durable=durable, exclusive=not durable), Queue.DeclareOk),
+        call(Queue.Bind(queue="churn", exchange="amq.topic", routing_key="a.*"), Queue.BindOk),
+        call(Basic.Consume(queue="churn", consumer_tag="c"), Basic.ConsumeOk),
+        call(Basic.Cancel("c"), Basic.CancelOk),
+        call(Queue.Delete(queue="churn"), Queue.DeleteOk),
     ]
 
 
@@ -77,16 +66,6 @@ def per_second(job: Callable[[], object]) -> float:
         job()
         count += 1
     return count / seconds
-
-
-def play(connected: socket.socket, script: Script) -> None:
-    for request, wanted in script:
-        connected.sendall(request)
-        answer = b""
-        while wanted not in answer:
-            data = connected.recv(65536)
-            assert data, f"the broker hung up after {answer!r}"
-            answer += data
 
 
 def visits(door: Door, load: Load) -> float:
