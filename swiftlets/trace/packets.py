@@ -16,7 +16,7 @@ Address = tuple[str, int]
 
 
 class Packets:
-    """Each method returns pcap records. `up` is from the client."""
+    """Builds the packets of one TCP connection. Each method returns pcap records."""
 
     def __init__(self, client: Address, server: Address, first_sequence: int = 0) -> None:
         self._ends = [(ipaddress.ip_address(end[0]), end[1]) for end in (server, client)]
@@ -25,25 +25,33 @@ class Packets:
     def opening(self, time: float) -> list[bytes]:
         return [self._record(True, time, TH_SYN), self._record(False, time, TH_SYN | TH_ACK)]
 
-    def carrying(self, up: bool, time: float, data: bytes) -> list[bytes]:
+    def carrying(self, from_client: bool, time: float, data: bytes) -> list[bytes]:
         starts = range(0, len(data), SEGMENT_BYTES)
-        return [self._record(up, time, TH_ACK, data[at : at + SEGMENT_BYTES]) for at in starts]
+        return [
+            self._record(from_client, time, TH_ACK, data[at : at + SEGMENT_BYTES]) for at in starts
+        ]
 
     def closing(self, time: float) -> list[bytes]:
-        return [self._record(up, time, TH_FIN | TH_ACK) for up in (True, False)]
+        return [self._record(from_client, time, TH_FIN | TH_ACK) for from_client in (True, False)]
 
-    def skip(self, up: bool, size: int) -> None:
-        """Leave a gap."""
-        self._sequences[up] += size
+    def skip(self, from_client: bool, size: int) -> None:
+        """Leave a gap in the sequence numbers, for bytes that are not recorded."""
+        self._sequences[from_client] += size
 
-    def _record(self, up: bool, time: float, flags: int, data: bytes = b"") -> bytes:
-        (source, source_port), (target, target_port) = self._ends[up], self._ends[not up]
-        sequence, acknowledged = self._sequences[up] % _WRAP, self._sequences[not up] % _WRAP
+    def _record(self, from_client: bool, time: float, flags: int, data: bytes = b"") -> bytes:
+        (source, source_port), (target, target_port) = (
+            self._ends[from_client],
+            self._ends[not from_client],
+        )
+        sequence, acknowledged = (
+            self._sequences[from_client] % _WRAP,
+            self._sequences[not from_client] % _WRAP,
+        )
         tcp = dpkt.tcp.TCP(
             sport=source_port, dport=target_port, seq=sequence, ack=acknowledged, flags=flags
         )
         tcp.data = data
-        self._sequences[up] += len(data) + bool(flags & (TH_SYN | TH_FIN))
+        self._sequences[from_client] += len(data) + bool(flags & (TH_SYN | TH_FIN))
         common = {"src": source.packed, "dst": target.packed, "p": dpkt.ip.IP_PROTO_TCP}
         if source.version == 4:
             packet = bytes(dpkt.ip.IP(**common, data=tcp))

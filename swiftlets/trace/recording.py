@@ -1,4 +1,4 @@
-"""One trace: which connections it wants, the work that waits, and its bounded file."""
+"""One trace: which connections it records, the work that waits, and its file of limited size."""
 
 import asyncio
 import collections
@@ -23,15 +23,15 @@ DEFAULT_BYTES: Final = 16 * 2**20
 MAX_BACKLOG_BYTES: Final = 64 * 2**20
 _ENTRY_BYTES: Final = 512
 _SLICE_SECONDS: Final = 0.001
-_REST_SECONDS: Final = 0.004
+_PAUSE_SECONDS: Final = 0.004
 
 Work = Iterator[list[bytes]]
-"""Gives records for the file, and does little between one yield and the next."""
+"""A generator of records for the file, which does little between one yield and the next."""
 
 
 @attrs.define(eq=False)
 class Recording:
-    """Decoding costs far more than routing, so it is done later, in slices with rests between.
+    """Decoding costs far more than routing, so it is done later, in slices between pauses.
 
     A thread would be worse: it would hold the interpreter's lock after each of the loop's reads.
     """
@@ -53,14 +53,14 @@ class Recording:
     _worker: asyncio.Task[None] | None = attrs.field(default=None, init=False)
 
     def begin(self, header: bytes, on_end: Callable[[], None]) -> None:
-        """`on_end` is called when it takes no more."""
+        """Create the file. `on_end` is called when the trace stops accepting traffic."""
         self.file.parent.mkdir(mode=0o700, exist_ok=True)
         descriptor = os.open(self.file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         self._out, self.state, self._on_end = os.fdopen(descriptor, "wb"), RECORDING, on_end
         self.add(iter([[header]]), 0)
 
     def wants(self, connection: Connection) -> bool | None:
-        """None until its hello or its login tells."""
+        """Return whether to record a connection, or None until its hello or login decides that."""
         peer, stack = connection.peer, connection.stack
         if peer != self.connection and not fnmatch.fnmatchcase(peer, self.connection):
             return False
@@ -76,18 +76,18 @@ class Recording:
         self._backlog_bytes += held_bytes + _ENTRY_BYTES
         self._worker = self._worker or asyncio.create_task(self._work())
         if self._backlog_bytes > MAX_BACKLOG_BYTES:
-            self._take_no_more(FULL)
+            self._stop_accepting(FULL)
 
     async def finish(self) -> None:
         """Stop, and write all that was seen."""
-        self._take_no_more(STOPPED)
+        self._stop_accepting(STOPPED)
         if self._worker is not None:
             await asyncio.shield(self._worker)
         self.abandon(self.state)
 
     def abandon(self, state: str = STOPPED) -> None:
         """Stop, and forget what is not yet written."""
-        self._take_no_more(state)
+        self._stop_accepting(state)
         self._backlog.clear()
         out, self._out = self._out, None
         if out is not None:
@@ -98,7 +98,7 @@ class Recording:
             except OSError as error:
                 self.state = _failed(error)
 
-    def _take_no_more(self, state: str) -> None:
+    def _stop_accepting(self, state: str) -> None:
         if self.state == RECORDING:
             self.state = state
             self._on_end()
@@ -106,7 +106,7 @@ class Recording:
     async def _work(self) -> None:
         try:
             while self._backlog:
-                await asyncio.sleep(_REST_SECONDS if self.state == RECORDING else _SLICE_SECONDS)
+                await asyncio.sleep(_PAUSE_SECONDS if self.state == RECORDING else _SLICE_SECONDS)
                 self._write_slice()
         except OSError as error:
             self.abandon(_failed(error))

@@ -14,8 +14,8 @@ from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 from .recording import RECORDING, Recording
 
 MAX_TRACES: Final = 16
-LEAST_BYTES: Final = 1024
-MOST_BYTES: Final = 2**30
+MIN_FILE_BYTES: Final = 1024
+MAX_FILE_BYTES: Final = 2**30
 
 
 class TraceSwiftlet(Swiftlet[NoSettings]):
@@ -27,17 +27,17 @@ class TraceSwiftlet(Swiftlet[NoSettings]):
         self._folder = Path(self.kernel.get(StoreSwiftlet).settings.data).absolute() / "traces"
         files = sorted(self._folder.glob("*.pcap"))
         self.recordings = {file.stem: Recording(file, size=file.stat().st_size) for file in files}
-        self.kernel.get(NetSwiftlet).on_connection.append(self._offer)
+        self.kernel.get(NetSwiftlet).on_connection.append(self._tap_for_all)
 
     async def stop(self) -> None:
         for recording in self.recordings.values():
             await recording.finish()
 
-    def begin(self, name: str, **choices: Any) -> None:
+    def begin(self, name: str, **options: Any) -> None:
         # Imported here, so that a router which traces nothing never loads dpkt.
         from .packets import FILE_HEADER
 
-        recording = Recording(self._folder / f"{name}.pcap", **choices)
+        recording = Recording(self._folder / f"{name}.pcap", **options)
         self._check(name, recording)
         try:
             recording.begin(FILE_HEADER, lambda: self._untap(recording))
@@ -55,8 +55,8 @@ class TraceSwiftlet(Swiftlet[NoSettings]):
     def _check(self, name: str, recording: Recording) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}", name):
             raise PreconditionFailed("name a trace with up to 64 letters, digits, _, . and -")
-        if not LEAST_BYTES <= recording.max_bytes <= MOST_BYTES:
-            raise PreconditionFailed(f"max_bytes must be from {LEAST_BYTES} to {MOST_BYTES}")
+        if not MIN_FILE_BYTES <= recording.max_bytes <= MAX_FILE_BYTES:
+            raise PreconditionFailed(f"max_bytes must be from {MIN_FILE_BYTES} to {MAX_FILE_BYTES}")
         families = self.kernel.registry.families()
         names = [stack.name for each in families for stack in self.kernel.registry.stacks(each)]
         if recording.stack not in ("", *families, *names):
@@ -64,7 +64,7 @@ class TraceSwiftlet(Swiftlet[NoSettings]):
         if len(self.recordings) >= MAX_TRACES:
             raise LimitExceeded(f"a router keeps at most {MAX_TRACES} traces; delete one")
 
-    def _offer(self, connection: Connection) -> None:
+    def _tap_for_all(self, connection: Connection) -> None:
         for recording in self.recordings.values():
             self._tap(recording, connection)
 
