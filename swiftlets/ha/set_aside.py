@@ -24,9 +24,9 @@ from parleymq.swiftlets.store.blocks import Block, BlockWriter, block_end
 from parleymq.swiftlets.store.disk import Disk
 from parleymq.swiftlets.store.errors import Damage, StoreError
 from parleymq.swiftlets.store.id_set import IdSet
-from parleymq.swiftlets.store.layout import BLOCK_HEADER_BYTES, IndexReader
+from parleymq.swiftlets.store.layout import BLOCK_HEADER_BYTES, CommitIndexReader
 from parleymq.swiftlets.store.log import position_of
-from parleymq.swiftlets.store.salvage import held_messages
+from parleymq.swiftlets.store.salvage import queued_messages
 from parleymq.swiftlets.store.segments import CommitReader, open_segment
 from parleymq.swiftlets.store.survey import Survey
 
@@ -106,7 +106,7 @@ def _changes_from(disk: Disk, position: int) -> tuple[bool, set[tuple[str, str]]
     added, changed = False, set()
     for number in _numbers_from(disk, position):
         for end, commit in _commits(disk, number):
-            entry = IndexReader(commit.index)
+            entry = CommitIndexReader(commit.index)
             while end > position and entry.next():
                 added |= entry.kind == layout.ADD
                 if entry.kind >= layout.PUT and entry.value_kind.split(" ")[0] not in _BOOKKEEPING:
@@ -151,7 +151,7 @@ def _entries(
         if makes_sense(kind, saved)
     }
     unreadable = sum(end - first for first, end, _ in runs)
-    for block, ids in _blocks(held_messages(survey, disk, runs)):
+    for block, ids in _blocks(queued_messages(survey, disk, runs)):
         unreadable -= sum(held.count for held in ids.values())
         queue_indexes = [
             owners.get(queue_index >> LEVEL_BITS, {})

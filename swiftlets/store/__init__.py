@@ -1,1 +1,1 @@
-"""The store: one append-only log of atomic commits, and an index of what is alive in it."""
+"""The store: one append-only log of atomic commits, and a catalog of what is still live in it."""

@@ -25,14 +25,17 @@ from zlib_ng.zlib_ng import crc32
 from parleymq.stacks.model.buffers import Outbox
 from parleymq.stacks.model.message import AMQP10, NOWHERE, Message, unpack_address
 
-from .layout import BLOCK_HEADER_BYTES, IndexReader
+from .layout import BLOCK_HEADER_BYTES, CommitIndexReader
 
 BLOCK_BYTES: Final = 16 * 1024
 _ENTRY_BYTES: Final = 16
 _FIXED_HEAD_BYTES: Final = 34
 _DURABLE: Final = 1
 _MAY_REPEAT: Final = 2
-"""Release 0.1.0 takes any flag for `_DURABLE`. It never reads another run's transient message."""
+"""Release 0.1.0 takes this flag for `_DURABLE`.
+
+That does no harm, because it never reads a transient message of an earlier run.
+"""
 
 
 class Block:
@@ -41,13 +44,17 @@ class Block:
         self.end = end
         self.count = count
         self.moved_runs = 0
-        """For a block that the cleaner copied: the entries that put it back in its queues."""
+        """If the cleaner copied the block, this counts the entries that put it back in queues."""
         self.parts = parts
         self.size = BLOCK_HEADER_BYTES + sum([len(part) for part in parts])
         self._header = b""
 
     def header(self) -> bytes:
-        """Made late, since a block that is consumed before it is written needs no checksum."""
+        """Return the block's size and checksum.
+
+        They are computed late, since a block that is consumed before it is written needs no
+        checksum.
+        """
         if not self._header:
             checksum = 0
             for part in self.parts:
@@ -88,7 +95,7 @@ class BlockWriter:
             try:
                 _write_head(writer, message)
             except Exception:
-                # Half a head would spoil the messages around it, under a good checksum.
+                # Half a head would corrupt the messages around it, and the checksum would pass.
                 writer.truncate(start)
                 raise
             previous = self._previous = message.copy()
@@ -126,7 +133,7 @@ def _write_head(writer: BytesWriter, message: Message) -> None:
 
 
 def block_end(data: bytes, at: int) -> int:
-    """Where the block that begins here ends, or -1 if it is not whole and sound."""
+    """Return where the block that begins at `at` ends, or -1 if it is cut short or corrupt."""
     start = at + BLOCK_HEADER_BYTES
     if start > len(data):
         return -1
@@ -137,8 +144,11 @@ def block_end(data: bytes, at: int) -> int:
     return start + size if sound else -1
 
 
-def is_block_of(entry: IndexReader, data: bytes, at: int) -> bool:
-    """In a file that is written again, a crash can leave a sound but old block in its place."""
+def is_block_of(entry: CommitIndexReader, data: bytes, at: int) -> bool:
+    """Return whether the block at `at` is intact and is the one that the entry describes.
+
+    In a reused file, a crash can leave an intact but old block in its place.
+    """
     if entry.size < BLOCK_HEADER_BYTES + _ENTRY_BYTES or block_end(data, at) != at + entry.size:
         return False
     id: int = read_u64_be(data, at + BLOCK_HEADER_BYTES)
@@ -146,7 +156,10 @@ def is_block_of(entry: IndexReader, data: bytes, at: int) -> bool:
 
 
 def last_body_at(front: bytes, size: int) -> int:
-    """Where a block's last body begins, judged by its unchecked front. -1 if that does not say."""
+    """Return the offset of a block's last body, or -1 if `front` does not reach that far.
+
+    `front` is the block's first bytes, whose checksum has not been verified yet.
+    """
     position = BLOCK_HEADER_BYTES
     while position + _ENTRY_BYTES <= len(front):
         head_bytes: int = read_u32_be(front, position + 8)
@@ -158,14 +171,15 @@ def last_body_at(front: bytes, size: int) -> int:
     return -1
 
 
-def is_sound(front: bytes, last_body: bytes) -> bool:
+def is_valid_block(front: bytes, last_body: bytes) -> bool:
+    """Verify the size and checksum of a block that was read in two parts."""
     size = len(front) + len(last_body) - BLOCK_HEADER_BYTES
     checksum = crc32(last_body, crc32(front[BLOCK_HEADER_BYTES:]))
     return size == read_u32_be(front, 0) and checksum == read_u32_be(front, 4)
 
 
 class BlockReader:
-    """Picks the messages with wanted ids out of sound blocks, which it is given in order."""
+    """Picks the messages with wanted ids out of verified blocks, which it is given in order."""
 
     def __init__(self, wanted: list[tuple[int, int]], limit: int) -> None:
         self.messages: list[Message] = []
@@ -176,9 +190,9 @@ class BlockReader:
         self._address = NOWHERE
 
     def read(self, data: bytes, at: int, end: int, last_body: bytes = b"") -> None:
-        """A large last body can come apart from the block's front, and is then not copied.
+        """Read one block. A large last body may be passed separately, which saves a copy.
 
-        Raises IndexError or ValueError if what is under the good checksum makes no sense.
+        Raises IndexError or ValueError if the content is malformed although its checksum is good.
         """
         whole_end = end + len(last_body)
         position = at + BLOCK_HEADER_BYTES

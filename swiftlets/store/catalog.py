@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""Where each message is in the log, and how much of each segment is alive.
+"""Tracks where each message is in the log, and how much of each segment is still live.
 
 It holds one extent for about 16 KiB of log, however many commits that took. Ids never change, so
 moving a message changes nothing but its extent.
@@ -27,7 +27,7 @@ class Segment:
         self.format = format
         self.size = SEGMENT_HEADER_BYTES
         self.live_bytes = 0
-        """An estimate, but 0 only if no queue needs any message in it."""
+        """This is an estimate, but it is 0 only if no queue needs any message in the segment."""
         self.values: dict[tuple[str, str], int] = {}
         """The kind, key and size of each value whose latest copy is here."""
         self.value_bytes = 0
@@ -51,8 +51,9 @@ class Extent:
         self.live_bytes = 0
         self.moved_runs = 0
 
-    def weigh(self) -> None:
-        # If a copy's index counted as garbage, a wide fan-out would be copied again and again.
+    def update_live_bytes(self) -> None:
+        # If a moved block's index entries counted as garbage, a wide fan-out would be copied again
+        # and again.
         size = self.stop - self.start + ENTRY_BYTES * self.moved_runs
         live = size if self.references >= self.count else size * self.references // self.count
         self.segment.live_bytes += live - self.live_bytes
@@ -60,17 +61,20 @@ class Extent:
 
 
 class Extents:
-    """In the order of their ids, and in pages, so that no change costs more in a large store."""
+    """Keeps extents in the order of their ids, and in pages, so that a change stays cheap.
+
+    Its cost does not grow with the size of the store.
+    """
 
     def __init__(self) -> None:
         self._pages: list[list[Extent]] = [[]]
         self._firsts: list[list[int]] = [[]]
-        self._borders: list[int] = []
+        self._page_starts: list[int] = []
         """The id at which each page but the first begins."""
 
     def put(self, extent: Extent) -> Extent | None:
-        """Returns the one that it replaces."""
-        number = bisect_right(self._borders, extent.first)
+        """Add an extent, and return the one with the same first id that it replaces."""
+        number = bisect_right(self._page_starts, extent.first)
         page, firsts = self._pages[number], self._firsts[number]
         index = bisect_right(firsts, extent.first)
         if index and firsts[index - 1] == extent.first:
@@ -82,22 +86,22 @@ class Extents:
             half = _PAGE_EXTENTS // 2
             self._pages[number : number + 1] = [page[:half], page[half:]]
             self._firsts[number : number + 1] = [firsts[:half], firsts[half:]]
-            self._borders.insert(number, firsts[half])
+            self._page_starts.insert(number, firsts[half])
         return None
 
     def discard(self, extent: Extent) -> None:
-        """Unless another has replaced it."""
-        number = bisect_right(self._borders, extent.first)
+        """Remove an extent, unless another has replaced it."""
+        number = bisect_right(self._page_starts, extent.first)
         page, firsts = self._pages[number], self._firsts[number]
         index = bisect_right(firsts, extent.first)
         if index and page[index - 1] is extent:
             del page[index - 1], firsts[index - 1]
-            if not page and self._borders:
-                del self._pages[number], self._firsts[number], self._borders[max(0, number - 1)]
+            if not page and self._page_starts:
+                del self._pages[number], self._firsts[number], self._page_starts[max(0, number - 1)]
 
     def overlapping(self, first: int, end: int) -> list[Extent]:
         found: list[Extent] = []
-        number = bisect_right(self._borders, first)
+        number = bisect_right(self._page_starts, first)
         start = max(0, bisect_right(self._firsts[number], first) - 1)
         while number < len(self._pages):
             page = self._pages[number]
@@ -115,7 +119,7 @@ class Catalog:
     def __init__(self) -> None:
         self.extents = Extents()
         self._by_segment: dict[Segment, list[Extent]] = {}
-        self._homes: dict[tuple[str, str], Segment] = {}
+        self._value_segments: dict[tuple[str, str], Segment] = {}
 
     def add(
         self, segment: Segment, start: int, size: int, first: int, end: int, count: int
@@ -136,17 +140,17 @@ class Catalog:
         old = self._put(extent)
         if old is not None:
             extent.references, old.references = old.references, 0
-            old.weigh()
-            extent.weigh()
+            old.update_live_bytes()
+            extent.update_live_bytes()
 
     def place_value(self, segment: Segment, kind: str, key: str, value: bytes | None) -> None:
-        """This segment has the value's latest copy, or with None, its deletion."""
+        """Record that the segment has a value's latest copy, or its deletion if `value` is None."""
         name = (kind, key)
-        home = self._homes.pop(name, None)
-        if home is not None:
-            home.value_bytes -= home.values.pop(name)
+        previous = self._value_segments.pop(name, None)
+        if previous is not None:
+            previous.value_bytes -= previous.values.pop(name)
         if value is not None:
-            self._homes[name] = segment
+            self._value_segments[name] = segment
             size = segment.values[name] = value_entry_bytes(kind, key, value)
             segment.value_bytes += size
 
@@ -154,14 +158,14 @@ class Catalog:
         found = self.extents.overlapping(id, id + 1)
         return found[0] if found else None
 
-    def refer(self, first: int, end: int, change: int) -> int:
-        """One more, or one fewer, queue holds these ids. Returns how many of them were found."""
+    def change_references(self, first: int, end: int, change: int) -> int:
+        """Count one more, or one fewer, queue for these ids. Returns how many were found."""
         found = 0
         for extent in self.extents.overlapping(first, end):
             overlap = min(end, extent.end) - max(first, extent.first)
             found += overlap
             extent.references += change * overlap
-            extent.weigh()
+            extent.update_live_bytes()
         return found
 
     def forget(self, segment: Segment) -> None:

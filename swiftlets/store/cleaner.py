@@ -2,7 +2,7 @@
 """Gives disk space back, always by removing the oldest segment.
 
 A later segment may record the removal of an earlier one's messages, so no other order is safe.
-What is still alive in the oldest one is first copied to the end of the log, a slice a turn.
+What is still live in the oldest one is first copied to the end of the log, one slice in each turn.
 """
 
 from __future__ import annotations
@@ -19,21 +19,21 @@ from .blocks import BlockReader, BlockWriter
 from .catalog import Extent, Segment
 from .disk import Disk
 from .errors import Damage
-from .layout import IndexReader
+from .layout import CommitIndexReader
 from .segments import WINDOW_BYTES, CommitReader, read_extent
 from .space import SpaceGuard
 from .store import Store
 
 log: Final = logging.getLogger("parleymq.store")
 
-_LEAST_GARBAGE_BYTES: Final = 1024 * 1024
+_MIN_GARBAGE_BYTES: Final = 1024 * 1024
 _SLICE_ENTRIES: Final = 4096
 _SLICE_BYTES: Final = 1024 * 1024
 _SLICE_VALUES: Final = 1024
-_BYTES_AN_ENTRY: Final = _SLICE_BYTES // _SLICE_ENTRIES
+_BYTES_PER_ENTRY: Final = _SLICE_BYTES // _SLICE_ENTRIES
 
 Run = tuple[int, int, int, int]
-"""The kind of its entry, its queue index, its first id and its end."""
+"""A run is the kind of its entry, its queue index number, its first id and its end."""
 
 
 class Cleaner:
@@ -44,18 +44,21 @@ class Cleaner:
         self._working = False
         self._damaged: Segment | None = None
         self._commits: CommitReader | None = None
-        self._entry = IndexReader(b"")
+        self._entry = CommitIndexReader(b"")
         self._runs: dict[Extent, list[Run]] = {}
 
     def check(self) -> None:
-        """Cheap enough for every turn. A busy log needs its used-up segments back as spares."""
+        """Retire the oldest segment if no queue needs it. This is cheap enough for every turn.
+
+        It cannot wait for a tick, because a busy log needs its used-up segments back as spares.
+        """
         segments = self._store.log.segments
         if len(segments) > 1 and not self._working and not self._store.stuck:
             oldest = segments[0]
             if not oldest.live_bytes and oldest.value_bytes <= oldest.size // 16:
                 self._retire()
 
-    def consider(self, idle: bool) -> None:
+    def clean_if_worthwhile(self, idle: bool) -> None:
         store = self._store
         self.check()
         if self._working or store.stuck:
@@ -65,7 +68,7 @@ class Cleaner:
             if oldest is not store.log.active:
                 self._working = True
                 self._commits = CommitReader(store.disk, oldest, False)
-                self._commits.checks_sense = False
+                self._commits.validates_index = False
                 self._step()
             elif idle or self._space.short:
                 store.log.seal()
@@ -77,7 +80,7 @@ class Cleaner:
             return False
         live = sum([segment.needed_bytes() for segment in store.log.segments])
         garbage = sum([segment.size for segment in store.log.segments]) - live
-        least = min(_LEAST_GARBAGE_BYTES, store.segment_bytes)
+        least = min(_MIN_GARBAGE_BYTES, store.segment_bytes)
         if self._space.short:
             return garbage > max(live // 16, least)
         return garbage > max(live, least if idle else 2 * store.segment_bytes)
@@ -86,7 +89,7 @@ class Cleaner:
         store = self._store
         try:
             if self._commits is not None:
-                self._gather(self._commits)
+                self._find_runs(self._commits)
                 self._turn.call_later(0, self._step)
             elif not self._runs:
                 self._working = False
@@ -115,13 +118,13 @@ class Cleaner:
         log.error("%s; no space comes back until its messages are purged", error)
         self._damaged = self._store.log.segments[0]
         self._commits, self._runs, self._working = None, {}, False
-        self._entry = IndexReader(b"")
+        self._entry = CommitIndexReader(b"")
 
     def _next_is_large(self) -> bool:
         extent = next(reversed(self._runs))
         return extent.stop - extent.start >= min(_SLICE_BYTES, self._store.segment_bytes)
 
-    def _gather(self, commits: CommitReader) -> None:
+    def _find_runs(self, commits: CommitReader) -> None:
         """Find which queue indexes were given the messages of each live extent."""
         store = self._store
         oldest = store.log.segments[0]
@@ -133,24 +136,24 @@ class Cleaner:
                 if not commits.next():
                     self._commits = None
                     return
-                self._entry = IndexReader(commits.index)
-                seen += min(commits.header.size(), WINDOW_BYTES) // _BYTES_AN_ENTRY
+                self._entry = CommitIndexReader(commits.index)
+                seen += min(commits.header.size(), WINDOW_BYTES) // _BYTES_PER_ENTRY
             elif (
                 entry.kind in (layout.ADD, layout.SPILL)
-                and entry.queue_index in store.queue_indexes
+                and entry.queue_index_number in store.queue_indexes
             ):
                 for extent in store.catalog.extents.overlapping(entry.first, entry.end):
                     seen += 1
                     if extent.references and extent.segment is oldest:
                         first, end = max(entry.first, extent.first), min(entry.end, extent.end)
-                        run = (entry.kind, entry.queue_index, first, end)
+                        run = (entry.kind, entry.queue_index_number, first, end)
                         self._runs.setdefault(extent, []).append(run)
 
     def _copy_slice(self) -> None:
         cost = 0
         while self._runs and cost < _SLICE_BYTES and not self._next_is_large():
             extent, runs = self._runs.popitem()
-            cost += extent.stop - extent.start + _BYTES_AN_ENTRY * (len(runs) + extent.count // 4)
+            cost += extent.stop - extent.start + _BYTES_PER_ENTRY * (len(runs) + extent.count // 4)
             live = self._live(runs)
             self._copy(extent, live, _read(self._store.disk, extent, live))
 
@@ -177,6 +180,7 @@ class Cleaner:
         store.touch()
 
     def _retire(self) -> None:
+        """Rewrite the values that the oldest segment still holds, then have it removed."""
         store = self._store
         oldest = store.log.segments[0]
         self._working = True
@@ -194,7 +198,7 @@ class Cleaner:
     def _remove(self) -> None:
         self._store.catalog.forget(self._store.log.remove_oldest())
         self._working = False
-        self.consider(False)
+        self.clean_if_worthwhile(False)
 
 
 def _read(disk: Disk, extent: Extent, live: list[Run]) -> list[Message]:
@@ -205,15 +209,10 @@ def _read(disk: Disk, extent: Extent, live: list[Run]) -> list[Message]:
 
 
 def _joined(runs: list[Run]) -> list[Run]:
-    """Messages that came one by one have an entry each, and need only one together."""
+    """Join adjacent runs. Messages that came one by one have an entry each, but need only one."""
     joined: list[Run] = []
-    for kind, queue_index, first, end in sorted(runs):
-        if (
-            joined
-            and joined[-1][0] == kind
-            and joined[-1][1] == queue_index
-            and joined[-1][3] == first
-        ):
+    for kind, number, first, end in sorted(runs):
+        if joined and joined[-1][0] == kind and joined[-1][1] == number and joined[-1][3] == first:
             first = joined.pop()[2]
-        joined.append((kind, queue_index, first, end))
+        joined.append((kind, number, first, end))
     return joined

@@ -22,11 +22,11 @@ class Commit:
     def __init__(self) -> None:
         self.changed = False
         self.urgent = False
-        """It is to be written in this turn, even while a sync runs."""
+        """The commit must be written in this turn, even while a sync runs."""
         self.waiters: list[Callable[[], None]] = []
         self.values: dict[tuple[str, str], bytes | None] = {}
-        self.cut: list[IdSet] = []
-        """What wide removals took, and the catalog is yet to hear of."""
+        self.bulk_removals: list[IdSet] = []
+        """The ids that bulk removals, such as purges, took out. The catalog still counts them."""
         self._writer = BlockWriter()
         self._blocks: list[Block] = []
         self._blocks_bytes = 0
@@ -37,7 +37,7 @@ class Commit:
         return self._blocks_bytes + self._writer.size() + len(self._runs)
 
     def add_message(self, message: Message) -> bool:
-        """True if it has filled a block."""
+        """Add a message, and return True if it has filled a block."""
         self._writer.add(message)
         if self._writer.size() < BLOCK_BYTES:
             return False
@@ -48,17 +48,23 @@ class Commit:
         self._blocks.append(block)
         self._blocks_bytes += block.size
 
-    def add_run(self, kind: int, queue_index: int, first: int, end: int, references: int) -> None:
-        layout.write_run_entry(self._runs, kind, queue_index, first, end)
+    def add_run(
+        self, kind: int, queue_index_number: int, first: int, end: int, references: int
+    ) -> None:
+        """Record that a range of ids joins or leaves a queue index.
+
+        The catalog adds `references` to their reference counts.
+        """
+        layout.write_run_entry(self._runs, kind, queue_index_number, first, end)
         if references:
             self._references.append((first, end, references))
 
-    def absorb(self, later: Commit) -> None:
-        """This one was packed, but could not be written."""
+    def merge(self, later: Commit) -> None:
+        """Take over a later commit's changes. This one was packed, but could not be written."""
         self.urgent = later.urgent
         self.waiters += later.waiters
         self.values.update(later.values)
-        self.cut += later.cut
+        self.bulk_removals += later.bulk_removals
         self._writer = later._writer
         self._blocks += later._blocks
         self._blocks_bytes += later._blocks_bytes
@@ -66,7 +72,7 @@ class Commit:
         self._references += later._references
 
     def block_with(self, id: int) -> Block | None:
-        """A message that is not yet in the log is read back from here."""
+        """Find the block of a message that is not yet in the log, so that it can be read back."""
         self._close_block()
         for block in self._blocks:
             if block.first <= id < block.end:
@@ -74,7 +80,7 @@ class Commit:
         return None
 
     def pack(self) -> tuple[CommitHeader, list[bytes | memoryview]]:
-        """The header, still to be filled in, and the bytes that follow it."""
+        """Return the header, which the caller completes, and the bytes that follow it."""
         if self._blocks:
             self._drop_consumed_blocks()
         self._close_block()
@@ -92,8 +98,8 @@ class Commit:
         index = parts[0] = out.getvalue()
         return CommitHeader(len(index), self._blocks_bytes, crc32(index)), parts
 
-    def enter(self, catalog: Catalog, segment: Segment) -> None:
-        """It is now the last commit of this segment."""
+    def update_catalog(self, catalog: Catalog, segment: Segment) -> None:
+        """Tell the catalog of this commit, which has just been appended to the segment."""
         at = segment.size - self._blocks_bytes
         for block in self._blocks:
             if block.moved_runs:
@@ -104,12 +110,15 @@ class Commit:
                 catalog.add(segment, at, block.size, block.first, block.end, block.count)
             at += block.size
         for first, end, change in self._references:
-            catalog.refer(first, end, change)
+            catalog.change_references(first, end, change)
         for (kind, key), value in self.values.items():
             catalog.place_value(segment, kind, key, value)
 
     def _drop_consumed_blocks(self) -> None:
-        """A commit counts whole or not at all, so nobody can miss what it both adds and removes."""
+        """Leave out the blocks whose messages this commit both adds and removes.
+
+        A commit counts whole or not at all, so nobody can miss them.
+        """
         new = [block for block in self._blocks if not block.moved_runs]
         ends = [block.end for block in new]
         references = [0] * len(new)

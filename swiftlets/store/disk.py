@@ -19,7 +19,7 @@ _NEW: Final = "segment.new"
 _STAGING: Final = "unfinished"
 _NONCE_BYTES: Final = 16
 _BOOT_ID: Final = Path("/proc/sys/kernel/random/boot_id")
-_MOST_PARTS: Final = os.sysconf("SC_IOV_MAX")
+_MAX_WRITE_PARTS: Final = os.sysconf("SC_IOV_MAX")
 
 
 class Disk:
@@ -42,13 +42,16 @@ class Disk:
             for folder in made:
                 _sync_folder(folder.parent)
         self._take_lock(os.O_RDWR | os.O_CREAT, fcntl.LOCK_EX)
-        if self._was_copied_over():
+        if self._was_restored_in_place():
             self.revoke_boot_token()
         # The last router may have been killed between naming a segment and syncing that name.
         _sync_folder(self.folder)
 
     def lock_to_read(self) -> None:
-        """Changes nothing, so it works on a read-only copy, and leaves no file of another owner."""
+        """Take a shared lock without changing the folder.
+
+        So it works on a read-only copy, and leaves no file of another owner.
+        """
         if _LOCK in self.names():
             self._take_lock(os.O_RDONLY, fcntl.LOCK_SH)
 
@@ -66,29 +69,36 @@ class Disk:
             self._lock = -1
 
     def new_boot_token(self) -> str:
-        """A token that holds while this folder has all that was written to it, synced or not.
+        """Return a token that is valid while this folder has all that was written, synced or not.
 
-        That outlasts the death of the process, but not a boot, a copy, a backup or a failover.
+        It stays valid when the process dies, but not after a reboot, a copy, a backup or a
+        failover.
         """
         nonce = secrets.token_hex(_NONCE_BYTES // 2)
-        # A token that was not written does not hold, which errs on the safe side.
+        # A token that could not be written is not valid, which errs on the safe side.
         with contextlib.suppress(OSError):
             os.pwrite(self._lock, nonce.encode(), 0)
-        return self._identity() + nonce
+        return self._folder_identity() + nonce
 
     def has_boot_token(self, token: str) -> bool:
-        return token.encode() == self._identity().encode() + os.pread(self._lock, _NONCE_BYTES, 0)
+        return token.encode() == self._folder_identity().encode() + os.pread(
+            self._lock, _NONCE_BYTES, 0
+        )
 
-    def _identity(self) -> str:
-        """No tool can set a ctime, so it tells the lock file from a copy in the same inode."""
+    def _folder_identity(self) -> str:
+        """Identify this folder, its lock file and this boot.
+
+        No tool can set a ctime, so that tells the lock file from a copy in the same inode.
+        """
         folder, lock = os.stat(self.folder), os.fstat(self._lock)
         boot = _BOOT_ID.read_text().strip()
         return f"{folder.st_dev} {folder.st_ino} {lock.st_ino} {lock.st_ctime_ns} {boot} "
 
-    def _was_copied_over(self) -> bool:
-        """A tool such as rsync puts older files back, and skips the lock file, which is the same.
+    def _was_restored_in_place(self) -> bool:
+        """Return whether a tool such as rsync has put older files back.
 
-        It then sets their mtime, whereas a router's last write leaves mtime and ctime equal.
+        Such a tool skips the lock file, which has not changed. But it sets the mtime of the other
+        files, whereas a router's last write leaves mtime and ctime equal.
         """
         names = self.names()
         newest = [segment_name(number) for number in segment_numbers(names)[-1:]]
@@ -121,7 +131,7 @@ class Disk:
             os.close(file)
 
     def create(self, name: str, content: bytes) -> None:
-        """The file appears whole or not at all."""
+        """Create a file atomically: it appears whole or not at all."""
         os.close(os.open(self.path(_NEW), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
         self.reuse(_NEW, name, content)
 
@@ -155,13 +165,13 @@ class Disk:
 
     @contextlib.contextmanager
     def staging(self) -> Iterator["Disk"]:
-        """A folder to build a store in. Its segments come into this one only if all goes well."""
+        """Give a folder to build a store in. Its segments are moved here only on success."""
         staged = Disk(self.folder / _STAGING)
         shutil.rmtree(staged.folder, ignore_errors=True)
         staged.folder.mkdir(mode=0o700)
         try:
             yield staged
-            # What is left of a former store says nothing of this one.
+            # The boot token and end record of a former store do not apply to this one.
             self.revoke_boot_token()
             for name in self.names():
                 if name.startswith(END_RECORD_PREFIX):
@@ -172,7 +182,7 @@ class Disk:
         finally:
             shutil.rmtree(staged.folder)
 
-    def has_other_names(self, name: str) -> bool:
+    def has_hard_links(self, name: str) -> bool:
         return os.stat(self.path(name)).st_nlink > 1
 
     def open(self, name: str) -> int:
@@ -187,8 +197,8 @@ class Disk:
             done += os.pwrite(file, memoryview(data)[done:], offset + done)
 
     def write_parts(self, file: int, parts: list[bytes | memoryview], offset: int) -> None:
-        for start in range(0, len(parts), _MOST_PARTS):
-            batch = parts[start : start + _MOST_PARTS]
+        for start in range(0, len(parts), _MAX_WRITE_PARTS):
+            batch = parts[start : start + _MAX_WRITE_PARTS]
             size, done = sum(map(len, batch)), os.pwritev(file, batch, offset)
             if done < size:
                 self.write(file, b"".join(batch)[done:], offset + done)
@@ -215,7 +225,7 @@ class Disk:
         return status.f_bavail * status.f_frsize, status.f_blocks * status.f_frsize
 
     def hold_ballast(self, size: int) -> None:
-        """Set room aside, to be let go if something else fills the disk."""
+        """Reserve disk space in a file, which can be deleted if something else fills the disk."""
         file = os.open(self.path(_BALLAST), os.O_WRONLY | os.O_CREAT, 0o600)
         try:
             os.posix_fallocate(file, 0, size)

@@ -1,8 +1,8 @@
-"""Records how far the log has come, since a log that has lost its end looks whole by itself.
+"""Records where the log ends, since a log that has lost its end would otherwise look whole.
 
 The position is the file's name. A tool that copies a running router's folder lists it first, so
 the copy never gets a position beyond its segments. The content is the salts of the segments, so
-the record says nothing of a log that a release which does not keep it has put in their place.
+the record is ignored if an older release, which keeps no such record, has replaced the log.
 """
 
 import logging
@@ -20,7 +20,10 @@ _NAME: Final = re.compile(END_RECORD_PREFIX + r"([0-9]{10})-([0-9]{10})")
 
 
 def record_end(disk: Disk, segments: list[Segment], synced_bytes: int, sync: bool = False) -> None:
-    """That much of the last segment must be on disk. Any earlier record stays true if it fails."""
+    """Record the end. The caller must have synced `synced_bytes` of the last segment.
+
+    A failure is only logged, because any earlier record stays true.
+    """
     name = f"{END_RECORD_PREFIX}{segments[-1].number:010d}-{synced_bytes:010d}"
     try:
         earlier, *others = _records(disk) or [name]
@@ -32,14 +35,15 @@ def record_end(disk: Disk, segments: list[Segment], synced_bytes: int, sync: boo
 
 
 def forget_end(disk: Disk) -> None:
-    """Call it before the log is cut or replaced on purpose."""
+    """Delete the record. Call this before the log is truncated or replaced on purpose."""
     for name in _records(disk):
         disk.remove(name)
 
 
 def check_end(disk: Disk, last: Segment | None) -> None:
-    """Raises Damage if the log once went further than the sound commits of its last segment."""
-    # There are several if one copy of the folder was laid over another. The first holds for both.
+    """Raises Damage if the log once went further than the intact commits of its last segment."""
+    # There are several if one copy of the folder was copied over another. The lowest holds for
+    # both.
     for name in _records(disk)[:1]:
         number, size = map(int, name.removeprefix(END_RECORD_PREFIX).split("-"))
         if last is None:

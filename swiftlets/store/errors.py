@@ -23,4 +23,4 @@ class Missing(Damage):
 
 
 class Malformed(Damage):
-    """Its checksum is right, so no crash has left it so."""
+    """The content is invalid although its checksum is right, so no crash can have caused it."""

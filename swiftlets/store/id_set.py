@@ -28,21 +28,21 @@ class IdSet:
     def append(self, id: int) -> None:
         """Add an id that is greater than all the others."""
         if id != self._open_end:
-            self._close()
+            self._close_open_run()
             self._open_first = id
         self._open_end = id + 1
         self.count += 1
 
     def add(self, first: int, end: int) -> None:
-        self._close()
+        self._close_open_run()
         if self._pages and first < _end_of(self._pages[-1][-1]):
             self.remove(first, end)
         self._insert(first, end)
         self.count += end - first
 
     def remove(self, first: int, end: int) -> list[tuple[int, int]]:
-        """Returns the runs that were there."""
-        self._close()
+        """Remove a range, and return the runs of it that were in the set."""
+        self._close_open_run()
         removed: list[tuple[int, int]] = []
         number = self._page_of(first)
         while number < len(self._pages) and self._firsts[number] < end:
@@ -64,12 +64,15 @@ class IdSet:
                 self.count -= gone_end - gone_first
                 stop += 1
             page[start:stop] = array("Q", kept)
-            number += self._mend(number)
+            number += self._rebalance_page(number)
         return removed
 
     def cut(self, first: int, end: int) -> IdSet:
-        """Like `remove`, but whole pages change hands, so millions of runs take no time."""
-        self._close()
+        """Like `remove`, but return the ids as a set.
+
+        Whole pages move to that set, so millions of runs take no time.
+        """
+        self._close_open_run()
         gone = IdSet()
         low, high = self._page_of(first) + 1, self._page_of(end)
         if low < high:
@@ -85,7 +88,7 @@ class IdSet:
 
     def runs(self, first: int, end: int, limit: int = 1 << 60) -> list[tuple[int, int]]:
         """The runs within a range, in order, and no more than `limit` of them."""
-        self._close()
+        self._close_open_run()
         found: list[tuple[int, int]] = []
         for number in range(self._page_of(first), len(self._pages)):
             page = self._pages[number]
@@ -101,7 +104,7 @@ class IdSet:
         found = self.runs(id, 1 << 60, 1)
         return found[0][0] if found else NONE
 
-    def _close(self) -> None:
+    def _close_open_run(self) -> None:
         if self._open_end > self._open_first:
             self._insert(self._open_first, self._open_end)
             self._open_first = self._open_end
@@ -127,7 +130,7 @@ class IdSet:
             page[index - 1] = _pack(before >> _COUNT_BITS, end)
         else:
             page.insert(index, _pack(first, end))
-            self._mend(number)
+            self._rebalance_page(number)
 
     def _page_of(self, id: int) -> int:
         last = len(self._firsts) - 1
@@ -135,7 +138,7 @@ class IdSet:
             return max(0, last)
         return max(0, bisect_right(self._firsts, id) - 1)
 
-    def _mend(self, number: int) -> int:
+    def _rebalance_page(self, number: int) -> int:
         """Drop or split a page that has changed. Returns how many pages it is now."""
         page = self._pages[number]
         if not len(page):
@@ -161,7 +164,7 @@ def _end_of(run: int) -> int:
 
 
 def _index_of(page: Any, id: int) -> int:
-    """The place of the first run that ends after the id."""
+    """Return the position in the page of the first run that ends after the id."""
     index: int = bisect_right(page, id << _COUNT_BITS | (_MAX_RUN - 1))
     return index - 1 if index and _end_of(page[index - 1]) > id else index
 

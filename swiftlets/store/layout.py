@@ -15,7 +15,7 @@ from librt.strings import BytesWriter, read_u32_be, read_u64_be, write_u32_be, w
 from zlib_ng.zlib_ng import crc32
 
 FORMAT: Final = 1
-"""The newest that this release knows. A store keeps its own until the operator raises it."""
+"""The newest format that this release knows. A store keeps its format until it is raised."""
 SEGMENT_MAGIC: Final = b"PMQSTORE"
 SEGMENT_FIELDS: Final = struct.Struct(">8sIIIQ")
 """The magic, the format, the segment's number, the size of the one before, and the salt."""
@@ -26,7 +26,7 @@ BLOCK_HEADER_BYTES: Final = 8
 ENTRY_BYTES: Final = 25
 """The size of an index entry for a block or a run. A moved block's has four bytes more."""
 
-# The entries of an index. Each begins with one of these bytes.
+# The entries of a commit's index. Each begins with one of these bytes.
 BLOCK: Final = 1
 MOVED_BLOCK: Final = 2
 ADD: Final = 3
@@ -81,7 +81,10 @@ class CommitHeader:
 
 
 def unpack_commit_header(data: bytes, at: int, salt: bytes) -> CommitHeader | None:
-    """None where there is no whole, valid header. The secret salt keeps a body from faking one."""
+    """Return None where there is no whole, valid header.
+
+    The secret salt keeps a message's body from faking one.
+    """
     end = at + COMMIT_HEADER_BYTES
     if end > len(data) or data[at : at + SALT_BYTES] != salt:
         return None
@@ -108,11 +111,13 @@ def write_block_entry(
         write_u32_be(out, moved_runs)
 
 
-def write_run_entry(out: BytesWriter, kind: int, queue_index: int, first: int, end: int) -> None:
+def write_run_entry(
+    out: BytesWriter, kind: int, queue_index_number: int, first: int, end: int
+) -> None:
     out.append(kind)
     write_u64_be(out, first)
     write_u64_be(out, end)
-    write_u64_be(out, queue_index)
+    write_u64_be(out, queue_index_number)
 
 
 def write_value_entry(out: BytesWriter, kind: str, key: str, value: bytes | None) -> None:
@@ -126,8 +131,11 @@ def value_entry_bytes(kind: str, key: str, value: bytes) -> int:
     return 13 + len(kind.encode()) + len(key.encode()) + len(value)
 
 
-class IndexReader:
-    """Steps through an index whose checksum is good. `next` fills the fields of its kind."""
+class CommitIndexReader:
+    """Steps through a commit's index, whose checksum the caller has verified.
+
+    `next` reads one entry, and sets the attributes that its kind has.
+    """
 
     def __init__(self, index: bytes) -> None:
         self._index = index
@@ -138,7 +146,7 @@ class IndexReader:
         self.count = 0
         self.size = 0
         self.moved_runs = 0
-        self.queue_index = 0
+        self.queue_index_number = 0
         self.value_kind = ""
         self.key = ""
         self.value = b""
@@ -160,7 +168,7 @@ class IndexReader:
             self.count = read_u32_be(index, at + 17)
             self.size = read_u32_be(index, at + 21)
         else:
-            self.queue_index = read_u64_be(index, at + 17)
+            self.queue_index_number = read_u64_be(index, at + 17)
         self._position = at + ENTRY_BYTES
         if self.kind == MOVED_BLOCK:
             self.moved_runs = read_u32_be(index, self._position)

@@ -14,7 +14,7 @@ from .disk import Disk
 from .end_record import check_end, missing_segments
 from .errors import Damage, Malformed, StoreError
 from .id_set import IdSet
-from .layout import IndexReader
+from .layout import CommitIndexReader
 from .segments import CommitReader, open_segment, synced_past
 
 log: Final = logging.getLogger("parleymq.store")
@@ -31,7 +31,7 @@ class Contents:
         self.next_id = 1
         self.oldest = 1
         self.format = layout.FORMAT
-        """Of the first segment, if there is none yet."""
+        """The format in which to create the first segment, if there is none yet."""
 
 
 def recover(disk: Disk) -> Contents:
@@ -57,7 +57,10 @@ def recover(disk: Disk) -> Contents:
 
 
 def forget_value(values: dict[str, dict[str, bytes]], kind: str, key: str) -> bool:
-    """False if there is none. A kind goes with its last value, since a queue may have its own."""
+    """Remove a value, or return False if there is none.
+
+    A kind is removed with its last value, since each queue may have a kind of its own.
+    """
     of_kind = values.get(kind)
     if of_kind is None or of_kind.pop(key, None) is None:
         return False
@@ -103,14 +106,14 @@ def _cut_tail(disk: Disk, segment: Segment, offset: int) -> None:
     tail = disk.read(segment.name, offset, segment.size - offset)
     segment.size = offset
     check_end(disk, segment)
-    # With no salt in it, the rest is room that was never written.
+    # With no salt in it, the rest is padding or old content, and no commit.
     if segment.salt in tail:
         path = disk.path(segment.name)
         log.warning("%s: cutting at offset %d what a crash left unfinished", path, offset)
 
 
 def _replay_index(contents: Contents, segment: Segment, index: bytes, at: int) -> None:
-    entry = IndexReader(index)
+    entry = CommitIndexReader(index)
     while entry.next():
         if entry.kind == layout.BLOCK:
             contents.catalog.add(segment, at, entry.size, entry.first, entry.end, entry.count)
@@ -124,16 +127,16 @@ def _replay_index(contents: Contents, segment: Segment, index: bytes, at: int) -
             replay_change(contents, segment, entry)
 
 
-def replay_change(contents: Contents, segment: Segment, entry: IndexReader) -> None:
-    """Any entry but a block's."""
+def replay_change(contents: Contents, segment: Segment, entry: CommitIndexReader) -> None:
+    """Apply an index entry of any kind except those that describe a block."""
     if entry.kind == layout.ADD:
-        if entry.queue_index not in contents.queue_indexes:
-            contents.queue_indexes[entry.queue_index] = IdSet()
-        contents.queue_indexes[entry.queue_index].add(entry.first, entry.end)
-    elif entry.kind == layout.REMOVE and entry.queue_index in contents.queue_indexes:
-        contents.queue_indexes[entry.queue_index].remove(entry.first, entry.end)
-        if not contents.queue_indexes[entry.queue_index].count:
-            del contents.queue_indexes[entry.queue_index]
+        if entry.queue_index_number not in contents.queue_indexes:
+            contents.queue_indexes[entry.queue_index_number] = IdSet()
+        contents.queue_indexes[entry.queue_index_number].add(entry.first, entry.end)
+    elif entry.kind == layout.REMOVE and entry.queue_index_number in contents.queue_indexes:
+        contents.queue_indexes[entry.queue_index_number].remove(entry.first, entry.end)
+        if not contents.queue_indexes[entry.queue_index_number].count:
+            del contents.queue_indexes[entry.queue_index_number]
     elif entry.kind == layout.PUT:
         contents.values.setdefault(entry.value_kind, {})[entry.key] = entry.value
         contents.catalog.place_value(segment, entry.value_kind, entry.key, entry.value)
@@ -146,6 +149,6 @@ def _count_references(disk: Disk, contents: Contents, ids: IdSet) -> None:
     runs = ids.runs(0, contents.next_id, 1024)
     while runs:
         for first, end in runs:
-            if contents.catalog.refer(first, end, 1) != end - first:
+            if contents.catalog.change_references(first, end, 1) != end - first:
                 raise StoreError(f"{disk.folder} lacks messages {first} to {end - 1}")
         runs = ids.runs(runs[-1][1], contents.next_id, 1024)

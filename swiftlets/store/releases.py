@@ -30,7 +30,7 @@ class Releases:
         ids, released, done_to = self._waiting[-1], 0, 0
         for first, end in ids.runs(0, 1 << 60, _SLICE_RUNS):
             if released < _SLICE_IDS:
-                self._catalog.refer(first, end, -1)
+                self._catalog.change_references(first, end, -1)
                 released, done_to = released + end - first, end
         ids.remove(0, done_to)
         if not ids.count:

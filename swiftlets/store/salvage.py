@@ -18,32 +18,32 @@ from .errors import StoreError
 from .id_set import IdSet
 from .recovery import Contents
 from .store import Store
-from .survey import Place, Survey
+from .survey import BlockLocation, Survey
 
 _SEGMENT_BYTES: Final = 32 * 2**20
 _COMMIT_BYTES: Final = 2**20
 # A lost commit may have given out ids that other routers have seen.
-_IDS_PASSED_OVER: Final = 2**32
+_IDS_SKIPPED: Final = 2**32
 
 
 async def salvage(survey: Survey, source: Disk, target: Disk) -> dict[int, int]:
-    """Returns how many messages each queue index has lost."""
+    """Copy all that is readable. Returns how many messages were lost, by queue index number."""
     contents = survey.contents
     runs = sorted(
-        (first, end, queue_index)
-        for queue_index, ids in contents.queue_indexes.items()
+        (first, end, number)
+        for number, ids in contents.queue_indexes.items()
         for first, end in ids.runs(0, contents.next_id)
     )
-    writer = _Writer(target, contents.next_id + _IDS_PASSED_OVER, contents.format)
+    writer = _Writer(target, contents.next_id + _IDS_SKIPPED, contents.format)
     try:
         for kind, values in contents.values.items():
             for key, packed in values.items():
                 writer.store.put(kind, key, unpack_value(packed))
         saved: collections.Counter[int] = collections.Counter()
-        for message, queue_indexes in held_messages(survey, source, runs):
-            for queue_index in queue_indexes:
-                writer.store.queue_index(queue_index).add(message, True)
-                saved[queue_index] += 1
+        for message, numbers in queued_messages(survey, source, runs):
+            for number in numbers:
+                writer.store.queue_index(number).add(message, True)
+                saved[number] += 1
             if writer.store.commit.size() >= _COMMIT_BYTES:
                 await writer.sync()
         # The second commit records that the first was synced.
@@ -56,41 +56,44 @@ async def salvage(survey: Survey, source: Disk, target: Disk) -> dict[int, int]:
     }
 
 
-def held_messages(
+def queued_messages(
     survey: Survey, disk: Disk, runs: list[tuple[int, int, int]]
 ) -> Iterator[tuple[Message, list[int]]]:
-    """Each readable message, with its queue indexes. `runs` (first id, end, index) is sorted."""
-    begun, holding = 0, runs[:0]
+    """Yield each readable message, with the numbers of the queue indexes that hold it.
+
+    `runs` is sorted, and each run is a first id, an end, and a queue index number.
+    """
+    begun, covering = 0, runs[:0]
     for message in _readable(survey, disk, runs):
         reached = bisect.bisect_left(runs, (message.id + 1,), begun)
-        holding = [run for run in holding + runs[begun:reached] if run[1] > message.id]
+        covering = [run for run in covering + runs[begun:reached] if run[1] > message.id]
         begun = reached
-        yield message, [queue_index for _, _, queue_index in holding]
+        yield message, [number for _, _, number in covering]
 
 
 def _readable(survey: Survey, disk: Disk, runs: list[tuple[int, int, int]]) -> Iterator[Message]:
-    """Each wanted message that any sound block holds, once, in the order of the ids."""
+    """Each wanted message that any intact block holds, once, in the order of the ids."""
 
     @functools.lru_cache(maxsize=4)
-    def read(place: Place) -> dict[int, Message]:
-        reader = BlockReader(list(place.runs), place.size)
-        reader.read(disk.read(place.segment, place.offset, place.size), 0, place.size)
+    def read(location: BlockLocation) -> dict[int, Message]:
+        reader = BlockReader(list(location.runs), location.size)
+        reader.read(disk.read(location.segment, location.offset, location.size), 0, location.size)
         return {message.id: message for message in reader.messages}
 
     wanted, pieces = IdSet(), []
     for first, end, _ in runs:
         wanted.add(first, end)
-    for place in survey.blocks:
-        for held in place.runs:
-            pieces += [(first, end, place) for first, end in wanted.remove(*held)]
-    for first, end, place in sorted(pieces, key=lambda piece: piece[0]):
-        yield from (read(place)[id] for id in range(first, end))
+    for location in survey.blocks:
+        for run in location.runs:
+            pieces += [(first, end, location) for first, end in wanted.remove(*run)]
+    for first, end, location in sorted(pieces, key=lambda piece: piece[0]):
+        yield from (read(location)[id] for id in range(first, end))
 
 
 class _Writer:
     def __init__(self, disk: Disk, next_id: int, format: int) -> None:
         self._turn = Turn(LoopClock(asyncio.get_running_loop()))
-        self._settled = asyncio.Event()
+        self._synced_or_failed = asyncio.Event()
         self._problem = ""
         empty = Contents()
         empty.next_id, empty.format = next_id, format
@@ -98,11 +101,11 @@ class _Writer:
         self.store.watcher = self._watch
 
     async def sync(self) -> None:
-        self._settled.clear()
+        self._synced_or_failed.clear()
         self.store.touch()
-        self.store.after_sync(self._settled.set)
+        self.store.after_sync(self._synced_or_failed.set)
         if not self._problem:
-            await self._settled.wait()
+            await self._synced_or_failed.wait()
         if self._problem:
             raise StoreError(self._problem)
 
@@ -117,4 +120,4 @@ class _Writer:
 
     def _fail(self, problem: str) -> None:
         self._problem = problem
-        self._settled.set()
+        self._synced_or_failed.set()

@@ -8,10 +8,11 @@ from typing import Final
 from librt.strings import read_u32_be
 from zlib_ng.zlib_ng import crc32
 
-from .blocks import BLOCK_BYTES, BlockReader, block_end, is_block_of, is_sound, last_body_at
+from .blocks import BLOCK_BYTES, BlockReader, block_end, is_block_of, is_valid_block, last_body_at
 from .catalog import Extent, Segment
 from .disk import Disk
 from .errors import Damage, Malformed, StoreError
+from .index_validation import is_valid_index
 from .layout import (
     COMMIT_HEADER_BYTES,
     FORMAT,
@@ -21,20 +22,19 @@ from .layout import (
     SEGMENT_HEADER_BYTES,
     SEGMENT_MAGIC,
     CommitHeader,
-    IndexReader,
+    CommitIndexReader,
     segment_name,
     unpack_commit_header,
 )
-from .sense import index_makes_sense
 
-SENSELESS_INDEX: Final = "a commit's index makes no sense"
-SENSELESS_BLOCK: Final = "a block's messages make no sense"
+MALFORMED_INDEX: Final = "a commit's index is malformed"
+MALFORMED_BLOCK: Final = "a block's messages are malformed"
 WINDOW_BYTES: Final = 32 * 1024
-_READ_APART_BYTES: Final = 128 * 1024
+_SEPARATE_BODY_BYTES: Final = 128 * 1024
 
 
 def open_segment(disk: Disk, number: int) -> tuple[Segment, int]:
-    """The segment, and the size that it gives for the one before it."""
+    """Return the segment, and the size that its header records for the previous segment."""
     name = segment_name(number)
     data = disk.read(name, 0, SEGMENT_HEADER_BYTES)
     if len(data) < SEGMENT_HEADER_BYTES or not data.startswith(SEGMENT_MAGIC):
@@ -64,29 +64,32 @@ class CommitReader:
         self._window_at = 0
         self.offset = SEGMENT_HEADER_BYTES
         """Where the next commit begins."""
-        self.checks_sense = True
-        """Needless for what this run has already replayed, or written itself."""
+        self.validates_index = True
+        """Turn this off for a segment that this process has already replayed, or has written."""
         self.header = CommitHeader(0, 0, 0)
         self.index = b""
         self.blocks_at = 0
 
     def next(self) -> bool:
-        """False at the end. Raises Damage at a bad commit, and stays there."""
+        """Read the next commit, or return False at the end.
+
+        At a bad commit it raises Damage, and `offset` stays at that commit.
+        """
         offset = self.offset
         if offset == self._segment.size:
             return False
-        at = self._cover(offset, COMMIT_HEADER_BYTES)
+        at = self._buffer(offset, COMMIT_HEADER_BYTES)
         header = unpack_commit_header(self._window, at, self._segment.salt)
         if header is None:
             raise self._damage(offset, "a commit's header is wrong")
         if offset + header.size() > self._segment.size:
             raise self._damage(offset, "a commit is cut short")
-        at = self._cover(offset + COMMIT_HEADER_BYTES, header.index_bytes)
+        at = self._buffer(offset + COMMIT_HEADER_BYTES, header.index_bytes)
         self.index = self._window[at : at + header.index_bytes]
         if crc32(self.index) != header.index_crc:
             raise self._damage(offset, "a commit's index fails its checksum")
-        if self.checks_sense and not index_makes_sense(header, self.index, self._segment.number):
-            raise Malformed(self._disk.path(self._segment.name), offset, SENSELESS_INDEX)
+        if self.validates_index and not is_valid_index(header, self.index, self._segment.number):
+            raise Malformed(self._disk.path(self._segment.name), offset, MALFORMED_INDEX)
         self.blocks_at = offset + COMMIT_HEADER_BYTES + header.index_bytes
         if self._check_blocks:
             self._check(header.blocks_bytes)
@@ -95,14 +98,15 @@ class CommitReader:
         return True
 
     def _check(self, size: int) -> None:
-        at = self._cover(self.blocks_at, size)
-        entry = IndexReader(self.index)
+        at = self._buffer(self.blocks_at, size)
+        entry = CommitIndexReader(self.index)
         while entry.next() and entry.kind <= MOVED_BLOCK:
             if not is_block_of(entry, self._window, at):
                 raise self._damage(self._window_at + at, "a block fails its checksum")
             at += entry.size
 
-    def _cover(self, offset: int, size: int) -> int:
+    def _buffer(self, offset: int, size: int) -> int:
+        """Read these bytes into the window if they are not there, and return their offset in it."""
         if offset + size > self._window_at + len(self._window):
             self._window = self._disk.read(self._segment.name, offset, max(size, WINDOW_BYTES))
             self._window_at = offset
@@ -128,15 +132,15 @@ def read_extent(disk: Disk, extent: Extent, reader: BlockReader) -> None:
     try:
         _read_blocks(disk, extent, reader)
     except (IndexError, ValueError) as error:
-        raise Malformed(disk.path(extent.segment.name), extent.start, SENSELESS_BLOCK) from error
+        raise Malformed(disk.path(extent.segment.name), extent.start, MALFORMED_BLOCK) from error
     if not reader.messages:
-        raise Malformed(disk.path(extent.segment.name), extent.start, SENSELESS_BLOCK)
+        raise Malformed(disk.path(extent.segment.name), extent.start, MALFORMED_BLOCK)
 
 
 def _read_blocks(disk: Disk, extent: Extent, reader: BlockReader) -> None:
     segment = extent.segment
     size = extent.stop - extent.start
-    if size >= _READ_APART_BYTES and _read_apart(disk, extent, reader):
+    if size >= _SEPARATE_BODY_BYTES and _read_body_separately(disk, extent, reader):
         return
     data = disk.read(segment.name, extent.start, size)
     at = 0
@@ -152,15 +156,18 @@ def _read_blocks(disk: Disk, extent: Extent, reader: BlockReader) -> None:
         at = end
 
 
-def _read_apart(disk: Disk, extent: Extent, reader: BlockReader) -> bool:
-    """So large an extent is one block. False unless it is sound, and large by its last body."""
+def _read_body_separately(disk: Disk, extent: Extent, reader: BlockReader) -> bool:
+    """Read a large extent, which is always one block, without copying its last body.
+
+    Returns False if the block is corrupt, or if its size is not due to its last body.
+    """
     name, size = extent.segment.name, extent.stop - extent.start
     front = disk.read(name, extent.start, 2 * BLOCK_BYTES)
     body_at = last_body_at(front, size)
     if body_at < 0:
         return False
     front, body = front[:body_at], disk.read(name, extent.start + body_at, size - body_at)
-    if not is_sound(front, body):
+    if not is_valid_block(front, body):
         return False
     reader.read(front, 0, body_at, body)
     return True

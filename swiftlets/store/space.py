@@ -16,9 +16,11 @@ _MAX_UNWRITTEN_BYTES: Final = 32 * 1024 * 1024
 class SpaceGuard:
     def __init__(self, store: Store, reserve_bytes: int, changed: Callable[[str], None]) -> None:
         self.reason = ""
+        """Why publishers are blocked. It is empty while they are not."""
         self.other_reason = ""
-        """Why publishers must wait although this disk is well. It counts from the next tick."""
+        """A reason from elsewhere, such as HA, to block publishers. The next tick applies it."""
         self.short = False
+        """Free space is below the reserve."""
         self.free_bytes = 0
         self._store = store
         self._reserve_bytes = reserve_bytes
@@ -28,7 +30,7 @@ class SpaceGuard:
         self._measure_at_bytes = 0
 
     def check(self) -> None:
-        """Cheap enough for every turn: the disk is asked only when the room may have run out."""
+        """Measure the disk only if space may have run out, which is cheap enough for every turn."""
         store = self._store
         if store.stuck:
             self.short = True
@@ -48,7 +50,8 @@ class SpaceGuard:
         store = self._store
         self.free_bytes = store.disk.space()[0]
         room = self.free_bytes - self._reserve_bytes - store.unwritten_bytes()
-        # Once short, wait for a margin, so that publishers are not let go for one write at a time.
+        # Once short, wait for a margin, so that publishers are not unblocked for one write at a
+        # time.
         self.short = store.stuck or room < (self._reserve_bytes // 8 if self.short else 0)
         self._measure_at_bytes = store.written_bytes + max(
             room // 2, self._least_ballast_bytes // 8
@@ -70,7 +73,10 @@ class SpaceGuard:
         return max(self._store.largest_commit_bytes, self._store.unwritten_bytes())
 
     def _ballast_for(self, commit_bytes: int) -> int:
-        """Acknowledgements cannot pass a commit that waits for room, so there is room for both."""
+        """Return the size of a ballast with room for a commit and for acknowledgements.
+
+        Both are needed, because acknowledgements cannot overtake a commit that waits for room.
+        """
         return min(self._least_ballast_bytes + commit_bytes, self._reserve_bytes // 4 * 3)
 
     def _lacks_ballast(self) -> bool:

@@ -13,14 +13,14 @@ from parleymq.swiftlets.kernel.turn import Turn
 from .disk import Disk
 
 _SUFFIX: Final = ".spare"
-_MOST: Final = 8
+_MAX_SPARES: Final = 8
 _WORKER: Final = "removal"
 
 
 def set_aside(disk: Disk, name: str) -> str | None:
     """Take a segment out of the log. Returns its name as a spare, if it can be one."""
-    if disk.has_other_names(name):
-        # Somebody's copy by hard link.
+    if disk.has_hard_links(name):
+        # Somebody has copied it by a hard link, and writing over it would change that copy.
         disk.remove(name)
         return None
     disk.rename(name, name + _SUFFIX)
@@ -37,12 +37,12 @@ def remove_spares(disk: Disk) -> None:
 
 
 class Spares:
-    """One worker takes segments away in order, so a crash never leaves a gap in the log."""
+    """The pool of spare files. One worker retires segments in order, so a crash leaves no gap."""
 
     def __init__(self, disk: Disk, turn: Turn, failed: Callable[[Exception], None]) -> None:
         self.wanted = False
         self.backups = 0
-        """How many hold segments open, and must go on finding in them what was there."""
+        """The number of running backups. They hold segments open, so none may be written over."""
         self._disk = disk
         self._turn = turn
         self._failed = failed
@@ -51,22 +51,23 @@ class Spares:
         remove_spares(disk)
 
     def retire(self, name: str) -> None:
-        if self.wanted and not self.backups and len(self._names) < _MOST:
+        if self.wanted and not self.backups and len(self._names) < _MAX_SPARES:
             self._turn.offload(_WORKER, functools.partial(set_aside, self._disk, name), self._done)
         else:
             self._remove(name)
 
     def take(self) -> str:
-        """The name of one, or an empty text."""
+        """Take a spare from the pool, and return its name, or "" if there is none."""
         return self._names.pop() if self._names else ""
 
     def give_up(self) -> None:
+        """Delete the spares, and keep no more until `wanted` is set again."""
         self.wanted = False
         while self._names:
             self._remove(self._names.pop())
 
     def close(self) -> None:
-        """Only once the worker has ended."""
+        """Delete the spares. Call this only once the worker has ended."""
         self._closed = True
         remove_spares(self._disk)
 
@@ -76,7 +77,7 @@ class Spares:
     def _done(self, spare: Any, error: Exception | None) -> None:
         if error is not None:
             self._failed(error)
-        elif spare and self.wanted and len(self._names) < _MOST:
+        elif spare and self.wanted and len(self._names) < _MAX_SPARES:
             self._names.append(spare)
         elif spare and not self._closed:
             self._remove(spare)

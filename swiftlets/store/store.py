@@ -28,17 +28,20 @@ from .segments import read_extent
 _WRITE_DURING_SYNC_BYTES: Final = 1024 * 1024
 _AWAIT_CONSUMERS_BYTES: Final = 16 * 1024 * 1024
 _BACKED_UP_VALUES: Final = 2048
-_WIDE_IDS: Final = 4096
+_BULK_REMOVAL_IDS: Final = 4096
 
 
 class QueueIndex:
-    """The stored messages of one queue at one priority, delivered or not."""
+    """The ids of the stored messages of one queue at one priority, delivered or not.
+
+    It has nothing to do with a commit's index, which lists what the commit changes.
+    """
 
     def __init__(self, store: Store, number: int, ids: IdSet) -> None:
         self.number = number
         self._store = store
         self._ids = ids
-        self._noted = False
+        self._dirty = False
         # Consecutive ids gather in these two runs, each of which becomes one entry of the commit.
         self._add_first = 0
         self._add_end = 0
@@ -47,38 +50,39 @@ class QueueIndex:
         self._remove_end = 0
 
     def add(self, message: Message, durable: bool) -> None:
-        """Messages come in the order of their ids. One for several queues is written once."""
+        """Add a message. Ids must rise. A message for several queues is written once."""
         self._store.write(message)
         message.stored = True
         if message.id != self._add_end or durable != self._add_durable:
-            self._enter_added()
+            self._flush_added()
             self._add_first = message.id
             self._add_durable = durable
         self._add_end = message.id + 1
-        if not self._noted:
-            self._note()
+        if not self._dirty:
+            self._mark_dirty()
 
     def remove(self, first: int, end: int) -> None:
         if first != self._remove_end:
-            self._enter_removed()
+            self._flush_removed()
             self._remove_first = first
         self._remove_end = end
-        if not self._noted:
-            self._note()
+        if not self._dirty:
+            self._mark_dirty()
 
     def ids(self) -> IdSet:
-        self._enter_removed()
+        self._flush_removed()
         return self._ids
 
-    def enter(self) -> None:
-        self._noted = False
-        self._enter_removed()
+    def flush(self) -> None:
+        """Put the additions and removals that have gathered into the commit."""
+        self._dirty = False
+        self._flush_removed()
 
-    def _note(self) -> None:
-        self._noted = True
-        self._store.note(self)
+    def _mark_dirty(self) -> None:
+        self._dirty = True
+        self._store.mark_dirty(self)
 
-    def _enter_added(self) -> None:
+    def _flush_added(self) -> None:
         first, end = self._add_first, self._add_end
         if end > first:
             self._add_first = end
@@ -86,13 +90,13 @@ class QueueIndex:
             kind = layout.ADD if self._add_durable else layout.SPILL
             self._store.commit.add_run(kind, self.number, first, end, 1)
 
-    def _enter_removed(self) -> None:
-        self._enter_added()
+    def _flush_removed(self) -> None:
+        self._flush_added()
         store, first, end = self._store, self._remove_first, self._remove_end
         self._remove_first = end
-        if end - first > _WIDE_IDS and self._ids.count > _WIDE_IDS:
+        if end - first > _BULK_REMOVAL_IDS and self._ids.count > _BULK_REMOVAL_IDS:
             store.commit.add_run(layout.REMOVE, self.number, first, end, 0)
-            store.commit.cut.append(self._ids.cut(first, end))
+            store.commit.bulk_removals.append(self._ids.cut(first, end))
         elif end > first:
             for gone_first, gone_end in self._ids.remove(first, end):
                 store.commit.add_run(layout.REMOVE, self.number, gone_first, gone_end, -1)
@@ -118,7 +122,7 @@ class Store(Task):
         self.written_bytes = 0
         self.largest_commit_bytes = 0
         self.removed_to = 0
-        """The end of the newest message that has left a queue index."""
+        """One more than the highest id that has left a queue index."""
         self.stuck = False
         """The last write found the disk full. Its changes wait in `commit`."""
         self.watcher: Callable[[], None] | None = None
@@ -129,12 +133,12 @@ class Store(Task):
         self._unwritten_from = contents.next_id
         self._last_moved_id = -1
         self._syncing_from = self._syncing_to = contents.next_id
-        """The ids of the messages that the latest sync was begun for."""
+        """The range of message ids that the latest sync covers."""
         self._values = contents.values
-        self._on_worker: Commit | None = None
-        """A large commit while it is being written. The next one gathers meanwhile."""
-        self._noted: list[QueueIndex] = []
-        self._unproven = bool(contents.segments)
+        self._being_written: Commit | None = None
+        """A large commit while a worker writes it. The next one gathers meanwhile."""
+        self._dirty: list[QueueIndex] = []
+        self._needs_sync_record = bool(contents.segments)
         self.log = Log(disk, turn, contents, segment_bytes, self._schedule, failed)
         self.queue_indexes: dict[int, QueueIndex] = {}
         for number, ids in contents.queue_indexes.items():
@@ -165,11 +169,15 @@ class Store(Task):
             self._written_id = message.id
 
     def note_move(self, id: int) -> None:
-        """A stored message has left its queue, and has this id in the next one."""
+        """Note that a stored message has moved to another queue, where it has this id."""
         self._last_moved_id = id
 
     def before_delivery(self, id: int) -> None:
-        """A move that a kill undid would be made anew, and its message not be flagged."""
+        """Have a message's move to another queue written before the message is delivered.
+
+        Otherwise a kill could undo the move. It would be made again, and the message would not be
+        flagged as redelivered.
+        """
         if id <= self._last_moved_id and id >= self._unwritten_from:
             self.write_before_output()
 
@@ -178,12 +186,12 @@ class Store(Task):
         self.commit.urgent = True
         self.touch()
 
-    def note(self, queue_index: QueueIndex) -> None:
-        self._noted.append(queue_index)
+    def mark_dirty(self, queue_index: QueueIndex) -> None:
+        self._dirty.append(queue_index)
         self.touch()
 
     def read(self, ids: IdSet, first: int, limit: int) -> list[Message]:
-        """Some of the set's messages, in order from an id on: at least one, if there is one."""
+        """Read some of the set's messages, in order from the id `first`: at least one, if any."""
         first = ids.next_from(first)
         if first == NONE:
             return []
@@ -200,7 +208,7 @@ class Store(Task):
                 path = self.disk.path(extent.segment.name)
                 raise Damage(path, extent.start, str(error.strerror)) from error
         else:
-            block = None if self._on_worker is None else self._on_worker.block_with(first)
+            block = None if self._being_written is None else self._being_written.block_with(first)
             block = block or self.commit.block_with(first)
             if block is None:
                 raise StoreError(f"{self.disk.folder} lacks message {first}")
@@ -227,10 +235,12 @@ class Store(Task):
             self.rewrite(kind, key)
 
     def rewrite(self, kind: str, key: str) -> None:
+        """Put a value's current state, or its deletion, into the commit."""
         self.commit.values[kind, key] = self._values.get(kind, {}).get(key)
         self.touch()
 
     def touch(self) -> None:
+        """Have a commit written, even if it would be empty."""
         self.commit.changed = True
         self._schedule()
 
@@ -240,26 +250,31 @@ class Store(Task):
         self._schedule()
 
     def sync_now(self) -> None:
-        """Holds the event loop, and so is only for the start."""
+        """Write and sync at once. This blocks the event loop, so it is only for start-up."""
         if self.log.takes_commits():
             self._write(False)
             self.log.sync_now()
 
     def tick(self) -> None:
-        """Sync what nobody waits for, then record that it was synced, so that damage shows."""
+        """Sync what nobody waits for, then write a commit that records the sync.
+
+        With that record, recovery can tell later damage from a torn write.
+        """
         if not self.log.is_synced():
             self.log.sync()
-        elif self._unproven and not self.commit.changed:
+        elif self._needs_sync_record and not self.commit.changed:
             self._write(False)
         if self.stuck:
             self._schedule()
 
     def is_backed_up(self) -> bool:
-        """So many values wait for a slow sync that packing more would make a long turn."""
+        """Return whether so many values await a slow sync that more would make a long turn."""
         return len(self.commit.values) > _BACKED_UP_VALUES and self.log.busy
 
     def unwritten_bytes(self) -> int:
-        return self.commit.size() + (0 if self._on_worker is None else self._on_worker.size())
+        return self.commit.size() + (
+            0 if self._being_written is None else self._being_written.size()
+        )
 
     def run(self) -> None:
         log, commit = self.log, self.commit
@@ -269,7 +284,7 @@ class Store(Task):
             if commit.changed:
                 self._write(not commit.urgent and not self.stuck)
             else:
-                self._hand_over(commit)
+                self._pass_waiters_to_log(commit)
             self._sync_or_seal(commit.changed)
         # An urgent commit must be written before any output, and the log cannot take it yet.
         self.turn.hold_output("store", self.commit.urgent and (log.sealing or log.writing))
@@ -288,27 +303,30 @@ class Store(Task):
             log.sync()
 
     def _is_worth_writing_early(self) -> bool:
-        """That keeps the disk busy. But where consumers outrun it, waiting saves the write."""
+        """Return whether to write a large commit during a sync, which keeps the disk busy.
+
+        But where consumers outrun the disk, waiting saves the write altogether.
+        """
         size = self.commit.size()
         if size < _WRITE_DURING_SYNC_BYTES or self.log.active.size >= self.segment_bytes:
             return False
-        self._enter_noted()
+        self._flush_queue_indexes()
         return size >= _AWAIT_CONSUMERS_BYTES or self.removed_to <= self._syncing_from
 
-    def _enter_noted(self) -> None:
-        noted, self._noted = self._noted, []
-        for queue_index in noted:
-            queue_index.enter()
+    def _flush_queue_indexes(self) -> None:
+        dirty, self._dirty = self._dirty, []
+        for queue_index in dirty:
+            queue_index.flush()
 
     def _schedule(self) -> None:
         self.turn.schedule(self, COMMIT)
 
-    def _hand_over(self, commit: Commit) -> None:
+    def _pass_waiters_to_log(self, commit: Commit) -> None:
         self.log.waiters += commit.waiters
         commit.waiters = []
 
     def _write(self, may_offload: bool) -> None:
-        self._enter_noted()
+        self._flush_queue_indexes()
         commit = self.commit
         header, parts = commit.pack()
         header.next_id = self._next_id
@@ -316,35 +334,35 @@ class Store(Task):
         size = header.size()
         self.largest_commit_bytes = max(self.largest_commit_bytes, size)
         if may_offload and self.log.is_slow_to_write(size):
-            self._on_worker, self.commit = commit, Commit()
+            self._being_written, self.commit = commit, Commit()
             done = functools.partial(self._written, commit, header)
             self.log.append_on_worker(header, parts, done)
         elif self.log.append(header, parts):
             self.commit = Commit()
-            self._enter(commit, header)
+            self._after_write(commit, header)
         else:
             self.stuck = True
             if commit.urgent:
                 self.disk.revoke_boot_token()
 
     def _written(self, commit: Commit, header: layout.CommitHeader, fitted: bool) -> None:
-        self._on_worker = None
+        self._being_written = None
         self._schedule()
         if fitted:
-            self._enter(commit, header)
+            self._after_write(commit, header)
             # What must precede this turn's output could not be written during a sealing.
             if not self.commit.urgent:
                 self._sync_or_seal(True)
         else:
-            commit.absorb(self.commit)
+            commit.merge(self.commit)
             self.commit, self.stuck = commit, True
 
-    def _enter(self, commit: Commit, header: layout.CommitHeader) -> None:
+    def _after_write(self, commit: Commit, header: layout.CommitHeader) -> None:
         self.stuck = False
-        self._hand_over(commit)
+        self._pass_waiters_to_log(commit)
         self.written_bytes += header.size()
         self._unwritten_from = header.next_id
-        self._unproven = commit.changed
-        commit.enter(self.catalog, self.log.active)
-        for ids in commit.cut:
+        self._needs_sync_record = commit.changed
+        commit.update_catalog(self.catalog, self.log.active)
+        for ids in commit.bulk_removals:
             self._releases.add(ids)

@@ -15,10 +15,16 @@ from .disk import Disk
 from .end_record import check_end, missing_segments
 from .errors import Damage, StoreError
 from .id_set import IdSet
-from .layout import COMMIT_HEADER_BYTES, SALT_BYTES, SEGMENT_HEADER_BYTES, CommitHeader, IndexReader
+from .index_validation import is_valid_index
+from .layout import (
+    COMMIT_HEADER_BYTES,
+    SALT_BYTES,
+    SEGMENT_HEADER_BYTES,
+    CommitHeader,
+    CommitIndexReader,
+)
 from .recovery import Contents, recover, replay_change, unreadable_values
-from .segments import SENSELESS_BLOCK, SENSELESS_INDEX, open_segment, synced_past
-from .sense import index_makes_sense
+from .segments import MALFORMED_BLOCK, MALFORMED_INDEX, open_segment, synced_past
 
 _PAGE_BYTES: Final = 4096
 
@@ -52,8 +58,8 @@ class FailingDisk(Disk):
 
 
 @attrs.frozen
-class Place:
-    """A sound block, and the runs of ids that it holds."""
+class BlockLocation:
+    """Where an intact block is, and the runs of ids that it holds."""
 
     segment: str
     offset: int
@@ -64,11 +70,11 @@ class Place:
 class Survey:
     def __init__(self, disk: Disk) -> None:
         self.contents = Contents()
-        """Its queue indexes and values, as the readable commits leave them."""
-        self.blocks: list[Place] = []
+        """The log's queue indexes and values, as the readable commits leave them."""
+        self.blocks: list[BlockLocation] = []
         self.problems: list[str] = []
         self.lost_commits = False
-        """More than messages may be lost."""
+        """Whole commits were lost, so acknowledgements and definitions may be missing too."""
         self._disk = disk
         numbers = layout.segment_numbers(disk.names())
         if not numbers:
@@ -83,27 +89,27 @@ class Survey:
             del self.contents.values[kind][key]
             self.problems.append(f"the saved {kind} {key!r} cannot be read")
         if not self.problems:
-            self._try_a_start()
+            self._try_recovery()
 
     def _note_missing_segments(self, numbers: list[int]) -> None:
         oldest = self.contents.oldest
         for before, after in itertools.pairwise([oldest - 1, *(n for n in numbers if n >= oldest)]):
             if after > before + 1:
-                self._lose(str(missing_segments(self._disk, before + 1, after - 1)))
+                self._note_lost_commits(str(missing_segments(self._disk, before + 1, after - 1)))
 
     def _note_lost_end(self, last: Segment) -> None:
         try:
             check_end(self._disk, last)
         except Damage as damage:
-            self._lose(str(damage))
+            self._note_lost_commits(str(damage))
 
-    def _try_a_start(self) -> None:
+    def _try_recovery(self) -> None:
         try:
             recover(self._disk)
         except StoreError as error:
             self.problems.append(str(error))
 
-    def _lose(self, problem: str) -> None:
+    def _note_lost_commits(self, problem: str) -> None:
         self.lost_commits = True
         self.problems.append(problem)
 
@@ -117,7 +123,9 @@ class Survey:
             segment, sealed_at = open_segment(self._disk, number)
             if previous and previous.number == number - 1 and previous.size != sealed_at:
                 at = min(previous.size, sealed_at)
-                self._lose(self._damage(previous, at, f"it was {sealed_at} bytes long"))
+                self._note_lost_commits(
+                    self._damage(previous, at, f"it was {sealed_at} bytes long")
+                )
         except Damage as damage:
             self.problems.append(str(damage))
             segment = Segment(number, _find_salt(data), previous.format if previous else 1)
@@ -137,21 +145,23 @@ class Survey:
         return segment
 
     def _read_commit(self, segment: Segment, data: bytes, at: int) -> int:
-        """Returns where the next one may begin."""
+        """Read one commit, and return the offset at which the next may begin."""
         header = layout.unpack_commit_header(data, at, segment.salt)
         if header is None:
-            self._lose(self._damage(segment, at, "a commit's header is wrong"))
+            self._note_lost_commits(self._damage(segment, at, "a commit's header is wrong"))
             following = data.find(segment.salt, at + 1)
             return len(data) if following < 0 else following
         index = _index(data, at, header)
         if crc32(index) != header.index_crc:
-            self._lose(self._damage(segment, at, "a commit's index fails its checksum"))
-        elif not index_makes_sense(header, index, segment.number):
-            self._lose(self._damage(segment, at, SENSELESS_INDEX))
+            self._note_lost_commits(
+                self._damage(segment, at, "a commit's index fails its checksum")
+            )
+        elif not is_valid_index(header, index, segment.number):
+            self._note_lost_commits(self._damage(segment, at, MALFORMED_INDEX))
         else:
             self.contents.next_id = max(self.contents.next_id, header.next_id)
             self.contents.oldest = header.oldest
-            entry, offset = IndexReader(index), at + COMMIT_HEADER_BYTES + len(index)
+            entry, offset = CommitIndexReader(index), at + COMMIT_HEADER_BYTES + len(index)
             while entry.next():
                 if entry.kind > layout.MOVED_BLOCK:
                     replay_change(self.contents, segment, entry)
@@ -160,21 +170,21 @@ class Survey:
                     offset += entry.size
         return at + header.size()
 
-    def _read_block(self, segment: Segment, data: bytes, at: int, entry: IndexReader) -> None:
+    def _read_block(self, segment: Segment, data: bytes, at: int, entry: CommitIndexReader) -> None:
         if not is_block_of(entry, data, at):
             self.problems.append(self._damage(segment, at, "a block fails its checksum"))
         elif runs := _runs_in(data, at, entry):
-            self.blocks.append(Place(segment.name, at, entry.size, runs))
+            self.blocks.append(BlockLocation(segment.name, at, entry.size, runs))
         else:
-            self.problems.append(self._damage(segment, at, SENSELESS_BLOCK))
+            self.problems.append(self._damage(segment, at, MALFORMED_BLOCK))
 
 
 def _index(data: bytes, at: int, header: CommitHeader) -> bytes:
     return data[at + COMMIT_HEADER_BYTES : at + COMMIT_HEADER_BYTES + header.index_bytes]
 
 
-def _runs_in(data: bytes, at: int, entry: IndexReader) -> tuple[tuple[int, int], ...]:
-    """Empty, unless the block has just the messages that its entry tells of."""
+def _runs_in(data: bytes, at: int, entry: CommitIndexReader) -> tuple[tuple[int, int], ...]:
+    """Return the runs of ids in a block, or none if its messages do not match its entry."""
     reader, ids = BlockReader([(0, 2**64)], entry.size), IdSet()
     try:
         reader.read(data, at, at + entry.size)
@@ -192,9 +202,9 @@ def _is_torn(data: bytes, at: int, salt: bytes) -> bool:
     header = layout.unpack_commit_header(data, at, salt)
     if header is None or crc32(index := _index(data, at, header)) != header.index_crc:
         return True
-    if not index_makes_sense(header, index, 2**32):
+    if not is_valid_index(header, index, 2**32):
         return False
-    entry, offset = IndexReader(index), at + COMMIT_HEADER_BYTES + len(index)
+    entry, offset = CommitIndexReader(index), at + COMMIT_HEADER_BYTES + len(index)
     while entry.next() and entry.kind <= layout.MOVED_BLOCK:
         if not is_block_of(entry, data, offset):
             return True
@@ -203,7 +213,7 @@ def _is_torn(data: bytes, at: int, salt: bytes) -> bool:
 
 
 def _find_salt(data: bytes) -> bytes:
-    """Where the segment's header is lost. Every commit begins with the salt too."""
+    """Find the salt of a segment whose header is lost. Every commit begins with it too."""
     for at in range(SEGMENT_HEADER_BYTES, len(data)):
         salt = data[at : at + SALT_BYTES]
         if layout.unpack_commit_header(data, at, salt) is not None:

@@ -45,16 +45,18 @@ class StoreSwiftlet(Swiftlet[StoreSettings]):
         super().__init__(kernel, settings)
         self.disk = Disk(settings.data)
         self.pressure_listeners: list[Callable[[str], None]] = []
-        """Told why publishers must wait for the disk, or with an empty text that they need not."""
+        """Each is called with the reason why publishers are blocked, or with "" once they are not.
+        """
         self.contents: Contents | None = None
-        """Set by a Swiftlet that starts earlier, if it has already read the log."""
+        """A Swiftlet that starts earlier sets this if it has already read the log."""
         self.on_open: list[Callable[[], None]] = []
-        """Called before anything is written."""
+        """These are called once the store is open, before anything is written."""
         self.format_checks: list[Callable[[int], None]] = []
-        """Each raises a ParleyError if somebody could not follow the store to that format."""
+        """Each raises a ParleyError to refuse a new store format, as for a standby that lacks it.
+        """
         self._written_at_tick = 0
         self._quiet_ticks = 0
-        self._settled = asyncio.Event()
+        self._synced_or_failed = asyncio.Event()
 
     async def start(self) -> None:
         try:
@@ -77,9 +79,9 @@ class StoreSwiftlet(Swiftlet[StoreSettings]):
             for _ in range(2):
                 if not self.store.log.broken and not self.store.stuck:
                     self.store.touch()
-                    self._settled.clear()
-                    self.store.after_sync(self._settled.set)
-                    await asyncio.wait_for(self._settled.wait(), _STOP_SECONDS)
+                    self._synced_or_failed.clear()
+                    self.store.after_sync(self._synced_or_failed.set)
+                    await asyncio.wait_for(self._synced_or_failed.wait(), _STOP_SECONDS)
         finally:
             self.kernel.turn.clock.close()
             try:
@@ -126,15 +128,15 @@ class StoreSwiftlet(Swiftlet[StoreSettings]):
         self._written_at_tick = self.store.written_bytes
         self.space.tick()
         self._keep_spares_while_busy(idle)
-        self._cleaner.consider(idle)
+        self._cleaner.clean_if_worthwhile(idle)
         self.store.tick()
 
     def _give_up_if_full(self) -> None:
         if self.store.stuck:
-            self._settled.set()
+            self._synced_or_failed.set()
 
     def _fail(self, reason: str) -> None:
-        self._settled.set()
+        self._synced_or_failed.set()
         self.kernel.fail(reason)
 
     def _pressure_changed(self, reason: str) -> None:

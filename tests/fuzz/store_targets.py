@@ -83,14 +83,14 @@ def _commits():
     while header := layout.unpack_commit_header(data, at, data[at : at + layout.SALT_BYTES]):
         index_at = at + layout.COMMIT_HEADER_BYTES
         block_at = index_at + header.index_bytes
-        entry, entries = layout.IndexReader(data[index_at:block_at]), []
+        entry, entries = layout.CommitIndexReader(data[index_at:block_at]), []
         while entry.next():
             if entry.kind == layout.BLOCK:
                 block = data[block_at + layout.BLOCK_HEADER_BYTES : block_at + entry.size]
                 entries.append([entry.kind, entry.first, entry.end, entry.count, block])
                 block_at += entry.size
             elif entry.kind < layout.PUT:
-                entries.append([entry.kind, entry.queue_index, entry.first, entry.end])
+                entries.append([entry.kind, entry.queue_index_number, entry.first, entry.end])
             else:
                 value = entry.value or None
                 entries.append(Sealed([entry.kind, entry.value_kind, entry.key, value]))

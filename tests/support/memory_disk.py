@@ -98,7 +98,7 @@ class MemoryDisk(Disk):
         if sync:
             file.durable, file.written_from = bytes(file.content), math.inf
 
-    def has_other_names(self, name):
+    def has_hard_links(self, name):
         return False
 
     def open(self, name):

@@ -1,25 +1,25 @@
 # parleymq: compiled
-"""Whether an index with a good checksum makes sense. A faulty program may have written it."""
+"""Validates a commit's index beyond its checksum, since a faulty program may have written it."""
 
 from __future__ import annotations
 
 from typing import Final
 
 from . import layout
-from .layout import CommitHeader, IndexReader
+from .layout import CommitHeader, CommitIndexReader
 
-_MOST_IDS: Final = 1 << 53
+_MAX_ID: Final = 1 << 53
 _LONGEST_RUN: Final = 1 << 26
-"""More messages than any commit holds."""
+"""This is more messages than any commit holds."""
 
 
-def index_makes_sense(header: CommitHeader, index: bytes, segment_number: int) -> bool:
-    if not 0 < header.next_id < _MOST_IDS or header.oldest > segment_number:
+def is_valid_index(header: CommitHeader, index: bytes, segment_number: int) -> bool:
+    if not 0 < header.next_id < _MAX_ID or header.oldest > segment_number:
         return False
-    entry, blocks_bytes, past_blocks = IndexReader(index), 0, False
+    entry, blocks_bytes, past_blocks = CommitIndexReader(index), 0, False
     try:
         while entry.next():
-            if not _entry_makes_sense(entry, header.next_id):
+            if not _is_valid_entry(entry, header.next_id):
                 return False
             if entry.kind > layout.MOVED_BLOCK:
                 past_blocks = True
@@ -32,7 +32,7 @@ def index_makes_sense(header: CommitHeader, index: bytes, segment_number: int) -
     return blocks_bytes == header.blocks_bytes
 
 
-def _entry_makes_sense(entry: IndexReader, next_id: int) -> bool:
+def _is_valid_entry(entry: CommitIndexReader, next_id: int) -> bool:
     kind, span = entry.kind, entry.end - entry.first
     if kind in (layout.PUT, layout.DELETE):
         return True
