@@ -14,7 +14,7 @@ from parleymq.stacks.kit.urls import DEFAULT_PORT, host_and_port
 from parleymq.stacks.model.ports.description import Describer, Description
 
 from .capture import Capture, DamagedCapture, TcpSegment
-from .events import Event, Output, Peers
+from .events import Output, Peers, TraceEvent
 from .findings import MAX_PENDING, ConnectionChecker, Findings
 from .stream import Chunk, TcpStream
 
@@ -172,11 +172,11 @@ class _TcpConnection:
                     self.mark(up, "gap", f"{missing} bytes were not captured", missing)
             self._follower.feed(up, data)
 
-    def _event(self, up: bool, description: Description) -> Event:
+    def _event(self, up: bool, description: Description) -> TraceEvent:
         analysis, peers = self._analysis, self._peers
         peers.number = peers.number or next(analysis.numbers)
         peers.stack = self._follower.stack or "unknown"
-        return Event(next(analysis.indexes), peers, self._packet, self._time, up, description)
+        return TraceEvent(next(analysis.indexes), peers, self._packet, self._time, up, description)
 
 
 def _address(end: Address) -> str:

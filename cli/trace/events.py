@@ -21,7 +21,7 @@ class Peers:
 
 
 @attrs.define
-class Event:
+class TraceEvent:
     """A frame, or a mark such as a gap."""
 
     index: int
@@ -54,7 +54,7 @@ class Finding:
 
 
 class Output(Protocol):
-    def event(self, event: Event) -> None: ...
+    def event(self, event: TraceEvent) -> None: ...
 
     def finish(self, findings: list[Finding], notes: list[str]) -> None: ...
 

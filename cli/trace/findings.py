@@ -8,7 +8,7 @@ from typing import Final, NamedTuple
 from parleymq.negotiation import Answer, Hello
 from parleymq.stacks.model.ports.description import DeliveryRange
 
-from .events import Event, Finding, Peers
+from .events import Finding, Peers, TraceEvent
 
 STARVED_SECONDS: Final = 2.0
 OVERDUE_SECONDS: Final = 5.0
@@ -56,7 +56,7 @@ class ConnectionChecker:
         self._is_complete = True
         self._is_closed = False
 
-    def see(self, event: Event) -> None:
+    def see(self, event: TraceEvent) -> None:
         description = event.description
         if event.is_mark:
             # What is missing may hold the credit or the settlement.
@@ -79,7 +79,7 @@ class ConnectionChecker:
                 "refused-hello", _ref(event), f"The hello was refused: {description.refusal}."
             )
 
-    def agreed(self, event: Event, hello: Hello, answer: Answer) -> None:
+    def agreed(self, event: TraceEvent, hello: Hello, answer: Answer) -> None:
         for side, other, versions in (
             ("client", "server", answer.served),
             ("server", "client", hello.versions),
@@ -115,7 +115,7 @@ class ConnectionChecker:
             until = "the connection ended" if is_closed else "the capture ended"
             self._report("never-settled", firsts[where], f"{what} never settled before {until}.")
 
-    def _send(self, event: Event, sent: DeliveryRange) -> None:
+    def _send(self, event: TraceEvent, sent: DeliveryRange) -> None:
         findings, count = self._findings, sent.last - sent.first + 1
         if findings.pending + count > MAX_PENDING:
             findings.has_overflowed = True
@@ -130,7 +130,7 @@ class ConnectionChecker:
             pending[number] = ref
         findings.pending += count
 
-    def _settle(self, event: Event, settled: DeliveryRange) -> None:
+    def _settle(self, event: TraceEvent, settled: DeliveryRange) -> None:
         pending = self._pending.get(settled.series, {})
         if settled.last - settled.first < len(pending):
             numbers = [n for n in range(settled.first, settled.last + 1) if n in pending]
@@ -145,7 +145,7 @@ class ConnectionChecker:
                 event.settled.append((ref.index_in_trace, ref.packet, event.time - ref.time))
             previous = ref
 
-    def _end(self, event: Event) -> None:
+    def _end(self, event: TraceEvent) -> None:
         description = event.description
         self._is_closed |= description.ends == "connection"
         ended = (description.session, description.link)[
@@ -175,7 +175,7 @@ class ConnectionChecker:
         )
 
 
-def _ref(event: Event) -> _EventRef:
+def _ref(event: TraceEvent) -> _EventRef:
     description = event.description
     return _EventRef(
         event.index,

@@ -8,7 +8,7 @@ import orjson
 
 from parleymq.cli.terminal import printable
 
-from .events import Event, Finding
+from .events import Finding, TraceEvent
 
 _BEYOND_ASCII: Final = re.compile(r"[^\0-\x7f]+")
 
@@ -19,7 +19,7 @@ class TextLines:
         self._began: float | None = None
         self._introduced = 0
 
-    def event(self, event: Event) -> None:
+    def event(self, event: TraceEvent) -> None:
         peers, description = event.peers, event.description
         if self._began is None:
             self._began = event.time
@@ -54,7 +54,7 @@ class JsonLines:
     def __init__(self, out: TextIO) -> None:
         self._out = out
 
-    def event(self, event: Event) -> None:
+    def event(self, event: TraceEvent) -> None:
         peers, description = event.peers, event.description
         line: dict[str, Any] = {
             "kind": "mark" if event.is_mark else "frame",

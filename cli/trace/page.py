@@ -14,7 +14,7 @@ from typing import Any, Final, TextIO
 
 import attrs
 
-from .events import Event, Finding, Peers
+from .events import Finding, Peers, TraceEvent
 
 MAX_FRAMES: Final = 500_000
 SHOWN_BYTES: Final = 1024
@@ -35,7 +35,7 @@ class Page:
         page = _asset("page.html").replace("@HASH@", digest).replace("@STYLE@", _asset("page.css"))
         out.write(page.replace("@TITLE@", html.escape(title)))
 
-    def event(self, event: Event) -> None:
+    def event(self, event: TraceEvent) -> None:
         self._count += 1
         if self._count > MAX_FRAMES:
             return
