@@ -8,7 +8,7 @@ from parleymq.negotiation.errors import list_versions
 
 def native_stack(registry: Registry, family: str, version: int | None) -> Stack:
     """Return that version of a native family, or the newest if no version is given."""
-    native = [name for name in registry.families() if not registry.stacks(name)[0].headers]
+    native = [name for name in registry.families() if not registry.stacks(name)[0].is_foreign]
     if family not in native:
         raise click.UsageError(f"{family!r} is no native family; there are {', '.join(native)}")
     stacks = {stack.version: stack for stack in registry.stacks(family)}

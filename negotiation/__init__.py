@@ -17,7 +17,7 @@ from .hello import MAGIC, Answer, Hello, answer, choose, offer
 from .hooks import API_VERSION, hookimpl, hookspec
 from .pins import Pins
 from .registry import Registry
-from .stack import Stack
+from .stack import Match, Stack
 
 __all__ = [
     "API_VERSION",
@@ -28,6 +28,7 @@ __all__ = [
     "Converter",
     "Hello",
     "HelloError",
+    "Match",
     "NegotiationError",
     "PinError",
     "Pins",

@@ -16,7 +16,7 @@ from . import hooks
 from .converter import Converter
 from .errors import ConversionError, PluginError
 from .hello import MAGIC
-from .stack import Stack
+from .stack import Match, Stack, match_headers
 
 S = TypeVar("S", bound=Stack)
 T = TypeVar("T")
@@ -145,14 +145,31 @@ class Registry:
     def package(self, stack: Stack) -> str:
         return self._source(stack).package
 
+    def identify(
+        self, opening: bytes, eligible: Callable[[Stack], bool] = lambda stack: True
+    ) -> tuple[Match, Stack | None]:
+        """Decide which foreign stack gets a connection that began with these bytes.
+
+        The hello comes first, then fixed headers, then each `recognize` in the order of loading.
+        The first that does not say no decides, so it does not matter how the bytes were split.
+        The stack is given only with YES. A hello is a NO.
+        """
+        if (hello := match_headers((MAGIC,), opening)) is not Match.NO:
+            return (Match.NO if hello is Match.YES else Match.MORE), None
+        foreign = [stack for stack in self._stacks.values() if stack.is_foreign and eligible(stack)]
+        for stack in sorted(foreign, key=lambda stack: not stack.headers):
+            if (match := stack.match(opening)) is not Match.NO:
+                return match, stack if match is Match.YES else None
+        return Match.NO, None
+
     def claimant(self, opening: bytes) -> Stack | None:
-        """The stack that claims a connection which began with these bytes."""
-        return next((s for s in self._stacks.values() if opening.startswith(s.headers)), None)
+        """The stack that claims a connection which began with these bytes, if that is decided."""
+        return self.identify(opening)[1]
 
     def keep_release(self, release: int) -> None:
         """Forget the native stacks that a router of that release would not have."""
         self._stacks = {
-            key: s for key, s in self._stacks.items() if s.headers or s.version <= release
+            key: s for key, s in self._stacks.items() if s.is_foreign or s.version <= release
         }
 
     def _source(self, stack: Stack) -> Source:

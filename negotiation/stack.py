@@ -1,11 +1,30 @@
 """What the registry and the hello need to know of any stack."""
 
+import enum
 import hashlib
 import re
+from collections.abc import Callable
 
 import attrs
 
 HEADER_BYTES = 8
+MAX_OPENING_BYTES = 256
+"""A stack sees at most this many of a connection's first bytes before it must decide."""
+
+
+class Match(enum.Enum):
+    """A stack's answer to whether a connection that began with some bytes is in its protocol."""
+
+    YES = enum.auto()
+    NO = enum.auto()
+    MORE = enum.auto()
+    """The stack cannot tell until more bytes have arrived."""
+
+
+def match_headers(headers: tuple[bytes, ...], opening: bytes) -> Match:
+    if opening.startswith(headers):
+        return Match.YES
+    return Match.MORE if any(header.startswith(opening) for header in headers) else Match.NO
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -16,6 +35,11 @@ class Stack:
     version: int
     headers: tuple[bytes, ...] = ()
     """The opening bytes of a foreign protocol. A stack that claims some takes no hello."""
+    recognize: Callable[[bytes], Match] | None = None
+    """Takes the place of `headers` where no fixed bytes tell a foreign protocol's version.
+
+    It is given all that a connection has sent so far, which is at least one byte.
+    """
     maker: str = ""
     """Whose it is, such as a package's name. It is part of the mark, so it never changes."""
 
@@ -24,10 +48,24 @@ class Stack:
         return f"{self.family} {self.version}"
 
     @property
+    def is_foreign(self) -> bool:
+        """Whether a connection chooses this stack by its first bytes, and not with a hello."""
+        return bool(self.headers) or self.recognize is not None
+
+    @property
     def mark(self) -> str:
         """Tells apart unrelated stacks that chose the same number. Empty matches anything."""
         words = [*self.shape(), *([self.maker] if self.maker else [])]
         return hashlib.sha256(" ".join(words).encode()).hexdigest()[:8] if words else ""
+
+    def match(self, opening: bytes) -> Match:
+        """Whether a connection that began with these bytes is for this stack."""
+        if self.recognize is None:
+            return match_headers(self.headers, opening)
+        match = self.recognize(opening[:MAX_OPENING_BYTES]) if opening else Match.MORE
+        if not isinstance(match, Match):
+            raise TypeError(f"recognize of {self.name} must return a Match, not {match!r}")
+        return Match.NO if match is Match.MORE and len(opening) >= MAX_OPENING_BYTES else match
 
     def shape(self) -> list[str]:
         """Words that change whenever its bytes would."""
@@ -44,4 +82,8 @@ class Stack:
             found.append("make the maker text")
         if any(not isinstance(h, bytes) or not 0 < len(h) <= HEADER_BYTES for h in self.headers):
             found.append(f"make each header 1 to {HEADER_BYTES} bytes")
+        if self.recognize is not None and not callable(self.recognize):
+            found.append("make recognize a function")
+        if self.recognize is not None and self.headers:
+            found.append("give either headers or recognize, not both")
         return found

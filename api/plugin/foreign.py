@@ -1,5 +1,6 @@
 """The plugin API for a stack that speaks someone else's protocol on the shared queues."""
 
+from parleymq.negotiation import Match
 from parleymq.stacks.kit.transaction import Transaction
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.formats import conversion
@@ -34,6 +35,7 @@ __all__ = [
     "Endpoint",
     "ForeignStack",
     "Login",
+    "Match",
     "Subscription",
     "Target",
     "Transaction",

@@ -50,7 +50,7 @@ is its other fields, as msgpack. An envelope of length 0 repeats the one before 
 def blocks(registry: Registry) -> Iterator[str]:
     yield INTRODUCTION
     for family in sorted(registry.families(), key=lambda f: (-len(registry.stacks(f)), f)):
-        if stacks := [stack for stack in registry.stacks(family) if not stack.headers]:
+        if stacks := [stack for stack in registry.stacks(family) if not stack.is_foreign]:
             yield f"## `{family}`"
             yield table(
                 ["Version", "Summary"], ([s.version, _summary(registry, s)] for s in stacks)

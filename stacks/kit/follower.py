@@ -9,7 +9,7 @@ from typing import Any, Final, Protocol
 
 import attrs
 
-from parleymq.negotiation import MAGIC, Answer, Hello, HelloError, Registry, Stack
+from parleymq.negotiation import MAGIC, Answer, Hello, HelloError, Match, Registry, Stack
 from parleymq.negotiation.stack import HEADER_BYTES
 from parleymq.stacks.model.errors import LimitExceeded, ParleyError
 from parleymq.stacks.model.ports.description import Describer, Description, shown
@@ -61,6 +61,7 @@ class Follower:
         self._describer: Describer | None = None
         self._ways = (_Way(False), _Way(True))
         self._has_given_up = False
+        self._reply_has_no_header = False
         self._patience = _MAX_WASTED_BYTES
         """Frames that do not decode can overlap, and trying each would take quadratic time."""
 
@@ -109,8 +110,11 @@ class Follower:
         way.parts, way.held = [rest] if rest else [], len(rest)
 
     def _open(self, way: _Way, data: bytes) -> int:
-        stack = self._registry.claimant(data)
-        if stack is None and len(data) < HEADER_BYTES:
+        if self._reply_has_no_header:
+            way.is_opening = False
+            return 0
+        match, stack = self._registry.identify(data)
+        if match is Match.MORE or (stack is None and len(data) < HEADER_BYTES):
             way.needed = len(data) + 1
             return 0
         way.is_opening = False
@@ -121,6 +125,7 @@ class Follower:
             return 0
         if stack is not None:
             self._choose(stack, way.up)
+            self._reply_has_no_header = way.up and not stack.headers
             if not way.up and self._ways[True].unclaimed == data[:_NAME_BYTES]:
                 told = Description("protocol-header", {}, data[:HEADER_BYTES])
                 told.refusal = f"the header is not served, and the server offers {stack.name}"

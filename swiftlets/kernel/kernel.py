@@ -212,7 +212,7 @@ class Kernel:
 
     def _apply_release(self) -> int:
         registry, release = self.registry, self.settings.release
-        versions = [stack.version for stack in registry.all_stacks() if not stack.headers]
+        versions = [stack.version for stack in registry.all_stacks() if not stack.is_foreign]
         if not release:
             return max(versions, default=0)
         if not any(version <= release for version in versions):

@@ -112,7 +112,7 @@ class Versions:
         """What would become of each user of a later stack, if the router ran at that release."""
         uses = self.uses()
         for stack in self.stacks():
-            if stack.headers or stack.version <= release:
+            if stack.is_foreign or stack.version <= release:
                 continue
             left = [each for each in self._served(stack.family) if each.version <= release]
             if not left and self._served(stack.family)[-1:] == [stack] and not uses[stack.name]:

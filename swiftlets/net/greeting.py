@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from parleymq import negotiation
-from parleymq.negotiation import Answer, Hello, NegotiationError, Stack
+from parleymq.negotiation import Answer, Hello, Match, NegotiationError, Stack
 from parleymq.negotiation.stack import HEADER_BYTES
 from parleymq.stacks.model.ports.wire import Endpoint, Wire
 
@@ -39,7 +39,7 @@ class Offers:
 
 
 class Greeter(Endpoint):
-    """Answers a hello, or finds the stack that claims a foreign header."""
+    """Answers a hello, or finds the foreign stack that recognizes the first bytes."""
 
     def __init__(self, connection: Connection, offers: Offers) -> None:
         super().__init__(connection)
@@ -50,13 +50,13 @@ class Greeter(Endpoint):
     def feed(self, data: bytes) -> None:
         self._opening += data
         opening, offers = self._opening, self._offers
-        stack = offers.registry.claimant(opening)
-        if stack is not None and offers.serves(stack):
+        match, stack = offers.registry.identify(opening, offers.serves)
+        if stack is not None:
             offers.hand_over(self._connection, stack, offers.acceptors[stack.family], opening)
         elif opening.startswith(negotiation.MAGIC):
             self._greet()
-        elif len(opening) >= HEADER_BYTES or not self._may_become_known():
-            self._turn_away()
+        elif match is Match.NO and not self._is_part_of_a_related_header():
+            self._refuse_unknown_protocol()
 
     def _greet(self) -> None:
         offers = self._offers
@@ -69,7 +69,7 @@ class Greeter(Endpoint):
             return
         hello, rest = read
         self.wire.agent, self.wire.offered = hello.agent, hello.versions
-        served = [stack for stack in offers.served(hello.family) if not stack.headers]
+        served = [stack for stack in offers.served(hello.family) if not stack.is_foreign]
         answer, stack = negotiation.answer(hello, served, offers.agent)
         if stack is None:
             refusal = negotiation.VersionRefused(hello.family, hello.versions[:32], answer.served)
@@ -82,12 +82,13 @@ class Greeter(Endpoint):
         offers = self._offers
         return [h for family in offers.acceptors for s in offers.served(family) for h in s.headers]
 
-    def _may_become_known(self) -> bool:
-        # A foreign client sends its whole header, and waits to hear which version to use instead.
+    def _is_part_of_a_related_header(self) -> bool:
+        """A client of another version sends its whole header, and then hears which one to use."""
         start = self._opening[: HEADER_BYTES // 2]
-        return any(header.startswith(start) for header in (negotiation.MAGIC, *self._headers()))
+        known = (negotiation.MAGIC, *self._headers())
+        return len(self._opening) < HEADER_BYTES and any(h.startswith(start) for h in known)
 
-    def _turn_away(self) -> None:
+    def _refuse_unknown_protocol(self) -> None:
         opening = self._opening[:HEADER_BYTES]
         problem = f"unknown protocol header {opening!r}"
         if opening.startswith(b"\x16\x03"):

@@ -9,7 +9,7 @@ from parleymq.plugins import discover
 from testbed.stacks import REGISTRY, VERSIONS
 from tests.support.pytest_runs import pytest_in
 
-FAMILIES = [family for family in REGISTRY.families() if not REGISTRY.stacks(family)[0].headers]
+FAMILIES = [family for family in REGISTRY.families() if not REGISTRY.stacks(family)[0].is_foreign]
 
 
 def run(*arguments):

@@ -153,7 +153,7 @@ class Conformance:
     def _stacks(self) -> list[Stack]:
         registry = self._registry()
         stacks = registry.all_stacks()
-        return [s for s in stacks if not s.headers and self._is_tested(registry.module(s))]
+        return [s for s in stacks if not s.is_foreign and self._is_tested(registry.module(s))]
 
     def _is_tested(self, module: str) -> bool:
         return module in self.modules if self.modules else module.startswith("parleymq.")

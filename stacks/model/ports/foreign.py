@@ -22,8 +22,8 @@ class ForeignStack(Stack):
     """Makes what explains one connection in a trace. It is given the header too."""
 
     def problems(self) -> list[str]:
-        missing = [] if self.headers else ["give the headers that its connections begin with"]
-        return super().problems() + missing
+        missing = "give the headers that its connections begin with, or a recognize function"
+        return super().problems() + ([] if self.is_foreign else [missing])
 
 
 def foreign_clients(registry: Registry) -> dict[str, ForeignStack]:

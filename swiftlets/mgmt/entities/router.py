@@ -54,7 +54,7 @@ async def _import(
 
 def _check_release(call: Call, kernel: Kernel, release: int) -> list[dict[str, str]]:
     versions = _management(call).versions
-    oldest = min(stack.version for stack in versions.stacks() if not stack.headers)
+    oldest = min(stack.version for stack in versions.stacks() if not stack.is_foreign)
     if release < oldest:
         raise PreconditionFailed(f"release {release} has no stack; the oldest is {oldest}")
     return list(versions.going_back(release))
