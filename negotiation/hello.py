@@ -5,7 +5,7 @@ is why this layout never has to change.
 """
 
 from collections.abc import Sequence
-from typing import Any, Self, TypeVar, cast, get_args
+from typing import Any, Generic, Self, TypeVar, cast, get_args
 
 import attrs
 import msgpack
@@ -84,6 +84,51 @@ def choose(family: str, offered: Sequence[S], reply: Answer) -> S:
     if reply.version:
         raise HelloError(f"the answer selects {family} {reply.version}, which was not offered")
     raise VersionRefused(family, (stack.version for stack in offered), reply.served)
+
+
+@attrs.frozen
+class Agreement(Generic[S]):
+    """What the calling side knows once its hello has been accepted."""
+
+    stack: S
+    answer: Answer
+    rest: bytes
+    """The bytes that came after the answer, which belong to the stack."""
+
+
+class OutgoingHello(Generic[S]):
+    """The calling side of a negotiation. Send `encode()`, then give what arrives to `receive`."""
+
+    def __init__(self, family: str, offered: Sequence[S], agent: str = "") -> None:
+        self._family = family
+        self._offered = offered
+        self._agent = agent
+        self._received = b""
+
+    def encode(self) -> bytes:
+        return offer(self._family, self._offered, self._agent).encode()
+
+    def has_received(self) -> bool:
+        """Return whether the other side has sent anything at all."""
+        return bool(self._received)
+
+    def receive(self, data: bytes) -> Agreement[S] | None:
+        """Return None until the answer is whole. A refusal raises a NegotiationError."""
+        self._received += data
+        return self._agree(self._received)
+
+    def accept(self, message: bytes) -> S:
+        """Return the stack that an answer selects, where answers arrive as whole messages."""
+        agreement = self._agree(message)
+        if agreement is None:
+            raise HelloError("the hello or its answer is cut short")
+        return agreement.stack
+
+    def _agree(self, data: bytes) -> Agreement[S] | None:
+        if (read := Answer.decode(data)) is None:
+            return None
+        reply, rest = read
+        return Agreement(choose(self._family, self._offered, reply), reply, rest)
 
 
 def _unframe(data: bytes) -> tuple[dict[str, Any], bytes] | None:

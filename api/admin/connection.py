@@ -9,7 +9,8 @@ from typing import Any, Final
 
 import attrs
 
-from parleymq.negotiation import Answer, NegotiationError, choose, offer
+from parleymq.negotiation import NegotiationError
+from parleymq.negotiation.hello import OutgoingHello
 from parleymq.stacks.kit.identity import AGENT
 from parleymq.stacks.kit.urls import Url, host_and_port
 from parleymq.stacks.mgmt.engine.client import ClientEnd, Pending
@@ -49,11 +50,10 @@ class AdminConnection(Wire):
         self.options = options
         self._end: ClientEnd | None = None
         self._expected_router = expected_router
-        self._answer = b""
         self._failure: Exception | None = None
         self._active_at = self._sent_at = time.monotonic()
-        self._hello = offer(FAMILY, options.offered, AGENT).encode()
-        self.out.add(self._hello)
+        self._hello = OutgoingHello(FAMILY, options.offered, AGENT)
+        self.out.add(self._hello.encode())
 
     def logged_in(self) -> ClientEnd:
         """Wait until the login has ended."""
@@ -136,11 +136,10 @@ class AdminConnection(Wire):
         """Output waits for `flush`."""
 
     def _greet(self, data: bytes) -> None:
-        self._answer += data
         options = self.options
         try:
-            if (read := Answer.decode(self._answer)) is not None:
-                stack = choose(FAMILY, options.offered, read[0])
+            if (agreement := self._hello.receive(data)) is not None:
+                stack = agreement.stack
                 self._end = ClientEnd(
                     self, stack, options.user, options.password, self._expected_router
                 )
@@ -220,14 +219,15 @@ class RelayedConnection(AdminConnection):
 
     def listen(self, seconds: float) -> bool:
         before = self._active_at
-        self._entry.listen(seconds if self._answer else min(seconds, _REDIAL_SECONDS))
+        self._entry.listen(seconds if self._hello.has_received() else min(seconds, _REDIAL_SECONDS))
         self._entry.keep_alive()
-        if not self._answer and time.monotonic() - self._sent_at > self._redial_seconds:
+        is_overdue = time.monotonic() - self._sent_at > self._redial_seconds
+        if is_overdue and not self._hello.has_received():
             # Just after a link has come up, the router may not yet have had a route back.
             self._redial_seconds *= 2
             self._entry_end.hang_up(self._line)
             self._line = self._entry_end.call(self._expected_router, self)
-            self.out.add(self._hello)
+            self.out.add(self._hello.encode())
         return self._active_at != before
 
     def close(self, problem: str = "") -> None:

@@ -10,7 +10,8 @@ from typing import Any, Final
 
 from librt.time import time
 
-from parleymq.negotiation import Answer, NegotiationError, choose, offer
+from parleymq.negotiation import NegotiationError
+from parleymq.negotiation.hello import OutgoingHello
 from parleymq.stacks.kit.identity import AGENT
 from parleymq.stacks.kit.scram import ScramCaller
 from parleymq.stacks.kit.urls import Url, host_and_port
@@ -42,16 +43,15 @@ class RouterWire(Wire):
         self.on_change: Callable[[], None] | None = None
         """The driver's callback for when output appears or the socket breaks."""
         self._url = url
-        self._offered = offered
         self._conversation = conversation
         self._on_broken = on_broken
         self._end: ClientEnd | None = None
-        self._answer = b""
+        self._hello = OutgoingHello(FAMILY, offered, AGENT)
         self._beat_ms = 0
         self._silence_ms = 0
         self._quiet_out_ms = 0
         self._quiet_in_ms = 0
-        self.out.add(offer(FAMILY, offered, AGENT).encode())
+        self.out.add(self._hello.encode())
 
     def is_login_over(self) -> bool:
         """Whether the login has succeeded, or never will."""
@@ -60,7 +60,7 @@ class RouterWire(Wire):
     def was_closed_unanswered(self, error: Exception) -> bool:
         """Whether the host accepted and closed without answering, as an HA standby does."""
         closings = (ConnectionLost, ConnectionResetError, BrokenPipeError, ssl.SSLEOFError)
-        return isinstance(error, closings) and not self._answer
+        return isinstance(error, closings) and not self._hello.has_received()
 
     def received(self, data: bytes) -> None:
         """Handle bytes from the socket. Empty bytes mean that the router has closed it."""
@@ -119,16 +119,16 @@ class RouterWire(Wire):
         self.broke(error or ConnectionLost(problem))
 
     def _greet(self, data: bytes) -> None:
-        self._answer += data
         url = self._url
         try:
-            read = Answer.decode(self._answer)
-            if read is None:
+            agreement = self._hello.receive(data)
+            if agreement is None:
                 return
-            stack = choose(FAMILY, self._offered, read[0])
             login = ScramCaller(url.user, url.password)
         except (NegotiationError, ParleyError) as error:
             self.broke(error)
             return
-        self._end = ClientEnd(self, stack, self._conversation, login, url.vhost, url.heartbeat_ms)
-        self._end.feed(read[1])
+        self._end = ClientEnd(
+            self, agreement.stack, self._conversation, login, url.vhost, url.heartbeat_ms
+        )
+        self._end.feed(agreement.rest)

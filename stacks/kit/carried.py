@@ -12,6 +12,7 @@ import attrs
 
 from parleymq import negotiation
 from parleymq.negotiation import MAGIC, Answer, Hello, HelloError, VersionRefused
+from parleymq.negotiation.hello import OutgoingHello
 from parleymq.stacks.model.buffers import Outbox
 from parleymq.stacks.model.errors import ProtocolError
 
@@ -62,15 +63,15 @@ class Caller(Generic[S]):
 
     def __init__(self, family: str, offered: Sequence[S]) -> None:
         self._family = family
-        self._offered = offered
+        self._hello = OutgoingHello(family, offered, AGENT)
         self.stack: S | None = None
         """None until an answer is accepted, and again once the other side refuses its version."""
 
     def hello(self) -> bytes:
-        return negotiation.offer(self._family, self._offered, AGENT).encode()
+        return self._hello.encode()
 
     def accept(self, body: bytes) -> S:
-        self.stack = negotiation.choose(self._family, self._offered, _whole(Answer.decode(body)))
+        self.stack = self._hello.accept(body)
         return self.stack
 
     def pack(self, name: str, fields: Mapping[str, Any]) -> bytes:

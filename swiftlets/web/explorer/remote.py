@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, Final
 
-from parleymq.negotiation import Answer, NegotiationError, choose, offer
+from parleymq.negotiation import NegotiationError
+from parleymq.negotiation.hello import OutgoingHello
 from parleymq.stacks.kit.identity import AGENT
 from parleymq.stacks.mgmt.engine.client import ClientEnd, Pending
 from parleymq.stacks.mgmt.engine.features import FAMILY, ManagementStack
@@ -28,16 +29,16 @@ class Remote(Wire):
         self._relay = kernel.get(ManagementSwiftlet).relay
         self._key = (router, secrets.token_bytes(TOKEN_BYTES))
         self._login = (user, password)
-        self._offered = kernel.pins.offered(FAMILY, kernel.registry.stacks(FAMILY, ManagementStack))
+        offered = kernel.pins.offered(FAMILY, kernel.registry.stacks(FAMILY, ManagementStack))
         self._letter = OPEN
-        self._answer = b""
+        self._hello = OutgoingHello(FAMILY, offered, AGENT)
         self._end: ClientEnd | None = None
         self._turn = kernel.turn
         self._hashing = 0
         """How many pieces of the login a thread has yet to take in. It alone uses the end then."""
         self._news = asyncio.Event()
         self._relay.listeners[self._key] = self._received
-        self.out.add(offer(FAMILY, self._offered, AGENT).encode())
+        self.out.add(self._hello.encode())
 
     async def ask(
         self, operation: str, vhost: str, path: str, arguments: Mapping[str, Any]
@@ -112,11 +113,9 @@ class Remote(Wire):
         self._wake()
 
     def _greet(self, data: bytes) -> None:
-        self._answer += data
         try:
-            if (read := Answer.decode(self._answer)) is not None:
-                stack = choose(FAMILY, self._offered, read[0])
-                self._end = ClientEnd(self, stack, *self._login, self._key[0])
+            if (agreement := self._hello.receive(data)) is not None:
+                self._end = ClientEnd(self, agreement.stack, *self._login, self._key[0])
         except NegotiationError as error:
             self._break(Unsupported(str(error)))
 
