@@ -18,30 +18,30 @@ T = TypeVar("T")
 TIMEOUT_SECONDS: Final = 1
 """How long one request may take."""
 _ASK_AGAIN_SECONDS: Final = 0.15
-_MOST_REQUESTS: Final = 16
+_MAX_REQUESTS: Final = 16
 
 
-class Endpoints(Generic[C]):
-    """It begins with the endpoint that answered last. Any thread may call it."""
+class EtcdEndpoints(Generic[C]):
+    """Sends requests, beginning with the endpoint that answered last. Any thread may call it."""
 
     def __init__(self, clients: list[C]) -> None:
         self._clients = clients
         self._first = 0
-        self._threads = futures.ThreadPoolExecutor(_MOST_REQUESTS, "parleymq-etcd")
+        self._threads = futures.ThreadPoolExecutor(_MAX_REQUESTS, "parleymq-etcd")
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
-    def ask(self, question: Callable[[C], T]) -> T:
+    def ask(self, request: Callable[[C], T]) -> T:
         """Ask once. After a failure the next endpoint comes first."""
         index = self._first
         try:
-            return question(self._clients[index])
+            return request(self._clients[index])
         except Unreachable:
             self._first = (index + 1) % len(self._clients)
             raise
 
-    def ask_any(self, question: Callable[[C], T]) -> T:
+    def ask_any(self, request: Callable[[C], T]) -> T:
         """Ask one endpoint after the other, and return the first answer."""
         waiting: dict[futures.Future[T], int] = {}
         index, failures = self._first, 0
@@ -49,7 +49,7 @@ class Endpoints(Generic[C]):
         problem: Unreachable | None = None
         while True:
             if failures < len(self._clients) and time.monotonic() < last_try_at:
-                waiting[self._threads.submit(question, self._clients[index])] = index
+                waiting[self._threads.submit(request, self._clients[index])] = index
                 index = (index + 1) % len(self._clients)
             elif problem is not None:
                 self._first = index

@@ -16,8 +16,8 @@ from etcd3gw.lease import Lease
 
 from parleymq.stacks.kit.urls import read_private_secret
 
-from .endpoints import TIMEOUT_SECONDS, Endpoints
-from .group import Presence, Record, Unreachable, View
+from .endpoints import TIMEOUT_SECONDS, EtcdEndpoints
+from .group import GroupRecord, GroupView, Presence, Unreachable
 from .settings import HaSettings
 
 T = TypeVar("T")
@@ -38,7 +38,7 @@ class Etcd:
         clients = [self._client(url) for url in settings.etcd.replace(",", " ").split()]
         if not clients:
             raise ValueError("an HA group needs --etcd URL")
-        self._endpoints = Endpoints(clients)
+        self._endpoints = EtcdEndpoints(clients)
 
     def close(self) -> None:
         self._endpoints.close()
@@ -60,36 +60,36 @@ class Etcd:
     def announce(self, instance: str, presence: Presence, lease: int) -> None:
         self._transact([], [self._put(f"instances/{instance}", attrs.asdict(presence), lease)])
 
-    def read(self) -> View:
+    def read(self) -> GroupView:
         found: Any = self._ask_any(lambda client: client.get_prefix(self._prefix))
-        view, presences = View(), {}
-        for data, about in found:
-            name = about["key"].decode().removeprefix(self._prefix)
+        view, presences = GroupView(), {}
+        for data, metadata in found:
+            name = metadata["key"].decode().removeprefix(self._prefix)
             # Keys that were copied from another etcd have lost their leases, and would never end.
-            lease = int(about.get("lease", 0))
+            lease = int(metadata.get("lease", 0))
             if name == "record":
-                record = _restore(Record, data)
-                view = attrs.evolve(view, record=record, revision=int(about["mod_revision"]))
+                record = _from_json(GroupRecord, data)
+                view = attrs.evolve(view, record=record, revision=int(metadata["mod_revision"]))
             elif lease and name == "active":
                 view = attrs.evolve(view, active=json.loads(data), active_lease=lease)
             elif lease and name.startswith("instances/"):
-                presences[name.removeprefix("instances/")] = _restore(Presence, data)
+                presences[name.removeprefix("instances/")] = _from_json(Presence, data)
         return attrs.evolve(view, presences=presences)
 
-    def campaign(self, revision: int, record: Record, instance: str, lease: int) -> None:
+    def campaign(self, revision: int, record: GroupRecord, instance: str, lease: int) -> None:
         self._transact(
             [
-                self._is("record", "MOD", mod_revision=revision),
-                self._is("active", "LEASE", lease=0),
+                self._condition("record", "MOD", mod_revision=revision),
+                self._condition("active", "LEASE", lease=0),
             ],
             [self._put("record", attrs.asdict(record)), self._put("active", instance, lease)],
         )
 
-    def amend(self, revision: int, record: Record, lease: int) -> bool:
+    def amend(self, revision: int, record: GroupRecord, lease: int) -> bool:
         return self._transact(
             [
-                self._is("record", "MOD", mod_revision=revision),
-                self._is("active", "LEASE", lease=lease),
+                self._condition("record", "MOD", mod_revision=revision),
+                self._condition("active", "LEASE", lease=lease),
             ],
             [self._put("record", attrs.asdict(record))],
         )
@@ -109,14 +109,14 @@ class Etcd:
             session=self._session,
         )
 
-    def _ask(self, question: Callable[[Etcd3Client], T]) -> T:
+    def _ask(self, request: Callable[[Etcd3Client], T]) -> T:
         self._log_in()
-        return self._endpoints.ask(functools.partial(self._attempt, question))
+        return self._endpoints.ask(functools.partial(self._attempt, request))
 
-    def _ask_any(self, question: Callable[[Etcd3Client], T]) -> T:
-        """For a question that does no harm when it is asked several times."""
+    def _ask_any(self, request: Callable[[Etcd3Client], T]) -> T:
+        """For a request that does no harm when it is asked several times."""
         self._log_in()
-        return self._endpoints.ask_any(functools.partial(self._attempt, question))
+        return self._endpoints.ask_any(functools.partial(self._attempt, request))
 
     def _log_in(self) -> None:
         def token(client: Etcd3Client) -> Any:
@@ -133,9 +133,9 @@ class Etcd:
             headers[_TOKEN] = token
         self._session.headers = headers
 
-    def _attempt(self, question: Callable[[Etcd3Client], T], client: Etcd3Client) -> T:
+    def _attempt(self, request: Callable[[Etcd3Client], T], client: Etcd3Client) -> T:
         try:
-            return question(client)
+            return request(client)
         except (Etcd3Exception, OSError, KeyError) as error:
             detail = getattr(error, "detail_text", None) or repr(error)
             # A token ends with age, with a restart of etcd, and with a change to its accounts.
@@ -147,7 +147,7 @@ class Etcd:
         request: Any = {"compare": conditions, "success": changes, "failure": []}
         return bool(self._ask(lambda client: client.transaction(request)).get("succeeded"))
 
-    def _is(self, name: str, target: str, **value: int) -> dict[str, Any]:
+    def _condition(self, name: str, target: str, **value: int) -> dict[str, Any]:
         return {"key": _encode(self._prefix + name), "result": "EQUAL", "target": target, **value}
 
     def _put(self, name: str, value: object, lease: int = 0) -> dict[str, Any]:
@@ -188,8 +188,8 @@ def _encode(text: str) -> str:
     return base64.b64encode(text.encode()).decode()
 
 
-def _restore(kind: type[Any], data: bytes) -> Any:
-    """Keys that a later release added are passed over."""
+def _from_json(kind: type[Any], data: bytes) -> Any:
+    """Build an attrs object, ignoring the keys that a later release added."""
     saved = json.loads(data)
     return kind(**{name: _frozen(saved[name]) for name in attrs.fields_dict(kind) if name in saved})
 

@@ -1,4 +1,4 @@
-"""What etcd holds of a group, and the few operations on it."""
+"""What etcd stores about a group, and the few operations on it."""
 
 from collections.abc import Mapping
 from typing import Protocol
@@ -6,9 +6,9 @@ from typing import Protocol
 import attrs
 
 Rank = tuple[int, int]
-"""The last epoch whose log an instance holds a part of, and the end of its log."""
+"""How far a log has come: the last epoch that it holds a part of, and its end position."""
 Source = tuple[int, str]
-"""An epoch, and the id of its active and election. The id is empty where it is not known."""
+"""Who wrote a log: an epoch, and the joined ids of its active and election, or "" if unknown."""
 
 
 class Unreachable(Exception):
@@ -16,24 +16,27 @@ class Unreachable(Exception):
 
 
 @attrs.frozen(kw_only=True)
-class Record:
+class GroupRecord:
+    """The group's lasting state in etcd. The names of its fields are keys of the stored JSON."""
+
     id: str
-    """Tells this group from any other that has had its name."""
+    """The id tells this group from any other that has had its name."""
     secret: str = attrs.field(repr=False)
-    """For instances without a secret file, which only loopback can reach."""
+    """Instances without a secret file use this one. Only loopback can reach them."""
     epoch: int
     members: tuple[str, ...]
     """The in-sync set: the instances that hold every confirmed message."""
     floor: Rank = (0, 0)
-    """Every member has come at least this far, unless its disk was put back in time."""
+    """Every member has come at least this far, unless its disk was restored from a backup."""
     router: str = ""
-    """The name that its neighbours know it by, which a failover must not change."""
+    """The router's name, by which other routers know it, and which a failover must not change."""
     lineage: tuple[tuple[int, str, int], ...] = ()
-    """Earlier epochs, each with its active and the position up to which the log continues its."""
+    """For each earlier epoch: its `Source`, and the position up to which today's log is the same.
+    """
     forced_in: int = 0
     """The latest epoch whose active was forced."""
     election_id: str = ""
-    """Drawn for each election. After a restore, an instance can win the same epoch again."""
+    """This is random for each election, since after a restore an epoch can be won again."""
 
     def source(self, active: str) -> Source:
         return self.epoch, active + self.election_id
@@ -49,8 +52,9 @@ class Presence:
     """The epoch in which it has found no active, and so has stopped following."""
     rank: Rank = (0, 0)
     willing: bool = False
+    """The instance is ready to be elected."""
     beat: int = 0
-    """It changes while the instance stands, since a restored etcd revives those that are gone."""
+    """A candidate's heartbeat, needed because a restored etcd lists instances that are gone."""
     follows_since: int = 0
     """The first epoch whose active it followed in this run."""
     damage_found: int = 0
@@ -59,34 +63,34 @@ class Presence:
 
 
 @attrs.frozen(kw_only=True)
-class View:
-    """One consistent reading."""
+class GroupView:
+    """One consistent reading of a group's keys."""
 
-    record: Record | None = None
+    record: GroupRecord | None = None
     revision: int = 0
-    """Of the record. Each change is conditional on it, which also fences any that was delayed."""
+    """The record's revision. Each change is conditional on it, which also fences delayed ones."""
     active: str = ""
     active_lease: int = 0
     presences: Mapping[str, Presence] = attrs.field(factory=dict)
 
 
-class Coordinator(Protocol):
-    """Each call blocks, and may raise `Unreachable`."""
+class CoordinationService(Protocol):
+    """etcd, or a simulation of it. Each call blocks, and may raise `Unreachable`."""
 
     def grant(self, seconds: int) -> int: ...
 
     def renew(self, lease: int) -> int:
-        """The seconds that it now lasts, which etcd may have raised. 0 if it has ended."""
+        """Return the lease's seconds to live, which etcd may have raised, or 0 if it has ended."""
 
     def revoke(self, lease: int) -> None:
-        """It may have ended already."""
+        """End a lease. It is no error if it has ended already."""
 
     def announce(self, instance: str, presence: Presence, lease: int) -> None: ...
 
-    def read(self) -> View: ...
+    def read(self) -> GroupView: ...
 
-    def campaign(self, revision: int, record: Record, instance: str, lease: int) -> None:
+    def campaign(self, revision: int, record: GroupRecord, instance: str, lease: int) -> None:
         """Write the record and become active, if none is and the record has that revision."""
 
-    def amend(self, revision: int, record: Record, lease: int) -> bool:
+    def amend(self, revision: int, record: GroupRecord, lease: int) -> bool:
         """Write the record, if it has that revision and the active holds this lease."""

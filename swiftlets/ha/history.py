@@ -1,4 +1,4 @@
-"""What an instance remembers of its group, so that it need not take etcd's word for everything."""
+"""What an instance remembers of its group, so that it need not rely on etcd alone."""
 
 import contextlib
 import json
@@ -8,7 +8,7 @@ from zlib_ng.zlib_ng import crc32
 
 from parleymq.swiftlets.store.disk import Disk
 
-from .group import Presence, Record, Source
+from .group import GroupRecord, Presence, Source
 from .identity import Identity
 
 FILE: Final = "ha-history"
@@ -17,14 +17,14 @@ _CHECKSUM_BYTES: Final = 8
 
 
 class History:
-    """It is kept in a file. If that is lost or damaged, the instance can only prove less."""
+    """The history is kept in a file. If that is lost or damaged, the instance can prove less."""
 
     def __init__(self, disk: Disk, identity: Identity) -> None:
         self._disk = disk
         self._identity = identity
         self._has_file = FILE in disk.names()
         saved = self._read() if self._has_file else {}
-        # A release that does not know the file may have gone on with the folder.
+        # A release that does not know this file may have used the folder since.
         is_current = saved.get("group") == identity.group and saved["source"][0] >= identity.epoch
         self._load(saved if is_current else {})
         if not self._has_file:
@@ -34,9 +34,9 @@ class History:
 
     def _load(self, saved: dict[str, Any]) -> None:
         self.source: Source = tuple(saved.get("source", (self._identity.epoch, "")))
-        """Its log is a prefix of the log of this active."""
+        """The active of whose log this instance's log is a prefix."""
         self.members: tuple[str, ...] = tuple(saved.get("members", ()))
-        """The latest in-sync set that it has seen."""
+        """The latest in-sync set that this instance has seen."""
         self.members_at: tuple[int, int] = tuple(saved.get("members_at", (0, 0)))
         """The epoch and the revision of the record in which it saw that set."""
         self._led_from: int = saved.get("led_from", 0)
@@ -45,42 +45,45 @@ class History:
     def forget(self) -> None:
         self._load({})
 
-    def note_members(self, record: Record, revision: int) -> None:
+    def note_members(self, record: GroupRecord, revision: int) -> None:
         has_changed = (record.epoch, record.members) != (self.members_at[0], self.members)
         if has_changed or revision < self.members_at[1]:
             self.members, self.members_at = record.members, (record.epoch, revision)
             self._save()
 
     def follow(self, source: Source) -> None:
-        """Its log has just been cut to a prefix of that active's."""
+        """Note that this log has just been cut to a prefix of that active's log."""
         if source != self.source:
             self.source, self._led_from, self._awaited = source, 0, ()
             self._save()
 
-    def lead(self, record: Record, revision: int, position: int) -> None:
-        """It is the active, and its own commits begin at this position."""
+    def lead(self, record: GroupRecord, revision: int, position: int) -> None:
+        """Note that this instance is the active, and that its own commits begin at `position`."""
         self.source = record.source(self._identity.id)
         self._led_from, self._awaited = position, ()
         self.await_only(record, revision)
 
-    def await_only(self, record: Record, revision: int) -> None:
-        """The active calls this before its confirms stop waiting for an instance."""
+    def await_only(self, record: GroupRecord, revision: int) -> None:
+        """Save whom confirms wait for. The active calls this before it stops awaiting anyone."""
         if record.members != self._awaited:
             self.members = self._awaited = record.members
             self.members_at = (record.epoch, revision)
             self._save()
 
-    def shared_with(self, record: Record, active: str) -> int | None:
-        """The position up to which its log is known to be the active's. None is all of it."""
+    def shared_with(self, record: GroupRecord, active: str) -> int | None:
+        """Return the position up to which this log is known to match the active's.
+
+        None means that all of it does.
+        """
         if self._is_source(record, record.source(active)):
             return None
         ends = (end for epoch, id, end in record.lineage if self._is_source(record, (epoch, id)))
         return next(ends, 0)
 
     def proves_unconfirmed(
-        self, position: int, record: Record, active: str, presence: Presence
+        self, position: int, record: GroupRecord, active: str, presence: Presence
     ) -> bool:
-        """Whether nothing can have been confirmed that this active lacks from the position on.
+        """Return whether the commits that `active` lacks from `position` on were never confirmed.
 
         That holds if this instance wrote that part as the active, its confirms waited for the
         present active to the end, and that one has run ever since, so its folder is the same.
@@ -93,7 +96,7 @@ class History:
         has_run_since = 0 < presence.follows_since <= epoch
         return self._led_from <= position and active in self._awaited and has_run_since
 
-    def _is_source(self, record: Record, source: Source) -> bool:
+    def _is_source(self, record: GroupRecord, source: Source) -> bool:
         if self.source[1] and source[1]:
             return self.source == source
         # Without both ids, an epoch's number counts unless a forced election may have reused it.
@@ -105,7 +108,7 @@ class History:
         return json.loads(text) if text and line == _with_checksum(text) else {}
 
     def _save(self) -> None:
-        """It writes in place, which needs no room and no name that the store's threads use."""
+        """Write in place, which needs no free space, nor the temporary file that the store uses."""
         if not self._has_file:
             return
         fields = {

@@ -11,7 +11,10 @@ FILE: Final = "ha-instance"
 
 
 class Identity:
-    """The in-sync set names ids. A folder that has lost anything leaves it by taking a new one."""
+    """An instance's id, by which the in-sync set names it, and its group.
+
+    A folder that has lost anything leaves the set by taking a new id.
+    """
 
     def __init__(self, disk: Disk) -> None:
         self._disk = disk
@@ -25,7 +28,7 @@ class Identity:
         self.id: str = saved.get("id", "")
         self.group: str = saved.get("group", "")
         self.founding: bool = saved.get("founding", False)
-        """It has proposed `group`, and does not know yet whether another was quicker."""
+        """The instance has proposed `group`, and does not know yet whether another was quicker."""
         self.epoch: int = saved.get("epoch", 0)
         self.damage_found: int = saved.get("damage_found", 0)
         """How often the folder's copy of the log was found damaged."""

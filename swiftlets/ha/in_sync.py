@@ -13,14 +13,14 @@ from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.swiftlets.store.log import Mirror, call_each
 from parleymq.swiftlets.store.store import Store
 
-from .feed import Feed
+from .log_sender import LogSender
 
 log = logging.getLogger("parleymq.ha")
 
 _JOIN_WITHIN_BYTES: Final = 4 * 1024 * 1024
 
 
-class InSync(Mirror):
+class InSyncSet(Mirror):
     def __init__(
         self,
         store: Store,
@@ -33,7 +33,7 @@ class InSync(Mirror):
         """`changed` is called when `wanted` or `shortage` may give a new answer."""
         self.members = frozenset(members)
         """The set that etcd last agreed to."""
-        self.feeds: dict[str, Feed] = {}
+        self.senders: dict[str, LogSender] = {}
         self.epoch_began = store.log.end()
         self.confirmed = 0
         """The position before which anything may have been confirmed in this epoch."""
@@ -44,55 +44,55 @@ class InSync(Mirror):
         self._damaged = damaged
         self._proposed: set[str] = set()
         self._joining: dict[str, int] = {}
-        """Awaited already, and fit for the set once they have synced up to this position."""
+        """Confirms already wait for these standbys. Each may join once synced to its position."""
         self._expected = set(self.members) - {me}
         """Members that are still given time to find this active."""
         self._synced: dict[str, int] = {}
         self._held: collections.deque[tuple[int, list[Callable[[], None]]]] = collections.deque()
 
     def appended(self, position: int, commit: bytes) -> None:
-        for feed in list(self.feeds.values()):
-            feed.appended(position, commit)
+        for sender in list(self.senders.values()):
+            sender.appended(position, commit)
 
     def hold(self, position: int, waiters: list[Callable[[], None]]) -> None:
         self._held.append((position, waiters))
-        for feed in list(self.feeds.values()):
-            feed.pump()
+        for sender in list(self.senders.values()):
+            sender.pump()
         self._release()
 
     def damaged(self, error: Exception) -> None:
         self._damaged(error)
 
-    def attach(self, feed: Feed, common: int) -> None:
-        name = feed.instance
-        if name in self.feeds:
-            self.feeds[name].wire.close("the same instance has connected again")
-            self.detach(self.feeds[name])
+    def attach(self, sender: LogSender, common: int) -> None:
+        name = sender.instance
+        if name in self.senders:
+            self.senders[name].wire.close("the same instance has connected again")
+            self.detach(self.senders[name])
         has_lost = not common or common < self._synced.get(name, 0)
         if name == self.me or (name in self._awaited() and has_lost):
             raise PreconditionFailed(
                 "this instance lacks what its id promises, and needs a new one"
             )
-        self.feeds[name] = feed
+        self.senders[name] = sender
         self._expected.discard(name)
         self._changed()
 
-    def detach(self, feed: Feed) -> None:
-        if self.feeds.get(feed.instance) is feed:
-            del self.feeds[feed.instance]
-            self._joining.pop(feed.instance, None)
+    def detach(self, sender: LogSender) -> None:
+        if self.senders.get(sender.instance) is sender:
+            del self.senders[sender.instance]
+            self._joining.pop(sender.instance, None)
             self._release()
             self._changed()
 
-    def acknowledged(self, feed: Feed) -> None:
-        name = feed.instance
-        if self.feeds.get(name) is not feed:
+    def acknowledged(self, sender: LogSender) -> None:
+        name = sender.instance
+        if self.senders.get(name) is not sender:
             return
-        self._synced[name] = feed.synced
+        self._synced[name] = sender.synced
         if name not in self.members:
-            if name not in self._joining and feed.lag_bytes() <= _JOIN_WITHIN_BYTES:
+            if name not in self._joining and sender.lag_bytes() <= _JOIN_WITHIN_BYTES:
                 self._joining[name] = self._log.end()
-            if name in self._joining and feed.synced >= self._joining[name]:
+            if name in self._joining and sender.synced >= self._joining[name]:
                 self._changed()
         self._release()
 
@@ -103,9 +103,9 @@ class InSync(Mirror):
 
     def wanted(self) -> frozenset[str]:
         """The set that etcd should hold."""
-        fit = {name for name, end in self._joining.items() if self._synced[name] >= end}
-        wanted = {self.me} | fit | (self.members & (self.feeds.keys() | self._expected))
-        # Below the least number nothing is confirmed, so absent members stay in sync, and eligible.
+        caught_up = {name for name, end in self._joining.items() if self._synced[name] >= end}
+        wanted = {self.me} | caught_up | (self.members & (self.senders.keys() | self._expected))
+        # Below `min_copies` nothing is confirmed, so absent members stay in sync, and eligible.
         absent = sorted(self.members - wanted, key=lambda name: (-self._synced.get(name, 0), name))
         return frozenset(wanted | set(absent[: max(0, self._min_copies - len(wanted))]))
 
@@ -118,7 +118,7 @@ class InSync(Mirror):
         return wanted
 
     def agreed(self, members: frozenset[str]) -> None:
-        """etcd holds this set, and no earlier proposal can replace it any more."""
+        """Note that etcd holds this set, and that no earlier proposal can replace it any more."""
         if members != self.members:
             log.info("in sync: %s", ", ".join(sorted(members)))
         self.members = members
@@ -129,7 +129,7 @@ class InSync(Mirror):
 
     def standbys(self) -> frozenset[str]:
         """The members that could take over now."""
-        return self.members & self.feeds.keys()
+        return self.members & self.senders.keys()
 
     def shortage(self) -> str:
         copies = 1 + len(self.standbys())
@@ -139,8 +139,8 @@ class InSync(Mirror):
             f"only {copies} of the {self._min_copies} copies that ha.min_copies asks for is in sync"
         )
 
-    def let_go(self) -> None:
-        """For when no connection is left that a confirm could reach."""
+    def release_all(self) -> None:
+        """Stop holding confirms back. Call this only when no connection is left to receive one."""
         self._log.mirror = None
         while self._held:
             call_each(self._held.popleft()[1])

@@ -13,9 +13,9 @@ from parleymq.swiftlets.store.recovery import Contents
 from parleymq.swiftlets.store.store import Store
 
 from .active import Active
-from .group import Coordinator, Presence, Record, View
-from .roles import Options, Owner
-from .session import Change, Round, Session
+from .group import CoordinationService, GroupRecord, GroupView, Presence
+from .options import InstanceOptions, InstanceOwner
+from .poller import Change, EtcdPoller, PollResult
 from .standby import Standby
 
 log = logging.getLogger("parleymq.ha")
@@ -25,14 +25,21 @@ TICK_MS: Final = 50
 
 class Instance:
     def __init__(
-        self, turn: Turn, standby: Standby, coordinator: Coordinator, options: Options, owner: Owner
+        self,
+        turn: Turn,
+        standby: Standby,
+        coordinator: CoordinationService,
+        options: InstanceOptions,
+        owner: InstanceOwner,
     ) -> None:
         self.standby = standby
         self.active: Active | None = None
-        self.view = View()
-        self.won: Record | None = None
-        """The record with which it was elected."""
-        self.session = Session(turn, coordinator, options.lease_seconds, self._prepare, self._seen)
+        self.view = GroupView()
+        self.won: GroupRecord | None = None
+        """The record with which this instance was elected."""
+        self.poller = EtcdPoller(
+            turn, coordinator, options.lease_seconds, self._prepare, self._on_poll
+        )
         self.renewed_until_ms = 0
         """A thread sets this while it renews the lease for an event loop that is starting."""
         self._turn = turn
@@ -47,7 +54,7 @@ class Instance:
         return self.standby.identity.id
 
     def promote(self) -> Contents:
-        """Blocks, and may be called on another thread."""
+        """Make the copy this instance's own log. This blocks, and may run on another thread."""
         assert self.won is not None
         inherited_end = self.standby.copy.end()
         contents = self.standby.copy.promote()
@@ -62,12 +69,14 @@ class Instance:
     def lead(self, store: Store) -> None:
         assert self.won is not None
         log.info("instance %s is active in epoch %d", self.id, self.won.epoch)
-        history, hurry = self.standby.history, self.session.hurry
-        self.active = Active(store, self.id, self.won, history, self._options, self._owner, hurry)
+        history, poll_soon = self.standby.history, self.poller.poll_soon
+        self.active = Active(
+            store, self.id, self.won, history, self._options, self._owner, poll_soon
+        )
 
     def stop(self) -> None:
         self._ticker.cancel()
-        self.session.stop()
+        self.poller.stop()
         if self.standby.link is not None:
             self.standby.link.fail(ConnectionForced("the standby is stopping"))
         self.standby.unfollow()
@@ -81,64 +90,71 @@ class Instance:
         change = self._reclaim if self._must_reclaim else self.active.prepare(self.view)
         return self.id, presence, change
 
-    def _reclaim(self, coordinator: Coordinator, view: View, lease: int) -> None:
-        """A former leader of etcd that wakes up can revoke leases that were renewed in time."""
+    def _reclaim(self, coordinator: CoordinationService, view: GroupView, lease: int) -> None:
+        """Take the vacant role of active again, in the same epoch.
+
+        A former leader of etcd that wakes up can revoke leases that were renewed in time.
+        """
         if view.record is not None and self._is_vacant(view):
             coordinator.campaign(view.revision, view.record, self.id, lease)
 
-    def _is_vacant(self, view: View) -> bool:
+    def _is_vacant(self, view: GroupView) -> bool:
         """Whether there is no active, and nobody was elected after this instance."""
         record, won = view.record, self.won
         return bool(record and won and record.epoch == won.epoch and not view.active)
 
     def _may_await_lease(self) -> bool:
-        """A standby ends its link before it stands, so while all follow nobody has taken over."""
+        """Return whether the active may wait for a late lease rather than step down.
+
+        A standby ends its link before it stands for election, so while all follow, nobody has taken
+        over.
+        """
         late_ms = self._turn.monotonic_ms() - self._valid_until_ms
         is_followed = self.active is not None and self.active.is_followed_by_all()
         return is_followed and late_ms <= self._options.timeout_ms
 
-    def _seen(self, round: Round) -> None:
-        view = self.view = round.view
-        self.standby.contact.read(view, self.id, self._turn.monotonic_ms(), round.after_failure)
-        holds_office = view.active == self.id and view.active_lease == round.lease
+    def _on_poll(self, result: PollResult) -> None:
+        view = self.view = result.view
+        self.standby.continuity.read(view, self.id, self._turn.monotonic_ms(), result.after_failure)
+        is_elected = view.active == self.id and view.active_lease == result.lease
         self._must_reclaim = self._is_vacant(view) and self._may_await_lease()
         if self._must_reclaim:
             self.renewed_until_ms = 0
             self._serve_until(min(self._valid_until_ms, self._turn.monotonic_ms() - 1))
-            self.session.hurry()
-        elif not holds_office and self.won is not None:
+            self.poller.poll_soon()
+        elif not is_elected and self.won is not None:
             self._owner.step_down("its lease has ended")
-        elif not holds_office:
+        elif not is_elected:
             self._stand_by(view)
         else:
-            self._serve_until(max(round.valid_until_ms, self.renewed_until_ms))
+            self._serve_until(max(result.valid_until_ms, self.renewed_until_ms))
             if self.won is None:
                 self.standby.unfollow()
                 self.won = view.record
                 self._owner.elected()
             elif self.active is not None and self.active.is_cut_off(view):
                 self._owner.step_down("no standby reaches it")
-            elif self.active is not None and round.outcome is not None:
-                self.active.amended(*round.outcome)
+            elif self.active is not None and result.outcome is not None:
+                self.active.amended(*result.outcome)
 
     def _serve_until(self, time_ms: int) -> None:
         self._valid_until_ms = time_ms
         self._owner.may_serve_until(time_ms)
 
-    def _stand_by(self, view: View) -> None:
+    def _stand_by(self, view: GroupView) -> None:
         try:
             self.standby.seen(view)
         except OSError as error:
             self._owner.fail(f"the data folder cannot be written: {error}")
-        if self.standby.is_eager:
-            self.session.hurry()
+        if self.standby.needs_fast_polls:
+            self.poller.poll_soon()
 
     def _tick(self) -> None:
-        self.standby.contact.tick(self._turn.monotonic_ms())
+        self.standby.continuity.tick(self._turn.monotonic_ms())
         if self.won is None:
             self.standby.tick(TICK_MS)
-            if self.standby.is_eager:
-                self.session.hurry()
+            if self.standby.needs_fast_polls:
+                self.poller.poll_soon()
             return
         if self.renewed_until_ms > self._valid_until_ms:
             self._serve_until(self.renewed_until_ms)
@@ -146,5 +162,5 @@ class Instance:
             self._owner.step_down("its lease could not be renewed in time")
         elif self.active is not None:
             if self._turn.monotonic_ms() <= self._valid_until_ms:
-                self.standby.contact.note_active()
+                self.standby.continuity.note_active()
             self.active.tick(TICK_MS)

@@ -1,4 +1,4 @@
-"""Runs an instance in a real router: its sockets, its thread for etcd, and the kernel's life."""
+"""Runs an instance in a real router: its sockets, its thread for etcd, and its restarts."""
 
 import asyncio
 import contextlib
@@ -21,12 +21,12 @@ from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.store.errors import Damage, StoreError
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
-from . import figures
+from . import shared_state
+from .active_wiring import ActiveWiring
 from .etcd import Etcd
 from .fence import LeaseFence
 from .instance import Instance
-from .leading import Leading
-from .roles import Make, Options
+from .options import InstanceOptions, TunnelEndFactory
 from .settings import HaSettings
 from .standby import Standby
 from .start_renewal import StartRenewal
@@ -39,7 +39,10 @@ _SELF_REPORTED: Final = ("address", "release", "damage_found", "set_aside")
 
 class Runner:
     def __init__(
-        self, kernel: Kernel, settings: HaSettings, tunnels: dict[str, tuple[Make, Make]]
+        self,
+        kernel: Kernel,
+        settings: HaSettings,
+        tunnels: dict[str, tuple[TunnelEndFactory, TunnelEndFactory]],
     ) -> None:
         self._kernel = kernel
         self._settings = settings
@@ -56,7 +59,7 @@ class Runner:
         self._elected = asyncio.Event()
         self._dialling: asyncio.Task[None] | None = None
         self._stepping_down = False
-        self._leading: Leading | None = None
+        self._wiring: ActiveWiring | None = None
         self._renewal: StartRenewal | None = None
         self._cleanup = contextlib.ExitStack()
         self.instance: Instance | None = None
@@ -71,7 +74,7 @@ class Runner:
             disk.lock()
             self._cleanup.callback(disk.unlock)
             standby = Standby(disk, options, self)
-            standby.contact = kernel.kept.get("ha", standby.contact)
+            standby.continuity = kernel.kept.get("ha", standby.continuity)
             self._cleanup.callback(standby.copy.close)
             self.instance = Instance(kernel.turn, standby, etcd, options, self)
             self._cleanup.callback(kernel.turn.every(_SHARE_MS, self._share).cancel)
@@ -90,7 +93,7 @@ class Runner:
         if self.instance is not None:
             self.instance.stop()
             self._kernel.turn.clock.close()
-            await asyncio.to_thread(self.instance.session.give_up_lease)
+            await asyncio.to_thread(self.instance.poller.give_up_lease)
         self._cleanup.close()
 
     def describe(self) -> dict[str, dict[str, Any]]:
@@ -100,15 +103,15 @@ class Runner:
             return {}
         in_sync, presences = instance.active.in_sync, instance.view.presences
         rows: dict[str, dict[str, Any]] = {}
-        for name in sorted(in_sync.members | in_sync.feeds.keys() | presences.keys()):
+        for name in sorted(in_sync.members | in_sync.senders.keys() | presences.keys()):
             row = rows[name] = {"in_sync": name in in_sync.members, "epoch": instance.won.epoch}
             row["role"] = "active" if name == instance.id else "absent"
             if name in presences:
                 row |= {field: getattr(presences[name], field) for field in _SELF_REPORTED}
-            if feed := in_sync.feeds.get(name):
-                state = state_end(feed.link)
-                row |= {"role": "standby", "lag_bytes": feed.lag_bytes()}
-                row["stacks"] = feed.link.versions()
+            if sender := in_sync.senders.get(name):
+                state = state_end(sender.link)
+                row |= {"role": "standby", "lag_bytes": sender.lag_bytes()}
+                row["stacks"] = sender.link.versions()
                 row["free_bytes"] = None if state is None else state.theirs.get("free_bytes")
         return rows
 
@@ -140,7 +143,7 @@ class Runner:
         assert self.instance is not None
         if self.instance.active is not None:
             self.instance.active.is_leaving = True
-        self._kernel.kept["ha"] = self.instance.standby.contact
+        self._kernel.kept["ha"] = self.instance.standby.continuity
         self._kernel.restart()
 
     def fail(self, reason: str) -> None:
@@ -148,7 +151,7 @@ class Runner:
 
     async def _stand_by(self, listening: socket.socket) -> None:
         loop, kernel = asyncio.get_running_loop(), self._kernel
-        loop.add_reader(listening.fileno(), _turn_away, listening)
+        loop.add_reader(listening.fileno(), _refuse_connection, listening)
         kernel.standing_by = True
         try:
             kernel.ready()
@@ -175,7 +178,7 @@ class Runner:
         assert self.instance is not None
         self.instance.lead(self._storage.store)
         assert self.instance.active is not None
-        self._leading = Leading(self._kernel, self.instance.active, self._counters)
+        self._wiring = ActiveWiring(self._kernel, self.instance.active, self._counters)
         self._kernel.turn.call_later(0, self._share)
 
     async def _dial(self, address: str, make: Callable[[Wire, Any], Endpoint]) -> None:
@@ -190,17 +193,17 @@ class Runner:
     def _share(self) -> None:
         assert self.instance is not None
         link = self.instance.standby.link
-        if self._leading and self._renewal and self._kernel.is_serving():
+        if self._wiring and self._renewal and self._kernel.is_serving():
             self._renewal.end()
-            self._leading.share_counters()
+            self._wiring.share_counters()
         elif link is not None and (end := state_end(link)):
-            end.share(figures.of_standby(self._storage.disk))
+            end.share(shared_state.standby_state(self._storage.disk))
 
     def _stacks(self, family: str, outgoing: bool) -> list[TableStack]:
         stacks = self._kernel.registry.stacks(family, TableStack)
         return self._kernel.pins.offered(family, stacks) if outgoing else stacks
 
-    def _options(self) -> Options:
+    def _options(self) -> InstanceOptions:
         settings, net = self._settings, self._net
         if not all(self._stacks(family, True) for family in (FAMILY, LOG_FAMILY)):
             raise StartError(f"release {self._kernel.release} has no {FAMILY} stack, so no HA")
@@ -211,7 +214,7 @@ class Runner:
             None if net.tls is None else ssl.create_default_context(cafile=settings.tls_ca or None)
         )
         named = socket.getfqdn() if host in ("0.0.0.0", "::") else net.settings.bind
-        return Options(
+        return InstanceOptions(
             address=settings.advertise or host_and_port((named, port)),
             release=self._kernel.release,
             router=self._kernel.settings.name,
@@ -223,11 +226,11 @@ class Runner:
             stepped_down="ha" in self._kernel.kept,
             served_log_stacks=self._stacks(LOG_FAMILY, False),
             offered_log_stacks=self._stacks(LOG_FAMILY, True),
-            active_tunnels=self._side(False),
-            standby_tunnels=self._side(True),
+            active_tunnels=self._tunnels_for(False),
+            standby_tunnels=self._tunnels_for(True),
         )
 
-    def _side(self, standby: bool) -> dict[str, Tunnel]:
+    def _tunnels_for(self, standby: bool) -> dict[str, Tunnel]:
         return {
             family: Tunnel(self._stacks(family, standby), makes[standby])
             for family, makes in self._tunnels.items()
@@ -242,8 +245,8 @@ class Runner:
         return etcd
 
 
-def _turn_away(listening: socket.socket) -> None:
-    """At once and without a word, so that a client of any protocol tries its next host."""
+def _refuse_connection(listening: socket.socket) -> None:
+    """Close a new connection at once, so that a client of any protocol tries its next host."""
     with contextlib.suppress(BlockingIOError, ConnectionAbortedError):
         listening.accept()[0].close()
 

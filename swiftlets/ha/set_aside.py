@@ -2,7 +2,7 @@
 
 The file is a series of checksummed entries, each a msgpack map. One with `definitions` lists the
 kind, key and packed value of those that the dropped commits changed. One with `messages` has a
-block of messages that still waited, and the `queue_indexes` that held them.
+block of messages that were still queued, and the `queue_indexes` that held them.
 The last has `unreadable`.
 """
 
@@ -40,10 +40,10 @@ _BOOKKEEPING: Final = (
     *("reconnect", "routing.bound", "routing.met", "routing.notice", "routing.router"),
     *("routing.taken", "shovel-moved", "stack"),
 )
-"""The first words of the kinds of value that the router keeps for itself, and nobody defined."""
+"""The first words of the kinds of value that are the router's own state, and no definitions."""
 
 Run = tuple[int, int, int]
-"""A first id, an end, and the queue index that holds those messages."""
+"""A first id, an end, and the number of the queue index that holds those messages."""
 
 
 @attrs.frozen
@@ -65,8 +65,8 @@ def set_aside(disk: Disk, position: int, is_damaged: bool) -> SetAside | None:
     survey, first_id = Survey(disk), _first_id_from(disk, position)
     contents = survey.contents
     runs = sorted(
-        (first, end, queue_index)
-        for queue_index, ids in contents.queue_indexes.items()
+        (first, end, number)
+        for number, ids in contents.queue_indexes.items()
         for first, end in ids.runs(first_id, contents.next_id)
     )
     if not runs and not changed and not survey.lost_commits:
@@ -115,7 +115,7 @@ def _changes_from(disk: Disk, position: int) -> tuple[bool, set[tuple[str, str]]
 
 
 def _has_commits_from(disk: Disk, position: int) -> bool:
-    """Damage can hide commits from a reader, but each begins with its segment's salt."""
+    """Look for commits by their salt, since damage can hide them from a `CommitReader`."""
     for number in _numbers_from(disk, position):
         try:
             segment = open_segment(disk, number)[0]
@@ -128,7 +128,10 @@ def _has_commits_from(disk: Disk, position: int) -> bool:
 
 
 def _first_id_from(disk: Disk, position: int) -> int:
-    """Messages with lower ids were written before the position, though the cleaner moves some."""
+    """Return the first message id that was given out after the position.
+
+    Messages with lower ids were written before it, though the cleaner may have moved some past it.
+    """
     numbers = layout.segment_numbers(disk.names())
     for number in reversed(numbers[: bisect.bisect_right(numbers, position >> 32)]):
         ids = [commit.header.next_id for end, commit in _commits(disk, number) if end <= position]
@@ -154,9 +157,9 @@ def _entries(
     for block, ids in _blocks(queued_messages(survey, disk, runs)):
         unreadable -= sum(held.count for held in ids.values())
         queue_indexes = [
-            owners.get(queue_index >> LEVEL_BITS, {})
-            | {"level": queue_index % (1 << LEVEL_BITS), "runs": held.runs(block.first, block.end)}
-            for queue_index, held in ids.items()
+            owners.get(number >> LEVEL_BITS, {})
+            | {"level": number % (1 << LEVEL_BITS), "runs": held.runs(block.first, block.end)}
+            for number, held in ids.items()
         ]
         yield {
             "messages": _bytes_of(block),
@@ -172,10 +175,10 @@ def _blocks(
     """Each block, with the ids that each queue index holds of it."""
     writer = BlockWriter()
     ids: dict[int, IdSet] = {}
-    for message, queue_indexes in messages:
+    for message, numbers in messages:
         writer.add(message)
-        for queue_index in queue_indexes:
-            ids.setdefault(queue_index, IdSet()).append(message.id)
+        for number in numbers:
+            ids.setdefault(number, IdSet()).append(message.id)
         if writer.count == ENTRY_ITEMS or writer.size() >= _ENTRY_BYTES:
             yield writer.close(), ids
             ids = {}

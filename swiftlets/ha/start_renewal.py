@@ -32,5 +32,5 @@ class StartRenewal:
         for _ in range(int(_LONGEST_START_SECONDS / _INTERVAL_SECONDS)):
             if self._ended.wait(_INTERVAL_SECONDS):
                 return
-            if until_ms := instance.session.renew_as_active():
+            if until_ms := instance.poller.renew_as_active():
                 instance.renewed_until_ms = until_ms

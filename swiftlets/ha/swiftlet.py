@@ -8,7 +8,7 @@ from parleymq.swiftlets.kernel.settings import declared
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from .identity import FILE
-from .roles import Make
+from .options import TunnelEndFactory
 from .settings import HaSettings
 
 if TYPE_CHECKING:
@@ -24,9 +24,11 @@ class HaSwiftlet(Swiftlet[HaSettings]):
     def __init__(self, kernel: Kernel, settings: HaSettings) -> None:
         super().__init__(kernel, settings)
         self.runner: Runner | None = None
-        self._tunnels: dict[str, tuple[Make, Make]] = {}
+        self._tunnels: dict[str, tuple[TunnelEndFactory, TunnelEndFactory]] = {}
 
-    def add_tunnel(self, family: str, on_active: Make, on_standby: Make) -> None:
+    def add_tunnel(
+        self, family: str, on_active: TunnelEndFactory, on_standby: TunnelEndFactory
+    ) -> None:
         """Run a family of table stacks between the active and each standby that has it too.
 
         Call it from a Swiftlet that starts before this one. Each function makes a `TunnelEnd` from

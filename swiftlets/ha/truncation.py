@@ -6,7 +6,7 @@ from typing import Final
 from parleymq.swiftlets.store.disk import Disk
 
 from .copy import Copy
-from .group import Record, View
+from .group import GroupRecord, GroupView
 from .history import History
 from .identity import Identity
 from .set_aside import set_aside, set_aside_files
@@ -32,8 +32,11 @@ class Truncation:
             self._files = set_aside_files(self._disk)
         return self._files
 
-    def keep(self, view: View, record: Record, position: int) -> None:
-        """The active of this view goes on from the position."""
+    def keep(self, view: GroupView, record: GroupRecord, position: int) -> None:
+        """Cut the copy at `position`, from which the view's active goes on.
+
+        Dropped commits that may have been confirmed are first set aside in a file.
+        """
         identity, history = self._identity, self._history
         shared = history.shared_with(record, view.active)
         # The active also gives an early position where the copy is damaged, or is far behind.
@@ -43,12 +46,12 @@ class Truncation:
             self._set_aside_from(max(position, shared), view, record)
         self._copy.keep(position)
         if identity.epoch >= record.epoch and shared is not None:
-            # Its epoch is of a history that the group does not continue.
+            # This instance's epoch belongs to a history that the group does not continue.
             identity.epoch = record.epoch - 1
             identity.save()
         history.follow(record.source(view.active))
 
-    def _set_aside_from(self, position: int, view: View, record: Record) -> None:
+    def _set_aside_from(self, position: int, view: GroupView, record: GroupRecord) -> None:
         is_damaged = bool(self._copy.damage)
         if position >= self._copy.end() and not is_damaged:
             return

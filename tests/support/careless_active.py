@@ -1,9 +1,9 @@
 """A plugin that breaks the HA invariant, so that tests can show their checker to notice."""
 
 from parleymq.negotiation import hookimpl
-from parleymq.swiftlets.ha.in_sync import InSync
+from parleymq.swiftlets.ha.in_sync import InSyncSet
 
-InSync._awaited = lambda self: frozenset()
+InSyncSet._awaited = lambda self: frozenset()
 
 
 @hookimpl

@@ -13,9 +13,9 @@ from pathlib import Path
 from parleymq.stacks.model.message import NATIVE, Message, address_of
 from parleymq.stacks.model.ports.wire import Wire
 from parleymq.stacks.smqpha.engine.features import FAMILY, LOG_FAMILY
-from parleymq.swiftlets.ha.group import Unreachable, View
+from parleymq.swiftlets.ha.group import GroupView, Unreachable
 from parleymq.swiftlets.ha.instance import Instance
-from parleymq.swiftlets.ha.roles import Options
+from parleymq.swiftlets.ha.options import InstanceOptions
 from parleymq.swiftlets.ha.standby import Standby
 from parleymq.swiftlets.kernel.clock import Clock
 from parleymq.swiftlets.kernel.turn import OUTPUT, Call, Turn
@@ -85,7 +85,7 @@ class Etcd:
         active, lease = self.active or ("", 0)
         presences = {name: presence for name, (presence, _) in self.presences.items()}
         known = {"record": self.record, "revision": self.revision, "presences": presences}
-        return View(active=active, active_lease=lease, **known)
+        return GroupView(active=active, active_lease=lease, **known)
 
     def campaign(self, revision, record, instance, lease):
         if revision == self.revision and not self.active and lease in self.leases:
@@ -242,7 +242,7 @@ class Node:
         self.pipes, self.storage = [], None
         self.release = self.world.random.choice(self.world.releases)
         stacks = [s for s in REGISTRY.stacks(LOG_FAMILY) if s.version <= self.release]
-        options = Options(
+        options = InstanceOptions(
             address=self.name,
             release=self.release,
             min_copies=self.world.min_copies,
@@ -257,7 +257,7 @@ class Node:
             self.fail("the disk is full")
         else:
             if stepped_down:
-                standby.contact = getattr(self.instance.standby, "contact", None)
+                standby.continuity = getattr(self.instance.standby, "continuity", None)
             self.instance = Instance(self.turn, standby, EtcdLine(self), options, self)
 
     def kill(self):
@@ -302,7 +302,7 @@ class Node:
 
     def step_down(self, reason):
         def restart():
-            self.instance.session.give_up_lease()
+            self.instance.poller.give_up_lease()
             self.kill()
             self.start(stepped_down=True)
 
@@ -534,7 +534,7 @@ class World:
         if epochs != {self.etcd.record.epoch} or self.now_ms < self.etcd.down_until_ms + 500:
             return False
         in_sync = self.active().instance.active.in_sync
-        synced = min(feed.synced for feed in in_sync.feeds.values())
+        synced = min(sender.synced for sender in in_sync.senders.values())
         return synced >= in_sync.confirmed > 0 and self.active().held is None
 
     def _spoil_disk(self, node):

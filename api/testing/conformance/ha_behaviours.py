@@ -15,11 +15,11 @@ from parleymq.stacks.kit.scram import SharedSecret
 from parleymq.stacks.kit.table import Feature, TableStack
 from parleymq.stacks.model.ports.wire import Wire
 from parleymq.stacks.smqpha.engine import features
-from parleymq.stacks.smqpha.engine.link import ActiveEnd, LinkEnd, StandbyEnd, Tunnel
+from parleymq.stacks.smqpha.engine.link import ActiveEnd, HaLinkEnd, StandbyEnd, Tunnel
 from parleymq.stacks.smqpha.engine.state import StateEnd
 from parleymq.swiftlets.ha.copy import Copy
-from parleymq.swiftlets.ha.feed import Feed
-from parleymq.swiftlets.ha.follower import Follower
+from parleymq.swiftlets.ha.log_receiver import LogReceiver
+from parleymq.swiftlets.ha.log_sender import LogSender
 from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.store.disk import Disk
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
@@ -48,13 +48,13 @@ class _FakeActive:
     epoch_began = 1
     synced = 0
 
-    def attach(self, feed: Feed, common: int) -> None:
+    def attach(self, feed: LogSender, common: int) -> None:
         self.common = common
 
-    def detach(self, feed: Feed) -> None:
+    def detach(self, feed: LogSender) -> None:
         _fail("the log tunnel ended")
 
-    def acknowledged(self, feed: Feed) -> None:
+    def acknowledged(self, feed: LogSender) -> None:
         self.synced = feed.synced
 
     def damaged(self, error: Exception) -> None:
@@ -106,9 +106,10 @@ def _catch_up(rig: Rig, tested: Stack, folder: Path, kernel: Kernel) -> _FakeAct
     log = _stack(rig, tested, features.LOG_FAMILY)
     with contextlib.closing(Copy(Disk(folder))) as copy:
         follow = Tunnel(
-            [log], lambda wire, stack: Follower(wire, stack, copy, copy.keep, lambda: None, _fail)
+            [log],
+            lambda wire, stack: LogReceiver(wire, stack, copy, copy.keep, lambda: None, _fail),
         )
-        feed = Tunnel([log], lambda wire, stack: Feed(wire, stack, store, fake_active))
+        feed = Tunnel([log], lambda wire, stack: LogSender(wire, stack, store, fake_active))
         _linked(_stack(rig, tested, features.FAMILY), {log.family: follow}, {log.family: feed})
     assert fake_active.synced == store.log.end(), "the standby did not acknowledge the whole log"
     return fake_active
@@ -129,7 +130,7 @@ def _linked(
     return standby, active
 
 
-def _exchange(one: LinkEnd, other: LinkEnd) -> None:
+def _exchange(one: HaLinkEnd, other: HaLinkEnd) -> None:
     is_quiet = False
     while not is_quiet:
         is_quiet = True

@@ -10,20 +10,20 @@ from parleymq.stacks.kit.table import PayloadEncoding
 from parleymq.stacks.model.buffers import Outbox
 
 BULK_BYTES: Final = 1 << 16
-"""From this size on, msgpack heads bytes with `_BIN_32` and their length."""
+"""From this size on, msgpack prefixes bytes with `_BIN_32` and their length."""
 _BIN_32: Final = b"\xc6"
-_STAND_IN: Final = b"the data goes here"
+_PLACEHOLDER: Final = b"the data goes here"
 
 
 def send_bulk(end: FramedEndpoint, name: str, fields: dict[str, Any], data: Outbox) -> None:
-    """The same bytes as from `end.send`. The other fields must be numbers."""
+    """Send the same bytes as `end.send` would. The fields besides `data` must be numbers."""
     size = data.size()
     if size < BULK_BYTES or end.stack.table.payload_encoding is PayloadEncoding.OPAQUE:
         end.send(name, fields | {"data": b"".join(data.take())})
         return
     frame, out = Outbox(), end.wire.out
-    end.codec.encode(frame, name, fields | {"data": _STAND_IN})
-    before, after = b"".join(frame.take())[LENGTH_BYTES:].split(msgpack.packb(_STAND_IN))
+    end.codec.encode(frame, name, fields | {"data": _PLACEHOLDER})
+    before, after = b"".join(frame.take())[LENGTH_BYTES:].split(msgpack.packb(_PLACEHOLDER))
     before += _BIN_32 + size.to_bytes(4)
     out.add((len(before) + size + len(after)).to_bytes(LENGTH_BYTES) + before)
     out.absorb(data)

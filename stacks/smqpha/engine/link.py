@@ -28,14 +28,17 @@ from .features import TUNNEL_BATCHES
 
 MAX_FRAME_BYTES: Final = 2**31
 """A commit is never split, and may hold a whole transaction."""
-_BEAT_MS: Final = 200
+_HEARTBEAT_MS: Final = 200
 _PROGRESS_BYTES: Final = 4096
-"""More than the heartbeats that a frame with a damaged length would swallow for ever."""
+"""This many bytes of an unfinished frame count as a sign of life.
+
+Fewer do not, or a frame with a damaged length would swallow heartbeats and keep the link open.
+"""
 
 
 @attrs.frozen
 class Tunnel:
-    """One side's part of a tunnel: the stacks that it has, and what runs them."""
+    """One side of a tunnel: the stacks that it has, and a factory for its endpoint."""
 
     stacks: Sequence[TableStack]
     make: Callable[["TunnelWire", Any], Endpoint]
@@ -43,7 +46,7 @@ class Tunnel:
 
 
 class TunnelWire(Wire):
-    def __init__(self, link: "LinkEnd") -> None:
+    def __init__(self, link: "HaLinkEnd") -> None:
         super().__init__(link.wire.peer, link.wire.loopback)
         self.link = link
         self.endpoint = Endpoint(self)
@@ -78,7 +81,7 @@ class TunnelEnd(FramedEndpoint):
         self.link.fail(error)
 
 
-class LinkEnd(FramedEndpoint):
+class HaLinkEnd(FramedEndpoint):
     def __init__(
         self, wire: Wire, stack: TableStack, dialled: bool, tunnels: Mapping[str, Tunnel]
     ) -> None:
@@ -88,27 +91,27 @@ class LinkEnd(FramedEndpoint):
         self.is_open = False
         self.error: ParleyError | None = None
         """What the other side gave as its reason for closing."""
-        self.on_lost: Callable[[LinkEnd], None] | None = None
+        self.on_lost: Callable[[HaLinkEnd], None] | None = None
         self.wires: dict[int, TunnelWire] = {}
         self._tunnels = tunnels
         self._silent_ms = 0
         self._unframed_bytes = 0
-        self._quiet_ms = 0
+        self._since_heartbeat_sent_ms = 0
 
     def versions(self) -> list[str]:
         return [self.stack.name, *(wire.stack for wire in self.wires.values())]
 
-    def is_lively(self) -> bool:
+    def is_responsive(self) -> bool:
         """Whether the other side's heartbeats arrive on time."""
-        return self.is_open and self._silent_ms <= 2 * _BEAT_MS
+        return self.is_open and self._silent_ms <= 2 * _HEARTBEAT_MS
 
     def tick(self, elapsed_ms: int, timeout_ms: int) -> None:
         self._silent_ms += elapsed_ms
-        self._quiet_ms += elapsed_ms
+        self._since_heartbeat_sent_ms += elapsed_ms
         if self._silent_ms > timeout_ms:
             self.wire.close(f"the other instance sent no frame for {timeout_ms} ms")
-        elif self.is_open and self._quiet_ms >= _BEAT_MS:
-            self._quiet_ms = 0
+        elif self.is_open and self._since_heartbeat_sent_ms >= _HEARTBEAT_MS:
+            self._since_heartbeat_sent_ms = 0
             self.send("heartbeat", {})
 
     def feed(self, data: bytes) -> None:
@@ -187,7 +190,7 @@ class LinkEnd(FramedEndpoint):
                 raise ProtocolError("data came for no tunnel")
 
 
-class StandbyEnd(LinkEnd):
+class StandbyEnd(HaLinkEnd):
     def __init__(
         self,
         wire: Wire,
@@ -200,7 +203,7 @@ class StandbyEnd(LinkEnd):
         super().__init__(wire, stack, True, tunnels)
         self.instance = instance
         self._login = ScramCaller(instance, secret)
-        self._asked = dict(enumerate(tunnels))
+        self._requested_tunnels = dict(enumerate(tunnels))
         self.send("login", {"instance": instance, "epoch": epoch, "response": self._login.opening})
 
     def _log_in(self, name: str, fields: dict[str, Any]) -> None:
@@ -209,14 +212,14 @@ class StandbyEnd(LinkEnd):
         elif name == "welcome":
             self._login.verify(fields["proof"])
             self._open()
-            for number, family in self._asked.items():
+            for number, family in self._requested_tunnels.items():
                 hello = negotiation.offer(family, self._tunnels[family].stacks)
                 self.send("open_tunnel", {"tunnel": number, "hello": hello.encode()})
         else:
             raise ProtocolError(f"{name} came before the login had ended")
 
     def _negotiate(self, fields: dict[str, Any]) -> None:
-        family = self._asked.pop(fields["tunnel"], None)
+        family = self._requested_tunnels.pop(fields["tunnel"], None)
         read = Answer.decode(fields["answer"])
         if family is None or read is None:
             raise ProtocolError("a tunnel's answer is not valid")
@@ -225,7 +228,7 @@ class StandbyEnd(LinkEnd):
             self._run(fields["tunnel"], tunnel, negotiation.choose(family, tunnel.stacks, read[0]))
 
 
-class ActiveEnd(LinkEnd):
+class ActiveEnd(HaLinkEnd):
     def __init__(
         self,
         wire: Wire,
@@ -239,7 +242,7 @@ class ActiveEnd(LinkEnd):
         self._secret = secret
         self._login: Login | None = None
         self.before_leaving: Callable[[Callable[[], None]], None] | None = None
-        """If the router ends the link, this is given the call that does so."""
+        """When the router ends the link, this is called first, with the function that closes it."""
 
     def fail(self, error: ParleyError) -> None:
         if isinstance(error, ConnectionForced) and self.is_open and self.before_leaving:

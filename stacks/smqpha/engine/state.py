@@ -1,4 +1,4 @@
-"""Either end of the state tunnel."""
+"""The state tunnel, through which each side sets named values at the other."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,11 +7,11 @@ from parleymq.stacks.kit.codec import Decoded
 from parleymq.stacks.kit.table import TableStack
 
 from .features import VALUE_BATCHES
-from .link import LinkEnd, TunnelEnd, TunnelWire
+from .link import HaLinkEnd, TunnelEnd, TunnelWire
 
 
 class StateEnd(TunnelEnd):
-    """Keeps the other side's `theirs` equal to what this side last shared."""
+    """Either end of the tunnel. `theirs` holds the values that the other side last shared."""
 
     def __init__(self, wire: TunnelWire, stack: TableStack, theirs: dict[str, Any]) -> None:
         super().__init__(wire, stack)
@@ -20,7 +20,7 @@ class StateEnd(TunnelEnd):
         self._shared: Mapping[str, Any] = {}
 
     def share(self, values: Mapping[str, Any]) -> None:
-        """Only changes are sent. None takes a value away."""
+        """Send what has changed since the last call. A value that is gone is sent as None."""
         changes = dict.fromkeys(self._shared.keys() - values.keys())
         changes |= {name: v for name, v in values.items() if self._shared.get(name) != v}
         self._shared = values
@@ -40,6 +40,6 @@ class StateEnd(TunnelEnd):
                 self.theirs[name] = value
 
 
-def state_end(link: LinkEnd) -> StateEnd | None:
+def state_end(link: HaLinkEnd) -> StateEnd | None:
     ends = (wire.endpoint for wire in link.wires.values())
     return next((end for end in ends if isinstance(end, StateEnd)), None)

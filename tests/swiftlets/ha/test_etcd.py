@@ -9,13 +9,13 @@ import trustme
 
 import parleymq
 from parleymq.swiftlets.ha.etcd import Etcd
-from parleymq.swiftlets.ha.group import Presence, Record, Unreachable
+from parleymq.swiftlets.ha.group import GroupRecord, Presence, Unreachable
 from parleymq.swiftlets.ha.settings import HaSettings
 from testbed.ha_group import EtcdServer, Group
 from testbed.ports import free_ports
 from testbed.waiting import eventually
 
-RECORD = Record(id="g", secret="s", epoch=1, members=("a",))
+RECORD = GroupRecord(id="g", secret="s", epoch=1, members=("a",))
 
 
 def connect(url, group="g", **settings):

@@ -57,10 +57,10 @@ def test_a_commit_that_takes_longer_than_the_timeout_gets_through(monkeypatch):
         store.queue_index(2).add(message, True)
         store.after_sync(lambda: confirmed.append(message.id))
 
-    feeds = dict(active.instance.active.in_sync.feeds)
+    senders = dict(active.instance.active.in_sync.senders)
     active.turn.call(send)
     assert world.run(5000, lambda: confirmed)
-    assert active.instance.active.in_sync.feeds == feeds
+    assert active.instance.active.in_sync.senders == senders
 
 
 @pytest.mark.parametrize("stack", REGISTRY.stacks("smqpha.log"), ids=lambda stack: stack.name)

@@ -8,7 +8,7 @@ from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.smqpha.engine.features import STATE_FAMILY
 from parleymq.stacks.smqpha.engine.link import TunnelWire
 from parleymq.stacks.smqpha.engine.state import StateEnd
-from parleymq.swiftlets.ha import figures
+from parleymq.swiftlets.ha import shared_state
 from parleymq.swiftlets.store.layout import FORMAT
 from testbed.stacks import REGISTRY
 from testbed.waiting import eventually
@@ -69,10 +69,10 @@ def test_a_store_format_that_a_standby_cannot_read_is_refused():
     world = World(0, min_copies=2, etcd_failure_rate=0)
     assert world.run(10_000, world.is_whole)
     in_sync = next(node for node in world.nodes.values() if node.storage).instance.active.in_sync
-    for feed in in_sync.feeds.values():
-        wire = feed.link.wires[9] = TunnelWire(feed.link)
+    for sender in in_sync.senders.values():
+        wire = sender.link.wires[9] = TunnelWire(sender.link)
         wire.endpoint = StateEnd(wire, REGISTRY.stacks(STATE_FAMILY)[0], {})
-        wire.endpoint.theirs |= figures.of_standby(MemoryDisk())
-    figures.check_format(in_sync, FORMAT)
+        wire.endpoint.theirs |= shared_state.standby_state(MemoryDisk())
+    shared_state.check_format(in_sync, FORMAT)
     with pytest.raises(PreconditionFailed, match=f"not known to read format {FORMAT + 1}"):
-        figures.check_format(in_sync, FORMAT + 1)
+        shared_state.check_format(in_sync, FORMAT + 1)

@@ -1,6 +1,6 @@
 import pytest
 
-from parleymq.swiftlets.ha.in_sync import InSync
+from parleymq.swiftlets.ha.in_sync import InSyncSet
 from tests.support.ha_world import history
 from tests.support.seeds import seeds
 
@@ -14,7 +14,7 @@ def test_no_history_loses_a_confirmed_message(seed, caplog):
 
 
 def test_the_checker_sees_a_member_that_is_not_waited_for(monkeypatch):
-    monkeypatch.setattr(InSync, "_awaited", lambda self: frozenset())
+    monkeypatch.setattr(InSyncSet, "_awaited", lambda self: frozenset())
     found = (problem for seed in range(100) for problem in history(seed))
     assert any("confirmed" in problem for problem in found)
 

@@ -1,4 +1,4 @@
-"""Joins the active to the rest of its router: the port, the queues, and the router's end."""
+"""Connects the active to the rest of its router: the listener, the queues and the shutdown."""
 
 import functools
 from collections.abc import Callable
@@ -13,11 +13,11 @@ from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
-from . import figures
+from . import shared_state
 from .active import Active
 
 
-class Leading:
+class ActiveWiring:
     def __init__(self, kernel: Kernel, active: Active, inherited: dict[str, Any]) -> None:
         """`inherited` has the counters that the last active shared."""
         self._kernel = kernel
@@ -25,25 +25,30 @@ class Leading:
         self._inherited = inherited
         self._storage, net = kernel.get(StoreSwiftlet), kernel.get(NetSwiftlet)
         net.serve(FAMILY, self._accept)
-        net.on_stopped.append(active.in_sync.let_go)
-        self._storage.format_checks.append(functools.partial(figures.check_format, active.in_sync))
+        net.on_stopped.append(active.in_sync.release_all)
+        self._storage.format_checks.append(
+            functools.partial(shared_state.check_format, active.in_sync)
+        )
 
     def share_counters(self) -> None:
         queues = self._kernel.get(QueuesSwiftlet)
         if self._inherited:
-            figures.restore_counters(queues, self._inherited)
+            shared_state.restore_counters(queues, self._inherited)
             self._inherited.clear()
-        values = figures.counters(queues)
+        values = shared_state.counters(queues)
         for end in filter(None, map(state_end, self._active.links)):
             end.share(values)
 
     def _accept(self, wire: Wire, stack: Any) -> Endpoint:
         link = self._active.accept(wire, stack)
-        link.before_leaving = self._say_last_words
+        link.before_leaving = self._prepare_handover
         return link
 
-    def _say_last_words(self, leave: Callable[[], None]) -> None:
-        """So that the next active takes for redelivered only what was delivered."""
+    def _prepare_handover(self, leave: Callable[[], None]) -> None:
+        """Send the final redelivery watermarks and counters, then end the link with `leave`.
+
+        The next active then flags as redelivered only what was delivered.
+        """
         kernel = self._kernel
 
         def once_clients_are_gone() -> None:

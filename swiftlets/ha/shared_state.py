@@ -10,17 +10,17 @@ from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.disk import Disk
 from parleymq.swiftlets.store.layout import FORMAT
 
-from .in_sync import InSync
+from .in_sync import InSyncSet
 
 
-def of_standby(disk: Disk) -> dict[str, Any]:
+def standby_state(disk: Disk) -> dict[str, Any]:
     return {"free_bytes": disk.space()[0], "store_format": FORMAT}
 
 
-def check_format(in_sync: InSync, format: int) -> None:
+def check_format(in_sync: InSyncSet, format: int) -> None:
     """Refuse a store format that a standby could not copy."""
-    for name in sorted((in_sync.members | in_sync.feeds.keys()) - {in_sync.me}):
-        end = state_end(in_sync.feeds[name].link) if name in in_sync.feeds else None
+    for name in sorted((in_sync.members | in_sync.senders.keys()) - {in_sync.me}):
+        end = state_end(in_sync.senders[name].link) if name in in_sync.senders else None
         if end is None or end.theirs.get("store_format", 1) < format:
             raise PreconditionFailed(f"the HA instance {name} is not known to read format {format}")
 
@@ -34,7 +34,7 @@ def counters(queues: QueuesSwiftlet) -> dict[str, Any]:
 
 
 def restore_counters(queues: QueuesSwiftlet, saved: dict[str, Any]) -> None:
-    """So that a failover does not look like a reset to whoever charts them."""
+    """Go on from the last active's counters, so that a failover does not look like a reset."""
     for queue in _durable(queues):
         if str(queue.number) in saved:
             queue.counters.add(saved[str(queue.number)])

@@ -8,39 +8,39 @@ from typing import Final
 
 import attrs
 
-from .group import View
-from .roles import Options
+from .group import GroupView
+from .options import InstanceOptions
 
 _DRAIN_MS: Final = 1000
 """For this long after a break, frames from the active may be from before it."""
-_PAIR_PATIENCE_MS: Final = 10_000
-"""Long enough for etcd to replace a leader that died together with the active."""
+_MAX_READ_GAP_MS: Final = 10_000
+"""This is long enough for etcd to replace a leader that died together with the active."""
 
 
-class Contact:
-    def __init__(self, options: Options) -> None:
+class Continuity:
+    def __init__(self, options: InstanceOptions) -> None:
         self.is_unbroken = False
         self._options = options
         self._now_ms = 0
         self._read_at_ms = 0
         self._broke_at_ms = 0
-        self._last_view = View()
+        self._last_view = GroupView()
         self._seen_alive: set[str] = set()
-        self._can_be_spared = False
-        """It has seen enough others to confirm messages without it."""
+        self._group_can_confirm_without_it = False
+        """This instance has seen enough others for them to confirm messages without it."""
 
     def tick(self, now_ms: int) -> None:
         if self._now_ms and now_ms - self._now_ms > self._options.timeout_ms:
             self._break(now_ms)
         self._now_ms = now_ms
 
-    def read(self, view: View, me: str, now_ms: int, after_failure: bool) -> None:
+    def read(self, view: GroupView, me: str, now_ms: int, after_failure: bool) -> None:
         self.tick(now_ms)
         others = {*view.presences, *(view.record.members if view.record else ())} - {me}
-        self._can_be_spared |= len(others) >= self._options.min_copies
+        self._group_can_confirm_without_it |= len(others) >= self._options.min_copies
         gap_ms = now_ms - (self._read_at_ms or now_ms)
         was_interrupted = after_failure or gap_ms > self._options.timeout_ms // 2
-        if gap_ms > _PAIR_PATIENCE_MS or (self._can_be_spared and was_interrupted):
+        if gap_ms > _MAX_READ_GAP_MS or (self._group_can_confirm_without_it and was_interrupted):
             self._break(now_ms)
         if was_interrupted or not self._read_at_ms:
             self._seen_alive = set()
@@ -49,15 +49,15 @@ class Contact:
             self._seen_alive |= {id for id, now in view.presences.items() if now != before.get(id)}
         self._read_at_ms, self._last_view = now_ms, view
 
-    def living(self, view: View, me: str) -> View:
-        """The view, less the instances that may be in it only because etcd was restored."""
+    def without_stale_presences(self, view: GroupView, me: str) -> GroupView:
+        """Return the view, less the instances that may be in it only because etcd was restored."""
         alive = self._seen_alive | {me}
-        # An instance of release 0.1.0 has no beat, and is taken at its word.
+        # An instance of release 0.1.0 sends no `beat`, so it is assumed to be running.
         presences = {id: p for id, p in view.presences.items() if id in alive or not p.beat}
         return attrs.evolve(view, presences=presences)
 
     def note_active(self) -> None:
-        """It has just heard from the active, or is the active."""
+        """Note that this instance has just heard from the active, or is the active."""
         self.is_unbroken |= not self._broke_at_ms or self._now_ms > self._broke_at_ms + _DRAIN_MS
 
     def _break(self, now_ms: int) -> None:

@@ -24,24 +24,28 @@ _SLICE_COMMITS: Final = 2048
 _LEAST_BYTES_PER_MS: Final = 1024
 
 
-class Keeper(Protocol):
+class SenderListener(Protocol):
+    """What a `LogSender` reports to. In a router, that is the `InSyncSet`."""
+
     epoch_began: int
 
-    def attach(self, feed: "Feed", common: int) -> None: ...
-    def detach(self, feed: "Feed") -> None: ...
-    def acknowledged(self, feed: "Feed") -> None: ...
+    def attach(self, sender: "LogSender", common: int) -> None: ...
+    def detach(self, sender: "LogSender") -> None: ...
+    def acknowledged(self, sender: "LogSender") -> None: ...
     def damaged(self, error: Exception) -> None: ...
 
 
-class Feed(TunnelEnd):
-    def __init__(self, wire: TunnelWire, stack: TableStack, store: Store, keeper: Keeper) -> None:
+class LogSender(TunnelEnd):
+    def __init__(
+        self, wire: TunnelWire, stack: TableStack, store: Store, listener: SenderListener
+    ) -> None:
         super().__init__(wire, stack)
         self.instance = wire.link.instance
         self.synced = 0
-        """How far the standby has the log on disk."""
+        """The position up to which the standby has the log on disk."""
         self._store = store
         self._log = store.log
-        self._keeper = keeper
+        self._listener = listener
         self._data = Outbox()
         self._sent = 0
         self._started = False
@@ -59,14 +63,14 @@ class Feed(TunnelEnd):
     def handle(self, frame: Decoded) -> None:
         if frame.name == "have" and not self._started:
             self._sent = self._common_position(frame.fields["segments"])
-            self._keeper.attach(self, self._sent)
+            self._listener.attach(self, self._sent)
             self._started = True
-            self.send("keep", {"position": self._sent, "epoch_began": self._keeper.epoch_began})
+            self.send("keep", {"position": self._sent, "epoch_began": self._listener.epoch_began})
         elif frame.name == "synced" and self._started and frame.fields["position"] <= self._sent:
             self.synced, self._stalled_ms = frame.fields["position"], 0
             while self._in_flight and self._in_flight[0][0] <= self.synced:
                 self._in_flight_bytes -= self._in_flight.popleft()[1]
-            self._keeper.acknowledged(self)
+            self._listener.acknowledged(self)
         else:
             raise ProtocolError(f"{frame.name} is out of place")
         self.pump()
@@ -85,9 +89,9 @@ class Feed(TunnelEnd):
                     break
         except (Damage, NotFound, OSError) as error:
             self.link.fail(InternalError(f"the active cannot send its log: {error}"))
-            self._keeper.detach(self)
+            self._listener.detach(self)
             if isinstance(error, Damage):
-                self._keeper.damaged(error)
+                self._listener.damaged(error)
 
     def tick(self, elapsed_ms: int, timeout_ms: int) -> None:
         self._stalled_ms = self._stalled_ms + elapsed_ms if self.synced < self._sent else 0
@@ -97,10 +101,10 @@ class Feed(TunnelEnd):
             self.wire.close(f"the standby synced nothing for {self._stalled_ms} ms")
 
     def lost(self) -> None:
-        self._keeper.detach(self)
+        self._listener.detach(self)
 
     def _common_position(self, described: list[Any]) -> int:
-        """Where the standby's log parts from this one. 0 if nothing of it can be used."""
+        """Return the position at which the standby's log diverges, or 0 if none of it is usable."""
         mine = {segment.number: segment for segment in self._log.segments}
         common = 0
         for entry in described:
@@ -116,7 +120,7 @@ class Feed(TunnelEnd):
         return common if common and described[0][0] <= self._store.oldest else 0
 
     def _send_from_disk(self) -> bool:
-        """False if it sent only a segment's header."""
+        """Send a slice of commits, or send the next segment's header and return False."""
         number, offset = divmod(self._sent, 1 << 32)
         segment = self._segment(number) if self._sent else None
         if segment is None or offset == segment.size:

@@ -12,7 +12,7 @@ from parleymq.swiftlets.store.log import is_disk_full
 from .copy import Copy
 
 
-class Follower(TunnelEnd):
+class LogReceiver(TunnelEnd):
     def __init__(
         self,
         wire: TunnelWire,
@@ -22,7 +22,7 @@ class Follower(TunnelEnd):
         reached_epoch: Callable[[], None],
         failed: Callable[[str], None],
     ) -> None:
-        """`keep` cuts the copy at the position where it parts from the active's log.
+        """`keep` cuts the copy at the position where it diverges from the active's log.
 
         `reached_epoch` is called before any of this active's own segments is acknowledged.
         """
@@ -41,7 +41,7 @@ class Follower(TunnelEnd):
         self.wire.wrote()
 
     def flush(self) -> None:
-        """One sync for all that came in a read."""
+        """Sync and acknowledge, once for all the frames of one read."""
         if self._epoch_began and self._acknowledged != self._copy.end():
             self._on_disk(self._acknowledge)
 

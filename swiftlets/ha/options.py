@@ -1,4 +1,4 @@
-"""What an instance is given, in either role."""
+"""What an instance is given by whoever runs it: its options, and the calls back to its owner."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -9,11 +9,11 @@ from parleymq.stacks.kit.table import TableStack
 from parleymq.stacks.model.ports.wire import Endpoint, Wire
 from parleymq.stacks.smqpha.engine.link import Tunnel
 
-Make = Callable[[Any, Any], Endpoint]
+TunnelEndFactory = Callable[[Any, Any], Endpoint]
 """Makes one end of a tunnel from its wire and its stack."""
 
 
-class Owner(Protocol):
+class InstanceOwner(Protocol):
     """Whoever runs an instance: the HA Swiftlet, or a simulation."""
 
     def dial(self, address: str, make: Callable[[Wire, Any], Endpoint]) -> None:
@@ -34,7 +34,7 @@ class Owner(Protocol):
 
 
 @attrs.frozen(kw_only=True)
-class Options:
+class InstanceOptions:
     address: str
     release: int
     router: str = ""
@@ -44,7 +44,7 @@ class Options:
     timeout_ms: int = 2000
     force: str = ""
     stepped_down: bool = False
-    """It was active in this process, and leaves the next election to others."""
+    """The instance was active in this process, and leaves the next election to others."""
     served_log_stacks: Sequence[TableStack]
     offered_log_stacks: Sequence[TableStack]
     active_tunnels: dict[str, Tunnel] = attrs.field(factory=dict)
