@@ -49,7 +49,7 @@ def _group(call: Call) -> dict[str, Group]:
     return {"": Group(settings.group, active, epoch, copies, settings.min_copies)}
 
 
-def _topology_over(call: Call, group: Group) -> None:
+def _switch_over(call: Call, group: Group) -> None:
     runner = call.kernel.get(HaSwiftlet).runner
     if runner is None:
         raise PreconditionFailed("this router is not an HA group")
@@ -90,7 +90,7 @@ def parleymq_entities() -> list[object]:
                 Property("min_copies", int, "How many must be, for publishers to go on."),
             ),
             commands=(
-                Command("switchover", "Hand over to a standby in sync.", _topology_over),
+                Command("switchover", "Hand over to a standby in sync.", _switch_over),
                 Command(
                     "take_set_aside",
                     "For `parleymq ha recover`: put messages back in their queue.",

@@ -60,7 +60,7 @@ def take_piece(call: Call, piece: Any, is_last: bool) -> dict[str, Any] | None:
         kind, saved, level = (
             queue_index["kind"],
             queue_index["definition"],
-            int(queue_index["level"]),
+            int(queue_index["lane"]),
         )
         is_sound = bool(queue_index["sound"])
         if not makes_sense(kind, saved):
