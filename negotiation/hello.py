@@ -23,7 +23,10 @@ S = TypeVar("S", bound=Stack)
 
 @attrs.frozen
 class _Greeting:
-    """Its fields are the map's keys. Each is text, a number, or a tuple of either."""
+    """The base of the hello and its answer, whose fields are the keys of the msgpack map.
+
+    Each field is text, a number, or a tuple of either.
+    """
 
     def encode(self) -> bytes:
         payload: bytes = msgpack.packb(attrs.asdict(self))
@@ -31,7 +34,7 @@ class _Greeting:
 
     @classmethod
     def decode(cls, data: bytes) -> tuple[Self, bytes] | None:
-        """It and the bytes after it, or None while it is incomplete."""
+        """Return the decoded object and the bytes after it, or None while it is incomplete."""
         if (read := _unframe(data)) is None:
             return None
         fields, rest = read
@@ -62,7 +65,7 @@ def offer(family: str, stacks: Sequence[Stack], agent: str = "") -> Hello:
 
 
 def answer(hello: Hello, served: Sequence[S], agent: str = "") -> tuple[Answer, S | None]:
-    """The answer to send, and the stack that runs after it."""
+    """Return the answer to send, and the stack that runs after it unless it is a refusal."""
     marks = dict(zip(hello.versions, hello.marks, strict=False))
     offered = [stack for stack in served if stack.version in hello.versions]
     common = [s for s in offered if not s.mark or marks.get(s.version, "") in ("", s.mark)]
@@ -75,7 +78,7 @@ def answer(hello: Hello, served: Sequence[S], agent: str = "") -> tuple[Answer, 
 
 
 def choose(family: str, offered: Sequence[S], reply: Answer) -> S:
-    """The stack that the other side's answer selects."""
+    """Return the stack that the other side's answer selects, or raise for a refusal."""
     for stack in offered:
         if stack.version == reply.version:
             return stack

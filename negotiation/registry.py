@@ -25,7 +25,7 @@ STACK_MODULES = r"v\d+|stack"
 
 
 @attrs.frozen
-class Source:
+class _PluginSource:
     """Where a plugin comes from."""
 
     module: str
@@ -33,16 +33,19 @@ class Source:
 
 
 class Registry:
-    """Built-in modules, entry points and named modules all come in through `register`."""
+    """Holds the stacks, converters and hooks of every plugin.
+
+    Built-in modules, entry points and named modules all come in through `register`.
+    """
 
     def __init__(self, disabled: Iterable[str] = ()) -> None:
         """A plugin is disabled by its own name, its module's or its package's."""
         self.refused: list[PluginError] = []
-        """What `sparing` has caught."""
+        """The errors of the plugins that were refused inside `sparing`."""
         self.left_out: list[str] = []
         """The plugins that were found, but are disabled."""
-        self._disabled = {_plain(name) for name in disabled}
-        self._sources: dict[str, Source] = {}
+        self._disabled = {_normalized(name) for name in disabled}
+        self._sources: dict[str, _PluginSource] = {}
         self._plugins = pluggy.PluginManager(hooks.PROJECT)
         self._plugins.add_hookspecs(hooks)
         self._stacks: dict[tuple[str, int], Stack] = {}
@@ -65,21 +68,24 @@ class Registry:
 
     @contextlib.contextmanager
     def sparing(self) -> Iterator[None]:
-        """Note a refusal in `refused`, and go on without that plugin."""
+        """Catch a plugin's refusal, record it in `refused`, and go on without that plugin."""
         try:
             yield
         except PluginError as error:
             self.refused.append(error)
 
     def load_entry_points(self, group: str = hooks.PROJECT) -> None:
-        """In the order of their names, so that every process refuses the same one of two rivals."""
+        """Load the installed plugins in the order of their names.
+
+        Every process then refuses the same one of two plugins that conflict.
+        """
         for entry in sorted(importlib.metadata.entry_points(group=group), key=lambda e: e.name):
-            source = Source(entry.module, entry.dist.name if entry.dist else entry.module)
+            source = _PluginSource(entry.module, entry.dist.name if entry.dist else entry.module)
             with self.sparing():
                 self._import(entry.name, source, entry.load)
 
     def load(self, module: str) -> None:
-        source = Source(module, module.partition(".")[0])
+        source = _PluginSource(module, module.partition(".")[0])
         self._import(module, source, lambda: importlib.import_module(module))
 
     def register(self, plugin: object, name: str) -> None:
@@ -106,7 +112,10 @@ class Registry:
             raise _refused(self._plugins.get_name(error.plugin), problem) from error
 
     def collect(self, hook: str, kind: type[T], spare: bool = False) -> Iterator[tuple[str, T]]:
-        """Each item that a hook without arguments returns, with the name of its plugin."""
+        """Yield each item that a hook without arguments returns, with the name of its plugin.
+
+        With `spare`, a plugin whose hook fails is recorded in `refused` and skipped.
+        """
         for implementation in getattr(self._plugins.hook, hook).get_hookimpls():
             with self.sparing() if spare else contextlib.nullcontext():
                 for item in _call(implementation, hook, kind):
@@ -120,7 +129,7 @@ class Registry:
     @overload
     def stacks(self, family: str, kind: type[S]) -> list[S]: ...
     def stacks(self, family: str, kind: type[Stack] = Stack) -> list[Any]:
-        """A family's stacks, oldest first."""
+        """Return a family's stacks, oldest first."""
         found = (s for s in self._stacks.values() if s.family == family and isinstance(s, kind))
         return sorted(found, key=lambda stack: stack.version)
 
@@ -172,15 +181,15 @@ class Registry:
             key: s for key, s in self._stacks.items() if s.is_foreign or s.version <= release
         }
 
-    def _source(self, stack: Stack) -> Source:
+    def _source(self, stack: Stack) -> _PluginSource:
         name = self._origins[stack]
-        return self._sources.get(name, Source(name, name))
+        return self._sources.get(name, _PluginSource(name, name))
 
-    def _import(self, name: str, source: Source, load: Callable[[], object]) -> None:
+    def _import(self, name: str, source: _PluginSource, load: Callable[[], object]) -> None:
         names = (name, source.module, source.package)
-        if self._disabled.intersection(map(_plain, names)):
+        if self._disabled.intersection(map(_normalized, names)):
             # Its module may be named again, as a `--plugin`.
-            self._disabled.add(_plain(source.module))
+            self._disabled.add(_normalized(source.module))
             self.left_out.append(name)
             return
         try:
@@ -259,7 +268,7 @@ def _problems(item: Stack | Converter[Any]) -> list[str]:
         return [f"give each part the type that it declares: {error!r}"]
 
 
-def _plain(name: str) -> str:
+def _normalized(name: str) -> str:
     return name.lower().replace("_", "-")
 
 

@@ -41,7 +41,7 @@ class Stack:
     It is given all that a connection has sent so far, which is at least one byte.
     """
     maker: str = ""
-    """Whose it is, such as a package's name. It is part of the mark, so it never changes."""
+    """Who made the stack, such as a package's name. It is part of the mark, so it never changes."""
 
     @property
     def name(self) -> str:
@@ -54,7 +54,10 @@ class Stack:
 
     @property
     def mark(self) -> str:
-        """Tells apart unrelated stacks that chose the same number. Empty matches anything."""
+        """A fingerprint that tells apart unrelated stacks that chose the same version number.
+
+        An empty one matches any other.
+        """
         words = [*self.shape(), *([self.maker] if self.maker else [])]
         return hashlib.sha256(" ".join(words).encode()).hexdigest()[:8] if words else ""
 
@@ -68,11 +71,11 @@ class Stack:
         return Match.NO if match is Match.MORE and len(opening) >= MAX_OPENING_BYTES else match
 
     def shape(self) -> list[str]:
-        """Words that change whenever its bytes would."""
+        """Return words that describe the stack's bytes, from which its mark is computed."""
         return []
 
     def problems(self) -> list[str]:
-        """What to change before this stack can be registered."""
+        """Return what must be changed before this stack can be registered."""
         found = []
         if not isinstance(self.family, str) or not re.fullmatch(r"[a-z][a-z0-9_.]*", self.family):
             found.append("name the family in lower-case letters, digits, dots and underscores")

@@ -18,11 +18,21 @@ from parleymq.stacks.model.ports.broker import (
     Target,
 )
 from parleymq.stacks.model.ports.commands import Consume
+from parleymq.stacks.model.ports.description import (
+    EVERY_LATER,
+    DeliveryRange,
+    Describer,
+    Description,
+    Span,
+    mask,
+    shown,
+)
 from parleymq.stacks.model.ports.foreign import ForeignStack
 from parleymq.stacks.model.ports.wire import Endpoint
 
 __all__ = [
     "DATA",
+    "EVERY_LATER",
     "FAILED",
     "REFUSED",
     "RETURNED",
@@ -31,23 +41,29 @@ __all__ = [
     "Broker",
     "Consume",
     "Consumer",
+    "DeliveryRange",
+    "Describer",
+    "Description",
     "Destination",
     "Endpoint",
     "ForeignStack",
     "Login",
     "Match",
+    "Span",
     "Subscription",
     "Target",
     "Transaction",
     "View",
     "compose",
     "flatten",
+    "mask",
     "moment_after",
+    "shown",
 ]
 
 
 def compose(view: View, target: Target) -> Message:
-    """A message with the view's body and properties, for a target from `Client.producer`."""
+    """Build a message from a view's body and properties, for a target from `Client.producer`."""
     message = Message(NATIVE, b"", b"", target.address)
     NATIVE_FORMAT.write(view, message)
     check_properties(message.properties)
@@ -55,7 +71,7 @@ def compose(view: View, target: Target) -> Message:
 
 
 def flatten(message: Message) -> View:
-    """Any protocol's message, with plain properties, a content type, and its body as bytes."""
+    """Read any protocol's message as plain properties, a content type, and a body of bytes."""
     flat = conversion.convert(message, AMQP091)
     view = conversion.describe(flat)
     view.kind, view.body = DATA, flat.body

@@ -9,7 +9,7 @@ from typing import Final
 from dpkt.tcp import TH_ACK, TH_FIN, TH_RST, TH_SYN
 
 from parleymq.negotiation import MAGIC, Registry
-from parleymq.stacks.kit.follower import Follower
+from parleymq.stacks.kit.dissector import Dissector
 from parleymq.stacks.kit.urls import DEFAULT_PORT, host_and_port
 from parleymq.stacks.model.ports.description import Describer, Description
 
@@ -104,7 +104,7 @@ class _TcpConnection:
         self._analysis = analysis
         self._peers = Peers(0, _address(self._client), _address(server))
         self._streams = (TcpStream(), TcpStream())
-        self._follower = Follower(analysis.registry, self)
+        self._dissector = Dissector(analysis.registry, self)
         self._checker = ConnectionChecker(analysis.findings, self._peers)
         self._packet, self._time = first.packet, first.time
         self._has_data = False
@@ -135,7 +135,7 @@ class _TcpConnection:
         event = self._event(up, description)
         event.describer = describer
         self._checker.see(event)
-        hello, answer = self._follower.hello, self._follower.answer
+        hello, answer = self._dissector.hello, self._dissector.answer
         if describer is None and not up and hello and answer:
             self._checker.agreed(event, hello, answer)
         for output in self._analysis.outputs:
@@ -150,7 +150,7 @@ class _TcpConnection:
 
     def _count_held(self) -> int:
         """Update the total of bytes that all connections buffer, and return it."""
-        held = self._streams[0].held_bytes + self._streams[1].held_bytes + self._follower.held()
+        held = self._streams[0].held_bytes + self._streams[1].held_bytes + self._dissector.held()
         self._analysis.held_bytes += held - self._held_bytes
         self._held_bytes = held
         return self._analysis.held_bytes
@@ -159,7 +159,7 @@ class _TcpConnection:
         for up in (True, False):
             self._read(up, self._streams[up].drain())
         for up in (True, False):
-            if lost := self._follower.interrupt(up):
+            if lost := self._dissector.interrupt(up):
                 self.mark(up, "incomplete", f"{why} {lost} bytes into a frame", lost)
         self._count_held()
 
@@ -167,15 +167,15 @@ class _TcpConnection:
         for segment, missing, data in chunks:
             self._packet, self._time, self._has_data = segment.packet, segment.time, True
             if missing:
-                self._follower.interrupt(up)
-                if self._follower.stack:
+                self._dissector.interrupt(up)
+                if self._dissector.stack:
                     self.mark(up, "gap", f"{missing} bytes were not captured", missing)
-            self._follower.feed(up, data)
+            self._dissector.feed(up, data)
 
     def _event(self, up: bool, description: Description) -> TraceEvent:
         analysis, peers = self._analysis, self._peers
         peers.number = peers.number or next(analysis.numbers)
-        peers.stack = self._follower.stack or "unknown"
+        peers.stack = self._dissector.stack or "unknown"
         return TraceEvent(next(analysis.indexes), peers, self._packet, self._time, up, description)
 
 

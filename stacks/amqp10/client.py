@@ -15,7 +15,7 @@ from parleymq.stacks.model.errors import (
     ProtocolError,
 )
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.ports.commands import DeclareQueue, Limits, QueueStatus
+from parleymq.stacks.model.ports.commands import ConnectionLimits, DeclareQueue, QueueStatus
 from parleymq.stacks.model.ports.remote import Credentials, Remote, RemoteEvents, Terminus
 from parleymq.stacks.model.ports.wire import Wire
 
@@ -33,7 +33,7 @@ from .performatives import Composite, error_field, error_in, make
 from .sasl import OK
 from .session import Settlements
 
-_DEFAULTS: Final = Limits()
+_DEFAULTS: Final = ConnectionLimits()
 _CHANNEL_MAX: Final = 0xFFFF
 
 

@@ -5,7 +5,7 @@ from typing import Final
 import attrs
 
 from parleymq.stacks.kit.identity import VERSION
-from parleymq.stacks.model.ports.commands import Limits
+from parleymq.stacks.model.ports.commands import ConnectionLimits
 
 from .addresses import VHOST_PREFIX
 from .performatives import Composite
@@ -25,7 +25,7 @@ class Dialect:
     """It reads `x-exchange` and `x-routing-key` from every delivery."""
 
 
-def dialect_of(opening: Composite, limits: Limits) -> Dialect:
+def dialect_of(opening: Composite, limits: ConnectionLimits) -> Dialect:
     properties = opening["properties"] or {}
     is_rabbitmqs = properties.get("product") == _RABBITMQ or _is_rabbitmqs_dotnet(opening)
     about = {"product": limits.product, "version": limits.product_version}

@@ -27,7 +27,7 @@ _VERSION_BYTES: Final = 4
 
 
 def pack(stack: TableStack, name: str, fields: Mapping[str, Any]) -> bytes:
-    """The body that carries one frame."""
+    """Return the body of a message that carries one frame."""
     out = Outbox()
     out.add(stack.version.to_bytes(_VERSION_BYTES, "big"))
     Codec(stack.table).encode(out, name, dict(fields))
@@ -35,31 +35,34 @@ def pack(stack: TableStack, name: str, fields: Mapping[str, Any]) -> bytes:
 
 
 @attrs.frozen
-class Request(Generic[S]):
+class CarriedRequest(Generic[S]):
     stack: S
     name: str
     fields: dict[str, Any]
 
 
-def receive(family: str, served: Sequence[S], body: bytes) -> Request[S] | bytes:
-    """The answering side: a request to act on, or the body of an answer or refusal to send back."""
+def receive(family: str, served: Sequence[S], body: bytes) -> CarriedRequest[S] | bytes:
+    """Read a body on the server's side.
+
+    Return a request to act on, or the body of an answer or refusal to send back.
+    """
     versions = tuple(stack.version for stack in served)
     try:
         if body.startswith(MAGIC):
-            hello = _whole(Hello.decode(body))
+            hello = _require_complete(Hello.decode(body))
             answer, _ = negotiation.answer(hello, served if hello.family == family else [], AGENT)
             return answer.encode()
         for stack in served:
             if stack.version == _version_of(body):
                 frame = _unpack(stack, body, going_up=True)
-                return Request(stack, frame.name, frame.fields)
+                return CarriedRequest(stack, frame.name, frame.fields)
     except (HelloError, ProtocolError) as error:
         return Answer(0, versions, AGENT, str(error)).encode()
     return Answer(0, versions, AGENT).encode()
 
 
-class Caller(Generic[S]):
-    """The calling side: send `hello()`, give the reply to `accept`, then `pack` and `unpack`."""
+class CarriedClient(Generic[S]):
+    """The client's side. It sends `hello()` and gives the reply to `accept`, before any frame."""
 
     def __init__(self, family: str, offered: Sequence[S]) -> None:
         self._family = family
@@ -78,10 +81,10 @@ class Caller(Generic[S]):
         return pack(self._chosen(), name, fields)
 
     def unpack(self, body: bytes) -> Decoded:
-        """Raises VersionRefused if the other side has changed release. Say hello again."""
+        """Decode a reply. VersionRefused means that the server has changed: say hello again."""
         stack = self._chosen()
         if body.startswith(MAGIC):
-            refusal = _whole(Answer.decode(body))
+            refusal = _require_complete(Answer.decode(body))
             if refusal.reason or refusal.version:
                 raise ProtocolError(refusal.reason or "an answer came where a frame was due")
             self.stack = None
@@ -96,7 +99,7 @@ class Caller(Generic[S]):
         return self.stack
 
 
-def _whole(read: tuple[T, bytes] | None) -> T:
+def _require_complete(read: tuple[T, bytes] | None) -> T:
     if read is None:
         raise HelloError("the hello or its answer is cut short")
     return read[0]

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from parleymq.stacks.model.errors import AccessRefused
 from parleymq.stacks.model.ports.broker import Broker, Client, Login
-from parleymq.stacks.model.ports.commands import Limits
+from parleymq.stacks.model.ports.commands import ConnectionLimits
 from parleymq.stacks.model.ports.wire import Wire
 from parleymq.swiftlets.auth.principal import principal_of
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class RouterBroker(Broker):
-    def __init__(self, swiftlet: "BrokerSwiftlet", limits: Limits) -> None:
+    def __init__(self, swiftlet: "BrokerSwiftlet", limits: ConnectionLimits) -> None:
         kernel = swiftlet.kernel
         super().__init__(kernel.settings.name, kernel.release, limits)
         self._swiftlet = swiftlet

@@ -7,7 +7,7 @@ from typing import Any, Final
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.kit.identity import VERSION
 from parleymq.stacks.model.ports.broker import Broker, Selector
-from parleymq.stacks.model.ports.commands import Limits
+from parleymq.stacks.model.ports.commands import ConnectionLimits
 from parleymq.stacks.model.ports.foreign import ForeignStack
 from parleymq.stacks.model.ports.wire import Wire
 from parleymq.swiftlets.auth.principal import Principal
@@ -43,7 +43,7 @@ class BrokerSwiftlet(Swiftlet[Any]):
         self.clients = OpenClients(kernel.turn)
         self.destinations = Destinations(kernel.settings.name, queues)
         self.expiring_keys = ExpiringKeys(kernel.turn, self._storage.store)
-        self.limits = Limits(
+        self.limits = ConnectionLimits(
             max_message_bytes=self._net.settings.max_message_bytes,
             heartbeat_ms=self._net.settings.heartbeat_ms,
             product_version=VERSION,
@@ -65,14 +65,14 @@ class BrokerSwiftlet(Swiftlet[Any]):
     async def stop(self) -> None:
         self._ticker.cancel()
 
-    def port(self, limits: Limits) -> Broker:
+    def port(self, limits: ConnectionLimits) -> Broker:
         """Return a `Broker` port for the stacks that are to run under these limits."""
         port = RouterBroker(self, limits)
         port.blocked = self._storage.space.reason
         self._ports.append(port)
         return port
 
-    def serve_foreign(self, family: str, limits: Limits) -> None:
+    def serve_foreign(self, family: str, limits: ConnectionLimits) -> None:
         """Serve a family's foreign stacks, if any are loaded, under these limits from now on."""
         if self.kernel.registry.stacks(family, ForeignStack):
             port = self.port(limits)

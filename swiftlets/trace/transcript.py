@@ -5,7 +5,7 @@ from time import monotonic_ns
 from typing import Final
 
 from parleymq.negotiation import Answer, Hello, Registry
-from parleymq.stacks.kit.follower import Follower
+from parleymq.stacks.kit.dissector import Dissector
 from parleymq.stacks.model.ports.description import Describer, Description
 
 from .packets import SEGMENT_BYTES, Address, Packets
@@ -27,7 +27,7 @@ class Transcript:
         server: Address | None,
     ) -> None:
         """`stack_at_start` is empty unless the connection was open when the trace began."""
-        self._follower: Follower | None = Follower(registry, self)
+        self._dissector: Dissector | None = Dissector(registry, self)
         self._client = client or _UNKNOWN_ADDRESS
         self._packets = Packets(self._client, server or _UNKNOWN_ADDRESS, monotonic_ns())
         self._pending: list[tuple[bool, bytes | int]] = []
@@ -36,7 +36,7 @@ class Transcript:
         self._has_opened = False
         for stack in registry.stacks(stack_at_start.partition(" ")[0]):
             if stack.name == stack_at_start:
-                self._follower.join(stack)
+                self._dissector.join(stack)
                 if not stack.headers:
                     # Native frames cannot be read without knowing their version.
                     hello = Hello(stack.family, (stack.version,), _SYNTHETIC_HELLO_NOTE)
@@ -66,14 +66,14 @@ class Transcript:
             self._pending.append((from_client, skipped_bytes))
 
     def _follow(self, from_client: bool, data: bytes) -> None:
-        if self._follower is None:
+        if self._dissector is None:
             return
         try:
-            self._follower.feed(from_client, data)
+            self._dissector.feed(from_client, data)
         except Exception:
             # A plugin's describer must not end the trace of other connections.
             log.exception("%s can no longer be traced", self._client)
-            self._follower = None
+            self._dissector = None
 
     def _as_packets(self, time: float) -> Work:
         pending, self._pending = self._pending, []

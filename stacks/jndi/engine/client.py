@@ -23,7 +23,7 @@ Exchange: TypeAlias = Generator[bytes, bytes, T]
 class NamingClient:
     def __init__(self, installed: Sequence[NamingStack], offered: Sequence[NamingStack]) -> None:
         self._installed = installed
-        self._caller = carried.Caller(features.FAMILY, offered)
+        self._caller = carried.CarriedClient(features.FAMILY, offered)
 
     def greet(self) -> Exchange[NamingStack]:
         return self._caller.stack or self._caller.accept((yield self._caller.hello()))

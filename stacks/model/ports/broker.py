@@ -16,7 +16,7 @@ from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.message import NOWHERE, Message
 
-from .commands import Bind, Consume, DeclareExchange, DeclareQueue, Limits, QueueStatus
+from .commands import Bind, ConnectionLimits, Consume, DeclareExchange, DeclareQueue, QueueStatus
 from .wire import Wire
 
 # What became of a published message.
@@ -282,7 +282,7 @@ class Login:
         self.principal: Any = None
         """The router's record of who has logged in. A stack does not look into it."""
         self.reply = b""
-        """The next challenge, or the last word of a login that has succeeded."""
+        """The next challenge, or the server's final message once the login has succeeded."""
         self.error: ParleyError | None = None
 
     def step(self, response: bytes, done: Callable[[], None]) -> None:
@@ -294,7 +294,7 @@ class Login:
 class Broker:
     """The router as a connection sees it before its login."""
 
-    def __init__(self, name: str, release: int, limits: Limits) -> None:
+    def __init__(self, name: str, release: int, limits: ConnectionLimits) -> None:
         self.name = name
         self.release = release
         self.limits = limits

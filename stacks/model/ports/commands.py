@@ -64,7 +64,7 @@ class QueueStatus:
 
 
 @attrs.frozen(kw_only=True)
-class Limits:
+class ConnectionLimits:
     """The limits that the router's settings put on a connection, and the product it announces."""
 
     max_message_bytes: int = 64 * 2**20

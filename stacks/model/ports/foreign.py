@@ -19,7 +19,7 @@ class ForeignStack(Stack):
     connect: Callable[[Wire, Credentials, RemoteEvents], Remote] | None = None
     """Makes the client's end of one connection, if the stack has one."""
     describe: Callable[[], Describer] | None = None
-    """Makes what explains one connection in a trace. It is given the header too."""
+    """Makes the describer of one traced connection. It is given the header too."""
 
     def problems(self) -> list[str]:
         missing = "give the headers that its connections begin with, or a recognize function"
@@ -27,7 +27,7 @@ class ForeignStack(Stack):
 
 
 def foreign_clients(registry: Registry) -> dict[str, ForeignStack]:
-    """Each family's newest stack that has a client's end, in the order of the families' names."""
+    """Return each family's newest stack that has a client's end, sorted by family."""
     return {
         name: stack
         for name in sorted(registry.families())

@@ -11,7 +11,7 @@ from parleymq.stacks.kit.transaction import transaction_budget
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.errors import LimitExceeded, ProtocolError
 from parleymq.stacks.model.ports.broker import FAILED, RETURNED
-from parleymq.stacks.model.ports.commands import Limits
+from parleymq.stacks.model.ports.commands import ConnectionLimits
 
 from .resumable_session import ResumableSession
 from .server_links import IncomingLink, OutgoingLink, ServerSession
@@ -21,7 +21,11 @@ T = TypeVar("T")
 
 class ConnectionState:
     def __init__(
-        self, end: FramedEndpoint, resumable: ResumableSession, limits: Limits, reopening: bool
+        self,
+        end: FramedEndpoint,
+        resumable: ResumableSession,
+        limits: ConnectionLimits,
+        reopening: bool,
     ) -> None:
         self.resumable = resumable
         self.client = resumable.client

@@ -7,7 +7,7 @@ import pytest
 import parleymq
 from parleymq.negotiation import MAGIC, Match, PluginError, Registry, Stack
 from parleymq.negotiation.stack import MAX_OPENING_BYTES
-from parleymq.stacks.kit.follower import Follower
+from parleymq.stacks.kit.dissector import Dissector
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from testbed.waiting import eventually
 
@@ -111,12 +111,12 @@ def test_a_trace_comes_to_the_same_decision(install):
 
     registry = Registry()
     registry.load(install("hi", SOURCE))
-    follower = Follower(registry, Listener())
+    dissector = Dissector(registry, Listener())
     said = [(True, b"HI alice in chains 2\n"), (False, b"OK\n")]
     for up, line in said:
         for byte in one_by_one(line):
-            follower.feed(up, byte)
-    assert (follower.stack, frames) == ("hi 2", said)
+            dissector.feed(up, byte)
+    assert (dissector.stack, frames) == ("hi 2", said)
 
 
 GREEDY = """

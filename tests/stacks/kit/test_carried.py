@@ -11,7 +11,7 @@ NEW = TableStack(family="echo", version=2, table=Table(layout=Layout.POSITIONAL,
 
 
 def greeted(offered, served):
-    caller = carried.Caller("echo", offered)
+    caller = carried.CarriedClient("echo", offered)
     caller.accept(carried.receive("echo", served, caller.hello()))
     return caller
 
@@ -23,7 +23,7 @@ def greeted(offered, served):
 def test_frames_travel_in_the_highest_common_version(offered, served, chosen):
     caller = greeted(offered, served)
     request = carried.receive("echo", served, caller.pack("ask", {"text": "hi"}))
-    assert request == carried.Request(chosen, "ask", {"text": "hi"})
+    assert request == carried.CarriedRequest(chosen, "ask", {"text": "hi"})
     assert caller.unpack(carried.pack(chosen, "say", {"text": "ho"})).fields == {"text": "ho"}
 
 
