@@ -14,7 +14,7 @@ from parleymq.swiftlets.queues.storage.watermarks import doubt_watermarks
 from parleymq.swiftlets.store.disk import Disk
 from parleymq.swiftlets.store.errors import StoreError
 from parleymq.swiftlets.store.salvage import salvage
-from parleymq.swiftlets.store.survey import FailingDisk, Survey
+from parleymq.swiftlets.store.scan import FailingDisk, LogScan
 
 _EXISTING = click.Path(exists=True, file_okay=False, path_type=Path)
 
@@ -31,13 +31,13 @@ def command() -> None:
 )
 def check(data: Path) -> None:
     """Read every checksum, and report damage by file and offset."""
-    with _surveyed(data) as (_, survey):
-        invalid = malformed(survey.contents)
+    with _scanned(data) as (_, scan):
+        invalid = malformed(scan.contents)
     for kind, key in invalid:
         click.echo(printable(f"the definition of the {kind} {key!r} makes no sense"))
-    if survey.problems or invalid:
+    if scan.problems or invalid:
         raise click.ClickException(f"{data} is damaged; `parleymq store repair` saves the rest")
-    waiting = sum(ids.count for ids in survey.contents.queue_indexes.values())
+    waiting = sum(ids.count for ids in scan.contents.queue_indexes.values())
     click.echo(f"{data} is sound, and holds {waiting} messages")
 
 
@@ -48,39 +48,39 @@ def repair(data: Path, new: Path) -> None:
     """Save all that is readable in DATA into the folder NEW, and list what was lost."""
     if new.exists() and any(new.iterdir()):
         raise click.ClickException(f"{new} is not empty; name a new folder")
-    with _surveyed(data) as (source, survey):
-        for change in repair_definitions(survey.contents):
+    with _scanned(data) as (source, scan):
+        for change in repair_definitions(scan.contents):
             click.echo(printable(change))
-        if survey.lost_commits:
-            doubt_watermarks(survey.contents)
+        if scan.lost_commits:
+            doubt_watermarks(scan.contents)
         target = Disk(new)
         try:
             target.lock()
             with target.staging() as staged:
-                by_queue_index = asyncio.run(salvage(survey, source, staged))
+                by_queue_index = asyncio.run(salvage(scan, source, staged))
         finally:
             target.unlock()
     lost: collections.Counter[int] = collections.Counter()
     for queue_index, count in by_queue_index.items():
         lost[queue_index >> LEVEL_BITS] += count
-    names = owners(survey.contents)
+    names = owners(scan.contents)
     for number, count in lost.items():
         click.echo(printable(f"{names[number]} has lost {count} messages"))
-    if survey.lost_commits:
+    if scan.lost_commits:
         click.echo("whole commits are lost too, with whatever they sent, acknowledged or defined")
     click.echo(f"saved; start with: parleymq serve --data {new}")
 
 
 @contextlib.contextmanager
-def _surveyed(folder: Path) -> Iterator[tuple[Disk, Survey]]:
+def _scanned(folder: Path) -> Iterator[tuple[Disk, LogScan]]:
     disk = FailingDisk(folder)
     try:
         disk.lock_to_read()
-        survey = Survey(disk)
-        survey.problems[:0] = disk.problems()
-        for problem in survey.problems:
+        scan = LogScan(disk)
+        scan.problems[:0] = disk.problems()
+        for problem in scan.problems:
             click.echo(printable(problem))
-        yield disk, survey
+        yield disk, scan
     except StoreError as error:
         raise click.ClickException(str(error)) from error
     finally:

@@ -20,21 +20,21 @@ from parleymq.swiftlets.store.log import position_of
 from parleymq.swiftlets.store.recovery import Contents, recover
 from parleymq.swiftlets.store.segment_file import SegmentFile
 from parleymq.swiftlets.store.segments import CommitReader, open_segment, synced_past
-from parleymq.swiftlets.store.spares import remove_spares, set_aside, spares_in
+from parleymq.swiftlets.store.spares import make_spare, remove_spares, spares_in
 
-_MOST_SPARES: Final = 2
+_MAX_SPARES: Final = 2
 _PAD_BELOW_BYTES: Final = 32 * 1024
 _PADDING_BYTES: Final = 512 * 1024
 
 
-class Copy:
-    """Its calls block, which suits a standby: it has nothing else to do, and TCP pushes back."""
+class LogCopy:
+    """The methods block, which suits a standby: it has nothing else to do, and TCP pushes back."""
 
     def __init__(self, disk: Disk) -> None:
-        """Reads and checks everything. `segments` is then the part that is sound."""
+        """Read and verify the whole log. `segments` is then the part that is intact."""
         self.segments: list[Segment] = []
         self.problem = ""
-        """Why it may lack something that it once had."""
+        """Why the copy may lack something that it once had."""
         self.damage = ""
         """What was found to fail its checksum, or to be missing."""
         self.is_intact = True
@@ -70,7 +70,7 @@ class Copy:
         for number in reversed(layout.segment_numbers(self._disk.names())):
             if number not in kept:
                 self._disk.remove(layout.segment_name(number))
-        # One of them may be a segment that is about to come again, with the same salt.
+        # A spare may be a segment that is about to be sent again, with the same salt.
         remove_spares(self._disk)
         self.problem, self.damage, self._oldest = "", "", 0
         if self.segments:
@@ -98,14 +98,14 @@ class Copy:
         record_end(self._disk, self.segments, self._synced)
 
     def append(self, data: bytes) -> None:
-        """Whole commits. None is written unless all are sound."""
+        """Append whole commits. None is written unless all pass their checksums."""
         if self._file is None:
             raise StoreError("a commit came before its segment")
         segment = self.segments[-1]
         parts: list[bytes | memoryview] = []
         at = 0
         while at < len(data):
-            header = _sound_commit(data, at, segment.salt)
+            header = _verified_commit(data, at, segment.salt)
             if header is None:
                 raise StoreError("the active sent a commit that fails its checksum")
             # What the active had synced proves nothing about this disk.
@@ -126,11 +126,15 @@ class Copy:
             self._sync(self._file)
 
     def remove_before(self, oldest: int) -> None:
-        """After `sync`. The active has removed those, so every member has what was copied on."""
+        """Remove the segments before `oldest`. Call this only after `sync`.
+
+        The active has removed them already, so every member has what the cleaner copied out of
+        them.
+        """
         while len(self.segments) > 1 and self.segments[0].number < min(oldest, self._oldest):
             name = self.segments.pop(0).name
-            if len(spares_in(self._disk)) < _MOST_SPARES:
-                set_aside(self._disk, name)
+            if len(spares_in(self._disk)) < _MAX_SPARES:
+                make_spare(self._disk, name)
             else:
                 self._disk.remove(name)
 
@@ -205,7 +209,7 @@ def _was_written(disk: Disk, segment: Segment, offset: int) -> bool:
     return offset + header.size() <= segment.size
 
 
-def _sound_commit(data: bytes, at: int, salt: bytes) -> CommitHeader | None:
+def _verified_commit(data: bytes, at: int, salt: bytes) -> CommitHeader | None:
     header = layout.unpack_commit_header(data, at, salt)
     if header is None:
         return None

@@ -9,7 +9,7 @@ from parleymq.stacks.smqpha.engine.link import TunnelEnd, TunnelWire
 from parleymq.swiftlets.store.errors import StoreError
 from parleymq.swiftlets.store.log import is_disk_full
 
-from .copy import Copy
+from .copy import LogCopy
 
 
 class LogReceiver(TunnelEnd):
@@ -17,7 +17,7 @@ class LogReceiver(TunnelEnd):
         self,
         wire: TunnelWire,
         stack: TableStack,
-        copy: Copy,
+        copy: LogCopy,
         keep: Callable[[int], None],
         reached_epoch: Callable[[], None],
         failed: Callable[[str], None],

@@ -2,8 +2,8 @@
 
 The file is a series of checksummed entries, each a msgpack map. One with `definitions` lists the
 kind, key and packed value of those that the dropped commits changed. One with `messages` has a
-block of messages that were still queued, and lists under `shelves` the queue indexes that held them,
-each with its priority level under `lane`. The last entry has `unreadable`.
+block of messages that were still queued, and lists under `shelves` the queue indexes that held
+them, each with its priority level under `lane`. The last entry has `unreadable`.
 """
 
 import bisect
@@ -27,8 +27,8 @@ from parleymq.swiftlets.store.id_set import IdSet
 from parleymq.swiftlets.store.layout import BLOCK_HEADER_BYTES, CommitIndexReader
 from parleymq.swiftlets.store.log import position_of
 from parleymq.swiftlets.store.salvage import queued_messages
+from parleymq.swiftlets.store.scan import LogScan
 from parleymq.swiftlets.store.segments import CommitReader, open_segment
-from parleymq.swiftlets.store.survey import Survey
 
 _PREFIX: Final = "set-aside-"
 _UNFINISHED: Final = "set-aside.new"
@@ -62,17 +62,17 @@ def set_aside(disk: Disk, position: int, is_damaged: bool) -> SetAside | None:
     added, changed = _changes_from(disk, position)
     if not added and not changed and not (is_damaged and _has_commits_from(disk, position)):
         return None
-    survey, first_id = Survey(disk), _first_id_from(disk, position)
-    contents = survey.contents
+    scan, first_id = LogScan(disk), _first_id_from(disk, position)
+    contents = scan.contents
     runs = sorted(
         (first, end, number)
         for number, ids in contents.queue_indexes.items()
         for first, end in ids.runs(first_id, contents.next_id)
     )
-    if not runs and not changed and not survey.lost_commits:
+    if not runs and not changed and not scan.lost_commits:
         return None
     name = _PREFIX + secrets.token_hex(4)
-    _write(disk, name, _entries(survey, disk, runs, sorted(changed)))
+    _write(disk, name, _entries(scan, disk, runs, sorted(changed)))
     return SetAside(name, sum(end - first for first, end, _ in runs), len(changed))
 
 
@@ -141,9 +141,9 @@ def _first_id_from(disk: Disk, position: int) -> int:
 
 
 def _entries(
-    survey: Survey, disk: Disk, runs: list[Run], changed: list[tuple[str, str]]
+    scan: LogScan, disk: Disk, runs: list[Run], changed: list[tuple[str, str]]
 ) -> Iterator[dict[str, Any]]:
-    values = survey.contents.values
+    values = scan.contents.values
     for at in range(0, len(changed), ENTRY_ITEMS):
         some = changed[at : at + ENTRY_ITEMS]
         yield {"definitions": [(kind, key, values.get(kind, {}).get(key)) for kind, key in some]}
@@ -154,7 +154,7 @@ def _entries(
         if makes_sense(kind, saved)
     }
     unreadable = sum(end - first for first, end, _ in runs)
-    for block, ids in _blocks(queued_messages(survey, disk, runs)):
+    for block, ids in _blocks(queued_messages(scan, disk, runs)):
         unreadable -= sum(held.count for held in ids.values())
         queue_indexes = [
             owners.get(number >> LEVEL_BITS, {})
@@ -164,9 +164,9 @@ def _entries(
         yield {
             "messages": _bytes_of(block),
             "shelves": queue_indexes,
-            "sound": not survey.problems,
+            "sound": not scan.problems,
         }
-    yield {"unreadable": unreadable, "lost_commits": survey.lost_commits}
+    yield {"unreadable": unreadable, "lost_commits": scan.lost_commits}
 
 
 def _blocks(

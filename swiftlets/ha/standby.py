@@ -15,7 +15,7 @@ from parleymq.stacks.smqpha.engine.link import HaLinkEnd, StandbyEnd, Tunnel, Tu
 from parleymq.swiftlets.store.disk import Disk
 
 from .continuity import Continuity
-from .copy import Copy
+from .copy import LogCopy
 from .election import (
     forced_record,
     has_other_candidate,
@@ -48,7 +48,7 @@ class Standby:
     def __init__(self, disk: Disk, options: InstanceOptions, owner: InstanceOwner) -> None:
         self.identity = Identity(disk)
         self.history = History(disk, self.identity)
-        self.copy = Copy(disk)
+        self.copy = LogCopy(disk)
         self.continuity = Continuity(options)
         """After a step-down, the runner replaces this with the one from the previous run."""
         self.link: HaLinkEnd | None = None

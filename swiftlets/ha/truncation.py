@@ -5,7 +5,7 @@ from typing import Final
 
 from parleymq.swiftlets.store.disk import Disk
 
-from .copy import Copy
+from .copy import LogCopy
 from .group import GroupRecord, GroupView
 from .history import History
 from .identity import Identity
@@ -17,7 +17,7 @@ _ADVICE: Final = "bring its messages back with `parleymq ha recover FILE`, then 
 
 
 class Truncation:
-    def __init__(self, disk: Disk, identity: Identity, history: History, copy: Copy) -> None:
+    def __init__(self, disk: Disk, identity: Identity, history: History, copy: LogCopy) -> None:
         self._disk = disk
         self._identity = identity
         self._history = history

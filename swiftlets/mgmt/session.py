@@ -195,6 +195,6 @@ async def saved(kernel: Kernel) -> bool:
             async with asyncio.timeout(_STUCK_SECONDS):
                 await synced.wait()
         except TimeoutError:
-            if store.stuck or storage.space.other_reason:
+            if store.out_of_space or storage.space.other_reason:
                 return False
     return True

@@ -53,7 +53,7 @@ class Cleaner:
         It cannot wait for a tick, because a busy log needs its used-up segments back as spares.
         """
         segments = self._store.log.segments
-        if len(segments) > 1 and not self._working and not self._store.stuck:
+        if len(segments) > 1 and not self._working and not self._store.out_of_space:
             oldest = segments[0]
             if not oldest.live_bytes and oldest.value_bytes <= oldest.size // 16:
                 self._retire()
@@ -61,7 +61,7 @@ class Cleaner:
     def clean_if_worthwhile(self, idle: bool) -> None:
         store = self._store
         self.check()
-        if self._working or store.stuck:
+        if self._working or store.out_of_space:
             return
         oldest = store.log.segments[0]
         if oldest is not self._damaged and self._is_worth_copying(idle):

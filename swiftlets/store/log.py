@@ -34,23 +34,23 @@ def is_disk_full(error: Exception) -> bool:
 
 
 def position_of(number: int, offset: int) -> int:
-    """A place in the log, as one number that grows along it."""
+    """Return a position in the log as one number, which grows along the log."""
     return number << 32 | offset
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Mirror:
-    """Keeps copies of the log elsewhere. Nothing counts as synced until it says so."""
+    """Keeps copies of the log elsewhere. Nothing counts as synced until the mirror says so."""
 
     def appended(self, position: int, commit: bytes) -> None:
         raise NotImplementedError
 
     def hold(self, position: int, waiters: list[Callable[[], None]]) -> None:
-        """Call these, in order, once the copies have all before the position."""
+        """Call the waiters, in order, once the copies have everything before the position."""
         raise NotImplementedError
 
     def damaged(self, error: Exception) -> None:
-        """This log was found to be damaged, and a copy may be whole."""
+        """Take note that this log is damaged, since a copy may be whole."""
         raise NotImplementedError
 
 
@@ -69,20 +69,20 @@ class Log:
         turn: Turn,
         contents: Contents,
         segment_bytes: int,
-        idle: Callable[[], None],
+        on_idle: Callable[[], None],
         failed: Callable[[str], None],
     ) -> None:
-        """`idle` is called after each job on the disk. After `failed`, nothing is confirmed."""
+        """`on_idle` is called after each job on the disk. After `failed`, nothing is confirmed."""
         self._disk = disk
         self._turn = turn
-        self._idle = idle
+        self._on_idle = on_idle
         self._failed = failed
         self._segment_bytes = segment_bytes
-        self.spares = Spares(disk, turn, functools.partial(self._break, "remove"))
+        self.spares = Spares(disk, turn, functools.partial(self._fail, "remove"))
         self.segments = contents.segments or [create_segment(disk, 1, 0, contents.format, "")]
         self.active = self.segments[-1]
         self.format = self.active.format
-        """Once it is raised, the active segment is sealed and the next one has it."""
+        """The store format. Raising it seals the active segment, and the next has the new one."""
         self._padding_bytes = segment_bytes // 256 // _PAD_BELOW_BYTES * _PAD_BELOW_BYTES
         self._file = self._open(self.active, self.active.size)
         self._file.trim()
@@ -90,7 +90,7 @@ class Log:
         self._synced = self.active.size
         record_end(disk, self.segments, self._synced)
         self.waiters: list[Callable[[], None]] = []
-        """Called when the next sync to begin has ended."""
+        """These are called when the next sync to begin has ended."""
         self._syncing_waiters: list[Callable[[], None]] = []
         self._syncing_to = 0
         self.mirror: Mirror | None = None
@@ -112,23 +112,26 @@ class Log:
         return not self.sealing and not self.writing and not self.broken
 
     def append(self, header: CommitHeader, parts: list[bytes | memoryview]) -> bool:
-        """False if it could not be written. The log is then as it was before."""
+        """Append a commit. If it cannot be written, return False and leave the log as it was."""
         header.synced = self._synced
         try:
             joined = self._write_commit(header, parts)
         except OSError as problem:
-            self._break("write", problem)
+            self._fail("write", problem)
             return False
-        return self._count_in(header, joined)
+        return self._note_appended(header, joined)
 
     def is_slow_to_write(self, size: int) -> bool:
-        """New pages cost several times as much as those of a spare."""
+        """Return whether a commit of this size should be written on a worker thread.
+
+        Lengthening a file costs several times as much as writing over a spare.
+        """
         return size >= self._segment_bytes // (4 if size <= self.unused_bytes() else 32)
 
     def append_on_worker(
         self, header: CommitHeader, parts: list[bytes | memoryview], done: Callable[[bool], None]
     ) -> None:
-        """`done` gets what `append` returns."""
+        """Like `append`, but on a worker thread. `done` gets what `append` would return."""
         header.synced = self._synced
         self.writing = True
         job = functools.partial(self._write_commit, header, parts)
@@ -148,7 +151,7 @@ class Log:
         try:
             self._file.sync()
         except OSError as error:
-            self._break("sync", error)
+            self._fail("sync", error)
 
     def seal(self) -> None:
         """Sync the active segment and begin another."""
@@ -166,7 +169,7 @@ class Log:
         return segment
 
     def close(self) -> None:
-        """Only once the workers have ended."""
+        """Trim and close the log. Call this only once the workers have ended."""
         was_broken, self.broken = self.broken, True
         try:
             if not was_broken:
@@ -179,7 +182,10 @@ class Log:
             self._file.close()
 
     def _write_commit(self, header: CommitHeader, parts: list[bytes | memoryview]) -> bytes | None:
-        """None if the disk is full. Otherwise its bytes, if they had to be joined."""
+        """Write a commit, or return None if the disk is full.
+
+        Returns its bytes if they had to be joined, and otherwise empty bytes.
+        """
         parts, size = [header.pack(self.active.salt), *parts], header.size()
         joined = b"".join(parts) if size < _JOIN_BELOW_BYTES or self.mirror is not None else b""
         return joined if self._write_padded(joined) or self._write(joined, parts, size) else None
@@ -193,10 +199,10 @@ class Log:
     ) -> None:
         self.writing = False
         if error is not None:
-            self._break("write", error)
-        done(not self.broken and self._count_in(header, joined))
+            self._fail("write", error)
+        done(not self.broken and self._note_appended(header, joined))
 
-    def _count_in(self, header: CommitHeader, joined: bytes | None) -> bool:
+    def _note_appended(self, header: CommitHeader, joined: bytes | None) -> bool:
         if joined is None:
             return False
         position = self.end()
@@ -240,7 +246,7 @@ class Log:
     def _end_job(self) -> None:
         waiters, self._syncing_waiters = self._syncing_waiters, []
         self.busy = False
-        self._idle()
+        self._on_idle()
         if self.mirror is None:
             call_each(waiters)
         elif waiters:
@@ -248,7 +254,7 @@ class Log:
 
     def _synced_to(self, size: int, result: Any, error: Exception | None) -> None:
         if error is not None:
-            self._break("sync", error)
+            self._fail("sync", error)
         elif not self.broken:
             self._synced = size
             self._end_job()
@@ -273,13 +279,13 @@ class Log:
 
     def _sealed(self, segment: Segment | None, error: Exception | None) -> None:
         self.sealing = False
-        # Also after a failure, so that no output stays held.
-        self._idle()
+        # This is called after a failure too, so that no output stays held.
+        self._on_idle()
         if error is None and segment is not None and not self.broken:
             try:
                 file = self._open(segment, self._disk.size(segment.name))
             except OSError as problem:
-                self._break("open", problem)
+                self._fail("open", problem)
                 return
             self._file.close()
             self._file = file
@@ -287,7 +293,7 @@ class Log:
             self.active = segment
         self._synced_to(self.active.size, None, error)
 
-    def _break(self, action: str, error: Exception) -> None:
+    def _fail(self, action: str, error: Exception) -> None:
         # After a failed sync the kernel may have dropped the pages, so a retry would prove nothing.
         self.broken = True
         self._disk.revoke_boot_token()

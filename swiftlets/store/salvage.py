@@ -1,4 +1,4 @@
-"""Writes what a survey found into a new store. Messages keep their ids, and so their order."""
+"""Writes what a scan found into a new store. Messages keep their ids, and so their order."""
 
 import asyncio
 import bisect
@@ -17,8 +17,8 @@ from .disk import Disk
 from .errors import StoreError
 from .id_set import IdSet
 from .recovery import Contents
+from .scan import BlockLocation, LogScan
 from .store import Store
-from .survey import BlockLocation, Survey
 
 _SEGMENT_BYTES: Final = 32 * 2**20
 _COMMIT_BYTES: Final = 2**20
@@ -26,9 +26,9 @@ _COMMIT_BYTES: Final = 2**20
 _IDS_SKIPPED: Final = 2**32
 
 
-async def salvage(survey: Survey, source: Disk, target: Disk) -> dict[int, int]:
+async def salvage(scan: LogScan, source: Disk, target: Disk) -> dict[int, int]:
     """Copy all that is readable. Returns how many messages were lost, by queue index number."""
-    contents = survey.contents
+    contents = scan.contents
     runs = sorted(
         (first, end, number)
         for number, ids in contents.queue_indexes.items()
@@ -40,7 +40,7 @@ async def salvage(survey: Survey, source: Disk, target: Disk) -> dict[int, int]:
             for key, packed in values.items():
                 writer.store.put(kind, key, unpack_value(packed))
         saved: collections.Counter[int] = collections.Counter()
-        for message, numbers in queued_messages(survey, source, runs):
+        for message, numbers in queued_messages(scan, source, runs):
             for number in numbers:
                 writer.store.queue_index(number).add(message, True)
                 saved[number] += 1
@@ -57,21 +57,21 @@ async def salvage(survey: Survey, source: Disk, target: Disk) -> dict[int, int]:
 
 
 def queued_messages(
-    survey: Survey, disk: Disk, runs: list[tuple[int, int, int]]
+    scan: LogScan, disk: Disk, runs: list[tuple[int, int, int]]
 ) -> Iterator[tuple[Message, list[int]]]:
     """Yield each readable message, with the numbers of the queue indexes that hold it.
 
     `runs` is sorted, and each run is a first id, an end, and a queue index number.
     """
     begun, covering = 0, runs[:0]
-    for message in _readable(survey, disk, runs):
+    for message in _readable(scan, disk, runs):
         reached = bisect.bisect_left(runs, (message.id + 1,), begun)
         covering = [run for run in covering + runs[begun:reached] if run[1] > message.id]
         begun = reached
         yield message, [number for _, _, number in covering]
 
 
-def _readable(survey: Survey, disk: Disk, runs: list[tuple[int, int, int]]) -> Iterator[Message]:
+def _readable(scan: LogScan, disk: Disk, runs: list[tuple[int, int, int]]) -> Iterator[Message]:
     """Each wanted message that any intact block holds, once, in the order of the ids."""
 
     @functools.lru_cache(maxsize=4)
@@ -83,7 +83,7 @@ def _readable(survey: Survey, disk: Disk, runs: list[tuple[int, int, int]]) -> I
     wanted, pieces = IdSet(), []
     for first, end, _ in runs:
         wanted.add(first, end)
-    for location in survey.blocks:
+    for location in scan.blocks:
         for run in location.runs:
             pieces += [(first, end, location) for first, end in wanted.remove(*run)]
     for first, end, location in sorted(pieces, key=lambda piece: piece[0]):
@@ -115,7 +115,7 @@ class _Writer:
         self.store.log.close()
 
     def _watch(self) -> None:
-        if self.store.stuck:
+        if self.store.out_of_space:
             self._fail(f"{self.store.disk.folder} has no room left")
 
     def _fail(self, problem: str) -> None:

@@ -32,7 +32,7 @@ class SpaceGuard:
     def check(self) -> None:
         """Measure the disk only if space may have run out, which is cheap enough for every turn."""
         store = self._store
-        if store.stuck:
+        if store.out_of_space:
             self.short = True
             self._ballast_bytes = 0
             store.disk.drop_ballast()
@@ -52,7 +52,7 @@ class SpaceGuard:
         room = self.free_bytes - self._reserve_bytes - store.unwritten_bytes()
         # Once short, wait for a margin, so that publishers are not unblocked for one write at a
         # time.
-        self.short = store.stuck or room < (self._reserve_bytes // 8 if self.short else 0)
+        self.short = store.out_of_space or room < (self._reserve_bytes // 8 if self.short else 0)
         self._measure_at_bytes = store.written_bytes + max(
             room // 2, self._least_ballast_bytes // 8
         )

@@ -17,7 +17,7 @@ _MAX_SPARES: Final = 8
 _WORKER: Final = "removal"
 
 
-def set_aside(disk: Disk, name: str) -> str | None:
+def make_spare(disk: Disk, name: str) -> str | None:
     """Take a segment out of the log. Returns its name as a spare, if it can be one."""
     if disk.has_hard_links(name):
         # Somebody has copied it by a hard link, and writing over it would change that copy.
@@ -52,7 +52,7 @@ class Spares:
 
     def retire(self, name: str) -> None:
         if self.wanted and not self.backups and len(self._names) < _MAX_SPARES:
-            self._turn.offload(_WORKER, functools.partial(set_aside, self._disk, name), self._done)
+            self._turn.offload(_WORKER, functools.partial(make_spare, self._disk, name), self._done)
         else:
             self._remove(name)
 

@@ -16,13 +16,13 @@ from parleymq.swiftlets.kernel.turn import COMMIT, Task, Turn
 
 from . import layout
 from .blocks import BlockReader
+from .bulk_removals import BulkRemovals
 from .commit import Commit, read_block
 from .disk import Disk
 from .errors import Damage, StoreError
 from .id_set import NONE, IdSet
 from .log import Log
 from .recovery import Contents, forget_value
-from .releases import Releases
 from .segments import read_extent
 
 _WRITE_DURING_SYNC_BYTES: Final = 1024 * 1024
@@ -123,11 +123,11 @@ class Store(Task):
         self.largest_commit_bytes = 0
         self.removed_to = 0
         """One more than the highest id that has left a queue index."""
-        self.stuck = False
+        self.out_of_space = False
         """The last write found the disk full. Its changes wait in `commit`."""
         self.watcher: Callable[[], None] | None = None
         """Called at the end of each turn that used the store."""
-        self._releases = Releases(self.catalog, turn)
+        self._bulk_removals = BulkRemovals(self.catalog, turn)
         self._next_id = contents.next_id
         self._written_id = 0
         self._unwritten_from = contents.next_id
@@ -264,7 +264,7 @@ class Store(Task):
             self.log.sync()
         elif self._needs_sync_record and not self.commit.changed:
             self._write(False)
-        if self.stuck:
+        if self.out_of_space:
             self._schedule()
 
     def is_backed_up(self) -> bool:
@@ -282,7 +282,7 @@ class Store(Task):
             not log.busy or commit.urgent or self._is_worth_writing_early()
         ):
             if commit.changed:
-                self._write(not commit.urgent and not self.stuck)
+                self._write(not commit.urgent and not self.out_of_space)
             else:
                 self._pass_waiters_to_log(commit)
             self._sync_or_seal(commit.changed)
@@ -297,7 +297,7 @@ class Store(Task):
             self._syncing_from, self._syncing_to = self._syncing_to, self._next_id
         outgrown = log.active.size >= self.segment_bytes or log.active.format < log.format
         # Urgent commits are written during a sync, and leave only their waiters for its end.
-        if (wrote or log.waiters) and outgrown and not self.stuck:
+        if (wrote or log.waiters) and outgrown and not self.out_of_space:
             log.seal()
         elif log.waiters:
             log.sync()
@@ -341,7 +341,7 @@ class Store(Task):
             self.commit = Commit()
             self._after_write(commit, header)
         else:
-            self.stuck = True
+            self.out_of_space = True
             if commit.urgent:
                 self.disk.revoke_boot_token()
 
@@ -355,14 +355,14 @@ class Store(Task):
                 self._sync_or_seal(True)
         else:
             commit.merge(self.commit)
-            self.commit, self.stuck = commit, True
+            self.commit, self.out_of_space = commit, True
 
     def _after_write(self, commit: Commit, header: layout.CommitHeader) -> None:
-        self.stuck = False
+        self.out_of_space = False
         self._pass_waiters_to_log(commit)
         self.written_bytes += header.size()
         self._unwritten_from = header.next_id
         self._needs_sync_record = commit.changed
         commit.update_catalog(self.catalog, self.log.active)
         for ids in commit.bulk_removals:
-            self._releases.add(ids)
+            self._bulk_removals.add(ids)

@@ -77,7 +77,7 @@ class StoreSwiftlet(Swiftlet[StoreSettings]):
         try:
             # The second commit records that the first was synced.
             for _ in range(2):
-                if not self.store.log.broken and not self.store.stuck:
+                if not self.store.log.broken and not self.store.out_of_space:
                     self.store.touch()
                     self._synced_or_failed.clear()
                     self.store.after_sync(self._synced_or_failed.set)
@@ -120,7 +120,7 @@ class StoreSwiftlet(Swiftlet[StoreSettings]):
             log.spares.wanted = True
         else:
             log.spares.give_up()
-            if log.unused_bytes() > self.store.segment_bytes // 32 and not self.store.stuck:
+            if log.unused_bytes() > self.store.segment_bytes // 32 and not self.store.out_of_space:
                 log.seal()
 
     def _tick(self) -> None:
@@ -132,7 +132,7 @@ class StoreSwiftlet(Swiftlet[StoreSettings]):
         self.store.tick()
 
     def _give_up_if_full(self) -> None:
-        if self.store.stuck:
+        if self.store.out_of_space:
             self._synced_or_failed.set()
 
     def _fail(self, reason: str) -> None:

@@ -17,7 +17,7 @@ from parleymq.swiftlets.queues.hosts.repair import repair_definitions
 from parleymq.swiftlets.store import layout
 from parleymq.swiftlets.store.disk import Disk
 from parleymq.swiftlets.store.salvage import salvage
-from parleymq.swiftlets.store.survey import Survey
+from parleymq.swiftlets.store.scan import LogScan
 from testbed import processes
 
 BODIES = [b"%0500d" % number for number in range(200)]
@@ -104,12 +104,12 @@ def test_whatever_is_damaged_the_repair_starts_and_invents_nothing(data, tmp_pat
     chance = random.Random(seed)
     path = chance.choice(sorted(data.glob("*.segment"))[:-1])
     flip(path, chance.randrange(chance.choice([100, 1500, path.stat().st_size])))
-    survey = Survey(Disk(data))
-    assert len(survey.problems) == 1
-    queue = re.search(r"recovered-\d+|$", " ".join(repair_definitions(survey.contents)))[0]
+    scan = LogScan(Disk(data))
+    assert len(scan.problems) == 1
+    queue = re.search(r"recovered-\d+|$", " ".join(repair_definitions(scan.contents)))[0]
     (tmp_path / "new").mkdir()
-    asyncio.run(salvage(survey, Disk(data), Disk(tmp_path / "new")))
-    assert Survey(Disk(tmp_path / "new")).problems == []
+    asyncio.run(salvage(scan, Disk(data), Disk(tmp_path / "new")))
+    assert LogScan(Disk(tmp_path / "new")).problems == []
     kept = browse(tmp_path / "new", "orders") or browse(tmp_path / "new", queue)
     assert kept == [body for body in BODIES if body in kept]
     assert len(kept) >= 185

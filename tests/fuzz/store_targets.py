@@ -12,7 +12,7 @@ from parleymq.swiftlets.queues.hosts.repair import repair_definitions
 from parleymq.swiftlets.store import layout
 from parleymq.swiftlets.store.errors import StoreError
 from parleymq.swiftlets.store.salvage import salvage
-from parleymq.swiftlets.store.survey import Survey
+from parleymq.swiftlets.store.scan import LogScan
 from tests.fuzz import seeds, speakers
 from tests.fuzz.edits import Script, chosen
 from tests.fuzz.oddities import Sealed
@@ -57,7 +57,7 @@ def store(data):
             content[place : place + 1] = bytes([value])
     with no_tracebacks():
         with contextlib.suppress(StoreError):
-            Survey(disk)
+            LogScan(disk)
         with contextlib.suppress(StoreError, StartError):
             rig = StoreRig(disk)
             assert set(rig.bodies(2)) <= {b"%200d" % number for number in range(30)}
@@ -135,10 +135,10 @@ def commits(data):
     disk, repaired = MemoryDisk(), MemoryDisk()
     disk.create(layout.segment_name(1), content)
     with no_tracebacks():
-        survey = Survey(disk)
-        list(repair_definitions(survey.contents))
-        run_offline(salvage(survey, disk, repaired))
-        assert not Survey(repaired).problems
+        scan = LogScan(disk)
+        list(repair_definitions(scan.contents))
+        run_offline(salvage(scan, disk, repaired))
+        assert not LogScan(repaired).problems
         run_offline(_serve(repaired))
     with contextlib.suppress(StartError, StoreError), no_tracebacks():
         run_offline(_serve(disk))

@@ -17,7 +17,7 @@ from parleymq.stacks.model.ports.wire import Wire
 from parleymq.stacks.smqpha.engine import features
 from parleymq.stacks.smqpha.engine.link import ActiveEnd, HaLinkEnd, StandbyEnd, Tunnel
 from parleymq.stacks.smqpha.engine.state import StateEnd
-from parleymq.swiftlets.ha.copy import Copy
+from parleymq.swiftlets.ha.copy import LogCopy
 from parleymq.swiftlets.ha.log_receiver import LogReceiver
 from parleymq.swiftlets.ha.log_sender import LogSender
 from parleymq.swiftlets.kernel.kernel import Kernel
@@ -104,7 +104,7 @@ def between_instances(rig: Rig, other: Stack) -> None:
 def _catch_up(rig: Rig, tested: Stack, folder: Path, kernel: Kernel) -> _FakeActive:
     store, fake_active = kernel.get(StoreSwiftlet).store, _FakeActive()
     log = _stack(rig, tested, features.LOG_FAMILY)
-    with contextlib.closing(Copy(Disk(folder))) as copy:
+    with contextlib.closing(LogCopy(Disk(folder))) as copy:
         follow = Tunnel(
             [log],
             lambda wire, stack: LogReceiver(wire, stack, copy, copy.keep, lambda: None, _fail),

@@ -92,7 +92,7 @@ def test_a_nearly_full_disk_blocks_and_draining_frees_it():
         ids.append(rig.send(bytes(1000), 1))
     assert rig.blocked == "low on disk space"
     assert 600 < len(ids) < 900
-    assert not rig.store.stuck
+    assert not rig.store.out_of_space
     for id in ids[1:300]:
         rig.remove(1, id, id + 1)
         rig.settle()
@@ -112,7 +112,7 @@ def test_when_another_program_fills_the_disk_queues_can_still_drain():
     rig.remove(1, kept[0], kept[1])
     rig.settle(20)
     assert rig.blocked
-    assert not rig.store.stuck
+    assert not rig.store.out_of_space
     rig.remove(1, kept[1], kept[-1] + 1)
     rig.settle(20)
     assert not rig.blocked
@@ -125,7 +125,7 @@ def test_a_large_message_that_meets_a_full_disk_does_not_hold_up_acknowledgement
     rig.send(body, 2)
     rig.remove(1, first, first + 1)
     rig.settle(5)
-    assert not rig.store.stuck
+    assert not rig.store.out_of_space
     assert "0000000001.segment" not in rig.disk.names()
 
 

@@ -7,7 +7,7 @@ import pytest
 import parleymq
 from parleymq.admin import Admin
 from parleymq.swiftlets.store.layout import SEGMENT_HEADER_BYTES
-from parleymq.swiftlets.store.survey import Survey
+from parleymq.swiftlets.store.scan import LogScan
 from testbed.waiting import eventually
 from tests.support.store_rig import StoreRig
 
@@ -29,7 +29,7 @@ def on_a_spare():
 def test_old_content_is_neither_read_nor_reported_after_a_crash(caplog):
     rig = on_a_spare()
     rig.send(b"new", 1)
-    assert Survey(rig.disk).problems == []
+    assert LogScan(rig.disk).problems == []
     rig.start()
     assert (rig.bodies(1), caplog.text) == ([b"new"], "")
 
@@ -46,7 +46,7 @@ def test_an_old_block_does_not_pass_for_one_that_a_power_cut_lost():
     assert size > SEGMENT_HEADER_BYTES
     assert file.durable[blocks_at : blocks_at + 4] == file.content[blocks_at : blocks_at + 4]
     file.content[blocks_at:] = file.durable[blocks_at:]
-    assert Survey(rig.disk).contents.queue_indexes == {}
+    assert LogScan(rig.disk).contents.queue_indexes == {}
     rig.start()
     assert rig.store.queue_index(1).ids().count == 0
 

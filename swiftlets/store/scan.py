@@ -67,7 +67,7 @@ class BlockLocation:
     runs: tuple[tuple[int, int], ...]
 
 
-class Survey:
+class LogScan:
     def __init__(self, disk: Disk) -> None:
         self.contents = Contents()
         """The log's queue indexes and values, as the readable commits leave them."""

@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""Tells the catalog of a wide removal, such as a purge, a slice a turn."""
+"""Applies a bulk removal, such as a purge, to the catalog, one slice in each turn."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ _SLICE_IDS: Final = 16 * 1024
 _SLICE_RUNS: Final = 1024
 
 
-class Releases:
+class BulkRemovals:
     def __init__(self, catalog: Catalog, turn: Turn) -> None:
         self._catalog = catalog
         self._turn = turn
         self._waiting: list[IdSet] = []
 
     def add(self, ids: IdSet) -> None:
-        """Their removal is in the log."""
+        """Queue ids whose removal is already in the log."""
         if not self._waiting:
             self._turn.call_later(0, self._step)
         self._waiting.append(ids)
