@@ -53,6 +53,8 @@ class _OneWayStream:
 
 
 class Dissector:
+    """Is fed both directions of one connection, and passes each frame to its listener."""
+
     def __init__(self, registry: Registry, listener: FrameListener) -> None:
         self.stack = ""
         self.hello: Hello | None = None
