@@ -74,9 +74,11 @@ def new_world(shared):
         host = kernel.get(QueuesSwiftlet).add_host(vhost)
         for name in ("q", "dead-letters", SUBSCRIPTION):
             first = Message(NATIVE, b"", b"first", address_of("", name))
-            host.shared.sender.send([host.native_queue(name)], first)
+            host.shared.enqueuer.send([host.native_queue(name)], first)
         far = Message(NATIVE, b"", b"first", address_of("amq.remote", "q@far"))
-        host.shared.sender.send(host.switch.route(host.exchange("amq.remote"), "q@far", far), far)
+        host.shared.enqueuer.send(
+            host.topology.route(host.exchange("amq.remote"), "q@far", far), far
+        )
         host.add_exchange(DeclareExchange(name="x"))
         host.bind(Bind(source="x", destination="q", key="k"))
         host.bind(Bind(source="amq.topic", destination="q", key="t"))

@@ -38,14 +38,17 @@ class JndiSwiftlet(Swiftlet[Any]):
     async def start(self) -> None:
         kernel = self.kernel
         self.directory = Directory(kernel.get(StoreSwiftlet).store)
-        self.on_use: list[Callable[[Stack, str], None]] = []
-        """Called with the stack and the user's name, for each request."""
+        self._on_use: list[Callable[[Stack, str], None]] = []
         self._offers = kernel.get(NetSwiftlet).offers
         self._handlers = {s: Handlers(s) for s in kernel.registry.stacks(FAMILY, NamingStack)}
         for name in STANDARD_FACTORIES:
             self.directory.register(Binding(name, FACTORY))
         kernel.get(QueuesSwiftlet).add_observer(self.directory)
         kernel.get(BrokerSwiftlet).destinations.add_resolver(self._resolve)
+
+    def add_use_listener(self, listener: Callable[[Stack, str], None]) -> None:
+        """The listener is told the stack and the user's name for each request."""
+        self._on_use.append(listener)
 
     def _resolve(self, client: BrokerClient, destination: Destination) -> Target | None:
         if destination != Destination(NAMING_QUEUE):
@@ -57,7 +60,7 @@ class JndiSwiftlet(Swiftlet[Any]):
         request = carried.receive(FAMILY, served, body)
         if isinstance(request, bytes):
             return request
-        for listener in self.on_use:
+        for listener in self._on_use:
             listener(request.stack, client.user)
         names = ClientNames(client, self.directory, self._offers)
         return self._handlers[request.stack].answer(names, request.name, request.fields)

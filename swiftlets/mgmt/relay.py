@@ -18,7 +18,7 @@ from parleymq.stacks.model.ports.wire import Wire
 from parleymq.stacks.smqpr.engine.datagrams import Datagram
 from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.net.connection import Connection
-from parleymq.swiftlets.net.greeting import Acceptor, Greeter, Offers
+from parleymq.swiftlets.net.greeting import Acceptor, Greeter
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.net.transport import Transport
 from parleymq.swiftlets.routing.swiftlet import RoutingSwiftlet
@@ -43,10 +43,14 @@ class Relay:
         self.send_datagram = self._routing.datagrams.send
         self._carried: dict[str, dict[bytes, Connection]] = {}
         # No other family may be reached this way.
-        self._offers = Offers(kernel.registry, self._net.offers.agent)
-        self._offers.acceptors = {FAMILY: accept}
-        self._offers.retired = self._net.offers.retired
-        self._offers.on_use = self._net.offers.on_use
+        self._offers = self._net.offers.only(FAMILY, accept)
+
+    def listen(self, key: tuple[str, bytes], listener: Callable[[bytes, bytes], None]) -> None:
+        """Give the listener the answers that come from one router with one token."""
+        self.listeners[key] = listener
+
+    def stop_listening(self, key: tuple[str, bytes]) -> None:
+        del self.listeners[key]
 
     def routers(self) -> list[str]:
         return [router.name for router in self._routing.routers() if router.reachable]
@@ -149,7 +153,7 @@ class Lines:
             raise LimitExceeded(f"a tool is limited to {_MAX_LINES} distinct lines")
         self._lines[line] = key = (router, secrets.token_bytes(TOKEN_BYTES))
         self._unopened.add(line)
-        self._relay.listeners[key] = functools.partial(self._answered, line)
+        self._relay.listen(key, functools.partial(self._answered, line))
 
     def relay(self, line: int, data: bytes, ttl_ms: int) -> None:
         if line in self._lines:
@@ -164,7 +168,7 @@ class Lines:
     def hang_up(self, line: int, error: ParleyError | None = None) -> None:
         if key := self._lines.pop(line, None):
             self._unopened.discard(line)
-            del self._relay.listeners[key]
+            self._relay.stop_listening(key)
             self._relay.answer(key[0], LEAVE, key[1], b"")
 
     def close(self) -> None:

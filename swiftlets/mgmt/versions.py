@@ -34,7 +34,7 @@ class Versions:
         self._retired = offers.retired
         self._saved_ms: dict[str, int] = self._store.all(_LAST_USED)
         self.last_used_ms = dict(self._saved_ms)
-        offers.on_use.append(lambda stack, connection: self.note(stack.name))
+        offers.add_use_listener(lambda stack, connection: self.note(stack.name))
         self._recent_ms: dict[tuple[str, str], int] = {}
         for source in sources:
             if source.report is not None:

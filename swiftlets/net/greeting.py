@@ -22,7 +22,25 @@ class Offers:
         self.agent = agent
         self.acceptors: dict[str, Acceptor] = {}
         self.retired: set[tuple[str, int]] = set()
-        self.on_use: list[Callable[[Stack, Connection], None]] = []
+        self._on_use: list[Callable[[Stack, Connection], None]] = []
+
+    def only(self, family: str, acceptor: Acceptor) -> "Offers":
+        """Return offers of one family, which share the retired stacks and listeners of these."""
+        offers = Offers(self.registry, self.agent)
+        offers.acceptors, offers.retired, offers._on_use = (
+            {family: acceptor},
+            self.retired,
+            self._on_use,
+        )
+        return offers
+
+    def add_use_listener(self, listener: Callable[[Stack, Connection], None]) -> None:
+        """The listener is told each time that a connection begins to use a stack."""
+        self._on_use.append(listener)
+
+    def note_use(self, stack: Stack, connection: Connection) -> None:
+        for listener in self._on_use:
+            listener(stack, connection)
 
     def served(self, family: str) -> list[Stack]:
         return [stack for stack in self.registry.stacks(family) if self.serves(stack)]
@@ -33,8 +51,7 @@ class Offers:
     def hand_over(self, connection: Connection, stack: Stack, make: Acceptor, rest: bytes) -> None:
         connection.stack = stack.name
         connection.endpoint = make(connection, stack)
-        for listener in self.on_use:
-            listener(stack, connection)
+        self.note_use(stack, connection)
         connection.endpoint.feed(rest)
 
 

@@ -102,6 +102,20 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
         self.resources.scheduler.finish_jobs()
         self.resources.watermarks.lower(True)
 
+    def apply_settings(self) -> None:
+        """Apply the settings that may change while the router runs."""
+        settings, shared = self.settings, self.shared
+        self.resources.memory.budget_bytes = settings.memory_bytes
+        timeout_ms = settings.consumer_timeout_ms
+        shared.declared_rules = attrs.evolve(shared.declared_rules, consumer_timeout_ms=timeout_ms)
+        shared.native_rules = attrs.evolve(
+            shared.native_rules,
+            consumer_timeout_ms=timeout_ms,
+            delivery_limit=settings.delivery_limit,
+        )
+        for host in self.hosts.values():
+            host.reapply_rules()
+
     def add_observer(self, observer: Observer) -> None:
         self.shared.observers.append(observer)
 

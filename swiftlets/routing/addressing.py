@@ -58,7 +58,7 @@ class Addressing(Observer):
         self._backlogs = backlogs
 
     def host_added(self, host: VirtualHost) -> None:
-        host.exchanges[REMOTE_EXCHANGE] = RemoteExchange(functools.partial(self._queue, host))
+        host.install_exchange(RemoteExchange(functools.partial(self._queue, host)))
         for saved in host.store.all(_BINDING_KIND).values():
             if saved["vhost"] == host.name:
                 host.bind(restore(Bind, saved))

@@ -40,7 +40,6 @@ class Network(Surroundings):
         self._store, self._queues = storage.store, kernel.get(QueuesSwiftlet)
         self._offers = kernel.get(NetSwiftlet).offers
         self._away: dict[str, Timer] = {}
-        self.route_listeners: list[Callable[[str], None]] = []
         name = kernel.settings.name
         self.known: dict[str, dict[str, Any]] = self._store.all(_KNOWN_KIND)
         """The release and labels of each router that messages may be sent to."""
@@ -99,8 +98,7 @@ class Network(Surroundings):
             link, routes = neighbour.link, neighbour.route_stack
             log.info("linked to %s with %s and %s", peer.name, link.stack.name, routes.name)
             if isinstance(link.wire, Connection):
-                for listener in self._offers.on_use:
-                    listener(routes, link.wire)
+                self._offers.note_use(routes, link.wire)
         for backlog in self.backlogs:
             backlog.steer()
 
@@ -115,8 +113,6 @@ class Network(Surroundings):
         for backlog in self.backlogs.of(router):
             backlog.steer()
         self.interests.exchange.route_changed(router)
-        for listener in self.route_listeners:
-            listener(router)
 
     def know(self, router: str, about: dict[str, Any]) -> None:
         if router not in self.known:

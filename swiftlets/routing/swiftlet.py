@@ -45,7 +45,6 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
         self.network = Network(kernel, self.settings)
         self.node = node = self.network.node
         self.datagrams = node.datagrams
-        self.route_listeners = self.network.route_listeners
         gate = UserGate(kernel.get(AuthSwiftlet).authenticator, node)
         self._net.serve(FAMILY, lambda wire, stack: AnsweringEnd(wire, stack, node, gate))
         try:

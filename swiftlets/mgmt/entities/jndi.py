@@ -80,7 +80,7 @@ def _plan(plan: Plan, item: Item) -> None:
 
 
 def _report_requests(kernel: Kernel, used: Callable[[str, str], None]) -> None:
-    kernel.get(JndiSwiftlet).on_use.append(lambda stack, user: used(stack.name, f"user {user}"))
+    kernel.get(JndiSwiftlet).add_use_listener(lambda stack, user: used(stack.name, f"user {user}"))
 
 
 @hookimpl

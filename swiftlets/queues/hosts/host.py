@@ -156,6 +156,10 @@ class VirtualHost:
         for observer in self.shared.observers:
             observer.queue_deleted(self, queue)
 
+    def install_exchange(self, exchange: Exchange) -> None:
+        """Add an exchange that another Swiftlet makes anew at each start. It is not saved."""
+        self.exchanges[exchange.name] = exchange
+
     def add_exchange(
         self, command: DeclareExchange, number: int = 0, save: bool = True
     ) -> Exchange:

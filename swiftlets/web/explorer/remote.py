@@ -37,7 +37,7 @@ class Remote(Wire):
         self._hashing = 0
         """How many pieces of the login a thread has yet to take in. It alone uses the end then."""
         self._news = asyncio.Event()
-        self._relay.listeners[self._key] = self._received
+        self._relay.listen(self._key, self._received)
         self.out.add(self._hello.encode())
 
     async def ask(
@@ -122,7 +122,7 @@ class Remote(Wire):
     def _break(self, error: ParleyError) -> None:
         if self.failure is None:
             self.failure = error
-            del self._relay.listeners[self._key]
+            self._relay.stop_listening(self._key)
             self._relay.answer(self._key[0], LEAVE, self._key[1], b"")
             self._wake()
 

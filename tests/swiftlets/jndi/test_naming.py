@@ -304,7 +304,7 @@ def test_each_virtual_host_has_its_own_bindings_and_they_end_with_it(router, con
 
 def test_a_context_outside_with_leaves_no_connection_open(router):
     uses = []
-    router.call(lambda k: k.get(JndiSwiftlet).on_use.append(lambda *use: uses.append(use)))
+    router.call(lambda k: k.get(JndiSwiftlet).add_use_listener(lambda *use: uses.append(use)))
     Context(router.url).lookup(FACTORY)
     with pytest.raises(parleymq.NotFound):
         Context(router.url).lookup("nothing")

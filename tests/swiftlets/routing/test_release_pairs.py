@@ -74,8 +74,8 @@ def test_a_message_passes_through_any_release_with_nothing_lost(network, middle)
 
     def send(host):
         sent.expires_at_ms = host.turn.now_ms() + 600_000
-        queues = host.switch.route(host.exchange("amq.remote"), address.key, sent)
-        host.shared.sender.send(queues, sent.copy())
+        queues = host.topology.route(host.exchange("amq.remote"), address.key, sent)
+        host.shared.enqueuer.send(queues, sent.copy())
 
     network.host("c", listen)
     network.host("a", send)

@@ -1,7 +1,5 @@
 """What the Queues Swiftlet adds to the management tree. The parts are in `managed`."""
 
-import attrs
-
 from parleymq.negotiation import hookimpl
 from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.mgmt.model import Diagnosis, Live
@@ -11,16 +9,7 @@ from . import consumers, definitions, exchanges, hosts, queues, why
 
 
 def _apply_settings(kernel: Kernel) -> None:
-    swiftlet = kernel.get(QueuesSwiftlet)
-    settings, shared = swiftlet.settings, swiftlet.shared
-    shared.resources.memory.budget_bytes = settings.memory_bytes
-    timeout_ms = settings.consumer_timeout_ms
-    shared.declared_rules = attrs.evolve(shared.declared_rules, consumer_timeout_ms=timeout_ms)
-    shared.native_rules = attrs.evolve(
-        shared.native_rules, consumer_timeout_ms=timeout_ms, delivery_limit=settings.delivery_limit
-    )
-    for host in swiftlet.hosts.values():
-        host.reapply_rules()
+    kernel.get(QueuesSwiftlet).apply_settings()
 
 
 @hookimpl
