@@ -96,7 +96,11 @@ class Conversation(FrameEnd):
         if not self.leaving:
             self._error = ConnectionLost(f"{self.wire.peer} closed the connection")
         self.leaving = True
-        self._events.closed(self._error)
+        # All of these refer back to this conversation, which would be reference cycles.
+        error, self._error = self._error, None
+        self.sender = self.receiver = None
+        self._due.clear()
+        self._events.closed(error)
 
     def on_frame(self, kind: int, channel: int, data: bytes, start: int, end: int) -> None:
         content, receiver = self._content, self.receiver

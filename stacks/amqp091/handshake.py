@@ -26,7 +26,10 @@ _CAPABILITIES: Final = (
 
 
 class Handshake:
-    def __init__(self, end: FrameEnd, broker: Broker, opened: Callable[[Client], None]) -> None:
+    def __init__(
+        self, end: FrameEnd, broker: Broker, opened: Callable[[Client, dict[str, Any], int], None]
+    ) -> None:
+        """`opened` is given the client, its capabilities and the negotiated channel_max."""
         self.capabilities: dict[str, Any] = {}
         self.channel_max = broker.limits.max_channels
         self._end = end
@@ -113,7 +116,7 @@ class Handshake:
             raise AmqpError(NOT_ALLOWED, str(error)) from error
         self._end.wire.established(self._heartbeat_ms // 2, self._heartbeat_ms * 2)
         self._end.send(0, "connection.open-ok", {})
-        self._opened(client)
+        self._opened(client, self.capabilities, self.channel_max)
 
 
 def _as_plain(response: bytes) -> bytes:

@@ -37,7 +37,10 @@ class ServerEnd(FrameEnd):
         super().__init__(wire)
         self.frame_max = _UNTUNED_FRAME_BYTES
         self._broker = broker
-        self._handshake = Handshake(self, broker, self._opened)
+        self._handshake: Handshake | None = Handshake(self, broker, self._opened)
+        """It refers back to this end, so it is dropped once the connection is open or lost."""
+        self._capabilities: dict[str, Any] = {}
+        self._channel_max = 0
         self._allowance = Allowance(broker.limits.max_message_bytes)
         self._started = False
         self._closing = False
@@ -49,7 +52,7 @@ class ServerEnd(FrameEnd):
         self._to_confirm: list[Publishing] = []
 
     def parse(self, data: bytes, position: int) -> int:
-        if not self._started:
+        if not self._started and self._handshake is not None:
             self._started = True
             position += len(PROTOCOL_HEADER)
             self._handshake.start()
@@ -100,6 +103,8 @@ class ServerEnd(FrameEnd):
 
     def lost(self) -> None:
         self._shut()
+        self._handshake = None
+        self._to_confirm = []
 
     def channels(self) -> list[dict[str, Any]]:
         return [
@@ -114,8 +119,9 @@ class ServerEnd(FrameEnd):
             for number, channel in self._channels.items()
         ]
 
-    def _opened(self, client: Client) -> None:
-        self._client = client
+    def _opened(self, client: Client, capabilities: dict[str, Any], channel_max: int) -> None:
+        self._client, self._capabilities, self._channel_max = client, capabilities, channel_max
+        self._handshake = None
 
     def _confirm(self) -> None:
         while self._to_confirm:
@@ -141,7 +147,7 @@ class ServerEnd(FrameEnd):
             self.wire.resume()
 
     def _announce(self, name: str, fields: dict[str, Any]) -> None:
-        if self._handshake.capabilities.get("connection.blocked") and not self._closing:
+        if self._capabilities.get("connection.blocked") and not self._closing:
             self.send(0, name, fields)
 
     def _on_other_frame(self, kind: int, channel: int, data: bytes, start: int, end: int) -> None:
@@ -179,7 +185,7 @@ class ServerEnd(FrameEnd):
         elif self._closing:
             if name == "connection.close-ok":
                 self.wire.close()
-        elif client is None:
+        elif self._handshake is not None:
             self._handshake.handle(name, fields)
         elif name == "connection.update-secret":
             # No login here expires, so there is nothing to renew.
@@ -198,13 +204,12 @@ class ServerEnd(FrameEnd):
             return
         if name != "channel.open":
             raise AmqpError(CHANNEL_ERROR, "expected 'channel.open'")
-        handshake = self._handshake
         # Like RabbitMQ, count the channels: some clients choose any number for one.
-        if len(self._channels) >= handshake.channel_max:
-            problem = f"the negotiated channel_max ({handshake.channel_max}) has been reached"
+        if len(self._channels) >= self._channel_max:
+            problem = f"the negotiated channel_max ({self._channel_max}) has been reached"
             raise AmqpError(NOT_ALLOWED, problem)
         channel = Channel(self, number, self._client, self._allowance)
-        if handshake.capabilities.get("consumer_cancel_notify"):
+        if self._capabilities.get("consumer_cancel_notify"):
             channel.delivering.tell_of_cancel = channel.tell_of_cancel
         self._channels[number] = channel
         self.send(number, "channel.open-ok", {})

@@ -91,7 +91,14 @@ class ClientEnd(Remote):
         if not self._leaving:
             self._error = ConnectionLost(f"the connection to {self.wire.peer} was lost")
         self._leaving = True
-        self._events.closed(self._error)
+        # All of these refer back to this end, which would be reference cycles.
+        error, self._error = self._error, None
+        self._publisher = self._receiver = self._management = self._confirmations.emptied = None
+        for session in self._sessions:
+            session.end()
+        for held in (self._sessions, self._begun, self._connection.sessions, self._calls):
+            held.clear()
+        self._events.closed(error)
 
     def declare(self, command: DeclareQueue) -> None:
         body = {
@@ -143,8 +150,7 @@ class ClientEnd(Remote):
         if self._receiver is not None:
             self._receiver.send_acks()
         for session in self._sessions:
-            session.session.ended = True
-            session.session.links.clear()
+            session.end()
         if self._header == AMQP_HEADER:
             self._connection.send(0, make("close", error=error_field(error)))
 

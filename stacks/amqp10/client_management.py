@@ -30,6 +30,11 @@ class _ResponseReceiver(Receiver):
         self.grant(1)
         self._ready()
 
+    def stop(self, closed: bool, lost: bool) -> None:
+        super().stop(closed, lost)
+        # The callbacks lead to the owner of this link, which would be a reference cycle.
+        self._ready, self._answered = lambda: None, lambda response: None
+
     def received(self, delivery: Delivery, data: bytes, start: int, end: int) -> None:
         self.grant(1)
         self._answered(read_response(data[start:end]))

@@ -34,6 +34,15 @@ class WakingSender(Sender):
         self._woken()
         self.finish_drain()
 
+    def stop(self, closed: bool, lost: bool) -> None:
+        super().stop(closed, lost)
+        # The callback leads to the owner of this link, which would be a reference cycle.
+        self._woken = _do_nothing
+
+
+def _do_nothing() -> None:
+    pass
+
 
 class Confirmations(Settlements):
     """Message number N is delivery N - 1 of the session."""

@@ -55,6 +55,13 @@ class ClientSession:
         link.stop(True, False)
         self._send(make("detach", handle=link.handle, closed=True))
 
+    def end(self) -> None:
+        """Stop every link. Nothing more is sent."""
+        for link in (*self.session.links.values(), *self._attaching.values()):
+            link.stop(False, True)
+        self._attaching.clear()
+        self.session.end()
+
     def handle(self, frame: Composite) -> None:
         if frame.name == "attach":
             self._attached(frame)

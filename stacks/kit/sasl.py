@@ -1,5 +1,6 @@
 """The server's side of a SASL exchange (RFC 4422, section 3), whatever frames carry it."""
 
+import copy
 from collections.abc import Callable
 
 from parleymq.stacks.model.errors import ParleyError
@@ -7,7 +8,8 @@ from parleymq.stacks.model.ports.broker import Login
 
 
 def _raise(error: ParleyError) -> None:
-    raise error
+    # The login keeps its error, so the traceback of that one would form a reference cycle.
+    raise copy.copy(error)
 
 
 def step_login(

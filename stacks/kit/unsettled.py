@@ -23,7 +23,7 @@ class Unsettled:
         self.next_tag = first_tag
         self.count = 0
         self.subscription: Subscription | None = None
-        """The subscription of the message that `take` returned last."""
+        """The subscription of the message that `take` returned last, until `tidy`."""
         self._base = first_tag
         self._start = 0
         self._messages: list[Message | None] = []
@@ -128,6 +128,7 @@ class Unsettled:
 
     def tidy(self) -> None:
         """Drop settled entries from the front of the lists, and move stragglers to the dict."""
+        self.subscription = None
         messages = self._messages
         start = self._start
         while start < len(messages) and messages[start] is None:

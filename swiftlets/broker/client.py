@@ -87,6 +87,8 @@ class BrokerClient(Client):
         for subscription in list(self.subscriptions.open):
             subscription.cancel()
         self.exclusive_queues.close()
+        # The callback leads back to whatever owns this client, which would be a reference cycle.
+        self.move(lambda error: None, self.wire)
 
     # Waiting for the disk, and the keys that are stored with the messages.
 

@@ -51,7 +51,8 @@ class Connection(Wire):
     ) -> None:
         """It is listed in `connections` from when it opens until it has ended."""
         super().__init__(peer, loopback)
-        self.endpoint = Endpoint(self)
+        # Until it opens, nothing refers back to it: a dial or a TLS handshake may yet fail.
+        self.endpoint = Endpoint(_NO_WIRE)
         self.dialled = False
         """Whether this side opened the connection."""
         self._on_open: Callable[[Connection], None] | None = None
@@ -66,7 +67,7 @@ class Connection(Wire):
         self._turn = turn
         self._connections = connections
         self._transport = _NO_TRANSPORT
-        self._output = _Output(self)
+        self._output = _Output()
         self._reads = ReadPacer(turn, busy_poll, handshake_limiter, _NO_TRANSPORT)
         self._writes = WritePacer(turn, busy_poll, self._output)
         self._has_left = False
@@ -95,6 +96,7 @@ class Connection(Wire):
     def opened(self, transport: Transport) -> None:
         self._transport = self._reads.transport = transport
         self._connections[self] = None
+        self._output.connection = self
         self.encrypted = transport.encrypted
         self.certified_name = transport.certified_name
         start, self._on_open = self._on_open, None
@@ -347,9 +349,9 @@ class Connection(Wire):
 class _Output(Task):
     """Flushes a connection in the output phase of a turn."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.connection: Connection | None = connection
+        self.connection: Connection | None = None
 
     def run(self) -> None:
         if self.connection is None:

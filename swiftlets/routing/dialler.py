@@ -79,12 +79,12 @@ class Dialler:
             self._report(host, port, cause or "there was no answer in time")
             return False
         self.router = self.router if end.peer is None else end.peer.name
-        if end.neighbour is not None or (end.error and self._node.is_routine(end.error)):
+        if end.came_up or (end.error and self._node.is_routine(end.error)):
             self.problem = str(end.error or "the connection was lost")
             self._reported.clear()
         else:
             self._report(host, port, str(end.error or "the connection ended during the login"))
-        return end.neighbour is not None
+        return end.came_up
 
     async def _run(self, host: str, port: int) -> CallingEnd:
         url, ended = self._url, asyncio.Event()

@@ -37,8 +37,10 @@ class _RemoteEnd(RemoteEvents):
         self.is_open = False
         self._closed = True
         self._dialling.cancel()
-        if self._remote is not None:
-            self._remote.close()
+        # The remote refers back to this end, which would be a reference cycle.
+        remote, self._remote = self._remote, None
+        if remote is not None:
+            remote.close()
 
     @property
     def _connected(self) -> Remote:
@@ -55,7 +57,7 @@ class _RemoteEnd(RemoteEvents):
             credentials = Credentials(url.user, url.password, url.vhost, host, heartbeat_ms)
             connection.endpoint = self._remote = connect(connection, credentials, self)
             if self._closed:
-                self._remote.close()
+                self.close()
 
         try:
             await kernel.get(NetSwiftlet).dial(host, port, url.tls_context(), start)
@@ -124,6 +126,7 @@ class RemoteSource(_RemoteEnd):
         self.throttle(False)
         if self._window is not None:
             self._window.cancel()
+            self._window = None
         super().close()
 
 
@@ -157,4 +160,5 @@ class RemoteDestination(_RemoteEnd):
         return self._connected.publish(message)
 
     def flush(self) -> None:
-        self._connected.wire.wrote()
+        if self._remote is not None:
+            self._remote.wire.wrote()

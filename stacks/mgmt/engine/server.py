@@ -116,6 +116,7 @@ class ServerEnd(SealedEnd):
     def lost(self) -> None:
         if self._session is not None:
             self._session.close()
+            self._session = None
 
     def _challenge(self, data: bytes) -> None:
         self.transcript.append(data)

@@ -162,6 +162,9 @@ class HaLinkEnd(FramedEndpoint):
             wire.endpoint.lost()
         if self.on_lost is not None:
             self.on_lost(self)
+        # A tunnel refers back to its wire and to this link, which would be reference cycles.
+        while self.wires:
+            self.wires.popitem()[1].endpoint = Endpoint(self.wire)
 
     def _log_in(self, name: str, fields: dict[str, Any]) -> None:
         raise NotImplementedError

@@ -39,7 +39,8 @@ class LinkEnd(FramedEndpoint):
         self.node = node
         self.peer: Peer | None = None
         self.neighbour: Neighbour | None = None
-        """Set if the link came up."""
+        """Set while the link is up."""
+        self.came_up = False
         self.error: ParleyError | None = None
         """Why it ended, if either side said."""
         self.on_lost: Callable[[], None] | None = None
@@ -86,6 +87,7 @@ class LinkEnd(FramedEndpoint):
         self.wire.established(heartbeat_ms // 2, heartbeat_ms * 2)
         self.peer = peer
         self.neighbour = self.node.join(self, peer, routes)
+        self.came_up = True
 
     def flush(self) -> None:
         if self.neighbour is not None:
@@ -106,11 +108,13 @@ class LinkEnd(FramedEndpoint):
         self._ended = True
         if self.neighbour is not None:
             self.node.leave(self.neighbour)
+            self.neighbour = None
         if self.on_lost is not None:
             self.on_lost()
 
     def _closed(self, error: ParleyError) -> None:
-        self.error = self.error or error
+        # The error itself would refer back to this link through its traceback.
+        self.error = self.error or error_from(error.code, str(error))
         self.suspended = True
         self.wire.close("" if self.node.is_routine(error) else str(error))
 

@@ -96,16 +96,19 @@ class Hand(Consumer):
     ) -> AsyncGenerator[tuple[Message, Message]]:
         """Each message, to settle, and a copy that keeps its body."""
         size, count = 0, min(count, self._queue.ready)
-        while count:
-            if self._sieve.looks >= _SLICE_MESSAGES or size >= _SLICE_BYTES:
-                self._sieve.looks = size = 0
-                await between_slices()
-            if self.subscription.pull():
-                count -= 1
-                size += len(self._held[0][1].body)
-                yield self._held.pop()
-            elif self._sieve.looks < _SLICE_MESSAGES:
-                return
+        try:
+            while count:
+                if self._sieve.looks >= _SLICE_MESSAGES or size >= _SLICE_BYTES:
+                    self._sieve.looks = size = 0
+                    await between_slices()
+                if self.subscription.pull():
+                    count -= 1
+                    size += len(self._held[0][1].body)
+                    yield self._held.pop()
+                elif self._sieve.looks < _SLICE_MESSAGES:
+                    return
+        finally:
+            self.subscription.cancel()
 
 
 def selection(call: Call, selector: str) -> Callable[[Message], bool]:
