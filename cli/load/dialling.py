@@ -10,7 +10,7 @@ from parleymq.stacks.model.errors import ConnectionLost, ParleyError
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.commands import QueueStatus
 from parleymq.stacks.model.ports.foreign import ForeignStack
-from parleymq.stacks.model.ports.remote import Credentials, Remote, RemoteEvents
+from parleymq.stacks.model.ports.remote import Credentials, RemoteBroker, RemoteEvents
 from parleymq.swiftlets.kernel.clock import LoopClock
 from parleymq.swiftlets.kernel.turn import Turn
 from parleymq.swiftlets.net.busy_poll import BusyPoll
@@ -24,7 +24,7 @@ _ANSWER_SECONDS: Final = 30
 class ForeignConnection(RemoteEvents):
     """A connection to a broker. Replies are awaited; per-message events go to callbacks."""
 
-    remote: Remote
+    remote: RemoteBroker
 
     def __init__(self) -> None:
         self.error: ParleyError | None = None

@@ -10,7 +10,7 @@ from parleymq.stacks.model.errors import (
 )
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.commands import DeclareQueue, QueueStatus
-from parleymq.stacks.model.ports.remote import Credentials, Remote, RemoteEvents, Terminus
+from parleymq.stacks.model.ports.remote import Credentials, RemoteBroker, RemoteEvents, Terminus
 from parleymq.stacks.model.ports.wire import Wire
 
 from .client_links import CONSUMER_TAG, Receiver, Sender
@@ -20,7 +20,7 @@ from .frames import (
 )
 
 
-class ClientEnd(Remote):
+class ClientEnd(RemoteBroker):
     def __init__(self, wire: Wire, credentials: Credentials, events: RemoteEvents) -> None:
         super().__init__(wire)
         self._user = credentials.user

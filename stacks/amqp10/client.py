@@ -16,7 +16,7 @@ from parleymq.stacks.model.errors import (
 )
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.commands import ConnectionLimits, DeclareQueue, QueueStatus
-from parleymq.stacks.model.ports.remote import Credentials, Remote, RemoteEvents, Terminus
+from parleymq.stacks.model.ports.remote import Credentials, RemoteBroker, RemoteEvents, Terminus
 from parleymq.stacks.model.ports.wire import Wire
 
 from .addresses import VHOST_PREFIX, address_of_terminus, path_of
@@ -37,7 +37,7 @@ _DEFAULTS: Final = ConnectionLimits()
 _CHANNEL_MAX: Final = 0xFFFF
 
 
-class ClientEnd(Remote):
+class ClientEnd(RemoteBroker):
     def __init__(self, wire: Wire, credentials: Credentials, events: RemoteEvents) -> None:
         super().__init__(wire)
         self._credentials = credentials

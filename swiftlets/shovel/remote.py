@@ -7,7 +7,7 @@ from parleymq.stacks.kit.urls import host_and_port
 from parleymq.stacks.model.errors import ConnectionLost, ParleyError
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.commands import DeclareQueue, QueueStatus
-from parleymq.stacks.model.ports.remote import Credentials, Remote, RemoteEvents
+from parleymq.stacks.model.ports.remote import Credentials, RemoteBroker, RemoteEvents
 from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.net.connection import Connection
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
@@ -26,7 +26,7 @@ class _RemoteEnd(RemoteEvents):
         self._terminus = place.terminus
         self._events = events
         self._closed = False
-        self._remote: Remote | None = None
+        self._remote: RemoteBroker | None = None
         self._dialling = asyncio.create_task(self._dial(kernel, place, attempt))
 
     def closed(self, error: ParleyError | None) -> None:
@@ -43,7 +43,7 @@ class _RemoteEnd(RemoteEvents):
             remote.close()
 
     @property
-    def _connected(self) -> Remote:
+    def _connected(self) -> RemoteBroker:
         assert self._remote is not None
         return self._remote
 

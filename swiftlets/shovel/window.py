@@ -4,13 +4,13 @@ A message that waits in a shovel goes back to its queue whenever the connection 
 towards the other broker's delivery limit. One that was never delivered is safe.
 """
 
-from parleymq.stacks.model.ports.remote import Remote, Terminus
+from parleymq.stacks.model.ports.remote import RemoteBroker, Terminus
 
 
 class Window:
     """The prefetch of the current consumer. It is changed by cancelling and consuming again."""
 
-    def __init__(self, remote: Remote, terminus: Terminus, prefetch: int) -> None:
+    def __init__(self, remote: RemoteBroker, terminus: Terminus, prefetch: int) -> None:
         self.size = 0
         """It is 0 while there is no consumer."""
         self._remote = remote

@@ -8,7 +8,7 @@ from parleymq.negotiation import Registry, Stack
 
 from .broker import Broker
 from .description import Describer
-from .remote import Credentials, Remote, RemoteEvents
+from .remote import Credentials, RemoteBroker, RemoteEvents
 from .wire import Endpoint, Wire
 
 
@@ -16,7 +16,7 @@ from .wire import Endpoint, Wire
 class ForeignStack(Stack):
     accept: Callable[[Wire, Broker], Endpoint]
     """Makes the router's end of one connection. It is fed the header too."""
-    connect: Callable[[Wire, Credentials, RemoteEvents], Remote] | None = None
+    connect: Callable[[Wire, Credentials, RemoteEvents], RemoteBroker] | None = None
     """Makes the client's end of one connection, if the stack has one."""
     describe: Callable[[], Describer] | None = None
     """Makes the describer of one traced connection. It is given the header too."""

@@ -69,7 +69,7 @@ class RemoteEvents:
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
-class Remote(Endpoint):
+class RemoteBroker(Endpoint):
     """The client's end of one connection. Making it writes the protocol's header."""
 
     def declare(self, command: DeclareQueue) -> None:
