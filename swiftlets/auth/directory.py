@@ -1,4 +1,4 @@
-"""Users that a plugin knows of. The router's own users, and guest, are never looked up there."""
+"""Directories are plugins that supply users. They are never asked for the router's own."""
 
 from collections.abc import Iterable
 
@@ -11,25 +11,26 @@ from .users import GUEST, User, Users
 
 
 class Directory:
-    """Override either method. A router makes one when it starts."""
+    """A source of users. A subclass overrides either method, and the router makes one instance."""
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
 
     def find(self, name: str) -> User | None:
-        """A user with a verifier, for every mechanism. It runs on the loop, so it must not wait.
+        """Return the user with its verifier, which serves every mechanism.
 
+        This runs on the event loop, so it must not wait.
         Return an equal user for as long as that user is unchanged.
         """
         return None
 
     def check_password(self, name: str, password: str) -> User | None:
-        """The user, if the password is right. Only for PLAIN. It runs on a thread, and may wait."""
+        """Return the user if a PLAIN password is right. This runs on a thread, and may wait."""
         return None
 
 
 class Directories:
-    """The first to know a user answers."""
+    """All the directories. They are asked in order, and the first that knows a user answers."""
 
     def __init__(self, kernel: Kernel, users: Users) -> None:
         self._users = users
@@ -43,6 +44,7 @@ class Directories:
         return bool(self._all)
 
     def may_know(self, name: str) -> bool:
+        """Return whether a directory may be asked for this name."""
         return bool(self._all) and name != GUEST and name not in self._users.real
 
     def find(self, name: str) -> User | None:
@@ -53,7 +55,7 @@ class Directories:
         return self._first(each.check_password(name, password) for each in self._all)
 
     def _first(self, answers: Iterable[User | None]) -> User | None:
-        """A directory may respell a name, but never into one of the router's own."""
+        """A directory may answer with another name, but never with one of the router's own."""
         user = next(filter(None, answers), None)
         if user is None or not self.may_know(user.name):
             return None

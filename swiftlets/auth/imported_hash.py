@@ -1,4 +1,7 @@
-"""RabbitMQ's password hashes: base64 of four bytes of salt and a digest of salt and password."""
+"""Password hashes that were imported from RabbitMQ.
+
+Each is the base64 of four bytes of salt, followed by a digest of the salt and the password.
+"""
 
 import base64
 import hashlib
@@ -45,6 +48,6 @@ class ImportedHash:
     def accepts(self, password: str) -> bool:
         return hmac.compare_digest(self.of(password, self.salt, self.algorithm).digest, self.digest)
 
-    def spent(self) -> Self:
-        """Once a verifier has replaced it: the salt alone, by which a repeated import is known."""
+    def without_digest(self) -> Self:
+        """Return what is kept once a verifier replaces it. The salt shows a repeated import."""
         return attrs.evolve(self, digest=b"")

@@ -1,4 +1,4 @@
-"""The Auth Swiftlet: the users of the store and of the configuration."""
+"""The Auth Swiftlet loads the users from the store and the configuration, and serves logins."""
 
 import logging
 import secrets
@@ -59,7 +59,7 @@ class AuthSwiftlet(Swiftlet[AuthSettings]):
         try:
             self._add_administrator()
             for configured in self.settings.users:
-                self.users.put(_user(configured), save=False)
+                self.users.put(_configured_user(configured), save=False)
         except (ParleyError, UrlError) as error:
             raise StartError(f"the auth settings cannot be used: {error}") from error
         if store.get("secret", "logins") is None:
@@ -73,7 +73,7 @@ class AuthSwiftlet(Swiftlet[AuthSettings]):
 
     def _add_administrator(self) -> None:
         settings = self.settings
-        password = _password(
+        password = _read_password(
             settings.admin_user, settings.admin_password, settings.admin_password_file
         )
         if password and any(each.name == settings.admin_user for each in settings.users):
@@ -89,15 +89,15 @@ class AuthSwiftlet(Swiftlet[AuthSettings]):
             self.users.put(attrs.evolve(user, verifier=verifier, imported=None, tags=tags))
 
 
-def _password(user: str, password: str, file: str) -> str:
+def _read_password(user: str, password: str, file: str) -> str:
     secret = read_secret(file) if file else password
     if password not in ("", secret):
         raise PreconditionFailed(f"user {user!r} has a password, and another in {file}; give one")
     return secret
 
 
-def _user(configured: ConfiguredUser) -> User:
-    password = _password(configured.name, configured.password, configured.password_file)
+def _configured_user(configured: ConfiguredUser) -> User:
+    password = _read_password(configured.name, configured.password, configured.password_file)
     return User(
         name=configured.name,
         verifier=Verifier.of(password) if password else None,

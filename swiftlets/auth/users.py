@@ -14,6 +14,7 @@ from parleymq.swiftlets.store.store import Store
 from .imported_hash import ImportedHash
 
 GUEST: Final = "guest"
+GUEST_RULE: Final = "guest works only from loopback, and only until a first user exists"
 ADMINISTRATOR: Final = "administrator"
 IMPERSONATOR: Final = "impersonator"
 _KIND: Final = "user"
@@ -22,7 +23,10 @@ _STORED: Final = attrs.filters.exclude("from_directory")
 
 @attrs.frozen(kw_only=True)
 class Permission:
-    """Regular expressions for names, searched for as in RabbitMQ. An empty one allows nothing."""
+    """One regular expression for each right, which is searched for in a name, as in RabbitMQ.
+
+    An empty expression allows nothing.
+    """
 
     configure: str = ""
     write: str = ""
@@ -40,7 +44,7 @@ EVERYTHING: Final = Permission(configure=".*", write=".*", read=".*")
 class User:
     name: str
     verifier: Verifier | None
-    """None for one who logs in by certificate alone, or has not yet used an imported password."""
+    """It is None if the user has no password, or has not yet used an imported one."""
     imported: ImportedHash | None = None
     tags: tuple[str, ...] = ()
     permissions: Mapping[str, Permission] = attrs.field(factory=dict)
@@ -48,10 +52,11 @@ class User:
     """The router sets it on each user that a plugin's directory returns."""
 
     def holds(self, *tags: str) -> bool:
-        """Whether one of these tags lets it act on the router itself. A directory's never do."""
+        """Return whether the user has one of these tags. A directory's tags never count."""
         return not self.from_directory and any(tag in self.tags for tag in tags)
 
     def require(self, deed: str, *tags: str) -> None:
+        """Raise AccessRefused unless the user holds one of the tags. The deed is for its text."""
         if self.from_directory:
             raise AccessRefused(
                 f"user {self.name!r} may not {deed}: it comes from a directory plugin,"
@@ -64,6 +69,7 @@ class User:
             raise AccessRefused(f"user {self.name!r} may not {deed}: that needs {needed}")
 
     def permission(self, vhost: str) -> Permission | None:
+        """Return the user's permission in a virtual host, or None if it may not be opened."""
         return self.permissions.get(vhost, EVERYTHING if ADMINISTRATOR in self.tags else None)
 
     def check(self) -> None:
@@ -73,23 +79,29 @@ class User:
         for permission in self.permissions.values():
             permission.check()
 
-    def is_unconverted(self) -> bool:
-        """Its password is an imported hash, which SCRAM cannot use."""
+    def has_imported_hash_only(self) -> bool:
+        """Return whether the password is known only as an imported hash, which SCRAM cannot use."""
         return self.verifier is None and self.imported is not None
 
     def can_log_in(self) -> bool:
-        """With a password."""
+        """Return whether the user has a password."""
         return self.verifier is not None or self.imported is not None
 
 
 class Users:
+    """The router's own users, from the store and from the configuration."""
+
     def __init__(self, store: Store) -> None:
         self.listeners: list[Callable[[str], None]] = []
-        """Called with a user's name when that user is changed or deleted."""
+        """Each is called with a user's name when that user is changed or deleted."""
         self.real = {name: _restore(saved) for name, saved in store.all(_KIND).items()}
+        """All users but the guest, by name."""
         self.configured: set[str] = set()
-        """Those that the configuration gives anew at each start."""
-        self.unconverted = {name for name, user in self.real.items() if user.is_unconverted()}
+        """The names of the users that come from the configuration, and are not saved."""
+        self.with_imported_hash_only = {
+            name for name, user in self.real.items() if user.has_imported_hash_only()
+        }
+        """The names of the users who cannot use SCRAM until they have logged in with PLAIN."""
         self._store = store
         self._guest = User(name=GUEST, verifier=Verifier.of(GUEST), tags=(ADMINISTRATOR,))
 
@@ -120,14 +132,17 @@ class Users:
         self._changed(name)
 
     def forget_vhost(self, vhost: str) -> None:
-        """So that a later vhost of the same name is not open to them."""
+        """Drop all permissions in a deleted vhost, so that they do not apply to a later one."""
         for user in list(self.real.values()):
             if vhost in user.permissions and user.name not in self.configured:
                 kept = {name: p for name, p in user.permissions.items() if name != vhost}
                 self.put(attrs.evolve(user, permissions=kept))
 
     def check_change(self, changed: Mapping[str, User | None]) -> None:
-        """Refuse what an administrator may not do. None stands for a deletion."""
+        """Refuse a change to a configured user, or one that leaves no administrator.
+
+        A value of None stands for the deletion of that user.
+        """
         for name in changed.keys() & self.configured:
             raise PreconditionFailed(f"user {name!r} is in the configuration; change it there")
         after = {**self.real, **changed}.values()
@@ -136,10 +151,10 @@ class Users:
             raise PreconditionFailed(f"that would leave no administrator able to log in{first}")
 
     def _changed(self, name: str) -> None:
-        if name in self.real and self.real[name].is_unconverted():
-            self.unconverted.add(name)
+        if name in self.real and self.real[name].has_imported_hash_only():
+            self.with_imported_hash_only.add(name)
         else:
-            self.unconverted.discard(name)
+            self.with_imported_hash_only.discard(name)
         for listener in self.listeners:
             listener(name)
 

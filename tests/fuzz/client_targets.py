@@ -156,7 +156,7 @@ class _Application:
 @in_a_router
 async def _told_to_application(rig, stack):
     """On a first connection, and on the one that follows a break."""
-    rig.kernel.get(AuthSwiftlet).authenticator.new_nonce = lambda: "router"
+    rig.kernel.get(AuthSwiftlet).authenticator.scram.new_nonce = lambda: "router"
     application, steps = _Application(stack), []
     for _ in range(1 + (RECONNECT in stack.features)):
         line = Line(rig)

@@ -145,7 +145,7 @@ def _logins():
 @in_a_router
 async def sasl(rig, data):
     """One login through each protocol. An edit of bytes changes a response, and not its frame."""
-    rig.kernel.get(AuthSwiftlet).authenticator.new_nonce = lambda: "router"
+    rig.kernel.get(AuthSwiftlet).authenticator.scram.new_nonce = lambda: "router"
     script = Script(chosen(_logins(), data), data)
     steps = [
         [*step[:-1], script.spoiled(number, step[-1])] if type(step[-1]) is bytes else step

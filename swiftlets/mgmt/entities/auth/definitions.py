@@ -80,7 +80,11 @@ def _with_password(user: User, item: Item) -> User:
     if text and algorithm == MECHANISM:
         return attrs.evolve(user, verifier=Verifier.parse(text), imported=None)
     imported = ImportedHash.parse(text, algorithm) if text else None
-    if imported is not None and user.verifier is not None and user.imported == imported.spent():
+    if (
+        imported is not None
+        and user.verifier is not None
+        and user.imported == imported.without_digest()
+    ):
         return user
     return attrs.evolve(user, verifier=None, imported=imported)
 
@@ -130,7 +134,7 @@ def _check_whole(plan: Plan) -> None:
         users_of(plan.call).check_change(changed)
     except PreconditionFailed as error:
         raise PreconditionFailed(f"nothing was imported: {error}") from error
-    if waiting := sorted(name for name, user in changed.items() if user.is_unconverted()):
+    if waiting := sorted(name for name, user in changed.items() if user.has_imported_hash_only()):
         plan.notes.append(
             f"before a native login, each of these must log in once over AMQP: {', '.join(waiting)}"
         )

@@ -1,0 +1,47 @@
+"""Ends each connection whose principal has expired."""
+
+from typing import Final
+
+from parleymq.stacks.model.errors import ConnectionForced
+from parleymq.stacks.model.ports.wire import Wire
+from parleymq.swiftlets.kernel.turn import Turn
+from parleymq.swiftlets.net.connection import Connection
+
+from .principal import Principal
+
+_CHECK_EVERY_MS: Final = 1000
+
+
+class Expiries:
+    """Connections are checked every second, and have no timers of their own.
+
+    A timer would keep a closed connection in memory, and would miss a step of the wall clock.
+    """
+
+    def __init__(self, turn: Turn) -> None:
+        self._turn = turn
+        self._watched: dict[Wire, Principal] = {}
+
+    def has_expired(self, principal: Principal) -> bool:
+        at_ms = principal.expires_at_ms
+        return at_ms is not None and at_ms <= self._turn.now_ms()
+
+    def watch(self, wire: Wire, principal: Principal) -> None:
+        if principal.expires_at_ms is not None:
+            if not self._watched:
+                self._turn.call_later(_CHECK_EVERY_MS, self._check)
+            self._watched[wire] = principal
+
+    def _check(self) -> None:
+        for wire, principal in list(self._watched.items()):
+            if isinstance(wire, Connection) and wire.closed:
+                del self._watched[wire]
+            elif self.has_expired(principal):
+                del self._watched[wire]
+                error = ConnectionForced(f"the credentials of {principal.name!r} have expired")
+                if isinstance(wire, Connection):
+                    wire.fail(error)
+                else:
+                    wire.close(str(error))
+        if self._watched:
+            self._turn.call_later(_CHECK_EVERY_MS, self._check)
