@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, Final
 
+from parleymq.stacks.kit.parking import Parking
 from parleymq.stacks.model.errors import ParleyError, ProtocolError
 from parleymq.stacks.model.ports.broker import Broker, Client
 from parleymq.stacks.model.ports.wire import Wire
@@ -44,7 +45,7 @@ class ServerEnd(FrameEnd):
         self._allowance = Allowance(broker.limits.max_message_bytes)
         self._started = False
         self._closing = False
-        self._held_back = False
+        self._parking = Parking(wire, broker, 0)
         self._cancel_notice: Callable[[], None] | None = None
         self._client: Client | None = None
         self._channels: dict[int, Channel] = {}
@@ -96,12 +97,13 @@ class ServerEnd(FrameEnd):
 
     def blocked(self, reason: str) -> None:
         if not reason:
-            self._let_go()
+            self._parking.release()
 
     def fail(self, error: ParleyError) -> None:
         self._end(error, 0)
 
     def lost(self) -> None:
+        self._parking.close()
         self._shut()
         self._handshake = None
         self._to_confirm = []
@@ -129,22 +131,19 @@ class ServerEnd(FrameEnd):
 
     def _hold_back(self) -> None:
         """Only a connection that publishes is stopped, so that consumers can drain."""
-        self._held_back = True
         self._cancel_notice = self.wire.call_later(_BRIEF_BLOCK_MS, self._tell_of_block)
-        self.wire.pause()
+        self._parking.park(self._tell_of_release, 1)
 
     def _tell_of_block(self) -> None:
         self._cancel_notice = None
         self._announce("connection.blocked", {"reason": self._broker.blocked})
 
-    def _let_go(self) -> None:
-        if self._held_back:
-            self._held_back = False
-            if self._cancel_notice is None:
-                self._announce("connection.unblocked", {})
-            else:
-                self._cancel_notice()
-            self.wire.resume()
+    def _tell_of_release(self) -> None:
+        if self._cancel_notice is None:
+            self._announce("connection.unblocked", {})
+        else:
+            self._cancel_notice()
+            self._cancel_notice = None
 
     def _announce(self, name: str, fields: dict[str, Any]) -> None:
         if self._capabilities.get("connection.blocked") and not self._closing:
@@ -251,7 +250,9 @@ class ServerEnd(FrameEnd):
             self.wire.closing(str(error))
             self._shut()
             # Its close-ok must be read.
-            self._let_go()
+            self._parking.discard()
+            if self._cancel_notice is not None:
+                self._cancel_notice()
 
     def _shut(self) -> None:
         self._closing = True

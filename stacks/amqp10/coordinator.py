@@ -64,7 +64,7 @@ class Coordinator(IncomingLink):
             self.answer(delivery, ACCEPTED)
             return
         self._committing.add(work)
-        if work.has_sends() and self.intake.is_blocked():
+        if work.has_sends() and self.intake.parking.is_blocked():
             self.postpone(delivery, functools.partial(self._commit, delivery, work), 0)
         else:
             self._commit(delivery, work)

@@ -162,7 +162,7 @@ class PublishingIncomingLink(IncomingLink):
         elif len(delivery.state) == 0 or not self._enlist(delivery, data, start, end):
             message = self._parse(delivery, data, start, end)
             route = self._route_of(message)
-            if self.intake.is_blocked():
+            if self.intake.parking.is_blocked():
                 publish = functools.partial(self._publish, delivery, route, message)
                 self.postpone(delivery, publish, end - start + len(delivery.body))
             else:

@@ -7,13 +7,13 @@ import functools
 from collections.abc import Callable
 from typing import Final
 
+from parleymq.stacks.kit.parking import Parking
 from parleymq.stacks.model.ports.broker import Broker, Client
 from parleymq.stacks.model.ports.wire import Wire
 
 from .channel import Channel
 from .links import Allowance
 
-_MAX_PARKED_BYTES: Final = 32 * 1024 * 1024
 _PARKED_OVERHEAD_BYTES: Final = 512
 
 
@@ -25,36 +25,21 @@ class Intake:
         self.client = client
         self.allowance = Allowance(broker.limits.max_message_bytes)
         self.closed = False
-        self.parked: list[tuple[Callable[[], None], int]] = []
-        self._broker = broker
-        self._parked_bytes = 0
+        self.parking = Parking(wire, broker)
         self._flushes: list[Callable[[], None]] = []
         self._holding = False
         self._paused = False
 
-    def is_blocked(self) -> bool:
-        return len(self._broker.blocked) > 0 or len(self.parked) > 0
-
     def park(self, publish: Callable[[], None], size: int) -> None:
-        """Consumers on the same connection must still drain, so reading goes on for a while."""
-        was_full = self._parked_bytes > _MAX_PARKED_BYTES
-        self.parked.append((publish, size + _PARKED_OVERHEAD_BYTES))
-        self._parked_bytes += size + _PARKED_OVERHEAD_BYTES
-        if self._parked_bytes > _MAX_PARKED_BYTES and not was_full:
-            self.wire.pause()
+        self.parking.park(publish, size + _PARKED_OVERHEAD_BYTES)
 
     def unpark(self) -> None:
-        was_full = self._parked_bytes > _MAX_PARKED_BYTES
-        done = 0
-        while done < len(self.parked) and not self._broker.blocked and not self.closed:
-            publish, size = self.parked[done]
-            done += 1
-            self._parked_bytes -= size
-            publish()
-        self.parked = self.parked[done:]
+        self.parking.release()
         self.flush()
-        if was_full and self._parked_bytes <= _MAX_PARKED_BYTES:
-            self.wire.resume()
+
+    def close(self) -> None:
+        self.closed = True
+        self.parking.close()
 
     def at_flush(self, callback: Callable[[], None]) -> None:
         self._flushes.append(callback)

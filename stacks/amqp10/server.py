@@ -92,7 +92,7 @@ class ServerEnd(Endpoint):
         self._leave(lost=True)
         self._sasl = None
         if self._opened is not None:
-            self._opened.intake.closed = True
+            self._opened.intake.close()
             self._opened.intake.client.close()
             self._containers.leave(self._opened.peer.container)
             self._opened = None
@@ -196,7 +196,7 @@ class ServerEnd(Endpoint):
         intake.client.sync_settlements()
         problem = f"the client reported: {error}" if error else ""
         hang_up = functools.partial(self._hang_up, make("close"), problem)
-        if intake.parked:
+        if intake.parking.is_holding():
             # What it sent settled is published yet.
             self.wire.pause()
             intake.park(functools.partial(intake.when_safe, hang_up), 0)
@@ -214,7 +214,7 @@ class ServerEnd(Endpoint):
     def _hang_up(self, close: Composite, problem: str) -> None:
         if self._opened is not None:
             self._opened.intake.flush()
-            self._opened.intake.closed = True
+            self._opened.intake.close()
             # 2.4.3: nothing follows a close, not even the answer to a drain.
             self._leave(lost=True)
         elif self._speaks_amqp:

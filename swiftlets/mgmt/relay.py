@@ -105,7 +105,7 @@ class Relay:
 
     def _open(self, origin: str, token: bytes, loopback: bool) -> Connection:
         connection = self._net.new_connection(f"{token[:4].hex()}@{origin}", loopback)
-        connection.endpoint = Greeter(connection, self._offers)
+        connection.attach(Greeter(connection, self._offers))
         self._carried.setdefault(origin, {})[token] = connection
         connection.opened(_RelayTransport(self, origin, token))
         return connection

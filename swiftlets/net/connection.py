@@ -158,6 +158,16 @@ class Connection(Wire):
         self._beat_ms, self._silence_ms = beat_ms, silence_ms
         log.debug("%s: open", self._label())
 
+    def attach(self, endpoint: Endpoint) -> None:
+        """Feed this endpoint from now on."""
+        self.endpoint = endpoint
+
+    def add_tap(self, tap: TrafficObserver) -> None:
+        self.taps = (*self.taps, tap)
+
+    def remove_tap(self, tap: TrafficObserver) -> None:
+        self.taps = tuple(each for each in self.taps if each is not tap)
+
     def pause(self) -> None:
         self.endpoint.suspended = True
         self._reads.pause()

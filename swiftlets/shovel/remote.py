@@ -55,7 +55,8 @@ class _RemoteEnd(RemoteEvents):
 
         def start(connection: Connection) -> None:
             credentials = Credentials(url.user, url.password, url.vhost, host, heartbeat_ms)
-            connection.endpoint = self._remote = connect(connection, credentials, self)
+            self._remote = connect(connection, credentials, self)
+            connection.attach(self._remote)
             if self._closed:
                 self.close()
 

@@ -72,15 +72,15 @@ class TraceSwiftlet(Swiftlet[NoSettings]):
         if recording.state == RECORDING and recording.wants(connection) is not False:
             from .tap import Tap
 
-            connection.taps = (*connection.taps, Tap(self.kernel.registry, recording, connection))
+            connection.add_tap(Tap(self.kernel.registry, recording, connection))
 
     def _untap(self, recording: Recording) -> None:
         from .tap import Tap
 
         for connection in self.kernel.get(NetSwiftlet).connections:
-            connection.taps = tuple(
-                t for t in connection.taps if not (isinstance(t, Tap) and t.recording is recording)
-            )
+            for tap in connection.taps:
+                if isinstance(tap, Tap) and tap.recording is recording:
+                    connection.remove_tap(tap)
 
 
 @hookimpl

@@ -53,4 +53,4 @@ class Tap:
                 self.recording.add(self._transcript.carrying(*chunk), len(chunk[2]))
             self._undecided = []
         elif wanted is False or self._undecided_bytes > _MAX_UNDECIDED_BYTES:
-            connection.taps = tuple(tap for tap in connection.taps if tap is not self)
+            connection.remove_tap(self)

@@ -11,6 +11,7 @@ from mypy_extensions import mypyc_attr
 
 from parleymq.stacks.kit.codec import Decoded
 from parleymq.stacks.kit.framed import FRAME_SLACK_BYTES, FramedEndpoint
+from parleymq.stacks.kit.parking import Parking
 from parleymq.stacks.kit.sasl import step_login
 from parleymq.stacks.kit.table import TableStack
 from parleymq.stacks.model.errors import ConnectionForced, ParleyError, ProtocolError, error_from
@@ -18,8 +19,8 @@ from parleymq.stacks.model.ports.broker import Broker, Client, Login
 from parleymq.stacks.model.ports.wire import Wire
 from parleymq.stacks.model.values import pack_value
 
+from .blocking import frame_bytes, must_park
 from .features import RECONNECT, ClientStack, Operation
-from .parking import Parking
 from .resumable_session import Progress, ResumableSession
 from .server_links import IncomingLink
 from .server_requests import REQUESTS, ConnectionState, known
@@ -48,7 +49,7 @@ class ServerEnd(FramedEndpoint):
         self._may_return = True
         self._confirming = 0
         self._sent_durable = False
-        self._parking = Parking(wire)
+        self._parking = Parking(wire, broker)
 
     def parse(self, data: bytes, position: int) -> int:
         try:
@@ -60,9 +61,9 @@ class ServerEnd(FramedEndpoint):
         state = self._state
         if state is None or not self._is_welcomed:
             self._log_in(frame)
-        elif not (self._broker.blocked or self._parking.frames) or not self._parking.takes(
-            frame, state
-        ):
+        elif self._parking.is_blocked() and must_park(frame, state, self._parking.is_holding()):
+            self._parking.park(functools.partial(self._act, state, frame), frame_bytes(frame))
+        else:
             self._act(state, frame)
 
     def flush(self) -> None:
@@ -87,8 +88,10 @@ class ServerEnd(FramedEndpoint):
         if reason:
             return
         try:
-            for frame in self._parking.release(state):
-                self._act(state, frame)
+            self._parking.release()
+            if not self._parking.is_holding():
+                for session in state.sessions.values():
+                    session.held_up = False
         except ParleyError as error:
             self.fail(error)
         finally:
@@ -122,6 +125,7 @@ class ServerEnd(FramedEndpoint):
 
     def _leave(self) -> ResumableSession | None:
         state, self._state = self._state, None
+        self._parking.close()
         if state is None:
             return None
         state.clear()
