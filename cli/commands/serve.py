@@ -60,7 +60,7 @@ def _options(settings: Iterator[Setting]) -> Iterator[click.Option]:
         default = f"default: {setting.default}; " if setting.default not in ("", ()) else ""
         yield click.Option(
             [f"--{setting.flag}"],
-            type=_TYPES.get(setting.type, click.STRING),
+            type=_TYPES.get(setting.item_type, click.STRING),
             multiple=setting.repeated,
             help=f"{setting.summary} [{default}env var: {setting.variables[0]}]",
         )

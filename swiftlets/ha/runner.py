@@ -67,7 +67,7 @@ class Runner:
     async def become_active(self) -> None:
         """Stand by until elected. The rest of the router starts when this returns."""
         kernel, disk = self._kernel, self._storage.disk
-        listening = self._cleanup.enter_context(self._net.bind())
+        sockets = [self._cleanup.enter_context(each) for each in self._net.bind()]
         try:
             options = self._options()
             etcd = self._connect_to_etcd()
@@ -78,7 +78,7 @@ class Runner:
             self._cleanup.callback(standby.copy.close)
             self.instance = Instance(kernel.turn, standby, etcd, options, self)
             self._cleanup.callback(kernel.turn.every(_SHARE_MS, self._share).cancel)
-            await self._stand_by(listening)
+            await self._stand_by(sockets)
             self._renewal = StartRenewal(self.instance)
             self._storage.contents = await self._promote(self.instance)
         except (StoreError, UrlError, NegotiationError, OSError) as error:
@@ -149,16 +149,18 @@ class Runner:
     def fail(self, reason: str) -> None:
         self._kernel.fail(reason)
 
-    async def _stand_by(self, listening: socket.socket) -> None:
+    async def _stand_by(self, sockets: list[socket.socket]) -> None:
         loop, kernel = asyncio.get_running_loop(), self._kernel
-        loop.add_reader(listening.fileno(), _refuse_connection, listening)
+        for listening in sockets:
+            loop.add_reader(listening.fileno(), _refuse_connection, listening)
         kernel.standing_by = True
         try:
             kernel.ready()
             await self._elected.wait()
         finally:
             kernel.standing_by = False
-            loop.remove_reader(listening.fileno())
+            for listening in sockets:
+                loop.remove_reader(listening.fileno())
 
     async def _promote(self, instance: Instance) -> Any:
         # On a thread, so that the lease is renewed however long the log is.

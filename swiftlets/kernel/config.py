@@ -42,7 +42,7 @@ def read_file(path: str | Path) -> dict[str, Any]:
 
 
 def warn_if_exposed(path: str, file: Mapping[str, Any]) -> None:
-    """Only a warning, since container platforms mount their secrets for all to read."""
+    """Warn of a password that others can read. Containers mount secrets so, so it is no error."""
     if _PASSWORD.search(repr(file)) and Path(path).stat().st_mode & 0o044:
         log.warning("%s holds a password that others can read: chmod 600 it", path)
 
@@ -108,7 +108,7 @@ def _structure_class(kind: type[Any], table: Mapping[str, Any], path: str) -> An
 
 
 def _check_distinct(items: Iterable[Any], path: str) -> None:
-    """Of two tables with one name, the later would replace the earlier."""
+    """Refuse two tables with one name, since the later would replace the earlier."""
     names = [(getattr(each, "vhost", ""), getattr(each, "name", "")) for each in items]
     for (_, name), count in collections.Counter(names).items():
         if name and count > 1:
@@ -116,6 +116,10 @@ def _check_distinct(items: Iterable[Any], path: str) -> None:
 
 
 def _check_rules(value: Any, rules: Mapping[str, Any], path: str) -> None:
+    if isinstance(value, tuple):
+        for index, item in enumerate(value):
+            if type(item) in (int, float):
+                _check_rules(item, rules, f"{path}[{index}]")
     if type(value) in (int, float) and rules and not rules["least"] <= value <= rules["most"]:
         bound = (
             f"at most {rules['most']}" if value > rules["most"] else f"at least {rules['least']}"
@@ -139,7 +143,7 @@ def _check_known(names: Iterable[str], known: list[str], prefix: str, what: str)
 
 
 def _nearest(name: str, known: list[str]) -> str:
-    """The right key in another section is nearer than any misspelling."""
+    """Suggest a known name. The same key in another section beats any similar spelling."""
     last = name.rpartition(".")[2].lower().replace("-", "_")
     elsewhere = [key for key in known if key.rpartition(".")[2] == last]
     return difflib.get_close_matches(name, elsewhere or known, n=1, cutoff=0)[0]
@@ -154,18 +158,21 @@ def _parse(setting: Setting, variable: str, text: str) -> Any:
             raise ConfigError(f"{variable} must be one TOML value, as in {example}") from None
         return value
     if setting.repeated:
-        return text.split()
+        return [_parse_word(setting.item_type, variable, word) for word in text.split()]
+    return _parse_word(setting.type, variable, text)
+
+
+def _parse_word(kind: Any, variable: str, text: str) -> Any:
     try:
-        return _TRUTHS[text.lower()] if setting.type is bool else setting.type(text)
+        return _TRUTHS[text.lower()] if kind is bool else kind(text)
     except (KeyError, ValueError):
-        expected = _TYPE_NAMES[setting.type]
-        raise ConfigError(f"{variable} must be {expected}, not {text!r}") from None
+        raise ConfigError(f"{variable} must be {_TYPE_NAMES[kind]}, not {text!r}") from None
 
 
 def plugin_modules(
     file: Mapping[str, Any], options: Mapping[str, Any], environment: Mapping[str, str]
 ) -> tuple[str, ...]:
-    """Read first and apart, since plugins bring settings of their own."""
+    """Read only the plugins' names. They are needed first, since plugins add settings."""
     router = {ROUTER_SECTION: file.get(ROUTER_SECTION, {})}
     named = {"plugin": options["plugin"]} if "plugin" in options else {}
     settings = load({ROUTER_SECTION: RouterSettings}, router, named, environment)[ROUTER_SECTION]

@@ -68,10 +68,14 @@ class Swiftlet(Generic[S]):
         """Raise StartError for what the operator has to put right."""
 
     async def stop(self) -> None:
-        """Called only if `start` returned."""
+        """Release what `start` took. The kernel calls this only if `start` returned."""
 
     def addresses(self) -> list[str]:
         """The URLs at which it listens, for the ready line."""
+        return []
+
+    def extra_addresses(self) -> list[str]:
+        """Further URLs. They end the ready line, so that the others keep their places in it."""
         return []
 
 
@@ -128,12 +132,12 @@ class Kernel:
         self.failure = ""
         self.stopping: asyncio.Event = previous.stopping if previous else asyncio.Event()
         self.restarts: int = previous.restarts + 1 if previous else 0
-        self.sockets: dict[str, socket.socket] = previous.sockets if previous else {}
-        """Listening sockets by their option, so that a restart keeps their ports."""
+        self.sockets: dict[tuple[str, int], socket.socket] = previous.sockets if previous else {}
+        """The listening sockets, by option and repetition, so that a restart keeps their ports."""
         self.kept: dict[str, Any] = previous.kept if previous else {}
-        """What Swiftlets hand to their successors, by name."""
+        """The state that each Swiftlet passes on across a restart, by the Swiftlet's name."""
         self.standing_by = False
-        """The router is ready, but another instance serves its clients."""
+        """Set while the router is ready, but another instance serves its clients."""
         self.on_ready: Callable[[Kernel], None] | None = None
         self._restarting = asyncio.Event()
         self.swiftlets = [
@@ -151,9 +155,9 @@ class Kernel:
         return found
 
     def addresses(self) -> list[str]:
-        return [
-            address for swiftlet in reversed(self.swiftlets) for address in swiftlet.addresses()
-        ]
+        swiftlets = self.swiftlets[::-1]
+        usual = [url for swiftlet in swiftlets for url in swiftlet.addresses()]
+        return usual + [url for swiftlet in swiftlets for url in swiftlet.extra_addresses()]
 
     def is_serving(self) -> bool:
         """Whether every Swiftlet runs, and clients may use them."""
@@ -162,13 +166,13 @@ class Kernel:
         return started and self.turn.output_verdict() == SEND and not ending
 
     def ready(self) -> None:
-        """Every listener accepts connections. Only the first call counts."""
+        """Announce that every listener accepts connections. Only the first call counts."""
         announce, self.on_ready = self.on_ready, None
         if announce is not None:
             announce(self)
 
     async def run(self) -> None:
-        """Until `stopping` is set or `restart` is called, which also ends a start that waits."""
+        """Run until `stopping` is set or `restart` is called. Either also cancels the start."""
         starting = asyncio.create_task(self.start())
         ends = [asyncio.create_task(event.wait()) for event in (self.stopping, self._restarting)]
         try:
@@ -211,6 +215,7 @@ class Kernel:
         self.stopping.set()
 
     def _apply_release(self) -> int:
+        """Drop the stacks that are newer than `--release`, and return the release in effect."""
         registry, release = self.registry, self.settings.release
         versions = [stack.version for stack in registry.all_stacks() if not stack.is_foreign]
         if not release:

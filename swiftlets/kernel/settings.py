@@ -36,6 +36,8 @@ def setting(
 
 @attrs.frozen
 class Setting:
+    """Describes one declared setting, for the code that reads or documents it."""
+
     section: str
     key: str
     type: Any
@@ -46,7 +48,7 @@ class Setting:
 
     @property
     def variables(self) -> tuple[str, ...]:
-        """The one that is named after its option, and PARLEYMQ_SECTION_KEY if that is another."""
+        """Its environment variables: one named after its option, and PARLEYMQ_SECTION_KEY."""
         names = (self.flag, f"{self.section}_{self.key}")
         return tuple(dict.fromkeys(VARIABLE_PREFIX + n.upper().replace("-", "_") for n in names))
 
@@ -55,10 +57,14 @@ class Setting:
         return typing.get_origin(self.type) is tuple
 
     @property
+    def item_type(self) -> Any:
+        """The type of each item if the setting is repeated, and otherwise its own type."""
+        return typing.get_args(self.type)[0] if self.repeated else self.type
+
+    @property
     def has_tables(self) -> bool:
-        """Tables and lists of tables have no spelling on a command line."""
-        simple = typing.get_args(self.type)[0] if self.repeated else self.type
-        return simple not in (str, int, float, bool)
+        """Whether it is a table or a list of tables, which no command-line option can give."""
+        return self.item_type not in (str, int, float, bool)
 
 
 def declared(sections: Mapping[str, type[Any]]) -> Iterator[Setting]:

@@ -1,11 +1,11 @@
-"""Accepts sockets. The first byte tells TLS from plain, so one port does both."""
+"""Binds ports and accepts sockets. The first byte tells TLS from plain, so a port does both."""
 
 import asyncio
 import errno
 import ipaddress
 import socket
 import ssl
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Final
 
 from parleymq.stacks.kit.urls import host_and_port
@@ -18,7 +18,7 @@ from .tcp import protocol_for
 log = limited_log("net")
 
 _BACKLOG: Final = 4096
-_ACCEPTS_A_TURN: Final = 64
+_ACCEPTS_A_ROUND: Final = 64
 _TLS_STARTS_A_ROUND: Final = 8
 _TLS_HANDSHAKE: Final = b"\x16"
 
@@ -28,11 +28,14 @@ def is_loopback(host: str) -> bool:
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
-def bind(kernel: Kernel, host: str, port: int, option: str) -> socket.socket:
-    """A listening socket, for the caller to close. `option` is how to choose another port."""
-    if option not in kernel.sockets:
-        kernel.sockets[option] = _bind(host, port, option)
-    return kernel.sockets[option].dup()
+def bind(kernel: Kernel, host: str, port: int, option: str, index: int = 0) -> socket.socket:
+    """Return a listening socket, for the caller to close. The port stays bound across restarts.
+
+    `option` is the command-line option that chose the port, and `index` counts its repetitions.
+    """
+    if (option, index) not in kernel.sockets:
+        kernel.sockets[option, index] = _bind(host, port, option)
+    return kernel.sockets[option, index].dup()
 
 
 def _bind(host: str, port: int, option: str) -> socket.socket:
@@ -51,17 +54,22 @@ def _bind(host: str, port: int, option: str) -> socket.socket:
 
 
 class Listener:
+    """Accepts connections on the router's ports, which share their limits and TLS settings."""
+
     def __init__(
         self,
-        listening: socket.socket,
+        sockets: Sequence[socket.socket],
         make: Callable[[str, bool], Connection],
         refusal: Callable[[int], str],
         tls: ssl.SSLContext | None,
         plain_from_anywhere: bool,
         handshake_seconds: float,
     ) -> None:
-        """`refusal` is given the number of sockets being opened, and says why to take no more."""
-        self.socket = listening
+        """`make` builds a connection from the peer's address and whether that is loopback.
+
+        `refusal` is given the number of sockets being opened, and returns any reason to refuse one.
+        """
+        self._sockets = sockets
         self._make = make
         self._refusal = refusal
         self._tls = tls
@@ -70,29 +78,31 @@ class Listener:
         self._loop = asyncio.get_running_loop()
         self._opening: set[asyncio.Task[None]] = set()
         self._tls_starts = asyncio.Semaphore(_TLS_STARTS_A_ROUND)
-        self._listen()
+        for listening in sockets:
+            self._listen(listening)
 
     async def close(self) -> None:
-        self._loop.remove_reader(self.socket.fileno())
-        self.socket.close()
+        for listening in self._sockets:
+            self._loop.remove_reader(listening.fileno())
+            listening.close()
         for task in self._opening:
             task.cancel()
         await asyncio.gather(*self._opening, return_exceptions=True)
 
-    def _listen(self) -> None:
-        if self.socket.fileno() >= 0:
-            self._loop.add_reader(self.socket.fileno(), self._accept)
+    def _listen(self, listening: socket.socket) -> None:
+        if listening.fileno() >= 0:
+            self._loop.add_reader(listening.fileno(), self._accept, listening)
 
-    def _accept(self) -> None:
-        for _ in range(_ACCEPTS_A_TURN):
+    def _accept(self, listening: socket.socket) -> None:
+        for _ in range(_ACCEPTS_A_ROUND):
             try:
-                accepted, address = self.socket.accept()
+                accepted, address = listening.accept()
             except (BlockingIOError, ConnectionAbortedError):
                 return
             except OSError as error:
                 log.error("cannot accept connections: %s", error)
-                self._loop.remove_reader(self.socket.fileno())
-                self._loop.call_later(0.5, self._listen)
+                self._loop.remove_reader(listening.fileno())
+                self._loop.call_later(0.5, self._listen, listening)
                 return
             if refusal := self._refusal(len(self._opening)):
                 log.warning("%s: refused: %s", host_and_port(address), refusal)

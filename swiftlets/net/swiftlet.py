@@ -1,6 +1,7 @@
-"""The Net Swiftlet: listens, dials, and keeps time for every connection."""
+"""The Net Swiftlet listens, dials, and runs the timeouts of every connection."""
 
 import asyncio
+import contextlib
 import resource
 import socket
 import ssl
@@ -24,7 +25,7 @@ from .listener import Listener, bind, is_loopback
 from .tcp import protocol_for
 
 _FILES_KEPT_FREE: Final = 64
-_GOODBYE_SECONDS: Final = 0.2
+_CLOSE_WAIT_SECONDS: Final = 0.2
 
 
 @attrs.frozen(kw_only=True)
@@ -32,6 +33,9 @@ class NetSettings:
     bind: str = setting("127.0.0.1", "The address to listen on; 0.0.0.0 is all.", flag="bind")
     port: int = setting(
         5672, "The port of every stack. 0 picks a free one.", flag="port", most=65535
+    )
+    extra_ports: tuple[int, ...] = setting(
+        (), "A further port that serves every stack.", flag="extra-port", most=65535
     )
     max_connections: int = setting(
         100_000, "The most connections at once; fewer where open files are limited.", least=1
@@ -63,26 +67,36 @@ class NetSwiftlet(Swiftlet[NetSettings]):
         self._busy_poll = BusyPoll(kernel.turn, settings.spin_us)
         self._handshake_limiter = HandshakeLimiter(kernel.turn.clock)
         self.on_stopped: list[Callable[[], None]] = []
-        """Called once every connection has ended."""
+        """Each is called when the Swiftlet has stopped and every connection has ended."""
         self.on_connection: list[Callable[[Connection], None]] = []
-        """Told of each new connection, before it has a socket."""
+        """Each is called with every new connection, before that has a transport."""
         self.tls = self._tls_context()
 
     def serve(self, family: str, acceptor: Acceptor) -> None:
-        """Have the port accept this family. Call it from a Swiftlet that starts before this one."""
+        """Serve this family on every port. Call it from a Swiftlet that starts before this one."""
         self.offers.acceptors[family] = acceptor
 
-    def bind(self) -> socket.socket:
-        """The port's listening socket, for the caller to close."""
-        listening = bind(self.kernel, self.settings.bind, self.settings.port, "--port")
-        self.address: tuple[str, int] = listening.getsockname()[:2]
-        return listening
+    def bind(self) -> list[socket.socket]:
+        """Return a listening socket for each port, the main one first. The caller closes them."""
+        kernel, host = self.kernel, self.settings.bind
+        with contextlib.ExitStack() as on_failure:
+            sockets = [on_failure.enter_context(bind(kernel, host, self.settings.port, "--port"))]
+            for index, port in enumerate(self.settings.extra_ports):
+                listening = bind(kernel, host, port, "--extra-port", index)
+                sockets.append(on_failure.enter_context(listening))
+            on_failure.pop_all()
+        self.bound: list[tuple[str, int]] = [each.getsockname()[:2] for each in sockets]
+        """The host and port of each socket."""
+        self.address = self.bound[0]
+        return sockets
 
     async def start(self) -> None:
         settings = self.settings
         files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         # The HTTP port may take a sixteenth, and the store needs some.
-        self._most = min(settings.max_connections, files - files // 16 - _FILES_KEPT_FREE)
+        self._max_connections = min(
+            settings.max_connections, files - files // 16 - _FILES_KEPT_FREE
+        )
         self._listener = Listener(
             self.bind(),
             self._accept,
@@ -98,7 +112,7 @@ class NetSwiftlet(Swiftlet[NetSettings]):
         self._ticker.cancel()
         for connection in list(self.connections):
             connection.fail(ConnectionForced(self.kernel.failure or "the router is stopping"))
-        for _ in range(int(_GOODBYE_SECONDS * 100)):
+        for _ in range(int(_CLOSE_WAIT_SECONDS * 100)):
             if self.connections:
                 await asyncio.sleep(0.01)
         for connection in list(self.connections):
@@ -108,8 +122,10 @@ class NetSwiftlet(Swiftlet[NetSettings]):
             stopped()
 
     def addresses(self) -> list[str]:
-        schemes = ["smqp"] if self.tls is None else ["smqps", "smqp"]
-        return [f"{scheme}://{host_and_port(self.address)}" for scheme in schemes]
+        return self._urls(self.address)
+
+    def extra_addresses(self) -> list[str]:
+        return [url for address in self.bound[1:] for url in self._urls(address)]
 
     async def dial(
         self, host: str, port: int, tls: ssl.SSLContext | None, start: Callable[[Connection], None]
@@ -162,14 +178,18 @@ class NetSwiftlet(Swiftlet[NetSettings]):
             listener(connection)
         return connection
 
+    def _urls(self, address: tuple[str, int]) -> list[str]:
+        schemes = ["smqp"] if self.tls is None else ["smqps", "smqp"]
+        return [f"{scheme}://{host_and_port(address)}" for scheme in schemes]
+
     def _accept(self, peer: str, loopback: bool) -> Connection:
         connection = self.new_connection(peer, loopback)
         connection.endpoint = Greeter(connection, self.offers)
         return connection
 
     def _refusal(self, opening: int) -> str:
-        full = len(self.connections) + opening >= self._most
-        return f"the limit of {self._most} connections is reached" if full else ""
+        full = len(self.connections) + opening >= self._max_connections
+        return f"the limit of {self._max_connections} connections is reached" if full else ""
 
     def _tick(self) -> None:
         for connection in list(self.connections):

@@ -45,7 +45,8 @@ class WebSwiftlet(Swiftlet[WebSettings]):
     async def start(self) -> None:
         self._net = self.kernel.get(NetSwiftlet)
         # If both ports are taken, the one that the operator knows of is the one to report.
-        self._net.bind().close()
+        for listening in self._net.bind():
+            listening.close()
         host = self._net.settings.bind
         self._listening = bind(self.kernel, host, self.settings.port, "--http-port")
         self.address: tuple[str, int] = self._listening.getsockname()[:2]

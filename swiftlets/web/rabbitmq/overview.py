@@ -38,12 +38,13 @@ async def totals(ask: Ask, calls: list[Call]) -> tuple[list[int], list[float]]:
 
 def _listeners(ask: Ask) -> list[Row]:
     net, http = ask.call.kernel.get(NetSwiftlet), ask.call.kernel.get(WebSwiftlet)
-    addresses = {"amqp": net.address, "https" if net.tls else "http": http.address}
+    addresses = [("amqp", address) for address in net.bound]
+    addresses.append(("https" if net.tls else "http", http.address))
     if net.tls:
-        addresses["amqp/ssl"] = net.address
+        addresses += [("amqp/ssl", address) for address in net.bound]
     return [
         {"node": ask.node, "protocol": protocol, "ip_address": host, "port": port}
-        for protocol, (host, port) in addresses.items()
+        for protocol, (host, port) in addresses
     ]
 
 

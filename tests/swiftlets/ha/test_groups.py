@@ -223,3 +223,16 @@ def test_the_explorer_shows_the_group(new_group):
         expect(page.get_by_role("cell", name="active, 2 in sync")).to_be_visible()
         page.get_by_role("navigation").get_by_role("link", name="Instances").click()
         expect(page.get_by_role("cell", name="standby", exact=True)).to_be_visible()
+
+
+def test_a_standby_turns_clients_away_on_an_extra_port_and_serves_it_once_active(new_group):
+    group = new_group("--extra-port", 0).grow_to(2)
+    (standby,) = group.standbys()
+    url = standby.ready_line.split()[-1]
+    port = int(url.rpartition(":")[2])
+    assert port not in (standby.port, standby.http_port)
+    with socket.create_connection(("127.0.0.1", port), 30) as client:
+        assert client.recv(1) == b""
+    group.active().stop()
+    eventually(standby.is_active, 60)
+    parleymq.connect(url).close()
