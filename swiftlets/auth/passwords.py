@@ -53,7 +53,7 @@ class Passwords:
         self._hashing = 0
         self._refusal_seconds: deque[float] = deque(maxlen=_REFUSAL_SAMPLES)
         """How long the directories took for their latest refusals."""
-        users.listeners.append(self._forget)
+        users.add_listener(self._forget)
 
     def find(self, name: str, loopback: bool) -> User | None:
         return self._users.find(name, loopback) or self._directories.find(name)

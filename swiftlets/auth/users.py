@@ -92,8 +92,7 @@ class Users:
     """The router's own users, from the store and from the configuration."""
 
     def __init__(self, store: Store) -> None:
-        self.listeners: list[Callable[[str], None]] = []
-        """Each is called with a user's name when that user is changed or deleted."""
+        self._listeners: list[Callable[[str], None]] = []
         self.real = {name: _restore(saved) for name, saved in store.all(_KIND).items()}
         """All users but the guest, by name."""
         self.configured: set[str] = set()
@@ -115,6 +114,10 @@ class Users:
         if name not in self.real:
             raise NotFound(f"no user {name!r}")
         return self.real[name]
+
+    def add_listener(self, listener: Callable[[str], None]) -> None:
+        """Have the listener called with a user's name when that user is changed or deleted."""
+        self._listeners.append(listener)
 
     def put(self, user: User, save: bool = True) -> None:
         user.check()
@@ -155,7 +158,7 @@ class Users:
             self.with_imported_hash_only.add(name)
         else:
             self.with_imported_hash_only.discard(name)
-        for listener in self.listeners:
+        for listener in self._listeners:
             listener(name)
 
 

@@ -54,7 +54,7 @@ class BrokerSwiftlet(Swiftlet[Any]):
         self._ports: list[RouterBroker] = []
         self._checking: Job | None = None
         queues.add_observer(self.clients)
-        self._auth.users.listeners.append(self.clients.user_changed)
+        self._auth.users.add_listener(self.clients.user_changed)
         self._storage.pressure_listeners.append(self.block_publishers)
         if self._storage.space.reason:
             self.block_publishers(self._storage.space.reason)

@@ -19,7 +19,7 @@ class UserGate(Gate):
     def __init__(self, authenticator: Authenticator, node: Node) -> None:
         self._authenticator = authenticator
         self._node = node
-        authenticator.users.listeners.append(self._user_changed)
+        authenticator.users.add_listener(self._user_changed)
 
     def login(self, wire: Wire, mechanism: str) -> Login:
         return self._authenticator.login(wire, mechanism)
