@@ -5,6 +5,7 @@ from typing import Any
 
 from parleymq import negotiation
 from parleymq.negotiation import Answer, Hello, Match, NegotiationError, Stack
+from parleymq.negotiation.hello import OutgoingHello
 from parleymq.negotiation.stack import HEADER_BYTES
 from parleymq.stacks.model.ports.wire import Endpoint, Wire
 
@@ -141,26 +142,22 @@ class Caller(Endpoint):
         super().__init__(connection)
         self._connection = connection
         self._offers = offers
-        self._offered = offered
         self._make = make
         self._done = done
-        self._answer = b""
-        hello = negotiation.offer(offered[0].family, offered, offers.agent)
-        connection.out.add(hello.encode())
+        self._hello = OutgoingHello(offered[0].family, offered, offers.agent)
+        connection.out.add(self._hello.encode())
         connection.wrote()
 
     def feed(self, data: bytes) -> None:
-        self._answer += data
         try:
-            if (read := Answer.decode(self._answer)) is None:
+            if (agreement := self._hello.receive(data)) is None:
                 return
-            stack = negotiation.choose(self._offered[0].family, self._offered, read[0])
         except NegotiationError as error:
             self._done(error)
             self.wire.close(str(error))
             return
-        self.wire.agent, self.wire.offered = read[0].agent, read[0].served
-        self._offers.hand_over(self._connection, stack, self._make, read[1])
+        self.wire.agent, self.wire.offered = agreement.answer.agent, agreement.answer.served
+        self._offers.hand_over(self._connection, agreement.stack, self._make, agreement.rest)
         self._done(None)
 
     def lost(self) -> None:

@@ -10,7 +10,7 @@ from aiohttp import hdrs, web
 from parleymq.stacks.model.errors import AccessRefused
 from parleymq.swiftlets.auth.principal import Principal
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
-from parleymq.swiftlets.auth.users import GUEST
+from parleymq.swiftlets.auth.users import GUEST, GUEST_RULE
 from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.mgmt.call import Call, Visit, require_manager
@@ -60,8 +60,8 @@ class Logins:
         authenticator.check_password(name, password, request.remote or "", is_local(request), done)
         if (principal := await checked) is None:
             log.warning("%s: HTTP login refused for user %r", request.remote, name[:100])
-            guest = "; guest works only from loopback, and only until a first user exists"
-            raise Refusal(401, f"wrong user name or password{guest if name == GUEST else ''}")
+            guest = f"; {GUEST_RULE}" if name == GUEST else ""
+            raise Refusal(401, f"wrong user name or password{guest}")
         try:
             require_manager(principal.user, self._kernel)
         except AccessRefused as error:

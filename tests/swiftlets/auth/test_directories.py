@@ -80,3 +80,11 @@ def test_it_does_not_manage_through_another_router(router):
 def test_a_directory_cannot_answer_with_one_of_the_routers_own_users(router):
     with pytest.raises(pika.exceptions.ProbableAuthenticationError):
         pika.BlockingConnection(pika.URLParameters(url(router, "ADMIN:pw", "amqp")))
+
+
+def test_its_connection_ends_when_one_of_the_routers_own_users_takes_its_name(router):
+    connection = pika.BlockingConnection(pika.URLParameters(url(router, scheme="amqp")))
+    api = Http(http_url(router), "admin", "own")
+    assert api("PUT", "/api/users/boss", {"password": "new", "tags": "administrator"}).status == 201
+    with pytest.raises(pika.exceptions.ConnectionClosedByBroker, match="rights of 'boss'"):
+        connection.sleep(10)
