@@ -14,7 +14,7 @@ from typing import Final
 from parleymq.swiftlets.kernel.kernel import Kernel
 
 _YOUNG_OBJECTS: Final = 20_000
-_CHECK_EVERY_MS: Final = 60_000
+_TICK_MS: Final = 1000
 _FULL_EVERY_SECONDS: Final = 3600
 
 
@@ -30,9 +30,12 @@ class Collector:
         """Call it for each kernel that is ready. One that stands by holds nobody up."""
         if kernel.restarts and kernel.standing_by:
             self._collect_all()
-        kernel.turn.every(_CHECK_EVERY_MS, self.collect_if_due)
+        kernel.turn.every(_TICK_MS, self.tick)
 
-    def collect_if_due(self) -> None:
+    def tick(self) -> None:
+        # Python counts allocations less frees, so young objects pile up while old ones are freed.
+        if gc.isenabled():
+            gc.collect(0)
         is_due = time.monotonic() - self._collected_at > _FULL_EVERY_SECONDS
         if is_due and sys.getallocatedblocks() > 2 * self._blocks:
             self._collect_all()

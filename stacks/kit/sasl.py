@@ -1,15 +1,14 @@
 """The server's side of a SASL exchange (RFC 4422, section 3), whatever frames carry it."""
 
-import copy
 from collections.abc import Callable
 
-from parleymq.stacks.model.errors import ParleyError
+from parleymq.stacks.model.errors import ParleyError, error_from
 from parleymq.stacks.model.ports.broker import Login
 
 
 def _raise(error: ParleyError) -> None:
     # The login keeps its error, so the traceback of that one would form a reference cycle.
-    raise copy.copy(error)
+    raise error_from(error.code, str(error))
 
 
 def step_login(

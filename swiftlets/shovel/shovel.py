@@ -10,6 +10,7 @@ from parleymq.stacks.model.errors import (
     ParleyError,
     PreconditionFailed,
     ProtocolError,
+    error_from,
 )
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.commands import QueueStatus
@@ -251,7 +252,8 @@ class Shovel:
         if str(error) != str(attempts.error):
             log.warning("shovel %r has no %s: %r", self.definition.name, end, str(error))
         delay_ms = min(_FIRST_RETRY_MS << min(attempts.in_a_row, 10), _LONGEST_RETRY_MS)
-        attempts.error = error
+        # The error itself would keep the end that failed alive, through its traceback.
+        attempts.error = error_from(error.code, str(error))
         attempts.count += not isinstance(error, NotFound)
         attempts.in_a_row += 1
 

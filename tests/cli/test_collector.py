@@ -23,7 +23,7 @@ now, blocks = time.monotonic(), sys.getallocatedblocks()
 for hours, growth, is_freed in [(0, 3, False), (2, 1, False), (2, 3, True)]:
     time.monotonic = lambda: now + 3600 * hours
     sys.getallocatedblocks = lambda: growth * blocks
-    collector.collect_if_due()
+    collector.tick()
     assert (old() is None) == is_freed, (hours, growth)
 """
 

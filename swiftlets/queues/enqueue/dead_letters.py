@@ -4,7 +4,6 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Callable
 from typing import Any, Final
 
 from parleymq.stacks.model.errors import Unsupported
@@ -37,15 +36,11 @@ since a client that publishes a dead letter again must not have it taken for a c
 
 
 class DeadLetters(Task):
-    def __init__(
-        self, turn: Turn, topology: Topology, enqueuer: Enqueuer, provide: Callable[[str], object]
-    ) -> None:
-        """`provide` makes the default dead-letter queue when it is first needed."""
+    def __init__(self, turn: Turn, topology: Topology, enqueuer: Enqueuer) -> None:
         super().__init__()
         self._turn = turn
         self._topology = topology
         self._enqueuer = enqueuer
-        self._provide = provide
         self._letters: list[tuple[Queue, Message, str, str]] = []
         self._dropped: dict[tuple[Queue, str], int] = {}
 
@@ -142,7 +137,8 @@ class DeadLetters(Task):
             envelope(message) | {_KEYS_FIELD: keys[1:] if keeps_keys else []}
         )
         if rules.dead_letter_exchange is None:
-            self._provide(rules.dead_letter_queue)
+            # The default dead-letter queue is made when it is first needed.
+            queue.host.native_queue(rules.dead_letter_queue)
             message.address = address_of("", rules.dead_letter_queue)
         else:
             key = origin.key if rules.dead_letter_key is None else rules.dead_letter_key

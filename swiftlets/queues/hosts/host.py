@@ -90,9 +90,7 @@ class VirtualHost:
         self._saved = SavedDefinitions(self.store, name)
         self._incoming: dict[object, dict[str, Binding]] = {}
         self._pending_deletions = PendingDeletions(self.scheduler)
-        self._dead_letters = DeadLetters(
-            self.turn, self.topology, shared.enqueuer, self.native_queue
-        )
+        self._dead_letters = DeadLetters(self.turn, self.topology, shared.enqueuer)
         for exchange, kind in BUILT_IN.items():
             self.add_exchange(DeclareExchange(name=exchange, type=kind), save=False)
 
