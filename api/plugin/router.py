@@ -2,6 +2,7 @@
 
 from parleymq.swiftlets.auth.directory import Directory
 from parleymq.swiftlets.auth.users import EVERYTHING, Permission, User, Verifier
+from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
 from parleymq.swiftlets.kernel.kernel import Kernel, StartError, Swiftlet
 from parleymq.swiftlets.kernel.settings import setting
 from parleymq.swiftlets.mgmt.call import Call
@@ -23,6 +24,7 @@ from parleymq.swiftlets.queues.exchanges.plugin_types import ExchangeType
 __all__ = [
     "EVERYTHING",
     "Binding",
+    "BrokerSwiftlet",
     "Call",
     "Collection",
     "Command",

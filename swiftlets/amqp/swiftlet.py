@@ -27,9 +27,8 @@ class AmqpSwiftlet(Swiftlet[AmqpSettings]):
 
     async def start(self) -> None:
         broker = self.kernel.get(BrokerSwiftlet)
-        limits = attrs.evolve(broker.limits, **attrs.asdict(self.settings))
         for family in _FAMILIES:
-            broker.serve_foreign(family, limits)
+            broker.serve_foreign(family, **attrs.asdict(self.settings))
 
 
 @hookimpl

@@ -4,6 +4,8 @@ import functools
 import logging
 from typing import Any, Final
 
+import attrs
+
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.kit.identity import VERSION
 from parleymq.stacks.model.ports.broker import Broker, Selector
@@ -59,7 +61,7 @@ class BrokerSwiftlet(Swiftlet[Any]):
         if self._storage.space.reason:
             self.block_publishers(self._storage.space.reason)
         for family in kernel.registry.families():
-            self.serve_foreign(family, self.limits)
+            self.serve_foreign(family)
         self._ticker = kernel.turn.every(_TICK_MS, self._tick)
 
     async def stop(self) -> None:
@@ -72,10 +74,13 @@ class BrokerSwiftlet(Swiftlet[Any]):
         self._ports.append(port)
         return port
 
-    def serve_foreign(self, family: str, limits: ConnectionLimits) -> None:
-        """Serve a family's foreign stacks, if any are loaded, under these limits from now on."""
+    def serve_foreign(self, family: str, **limits: Any) -> None:
+        """Serve a family's foreign stacks, if any are loaded, with some `limits` changed.
+
+        The broker serves every family at its start, and a later call replaces that.
+        """
         if self.kernel.registry.stacks(family, ForeignStack):
-            port = self.port(limits)
+            port = self.port(attrs.evolve(self.limits, **limits))
             self._net.serve(family, lambda wire, stack: stack.accept(wire, port))
 
     def open_client(

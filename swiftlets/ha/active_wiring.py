@@ -25,7 +25,7 @@ class ActiveWiring:
         self._inherited = inherited
         self._storage, net = kernel.get(StoreSwiftlet), kernel.get(NetSwiftlet)
         net.serve(FAMILY, self._accept)
-        net.on_stopped.append(active.in_sync.release_all)
+        net.when_stopped(active.in_sync.release_all)
         self._storage.format_checks.append(
             functools.partial(shared_state.check_format, active.in_sync)
         )

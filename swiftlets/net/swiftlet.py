@@ -66,11 +66,17 @@ class NetSwiftlet(Swiftlet[NetSettings]):
         self.connections: dict[Connection, None] = {}
         self._busy_poll = BusyPoll(kernel.turn, settings.spin_us)
         self._handshake_limiter = HandshakeLimiter(kernel.turn.clock)
-        self.on_stopped: list[Callable[[], None]] = []
-        """Each is called when the Swiftlet has stopped and every connection has ended."""
-        self.on_connection: list[Callable[[Connection], None]] = []
-        """Each is called with every new connection, before that has a transport."""
+        self._on_stopped: list[Callable[[], None]] = []
+        self._on_connection: list[Callable[[Connection], None]] = []
         self.tls = self._tls_context()
+
+    def when_stopped(self, callback: Callable[[], None]) -> None:
+        """Call back when the Swiftlet stops, once every connection has ended."""
+        self._on_stopped.append(callback)
+
+    def add_connection_listener(self, listener: Callable[[Connection], None]) -> None:
+        """The listener is told of each new connection, before it has a socket."""
+        self._on_connection.append(listener)
 
     def serve(self, family: str, acceptor: Acceptor) -> None:
         """Serve this family on every port. Call it from a Swiftlet that starts before this one."""
@@ -118,7 +124,7 @@ class NetSwiftlet(Swiftlet[NetSettings]):
         for connection in list(self.connections):
             connection.abort()
         await asyncio.sleep(0)
-        for stopped in self.on_stopped:
+        for stopped in self._on_stopped:
             stopped()
 
     def addresses(self) -> list[str]:
@@ -174,7 +180,7 @@ class NetSwiftlet(Swiftlet[NetSettings]):
             handshake_ms,
             self.connections,
         )
-        for listener in self.on_connection:
+        for listener in self._on_connection:
             listener(connection)
         return connection
 

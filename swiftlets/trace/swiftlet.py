@@ -27,7 +27,7 @@ class TraceSwiftlet(Swiftlet[NoSettings]):
         self._folder = Path(self.kernel.get(StoreSwiftlet).settings.data).absolute() / "traces"
         files = sorted(self._folder.glob("*.pcap"))
         self.recordings = {file.stem: Recording(file, size=file.stat().st_size) for file in files}
-        self.kernel.get(NetSwiftlet).on_connection.append(self._tap_for_all)
+        self.kernel.get(NetSwiftlet).add_connection_listener(self._tap_for_all)
 
     async def stop(self) -> None:
         for recording in self.recordings.values():
