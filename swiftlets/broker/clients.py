@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Final
 
 from parleymq.stacks.model.errors import ConnectionForced, NotFound
-from parleymq.swiftlets.kernel.turn import Call, Turn
+from parleymq.swiftlets.kernel.turn import CallbackTask, Turn
 from parleymq.swiftlets.queues.hosts.host import Observer, VirtualHost
 from parleymq.swiftlets.queues.queue import Queue
 
@@ -19,7 +19,7 @@ class OpenClients(Observer):
         self._turn = turn
         self._clients: dict[BrokerClient, None] = {}
         self._changed_users: set[str] = set()
-        self._review = Call(self._review_rights)
+        self._review = CallbackTask(self._review_rights)
 
     def __iter__(self) -> Iterator[BrokerClient]:
         """Iterate over a copy, so that clients may open and close meanwhile."""

@@ -42,7 +42,7 @@ class Task:
         raise NotImplementedError
 
 
-class Call(Task):
+class CallbackTask(Task):
     def __init__(self, callback: Callable[[], None]) -> None:
         super().__init__()
         self._callback = callback

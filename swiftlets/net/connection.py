@@ -10,7 +10,7 @@ from typing import Any, Final, Protocol
 from parleymq.stacks.model.errors import InternalError, ParleyError
 from parleymq.stacks.model.ports.wire import Endpoint, Wire
 from parleymq.swiftlets.kernel.logs import limited_log
-from parleymq.swiftlets.kernel.turn import OUTPUT, REFUSE, WAIT, Call, Task, Turn
+from parleymq.swiftlets.kernel.turn import OUTPUT, REFUSE, WAIT, CallbackTask, Task, Turn
 
 from .busy_poll import BusyPoll
 from .handshake_limiter import HandshakeLimiter
@@ -174,7 +174,7 @@ class Connection(Wire):
 
     def resume(self) -> None:
         self._reads.unpause()
-        self._turn.schedule(Call(self._read_on))
+        self._turn.schedule(CallbackTask(self._read_on))
 
     def note(self, problem: str) -> None:
         log.info("%s: %r", self._label(), problem)
@@ -191,14 +191,14 @@ class Connection(Wire):
         self._deadline_in_ms = _LINGER_MS
         # From here on only the transport decides whether to read, as part of closing.
         self._reads.transport = _NO_TRANSPORT
-        self._turn.schedule(Call(self.endpoint.lost))
+        self._turn.schedule(CallbackTask(self.endpoint.lost))
         self._turn.schedule(self._output, OUTPUT)
         if self._has_left:
             self._release()
 
     def fail(self, error: ParleyError) -> None:
         """End the connection with its stack's error frame, once the current work is done."""
-        self._turn.schedule(Call(lambda: self._fail_now(error)))
+        self._turn.schedule(CallbackTask(lambda: self._fail_now(error)))
 
     def guard(self, call: Callable[[], None]) -> None:
         """Call into the stack on others' behalf. If it fails, only this connection ends."""

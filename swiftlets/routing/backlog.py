@@ -18,7 +18,7 @@ from parleymq.stacks.model.ports.broker import UNSEEN, Consumer, Subscription
 from parleymq.stacks.model.ports.commands import Consume
 from parleymq.stacks.smqpr.engine.node import Node
 from parleymq.stacks.smqpr.engine.outflow import Outflow
-from parleymq.swiftlets.kernel.turn import Call
+from parleymq.swiftlets.kernel.turn import CallbackTask
 from parleymq.swiftlets.queues.consumers.subscription import Subscriptions
 from parleymq.swiftlets.queues.hosts.host import VirtualHost
 from parleymq.swiftlets.queues.queue import Queue
@@ -74,7 +74,7 @@ class Backlog(Consumer):
         self._took_durable = False
         self._must_steer = True
         self._strays: list[tuple[Message, Message, str]] = []
-        self._task = Call(self._end_turn)
+        self._task = CallbackTask(self._end_turn)
         siblings = Subscriptions(host.resources, self.cancelled)
         self._subscription = queue.subscribe(self, _OPTIONS, None, siblings)
 

@@ -16,7 +16,7 @@ from parleymq.stacks.model.ports.broker import Selector
 from parleymq.stacks.model.ports.commands import Bind, DeclareExchange
 from parleymq.stacks.smqpr.engine.node import Node, Surroundings
 from parleymq.stacks.smqpr.engine.notices import NoticeExchange
-from parleymq.swiftlets.kernel.turn import Call
+from parleymq.swiftlets.kernel.turn import CallbackTask
 from parleymq.swiftlets.queues.exchanges.exchange import Binding
 from parleymq.swiftlets.queues.exchanges.topic import TopicExchange
 from parleymq.swiftlets.queues.hosts.host import Observer, VirtualHost
@@ -104,7 +104,7 @@ class Interests(Observer):
         self._backlogs = backlogs
         self._store, self._turn = queues.resources.store, queues.resources.turn
         self._interests: dict[tuple[str, str], Interest] = {}
-        self._flush = Call(self.exchange.flush)
+        self._flush = CallbackTask(self.exchange.flush)
         for saved in self._store.all(_KIND).values():
             self.exchange.restore(saved["router"], [restore(Notice, saved)])
 
@@ -118,7 +118,9 @@ class Interests(Observer):
         about = queue.metadata.backlog
         if about and about.topics:
             self._interests.pop((host.name, about.router), None)
-            self._turn.schedule(Call(functools.partial(self._rebuild, host.name, about.router)))
+            self._turn.schedule(
+                CallbackTask(functools.partial(self._rebuild, host.name, about.router))
+            )
 
     def bound(self, host: VirtualHost, binding: Binding) -> None:
         self._count(host, binding, 1)

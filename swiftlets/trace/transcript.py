@@ -37,7 +37,7 @@ class Transcript:
         for stack in registry.stacks(stack_at_start.partition(" ")[0]):
             if stack.name == stack_at_start:
                 self._dissector.join(stack)
-                if not stack.headers:
+                if not stack.is_foreign:
                     # Native frames cannot be read without knowing their version.
                     hello = Hello(stack.family, (stack.version,), _SYNTHETIC_HELLO_NOTE)
                     answer = Answer(stack.version, (stack.version,), _SYNTHETIC_HELLO_NOTE)

@@ -19,7 +19,7 @@ from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.auth.users import EVERYTHING, User
 from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
 from parleymq.swiftlets.kernel.kernel import RouterSettings
-from parleymq.swiftlets.kernel.turn import OUTPUT, Call, Turn
+from parleymq.swiftlets.kernel.turn import OUTPUT, CallbackTask, Turn
 from parleymq.swiftlets.net.swiftlet import NetSettings, NetSwiftlet
 from parleymq.swiftlets.queues.swiftlet import QueuesSettings, QueuesSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSettings, StoreSwiftlet
@@ -49,7 +49,7 @@ class Inbox(Consumer):
         self.subscription = None
         self._turn, self._on_seen = turn, on_seen
         self._unsent = []
-        self._output = Call(self._send)
+        self._output = CallbackTask(self._send)
 
     def deliver(self, message, subscription):
         self._unsent.append(Delivery(message, subscription))

@@ -18,7 +18,7 @@ from parleymq.swiftlets.ha.instance import Instance
 from parleymq.swiftlets.ha.options import InstanceOptions
 from parleymq.swiftlets.ha.standby import Standby
 from parleymq.swiftlets.kernel.clock import Clock
-from parleymq.swiftlets.kernel.turn import OUTPUT, Call, Turn
+from parleymq.swiftlets.kernel.turn import OUTPUT, CallbackTask, Turn
 from parleymq.swiftlets.store.blocks import BlockReader
 from parleymq.swiftlets.store.errors import StoreError
 from parleymq.swiftlets.store.swiftlet import StoreSettings, StoreSwiftlet
@@ -180,7 +180,7 @@ class Pipe(Wire):
         self.other = self.endpoint = None
         self.closed = False
         self.arrives_at_ms = 0
-        self._output = Call(self._flush)
+        self._output = CallbackTask(self._flush)
         node.pipes.append(self)
 
     def now_ms(self):
@@ -195,7 +195,7 @@ class Pipe(Wire):
     def close(self, problem=""):
         if not self.closed:
             self.closed = self.endpoint.suspended = True
-            self.turn.schedule(Call(self.endpoint.lost))
+            self.turn.schedule(CallbackTask(self.endpoint.lost))
             self.transmit(b"".join(self.out.take()))
             self.transmit(None)
 

@@ -13,7 +13,7 @@ from typing import Final
 from parleymq.stacks.model.errors import LimitExceeded
 from parleymq.stacks.model.message import UNSTEPPED, Message
 from parleymq.stacks.model.ports.broker import REFUSED, ROUTED, UNROUTABLE
-from parleymq.swiftlets.kernel.turn import Call
+from parleymq.swiftlets.kernel.turn import CallbackTask
 from parleymq.swiftlets.queues.exchanges.topology import Topology
 from parleymq.swiftlets.queues.queue import DELAYED, Queue
 from parleymq.swiftlets.queues.resources import Resources
@@ -67,7 +67,7 @@ class Enqueuer:
         self._caused: list[tuple[list[Queue], Message, Publisher | None]] = []
         self._unsynced: deque[_Transactions] = deque()
         self._of_this_turn: _Transactions | None = None
-        self._end_turn = Call(self._close_transactions)
+        self._end_turn = CallbackTask(self._close_transactions)
 
     def check_room(self, size: int) -> None:
         """A commit that overfilled the disk would hold up the acknowledgements that make room."""

@@ -2,7 +2,7 @@
 
 import pytest
 
-from parleymq.swiftlets.kernel.turn import OUTPUT, Call
+from parleymq.swiftlets.kernel.turn import OUTPUT, CallbackTask
 from tests.support.store_rig import StoreRig
 
 
@@ -16,7 +16,7 @@ def test_output_waits_for_an_urgent_commit_while_the_log_takes_none(job):
     with rig.one_turn():
         rig.store.put("delivered", "1", 1)
         rig.store.commit.urgent = True
-        output = Call(lambda: unwritten_at_output.append(dict(rig.store.commit.values)))
+        output = CallbackTask(lambda: unwritten_at_output.append(dict(rig.store.commit.values)))
         rig.turn.schedule(output, OUTPUT)
     rig.settle()
     assert unwritten_at_output == [{}]
