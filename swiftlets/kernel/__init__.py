@@ -1,1 +1,1 @@
-"""What every Swiftlet stands on: settings, the clocks, the turn and the scheduler."""
+"""The kernel gives every Swiftlet its settings, the clocks, the turn and the scheduler."""

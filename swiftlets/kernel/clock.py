@@ -39,7 +39,7 @@ class Clock:
         raise NotImplementedError
 
     def close(self) -> None:
-        """Wait for the jobs that were begun."""
+        """Wait until every offloaded job has finished."""
 
 
 class LoopClock(Clock):
@@ -72,7 +72,7 @@ class LoopClock(Clock):
 
 
 class _Worker:
-    """A bare thread: an executor's futures would add half again to the time of a disk sync."""
+    """Runs jobs on a plain thread. An executor's futures would make a disk sync 50% slower."""
 
     def __init__(self, name: str, loop: asyncio.AbstractEventLoop) -> None:
         self.jobs: queue.SimpleQueue[tuple[Callable[[], Any], Done] | None] = queue.SimpleQueue()

@@ -14,7 +14,7 @@ _LONGEST_WAIT_MS: Final = 60_000
 
 
 class DeadlineTimer:
-    """It may ring early, so the callback looks at the time and sets it again."""
+    """The timer may fire early, so its callback must check the time and set it again."""
 
     def __init__(self, turn: Turn, callback: Callable[[], None]) -> None:
         self._turn = turn
@@ -27,7 +27,7 @@ class DeadlineTimer:
         if self._timer is None or at_ms < self._at_ms:
             self.cancel()
             self._at_ms = at_ms
-            self._timer = self._turn.call_later(min(wait_ms, _LONGEST_WAIT_MS), self._ring)
+            self._timer = self._turn.call_later(min(wait_ms, _LONGEST_WAIT_MS), self._fire)
 
     def cancel(self) -> None:
         if self._timer is not None:
@@ -35,11 +35,11 @@ class DeadlineTimer:
             self._timer = None
 
     def close(self) -> None:
-        """It lets go of the callback, whose object then holds no cycle through it."""
+        """Cancel the timer and drop the callback, so that its owner is in no reference cycle."""
         self.cancel()
         self._callback = _do_nothing
 
-    def _ring(self) -> None:
+    def _fire(self) -> None:
         self._timer = None
         self._callback()
 

@@ -26,7 +26,7 @@ class RateLimit(logging.Filter):
 
 
 def limited_log(name: str) -> logging.Logger:
-    """A log for events that a peer can cause at will."""
+    """Return a rate-limited logger, for events that a peer can cause at will."""
     log = logging.getLogger(f"parleymq.{name}")
     if not log.filters:
         log.addFilter(RateLimit())

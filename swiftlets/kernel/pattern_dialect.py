@@ -54,8 +54,9 @@ _CASE_PROPERTY: Final = re.compile(r"\\[pP]\{\^?L[ltu]\}")
 
 
 def for_bytes(pattern: str) -> str | None:
-    r"""None for a pattern with an escape such as `\u65e5`, which names a character.
+    r"""Rewrite a pattern so that it matches bytes.
 
+    Returns None if it has an escape such as `\u65e5`, which names a character.
     Raises ValueError for what PCRE2 cannot be made to read as Erlang does.
     """
     comments = _ANY_COMMENT if _EXTENDED.search(pattern) else _COMMENT
@@ -99,7 +100,7 @@ def for_bytes(pattern: str) -> str | None:
 
 
 def _member(token: str) -> str:
-    """A token as it is written between brackets."""
+    """Rewrite a token for use inside a character class."""
     if token.startswith(r"\x"):
         return rf"\o{{{int(token[2:].strip('{}') or '0', 16):o}}}"
     named = re.fullmatch(r"\[:(\^?)(\w+):\]", _SHORTHANDS.get(token, token))

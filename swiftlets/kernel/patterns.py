@@ -17,7 +17,7 @@ log = limited_log("patterns")
 
 _MAX_CHARACTERS: Final = 32768
 _MAX_GROUPS: Final = 255
-"""Each step copies what every group has captured."""
+"""Groups are limited because each step of a search copies what every group has captured."""
 _LIMITS: Final = "(*LIMIT_MATCH=100000)(*LIMIT_HEAP=16384)"
 _LATIN_CASES: Final = b"(*UCP)"
 _TOO_LARGE: Final = "regular expression is too large"
@@ -32,8 +32,8 @@ def check_pattern(pattern: str, what: str) -> None:
 
 
 def is_found(pattern: str, name: str) -> bool:
-    """Whether it matches anywhere in the name. A search that is given up has found nothing."""
-    return _remembered(pattern, name) if len(name) <= MAX_NAME_BYTES else _search(pattern, name)
+    """Whether the pattern matches anywhere in the name. A search over its limits does not."""
+    return _cached_search(pattern, name) if len(name) <= MAX_NAME_BYTES else _search(pattern, name)
 
 
 def is_found_in_characters(pattern: str, name: str) -> bool:
@@ -54,7 +54,7 @@ def _search(pattern: str, name: str, in_characters: bool = False) -> bool:
         return False
 
 
-_remembered: Final = functools.lru_cache(4096)(_search)
+_cached_search: Final = functools.lru_cache(4096)(_search)
 
 
 @functools.lru_cache(512)
@@ -67,7 +67,7 @@ def _compiled(pattern: str, in_characters: bool) -> Any:
         except ValueError as error:
             if _TOO_LARGE in str(error):
                 raise
-    # What makes sense only for characters cannot have come from RabbitMQ.
+    # A pattern that is valid only for characters cannot have come from RabbitMQ.
     return _bounded(pattern, str)
 
 
@@ -75,7 +75,7 @@ def _bounded(pattern: str, encode: Callable[[str], str | bytes]) -> Any:
     import pcre2
 
     try:
-        # On its own first, so that it cannot close the group that it is put in.
+        # The pattern is compiled alone first, so that it cannot close the group that wraps it.
         if pcre2.compile(encode(pattern), jit=False).groups > _MAX_GROUPS:
             raise ValueError(f"it is over the limit of {_MAX_GROUPS} capturing groups")
         # PCRE2 counts steps anew at each starting place, so the search is made one match.

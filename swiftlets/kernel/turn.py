@@ -43,6 +43,8 @@ class Task:
 
 
 class CallbackTask(Task):
+    """A task that calls a function."""
+
     def __init__(self, callback: Callable[[], None]) -> None:
         super().__init__()
         self._callback = callback
@@ -118,6 +120,7 @@ class Turn:
             self._read_delay.owed_ns += delay_ns
 
     def schedule(self, task: Task, phase: int = WORK) -> None:
+        """Run the task once at the end of this turn. Outside a turn, this begins one."""
         if not task.scheduled:
             task.scheduled = True
             self._phases[phase].append(task)
@@ -136,6 +139,7 @@ class Turn:
         self.begin()
 
     def finish(self) -> None:
+        """Run the scheduled tasks. A phase runs only while no earlier phase has any left."""
         self._active = True
         phase = WORK
         while phase <= OUTPUT:
@@ -165,10 +169,11 @@ class Turn:
             self.finish()
 
     def call_later(self, delay_ms: int, callback: Callable[[], None]) -> Timer:
-        """With no delay it runs after other connections have had their turns."""
+        """Run a callback as a later turn. With no delay, other connections go first."""
         return self.clock.call_later(delay_ms, functools.partial(self.call, callback))
 
     def offload(self, worker: str, job: Callable[[], Any], done: Done) -> None:
+        """Run a job on the named thread, and then `done` as a turn of its own."""
         self.clock.offload(worker, job, functools.partial(self.call, done))
 
     def every(self, interval_ms: int, callback: Callable[[], None]) -> Timer:

@@ -16,14 +16,14 @@ log = logging.getLogger("parleymq.kernel")
 CONFIG_VARIABLE: Final = "PARLEYMQ_CONFIG"
 
 _PREFIX: Final = re.compile(r"PARLEY_?MQ[_.-]+", re.IGNORECASE)
-_OF_OTHERS: Final = re.compile(
+_USED_ELSEWHERE: Final = re.compile(
     r"""ADMIN_TIMEOUT | API | COMPILE | COMPLETE | COUNT | FAMILY | JSON | OPTS | OUTPUT
     | PASSWORD_FILE | TIMEOUT | URL | WAIT | (MIGRATE|PERF|STACK|TEST)_\w+
     | (\w+_)?(SERVICE_HOST | SERVICE_PORT(_\w+)? | PORT_\d+_(TCP|UDP|SCTP)(_\w+)?)""",
     re.VERBOSE,
 )
-"""Those of our other commands, and those that Kubernetes makes for a Service."""
-_OF_APPLICATIONS: Final = re.compile(
+"""These variables belong to our other commands, or Kubernetes makes them for a Service."""
+_USUAL_IN_APPLICATIONS: Final = re.compile(
     r"""BIN | LOG_(DIR|FILE) | ROUTING_KEY
     | (AMQP|JMS|ROUTER)_(HOST | IMAGE | PASSWORD | USER | USERNAME | VHOST)""",
     re.VERBOSE,
@@ -31,8 +31,8 @@ _OF_APPLICATIONS: Final = re.compile(
 """These look like settings, but are the usual names in applications and their scripts."""
 _SERVICE_ADDRESS: Final = re.compile(r"(tcp|udp|sctp)://\S+:\d+")
 _UNIT: Final = re.compile(r"_(ADDR|ADDRESS|BYTES|DIR|FILE|FOLDER|MS|PATH|SECONDS|URLS?|US)$")
-"""A last word that people add or leave out."""
-_LEAST_LIKENESS: Final = 0.86
+"""This matches a last word that people add to a variable's name or leave out."""
+_MIN_SIMILARITY: Final = 0.86
 
 
 def given(setting: Setting, environment: Mapping[str, str]) -> str | None:
@@ -50,9 +50,9 @@ def check_spelling(settings: Sequence[Setting], environment: Mapping[str, str]) 
         if prefix is None or not _is_set(variable, environment):
             continue
         name = re.sub(r"[_.-]+", "_", variable[prefix.end() :].upper())
-        if _OF_OTHERS.fullmatch(name):
+        if _USED_ELSEWHERE.fullmatch(name):
             continue
-        if not _OF_APPLICATIONS.fullmatch(name) and (meant := _meant(name, settings)):
+        if not _USUAL_IN_APPLICATIONS.fullmatch(name) and (meant := _meant(name, settings)):
             raise ConfigError(
                 f"unknown variable {variable}; did you mean {' or '.join(sorted(meant))}?"
             )
@@ -94,7 +94,7 @@ def _is_near(name: str, spelling: str) -> bool:
         or sorted(name) == sorted(spelling)
         or ("_" in stem and other.startswith(stem))
         or _differ_by_one_letter(name, spelling)
-        or difflib.SequenceMatcher(None, stem, other).ratio() >= _LEAST_LIKENESS
+        or difflib.SequenceMatcher(None, stem, other).ratio() >= _MIN_SIMILARITY
     )
 
 

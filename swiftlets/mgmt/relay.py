@@ -33,9 +33,11 @@ _MAX_CARRIED_PER_ORIGIN: Final = 256
 
 
 class Relay:
+    """Sends and receives the datagrams, and serves the conversations that reach this router."""
+
     def __init__(self, kernel: Kernel, accept: Acceptor) -> None:
         self.listeners: dict[tuple[str, bytes], Callable[[bytes, bytes], None]] = {}
-        """Who waits for answers, by router and token."""
+        """The functions that wait for answers, by router and token."""
         self._kernel = kernel
         self._net = kernel.get(NetSwiftlet)
         self._routing = kernel.get(RoutingSwiftlet)
@@ -67,6 +69,7 @@ class Relay:
             letter = ASK if letter == OPEN else letter
 
     def answer(self, origin: str, letter: bytes, token: bytes, data: bytes) -> bool:
+        """Send to a router, and return whether there is a route to it."""
         try:
             self.send(origin, letter, token, data, _ANSWER_TTL_MS, False)
         except NotFound:
@@ -74,6 +77,7 @@ class Relay:
         return True
 
     def forget(self, origin: str, token: bytes) -> None:
+        """Drop a conversation whose transport has closed, and tell its connection."""
         connection = self._carried[origin].pop(token)
         if not self._carried[origin]:
             del self._carried[origin]
@@ -138,8 +142,8 @@ class _RelayTransport(Transport):
         return self._closed
 
 
-class Lines:
-    """The conversations that one tool holds with other routers through this one."""
+class RelayedLines:
+    """Holds one tool's conversations with other routers. The protocol calls each a line."""
 
     def __init__(self, relay: Relay, end: ServerEnd) -> None:
         self._relay = relay

@@ -26,7 +26,7 @@ from . import values
 from .call import Call, Visit
 from .model import fixed
 from .packing import packed, unpacked
-from .relay import Lines, Relay
+from .relay import Relay, RelayedLines
 from .tree import Tree
 
 log = logging.getLogger("parleymq.mgmt")
@@ -55,7 +55,7 @@ class ToolSession:
         self._requests: dict[int, asyncio.Task[None]] = {}
         self._watches: dict[int, asyncio.Task[None]] = {}
         self._held_bytes = 0
-        lines = Lines(relay, end)
+        lines = RelayedLines(relay, end)
         self.call, self.relay, self.hang_up = lines.call, lines.relay, lines.hang_up
         self._visit.cleanup.callback(lines.close)
 

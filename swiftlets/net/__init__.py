@@ -1,1 +1,1 @@
-"""The network: one port for every stack, with TLS, heartbeats, limits and back-pressure."""
+"""The network layer has the ports, TLS, heartbeats, limits and back-pressure of every stack."""

@@ -5,7 +5,7 @@ Waking a sleeping core costs several times what a small message does. The loop p
 reads that were close together, and offers its core to others between polls.
 
 A write costs as much as twenty small messages. So while every poll brings more input, a socket that
-was written a moment ago may wait that moment out, and then gets all its messages in one write.
+was written in the last 80 microseconds waits until those are over, and then gets one write.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from typing import Final
 
 from parleymq.swiftlets.kernel.turn import Turn
 
-_MOMENT_NS: Final = 80_000
+_WRITE_INTERVAL_NS: Final = 80_000
 
 
 class BusyPoll:
@@ -25,7 +25,7 @@ class BusyPoll:
         self._read_at_ns = 0
         self._turn = turn
         self._window_ns = 1000 * window_us
-        self._spinning = False
+        self._is_polling = False
         self._has_read = False
         self._postponed: list[Callable[[], None]] = []
         self._due_ns = 0
@@ -33,30 +33,31 @@ class BusyPoll:
 
     def after_read(self) -> None:
         now_ns = monotonic_ns()
-        if not self._spinning and now_ns < self._read_at_ns + self._window_ns:
-            self._spinning = True
+        if not self._is_polling and now_ns < self._read_at_ns + self._window_ns:
+            self._is_polling = True
             self._turn.clock.call_later(0, self._next_poll)
         self._read_at_ns = now_ns
         self._has_read = True
 
     def may_postpone(self, written_at_ns: int) -> bool:
-        return self._spinning and monotonic_ns() < written_at_ns + _MOMENT_NS
+        return self._is_polling and monotonic_ns() < written_at_ns + _WRITE_INTERVAL_NS
 
     def postpone(self, write: Callable[[], None], written_at_ns: int) -> None:
         if not self._postponed:
-            self._due_ns = written_at_ns + _MOMENT_NS
+            self._due_ns = written_at_ns + _WRITE_INTERVAL_NS
         self._postponed.append(write)
 
     def _poll(self) -> None:
         now_ns = monotonic_ns()
-        self._spinning = now_ns < self._read_at_ns + self._window_ns
-        if self._postponed and (now_ns >= self._due_ns or not (self._has_read and self._spinning)):
+        self._is_polling = now_ns < self._read_at_ns + self._window_ns
+        is_busy = self._has_read and self._is_polling
+        if self._postponed and (now_ns >= self._due_ns or not is_busy):
             self._turn.call(self._write_postponed)
-        # Right after a read more may be waiting, unless its sender needs this core to send it.
-        if self._spinning and (self._postponed or not self._has_read):
+        # Yield the core, which a sender may need, unless the last poll found input to handle.
+        if self._is_polling and (self._postponed or not self._has_read):
             os.sched_yield()
         self._has_read = False
-        if self._spinning:
+        if self._is_polling:
             self._turn.clock.call_later(0, self._next_poll)
 
     def _write_postponed(self) -> None:

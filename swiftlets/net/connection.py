@@ -70,21 +70,21 @@ class Connection(Wire):
         self._output = _Output()
         self._reads = ReadPacer(turn, busy_poll, handshake_limiter, _NO_TRANSPORT)
         self._writes = WritePacer(turn, busy_poll, self._output)
-        self._has_left = False
+        self._is_disconnected = False
         """The transport is gone. The connection stays open while its input waits to be handled."""
-        self._left_ms_ago = 0
-        self._left_because = ""
+        self._disconnected_for_ms = 0
+        self._disconnect_reason = ""
         self._overrun = False
         """Reading is paused, because the peer sends requests and does not read the replies."""
-        self._has_hung_up = False
+        self._is_output_closed = False
         self._written_while_unread = 0
         self._is_established = False
-        self._is_logged = False
+        self._has_logged_close = False
         self._deadline_in_ms = handshake_ms
         self._beat_ms = 0
         self._silence_ms = 0
-        self._quiet_out_ms = 0
-        self._quiet_in_ms = 0
+        self._since_write_ms = 0
+        self._since_read_ms = 0
 
     def start_when_open(self, start: Callable[[Connection], None]) -> None:
         """Mark the connection as dialled. `start` sets its `endpoint` before anything is read."""
@@ -118,7 +118,7 @@ class Connection(Wire):
 
     def disconnected(self, error: Exception | None = None, last_input: bytes = b"") -> None:
         """The transport has ended. `last_input` is what it received and has not yet passed on."""
-        self._has_left = self.unread = self.congested = True
+        self._is_disconnected = self.unread = self.congested = True
         self._reads.transport = _NO_TRANSPORT
         if self.closed:
             self._release()
@@ -130,7 +130,7 @@ class Connection(Wire):
             self.received(last_input)
         # A health check connects, says nothing and leaves.
         if self.received_bytes:
-            self._left_because = str(error or "the peer left without closing")
+            self._disconnect_reason = str(error or "the peer left without closing")
         self._turn.call(self._close_once_read)
 
     def addresses(self) -> tuple[Any, Any]:
@@ -193,7 +193,7 @@ class Connection(Wire):
         self._reads.transport = _NO_TRANSPORT
         self._turn.schedule(CallbackTask(self.endpoint.lost))
         self._turn.schedule(self._output, OUTPUT)
-        if self._has_left:
+        if self._is_disconnected:
             self._release()
 
     def fail(self, error: ParleyError) -> None:
@@ -201,18 +201,20 @@ class Connection(Wire):
         self._turn.schedule(CallbackTask(lambda: self._fail_now(error)))
 
     def guard(self, call: Callable[[], None]) -> None:
-        """Call into the stack on others' behalf. If it fails, only this connection ends."""
+        """Call into the stack from another connection's turn. A failure ends only this one."""
         try:
             call()
         except Exception as error:
             self._crashed(error)
 
     def abort(self) -> None:
+        """End the connection at once, without sending what is buffered."""
         self.close()
-        if not self._has_left:
+        if not self._is_disconnected:
             self._transport.abort()
 
     def flush(self) -> None:
+        """Write all that the stack has put out, unless the write is postponed or gated."""
         if not self.congested and self._writes.postpones(self.out.size()):
             return
         if not self.closed:
@@ -220,7 +222,7 @@ class Connection(Wire):
                 self.endpoint.flush()
             except Exception as error:
                 self._crashed(error)
-        if self._has_hung_up or self._has_left or self._transport.is_closing():
+        if self._is_output_closed or self._is_disconnected or self._transport.is_closing():
             self.out.take()
             return
         verdict = self._turn.output_verdict()
@@ -235,16 +237,16 @@ class Connection(Wire):
         if size:
             self._send(chunks, size)
         if self.closed:
-            self._has_hung_up = True
+            self._is_output_closed = True
             self._transport.close()
         elif self.congested and not self.unread:
             self.congested = False
             self._turn.call_later(0, self._drained)
 
     def tick(self) -> None:
-        """Time is counted in ticks, so that neither a set clock nor a stall ends a connection."""
-        if self._has_left:
-            self._left_ms_ago += TICK_MS
+        """Check the timeouts. They count ticks, so a set clock or a stall ends no connection."""
+        if self._is_disconnected:
+            self._disconnected_for_ms += TICK_MS
             self._close_once_read()
             return
         if self._deadline_in_ms and (not self._reads.pauses or self.closed):
@@ -253,23 +255,23 @@ class Connection(Wire):
                 self.close("" if self._is_established else "the handshake took too long")
                 self.abort()
                 return
-        self._quiet_out_ms += TICK_MS
-        self._quiet_in_ms = 0 if self._reads.pauses else self._quiet_in_ms + TICK_MS
+        self._since_write_ms += TICK_MS
+        self._since_read_ms = 0 if self._reads.pauses else self._since_read_ms + TICK_MS
         if self.closed:
             return
-        if 0 < self._silence_ms < self._quiet_in_ms:
+        if 0 < self._silence_ms < self._since_read_ms:
             problem = f"no heartbeat for {self._silence_ms} ms"
             self.guard(functools.partial(self.endpoint.fell_silent, problem))
             if not self.closed:
                 self.close(problem)
                 self.abort()
-        elif 0 < self._beat_ms <= self._quiet_out_ms and not self.unread:
+        elif 0 < self._beat_ms <= self._since_write_ms and not self.unread:
             self.guard(self.endpoint.beat)
 
     def _read(self, data: bytes) -> None:
         if self.closed:
             return
-        self._quiet_in_ms = 0
+        self._since_read_ms = 0
         self._writes.note_read()
         self.received_bytes += len(data)
         for tap in self.taps:
@@ -284,7 +286,7 @@ class Connection(Wire):
 
     def _send(self, chunks: list[bytes | memoryview], size: int) -> None:
         self._writes.note_write()
-        self._quiet_out_ms = 0
+        self._since_write_ms = 0
         self.sent_bytes += size
         for tap in self.taps:
             tap.sent(b"".join(chunks))
@@ -297,8 +299,8 @@ class Connection(Wire):
 
     def _close_once_read(self) -> None:
         if not self._reads.pauses and not self._reads.queued:
-            self.close(self._left_because)
-        elif self._left_ms_ago >= _LAST_INPUT_WAIT_MS:
+            self.close(self._disconnect_reason)
+        elif self._disconnected_for_ms >= _LAST_INPUT_WAIT_MS:
             self.close("the peer left while it was held back, and its last input is dropped")
 
     def _release(self) -> None:
@@ -344,8 +346,8 @@ class Connection(Wire):
             self.fail(InternalError(f"the router failed on this connection: {error!r}"))
 
     def _log(self, problem: str) -> None:
-        if problem and not self._is_logged:
-            self._is_logged = True
+        if problem and not self._has_logged_close:
+            self._has_logged_close = True
             if self._is_established:
                 log.warning("%s: closed: %r", self._label(), problem)
             else:

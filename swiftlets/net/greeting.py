@@ -1,4 +1,4 @@
-"""The first bytes of a connection, up to the point where a stack takes over."""
+"""Handles the first bytes of a connection, up to the point where a stack takes over."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,7 +16,7 @@ Acceptor = Callable[[Wire, Any], Endpoint]
 
 
 class Offers:
-    """Which stacks the port serves, and who runs each family."""
+    """Knows which stacks the router serves, and which acceptor runs each family."""
 
     def __init__(self, registry: negotiation.Registry, agent: str) -> None:
         self.registry = registry
@@ -50,6 +50,7 @@ class Offers:
         return stack.family in self.acceptors and (stack.family, stack.version) not in self.retired
 
     def hand_over(self, connection: Connection, stack: Stack, make: Acceptor, rest: bytes) -> None:
+        """Start the chosen stack on the connection, and feed it the bytes that are left."""
         connection.stack = stack.name
         connection.endpoint = make(connection, stack)
         self.note_use(stack, connection)
@@ -112,7 +113,8 @@ class Greeter(Endpoint):
         if opening.startswith(b"\x16\x03"):
             problem = "the peer speaks TLS, but no net.tls_certificate is set"
         if related := [h for h in self._headers() if h[:4] == opening[:4]]:
-            # The same version in another layer, or the same layer and major version.
+            # AMQP answers with a header that it serves. Byte 4 is the layer (SASL or none), and
+            # the version follows. Prefer the same version, or the same layer and major version.
             near = [h for h in related if h[5:] == opening[5:] or h[4:6] == opening[4:6]]
             self._write((near or related)[0])
             self.wire.close(problem)

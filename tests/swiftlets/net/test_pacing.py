@@ -1,9 +1,12 @@
 """When a connection is read and written, with a transport that only takes notes."""
 
+import gc
+import weakref
+
 import pytest
 
 from parleymq.stacks.model.ports.wire import Endpoint
-from parleymq.swiftlets.kernel.turn import Turn
+from parleymq.swiftlets.kernel.turn import REFUSE, SEND, WAIT, OutputGate, Turn
 from parleymq.swiftlets.net.busy_poll import BusyPoll
 from parleymq.swiftlets.net.connection import Connection
 from parleymq.swiftlets.net.handshake_limiter import HandshakeLimiter
@@ -16,9 +19,13 @@ class Notes(Transport):
         super().__init__()
         self.reading = True
         self.writes = []
+        self.aborted = False
 
     def write(self, chunks):
         self.writes.append(b"".join(chunks))
+
+    def abort(self):
+        self.aborted = True
 
     def pause_reading(self):
         self.reading = False
@@ -112,3 +119,59 @@ def test_an_answer_is_never_postponed(rig):
     for count in range(1, 100):
         asker.received(b"?")
         assert len(transport.writes) == count
+
+
+def test_output_waits_until_its_last_holder_lets_go(rig):
+    asker, transport = rig.connect(lambda data: say(asker, data))
+    for holder in ("one", "other"):
+        rig.turn.hold_output(holder, True)
+    asker.received(b"?")
+    rig.turn.call(rig.turn.hold_output, "one", False)
+    assert not transport.writes
+    rig.turn.call(rig.turn.hold_output, "other", False)
+    assert transport.writes == [b"?"]
+
+
+class Gate(OutputGate):
+    answer = SEND
+
+    def verdict(self):
+        return self.answer
+
+
+def test_the_strictest_gate_delays_a_write_or_drops_the_connection(rig):
+    asker, transport = rig.connect(lambda data: say(asker, data))
+    gate = Gate()
+    for each in (gate, Gate()):
+        rig.turn.add_output_gate(each)
+    gate.answer = WAIT
+    asker.received(b"late")
+    assert not transport.writes
+    gate.answer = SEND
+    rig.clock.advance(100)
+    rig.round()
+    gate.answer = REFUSE
+    asker.received(b"never")
+    assert (transport.writes, transport.aborted) == ([b"late"], True)
+
+
+@pytest.mark.parametrize("router_closes_first", [False, True])
+def test_an_ended_connection_is_freed_without_the_collector(rig, router_closes_first):
+    class Marker:
+        """A compiled connection takes no weak reference, so this is watched in its place."""
+
+    connection, _ = rig.connect()
+    connection.received(b"x")
+    marker = Marker()
+    freed = weakref.ref(marker)
+    gc.disable()
+    try:
+        if router_closes_first:
+            connection.close()
+        connection.disconnected()
+        rig.round()
+        connection.taps = (marker,)
+        del connection, marker
+        assert freed() is None
+    finally:
+        gc.enable()
