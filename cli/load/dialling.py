@@ -82,7 +82,7 @@ async def dial(stack: ForeignStack, url: Url) -> AsyncIterator[ForeignConnection
         credentials = Credentials(url.user, url.password, url.vhost, host, url.heartbeat_ms)
         wire.endpoint = connection.remote = stack.connect(wire, credentials, connection)
 
-    wire.start_when_open(start)
+    wire.start_when_open(start, dialled=True)
     try:
         tls = url.tls_context()
         protocol = protocol_for(wire, tls is not None)

@@ -198,7 +198,13 @@ class _Ticker:
 
     def cancel(self) -> None:
         self._timer.cancel()
+        # The callback's object usually holds this ticker, which would be a reference cycle.
+        self._callback = _do_nothing
 
     def _tick(self) -> None:
         self._timer = self._turn.call_later(self._interval_ms, self._tick)
         self._callback()
+
+
+def _do_nothing() -> None:
+    pass

@@ -86,9 +86,9 @@ class Connection(Wire):
         self._since_write_ms = 0
         self._since_read_ms = 0
 
-    def start_when_open(self, start: Callable[[Connection], None]) -> None:
-        """Mark the connection as dialled. `start` sets its `endpoint` before anything is read."""
-        self.dialled = True
+    def start_when_open(self, start: Callable[[Connection], None], dialled: bool) -> None:
+        """`start` sets the connection's `endpoint` before anything is read."""
+        self.dialled = dialled
         self._on_open = start
 
     # The transport calls the next five methods.

@@ -138,7 +138,7 @@ class NetSwiftlet(Swiftlet[NetSettings]):
     ) -> Connection:
         """Open a connection. `start` sets its `endpoint` before anything is read."""
         connection = self.new_connection(host_and_port((host, port)), False)
-        connection.start_when_open(start)
+        connection.start_when_open(start, dialled=True)
         protocol = protocol_for(connection, tls is not None)
         async with asyncio.timeout(self.settings.handshake_ms / 1000):
             loop = asyncio.get_running_loop()
@@ -190,8 +190,11 @@ class NetSwiftlet(Swiftlet[NetSettings]):
 
     def _accept(self, peer: str, loopback: bool) -> Connection:
         connection = self.new_connection(peer, loopback)
-        connection.endpoint = Greeter(connection, self.offers)
+        connection.start_when_open(self._greet, dialled=False)
         return connection
+
+    def _greet(self, connection: Connection) -> None:
+        connection.endpoint = Greeter(connection, self.offers)
 
     def _refusal(self, opening: int) -> str:
         full = len(self.connections) + opening >= self._max_connections
