@@ -3,17 +3,20 @@
 import heapq
 from typing import Any, Final
 
+from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.turn import Turn
 from parleymq.swiftlets.store.store import Store
 
 _KIND: Final = "memo"
-_SLICE: Final = 4096
+_EXPIRE_COST: Final = 2
 
 
 class ExpiringKeys:
-    def __init__(self, turn: Turn, store: Store) -> None:
+    def __init__(self, turn: Turn, store: Store, scheduler: Scheduler) -> None:
         self._turn = turn
         self._store = store
+        self._scheduler = scheduler
+        self._is_expiring = False
         self._ends_ms: dict[str, int] = {}
         self._due: list[tuple[int, str]] = []
         # The time that the router was down does not count: nobody could come back during it.
@@ -32,10 +35,18 @@ class ExpiringKeys:
             self._keep(key, keep_ms)
 
     def expire(self) -> None:
+        if not self._is_expiring:
+            self._expire_due()
+
+    def _expire_due(self) -> None:
+        self._is_expiring = False
         now_ms = self._turn.monotonic_ms()
-        for _ in range(_SLICE):
-            if not self._due or self._due[0][0] > now_ms:
-                break
+        while self._due and self._due[0][0] <= now_ms:
+            if not self._scheduler.has_time():
+                self._is_expiring = True
+                self._scheduler.later(self._expire_due)
+                return
+            self._scheduler.spend(_EXPIRE_COST)
             key = heapq.heappop(self._due)[1]
             if self._ends_ms[key] > now_ms:
                 heapq.heappush(self._due, (self._ends_ms[key], key))

@@ -44,7 +44,7 @@ class BrokerSwiftlet(Swiftlet[Any]):
         self._storage, queues = kernel.get(StoreSwiftlet), kernel.get(QueuesSwiftlet)
         self.clients = OpenClients(kernel.turn)
         self.destinations = Destinations(kernel.settings.name, queues)
-        self.expiring_keys = ExpiringKeys(kernel.turn, self._storage.store)
+        self.expiring_keys = ExpiringKeys(kernel.turn, self._storage.store, kernel.scheduler)
         self.limits = ConnectionLimits(
             max_message_bytes=self._net.settings.max_message_bytes,
             heartbeat_ms=self._net.settings.heartbeat_ms,

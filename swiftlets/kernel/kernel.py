@@ -13,6 +13,7 @@ from parleymq.negotiation import Pins, PluginError, Registry
 
 from .clock import Clock
 from .logs import configure_log
+from .scheduler import Scheduler
 from .settings import ConfigError, setting
 from .turn import SEND, Turn
 
@@ -127,6 +128,7 @@ class Kernel:
         self.registry = registry
         self.pins = pins
         self.turn = Turn(clock)
+        self.scheduler = Scheduler(self.turn)
         self.settings: RouterSettings = config[ROUTER_SECTION]
         self.release = self._apply_release()
         self.failure = ""

@@ -1,22 +1,26 @@
 # parleymq: compiled
-"""Spreads long work over many turns, so that other clients are served in between.
+"""The scheduler spreads all background work over many turns, so that clients are served between.
 
-All queues share one allowance a turn. Work that fits is done at once, in the commit of whatever
-caused it. The rest goes on in the background, one turn for each round of the event loop.
+Work that counts its cost shares one budget a turn. What fits is done at once, in the commit of
+whatever caused it. The rest goes on in one turn for each round of the event loop, which jobs
+(`start`) and callbacks (`later`) take alternately. Only jobs hold up `after_jobs`.
+
+Work that bounds its own slices, such as a coroutine, waits in a line of its own (`add_slice` and
+`next_slice`), of which one slice runs in each round. So neither sort can starve the other.
 """
 
 from __future__ import annotations
 
+import asyncio
+import functools
 import logging
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Final
 
-from parleymq.swiftlets.store.store import Store
+from .turn import COMMIT, CallbackTask, Task, Turn
 
-from .turn import COMMIT, Task, Turn
-
-log: Final = logging.getLogger("parleymq.queues")
+log: Final = logging.getLogger("parleymq.kernel")
 
 TURN_BUDGET: Final = 4096
 """Cost is counted in small messages that are dropped, which take about a microsecond each."""
@@ -25,7 +29,7 @@ _CALL_COST: Final = 8
 
 
 class Job:
-    """Work in steps. Each step yields the cost that it took."""
+    """A job is work in steps, each of which yields its cost. Jobs run in the order they began."""
 
     def __init__(self, scheduler: Scheduler, steps: Iterator[int]) -> None:
         self.done = False
@@ -46,15 +50,23 @@ class Job:
 
 
 class Scheduler(Task):
-    def __init__(self, turn: Turn, store: Store) -> None:
+    def __init__(self, turn: Turn) -> None:
         super().__init__()
         self._turn = turn
-        self._store = store
+        self._pause_conditions: list[Callable[[], bool]] = []
         self._allowance = TURN_BUDGET
         self._calls: deque[Callable[[], None]] = deque()
         self._jobs: deque[Job] = deque()
         self._calls_go_first = False
         self._is_planned = False
+        self._calls_left = 0
+        self._next_call = CallbackTask(self._make_call)
+        self._slices: deque[Callable[[], None]] = deque()
+        self._is_slice_planned = False
+
+    def pause_while(self, condition: Callable[[], bool]) -> None:
+        """Jobs and callbacks wait while this holds. Slices go on, so that reports are answered."""
+        self._pause_conditions.append(condition)
 
     def has_time(self) -> bool:
         return self._allowance > 0
@@ -91,8 +103,40 @@ class Scheduler(Task):
         while self._jobs:
             self._jobs.popleft().finish()
 
+    def add_slice(self, callback: Callable[[], None], rest_ms: int = 0) -> None:
+        """Call back in a turn of its own, after the rest and after the slices that wait then."""
+        self._line_up(functools.partial(self._turn.call, callback), rest_ms)
+
+    def next_slice(self, rest_ms: int = 0) -> asyncio.Future[None]:
+        """A coroutine awaits this between two slices of its work."""
+        future: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._line_up(functools.partial(_resume, future), rest_ms)
+        return future
+
     def run(self) -> None:
         self._allowance = TURN_BUDGET
+
+    def _line_up(self, work: Callable[[], None], rest_ms: int) -> None:
+        if rest_ms:
+            self._turn.clock.call_later(rest_ms, functools.partial(self._line_up, work, 0))
+        else:
+            self._slices.append(work)
+            self._plan_slice()
+
+    def _plan_slice(self) -> None:
+        if not self._is_slice_planned:
+            self._is_slice_planned = True
+            # The turn's timers end when the router stops, and would leave coroutines hanging.
+            self._turn.clock.call_later(0, self._run_slice)
+
+    def _run_slice(self) -> None:
+        self._is_slice_planned = False
+        if self._slices:
+            try:
+                self._slices.popleft()()
+            finally:
+                # A coroutine is back in line by the next round, and need not wait for another.
+                self._plan_slice()
 
     def _plan(self) -> None:
         if not self._is_planned:
@@ -100,14 +144,15 @@ class Scheduler(Task):
             self._turn.call_later(0, self._work)
 
     def _work(self) -> None:
-        if self._store.is_backed_up():
+        if any(condition() for condition in self._pause_conditions):
             self._turn.call_later(1, self._work)
             return
         self._is_planned = False
         self._calls_go_first = not self._calls_go_first
         try:
             if self._calls and (self._calls_go_first or not self._jobs):
-                self._make_calls()
+                self._calls_left = len(self._calls)
+                self._turn.schedule(self._next_call)
             else:
                 self._advance_jobs()
         except Exception:
@@ -115,12 +160,13 @@ class Scheduler(Task):
         if self._calls or self._jobs:
             self._plan()
 
-    def _make_calls(self) -> None:
-        for _ in range(len(self._calls)):
-            if not self.has_time():
-                break
+    def _make_call(self) -> None:
+        """The tasks that one callback schedules run before the next can use up the budget."""
+        if self._calls_left and self.has_time():
+            self._calls_left -= 1
             self.spend(_CALL_COST)
             self._calls.popleft()()
+            self._turn.schedule(self._next_call)
 
     def _advance_jobs(self) -> None:
         while self._jobs and self.has_time():
@@ -128,6 +174,11 @@ class Scheduler(Task):
                 self._jobs.popleft()
             else:
                 self._jobs[0].step()
+
+
+def _resume(future: asyncio.Future[None]) -> None:
+    if not future.cancelled():
+        future.set_result(None)
 
 
 def _calling(callback: Callable[[], None]) -> Iterator[int]:

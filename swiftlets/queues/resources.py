@@ -18,5 +18,5 @@ class Resources:
         self.store = store
         self.scheduler = scheduler
         self.memory = Memory(memory_bytes)
-        self.watermarks = Watermarks(store)
+        self.watermarks = Watermarks(store, scheduler)
         self.clock_steps = ClockSteps(turn, store)

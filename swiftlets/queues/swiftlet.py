@@ -11,7 +11,6 @@ from parleymq.stacks.model.errors import NotFound, ParleyError
 from parleymq.stacks.model.message import pack_name
 from parleymq.stacks.model.ports.commands import Bind, DeclareExchange, DeclareQueue
 from parleymq.swiftlets.kernel.kernel import StartError, Swiftlet
-from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.settings import setting
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
@@ -71,7 +70,7 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
             dead_letter_queue=settings.dead_letter_queue,
         )
         self.resources = resources = Resources(
-            turn, store, Scheduler(turn, store), settings.memory_bytes
+            turn, store, self.kernel.scheduler, settings.memory_bytes
         )
         self.shared = Shared(
             resources=resources,
@@ -87,19 +86,19 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
             exchange_types=exchange_types(self.kernel.registry),
         )
         self.hosts: dict[str, VirtualHost] = {}
-        self._pending_deletions = PendingDeletions(self.resources.scheduler)
+        self._pending_deletions = PendingDeletions(self.kernel.scheduler)
         try:
             self._recover()
         except ParleyError as error:
             raise StartError(f"the definitions cannot be used: {error}") from error
         queues = [queue for host in self.hosts.values() for queue in host.queues.values()]
-        SizeAccounting(turn, self.resources.scheduler, queues)
+        SizeAccounting(self.kernel.scheduler, queues)
         self.expiry_holds = ExpiryHolds(turn, queues)
         self._ticker = turn.every(_TICK_MS, self._tick)
 
     async def stop(self) -> None:
         self._ticker.cancel()
-        self.resources.scheduler.finish_jobs()
+        self.kernel.scheduler.finish_jobs()
         self.resources.watermarks.lower(True)
 
     def apply_settings(self) -> None:

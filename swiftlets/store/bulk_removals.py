@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from typing import Final
 
-from parleymq.swiftlets.kernel.turn import Turn
+from parleymq.swiftlets.kernel.scheduler import Scheduler
 
 from .catalog import Catalog
 from .id_set import IdSet
@@ -15,15 +15,15 @@ _SLICE_RUNS: Final = 1024
 
 
 class BulkRemovals:
-    def __init__(self, catalog: Catalog, turn: Turn) -> None:
+    def __init__(self, catalog: Catalog, scheduler: Scheduler) -> None:
         self._catalog = catalog
-        self._turn = turn
+        self._scheduler = scheduler
         self._waiting: list[IdSet] = []
 
     def add(self, ids: IdSet) -> None:
         """Queue ids whose removal is already in the log."""
         if not self._waiting:
-            self._turn.call_later(0, self._step)
+            self._scheduler.add_slice(self._step)
         self._waiting.append(ids)
 
     def _step(self) -> None:
@@ -36,4 +36,4 @@ class BulkRemovals:
         if not ids.count:
             self._waiting.pop()
         if self._waiting:
-            self._turn.call_later(0, self._step)
+            self._scheduler.add_slice(self._step)

@@ -12,6 +12,7 @@ import logging
 from typing import Any, Final
 
 from parleymq.stacks.model.message import Message
+from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.turn import Turn
 
 from . import layout
@@ -37,10 +38,11 @@ Run = tuple[int, int, int, int]
 
 
 class Cleaner:
-    def __init__(self, store: Store, space: SpaceGuard, turn: Turn) -> None:
+    def __init__(self, store: Store, space: SpaceGuard, turn: Turn, scheduler: Scheduler) -> None:
         self._store = store
         self._space = space
         self._turn = turn
+        self._scheduler = scheduler
         self._working = False
         self._damaged: Segment | None = None
         self._commits: CommitReader | None = None
@@ -90,7 +92,7 @@ class Cleaner:
         try:
             if self._commits is not None:
                 self._find_runs(self._commits)
-                self._turn.call_later(0, self._step)
+                self._scheduler.add_slice(self._step)
             elif not self._runs:
                 self._working = False
                 if not store.log.segments[0].live_bytes:

@@ -10,6 +10,7 @@ from typing import Final
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.values import unpack_value
 from parleymq.swiftlets.kernel.clock import LoopClock
+from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.turn import Turn
 
 from .blocks import BlockReader
@@ -97,7 +98,9 @@ class _Writer:
         self._problem = ""
         empty = Contents()
         empty.next_id, empty.format = next_id, format
-        self.store = Store(disk, self._turn, empty, _SEGMENT_BYTES, self._fail)
+        self.store = Store(
+            disk, self._turn, Scheduler(self._turn), empty, _SEGMENT_BYTES, self._fail
+        )
         self.store.watcher = self._watch
 
     async def sync(self) -> None:

@@ -12,6 +12,7 @@ from typing import Any, Final
 
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.values import pack_value, unpack_value
+from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.turn import COMMIT, Task, Turn
 
 from . import layout
@@ -108,6 +109,7 @@ class Store(Task):
         self,
         disk: Disk,
         turn: Turn,
+        scheduler: Scheduler,
         contents: Contents,
         segment_bytes: int,
         failed: Callable[[str], None],
@@ -127,7 +129,7 @@ class Store(Task):
         """The last write found the disk full. Its changes wait in `commit`."""
         self.watcher: Callable[[], None] | None = None
         """Called at the end of each turn that used the store."""
-        self._bulk_removals = BulkRemovals(self.catalog, turn)
+        self._bulk_removals = BulkRemovals(self.catalog, scheduler)
         self._next_id = contents.next_id
         self._written_id = 0
         self._unwritten_from = contents.next_id

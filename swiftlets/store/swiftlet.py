@@ -96,14 +96,15 @@ class StoreSwiftlet(Swiftlet[StoreSettings]):
         await done.wait()
 
     def _open(self) -> None:
-        turn, settings = self.kernel.turn, self.settings
+        turn, scheduler, settings = self.kernel.turn, self.kernel.scheduler, self.settings
         reserve_bytes = settings.reserve_bytes or min(128 * 2**20, self.disk.space()[1] // 10)
         # Cleaning copies up to one segment before it frees any, within the reserve.
         segment_bytes = min(settings.segment_bytes, max(reserve_bytes // 4, _LEAST_SEGMENT_BYTES))
         contents, self.contents = self.contents or recover(self.disk), None
-        self.store = Store(self.disk, turn, contents, segment_bytes, self._fail)
+        self.store = Store(self.disk, turn, scheduler, contents, segment_bytes, self._fail)
+        scheduler.pause_while(self.store.is_backed_up)
         self.space = SpaceGuard(self.store, reserve_bytes, self._pressure_changed)
-        self._cleaner = Cleaner(self.store, self.space, turn)
+        self._cleaner = Cleaner(self.store, self.space, turn, scheduler)
         self.store.watcher = self._watch
         for opened in self.on_open:
             opened()

@@ -19,6 +19,7 @@ from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.auth.users import EVERYTHING, User
 from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
 from parleymq.swiftlets.kernel.kernel import RouterSettings
+from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.turn import OUTPUT, CallbackTask, Turn
 from parleymq.swiftlets.net.swiftlet import NetSettings, NetSwiftlet
 from parleymq.swiftlets.queues.swiftlet import QueuesSettings, QueuesSwiftlet
@@ -93,6 +94,7 @@ class CoreRig:
         }
         kernel = types.SimpleNamespace(
             turn=self.turn,
+            scheduler=Scheduler(self.turn),
             fail=pytest.fail,
             get=swiftlets.get,
             registry=_REGISTRY,

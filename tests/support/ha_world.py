@@ -18,6 +18,7 @@ from parleymq.swiftlets.ha.instance import Instance
 from parleymq.swiftlets.ha.options import InstanceOptions
 from parleymq.swiftlets.ha.standby import Standby
 from parleymq.swiftlets.kernel.clock import Clock
+from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.turn import OUTPUT, CallbackTask, Turn
 from parleymq.swiftlets.store.blocks import BlockReader
 from parleymq.swiftlets.store.errors import StoreError
@@ -335,7 +336,9 @@ class Node:
                         yield from (int(message.body) for message in reader.messages)
 
     def _take_over(self):
-        kernel = types.SimpleNamespace(turn=self.turn, fail=self.fail)
+        kernel = types.SimpleNamespace(
+            turn=self.turn, scheduler=Scheduler(self.turn), fail=self.fail
+        )
         storage = StoreSwiftlet(kernel, StoreSettings(segment_bytes=8192, reserve_bytes=40_000))
         storage.disk = self.disk
         try:

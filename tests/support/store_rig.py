@@ -7,6 +7,7 @@ import types
 
 from parleymq.stacks.model.message import NATIVE, Message, address_of
 from parleymq.swiftlets.kernel.clock import Clock
+from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.turn import Turn
 from parleymq.swiftlets.store.swiftlet import StoreSettings, StoreSwiftlet
 from tests.support.memory_disk import MemoryDisk
@@ -82,7 +83,9 @@ class StoreRig:
         self.clock = SteppedClock()
         self.turn = Turn(self.clock)
         self.failures = []
-        kernel = types.SimpleNamespace(turn=self.turn, fail=self.failures.append)
+        kernel = types.SimpleNamespace(
+            turn=self.turn, scheduler=Scheduler(self.turn), fail=self.failures.append
+        )
         self.swiftlet = StoreSwiftlet(kernel, self.settings)
         self.swiftlet.disk = self.disk
         with contextlib.suppress(StopIteration):

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import Final
 
 from parleymq.swiftlets.kernel.scheduler import Scheduler
-from parleymq.swiftlets.kernel.turn import Turn
 from parleymq.swiftlets.queues.queue import DELAYED, Queue
 from parleymq.swiftlets.queues.rules.rules import UNLIMITED
 
@@ -14,9 +13,8 @@ _PAUSE_MS: Final = 10
 class SizeAccounting:
     """It reads every backlog once, with pauses, since the consumers of a backlog need the disk."""
 
-    def __init__(self, turn: Turn, scheduler: Scheduler, queues: Iterable[Queue]) -> None:
+    def __init__(self, scheduler: Scheduler, queues: Iterable[Queue]) -> None:
         """A queue with a limit on its bytes is weighed at once, before anyone can publish."""
-        self._turn = turn
         self._scheduler = scheduler
         self._queues = [queue for queue in queues if queue.ready or queue.held_count(DELAYED)]
         for queue in self._queues:
@@ -26,7 +24,7 @@ class SizeAccounting:
 
     def _plan(self) -> None:
         if self._queues:
-            self._turn.call_later(_PAUSE_MS, self._count_sizes)
+            self._scheduler.add_slice(self._count_sizes, _PAUSE_MS)
 
     def _count_sizes(self) -> None:
         while self._queues and self._scheduler.has_time():

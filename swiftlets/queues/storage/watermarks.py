@@ -16,6 +16,7 @@ from collections.abc import Callable
 from typing import Final
 
 from parleymq.stacks.model.values import pack_value
+from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.store.recovery import Contents
 from parleymq.swiftlets.store.store import Store
 
@@ -24,7 +25,7 @@ from .priority_level import ALL_IDS
 _KIND: Final = "delivered"
 _RUN: Final = "run"
 _FLOOR: Final = "floor"
-_SLICE: Final = 1024
+_LOWER_COST: Final = 4
 
 
 def doubt_watermarks(contents: Contents) -> None:
@@ -52,8 +53,9 @@ class Watermark:
 
 
 class Watermarks:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, scheduler: Scheduler) -> None:
         self._store = store
+        self._scheduler = scheduler
         self._watched: dict[str, Watermark] = {}
         self._due: list[Watermark] = []
         unfinished = store.get(_KIND, _RUN)
@@ -95,13 +97,14 @@ class Watermarks:
         watermark.settled = bool
 
     def _lower_quiet_ones(self) -> None:
-        for watermark in self._due[-_SLICE:]:
+        while self._due and self._scheduler.has_time():
+            self._scheduler.spend(_LOWER_COST)
+            watermark = self._due.pop()
             if watermark.below == watermark.below_at_tick and watermark.key in self._watched:
                 self._lower(watermark)
             watermark.below_at_tick = watermark.below
-        del self._due[-_SLICE:]
         if self._due:
-            self._store.turn.call_later(0, self._lower_quiet_ones)
+            self._scheduler.later(self._lower_quiet_ones)
 
     def _lower(self, watermark: Watermark) -> None:
         settled = watermark.settled()
