@@ -132,6 +132,7 @@ class QueueSubscription(Subscription):
         self._ages = UnsettledAges()
         self._awake = False
         self._draining = False
+        self._cancelled = False
         self._on_cancel: Callable[[], None] | None = None
         siblings.open[self] = None
 
@@ -217,6 +218,7 @@ class QueueSubscription(Subscription):
 
     def cancel(self) -> None:
         self._awake = self._draining = False
+        self._cancelled = True
         if not self.unsettled:
             self._finish()
         if self.attached:
@@ -261,9 +263,11 @@ class QueueSubscription(Subscription):
             self._finish()
 
     def _finish(self) -> None:
-        """The consumer has nothing more to hear. It is let go, since it refers back to this."""
+        """It is not attached and holds nothing. One that only pulls may still pull again."""
         self._siblings.open.pop(self, None)
-        self.consumer = _NO_CONSUMER
+        if self._cancelled:
+            # The consumer refers back to this subscription, which would be a reference cycle.
+            self.consumer = _NO_CONSUMER
 
 
 def _repeated(step: Callable[[], bool]) -> Iterator[int]:
