@@ -12,6 +12,7 @@ from typing import BinaryIO, Final
 
 import attrs
 
+from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.net.connection import Connection
 
 log = logging.getLogger("parleymq.trace")
@@ -23,7 +24,8 @@ DEFAULT_BYTES: Final = 16 * 2**20
 MAX_BACKLOG_BYTES: Final = 64 * 2**20
 _ENTRY_BYTES: Final = 512
 _SLICE_SECONDS: Final = 0.001
-_PAUSE_SECONDS: Final = 0.004
+_PAUSE_MS: Final = 4
+_PAUSE_WHEN_STOPPED_MS: Final = 1
 
 Work = Iterator[list[bytes]]
 """A generator of records for the file, which does little between one yield and the next."""
@@ -45,6 +47,7 @@ class Recording:
     size: int = 0
     connections: int = 0
     _out: BinaryIO | None = attrs.field(default=None, init=False)
+    _scheduler: Scheduler = attrs.field(init=False)
     _on_end: Callable[[], None] = attrs.field(init=False)
     _backlog: collections.deque[tuple[Work, int]] = attrs.field(
         factory=collections.deque, init=False
@@ -52,11 +55,12 @@ class Recording:
     _backlog_bytes: int = attrs.field(default=0, init=False)
     _worker: asyncio.Task[None] | None = attrs.field(default=None, init=False)
 
-    def begin(self, header: bytes, on_end: Callable[[], None]) -> None:
+    def begin(self, scheduler: Scheduler, header: bytes, on_end: Callable[[], None]) -> None:
         """Create the file. `on_end` is called when the trace stops accepting traffic."""
         self.file.parent.mkdir(mode=0o700, exist_ok=True)
         descriptor = os.open(self.file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         self._out, self.state, self._on_end = os.fdopen(descriptor, "wb"), RECORDING, on_end
+        self._scheduler = scheduler
         self.add(iter([[header]]), 0)
 
     def wants(self, connection: Connection) -> bool | None:
@@ -106,7 +110,8 @@ class Recording:
     async def _work(self) -> None:
         try:
             while self._backlog:
-                await asyncio.sleep(_PAUSE_SECONDS if self.state == RECORDING else _SLICE_SECONDS)
+                pause_ms = _PAUSE_MS if self.state == RECORDING else _PAUSE_WHEN_STOPPED_MS
+                await self._scheduler.next_slice(pause_ms)
                 self._write_slice()
         except OSError as error:
             self.abandon(_failed(error))

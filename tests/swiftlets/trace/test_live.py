@@ -146,7 +146,7 @@ def test_clients_do_not_wait_for_decoding_but_stop_does(router, monkeypatch):
 
 def test_a_trace_that_falls_too_far_behind_ends_with_a_whole_file(router, monkeypatch):
     monkeypatch.setattr(recording, "MAX_BACKLOG_BYTES", 50_000)
-    monkeypatch.setattr(recording, "_PAUSE_SECONDS", 1)
+    monkeypatch.setattr(recording, "_PAUSE_MS", 1000)
     admin_json(router, "new /traces/t stack=amqp091")
     with amqp091.connect(router.port) as client:
         client.queue()
