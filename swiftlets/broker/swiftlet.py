@@ -57,7 +57,7 @@ class BrokerSwiftlet(Swiftlet[Any]):
         self._checking: Job | None = None
         queues.add_observer(self.clients)
         self._auth.users.add_listener(self.clients.user_changed)
-        self._storage.pressure_listeners.append(self.block_publishers)
+        self._storage.add_pressure_listener(self.block_publishers)
         if self._storage.space.reason:
             self.block_publishers(self._storage.space.reason)
         for family in kernel.registry.families():

@@ -48,9 +48,10 @@ class Active:
         self._floor_due_ms = 0
         self._last_link_at_ms = 0
         self._shortage = ""
-        self.in_sync = store.log.mirror = InSyncSet(
+        self.in_sync = InSyncSet(
             store, me, record.members, options.min_copies, self._changed, self._damaged
         )
+        store.log.set_mirror(self.in_sync)
         senders = Tunnel(
             options.served_log_stacks, lambda w, s: LogSender(w, s, store, self.in_sync)
         )

@@ -26,9 +26,7 @@ class ActiveWiring:
         self._storage, net = kernel.get(StoreSwiftlet), kernel.get(NetSwiftlet)
         net.serve(FAMILY, self._accept)
         net.when_stopped(active.in_sync.release_all)
-        self._storage.format_checks.append(
-            functools.partial(shared_state.check_format, active.in_sync)
-        )
+        self._storage.add_format_check(functools.partial(shared_state.check_format, active.in_sync))
 
     def share_counters(self) -> None:
         queues = self._kernel.get(QueuesSwiftlet)

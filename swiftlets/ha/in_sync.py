@@ -141,7 +141,7 @@ class InSyncSet(Mirror):
 
     def release_all(self) -> None:
         """Stop holding confirms back. Call this only when no connection is left to receive one."""
-        self._log.mirror = None
+        self._log.set_mirror(None)
         while self._held:
             call_each(self._held.popleft()[1])
 

@@ -80,10 +80,10 @@ class Runner:
             self._cleanup.callback(kernel.turn.every(_SHARE_MS, self._share).cancel)
             await self._stand_by(sockets)
             self._renewal = StartRenewal(self.instance)
-            self._storage.contents = await self._promote(self.instance)
+            self._storage.start_from(await self._promote(self.instance))
         except (StoreError, UrlError, NegotiationError, OSError) as error:
             raise StartError(f"the HA instance cannot start: {error}") from error
-        self._storage.on_open.append(self._lead)
+        self._storage.when_open(self._lead)
 
     async def stop(self) -> None:
         if self._dialling is not None:
@@ -128,9 +128,7 @@ class Runner:
             self._fence.open_until(time_ms)
 
     def shortage_changed(self, reason: str) -> None:
-        space = self._storage.space
-        space.other_reason = reason
-        space.tick()
+        self._storage.space.block_for(reason)
 
     def step_down(self, reason: str) -> None:
         if not self._stepping_down:
@@ -153,12 +151,10 @@ class Runner:
         loop, kernel = asyncio.get_running_loop(), self._kernel
         for listening in sockets:
             loop.add_reader(listening.fileno(), _refuse_connection, listening)
-        kernel.standing_by = True
         try:
-            kernel.ready()
-            await self._elected.wait()
+            with kernel.stand_by():
+                await self._elected.wait()
         finally:
-            kernel.standing_by = False
             for listening in sockets:
                 loop.remove_reader(listening.fileno())
 

@@ -1,10 +1,11 @@
 """Starts Swiftlets in dependency order, and stops them in reverse."""
 
 import asyncio
+import contextlib
 import graphlib
 import logging
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Generic, TypeVar
 
 import attrs
@@ -161,6 +162,24 @@ class Kernel:
         usual = [url for swiftlet in swiftlets for url in swiftlet.addresses()]
         return usual + [url for swiftlet in swiftlets for url in swiftlet.extra_addresses()]
 
+    def settings_of(self, section: str) -> Any:
+        return self._owner_of(section).settings
+
+    def change_setting(self, section: str, key: str, value: Any) -> None:
+        """Replace a setting of the running router. The caller has checked the value."""
+        owner = self._owner_of(section)
+        owner.settings = attrs.evolve(owner.settings, **{key: value})
+
+    @contextlib.contextmanager
+    def stand_by(self) -> Iterator[None]:
+        """Within this block the router counts as ready, though another instance serves."""
+        self.standing_by = True
+        try:
+            self.ready()
+            yield
+        finally:
+            self.standing_by = False
+
     def is_serving(self) -> bool:
         """Whether every Swiftlet runs, and clients may use them."""
         ending = self.stopping.is_set() or self._restarting.is_set()
@@ -215,6 +234,11 @@ class Kernel:
         """Ask whoever runs the router to stop it, because it cannot go on safely."""
         self.failure = self.failure or reason
         self.stopping.set()
+
+    def _owner_of(self, section: str) -> Any:
+        if section == ROUTER_SECTION:
+            return self
+        return next(each for each in self.swiftlets if each.name == section)
 
     def _apply_release(self) -> int:
         """Drop the stacks that are newer than `--release`, and return the release in effect."""

@@ -12,8 +12,8 @@ import attrs
 
 from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
 from parleymq.swiftlets.kernel import config
-from parleymq.swiftlets.kernel.kernel import ROUTER_SECTION, Kernel, sections
-from parleymq.swiftlets.kernel.settings import ConfigError, Setting, declared
+from parleymq.swiftlets.kernel.kernel import Kernel, sections
+from parleymq.swiftlets.kernel.settings import ConfigError, declared
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from . import values
@@ -67,19 +67,14 @@ class LiveSettings:
             self._apply(name, self._configured[name])
             self._store.delete(_KIND, name)
 
-    def _owner(self, setting: Setting) -> Any:
-        if setting.section == ROUTER_SECTION:
-            return self._kernel
-        return next(each for each in self._kernel.swiftlets if each.name == setting.section)
-
     def _value(self, name: str) -> Any:
-        return getattr(self._owner(self.all[name]).settings, self.all[name].key)
+        return getattr(self._kernel.settings_of(self.all[name].section), self.all[name].key)
 
     def _apply(self, name: str, value: Any) -> None:
         setting = self.all[name]
-        owner = self._owner(setting)
-        config.structure(type(owner.settings), {setting.key: value}, setting.section)
-        owner.settings = attrs.evolve(owner.settings, **{setting.key: value})
+        settings = self._kernel.settings_of(setting.section)
+        config.structure(type(settings), {setting.key: value}, setting.section)
+        self._kernel.change_setting(setting.section, setting.key, value)
         if apply := self.live[name].apply:
             apply(self._kernel)
 

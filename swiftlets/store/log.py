@@ -153,6 +153,10 @@ class Log:
         except OSError as error:
             self._fail("sync", error)
 
+    def set_mirror(self, mirror: Mirror | None) -> None:
+        """Tell the mirror of each append, and let it hold back what waits for a sync."""
+        self.mirror = mirror
+
     def seal(self) -> None:
         """Sync the active segment and begin another."""
         if self.busy or not self.takes_commits():

@@ -18,7 +18,7 @@ class SpaceGuard:
         self.reason = ""
         """Why publishers are blocked. It is empty while they are not."""
         self.other_reason = ""
-        """A reason from elsewhere, such as HA, to block publishers. The next tick applies it."""
+        """A reason from elsewhere, such as HA, to block publishers."""
         self.short = False
         """Free space is below the reserve."""
         self.free_bytes = 0
@@ -41,6 +41,11 @@ class SpaceGuard:
         ):
             self._measure()
         self._report()
+
+    def block_for(self, reason: str) -> None:
+        """Block publishers for a reason that is not the disk's. An empty reason withdraws it."""
+        self.other_reason = reason
+        self.tick()
 
     def tick(self) -> None:
         self._measure()

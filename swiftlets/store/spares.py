@@ -41,7 +41,7 @@ class Spares:
 
     def __init__(self, disk: Disk, turn: Turn, failed: Callable[[Exception], None]) -> None:
         self.wanted = False
-        self.backups = 0
+        self._backups = 0
         """The number of running backups. They hold segments open, so none may be written over."""
         self._disk = disk
         self._turn = turn
@@ -50,8 +50,15 @@ class Spares:
         self._closed = False
         remove_spares(disk)
 
+    def begin_backup(self) -> None:
+        """A backup holds segments open, so none may be written over until `end_backup`."""
+        self._backups += 1
+
+    def end_backup(self) -> None:
+        self._backups -= 1
+
     def retire(self, name: str) -> None:
-        if self.wanted and not self.backups and len(self._names) < _MAX_SPARES:
+        if self.wanted and not self._backups and len(self._names) < _MAX_SPARES:
             self._turn.offload(_WORKER, functools.partial(make_spare, self._disk, name), self._done)
         else:
             self._remove(name)

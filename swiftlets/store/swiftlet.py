@@ -17,6 +17,7 @@ from .recovery import Contents, recover
 from .space import SpaceGuard
 from .store import Store
 
+_SEALING_TRIES: Final = 10
 _TICK_MS: Final = 200
 _LEAST_SEGMENT_BYTES: Final = 4096
 _STOP_SECONDS: Final = 30
@@ -45,15 +46,9 @@ class StoreSwiftlet(Swiftlet[StoreSettings]):
         super().__init__(kernel, settings)
         self.disk = Disk(settings.data)
         self.pressure_listeners: list[Callable[[str], None]] = []
-        """Each is called with the reason why publishers are blocked, or with "" once they are not.
-        """
-        self.contents: Contents | None = None
-        """A Swiftlet that starts earlier sets this if it has already read the log."""
-        self.on_open: list[Callable[[], None]] = []
-        """These are called once the store is open, before anything is written."""
-        self.format_checks: list[Callable[[int], None]] = []
-        """Each raises a ParleyError to refuse a new store format, as for a standby that lacks it.
-        """
+        self._contents: Contents | None = None
+        self._on_open: list[Callable[[], None]] = []
+        self._format_checks: list[Callable[[int], None]] = []
         self._written_at_tick = 0
         self._quiet_ticks = 0
         self._synced_or_failed = asyncio.Event()
@@ -89,6 +84,36 @@ class StoreSwiftlet(Swiftlet[StoreSettings]):
             finally:
                 self.disk.unlock()
 
+    def add_pressure_listener(self, listener: Callable[[str], None]) -> None:
+        """The listener is told why publishers must wait, or an empty text once they need not."""
+        self.pressure_listeners.append(listener)
+
+    def start_from(self, contents: Contents) -> None:
+        """A Swiftlet that starts earlier has read the log, so the store need not read it again."""
+        self._contents = contents
+
+    def when_open(self, callback: Callable[[], None]) -> None:
+        """Call back once the store is open, before anything is written."""
+        self._on_open.append(callback)
+
+    def add_format_check(self, check: Callable[[int], None]) -> None:
+        """The check raises a ParleyError if somebody could not follow the store to a format."""
+        self._format_checks.append(check)
+
+    async def raise_format(self, new_format: int) -> bool:
+        """Begin a segment in the new format. Return False if the disk has no room for one."""
+        log = self.store.log
+        for check in self._format_checks:
+            check(new_format)
+        log.format = new_format
+        # A sync can come before the sealing, while a large commit is being written.
+        for _ in range(_SEALING_TRIES):
+            await self.synced()
+            if log.active.format == new_format:
+                return True
+        log.format = log.active.format
+        return False
+
     async def synced(self) -> None:
         """Wait until every change made so far is on disk."""
         done = asyncio.Event()
@@ -100,13 +125,13 @@ class StoreSwiftlet(Swiftlet[StoreSettings]):
         reserve_bytes = settings.reserve_bytes or min(128 * 2**20, self.disk.space()[1] // 10)
         # Cleaning copies up to one segment before it frees any, within the reserve.
         segment_bytes = min(settings.segment_bytes, max(reserve_bytes // 4, _LEAST_SEGMENT_BYTES))
-        contents, self.contents = self.contents or recover(self.disk), None
+        contents, self._contents = self._contents or recover(self.disk), None
         self.store = Store(self.disk, turn, scheduler, contents, segment_bytes, self._fail)
         scheduler.pause_while(self.store.is_backed_up)
         self.space = SpaceGuard(self.store, reserve_bytes, self._pressure_changed)
         self._cleaner = Cleaner(self.store, self.space, turn, scheduler)
         self.store.watcher = self._watch
-        for opened in self.on_open:
+        for opened in self._on_open:
             opened()
         self.space.tick()
 

@@ -342,11 +342,11 @@ class Node:
         storage = StoreSwiftlet(kernel, StoreSettings(segment_bytes=8192, reserve_bytes=40_000))
         storage.disk = self.disk
         try:
-            storage.contents = self.instance.promote()
+            storage.start_from(self.instance.promote())
         except (OSError, StoreError) as error:
             self.fail(str(error))
             return
-        storage.on_open.append(lambda: self.instance.lead(storage.store))
+        storage.when_open(lambda: self.instance.lead(storage.store))
         with contextlib.suppress(StopIteration):
             storage.start().send(None)
         self.storage = storage

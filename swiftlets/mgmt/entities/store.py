@@ -13,7 +13,6 @@ from parleymq.swiftlets.store.layout import FORMAT
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 _PIECE_BYTES: Final = 2**20
-_SEALING_TRIES: Final = 10
 _SNAPSHOT: Final = "snapshot"
 
 
@@ -32,8 +31,8 @@ def _begin(call: Call, storage: StoreSwiftlet) -> list[dict[str, Any]]:
     _end(call, storage)
     snapshot = call.visit.kept[_SNAPSHOT] = call.visit.cleanup.enter_context(_Snapshot())
     spares = storage.store.log.spares
-    spares.backups += 1
-    snapshot.callback(lambda: setattr(spares, "backups", spares.backups - 1))
+    spares.begin_backup()
+    snapshot.callback(spares.end_backup)
     for segment in storage.store.log.segments:
         try:
             file = os.open(storage.disk.path(segment.name), os.O_RDONLY)
@@ -61,18 +60,10 @@ def _end(call: Call, storage: StoreSwiftlet) -> None:
 
 
 async def _raise_format(call: Call, storage: StoreSwiftlet) -> str:
-    log = storage.store.log
-    if log.active.format == FORMAT:
+    if storage.store.log.active.format == FORMAT:
         return f"the store already has format {FORMAT}, the newest that this release knows"
-    for check in storage.format_checks:
-        check(FORMAT)
-    log.format = FORMAT
-    # A sync can come before the sealing, while a large commit is being written.
-    for _ in range(_SEALING_TRIES):
-        await storage.synced()
-        if log.active.format == FORMAT:
-            return f"the store has format {FORMAT}, and older releases cannot open it any more"
-    log.format = log.active.format
+    if await storage.raise_format(FORMAT):
+        return f"the store has format {FORMAT}, and older releases cannot open it any more"
     raise InternalError("the disk has no room for a new segment, so the format is as it was")
 
 
