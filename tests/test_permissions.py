@@ -24,7 +24,7 @@ from parleymq.swiftlets.broker.client import BrokerClient
 from parleymq.swiftlets.jndi.directory import Binding
 from parleymq.swiftlets.jndi.swiftlet import JndiSwiftlet
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
-from parleymq.swiftlets.web.bodies import Bodies
+from parleymq.swiftlets.web.bodies import BodyReader
 from testbed import amqp091
 from testbed.managing import url_of
 from testbed.waiting import eventually
@@ -320,14 +320,14 @@ def test_a_user_who_is_deleted_during_the_handshake_gets_no_further(shared, worl
 
 @pytest.mark.parametrize("way", [Api, Explorer])
 def test_a_user_who_is_deleted_while_a_request_arrives_changes_nothing(shared, world, way):
-    name, before, read = world.user(ALL_RIGHTS), world.state(), Bodies.read
+    name, before, read = world.user(ALL_RIGHTS), world.state(), BodyReader.read
     client = world.enter_as(way, name)
 
     async def read_slowly(*arguments):
         shared.kernel.get(AuthSwiftlet).users.delete(name)
         return await read(*arguments)
 
-    with mock.patch.object(Bodies, "read", read_slowly), pytest.raises(parleymq.AccessRefused):
+    with mock.patch.object(BodyReader, "read", read_slowly), pytest.raises(parleymq.AccessRefused):
         client.declare("new")
     assert world.state() == before
 

@@ -190,7 +190,7 @@ class DirectConnection(AdminConnection):
 
     def close(self, problem: str = "") -> None:
         if self.is_open():
-            self.logged_in().tell("close")
+            self.logged_in().send_sealed("close")
             self.flush()
         self.broke(ConnectionLost("the connection is closed"))
         self._socket.close()

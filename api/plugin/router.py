@@ -14,12 +14,15 @@ from parleymq.swiftlets.mgmt.model import (
     Live,
     StackUsers,
     Use,
-    figure,
     fixed,
+    metric,
     settable,
 )
 from parleymq.swiftlets.queues.exchanges.exchange import Binding, Exchange
 from parleymq.swiftlets.queues.exchanges.plugin_types import ExchangeType
+
+figure = metric
+"""The first release called `metric` by this name, and its plugins still import it."""
 
 __all__ = [
     "EVERYTHING",
@@ -44,6 +47,7 @@ __all__ = [
     "Verifier",
     "figure",
     "fixed",
+    "metric",
     "settable",
     "setting",
 ]

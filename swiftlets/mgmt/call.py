@@ -29,7 +29,7 @@ def require_manager(user: User, kernel: Kernel) -> None:
 
 
 @attrs.frozen(kw_only=True)
-class Visit:
+class ToolVisit:
     """What lasts as long as one tool's conversation."""
 
     peer: str
@@ -45,7 +45,7 @@ class Call:
     kernel: Kernel
     user: User
     vhost: str
-    visit: Visit
+    visit: ToolVisit
 
     @property
     def host(self) -> VirtualHost:

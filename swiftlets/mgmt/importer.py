@@ -17,7 +17,7 @@ from parleymq.swiftlets.auth.users import ADMINISTRATOR, User
 from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
-from .call import Call, Visit
+from .call import Call, ToolVisit
 from .definitions import PRODUCT_NAME, Fields, Item, Plan, Section
 from .slices import ROWS, TRIFLES, gathered, sliced
 
@@ -28,7 +28,7 @@ Entry = tuple[str, int, Fields]
 """An item, with the key of its list and its place there."""
 
 _KIND: Final = "import"
-_WHOLE: Final = "whole"
+_MANIFEST: Final = "whole"
 """Saved after the last slice: from then on the import must be completed."""
 _PARAMETERS: Final = "parameters"
 # What RabbitMQ writes about itself, with no effect on clients.
@@ -149,12 +149,12 @@ class Importer:
             kept = [(k, i, self._section(k, fields).storable(fields)) for k, i, fields in some]
             self._store.put(_KIND, str(number), kept)
             number += 1
-        self._store.put(_KIND, _WHOLE, {"slices": number, "vhost": call.vhost})
+        self._store.put(_KIND, _MANIFEST, {"slices": number, "vhost": call.vhost})
 
     async def _apply_saved(self, call: Call, reported: Container[str] = ()) -> list[str]:
         """Each slice is planned anew, since clients go on declaring and deleting meanwhile."""
         conflicts: list[str] = []
-        for key in map(str, range(self._store.get(_KIND, _WHOLE)["slices"])):
+        for key in map(str, range(self._store.get(_KIND, _MANIFEST)["slices"])):
             await asyncio.sleep(0)
             plan = Plan(call)
             for entry in self._store.get(_KIND, key) or ():
@@ -162,10 +162,10 @@ class Importer:
             plan.apply()
             self._store.delete(_KIND, key)
             conflicts += plan.errors + [each for each in plan.unsupported if each not in reported]
-        self._store.delete(_KIND, _WHOLE)
+        self._store.delete(_KIND, _MANIFEST)
         if not conflicts:
             return []
-        note = f"left out, since others changed the router meanwhile: {_some(conflicts)}"
+        note = f"left out, since others changed the router meanwhile: {_summary(conflicts)}"
         log.warning("of an import, this was %r", note)
         return [note]
 
@@ -173,12 +173,12 @@ class Importer:
         async with self._one_at_a_time:
             while not self._kernel.is_serving():
                 await asyncio.sleep(0.01)
-            if whole := self._store.get(_KIND, _WHOLE):
+            if manifest := self._store.get(_KIND, _MANIFEST):
                 log.info("completing an import that was interrupted")
                 user = User(name=_KIND, verifier=None, tags=(ADMINISTRATOR,))
-                visit = Visit(peer="the router")
+                visit = ToolVisit(peer="the router")
                 await self._apply_saved(
-                    Call(kernel=self._kernel, user=user, vhost=whole["vhost"], visit=visit)
+                    Call(kernel=self._kernel, user=user, vhost=manifest["vhost"], visit=visit)
                 )
             for key in self._store.all(_KIND):
                 self._store.delete(_KIND, key)
@@ -186,10 +186,10 @@ class Importer:
 
 def _check(plan: Plan, unsupported_may_stay: bool) -> None:
     if plan.errors:
-        raise PreconditionFailed(f"nothing was imported: {_some(plan.errors)}")
+        raise PreconditionFailed(f"nothing was imported: {_summary(plan.errors)}")
     if plan.unsupported and not unsupported_may_stay:
         raise Unsupported(
-            f"nothing was imported: {_some(plan.unsupported)}; a dry run lists what is not"
+            f"nothing was imported: {_summary(plan.unsupported)}; a dry run lists what is not"
             " supported, and there is an option to skip it"
         )
     for check in plan.checks.values():
@@ -200,6 +200,6 @@ def _name(fields: Fields) -> Any:
     return fields.get("name", fields.get("user", fields.get("destination")))
 
 
-def _some(problems: list[str]) -> str:
+def _summary(problems: list[str]) -> str:
     more = len(problems) - _ERRORS_NAMED
     return "; ".join(problems[:_ERRORS_NAMED]) + (f"; and {more} more" if more > 0 else "")

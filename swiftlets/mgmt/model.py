@@ -9,7 +9,7 @@
                 items=lambda call: call.kernel.get(JobsSwiftlet).jobs,
                 properties=(
                     settable("interval_ms", int, "How often it runs.", required=True),
-                    figure("runs", "How often it has run."),
+                    metric("runs", "How often it has run."),
                 ),
                 create=lambda call, name, interval_ms: ...,
                 update=lambda call, job, **values: ...,
@@ -26,7 +26,7 @@ Swiftlet's settings appear under `/settings` with no further declaration.
 
 | Return a | to add |
 |---|---|
-| `Collection` | entities with properties, figures and commands |
+| `Collection` | entities with properties, metrics and commands |
 | `Live` | a setting that can be changed while the router runs |
 | `Diagnosis` | an answer to `why` |
 | `StackUsers` | those who use a stack, for `versions` and `retire` |
@@ -78,7 +78,7 @@ class Property:
     """Never shown or logged."""
     listed: bool = attrs.field(default=True, kw_only=True)
     """A listing has it unless other properties are asked for."""
-    figure: bool = attrs.field(default=False, kw_only=True)
+    metric: bool = attrs.field(default=False, kw_only=True)
     """A number that changes by itself."""
 
     def reader(self) -> Callable[[Any], Any]:
@@ -88,8 +88,8 @@ class Property:
 Getter = Callable[[Any], Any] | None
 
 
-def figure(name: str, summary: str, get: Getter = None, **details: bool) -> Property:
-    return Property(name, int, summary, get, given=Given.NEVER, figure=True, **details)
+def metric(name: str, summary: str, get: Getter = None, **details: bool) -> Property:
+    return Property(name, int, summary, get, given=Given.NEVER, metric=True, **details)
 
 
 def fixed(name: str, type: type, summary: str, get: Getter = None, **details: bool) -> Property:

@@ -13,7 +13,7 @@ from .slices import ROWS, sliced, stretches
 from .values import MAX_CONTAINERS, containers_in
 
 _SMALL_BYTES: Final = 64 * 1024
-_BYTES_A_PART: Final = 64
+_PART_OVERHEAD_BYTES: Final = 64
 """What a part costs in time, however short it is."""
 _LEVELS: Final = 4
 """How deep the long lists lie: arguments, values, document, section."""
@@ -69,11 +69,11 @@ class _Unpacking:
 
     async def _in_parts(self, data: bytes, levels: int) -> Any:
         await asyncio.sleep(0)
-        values, unrested_bytes = [], _SMALL_BYTES
+        values, bytes_in_slice = [], _SMALL_BYTES
         for part in _parts(data):
-            unrested_bytes += len(part) + _BYTES_A_PART
-            if unrested_bytes > _SMALL_BYTES:
-                unrested_bytes = 0
+            bytes_in_slice += len(part) + _PART_OVERHEAD_BYTES
+            if bytes_in_slice > _SMALL_BYTES:
+                bytes_in_slice = 0
                 await asyncio.sleep(0)
             values.append(await self.of(part, levels - 1))
         if data[0] in _ARRAYS:

@@ -8,7 +8,7 @@ from typing import Any, Final
 from parleymq.stacks.mgmt.engine.changes import Changes
 from parleymq.stacks.mgmt.engine.paths import Path
 from parleymq.stacks.mgmt.engine.sealed import MAX_VALUE_BYTES
-from parleymq.stacks.mgmt.engine.server import Request, ServerEnd
+from parleymq.stacks.mgmt.engine.server import ServerEnd, ToolRequest
 from parleymq.stacks.model.errors import (
     AccessRefused,
     InternalError,
@@ -23,7 +23,7 @@ from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from . import values
-from .call import Call, Visit
+from .call import Call, ToolVisit
 from .model import fixed
 from .packing import packed, unpacked
 from .relay import Relay, RelayedLines
@@ -33,9 +33,9 @@ log = logging.getLogger("parleymq.mgmt")
 
 _MAX_TASKS: Final = 32
 _MAX_HELD_BYTES: Final = 2 * MAX_VALUE_BYTES
-_LEAST_INTERVAL_MS: Final = 50
-_STUCK_SECONDS: Final = 0.25
-_UNREAD_SECONDS: Final = 0.01
+_MIN_INTERVAL_MS: Final = 50
+_SYNC_POLL_SECONDS: Final = 0.25
+_CONGESTION_POLL_SECONDS: Final = 0.01
 _FILTER: Final = (fixed("properties", list, ""), fixed("match", str, ""))
 _RUN: Final = (fixed("command", str, ""), fixed("values", dict, ""))
 
@@ -49,21 +49,21 @@ class ToolSession:
         self._relay = relay
         self._end = end
         self._principal = principal
-        self._visit = Visit(
+        self._visit = ToolVisit(
             peer=end.wire.peer, stack=end.stack.name, routed=relay.carries(end.wire)
         )
         self._requests: dict[int, asyncio.Task[None]] = {}
         self._watches: dict[int, asyncio.Task[None]] = {}
         self._held_bytes = 0
-        lines = RelayedLines(relay, end)
-        self.call, self.relay, self.hang_up = lines.call, lines.relay, lines.hang_up
-        self._visit.cleanup.callback(lines.close)
+        relayed = RelayedLines(relay, end)
+        self.call, self.relay, self.hang_up = relayed.call, relayed.relay, relayed.hang_up
+        self._visit.cleanup.callback(relayed.close)
 
-    def request(self, operation: str, request: Request) -> None:
+    def request(self, operation: str, request: ToolRequest) -> None:
         self._start(self._requests, request, self._answer(operation, request))
 
-    def watch(self, request: Request, interval_ms: int) -> None:
-        seconds = max(interval_ms, _LEAST_INTERVAL_MS) / 1000
+    def watch(self, request: ToolRequest, interval_ms: int) -> None:
+        seconds = max(interval_ms, _MIN_INTERVAL_MS) / 1000
         self._start(self._watches, request, self._push(request, seconds))
 
     def unwatch(self, id: int) -> None:
@@ -81,7 +81,7 @@ class ToolSession:
     def _start(
         self,
         tasks: dict[int, asyncio.Task[None]],
-        request: Request,
+        request: ToolRequest,
         work: Coroutine[Any, Any, None],
     ) -> None:
         id, size = request.id, len(request.arguments)
@@ -105,14 +105,14 @@ class ToolSession:
         tasks[id] = asyncio.get_running_loop().create_task(work)
         tasks[id].add_done_callback(ended)
 
-    def _call(self, request: Request) -> Call:
+    def _call(self, request: ToolRequest) -> Call:
         """Each request runs with the rights that the principal has at that time."""
         current = self._principal.current()
         if current is None or not current.has_credentials_of(self._principal):
             raise AccessRefused(f"user {self._principal.name!r} was deleted or has a new password")
         return Call(kernel=self._kernel, user=current.user, vhost=request.vhost, visit=self._visit)
 
-    async def _answer(self, operation: str, request: Request) -> None:
+    async def _answer(self, operation: str, request: ToolRequest) -> None:
         arguments = await _arguments(request)
         tree, call, path = self._tree, self._call(request), Path.parse(request.path)
         result: Any = None
@@ -120,7 +120,7 @@ class ToolSession:
         if operation == "list":
             async for page in tree.pages(call, path, **_filter(arguments)):
                 self._end.part(request.id, page)
-                await self._room()
+                await self._wait_until_writable()
         elif operation == "routers":
             result = self._relay.routers()
         else:
@@ -129,15 +129,15 @@ class ToolSession:
             # A user who changes their own password need not log in again.
             self._principal = self._principal.current() or self._principal
         unsaved = changed and not await saved(self._kernel)
-        await self._room()
+        await self._wait_until_writable()
         self._end.reply(request.id, await packed(result), unsaved)
 
-    async def _room(self) -> None:
+    async def _wait_until_writable(self) -> None:
         """Nothing piles up for a tool that does not read."""
         while self._end.wire.congested:
-            await asyncio.sleep(_UNREAD_SECONDS)
+            await asyncio.sleep(_CONGESTION_POLL_SECONDS)
 
-    async def _push(self, request: Request, seconds: float) -> None:
+    async def _push(self, request: ToolRequest, seconds: float) -> None:
         changes, path = Changes(), Path.parse(request.path)
         wanted = _filter(await _arguments(request))
         while True:
@@ -171,7 +171,7 @@ async def perform(
     return result, operation in ("create", "update", "delete")
 
 
-async def _arguments(request: Request) -> dict[str, Any]:
+async def _arguments(request: ToolRequest) -> dict[str, Any]:
     arguments = await unpacked(request.arguments)
     if not isinstance(arguments, dict) or not all(isinstance(key, str) for key in arguments):
         raise PreconditionFailed("the arguments must be a map by name")
@@ -192,7 +192,7 @@ async def saved(kernel: Kernel) -> bool:
     kernel.get(QueuesSwiftlet).resources.scheduler.after_jobs(lambda: store.after_sync(synced.set))
     while not synced.is_set():
         try:
-            async with asyncio.timeout(_STUCK_SECONDS):
+            async with asyncio.timeout(_SYNC_POLL_SECONDS):
                 await synced.wait()
         except TimeoutError:
             if store.out_of_space or storage.space.other_reason:

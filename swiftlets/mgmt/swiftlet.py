@@ -8,7 +8,7 @@ from parleymq.negotiation import hookimpl
 from parleymq.stacks.kit.scram import MECHANISM
 from parleymq.stacks.kit.verifier import Verifier
 from parleymq.stacks.mgmt.engine.features import FAMILY
-from parleymq.stacks.mgmt.engine.server import Gate, ServerEnd, Session
+from parleymq.stacks.mgmt.engine.server import RouterContext, ServerEnd, ToolHandler
 from parleymq.stacks.model.ports.broker import Login
 from parleymq.stacks.model.ports.wire import Wire
 from parleymq.swiftlets.auth.principal import principal_of
@@ -47,12 +47,12 @@ class ManagementSwiftlet(Swiftlet[Any]):
         self.importer = Importer(kernel, self.tree.parts(Section))
         self.relay = Relay(kernel, self._accept)
         authenticator = kernel.get(AuthSwiftlet).authenticator
-        self._gate = Gate(
+        self._context = RouterContext(
             router=kernel.settings.name,
             release=kernel.release,
             login=lambda wire: authenticator.login(wire, MECHANISM),
             admit=self._admit,
-            steady_ms=lambda: time.monotonic_ns() // 1_000_000,
+            monotonic_ms=lambda: time.monotonic_ns() // 1_000_000,
         )
         kernel.get(NetSwiftlet).serve(FAMILY, self._accept)
         self._ticker = kernel.turn.every(_SAMPLE_MS, self.versions.sample)
@@ -66,9 +66,9 @@ class ManagementSwiftlet(Swiftlet[Any]):
         self.versions.save_times()
 
     def _accept(self, wire: Wire, stack: Any) -> ServerEnd:
-        return ServerEnd(wire, stack, self._gate)
+        return ServerEnd(wire, stack, self._context)
 
-    def _admit(self, end: ServerEnd, login: Login) -> tuple[Session, Verifier]:
+    def _admit(self, end: ServerEnd, login: Login) -> tuple[ToolHandler, Verifier]:
         principal = principal_of(login)
         require_manager(principal.user, self.kernel)
         # This stack always logs in with SCRAM, and both ends seal its frames with the verifier.

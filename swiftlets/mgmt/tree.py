@@ -21,7 +21,7 @@ from parleymq.stacks.model.errors import (
 )
 from parleymq.swiftlets.kernel.kernel import Kernel
 
-from . import values as typed
+from . import values as value_checks
 from .call import MANAGEMENT, MONITORING, POLICYMAKER, Call
 from .model import Collection, Given, Password, Property, Unindexed
 from .slices import TRIFLES, ordered, sliced
@@ -62,7 +62,7 @@ class Tree:
         return [
             _described(collection)
             for _, collection in sorted(self.collections.items())
-            if call.has_tag(*_lookers(collection))
+            if call.has_tag(*_viewer_tags(collection))
         ]
 
     async def pages(
@@ -105,8 +105,8 @@ class Tree:
         if path.name and path.name in collection.items(call):
             raise PreconditionFailed(f"{str(path)!r} already exists")
         given = [each for each in collection.properties if each.given is not Given.NEVER]
-        typed.require_all(given, values, str(path))
-        checked = typed.checked(given, values, str(path))
+        value_checks.require_all(given, values, str(path))
+        checked = value_checks.checked(given, values, str(path))
         name = collection.create(call, path.name, **checked) or path.name
         _log(call, "created", collection, Path(collection.name, name), given, checked)
         return name
@@ -118,7 +118,7 @@ class Tree:
         for each in collection.properties:
             if each.name in values and each not in given:
                 raise PreconditionFailed(f"{each.name} of {str(path)!r} cannot be changed")
-        checked = typed.checked(given, values, str(path))
+        checked = value_checks.checked(given, values, str(path))
         if collection.update is None or not checked:
             raise PreconditionFailed(f"no property of {str(path)!r} was given to set")
         collection.update(call, item, **checked)
@@ -147,8 +147,8 @@ class Tree:
         if command.private:
             call.require_tag(f"run {name}")
         item = self._item(call, collection, path)
-        typed.require_all(command.parameters, values, name)
-        checked = typed.checked(command.parameters, values, name)
+        value_checks.require_all(command.parameters, values, name)
+        checked = value_checks.checked(command.parameters, values, name)
         result = command.run(call, item, **checked)
         if command.changes:
             # Before a long command has ended, since it may be cut short with part of it done.
@@ -166,7 +166,7 @@ class Tree:
             nearest = difflib.get_close_matches(path.collection[:100], self.collections, n=1)
             hint = f"; did you mean /{nearest[0]}?" if nearest else ""
             raise NotFound(f"{self._router()} has no {'/' + path.collection!r}{hint}")
-        call.require_tag(f"look at /{collection.name}", *_lookers(collection))
+        call.require_tag(f"look at /{collection.name}", *_viewer_tags(collection))
         if collection.scoped and not call.has_tag(MONITORING):
             _require_vhost(call)
         return collection
@@ -195,7 +195,7 @@ class Tree:
             return "choose a free name of lower-case letters, digits and underscores"
         parameters = [each for command in collection.commands for each in command.parameters]
         for each in (*collection.properties, *parameters):
-            if each.type not in typed.TYPE_NAMES:
+            if each.type not in value_checks.TYPE_NAMES:
                 return f"give {each.name} one of the types that Property lists"
             if each.name == "name" or not re.fullmatch(_NAME, each.name):
                 return f"rename the property {each.name!r}"
@@ -221,7 +221,7 @@ async def _matching(names: Iterable[str], match: str) -> list[str]:
     return [name async for some in sliced(names, TRIFLES) for name in fnmatch.filter(some, match)]
 
 
-def _lookers(collection: Collection[Any]) -> tuple[str, ...]:
+def _viewer_tags(collection: Collection[Any]) -> tuple[str, ...]:
     if collection.private:
         return ()
     return (MONITORING, POLICYMAKER, MANAGEMENT) if collection.scoped else (MONITORING,)
@@ -253,18 +253,20 @@ def _row(name: str, item: object, readers: list[tuple[str, Any]]) -> Row:
 
 def _log(
     call: Call,
-    deed: str,
+    action: str,
     collection: Collection[Any],
     path: Path,
     declared: Iterable[Property],
     values: Mapping[str, Any],
 ) -> None:
     secret = {each.name for each in declared if _is_secret(each)}
-    words = [f"user {call.user.name!r} at {call.visit.peer} {deed} {str(path)!r}"]
+    words = [f"user {call.user.name!r} at {call.visit.peer} {action} {str(path)!r}"]
     if collection.scoped:
         words.append(f"in vhost {call.vhost!r}")
     for key, value in values.items():
-        shown = typed.HIDDEN if key in secret else typed.without_passwords(repr(value))
+        shown = (
+            value_checks.HIDDEN if key in secret else value_checks.without_passwords(repr(value))
+        )
         words.append(f"{key}={shown[:_LOGGED_LENGTH]}")
     audit.info("%s", " ".join(words))
 
@@ -295,12 +297,12 @@ def _described(collection: Collection[Any]) -> dict[str, Any]:
 def _described_property(declared: Property) -> dict[str, Any]:
     return {
         "name": declared.name,
-        "type": typed.TYPE_NAMES[declared.type],
+        "type": value_checks.TYPE_NAMES[declared.type],
         "summary": declared.summary,
         "given": declared.given.value,
         "required": declared.required,
         "clearable": declared.clearable,
         "secret": _is_secret(declared),
         "listed": declared.listed,
-        "figure": declared.figure,
+        "figure": declared.metric,
     }

@@ -34,7 +34,14 @@ _EXPECTED: Final[Mapping[type, str]] = {
 MAX_CONTAINERS: Final = 2**20
 """In one request. A map or list of one byte takes sixty in memory."""
 _LONGEST_NUMBER_BITS: Final = 2048
-_TRUTHS: Final = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_BOOLEANS: Final = {
+    "true": True,
+    "yes": True,
+    "on": True,
+    "false": False,
+    "no": False,
+    "off": False,
+}
 _BEFORE_PASSWORD: Final = re.compile(r"://[^:/\s]*:")
 
 
@@ -111,7 +118,7 @@ def without_passwords(text: str) -> str:
 
 def _from_text(kind: type, text: str) -> Any:
     if kind is bool:
-        return _TRUTHS[text.lower()]
+        return _BOOLEANS[text.lower()]
     if kind is dict or (kind is list and text.startswith("[")):
         return json.loads(text)
     if kind is list:

@@ -13,7 +13,7 @@ from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
-from .call import Visit
+from .call import ToolVisit
 from .model import StackUsers, Use
 
 log = logging.getLogger("parleymq.mgmt")
@@ -34,7 +34,7 @@ class Versions:
         self._retired = offers.retired
         self._saved_ms: dict[str, int] = self._store.all(_LAST_USED)
         self.last_used_ms = dict(self._saved_ms)
-        offers.add_use_listener(lambda stack, connection: self.note(stack.name))
+        offers.add_use_listener(lambda stack, connection: self.record_use(stack.name))
         self._recent_ms: dict[tuple[str, str], int] = {}
         for source in sources:
             if source.report is not None:
@@ -58,14 +58,14 @@ class Versions:
             for use in source.uses(self._kernel):
                 found[use.stack].append(use)
         for name in found:
-            self.note(name)
+            self.record_use(name)
         since_ms = self._kernel.turn.monotonic_ms() - _RECENT_MS
         self._recent_ms = {key: at for key, at in self._recent_ms.items() if at > since_ms}
         for stack, who in self._recent_ms:
             found[stack].append(Use(stack=stack, who=who))
         return found
 
-    def note(self, stack: str) -> None:
+    def record_use(self, stack: str) -> None:
         """The stack of this name is being used."""
         self.last_used_ms[stack] = self._kernel.turn.now_ms()
 
@@ -79,7 +79,7 @@ class Versions:
                 self._saved_ms[name] = at_ms
                 self._store.put(_LAST_USED, name, at_ms)
 
-    def retire(self, stack: Stack, visit: Visit, force: bool) -> list[str]:
+    def retire(self, stack: Stack, visit: ToolVisit, force: bool) -> list[str]:
         """Returns those whom it cut off."""
         uses = self.uses()[stack.name]
         if stack.family == MANAGEMENT_FAMILY and self._served(stack.family) == [stack]:
@@ -95,20 +95,20 @@ class Versions:
             )
         if uses and not force:
             raise PreconditionFailed(
-                f"{stack.name} is in use by {'; '.join(named(uses))}; force retires it anyway"
+                f"{stack.name} is in use by {'; '.join(user_names(uses))}; force retires it anyway"
             )
         self._retired.add((stack.family, stack.version))
         self._store.put(_RETIRED, stack.name, [stack.family, stack.version])
         for use in uses:
             if use.end is not None:
                 use.end(f"{stack.name} has been retired")
-        return named([use for use in uses if use.end is not None])
+        return user_names([use for use in uses if use.end is not None])
 
     def restore(self, stack: Stack) -> None:
         self._retired.discard((stack.family, stack.version))
         self._store.delete(_RETIRED, stack.name)
 
-    def going_back(self, release: int) -> Iterator[dict[str, str]]:
+    def rollback_effects(self, release: int) -> Iterator[dict[str, str]]:
         """What would become of each user of a later stack, if the router ran at that release."""
         uses = self.uses()
         for stack in self.stacks():
@@ -135,14 +135,14 @@ class Versions:
                     yield row | {"outcome": "stranded", "detail": detail}
 
     def _requested(self, stack: str, who: str) -> None:
-        self.note(stack)
+        self.record_use(stack)
         self._recent_ms[stack, who] = self._kernel.turn.monotonic_ms()
 
     def _served(self, family: str) -> list[Stack]:
         return [s for s in self._kernel.registry.stacks(family) if not self.is_retired(s)]
 
 
-def named(uses: Sequence[Use]) -> list[str]:
+def user_names(uses: Sequence[Use]) -> list[str]:
     more = [f"and {len(uses) - _NAMED_USERS} more"] if len(uses) > _NAMED_USERS else []
     return [use.who for use in uses[:_NAMED_USERS]] + more
 

@@ -21,37 +21,37 @@ MAX_BODY_BYTES: Final = 32 * 2**20
 _SMALL_BYTES: Final = 128 * 1024
 _COUNTED_BYTES: Final = 2**20
 _LARGE_AT_ONCE: Final = 2
-_LEAST_BYTES_A_SECOND: Final = 64 * 1024
-_OBJECTS_BETWEEN_RESTS: Final = 200
+_MIN_BYTES_PER_SECOND: Final = 64 * 1024
+_OBJECTS_PER_GIL_RELEASE: Final = 200
 
 
-class Bodies:
-    def __init__(self, patience_ms: int) -> None:
-        self._patience_seconds = patience_ms / 1000
+class BodyReader:
+    def __init__(self, timeout_ms: int) -> None:
+        self._timeout_seconds = timeout_ms / 1000
         self._large = asyncio.Semaphore(_LARGE_AT_ONCE)
 
-    async def read(self, request: web.Request, most_bytes: int = MAX_BODY_BYTES) -> dict[str, Any]:
+    async def read(self, request: web.Request, max_bytes: int = MAX_BODY_BYTES) -> dict[str, Any]:
         data = bytearray()
-        await self._fill(data, request, most_bytes, _SMALL_BYTES)
+        await self._fill(data, request, max_bytes, _SMALL_BYTES)
         if len(data) <= _SMALL_BYTES:
             return await _parsed(data)
         async with self._large:
-            await self._fill(data, request, most_bytes, most_bytes)
+            await self._fill(data, request, max_bytes, max_bytes)
             return await _parsed(data)
 
-    async def _fill(self, data: bytearray, request: web.Request, most: int, enough: int) -> None:
-        deadline = asyncio.get_running_loop().time() + self._patience_seconds
-        while max(len(data), request.content_length or 0) <= most:
+    async def _fill(self, data: bytearray, request: web.Request, limit: int, enough: int) -> None:
+        deadline = asyncio.get_running_loop().time() + self._timeout_seconds
+        while max(len(data), request.content_length or 0) <= limit:
             if len(data) > enough or request.content.at_eof():
                 return
             try:
-                async with asyncio.timeout_at(deadline + len(data) / _LEAST_BYTES_A_SECOND):
+                async with asyncio.timeout_at(deadline + len(data) / _MIN_BYTES_PER_SECOND):
                     data += await request.content.readany()
             except TimeoutError:
                 raise Refusal(408, "the request came too slowly") from None
             except (ConnectionError, web.RequestPayloadError):
                 raise Refusal(400, "the request was cut short") from None
-        raise Refusal(413, f"the request is over the limit of {most} bytes")
+        raise Refusal(413, f"the request is over the limit of {limit} bytes")
 
 
 async def _parsed(data: bytearray) -> dict[str, Any]:
@@ -61,8 +61,8 @@ async def _parsed(data: bytearray) -> dict[str, Any]:
         if len(data) <= _SMALL_BYTES:
             value = json.loads(data.strip() or b"{}", parse_int=_integer)
         else:
-            rest = functools.partial(_resting, itertools.count())
-            value = await asyncio.to_thread(json.loads, data, parse_int=_integer, object_hook=rest)
+            hook = functools.partial(_release_gil, itertools.count())
+            value = await asyncio.to_thread(json.loads, data, parse_int=_integer, object_hook=hook)
     except (ValueError, RecursionError) as error:
         raise Refusal(400, f"the request is not valid JSON: {error}") from None
     if not isinstance(value, dict):
@@ -88,8 +88,8 @@ def _integer(digits: str) -> int:
     return number
 
 
-def _resting(count: Iterator[int], found: dict[str, Any]) -> dict[str, Any]:
+def _release_gil(count: Iterator[int], found: dict[str, Any]) -> dict[str, Any]:
     """The parser's thread would otherwise keep the interpreter's lock from the loop."""
-    if not next(count) % _OBJECTS_BETWEEN_RESTS:
+    if not next(count) % _OBJECTS_PER_GIL_RELEASE:
         time.sleep(0)
     return found

@@ -18,10 +18,10 @@ _GRACE_SECONDS: Final = 1
 _RETRY_SECONDS: Final = 0.01
 
 
-class Door:
-    def __init__(self, most: int, tls: ssl.SSLContext | None, handshake_ms: int) -> None:
+class ConnectionLimiter:
+    def __init__(self, limit: int, tls: ssl.SSLContext | None, handshake_ms: int) -> None:
         files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        self._most = min(most, files // _SHARE_OF_FILES)
+        self._limit = min(limit, files // _SHARE_OF_FILES)
         self._tls: dict[str, Any] = {}
         if tls is not None:
             self._tls = {"ssl": tls, "ssl_handshake_timeout": handshake_ms / 1000}
@@ -30,10 +30,10 @@ class Door:
         self._idle: dict[web.RequestHandler, float] = {}
         """Since when, with the longest first. One that does not read its answer is idle too."""
 
-    def busy(self, protocol: web.RequestHandler) -> None:
+    def mark_busy(self, protocol: web.RequestHandler) -> None:
         self._idle.pop(protocol, None)
 
-    def rest(self, protocol: web.RequestHandler) -> None:
+    def mark_idle(self, protocol: web.RequestHandler) -> None:
         self._idle[protocol] = self._loop.time()
 
     async def admit(self, listening: socket.socket, server: web.Server) -> None:
@@ -71,14 +71,14 @@ class Door:
             del self._opening[protocol]
 
     def _is_full(self, server: web.Server) -> bool:
-        if len(self._idle) > 2 * self._most:
+        if len(self._idle) > 2 * self._limit:
             self._idle = {
                 p: at for p, at in self._idle.items() if p.connected or p in self._opening
             }
         connections = server.connections
-        if len(connections) + len(self._opening) < self._most:
+        if len(connections) + len(self._opening) < self._limit:
             return False
-        return len({*connections, *self._opening}) >= self._most
+        return len({*connections, *self._opening}) >= self._limit
 
     def _make_room(self) -> bool:
         for protocol, since in list(self._idle.items()):
@@ -91,6 +91,6 @@ class Door:
                 protocol.transport.abort()
             else:
                 continue
-            log.warning("an idle HTTP connection was closed at the limit of %d", self._most)
+            log.warning("an idle HTTP connection was closed at the limit of %d", self._limit)
             return True
         return False

@@ -12,7 +12,7 @@ from parleymq.stacks.model.errors import ParleyError
 from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.kernel.logs import limited_log
 
-from .connection_limiter import Door
+from .connection_limiter import ConnectionLimiter
 from .replies import Refusal, refusal_for
 
 log = limited_log("web")
@@ -34,12 +34,14 @@ _HEADERS: Final = {
 }
 
 
-def guarded(kernel: Kernel, hosts: Sequence[str], door: Door, handler: Answer) -> Answer:
+def guarded(
+    kernel: Kernel, hosts: Sequence[str], limiter: ConnectionLimiter, handler: Answer
+) -> Answer:
     """It stands before the whole application, which costs less than aiohttp's middlewares."""
     accepted = frozenset(("localhost", *map(_name, hosts)))
 
     async def guard(request: web.BaseRequest) -> web.StreamResponse:
-        door.busy(request.protocol)
+        limiter.mark_busy(request.protocol)
         try:
             _check_host(request.headers.get(hdrs.HOST, "localhost"), accepted)
             _check_origin(request)
@@ -59,7 +61,7 @@ def guarded(kernel: Kernel, hosts: Sequence[str], door: Door, handler: Answer) -
             log.exception("an HTTP request failed")
             response = Refusal(500, "the router failed on this request; see its log").response()
         finally:
-            door.rest(request.protocol)
+            limiter.mark_idle(request.protocol)
         response.headers.update(_HEADERS)
         return response
 

@@ -13,7 +13,7 @@ from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.auth.users import GUEST, GUEST_RULE
 from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.kernel.logs import limited_log
-from parleymq.swiftlets.mgmt.call import Call, Visit, require_manager
+from parleymq.swiftlets.mgmt.call import Call, ToolVisit, require_manager
 from parleymq.swiftlets.net.listener import is_loopback
 from parleymq.swiftlets.queues.swiftlet import DEFAULT_VHOST
 
@@ -74,5 +74,5 @@ class Logins:
         return principal.current() == principal and principal.may_log_in(loopback=True)
 
     def call(self, request: web.Request, principal: Principal, vhost: str = DEFAULT_VHOST) -> Call:
-        visit = Visit(peer=f"{request.remote} (HTTP)")
+        visit = ToolVisit(peer=f"{request.remote} (HTTP)")
         return Call(kernel=self._kernel, user=principal.user, vhost=vhost, visit=visit)

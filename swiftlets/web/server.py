@@ -11,8 +11,8 @@ from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 
 from . import guard, health, metrics
-from .bodies import Bodies
-from .connection_limiter import Door
+from .bodies import BodyReader
+from .connection_limiter import ConnectionLimiter
 from .explorer.routes import Explorer
 from .logins import Logins
 from .rabbitmq import routes as rabbitmq
@@ -23,8 +23,8 @@ from .swiftlet import WebSettings
 async def serve(kernel: Kernel, settings: WebSettings, listening: socket.socket) -> None:
     """Until cancelled."""
     net = kernel.get(NetSwiftlet)
-    door = Door(settings.max_connections, net.tls, net.settings.handshake_ms)
-    logins, bodies, rates = Logins(kernel), Bodies(net.settings.handshake_ms), Rates(kernel)
+    limiter = ConnectionLimiter(settings.max_connections, net.tls, net.settings.handshake_ms)
+    logins, bodies, rates = Logins(kernel), BodyReader(net.settings.handshake_ms), Rates(kernel)
     explorer = Explorer(kernel, logins, bodies, settings.session_ms)
     application = web.Application()
     application.add_routes(health.routes(kernel))
@@ -47,8 +47,10 @@ async def serve(kernel: Kernel, settings: WebSettings, listening: socket.socket)
     try:
         server = runner.server
         assert server is not None
-        server.request_handler = guard.guarded(kernel, settings.hosts, door, server.request_handler)
-        await door.admit(listening, server)
+        server.request_handler = guard.guarded(
+            kernel, settings.hosts, limiter, server.request_handler
+        )
+        await limiter.admit(listening, server)
     finally:
         rates.close()
         explorer.close()

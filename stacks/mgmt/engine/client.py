@@ -16,7 +16,7 @@ from parleymq.stacks.model.ports.wire import Wire
 from .sealed import SealedEnd, pack, unpack
 
 
-class Line(Protocol):
+class RelayReceiver(Protocol):
     """A conversation with a further router, whose bytes this one carries."""
 
     def received(self, data: bytes) -> None: ...
@@ -37,21 +37,23 @@ class Pending:
 
 
 class ClientEnd(SealedEnd):
-    def __init__(self, wire: Wire, stack: TableStack, user: str, password: str, meant: str) -> None:
+    def __init__(
+        self, wire: Wire, stack: TableStack, user: str, password: str, expected_router: str
+    ) -> None:
         """`meant` is the router that must answer, or empty for whichever does."""
         super().__init__(wire, stack, True)
         self.router = ""
         self.release = 0
         self.error: ParleyError | None = None
-        self._meant = meant
+        self._expected_router = expected_router
         self._password = password
         self._scram = ScramCaller(user, password)
         self._verifier: Verifier | None = None
         self._welcomed_at_ms = 0
         self._last_id = 0
         self._pending: dict[int, Pending] = {}
-        self._lines: dict[int, Line] = {}
-        self._say(self._scram.opening)
+        self._lines: dict[int, RelayReceiver] = {}
+        self._send_login(self._scram.opening)
 
     def request(
         self, operation: str, vhost: str, path: str, arguments: Mapping[str, Any], timeout_ms: int
@@ -67,23 +69,23 @@ class ClientEnd(SealedEnd):
 
     def unwatch(self, pending: Pending) -> None:
         if self._pending.pop(pending.id, None) is not None:
-            self.tell("unwatch", id=pending.id)
+            self.send_sealed("unwatch", id=pending.id)
 
-    def call(self, router: str, line: Line) -> int:
+    def call(self, router: str, line: RelayReceiver) -> int:
         self._last_id += 1
         self._lines[self._last_id] = line
-        self.tell("call", line=self._last_id, router=router)
+        self.send_sealed("call", line=self._last_id, router=router)
         return self._last_id
 
     def relay(self, line: int, data: bytes, ttl_ms: int) -> None:
-        self.tell("relay", line=line, data=data, ttl_ms=ttl_ms)
+        self.send_sealed("relay", line=line, data=data, ttl_ms=ttl_ms)
 
     def hang_up(self, line: int) -> None:
         if self._lines.pop(line, None) is not None:
-            self.tell("hang_up", line=line)
+            self.send_sealed("hang_up", line=line)
 
     def beat(self) -> None:
-        self.tell("heartbeat")
+        self.send_sealed("heartbeat")
 
     def fail(self, error: ParleyError) -> None:
         self.error = self.error or error
@@ -93,7 +95,7 @@ class ClientEnd(SealedEnd):
             raise error_from(fields["code"], fields["reason"])
         if name == "challenge" and self._verifier is None:
             self.transcript.append(fields["data"])
-            self._say(self._scram.respond(fields["data"]))
+            self._send_login(self._scram.respond(fields["data"]))
             parts = dict(part.split(b"=", 1) for part in fields["data"].split(b","))
             self._verifier = Verifier.of(
                 self._password, base64.b64decode(parts[b"s"]), int(parts[b"i"])
@@ -108,8 +110,10 @@ class ClientEnd(SealedEnd):
     def handle_sealed(self, name: str, fields: dict[str, Any]) -> None:
         if name == "welcome":
             # A router on the way could lead the login to another one that knows the same password.
-            if self._meant not in ("", fields["router"]):
-                raise AccessRefused(f"{fields['router']!r} answered in place of {self._meant!r}")
+            if self._expected_router not in ("", fields["router"]):
+                raise AccessRefused(
+                    f"{fields['router']!r} answered in place of {self._expected_router!r}"
+                )
             self.router, self.release = fields["router"], fields["release"]
             self._welcomed_at_ms = self.wire.monotonic_ms()
         elif name == "relay" and fields["line"] in self._lines:
@@ -119,7 +123,7 @@ class ClientEnd(SealedEnd):
         elif fields.get("id") in self._pending:
             self._answered(self._pending[fields["id"]], name, fields)
 
-    def _say(self, data: bytes) -> None:
+    def _send_login(self, data: bytes) -> None:
         self.transcript.append(data)
         self.send("login", {"data": data})
 
@@ -127,7 +131,7 @@ class ClientEnd(SealedEnd):
         self, name: str, vhost: str, path: str, arguments: Mapping[str, Any], fields: dict[str, Any]
     ) -> Pending:
         self._last_id += 1
-        self.tell(
+        self.send_sealed(
             name, id=self._last_id, vhost=vhost, path=path, arguments=pack(arguments), **fields
         )
         pending = self._pending[self._last_id] = Pending(self._last_id)

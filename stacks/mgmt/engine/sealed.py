@@ -26,7 +26,7 @@ _NONCE_BYTES: Final = 12
 _FRAME_OVERHEAD_BYTES: Final = 64 * 1024
 
 
-class _OneWay:
+class _DirectionCipher:
     def __init__(self, key: bytes) -> None:
         # Imported here, so that a router which nobody manages does not pay for it at start.
         from cryptography.exceptions import InvalidTag
@@ -55,7 +55,7 @@ class SealedEnd(FramedEndpoint):
         super().__init__(wire, stack, dialled)
         self.transcript: list[bytes] = [stack.name.encode()]
         self._is_tool = dialled
-        self._ways: tuple[_OneWay, _OneWay] | None = None
+        self._ciphers: tuple[_DirectionCipher, _DirectionCipher] | None = None
 
     def handle_clear(self, name: str, fields: dict[str, Any]) -> None:
         raise NotImplementedError
@@ -64,10 +64,10 @@ class SealedEnd(FramedEndpoint):
         raise NotImplementedError
 
     def handle(self, frame: Decoded) -> None:
-        if self._ways is None or frame.name == "closed":
+        if self._ciphers is None or frame.name == "closed":
             self.handle_clear(frame.name, frame.fields)
         elif frame.name == "sealed":
-            data = self._ways[1].open(frame.fields["data"])
+            data = self._ciphers[1].open(frame.fields["data"])
             inner = self.codec.decode(data, 0, len(data), 0)
             self.handle_sealed(inner.name, inner.fields)
         else:
@@ -76,19 +76,19 @@ class SealedEnd(FramedEndpoint):
     def start_sealing(self, verifier: Verifier) -> None:
         secret = verifier.stored_key + verifier.server_key
         up, down = (
-            _OneWay(hmac.digest(secret, msgpack.packb([way, *self.transcript]), "sha256"))
+            _DirectionCipher(hmac.digest(secret, msgpack.packb([way, *self.transcript]), "sha256"))
             for way in ("up", "down")
         )
-        self._ways = (up, down) if self._is_tool else (down, up)
+        self._ciphers = (up, down) if self._is_tool else (down, up)
         self.max_frame_bytes = MAX_VALUE_BYTES + _FRAME_OVERHEAD_BYTES
 
-    def tell(self, name: str, /, **fields: Any) -> None:
+    def send_sealed(self, name: str, /, **fields: Any) -> None:
         """Send a frame, sealed."""
-        assert self._ways is not None
+        assert self._ciphers is not None
         inner = Outbox()
         self.codec.encode(inner, name, fields)
         data = memoryview(b"".join(inner.take()))[LENGTH_BYTES:]
-        self.send("sealed", {"data": self._ways[0].seal(data)})
+        self.send("sealed", {"data": self._ciphers[0].seal(data)})
 
 
 def pack(value: object) -> bytes:

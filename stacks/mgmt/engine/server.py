@@ -18,7 +18,7 @@ _WORKING_BEAT_MS: Final = 300
 
 
 @attrs.frozen
-class Request:
+class ToolRequest:
     id: int
     vhost: str
     path: str
@@ -26,11 +26,11 @@ class Request:
     """Still packed, like replies and updates: a large value is too much for one turn."""
 
 
-class Session(Protocol):
+class ToolHandler(Protocol):
     """What a router does for a tool that has logged in. It answers through its `ServerEnd`."""
 
-    def request(self, operation: str, request: Request) -> None: ...
-    def watch(self, request: Request, interval_ms: int) -> None: ...
+    def request(self, operation: str, request: ToolRequest) -> None: ...
+    def watch(self, request: ToolRequest, interval_ms: int) -> None: ...
     def unwatch(self, id: int) -> None: ...
     def call(self, line: int, router: str) -> None: ...
     def relay(self, line: int, data: bytes, ttl_ms: int) -> None: ...
@@ -40,24 +40,24 @@ class Session(Protocol):
 
 
 @attrs.frozen(kw_only=True)
-class Gate:
+class RouterContext:
     """What a router gives each conversation."""
 
     router: str
     release: int
     login: Callable[[Wire], Login]
-    admit: Callable[["ServerEnd", Login], tuple[Session, Verifier]]
+    admit: Callable[["ServerEnd", Login], tuple[ToolHandler, Verifier]]
     """For a login that has succeeded. Raises AccessRefused for a user who may not manage."""
-    steady_ms: Callable[[], int]
+    monotonic_ms: Callable[[], int]
     """A clock that is never set."""
 
 
 class ServerEnd(SealedEnd):
-    def __init__(self, wire: Wire, stack: TableStack, gate: Gate) -> None:
+    def __init__(self, wire: Wire, stack: TableStack, context: RouterContext) -> None:
         super().__init__(wire, stack, False)
-        self._gate = gate
-        self._login = gate.login(wire)
-        self._session: Session | None = None
+        self._context = context
+        self._login = context.login(wire)
+        self._session: ToolHandler | None = None
         self._welcomed_at_ms = 0
 
     def handle_clear(self, name: str, fields: dict[str, Any]) -> None:
@@ -88,26 +88,26 @@ class ServerEnd(SealedEnd):
             raise ProtocolError(f"{name} is out of place")
 
     def part(self, id: int, rows: list[Any]) -> None:
-        self.tell("part", id=id, value=pack(rows))
+        self.send_sealed("part", id=id, value=pack(rows))
 
     def reply(self, id: int, value: bytes, unsaved: bool = False) -> None:
-        self.tell("reply", id=id, value=within_limit(value), unsaved=unsaved)
+        self.send_sealed("reply", id=id, value=within_limit(value), unsaved=unsaved)
 
     def update(self, id: int, value: bytes) -> None:
-        self.tell("update", id=id, value=within_limit(value))
+        self.send_sealed("update", id=id, value=within_limit(value))
 
     def refuse(self, id: int, error: ParleyError) -> None:
-        self.tell("error", id=id, code=error.code, reason=str(error))
+        self.send_sealed("error", id=id, code=error.code, reason=str(error))
 
     def relay(self, line: int, data: bytes) -> None:
-        self.tell("relay", line=line, data=data)
+        self.send_sealed("relay", line=line, data=data)
 
     def hang_up(self, line: int, error: ParleyError) -> None:
-        self.tell("hang_up", line=line, code=error.code, reason=str(error))
+        self.send_sealed("hang_up", line=line, code=error.code, reason=str(error))
 
     def beat(self) -> None:
         if self._session is not None and self._session.is_working():
-            self.tell("heartbeat")
+            self.send_sealed("heartbeat")
 
     def fail(self, error: ParleyError) -> None:
         self.send("closed", {"code": error.code, "reason": str(error)})
@@ -123,21 +123,21 @@ class ServerEnd(SealedEnd):
         self.send("challenge", {"data": data})
 
     def _logged_in(self, login: Login) -> None:
-        gate = self._gate
+        context = self._context
         self.transcript.append(login.reply)
-        self._session, verifier = gate.admit(self, login)
+        self._session, verifier = context.admit(self, login)
         self.send("accepted", {"proof": login.reply})
         self.start_sealing(verifier)
         self.wire.established(_WORKING_BEAT_MS, IDLE_MS)
-        self._welcomed_at_ms = gate.steady_ms()
-        self.tell("welcome", router=gate.router, release=gate.release)
+        self._welcomed_at_ms = context.monotonic_ms()
+        self.send_sealed("welcome", router=context.router, release=context.release)
 
-    def _begin(self, session: Session, name: str, fields: dict[str, Any]) -> None:
-        request = Request(fields["id"], fields["vhost"], fields["path"], fields["arguments"])
+    def _begin(self, session: ToolHandler, name: str, fields: dict[str, Any]) -> None:
+        request = ToolRequest(fields["id"], fields["vhost"], fields["path"], fields["arguments"])
         if name == "watch":
             session.watch(request, fields["interval_ms"])
         # Both ends count from the welcome, so their clocks need not agree.
-        elif self._gate.steady_ms() - self._welcomed_at_ms > fields["deadline_ms"]:
+        elif self._context.monotonic_ms() - self._welcomed_at_ms > fields["deadline_ms"]:
             raise PreconditionFailed("the request expired on its way, and was not carried out")
         else:
             session.request(fields["operation"], request)

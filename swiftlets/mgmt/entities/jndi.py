@@ -51,7 +51,7 @@ def _export(call: Call) -> Iterator[dict[str, Any]]:
                 yield {"vhost": vhost, **attrs.asdict(binding)}
 
 
-class _Unwritten:
+class _DryRunStore:
     """A store that can be read and ignores what is put, for a directory to rehearse on."""
 
     def __init__(self, store: Store) -> None:
@@ -70,12 +70,12 @@ def _plan(plan: Plan, item: Item) -> None:
     )
     plan.require(("queue", vhost, binding.target.removeprefix(QUEUE_PREFIX)))
     if ("jndi",) not in plan.planned:
-        store = _Unwritten(plan.call.kernel.get(StoreSwiftlet).store)
+        store = _DryRunStore(plan.call.kernel.get(StoreSwiftlet).store)
         plan.planned["jndi",] = Directory(cast(Store, store))
         plan.planned["jndi",].registered = directory.registered
-    rehearsal: Directory = plan.planned["jndi",]
-    if ("vhost", vhost) in plan.planned or rehearsal.find(vhost, binding.name) != binding:
-        rehearsal.bind(vhost, binding, replace=True)
+    dry_run: Directory = plan.planned["jndi",]
+    if ("vhost", vhost) in plan.planned or dry_run.find(vhost, binding.name) != binding:
+        dry_run.bind(vhost, binding, replace=True)
         plan.steps.append(lambda: directory.bind(vhost, binding, replace=True))
 
 

@@ -16,13 +16,13 @@ from parleymq.swiftlets.mgmt.model import (
     Property,
     StackUsers,
     Use,
-    figure,
     fixed,
+    metric,
 )
 from parleymq.swiftlets.net.connection import Connection
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 
-from .router import moment
+from .router import iso_time
 
 
 def _open(kernel: Kernel) -> list[Connection]:
@@ -68,9 +68,9 @@ CONNECTIONS = Collection[tuple[Connection, str | None]](
         Property(
             "unread", bool, "The peer is not reading.", _of_connection("unread"), listed=False
         ),
-        Property("opened", str, "When.", lambda entity: moment(entity[0].opened_at_ms)),
-        figure("received_bytes", "From the peer.", _of_connection("received_bytes")),
-        figure("sent_bytes", "To the peer.", _of_connection("sent_bytes")),
+        Property("opened", str, "When.", lambda entity: iso_time(entity[0].opened_at_ms)),
+        metric("received_bytes", "From the peer.", _of_connection("received_bytes")),
+        metric("sent_bytes", "To the peer.", _of_connection("sent_bytes")),
     ),
     delete=_close,
     commands=(
@@ -98,8 +98,8 @@ CHANNELS = Collection[dict[str, Any]](
     properties=(
         Property("user", str, "Who logged in.", _field("user")),
         Property("vhost", str, "Its virtual host.", _field("vhost")),
-        figure("consumers", "Its consumers.", _field("consumers")),
-        figure("unacknowledged", "Deliveries not yet settled.", _field("unacknowledged")),
+        metric("consumers", "Its consumers.", _field("consumers")),
+        metric("unacknowledged", "Deliveries not yet settled.", _field("unacknowledged")),
         Property("prefetch", int, "The most unsettled deliveries.", _field("prefetch")),
         Property("transacted", bool, "It uses transactions.", _field("transacted")),
         Property("confirming", bool, "It confirms what is published.", _field("confirming")),

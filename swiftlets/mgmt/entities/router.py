@@ -19,16 +19,16 @@ from parleymq.swiftlets.mgmt.model import (
     Live,
     Property,
     Use,
-    figure,
     fixed,
+    metric,
     settable,
 )
 from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
-from parleymq.swiftlets.mgmt.versions import Versions, named
+from parleymq.swiftlets.mgmt.versions import Versions, user_names
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 
 
-def moment(at_ms: int) -> str | None:
+def iso_time(at_ms: int) -> str | None:
     """A time as entities show it."""
     at = datetime.datetime.fromtimestamp(at_ms // 1000, datetime.UTC)
     return at.strftime("%Y-%m-%dT%H:%M:%SZ") if at_ms else None
@@ -57,7 +57,7 @@ def _check_release(call: Call, kernel: Kernel, release: int) -> list[dict[str, s
     oldest = min(stack.version for stack in versions.stacks() if not stack.is_foreign)
     if release < oldest:
         raise PreconditionFailed(f"release {release} has no stack; the oldest is {oldest}")
-    return list(versions.going_back(release))
+    return list(versions.rollback_effects(release))
 
 
 ROUTER = Collection[Kernel](
@@ -74,9 +74,9 @@ ROUTER = Collection[Kernel](
             "started",
             str,
             "When it started.",
-            lambda kernel: moment(kernel.get(ManagementSwiftlet).started_at_ms),
+            lambda kernel: iso_time(kernel.get(ManagementSwiftlet).started_at_ms),
         ),
-        figure("connections", "Open now.", lambda kernel: len(kernel.get(NetSwiftlet).connections)),
+        metric("connections", "Open now.", lambda kernel: len(kernel.get(NetSwiftlet).connections)),
         settable(
             "log_level",
             str,
@@ -167,14 +167,14 @@ STACKS = Collection[_Stack](
     items=_stacks,
     properties=(
         Property("retired", bool, "It is not served.", lambda s: s.versions.is_retired(s.stack)),
-        figure("in_use", "How many use it now.", lambda s: len(s.uses)),
+        metric("in_use", "How many use it now.", lambda s: len(s.uses)),
         Property(
             "last_used",
             str,
             "When it was last used.",
-            lambda s: moment(s.versions.last_used_ms.get(s.stack.name, 0)),
+            lambda s: iso_time(s.versions.last_used_ms.get(s.stack.name, 0)),
         ),
-        Property("users", list, "Who uses it now.", lambda s: named(s.uses)),
+        Property("users", list, "Who uses it now.", lambda s: user_names(s.uses)),
     ),
     commands=(
         Command(

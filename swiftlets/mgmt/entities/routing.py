@@ -15,8 +15,8 @@ from parleymq.swiftlets.mgmt.model import (
     Property,
     StackUsers,
     Use,
-    figure,
     fixed,
+    metric,
 )
 from parleymq.swiftlets.net.connection import Connection
 from parleymq.swiftlets.queues.queue import Queue
@@ -40,7 +40,7 @@ ROUTERS = Collection[RouterStatus](
         Property("release", int, "Empty where an old link hides it.", lambda r: r.release or None),
         Property("via", str, "The neighbour through which it is reached."),
         Property("notice_stack", str, "In which it tells of its subscriptions."),
-        figure("subscriptions", "Those that it has told of."),
+        metric("subscriptions", "Those that it has told of."),
         Property("labels", dict, "From its configuration.", lambda router: dict(router.labels)),
     ),
     commands=(
@@ -81,8 +81,8 @@ LINKS = Collection[LinkStatus](
         Property("source", str, "file, added or accepted.", listed=False),
         Property("peer", str, "The name of its connection.", listed=False),
         Property("problem", str, "Why it is down."),
-        figure("sent_bytes", "Since it came up.", listed=False),
-        figure("received_bytes", "Since it came up.", listed=False),
+        metric("sent_bytes", "Since it came up.", listed=False),
+        metric("received_bytes", "Since it came up.", listed=False),
     ),
     create=lambda call, name, **values: _routing(call).add_link(name, **values),
     delete=_remove_link,

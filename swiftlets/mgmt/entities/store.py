@@ -8,7 +8,7 @@ from typing import Any, Final
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.model.errors import InternalError, NotFound, PreconditionFailed
 from parleymq.swiftlets.mgmt.call import Call
-from parleymq.swiftlets.mgmt.model import Collection, Command, Property, figure, fixed
+from parleymq.swiftlets.mgmt.model import Collection, Command, Property, fixed, metric
 from parleymq.swiftlets.store.layout import FORMAT
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
@@ -77,10 +77,10 @@ STORE = Collection[StoreSwiftlet](
         Property("blocked", str, "Why publishers must wait.", lambda s: s.space.reason),
         Property("format", int, "The format that is written.", lambda s: s.store.log.active.format),
         Property("newest_format", int, "The newest that this release knows.", lambda s: FORMAT),
-        figure("segments", "Files of the log.", lambda s: len(s.store.log.segments)),
-        figure("used_bytes", "Their size.", lambda s: sum(g.size for g in s.store.log.segments)),
-        figure("free_bytes", "Room on the disk.", lambda s: s.disk.space()[0]),
-        figure("written_bytes", "Since the start.", lambda s: s.store.written_bytes),
+        metric("segments", "Files of the log.", lambda s: len(s.store.log.segments)),
+        metric("used_bytes", "Their size.", lambda s: sum(g.size for g in s.store.log.segments)),
+        metric("free_bytes", "Room on the disk.", lambda s: s.disk.space()[0]),
+        metric("written_bytes", "Since the start.", lambda s: s.store.written_bytes),
     ),
     commands=(
         Command(

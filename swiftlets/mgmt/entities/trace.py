@@ -1,7 +1,7 @@
 """`/traces`."""
 
 from parleymq.negotiation import hookimpl
-from parleymq.swiftlets.mgmt.model import Collection, Command, Property, figure, fixed
+from parleymq.swiftlets.mgmt.model import Collection, Command, Property, fixed, metric
 from parleymq.swiftlets.trace.recording import Recording
 from parleymq.swiftlets.trace.swiftlet import TraceSwiftlet
 
@@ -16,8 +16,8 @@ TRACES = Collection[Recording](
         fixed("user", str, "Only this user's connections."),
         fixed("stack", str, "Only this family, or this family and version."),
         fixed("max_bytes", int, "It stops at this size. By default, 16 MiB.", listed=False),
-        figure("connections", "Recorded so far."),
-        figure("size", "Of its file, in bytes."),
+        metric("connections", "Recorded so far."),
+        metric("size", "Of its file, in bytes."),
         Property("file", str, "On the router's machine.", lambda each: str(each.file)),
     ),
     create=lambda call, name, **choices: call.kernel.get(TraceSwiftlet).begin(name, **choices),

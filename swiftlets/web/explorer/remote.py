@@ -18,10 +18,10 @@ from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.mgmt.relay import ASK, CLOSE, LEAVE, OPEN, TOKEN_BYTES
 from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
 
-_SILENCE_MS: Final = 4000
+_TIMEOUT_MS: Final = 4000
 
 
-class Remote(Wire):
+class RemoteRouter(Wire):
     def __init__(self, kernel: Kernel, router: str, user: str, password: str, local: bool) -> None:
         super().__init__(f"router {router}", local)
         self.failure: ParleyError | None = None
@@ -36,7 +36,7 @@ class Remote(Wire):
         self._turn = kernel.turn
         self._hashing = 0
         """How many pieces of the login a thread has yet to take in. It alone uses the end then."""
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
         self._relay.listen(self._key, self._received)
         self.out.add(self._hello.encode())
 
@@ -48,7 +48,7 @@ class Remote(Wire):
             lambda: self._end is not None and bool(self._end.router) and not self._hashing
         )
         assert self._end is not None
-        pending = self._end.request(operation, vhost, path, arguments, _SILENCE_MS)
+        pending = self._end.request(operation, vhost, path, arguments, _TIMEOUT_MS)
         await self._wait(lambda: pending.done)
         if pending.error is not None:
             raise pending.error
@@ -61,7 +61,7 @@ class Remote(Wire):
         """Output waits for `_flush`."""
 
     def close(self, problem: str = "") -> None:
-        self._break(ConnectionLost(problem or "the conversation is closed"))
+        self._fail(ConnectionLost(problem or "the conversation is closed"))
 
     async def _wait(self, ready: Callable[[], bool]) -> None:
         began_ms = self.now_ms()
@@ -69,17 +69,17 @@ class Remote(Wire):
         while not ready():
             if self.failure is not None:
                 raise self.failure.with_traceback(None)
-            left_ms = max(began_ms, self._heard_at_ms) + _SILENCE_MS - self.now_ms()
+            left_ms = max(began_ms, self._heard_at_ms) + _TIMEOUT_MS - self.now_ms()
             try:
-                await asyncio.wait_for(self._news.wait(), left_ms / 1000)
+                await asyncio.wait_for(self._changed.wait(), left_ms / 1000)
             except TimeoutError:
-                self.close(f"{self.peer} did not answer within {_SILENCE_MS // 1000} s")
+                self.close(f"{self.peer} did not answer within {_TIMEOUT_MS // 1000} s")
 
     def _flush(self) -> None:
         if not self._hashing and self.out.size() and self.failure is None:
             (router, token), data = self._key, b"".join(self.out.take())
             try:
-                self._relay.send(router, self._letter, token, data, _SILENCE_MS, self.loopback)
+                self._relay.send(router, self._letter, token, data, _TIMEOUT_MS, self.loopback)
             except ParleyError as error:
                 self.close(str(error))
             self._letter = ASK
@@ -98,17 +98,17 @@ class Remote(Wire):
             self._turn.offload("explorer", functools.partial(self._end.feed, data), self._hashed)
         else:
             self._end.feed(data)
-        self._go_on()
+        self._advance()
 
     def _hashed(self, result: None, error: Exception | None) -> None:
         self._hashing -= 1
         if error is not None:
-            self._break(error if isinstance(error, ParleyError) else ProtocolError(repr(error)))
-        self._go_on()
+            self._fail(error if isinstance(error, ParleyError) else ProtocolError(repr(error)))
+        self._advance()
 
-    def _go_on(self) -> None:
+    def _advance(self) -> None:
         if self._end is not None and self._end.error is not None:
-            self._break(self._end.error)
+            self._fail(self._end.error)
         self._flush()
         self._wake()
 
@@ -117,9 +117,9 @@ class Remote(Wire):
             if (agreement := self._hello.receive(data)) is not None:
                 self._end = ClientEnd(self, agreement.stack, *self._login, self._key[0])
         except NegotiationError as error:
-            self._break(Unsupported(str(error)))
+            self._fail(Unsupported(str(error)))
 
-    def _break(self, error: ParleyError) -> None:
+    def _fail(self, error: ParleyError) -> None:
         if self.failure is None:
             self.failure = error
             self._relay.stop_listening(self._key)
@@ -127,5 +127,5 @@ class Remote(Wire):
             self._wake()
 
     def _wake(self) -> None:
-        news, self._news = self._news, asyncio.Event()
-        news.set()
+        changed, self._changed = self._changed, asyncio.Event()
+        changed.set()

@@ -18,14 +18,14 @@ from parleymq.swiftlets.mgmt.slices import TRIFLES, ordered, sliced
 from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
 from parleymq.swiftlets.mgmt.values import convert
 from parleymq.swiftlets.web import reading
-from parleymq.swiftlets.web.bodies import Bodies
+from parleymq.swiftlets.web.bodies import BodyReader
 from parleymq.swiftlets.web.logins import Logins, is_local
 from parleymq.swiftlets.web.replies import Refusal, long_reply, refusal_for, reply
 from parleymq.swiftlets.web.searching import containing, order
 from parleymq.swiftlets.web.swiftlet import WebSwiftlet
 
-from .remote import Remote
-from .sessions import Session, Sessions
+from .remote import RemoteRouter
+from .sessions import ExplorerSession, ExplorerSessions
 
 _PROOF_HEADER: Final = "X-Explorer-Proof"
 _MAX_LOGIN_BYTES: Final = 4096
@@ -40,11 +40,11 @@ _TYPES: Final = {
 
 
 class Explorer:
-    def __init__(self, kernel: Kernel, logins: Logins, bodies: Bodies, session_ms: int) -> None:
+    def __init__(self, kernel: Kernel, logins: Logins, bodies: BodyReader, session_ms: int) -> None:
         self._kernel = kernel
         self._logins = logins
         self._bodies = bodies
-        self._sessions = Sessions(session_ms)
+        self._sessions = ExplorerSessions(session_ms)
         self._ticker = kernel.turn.every(_SWEEP_MS, self._sessions.sweep)
         folder = importlib.resources.files(__package__) / "static"
         self._files = {file.name: file.read_bytes() for file in folder.iterdir()}
@@ -90,7 +90,7 @@ class Explorer:
         response.del_cookie(self._cookie)
         return response
 
-    def _session(self, request: web.Request) -> Session | None:
+    def _session(self, request: web.Request) -> ExplorerSession | None:
         """Rights are those of now, and a new password ends it."""
         key = request.cookies.get(self._cookie, "")
         if session := self._sessions.find(key, request.headers.get(_PROOF_HEADER, "")):
@@ -122,7 +122,7 @@ class Explorer:
         except Refusal as refusal:
             return _refused(refusal)
 
-    async def _answer(self, session: Session, call: Call, asked: Item, local: bool) -> Any:
+    async def _answer(self, session: ExplorerSession, call: Call, asked: Item, local: bool) -> Any:
         here, operation = self._kernel.settings.name, asked.take("operation", str)
         router, values = asked.take("router", str, here), asked.take("values", dict, {})
         reachable = self._kernel.get(ManagementSwiftlet).relay.routers()
@@ -134,14 +134,14 @@ class Explorer:
             password = Item(values).take("password", str)
             return (await asyncio.to_thread(Verifier.of, password)).text()
         if router != here and router not in reachable:
-            session.hang_up(router)
+            session.disconnect(router)
             raise ConnectionLost(f"there is no route to router {router!r}")
         if operation == "login":
             login = Item(values).take("user", str), Item(values).take("password", str)
             if max(map(len, login)) > MAX_PASSWORD_LENGTH:
                 raise AccessRefused("wrong user name or password")
             session.logins[router] = login
-            session.hang_up(router)
+            session.disconnect(router)
             operation, values = "describe", {}
         path = Path.parse(asked.take("path", str, "/"))
         remote = None if router == here else session.remote(self._kernel, router, local)
@@ -159,7 +159,9 @@ def _refused(refusal: Refusal) -> web.Response:
     return reply({"reason": str(refusal), "status": refusal.status})
 
 
-async def _page(call: Call, remote: Remote | None, path: Path, wanted: Item) -> dict[str, Any]:
+async def _page(
+    call: Call, remote: RemoteRouter | None, path: Path, wanted: Item
+) -> dict[str, Any]:
     """Of this router's entities, only those on the page are read whole."""
     properties = convert(_PROPERTIES, wanted.take("properties", list, []))
     column, text = wanted.take("sort", str, "name"), wanted.take("search", str, "")

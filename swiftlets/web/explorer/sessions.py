@@ -11,14 +11,14 @@ from parleymq.stacks.model.errors import AccessRefused
 from parleymq.swiftlets.auth.principal import Principal
 from parleymq.swiftlets.kernel.kernel import Kernel
 
-from .remote import Remote
+from .remote import RemoteRouter
 
 _MAX_SESSIONS_PER_USER: Final = 32
 _IDLE_MS: Final = 60_000
 
 
 @attrs.define(repr=False)
-class Session:
+class ExplorerSession:
     principal: Principal
     password: str
     """Each other router wants it proved anew."""
@@ -27,38 +27,40 @@ class Session:
     """Sent in a header. Browsers give a cookie to every port of a host, so it is not enough."""
     logins: dict[str, tuple[str, str]] = attrs.field(factory=dict)
     """For routers that know this person by another name or password."""
-    remotes: dict[str, Remote] = attrs.field(factory=dict)
+    remotes: dict[str, RemoteRouter] = attrs.field(factory=dict)
 
-    def remote(self, kernel: Kernel, router: str, local: bool) -> Remote:
+    def remote(self, kernel: Kernel, router: str, local: bool) -> RemoteRouter:
         """A refused login is not tried again at every refresh, which would fill that log."""
         known = self.remotes.get(router)
         if known is None or (known.failure and not isinstance(known.failure, AccessRefused)):
             login = self.logins.get(router, (self.principal.name, self.password))
-            known = self.remotes[router] = Remote(kernel, router, *login, local)
+            known = self.remotes[router] = RemoteRouter(kernel, router, *login, local)
         return known
 
-    def hang_up(self, *routers: str) -> None:
+    def disconnect(self, *routers: str) -> None:
         for router in routers:
             if remote := self.remotes.pop(router, None):
                 remote.close()
 
 
-class Sessions:
-    def __init__(self, lasting_ms: int) -> None:
-        self._lasting_ms = lasting_ms
-        self._open: dict[str, Session] = {}
+class ExplorerSessions:
+    def __init__(self, lifetime_ms: int) -> None:
+        self._lifetime_ms = lifetime_ms
+        self._open: dict[str, ExplorerSession] = {}
 
-    def begin(self, principal: Principal, password: str) -> tuple[str, Session]:
+    def begin(self, principal: Principal, password: str) -> tuple[str, ExplorerSession]:
         own = [
             key for key, session in self._open.items() if session.principal.name == principal.name
         ]
         if len(own) >= _MAX_SESSIONS_PER_USER:
             self.end(own[0])
         key = secrets.token_urlsafe()
-        self._open[key] = Session(principal, password, time.monotonic() + self._lasting_ms / 1000)
+        self._open[key] = ExplorerSession(
+            principal, password, time.monotonic() + self._lifetime_ms / 1000
+        )
         return key, self._open[key]
 
-    def find(self, key: str, proof: str) -> Session | None:
+    def find(self, key: str, proof: str) -> ExplorerSession | None:
         session = self._open.get(key)
         if session is None or session.ends_at < time.monotonic() or not proof.isascii():
             return None
@@ -66,11 +68,11 @@ class Sessions:
 
     def end(self, key: str) -> None:
         if session := self._open.pop(key, None):
-            session.hang_up(*session.remotes)
+            session.disconnect(*session.remotes)
 
     def sweep(self) -> None:
         for key, session in list(self._open.items()):
             remotes = session.remotes.items()
-            session.hang_up(*[n for n, r in remotes if r.now_ms() - r.used_at_ms > _IDLE_MS])
+            session.disconnect(*[n for n, r in remotes if r.now_ms() - r.used_at_ms > _IDLE_MS])
             if session.ends_at < time.monotonic():
                 self.end(key)

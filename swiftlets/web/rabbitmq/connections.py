@@ -12,20 +12,20 @@ from parleymq.swiftlets.mgmt.call import MONITORING
 from parleymq.swiftlets.mgmt.slices import gathered
 from parleymq.swiftlets.web import reading
 
-from .asking import Ask, Pages, Table, scoped
+from .api_request import ApiRequest, Pages, RouteTable, scoped
 
-TABLE: Final = Table()
+TABLE: Final = RouteTable()
 
 _PROTOCOLS: Final = {"amqp091": "AMQP 0-9-1", "amqp10": "AMQP 1-0"}
 
 
-async def visible(ask: Ask, collection: str) -> list[Row]:
+async def visible(request: ApiRequest, collection: str) -> list[Row]:
     """Those of clients. A user who may not monitor sees their own, as in RabbitMQ."""
-    call, vhosts = ask.call, {call.vhost for call in ask.calls()}
-    looker = attrs.evolve(call, user=attrs.evolve(call.user, tags=(MONITORING,)))
+    call, vhosts = request.call, {call.vhost for call in request.calls()}
+    as_monitor = attrs.evolve(call, user=attrs.evolve(call.user, tags=(MONITORING,)))
     return [
         row
-        for row in await reading.rows(looker, collection)
+        for row in await reading.rows(as_monitor, collection)
         if row["vhost"] in vhosts and (call.has_tag(MONITORING) or row["user"] == call.user.name)
     ]
 
@@ -36,13 +36,13 @@ def _peer(name: str) -> dict[str, Any]:
 
 
 @TABLE.route("GET", "/connections", "/connections/{name}", "/vhosts/{vhost}/connections")
-async def _connections(ask: Ask) -> Any:
-    channels = Counter(row["name"].rpartition("/")[0] for row in await visible(ask, "channels"))
+async def _connections(request: ApiRequest) -> Any:
+    channels = Counter(row["name"].rpartition("/")[0] for row in await visible(request, "channels"))
     found = (
         {
             **{key: row[key] for key in ("name", "user", "vhost")},
             **_peer(row["name"]),
-            "node": ask.node,
+            "node": request.node,
             "type": "network",
             "state": "running",
             "protocol": _PROTOCOLS.get(row["stack"].partition(" ")[0], row["stack"].upper()),
@@ -53,16 +53,16 @@ async def _connections(ask: Ask) -> Any:
             "recv_oct": row["received_bytes"],
             "send_oct": row["sent_bytes"],
         }
-        for row in await visible(ask, "connections")
-        if ask["name"] in ("", row["name"])
+        for row in await visible(request, "connections")
+        if request["name"] in ("", row["name"])
     )
-    return await ask.one(await gathered(found))
+    return await request.one(await gathered(found))
 
 
 @TABLE.route("DELETE", "/connections/{name}")
-async def _close(ask: Ask) -> None:
-    reason = ask.request.headers.get("X-Reason", "").encode(errors="replace").decode()
-    await ask.run("connections", ask["name"], "close", reason=reason)
+async def _close(request: ApiRequest) -> None:
+    reason = request.http.headers.get("X-Reason", "").encode(errors="replace").decode()
+    await request.run("connections", request["name"], "close", reason=reason)
 
 
 @TABLE.route(
@@ -72,19 +72,21 @@ async def _close(ask: Ask) -> None:
     "/vhosts/{vhost}/channels",
     "/connections/{connection}/channels",
 )
-async def _channels(ask: Ask) -> Any:
-    found = await gathered(_channel(ask, row) for row in await visible(ask, "channels"))
-    found = [row for row in found if ask["connection"] in ("", row["connection_details"]["name"])]
-    return await ask.one([row for row in found if ask["name"] in ("", row["name"])])
+async def _channels(request: ApiRequest) -> Any:
+    found = await gathered(_channel(request, row) for row in await visible(request, "channels"))
+    found = [
+        row for row in found if request["connection"] in ("", row["connection_details"]["name"])
+    ]
+    return await request.one([row for row in found if request["name"] in ("", row["name"])])
 
 
-def _channel(ask: Ask, row: Row) -> Row:
+def _channel(request: ApiRequest, row: Row) -> Row:
     connection, _, number = row["name"].rpartition("/")
     return {
         "name": f"{connection} ({number})",
         "number": int(number),
         "connection_details": {"name": connection, **_peer(connection)},
-        "node": ask.node,
+        "node": request.node,
         "state": "running",
         "user": row["user"],
         "vhost": row["vhost"],
@@ -97,18 +99,18 @@ def _channel(ask: Ask, row: Row) -> Row:
 
 
 @TABLE.route("GET", *scoped("consumers")[:2])
-async def consumers(ask: Ask) -> Pages:
+async def consumers(request: ApiRequest) -> Pages:
     properties = ("queue", "host", "user", "tag", "prefetch", "acknowledges", "exclusive")
-    return ask.pages("consumers", functools.partial(_consumer, ask), properties)
+    return request.pages("consumers", functools.partial(_consumer, request), properties)
 
 
-def _consumer(ask: Ask, vhost: str, row: Row) -> Row:
+def _consumer(request: ApiRequest, vhost: str, row: Row) -> Row:
     return {
         "consumer_tag": row["tag"],
         "queue": {"name": row["queue"], "vhost": vhost},
         "channel_details": {
             "connection_name": row["host"],
-            "node": ask.node,
+            "node": request.node,
             "user": row["user"],
             **_peer(row["host"]),
         },

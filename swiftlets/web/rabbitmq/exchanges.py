@@ -14,9 +14,9 @@ from parleymq.swiftlets.broker.names import DEFAULT_EXCHANGE_NAME
 from parleymq.swiftlets.mgmt.entities.queues.acting import as_client
 from parleymq.swiftlets.web.replies import encode
 
-from .asking import Ask, Pages, Table, scoped
+from .api_request import ApiRequest, Pages, RouteTable, scoped
 
-TABLE: Final = Table()
+TABLE: Final = RouteTable()
 
 _ONE: Final = "/exchanges/{vhost}/{name}"
 _BETWEEN: Final = "/bindings/{vhost}/e/{source}/{kind:[qe]}/{destination}"
@@ -29,8 +29,8 @@ def _plain(exchange: str) -> str:
 
 
 @TABLE.route("GET", *scoped("exchanges"))
-async def _exchanges(ask: Ask) -> Any:
-    return await ask.one(ask.pages("exchanges", _exchange, _DECLARED, ask["name"]))
+async def _exchanges(request: ApiRequest) -> Any:
+    return await request.one(request.pages("exchanges", _exchange, _DECLARED, request["name"]))
 
 
 def _exchange(vhost: str, row: Row) -> Row:
@@ -38,32 +38,35 @@ def _exchange(vhost: str, row: Row) -> Row:
 
 
 @TABLE.route("PUT", _ONE)
-async def _declare(ask: Ask) -> web.Response:
-    ask.refuse("passive")
-    values = ask.given(*_DECLARED)
-    if not ask.has("exchanges", ask["name"]):
-        return await ask.put("exchanges", ask["name"], values)
-    values = ask.checked_again("exchanges", values)
-    with as_client(ask.call) as client:
-        client.declare_exchange(DeclareExchange(name=_plain(ask["name"]), **values))
+async def _declare(request: ApiRequest) -> web.Response:
+    request.refuse("passive")
+    values = request.given(*_DECLARED)
+    if not request.has("exchanges", request["name"]):
+        return await request.put("exchanges", request["name"], values)
+    values = request.checked_redeclaration("exchanges", values)
+    with as_client(request.call) as client:
+        client.declare_exchange(DeclareExchange(name=_plain(request["name"]), **values))
     return web.Response(status=204)
 
 
 @TABLE.route("DELETE", _ONE, flags=["if-unused"])
-async def _delete(ask: Ask) -> None:
-    if ask.flag("if-unused") and (await ask.do("get", "exchanges", ask["name"]))["bindings"]:
-        raise PreconditionFailed(f"exchange {ask['name']!r} is in use")
-    await ask.do("delete", "exchanges", ask["name"])
+async def _delete(request: ApiRequest) -> None:
+    if (
+        request.flag("if-unused")
+        and (await request.do("get", "exchanges", request["name"]))["bindings"]
+    ):
+        raise PreconditionFailed(f"exchange {request['name']!r} is in use")
+    await request.do("delete", "exchanges", request["name"])
 
 
 @TABLE.route("POST", f"{_ONE}/publish", "/exchanges/{vhost}//publish")
-async def _publish(ask: Ask) -> Any:
-    ask.require("routing_key", "payload", "payload_encoding", "properties")
-    if (encoding := ask.body["payload_encoding"]) not in ("string", "base64"):
+async def _publish(request: ApiRequest) -> Any:
+    request.require("routing_key", "payload", "payload_encoding", "properties")
+    if (encoding := request.body["payload_encoding"]) not in ("string", "base64"):
         raise PreconditionFailed("payload_encoding must be string or base64")
-    values = ask.given("properties", key="routing_key", body="payload")
-    name = ask["name"] or DEFAULT_EXCHANGE_NAME
-    return await ask.run("exchanges", name, "publish", is_base64=encoding == "base64", **values)
+    values = request.given("properties", key="routing_key", body="payload")
+    name = request["name"] or DEFAULT_EXCHANGE_NAME
+    return await request.run("exchanges", name, "publish", is_base64=encoding == "base64", **values)
 
 
 def _binding(vhost: str, row: Row) -> Row:
@@ -82,13 +85,16 @@ def _binding(vhost: str, row: Row) -> Row:
 
 
 @TABLE.route("GET", *scoped("bindings")[:2])
-async def _all_bindings(ask: Ask) -> Pages:
-    return _bindings(ask)
+async def _all_bindings(request: ApiRequest) -> Pages:
+    return _bindings(request)
 
 
-async def _bindings(ask: Ask, queue: str = "", **wanted: str) -> Pages:
+async def _bindings(request: ApiRequest, queue: str = "", **wanted: str) -> Pages:
     """Each queue's binding to the default exchange is listed too."""
-    for pages in (ask.pages("queues", _implied, ["name"], queue), ask.pages("bindings", _binding)):
+    for pages in (
+        request.pages("queues", _implied, ["name"], queue),
+        request.pages("bindings", _binding),
+    ):
         async for page in pages:
             yield [row for row in page if wanted.items() <= row.items()]
 
@@ -99,52 +105,60 @@ def _implied(vhost: str, queue: Row) -> Row:
 
 
 @TABLE.route("GET", "/queues/{vhost}/{name}/bindings")
-async def _of_queue(ask: Ask) -> Pages:
-    await ask.do("get", "queues", name := ask["name"])
-    return _bindings(ask, name, destination=name, destination_type="queue")
+async def _of_queue(request: ApiRequest) -> Pages:
+    await request.do("get", "queues", name := request["name"])
+    return _bindings(request, name, destination=name, destination_type="queue")
 
 
 @TABLE.route("GET", f"{_ONE}/bindings/{{end:source|destination}}")
-async def _of_exchange(ask: Ask) -> Pages:
-    await ask.do("get", "exchanges", ask["name"])
-    if ask["end"] == "source":
-        return _bindings(ask, source=_plain(ask["name"]))
-    return _bindings(ask, destination=ask["name"], destination_type="exchange")
+async def _of_exchange(request: ApiRequest) -> Pages:
+    await request.do("get", "exchanges", request["name"])
+    if request["end"] == "source":
+        return _bindings(request, source=_plain(request["name"]))
+    return _bindings(request, destination=request["name"], destination_type="exchange")
 
 
-def _ends(ask: Ask) -> dict[str, Any]:
-    to_exchange = ask["kind"] == "e"
-    return {"source": ask["source"], "destination": ask["destination"], "to_exchange": to_exchange}
+def _ends(request: ApiRequest) -> dict[str, Any]:
+    to_exchange = request["kind"] == "e"
+    return {
+        "source": request["source"],
+        "destination": request["destination"],
+        "to_exchange": to_exchange,
+    }
 
 
-async def _between(ask: Ask) -> dict[str, Row]:
+async def _between(request: ApiRequest) -> dict[str, Row]:
     """By their names in the tree."""
-    ends, pages = _ends(ask).items(), ask.pages("bindings", lambda vhost, row: row)
+    ends, pages = _ends(request).items(), request.pages("bindings", lambda vhost, row: row)
     rows = [row async for page in pages for row in page if ends <= row.items()]
-    found = {row["name"]: _binding(ask["vhost"], row) for row in rows}
-    keys = (ask["name"], _quote(ask["name"]))
-    return {n: b for n, b in found.items() if not ask["name"] or b["properties_key"] in keys}
+    found = {row["name"]: _binding(request["vhost"], row) for row in rows}
+    keys = (request["name"], _quote(request["name"]))
+    return {n: b for n, b in found.items() if not request["name"] or b["properties_key"] in keys}
 
 
 @TABLE.route("GET", _BETWEEN, f"{_BETWEEN}/{{name}}")
-async def _get_between(ask: Ask) -> Any:
-    return await ask.one(list((await _between(ask)).values()))
+async def _get_between(request: ApiRequest) -> Any:
+    return await request.one(list((await _between(request)).values()))
 
 
 @TABLE.route("POST", _BETWEEN)
-async def _bind(ask: Ask) -> web.Response:
-    values = {"key": "", "arguments": {}} | ask.given("arguments", key="routing_key") | _ends(ask)
-    name = await ask.do("create", "bindings", "", **values)
-    key = _binding(ask["vhost"], await ask.do("get", "bindings", name))["properties_key"]
-    location = f"{_quote(ask['destination'])}/{_quote(key)}"
+async def _bind(request: ApiRequest) -> web.Response:
+    values = (
+        {"key": "", "arguments": {}}
+        | request.given("arguments", key="routing_key")
+        | _ends(request)
+    )
+    name = await request.do("create", "bindings", "", **values)
+    key = _binding(request["vhost"], await request.do("get", "bindings", name))["properties_key"]
+    location = f"{_quote(request['destination'])}/{_quote(key)}"
     return web.Response(status=201, headers={"Location": location})
 
 
 @TABLE.route("DELETE", f"{_BETWEEN}/{{name}}")
-async def _unbind(ask: Ask) -> None:
-    found = await _between(ask)
+async def _unbind(request: ApiRequest) -> None:
+    found = await _between(request)
     # Some clients give the routing key itself, which may read like another binding's key.
-    exact = [name for name, row in found.items() if row["properties_key"] == ask["name"]]
+    exact = [name for name, row in found.items() if row["properties_key"] == request["name"]]
     if not found:
         raise NotFound("Not Found")
-    await ask.do("delete", "bindings", (exact or list(found))[0])
+    await request.do("delete", "bindings", (exact or list(found))[0])

@@ -10,7 +10,7 @@ from parleymq.swiftlets.mgmt.slices import TRIFLES, ordered, sliced
 from parleymq.swiftlets.web.replies import Refusal, encode
 from parleymq.swiftlets.web.searching import containing, matching, order
 
-from .asking import Pages
+from .api_request import Pages
 
 _MAX_PAGE_SIZE: Final = 500
 _MAX_KEYS_IN_A_COLUMN: Final = 16

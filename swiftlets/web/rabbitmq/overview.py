@@ -18,78 +18,78 @@ from parleymq.swiftlets.web.reading import items, sums
 from parleymq.swiftlets.web.replies import reply
 from parleymq.swiftlets.web.swiftlet import WebSwiftlet
 
-from .asking import Ask, Table
+from .api_request import ApiRequest, RouteTable
 from .connections import visible
-from .rates import FIELDS, STILL, depths, message_stats
+from .rates import FIELDS, ZEROS, depths, message_stats
 
-TABLE: Final = Table()
+TABLE: Final = RouteTable()
 
 _CHECKS: Final = "/health/checks"
 _API_VERSION: Final = "4.2.0"
 """The RabbitMQ whose API this is. Tools choose their calls by it."""
 
 
-async def totals(ask: Ask, calls: list[Call]) -> tuple[list[int], list[float]]:
+async def totals(request: ApiRequest, calls: list[Call]) -> tuple[list[int], list[float]]:
     """Counts and rates over all queues of those vhosts."""
     counts = await sums(calls, FIELDS)
-    moving = [ask.rates.of_hosts.get(call.vhost, STILL) for call in calls]
-    return counts, list(map(sum, zip(STILL, *moving, strict=True)))
+    moving = [request.rates.of_hosts.get(call.vhost, ZEROS) for call in calls]
+    return counts, list(map(sum, zip(ZEROS, *moving, strict=True)))
 
 
-def _listeners(ask: Ask) -> list[Row]:
-    net, http = ask.call.kernel.get(NetSwiftlet), ask.call.kernel.get(WebSwiftlet)
+def _listeners(request: ApiRequest) -> list[Row]:
+    net, http = request.call.kernel.get(NetSwiftlet), request.call.kernel.get(WebSwiftlet)
     addresses = [("amqp", address) for address in net.bound]
     addresses.append(("https" if net.tls else "http", http.address))
     if net.tls:
         addresses += [("amqp/ssl", address) for address in net.bound]
     return [
-        {"node": ask.node, "protocol": protocol, "ip_address": host, "port": port}
+        {"node": request.node, "protocol": protocol, "ip_address": host, "port": port}
         for protocol, (host, port) in addresses
     ]
 
 
-def _blocked(ask: Ask) -> str:
-    return ask.call.kernel.get(StoreSwiftlet).space.reason
+def _blocked(request: ApiRequest) -> str:
+    return request.call.kernel.get(StoreSwiftlet).space.reason
 
 
 @TABLE.route("GET", "/overview")
-async def _overview(ask: Ask) -> Row:
-    calls = ask.calls()
-    figures = await totals(ask, calls)
+async def _overview(request: ApiRequest) -> Row:
+    calls = request.calls()
+    metrics = await totals(request, calls)
     objects = dict.fromkeys(("queues", "exchanges", "consumers"), 0)
     async for (call,) in sliced(calls, 1):
         for kind in objects:
             objects[kind] += len(items(call, kind))
-    objects |= {kind: len(await visible(ask, kind)) for kind in ("connections", "channels")}
+    objects |= {kind: len(await visible(request, kind)) for kind in ("connections", "channels")}
     types = sorted(calls[0].host.shared.exchange_types) if calls else []
     return {
         "product_name": "ParleyMQ",
         "product_version": VERSION,
         "management_version": _API_VERSION,
         "rabbitmq_version": _API_VERSION,
-        "cluster_name": ask.node,
-        "node": ask.node,
+        "cluster_name": request.node,
+        "node": request.node,
         "rates_mode": "basic",
         "exchange_types": [{"name": name, "enabled": True} for name in types],
-        "message_stats": message_stats(*figures),
-        "queue_totals": depths(*figures),
+        "message_stats": message_stats(*metrics),
+        "queue_totals": depths(*metrics),
         "object_totals": objects,
-        "listeners": _listeners(ask) if ask.call.has_tag(MONITORING) else [],
+        "listeners": _listeners(request) if request.call.has_tag(MONITORING) else [],
     }
 
 
 @TABLE.route("GET", "/cluster-name")
-async def _cluster_name(ask: Ask) -> Row:
-    return {"name": ask.node}
+async def _cluster_name(request: ApiRequest) -> Row:
+    return {"name": request.node}
 
 
 @TABLE.route("GET", "/nodes", "/nodes/{name}")
-async def _nodes(ask: Ask) -> Any:
-    ask.call.require_tag("look at nodes", MONITORING)
-    kernel = ask.call.kernel
+async def _nodes(request: ApiRequest) -> Any:
+    request.call.require_tag("look at nodes", MONITORING)
+    kernel = request.call.kernel
     space = kernel.get(StoreSwiftlet).space
     node = {
-        "name": ask.node,
+        "name": request.node,
         "type": "disc",
         "running": True,
         "being_drained": False,
@@ -104,7 +104,7 @@ async def _nodes(ask: Ask) -> Any:
         "fd_used": len(os.listdir("/proc/self/fd")),
         "fd_total": resource.getrlimit(resource.RLIMIT_NOFILE)[0],
     }
-    return await ask.one([node] if ask["name"] in ("", ask.node) else [])
+    return await request.one([node] if request["name"] in ("", request.node) else [])
 
 
 def _verdict(problem: str, **details: object) -> web.Response:
@@ -120,8 +120,8 @@ def _verdict(problem: str, **details: object) -> web.Response:
     "/healthchecks/node",
     "/aliveness-test/{vhost}",
 )
-async def _alarms(ask: Ask) -> web.Response:
-    return _verdict(_blocked(ask))
+async def _alarms(request: ApiRequest) -> web.Response:
+    return _verdict(_blocked(request))
 
 
 @TABLE.route(
@@ -130,20 +130,20 @@ async def _alarms(ask: Ask) -> web.Response:
     f"{_CHECKS}/is-in-service",
     f"{_CHECKS}/ready-to-serve-clients",
 )
-async def _serving(ask: Ask) -> web.Response:
+async def _serving(request: ApiRequest) -> web.Response:
     """A router that does not serve has answered 503 before this."""
     return _verdict("")
 
 
 @TABLE.route("GET", f"{_CHECKS}/port-listener/{{port:[0-9]{{1,5}}}}")
-async def _port(ask: Ask) -> web.Response:
-    port = int(ask["port"])
-    found = any(listener["port"] == port for listener in _listeners(ask))
+async def _port(request: ApiRequest) -> web.Response:
+    port = int(request["port"])
+    found = any(listener["port"] == port for listener in _listeners(request))
     return _verdict("" if found else "No active listener", port=port)
 
 
 @TABLE.route("GET", f"{_CHECKS}/protocol-listener/{{protocol}}")
-async def _protocol(ask: Ask) -> web.Response:
-    protocols = [listener["protocol"] for listener in _listeners(ask)]
-    name = "amqp" if ask["protocol"] in ("amqp091", "amqp10") else ask["protocol"]
+async def _protocol(request: ApiRequest) -> web.Response:
+    protocols = [listener["protocol"] for listener in _listeners(request)]
+    name = "amqp" if request["protocol"] in ("amqp091", "amqp10") else request["protocol"]
     return _verdict("" if name in protocols else "No active listener", protocols=[name])

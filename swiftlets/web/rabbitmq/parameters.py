@@ -10,9 +10,9 @@ from parleymq.swiftlets.mgmt.entities.shovel.parameters import parameter_of, val
 from parleymq.swiftlets.mgmt.slices import ReadOnce, gathered, sliced, stretches
 from parleymq.swiftlets.web import reading
 
-from .asking import Ask, Pages, Table, scoped
+from .api_request import ApiRequest, Pages, RouteTable, scoped
 
-TABLE: Final = Table()
+TABLE: Final = RouteTable()
 
 _POLICY: Final = "/policies/{vhost}/{name}"
 _SHOVEL: Final = "/parameters/shovel/{vhost}/{name}"
@@ -24,8 +24,8 @@ TABLE.deletes(_SHOVEL, "shovels")
 
 
 @TABLE.route("GET", *scoped("policies"))
-async def _policies(ask: Ask) -> Any:
-    return await ask.one(ask.pages("policies", _policy, (), ask["name"]))
+async def _policies(request: ApiRequest) -> Any:
+    return await request.one(request.pages("policies", _policy, (), request["name"]))
 
 
 def _policy(vhost: str, row: Row) -> Row:
@@ -33,44 +33,46 @@ def _policy(vhost: str, row: Row) -> Row:
 
 
 @TABLE.route("PUT", _POLICY)
-async def _put_policy(ask: Ask) -> web.Response:
-    ask.require("pattern", "definition")
-    given = ask.given("pattern", "definition", "priority", apply_to="apply-to")
-    return await ask.put("policies", ask["name"], {"priority": 0, "apply_to": "all"} | given)
+async def _put_policy(request: ApiRequest) -> web.Response:
+    request.require("pattern", "definition")
+    given = request.given("pattern", "definition", "priority", apply_to="apply-to")
+    return await request.put(
+        "policies", request["name"], {"priority": 0, "apply_to": "all"} | given
+    )
 
 
 @TABLE.route("GET", "/parameters", *scoped("parameters/shovel"))
-async def _parameters(ask: Ask) -> Any:
+async def _parameters(request: ApiRequest) -> Any:
     found = [
         parameter_of(shovel.definition)
-        for call in ask.calls()
+        for call in request.calls()
         for name, shovel in sorted(reading.items(call, "shovels").items())
-        if ask["name"] in ("", name)
+        if request["name"] in ("", name)
     ]
-    return await ask.one(found)
+    return await request.one(found)
 
 
 @TABLE.route("PUT", _SHOVEL)
-async def _put_shovel(ask: Ask) -> web.Response:
-    if not isinstance(value := ask.body.get("value"), dict):
+async def _put_shovel(request: ApiRequest) -> web.Response:
+    if not isinstance(value := request.body.get("value"), dict):
         raise PreconditionFailed("value must be a JSON object")
-    return await ask.put("shovels", ask["name"], values_of(value, ask["vhost"]))
+    return await request.put("shovels", request["name"], values_of(value, request["vhost"]))
 
 
 @TABLE.route("GET", *scoped("shovels")[:2])
-async def _shovels(ask: Ask) -> Pages:
-    about = {"node": ask.node, "type": "dynamic"}
-    return ask.pages("shovels", lambda vhost, row: row | {"vhost": vhost} | about, ["state"])
+async def _shovels(request: ApiRequest) -> Pages:
+    about = {"node": request.node, "type": "dynamic"}
+    return request.pages("shovels", lambda vhost, row: row | {"vhost": vhost} | about, ["state"])
 
 
 @TABLE.route("GET", "/definitions", "/definitions/{vhost}")
-async def _export(ask: Ask) -> Row:
+async def _export(request: ApiRequest) -> Row:
     document: Row = {"global_parameters": []}
-    document |= await ask.run("router", "", "export")
-    if not ask["vhost"]:
+    document |= await request.run("router", "", "export")
+    if not request["vhost"]:
         return document
-    about = {"metadata": {"default_queue_type": ask.call.host.default_queue_type}}
-    return about | {key: await _of_vhost(document[key], ask["vhost"]) for key in _OF_A_VHOST}
+    about = {"metadata": {"default_queue_type": request.call.host.default_queue_type}}
+    return about | {key: await _of_vhost(document[key], request["vhost"]) for key in _OF_A_VHOST}
 
 
 async def _of_vhost(items: list[Row], vhost: str) -> list[Row]:
@@ -81,13 +83,13 @@ async def _of_vhost(items: list[Row], vhost: str) -> list[Row]:
 
 
 @TABLE.route("POST", "/definitions", "/definitions/{vhost}")
-async def _import(ask: Ask) -> None:
-    document = ask.body
-    if ask["vhost"]:
+async def _import(request: ApiRequest) -> None:
+    document = request.body
+    if request["vhost"]:
         for key in filter(document.get, _OF_THE_ROUTER):
             raise Unsupported(f"{key!r} is not for one vhost; post it to /api/definitions")
-        document = {key: await _moved(items, ask["vhost"]) for key, items in document.items()}
-    await ask.run("router", "", "import", document=document)
+        document = {key: await _moved(items, request["vhost"]) for key, items in document.items()}
+    await request.run("router", "", "import", document=document)
 
 
 async def _moved(items: Any, vhost: str) -> Any:

@@ -16,11 +16,11 @@ from parleymq.swiftlets.mgmt.entities.queues.acting import as_client
 from parleymq.swiftlets.mgmt.slices import gathered, sliced
 from parleymq.swiftlets.web.replies import long_reply
 
-from .asking import Ask, Table, scoped
+from .api_request import ApiRequest, RouteTable, scoped
 from .connections import consumers
-from .rates import STILL, depths, message_stats
+from .rates import ZEROS, depths, message_stats
 
-TABLE: Final = Table()
+TABLE: Final = RouteTable()
 
 _ONE: Final = "/queues/{vhost}/{name}"
 _COUNTED: Final = (
@@ -42,22 +42,24 @@ _OUTCOMES: Final = {
 
 
 @TABLE.route("GET", *scoped("queues"))
-async def _queues(ask: Ask) -> Any:
-    name, properties = ask["name"], (*_COUNTED, *_COPIED, "ready_bytes")
-    found = await ask.one(ask.pages("queues", functools.partial(_queue, ask), properties, name))
+async def _queues(request: ApiRequest) -> Any:
+    name, properties = request["name"], (*_COUNTED, *_COPIED, "ready_bytes")
+    found = await request.one(
+        request.pages("queues", functools.partial(_queue, request), properties, name)
+    )
     if isinstance(found, dict):
-        pages = await consumers(ask) if found["consumers"] else sliced([])
+        pages = await consumers(request) if found["consumers"] else sliced([])
         attached = [c async for page in pages for c in page if c["queue"]["name"] == name]
         found["consumer_details"] = attached
     return found
 
 
-def _queue(ask: Ask, vhost: str, row: Row) -> Row:
-    counts, rates = _COUNTS(row), ask.rates.moving.get((vhost, row["name"]), STILL)
+def _queue(request: ApiRequest, vhost: str, row: Row) -> Row:
+    counts, rates = _COUNTS(row), request.rates.moving.get((vhost, row["name"]), ZEROS)
     queue = {
         "name": row["name"],
         "vhost": vhost,
-        "node": ask.node,
+        "node": request.node,
         "state": "running",
         "type": row["arguments"].get("x-queue-type", "classic"),
         "message_bytes_ready": row["ready_bytes"],
@@ -70,44 +72,44 @@ def _queue(ask: Ask, vhost: str, row: Row) -> Row:
 
 
 @TABLE.route("PUT", _ONE)
-async def _declare(ask: Ask) -> web.Response:
-    ask.refuse("exclusive", "passive")
-    values = {"durable": True} | ask.given("durable", "auto_delete", "arguments")
+async def _declare(request: ApiRequest) -> web.Response:
+    request.refuse("exclusive", "passive")
+    values = {"durable": True} | request.given("durable", "auto_delete", "arguments")
     # Some clients send an empty type where their user named none.
-    for kind in filter(None, ask.given("type", "queue_type").values()):
-        arguments = ask.checked_again("queues", values).get("arguments", {})
+    for kind in filter(None, request.given("type", "queue_type").values()):
+        arguments = request.checked_redeclaration("queues", values).get("arguments", {})
         if arguments.get("x-queue-type", kind) != kind:
             raise PreconditionFailed("the queue's type and its x-queue-type differ")
         values["arguments"] = arguments | {"x-queue-type": kind}
-    if not ask.has("queues", ask["name"]):
-        return await ask.put("queues", ask["name"], values | {"jms_defaults": False})
-    values = ask.checked_again("queues", values)
-    with as_client(ask.call) as client:
+    if not request.has("queues", request["name"]):
+        return await request.put("queues", request["name"], values | {"jms_defaults": False})
+    values = request.checked_redeclaration("queues", values)
+    with as_client(request.call) as client:
         # For one that exists, this only checks that the declarations agree.
-        client.declare_queue(DeclareQueue(name=ask["name"], **values))
+        client.declare_queue(DeclareQueue(name=request["name"], **values))
     return web.Response(status=204)
 
 
 @TABLE.route("DELETE", _ONE, flags=["if-empty", "if-unused"])
-async def _delete(ask: Ask) -> None:
-    queue = await ask.do("get", "queues", ask["name"])
-    if ask.flag("if-empty") and (queue["ready"] or queue["unacknowledged"] or queue["delayed"]):
-        raise PreconditionFailed(f"queue {ask['name']!r} is not empty")
-    if ask.flag("if-unused") and queue["consumers"]:
-        raise PreconditionFailed(f"queue {ask['name']!r} is in use")
-    await ask.do("delete", "queues", ask["name"])
+async def _delete(request: ApiRequest) -> None:
+    queue = await request.do("get", "queues", request["name"])
+    if request.flag("if-empty") and (queue["ready"] or queue["unacknowledged"] or queue["delayed"]):
+        raise PreconditionFailed(f"queue {request['name']!r} is not empty")
+    if request.flag("if-unused") and queue["consumers"]:
+        raise PreconditionFailed(f"queue {request['name']!r} is in use")
+    await request.do("delete", "queues", request["name"])
 
 
 @TABLE.route("DELETE", f"{_ONE}/contents")
-async def _purge(ask: Ask) -> None:
-    await ask.run("queues", ask["name"], "purge")
+async def _purge(request: ApiRequest) -> None:
+    await request.run("queues", request["name"], "purge")
 
 
 @TABLE.route("POST", f"{_ONE}/get")
-async def _get(ask: Ask) -> web.Response:
-    ask.require("count", "ackmode", "encoding")
-    outcome, encoding = _OUTCOMES.get(str(ask.body["ackmode"])), ask.body["encoding"]
-    most = str(ask.given("truncate").get("truncate", 2**40))
+async def _get(request: ApiRequest) -> web.Response:
+    request.require("count", "ackmode", "encoding")
+    outcome, encoding = _OUTCOMES.get(str(request.body["ackmode"])), request.body["encoding"]
+    most = str(request.given("truncate").get("truncate", 2**40))
     if (
         outcome is None
         or encoding not in ("auto", "base64")
@@ -117,7 +119,9 @@ async def _get(ask: Ask) -> web.Response:
             f"ackmode must be one of {', '.join(_OUTCOMES)}, encoding auto or base64,"
             " and truncate a number"
         )
-    taken = await ask.run("queues", ask["name"], "take", count=ask.body["count"], then=outcome)
+    taken = await request.run(
+        "queues", request["name"], "take", count=request.body["count"], then=outcome
+    )
     return await long_reply(await gathered(_message(row, encoding, int(most)) for row in taken))
 
 

@@ -13,7 +13,7 @@ from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 
 _COUNTERS: Final = ("published", "delivered", "acknowledged", "redelivered")
 FIELDS: Final = ("ready", "unsettled", *(f"counters.{name}" for name in _COUNTERS))
-STILL: Final = (0,) * len(FIELDS)
+ZEROS: Final = (0,) * len(FIELDS)
 
 _SAMPLE_SECONDS: Final = 5
 _WANTED_SECONDS: Final = 600
@@ -59,10 +59,10 @@ class Rates:
         async for some in sliced(queues, TRIFLES):
             for queue in some:
                 counts = self._counts[queue.number] = _READ(queue)
-                if (earlier := before.pop(queue.number, STILL)) != counts and seconds:
+                if (earlier := before.pop(queue.number, ZEROS)) != counts and seconds:
                     vhost, pairs = queue.host.name, zip(counts, earlier, strict=True)
                     rates = moving[vhost, queue.name] = [(a - b) / seconds for a, b in pairs]
-                    of_hosts[vhost] = list(map(operator.add, of_hosts.get(vhost, STILL), rates))
+                    of_hosts[vhost] = list(map(operator.add, of_hosts.get(vhost, ZEROS), rates))
         self.moving, self.of_hosts = moving, of_hosts
 
 

@@ -8,37 +8,37 @@ from aiohttp import web
 
 from parleymq.swiftlets.mgmt.slices import sliced
 from parleymq.swiftlets.queues.swiftlet import DEFAULT_VHOST
-from parleymq.swiftlets.web.bodies import Bodies
+from parleymq.swiftlets.web.bodies import BodyReader
 from parleymq.swiftlets.web.logins import Logins
 from parleymq.swiftlets.web.replies import long_reply, streamed
 
 from . import access, connections, exchanges, overview, parameters, queues
-from .asking import Ask, Handler
+from .api_request import ApiRequest, Handler
 from .listing import listed, narrowing
 from .rates import Rates
 
 TABLES: Final = [m.TABLE for m in (overview, access, queues, exchanges, connections, parameters)]
 
 
-def routes(logins: Logins, bodies: Bodies, rates: Rates) -> list[web.RouteDef]:
+def routes(logins: Logins, bodies: BodyReader, rates: Rates) -> list[web.RouteDef]:
     flags = {handler: names for table in TABLES for handler, names in table.flags.items()}
 
     def route(method: str, path: str, handler: Handler) -> web.RouteDef:
-        async def answer(request: web.Request) -> web.StreamResponse:
-            vhost, body = request.match_info.get("vhost", DEFAULT_VHOST), {}
-            principal = await logins.check_basic(request)
+        async def answer(http: web.Request) -> web.StreamResponse:
+            vhost, body = http.match_info.get("vhost", DEFAULT_VHOST), {}
+            principal = await logins.check_basic(http)
             if method in ("PUT", "POST"):
-                body = await bodies.read(request)
+                body = await bodies.read(http)
                 # A body may take minutes, and the user may have lost a right by its end.
                 if not logins.is_current(principal):
-                    principal = await logins.check_basic(request)
+                    principal = await logins.check_basic(http)
             rates.start()
-            ask = Ask(request, logins.call(request, principal, vhost), body, rates)
-            if ask["vhost"]:
-                ask.check_vhost()
+            request = ApiRequest(http, logins.call(http, principal, vhost), body, rates)
+            if request["vhost"]:
+                request.check_vhost()
             if method != "GET":
-                ask.check_query(flags.get(handler, ()))
-            return await _response(await handler(ask), request)
+                request.check_query(flags.get(handler, ()))
+            return await _response(await handler(request), http)
 
         # By default aiohttp matches no name with a brace in it.
         return web.route(method, "/api" + re.sub(r"\{(\w+)\}", r"{\1:[^/]+}", path), answer)
@@ -53,11 +53,11 @@ def routes(logins: Logins, bodies: Bodies, rates: Rates) -> list[web.RouteDef]:
     ]
 
 
-async def _response(result: object, request: web.Request) -> web.StreamResponse:
+async def _response(result: object, http: web.Request) -> web.StreamResponse:
     if isinstance(result, list):
         result = sliced(result)
     if isinstance(result, AsyncIterator):
-        return await streamed(listed(result, request.query))
+        return await streamed(listed(result, http.query))
     if isinstance(result, dict):
-        return await long_reply(narrowing(request.query)(result))
+        return await long_reply(narrowing(http.query)(result))
     return result if isinstance(result, web.Response) else web.Response(status=204)

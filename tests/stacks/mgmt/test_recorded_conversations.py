@@ -11,7 +11,7 @@ from parleymq.stacks.kit.verifier import SCRAM, Verifier
 from parleymq.stacks.mgmt.engine import client
 from parleymq.stacks.mgmt.engine.features import PUSHED_UPDATES
 from parleymq.stacks.mgmt.engine.sealed import pack
-from parleymq.stacks.mgmt.engine.server import Gate, ServerEnd
+from parleymq.stacks.mgmt.engine.server import RouterContext, ServerEnd
 from parleymq.stacks.model.errors import NotFound
 from parleymq.stacks.model.ports.broker import Login
 from parleymq.stacks.model.ports.wire import Wire
@@ -50,14 +50,14 @@ class FixedLogin(Login):
 
 def converse(stack):
     session, line, said = mock.Mock(), mock.Mock(), []
-    gate = Gate(
+    context = RouterContext(
         router="a",
         release=stack.version,
         login=FixedLogin,
         admit=lambda end, login: (session, VERIFIER),
-        steady_ms=lambda: 0,
+        monotonic_ms=lambda: 0,
     )
-    router = ServerEnd(StillWire("tool", True), stack, gate)
+    router = ServerEnd(StillWire("tool", True), stack, context)
     with mock.patch.object(client, "ScramCaller", functools.partial(ScramCaller, nonce="tool")):
         tool = client.ClientEnd(StillWire("router", True), stack, "user", "pencil", "a")
 

@@ -14,7 +14,7 @@ from parleymq.stacks.mgmt.engine.features import PUSHED_UPDATES
 from parleymq.stacks.mgmt.engine.paths import Path
 from parleymq.swiftlets.kernel.kernel import Swiftlet
 from parleymq.swiftlets.kernel.settings import setting
-from parleymq.swiftlets.mgmt.model import Collection, Command, Live, figure, fixed, settable
+from parleymq.swiftlets.mgmt.model import Collection, Command, Live, fixed, metric, settable
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 from testbed.managing import MANAGEMENT_STACKS, MANAGEMENT_VERSIONS, names, url_of
 from testbed.waiting import eventually
@@ -252,7 +252,7 @@ def test_a_plugin_contributes_entities_commands_and_settings(monkeypatch):
         name="jobs",
         summary="Scheduled jobs.",
         items=jobs,
-        properties=(settable("every_ms", int, "How often.", required=True), figure("runs", "")),
+        properties=(settable("every_ms", int, "How often.", required=True), metric("runs", "")),
         create=lambda call, name, **v: jobs(call).update(
             {name: types.SimpleNamespace(runs=0, **v)}
         ),

@@ -6,7 +6,7 @@ from parleymq.negotiation import hookimpl
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.swiftlets.ha.swiftlet import HaSwiftlet
 from parleymq.swiftlets.mgmt.call import Call
-from parleymq.swiftlets.mgmt.model import Collection, Command, Property, figure, fixed
+from parleymq.swiftlets.mgmt.model import Collection, Command, Property, fixed, metric
 
 from .recovery import differing, take_piece
 
@@ -14,7 +14,7 @@ _ANSWER_FIRST_MS = 50
 
 
 @attrs.frozen(kw_only=True)
-class Row:
+class InstanceRow:
     role: str
     in_sync: bool
     epoch: int
@@ -28,7 +28,7 @@ class Row:
 
 
 @attrs.frozen
-class Group:
+class GroupRow:
     group: str
     active: str
     epoch: int
@@ -36,20 +36,24 @@ class Group:
     min_copies: int
 
 
-def _rows(call: Call) -> dict[str, Row]:
+def _rows(call: Call) -> dict[str, InstanceRow]:
     runner = call.kernel.get(HaSwiftlet).runner
-    return {} if runner is None else {n: Row(**fields) for n, fields in runner.describe().items()}
+    return (
+        {}
+        if runner is None
+        else {n: InstanceRow(**fields) for n, fields in runner.describe().items()}
+    )
 
 
-def _group(call: Call) -> dict[str, Group]:
+def _group(call: Call) -> dict[str, GroupRow]:
     settings, rows = call.kernel.get(HaSwiftlet).settings, _rows(call)
     active = next((name for name, row in rows.items() if row.role == "active"), "")
     copies = sum(row.in_sync and row.role != "absent" for row in rows.values())
     epoch = rows[active].epoch if active else 0
-    return {"": Group(settings.group, active, epoch, copies, settings.min_copies)}
+    return {"": GroupRow(settings.group, active, epoch, copies, settings.min_copies)}
 
 
-def _switch_over(call: Call, group: Group) -> None:
+def _switch_over(call: Call, group: GroupRow) -> None:
     runner = call.kernel.get(HaSwiftlet).runner
     if runner is None:
         raise PreconditionFailed("this router is not an HA group")
@@ -61,7 +65,7 @@ def _switch_over(call: Call, group: Group) -> None:
 @hookimpl
 def parleymq_entities() -> list[object]:
     return [
-        Collection[Row](
+        Collection[InstanceRow](
             name="instances",
             summary="The instances of this router's HA group, by id.",
             items=_rows,
@@ -70,14 +74,14 @@ def parleymq_entities() -> list[object]:
                 Property("in_sync", bool, "It has every confirmed message, and can be elected."),
                 Property("address", str, "Where the others reach it."),
                 Property("release", int, "Its release."),
-                figure("lag_bytes", "How much of the log it has yet to sync."),
+                metric("lag_bytes", "How much of the log it has yet to sync."),
                 Property("stacks", list, "The versions of its link and of each tunnel."),
-                figure("free_bytes", "Free space on its disk.", listed=False),
-                figure("damage_found", "How often its copy was damaged. Its disk may be failing."),
+                metric("free_bytes", "Free space on its disk.", listed=False),
+                metric("damage_found", "How often its copy was damaged. Its disk may be failing."),
                 Property("set_aside", list, "Its files of messages that the active lacks."),
             ),
         ),
-        Collection[Group](
+        Collection[GroupRow](
             name="ha",
             summary="This router's HA group.",
             items=_group,
@@ -86,7 +90,7 @@ def parleymq_entities() -> list[object]:
                 Property("group", str, "Its name. Empty for a router that runs alone."),
                 Property("active", str, "The id of the active instance."),
                 Property("epoch", int, "How many elections there have been."),
-                figure("copies", "How many running instances are in sync."),
+                metric("copies", "How many running instances are in sync."),
                 Property("min_copies", int, "How many must be, for publishers to go on."),
             ),
             commands=(

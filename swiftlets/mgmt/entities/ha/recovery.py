@@ -27,7 +27,7 @@ from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 _KIND: Final = "brought_back"
 _PIECES: Final = "pieces of set-aside messages"
-_MOST_BYTES: Final = 2**31
+_MAX_BYTES: Final = 2**31
 
 
 def differing(call: Call, definitions: Any) -> list[list[Any]]:
@@ -37,7 +37,7 @@ def differing(call: Call, definitions: Any) -> list[list[Any]]:
         return [
             [kind, key, packed is None]
             for kind, key, packed in definitions
-            if _meaning(store.get(kind, key)) != _meaning(packed and unpack_value(packed))
+            if _comparable(store.get(kind, key)) != _comparable(packed and unpack_value(packed))
         ]
     except (TypeError, ValueError) as error:
         raise PreconditionFailed(f"these are no set-aside definitions: {error}") from error
@@ -48,8 +48,8 @@ def take_piece(call: Call, piece: Any, is_last: bool) -> dict[str, Any] | None:
     data = call.visit.kept.pop(_PIECES, bytearray())
     if not isinstance(piece, bytes):
         raise PreconditionFailed("piece must be bytes")
-    if len(data) + len(piece) > _MOST_BYTES:
-        raise LimitExceeded(f"the pieces are limited to {_MOST_BYTES} bytes in all")
+    if len(data) + len(piece) > _MAX_BYTES:
+        raise LimitExceeded(f"the pieces are limited to {_MAX_BYTES} bytes in all")
     data += piece
     if not is_last:
         call.visit.kept[_PIECES] = data
@@ -69,10 +69,10 @@ def take_piece(call: Call, piece: Any, is_last: bool) -> dict[str, Any] | None:
         raise PreconditionFailed(f"these are no set-aside messages: {error}") from error
     if reason := call.kernel.get(StoreSwiftlet).space.reason:
         raise PreconditionFailed(f"the router blocks publishers: {reason}")
-    return _bring_back(call.kernel.get(QueuesSwiftlet), kind, saved, level, messages, is_sound)
+    return _recover(call.kernel.get(QueuesSwiftlet), kind, saved, level, messages, is_sound)
 
 
-def _meaning(saved: Any) -> Any:
+def _comparable(saved: Any) -> Any:
     """A queue that was declared again has another number, and is the same to its users."""
     return saved | {"number": 0} if isinstance(saved, dict) else saved
 
@@ -85,7 +85,7 @@ def _messages(block: bytes, runs: list[list[int]]) -> list[Message]:
     return reader.messages
 
 
-def _bring_back(
+def _recover(
     queues: QueuesSwiftlet,
     kind: str,
     saved: dict[str, Any],
@@ -169,14 +169,14 @@ def _still_holds(store: Store, queue_index: int, message: Message) -> bool:
 
 def _send(queues: QueuesSwiftlet, queue: Queue, level: int, message: Message) -> str:
     """Why the queue does not take it, if there is a reason. Nothing is dropped to make room."""
-    enqueuer, twin = queues.shared.enqueuer, message.copy()
+    enqueuer, copy = queues.shared.enqueuer, message.copy()
     # It may have been delivered before it was set aside.
-    twin.id, twin.deliveries = 0, 1
+    copy.id, copy.deliveries = 0, 1
     if level == UNDELIVERABLE:
-        enqueuer.retry_later(queue, level, twin)
+        enqueuer.retry_later(queue, level, copy)
         return ""
     publisher = Publisher(queues.host(queue.host.name).topology, enqueuer)
     publisher.never_displace()
-    if not queue.selects(twin, publisher):
+    if not queue.selects(copy, publisher):
         return "its selector does not match; subscribe with the former one"
-    return "the queue is full" if enqueuer.send([queue], twin, publisher) == REFUSED else ""
+    return "the queue is full" if enqueuer.send([queue], copy, publisher) == REFUSED else ""

@@ -8,12 +8,12 @@ import attrs
 from parleymq.swiftlets.broker.client import BrokerClient
 from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
 from parleymq.swiftlets.mgmt.call import Call
-from parleymq.swiftlets.mgmt.model import Collection, Property, figure
+from parleymq.swiftlets.mgmt.model import Collection, Property, metric
 from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription
 
 
 @attrs.frozen
-class Attached:
+class AttachedConsumer:
     client: BrokerClient
     subscription: QueueSubscription
 
@@ -33,24 +33,24 @@ class Attached:
         return min(limits, default=None)
 
 
-def attached(call: Call) -> Iterator[Attached]:
+def attached(call: Call) -> Iterator[AttachedConsumer]:
     host = call.host
     for client in call.kernel.get(BrokerSwiftlet).clients:
         if client.host is host:
             for subscription in client.subscriptions.open:
                 if subscription.attached and not subscription.options.browse:
-                    yield Attached(client, subscription)
+                    yield AttachedConsumer(client, subscription)
 
 
-def _consumers(call: Call) -> dict[str, Attached]:
-    found: dict[str, Attached] = {}
+def _consumers(call: Call) -> dict[str, AttachedConsumer]:
+    found: dict[str, AttachedConsumer] = {}
     for each in attached(call):
         name = f"{each.host}/{each.subscription.options.name}"
         found[f"{name}#{len(found)}" if name in found else name] = each
     return found
 
 
-CONSUMERS = Collection[Attached](
+CONSUMERS = Collection[AttachedConsumer](
     name="consumers",
     summary="The consumers of this vhost's queues, as CONNECTION/TAG.",
     scoped=True,
@@ -59,9 +59,9 @@ CONSUMERS = Collection[Attached](
         Property("queue", str, "Its queue.", lambda each: each.subscription.queue_name),
         Property("host", str, "Where it connects from."),
         Property("user", str, "Who logged in.", lambda each: each.client.user),
-        figure("credit", "How many more messages it may be given. Empty is no limit."),
-        figure("unacknowledged", "What it holds.", lambda each: each.subscription.unsettled),
-        figure(
+        metric("credit", "How many more messages it may be given. Empty is no limit."),
+        metric("unacknowledged", "What it holds.", lambda each: each.subscription.unsettled),
+        metric(
             "oldest_unacknowledged_ms",
             "How long it has held the oldest of those, to the second.",
             lambda each: each.subscription.oldest_unsettled_ms(),

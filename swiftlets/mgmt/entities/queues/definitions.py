@@ -180,7 +180,7 @@ def _plan_policy(plan: Plan, item: Item) -> None:
         # A file that is imported at every deployment must not make its policies drop more.
         strict=item.take("strict", bool, current is None or current.strict),
     )
-    with plan.supporting(("policy", vhost, name), _onward(vhost, policy.definition, "")):
+    with plan.supporting(("policy", vhost, name), _redirect_targets(vhost, policy.definition, "")):
         if policy.apply_to == "streams":
             raise Unsupported("streams are not supported")
         policy.check()
@@ -190,7 +190,7 @@ def _plan_policy(plan: Plan, item: Item) -> None:
         plan.steps.append(lambda: queues.host(policy.vhost).set_policy(policy))
 
 
-def _onward(vhost: str, rules: Mapping[str, Any], prefix: str) -> list[Key]:
+def _redirect_targets(vhost: str, rules: Mapping[str, Any], prefix: str) -> list[Key]:
     """Where these rules send dead letters and unroutable messages."""
     names = (f"{prefix}dead-letter-exchange", f"{prefix}dead-letter-routing-key")
     exchange, key = map(rules.get, names)
@@ -234,7 +234,9 @@ def _plan_queue(plan: Plan, item: Item) -> None:
         command = with_default_type(command, _default_type(plan, vhost))
     rules = item.take("rules", dict, {})
     metadata = Metadata(native=item.take("jms_defaults", bool, False), rules=rules)
-    with plan.supporting(key, _onward(vhost, command.arguments, "x-") + _onward(vhost, rules, "")):
+    with plan.supporting(
+        key, _redirect_targets(vhost, command.arguments, "x-") + _redirect_targets(vhost, rules, "")
+    ):
         item.refuse("exclusive")
         if kind not in ("", CLASSIC, QUORUM):
             raise Unsupported(f"the queue type {kind!r} is not supported")
@@ -268,7 +270,7 @@ def _plan_exchange(plan: Plan, item: Item) -> None:
         type=item.take("type", str), internal=item.take("internal", bool, False), **_fields(item)
     )
     key, owner = (_EXCHANGE, vhost, command.name), f"the exchange in vhost {vhost!r}"
-    with plan.supporting(key, _onward(vhost, command.arguments, "x-")):
+    with plan.supporting(key, _redirect_targets(vhost, command.arguments, "x-")):
         if _is_routers_own(command.name):
             raise Unsupported(f"the prefix {RESERVED_PREFIX} is reserved")
         new_exchange(queues.shared.exchange_types, command, owner)

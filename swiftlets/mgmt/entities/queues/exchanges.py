@@ -8,7 +8,7 @@ from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.ports.commands import Bind, DeclareExchange
 from parleymq.swiftlets.broker.names import DEFAULT_EXCHANGE_NAME
 from parleymq.swiftlets.mgmt.call import MANAGEMENT, POLICYMAKER, Call
-from parleymq.swiftlets.mgmt.model import Collection, Unindexed, figure, fixed
+from parleymq.swiftlets.mgmt.model import Collection, Unindexed, fixed, metric
 from parleymq.swiftlets.queues.exchanges.exchange import Binding, Exchange, identity_of
 from parleymq.swiftlets.queues.hosts.host import VirtualHost
 
@@ -42,7 +42,7 @@ EXCHANGES = Collection[Exchange](
         fixed("auto_delete", bool, "It ends with its last binding.", _declared("auto_delete")),
         fixed("internal", bool, "Clients cannot publish to it.", _declared("internal")),
         fixed("arguments", dict, "As an AMQP client declares them.", _declared("arguments")),
-        figure("bindings", "Of which it is the source.", lambda exchange: len(exchange.bindings)),
+        metric("bindings", "Of which it is the source.", lambda exchange: len(exchange.bindings)),
     ),
     create=_declare,
     delete=_delete,

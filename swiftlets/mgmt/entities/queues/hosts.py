@@ -9,7 +9,7 @@ import attrs
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.mgmt.call import POLICYMAKER, Call
-from parleymq.swiftlets.mgmt.model import Collection, figure, settable
+from parleymq.swiftlets.mgmt.model import Collection, metric, settable
 from parleymq.swiftlets.queues.hosts.host import VirtualHost
 from parleymq.swiftlets.queues.rules.policies import ALL_NAMES, Policy
 from parleymq.swiftlets.queues.rules.rules import CLASSIC, default_type_named
@@ -51,13 +51,13 @@ VHOSTS = Collection[VirtualHost](
     summary="Virtual hosts. Each has its own queues, exchanges, policies and permissions.",
     items=lambda call: swiftlet_of(call).hosts,
     properties=(
-        figure("queues", "Its queues.", lambda host: len(host.queues)),
-        figure("ready", "Their ready messages.", _total("ready")),
-        figure("unacknowledged", "Delivered, and not yet settled.", _total("unsettled")),
-        figure(
+        metric("queues", "Its queues.", lambda host: len(host.queues)),
+        metric("ready", "Their ready messages.", _total("ready")),
+        metric("unacknowledged", "Delivered, and not yet settled.", _total("unsettled")),
+        metric(
             "published", "Taken in by those queues.", _total("counters.published"), listed=False
         ),
-        figure("delivered", "Delivered by them.", _total("counters.delivered"), listed=False),
+        metric("delivered", "Delivered by them.", _total("counters.delivered"), listed=False),
         settable(
             "default_queue_type",
             str,
@@ -76,14 +76,14 @@ def is_configured(call: Call, policy: Policy) -> bool:
     return any((each.vhost, each.name) == (policy.vhost, policy.name) for each in configured)
 
 
-def _own(call: Call, policy: Policy) -> Policy:
+def _changeable(call: Call, policy: Policy) -> Policy:
     if is_configured(call, policy):
         raise PreconditionFailed(f"policy {policy.name!r} is in the configuration; change it there")
     return policy
 
 
 def _update_policy(call: Call, policy: Policy, **values: Any) -> None:
-    policy = attrs.evolve(_own(call, policy), **values, readable=ALL_NAMES)
+    policy = attrs.evolve(_changeable(call, policy), **values, readable=ALL_NAMES)
     policy.check()
     if policy.redirects():
         require_redirection(call, policy.definition)
@@ -113,5 +113,5 @@ POLICIES = Collection[Policy](
         call, Policy(name=name, vhost=call.vhost, strict=strict, **values)
     ),
     update=_update_policy,
-    delete=lambda call, policy: call.host.delete_policy(_own(call, policy).name),
+    delete=lambda call, policy: call.host.delete_policy(_changeable(call, policy).name),
 )

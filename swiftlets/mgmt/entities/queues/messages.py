@@ -59,32 +59,32 @@ def oldest_ms(queue: Queue) -> int | None:
     return max((max(0, now_ms - message.arrived_at_ms) for message in messages), default=None)
 
 
-class _Sieve(Selector):
+class _SliceSelector(Selector):
     """Passes the wanted messages that are there now, and ends a pull when a slice is used up."""
 
     def __init__(self, queue: Queue, wanted: Callable[[Message], bool]) -> None:
         super().__init__()
-        self.looks = 0
+        self.examined = 0
         self._below_id = queue.resources.store.next_id()
         self._wanted = wanted
 
     def matches(self, message: Message) -> bool:
-        self.looks += 1
-        self.cost = _ALL_COST if self.looks >= _SLICE_MESSAGES else 1
+        self.examined += 1
+        self.cost = _ALL_COST if self.examined >= _SLICE_MESSAGES else 1
         return message.id < self._below_id and self._wanted(message)
 
 
-class Hand(Consumer):
+class _Cursor(Consumer):
     """Takes one message at a time from a queue, without being one of its consumers."""
 
     def __init__(self, queue: Queue, wanted: Callable[[Message], bool], browse: bool) -> None:
         self._queue = queue
-        self._sieve = _Sieve(queue, wanted)
+        self._selector = _SliceSelector(queue, wanted)
         self._held: list[tuple[Message, Message]] = []
         self.subscription = queue.subscribe(
             self,
             Consume(browse=browse),
-            self._sieve,
+            self._selector,
             Subscriptions(queue.resources, lambda _: None),
         )
 
@@ -98,14 +98,14 @@ class Hand(Consumer):
         size, count = 0, min(count, self._queue.ready)
         try:
             while count:
-                if self._sieve.looks >= _SLICE_MESSAGES or size >= _SLICE_BYTES:
-                    self._sieve.looks = size = 0
+                if self._selector.examined >= _SLICE_MESSAGES or size >= _SLICE_BYTES:
+                    self._selector.examined = size = 0
                     await between_slices()
                 if self.subscription.pull():
                     count -= 1
                     size += len(self._held[0][1].body)
                     yield self._held.pop()
-                elif self._sieve.looks < _SLICE_MESSAGES:
+                elif self._selector.examined < _SLICE_MESSAGES:
                     return
         finally:
             self.subscription.cancel()
@@ -124,8 +124,8 @@ async def view(
     if not 0 <= count <= _MAX_VIEWED or body_bytes < 0:
         raise LimitExceeded(f"count must be from 0 to {_MAX_VIEWED}, and body_bytes at least 0")
     rows, size = [], 0
-    hand = Hand(queue, selection(call, selector), True)
-    async for message, copy in hand.take(count, lambda: asyncio.sleep(0)):
+    cursor = _Cursor(queue, selection(call, selector), True)
+    async for message, copy in cursor.take(count, lambda: asyncio.sleep(0)):
         size += min(len(copy.body), body_bytes) + len(copy.properties)
         if size > _MAX_VIEWED_BYTES:
             raise LimitExceeded(f"that is over {_MAX_VIEWED_BYTES} bytes; ask for less")
@@ -138,8 +138,8 @@ async def forms(call: Call, queue: Queue, position: int = 1, selector: str = "")
     call.require(READ, "queue", queue.name)
     if not 1 <= position <= _MAX_VIEWED:
         raise LimitExceeded(f"position must be from 1 to {_MAX_VIEWED}")
-    hand, seen = Hand(queue, selection(call, selector), True), 0
-    async for _, copy in hand.take(position, lambda: asyncio.sleep(0)):
+    cursor, seen = _Cursor(queue, selection(call, selector), True), 0
+    async for _, copy in cursor.take(position, lambda: asyncio.sleep(0)):
         if (seen := seen + 1) == position:
             return [
                 _form(call, name, convert(copy, format), copy) for name, format in _FORMS.items()
@@ -166,11 +166,11 @@ def _form(call: Call, protocol: str, message: Message, original: Message) -> dic
         "fields": {name: value for name, value in fields.items() if value is not None},
         "kind": {bytes: "bytes", str: "text"}.get(type(body), "value"),
         "bytes": len(message.body),
-        "body": _cut(body, len(message.body), _FORM_BODY_BYTES),
+        "body": _truncated(body, len(message.body), _FORM_BODY_BYTES),
     }
 
 
-def _cut(body: Any, size: int, most: int) -> Any:
+def _truncated(body: Any, size: int, most: int) -> Any:
     if size <= most:
         return body
     return (body if isinstance(body, bytes | str) else repr(body))[:most]
@@ -189,7 +189,7 @@ def _shown(message: Message, deliveries: int, now_ms: int, body_bytes: int) -> d
         "deliveries": deliveries,
         **{name: getattr(flat, name) for name in _SHOWN if getattr(flat, name) is not None},
         "bytes": size,
-        "body": _cut(body, size, body_bytes),
+        "body": _truncated(body, size, body_bytes),
     }
 
 
@@ -203,7 +203,9 @@ async def move(
     if to.startswith(RESERVED_PREFIX):
         raise PreconditionFailed(f"move them to another queue, not named {RESERVED_PREFIX}*")
     wanted = selection(call, selector)
-    return {"moved": await _carry(call, queue, wanted, lambda _: (target, address), count, True)}
+    return {
+        "moved": await _move_messages(call, queue, wanted, lambda _: (target, address), count, True)
+    }
 
 
 async def requeue(
@@ -214,7 +216,7 @@ async def requeue(
     def wanted(message: Message) -> bool:
         return selected(message) and _origin(call, message) is not None
 
-    moved = await _carry(call, queue, wanted, lambda message: _origin(call, message), count)
+    moved = await _move_messages(call, queue, wanted, lambda message: _origin(call, message), count)
     return {"requeued": moved, "left": queue.ready}
 
 
@@ -231,7 +233,7 @@ def _origin(call: Call, message: Message) -> tuple[Queue, Address] | None:
     return None
 
 
-async def _carry(
+async def _move_messages(
     call: Call,
     source: Queue,
     wanted: Callable[[Message], bool],
@@ -245,9 +247,9 @@ async def _carry(
         raise PreconditionFailed("count must be at least 0")
     space, enqueuer = call.kernel.get(StoreSwiftlet).space, call.host.shared.enqueuer
     holds = call.kernel.get(QueuesSwiftlet).expiry_holds
-    hand, moved = Hand(source, wanted, False), 0
+    cursor, moved = _Cursor(source, wanted, False), 0
     most = source.ready if count is None else count
-    async for message, copy in hand.take(most, lambda: saved(call.kernel)):
+    async for message, copy in cursor.take(most, lambda: saved(call.kernel)):
         target, copy.address = route(copy) or (None, copy.address)
         problem = (
             "the disk is nearly full"
@@ -255,11 +257,11 @@ async def _carry(
             else _obstacle(target, copy, keeps_stored and source.stores(copy))
         )
         if problem or target is None:
-            hand.subscription.release(message, UNSEEN)
+            cursor.subscription.release(message, UNSEEN)
             raise QueueFull(f"stopped after {moved} messages: {problem}")
         holds.hold(target)
         enqueuer.send([target], copy)
-        hand.subscription.ack(message)
+        cursor.subscription.ack(message)
         moved += 1
     return moved
 

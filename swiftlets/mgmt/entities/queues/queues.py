@@ -16,8 +16,8 @@ from parleymq.swiftlets.mgmt.model import (
     Command,
     Diagnosis,
     Property,
-    figure,
     fixed,
+    metric,
     settable,
 )
 from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
@@ -61,7 +61,7 @@ def _rule(name: str) -> Property:
 
 
 def _counter(name: str, summary: str) -> Property:
-    return figure(name, summary, operator.attrgetter(f"counters.{name}"), listed=False)
+    return metric(name, summary, operator.attrgetter(f"counters.{name}"), listed=False)
 
 
 def _checked_rules(call: Call, name: str, values: dict[str, Any]) -> dict[str, Any]:
@@ -142,15 +142,15 @@ def _why(call: Call, queue: Queue) -> list[dict[str, str]]:
 
 
 DEPTH: Final = (
-    figure("ready", "Messages that wait for a consumer."),
-    figure("unacknowledged", "Delivered, and not yet settled.", lambda queue: queue.unsettled),
-    figure(
+    metric("ready", "Messages that wait for a consumer."),
+    metric("unacknowledged", "Delivered, and not yet settled.", lambda queue: queue.unsettled),
+    metric(
         "delayed",
         "Not yet due, or dead letters that no queue has taken yet.",
         lambda queue: queue.held_count(DELAYED) + queue.held_count(UNDELIVERABLE),
     ),
-    figure("oldest_ms", "How long the oldest ready message has waited.", messages.oldest_ms),
-    figure("consumers", "Its consumers.", lambda queue: len(queue.consumers.subscriptions)),
+    metric("oldest_ms", "How long the oldest ready message has waited.", messages.oldest_ms),
+    metric("consumers", "Its consumers.", lambda queue: len(queue.consumers.subscriptions)),
 )
 _SELECTOR: Final = fixed("selector", str, "Only the messages that match.")
 _COUNT: Final = fixed("count", int, "At most this many. By default, all that are ready now.")
@@ -230,7 +230,7 @@ QUEUES = Collection[Queue](
             "policy", str, "The policy in force.", lambda queue: queue.rules.policy, listed=False
         ),
         *map(_rule, _RULES),
-        figure(
+        metric(
             "ready_bytes",
             "In ready bodies. After a restart it takes a while to count them.",
             listed=False,

@@ -35,7 +35,7 @@ def _publish(
     properties: dict[str, Any] | None = None,
 ) -> dict[str, bool]:
     properties = dict(properties or {})
-    more_keys = _more_keys(properties)
+    cc_keys = _cc_keys(properties)
     data = _body(call, body, is_base64)
     message = Message(AMQP091, pack_properties(properties), data, address_of(exchange.name, key))
     message.durable = properties.get("delivery_mode") == PERSISTENT
@@ -50,13 +50,13 @@ def _publish(
             client.check_user_id(properties["user_id"])
         if reason := call.kernel.get(StoreSwiftlet).space.reason:
             raise QueueFull(f"publishers are blocked: {reason}")
-        outcome = target.publish_also(message, more_keys) if more_keys else target.publish(message)
+        outcome = target.publish_also(message, cc_keys) if cc_keys else target.publish(message)
     if outcome == REFUSED:
         raise QueueFull("a queue refused the message, since it is full")
     return {"routed": outcome == ROUTED}
 
 
-def _more_keys(properties: dict[str, Any]) -> list[str]:
+def _cc_keys(properties: dict[str, Any]) -> list[str]:
     """The keys in the headers CC and BCC. No consumer may see BCC, so it is taken out."""
     if not isinstance(headers := properties.get("headers"), dict):
         return []
@@ -79,7 +79,7 @@ def _body(call: Call, text: str, is_base64: bool) -> bytes:
     return data
 
 
-class _Taker(Consumer):
+class _CollectingConsumer(Consumer):
     def __init__(self) -> None:
         self.held: list[tuple[Message, Message]] = []
         """Each message, to settle, and a copy that keeps its body."""
@@ -95,20 +95,20 @@ def _take(call: Call, queue: Queue, count: int = 1, then: str = "requeue") -> li
         raise PreconditionFailed(
             f"count must be from 0 to {_MAX_TAKEN}, and then one of {', '.join(_OUTCOMES)}"
         )
-    taker, size = _Taker(), 0
+    consumer, size = _CollectingConsumer(), 0
     rows: list[dict[str, Any]] = []
     with as_client(call) as client:
-        subscription = client.visit(queue.name, taker, Consume())
+        subscription = client.visit(queue.name, consumer, Consume())
         try:
             while len(rows) < count and size < _MAX_TAKEN_BYTES and subscription.pull():
-                copy = taker.held[-1][1]
+                copy = consumer.held[-1][1]
                 size += len(copy.body) + len(copy.properties)
                 rows.append(_row(convert(copy, AMQP091), queue.ready) | plugin_fields(call, copy))
         except BaseException:
             then = "requeue"
             raise
         finally:
-            for message, _ in taker.held:
+            for message, _ in consumer.held:
                 if then == "requeue":
                     subscription.release(message, RETURNED)
                 elif then == "reject":

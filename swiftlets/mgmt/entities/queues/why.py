@@ -40,8 +40,8 @@ def _damage(queue: Queue) -> str:
 
 
 def _consumer_causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:
-    takers = queue.consumers.subscriptions
-    if not takers:
+    consumers = queue.consumers.subscriptions
+    if not consumers:
         yield "no consumer", f"{queue.ready} messages are ready, and nothing consumes them"
         return
     clients = {
@@ -49,25 +49,25 @@ def _consumer_causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:
         for each in attached(call)
         if each.subscription.queue_name == queue.name
     }
-    active = [queue.consumers.active()] if queue.consumers.single_active else takers
-    if any(taker.willing() and not taker.options.selector for taker in active):
+    active = [queue.consumers.active()] if queue.consumers.single_active else consumers
+    if any(consumer.willing() and not consumer.options.selector for consumer in active):
         return
-    if len(active) < len(takers):
-        waiting = f"{len(takers) - 1} more consumers get nothing until the active one leaves"
+    if len(active) < len(consumers):
+        waiting = f"{len(consumers) - 1} more consumers get nothing until the active one leaves"
         yield "single active consumer", waiting
     shown: set[QueueSubscription] = set(active[:_NAMED_CONSUMERS])
-    for taker, each in clients.items():
-        if taker not in shown:
+    for consumer, each in clients.items():
+        if consumer not in shown:
             continue
-        who = f"consumer {taker.options.name!r} of {each.client.user!r} at {each.host}"
+        who = f"consumer {consumer.options.name!r} of {each.client.user!r} at {each.host}"
         wire = each.client.wire
         if isinstance(wire, Connection) and wire.unread:
             yield "socket not read", f"{who} does not read what the router has sent it"
-        elif taker.willing():
-            yield "selector", f"no ready message matches {taker.options.selector!r}, of {who}"
-        elif taker.unsettled:
-            seconds = taker.oldest_unsettled_ms() // 1000
-            held = f"holds {taker.unsettled} unacknowledged, the oldest for {seconds} s"
+        elif consumer.willing():
+            yield "selector", f"no ready message matches {consumer.options.selector!r}, of {who}"
+        elif consumer.unsettled:
+            seconds = consumer.oldest_unsettled_ms() // 1000
+            held = f"holds {consumer.unsettled} unacknowledged, the oldest for {seconds} s"
             yield "prefetch full", f"{who} {held}"
         else:
             yield "no credit", f"{who} has not asked for more messages"

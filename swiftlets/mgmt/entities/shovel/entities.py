@@ -10,7 +10,7 @@ from parleymq.negotiation import hookimpl
 from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.definitions import Item, Plan, Section
-from parleymq.swiftlets.mgmt.model import Collection, Diagnosis, Property, figure, settable
+from parleymq.swiftlets.mgmt.model import Collection, Diagnosis, Property, metric, settable
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.shovel.definition import Definition, places
@@ -109,14 +109,14 @@ SHOVELS = Collection[Shovel](
         Property("state", str, "starting, running, retrying or paused."),
         Property("source", str, "Where it takes messages.", lambda each: str(each.source)),
         Property("destination", str, "Where it puts them.", lambda each: str(each.destination)),
-        figure(
+        metric(
             "moved",
             "Confirmed since it started, or ever if it is lossless.",
             lambda each: each.pump.moved,
         ),
-        figure("in_flight", "Taken, and not yet confirmed.", lambda each: each.pump.count()),
-        figure("source_messages", "Ready at the source.", _at_source("messages")),
-        figure("source_consumers", "Itself included.", _at_source("consumers"), listed=False),
+        metric("in_flight", "Taken, and not yet confirmed.", lambda each: each.pump.count()),
+        metric("source_messages", "Ready at the source.", _at_source("messages")),
+        metric("source_consumers", "Itself included.", _at_source("consumers"), listed=False),
         Property("drained", bool, "Nothing is ready or on its way.", listed=False),
         Property("problem", str, "What holds it up."),
         *_settings(),

@@ -6,53 +6,53 @@ import { isCompound, stringify } from "./json.js";
 
 const DESTRUCTIVE = ["purge", "close", "forget", "retire", "take", "switchover"];
 
-const where = (place, kind) => `on ${place.router}${kind.scoped ? `, in virtual host ${place.vhost}` : ""}`;
-export const pathOf = (kind, name) => (name ? `/${kind.name}/${name}` : `/${kind.name}`);
-export const settable = (kind) => kind.properties.filter(({ given }) => given === "any time");
+const where = (scope, collection) => `on ${scope.router}${collection.scoped ? `, in virtual host ${scope.vhost}` : ""}`;
+export const pathOf = (collection, name) => (name ? `/${collection.name}/${name}` : `/${collection.name}`);
+export const settable = (collection) => collection.properties.filter(({ given }) => given === "any time");
 
-export function create(place, kind) {
-  const declared = kind.properties.filter(({ given }) => given !== "never");
-  const isMain = (each) => each.listed || each.required || kind.name === "shovels";
+export function create(scope, collection) {
+  const declared = collection.properties.filter(({ given }) => given !== "never");
+  const isMain = (each) => each.listed || each.required || collection.name === "shovels";
   const more = declared.filter((each) => !isMain(each));
   dialog({
-    title: `New in ${label(kind.name)} ${where(place, kind)}`,
+    title: `New in ${label(collection.name)} ${where(scope, collection)}`,
     content: [
-      kind.named && field({ name: "name", required: true }),
+      collection.named && field({ name: "name", required: true }),
       declared.filter(isMain).map((each) => field(each)),
       more.length > 0 && h("details", {}, h("summary", {}, "More options"), more.map((each) => field(each))),
     ],
     verb: "Create",
     async submit(form) {
-      const path = pathOf(kind, new FormData(form).get("name"));
-      toast(`Created ${await place.ask("create", path, await changed(place, declared, form))}`);
+      const path = pathOf(collection, new FormData(form).get("name"));
+      toast(`Created ${await scope.ask("create", path, await changed(scope, declared, form))}`);
     },
   });
 }
 
-export function edit(place, kind, name, row) {
+export function edit(scope, collection, name, row) {
   dialog({
-    title: `Change ${name || kind.name} on ${place.router}`,
-    content: settable(kind).map((each) => field(each, row[each.name])),
+    title: `Change ${name || collection.name} on ${scope.router}`,
+    content: settable(collection).map((each) => field(each, row[each.name])),
     verb: "Save",
     async submit(form) {
-      const values = await changed(place, settable(kind), form);
+      const values = await changed(scope, settable(collection), form);
       if (!Object.keys(values).length) return;
-      await place.ask("update", pathOf(kind, name), values);
+      await scope.ask("update", pathOf(collection, name), values);
       toast("Saved");
     },
   });
 }
 
-export function remove(place, kind, name) {
+export function remove(scope, collection, name) {
   dialog({
     title: `Delete ${name}?`,
-    content: h("p", {}, `It is deleted ${where(place, kind)}, with all that it holds. This cannot be undone.`),
+    content: h("p", {}, `It is deleted ${where(scope, collection)}, with all that it holds. This cannot be undone.`),
     verb: "Delete",
     danger: true,
     async submit() {
-      await place.ask("delete", pathOf(kind, name));
+      await scope.ask("delete", pathOf(collection, name));
       toast(`Deleted ${name}`);
-      location.hash = place.link(kind.name);
+      location.hash = scope.link(collection.name);
     },
   });
 }
@@ -70,19 +70,19 @@ function showResult(title, result) {
   dialog({ title, content, wide: Array.isArray(result) });
 }
 
-export function run(place, kind, name, command) {
+export function run(scope, collection, name, command) {
   const title = `${label(command.name)} ${name}`;
   dialog({
     title,
     content: [
-      h("p", {}, `${command.summary} It runs ${where(place, kind)}.`),
+      h("p", {}, `${command.summary} It runs ${where(scope, collection)}.`),
       command.parameters.map((each) => field(each)),
     ],
     verb: label(command.name),
     danger: DESTRUCTIVE.includes(command.name),
     async submit(form) {
-      const values = await changed(place, command.parameters, form);
-      showResult(title, await place.run(pathOf(kind, name), command.name, values));
+      const values = await changed(scope, command.parameters, form);
+      showResult(title, await scope.run(pathOf(collection, name), command.name, values));
     },
   });
 }

@@ -29,7 +29,7 @@ export async function logOut() {
 }
 
 // One virtual host of one router.
-export class Place {
+export class Scope {
   constructor(router, vhost) {
     Object.assign(this, { router, vhost });
   }

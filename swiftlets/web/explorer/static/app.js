@@ -1,5 +1,5 @@
 // Chooses the page by the address, and refreshes it while it is visible.
-import { Place } from "./api.js";
+import { Scope } from "./api.js";
 import { button, empty, fill, h, update } from "./dom.js";
 import { entity } from "./entity.js";
 import { label } from "./format.js";
@@ -13,17 +13,17 @@ const REFRESH_MS = 2000;
 const NETWORK_PAGES = new Map([["network", network], ["versions", versions]]);
 const app = document.getElementById("app");
 const session = {};
-let parts, visit;
+let parts, openPage;
 
 // The router decides. This only hides the buttons that it would refuse.
-function mayChange(kind) {
-  const delegates = ["administrator", ...(kind?.delegates ?? [])];
+function mayChange(collection) {
+  const delegates = ["administrator", ...(collection?.delegates ?? [])];
   return session.tags.some((tag) => delegates.includes(tag));
 }
 
 // One address, from when it is opened until it is left.
-class Visit {
-  #kinds = [];
+class OpenPage {
+  #collections = [];
   #view;
   #timer;
   #busy = false;
@@ -37,40 +37,40 @@ class Visit {
     this.pages = monitors ? [...NETWORK_PAGES.keys()] : [];
     this.page = page || (monitors ? "network" : "queues");
     this.name = given.get("name") ?? "";
-    this.place = new Place(given.get("router") ?? session.router, vhost);
+    this.scope = new Scope(given.get("router") ?? session.router, vhost);
     document.title = `${this.name || label(this.page)} · ParleyMQ`;
   }
 
   async refresh() {
     clearTimeout(this.#timer);
     this.#again = this.#busy;
-    if (this.#busy || visit !== this) return;
+    if (this.#busy || openPage !== this) return;
     this.#busy = true;
     const error = await this.#load().catch((thrown) => thrown);
     this.#busy = false;
-    if (visit !== this) return;
+    if (openPage !== this) return;
     this.#report(error);
     this.#timer = setTimeout(() => document.hidden || this.refresh(), this.#again ? 0 : REFRESH_MS);
   }
 
   async #load() {
-    const { place } = this;
-    const home = new Place(session.router, place.vhost);
+    const { scope } = this;
+    const home = new Scope(session.router, scope.vhost);
     const isNetwork = this.pages.includes(this.page);
     Object.assign(session, await home.ask("session"));
     let vhosts = session.vhosts;
     try {
-      if (!this.#view) this.#kinds = await (isNetwork ? home : place).ask("describe");
-      if (!isNetwork && place.router !== session.router && this.#kinds.some(({ name }) => name === "vhosts")) {
-        vhosts = (await place.rows("/vhosts", ["name"])).map(({ name }) => name);
+      if (!this.#view) this.#collections = await (isNetwork ? home : scope).ask("describe");
+      if (!isNetwork && scope.router !== session.router && this.#collections.some(({ name }) => name === "vhosts")) {
+        vhosts = (await scope.rows("/vhosts", ["name"])).map(({ name }) => name);
       }
     } finally {
-      if (visit === this) {
-        update(parts.nav, menu(place, this.pages, this.#kinds, this.page));
-        update(parts.choices, !isNetwork && pickers(place, session.routers, vhosts, this.page));
+      if (openPage === this) {
+        update(parts.nav, menu(scope, this.pages, this.#collections, this.page));
+        update(parts.choices, !isNetwork && pickers(scope, session.routers, vhosts, this.page));
       }
     }
-    if (visit !== this) return;
+    if (openPage !== this) return;
     if (!this.#view) {
       this.#view = this.#build(isNetwork);
       fill(parts.page, this.#view.content);
@@ -79,33 +79,33 @@ class Visit {
   }
 
   #build(isNetwork) {
-    const { place, name } = this;
-    const kind = this.#kinds.find((each) => each.name === this.page);
-    const may = mayChange(kind) || (!isNetwork && place.router !== session.router);
-    const context = { place, kind, name, session, may, refresh: () => this.refresh() };
+    const { scope, name } = this;
+    const collection = this.#collections.find((each) => each.name === this.page);
+    const canChange = mayChange(collection) || (!isNetwork && scope.router !== session.router);
+    const context = { scope, collection, name, session, canChange, refresh: () => this.refresh() };
     if (isNetwork) return NETWORK_PAGES.get(this.page)(context);
-    if (!kind) return { content: empty("There is no such page", "This router lacks it, or you may not see it.") };
-    return name || kind.single ? entity(context) : listing(context);
+    if (!collection) return { content: empty("There is no such page", "This router lacks it, or you may not see it.") };
+    return name || collection.single ? entity(context) : listing(context);
   }
 
   #report(error) {
-    const elsewhere = error?.status === 401 && this.place.router !== session.router;
+    const elsewhere = error?.status === 401 && this.scope.router !== session.router;
     parts.page.classList.toggle("stale", !!error);
-    update(parts.problem, error && h("div", { class: "problem banner", "data-at": this.place.router },
+    update(parts.problem, error && h("div", { class: "problem banner", "data-at": this.scope.router },
       h("span", {}, error.message),
-      elsewhere && button(`Log in to ${this.place.router}`, () => logInElsewhere(new Place(visit.place.router, "/")))));
+      elsewhere && button(`Log in to ${this.scope.router}`, () => logInElsewhere(new Scope(openPage.scope.router, "/")))));
   }
 }
 
 function open() {
   fill(parts.page);
   fill(parts.problem);
-  visit = new Visit();
-  visit.refresh();
+  openPage = new OpenPage();
+  openPage.refresh();
 }
 
 function showLogin() {
-  visit = undefined;
+  openPage = undefined;
   localStorage.removeItem("proof");
   document.querySelectorAll("dialog").forEach((box) => box.close());
   if (!app.querySelector(".login")) fill(app, loginForm(start)).querySelector("input").focus();
@@ -113,7 +113,7 @@ function showLogin() {
 
 async function start() {
   try {
-    Object.assign(session, await new Place().ask("session"));
+    Object.assign(session, await new Scope().ask("session"));
   } catch (error) {
     if (!error.loggedOut) fill(app, empty(error.message, "Reload the page to try again."));
     return;
@@ -124,10 +124,10 @@ async function start() {
 }
 
 addEventListener("loggedout", showLogin);
-addEventListener("changed", () => visit?.refresh());
-addEventListener("visibilitychange", () => visit?.refresh());
+addEventListener("changed", () => openPage?.refresh());
+addEventListener("visibilitychange", () => openPage?.refresh());
 addEventListener("hashchange", () => {
-  if (!visit) return;
+  if (!openPage) return;
   open();
   if (!parts.choices.contains(document.activeElement)) parts.main.focus({ preventScroll: true });
   scrollTo(0, 0);

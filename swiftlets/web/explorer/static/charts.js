@@ -1,4 +1,4 @@
-// Figures over the last minutes, gathered while the page is open.
+// Metrics over the last minutes, gathered while the page is open.
 import { card, h, svg } from "./dom.js";
 import { number } from "./format.js";
 
@@ -7,13 +7,13 @@ const SPAN_MS = 120_000;
 export class History {
   samples = [];
 
-  add(figures) {
+  add(metrics) {
     const at = performance.now();
-    this.samples = [...this.samples.filter((sample) => at - sample.at < SPAN_MS), { at, figures }];
+    this.samples = [...this.samples.filter((sample) => at - sample.at < SPAN_MS), { at, metrics }];
   }
 
   levels(name) {
-    return this.samples.map(({ at, figures }) => [at, figures[name]]);
+    return this.samples.map(({ at, metrics }) => [at, metrics[name]]);
   }
 
   rates(name) {

@@ -8,22 +8,22 @@ import { browser, publish } from "./messages.js";
 // The page has parts of its own for these.
 const BUILT_IN = ["view", "forms", "why", "publish"];
 
-export function entity({ place, kind, name, may }) {
-  const path = pathOf(kind, name);
-  const has = (wanted) => kind.commands.some((command) => command.name === wanted);
+export function entity({ scope, collection, name, canChange }) {
+  const path = pathOf(collection, name);
+  const has = (wanted) => collection.commands.some((command) => command.name === wanted);
   const holdsMessages = has("view") && has("why");
-  const isOwn = (command) => (holdsMessages || kind.name === "exchanges") && BUILT_IN.includes(command.name);
+  const isOwn = (command) => (holdsMessages || collection.name === "exchanges") && BUILT_IN.includes(command.name);
   // These commands are the steps of a backup or of a recovery, which the command line takes.
-  const isStep = (command) => kind.name === "store" || (kind.name === "ha" && command.name.endsWith("_set_aside"));
-  const commands = kind.commands.filter((each) => !isOwn(each) && !isStep(each) && (may || !each.changes));
-  const declared = kind.properties.filter((each) => !each.secret);
+  const isStep = (command) => collection.name === "store" || (collection.name === "ha" && command.name.endsWith("_set_aside"));
+  const commands = collection.commands.filter((each) => !isOwn(each) && !isStep(each) && (canChange || !each.changes));
+  const declared = collection.properties.filter((each) => !each.secret);
   const isTile = (each) => each.figure && each.listed;
   const [top, bottom, history] = [h("div", { class: "stack" }), h("div"), new History()];
   let row = {};
 
   async function load() {
     let causes;
-    [row, causes] = await Promise.all([place.ask("get", path), holdsMessages && place.run(path, "why")]);
+    [row, causes] = await Promise.all([scope.ask("get", path), holdsMessages && scope.run(path, "why")]);
     history.add(row);
     const pair = (each) => [caption(each.name), shown(each.name, row[each.name]), each.summary];
     const others = declared.filter((each) => !isTile(each));
@@ -31,21 +31,21 @@ export function entity({ place, kind, name, may }) {
       declared.some(isTile) && tiles(declared.filter(isTile).map(pair)),
       causes && card("", causes.map(({ cause, detail }) =>
         h("p", { class: "cause" }, badge(cause, ["empty", "draining"].includes(cause) ? "good" : "warn"), detail))),
-      kind.name === "queues" && trafficCharts(history));
+      collection.name === "queues" && trafficCharts(history));
     update(bottom, others.length > 0 && card("Properties", h("div", { class: "spread" }, facts(others.map(pair)))));
   }
 
   const primary = { class: "primary" };
   const actions = [
-    may && kind.name === "queues" && button("Publish", () => publish(place, "amq.default", name), primary),
-    may && kind.name === "exchanges" && button("Publish", () => publish(place, name), primary),
-    may && settable(kind).length > 0 && button("Change", () => edit(place, kind, name, row)),
-    commands.map((each) => button(label(each.name), () => run(place, kind, name, each), { title: each.summary })),
-    may && kind.deletes && button("Delete", () => remove(place, kind, name), { class: "danger" }),
+    canChange && collection.name === "queues" && button("Publish", () => publish(scope, "amq.default", name), primary),
+    canChange && collection.name === "exchanges" && button("Publish", () => publish(scope, name), primary),
+    canChange && settable(collection).length > 0 && button("Change", () => edit(scope, collection, name, row)),
+    commands.map((each) => button(label(each.name), () => run(scope, collection, name, each), { title: each.summary })),
+    canChange && collection.deletes && button("Delete", () => remove(scope, collection, name), { class: "danger" }),
   ];
-  const summary = kind.single ? kind.summary : h("a", { href: place.link(kind.name) }, `← ${label(kind.name)}`);
+  const summary = collection.single ? collection.summary : h("a", { href: scope.link(collection.name) }, `← ${label(collection.name)}`);
   return {
-    content: [heading(name || label(kind.name), summary, actions), top, holdsMessages && browser(place, path), bottom],
+    content: [heading(name || label(collection.name), summary, actions), top, holdsMessages && browser(scope, path), bottom],
     load,
   };
 }

@@ -2,8 +2,8 @@
 import { badge, h } from "./dom.js";
 import { Exact, isCompound, stringify } from "./json.js";
 
-const ACRONYMS = { ha: "HA group", jndi: "JNDI names", vhosts: "Virtual hosts", tls: "TLS", url: "URL" };
-const MOMENTS = ["opened", "started", "last_used"];
+const LABELS = { ha: "HA group", jndi: "JNDI names", vhosts: "Virtual hosts", tls: "TLS", url: "URL" };
+const TIMESTAMPS = ["opened", "started", "last_used"];
 const VERBATIM = ["timestamp_ms", "timestamp", "value", "message_id", "correlation_id", "body"];
 const TONES = new Map(Object.entries({
   up: "good", running: "good", active: "good", down: "bad", absent: "bad", retrying: "bad",
@@ -11,7 +11,7 @@ const TONES = new Map(Object.entries({
 
 export function label(name) {
   const words = name.replaceAll("_", " ");
-  return Object.hasOwn(ACRONYMS, name) ? ACRONYMS[name] : words.charAt(0).toUpperCase() + words.slice(1);
+  return Object.hasOwn(LABELS, name) ? LABELS[name] : words.charAt(0).toUpperCase() + words.slice(1);
 }
 
 // For a value that `shown` gives with its own unit.
@@ -41,7 +41,7 @@ export function shown(name, value) {
   }
   if (Array.isArray(value) && value.every((each) => typeof each === "string")) return value.join(", ");
   if (isCompound(value)) return h("code", {}, stringify(value));
-  if (MOMENTS.includes(name) && !Number.isNaN(Date.parse(value))) {
+  if (TIMESTAMPS.includes(name) && !Number.isNaN(Date.parse(value))) {
     const local = new Date(value).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
     return h("time", { datetime: value, title: value }, local);
   }

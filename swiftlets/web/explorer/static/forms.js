@@ -34,13 +34,13 @@ export function field(declared, value) {
 }
 
 // Only what was changed, as text: the router reads it as the declared type.
-export async function changed(place, declared, form) {
+export async function changed(scope, declared, form) {
   const values = {};
   for (const each of declared) {
     const { name, type } = each;
     const input = form.querySelector(`[name="${CSS.escape(name)}"]`);
     if (input.value === input.dataset.was) continue;
-    if (type === "password") values[name] = await place.ask("verifier", "/", { password: input.value });
+    if (type === "password") values[name] = await scope.ask("verifier", "/", { password: input.value });
     else if (type === "map") values[name] = input.value || "{}";
     else if (isOptionalText(each)) values[name] = input.value === EMPTY_TEXT ? "" : input.value || null;
     else values[name] = input.value || (["text", "list", "any"].includes(type) ? "" : null);
@@ -74,12 +74,12 @@ export function dialog({ title, content, verb, submit, danger = false, wide = fa
   box.showModal();
 }
 
-export function logInElsewhere(place) {
+export function logInElsewhere(scope) {
   const declared = [{ name: "user", required: true }, { name: "password", type: "password", required: true }];
   dialog({
-    title: `Log in to ${place.router}`,
+    title: `Log in to ${scope.router}`,
     content: [h("p", {}, "Each router has its own users."), declared.map((each) => field(each))],
     verb: "Log in",
-    submit: (form) => place.ask("login", "/", Object.fromEntries(new FormData(form))),
+    submit: (form) => scope.ask("login", "/", Object.fromEntries(new FormData(form))),
   });
 }

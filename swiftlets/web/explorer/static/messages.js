@@ -16,7 +16,7 @@ const fields = (values) =>
   facts(Object.entries(values).filter(([, value]) => value != null && value !== "")
     .map(([name, value]) => [caption(name), shown(name, value)]));
 
-export function publish(place, exchange, queue) {
+export function publish(scope, exchange, queue) {
   const declared = [
     !queue && { name: "key", summary: "The routing key." },
     { name: "body", type: "lines" },
@@ -26,7 +26,7 @@ export function publish(place, exchange, queue) {
   ].filter(Boolean);
   const initial = { content_type: "text/plain", persistent: true };
   dialog({
-    title: `Publish to ${queue ?? exchange} on ${place.router}`,
+    title: `Publish to ${queue ?? exchange} on ${scope.router}`,
     content: declared.map((each) => field(each, initial[each.name])),
     verb: "Publish",
     async submit(form) {
@@ -37,15 +37,15 @@ export function publish(place, exchange, queue) {
         delivery_mode: given.persistent === "false" ? 1 : 2,
       };
       const values = { key: queue ?? given.key, body: form.querySelector("[name=body]").value, properties };
-      const { routed } = await place.run(`/exchanges/${exchange}`, "publish", values);
+      const { routed } = await scope.run(`/exchanges/${exchange}`, "publish", values);
       if (!routed) throw new Error("No queue is bound for this key, so the message went nowhere.");
       toast("Published");
     },
   });
 }
 
-async function compare(place, path, position, selector) {
-  const forms = await place.run(path, "forms", { position, selector });
+async function compare(scope, path, position, selector) {
+  const forms = await scope.run(path, "forms", { position, selector });
   dialog({
     title: `The message now at position ${position}, as each consumer gets it`,
     wide: true,
@@ -55,19 +55,19 @@ async function compare(place, path, position, selector) {
   });
 }
 
-export function browser(place, path) {
+export function browser(scope, path) {
   const list = h("div", {}, empty("Browsing leaves the messages in the queue"));
   const selector = h("input", { placeholder: "Selector, as in region = 'EU'", "aria-label": "Selector" });
   const count = h("select", { "aria-label": "How many" }, [10, 100, 1000].map((n) => h("option", {}, n)));
-  const complain = (error) => fill(list, h("p", { class: "problem", role: "alert" }, error.message));
+  const showError = (error) => fill(list, h("p", { class: "problem", role: "alert" }, error.message));
 
   async function browse() {
     const values = { count: count.value, selector: selector.value, body_bytes: BODY_BYTES };
-    const rows = await place.run(path, "view", values);
+    const rows = await scope.run(path, "view", values);
     fill(list, !rows.length && empty("No ready message", values.selector && "None matches the selector."),
       rows.map((row, index) => {
         const { body: _body, bytes: _bytes, is_base64: _isBase64, ...about } = row;
-        const open = () => compare(place, path, index + 1, values.selector).catch(complain);
+        const open = () => compare(scope, path, index + 1, values.selector).catch(showError);
         return h("article", { class: "message" },
           h("div", { class: "heading" }, h("h3", {}, `Message ${index + 1}`), button("As each protocol", open)),
           h("div", { class: "columns" }, h("div", {}, body(row, BODY_BYTES)), fields(about)));
@@ -76,7 +76,7 @@ export function browser(place, path) {
 
   function onsubmit(event) {
     event.preventDefault();
-    browse().catch(complain);
+    browse().catch(showError);
   }
   return card("Messages", h("form", { class: "actions", onsubmit }, selector, count, h("button", {}, "Browse")), list);
 }

@@ -1,24 +1,24 @@
 // The whole network: a map, totals, and a line for each router.
-import { Place } from "./api.js";
+import { Scope } from "./api.js";
 import { History, trafficCharts } from "./charts.js";
 import { badge, card, h, heading, table, tiles, update } from "./dom.js";
 import { bytes, number } from "./format.js";
 import { drawMap } from "./map.js";
 import { Survey } from "./survey.js";
 
-const FIGURES = ["queues", "ready", "unacknowledged", "published", "delivered"];
+const METRICS = ["queues", "ready", "unacknowledged", "published", "delivered"];
 const sum = (rows, name) => rows.reduce((total, row) => total + row[name], 0);
 
-async function question(place) {
+async function question(scope) {
   const [router, group, vhosts, links, others] = await Promise.all([
-    place.ask("get", "/router"),
-    place.ask("get", "/ha"),
-    place.rows("/vhosts", FIGURES),
-    place.rows("/links", ["neighbour", "state", "stack", "sent_bytes", "received_bytes"]),
-    place.rows("/routers", ["release"]),
+    scope.ask("get", "/router"),
+    scope.ask("get", "/ha"),
+    scope.rows("/vhosts", METRICS),
+    scope.rows("/links", ["neighbour", "state", "stack", "sent_bytes", "received_bytes"]),
+    scope.rows("/routers", ["release"]),
   ]);
-  const figures = Object.fromEntries(FIGURES.map((name) => [name, sum(vhosts, name)]));
-  return { ...router, ...figures, group, links, others, at: performance.now() };
+  const metrics = Object.fromEntries(METRICS.map((name) => [name, sum(vhosts, name)]));
+  return { ...router, ...metrics, group, links, others, at: performance.now() };
 }
 
 function stateOf(report) {
@@ -29,7 +29,7 @@ function stateOf(report) {
 
 const role = ({ group, active, copies }) => (group ? `${active} active, ${copies} in sync` : "single");
 
-export function network({ place, session }) {
+export function network({ scope, session }) {
   const [body, survey, history] = [h("div", { class: "stack" }), new Survey(question), new History()];
   // An accepted link is not listed once it has fallen, so the page remembers what it has seen.
   const edges = new Map();
@@ -75,12 +75,12 @@ export function network({ place, session }) {
     const answer = report?.answer;
     const release = answer?.release ?? others.find((other) => other.name === name)?.release;
     const detail = !answer ? state : answer.group.group ? `HA: ${answer.group.copies} in sync` : `${number(answer.ready)} ready`;
-    const href = new Place(name, place.vhost).link("queues");
+    const href = new Scope(name, scope.vhost).link("queues");
     return { name, href, tone, state, answer, release, lines: [release ? `Release ${release}` : "Release unknown", detail] };
   }
 
   async function load() {
-    await survey.refresh(session.routers, place.vhost);
+    await survey.refresh(session.routers, scope.vhost);
     const answers = survey.answers();
     followLinks(answers);
     followTraffic(answers);
@@ -89,7 +89,7 @@ export function network({ place, session }) {
     const linked = [...edges.values()].flatMap(({ ends }) => ends);
     const names = new Set([session.router, ...[...session.routers, ...others.map(({ name }) => name), ...linked].sort()]);
     const nodes = [...names].map((name) => node(name, others));
-    const figures = ["connections", "queues", "ready", "unacknowledged"];
+    const metrics = ["connections", "queues", "ready", "unacknowledged"];
     update(body,
       tiles([
         ["Routers up", `${all.length} of ${nodes.length}`],
@@ -103,7 +103,7 @@ export function network({ place, session }) {
         ["Router", "State", "Release", "HA", "Connections", "Queues", "Ready", "Unacknowledged"],
         nodes.map(({ name, href, state, tone, release, answer }) => [
           h("a", { href }, name), badge(state, tone), release ?? "–", answer ? role(answer.group) : "–",
-          ...figures.map((figure) => (answer ? number(answer[figure]) : "–")),
+          ...metrics.map((metric) => (answer ? number(answer[metric]) : "–")),
         ]))));
   }
 

@@ -1,5 +1,5 @@
 // What surrounds every page: the menu, the choice of router, and the login form.
-import { Place, logIn, logOut } from "./api.js";
+import { Scope, logIn, logOut } from "./api.js";
 import { button, fill, h } from "./dom.js";
 import { label } from "./format.js";
 
@@ -14,10 +14,10 @@ const brand = () =>
   h("div", { class: "brand" }, h("img", { src: "static/icon.svg", alt: "" }), "ParleyMQ", h("span", {}, "Explorer"));
 
 // A collection that no group names, such as a plugin's, is listed last.
-export function menu(place, pages, kinds, current) {
-  const names = kinds.map(({ name }) => name);
+export function menu(scope, pages, collections, current) {
+  const names = collections.map(({ name }) => name);
   const grouped = Object.values(GROUPS).flat();
-  const item = (name) => h("a", { href: place.link(name), "aria-current": name === current && "page" }, label(name));
+  const item = (name) => h("a", { href: scope.link(name), "aria-current": name === current && "page" }, label(name));
   const groups = Object.entries({ ...GROUPS, More: names.filter((name) => !grouped.includes(name)) })
     .map(([title, members]) => [title, members.filter((name) => names.includes(name))]);
   return [pages.map(item), groups.map(([title, members]) => members.length > 0 && [h("h2", {}, title), members.map(item)])];
@@ -28,14 +28,14 @@ function switchTheme() {
   document.documentElement.dataset.theme = localStorage.theme = isDark ? "light" : "dark";
 }
 
-export function pickers(place, routers, vhosts, page) {
-  const picker = (title, choices, chosen, placeOf) =>
-    h("label", { "data-at": place.link(page) }, h("span", {}, title),
-      h("select", { "aria-label": title, onchange: ({ target }) => (location.hash = placeOf(target.value).link(page)) },
+export function pickers(scope, routers, vhosts, page) {
+  const picker = (title, choices, chosen, scopeOf) =>
+    h("label", { "data-at": scope.link(page) }, h("span", {}, title),
+      h("select", { "aria-label": title, onchange: ({ target }) => (location.hash = scopeOf(target.value).link(page)) },
         [...new Set([...choices, chosen])].map((value) => h("option", { value, selected: value === chosen }, value))));
   return [
-    picker("Router", routers, place.router, (router) => new Place(router, place.vhost)),
-    picker("Virtual host", vhosts, place.vhost, (vhost) => new Place(place.router, vhost)),
+    picker("Router", routers, scope.router, (router) => new Scope(router, scope.vhost)),
+    picker("Virtual host", vhosts, scope.vhost, (vhost) => new Scope(scope.router, vhost)),
   ];
 }
 

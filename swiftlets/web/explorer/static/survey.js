@@ -1,7 +1,7 @@
 // Asks every router the same question. One that is slow does not hold up the others.
-import { Place } from "./api.js";
+import { Scope } from "./api.js";
 
-const PATIENCE_MS = 700;
+const WAIT_MS = 700;
 
 export class Survey {
   // By router: `{ answer }`, `{ error }`, or neither before the first reply.
@@ -15,7 +15,7 @@ export class Survey {
   async refresh(routers, vhost) {
     this.reports = new Map(routers.map((name) => [name, this.reports.get(name) ?? {}]));
     for (const name of routers.filter((each) => !this.#asking.has(each))) {
-      const asked = this.question(new Place(name, vhost))
+      const asked = this.question(new Scope(name, vhost))
         .then((answer) => ({ answer }), (error) => ({ error }))
         .then((report) => {
           this.#asking.delete(name);
@@ -23,8 +23,8 @@ export class Survey {
         });
       this.#asking.set(name, asked);
     }
-    const patience = new Promise((resolve) => setTimeout(resolve, PATIENCE_MS));
-    await Promise.race([Promise.all(this.#asking.values()), patience]);
+    const timeout = new Promise((resolve) => setTimeout(resolve, WAIT_MS));
+    await Promise.race([Promise.all(this.#asking.values()), timeout]);
   }
 
   answers() {

@@ -23,26 +23,26 @@ Pages = AsyncIterator[list[Row]]
 
 
 @attrs.frozen
-class Ask:
-    request: web.Request
+class ApiRequest:
+    http: web.Request
     call: Call
     body: dict[str, Any]
     rates: Rates
 
     def __getitem__(self, part: str) -> str:
         """A part of the URL's path. Empty where this route has none."""
-        return self.request.match_info.get(part, "")
+        return self.http.match_info.get(part, "")
 
     @property
     def node(self) -> str:
         return self.call.kernel.settings.name
 
     def flag(self, name: str) -> bool:
-        return any(value.lower() == "true" for value in self.request.query.getall(name, ()))
+        return any(value.lower() == "true" for value in self.http.query.getall(name, ()))
 
     def check_query(self, flags: Sequence[str]) -> None:
         """A change must not be made in spite of a condition that nothing looks at."""
-        for name, value in self.request.query.items():
+        for name, value in self.http.query.items():
             if name == "columns" or value.lower() == "false":
                 continue
             if name not in flags:
@@ -104,7 +104,7 @@ class Ask:
         await self.do("update" if exists else "create", collection, name, **values)
         return web.Response(status=204 if exists else 201)
 
-    def checked_again(self, collection: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    def checked_redeclaration(self, collection: str, values: Mapping[str, Any]) -> dict[str, Any]:
         """The values with which an entity that exists is declared once more."""
         declared = reading.tree_of(self.call.kernel).collections[collection]
         self.call.require_tag(f"change /{collection}", *declared.delegates)
@@ -120,12 +120,12 @@ class Ask:
         return rows[0]
 
 
-Handler = Callable[[Ask], Awaitable[Any]]
+Handler = Callable[[ApiRequest], Awaitable[Any]]
 """Returns a response, pages, a value for JSON, or None for 204."""
 
 
 @attrs.define
-class Table:
+class RouteTable:
     entries: list[tuple[str, str, Handler]] = attrs.field(factory=list)
     flags: dict[Handler, Sequence[str]] = attrs.field(factory=dict)
     """The query parameters that each change takes."""
@@ -141,7 +141,9 @@ class Table:
         return add
 
     def deletes(self, path: str, collection: str) -> None:
-        self.entries.append(("DELETE", path, lambda ask: ask.do("delete", collection, ask["name"])))
+        self.entries.append(
+            ("DELETE", path, lambda request: request.do("delete", collection, request["name"]))
+        )
 
 
 def scoped(kind: str) -> tuple[str, str, str]:
