@@ -75,8 +75,8 @@ class Backlog(Consumer):
         self._must_steer = True
         self._strays: list[tuple[Message, Message, str]] = []
         self._task = CallbackTask(self._end_turn)
-        siblings = Subscriptions(host.resources, self.cancelled)
-        self._subscription = queue.subscribe(self, _OPTIONS, None, siblings)
+        self._siblings = Subscriptions(host.resources, self.cancelled)
+        self._subscription = queue.subscribe(self, _OPTIONS, None, self._siblings)
 
     def start(self) -> None:
         self._subscription.attach()
@@ -125,6 +125,9 @@ class Backlog(Consumer):
         for leg in list(self.legs.values()):
             self._give_back(leg.outflow.abandon()[0])
             self._remove(leg)
+        # All of these lead back here, which would be reference cycles. A scheduled task still runs.
+        self._runs, self._task = [], CallbackTask(lambda: None)
+        self._siblings.report_failures_to(lambda error: None)
 
     def _restore(self) -> None:
         for neighbour, epoch, last_id in self._store.get(BOUND_KIND, str(self.queue.number)) or []:

@@ -39,6 +39,7 @@ class Dialler:
         self._net = net
         self._longest_pause_ms = longest_pause_ms
         self._stopped = False
+        self._task: asyncio.Task[None] | None = None
         self._reported: dict[tuple[str, int], str] = {}
         net.kernel.pins.offered(FAMILY, net.kernel.registry.stacks(FAMILY), self._url.version)
         user = f"{self._url.user}@" if self._url.has_user else ""
@@ -49,7 +50,10 @@ class Dialler:
         self._task = asyncio.get_running_loop().create_task(self._keep_up())
 
     def stop(self) -> None:
-        self._task.cancel()
+        # A cancelled task refers back to this through its traceback, so it is not kept.
+        task, self._task = self._task, None
+        if task is not None:
+            task.cancel()
         self._stopped = True
         if self.end is not None and isinstance(self.end.wire, Connection):
             self.end.wire.fail(ConnectionForced("the link was removed"))

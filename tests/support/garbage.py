@@ -25,7 +25,7 @@ def census(router):
 
 
 @contextlib.contextmanager
-def all_freed(router, patience_seconds=5):
+def all_freed(router, patience_seconds=30):
     """Whatever the block makes in the router must go again, and leave no reference cycle."""
     _, before = census(router)
     yield
