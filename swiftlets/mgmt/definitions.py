@@ -8,10 +8,10 @@ import attrs
 
 from parleymq.stacks.kit.identity import VERSION
 from parleymq.stacks.model.errors import NotFound, PreconditionFailed, Unsupported
+from parleymq.swiftlets.kernel.slices import ReadOnce, gathered, ordered
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 
 from .call import Call
-from .slices import ReadOnce, gathered, ordered
 from .spelling import field
 from .values import TYPE_NAMES
 
@@ -131,7 +131,9 @@ async def export(call: Call, sections: Sequence[Section]) -> dict[str, Any]:
     ]
     for section, items in begun:
         if section.gradual:
-            items = await ordered(await gathered(items), _identity)
+            items = await ordered(
+                call.kernel.scheduler, await gathered(call.kernel.scheduler, items), _identity
+            )
         document.setdefault(section.key, ReadOnce()).extend(items)
     return document
 

@@ -15,11 +15,11 @@ from typing import Any, Final, TypeVar
 from parleymq.stacks.model.errors import ParleyError, PreconditionFailed, Unsupported
 from parleymq.swiftlets.auth.users import ADMINISTRATOR, User
 from parleymq.swiftlets.kernel.kernel import Kernel
+from parleymq.swiftlets.kernel.slices import CHEAP_ITEMS, ROWS, gathered, sliced
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from .call import Call, ToolVisit
 from .definitions import PRODUCT_NAME, Fields, Item, Plan, Section
-from .slices import ROWS, TRIFLES, gathered, sliced
 
 log = logging.getLogger("parleymq.mgmt")
 
@@ -75,7 +75,9 @@ class Importer:
         self, call: Call, document: Mapping[str, Any], dry_run: bool, skip_unsupported: bool
     ) -> dict[str, Any]:
         async with self._one_at_a_time:
-            entries = await gathered(self._entries(document, call.vhost), TRIFLES)
+            entries = await gathered(
+                call.kernel.scheduler, self._entries(document, call.vhost), CHEAP_ITEMS
+            )
             plan = Plan(call, is_export="rabbitmq_version" in document)
             changing = await self._plan_all(plan, entries)
             if (left_out := plan.all_left_out()) != plan.left_out:
@@ -97,7 +99,7 @@ class Importer:
     async def _plan_all(self, plan: Plan, entries: list[Entry]) -> list[Entry]:
         """Returns those that change something. The plan keeps the steps of the last slice."""
         changing: list[Entry] = []
-        async for some in sliced(entries):
+        async for some in sliced(plan.call.kernel.scheduler, entries):
             plan.steps.clear()
             changing += [entry for entry in some if self._plan(plan, entry)]
         return changing
@@ -145,7 +147,7 @@ class Importer:
 
     async def _save(self, call: Call, entries: list[Entry]) -> None:
         number = 0
-        async for some in sliced(entries):
+        async for some in sliced(call.kernel.scheduler, entries):
             kept = [(k, i, self._section(k, fields).storable(fields)) for k, i, fields in some]
             self._store.put(_KIND, str(number), kept)
             number += 1
@@ -155,7 +157,7 @@ class Importer:
         """Each slice is planned anew, since clients go on declaring and deleting meanwhile."""
         conflicts: list[str] = []
         for key in map(str, range(self._store.get(_KIND, _MANIFEST)["slices"])):
-            await asyncio.sleep(0)
+            await call.kernel.scheduler.next_slice()
             plan = Plan(call)
             for entry in self._store.get(_KIND, key) or ():
                 self._plan(plan, entry)

@@ -21,8 +21,8 @@
 That gives `/jobs` and `/jobs/NAME` in every tool. The tree checks rights, names and types, logs
 each change and waits for the store to sync. A handler saves what must persist with `store.put`,
 and refuses by raising a `ParleyError` before it changes anything. Handlers run on the router's
-loop; one with much to do is `async`, and calls `await asyncio.sleep(0)` between slices. A
-Swiftlet's settings appear under `/settings` with no further declaration.
+loop; one with much to do is `async`, and awaits `kernel.scheduler.next_slice()` now and then.
+A Swiftlet's settings appear under `/settings` with no further declaration.
 
 | Return a | to add |
 |---|---|

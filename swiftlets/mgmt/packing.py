@@ -1,6 +1,5 @@
 """Packs and unpacks requests and replies of many megabytes, such as definitions, in slices."""
 
-import asyncio
 from collections.abc import Iterator
 from typing import Any, Final
 
@@ -8,8 +7,9 @@ import msgpack
 
 from parleymq.stacks.mgmt.engine.sealed import pack, unpack
 from parleymq.stacks.model.errors import LimitExceeded, PreconditionFailed
+from parleymq.swiftlets.kernel.scheduler import Scheduler
+from parleymq.swiftlets.kernel.slices import ROWS, sliced, stretches
 
-from .slices import ROWS, sliced, stretches
 from .values import MAX_CONTAINERS, containers_in
 
 _SMALL_BYTES: Final = 64 * 1024
@@ -21,14 +21,14 @@ _MAPS: Final = (*range(0x80, 0x90), 0xDE, 0xDF)
 _ARRAYS: Final = (*range(0x90, 0xA0), 0xDC, 0xDD)
 
 
-async def packed(value: Any) -> bytes:
+async def packed(scheduler: Scheduler, value: Any) -> bytes:
     """What `pack` gives, of any size."""
     whole = bytearray()
-    async for pieces in sliced(_pieces(value, _LEVELS)):
+    async for pieces in sliced(scheduler, _pieces(value, _LEVELS)):
         whole += b"".join(pieces)
     data = bytes(whole)
     if len(data) > _SMALL_BYTES:
-        await asyncio.sleep(0)
+        await scheduler.next_slice()
     return data
 
 
@@ -46,13 +46,16 @@ def _pieces(value: Any, levels: int) -> Iterator[bytes]:
         yield pack(value)
 
 
-async def unpacked(data: bytes) -> Any:
+async def unpacked(scheduler: Scheduler, data: bytes) -> Any:
     """What `unpack` gives."""
-    return unpack(data) if len(data) <= _SMALL_BYTES else await _Unpacking().of(data, _LEVELS)
+    return (
+        unpack(data) if len(data) <= _SMALL_BYTES else await _Unpacking(scheduler).of(data, _LEVELS)
+    )
 
 
 class _Unpacking:
-    def __init__(self) -> None:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
         self._containers = 0
 
     async def of(self, data: bytes, levels: int) -> Any:
@@ -68,13 +71,13 @@ class _Unpacking:
         return value
 
     async def _in_parts(self, data: bytes, levels: int) -> Any:
-        await asyncio.sleep(0)
+        await self._scheduler.next_slice()
         values, bytes_in_slice = [], _SMALL_BYTES
         for part in _parts(data):
             bytes_in_slice += len(part) + _PART_OVERHEAD_BYTES
             if bytes_in_slice > _SMALL_BYTES:
                 bytes_in_slice = 0
-                await asyncio.sleep(0)
+                await self._scheduler.next_slice()
             values.append(await self.of(part, levels - 1))
         if data[0] in _ARRAYS:
             return values

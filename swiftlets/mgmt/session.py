@@ -19,6 +19,7 @@ from parleymq.stacks.model.errors import (
 )
 from parleymq.swiftlets.auth.principal import Principal
 from parleymq.swiftlets.kernel.kernel import Kernel
+from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
@@ -113,7 +114,7 @@ class ToolSession:
         return Call(kernel=self._kernel, user=current.user, vhost=request.vhost, visit=self._visit)
 
     async def _answer(self, operation: str, request: ToolRequest) -> None:
-        arguments = await _arguments(request)
+        arguments = await _arguments(self._kernel.scheduler, request)
         tree, call, path = self._tree, self._call(request), Path.parse(request.path)
         result: Any = None
         changed = False
@@ -130,7 +131,7 @@ class ToolSession:
             self._principal = self._principal.current() or self._principal
         unsaved = changed and not await saved(self._kernel)
         await self._wait_until_writable()
-        self._end.reply(request.id, await packed(result), unsaved)
+        self._end.reply(request.id, await packed(self._kernel.scheduler, result), unsaved)
 
     async def _wait_until_writable(self) -> None:
         """Nothing piles up for a tool that does not read."""
@@ -139,12 +140,12 @@ class ToolSession:
 
     async def _push(self, request: ToolRequest, seconds: float) -> None:
         changes, path = Changes(), Path.parse(request.path)
-        wanted = _filter(await _arguments(request))
+        wanted = _filter(await _arguments(self._kernel.scheduler, request))
         while True:
             if not self._end.wire.congested:
                 async for page in self._tree.pages(self._call(request), path, **wanted):
                     changes.see(page)
-                self._end.update(request.id, await packed(changes.finish()))
+                self._end.update(request.id, await packed(self._kernel.scheduler, changes.finish()))
             await asyncio.sleep(seconds)
 
 
@@ -171,11 +172,11 @@ async def perform(
     return result, operation in ("create", "update", "delete")
 
 
-async def _arguments(request: ToolRequest) -> dict[str, Any]:
-    arguments = await unpacked(request.arguments)
+async def _arguments(scheduler: Scheduler, request: ToolRequest) -> dict[str, Any]:
+    arguments = await unpacked(scheduler, request.arguments)
     if not isinstance(arguments, dict) or not all(isinstance(key, str) for key in arguments):
         raise PreconditionFailed("the arguments must be a map by name")
-    await values.check_request(arguments)
+    await values.check_request(scheduler, arguments)
     return arguments
 
 

@@ -20,11 +20,12 @@ from parleymq.stacks.model.errors import (
     Unsupported,
 )
 from parleymq.swiftlets.kernel.kernel import Kernel
+from parleymq.swiftlets.kernel.scheduler import Scheduler
+from parleymq.swiftlets.kernel.slices import CHEAP_ITEMS, ordered, sliced
 
 from . import values as value_checks
 from .call import MANAGEMENT, MONITORING, POLICYMAKER, Call
 from .model import Collection, Given, Password, Property, Unindexed
-from .slices import TRIFLES, ordered, sliced
 
 audit = logging.getLogger("parleymq.audit")
 
@@ -81,9 +82,12 @@ class Tree:
             items = {name: every[name] for name in only or [path.name] if name in every}
             names = list(items)
         else:
-            items = await _snapshot(collection.items(call))
-            names = await ordered(await _matching(items, match) if match else items)
-        async for some in sliced(names):
+            items = await _snapshot(call.kernel.scheduler, collection.items(call))
+            names = await ordered(
+                call.kernel.scheduler,
+                await _matching(call.kernel.scheduler, items, match) if match else items,
+            )
+        async for some in sliced(call.kernel.scheduler, names):
             yield [_row(name, items[name], readers) for name in some]
 
     def items(self, call: Call, path: Path) -> Mapping[str, Any]:
@@ -206,19 +210,23 @@ class Tree:
         return ""
 
 
-async def _snapshot(items: Mapping[str, T]) -> dict[str, T]:
+async def _snapshot(scheduler: Scheduler, items: Mapping[str, T]) -> dict[str, T]:
     if not isinstance(items, Unindexed):
         return dict(items)
     found: dict[str, T] = {}
-    async for pairs in sliced(items.pairs()):
+    async for pairs in sliced(scheduler, items.pairs()):
         found.update(pairs)
     return found
 
 
-async def _matching(names: Iterable[str], match: str) -> list[str]:
+async def _matching(scheduler: Scheduler, names: Iterable[str], match: str) -> list[str]:
     if len(match) > _MAX_MATCH_LENGTH:
         raise LimitExceeded(f"match is limited to {_MAX_MATCH_LENGTH} characters")
-    return [name async for some in sliced(names, TRIFLES) for name in fnmatch.filter(some, match)]
+    return [
+        name
+        async for some in sliced(scheduler, names, CHEAP_ITEMS)
+        for name in fnmatch.filter(some, match)
+    ]
 
 
 def _viewer_tags(collection: Collection[Any]) -> tuple[str, ...]:

@@ -9,9 +9,10 @@ from typing import Any, Final
 from parleymq.stacks.kit.verifier import Verifier
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.formats.view import MAX_DEPTH
+from parleymq.swiftlets.kernel.scheduler import Scheduler
+from parleymq.swiftlets.kernel.slices import CHEAP_ITEMS, sliced
 
 from .model import Password, Property
-from .slices import TRIFLES, sliced
 
 HIDDEN: Final = "(hidden)"
 TYPE_NAMES: Final[Mapping[type, str]] = {
@@ -79,9 +80,9 @@ def convert(declared: Property, value: Any) -> Any:
     raise PreconditionFailed(f"{declared.name} must be {_EXPECTED.get(kind, 'text')}")
 
 
-async def check_request(request: Any) -> None:
+async def check_request(scheduler: Scheduler, request: Any) -> None:
     """Refuse one that nests too deeply to be stored and shown."""
-    async for _ in sliced(_nested(request, "the request"), TRIFLES):
+    async for _ in sliced(scheduler, _nested(request, "the request"), CHEAP_ITEMS):
         pass
 
 

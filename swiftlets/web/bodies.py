@@ -10,8 +10,9 @@ from typing import Any, Final
 
 from aiohttp import web
 
+from parleymq.swiftlets.kernel.scheduler import Scheduler
+from parleymq.swiftlets.kernel.slices import gathered
 from parleymq.swiftlets.mgmt.packing import packed
-from parleymq.swiftlets.mgmt.slices import gathered
 from parleymq.swiftlets.mgmt.values import MAX_CONTAINERS, check_request
 
 from .replies import Refusal
@@ -26,7 +27,8 @@ _OBJECTS_PER_GIL_RELEASE: Final = 200
 
 
 class BodyReader:
-    def __init__(self, timeout_ms: int) -> None:
+    def __init__(self, scheduler: Scheduler, timeout_ms: int) -> None:
+        self._scheduler = scheduler
         self._timeout_seconds = timeout_ms / 1000
         self._large = asyncio.Semaphore(_LARGE_AT_ONCE)
 
@@ -34,10 +36,10 @@ class BodyReader:
         data = bytearray()
         await self._fill(data, request, max_bytes, _SMALL_BYTES)
         if len(data) <= _SMALL_BYTES:
-            return await _parsed(data)
+            return await _parsed(self._scheduler, data)
         async with self._large:
             await self._fill(data, request, max_bytes, max_bytes)
-            return await _parsed(data)
+            return await _parsed(self._scheduler, data)
 
     async def _fill(self, data: bytearray, request: web.Request, limit: int, enough: int) -> None:
         deadline = asyncio.get_running_loop().time() + self._timeout_seconds
@@ -54,8 +56,8 @@ class BodyReader:
         raise Refusal(413, f"the request is over the limit of {limit} bytes")
 
 
-async def _parsed(data: bytearray) -> dict[str, Any]:
-    if len(data) > MAX_CONTAINERS and await _brackets(data) > MAX_CONTAINERS:
+async def _parsed(scheduler: Scheduler, data: bytearray) -> dict[str, Any]:
+    if len(data) > MAX_CONTAINERS and await _brackets(scheduler, data) > MAX_CONTAINERS:
         raise Refusal(413, f"the request is over the limit of {MAX_CONTAINERS} opening brackets")
     try:
         if len(data) <= _SMALL_BYTES:
@@ -67,19 +69,19 @@ async def _parsed(data: bytearray) -> dict[str, Any]:
         raise Refusal(400, f"the request is not valid JSON: {error}") from None
     if not isinstance(value, dict):
         raise Refusal(400, "the request must be a JSON object")
-    await check_request(value)
+    await check_request(scheduler, value)
     # Half a surrogate pair is JSON that could not be stored.
-    await packed(value)
+    await packed(scheduler, value)
     return value
 
 
-async def _brackets(data: bytearray) -> int:
+async def _brackets(scheduler: Scheduler, data: bytearray) -> int:
     counts = (
         data.count(bracket, start, start + _COUNTED_BYTES)
         for start in range(0, len(data), _COUNTED_BYTES)
         for bracket in b"[{"
     )
-    return sum(await gathered(counts, 2))
+    return sum(await gathered(scheduler, counts, 2))
 
 
 def _integer(digits: str) -> int:

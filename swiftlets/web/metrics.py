@@ -12,8 +12,8 @@ from typing import Any, Final
 from aiohttp import web
 
 from parleymq.stacks.kit.identity import BUILD, VERSION
+from parleymq.swiftlets.kernel.slices import CHEAP_ITEMS, gathered, sliced
 from parleymq.swiftlets.mgmt.call import MONITORING, Call
-from parleymq.swiftlets.mgmt.slices import TRIFLES, gathered, sliced
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from .logins import Logins
@@ -86,15 +86,17 @@ async def _queues(call: Call, most: int) -> list[str]:
     hosts = {
         _labels(vhost=each.vhost): [
             len(items(each, "queues")),
-            *await sums([each], [field for _, field, _ in _OF_QUEUES[:2]]),
+            *await sums(call.kernel.scheduler, [each], [field for _, field, _ in _OF_QUEUES[:2]]),
         ]
-        async for (each,) in sliced(calls, 1)
+        async for (each,) in sliced(call.kernel.scheduler, calls, 1)
     }
     queues = queues_of(calls)
     deepest: list[Any] = []
-    async for some in sliced(queues, TRIFLES):
+    async for some in sliced(call.kernel.scheduler, queues, CHEAP_ITEMS):
         deepest = heapq.nlargest(most, deepest + some, key=lambda q: q.ready + q.unsettled)
-    return await gathered(_queue_lines(hosts, deepest, len(queues) - len(deepest)), TRIFLES)
+    return await gathered(
+        call.kernel.scheduler, _queue_lines(hosts, deepest, len(queues) - len(deepest)), CHEAP_ITEMS
+    )
 
 
 def _queue_lines(hosts: dict[str, list[int]], deepest: list[Any], omitted: int) -> Iterator[str]:

@@ -9,9 +9,10 @@ import attrs
 from parleymq.stacks.mgmt.engine.changes import Row
 from parleymq.stacks.mgmt.engine.paths import Path
 from parleymq.swiftlets.kernel.kernel import Kernel
+from parleymq.swiftlets.kernel.scheduler import Scheduler
+from parleymq.swiftlets.kernel.slices import CHEAP_ITEMS, sliced
 from parleymq.swiftlets.mgmt.call import MONITORING, Call
 from parleymq.swiftlets.mgmt.session import perform, saved
-from parleymq.swiftlets.mgmt.slices import TRIFLES, sliced
 from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
 from parleymq.swiftlets.mgmt.tree import Tree
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
@@ -53,10 +54,10 @@ def items(call: Call, collection: str) -> Mapping[str, Any]:
     return tree_of(call.kernel).items(call, Path(collection))
 
 
-async def sums(calls: Iterable[Call], fields: Sequence[str]) -> list[int]:
+async def sums(scheduler: Scheduler, calls: Iterable[Call], fields: Sequence[str]) -> list[int]:
     """Of each of these fields, over all queues of those vhosts."""
     totals = [0] * len(fields)
-    async for queues in sliced(queues_of(calls), TRIFLES):
+    async for queues in sliced(scheduler, queues_of(calls), CHEAP_ITEMS):
         for index, field in enumerate(fields):
             totals[index] += sum(map(operator.attrgetter(field), queues))
     return totals

@@ -8,7 +8,8 @@ from aiohttp import web
 
 from parleymq.stacks.model.errors import AccessRefused, ConnectionLost, NotFound, ParleyError
 from parleymq.stacks.model.formats.value_forms import jsonable
-from parleymq.swiftlets.mgmt.slices import ROWS, ReadOnce, sliced, stretches
+from parleymq.swiftlets.kernel.scheduler import Scheduler
+from parleymq.swiftlets.kernel.slices import ROWS, ReadOnce, sliced, stretches
 
 _WHOLE_BYTES: Final = 256 * 1024
 _LISTS: Final = frozenset((list, ReadOnce))
@@ -58,11 +59,11 @@ def reply(value: Any, status: int = 200) -> web.Response:
     return web.Response(body=encode(value).encode(), status=status, content_type="application/json")
 
 
-async def long_reply(value: Any) -> web.Response:
+async def long_reply(scheduler: Scheduler, value: Any) -> web.Response:
     """For a value that may hold long lists, which are then encoded in slices."""
     if not _is_long(value):
         return reply(value)
-    return await streamed("".join(some) async for some in sliced(_pieces(value), 1))
+    return await streamed("".join(some) async for some in sliced(scheduler, _pieces(value), 1))
 
 
 def _pieces(value: Any) -> Iterator[str]:

@@ -6,7 +6,8 @@ import subprocess
 import sys
 from typing import Any, Final
 
-from parleymq.swiftlets.mgmt.slices import TRIFLES, sliced
+from parleymq.swiftlets.kernel.scheduler import Scheduler
+from parleymq.swiftlets.kernel.slices import CHEAP_ITEMS, sliced
 
 from .replies import Refusal
 
@@ -18,10 +19,13 @@ json.dump(list(filter(re.compile(pattern, re.IGNORECASE).search, names)), sys.st
 """
 
 
-async def containing(names: list[str], text: str) -> list[str]:
+async def containing(scheduler: Scheduler, names: list[str], text: str) -> list[str]:
     text = text.casefold()
     return [
-        name async for some in sliced(names, TRIFLES) for name in some if text in name.casefold()
+        name
+        async for some in sliced(scheduler, names, CHEAP_ITEMS)
+        for name in some
+        if text in name.casefold()
     ]
 
 

@@ -24,7 +24,11 @@ async def serve(kernel: Kernel, settings: WebSettings, listening: socket.socket)
     """Until cancelled."""
     net = kernel.get(NetSwiftlet)
     limiter = ConnectionLimiter(settings.max_connections, net.tls, net.settings.handshake_ms)
-    logins, bodies, rates = Logins(kernel), BodyReader(net.settings.handshake_ms), Rates(kernel)
+    logins, bodies, rates = (
+        Logins(kernel),
+        BodyReader(kernel.scheduler, net.settings.handshake_ms),
+        Rates(kernel),
+    )
     explorer = Explorer(kernel, logins, bodies, settings.session_ms)
     application = web.Application()
     application.add_routes(health.routes(kernel))

@@ -11,10 +11,10 @@ from parleymq.stacks.mgmt.engine.paths import Path
 from parleymq.stacks.model.errors import AccessRefused, ConnectionLost, ParleyError
 from parleymq.stacks.model.formats.value_forms import text_or_bytes
 from parleymq.swiftlets.kernel.kernel import Kernel
+from parleymq.swiftlets.kernel.slices import CHEAP_ITEMS, ordered, sliced
 from parleymq.swiftlets.mgmt.call import Call, may_manage
 from parleymq.swiftlets.mgmt.definitions import Item
 from parleymq.swiftlets.mgmt.model import fixed
-from parleymq.swiftlets.mgmt.slices import TRIFLES, ordered, sliced
 from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
 from parleymq.swiftlets.mgmt.values import convert
 from parleymq.swiftlets.web import reading
@@ -115,7 +115,8 @@ class Explorer:
         call = self._logins.call(request, session.principal, asked.take("vhost", str, "/"))
         try:
             return await long_reply(
-                {"result": await self._answer(session, call, asked, is_local(request))}
+                self._kernel.scheduler,
+                {"result": await self._answer(session, call, asked, is_local(request))},
             )
         except ParleyError as error:
             return _refused(refusal_for(error))
@@ -170,10 +171,16 @@ async def _page(
         rows = listing.rows
     else:
         rows = await reading.rows(call, path.collection, [column])
-    known = {row["name"]: row async for some in sliced(rows, TRIFLES) for row in some}
-    names = await containing(list(known), text) if text else list(known)
+    known = {
+        row["name"]: row
+        async for some in sliced(call.kernel.scheduler, rows, CHEAP_ITEMS)
+        for row in some
+    }
+    names = await containing(call.kernel.scheduler, list(known), text) if text else list(known)
     if column != "name":
-        names = await ordered(names, lambda name: order(known[name].get(column)))
+        names = await ordered(
+            call.kernel.scheduler, names, lambda name: order(known[name].get(column))
+        )
     if wanted.take("reverse", bool, False):
         names.reverse()
     start = wanted.take("start", int, 0)

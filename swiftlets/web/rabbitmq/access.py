@@ -10,10 +10,10 @@ from parleymq.stacks.kit.verifier import Verifier
 from parleymq.stacks.mgmt.engine.changes import Row
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.swiftlets.auth.users import GUEST
+from parleymq.swiftlets.kernel.slices import sliced
 from parleymq.swiftlets.mgmt.definitions import Item
 from parleymq.swiftlets.mgmt.entities.auth.definitions import users_of
 from parleymq.swiftlets.mgmt.entities.queues.definitions import UNSUPPORTED_OF_A_VHOST
-from parleymq.swiftlets.mgmt.slices import sliced
 from parleymq.swiftlets.mgmt.spelling import field
 from parleymq.swiftlets.web import reading
 
@@ -43,7 +43,7 @@ async def _whoami(request: ApiRequest) -> Row:
 @TABLE.route("GET", "/vhosts", "/vhosts/{name}")
 async def _vhosts(request: ApiRequest) -> Any:
     found = []
-    async for (call,) in sliced(request.calls(), 1):
+    async for (call,) in sliced(request.scheduler, request.calls(), 1):
         if request["name"] in ("", call.vhost):
             metrics = await totals(request, [call])
             about = {"name": call.vhost, "description": "", "tags": [], "tracing": False}

@@ -9,9 +9,10 @@ from aiohttp import web
 from parleymq.stacks.mgmt.engine.changes import Row
 from parleymq.stacks.mgmt.engine.paths import Path
 from parleymq.stacks.model.errors import AccessRefused, NotFound
+from parleymq.swiftlets.kernel.scheduler import Scheduler
+from parleymq.swiftlets.kernel.slices import sliced
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.definitions import Item
-from parleymq.swiftlets.mgmt.slices import sliced
 from parleymq.swiftlets.mgmt.spelling import field
 from parleymq.swiftlets.mgmt.values import checked
 from parleymq.swiftlets.web import reading
@@ -32,6 +33,10 @@ class ApiRequest:
     def __getitem__(self, part: str) -> str:
         """A part of the URL's path. Empty where this route has none."""
         return self.http.match_info.get(part, "")
+
+    @property
+    def scheduler(self) -> Scheduler:
+        return self.call.kernel.scheduler
 
     @property
     def node(self) -> str:
@@ -86,7 +91,7 @@ class ApiRequest:
     ) -> Pages:
         """What `shape` makes of each entity and its vhost. With a name, of just that entity."""
         tree = reading.tree_of(self.call.kernel)
-        async for calls in sliced(self.calls(), 1):
+        async for calls in sliced(self.scheduler, self.calls(), 1):
             async for page in tree.pages(calls[0], Path(collection, name), properties):
                 yield [shape(calls[0].vhost, row) for row in page]
 

@@ -8,8 +8,8 @@ from typing import Any, Final
 import attrs
 
 from parleymq.stacks.mgmt.engine.changes import Row
+from parleymq.swiftlets.kernel.slices import gathered
 from parleymq.swiftlets.mgmt.call import MONITORING
-from parleymq.swiftlets.mgmt.slices import gathered
 from parleymq.swiftlets.web import reading
 
 from .api_request import ApiRequest, Pages, RouteTable, scoped
@@ -56,7 +56,7 @@ async def _connections(request: ApiRequest) -> Any:
         for row in await visible(request, "connections")
         if request["name"] in ("", row["name"])
     )
-    return await request.one(await gathered(found))
+    return await request.one(await gathered(request.scheduler, found))
 
 
 @TABLE.route("DELETE", "/connections/{name}")
@@ -73,7 +73,9 @@ async def _close(request: ApiRequest) -> None:
     "/connections/{connection}/channels",
 )
 async def _channels(request: ApiRequest) -> Any:
-    found = await gathered(_channel(request, row) for row in await visible(request, "channels"))
+    found = await gathered(
+        request.scheduler, (_channel(request, row) for row in await visible(request, "channels"))
+    )
     found = [
         row for row in found if request["connection"] in ("", row["connection_details"]["name"])
     ]

@@ -6,7 +6,8 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, Final
 
 from parleymq.stacks.mgmt.engine.changes import Row
-from parleymq.swiftlets.mgmt.slices import TRIFLES, ordered, sliced
+from parleymq.swiftlets.kernel.scheduler import Scheduler
+from parleymq.swiftlets.kernel.slices import CHEAP_ITEMS, ordered, sliced
 from parleymq.swiftlets.web.replies import Refusal, encode
 from parleymq.swiftlets.web.searching import containing, matching, order
 
@@ -20,17 +21,19 @@ Columns = dict[str, "Columns | None"]
 """The keys that are wanted of a map. None wants a value whole."""
 
 
-async def listed(pages: Pages, query: Mapping[str, str]) -> AsyncIterator[str]:
+async def listed(
+    scheduler: Scheduler, pages: Pages, query: Mapping[str, str]
+) -> AsyncIterator[str]:
     """The JSON of the answer, in pieces."""
     narrow = narrowing(query)
     if _ARRANGING.isdisjoint(query):
         pieces = (encode(list(map(narrow, page)))[1:-1] async for page in pages if page)
     else:
-        texts, total = await _arranged(pages, query, narrow)
+        texts, total = await _arranged(scheduler, pages, query, narrow)
         if "page" in query:
             yield _page(texts, total, query)
             return
-        pieces = (",".join(some) async for some in sliced(texts))
+        pieces = (",".join(some) async for some in sliced(scheduler, texts))
     before = "["
     async for piece in pieces:
         yield before + piece
@@ -39,7 +42,7 @@ async def listed(pages: Pages, query: Mapping[str, str]) -> AsyncIterator[str]:
 
 
 async def _arranged(
-    pages: Pages, query: Mapping[str, str], narrow: Callable[[Row], Row]
+    scheduler: Scheduler, pages: Pages, query: Mapping[str, str], narrow: Callable[[Row], Row]
 ) -> tuple[list[str], int]:
     """Each wanted row as JSON, which takes less memory, and how many rows there are."""
     keys = query.get("sort", "").split(".")[:_MAX_KEYS_IN_A_COLUMN]
@@ -50,14 +53,22 @@ async def _arranged(
     ]
     total = len(rows)
     if name := query.get("name"):
-        search = matching if query.get("use_regex") == "true" else containing
-        wanted = set(await search(list(map(operator.itemgetter(0), rows)), name))
-        rows = [row async for some in sliced(rows, TRIFLES) for row in some if row[0] in wanted]
+        names = list(map(operator.itemgetter(0), rows))
+        if query.get("use_regex") == "true":
+            wanted = set(await matching(names, name))
+        else:
+            wanted = set(await containing(scheduler, names, name))
+        rows = [
+            row
+            async for some in sliced(scheduler, rows, CHEAP_ITEMS)
+            for row in some
+            if row[0] in wanted
+        ]
     if query.get("sort"):
-        rows = await ordered(rows, operator.itemgetter(1))
+        rows = await ordered(scheduler, rows, operator.itemgetter(1))
     if query.get("sort_reverse") == "true":
         rows.reverse()
-    return [row[2] async for some in sliced(rows, TRIFLES) for row in some], total
+    return [row[2] async for some in sliced(scheduler, rows, CHEAP_ITEMS) for row in some], total
 
 
 def narrowing(query: Mapping[str, str]) -> Callable[[Row], Row]:

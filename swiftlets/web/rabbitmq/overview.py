@@ -8,8 +8,8 @@ from aiohttp import web
 
 from parleymq.stacks.kit.identity import VERSION
 from parleymq.stacks.mgmt.engine.changes import Row
+from parleymq.swiftlets.kernel.slices import sliced
 from parleymq.swiftlets.mgmt.call import MONITORING, Call
-from parleymq.swiftlets.mgmt.slices import sliced
 from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
@@ -31,7 +31,7 @@ _API_VERSION: Final = "4.2.0"
 
 async def totals(request: ApiRequest, calls: list[Call]) -> tuple[list[int], list[float]]:
     """Counts and rates over all queues of those vhosts."""
-    counts = await sums(calls, FIELDS)
+    counts = await sums(request.scheduler, calls, FIELDS)
     moving = [request.rates.of_hosts.get(call.vhost, ZEROS) for call in calls]
     return counts, list(map(sum, zip(ZEROS, *moving, strict=True)))
 
@@ -57,7 +57,7 @@ async def _overview(request: ApiRequest) -> Row:
     calls = request.calls()
     metrics = await totals(request, calls)
     objects = dict.fromkeys(("queues", "exchanges", "consumers"), 0)
-    async for (call,) in sliced(calls, 1):
+    async for (call,) in sliced(request.scheduler, calls, 1):
         for kind in objects:
             objects[kind] += len(items(call, kind))
     objects |= {kind: len(await visible(request, kind)) for kind in ("connections", "channels")}

@@ -6,8 +6,9 @@ from aiohttp import web
 
 from parleymq.stacks.mgmt.engine.changes import Row
 from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
+from parleymq.swiftlets.kernel.scheduler import Scheduler
+from parleymq.swiftlets.kernel.slices import ReadOnce, gathered, sliced, stretches
 from parleymq.swiftlets.mgmt.entities.shovel.parameters import parameter_of, values_of
-from parleymq.swiftlets.mgmt.slices import ReadOnce, gathered, sliced, stretches
 from parleymq.swiftlets.web import reading
 
 from .api_request import ApiRequest, Pages, RouteTable, scoped
@@ -72,12 +73,15 @@ async def _export(request: ApiRequest) -> Row:
     if not request["vhost"]:
         return document
     about = {"metadata": {"default_queue_type": request.call.host.default_queue_type}}
-    return about | {key: await _of_vhost(document[key], request["vhost"]) for key in _OF_A_VHOST}
+    return about | {
+        key: await _of_vhost(request.scheduler, document[key], request["vhost"])
+        for key in _OF_A_VHOST
+    }
 
 
-async def _of_vhost(items: list[Row], vhost: str) -> list[Row]:
+async def _of_vhost(scheduler: Scheduler, items: list[Row], vhost: str) -> list[Row]:
     kept = ReadOnce()
-    async for (some,) in sliced(stretches(items), 1):
+    async for (some,) in sliced(scheduler, stretches(items), 1):
         kept += [item for item in some if item.pop("vhost") == vhost]
     return kept
 
@@ -88,12 +92,17 @@ async def _import(request: ApiRequest) -> None:
     if request["vhost"]:
         for key in filter(document.get, _OF_THE_ROUTER):
             raise Unsupported(f"{key!r} is not for one vhost; post it to /api/definitions")
-        document = {key: await _moved(items, request["vhost"]) for key, items in document.items()}
+        document = {
+            key: await _moved(request.scheduler, items, request["vhost"])
+            for key, items in document.items()
+        }
     await request.run("router", "", "import", document=document)
 
 
-async def _moved(items: Any, vhost: str) -> Any:
+async def _moved(scheduler: Scheduler, items: Any, vhost: str) -> Any:
     """What is not a list of objects is left for the import to refuse."""
     if not isinstance(items, list):
         return items
-    return await gathered(i | {"vhost": vhost} if isinstance(i, dict) else i for i in items)
+    return await gathered(
+        scheduler, (i | {"vhost": vhost} if isinstance(i, dict) else i for i in items)
+    )

@@ -12,8 +12,8 @@ from parleymq.stacks.mgmt.engine.changes import Row
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.formats.value_forms import text_or_bytes
 from parleymq.stacks.model.ports.commands import DeclareQueue
+from parleymq.swiftlets.kernel.slices import gathered, sliced
 from parleymq.swiftlets.mgmt.entities.queues.acting import as_client
-from parleymq.swiftlets.mgmt.slices import gathered, sliced
 from parleymq.swiftlets.web.replies import long_reply
 
 from .api_request import ApiRequest, RouteTable, scoped
@@ -48,7 +48,7 @@ async def _queues(request: ApiRequest) -> Any:
         request.pages("queues", functools.partial(_queue, request), properties, name)
     )
     if isinstance(found, dict):
-        pages = await consumers(request) if found["consumers"] else sliced([])
+        pages = await consumers(request) if found["consumers"] else sliced(request.scheduler, [])
         attached = [c async for page in pages for c in page if c["queue"]["name"] == name]
         found["consumer_details"] = attached
     return found
@@ -122,7 +122,10 @@ async def _get(request: ApiRequest) -> web.Response:
     taken = await request.run(
         "queues", request["name"], "take", count=request.body["count"], then=outcome
     )
-    return await long_reply(await gathered(_message(row, encoding, int(most)) for row in taken))
+    return await long_reply(
+        request.scheduler,
+        await gathered(request.scheduler, (_message(row, encoding, int(most)) for row in taken)),
+    )
 
 
 def _message(row: Row, encoding: str, most_bytes: int) -> Row:

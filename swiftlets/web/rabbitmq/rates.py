@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, Final
 
 from parleymq.swiftlets.kernel.kernel import Kernel
-from parleymq.swiftlets.mgmt.slices import TRIFLES, sliced
+from parleymq.swiftlets.kernel.slices import CHEAP_ITEMS, sliced
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 
 _COUNTERS: Final = ("published", "delivered", "acknowledged", "redelivered")
@@ -56,7 +56,7 @@ class Rates:
         of_hosts: dict[str, Sequence[float]] = {}
         hosts = self._kernel.get(QueuesSwiftlet).hosts.values()
         queues = list(itertools.chain.from_iterable(host.queues.values() for host in hosts))
-        async for some in sliced(queues, TRIFLES):
+        async for some in sliced(self._kernel.scheduler, queues, CHEAP_ITEMS):
             for queue in some:
                 counts = self._counts[queue.number] = _READ(queue)
                 if (earlier := before.pop(queue.number, ZEROS)) != counts and seconds:

@@ -6,7 +6,8 @@ from typing import Final
 
 from aiohttp import web
 
-from parleymq.swiftlets.mgmt.slices import sliced
+from parleymq.swiftlets.kernel.scheduler import Scheduler
+from parleymq.swiftlets.kernel.slices import sliced
 from parleymq.swiftlets.queues.swiftlet import DEFAULT_VHOST
 from parleymq.swiftlets.web.bodies import BodyReader
 from parleymq.swiftlets.web.logins import Logins
@@ -38,7 +39,7 @@ def routes(logins: Logins, bodies: BodyReader, rates: Rates) -> list[web.RouteDe
                 request.check_vhost()
             if method != "GET":
                 request.check_query(flags.get(handler, ()))
-            return await _response(await handler(request), http)
+            return await _response(request.scheduler, await handler(request), http)
 
         # By default aiohttp matches no name with a brace in it.
         return web.route(method, "/api" + re.sub(r"\{(\w+)\}", r"{\1:[^/]+}", path), answer)
@@ -53,11 +54,11 @@ def routes(logins: Logins, bodies: BodyReader, rates: Rates) -> list[web.RouteDe
     ]
 
 
-async def _response(result: object, http: web.Request) -> web.StreamResponse:
+async def _response(scheduler: Scheduler, result: object, http: web.Request) -> web.StreamResponse:
     if isinstance(result, list):
-        result = sliced(result)
+        result = sliced(scheduler, result)
     if isinstance(result, AsyncIterator):
-        return await streamed(listed(result, http.query))
+        return await streamed(listed(scheduler, result, http.query))
     if isinstance(result, dict):
-        return await long_reply(narrowing(http.query)(result))
+        return await long_reply(scheduler, narrowing(http.query)(result))
     return result if isinstance(result, web.Response) else web.Response(status=204)

@@ -9,7 +9,11 @@ import parleymq
 from parleymq.admin import Admin
 from parleymq.stacks.mgmt.engine.sealed import pack
 from parleymq.stacks.model.ports.commands import DeclareQueue
-from parleymq.swiftlets.mgmt import packing, slices
+from parleymq.swiftlets.kernel import slices
+from parleymq.swiftlets.kernel.clock import LoopClock
+from parleymq.swiftlets.kernel.scheduler import Scheduler
+from parleymq.swiftlets.kernel.turn import Turn
+from parleymq.swiftlets.mgmt import packing
 from parleymq.swiftlets.queues.hosts.host import Observer
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from testbed.managing import names, url_of
@@ -81,6 +85,13 @@ def test_a_large_import_is_completed_after_a_crash(tmp_path):
             eventually(lambda: len(admin.list("/bindings")) == len(NAMES))
 
 
+def run_sliced(work, *arguments):
+    async def run():
+        return await work(Scheduler(Turn(LoopClock(asyncio.get_running_loop()))), *arguments)
+
+    return asyncio.run(run())
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_values_in_slices_are_those_at_once(monkeypatch, seed):
     draw = random.Random(seed)
@@ -95,10 +106,10 @@ def test_values_in_slices_are_those_at_once(monkeypatch, seed):
 
     monkeypatch.setattr(packing, "_SMALL_BYTES", 8)
     made = {"made": value(4)}
-    assert asyncio.run(packing.packed(made)) == pack(made)
-    assert asyncio.run(packing.unpacked(pack(made))) == made
+    assert run_sliced(packing.packed, made) == pack(made)
+    assert run_sliced(packing.unpacked, pack(made)) == made
     for broken in (pack(made)[:-1], pack(made) + b"\0"):
         with pytest.raises(parleymq.PreconditionFailed):
-            asyncio.run(packing.unpacked(broken))
+            run_sliced(packing.unpacked, broken)
     pairs = [(draw.randrange(50), place) for place in range(draw.randrange(7000))]
-    assert asyncio.run(slices.ordered(pairs, lambda pair: pair[0])) == sorted(pairs)
+    assert run_sliced(slices.ordered, pairs, lambda pair: pair[0]) == sorted(pairs)

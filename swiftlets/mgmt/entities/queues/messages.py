@@ -1,6 +1,5 @@
 """Looks at a queue's messages and moves them, a slice in each turn."""
 
-import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Callable
 from typing import Any, Final
@@ -125,7 +124,7 @@ async def view(
         raise LimitExceeded(f"count must be from 0 to {_MAX_VIEWED}, and body_bytes at least 0")
     rows, size = [], 0
     cursor = _Cursor(queue, selection(call, selector), True)
-    async for message, copy in cursor.take(count, lambda: asyncio.sleep(0)):
+    async for message, copy in cursor.take(count, call.kernel.scheduler.next_slice):
         size += min(len(copy.body), body_bytes) + len(copy.properties)
         if size > _MAX_VIEWED_BYTES:
             raise LimitExceeded(f"that is over {_MAX_VIEWED_BYTES} bytes; ask for less")
@@ -139,7 +138,7 @@ async def forms(call: Call, queue: Queue, position: int = 1, selector: str = "")
     if not 1 <= position <= _MAX_VIEWED:
         raise LimitExceeded(f"position must be from 1 to {_MAX_VIEWED}")
     cursor, seen = _Cursor(queue, selection(call, selector), True), 0
-    async for _, copy in cursor.take(position, lambda: asyncio.sleep(0)):
+    async for _, copy in cursor.take(position, call.kernel.scheduler.next_slice):
         if (seen := seen + 1) == position:
             return [
                 _form(call, name, convert(copy, format), copy) for name, format in _FORMS.items()
