@@ -1,9 +1,16 @@
-"""What the router knows of a queue besides its declaration. It is saved with the declaration."""
+"""What the router knows of a queue besides its declaration. It is saved with the declaration.
+
+Each record keeps in `unknown` the keys that a later release saved, and saves them again.
+"""
 
 from collections.abc import Mapping
-from typing import Any, Final
+from typing import Any, Final, TypeVar
 
 import attrs
+
+from .rules.rules import has_right_types
+
+Record = TypeVar("Record")
 
 
 @attrs.frozen(kw_only=True)
@@ -11,10 +18,11 @@ class TopicSubscription:
     """The subscription whose messages a queue holds."""
 
     name: str
-    """It is empty for a subscription that ends with its consumer."""
+    """The name is empty for a subscription that ends with its consumer."""
     user: str
     pattern: str
     selector: str
+    unknown: Mapping[str, Any] = attrs.field(factory=dict, eq=False)
 
 
 @attrs.frozen(kw_only=True)
@@ -23,6 +31,8 @@ class RemoteRouter:
 
     router: str
     topics: bool
+    """The backlog holds publications on topics, and not messages for queues."""
+    unknown: Mapping[str, Any] = attrs.field(factory=dict, eq=False)
 
 
 @attrs.frozen(kw_only=True)
@@ -40,23 +50,52 @@ class Metadata:
     """The subscription may have several consumers."""
     backlog: RemoteRouter | None = None
     unknown: Mapping[str, Any] = attrs.field(factory=dict)
-    """A later release saved these keys, and must find them again."""
 
     def to_saved(self) -> dict[str, Any]:
-        saved = {key: value for key, value in attrs.asdict(self).items() if value}
+        saved = {key: value for key, value in _known_values(self).items() if value}
+        for key in _RECORDS.keys() & saved.keys():
+            saved[key] = {**saved[key].unknown, **_known_values(saved[key])}
         if self.subscription is not None:
+            # Earlier releases read this key of every subscription.
             saved["shared"] = self.shared
-        return {**saved.pop("unknown", {}), **saved}
+        return {**self.unknown, **saved}
 
     @classmethod
     def from_saved(cls, saved: Mapping[str, Any]) -> "Metadata":
-        known = {key: value for key, value in saved.items() if key in _SAVED_KEYS}
-        for key, kind in (("subscription", TopicSubscription), ("backlog", RemoteRouter)):
-            if key in known:
-                known[key] = kind(**{name: known[key][name] for name in attrs.fields_dict(kind)})
-        return cls(**known, unknown={k: v for k, v in saved.items() if k not in _SAVED_KEYS})
+        """The saved form must have passed `is_well_formed_metadata`."""
+        records: dict[str, Any] = {
+            key: _restore(kind, saved[key]) for key, kind in _RECORDS.items() if key in saved
+        }
+        return _restore(cls, {**saved, **records})
 
 
-_SAVED_KEYS: Final = attrs.fields_dict(Metadata).keys() - {"unknown"}
+_RECORDS: Final[dict[str, type]] = {"subscription": TopicSubscription, "backlog": RemoteRouter}
 NO_METADATA: Final = Metadata()
 NATIVE: Final = Metadata(native=True)
+
+
+def is_well_formed_metadata(saved: Mapping[str, Any]) -> bool:
+    """Whether each saved value that this release knows has its type, and each record is whole."""
+    for key, kind in _known_fields(Metadata).items():
+        if key in saved and not isinstance(saved[key], bool if kind is bool else dict):
+            return False
+    return has_right_types(saved.get("rules", {})) and all(
+        isinstance(saved[key].get(name), kind)
+        for key in _RECORDS.keys() & saved.keys()
+        for name, kind in _known_fields(_RECORDS[key]).items()
+    )
+
+
+def _known_fields(kind: type) -> dict[str, Any]:
+    return {field.name: field.type for field in attrs.fields(kind) if field.name != "unknown"}
+
+
+def _known_values(record: object) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in _known_fields(type(record))}
+
+
+def _restore(kind: type[Record], saved: Mapping[str, Any]) -> Record:
+    names = _known_fields(kind)
+    values = {key: value for key, value in saved.items() if key in names}
+    values["unknown"] = {key: value for key, value in saved.items() if key not in names}
+    return kind(**values)

@@ -202,11 +202,20 @@ def test_nonsense_under_a_good_checksum_is_refused_and_repaired(data, tmp_path, 
     assert browse(tmp_path / "new", "orders") == BODIES[10:]
 
 
+def queue_with_metadata(**metadata):
+    return "queue", {"name": "q", "vhost": "/", "number": 2**30, "traits": metadata}
+
+
 @pytest.mark.parametrize(
     ("kind", "saved"),
     [
         ("queue", {}),
         ("queue", {"name": "q", "vhost": "/", "number": 2**30, "traits": {}, "arguments": 5}),
+        queue_with_metadata(subscription={"name": "s"}),
+        queue_with_metadata(subscription=5),
+        queue_with_metadata(backlog={"router": "r", "topics": "yes"}),
+        queue_with_metadata(rules=[1]),
+        queue_with_metadata(rules={"max-length": "long"}),
         ("exchange", [1]),
         ("policy", {"name": "p", "vhost": "/"}),
         ("binding", {"vhost": "/", "source": 1}),

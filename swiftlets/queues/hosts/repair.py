@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Final
 
 from parleymq.stacks.model.values import pack_value, unpack_value
+from parleymq.swiftlets.queues.metadata import is_well_formed_metadata
 from parleymq.swiftlets.queues.storage.priority_level import LEVEL_BITS
 from parleymq.swiftlets.store.recovery import Contents
 
@@ -22,6 +23,7 @@ def makes_sense(kind: str, saved: object) -> bool:
         isinstance(saved, dict)
         and all(isinstance(saved.get(name), wanted) for name, wanted in _FIELDS[kind].items())
         and all(isinstance(saved[name], _OPTIONAL[name]) for name in _OPTIONAL if name in saved)
+        and (kind != "queue" or is_well_formed_metadata(saved["traits"]))
     )
 
 

@@ -127,6 +127,15 @@ def check_values(values: Mapping[str, Any], prefix: str, owner: str) -> None:
             raise PreconditionFailed(f"invalid arg '{name}' for {owner}: expected {expected}")
 
 
+def has_right_types(values: Mapping[str, Any]) -> bool:
+    """Whether saved rules can be applied. A later release may allow more values than this one."""
+    return all(
+        isinstance(value, int if key in _NUMBERS or key in _FLAGS else str)
+        for key, value in values.items()
+        if key in KNOWN
+    )
+
+
 def type_of(arguments: Mapping[str, Any]) -> str:
     return QUORUM if arguments.get("x-queue-type") == QUORUM else CLASSIC
 

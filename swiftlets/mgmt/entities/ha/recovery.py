@@ -148,7 +148,7 @@ def _destination(queues: QueuesSwiftlet, kind: str, saved: dict[str, Any]) -> tu
         queue = queues.host(vhost).exchange(name).delay_queue
     elif vhost in queues.hosts and name in queues.hosts[vhost].queues:
         queue = queues.host(vhost).queue(name)
-    elif metadata.subscription is None and metadata.backlog is None:
+    elif metadata.subscription is None and metadata.backlog is None and not metadata.unknown:
         return queues.add_host(vhost).add_queue(restore(DeclareQueue, saved), metadata), True
     else:
         raise NotFound("it belongs to a subscription or to another router; make that again first")
