@@ -57,8 +57,8 @@ class _Site:
 
     def notice_stack(self, other: "_Site") -> str:
         self.towards(other)
-        hearings = self.network.interests.exchange.hearings
-        return self.wait_for(lambda: hearings[other.name].stack or None)
+        remotes = self.network.interests.exchange.remotes
+        return self.wait_for(lambda: remotes[other.name].stack or None)
 
     def tap_backlog(self, other: "_Site") -> _Tap:
         tap, host = _Tap(), self.router.kernel.get(QueuesSwiftlet).host(DEFAULT_VHOST)

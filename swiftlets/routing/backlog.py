@@ -17,7 +17,7 @@ from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.broker import UNSEEN, Consumer, Subscription
 from parleymq.stacks.model.ports.commands import Consume
 from parleymq.stacks.smqpr.engine.node import Node
-from parleymq.stacks.smqpr.engine.outflow import Outflow
+from parleymq.stacks.smqpr.engine.outgoing_stream import OutgoingStream
 from parleymq.swiftlets.kernel.turn import CallbackTask
 from parleymq.swiftlets.queues.consumers.subscription import Subscriptions
 from parleymq.swiftlets.queues.hosts.host import VirtualHost
@@ -34,7 +34,7 @@ _OPTIONS: Final = Consume(name="routing", exclusive=True, timeout_ms=0)
 class Leg:
     """The messages that are bound to one neighbour."""
 
-    def __init__(self, neighbour: str, epoch: int, outflow: Outflow, restored: bool) -> None:
+    def __init__(self, neighbour: str, epoch: int, outflow: OutgoingStream, restored: bool) -> None:
         self.neighbour = neighbour
         self.epoch = epoch
         self.outflow = outflow
@@ -236,7 +236,7 @@ class Backlog(Consumer):
         opening: dict[str, Any] = {"vhost": self.host.name, "router": self.router}
         opening.update(topics=self.topics, epoch=epoch)
         settled = functools.partial(self._settled, neighbour)
-        outflow = Outflow(opening, settled, self.host.resources.clock_steps.adjust)
+        outflow = OutgoingStream(opening, settled, self.host.resources.clock_steps.adjust)
         leg = self.legs[neighbour] = Leg(neighbour, epoch, outflow, restored)
         return leg
 
@@ -271,7 +271,7 @@ def _stamp_as_resent(copies: list[Message]) -> None:
         copy.extra = stamped[copy.extra]
 
 
-def _recalled(outflow: Outflow) -> tuple[list[Message], list[Message]]:
+def _recalled(outflow: OutgoingStream) -> tuple[list[Message], list[Message]]:
     """A neighbour that holds a resent message back may have delivered it, and lost the record."""
     originals, copies = outflow.recall()
     resent = {extra for extra in {copy.extra for copy in copies} if Stamp(extra).resent}

@@ -11,7 +11,7 @@ from parleymq.stacks.kit.urls import Url, host_and_port
 from parleymq.stacks.model.errors import ConnectionForced, ParleyError, Unsupported
 from parleymq.stacks.model.ports.wire import Wire
 from parleymq.stacks.smqpr.engine.features import FAMILY, ROUTE_FAMILY
-from parleymq.stacks.smqpr.engine.link import Call, CallingEnd
+from parleymq.stacks.smqpr.engine.link import CallingEnd, DialOptions
 from parleymq.stacks.smqpr.engine.node import Node
 from parleymq.swiftlets.auth.users import GUEST
 from parleymq.swiftlets.net.connection import Connection
@@ -98,7 +98,9 @@ class Dialler:
             raise Unsupported(f"every {FAMILY} or {ROUTE_FAMILY} stack is retired")
         by_certificate = url.tls and bool(url.cert_file) and not url.has_user
         scram = None if by_certificate else ScramCaller(url.user, url.password)
-        call = Call(scram=scram, cost=self.cost, loopback_only=bool(scram) and url.user == GUEST)
+        call = DialOptions(
+            scram=scram, cost=self.cost, loopback_only=bool(scram) and url.user == GUEST
+        )
 
         def make(wire: Wire, stack: Any) -> CallingEnd:
             if self._stopped:

@@ -5,7 +5,7 @@ from typing import Final
 from parleymq.stacks.model.errors import AccessRefused
 from parleymq.stacks.model.ports.broker import Login
 from parleymq.stacks.model.ports.wire import Wire
-from parleymq.stacks.smqpr.engine.link import AnsweringEnd, Gate
+from parleymq.stacks.smqpr.engine.link import AnsweringEnd, LinkAuthenticator
 from parleymq.stacks.smqpr.engine.node import Node
 from parleymq.swiftlets.auth.logins import Authenticator
 from parleymq.swiftlets.auth.principal import Principal
@@ -15,7 +15,7 @@ from parleymq.swiftlets.net.connection import Connection
 ROUTER_TAG: Final = "router"
 
 
-class UserGate(Gate):
+class UserGate(LinkAuthenticator):
     def __init__(self, authenticator: Authenticator, node: Node) -> None:
         self._authenticator = authenticator
         self._node = node

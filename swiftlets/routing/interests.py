@@ -14,7 +14,7 @@ from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.notice import Notice, notice_for
 from parleymq.stacks.model.ports.broker import Selector
 from parleymq.stacks.model.ports.commands import Bind, DeclareExchange
-from parleymq.stacks.smqpr.engine.node import Node, Surroundings
+from parleymq.stacks.smqpr.engine.node import Node, NodeEnvironment
 from parleymq.stacks.smqpr.engine.notices import NoticeExchange
 from parleymq.swiftlets.kernel.turn import CallbackTask
 from parleymq.swiftlets.queues.exchanges.exchange import Binding
@@ -93,12 +93,12 @@ class Interests(Observer):
     def __init__(
         self,
         node: Node,
-        around: Surroundings,
+        environment: NodeEnvironment,
         queues: QueuesSwiftlet,
         compile_selector: Callable[[str], Selector],
         backlogs: Backlogs,
     ) -> None:
-        self.exchange = NoticeExchange(node, around, self._heard)
+        self.exchange = NoticeExchange(node, environment, self._heard)
         self._queues = queues
         self._compile_selector = compile_selector
         self._backlogs = backlogs
@@ -111,7 +111,7 @@ class Interests(Observer):
     def host_added(self, host: VirtualHost) -> None:
         for binding in list(host.exchange(TOPIC_EXCHANGE).bindings.values()):
             self.bound(host, binding)
-        for router in self.exchange.hearings:
+        for router in self.exchange.remotes:
             self._rebuild(host.name, router)
 
     def queue_deleted(self, host: VirtualHost, queue: Queue) -> None:
@@ -160,10 +160,10 @@ class Interests(Observer):
 
     def _rebuild(self, vhost: str, router: str) -> None:
         """Make a missing interest from all that the router has said."""
-        host, hearing = self._queues.hosts.get(vhost), self.exchange.hearings.get(router)
-        if host is None or hearing is None or (vhost, router) in self._interests:
+        host, remote = self._queues.hosts.get(vhost), self.exchange.remotes.get(router)
+        if host is None or remote is None or (vhost, router) in self._interests:
             return
-        notices = [each for each in hearing.notices if each.vhost == vhost]
+        notices = [each for each in remote.notices if each.vhost == vhost]
         if notices:
             queue = self._backlogs.queue(host, router, True)
             interest = Interest(host, queue, self._compile_selector)

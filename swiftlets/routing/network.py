@@ -7,9 +7,9 @@ from typing import Any, Final
 
 from parleymq.negotiation import Converter, Stack
 from parleymq.stacks.model.route import Route, checked_labels
-from parleymq.stacks.smqpr.engine.inflow import Sink
-from parleymq.stacks.smqpr.engine.neighbour import Neighbour, Peer
-from parleymq.stacks.smqpr.engine.node import MAX_ROUTERS, Node, Options, Surroundings
+from parleymq.stacks.smqpr.engine.incoming_stream import Sink
+from parleymq.stacks.smqpr.engine.neighbour import Neighbour, PeerRouter
+from parleymq.stacks.smqpr.engine.node import MAX_ROUTERS, Node, NodeEnvironment, NodeOptions
 from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
 from parleymq.swiftlets.kernel.clock import Timer
 from parleymq.swiftlets.kernel.kernel import Kernel
@@ -33,7 +33,7 @@ _MET_KIND: Final = "routing.met"
 _MOST_BACKLOG_BYTES: Final = 2**30
 
 
-class Network(Surroundings):
+class Network(NodeEnvironment):
     def __init__(self, kernel: Kernel, settings: RoutingSettings) -> None:
         storage, broker = kernel.get(StoreSwiftlet), kernel.get(BrokerSwiftlet)
         self._kernel, self._settings = kernel, settings
@@ -46,7 +46,7 @@ class Network(Surroundings):
         take_name(self._store, name, settings.former_name, bool(self.known))
         self.known.pop(name, None)
         own = Route((name,), self._identity(), 0, kernel.release, checked_labels(settings.labels))
-        options = Options(
+        options = NodeOptions(
             hop_limit=settings.hop_limit,
             heartbeat_ms=settings.heartbeat_ms,
             filters=settings.filters,
@@ -86,7 +86,7 @@ class Network(Surroundings):
     def warn(self, problem: str) -> None:
         log.warning("%s", problem)
 
-    def link_changed(self, peer: Peer, neighbour: Neighbour | None) -> None:
+    def link_changed(self, peer: PeerRouter, neighbour: Neighbour | None) -> None:
         if neighbour is None:
             log.info("the link to %s is down", peer.name)
         else:

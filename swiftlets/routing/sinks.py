@@ -11,7 +11,7 @@ from parleymq.stacks.model.errors import AccessRefused, NotFound, ParleyError
 from parleymq.stacks.model.message import NOWHERE, Address, Message, pack_name
 from parleymq.stacks.model.ports.broker import REFUSED
 from parleymq.stacks.model.route import MAX_HOPS
-from parleymq.stacks.smqpr.engine.inflow import Sink
+from parleymq.stacks.smqpr.engine.incoming_stream import Sink
 from parleymq.swiftlets.broker.names import RESERVED_PREFIX
 from parleymq.swiftlets.queues.hosts.host import VirtualHost
 from parleymq.swiftlets.queues.queue import Queue

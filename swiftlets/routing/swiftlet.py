@@ -8,7 +8,7 @@ from parleymq.stacks.model.errors import NotFound, ParleyError, PreconditionFail
 from parleymq.stacks.model.route import ROUTER_NAME, checked_labels
 from parleymq.stacks.smqpr.engine.features import FAMILY, NOTICE_FAMILY, ROUTE_FAMILY
 from parleymq.stacks.smqpr.engine.link import AnsweringEnd
-from parleymq.stacks.smqpr.engine.notices import Hearing
+from parleymq.stacks.smqpr.engine.notices import RemoteNotices
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.kernel.kernel import StartError, Swiftlet
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
@@ -75,7 +75,7 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
 
     def routers(self) -> list[status.RouterStatus]:
         """Every known router but this one."""
-        hearings, silent = self.network.interests.exchange.hearings, Hearing()
+        remotes, silent = self.network.interests.exchange.remotes, RemoteNotices()
         return [
             status.RouterStatus(
                 name=name,
@@ -83,8 +83,8 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
                 release=about["release"],
                 labels=about["labels"],
                 via=status.via(self.node, name),
-                notice_stack=hearings.get(name, silent).stack,
-                subscriptions=len(hearings.get(name, silent).notices),
+                notice_stack=remotes.get(name, silent).stack,
+                subscriptions=len(remotes.get(name, silent).notices),
             )
             for name, about in sorted(self.network.known.items())
         ]

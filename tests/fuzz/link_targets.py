@@ -8,7 +8,7 @@ from parleymq.stacks.kit.scram import MECHANISM, ScramCaller
 from parleymq.stacks.model.notice import notice_for
 from parleymq.stacks.model.route import Route
 from parleymq.stacks.model.values import unpack_value
-from parleymq.stacks.smqpr.engine.link import Call, CallingEnd
+from parleymq.stacks.smqpr.engine.link import CallingEnd, DialOptions
 from parleymq.swiftlets.routing.swiftlet import RoutingSwiftlet
 from tests.fuzz import seeds, speakers
 from tests.fuzz.bystanders import bystanders
@@ -58,7 +58,7 @@ async def datagrams(rig, data):
     stack, line = _LINK_STACKS[0], Line(rig)
     routes, notices = (chosen(REGISTRY.stacks(family), data) for family in ("route", "notice"))
     node = rig.kernel.get(RoutingSwiftlet).node
-    line.connection.endpoint = CallingEnd(line.connection, stack, node, Call(scram=None))
+    line.connection.endpoint = CallingEnd(line.connection, stack, node, DialOptions(scram=None))
     ways = Route(("other",), 5, 0, 750, (("a", "b"),)), Route(("other", "far"), 6, 2)
     steps = [
         ["connected", _INTRODUCTION | {"route_answer": Answer(routes.version).encode()}],

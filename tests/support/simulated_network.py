@@ -10,8 +10,13 @@ from parleymq import negotiation
 from parleymq.stacks.model.ports.broker import Login
 from parleymq.stacks.model.ports.wire import Wire
 from parleymq.stacks.model.route import Route
-from parleymq.stacks.smqpr.engine.link import AnsweringEnd, Call, CallingEnd, Gate
-from parleymq.stacks.smqpr.engine.node import Node, Options, Surroundings
+from parleymq.stacks.smqpr.engine.link import (
+    AnsweringEnd,
+    CallingEnd,
+    DialOptions,
+    LinkAuthenticator,
+)
+from parleymq.stacks.smqpr.engine.node import Node, NodeEnvironment, NodeOptions
 from parleymq.stacks.smqpr.engine.notices import NoticeExchange
 from testbed.stacks import REGISTRY
 
@@ -62,7 +67,7 @@ class CertifiedLogin(Login):
         done()
 
 
-class OpenGate(Gate):
+class OpenGate(LinkAuthenticator):
     def login(self, wire, mechanism):
         return CertifiedLogin()
 
@@ -70,7 +75,7 @@ class OpenGate(Gate):
         pass
 
 
-class SimulatedRouter(Surroundings):
+class SimulatedRouter(NodeEnvironment):
     def __init__(self, simulation, name, release, identity, options, notices):
         self.simulation, self.name, self.release = simulation, name, release
         self.warnings, self.wires = [], []
@@ -128,7 +133,9 @@ class Simulation:
         assert not self._events, "the network does not come to rest"
 
     def start(self, name, release=RELEASES[-1], identity=1, key=None, **options):
-        router = SimulatedRouter(self, name, release, identity, Options(**options), self._notices)
+        router = SimulatedRouter(
+            self, name, release, identity, NodeOptions(**options), self._notices
+        )
         self.routers[key or name] = router
         return router
 
@@ -148,7 +155,7 @@ class Simulation:
         near.other, far.other = far, near
         left.wires.append(near)
         right.wires.append(far)
-        near.endpoint = CallingEnd(near, stack, left.node, Call(scram=None, cost=cost))
+        near.endpoint = CallingEnd(near, stack, left.node, DialOptions(scram=None, cost=cost))
         far.endpoint = AnsweringEnd(far, stack, right.node, OpenGate())
         return near.endpoint
 

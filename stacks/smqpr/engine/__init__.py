@@ -1,1 +1,1 @@
-"""What runs every version of the routing families. No sockets, clock or disk."""
+"""The engine that runs every version of the routing families, without sockets, clock or disk."""

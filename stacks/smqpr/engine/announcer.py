@@ -1,8 +1,8 @@
-"""What one neighbour has been told of this router's routes, and what it is still to be told.
+"""Announces this router's routes, and each change in them, to one neighbour.
 
 When a router dies, path-vector routing tries every stale path to it in turn, and a mesh has very
-many. So bad news goes at once, as a withdrawal, and the worse route that replaces it waits one
-pace. By then the withdrawals have cleared the stale paths everywhere (ghost flushing).
+many. So a withdrawal is sent at once, and the worse route that replaces it waits for one hold-down
+time. By then the withdrawals have cleared the stale paths everywhere (ghost flushing).
 """
 
 import itertools
@@ -15,7 +15,7 @@ from parleymq.stacks.model.route import Route
 
 from .table import Filter, passes, rank
 
-PACE_MS: Final = 100
+HOLD_DOWN_MS: Final = 100
 _FRAME_ROUTES: Final = 256
 
 
@@ -35,10 +35,10 @@ class Announcer:
         self._best = best
         self._filters = filters
         self._later = later
-        self._told: dict[str, Route] = {}
+        self._announced: dict[str, Route] = {}
         self._changed = dict.fromkeys(best)
-        self._resting: set[str] = set()
-        """Routers of which there was news within the last pace."""
+        self._held_down: set[str] = set()
+        """The routers whose route changed within the last hold-down time."""
 
     def changed(self, router: str) -> None:
         self._changed[router] = None
@@ -48,36 +48,37 @@ class Announcer:
         while self._changed and not self._link.wire.congested:
             announced: list[Any] = []
             withdrawn: list[str] = []
-            spoken: list[str] = []
+            to_hold_down: list[str] = []
             for router in list(itertools.islice(self._changed, _FRAME_ROUTES)):
                 del self._changed[router]
-                route, told = self._offer(router), self._told.get(router)
-                if route == told:
+                route, previous = self._offer(router), self._announced.get(router)
+                if route == previous:
                     continue
-                if told is not None and (route is None or rank(route)[:2] > rank(told)[:2]):
-                    withdrawn.append(self._told.pop(router).router)
-                elif route is not None and router not in self._resting:
-                    self._told[router] = route
+                if previous is not None and (route is None or rank(route)[:2] > rank(previous)[:2]):
+                    withdrawn.append(self._announced.pop(router).router)
+                elif route is not None and router not in self._held_down:
+                    self._announced[router] = route
                     announced.append(self._converter.encode(route))
-                if router not in self._resting:
-                    spoken.append(router)
+                if router not in self._held_down:
+                    to_hold_down.append(router)
             if announced or withdrawn:
                 self._link.send("routes", {"announced": announced, "withdrawn": withdrawn})
-            if spoken:
-                self._rest(spoken)
+            if to_hold_down:
+                self._hold_down(to_hold_down)
 
     def _offer(self, router: str) -> Route | None:
+        """Return the route that this neighbour may be offered, if there is one."""
         route = self._best.get(router)
         if route is None or self._neighbour in route.path:
             return None
         return route if all(passes(each.announce, router) for each in self._filters) else None
 
-    def _rest(self, routers: list[str]) -> None:
-        def rested() -> None:
-            self._resting.difference_update(routers)
+    def _hold_down(self, routers: list[str]) -> None:
+        def release() -> None:
+            self._held_down.difference_update(routers)
             for router in routers:
-                if self._offer(router) != self._told.get(router):
+                if self._offer(router) != self._announced.get(router):
                     self.changed(router)
 
-        self._resting.update(routers)
-        self._later(PACE_MS, rested)
+        self._held_down.update(routers)
+        self._later(HOLD_DOWN_MS, release)

@@ -21,15 +21,15 @@ _OVERHEAD_BYTES: Final = 512
 @attrs.frozen
 class Datagram:
     origin: str
-    """As claimed. The routers on the way could have written anything."""
+    """The router that claims to have sent it. The routers on the way could have changed this."""
     service: str
     payload: bytes
     loopback: bool
-    """Whether its sender said so, and every link on its way was."""
+    """Whether the sender was a loopback client, and every link on the way was loopback too."""
 
 
 class DatagramQueue:
-    """What waits for one link's socket."""
+    """The datagrams that wait for one link's socket."""
 
     def __init__(self, link: FramedEndpoint) -> None:
         self._link = link
@@ -37,6 +37,7 @@ class DatagramQueue:
         self._bytes = 0
 
     def add(self, fields: dict[str, Any]) -> bool:
+        """Queue a datagram, or return False if the queue is full."""
         size = _OVERHEAD_BYTES + sum(len(fields[n]) for n in ("payload", "service", "origin"))
         if self._bytes + size > MAX_WAITING_BYTES:
             return False
@@ -59,6 +60,8 @@ class DatagramQueue:
 
 
 class Datagrams:
+    """Sends, forwards and delivers one router's datagrams."""
+
     def __init__(
         self,
         name: str,

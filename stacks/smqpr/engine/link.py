@@ -25,11 +25,11 @@ from parleymq.stacks.model.ports.wire import Wire
 from parleymq.stacks.model.route import MAX_COST, ROUTER_NAME
 
 from .features import ROUTE_FAMILY
-from .neighbour import Neighbour, Peer
+from .neighbour import Neighbour, PeerRouter
 from .node import Node
 
 _MAX_FRAME_BYTES: Final = 2**29 + FRAME_SLACK_BYTES
-"""Enough for the largest message that any router can be set to take."""
+"""This is enough for the largest message that any router can be set to take."""
 _LEAST_HEARTBEAT_MS: Final = 200
 
 
@@ -37,17 +37,17 @@ class LinkEnd(FramedEndpoint):
     def __init__(self, wire: Wire, stack: TableStack, node: Node, dialled: bool) -> None:
         super().__init__(wire, stack, dialled)
         self.node = node
-        self.peer: Peer | None = None
+        self.peer: PeerRouter | None = None
         self.neighbour: Neighbour | None = None
-        """Set while the link is up."""
+        """The router at the other end, while the link is up."""
         self.came_up = False
         self.error: ParleyError | None = None
-        """Why it ended, if either side said."""
+        """Why the link ended, if either side gave a reason."""
         self.on_lost: Callable[[], None] | None = None
         self._ended = False
 
     def send(self, name: str, fields: dict[str, Any], batch: Batch | None = None) -> None:
-        """A confirm may come back from the disk after the link has ended."""
+        """Send nothing once the link has ended, when a sync may still trigger a confirm."""
         if not self._ended:
             super().send(name, fields, batch)
 
@@ -63,17 +63,18 @@ class LinkEnd(FramedEndpoint):
             if frame.name == "closed":
                 self._closed(error_from(frame.fields["code"], frame.fields["reason"][:500]))
             elif self.neighbour is None:
-                self.shake_hands(frame.name, frame.fields)
+                self.handle_handshake(frame.name, frame.fields)
             elif frame.name != "heartbeat":
                 self.node.handle(self.neighbour, frame)
         except NegotiationError as error:
             kind = Unsupported if isinstance(error, VersionRefused) else ProtocolError
             raise kind(str(error)) from error
 
-    def shake_hands(self, name: str, fields: dict[str, Any]) -> None:
+    def handle_handshake(self, name: str, fields: dict[str, Any]) -> None:
         raise NotImplementedError
 
     def introduction(self) -> dict[str, Any]:
+        """Return the fields by which this router identifies itself in the handshake."""
         own = self.node.own
         return {
             "router": own.router,
@@ -82,7 +83,7 @@ class LinkEnd(FramedEndpoint):
             "release": own.release,
         }
 
-    def come_up(self, peer: Peer, routes: Stack, heartbeat_ms: int) -> None:
+    def come_up(self, peer: PeerRouter, routes: Stack, heartbeat_ms: int) -> None:
         self.max_frame_bytes = _MAX_FRAME_BYTES
         self.wire.established(heartbeat_ms // 2, heartbeat_ms * 2)
         self.peer = peer
@@ -120,35 +121,37 @@ class LinkEnd(FramedEndpoint):
 
 
 @attrs.frozen(kw_only=True)
-class Call:
-    """What the dialling side brings."""
+class DialOptions:
+    """The credentials and the link cost of the router that dials."""
 
     scram: ScramCaller | None
-    """None logs in by certificate."""
+    """The password login, or None to log in by certificate."""
     cost: int = 1
     loopback_only: bool = False
-    """The password is guest's, so knowing it proves nothing of the other router."""
+    """Whether the login is guest's, whose password proves nothing about the other router."""
 
 
 class CallingEnd(LinkEnd):
-    def __init__(self, wire: Wire, stack: TableStack, node: Node, call: Call) -> None:
+    """The end of the router that dialled."""
+
+    def __init__(self, wire: Wire, stack: TableStack, node: Node, options: DialOptions) -> None:
         super().__init__(wire, stack, node, True)
-        self._call = call
+        self._options = options
         self._serial = next(node.serials)
         self._offered = node.offered(ROUTE_FAMILY)
         fields = {
-            "mechanism": MECHANISM if call.scram else "EXTERNAL",
-            "response": call.scram.opening if call.scram else b"",
+            "mechanism": MECHANISM if options.scram else "EXTERNAL",
+            "response": options.scram.opening if options.scram else b"",
             "serial": self._serial,
-            "cost": call.cost,
+            "cost": options.cost,
             "heartbeat_ms": node.heartbeat_ms,
             "route_hello": negotiation.offer(ROUTE_FAMILY, self._offered).encode(),
         }
         self.send("connect", self.introduction() | fields)
 
-    def shake_hands(self, name: str, fields: dict[str, Any]) -> None:
-        scram = self._call.scram
-        if self._call.loopback_only and not self.wire.loopback:
+    def handle_handshake(self, name: str, fields: dict[str, Any]) -> None:
+        scram = self._options.scram
+        if self._options.loopback_only and not self.wire.loopback:
             raise AccessRefused("a link to another host needs a user or a certificate")
         if name == "challenge" and scram:
             self.send("response", {"data": scram.respond(fields["data"])})
@@ -156,15 +159,15 @@ class CallingEnd(LinkEnd):
             if scram:
                 scram.verify(fields["proof"])
             routes = negotiation.choose(ROUTE_FAMILY, self._offered, read[0])
-            peer = _peer(fields, self.node.name, self._serial, self._call.cost)
+            peer = _peer(fields, self.node.name, self._serial, self._options.cost)
             self.node.check(peer)
             self.come_up(peer, routes, _heartbeat_ms(fields["heartbeat_ms"], self.node))
         else:
             raise ProtocolError(f"{name} came before the login had ended")
 
 
-class Gate:
-    """Decides who may link."""
+class LinkAuthenticator:
+    """Logs in the routers that dial this one, and decides which of them may link."""
 
     def login(self, wire: Wire, mechanism: str) -> Login:
         raise NotImplementedError
@@ -175,18 +178,22 @@ class Gate:
 
 
 class AnsweringEnd(LinkEnd):
-    def __init__(self, wire: Wire, stack: TableStack, node: Node, gate: Gate) -> None:
+    """The end of the router that was dialled."""
+
+    def __init__(
+        self, wire: Wire, stack: TableStack, node: Node, authenticator: LinkAuthenticator
+    ) -> None:
         super().__init__(wire, stack, node, False)
         self.login: Login | None = None
-        self._gate = gate
+        self._authenticator = authenticator
         self._connect: dict[str, Any] = {}
 
-    def shake_hands(self, name: str, fields: dict[str, Any]) -> None:
+    def handle_handshake(self, name: str, fields: dict[str, Any]) -> None:
         if name == "connect" and self.login is None:
             if fields["mechanism"] not in (MECHANISM, "EXTERNAL"):
                 raise Unsupported(f"a router logs in with {MECHANISM} or a certificate")
             self._connect = fields
-            self.login = self._gate.login(self.wire, fields["mechanism"])
+            self.login = self._authenticator.login(self.wire, fields["mechanism"])
         elif name != "response" or self.login is None:
             raise ProtocolError(f"{name} came before the login had ended")
         response = fields["response" if name == "connect" else "data"]
@@ -196,7 +203,7 @@ class AnsweringEnd(LinkEnd):
         self.send("challenge", {"data": data})
 
     def _logged_in(self, login: Login) -> None:
-        self._gate.admit(login)
+        self._authenticator.admit(login)
         self._welcome(login.reply, self._connect)
 
     def _welcome(self, proof: bytes, connect: dict[str, Any]) -> None:
@@ -218,10 +225,10 @@ def _heartbeat_ms(proposed_ms: int, node: Node) -> int:
     return max(min(proposed_ms, node.heartbeat_ms), _LEAST_HEARTBEAT_MS)
 
 
-def _peer(fields: dict[str, Any], caller: str, serial: int, cost: int) -> Peer:
+def _peer(fields: dict[str, Any], caller: str, serial: int, cost: int) -> PeerRouter:
     if not ROUTER_NAME.fullmatch(fields["router"]):
         raise ProtocolError(f"{fields['router'][:100]!r} is not a router's name")
-    return Peer(
+    return PeerRouter(
         name=fields["router"],
         identity=fields["identity"],
         boot=fields["boot"],

@@ -13,13 +13,13 @@ from .table import Filter
 
 
 @attrs.frozen(kw_only=True)
-class Peer:
-    """What the handshake established."""
+class PeerRouter:
+    """What the handshake established about the other router and the link."""
 
     name: str
     identity: int
     boot: int
-    """Random, and new at each start."""
+    """A random number that is new each time the router starts."""
     release: int
     cost: int
     precedence: tuple[str, int]
@@ -28,7 +28,7 @@ class Peer:
 
 @attrs.frozen(kw_only=True, eq=False)
 class Neighbour:
-    peer: Peer
+    peer: PeerRouter
     link: FramedEndpoint
     route_stack: Stack
     converter: Converter[Route]

@@ -20,8 +20,8 @@ from parleymq.stacks.model.route import Route
 
 from .announcer import Announcer
 from .datagrams import DatagramQueue, Datagrams
-from .inflow import Sink
-from .neighbour import Neighbour, Peer
+from .incoming_stream import Sink
+from .neighbour import Neighbour, PeerRouter
 from .streams import Streams
 from .table import Filter, RouteTable, filters_for, passes
 
@@ -34,8 +34,8 @@ class AlreadyLinked(ParleyError):
     code = "already-linked"
 
 
-class Surroundings:
-    """What a node needs of the router, or the simulation, that it runs in."""
+class NodeEnvironment:
+    """What a node needs from the router, or the simulation, that it runs in."""
 
     def later(self, delay_ms: int, callback: Callable[[], None]) -> None:
         raise NotImplementedError
@@ -44,18 +44,18 @@ class Surroundings:
         raise NotImplementedError
 
     def offered(self, family: str) -> Sequence[Stack]:
-        """Those that are served, less what a pin rules out."""
+        """Return the stacks that are served, without those that a pin rules out."""
         return self.served(family)
 
     def converter(self, stack: Stack) -> Converter[Any]:
         raise NotImplementedError
 
     def sink(self, neighbour: str, opening: dict[str, Any]) -> Sink:
-        """For the stream that a neighbour opens with these fields."""
+        """Return the sink for a stream that a neighbour opens with these fields."""
         raise NotImplementedError
 
-    def link_changed(self, peer: Peer, neighbour: Neighbour | None) -> None:
-        """A link came up or, without a neighbour, went down."""
+    def link_changed(self, peer: PeerRouter, neighbour: Neighbour | None) -> None:
+        """A link came up or, if `neighbour` is None, went down."""
 
     def route_changed(self, router: str) -> None:
         """The best route to a router changed, appeared or ended."""
@@ -64,35 +64,39 @@ class Surroundings:
 
 
 @attrs.frozen(kw_only=True)
-class Options:
+class NodeOptions:
     hop_limit: int = 32
     heartbeat_ms: int = 10_000
     filters: Sequence[Filter] = ()
 
 
 class Node:
-    def __init__(self, own: Route, boot: int, options: Options, around: Surroundings) -> None:
+    def __init__(
+        self, own: Route, boot: int, options: NodeOptions, environment: NodeEnvironment
+    ) -> None:
         self.own = own
         self.name = own.router
         self.boot = boot
         self.heartbeat_ms = options.heartbeat_ms
         self.serials = itertools.count(1)
-        self.served, self.offered = around.served, around.offered
+        self.served, self.offered = environment.served, environment.offered
         self.neighbours: dict[str, Neighbour] = {}
         self.static: dict[str, str] = {}
         """For each router with a static route, the neighbour to use where no route is announced."""
         self.table = RouteTable(own, options.hop_limit, self._route_changed)
-        self.datagrams = Datagrams(self.name, self._queue_towards, around.later)
+        self.datagrams = Datagrams(self.name, self._queue_towards, environment.later)
         self._filters = options.filters
-        self._around = around
+        self._environment = environment
 
     def towards(self, router: str) -> Neighbour | None:
+        """Return the next hop on the way to a router, if there is a route."""
         route = self.table.best.get(router)
         if route is not None and route is not self.own:
             return self.neighbours.get(route.path[1])
         return self.neighbours.get(self.static.get(router, ""))
 
-    def check(self, peer: Peer) -> None:
+    def check(self, peer: PeerRouter) -> None:
+        """Refuse a peer that is this router itself, or has another router's name."""
         linked = self.neighbours.get(peer.name)
         if peer.name == self.name and peer.boot == self.boot:
             raise PreconditionFailed(f"router {self.name!r} has dialled itself")
@@ -107,18 +111,20 @@ class Node:
             )
 
     def is_routine(self, error: ParleyError) -> bool:
+        """Return whether a link that ends with this error needs no warning."""
         return isinstance(error, AlreadyLinked | ConnectionForced)
 
-    def join(self, link: FramedEndpoint, peer: Peer, route_stack: Stack) -> Neighbour:
+    def join(self, link: FramedEndpoint, peer: PeerRouter, route_stack: Stack) -> Neighbour:
+        """Make a peer a neighbour. If it has two links now, one of them is ended."""
         if old := self.neighbours.get(peer.name):
             surplus = AlreadyLinked(f"{self.name!r} and {peer.name!r} have another link")
             if old.peer.boot == peer.boot and old.peer.precedence < peer.precedence:
                 raise surplus
             old.link.fail(surplus)
             self.leave(old)
-        converter = self._around.converter(route_stack)
+        converter = self._environment.converter(route_stack)
         filters = filters_for(self._filters, peer.name)
-        best, later = self.table.best, self._around.later
+        best, later = self.table.best, self._environment.later
         neighbour = self.neighbours[peer.name] = Neighbour(
             peer=peer,
             link=link,
@@ -127,10 +133,10 @@ class Node:
             filters=filters,
             announcer=Announcer(link, peer.name, converter, best, filters, later),
             datagrams=DatagramQueue(link),
-            streams=Streams(link, functools.partial(self._around.sink, peer.name)),
+            streams=Streams(link, functools.partial(self._environment.sink, peer.name)),
         )
         link.wire.wrote()
-        self._around.link_changed(peer, neighbour)
+        self._environment.link_changed(peer, neighbour)
         self._static_changed(peer.name)
         return neighbour
 
@@ -139,7 +145,7 @@ class Node:
         if self.neighbours.get(name) is neighbour:
             del self.neighbours[name]
             neighbour.streams.close()
-            self._around.link_changed(neighbour.peer, None)
+            self._environment.link_changed(neighbour.peer, None)
             self.table.withdraw_all(name)
             self._static_changed(name)
 
@@ -164,10 +170,12 @@ class Node:
         if not all(passes(each.accept, router) for each in neighbour.filters):
             return
         if router not in self.table.best and len(self.table.best) >= MAX_ROUTERS:
-            self._around.warn(f"the route to {router!r} is over the limit of {MAX_ROUTERS} routers")
+            self._environment.warn(
+                f"the route to {router!r} is over the limit of {MAX_ROUTERS} routers"
+            )
             return
         if self.table.clashes(router, route.identity):
-            self._around.warn(
+            self._environment.warn(
                 f"duplicate router name: {peer.name!r} leads to a second router {router!r},"
                 " which is not used while the first can be reached"
             )
@@ -178,11 +186,11 @@ class Node:
     def _route_changed(self, router: str) -> None:
         for neighbour in self.neighbours.values():
             neighbour.announcer.changed(router)
-        self._around.route_changed(router)
+        self._environment.route_changed(router)
 
     def _static_changed(self, via: str) -> None:
         for router in [router for router, name in self.static.items() if name == via]:
-            self._around.route_changed(router)
+            self._environment.route_changed(router)
 
     def _queue_towards(self, router: str) -> DatagramQueue | None:
         neighbour = self.towards(router)

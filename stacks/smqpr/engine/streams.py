@@ -8,8 +8,8 @@ from parleymq.stacks.kit.codec import Decoded
 from parleymq.stacks.kit.framed import FramedEndpoint
 from parleymq.stacks.model.errors import LimitExceeded, ProtocolError
 
-from .inflow import Inflow, Sink
-from .outflow import Outflow
+from .incoming_stream import IncomingStream, Sink
+from .outgoing_stream import OutgoingStream
 
 MAX_STREAMS: Final = 65536
 
@@ -19,78 +19,78 @@ class Streams:
         self._link = link
         self._sink_for = sink_for
         self._numbers = itertools.count(1)
-        self._outflows: dict[int, Outflow] = {}
-        self._inflows: dict[int, Inflow] = {}
-        self._received: dict[Inflow, None] = {}
-        self._held: dict[Inflow, None] = {}
+        self._outgoing: dict[int, OutgoingStream] = {}
+        self._incoming: dict[int, IncomingStream] = {}
+        self._received: dict[IncomingStream, None] = {}
+        self._held: dict[IncomingStream, None] = {}
 
-    def attach(self, outflow: Outflow) -> None:
+    def attach(self, outgoing: OutgoingStream) -> None:
         stream = next(self._numbers)
-        self._outflows[stream] = outflow
-        outflow.attach(self._link, stream)
+        self._outgoing[stream] = outgoing
+        outgoing.attach(self._link, stream)
 
-    def end(self, outflow: Outflow) -> None:
-        del self._outflows[outflow.stream]
-        self._link.send("end", {"stream": outflow.stream})
-        outflow.detach()
+    def end(self, outgoing: OutgoingStream) -> None:
+        del self._outgoing[outgoing.stream]
+        self._link.send("end", {"stream": outgoing.stream})
+        outgoing.detach()
 
     def handle(self, frame: Decoded) -> None:
         name, fields = frame.name, frame.fields
         if name == "transfer":
-            inflow = self._inflows.get(fields["stream"])
-            if inflow is None:
+            incoming = self._incoming.get(fields["stream"])
+            if incoming is None:
                 raise ProtocolError(f"there is no stream {fields['stream']}")
-            self._received[inflow] = None
-            inflow.receive(fields["ids"] if "ids" in fields else [fields["id"]], frame.messages)
+            self._received[incoming] = None
+            incoming.receive(fields["ids"] if "ids" in fields else [fields["id"]], frame.messages)
         elif name == "open":
             self._open(fields)
         elif name == "end":
-            self._inflows.pop(fields["stream"], None)
+            self._incoming.pop(fields["stream"], None)
         elif name not in ("confirm", "hold", "resume"):
             raise ProtocolError(f"{name} is out of place")
         # The stream may have ended while the answer was on its way.
-        elif outflow := self._outflows.get(fields["stream"]):
+        elif outgoing := self._outgoing.get(fields["stream"]):
             if name == "confirm":
-                outflow.confirm(fields["id"])
+                outgoing.confirm(fields["id"])
             elif name == "hold":
-                outflow.hold(fields["id"], fields["reason"][:200] or "it is busy")
+                outgoing.hold(fields["id"], fields["reason"][:200] or "it is busy")
             else:
-                outflow.resume()
+                outgoing.resume()
 
     def settle(self) -> None:
         received, self._received = self._received, {}
-        for inflow in received:
-            inflow.settle()
-            if inflow.held:
-                self._held[inflow] = None
+        for incoming in received:
+            incoming.settle()
+            if incoming.held:
+                self._held[incoming] = None
 
     def retry(self) -> None:
-        """Let the held streams go on that can."""
-        for inflow in list(self._held):
-            inflow.retry()
-        self._held = {inflow: None for inflow in self._held if inflow.held}
+        """Resume each held stream whose obstacle is gone."""
+        for incoming in list(self._held):
+            incoming.retry()
+        self._held = {incoming: None for incoming in self._held if incoming.held}
 
     def pump(self) -> None:
         """Streams take turns, so that a busy one does not keep the socket to itself."""
-        for stream in list(self._outflows):
+        for stream in list(self._outgoing):
             if self._link.wire.congested:
                 break
-            outflow = self._outflows[stream] = self._outflows.pop(stream)
-            outflow.pump()
+            outgoing = self._outgoing[stream] = self._outgoing.pop(stream)
+            outgoing.pump()
 
     def close(self) -> None:
-        outflows, self._outflows = self._outflows, {}
-        self._inflows.clear()
+        streams, self._outgoing = self._outgoing, {}
+        self._incoming.clear()
         self._held.clear()
-        for outflow in outflows.values():
-            outflow.detach()
+        for outgoing in streams.values():
+            outgoing.detach()
 
     def _open(self, fields: dict[str, Any]) -> None:
         stream = fields["stream"]
-        if stream in self._inflows:
-            self._inflows[stream].held = False
-        elif len(self._inflows) >= MAX_STREAMS:
+        if stream in self._incoming:
+            self._incoming[stream].held = False
+        elif len(self._incoming) >= MAX_STREAMS:
             raise LimitExceeded(f"a link is limited to {MAX_STREAMS} streams")
         else:
             self.settle()
-            self._inflows[stream] = Inflow(self._link, stream, self._sink_for(fields))
+            self._incoming[stream] = IncomingStream(self._link, stream, self._sink_for(fields))

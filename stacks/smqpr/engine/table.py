@@ -1,8 +1,9 @@
 """The routes that neighbours have announced, and the best one to each router.
 
-A link that cannot carry costs makes a dear route look cheap, and routers can then prefer each
-other's routes in a circle for ever. So a router whose choice keeps turning on an estimated cost
-becomes wary, and ranks that destination's routes in an order in which no extension improves one.
+A link whose version cannot carry costs makes an expensive route look cheap, and routers can then
+prefer each other's routes in a circle for ever. So when the choice for a destination keeps
+flapping over an estimated cost, it is damped: its routes are then ranked in an order in which
+adding a hop never improves a route.
 """
 
 import collections
@@ -14,7 +15,7 @@ import attrs
 
 from parleymq.stacks.model.route import MAX_COST, Route
 
-_DOUBTS_UNTIL_WARY: Final = 8
+_FLAPS_UNTIL_DAMPED: Final = 8
 
 
 @attrs.frozen(kw_only=True)
@@ -40,16 +41,16 @@ def filters_for(filters: Iterable[Filter], neighbour: str) -> list[Filter]:
 
 
 def rank(route: Route) -> tuple[int, int, tuple[str, ...]]:
-    """The lowest is the best."""
+    """Return a sort key by which the best route comes first."""
     return route.weight, len(route.path), route.path
 
 
-def _wary_rank(route: Route) -> tuple[bool, int, int, tuple[str, ...]]:
+def _damped_rank(route: Route) -> tuple[bool, int, int, tuple[str, ...]]:
     return route.estimated, 0 if route.estimated else route.weight, len(route.path), route.path
 
 
 class RouteTable:
-    """Every route in it starts at this router, so it is ready to be announced."""
+    """Every route in the table starts at this router, so it is ready to be announced."""
 
     def __init__(self, own: Route, hop_limit: int, changed: Callable[[str], None]) -> None:
         self.best: dict[str, Route] = {own.router: own}
@@ -57,14 +58,14 @@ class RouteTable:
         self._hop_limit = hop_limit
         self._changed = changed
         self._offers: dict[str, dict[str, Route]] = {}
-        self._doubts: collections.Counter[str] = collections.Counter()
+        self._flaps: collections.Counter[str] = collections.Counter()
 
     def offers(self) -> Iterator[Route]:
         for by_neighbour in self._offers.values():
             yield from by_neighbour.values()
 
     def clashes(self, router: str, identity: int) -> bool:
-        """Whether a different router of that name can be reached."""
+        """Return whether a different router of that name can be reached."""
         return router in self.best and self.best[router].identity != identity
 
     def learn(self, route: Route, link_cost: int) -> None:
@@ -83,7 +84,7 @@ class RouteTable:
             self._choose(router)
 
     def withdraw_all(self, neighbour: str) -> None:
-        self._doubts.clear()
+        self._flaps.clear()
         for router in list(self._offers):
             self.withdraw(neighbour, router)
 
@@ -92,11 +93,11 @@ class RouteTable:
         # Of two routers with one name, the first keeps it for as long as it can be reached.
         same = [route for route in offers if current and route.identity == current.identity]
         chosen = min(same or offers, key=rank, default=None)
-        if len(offers) > 1 and (safe := min(same or offers, key=_wary_rank)) is not chosen:
-            if self._doubts[router] >= _DOUBTS_UNTIL_WARY:
+        if len(offers) > 1 and (safe := min(same or offers, key=_damped_rank)) is not chosen:
+            if self._flaps[router] >= _FLAPS_UNTIL_DAMPED:
                 chosen = safe
             elif chosen != current:
-                self._doubts[router] += 1
+                self._flaps[router] += 1
         if chosen is None:
             del self._offers[router], self.best[router]
         else:

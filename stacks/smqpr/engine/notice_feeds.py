@@ -1,4 +1,4 @@
-"""This router's notices in one version, and what each other router has yet to be told of them."""
+"""This router's subscription notices in each version, and the feed of them to each router."""
 
 import collections
 from typing import Any, Final
@@ -6,20 +6,23 @@ from typing import Any, Final
 from parleymq.negotiation import Converter, Stack
 from parleymq.stacks.model.notice import Notice
 
-_CONVERTED_A_TURN: Final = 600
+_CONVERTED_PER_TURN: Final = 600
 _NOTICE_OVERHEAD_BYTES: Final = 64
 
 
-class Edition:
-    """Notices that collapse into one are counted."""
+class VersionedNotices:
+    """This router's notices, as one version of the notice family can express them.
+
+    An old version may turn several notices into the same one, so each result has a count.
+    """
 
     def __init__(self, stack: Stack, converter: Converter[Notice], own: dict[Notice, int]) -> None:
         self.stack = stack
         self.converter = converter
         self.counts: dict[Notice, int] = {}
-        self.tellings: list[Telling] = []
+        self.feeds: list[NoticeFeed] = []
         self.unconverted = dict(own)
-        """Those from before the edition began, which it takes in a few at a time."""
+        """The notices that existed before this object did. They are converted a few at a time."""
 
     def count(self, notice: Notice, change: int) -> None:
         change += self.unconverted.pop(notice, 0)
@@ -27,47 +30,51 @@ class Edition:
         count = self.counts[converted] = self.counts.get(converted, 0) + change
         if not count:
             del self.counts[converted]
-        for telling in self.tellings:
-            telling.note(converted, count > 0)
+        for feed in self.feeds:
+            feed.note(converted, count > 0)
 
     def convert_some(self) -> None:
-        for _ in range(min(_CONVERTED_A_TURN, len(self.unconverted))):
+        for _ in range(min(_CONVERTED_PER_TURN, len(self.unconverted))):
             self.count(*self.unconverted.popitem())
 
 
-class Telling:
-    def __init__(self, token: int, edition: Edition) -> None:
+class NoticeFeed:
+    """The changes in this router's notices that one other router has not been sent yet."""
+
+    def __init__(self, token: int, versioned: VersionedNotices) -> None:
         self.token = token
-        self.edition = edition
+        self.versioned = versioned
         self.number = 0
+        """The number of the last update that was sent."""
         self.unanswered: dict[str, Any] | None = None
-        self._told: set[Notice] = set()
-        self._to_add = collections.OrderedDict.fromkeys(edition.counts)
+        self._sent: set[Notice] = set()
+        self._to_add = collections.OrderedDict.fromkeys(versioned.counts)
         self._to_remove: collections.OrderedDict[Notice, None] = collections.OrderedDict()
-        edition.tellings.append(self)
+        versioned.feeds.append(self)
 
     def note(self, notice: Notice, holds: bool) -> None:
-        changes = self._to_remove if notice in self._told else self._to_add
-        if holds == (notice in self._told):
+        """Record that a notice now exists or, if `holds` is False, has ended."""
+        changes = self._to_remove if notice in self._sent else self._to_add
+        if holds == (notice in self._sent):
             changes.pop(notice, None)
         else:
             changes[notice] = None
 
     def is_complete(self) -> bool:
-        return not (self._to_add or self._to_remove or self.edition.unconverted)
+        return not (self._to_add or self._to_remove or self.versioned.unconverted)
 
     def take(self, room_bytes: int) -> tuple[list[Any], list[Any]]:
-        """The next additions and removals, encoded."""
-        self.edition.convert_some()
+        """Remove and return the next additions and removals, encoded."""
+        self.versioned.convert_some()
         added: list[Any] = []
         removed: list[Any] = []
         # Additions go first, so that a notice which replaces another leaves no gap.
         while room_bytes >= 0 and not self.is_complete():
-            if not self._to_add and self.edition.unconverted:
+            if not self._to_add and self.versioned.unconverted:
                 break
             changes, taken = (self._to_add, added) if self._to_add else (self._to_remove, removed)
             notice = changes.popitem(last=False)[0]
-            self._told ^= {notice}
-            taken.append(self.edition.converter.encode(notice))
+            self._sent ^= {notice}
+            taken.append(self.versioned.converter.encode(notice))
             room_bytes -= _NOTICE_OVERHEAD_BYTES + len(notice.pattern) + len(notice.selector)
         return added, removed

@@ -22,14 +22,14 @@ from parleymq.stacks.model.message import NATIVE, Message
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Sink:
-    """Where a stream's messages go."""
+    """The place where an incoming stream's messages go."""
 
     def __init__(self, last_id: int) -> None:
         self.last_id = last_id
-        """Of the last persistent message that was taken in this epoch."""
+        """The id of the last persistent message that was taken in this epoch."""
 
     def take(self, message: Message) -> bool:
-        """False, with the message unchanged, if it has to wait."""
+        """Take a message, or leave it unchanged and return False if it has to wait."""
         raise NotImplementedError
 
     def give_up(self, message: Message, problem: str) -> None:
@@ -37,7 +37,7 @@ class Sink:
         raise NotImplementedError
 
     def obstacle(self, body_bytes: int) -> str:
-        """Why a message of this size has to wait, if it has."""
+        """Return why a message of this size has to wait, or "" if it need not."""
         raise NotImplementedError
 
     def save(self, done: Callable[[], None]) -> None:
@@ -45,7 +45,7 @@ class Sink:
         raise NotImplementedError
 
 
-class Inflow:
+class IncomingStream:
     def __init__(self, link: FramedEndpoint, stream: int, sink: Sink) -> None:
         self.sink = sink
         self.held = False
@@ -80,7 +80,11 @@ class Inflow:
             self._taken_id = id
 
     def settle(self) -> None:
-        """Call it in the turn that received, so that the last id commits with its messages."""
+        """Confirm what was received, after a sync if it needs one.
+
+        This must be called in the turn that received, so that the last id commits with its
+        messages.
+        """
         id, self._taken_id = self._taken_id, 0
         if not id:
             return
@@ -92,12 +96,16 @@ class Inflow:
             self._confirm(id)
 
     def retry(self) -> None:
+        """Ask the sender to resume a held stream, if its obstacle is gone."""
         if self._held_bytes >= 0 and not self.sink.obstacle(self._held_bytes):
             self._held_bytes = -1
             self._link.send("resume", {"stream": self._stream})
 
     def _admits(self, message: Message) -> bool:
-        """Properties that cannot be read would stop each consumer, so they go into the body."""
+        """Return whether a message's properties can be read, and dead-letter it if not.
+
+        Unreadable properties would stop each consumer, so they are moved into the body.
+        """
         if message.properties != self._readable or message.format != self._readable_format:
             try:
                 _check_readable(message)

@@ -1,8 +1,8 @@
 # parleymq: compiled
-"""The sending end of a stream: one backlog's messages that are bound to one neighbour.
+"""The sending end of a stream: the messages of one backlog that are assigned to one neighbour.
 
-Ids rise within an epoch, and the neighbour saves the last id that it took. So after a cut or a
-crash everything unconfirmed is simply sent again. An outflow outlives the links that it uses.
+Ids rise within an epoch, and the neighbour saves the last id that it took. So after a broken link
+or a crash, everything unconfirmed is simply sent again. A stream outlives the links that it uses.
 """
 
 from __future__ import annotations
@@ -20,10 +20,10 @@ WINDOW_MESSAGES: Final = 16384
 WINDOW_BYTES: Final = 8 * 1024 * 1024
 _WAITING_WITHOUT_WINDOW: Final = 256
 _REFILL_WITHOUT_WINDOW: Final = 32
-"""Binding costs the sender a sync, so it binds many at a time, while the last ones still travel."""
+"""Assigning messages costs a sync, so many are assigned at once, while the last ones travel."""
 
 
-class Outflow:
+class OutgoingStream:
     def __init__(
         self,
         opening: dict[str, Any],
@@ -35,9 +35,9 @@ class Outflow:
         `adjust` moves a message's times by the steps that the wall clock has made since it came.
         """
         self.safe_id = 0
-        """Messages up to this id may be sent: they and their binding are on disk."""
+        """Messages up to this id may be sent: they and their assignment are on disk."""
         self.sent_id = 0
-        """The neighbour may have those up to this id, and has no later one."""
+        """The neighbour may have the messages up to this id, and has no later one."""
         self.held = ""
         """Why the neighbour takes nothing for now."""
         self.stream = 0
@@ -52,7 +52,7 @@ class Outflow:
         self._batch: Batch | None = None
         self._batches = False
         self._most_in_flight = 0
-        self._most_bound = 0
+        self._most_assigned = 0
         self._refill_at = WINDOW_MESSAGES
         self._full = False
 
@@ -63,18 +63,18 @@ class Outflow:
         return self._copies[0].id
 
     def in_doubt(self) -> list[Message]:
-        """The copies that the neighbour may have."""
+        """Return the copies that the neighbour may have received."""
         return self._copies[: self._count_to(self.sent_id)]
 
     def has_room(self) -> bool:
-        return not self._full and len(self._copies) < self._most_bound
+        return not self._full and len(self._copies) < self._most_assigned
 
     def add(self, original: Message, copy: Message) -> None:
-        """The copy is what travels. It keeps the body, which the queue may let go."""
+        """Add a message. The copy is sent, and keeps the body, which the queue may page out."""
         self._originals.append(original)
         self._copies.append(copy)
         self._bytes += len(copy.body) + len(copy.properties)
-        self._full = self._bytes >= WINDOW_BYTES or len(self._copies) == self._most_bound
+        self._full = self._bytes >= WINDOW_BYTES or len(self._copies) == self._most_assigned
 
     def attach(self, link: FramedEndpoint, stream: int) -> None:
         self.link, self.stream = link, stream
@@ -82,14 +82,14 @@ class Outflow:
         self._batches = BATCHES in link.stack.features
         windows = WINDOWS in link.stack.features
         self._most_in_flight = WINDOW_MESSAGES if windows else 1
-        self._most_bound = WINDOW_MESSAGES if windows else _WAITING_WITHOUT_WINDOW
+        self._most_assigned = WINDOW_MESSAGES if windows else _WAITING_WITHOUT_WINDOW
         self._refill_at = WINDOW_MESSAGES if windows else _REFILL_WITHOUT_WINDOW
         self.resume()
 
     def detach(self) -> None:
-        """A non-persistent message goes at most once, so one that may have arrived is let go."""
+        """Leave the link. A non-persistent message that may have arrived is not sent again."""
         self.link, self.held = None, ""
-        self._most_bound = self._next = 0
+        self._most_assigned = self._next = 0
         originals, copies = self._take(0, len(self._copies))
         gone = []
         for index, copy in enumerate(copies):
@@ -119,12 +119,15 @@ class Outflow:
         self.confirm(0)
 
     def recall(self) -> tuple[list[Message], list[Message]]:
-        """Give up the messages that the neighbour cannot have: originals, and their copies."""
+        """Remove the messages that the neighbour cannot have, and return originals and copies."""
         self.safe_id = min(self.safe_id, self.sent_id)
         return self._take(self._count_to(self.sent_id), len(self._copies))
 
     def take_expired(self, now_ms: int) -> list[Message]:
-        """The originals that expired while they waited. The wire would give each a millisecond."""
+        """Remove and return the originals that expired while they waited.
+
+        If they were sent, the wire's least time to live would give each another millisecond.
+        """
         if not any(self._has_expired(copy, now_ms) for copy in self._copies[self._next :]):
             return []
         originals, copies = self._take(self._next, len(self._copies))
@@ -137,7 +140,7 @@ class Outflow:
         return expired
 
     def abandon(self) -> tuple[list[Message], list[Message]]:
-        """Give up every message."""
+        """Remove every message, and return the originals and the copies."""
         self._next = 0
         return self._take(0, len(self._copies))
 
