@@ -1,4 +1,4 @@
-"""Who asks something of the tree, and what that user's tags allow. The tags are RabbitMQ's."""
+"""A `Call` says who makes a request of the tree. RabbitMQ's user tags decide what it may do."""
 
 import contextlib
 from typing import Any, Final
@@ -24,19 +24,22 @@ def may_manage(user: User) -> bool:
 
 
 def require_manager(user: User, kernel: Kernel) -> None:
-    """The rule of every tool: the admin tool, near or routed, the HTTP API and the Explorer."""
+    """Refuse a user who may not manage.
+
+    The admin tool (direct or routed), the HTTP API and the Explorer all apply this rule.
+    """
     user.require(f"manage router {kernel.settings.name}", *MANAGING_TAGS)
 
 
 @attrs.frozen(kw_only=True)
 class ToolVisit:
-    """What lasts as long as one tool's conversation."""
+    """This state lasts as long as one tool's connection, or one HTTP request."""
 
     peer: str
     stack: str = ""
     routed: bool = False
     kept: dict[str, Any] = attrs.field(factory=dict)
-    """For a command that takes several requests."""
+    """A command that takes several requests keeps its state here between them."""
     cleanup: contextlib.ExitStack = attrs.field(factory=contextlib.ExitStack)
 
 
@@ -52,7 +55,10 @@ class Call:
         return self.kernel.get(QueuesSwiftlet).host(self.vhost)
 
     def has_tag(self, *tags: str) -> bool:
-        """An administrator has every right."""
+        """Return whether the user has one of the tags.
+
+        An administrator counts as having them all.
+        """
         return self.user.holds(ADMINISTRATOR, *tags)
 
     def rights(self) -> Rights:

@@ -18,7 +18,7 @@ from .values import TYPE_NAMES
 T = TypeVar("T")
 Fields = Mapping[str, Any]
 Key = tuple[str, ...]
-"""An item's kind and names, as `("queue", vhost, name)`."""
+"""A key is an item's kind and names, as in `("queue", vhost, name)`."""
 
 PRODUCT_NAME: Final = "ParleyMQ"
 _IDENTITY: Final = ("user", "vhost", "name", "source", "destination", "routing_key")
@@ -26,12 +26,12 @@ _IDENTITY: Final = ("user", "vhost", "name", "source", "destination", "routing_k
 
 @attrs.frozen
 class Item:
-    """One object of a list in the file."""
+    """An item is one JSON object from a list in the definitions file."""
 
     fields: Fields = attrs.field(repr=False)
 
     def take(self, key: str, kind: type[T], default: T | None = None) -> T:
-        """A field's value. Without a default it must be there."""
+        """Return a field's value. A field without a default is required."""
         value = field(self.fields, key)
         if value is None or (kind is dict and value == []):
             value = default
@@ -42,7 +42,8 @@ class Item:
         return value
 
     def refuse(self, *keys: str) -> None:
-        """RabbitMQ acts on these fields, and this router cannot. They must be empty or false."""
+        """Refuse these fields unless they are empty or false: RabbitMQ acts on them, and this
+        router cannot."""
         for key in keys:
             if field(self.fields, key) not in (None, False, "false", "", [], {}):
                 raise Unsupported(f"{key!r} is not supported")
@@ -52,16 +53,16 @@ class Item:
 class Plan:
     call: Call
     steps: list[Callable[[], object]] = attrs.field(factory=list)
-    """What applies it. A step must not fail: check all that it needs while planning."""
+    """These steps apply the plan. None may fail, so check all that a step needs while planning."""
     checks: dict[str, Callable[[], None]] = attrs.field(factory=dict)
-    """Run when every item is planned, for rules about the whole."""
+    """These checks run once every item is planned, for rules that span several items."""
     planned: dict[Key, Any] = attrs.field(factory=dict)
-    """What earlier items will make."""
+    """This holds what the items planned so far will create, by key."""
     left_out: set[Key] = attrs.field(factory=set)
-    """What is unsupported, or depends on something that is."""
+    """These items are unsupported, or depend on one that is."""
     dependents: dict[Key, list[Key]] = attrs.field(factory=dict)
     is_export: bool = False
-    """RabbitMQ wrote the file, so what it lacks is no slip of the pen."""
+    """RabbitMQ exported the file, so a missing queue is no typing mistake."""
     notes: list[str] = attrs.field(factory=list)
     unsupported: list[str] = attrs.field(factory=list)
     errors: list[str] = attrs.field(factory=list)
@@ -72,7 +73,7 @@ class Plan:
 
     @contextlib.contextmanager
     def supporting(self, key: Key, needs: Sequence[Key] = ()) -> Iterator[None]:
-        """If the checks in it fail, whatever depends on this item is left out with it."""
+        """If the block raises, leave out the item `key` and every item that depends on it."""
         for needed in needs:
             self.dependents.setdefault(needed, []).append(key)
         self.left_out.add(key)
@@ -85,7 +86,8 @@ class Plan:
             raise Unsupported(f"it depends on the {kind} {name!r}, which is not supported")
 
     def all_left_out(self) -> set[Key]:
-        """This includes items that were planned before what they need was found unsupported."""
+        """Return every item that is left out, including those that were planned before something
+        that they need was found unsupported."""
         found, waiting = set(self.left_out), list(self.left_out)
         while waiting:
             more = set(self.dependents.get(waiting.pop(), ())) - found
@@ -94,7 +96,10 @@ class Plan:
         return found
 
     def vhost(self, item: Item) -> str:
-        """The item's vhost, which will exist. A file of a single vhost names none."""
+        """Return the item's vhost, which must exist or be planned.
+
+        A file of a single vhost names none, so the call's vhost is the default.
+        """
         name = item.take("vhost", str, self.call.vhost)
         exists = name in self.call.kernel.get(QueuesSwiftlet).hosts
         if not exists and ("vhost", name) not in self.planned:
@@ -104,26 +109,30 @@ class Plan:
 
 @attrs.frozen
 class Section:
-    """One list of the file. Sections are planned from the lowest `order` to the highest."""
+    """A section is one list of the definitions file. The lowest `order` is planned first."""
 
     key: str
     order: int
     export: Callable[[Call], Iterable[dict[str, Any]]]
     plan: Callable[[Plan, Item], None]
-    """Adds steps. It raises Unsupported for what may be skipped, or another ParleyError."""
+    """It adds an item's steps to the plan.
+
+    It raises Unsupported for an item that may be skipped, and another ParleyError for one that is
+    wrong.
+    """
     component: str = ""
-    """For the key `parameters`, which several sections share: the items that are this one's."""
+    """Several sections share the key `parameters`. Each takes the items of its component."""
     gradual: bool = attrs.field(default=False, kw_only=True)
-    """For a long list. `export` notes what exists when it is called, and its result is read in
+    """The list may be long. `export` notes what exists when it is called, and its result is read in
     slices and then sorted."""
     storable: Callable[[Fields], Fields] = attrs.field(default=dict, kw_only=True)
-    """An item as it may be kept in the store while a large import runs."""
+    """It returns an item in a form that is safe to store while a large import runs."""
     own_defaults: Fields = attrs.field(factory=dict, kw_only=True)
-    """What a missing field means in a file that ParleyMQ exported, where RabbitMQ's differs."""
+    """These defaults apply to files that ParleyMQ exported, where they differ from RabbitMQ's."""
 
 
 async def export(call: Call, sections: Sequence[Section]) -> dict[str, Any]:
-    """What exists at one moment, so that no binding is without its ends."""
+    """Export the definitions as of one moment, so that no binding lacks its queue or exchange."""
     document: dict[str, Any] = {"product_name": PRODUCT_NAME, "product_version": VERSION}
     begun = [
         (section, section.export(call) if section.gradual else list(section.export(call)))

@@ -25,13 +25,13 @@ log = logging.getLogger("parleymq.mgmt")
 
 T = TypeVar("T")
 Entry = tuple[str, int, Fields]
-"""An item, with the key of its list and its place there."""
+"""An entry is an item, with the key of its list and its index in that list."""
 
 _KIND: Final = "import"
 _MANIFEST: Final = "whole"
-"""Saved after the last slice: from then on the import must be completed."""
+"""This key is saved after the last slice. Once it exists, the import must be completed."""
 _PARAMETERS: Final = "parameters"
-# What RabbitMQ writes about itself, with no effect on clients.
+# RabbitMQ writes these about itself, and they have no effect on clients.
 _ABOUT_THE_EXPORTER: Final = (
     "cluster_name",
     "internal_cluster_id",
@@ -39,7 +39,7 @@ _ABOUT_THE_EXPORTER: Final = (
     "imported_definition_hash_value",
 )
 _ABOUT_THE_VHOST: Final = ("metadata", "limits", "default_queue_type")
-"""These stand at the top of the file of a single vhost."""
+"""These keys stand at the top level of a file that holds a single vhost."""
 _ERRORS_NAMED: Final = 5
 
 
@@ -61,7 +61,7 @@ class Importer:
     async def load(
         self, call: Call, document: Mapping[str, Any], dry_run: bool, skip_unsupported: bool
     ) -> dict[str, Any]:
-        """It goes on though the one who asked has left."""
+        """Import the document. The import goes on even if the caller is cancelled."""
         work = self._load(call, document, dry_run, skip_unsupported)
         return await asyncio.shield(self._start(work))
 
@@ -97,7 +97,7 @@ class Importer:
         }
 
     async def _plan_all(self, plan: Plan, entries: list[Entry]) -> list[Entry]:
-        """Returns those that change something. The plan keeps the steps of the last slice."""
+        """Return the entries that change something. The plan keeps only the last slice's steps."""
         changing: list[Entry] = []
         async for some in sliced(plan.call.kernel.scheduler, entries):
             plan.steps.clear()
@@ -135,7 +135,7 @@ class Importer:
         return self._sections[key, component]
 
     def _plan(self, plan: Plan, entry: Entry) -> bool:
-        """Whether the item changes anything."""
+        """Plan one item, and return whether it changes anything."""
         (key, index, fields), steps = entry, len(plan.steps)
         try:
             self._section(key, fields).plan(plan, Item(fields))

@@ -80,7 +80,7 @@ class LiveSettings:
 
 
 def _without_secrets(value: Any) -> Any:
-    """A field that its class keeps out of `repr` is a secret."""
+    """Return the value without passwords, and without fields that are kept out of `repr`."""
     if attrs.has(type(value)):
         fields = attrs.fields(type(value))
         value = {field.name: getattr(value, field.name) for field in fields if field.repr}

@@ -49,11 +49,11 @@ T = TypeVar("T")
 
 
 class Password:
-    """The type of a value that the tool turns into a SCRAM verifier. Handlers get a `Verifier`."""
+    """A tool turns a value of this type into a SCRAM verifier. Handlers get a `Verifier`."""
 
 
 class Given(enum.StrEnum):
-    """When an administrator gives a property's value."""
+    """This says when an administrator may give a property's value."""
 
     NEVER = "never"
     AT_CREATION = "at creation"
@@ -62,24 +62,27 @@ class Given(enum.StrEnum):
 
 @attrs.frozen
 class Property:
-    """A value of an entity, or a parameter of a command. One that is left out is not passed."""
+    """A property is a value of an entity, or a parameter of a command.
+
+    Handlers are passed only those that the tool gave.
+    """
 
     name: str
     type: type
-    """str, int, float, bool, list (of text), dict, Password, or object for anything."""
+    """The type is str, int, float, bool, list (of text), dict, Password, or object for any."""
     summary: str
     get: Callable[[Any], Any] | None = None
-    """Reads it from an entity. By default it is the attribute of its name."""
+    """This reads the value from an entity. By default, the attribute of the same name is read."""
     given: Given = attrs.field(default=Given.NEVER, kw_only=True)
     required: bool = attrs.field(default=False, kw_only=True)
     clearable: bool = attrs.field(default=False, kw_only=True)
-    """It can be set to None, which is written `none`."""
+    """The value can be set to None, which is written `none`."""
     secret: bool = attrs.field(default=False, kw_only=True)
-    """Never shown or logged."""
+    """The value is never shown or logged."""
     listed: bool = attrs.field(default=True, kw_only=True)
-    """A listing has it unless other properties are asked for."""
+    """A listing shows the property unless other properties are asked for."""
     metric: bool = attrs.field(default=False, kw_only=True)
-    """A number that changes by itself."""
+    """The value is a number that changes by itself. On the wire, this flag is called `figure`."""
 
     def reader(self) -> Callable[[Any], Any]:
         return self.get or operator.attrgetter(self.name)
@@ -89,15 +92,17 @@ Getter = Callable[[Any], Any] | None
 
 
 def metric(name: str, summary: str, get: Getter = None, **details: bool) -> Property:
+    """Declare a number that changes by itself, such as the depth of a queue."""
     return Property(name, int, summary, get, given=Given.NEVER, metric=True, **details)
 
 
 def fixed(name: str, type: type, summary: str, get: Getter = None, **details: bool) -> Property:
-    """A property that is given at creation, or a command's parameter."""
+    """Declare a property that is given at creation, or a command's parameter."""
     return Property(name, type, summary, get, given=Given.AT_CREATION, **details)
 
 
 def settable(name: str, type: type, summary: str, get: Getter = None, **details: bool) -> Property:
+    """Declare a property that an administrator may give at creation or change later."""
     return Property(name, type, summary, get, given=Given.ANY_TIME, **details)
 
 
@@ -106,19 +111,19 @@ class Command:
     name: str
     summary: str
     run: Callable[..., Any]
-    """Called as `run(call, entity, **parameters)`. What it returns is the tool's result."""
+    """It is called as `run(call, entity, **parameters)`, and the tool gets what it returns."""
     parameters: tuple[Property, ...] = ()
     changes: bool = attrs.field(default=True, kw_only=True)
     private: bool = attrs.field(default=False, kw_only=True)
-    """Only for administrators, though it changes nothing."""
+    """Only administrators may run the command, even though it changes nothing."""
 
 
 @attrs.frozen
 class Unindexed(Mapping[str, T]):
-    """For `Collection.items`, where naming all entities at once would take too long."""
+    """`Collection.items` returns this where building a dict by name would take too long."""
 
     pairs: Callable[[], Iterable[tuple[str, T]]]
-    """Each with its name. It notes what exists when it is called, and is read in slices."""
+    """It gives each name and entity that exists when it is called, and is read in slices."""
     find: Callable[[str], T | None]
 
     def __getitem__(self, name: str) -> T:
@@ -141,24 +146,33 @@ class Collection(Generic[T]):
     properties: tuple[Property, ...] = ()
     commands: tuple[Command, ...] = ()
     create: Callable[..., str | None] | None = None
-    """`create(call, name, **values)`. Where `named` is false, it returns the name that it chose."""
+    """It is called as `create(call, name, **values)`.
+
+    Where `named` is false, it returns the name that it chose.
+    """
     update: Callable[..., None] | None = None
-    """`update(call, entity, **values)`."""
+    """It is called as `update(call, entity, **values)`."""
     delete: Callable[[Call, T], None] | None = None
     named: bool = True
     single: bool = False
-    """It has one entity, under the empty name, which the collection's own path means."""
+    """The collection has one entity, under the empty name, and its own path leads to that."""
     scoped: bool = False
-    """Its entities are those of `call.vhost`, and that vhost's managers may look at them."""
+    """The entities are those of `call.vhost`, and that vhost's managers may look at them."""
     private: bool = False
     """Only administrators may look. Otherwise users tagged `monitoring` may, too."""
     delegates: tuple[str, ...] = ()
-    """Tags besides `administrator` that may change it. Its handlers call `call.require`."""
+    """These tags may change entities, as `administrator` may.
+
+    The handlers must then check permissions with `call.require`.
+    """
 
 
 @attrs.frozen
 class Live:
-    """The Swiftlet's `settings` are replaced, and then `apply` is called."""
+    """A live setting can be changed while the router runs.
+
+    The Swiftlet's `settings` are replaced, and then `apply` is called.
+    """
 
     section: str
     key: str
@@ -168,27 +182,27 @@ class Live:
 @attrs.frozen
 class Diagnosis:
     causes: Callable[[Call, Queue], Iterable[tuple[str, str]]]
-    """Why a queue is not draining: each cause in a few fixed words, and its details."""
+    """It says why a queue is not draining, with a few fixed words and details for each cause."""
 
 
 @attrs.frozen(kw_only=True)
 class Use:
-    """Somebody who uses a stack now."""
+    """A `Use` describes one peer that uses a stack now."""
 
     stack: str
-    """As `smqp 400`."""
+    """This is the stack's name, such as `smqp 400`."""
     who: str
     offered: tuple[int, ...] = ()
-    """The versions that the other side has. Empty where that is not known."""
+    """The peer has these versions. The tuple is empty where they are not known."""
     end: Callable[[str], None] | None = None
-    """Ends the use, for a reason."""
+    """This disconnects the peer, and takes the reason."""
 
 
 @attrs.frozen
 class StackUsers:
     uses: Callable[[Kernel], Iterable[Use]] = lambda kernel: ()
     report: Callable[[Kernel, Callable[[str, str], None]], None] | None = None
-    """For a family without connections. It is given a function to call with a stack's name and
+    """A family without connections sets this. It gets a function to call with a stack's name and
     its user at each request, and that user then counts for a while."""
     lifelines: tuple[str, ...] = ()
-    """The families on which a tool depends that reaches this router through others."""
+    """A tool that reaches this router through other routers depends on these families."""

@@ -14,15 +14,15 @@ from .values import MAX_CONTAINERS, containers_in
 
 _SMALL_BYTES: Final = 64 * 1024
 _PART_OVERHEAD_BYTES: Final = 64
-"""What a part costs in time, however short it is."""
+"""Each part counts as this many more bytes, since even a short one takes time."""
 _LEVELS: Final = 4
-"""How deep the long lists lie: arguments, values, document, section."""
+"""Long lists lie at most this deep: arguments, values, document, section."""
 _MAPS: Final = (*range(0x80, 0x90), 0xDE, 0xDF)
 _ARRAYS: Final = (*range(0x90, 0xA0), 0xDC, 0xDD)
 
 
 async def packed(scheduler: Scheduler, value: Any) -> bytes:
-    """What `pack` gives, of any size."""
+    """Return what `pack` would, but in slices and with no limit on the total size."""
     whole = bytearray()
     async for pieces in sliced(scheduler, _pieces(value, _LEVELS)):
         whole += b"".join(pieces)
@@ -47,7 +47,7 @@ def _pieces(value: Any, levels: int) -> Iterator[bytes]:
 
 
 async def unpacked(scheduler: Scheduler, data: bytes) -> Any:
-    """What `unpack` gives."""
+    """Return what `unpack` would. Large data is unpacked in slices."""
     return (
         unpack(data) if len(data) <= _SMALL_BYTES else await _Unpacking(scheduler).of(data, _LEVELS)
     )
@@ -88,7 +88,7 @@ class _Unpacking:
 
 
 def _parts(data: bytes) -> Iterator[bytes]:
-    """The elements of an array, or the keys and values of a map, still packed."""
+    """Yield the elements of an array, or the keys and values of a map, still packed."""
     reader = msgpack.Unpacker(max_buffer_size=len(data))
     reader.feed(data)
     count = reader.read_array_header() if data[0] in _ARRAYS else 2 * reader.read_map_header()

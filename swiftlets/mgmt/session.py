@@ -1,4 +1,4 @@
-"""One tool that has logged in: runs its requests and watches on the tree."""
+"""A `ToolSession` runs the requests and watches of one tool that has logged in."""
 
 import asyncio
 import logging
@@ -134,7 +134,7 @@ class ToolSession:
         self._end.reply(request.id, await packed(self._kernel.scheduler, result), unsaved)
 
     async def _wait_until_writable(self) -> None:
-        """Nothing piles up for a tool that does not read."""
+        """Wait while the connection is congested, so that no output piles up for a slow tool."""
         while self._end.wire.congested:
             await asyncio.sleep(_CONGESTION_POLL_SECONDS)
 
@@ -152,7 +152,7 @@ class ToolSession:
 async def perform(
     tree: Tree, call: Call, operation: str, path: Path, arguments: Mapping[str, Any]
 ) -> tuple[Any, bool]:
-    """The result of a request other than a listing, and whether it changed something."""
+    """Run a request other than a listing. Return its result, and whether it changed something."""
     result: Any = None
     if operation == "describe":
         result = tree.describe(call, path)
@@ -185,7 +185,10 @@ def _filter(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 async def saved(kernel: Kernel) -> bool:
-    """Wait until every change is on disk. False if they wait for room, or for an HA standby."""
+    """Wait until every change is on disk.
+
+    Return False if the changes are held up by a full disk or a missing HA standby.
+    """
     storage = kernel.get(StoreSwiftlet)
     store = storage.store
     synced = asyncio.Event()

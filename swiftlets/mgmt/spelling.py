@@ -7,7 +7,7 @@ from parleymq.stacks.model.errors import PreconditionFailed
 
 
 def field(fields: Mapping[str, Any], key: str) -> Any:
-    """The value of a key, or None. Another spelling in its place, as `apply_to`, is refused."""
+    """Return a key's value, or None. Refuse a misspelling, such as `apply_to` for `apply-to`."""
     if key not in fields:
         letters = _letters(key)
         for given in fields:

@@ -43,21 +43,21 @@ class Tree:
         self._readers = functools.lru_cache(64)(self._find_readers)
         self.collections: dict[str, Collection[Any]] = {}
         parts = kernel.registry.collect("parleymq_entities", object)
-        # Built-in ones first, so that it is the plugin which is refused for a name in use.
+        # Built-in parts come first, so that a clash of names is blamed on the plugin.
         for plugin, part in sorted(parts, key=lambda each: not each[0].startswith("parleymq.")):
             if isinstance(part, Collection):
                 if problem := self._problem(part):
                     raise PluginError(f"plugin {plugin!r} is refused: in /{part.name}, {problem}")
                 self.collections[part.name] = part
             self._parts.append(part)
-        # Who changed what stays in the log, whatever level one of those changes sets.
+        # The audit log stays on, even if an administrator raises the log level.
         audit.setLevel(logging.INFO)
 
     def parts(self, kind: type[T]) -> list[T]:
         return [part for part in self._parts if isinstance(part, kind)]
 
     def describe(self, call: Call, path: Path) -> list[dict[str, Any]]:
-        """The declaration of the path's collection; at the root, of all that the user may see."""
+        """Describe the path's collection or, at the root, every one that the user may see."""
         if path.collection:
             return [_described(self._visible(call, path))]
         return [
@@ -74,7 +74,7 @@ class Tree:
         match: str = "",
         only: Sequence[str] | None = None,
     ) -> AsyncIterator[list[Row]]:
-        """The entities by name, a few at a time, so that messages flow in between."""
+        """Yield rows in order of name, a page at a time, so that messages flow in between."""
         collection = self._visible(call, path)
         readers = self._readers(collection.name, tuple(dict.fromkeys(properties)))
         if path.name or only is not None:
@@ -91,7 +91,7 @@ class Tree:
             yield [_row(name, items[name], readers) for name in some]
 
     def items(self, call: Call, path: Path) -> Mapping[str, Any]:
-        """The entities themselves, for code that only reads them."""
+        """Return the entities themselves rather than rows, for code that only reads them."""
         return self._visible(call, path).items(call)
 
     def get(self, call: Call, path: Path) -> Row:
@@ -138,7 +138,7 @@ class Tree:
     async def run(
         self, call: Call, path: Path, name: str, values: Mapping[str, Any]
     ) -> tuple[Any, bool]:
-        """The command's result, and whether it is one that changes something."""
+        """Run a command. Return its result, and whether it is a command that changes things."""
         collection = self._visible(call, path)
         commands = {command.name: command for command in collection.commands}
         if (command := commands.get(name)) is None:
@@ -155,7 +155,7 @@ class Tree:
         checked = value_checks.checked(command.parameters, values, name)
         result = command.run(call, item, **checked)
         if command.changes:
-            # Before a long command has ended, since it may be cut short with part of it done.
+            # This is logged before a long command ends, since it may be cut short half done.
             _log(call, f"ran {name} on", collection, path, command.parameters, checked)
         return await result if inspect.isawaitable(result) else result, command.changes
 

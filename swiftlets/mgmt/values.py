@@ -33,7 +33,7 @@ _EXPECTED: Final[Mapping[type, str]] = {
     dict: """a JSON object, as in '{"key": 1}'""",
 }
 MAX_CONTAINERS: Final = 2**20
-"""In one request. A map or list of one byte takes sixty in memory."""
+"""One request may hold this many maps and lists. One packed byte can take sixty in memory."""
 _LONGEST_NUMBER_BITS: Final = 2048
 _BOOLEANS: Final = {
     "true": True,
@@ -81,7 +81,7 @@ def convert(declared: Property, value: Any) -> Any:
 
 
 async def check_request(scheduler: Scheduler, request: Any) -> None:
-    """Refuse one that nests too deeply to be stored and shown."""
+    """Refuse a request that nests too deeply to be stored and shown."""
     async for _ in sliced(scheduler, _nested(request, "the request"), CHEAP_ITEMS):
         pass
 
@@ -93,7 +93,7 @@ def containers_in(value: Any) -> int:
 
 
 def _nested(value: Any, name: str) -> Iterator[Any]:
-    """Every value within it, level by level, for as deep as the limit allows."""
+    """Yield every nested value, level by level, and refuse nesting beyond the limit."""
     level = [value] if type(value) in (dict, list) else []
     for depth in range(1, MAX_DEPTH + 1):
         outers, level = level, []
@@ -111,7 +111,7 @@ def _nested(value: Any, name: str) -> Iterator[Any]:
 
 
 def without_passwords(text: str) -> str:
-    """A URL with its password hidden, even one that is not escaped as it should be."""
+    """Hide the password in a URL, even if it is not escaped as it should be."""
     login, _, rest = text.rpartition("@")
     found = _BEFORE_PASSWORD.search(login)
     return f"{login[: found.end()]}{HIDDEN}@{rest}" if found else text

@@ -1,4 +1,4 @@
-"""Who uses which stack, when each was last used, and which are retired."""
+"""`Versions` tracks who uses each stack, when it was last used, and whether it is retired."""
 
 import logging
 from collections import defaultdict
@@ -41,7 +41,7 @@ class Versions:
                 source.report(kernel, self._requested)
         self._retired.update(map(tuple, self._store.all(_RETIRED).values()))
         if not self._served(MANAGEMENT_FAMILY):
-            # They stay retired in the store, for when the router has a later one again.
+            # They stay retired in the store, in case the router is upgraded again.
             log.warning("every management stack of this release is retired: serving them anyway")
             self._retired -= {key for key in self._retired if key[0] == MANAGEMENT_FAMILY}
 
@@ -52,7 +52,7 @@ class Versions:
         return (stack.family, stack.version) in self._retired
 
     def uses(self) -> dict[str, list[Use]]:
-        """By the name of the stack."""
+        """Return the current users of each stack, by the stack's name."""
         found = defaultdict(list)
         for source in self._sources:
             for use in source.uses(self._kernel):
@@ -66,7 +66,7 @@ class Versions:
         return found
 
     def record_use(self, stack: str) -> None:
-        """The stack of this name is being used."""
+        """Record that the stack of this name is being used now."""
         self.last_used_ms[stack] = self._kernel.turn.now_ms()
 
     def sample(self) -> None:
@@ -80,7 +80,7 @@ class Versions:
                 self._store.put(_LAST_USED, name, at_ms)
 
     def retire(self, stack: Stack, visit: ToolVisit, force: bool) -> list[str]:
-        """Returns those whom it cut off."""
+        """Stop serving the stack, and return the names of the peers that this disconnected."""
         uses = self.uses()[stack.name]
         if stack.family == MANAGEMENT_FAMILY and self._served(stack.family) == [stack]:
             raise PreconditionFailed(f"{stack.name} is the last stack that administrators have")
@@ -109,7 +109,7 @@ class Versions:
         self._store.delete(_RETIRED, stack.name)
 
     def rollback_effects(self, release: int) -> Iterator[dict[str, str]]:
-        """What would become of each user of a later stack, if the router ran at that release."""
+        """Yield what would happen to each user of a later stack if the router ran that release."""
         uses = self.uses()
         for stack in self.stacks():
             if stack.is_foreign or stack.version <= release:

@@ -70,7 +70,7 @@ async def _parsed(scheduler: Scheduler, data: bytearray) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise Refusal(400, "the request must be a JSON object")
     await check_request(scheduler, value)
-    # Half a surrogate pair is JSON that could not be stored.
+    # Packing refuses half a surrogate pair, which is valid JSON but could not be stored.
     await packed(scheduler, value)
     return value
 
@@ -91,7 +91,7 @@ def _integer(digits: str) -> int:
 
 
 def _release_gil(count: Iterator[int], found: dict[str, Any]) -> dict[str, Any]:
-    """The parser's thread would otherwise keep the interpreter's lock from the loop."""
+    """Release the GIL now and then, since the parser's thread would otherwise starve the loop."""
     if not next(count) % _OBJECTS_PER_GIL_RELEASE:
         time.sleep(0)
     return found

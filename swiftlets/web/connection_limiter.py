@@ -1,4 +1,4 @@
-"""Lets a bounded number of HTTP connections in. At the bound, an idle one makes room."""
+"""Limits the number of HTTP connections. At the limit, an idle one is closed to make room."""
 
 import asyncio
 import resource
@@ -14,7 +14,7 @@ log = limited_log("web")
 
 _SHARE_OF_FILES: Final = 16
 _GRACE_SECONDS: Final = 1
-"""A connection that has been idle for less than this may be about to ask."""
+"""A connection that has been idle for less than this may be about to send a request."""
 _RETRY_SECONDS: Final = 0.01
 
 
@@ -28,7 +28,10 @@ class ConnectionLimiter:
         self._loop = asyncio.get_running_loop()
         self._opening: dict[web.RequestHandler, asyncio.Task[None]] = {}
         self._idle: dict[web.RequestHandler, float] = {}
-        """Since when, with the longest first. One that does not read its answer is idle too."""
+        """This maps each idle connection to when it became idle, oldest first.
+
+        One that does not read its response counts as idle.
+        """
 
     def mark_busy(self, protocol: web.RequestHandler) -> None:
         self._idle.pop(protocol, None)
@@ -37,7 +40,7 @@ class ConnectionLimiter:
         self._idle[protocol] = self._loop.time()
 
     async def admit(self, listening: socket.socket, server: web.Server) -> None:
-        """Until cancelled. Those for whom there is no room wait in the system's backlog."""
+        """Accept connections until cancelled. Those over the limit wait in the listen backlog."""
         try:
             while True:
                 await self._admit_one(listening, server)

@@ -1,4 +1,4 @@
-"""What every request passes: no web page may drive the router, whatever login the browser holds."""
+"""Checks every request, so that no other site can use a browser's login to drive the router."""
 
 import functools
 import ipaddress
@@ -37,7 +37,7 @@ _HEADERS: Final = {
 def guarded(
     kernel: Kernel, hosts: Sequence[str], limiter: ConnectionLimiter, handler: Answer
 ) -> Answer:
-    """It stands before the whole application, which costs less than aiohttp's middlewares."""
+    """Wrap the application's handler in the checks, which costs less than aiohttp's middlewares."""
     accepted = frozenset(("localhost", *map(_name, hosts)))
 
     async def guard(request: web.BaseRequest) -> web.StreamResponse:
@@ -82,7 +82,7 @@ def _name(host: str) -> str:
 
 @functools.lru_cache(64)
 def _check_host(host: str, accepted: frozenset[str]) -> None:
-    """A page can point a name of its own at this router, but it cannot do so with an address."""
+    """Refuse unknown host names, against DNS rebinding. An IP address cannot be rebound."""
     name = _name(host)
     if name not in accepted:
         try:
@@ -93,7 +93,10 @@ def _check_host(host: str, accepted: frozenset[str]) -> None:
 
 
 def _check_origin(request: web.BaseRequest) -> None:
-    """The scheme may differ, since a proxy may end TLS. A link from elsewhere may open the page."""
+    """Refuse cross-site requests, except a link that opens the page.
+
+    The origin's scheme may differ, since a proxy may terminate TLS.
+    """
     origin, host = request.headers.get(hdrs.ORIGIN), request.headers.get(hdrs.HOST, "").lower()
     if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
         raise Refusal(403, f"requests from the origin {origin[:255]!r} are refused")

@@ -30,7 +30,7 @@ def tree_of(kernel: Kernel) -> Tree:
 
 
 def in_each_vhost(call: Call, only: str = "") -> list[Call]:
-    """The same call in every vhost that its user may look into."""
+    """Return the same call for every vhost that its user may look into."""
     return [
         call if name == call.vhost else attrs.evolve(call, vhost=name)
         for name in ([only] if only else sorted(call.kernel.get(QueuesSwiftlet).hosts))
@@ -55,7 +55,7 @@ def items(call: Call, collection: str) -> Mapping[str, Any]:
 
 
 async def sums(scheduler: Scheduler, calls: Iterable[Call], fields: Sequence[str]) -> list[int]:
-    """Of each of these fields, over all queues of those vhosts."""
+    """Return the sum of each field over all queues in the calls' vhosts."""
     totals = [0] * len(fields)
     async for queues in sliced(scheduler, queues_of(calls), CHEAP_ITEMS):
         for index, field in enumerate(fields):

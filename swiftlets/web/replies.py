@@ -60,7 +60,7 @@ def reply(value: Any, status: int = 200) -> web.Response:
 
 
 async def long_reply(scheduler: Scheduler, value: Any) -> web.Response:
-    """For a value that may hold long lists, which are then encoded in slices."""
+    """Reply with a value that may hold long lists, which are encoded in slices."""
     if not _is_long(value):
         return reply(value)
     return await streamed("".join(some) async for some in sliced(scheduler, _pieces(value), 1))
@@ -81,7 +81,7 @@ def _pieces(value: Any) -> Iterator[str]:
 
 
 def _is_long(value: Any) -> bool:
-    """Whether it is a long list, or a map that leads to one."""
+    """Return whether the value is a long list, or a map that leads to one."""
     values = [value]
     for each in values:
         if (kind := type(each)) is dict:
@@ -92,7 +92,7 @@ def _is_long(value: Any) -> bool:
 
 
 async def streamed(pieces: AsyncIterator[str]) -> web.Response:
-    """A short answer goes whole. The rest of a long one is made as fast as the client reads it."""
+    """Send a short response whole, and stream a long one as fast as the client reads it."""
     beginning = bytearray()
 
     async def everything() -> AsyncIterator[bytes]:

@@ -30,7 +30,7 @@ async def containing(scheduler: Scheduler, names: list[str], text: str) -> list[
 
 
 async def matching(names: list[str], pattern: str) -> list[str]:
-    """In a process of its own, since `re` cannot be interrupted and a pattern may take for ever."""
+    """Match in a subprocess, since `re` cannot be interrupted and a pattern may take for ever."""
     try:
         done = await asyncio.to_thread(
             subprocess.run,
@@ -47,7 +47,7 @@ async def matching(names: list[str], pattern: str) -> list[str]:
 
 
 def order(value: Any) -> tuple[int, Any]:
-    """A key for sorting values of any type: nothing, then numbers, then text."""
+    """Return a sort key for a value of any type: None comes first, then numbers, then text."""
     if value is None:
         return 0, 0
     return (1, value) if isinstance(value, int | float) else (2, str(value))

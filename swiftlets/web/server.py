@@ -21,7 +21,7 @@ from .swiftlet import WebSettings
 
 
 async def serve(kernel: Kernel, settings: WebSettings, listening: socket.socket) -> None:
-    """Until cancelled."""
+    """Serve HTTP on the listening socket until cancelled."""
     net = kernel.get(NetSwiftlet)
     limiter = ConnectionLimiter(settings.max_connections, net.tls, net.settings.handshake_ms)
     logins, bodies, rates = (

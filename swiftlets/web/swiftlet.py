@@ -44,7 +44,7 @@ class WebSwiftlet(Swiftlet[WebSettings]):
 
     async def start(self) -> None:
         self._net = self.kernel.get(NetSwiftlet)
-        # If both ports are taken, the one that the operator knows of is the one to report.
+        # Try the broker's port first: if both ports are taken, that is the one to report.
         for listening in self._net.bind():
             listening.close()
         host = self._net.settings.bind

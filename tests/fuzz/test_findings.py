@@ -69,7 +69,7 @@ def test_an_import_whose_keys_are_not_text_is_refused(router):
 
 def test_a_part_of_a_reply_that_is_no_list_is_refused():
     tool = ClientEnd(QuietWire(), REGISTRY.stacks("mgmt")[-1], "guest", "guest", "")
-    tool.tell = lambda name, **fields: None
+    tool.send_sealed = lambda name, **fields: None
     pending = tool.request("list", "/", "/queues", {}, 1000)
     with pytest.raises(ProtocolError, match="list"):
         tool.handle_sealed("part", {"id": pending.id, "value": pack_value(7)})

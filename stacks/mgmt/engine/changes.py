@@ -1,4 +1,4 @@
-"""What has changed between two listings. A router that pushes and a tool that polls both use it."""
+"""`Changes` compares two listings, for a router that pushes and for a tool that polls."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -20,7 +20,7 @@ class Changes:
                 self._changed.append(row)
 
     def finish(self) -> dict[str, Any]:
-        """The rows that are new or different, and the names that are gone."""
+        """Return the rows that are new or different, and the names that are gone."""
         removed = [name for name in self._known if name not in self._seen]
         update = {"changed": self._changed, "removed": removed}
         self._known, self._seen, self._changed = self._seen, {}, []

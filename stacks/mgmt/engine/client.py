@@ -17,7 +17,7 @@ from .sealed import SealedEnd, pack, unpack
 
 
 class RelayReceiver(Protocol):
-    """A conversation with a further router, whose bytes this one carries."""
+    """This receives the bytes of a conversation that is relayed to another router."""
 
     def received(self, data: bytes) -> None: ...
     def broke(self, error: Exception) -> None: ...
@@ -25,7 +25,7 @@ class RelayReceiver(Protocol):
 
 @attrs.define
 class Pending:
-    """Fills as the router answers a request or a watch."""
+    """This collects the router's answer to a request or a watch, as it arrives."""
 
     id: int
     rows: list[Any] = attrs.field(factory=list)
@@ -40,7 +40,7 @@ class ClientEnd(SealedEnd):
     def __init__(
         self, wire: Wire, stack: TableStack, user: str, password: str, expected_router: str
     ) -> None:
-        """`meant` is the router that must answer, or empty for whichever does."""
+        """`expected_router` is the router that must answer. If it is empty, any router may."""
         super().__init__(wire, stack, True)
         self.router = ""
         self.release = 0

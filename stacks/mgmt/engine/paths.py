@@ -23,7 +23,7 @@ class Path:
         return cls(collection, name)
 
     def join(self, text: str) -> "Path":
-        """Where a path leads from here. `..` goes up."""
+        """Resolve a path relative to this one. `..` goes up."""
         path = self
         while text == ".." or text.startswith("../"):
             path, text = type(self)(path.collection if path.name else ""), text[3:]

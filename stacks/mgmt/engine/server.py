@@ -23,11 +23,11 @@ class ToolRequest:
     vhost: str
     path: str
     arguments: bytes = attrs.field(repr=False)
-    """Still packed, like replies and updates: a large value is too much for one turn."""
+    """The arguments are still packed, since unpacking a large value is too much for one turn."""
 
 
 class ToolHandler(Protocol):
-    """What a router does for a tool that has logged in. It answers through its `ServerEnd`."""
+    """The router implements this for a tool that has logged in, and answers on its `ServerEnd`."""
 
     def request(self, operation: str, request: ToolRequest) -> None: ...
     def watch(self, request: ToolRequest, interval_ms: int) -> None: ...
@@ -41,15 +41,15 @@ class ToolHandler(Protocol):
 
 @attrs.frozen(kw_only=True)
 class RouterContext:
-    """What a router gives each conversation."""
+    """This holds what every `ServerEnd` needs from its router."""
 
     router: str
     release: int
     login: Callable[[Wire], Login]
     admit: Callable[["ServerEnd", Login], tuple[ToolHandler, Verifier]]
-    """For a login that has succeeded. Raises AccessRefused for a user who may not manage."""
+    """It is called once a login succeeds, and raises AccessRefused if the user may not manage."""
     monotonic_ms: Callable[[], int]
-    """A clock that is never set."""
+    """This clock is monotonic, so setting the time expires no request."""
 
 
 class ServerEnd(SealedEnd):

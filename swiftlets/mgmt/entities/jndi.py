@@ -52,7 +52,7 @@ def _export(call: Call) -> Iterator[dict[str, Any]]:
 
 
 class _DryRunStore:
-    """A store that can be read and ignores what is put, for a directory to rehearse on."""
+    """This store reads from the real one and ignores writes, so that bindings can be tried out."""
 
     def __init__(self, store: Store) -> None:
         self.all, self.get = store.all, store.get

@@ -29,7 +29,7 @@ from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 
 
 def iso_time(at_ms: int) -> str | None:
-    """A time as entities show it."""
+    """Format a time in ISO 8601, as entities show it. The time 0 gives None."""
     at = datetime.datetime.fromtimestamp(at_ms // 1000, datetime.UTC)
     return at.strftime("%Y-%m-%dT%H:%M:%SZ") if at_ms else None
 

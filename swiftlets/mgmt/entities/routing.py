@@ -150,7 +150,7 @@ def _causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:
 
 
 def _uses(kernel: Kernel) -> Iterator[Use]:
-    """A link's own stack is counted with its connection."""
+    """Yield the uses of route and notice stacks. A link's own is counted with its connection."""
     routing = kernel.get(RoutingSwiftlet)
     for name, neighbour in routing.node.neighbours.items():
         if isinstance(wire := neighbour.link.wire, Connection):

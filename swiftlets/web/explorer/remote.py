@@ -1,4 +1,4 @@
-"""A conversation with another router, which checks the user's password itself."""
+"""The Explorer manages another router over the relay. That router checks the password itself."""
 
 import asyncio
 import functools
@@ -35,7 +35,10 @@ class RemoteRouter(Wire):
         self._end: ClientEnd | None = None
         self._turn = kernel.turn
         self._hashing = 0
-        """How many pieces of the login a thread has yet to take in. It alone uses the end then."""
+        """A thread has yet to process this many pieces of the login.
+
+        Until it has, nothing else may use `_end`.
+        """
         self._changed = asyncio.Event()
         self._relay.listen(self._key, self._received)
         self.out.add(self._hello.encode())
@@ -87,7 +90,7 @@ class RemoteRouter(Wire):
     def _received(self, letter: bytes, data: bytes) -> None:
         self._heard_at_ms = self.now_ms()
         if letter == CLOSE and self._hashing:
-            # What came before it may be the reason.
+            # Queue the close behind the pending login data, which may hold the reason.
             self._turn.offload("explorer", bool, lambda *_: self._received(letter, data))
         elif letter == CLOSE:
             self.close(f"{self.peer} ended the conversation")

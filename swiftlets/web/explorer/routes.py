@@ -48,7 +48,7 @@ class Explorer:
         self._ticker = kernel.turn.every(_SWEEP_MS, self._sessions.sweep)
         folder = importlib.resources.files(__package__) / "static"
         self._files = {file.name: file.read_bytes() for file in folder.iterdir()}
-        # Cookies know no ports, and several routers may share a host.
+        # Cookies ignore ports and routers may share a host, so the name includes the port.
         self._cookie = f"parleymq-{kernel.get(WebSwiftlet).address[1]}"
 
     def routes(self) -> list[web.RouteDef]:
@@ -91,7 +91,7 @@ class Explorer:
         return response
 
     def _session(self, request: web.Request) -> ExplorerSession | None:
-        """Rights are those of now, and a new password ends it."""
+        """Return the request's session with the user's current rights. A new password ends it."""
         key = request.cookies.get(self._cookie, "")
         if session := self._sessions.find(key, request.headers.get(_PROOF_HEADER, "")):
             current = session.principal.current()
@@ -107,7 +107,7 @@ class Explorer:
         return None
 
     async def _ask(self, request: web.Request) -> web.Response:
-        """A refusal is an answer like any other here, since browsers log each error status."""
+        """Answer the page's request. Refusals get status 200, since browsers log every error."""
         # A body may take minutes, so the session is looked up again at its end.
         asked = Item(await self._bodies.read(request) if self._session(request) else {})
         if (session := self._session(request)) is None:
@@ -163,7 +163,7 @@ def _refused(refusal: Refusal) -> web.Response:
 async def _page(
     call: Call, remote: RemoteRouter | None, path: Path, wanted: Item
 ) -> dict[str, Any]:
-    """Of this router's entities, only those on the page are read whole."""
+    """Return one page of a listing. On this router, only that page's entities are read whole."""
     properties = convert(_PROPERTIES, wanted.take("properties", list, []))
     column, text = wanted.take("sort", str, "name"), wanted.take("search", str, "")
     if remote is not None:
@@ -194,7 +194,7 @@ async def _page(
 
 
 def _readable(result: Any) -> Any:
-    """Bodies as text where they are UTF-8. JSON gives the others in base64."""
+    """Turn message bodies into text where they are UTF-8. JSON gives the others in base64."""
     for row in result if isinstance(result, list) else ():
         if isinstance(row, dict) and isinstance(row.get("body"), bytes):
             row["body"] = text_or_bytes(row["body"])

@@ -21,16 +21,22 @@ _IDLE_MS: Final = 60_000
 class ExplorerSession:
     principal: Principal
     password: str
-    """Each other router wants it proved anew."""
+    """The password is kept because every other router needs a login of its own."""
     ends_at: float
     proof: str = attrs.field(factory=secrets.token_urlsafe)
-    """Sent in a header. Browsers give a cookie to every port of a host, so it is not enough."""
+    """The page sends this in a header.
+
+    A cookie is not enough, since browsers give it to every port of a host.
+    """
     logins: dict[str, tuple[str, str]] = attrs.field(factory=dict)
-    """For routers that know this person by another name or password."""
+    """These are the name and password for each router that knows this person by others."""
     remotes: dict[str, RemoteRouter] = attrs.field(factory=dict)
 
     def remote(self, kernel: Kernel, router: str, local: bool) -> RemoteRouter:
-        """A refused login is not tried again at every refresh, which would fill that log."""
+        """Return the connection to a router, and reopen it if it failed.
+
+        A refused login is not retried, since every refresh would add to that router's log.
+        """
         known = self.remotes.get(router)
         if known is None or (known.failure and not isinstance(known.failure, AccessRefused)):
             login = self.logins.get(router, (self.principal.name, self.password))

@@ -1,4 +1,4 @@
-"""One request to the API, with its user."""
+"""An `ApiRequest` is one request with its user, and a `RouteTable` lists the handlers."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import Any
@@ -31,7 +31,7 @@ class ApiRequest:
     rates: Rates
 
     def __getitem__(self, part: str) -> str:
-        """A part of the URL's path. Empty where this route has none."""
+        """Return a named part of the URL's path, or empty text if this route has none."""
         return self.http.match_info.get(part, "")
 
     @property
@@ -46,7 +46,8 @@ class ApiRequest:
         return any(value.lower() == "true" for value in self.http.query.getall(name, ()))
 
     def check_query(self, flags: Sequence[str]) -> None:
-        """A change must not be made in spite of a condition that nothing looks at."""
+        """Refuse unknown query parameters, so that no change ignores a condition that it was
+        given."""
         for name, value in self.http.query.items():
             if name == "columns" or value.lower() == "false":
                 continue
@@ -57,7 +58,7 @@ class ApiRequest:
                 raise Refusal(400, f"{name} must be true or false")
 
     def calls(self) -> list[Call]:
-        """For the vhost in the path, or else for all that the user may see."""
+        """Return a call for the vhost in the path, or else for each that the user may see."""
         return reading.in_each_vhost(self.call, self["vhost"])
 
     def check_vhost(self) -> None:
@@ -68,7 +69,7 @@ class ApiRequest:
             raise AccessRefused(f"access to vhost {self['vhost']!r} refused for user {user!r}")
 
     def given(self, *names: str, **renamed: str) -> dict[str, Any]:
-        """Those fields of the body that are there. Some clients send an empty map as a list."""
+        """Return those of the fields that the body has. Some clients send `[]` for an empty map."""
         keys = {name: name for name in names} | renamed
         found = {name: field(self.body, key) for name, key in keys.items()}
         maps = ("arguments", "properties", "definition")
@@ -89,7 +90,7 @@ class ApiRequest:
         properties: Sequence[str] = (),
         name: str = "",
     ) -> Pages:
-        """What `shape` makes of each entity and its vhost. With a name, of just that entity."""
+        """Yield pages of `shape(vhost, row)` for every entity, or only for the one named."""
         tree = reading.tree_of(self.call.kernel)
         async for calls in sliced(self.scheduler, self.calls(), 1):
             async for page in tree.pages(calls[0], Path(collection, name), properties):
@@ -110,13 +111,14 @@ class ApiRequest:
         return web.Response(status=204 if exists else 201)
 
     def checked_redeclaration(self, collection: str, values: Mapping[str, Any]) -> dict[str, Any]:
-        """The values with which an entity that exists is declared once more."""
+        """Check the rights and values for declaring an existing entity again, and return the
+        values."""
         declared = reading.tree_of(self.call.kernel).collections[collection]
         self.call.require_tag(f"change /{collection}", *declared.delegates)
         return checked(declared.properties, values, f"/{collection}")
 
     async def one(self, found: list[Row] | Pages) -> Row | list[Row] | Pages:
-        """The entity that the path names, or all of them if it names none."""
+        """Return the entity that the path names, or all of them if it names none."""
         if not self["name"]:
             return found
         rows = found if isinstance(found, list) else [row async for page in found for row in page]
@@ -126,14 +128,14 @@ class ApiRequest:
 
 
 Handler = Callable[[ApiRequest], Awaitable[Any]]
-"""Returns a response, pages, a value for JSON, or None for 204."""
+"""A handler returns a response, pages, a value for JSON, or None for 204."""
 
 
 @attrs.define
 class RouteTable:
     entries: list[tuple[str, str, Handler]] = attrs.field(factory=list)
     flags: dict[Handler, Sequence[str]] = attrs.field(factory=dict)
-    """The query parameters that each change takes."""
+    """These are the query parameters that each handler of a change accepts."""
 
     def route(
         self, method: str, *paths: str, flags: Sequence[str] = ()
@@ -152,5 +154,5 @@ class RouteTable:
 
 
 def scoped(kind: str) -> tuple[str, str, str]:
-    """The paths of all, of those in one vhost, and of one."""
+    """Return the paths for all entities of a kind, for those in one vhost, and for a single one."""
     return f"/{kind}", f"/{kind}/{{vhost}}", f"/{kind}/{{vhost}}/{{name}}"

@@ -20,7 +20,10 @@ _PROTOCOLS: Final = {"amqp091": "AMQP 0-9-1", "amqp10": "AMQP 1-0"}
 
 
 async def visible(request: ApiRequest, collection: str) -> list[Row]:
-    """Those of clients. A user who may not monitor sees their own, as in RabbitMQ."""
+    """Return clients' connections or channels.
+
+    As in RabbitMQ, a user who may not monitor sees only their own.
+    """
     call, vhosts = request.call, {call.vhost for call in request.calls()}
     as_monitor = attrs.evolve(call, user=attrs.evolve(call.user, tags=(MONITORING,)))
     return [

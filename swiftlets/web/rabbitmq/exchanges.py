@@ -128,7 +128,7 @@ def _ends(request: ApiRequest) -> dict[str, Any]:
 
 
 async def _between(request: ApiRequest) -> dict[str, Row]:
-    """By their names in the tree."""
+    """Return the bindings between the path's source and destination, by their names in the tree."""
     ends, pages = _ends(request).items(), request.pages("bindings", lambda vhost, row: row)
     rows = [row async for page in pages for row in page if ends <= row.items()]
     found = {row["name"]: _binding(request["vhost"], row) for row in rows}

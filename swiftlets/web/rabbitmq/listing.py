@@ -18,13 +18,13 @@ _MAX_KEYS_IN_A_COLUMN: Final = 16
 _ARRANGING: Final = frozenset(("name", "sort", "sort_reverse", "page"))
 
 Columns = dict[str, "Columns | None"]
-"""The keys that are wanted of a map. None wants a value whole."""
+"""This holds the wanted keys of a map. None means that a value is wanted whole."""
 
 
 async def listed(
     scheduler: Scheduler, pages: Pages, query: Mapping[str, str]
 ) -> AsyncIterator[str]:
-    """The JSON of the answer, in pieces."""
+    """Yield the JSON of the response, in pieces."""
     narrow = narrowing(query)
     if _ARRANGING.isdisjoint(query):
         pieces = (encode(list(map(narrow, page)))[1:-1] async for page in pages if page)
@@ -44,7 +44,8 @@ async def listed(
 async def _arranged(
     scheduler: Scheduler, pages: Pages, query: Mapping[str, str], narrow: Callable[[Row], Row]
 ) -> tuple[list[str], int]:
-    """Each wanted row as JSON, which takes less memory, and how many rows there are."""
+    """Return the filtered and sorted rows as JSON, which takes less memory, and the number of rows
+    before filtering."""
     keys = query.get("sort", "").split(".")[:_MAX_KEYS_IN_A_COLUMN]
     rows = [
         (str(row.get("name", "")), order(functools.reduce(_inner, keys, row)), encode(narrow(row)))

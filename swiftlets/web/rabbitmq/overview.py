@@ -26,11 +26,11 @@ TABLE: Final = RouteTable()
 
 _CHECKS: Final = "/health/checks"
 _API_VERSION: Final = "4.2.0"
-"""The RabbitMQ whose API this is. Tools choose their calls by it."""
+"""The API is that of this RabbitMQ version. Tools choose their calls by it."""
 
 
 async def totals(request: ApiRequest, calls: list[Call]) -> tuple[list[int], list[float]]:
-    """Counts and rates over all queues of those vhosts."""
+    """Return the counts and rates, summed over all queues in the calls' vhosts."""
     counts = await sums(request.scheduler, calls, FIELDS)
     moving = [request.rates.of_hosts.get(call.vhost, ZEROS) for call in calls]
     return counts, list(map(sum, zip(ZEROS, *moving, strict=True)))

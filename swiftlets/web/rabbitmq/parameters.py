@@ -100,7 +100,10 @@ async def _import(request: ApiRequest) -> None:
 
 
 async def _moved(scheduler: Scheduler, items: Any, vhost: str) -> Any:
-    """What is not a list of objects is left for the import to refuse."""
+    """Put every item in the vhost.
+
+    Anything but a list of objects is left for the import to refuse.
+    """
     if not isinstance(items, list):
         return items
     return await gathered(

@@ -24,7 +24,10 @@ _STATS: Final = ("publish", "deliver_get", "ack", "redeliver")
 class Rates:
     def __init__(self, kernel: Kernel) -> None:
         self.moving: dict[tuple[str, str], Sequence[float]] = {}
-        """By vhost and queue, in the order of `FIELDS`. A queue that is still is left out."""
+        """This holds each queue's rates in the order of `FIELDS`, by vhost and name.
+
+        Idle queues are left out.
+        """
         self.of_hosts: dict[str, Sequence[float]] = {}
         self._kernel = kernel
         self._counts: dict[int, tuple[int, ...]] = {}
@@ -50,7 +53,7 @@ class Rates:
         self.moving, self.of_hosts, self._counts = {}, {}, {}
 
     async def _sample(self, seconds: float) -> None:
-        """`seconds` have passed since the last one; 0 if there was none."""
+        """Take a sample. `seconds` is the time since the last one, or 0 for the first."""
         before, self._counts = self._counts, {}
         moving: dict[tuple[str, str], Sequence[float]] = {}
         of_hosts: dict[str, Sequence[float]] = {}

@@ -58,12 +58,12 @@ def _plan_user(plan: Plan, item: Item) -> None:
     with plan.supporting((_USER, name)):
         user = _with_password(users.real.get(name) or User(name=name, verifier=None), item)
     _plan_put(plan, attrs.evolve(user, tags=tuple(convert(_TAGS, item.fields.get("tags") or []))))
-    # The user is still made where this is skipped.
+    # If these fields are skipped as unsupported, the user is still created.
     item.refuse("limits", "permissions", "administrator")
 
 
 def _hashed(fields: Fields) -> Fields:
-    """With a hash in place of a plain password."""
+    """Return the user's fields with a hash in place of a plain password."""
     item = Item(fields)
     hidden = {key: value for key, value in fields.items() if key != "password"}
     if not item.take("password_hash", str, "") and (password := item.take("password", str, "")):
@@ -104,7 +104,11 @@ def _plan_permission(plan: Plan, item: Item) -> None:
 
 
 def _plan_topic_permission(plan: Plan, item: Item) -> None:
-    """One that restricts anything takes the user's permission in that vhost with it."""
+    """Topic permissions are unsupported.
+
+    If one restricts anything, the user's permission in that vhost is left out too, since it would
+    grant more than it did.
+    """
     users, name, vhost = users_of(plan.call), item.take("user", str), plan.vhost(item)
     allows_all = all(item.take(right, str, "") == ".*" for right in ("write", "read"))
     if allows_all or name == GUEST or name in users.configured:

@@ -31,7 +31,11 @@ _MAX_BYTES: Final = 2**31
 
 
 def differing(call: Call, definitions: Any) -> list[list[Any]]:
-    """Those among the kinds, keys and packed values that this router has otherwise, or lacks."""
+    """Return the set-aside definitions that differ on this router.
+
+    Each comes as a kind, a key and a packed value, and goes back as a kind, a key and whether that
+    value was None.
+    """
     store = call.kernel.get(StoreSwiftlet).store
     try:
         return [
@@ -44,7 +48,10 @@ def differing(call: Call, definitions: Any) -> list[list[Any]]:
 
 
 def take_piece(call: Call, piece: Any, is_last: bool) -> dict[str, Any] | None:
-    """The pieces make up one queue's part of an entry, which may not fit in one request."""
+    """Collect a piece of one queue's set-aside messages, which may not fit in one request.
+
+    After the last piece, put the messages back.
+    """
     data = call.visit.kept.pop(_PIECES, bytearray())
     if not isinstance(piece, bytes):
         raise PreconditionFailed("piece must be bytes")
@@ -73,7 +80,7 @@ def take_piece(call: Call, piece: Any, is_last: bool) -> dict[str, Any] | None:
 
 
 def _comparable(saved: Any) -> Any:
-    """A queue that was declared again has another number, and is the same to its users."""
+    """Drop a queue's number: one that was declared again is still the same to its users."""
     return saved | {"number": 0} if isinstance(saved, dict) else saved
 
 
@@ -119,7 +126,10 @@ def _recover(
 
 
 def _not_in(spans: list[list[int]], messages: list[Message]) -> list[Message]:
-    """The times tell a message from one that got the same id in another history of the group."""
+    """Return the messages that no span covers.
+
+    Arrival times tell apart two messages that got the same id in diverged logs of the group.
+    """
     near = [s for s in spans if messages and s[0] <= messages[-1].id and s[1] > messages[0].id]
     return [
         message
@@ -132,7 +142,11 @@ def _not_in(spans: list[list[int]], messages: list[Message]) -> list[Message]:
 
 
 def _spans(messages: list[Message], is_sound: bool) -> list[list[int]]:
-    """In a sound log, a gap between the ids is no message that another instance's file owes."""
+    """Return the ranges of ids and arrival times that record these messages as recovered.
+
+    If the log was undamaged, no other instance's file has a message for a gap, so one range is
+    enough.
+    """
     ids, times = IdSet(), [message.arrived_at_ms for message in messages]
     for message in messages:
         ids.append(message.id)
@@ -141,7 +155,7 @@ def _spans(messages: list[Message], is_sound: bool) -> list[list[int]]:
 
 
 def _destination(queues: QueuesSwiftlet, kind: str, saved: dict[str, Any]) -> tuple[Queue, bool]:
-    """The queue of that name, and whether it had to be declared."""
+    """Return the queue that the messages go back to, and whether it had to be declared."""
     vhost, name = saved["vhost"], saved["name"]
     metadata = Metadata.from_saved(saved.get("traits", {}))
     if kind == "exchange":
@@ -168,7 +182,7 @@ def _still_holds(store: Store, queue_index: int, message: Message) -> bool:
 
 
 def _send(queues: QueuesSwiftlet, queue: Queue, level: int, message: Message) -> str:
-    """Why the queue does not take it, if there is a reason. Nothing is dropped to make room."""
+    """Enqueue the message, or return why the queue refuses. Nothing is dropped to make room."""
     enqueuer, copy = queues.shared.enqueuer, message.copy()
     # It may have been delivered before it was set aside.
     copy.id, copy.deliveries = 0, 1

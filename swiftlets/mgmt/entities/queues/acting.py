@@ -25,7 +25,7 @@ def as_client(call: Call) -> Iterator[BrokerClient]:
 
 
 def require_redirection(call: Call, rules: Mapping[str, Any]) -> None:
-    """Whoever sends messages on by these rules, named as in a policy, must be allowed there."""
+    """Require the right to publish where these policy keys send dead or unroutable messages."""
     with as_client(call) as client:
         if (exchange := rules.get("dead-letter-exchange")) is not None:
             client.permissions.require_onward(exchange, rules.get("dead-letter-routing-key"))

@@ -24,7 +24,7 @@ class AttachedConsumer:
 
     @property
     def credit(self) -> int | None:
-        """How many more messages it may be given, or None without a limit."""
+        """Return how many more messages the consumer may be given, or None for no limit."""
         subscription, limits = self.subscription, []
         if (asked := subscription.consumer.credit()) >= 0:
             limits.append(asked)

@@ -15,7 +15,7 @@ NAMES: Final = (
     *("correlation_id", "reply_to", "expiration", "message_id", "timestamp"),
     *("type", "user_id", "app_id", "cluster_id"),
 )
-"""In wire order."""
+"""The properties are in the order that they have on the wire."""
 _NUMBER_BYTES: Final = {"delivery_mode": 1, "priority": 1, "timestamp": 8}
 
 

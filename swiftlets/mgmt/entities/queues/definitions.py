@@ -149,7 +149,7 @@ def _plan_vhost(plan: Plan, item: Item) -> None:
     about = item.take("metadata", dict, {})
     given = (field(each, "default_queue_type") for each in (item.fields, about))
     default_type = next((each for each in given if each is not None), None)
-    # The vhost itself is still made where these are skipped.
+    # If the fields below are skipped as unsupported, the vhost is still created.
     if default_type is not None:
         queue_type = default_type_named(default_type, "the vhost")
         if queue_type != _default_type(plan, name):
@@ -160,7 +160,7 @@ def _plan_vhost(plan: Plan, item: Item) -> None:
 
 
 def _default_type(plan: Plan, vhost: str) -> str:
-    """The default queue type that the vhost will have."""
+    """Return the default queue type that the vhost will have after the import."""
     host = swiftlet_of(plan.call).hosts.get(vhost)
     current = CLASSIC if host is None else host.default_queue_type
     return str(plan.planned.get(("default type", vhost), current))
@@ -191,7 +191,7 @@ def _plan_policy(plan: Plan, item: Item) -> None:
 
 
 def _redirect_targets(vhost: str, rules: Mapping[str, Any], prefix: str) -> list[Key]:
-    """Where these rules send dead letters and unroutable messages."""
+    """Return the exchanges and queues to which the rules send dead or unroutable messages."""
     names = (f"{prefix}dead-letter-exchange", f"{prefix}dead-letter-routing-key")
     exchange, key = map(rules.get, names)
     ends = [(_EXCHANGE, exchange), (_EXCHANGE, rules.get("alternate-exchange"))]
@@ -201,7 +201,7 @@ def _redirect_targets(vhost: str, rules: Mapping[str, Any], prefix: str) -> list
 
 
 def _declaration(plan: Plan, kind: str, vhost: str, name: str) -> Any:
-    """Of the queue or exchange that there will be, if any."""
+    """Return the declaration of a queue or exchange that exists or is planned, or None."""
     host = swiftlet_of(plan.call).hosts.get(vhost)
     if host is not None and name in (found := host.queues if kind == _QUEUE else host.exchanges):
         return found[name].declaration

@@ -1,4 +1,4 @@
-"""What the Queues Swiftlet adds to the management tree. The parts are in `managed`."""
+"""Registers the collections, sections and live settings of the Queues Swiftlet."""
 
 from parleymq.negotiation import hookimpl
 from parleymq.swiftlets.kernel.kernel import Kernel

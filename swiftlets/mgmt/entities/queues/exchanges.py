@@ -51,14 +51,14 @@ EXCHANGES = Collection[Exchange](
 
 
 def _name(bind: Bind) -> str:
-    """SOURCE>DESTINATION:KEY, with a checksum where that alone could mean two bindings."""
+    """Name a binding SOURCE>DESTINATION:KEY, and add a checksum where that is ambiguous."""
     name = f"{bind.source}>{bind.destination}:{bind.key}"
     plain = not (bind.to_exchange or bind.arguments) and name.count(">") == name.count(":") == 1
     return name if plain else f"{name}:{zlib.crc32(identity_of(bind).encode()):08x}"
 
 
 def bindings_now(host: VirtualHost) -> Iterator[tuple[Exchange, Binding]]:
-    """Each with its source. Later changes do not show in it."""
+    """Return a snapshot of the vhost's bindings, each with its source exchange."""
     now = [
         (each, list(each.bindings.values())) for each in host.exchanges.values() if each.bindings
     ]

@@ -37,7 +37,7 @@ from .plugin_fields import plugin_fields
 _SLICE_MESSAGES: Final = 1024
 _SLICE_BYTES: Final = 4 * 2**20
 _ALL_COST: Final = 1 << 60
-"""What a cursor may spend in one pull."""
+"""This cost uses up any pull's budget, and so ends the pull."""
 _MAX_VIEWED: Final = 10_000
 _MAX_VIEWED_BYTES: Final = 16 * 2**20
 _FORM_BODY_BYTES: Final = 65536
@@ -59,7 +59,10 @@ def oldest_ms(queue: Queue) -> int | None:
 
 
 class _SliceSelector(Selector):
-    """Passes the wanted messages that are there now, and ends a pull when a slice is used up."""
+    """This selector matches only wanted messages that were already there when it was made.
+
+    It ends a pull once it has examined a slice of messages.
+    """
 
     def __init__(self, queue: Queue, wanted: Callable[[Message], bool]) -> None:
         super().__init__()
@@ -74,7 +77,7 @@ class _SliceSelector(Selector):
 
 
 class _Cursor(Consumer):
-    """Takes one message at a time from a queue, without being one of its consumers."""
+    """A cursor takes one message at a time from a queue, without being one of its consumers."""
 
     def __init__(self, queue: Queue, wanted: Callable[[Message], bool], browse: bool) -> None:
         self._queue = queue
@@ -93,7 +96,7 @@ class _Cursor(Consumer):
     async def take(
         self, count: int, between_slices: Callable[[], Any]
     ) -> AsyncGenerator[tuple[Message, Message]]:
-        """Each message, to settle, and a copy that keeps its body."""
+        """Yield each message, which the caller settles, with a copy that keeps its body."""
         size, count = 0, min(count, self._queue.ready)
         try:
             while count:
@@ -220,7 +223,10 @@ async def requeue(
 
 
 def _origin(call: Call, message: Message) -> tuple[Queue, Address] | None:
-    """Where a dead letter last died. A publisher may have written anything in its history."""
+    """Return the queue and address at which a dead letter last died, if it may go back there.
+
+    A publisher can forge `x-death`, so the header is checked.
+    """
     match (describe(message).properties or {}).get("x-death"):
         case [{"queue": str(name), "exchange": str(exchange), "routing-keys": [str(key), *_]}, *_]:
             queue = call.host.queues.get(name)
@@ -240,7 +246,7 @@ async def _move_messages(
     count: int | None,
     keeps_stored: bool = False,
 ) -> int:
-    """A message leaves one queue and enters the other in the same commit."""
+    """Move messages, and return how many. Each leaves and enters a queue in the same commit."""
     call.require(READ, "queue", source.name)
     if count is not None and count < 0:
         raise PreconditionFailed("count must be at least 0")

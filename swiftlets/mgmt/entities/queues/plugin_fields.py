@@ -10,7 +10,7 @@ from parleymq.swiftlets.mgmt.call import Call
 
 
 def plugin_fields(call: Call, message: Message) -> dict[str, Any]:
-    """They are under the key `fields`, if the message has any.
+    """Return the plugin's fields under the key `fields`, if the message has any.
 
     The router's own notes, such as BCC keys, share the envelope and stay hidden. Their names have
     a dot or a hyphen, so a plain name is shown even where its plugin is not installed.

@@ -57,7 +57,7 @@ def _publish(
 
 
 def _cc_keys(properties: dict[str, Any]) -> list[str]:
-    """The keys in the headers CC and BCC. No consumer may see BCC, so it is taken out."""
+    """Return the keys in the headers CC and BCC, and remove BCC, which no consumer may see."""
     if not isinstance(headers := properties.get("headers"), dict):
         return []
     copies = [headers.get(name, []) for name in ("CC", "BCC")]
@@ -82,7 +82,8 @@ def _body(call: Call, text: str, is_base64: bool) -> bytes:
 class _CollectingConsumer(Consumer):
     def __init__(self) -> None:
         self.held: list[tuple[Message, Message]] = []
-        """Each message, to settle, and a copy that keeps its body."""
+        """This holds each message, which is still to be settled, with a copy that keeps its
+        body."""
 
     def deliver(self, message: Message, subscription: Subscription) -> None:
         copy = message.copy()

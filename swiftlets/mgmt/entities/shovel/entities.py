@@ -25,7 +25,7 @@ def _shovels(call: Call) -> dict[str, Shovel]:
 
 
 def _check(definition: Definition) -> None:
-    # That would let whoever manages the router send any of its files to a host of their own.
+    # With password_file, a manager could send any of the router's files to a host of their own.
     if definition.password_files():
         raise PreconditionFailed("password_file is only for shovels in the configuration file")
 

@@ -45,7 +45,7 @@ _ALWAYS: Final = {
     "dest-queue-args": {},
     "dest-publish-properties": {},
 }
-"""How every shovel here works. Any other value is refused."""
+"""Every shovel here behaves as these values say, so any other value is refused."""
 _WITHOUT_HOST: Final = r"amqp://(?:/([^/?]*))?"
 _EMPTY_HOST: Final = r"(?i)\s*amqps?://([^/?]*@)?([/?].*)?"
 _TLS_WITHOUT_PORT: Final = r"(?i)^(amqps://(?:[^/?]*@)?(?:[^/?:@]+|\[[^\]]*\]))(?=[/?]|$)"
@@ -53,7 +53,7 @@ _RABBITMQS_TLS_PORT: Final = 5671
 
 
 def values_of(parameter: Mapping[str, Any], vhost: str) -> dict[str, Any]:
-    """The properties for `/shovels`. What the parameter leaves out gets its default."""
+    """Convert a parameter to the properties of `/shovels`, with defaults for what it omits."""
     default = Definition(name="")
     values = {field: getattr(default, field) for field in _FIELDS.values()}
     for key, value in parameter.items():
@@ -92,7 +92,7 @@ def _is_honoured(key: str, value: Any, parameter: Mapping[str, Any]) -> bool:
 
 
 def parameter_of(definition: Definition) -> dict[str, Any]:
-    """Its URLs have their passwords hidden."""
+    """Convert a shovel to RabbitMQ's parameter, with the passwords in its URLs hidden."""
     value = {key: getattr(definition, field) for key, field in _FIELDS.items()}
     for key in ("src-uri", "dest-uri"):
         url = re.sub(_TLS_WITHOUT_PORT, rf"\1:{DEFAULT_PORT}", value[key])

@@ -28,7 +28,7 @@ export async function logOut() {
   dispatchEvent(new Event("loggedout"));
 }
 
-// One virtual host of one router.
+// A scope is one virtual host of one router, and every request is made in one.
 export class Scope {
   constructor(router, vhost) {
     Object.assign(this, { router, vhost });

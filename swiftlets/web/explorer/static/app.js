@@ -21,7 +21,7 @@ function mayChange(collection) {
   return session.tags.some((tag) => delegates.includes(tag));
 }
 
-// One address, from when it is opened until it is left.
+// This is the page at one URL, from when it is opened until the user leaves it.
 class OpenPage {
   #collections = [];
   #view;

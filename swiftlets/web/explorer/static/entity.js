@@ -5,7 +5,7 @@ import { badge, button, card, facts, h, heading, tiles, update } from "./dom.js"
 import { caption, label, shown } from "./format.js";
 import { browser, publish } from "./messages.js";
 
-// The page has parts of its own for these.
+// These commands get no generic button, since the page has parts of its own for them.
 const BUILT_IN = ["view", "forms", "why", "publish"];
 
 export function entity({ scope, collection, name, canChange }) {

@@ -14,7 +14,7 @@ export function label(name) {
   return Object.hasOwn(LABELS, name) ? LABELS[name] : words.charAt(0).toUpperCase() + words.slice(1);
 }
 
-// For a value that `shown` gives with its own unit.
+// A caption drops `_ms`, since `shown` gives a duration its own unit.
 export const caption = (name) => label(name.replace(/_ms$/, ""));
 
 export const number = (value) =>

@@ -3,9 +3,9 @@ import { button, fill, h } from "./dom.js";
 import { label } from "./format.js";
 import { isCompound, stringify } from "./json.js";
 
-// An emptied field clears such a value, so empty text has a spelling of its own.
+// Emptying a field clears a clearable value, so empty text needs a spelling of its own.
 const EMPTY_TEXT = '""';
-// A router that does not say which values can be cleared has these.
+// These can be cleared on an older router, which does not send the flag `clearable`.
 const CLEARABLE = ["overflow", "dead_letter_exchange", "dead_letter_key"];
 const isOptionalText = ({ name, type, clearable }) => type === "text" && (clearable ?? CLEARABLE.includes(name));
 
@@ -33,7 +33,7 @@ export function field(declared, value) {
     h("span", {}, label(name), required && " *"), input, summary && h("small", {}, summary));
 }
 
-// Only what was changed, as text: the router reads it as the declared type.
+// Returns only the fields that were changed, as text. The router converts each to its declared type.
 export async function changed(scope, declared, form) {
   const values = {};
   for (const each of declared) {

@@ -1,6 +1,6 @@
 // JSON that keeps numbers exact. JavaScript would round 1234567890123456789, and make 1.0 a 1.
 
-// It counts as the nearest number, and reads as it was written.
+// An Exact acts as the nearest number in arithmetic, and is printed as it was written.
 export class Exact extends Number {
   #source;
 

@@ -31,7 +31,7 @@ const role = ({ group, active, copies }) => (group ? `${active} active, ${copies
 
 export function network({ scope, session }) {
   const [body, survey, history] = [h("div", { class: "stack" }), new Survey(question), new History()];
-  // An accepted link is not listed once it has fallen, so the page remembers what it has seen.
+  // An accepted link is not listed while it is down, so the page remembers what it has seen.
   const edges = new Map();
   const totals = { published: 0, delivered: 0 };
   let earlier = new Map();
@@ -57,7 +57,7 @@ export function network({ scope, session }) {
     }
   }
 
-  // By differences, so that a router that comes or goes makes no spike.
+  // The totals grow by differences, so that a router that comes or goes makes no spike.
   function followTraffic(answers) {
     for (const [name, answer] of answers) {
       for (const key of Object.keys(totals)) {
