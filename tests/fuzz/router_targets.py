@@ -214,7 +214,7 @@ async def manage(rig, stack, script):
         return native_frame(stack, name, {"id": next(ids)} | fields)[4:]
 
     for frame in script.encoded(encode):
-        await line.say(native_frame(stack, "sealed", {"data": tool._ways[0].seal(frame)}))
+        await line.say(native_frame(stack, "sealed", {"data": tool._ciphers[0].seal(frame)}))
     await rig.settle(200)
 
 
