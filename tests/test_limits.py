@@ -17,7 +17,7 @@ import parleymq
 from parleymq.admin import Admin
 from parleymq.naming import Alias, Context
 from parleymq.negotiation.hello import MAGIC
-from parleymq.stacks.smqp.engine.ledger import Ledger, Receipt
+from parleymq.stacks.smqp.engine.send_window import Receipt, SendWindow
 from parleymq.swiftlets.jms.resumable_sessions import ResumableSessions
 from parleymq.swiftlets.store.disk import Disk
 from parleymq.testing.conformance.samples import encode
@@ -387,7 +387,7 @@ def test_a_line_for_send(router):
 @tries("A connection's unconfirmed sends")
 @pytest.mark.parametrize(("count", "size"), [(16384, 0), (8, MIB)])
 def test_unconfirmed_sends(count, size):
-    ledger, message = Ledger(), persistent(bytes(size))
+    ledger, message = SendWindow(), persistent(bytes(size))
     for _ in range(count):
         assert ledger.has_room()
         ledger.add(message, Receipt(1))

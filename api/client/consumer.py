@@ -8,10 +8,10 @@ from typing import Final
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.formats.view import DATA
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.smqp.engine.conversation import Conversation
+from parleymq.stacks.smqp.engine.conversation import SmqpConversation
 from parleymq.stacks.smqp.engine.features import REJECT
-from parleymq.stacks.smqp.engine.receiver import Receiver
-from parleymq.stacks.smqp.engine.requests import Request
+from parleymq.stacks.smqp.engine.receiver import SmqpReceiver
+from parleymq.stacks.smqp.engine.requests import ClientRequest
 
 from .options import CheckedConsumeOptions
 from .steps import Steps, Wait, closed, text
@@ -23,7 +23,7 @@ _MAX_REASON_CHARACTERS: Final = 4096
 class ConsumerCore:
     def __init__(
         self,
-        conversation: Conversation,
+        conversation: SmqpConversation,
         session: int,
         options: CheckedConsumeOptions,
         transaction: TransactionCore | None,
@@ -33,7 +33,7 @@ class ConsumerCore:
         fields = {"session": session, "consumer": number, **options.fields}
         self.opening = conversation.request("open_consumer", fields, options.needs())
         self.conversation = conversation
-        self.receiver = Receiver(
+        self.receiver = SmqpReceiver(
             conversation.writer(), number, options.prefetch, not fields["no_ack"], fields["browse"]
         )
         self.acks_on_receipt: bool = options.acknowledge == "auto"
@@ -98,7 +98,7 @@ class ConsumerCore:
                 "the consumer is closed; its unacknowledged messages went back"
             )
 
-    def discard(self) -> Request | None:
+    def discard(self) -> ClientRequest | None:
         """Close the consumer without waiting. What it received in a transaction stays in that."""
         conversation, receiver = self.conversation, self.receiver
         if self.closed or conversation.error is not None:

@@ -11,7 +11,7 @@ from typing import Final
 
 from parleymq.negotiation import NegotiationError
 from parleymq.stacks.model.errors import ConnectionLost, LimitExceeded, Unsupported
-from parleymq.stacks.smqp.engine.conversation import Conversation
+from parleymq.stacks.smqp.engine.conversation import SmqpConversation
 from parleymq.stacks.smqp.engine.features import RECONNECT
 
 from .options import ConnectOptions
@@ -33,7 +33,7 @@ class Failover:
         self.options = options
         self.tls = options.url.tls_context()
         client_id = secrets.token_urlsafe(16) if options.reconnect else ""
-        self.conversation = Conversation(options.installed, client_id)
+        self.conversation = SmqpConversation(options.installed, client_id)
         self.pause = 0.0
         """The seconds to wait before dialling `wire`."""
         self._host = 0

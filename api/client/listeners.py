@@ -9,7 +9,7 @@ from collections import deque
 from typing import Any, Final
 
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.smqp.engine.conversation import Conversation
+from parleymq.stacks.smqp.engine.conversation import SmqpConversation
 
 from .consumer import ConsumerCore
 from .received import Received
@@ -33,7 +33,7 @@ class Listeners:
     One thread or task calls them all; it starts with the first listener and ends with the last.
     """
 
-    def __init__(self, conversation: Conversation, transaction: TransactionCore | None) -> None:
+    def __init__(self, conversation: SmqpConversation, transaction: TransactionCore | None) -> None:
         self._conversation = conversation
         self._transaction = transaction
         self._all: dict[ConsumerCore, ListenerEntry] = {}

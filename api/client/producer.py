@@ -9,9 +9,9 @@ from typing import Any
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.replies import NAMING_QUEUE
-from parleymq.stacks.smqp.engine.conversation import Conversation
+from parleymq.stacks.smqp.engine.conversation import SmqpConversation
 from parleymq.stacks.smqp.engine.errors import OutcomeUnknown
-from parleymq.stacks.smqp.engine.ledger import Receipt
+from parleymq.stacks.smqp.engine.send_window import Receipt
 
 from .outgoing import Outgoing, Template
 from .steps import Steps, Wait, answer, closed, sender_waits, text
@@ -21,7 +21,7 @@ from .transaction import TransactionCore
 class ProducerCore:
     def __init__(
         self,
-        conversation: Conversation,
+        conversation: SmqpConversation,
         session: int,
         destination: str,
         transaction: TransactionCore | None,

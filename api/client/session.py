@@ -11,7 +11,7 @@ from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.errors import NotFound, PreconditionFailed
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.smqp.engine import features
-from parleymq.stacks.smqp.engine.conversation import Conversation
+from parleymq.stacks.smqp.engine.conversation import SmqpConversation
 
 from .consumer import ConsumerCore
 from .inbox import Inbox
@@ -30,7 +30,7 @@ _REPLY_PREFETCH: Final = 256
 class SessionCore:
     def __init__(
         self,
-        conversation: Conversation,
+        conversation: SmqpConversation,
         transacted: bool,
         acknowledge: str,
         siblings: dict[int, SessionCore],

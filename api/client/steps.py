@@ -11,8 +11,8 @@ import time
 from collections.abc import Callable, Generator
 from typing import Any, Final, Generic, TypeAlias, TypeVar
 
-from parleymq.stacks.smqp.engine.conversation import Conversation
-from parleymq.stacks.smqp.engine.requests import Request
+from parleymq.stacks.smqp.engine.conversation import SmqpConversation
+from parleymq.stacks.smqp.engine.requests import ClientRequest
 
 T = TypeVar("T")
 
@@ -52,27 +52,29 @@ class RunningOperation(Generic[T]):
             return None
 
 
-def answer(request: Request) -> Steps[str]:
+def answer(request: ClientRequest) -> Steps[str]:
     yield Wait(request.done)
     if request.error is not None:
         raise request.error
     return request.result
 
 
-def sender_waits(conversation: Conversation, ready: Callable[[], bool]) -> Steps[None]:
+def sender_waits(conversation: SmqpConversation, ready: Callable[[], bool]) -> Steps[None]:
     """Wait until ready, with no timer unless the router blocks publishers."""
     yield Wait(lambda: ready() or bool(conversation.blocked_by))
     if not ready():
         yield from _wait_and_log(conversation, ready, "waiting, since the router blocks publishers")
 
 
-def closed(conversation: Conversation, request: Request) -> Steps[None]:
+def closed(conversation: SmqpConversation, request: ClientRequest) -> Steps[None]:
     """Wait for a close request, but not for a reconnect: the router is told after that."""
     words = "closing waits until the router has stored all acknowledgements"
     yield from _wait_and_log(conversation, lambda: request.done() or not conversation.up, words)
 
 
-def _wait_and_log(conversation: Conversation, ready: Callable[[], bool], words: str) -> Steps[None]:
+def _wait_and_log(
+    conversation: SmqpConversation, ready: Callable[[], bool], words: str
+) -> Steps[None]:
     """Wait until ready, and log the reason if the router blocks publishers for long."""
     yield Wait(ready, _LONG_WAIT_SECONDS)
     if not ready() and (reason := conversation.blocked_by):

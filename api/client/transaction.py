@@ -11,10 +11,10 @@ from typing import Final
 from parleymq.stacks.kit.transaction import MAX_TRANSACTION_BYTES
 from parleymq.stacks.model.errors import LimitExceeded, ParleyError, PreconditionFailed
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.smqp.engine.conversation import Conversation
+from parleymq.stacks.smqp.engine.conversation import SmqpConversation
 from parleymq.stacks.smqp.engine.errors import RolledBack
-from parleymq.stacks.smqp.engine.receiver import Receiver
-from parleymq.stacks.smqp.engine.requests import Request
+from parleymq.stacks.smqp.engine.receiver import SmqpReceiver
+from parleymq.stacks.smqp.engine.requests import ClientRequest
 
 from .steps import Steps, Wait, answer, sender_waits
 
@@ -29,17 +29,17 @@ class _Uncommitted:
         self.size = 0
         self.received_in = 0
         """The epoch of the connection that delivered the first message; 0 if none was received."""
-        self.receivers: dict[Receiver, None] = {}
+        self.receivers: dict[SmqpReceiver, None] = {}
 
 
 class TransactionCore:
-    def __init__(self, conversation: Conversation, session: int) -> None:
+    def __init__(self, conversation: SmqpConversation, session: int) -> None:
         self.closed = False
         self._conversation = conversation
         self._session = session
         self._work = _Uncommitted()
         self._is_committing = False
-        self._commit: Request | None = None
+        self._commit: ClientRequest | None = None
         self._closed_producers: list[int] = []
 
     def hold(self, producer: int, message: Message) -> None:
@@ -50,7 +50,7 @@ class TransactionCore:
         work.size = size
         work.sends.append((producer, message))
 
-    def took_from(self, receiver: Receiver) -> None:
+    def took_from(self, receiver: SmqpReceiver) -> None:
         work = self._work
         work.receivers[receiver] = None
         if not work.received_in:
@@ -106,7 +106,7 @@ class TransactionCore:
                 raise error
             yield Wait(lambda: self._may_send(work))
 
-    def _write(self, work: _Uncommitted, after_crash: bool) -> Request:
+    def _write(self, work: _Uncommitted, after_crash: bool) -> ClientRequest:
         conversation = self._conversation
         if self.closed:
             raise PreconditionFailed("the session was closed, which rolled its transaction back")

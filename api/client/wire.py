@@ -17,8 +17,8 @@ from parleymq.stacks.kit.scram import ScramCaller
 from parleymq.stacks.kit.urls import Url, host_and_port
 from parleymq.stacks.model.errors import ConnectionLost, ParleyError
 from parleymq.stacks.model.ports.wire import Wire
-from parleymq.stacks.smqp.engine.client import ClientEnd
-from parleymq.stacks.smqp.engine.conversation import Conversation
+from parleymq.stacks.smqp.engine.client import SmqpClientEnd
+from parleymq.stacks.smqp.engine.conversation import SmqpConversation
 from parleymq.stacks.smqp.engine.features import FAMILY, ClientStack
 
 TICK_SECONDS: Final = 0.1
@@ -32,7 +32,7 @@ class RouterWire(Wire):
         address: tuple[str, int],
         url: Url,
         offered: list[ClientStack],
-        conversation: Conversation,
+        conversation: SmqpConversation,
         on_broken: Callable[[Exception], None],
     ) -> None:
         super().__init__(host_and_port(address), False)
@@ -45,7 +45,7 @@ class RouterWire(Wire):
         self._url = url
         self._conversation = conversation
         self._on_broken = on_broken
-        self._end: ClientEnd | None = None
+        self._end: SmqpClientEnd | None = None
         self._hello = OutgoingHello(FAMILY, offered, AGENT)
         self._beat_ms = 0
         self._silence_ms = 0
@@ -128,7 +128,7 @@ class RouterWire(Wire):
         except (NegotiationError, ParleyError) as error:
             self.broke(error)
             return
-        self._end = ClientEnd(
+        self._end = SmqpClientEnd(
             self, agreement.stack, self._conversation, login, url.vhost, url.heartbeat_ms
         )
         self._end.feed(agreement.rest)

@@ -6,7 +6,7 @@ import attrs
 
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.smqp.engine.features import FAMILY
-from parleymq.stacks.smqp.engine.server import ServerEnd
+from parleymq.stacks.smqp.engine.server import SmqpServerEnd
 from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
 from parleymq.swiftlets.kernel.kernel import Swiftlet
 from parleymq.swiftlets.kernel.settings import setting
@@ -38,7 +38,7 @@ class JmsSwiftlet(Swiftlet[JmsSettings]):
         self._resumables = ResumableSessions(kernel.turn, store, window_ms)
         claim = self._resumables.claim if window_ms else None
         kernel.get(NetSwiftlet).serve(
-            FAMILY, lambda wire, stack: ServerEnd(wire, stack, port, claim)
+            FAMILY, lambda wire, stack: SmqpServerEnd(wire, stack, port, claim)
         )
 
     async def stop(self) -> None:

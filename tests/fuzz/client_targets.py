@@ -13,11 +13,11 @@ from parleymq.stacks.model.formats.conversion import convert
 from parleymq.stacks.model.message import AMQP091, AMQP10, NATIVE, NOWHERE, Message
 from parleymq.stacks.model.ports.commands import DeclareQueue
 from parleymq.stacks.model.ports.remote import Credentials, RemoteEvents, Terminus
-from parleymq.stacks.smqp.engine.client import ClientEnd
-from parleymq.stacks.smqp.engine.conversation import Conversation
+from parleymq.stacks.smqp.engine.client import SmqpClientEnd
+from parleymq.stacks.smqp.engine.conversation import SmqpConversation
 from parleymq.stacks.smqp.engine.features import RECONNECT
-from parleymq.stacks.smqp.engine.ledger import Receipt
-from parleymq.stacks.smqp.engine.receiver import Receiver
+from parleymq.stacks.smqp.engine.receiver import SmqpReceiver
+from parleymq.stacks.smqp.engine.send_window import Receipt
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from tests.fuzz import hearers, seeds, speakers
 from tests.fuzz.bystanders import CLIENT_STACKS
@@ -119,7 +119,7 @@ def client_10(data):
 class _Application:
     def __init__(self, stack):
         self._stack = stack
-        self._talk = Conversation(CLIENT_STACKS, "client")
+        self._talk = SmqpConversation(CLIENT_STACKS, "client")
         self._receiver = None
         self.dial()
 
@@ -127,7 +127,7 @@ class _Application:
         if self._receiver and RECONNECT not in self._stack.features:
             return
         self.wire, login = QuietWire(), ScramCaller("guest", "guest", "nonce")
-        self._end = ClientEnd(self.wire, self._stack, self._talk, login, "/", 0)
+        self._end = SmqpClientEnd(self.wire, self._stack, self._talk, login, "/", 0)
         self._talk.interrupt()
 
     def hear(self, data):
@@ -144,7 +144,7 @@ class _Application:
         talk = self._talk
         talk.request("open_session", {"session": 1})
         talk.request("open_producer", {"session": 1, "producer": 2, "destination": "q"})
-        self._receiver = talk.receivers[3] = Receiver(talk.writer(), 3, 0, True, False)
+        self._receiver = talk.receivers[3] = SmqpReceiver(talk.writer(), 3, 0, True, False)
         talk.request("open_consumer", {"session": 1, "consumer": 3, "destination": "q"})
         self._receiver.start(talk.writer())
         for _ in range(_SENT):

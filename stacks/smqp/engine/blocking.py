@@ -25,7 +25,7 @@ def must_park(frame: Decoded, state: ConnectionState, is_holding: bool) -> bool:
     if not _must_wait(frame.name, session):
         return False
     if session is not None:
-        session.held_up = True
+        session.has_parked_frames = True
     return True
 
 
@@ -52,6 +52,6 @@ def _must_wait(name: str, session: ServerSession | None) -> bool:
         return True
     if session is None:
         return False
-    if not session.held_up:
+    if not session.has_parked_frames:
         return name == "commit" and session.has_sends()
     return session.transaction is not None or name in ("close_session", "close_producer")

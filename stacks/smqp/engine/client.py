@@ -15,17 +15,17 @@ from parleymq.stacks.kit.table import TableStack
 from parleymq.stacks.model.errors import ConnectionLost, ParleyError, ProtocolError, error_from
 from parleymq.stacks.model.ports.wire import Wire
 
-from .conversation import Conversation
+from .conversation import SmqpConversation
 
 _MAX_FRAME_BYTES: Final = (1 << 32) - 1
 
 
-class ClientEnd(FramedEndpoint):
+class SmqpClientEnd(FramedEndpoint):
     def __init__(
         self,
         wire: Wire,
         stack: TableStack,
-        conversation: Conversation,
+        conversation: SmqpConversation,
         login: ScramCaller,
         vhost: str,
         heartbeat_ms: int,

@@ -20,7 +20,7 @@ def own_fields(stack: TableStack) -> dict[str, FieldType]:
 
 
 def read_fields(stack: TableStack, extra: bytes) -> dict[str, Any]:
-    """One that the sender left out has its type's empty value."""
+    """Return a message's plugin fields. A field that was left out has its type's empty value."""
     empty = {name: FieldCodec("", name, kind).empty for name, kind in own_fields(stack).items()}
     return empty | (unpack_value(extra) if extra else {})
 

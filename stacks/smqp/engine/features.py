@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 FAMILY: Final = "smqp"
 
 Operation: TypeAlias = Callable[..., Any]
-"""Called on the router's loop with the `Client`, and its frame's fields by name."""
+"""An operation runs on the router's loop, with the `Client` and its frame's fields by name."""
 
 MESSAGING = feature(
     "messaging",
@@ -103,7 +103,7 @@ BYTE_CREDIT = feature(
 class ClientStack(TableStack):
     family: str = FAMILY
     operations: Mapping[str, Operation] = attrs.field(factory=dict)
-    """What answers each of the stack's own frames. Clients reach them with `Connection.call`."""
+    """The handler of each of the stack's own frames. Clients reach them with `Connection.call`."""
 
     def required(self) -> frozenset[Feature]:
         return frozenset({MESSAGING})

@@ -18,13 +18,15 @@ _GROW_BELOW_MS: Final = 20
 _SHRINK_ABOVE_MS: Final = 200
 
 
-class Receiver:
-    """Unless a prefetch is given, the window follows the application's pace.
+class SmqpReceiver:
+    """One consumer's prefetch buffer. Without a given prefetch, it follows the application's pace.
 
-    So a slow worker holds one message back from its competitors, and a fast one is never starved.
+    So a slow worker holds only one message back from its competitors, and a fast one is never
+    starved.
 
-    Tags start again on each connection, so a message's id is its tag plus all ids of earlier
-    connections. Settling a message of an earlier connection does nothing: it has gone back.
+    Tags start again on each connection, so a message's id is its tag plus the highest id of
+    earlier connections. Settling a message of an earlier connection does nothing, since the router
+    has already requeued it.
     """
 
     def __init__(
@@ -36,7 +38,7 @@ class Receiver:
         self.error: ParleyError | None = None
         self.browsed = False
         self.granted = False
-        """Set when credit was written, which should not wait for more output."""
+        """Whether credit was written, which should be sent without waiting for more output."""
         self.on_ready: Callable[[], None] | None = None
         self._writer = writer
         self._adaptive = not prefetch
@@ -56,7 +58,7 @@ class Receiver:
         self._ack_last = 0
 
     def start(self, writer: Writer) -> None:
-        """The router has given this consumer no credit yet, or has taken it all back."""
+        """Grant the first credit. The router has none for this consumer, or has dropped it all."""
         self._writer = writer
         self._outstanding = len(self._messages) - self._next
         self._grant(_WINDOW_BYTES)
@@ -70,7 +72,7 @@ class Receiver:
             self.error = ConnectionLost("the connection broke while browsing; browse again")
 
     def pause(self) -> None:
-        """The router is asked to take back all that is unsettled. Ignore what is on its way."""
+        """Ignore deliveries while the router is asked to requeue all that is unsettled."""
         self._pauses += 1
         self._settled_to = self._seen
         self._drop_prefetched()
@@ -81,11 +83,11 @@ class Receiver:
             self.start(self._writer)
 
     def seen_tag(self) -> int:
-        """Of the last message that the application took."""
+        """Return the tag of the last message that the application took."""
         return max(0, self._seen - self._base)
 
     def took_more(self) -> bool:
-        """Since the last `pause` or `ack_taken`, on this connection."""
+        """Return whether a message was taken since the last `pause`, `ack_taken` or reconnect."""
         return self._seen > self._settled_to
 
     def buffered(self) -> bool:
@@ -98,7 +100,7 @@ class Receiver:
         message = self._messages[self._next] if self.buffered() else None
         if message is None:
             return None
-        # So that the next large body can have its memory.
+        # The reference is dropped so that the next large body can reuse the memory.
         self._messages[self._next] = None
         self._next += 1
         self._seen = message.id

@@ -17,40 +17,40 @@ _OPENS: Final = {
 _CLOSES: Final = {"close_producer": "producer", "close_consumer": "consumer"}
 
 
-class Request:
+class ClientRequest:
     def __init__(self, name: str, fields: dict[str, Any], needs: list[Feature]) -> None:
         self.name = name
         self.fields = fields
         self.needs = needs
-        self.sendings = 0
+        self.times_sent = 0
         self.answered = False
         self.result = ""
         self.is_call = False
-        """It is an operation of a plugin's stack, so it is never sent twice."""
+        """Whether it is an operation of a plugin's stack, which is never sent twice."""
         self.value = b""
         """What that operation returned, packed."""
         self.error: ParleyError | None = None
         self.then: Callable[[], None] | None = None
-        """Called if the router says yes, before any later frame is handled."""
+        """This is called if the request succeeds, before any later frame is handled."""
 
     def done(self) -> bool:
         return self.answered
 
     def finish(self, error: ParleyError | None) -> None:
-        # The first sending may have removed it, and its answer was lost.
-        was_repeated = self.name == "unsubscribe" and self.sendings > 1
+        # An earlier attempt, whose answer was lost, may have removed the subscription.
+        was_repeated = self.name == "unsubscribe" and self.times_sent > 1
         self.error = None if was_repeated and isinstance(error, NotFound) else error
         self.answered = True
 
 
-class Standing:
-    """The requests that made what is open now, oldest first."""
+class RequestsToReopen:
+    """The requests that opened what is open now, oldest first. A reconnect repeats them."""
 
     def __init__(self) -> None:
-        self.requests: dict[object, Request] = {}
+        self.requests: dict[object, ClientRequest] = {}
 
-    def note(self, request: Request) -> None:
-        """The router has said yes to it."""
+    def note(self, request: ClientRequest) -> None:
+        """Record a request that has succeeded."""
         name, fields, requests = request.name, request.fields, self.requests
         if name in _OPENS:
             requests[fields[_OPENS[name]]] = request

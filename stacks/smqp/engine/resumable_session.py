@@ -11,19 +11,19 @@ from mypy_extensions import mypyc_attr
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.ports.broker import Client
 
-from .ledger import WINDOW_MESSAGES
+from .send_window import WINDOW_MESSAGES
 from .server_links import OutgoingLink
 
 
 class Progress:
-    """How far a client's sends and commits have got. It is all that detects a duplicate."""
+    """How far a client's sends and commits have got. Duplicates are detected by this alone."""
 
     def __init__(self) -> None:
         self.sequence = 0
         self.refusals: list[list[Any]] = []
-        """Runs that the client may not have heard of: first, last, code and reason."""
+        """The runs of refusals that the client may have missed: first, last, code and reason."""
         self.commits: dict[int, int] = {}
-        """The request that made each session's last commit."""
+        """The id of the request that made each session's last commit."""
 
     def refuse(self, error: ParleyError) -> None:
         """The message at `sequence` was refused."""
@@ -45,7 +45,7 @@ class Progress:
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class ResumableSession:
-    """This one ends with its connection. The JMS Swiftlet's subclass waits for the next."""
+    """A session that ends with its connection. The JMS Swiftlet's subclass awaits the next one."""
 
     def __init__(self, client: Client, progress: Progress) -> None:
         self.client = client
@@ -56,7 +56,7 @@ class ResumableSession:
         self.waiting: dict[int, OutgoingLink] = {}
         """Subscriptions that gather messages until their consumers are reopened."""
         self.evict: Callable[[], None] | None = None
-        """Takes it from the connection that has it, at once."""
+        """This takes the session away from the connection that has it, at once."""
 
     def save(self) -> None:
         """Store the progress in this turn's commit."""
@@ -66,7 +66,7 @@ class ResumableSession:
         return self.client.temporary_queue()
 
     def suspend(self) -> None:
-        """Its connection has broken."""
+        """Handle the loss of the session's connection."""
         self.end()
 
     def end(self) -> None:

@@ -26,13 +26,13 @@ from .server_links import IncomingLink
 from .server_requests import REQUESTS, ConnectionState, known
 
 Claim = Callable[[Client, dict[str, Any]], ResumableSession]
-"""Finds or begins the stay of a client that has logged in with these fields of `connect`."""
+"""A claim finds or begins the session of a client that has sent these fields of `connect`."""
 
 _LEAST_HEARTBEAT_MS: Final = 100
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
-class ServerEnd(FramedEndpoint):
+class SmqpServerEnd(FramedEndpoint):
     def __init__(
         self, wire: Wire, stack: TableStack, broker: Broker, claim: Claim | None = None
     ) -> None:
@@ -46,7 +46,7 @@ class ServerEnd(FramedEndpoint):
         self._connect: dict[str, Any] = {}
         self._state: ConnectionState | None = None
         self._is_welcomed = False
-        self._may_return = True
+        self._may_resume = True
         self._confirming = 0
         self._sent_durable = False
         self._parking = Parking(wire, broker)
@@ -62,9 +62,11 @@ class ServerEnd(FramedEndpoint):
         if state is None or not self._is_welcomed:
             self._log_in(frame)
         elif self._parking.is_blocked() and must_park(frame, state, self._parking.is_holding()):
-            self._parking.park(functools.partial(self._act, state, frame), frame_bytes(frame))
+            self._parking.park(
+                functools.partial(self._handle_now, state, frame), frame_bytes(frame)
+            )
         else:
-            self._act(state, frame)
+            self._handle_now(state, frame)
 
     def flush(self) -> None:
         if self._state is not None:
@@ -91,7 +93,7 @@ class ServerEnd(FramedEndpoint):
             self._parking.release()
             if not self._parking.is_holding():
                 for session in state.sessions.values():
-                    session.held_up = False
+                    session.has_parked_frames = False
         except ParleyError as error:
             self.fail(error)
         finally:
@@ -112,13 +114,13 @@ class ServerEnd(FramedEndpoint):
         return list(channels.values())
 
     def fail(self, error: ParleyError) -> None:
-        self._may_return = isinstance(error, ConnectionForced)
+        self._may_resume = isinstance(error, ConnectionForced)
         self.send("closed", {"code": error.code, "reason": str(error)})
         self.wire.close(str(error))
 
     def lost(self) -> None:
         resumable = self._leave()
-        if resumable is not None and self._may_return:
+        if resumable is not None and self._may_resume:
             resumable.suspend()
         elif resumable is not None:
             resumable.end()
@@ -207,14 +209,14 @@ class ServerEnd(FramedEndpoint):
         if broker.blocked:
             self.blocked(broker.blocked)
 
-    def _act(self, state: ConnectionState, frame: Decoded) -> None:
+    def _handle_now(self, state: ConnectionState, frame: Decoded) -> None:
         name, fields = frame.name, frame.fields
         if name == "send":
             incoming = known(state.incoming_links, fields["producer"], "producer")
             if incoming.session.transaction is None:
                 self._send(state.resumable.progress, incoming, frame)
             else:
-                _hold(incoming, frame)
+                _add_to_transaction(incoming, frame)
         elif name in ("ack", "credit", "release", "reject"):
             # The consumer may have been closed while this frame was on its way.
             outgoing = state.outgoing_links.get(fields["consumer"])
@@ -233,7 +235,7 @@ class ServerEnd(FramedEndpoint):
         elif name == "close":
             self._confirm()
             self.suspended = True
-            self._may_return = False
+            self._may_resume = False
             state.client.sync_settlements()
             state.client.when_safe(self._closed)
         elif name != "heartbeat":
@@ -293,12 +295,12 @@ class ServerEnd(FramedEndpoint):
         self.wire.close()
 
 
-def _hold(incoming: IncomingLink, frame: Decoded) -> None:
+def _add_to_transaction(incoming: IncomingLink, frame: Decoded) -> None:
     try:
         for message in frame.messages:
             incoming.publish(message)
     except ParleyError as error:
-        incoming.session.spoiled_by = incoming.session.spoiled_by or error
+        incoming.session.refusal = incoming.session.refusal or error
 
 
 def _check_next(progress: Progress, sequence: int) -> None:

@@ -35,10 +35,10 @@ class ServerSession:
     def __init__(self, transacted: bool, budget: Budget) -> None:
         self.transaction = Transaction(budget) if transacted else None
         self.rejects: list[tuple[Message, Subscription, str]] = []
-        self.spoiled_by: ParleyError | None = None
-        """One of the transaction's messages was refused, so its commit will be."""
-        self.held_up = False
-        """Some of its frames wait until publishers are free again."""
+        self.refusal: ParleyError | None = None
+        """The error of a refused message of the transaction. The commit will fail with it."""
+        self.has_parked_frames = False
+        """Whether some of the session's frames wait until publishers are unblocked."""
 
     def has_sends(self) -> bool:
         return self.transaction is not None and self.transaction.has_sends()
@@ -47,8 +47,8 @@ class ServerSession:
         if self.transaction is None:
             raise PreconditionFailed("this session is not transacted")
         try:
-            if self.spoiled_by is not None:
-                raise self.spoiled_by
+            if self.refusal is not None:
+                raise self.refusal
             self.transaction.commit()
         except ParleyError:
             self.roll_back(FAILED)
@@ -58,7 +58,7 @@ class ServerSession:
             subscription.reject(message, reason)
 
     def roll_back(self, why: int) -> None:
-        self.spoiled_by = None
+        self.refusal = None
         if self.transaction is not None:
             for message, subscription in self.transaction.rollback():
                 subscription.release(message, why)
@@ -114,31 +114,34 @@ class OutgoingLink(Consumer):
     def __init__(
         self,
         end: FramedEndpoint,
-        gather: Callable[[OutgoingLink], None],
+        flush_later: Callable[[OutgoingLink], None],
         session: ServerSession,
         number: int,
     ) -> None:
-        self.fleeting = False
-        """Its queue lasts only as long as it does."""
+        self.owns_queue = False
+        """Whether its queue ends with it, as that of a non-durable subscription does."""
         self._number = number
         self._converter = FormatConverter(NATIVE)
         self._credit = 0
         self._credit_bytes = 0
         self._subscription: Subscription | None = None
-        self.bind(end, gather, session)
+        self.bind(end, flush_later, session)
 
     def bind(
-        self, end: FramedEndpoint, gather: Callable[[OutgoingLink], None], session: ServerSession
+        self,
+        end: FramedEndpoint,
+        flush_later: Callable[[OutgoingLink], None],
+        session: ServerSession,
     ) -> None:
         """Serve a connection, in that connection's version."""
         self.session = session
         self.unsettled = Unsettled()
         self._end = end
         self._wire = end.wire
-        self._gather = gather
+        self._flush_later = flush_later
         self._by_bytes = BYTE_CREDIT in end.stack.features
         self._batch = end.codec.batch("deliver")
-        self._gathered = False
+        self._awaits_flush = False
         self.last_delivery = 0
 
     def open(self, client: Client, fields: dict[str, Any]) -> None:
@@ -155,7 +158,7 @@ class OutgoingLink(Consumer):
         )
         destination = Destination.parse(fields["destination"])
         self._subscription = client.consumer(destination, self, options)
-        self.fleeting = destination.topic and not options.durable_name
+        self.owns_queue = destination.topic and not options.durable_name
 
     def wants(self) -> bool:
         if self._by_bytes and self._credit_bytes <= 0:
@@ -174,12 +177,12 @@ class OutgoingLink(Consumer):
         self._batch.add(native, self._wire.now_ms())
         if self._batch.full():
             self._send_batch()
-        elif not self._gathered:
-            self._gathered = True
-            self._gather(self)
+        elif not self._awaits_flush:
+            self._awaits_flush = True
+            self._flush_later(self)
 
     def cancelled(self, error: ParleyError) -> None:
-        self.fleeting = False
+        self.owns_queue = False
         self._send_batch()
         fields = {"consumer": self._number, "code": error.code, "reason": str(error)}
         self._end.send("cancelled", fields)
@@ -189,7 +192,7 @@ class OutgoingLink(Consumer):
         self._end.send("browsed", {"consumer": self._number})
 
     def flush(self) -> None:
-        self._gathered = False
+        self._awaits_flush = False
         self._send_batch()
 
     def wake(self) -> None:
@@ -221,7 +224,7 @@ class OutgoingLink(Consumer):
                     self.session.rejects.append((message, subscription, fields["reason"]))
 
     def take_back(self, seen: int, why: int) -> None:
-        """End its credit, and release all. The client says up to which tag it saw messages."""
+        """End the credit, and release every message. The client saw those up to the tag `seen`."""
         self._stop()
         self._release(0, seen, why)
         self._release(0, self.unsettled.next_tag, UNSEEN)
@@ -231,7 +234,10 @@ class OutgoingLink(Consumer):
         self.take_back(seen, RETURNED)
 
     def abandon(self) -> None:
-        """The client is gone. If a message brought it down, that was the oldest one."""
+        """Release every message of a client that is gone.
+
+        Only the oldest counts as failed, since if a message crashed the client, it was that one.
+        """
         self._stop()
         self.unsettled.release_all(FAILED, RETURNED)
 

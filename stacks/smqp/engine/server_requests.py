@@ -36,11 +36,11 @@ class ConnectionState:
         self._limits = limits
         self._budget = transaction_budget()
         self._reopening = reopening
-        self._gathering: list[OutgoingLink] = []
+        self._to_flush: list[OutgoingLink] = []
 
     def flush(self) -> None:
-        gathering, self._gathering = self._gathering, []
-        for outgoing in gathering:
+        to_flush, self._to_flush = self._to_flush, []
+        for outgoing in to_flush:
             outgoing.flush()
 
     def reopened(self) -> None:
@@ -48,17 +48,20 @@ class ConnectionState:
         self.resumable.drop_waiting()
 
     def clear(self) -> None:
-        """The connection is gone. Subscriptions that would end with it wait in the stay."""
+        """Close all that a lost connection had open.
+
+        Subscriptions that would end with it wait in the resumable session.
+        """
         for number, outgoing in self.outgoing_links.items():
             outgoing.abandon()
-            if outgoing.fleeting:
+            if outgoing.owns_queue:
                 self.resumable.waiting[number] = outgoing
             else:
                 outgoing.cancel()
         for session in self.sessions.values():
             session.roll_back(RETURNED)
         self.outgoing_links, self.incoming_links, self.sessions = {}, {}, {}
-        self._gathering = []
+        self._to_flush = []
 
     def open_session(self, fields: dict[str, Any]) -> str | None:
         _check_new(self.sessions, fields["session"], "session", self._limits.max_channels)
@@ -116,10 +119,10 @@ class ConnectionState:
         _check_new(self.outgoing_links, number, "consumer", self._limits.max_links)
         session = self._session(fields)
         outgoing = self.resumable.waiting.pop(number, None)
-        if outgoing is not None and outgoing.fleeting:
-            outgoing.bind(self._end, self._gather, session)
+        if outgoing is not None and outgoing.owns_queue:
+            outgoing.bind(self._end, self._flush_later, session)
         else:
-            outgoing = OutgoingLink(self._end, self._gather, session, number)
+            outgoing = OutgoingLink(self._end, self._flush_later, session, number)
             outgoing.open(self.client, fields)
         self.outgoing_links[number] = outgoing
         return None
@@ -151,8 +154,8 @@ class ConnectionState:
     def _session(self, fields: dict[str, Any]) -> ServerSession:
         return known(self.sessions, fields["session"], "session")
 
-    def _gather(self, outgoing: OutgoingLink) -> None:
-        self._gathering.append(outgoing)
+    def _flush_later(self, outgoing: OutgoingLink) -> None:
+        self._to_flush.append(outgoing)
         self._end.wire.wrote()
 
 

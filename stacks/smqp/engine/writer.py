@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""Writes a client's frames on one connection, with its messages and acknowledgements gathered."""
+"""Writes a client's frames on one connection, and batches its messages and acknowledgements."""
 
 from __future__ import annotations
 
@@ -9,26 +9,26 @@ from typing import Any
 from parleymq.stacks.kit.framed import FramedEndpoint
 from parleymq.stacks.model.message import LEAST_STEP_MS, UNSTEPPED, Message
 
-from .ledger import Ledger
+from .send_window import SendWindow
 
 
 class Writer:
-    def __init__(self, end: FramedEndpoint, ledger: Ledger) -> None:
+    def __init__(self, end: FramedEndpoint, send_window: SendWindow) -> None:
         self.end = end
         self.wire = end.wire
-        self._ledger = ledger
+        self._send_window = send_window
         self._batch = end.codec.batch("send")
         self._producer = 0
         self._first = 0
-        self._gatherers: list[Callable[[], None]] = []
+        self._before_flush: list[Callable[[], None]] = []
 
     def send(self, name: str, fields: dict[str, Any]) -> None:
-        """Write a frame after all that was gathered."""
+        """Write a frame after everything that was batched."""
         self.flush()
         self.end.send(name, fields)
 
     def publish(self, producer: int, sequence: int, message: Message, now_ms: int) -> None:
-        """A transaction's messages have the sequence 0: their commit answers for them."""
+        """Batch a message. Those of a transaction have the sequence 0: its commit confirms them."""
         batch = self._batch
         if producer != self._producer:
             self._send_batch()
@@ -49,22 +49,22 @@ class Writer:
                 message.move_times(step_ms)
             message.stepped_ms = offset_ms
 
-    def before_flush(self, gatherer: Callable[[], None]) -> None:
-        self._gatherers.append(gatherer)
+    def before_flush(self, callback: Callable[[], None]) -> None:
+        self._before_flush.append(callback)
         self.wire.wrote()
 
     def flush(self) -> None:
         self._send_batch()
-        if self._gatherers:
-            gatherers, self._gatherers = self._gatherers, []
-            for gatherer in gatherers:
-                gatherer()
+        if self._before_flush:
+            callbacks, self._before_flush = self._before_flush, []
+            for callback in callbacks:
+                callback()
 
     def _send_batch(self) -> None:
         if self._batch.count:
             fields = {
                 "producer": self._producer,
                 "sequence": self._first,
-                "confirmed": self._ledger.confirmed,
+                "confirmed": self._send_window.confirmed,
             }
             self.end.send("send", fields, self._batch)

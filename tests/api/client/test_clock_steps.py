@@ -7,7 +7,7 @@ from parleymq.client.transaction import TransactionCore
 from parleymq.stacks.kit.codec import Codec
 from parleymq.stacks.kit.framed import LENGTH_BYTES, FramedEndpoint
 from parleymq.stacks.smqp.engine import features
-from parleymq.stacks.smqp.engine.conversation import Conversation
+from parleymq.stacks.smqp.engine.conversation import SmqpConversation
 from tests.fuzz.rig import QuietWire
 
 pytestmark = [
@@ -29,7 +29,7 @@ class SettableWire(QuietWire):
 
 
 def send(stack, transacted):
-    wire, conversation = SettableWire(), Conversation([stack], "client")
+    wire, conversation = SettableWire(), SmqpConversation([stack], "client")
     conversation.introduce()
     conversation.begin(FramedEndpoint(wire, stack, True), WELCOME)
     transaction = TransactionCore(conversation, 1) if transacted else None

@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""A client's messages from being sent until they are confirmed, in no version's form."""
+"""The messages that a client has sent and the router has not confirmed, in no version's form."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from parleymq.stacks.model.errors import ParleyError, ProtocolError
 from parleymq.stacks.model.message import Message
 
 WINDOW_MESSAGES: Final = 16384
-"""The most that a client may have unconfirmed."""
+"""The most messages that a client may have unconfirmed."""
 _WINDOW_BYTES: Final = 8 * 1024 * 1024
 
 
 class Receipt:
-    """What became of one call's messages."""
+    """The outcome of the messages that one call of the application sent."""
 
     def __init__(self, producer: int) -> None:
         self.producer = producer
@@ -22,7 +22,7 @@ class Receipt:
         self.refused = 0
         self.unknown = 0
         self.refusal: ParleyError | None = None
-        """The first one."""
+        """The error of the first message that was refused."""
         self.doubt = ""
         """Why some outcomes are unknown."""
 
@@ -33,22 +33,26 @@ class Receipt:
         return bool(self.refused or self.unknown)
 
 
-class Ledger:
+class SendWindow:
     def __init__(self) -> None:
         self.sent = 0
         self.confirmed = 0
         self.messages: list[Message] = []
-        """Those that follow `confirmed`, each with its receipt at the same index."""
+        """The messages after `confirmed`, each with its receipt at the same index of `receipts`."""
         self.receipts: list[Receipt] = []
         self.refusals: dict[int, ParleyError] = {}
-        """A refusal holds once it is confirmed: after a crash, the router may decide afresh."""
+        """The refusals by sequence number.
+
+        A refusal is final only once it is confirmed, since after a crash the router may decide
+        afresh.
+        """
         self._bytes = 0
 
     def has_room(self) -> bool:
         return len(self.messages) < WINDOW_MESSAGES and self._bytes < _WINDOW_BYTES
 
     def add(self, message: Message, receipt: Receipt) -> int:
-        """Returns the message's sequence number."""
+        """Add a message, and return its sequence number."""
         self.messages.append(message)
         self.receipts.append(receipt)
         self._bytes += len(message.body) + len(message.properties)
@@ -77,7 +81,7 @@ class Ledger:
         self.confirmed += count
 
     def give_up(self, why: str) -> None:
-        """No router will say what became of the unconfirmed messages."""
+        """Mark each unconfirmed message's outcome as unknown, since no router will tell it."""
         for receipt in self.receipts:
             receipt.unknown += 1
             receipt.doubt = why
