@@ -66,9 +66,10 @@ class ClientSession:
         if frame.name == "attach":
             self._attached(frame)
         elif frame.name == "detach":
-            link = self.session.links.pop(frame["handle"], None)
+            link = self.session.links.get(frame["handle"])
             if link is None or not link.stopped:
                 raise error_in(frame) or ConnectionLost("the broker detached a link")
+            del self.session.links[frame["handle"]]
         else:
             raise error_in(frame) or ConnectionLost("the broker ended the session")
 

@@ -49,6 +49,10 @@ class _Attempts:
         self.error: ParleyError | None = None
         self.timer: Timer | None = None
 
+    def failed(self, error: ParleyError) -> None:
+        # The error itself would keep the end that failed alive, through its traceback.
+        self.error = error_from(error.code, str(error))
+
     def succeeded(self) -> None:
         self.in_a_row, self.error = 0, None
 
@@ -178,7 +182,8 @@ class Shovel:
             end.close()
             self.pump.drop_orphans()
             if gives_up:
-                self._attempts["source"].error, self._has_given_up = error, True
+                self._attempts["source"].failed(error)
+                self._has_given_up = True
                 return
             self.unfit = self._most_returns = 0
             self._retry("source", error, self._open_source)
@@ -252,8 +257,7 @@ class Shovel:
         if str(error) != str(attempts.error):
             log.warning("shovel %r has no %s: %r", self.definition.name, end, str(error))
         delay_ms = min(_FIRST_RETRY_MS << min(attempts.in_a_row, 10), _LONGEST_RETRY_MS)
-        # The error itself would keep the end that failed alive, through its traceback.
-        attempts.error = error_from(error.code, str(error))
+        attempts.failed(error)
         attempts.count += not isinstance(error, NotFound)
         attempts.in_a_row += 1
 
@@ -304,4 +308,6 @@ class Shovel:
         for end in ends:
             if end is not None:
                 end.close()
+        # What the pump still holds leads back here through its source, which will deliver it again.
+        self.pump.destination_lost()
         self.stopped.set()

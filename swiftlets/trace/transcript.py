@@ -52,6 +52,8 @@ class Transcript:
             yield from self._as_packets(time)
 
     def closing(self, time: float) -> Work:
+        # The dissector refers back to this transcript, which would be a reference cycle.
+        self._dissector = None
         yield self._packets.closing(time)
 
     def frame(
