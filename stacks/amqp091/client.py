@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""The client's end of a connection, with one channel."""
+"""The client's end of a connection, for the shovel and `perf`. It opens one channel."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from parleymq.stacks.model.ports.commands import DeclareQueue, QueueStatus
 from parleymq.stacks.model.ports.remote import Credentials, RemoteBroker, RemoteEvents, Terminus
 from parleymq.stacks.model.ports.wire import Wire
 
-from .client_links import CONSUMER_TAG, Receiver, Sender
-from .conversation import Conversation
+from .client_connection import ClientConnection
+from .client_messages import CONSUMER_TAG, BasicConsumer, BasicPublisher
 from .frames import (
     PROTOCOL_HEADER,
 )
@@ -27,30 +27,30 @@ class ClientEnd(RemoteBroker):
         self._events = events
         self._consumer_tag = CONSUMER_TAG
         self._cancellations = 0
-        self._talk = Conversation(wire, credentials, events)
+        self._connection = ClientConnection(wire, credentials, events)
         wire.out.add(PROTOCOL_HEADER)
         wire.wrote()
 
     def parse(self, data: bytes, position: int) -> int:
-        position = self._talk.parse(data, position)
-        self.needed = self._talk.needed
+        position = self._connection.parse(data, position)
+        self.needed = self._connection.needed
         return position
 
     def flush(self) -> None:
-        self._talk.flush()
+        self._connection.flush()
 
     def drained(self) -> None:
         if self.can_publish():
             self._events.writable()
 
     def beat(self) -> None:
-        self._talk.beat()
+        self._connection.beat()
 
     def fail(self, error: ParleyError) -> None:
-        self._talk.fail(error)
+        self._connection.fail(error)
 
     def lost(self) -> None:
-        self._talk.lost()
+        self._connection.lost()
 
     def declare(self, command: DeclareQueue) -> None:
         fields = {
@@ -60,64 +60,73 @@ class ClientEnd(RemoteBroker):
             "auto_delete": command.auto_delete,
             "arguments": dict(command.arguments),
         }
-        self._talk.ask("queue.declare", fields, self._inspected)
+        self._connection.request("queue.declare", fields, self._inspected)
 
     def inspect(self, queue: str) -> None:
-        self._talk.ask("queue.declare", {"queue": queue, "passive": True}, self._inspected)
+        self._connection.request(
+            "queue.declare", {"queue": queue, "passive": True}, self._inspected
+        )
 
     def delete(self, queue: str) -> None:
-        self._talk.ask("queue.delete", {"queue": queue}, lambda _: self._events.deleted(queue))
+        self._connection.request(
+            "queue.delete", {"queue": queue}, lambda _: self._events.deleted(queue)
+        )
 
     def open_sender(self, terminus: Terminus) -> None:
-        talk = self._talk
-        talk.sender = sender = Sender(talk, self._events, terminus, self._user)
-        if sender.queue:
-            talk.ask("queue.declare", {"queue": sender.queue, "passive": True})
+        connection = self._connection
+        connection.publisher = publisher = BasicPublisher(
+            connection, self._events, terminus, self._user
+        )
+        if publisher.queue:
+            connection.request("queue.declare", {"queue": publisher.queue, "passive": True})
         elif terminus.exchange:
-            talk.ask("exchange.declare", {"exchange": terminus.exchange, "passive": True})
-        talk.ask("confirm.select", {}, self._sender_opened)
+            connection.request("exchange.declare", {"exchange": terminus.exchange, "passive": True})
+        connection.request("confirm.select", {}, self._sender_opened)
 
     def can_publish(self) -> bool:
-        talk = self._talk
-        return talk.is_confirming and not (talk.leaving or talk.is_blocked or self.wire.congested)
+        connection = self._connection
+        return connection.is_confirming and not (
+            connection.closing or connection.is_blocked or self.wire.congested
+        )
 
     def publish(self, message: Message) -> int:
-        sender = self._talk.sender
-        assert sender is not None
-        return sender.publish(message)
+        publisher = self._connection.publisher
+        assert publisher is not None
+        return publisher.publish(message)
 
     def open_receiver(self, terminus: Terminus, prefetch: int) -> None:
-        talk = self._talk
-        if talk.receiver is None:
-            talk.receiver = Receiver(talk, self._events)
+        connection = self._connection
+        if connection.consumer is None:
+            connection.consumer = BasicConsumer(connection, self._events)
         queue = terminus.queue or terminus.address
-        talk.ask("basic.qos", {"prefetch_count": min(prefetch, 0xFFFF)})
-        talk.ask("basic.consume", {"queue": queue, "consumer_tag": self._consumer_tag})
+        connection.request("basic.qos", {"prefetch_count": min(prefetch, 0xFFFF)})
+        connection.request("basic.consume", {"queue": queue, "consumer_tag": self._consumer_tag})
 
     def can_cancel_receiver(self) -> bool:
         return True
 
     def cancel_receiver(self) -> None:
-        self._talk.ask("basic.cancel", {"consumer_tag": self._consumer_tag})
+        self._connection.request("basic.cancel", {"consumer_tag": self._consumer_tag})
         self._cancellations += 1
-        # A quorum queue would take the same tag for the old consumer. `Receiver` needs its length.
+        # A quorum queue would mistake a reused tag for the old consumer. The new tag has the same
+        # length, because `BasicConsumer` finds the delivery tag at a fixed offset after it.
         self._consumer_tag = f"{self._cancellations:0{len(CONSUMER_TAG)}x}"[-len(CONSUMER_TAG) :]
 
     def ack(self, tag: int) -> None:
-        if self._talk.receiver is not None and not self._talk.leaving:
-            self._talk.receiver.ack(tag)
+        if self._connection.consumer is not None and not self._connection.closing:
+            self._connection.consumer.ack(tag)
 
     def release(self, tag: int) -> None:
-        if self._talk.receiver is not None and not self._talk.leaving:
-            self._talk.receiver.release(tag)
+        if self._connection.consumer is not None and not self._connection.closing:
+            self._connection.consumer.release(tag)
 
     def close(self) -> None:
-        self._talk.leave()
+        self._connection.close()
 
     def _inspected(self, fields: dict[str, Any]) -> None:
         status = QueueStatus(fields["queue"], fields["messages"], fields["consumers"])
         self._events.inspected(status)
 
     def _sender_opened(self, fields: dict[str, Any]) -> None:
-        self._talk.is_confirming = True
+        self._connection.is_confirming = True
         self._events.writable()

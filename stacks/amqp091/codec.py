@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""Any method to and from its fields. Those that come with every message have their own paths."""
+"""Encodes and decodes any method. Publish, deliver and ack have faster code elsewhere too."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ def decode(data: bytes, start: int, end: int) -> tuple[Method, dict[str, Any]]:
 
 
 def encode(name: str, fields: dict[str, Any]) -> bytes:
-    """A method frame's payload. A field that is not given is zero or empty."""
+    """Return a method frame's payload. A field that is not given is zero or empty."""
     method = BY_NAME[name]
     out = BytesWriter()
     write_u32_be(out, method.id)
@@ -85,7 +85,7 @@ def encode(name: str, fields: dict[str, Any]) -> bytes:
 
 
 def strict_name(data: bytes, field: str) -> str:
-    """Names that differ in their bytes must not become one name."""
+    """Decode a name strictly, so that two different byte strings never become one name."""
     try:
         return data.decode()
     except UnicodeDecodeError:

@@ -1,4 +1,4 @@
-"""What each method on a channel asks of the router, and what it is answered."""
+"""Carries out each method that a client sends on a channel, and builds its reply."""
 
 import functools
 import secrets
@@ -27,7 +27,7 @@ from .publishing import DIRECT_REPLY_TO
 
 Fields = dict[str, Any]
 Handler = Callable[[Channel, Fields], Fields | None]
-"""Returns the fields of the `-ok` reply, or None if there is none or it sends its own."""
+"""A handler returns the fields of the `-ok` reply, or None if no reply is to be sent for it."""
 
 _MAX_CONSUMERS: Final = 65535
 
@@ -45,10 +45,10 @@ def _queue_name(channel: Channel, fields: Fields) -> str:
     """An empty name stands for the queue that this channel declared last."""
     if not fields["queue"] and not channel.last_queue:
         raise NotFound("no previously declared queue")
-    return _clean(fields["queue"]) or channel.last_queue
+    return _without_newlines(fields["queue"]) or channel.last_queue
 
 
-def _clean(name: str) -> str:
+def _without_newlines(name: str) -> str:
     return name.replace("\r", "").replace("\n", "")
 
 
@@ -59,7 +59,7 @@ def _flow(channel: Channel, fields: Fields) -> Fields:
 
 
 def _declare_exchange(channel: Channel, fields: Fields) -> Fields:
-    name = _clean(fields["exchange"])
+    name = _without_newlines(fields["exchange"])
     if fields["passive"]:
         channel.client.inspect_exchange(name)
     else:
@@ -71,7 +71,7 @@ def _declare_exchange(channel: Channel, fields: Fields) -> Fields:
 
 
 def _delete_exchange(channel: Channel, fields: Fields) -> Fields:
-    channel.client.delete_exchange(_clean(fields["exchange"]), fields["if_unused"])
+    channel.client.delete_exchange(_without_newlines(fields["exchange"]), fields["if_unused"])
     return {}
 
 
@@ -81,9 +81,15 @@ def _binding(channel: Channel, fields: Fields) -> Bind:
         queue = _queue_name(channel, fields)
         key = key if key or fields["queue"] else queue
         return Bind(
-            source=_clean(fields["exchange"]), destination=queue, key=key, arguments=arguments
+            source=_without_newlines(fields["exchange"]),
+            destination=queue,
+            key=key,
+            arguments=arguments,
         )
-    source, destination = _clean(fields["source"]), _clean(fields["destination"])
+    source, destination = (
+        _without_newlines(fields["source"]),
+        _without_newlines(fields["destination"]),
+    )
     return Bind(
         source=source, destination=destination, to_exchange=True, key=key, arguments=arguments
     )
@@ -106,13 +112,15 @@ def _declare_queue(channel: Channel, fields: Fields) -> Fields:
         status = channel.client.inspect_queue(_queue_name(channel, fields))
     else:
         given = {key: fields[key] for key in ("durable", "exclusive", "auto_delete", "arguments")}
-        status = channel.client.declare_queue(DeclareQueue(name=_clean(fields["queue"]), **given))
+        status = channel.client.declare_queue(
+            DeclareQueue(name=_without_newlines(fields["queue"]), **given)
+        )
     channel.last_queue = status.name
     return {"queue": status.name, "messages": status.messages, "consumers": status.consumers}
 
 
 def _inspect_reply_queue(channel: Channel, name: str) -> QueueStatus:
-    """This is how a server asks whether the requester is still there."""
+    """Answer the declare by which an RPC server asks whether the requester is still there."""
     try:
         if name != DIRECT_REPLY_TO:
             channel.client.inspect_queue(name)
@@ -184,10 +192,10 @@ def _open_reply_queue(channel: Channel, consumer: ChannelConsumer, options: Cons
     if any(other.on_end is not None for other in channel.delivering.consumers.values()):
         raise PreconditionFailed("reply consumer already set")
     queue = channel.client.temporary_queue(f"{DIRECT_REPLY_TO}.")
-    channel.publishing.reply_through(queue)
+    channel.publishing.set_reply_queue(queue)
 
     def end() -> None:
-        channel.publishing.reply_through("")
+        channel.publishing.set_reply_queue("")
         channel.client.delete_queue(queue)
 
     consumer.on_end = end
@@ -230,7 +238,7 @@ def _select_transactions(channel: Channel, fields: Fields) -> Fields:
     if channel.publishing.confirming:
         raise PreconditionFailed("cannot switch from confirm to tx mode")
     if channel.publishing.transaction is None:
-        transaction = Transaction(channel.publishing.allowance.transactions)
+        transaction = Transaction(channel.publishing.limits.transactions)
         channel.publishing.transaction = channel.delivering.transaction = transaction
     return {}
 

@@ -17,44 +17,50 @@ from parleymq.stacks.model.message import AMQP091, Message, pack_name
 from parleymq.stacks.model.ports.broker import FAILED, RETURNED, Client, Consumer, Subscription
 from parleymq.stacks.model.ports.commands import Consume
 
-from .frames import FRAME_END, METHOD, FrameEnd, begin_frame
+from .frames import FRAME_END, METHOD, Amqp091Endpoint, begin_frame
 from .shared_prefetch import WaitingQueues
 
 _DELIVER: Final = 60 << 16 | 60
 _GET_OK: Final = 60 << 16 | 71
 _ALL_TAGS: Final = 1 << 60
-_TAKE: Final = Consume(acknowledged=False)
-_BORROW: Final = Consume(acknowledged=True)
+_GET_NO_ACK: Final = Consume(acknowledged=False)
+_GET_WITH_ACK: Final = Consume(acknowledged=True)
 _HEADER_RESERVE_BYTES: Final = 50
-"""What a content header frame holds besides the properties, with room for x-delivery-count."""
+"""The size of a content header frame without properties, plus room for x-delivery-count."""
 
 
 class Delivering:
+    """The consuming half of a channel."""
+
     def __init__(
-        self, end: FrameEnd, channel: int, client: Client, time_out: Callable[[ParleyError], None]
+        self,
+        endpoint: Amqp091Endpoint,
+        channel: int,
+        client: Client,
+        time_out: Callable[[ParleyError], None],
     ) -> None:
-        self.end = end
+        self.endpoint = endpoint
         self.channel = channel
         self.unsettled = Unsettled()
         self.consumers: dict[str, ChannelConsumer] = {}
         self.transaction: Transaction | None = None
-        self.tell_of_cancel: Callable[[str], None] | None = None
+        self.notify_cancel: Callable[[str], None] | None = None
         self.consumer_prefetch = 0
         self.channel_prefetch = 0
         self.waiting = WaitingQueues()
-        self._will_pass_turn = False
+        self._skip_scheduled = False
         self._time_out: Callable[[ParleyError], None] | None = time_out
         self._client = client
-        self._converter = FormatConverter(AMQP091, end.frame_max - _HEADER_RESERVE_BYTES)
+        self._converter = FormatConverter(AMQP091, endpoint.frame_max - _HEADER_RESERVE_BYTES)
         self._rejections: list[tuple[Message, Subscription, bool]] = []
         self._in_transaction: dict[int, tuple[Message, Subscription]] = {}
-        self._got: set[int] = set()
-        """The tags from basic.get that are not settled for good. No prefetch counts them."""
+        self._get_tags: set[int] = set()
+        """The unacknowledged delivery tags from basic.get, which count towards no prefetch."""
 
     def set_prefetch(self, count: int, whole_channel: bool) -> None:
-        """Running consumers follow a new limit too, whichever bit it came with.
+        """Apply basic.qos. Running consumers follow the new limit too, whether global or not.
 
-        As in RabbitMQ, a limit for each consumer lifts the channel's, but not the other way round.
+        As in RabbitMQ, a per-consumer limit lifts the channel's, but not the other way round.
         """
         self.channel_prefetch = count if whole_channel else 0
         if not whole_channel:
@@ -65,10 +71,10 @@ class Delivering:
         self.wake()
 
     def prefetched(self) -> int:
-        return self.unsettled.count + len(self._in_transaction) - len(self._got)
+        return self.unsettled.count + len(self._in_transaction) - len(self._get_tags)
 
     def admits(self, subscription: Subscription) -> bool:
-        """Whether the channel's limit has room, and it is the turn of this consumer's queue."""
+        """Return whether the channel's prefetch has room, and this consumer's queue is next."""
         if len(self.consumers) == 1:
             return self._has_room()
         return self.waiting.admits(subscription, self._has_room())
@@ -76,22 +82,27 @@ class Delivering:
     def wake(self) -> None:
         if not self.waiting.is_empty():
             self.waiting.wake_first()
-            if not self._will_pass_turn:
-                self._will_pass_turn = True
-                self.end.wire.call_later(0, self._pass_turn)
+            if not self._skip_scheduled:
+                self._skip_scheduled = True
+                self.endpoint.wire.call_later(0, self._skip_idle_queue)
         for consumer in self.consumers.values():
             consumer.wake()
 
     def get(self, queue: str, no_ack: bool) -> bool | None:
-        """False if the queue is empty. None if only a later turn can tell."""
-        subscription = self._client.visit(queue, Getter(self), _TAKE if no_ack else _BORROW)
+        """Carry out basic.get, and return whether there was a message.
+
+        None means that expired messages are still being dropped, so the caller must try again.
+        """
+        subscription = self._client.visit(
+            queue, _GetConsumer(self), _GET_NO_ACK if no_ack else _GET_WITH_ACK
+        )
         tag = self.unsettled.next_tag
         try:
             found = subscription.pull() if subscription.drop_expired() else None
         finally:
             subscription.cancel()
         if found and not no_ack:
-            self._got.add(tag)
+            self._get_tags.add(tag)
         return found
 
     def ack(self, tag: int, multiple: bool) -> None:
@@ -100,8 +111,8 @@ class Delivering:
             return
         self._check_known(tag, multiple)
         self.unsettled.ack_range(0 if multiple else tag, tag or _ALL_TAGS)
-        if self._got:
-            self._forget_got(tag, multiple)
+        if self._get_tags:
+            self._forget_get_tags(tag, multiple)
         if self.channel_prefetch:
             self.wake()
 
@@ -118,12 +129,12 @@ class Delivering:
         rejections, self._rejections = self._rejections, []
         for message, subscription, requeue in rejections:
             _reject(message, subscription, requeue)
-        self._got.difference_update(self._in_transaction)
+        self._get_tags.difference_update(self._in_transaction)
         self._in_transaction = {}
         self.wake()
 
     def roll_back(self, transaction: Transaction) -> None:
-        """What the transaction settled is unacknowledged again, under the same tags."""
+        """Roll back. What the transaction settled is unacknowledged again, under the same tags."""
         transaction.rollback()
         self._rejections = []
         self.unsettled.put_back(self._in_transaction)
@@ -131,7 +142,7 @@ class Delivering:
 
     def recover(self) -> None:
         self.unsettled.release_all(RETURNED, RETURNED)
-        self._got.intersection_update(self._in_transaction)
+        self._get_tags.intersection_update(self._in_transaction)
         self.wake()
 
     def time_out(self, error: ParleyError) -> None:
@@ -140,39 +151,43 @@ class Delivering:
 
     def close(self) -> None:
         # These lead back to the channel, which would be a reference cycle.
-        self._time_out = self.tell_of_cancel = None
+        self._time_out = self.notify_cancel = None
         for consumer in list(self.consumers.values()):
             consumer.cancel()
         if self.transaction is not None:
             self.roll_back(self.transaction)
         self.recover()
 
-    def send(self, message: Message, subscription: Subscription, before: bytes, get: bool) -> None:
-        """Write basic.deliver or basic.get-ok, which differ in what is before and after the tag."""
+    def send(
+        self, message: Message, subscription: Subscription, consumer_tag: bytes, get: bool
+    ) -> None:
+        """Write basic.deliver, or basic.get-ok if `get`, for which `consumer_tag` is empty."""
         tag = self.unsettled.add(message, subscription)
         sent = self._converter.convert(message)
         properties = sent.properties
         if message.deliveries and subscription.counts_deliveries:
             properties = with_headers(properties, {"x-delivery-count": message.deliveries})
         address = message.address.packed
-        writer = self.end.wire.out.writer
-        begin_frame(writer, METHOD, self.channel, (17 if get else 13) + len(before) + len(address))
+        writer = self.endpoint.wire.out.writer
+        begin_frame(
+            writer, METHOD, self.channel, (17 if get else 13) + len(consumer_tag) + len(address)
+        )
         write_u32_be(writer, _GET_OK if get else _DELIVER)
-        writer.write(before)
+        writer.write(consumer_tag)
         write_u64_be(writer, tag)
         writer.append(1 if message.deliveries else 0)
         writer.write(address)
         if get:
             write_u32_be(writer, min(subscription.waiting(), 0xFFFFFFFF))
         writer.append(FRAME_END)
-        self.end.send_content(self.channel, properties, sent.body)
+        self.endpoint.send_content(self.channel, properties, sent.body)
 
     def _has_room(self) -> bool:
         return not self.channel_prefetch or self.prefetched() < self.channel_prefetch
 
-    def _pass_turn(self) -> None:
-        """A queue that has left its room unused has nothing for this channel any more."""
-        self._will_pass_turn = False
+    def _skip_idle_queue(self) -> None:
+        """Skip the first waiting queue if it left the room unused, since it has nothing to send."""
+        self._skip_scheduled = False
         if self._has_room() and not self.waiting.is_empty():
             self.waiting.skip_first()
             self.wake()
@@ -185,17 +200,17 @@ class Delivering:
         self._check_known(tag, multiple)
         first, last = 0 if multiple else tag, tag or _ALL_TAGS
         if self.transaction is None:
-            self._forget_got(tag, multiple)
+            self._forget_get_tags(tag, multiple)
             return self.unsettled.take_range(first, last)
         taken = self.unsettled.take_by_tag(first, last)
         self._in_transaction.update(taken)
         return list(taken.values())
 
-    def _forget_got(self, tag: int, multiple: bool) -> None:
+    def _forget_get_tags(self, tag: int, multiple: bool) -> None:
         if multiple:
-            self._got = {later for later in self._got if later > (tag or _ALL_TAGS)}
+            self._get_tags = {later for later in self._get_tags if later > (tag or _ALL_TAGS)}
         else:
-            self._got.discard(tag)
+            self._get_tags.discard(tag)
 
 
 def _reject(message: Message, subscription: Subscription, requeue: bool) -> None:
@@ -206,14 +221,16 @@ def _reject(message: Message, subscription: Subscription, requeue: bool) -> None
 
 
 class ChannelConsumer(Consumer):
+    """A consumer that basic.consume started."""
+
     def __init__(self, delivering: Delivering, tag: str) -> None:
         self.subscription: Subscription | None = None
         self.started = False
-        """Set once basic.consume-ok has been written."""
+        """Whether basic.consume-ok has been written, so that deliveries may begin."""
         self.on_end: Callable[[], None] | None = None
         self.last_delivery = 0
         self._delivering = delivering
-        self._wire = delivering.end.wire
+        self._wire = delivering.endpoint.wire
         self._tag = tag
         self._packed_tag = pack_name(tag)
 
@@ -251,14 +268,16 @@ class ChannelConsumer(Consumer):
 
     def cancelled(self, error: ParleyError) -> None:
         self.cancel()
-        if self._delivering.tell_of_cancel is not None:
-            self._delivering.tell_of_cancel(self._tag)
+        if self._delivering.notify_cancel is not None:
+            self._delivering.notify_cancel(self._tag)
 
     def timed_out(self, error: ParleyError) -> None:
         self._delivering.time_out(error)
 
 
-class Getter(Consumer):
+class _GetConsumer(Consumer):
+    """A consumer that lasts for one basic.get."""
+
     def __init__(self, delivering: Delivering) -> None:
         self._delivering = delivering
 

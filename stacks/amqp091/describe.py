@@ -1,4 +1,4 @@
-"""AMQP 0-9-1 for the trace viewer. A consumer is a link, and its prefetch is its credit."""
+"""Describes frames for the trace viewer. A consumer is shown as a link, and prefetch as credit."""
 
 import itertools
 import re
@@ -44,9 +44,9 @@ class _Consumer:
 class _Channel:
     prefetch: int = 0
     published: int | None = None
-    """Counts once confirms are selected."""
+    """The number of publishes since confirm.select, or None before it."""
     gets_acknowledged: bool = False
-    asked: list[dict[str, Any]] = attrs.field(factory=list)
+    pending_consumes: list[dict[str, Any]] = attrs.field(factory=list)
     consumers: dict[str, _Consumer] = attrs.field(factory=dict)
     unacked: dict[int, _Consumer] = attrs.field(factory=dict)
 
@@ -83,18 +83,20 @@ class Amqp091Describer(Describer):
             method, fields = codec.decode(frame, _PAYLOAD_AT, end)
             if method.name.startswith("connection."):
                 frame = mask(frame, fields, ("response", "challenge"))
-            told = Description(method.name, shown(fields), frame)
+            description = Description(method.name, shown(fields), frame)
         elif kind == HEADER:
-            told = Description("content-header", _content_header(frame), frame)
+            description = Description("content-header", _content_header(frame), frame)
         elif kind == BODY:
-            told = Description("content-body", {"body": shown(frame[_PAYLOAD_AT:end])}, frame)
+            description = Description(
+                "content-body", {"body": shown(frame[_PAYLOAD_AT:end])}, frame
+            )
         else:
-            told = Description("heartbeat", {}, frame)
-        told.channel = number
-        told.session = f"channel {number}" if number else ""
+            description = Description("heartbeat", {}, frame)
+        description.channel = number
+        description.session = f"channel {number}" if number else ""
         if kind == METHOD:
-            self._follow(told, number, up)
-        return told
+            self._track(description, number, up)
+        return description
 
     def spans(self, frame: bytes) -> list[Span]:
         if frame.startswith(_PROTOCOL):
@@ -116,77 +118,83 @@ class Amqp091Describer(Describer):
             spans.append(Span(7, end, "body"))
         return [*spans, Span(end, end + 1, "frame end")]
 
-    def _follow(self, told: Description, number: int, up: bool) -> None:
-        if number not in self._channels or told.name == "channel.open":
+    def _track(self, description: Description, number: int, up: bool) -> None:
+        if number not in self._channels or description.name == "channel.open":
             self._channels[number] = _Channel()
-        channel, fields = self._channels[number], told.fields
-        match told.name:
+        channel, fields = self._channels[number], description.fields
+        match description.name:
             case "basic.publish" if channel.published is not None:
                 channel.published += 1
-                told.sends = DeliveryRange((number, up), channel.published, channel.published)
+                description.sends = DeliveryRange(
+                    (number, up), channel.published, channel.published
+                )
             case "basic.deliver":
-                told.sends = DeliveryRange((number, up), fields["tag"], fields["tag"])
-                _deliver(told, channel)
+                description.sends = DeliveryRange((number, up), fields["tag"], fields["tag"])
+                _deliver(description, channel)
             case "basic.ack" | "basic.nack" | "basic.reject":
                 tag = fields["tag"]
                 first, last = (0, tag or EVERY_LATER) if fields.get("multiple") else (tag, tag)
-                told.settles = DeliveryRange((number, not up), first, last)
+                description.settles = DeliveryRange((number, not up), first, last)
                 if up:
-                    _give_credit(told, channel, first, last)
+                    _give_credit(description, channel, first, last)
             case "basic.recover" | "basic.recover-async":
-                told.settles = DeliveryRange((number, not up), 0, EVERY_LATER)
-                _give_credit(told, channel, 0, EVERY_LATER)
+                description.settles = DeliveryRange((number, not up), 0, EVERY_LATER)
+                _give_credit(description, channel, 0, EVERY_LATER)
             case "basic.get":
                 channel.gets_acknowledged = not fields["no_ack"]
             case "basic.get-ok" if channel.gets_acknowledged:
-                told.sends = DeliveryRange((number, up), fields["tag"], fields["tag"])
+                description.sends = DeliveryRange((number, up), fields["tag"], fields["tag"])
             case "basic.qos":
                 channel.prefetch = 0 if fields["global"] else fields["prefetch_count"]
             case "confirm.select":
                 channel.published = channel.published or 0
             case "basic.consume" if fields["no_wait"]:
-                _consume(told, channel, fields)
+                _consume(description, channel, fields)
             case "basic.consume":
-                channel.asked.append(fields)
-            case "basic.consume-ok" if channel.asked:
-                _consume(told, channel, channel.asked.pop(0))
+                channel.pending_consumes.append(fields)
+            case "basic.consume-ok" if channel.pending_consumes:
+                _consume(description, channel, channel.pending_consumes.pop(0))
             case "basic.cancel" if fields["consumer_tag"] in channel.consumers:
                 consumer = channel.consumers[fields["consumer_tag"]]
-                told.link, told.credit_waived, consumer.credit = consumer.label, True, None
+                description.link, description.credit_waived, consumer.credit = (
+                    consumer.label,
+                    True,
+                    None,
+                )
             case "channel.close" | "connection.close":
-                told.ends = "session" if number else "connection"
+                description.ends = "session" if number else "connection"
                 if fields["code"] not in _NORMAL_CODES:
-                    told.error = f"{fields['code']} {fields['text']}"
+                    description.error = f"{fields['code']} {fields['text']}"
 
 
-def _consume(told: Description, channel: _Channel, asked: dict[str, Any]) -> None:
-    tag, acknowledges = told.fields["consumer_tag"], not asked["no_ack"]
-    told.link = f"consumer {tag} of {asked['queue']}"
-    told.credit = channel.prefetch if acknowledges and channel.prefetch else None
-    channel.consumers[tag] = _Consumer(told.link, acknowledges, told.credit)
+def _consume(description: Description, channel: _Channel, consume: dict[str, Any]) -> None:
+    tag, acknowledges = description.fields["consumer_tag"], not consume["no_ack"]
+    description.link = f"consumer {tag} of {consume['queue']}"
+    description.credit = channel.prefetch if acknowledges and channel.prefetch else None
+    channel.consumers[tag] = _Consumer(description.link, acknowledges, description.credit)
 
 
-def _deliver(told: Description, channel: _Channel) -> None:
-    consumer = channel.consumers.get(told.fields["consumer_tag"])
+def _deliver(description: Description, channel: _Channel) -> None:
+    consumer = channel.consumers.get(description.fields["consumer_tag"])
     if consumer is None:
-        told.link, told.owed = f"consumer {told.fields['consumer_tag']}", False
+        description.link, description.owed = f"consumer {description.fields['consumer_tag']}", False
         return
-    told.link = consumer.label
+    description.link = consumer.label
     if not consumer.acknowledges:
-        told.sends = None
+        description.sends = None
     elif consumer.credit is not None and len(channel.unacked) < _MAX_UNACKED:
-        told.credit = consumer.credit = consumer.credit - 1
-        channel.unacked[told.fields["tag"]] = consumer
+        description.credit = consumer.credit = consumer.credit - 1
+        channel.unacked[description.fields["tag"]] = consumer
 
 
-def _give_credit(told: Description, channel: _Channel, first: int, last: int) -> None:
+def _give_credit(description: Description, channel: _Channel, first: int, last: int) -> None:
     unacked = channel.unacked
     tags = [first] if first == last else list(itertools.takewhile(last.__ge__, unacked))
     for tag in tags:
         consumer = unacked.pop(tag, None)
         if consumer is not None and consumer.credit is not None:
             consumer.credit += 1
-            told.link, told.credit = consumer.label, consumer.credit
+            description.link, description.credit = consumer.label, consumer.credit
 
 
 def _content_header(frame: bytes) -> dict[str, Any]:

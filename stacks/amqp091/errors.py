@@ -31,7 +31,7 @@ _CODES: Final = {
 
 
 class AmqpError(errors.ParleyError):
-    """An error whose reply code does not follow from a neutral one."""
+    """An error with a reply code of its own, which no protocol-neutral error maps to."""
 
     def __init__(self, reply_code: int, text: str) -> None:
         super().__init__(text)
@@ -45,7 +45,7 @@ def reply_code(error: errors.ParleyError) -> int:
 
 
 def error_of(code: int, text: str) -> errors.ParleyError:
-    """The neutral error for what a broker closed a channel or a connection with."""
+    """Return the protocol-neutral error for the reply code and text of a broker's close."""
     kinds = {number: kind for kind, number in _CODES.items()}
     kinds |= {PRECONDITION_FAILED: errors.PreconditionFailed, NOT_ALLOWED: errors.AccessRefused}
     return kinds.get(code, errors.ParleyError)(text)

@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""Frames (section 4.2.3): a type, a channel, a size, the payload and an end octet."""
+"""Reads and writes frames (section 4.2.3): type, channel, size, payload and end octet."""
 
 from __future__ import annotations
 
@@ -30,19 +30,19 @@ BODY: Final = 3
 HEARTBEAT: Final = 8
 FRAME_END: Final = 0xCE
 FRAME_OVERHEAD_BYTES: Final = 8
-LEAST_FRAME_BYTES: Final = 4096
+MIN_FRAME_BYTES: Final = 4096
 DEFAULT_FRAME_BYTES: Final = 131072
 CONTENT_PREFIX_BYTES: Final = 12
-"""A content header's class, weight and body size, which come before the properties."""
+"""The size of a content header's class, weight and body size, which precede the properties."""
 
-_START_BYTES: Final = 7
+_FRAME_HEADER_BYTES: Final = 7
 _BASIC_CLASS: Final = 60
 _TINY_BYTES: Final = 256
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
-class FrameEnd(Endpoint):
-    """Either end of a connection, from after the protocol header."""
+class Amqp091Endpoint(Endpoint):
+    """The framing that the client and the router share, after the protocol header."""
 
     def __init__(self, wire: Wire) -> None:
         super().__init__(wire)
@@ -56,17 +56,17 @@ class FrameEnd(Endpoint):
         at: i64 = position
         try:
             while not self.suspended:
-                if len(data) - at < _START_BYTES:
-                    self.needed = _START_BYTES
+                if len(data) - at < _FRAME_HEADER_BYTES:
+                    self.needed = _FRAME_HEADER_BYTES
                     break
                 size: int = read_u32_be(data, at + 3)
-                # Like RabbitMQ, bear with clients that leave the overhead out of their sums.
+                # Like RabbitMQ, accept clients that count only the payload against frame_max.
                 if size > self.frame_max:
                     raise ProtocolError(
                         f"a frame of {size + FRAME_OVERHEAD_BYTES} bytes"
                         f" is over the limit of {self.frame_max}"
                     )
-                start = at + _START_BYTES
+                start = at + _FRAME_HEADER_BYTES
                 end = start + size
                 if end >= len(data):
                     self.needed = size + FRAME_OVERHEAD_BYTES
@@ -105,10 +105,10 @@ class FrameEnd(Endpoint):
         write_u64_be(writer, len(body))
         writer.write(properties)
         writer.append(FRAME_END)
-        most = self.frame_max - FRAME_OVERHEAD_BYTES
-        if len(body) > most:
-            for start in range(0, len(body), most):
-                end = min(start + most, len(body))
+        max_part_bytes = self.frame_max - FRAME_OVERHEAD_BYTES
+        if len(body) > max_part_bytes:
+            for start in range(0, len(body), max_part_bytes):
+                end = min(start + max_part_bytes, len(body))
                 begin_frame(writer, BODY, channel, end - start)
                 out.add_part(body, start, end)
                 writer.append(FRAME_END)
@@ -148,7 +148,7 @@ class Content:
         self.expected = BODY if self.body_bytes else METHOD
 
     def read_body(self, data: bytes, start: int, end: int) -> bytes | None:
-        """The body, once it is whole."""
+        """Add a body frame. Return the body once it is complete, and None until then."""
         if end - start == self.body_bytes and not self._received:
             self.expected = METHOD
             return data[start:end]
@@ -159,7 +159,7 @@ class Content:
         self._received += end - start
         parts = self._parts
         if end - start < _TINY_BYTES and parts and len(parts[-1]) < _TINY_BYTES:
-            # Each on its own would take many times its size.
+            # Tiny parts are joined, since each would take many times its size in memory.
             parts[-1] = bytes(parts[-1]) + data[start:end]
         else:
             # A view of a small part would keep a whole read alive.

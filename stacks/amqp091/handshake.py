@@ -10,7 +10,7 @@ from parleymq.stacks.model.formats.amqp091.field_tables import FieldReader
 from parleymq.stacks.model.ports.broker import Broker, Client, Login
 
 from .errors import COMMAND_INVALID, NOT_ALLOWED, AmqpError
-from .frames import DEFAULT_FRAME_BYTES, LEAST_FRAME_BYTES, FrameEnd
+from .frames import DEFAULT_FRAME_BYTES, MIN_FRAME_BYTES, Amqp091Endpoint
 
 _CAPABILITIES: Final = (
     "publisher_confirms",
@@ -27,12 +27,15 @@ _CAPABILITIES: Final = (
 
 class Handshake:
     def __init__(
-        self, end: FrameEnd, broker: Broker, opened: Callable[[Client, dict[str, Any], int], None]
+        self,
+        endpoint: Amqp091Endpoint,
+        broker: Broker,
+        opened: Callable[[Client, dict[str, Any], int], None],
     ) -> None:
         """`opened` is given the client, its capabilities and the negotiated channel_max."""
         self.capabilities: dict[str, Any] = {}
         self.channel_max = broker.limits.max_channels
-        self._end = end
+        self._endpoint = endpoint
         self._broker = broker
         self._opened = opened
         self._expected = "connection.start-ok"
@@ -50,10 +53,10 @@ class Handshake:
             "product": broker.limits.product,
             "version": broker.limits.product_version,
         }
-        # Some clients take the first that they know, and not all of them can do SCRAM.
-        mechanisms = dict.fromkeys(["PLAIN", "AMQPLAIN", *broker.mechanisms(self._end.wire)])
+        # Some clients take the first mechanism they know, and not all of them can do SCRAM.
+        mechanisms = dict.fromkeys(["PLAIN", "AMQPLAIN", *broker.mechanisms(self._endpoint.wire)])
         offer = {"mechanisms": " ".join(mechanisms).encode(), "locales": b"en_US"}
-        self._end.send(0, "connection.start", {"minor": 9, "properties": properties, **offer})
+        self._endpoint.send(0, "connection.start", {"minor": 9, "properties": properties, **offer})
 
     def handle(self, name: str, fields: dict[str, Any]) -> None:
         if name != self._expected:
@@ -68,7 +71,7 @@ class Handshake:
             self._open(fields["vhost"])
 
     def _log_in(self, fields: dict[str, Any]) -> None:
-        wire, properties = self._end.wire, fields["properties"]
+        wire, properties = self._endpoint.wire, fields["properties"]
         if isinstance(properties.get("capabilities"), dict):
             self.capabilities = properties["capabilities"]
         about = (properties.get(key) for key in ("product", "version", "connection_name"))
@@ -84,43 +87,43 @@ class Handshake:
 
     def _challenge(self, data: bytes) -> None:
         self._expected = "connection.secure-ok"
-        self._end.send(0, "connection.secure", {"challenge": data})
+        self._endpoint.send(0, "connection.secure", {"challenge": data})
 
     def _logged_in(self, login: Login) -> None:
         self._expected = "connection.tune-ok"
         limits = self._broker.limits
         seconds = min(-(-limits.heartbeat_ms // 1000), 0xFFFF)
         sizes = {"channel_max": limits.max_channels, "frame_max": DEFAULT_FRAME_BYTES}
-        self._end.send(0, "connection.tune", {"heartbeat": seconds, **sizes})
+        self._endpoint.send(0, "connection.tune", {"heartbeat": seconds, **sizes})
 
     def _refuse(self, error: ParleyError) -> None:
         if self.capabilities.get("authentication_failure_close"):
-            self._end.fail(error)
+            self._endpoint.fail(error)
         else:
-            self._end.wire.close(str(error))
+            self._endpoint.wire.close(str(error))
 
     def _tune(self, fields: dict[str, Any]) -> None:
         frame_max = fields["frame_max"] or DEFAULT_FRAME_BYTES
-        if not LEAST_FRAME_BYTES <= frame_max <= DEFAULT_FRAME_BYTES:
-            allowed = f"from {LEAST_FRAME_BYTES} to {DEFAULT_FRAME_BYTES}"
+        if not MIN_FRAME_BYTES <= frame_max <= DEFAULT_FRAME_BYTES:
+            allowed = f"from {MIN_FRAME_BYTES} to {DEFAULT_FRAME_BYTES}"
             raise AmqpError(NOT_ALLOWED, f"negotiated frame_max = {frame_max} is not {allowed}")
-        self._end.frame_max = frame_max
+        self._endpoint.frame_max = frame_max
         self.channel_max = min(fields["channel_max"] or self.channel_max, self.channel_max)
         self._heartbeat_ms = 1000 * fields["heartbeat"]
         self._expected = "connection.open"
 
     def _open(self, vhost: str) -> None:
         try:
-            client = self._broker.open(self._end.wire, self._login, vhost)
+            client = self._broker.open(self._endpoint.wire, self._login, vhost)
         except ParleyError as error:
             raise AmqpError(NOT_ALLOWED, str(error)) from error
-        self._end.wire.established(self._heartbeat_ms // 2, self._heartbeat_ms * 2)
-        self._end.send(0, "connection.open-ok", {})
+        self._endpoint.wire.established(self._heartbeat_ms // 2, self._heartbeat_ms * 2)
+        self._endpoint.send(0, "connection.open-ok", {})
         self._opened(client, self.capabilities, self.channel_max)
 
 
 def _as_plain(response: bytes) -> bytes:
-    """AMQPLAIN is a table without its length."""
+    """Convert an AMQPLAIN response, which is a field table without its length, to PLAIN."""
     table = len(response).to_bytes(4, "big") + response
     try:
         fields = FieldReader(table, 0, len(table)).table()

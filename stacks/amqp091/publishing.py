@@ -1,5 +1,8 @@
 # parleymq: compiled
-"""One channel's publishes, confirms and returns. What repeats from the last one is not reread."""
+"""One channel's publishes, confirms and returns.
+
+A method or a content header that has the same bytes as the last one is not parsed again.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +29,7 @@ from parleymq.stacks.model.ports.broker import REFUSED, UNROUTABLE, Client, Targ
 
 from .codec import strict_name
 from .errors import NO_ROUTE, NOT_IMPLEMENTED, AmqpError
-from .frames import FRAME_END, HEADER, METHOD, Content, FrameEnd, begin_frame
+from .frames import FRAME_END, HEADER, METHOD, Amqp091Endpoint, Content, begin_frame
 
 DIRECT_REPLY_TO: Final = "amq.rabbitmq.reply-to"
 PUBLISH: Final = 60 << 16 | 40
@@ -36,39 +39,45 @@ _MANDATORY: Final = 1
 _IMMEDIATE: Final = 2
 _MAX_TARGETS: Final = 256
 _UNFINISHED_MESSAGES: Final = 4
-_LEAST_UNFINISHED_BYTES: Final = 256 * 1024 * 1024
-_COPY_NAMES: Final = FieldNames(["CC", "BCC"])
+_MIN_UNFINISHED_BYTES: Final = 256 * 1024 * 1024
+_CC_HEADERS: Final = FieldNames(["CC", "BCC"])
 _DIRECT_REPLY_BYTES: Final = DIRECT_REPLY_TO.encode()
 
 
-class Allowance:
-    """Bounds one message, and what all of a connection's channels hold back together."""
+class PublishLimits:
+    """Limits the size of one message, and what a connection's channels buffer together."""
 
     def __init__(self, message_bytes: int) -> None:
         self.message_bytes = message_bytes
-        unfinished_bytes = max(_UNFINISHED_MESSAGES * message_bytes, _LEAST_UNFINISHED_BYTES)
+        unfinished_bytes = max(_UNFINISHED_MESSAGES * message_bytes, _MIN_UNFINISHED_BYTES)
         self.unfinished = Budget(unfinished_bytes, "unfinished messages")
         self.transactions = transaction_budget()
 
 
 class Publishing:
-    def __init__(self, end: FrameEnd, channel: int, client: Client, allowance: Allowance) -> None:
-        self.allowance = allowance
-        self.content = Content(allowance.unfinished)
+    """The publishing half of a channel."""
+
+    def __init__(
+        self, endpoint: Amqp091Endpoint, channel: int, client: Client, limits: PublishLimits
+    ) -> None:
+        self.limits = limits
+        self.content = Content(limits.unfinished)
         self.confirming = False
         self.transaction: Transaction | None = None
         self.open = True
-        self.noted = False
-        """The connection will call `confirm` at the end of this read."""
-        self._end = end
+        self.confirm_scheduled = False
+        """Whether the connection will call `confirm` at the end of this read."""
+        self._endpoint = endpoint
         self._channel = channel
         self._client = client
-        self._max_bytes = allowance.message_bytes
+        self._max_bytes = limits.message_bytes
         self._reply_queue = ""
-        self._returnable: set[Message] = set()
+        self._mandatory_in_transaction: set[Message] = set()
+        # Publish numbers: the latest one, the latest that was accepted, the latest whose confirm
+        # has been scheduled for after the disk sync, and the latest whose confirm was sent.
         self._sequence = 0
         self._accepted = 0
-        self._promised = 0
+        self._scheduled = 0
         self._confirmed = 0
         # What the last basic.publish said.
         self._method = b""
@@ -77,17 +86,17 @@ class Publishing:
         self._address = NOWHERE
         self._mandatory = False
         # What the last content header said.
-        self._sent_properties = b""
+        self._received_properties = b""
         self._properties = b""
         self._durable = False
         self._priority = NO_PRIORITY
         self._ttl_ms = _NO_TTL
-        self._more_keys: list[str] = []
+        self._cc_keys: list[str] = []
 
-    def reply_through(self, queue: str) -> None:
-        """Set, or with an empty name unset, the queue that stands behind direct reply-to."""
+    def set_reply_queue(self, queue: str) -> None:
+        """Set the queue that receives direct replies. An empty name unsets it."""
         self._reply_queue = queue
-        self._sent_properties = b""
+        self._received_properties = b""
 
     def on_publish(self, data: bytes, start: int, end: int) -> None:
         method = data[start:end]
@@ -103,7 +112,7 @@ class Publishing:
                 f"message size {content.body_bytes} is larger than"
                 f" configured max size {self._max_bytes}"
             )
-        if content.properties != self._sent_properties:
+        if content.properties != self._received_properties:
             self._read_properties(content.properties)
         if not content.body_bytes:
             self._publish(b"")
@@ -114,19 +123,19 @@ class Publishing:
             self._publish(body)
 
     def confirm(self) -> None:
-        self.noted = False
-        if self._accepted > self._promised:
-            self._promised = self._accepted
+        self.confirm_scheduled = False
+        if self._accepted > self._scheduled:
+            self._scheduled = self._accepted
             self._client.when_safe(functools.partial(self._send_confirm, self._accepted))
 
     def commit(self, transaction: Transaction) -> None:
-        returnable, self._returnable = self._returnable, set()
+        mandatory, self._mandatory_in_transaction = self._mandatory_in_transaction, set()
         for message in transaction.commit():
-            if message in returnable:
-                self._send_back(message)
+            if message in mandatory:
+                self._send_return(message)
 
     def roll_back(self) -> None:
-        self._returnable = set()
+        self._mandatory_in_transaction = set()
 
     def close(self) -> None:
         self.content.drop()
@@ -137,28 +146,28 @@ class Publishing:
         message.durable = self._durable
         message.priority = self._priority
         if self._ttl_ms != _NO_TTL:
-            message.expires_at_ms = moment_after(self._end.wire.now_ms(), self._ttl_ms)
+            message.expires_at_ms = moment_after(self._endpoint.wire.now_ms(), self._ttl_ms)
         if self.transaction is not None:
-            self.transaction.publish(self._target, message, self._more_keys)
+            self.transaction.publish(self._target, message, self._cc_keys)
             if self._mandatory:
-                self._returnable.add(message)
+                self._mandatory_in_transaction.add(message)
             return
-        if self._more_keys:
-            outcome = self._target.publish_also(message, self._more_keys)
+        if self._cc_keys:
+            outcome = self._target.publish_also(message, self._cc_keys)
         else:
             outcome = self._target.publish(message)
         if outcome == UNROUTABLE and self._mandatory:
-            self._send_back(message)
+            self._send_return(message)
         if self.confirming:
             self._sequence += 1
             if outcome == REFUSED:
-                self._end.send(self._channel, "basic.nack", {"tag": self._sequence})
+                self._endpoint.send(self._channel, "basic.nack", {"tag": self._sequence})
             else:
                 self._accepted = self._sequence
 
     def _send_confirm(self, tag: int) -> None:
         if self.open:
-            wire = self._end.wire
+            wire = self._endpoint.wire
             writer = wire.out.writer
             begin_frame(writer, METHOD, self._channel, 13)
             write_u32_be(writer, ACK)
@@ -168,11 +177,11 @@ class Publishing:
             wire.wrote()
             self._confirmed = tag
 
-    def _send_back(self, message: Message) -> None:
+    def _send_return(self, message: Message) -> None:
         address = message.address
         fields = {"code": NO_ROUTE, "text": "NO_ROUTE", "exchange": address.exchange}
-        self._end.send(self._channel, "basic.return", {**fields, "key": address.key})
-        self._end.send_content(self._channel, message.properties, message.body)
+        self._endpoint.send(self._channel, "basic.return", {**fields, "key": address.key})
+        self._endpoint.send_content(self._channel, message.properties, message.body)
 
     def _read_method(self, method: bytes) -> None:
         reader = FieldReader(method, 0, len(method))
@@ -196,8 +205,8 @@ class Publishing:
     def _read_properties(self, properties: bytes) -> None:
         self._properties = properties
         self._durable, self._priority, self._ttl_ms = False, NO_PRIORITY, _NO_TTL
-        if self._more_keys:
-            self._more_keys = []
+        if self._cc_keys:
+            self._cc_keys = []
         reader = FieldReader(properties, 0, len(properties))
         flags = reader.short()
         for index in range(basic.FIELD_COUNT):
@@ -205,7 +214,7 @@ class Publishing:
                 self._read_property(reader, index)
         if reader.position != len(properties) or flags & 3:
             raise ProtocolError("bytes are left over after the content properties")
-        self._sent_properties = properties
+        self._received_properties = properties
 
     def _read_property(self, reader: FieldReader, index: int) -> None:
         if index == basic.DELIVERY_MODE:
@@ -233,10 +242,10 @@ class Publishing:
     def _read_headers(self, outer: FieldReader) -> None:
         start = outer.skip(outer.long())
         reader = FieldReader(outer.data, start, outer.position)
-        while (name := reader.seek_entry(_COPY_NAMES)) is not None:
+        while (name := reader.seek_entry(_CC_HEADERS)) is not None:
             keys = reader.value(1)
             if not isinstance(keys, list):
                 raise PreconditionFailed(f"invalid message: {name} must be an array")
-            self._more_keys = self._more_keys + [key for key in keys if isinstance(key, str)]
+            self._cc_keys = self._cc_keys + [key for key in keys if isinstance(key, str)]
             if name == "BCC":
                 self._properties = basic.with_headers(self._properties, {}, "BCC")

@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""The router's end of a connection: its channels, and which errors end what."""
+"""The router's end of a connection. It dispatches frames to channels, and handles errors."""
 
 from __future__ import annotations
 
@@ -23,30 +23,30 @@ from .errors import (
     close_fields,
     ends_only_channel,
 )
-from .frames import BODY, HEADER, HEARTBEAT, METHOD, PROTOCOL_HEADER, FrameEnd
+from .frames import BODY, HEADER, HEARTBEAT, METHOD, PROTOCOL_HEADER, Amqp091Endpoint
 from .handshake import Handshake
-from .publishing import Allowance, Publishing
+from .publishing import Publishing, PublishLimits
 
 _UNTUNED_FRAME_BYTES: Final = 16 * 1024
 
 _BRIEF_BLOCK_MS: Final = 250
-"""A disk that catches up sooner is plain back-pressure. Clients treat a notice as an alarm."""
+"""A shorter block is ordinary back-pressure and is not announced: clients treat it as an alarm."""
 
 
-class ServerEnd(FrameEnd):
+class ServerEnd(Amqp091Endpoint):
     def __init__(self, wire: Wire, broker: Broker) -> None:
         super().__init__(wire)
         self.frame_max = _UNTUNED_FRAME_BYTES
         self._broker = broker
         self._handshake: Handshake | None = Handshake(self, broker, self._opened)
-        """It refers back to this end, so it is dropped once the connection is open or lost."""
+        """The handshake refers back to this end, so it is dropped once it is over."""
         self._capabilities: dict[str, Any] = {}
         self._channel_max = 0
-        self._allowance = Allowance(broker.limits.max_message_bytes)
+        self._publish_limits = PublishLimits(broker.limits.max_message_bytes)
         self._started = False
         self._closing = False
         self._parking = Parking(wire, broker, 0)
-        self._cancel_notice: Callable[[], None] | None = None
+        self._cancel_blocked_timer: Callable[[], None] | None = None
         self._client: Client | None = None
         self._channels: dict[int, Channel] = {}
         self._current: Channel | None = None
@@ -75,16 +75,16 @@ class ServerEnd(FrameEnd):
                 self._on_method(current, method[0], method[1])
             elif kind == METHOD:
                 if self._broker.blocked and publishing.content.expected == HEADER:
-                    self._hold_back()
-            elif not publishing.noted:
-                publishing.noted = True
+                    self._block()
+            elif not publishing.confirm_scheduled:
+                publishing.confirm_scheduled = True
                 self._to_confirm.append(publishing)
         except ParleyError as error:
             self._confirm()
             if current is not None and ends_only_channel(error):
                 current.fail(error)
             else:
-                self._end(error, 0 if current is None else current.method_id)
+                self._close_with_error(error, 0 if current is None else current.method_id)
 
     def drained(self) -> None:
         consumers = [
@@ -100,11 +100,11 @@ class ServerEnd(FrameEnd):
             self._parking.release()
 
     def fail(self, error: ParleyError) -> None:
-        self._end(error, 0)
+        self._close_with_error(error, 0)
 
     def lost(self) -> None:
         self._parking.close()
-        self._shut()
+        self._stop()
         self._handshake = None
         self._to_confirm = []
 
@@ -129,23 +129,23 @@ class ServerEnd(FrameEnd):
         while self._to_confirm:
             self._to_confirm.pop().confirm()
 
-    def _hold_back(self) -> None:
-        """Only a connection that publishes is stopped, so that consumers can drain."""
-        self._cancel_notice = self.wire.call_later(_BRIEF_BLOCK_MS, self._tell_of_block)
-        self._parking.park(self._tell_of_release, 1)
+    def _block(self) -> None:
+        """Stop reading. Only a connection that publishes is blocked, so consumers can drain."""
+        self._cancel_blocked_timer = self.wire.call_later(_BRIEF_BLOCK_MS, self._notify_blocked)
+        self._parking.park(self._notify_unblocked, 1)
 
-    def _tell_of_block(self) -> None:
-        self._cancel_notice = None
-        self._announce("connection.blocked", {"reason": self._broker.blocked})
+    def _notify_blocked(self) -> None:
+        self._cancel_blocked_timer = None
+        self._notify("connection.blocked", {"reason": self._broker.blocked})
 
-    def _tell_of_release(self) -> None:
-        if self._cancel_notice is None:
-            self._announce("connection.unblocked", {})
+    def _notify_unblocked(self) -> None:
+        if self._cancel_blocked_timer is None:
+            self._notify("connection.unblocked", {})
         else:
-            self._cancel_notice()
-            self._cancel_notice = None
+            self._cancel_blocked_timer()
+            self._cancel_blocked_timer = None
 
-    def _announce(self, name: str, fields: dict[str, Any]) -> None:
+    def _notify(self, name: str, fields: dict[str, Any]) -> None:
         if self._capabilities.get("connection.blocked") and not self._closing:
             self.send(0, name, fields)
 
@@ -165,7 +165,7 @@ class ServerEnd(FrameEnd):
             elif not self._closing:
                 self._open_channel(channel, method.name)
         except ParleyError as error:
-            self._end(error, method.id)
+            self._close_with_error(error, method.id)
 
     def _on_connection_method(self, name: str, fields: dict[str, Any]) -> None:
         client = self._client
@@ -174,13 +174,13 @@ class ServerEnd(FrameEnd):
             self._closing = True
             self.suspended = True
             if client is None:
-                self._say_closed()
+                self._send_close_ok()
                 return
             for channel in self._channels.values():
-                channel.shut()
+                channel.stop()
             client.close()
             client.sync_settlements()
-            client.when_safe(self._say_closed)
+            client.when_safe(self._send_close_ok)
         elif self._closing:
             if name == "connection.close-ok":
                 self.wire.close()
@@ -192,7 +192,7 @@ class ServerEnd(FrameEnd):
         elif name not in ("connection.blocked", "connection.unblocked"):
             raise AmqpError(CHANNEL_ERROR, f"unexpected method {name} on channel 0")
 
-    def _say_closed(self) -> None:
+    def _send_close_ok(self) -> None:
         self.send(0, "connection.close-ok", {})
         self.wire.close()
 
@@ -207,18 +207,18 @@ class ServerEnd(FrameEnd):
         if len(self._channels) >= self._channel_max:
             problem = f"the negotiated channel_max ({self._channel_max}) has been reached"
             raise AmqpError(NOT_ALLOWED, problem)
-        channel = Channel(self, number, self._client, self._allowance)
+        channel = Channel(self, number, self._client, self._publish_limits)
         if self._capabilities.get("consumer_cancel_notify"):
-            channel.delivering.tell_of_cancel = channel.tell_of_cancel
+            channel.delivering.notify_cancel = channel.notify_cancel
         self._channels[number] = channel
         self.send(number, "channel.open-ok", {})
 
     def _on_method(self, channel: Channel, name: str, fields: dict[str, Any]) -> None:
         if name == "channel.close":
             self._confirm()
-            crossed = channel.closing
-            channel.shut()
-            if crossed:
+            both_closed = channel.closing
+            channel.stop()
+            if both_closed:
                 self.send(channel.number, "channel.close-ok", {})
             else:
                 # A client that does not wait for close-ok may open this number again at once.
@@ -244,20 +244,20 @@ class ServerEnd(FrameEnd):
         self._channels.pop(channel.number, None)
         self._current = None
 
-    def _end(self, error: ParleyError, method_id: int) -> None:
+    def _close_with_error(self, error: ParleyError, method_id: int) -> None:
         if not self._closing:
             self.send(0, "connection.close", close_fields(error, method_id))
             self.wire.closing(str(error))
-            self._shut()
-            # Its close-ok must be read.
+            self._stop()
+            # Reading must go on, for the client's close-ok.
             self._parking.discard()
-            if self._cancel_notice is not None:
-                self._cancel_notice()
+            if self._cancel_blocked_timer is not None:
+                self._cancel_blocked_timer()
 
-    def _shut(self) -> None:
+    def _stop(self) -> None:
         self._closing = True
         for channel in list(self._channels.values()):
-            channel.shut()
+            channel.stop()
             self._forget(channel)
         if self._client is not None:
             self._client.close()

@@ -10,7 +10,7 @@ from parleymq.stacks.model.ports.broker import Subscription
 
 
 class WaitingQueues:
-    """The queues that had a message and found no room, by name. The longest wait is first."""
+    """The queues that had a message but no prefetch room, by name, longest waiting first."""
 
     def __init__(self) -> None:
         self._waiting: dict[str, Subscription] = {}
@@ -19,7 +19,7 @@ class WaitingQueues:
         return not self._waiting
 
     def admits(self, subscription: Subscription, has_room: bool) -> bool:
-        """A queue that is not admitted starts to wait."""
+        """Return whether this queue may deliver now. If it may not, it starts to wait."""
         name = subscription.queue_name
         if has_room and (not self._waiting or next(iter(self._waiting)) == name):
             return True

@@ -8,7 +8,7 @@ from .describe import Amqp091Describer
 from .frames import PROTOCOL_HEADER
 from .server import ServerEnd
 
-# Clients of 0-9 and of the specification's own numbering send the other two, and speak 0-9-1.
+# Some clients speak 0-9-1, but send the header of 0-9 or an older numbering of the header.
 HEADERS = (PROTOCOL_HEADER, b"AMQP\x01\x01\x00\x09", b"AMQP\x01\x01\x09\x01")
 
 

@@ -8,7 +8,7 @@ import pytest
 from pika.spec import Queue
 
 from parleymq.cli.load.dialling import dial
-from parleymq.stacks.amqp091.numbering import Numbering
+from parleymq.stacks.amqp091.settled_numbers import SettledNumbers
 from parleymq.stacks.kit.urls import Url
 from parleymq.stacks.model.errors import AccessRefused, NotFound, PreconditionFailed
 from parleymq.stacks.model.message import AMQP091, Message, address_of
@@ -132,7 +132,7 @@ def test_refusals_name_their_cause(broker, peer):
 
 
 def test_each_number_is_settled_once():
-    chance, numbering, seen = random.Random(1), Numbering(), []
+    chance, numbering, seen = random.Random(1), SettledNumbers(), []
     for step in range(500):
         number = chance.randint(max(1, step - 10), step + 10)
         if chance.random() < 0.2:

@@ -4,25 +4,25 @@
 from __future__ import annotations
 
 
-class Numbering:
+class SettledNumbers:
     def __init__(self) -> None:
         self.highest = 0
         self.skipped: set[int] = set()
-        """Those below the highest settled one that are still open."""
+        """The numbers below `highest` that are still unsettled."""
 
     def settle(self, number: int) -> bool:
-        """False if it was settled before."""
+        """Settle one number. Return False if it was already settled."""
         if number > self.highest:
             if number > self.highest + 1:
                 self.skipped.update(range(self.highest + 1, number))
             self.highest = number
             return True
-        was_open = number in self.skipped
+        was_unsettled = number in self.skipped
         self.skipped.discard(number)
-        return was_open
+        return was_unsettled
 
     def settle_through(self, last: int) -> list[tuple[int, int]]:
-        """Returns the runs, both ends included, that were open."""
+        """Settle all numbers up to `last`, and return the inclusive ranges that were unsettled."""
         runs = [(number, number) for number in sorted(self.skipped) if number <= last]
         for number, _ in runs:
             self.skipped.remove(number)

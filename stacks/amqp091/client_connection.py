@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""The client's side of the talk: the handshake, requests and their answers, and taking leave."""
+"""The client's connection: its handshake, its requests and their replies, and its close."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from parleymq.stacks.model.errors import (
 from parleymq.stacks.model.ports.remote import Credentials, RemoteEvents
 from parleymq.stacks.model.ports.wire import Wire
 
-from .client_links import CHANNEL, Receiver, Sender
+from .client_messages import CHANNEL, BasicConsumer, BasicPublisher
 from .codec import BY_NAME, decode
 from .errors import error_of
 from .frames import (
@@ -27,10 +27,10 @@ from .frames import (
     DEFAULT_FRAME_BYTES,
     HEADER,
     HEARTBEAT,
-    LEAST_FRAME_BYTES,
     METHOD,
+    MIN_FRAME_BYTES,
+    Amqp091Endpoint,
     Content,
-    FrameEnd,
 )
 
 _DELIVER: Final = BY_NAME["basic.deliver"].id
@@ -41,69 +41,69 @@ _CAPABILITIES: Final = (
     "consumer_cancel_notify",
     "publisher_confirms",
 )
-_GOODBYE: Final = {"code": 200, "text": "OK"}
+_NORMAL_CLOSE: Final = {"code": 200, "text": "OK"}
 
 
-class Conversation(FrameEnd):
+class ClientConnection(Amqp091Endpoint):
     def __init__(self, wire: Wire, credentials: Credentials, events: RemoteEvents) -> None:
         super().__init__(wire)
-        self.sender: Sender | None = None
-        self.receiver: Receiver | None = None
+        self.publisher: BasicPublisher | None = None
+        self.consumer: BasicConsumer | None = None
         self.is_confirming = False
         self.is_blocked = False
         self._credentials = credentials
         self._events = events
         self._content = Content()
-        self._due: dict[str, list[Callable[[dict[str, Any]], None] | None]] = {}
-        """By the answer's name, since RabbitMQ lets others overtake basic.consume-ok."""
+        self._pending_replies: dict[str, list[Callable[[dict[str, Any]], None] | None]] = {}
+        """The callbacks by reply name, since RabbitMQ lets replies overtake basic.consume-ok."""
         self._is_open = False
-        self.leaving = False
+        self.closing = False
         self._error: ParleyError | None = None
         self._heartbeat_ms = 0
 
-    def ask(
+    def request(
         self,
         name: str,
         fields: dict[str, Any],
-        answered: Callable[[dict[str, Any]], None] | None = None,
+        on_reply: Callable[[dict[str, Any]], None] | None = None,
     ) -> None:
-        if not self.leaving:
-            self._due.setdefault(f"{name}-ok", []).append(answered)
+        if not self.closing:
+            self._pending_replies.setdefault(f"{name}-ok", []).append(on_reply)
             self.send(CHANNEL, name, fields)
 
-    def leave(self) -> None:
+    def close(self) -> None:
         if not self._is_open:
-            self.leaving = True
+            self.closing = True
             self.wire.close()
-        elif not self.leaving:
+        elif not self.closing:
             self.flush()
             # RabbitMQ may drop what a channel has not yet read, if the connection closes first.
-            self.ask("channel.close", _GOODBYE, self._say_goodbye)
-            self.leaving = True
+            self.request("channel.close", _NORMAL_CLOSE, self._send_connection_close)
+            self.closing = True
             self.wire.closing("")
 
     def flush(self) -> None:
-        if self.receiver is not None and not self.leaving:
-            self.receiver.flush()
+        if self.consumer is not None and not self.closing:
+            self.consumer.flush()
 
     def fail(self, error: ParleyError) -> None:
-        if self._is_open and not self.leaving:
+        if self._is_open and not self.closing:
             self.flush()
-            self._say_goodbye({})
-        self._end(error)
+            self._send_connection_close({})
+        self._close_socket(error)
 
     def lost(self) -> None:
-        if not self.leaving:
+        if not self.closing:
             self._error = ConnectionLost(f"{self.wire.peer} closed the connection")
-        self.leaving = True
-        # All of these refer back to this conversation, which would be reference cycles.
+        self.closing = True
+        # All of these refer back to this connection, which would be reference cycles.
         error, self._error = self._error, None
-        self.sender = self.receiver = None
-        self._due.clear()
+        self.publisher = self.consumer = None
+        self._pending_replies.clear()
         self._events.closed(error)
 
     def on_frame(self, kind: int, channel: int, data: bytes, start: int, end: int) -> None:
-        content, receiver = self._content, self.receiver
+        content, consumer = self._content, self.consumer
         if kind == HEARTBEAT:
             return
         if not METHOD <= kind <= BODY:
@@ -111,37 +111,37 @@ class Conversation(FrameEnd):
         if channel and kind != content.expected:
             content.check_kind(kind)
         if kind == METHOD:
-            if receiver is not None and end - start > 4 and read_u32_be(data, start) == _DELIVER:
-                receiver.on_deliver(content, data, start, end)
+            if consumer is not None and end - start > 4 and read_u32_be(data, start) == _DELIVER:
+                consumer.on_deliver(content, data, start, end)
             else:
                 method, fields = decode(data, start, end)
                 self._on_method(method.name, fields)
             return
-        if receiver is None or not channel:
+        if consumer is None or not channel:
             raise ProtocolError("content came that nothing announced")
         if kind == HEADER:
             content.read_header(data, start, end)
             body = None if content.body_bytes else b""
         else:
             body = content.read_body(data, start, end)
-        if body is not None and not self.leaving:
-            receiver.on_content(content.properties, body)
+        if body is not None and not self.closing:
+            consumer.on_content(content.properties, body)
 
     def _on_method(self, name: str, fields: dict[str, Any]) -> None:
-        sender = self.sender
-        if name in ("basic.ack", "basic.nack") and sender is not None:
-            sender.on_confirm(fields["tag"], fields["multiple"], name == "basic.ack")
-        elif self._due.get(name):
-            answered = self._due[name].pop(0)
-            if answered is not None:
-                answered(fields)
+        publisher = self.publisher
+        if name in ("basic.ack", "basic.nack") and publisher is not None:
+            publisher.on_confirm(fields["tag"], fields["multiple"], name == "basic.ack")
+        elif self._pending_replies.get(name):
+            on_reply = self._pending_replies[name].pop(0)
+            if on_reply is not None:
+                on_reply(fields)
         elif name == "connection.close":
             self.send(0, "connection.close-ok", {})
-            self._end(error_of(fields["code"], fields["text"]))
+            self._close_socket(error_of(fields["code"], fields["text"]))
         elif name == "connection.close-ok":
-            self._end(None)
+            self._close_socket(None)
         elif name == "channel.close":
-            self.receiver = None
+            self.consumer = None
             raise error_of(fields["code"], fields["text"])
         elif name == "basic.return":
             raise NotFound(f"the queue {fields['key']!r} is gone")
@@ -151,40 +151,45 @@ class Conversation(FrameEnd):
             self.is_blocked = name == "connection.blocked"
             self._events.writable()
         else:
-            self._shake_hands(name, fields)
+            self._on_handshake_method(name, fields)
 
-    def _shake_hands(self, name: str, fields: dict[str, Any]) -> None:
-        given = self._credentials
+    def _on_handshake_method(self, name: str, fields: dict[str, Any]) -> None:
+        credentials = self._credentials
         if self._is_open:
             raise ProtocolError(f"the broker sent {name} unasked")
         if name == "connection.start":
             if b"PLAIN" not in fields["mechanisms"].split():
                 raise Unsupported("the broker does not offer a PLAIN login")
             capabilities = dict.fromkeys(_CAPABILITIES, True)
-            about = {"product": "ParleyMQ", "version": VERSION, "capabilities": capabilities}
-            login = {"mechanism": "PLAIN", "response": f"\0{given.user}\0{given.password}".encode()}
-            self.send(0, "connection.start-ok", {"properties": about, "locale": "en_US", **login})
+            properties = {"product": "ParleyMQ", "version": VERSION, "capabilities": capabilities}
+            login = {
+                "mechanism": "PLAIN",
+                "response": f"\0{credentials.user}\0{credentials.password}".encode(),
+            }
+            self.send(
+                0, "connection.start-ok", {"properties": properties, "locale": "en_US", **login}
+            )
         elif name == "connection.tune":
             offered: int = fields["frame_max"] or DEFAULT_FRAME_BYTES
-            self.frame_max = max(LEAST_FRAME_BYTES, min(offered, DEFAULT_FRAME_BYTES))
-            seconds: int = min(-(-given.heartbeat_ms // 1000), 0xFFFF) or fields["heartbeat"]
+            self.frame_max = max(MIN_FRAME_BYTES, min(offered, DEFAULT_FRAME_BYTES))
+            seconds: int = min(-(-credentials.heartbeat_ms // 1000), 0xFFFF) or fields["heartbeat"]
             self._heartbeat_ms = 1000 * seconds
             tuned = {"channel_max": CHANNEL, "frame_max": self.frame_max, "heartbeat": seconds}
             self.send(0, "connection.tune-ok", tuned)
-            self.send(0, "connection.open", {"vhost": given.vhost})
+            self.send(0, "connection.open", {"vhost": credentials.vhost})
         elif name == "connection.open-ok":
             self._is_open = True
             self.wire.established(self._heartbeat_ms // 2, self._heartbeat_ms * 2)
-            self.ask("channel.open", {})
+            self.request("channel.open", {})
             self._events.opened()
         else:
             raise ProtocolError(f"the broker sent {name} during the handshake")
 
-    def _say_goodbye(self, fields: dict[str, Any]) -> None:
-        self.send(0, "connection.close", _GOODBYE)
+    def _send_connection_close(self, fields: dict[str, Any]) -> None:
+        self.send(0, "connection.close", _NORMAL_CLOSE)
 
-    def _end(self, error: ParleyError | None) -> None:
-        if not self.leaving:
+    def _close_socket(self, error: ParleyError | None) -> None:
+        if not self.closing:
             self._error = error
-        self.leaving = self.suspended = True
+        self.closing = self.suspended = True
         self.wire.close("" if self._error is None else str(self._error))

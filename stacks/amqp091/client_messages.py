@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""The client's sender and receiver. What repeats from the last message is not worked out again."""
+"""The client's publisher and consumer. Each caches what it worked out for the last message."""
 
 from __future__ import annotations
 
@@ -24,31 +24,35 @@ from parleymq.stacks.model.message import (
 from parleymq.stacks.model.ports.remote import RemoteEvents, Terminus
 
 from .codec import encode
-from .frames import FRAME_END, HEADER, METHOD, Content, FrameEnd, begin_frame
-from .numbering import Numbering
+from .frames import FRAME_END, HEADER, METHOD, Amqp091Endpoint, Content, begin_frame
+from .settled_numbers import SettledNumbers
 
 CHANNEL: Final = 1
-"""The only one that the client opens."""
+"""The number of the only channel that the client opens."""
 CONSUMER_TAG: Final = "parleymq"
 
-_TAG_AT: Final = 5 + len(CONSUMER_TAG)
+_DELIVERY_TAG_OFFSET: Final = 5 + len(CONSUMER_TAG)
 _NO_TTL: Final = -1
 
 
-class Sender:
-    def __init__(self, end: FrameEnd, events: RemoteEvents, terminus: Terminus, user: str) -> None:
+class BasicPublisher:
+    """Publishes messages, and reports the broker's confirms."""
+
+    def __init__(
+        self, endpoint: Amqp091Endpoint, events: RemoteEvents, terminus: Terminus, user: str
+    ) -> None:
         self.queue = terminus.queue or terminus.address
-        self._end = end
+        self._endpoint = endpoint
         self._events = events
         self._exchange = "" if self.queue else terminus.exchange
         self._key = self.queue or terminus.key
         self._user = pack_name(user)
         self._converter = FormatConverter(AMQP091)
         self._published = 0
-        self._confirmed = Numbering()
+        self._confirmed = SettledNumbers()
         self._address: Address | None = None
         self._method = b""
-        self._given_properties = b""
+        self._original_properties = b""
         self._properties = b""
 
     def publish(self, message: Message) -> int:
@@ -57,14 +61,14 @@ class Sender:
             key = message.address.key if self._key is None else self._key
             fields = {"exchange": self._exchange, "key": key, "mandatory": bool(self.queue)}
             self._address, self._method = message.address, encode("basic.publish", fields)
-        if sent.properties != self._given_properties:
-            self._properties = self._acceptable(sent.properties)
-            self._given_properties = sent.properties
-        writer = self._end.wire.out.writer
+        if sent.properties != self._original_properties:
+            self._properties = self._sendable_properties(sent.properties)
+            self._original_properties = sent.properties
+        writer = self._endpoint.wire.out.writer
         begin_frame(writer, METHOD, CHANNEL, len(self._method))
         writer.write(self._method)
         writer.append(FRAME_END)
-        self._end.send_content(CHANNEL, self._properties, sent.body)
+        self._endpoint.send_content(CHANNEL, self._properties, sent.body)
         self._published += 1
         return self._published
 
@@ -77,8 +81,8 @@ class Sender:
         elif self._confirmed.settle(tag):
             self._events.confirmed(tag, tag, accepted)
 
-    def _acceptable(self, properties: bytes) -> bytes:
-        """Another user's id would be refused, and CC keys would route the message once more."""
+    def _sendable_properties(self, properties: bytes) -> bytes:
+        """Remove another user's id, which is refused, and CC keys, which would route again."""
         fields = basic.split_fields(properties)
         if fields[basic.USER_ID] not in (b"", self._user):
             properties = basic.with_field(properties, basic.USER_ID, b"")
@@ -87,12 +91,14 @@ class Sender:
         return properties
 
 
-class Receiver:
-    def __init__(self, end: FrameEnd, events: RemoteEvents) -> None:
-        self._end = end
+class BasicConsumer:
+    """Reports deliveries, and batches consecutive acknowledgements into one basic.ack."""
+
+    def __init__(self, endpoint: Amqp091Endpoint, events: RemoteEvents) -> None:
+        self._endpoint = endpoint
         self._events = events
-        self._settled = Numbering()
-        self._gathered = 0
+        self._settled = SettledNumbers()
+        self._pending_ack_tag = 0
         self._tag = 0
         self._redelivered = False
         self._address = NOWHERE
@@ -102,7 +108,7 @@ class Receiver:
         self._ttl_ms = _NO_TTL
 
     def on_deliver(self, content: Content, data: bytes, start: int, end: int) -> None:
-        at = start + _TAG_AT
+        at = start + _DELIVERY_TAG_OFFSET
         if at + 9 > end or read_u64_be(data, at) != self._tag + 1:
             raise ProtocolError("a delivery is out of sequence")
         self._tag += 1
@@ -120,7 +126,7 @@ class Receiver:
         message.priority = self._priority
         message.deliveries = int(self._redelivered)
         if self._ttl_ms != _NO_TTL:
-            message.arrived_at_ms = self._end.wire.now_ms()
+            message.arrived_at_ms = self._endpoint.wire.now_ms()
             message.expires_at_ms = moment_after(message.arrived_at_ms, self._ttl_ms)
         self._events.delivered(self._tag, message)
 
@@ -129,20 +135,22 @@ class Receiver:
         if not settled.settle(tag):
             return
         if tag != settled.highest or settled.skipped:
-            self._end.send(CHANNEL, "basic.ack", {"tag": tag})
+            self._endpoint.send(CHANNEL, "basic.ack", {"tag": tag})
         else:
-            if not self._gathered:
-                self._end.wire.wrote()
-            self._gathered = tag
+            if not self._pending_ack_tag:
+                self._endpoint.wire.wrote()
+            self._pending_ack_tag = tag
 
     def release(self, tag: int) -> None:
         if self._settled.settle(tag):
-            self._end.send(CHANNEL, "basic.reject", {"tag": tag, "requeue": True})
+            self._endpoint.send(CHANNEL, "basic.reject", {"tag": tag, "requeue": True})
 
     def flush(self) -> None:
-        if self._gathered:
-            self._end.send(CHANNEL, "basic.ack", {"tag": self._gathered, "multiple": True})
-            self._gathered = 0
+        if self._pending_ack_tag:
+            self._endpoint.send(
+                CHANNEL, "basic.ack", {"tag": self._pending_ack_tag, "multiple": True}
+            )
+            self._pending_ack_tag = 0
 
     def _read_envelope(self, properties: bytes) -> None:
         fields = basic.split_fields(properties)
