@@ -28,10 +28,10 @@ _BINDING_KIND: Final = "routing.binding"
 
 
 class RemoteExchange(Exchange):
-    """Routes by the router in the key. It is an exchange so that dead letters can use it too."""
+    """Routes `QUEUE@ROUTER` keys to backlogs. It is an exchange so that dead letters can use it."""
 
     def __init__(self, backlog_for: Callable[[Destination], Queue | None]) -> None:
-        # Not durable, or bindings to it would be restored before it exists.
+        # If it were durable, bindings to it would be restored before it exists.
         super().__init__(DeclareExchange(name=REMOTE_EXCHANGE, type="x-remote", durable=False))
         self._backlog_for = backlog_for
 
@@ -43,7 +43,7 @@ class RemoteExchange(Exchange):
             destination = Destination.parse(key)
             queue = self._backlog_for(destination)
             if queue is None or (
-                key != message.address.key and _goes_astray(message, destination, queue)
+                key != message.address.key and _is_misrouted(message, destination, queue)
             ):
                 return []
         except ParleyError:
@@ -118,8 +118,11 @@ class Addressing(Observer):
         return self._backlogs.queue(host, destination.router, False)
 
 
-def _goes_astray(message: Message, further: Destination, queue: Queue) -> bool:
-    """Another router goes by the message's own key, so a CC key must name the same queue."""
+def _is_misrouted(message: Message, further: Destination, queue: Queue) -> bool:
+    """Return whether a CC key would reach the wrong queue on another router.
+
+    That router goes by the message's own key, so the CC key must name the same queue.
+    """
     is_remote = queue.metadata.backlog is not None
     return is_remote and Destination.parse(message.address.key).name != further.name
 
@@ -132,7 +135,7 @@ def _by_key(client: BrokerClient, key: str) -> Target:
 
 
 def _access(client: BrokerClient, name: str) -> int:
-    """The sender has the rights that it has for a queue of that name on its own router."""
+    """Return the sender's rights: those that it has for a queue of that name on its own router."""
     rights = client.permissions.rights
     if not rights.allows(WRITE, DEFAULT_EXCHANGE_NAME):
         if name.startswith(RESERVED_PREFIX) and not rights.allows(WRITE, name):

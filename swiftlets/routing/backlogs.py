@@ -8,7 +8,7 @@ from parleymq.swiftlets.queues.hosts.host import Observer, VirtualHost
 from parleymq.swiftlets.queues.metadata import Metadata, RemoteRouter
 from parleymq.swiftlets.queues.queue import Queue
 
-from .backlog import BOUND_KIND, Backlog
+from .forwarder import ASSIGNMENTS_KIND, Forwarder
 
 
 class Backlogs(Observer):
@@ -19,16 +19,16 @@ class Backlogs(Observer):
             "x-max-length-bytes": most_bytes,
             "x-overflow": "reject-publish",
         }
-        self._by_router: dict[str, dict[Queue, Backlog]] = {}
+        self._by_router: dict[str, dict[Queue, Forwarder]] = {}
 
-    def __iter__(self) -> Iterator[Backlog]:
-        return iter([backlog for each in self._by_router.values() for backlog in each.values()])
+    def __iter__(self) -> Iterator[Forwarder]:
+        return iter([one for each in self._by_router.values() for one in each.values()])
 
-    def of(self, router: str) -> list[Backlog]:
+    def of(self, router: str) -> list[Forwarder]:
         return list(self._by_router.get(router, {}).values())
 
     def queue(self, host: VirtualHost, router: str, topics: bool) -> Queue:
-        """It is made when it is first needed."""
+        """Return a backlog queue, which is made when it is first needed."""
         name = f"amq.{'topic-' if topics else ''}backlog.{router}"
         if name not in host.queues:
             metadata = Metadata(backlog=RemoteRouter(router=router, topics=topics))
@@ -42,19 +42,19 @@ class Backlogs(Observer):
                 self.queue_added(host, queue)
 
     def queue_added(self, host: VirtualHost, queue: Queue) -> None:
-        if about := queue.metadata.backlog:
-            backlog = Backlog(host, queue, about.router, about.topics, self._node)
-            self._by_router.setdefault(backlog.router, {})[queue] = backlog
-            backlog.start()
+        if remote := queue.metadata.backlog:
+            forwarder = Forwarder(host, queue, remote.router, remote.topics, self._node)
+            self._by_router.setdefault(forwarder.router, {})[queue] = forwarder
+            forwarder.start()
 
     def queue_deleted(self, host: VirtualHost, queue: Queue) -> None:
-        if about := queue.metadata.backlog:
-            del self._by_router[about.router][queue]
-            host.store.delete(BOUND_KIND, str(queue.number))
+        if remote := queue.metadata.backlog:
+            del self._by_router[remote.router][queue]
+            host.store.delete(ASSIGNMENTS_KIND, str(queue.number))
 
     def tick(self) -> None:
-        for backlog in self:
-            if backlog.stopped and not backlog.queue.damage:
-                self.queue_added(backlog.host, backlog.queue)
-            elif any(leg.outflow.held for leg in backlog.legs.values()):
-                backlog.steer()
+        for forwarder in self:
+            if forwarder.stopped and not forwarder.queue.damage:
+                self.queue_added(forwarder.host, forwarder.queue)
+            elif any(hop.outgoing.held for hop in forwarder.next_hops.values()):
+                forwarder.reroute()

@@ -1,4 +1,4 @@
-"""Where a routed message goes that cannot go on."""
+"""Dead-letters a routed message that cannot go on."""
 
 from parleymq.stacks.model.message import Message
 from parleymq.swiftlets.queues.hosts.host import VirtualHost

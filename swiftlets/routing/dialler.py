@@ -30,7 +30,7 @@ class Dialler:
         """Raises UrlError or PinError for a URL that could never work."""
         self.cost = cost
         self.router = ""
-        """Who answered last."""
+        """The name of the router that answered last."""
         self.problem = ""
         self.end: CallingEnd | None = None
         self._url = Url.parse(url)
@@ -75,7 +75,7 @@ class Dialler:
             pause_ms = min(2 * pause_ms, self._longest_pause_ms)
 
     async def _try(self, host: str, port: int) -> bool:
-        """Returns once the link has ended, with whether it had come up."""
+        """Run a link until it ends, and return whether it had come up."""
         try:
             end = await self._run(host, port)
         except (OSError, ValueError, NegotiationError, ParleyError) as error:
@@ -98,14 +98,14 @@ class Dialler:
             raise Unsupported(f"every {FAMILY} or {ROUTE_FAMILY} stack is retired")
         by_certificate = url.tls and bool(url.cert_file) and not url.has_user
         scram = None if by_certificate else ScramCaller(url.user, url.password)
-        call = DialOptions(
+        options = DialOptions(
             scram=scram, cost=self.cost, loopback_only=bool(scram) and url.user == GUEST
         )
 
         def make(wire: Wire, stack: Any) -> CallingEnd:
             if self._stopped:
                 raise ConnectionForced("the link was removed")
-            self.end = CallingEnd(wire, stack, self._node, call)
+            self.end = CallingEnd(wire, stack, self._node, options)
             self.end.on_lost = ended.set
             return self.end
 

@@ -31,14 +31,14 @@ _KIND: Final = "routing.notice"
 
 
 class Interest(Selector):
-    """One router's notices for one virtual host. It is its backlog's filter, if any selects."""
+    """One router's notices for one virtual host. If any has a selector, it filters the backlog."""
 
     def __init__(self, host: VirtualHost, queue: Queue, compile: Callable[[str], Selector]) -> None:
         self._host = host
         self._queue = queue
         self._compile = compile
         self._selectors: dict[str, collections.Counter[str]] = {}
-        """By binding key. The empty selector takes everything."""
+        """The number of uses of each selector, by binding key. The empty one takes everything."""
         self._compiled: dict[str, Selector | None] = {}
         self._selective = 0
         self._keys = TopicExchange(DeclareExchange(name=queue.name))
@@ -72,7 +72,7 @@ class Interest(Selector):
             try:
                 self._compiled[text] = self._compile(text)
             except ParleyError:
-                # A later release's syntax, say. The subscriber's router filters exactly.
+                # It may be in a later release's syntax. The subscriber's router filters exactly.
                 self._compiled[text] = None
         selector = self._compiled[text]
         return selector is None or selector.matches(message)
@@ -98,7 +98,7 @@ class Interests(Observer):
         compile_selector: Callable[[str], Selector],
         backlogs: Backlogs,
     ) -> None:
-        self.exchange = NoticeExchange(node, environment, self._heard)
+        self.exchange = NoticeExchange(node, environment, self._notices_changed)
         self._queues = queues
         self._compile_selector = compile_selector
         self._backlogs = backlogs
@@ -144,7 +144,7 @@ class Interests(Observer):
         self.exchange.count(notice, change)
         self._turn.schedule(self._flush)
 
-    def _heard(self, router: str, added: list[Notice], removed: list[Notice]) -> None:
+    def _notices_changed(self, router: str, added: list[Notice], removed: list[Notice]) -> None:
         for notice in added:
             if notice.durable:
                 saved = attrs.asdict(notice) | {"router": router}

@@ -24,7 +24,7 @@ from .backlogs import Backlogs
 from .interests import Interests
 from .renaming import take_name
 from .settings import RoutingSettings
-from .sinks import Arrivals
+from .sinks import SinkFactory
 
 log = limited_log("routing")
 
@@ -58,7 +58,7 @@ class Network(NodeEnvironment):
         self.interests = Interests(
             self.node, self, self._queues, broker.compile_selector, self.backlogs
         )
-        self._arrivals = Arrivals(name, self._queues, storage.space, self.backlogs, self.known)
+        self._sinks = SinkFactory(name, self._queues, storage.space, self.backlogs, self.known)
         addressing = Addressing(name, self.known, self.backlogs)
         broker.destinations.add_resolver(addressing.resolve)
         broker.destinations.add_wrapper(addressing.wrap)
@@ -81,7 +81,7 @@ class Network(NodeEnvironment):
         return self._kernel.registry.converter(stack.family, stack.version)
 
     def sink(self, neighbour: str, opening: dict[str, Any]) -> Sink:
-        return self._arrivals.sink(neighbour, opening)
+        return self._sinks.sink(neighbour, opening)
 
     def warn(self, problem: str) -> None:
         log.warning("%s", problem)
@@ -92,15 +92,15 @@ class Network(NodeEnvironment):
         else:
             if self._store.get(_MET_KIND, peer.name) is None:
                 self._store.put(_MET_KIND, peer.name, True)
-                self._arrivals.strangers.add(peer.name)
+                self._sinks.new_neighbours.add(peer.name)
             else:
-                self._arrivals.strangers.discard(peer.name)
+                self._sinks.new_neighbours.discard(peer.name)
             link, routes = neighbour.link, neighbour.route_stack
             log.info("linked to %s with %s and %s", peer.name, link.stack.name, routes.name)
             if isinstance(link.wire, Connection):
                 self._offers.note_use(routes, link.wire)
-        for backlog in self.backlogs:
-            backlog.steer()
+        for forwarder in self.backlogs:
+            forwarder.reroute()
 
     def route_changed(self, router: str) -> None:
         if route := self.node.table.best.get(router):
@@ -110,11 +110,12 @@ class Network(NodeEnvironment):
         elif router not in self._away:
             lapse = functools.partial(self.interests.exchange.drop, router, False)
             self._away[router] = self._kernel.turn.call_later(self._settings.away_ms, lapse)
-        for backlog in self.backlogs.of(router):
-            backlog.steer()
+        for forwarder in self.backlogs.of(router):
+            forwarder.reroute()
         self.interests.exchange.route_changed(router)
 
     def know(self, router: str, about: dict[str, Any]) -> None:
+        """Add a router to those that are known, or update its release and labels."""
         if router not in self.known:
             if len(self.known) >= MAX_ROUTERS:
                 self.warn(f"{router!r} is over the limit of {MAX_ROUTERS} routers: forget some")
@@ -126,18 +127,18 @@ class Network(NodeEnvironment):
             self._store.put(_KNOWN_KIND, router, merged)
 
     def forget(self, router: str) -> None:
-        """What was taken from it stays on record, so that it doubles nothing if it comes back."""
+        """Forget a router. The last ids taken from it stay saved, to detect duplicates later."""
         del self.known[router]
         self._store.delete(_KNOWN_KIND, router)
         self._store.delete(_MET_KIND, router)
         self._names_changed()
         self._cancel_away(router)
         self.interests.exchange.drop(router, True)
-        for backlog in self.backlogs:
-            if backlog.router == router:
-                backlog.host.delete_queue(backlog.queue)
+        for forwarder in self.backlogs:
+            if forwarder.router == router:
+                forwarder.host.delete_queue(forwarder.queue)
             else:
-                backlog.give_up_on(router)
+                forwarder.give_up_on(router)
 
     def _names_changed(self) -> None:
         for host in self._queues.hosts.values():

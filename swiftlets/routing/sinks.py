@@ -25,8 +25,8 @@ from .stamps import MAY_CREATE, MAY_WRITE, Stamp
 _TAKEN_KIND: Final = "routing.taken"
 
 
-class Arrivals:
-    """What a router's sinks share."""
+class SinkFactory:
+    """Makes the sink of each incoming stream, and holds what the sinks share."""
 
     def __init__(
         self,
@@ -41,8 +41,8 @@ class Arrivals:
         self.space = space
         self.backlogs = backlogs
         self.known = known
-        self.strangers: set[str] = set()
-        """The neighbours whose present link is the first that this store has had with them."""
+        self.new_neighbours: set[str] = set()
+        """The neighbours whose current link is the first that this store has had with them."""
 
     def sink(self, neighbour: str, opening: dict[str, Any]) -> Sink:
         if opening["router"] != self.router:
@@ -53,13 +53,15 @@ class Arrivals:
 
 
 class StoredSink(Sink):
-    def __init__(self, arrivals: Arrivals, neighbour: str, opening: dict[str, Any]) -> None:
-        self.arrivals = arrivals
+    """The base of every sink. It saves the last id taken, by which duplicates are detected."""
+
+    def __init__(self, factory: SinkFactory, neighbour: str, opening: dict[str, Any]) -> None:
+        self.factory = factory
         self.vhost: str = opening["vhost"]
         self.router: str = opening["router"]
         self.topics: bool = opening["topics"]
         self.stamp = Stamp(b"")
-        self.host: VirtualHost = arrivals.queues.add_host(self.vhost)
+        self.host: VirtualHost = factory.queues.add_host(self.vhost)
         self.topology = self.host.topology
         self.enqueuer = self.host.shared.enqueuer
         self.generation = -1
@@ -71,7 +73,7 @@ class StoredSink(Sink):
         epoch, last_id = taken or (0, 0)
         # What is resent may have been delivered by a failed active, or from a store that is gone.
         self._may_have_forgotten = self.host.resources.watermarks.floor > 0 or (
-            taken is None and neighbour in arrivals.strangers
+            taken is None and neighbour in factory.new_neighbours
         )
         super().__init__(last_id if epoch == self._epoch else 0)
 
@@ -82,10 +84,10 @@ class StoredSink(Sink):
         raise NotImplementedError
 
     def take(self, message: Message) -> bool:
-        if self.arrivals.space.reason:
+        if self.factory.space.reason:
             return False
         if self.generation != self.topology.generation:
-            self.host = self.arrivals.queues.add_host(self.vhost)
+            self.host = self.factory.queues.add_host(self.vhost)
             self.topology = self.host.topology
             self.generation = self.topology.generation
             self.forget_routes()
@@ -97,22 +99,24 @@ class StoredSink(Sink):
         return self.place(message)
 
     def obstacle(self, body_bytes: int) -> str:
-        return self.arrivals.space.reason
+        return self.factory.space.reason
 
     def save(self, done: Callable[[], None]) -> None:
         self.host.store.put(_TAKEN_KIND, self._key, [self._epoch, self.last_id])
         self.host.store.after_sync(done)
-        if self.router == self.arrivals.router:
+        if self.router == self.factory.router:
             # A consumer may get them in this turn, and a resent copy would not be flagged.
             self.host.store.write_before_output()
 
     def give_up(self, message: Message, problem: str) -> None:
-        dead_letter(self.host, message, f"at router {self.arrivals.router!r}: {problem}")
+        dead_letter(self.host, message, f"at router {self.factory.router!r}: {problem}")
 
 
 class TransitSink(StoredSink):
-    def __init__(self, arrivals: Arrivals, neighbour: str, opening: dict[str, Any]) -> None:
-        super().__init__(arrivals, neighbour, opening)
+    """Puts the messages for another router in the backlog for that router."""
+
+    def __init__(self, factory: SinkFactory, neighbour: str, opening: dict[str, Any]) -> None:
+        super().__init__(factory, neighbour, opening)
         self._backlog: list[Queue] = []
 
     def forget_routes(self) -> None:
@@ -120,9 +124,9 @@ class TransitSink(StoredSink):
 
     def place(self, message: Message) -> bool:
         if not self._backlog:
-            if self.router not in self.arrivals.known:
+            if self.router not in self.factory.known:
                 return False
-            self._backlog = [self.arrivals.backlogs.queue(self.host, self.router, self.topics)]
+            self._backlog = [self.factory.backlogs.queue(self.host, self.router, self.topics)]
         queue = self._backlog[0]
         if self.stamp.hops >= MAX_HOPS:
             self.give_up(message, f"it has not reached {self.router!r} in {MAX_HOPS} hops")
@@ -136,7 +140,7 @@ class TransitSink(StoredSink):
         return True
 
     def obstacle(self, body_bytes: int) -> str:
-        if self.router not in self.arrivals.known:
+        if self.router not in self.factory.known:
             return f"no router {self.router!r} is known"
         if any(not queue.is_empty() and queue.refuses(1, body_bytes) for queue in self._backlog):
             return f"the backlog for {self.router!r} is full"
@@ -144,8 +148,10 @@ class TransitSink(StoredSink):
 
 
 class QueueSink(StoredSink):
-    def __init__(self, arrivals: Arrivals, neighbour: str, opening: dict[str, Any]) -> None:
-        super().__init__(arrivals, neighbour, opening)
+    """Puts each message in the queue of this router that its key names."""
+
+    def __init__(self, factory: SinkFactory, neighbour: str, opening: dict[str, Any]) -> None:
+        super().__init__(factory, neighbour, opening)
         self._key_seen = ""
         self._queues: list[Queue] = []
         self._address: Address = NOWHERE
@@ -174,7 +180,7 @@ class QueueSink(StoredSink):
         host, access = self.host, self.stamp.access
         queue = host.queues.get(name)
         if queue is None:
-            if name.startswith(RESERVED_PREFIX) or not self.arrivals.queues.settings.auto_create:
+            if name.startswith(RESERVED_PREFIX) or not self.factory.queues.settings.auto_create:
                 raise NotFound(f"no {host.label('queue', name)}")
             if access < MAY_CREATE:
                 raise NotFound(f"no {host.label('queue', name)}, and the sender may not create it")
@@ -187,10 +193,10 @@ class QueueSink(StoredSink):
 
 
 class TopicSink(StoredSink):
-    """Only this router's subscribers get it: the publisher's router sends each other its own."""
+    """Publishes to this router's subscribers only: the first router sends each router a copy."""
 
-    def __init__(self, arrivals: Arrivals, neighbour: str, opening: dict[str, Any]) -> None:
-        super().__init__(arrivals, neighbour, opening)
+    def __init__(self, factory: SinkFactory, neighbour: str, opening: dict[str, Any]) -> None:
+        super().__init__(factory, neighbour, opening)
         self._routed: Address | None = None
         self._queues: list[Queue] = []
 

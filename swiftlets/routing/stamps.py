@@ -14,7 +14,7 @@ from parleymq.swiftlets.queues.enqueue.further_keys import FURTHER_KEYS
 
 # What the sender's permissions allow at the far end.
 MAY_REPLY: Final = 0
-"""Only writing to a temporary queue, which anyone may who knows its name."""
+"""The sender may write only to a temporary queue, as anyone may who knows its name."""
 MAY_WRITE: Final = 1
 MAY_CREATE: Final = 2
 
@@ -22,11 +22,11 @@ _HOPS: Final = "routing.hops"
 _ACCESS: Final = "routing.access"
 _RESENT: Final = "routing.resent"
 _BY_ANY_WAY: Final = "by any way"
-"""A value of that field, and no field of its own, which older routers would show to consumers."""
+"""A value of `_RESENT`. Older routers would show a new field to consumers."""
 
 
 class Stamp:
-    """The reading of one `extra`. Consecutive messages nearly always have the same."""
+    """The routing fields of one `Message.extra`. Consecutive messages nearly always share them."""
 
     def __init__(self, extra: bytes) -> None:
         self.extra = extra
@@ -36,14 +36,16 @@ class Stamp:
         self.access: int = access if type(access) is int else MAY_REPLY
         resent = self._others.pop(_RESENT, False)
         self.resent = resent is True
-        """The sender of this hop may have sent it before, with the same id."""
+        """Whether the sender of this hop may have sent the message before, with the same id."""
         self.may_repeat = resent == _BY_ANY_WAY
-        """It may have been sent before with another id, so no router knows it for a duplicate."""
+        """Whether it may have been sent before with another id, which no router can detect."""
         bare = dict(self._others)
         self.keys = texts(bare.pop(FURTHER_KEYS, None))
         """A publication's CC and BCC keys."""
         self.bare = pack_value(bare) if bare else b""
+        """The `extra` for the last router's queues, without routing's fields."""
         self.onward = self.written(self.hops + 1, self.access)
+        """The `extra` for the next hop."""
 
     def as_resent(self) -> bytes:
         return self.extra if self.may_repeat else self._with_resent(True)

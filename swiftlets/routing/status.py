@@ -8,19 +8,19 @@ import attrs
 from parleymq.stacks.smqpr.engine.neighbour import Neighbour
 from parleymq.stacks.smqpr.engine.node import Node
 
-from .backlog import Backlog
 from .dialler import Dialler
+from .forwarder import Forwarder
 
 
 @attrs.frozen(kw_only=True)
 class LinkStatus:
     name: str
     source: str
-    """file, added, or accepted where the other side dialled."""
+    """This is "file", "added", or "accepted" where the other side dialled."""
     url: str = ""
     router: str = ""
     state: str = "down"
-    """up, down, or standby while another link to the same router is up."""
+    """This is "up", "down", or "standby" while another link to the same router is up."""
     problem: str = ""
     peer: str = ""
     stack: str = ""
@@ -45,7 +45,7 @@ class RouterStatus:
     name: str
     reachable: bool
     release: int
-    """0 where an old link on the way hides it."""
+    """This is 0 where a link of an old version on the way hides it."""
     labels: Mapping[str, str]
     via: str
     notice_stack: str
@@ -129,21 +129,21 @@ def routes(node: Node) -> list[RouteStatus]:
     return sorted(found, key=lambda route: (route.router, not route.active, route.cost))
 
 
-def backlog(node: Node, backlog: Backlog) -> BacklogStatus:
-    next_router = via(node, backlog.router)
-    problems = [] if next_router else [f"no route to {backlog.router!r}"]
-    for name, leg in backlog.legs.items():
-        if leg.outflow.held:
-            problems.append(f"held by {name!r}: {leg.outflow.held}")
-        elif leg.outflow.link is None and leg.outflow.count():
-            problems.append(f"{leg.outflow.count()} wait for the link to {name!r}")
+def backlog(node: Node, forwarder: Forwarder) -> BacklogStatus:
+    next_router = via(node, forwarder.router)
+    problems = [] if next_router else [f"no route to {forwarder.router!r}"]
+    for name, hop in forwarder.next_hops.items():
+        if hop.outgoing.held:
+            problems.append(f"held by {name!r}: {hop.outgoing.held}")
+        elif hop.outgoing.link is None and hop.outgoing.count():
+            problems.append(f"{hop.outgoing.count()} wait for the link to {name!r}")
     return BacklogStatus(
-        router=backlog.router,
-        vhost=backlog.host.name,
-        queue=backlog.queue.name,
-        topics=backlog.topics,
-        waiting=backlog.queue.ready,
-        unconfirmed=backlog.queue.unsettled,
+        router=forwarder.router,
+        vhost=forwarder.host.name,
+        queue=forwarder.queue.name,
+        topics=forwarder.topics,
+        waiting=forwarder.queue.ready,
+        unconfirmed=forwarder.queue.unsettled,
         via=next_router,
         problem="; ".join(problems),
     )

@@ -17,8 +17,8 @@ from parleymq.swiftlets.queues.swiftlet import DEFAULT_VHOST
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from . import status
+from .authenticator import RouterAuthenticator
 from .dialler import Dialler, log
-from .gate import UserGate
 from .network import Network
 from .settings import LinkSettings, RoutingSettings
 
@@ -45,8 +45,8 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
         self.network = Network(kernel, self.settings)
         self.node = node = self.network.node
         self.datagrams = node.datagrams
-        gate = UserGate(kernel.get(AuthSwiftlet).authenticator, node)
-        self._net.serve(FAMILY, lambda wire, stack: AnsweringEnd(wire, stack, node, gate))
+        authenticator = RouterAuthenticator(kernel.get(AuthSwiftlet).authenticator, node)
+        self._net.serve(FAMILY, lambda wire, stack: AnsweringEnd(wire, stack, node, authenticator))
         try:
             self._configure()
         except (ParleyError, PinError) as error:
@@ -71,11 +71,11 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
         return status.routes(self.node)
 
     def backlogs(self) -> list[status.BacklogStatus]:
-        return [status.backlog(self.node, backlog) for backlog in self.network.backlogs]
+        return [status.backlog(self.node, forwarder) for forwarder in self.network.backlogs]
 
     def routers(self) -> list[status.RouterStatus]:
-        """Every known router but this one."""
-        remotes, silent = self.network.interests.exchange.remotes, RemoteNotices()
+        """Return every known router but this one."""
+        remotes, empty = self.network.interests.exchange.remotes, RemoteNotices()
         return [
             status.RouterStatus(
                 name=name,
@@ -83,8 +83,8 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
                 release=about["release"],
                 labels=about["labels"],
                 via=status.via(self.node, name),
-                notice_stack=remotes.get(name, silent).stack,
-                subscriptions=len(remotes.get(name, silent).notices),
+                notice_stack=remotes.get(name, empty).stack,
+                subscriptions=len(remotes.get(name, empty).notices),
             )
             for name, about in sorted(self.network.known.items())
         ]
@@ -124,7 +124,7 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
             raise PreconditionFailed(f"remove the static route to {router!r} first")
         if self.reachable(router) or router in self.node.neighbours:
             raise PreconditionFailed(f"router {router!r} can be reached, so it stays known")
-        queues = [backlog.queue for backlog in self.network.backlogs.of(router)]
+        queues = [forwarder.queue for forwarder in self.network.backlogs.of(router)]
         waiting = sum(
             q.ready + q.unsettled + q.held_count(DELAYED) + q.held_count(UNDELIVERABLE)
             for q in queues
@@ -145,7 +145,7 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
             self._set_static(route.router, route.via)
 
     def _restore(self) -> None:
-        """What was saved must never keep the router from starting, or it could not be removed."""
+        """Restore saved links and routes. A bad one is skipped, so that it can be removed."""
         for name, saved in self._store.all(_LINK_KIND).items():
             try:
                 self._add_dialler(

@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""How a client's messages enter a backlog."""
+"""The targets through which a client's messages enter a backlog."""
 
 from __future__ import annotations
 
@@ -34,10 +34,10 @@ class RemoteTarget(ExchangeTarget):
 
 
 class Redirect(Target):
-    """An exchange for which some routing keys stand for destinations."""
+    """Wraps an exchange's target, and treats some routing keys as the names of destinations."""
 
     def __init__(self, inner: Target, prefix: str, resolve: Callable[[str], Target | None]) -> None:
-        """`resolve` is asked about keys with that prefix, and leaves to `inner` what it passes."""
+        """`resolve` is asked about keys with that prefix. If it returns None, `inner` is used."""
         super().__init__()
         self._inner = inner
         self._prefix = prefix

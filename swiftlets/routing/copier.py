@@ -22,15 +22,18 @@ from .stamps import Stamp
 _JMS_TOPIC: Final = 1
 
 
-class Departure:
+class OutgoingCopier:
     def __init__(self, router: str, floor: int) -> None:
-        """Messages with ids below `floor` are from before a run whose last writes may be lost."""
+        """Messages with ids below `floor` are from an earlier run whose last writes may be lost."""
         self._router = router
         self._floor = floor
         self._stamp = Stamp(b"")
 
     def copy_of(self, message: Message) -> Message:
-        """Its reply address means the same queue everywhere. Raises if it cannot."""
+        """Return a copy whose reply address means the same queue on every router.
+
+        This raises a ParleyError if the address cannot be written that way.
+        """
         copy = message.copy()
         if copy.may_repeat or copy.id < self._floor:
             copy.extra = self._stamp_of(copy).as_repeat()
@@ -40,7 +43,7 @@ class Departure:
             format = format_of(copy)
             reply_to = format.reply_to(copy)
             if reply_to and not replies.home_of(reply_to):
-                self._anchor(copy, reply_to)
+                self._qualify_reply_to(copy, reply_to)
         return copy
 
     def _stamp_of(self, message: Message) -> Stamp:
@@ -48,7 +51,7 @@ class Departure:
             self._stamp = Stamp(message.extra)
         return self._stamp
 
-    def _anchor(self, message: Message, reply_to: str) -> None:
+    def _qualify_reply_to(self, message: Message, reply_to: str) -> None:
         if address_of_queue(reply_to) == reply_to:
             # It names an exchange or a topic, in AMQP 1.0's words.
             return
@@ -64,7 +67,7 @@ class Departure:
 
 
 def _as_amqp10_means_it(message: Message, literal: Destination) -> Destination:
-    """A bare address is no literal name: it may have a router, or be marked as a JMS topic."""
+    """Read a reply address as AMQP 1.0 does: a bare one may name a router or a JMS topic."""
     address = read_section(message.properties, PROPERTIES)[REPLY_TO]
     annotations = read_section(message.properties, MESSAGE_ANNOTATIONS) or {}
     if annotations.get("x-opt-jms-reply-to") == _JMS_TOPIC:

@@ -1,4 +1,4 @@
-"""Who may link to this router."""
+"""Decides which users may link to this router, and ends the links of those who no longer may."""
 
 from typing import Final
 
@@ -15,7 +15,7 @@ from parleymq.swiftlets.net.connection import Connection
 ROUTER_TAG: Final = "router"
 
 
-class UserGate(LinkAuthenticator):
+class RouterAuthenticator(LinkAuthenticator):
     def __init__(self, authenticator: Authenticator, node: Node) -> None:
         self._authenticator = authenticator
         self._node = node
