@@ -67,7 +67,7 @@ class Socket:
             return "beat"
         performative, end = performatives.decode(body)
         return (
-            performative.but(payload=body[end:])
+            performative.replace(payload=body[end:])
             if performative.name == "transfer"
             else performative
         )

@@ -181,7 +181,7 @@ def use_amqp10(peer):
     held = peer.drain(peer.receiver("q"), 4)
     for transfer, end in zip(held, ("commit", "roll back", "spoil", "leave"), strict=True):
         state = controller.declare()
-        peer.settle(transfer, state.but(outcome=amqp10.ACCEPTED))
+        peer.settle(transfer, state.replace(outcome=amqp10.ACCEPTED))
         peer.publish(sender, amqp10.message(b"x"), state=state)
         if end in ("spoil", "leave"):
             peer.publish(sender, b"\x00\x53\x75\x45", state=state)

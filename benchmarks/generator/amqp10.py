@@ -41,7 +41,7 @@ def _attach(door: Door, load: Load, receives: bool, address: str) -> tuple[Socke
     begin = peer.expect("begin")
     ends = {side: performatives.make(side) for side in ("source", "target")}
     side = "source" if receives else "target"
-    ends[side] = ends[side].but(address=address)
+    ends[side] = ends[side].replace(address=address)
     count = None if receives else 0
     link = {"name": "load", "handle": 0, "snd_settle_mode": 0, "initial_delivery_count": count}
     peer.send("attach", role=receives, **link, **ends)

@@ -1,4 +1,4 @@
-"""What an address names: RabbitMQ's paths, old and new, and bare names."""
+"""Parses addresses into nodes. An address is a bare name, or a RabbitMQ path (v1 or v2)."""
 
 import urllib.parse
 from collections.abc import Collection
@@ -17,7 +17,7 @@ from parleymq.stacks.model.ports.remote import Terminus
 
 MANAGEMENT: Final = "/management"
 VHOST_PREFIX: Final = "vhost:"
-"""Before a virtual host's name, in the hostname of open."""
+"""This prefix marks a virtual host's name in the hostname field of open."""
 TEMPORARY_TOPIC: Final = "temporary-topic"
 _TOPIC_CAPABILITIES: Final = frozenset({"topic", TEMPORARY_TOPIC})
 
@@ -31,7 +31,7 @@ class ExistingQueue:
 class ExchangeKey:
     exchange: str
     key: str | None
-    """None takes each message's subject."""
+    """The routing key. With None, each message's subject is its key."""
 
 
 Node = Destination | ExistingQueue | ExchangeKey

@@ -1,4 +1,4 @@
-"""The arguments of queues, exchanges and bindings, between AMQP 1.0's types and the router's."""
+"""Converts arguments of queues, exchanges and bindings between AMQP 1.0's types and Python's."""
 
 import datetime
 import decimal

@@ -12,17 +12,22 @@ from parleymq.stacks.model.ports.broker import UNSEEN
 
 from . import coordinator, sources
 from .addresses import MANAGEMENT, TEMPORARY_TOPIC, path_of
-from .conditions import INVALID_FIELD, STOLEN, Condition
-from .containers import Container, Containers, LinkName
+from .conditions import INVALID_FIELD, STOLEN, ConditionError
+from .containers import ContainerId, ContainerRegistry, LinkIdentity
 from .dialects import Dialect
-from .exactly_once import AwaitedSettlements, ExactIncomingLink, ExactOutgoingLink, hold_seconds
+from .exactly_once import (
+    AwaitedSettlements,
+    ExactlyOnceIncomingLink,
+    ExactlyOnceOutgoingLink,
+    hold_seconds,
+)
 from .incoming_link import IncomingLink, IncomingLinks, PublishingIncomingLink
-from .ledger import Ledger
 from .links import SEND_SETTLED, SETTLE_SECOND, Link
-from .management import Management
-from .management_links import RequestIncomingLink, Responses
-from .origins import OriginMarker
-from .outcomes import allows_rejection, bare
+from .management import ManagementNode
+from .management_links import RequestIncomingLink, ResponseSubscription
+from .origins import OriginAnnotator
+from .outcomes import allows_rejection, without_details
+from .outgoing_deliveries import OutgoingDeliveries
 from .outgoing_link import OutgoingLink
 from .performatives import Composite, make
 from .targets import queue_exists, route_to
@@ -34,60 +39,70 @@ _DELETE_ON_CLOSE: Final = ("amqp:delete-on-close:list", 0x2B)
 
 
 @attrs.frozen(kw_only=True)
-class Peer:
+class ConnectedPeer:
     """The client at the other end of one connection."""
 
-    container: Container
-    containers: Containers
-    management: Management
+    container: ContainerId
+    containers: ContainerRegistry
+    management: ManagementNode
     dialect: Dialect
-    links: dict[LinkName, Link] = attrs.field(factory=dict)
+    links: dict[LinkIdentity, Link] = attrs.field(factory=dict)
 
 
 @attrs.define
 class Attachment:
+    """An attached link, and what must be cleaned up when it detaches."""
+
     link: Link
     answer: Composite
-    """Only its name is kept once it is sent."""
-    name: LinkName | None = None
+    """The attach that the router answers with. Only its name is kept once it is sent."""
+    name: LinkIdentity | None = None
     own_queue: str = ""
-    """A queue that ends with the link."""
+    """The name of a queue that is deleted when the link ends."""
     durable_name: str = ""
-    """A subscription that ends when the client closes the link, and not when it detaches."""
+    """The durable subscription that is deleted if the client closes the link, not on detach."""
 
 
 class Attacher:
-    """One for each session."""
+    """Creates the links of one session, and cleans up after them."""
 
     def __init__(
-        self, peer: Peer, incoming_links: IncomingLinks, ledger: Ledger, awaited: AwaitedSettlements
+        self,
+        peer: ConnectedPeer,
+        incoming_links: IncomingLinks,
+        outgoing_deliveries: OutgoingDeliveries,
+        awaited: AwaitedSettlements,
     ) -> None:
         self._peer = peer
         self._incoming_links = incoming_links
-        self._ledger = ledger
+        self._outgoing_deliveries = outgoing_deliveries
         self._awaited = awaited
-        self._client = incoming_links.intake.client
-        self._responses: dict[str, Responses] = {}
+        self._client = incoming_links.context.client
+        self._responses: dict[str, ResponseSubscription] = {}
 
     def attach(self, attach: Composite) -> Attachment:
         for field, kinds in (("source", ["source"]), ("target", ["target", "coordinator"])):
             if attach[field] is not None and attach[field].name not in kinds:
-                raise Condition(INVALID_FIELD, f"the {field} of attach is a {attach[field].name}")
+                raise ConditionError(
+                    INVALID_FIELD, f"the {field} of attach is a {attach[field].name}"
+                )
         side, make_link = (
-            ("source", self._outgoing) if attach["role"] else ("target", self._incoming)
+            ("source", self._attach_outgoing)
+            if attach["role"]
+            else ("target", self._attach_incoming)
         )
         terminus = attach[side]
         if terminus is not None and terminus.fields.get("dynamic"):
             _check_dynamic(terminus)
-            return self._with_new_node(attach, side, make_link)
+            return self._attach_dynamic(attach, side, make_link)
         if terminus is not None and terminus.fields.get("dynamic_node_properties"):
-            raise Condition(
+            raise ConditionError(
                 INVALID_FIELD, f"the {side} has dynamic-node-properties, but is not dynamic"
             )
-        return self._named(attach, make_link)
+        return self._attach_named(attach, make_link)
 
     def release(self, attachment: Attachment) -> None:
-        """The link has stopped."""
+        """Forget a link that has stopped, and delete its own queue."""
         name = attachment.name
         for table in (self._peer.links, self._peer.containers.resumable):
             if name is not None and table.get(name) is attachment.link:
@@ -96,28 +111,31 @@ class Attacher:
         if attachment.own_queue and queue_exists(self._client, attachment.own_queue):
             self._client.delete_queue(attachment.own_queue)
 
-    def _named(
-        self, attach: Composite, make_link: Callable[[Composite, LinkName], Attachment]
+    def _attach_named(
+        self, attach: Composite, make_link: Callable[[Composite, LinkIdentity], Attachment]
     ) -> Attachment:
-        """2.6.1: a link that is attached again is taken from where it was."""
+        """Create a link, stealing it from any earlier attachment of the same identity (2.6.1)."""
         peer = self._peer
         source, target = (_address_of(attach[side]) for side in ("source", "target"))
         if any(len(text or "") > MAX_NAME_CHARACTERS for text in (attach["name"], source, target)):
             raise LimitExceeded(
                 f"a link's name and addresses are limited to {MAX_NAME_CHARACTERS} characters"
             )
-        name = LinkName(peer.container, attach["role"], attach["name"], source, target)
+        name = LinkIdentity(peer.container, attach["role"], attach["name"], source, target)
         if earlier := peer.links.get(name) or peer.containers.resumable.get(name):
-            earlier.fail(Condition(STOLEN, f"the link {name.name!r} was attached again"))
+            earlier.fail(ConditionError(STOLEN, f"the link {name.name!r} was attached again"))
         attachment = make_link(attach, name)
         attachment.name = name
         peer.links[name] = attachment.link
-        if isinstance(attachment.link, ExactIncomingLink | ExactOutgoingLink):
+        if isinstance(attachment.link, ExactlyOnceIncomingLink | ExactlyOnceOutgoingLink):
             peer.containers.resumable[name] = attachment.link
         return attachment
 
-    def _with_new_node(
-        self, attach: Composite, side: str, make_link: Callable[[Composite, LinkName], Attachment]
+    def _attach_dynamic(
+        self,
+        attach: Composite,
+        side: str,
+        make_link: Callable[[Composite, LinkIdentity], Attachment],
     ) -> Attachment:
         queue = self._client.temporary_queue()
         capabilities = attach[side]["capabilities"]
@@ -125,94 +143,102 @@ class Attacher:
             address = str(Destination(queue, topic=True))
         else:
             address = queue if "temporary-queue" in capabilities else path_of("queues", queue)
-        terminus = attach[side].but(address=address, durable=0, dynamic_node_properties=None)
+        terminus = attach[side].replace(address=address, durable=0, dynamic_node_properties=None)
         try:
-            attachment = self._named(attach.but(**{side: terminus}), make_link)
+            attachment = self._attach_named(attach.replace(**{side: terminus}), make_link)
         except Exception:
             self._client.delete_queue(queue)
             raise
         attachment.own_queue = queue
         return attachment
 
-    def _incoming(self, attach: Composite, name: LinkName) -> Attachment:
+    def _attach_incoming(self, attach: Composite, name: LinkIdentity) -> Attachment:
         target, handle, incoming_links = attach["target"], attach["handle"], self._incoming_links
         if target is None:
             raise PreconditionFailed("a sending link needs a target")
-        answer = answer_to(attach, max_message_size=incoming_links.intake.allowance.message_bytes)
+        answer = answer_to(
+            attach, max_message_size=incoming_links.context.size_limits.message_bytes
+        )
         link: IncomingLink
         if target.name == "coordinator":
             link = coordinator.Coordinator(incoming_links, handle)
-            answer = answer.but(target=target.but(capabilities=coordinator.CAPABILITIES))
+            answer = answer.replace(target=target.replace(capabilities=coordinator.CAPABILITIES))
         elif target["address"] == MANAGEMENT:
-            partner = functools.partial(self._partner_of, attach["name"])
-            link = RequestIncomingLink(incoming_links, handle, self._peer.management, partner)
-            answer = answer.but(properties={"paired": True})
+            find_responses = functools.partial(self._responses_for, attach["name"])
+            link = RequestIncomingLink(
+                incoming_links, handle, self._peer.management, find_responses
+            )
+            answer = answer.replace(properties={"paired": True})
         else:
             resolve = functools.partial(route_to, self._client)
             route = (
                 resolve(target["address"], target["capabilities"]) if target["address"] else None
             )
-            answer = answer.but(offered_capabilities=_granted(attach, DELAYED_DELIVERY))
+            answer = answer.replace(
+                offered_capabilities=_offer_if_desired(attach, DELAYED_DELIVERY)
+            )
             if _is_exactly_once(attach):
-                link = ExactIncomingLink(
+                link = ExactlyOnceIncomingLink(
                     incoming_links, handle, route, resolve, name, self._awaited
                 )
-                answer = answer.but(unsettled=link.resume(attach) or None)
+                answer = answer.replace(unsettled=link.resume(attach) or None)
             else:
                 link = PublishingIncomingLink(incoming_links, handle, route, resolve)
-            answer = answer.but(rcv_settle_mode=attach["rcv_settle_mode"])
+            answer = answer.replace(rcv_settle_mode=attach["rcv_settle_mode"])
         link.may_reject = allows_rejection(attach["source"])
         link.delivery_count = attach["initial_delivery_count"] or 0
         return Attachment(link, answer)
 
-    def _outgoing(self, attach: Composite, name: LinkName) -> Attachment:
+    def _attach_outgoing(self, attach: Composite, name: LinkIdentity) -> Attachment:
         source, handle, max_bytes = attach["source"], attach["handle"], attach["max_message_size"]
         container, dialect = self._peer.container.name, self._peer.dialect
         answer = answer_to(
             attach,
             rcv_settle_mode=attach["rcv_settle_mode"],
-            offered_capabilities=_granted(attach, SHARED_SUBSCRIPTIONS),
+            offered_capabilities=_offer_if_desired(attach, SHARED_SUBSCRIPTIONS),
         )
         if source is None:
-            source = sources.look_up(self._client, attach, container)
+            source = sources.durable_source(self._client, attach, container)
         elif source["address"] == MANAGEMENT:
-            return self._response_outgoing(attach, answer)
-        reading = sources.understand(attach, source, container)
-        answer = answer.but(source=reading.source)
-        if reading.options.browse:
-            answer = answer.but(snd_settle_mode=SEND_SETTLED)
+            return self._attach_management_responses(attach, answer)
+        resolved = sources.resolve(attach, source, container)
+        answer = answer.replace(source=resolved.source)
+        if resolved.options.browse:
+            answer = answer.replace(snd_settle_mode=SEND_SETTLED)
         link: OutgoingLink
         resumes = attach["unsettled"] and answer["snd_settle_mode"] != SEND_SETTLED
         if resumes or _is_exactly_once(answer):
             seconds = hold_seconds(source)
             containers = self._peer.containers
-            link = ExactOutgoingLink(
-                self._ledger, handle, max_bytes, name, containers, 1000 * seconds
+            link = ExactlyOnceOutgoingLink(
+                self._outgoing_deliveries, handle, max_bytes, name, containers, 1000 * seconds
             )
-            answer = answer.but(source=reading.source.but(timeout=seconds))
+            answer = answer.replace(source=resolved.source.replace(timeout=seconds))
         else:
-            link = OutgoingLink(self._ledger, handle, max_bytes)
+            link = OutgoingLink(self._outgoing_deliveries, handle, max_bytes)
         if dialect.expects_origins:
-            link.origins = OriginMarker()
-        default = reading.source["default_outcome"] and bare(reading.source["default_outcome"])
+            link.origins = OriginAnnotator()
+        default = resolved.source["default_outcome"] and without_details(
+            resolved.source["default_outcome"]
+        )
         if dialect.settles_what_it_saw or (default is not None and default.name == "released"):
-            link.left_on_close = UNSEEN
-        subscription, own_queue = sources.subscribe(self._client, reading, link.new_consumer())
+            link.release_reason = UNSEEN
+        subscription, own_queue = sources.subscribe(self._client, resolved, link.new_consumer())
         link.take_from(subscription, default)
-        if isinstance(link, ExactOutgoingLink):
-            answer = answer.but(unsettled=link.resume(attach, default) or None)
-        return Attachment(link, answer, None, own_queue, reading.options.durable_name)
+        if isinstance(link, ExactlyOnceOutgoingLink):
+            answer = answer.replace(unsettled=link.resume(attach, default) or None)
+        return Attachment(link, answer, None, own_queue, resolved.options.durable_name)
 
-    def _response_outgoing(self, attach: Composite, answer: Composite) -> Attachment:
-        link = OutgoingLink(self._ledger, attach["handle"], attach["max_message_size"])
-        responses = self._responses[attach["name"]] = Responses(link.new_consumer())
+    def _attach_management_responses(self, attach: Composite, answer: Composite) -> Attachment:
+        link = OutgoingLink(self._outgoing_deliveries, attach["handle"], attach["max_message_size"])
+        responses = self._responses[attach["name"]] = ResponseSubscription(link.new_consumer())
         link.take_from(responses, None)
         return Attachment(
-            link, answer.but(snd_settle_mode=SEND_SETTLED, properties={"paired": True})
+            link, answer.replace(snd_settle_mode=SEND_SETTLED, properties={"paired": True})
         )
 
-    def _partner_of(self, name: str) -> Responses | None:
-        """The link of the same name, or else the latest: not every client names both alike."""
+    def _responses_for(self, name: str) -> ResponseSubscription | None:
+        """Return the response link of this name, or else the latest, as some names differ."""
         return self._responses.get(name) or next(reversed(self._responses.values()), None)
 
 
@@ -242,5 +268,5 @@ def _is_exactly_once(attach: Composite) -> bool:
     return bool(modes[0] != SEND_SETTLED and modes[1] == SETTLE_SECOND)
 
 
-def _granted(attach: Composite, capability: str) -> tuple[str, ...]:
+def _offer_if_desired(attach: Composite, capability: str) -> tuple[str, ...]:
     return (capability,) if capability in attach["desired_capabilities"] else ()

@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""A session's half of flow control (2.5.6): transfer ids, windows, and payloads cut into frames."""
+"""A session's flow control (2.5.6): transfer ids, windows, and cutting payloads into frames."""
 
 from __future__ import annotations
 
@@ -21,20 +21,20 @@ _HALF_SERIAL: Final = 1 << 31
 
 
 def remaining(granted: int, sent: int, seen: int) -> int:
-    """What is left of a grant that the peer made when it had seen `seen` of those sent."""
+    """Return what is left of a window or credit, given the peer's count of what was sent."""
     granted = min(granted, SERIAL)
     in_flight = (sent - seen) & SERIAL
     return max(0, granted - in_flight) if in_flight < _HALF_SERIAL else granted
 
 
-class _Unfinished:
+class _UnfinishedDelivery:
     """A delivery that takes several frames, and how far it has come."""
 
     def __init__(
-        self, handle: int, number: int, tag: bytes, flags: int, pieces: list[bytes]
+        self, handle: int, delivery_id: int, tag: bytes, flags: int, pieces: list[bytes]
     ) -> None:
         self.handle = handle
-        self.number = number
+        self.delivery_id = delivery_id
         self.tag = tag
         self.flags = flags
         self.pieces = pieces
@@ -42,20 +42,24 @@ class _Unfinished:
         self.sent = 0
 
 
-class Channel:
-    """Send only while `window` is above 0. So at most one delivery is ever unfinished."""
+class OutgoingChannel:
+    """Writes one session's transfers, flows and dispositions.
+
+    A caller may begin a transfer only while `window` is above 0, so at most one delivery is ever
+    unfinished.
+    """
 
     def __init__(self, wire: Wire, number: int, frame_bytes: int) -> None:
         self.wire = wire
         self.number = number
         self.frame_bytes = frame_bytes
         self.window = 0
-        """How many more transfer frames the peer takes."""
+        """The remote-incoming-window: how many more transfer frames the peer accepts."""
         self.next_incoming = 0
         self._refresh_at = WINDOW // 2
         self._next_outgoing = 0
-        self._room = frame_bytes - TRANSFER_OVERHEAD_BYTES
-        self._unfinished: _Unfinished | None = None
+        self._max_payload_bytes = frame_bytes - TRANSFER_OVERHEAD_BYTES
+        self._unfinished: _UnfinishedDelivery | None = None
 
     def begin(self, next_incoming: int, window: int) -> None:
         self.next_incoming = next_incoming
@@ -68,28 +72,28 @@ class Channel:
             self.flow([], False)
 
     def expect_incoming(self, next_incoming: int) -> None:
-        """2.5.6: a flow's next-outgoing-id replaces this end's count."""
+        """Take next-incoming-id from the next-outgoing-id of the peer's flow (2.5.6)."""
         self._refresh_at += next_incoming - self.next_incoming
         self.next_incoming = next_incoming
 
-    def widen(self, seen: int, window: int) -> bool:
-        """Take the peer's window. True if sending had stopped, and can go on."""
-        was_shut = not self.window
+    def update_window(self, seen: int, window: int) -> bool:
+        """Apply the peer's incoming-window. Return True if that reopens a closed window."""
+        was_closed = not self.window
         self.window = remaining(window, self._next_outgoing, seen)
-        self._go_on()
-        return was_shut and self.window > 0
+        self._send_unfinished()
+        return was_closed and self.window > 0
 
     def transfer(
-        self, handle: int, number: int, tag: bytes, flags: int, head: bytes, body: bytes
+        self, handle: int, delivery_id: int, tag: bytes, flags: int, head: bytes, body: bytes
     ) -> None:
-        number &= SERIAL
+        delivery_id &= SERIAL
         size = len(head) + len(body)
-        if size > self._room:
-            self._unfinished = _Unfinished(handle, number, tag, flags, [head, body])
-            self._go_on()
+        if size > self._max_payload_bytes:
+            self._unfinished = _UnfinishedDelivery(handle, delivery_id, tag, flags, [head, body])
+            self._send_unfinished()
             return
         out = self.wire.out
-        write_transfer(out.writer, self.number, handle, number, tag, flags, size)
+        write_transfer(out.writer, self.number, handle, delivery_id, tag, flags, size)
         out.add(head)
         out.add(body)
         self.window -= 1
@@ -109,18 +113,20 @@ class Channel:
         write_flow(self.wire.out, self.number, numbers + link, drain)
         self.wire.wrote()
 
-    def dispose(self, receiver: bool, first: int, last: int, settled: bool, state: bytes) -> None:
+    def send_disposition(
+        self, receiver: bool, first: int, last: int, settled: bool, state: bytes
+    ) -> None:
         write_disposition(self.wire.out, self.number, receiver, first, last, settled, state)
         self.wire.wrote()
 
-    def _go_on(self) -> None:
+    def _send_unfinished(self) -> None:
         rest = self._unfinished
         out = self.wire.out
         while rest is not None and self.window > 0:
-            start, end = rest.sent, min(rest.size, rest.sent + self._room)
+            start, end = rest.sent, min(rest.size, rest.sent + self._max_payload_bytes)
             flags = rest.flags | MORE if end < rest.size else rest.flags
             write_transfer(
-                out.writer, self.number, rest.handle, rest.number, rest.tag, flags, end - start
+                out.writer, self.number, rest.handle, rest.delivery_id, rest.tag, flags, end - start
             )
             rest.sent = end
             for piece in rest.pieces:

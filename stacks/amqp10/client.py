@@ -21,19 +21,19 @@ from parleymq.stacks.model.ports.wire import Wire
 
 from .addresses import VHOST_PREFIX, address_of_terminus, path_of
 from .arguments import to_amqp
-from .client_management import ManagementCaller
+from .client_management import ManagementClient
 from .client_receiving import ClientReceiver
-from .client_sending import Confirmations, Publisher
+from .client_sending import ClientPublisher, Confirmations
 from .client_session import ClientSession
-from .conditions import ILLEGAL_STATE, Condition
-from .connection import Connection
+from .conditions import ILLEGAL_STATE, ConditionError
+from .connection import ConnectionEndpoint
 from .frames import AMQP_HEADER, MAX_FRAME_BYTES, SASL_HEADER
 from .links import SEND_UNSETTLED
 from .performatives import Composite, error_field, error_in, make
 from .sasl import OK
-from .session import Settlements
+from .session import DispositionHandler
 
-_DEFAULTS: Final = ConnectionLimits()
+_DEFAULT_LIMITS: Final = ConnectionLimits()
 _CHANNEL_MAX: Final = 0xFFFF
 
 
@@ -42,17 +42,17 @@ class ClientEnd(RemoteBroker):
         super().__init__(wire)
         self._credentials = credentials
         self._events = events
-        self._idle_ms = credentials.heartbeat_ms or _DEFAULTS.heartbeat_ms
-        self._connection = Connection(wire)
+        self._idle_ms = credentials.heartbeat_ms or _DEFAULT_LIMITS.heartbeat_ms
+        self._connection = ConnectionEndpoint(wire)
         self._header = SASL_HEADER
         self._sessions: list[ClientSession] = []
-        self._begun: dict[int, ClientSession] = {}
+        self._by_remote_channel: dict[int, ClientSession] = {}
         self._confirmations = Confirmations(events)
-        self._management: ManagementCaller | None = None
-        self._calls: collections.deque[Callable[[], None]] = collections.deque()
-        self._publisher: Publisher | None = None
+        self._management: ManagementClient | None = None
+        self._pending_calls: collections.deque[Callable[[], None]] = collections.deque()
+        self._publisher: ClientPublisher | None = None
         self._receiver: ClientReceiver | None = None
-        self._leaving = False
+        self._closing = False
         self._error: ParleyError | None = None
         self._connection.send_header(SASL_HEADER)
 
@@ -66,21 +66,21 @@ class ClientEnd(RemoteBroker):
             return len(data)
 
     def flush(self) -> None:
-        if self._receiver is not None and not self._leaving:
+        if self._receiver is not None and not self._closing:
             self._receiver.flush()
 
     def drained(self) -> None:
         for session in self._sessions:
-            session.session.wake()
+            session.endpoint.wake()
 
     def beat(self) -> None:
-        if not self._leaving:
+        if not self._closing:
             self._connection.beat()
 
     def fail(self, error: ParleyError) -> None:
-        if not self._leaving:
+        if not self._closing:
             self._error = error
-            self._take_leave(error if isinstance(error, ProtocolError) else None)
+            self._send_close(error if isinstance(error, ProtocolError) else None)
         self.suspended = True
         self.wire.close()
 
@@ -88,15 +88,22 @@ class ClientEnd(RemoteBroker):
         self.fail(ConnectionLost(f"the connection to {self.wire.peer} was lost: {problem}"))
 
     def lost(self) -> None:
-        if not self._leaving:
+        if not self._closing:
             self._error = ConnectionLost(f"the connection to {self.wire.peer} was lost")
-        self._leaving = True
+        self._closing = True
         # All of these refer back to this end, which would be reference cycles.
         error, self._error = self._error, None
-        self._publisher = self._receiver = self._management = self._confirmations.emptied = None
+        self._publisher = self._receiver = self._management = (
+            self._confirmations.on_all_confirmed
+        ) = None
         for session in self._sessions:
             session.end()
-        for held in (self._sessions, self._begun, self._connection.sessions, self._calls):
+        for held in (
+            self._sessions,
+            self._by_remote_channel,
+            self._connection.sessions,
+            self._pending_calls,
+        ):
             held.clear()
         self._events.closed(error)
 
@@ -107,46 +114,46 @@ class ClientEnd(RemoteBroker):
             "auto_delete": command.auto_delete,
             "arguments": to_amqp(command.arguments),
         }
-        self._ask("PUT", command.name or f"client.gen-{secrets.token_hex(16)}", body)
+        self._request("PUT", command.name or f"client.gen-{secrets.token_hex(16)}", body)
 
     def inspect(self, queue: str) -> None:
-        self._ask("GET", queue, None)
+        self._request("GET", queue, None)
 
     def delete(self, queue: str) -> None:
-        self._ask("DELETE", queue, None)
+        self._request("DELETE", queue, None)
 
     def open_sender(self, terminus: Terminus) -> None:
-        self._in_turn(functools.partial(self._open_sender, terminus))
+        self._call_in_order(functools.partial(self._open_sender, terminus))
 
     def can_publish(self) -> bool:
-        return self._publisher is not None and not self._leaving and self._publisher.can_publish()
+        return self._publisher is not None and not self._closing and self._publisher.can_publish()
 
     def publish(self, message: Message) -> int:
         assert self._publisher is not None
         return self._publisher.publish(message)
 
     def open_receiver(self, terminus: Terminus, prefetch: int) -> None:
-        self._in_turn(functools.partial(self._open_receiver, terminus, prefetch))
+        self._call_in_order(functools.partial(self._open_receiver, terminus, prefetch))
 
     def ack(self, tag: int) -> None:
-        if self._receiver is not None and not self._leaving:
+        if self._receiver is not None and not self._closing:
             self._receiver.ack(tag)
 
     def release(self, tag: int) -> None:
-        if self._receiver is not None and not self._leaving:
+        if self._receiver is not None and not self._closing:
             self._receiver.release(tag)
 
     def close(self) -> None:
-        if self._leaving:
+        if self._closing:
             return
-        self._take_leave(None)
+        self._send_close(None)
         if self._sessions:
             self.wire.closing("")
         else:
             self.wire.close()
 
-    def _take_leave(self, error: ParleyError | None) -> None:
-        self._leaving = True
+    def _send_close(self, error: ParleyError | None) -> None:
+        self._closing = True
         if self._receiver is not None:
             self._receiver.send_acks()
         for session in self._sessions:
@@ -164,17 +171,19 @@ class ClientEnd(RemoteBroker):
         if frame.name == "sasl-mechanisms":
             self._log_in(frame["sasl_server_mechanisms"])
         elif frame.name == "sasl-outcome":
-            self._open(frame)
+            self._on_sasl_outcome(frame)
         elif frame.name == "open" and not self._sessions:
-            self._opened(frame)
+            self._on_open(frame)
         elif frame.name == "begin" and frame["remote_channel"] in range(len(self._sessions)):
-            session = self._begun[channel] = self._sessions[frame["remote_channel"]]
+            session = self._by_remote_channel[channel] = self._sessions[frame["remote_channel"]]
             session.begun(frame)
-            self._connection.sessions[channel] = session.session
-        elif frame.name not in ("attach", "detach", "end") or channel not in self._begun:
-            raise Condition(ILLEGAL_STATE, f"{frame.name} is out of place")
-        elif not self._leaving:
-            self._begun[channel].handle(frame)
+            self._connection.sessions[channel] = session.endpoint
+        elif (
+            frame.name not in ("attach", "detach", "end") or channel not in self._by_remote_channel
+        ):
+            raise ConditionError(ILLEGAL_STATE, f"{frame.name} is out of place")
+        elif not self._closing:
+            self._by_remote_channel[channel].handle(frame)
 
     def _log_in(self, offered: tuple[str, ...]) -> None:
         user, password = self._credentials.user, self._credentials.password
@@ -187,7 +196,7 @@ class ClientEnd(RemoteBroker):
             raise AccessRefused(f"the broker offers neither PLAIN nor ANONYMOUS: {offered!r:.200}")
         self._connection.send(0, init)
 
-    def _open(self, outcome: Composite) -> None:
+    def _on_sasl_outcome(self, outcome: Composite) -> None:
         credentials = self._credentials
         if outcome["code"] != OK:
             raise AccessRefused(f"login refused for user {credentials.user!r}")
@@ -201,18 +210,18 @@ class ClientEnd(RemoteBroker):
             hostname=host or None,
             max_frame_size=MAX_FRAME_BYTES,
             idle_time_out=self._idle_ms,
-            properties={"product": _DEFAULTS.product, "version": VERSION},
+            properties={"product": _DEFAULT_LIMITS.product, "version": VERSION},
         )
         self._connection.send(0, frame)
 
-    def _opened(self, frame: Composite) -> None:
+    def _on_open(self, frame: Composite) -> None:
         if (frame["properties"] or {}).get("amqp:connection-establishment-failed"):
             return
         self._connection.opened(frame, self._idle_ms, _CHANNEL_MAX)
         self._begin(self._confirmations)
         self._events.opened()
 
-    def _begin(self, settlements: Settlements) -> ClientSession:
+    def _begin(self, settlements: DispositionHandler) -> ClientSession:
         number = len(self._sessions)
         if number > self._connection.channel_max:
             raise LimitExceeded("the broker allows no second session, which management needs")
@@ -220,26 +229,28 @@ class ClientEnd(RemoteBroker):
         self._sessions.append(session)
         return session
 
-    def _in_turn(self, call: Callable[[], None]) -> None:
-        """A link must not overtake the request that declares its queue."""
-        self._calls.append(call)
-        self._go_on()
+    def _call_in_order(self, call: Callable[[], None]) -> None:
+        """Run calls in order, so that an attach never overtakes the declare of its queue."""
+        self._pending_calls.append(call)
+        self._run_pending_calls()
 
-    def _go_on(self) -> None:
-        while self._calls and not self._leaving:
+    def _run_pending_calls(self) -> None:
+        while self._pending_calls and not self._closing:
             if self._management is not None and self._management.is_busy():
                 return
-            self._calls.popleft()()
+            self._pending_calls.popleft()()
 
-    def _ask(self, method: str, queue: str, body: Any) -> None:
-        def ask() -> None:
-            self._management = self._management or ManagementCaller(self._begin(Settlements()))
-            done = functools.partial(self._answered, method, queue)
-            self._management.ask(method, path_of("queues", queue), body, done)
+    def _request(self, method: str, queue: str, body: Any) -> None:
+        def send() -> None:
+            self._management = self._management or ManagementClient(
+                self._begin(DispositionHandler())
+            )
+            done = functools.partial(self._on_response, method, queue)
+            self._management.request(method, path_of("queues", queue), body, done)
 
-        self._in_turn(ask)
+        self._call_in_order(send)
 
-    def _answered(self, method: str, queue: str, body: Any) -> None:
+    def _on_response(self, method: str, queue: str, body: Any) -> None:
         if method == "DELETE":
             self._events.deleted(queue)
         else:
@@ -248,11 +259,13 @@ class ClientEnd(RemoteBroker):
                     self._events.inspected(QueueStatus(queue, int(messages), int(consumers)))
                 case _:
                     raise ProtocolError("the broker's description of a queue lacks its counts")
-        self._go_on()
+        self._run_pending_calls()
 
     def _open_sender(self, terminus: Terminus) -> None:
         session, user = self._sessions[0], self._credentials.user
-        self._publisher = Publisher(session, self._confirmations, self._events, terminus, user)
+        self._publisher = ClientPublisher(
+            session, self._confirmations, self._events, terminus, user
+        )
 
     def _open_receiver(self, terminus: Terminus, prefetch: int) -> None:
         session = self._sessions[0]

@@ -7,24 +7,27 @@ from parleymq.stacks.model.errors import ProtocolError
 from parleymq.stacks.model.formats.amqp10.payload import payload_of
 
 from .addresses import MANAGEMENT
-from .channel import Channel
-from .client_sending import WakingSender
+from .channel import OutgoingChannel
+from .client_sending import CallbackSendingLink
 from .client_session import ClientSession
 from .frames import MAX_FRAME_BYTES, SETTLED
 from .http_messages import ERRORS, HttpMessage, read_response, request_message
-from .links import SEND_SETTLED, Allowance, Delivery, Receiver
+from .links import SEND_SETTLED, Delivery, MessageSizeLimits, ReceivingLink
 from .performatives import make
 
 _LINK_NAME: Final = "management"
 
 
-class _ResponseReceiver(Receiver):
+class _ResponseReceiver(ReceivingLink):
     def __init__(
-        self, channel: Channel, ready: Callable[[], None], answered: Callable[[HttpMessage], None]
+        self,
+        channel: OutgoingChannel,
+        ready: Callable[[], None],
+        on_response: Callable[[HttpMessage], None],
     ) -> None:
-        super().__init__(channel, 1, Allowance(MAX_FRAME_BYTES))
+        super().__init__(channel, 1, MessageSizeLimits(MAX_FRAME_BYTES))
         self._ready = ready
-        self._answered = answered
+        self._on_response = on_response
 
     def start(self) -> None:
         self.grant(1)
@@ -33,20 +36,20 @@ class _ResponseReceiver(Receiver):
     def stop(self, closed: bool, lost: bool) -> None:
         super().stop(closed, lost)
         # The callbacks lead to the owner of this link, which would be a reference cycle.
-        self._ready, self._answered = lambda: None, lambda response: None
+        self._ready, self._on_response = lambda: None, lambda response: None
 
     def received(self, delivery: Delivery, data: bytes, start: int, end: int) -> None:
         self.grant(1)
-        self._answered(read_response(data[start:end]))
+        self._on_response(read_response(data[start:end]))
 
 
-class ManagementCaller:
+class ManagementClient:
     def __init__(self, session: ClientSession) -> None:
         self._sent = 0
         self._unsent: HttpMessage | None = None
         self._done: Callable[[Any], None] | None = None
-        self._sender = WakingSender(session.channel, 0, self._send)
-        self._receiver = _ResponseReceiver(session.channel, self._send, self._answered)
+        self._sender = CallbackSendingLink(session.channel, 0, self._send)
+        self._receiver = _ResponseReceiver(session.channel, self._send, self._on_response)
         for link in (self._sender, self._receiver):
             session.attach(
                 link,
@@ -61,7 +64,7 @@ class ManagementCaller:
     def is_busy(self) -> bool:
         return self._done is not None
 
-    def ask(self, method: str, path: str, body: Any, done: Callable[[Any], None]) -> None:
+    def request(self, method: str, path: str, body: Any, done: Callable[[Any], None]) -> None:
         self._unsent = HttpMessage(id=str(self._sent), subject=method, path=path, body=body)
         self._done = done
         self._send()
@@ -73,7 +76,7 @@ class ManagementCaller:
             self._sender.send(self._sent, b"", SETTLED, b"", payload)
             self._sent += 1
 
-    def _answered(self, response: HttpMessage) -> None:
+    def _on_response(self, response: HttpMessage) -> None:
         done, self._done = self._done, None
         if done is None:
             raise ProtocolError("the broker answered a request that was not made")

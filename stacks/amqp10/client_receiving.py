@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""A client's consuming: credit follows settlement, and acknowledgements go out as ranges."""
+"""The client's receiving link. It renews credit as it settles, and acknowledges in ranges."""
 
 from __future__ import annotations
 
@@ -11,26 +11,28 @@ from parleymq.stacks.model.formats.amqp10.payload import PayloadReader
 from parleymq.stacks.model.message import Address, Message, address_of
 from parleymq.stacks.model.ports.remote import RemoteEvents
 
-from .channel import Channel
-from .links import Allowance, Delivery, Receiver
+from .channel import OutgoingChannel
+from .links import Delivery, MessageSizeLimits, ReceivingLink
 from .outcomes import ACCEPTED, RELEASED
 
 MAX_MESSAGE_BYTES: Final = 512 * 1024 * 1024
 
 
-class ClientReceiver(Receiver):
-    def __init__(self, channel: Channel, events: RemoteEvents, queue: str, prefetch: int) -> None:
-        super().__init__(channel, 0, Allowance(MAX_MESSAGE_BYTES))
-        self.takes_bodies_apart = True
+class ClientReceiver(ReceivingLink):
+    def __init__(
+        self, channel: OutgoingChannel, events: RemoteEvents, queue: str, prefetch: int
+    ) -> None:
+        super().__init__(channel, 0, MessageSizeLimits(MAX_MESSAGE_BYTES))
+        self.splits_body = True
         self._events = events
         self._prefetch = prefetch
         self._started = False
         self._tag = 0
-        self._numbers: dict[int, int] = {}
+        self._delivery_ids: dict[int, int] = {}
         """The delivery id of each tag that is unsettled."""
         self._run_first = 0
         self._run_length = 0
-        self._own_address = self._address = address_of("", queue)
+        self._queue_address = self._address = address_of("", queue)
         self._payloads = PayloadReader()
         self._properties = b""
         self._deliveries = 0
@@ -44,19 +46,19 @@ class ClientReceiver(Receiver):
         message = self._payloads.read(data, start, end, self._address, now_ms)
         message.body = delivery.body or message.body
         if message.properties != self._properties:
-            self._read_history(message)
+            self._read_count_and_address(message)
         message.address = self._address
         message.deliveries = self._deliveries
         message.arrived_at_ms = now_ms
         self._tag += 1
-        self._numbers[self._tag] = delivery.number
+        self._delivery_ids[self._tag] = delivery.id
         self._events.delivered(self._tag, message)
 
     def aborted(self, delivery: Delivery) -> None:
         self.channel.wire.wrote()
 
     def ack(self, tag: int) -> None:
-        number = self._numbers.pop(tag, -1)
+        number = self._delivery_ids.pop(tag, -1)
         if number < 0:
             return
         if number != self._run_first + self._run_length:
@@ -66,34 +68,34 @@ class ClientReceiver(Receiver):
         self.channel.wire.wrote()
 
     def release(self, tag: int) -> None:
-        if tag in self._numbers:
-            number = self._numbers.pop(tag)
-            self.channel.dispose(True, number, number, True, RELEASED)
+        if tag in self._delivery_ids:
+            number = self._delivery_ids.pop(tag)
+            self.channel.send_disposition(True, number, number, True, RELEASED)
 
     def send_acks(self) -> None:
         if self._run_length:
             last = self._run_first + self._run_length - 1
-            self.channel.dispose(True, self._run_first, last, True, ACCEPTED)
+            self.channel.send_disposition(True, self._run_first, last, True, ACCEPTED)
             self._run_length = 0
 
     def flush(self) -> None:
         self.send_acks()
-        room = self._prefetch - len(self._numbers)
+        room = self._prefetch - len(self._delivery_ids)
         if self._started and room > self.credit:
             self.grant(room)
 
-    def _read_history(self, message: Message) -> None:
+    def _read_count_and_address(self, message: Message) -> None:
         self._properties = message.properties
         header = sections.read_section(message.properties, sections.HEADER)
         self._deliveries = 0 if header is None else int(header[sections.DELIVERY_COUNT] or 0)
         self._address = self._published_at(message)
 
     def _published_at(self, message: Message) -> Address:
-        """RabbitMQ says in annotations where a message was published."""
+        """Return where a message was published, which RabbitMQ tells in annotations."""
         notes = sections.read_section(message.properties, sections.MESSAGE_ANNOTATIONS) or {}
         exchange, key = notes.get(EXCHANGE), notes.get(ROUTING_KEY)
         if not isinstance(exchange, str) or not isinstance(key, str):
-            return self._own_address
+            return self._queue_address
         if exchange == self._address.exchange and key == self._address.key:
             return self._address
         return address_of(str(exchange), str(key))

@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""A client's publishing: a link for each address, and the broker's outcomes as confirms."""
+"""The client's sending links, one for each address. The broker's outcomes become confirms."""
 
 from __future__ import annotations
 
@@ -15,44 +15,46 @@ from parleymq.stacks.model.message import AMQP10, Message
 from parleymq.stacks.model.ports.remote import RemoteEvents, Terminus
 
 from .addresses import address_of_terminus, path_of
-from .channel import Channel
+from .channel import OutgoingChannel
 from .client_session import ClientSession
-from .links import SEND_UNSETTLED, Sender
+from .links import SEND_UNSETTLED, SendingLink
 from .outcomes import is_outcome
 from .performatives import decode
-from .session import Settlements, unwrap
+from .session import DispositionHandler, unwrap_serial
 
 _MAX_LINKS: Final = 128
 
 
-class WakingSender(Sender):
-    def __init__(self, channel: Channel, handle: int, woken: Callable[[], None]) -> None:
+class CallbackSendingLink(SendingLink):
+    """A sending link that calls back whenever it may be able to send again."""
+
+    def __init__(self, channel: OutgoingChannel, handle: int, on_wake: Callable[[], None]) -> None:
         super().__init__(channel, handle)
-        self._woken = woken
+        self._on_wake = on_wake
 
     def wake(self) -> None:
-        self._woken()
+        self._on_wake()
         self.finish_drain()
 
     def stop(self, closed: bool, lost: bool) -> None:
         super().stop(closed, lost)
         # The callback leads to the owner of this link, which would be a reference cycle.
-        self._woken = _do_nothing
+        self._on_wake = _do_nothing
 
 
 def _do_nothing() -> None:
     pass
 
 
-class Confirmations(Settlements):
-    """Message number N is delivery N - 1 of the session."""
+class Confirmations(DispositionHandler):
+    """Turns dispositions into confirms. Publish number N is the session's delivery N - 1."""
 
     def __init__(self, events: RemoteEvents) -> None:
         self.sent = 0
         self.unconfirmed: set[int] = set()
         self.terminus = Terminus()
-        self.channel: Channel | None = None
-        self.emptied: Callable[[], None] | None = None
+        self.channel: OutgoingChannel | None = None
+        self.on_all_confirmed: Callable[[], None] | None = None
         self._events = events
 
     def from_receiver(self, first: int, count: int, settled: bool, state: bytes) -> None:
@@ -61,13 +63,13 @@ class Confirmations(Settlements):
             return
         if not settled and self.channel is not None:
             # The broker settles second, and keeps the delivery until it hears this.
-            self.channel.dispose(False, first, first + count - 1, True, b"")
+            self.channel.send_disposition(False, first, first + count - 1, True, b"")
         name = "" if outcome is None else outcome.name
         if name == "released" and self.terminus.queue:
             raise NotFound(f"the queue {self.terminus.queue!r} takes no messages; was it deleted?")
         # At an exchange, "released" says that no queue is bound, which is no refusal.
         accepted = name == "accepted" or (name == "released" and self.terminus.exchange != "")
-        first = unwrap(first, self.sent) + 1
+        first = unwrap_serial(first, self.sent) + 1
         run = 0
         for number in range(max(first, 1), min(first + count, self.sent + 1) + 1):
             if number < first + count and number in self.unconfirmed:
@@ -76,12 +78,12 @@ class Confirmations(Settlements):
             elif run:
                 self._events.confirmed(number - run, number - 1, accepted)
                 run = 0
-        if not self.unconfirmed and self.emptied is not None:
-            self.emptied()
+        if not self.unconfirmed and self.on_all_confirmed is not None:
+            self.on_all_confirmed()
 
 
-class Publisher:
-    """Messages that keep their own routing keys go out on one link for each key."""
+class ClientPublisher:
+    """Publishes to one terminus, with a link for each routing key if messages keep theirs."""
 
     def __init__(
         self,
@@ -96,16 +98,16 @@ class Publisher:
         self._events = events
         self._exchange = terminus.exchange
         self._user = user.encode()
-        self._links: dict[str, WakingSender] = {}
+        self._links: dict[str, CallbackSendingLink] = {}
         self._waiting: collections.deque[Message] = collections.deque()
         self._published = 0
         self._converter = FormatConverter(AMQP10)
         self._payload = PayloadWriter()
-        self._given = b""
-        self._acceptable = b""
+        self._original_properties = b""
+        self._sendable_properties = b""
         confirmations.terminus = terminus
         confirmations.channel = session.channel
-        confirmations.emptied = self._catch_up
+        confirmations.on_all_confirmed = self._send_waiting
         address = address_of_terminus(terminus)
         self._by_key = not address and terminus.key is None
         key = terminus.key or ""
@@ -133,7 +135,7 @@ class Publisher:
         confirmations.unconfirmed.add(confirmations.sent)
         return True
 
-    def _link_for(self, key: str) -> WakingSender | None:
+    def _link_for(self, key: str) -> CallbackSendingLink | None:
         link = self._links.get(key)
         if link is not None:
             return link
@@ -150,29 +152,33 @@ class Publisher:
             return path_of("queues", key) if key else "/queue"
         return path_of("exchanges", self._exchange, key)
 
-    def _attach(self, key: str, address: str, free_handle: int = 0) -> WakingSender:
+    def _attach(self, key: str, address: str, free_handle: int = 0) -> CallbackSendingLink:
         handle = free_handle or len(self._links) + 1
-        link = self._links[key] = WakingSender(self._session.channel, handle, self._catch_up)
+        link = self._links[key] = CallbackSendingLink(
+            self._session.channel, handle, self._send_waiting
+        )
         name = f"sender-{handle}-{self._confirmations.sent}"
         self._session.attach(link, name, address, snd_settle_mode=SEND_UNSETTLED)
         return link
 
-    def _catch_up(self) -> None:
+    def _send_waiting(self) -> None:
         while self._waiting and self._send(self._waiting[0]):
             self._waiting.popleft()
         if self.can_publish():
             self._events.writable()
 
     def _without_other_user(self, message: Message) -> Message:
-        """The broker would refuse another user's id."""
-        if message.properties != self._given:
-            self._given = self._acceptable = message.properties
+        """Remove another user's id from the message, since the broker would refuse it."""
+        if message.properties != self._original_properties:
+            self._original_properties = self._sendable_properties = message.properties
             found = addressing(message)
             if found is not None and found.user_id and found.user_id != self._user:
-                fields = sections.read_section(self._given, sections.PROPERTIES)
+                fields = sections.read_section(self._original_properties, sections.PROPERTIES)
                 fields[sections.USER_ID] = None
-                self._acceptable = sections.with_fields(self._given, sections.PROPERTIES, fields)
-        if self._acceptable is not self._given:
+                self._sendable_properties = sections.with_fields(
+                    self._original_properties, sections.PROPERTIES, fields
+                )
+        if self._sendable_properties is not self._original_properties:
             message = message.copy()
-            message.properties = self._acceptable
+            message.properties = self._sendable_properties
         return message

@@ -6,26 +6,26 @@ from typing import Any
 from parleymq.stacks.model.errors import ConnectionLost, ParleyError
 from parleymq.stacks.model.ports.wire import Wire
 
-from .channel import Channel
-from .conditions import ILLEGAL_STATE, Condition
-from .connection import Connection
+from .channel import OutgoingChannel
+from .conditions import ILLEGAL_STATE, ConditionError
+from .connection import ConnectionEndpoint
 from .frames import SERIAL
-from .links import Link, Sender
+from .links import Link, SendingLink
 from .performatives import Composite, error_in, make
-from .session import Session, Settlements
+from .session import DispositionHandler, SessionEndpoint
 
 
 class ClientSession:
     def __init__(
         self,
         wire: Wire,
-        connection: Connection,
+        connection: ConnectionEndpoint,
         number: int,
-        settlements: Settlements,
+        settlements: DispositionHandler,
         fail: Callable[[ParleyError], None],
     ) -> None:
-        self.channel = Channel(wire, number, connection.peer_frame_bytes)
-        self.session = Session(self.channel, settlements, fail)
+        self.channel = OutgoingChannel(wire, number, connection.peer_frame_bytes)
+        self.endpoint = SessionEndpoint(self.channel, settlements, fail)
         self._connection = connection
         self._fail = fail
         self._attaching: dict[tuple[str, bool], Link] = {}
@@ -37,7 +37,7 @@ class ClientSession:
         self.handle_max = begin["handle_max"]
 
     def attach(self, link: Link, name: str, address: str, **fields: Any) -> None:
-        receives = not isinstance(link, Sender)
+        receives = not isinstance(link, SendingLink)
         link.fail = self._fail
         self._attaching[name, receives] = link
         attach = make(
@@ -49,7 +49,7 @@ class ClientSession:
             target=make("target", address=None if receives else address),
             initial_delivery_count=None if receives else 0,
         )
-        self._send(attach.but(**fields))
+        self._send(attach.replace(**fields))
 
     def detach(self, link: Link) -> None:
         link.stop(True, False)
@@ -57,30 +57,30 @@ class ClientSession:
 
     def end(self) -> None:
         """Stop every link. Nothing more is sent."""
-        for link in (*self.session.links.values(), *self._attaching.values()):
+        for link in (*self.endpoint.links.values(), *self._attaching.values()):
             link.stop(False, True)
         self._attaching.clear()
-        self.session.end()
+        self.endpoint.end()
 
     def handle(self, frame: Composite) -> None:
         if frame.name == "attach":
             self._attached(frame)
         elif frame.name == "detach":
-            link = self.session.links.get(frame["handle"])
+            link = self.endpoint.links.get(frame["handle"])
             if link is None or not link.stopped:
                 raise error_in(frame) or ConnectionLost("the broker detached a link")
-            del self.session.links[frame["handle"]]
+            del self.endpoint.links[frame["handle"]]
         else:
             raise error_in(frame) or ConnectionLost("the broker ended the session")
 
     def _attached(self, attach: Composite) -> None:
         link = self._attaching.pop((attach["name"], not attach["role"]), None)
         if link is None:
-            raise Condition(ILLEGAL_STATE, "the broker attached a link that was not asked for")
-        self.session.links[attach["handle"]] = link
+            raise ConditionError(ILLEGAL_STATE, "the broker attached a link that was not asked for")
+        self.endpoint.links[attach["handle"]] = link
         if not attach["role"]:
             link.delivery_count = attach["initial_delivery_count"] or 0
-        # Without its terminus it is refused, and a detach will say why.
+        # An answer without the terminus is a refusal, and a detach will follow to say why.
         if attach["target" if attach["role"] else "source"] is not None:
             link.start()
 

@@ -11,7 +11,9 @@ import attrs
 
 from parleymq.stacks.model.formats.amqp10 import values
 
-_OFFERS: Final = "offered_capabilities:symbols desired_capabilities:symbols properties:fields"
+_CAPABILITY_FIELDS: Final = (
+    "offered_capabilities:symbols desired_capabilities:symbols properties:fields"
+)
 _TERMINUS: Final = (
     "address:string durable:uint=0 expiry_policy:symbol=session-end timeout:uint=0"
     " dynamic:boolean=0 dynamic_node_properties:fields"
@@ -19,13 +21,13 @@ _TERMINUS: Final = (
 _TABLE: Final = (
     (0x10, "open", "container_id:string! hostname:string max_frame_size:uint=4294967295"
         " channel_max:ushort=65535 idle_time_out:uint=0 outgoing_locales:symbols"
-        f" incoming_locales:symbols {_OFFERS}"),
+        f" incoming_locales:symbols {_CAPABILITY_FIELDS}"),
     (0x11, "begin", "remote_channel:ushort next_outgoing_id:uint! incoming_window:uint!"
-        f" outgoing_window:uint! handle_max:uint=4294967295 {_OFFERS}"),
+        f" outgoing_window:uint! handle_max:uint=4294967295 {_CAPABILITY_FIELDS}"),
     (0x12, "attach", "name:string! handle:uint! role:boolean! snd_settle_mode:ubyte=2"
         " rcv_settle_mode:ubyte=0 source:composite target:composite unsettled:states"
         " incomplete_unsettled:boolean=0 initial_delivery_count:uint max_message_size:ulong=0"
-        f" {_OFFERS}"),
+        f" {_CAPABILITY_FIELDS}"),
     (0x13, "flow", "next_incoming_id:uint incoming_window:uint! next_outgoing_id:uint!"
         " outgoing_window:uint! handle:uint delivery_count:uint link_credit:uint available:uint"
         " drain:boolean=0 echo:boolean=0 properties:fields"),
@@ -69,7 +71,7 @@ PLAIN: Final[dict[str, type]] = {"boolean": bool, "string": str, "symbol": str, 
 
 
 @attrs.frozen
-class Field:
+class CompositeField:
     name: str
     type: str
     mandatory: bool
@@ -77,22 +79,24 @@ class Field:
 
 
 @attrs.frozen
-class Kind:
+class CompositeType:
     code: int
     name: str
-    fields: tuple[Field, ...]
+    fields: tuple[CompositeField, ...]
 
 
-def _field(text: str) -> Field:
+def _field(text: str) -> CompositeField:
     declared, _, default = text.partition("=")
     name, _, kind = declared.removesuffix("!").partition(":")
     value: Any = int(default) if default.isdecimal() else default or None
     if kind == "boolean" and default:
         value = bool(value)
     mandatory = declared.endswith("!")
-    return Field(name, kind, mandatory, () if kind == "symbols" and not mandatory else value)
+    return CompositeField(
+        name, kind, mandatory, () if kind == "symbols" and not mandatory else value
+    )
 
 
-KINDS: Final = tuple(
-    Kind(code, name, tuple(map(_field, text.split()))) for code, name, text in _TABLE
+COMPOSITE_TYPES: Final = tuple(
+    CompositeType(code, name, tuple(map(_field, text.split()))) for code, name, text in _TABLE
 )

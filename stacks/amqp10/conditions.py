@@ -35,7 +35,7 @@ _EQUIVALENTS: Final[tuple[tuple[type[ParleyError], str], ...]] = (
 )
 
 
-class Condition(ProtocolError):
+class ConditionError(ProtocolError):
     """An error that only AMQP 1.0 has a name for."""
 
     def __init__(self, condition: str, description: str) -> None:
@@ -44,7 +44,7 @@ class Condition(ProtocolError):
 
 
 def condition_of(error: ParleyError) -> str:
-    if isinstance(error, Condition):
+    if isinstance(error, ConditionError):
         return error.condition
     found = (condition for kind, condition in _EQUIVALENTS if isinstance(error, kind))
     return next(found, "amqp:internal-error")

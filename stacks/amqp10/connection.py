@@ -11,14 +11,20 @@ from librt.strings import read_u16_be, read_u32_be
 from parleymq.stacks.model.formats.amqp10.cursor import ValueCursor
 from parleymq.stacks.model.ports.wire import Endpoint, Wire
 
-from .conditions import FRAME_SIZE_TOO_SMALL, FRAMING_ERROR, ILLEGAL_STATE, INVALID_FIELD, Condition
+from .conditions import (
+    FRAME_SIZE_TOO_SMALL,
+    FRAMING_ERROR,
+    ILLEGAL_STATE,
+    INVALID_FIELD,
+    ConditionError,
+)
 from .frames import (
     AMQP_FRAME,
     DISPOSITION,
     FLOW,
     HEADER_BYTES,
-    LEAST_FRAME_BYTES,
     MAX_FRAME_BYTES,
+    MIN_FRAME_BYTES,
     SASL_FRAME,
     SASL_HEADER,
     TRANSFER,
@@ -26,36 +32,40 @@ from .frames import (
     write_frame,
 )
 from .performatives import Composite, decode, encode_composite, make
-from .session import Session
+from .session import SessionEndpoint
 
 MAX_HANDSHAKE_FRAME_BYTES: Final = 16 * 1024
-LEAST_IDLE_MS: Final = 100
+MIN_IDLE_MS: Final = 100
 
 OnPerformative = Callable[[int, Composite], None]
-"""It gets the channel and every frame but transfers, flows and dispositions."""
+"""A callback that gets the channel and each performative but transfer, flow and disposition."""
 
 
-class Connection:
+class ConnectionEndpoint:
+    """The connection endpoint (2.4) that the client and the router share."""
+
     def __init__(self, wire: Wire) -> None:
-        self.sessions: dict[int, Session] = {}
-        """By the peer's channel."""
+        self.sessions: dict[int, SessionEndpoint] = {}
+        """The sessions, by incoming channel number."""
         self.expects_header = True
         self.peer_frame_bytes = MAX_HANDSHAKE_FRAME_BYTES
         self.channel_max = 0
-        """The highest channel that both ends take."""
+        """The highest channel number that both ends accept."""
         self._frame_bytes = MAX_HANDSHAKE_FRAME_BYTES
         self._kind = AMQP_FRAME
         self._wire = wire
         self._fields = ValueCursor(b"", 0, 0)
 
     def opened(self, peer: Composite, idle_ms: int, channel_max: int) -> None:
-        """Take the peer's open. It was told `idle_ms`, which is half the real limit (2.4.5)."""
+        """Apply the peer's open. It was told `idle_ms`, which is half the real limit (2.4.5)."""
         frame_bytes: int = peer["max_frame_size"]
         peer_idle_ms: int = peer["idle_time_out"]
-        if frame_bytes < LEAST_FRAME_BYTES:
-            raise Condition(INVALID_FIELD, f"max-frame-size must be at least {LEAST_FRAME_BYTES}")
-        if 0 < peer_idle_ms < LEAST_IDLE_MS:
-            raise Condition(INVALID_FIELD, f"idle-time-out must be at least {LEAST_IDLE_MS} ms")
+        if frame_bytes < MIN_FRAME_BYTES:
+            raise ConditionError(
+                INVALID_FIELD, f"max-frame-size must be at least {MIN_FRAME_BYTES}"
+            )
+        if 0 < peer_idle_ms < MIN_IDLE_MS:
+            raise ConditionError(INVALID_FIELD, f"idle-time-out must be at least {MIN_IDLE_MS} ms")
         self._frame_bytes = MAX_FRAME_BYTES
         self.channel_max = min(peer["channel_max"], channel_max)
         self.peer_frame_bytes = min(frame_bytes, MAX_FRAME_BYTES)
@@ -81,7 +91,7 @@ class Connection:
         body = encode_composite(performative)
         if HEADER_BYTES + len(body) > self.peer_frame_bytes:
             problem = f"{performative.name} does not fit a frame of {self.peer_frame_bytes} bytes"
-            raise Condition(FRAME_SIZE_TOO_SMALL, problem)
+            raise ConditionError(FRAME_SIZE_TOO_SMALL, problem)
         return body
 
     def beat(self) -> None:
@@ -107,19 +117,23 @@ class Connection:
             size: int = read_u32_be(data, position)
             offset = 4 * data[position + 4]
             if not HEADER_BYTES <= offset <= size <= self._frame_bytes:
-                raise self._misshapen(size)
+                raise self._framing_error(size)
             if position + size > len(data):
                 reader.needed = size
                 break
             if data[position + 5] != self._kind:
-                raise Condition(FRAMING_ERROR, f"a frame of type {data[position + 5]} is not due")
+                raise ConditionError(
+                    FRAMING_ERROR, f"a frame of type {data[position + 5]} is not due"
+                )
             if offset < size:
                 channel: int = read_u16_be(data, position + 6)
                 if channel > self.channel_max and self._kind == AMQP_FRAME:
-                    raise Condition(FRAMING_ERROR, f"channel {channel} is over {self.channel_max}")
+                    raise ConditionError(
+                        FRAMING_ERROR, f"channel {channel} is over {self.channel_max}"
+                    )
                 self._read_frame(channel, data, position + offset, position + size, on_performative)
             elif self._kind == SASL_FRAME:
-                raise Condition(FRAMING_ERROR, "a SASL frame is empty")
+                raise ConditionError(FRAMING_ERROR, "a SASL frame is empty")
             position += size
         # An idle connection must not keep its last read alive.
         self._fields.reset(b"", 0, 0)
@@ -134,12 +148,12 @@ class Connection:
         if not FLOW <= code <= DISPOSITION:
             performative = decode(data, start, end)[0]
             if performative.name.startswith("sasl-") != (self._kind == SASL_FRAME):
-                raise Condition(ILLEGAL_STATE, f"{performative.name} is out of place")
+                raise ConditionError(ILLEGAL_STATE, f"{performative.name} is out of place")
             on_performative(channel, performative)
             return
         session = self.sessions.get(channel)
         if session is None:
-            raise Condition(ILLEGAL_STATE, f"channel {channel} has no session")
+            raise ConditionError(ILLEGAL_STATE, f"channel {channel} has no session")
         if session.ended and code != TRANSFER:
             return
         fields.enter_list()
@@ -150,8 +164,8 @@ class Connection:
         else:
             session.on_disposition(fields)
 
-    def _misshapen(self, size: int) -> Exception:
+    def _framing_error(self, size: int) -> Exception:
         if size > self._frame_bytes:
             problem = f"a frame of {size} bytes is over the limit of {self._frame_bytes}"
-            return Condition(FRAMING_ERROR, problem)
-        return Condition(FRAMING_ERROR, "a frame's size or data offset is impossible")
+            return ConditionError(FRAMING_ERROR, problem)
+        return ConditionError(FRAMING_ERROR, "a frame's size or data offset is impossible")

@@ -5,13 +5,13 @@ from collections.abc import Callable
 
 import attrs
 
-from .ledger import Held
 from .links import Link
+from .outgoing_deliveries import UnsettledMessage
 
 
 @attrs.frozen(cache_hash=True)
-class Container:
-    """A container id counts within one user's connections, so nobody can take another's links."""
+class ContainerId:
+    """A container id, scoped to a user and a virtual host so that no other can steal links."""
 
     vhost: str
     user: str
@@ -19,10 +19,13 @@ class Container:
 
 
 @attrs.frozen(cache_hash=True)
-class LinkName:
-    """A name may be blank, or used twice: only the whole of this must be unique."""
+class LinkIdentity:
+    """Identifies a link. A name alone may be blank or reused, so only the whole is unique.
 
-    container: Container
+    The fields' values, in this order, are hashed into a key in the store.
+    """
+
+    container: ContainerId
     client_receives: bool
     name: str
     source: str | None
@@ -30,28 +33,32 @@ class LinkName:
 
 
 @attrs.frozen
-class Suspended:
-    held: list[Held]
+class SuspendedLink:
+    """The unsettled messages of a detached link, which are kept for it until they expire."""
+
+    held: list[UnsettledMessage]
     cancel_expiry: Callable[[], None]
 
 
 @attrs.define
-class Containers:
-    connected: collections.Counter[Container] = attrs.field(factory=collections.Counter)
-    sole: set[Container] = attrs.field(factory=set)
-    """Those that asked to have one connection only, as JMS does for a client id."""
-    resumable: dict[LinkName, Link] = attrs.field(factory=dict)
-    suspended: dict[LinkName, Suspended] = attrs.field(factory=dict)
+class ContainerRegistry:
+    """Tracks the connected containers, and the links that can be resumed."""
 
-    def join(self, container: Container, alone: bool) -> bool:
-        if container in self.sole or (alone and container in self.connected):
+    connected: collections.Counter[ContainerId] = attrs.field(factory=collections.Counter)
+    sole: set[ContainerId] = attrs.field(factory=set)
+    """The containers that asked for a sole connection, as JMS does for a client id."""
+    resumable: dict[LinkIdentity, Link] = attrs.field(factory=dict)
+    suspended: dict[LinkIdentity, SuspendedLink] = attrs.field(factory=dict)
+
+    def join(self, container: ContainerId, wants_sole: bool) -> bool:
+        if container in self.sole or (wants_sole and container in self.connected):
             return False
         self.connected[container] += 1
-        if alone:
+        if wants_sole:
             self.sole.add(container)
         return True
 
-    def leave(self, container: Container) -> None:
+    def leave(self, container: ContainerId) -> None:
         self.sole.discard(container)
         self.connected[container] -= 1
         if not self.connected[container]:

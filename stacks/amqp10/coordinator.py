@@ -6,12 +6,12 @@ from typing import Final
 from parleymq.stacks.model.errors import ProtocolError, Unsupported
 from parleymq.stacks.model.formats.amqp10.sections import VALUE, read_sections
 
-from .conditions import ILLEGAL_STATE, TRANSACTION_ROLLBACK, UNKNOWN_TRANSACTION, Condition
+from .conditions import ILLEGAL_STATE, TRANSACTION_ROLLBACK, UNKNOWN_TRANSACTION, ConditionError
 from .incoming_link import IncomingLink, IncomingLinks
 from .links import Delivery
 from .outcomes import ACCEPTED
 from .performatives import encode, from_value
-from .transactions import Work
+from .transactions import LocalTransaction
 
 CAPABILITIES: Final = (
     "amqp:local-transactions",
@@ -25,11 +25,11 @@ class Coordinator(IncomingLink):
         super().__init__(incoming_links, handle)
         self._transactions = incoming_links.transactions
         self._declared: set[bytes] = set()
-        self._committing: set[Work] = set()
+        self._committing: set[LocalTransaction] = set()
 
-    def take(self, delivery: Delivery, data: bytes, start: int, end: int) -> None:
+    def process(self, delivery: Delivery, data: bytes, start: int, end: int) -> None:
         if delivery.settled:
-            raise Condition(ILLEGAL_STATE, "a declare or a discharge must be sent unsettled")
+            raise ConditionError(ILLEGAL_STATE, "a declare or a discharge must be sent unsettled")
         request = from_value(read_sections(data[start:end]).get(VALUE))
         if request.name == "discharge":
             self._discharge(delivery, request["txn_id"], bool(request["fail"]))
@@ -44,34 +44,38 @@ class Coordinator(IncomingLink):
 
     def stop(self, closed: bool, lost: bool) -> None:
         super().stop(closed, lost)
-        for work in [*map(self._transactions.take, self._declared), *self._committing]:
-            work.end(False)
+        for transaction in [*map(self._transactions.take, self._declared), *self._committing]:
+            transaction.end(False)
         self._declared.clear()
         self._committing.clear()
 
     def _discharge(self, delivery: Delivery, name: bytes, fail: bool) -> None:
         if name not in self._declared:
-            raise Condition(UNKNOWN_TRANSACTION, f"this link has no transaction {name[:32].hex()}")
-        unfinished = self.intake.allowance.unfinished
+            raise ConditionError(
+                UNKNOWN_TRANSACTION, f"this link has no transaction {name[:32].hex()}"
+            )
+        unfinished = self.context.size_limits.unfinished
         if not fail and any(self._transactions.name_in(d.state) == name for d in unfinished):
-            # 4.4.1. Stopping rolls it back.
-            self.fail(Condition(TRANSACTION_ROLLBACK, "a message of the transaction is unfinished"))
+            # 4.4.1: the link must detach, which rolls the transaction back.
+            self.fail(
+                ConditionError(TRANSACTION_ROLLBACK, "a message of the transaction is unfinished")
+            )
             return
         self._declared.remove(name)
-        work = self._transactions.take(name)
+        transaction = self._transactions.take(name)
         if fail:
-            work.end(False)
+            transaction.end(False)
             self.answer(delivery, ACCEPTED)
             return
-        self._committing.add(work)
-        if work.has_sends() and self.intake.parking.is_blocked():
-            self.postpone(delivery, functools.partial(self._commit, delivery, work), 0)
+        self._committing.add(transaction)
+        if transaction.has_sends() and self.context.parking.is_blocked():
+            self.postpone(delivery, functools.partial(self._commit, delivery, transaction), 0)
         else:
-            self._commit(delivery, work)
+            self._commit(delivery, transaction)
 
-    def _commit(self, delivery: Delivery, work: Work) -> None:
-        if work in self._committing:
-            self._committing.remove(work)
-            work.commit()
-            self.intake.client.sync_settlements()
+    def _commit(self, delivery: Delivery, transaction: LocalTransaction) -> None:
+        if transaction in self._committing:
+            self._committing.remove(transaction)
+            transaction.commit()
+            self.context.client.sync_settlements()
             self.answer(delivery, ACCEPTED)

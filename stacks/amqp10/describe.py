@@ -1,4 +1,4 @@
-"""AMQP 1.0 frames for the trace viewer: their fields, their message sections and their bytes."""
+"""Describes frames for the trace viewer: their fields, their message sections and their bytes."""
 
 import re
 from typing import Any, Final
@@ -11,15 +11,17 @@ from parleymq.stacks.model.formats.amqp10.values import Described
 from parleymq.stacks.model.ports.description import Describer, Description, Span, mask, shown
 
 from . import performatives
-from .composites import KINDS
+from .composites import COMPOSITE_TYPES
+from .describe_links import LinkTracker
 from .frames import AMQP_FRAME, HEADER_BYTES, SASL_FRAME
-from .pairing import Pairing
 
 _PROTOCOL: Final = b"AMQP"
 _LAYERS: Final = {0: "amqp", 2: "tls", 3: "sasl"}
 _SECRETS: Final = ("initial_response", "challenge", "response", "additional_data")
-_KINDS: Final = {kind.code: kind for kind in KINDS}
-_DEFAULTS: Final = {kind.name: performatives.make(kind.name).fields for kind in _KINDS.values()}
+_TYPES_BY_CODE: Final = {kind.code: kind for kind in COMPOSITE_TYPES}
+_DEFAULTS: Final = {
+    kind.name: performatives.make(kind.name).fields for kind in _TYPES_BY_CODE.values()
+}
 _SECTIONS: Final = {
     sections.HEADER: "header",
     sections.DELIVERY_ANNOTATIONS: "delivery_annotations",
@@ -49,8 +51,8 @@ class Amqp10Describer(Describer):
     )
 
     def __init__(self) -> None:
-        self._pairing = Pairing()
-        self._asked = b""
+        self._tracker = LinkTracker()
+        self._requested_header = b""
 
     def measure(self, data: bytes, position: int) -> int:
         if len(data) - position < HEADER_BYTES:
@@ -73,22 +75,22 @@ class Amqp10Describer(Describer):
         try:
             performative = performatives.from_value(value)
         except ProtocolError as error:
-            if frame[5] == AMQP_FRAME and (told := _invalid(value, frame, error)):
-                return told
+            if frame[5] == AMQP_FRAME and (description := _invalid(value, frame, error)):
+                return description
             raise
         name, fields = performative.name, performative.fields
         if name != "transfer" and decoder.position < len(frame):
             raise ProtocolError(f"bytes are left over after {name}")
         if name == "open" or name.startswith("sasl-"):
             frame = mask(frame, fields, _SECRETS)
-        told = Description(name, _given(performative), frame, channel)
+        description = Description(name, _explicit_fields(performative), frame, channel)
         if "role" in fields:
-            told.fields["role"] = "receiver" if fields["role"] else "sender"
+            description.fields["role"] = "receiver" if fields["role"] else "sender"
         if name == "transfer":
-            is_continued = self._pairing.is_continued(channel, fields["handle"], up)
-            told.fields |= _payload(decoder, is_continued)
-        self._pairing.follow(told, fields, channel, up)
-        return told
+            is_continued = self._tracker.is_continued(channel, fields["handle"], up)
+            description.fields |= _payload(decoder, is_continued)
+        self._tracker.track(description, fields, channel, up)
+        return description
 
     def spans(self, frame: bytes) -> list[Span]:
         if frame.startswith(_PROTOCOL):
@@ -99,7 +101,7 @@ class Amqp10Describer(Describer):
         if start == len(frame):
             return spans
         decoder = Decoder(frame, start, len(frame))
-        kind = _KINDS[decoder.descriptor()]
+        kind = _TYPES_BY_CODE[decoder.descriptor()]
         list_at = decoder.position
         spans.append(_descriptor_span(frame, start, list_at, kind.name))
         count = decoder.enter_list()
@@ -112,19 +114,19 @@ class Amqp10Describer(Describer):
 
     def _header(self, frame: bytes, up: bool) -> Description:
         layer, version = _LAYERS.get(frame[4], str(frame[4])), ".".join(map(str, frame[5:]))
-        told = Description("protocol-header", {"layer": layer, "version": version}, frame)
+        description = Description("protocol-header", {"layer": layer, "version": version}, frame)
         if up:
-            self._asked = self._asked or frame
+            self._requested_header = self._requested_header or frame
         else:
-            if self._asked and frame != self._asked:
-                told.refusal = f"the server asks for the header of {layer} {version} instead"
+            if self._requested_header and frame != self._requested_header:
+                description.refusal = f"the server asks for the header of {layer} {version} instead"
             # Only the first headers are compared: a client may send its second one early.
-            self._asked = b""
-        return told
+            self._requested_header = b""
+        return description
 
 
-def _given(composite: performatives.Composite) -> dict[str, Any]:
-    """The fields that are not null, and do not have their default."""
+def _explicit_fields(composite: performatives.Composite) -> dict[str, Any]:
+    """Return the fields that are not null and do not have their default."""
     defaults = _DEFAULTS[composite.name]
     given: dict[str, Any] = {}
     for name, value in composite.fields.items():
@@ -132,7 +134,7 @@ def _given(composite: performatives.Composite) -> dict[str, Any]:
             if isinstance(value, int):
                 given[name] = value
             elif isinstance(value, performatives.Composite):
-                inner = _given(value)
+                inner = _explicit_fields(value)
                 given[name] = {value.name: inner} if inner else value.name
             else:
                 given[name] = shown(value)
@@ -140,10 +142,10 @@ def _given(composite: performatives.Composite) -> dict[str, Any]:
 
 
 def _invalid(value: Any, frame: bytes, error: ProtocolError) -> Description | None:
-    """A performative that the router would refuse is just what someone may be looking for."""
+    """Describe a performative that the router would refuse, as it may be the fault sought."""
     if not isinstance(value, Described) or not isinstance(value.value, list):
         return None
-    kind = _KINDS.get(descriptor_code(value.descriptor))
+    kind = _TYPES_BY_CODE.get(descriptor_code(value.descriptor))
     if kind is None or kind.name.startswith("sasl-"):
         return None
     pairs = zip(kind.fields, value.value, strict=False)
@@ -154,7 +156,7 @@ def _invalid(value: Any, frame: bytes, error: ProtocolError) -> Description | No
 
 
 def _payload(decoder: Decoder, is_continued: bool) -> dict[str, Any]:
-    """The sections that are whole in this frame, and the rest as bytes."""
+    """Return the sections that are whole in this frame, and the rest as bytes."""
     found: dict[str, Any] = {}
     at = decoder.position
     while at < decoder.end and not is_continued:

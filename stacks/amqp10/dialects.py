@@ -1,4 +1,4 @@
-"""What some clients expect beyond the specification, as told by their open."""
+"""What some clients expect beyond the specification. Their open tells which client they are."""
 
 from typing import Final
 
@@ -18,27 +18,29 @@ _RABBITMQ_LEVEL: Final = "4.2.0"
 @attrs.frozen(kw_only=True)
 class Dialect:
     about: dict[str, str]
-    """How the router introduces itself."""
+    """The product and version properties of the router's open."""
     settles_what_it_saw: bool
-    """Before it closes a link, it settles every message that its application has seen."""
+    """Whether the client settles all that its application has seen before it closes a link."""
     expects_origins: bool
-    """It reads `x-exchange` and `x-routing-key` from every delivery."""
+    """Whether the client reads `x-exchange` and `x-routing-key` from every delivery."""
 
 
-def dialect_of(opening: Composite, limits: ConnectionLimits) -> Dialect:
-    properties = opening["properties"] or {}
-    is_rabbitmqs = properties.get("product") == _RABBITMQ or _is_rabbitmqs_dotnet(opening)
+def dialect_of(open_frame: Composite, limits: ConnectionLimits) -> Dialect:
+    properties = open_frame["properties"] or {}
+    is_rabbitmq_client = properties.get("product") == _RABBITMQ or _is_rabbitmq_dotnet_client(
+        open_frame
+    )
     about = {"product": limits.product, "version": limits.product_version}
-    if is_rabbitmqs and limits.product_version == VERSION:
+    if is_rabbitmq_client and limits.product_version == VERSION:
         about |= {"version": _RABBITMQ_LEVEL, "parleymq-version": VERSION}
     return Dialect(
         about=about,
         settles_what_it_saw=properties.get("product") == "QpidJMS",
-        expects_origins=is_rabbitmqs or limits.product == _RABBITMQ,
+        expects_origins=is_rabbitmq_client or limits.product == _RABBITMQ,
     )
 
 
-def _is_rabbitmqs_dotnet(opening: Composite) -> bool:
-    """It names no product, but its one property repeats its container id."""
-    named = opening["properties"] == {"connection_name": opening["container_id"]}
-    return bool(named and (opening["hostname"] or "").startswith(VHOST_PREFIX))
+def _is_rabbitmq_dotnet_client(open_frame: Composite) -> bool:
+    """Recognize RabbitMQ's .NET client, whose only property repeats its container id."""
+    named = open_frame["properties"] == {"connection_name": open_frame["container_id"]}
+    return bool(named and (open_frame["hostname"] or "").startswith(VHOST_PREFIX))

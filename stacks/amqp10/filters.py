@@ -15,7 +15,7 @@ _KNOWN_DOMAINS: Final = (0, 0x137, 0x468C)
 
 
 def check_filters(source: Composite) -> None:
-    """Refuse the filters of other brokers, whose clients would take all messages for the selected.
+    """Refuse other brokers' filters, since their clients would assume that they were applied.
 
     Any other filter is left out of the answer, which is how the specification declines it.
     """

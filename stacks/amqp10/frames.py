@@ -13,10 +13,10 @@ from parleymq.stacks.model.formats.amqp10.writer import write_uint
 AMQP_HEADER: Final = b"AMQP\x00\x01\x00\x00"
 SASL_HEADER: Final = b"AMQP\x03\x01\x00\x00"
 HEADER_BYTES: Final = 8
-LEAST_FRAME_BYTES: Final = 512
+MIN_FRAME_BYTES: Final = 512
 MAX_FRAME_BYTES: Final = 1024 * 1024
 TRANSFER_OVERHEAD_BYTES: Final = 72
-"""The most that `write_transfer` puts before a payload."""
+"""The most bytes that `write_transfer` puts before a payload."""
 
 AMQP_FRAME: Final = 0
 SASL_FRAME: Final = 1
@@ -26,11 +26,11 @@ TRANSFER: Final = 0x14
 DISPOSITION: Final = 0x15
 
 ABSENT: Final = -1
-"""A number that is null."""
+"""This stands for a numeric field that is null."""
 SERIAL: Final = 0xFFFFFFFF
 """Counts and ids wrap on the wire, and are masked with this."""
 WINDOW: Final = 1 << 30
-"""Sessions never hold a peer back. Link credit does."""
+"""The session window is so large that only link credit ever holds a peer back."""
 
 # A transfer's flags.
 SETTLED: Final = 1
@@ -44,12 +44,18 @@ def write_frame(out: Outbox, kind: int, channel: int, body: bytes) -> None:
 
 
 def write_transfer(
-    writer: BytesWriter, channel: int, handle: int, number: int, tag: bytes, flags: int, size: int
+    writer: BytesWriter,
+    channel: int,
+    handle: int,
+    delivery_id: int,
+    tag: bytes,
+    flags: int,
+    size: int,
 ) -> None:
-    """All but the payload, which has `size` bytes. Without a tag, the delivery id serves as one."""
+    """Write a transfer up to its payload of `size` bytes. An empty tag becomes the id."""
     last_fields = 5 if flags & RESUME else 2 if flags & MORE else 1
     numbers = (5 if handle > 255 else 2 if handle else 1) + (
-        5 if number > 255 else 2 if number else 1
+        5 if delivery_id > 255 else 2 if delivery_id else 1
     )
     length = numbers + 3 + (len(tag) or 4) + last_fields
     write_u32_be(writer, HEADER_BYTES + 6 + length + size)
@@ -57,13 +63,13 @@ def write_transfer(
     write_u32_be(writer, 0x005300C0 | TRANSFER << 8)
     write_u16_be(writer, (length + 1) << 8 | 4 + last_fields)
     write_uint(writer, handle)
-    write_uint(writer, number)
+    write_uint(writer, delivery_id)
     if tag:
         write_u16_be(writer, 0xA000 | len(tag))
         writer.write(tag)
     else:
         write_u16_be(writer, 0xA004)
-        write_u32_be(writer, number)
+        write_u32_be(writer, delivery_id)
     write_u16_be(writer, 0x4341 if flags & SETTLED else 0x4342)
     if last_fields > 1:
         writer.append(0x41 if flags & MORE else 0x42)
@@ -84,7 +90,7 @@ def write_disposition(
 
 
 def write_flow(out: Outbox, channel: int, numbers: list[int], drain: bool) -> None:
-    """The numbers are the session's four, and then a link's, in the order of flow's fields."""
+    """Write a flow. The numbers are the session's four and then a link's, in field order."""
     fields = BytesWriter()
     for number in numbers:
         _write_optional(fields, number)

@@ -20,9 +20,9 @@ from parleymq.stacks.model.message import NOWHERE, Address, Message, address_of
 from parleymq.stacks.model.ports.broker import REFUSED, ROUTED, Target
 
 from . import outcomes
-from .channel import Channel
-from .intake import Confirms, Intake
-from .links import Delivery, Receiver
+from .channel import OutgoingChannel
+from .connection_context import ConnectionContext, DispositionBatcher
+from .links import Delivery, ReceivingLink
 from .transactions import Transactions
 
 CREDIT: Final = 4096
@@ -35,44 +35,46 @@ _ACCEPTED: Final[bytes] = outcomes.ACCEPTED
 class IncomingLinks:
     """What a session's receiving links share."""
 
-    def __init__(self, intake: Intake, channel: Channel, transactions: Transactions) -> None:
-        self.intake = intake
+    def __init__(
+        self, context: ConnectionContext, channel: OutgoingChannel, transactions: Transactions
+    ) -> None:
+        self.context = context
         self.channel = channel
-        self.confirms = Confirms(intake, channel)
+        self.dispositions = DispositionBatcher(context, channel)
         self.transactions = transactions
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
-class IncomingLink(Receiver):
+class IncomingLink(ReceivingLink):
     """Answers each delivery, and renews credit as deliveries become safe."""
 
     def __init__(self, incoming_links: IncomingLinks, handle: int) -> None:
-        super().__init__(incoming_links.channel, handle, incoming_links.intake.allowance)
+        super().__init__(incoming_links.channel, handle, incoming_links.context.size_limits)
         self.incoming_links = incoming_links
-        self.intake = incoming_links.intake
-        self.confirms = incoming_links.confirms
+        self.context = incoming_links.context
+        self.dispositions = incoming_links.dispositions
         self.may_reject = True
-        """False if the sender's source leaves that outcome out."""
+        """Whether the sender's source allows the outcome rejected."""
         self._renewing = True
 
-    def take(self, delivery: Delivery, data: bytes, start: int, end: int) -> None:
-        """Deal with a payload and `answer` it, now or later. What it raises is a refusal."""
+    def process(self, delivery: Delivery, data: bytes, start: int, end: int) -> None:
+        """Process a payload and `answer` it, now or later. A `ParleyError` refuses it."""
         raise NotImplementedError
 
-    def room(self) -> int:
+    def credit_limit(self) -> int:
         return CREDIT
 
     def start(self) -> None:
         self._renew()
 
     def stop(self, closed: bool, lost: bool) -> None:
-        if self.delivery in self.intake.allowance.unfinished:
-            self.incoming_links.transactions.doom(self.delivery.state)
+        if self.delivery in self.context.size_limits.unfinished:
+            self.incoming_links.transactions.mark_rollback_only(self.delivery.state)
         super().stop(closed, lost)
 
     def received(self, delivery: Delivery, data: bytes, start: int, end: int) -> None:
         try:
-            self.take(delivery, data, start, end)
+            self.process(delivery, data, start, end)
         except ParleyError as error:
             self.refuse(delivery, error)
 
@@ -81,11 +83,11 @@ class IncomingLink(Receiver):
 
     def answer(self, delivery: Delivery, state: bytes) -> None:
         if not delivery.settled and not self.stopped:
-            self.confirms.add(delivery.number, True, state)
+            self.dispositions.add(delivery.id, True, state)
         self.check_credit()
 
     def refuse(self, delivery: Delivery, error: ParleyError) -> None:
-        """A sender that has settled, or takes no rejection, can be told only by detaching."""
+        """Reject a delivery, or detach if the sender has settled it or allows no rejection."""
         detaches = not isinstance(error, QueueFull) if delivery.settled else not self.may_reject
         if detaches:
             self.fail(error)
@@ -93,21 +95,21 @@ class IncomingLink(Receiver):
             self.answer(delivery, outcomes.rejection(error))
 
     def postpone(self, delivery: Delivery, work: Callable[[], None], size: int) -> None:
-        """Do it when publishers are free again. Its credit is not renewed until then."""
+        """Do the work once publishers are unblocked. Its credit is not renewed until then."""
         self.delivery = Delivery()
-        self.intake.park(functools.partial(self._catch_up, delivery, work), size)
+        self.context.park(functools.partial(self._run_postponed, delivery, work), size)
 
     def check_credit(self) -> None:
         if self.credit < CREDIT // 2 and not self._renewing:
             self._renewing = True
-            self.intake.at_flush(functools.partial(self.intake.when_safe, self._renew))
+            self.context.at_flush(functools.partial(self.context.when_safe, self._renew))
 
     def _renew(self) -> None:
         self._renewing = False
-        if not self.stopped and self.room() > self.credit:
-            self.grant(self.room())
+        if not self.stopped and self.credit_limit() > self.credit:
+            self.grant(self.credit_limit())
 
-    def _catch_up(self, delivery: Delivery, work: Callable[[], None]) -> None:
+    def _run_postponed(self, delivery: Delivery, work: Callable[[], None]) -> None:
         # The sender of an unanswered delivery will send it again on another link.
         if delivery.settled or not self.stopped:
             try:
@@ -116,23 +118,25 @@ class IncomingLink(Receiver):
                 self.refuse(delivery, error)
 
 
-class Route:
+class PublishRoute:
+    """A resolved target address: where to publish, and with which exchange and key."""
+
     def __init__(
         self,
         target: Target,
         address: Address,
         unroutable: bytes,
         by_subject: bool = False,
-        takes_more_keys: bool = False,
+        allows_cc: bool = False,
     ) -> None:
         self.target = target
         self.address = address
         self.unroutable = unroutable
         """The outcome of a message that no queue takes."""
         self.by_subject = by_subject
-        self.takes_more_keys = takes_more_keys
-        self.more_keys: list[str] | None = None
-        """Set on a route that is made for one message with the annotation `x-cc`."""
+        self.allows_cc = allows_cc
+        self.cc_keys: list[str] | None = None
+        """The keys of the annotation `x-cc`, on a route that is made for that one message."""
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -141,28 +145,28 @@ class PublishingIncomingLink(IncomingLink):
         self,
         incoming_links: IncomingLinks,
         handle: int,
-        route: Route | None,
-        resolve: Callable[[str], Route],
+        route: PublishRoute | None,
+        resolve: Callable[[str], PublishRoute],
     ) -> None:
-        """Without a route it is an anonymous relay, and resolves each message's `to`."""
+        """Without a route, the link is an anonymous relay and resolves each message's `to`."""
         super().__init__(incoming_links, handle)
-        self.takes_bodies_apart = True
+        self.splits_body = True
         self._route = route
         self._resolve = resolve
-        self._routes: dict[str, Route] = {}
+        self._routes: dict[str, PublishRoute] = {}
         self._payloads = PayloadReader()
-        self._checked = b""
+        self._checked_properties = b""
         self._addressing: RoutingProperties | None = None
-        self._more_keys: list[str] | None = None
+        self._cc_keys: list[str] | None = None
 
-    def take(self, delivery: Delivery, data: bytes, start: int, end: int) -> None:
+    def process(self, delivery: Delivery, data: bytes, start: int, end: int) -> None:
         if delivery.resumed:
             # 2.7.5: a resumed delivery that the receiver does not know is ignored.
             self.answer(delivery, outcomes.RELEASED)
         elif len(delivery.state) == 0 or not self._enlist(delivery, data, start, end):
             message = self._parse(delivery, data, start, end)
             route = self._route_of(message)
-            if self.intake.parking.is_blocked():
+            if self.context.parking.is_blocked():
                 publish = functools.partial(self._publish, delivery, route, message)
                 self.postpone(delivery, publish, end - start + len(delivery.body))
             else:
@@ -171,34 +175,34 @@ class PublishingIncomingLink(IncomingLink):
     def _parse(self, delivery: Delivery, data: bytes, start: int, end: int) -> Message:
         if delivery.format > 0:
             raise Unsupported(f"message-format {delivery.format:#x} is not supported")
-        message = self._payloads.read(data, start, end, NOWHERE, self.intake.wire.now_ms())
+        message = self._payloads.read(data, start, end, NOWHERE, self.context.wire.now_ms())
         message.body = delivery.body or message.body
-        if message.properties == self._checked and self._checked:
-            message.properties = self._checked
+        if message.properties == self._checked_properties and self._checked_properties:
+            message.properties = self._checked_properties
         else:
             found = addressing(message)
             if found is not None and found.user_id:
-                self.intake.client.check_user_id(found.user_id.decode(errors="replace"))
-            self._more_keys = _more_keys(message) if _CC_BYTES in message.properties else None
-            self._checked = message.properties
+                self.context.client.check_user_id(found.user_id.decode(errors="replace"))
+            self._cc_keys = _cc_keys(message) if _CC_BYTES in message.properties else None
+            self._checked_properties = message.properties
             self._addressing = found
         return message
 
-    def _route_of(self, message: Message) -> Route:
+    def _route_of(self, message: Message) -> PublishRoute:
         route = self._route or self._relay()
         if route.by_subject:
             subject = "" if self._addressing is None else self._addressing.subject or ""
             if subject != route.address.key:
                 route.address = address_of(route.address.exchange, subject)
         message.address = route.address
-        if self._more_keys is not None:
-            if not route.takes_more_keys:
+        if self._cc_keys is not None:
+            if not route.allows_cc:
                 raise Unsupported(f"{_CC} is for the addresses /exchanges/X/KEY and /queues/QUEUE")
-            route = Route(route.target, route.address, route.unroutable)
-            route.more_keys = self._more_keys
+            route = PublishRoute(route.target, route.address, route.unroutable)
+            route.cc_keys = self._cc_keys
         return route
 
-    def _relay(self) -> Route:
+    def _relay(self) -> PublishRoute:
         to = None if self._addressing is None else self._addressing.to
         if to is None:
             raise PreconditionFailed("a message on a link without an address needs a `to` property")
@@ -209,31 +213,31 @@ class PublishingIncomingLink(IncomingLink):
             route = self._routes[to] = self._resolve(to)
         return route
 
-    def _publish(self, delivery: Delivery, route: Route, message: Message) -> None:
-        target, keys = route.target, route.more_keys
+    def _publish(self, delivery: Delivery, route: PublishRoute, message: Message) -> None:
+        target, keys = route.target, route.cc_keys
         result = target.publish(message) if keys is None else target.publish_also(message, keys)
         if result == REFUSED:
             raise QueueFull(f"a queue for {message.address.key!r} is full")
         self.answer(delivery, _ACCEPTED if result == ROUTED else route.unroutable)
 
     def _enlist(self, delivery: Delivery, data: bytes, start: int, end: int) -> bool:
-        """False if the delivery's state names no transaction."""
-        work = self.incoming_links.transactions.named_by(delivery.state)
-        if work is None:
+        """Add the message to its transaction. Return False if its state names none."""
+        transaction = self.incoming_links.transactions.named_by(delivery.state)
+        if transaction is None:
             return False
         try:
             message = self._parse(delivery, data, start, end)
             route = self._route_of(message)
-            work.publish(route.target, message, route.more_keys or [])
+            transaction.publish(route.target, message, route.cc_keys or [])
         except ParleyError as error:
-            self.answer(delivery, work.refuse(error))
+            self.answer(delivery, transaction.refuse(error))
         else:
-            self.answer(delivery, work.accepted)
+            self.answer(delivery, transaction.accepted)
         return True
 
 
-def _more_keys(message: Message) -> list[str] | None:
-    """RabbitMQ's annotation with further routing keys."""
+def _cc_keys(message: Message) -> list[str] | None:
+    """Return the further routing keys in RabbitMQ's annotation `x-cc`."""
     keys = (read_section(message.properties, MESSAGE_ANNOTATIONS) or {}).get(_CC)
     if keys is None:
         return None

@@ -12,13 +12,13 @@ from parleymq.stacks.model.errors import LimitExceeded, ParleyError
 from parleymq.stacks.model.formats.amqp10.cursor import ValueCursor
 from parleymq.stacks.model.formats.amqp10.payload import take_bare_body
 
-from .channel import Channel, remaining
+from .channel import OutgoingChannel, remaining
 from .conditions import (
     ILLEGAL_STATE,
     INVALID_FIELD,
     MESSAGE_SIZE_EXCEEDED,
     TRANSFER_LIMIT_EXCEEDED,
-    Condition,
+    ConditionError,
 )
 from .frames import ABSENT, SERIAL
 
@@ -36,46 +36,48 @@ _UNFINISHED_MESSAGES: Final = 4
 def _tag(fields: ValueCursor) -> bytes:
     tag = fields.binary()
     if tag is None or len(tag) > MAX_TAG_BYTES:
-        raise Condition(INVALID_FIELD, f"a delivery needs a tag of at most {MAX_TAG_BYTES} bytes")
+        raise ConditionError(
+            INVALID_FIELD, f"a delivery needs a tag of at most {MAX_TAG_BYTES} bytes"
+        )
     return tag
 
 
-def ignore(error: ParleyError) -> None:
-    """What has ended fails with this, so that it forms no reference cycle with its owner."""
+def ignore_error(error: ParleyError) -> None:
+    """Replace the `fail` callback of whatever has ended, to break the cycle with its owner."""
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Link:
-    """As it is, one that was refused or has failed, and waits for the peer's detach."""
+    """A link endpoint. A plain `Link` is one that was refused and awaits the peer's detach."""
 
-    def __init__(self, channel: Channel, handle: int) -> None:
+    def __init__(self, channel: OutgoingChannel, handle: int) -> None:
         self.channel = channel
         self.handle = handle
         self.delivery_count = 0
         self.credit = 0
         self.last_delivery = 0
         self.stopped = False
-        self.fail: Callable[[ParleyError], None] = ignore
-        """Detaches it with an error. Its session sets this."""
+        self.fail: Callable[[ParleyError], None] = ignore_error
+        """A callback that detaches the link with an error. The session sets it."""
 
     def on_transfer(self, fields: ValueCursor, end: int) -> None:
-        """The fields are read as far as the handle, and the frame ends at `end`."""
-        raise Condition(ILLEGAL_STATE, "a transfer came from the receiving end of a link")
+        """Handle a transfer that ends at `end`. Its fields have been read through the handle."""
+        raise ConditionError(ILLEGAL_STATE, "a transfer came from the receiving end of a link")
 
     def on_flow(self, delivery_count: int, credit: int, drain: bool) -> None:
         pass
 
     def start(self) -> None:
-        """Both ends have attached."""
+        """Begin to work, now that both ends have attached."""
 
     def resume_only(self) -> None:
-        """2.7.3: an unsettled map was incomplete, so no new delivery may begin."""
+        """Allow no new deliveries, because an unsettled map was incomplete (2.7.3)."""
 
     def wake(self) -> None:
-        """The window or the wire has room again."""
+        """Go on sending, now that the window or the socket has room again."""
 
     def stop(self, closed: bool, lost: bool) -> None:
-        """It is detached: for good if `closed`, and without the peer's leave if `lost`."""
+        """Detach. `closed` means for good, and `lost` means by an error or a broken connection."""
         self.stopped = True
         self.credit = 0
         self.channel.stop_sending(self.handle)
@@ -85,8 +87,8 @@ class Link:
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
-class Sender(Link):
-    def __init__(self, channel: Channel, handle: int) -> None:
+class SendingLink(Link):
+    def __init__(self, channel: OutgoingChannel, handle: int) -> None:
         super().__init__(channel, handle)
         self.draining = False
 
@@ -100,11 +102,11 @@ class Sender(Link):
     def can_send(self) -> bool:
         return self.credit > 0 and self.channel.window > 0 and not self.channel.wire.congested
 
-    def send(self, number: int, tag: bytes, flags: int, head: bytes, body: bytes) -> None:
+    def send(self, delivery_id: int, tag: bytes, flags: int, head: bytes, body: bytes) -> None:
         self.credit -= 1
         self.delivery_count += 1
         self.last_delivery = self.channel.wire.count_delivery()
-        self.channel.transfer(self.handle, number, tag, flags, head, body)
+        self.channel.transfer(self.handle, delivery_id, tag, flags, head, body)
         if self.draining and not self.credit:
             self.finish_drain()
 
@@ -117,8 +119,8 @@ class Sender(Link):
             self.channel.flow([self.handle, self.delivery_count & SERIAL, 0, ABSENT], True)
 
 
-class Allowance:
-    """Bounds one message, and all of a connection's unfinished ones together."""
+class MessageSizeLimits:
+    """Limits the size of one message, and of a connection's unfinished deliveries together."""
 
     def __init__(self, message_bytes: int) -> None:
         self.message_bytes = message_bytes
@@ -127,10 +129,10 @@ class Allowance:
 
 
 class Delivery:
-    """What the transfers of one delivery said. A link uses one object again and again."""
+    """The fields of one delivery's transfers. A link reuses one object for many deliveries."""
 
     def __init__(self) -> None:
-        self.number = 0
+        self.id = 0
         self.tag = b""
         self.format = 0
         self.settled = False
@@ -138,17 +140,19 @@ class Delivery:
         self.state = b""
         self.resumed = False
         self.body = b""
-        """For a link that `takes_bodies_apart`: what belongs in its payload's empty body."""
+        """The body, if the link `splits_body` and has cut it out of the payload to save a copy."""
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
-class Receiver(Link):
-    def __init__(self, channel: Channel, handle: int, allowance: Allowance) -> None:
+class ReceivingLink(Link):
+    def __init__(
+        self, channel: OutgoingChannel, handle: int, size_limits: MessageSizeLimits
+    ) -> None:
         super().__init__(channel, handle)
         self.delivery = Delivery()
         self.reads_tags = False
-        self.takes_bodies_apart = False
-        self._allowance = allowance
+        self.splits_body = False
+        self._size_limits = size_limits
         self._unfinished = False
         self._parts: list[bytes | memoryview] = []
         self._size = 0
@@ -157,17 +161,17 @@ class Receiver(Link):
         raise NotImplementedError
 
     def aborted(self, delivery: Delivery) -> None:
-        """It has used up a credit, and brought nothing."""
+        """Handle an aborted delivery, which used up a credit but brought no message."""
 
     def on_transfer(self, fields: ValueCursor, end: int) -> None:
         delivery = self.delivery
-        number = fields.number(ABSENT)
+        delivery_id = fields.number(ABSENT)
         if self._unfinished:
-            if number != ABSENT and number != delivery.number:
-                raise Condition(INVALID_FIELD, f"delivery {delivery.number} is not finished")
+            if delivery_id != ABSENT and delivery_id != delivery.id:
+                raise ConditionError(INVALID_FIELD, f"delivery {delivery.id} is not finished")
             fields.binary()
             fields.number(ABSENT)
-        elif not self._begin(delivery, number, fields):
+        elif not self._begin(delivery, delivery_id, fields):
             return
         if fields.boolean(False):
             delivery.settled = True
@@ -176,9 +180,9 @@ class Receiver(Link):
         if fields.position < start and self._read_rare_fields(delivery, fields):
             self._drop_parts()
             self.aborted(delivery)
-        elif self._size + end - start > self._allowance.message_bytes:
-            problem = f"a message is over the limit of {self._allowance.message_bytes} bytes"
-            self.fail(Condition(MESSAGE_SIZE_EXCEEDED, problem))
+        elif self._size + end - start > self._size_limits.message_bytes:
+            problem = f"a message is over the limit of {self._size_limits.message_bytes} bytes"
+            self.fail(ConditionError(MESSAGE_SIZE_EXCEEDED, problem))
         elif more or self._unfinished:
             self._gather(fields.data, start, end, more)
         else:
@@ -197,15 +201,17 @@ class Receiver(Link):
         super().stop(closed, lost)
         self._drop_parts()
 
-    def _begin(self, delivery: Delivery, number: int, fields: ValueCursor) -> bool:
-        if number == ABSENT:
-            raise Condition(INVALID_FIELD, "the first transfer of a delivery has no delivery-id")
+    def _begin(self, delivery: Delivery, delivery_id: int, fields: ValueCursor) -> bool:
+        if delivery_id == ABSENT:
+            raise ConditionError(
+                INVALID_FIELD, "the first transfer of a delivery has no delivery-id"
+            )
         if self.credit <= 0:
-            self.fail(Condition(TRANSFER_LIMIT_EXCEEDED, "a transfer came without credit"))
+            self.fail(ConditionError(TRANSFER_LIMIT_EXCEEDED, "a transfer came without credit"))
             return False
         self.credit -= 1
         self.delivery_count += 1
-        delivery.number = number
+        delivery.id = delivery_id
         if self.reads_tags:
             delivery.tag = _tag(fields)
         else:
@@ -217,7 +223,7 @@ class Receiver(Link):
         return True
 
     def _read_rare_fields(self, delivery: Delivery, fields: ValueCursor) -> bool:
-        """True if the delivery is aborted."""
+        """Read the transfer's fields after `more`. Return whether the delivery is aborted."""
         delivery.settle_mode = max(delivery.settle_mode, fields.number(ABSENT))
         delivery.state = fields.encoded() or delivery.state
         if fields.boolean(False):
@@ -230,23 +236,23 @@ class Receiver(Link):
         self._parts.append(memoryview(data)[start:end] if 4 * size > len(data) else data[start:end])
         self._size += size
         self._unfinished = True
-        self._allowance.unfinished.add(self.delivery)
-        self._allowance.left -= size + _PART_OVERHEAD_BYTES
+        self._size_limits.unfinished.add(self.delivery)
+        self._size_limits.left -= size + _PART_OVERHEAD_BYTES
         if not more:
             delivery, parts, total = self.delivery, self._parts, self._size
             self._drop_parts()
-            if self.takes_bodies_apart:
+            if self.splits_body:
                 delivery.body = take_bare_body(parts, total)
             rest = b"".join(parts)
             self.received(delivery, rest, 0, len(rest))
             delivery.body = b""
-        elif self._allowance.left < 0:
-            limit = _UNFINISHED_MESSAGES * self._allowance.message_bytes
+        elif self._size_limits.left < 0:
+            limit = _UNFINISHED_MESSAGES * self._size_limits.message_bytes
             self.fail(LimitExceeded(f"unfinished messages are over the limit of {limit} bytes"))
 
     def _drop_parts(self) -> None:
-        self._allowance.left += self._size + len(self._parts) * _PART_OVERHEAD_BYTES
-        self._allowance.unfinished.discard(self.delivery)
+        self._size_limits.left += self._size + len(self._parts) * _PART_OVERHEAD_BYTES
+        self._size_limits.unfinished.discard(self.delivery)
         self._parts = []
         self._size = 0
         self._unfinished = False

@@ -41,18 +41,20 @@ class BadRequest(ParleyError):
 
 
 @attrs.frozen
-class Management:
+class ManagementNode:
+    """Carries out one connection's requests to the `/management` node."""
+
     client: Client
     router: str
 
     def respond(self, request: HttpMessage) -> HttpMessage:
         try:
-            status, body = self._carry_out(request)
+            status, body = self._execute(request)
         except ParleyError as error:
             status, body = _STATUS.get(type(error), 400), str(error)
         return HttpMessage(id=request.id, subject=str(status), body=body)
 
-    def _carry_out(self, request: HttpMessage) -> tuple[int, Any]:
+    def _execute(self, request: HttpMessage) -> tuple[int, Any]:
         client = self.client
         path, _, query = request.path.partition("?")
         if query and (request.subject, path) != ("GET", "/bindings"):

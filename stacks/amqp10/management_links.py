@@ -14,20 +14,20 @@ from .addresses import MANAGEMENT
 from .http_messages import read_request, response_message
 from .incoming_link import IncomingLink, IncomingLinks
 from .links import Delivery
-from .management import Management
+from .management import ManagementNode
 from .outcomes import ACCEPTED
 
 MAX_REQUEST_BYTES: Final = 128 * 1024
 MAX_WAITING_RESPONSES: Final = 256
 
 
-class Responses(Subscription):
-    """Stands in for a queue. Responses are sent settled."""
+class ResponseSubscription(Subscription):
+    """Feeds the response link as a queue's subscription would. Responses are sent settled."""
 
     def __init__(self, consumer: Consumer) -> None:
         super().__init__(MANAGEMENT, Consume(acknowledged=False))
         self.cancelled = False
-        self.owed = 0
+        self.pending = 0
         self._consumer = consumer
         self._ready: collections.deque[Message] = collections.deque()
 
@@ -38,7 +38,7 @@ class Responses(Subscription):
 
     def wake(self) -> None:
         while self._ready and self._consumer.wants():
-            self.owed -= 1
+            self.pending -= 1
             self._consumer.deliver(self._ready.popleft(), self)
 
     def drain(self) -> None:
@@ -61,22 +61,22 @@ class RequestIncomingLink(IncomingLink):
         self,
         incoming_links: IncomingLinks,
         handle: int,
-        management: Management,
-        partner: Callable[[], Responses | None],
+        management: ManagementNode,
+        find_responses: Callable[[], ResponseSubscription | None],
     ) -> None:
         super().__init__(incoming_links, handle)
         self._management = management
-        self._partner = partner
+        self._find_responses = find_responses
 
-    def take(self, delivery: Delivery, data: bytes, start: int, end: int) -> None:
-        responses = self._partner()
+    def process(self, delivery: Delivery, data: bytes, start: int, end: int) -> None:
+        responses = self._find_responses()
         if responses is None or responses.cancelled:
             raise PreconditionFailed(f"attach a receiver to {MANAGEMENT} in this session first")
         if end - start > MAX_REQUEST_BYTES:
             raise LimitExceeded(f"a management request is limited to {MAX_REQUEST_BYTES} bytes")
-        if responses.owed >= MAX_WAITING_RESPONSES:
+        if responses.pending >= MAX_WAITING_RESPONSES:
             raise LimitExceeded(f"{MAX_WAITING_RESPONSES} responses are waiting to be sent")
         response = response_message(self._management.respond(read_request(data[start:end])))
-        responses.owed += 1
+        responses.pending += 1
         self.answer(delivery, ACCEPTED)
-        self.intake.when_safe(functools.partial(responses.add, response))
+        self.context.when_safe(functools.partial(responses.add, response))

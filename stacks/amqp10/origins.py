@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""RabbitMQ annotates every delivery with where it was published, and its clients rely on that."""
+"""Annotates deliveries with their exchange and routing key, as RabbitMQ's clients expect."""
 
 from __future__ import annotations
 
@@ -8,22 +8,22 @@ from parleymq.stacks.model.formats.conversion import FormatConverter, format_of
 from parleymq.stacks.model.message import AMQP10, Address, Message
 
 
-class OriginMarker:
+class OriginAnnotator:
     def __init__(self) -> None:
         self._converter = FormatConverter(AMQP10)
         self._address: Address | None = None
-        self._given = b""
-        self._marked = b""
+        self._original = b""
+        self._annotated = b""
 
-    def mark(self, message: Message) -> Message:
-        marked = self._converter.convert(message).copy()
-        marked.deliveries = message.deliveries
-        address = marked.address
-        if address is not self._address or marked.properties != self._given:
-            given = marked.properties
-            format_of(marked).annotate(
-                marked, {EXCHANGE: address.exchange, ROUTING_KEY: address.key}
+    def annotate(self, message: Message) -> Message:
+        annotated = self._converter.convert(message).copy()
+        annotated.deliveries = message.deliveries
+        address = annotated.address
+        if address is not self._address or annotated.properties != self._original:
+            original = annotated.properties
+            format_of(annotated).annotate(
+                annotated, {EXCHANGE: address.exchange, ROUTING_KEY: address.key}
             )
-            self._address, self._given, self._marked = address, given, marked.properties
-        marked.properties = self._marked
-        return marked
+            self._address, self._original, self._annotated = address, original, annotated.properties
+        annotated.properties = self._annotated
+        return annotated

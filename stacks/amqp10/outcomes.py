@@ -35,26 +35,26 @@ def requeues(outcome: Composite) -> bool:
     return outcome.name == "released"
 
 
-def bare(outcome: Composite) -> Composite:
-    """Without the parts that could be long."""
-    return outcome.but(error=None, message_annotations=None)
+def without_details(outcome: Composite) -> Composite:
+    """Return the outcome without its error and annotations, which could be long."""
+    return outcome.replace(error=None, message_annotations=None)
 
 
-def apply_outcome(outcome: Composite | None, message: Message, holder: Subscription) -> None:
-    """Without an outcome, the message goes back, since nothing says that it was dealt with."""
+def apply_outcome(outcome: Composite | None, message: Message, subscription: Subscription) -> None:
+    """Apply an outcome. Without one the message is requeued, as it may be unprocessed."""
     if outcome is None or outcome.name not in OUTCOMES:
-        holder.release(message, RETURNED)
+        subscription.release(message, RETURNED)
     elif outcome.name == "accepted":
-        holder.ack(message)
+        subscription.ack(message)
     elif outcome.name == "rejected":
-        holder.reject(message, str(error_in(outcome) or "")[:_MAX_REASON_CHARACTERS])
+        subscription.reject(message, str(error_in(outcome) or "")[:_MAX_REASON_CHARACTERS])
     elif outcome.name == "released":
-        holder.release(message, UNSEEN)
+        subscription.release(message, UNSEEN)
     else:
-        _modify(outcome, message, holder)
+        _modify(outcome, message, subscription)
 
 
-def _modify(outcome: Composite, message: Message, holder: Subscription) -> None:
+def _modify(outcome: Composite, message: Message, subscription: Subscription) -> None:
     # 3.2.10: other names are reserved.
     given = outcome["message_annotations"] or {}
     annotations = {name: value for name, value in given.items() if name.startswith("x-")}
@@ -62,8 +62,8 @@ def _modify(outcome: Composite, message: Message, holder: Subscription) -> None:
         annotations
         and len(message.properties) + len(encode_value(annotations)) <= _MAX_ANNOTATED_BYTES
     ):
-        holder.annotate(message, annotations)
+        subscription.annotate(message, annotations)
     if outcome["undeliverable_here"]:
-        holder.set_aside(message, "the receiver marked it undeliverable")
+        subscription.set_aside(message, "the receiver marked it undeliverable")
     else:
-        holder.release(message, FAILED if outcome["delivery_failed"] else UNSEEN)
+        subscription.release(message, FAILED if outcome["delivery_failed"] else UNSEEN)

@@ -14,21 +14,23 @@ from parleymq.stacks.model.formats.amqp10.payload import PayloadWriter
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.broker import FAILED, RETURNED, UNSEEN, Consumer, Subscription
 
-from .conditions import MESSAGE_SIZE_EXCEEDED, RESOURCE_DELETED, Condition
+from .conditions import MESSAGE_SIZE_EXCEEDED, RESOURCE_DELETED, ConditionError
 from .frames import SERIAL, SETTLED
-from .ledger import Held, Ledger, give_back
-from .links import Sender
-from .origins import OriginMarker
+from .links import SendingLink
+from .origins import OriginAnnotator
+from .outgoing_deliveries import OutgoingDeliveries, UnsettledMessage, release_in_order
 from .performatives import Composite
 
 TAG_BYTES: Final = 16
-_WEED_AFTER: Final = 64
+_PRUNE_AFTER: Final = 64
 
 
-def tag_of(message: Message) -> bytes:
-    """It outlasts a restart. Any link may resume: some receivers settle second without saying so.
+def delivery_tag_of(message: Message) -> bytes:
+    """Return a message's delivery tag, which is the same after a restart.
 
-    The ids of messages that were never stored come again after a restart, but at a later time.
+    Every link uses such tags, because some receivers settle second and resume without saying so.
+    The time is included because the ids of messages that were never stored are reused after a
+    restart.
     """
     tag = BytesWriter()
     write_i64_be(tag, message.id)
@@ -37,31 +39,33 @@ def tag_of(message: Message) -> bytes:
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
-class OutgoingLink(Sender):
-    def __init__(self, ledger: Ledger, handle: int, max_message_bytes: int) -> None:
-        super().__init__(ledger.channel, handle)
-        self.ledger = ledger
-        self.holders: list[Subscription] = []
-        """Its subscription, and then those of the deliveries that it resumed."""
-        self.left_on_close = RETURNED
-        """What is known of deliveries that are unsettled when the receiver takes its leave."""
+class OutgoingLink(SendingLink):
+    def __init__(
+        self, outgoing_deliveries: OutgoingDeliveries, handle: int, max_message_bytes: int
+    ) -> None:
+        super().__init__(outgoing_deliveries.channel, handle)
+        self.outgoing_deliveries = outgoing_deliveries
+        self.subscriptions: list[Subscription] = []
+        """The link's own subscription, and then those of the deliveries that it resumed."""
+        self.release_reason = RETURNED
+        """How unsettled deliveries are released when the receiver detaches in good order."""
         self.halted = False
-        self.origins: OriginMarker | None = None
-        self._unsettled = ledger.unsettled
+        self.origins: OriginAnnotator | None = None
+        self._unsettled = outgoing_deliveries.unsettled
         self._max_message_bytes = max_message_bytes
         self._payload = PayloadWriter()
-        self._too_large: Held | None = None
-        self._numbers: list[int] = []
-        """Of its deliveries. Those that were settled are weeded out now and then."""
-        self._weed_at = _WEED_AFTER
+        self._too_large: UnsettledMessage | None = None
+        self._delivery_ids: list[int] = []
+        """The ids of this link's deliveries. The settled ones are pruned now and then."""
+        self._prune_at = _PRUNE_AFTER
 
     def new_consumer(self) -> Consumer:
         """Makes the consumer through which a subscription feeds this link."""
-        return _Feed(self)
+        return _LinkConsumer(self)
 
     def take_from(self, subscription: Subscription, default_outcome: Composite | None) -> None:
-        self.holders.append(subscription)
-        self.ledger.defaults[subscription] = default_outcome
+        self.subscriptions.append(subscription)
+        self.outgoing_deliveries.defaults[subscription] = default_outcome
 
     def resume_only(self) -> None:
         self.halted = True
@@ -70,71 +74,77 @@ class OutgoingLink(Sender):
         if self.credit <= 0 or self.halted:
             self.finish_drain()
         elif self.draining:
-            self.holders[0].drain()
+            self.subscriptions[0].drain()
         else:
-            self.holders[0].wake()
+            self.subscriptions[0].wake()
 
-    def deliver(self, message: Message, holder: Subscription) -> None:
-        if holder.acknowledged:
-            self.transfer(message, holder, tag_of(message), 0)
+    def deliver(self, message: Message, subscription: Subscription) -> None:
+        if subscription.acknowledged:
+            self.transfer(message, subscription, delivery_tag_of(message), 0)
         else:
-            self.transfer(message, holder, b"", SETTLED)
+            self.transfer(message, subscription, b"", SETTLED)
 
-    def transfer(self, message: Message, holder: Subscription, tag: bytes, flags: int) -> None:
+    def transfer(
+        self, message: Message, subscription: Subscription, tag: bytes, flags: int
+    ) -> None:
         payload = self._payload
         try:
-            shown = message if self.origins is None else self.origins.mark(message)
+            annotated = message if self.origins is None else self.origins.annotate(message)
             now_ms = self.channel.wire.now_ms() if message.expires_at_ms else 0
-            size = payload.prepare(shown, message.deliveries, now_ms)
+            size = payload.prepare(annotated, message.deliveries, now_ms)
         except Exception:
-            self._hold(message, holder)
+            self._add_unsettled(message, subscription)
             raise
         if 0 < self._max_message_bytes < size:
-            self._give_up(message, holder, size)
+            self._refuse_too_large(message, subscription, size)
         else:
-            self.send(self._hold(message, holder), tag, flags, payload.head, payload.body)
+            self.send(
+                self._add_unsettled(message, subscription), tag, flags, payload.head, payload.body
+            )
         payload.body = b""
 
     def send_flow(self) -> None:
-        waiting = min(self.holders[0].waiting(), SERIAL)
+        waiting = min(self.subscriptions[0].waiting(), SERIAL)
         numbers = [self.handle, self.delivery_count & SERIAL, self.credit, waiting]
         self.channel.flow(numbers, self.draining)
 
     def stop(self, closed: bool, lost: bool) -> None:
         super().stop(closed, lost)
-        held = self.ledger.surrender(self._numbers, self.holders)
+        held = self.outgoing_deliveries.take_unsettled(self._delivery_ids, self.subscriptions)
         if self._too_large is not None:
-            message, holder = self._too_large
-            holder.release(message, UNSEEN)
-        self.holders[0].cancel()
-        self.let_go(held, closed, lost)
+            message, subscription = self._too_large
+            subscription.release(message, UNSEEN)
+        self.subscriptions[0].cancel()
+        self.release_unsettled(held, closed, lost)
 
-    def let_go(self, held: list[Held], closed: bool, lost: bool) -> None:
-        """If a message brought the receiver down, it was the oldest one."""
+    def release_unsettled(self, held: list[UnsettledMessage], closed: bool, lost: bool) -> None:
+        """Requeue messages. If the receiver crashed, only the oldest counts as failed."""
         if lost and held:
-            message, holder = held.pop(0)
-            holder.release(message, FAILED)
-        give_back(held, RETURNED if lost else self.left_on_close)
+            message, subscription = held.pop(0)
+            subscription.release(message, FAILED)
+        release_in_order(held, RETURNED if lost else self.release_reason)
 
-    def _hold(self, message: Message, holder: Subscription) -> int:
-        number = self._unsettled.add(message, holder)
-        if len(self._numbers) >= self._weed_at:
-            self._numbers = [earlier for earlier in self._numbers if self.ledger.holds(earlier)]
-            self._weed_at = 4 * len(self._numbers) + _WEED_AFTER
-        self._numbers.append(number)
-        return number
+    def _add_unsettled(self, message: Message, subscription: Subscription) -> int:
+        delivery_id = self._unsettled.add(message, subscription)
+        if len(self._delivery_ids) >= self._prune_at:
+            self._delivery_ids = [
+                earlier for earlier in self._delivery_ids if self.outgoing_deliveries.holds(earlier)
+            ]
+            self._prune_at = 4 * len(self._delivery_ids) + _PRUNE_AFTER
+        self._delivery_ids.append(delivery_id)
+        return delivery_id
 
-    def _give_up(self, message: Message, holder: Subscription, size: int) -> None:
-        """The queue is in the midst of giving the message, and cannot take it back yet."""
+    def _refuse_too_large(self, message: Message, subscription: Subscription, size: int) -> None:
+        """Detach in a later turn, since a queue cannot take back what it is still delivering."""
         self.halted = True
-        self._too_large = (message, holder) if holder.acknowledged else None
+        self._too_large = (message, subscription) if subscription.acknowledged else None
         limit = self._max_message_bytes
         problem = f"a message of {size} bytes is over the link's max-message-size of {limit}"
-        error = Condition(MESSAGE_SIZE_EXCEEDED, problem)
+        error = ConditionError(MESSAGE_SIZE_EXCEEDED, problem)
         self.channel.wire.call_later(0, functools.partial(self.fail, error))
 
 
-class _Feed(Consumer):
+class _LinkConsumer(Consumer):
     def __init__(self, outgoing: OutgoingLink) -> None:
         self._outgoing = outgoing
 
@@ -153,4 +163,4 @@ class _Feed(Consumer):
 
     def cancelled(self, error: ParleyError) -> None:
         deleted = isinstance(error, NotFound)
-        self._outgoing.fail(Condition(RESOURCE_DELETED, str(error)) if deleted else error)
+        self._outgoing.fail(ConditionError(RESOURCE_DELETED, str(error)) if deleted else error)

@@ -12,11 +12,11 @@ from parleymq.stacks.model.formats.amqp10 import values, writer
 from parleymq.stacks.model.formats.amqp10.types import Decoder, descriptor_code
 from parleymq.stacks.model.formats.value_forms import wrap
 
-from .composites import KINDS, PLAIN, UNSIGNED, Field, Kind
-from .conditions import DECODE_ERROR, INVALID_FIELD, Condition, condition_of, error_of
+from .composites import COMPOSITE_TYPES, PLAIN, UNSIGNED, CompositeField, CompositeType
+from .conditions import DECODE_ERROR, INVALID_FIELD, ConditionError, condition_of, error_of
 
 _MAX_DESCRIPTION_BYTES: Final = 400
-"""So that an error fits the smallest frame."""
+"""Descriptions are cut to this size, so that an error fits the smallest frame."""
 
 
 class Composite:
@@ -38,16 +38,16 @@ class Composite:
     def __repr__(self) -> str:
         return f"Composite({self.name!r}, {self.fields!r})"
 
-    def but(self, /, **changes: Any) -> Composite:
+    def replace(self, /, **changes: Any) -> Composite:
         fields = self.fields.copy()
         fields.update(changes)
         return Composite(self.name, fields)
 
 
 class _Slot:
-    """A field of the table, out of its interpreted class."""
+    """A compiled copy of a `CompositeField`, which is faster to read."""
 
-    def __init__(self, field: Field) -> None:
+    def __init__(self, field: CompositeField) -> None:
         self.name: str = field.name
         self.type: str = field.type
         self.default: Any = field.default
@@ -57,7 +57,7 @@ class _Slot:
 
 
 class _Layout:
-    def __init__(self, kind: Kind) -> None:
+    def __init__(self, kind: CompositeType) -> None:
         self.name: str = kind.name
         self.code: int = kind.code
         self.slots = [_Slot(field) for field in kind.fields]
@@ -65,7 +65,7 @@ class _Layout:
         self.mandatory: list[str] = [field.name for field in kind.fields if field.mandatory]
 
 
-_BY_CODE: Final = {kind.code: _Layout(kind) for kind in KINDS}
+_BY_CODE: Final = {kind.code: _Layout(kind) for kind in COMPOSITE_TYPES}
 _BY_NAME: Final = {layout.name: layout for layout in _BY_CODE.values()}
 
 
@@ -87,7 +87,7 @@ def encode_composite(composite: Composite) -> bytes:
 
 
 def decode(data: bytes, start: int = 0, end: int | None = None) -> tuple[Composite, int]:
-    """The composite that begins at `start`, and where it ends."""
+    """Return the composite that begins at `start`, and the position where it ends."""
     decoder = Decoder(data, start, len(data) if end is None else end)
     return from_value(decoder.value()), decoder.position
 
@@ -99,10 +99,12 @@ def to_value(composite: Composite) -> values.Described:
 
 def from_value(value: object) -> Composite:
     if not isinstance(value, values.Described) or not isinstance(value.value, list):
-        raise Condition(DECODE_ERROR, "a described list was expected")
+        raise ConditionError(DECODE_ERROR, "a described list was expected")
     layout = _BY_CODE.get(descriptor_code(value.descriptor))
     if layout is None:
-        raise Condition(DECODE_ERROR, f"the descriptor {repr(value.descriptor)[:100]} is not known")
+        raise ConditionError(
+            DECODE_ERROR, f"the descriptor {repr(value.descriptor)[:100]} is not known"
+        )
     fields = layout.defaults.copy()
     items: list[Any] = value.value
     for index in range(min(len(items), len(layout.slots))):
@@ -111,7 +113,7 @@ def from_value(value: object) -> Composite:
             fields[slot.name] = _read(layout, slot, items[index])
     for name in layout.mandatory:
         if fields[name] is None:
-            raise Condition(INVALID_FIELD, f"{layout.name} lacks its {name.replace('_', '-')}")
+            raise ConditionError(INVALID_FIELD, f"{layout.name} lacks its {name.replace('_', '-')}")
     return Composite(layout.name, fields)
 
 
@@ -123,7 +125,7 @@ def error_field(error: ParleyError | None) -> Composite | None:
 
 
 def error_in(composite: Composite) -> ParleyError | None:
-    """What a detach, an end, a close or a rejection reports."""
+    """Return the error that a detach, an end, a close or a rejection reports."""
     error = composite["error"]
     if error is None or error.name != "error":
         return None
@@ -164,7 +166,9 @@ def _read(layout: _Layout, slot: _Slot, value: Any) -> Any:
         value = tuple(value) if isinstance(value, (values.Array, list)) else (value,)
     if type(value) is not slot.exact and not _fits(slot, value):
         name = slot.name.replace("_", "-")
-        raise Condition(DECODE_ERROR, f"the {name} of {layout.name} is not of type {slot.type}")
+        raise ConditionError(
+            DECODE_ERROR, f"the {name} of {layout.name} is not of type {slot.type}"
+        )
     if slot.type == "states":
         return {tag: None if state is None else from_value(state) for tag, state in value.items()}
     return wrap(int, value) if slot.bits else value

@@ -8,8 +8,8 @@ from parleymq.stacks.model.errors import AccessRefused
 from parleymq.stacks.model.ports.broker import Broker, Login
 from parleymq.stacks.model.ports.wire import Wire
 
-from .conditions import ILLEGAL_STATE, Condition
-from .connection import Connection
+from .conditions import ILLEGAL_STATE, ConditionError
+from .connection import ConnectionEndpoint
 from .performatives import Composite, make
 
 OK: Final = 0
@@ -17,8 +17,8 @@ AUTHENTICATION_FAILED: Final = 1
 _WITHOUT_CREDENTIALS: Final = ("EXTERNAL", "ANONYMOUS")
 
 
-def silent_login(broker: Broker, wire: Wire) -> Login | None:
-    """By the client's certificate, or else as guest, where either is let in."""
+def login_without_sasl(broker: Broker, wire: Wire) -> Login | None:
+    """Log in by the client's certificate, or else anonymously, if either is allowed."""
     for mechanism in _WITHOUT_CREDENTIALS:
         if mechanism in broker.mechanisms(wire):
             login = broker.login(wire, mechanism)
@@ -29,7 +29,11 @@ def silent_login(broker: Broker, wire: Wire) -> Login | None:
 
 class SaslServer:
     def __init__(
-        self, broker: Broker, wire: Wire, connection: Connection, done: Callable[[Login], None]
+        self,
+        broker: Broker,
+        wire: Wire,
+        connection: ConnectionEndpoint,
+        done: Callable[[Login], None],
     ) -> None:
         self._broker = broker
         self._wire = wire
@@ -45,7 +49,7 @@ class SaslServer:
         elif frame.name == "sasl-response" and self._login is not None:
             self._step(self._login, frame["response"])
         else:
-            raise Condition(ILLEGAL_STATE, f"{frame.name} is out of place")
+            raise ConditionError(ILLEGAL_STATE, f"{frame.name} is out of place")
 
     def _begin(self, mechanism: str, response: bytes | None) -> None:
         if mechanism not in self._offered:

@@ -12,16 +12,16 @@ from parleymq.stacks.model.ports.broker import Broker, Login
 from parleymq.stacks.model.ports.wire import Endpoint, Wire
 
 from .addresses import VHOST_PREFIX
-from .attaching import DELAYED_DELIVERY, SHARED_SUBSCRIPTIONS, Peer
-from .conditions import ILLEGAL_STATE, INVALID_FIELD, Condition
-from .connection import Connection
-from .containers import Container, Containers
+from .attaching import DELAYED_DELIVERY, SHARED_SUBSCRIPTIONS, ConnectedPeer
+from .conditions import ILLEGAL_STATE, INVALID_FIELD, ConditionError
+from .connection import ConnectionEndpoint
+from .connection_context import ConnectionContext
+from .containers import ContainerId, ContainerRegistry
 from .dialects import dialect_of
 from .frames import AMQP_HEADER, MAX_FRAME_BYTES, SASL_HEADER
-from .intake import Intake
-from .management import Management
+from .management import ManagementNode
 from .performatives import Composite, error_field, error_in, make
-from .sasl import SaslServer, silent_login
+from .sasl import SaslServer, login_without_sasl
 from .server_session import LinkCount, ServerSession
 from .session import wake_links
 from .transactions import Transactions
@@ -37,23 +37,23 @@ _CAPABILITIES: Final = (
 
 
 @attrs.frozen
-class _Opened:
-    intake: Intake
-    peer: Peer
+class _OpenState:
+    context: ConnectionContext
+    peer: ConnectedPeer
     links: LinkCount
     transactions: Transactions = attrs.field(factory=Transactions)
 
 
 class ServerEnd(Endpoint):
-    def __init__(self, wire: Wire, broker: Broker, containers: Containers) -> None:
+    def __init__(self, wire: Wire, broker: Broker, containers: ContainerRegistry) -> None:
         super().__init__(wire)
         self._broker = broker
         self._containers = containers
-        self._connection = Connection(wire)
+        self._connection = ConnectionEndpoint(wire)
         self._sasl: SaslServer | None = None
         self._login: Login | None = None
         self._speaks_amqp = False
-        self._opened: _Opened | None = None
+        self._opened: _OpenState | None = None
         self._sessions: dict[int, ServerSession] = {}
 
     def parse(self, data: bytes, position: int) -> int:
@@ -65,7 +65,7 @@ class ServerEnd(Endpoint):
             self.fail(error)
             return len(data)
         if self._opened is not None:
-            self._opened.intake.flush()
+            self._opened.context.flush()
         return position
 
     def drained(self) -> None:
@@ -77,23 +77,23 @@ class ServerEnd(Endpoint):
 
     def blocked(self, reason: str) -> None:
         if self._opened is not None and not reason:
-            self._opened.intake.unpark()
+            self._opened.context.unpark()
 
     def channels(self) -> list[dict[str, Any]]:
         return [session.describe() for session in self._sessions.values()]
 
     def fail(self, error: ParleyError) -> None:
-        self._hang_up(make("close", error=error_field(error)), str(error))
+        self._send_close(make("close", error=error_field(error)), str(error))
 
     def fell_silent(self, problem: str) -> None:
         self.fail(LimitExceeded(problem))
 
     def lost(self) -> None:
-        self._leave(lost=True)
+        self._stop_sessions(lost=True)
         self._sasl = None
         if self._opened is not None:
-            self._opened.intake.close()
-            self._opened.intake.client.close()
+            self._opened.context.close()
+            self._opened.context.client.close()
             self._containers.leave(self._opened.peer.container)
             self._opened = None
 
@@ -103,7 +103,7 @@ class ServerEnd(Endpoint):
             self._sasl = SaslServer(self._broker, self.wire, self._connection, self._logged_in)
             return
         if header == AMQP_HEADER:
-            self._login = self._login or silent_login(self._broker, self.wire)
+            self._login = self._login or login_without_sasl(self._broker, self.wire)
         self._connection.send_header(SASL_HEADER if self._login is None else AMQP_HEADER)
         if self._login is None:
             raise ProtocolError("this client must log in with SASL")
@@ -122,17 +122,17 @@ class ServerEnd(Endpoint):
         elif opened is None and name == "open":
             self._open(frame)
         elif opened is None or name not in ("begin", "attach", "detach", "end", "close"):
-            raise Condition(ILLEGAL_STATE, f"{name} is out of place")
+            raise ConditionError(ILLEGAL_STATE, f"{name} is out of place")
         elif name == "begin":
             self._begin(opened, channel, frame)
         elif name == "close":
-            self._close(opened.intake, frame)
+            self._close(opened.context, frame)
         elif channel not in self._sessions:
-            raise Condition(ILLEGAL_STATE, f"channel {channel} has no session")
+            raise ConditionError(ILLEGAL_STATE, f"channel {channel} has no session")
         elif name == "end":
             del self._connection.sessions[channel]
             self._sessions.pop(channel).end(frame)
-        elif not (session := self._sessions[channel]).session.ended:
+        elif not (session := self._sessions[channel]).endpoint.ended:
             (session.attach if name == "attach" else session.detach)(frame)
 
     def _open(self, frame: Composite) -> None:
@@ -145,19 +145,19 @@ class ServerEnd(Endpoint):
         assert self._login is not None
         self._connection.opened(frame, limits.heartbeat_ms, limits.max_channels - 1)
         client = broker.open(self.wire, self._login, str(vhost))
-        container = Container(client.vhost, client.user, str(frame["container_id"]))
+        container = ContainerId(client.vhost, client.user, str(frame["container_id"]))
         if not self._containers.join(container, _SOLE_CONNECTION in frame["desired_capabilities"]):
             client.close()
             self._refuse_container(container)
             return
-        peer = Peer(
+        peer = ConnectedPeer(
             container=container,
             containers=self._containers,
-            management=Management(client, broker.name),
+            management=ManagementNode(client, broker.name),
             dialect=dialect_of(frame, limits),
         )
-        intake = Intake(self.wire, broker, client)
-        self._opened = _Opened(intake, peer, LinkCount(limits.max_links))
+        context = ConnectionContext(self.wire, broker, client)
+        self._opened = _OpenState(context, peer, LinkCount(limits.max_links))
         about = {
             **peer.dialect.about,
             "node": broker.name,
@@ -173,50 +173,55 @@ class ServerEnd(Endpoint):
 
     def _send_open(self, **fields: Any) -> None:
         frame = make("open", container_id=self._broker.name, max_frame_size=MAX_FRAME_BYTES)
-        self._connection.send(0, frame.but(**fields))
+        self._connection.send(0, frame.replace(**fields))
 
-    def _refuse_container(self, container: Container) -> None:
+    def _refuse_container(self, container: ContainerId) -> None:
         problem = f"the container id {container.name[:100]!r} is in use"
         info = {"invalid-field": Symbol("container-id")}
         error = make("error", condition=INVALID_FIELD, description=problem[:100], info=info)
-        self._hang_up(make("close", error=error), problem)
+        self._send_close(make("close", error=error), problem)
 
-    def _begin(self, opened: _Opened, channel: int, frame: Composite) -> None:
+    def _begin(self, opened: _OpenState, channel: int, frame: Composite) -> None:
         if channel in self._sessions or frame["remote_channel"] is not None:
-            raise Condition(ILLEGAL_STATE, f"a session cannot begin on channel {channel}")
+            raise ConditionError(ILLEGAL_STATE, f"a session cannot begin on channel {channel}")
         session = self._sessions[channel] = ServerSession(
-            self._connection, opened.intake, opened.transactions, opened.peer, opened.links, channel
+            self._connection,
+            opened.context,
+            opened.transactions,
+            opened.peer,
+            opened.links,
+            channel,
         )
-        self._connection.sessions[channel] = session.session
+        self._connection.sessions[channel] = session.endpoint
         session.begin(frame)
 
-    def _close(self, intake: Intake, frame: Composite) -> None:
+    def _close(self, context: ConnectionContext, frame: Composite) -> None:
         error = error_in(frame)
-        self._leave(lost=error is not None)
-        intake.client.sync_settlements()
+        self._stop_sessions(lost=error is not None)
+        context.client.sync_settlements()
         problem = f"the client reported: {error}" if error else ""
-        hang_up = functools.partial(self._hang_up, make("close"), problem)
-        if intake.parking.is_holding():
-            # What it sent settled is published yet.
+        send_close = functools.partial(self._send_close, make("close"), problem)
+        if context.parking.is_holding():
+            # Pre-settled messages that are still held back must be published before the close.
             self.wire.pause()
-            intake.park(functools.partial(intake.when_safe, hang_up), 0)
+            context.park(functools.partial(context.when_safe, send_close), 0)
         else:
-            intake.hold_until_safe(hang_up)
+            context.hold_until_safe(send_close)
 
-    def _leave(self, lost: bool) -> None:
+    def _stop_sessions(self, lost: bool) -> None:
         sessions, self._sessions = self._sessions, {}
         self._connection.sessions.clear()
         for session in sessions.values():
-            session.session.ended = True
+            session.endpoint.ended = True
         for session in sessions.values():
             session.stop(lost)
 
-    def _hang_up(self, close: Composite, problem: str) -> None:
+    def _send_close(self, close: Composite, problem: str) -> None:
         if self._opened is not None:
-            self._opened.intake.flush()
-            self._opened.intake.close()
+            self._opened.context.flush()
+            self._opened.context.close()
             # 2.4.3: nothing follows a close, not even the answer to a drain.
-            self._leave(lost=True)
+            self._stop_sessions(lost=True)
         elif self._speaks_amqp:
             self._send_open(properties={"amqp:connection-establishment-failed": True})
         if self._speaks_amqp:
@@ -230,7 +235,7 @@ class Acceptor:
     """Makes the router's ends, and keeps what they share."""
 
     def __init__(self) -> None:
-        self._containers: dict[Broker, Containers] = {}
+        self._containers: dict[Broker, ContainerRegistry] = {}
 
     def __call__(self, wire: Wire, broker: Broker) -> ServerEnd:
-        return ServerEnd(wire, broker, self._containers.setdefault(broker, Containers()))
+        return ServerEnd(wire, broker, self._containers.setdefault(broker, ContainerRegistry()))

@@ -5,23 +5,23 @@ from typing import Any
 
 from parleymq.stacks.model.errors import LimitExceeded, ParleyError
 
-from .attaching import Attacher, Attachment, Peer, answer_to
-from .channel import Channel
-from .conditions import FRAMING_ERROR, HANDLE_IN_USE, UNATTACHED_HANDLE, Condition
-from .connection import Connection
+from .attaching import Attacher, Attachment, ConnectedPeer, answer_to
+from .channel import OutgoingChannel
+from .conditions import FRAMING_ERROR, HANDLE_IN_USE, UNATTACHED_HANDLE, ConditionError
+from .connection import ConnectionEndpoint
+from .connection_context import ConnectionContext
 from .exactly_once import AwaitedSettlements
 from .incoming_link import IncomingLinks
-from .intake import Intake
-from .ledger import Ledger
-from .links import Link, ignore
+from .links import Link, ignore_error
+from .outgoing_deliveries import OutgoingDeliveries
 from .outgoing_link import OutgoingLink
 from .performatives import Composite, error_field, make
-from .session import Session
+from .session import SessionEndpoint
 from .transactions import Transactions
 
 
 class LinkCount:
-    """Of all the sessions of one connection."""
+    """Counts the links of all the sessions of one connection."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
@@ -29,29 +29,31 @@ class LinkCount:
 
 
 class ServerSession:
-    """Its channel and its handles have the numbers that the client chose for its own."""
+    """A session whose channel and handles have the same numbers as the client's."""
 
     def __init__(
         self,
-        connection: Connection,
-        intake: Intake,
+        connection: ConnectionEndpoint,
+        context: ConnectionContext,
         transactions: Transactions,
-        peer: Peer,
+        peer: ConnectedPeer,
         links: LinkCount,
         number: int,
     ) -> None:
         self._connection = connection
-        self._intake = intake
+        self._context = context
         self._links = links
-        self._channel = channel = Channel(intake.wire, number, connection.peer_frame_bytes)
+        self._channel = channel = OutgoingChannel(context.wire, number, connection.peer_frame_bytes)
         awaited = AwaitedSettlements()
-        self._ledger = Ledger(intake, channel, transactions, awaited.settled, self.fail)
+        self._outgoing_deliveries = OutgoingDeliveries(
+            context, channel, transactions, awaited.settled, self.fail
+        )
         self._attacher = Attacher(
-            peer, IncomingLinks(intake, channel, transactions), self._ledger, awaited
+            peer, IncomingLinks(context, channel, transactions), self._outgoing_deliveries, awaited
         )
         self._attachments: dict[int, Attachment] = {}
         self._handle_max = 0
-        self.session = Session(channel, self._ledger, self.fail)
+        self.endpoint = SessionEndpoint(channel, self._outgoing_deliveries, self.fail)
 
     def begin(self, begin: Composite) -> None:
         channel = self._channel
@@ -64,11 +66,11 @@ class ServerSession:
     def attach(self, attach: Composite) -> None:
         handle = attach["handle"]
         if handle > self._handle_max:
-            raise Condition(FRAMING_ERROR, f"handle {handle} is over {self._handle_max}")
+            raise ConditionError(FRAMING_ERROR, f"handle {handle} is over {self._handle_max}")
         if self._links.used >= self._links.limit:
             raise LimitExceeded(f"a connection is limited to {self._links.limit} links")
-        if handle in self.session.links:
-            raise Condition(HANDLE_IN_USE, f"handle {handle} is in use")
+        if handle in self.endpoint.links:
+            raise ConditionError(HANDLE_IN_USE, f"handle {handle} is in use")
         try:
             attachment = self._attacher.attach(attach)
         except ParleyError as error:
@@ -84,38 +86,40 @@ class ServerSession:
         handle, closed = detach["handle"], detach["closed"]
         attachment = self._attachments.pop(handle, None)
         if attachment is None:
-            self.fail(Condition(UNATTACHED_HANDLE, f"no link has the handle {handle}"))
+            self.fail(ConditionError(UNATTACHED_HANDLE, f"no link has the handle {handle}"))
             return
-        del self.session.links[handle]
+        del self.endpoint.links[handle]
         self._links.used -= 1
         if attachment.link.stopped:
             # The handle is free only once the router's own detach has gone out.
-            self._intake.hold_until_safe(lambda: None)
+            self._context.hold_until_safe(lambda: None)
             return
         self._stop(attachment, closed, lost=detach["error"] is not None)
         problem = None
         if closed and attachment.durable_name:
             try:
-                self._intake.client.unsubscribe(attachment.durable_name)
+                self._context.client.unsubscribe(attachment.durable_name)
             except ParleyError as error:
                 problem = error
         self._answer(make("detach", handle=handle, closed=closed, error=error_field(problem)))
 
     def end(self, end: Composite) -> None:
-        if self.session.ended:
-            self._intake.hold_until_safe(lambda: None)
+        if self.endpoint.ended:
+            self._context.hold_until_safe(lambda: None)
         else:
             self.stop(lost=end["error"] is not None)
             self._answer(make("end"))
 
     def fail(self, error: ParleyError) -> None:
-        self._intake.wire.note(f"session ended: {error}")
+        self._context.wire.note(f"session ended: {error}")
         self.stop(lost=True)
-        self._intake.when_safe(functools.partial(self._send, make("end", error=error_field(error))))
+        self._context.when_safe(
+            functools.partial(self._send, make("end", error=error_field(error)))
+        )
 
     def stop(self, lost: bool) -> None:
-        self.session.end()
-        self._ledger.close()
+        self.endpoint.end()
+        self._outgoing_deliveries.close()
         attachments, self._attachments = self._attachments, {}
         self._links.used -= len(attachments)
         for attachment in attachments.values():
@@ -126,59 +130,61 @@ class ServerSession:
         return {
             "number": self._channel.number,
             "consumers": sum(
-                isinstance(link, OutgoingLink) for link in self.session.links.values()
+                isinstance(link, OutgoingLink) for link in self.endpoint.links.values()
             ),
-            "unacknowledged": self._ledger.unsettled.count,
+            "unacknowledged": self._outgoing_deliveries.unsettled.count,
         }
 
     def _add(self, attach: Composite, attachment: Attachment) -> None:
         handle = attach["handle"]
         self._links.used += 1
         self._attachments[handle] = attachment
-        self.session.links[handle] = attachment.link
+        self.endpoint.links[handle] = attachment.link
         attachment.link.fail = functools.partial(self._fail_link, attachment)
-        answer, encoded = self._fitted(attachment.answer)
+        answer, encoded = self._fit_to_frame(attachment.answer)
         if answer["incomplete_unsettled"] or (attach["role"] and attach["incomplete_unsettled"]):
             attachment.link.resume_only()
         attachment.answer = make("attach", name=attach["name"][:100])
-        self._intake.hold_until_safe(functools.partial(self._announce, attachment.link, encoded))
+        self._context.hold_until_safe(
+            functools.partial(self._send_attach, attachment.link, encoded)
+        )
 
-    def _announce(self, link: Link, answer: bytes) -> None:
+    def _send_attach(self, link: Link, answer: bytes) -> None:
         self._connection.send_encoded(self._channel.number, answer)
         if not link.stopped:
             link.start()
 
-    def _fitted(self, answer: Composite) -> tuple[Composite, bytes]:
-        """2.7.3: unsettled deliveries that do not fit a frame are resumed in several rounds."""
+    def _fit_to_frame(self, answer: Composite) -> tuple[Composite, bytes]:
+        """Encode an attach, halving its unsettled map until it fits a frame (2.7.3)."""
         while True:
             try:
                 return answer, self._connection.encode(answer)
-            except Condition:
+            except ConditionError:
                 if not answer["unsettled"]:
                     raise
             entries = list(answer["unsettled"].items())
             half = dict(entries[: len(entries) // 2])
-            answer = answer.but(unsettled=half, incomplete_unsettled=True)
+            answer = answer.replace(unsettled=half, incomplete_unsettled=True)
 
     def _fail_link(self, attachment: Attachment, error: ParleyError) -> None:
         link = attachment.link
         if link.stopped:
             return
-        self._intake.wire.note(f"link {attachment.answer['name']!r} detached: {error}")
+        self._context.wire.note(f"link {attachment.answer['name']!r} detached: {error}")
         self._stop(attachment, False, lost=False)
-        if not self.session.ended:
+        if not self.endpoint.ended:
             detach = make("detach", handle=link.handle, closed=True, error=error_field(error))
-            self._intake.when_safe(functools.partial(self._send, detach))
+            self._context.when_safe(functools.partial(self._send, detach))
 
     def _stop(self, attachment: Attachment, closed: bool, lost: bool) -> None:
         attachment.link.stop(closed, lost)
-        attachment.link.fail = ignore
+        attachment.link.fail = ignore_error
         self._attacher.release(attachment)
 
     def _answer(self, performative: Composite) -> None:
-        """A client that leaves in good order must not get its settled messages again."""
-        self._intake.client.sync_settlements()
-        self._intake.hold_until_safe(functools.partial(self._send, performative))
+        """Answer once settlements are on disk, so that settled messages never come again."""
+        self._context.client.sync_settlements()
+        self._context.hold_until_safe(functools.partial(self._send, performative))
 
     def _send(self, performative: Composite) -> None:
         self._connection.send(self._channel.number, performative)

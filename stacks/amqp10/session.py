@@ -12,18 +12,18 @@ from parleymq.stacks.model.errors import ParleyError, Unsupported
 from parleymq.stacks.model.formats.amqp10.cursor import ValueCursor
 from parleymq.stacks.model.formats.amqp10.types import decode
 
-from .channel import Channel
-from .conditions import INVALID_FIELD, UNATTACHED_HANDLE, Condition
+from .channel import OutgoingChannel
+from .conditions import INVALID_FIELD, UNATTACHED_HANDLE, ConditionError
 from .frames import ABSENT, SERIAL
-from .links import Link, ignore
+from .links import Link, ignore_error
 
 _FIELDS_BEFORE_STATE: Final = 6
-"""In a transfer, after its handle."""
+"""The number of fields between a transfer's handle and its state."""
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
-class Settlements:
-    """What an end does with dispositions. Ids are as on the wire, so a range may wrap."""
+class DispositionHandler:
+    """Handles one end's dispositions. Ids are as on the wire, so a range may wrap."""
 
     def from_receiver(self, first: int, count: int, settled: bool, state: bytes) -> None:
         pass
@@ -32,21 +32,26 @@ class Settlements:
         pass
 
     def dropped(self, state: bytes) -> None:
-        """A transfer with this state came on a link or a session that has failed."""
+        """Note that a transfer with this state was dropped, as its link or session had failed."""
 
 
-def unwrap(serial: int, following: int) -> int:
-    """The latest number, up to `following`, that is written as this on the wire."""
+def unwrap_serial(serial: int, following: int) -> int:
+    """Return the highest count, up to `following`, whose low 32 bits are `serial`."""
     return following - ((following - serial) & SERIAL)
 
 
-class Session:
+class SessionEndpoint:
+    """The session endpoint (2.5) that the client and the router share."""
+
     def __init__(
-        self, channel: Channel, settlements: Settlements, fail: Callable[[ParleyError], None]
+        self,
+        channel: OutgoingChannel,
+        settlements: DispositionHandler,
+        fail: Callable[[ParleyError], None],
     ) -> None:
         self.channel = channel
         self.links: dict[int, Link] = {}
-        """By the peer's handle."""
+        """The links, by the peer's handle."""
         self.ended = False
         self._settlements = settlements
         self._fail = fail
@@ -54,7 +59,7 @@ class Session:
     def end(self) -> None:
         self.ended = True
         self.links.clear()
-        self._fail = ignore
+        self._fail = ignore_error
 
     def on_transfer(self, fields: ValueCursor, end: int) -> None:
         handle = _required(fields, "the handle of transfer")
@@ -76,7 +81,7 @@ class Session:
         first = _required(fields, "the first of disposition")
         count = ((fields.number(first) - first) & SERIAL) + 1
         if count > SERIAL >> 1:
-            raise Condition(INVALID_FIELD, "a disposition's last comes before its first")
+            raise ConditionError(INVALID_FIELD, "a disposition's last comes before its first")
         settled = fields.boolean(False)
         if from_receiver:
             self._settlements.from_receiver(first, count, settled, fields.encoded())
@@ -85,7 +90,9 @@ class Session:
 
     def on_flow(self, fields: ValueCursor) -> None:
         seen = fields.number(0)
-        reopened = self.channel.widen(seen, _required(fields, "the incoming-window of flow"))
+        reopened = self.channel.update_window(
+            seen, _required(fields, "the incoming-window of flow")
+        )
         self.channel.expect_incoming(fields.number(self.channel.next_incoming))
         fields.number(0)
         handle = fields.number(ABSENT)
@@ -114,16 +121,16 @@ class Session:
         wake_links(list(self.links.values()))
 
     def _link(self, handle: int) -> Link | None:
-        """None for one that has failed: the peer may not have heard so yet."""
+        """Return the link, or None if it has failed, which the peer may not know yet."""
         link = self.links.get(handle)
         if link is None:
-            self._fail(Condition(UNATTACHED_HANDLE, f"no link has the handle {handle}"))
+            self._fail(ConditionError(UNATTACHED_HANDLE, f"no link has the handle {handle}"))
             return None
         return None if link.stopped else link
 
 
 def wake_links(links: list[Link]) -> None:
-    """The one that sent longest ago comes first, so that a busy one cannot use up all the room."""
+    """Wake the links, longest idle first, so that a busy one cannot use up the window."""
     for link in sorted(links, key=lambda each: each.last_delivery):
         if not link.stopped:
             link.wake()
@@ -132,7 +139,7 @@ def wake_links(links: list[Link]) -> None:
 def _required(fields: ValueCursor, name: str) -> int:
     number = fields.number(ABSENT)
     if number == ABSENT:
-        raise Condition(INVALID_FIELD, f"{name} is missing")
+        raise ConditionError(INVALID_FIELD, f"{name} is missing")
     return number
 
 

@@ -33,16 +33,16 @@ _HONOURED: Final = (
 
 
 @attrs.frozen
-class Reading:
-    """A source as the router understood it."""
+class ResolvedSource:
+    """A source, resolved to a node and the options of its consumer."""
 
     node: Node
     options: Consume
     source: Composite
-    """What the router answers: only what it honours (2.6.3)."""
+    """The source that the router answers with, which holds only what it honours (2.6.3)."""
 
 
-def understand(attach: Composite, source: Composite, container: str) -> Reading:
+def resolve(attach: Composite, source: Composite, container: str) -> ResolvedSource:
     if source["address"] is None:
         raise PreconditionFailed("the source has no address")
     capabilities = source["capabilities"]
@@ -69,7 +69,7 @@ def understand(attach: Composite, source: Composite, container: str) -> Reading:
         no_local=bool(no_local),
     )
     honoured = [capability for capability in capabilities if capability in _HONOURED]
-    answer = source.but(
+    answer = source.replace(
         distribution_mode="move" if _is_queue(node) and not options.browse else "copy",
         filter=selectors | no_local or None,
         default_outcome=source["default_outcome"]
@@ -78,8 +78,8 @@ def understand(attach: Composite, source: Composite, container: str) -> Reading:
         capabilities=honoured or (),
     )
     if not _is_queue(node) and not options.durable_name:
-        answer = answer.but(durable=0)
-    return Reading(node, options, answer)
+        answer = answer.replace(durable=0)
+    return ResolvedSource(node, options, answer)
 
 
 def check_ends_with_link(terminus: Composite, what: str) -> None:
@@ -90,8 +90,8 @@ def check_ends_with_link(terminus: Composite, what: str) -> None:
         )
 
 
-def look_up(client: Client, attach: Composite, container: str) -> Composite:
-    """The source of the durable subscription that a link without one is named after."""
+def durable_source(client: Client, attach: Composite, container: str) -> Composite:
+    """Return the source of the durable subscription that a link without a source names."""
     is_global = attach["name"].partition("|")[2].startswith("global")
     name = _subscription_name(attach["name"], container, False, is_global)
     pattern, selector, shared = client.durable_subscription(name)
@@ -107,9 +107,11 @@ def look_up(client: Client, attach: Composite, container: str) -> Composite:
     )
 
 
-def subscribe(client: Client, reading: Reading, consumer: Consumer) -> tuple[Subscription, str]:
-    """Also returns the name of a queue that was made for this link alone, if one was."""
-    node, options = reading.node, reading.options
+def subscribe(
+    client: Client, resolved: ResolvedSource, consumer: Consumer
+) -> tuple[Subscription, str]:
+    """Return the subscription, and the name of any queue that was made for this link alone."""
+    node, options = resolved.node, resolved.options
     if isinstance(node, Destination):
         return client.consumer(node, consumer, options), ""
     if isinstance(node, ExistingQueue):

@@ -1,4 +1,4 @@
-"""Where a client's sending link leads."""
+"""Resolves the target address of a client's sending link."""
 
 from collections.abc import Collection
 from typing import Final
@@ -10,33 +10,37 @@ from parleymq.stacks.model.ports.broker import Client
 from parleymq.stacks.model.replies import SPELLED_PREFIX, TEMPORARY_PREFIX
 
 from .addresses import ExistingQueue, parse_address
-from .incoming_link import Route
+from .incoming_link import PublishRoute
 from .outcomes import ACCEPTED, RELEASED
 
 _REPLY_PREFIXES: Final = (TEMPORARY_PREFIX, SPELLED_PREFIX)
 
 
-def route_to(client: Client, address: str, capabilities: Collection[str] = ()) -> Route:
-    """A topic may have no subscribers. At a path, RabbitMQ's clients expect to be told so."""
+def route_to(client: Client, address: str, capabilities: Collection[str] = ()) -> PublishRoute:
+    """Resolve an address. An unroutable message is released, but a topic accepts it.
+
+    A topic may rightly have no subscribers, whereas RabbitMQ's clients expect to hear of an
+    unroutable message at a path.
+    """
     node = parse_address(address, capabilities)
     if isinstance(node, ExistingQueue) and node.name.startswith(_REPLY_PREFIXES):
         # A reply queue may be on another router, where only a destination can reach it.
         node = Destination(node.name)
     if isinstance(node, Destination):
         target = client.producer(node)
-        return Route(target, target.address, ACCEPTED if node.topic else RELEASED)
+        return PublishRoute(target, target.address, ACCEPTED if node.topic else RELEASED)
     if isinstance(node, ExistingQueue):
         target = client.target("")
         if not queue_exists(client, node.name):
             raise NotFound(f"no queue {node.name!r} in vhost {client.vhost!r}")
-        return Route(target, address_of("", node.name), RELEASED, takes_more_keys=True)
+        return PublishRoute(target, address_of("", node.name), RELEASED, allows_cc=True)
     target = client.target(node.exchange)
-    return Route(
+    return PublishRoute(
         target,
         address_of(node.exchange, node.key or ""),
         RELEASED,
         node.key is None,
-        takes_more_keys=True,
+        allows_cc=True,
     )
 
 
@@ -46,6 +50,6 @@ def queue_exists(client: Client, name: str) -> bool:
     except NotFound:
         return False
     except ResourceLocked:
-        # It is another connection's to read, and anyone's to reply to.
+        # The queue is exclusive to another connection, but anyone may send to it.
         return True
     return True

@@ -9,29 +9,29 @@ from parleymq.stacks.model.errors import LimitExceeded, ParleyError
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.broker import Target
 
-from .conditions import TRANSACTION_ROLLBACK, UNKNOWN_TRANSACTION, Condition
+from .conditions import TRANSACTION_ROLLBACK, UNKNOWN_TRANSACTION, ConditionError
 from .performatives import decode, encode, error_field, make
 
 MAX_TRANSACTIONS: Final = 2048
 
 
-class Work:
-    """One transaction. A send that is refused dooms it, so that it never commits in part."""
+class LocalTransaction:
+    """One transaction. A refused send makes it rollback-only, so it never commits in part."""
 
     def __init__(self, name: bytes, budget: Budget) -> None:
         self.name = name
         self.accepted = encode("transactional-state", txn_id=name, outcome=make("accepted"))
         self.retirements: list[Callable[[bool], None]] = []
-        """Each is told whether the transaction committed."""
+        """A callback for each retirement (4.4.2), which learns whether the commit happened."""
         self._sends = Transaction(budget)
         self._failure: str | None = None
-        """Why it is doomed. The error itself would refer back to this through its traceback."""
+        """Why it is rollback-only. The error itself would refer back here by its traceback."""
 
     def has_sends(self) -> bool:
         return self._sends.has_sends()
 
-    def publish(self, target: Target, message: Message, more_keys: list[str]) -> None:
-        self._sends.publish(target, message, more_keys)
+    def publish(self, target: Target, message: Message, cc_keys: list[str]) -> None:
+        self._sends.publish(target, message, cc_keys)
 
     def refuse(self, error: ParleyError) -> bytes:
         if self._failure is None:
@@ -46,7 +46,7 @@ class Work:
             self._sends.commit(bool(self.retirements))
         except ParleyError as error:
             self.end(False)
-            raise Condition(TRANSACTION_ROLLBACK, f"rolled back: {error}") from error
+            raise ConditionError(TRANSACTION_ROLLBACK, f"rolled back: {error}") from error
         self.end(True)
 
     def end(self, committed: bool) -> None:
@@ -56,31 +56,33 @@ class Work:
 
 
 class Transactions:
+    """The open transactions of one connection, by txn-id."""
+
     def __init__(self) -> None:
         self._budget = transaction_budget()
-        self._open: dict[bytes, Work] = {}
+        self._open: dict[bytes, LocalTransaction] = {}
         self._declared = 0
         self._state = b""
         self._named: bytes | None = None
 
-    def declare(self) -> Work:
+    def declare(self) -> LocalTransaction:
         if len(self._open) >= MAX_TRANSACTIONS:
             raise LimitExceeded(f"a connection is limited to {MAX_TRANSACTIONS} transactions")
         self._declared += 1
         name = self._declared.to_bytes(8, "big")
-        work = self._open[name] = Work(name, self._budget)
-        return work
+        transaction = self._open[name] = LocalTransaction(name, self._budget)
+        return transaction
 
-    def find(self, name: bytes) -> Work:
+    def find(self, name: bytes) -> LocalTransaction:
         if name not in self._open:
-            raise Condition(UNKNOWN_TRANSACTION, f"no transaction {name[:32].hex()} is open")
+            raise ConditionError(UNKNOWN_TRANSACTION, f"no transaction {name[:32].hex()} is open")
         return self._open[name]
 
-    def take(self, name: bytes) -> Work:
-        """It takes no more work. The caller commits or ends it."""
+    def take(self, name: bytes) -> LocalTransaction:
+        """Remove a transaction, so that it takes no more work. The caller commits or ends it."""
         return self._open.pop(self.find(name).name)
 
-    def named_by(self, state: bytes) -> Work | None:
+    def named_by(self, state: bytes) -> LocalTransaction | None:
         name = self.name_in(state)
         return None if name is None else self.find(name)
 
@@ -90,11 +92,11 @@ class Transactions:
             self._state, self._named = state, fields.get("txn_id")
         return self._named
 
-    def doom(self, state: bytes) -> None:
-        """4.4.4: a transaction must not commit without a message that was sent in it."""
+    def mark_rollback_only(self, state: bytes) -> None:
+        """Keep a transaction from committing without a message that was sent in it (4.4.4)."""
         try:
-            work = self.named_by(state)
+            transaction = self.named_by(state)
         except ParleyError:
             return  # It names no transaction that could still commit.
-        if work is not None:
-            work.refuse(ParleyError("a message was sent on a link that ended"))
+        if transaction is not None:
+            transaction.refuse(ParleyError("a message was sent on a link that ended"))

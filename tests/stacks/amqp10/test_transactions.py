@@ -29,7 +29,7 @@ def controller(peer):
 def test_transactions_on_one_session_are_independent(peer, controller):
     handle = peer.sender("q")
     kept, undone = controller.declare(), controller.declare()
-    assert peer.publish(handle, message(b"kept"), state=kept) == kept.but(outcome=ACCEPTED)
+    assert peer.publish(handle, message(b"kept"), state=kept) == kept.replace(outcome=ACCEPTED)
     peer.publish(handle, message(b"undone"), state=undone)
     assert peer.bodies("q") == []
     assert [controller.discharge(undone, fail=True), controller.discharge(kept)] == [ACCEPTED] * 2
@@ -61,7 +61,7 @@ def test_one_refused_send_rolls_all_back(peer, controller):
     peer.fill("in", b"work")
     (work,) = peer.drain(peer.receiver("in"))
     state, handle = controller.declare(), peer.sender("out")
-    peer.settle(work, state.but(outcome=ACCEPTED))
+    peer.settle(work, state.replace(outcome=ACCEPTED))
     peer.publish(handle, message(b"fine"), state=state)
     damaged = b"\x00\x53\x75\x45"
     assert peer.publish(handle, damaged, state=state)["outcome"].name == "rejected"
@@ -89,7 +89,7 @@ def test_a_commit_survives_a_crash_whole(router_process, connect):
     peer.fill("in", b"work", durable=True)
     (work,) = peer.drain(peer.receiver("in"))
     state = controller.declare()
-    peer.settle(work, state.but(outcome=ACCEPTED))
+    peer.settle(work, state.replace(outcome=ACCEPTED))
     peer.publish(peer.sender("out"), message(b"result", True), state=state)
     assert controller.discharge(state) == ACCEPTED
     peer = connect(router_process.crash_and_restart().port)

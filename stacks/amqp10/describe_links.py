@@ -1,4 +1,4 @@
-"""For a trace: pairs the two halves of each session and link, and counts credit (2.5 and 2.6)."""
+"""Pairs the two ends of each traced session and link, and counts credit (2.5 and 2.6)."""
 
 from typing import Any
 
@@ -10,17 +10,17 @@ from .frames import SERIAL
 
 
 @attrs.define
-class _Link:
+class _TracedLink:
     label: str
     sender_is_up: bool | None = None
-    """Unknown for a link that was attached before the trace began."""
+    """Whether the sender opened the connection. None if the attach preceded the trace."""
     initial_count: int = 0
     sent: int = 0
     limit: int | None = None
     """The delivery count at which credit runs out."""
     draining: bool = False
     unfinished: int | None = None
-    """The delivery whose next frame is due."""
+    """The id of the delivery whose next frame is due."""
 
     def credit(self) -> int | None:
         if self.sender_is_up is None:
@@ -30,73 +30,84 @@ class _Link:
 
 
 @attrs.define
-class _Session:
+class _TracedSession:
     label: str
-    by_handle: dict[tuple[bool, int], _Link] = attrs.field(factory=dict)
-    half_attached: dict[tuple[str, bool], _Link] = attrs.field(factory=dict)
+    by_handle: dict[tuple[bool, int], _TracedLink] = attrs.field(factory=dict)
+    half_attached: dict[tuple[str, bool], _TracedLink] = attrs.field(factory=dict)
 
 
-class Pairing:
+class LinkTracker:
     def __init__(self) -> None:
-        self._sessions: dict[tuple[bool, int], _Session] = {}
+        self._sessions: dict[tuple[bool, int], _TracedSession] = {}
         self._begun = 0
 
     def is_continued(self, channel: int, handle: int, up: bool) -> bool:
         return _link(self._session(channel, up), handle, up).unfinished is not None
 
-    def follow(self, told: Description, fields: dict[str, Any], channel: int, up: bool) -> None:
-        name = told.name
+    def track(
+        self, description: Description, fields: dict[str, Any], channel: int, up: bool
+    ) -> None:
+        name = description.name
         if name == "begin":
             self._begin(fields["remote_channel"], channel, up)
         if name in ("detach", "end", "close"):
-            told.ends = {"detach": "link", "end": "session", "close": "connection"}[name]
+            description.ends = {"detach": "link", "end": "session", "close": "connection"}[name]
             error = fields["error"]
             if error is not None and error.name == "error":
-                told.error = f"{error['condition']} {error['description'] or ''}".strip()
+                description.error = f"{error['condition']} {error['description'] or ''}".strip()
         elif name == "sasl-outcome" and fields["code"]:
-            told.ends, told.error = "connection", f"the login failed with code {fields['code']}"
+            description.ends, description.error = (
+                "connection",
+                f"the login failed with code {fields['code']}",
+            )
         if name in ("open", "close") or name.startswith("sasl-"):
             return
         session = self._session(channel, up)
-        told.session = session.label
+        description.session = session.label
         if name == "attach":
             _attach(session, fields, up)
         elif name == "disposition" and (fields["settled"] or _is_outcome(fields["state"])):
             sender_is_up = up != fields["role"]
             last = fields["first"] if fields["last"] is None else fields["last"]
-            told.settles = DeliveryRange((session.label, sender_is_up), fields["first"], last)
+            description.settles = DeliveryRange(
+                (session.label, sender_is_up), fields["first"], last
+            )
         if fields.get("handle") is not None:
             link = _link(session, fields["handle"], up)
             if name == "transfer":
-                _transfer(told, link, fields, up)
+                _transfer(description, link, fields, up)
             elif name == "flow":
                 _flow(link, fields, up)
-            told.link, told.credit, told.credit_waived = link.label, link.credit(), link.draining
+            description.link, description.credit, description.credit_waived = (
+                link.label,
+                link.credit(),
+                link.draining,
+            )
             if name == "detach":
-                told.credit = None
+                description.credit = None
                 del session.by_handle[up, fields["handle"]]
 
     def _begin(self, remote_channel: int | None, channel: int, up: bool) -> None:
         if remote_channel is None:
             self._begun += 1
-            self._sessions[up, channel] = _Session(f"session {self._begun}")
+            self._sessions[up, channel] = _TracedSession(f"session {self._begun}")
         else:
             self._sessions[up, channel] = self._session(remote_channel, not up)
 
-    def _session(self, channel: int, up: bool) -> _Session:
+    def _session(self, channel: int, up: bool) -> _TracedSession:
         if (up, channel) not in self._sessions:
             # It began before the trace did. Most peers answer on the channel of the same number.
-            self._sessions[up, channel] = _Session(f"session on channel {channel}")
+            self._sessions[up, channel] = _TracedSession(f"session on channel {channel}")
         return self._sessions[up, channel]
 
 
-def _link(session: _Session, handle: int, up: bool) -> _Link:
+def _link(session: _TracedSession, handle: int, up: bool) -> _TracedLink:
     if (up, handle) not in session.by_handle:
-        session.by_handle[up, handle] = _Link(f"handle {handle}")
+        session.by_handle[up, handle] = _TracedLink(f"handle {handle}")
     return session.by_handle[up, handle]
 
 
-def _attach(session: _Session, fields: dict[str, Any], up: bool) -> None:
+def _attach(session: _TracedSession, fields: dict[str, Any], up: bool) -> None:
     sender_is_up = up != fields["role"]
     key = (fields["name"], sender_is_up)
     link = session.half_attached.pop(key, None)
@@ -104,13 +115,15 @@ def _attach(session: _Session, fields: dict[str, Any], up: bool) -> None:
         terminus = fields["target" if sender_is_up else "source"]
         address = terminus and terminus.fields.get("address")
         where = f" {'to' if sender_is_up else 'from'} {address}" if address else ""
-        link = session.half_attached[key] = _Link(f"link {fields['name']}{where}", sender_is_up)
+        link = session.half_attached[key] = _TracedLink(
+            f"link {fields['name']}{where}", sender_is_up
+        )
     if not fields["role"]:
         link.initial_count = fields["initial_delivery_count"] or 0
     session.by_handle[up, fields["handle"]] = link
 
 
-def _flow(link: _Link, fields: dict[str, Any], up: bool) -> None:
+def _flow(link: _TracedLink, fields: dict[str, Any], up: bool) -> None:
     count = fields["delivery_count"]
     if up == link.sender_is_up:
         if count is not None:
@@ -122,18 +135,20 @@ def _flow(link: _Link, fields: dict[str, Any], up: bool) -> None:
         link.draining = fields["drain"]
 
 
-def _transfer(told: Description, link: _Link, fields: dict[str, Any], up: bool) -> None:
+def _transfer(
+    description: Description, link: _TracedLink, fields: dict[str, Any], up: bool
+) -> None:
     is_first = link.unfinished is None
-    number = fields["delivery_id"] if is_first else link.unfinished
-    link.unfinished = number if fields["more"] and not fields["aborted"] else None
-    if number is None:
+    delivery_id = fields["delivery_id"] if is_first else link.unfinished
+    link.unfinished = delivery_id if fields["more"] and not fields["aborted"] else None
+    if delivery_id is None:
         return
     link.sent += is_first
-    delivery = DeliveryRange((told.session, up), number, number)
+    delivery = DeliveryRange((description.session, up), delivery_id, delivery_id)
     if fields["settled"] or fields["aborted"]:
-        told.settles = None if is_first else delivery
+        description.settles = None if is_first else delivery
     elif is_first:
-        told.sends, told.owed = delivery, link.sender_is_up is not None
+        description.sends, description.owed = delivery, link.sender_is_up is not None
 
 
 def _is_outcome(state: Any) -> bool:
