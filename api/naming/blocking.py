@@ -6,7 +6,7 @@ from typing import Any, Self, TypeVar
 
 from parleymq.client.blocking import Connection, Session, connect
 from parleymq.stacks.jndi.engine.bindings import Binding
-from parleymq.stacks.jndi.engine.client import Exchange, NamingClient
+from parleymq.stacks.jndi.engine.client import NamingClient, RoundTrips
 from parleymq.stacks.model.replies import NAMING_QUEUE
 
 from .core import Alias, ContextCore, Factory, VersionedFactory, binding_of
@@ -70,7 +70,7 @@ class Context(ContextCore):
             on_failure.pop_all()
         return connection, session, self._new_client()
 
-    def _run(self, operation: Callable[[NamingClient], Exchange[T]]) -> T:
+    def _run(self, operation: Callable[[NamingClient], RoundTrips[T]]) -> T:
         held = self._held
         connection, session, client = held or self._open()
         with contextlib.nullcontext() if held else connection:

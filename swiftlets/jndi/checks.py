@@ -1,4 +1,4 @@
-"""What a binding must be like before it is saved."""
+"""Validates a binding before it is saved."""
 
 from parleymq.stacks.jndi.engine.bindings import ALIAS, DESTINATION, FACTORY, KINDS, Binding
 from parleymq.stacks.jndi.engine.options import check_options

@@ -19,12 +19,12 @@ MAX_ALIASES_IN_A_ROW: Final = 16
 _KIND: Final = "jndi"
 
 
-class Directory(Observer):
-    """Nothing here checks a permission: `ClientNames` does that, for what clients ask."""
+class NameDirectory(Observer):
+    """Holds the bindings. It checks no permission: `ClientNames` does that for clients."""
 
     def __init__(self, store: Store) -> None:
         self.registered: dict[str, Binding] = {}
-        """What Swiftlets provide. It is in every virtual host, and is neither saved nor changed."""
+        """The bindings that Swiftlets provide in every virtual host. They are not saved."""
         self._store = store
         self._saved: defaultdict[str, dict[str, Binding]] = defaultdict(dict)
         for saved in store.all(_KIND).values():
@@ -41,7 +41,7 @@ class Directory(Observer):
         return self.registered.get(name) or self._saved[vhost].get(name)
 
     def follow(self, vhost: str, name: str) -> Iterator[str]:
-        """The name, then each that its aliases lead to."""
+        """Yield the name, and then each name that its aliases lead to."""
         first = name
         for _ in range(MAX_ALIASES_IN_A_ROW + 1):
             yield name

@@ -26,11 +26,11 @@ from parleymq.swiftlets.broker.permissions import CONFIGURE, READ, WRITE
 from parleymq.swiftlets.net.greeting import Offers
 
 from .checks import check_name
-from .directory import Directory
+from .directory import NameDirectory
 
 
 class ClientNames:
-    def __init__(self, client: BrokerClient, directory: Directory, offers: Offers) -> None:
+    def __init__(self, client: BrokerClient, directory: NameDirectory, offers: Offers) -> None:
         self._client = client
         self._vhost = client.vhost
         self._directory = directory
@@ -85,7 +85,7 @@ class ClientNames:
         return is_public or any(rights.allows(r, guarded) for r in (READ, WRITE, CONFIGURE))
 
     def _guarded_as(self, name: str) -> str:
-        """The name that permissions are matched against."""
+        """Return the name that permissions are matched against."""
         return TOPIC_EXCHANGE if name.startswith(TOPIC_PREFIX) else self._queue_name(name) or name
 
     def _queue_name(self, address: str) -> str | None:
@@ -101,7 +101,7 @@ class ClientNames:
         return (str(Destination(name)) for name in names)
 
     def _factories(self, binding: Binding) -> Factories:
-        """Made at each lookup, since a version can be retired while the router runs."""
+        """List the factories anew at each lookup, since a version can be retired at any time."""
         options = dict(binding.options)
         versions = options.pop("versions", None)
         served = [s for s in self._offers.served(FAMILY) if not versions or s.version in versions]

@@ -7,7 +7,7 @@ from typing import Any, Final
 from parleymq.negotiation import Stack, hookimpl
 from parleymq.stacks.jndi.engine.bindings import FACTORY, Binding
 from parleymq.stacks.jndi.engine.features import FAMILY, NamingStack
-from parleymq.stacks.jndi.engine.server import Handlers
+from parleymq.stacks.jndi.engine.server import NamingHandlers
 from parleymq.stacks.kit import carried
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.ports.broker import Target
@@ -19,7 +19,7 @@ from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
-from .directory import Directory
+from .directory import NameDirectory
 from .names import ClientNames
 from .target import NamingTarget
 
@@ -37,10 +37,10 @@ class JndiSwiftlet(Swiftlet[Any]):
 
     async def start(self) -> None:
         kernel = self.kernel
-        self.directory = Directory(kernel.get(StoreSwiftlet).store)
+        self.directory = NameDirectory(kernel.get(StoreSwiftlet).store)
         self._on_use: list[Callable[[Stack, str], None]] = []
         self._offers = kernel.get(NetSwiftlet).offers
-        self._handlers = {s: Handlers(s) for s in kernel.registry.stacks(FAMILY, NamingStack)}
+        self._handlers = {s: NamingHandlers(s) for s in kernel.registry.stacks(FAMILY, NamingStack)}
         for name in STANDARD_FACTORIES:
             self.directory.register(Binding(name, FACTORY))
         kernel.get(QueuesSwiftlet).add_observer(self.directory)

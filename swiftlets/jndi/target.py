@@ -1,4 +1,4 @@
-"""The internal destination: it takes a request from a message, and sends the reply in another."""
+"""The naming queue: it takes a request from a message, and sends the reply in another."""
 
 import functools
 from collections.abc import Callable
@@ -35,20 +35,22 @@ class NamingTarget(Target):
         queue = self._client.host.queues.get(request.reply_to or "")
         if queue is None or not self._client.exclusive_queues.owns(queue):
             raise PreconditionFailed("a naming request needs its own temporary queue as reply_to")
-        way_back = self._client.producer(Destination(queue.name))
+        reply_target = self._client.producer(Destination(queue.name))
         view = View()
         view.correlation_id = request.correlation_id
-        reply = Message(NATIVE, pack_properties(view), self._answer(message.body), way_back.address)
-        # A binding is on disk before its maker hears of it.
-        self._client.when_safe(functools.partial(_send, way_back, reply))
+        reply = Message(
+            NATIVE, pack_properties(view), self._answer(message.body), reply_target.address
+        )
+        # A new binding must be on disk before the client is told that it was made.
+        self._client.when_safe(functools.partial(_send, reply_target, reply))
         return ROUTED
 
     def check(self, message: Message, keys: list[str], tally: dict[object, int]) -> None:
         raise PreconditionFailed("a naming request cannot be part of a transaction")
 
 
-def _send(way_back: Target, reply: Message) -> None:
+def _send(reply_target: Target, reply: Message) -> None:
     try:
-        way_back.publish(reply)
+        reply_target.publish(reply)
     except ParleyError as error:
         log.debug("a reply has nowhere to go: %r", str(error))

@@ -193,7 +193,7 @@ class QueueSink(StoredSink):
 
 
 class TopicSink(StoredSink):
-    """Publishes to this router's subscribers only: the first router sends each router a copy."""
+    """Publishes to local subscribers only: the publisher's router sends each router a copy."""
 
     def __init__(self, factory: SinkFactory, neighbour: str, opening: dict[str, Any]) -> None:
         super().__init__(factory, neighbour, opening)

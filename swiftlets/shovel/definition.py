@@ -1,4 +1,4 @@
-"""What a shovel is told: in the configuration file, or through the management tree."""
+"""A shovel's definition, which comes from the configuration file or the management tree."""
 
 import urllib.parse
 from typing import Final
@@ -25,7 +25,7 @@ _ADDRESS: Final = "Instead of a queue: an address in the other broker's own word
 class Definition:
     name: str
     vhost: str = "/"
-    """The one that it is listed in, and that its local ends are in."""
+    """The virtual host that the shovel is listed in, and that its local ends are in."""
     source_url: str = setting("", _URL, secret=True)
     source_protocol: str = setting("", _PROTOCOL)
     source_queue: str = setting("", "The queue to take messages from.")
@@ -56,15 +56,15 @@ class Definition:
 
 
 @attrs.frozen
-class Place:
-    """One end of a shovel, checked. Without a URL it is in this router."""
+class Location:
+    """The checked location of one end of a shovel. Without a URL it is in this router."""
 
     terminus: Terminus
     url: Url | None = None
     stack: ForeignStack | None = None
 
     def __str__(self) -> str:
-        """It has no password."""
+        """Describe the location without its password."""
         terminus, url = self.terminus, self.url
         node = terminus.queue or terminus.address or f"exchange {terminus.exchange}"
         if url is None:
@@ -74,8 +74,8 @@ class Place:
         return f"{node} at {SCHEME}{'s' * url.tls}://{url.user}@{hosts}{vhost}"
 
 
-def places(definition: Definition, registry: Registry) -> tuple[Place, Place]:
-    """Its source and its destination. Raises a ParleyError that says what is wrong with it."""
+def locations(definition: Definition, registry: Registry) -> tuple[Location, Location]:
+    """Return a shovel's source and destination, or raise a ParleyError that says what is wrong."""
     d = definition
     for name in (d.source_queue, d.destination_queue, d.destination_exchange, d.destination_key):
         pack_name(name)
@@ -99,8 +99,8 @@ def places(definition: Definition, registry: Registry) -> tuple[Place, Place]:
         d.destination_key or None,
         d.destination_address,
     )
-    source = _place("source", taken_from, d.source_url, d.source_protocol, registry)
-    destination = _place(
+    source = _locate("source", taken_from, d.source_url, d.source_protocol, registry)
+    destination = _locate(
         "destination", sent_to, d.destination_url, d.destination_protocol, registry
     )
     if str(source) == str(destination):
@@ -113,16 +113,16 @@ def _require_one(definition: Definition, *names: str) -> None:
         raise PreconditionFailed(f"give exactly one of {', '.join(names)}")
 
 
-def _place(end: str, terminus: Terminus, url: str, family: str, registry: Registry) -> Place:
+def _locate(end: str, terminus: Terminus, url: str, family: str, registry: Registry) -> Location:
     if not url:
         if family or terminus.address:
             raise PreconditionFailed(f"{end}_protocol and {end}_address need {end}_url")
-        return Place(terminus)
+        return Location(terminus)
     stacks = foreign_clients(registry)
     stack = stacks.get(family or next(iter(stacks), ""))
     if stack is None:
         raise PreconditionFailed(f"{end}_protocol must be one of {', '.join(stacks)}")
     try:
-        return Place(terminus, Url.parse(url, SCHEME), stack)
+        return Location(terminus, Url.parse(url, SCHEME), stack)
     except UrlError as error:
         raise PreconditionFailed(f"{end}_url: {error}") from error

@@ -7,37 +7,42 @@ from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.commands import QueueStatus
 
 
-class End(Protocol):
+class ShovelEnd(Protocol):
     is_open: bool
 
     def close(self) -> None:
-        """No event follows. What a source has not had acknowledged goes back to its queue."""
+        """Close the end, which sends no more events. A source requeues what is unacknowledged."""
 
 
-class Source(End, Protocol):
+class SourceEnd(ShovelEnd, Protocol):
     def ack(self, receipt: Any) -> None: ...
 
     def throttle(self, hold: bool) -> None:
-        """Stop delivering, or go on."""
+        """Stop delivering if `hold` is True, and otherwise go on."""
 
     def limit(self, room: int) -> None:
-        """For a lossless shovel: deliver no more than this, where giving one back could cost it."""
+        """Deliver at most `room` messages, if giving one back counts as a failed delivery.
+
+        Only a lossless shovel calls this.
+        """
 
     def inspect(self) -> None:
-        """Ask for `Events.inspected`, where the source is a queue."""
+        """Ask for an `inspected` event, if the source is a queue."""
 
 
-class Destination(End, Protocol):
+class DestinationEnd(ShovelEnd, Protocol):
     def can_publish(self) -> bool: ...
 
     def publish(self, message: Message) -> int:
-        """Returns its number. No event comes before the call has returned."""
+        """Publish a message, and return its number. No event comes before this has returned."""
 
     def flush(self) -> None:
-        """That is all for this turn."""
+        """Send on what was published in this turn."""
 
 
-class Events(Protocol):
+class EndEvents(Protocol):
+    """What the ends report to their shovel."""
+
     def delivered(self, receipt: Any, message: Message) -> None: ...
 
     def inspected(self, status: QueueStatus) -> None: ...
@@ -46,4 +51,4 @@ class Events(Protocol):
 
     def confirmed(self, first: int, last: int, accepted: bool) -> None: ...
 
-    def failed(self, end: End, error: ParleyError) -> None: ...
+    def failed(self, end: ShovelEnd, error: ParleyError) -> None: ...

@@ -1,4 +1,4 @@
-"""Ends in this router."""
+"""The ends of a shovel that are in this router."""
 
 import functools
 import itertools
@@ -19,11 +19,13 @@ from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from .definition import Definition
-from .ends import End, Events
+from .ends import EndEvents, ShovelEnd
 
 
-def _client(kernel: Kernel, definition: Definition, end: End, events: Events) -> BrokerClient:
-    """A shovel has every right, since only an administrator can make one."""
+def _client(
+    kernel: Kernel, definition: Definition, end: ShovelEnd, events: EndEvents
+) -> BrokerClient:
+    """Open a client with every right, since only an administrator can make a shovel."""
     user = User(name=f"shovel {definition.name}", verifier=None, tags=(ADMINISTRATOR, IMPERSONATOR))
     host = kernel.get(QueuesSwiftlet).host(definition.vhost)
     return kernel.get(BrokerSwiftlet).open_client(
@@ -31,14 +33,14 @@ def _client(kernel: Kernel, definition: Definition, end: End, events: Events) ->
     )
 
 
-def _provide(client: BrokerClient, name: str) -> Queue:
+def _ensure_queue(client: BrokerClient, name: str) -> Queue:
     if name not in client.host.queues:
         client.producer(Destination(name))
     return client.host.queue(name)
 
 
 class LocalSource(Consumer):
-    def __init__(self, kernel: Kernel, definition: Definition, events: Events) -> None:
+    def __init__(self, kernel: Kernel, definition: Definition, events: EndEvents) -> None:
         self.is_open = True
         self._events = events
         self._held = False
@@ -46,7 +48,7 @@ class LocalSource(Consumer):
         self._client = client = _client(kernel, definition, self, events)
         options = Consume(name=client.user, prefetch=definition.prefetch, timeout_ms=0)
         try:
-            self._queue = _provide(client, definition.source_queue)
+            self._queue = _ensure_queue(client, definition.source_queue)
             self._subscription = client.subscribe(self._queue.name, self, options)
         except ParleyError:
             client.close()
@@ -72,7 +74,7 @@ class LocalSource(Consumer):
         self._subscription.wake()
 
     def limit(self, room: int) -> None:
-        """What it gives back counts as never delivered, so it needs no limit."""
+        """A local source needs no limit, since what it gives back counts as never delivered."""
 
     def inspect(self) -> None:
         queue = self._queue
@@ -90,7 +92,7 @@ class LocalSource(Consumer):
 
 
 class LocalDestination:
-    def __init__(self, kernel: Kernel, definition: Definition, events: Events) -> None:
+    def __init__(self, kernel: Kernel, definition: Definition, events: EndEvents) -> None:
         self.is_open = True
         self._definition = definition
         self._events = events
@@ -105,7 +107,7 @@ class LocalDestination:
         try:
             self._target = client.target(definition.destination_exchange)
             if definition.destination_queue:
-                _provide(client, definition.destination_queue)
+                _ensure_queue(client, definition.destination_queue)
         except ParleyError:
             client.close()
             raise
@@ -137,7 +139,7 @@ class LocalDestination:
         self._client.close()
 
     def _put(self, name: str, message: Message) -> bool:
-        queues, publisher = [_provide(self._client, name)], self._client.publisher
+        queues, publisher = [_ensure_queue(self._client, name)], self._client.publisher
         if publisher.enqueuer.full_queue(queues, message, publisher) is not None:
             return False
         if not self._definition.keep_routing:

@@ -24,13 +24,13 @@ class Admission:
         return None if host is None else host.queues.get(self._definition.destination_queue)
 
     def obstacle(self) -> str:
-        """Why the next message has to wait."""
+        """Return why the next message has to wait, or "" if it need not."""
         if (queue := self.queue()) is None:
             return f"there is no queue {self._definition.destination_queue!r}"
         return obstacle(queue, self._next, self._definition.source_ttl_ms)
 
     def room(self) -> int:
-        """How many messages may be on their way, if none is larger than those before."""
+        """Return how many messages may be in flight, if none is larger than the earlier ones."""
         if (queue := self.queue()) is None or self.obstacle():
             return 0
         size_is_unknown = queue.rules.max_bytes != UNLIMITED and not self._largest_bytes

@@ -1,4 +1,4 @@
-"""The messages on their way. Each is acknowledged at its source only once it is confirmed."""
+"""A shovel's messages in flight. Each is acknowledged at its source only once it is confirmed."""
 
 import collections
 from collections.abc import Callable
@@ -6,12 +6,12 @@ from typing import Any, Final
 
 from parleymq.stacks.model.message import Message
 
-from .ends import Destination, Source
+from .ends import DestinationEnd, SourceEnd
 
 _MAX_HELD_BYTES: Final = 32 * 2**20
 
-Parcel = tuple[Source, Any, Message]
-"""With the receipt that its source knows it by."""
+InFlight = tuple[SourceEnd, Any, Message]
+"""A message in flight, after its source and the receipt by which that source knows it."""
 
 
 class Pump:
@@ -19,12 +19,12 @@ class Pump:
         """A message that `admit` turns away waits, and so do those behind it."""
         self._admit = admit
         self.moved = 0
-        self.refused: list[Parcel] = []
-        self._waiting: collections.deque[Parcel] = collections.deque()
-        self._sent: dict[int, Parcel] = {}
+        self.refused: list[InFlight] = []
+        self._waiting: collections.deque[InFlight] = collections.deque()
+        self._sent: dict[int, InFlight] = {}
         self._held_bytes = 0
         self._suspects = 0
-        """So many go one at a time, to find the one that the destination hung up over."""
+        """How many are sent one at a time, to find the one that made the destination disconnect."""
 
     def count(self) -> int:
         return len(self._waiting) + len(self._sent) + len(self.refused)
@@ -38,11 +38,11 @@ class Pump:
     def is_full(self) -> bool:
         return self._held_bytes > _MAX_HELD_BYTES
 
-    def add(self, parcel: Parcel) -> None:
-        self._waiting.append(parcel)
-        self._held_bytes += _size(parcel)
+    def add(self, entry: InFlight) -> None:
+        self._waiting.append(entry)
+        self._held_bytes += _size(entry)
 
-    def send(self, destination: Destination) -> None:
+    def send(self, destination: DestinationEnd) -> None:
         waiting = self._waiting
         try:
             while waiting and destination.can_publish() and not (self._suspects and self._sent):
@@ -55,14 +55,14 @@ class Pump:
 
     def confirm(self, first: int, last: int, accepted: bool) -> None:
         for number in range(first, last + 1):
-            parcel = source, receipt, _ = self._sent.pop(number)
+            entry = source, receipt, _ = self._sent.pop(number)
             self.moved += accepted
             if self._suspects:
                 self._suspects -= 1
             if source.is_open and not accepted:
-                self.refused.append(parcel)
+                self.refused.append(entry)
                 continue
-            self._held_bytes -= _size(parcel)
+            self._held_bytes -= _size(entry)
             if source.is_open:
                 source.ack(receipt)
 
@@ -70,8 +70,11 @@ class Pump:
         self._waiting.extendleft(reversed(self.refused))
         self.refused = []
 
-    def find_culprit(self) -> Parcel | None:
-        """The destination hung up over a message. One that was sent alone is given up."""
+    def find_culprit(self) -> InFlight | None:
+        """Narrow down which message made the destination disconnect.
+
+        If it was sent alone, it is removed and returned.
+        """
         if self._suspects and len(self._sent) == 1:
             self._suspects -= 1
             return self._sent.popitem()[1]
@@ -79,17 +82,17 @@ class Pump:
         return None
 
     def destination_lost(self) -> None:
-        """They are sent again from here, so that the source counts no further deliveries."""
+        """Keep the unconfirmed messages to send again, so the source counts no more deliveries."""
         self._waiting.extendleft(reversed(self._sent.values()))
         self._sent = {}
         self.drop_orphans()
 
     def drop_orphans(self) -> None:
-        """A source that has closed will deliver its messages again."""
+        """Drop the messages of a source that has closed, since it will deliver them again."""
         self.retry_refused()
-        self._waiting = collections.deque(parcel for parcel in self._waiting if parcel[0].is_open)
+        self._waiting = collections.deque(entry for entry in self._waiting if entry[0].is_open)
         self._held_bytes = sum(map(_size, [*self._waiting, *self._sent.values()]))
 
 
-def _size(parcel: Parcel) -> int:
-    return len(parcel[2].body) + len(parcel[2].properties)
+def _size(entry: InFlight) -> int:
+    return len(entry[2].body) + len(entry[2].properties)

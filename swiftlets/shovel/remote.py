@@ -1,4 +1,4 @@
-"""Ends on another broker, each over a connection of its own."""
+"""The ends of a shovel that are on another broker, each over a connection of its own."""
 
 import asyncio
 from typing import Any, Final
@@ -12,22 +12,22 @@ from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.net.connection import Connection
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 
-from .definition import Definition, Place
-from .ends import Events
-from .window import Window
+from .definition import Definition, Location
+from .ends import EndEvents
+from .window import PrefetchWindow
 
 _HEARTBEAT_MS: Final = 10_000
 
 
 class _RemoteEnd(RemoteEvents):
-    def __init__(self, kernel: Kernel, place: Place, events: Events, attempt: int) -> None:
+    def __init__(self, kernel: Kernel, location: Location, events: EndEvents, attempt: int) -> None:
         """Successive attempts go through the URL's hosts."""
         self.is_open = False
-        self._terminus = place.terminus
+        self._terminus = location.terminus
         self._events = events
         self._closed = False
         self._remote: RemoteBroker | None = None
-        self._dialling = asyncio.create_task(self._dial(kernel, place, attempt))
+        self._dialling = asyncio.create_task(self._dial(kernel, location, attempt))
 
     def closed(self, error: ParleyError | None) -> None:
         if not self._closed:
@@ -47,9 +47,13 @@ class _RemoteEnd(RemoteEvents):
         assert self._remote is not None
         return self._remote
 
-    async def _dial(self, kernel: Kernel, place: Place, attempt: int) -> None:
-        assert place.url is not None and place.stack is not None and place.stack.connect is not None
-        url, connect = place.url, place.stack.connect
+    async def _dial(self, kernel: Kernel, location: Location, attempt: int) -> None:
+        assert (
+            location.url is not None
+            and location.stack is not None
+            and location.stack.connect is not None
+        )
+        url, connect = location.url, location.stack.connect
         host, port = url.hosts[attempt % len(url.hosts)]
         heartbeat_ms = url.heartbeat_ms or _HEARTBEAT_MS
 
@@ -69,11 +73,16 @@ class _RemoteEnd(RemoteEvents):
 
 class RemoteSource(_RemoteEnd):
     def __init__(
-        self, kernel: Kernel, place: Place, events: Events, attempt: int, definition: Definition
+        self,
+        kernel: Kernel,
+        location: Location,
+        events: EndEvents,
+        attempt: int,
+        definition: Definition,
     ) -> None:
-        super().__init__(kernel, place, events, attempt)
+        super().__init__(kernel, location, events, attempt)
         self._definition = definition
-        self._window: Window | None = None
+        self._window: PrefetchWindow | None = None
         self._was_consuming = True
         self._held = False
         self._asked = False
@@ -84,7 +93,7 @@ class RemoteSource(_RemoteEnd):
         self.is_open = True
         remote, prefetch = self._connected, self._definition.prefetch
         if self._definition.lossless and remote.can_cancel_receiver():
-            self._window = Window(remote, self._terminus, prefetch)
+            self._window = PrefetchWindow(remote, self._terminus, prefetch)
             self._events.writable()
         else:
             remote.open_receiver(self._terminus, prefetch)
@@ -133,10 +142,10 @@ class RemoteSource(_RemoteEnd):
 
 class RemoteDestination(_RemoteEnd):
     def __init__(
-        self, kernel: Kernel, place: Place, events: Events, attempt: int, declare: bool
+        self, kernel: Kernel, location: Location, events: EndEvents, attempt: int, declare: bool
     ) -> None:
         """Declare only a queue that was found missing: one that exists may have arguments."""
-        super().__init__(kernel, place, events, attempt)
+        super().__init__(kernel, location, events, attempt)
         self._declare = declare
 
     def opened(self) -> None:

@@ -20,13 +20,13 @@ from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
-from .definition import Definition, places
-from .ends import Destination, End, Source
+from .definition import Definition, locations
+from .ends import DestinationEnd, ShovelEnd, SourceEnd
 from .local import LocalDestination, LocalSource
 from .lossless import Admission
 from .pump import Pump
 from .remote import RemoteDestination, RemoteSource
-from .validator import Validator, returns_of
+from .validator import Validator, delivery_count_of
 
 log = limited_log("shovel")
 
@@ -34,14 +34,14 @@ _TICK_MS: Final = 500
 _POLL_MS: Final = 10
 _FIRST_RETRY_MS: Final = 100
 _LONGEST_RETRY_MS: Final = 5000
-_FAREWELL_MS: Final = 3000
-_MOST_RETURNS: Final = 10
+_STOP_GRACE_MS: Final = 3000
+_MOST_DELIVERIES: Final = 10
 """This is half of the delivery limit that a quorum queue has by default."""
-_ABOUT_A_MESSAGE: Final = (LimitExceeded, PreconditionFailed, ProtocolError)
+_MESSAGE_ERRORS: Final = (LimitExceeded, PreconditionFailed, ProtocolError)
 
 
 class _Attempts:
-    """The history of one end."""
+    """The attempts to open one end, and the error that ended the last."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -63,26 +63,26 @@ class Shovel:
     ) -> None:
         """Raises a ParleyError for a bad definition. It does nothing until `start`."""
         self.definition = definition
-        self.source, self.destination = places(definition, kernel.registry)
+        self.source, self.destination = locations(definition, kernel.registry)
         self.admission = Admission(kernel, definition) if definition.lossless else None
         self.pump = Pump(None if self.admission is None else self.admission.admit)
         self.source_status: QueueStatus | None = None
-        self.unfit = 0
-        """Messages that are left unacknowledged, since a broker on their way cannot take them."""
+        self.left_at_source = 0
+        """How many messages stay unacknowledged, since a broker on their way cannot take them."""
         self.stopped = asyncio.Event()
         self._kernel = kernel
         self._turn = kernel.turn
         self._on_moved = on_moved
         max_bytes = kernel.get(NetSwiftlet).settings.max_message_bytes
         self._validator = Validator(max_bytes, definition.trust_user_id)
-        self._from: Source | None = None
-        self._to: Destination | None = None
+        self._from: SourceEnd | None = None
+        self._to: DestinationEnd | None = None
         self._attempts = {"source": _Attempts(), "destination": _Attempts()}
-        self._unfit_because = ""
+        self._left_because = ""
         self._refusing = False
-        self._quiet = False
+        self._source_is_empty = False
         self._has_given_up = False
-        self._most_returns = 0
+        self._most_deliveries = 0
         self._polls_left = 0
         self._running = False
         self._due = False
@@ -104,16 +104,20 @@ class Shovel:
         if self.admission is not None and self._to is not None and self._has_more():
             obstacle = self.admission.obstacle() or self._kernel.get(StoreSwiftlet).space.reason
             errors += [f"it waits, since {obstacle}"] if obstacle else []
-        if self.unfit:
-            errors.append(f"{self.unfit} left at the source: {self._unfit_because}")
+        if self.left_at_source:
+            errors.append(f"{self.left_at_source} left at the source: {self._left_because}")
         if self._has_given_up:
             errors.append("it has stopped to save their deliveries; pause and resume it to go on")
         return "; ".join(errors)
 
     @property
     def drained(self) -> bool:
-        """The source had nothing ready when last asked, and nothing has come since."""
-        return self._quiet and self.state == "running" and not self.pump.count() + self.unfit
+        """Whether the source had nothing ready when last asked, and nothing has come since."""
+        return (
+            self._source_is_empty
+            and self.state == "running"
+            and not self.pump.count() + self.left_at_source
+        )
 
     def start(self) -> None:
         if not self.definition.paused:
@@ -122,13 +126,13 @@ class Shovel:
             self._open_destination()
 
     def stop(self) -> None:
-        """Confirms that are on their way are waited for, so that nothing is sent twice."""
+        """Stop, after waiting for the confirms in flight, so that nothing is sent twice."""
         self._running = False
         for timer in (self._ticker, *(each.timer for each in self._attempts.values())):
             if timer is not None:
                 timer.cancel()
         if self.pump.awaits_confirms():
-            self._turn.call_later(_FAREWELL_MS, self._close)
+            self._turn.call_later(_STOP_GRACE_MS, self._close)
         else:
             self._close()
 
@@ -136,15 +140,15 @@ class Shovel:
 
     def delivered(self, receipt: Any, message: Message) -> None:
         assert self._from is not None
-        self._quiet = False
+        self._source_is_empty = False
         is_repeat, message = message.deliveries > 0, message.copy()
         if self.source.url is not None:
             # It may have been passed on before, by a run whose acknowledgement was lost.
             message.may_repeat = is_repeat
             try:
                 if is_repeat:
-                    self._most_returns = max(self._most_returns, returns_of(message))
-                self._validator.clear(message)
+                    self._most_deliveries = max(self._most_deliveries, delivery_count_of(message))
+                self._validator.validate(message)
             except ParleyError as error:
                 self._leave_message(error)
                 return
@@ -155,7 +159,7 @@ class Shovel:
 
     def inspected(self, status: QueueStatus) -> None:
         self.source_status = status
-        self._quiet = not status.messages
+        self._source_is_empty = not status.messages
         if self.admission is not None and not self._has_more():
             # Somebody else has taken the message that had to wait, or it has expired.
             self.admission.forget_next()
@@ -175,22 +179,22 @@ class Shovel:
         if not self._running and not self.pump.awaits_confirms():
             self._close()
 
-    def failed(self, end: End, error: ParleyError) -> None:
+    def failed(self, end: ShovelEnd, error: ParleyError) -> None:
         if end is self._from:
             gives_up = isinstance(error, PreconditionFailed) and self._retry_could_lose()
-            self._from, self.source_status, self._quiet = None, None, False
+            self._from, self.source_status, self._source_is_empty = None, None, False
             end.close()
             self.pump.drop_orphans()
             if gives_up:
                 self._attempts["source"].failed(error)
                 self._has_given_up = True
                 return
-            self.unfit = self._most_returns = 0
+            self.left_at_source = self._most_deliveries = 0
             self._retry("source", error, self._open_source)
         elif end is self._to:
             self._to = None
             end.close()
-            culprit = self.pump.find_culprit() if isinstance(error, _ABOUT_A_MESSAGE) else None
+            culprit = self.pump.find_culprit() if isinstance(error, _MESSAGE_ERRORS) else None
             if culprit is not None and culprit[0].is_open:
                 self._leave_message(error)
             self.pump.destination_lost()
@@ -199,13 +203,18 @@ class Shovel:
                 self._close()
 
     def _retry_could_lose(self) -> bool:
-        """The source has ended deliveries that were held too long, and may count each attempt."""
+        """Return whether reconnecting could use up the deliveries of a held message.
+
+        The source has ended deliveries that were held too long, and may count each attempt.
+        """
         if self.definition.lossless:
-            return self.unfit > 0
-        return self._most_returns >= _MOST_RETURNS and (self.unfit > 0 or self.pump.has_waiting())
+            return self.left_at_source > 0
+        return self._most_deliveries >= _MOST_DELIVERIES and (
+            self.left_at_source > 0 or self.pump.has_waiting()
+        )
 
     def _has_more(self) -> bool:
-        return not self._quiet or self.pump.has_waiting()
+        return not self._source_is_empty or self.pump.has_waiting()
 
     def _limit_source(self) -> None:
         if self.admission is not None and self._from is not None and self._from.is_open:
@@ -213,8 +222,8 @@ class Shovel:
             self._from.limit(self.admission.room() if may_take else 0)
 
     def _leave_message(self, error: ParleyError) -> None:
-        self.unfit += 1
-        self._unfit_because = str(error)
+        self.left_at_source += 1
+        self._left_because = str(error)
         log.warning("shovel %r leaves a message: %r", self.definition.name, str(error))
 
     def _open_destination(self) -> None:
@@ -234,7 +243,7 @@ class Shovel:
             self._retry("destination", error, self._open_destination)
 
     def _open_source(self) -> None:
-        """Nothing is taken while it has nowhere to go."""
+        """Open the source, unless its messages would have nowhere to go."""
         attempts = self._attempts["source"]
         if self._from or attempts.timer or self._has_given_up:
             return
@@ -268,7 +277,7 @@ class Shovel:
         attempts.timer = self._turn.call_later(delay_ms, again)
 
     def _send_soon(self, delay_ms: int = 0) -> None:
-        # In a turn of its own: shovels that form a ring would otherwise never let this one end.
+        # It gets a turn of its own, or shovels that form a ring would never let the turn end.
         if not self._due:
             self._due = True
             self._turn.call_later(delay_ms, self._send)
@@ -291,8 +300,8 @@ class Shovel:
             self._send_soon(_POLL_MS)
 
     def _tick(self) -> None:
-        if not self.pump.count() + self.unfit:
-            self._most_returns = 0
+        if not self.pump.count() + self.left_at_source:
+            self._most_deliveries = 0
         if self._to is not None and self._to.is_open and not self.pump.count():
             self._attempts["destination"].succeeded()
             self._refusing = False

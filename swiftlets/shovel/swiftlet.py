@@ -41,7 +41,7 @@ class ShovelSwiftlet(Swiftlet[ShovelSettings]):
         self._store = self.kernel.get(StoreSwiftlet).store
         self._queues = self.kernel.get(QueuesSwiftlet)
         self._shovels: dict[str, Shovel] = {}
-        self._leaving: list[Shovel] = []
+        self._stopping: list[Shovel] = []
         for definition in self.settings.shovels:
             try:
                 self._add_configured(definition)
@@ -63,7 +63,7 @@ class ShovelSwiftlet(Swiftlet[ShovelSettings]):
         self._ticker.cancel()
         for shovel in self._shovels.values():
             shovel.stop()
-        for shovel in [*self._shovels.values(), *self._leaving]:
+        for shovel in [*self._shovels.values(), *self._stopping]:
             await shovel.stopped.wait()
 
     def of_vhost(self, vhost: str) -> dict[str, Shovel]:
@@ -96,7 +96,7 @@ class ShovelSwiftlet(Swiftlet[ShovelSettings]):
         return shovel
 
     def _save_count(self, shovel: Shovel, count: int) -> None:
-        """The count of a move stays true through restarts and changes."""
+        """Save a lossless shovel's count of messages, so that it survives restarts and changes."""
         key = _key(shovel.definition)
         if shovel.definition.lossless and (current := self._shovels.get(key)) is not None:
             if current is not shovel:
@@ -130,7 +130,9 @@ class ShovelSwiftlet(Swiftlet[ShovelSettings]):
             raise PreconditionFailed(f"shovel {definition.name!r} is in the configuration file")
         if (shovel := self._shovels.pop(_key(definition), None)) is not None:
             shovel.stop()
-            self._leaving = [each for each in (*self._leaving, shovel) if not each.stopped.is_set()]
+            self._stopping = [
+                each for each in (*self._stopping, shovel) if not each.stopped.is_set()
+            ]
 
 
 def _key(definition: Definition) -> str:
@@ -138,7 +140,10 @@ def _key(definition: Definition) -> str:
 
 
 def _to_saved(definition: Definition) -> dict[str, Any]:
-    """Release 0.1.0 would run a lossless shovel as one that drops, so to it that one is paused."""
+    """Return the saved form of a definition.
+
+    Release 0.1.0 would run a lossless shovel as one that drops messages, so it sees it as paused.
+    """
     return attrs.asdict(definition) | {
         "paused": definition.paused or definition.lossless,
         _RESUMES: definition.lossless and not definition.paused,

@@ -10,10 +10,13 @@ class Validator:
         self._max_bytes = max_bytes
         self._trust_user_id = trust_user_id
         self._given: bytes | None = None
-        self._cleared = b""
+        self._validated = b""
 
-    def clear(self, message: Message) -> None:
-        """Raises a ParleyError for a message that this router could not keep or convert."""
+    def validate(self, message: Message) -> None:
+        """Check a message, and remove a user id that is not trusted.
+
+        This raises a ParleyError for a message that this router could not keep or convert.
+        """
         size = len(message.body) + len(message.properties)
         if size > self._max_bytes:
             raise LimitExceeded(f"a message of {size} bytes is over the limit of {self._max_bytes}")
@@ -21,11 +24,11 @@ class Validator:
         if given != self._given:
             if describe(message).user_id is not None and not self._trust_user_id:
                 format_of(message).clear_user_id(message)
-            self._given, self._cleared = given, message.properties
-        message.properties = self._cleared
+            self._given, self._validated = given, message.properties
+        message.properties = self._validated
 
 
-def returns_of(message: Message) -> int:
-    """How often it was given back to its queue, where that queue counts."""
+def delivery_count_of(message: Message) -> int:
+    """Return how often a message was given back to its queue, if that queue counts."""
     count = (describe(message).properties or {}).get("x-delivery-count")
     return count if isinstance(count, int) else 0

@@ -7,12 +7,12 @@ towards the other broker's delivery limit. One that was never delivered is safe.
 from parleymq.stacks.model.ports.remote import RemoteBroker, Terminus
 
 
-class Window:
+class PrefetchWindow:
     """The prefetch of the current consumer. It is changed by cancelling and consuming again."""
 
     def __init__(self, remote: RemoteBroker, terminus: Terminus, prefetch: int) -> None:
         self.size = 0
-        """It is 0 while there is no consumer."""
+        """The current prefetch, which is 0 while there is no consumer."""
         self._remote = remote
         self._terminus = terminus
         self._prefetch = prefetch
@@ -45,7 +45,7 @@ class Window:
             self._withheld.append(tag)
 
     def inspected(self) -> None:
-        """A window that got nothing between two inspections will not fill."""
+        """Cancel a consumer that got nothing between two inspections: its window will not fill."""
         if self._is_quiet and self._withheld is not None:
             self.cancel()
         self._is_quiet = self._withheld is not None

@@ -1,4 +1,4 @@
-"""What a name can stand for, in no version's words."""
+"""The things that a name can stand for, independent of any version."""
 
 from collections.abc import Mapping
 from typing import Any, Final
@@ -21,17 +21,17 @@ class Binding:
     target: str = ""
     """A destination's address, or the name that an alias leads to."""
     options: Mapping[str, Any] = attrs.field(factory=dict)
-    """A factory's."""
+    """The options of a connection factory."""
 
 
 @attrs.frozen
 class Factories:
-    """What looking up a connection factory finds."""
+    """The result of looking up a connection factory: one factory for each version, and options."""
 
     container: Container[str]
     options: Mapping[str, Any]
 
 
 def factory_name(stack: Stack) -> str:
-    """What a stack's connection factory is registered as, at both ends."""
+    """Return the name under which both ends register a stack's connection factory."""
     return f"{stack.family}/{stack.version}/{stack.mark}"

@@ -17,7 +17,7 @@ from .features import NamingStack
 from .options import check_options
 
 T = TypeVar("T")
-Exchange: TypeAlias = Generator[bytes, bytes, T]
+RoundTrips: TypeAlias = Generator[bytes, bytes, T]
 
 
 class NamingClient:
@@ -25,10 +25,10 @@ class NamingClient:
         self._installed = installed
         self._caller = carried.CarriedClient(features.FAMILY, offered)
 
-    def greet(self) -> Exchange[NamingStack]:
+    def greet(self) -> RoundTrips[NamingStack]:
         return self._caller.stack or self._caller.accept((yield self._caller.hello()))
 
-    def lookup(self, name: str) -> Exchange[str | Factories]:
+    def lookup(self, name: str) -> RoundTrips[str | Factories]:
         reply = yield from self._ask(features.LOOKUP, {"name": name}, "destination", "container")
         fields = reply.fields
         if reply.name == "destination":
@@ -37,7 +37,7 @@ class NamingClient:
         check_options(fields["options"], ignore_unknown=True)
         return Factories(Container(fields["family"], entries), fields["options"])
 
-    def bindings(self, prefix: str) -> Exchange[list[Binding]]:
+    def bindings(self, prefix: str) -> RoundTrips[list[Binding]]:
         found: list[Binding] = []
         while True:
             after = found[-1].name if found else ""
@@ -51,13 +51,16 @@ class NamingClient:
             if not page or page[-1].name <= after:
                 raise ProtocolError("the router's list of names does not move on")
 
-    def bind(self, binding: Binding, replace: bool) -> Exchange[None]:
+    def bind(self, binding: Binding, replace: bool) -> RoundTrips[None]:
         yield from self._ask(features.BIND, attrs.asdict(binding) | {"replace": replace}, "ok")
 
-    def unbind(self, name: str) -> Exchange[None]:
+    def unbind(self, name: str) -> RoundTrips[None]:
         yield from self._ask(features.UNBIND, {"name": name}, "ok")
 
-    def _ask(self, feature: Feature, fields: Mapping[str, Any], *due: str) -> Exchange[Decoded]:
+    def _ask(
+        self, feature: Feature, fields: Mapping[str, Any], *expected: str
+    ) -> RoundTrips[Decoded]:
+        """Send a request and return its reply, which must be one of the `expected` frames."""
         try:
             reply = yield from self._ask_once(feature, fields)
         except VersionRefused:
@@ -65,11 +68,11 @@ class NamingClient:
             reply = yield from self._ask_once(feature, fields)
         if reply.name == "error":
             raise error_from(reply.fields["code"], reply.fields["reason"])
-        if reply.name not in due:
+        if reply.name not in expected:
             raise ProtocolError(f"{reply.name} is no answer to {feature.name}")
         return reply
 
-    def _ask_once(self, feature: Feature, fields: Mapping[str, Any]) -> Exchange[Decoded]:
+    def _ask_once(self, feature: Feature, fields: Mapping[str, Any]) -> RoundTrips[Decoded]:
         stack = yield from self.greet()
         if feature not in stack.required():
             stack.require(feature, self._installed)

@@ -1,4 +1,4 @@
-"""What a connection factory's options must be like, which both ends check."""
+"""Validates a connection factory's options, at both ends."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, Final

@@ -27,7 +27,7 @@ class Names(Protocol):
     def unbind(self, name: str) -> None: ...
 
 
-class Handlers:
+class NamingHandlers:
     def __init__(self, stack: features.NamingStack) -> None:
         self._stack = stack
         declared = stack.features | stack.required()

@@ -8,7 +8,7 @@ import attrs
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.jndi.engine.bindings import DESTINATION, Binding
 from parleymq.stacks.model.destination import QUEUE_PREFIX
-from parleymq.swiftlets.jndi.directory import Directory
+from parleymq.swiftlets.jndi.directory import NameDirectory
 from parleymq.swiftlets.jndi.swiftlet import JndiSwiftlet
 from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.mgmt.call import Call
@@ -19,7 +19,7 @@ from parleymq.swiftlets.store.store import Store
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 
-def _directory(call: Call) -> Directory:
+def _directory(call: Call) -> NameDirectory:
     return call.kernel.get(JndiSwiftlet).directory
 
 
@@ -71,9 +71,9 @@ def _plan(plan: Plan, item: Item) -> None:
     plan.require(("queue", vhost, binding.target.removeprefix(QUEUE_PREFIX)))
     if ("jndi",) not in plan.planned:
         store = _DryRunStore(plan.call.kernel.get(StoreSwiftlet).store)
-        plan.planned["jndi",] = Directory(cast(Store, store))
+        plan.planned["jndi",] = NameDirectory(cast(Store, store))
         plan.planned["jndi",].registered = directory.registered
-    dry_run: Directory = plan.planned["jndi",]
+    dry_run: NameDirectory = plan.planned["jndi",]
     if ("vhost", vhost) in plan.planned or dry_run.find(vhost, binding.name) != binding:
         dry_run.bind(vhost, binding, replace=True)
         plan.steps.append(lambda: directory.bind(vhost, binding, replace=True))

@@ -13,7 +13,7 @@ from parleymq.swiftlets.mgmt.definitions import Item, Plan, Section
 from parleymq.swiftlets.mgmt.model import Collection, Diagnosis, Property, metric, settable
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
-from parleymq.swiftlets.shovel.definition import Definition, places
+from parleymq.swiftlets.shovel.definition import Definition, locations
 from parleymq.swiftlets.shovel.shovel import Shovel
 from parleymq.swiftlets.shovel.swiftlet import ShovelSwiftlet
 
@@ -60,7 +60,7 @@ def _plan(plan: Plan, item: Item) -> None:
     definition = Definition(name=name, vhost=vhost, **values_of(value, vhost))
     _check(definition)
     try:
-        ends = places(definition, call.kernel.registry)
+        ends = locations(definition, call.kernel.registry)
     except PreconditionFailed as error:
         # RabbitMQ allows more, such as its own URI options and a shovel without a destination.
         raise Unsupported(str(error)) from error
