@@ -20,8 +20,8 @@ def envelope(message: Message) -> dict[str, Any]:
     return fields
 
 
-def texts(keys: object) -> list[str]:
-    """A publisher may have written anything where keys belong."""
+def string_keys(keys: object) -> list[str]:
+    """Return the keys that are strings. A publisher may have written anything in their place."""
     return [key for key in keys if isinstance(key, str)] if isinstance(keys, list) else []
 
 
@@ -30,7 +30,7 @@ def may_have_bcc_keys(message: Message) -> bool:
 
 
 def bcc_keys(message: Message) -> list[str]:
-    return texts(envelope(message).get(_FIELD)) if may_have_bcc_keys(message) else []
+    return string_keys(envelope(message).get(_FIELD)) if may_have_bcc_keys(message) else []
 
 
 def put_bcc_keys(message: Message, keys: list[str]) -> None:
@@ -41,4 +41,4 @@ def take_bcc_keys(message: Message) -> list[str]:
     fields = envelope(message)
     keys = fields.pop(_FIELD, None)
     message.extra = pack_value(fields) if fields else b""
-    return texts(keys)
+    return string_keys(keys)

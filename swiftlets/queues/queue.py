@@ -21,6 +21,8 @@ DELAYED: Final = 256
 """The level of messages that are not yet due, or that are confirmed and wait for room."""
 UNDELIVERABLE: Final = 257
 """The level of dead letters that no queue has taken yet."""
+SET_ASIDE: Final = "set_aside"
+"""The reason for a rejection whose message every queue keeps as a dead letter."""
 
 
 class QueueHost(Protocol):
@@ -36,7 +38,7 @@ class QueueHost(Protocol):
 
 
 class Queue:
-    """A kind of queue overrides what it has. What it leaves alone describes an empty queue."""
+    """Each kind of queue overrides what it supports. The defaults describe an empty queue."""
 
     def __init__(
         self, host: QueueHost, resources: Resources, number: int, declaration: DeclareQueue
@@ -57,14 +59,14 @@ class Queue:
         self.owner: object = None
         """For an exclusive queue, this stands for the one client that may use it."""
         self.routes_again = False
-        """It is a topic backlog: another router routes its messages once more."""
+        """The queue is a topic backlog: another router routes its messages once more."""
         self._filter: Selector | None = None
         self._excluded: object = None
 
     def make_exclusive(self, owner: object) -> None:
         self.owner = owner
 
-    # Which messages it takes. Only the `Enqueuer` puts a message in.
+    # Which messages the queue takes. Only the `Enqueuer` puts a message in.
 
     def set_filter(self, selector: Selector | None) -> None:
         self._filter = selector
@@ -79,7 +81,7 @@ class Queue:
         return self._filter is None or self._filter.matches(message)
 
     def stores(self, message: Message) -> bool:
-        """Whether it would keep the message across a restart."""
+        """Whether the queue would keep the message across a restart."""
         raise NotImplementedError
 
     def reroutes_by_own_keys(self) -> bool:
@@ -94,7 +96,7 @@ class Queue:
         return False
 
     def refuses(self, count: int, size: int) -> bool:
-        """Whether it lacks that room, and would not drop other messages to make it."""
+        """Whether the queue lacks that room, and would not drop other messages to make it."""
         return False
 
     def put(self, message: Message) -> None:
@@ -102,19 +104,22 @@ class Queue:
         raise NotImplementedError
 
     def hold(self, level: int, message: Message) -> None:
-        """Keep a message on disk, as DELAYED or UNDELIVERABLE, until its time of delivery."""
+        """Keep a message on disk, as DELAYED or UNDELIVERABLE, until its time of delivery.
+
+        Only a queue that refuses, delays or dead-letters messages is asked to.
+        """
         raise NotImplementedError
 
     def hide_from(self, id: int) -> None:
         """Deliver nothing from this id on, until the matching call of `reveal`."""
 
     def reveal(self) -> None:
-        """The oldest transactions that it was told to hide are on disk."""
+        """Undo the oldest `hide_from`, since its transactions are now on disk."""
 
     def hides_messages(self) -> bool:
         return False
 
-    # What it holds, and who gets it.
+    # What the queue holds, and who gets it.
 
     @property
     def ready(self) -> int:
@@ -131,11 +136,11 @@ class Queue:
 
     @property
     def most_returns(self) -> int:
-        """How often the worst message that is still here has come back."""
+        """The highest number of times that a message which is still here has been requeued."""
         return 0
 
     def held_count(self, level: int) -> int:
-        raise NotImplementedError
+        return 0
 
     def is_empty(self) -> bool:
         """Whether no message waits here: ready, delayed, or as a dead letter."""
@@ -158,7 +163,7 @@ class Queue:
     def purge(self) -> int:
         raise NotImplementedError
 
-    # Its life. Only its host calls these.
+    # The queue's life cycle.
 
     def recover(self, levels: list[int]) -> None:
         """Find the messages that the store has at these levels."""
@@ -178,12 +183,12 @@ class Queue:
         """A client has used the queue, so `x-expires` starts again."""
 
     def is_abandoned(self) -> bool:
-        """Whether it is auto-delete, has lost its last consumer, and is soon to be deleted."""
+        """Whether the queue is auto-delete, has lost its last consumer, and awaits deletion."""
         return False
 
     def run(self) -> None:
-        """Do the work for which it was woken, at the end of a turn."""
+        """Do the work for which the queue was woken, at the end of a turn."""
 
     def close(self, error: ParleyError) -> None:
-        """The queue is deleted. It must leave no cycle for the garbage collector."""
+        """Free all that the queue holds, and leave no reference cycle. Its host calls this."""
         raise NotImplementedError

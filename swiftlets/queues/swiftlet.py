@@ -1,4 +1,4 @@
-"""The Queues Swiftlet: brings the virtual hosts back from the store, and keeps their time."""
+"""The Queues Swiftlet: brings the virtual hosts back from the store, and runs their timers."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -137,9 +137,9 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
     def delete_host(self, name: str) -> None:
         host = self.host(name)
         del self.hosts[name]
-        self._pending_deletions.start(name, self._take_apart(host))
+        self._pending_deletions.start(name, self._deletion_steps(host))
 
-    def _take_apart(self, host: VirtualHost) -> Iterator[int]:
+    def _deletion_steps(self, host: VirtualHost) -> Iterator[int]:
         for observer in self.shared.observers:
             yield from observer.host_closing(host)
         yield from host.clear()

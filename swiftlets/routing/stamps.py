@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any, Final
 
 from parleymq.stacks.model.values import pack_value, unpack_value
-from parleymq.swiftlets.queues.bcc_keys import texts
+from parleymq.swiftlets.queues.bcc_keys import string_keys
 from parleymq.swiftlets.queues.enqueue.further_keys import FURTHER_KEYS
 
 # What the sender's permissions allow at the far end.
@@ -40,7 +40,7 @@ class Stamp:
         self.may_repeat = resent == _BY_ANY_WAY
         """Whether it may have been sent before with another id, which no router can detect."""
         bare = dict(self._others)
-        self.keys = texts(bare.pop(FURTHER_KEYS, None))
+        self.keys = string_keys(bare.pop(FURTHER_KEYS, None))
         """A publication's CC and BCC keys."""
         self.bare = pack_value(bare) if bare else b""
         """The `extra` for the last router's queues, without routing's fields."""

@@ -11,19 +11,23 @@ from parleymq.swiftlets.queues.storage.priority_level import READ_AHEAD, Priorit
 from parleymq.swiftlets.store.id_set import IdSet
 
 SLICE_MESSAGES: Final = 4096
+"""How many messages a queue delivers, or its cursors look at, before it yields the turn."""
 _LEAST_SLICE: Final = 16
-_BYTES_A_LOOK: Final = 4096
+_BYTES_PER_LOOK: Final = 4096
 
 
-class _Place:
+class _Position:
+    """A cursor's position in one priority level."""
+
     def __init__(self, returns: int) -> None:
         self.next_id = 0
-        """It has looked at everything below this, except `again`."""
+        """The cursor has looked at every message below this id, except those in `again`."""
         self.again = IdSet()
-        """Given back since it passed them."""
+        """The ids of the messages that were requeued after the cursor had passed them."""
         self.returns = returns
+        """The value of the level's `returns` when `again` was last brought up to date."""
         self.ahead: list[Message] = []
-        """Read from the rest, last first. Another consumer may have taken them since."""
+        """Messages read from the tail, last first. Another consumer may have taken them since."""
 
 
 class Cursor:
@@ -32,20 +36,20 @@ class Cursor:
         self.allowance = SLICE_MESSAGES
         """How many more messages it may look at in this turn. A costly one counts as several."""
         self._selector = selector
-        self._places: dict[int, _Place] = {}
+        self._positions: dict[int, _Position] = {}
 
     def next(self, level: PriorityLevel, below_id: int) -> Message | None:
-        """The next match with a lower id. Unless this is a browser, it is taken from the level."""
-        place = self._places.get(level.priority)
-        if place is None:
-            place = self._places[level.priority] = _Place(level.returns)
-        if place.returns != level.returns and not self.browsing:
-            for id in level.returned_since(place.returns):
-                if id < place.next_id:
-                    place.again.add(id, id + 1)
-            place.returns = level.returns
-        message = self._look_again(level, place)
-        return message if message is not None else self._look_on(level, place, below_id)
+        """Return the next match below this id. Unless browsing, take it out of the level."""
+        position = self._positions.get(level.priority)
+        if position is None:
+            position = self._positions[level.priority] = _Position(level.returns)
+        if position.returns != level.returns and not self.browsing:
+            for id in level.returned_since(position.returns):
+                if id < position.next_id:
+                    position.again.add(id, id + 1)
+            position.returns = level.returns
+        message = self._scan_requeued(level, position)
+        return message if message is not None else self._scan_forward(level, position, below_id)
 
     def _matches(self, message: Message) -> bool:
         selector = self._selector
@@ -56,10 +60,10 @@ class Cursor:
         self.allowance -= selector.cost
         return matches
 
-    def _look_again(self, level: PriorityLevel, place: _Place) -> Message | None:
-        while place.again.count and self.allowance > 0:
-            id = place.again.next_from(0)
-            place.again.remove(id, id + 1)
+    def _scan_requeued(self, level: PriorityLevel, position: _Position) -> Message | None:
+        while position.again.count and self.allowance > 0:
+            id = position.again.next_from(0)
+            position.again.remove(id, id + 1)
             index = level.returned.index_of(id)
             message = level.returned.at(index)
             if message is None or message.id != id:
@@ -69,48 +73,54 @@ class Cursor:
                 return message
         return None
 
-    def _look_on(self, level: PriorityLevel, place: _Place, below_id: int) -> Message | None:
-        """Goes by id through the head and then the rest, with the returned ones in their places."""
+    def _scan_forward(
+        self, level: PriorityLevel, position: _Position, below_id: int
+    ) -> Message | None:
+        """Go by id through the head and then the tail, with requeued messages in their places."""
         returned, head = level.returned, level.head
-        in_returned, in_head = returned.index_of(place.next_id), head.index_of(place.next_id)
+        in_returned, in_head = returned.index_of(position.next_id), head.index_of(position.next_id)
         while self.allowance > 0:
             buffer, index = head, in_head
             message = head.at(in_head)
             in_memory = message is not None
             if not in_memory:
-                message = self._next_in_rest(level, place)
-            given_back = returned.at(in_returned)
-            if given_back is not None and (message is None or given_back.id <= message.id):
-                message, buffer, index, in_memory = given_back, returned, in_returned, True
+                message = self._next_in_tail(level, position)
+            requeued = returned.at(in_returned)
+            if requeued is not None and (message is None or requeued.id <= message.id):
+                message, buffer, index, in_memory = requeued, returned, in_returned, True
                 in_returned += 1
             elif in_memory:
                 in_head += 1
             if message is None or message.id >= below_id:
                 break
-            place.next_id = message.id + 1
+            position.next_id = message.id + 1
             if not self._matches(message):
                 continue
             if in_memory:
                 if not self.browsing:
                     level.take_at(buffer, index, message)
                 return message
-            if level.is_in_rest(message) if self.browsing else level.take_from_rest(message):
+            if level.is_in_tail(message) if self.browsing else level.take_from_tail(message):
                 return message
         return None
 
-    def _next_in_rest(self, level: PriorityLevel, place: _Place) -> Message | None:
-        ahead = place.ahead
-        while ahead and ahead[-1].id < place.next_id:
+    def _next_in_tail(self, level: PriorityLevel, position: _Position) -> Message | None:
+        ahead = position.ahead
+        while ahead and ahead[-1].id < position.next_id:
             ahead.pop()
-        if not ahead and level.rest.count:
-            ahead = place.ahead = level.read_rest(place.next_id, READ_AHEAD)
+        if not ahead and level.tail.count:
+            ahead = position.ahead = level.read_tail(position.next_id, READ_AHEAD)
             ahead.reverse()
-            self.allowance -= sum([len(message.body) for message in ahead]) // _BYTES_A_LOOK
+            self.allowance -= sum([len(message.body) for message in ahead]) // _BYTES_PER_LOOK
         return ahead[-1] if ahead else None
 
 
 def share_slice(cursors: list[Cursor]) -> None:
-    """Those that had more to look at in the last turn share one slice, and all share another."""
+    """Give each cursor its allowance for this turn.
+
+    The cursors that used up their last allowance divide one slice. Each other cursor gets its equal
+    part of a second slice.
+    """
     behind = len([cursor for cursor in cursors if cursor.allowance <= 0])
     for cursor in cursors:
         sharers = behind if cursor.allowance <= 0 else len(cursors)

@@ -1,7 +1,9 @@
 # parleymq: compiled
 """One consumer at one queue: its prefetch, its deliveries and their settlement.
 
-A kind of queue gives each subscription a `Source` and a `Settler`.
+A kind of queue gives each subscription a `Source` and a `Settler`. The standard queue shares one
+of each among its subscriptions. A kind whose consumers each read from a position of their own makes
+them for each subscription, and delivers a `Message` object to one subscription only.
 """
 
 from __future__ import annotations
@@ -11,7 +13,7 @@ from typing import Any, Final
 
 from parleymq.stacks.model.errors import InternalError, ParleyError, PreconditionFailed
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.ports.broker import Consumer, Selector, Subscription
+from parleymq.stacks.model.ports.broker import Consumer, Subscription
 from parleymq.stacks.model.ports.commands import Consume
 from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.queues.resources import Resources
@@ -26,7 +28,7 @@ _NO_CONSUMER: Final = Consumer()
 
 
 class Source:
-    """Where a subscription's messages come from."""
+    """Where a subscription's messages come from. See also the methods of `Subscription`."""
 
     def attach(self, subscription: QueueSubscription) -> None:
         raise NotImplementedError
@@ -35,6 +37,7 @@ class Source:
         raise NotImplementedError
 
     def has_room_again(self, subscription: QueueSubscription) -> None:
+        """The subscription's consumer may want messages again."""
         raise NotImplementedError
 
     def settled(self, subscription: QueueSubscription) -> None:
@@ -42,14 +45,14 @@ class Source:
         raise NotImplementedError
 
     def drain(self) -> None:
-        """Call `ran_dry` of each subscription once there is nothing more for it."""
+        """Call `end_drain` of each subscription once there is nothing more for it."""
         raise NotImplementedError
 
     def pull(self, subscription: QueueSubscription) -> bool:
         raise NotImplementedError
 
     def drop_expired(self) -> bool:
-        raise NotImplementedError
+        return True
 
     def waiting(self) -> int:
         raise NotImplementedError
@@ -96,7 +99,7 @@ class Subscriptions:
         return settled
 
     def check_timeouts(self) -> int:
-        """Returns how many subscriptions it looked at."""
+        """Time out the overdue deliveries, and return the number of open subscriptions."""
         for subscription in [each for each in self.open if each.unsettled]:
             subscription.check_timeout()
         return len(self.open)
@@ -110,21 +113,21 @@ class QueueSubscription(Subscription):
         settler: Settler,
         consumer: Consumer,
         options: Consume,
-        selector: Selector | None,
+        cursor: Cursor | None,
         siblings: Subscriptions,
     ) -> None:
         super().__init__(queue_name, options)
         self.consumer = consumer
-        needs_cursor = selector is not None or options.browse
-        self.cursor = Cursor(selector, options.browse) if needs_cursor else None
+        self.cursor = cursor
+        """A standard queue gives one to a browser, and to a consumer that has a selector."""
         self.priority = options.priority
         self.attached = False
         self.serial = 0
-        """Its place among the queue's consumers, which are ordered by age."""
-        self.starved = False
-        """Its cursor has found nothing in this round."""
-        self.resting = False
-        """It has no room, and is passed over until `Consumers.rouse`."""
+        """The subscription's place among the queue's consumers, which are ordered by age."""
+        self.found_nothing = False
+        """The cursor has found nothing in this round of dispatching."""
+        self.parked = False
+        """The consumer has no room, and is passed over until `Consumers.unpark`."""
         self._source = source
         self._settler = settler
         self._siblings = siblings
@@ -143,9 +146,9 @@ class QueueSubscription(Subscription):
     def when_cancelled(self, callback: Callable[[], None]) -> None:
         self._on_cancel = callback
 
-    # What its queue calls.
+    # The queue calls these.
 
-    def willing(self) -> bool:
+    def has_room(self) -> bool:
         if self.prefetch and self.unsettled >= self.prefetch:
             return False
         try:
@@ -154,7 +157,7 @@ class QueueSubscription(Subscription):
             self._failed(error)
             return False
 
-    def give(self, message: Message) -> None:
+    def deliver(self, message: Message) -> None:
         if self.acknowledged:
             message.given_at_second = self._turn.monotonic_ms() // 1000
             self._ages.add(message.given_at_second)
@@ -164,7 +167,8 @@ class QueueSubscription(Subscription):
         except Exception as error:
             self._failed(error)
 
-    def ran_dry(self) -> None:
+    def end_drain(self) -> None:
+        """Tell a consumer that asked for a drain that nothing is left for it."""
         if self._draining:
             self._draining = False
             self.consumer.exhausted()
@@ -177,7 +181,7 @@ class QueueSubscription(Subscription):
         except Exception as failure:
             self._failed(failure)
 
-    # What its stack calls.
+    # The protocol stack calls these.
 
     def wake(self) -> None:
         self._awake = self.attached
@@ -263,7 +267,7 @@ class QueueSubscription(Subscription):
             self._finish()
 
     def _finish(self) -> None:
-        """It is not attached and holds nothing. One that only pulls may still pull again."""
+        """The subscription is detached and holds nothing. It may pull again unless cancelled."""
         self._siblings.open.pop(self, None)
         if self._cancelled:
             # The consumer refers back to this subscription, which would be a reference cycle.

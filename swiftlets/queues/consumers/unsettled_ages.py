@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""How long a subscription has held its deliveries, to the second and at no cost in memory each."""
+"""How long a subscription has held its deliveries, counted by the second and not one by one."""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ ENDLESS: Final = 1 << 60
 
 
 def room(queue: Queue, size: int) -> int:
-    """How many more messages of this size its limits allow."""
+    """How many more messages of this size the queue's limits allow."""
     rules, count = queue.rules, ENDLESS
     if rules.max_length != UNLIMITED:
         count = rules.max_length - _length(queue)
@@ -44,7 +44,7 @@ def obstacle(queue: Queue, message: Message | None, source_ttl_ms: int = 0) -> s
 
 
 def expires_early(queue: Queue, message: Message | None, source_ttl_ms: int) -> bool:
-    """Whether it would expire at once, or sooner than in the queue that it comes from."""
+    """Whether the message would expire at once, or sooner than in the queue that it comes from."""
     ttl_ms = queue.rules.message_ttl_ms
     if ttl_ms == 0 or (ttl_ms != UNLIMITED and not UNLIMITED < source_ttl_ms <= ttl_ms):
         return True
@@ -52,11 +52,11 @@ def expires_early(queue: Queue, message: Message | None, source_ttl_ms: int) -> 
 
 
 def _length(queue: Queue) -> int:
-    """Unacknowledged messages count where a full queue would drop one that is given back."""
+    """Unacknowledged messages count where a full queue would drop one that is requeued."""
     returning = queue.unsettled if queue.rules.overflow == "drop-head" else 0
     return queue.ready + queue.held_count(DELAYED) + returning
 
 
 def _has_waiting_consumer(queue: Queue) -> bool:
     consumers = queue.consumers
-    return not queue.ready and not consumers.selective and consumers.next_willing() is not None
+    return not queue.ready and not consumers.selective and consumers.next_with_room() is not None

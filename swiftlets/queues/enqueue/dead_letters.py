@@ -17,12 +17,11 @@ from parleymq.swiftlets.queues.bcc_keys import (
     bcc_keys,
     envelope,
     may_have_bcc_keys,
+    string_keys,
     take_bcc_keys,
-    texts,
 )
 from parleymq.swiftlets.queues.exchanges.topology import Topology
-from parleymq.swiftlets.queues.kinds.standard.deliveries import SET_ASIDE
-from parleymq.swiftlets.queues.queue import UNDELIVERABLE, Queue
+from parleymq.swiftlets.queues.queue import SET_ASIDE, UNDELIVERABLE, Queue
 
 from .enqueuer import Enqueuer
 from .further_keys import split_by_further_keys
@@ -31,8 +30,8 @@ log: Final = limited_log("queues")
 
 _LETTER_COST: Final = 48
 _KEYS_FIELD: Final = "dead-letter-keys"
-"""In the envelope of a dead letter: its further routing keys. Only with it is `x-death` believed,
-since a client that publishes a dead letter again must not have it taken for a cycle."""
+"""This envelope field holds a dead letter's CC keys. `x-death` is trusted only where it is present,
+since a dead letter that a client publishes again must not be taken for a cycle."""
 
 
 class DeadLetters(Task):
@@ -80,7 +79,7 @@ class DeadLetters(Task):
         if routed and not queues:
             self._drop(source, "a dead-letter cycle")
         elif source.rules.dead_letter_exchange is None and queues:
-            # Nobody asked for the default dead-letter queue, and so not for a loss on the way.
+            # Nobody asked for the default dead-letter queue, so it must not refuse and lose any.
             self._enqueuer.send_confirmed(queues, message)
         elif (
             source.rules.keeps_dead_letters
@@ -146,7 +145,7 @@ class DeadLetters(Task):
 
 
 def routing_keys(message: Message) -> list[str]:
-    """Those of a message that is routed once more."""
+    """Return the key, CC keys and BCC keys of a message that is routed once more."""
     return _visible_keys(message) + bcc_keys(message)
 
 
@@ -154,11 +153,11 @@ def _visible_keys(message: Message) -> list[str]:
     keys = envelope(message).get(_KEYS_FIELD)
     if keys is None and message.format == AMQP091:
         keys = (describe(message).properties or {}).get("CC")
-    return [message.address.key, *texts(keys)]
+    return [message.address.key, *string_keys(keys)]
 
 
 def _deaths(message: Message) -> list[dict[str, Any]]:
-    """Latest first."""
+    """Return the entries of the message's `x-death`, latest first."""
     if _KEYS_FIELD not in envelope(message):
         return []
     deaths = (describe(message).properties or {}).get("x-death")
@@ -168,7 +167,7 @@ def _deaths(message: Message) -> list[dict[str, Any]]:
 
 
 def _is_cycle(deaths: list[dict[str, Any]], queue_name: str) -> bool:
-    """A way back to a queue is a cycle unless a client rejected the message on it."""
+    """A return to a queue is a cycle, unless a client has rejected the message since."""
     for death in deaths:
         if death.get("reason") == "rejected":
             return False

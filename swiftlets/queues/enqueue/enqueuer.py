@@ -1,8 +1,8 @@
 # parleymq: compiled
 """The one way into a queue, for a message that is published, committed, routed or moved.
 
-A message is moved when it leaves one queue for another: it falls due, dies, or is shovelled.
-Selectors, limits, the sync and the redelivered flag are seen to here, and by no caller.
+A message is moved when it leaves one queue for another: it falls due, is dead-lettered, or is
+shovelled. Selectors, limits, the sync and the redelivered flag are handled here, and by no caller.
 """
 
 from __future__ import annotations
@@ -23,19 +23,19 @@ _RETRY_MS: Final = 1000
 
 
 class Publisher:
-    """The client that a message comes from."""
+    """What the enqueuer knows of the client that a message comes from."""
 
     def __init__(self, topology: Topology, enqueuer: Enqueuer) -> None:
         self.topology = topology
         self.enqueuer = enqueuer
         self.wrote_durable = False
-        self.hidden_behind = 0
-        """The first id of the latest transactions that one of its messages had to wait for."""
-        self.displaces = True
+        self.waits_for_transaction = 0
+        """The first id of the latest transactions behind which one of its messages was hidden."""
+        self.may_evict = True
         """If false, a message is refused where a queue would drop another one to make room."""
 
     def never_displace(self) -> None:
-        self.displaces = False
+        self.may_evict = False
 
     def note_durable_write(self) -> None:
         """The client's next answer must wait until the store has synced."""
@@ -64,7 +64,8 @@ class Enqueuer:
         self._floor = resources.watermarks.floor
         """Messages with lower ids are from before a run whose last writes may be lost."""
         self._sending = False
-        self._caused: list[tuple[list[Queue], Message, Publisher | None]] = []
+        self._nested: list[tuple[list[Queue], Message, Publisher | None]] = []
+        """The sends that began during another send, and wait for its end."""
         self._unsynced: deque[_Transactions] = deque()
         self._of_this_turn: _Transactions | None = None
         self._end_turn = CallbackTask(self._close_transactions)
@@ -75,7 +76,10 @@ class Enqueuer:
             raise LimitExceeded("a transaction is limited to half of the free disk space")
 
     def hides_sends_of(self, publisher: Publisher) -> bool:
-        return bool(self._unsynced) and self._unsynced[0].first_id <= publisher.hidden_behind
+        """Whether a message of this publisher still waits behind an unsynced transaction."""
+        return (
+            bool(self._unsynced) and self._unsynced[0].first_id <= publisher.waits_for_transaction
+        )
 
     def full_queue(
         self,
@@ -84,15 +88,15 @@ class Enqueuer:
         publisher: Publisher | None = None,
         tally: dict[object, int] | None = None,
     ) -> Queue | None:
-        """A queue that would refuse the message, after all that was counted in this tally."""
-        displaces = publisher is None or publisher.displaces
+        """Find a queue that would refuse the message, after the earlier ones in `tally`."""
+        may_evict = publisher is None or publisher.may_evict
         for queue in queues:
             if queue.is_bounded() and queue.selects(message, publisher):
                 count, size = 1, len(message.body)
                 if tally is not None:
                     count = tally[queue] = tally.get(queue, 0) + count
                     size = tally[queue, "bytes"] = tally.get((queue, "bytes"), 0) + size
-                if queue.refuses(count, size) if displaces else queue.lacks_room(count, size):
+                if queue.refuses(count, size) if may_evict else queue.lacks_room(count, size):
                     return queue
         return None
 
@@ -106,27 +110,27 @@ class Enqueuer:
             message.admitted = False
             self._enter(queues, message, publisher, False)
             return ROUTED
-        is_whole = self._sending or (publisher is not None and not publisher.displaces)
-        if is_whole and self.full_queue(queues, message, publisher) is not None:
+        all_or_none = self._sending or (publisher is not None and not publisher.may_evict)
+        if all_or_none and self.full_queue(queues, message, publisher) is not None:
             return REFUSED
-        return self._enter(queues, message, publisher, not is_whole)
+        return self._enter(queues, message, publisher, not all_or_none)
 
     def send_confirmed(self, queues: list[Queue], message: Message) -> None:
-        """For a message whose publisher can no longer be refused. It waits at a full queue."""
+        """Send a message whose publisher can no longer be refused. It waits at a full queue."""
         self._enter(queues, message, None, False)
 
     def send_due(self, queue: Queue, message: Message) -> None:
-        """For a delayed message of this queue, which was selected and counted when it came."""
+        """Make a queue's delayed message ready. It was selected and counted when it came."""
         self._renumber(message)
         self._sending = True
         try:
             self._put(queue, message)
-            self._send_caused()
+            self._send_nested()
         finally:
             self._sending = False
 
     def retry_later(self, queue: Queue, level: int, message: Message) -> None:
-        """For a message that cannot go where it should just now."""
+        """Hold a message that cannot go where it should just now."""
         self._renumber(message)
         message.deliver_at_ms = message.arrived_at_ms + _RETRY_MS
         queue.hold(level, message)
@@ -142,13 +146,13 @@ class Enqueuer:
             self._note_hidden(queues, publisher)
         if self._sending:
             # The store needs ids in order, so a send that another one causes waits for its end.
-            self._caused.append((queues, message, publisher))
+            self._nested.append((queues, message, publisher))
             return ROUTED
         self._sending = True
         try:
             outcome = self._fan_out(queues, message, publisher, may_refuse)
-            if self._caused:
-                self._send_caused()
+            if self._nested:
+                self._send_nested()
         finally:
             self._sending = False
         return outcome
@@ -158,12 +162,12 @@ class Enqueuer:
         for queue in queues:
             if queue.hides_messages():
                 publisher.wrote_durable = True
-                publisher.hidden_behind = self._unsynced[-1].first_id
+                publisher.waits_for_transaction = self._unsynced[-1].first_id
 
-    def _send_caused(self) -> None:
-        while self._caused:
-            caused, self._caused = self._caused, []
-            for queues, message, publisher in caused:
+    def _send_nested(self) -> None:
+        while self._nested:
+            nested, self._nested = self._nested, []
+            for queues, message, publisher in nested:
                 self._fan_out([q for q in queues if not q.deleted], message, publisher, False)
 
     def _fan_out(
@@ -176,9 +180,9 @@ class Enqueuer:
         self._memory.begin_sharing(message)
         try:
             for queue in queues:
-                twin = message.copy()
-                twin.deliveries = message.deliveries
-                if self._offer(queue, twin, publisher, may_refuse) == REFUSED:
+                copy = message.copy()
+                copy.deliveries = message.deliveries
+                if self._offer(queue, copy, publisher, may_refuse) == REFUSED:
                     outcome = REFUSED
         finally:
             self._memory.release_body(message)
@@ -209,7 +213,7 @@ class Enqueuer:
         queue.put(message)
 
     def _renumber(self, message: Message) -> None:
-        """Give a message its id and time of arrival. What its last id told is first kept in it."""
+        """Give a message a new id and time of arrival, and note in it what its old id implied."""
         now_ms = self._turn.now_ms()
         if message.stepped_ms != UNSTEPPED or message.id:
             self.clock_steps.adjust(message)

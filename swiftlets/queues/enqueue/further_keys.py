@@ -17,7 +17,7 @@ FURTHER_KEYS: Final = "routing.keys"
 def split_by_further_keys(
     queues: list[Queue], message: Message, keys: list[str]
 ) -> list[tuple[list[Queue], Message]]:
-    """Queues whose messages are routed again get a copy that holds these keys. It comes last."""
+    """Queues whose messages are routed again get a copy that holds these keys, listed last."""
     onward = [queue for queue in queues if queue.routes_again] if keys else []
     if not onward:
         return [(queues, message)]

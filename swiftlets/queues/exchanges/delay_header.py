@@ -15,5 +15,5 @@ def delay_ms(message: Message) -> int:
 
 
 def mark_as_waited(message: Message) -> None:
-    """A negative `x-delay` says how long it waited, and no exchange delays it again."""
+    """A negative `x-delay` says how long the message waited, and no exchange delays it again."""
     format_of(message).annotate(message, {"x-delay": -min(delay_ms(message), LATEST_MS)})

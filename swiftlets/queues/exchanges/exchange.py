@@ -20,7 +20,7 @@ class Binding:
         self.queue = queue
         self.exchange = exchange
         self.source: Exchange | None = None
-        """Set while it is in force."""
+        """The source exchange is set only while the binding is in force."""
         self.identity = identity_of(command)
 
 

@@ -14,9 +14,9 @@ from .factory import EXCHANGE_TYPES
 @attrs.frozen
 class ExchangeType:
     name: str
-    """As clients declare it. It begins with `x-`."""
+    """Clients declare the type by this name, which begins with `x-`."""
     make: Callable[[DeclareExchange], Exchange]
-    """Usually a subclass of `Exchange`."""
+    """This is usually a subclass of `Exchange`."""
 
 
 def exchange_types(registry: Registry) -> dict[str, Callable[[DeclareExchange], Exchange]]:

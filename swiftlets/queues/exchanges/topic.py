@@ -12,7 +12,7 @@ from parleymq.stacks.model.ports.commands import DeclareExchange
 from .exchange import Binding, Exchange
 
 PRIVATE_PREFIX: Final = "amq.temporary."
-"""Begins the keys of temporary topics. They carry replies, so no wildcard matches them."""
+"""This begins the keys of temporary topics. They carry replies, so no wildcard matches them."""
 
 
 class _Node:

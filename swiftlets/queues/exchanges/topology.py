@@ -22,7 +22,7 @@ class Topology:
         self.queues: dict[str, Queue] = {}
         self.exchanges: dict[str, Exchange] = {}
         self.generation = 0
-        """Changes whenever a route may have."""
+        """This number grows whenever a route may have changed."""
         self.last_was_by_key = True
         """Whether the last route holds for any message with that key."""
         self._cache: dict[Exchange, dict[str, list[Queue]]] = {}
@@ -34,7 +34,7 @@ class Topology:
         self._cache_weight = 0
 
     def route(self, exchange: Exchange, key: str, message: Message) -> list[Queue]:
-        """Each queue once. The list is shared: do not change it."""
+        """Return each matching queue once. The list is shared: do not change it."""
         self.last_was_by_key = True
         if not exchange.name:
             return self._named(key)
@@ -52,8 +52,9 @@ class Topology:
     def walk(
         self, start: Exchange, keys: list[str], message: Message, waited_at: Exchange | None
     ) -> list[Queue]:
+        """Route without the cache. `waited_at` has delayed the message, and does not again."""
         queues: dict[Queue, None] = {}
-        waiting_rooms: list[Queue] = []
+        delay_queues: list[Queue] = []
         exchanges, seen = [start], {start}
         for exchange in exchanges:
             if exchange.deleted:
@@ -63,7 +64,7 @@ class Topology:
             if not exchange.by_key_alone or exchange.delay_queue is not None:
                 self.last_was_by_key = False
             if exchange.delay_queue is not None and exchange is not waited_at and delay_ms(message):
-                waiting_rooms.append(exchange.delay_queue)
+                delay_queues.append(exchange.delay_queue)
                 continue
             matched = False
             for key in keys:
@@ -81,10 +82,10 @@ class Topology:
                 if alternate is not None and alternate not in seen:
                     seen.add(alternate)
                     exchanges.append(alternate)
-        # Those come last because they take new ids, and the store needs ids in order.
-        return [*queues, *waiting_rooms]
+        # Delay queues come last because they take new ids, and the store needs ids in order.
+        return [*queues, *delay_queues]
 
     def _named(self, name: str) -> list[Queue]:
-        """One that routes again would publish elsewhere for a client that has no right to."""
+        """A topic backlog is left out, or a client could publish elsewhere without the right to."""
         queue = self.queues.get(name)
         return [] if queue is None or queue.routes_again else [queue]

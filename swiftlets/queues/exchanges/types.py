@@ -90,7 +90,7 @@ class HeadersExchange(Exchange):
         return [test.binding for test in self._tests.values() if test.passes(headers)]
 
     def _headers(self, message: Message) -> dict[Any, Any]:
-        """At least those that a binding asks about."""
+        """Return at least the headers that a binding asks about."""
         if message.format != AMQP091:
             return describe(message).properties or {}
         if self._names is None:
@@ -114,18 +114,18 @@ class ConsistentHashExchange(Exchange):
         if self._header is not None and not isinstance(self._header, str):
             raise PreconditionFailed("hash-header must be text")
         self.by_key_alone = self._header is None and self._property is None
-        self._seats: dict[str, tuple[Binding, int, int]] = {}
+        self._weighted: dict[str, tuple[Binding, int, int]] = {}
 
     def add(self, binding: Binding) -> None:
         if not binding.key.isdecimal() or not int(binding.key):
             raise PreconditionFailed(f"the binding key must be a weight, not {binding.key!r}")
         super().add(binding)
         seed = _hash(binding.command.destination)
-        self._seats[binding.identity] = (binding, int(binding.key), seed)
+        self._weighted[binding.identity] = (binding, int(binding.key), seed)
 
     def remove(self, binding: Binding) -> None:
         super().remove(binding)
-        del self._seats[binding.identity]
+        del self._weighted[binding.identity]
 
     def match(self, key: str, message: Message) -> Iterable[Binding]:
         if self._header is not None:
@@ -135,7 +135,7 @@ class ConsistentHashExchange(Exchange):
         hashed = _hash(key)
         best: list[Binding] = []
         best_score = 0.0
-        for binding, weight, seed in self._seats.values():
+        for binding, weight, seed in self._weighted.values():
             mixed = (hashed ^ seed) * 0x2545F491 & 0x3FFFFFFF
             mixed = (mixed ^ mixed >> 15) * 0x1B873593 & 0x3FFFFFFF
             score = -float(weight) / math.log((mixed + 0.5) / (1 << 30))
@@ -144,7 +144,7 @@ class ConsistentHashExchange(Exchange):
         return best
 
 
-class StandIn(Exchange):
+class MissingTypeExchange(Exchange):
     """A saved exchange whose type's plugin is gone. It keeps its bindings, and refuses messages."""
 
     def match(self, key: str, message: Message) -> Iterable[Binding]:

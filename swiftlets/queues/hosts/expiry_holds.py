@@ -9,7 +9,7 @@ from parleymq.swiftlets.kernel.turn import Turn
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.rules.rules import UNLIMITED
 
-_LEAST_MS: Final = 2500
+_MIN_HOLD_MS: Final = 2500
 """A move that waits renews its hold more often than this."""
 
 
@@ -32,7 +32,7 @@ class ExpiryHolds:
     def release_used(self) -> None:
         for queue, (held_at_ms, delivered) in list(self._held.items()):
             is_used = bool(queue.consumers.subscriptions) or queue.counters.delivered != delivered
-            is_stale = self._turn.monotonic_ms() - held_at_ms > _LEAST_MS
+            is_stale = self._turn.monotonic_ms() - held_at_ms > _MIN_HOLD_MS
             if queue.deleted:
                 del self._held[queue]
             elif is_stale and (is_used or not queue.ready):

@@ -20,7 +20,7 @@ from parleymq.swiftlets.queues.exchanges.factory import (
     new_exchange,
 )
 from parleymq.swiftlets.queues.exchanges.topology import Topology
-from parleymq.swiftlets.queues.exchanges.types import StandIn
+from parleymq.swiftlets.queues.exchanges.types import MissingTypeExchange
 from parleymq.swiftlets.queues.kinds.delay import DelayQueue
 from parleymq.swiftlets.queues.kinds.standard.queue import StandardQueue
 from parleymq.swiftlets.queues.metadata import NATIVE, NO_METADATA, Metadata
@@ -44,11 +44,11 @@ log = logging.getLogger("parleymq.queues")
 _DELETE_COST: Final = 24
 _CHANGE_COST: Final = 16
 _FEW_BINDINGS: Final = 16
-"""These go in the commit of their queue or exchange, however busy the turn."""
+"""Up to this many are deleted in the commit of their queue or exchange, however busy the turn."""
 
 
 class Observer:
-    """Told of changes in any virtual host, within the turn that makes them."""
+    """An observer is told of changes in any virtual host, within the turn that makes them."""
 
     def host_added(self, host: "VirtualHost") -> None: ...
     def host_deleted(self, host: "VirtualHost") -> None: ...
@@ -142,7 +142,7 @@ class VirtualHost:
         self._save_queue(queue)
 
     def change_arguments(self, queue: Queue, arguments: Mapping[str, Any]) -> None:
-        """For a queue of the router's own, whose arguments follow its settings."""
+        """Change the arguments of a queue of the router's own, which follow its settings."""
         queue.declaration = attrs.evolve(queue.declaration, arguments=arguments)
         self._apply_rules(queue)
 
@@ -150,7 +150,7 @@ class VirtualHost:
         del self.queues[queue.name]
         self.topology.changed()
         queue.close(NotFound(f"{self.label('queue', queue.name)} was deleted"))
-        self._retire("queue", queue.name, self.bindings_to(queue))
+        self._delete_definition("queue", queue.name, self.bindings_to(queue))
         for observer in self.shared.observers:
             observer.queue_deleted(self, queue)
 
@@ -169,7 +169,7 @@ class VirtualHost:
             if save:
                 raise
             log.error("%s refuses messages: %s", self.label("exchange", command.name), error)
-            exchange = StandIn(command)
+            exchange = MissingTypeExchange(command)
         self._pending_deletions.finish(("exchange", command.name))
         if command.type == DELAYING_TYPE:
             number = number or self.store.new_id()
@@ -188,7 +188,7 @@ class VirtualHost:
         if exchange.delay_queue is not None:
             exchange.delay_queue.close(NotFound("the exchange was deleted"))
         bindings = [*exchange.bindings.values(), *self.bindings_to(exchange)]
-        self._retire("exchange", exchange.name, bindings)
+        self._delete_definition("exchange", exchange.name, bindings)
 
     def bindings_to(self, destination: Queue | Exchange) -> list[Binding]:
         return list(self._incoming.get(destination, {}).values())
@@ -253,9 +253,9 @@ class VirtualHost:
         queue.apply(attrs.evolve(rules, expires_ms=UNLIMITED) if metadata.awaited else rules)
 
     def clear(self) -> Iterator[int]:
-        """The steps that delete all that it holds."""
+        """Delete all that the host holds, and yield the cost of each step."""
         while self.queues or self.exchanges:
-            # One by one, since a list that kept them would free them all in its last turn.
+            # They are popped one by one, or the list would free them all in the last turn.
             queues = list(self.queues.values())
             while queues:
                 if not (queue := queues.pop()).deleted:
@@ -290,7 +290,7 @@ class VirtualHost:
             more = {"number": queue.number, "traits": queue.metadata.to_saved()}
             self._saved.put("queue", queue.name, queue.declaration, **more)
 
-    def _retire(self, kind: str, name: str, bindings: list[Binding]) -> None:
+    def _delete_definition(self, kind: str, name: str, bindings: list[Binding]) -> None:
         """The saved definition goes last, so that no crash leaves a binding without an end."""
 
         def steps() -> Iterator[int]:

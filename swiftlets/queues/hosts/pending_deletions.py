@@ -6,14 +6,14 @@ from parleymq.swiftlets.kernel.scheduler import Job, Scheduler
 
 
 class PendingDeletions:
-    """Definitions are saved by name, so a name is used again only once its last bearer is gone."""
+    """Definitions are saved by name, so a deletion must finish before its name is used again."""
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self._jobs: dict[Hashable, Job] = {}
 
     def start(self, name: Hashable, steps: Iterator[int]) -> None:
-        job = self._scheduler.start(self._forgetting(name, steps))
+        job = self._scheduler.start(self._run_and_forget(name, steps))
         if not job.done:
             self._jobs[name] = job
 
@@ -22,7 +22,7 @@ class PendingDeletions:
             job.finish()
 
     def steps(self) -> Iterator[int]:
-        """Those of all that is left, for a job that must wait for it."""
+        """Run all pending deletions step by step, for a job that must wait for them."""
         yield 0
         while self._jobs:
             name, job = next(iter(self._jobs.items()))
@@ -31,6 +31,6 @@ class PendingDeletions:
                 self._jobs.pop(name, None)
             yield 0
 
-    def _forgetting(self, name: Hashable, steps: Iterator[int]) -> Iterator[int]:
+    def _run_and_forget(self, name: Hashable, steps: Iterator[int]) -> Iterator[int]:
         yield from steps
         self._jobs.pop(name, None)

@@ -28,7 +28,7 @@ def makes_sense(kind: str, saved: object) -> bool:
 
 
 def malformed(contents: Contents) -> list[tuple[str, str]]:
-    """The kind and key of each definition that lacks what every one has."""
+    """Return the kind and key of each definition with a missing or wrongly typed field."""
     return [
         (kind, key)
         for kind in _FIELDS
@@ -38,7 +38,7 @@ def malformed(contents: Contents) -> list[tuple[str, str]]:
 
 
 def owners(contents: Contents) -> dict[int, str]:
-    """What each number in a queue index's stands for, in words."""
+    """Describe in words the queue or exchange that has each number."""
     return {
         saved["number"]: f"{kind} {saved['name']!r} in vhost {saved['vhost']!r}"
         for kind in ("queue", "exchange")
@@ -47,15 +47,13 @@ def owners(contents: Contents) -> dict[int, str]:
 
 
 def repair_definitions(contents: Contents) -> Iterator[str]:
-    """Says what it changes."""
+    """Repair the definitions in place, and yield a sentence about each change."""
     values = contents.values
     for kind, key in malformed(contents):
         del values[kind][key]
         yield f"the {kind} {key!r} is dropped, because its definition makes no sense"
-    for number in sorted(
-        {queue_index >> LEVEL_BITS for queue_index in contents.queue_indexes}
-        - owners(contents).keys()
-    ):
+    with_messages = {queue_index >> LEVEL_BITS for queue_index in contents.queue_indexes}
+    for number in sorted(with_messages - owners(contents).keys()):
         name = f"recovered-{number}"
         definition = {"name": name, "vhost": "/", "number": number, "traits": {}}
         values.setdefault("queue", {})[f"/\0{name}"] = pack_value(definition)
@@ -65,8 +63,8 @@ def repair_definitions(contents: Contents) -> Iterator[str]:
             if saved["vhost"] != "/":
                 values.setdefault("vhost", {}).setdefault(saved["vhost"], pack_value({}))
     for key, saved in _saved(contents, "binding").items():
-        far_kind = "exchange" if saved["to_exchange"] else "queue"
-        for kind, name in (("exchange", saved["source"]), (far_kind, saved["destination"])):
+        destination_kind = "exchange" if saved["to_exchange"] else "queue"
+        for kind, name in (("exchange", saved["source"]), (destination_kind, saved["destination"])):
             built_in = kind == "exchange" and name.startswith("amq.")
             if not built_in and f"{saved['vhost']}\0{name}" not in values.get(kind, {}):
                 del values["binding"][key]

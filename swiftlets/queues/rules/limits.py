@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""The rules that every message meets, copied from `Rules`, which is too slow to read that often."""
+"""The rules that apply to every message, copied from `Rules`, which is slow to read."""
 
 from __future__ import annotations
 

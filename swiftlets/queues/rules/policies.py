@@ -42,7 +42,7 @@ class Policy:
     apply_to: str = "all"
     priority: int = 0
     readable: str = ALL_NAMES
-    """What its author may read, as a permission. It redirects the messages of nothing else."""
+    """The author's read permission. The policy redirects messages only from what that matches."""
     strict: bool = False
     """RabbitMQ's rules hold even where they drop messages that it would keep."""
 

@@ -75,7 +75,7 @@ QUEUE_TYPES: Final = {
 @attrs.frozen(kw_only=True)
 class Rules:
     policy: str | None = None
-    """The name of the policy that they come from."""
+    """The name of the policy that these rules come from."""
     type: QueueType = QUEUE_TYPES[CLASSIC]
     message_ttl_ms: int = UNLIMITED
     expires_ms: int = UNLIMITED
@@ -118,7 +118,7 @@ NO_RULES: Final = Rules()
 
 
 def check_values(values: Mapping[str, Any], prefix: str, owner: str) -> None:
-    """Refuse a wrong or unsupported value. Names that mean nothing to a broker are let be."""
+    """Refuse a wrong or unsupported value. Names that mean nothing to a broker are ignored."""
     for name, value in values.items():
         key = name.removeprefix(prefix) if name.startswith(prefix) else ""
         if key in _UNSUPPORTED or (key == "queue-type" and value == "stream"):

@@ -10,13 +10,13 @@ from typing import Final
 from parleymq.stacks.model.message import Message
 
 _SPARSE: Final = 256
-"""Newcomers that are further apart than this are placed one by one, and closer ones by a sort."""
+"""Inserted messages further apart than this are placed one by one, and closer ones by a sort."""
 
 _id_of: Final = attrgetter("id")
 
 
 class MessageBuffer:
-    """Taking the first moves nothing, and many that are inserted together move the others once."""
+    """Taking the first message shifts no others, and a batch of insertions shifts them once."""
 
     def __init__(self) -> None:
         self._items: list[Message | None] = []
@@ -76,15 +76,15 @@ class MessageBuffer:
         self.first()
         return [message for message in self._items if message is not None]
 
-    def _place(self, newcomers: list[Message]) -> None:
+    def _place(self, inserted: list[Message]) -> None:
         self._unplaced = None
-        newcomers.sort(key=_id_of)
-        low, high = self.index_of(newcomers[0].id), self.index_of(newcomers[-1].id)
-        if high - low > _SPARSE * len(newcomers):
-            for message in newcomers:
+        inserted.sort(key=_id_of)
+        low, high = self.index_of(inserted[0].id), self.index_of(inserted[-1].id)
+        if high - low > _SPARSE * len(inserted):
+            for message in inserted:
                 self._items.insert(self.index_of(message.id), message)
         else:
             span = self._items[low:high]
-            span.extend(newcomers)
+            span.extend(inserted)
             span.sort(key=_id_of)
             self._items[low:high] = span

@@ -25,7 +25,7 @@ _KIND: Final = "clock"
 _KEY: Final = "steps"
 _TIME_KEY: Final = "time"
 _SAVE_TIME_MS: Final = 60_000
-_MOST_STEPS: Final = 1024
+_MAX_STEPS: Final = 1024
 
 
 class ClockSteps:
@@ -42,10 +42,10 @@ class ClockSteps:
         saved_ms: int = store.get(_KIND, _TIME_KEY) or 0
         stopped_ms = turn.now_ms() - saved_ms
         if stopped_ms < 0:
-            self._note(stopped_ms)
+            self._record_step(stopped_ms)
         self._save_time()
         turn.every(_SAVE_TIME_MS, self._save_time)
-        turn.on_clock_step = self._note
+        turn.on_clock_step = self._record_step
 
     def adjust(self, message: Message) -> None:
         """Add the steps that the message's times lack."""
@@ -59,13 +59,13 @@ class ClockSteps:
         if step_ms:
             message.move_times(step_ms)
 
-    def _note(self, step_ms: int) -> None:
+    def _record_step(self, step_ms: int) -> None:
         log.warning("the clock was set by %+.1f s; no time limit is affected", step_ms / 1000)
         self.total_ms += step_ms
         self.has_stepped = True
         self._first_ids.append(self._store.next_id())
         self._totals_ms.append(self.total_ms)
-        if len(self._first_ids) > _MOST_STEPS:
+        if len(self._first_ids) > _MAX_STEPS:
             del self._first_ids[0], self._totals_ms[0]
         self._store.put(_KIND, _KEY, [self._first_ids, self._totals_ms])
         self._save_time()

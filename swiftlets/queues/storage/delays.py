@@ -45,8 +45,9 @@ class Delays:
         self._has_room = has_room
         self._release = release
         self._due: list[int] = []
-        """Each message's time and id as one number. The time leaves the clock's steps out."""
+        """A heap of each message's time and id as one number. The time omits the clock's steps."""
         self._blocked_bytes = _NOT_BLOCKED
+        """The size of the due message that waits for room."""
         self._timer = DeadlineTimer(turn, self._postpone)
         self._recovered_to = 0
         self._recover_below = 0
@@ -59,7 +60,7 @@ class Delays:
 
     def hold(self, message: Message, durable: bool) -> None:
         self._queue_index.add(message, durable and message.durable)
-        self._note(message)
+        self._schedule(message)
 
     def clear(self) -> None:
         self._queue_index.remove(0, self._store.next_id())
@@ -81,7 +82,7 @@ class Delays:
         self._due, self._recover_below = [], 0
         self._store.drop(self._queue_index)
 
-    def _note(self, message: Message) -> None:
+    def _schedule(self, message: Message) -> None:
         self._clock_steps.adjust(message)
         due_ms = max(message.deliver_at_ms, message.arrived_at_ms) - self._clock_steps.total_ms
         heapq.heappush(self._due, due_ms << _ID_BITS | message.id)
@@ -108,7 +109,7 @@ class Delays:
             self._timer.fire_within(self._wait_ms())
 
     def _release_first(self) -> bool:
-        """False if none is due."""
+        """Release the first message. Return False if it is not due, or has no room."""
         if not self._due or self.is_blocked() or self._wait_ms() > 0:
             return False
         id = self._due[0] & ((1 << _ID_BITS) - 1)
@@ -133,7 +134,7 @@ class Delays:
         for message in messages:
             self._scheduler.spend(1 + len(message.body) // BYTES_PER_COST)
             if message.id < self._recover_below:
-                self._note(message)
+                self._schedule(message)
         self._recovered_to = messages[-1].id + 1 if messages else self._recover_below
         return True
 

@@ -23,7 +23,7 @@ class DeliveryCounts(Task):
         self.records: dict[int, dict[int, tuple[int, int]]] = {}
         """The deliveries and failures of each message, by its record's number and its id."""
         self.most_returns = 0
-        """How often the worst message that is still in the queue has come back."""
+        """The highest number of times that a message still in the queue has been requeued."""
         self._turn = turn
         self._store = store
         self._queue_number = queue_number
@@ -39,10 +39,7 @@ class DeliveryCounts(Task):
         rows += [[id, count, count] for id, count in store.get(_KIND_OF_0_1_0, key) or []]
         store.delete(_KIND_OF_0_1_0, key)
         for id, deliveries, failures in rows:
-            if any(
-                store.queue_index(queue_index).ids().next_from(id) == id
-                for queue_index in queue_indexes
-            ):
+            if any(store.queue_index(index).ids().next_from(id) == id for index in queue_indexes):
                 self._set(id, deliveries, failures)
 
     def note(self, message: Message) -> None:

@@ -21,7 +21,7 @@ class _SharedBody:
 
 
 class Memory:
-    """All queues together. A body that several of them hold counts once."""
+    """The memory of all queues together. A body that several of them hold counts once."""
 
     def __init__(self, budget_bytes: int) -> None:
         self.budget_bytes = budget_bytes
@@ -29,7 +29,7 @@ class Memory:
         self._shared: dict[int, _SharedBody] = {}
 
     def begin_sharing(self, message: Message) -> None:
-        """Copies of it are about to go to several queues. Call `release_body` once they have."""
+        """Copies of the message will go to several queues. Call `release_body` once they have."""
         if len(message.body) >= _WORTH_SHARING_BYTES:
             self._shared[message.id] = _SharedBody(message.body)
         self.hold_body(message)
@@ -59,7 +59,7 @@ class Memory:
         return shared if shared is not None and shared.body is message.body else None
 
 
-class Share:
+class QueueMemory:
     """One queue's part of the memory: its waiting and its unsettled messages.
 
     Here a shared body counts in full, since a queue that lags ends up as its only holder.
@@ -68,12 +68,12 @@ class Share:
     def __init__(self, memory: Memory) -> None:
         self.used_bytes = 0
         self.ready_bytes = 0
-        """Of the bodies that wait, in memory or not."""
-        self.consumed = False
+        """The bytes of the ready bodies, in memory or not."""
+        self.has_consumers = False
         self._memory = memory
 
     def hold(self, message: Message) -> None:
-        """Its body and properties must not change until it is released."""
+        """Count a message. Its body and properties must not change until it is released."""
         envelope_bytes = len(message.properties) + _MESSAGE_OVERHEAD_BYTES
         self.used_bytes += envelope_bytes + len(message.body)
         self._memory.used_bytes += envelope_bytes
@@ -86,11 +86,11 @@ class Share:
         self._memory.release_body(message)
 
     def is_far_behind(self) -> bool:
-        return self.consumed and self.ready_bytes > _FAR_BEHIND_BYTES
+        return self.has_consumers and self.ready_bytes > _FAR_BEHIND_BYTES
 
     def has_room(self) -> bool:
         if self._memory.used_bytes >= self._memory.budget_bytes:
-            # So that stalled queues, which have used the budget up, do not slow a flowing one.
-            return self.consumed and self.used_bytes < _ALWAYS_ALLOWED_BYTES
-        most = self._memory.budget_bytes // 2 if self.consumed else _UNCONSUMED_QUEUE_BYTES
+            # Stalled queues that have used up the budget must not slow a flowing one.
+            return self.has_consumers and self.used_bytes < _ALWAYS_ALLOWED_BYTES
+        most = self._memory.budget_bytes // 2 if self.has_consumers else _UNCONSUMED_QUEUE_BYTES
         return self.used_bytes < most

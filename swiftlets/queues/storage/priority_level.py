@@ -1,8 +1,8 @@
 # parleymq: compiled
 """The ready messages of one queue at one priority, in order.
 
-First comes the head, which is in memory, then the rest, of which memory holds only the ids. While
-there is a rest, new messages join it. Those that were given back are merged in by their ids.
+First comes the head, which is in memory, then the tail, of which memory holds only the ids. While
+there is a tail, new messages join it. Requeued messages are merged in by their ids.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from parleymq.swiftlets.store.store import QueueIndex, Store
 
 from .buffer import MessageBuffer
 from .delivery_counts import DeliveryCounts
-from .memory import Share
+from .memory import QueueMemory
 from .saved_annotations import SavedAnnotations
 
 LEVEL_BITS: Final = 9
@@ -26,7 +26,7 @@ ALL_IDS: Final = 1 << 60
 READ_AHEAD: Final = 512
 _RETURNS_KEPT: Final = 512
 _READ_COST: Final = 16
-_RELEASED_A_STEP: Final = 256
+_FREED_PER_STEP: Final = 256
 
 
 class PriorityLevel:
@@ -34,51 +34,51 @@ class PriorityLevel:
         self,
         store: Store,
         queue_index: QueueIndex,
-        share: Share,
+        memory: QueueMemory,
         counts: DeliveryCounts,
         priority: int,
     ) -> None:
         self.priority = priority
         self.queue_index = queue_index
-        self.rest = IdSet()
+        self.tail = IdSet()
         self.saved_annotations = SavedAnnotations(store, queue_index)
         self.returns = 0
-        """How many messages were ever given back."""
+        """How many messages were ever requeued."""
         self.delivered_below = 0
         """Messages with lower ids may have been delivered before the last restart."""
         self._store = store
-        self._share = share
+        self._memory = memory
         self.head = MessageBuffer()
         self.returned = MessageBuffer()
         self._last_returns: list[int] = []
         self._returned_seen = False
         self._counts = counts
         self._picked: dict[int, None] = {}
-        """The ids of those that a cursor took out of turn, until they are finished with."""
-        # Of the rest, the messages with these ids are not yet counted in `ready_bytes`.
+        """The ids of the messages that a cursor took out of order, until they are forgotten."""
+        # The tail's messages in this range of ids are not yet counted in `ready_bytes`.
         self._uncounted_first = 0
         self._uncounted_end = 0
 
     def recover(self, delivered_below: int) -> None:
         for first, end in self.queue_index.ids().runs(0, ALL_IDS):
-            self.rest.add(first, end)
+            self.tail.add(first, end)
             self._uncounted_end = end
         self.delivered_below = delivered_below
 
     def count_sizes(self) -> int:
-        """Count a few more in `ready_bytes`. Returns the cost, which is 0 once all are."""
+        """Add a few more messages to `ready_bytes`. Return the cost, or 0 if none was left."""
         if self._uncounted_first >= self._uncounted_end:
             return 0
-        messages = self._store.read(self.rest, self._uncounted_first, READ_AHEAD)
+        messages = self._store.read(self.tail, self._uncounted_first, READ_AHEAD)
         size = sum([len(message.body) for message in messages if self._is_uncounted(message)])
-        self._share.ready_bytes += size
+        self._memory.ready_bytes += size
         self._uncounted_first = messages[-1].id + 1 if messages else self._uncounted_end
         return _READ_COST + len(messages) // 2 + size // BYTES_PER_COST
 
     def append(self, message: Message) -> None:
         self.head.append(message)
 
-    def give_back(self, message: Message) -> None:
+    def requeue(self, message: Message) -> None:
         self.returns += 1
         self._returned_seen = self.holds_redelivery() or message.deliveries > 0
         self.returned.insert(message)
@@ -88,7 +88,7 @@ class PriorityLevel:
             self._last_returns = self._last_returns[-kept:]
 
     def returned_since(self, returns: int) -> list[int]:
-        """Includes the ids of all that came back after `returns` had this value, and still wait."""
+        """Return at least the ids of the waiting messages requeued since `returns` was this."""
         first = len(self._last_returns) - (self.returns - returns)
         return self._last_returns[first:] if first >= 0 else [m.id for m in self.returned.all()]
 
@@ -96,12 +96,12 @@ class PriorityLevel:
         return self._returned_seen and self.returned.count() > 0
 
     def peek(self, read_ahead: int) -> Message | None:
-        given_back, message = self.returned.first(), self.head.first()
-        if given_back is not None and self._comes_first(given_back, message):
-            return given_back
-        if message is None and self.rest.count:
-            messages = self.read_rest(0, read_ahead)
-            self.rest.remove(0, messages[-1].id + 1)
+        requeued, message = self.returned.first(), self.head.first()
+        if requeued is not None and self._comes_first(requeued, message):
+            return requeued
+        if message is None and self.tail.count:
+            messages = self.read_tail(0, read_ahead)
+            self.tail.remove(0, messages[-1].id + 1)
             for loaded in messages:
                 self._load(loaded)
                 self.head.append(loaded)
@@ -115,8 +115,8 @@ class PriorityLevel:
         else:
             self.head.pop()
 
-    def read_rest(self, first: int, limit: int) -> list[Message]:
-        messages = self._store.read(self.rest, first, limit)
+    def read_tail(self, first: int, limit: int) -> list[Message]:
+        messages = self._store.read(self.tail, first, limit)
         for message in messages:
             message.level = self.priority
             if message.id < self.delivered_below or message.may_repeat:
@@ -127,12 +127,12 @@ class PriorityLevel:
                 self._counts.apply(message)
         return messages
 
-    def is_in_rest(self, message: Message) -> bool:
-        return self.rest.next_from(message.id) == message.id
+    def is_in_tail(self, message: Message) -> bool:
+        return self.tail.next_from(message.id) == message.id
 
-    def take_from_rest(self, message: Message) -> bool:
-        """False if it has left the rest since it was read."""
-        if not self.rest.remove(message.id, message.id + 1):
+    def take_from_tail(self, message: Message) -> bool:
+        """Return False if the message has left the tail since it was read."""
+        if not self.tail.remove(message.id, message.id + 1):
             return False
         self._load(message)
         self._picked[message.id] = None
@@ -151,8 +151,8 @@ class PriorityLevel:
         message.paged_out_bytes = 0
 
     def forget(self, message: Message) -> None:
-        """A message that was taken from this level is finished with."""
-        self._share.release(message)
+        """Remove for good a message that was taken from this level."""
+        self._memory.release(message)
         if self._picked:
             self._picked.pop(message.id, None)
         if message.stored:
@@ -161,32 +161,32 @@ class PriorityLevel:
             self.saved_annotations.drop(message.id)
 
     def clear(self, has_unsettled: bool) -> Iterator[int] | None:
-        """Returns the steps that let go of those in memory, if there are any."""
+        """Remove all ready messages. Return the steps that free those in memory, if any are."""
         if has_unsettled:
-            self._unindex_head_and_rest()
+            self._unindex_head_and_tail()
         elif self.queue_index.ids().count:
             self.queue_index.remove(0, self._store.next_id())
         head, returned = self.head, self.returned
-        self.head, self.returned, self.rest = MessageBuffer(), MessageBuffer(), IdSet()
+        self.head, self.returned, self.tail = MessageBuffer(), MessageBuffer(), IdSet()
         self._uncounted_end = 0
         self.saved_annotations.prune()
-        return self._let_go(head, returned) if head.count() or returned.count() else None
+        return self._free_steps(head, returned) if head.count() or returned.count() else None
 
-    def _unindex_head_and_rest(self) -> None:
-        """In a few wide ranges, however many other queues' messages lie between them."""
+    def _unindex_head_and_tail(self) -> None:
+        """Remove the ids in a few wide ranges, however many of other queues lie between them."""
         message = self.head.first()
-        if message is not None or self.rest.count:
-            first = self.rest.next_from(0) if message is None else message.id
+        if message is not None or self.tail.count:
+            first = self.tail.next_from(0) if message is None else message.id
             for picked in sorted([id for id in self._picked if id > first]):
                 if first < picked:
                     self.queue_index.remove(first, picked)
                 first = picked + 1
             self.queue_index.remove(first, self._store.next_id())
 
-    def _let_go(self, head: MessageBuffer, returned: MessageBuffer) -> Iterator[int]:
+    def _free_steps(self, head: MessageBuffer, returned: MessageBuffer) -> Iterator[int]:
         while head.count() or returned.count():
             buffer, count = head if head.count() else returned, 0
-            while count < _RELEASED_A_STEP and (message := buffer.first()) is not None:
+            while count < _FREED_PER_STEP and (message := buffer.first()) is not None:
                 buffer.pop()
                 message.stored = message.stored and buffer is returned
                 self.forget(message)
@@ -194,20 +194,20 @@ class PriorityLevel:
             yield count
 
     def _load(self, message: Message) -> None:
-        self._share.hold(message)
+        self._memory.hold(message)
         if self._is_uncounted(message):
-            self._share.ready_bytes += len(message.body)
+            self._memory.ready_bytes += len(message.body)
 
     def _is_uncounted(self, message: Message) -> bool:
         return self._uncounted_first <= message.id < self._uncounted_end
 
     def _replace_body(self, message: Message, body: bytes) -> None:
-        self._share.release(message)
+        self._memory.release(message)
         message.body = body
-        self._share.hold(message)
+        self._memory.hold(message)
 
-    def _comes_first(self, given_back: Message, head: Message | None) -> bool:
-        """A selective consumer may have taken it from anywhere."""
+    def _comes_first(self, requeued: Message, head: Message | None) -> bool:
+        """A selective consumer may have taken the requeued message from anywhere in the level."""
         if head is not None:
-            return given_back.id < head.id
-        return not self.rest.count or given_back.id < self.rest.next_from(0)
+            return requeued.id < head.id
+        return not self.tail.count or requeued.id < self.tail.next_from(0)

@@ -9,7 +9,7 @@ from parleymq.stacks.model.message import Message
 from parleymq.swiftlets.queues.resources import Resources
 
 from .delivery_counts import DeliveryCounts
-from .memory import Share
+from .memory import QueueMemory
 from .priority_level import ALL_IDS, LEVEL_BITS, PriorityLevel
 from .uncommitted import Uncommitted
 
@@ -19,7 +19,7 @@ class ReadyMessages:
         self.count = 0
         self.levels: list[PriorityLevel] = []
         """The priority levels that were ever used, highest first."""
-        self.share = Share(resources.memory)
+        self.memory = QueueMemory(resources.memory)
         self.delivery_counts = DeliveryCounts(resources.turn, resources.store, queue_number)
         self.may_expire = False
         """Some message here has, or has had, a time to live."""
@@ -27,7 +27,7 @@ class ReadyMessages:
         self.hidden_from = ALL_IDS
         """No message from this id on may leave, since a transaction is not yet on disk."""
         self.revealed_from = ALL_IDS
-        """Messages from this id on get their first chance of a consumer in this turn."""
+        """Messages from this id on were just revealed. They meet the consumers before any limit."""
         self._resources = resources
         self._queue_number = queue_number
 
@@ -35,7 +35,7 @@ class ReadyMessages:
         for priority in priorities:
             level = self.level(priority)
             level.recover(delivered_below)
-            self.count += level.rest.count
+            self.count += level.tail.count
             self.may_expire = True
         self.delivery_counts.recover([level.queue_index.number for level in self.levels])
 
@@ -47,22 +47,22 @@ class ReadyMessages:
             index += level.priority > priority
         store = self._resources.store
         queue_index = store.queue_index(self._queue_number << LEVEL_BITS | priority)
-        level = PriorityLevel(store, queue_index, self.share, self.delivery_counts, priority)
+        level = PriorityLevel(store, queue_index, self.memory, self.delivery_counts, priority)
         self.levels.insert(index, level)
         return level
 
     def count_in(self, message: Message) -> None:
         self.count += 1
-        self.share.ready_bytes += message.paged_out_bytes + len(message.body)
+        self.memory.ready_bytes += message.paged_out_bytes + len(message.body)
         if message.expires_at_ms:
             self.may_expire = True
 
     def count_out(self, message: Message) -> None:
         self.count -= 1
-        self.share.ready_bytes -= message.paged_out_bytes + len(message.body)
+        self.memory.ready_bytes -= message.paged_out_bytes + len(message.body)
 
-    def give_back(self, message: Message) -> None:
-        self.level(message.level).give_back(message)
+    def requeue(self, message: Message) -> None:
+        self.level(message.level).requeue(message)
         self.count_in(message)
 
     def pop(self, level: PriorityLevel, message: Message) -> None:
@@ -73,7 +73,7 @@ class ReadyMessages:
         self.count_out(message)
 
     def forget(self, message: Message) -> None:
-        """A message that was taken out will never come back."""
+        """Remove for good a message that was taken out."""
         if message.deliveries:
             self.delivery_counts.forget(message)
         self.level(message.level).forget(message)
@@ -86,14 +86,14 @@ class ReadyMessages:
         self.delivery_counts.clear()
         if self.uncommitted is not None:
             self.uncommitted.purged()
-        self.count = self.share.ready_bytes = 0
+        self.count = self.memory.ready_bytes = 0
 
     def visible(self) -> int:
         """How many of the messages may leave."""
         return self.count if self.uncommitted is None else self.count - self.uncommitted.count
 
     def visible_bytes(self) -> int:
-        return self.share.ready_bytes - (0 if self.uncommitted is None else self.uncommitted.size)
+        return self.memory.ready_bytes - (0 if self.uncommitted is None else self.uncommitted.size)
 
     def hide_from(self, id: int) -> None:
         if self.uncommitted is None:
@@ -111,5 +111,5 @@ class ReadyMessages:
         if not self.hidden_from:
             self.uncommitted, self.hidden_from = None, ALL_IDS
 
-    def end_first_chance(self) -> None:
+    def clear_revealed(self) -> None:
         self.revealed_from = ALL_IDS

@@ -11,7 +11,7 @@ from parleymq.swiftlets.store.store import QueueIndex, Store
 
 
 class SavedAnnotations:
-    """One for each queue index."""
+    """The saved properties of the messages in one queue index."""
 
     def __init__(self, store: Store, queue_index: QueueIndex) -> None:
         self._store = store
@@ -25,7 +25,7 @@ class SavedAnnotations:
         self._store.put(self._kind, str(message.id), message.properties)
 
     def apply(self, message: Message) -> None:
-        """To a message that was just read from the store."""
+        """Give its saved properties to a message that was just read from the store."""
         if message.id in self.ids:
             message.properties = self._store.get(self._kind, str(message.id))
 
@@ -35,7 +35,7 @@ class SavedAnnotations:
             self._store.delete(self._kind, str(id))
 
     def prune(self) -> None:
-        """Drop those whose message has left the queue index."""
+        """Drop the annotations whose message has left the queue index."""
         for id in list(self.ids):
             if self._queue_index.ids().next_from(id) != id:
                 self.drop(id)

@@ -11,10 +11,10 @@ _PAUSE_MS: Final = 10
 
 
 class SizeAccounting:
-    """It reads every backlog once, with pauses, since the consumers of a backlog need the disk."""
+    """Each queue's messages are read once, with pauses, since its consumers need the disk too."""
 
     def __init__(self, scheduler: Scheduler, queues: Iterable[Queue]) -> None:
-        """A queue with a limit on its bytes is weighed at once, before anyone can publish."""
+        """A queue with a limit on its bytes is counted at once, before anyone can publish."""
         self._scheduler = scheduler
         self._queues = [queue for queue in queues if queue.ready or queue.held_count(DELAYED)]
         for queue in self._queues:

@@ -22,11 +22,11 @@ class Uncommitted:
     def __init__(self) -> None:
         self.count = 0
         self.size = 0
-        """The bytes of their bodies."""
+        """The bytes of the waiting messages' bodies."""
         self._groups: deque[_Group] = deque()
 
     def first_id(self) -> int:
-        """0 if nothing waits."""
+        """Return the id from which messages wait, or 0 if none does."""
         return self._groups[0].first_id if self._groups else 0
 
     def begin_group(self, first_id: int) -> None:

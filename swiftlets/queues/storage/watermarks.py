@@ -29,7 +29,7 @@ _LOWER_COST: Final = 4
 
 
 def doubt_watermarks(contents: Contents) -> None:
-    """For a store that has lost commits. It then counts as left by a run that lost its writes."""
+    """Make every message count as redelivered at the next start, in a store that lost commits."""
     contents.values.setdefault(_KIND, {})[_RUN] = pack_value("repaired")
 
 
@@ -40,9 +40,11 @@ class Watermark:
         self.key = key
         self.settled = settled
         self.inherited = below
+        """The value at start-up, to which the watermark returns once all is settled."""
         self.below = below
         self.below_at_tick = 0
         self.raised = False
+        """The saved value covers all ids, so a delivery needs no write."""
         self._watermarks = watermarks
 
     def delivered(self, id: int) -> None:
@@ -93,7 +95,7 @@ class Watermarks:
     def forget(self, watermark: Watermark) -> None:
         self._watched.pop(watermark.key, None)
         self._store.delete(_KIND, watermark.key)
-        # So that its queue is freed without the cycle collector.
+        # The callback leads back to the queue, which is now freed without the cycle collector.
         watermark.settled = bool
 
     def _lower_quiet_ones(self) -> None:

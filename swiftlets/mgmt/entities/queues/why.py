@@ -50,7 +50,7 @@ def _consumer_causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:
         if each.subscription.queue_name == queue.name
     }
     active = [queue.consumers.active()] if queue.consumers.single_active else consumers
-    if any(consumer.willing() and not consumer.options.selector for consumer in active):
+    if any(consumer.has_room() and not consumer.options.selector for consumer in active):
         return
     if len(active) < len(consumers):
         waiting = f"{len(consumers) - 1} more consumers get nothing until the active one leaves"
@@ -63,7 +63,7 @@ def _consumer_causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:
         wire = each.client.wire
         if isinstance(wire, Connection) and wire.unread:
             yield "socket not read", f"{who} does not read what the router has sent it"
-        elif consumer.willing():
+        elif consumer.has_room():
             yield "selector", f"no ready message matches {consumer.options.selector!r}, of {who}"
         elif consumer.unsettled:
             seconds = consumer.oldest_unsettled_ms() // 1000

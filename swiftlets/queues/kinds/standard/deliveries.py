@@ -3,14 +3,14 @@
 
 from __future__ import annotations
 
-from typing import Any, Final
+from typing import Any
 
 from parleymq.stacks.model.formats.conversion import format_of
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.broker import FAILED, UNSEEN
 from parleymq.swiftlets.queues.bcc_keys import may_have_bcc_keys, put_bcc_keys, take_bcc_keys
 from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription, Settler
-from parleymq.swiftlets.queues.queue import Queue
+from parleymq.swiftlets.queues.queue import SET_ASIDE, Queue
 from parleymq.swiftlets.queues.rules.limits import Limits
 from parleymq.swiftlets.queues.rules.rules import UNLIMITED
 from parleymq.swiftlets.queues.storage.priority_level import PriorityLevel
@@ -19,9 +19,6 @@ from parleymq.swiftlets.queues.storage.watermarks import Watermark
 
 from .eviction import Eviction
 from .handle import QueueHandle
-
-SET_ASIDE: Final = "set_aside"
-"""The reason for a rejection whose message every queue keeps as a dead letter."""
 
 
 class Deliveries(Settler):
@@ -66,12 +63,12 @@ class Deliveries(Settler):
         self._store.before_delivery(message.id)
         if message.stored and self._watermark is not None:
             self._watermark.delivered(message.id)
-        subscription.give(message)
+        subscription.deliver(message)
         if not subscription.acknowledged:
             self._eviction.forget(message)
             return
         self.unsettled += 1
-        if message.stored and not self._ready.share.has_room():
+        if message.stored and not self._ready.memory.has_room():
             level.page_out(message)
 
     def ack(self, message: Message) -> None:
@@ -82,11 +79,11 @@ class Deliveries(Settler):
         self._eviction.forget(message)
 
     def annotate(self, message: Message, added: dict[str, Any]) -> None:
-        self._ready.share.release(message)
+        self._ready.memory.release(message)
         try:
             format_of(message).annotate(message, added)
         finally:
-            self._ready.share.hold(message)
+            self._ready.memory.hold(message)
         if self._durable and message.durable and self._handle.queue is not None:
             self._ready.level(message.level).saved_annotations.save(message)
 
@@ -105,9 +102,9 @@ class Deliveries(Settler):
         is_counted = message.deliveries > 1 or (failed and limit != UNLIMITED)
         if is_counted and why != UNSEEN and self._durable and message.durable:
             counts.note(message)
-        self._ready.give_back(message)
+        self._ready.requeue(message)
         self._handle.wake()
-        if self._eviction.overflows() and not self._consumers.any_willing():
+        if self._eviction.overflows() and not self._consumers.any_has_room():
             self._eviction.make_room()
 
     def reject(self, message: Message, reason: str) -> None:

@@ -50,20 +50,20 @@ class Dispatcher(Source):
     def attach(self, subscription: QueueSubscription) -> None:
         self._consumers.add(subscription)
         if self._consumers.subscriptions:
-            self._ready.share.consumed = True
+            self._ready.memory.has_consumers = True
             self._lifetime.is_abandoned = False
 
     def detach(self, subscription: QueueSubscription) -> None:
         self._consumers.remove(subscription)
-        self._ready.share.consumed = bool(self._consumers.subscriptions)
+        self._ready.memory.has_consumers = bool(self._consumers.subscriptions)
         self._lifetime.touch()
         self._handle.wake()
         if not self._consumers.subscriptions and not subscription.options.browse:
             self._lifetime.last_consumer_left()
 
     def has_room_again(self, subscription: QueueSubscription) -> None:
-        if subscription.resting:
-            self._consumers.rouse(subscription)
+        if subscription.parked:
+            self._consumers.unpark(subscription)
         if self._ready.count:
             self._handle.wake()
 
@@ -79,7 +79,7 @@ class Dispatcher(Source):
         return self._ready.count
 
     def pull(self, subscription: QueueSubscription) -> bool:
-        """The answer is due now, however long it takes to find."""
+        """A client waits for the answer, so the turn's limits on work do not apply."""
         queue, eviction = self._handle.queue, self._eviction
         if queue is None:
             return False
@@ -110,11 +110,11 @@ class Dispatcher(Source):
             raise self._handle.stop(error) from error
         return not self._eviction.is_interrupted
 
-    def hand_on(self, level: PriorityLevel, message: Message) -> bool:
+    def deliver_directly(self, level: PriorityLevel, message: Message) -> bool:
         """Give a new message straight to a waiting consumer. False if none takes it."""
         if self._consumers.selective or 0 < message.expires_at_ms < message.arrived_at_ms:
             return False
-        subscription = self._consumers.next_willing()
+        subscription = self._consumers.next_with_room()
         if subscription is None:
             return False
         self._deliveries.deliver(level, subscription, message)
@@ -132,25 +132,25 @@ class Dispatcher(Source):
         if cursors:
             share_slice([cursor for _, cursor in cursors])
         while self._ready.visible() and self._may_go_on():
-            chosen = consumers.next_willing()
+            chosen = consumers.next_with_room()
             if chosen is None:
                 break
             if not self._serve(chosen) and chosen.cursor is not None:
-                chosen.starved = True
+                chosen.found_nothing = True
         unfinished = self._allowance <= 0
         for subscription, cursor in cursors:
-            while cursor.browsing and subscription.willing() and not subscription.starved:
-                subscription.starved = not self._serve(subscription)
+            while cursor.browsing and subscription.has_room() and not subscription.found_nothing:
+                subscription.found_nothing = not self._serve(subscription)
             if cursor.allowance <= 0:
                 unfinished = True
-            elif subscription.starved and self._may_go_on():
-                subscription.ran_dry()
-            subscription.starved = False
+            elif subscription.found_nothing and self._may_go_on():
+                subscription.end_drain()
+            subscription.found_nothing = False
         if self._draining:
             self._end_drains()
-        # A selector may lag for ever, and so it cannot put off expiry and the limits.
+        # A selector may lag for ever, so only other deliveries put off expiry and the limits.
         if self._allowance > 0:
-            self._ready.end_first_chance()
+            self._ready.clear_revealed()
         return unfinished
 
     def _end_drains(self) -> None:
@@ -158,12 +158,12 @@ class Dispatcher(Source):
         if not self._ready.visible():
             self._draining = False
             for subscription in list(consumers.subscriptions):
-                subscription.ran_dry()
+                subscription.end_drain()
         elif consumers.single_active and consumers.subscriptions:
             active = consumers.active()
             for subscription in list(consumers.subscriptions):
                 if subscription is not active or consumers.is_changing_over():
-                    subscription.ran_dry()
+                    subscription.end_drain()
 
     def _may_go_on(self) -> bool:
         return self._allowance > 0 and not self._eviction.is_interrupted
@@ -177,7 +177,7 @@ class Dispatcher(Source):
             message = self._next(level) if cursor is None else self._next_match(level, cursor)
             if message is not None:
                 if is_browser:
-                    subscription.give(_as_browsed(message))
+                    subscription.deliver(_as_browsed(message))
                 else:
                     self._deliveries.deliver(level, subscription, message)
                 return True
@@ -186,7 +186,7 @@ class Dispatcher(Source):
         return False
 
     def _favours_normal(self) -> bool:
-        """A quorum queue's every third message is its oldest, so that high ones starve none."""
+        """Every third delivery of a quorum queue is its oldest message, whatever its priority."""
         levels, counters = self._ready.levels, self._counters
         if len(levels) < 2 or (counters.delivered - counters.redelivered) % 3 != 2:
             return False

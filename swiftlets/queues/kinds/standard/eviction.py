@@ -37,7 +37,7 @@ class Eviction:
         return not self.is_interrupted
 
     def has_expired(self, message: Message) -> bool:
-        # The clock comes first, since reading it is what finds a step.
+        # The clock comes first, since reading it is what detects that it was set.
         now_ms = self._resources.turn.now_ms()
         deadline_ms = self._deadline_ms(message)
         if message.id >= self._ready.revealed_from:
@@ -86,7 +86,7 @@ class Eviction:
             pass
 
     def make_room(self) -> None:
-        """Drop a few at once, for a message that has just come. Damage stops the queue."""
+        """Drop a few old messages at once, for one that has just come. Damage stops the queue."""
         try:
             for _ in range(SLICE_MESSAGES // 16):
                 if not self.overflows() or not self._drop_oldest():
@@ -101,7 +101,7 @@ class Eviction:
                 try:
                     self._ready.level(message.level).page_in(message)
                 except StoreError as error:
-                    self._ready.give_back(message)
+                    self._ready.requeue(message)
                     self._handle.stop(error)
                     return
             # Size counts too, since a turn's dead letters are all in memory at its end.
@@ -111,7 +111,7 @@ class Eviction:
 
     def forget(self, message: Message) -> None:
         if self._handle.queue is None:
-            self._ready.share.release(message)
+            self._ready.memory.release(message)
         else:
             self._ready.forget(message)
 

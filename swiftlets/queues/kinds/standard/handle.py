@@ -21,7 +21,7 @@ class QueueHandle(Task):
     def __init__(self, queue: Queue, resources: Resources) -> None:
         super().__init__()
         self.queue: Queue | None = queue
-        """It is None once the queue is deleted. Its deliveries can still be settled then."""
+        """This is None once the queue is deleted. Its deliveries can still be settled then."""
         self._turn = resources.turn
         self._scheduler = resources.scheduler
         self._timer: DeadlineTimer | None = None

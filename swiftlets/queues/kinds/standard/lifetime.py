@@ -28,7 +28,7 @@ class Lifetime:
             self.check()
 
     def check(self) -> None:
-        """Call it while the queue has no consumer."""
+        """Delete the queue if that is due. Call this only while it has no consumer."""
         if not self.is_abandoned:
             if self.expires_ms == UNLIMITED:
                 return

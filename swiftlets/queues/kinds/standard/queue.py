@@ -1,8 +1,8 @@
 # parleymq: compiled
 """The queue that hands each message to one consumer: classic, quorum, or made by its bare name.
 
-It only joins its parts. Each of those knows the ones before it, and reaches the queue through the
-handle: limits, ready messages, eviction, deliveries, lifetime, dispatcher.
+The class joins these parts: limits, ready messages, eviction, deliveries, lifetime, dispatcher.
+Each part knows only the ones before it in that list, and reaches the queue through the handle.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.broker import Consumer, Selector
 from parleymq.stacks.model.ports.commands import Consume, DeclareQueue
 from parleymq.swiftlets.kernel.logs import limited_log
+from parleymq.swiftlets.queues.consumers.cursor import Cursor
 from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription, Subscriptions
 from parleymq.swiftlets.queues.queue import DELAYED, Queue, QueueHost
 from parleymq.swiftlets.queues.resources import Resources
@@ -33,7 +34,7 @@ from .lifetime import Lifetime
 
 log: Final = limited_log("queues")
 
-_DELAY_NS_A_MIB: Final = 1_000_000
+_DELAY_NS_PER_MIB: Final = 1_000_000
 _LARGE_BYTES: Final = 4096
 
 
@@ -78,20 +79,20 @@ class StandardQueue(Queue):
         message.level = self._limits.priority_of(message)
         level = ready.level(message.level)
         durable = message.durable and self.durable
-        if level.rest.count or not ready.share.has_room():
+        if level.tail.count or not ready.memory.has_room():
             level.queue_index.add(message, durable)
-            level.rest.append(message.id)
+            level.tail.append(message.id)
         else:
             if durable:
                 level.queue_index.add(message, True)
-            ready.share.hold(message)
+            ready.memory.hold(message)
             is_next = not ready.count and ready.uncommitted is None
-            if is_next and self._dispatcher.hand_on(level, message):
+            if is_next and self._dispatcher.deliver_directly(level, message):
                 return
             level.append(message)
-        if size >= _LARGE_BYTES and ready.share.is_far_behind():
+        if size >= _LARGE_BYTES and ready.memory.is_far_behind():
             # A moment's wait lets consumers catch up, which is far cheaper than paging out.
-            self.resources.turn.slow_reader(size * _DELAY_NS_A_MIB >> 20)
+            self.resources.turn.slow_reader(size * _DELAY_NS_PER_MIB >> 20)
         ready.count_in(message)
         self._handle.wake()
         if ready.uncommitted is not None:
@@ -118,7 +119,7 @@ class StandardQueue(Queue):
 
     @property
     def ready_bytes(self) -> int:
-        return self._ready.share.ready_bytes
+        return self._ready.memory.ready_bytes
 
     @property
     def unsettled(self) -> int:
@@ -141,8 +142,10 @@ class StandardQueue(Queue):
         selector: Selector | None,
         siblings: Subscriptions,
     ) -> QueueSubscription:
+        needs_cursor = selector is not None or options.browse
+        cursor = Cursor(selector, options.browse) if needs_cursor else None
         subscription = QueueSubscription(
-            self.name, self._dispatcher, self._deliveries, consumer, options, selector, siblings
+            self.name, self._dispatcher, self._deliveries, consumer, options, cursor, siblings
         )
         subscription.counts_deliveries = self.rules.type.tells_delivery_count
         return subscription
@@ -223,7 +226,7 @@ class StandardQueue(Queue):
 
     def _is_over(self, count: int, size: int) -> bool:
         ready = self._ready
-        return self._limits.are_passed_by(ready.count + count, ready.share.ready_bytes + size)
+        return self._limits.are_passed_by(ready.count + count, ready.memory.ready_bytes + size)
 
     def _delays(self, level: int) -> Delays:
         if level not in self._held:
