@@ -191,6 +191,8 @@ def test_a_consumer_that_stops_reading_holds_up_nobody_and_little_memory(router_
         for _ in range(count // 10):
             publisher.fill(*[body] * 10, exchange="amq.fanout")
             assert reader.bodies(10) == [body] * 10
+            # This waits for the disk. What queues up for a slow disk has a limit of its own.
+            publisher.queue("stalled")
         assert router_process.memory_bytes("VmHWM") - before < count * len(body) // 2
         assert reader.status("stalled").message_count > count * 0.9
         assert all(stalled.next().body == body for _ in range(count))
