@@ -16,7 +16,7 @@ from aiohttp import web
 import parleymq
 from parleymq.admin import Admin
 from parleymq.stacks.model.message import NATIVE, Message, address_of
-from parleymq.stacks.model.ports.broker import Client
+from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.ports.commands import Bind, DeclareExchange
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.auth.users import EVERYTHING, Permission, User, Verifier

@@ -42,7 +42,7 @@ from parleymq.stacks.model.errors import (
 )
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.notice import Notice, checked_notice
-from parleymq.stacks.model.ports.broker import Client
+from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.ports.commands import Bind, DeclareExchange, DeclareQueue
 from parleymq.stacks.model.ports.wire import Wire
 from parleymq.stacks.model.route import Route, checked_route

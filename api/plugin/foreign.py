@@ -7,17 +7,9 @@ from parleymq.stacks.model.formats import conversion
 from parleymq.stacks.model.formats.native.format import NATIVE_FORMAT, check_properties
 from parleymq.stacks.model.formats.view import DATA, TEXT, VALUE, View
 from parleymq.stacks.model.message import AMQP091, NATIVE, Message, moment_after
-from parleymq.stacks.model.ports.broker import (
-    FAILED,
-    REFUSED,
-    RETURNED,
-    Broker,
-    Consumer,
-    Login,
-    Subscription,
-    Target,
-)
+from parleymq.stacks.model.ports.broker import Broker, Login
 from parleymq.stacks.model.ports.commands import Consume
+from parleymq.stacks.model.ports.consuming import FAILED, RETURNED, Consumer, Subscription
 from parleymq.stacks.model.ports.description import (
     EVERY_LATER,
     DeliveryRange,
@@ -28,6 +20,7 @@ from parleymq.stacks.model.ports.description import (
     shown,
 )
 from parleymq.stacks.model.ports.foreign import ForeignStack
+from parleymq.stacks.model.ports.publishing import REFUSED, Target
 from parleymq.stacks.model.ports.wire import Endpoint
 
 __all__ = [

@@ -13,7 +13,7 @@ from parleymq.embedded import Router
 from parleymq.negotiation import Pins
 from parleymq.stacks.kit.message_codec import MessageCodec
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.ports.broker import Selector
+from parleymq.stacks.model.ports.consuming import Selector
 from parleymq.stacks.smqpr.engine.neighbour import Neighbour
 from parleymq.swiftlets.queues.swiftlet import DEFAULT_VHOST, QueuesSwiftlet
 from parleymq.swiftlets.routing.network import Network

@@ -10,7 +10,7 @@ from typing import Any, Final
 from librt.strings import read_u32_be, read_u64_be
 
 from parleymq.stacks.model.errors import ParleyError
-from parleymq.stacks.model.ports.broker import Client
+from parleymq.stacks.model.ports.client import Client
 
 from .codec import decode
 from .delivering import Delivering

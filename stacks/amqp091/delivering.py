@@ -14,8 +14,9 @@ from parleymq.stacks.model.errors import ParleyError, PreconditionFailed
 from parleymq.stacks.model.formats.amqp091.basic_properties import with_headers
 from parleymq.stacks.model.formats.conversion import FormatConverter
 from parleymq.stacks.model.message import AMQP091, Message, pack_name
-from parleymq.stacks.model.ports.broker import FAILED, RETURNED, Client, Consumer, Subscription
+from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.ports.commands import Consume
+from parleymq.stacks.model.ports.consuming import FAILED, RETURNED, Consumer, Subscription
 
 from .frames import FRAME_END, METHOD, Amqp091Endpoint, begin_frame
 from .shared_prefetch import WaitingQueues

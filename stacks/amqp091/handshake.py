@@ -7,7 +7,8 @@ from typing import Any, Final
 from parleymq.stacks.kit.sasl import step_login
 from parleymq.stacks.model.errors import AccessRefused, ParleyError
 from parleymq.stacks.model.formats.amqp091.field_tables import FieldReader
-from parleymq.stacks.model.ports.broker import Broker, Client, Login
+from parleymq.stacks.model.ports.broker import Broker, Login
+from parleymq.stacks.model.ports.client import Client
 
 from .errors import COMMAND_INVALID, NOT_ALLOWED, AmqpError
 from .frames import DEFAULT_FRAME_BYTES, MIN_FRAME_BYTES, Amqp091Endpoint

@@ -25,7 +25,8 @@ from parleymq.stacks.model.message import (
     moment_after,
     pack_name,
 )
-from parleymq.stacks.model.ports.broker import REFUSED, UNROUTABLE, Client, Target
+from parleymq.stacks.model.ports.client import Client
+from parleymq.stacks.model.ports.publishing import REFUSED, UNROUTABLE, Target
 
 from .codec import strict_name
 from .errors import NO_ROUTE, NOT_IMPLEMENTED, AmqpError

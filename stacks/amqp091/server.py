@@ -9,7 +9,8 @@ from typing import Any, Final
 
 from parleymq.stacks.kit.parking import Parking
 from parleymq.stacks.model.errors import ParleyError, ProtocolError
-from parleymq.stacks.model.ports.broker import Broker, Client
+from parleymq.stacks.model.ports.broker import Broker
+from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.ports.wire import Wire
 
 from .channel import Channel

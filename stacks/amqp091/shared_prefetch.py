@@ -6,7 +6,7 @@ Waking them in order would not do: a publish or a requeue wakes its own queue fi
 
 from __future__ import annotations
 
-from parleymq.stacks.model.ports.broker import Subscription
+from parleymq.stacks.model.ports.consuming import Subscription
 
 
 class WaitingQueues:

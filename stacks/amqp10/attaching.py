@@ -8,7 +8,7 @@ import attrs
 
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.errors import LimitExceeded, PreconditionFailed, Unsupported
-from parleymq.stacks.model.ports.broker import UNSEEN
+from parleymq.stacks.model.ports.consuming import UNSEEN
 
 from . import coordinator, sources
 from .addresses import MANAGEMENT, TEMPORARY_TOPIC, path_of

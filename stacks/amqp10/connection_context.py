@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import Final
 
 from parleymq.stacks.kit.parking import Parking
-from parleymq.stacks.model.ports.broker import Broker, Client
+from parleymq.stacks.model.ports.broker import Broker
+from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.ports.wire import Wire
 
 from .channel import OutgoingChannel

@@ -13,7 +13,7 @@ from typing import Any, Final
 import attrs
 
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.ports.broker import RETURNED, UNSEEN, Subscription
+from parleymq.stacks.model.ports.consuming import RETURNED, UNSEEN, Subscription
 
 from .conditions import ILLEGAL_STATE, ConditionError
 from .containers import ContainerRegistry, LinkIdentity, SuspendedLink

@@ -17,7 +17,7 @@ from parleymq.stacks.model.formats.amqp10.payload import (
 )
 from parleymq.stacks.model.formats.amqp10.sections import MESSAGE_ANNOTATIONS, read_section
 from parleymq.stacks.model.message import NOWHERE, Address, Message, address_of
-from parleymq.stacks.model.ports.broker import REFUSED, ROUTED, Target
+from parleymq.stacks.model.ports.publishing import REFUSED, ROUTED, Target
 
 from . import outcomes
 from .channel import OutgoingChannel

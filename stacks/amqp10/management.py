@@ -10,7 +10,7 @@ import attrs
 from parleymq.stacks.model.errors import ParleyError, PreconditionFailed, Unsupported
 from parleymq.stacks.model.formats.amqp10 import values
 from parleymq.stacks.model.formats.amqp10.writer import encode
-from parleymq.stacks.model.ports.broker import Client
+from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.ports.commands import Bind, DeclareExchange, DeclareQueue, QueueStatus
 
 from .addresses import segments_of

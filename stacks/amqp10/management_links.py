@@ -7,8 +7,8 @@ from typing import Final
 
 from parleymq.stacks.model.errors import LimitExceeded, PreconditionFailed
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.ports.broker import Consumer, Subscription
 from parleymq.stacks.model.ports.commands import Consume
+from parleymq.stacks.model.ports.consuming import Consumer, Subscription
 
 from .addresses import MANAGEMENT
 from .http_messages import read_request, response_message

@@ -5,7 +5,7 @@ from typing import Final
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.formats.amqp10.writer import encode as encode_value
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.ports.broker import FAILED, RETURNED, UNSEEN, Subscription
+from parleymq.stacks.model.ports.consuming import FAILED, RETURNED, UNSEEN, Subscription
 
 from .performatives import Composite, encode, error_field, error_in
 

@@ -10,7 +10,7 @@ from typing import Final
 from parleymq.stacks.kit.unsettled import Unsettled
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.ports.broker import FAILED, Subscription
+from parleymq.stacks.model.ports.consuming import FAILED, Subscription
 
 from . import outcomes
 from .channel import OutgoingChannel

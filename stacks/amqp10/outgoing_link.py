@@ -12,7 +12,7 @@ from mypy_extensions import mypyc_attr
 from parleymq.stacks.model.errors import NotFound, ParleyError
 from parleymq.stacks.model.formats.amqp10.payload import PayloadWriter
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.ports.broker import FAILED, RETURNED, UNSEEN, Consumer, Subscription
+from parleymq.stacks.model.ports.consuming import FAILED, RETURNED, UNSEEN, Consumer, Subscription
 
 from .conditions import MESSAGE_SIZE_EXCEEDED, RESOURCE_DELETED, ConditionError
 from .frames import SERIAL, SETTLED

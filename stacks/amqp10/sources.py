@@ -11,8 +11,9 @@ import attrs
 from parleymq.stacks.model.destination import TOPIC_EXCHANGE, Destination
 from parleymq.stacks.model.errors import ParleyError, PreconditionFailed, Unsupported
 from parleymq.stacks.model.formats.amqp10.values import Described, Symbol
-from parleymq.stacks.model.ports.broker import Client, Consumer, Subscription
+from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.ports.commands import Bind, Consume
+from parleymq.stacks.model.ports.consuming import Consumer, Subscription
 
 from .addresses import ExchangeKey, ExistingQueue, Node, parse_address
 from .filters import NO_LOCAL, SELECTOR, check_filters, filters_of, selector_text

@@ -6,7 +6,7 @@ from typing import Final
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.errors import NotFound, ResourceLocked
 from parleymq.stacks.model.message import address_of
-from parleymq.stacks.model.ports.broker import Client
+from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.replies import SPELLED_PREFIX, TEMPORARY_PREFIX
 
 from .addresses import ExistingQueue, parse_address

@@ -7,7 +7,7 @@ from parleymq.stacks.kit.budget import Budget
 from parleymq.stacks.kit.transaction import Transaction, transaction_budget
 from parleymq.stacks.model.errors import LimitExceeded, ParleyError
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.ports.broker import Target
+from parleymq.stacks.model.ports.publishing import Target
 
 from .conditions import TRANSACTION_ROLLBACK, UNKNOWN_TRANSACTION, ConditionError
 from .performatives import decode, encode, error_field, make

@@ -6,7 +6,8 @@ from __future__ import annotations
 from typing import Final
 
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.ports.broker import STORED, UNROUTABLE, Subscription, Target
+from parleymq.stacks.model.ports.consuming import Subscription
+from parleymq.stacks.model.ports.publishing import STORED, UNROUTABLE, Target
 
 from .budget import Budget
 

@@ -6,7 +6,7 @@ from __future__ import annotations
 from typing import Final
 
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.ports.broker import Subscription
+from parleymq.stacks.model.ports.consuming import Subscription
 
 _COMPACT_AFTER: Final = 256
 _RELEASED_AT_ONCE: Final = 2048

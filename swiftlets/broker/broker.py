@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING
 
 from parleymq.stacks.model.errors import AccessRefused
-from parleymq.stacks.model.ports.broker import Broker, Client, Login
+from parleymq.stacks.model.ports.broker import Broker, Login
+from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.ports.commands import ConnectionLimits
 from parleymq.stacks.model.ports.wire import Wire
 from parleymq.swiftlets.auth.principal import principal_of

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from parleymq.stacks.model import replies
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.errors import AccessRefused, ParleyError, PreconditionFailed
-from parleymq.stacks.model.ports.broker import Client, Consumer, Subscription, Target
+from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.ports.commands import (
     Bind,
     Consume,
@@ -19,6 +19,8 @@ from parleymq.stacks.model.ports.commands import (
     DeclareQueue,
     QueueStatus,
 )
+from parleymq.stacks.model.ports.consuming import Consumer, Subscription
+from parleymq.stacks.model.ports.publishing import Target
 from parleymq.stacks.model.ports.wire import Wire
 from parleymq.swiftlets.auth.principal import Principal
 from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription, Subscriptions

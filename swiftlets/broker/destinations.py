@@ -9,8 +9,9 @@ import attrs
 from parleymq.stacks.model import replies
 from parleymq.stacks.model.destination import TOPIC_EXCHANGE, Destination
 from parleymq.stacks.model.errors import AccessRefused, NotFound, PreconditionFailed
-from parleymq.stacks.model.ports.broker import Consumer, Subscription, Target
 from parleymq.stacks.model.ports.commands import Consume
+from parleymq.stacks.model.ports.consuming import Consumer, Subscription
+from parleymq.stacks.model.ports.publishing import Target
 from parleymq.stacks.model.replies import TEMPORARY_PREFIX
 from parleymq.swiftlets.queues.hosts.host import VirtualHost
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet

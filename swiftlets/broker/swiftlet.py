@@ -8,8 +8,9 @@ import attrs
 
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.kit.identity import VERSION
-from parleymq.stacks.model.ports.broker import Broker, Selector
+from parleymq.stacks.model.ports.broker import Broker
 from parleymq.stacks.model.ports.commands import ConnectionLimits
+from parleymq.stacks.model.ports.consuming import Selector
 from parleymq.stacks.model.ports.foreign import ForeignStack
 from parleymq.stacks.model.ports.wire import Wire
 from parleymq.swiftlets.auth.principal import Principal

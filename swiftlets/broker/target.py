@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from parleymq.stacks.model.errors import NotFound, QueueFull
 from parleymq.stacks.model.message import Address, Message
-from parleymq.stacks.model.ports.broker import REFUSED, STORED, Target
+from parleymq.stacks.model.ports.publishing import REFUSED, STORED, Target
 from parleymq.swiftlets.queues.bcc_keys import put_bcc_keys
 from parleymq.swiftlets.queues.enqueue.enqueuer import Publisher, stores
 from parleymq.swiftlets.queues.enqueue.further_keys import split_by_further_keys

@@ -9,7 +9,7 @@ import hashlib
 from typing import Any, Final
 
 from parleymq.stacks.model.errors import ConnectionForced, ParleyError, ProtocolError
-from parleymq.stacks.model.ports.broker import Client
+from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.smqp.engine.resumable_session import Progress, ResumableSession
 from parleymq.swiftlets.broker.client import BrokerClient
 from parleymq.swiftlets.kernel.clock import Timer

@@ -10,7 +10,7 @@ from parleymq.stacks.jndi.engine.features import FAMILY, NamingStack
 from parleymq.stacks.jndi.engine.server import NamingHandlers
 from parleymq.stacks.kit import carried
 from parleymq.stacks.model.destination import Destination
-from parleymq.stacks.model.ports.broker import Target
+from parleymq.stacks.model.ports.publishing import Target
 from parleymq.stacks.model.replies import NAMING_QUEUE
 from parleymq.swiftlets.broker.client import BrokerClient
 from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet

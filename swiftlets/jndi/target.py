@@ -10,7 +10,7 @@ from parleymq.stacks.model.formats.conversion import describe
 from parleymq.stacks.model.formats.native.format import pack_properties
 from parleymq.stacks.model.formats.view import View
 from parleymq.stacks.model.message import NATIVE, Message, address_of
-from parleymq.stacks.model.ports.broker import ROUTED, Target
+from parleymq.stacks.model.ports.publishing import ROUTED, Target
 from parleymq.stacks.model.replies import NAMING_QUEUE
 from parleymq.swiftlets.broker.client import BrokerClient
 from parleymq.swiftlets.kernel.logs import limited_log

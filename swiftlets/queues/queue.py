@@ -7,8 +7,8 @@ from typing import Final, Protocol
 
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.ports.broker import Consumer, Selector
 from parleymq.stacks.model.ports.commands import Consume, DeclareQueue
+from parleymq.stacks.model.ports.consuming import Consumer, Selector
 
 from .consumers.consumers import Consumers
 from .consumers.subscription import QueueSubscription, Subscriptions

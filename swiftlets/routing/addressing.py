@@ -10,8 +10,8 @@ from parleymq.stacks.model import replies
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.errors import NotFound, ParleyError, PreconditionFailed
 from parleymq.stacks.model.message import Message, address_of
-from parleymq.stacks.model.ports.broker import Target
 from parleymq.stacks.model.ports.commands import Bind, DeclareExchange
+from parleymq.stacks.model.ports.publishing import Target
 from parleymq.swiftlets.broker.client import BrokerClient
 from parleymq.swiftlets.broker.names import DEFAULT_EXCHANGE_NAME, REMOTE_EXCHANGE, RESERVED_PREFIX
 from parleymq.swiftlets.broker.permissions import CONFIGURE, WRITE

@@ -15,8 +15,8 @@ from typing import Any, Final
 
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.ports.broker import UNSEEN, Consumer, Subscription
 from parleymq.stacks.model.ports.commands import Consume
+from parleymq.stacks.model.ports.consuming import UNSEEN, Consumer, Subscription
 from parleymq.stacks.smqpr.engine.node import Node
 from parleymq.stacks.smqpr.engine.outgoing_stream import OutgoingStream
 from parleymq.swiftlets.kernel.turn import CallbackTask

@@ -12,8 +12,8 @@ from parleymq.stacks.model.destination import TOPIC_EXCHANGE
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.notice import Notice, notice_for
-from parleymq.stacks.model.ports.broker import Selector
 from parleymq.stacks.model.ports.commands import Bind, DeclareExchange
+from parleymq.stacks.model.ports.consuming import Selector
 from parleymq.stacks.smqpr.engine.node import Node, NodeEnvironment
 from parleymq.stacks.smqpr.engine.notices import NoticeExchange
 from parleymq.swiftlets.kernel.turn import CallbackTask

@@ -9,7 +9,7 @@ from typing import Any, Final
 from parleymq.stacks.model.destination import TOPIC_EXCHANGE, Destination
 from parleymq.stacks.model.errors import AccessRefused, NotFound, ParleyError
 from parleymq.stacks.model.message import NOWHERE, Address, Message, pack_name
-from parleymq.stacks.model.ports.broker import REFUSED
+from parleymq.stacks.model.ports.publishing import REFUSED
 from parleymq.stacks.model.route import MAX_HOPS
 from parleymq.stacks.smqpr.engine.incoming_stream import Sink
 from parleymq.swiftlets.broker.names import RESERVED_PREFIX

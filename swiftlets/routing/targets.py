@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Final
 
 from parleymq.stacks.model.message import Address, Message
-from parleymq.stacks.model.ports.broker import REFUSED, ROUTED, Target
+from parleymq.stacks.model.ports.publishing import REFUSED, ROUTED, Target
 from parleymq.swiftlets.broker.target import ExchangeTarget
 from parleymq.swiftlets.queues.enqueue.enqueuer import Publisher
 from parleymq.swiftlets.queues.exchanges.exchange import Exchange

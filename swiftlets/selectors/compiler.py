@@ -4,7 +4,7 @@ import functools
 from typing import Final
 
 from parleymq.stacks.model.errors import LimitExceeded
-from parleymq.stacks.model.ports.broker import Selector
+from parleymq.stacks.model.ports.consuming import Selector
 
 from .context import EvaluationContext
 from .selector import ParsedSelector

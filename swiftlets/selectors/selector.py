@@ -6,7 +6,7 @@ from __future__ import annotations
 from typing import Final
 
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.ports.broker import Selector
+from parleymq.stacks.model.ports.consuming import Selector
 
 from .context import EvaluationContext, log
 from .expressions import TRUE, Expression

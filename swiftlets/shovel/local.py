@@ -7,8 +7,9 @@ from typing import Any
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.errors import ParleyError, QueueFull
 from parleymq.stacks.model.message import Message, address_of
-from parleymq.stacks.model.ports.broker import REFUSED, UNSEEN, Consumer, Subscription
 from parleymq.stacks.model.ports.commands import Consume, QueueStatus
+from parleymq.stacks.model.ports.consuming import UNSEEN, Consumer, Subscription
+from parleymq.stacks.model.ports.publishing import REFUSED
 from parleymq.swiftlets.auth.principal import Principal
 from parleymq.swiftlets.auth.users import ADMINISTRATOR, IMPERSONATOR, User
 from parleymq.swiftlets.broker.client import BrokerClient

@@ -11,8 +11,8 @@ from parleymq.negotiation import hookimpl
 from parleymq.stacks.model.destination import TOPIC_EXCHANGE
 from parleymq.stacks.model.errors import NotFound, PreconditionFailed, ResourceLocked, Unsupported
 from parleymq.stacks.model.message import pack_name
-from parleymq.stacks.model.ports.broker import Consumer
 from parleymq.stacks.model.ports.commands import Bind, Consume, DeclareQueue
+from parleymq.stacks.model.ports.consuming import Consumer
 from parleymq.swiftlets.broker.client import BrokerClient
 from parleymq.swiftlets.broker.names import SUBSCRIPTION_PREFIX
 from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet

@@ -12,8 +12,9 @@ import random
 from parleymq.stacks.kit.transaction import Transaction
 from parleymq.stacks.model.errors import QueueFull
 from parleymq.stacks.model.message import address_of
-from parleymq.stacks.model.ports.broker import FAILED, REFUSED, RETURNED
 from parleymq.stacks.model.ports.commands import Bind, Consume, DeclareExchange
+from parleymq.stacks.model.ports.consuming import FAILED, RETURNED
+from parleymq.stacks.model.ports.publishing import REFUSED
 from parleymq.swiftlets.queues.queue import DELAYED
 from parleymq.swiftlets.queues.rules.policies import Policy
 from tests.support.core_rig import CoreRig, Inbox

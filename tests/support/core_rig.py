@@ -11,8 +11,8 @@ from parleymq.stacks.kit.transaction import Transaction
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.formats.conversion import describe
 from parleymq.stacks.model.message import address_of
-from parleymq.stacks.model.ports.broker import Consumer
 from parleymq.stacks.model.ports.commands import Consume, DeclareQueue
+from parleymq.stacks.model.ports.consuming import Consumer
 from parleymq.swiftlets import hooks
 from parleymq.swiftlets.auth.principal import Principal
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet

@@ -4,7 +4,7 @@ import os
 import signal
 
 from parleymq.negotiation import hookimpl
-from parleymq.stacks.model.ports.broker import Target
+from parleymq.stacks.model.ports.publishing import Target
 from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
 from parleymq.swiftlets.kernel.kernel import Swiftlet
 from parleymq.swiftlets.store.disk import Disk

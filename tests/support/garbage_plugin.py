@@ -9,7 +9,8 @@ import signal
 import types
 
 from parleymq.negotiation import hookimpl
-from parleymq.stacks.model.ports.broker import Client, Consumer, Subscription
+from parleymq.stacks.model.ports.client import Client
+from parleymq.stacks.model.ports.consuming import Consumer, Subscription
 from parleymq.stacks.model.ports.wire import Endpoint, Wire
 from parleymq.swiftlets.kernel.kernel import Swiftlet
 from parleymq.swiftlets.queues.exchanges.exchange import Exchange

@@ -9,7 +9,7 @@ from typing import Any
 from mypy_extensions import mypyc_attr
 
 from parleymq.stacks.model.errors import ParleyError
-from parleymq.stacks.model.ports.broker import Client
+from parleymq.stacks.model.ports.client import Client
 
 from .send_window import WINDOW_MESSAGES
 from .server_links import OutgoingLink

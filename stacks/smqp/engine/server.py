@@ -15,7 +15,8 @@ from parleymq.stacks.kit.parking import Parking
 from parleymq.stacks.kit.sasl import step_login
 from parleymq.stacks.kit.table import TableStack
 from parleymq.stacks.model.errors import ConnectionForced, ParleyError, ProtocolError, error_from
-from parleymq.stacks.model.ports.broker import Broker, Client, Login
+from parleymq.stacks.model.ports.broker import Broker, Login
+from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.ports.wire import Wire
 from parleymq.stacks.model.values import pack_value
 

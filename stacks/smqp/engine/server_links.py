@@ -15,17 +15,10 @@ from parleymq.stacks.model.errors import LimitExceeded, ParleyError, Preconditio
 from parleymq.stacks.model.formats.conversion import FormatConverter
 from parleymq.stacks.model.formats.native.format import check_properties
 from parleymq.stacks.model.message import NATIVE, Message
-from parleymq.stacks.model.ports.broker import (
-    FAILED,
-    REFUSED,
-    RETURNED,
-    UNSEEN,
-    Client,
-    Consumer,
-    Subscription,
-    Target,
-)
+from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.ports.commands import Consume
+from parleymq.stacks.model.ports.consuming import FAILED, RETURNED, UNSEEN, Consumer, Subscription
+from parleymq.stacks.model.ports.publishing import REFUSED, Target
 from parleymq.stacks.model.replies import NAMING_QUEUE
 
 from .features import BYTE_CREDIT

@@ -10,8 +10,8 @@ from parleymq.stacks.kit.framed import FramedEndpoint
 from parleymq.stacks.kit.transaction import transaction_budget
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.errors import LimitExceeded, ProtocolError
-from parleymq.stacks.model.ports.broker import FAILED, RETURNED
 from parleymq.stacks.model.ports.commands import ConnectionLimits
+from parleymq.stacks.model.ports.consuming import FAILED, RETURNED
 
 from .resumable_session import ResumableSession
 from .server_links import IncomingLink, OutgoingLink, ServerSession

@@ -6,7 +6,7 @@ from __future__ import annotations
 from typing import Final
 
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.ports.broker import Selector
+from parleymq.stacks.model.ports.consuming import Selector
 from parleymq.swiftlets.queues.storage.priority_level import READ_AHEAD, PriorityLevel
 from parleymq.swiftlets.store.id_set import IdSet
 

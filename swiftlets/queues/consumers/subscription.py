@@ -13,8 +13,8 @@ from typing import Any, Final
 
 from parleymq.stacks.model.errors import InternalError, ParleyError, PreconditionFailed
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.ports.broker import Consumer, Subscription
 from parleymq.stacks.model.ports.commands import Consume
+from parleymq.stacks.model.ports.consuming import Consumer, Subscription
 from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.queues.resources import Resources
 

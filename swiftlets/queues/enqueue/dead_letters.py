@@ -9,7 +9,7 @@ from typing import Any, Final
 from parleymq.stacks.model.errors import Unsupported
 from parleymq.stacks.model.formats.conversion import describe, format_of
 from parleymq.stacks.model.message import AMQP091, Message, address_of
-from parleymq.stacks.model.ports.broker import REFUSED
+from parleymq.stacks.model.ports.publishing import REFUSED
 from parleymq.stacks.model.values import pack_value
 from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.kernel.turn import Task, Turn

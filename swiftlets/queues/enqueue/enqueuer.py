@@ -12,7 +12,7 @@ from typing import Final
 
 from parleymq.stacks.model.errors import LimitExceeded
 from parleymq.stacks.model.message import UNSTEPPED, Message
-from parleymq.stacks.model.ports.broker import REFUSED, ROUTED, UNROUTABLE
+from parleymq.stacks.model.ports.publishing import REFUSED, ROUTED, UNROUTABLE
 from parleymq.swiftlets.kernel.turn import CallbackTask
 from parleymq.swiftlets.queues.exchanges.topology import Topology
 from parleymq.swiftlets.queues.queue import DELAYED, Queue

@@ -8,8 +8,8 @@ import pytest
 
 import parleymq
 from parleymq.stacks.model.destination import Destination
-from parleymq.stacks.model.ports.broker import RETURNED, UNSEEN, Consumer, Selector
 from parleymq.stacks.model.ports.commands import Consume
+from parleymq.stacks.model.ports.consuming import RETURNED, UNSEEN, Consumer, Selector
 from parleymq.swiftlets.auth.principal import Principal
 from parleymq.swiftlets.auth.users import EVERYTHING, User
 from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet

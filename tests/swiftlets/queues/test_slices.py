@@ -5,8 +5,8 @@ from pika.spec import Basic, Exchange, Queue
 
 import parleymq
 from parleymq.stacks.kit.unsettled import Unsettled
-from parleymq.stacks.model.ports.broker import RETURNED, Consumer
 from parleymq.stacks.model.ports.commands import Bind, Consume, DeclareExchange, DeclareQueue
+from parleymq.stacks.model.ports.consuming import RETURNED, Consumer
 from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.queues.consumers.subscription import Subscriptions

@@ -6,8 +6,9 @@ from pika.spec import Basic, Queue
 import parleymq
 from parleymq.stacks.model.errors import PreconditionFailed, QueueFull
 from parleymq.stacks.model.message import address_of
-from parleymq.stacks.model.ports.broker import FAILED, REFUSED, RETURNED, ROUTED, Consumer
 from parleymq.stacks.model.ports.commands import Bind, Consume, DeclareExchange
+from parleymq.stacks.model.ports.consuming import FAILED, RETURNED, Consumer
+from parleymq.stacks.model.ports.publishing import REFUSED, ROUTED
 from parleymq.swiftlets.queues.rules.policies import Policy
 from testbed.amqp091 import method_frame
 from tests.support.clients import take

@@ -5,8 +5,8 @@ import itertools
 import pytest
 
 from parleymq.stacks.model.message import AMQP091, Message, address_of
-from parleymq.stacks.model.ports.broker import Consumer
 from parleymq.stacks.model.ports.commands import Consume
+from parleymq.stacks.model.ports.consuming import Consumer
 from parleymq.stacks.model.values import pack_value
 from parleymq.swiftlets.queues.consumers.subscription import Subscriptions
 from testbed.stacks import REGISTRY, VERSIONS

@@ -8,8 +8,8 @@ from typing import Any, Final
 
 from parleymq.stacks.model.errors import LimitExceeded, NotFound, PreconditionFailed
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.ports.broker import REFUSED
 from parleymq.stacks.model.ports.commands import DeclareQueue
+from parleymq.stacks.model.ports.publishing import REFUSED
 from parleymq.stacks.model.values import unpack_value
 from parleymq.swiftlets.ha.set_aside import ENTRY_ITEMS
 from parleymq.swiftlets.mgmt.call import Call

@@ -17,8 +17,8 @@ from parleymq.stacks.model.message import (
     Message,
     address_of,
 )
-from parleymq.stacks.model.ports.broker import UNSEEN, Consumer, Selector, Subscription
 from parleymq.stacks.model.ports.commands import Consume
+from parleymq.stacks.model.ports.consuming import UNSEEN, Consumer, Selector, Subscription
 from parleymq.swiftlets.broker.names import RESERVED_PREFIX
 from parleymq.swiftlets.broker.permissions import READ, WRITE
 from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet

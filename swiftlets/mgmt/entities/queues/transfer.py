@@ -8,8 +8,9 @@ from parleymq.stacks.model.errors import LimitExceeded, PreconditionFailed, Queu
 from parleymq.stacks.model.formats.amqp091.basic_properties import PERSISTENT
 from parleymq.stacks.model.formats.conversion import convert
 from parleymq.stacks.model.message import AMQP091, NO_PRIORITY, Message, address_of, moment_after
-from parleymq.stacks.model.ports.broker import REFUSED, RETURNED, ROUTED, Consumer, Subscription
 from parleymq.stacks.model.ports.commands import Consume
+from parleymq.stacks.model.ports.consuming import RETURNED, Consumer, Subscription
+from parleymq.stacks.model.ports.publishing import REFUSED, ROUTED
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.model import Command, fixed
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet

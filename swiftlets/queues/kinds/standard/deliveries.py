@@ -7,7 +7,7 @@ from typing import Any
 
 from parleymq.stacks.model.formats.conversion import format_of
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.ports.broker import FAILED, UNSEEN
+from parleymq.stacks.model.ports.consuming import FAILED, UNSEEN
 from parleymq.swiftlets.queues.bcc_keys import may_have_bcc_keys, put_bcc_keys, take_bcc_keys
 from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription, Settler
 from parleymq.swiftlets.queues.queue import SET_ASIDE, Queue

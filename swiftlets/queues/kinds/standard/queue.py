@@ -12,8 +12,8 @@ from typing import Final
 
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.ports.broker import Consumer, Selector
 from parleymq.stacks.model.ports.commands import Consume, DeclareQueue
+from parleymq.stacks.model.ports.consuming import Consumer, Selector
 from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.queues.consumers.cursor import Cursor
 from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription, Subscriptions

@@ -1,0 +1,126 @@
+# parleymq: compiled
+"""What a stack can ask of the router for one logged-in connection.
+
+Commands are method calls, not objects, because some are made for every message. A refusal is a
+`ParleyError`, and leaves the connection usable.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from mypy_extensions import mypyc_attr
+
+from parleymq.stacks.model.destination import Destination
+
+from .commands import Bind, Consume, DeclareExchange, DeclareQueue, QueueStatus
+from .consuming import Consumer, Subscription
+from .publishing import Target
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Client:
+    """One logged-in connection in one virtual host. Every command checks its permissions.
+
+    All that is done in one turn reaches the disk as one atomic commit.
+    """
+
+    def __init__(self, user: str, vhost: str) -> None:
+        self.user = user
+        self.vhost = vhost
+
+    def when_safe(self, callback: Callable[[], None]) -> None:
+        """Call back, in order, once all that this client did is on disk: now, if it already is."""
+        raise NotImplementedError
+
+    def sync_settlements(self) -> None:
+        """Make the next `when_safe` wait for acknowledgements too, which it otherwise does not."""
+        raise NotImplementedError
+
+    def sync_all(self) -> None:
+        """Make the next `when_safe` wait for all that the router has written, for any client."""
+        raise NotImplementedError
+
+    def has_hidden_sends(self) -> bool:
+        """Whether a message of this client waits behind a transaction that is not yet on disk."""
+        return False
+
+    def check_user_id(self, user_id: str) -> None:
+        """Refuse a message that claims to come from another user."""
+        raise NotImplementedError
+
+    def recall(self, key: str) -> Any:
+        """Return what `remember` stored for this user and virtual host, or None."""
+        raise NotImplementedError
+
+    def remember(self, key: str, value: Any, keep_ms: int) -> None:
+        """Store a value in this turn's commit, for a while. None forgets it."""
+        raise NotImplementedError
+
+    # These methods take exchanges and queues, as AMQP does.
+
+    def target(self, exchange: str) -> Target:
+        raise NotImplementedError
+
+    def subscribe(self, queue: str, consumer: Consumer, options: Consume) -> Subscription:
+        raise NotImplementedError
+
+    def visit(self, queue: str, consumer: Consumer, options: Consume) -> Subscription:
+        """Subscribe only to `pull`. Such a subscription does not count as a consumer."""
+        raise NotImplementedError
+
+    def declare_queue(self, command: DeclareQueue) -> QueueStatus:
+        raise NotImplementedError
+
+    def inspect_queue(self, name: str) -> QueueStatus:
+        raise NotImplementedError
+
+    def purge_queue(self, name: str) -> int:
+        raise NotImplementedError
+
+    def delete_queue(self, name: str, if_unused: bool = False, if_empty: bool = False) -> int:
+        raise NotImplementedError
+
+    def declare_exchange(self, command: DeclareExchange) -> None:
+        raise NotImplementedError
+
+    def inspect_exchange(self, name: str) -> None:
+        raise NotImplementedError
+
+    def delete_exchange(self, name: str, if_unused: bool = False) -> None:
+        raise NotImplementedError
+
+    def bind(self, command: Bind) -> None:
+        raise NotImplementedError
+
+    def bindings(self, source: str) -> list[Bind]:
+        raise NotImplementedError
+
+    def unbind(self, command: Bind) -> None:
+        raise NotImplementedError
+
+    # These methods take destinations, as native and JMS clients do.
+
+    def producer(self, destination: Destination) -> Target:
+        raise NotImplementedError
+
+    def consumer(
+        self, destination: Destination, consumer: Consumer, options: Consume
+    ) -> Subscription:
+        raise NotImplementedError
+
+    def temporary_queue(self, prefix: str = "") -> str:
+        """Create a queue that ends with this client. Anyone who knows its name may reply to it."""
+        raise NotImplementedError
+
+    def durable_subscription(self, name: str) -> tuple[str, str, bool]:
+        """Return a durable subscription's pattern, its selector, and whether it is shared."""
+        raise NotImplementedError
+
+    def unsubscribe(self, durable_name: str) -> None:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Cancel its subscriptions and delete what was exclusive to it."""
+        raise NotImplementedError

@@ -1,0 +1,47 @@
+# parleymq: compiled
+"""Where a stack publishes a message, and what can become of it. The router implements it."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from mypy_extensions import mypyc_attr
+
+from parleymq.stacks.model.message import NOWHERE, Message
+
+# What became of a published message.
+ROUTED: Final = 0
+UNROUTABLE: Final = 1
+REFUSED: Final = 2
+
+STORED: Final = "stored"
+"""The key in a tally of `Target.check` that is set once a message would be kept on disk."""
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Target:
+    """An exchange that one client may publish to. Reuse it, since it caches its last route."""
+
+    def __init__(self) -> None:
+        self.address = NOWHERE
+        """For a target made from a destination: the address that its messages must carry."""
+
+    def publish(self, message: Message) -> int:
+        """Route by the message's address. The message then belongs to the router."""
+        raise NotImplementedError
+
+    def publish_also(self, message: Message, keys: list[str]) -> int:
+        """Route by the message's key and by further ones, once to each queue."""
+        raise NotImplementedError
+
+    def check(self, message: Message, keys: list[str], tally: dict[object, int]) -> None:
+        """Raise if the message would be refused after the others that share this `tally`.
+
+        Nothing is published. A transaction checks all its messages this way before it commits.
+        """
+
+    def defer(self, message: Message) -> None:
+        """Note that the message will be published later, when the clock may have been set.
+
+        Raises NotFound if its exchange is gone.
+        """
