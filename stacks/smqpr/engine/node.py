@@ -23,7 +23,7 @@ from .datagrams import DatagramQueue, Datagrams
 from .incoming_stream import Sink
 from .neighbour import Neighbour, PeerRouter
 from .streams import Streams
-from .table import Filter, RouteTable, filters_for, passes
+from .table import Filter, RoutingTable, filters_for, passes
 
 MAX_ROUTERS: Final = 10_000
 
@@ -83,7 +83,7 @@ class Node:
         self.neighbours: dict[str, Neighbour] = {}
         self.static: dict[str, str] = {}
         """For each router with a static route, the neighbour to use where no route is announced."""
-        self.table = RouteTable(own, options.hop_limit, self._route_changed)
+        self.table = RoutingTable(own, options.hop_limit, self._route_changed)
         self.datagrams = Datagrams(self.name, self._queue_towards, environment.later)
         self._filters = options.filters
         self._environment = environment

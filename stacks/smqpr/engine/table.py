@@ -49,7 +49,7 @@ def _damped_rank(route: Route) -> tuple[bool, int, int, tuple[str, ...]]:
     return route.estimated, 0 if route.estimated else route.weight, len(route.path), route.path
 
 
-class RouteTable:
+class RoutingTable:
     """Every route in the table starts at this router, so it is ready to be announced."""
 
     def __init__(self, own: Route, hop_limit: int, changed: Callable[[str], None]) -> None:
