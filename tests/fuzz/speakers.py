@@ -35,10 +35,12 @@ SPARES_091 = [
 ]
 SPARES_10 = [
     [kind.name, {f.name: _USUAL_10.get(f.type, 1) for f in kind.fields if f.type != "composite"}]
-    for kind in performatives.KINDS
+    for kind in performatives.COMPOSITE_TYPES
     if not 0x18 < kind.code < 0x40
 ]
-_SYMBOLS = {f.name for kind in performatives.KINDS for f in kind.fields if f.type == "symbols"}
+_SYMBOLS = {
+    f.name for kind in performatives.COMPOSITE_TYPES for f in kind.fields if f.type == "symbols"
+}
 _PROPERTIES = (
     "content_type:name content_encoding:name headers:table delivery_mode:octet priority:octet"
     " correlation_id:name reply_to:name expiration:name message_id:name timestamp:longlong"
