@@ -8,9 +8,13 @@ import click
 
 from parleymq.cli.options import pins_option
 from parleymq.cli.terminal import printable
-from parleymq.swiftlets.queues.hosts.repair import malformed, owners, repair_definitions
+from parleymq.swiftlets.queues.hosts.repair import (
+    describe_owners,
+    malformed_definitions,
+    repair_definitions,
+)
 from parleymq.swiftlets.queues.storage.priority_level import LEVEL_BITS
-from parleymq.swiftlets.queues.storage.watermarks import doubt_watermarks
+from parleymq.swiftlets.queues.storage.watermarks import invalidate_watermarks
 from parleymq.swiftlets.store.disk import Disk
 from parleymq.swiftlets.store.errors import StoreError
 from parleymq.swiftlets.store.salvage import salvage
@@ -32,7 +36,7 @@ def command() -> None:
 def check(data: Path) -> None:
     """Read every checksum, and report damage by file and offset."""
     with _scanned(data) as (_, scan):
-        invalid = malformed(scan.contents)
+        invalid = malformed_definitions(scan.contents)
     for kind, key in invalid:
         click.echo(printable(f"the definition of the {kind} {key!r} makes no sense"))
     if scan.problems or invalid:
@@ -52,7 +56,7 @@ def repair(data: Path, new: Path) -> None:
         for change in repair_definitions(scan.contents):
             click.echo(printable(change))
         if scan.lost_commits:
-            doubt_watermarks(scan.contents)
+            invalidate_watermarks(scan.contents)
         target = Disk(new)
         try:
             target.lock()
@@ -63,7 +67,7 @@ def repair(data: Path, new: Path) -> None:
     lost: collections.Counter[int] = collections.Counter()
     for queue_index, count in by_queue_index.items():
         lost[queue_index >> LEVEL_BITS] += count
-    names = owners(scan.contents)
+    names = describe_owners(scan.contents)
     for number, count in lost.items():
         click.echo(printable(f"{names[number]} has lost {count} messages"))
     if scan.lost_commits:

@@ -104,7 +104,7 @@ class BrokerClient(Client):
         self._sync.note_write(True)
 
     def has_hidden_sends(self) -> bool:
-        return self.publisher.enqueuer.hides_sends_of(self.publisher)
+        return self.publisher.enqueuer.hides_messages_of(self.publisher)
 
     def recall(self, key: str) -> Any:
         return self._broker.expiring_keys.recall(f"{self.vhost}\0{self.user}\0{key}")

@@ -5,7 +5,7 @@ from typing import Final
 
 from parleymq.stacks.model.errors import ConnectionForced, NotFound
 from parleymq.swiftlets.kernel.turn import CallbackTask, Turn
-from parleymq.swiftlets.queues.hosts.host import Observer, VirtualHost
+from parleymq.swiftlets.queues.hosts.host import HostObserver, VirtualHost
 from parleymq.swiftlets.queues.queue import Queue
 
 from .client import BrokerClient
@@ -14,7 +14,7 @@ from .exclusive_queues import ExclusiveQueues
 _CLOSE_COST: Final = 128
 
 
-class OpenClients(Observer):
+class OpenClients(HostObserver):
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
         self._clients: dict[BrokerClient, None] = {}

@@ -8,7 +8,7 @@ from typing import Final
 
 from parleymq.stacks.model.errors import ConnectionForced
 from parleymq.swiftlets.kernel.turn import Turn
-from parleymq.swiftlets.queues.storage.watermarks import doubt_watermarks
+from parleymq.swiftlets.queues.storage.watermarks import invalidate_watermarks
 from parleymq.swiftlets.store.recovery import Contents
 from parleymq.swiftlets.store.store import Store
 
@@ -60,7 +60,7 @@ class Instance:
         contents = self.standby.copy.promote()
         if self.won.epoch > self.standby.identity.epoch + 1:
             # An active that this log knows nothing of may have delivered any message.
-            doubt_watermarks(contents)
+            invalidate_watermarks(contents)
         self.standby.history.lead(self.won, self.view.revision, inherited_end)
         self.standby.identity.epoch, self.standby.identity.founding = self.won.epoch, False
         self.standby.identity.save()

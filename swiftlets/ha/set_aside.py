@@ -17,7 +17,7 @@ import attrs
 
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.values import pack_value, unpack_value
-from parleymq.swiftlets.queues.hosts.repair import makes_sense
+from parleymq.swiftlets.queues.hosts.repair import is_well_formed
 from parleymq.swiftlets.queues.storage.priority_level import LEVEL_BITS
 from parleymq.swiftlets.store import layout
 from parleymq.swiftlets.store.blocks import Block, BlockWriter, block_end
@@ -151,7 +151,7 @@ def _entries(
         saved["number"]: {"kind": kind, "definition": saved}
         for kind in ("queue", "exchange")
         for saved in map(unpack_value, values.get(kind, {}).values())
-        if makes_sense(kind, saved)
+        if is_well_formed(kind, saved)
     }
     unreadable = sum(end - first for first, end, _ in runs)
     for block, ids in _blocks(queued_messages(scan, disk, runs)):

@@ -8,7 +8,7 @@ import attrs
 
 from parleymq.stacks.jndi.engine.bindings import ALIAS, Binding
 from parleymq.stacks.model.errors import LimitExceeded, NotFound, PreconditionFailed
-from parleymq.swiftlets.queues.hosts.host import Observer, VirtualHost
+from parleymq.swiftlets.queues.hosts.host import HostObserver, VirtualHost
 from parleymq.swiftlets.queues.hosts.saved_definitions import restore
 from parleymq.swiftlets.store.store import Store
 
@@ -19,7 +19,7 @@ MAX_ALIASES_IN_A_ROW: Final = 16
 _KIND: Final = "jndi"
 
 
-class NameDirectory(Observer):
+class NameDirectory(HostObserver):
     """Holds the bindings. It checks no permission: `ClientNames` does that for clients."""
 
     def __init__(self, store: Store) -> None:

@@ -26,7 +26,7 @@ class TopicSubscription:
 
 
 @attrs.frozen(kw_only=True)
-class RemoteRouter:
+class BacklogTarget:
     """The router for which a backlog holds messages."""
 
     router: str
@@ -48,7 +48,7 @@ class Metadata:
     subscription: TopicSubscription | None = None
     shared: bool = False
     """The subscription may have several consumers."""
-    backlog: RemoteRouter | None = None
+    backlog: BacklogTarget | None = None
     unknown: Mapping[str, Any] = attrs.field(factory=dict)
 
     def to_saved(self) -> dict[str, Any]:
@@ -69,7 +69,7 @@ class Metadata:
         return _restore(cls, {**saved, **records})
 
 
-_RECORDS: Final[dict[str, type]] = {"subscription": TopicSubscription, "backlog": RemoteRouter}
+_RECORDS: Final[dict[str, type]] = {"subscription": TopicSubscription, "backlog": BacklogTarget}
 NO_METADATA: Final = Metadata()
 NATIVE: Final = Metadata(native=True)
 

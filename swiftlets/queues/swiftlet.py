@@ -17,9 +17,9 @@ from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 from .enqueue.enqueuer import Enqueuer
 from .exchanges.plugin_types import exchange_types
 from .hosts.expiry_holds import ExpiryHolds
-from .hosts.host import Observer, Shared, VirtualHost
+from .hosts.host import HostContext, HostObserver, VirtualHost
 from .hosts.pending_deletions import PendingDeletions
-from .hosts.repair import makes_sense
+from .hosts.repair import is_well_formed
 from .hosts.saved_definitions import restore
 from .metadata import Metadata
 from .resources import Resources
@@ -72,7 +72,7 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
         self.resources = resources = Resources(
             turn, store, self.kernel.scheduler, settings.memory_bytes
         )
-        self.shared = Shared(
+        self.shared = HostContext(
             resources=resources,
             enqueuer=Enqueuer(resources),
             declared_rules=declared,
@@ -115,7 +115,7 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
         for host in self.hosts.values():
             host.reapply_rules()
 
-    def add_observer(self, observer: Observer) -> None:
+    def add_observer(self, observer: HostObserver) -> None:
         self.shared.observers.append(observer)
 
     def host(self, name: str) -> VirtualHost:
@@ -176,7 +176,7 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
 
     def _saved(self, kind: str) -> Iterator[dict[str, Any]]:
         for key, saved in self._store.all(kind).items():
-            if not makes_sense(kind, saved):
+            if not is_well_formed(kind, saved):
                 raise StartError(
                     f"{self._store.disk.folder} is damaged: the definition of the {kind} {key!r}"
                     " makes no sense; see `parleymq store repair --help`"

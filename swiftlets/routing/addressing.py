@@ -16,7 +16,7 @@ from parleymq.swiftlets.broker.client import BrokerClient
 from parleymq.swiftlets.broker.names import DEFAULT_EXCHANGE_NAME, REMOTE_EXCHANGE, RESERVED_PREFIX
 from parleymq.swiftlets.broker.permissions import CONFIGURE, WRITE
 from parleymq.swiftlets.queues.exchanges.exchange import Binding, Exchange
-from parleymq.swiftlets.queues.hosts.host import Observer, VirtualHost
+from parleymq.swiftlets.queues.hosts.host import HostObserver, VirtualHost
 from parleymq.swiftlets.queues.hosts.saved_definitions import restore
 from parleymq.swiftlets.queues.queue import Queue
 
@@ -51,7 +51,7 @@ class RemoteExchange(Exchange):
         return [Binding(Bind(source=self.name, destination=queue.name), queue, None)]
 
 
-class Addressing(Observer):
+class Addressing(HostObserver):
     def __init__(self, router: str, known: Container[str], backlogs: Backlogs) -> None:
         self._router = router
         self._known = known

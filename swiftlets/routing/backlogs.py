@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from parleymq.stacks.model.ports.commands import DeclareQueue
 from parleymq.stacks.smqpr.engine.node import Node
-from parleymq.swiftlets.queues.hosts.host import Observer, VirtualHost
-from parleymq.swiftlets.queues.metadata import Metadata, RemoteRouter
+from parleymq.swiftlets.queues.hosts.host import HostObserver, VirtualHost
+from parleymq.swiftlets.queues.metadata import BacklogTarget, Metadata
 from parleymq.swiftlets.queues.queue import Queue
 
 from .forwarder import ASSIGNMENTS_KIND, Forwarder
 
 
-class Backlogs(Observer):
+class Backlogs(HostObserver):
     def __init__(self, node: Node, most_messages: int, most_bytes: int) -> None:
         self._node = node
         self._arguments = {
@@ -31,7 +31,7 @@ class Backlogs(Observer):
         """Return a backlog queue, which is made when it is first needed."""
         name = f"amq.{'topic-' if topics else ''}backlog.{router}"
         if name not in host.queues:
-            metadata = Metadata(backlog=RemoteRouter(router=router, topics=topics))
+            metadata = Metadata(backlog=BacklogTarget(router=router, topics=topics))
             host.add_queue(DeclareQueue(name=name, arguments=self._arguments), metadata)
         return host.queues[name]
 

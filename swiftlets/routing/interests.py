@@ -19,7 +19,7 @@ from parleymq.stacks.smqpr.engine.notices import NoticeExchange
 from parleymq.swiftlets.kernel.turn import CallbackTask
 from parleymq.swiftlets.queues.exchanges.exchange import Binding
 from parleymq.swiftlets.queues.exchanges.topic import TopicExchange
-from parleymq.swiftlets.queues.hosts.host import Observer, VirtualHost
+from parleymq.swiftlets.queues.hosts.host import HostObserver, VirtualHost
 from parleymq.swiftlets.queues.hosts.saved_definitions import restore
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
@@ -89,7 +89,7 @@ class Interest(Selector):
         return Bind(source=TOPIC_EXCHANGE, destination=self._queue.name, key=notice.pattern)
 
 
-class Interests(Observer):
+class Interests(HostObserver):
     def __init__(
         self,
         node: Node,

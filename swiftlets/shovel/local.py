@@ -100,7 +100,7 @@ class LocalDestination:
         self._space = kernel.get(StoreSwiftlet).space
         self._client = client = _client(kernel, definition, self, events)
         if definition.lossless:
-            client.publisher.never_displace()
+            client.publisher.forbid_eviction()
         self._published = 0
         self._unflushed: list[bool] = []
         key = definition.destination_queue or definition.destination_key

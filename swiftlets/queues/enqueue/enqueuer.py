@@ -34,7 +34,7 @@ class Publisher:
         self.may_evict = True
         """If false, a message is refused where a queue would drop another one to make room."""
 
-    def never_displace(self) -> None:
+    def forbid_eviction(self) -> None:
         self.may_evict = False
 
     def note_durable_write(self) -> None:
@@ -75,7 +75,7 @@ class Enqueuer:
         if size > _ALWAYS_FITS_BYTES and 2 * size > self._store.disk.space()[0]:
             raise LimitExceeded("a transaction is limited to half of the free disk space")
 
-    def hides_sends_of(self, publisher: Publisher) -> bool:
+    def hides_messages_of(self, publisher: Publisher) -> bool:
         """Whether a message of this publisher still waits behind an unsynced transaction."""
         return (
             bool(self._unsynced) and self._unsynced[0].first_id <= publisher.waits_for_transaction

@@ -47,7 +47,7 @@ _FEW_BINDINGS: Final = 16
 """Up to this many are deleted in the commit of their queue or exchange, however busy the turn."""
 
 
-class Observer:
+class HostObserver:
     """An observer is told of changes in any virtual host, within the turn that makes them."""
 
     def host_added(self, host: "VirtualHost") -> None: ...
@@ -63,7 +63,7 @@ class Observer:
 
 
 @attrs.define(kw_only=True)
-class Shared:
+class HostContext:
     """What a router's virtual hosts have in common."""
 
     resources: Resources
@@ -71,13 +71,13 @@ class Shared:
     declared_rules: Rules
     native_rules: Rules
     exchange_types: ExchangeTypes
-    observers: list[Observer] = attrs.field(factory=list)
+    observers: list[HostObserver] = attrs.field(factory=list)
 
 
 class VirtualHost:
     """Nothing here checks a permission: the broker does that, for what clients ask."""
 
-    def __init__(self, name: str, shared: Shared) -> None:
+    def __init__(self, name: str, shared: HostContext) -> None:
         self.name = name
         self.shared = shared
         self.resources = resources = shared.resources

@@ -18,7 +18,7 @@ _FIELDS: Final[dict[str, dict[str, type]]] = {
 _OPTIONAL: Final[dict[str, type]] = {"arguments": dict, "key": str, "priority": int}
 
 
-def makes_sense(kind: str, saved: object) -> bool:
+def is_well_formed(kind: str, saved: object) -> bool:
     return (
         isinstance(saved, dict)
         and all(isinstance(saved.get(name), wanted) for name, wanted in _FIELDS[kind].items())
@@ -27,17 +27,17 @@ def makes_sense(kind: str, saved: object) -> bool:
     )
 
 
-def malformed(contents: Contents) -> list[tuple[str, str]]:
+def malformed_definitions(contents: Contents) -> list[tuple[str, str]]:
     """Return the kind and key of each definition with a missing or wrongly typed field."""
     return [
         (kind, key)
         for kind in _FIELDS
         for key, saved in _saved(contents, kind).items()
-        if not makes_sense(kind, saved)
+        if not is_well_formed(kind, saved)
     ]
 
 
-def owners(contents: Contents) -> dict[int, str]:
+def describe_owners(contents: Contents) -> dict[int, str]:
     """Describe in words the queue or exchange that has each number."""
     return {
         saved["number"]: f"{kind} {saved['name']!r} in vhost {saved['vhost']!r}"
@@ -49,11 +49,11 @@ def owners(contents: Contents) -> dict[int, str]:
 def repair_definitions(contents: Contents) -> Iterator[str]:
     """Repair the definitions in place, and yield a sentence about each change."""
     values = contents.values
-    for kind, key in malformed(contents):
+    for kind, key in malformed_definitions(contents):
         del values[kind][key]
         yield f"the {kind} {key!r} is dropped, because its definition makes no sense"
     with_messages = {queue_index >> LEVEL_BITS for queue_index in contents.queue_indexes}
-    for number in sorted(with_messages - owners(contents).keys()):
+    for number in sorted(with_messages - describe_owners(contents).keys()):
         name = f"recovered-{number}"
         definition = {"name": name, "vhost": "/", "number": number, "traits": {}}
         values.setdefault("queue", {})[f"/\0{name}"] = pack_value(definition)

@@ -28,7 +28,7 @@ _FLOOR: Final = "floor"
 _LOWER_COST: Final = 4
 
 
-def doubt_watermarks(contents: Contents) -> None:
+def invalidate_watermarks(contents: Contents) -> None:
     """Make every message count as redelivered at the next start, in a store that lost commits."""
     contents.values.setdefault(_KIND, {})[_RUN] = pack_value("repaired")
 

@@ -14,7 +14,7 @@ from parleymq.swiftlets.kernel.clock import LoopClock
 from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.turn import Turn
 from parleymq.swiftlets.mgmt import packing
-from parleymq.swiftlets.queues.hosts.host import Observer
+from parleymq.swiftlets.queues.hosts.host import HostObserver
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from testbed.managing import names, url_of
 from testbed.processes import RouterProcess
@@ -61,7 +61,7 @@ def test_an_error_at_the_end_of_a_large_import_changes_nothing(admin):
 
 
 def test_a_queue_that_a_client_declares_meanwhile_stays(router, admin):
-    class Rival(Observer):
+    class Rival(HostObserver):
         def queue_added(self, host, queue):
             if queue.name == NAMES[0]:
                 host.add_queue(DeclareQueue(name=NAMES[-1], durable=False))

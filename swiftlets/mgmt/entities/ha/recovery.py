@@ -14,7 +14,7 @@ from parleymq.stacks.model.values import unpack_value
 from parleymq.swiftlets.ha.set_aside import ENTRY_ITEMS
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.queues.enqueue.enqueuer import Publisher
-from parleymq.swiftlets.queues.hosts.repair import makes_sense
+from parleymq.swiftlets.queues.hosts.repair import is_well_formed
 from parleymq.swiftlets.queues.hosts.saved_definitions import restore
 from parleymq.swiftlets.queues.metadata import Metadata
 from parleymq.swiftlets.queues.queue import UNDELIVERABLE, Queue
@@ -70,7 +70,7 @@ def take_piece(call: Call, piece: Any, is_last: bool) -> dict[str, Any] | None:
             int(queue_index["lane"]),
         )
         is_sound = bool(queue_index["sound"])
-        if not makes_sense(kind, saved):
+        if not is_well_formed(kind, saved):
             raise ValueError("their queue's definition makes no sense")
     except (TypeError, ValueError, LookupError) as error:
         raise PreconditionFailed(f"these are no set-aside messages: {error}") from error
@@ -190,7 +190,7 @@ def _send(queues: QueuesSwiftlet, queue: Queue, level: int, message: Message) ->
         enqueuer.retry_later(queue, level, copy)
         return ""
     publisher = Publisher(queues.host(queue.host.name).topology, enqueuer)
-    publisher.never_displace()
+    publisher.forbid_eviction()
     if not queue.selects(copy, publisher):
         return "its selector does not match; subscribe with the former one"
     return "the queue is full" if enqueuer.send([queue], copy, publisher) == REFUSED else ""
