@@ -51,7 +51,10 @@ class Principal:
     def has_credentials_of(self, other: "Principal") -> bool:
         """Return whether what proved the other principal would still prove this one."""
         ours, theirs = self.user, other.user
-        return (ours.verifier, ours.imported) == (theirs.verifier, theirs.imported)
+        # An imported hash proves nothing once a verifier has replaced it.
+        return ours.verifier == theirs.verifier and (
+            ours.verifier is not None or ours.imported == theirs.imported
+        )
 
     def may_log_in(self, loopback: bool) -> bool:
         """Return whether a new login would be accepted. Open connections do not depend on it."""

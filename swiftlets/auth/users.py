@@ -83,6 +83,9 @@ class User:
         """Return whether the password is known only as an imported hash, which SCRAM cannot use."""
         return self.verifier is None and self.imported is not None
 
+    is_unconverted = has_imported_hash_only
+    """Plugins know `has_imported_hash_only` by this name too."""
+
     def can_log_in(self) -> bool:
         """Return whether the user has a password."""
         return self.verifier is not None or self.imported is not None

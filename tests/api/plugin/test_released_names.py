@@ -3,6 +3,8 @@
 import attrs
 
 from parleymq.plugin import Carriage, Layout, PayloadEncoding, Table, TableStack, both
+from parleymq.plugin.router import User
+from parleymq.swiftlets.auth.imported_hash import ImportedHash
 
 
 def table(**encoding):
@@ -26,3 +28,8 @@ def test_a_copied_table_keeps_or_changes_its_encoding_by_either_name():
     assert attrs.evolve(old, layout=Layout.NAMED).carriage is Carriage.OPAQUE
     assert attrs.evolve(old, carriage=Carriage.INLINE).carriage is Carriage.INLINE
     assert attrs.evolve(old, payload_encoding=Carriage.INLINE).carriage is Carriage.INLINE
+
+
+def test_a_user_says_whether_it_is_unconverted():
+    assert User(name="a", verifier=None, imported=ImportedHash.of("pw", b"salt")).is_unconverted()
+    assert not User(name="a", verifier=None).is_unconverted()

@@ -296,6 +296,19 @@ def test_an_export_makes_another_router_the_same(router, admin, session, channel
             assert second.get("/queues/own")["max_length"] == 3
 
 
+def test_a_tool_stays_logged_in_until_an_import_changes_its_password(router, admin):
+    admin.import_definitions(DOCUMENT)
+    # This login gives the user a verifier, and the export holds that in place of the hash.
+    amqp(router, "boss", "pw").close()
+    with Admin(url_of(router, "boss", "pw")) as tool:
+        admin.import_definitions(admin.export_definitions())
+        assert tool.get("/users/boss")["name"] == "boss"
+        boss = {"name": "boss", **hashed("other", "sha512"), "tags": ["administrator"]}
+        admin.import_definitions({"users": [boss]})
+        with pytest.raises(parleymq.AccessRefused, match="new password"):
+            tool.get("/users/boss")
+
+
 def test_a_real_rabbitmq_export_imports_and_its_clients_work(router, tmp_path):
     def work(connection):
         with connection:
