@@ -188,7 +188,7 @@ class ServerEnd(Amqp091Endpoint):
         elif self._handshake is not None:
             self._handshake.handle(name, fields)
         elif name == "connection.update-secret":
-            # No login here expires, so there is nothing to renew.
+            # No built-in login expires. One that does is not renewed by this.
             self.send(0, "connection.update-secret-ok", {})
         elif name not in ("connection.blocked", "connection.unblocked"):
             raise AmqpError(CHANNEL_ERROR, f"unexpected method {name} on channel 0")

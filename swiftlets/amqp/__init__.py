@@ -1,1 +1,1 @@
-"""Serves the stacks that claim a foreign header, such as AMQP."""
+"""Serves AMQP 0-9-1 and AMQP 1.0, and holds their settings."""

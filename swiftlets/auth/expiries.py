@@ -5,7 +5,7 @@ from typing import Final
 from parleymq.stacks.model.errors import ConnectionForced
 from parleymq.stacks.model.ports.wire import Wire
 from parleymq.swiftlets.kernel.turn import Turn
-from parleymq.swiftlets.net.connection import Connection
+from parleymq.swiftlets.net.connection import Connection, fail_wire
 
 from .principal import Principal
 
@@ -39,9 +39,6 @@ class Expiries:
             elif self.has_expired(principal):
                 del self._watched[wire]
                 error = ConnectionForced(f"the credentials of {principal.name!r} have expired")
-                if isinstance(wire, Connection):
-                    wire.fail(error)
-                else:
-                    wire.close(str(error))
+                fail_wire(wire, error)
         if self._watched:
             self._turn.call_later(_CHECK_EVERY_MS, self._check)

@@ -31,7 +31,9 @@ class _UserMechanism(Mechanism):
         self._users = users
         self._passwords = passwords
 
-    def _end(self, login: SaslLogin, user: User | None, reason: str, data: bytes = b"") -> None:
+    def _accept_or_refuse(
+        self, login: SaslLogin, user: User | None, reason: str, data: bytes = b""
+    ) -> None:
         """Accept the user. If there is none, refuse the login with the reason."""
         if user is None:
             login.refuse(reason)
@@ -70,7 +72,9 @@ class Scram(_UserMechanism):
             login.challenge(reply)
         else:
             user = self._passwords.find(lookup.name, login.wire.loopback)
-            self._end(login, user if user == lookup.user else None, "the user has changed", reply)
+            self._accept_or_refuse(
+                login, user if user == lookup.user else None, "the user has changed", reply
+            )
 
 
 class _VerifierLookup:
@@ -103,7 +107,7 @@ class Plain(_UserMechanism):
             return
 
         def checked(user: User | None) -> None:
-            self._end(login, user, _WRONG_PASSWORD)
+            self._accept_or_refuse(login, user, _WRONG_PASSWORD)
 
         host, loopback = login.wire.peer.rpartition(":")[0], login.wire.loopback
         self._passwords.check(Attempt(login.claimed_name, password, host, loopback, checked))
@@ -119,7 +123,9 @@ class Anonymous(_UserMechanism):
         return self._users.find(GUEST, wire.loopback) is not None
 
     def respond(self, login: SaslLogin, response: bytes) -> None:
-        self._end(login, self._users.find(GUEST, login.wire.loopback), "there is no such user")
+        self._accept_or_refuse(
+            login, self._users.find(GUEST, login.wire.loopback), "there is no such user"
+        )
 
 
 class External(_UserMechanism):
@@ -133,4 +139,4 @@ class External(_UserMechanism):
     def respond(self, login: SaslLogin, response: bytes) -> None:
         login.claimed_name = login.wire.certified_name
         user = self._passwords.find(login.claimed_name, login.wire.loopback)
-        self._end(login, user, "there is no such user")
+        self._accept_or_refuse(login, user, "there is no such user")

@@ -56,7 +56,7 @@ class User:
         return not self.from_directory and any(tag in self.tags for tag in tags)
 
     def require(self, deed: str, *tags: str) -> None:
-        """Raise AccessRefused unless the user holds one of the tags. The deed is for its text."""
+        """Raise AccessRefused unless the user holds one of the tags. `deed` says what it tried."""
         if self.from_directory:
             raise AccessRefused(
                 f"user {self.name!r} may not {deed}: it comes from a directory plugin,"
@@ -108,7 +108,7 @@ class Users:
         self._guest = User(name=GUEST, verifier=Verifier.of(GUEST), tags=(ADMINISTRATOR,))
 
     def find(self, name: str, loopback: bool) -> User | None:
-        """The guest exists only on loopback, and only until there is a real user."""
+        """Return the named user. The guest exists only on loopback, and until there is another."""
         if not self.real:
             return self._guest if name == GUEST and loopback else None
         return self.real.get(name)

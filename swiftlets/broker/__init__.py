@@ -1,1 +1,1 @@
-"""The one door to the queues, for every protocol and tool: rights, publishing and consuming."""
+"""Every protocol and tool publishes, consumes and declares here, within its user's rights."""

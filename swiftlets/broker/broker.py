@@ -1,5 +1,6 @@
 """The `Broker` port that a stack is given: logins, and a client for each one that succeeds."""
 
+import functools
 from typing import TYPE_CHECKING
 
 from parleymq.stacks.model.errors import AccessRefused
@@ -9,7 +10,7 @@ from parleymq.stacks.model.ports.commands import ConnectionLimits
 from parleymq.stacks.model.ports.wire import Wire
 from parleymq.swiftlets.auth.principal import principal_of
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
-from parleymq.swiftlets.net.connection import Connection
+from parleymq.swiftlets.net.connection import Connection, fail_wire
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 
 if TYPE_CHECKING:
@@ -36,5 +37,5 @@ class RouterBroker(Broker):
             raise AccessRefused("the connection has ended")
         # The rights come first, so that a refusal does not tell which virtual hosts exist.
         principal.rights(vhost)
-        abort = wire.fail if isinstance(wire, Connection) else lambda error: wire.close(str(error))
+        abort = functools.partial(fail_wire, wire)
         return self._swiftlet.open_client(self._queues.host(vhost), principal, abort, wire)

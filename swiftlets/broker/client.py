@@ -43,7 +43,7 @@ Abort = Callable[[ParleyError], None]
 
 
 class BrokerClient(Client):
-    """`BrokerSwiftlet.open_client` makes one."""
+    """One user's access to one virtual host. `BrokerSwiftlet.open_client` makes it."""
 
     def __init__(
         self,
@@ -69,7 +69,7 @@ class BrokerClient(Client):
         )
 
     def move(self, abort: Abort, wire: Wire | None) -> None:
-        """The client belongs to another connection from now on, or to none."""
+        """Give the client to another connection, or to none while it waits for a reconnect."""
         self.abort, self.wire = abort, wire
         self.subscriptions.report_failures_to(abort)
 
@@ -132,15 +132,16 @@ class BrokerClient(Client):
     def attach(self, queue: Queue, consumer: Consumer, options: Consume) -> QueueSubscription:
         """Subscribe to a queue. The caller has checked that this client may read it."""
         others = queue.consumers.subscriptions
-        is_taken = bool(others) and others[0].options.exclusive
+        has_exclusive = bool(others) and others[0].options.exclusive
         is_shared = bool(others) or queue.rules.single_active_consumer
-        if not options.browse and (is_taken or (options.exclusive and is_shared)):
+        if not options.browse and (has_exclusive or (options.exclusive and is_shared)):
             raise AccessRefused(f"{self.host.label('queue', queue.name)} in exclusive use")
         subscription = self._subscription(queue, consumer, options)
         subscription.attach()
         return subscription
 
     def _exchange_target(self, name: str) -> Target:
+        """A user who may not write to the default exchange is checked for each queue instead."""
         permissions = self.permissions
         if not name and not permissions.rights.allows(WRITE, DEFAULT_EXCHANGE_NAME):
             default = self.host.exchange("")

@@ -53,7 +53,7 @@ class OpenClients(HostObserver):
             queue.owner.forget(queue)
 
     def _review_rights(self) -> None:
-        """Links were checked when they opened, so a client that may have lost a right ends."""
+        """End each client that may have lost a right, since links are checked only on opening."""
         names, self._changed_users = self._changed_users, set()
         for client in self:
             if client.user in names and not client.permissions.refresh():

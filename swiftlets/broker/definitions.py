@@ -4,7 +4,7 @@ import secrets
 
 import attrs
 
-from parleymq.stacks.model.errors import AccessRefused, PreconditionFailed, ResourceLocked
+from parleymq.stacks.model.errors import AccessRefused, PreconditionFailed
 from parleymq.stacks.model.ports.commands import Bind, DeclareExchange, DeclareQueue, QueueStatus
 from parleymq.stacks.model.replies import TEMPORARY_PREFIX
 from parleymq.swiftlets.queues.exchanges.exchange import Exchange
@@ -47,14 +47,14 @@ class ClientDefinitions:
 
     def declare_queue(self, command: DeclareQueue) -> QueueStatus:
         name = command.name or f"amq.gen-{secrets.token_urlsafe(16)}"
-        self._exclusive.free_name(name)
+        self._exclusive.reclaim_name(name)
         typed = with_default_type(command, self._host.default_queue_type)
         if name in self._host.queues:
             queue = self.queue(CONFIGURE, name)
             label = self._host.label("queue", name)
             if command.exclusive == (queue.owner is None):
-                raise ResourceLocked(f"cannot obtain exclusive access to locked {label}")
-            # A queue that was made by its bare name never had the default type to take.
+                raise self._exclusive.locked_error(queue)
+            # A queue that was created on first use did not get the host's default type.
             is_native = queue.metadata.native and queue.rules.type.name == CLASSIC
             check_equivalent(queue.declaration, command if is_native else typed, label)
             queue.touch()

@@ -63,7 +63,7 @@ class Destinations:
         return target
 
     def producer(self, client: BrokerClient, destination: Destination) -> Target:
-        destination = self._localise(_reply_destination(destination))
+        destination = self._without_own_router(_reply_destination(destination))
         for resolve in self._resolvers:
             if (target := resolve(client, destination)) is not None:
                 return target
@@ -82,7 +82,7 @@ class Destinations:
     def consumer(
         self, client: BrokerClient, destination: Destination, consumer: Consumer, options: Consume
     ) -> Subscription:
-        destination = self._localise(destination)
+        destination = self._without_own_router(destination)
         name = destination.name
         if destination.router:
             raise PreconditionFailed(f"to consume from {destination}, connect to that router")
@@ -108,12 +108,15 @@ class Destinations:
         admit(name)
         return ExchangeTarget(client.publisher, client.host.exchange(TOPIC_EXCHANGE), admit)
 
-    def _localise(self, destination: Destination) -> Destination:
+    def _without_own_router(self, destination: Destination) -> Destination:
         here = destination.router == self.router
         return attrs.evolve(destination, router="") if here else destination
 
     def _admit(self, client: BrokerClient, name: str) -> None:
-        """This runs whenever routes change, so a send is never confirmed into a deleted queue."""
+        """Check that the client may send to a queue, and create the queue if it is missing.
+
+        This runs again whenever routes change, so a send is never confirmed into a deleted queue.
+        """
         if not name.startswith(RESERVED_PREFIX) or name in client.host.queues:
             client.permissions.require_queue_write(name)
         self._create_if_missing(client, name)

@@ -25,7 +25,7 @@ class ExclusiveQueues:
         queue.make_exclusive(self)
 
     def add_temporary(self, name: str) -> None:
-        self.free_name(name)
+        self.reclaim_name(name)
         if name not in self._host.queues:
             if len(self._queues) >= MAX_TEMPORARIES:
                 raise LimitExceeded(f"a connection is limited to {MAX_TEMPORARIES} temporaries")
@@ -41,11 +41,14 @@ class ExclusiveQueues:
     def check_unlocked(self, queue: Queue) -> None:
         """Refuse a queue that is exclusive to another client."""
         if queue.owner is not None and queue.owner is not self:
-            label = self._host.label("queue", queue.name)
-            raise ResourceLocked(f"cannot obtain exclusive access to locked {label}")
+            raise self.locked_error(queue)
 
-    def free_name(self, name: str) -> None:
-        """A queue that waits for its turn to be deleted must not stand in a newcomer's way."""
+    def locked_error(self, queue: Queue) -> ResourceLocked:
+        label = self._host.label("queue", queue.name)
+        return ResourceLocked(f"cannot obtain exclusive access to locked {label}")
+
+    def reclaim_name(self, name: str) -> None:
+        """If a queue of this name awaits deletion, delete it now, so that the name is free."""
         if queue := self._host.queues.get(name):
             is_orphan = isinstance(queue.owner, ExclusiveQueues) and queue.owner._closed
             if is_orphan or queue.is_abandoned():

@@ -19,6 +19,7 @@ class ExpiringKeys:
         self._is_expiring = False
         self._ends_ms: dict[str, int] = {}
         self._due: list[tuple[int, str]] = []
+        """This heap has one entry for each key. A renewed key moves when its old time comes."""
         # The time that the router was down does not count: nobody could come back during it.
         for key, (keep_ms, _) in store.all(_KIND).items():
             self._keep(key, keep_ms)

@@ -53,7 +53,10 @@ class Permissions:
             self.require(WRITE, "queue", name)
 
     def require_onward(self, exchange: str, key: object = None) -> None:
-        """The router will publish there for this client, and checks no message when it does."""
+        """Require the right to write to an exchange to which the router will forward messages.
+
+        That is a dead-letter, alternate or bound exchange. No right is checked when it forwards.
+        """
         self.require(WRITE, "exchange", exchange)
         if exchange == REMOTE_EXCHANGE:
             if isinstance(key, str) and not self.rights.allows(WRITE, DEFAULT_EXCHANGE_NAME):

@@ -53,9 +53,8 @@ class BrokerSwiftlet(Swiftlet[Any]):
         )
         """These limits hold for every protocol whose own Swiftlet does not change them."""
         self._selectors = SelectorCompiler()
-        self._scheduler = queues.resources.scheduler
         self._ports: list[RouterBroker] = []
-        self._checking: Job | None = None
+        self._timeout_check: Job | None = None
         queues.add_observer(self.clients)
         self._auth.users.add_listener(self.clients.user_changed)
         self._storage.add_pressure_listener(self.block_publishers)
@@ -87,7 +86,7 @@ class BrokerSwiftlet(Swiftlet[Any]):
     def open_client(
         self, host: VirtualHost, principal: Principal, abort: Abort, wire: Wire | None = None
     ) -> BrokerClient:
-        """A tool inside the router has no wire. Whoever opens a client must close it."""
+        """Open a client, which the caller must close. A tool inside the router has no wire."""
         client = BrokerClient(self, host, principal, abort, wire)
         self.clients.add(client)
         return client
@@ -109,8 +108,9 @@ class BrokerSwiftlet(Swiftlet[Any]):
 
     def _tick(self) -> None:
         self.expiring_keys.expire()
-        if self._checking is None or self._checking.done:
-            self._checking = self._scheduler.start(self.clients.check_consumer_timeouts())
+        if self._timeout_check is None or self._timeout_check.done:
+            steps = self.clients.check_consumer_timeouts()
+            self._timeout_check = self.kernel.scheduler.start(steps)
 
 
 @hookimpl

@@ -54,7 +54,7 @@ class ExchangeTarget(Target):
 
     def defer(self, message: Message) -> None:
         if self._exchange.deleted:
-            self._follow_name()
+            self._find_successor()
         message.stepped_ms = self._enqueuer.clock_steps.total_ms
 
     def _parts(self, message: Message, keys: list[str]) -> list[tuple[list[Queue], Message]]:
@@ -73,8 +73,8 @@ class ExchangeTarget(Target):
         if not keys and self._topology.last_was_by_key:
             self._routed, self._generation = message.address, self._topology.generation
 
-    def _follow_name(self) -> None:
-        """Its exchange was deleted, and another may have been declared under that name."""
+    def _find_successor(self) -> None:
+        """Replace the deleted exchange with the one that has its name now, if there is one."""
         successor = self._topology.exchanges.get(self._exchange.name)
         if successor is None or successor.declaration.internal:
             raise NotFound(f"no exchange {self._exchange.name!r}")
@@ -82,7 +82,7 @@ class ExchangeTarget(Target):
 
     def _queues_for(self, message: Message, keys: list[str]) -> list[Queue]:
         if self._exchange.deleted:
-            self._follow_name()
+            self._find_successor()
         if self._admit is not None:
             self._admit(message.address.key)
             for key in keys:

@@ -22,22 +22,24 @@ MAX_ABSENT: Final = 10_000
 
 
 class StoredSession(ResumableSession):
+    """A session that outlasts its connection, and whose progress is kept in the store."""
+
     client: BrokerClient
 
     def __init__(
-        self, stays: "ResumableSessions", key: str, client: BrokerClient, record: dict[str, Any]
+        self, sessions: "ResumableSessions", key: str, client: BrokerClient, record: dict[str, Any]
     ) -> None:
         progress = Progress()
         progress.sequence, progress.refusals = record["sequence"], record["refusals"]
         progress.commits = record["commits"]
         super().__init__(client, progress)
         self.record = record
-        self._resumables = stays
+        self._sessions = sessions
         self._key = key
 
     def save(self) -> None:
         self.record["sequence"] = self.progress.sequence
-        self._resumables.store.put(_KIND, self._key, self.record)
+        self._sessions.store.put(_KIND, self._key, self.record)
 
     def temporary_name(self, request: int) -> str:
         # The key holds the client's secret id, so nobody else can make a queue of this name.
@@ -48,10 +50,10 @@ class StoredSession(ResumableSession):
         self.record["connected"] = False
         self.save()
         self.client.move(self._abort, None)
-        self._resumables.await_return(self._key)
+        self._sessions.await_return(self._key)
 
     def end(self) -> None:
-        self._resumables.forget(self._key)
+        self._sessions.forget(self._key)
 
     def close_client(self) -> None:
         super().end()
@@ -65,19 +67,21 @@ class ResumableSessions:
         self.store = store
         self._turn = turn
         self._window_ms = window_ms
-        self._resumables: dict[str, StoredSession] = {}
+        self._sessions: dict[str, StoredSession] = {}
         self._absent: dict[str, Timer] = {}
+        """The timer that ends each session without a connection, oldest first."""
         # The time that the router was down does not count: nobody could come back during it.
         for key in store.all(_KIND):
             self.await_return(key)
 
     def claim(self, client: Client, connect: dict[str, Any]) -> ResumableSession:
+        """Return the session of a client that has logged in: the one that it left, or a new one."""
         assert isinstance(client, BrokerClient)
         key = f"{client.vhost}\0{client.user}\0{connect['client_id']}"
-        old = self._resumables.get(key)
+        old = self._sessions.get(key)
         record = old.record if old else self.store.get(_KIND, key)
         try:
-            _check(connect, record)
+            _check_connect(connect, record)
         except ParleyError:
             client.close()
             raise
@@ -86,7 +90,7 @@ class ResumableSessions:
         if key in self._absent:
             self._absent.pop(key).cancel()
         epoch, previous = connect["epoch"], connect["previous_epoch"]
-        # Otherwise the client's last connection was to another router, or too long ago.
+        # A client does not resume if its last connection was to another router, or too long ago.
         resumed = record is not None and record["first_epoch"] <= previous <= record["epoch"]
         if not resumed:
             record = {"first_epoch": epoch, "crash_epoch": 0, "refusals": [], "commits": {}}
@@ -96,7 +100,7 @@ class ResumableSessions:
         elif old is not None:
             record["sequence"] = old.progress.sequence
         record |= {"epoch": epoch, "connected": True}
-        resumable = self._resumables[key] = StoredSession(self, key, client, record)
+        resumable = self._sessions[key] = StoredSession(self, key, client, record)
         if old is not None:
             _hand_over(old, resumable)
         resumable.window_ms, resumable.resumed = self._window_ms, resumed
@@ -105,7 +109,7 @@ class ResumableSessions:
         resumable.progress.sequence = max(resumable.progress.sequence, connect["confirmed"])
         resumable.progress.heard(connect["confirmed"])
         resumable.save()
-        # A first login has nothing to be told about, so it does not wait for the disk.
+        # Only a resumed client is told of earlier sends, so a first login waits for no sync.
         self.store.write_before_output()
         if resumed:
             resumable.client.sync_all()
@@ -121,15 +125,15 @@ class ResumableSessions:
         self.store.delete(_KIND, key)
         if key in self._absent:
             self._absent.pop(key).cancel()
-        if key in self._resumables:
-            self._resumables.pop(key).close_client()
+        if key in self._sessions:
+            self._sessions.pop(key).close_client()
 
     def stop(self) -> None:
         for timer in self._absent.values():
             timer.cancel()
 
 
-def _check(connect: dict[str, Any], record: dict[str, Any] | None) -> None:
+def _check_connect(connect: dict[str, Any], record: dict[str, Any] | None) -> None:
     if len(connect["client_id"]) > _MAX_CLIENT_ID:
         raise ProtocolError(f"connect.client_id is limited to {_MAX_CLIENT_ID} characters")
     if record is not None and connect["epoch"] <= record["epoch"]:
@@ -137,7 +141,10 @@ def _check(connect: dict[str, Any], record: dict[str, Any] | None) -> None:
 
 
 def _hand_over(old: StoredSession, new: StoredSession) -> None:
-    """What was opened under other rights is opened afresh, so that it is checked again."""
+    """Let the new session keep the old client, with its temporaries and subscriptions.
+
+    If the rights have changed, the old client is closed, so that each link is checked again.
+    """
     if old.client.closed or not old.client.has_rights_of(new.client):
         old.close_client()
     else:

@@ -374,3 +374,11 @@ class _Output(Task):
             self.connection.flush()
         finally:
             self.scheduled = False
+
+
+def fail_wire(wire: Wire, error: ParleyError) -> None:
+    """End a wire because of an error. Only a `Connection` can send its stack's error frame."""
+    if isinstance(wire, Connection):
+        wire.fail(error)
+    else:
+        wire.close(str(error))

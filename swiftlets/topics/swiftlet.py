@@ -38,7 +38,7 @@ class TopicsSwiftlet(Swiftlet[Any]):
     def subscribe(
         self, client: BrokerClient, pattern: str, consumer: Consumer, options: Consume
     ) -> QueueSubscription:
-        """For a client that has been found to have the right.
+        """Subscribe to a topic. The caller has checked that the client may read it.
 
         A named subscription belongs to its user, so no client id is needed to find it again.
         """
@@ -46,7 +46,7 @@ class TopicsSwiftlet(Swiftlet[Any]):
         if options.browse:
             raise Unsupported("a topic cannot be browsed, since it holds no messages")
         selector = self._broker.compile_selector(options.selector) if options.selector else None
-        queue = self._queue(client, pattern, options)
+        queue = self._find_or_add_queue(client, pattern, options)
         queue.set_filter(selector)
         if queue.durable:
             client.sync_all()
@@ -57,7 +57,7 @@ class TopicsSwiftlet(Swiftlet[Any]):
         return subscription
 
     def describe(self, client: BrokerClient, name: str) -> tuple[str, str, bool]:
-        """A durable subscription's pattern and selector, and whether it is shared."""
+        """Return a durable subscription's pattern and selector, and whether it is shared."""
         metadata = _durable_queue(client, name).metadata
         assert metadata.subscription is not None
         return metadata.subscription.pattern, metadata.subscription.selector, metadata.shared
@@ -71,14 +71,14 @@ class TopicsSwiftlet(Swiftlet[Any]):
 
     def _restore_filters(self, host: VirtualHost) -> None:
         for queue in host.queues.values():
-            about = queue.metadata.subscription
-            if about is not None and about.selector:
-                queue.set_filter(self._broker.compile_selector(about.selector))
+            record = queue.metadata.subscription
+            if record is not None and record.selector:
+                queue.set_filter(self._broker.compile_selector(record.selector))
 
-    def _queue(self, client: BrokerClient, pattern: str, options: Consume) -> Queue:
+    def _find_or_add_queue(self, client: BrokerClient, pattern: str, options: Consume) -> Queue:
         host, durable, shared = client.host, bool(options.durable_name), bool(options.shared_name)
         name = options.durable_name or options.shared_name
-        about = TopicSubscription(
+        record = TopicSubscription(
             name=name, user=client.user, pattern=pattern, selector=options.selector
         )
         if shared and options.no_local:
@@ -90,10 +90,9 @@ class TopicsSwiftlet(Swiftlet[Any]):
             else SUBSCRIPTION_PREFIX + secrets.token_hex(12)
         )
         if queue := host.queues.get(queue_name):
-            unchanged = queue.metadata.subscription == about
-            if queue.consumers.subscriptions and not (
-                shared and unchanged and queue.metadata.shared
-            ):
+            unchanged = queue.metadata.subscription == record
+            may_join = shared and unchanged and queue.metadata.shared
+            if queue.consumers.subscriptions and not may_join:
                 raise ResourceLocked(f"the subscription {name!r} has a consumer")
             if not unchanged and (queue.unsettled or not queue.is_empty()):
                 raise PreconditionFailed(
@@ -106,7 +105,7 @@ class TopicsSwiftlet(Swiftlet[Any]):
                 return queue
             host.delete_queue(queue)
         declaration = DeclareQueue(name=queue_name, durable=durable, auto_delete=not durable)
-        metadata = Metadata(native=True, subscription=about, shared=shared)
+        metadata = Metadata(native=True, subscription=record, shared=shared)
         queue = host.add_queue(declaration, metadata)
         host.bind(Bind(source=TOPIC_EXCHANGE, destination=queue_name, key=pattern))
         return queue
