@@ -421,3 +421,44 @@ def test_tls_connections(tmp_path):
                 peer.drop()
             with pytest.raises(ssl.SSLError):
                 amqp10.Peer(router.port, tls=ssl.create_default_context())
+
+
+@pytest.mark.parametrize("queues", [1, 300])
+def test_imports_of_definitions(router, queues):
+    names = [f"imported{number}" for number in range(queues)]
+    definitions = {
+        "users": [{"name": "admin", "password": "secret", "tags": ["administrator"]}],
+        "queues": [{"name": name, "vhost": "/", "durable": True} for name in names],
+    }
+    with all_freed(router), Admin(router.url) as admin:
+        with pytest.raises(parleymq.ParleyError, match="nothing was imported"):
+            admin.import_definitions(definitions | {"exchanges": [{"name": 1}]})
+        admin.import_definitions(definitions, dry_run=True)
+        admin.import_definitions({"queues": definitions["queues"]})
+        admin.export_definitions()
+        for name in names:
+            admin.delete(f"/queues/{name}")
+
+
+@pytest.mark.parametrize("max_bytes", [1024, 2**20])
+def test_a_trace_that_ends_before_its_connections(router, max_bytes):
+    with all_freed(router), Admin(router.url) as admin:
+        admin.create("/traces/made", max_bytes=max_bytes)
+        with amqp091.connect(router.port) as peer, parleymq.connect(router.url) as connection:
+            use_natively(connection)
+            other = amqp10.Peer(router.port)
+            peer.status("q")
+            admin.run("/traces/made", "stop")
+            admin.delete("/traces/made")
+            other.drop()
+
+
+def test_dials_that_fail_during_a_trace(router):
+    with socket.socket() as deaf, all_freed(router), Admin(router.url) as admin:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"amqp://127.0.0.1:{deaf.getsockname()[1]}"
+        admin.create("/traces/made")
+        admin.create("/shovels/made", source_queue="q", destination_queue="q", destination_url=url)
+        eventually(lambda: admin.get("/shovels/made")["state"] == "retrying")
+        admin.delete("/shovels/made")
+        admin.delete("/traces/made")

@@ -67,6 +67,14 @@ class Plan:
     unsupported: list[str] = attrs.field(factory=list)
     errors: list[str] = attrs.field(factory=list)
 
+    def __enter__(self) -> "Plan":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        # Steps and checks may refer back to the plan, which would be reference cycles.
+        self.steps.clear()
+        self.checks.clear()
+
     def apply(self) -> None:
         for step in self.steps:
             step()

@@ -6,6 +6,7 @@ store, and then applied a slice at a time. If the router stops midway, it goes o
 """
 
 import asyncio
+import contextlib
 import logging
 import operator
 from collections import Counter
@@ -74,14 +75,14 @@ class Importer:
     async def _load(
         self, call: Call, document: Mapping[str, Any], dry_run: bool, skip_unsupported: bool
     ) -> dict[str, Any]:
-        async with self._one_at_a_time:
+        async with self._one_at_a_time, contextlib.AsyncExitStack() as plans:
             entries = await gathered(
                 call.kernel.scheduler, self._entries(document, call.vhost), CHEAP_ITEMS
             )
-            plan = Plan(call, is_export="rabbitmq_version" in document)
+            plan = plans.enter_context(Plan(call, is_export="rabbitmq_version" in document))
             changing = await self._plan_all(plan, entries)
             if (left_out := plan.all_left_out()) != plan.left_out:
-                plan = Plan(call, is_export=plan.is_export, left_out=left_out)
+                plan = plans.enter_context(Plan(call, is_export=plan.is_export, left_out=left_out))
                 changing = await self._plan_all(plan, entries)
             _check(plan, dry_run or skip_unsupported)
             if not dry_run and len(entries) <= ROWS:
@@ -158,10 +159,10 @@ class Importer:
         conflicts: list[str] = []
         for key in map(str, range(self._store.get(_KIND, _MANIFEST)["slices"])):
             await call.kernel.scheduler.next_slice()
-            plan = Plan(call)
-            for entry in self._store.get(_KIND, key) or ():
-                self._plan(plan, entry)
-            plan.apply()
+            with Plan(call) as plan:
+                for entry in self._store.get(_KIND, key) or ():
+                    self._plan(plan, entry)
+                plan.apply()
             self._store.delete(_KIND, key)
             conflicts += plan.errors + [each for each in plan.unsupported if each not in reported]
         self._store.delete(_KIND, _MANIFEST)

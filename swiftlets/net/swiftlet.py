@@ -75,7 +75,7 @@ class NetSwiftlet(Swiftlet[NetSettings]):
         self._on_stopped.append(callback)
 
     def add_connection_listener(self, listener: Callable[[Connection], None]) -> None:
-        """The listener is told of each new connection, before it has a socket."""
+        """The listener is told of each new connection, before it reads or writes anything."""
         self._on_connection.append(listener)
 
     def serve(self, family: str, acceptor: Acceptor) -> None:
@@ -137,8 +137,9 @@ class NetSwiftlet(Swiftlet[NetSettings]):
         self, host: str, port: int, tls: ssl.SSLContext | None, start: Callable[[Connection], None]
     ) -> Connection:
         """Open a connection. `start` sets its `endpoint` before anything is read."""
-        connection = self.new_connection(host_and_port((host, port)), False)
-        connection.start_when_open(start, dialled=True)
+        connection = self._socket_connection(
+            host_and_port((host, port)), False, start, dialled=True
+        )
         protocol = protocol_for(connection, tls is not None)
         async with asyncio.timeout(self.settings.handshake_ms / 1000):
             loop = asyncio.get_running_loop()
@@ -170,28 +171,45 @@ class NetSwiftlet(Swiftlet[NetSettings]):
         return connection
 
     def new_connection(self, peer: str, loopback: bool) -> Connection:
-        handshake_ms = self.settings.handshake_ms
-        connection = Connection(
+        """Make a connection, which the caller must open at once with a transport of its own."""
+        connection = self._make_connection(peer, loopback)
+        self._announce(connection)
+        return connection
+
+    def _socket_connection(
+        self, peer: str, loopback: bool, start: Callable[[Connection], None], dialled: bool
+    ) -> Connection:
+        """A dial or a TLS handshake may fail, so the listeners are told only once it is open."""
+
+        def opened(connection: Connection) -> None:
+            self._announce(connection)
+            start(connection)
+
+        connection = self._make_connection(peer, loopback)
+        connection.start_when_open(opened, dialled)
+        return connection
+
+    def _make_connection(self, peer: str, loopback: bool) -> Connection:
+        return Connection(
             self.kernel.turn,
             self._busy_poll,
             self._handshake_limiter,
             peer,
             loopback,
-            handshake_ms,
+            self.settings.handshake_ms,
             self.connections,
         )
+
+    def _announce(self, connection: Connection) -> None:
         for listener in self._on_connection:
             listener(connection)
-        return connection
 
     def _urls(self, address: tuple[str, int]) -> list[str]:
         schemes = ["smqp"] if self.tls is None else ["smqps", "smqp"]
         return [f"{scheme}://{host_and_port(address)}" for scheme in schemes]
 
     def _accept(self, peer: str, loopback: bool) -> Connection:
-        connection = self.new_connection(peer, loopback)
-        connection.start_when_open(self._greet, dialled=False)
-        return connection
+        return self._socket_connection(peer, loopback, self._greet, dialled=False)
 
     def _greet(self, connection: Connection) -> None:
         connection.endpoint = Greeter(connection, self.offers)

@@ -48,14 +48,16 @@ class Recording:
     connections: int = 0
     _out: BinaryIO | None = attrs.field(default=None, init=False)
     _scheduler: Scheduler = attrs.field(init=False)
-    _on_end: Callable[[], None] = attrs.field(init=False)
+    _on_end: Callable[["Recording"], None] = attrs.field(init=False)
     _backlog: collections.deque[tuple[Work, int]] = attrs.field(
         factory=collections.deque, init=False
     )
     _backlog_bytes: int = attrs.field(default=0, init=False)
     _worker: asyncio.Task[None] | None = attrs.field(default=None, init=False)
 
-    def begin(self, scheduler: Scheduler, header: bytes, on_end: Callable[[], None]) -> None:
+    def begin(
+        self, scheduler: Scheduler, header: bytes, on_end: Callable[["Recording"], None]
+    ) -> None:
         """Create the file. `on_end` is called when the trace stops accepting traffic."""
         self.file.parent.mkdir(mode=0o700, exist_ok=True)
         descriptor = os.open(self.file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
@@ -105,7 +107,7 @@ class Recording:
     def _stop_accepting(self, state: str) -> None:
         if self.state == RECORDING:
             self.state = state
-            self._on_end()
+            self._on_end(self)
 
     async def _work(self) -> None:
         try:

@@ -40,7 +40,7 @@ class TraceSwiftlet(Swiftlet[NoSettings]):
         recording = Recording(self._folder / f"{name}.pcap", **options)
         self._check(name, recording)
         try:
-            recording.begin(self.kernel.scheduler, FILE_HEADER, lambda: self._untap(recording))
+            recording.begin(self.kernel.scheduler, FILE_HEADER, self._untap)
         except OSError as error:
             raise PreconditionFailed(f"cannot write {recording.file}: {error.strerror}") from error
         self.recordings[name] = recording

@@ -18,6 +18,26 @@ _PIECE_BYTES: Final = 2048
 _UNKNOWN_ADDRESS: Final = ("0.0.0.0", 0)
 
 
+class _Frames:
+    """Listens to the dissector, which would form a reference cycle with the transcript itself."""
+
+    def __init__(self) -> None:
+        self.pending: list[tuple[bool, bytes | int]] = []
+        """Frames, and the sizes of gaps, that are not yet packets."""
+        self._sides_with_frames: set[bool] = set()
+
+    def frame(
+        self, from_client: bool, description: Description, describer: Describer | None
+    ) -> None:
+        self._sides_with_frames.add(from_client)
+        self.pending.append((from_client, description.data))
+
+    def mark(self, from_client: bool, name: str, text: str, skipped_bytes: int) -> None:
+        # The rest of a frame that was under way when the trace began is no gap.
+        if from_client in self._sides_with_frames:
+            self.pending.append((from_client, skipped_bytes))
+
+
 class Transcript:
     def __init__(
         self,
@@ -27,12 +47,10 @@ class Transcript:
         server: Address | None,
     ) -> None:
         """`stack_at_start` is empty unless the connection was open when the trace began."""
-        self._dissector: Dissector | None = Dissector(registry, self)
+        self._frames = _Frames()
+        self._dissector: Dissector | None = Dissector(registry, self._frames)
         self._client = client or _UNKNOWN_ADDRESS
         self._packets = Packets(self._client, server or _UNKNOWN_ADDRESS, monotonic_ns())
-        self._pending: list[tuple[bool, bytes | int]] = []
-        """Frames, and the sizes of gaps, that are not yet packets."""
-        self._sides_with_frames: set[bool] = set()
         self._has_opened = False
         for stack in registry.stacks(stack_at_start.partition(" ")[0]):
             if stack.name == stack_at_start:
@@ -41,7 +59,7 @@ class Transcript:
                     # Native frames cannot be read without knowing their version.
                     hello = Hello(stack.family, (stack.version,), _SYNTHETIC_HELLO_NOTE)
                     answer = Answer(stack.version, (stack.version,), _SYNTHETIC_HELLO_NOTE)
-                    self._pending = [(True, hello.encode()), (False, answer.encode())]
+                    self._frames.pending = [(True, hello.encode()), (False, answer.encode())]
 
     def carrying(self, from_client: bool, time: float, data: bytes) -> Work:
         if not self._has_opened:
@@ -52,20 +70,7 @@ class Transcript:
             yield from self._as_packets(time)
 
     def closing(self, time: float) -> Work:
-        # The dissector refers back to this transcript, which would be a reference cycle.
-        self._dissector = None
         yield self._packets.closing(time)
-
-    def frame(
-        self, from_client: bool, description: Description, describer: Describer | None
-    ) -> None:
-        self._sides_with_frames.add(from_client)
-        self._pending.append((from_client, description.data))
-
-    def mark(self, from_client: bool, name: str, text: str, skipped_bytes: int) -> None:
-        # The rest of a frame that was under way when the trace began is no gap.
-        if from_client in self._sides_with_frames:
-            self._pending.append((from_client, skipped_bytes))
 
     def _follow(self, from_client: bool, data: bytes) -> None:
         if self._dissector is None:
@@ -78,7 +83,7 @@ class Transcript:
             self._dissector = None
 
     def _as_packets(self, time: float) -> Work:
-        pending, self._pending = self._pending, []
+        pending, self._frames.pending = self._frames.pending, []
         yield []
         for from_client, frame in pending:
             if isinstance(frame, int):
