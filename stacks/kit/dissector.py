@@ -122,7 +122,8 @@ class Dissector:
         if self._reply_has_no_header:
             stream.is_opening = False
             return 0
-        match, stack = self._registry.identify(data)
+        # A `recognize` function is written for a client's bytes, so it never sees a server's.
+        match, stack = self._registry.identify(data, lambda each: stream.up or bool(each.headers))
         if match is Match.MORE or (stack is None and len(data) < HEADER_BYTES):
             stream.needed = len(data) + 1
             return 0
@@ -134,7 +135,7 @@ class Dissector:
             return 0
         if stack is not None:
             self._choose(stack, stream.up)
-            self._reply_has_no_header = stream.up and not stack.headers
+            self._reply_has_no_header = not stack.headers
             if not stream.up and self._streams[True].unclaimed == data[:_NAME_BYTES]:
                 description = Description("protocol-header", {}, data[:HEADER_BYTES])
                 description.refusal = (

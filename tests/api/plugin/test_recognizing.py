@@ -119,6 +119,32 @@ def test_a_trace_comes_to_the_same_decision(install):
     assert (dissector.stack, frames) == ("hi 2", said)
 
 
+CURIOUS = """
+from parleymq.negotiation import Match, Stack, hookimpl
+
+@hookimpl
+def parleymq_stacks():
+    return [Stack(family="curious", version=1, recognize=lambda opening: %s)]
+"""
+
+
+@pytest.mark.parametrize("answer", ["1 / 0", "Match.MORE"])
+def test_a_function_cannot_spoil_the_trace_of_a_protocol_with_a_header(install, answer):
+    names = []
+
+    class Listener:
+        def frame(self, up, description, describer):
+            names.append(description.name)
+
+    registry = Registry()
+    registry.load("parleymq.stacks.amqp091.stack")
+    registry.load(install("curious", CURIOUS % answer))
+    dissector = Dissector(registry, Listener())
+    dissector.feed(True, b"AMQP\x00\x00\x09\x01")
+    dissector.feed(False, b"\x08\x00\x00\x00\x00\x00\x00\xce")
+    assert names == ["protocol-header", "heartbeat"]
+
+
 GREEDY = """
 from parleymq.negotiation import Match, Stack, hookimpl
 
