@@ -27,7 +27,7 @@ class Collector:
         self._collected_at = time.monotonic()
 
     def watch(self, kernel: Kernel) -> None:
-        """Call it for each kernel that is ready. One that stands by holds nobody up."""
+        """Call this for each kernel that is ready. A standby has no clients, so it may pause."""
         if kernel.restarts and kernel.standing_by:
             self._collect_all()
         kernel.turn.every(_TICK_MS, self.tick)

@@ -462,3 +462,25 @@ def test_dials_that_fail_during_a_trace(router):
         eventually(lambda: admin.get("/shovels/made")["state"] == "retrying")
         admin.delete("/shovels/made")
         admin.delete("/traces/made")
+
+
+def test_the_explorer_managing_another_router(router, tmp_path):
+    http, login = Http(http_url(router), ""), {"user": "guest", "password": "guest"}
+
+    def visit():
+        def ask(operation, path, values):
+            body = {"router": "other", "operation": operation, "path": path, "values": values}
+            return http("POST", "/explorer/ask", body, session).value
+
+        answer = http("POST", "/explorer/login", login)
+        cookie = answer.headers["Set-Cookie"].split(";")[0]
+        session = {"Cookie": cookie, "X-Explorer-Proof": answer.value["result"]}
+        eventually(lambda: "result" in ask("get", "/router", {}))
+        assert ask("get", "/queues/missing", {})["status"] == 404
+        assert "wrong" in ask("login", "/", login | {"password": "wrong"})["reason"]
+        http("POST", "/explorer/logout", {}, session)
+
+    with RouterProcess(tmp_path, "--name", "other", "--connect", router.url):
+        visit()
+        with all_freed(router):
+            visit()

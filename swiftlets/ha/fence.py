@@ -8,7 +8,7 @@ from typing import Final
 from parleymq.swiftlets.kernel.clock import Clock
 from parleymq.swiftlets.kernel.turn import REFUSE, SEND, WAIT, OutputGate
 
-_FOR_EVER_MS: Final = 1 << 60
+_FOREVER_MS: Final = 1 << 60
 
 
 class LeaseFence(OutputGate):
@@ -16,7 +16,7 @@ class LeaseFence(OutputGate):
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._until_ms = _FOR_EVER_MS
+        self._until_ms = _FOREVER_MS
 
     def open_until(self, monotonic_ms: int) -> None:
         self._until_ms = monotonic_ms

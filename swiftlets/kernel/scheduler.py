@@ -5,8 +5,8 @@ Work that counts its cost shares one budget a turn. What fits is done at once, i
 whatever caused it. The rest goes on in one turn for each round of the event loop, which jobs
 (`start`) and callbacks (`later`) take alternately. Only jobs hold up `after_jobs`.
 
-Work that bounds its own slices, such as a coroutine, waits in a line of its own (`add_slice` and
-`next_slice`), of which one slice runs in each round. So neither sort can starve the other.
+Work that bounds its own slices, such as a coroutine, waits in a queue of its own (`add_slice` and
+`next_slice`), of which one slice runs in each round. So neither kind can starve the other.
 """
 
 from __future__ import annotations
@@ -50,11 +50,13 @@ class Job:
 
 
 class Scheduler(Task):
+    """As a task of the commit phase, it renews the budget for the next turn."""
+
     def __init__(self, turn: Turn) -> None:
         super().__init__()
         self._turn = turn
         self._pause_conditions: list[Callable[[], bool]] = []
-        self._allowance = TURN_BUDGET
+        self._budget_left = TURN_BUDGET
         self._calls: deque[Callable[[], None]] = deque()
         self._jobs: deque[Job] = deque()
         self._calls_go_first = False
@@ -69,14 +71,14 @@ class Scheduler(Task):
         self._pause_conditions.append(condition)
 
     def has_time(self) -> bool:
-        return self._allowance > 0
+        return self._budget_left > 0
 
     def spend(self, cost: int) -> None:
-        self._allowance -= cost
+        self._budget_left -= cost
         self._turn.schedule(self, COMMIT)
 
     def later(self, callback: Callable[[], None]) -> None:
-        """Call back in a later turn, of which the callback may use what time is left."""
+        """Call back in a later turn. The callback may use what is left of that turn's budget."""
         self._calls.append(callback)
         self._plan()
 
@@ -103,22 +105,22 @@ class Scheduler(Task):
         while self._jobs:
             self._jobs.popleft().finish()
 
-    def add_slice(self, callback: Callable[[], None], rest_ms: int = 0) -> None:
-        """Call back in a turn of its own, after the rest and after the slices that wait then."""
-        self._line_up(functools.partial(self._turn.call, callback), rest_ms)
+    def add_slice(self, callback: Callable[[], None], delay_ms: int = 0) -> None:
+        """Call back in a turn of its own, after the delay and the slices that are queued then."""
+        self._queue_slice(functools.partial(self._turn.call, callback), delay_ms)
 
-    def next_slice(self, rest_ms: int = 0) -> asyncio.Future[None]:
+    def next_slice(self, delay_ms: int = 0) -> asyncio.Future[None]:
         """A coroutine awaits this between two slices of its work."""
         future: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._line_up(functools.partial(_resume, future), rest_ms)
+        self._queue_slice(functools.partial(_resume, future), delay_ms)
         return future
 
     def run(self) -> None:
-        self._allowance = TURN_BUDGET
+        self._budget_left = TURN_BUDGET
 
-    def _line_up(self, work: Callable[[], None], rest_ms: int) -> None:
-        if rest_ms:
-            self._turn.clock.call_later(rest_ms, functools.partial(self._line_up, work, 0))
+    def _queue_slice(self, work: Callable[[], None], delay_ms: int) -> None:
+        if delay_ms:
+            self._turn.clock.call_later(delay_ms, functools.partial(self._queue_slice, work, 0))
         else:
             self._slices.append(work)
             self._plan_slice()
@@ -135,7 +137,7 @@ class Scheduler(Task):
             try:
                 self._slices.popleft()()
             finally:
-                # A coroutine is back in line by the next round, and need not wait for another.
+                # A coroutine is queued again by the next round, and need not wait for another.
                 self._plan_slice()
 
     def _plan(self) -> None:

@@ -1,4 +1,4 @@
-"""Coroutines go through long lists with these, and wait for the scheduler between slices."""
+"""These helpers let a coroutine go through a long list in slices, with other work between."""
 
 import heapq
 import itertools
@@ -20,6 +20,7 @@ class ReadOnce(list[Any]):
 
 
 def stretches(long: list[T]) -> Iterator[list[T]]:
+    """Yield the list in slices, without waiting. A `ReadOnce` forgets each as it is yielded."""
     for start in range(0, len(long), ROWS):
         stretch = long[start : start + ROWS]
         if isinstance(long, ReadOnce):
@@ -30,7 +31,7 @@ def stretches(long: list[T]) -> Iterator[list[T]]:
 async def sliced(
     scheduler: Scheduler, things: Iterable[T], size: int = ROWS
 ) -> AsyncIterator[list[T]]:
-    """Nothing may change `things` meanwhile. A single slice is all within the caller's turn."""
+    """Yield slices, and wait for the scheduler between them. `things` must not change meanwhile."""
     rest = iter(things)
     piece = list(itertools.islice(rest, size))
     while piece:

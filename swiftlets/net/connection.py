@@ -49,7 +49,7 @@ class Connection(Wire):
         handshake_ms: int,
         connections: dict[Connection, None],
     ) -> None:
-        """It is listed in `connections` from when it opens until it has ended."""
+        """The connection is listed in `connections` from when it opens until it has ended."""
         super().__init__(peer, loopback)
         # Until it opens, nothing refers back to it: a dial or a TLS handshake may yet fail.
         self.endpoint = Endpoint(_NO_WIRE)

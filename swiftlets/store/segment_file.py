@@ -37,10 +37,10 @@ class SegmentFile:
         return self._padding_bytes if self.unused_bytes() < size < self._pad_below_bytes else 0
 
     def write(self, data: bytes) -> None:
-        self._disk.write(self._file, data, self._make_room(len(data)))
+        self._disk.write(self._file, data, self._note_write(len(data)))
 
     def write_parts(self, parts: list[bytes | memoryview], size: int) -> None:
-        self._disk.write_parts(self._file, parts, self._make_room(size))
+        self._disk.write_parts(self._file, parts, self._note_write(size))
 
     def trim(self) -> None:
         """Cut off whatever follows the segment's commits."""
@@ -53,7 +53,7 @@ class SegmentFile:
     def close(self) -> None:
         self._disk.close(self._file)
 
-    def _make_room(self, size: int) -> int:
+    def _note_write(self, size: int) -> int:
         """Return the offset to write at. A write that fails may have lengthened the file too."""
         offset = self._segment.size
         self._file_bytes = max(self._file_bytes, offset + size)

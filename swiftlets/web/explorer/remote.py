@@ -12,7 +12,13 @@ from parleymq.negotiation.hello import OutgoingHello
 from parleymq.stacks.kit.identity import AGENT
 from parleymq.stacks.mgmt.engine.client import ClientEnd, Pending
 from parleymq.stacks.mgmt.engine.features import FAMILY, ManagementStack
-from parleymq.stacks.model.errors import ConnectionLost, ParleyError, ProtocolError, Unsupported
+from parleymq.stacks.model.errors import (
+    ConnectionLost,
+    ParleyError,
+    ProtocolError,
+    Unsupported,
+    error_from,
+)
 from parleymq.stacks.model.ports.wire import Wire
 from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.mgmt.relay import ASK, CLOSE, LEAVE, OPEN, TOKEN_BYTES
@@ -21,7 +27,7 @@ from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
 _TIMEOUT_MS: Final = 4000
 
 
-class RemoteRouter(Wire):
+class RelayedRouter(Wire):
     def __init__(self, kernel: Kernel, router: str, user: str, password: str, local: bool) -> None:
         super().__init__(f"router {router}", local)
         self.failure: ParleyError | None = None
@@ -54,7 +60,7 @@ class RemoteRouter(Wire):
         pending = self._end.request(operation, vhost, path, arguments, _TIMEOUT_MS)
         await self._wait(lambda: pending.done)
         if pending.error is not None:
-            raise pending.error
+            raise _copy(pending.error)
         return pending
 
     def now_ms(self) -> int:
@@ -71,7 +77,7 @@ class RemoteRouter(Wire):
         self._flush()
         while not ready():
             if self.failure is not None:
-                raise self.failure.with_traceback(None)
+                raise _copy(self.failure)
             left_ms = max(began_ms, self._heard_at_ms) + _TIMEOUT_MS - self.now_ms()
             try:
                 await asyncio.wait_for(self._changed.wait(), left_ms / 1000)
@@ -124,7 +130,8 @@ class RemoteRouter(Wire):
 
     def _fail(self, error: ParleyError) -> None:
         if self.failure is None:
-            self.failure = error
+            # The end and the traceback refer back to this, which would be reference cycles.
+            self.failure, self._end = error.with_traceback(None), None
             self._relay.stop_listening(self._key)
             self._relay.answer(self._key[0], LEAVE, self._key[1], b"")
             self._wake()
@@ -132,3 +139,8 @@ class RemoteRouter(Wire):
     def _wake(self) -> None:
         changed, self._changed = self._changed, asyncio.Event()
         changed.set()
+
+
+def _copy(error: ParleyError) -> ParleyError:
+    """Raising an error that is kept would form a reference cycle through its traceback."""
+    return error_from(error.code, str(error))

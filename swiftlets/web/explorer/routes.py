@@ -24,7 +24,7 @@ from parleymq.swiftlets.web.replies import Refusal, long_reply, refusal_for, rep
 from parleymq.swiftlets.web.searching import containing, order
 from parleymq.swiftlets.web.swiftlet import WebSwiftlet
 
-from .remote import RemoteRouter
+from .remote import RelayedRouter
 from .sessions import ExplorerSession, ExplorerSessions
 
 _PROOF_HEADER: Final = "X-Explorer-Proof"
@@ -161,7 +161,7 @@ def _refused(refusal: Refusal) -> web.Response:
 
 
 async def _page(
-    call: Call, remote: RemoteRouter | None, path: Path, wanted: Item
+    call: Call, remote: RelayedRouter | None, path: Path, wanted: Item
 ) -> dict[str, Any]:
     """Return one page of a listing. On this router, only that page's entities are read whole."""
     properties = convert(_PROPERTIES, wanted.take("properties", list, []))

@@ -11,7 +11,7 @@ from parleymq.stacks.model.errors import AccessRefused
 from parleymq.swiftlets.auth.principal import Principal
 from parleymq.swiftlets.kernel.kernel import Kernel
 
-from .remote import RemoteRouter
+from .remote import RelayedRouter
 
 _MAX_SESSIONS_PER_USER: Final = 32
 _IDLE_MS: Final = 60_000
@@ -30,9 +30,9 @@ class ExplorerSession:
     """
     logins: dict[str, tuple[str, str]] = attrs.field(factory=dict)
     """These are the name and password for each router that knows this person by others."""
-    remotes: dict[str, RemoteRouter] = attrs.field(factory=dict)
+    remotes: dict[str, RelayedRouter] = attrs.field(factory=dict)
 
-    def remote(self, kernel: Kernel, router: str, local: bool) -> RemoteRouter:
+    def remote(self, kernel: Kernel, router: str, local: bool) -> RelayedRouter:
         """Return the connection to a router, and reopen it if it failed.
 
         A refused login is not retried, since every refresh would add to that router's log.
@@ -40,7 +40,7 @@ class ExplorerSession:
         known = self.remotes.get(router)
         if known is None or (known.failure and not isinstance(known.failure, AccessRefused)):
             login = self.logins.get(router, (self.principal.name, self.password))
-            known = self.remotes[router] = RemoteRouter(kernel, router, *login, local)
+            known = self.remotes[router] = RelayedRouter(kernel, router, *login, local)
         return known
 
     def disconnect(self, *routers: str) -> None:
