@@ -12,6 +12,7 @@ from testbed.processes import RouterProcess, parleymq
 SECTIONS = sections(router_registry())
 SETTINGS = list(declared(SECTIONS))
 SAMPLES = {
+    "net.extra_ports": "1883 61613",
     "auth.users": '[{name = "ann", tags = ["management"]}]',
     "queues.policies": '[{name = "p", pattern = "", definition = {max-length = 1}}]',
     "routing.links": '[{url = "smqp://127.0.0.1"}]',

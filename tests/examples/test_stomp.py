@@ -12,7 +12,9 @@ import stomp
 
 import parleymq
 from parleymq.swiftlets.store.disk import Disk
+from testbed.processes import RouterProcess
 from testbed.waiting import eventually
+from tests.support.garbage import PLUGIN, all_freed
 from tests.support.plugins import ROOT
 
 CONNECTIONS = {"1.0": stomp.Connection10, "1.1": stomp.Connection11, "1.2": stomp.Connection12}
@@ -138,3 +140,13 @@ def test_bad_input_gets_an_error_frame(router, data, problem):
     with socket.create_connection(("127.0.0.1", router.port), 30) as peer:
         peer.sendall(data)
         assert problem in peer.makefile("rb").read().partition(b"ERROR\n")[2]
+
+
+def test_a_connection_is_freed_without_the_garbage_collector(tmp_path):
+    path = {"PYTHONPATH": f"{ROOT}:{ROOT / 'examples' / 'stomp' / 'src'}"}
+    with RouterProcess(tmp_path, *PLUGIN, "--plugin", "parleymq_stomp", env=path) as router:
+        with parleymq.connect(router.url) as connection:
+            connection.session().send("orders", "unsettled")
+        with all_freed(router), connected(router) as (client, heard):
+            client.subscribe("/queue/orders", "1", ack="client")
+            assert heard.next().body == b"unsettled"

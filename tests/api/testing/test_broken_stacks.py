@@ -69,7 +69,7 @@ BROKEN = {
         "cannot carry cost=7: carry it, or declare it droppable",
     ),
     "trusting": (
-        edited(ROUTE, "checked_route([*way, router], ", "Route((*way, router), ").replace(
+        edited(ROUTE, "checked_route([*hops, router], ", "Route((*hops, router), ").replace(
             "estimated, release, labels)", "release, tuple(labels.items()), estimated)"
         ),
         "test_damaged_input_is_refused",

@@ -247,7 +247,7 @@ class Comparison:
         return self.router.call(lambda kernel: dict(kernel.get(QueuesSwiftlet).host("/").queues))
 
     def quorum_queues(self):
-        return {name: queue for name, queue in self.queues().items() if queue.rules.quorum}
+        return {name: queue for name, queue in self.queues().items() if is_quorum(queue)}
 
 
 def capacity(queue):
@@ -267,7 +267,7 @@ def returns_elsewhere(step, side, queues):
         return False
     if (queue := queues.get(step[1][0])) is None:
         return False
-    if queue.rules.quorum and (side.setup.transacted or has_returned(queue)):
+    if is_quorum(queue) and (side.setup.transacted or has_returned(queue)):
         return True
     if side.setup.shared_prefetch:
         # The room under a shared limit may be filled before the message is back.
@@ -276,8 +276,12 @@ def returns_elsewhere(step, side, queues):
     return is_bounded and queue.ready > 0 and queue.name in side.consumers.values()
 
 
+def is_quorum(queue):
+    return queue.rules.type.name == "quorum"
+
+
 def has_returned(queue):
-    return any(level.holds_redelivery() for level in queue.levels)
+    return any(message.deliveries for message in queue.first_messages())
 
 
 @pytest.fixture

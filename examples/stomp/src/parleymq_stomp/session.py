@@ -126,6 +126,8 @@ class StompSession:
     def close(self) -> None:
         for subscriber in self.subscribers.values():
             subscriber.close()
+        # Subscribers refer to this session, and the router is slow to collect reference cycles.
+        self.subscribers.clear()
         self.client.close()
 
     def _send(self, frame: StompFrame) -> None:
