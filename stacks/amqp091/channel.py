@@ -26,11 +26,11 @@ class Channel:
     def __init__(
         self, endpoint: Amqp091Endpoint, number: int, client: Client, limits: PublishLimits
     ) -> None:
-        self.endpoint = endpoint
+        self.endpoint: Final = endpoint
         self.number = number
-        self.client = client
-        self.publishing = Publishing(endpoint, number, client, limits)
-        self.delivering = Delivering(endpoint, number, client, self._time_out)
+        self.client: Final = client
+        self.publishing: Final = Publishing(endpoint, number, client, limits)
+        self.delivering: Final = Delivering(endpoint, number, client, self._time_out)
         self.closing = False
         """Whether channel.close was sent or received. Other methods are then discarded."""
         self.method_id = 0
@@ -49,7 +49,7 @@ class Channel:
         elif kind == HEADER:
             publishing.on_header(data, start, end)
         else:
-            self.method_id = read_u32_be(data, start) if end - start >= 4 else 0
+            self.method_id = int(read_u32_be(data, start)) if end - start >= 4 else 0
             if self.method_id == PUBLISH:
                 publishing.on_publish(data, start, end)
             elif self.method_id == ACK and end - start == _ACK_BYTES:

@@ -40,19 +40,21 @@ class Delivering:
         client: Client,
         time_out: Callable[[ParleyError], None],
     ) -> None:
-        self.endpoint = endpoint
+        self.endpoint: Final = endpoint
         self.channel = channel
-        self.unsettled = Unsettled()
+        self.unsettled: Final = Unsettled()
         self.consumers: dict[str, ChannelConsumer] = {}
         self.transaction: Transaction | None = None
         self.notify_cancel: Callable[[str], None] | None = None
         self.consumer_prefetch = 0
         self.channel_prefetch = 0
-        self.waiting = WaitingQueues()
+        self.waiting: Final = WaitingQueues()
         self._skip_scheduled = False
         self._time_out: Callable[[ParleyError], None] | None = time_out
-        self._client = client
-        self._converter = FormatConverter(AMQP091, endpoint.frame_max - _HEADER_RESERVE_BYTES)
+        self._client: Final = client
+        self._converter: Final = FormatConverter(
+            AMQP091, endpoint.frame_max - _HEADER_RESERVE_BYTES
+        )
         self._rejections: list[tuple[Message, Subscription, bool]] = []
         self._in_transaction: dict[int, tuple[Message, Subscription]] = {}
         self._get_tags: set[int] = set()
@@ -230,8 +232,8 @@ class ChannelConsumer(Consumer):
         """Whether basic.consume-ok has been written, so that deliveries may begin."""
         self.on_end: Callable[[], None] | None = None
         self.last_delivery = 0
-        self._delivering = delivering
-        self._wire = delivering.endpoint.wire
+        self._delivering: Final = delivering
+        self._wire: Final = delivering.endpoint.wire
         self._tag = tag
         self._packed_tag = pack_name(tag)
 
@@ -280,7 +282,7 @@ class _GetConsumer(Consumer):
     """A consumer that lasts for one basic.get."""
 
     def __init__(self, delivering: Delivering) -> None:
-        self._delivering = delivering
+        self._delivering: Final = delivering
 
     def deliver(self, message: Message, subscription: Subscription) -> None:
         self._delivering.send(message, subscription, b"", True)

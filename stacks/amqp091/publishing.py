@@ -51,7 +51,7 @@ class PublishLimits:
     def __init__(self, message_bytes: int) -> None:
         self.message_bytes = message_bytes
         unfinished_bytes = max(_UNFINISHED_MESSAGES * message_bytes, _MIN_UNFINISHED_BYTES)
-        self.unfinished = Budget(unfinished_bytes, "unfinished messages")
+        self.unfinished: Final = Budget(unfinished_bytes, "unfinished messages")
         self.transactions = transaction_budget()
 
 
@@ -61,16 +61,16 @@ class Publishing:
     def __init__(
         self, endpoint: Amqp091Endpoint, channel: int, client: Client, limits: PublishLimits
     ) -> None:
-        self.limits = limits
-        self.content = Content(limits.unfinished)
+        self.limits: Final = limits
+        self.content: Final = Content(limits.unfinished)
         self.confirming = False
         self.transaction: Transaction | None = None
         self.open = True
         self.confirm_scheduled = False
         """Whether the connection will call `confirm` at the end of this read."""
-        self._endpoint = endpoint
+        self._endpoint: Final = endpoint
         self._channel = channel
-        self._client = client
+        self._client: Final = client
         self._max_bytes = limits.message_bytes
         self._reply_queue = ""
         self._mandatory_in_transaction: set[Message] = set()

@@ -98,12 +98,8 @@ class ClientEnd(RemoteBroker):
         ) = None
         for session in self._sessions:
             session.end()
-        for held in (
-            self._sessions,
-            self._by_remote_channel,
-            self._connection.sessions,
-            self._pending_calls,
-        ):
+        self._connection.forget_sessions()
+        for held in (self._sessions, self._by_remote_channel, self._pending_calls):
             held.clear()
         self._events.closed(error)
 

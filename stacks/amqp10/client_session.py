@@ -69,7 +69,7 @@ class ClientSession:
             link = self.endpoint.links.get(frame["handle"])
             if link is None or not link.stopped:
                 raise error_in(frame) or ConnectionLost("the broker detached a link")
-            del self.endpoint.links[frame["handle"]]
+            self.endpoint.remove_link(frame["handle"])
         else:
             raise error_in(frame) or ConnectionLost("the broker ended the session")
 

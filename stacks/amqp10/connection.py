@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Final
 
 from librt.strings import read_u16_be, read_u32_be
+from mypy_extensions import i64
 
 from parleymq.stacks.model.formats.amqp10.cursor import ValueCursor
 from parleymq.stacks.model.ports.wire import Endpoint, Wire
@@ -46,6 +47,9 @@ class ConnectionEndpoint:
 
     def __init__(self, wire: Wire) -> None:
         self.sessions: dict[int, SessionEndpoint] = {}
+        self._last_session: SessionEndpoint | None = None
+        self._last_channel = 0
+        """Consecutive frames are nearly always for one session, so the latest is kept at hand."""
         """The sessions, by incoming channel number."""
         self.expects_header = True
         self.peer_frame_bytes = MAX_HANDSHAKE_FRAME_BYTES
@@ -106,52 +110,60 @@ class ConnectionEndpoint:
         on_performative: OnPerformative,
     ) -> int:
         reader.needed = HEADER_BYTES
-        while not reader.suspended and len(data) - position >= HEADER_BYTES:
+        at: i64 = position
+        while not reader.suspended and len(data) - at >= HEADER_BYTES:
             if self.expects_header:
-                header = data[position : position + HEADER_BYTES]
+                header = data[at : at + HEADER_BYTES]
                 self.expects_header = False
                 self._kind = SASL_FRAME if header == SASL_HEADER else AMQP_FRAME
                 on_header(header)
-                position += HEADER_BYTES
+                at += HEADER_BYTES
                 continue
-            size: int = read_u32_be(data, position)
-            offset = 4 * data[position + 4]
+            size: i64 = i64(read_u32_be(data, at))
+            offset: i64 = 4 * data[at + 4]
             if not HEADER_BYTES <= offset <= size <= self._frame_bytes:
                 raise self._framing_error(size)
-            if position + size > len(data):
+            if at + size > len(data):
                 reader.needed = size
                 break
-            if data[position + 5] != self._kind:
-                raise ConditionError(
-                    FRAMING_ERROR, f"a frame of type {data[position + 5]} is not due"
-                )
+            if data[at + 5] != self._kind:
+                raise ConditionError(FRAMING_ERROR, f"a frame of type {data[at + 5]} is not due")
             if offset < size:
-                channel: int = read_u16_be(data, position + 6)
+                channel: int = read_u16_be(data, at + 6)
                 if channel > self.channel_max and self._kind == AMQP_FRAME:
                     raise ConditionError(
                         FRAMING_ERROR, f"channel {channel} is over {self.channel_max}"
                     )
-                self._read_frame(channel, data, position + offset, position + size, on_performative)
+                self._read_frame(channel, data, at + offset, at + size, on_performative)
             elif self._kind == SASL_FRAME:
                 raise ConditionError(FRAMING_ERROR, "a SASL frame is empty")
-            position += size
+            at += size
         # An idle connection must not keep its last read alive.
         self._fields.reset(b"", 0, 0)
-        return position
+        return at
+
+    def forget_sessions(self) -> None:
+        self.sessions.clear()
+        self._last_session = None
 
     def _read_frame(
-        self, channel: int, data: bytes, start: int, end: int, on_performative: OnPerformative
+        self, channel: int, data: bytes, start: i64, end: i64, on_performative: OnPerformative
     ) -> None:
         fields = self._fields
         fields.reset(data, start, end)
         code = fields.descriptor()
         if not FLOW <= code <= DISPOSITION:
+            # This frame may begin or end a session.
+            self._last_session = None
             performative = decode(data, start, end)[0]
             if performative.name.startswith("sasl-") != (self._kind == SASL_FRAME):
                 raise ConditionError(ILLEGAL_STATE, f"{performative.name} is out of place")
             on_performative(channel, performative)
             return
-        session = self.sessions.get(channel)
+        session = self._last_session
+        if session is None or channel != self._last_channel:
+            session = self._last_session = self.sessions.get(channel)
+            self._last_channel = channel
         if session is None:
             raise ConditionError(ILLEGAL_STATE, f"channel {channel} has no session")
         if session.ended and code != TRANSFER:

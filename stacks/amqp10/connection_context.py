@@ -22,11 +22,11 @@ class ConnectionContext:
     """What the sessions of one connection share at the router's end."""
 
     def __init__(self, wire: Wire, broker: Broker, client: Client) -> None:
-        self.wire = wire
-        self.client = client
-        self.size_limits = MessageSizeLimits(broker.limits.max_message_bytes)
+        self.wire: Final = wire
+        self.client: Final = client
+        self.size_limits: Final = MessageSizeLimits(broker.limits.max_message_bytes)
         self.closed = False
-        self.parking = Parking(wire, broker)
+        self.parking: Final = Parking(wire, broker)
         self._flush_callbacks: list[Callable[[], None]] = []
         self._holding = False
         self._paused = False
@@ -89,8 +89,8 @@ class DispositionBatcher:
     """Gathers one session's answers to transfers into ranges, and sends them once they are safe."""
 
     def __init__(self, context: ConnectionContext, channel: OutgoingChannel) -> None:
-        self._context = context
-        self._channel = channel
+        self._context: Final = context
+        self._channel: Final = channel
         self._ranges: list[_DispositionRange] = []
         self._latest: _DispositionRange | None = None
 

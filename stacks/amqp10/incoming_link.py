@@ -38,10 +38,10 @@ class IncomingLinks:
     def __init__(
         self, context: ConnectionContext, channel: OutgoingChannel, transactions: Transactions
     ) -> None:
-        self.context = context
-        self.channel = channel
-        self.dispositions = DispositionBatcher(context, channel)
-        self.transactions = transactions
+        self.context: Final = context
+        self.channel: Final = channel
+        self.dispositions: Final = DispositionBatcher(context, channel)
+        self.transactions: Final = transactions
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -50,8 +50,8 @@ class IncomingLink(ReceivingLink):
 
     def __init__(self, incoming_links: IncomingLinks, handle: int) -> None:
         super().__init__(incoming_links.channel, handle, incoming_links.context.size_limits)
-        self.incoming_links = incoming_links
-        self.context = incoming_links.context
+        self.incoming_links: Final = incoming_links
+        self.context: Final = incoming_links.context
         self.dispositions = incoming_links.dispositions
         self.may_reject = True
         """Whether the sender's source allows the outcome rejected."""
@@ -129,7 +129,7 @@ class PublishRoute:
         by_subject: bool = False,
         allows_cc: bool = False,
     ) -> None:
-        self.target = target
+        self.target: Final = target
         self.address = address
         self.unroutable = unroutable
         """The outcome of a message that no queue takes."""
@@ -154,7 +154,7 @@ class PublishingIncomingLink(IncomingLink):
         self._route = route
         self._resolve = resolve
         self._routes: dict[str, PublishRoute] = {}
-        self._payloads = PayloadReader()
+        self._payloads: Final = PayloadReader()
         self._checked_properties = b""
         self._addressing: RoutingProperties | None = None
         self._cc_keys: list[str] | None = None
@@ -177,7 +177,7 @@ class PublishingIncomingLink(IncomingLink):
             raise Unsupported(f"message-format {delivery.format:#x} is not supported")
         message = self._payloads.read(data, start, end, NOWHERE, self.context.wire.now_ms())
         message.body = delivery.body or message.body
-        if message.properties == self._checked_properties and self._checked_properties:
+        if message.properties == self._checked_properties and len(message.properties) > 0:
             message.properties = self._checked_properties
         else:
             found = addressing(message)

@@ -51,7 +51,7 @@ class Link:
     """A link endpoint. A plain `Link` is one that was refused and awaits the peer's detach."""
 
     def __init__(self, channel: OutgoingChannel, handle: int) -> None:
-        self.channel = channel
+        self.channel: Final = channel
         self.handle = handle
         self.delivery_count = 0
         self.credit = 0
@@ -152,7 +152,7 @@ class ReceivingLink(Link):
         self.delivery = Delivery()
         self.reads_tags = False
         self.splits_body = False
-        self._size_limits = size_limits
+        self._size_limits: Final = size_limits
         self._unfinished = False
         self._parts: list[bytes | memoryview] = []
         self._size = 0

@@ -44,7 +44,7 @@ class OutgoingLink(SendingLink):
         self, outgoing_deliveries: OutgoingDeliveries, handle: int, max_message_bytes: int
     ) -> None:
         super().__init__(outgoing_deliveries.channel, handle)
-        self.outgoing_deliveries = outgoing_deliveries
+        self.outgoing_deliveries: Final = outgoing_deliveries
         self.subscriptions: list[Subscription] = []
         """The link's own subscription, and then those of the deliveries that it resumed."""
         self.release_reason = RETURNED
@@ -53,7 +53,7 @@ class OutgoingLink(SendingLink):
         self.origins: OriginAnnotator | None = None
         self._unsettled = outgoing_deliveries.unsettled
         self._max_message_bytes = max_message_bytes
-        self._payload = PayloadWriter()
+        self._payload: Final = PayloadWriter()
         self._too_large: UnsettledMessage | None = None
         self._delivery_ids: list[int] = []
         """The ids of this link's deliveries. The settled ones are pruned now and then."""
@@ -146,7 +146,7 @@ class OutgoingLink(SendingLink):
 
 class _LinkConsumer(Consumer):
     def __init__(self, outgoing: OutgoingLink) -> None:
-        self._outgoing = outgoing
+        self._outgoing: Final = outgoing
 
     def wants(self) -> bool:
         outgoing = self._outgoing

@@ -210,7 +210,7 @@ class ServerEnd(Endpoint):
 
     def _stop_sessions(self, lost: bool) -> None:
         sessions, self._sessions = self._sessions, {}
-        self._connection.sessions.clear()
+        self._connection.forget_sessions()
         for session in sessions.values():
             session.endpoint.ended = True
         for session in sessions.values():

@@ -88,7 +88,7 @@ class ServerSession:
         if attachment is None:
             self.fail(ConditionError(UNATTACHED_HANDLE, f"no link has the handle {handle}"))
             return
-        del self.endpoint.links[handle]
+        self.endpoint.remove_link(handle)
         self._links.used -= 1
         if attachment.link.stopped:
             # The handle is free only once the router's own detach has gone out.

@@ -49,16 +49,20 @@ class SessionEndpoint:
         settlements: DispositionHandler,
         fail: Callable[[ParleyError], None],
     ) -> None:
-        self.channel = channel
+        self.channel: Final = channel
         self.links: dict[int, Link] = {}
+        self._last_link: Link | None = None
+        self._last_handle = 0
+        """Consecutive frames are nearly always for one link, so the latest is kept at hand."""
         """The links, by the peer's handle."""
         self.ended = False
-        self._settlements = settlements
+        self._settlements: Final = settlements
         self._fail = fail
 
     def end(self) -> None:
         self.ended = True
         self.links.clear()
+        self._last_link = None
         self._fail = ignore_error
 
     def on_transfer(self, fields: ValueCursor, end: int) -> None:
@@ -120,9 +124,16 @@ class SessionEndpoint:
     def wake(self) -> None:
         wake_links(list(self.links.values()))
 
+    def remove_link(self, handle: int) -> None:
+        del self.links[handle]
+        self._last_link = None
+
     def _link(self, handle: int) -> Link | None:
         """Return the link, or None if it has failed, which the peer may not know yet."""
-        link = self.links.get(handle)
+        link = self._last_link
+        if link is None or handle != self._last_handle:
+            link = self._last_link = self.links.get(handle)
+            self._last_handle = handle
         if link is None:
             self._fail(ConditionError(UNATTACHED_HANDLE, f"no link has the handle {handle}"))
             return None

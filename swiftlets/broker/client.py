@@ -140,7 +140,7 @@ class BrokerClient(Client):
         subscription.attach()
         return subscription
 
-    def _exchange_target(self, name: str) -> Target:
+    def _exchange_target(self, name: str) -> ExchangeTarget:
         """A user who may not write to the default exchange is checked for each queue instead."""
         permissions = self.permissions
         if not name and not permissions.rights.allows(WRITE, DEFAULT_EXCHANGE_NAME):

@@ -23,8 +23,8 @@ from .target import ExchangeTarget
 
 Resolver = Callable[[BrokerClient, Destination], Target | None]
 """A resolver returns the target of a destination that it knows, and None for any other."""
-Wrapper = Callable[[BrokerClient, str, Target], Target]
-"""A wrapper takes an exchange's name and its target, and returns the target to use instead."""
+Wrapper = Callable[[BrokerClient, str, ExchangeTarget], Target | None]
+"""A wrapper takes an exchange's name and its target, and may return one to use instead."""
 
 
 class TopicService(Protocol):
@@ -57,9 +57,10 @@ class Destinations:
     def add_wrapper(self, wrapper: Wrapper) -> None:
         self._wrappers.append(wrapper)
 
-    def wrap(self, client: BrokerClient, exchange: str, target: Target) -> Target:
+    def wrap(self, client: BrokerClient, exchange: str, target: ExchangeTarget) -> Target:
         for wrapper in self._wrappers:
-            target = wrapper(client, exchange, target)
+            if (wrapped := wrapper(client, exchange, target)) is not None:
+                return wrapped
         return target
 
     def producer(self, client: BrokerClient, destination: Destination) -> Target:

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Final
 
 from parleymq.stacks.model.errors import NotFound, QueueFull
 from parleymq.stacks.model.message import Address, Message
@@ -21,9 +22,9 @@ class ExchangeTarget(Target):
     ) -> None:
         """`admit` sees each new routing key before it is routed, and may refuse it."""
         super().__init__()
-        self._publisher = publisher
-        self._topology = publisher.topology
-        self._enqueuer = publisher.enqueuer
+        self._publisher: Final = publisher
+        self._topology: Final = publisher.topology
+        self._enqueuer: Final = publisher.enqueuer
         self._exchange = exchange
         self._admit = admit
         self._routed: Address | None = None

@@ -43,16 +43,19 @@ class Queue:
     def __init__(
         self, host: QueueHost, resources: Resources, number: int, declaration: DeclareQueue
     ) -> None:
-        self.host = host
-        self.resources = resources
+        self.host: Final = host
+        self.resources: Final = resources
         self.number = number
         self.name = declaration.name
         self.declaration = declaration
         self.durable = declaration.durable and not declaration.exclusive
         self.metadata: Metadata = NO_METADATA
         self.rules: Rules = NO_RULES
-        self.counters = Counters()
-        self.consumers = Consumers()
+        self.counters: Final = Counters()
+        self.consumers: Final = Consumers()
+        # A kind sets these two. As methods to override, they would slow every message down.
+        self.is_bounded = False
+        self.stores_transient = False
         self.deleted = False
         self.damage = ""
         """Why the queue has stopped, if its messages cannot be read."""
@@ -82,13 +85,10 @@ class Queue:
 
     def stores(self, message: Message) -> bool:
         """Whether the queue would keep the message across a restart."""
-        raise NotImplementedError
+        return self.durable and (message.durable or self.stores_transient)
 
     def reroutes_by_own_keys(self) -> bool:
         """Whether a message may be routed by its own keys again, after it has been here."""
-        return False
-
-    def is_bounded(self) -> bool:
         return False
 
     def lacks_room(self, count: int, size: int) -> bool:

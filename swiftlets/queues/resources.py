@@ -3,6 +3,8 @@
 
 from __future__ import annotations
 
+from typing import Final
+
 from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.turn import Turn
 from parleymq.swiftlets.store.store import Store
@@ -14,9 +16,9 @@ from .storage.watermarks import Watermarks
 
 class Resources:
     def __init__(self, turn: Turn, store: Store, scheduler: Scheduler, memory_bytes: int) -> None:
-        self.turn = turn
-        self.store = store
-        self.scheduler = scheduler
-        self.memory = Memory(memory_bytes)
-        self.watermarks = Watermarks(store, scheduler)
-        self.clock_steps = ClockSteps(turn, store)
+        self.turn: Final = turn
+        self.store: Final = store
+        self.scheduler: Final = scheduler
+        self.memory: Final = Memory(memory_bytes)
+        self.watermarks: Final = Watermarks(store, scheduler)
+        self.clock_steps: Final = ClockSteps(turn, store)

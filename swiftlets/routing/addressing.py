@@ -15,6 +15,7 @@ from parleymq.stacks.model.ports.publishing import Target
 from parleymq.swiftlets.broker.client import BrokerClient
 from parleymq.swiftlets.broker.names import DEFAULT_EXCHANGE_NAME, REMOTE_EXCHANGE, RESERVED_PREFIX
 from parleymq.swiftlets.broker.permissions import CONFIGURE, WRITE
+from parleymq.swiftlets.broker.target import ExchangeTarget
 from parleymq.swiftlets.queues.exchanges.exchange import Binding, Exchange
 from parleymq.swiftlets.queues.hosts.host import HostObserver, VirtualHost
 from parleymq.swiftlets.queues.hosts.saved_definitions import restore
@@ -93,16 +94,16 @@ class Addressing(HostObserver):
             access = _access(client, destination.name)
             address = address_of(REMOTE_EXCHANGE, str(destination))
         admit(address.key)
-        target = RemoteTarget(client.publisher, exchange, admit, access)
+        target = RemoteTarget(ExchangeTarget(client.publisher, exchange, admit), access)
         target.address = address
         return target
 
-    def wrap(self, client: BrokerClient, exchange: str, target: Target) -> Target:
+    def wrap(self, client: BrokerClient, exchange: str, target: ExchangeTarget) -> Target | None:
         if exchange == REMOTE_EXCHANGE:
             return Redirect(target, "", functools.partial(_by_key, client))
         if not exchange:
             return Redirect(target, RESERVED_PREFIX, functools.partial(self._reply, client))
-        return target
+        return None
 
     def _reply(self, client: BrokerClient, literal: str) -> Target | None:
         destination = replies.read(literal)

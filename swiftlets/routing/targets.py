@@ -9,37 +9,49 @@ from typing import Final
 from parleymq.stacks.model.message import Address, Message
 from parleymq.stacks.model.ports.publishing import REFUSED, ROUTED, Target
 from parleymq.swiftlets.broker.target import ExchangeTarget
-from parleymq.swiftlets.queues.enqueue.enqueuer import Publisher
-from parleymq.swiftlets.queues.exchanges.exchange import Exchange
 
 from .stamps import Stamp
 
 _MAX_TARGETS: Final = 256
 
 
-class RemoteTarget(ExchangeTarget):
+class RemoteTarget(Target):
     """Stamps each message with what its sender may do at the far end."""
 
-    def __init__(
-        self, publisher: Publisher, exchange: Exchange, admit: Callable[[str], None], access: int
-    ) -> None:
-        super().__init__(publisher, exchange, admit)
+    def __init__(self, inner: ExchangeTarget, access: int) -> None:
+        super().__init__()
+        self._inner: Final = inner
         self._access = access
         self._plain = Stamp(b"").written(0, access)
 
     def publish(self, message: Message) -> int:
+        self._stamp(message)
+        return self._inner.publish(message)
+
+    def publish_also(self, message: Message, keys: list[str]) -> int:
+        self._stamp(message)
+        return self._inner.publish_also(message, keys)
+
+    def check(self, message: Message, keys: list[str], tally: dict[object, int]) -> None:
+        self._inner.check(message, keys, tally)
+
+    def defer(self, message: Message) -> None:
+        self._inner.defer(message)
+
+    def _stamp(self, message: Message) -> None:
         extra = message.extra
         message.extra = Stamp(extra).written(0, self._access) if extra else self._plain
-        return super().publish(message)
 
 
 class Redirect(Target):
     """Wraps an exchange's target, and treats some routing keys as the names of destinations."""
 
-    def __init__(self, inner: Target, prefix: str, resolve: Callable[[str], Target | None]) -> None:
+    def __init__(
+        self, inner: ExchangeTarget, prefix: str, resolve: Callable[[str], Target | None]
+    ) -> None:
         """`resolve` is asked about keys with that prefix. If it returns None, `inner` is used."""
         super().__init__()
-        self._inner = inner
+        self._inner: Final = inner
         self._prefix = prefix
         self._resolve = resolve
         self._plain: Address | None = None

@@ -40,8 +40,8 @@ class QueueIndex:
 
     def __init__(self, store: Store, number: int, ids: IdSet) -> None:
         self.number = number
-        self._store = store
-        self._ids = ids
+        self._store: Final = store
+        self._ids: Final = ids
         self._dirty = False
         # Consecutive ids gather in these two runs, each of which becomes one entry of the commit.
         self._add_first = 0
@@ -115,8 +115,8 @@ class Store(Task):
         failed: Callable[[str], None],
     ) -> None:
         super().__init__()
-        self.disk = disk
-        self.turn = turn
+        self.disk: Final = disk
+        self.turn: Final = turn
         self.catalog = contents.catalog
         self.oldest = contents.oldest
         self.segment_bytes = segment_bytes
@@ -129,7 +129,7 @@ class Store(Task):
         """The last write found the disk full. Its changes wait in `commit`."""
         self.watcher: Callable[[], None] | None = None
         """Called at the end of each turn that used the store."""
-        self._bulk_removals = BulkRemovals(self.catalog, scheduler)
+        self._bulk_removals: Final = BulkRemovals(self.catalog, scheduler)
         self._next_id = contents.next_id
         self._written_id = 0
         self._unwritten_from = contents.next_id
@@ -141,7 +141,7 @@ class Store(Task):
         """A large commit while a worker writes it. The next one gathers meanwhile."""
         self._dirty: list[QueueIndex] = []
         self._needs_sync_record = bool(contents.segments)
-        self.log = Log(disk, turn, contents, segment_bytes, self._schedule, failed)
+        self.log: Final = Log(disk, turn, contents, segment_bytes, self._schedule, failed)
         self.queue_indexes: dict[int, QueueIndex] = {}
         for number, ids in contents.queue_indexes.items():
             self.queue_indexes[number] = QueueIndex(self, number, ids)

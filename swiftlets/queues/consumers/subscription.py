@@ -40,10 +40,6 @@ class Source:
         """The subscription's consumer may want messages again."""
         raise NotImplementedError
 
-    def settled(self, subscription: QueueSubscription) -> None:
-        """An attached subscription has settled a delivery."""
-        raise NotImplementedError
-
     def drain(self) -> None:
         """Call `end_drain` of each subscription once there is nothing more for it."""
         raise NotImplementedError
@@ -85,7 +81,7 @@ class Subscriptions:
     """A client's subscriptions that are attached or still hold messages."""
 
     def __init__(self, resources: Resources, abort: Callable[[ParleyError], None]) -> None:
-        self.resources = resources
+        self.resources: Final = resources
         self.open: dict[QueueSubscription, None] = {}
         self.settled_stored = False
         self.abort = abort
@@ -128,11 +124,11 @@ class QueueSubscription(Subscription):
         """The cursor has found nothing in this round of dispatching."""
         self.parked = False
         """The consumer has no room, and is passed over until `Consumers.unpark`."""
-        self._source = source
-        self._settler = settler
-        self._siblings = siblings
-        self._turn = siblings.resources.turn
-        self._ages = UnsettledAges()
+        self._source: Final = source
+        self._settler: Final = settler
+        self._siblings: Final = siblings
+        self._turn: Final = siblings.resources.turn
+        self._ages: Final = UnsettledAges()
         self._awake = False
         self._draining = False
         self._cancelled = False
@@ -261,10 +257,12 @@ class QueueSubscription(Subscription):
         self._ages.remove(message.given_at_second)
         if message.stored:
             self._siblings.settled_stored = True
-        if self.attached:
-            self._source.settled(self)
-        elif not self.unsettled:
-            self._finish()
+        if not self.attached:
+            if not self.unsettled:
+                self._finish()
+        elif self.unsettled + 1 == self.prefetch or not self.unsettled:
+            # It was full, or it may now give way to another single active consumer.
+            self._source.has_room_again(self)
 
     def _finish(self) -> None:
         """The subscription is detached and holds nothing. It may pull again unless cancelled."""

@@ -7,7 +7,6 @@ shovelled. Selectors, limits, the sync and the redelivered flag are handled here
 
 from __future__ import annotations
 
-from collections import deque
 from typing import Final
 
 from parleymq.stacks.model.errors import LimitExceeded
@@ -26,8 +25,8 @@ class Publisher:
     """What the enqueuer knows of the client that a message comes from."""
 
     def __init__(self, topology: Topology, enqueuer: Enqueuer) -> None:
-        self.topology = topology
-        self.enqueuer = enqueuer
+        self.topology: Final = topology
+        self.enqueuer: Final = enqueuer
         self.wrote_durable = False
         self.waits_for_transaction = 0
         """The first id of the latest transactions behind which one of its messages was hidden."""
@@ -57,18 +56,18 @@ class _Transactions:
 
 class Enqueuer:
     def __init__(self, resources: Resources) -> None:
-        self.clock_steps = resources.clock_steps
-        self._turn = resources.turn
-        self._memory = resources.memory
-        self._store = resources.store
+        self.clock_steps: Final = resources.clock_steps
+        self._turn: Final = resources.turn
+        self._memory: Final = resources.memory
+        self._store: Final = resources.store
         self._floor = resources.watermarks.floor
         """Messages with lower ids are from before a run whose last writes may be lost."""
         self._sending = False
         self._nested: list[tuple[list[Queue], Message, Publisher | None]] = []
         """The sends that began during another send, and wait for its end."""
-        self._unsynced: deque[_Transactions] = deque()
+        self._unsynced: list[_Transactions] = []
         self._of_this_turn: _Transactions | None = None
-        self._end_turn = CallbackTask(self._close_transactions)
+        self._end_turn: Final = CallbackTask(self._close_transactions)
 
     def check_room(self, size: int) -> None:
         """A commit that overfilled the disk would hold up the acknowledgements that make room."""
@@ -91,7 +90,7 @@ class Enqueuer:
         """Find a queue that would refuse the message, after the earlier ones in `tally`."""
         may_evict = publisher is None or publisher.may_evict
         for queue in queues:
-            if queue.is_bounded() and queue.selects(message, publisher):
+            if queue.is_bounded and queue.selects(message, publisher):
                 count, size = 1, len(message.body)
                 if tally is not None:
                     count = tally[queue] = tally.get(queue, 0) + count
@@ -124,7 +123,8 @@ class Enqueuer:
         self._renumber(message)
         self._sending = True
         try:
-            self._put(queue, message)
+            self._hide_if_uncommitted(queue, message)
+            queue.put(message)
             self._send_nested()
         finally:
             self._sending = False
@@ -150,7 +150,11 @@ class Enqueuer:
             return ROUTED
         self._sending = True
         try:
-            outcome = self._fan_out(queues, message, publisher, may_refuse)
+            self._renumber(message)
+            if len(queues) == 1:
+                outcome = self._offer(queues[0], message, publisher, may_refuse)
+            else:
+                outcome = self._fan_out(queues, message, publisher, may_refuse)
             if self._nested:
                 self._send_nested()
         finally:
@@ -168,14 +172,12 @@ class Enqueuer:
         while self._nested:
             nested, self._nested = self._nested, []
             for queues, message, publisher in nested:
+                self._renumber(message)
                 self._fan_out([q for q in queues if not q.deleted], message, publisher, False)
 
     def _fan_out(
         self, queues: list[Queue], message: Message, publisher: Publisher | None, may_refuse: bool
     ) -> int:
-        self._renumber(message)
-        if len(queues) == 1:
-            return self._offer(queues[0], message, publisher, may_refuse)
         outcome = ROUTED
         self._memory.begin_sharing(message)
         try:
@@ -185,7 +187,7 @@ class Enqueuer:
                 if self._offer(queue, copy, publisher, may_refuse) == REFUSED:
                     outcome = REFUSED
         finally:
-            self._memory.release_body(message)
+            self._memory.end_sharing(message)
         return outcome
 
     def _offer(
@@ -193,8 +195,9 @@ class Enqueuer:
     ) -> int:
         if not queue.selects(message, publisher):
             return ROUTED
-        if not queue.is_bounded() or not queue.refuses(1, len(message.body)):
-            self._put(queue, message)
+        if not queue.is_bounded or not queue.refuses(1, len(message.body)):
+            self._hide_if_uncommitted(queue, message)
+            queue.put(message)
             return ROUTED
         rules = queue.rules
         if rules.overflow == "reject-publish-dlx" and rules.dead_letter_exchange is not None:
@@ -203,14 +206,13 @@ class Enqueuer:
             queue.hold(DELAYED, message)
         return REFUSED
 
-    def _put(self, queue: Queue, message: Message) -> None:
+    def _hide_if_uncommitted(self, queue: Queue, message: Message) -> None:
         if message.uncommitted:
             message.uncommitted = False
             transactions = self._transactions(message.id)
             if queue not in transactions.queues:
                 transactions.queues[queue] = None
                 queue.hide_from(message.id)
-        queue.put(message)
 
     def _renumber(self, message: Message) -> None:
         """Give a message a new id and time of arrival, and note in it what its old id implied."""
@@ -247,7 +249,7 @@ class Enqueuer:
         self._of_this_turn = None
 
     def _transactions_synced(self) -> None:
-        for queue in self._unsynced.popleft().queues:
+        for queue in self._unsynced.pop(0).queues:
             queue.reveal()
 
 

@@ -20,12 +20,10 @@ class DelayQueue(Queue):
         self, host: QueueHost, resources: Resources, number: int, declaration: DeclareQueue
     ) -> None:
         super().__init__(host, resources, number, declaration)
+        # As in RabbitMQ, a transient message outlives a restart while it waits.
+        self.stores_transient = True
         release = functools.partial(host.release_held, self, DELAYED)
         self._delays = Delays(resources, number << LEVEL_BITS | DELAYED, has_room_always, release)
-
-    def stores(self, message: Message) -> bool:
-        """As in RabbitMQ, a transient message outlives a restart while it waits."""
-        return self.durable
 
     def reroutes_by_own_keys(self) -> bool:
         return True

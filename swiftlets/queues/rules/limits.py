@@ -19,7 +19,6 @@ class Limits:
         self.refuses_overflow = False
         self.delivery_limit = UNLIMITED
         self.consumer_timeout_ms = 0
-        self.stores_transient = False
         self.every_return_fails = False
         self.has_two_priorities = False
         self._max_priority = 0
@@ -32,7 +31,6 @@ class Limits:
         self.refuses_overflow = rules.overflow != "drop-head"
         self.delivery_limit = rules.delivery_limit
         self.consumer_timeout_ms = rules.consumer_timeout_ms
-        self.stores_transient = rules.type.stores_transient
         self.every_return_fails = rules.type.every_return_fails
         self.has_two_priorities = rules.type.has_two_priorities
         self._max_priority, self._default_priority = rules.max_priority, rules.default_priority

@@ -7,6 +7,8 @@ from bisect import bisect_left
 from operator import attrgetter
 from typing import Final
 
+from mypy_extensions import i64
+
 from parleymq.stacks.model.message import Message
 
 _SPARSE: Final = 256
@@ -20,7 +22,7 @@ class MessageBuffer:
 
     def __init__(self) -> None:
         self._items: list[Message | None] = []
-        self._start = 0
+        self._start: i64 = 0
         self._unplaced: list[Message] | None = None
 
     def count(self) -> int:

@@ -5,6 +5,8 @@ from __future__ import annotations
 
 from typing import Final
 
+from mypy_extensions import i64
+
 from parleymq.stacks.model.message import Message
 
 _MESSAGE_OVERHEAD_BYTES: Final = 320
@@ -25,34 +27,40 @@ class Memory:
 
     def __init__(self, budget_bytes: int) -> None:
         self.budget_bytes = budget_bytes
-        self.used_bytes = 0
+        self.used_bytes: i64 = 0
         self._shared: dict[int, _SharedBody] = {}
 
     def begin_sharing(self, message: Message) -> None:
-        """Copies of the message will go to several queues. Call `release_body` once they have."""
+        """Copies of the message will go to several queues. Call `end_sharing` once they have."""
+        self.used_bytes += len(message.body)
         if len(message.body) >= _WORTH_SHARING_BYTES:
             self._shared[message.id] = _SharedBody(message.body)
-        self.hold_body(message)
+            self.add_holder(message)
 
-    def hold_body(self, message: Message) -> None:
+    def end_sharing(self, message: Message) -> None:
+        self.used_bytes -= len(message.body)
+        self.remove_holder(message)
+
+    def add_holder(self, message: Message) -> None:
+        """The caller has counted the body. That is taken back if another holder has too."""
         shared = self._shared_by(message)
         if shared is not None:
             shared.holders += 1
             if shared.holders > 1:
-                return
-        self.used_bytes += len(message.body)
+                self.used_bytes -= len(message.body)
 
-    def release_body(self, message: Message) -> None:
+    def remove_holder(self, message: Message) -> None:
+        """The caller has uncounted the body. That is taken back if another holder remains."""
         shared = self._shared_by(message)
         if shared is not None:
             shared.holders -= 1
             if shared.holders:
-                return
-            del self._shared[message.id]
-        self.used_bytes -= len(message.body)
+                self.used_bytes += len(message.body)
+            else:
+                del self._shared[message.id]
 
     def _shared_by(self, message: Message) -> _SharedBody | None:
-        if len(message.body) < _WORTH_SHARING_BYTES or not self._shared:
+        if not self._shared:
             return None
         shared = self._shared.get(message.id)
         # A queue that read it back from the disk has a body of its own.
@@ -66,24 +74,26 @@ class QueueMemory:
     """
 
     def __init__(self, memory: Memory) -> None:
-        self.used_bytes = 0
-        self.ready_bytes = 0
+        self.used_bytes: i64 = 0
+        self.ready_bytes: i64 = 0
         """The bytes of the ready bodies, in memory or not."""
         self.has_consumers = False
-        self._memory = memory
+        self._memory: Final = memory
 
     def hold(self, message: Message) -> None:
         """Count a message. Its body and properties must not change until it is released."""
-        envelope_bytes = len(message.properties) + _MESSAGE_OVERHEAD_BYTES
-        self.used_bytes += envelope_bytes + len(message.body)
-        self._memory.used_bytes += envelope_bytes
-        self._memory.hold_body(message)
+        size: i64 = len(message.properties) + len(message.body) + _MESSAGE_OVERHEAD_BYTES
+        self.used_bytes += size
+        self._memory.used_bytes += size
+        if len(message.body) >= _WORTH_SHARING_BYTES:
+            self._memory.add_holder(message)
 
     def release(self, message: Message) -> None:
-        envelope_bytes = len(message.properties) + _MESSAGE_OVERHEAD_BYTES
-        self.used_bytes -= envelope_bytes + len(message.body)
-        self._memory.used_bytes -= envelope_bytes
-        self._memory.release_body(message)
+        size: i64 = len(message.properties) + len(message.body) + _MESSAGE_OVERHEAD_BYTES
+        self.used_bytes -= size
+        self._memory.used_bytes -= size
+        if len(message.body) >= _WORTH_SHARING_BYTES:
+            self._memory.remove_holder(message)
 
     def is_far_behind(self) -> bool:
         return self.has_consumers and self.ready_bytes > _FAR_BEHIND_BYTES

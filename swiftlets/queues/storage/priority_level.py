@@ -39,20 +39,20 @@ class PriorityLevel:
         priority: int,
     ) -> None:
         self.priority = priority
-        self.queue_index = queue_index
+        self.queue_index: Final = queue_index
         self.tail = IdSet()
-        self.saved_annotations = SavedAnnotations(store, queue_index)
+        self.saved_annotations: Final = SavedAnnotations(store, queue_index)
         self.returns = 0
         """How many messages were ever requeued."""
         self.delivered_below = 0
         """Messages with lower ids may have been delivered before the last restart."""
-        self._store = store
-        self._memory = memory
+        self._store: Final = store
+        self._memory: Final = memory
         self.head = MessageBuffer()
         self.returned = MessageBuffer()
         self._last_returns: list[int] = []
         self._returned_seen = False
-        self._counts = counts
+        self._counts: Final = counts
         self._picked: dict[int, None] = {}
         """The ids of the messages that a cursor took out of order, until they are forgotten."""
         # The tail's messages in this range of ids are not yet counted in `ready_bytes`.
@@ -157,7 +157,7 @@ class PriorityLevel:
             self._picked.pop(message.id, None)
         if message.stored:
             self.queue_index.remove(message.id, message.id + 1)
-        if self.saved_annotations.ids:
+        if len(self.saved_annotations.ids) > 0:
             self.saved_annotations.drop(message.id)
 
     def clear(self, has_unsettled: bool) -> Iterator[int] | None:

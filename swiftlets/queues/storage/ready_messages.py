@@ -4,6 +4,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Final
+
+from mypy_extensions import i64
 
 from parleymq.stacks.model.message import Message
 from parleymq.swiftlets.queues.resources import Resources
@@ -16,11 +19,11 @@ from .uncommitted import Uncommitted
 
 class ReadyMessages:
     def __init__(self, resources: Resources, queue_number: int) -> None:
-        self.count = 0
+        self.count: i64 = 0
         self.levels: list[PriorityLevel] = []
         """The priority levels that were ever used, highest first."""
-        self.memory = QueueMemory(resources.memory)
-        self.delivery_counts = DeliveryCounts(resources.turn, resources.store, queue_number)
+        self.memory: Final = QueueMemory(resources.memory)
+        self.delivery_counts: Final = DeliveryCounts(resources.turn, resources.store, queue_number)
         self.may_expire = False
         """Some message here has, or has had, a time to live."""
         self.uncommitted: Uncommitted | None = None
@@ -28,7 +31,7 @@ class ReadyMessages:
         """No message from this id on may leave, since a transaction is not yet on disk."""
         self.revealed_from = ALL_IDS
         """Messages from this id on were just revealed. They meet the consumers before any limit."""
-        self._resources = resources
+        self._resources: Final = resources
         self._queue_number = queue_number
 
     def recover(self, priorities: list[int], delivered_below: int) -> None:
@@ -40,11 +43,13 @@ class ReadyMessages:
         self.delivery_counts.recover([level.queue_index.number for level in self.levels])
 
     def level(self, priority: int) -> PriorityLevel:
-        index = 0
         for level in self.levels:
             if level.priority == priority:
                 return level
-            index += level.priority > priority
+        return self._add_level(priority)
+
+    def _add_level(self, priority: int) -> PriorityLevel:
+        index = len([level for level in self.levels if level.priority > priority])
         store = self._resources.store
         queue_index = store.queue_index(self._queue_number << LEVEL_BITS | priority)
         level = PriorityLevel(store, queue_index, self.memory, self.delivery_counts, priority)

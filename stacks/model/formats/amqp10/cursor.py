@@ -6,6 +6,7 @@ from __future__ import annotations
 from typing import Final
 
 from librt.strings import read_u16_be, read_u32_be, read_u64_be
+from mypy_extensions import i64
 
 from parleymq.stacks.model.errors import ProtocolError
 from parleymq.stacks.model.formats.view import MAX_DEPTH
@@ -51,15 +52,15 @@ class ValueCursor:
     """Reads encoded values in place, and never past `end`.
 
     The cases that every transfer needs are written inline, since calls are slow in the interpreted
-    build.
+    build. Positions are machine integers, which no size of 32 bits can overflow.
     """
 
-    def __init__(self, data: bytes, position: int, end: int) -> None:
+    def __init__(self, data: bytes, position: i64, end: i64) -> None:
         self.data = data
         self.position = position
         self.end = end
 
-    def reset(self, data: bytes, position: int, end: int) -> None:
+    def reset(self, data: bytes, position: i64, end: i64) -> None:
         self.data = data
         self.position = position
         self.end = end
@@ -104,14 +105,14 @@ class ValueCursor:
         data, position = self.data, self.position
         if position >= self.end:
             raise _cut_short()
-        code = data[position]
+        code: i64 = data[position]
         start = end = position + 1
-        count = 0
+        count: i64 = 0
         if code == codes.LIST8 and position + 2 < self.end:
             start, end, count = position + 3, position + 2 + data[position + 1], data[position + 2]
         elif code == codes.LIST32 and position + 8 < self.end:
-            size: int = read_u32_be(data, position + 1)
-            count = read_u32_be(data, position + 5)
+            size: i64 = i64(read_u32_be(data, position + 1))
+            count = i64(read_u32_be(data, position + 5))
             start, end = position + 9, position + 5 + size
         elif code != codes.LIST0:
             raise _cut_short() if code | codes.WIDE == codes.LIST32 else _unexpected("a list", code)
@@ -129,7 +130,7 @@ class ValueCursor:
         position = self.position
         if position >= self.end:
             return default
-        code = self.data[position]
+        code: i64 = self.data[position]
         if code == codes.UINT and position + 4 < self.end:
             self.position = position + 5
             number: int = read_u32_be(self.data, position + 1)
@@ -153,7 +154,7 @@ class ValueCursor:
         position = self.position
         if position >= self.end:
             return default
-        code = self.data[position]
+        code: i64 = self.data[position]
         self.position = position + 1
         if code == codes.FALSE or code == codes.TRUE:
             return code == codes.TRUE
@@ -191,7 +192,7 @@ class ValueCursor:
     def _field_code(self) -> int:
         return self.octet() if self.position < self.end else codes.NULL
 
-    def _take(self, size: int) -> int:
+    def _take(self, size: i64) -> i64:
         start = self.position
         if start + size > self.end:
             raise _cut_short()

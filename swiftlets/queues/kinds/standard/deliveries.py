@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Final
 
 from parleymq.stacks.model.formats.conversion import format_of
 from parleymq.stacks.model.message import Message
@@ -31,15 +31,15 @@ class Deliveries(Settler):
         eviction: Eviction,
     ) -> None:
         self.unsettled = 0
-        self._store = queue.resources.store
-        self._watermarks = queue.resources.watermarks
-        self._counters = queue.counters
-        self._consumers = queue.consumers
+        self._store: Final = queue.resources.store
+        self._watermarks: Final = queue.resources.watermarks
+        self._counters: Final = queue.counters
+        self._consumers: Final = queue.consumers
         self._durable = queue.durable
-        self._handle = handle
-        self._limits = limits
-        self._ready = ready
-        self._eviction = eviction
+        self._handle: Final = handle
+        self._limits: Final = limits
+        self._ready: Final = ready
+        self._eviction: Final = eviction
         self._bcc_keys: dict[int, list[str]] = {}
         """The BCC keys of each unsettled message, by message id."""
         self._watermark: Watermark | None = None

@@ -34,14 +34,14 @@ class Dispatcher(Source):
         deliveries: Deliveries,
         lifetime: Lifetime,
     ) -> None:
-        self._consumers = queue.consumers
-        self._counters = queue.counters
-        self._handle = handle
-        self._limits = limits
-        self._ready = ready
-        self._eviction = eviction
-        self._deliveries = deliveries
-        self._lifetime = lifetime
+        self._consumers: Final = queue.consumers
+        self._counters: Final = queue.counters
+        self._handle: Final = handle
+        self._limits: Final = limits
+        self._ready: Final = ready
+        self._eviction: Final = eviction
+        self._deliveries: Final = deliveries
+        self._lifetime: Final = lifetime
         self._draining = False
         """A consumer waits to hear that nothing is left."""
         self._allowance = 0
@@ -66,10 +66,6 @@ class Dispatcher(Source):
             self._consumers.unpark(subscription)
         if self._ready.count:
             self._handle.wake()
-
-    def settled(self, subscription: QueueSubscription) -> None:
-        if subscription.prefetch or self._consumers.single_active:
-            self.has_room_again(subscription)
 
     def drain(self) -> None:
         self._draining = True

@@ -3,6 +3,8 @@
 
 from __future__ import annotations
 
+from typing import Final
+
 from parleymq.stacks.model.message import Message
 from parleymq.swiftlets.kernel.scheduler import BYTES_PER_COST
 from parleymq.swiftlets.queues.consumers.cursor import SLICE_MESSAGES
@@ -26,10 +28,10 @@ class Eviction:
         """The turn had no time left for all that is to be dropped."""
         self.is_urgent = False
         """A client waits for the answer, so the turn's time does not count."""
-        self._resources = resources
-        self._handle = handle
-        self._limits = limits
-        self._ready = ready
+        self._resources: Final = resources
+        self._handle: Final = handle
+        self._limits: Final = limits
+        self._ready: Final = ready
 
     def may_drop(self) -> bool:
         if not self.is_urgent and not self._resources.scheduler.has_time():

@@ -22,8 +22,8 @@ class QueueHandle(Task):
         super().__init__()
         self.queue: Queue | None = queue
         """This is None once the queue is deleted. Its deliveries can still be settled then."""
-        self._turn = resources.turn
-        self._scheduler = resources.scheduler
+        self._turn: Final = resources.turn
+        self._scheduler: Final = resources.scheduler
         self._timer: DeadlineTimer | None = None
         self._is_postponed = False
 

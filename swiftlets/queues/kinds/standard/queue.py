@@ -43,23 +43,20 @@ class StandardQueue(Queue):
         self, host: QueueHost, resources: Resources, number: int, declaration: DeclareQueue
     ) -> None:
         super().__init__(host, resources, number, declaration)
-        self._handle = handle = QueueHandle(self, resources)
-        self._limits = limits = Limits()
-        self._ready = ready = ReadyMessages(resources, number)
-        self._eviction = eviction = Eviction(resources, handle, limits, ready)
-        self._deliveries = deliveries = Deliveries(self, handle, limits, ready, eviction)
-        self._lifetime = lifetime = Lifetime(resources, handle)
-        self._dispatcher = Dispatcher(self, handle, limits, ready, eviction, deliveries, lifetime)
+        self._handle: Final = QueueHandle(self, resources)
+        self._limits: Final = Limits()
+        self._ready: Final = ReadyMessages(resources, number)
+        handle, limits, ready = self._handle, self._limits, self._ready
+        self._eviction: Final = Eviction(resources, handle, limits, ready)
+        self._deliveries: Final = Deliveries(self, handle, limits, ready, self._eviction)
+        self._lifetime: Final = Lifetime(resources, self._handle)
+        self._dispatcher: Final = Dispatcher(
+            self, handle, limits, ready, self._eviction, self._deliveries, self._lifetime
+        )
         self._held: dict[int, Delays] = {}
-
-    def stores(self, message: Message) -> bool:
-        return self.durable and (message.durable or self._limits.stores_transient)
 
     def reroutes_by_own_keys(self) -> bool:
         return self.rules.dead_letter_exchange is not None and self.rules.dead_letter_key is None
-
-    def is_bounded(self) -> bool:
-        return self._limits.bounded
 
     def lacks_room(self, count: int, size: int) -> bool:
         delayed = self._held.get(DELAYED)
@@ -184,6 +181,7 @@ class StandardQueue(Queue):
     def apply(self, rules: Rules) -> None:
         self.rules = rules
         self._limits.apply(rules)
+        self.is_bounded, self.stores_transient = self._limits.bounded, rules.type.stores_transient
         self._ready.may_expire = self._ready.may_expire or rules.message_ttl_ms != UNLIMITED
         self._lifetime.expires_ms = rules.expires_ms
         self.consumers.single_active = rules.single_active_consumer
