@@ -60,7 +60,7 @@ class _Recovery:
     def take(self, entry: dict[str, Any]) -> None:
         if "definitions" in entry:
             self._definitions.append(entry["definitions"])
-        for queue_index in entry.get("shelves", ()):
+        for queue_index in entry.get("queue_indexes", ()):
             self._take_queue_index(
                 queue_index | {"messages": entry["messages"], "sound": entry["sound"]}
             )

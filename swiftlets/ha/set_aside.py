@@ -2,8 +2,8 @@
 
 The file is a series of checksummed entries, each a msgpack map. One with `definitions` lists the
 kind, key and packed value of those that the dropped commits changed. One with `messages` has a
-block of messages that were still queued, and lists under `shelves` the queue indexes that held
-them, each with its priority level under `lane`. The last entry has `unreadable`.
+block of messages that were still queued, and lists under `queue_indexes` those that held
+them, each with its priority level under `level`. The last entry has `unreadable`.
 """
 
 import bisect
@@ -158,12 +158,12 @@ def _entries(
         unreadable -= sum(held.count for held in ids.values())
         queue_indexes = [
             owners.get(number >> LEVEL_BITS, {})
-            | {"lane": number % (1 << LEVEL_BITS), "runs": held.runs(block.first, block.end)}
+            | {"level": number % (1 << LEVEL_BITS), "runs": held.runs(block.first, block.end)}
             for number, held in ids.items()
         ]
         yield {
             "messages": _bytes_of(block),
-            "shelves": queue_indexes,
+            "queue_indexes": queue_indexes,
             "sound": not scan.problems,
         }
     yield {"unreadable": unreadable, "lost_commits": scan.lost_commits}

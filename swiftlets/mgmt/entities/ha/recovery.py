@@ -67,7 +67,7 @@ def take_piece(call: Call, piece: Any, is_last: bool) -> dict[str, Any] | None:
         kind, saved, level = (
             queue_index["kind"],
             queue_index["definition"],
-            int(queue_index["lane"]),
+            int(queue_index["level"]),
         )
         is_sound = bool(queue_index["sound"])
         if not is_well_formed(kind, saved):
