@@ -1,4 +1,4 @@
-"""Builds the five folders as one package, and compiles the modules that are marked for it."""
+"""This script builds the source folders as one package, and compiles the marked modules."""
 
 import configparser
 import os
@@ -65,7 +65,7 @@ def extensions() -> list[Extension]:
 
 
 class ParallelBuild(build_ext):
-    """Compiles the files of one extension on every core. setuptools takes them one by one."""
+    """This command compiles an extension's files on every core, where setuptools uses one."""
 
     def build_extensions(self) -> None:
         compile_files = self.compiler.compile

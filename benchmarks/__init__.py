@@ -1,1 +1,1 @@
-"""One module for each benchmark. It exports `run(bench)`, which yields `Result`s."""
+"""Each public module is one benchmark, and exports `run(bench)`, which yields `Result`s."""

@@ -1,4 +1,4 @@
-"""`python -m benchmarks [NAME...]`"""
+"""This module is the command line of the benchmarks: `python -m benchmarks [NAME...]`."""
 
 import importlib
 import pkgutil

@@ -1,4 +1,4 @@
-"""Puts a great deal into a router quickly: AMQP 0-9-1 frames, made from templates."""
+"""These helpers fill a router quickly, with AMQP 0-9-1 frames that are made from templates."""
 
 import socket
 import time
@@ -13,9 +13,9 @@ from testbed.amqp091 import Peer, connect, method_frame
 from testbed.processes import RouterProcess
 
 NUMBER: Final = "NNNNNNN"
-"""In a name or key, it stands for each number in turn."""
+"""This placeholder, in a name or a routing key, is replaced by each number in turn."""
 _FRAMES_A_WRITE: Final = 2000
-_PATIENCE_SECONDS: Final = 300
+_TIMEOUT_SECONDS: Final = 300
 _QUIET_SECONDS: Final = 0.2
 _QUIET_SHARE: Final = 0.4
 _SYNC: Final = Exchange.Declare(exchange="amq.direct", passive=True)
@@ -23,9 +23,9 @@ _SYNCED: Final = method_frame(Exchange.DeclareOk())
 _OPENING: Final = b"".join(request for request, _ in OPEN)
 
 
-def patient(router: RouterProcess, vhost: str = "/") -> Peer:
+def connect_for_long_jobs(router: RouterProcess, vhost: str = "/") -> Peer:
     peer: Peer = connect(router.port, vhost=vhost)
-    peer.socket.settimeout(_PATIENCE_SECONDS)
+    peer.socket.settimeout(_TIMEOUT_SECONDS)
     return peer
 
 
@@ -34,8 +34,8 @@ def numbered(template: bytes, count: int) -> Iterable[bytes]:
     return (template.replace(mark, b"%07d" % number) for number in range(count))
 
 
-def pour(peer: Peer, frames: Iterable[bytes]) -> None:
-    """Returns once the router has read them all."""
+def send_frames(peer: Peer, frames: Iterable[bytes]) -> None:
+    """Send the frames in batches, and return once the router has read them all."""
     remaining = iter(frames)
     while batch := b"".join(islice(remaining, _FRAMES_A_WRITE)):
         peer.socket.sendall(batch)
@@ -43,8 +43,8 @@ def pour(peer: Peer, frames: Iterable[bytes]) -> None:
 
 
 def repeat(peer: Peer, count: int, *methods: Any) -> None:
-    """Send methods that ask for no answer, for each number."""
-    pour(peer, numbered(b"".join(map(method_frame, methods)), count))
+    """Send the methods once for each number below `count`. They must ask for no answer."""
+    send_frames(peer, numbered(b"".join(map(method_frame, methods)), count))
 
 
 def declare(name: str = f"q{NUMBER}", **flags: Any) -> Queue.Declare:
@@ -59,10 +59,10 @@ def consume(queue: str, **flags: Any) -> Basic.Consume:
     return Basic.Consume(queue=queue, nowait=True, **flags)
 
 
-def crowd(
+def open_connections(
     router: RouterProcess, count: int, then: Callable[[int], bytes] = lambda _: b""
 ) -> list[socket.socket]:
-    """Connections that have logged in, opened a channel, and sent what `then` gives them."""
+    """Return connections that have logged in, opened a channel, and sent `then(number)`."""
     sockets: list[socket.socket] = []
     while len(sockets) < count:
         numbers = range(len(sockets), min(count, len(sockets) + 100))
@@ -87,13 +87,13 @@ def synchronise(sockets: Sequence[socket.socket], before: bytes = b"") -> None:
 
 
 def cpu_seconds(pid: int) -> float:
-    """Of the thread that serves clients."""
+    """Return the CPU time of the router's main thread, which serves the clients."""
     with open(f"/proc/{pid}/schedstat") as figures:
         return int(figures.read().split()[0]) / 1e9
 
 
 def until_quiet(router: RouterProcess) -> None:
-    """Wait for what the router goes on to do in the background."""
+    """Wait until the router's CPU use shows that its background work has ended."""
     used = -1.0
     while (now := cpu_seconds(router.process.pid)) - used > _QUIET_SHARE * _QUIET_SECONDS:
         used = now

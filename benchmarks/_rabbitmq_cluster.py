@@ -1,4 +1,4 @@
-"""RabbitMQ nodes on loopback that form one cluster, whose queues are quorum queues."""
+"""This module runs a RabbitMQ cluster on loopback, whose queues are quorum queues."""
 
 import contextlib
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from pathlib import Path
 from testbed.rabbitmq import RabbitMQ
 
 
-class _Node(RabbitMQ):
+class _ClusterNode(RabbitMQ):
     def __init__(self, folder: Path, name: str, first: RabbitMQ | None) -> None:
         super().__init__(folder / name, config="default_queue_type = quorum")
         self.name = f"{name}@localhost"
@@ -25,11 +25,11 @@ class _Node(RabbitMQ):
 
 @contextlib.contextmanager
 def rabbitmq_cluster(folder: Path, count: int) -> Iterator[RabbitMQ]:
-    """The first node."""
+    """Start a cluster of `count` nodes, and yield the first node."""
     with contextlib.ExitStack() as nodes:
-        first = nodes.enter_context(_Node(folder, "node0", None))
+        first = nodes.enter_context(_ClusterNode(folder, "node0", None))
         for number in range(1, count):
-            nodes.enter_context(_Node(folder, f"node{number}", first)).ctl(
+            nodes.enter_context(_ClusterNode(folder, f"node{number}", first)).ctl(
                 "join_cluster", first.name
             )
         yield first

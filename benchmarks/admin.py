@@ -1,4 +1,7 @@
-"""The admin command against `rabbitmqctl`: one command, and a listing of 10,000 queues."""
+"""This benchmark compares `parleymq admin` with `rabbitmqctl`.
+
+It times one command on an empty broker, and a listing of 10,000 queues.
+"""
 
 import json
 import statistics
@@ -65,7 +68,10 @@ def longest_round_trip_ms(start: Callable[[], object], url: str) -> float:
 
 
 def peer_seconds(bench: Bench) -> tuple[float | None, float | None]:
-    """With a RabbitMQ of its own, since so many queues would slow the shared one."""
+    """Time `rabbitmqctl` with no queues and with many.
+
+    It gets a RabbitMQ of its own, since so many queues would slow the shared one.
+    """
     if bench.rabbitmq is None:
         return None, None
     file = bench.folder() / "definitions.json"

@@ -1,4 +1,7 @@
-"""AMQP 0-9-1 beside RabbitMQ: routing and queue features, and many connections and queues."""
+"""This benchmark compares AMQP 0-9-1's routing and queue features with RabbitMQ's.
+
+It also measures ParleyMQ alone with many connections and with many queues.
+"""
 
 import contextlib
 import time
@@ -8,7 +11,7 @@ from pika.spec import Exchange, Queue
 
 from benchmarks.generator.amqp091 import Receiver, Sender, message
 from benchmarks.generator.calls import SECONDS, gets, transactions
-from benchmarks.generator.pump import Flow
+from benchmarks.generator.pump import Pipeline
 from benchmarks.generator.run import rate_of
 from benchmarks.harness import Bench, Result, at_most, times
 from testbed.amqp091 import Peer, connect
@@ -28,10 +31,10 @@ def stream(
     copies: int = 1,
     prefetch: int = 1000,
 ) -> float:
-    """Deliveries a second, confirmed and acknowledged. Each message reaches `copies` queues."""
+    """Return the acknowledged deliveries per second. Each message reaches `copies` queues."""
     sender = Sender(publisher, messages * (1000 // len(messages) or 1))
-    flow = Flow(sender, [Receiver(consumer, queues, prefetch)], 2000 // copies, copies)
-    return rate_of([flow], SECONDS)
+    pipeline = Pipeline(sender, [Receiver(consumer, queues, prefetch)], 2000 // copies, copies)
+    return rate_of([pipeline], SECONDS)
 
 
 def topics(publisher: Peer, consumer: Peer) -> float:
@@ -96,7 +99,7 @@ def measure(load: Callable[[Peer, Peer], float], port: int) -> float:
 
 
 def idle_megabytes(bench: Bench) -> float:
-    """The whole router's, with a channel open on each connection."""
+    """Return the whole router's memory with many idle connections, each with an open channel."""
     with contextlib.ExitStack() as peers, bench.new_router() as router:
         for _ in range(MANY):
             peers.enter_context(connect(router.port))
@@ -104,7 +107,7 @@ def idle_megabytes(bench: Bench) -> float:
 
 
 def declare_seconds(bench: Bench) -> float:
-    """One after another, each answered once it is on disk."""
+    """Time many durable declares, sent one by one. Each is answered once it is on disk."""
     with bench.new_router() as router, connect(router.port) as peer:
         began = time.perf_counter()
         queues(peer, MANY)

@@ -1,4 +1,7 @@
-"""What five million waiting messages cost in memory and at a restart, and the time to start."""
+"""This benchmark measures what five million waiting messages cost in memory and at a restart.
+
+It also times the start of an empty router.
+"""
 
 import itertools
 import statistics

@@ -1,11 +1,14 @@
-"""Connections, channels and queues that come and go, one after another, beside RabbitMQ."""
+"""This benchmark opens and closes connections, channels and queues, one after another.
+
+It also times requests to the management API. RabbitMQ is given the same work.
+"""
 
 import functools
 from collections.abc import Iterator
 
 from benchmarks.amqp import on_both
 from benchmarks.generator import calls
-from benchmarks.generator.load import Door, Load
+from benchmarks.generator.load import BrokerPorts, Workload
 from benchmarks.generator.scripts import play
 from benchmarks.harness import Bench, Result, in_turns, times
 from testbed.amqp091 import connect
@@ -14,28 +17,30 @@ from testbed.web import http_url
 
 
 def run(bench: Bench) -> Iterator[Result]:
-    for protocol in calls.VISITS:
+    for protocol in calls.CONNECTION_SCRIPTS:
         for tls in (False, True):
-            visits = functools.partial(calls.visits, load=Load(publisher=protocol, tls=tls))
+            connection_rate = functools.partial(
+                calls.connection_rate, load=Workload(publisher=protocol, tls=tls)
+            )
             name = f"{protocol}{', TLS' * tls}: connect, log in, close"
-            yield Result(name, "per s", *on_both(bench, visits), times(2))
+            yield Result(name, "per s", *on_both(bench, connection_rate), times(2))
     scripts = {
         "open and close a channel": calls.CHANNEL,
-        "an exclusive queue: declare, bind, consume, delete": calls.queue_life(False),
-        "a durable queue: the same": calls.queue_life(True),
+        "an exclusive queue: declare, bind, consume, delete": calls.queue_lifecycle(False),
+        "a durable queue: the same": calls.queue_lifecycle(True),
     }
     for name, script in scripts.items():
         yield Result(name, "per s", *on_both(bench, functools.partial(_played, script)), times(2))
     yield from _http(bench)
 
 
-def _played(script: calls.Script, door: Door) -> float:
-    with connect(door.port) as peer:
+def _played(script: calls.Script, ports: BrokerPorts) -> float:
+    with connect(ports.port) as peer:
         return calls.per_second(lambda: play(peer.socket, script))
 
 
 def _http(bench: Bench) -> Iterator[Result]:
-    """With a RabbitMQ of its own, since the management plugin slows the other loads."""
+    """Time the HTTP API. RabbitMQ is started anew, as its management plugin slows other loads."""
     with bench.new_router() as router, Bench(bench.with_peer) as own:
         peer = own.with_peer and own.enter_context(RabbitMQ(own.folder(), ["management"]))
         loads = {

@@ -1,4 +1,7 @@
-"""Three instances beside a three-node quorum queue; failover; and a standby catching up."""
+"""This benchmark compares an HA group of three instances with a quorum queue on three nodes.
+
+It also times a switchover, a failover, and a new standby that copies a backlog.
+"""
 
 import itertools
 import shutil
@@ -7,7 +10,7 @@ from collections.abc import Iterator
 
 import parleymq
 from benchmarks._rabbitmq_cluster import rabbitmq_cluster
-from benchmarks.generator.load import Door, Load
+from benchmarks.generator.load import BrokerPorts, Workload
 from benchmarks.generator.run import rate
 from benchmarks.harness import Bench, Result, at_most, times
 from parleymq.admin import Admin
@@ -33,7 +36,7 @@ def run(bench: Bench) -> Iterator[Result]:
 
 
 def _rate(port: int) -> float:
-    return rate(Door(port), Load(persistent=True), 3)
+    return rate(BrokerPorts(port), Workload(persistent=True), 3)
 
 
 def _failovers(group: Group) -> Iterator[Result]:

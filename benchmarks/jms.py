@@ -1,4 +1,4 @@
-"""Transactions, fan-out and request-reply, beside pika on RabbitMQ doing the same jobs."""
+"""This benchmark compares transactions, fan-out and request-reply with pika's on RabbitMQ."""
 
 import itertools
 import statistics
@@ -10,7 +10,7 @@ from typing import Any, Final
 import pika
 
 import parleymq
-from benchmarks.generator.load import Load
+from benchmarks.generator.load import Workload
 from benchmarks.harness import Bench, Result, floor_for, times, together
 
 SIZES: Final = {"100 B": 100, "64 KiB": 64 * 1024}
@@ -28,7 +28,7 @@ def run(bench: Bench) -> Iterator[Result]:
     url, peer = bench.router.url, bench.rabbitmq and bench.rabbitmq.amqp_url
     for label, size in SIZES.items():
         for batch in (1, 100):
-            floor = floor_for(Load(size=size, window=batch, persistent=True))
+            floor = floor_for(Workload(size=size, window=batch, persistent=True))
             ours = transactions(url, size, batch)
             theirs = peer and peer_transactions(peer, size, batch)
             yield Result(f"transactions of {batch} x {label}", "msg/s", ours, theirs, floor)
@@ -46,7 +46,7 @@ def run(bench: Bench) -> Iterator[Result]:
 
 
 def durations(job: Callable[[], object]) -> list[float]:
-    """Of each run of a job that is repeated for a while, after one run to warm up."""
+    """Run a job once to warm up, repeat it for `SECONDS`, and return each repeat's duration."""
     job()
     moments = [time.monotonic()]
     while moments[-1] - moments[0] < SECONDS:
@@ -98,7 +98,7 @@ def peer_transactions(url: str, size: int, batch: int) -> float:
 
 
 def fan_out(subscriber: Any, publisher: Any, url: str, size: int, count: int) -> float:
-    """Messages that are not persistent, to subscribers that do not acknowledge."""
+    """Return the deliveries per second of transient messages, which no subscriber acknowledges."""
     ended, began = together((subscriber, url, count), (publisher, url, size, count))
     return float(count * SUBSCRIBERS / (ended - began))
 

@@ -1,7 +1,8 @@
-"""The Python clients and the command line, from one process to another, beside pika on RabbitMQ.
+"""This benchmark compares the Python clients and the command line with pika on RabbitMQ.
 
-Messages are persistent. Ours are confirmed after their sync; pika's go to a quorum queue, and are
-confirmed only when sent one by one. Medians of three runs of about a second, in turns.
+Persistent messages go from one process to another. ParleyMQ confirms each after its disk sync.
+pika's go to a quorum queue, and are confirmed only when they are sent one by one. The brokers take
+turns, and each figure is the median of three runs of about a second.
 """
 
 from collections.abc import Iterator
@@ -9,20 +10,23 @@ from collections.abc import Iterator
 import attrs
 
 from benchmarks.generator import clients
-from benchmarks.generator.load import Load
-from benchmarks.harness import Bench, Result, Target, floor_for, in_turns, times
+from benchmarks.generator.load import Workload
+from benchmarks.harness import Bench, PerformanceTarget, Result, floor_for, in_turns, times
 from testbed.stacks import VERSIONS
 
 
 def run(bench: Bench) -> Iterator[Result]:
     def row(
-        client: str, version: int = VERSIONS[-1], target: Target | None = None, **details: int
+        client: str,
+        version: int = VERSIONS[-1],
+        target: PerformanceTarget | None = None,
+        **details: int,
     ) -> Result:
-        load = Load(publisher=client, consumer=client, persistent=True, **details)
-        url, door = clients.native_url(bench.door, load, version), bench.peer_door
+        load = Workload(publisher=client, consumer=client, persistent=True, **details)
+        url, ports = clients.native_url(bench.ports, load, version), bench.peer_ports
         peers = attrs.evolve(load, publisher=clients.PEERS[client], consumer=clients.PEERS[client])
         figures = in_turns(
-            lambda: clients.rate(url, load, 1), door and (lambda: clients.rate(door, peers, 1))
+            lambda: clients.rate(url, load, 1), ports and (lambda: clients.rate(ports, peers, 1))
         )
         return Result(f"smqp {version}, {load}", "msg/s", *figures, target or floor_for(load))
 

@@ -1,6 +1,7 @@
-"""The longest wait of a bystander's small round trips, while a large job runs in the router.
+"""This benchmark measures how long a large job in the router holds up an unrelated client.
 
-Each job prepares its state, and then does its work inside `with watch(NAME)`.
+That client, the bystander, makes small round trips and reports the longest. Each job prepares its
+state, and then does its work inside `with watch(NAME)`.
 """
 
 import contextlib
@@ -18,14 +19,14 @@ from pika.spec import Exchange, Queue
 from benchmarks._bulk import (
     NUMBER,
     bind,
+    connect_for_long_jobs,
     consume,
     cpu_seconds,
-    crowd,
     declare,
     numbered,
-    patient,
-    pour,
+    open_connections,
     repeat,
+    send_frames,
     synchronise,
     until_quiet,
 )
@@ -51,14 +52,14 @@ def run(bench: Bench) -> Iterator[Result]:
 
 def _backlogs(router: RouterProcess, watch: Watch) -> None:
     names = ("purged", "deleted", "kept")
-    with patient(router) as peer:
+    with connect_for_long_jobs(router) as peer:
         for name in (*names, "deep"):
             peer.queue(name)
         one_each = b"".join(message("", name, delivery_mode=2) for name in names)
-        pour(peer, copies(one_each, 1_000_000))
-        pour(peer, copies(message("", "deep", delivery_mode=2), 3_000_000))
+        send_frames(peer, copies(one_each, 1_000_000))
+        send_frames(peer, copies(message("", "deep", delivery_mode=2), 3_000_000))
         peer.queue("synced")
-    with patient(router.crash_and_restart()) as peer:
+    with connect_for_long_jobs(router.crash_and_restart()) as peer:
         with watch("first use of 3 million after a restart"):
             assert peer.get("deep") and peer.get("kept")
         with watch("purge 1 million that lie between others"):
@@ -72,45 +73,45 @@ def _backlogs(router: RouterProcess, watch: Watch) -> None:
 
 
 def _expiry(router: RouterProcess, watch: Watch) -> None:
-    with patient(router) as peer, Admin(router.url) as admin:
+    with connect_for_long_jobs(router) as peer, Admin(router.url) as admin:
         peer.queue("dropping")
-        pour(peer, copies(message("", "dropping", delivery_mode=2), 2_000_000))
+        send_frames(peer, copies(message("", "dropping", delivery_mode=2), 2_000_000))
         with watch("2 million expire"):
             admin.create("/policies/drop", pattern="dropping", definition={"message-ttl": 1})
             _until(lambda: not peer.status("dropping").message_count)
         dying = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": peer.queue("dead")}
         repeat(peer, 200, declare(arguments=dying))
         for _ in range(500):
-            pour(peer, numbered(message("", f"q{NUMBER}", delivery_mode=2), 200))
+            send_frames(peer, numbered(message("", f"q{NUMBER}", delivery_mode=2), 200))
         with watch("100,000 in 200 queues are dead-lettered"):
             admin.create("/policies/die", pattern="^q", definition={"message-ttl": 1})
             _until(lambda: peer.status("dead").message_count == 100_000)
 
 
 def _delays(router: RouterProcess, watch: Watch) -> None:
-    with patient(router) as peer:
+    with connect_for_long_jobs(router) as peer:
         peer.exchange("later", "x-delayed-message", {"x-delayed-type": "fanout"})
         peer.bind(peer.queue("due"), "later")
         delayed = message("later", "", delivery_mode=2, headers={"x-delay": 2000})
-        pour(peer, copies(delayed, 100_000))
+        send_frames(peer, copies(delayed, 100_000))
         with watch("100,000 delayed messages fall due"):
             _until(lambda: peer.status("due").message_count == 100_000)
 
 
-def _departures(router: RouterProcess, watch: Watch) -> None:
-    with patient(router) as peer:
+def _disconnects(router: RouterProcess, watch: Watch) -> None:
+    with connect_for_long_jobs(router) as peer:
         peer.queue("held")
-        pour(peer, copies(message("", "held", delivery_mode=2), 1_000_000))
-        pour(peer, [message("", "held", b"the last one")])
-        (hoarder,) = crowd(router, 1)
-        hoarder.sendall(method_frame(consume("held")))
-        read_until(hoarder, b"the last one")
+        send_frames(peer, copies(message("", "held", delivery_mode=2), 1_000_000))
+        send_frames(peer, [message("", "held", b"the last one")])
+        (consumer,) = open_connections(router, 1)
+        consumer.sendall(method_frame(consume("held")))
+        read_until(consumer, b"the last one")
         with watch("a consumer leaves with 1 million unacknowledged"):
-            hoarder.close()
+            consumer.close()
             _until(lambda: peer.status("held").message_count > 1_000_000)
         with watch("purge those"):
             peer.call(Queue.Purge(queue="held"))
-        with patient(router) as owner:
+        with connect_for_long_jobs(router) as owner:
             repeat(owner, 10_000, declare(exclusive=True), bind("amq.topic"), consume(f"q{NUMBER}"))
             with watch("a connection with 10,000 exclusive queues closes"):
                 owner.drop()
@@ -119,13 +120,16 @@ def _departures(router: RouterProcess, watch: Watch) -> None:
 def _definitions(router: RouterProcess, watch: Watch) -> None:
     with Admin(router.url, timeout=300) as admin:
         admin.create("/vhosts/large")
-        with patient(router, "large") as peer, Admin(f"{router.url}/large", timeout=300) as inside:
+        with (
+            connect_for_long_jobs(router, "large") as peer,
+            Admin(f"{router.url}/large", timeout=300) as inside,
+        ):
             peer.exchange("x", "topic")
             repeat(peer, 100_000, declare(), bind("x"))
             with watch("a policy changes 100,000 queues"):
                 inside.create("/policies/all", pattern="^q", definition={"max-length": 1000})
             with watch("garbage collection: 10,000 connections come and go by 100,000 queues"):
-                for each in crowd(router, 10_000):
+                for each in open_connections(router, 10_000):
                     each.close()
                     time.sleep(0.0001)
                 time.sleep(1)
@@ -151,7 +155,7 @@ def _logins(router: RouterProcess, watch: Watch) -> None:
         list(pool.map(log_in, range(600)))
 
 
-JOBS: Final = (_backlogs, _expiry, _delays, _departures, _definitions, _logins)
+JOBS: Final = (_backlogs, _expiry, _delays, _disconnects, _definitions, _logins)
 
 
 @contextlib.contextmanager

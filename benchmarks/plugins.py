@@ -1,4 +1,4 @@
-"""A scaffolded stack, which nothing compiles, beside the built-in one that it started from."""
+"""This benchmark compares an uncompiled stack from `new-stack` with its built-in original."""
 
 import os
 import statistics
@@ -8,13 +8,13 @@ from typing import Final
 from unittest import mock
 
 from benchmarks.generator import clients
-from benchmarks.generator.load import Load
+from benchmarks.generator.load import Workload
 from benchmarks.harness import Bench, Result, times
 from testbed.dependencies import output_of
 from testbed.processes import COMMAND
 from testbed.stacks import VERSIONS
 
-LOAD: Final = Load(publisher="blocking", consumer="blocking", persistent=True)
+LOAD: Final = Workload(publisher="blocking", consumer="blocking", persistent=True)
 RUNS: Final = 7
 
 

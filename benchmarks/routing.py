@@ -1,8 +1,9 @@
-"""Persistent, confirmed messages of 100 bytes across routers, and the spread of subscriptions.
+"""This benchmark times messages across routers, and the spread of subscriptions to a neighbour.
 
-Ours are timed from the producer's first send to the consumer's last receipt. The peer is a
-RabbitMQ shovel between two nodes, with on-confirm acknowledgement. It is timed only while it
-empties a queue that was filled before, so no client competes with it or limits it.
+The messages have 100 bytes, and are persistent and confirmed. ParleyMQ is timed from the producer's
+first send to the consumer's last receipt. The peer is a RabbitMQ shovel between two nodes, with
+on-confirm acknowledgement. It is timed only while it empties a queue that was filled before, so no
+client competes with it or limits it.
 """
 
 import contextlib
@@ -90,7 +91,7 @@ def consume(start: Callable[[], object], url: str, count: int) -> float:
 
 
 def _spread_ms(answering: RouterProcess, dialling: RouterProcess) -> float:
-    """From when a neighbour is ready after its start, until it has been told of them all."""
+    """Return the time from a restarted neighbour being ready until it knows every subscription."""
     dialling.kill()
     with parleymq.connect(answering.url) as connection, _amqp(answering.amqp_url) as amqp:
         channel = amqp.channel()

@@ -1,6 +1,7 @@
-"""What one item costs among ten times as many, divided by what it costs at the usual size.
+"""This benchmark checks that an item costs about the same when there are ten times as many.
 
-Time is the router's CPU time, so that the load's own cost does not hide its growth.
+Each figure is the cost per item at the large size, divided by that at the usual size. Time is the
+router's CPU time, so that the load generator's own cost does not hide the growth.
 """
 
 import contextlib
@@ -15,14 +16,14 @@ from pika.spec import Basic, Queue
 from benchmarks._bulk import (
     NUMBER,
     bind,
+    connect_for_long_jobs,
     consume,
     cpu_seconds,
-    crowd,
     declare,
     numbered,
-    patient,
-    pour,
+    open_connections,
     repeat,
+    send_frames,
     synchronise,
     until_quiet,
 )
@@ -34,11 +35,11 @@ from testbed.processes import RouterProcess
 
 GROWTH: Final = 10
 MOST_RATIO: Final = 1.5
-"""Above 1, since ten times the data no longer fits in the processor's caches."""
+"""The limit is above 1, since ten times the data no longer fits in the processor's caches."""
 
 
 class Costs:
-    """Of one run, in all."""
+    """This class collects the total CPU time or memory that each step of one run takes."""
 
     def __init__(self, router: RouterProcess) -> None:
         self.router = router
@@ -74,33 +75,33 @@ def run(bench: Bench) -> Iterator[Result]:
 
 
 def _queues(costs: Costs, count: int) -> None:
-    with patient(costs.router) as peer:
+    with connect_for_long_jobs(costs.router) as peer:
         peer.exchange("x", "topic")
         with costs.time("declare queues"):
             repeat(peer, count, declare())
         with costs.time("bind them"):
             repeat(peer, count, bind("x"))
         with costs.time("publish to each"):
-            pour(peer, numbered(message("x", f"k.{NUMBER}", delivery_mode=2), count))
+            send_frames(peer, numbered(message("x", f"k.{NUMBER}", delivery_mode=2), count))
         peer.queue("synced")
         costs.memory("queues, each with a binding and a message")
     costs.restart("those queues")
     until_quiet(costs.router)
-    with patient(costs.router) as peer, costs.time("delete them"):
+    with connect_for_long_jobs(costs.router) as peer, costs.time("delete them"):
         repeat(peer, count, Queue.Delete(queue=f"q{NUMBER}", nowait=True))
 
 
 def _connections(costs: Costs, count: int) -> None:
-    """All consume from one queue, with a prefetch of 1, and are nearly always full."""
+    """All connections consume from one queue with a prefetch of 1, which is nearly always used."""
     joining = method_frame(Basic.Qos(prefetch_count=1)) + method_frame(consume("work"))
-    with patient(costs.router) as peer:
+    with connect_for_long_jobs(costs.router) as peer:
         peer.queue("work")
         with costs.time("connect and consume"):
-            sockets = crowd(costs.router, count, lambda _: joining)
+            sockets = open_connections(costs.router, count, lambda _: joining)
         costs.memory("connections with a consumer")
         random.Random(0).shuffle(sockets)
         with costs.time("deliver to them and be acknowledged"):
-            pour(peer, copies(message("", "work"), 2 * count))
+            send_frames(peer, copies(message("", "work"), 2 * count))
             for each in sockets:
                 synchronise([each], method_frame(Basic.Ack(1)))
         with costs.time("close them"):
@@ -111,15 +112,15 @@ def _connections(costs: Costs, count: int) -> None:
 
 
 def _backlog(costs: Costs, count: int) -> None:
-    with patient(costs.router) as peer:
+    with connect_for_long_jobs(costs.router) as peer:
         peer.queue("deep")
         with costs.time("fill a queue"):
-            pour(peer, copies(message("", "deep", delivery_mode=2), count))
+            send_frames(peer, copies(message("", "deep", delivery_mode=2), count))
         peer.publish(b"the last one", "deep", delivery_mode=2)
         peer.queue("synced")
         costs.memory("waiting messages")
     costs.restart("those messages")
-    (consumer,) = crowd(costs.router, 1)
+    (consumer,) = open_connections(costs.router, 1)
     with consumer, costs.time("drain them"):
         consumer.sendall(method_frame(consume("deep", no_ack=True)))
         read_until(consumer, b"the last one")

@@ -1,7 +1,7 @@
-"""Selectors on a million-message queue, and on a topic with a thousand subscribers.
+"""This benchmark times selectors on a million-message queue, and on a topic's 1,000 subscribers.
 
-Every message has properties of its own, so each is decoded. RabbitMQ's queues have no selectors,
-so there is no peer.
+Every message has properties of its own, so each is decoded. RabbitMQ's queues have no selectors, so
+there is no peer.
 """
 
 import statistics

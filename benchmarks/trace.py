@@ -1,8 +1,10 @@
-"""`parleymq trace --json` against `tshark -T pdml`, and how fast a large page opens.
+"""This benchmark compares `parleymq trace --json` with `tshark -T pdml`.
 
 The capture repeats one real connection of each AMQP version, on which 1 KiB messages are sent,
 confirmed, received and acknowledged one at a time. Output goes to /dev/null, and the two programs
 run side by side, each timed by the processor time that it used.
+
+The benchmark also times how fast the HTML page of a large trace opens.
 """
 
 import io
@@ -31,15 +33,15 @@ _ETHERNET: Final = bytes(12) + b"\x08\x00"
 _MESSAGES: Final = 200
 _BODY: Final = b"0123456789abcdef" * 64
 
-Talk = list[tuple[str, bytes]]
+Chunks = list[tuple[str, bytes]]
 
 
 def run(bench: Bench) -> Iterator[Result]:
     with bench.new_router() as router:
-        talks = [overheard(router.port, client) for client in (_amqp10, _amqp091)]
+        conversations = [overheard(router.port, client) for client in (_amqp10, _amqp091)]
     folder = bench.folder()
-    size = sum(sum(map(len, records_of(talk))) for talk in talks)
-    capture = _capture(folder / "large.pcap", talks, -(-CAPTURE_BYTES // size))
+    size = sum(sum(map(len, records_of(conversation))) for conversation in conversations)
+    capture = _capture(folder / "large.pcap", conversations, -(-CAPTURE_BYTES // size))
     megabytes = capture.stat().st_size / 1e6
     tshark = shutil.which("tshark")
     ours = _start([*COMMAND, "trace", "--json", capture])
@@ -53,8 +55,8 @@ def run(bench: Bench) -> Iterator[Result]:
     yield Result("peak memory for that, against tshark", "MB", memory, peer_memory)
 
     if chromium := shutil.which("chromium"):
-        frames = sum(len(trace_of(talk).frames) for talk in talks)
-        capture = _capture(folder / "page.pcap", talks, -(-PAGE_FRAMES // frames))
+        frames = sum(len(trace_of(conversation).frames) for conversation in conversations)
+        capture = _capture(folder / "page.pcap", conversations, -(-PAGE_FRAMES // frames))
         _cost(_start([*COMMAND, "trace", capture, "-o", folder / "page.html"]))
         seconds = _opening_seconds(chromium, folder / "page.html")
         yield Result("open a page of 100,000 frames", "s", seconds, target=at_most(2))
@@ -82,12 +84,14 @@ def _amqp091(port: int) -> None:
             channel.basic_ack(next(deliveries)[0].delivery_tag)
 
 
-def _capture(file: Path, talks: list[Talk], rounds: int) -> Path:
+def _capture(file: Path, conversations: list[Chunks], rounds: int) -> Path:
     with file.open("wb") as out:
         writer = dpkt.pcap.Writer(out, snaplen=1 << 18)
-        for number, talk in zip(range(rounds * len(talks)), itertools.cycle(talks)):
+        for number, conversation in zip(
+            range(rounds * len(conversations)), itertools.cycle(conversations)
+        ):
             for seconds, ip in dpkt.pcap.Reader(
-                io.BytesIO(pcap_of(records_of(talk, number=number)))
+                io.BytesIO(pcap_of(records_of(conversation, number=number)))
             ):
                 writer.writepkt(_ETHERNET + ip, seconds)
     return file
@@ -98,7 +102,7 @@ def _start(command: list[str | Path]) -> subprocess.Popen[bytes]:
 
 
 def _cost(process: subprocess.Popen[bytes]) -> tuple[float, float]:
-    """Processor seconds, and peak megabytes."""
+    """Wait for the process to end, and return its CPU seconds and its peak megabytes."""
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:

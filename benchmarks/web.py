@@ -1,4 +1,7 @@
-"""The HTTP port with 10,000 queues: a listing, a page, and what watching costs the messages."""
+"""This benchmark times the HTTP API's listing and the Explorer's page of 10,000 queues.
+
+It also measures the throughput that is lost while that page is open and metrics are scraped.
+"""
 
 import contextlib
 import json
@@ -8,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from benchmarks.admin import QUEUES, definitions, seconds
-from benchmarks.generator.load import Door, Load
+from benchmarks.generator.load import BrokerPorts, Workload
 from benchmarks.generator.run import rate
 from benchmarks.harness import Bench, Result, at_most, times
 from testbed.browser import chromium, log_in
@@ -38,7 +41,7 @@ def peer_listing_seconds(bench: Bench) -> float | None:
 
 
 def throughput(port: int) -> float:
-    return rate(Door(port), Load(persistent=True), 2)
+    return rate(BrokerPorts(port), Workload(persistent=True), 2)
 
 
 @contextlib.contextmanager

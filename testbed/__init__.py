@@ -1,1 +1,1 @@
-"""What tests and benchmarks share: real routers, outside programs and frame-level clients."""
+"""Tests and benchmarks share these real routers, outside programs and frame-level clients."""

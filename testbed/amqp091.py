@@ -1,4 +1,4 @@
-"""An AMQP 0-9-1 client that hides nothing: it sends any frame, and shows every answer."""
+"""This AMQP 0-9-1 client works on frames: it can send any frame, and shows every answer."""
 
 import collections
 import socket
@@ -64,7 +64,10 @@ def content_frame(size, properties=b"\0\0", channel=1):
 
 
 class Peer:
-    """Calls use the channel in `channel`. One that the broker closes is opened again."""
+    """A peer is one client connection, whose methods use the channel number in `channel`.
+
+    When the broker closes a channel, the peer opens it again and raises `Refusal`.
+    """
 
     def __init__(self, port):
         self.socket = socket.create_connection(("127.0.0.1", port), 30)
@@ -84,7 +87,7 @@ class Peer:
         self.drop()
 
     def drop(self):
-        """Leave without a word."""
+        """Close the socket without sending connection.close."""
         if self._input is not None:
             self._input.close()
         self.socket.close()
@@ -126,7 +129,7 @@ class Peer:
         return kind, channel, payload[:-1]
 
     def read(self):
-        """The next method, with its content."""
+        """Read the next method, with its content if it has any."""
         channel, payload = self._read_kind(METHOD)
         method = pika.frame.decode_frame(frame(METHOD, channel, payload))[1].method
         if isinstance(method, Connection.Close):
@@ -165,7 +168,7 @@ class Peer:
         return [self.next().body for _ in range(count)]
 
     def sync(self):
-        """Returns once the broker has read all that was sent on this channel."""
+        """Wait until the broker has read all that was sent on this channel."""
         self.call(Exchange.Declare(exchange="amq.direct", passive=True))
 
     def reopen(self):
@@ -191,7 +194,7 @@ class Peer:
         self.call(Confirm.Select())
 
     def publish(self, body=b"", key="q", exchange="", mandatory=False, raw=None, **properties):
-        """`raw` is the properties as bytes."""
+        """Publish a message. `raw` gives its properties as encoded bytes, in place of keywords."""
         method = Basic.Publish(exchange=exchange, routing_key=key, mandatory=mandatory)
         raw = raw or b"".join(BasicProperties(**properties).encode())
         step, channel = self._frame_max - 8, self.channel
@@ -243,7 +246,7 @@ def connect(port, **options):
 
 
 def refusal_of(action, *arguments, **options):
-    """The scope and code with which the broker refuses what a function does."""
+    """Call `action`, and return the scope and code of the broker's refusal, or None."""
     try:
         action(*arguments, **options)
     except Refusal as refusal:

@@ -1,4 +1,4 @@
-"""An AMQP 1.0 client that sends and shows single frames, for what no library lets one do."""
+"""This AMQP 1.0 client sends and shows single frames, to do what no library allows."""
 
 import itertools
 import socket
@@ -57,7 +57,10 @@ class Socket:
         self.write(frame(name, **fields))
 
     def read(self):
-        """A header as bytes, a frame (with `payload`), "beat", or None at the end."""
+        """Read a protocol header as bytes, or a frame. A transfer has its `payload` as a field.
+
+        An empty frame is returned as "beat", and the end of the stream as None.
+        """
         head = self.input.read(8)
         if not head or head.startswith(b"AMQP"):
             return head or None
@@ -73,7 +76,7 @@ class Socket:
         )
 
     def expect(self, name):
-        """The next frame, passing over flows unless one is asked for."""
+        """Read a frame, which must have this name. Heartbeats and unwanted flows are skipped."""
         while (found := self.read()) == "beat" or (found and found.name == "flow" != name):
             pass
         assert found is not None and found.name == name, found
@@ -81,7 +84,10 @@ class Socket:
 
 
 class Peer(Socket):
-    """Logged in, as guest unless a user and a password are given, with one session on channel 0."""
+    """A peer is a connection with one session, on channel 0.
+
+    It is logged in as guest, unless `login` gives a user and a password.
+    """
 
     def __init__(self, port, window=1 << 20, first_id=0, login=None, tls=None, **opening):
         super().__init__(port, tls)
@@ -114,7 +120,7 @@ class Peer(Socket):
         return found
 
     def attach(self, receives, address, terminus=None, **fields):
-        """Returns the answer. `terminus` has more fields for the router's end."""
+        """Attach a link and return the answer. `terminus` has more fields for the router's end."""
         side = "source" if receives else "target"
         handle = next(self._handles)
         self.received[handle] = 0
@@ -154,7 +160,7 @@ class Peer(Socket):
         return self.last_id
 
     def publish(self, handle, payload, **fields):
-        """Returns the state that the router answers with."""
+        """Send a transfer, and return the delivery state that the router answers with."""
         number = self.transfer(handle, payload, **fields)
         answer = self.expect("disposition")
         assert answer["first"] == number
@@ -171,7 +177,7 @@ class Peer(Socket):
         self.send("disposition", role=True, first=first, settled=settled, state=state, **fields)
 
     def drain(self, handle, credit=1000):
-        """The transfers that come before the router says that there are no more."""
+        """Grant credit with `drain` set, and return the transfers that come until it is used up."""
         self.flow(handle, credit, drain=True)
         transfers = []
         while (found := self.read()).name == "transfer" or not found.fields.get("drain"):
@@ -181,14 +187,14 @@ class Peer(Socket):
         return transfers
 
     def bodies(self, address):
-        """Takes all that a queue has ready."""
+        """Consume every message that a queue has ready, and return their bodies."""
         handle = self.receiver(address, name="emptier", snd_settle_mode=1)
         found = list(map(body_of, self.drain(handle, 100_000)))
         self.detach(handle)
         return found
 
     def sync(self):
-        """Returns once all that was sent has been read. Nothing but flows may come meanwhile."""
+        """Wait until the router has read all that was sent. Only flows may arrive meanwhile."""
         self.flow(echo=True)
         while self.expect("flow")["handle"] is not None:
             pass

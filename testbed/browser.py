@@ -1,4 +1,4 @@
-"""The Explorer in headless Chromium."""
+"""These helpers drive the Explorer in headless Chromium."""
 
 import contextlib
 

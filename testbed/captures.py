@@ -1,4 +1,4 @@
-"""Captures made from what real clients said to a real router, and what the viewer makes of them."""
+"""These helpers capture real clients' traffic with a router, and run the trace viewer on it."""
 
 import base64
 import io
@@ -27,7 +27,7 @@ PASSWORD = "open-sesame-42"
 
 
 def add_users(router):
-    """Adds ann, who monitors, and root, who administers. Returns root's URL."""
+    """Add the monitoring user ann and the administrator root, and return root's URL."""
     root = url_of(router, "root", PASSWORD)
     admin_json(router, f"new /users/root password={PASSWORD} tags=administrator")
     rights = "configure=.* write=.* read=.*"
@@ -75,7 +75,10 @@ HELLOS = [hello_proton, hello_pika, hello_native]
 
 
 def overheard(port, client, **options):
-    """What `client(port)` and the router said on one connection, as (direction, bytes)."""
+    """Run `client(port)` through a proxy, and return its last connection's traffic.
+
+    The traffic is a list of (direction, bytes).
+    """
     with Proxy(port) as proxy:
         client(proxy.port, **options)
         conversation = proxy.conversations[-1]
@@ -84,7 +87,7 @@ def overheard(port, client, **options):
 
 
 def records_of(chunks, *, size=1400, step=0.001, host="10.0.0.1", port=5672, number=0, first=1):
-    """The pcap records of one whole connection. `step` is the seconds between chunks."""
+    """Return the pcap records of one whole connection. `step` is the seconds between chunks."""
     packets = Packets((host, 40000 + number), (host, port), first)
     time = BEGAN
     records = packets.opening(time)
@@ -100,7 +103,7 @@ def pcap_of(records):
 
 
 def relinked(records, link_type, wrap, writer=dpkt.pcap.Writer):
-    """The same packets behind another link header, in any of dpkt's file formats."""
+    """Return the same packets with another link-layer header, in any of dpkt's file formats."""
     file = io.BytesIO()
     out = writer(file, snaplen=1 << 18, linktype=link_type)
     for time, packet in dpkt.pcap.Reader(io.BytesIO(pcap_of(records))):
@@ -109,7 +112,7 @@ def relinked(records, link_type, wrap, writer=dpkt.pcap.Writer):
 
 
 class Trace:
-    """Every output of the viewer for one capture."""
+    """This class holds every output of the trace viewer for one capture."""
 
     def __init__(self, capture, registry=REGISTRY):
         text, lines, page = io.StringIO(), io.StringIO(), io.StringIO()

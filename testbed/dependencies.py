@@ -1,4 +1,7 @@
-"""A cache outside the repository for what other languages' package managers fetch and build."""
+"""This cache, outside the repository, keeps what other languages' package managers download.
+
+It keeps what they build, too.
+"""
 
 import fcntl
 import hashlib
@@ -9,7 +12,7 @@ from pathlib import Path
 
 
 def cached(kind, identity, fill):
-    """The folder that `fill` filled for this identity. Other test workers wait meanwhile."""
+    """Return the folder for this identity, which `fill` fills once while other workers wait."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "parleymq-tests"
     home.mkdir(parents=True, exist_ok=True)
     folder = home / f"{kind}-{hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}"
@@ -24,7 +27,7 @@ def cached(kind, identity, fill):
 
 
 def output_of(command, timeout=100, **options):
-    """What a command prints. It must succeed."""
+    """Run a command, which must succeed, and return what it printed."""
     done = subprocess.run(
         list(map(str, command)),
         capture_output=True,

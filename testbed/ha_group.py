@@ -1,4 +1,7 @@
-"""A real etcd and an HA group of real processes, with a proxy on each path that a fault can cut."""
+"""This module runs a real etcd, and an HA group of real router processes.
+
+A group can have a proxy on each network path, so that a test can cut it.
+"""
 
 import contextlib
 import os
@@ -20,7 +23,7 @@ from testbed.web import Http
 
 
 def http_status(url):
-    """0 where nothing answers."""
+    """Return the status of a GET request, or 0 if nothing answers."""
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
         with opener.open(url, timeout=2) as response:
@@ -95,7 +98,7 @@ class EtcdServer:
 
 
 class EtcdCluster(contextlib.ExitStack):
-    """Three members, with the timeouts that etcd has by default."""
+    """This cluster has three members, with etcd's default timeouts."""
 
     def __init__(self, folder):
         super().__init__()
@@ -171,7 +174,7 @@ class Group(contextlib.ExitStack):
         return "smqp://" + ",".join(f"127.0.0.1:{member.port}" for member in self.members)
 
     def add(self, *arguments):
-        """Not yet started."""
+        """Add a member to the group, and return it without starting it."""
         folder = self.folder / f"instance{len(self.members)}"
         arguments = (*self._arguments, *arguments)
         member = Member(folder, self.folder.name[-60:], self.etcd, arguments, self._proxied)

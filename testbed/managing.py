@@ -1,4 +1,4 @@
-"""Routers as an administrator meets them."""
+"""These helpers manage a router as an administrator does, with `parleymq admin`."""
 
 import json
 
@@ -22,7 +22,7 @@ def admin_command(router, *arguments, **options):
 
 
 def admin_json(router, commands, *arguments):
-    """The result of each command, from a run that has succeeded."""
+    """Run admin commands, which must succeed, and return the JSON result of each."""
     done = admin_command(router, "--json", "-c", commands, *arguments)
     assert done.returncode == 0, done.stderr
     return [json.loads(line) for line in done.stdout.splitlines()]

@@ -2,12 +2,13 @@ import contextlib
 import random
 import socket
 
-# Linux gives outgoing connections ports from 32768 on, and could give one of these away meanwhile.
+# The range ends below 32768. Linux gives the ports from there on to outgoing connections, so it
+# could give one away before the program has bound it.
 _PORTS = range(16_000, 32_000)
 
 
 def free_ports(count):
-    """Different ports that were free a moment ago, for programs that cannot take port 0."""
+    """Return distinct ports that were free a moment ago, for programs that cannot take port 0."""
     ports, chance = [], random.SystemRandom()
     with contextlib.ExitStack() as sockets:
         while len(ports) < count:

@@ -1,4 +1,4 @@
-"""The `parleymq` command, and routers as real processes."""
+"""These helpers run the `parleymq` command, and routers as real processes."""
 
 import os
 import re
@@ -11,7 +11,7 @@ COMMAND = [sys.executable, "-m", "parleymq"]
 
 
 def environment(**variables):
-    """This process's environment, less whatever would steer ParleyMQ."""
+    """Return this process's environment without ParleyMQ's settings, and with `variables` added."""
     steering = ("PARLEYMQ_", "SWIFTMQ_")
     return {k: v for k, v in os.environ.items() if not k.startswith(steering)} | variables
 
@@ -28,7 +28,7 @@ def parleymq(*arguments, stdin=b"", env=None, timeout=60):
 
 
 class RouterProcess:
-    """`parleymq serve` on a free port, which it keeps through restarts."""
+    """This class runs `parleymq serve` on a free port, which it keeps through restarts."""
 
     def __init__(self, folder, *arguments, env=None):
         self.folder = Path(folder)
@@ -73,7 +73,7 @@ class RouterProcess:
         return self
 
     def stop(self):
-        """SIGTERM. Returns the exit status."""
+        """Send SIGTERM, and return the exit status."""
         self.process.send_signal(signal.SIGTERM)
         return self.process.wait(60)
 

@@ -1,4 +1,8 @@
-"""Outside programs. A test skips without its program, unless CI has promised to install it."""
+"""These helpers find outside programs.
+
+A test is skipped if its program is missing. It fails instead when PARLEYMQ_TEST_PROGRAMS is
+`required`, and is always skipped when that is `none`.
+"""
 
 import os
 import shutil
@@ -13,7 +17,7 @@ def unavailable(reason):
 
 
 def require(name):
-    """The path of a program."""
+    """Return the path of a program, or else skip or fail the test."""
     if os.environ.get("PARLEYMQ_TEST_PROGRAMS") == "none":
         pytest.skip(f"{name} is not used in this run")
     return shutil.which(name) or unavailable(f"{name} is not installed")

@@ -1,4 +1,4 @@
-"""A TCP proxy on loopback that records what passes, and breaks it on request."""
+"""This TCP proxy on loopback records what passes, and stalls or cuts connections on request."""
 
 import contextlib
 import math
@@ -9,7 +9,7 @@ UP, DOWN = "up", "down"
 
 
 class Conversation:
-    """One connection's bytes: `up` went to the server, `down` to the client."""
+    """This class holds one connection's bytes: `up` went to the server, `down` to the client."""
 
     def __init__(self, client, server):
         self.chunks = []
@@ -35,9 +35,9 @@ class Conversation:
 
 
 class Proxy:
-    """Forwards its `port` to `target_port`, which may be changed at any time.
+    """A proxy forwards its `port` to `target_port`, which may be changed at any time.
 
-    `record=False` keeps no bytes, for long runs.
+    With `record=False` it keeps no bytes, which suits long runs.
     """
 
     def __init__(self, target_port, record=True):
@@ -73,7 +73,10 @@ class Proxy:
             conversation.cut()
 
     def cut_after(self, count, direction=UP):
-        """Pass exactly `count` more bytes that way, then break the connection they are on. Once."""
+        """Pass exactly `count` more bytes in that direction, then cut the connection they are on.
+
+        Only that one connection is cut, and the limit is then lifted.
+        """
         with self._lock:
             self._budget[direction] = count
 

@@ -1,4 +1,4 @@
-"""A real RabbitMQ, on loopback and free ports, with all its files in one folder."""
+"""This module runs a real RabbitMQ, on loopback and free ports, with its files in one folder."""
 
 import os
 import subprocess
@@ -12,9 +12,9 @@ STARTED = "Server startup complete"
 
 
 class RabbitMQ:
-    """Keeps its ports and data through restarts. A start takes several seconds: share one.
+    """A node keeps its ports and data through restarts. It takes seconds to start, so share one.
 
-    `plugins` are names such as `shovel` or `management`; `config` is more of `rabbitmq.conf`.
+    `plugins` are names such as `shovel` or `management`; `config` is added to `rabbitmq.conf`.
     """
 
     def __init__(self, folder, plugins=(), config=""):
@@ -37,7 +37,7 @@ class RabbitMQ:
 
     @property
     def http_url(self):
-        """The management plugin's address."""
+        """The management plugin listens at this address."""
         return f"http://127.0.0.1:{self.http_port}"
 
     def log(self):
@@ -75,7 +75,7 @@ class RabbitMQ:
         return self.start()
 
     def ctl(self, *arguments):
-        """What `rabbitmqctl` prints."""
+        """Run `rabbitmqctl`, which must succeed, and return what it printed."""
         command = [self.programs / "rabbitmqctl", "--erlang-cookie", self._cookie(), *arguments]
         done = subprocess.run(command, env=self._environment(), capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr

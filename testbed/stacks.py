@@ -1,4 +1,4 @@
-"""Tests discover the stacks. None lists them."""
+"""Tests take the installed stacks from here, so that no test has its own list of versions."""
 
 from parleymq.plugins import discover
 

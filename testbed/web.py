@@ -1,4 +1,4 @@
-"""A client for the HTTP port of a router, or of a RabbitMQ."""
+"""This module is a client for the HTTP port of a router, or of a RabbitMQ."""
 
 import base64
 import http.client
@@ -38,7 +38,7 @@ class Http:
         self._headers = {"Authorization": f"Basic {login}"} if user else {}
 
     def send(self, method, path, body=None, headers=None):
-        """The answer with its body unread as JSON."""
+        """Send a request, and return the answer with its body as text, not parsed as JSON."""
         address = urllib.parse.urlsplit(self.url).netloc
         if self._tls:
             connection = http.client.HTTPSConnection(address, timeout=100, context=self._tls)
@@ -64,7 +64,7 @@ class Http:
         return answer.value
 
     def add_user(self, name, tags, *vhosts):
-        """Returns a client that logs in as that user."""
+        """Create a user with all permissions in `vhosts`, and return a client of that user."""
         self.ok("PUT", f"/api/users/{name}", {"password": f"{name}-secret", "tags": tags})
         for vhost in vhosts:
             self.ok("PUT", f"/api/permissions/{vhost}/{name}", EVERYTHING)

@@ -1,1 +1,1 @@
-"""Loads of frames that were encoded beforehand, so that the broker is what is measured."""
+"""The load generator sends frames that were encoded beforehand, so the broker is what is timed."""

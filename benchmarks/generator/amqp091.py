@@ -1,4 +1,4 @@
-"""The generator's ends of AMQP 0-9-1."""
+"""This module has the load generator's sender and receiver for AMQP 0-9-1."""
 
 import socket
 import struct
@@ -8,16 +8,16 @@ from pika.spec import Basic, BasicProperties
 
 from testbed.amqp091 import BODY, CONTENT, Peer, content_frame, frame, method_frame
 
-from . import lines
-from .load import Door, Load
+from . import connections
+from .load import BrokerPorts, Workload
 
 _MOST_BODY_BYTES: Final = 131072 - 8
 _ACK: Final = struct.Struct(">BHIIQ?B")
 _ACK_METHOD: Final = Basic.Ack.INDEX
 
 
-def connect(door: Door, load: Load) -> Peer:
-    port, tls = door.open(load)
+def connect(ports: BrokerPorts, load: Workload) -> Peer:
+    port, tls = ports.port_and_tls(load)
     peer = Peer(port)
     if tls is not None:
         peer.socket = tls.wrap_socket(peer.socket, server_hostname="127.0.0.1")
@@ -34,20 +34,20 @@ def message(exchange: str, key: str, body: bytes = bytes(100), **properties: obj
     return b"".join(frames)
 
 
-def sender(door: Door, load: Load, exchange: str, key: str) -> lines.Sender:
+def sender(ports: BrokerPorts, load: Workload, exchange: str, key: str) -> connections.Sender:
     body, mode = load.body(), 1 + load.persistent
     messages = [
         message(exchange, key, body, delivery_mode=mode, headers=table or None)
         for table in load.header_tables()
     ]
-    return Sender(connect(door, load), messages)
+    return Sender(connect(ports, load), messages)
 
 
-def receiver(door: Door, load: Load, queue: str) -> lines.Receiver:
-    return Receiver(connect(door, load), [queue], load.prefetch)
+def receiver(ports: BrokerPorts, load: Workload, queue: str) -> connections.Receiver:
+    return Receiver(connect(ports, load), [queue], load.prefetch)
 
 
-class Sender(lines.Sender):
+class Sender(connections.Sender):
     def __init__(self, peer: Peer, messages: list[bytes]) -> None:
         peer.confirm()
         super().__init__(_socket_of(peer), messages)
@@ -71,7 +71,7 @@ class Sender(lines.Sender):
         return left
 
 
-class Receiver(lines.Receiver):
+class Receiver(connections.Receiver):
     """All deliveries of a load have one size, so only the first is parsed.
 
     A wrong count shows: the broker refuses an unknown tag, and the run waits for every message.
@@ -106,7 +106,7 @@ def _socket_of(peer: Peer) -> socket.socket:
 
 
 def _delivery_bytes(data: bytearray) -> int:
-    """0 until the first delivery is whole."""
+    """Return the size of the first delivery with all its frames, or 0 until it has all arrived."""
     at, missing = 0, -1
     while missing:
         size = int.from_bytes(data[at + 3 : at + 7])

@@ -1,4 +1,4 @@
-"""The generator's ends of AMQP 1.0."""
+"""This module has the load generator's sender and receiver for AMQP 1.0."""
 
 import socket
 import struct
@@ -9,26 +9,29 @@ from parleymq.stacks.amqp10 import performatives
 from parleymq.stacks.model.formats.amqp10.sections import APPLICATION_PROPERTIES, DATA, HEADER
 from testbed.amqp10 import AMQP, SASL, Socket, frame, framed, section
 
-from . import lines
-from .load import Door, Load
+from . import connections
+from .load import BrokerPorts, Workload
 
 _FRAME_BYTES: Final = 131072
 _PAYLOAD_BYTES: Final = _FRAME_BYTES - 128
 _WINDOW_FRAMES: Final = 1 << 30
 _HEAD: Final = struct.Struct(">I6xB")
-"""A frame's size, and the code of its performative."""
+"""This layout reads a frame's size, and the code of its performative."""
 _TRANSFER: Final = 0x14
 _PERFORMATIVE_BYTES: Final = 300
-# A transfer's handle, delivery id, tag, format, settled and more. The id and the tag are stamped.
+# The fields of a transfer are handle, delivery-id, delivery-tag, message-format, settled and more.
+# The dots stand for the id and the tag, which are written at `_STAMPS_AT` before each send.
 _TRANSFER_FIELDS: Final = b"\0\x53\x14\xc0\x10\x06\x43\x70....\xa0\x04....\x43\x42%c"
 _STAMPS_AT: Final = (16, 22)
 _ACCEPT: Final = b"\0\x53\x15\xc0\x11\x05\x41\x70%b\x70%b\x41\0\x53\x24\x45"
 _FLOW: Final = b"\0\x53\x13\xc0\x1c\x07\x70%b\x70%b\x43\x70%b\x43\x70%b\x70%b"
 
 
-def _attach(door: Door, load: Load, receives: bool, address: str) -> tuple[Socket, Any, Any]:
-    """With the broker's begin and attach."""
-    peer = Socket(*door.open(load))
+def _attach(
+    ports: BrokerPorts, load: Workload, receives: bool, address: str
+) -> tuple[Socket, Any, Any]:
+    """Log in and attach one link. Return the socket, and the broker's begin and attach frames."""
+    peer = Socket(*ports.port_and_tls(load))
     peer.write(SASL + frame("sasl-init", mechanism="PLAIN", initial_response=b"\0guest\0guest"))
     assert peer.read() == SASL
     peer.expect("sasl-mechanisms")
@@ -48,9 +51,9 @@ def _attach(door: Door, load: Load, receives: bool, address: str) -> tuple[Socke
     return peer, begin, peer.expect("attach")
 
 
-def sender(door: Door, load: Load, exchange: str, key: str) -> lines.Sender:
+def sender(ports: BrokerPorts, load: Workload, exchange: str, key: str) -> connections.Sender:
     address = f"/exchanges/{exchange}/{key}" if exchange else f"/queues/{key}"
-    peer, _, _ = _attach(door, load, False, address)
+    peer, _, _ = _attach(ports, load, False, address)
     while (flow := peer.expect("flow"))["handle"] is None:
         pass
     peer.input.close()
@@ -62,14 +65,14 @@ def sender(door: Door, load: Load, exchange: str, key: str) -> lines.Sender:
     return Sender(peer.socket, payloads, flow)
 
 
-def receiver(door: Door, load: Load, queue: str) -> lines.Receiver:
-    peer, begin, attach = _attach(door, load, True, f"/queues/{queue}")
+def receiver(ports: BrokerPorts, load: Workload, queue: str) -> connections.Receiver:
+    peer, begin, attach = _attach(ports, load, True, f"/queues/{queue}")
     peer.input.close()
     counts = begin["next_outgoing_id"], attach["initial_delivery_count"]
     return Receiver(peer.socket, load, *counts)
 
 
-class Sender(lines.Sender):
+class Sender(connections.Sender):
     def __init__(self, connected: socket.socket, payloads: list[bytes], flow: Any) -> None:
         self._starts = range(0, len(payloads[0]), _PAYLOAD_BYTES)
         super().__init__(connected, list(map(self._transfers, payloads)))
@@ -119,10 +122,10 @@ class Sender(lines.Sender):
         )
 
 
-class Receiver(lines.Receiver):
-    """It reads the head of each frame, and passes over the rest."""
+class Receiver(connections.Receiver):
+    """This receiver reads the head of each frame, and skips the rest."""
 
-    def __init__(self, connected: socket.socket, load: Load, frames: int, count: int) -> None:
+    def __init__(self, connected: socket.socket, load: Workload, frames: int, count: int) -> None:
         super().__init__(connected, load.prefetch)
         self._may_be_split = load.size + 50 * load.headers > _PAYLOAD_BYTES - 1024
         self._frames = frames

@@ -1,4 +1,4 @@
-"""Loads of requests that each wait for their answer."""
+"""In these loads, each request waits for its answer before the next is sent."""
 
 import base64
 import contextlib
@@ -18,7 +18,7 @@ from testbed.web import TAKE
 from testbed.web import message as http_message
 
 from .amqp091 import message
-from .load import Door, Load
+from .load import BrokerPorts, Workload
 from .scripts import GUEST, LOG_IN, OPEN, Script, call, play
 
 SECONDS: Final = 1.5
@@ -28,7 +28,7 @@ def _performs(code: int, request: bytes) -> tuple[bytes, bytes]:
     return request, bytes([0, 0x53, code])
 
 
-VISITS: Final[dict[str, Script]] = {
+CONNECTION_SCRIPTS: Final[dict[str, Script]] = {
     "0-9-1": [
         *LOG_IN,
         *OPEN,
@@ -50,7 +50,7 @@ CHANNEL: Final[Script] = [
 ]
 
 
-def queue_life(durable: bool) -> Script:
+def queue_lifecycle(durable: bool) -> Script:
     return [
         call(Queue.Declare(queue="churn", durable=durable, exclusive=not durable), Queue.DeclareOk),
         call(Queue.Bind(queue="churn", exchange="amq.topic", routing_key="a.*"), Queue.BindOk),
@@ -68,21 +68,21 @@ def per_second(job: Callable[[], object]) -> float:
     return count / seconds
 
 
-def visits(door: Door, load: Load) -> float:
-    """Connections a second that log in, open a channel or session, and close."""
-    port, tls = door.open(load)
+def connection_rate(ports: BrokerPorts, load: Workload) -> float:
+    """Return how many connections per second log in, open a channel or session, and close."""
+    port, tls = ports.port_and_tls(load)
 
-    def visit() -> None:
+    def connect_and_close() -> None:
         connected = socket.create_connection(("127.0.0.1", port), 30)
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         with tls.wrap_socket(connected, server_hostname="127.0.0.1") if tls else connected as open_:
-            play(open_, VISITS[load.publisher])
+            play(open_, CONNECTION_SCRIPTS[load.publisher])
 
-    return per_second(visit)
+    return per_second(connect_and_close)
 
 
 def gets(peer: Peer, queue: str) -> float:
-    """Round trips of basic.get a second, each with a message."""
+    """Return the round trips of basic.get per second. Each of them fetches a message."""
     script = [(method_frame(Basic.Get(queue=queue, no_ack=True)), bytes(100) + b"\xce")] * 2000
     count, seconds = 0, 0.0
     while seconds < SECONDS:
@@ -95,7 +95,7 @@ def gets(peer: Peer, queue: str) -> float:
 
 
 def transactions(peer: Peer, queues: list[str]) -> float:
-    """Commits a second, each of one persistent message for every queue."""
+    """Return the commits per second. Each commit has one persistent message for every queue."""
     peer.call(Tx.Select())
     request = b"".join(message("", queue, delivery_mode=2) for queue in queues)
     script = [(request + method_frame(Tx.Commit()), method_frame(Tx.CommitOk()))]
@@ -103,7 +103,7 @@ def transactions(peer: Peer, queues: list[str]) -> float:
 
 
 def http_round_trips(url: str, size: int) -> float:
-    """Messages a second that are published and taken through the management API."""
+    """Return how many messages per second are published and fetched through the management API."""
     publish, take = json.dumps(http_message("http", "x" * size)), json.dumps(TAKE)
     with _http_queue(url) as ask:
 
@@ -115,7 +115,7 @@ def http_round_trips(url: str, size: int) -> float:
 
 
 def http_reads(url: str) -> float:
-    """Of one queue's description, a second."""
+    """Return how many times per second the management API describes one queue."""
     with _http_queue(url) as ask:
         return per_second(lambda: ask("GET", "queues/%2F/http", ""))
 

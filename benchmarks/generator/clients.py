@@ -1,7 +1,8 @@
-"""Loads through Python clients: ours, and pika and aio-pika as their peers.
+"""These loads go through Python clients: ParleyMQ's own, and pika and aio-pika for comparison.
 
-A producer process sends, and a consumer process acknowledges each message. Ours are always
-confirmed. The peers' are confirmed only with a window of 1, and otherwise go unconfirmed.
+A producer process sends, and a consumer process acknowledges each message. The messages of
+ParleyMQ's clients are always confirmed. Those of pika and aio-pika are confirmed only with a window
+of 1.
 """
 
 import itertools
@@ -20,19 +21,19 @@ import parleymq.aio
 from benchmarks.harness import together
 from testbed.processes import COMMAND
 
-from .load import Door, Load
+from .load import BrokerPorts, Workload
 
 QUEUE: Final = "clients"
 Start = Callable[[], object]
 
 
-def native_url(door: Door, load: Load, version: int | None = None) -> str:
-    options = [f"ca_file={door.authority}"] * load.tls + [f"version={version}"] * bool(version)
-    return f"{'smqps' if load.tls else 'smqp'}://127.0.0.1:{door.port}?{'&'.join(options)}"
+def native_url(ports: BrokerPorts, load: Workload, version: int | None = None) -> str:
+    options = [f"ca_file={ports.authority}"] * load.tls + [f"version={version}"] * bool(version)
+    return f"{'smqps' if load.tls else 'smqp'}://127.0.0.1:{ports.port}?{'&'.join(options)}"
 
 
-def rate(where: str | Door, load: Load, seconds: float) -> float:
-    """Messages a second. Ours take a URL, and the peers a door."""
+def rate(where: str | BrokerPorts, load: Workload, seconds: float) -> float:
+    """Return the messages per second. `where` is a URL for our clients, or else the ports."""
     parties = PRODUCERS[load.publisher], CONSUMERS[load.consumer]
     count = 4
     while True:
@@ -42,7 +43,7 @@ def rate(where: str | Door, load: Load, seconds: float) -> float:
         count = int(count * min(100, seconds / (ended - began)))
 
 
-def _produce(start: Start, url: str, load: Load, count: int) -> float:
+def _produce(start: Start, url: str, load: Workload, count: int) -> float:
     with parleymq.connect(url) as connection:
         producer, messages = connection.session().producer(QUEUE), _outgoing(load, count)
         began = _begin(start)
@@ -54,7 +55,7 @@ def _produce(start: Start, url: str, load: Load, count: int) -> float:
     return began
 
 
-def _consume(start: Start, url: str, load: Load, count: int) -> float:
+def _consume(start: Start, url: str, load: Workload, count: int) -> float:
     with parleymq.connect(url) as connection:
         consumer = connection.session().consumer(QUEUE, prefetch=load.prefetch)
         start()
@@ -65,7 +66,7 @@ def _consume(start: Start, url: str, load: Load, count: int) -> float:
         return time.monotonic()
 
 
-async def _produce_async(start: Start, url: str, load: Load, count: int) -> float:
+async def _produce_async(start: Start, url: str, load: Workload, count: int) -> float:
     async with parleymq.aio.connect(url) as connection:
         producer = await (await connection.session()).producer(QUEUE)
         messages = _outgoing(load, count)
@@ -78,7 +79,7 @@ async def _produce_async(start: Start, url: str, load: Load, count: int) -> floa
     return began
 
 
-async def _consume_async(start: Start, url: str, load: Load, count: int) -> float:
+async def _consume_async(start: Start, url: str, load: Workload, count: int) -> float:
     async with parleymq.aio.connect(url) as connection:
         consumer = await (await connection.session()).consumer(QUEUE, prefetch=load.prefetch)
         start()
@@ -92,7 +93,7 @@ async def _consume_async(start: Start, url: str, load: Load, count: int) -> floa
         return time.monotonic()
 
 
-def _produce_by_command(start: Start, url: str, load: Load, count: int) -> float:
+def _produce_by_command(start: Start, url: str, load: Workload, count: int) -> float:
     """The command's start-up is part of the time."""
     with tempfile.TemporaryFile() as lines:
         lines.writelines(itertools.repeat(b"x" * load.size + b"\n", count))
@@ -102,15 +103,15 @@ def _produce_by_command(start: Start, url: str, load: Load, count: int) -> float
     return began
 
 
-def _consume_by_command(start: Start, url: str, load: Load, count: int) -> float:
+def _consume_by_command(start: Start, url: str, load: Workload, count: int) -> float:
     start()
     command = [*COMMAND, "receive", QUEUE, "--url", url, "--count", str(count)]
     subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
     return time.monotonic()
 
 
-def _produce_pika(start: Start, door: Door, load: Load, count: int) -> float:
-    channel, body = _pika_channel(door, load), load.body()
+def _produce_pika(start: Start, ports: BrokerPorts, load: Workload, count: int) -> float:
+    channel, body = _pika_channel(ports, load), load.body()
     if load.window == 1:
         channel.confirm_delivery()
     tables = _tables(load, count)
@@ -122,8 +123,8 @@ def _produce_pika(start: Start, door: Door, load: Load, count: int) -> float:
     return began
 
 
-def _consume_pika(start: Start, door: Door, load: Load, count: int) -> float:
-    channel = _pika_channel(door, load)
+def _consume_pika(start: Start, ports: BrokerPorts, load: Workload, count: int) -> float:
+    channel = _pika_channel(ports, load)
     channel.basic_qos(prefetch_count=load.prefetch)
 
     def received(channel: Any, method: Any, properties: Any, body: bytes) -> None:
@@ -141,8 +142,8 @@ def _consume_pika(start: Start, door: Door, load: Load, count: int) -> float:
     return ended
 
 
-async def _produce_aio_pika(start: Start, door: Door, load: Load, count: int) -> float:
-    async with await _aio_pika_connection(door, load) as connection:
+async def _produce_aio_pika(start: Start, ports: BrokerPorts, load: Workload, count: int) -> float:
+    async with await _aio_pika_connection(ports, load) as connection:
         channel, body = await connection.channel(publisher_confirms=load.window == 1), load.body()
         tables = _tables(load, count)
         began = _begin(start)
@@ -152,8 +153,8 @@ async def _produce_aio_pika(start: Start, door: Door, load: Load, count: int) ->
     return began
 
 
-async def _consume_aio_pika(start: Start, door: Door, load: Load, count: int) -> float:
-    async with await _aio_pika_connection(door, load) as connection:
+async def _consume_aio_pika(start: Start, ports: BrokerPorts, load: Workload, count: int) -> float:
+    async with await _aio_pika_connection(ports, load) as connection:
         channel = await connection.channel()
         await channel.set_qos(load.prefetch)
         queue = await channel.declare_queue(QUEUE, durable=True, arguments=load.queue_arguments)
@@ -168,8 +169,8 @@ async def _consume_aio_pika(start: Start, door: Door, load: Load, count: int) ->
     return ended
 
 
-def _pika_channel(door: Door, load: Load) -> Any:
-    port, tls = door.open(load)
+def _pika_channel(ports: BrokerPorts, load: Workload) -> Any:
+    port, tls = ports.port_and_tls(load)
     parameters = pika.ConnectionParameters(
         "127.0.0.1", port, ssl_options=tls and pika.SSLOptions(tls)
     )
@@ -179,16 +180,16 @@ def _pika_channel(door: Door, load: Load) -> Any:
     return channel
 
 
-async def _aio_pika_connection(door: Door, load: Load) -> Any:
-    port, tls = door.open(load)
+async def _aio_pika_connection(ports: BrokerPorts, load: Workload) -> Any:
+    port, tls = ports.port_and_tls(load)
     return await aio_pika.connect(host="127.0.0.1", port=port, ssl=load.tls, ssl_context=tls)
 
 
-def _tables(load: Load, count: int) -> Iterator[dict[str, str]]:
+def _tables(load: Workload, count: int) -> Iterator[dict[str, str]]:
     return itertools.islice(itertools.cycle(load.header_tables()), count)
 
 
-def _outgoing(load: Load, count: int) -> Iterator[Any]:
+def _outgoing(load: Workload, count: int) -> Iterator[Any]:
     body, persistent = load.body(), load.persistent
     if not load.headers:
         return itertools.repeat(body, count)

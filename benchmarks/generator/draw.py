@@ -1,4 +1,4 @@
-"""Loads that nobody chose: each dimension is drawn at random, evenly over its magnitudes."""
+"""This module draws random loads. Sizes and counts are uniform on a logarithmic scale."""
 
 import math
 import random
@@ -6,25 +6,26 @@ from typing import Final
 
 import attrs
 
-from .load import Load
+from .load import Workload
 
 _LARGEST_BYTES: Final = 16_000_000
-_OPEN_BYTES: Final = 64 * 2**20
-"""The most that a load has on its way, so that neither broker is measured at its memory alarm."""
+_IN_FLIGHT_BYTES: Final = 64 * 2**20
+"""A load has at most this much in flight, so that neither broker reaches its memory alarm."""
 _BACKLOG_BYTES: Final = 400 * 2**20
 
 
-class Dice(random.Random):
+class LoadPicker(random.Random):
     def magnitude(self, least: int, most: int) -> int:
         return round(math.exp(self.uniform(math.log(least), math.log(max(least, most)))))
 
     def chance(self, share: float) -> bool:
         return self.random() < share
 
-    def pair(self, ends: list[str], largest_bytes: int = _LARGEST_BYTES) -> Load:
+    def pair(self, ends: list[str], largest_bytes: int = _LARGEST_BYTES) -> Workload:
+        """Draw a load of one publisher and one consumer, each of a kind that is in `ends`."""
         size = 0 if self.chance(0.08) else self.magnitude(8, largest_bytes)
-        most = min(1000, _room(size))
-        return Load(
+        most = min(1000, _most_in_flight(size))
+        return Workload(
             publisher=self.choice(ends),
             consumer=self.choice(ends),
             size=size,
@@ -35,9 +36,9 @@ class Dice(random.Random):
             tls=self.chance(0.2),
         )
 
-    def shaped(self, load: Load) -> Load:
-        """As it is, or with many pairs, a fan-out or a backlog."""
-        most = _room(load.size) // max(load.window, load.prefetch)
+    def shaped(self, load: Workload) -> Workload:
+        """Return the load as it is, or with many pairs, a fan-out or a backlog, at random."""
+        most = _most_in_flight(load.size) // max(load.window, load.prefetch)
         depth = _BACKLOG_BYTES // (load.size + 40 * load.headers + 2000)
         shapes = [
             {},
@@ -48,5 +49,5 @@ class Dice(random.Random):
         return attrs.evolve(load, **self.choices(shapes, (3, 3, 2, 2))[0])
 
 
-def _room(size: int) -> int:
-    return _OPEN_BYTES // (size + 100)
+def _most_in_flight(size: int) -> int:
+    return _IN_FLIGHT_BYTES // (size + 100)

@@ -1,4 +1,4 @@
-"""What a load is, and where it goes."""
+"""This module describes a load, and the ports of the broker that it is sent to."""
 
 import random
 import ssl
@@ -12,8 +12,8 @@ _RING_BYTES: Final = 4 * 2**20
 
 
 @attrs.frozen(kw_only=True)
-class Load:
-    """Pairs of a confirming publisher and an acknowledging consumer, each pair with a queue."""
+class Workload:
+    """A load has pairs of a confirming publisher and an acknowledging consumer, a queue each."""
 
     publisher: str = "0-9-1"
     consumer: str = "0-9-1"
@@ -23,9 +23,9 @@ class Load:
     prefetch: int = 1000
     pairs: int = 1
     copies: int = 1
-    """Above 1, each message goes to so many queues, each with a consumer's connection."""
+    """Each message goes to this many queues, and each queue has its own consumer connection."""
     backlog: int = 0
-    """So many messages are all published before any is consumed."""
+    """If this is not 0, this many messages are published before any is consumed."""
     persistent: bool = False
     tls: bool = False
 
@@ -54,7 +54,10 @@ class Load:
         return random.Random(self.size).randbytes(self.size)
 
     def header_tables(self) -> list[dict[str, str]]:
-        """For the messages that a publisher sends in rotation. No two in a row are the same."""
+        """Return the headers of the messages that a publisher sends in rotation.
+
+        If the load has headers, no two tables in a row are the same.
+        """
         fitting = _RING_BYTES // self.pairs // (self.size + 30 * self.headers + 100)
         return [
             {f"header-{key}": f"{number * (key + 1):012}" for key in range(self.headers)}
@@ -63,14 +66,14 @@ class Load:
 
 
 @attrs.frozen
-class Door:
-    """A broker's ports."""
+class BrokerPorts:
+    """A broker listens on these ports. `authority` is the CA file that verifies its certificate."""
 
     port: int
     tls_port: int = 0
     authority: Path | None = None
 
-    def open(self, load: Load) -> tuple[int, ssl.SSLContext | None]:
+    def port_and_tls(self, load: Workload) -> tuple[int, ssl.SSLContext | None]:
         if load.tls:
             return self.tls_port, ssl.create_default_context(cafile=self.authority)
         return self.port, None

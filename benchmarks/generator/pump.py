@@ -1,16 +1,16 @@
-"""Keeps senders and receivers going, on one thread, and times them."""
+"""This module keeps senders and receivers going, on one thread, and times them."""
 
 import select
 import time
 from typing import Final
 
-from .lines import Line, Receiver, Sender
+from .connections import NonBlockingConnection, Receiver, Sender
 
 _STALL_SECONDS: Final = 60
 
 
-class Flow:
-    """A sender, and the receivers that together get `copies` of each of its messages."""
+class Pipeline:
+    """A pipeline is a sender, and the receivers that together get `copies` of each message."""
 
     def __init__(
         self, sender: Sender | None, receivers: list[Receiver], window: int, copies: int = 1
@@ -19,13 +19,13 @@ class Flow:
         self.receivers = receivers
         self.received = 0
         self.total = 1 << 60
-        """How many to send in all."""
+        """The sender stops after this many messages."""
         self._window = window
         self._copies = copies
         self._lead = 2 * window + receivers[0].prefetch if receivers else 1 << 60
 
     def send(self) -> None:
-        """Consumers that lag hold the sender back too."""
+        """Send what the confirm window allows. Consumers that lag hold the sender back too."""
         if (sender := self.sender) is not None:
             ahead = self.received // self._copies + self._lead
             sender.send_up_to(min(sender.confirmed + self._window, ahead, self.total))
@@ -35,65 +35,70 @@ class Flow:
         return confirmed and (not self.receivers or self.received == self.total * self._copies)
 
 
-def pump(flows: list[Flow], seconds: float | None = None) -> float:
-    """Send for so long, or else each flow's total. Returns the time until all had arrived."""
+def pump(pipelines: list[Pipeline], seconds: float | None = None) -> float:
+    """Send for `seconds`, or else each pipeline's total. Return the time until all had arrived."""
     with select.epoll() as poller:
-        lines: dict[int, tuple[Line, Flow]] = {}
-        for flow in flows:
-            for line in filter(None, (flow.sender, *flow.receivers)):
-                lines[line.socket.fileno()] = line, flow
-                poller.register(line.socket, select.EPOLLIN | select.EPOLLOUT)
-        writing = set(lines)
+        connections: dict[int, tuple[NonBlockingConnection, Pipeline]] = {}
+        for pipeline in pipelines:
+            for connection in filter(None, (pipeline.sender, *pipeline.receivers)):
+                connections[connection.socket.fileno()] = connection, pipeline
+                poller.register(connection.socket, select.EPOLLIN | select.EPOLLOUT)
+        writing = set(connections)
 
-        def watch(line: Line) -> None:
-            descriptor = line.socket.fileno()
-            if bool(line.unsent) != (descriptor in writing):
+        def watch(connection: NonBlockingConnection) -> None:
+            descriptor = connection.socket.fileno()
+            if bool(connection.unsent) != (descriptor in writing):
                 writing.symmetric_difference_update({descriptor})
-                poller.modify(descriptor, select.EPOLLIN | select.EPOLLOUT * bool(line.unsent))
+                poller.modify(
+                    descriptor, select.EPOLLIN | select.EPOLLOUT * bool(connection.unsent)
+                )
 
-        began, busy = time.perf_counter(), list(flows)
+        began, busy = time.perf_counter(), list(pipelines)
         while busy:
             events = poller.poll(_STALL_SECONDS)
             assert events, "a message was lost, or the broker has stalled"
             for descriptor, event in events:
-                line, flow = lines[descriptor]
-                if line.unsent:
-                    line.write()
+                connection, pipeline = connections[descriptor]
+                if connection.unsent:
+                    connection.write()
                 if event != select.EPOLLOUT:
-                    _read(line, flow)
-                flow.send()
-                if writing or line.unsent:
-                    watch(line)
-                if flow.sender is not None and flow.sender.unsent:
-                    watch(flow.sender)
+                    _read(connection, pipeline)
+                pipeline.send()
+                if writing or connection.unsent:
+                    watch(connection)
+                if pipeline.sender is not None and pipeline.sender.unsent:
+                    watch(pipeline.sender)
             if seconds is None:
                 while busy and busy[-1].is_done():
                     busy.pop()
             elif time.perf_counter() > began + seconds:
                 seconds = None
-                for flow in flows:
-                    flow.total = flow.sender.sent if flow.sender else flow.total
-                busy = [flow for flow in flows if not flow.is_done()]
+                for pipeline in pipelines:
+                    pipeline.total = pipeline.sender.sent if pipeline.sender else pipeline.total
+                busy = [pipeline for pipeline in pipelines if not pipeline.is_done()]
         ended = time.perf_counter()
-    for flow in flows:
-        for receiver in flow.receivers:
+    for pipeline in pipelines:
+        for receiver in pipeline.receivers:
             receiver.acknowledge(at_once=True)
     return ended - began
 
 
-def _read(line: Line, flow: Flow) -> None:
-    if isinstance(line, Receiver):
-        before = line.received
-        line.read()
-        flow.received += line.received - before
-        line.acknowledge()
+def _read(connection: NonBlockingConnection, pipeline: Pipeline) -> None:
+    if isinstance(connection, Receiver):
+        before = connection.received
+        connection.read()
+        pipeline.received += connection.received - before
+        connection.acknowledge()
     else:
-        line.read()
+        connection.read()
 
 
-def latencies(flow: Flow, rate: int, seconds: float) -> list[float]:
-    """From when each message was due until it was received, so that a stall counts in full."""
-    sender, (receiver,) = flow.sender, flow.receivers
+def latencies(pipeline: Pipeline, rate: int, seconds: float) -> list[float]:
+    """Send at a fixed rate, and return the latency of each message.
+
+    A latency starts when the message was due, not when it was sent, so a stall counts in full.
+    """
+    sender, (receiver,) = pipeline.sender, pipeline.receivers
     assert sender is not None
     found: list[float] = []
     began, total = time.perf_counter(), int(rate * seconds)

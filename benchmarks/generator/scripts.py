@@ -1,4 +1,4 @@
-"""Conversations that are written out in advance, so that playing them costs the client little."""
+"""These conversations are encoded in advance, so that playing them costs the client little."""
 
 import socket
 from typing import Final

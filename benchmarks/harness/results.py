@@ -1,4 +1,4 @@
-"""Figures, their targets, and the table that shows them."""
+"""This module has the measured results, their targets, and the table that shows them."""
 
 from collections.abc import Iterable
 
@@ -6,7 +6,7 @@ import attrs
 
 
 @attrs.frozen
-class Target:
+class PerformanceTarget:
     bound: float
     is_upper: bool = False
     of_ratio: bool = False
@@ -15,17 +15,17 @@ class Target:
         return f"{'<=' if self.is_upper else '>='} {self.bound:,.10g}{'x' if self.of_ratio else ''}"
 
 
-def times(ratio: float) -> Target:
-    """Ours divided by the peer's must reach this."""
-    return Target(ratio, of_ratio=True)
+def times(ratio: float) -> PerformanceTarget:
+    """Return the target that ParleyMQ's figure is at least `ratio` times the peer's."""
+    return PerformanceTarget(ratio, of_ratio=True)
 
 
-def at_least(figure: float) -> Target:
-    return Target(figure)
+def at_least(figure: float) -> PerformanceTarget:
+    return PerformanceTarget(figure)
 
 
-def at_most(figure: float) -> Target:
-    return Target(figure, is_upper=True)
+def at_most(figure: float) -> PerformanceTarget:
+    return PerformanceTarget(figure, is_upper=True)
 
 
 @attrs.frozen
@@ -34,7 +34,7 @@ class Result:
     unit: str
     ours: float
     peer: float | None = None
-    target: Target | None = None
+    target: PerformanceTarget | None = None
 
     @property
     def ratio(self) -> float | None:
@@ -52,7 +52,7 @@ class Result:
 
 
 def table(results: Iterable[Result]) -> str:
-    """In Markdown."""
+    """Return the results as a Markdown table."""
     rows = [("Benchmark", "Unit", "Ours", "Peer", "Ratio", "Target")]
     for result in results:
         ratio = f"{result.ratio:.2f}x" if result.ratio else ""

@@ -1,4 +1,4 @@
-"""The servers of one run. Each starts when it is first asked for."""
+"""This module holds the servers of one run. Each starts when it is first asked for."""
 
 import contextlib
 import functools
@@ -9,14 +9,14 @@ from pathlib import Path
 import attrs
 import trustme
 
-from benchmarks.generator.load import Door
+from benchmarks.generator.load import BrokerPorts
 from testbed.ports import free_ports
 from testbed.processes import RouterProcess
 from testbed.rabbitmq import RabbitMQ
 
 
 class Bench(contextlib.ExitStack):
-    """Whatever is entered on it ends with the run."""
+    """A bench owns the servers and folders of a run, and stops or deletes them when it ends."""
 
     def __init__(self, with_peer: bool, seed: int = 0) -> None:
         super().__init__()
@@ -27,13 +27,19 @@ class Bench(contextlib.ExitStack):
 
     @functools.cached_property
     def router(self) -> RouterProcess:
-        """Shared by all benchmarks, with a certificate and defaults. Leave its queues empty."""
+        """All benchmarks share this router, and must leave its queues empty.
+
+        It has the default settings and a TLS certificate.
+        """
         certificate = {"PARLEYMQ_NET_TLS_CERTIFICATE": str(self._certificates / "server.pem")}
         return self.enter_context(RouterProcess(self.folder(), env=certificate))
 
     @functools.cached_property
     def rabbitmq(self) -> RabbitMQ | None:
-        """Shared likewise, with the shovel plugin. None in a run without a peer."""
+        """All benchmarks share this RabbitMQ, which has the shovel plugin.
+
+        It is None in a run without a peer.
+        """
         if not self.with_peer:
             return None
         config = f"""
@@ -45,21 +51,21 @@ class Bench(contextlib.ExitStack):
         return self.enter_context(RabbitMQ(self.folder(), ["shovel"], config))
 
     @property
-    def door(self) -> Door:
-        return Door(self.router.port, self.router.port, self._certificates / "authority.pem")
+    def ports(self) -> BrokerPorts:
+        return BrokerPorts(self.router.port, self.router.port, self._certificates / "authority.pem")
 
     @property
-    def peer_door(self) -> Door | None:
+    def peer_ports(self) -> BrokerPorts | None:
         if self.rabbitmq is None:
             return None
-        return attrs.evolve(self.door, port=self.rabbitmq.port, tls_port=self._peer_tls_port)
+        return attrs.evolve(self.ports, port=self.rabbitmq.port, tls_port=self._peer_tls_port)
 
     def new_router(self, *arguments: str) -> RouterProcess:
-        """Not yet started: use it in `with`. The arguments are those of `parleymq serve`."""
+        """Return a router that `with` starts. The arguments are those of `parleymq serve`."""
         return RouterProcess(self.folder(), *arguments)
 
     def folder(self) -> Path:
-        """An empty folder. Set TMPDIR to choose the disk that is measured."""
+        """Return a new, empty folder. Set TMPDIR to choose the disk that is measured."""
         return Path(self.enter_context(tempfile.TemporaryDirectory(prefix="parleymq-bench-")))
 
     @functools.cached_property

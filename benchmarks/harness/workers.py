@@ -1,4 +1,4 @@
-"""Runs the parties of a benchmark in processes of their own."""
+"""This module runs the clients of a benchmark in processes of their own."""
 
 import asyncio
 import inspect

@@ -1,1 +1,1 @@
-"""Writes the reference pages from the code: `python -m docs.generators`."""
+"""This package writes the reference pages from the code: `python -m docs.generators`."""

@@ -1,4 +1,4 @@
-"""The protocol reference, from the tables of the installed stacks."""
+"""This module builds the protocol reference from the tables of the installed stacks."""
 
 import inspect
 import sys

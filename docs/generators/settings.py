@@ -1,4 +1,4 @@
-"""The settings reference, from the Swiftlets' settings classes."""
+"""This module builds the settings reference from the Swiftlets' settings classes."""
 
 import json
 import typing

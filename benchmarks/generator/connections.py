@@ -1,4 +1,4 @@
-"""A socket that never blocks, as a sender of messages or a counter of them."""
+"""These non-blocking connections send messages or count them. Each protocol subclasses them."""
 
 import socket
 import ssl
@@ -8,7 +8,9 @@ _WOULD_BLOCK: Final = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteEr
 _BUFFER: Final = memoryview(bytearray(2**20))
 
 
-class Line:
+class NonBlockingConnection:
+    """This class buffers what a socket could not yet send, and what could not yet be parsed."""
+
     def __init__(self, connected: socket.socket) -> None:
         self.socket = connected
         self.unsent: bytes | memoryview = b""
@@ -17,7 +19,7 @@ class Line:
         connected.setblocking(False)
 
     def parse(self, data: memoryview) -> int:
-        """Returns how many bytes at the end it wants to see again."""
+        """Parse what was read, and return how many bytes at its end must be passed in again."""
         raise NotImplementedError
 
     def read(self) -> None:
@@ -31,7 +33,8 @@ class Line:
             assert end > held, "the broker hung up"
             left = self.parse(_BUFFER[:end])
             self._rest = bytes(_BUFFER[end - left : end]) if left else b""
-            # TLS gives one record a call, and may hold more than the kernel knows of.
+            # A TLS socket returns one record for each call, and may have buffered more, which
+            # polling would not report. So it is read until it would block.
             if not self._is_encrypted:
                 return
 
@@ -45,8 +48,8 @@ class Line:
         self.unsent = memoryview(self.unsent)[sent:] if sent < len(self.unsent) else b""
 
 
-class Sender(Line):
-    """Sends a ring of messages that have one size, round and round."""
+class Sender(NonBlockingConnection):
+    """A sender cycles through a ring of encoded messages, which all have the same size."""
 
     def __init__(self, connected: socket.socket, messages: list[bytes]) -> None:
         super().__init__(connected)
@@ -58,7 +61,7 @@ class Sender(Line):
         self._count = len(messages)
 
     def ready(self, first: int, count: int) -> int:
-        """Of `count` messages from this place in the ring, how many may go."""
+        """Prepare up to `count` messages from index `first` of the ring. Return how many may go."""
         return count
 
     def send_up_to(self, total: int) -> None:
@@ -71,7 +74,9 @@ class Sender(Line):
             self.write(self._view[first * self.stride : (first + count) * self.stride])
 
 
-class Receiver(Line):
+class Receiver(NonBlockingConnection):
+    """A receiver counts deliveries, and acknowledges them in batches."""
+
     def __init__(self, connected: socket.socket, prefetch: int) -> None:
         super().__init__(connected)
         self.received = 0
@@ -79,11 +84,11 @@ class Receiver(Line):
         self._acknowledged = 0
 
     def acknowledgement(self, after: int) -> bytes:
-        """For all that was received after so many."""
+        """Return the frames that acknowledge every delivery but the first `after`."""
         raise NotImplementedError
 
     def acknowledge(self, at_once: bool = False) -> None:
-        """Otherwise for each tenth of the prefetch."""
+        """Acknowledge once a tenth of the prefetch is waiting or, with `at_once`, whatever is."""
         waiting = self.received - self._acknowledged
         if waiting and (at_once or 10 * waiting >= self.prefetch):
             self.write(self.acknowledgement(self._acknowledged))
