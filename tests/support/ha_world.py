@@ -330,7 +330,7 @@ class Node:
             with tempfile.NamedTemporaryFile() as saved:
                 Path(saved.name).write_bytes(file.content)
                 for entry in read_entries(Path(saved.name)):
-                    for queue_index in entry.get("shelves", ()):
+                    for queue_index in entry.get("queue_indexes", ()):
                         reader = BlockReader(list(map(tuple, queue_index["runs"])), 2**20)
                         reader.read(entry["messages"], 0, len(entry["messages"]))
                         yield from (int(message.body) for message in reader.messages)
