@@ -53,6 +53,7 @@ class Outgoing:
 
     def __init__(self, body: Any, **options: Unpack[SendOptions]) -> None:
         self.body = body
+        self.options: Mapping[str, Any] = options
         self.template = Template(options)
 
 

@@ -60,7 +60,9 @@ class ProducerCore:
 
     def send(self, body: Any, options: Mapping[str, Any]) -> Steps[None]:
         if options and isinstance(body, Outgoing):
-            raise TypeError(f"an Outgoing has its own options, so give {min(options)} to it")
+            for name, value in options.items():
+                if body.options.get(name) != value:
+                    raise TypeError(f"an Outgoing has its own options, so give {name} to it")
         sending = self.begin(options)
         while not sending.add(body):
             yield from sending.make_room()

@@ -19,3 +19,8 @@ def test_an_option_is_never_taken_for_its_opposite(router):
 def test_options_beside_an_outgoing_are_refused(router):
     with parleymq.connect(router.url) as connection, pytest.raises(TypeError, match="give ttl to"):
         connection.session().send("orders", parleymq.Outgoing(1), ttl=5)
+
+
+def test_an_option_that_the_outgoing_has_too_loses_nothing_and_is_accepted(session):
+    session.send("orders", parleymq.Outgoing(1, persistent=False), persistent=False)
+    assert not session.consumer("orders").receive(30).persistent
