@@ -1,6 +1,20 @@
 import pytest
 
+import parleymq
+from parleymq.admin import Admin
 from testbed.rabbitmq import RabbitMQ
+
+
+@pytest.fixture
+def admin(router):
+    with Admin(router.url) as connected:
+        yield connected
+
+
+@pytest.fixture
+def other():
+    with parleymq.Router() as running:
+        yield running
 
 
 @pytest.fixture(scope="module")

@@ -1,26 +1,10 @@
 """A lossless shovel that one message holds up."""
 
-import pytest
-
-import parleymq
-from parleymq.admin import Admin
 from testbed import amqp091
 from testbed.waiting import eventually
 from tests.support.shovels import depth, fill, until, until_drained
 
 QUEUES = {"source_queue": "a", "destination_queue": "b"}
-
-
-@pytest.fixture
-def admin(router):
-    with Admin(router.url) as connected:
-        yield connected
-
-
-@pytest.fixture
-def other():
-    with parleymq.Router() as running:
-        yield running
 
 
 def test_a_lossless_shovel_goes_on_once_that_message_is_gone(router, other, admin):

@@ -32,18 +32,6 @@ PROTOCOLS = [family for family in REGISTRY.families() if REGISTRY.stacks(family,
 QUEUES = {"source_queue": "a", "destination_queue": "b"}
 
 
-@pytest.fixture
-def admin(router):
-    with Admin(router.url) as connected:
-        yield connected
-
-
-@pytest.fixture
-def other():
-    with parleymq.Router() as running:
-        yield running
-
-
 def remote(end, broker, protocol):
     return {f"{end}_url": broker.amqp_url, f"{end}_protocol": protocol} if protocol else {}
 
