@@ -12,7 +12,9 @@ import attrs
 
 from parleymq.negotiation import Pins, PluginError, Registry
 
+from .budgets import LEAST_MEMORY_BYTES, Budgets, default_memory_bytes
 from .clock import Clock
+from .container import memory_limit_bytes
 from .logs import configure_log
 from .scheduler import Scheduler
 from .settings import ConfigError, setting
@@ -50,6 +52,16 @@ class RouterSettings:
         flag="log-level",
         pattern="debug|info|warning|error",
     )
+    memory_bytes: int = setting(
+        0,
+        "The budget for all that clients make the router hold. 0 is 192 MiB,"
+        " or less in a small container.",
+        flag="memory-bytes",
+    )
+
+    def __attrs_post_init__(self) -> None:
+        if 0 < self.memory_bytes < LEAST_MEMORY_BYTES:
+            raise ConfigError(f"router.memory_bytes must be 0, or at least {LEAST_MEMORY_BYTES}")
 
 
 class Swiftlet(Generic[S]):
@@ -131,6 +143,7 @@ class Kernel:
         self.turn = Turn(clock)
         self.scheduler = Scheduler(self.turn)
         self.settings: RouterSettings = config[ROUTER_SECTION]
+        self.budgets = Budgets(self._memory_bytes())
         self.release = self._apply_release()
         self.failure = ""
         self.stopping: asyncio.Event = previous.stopping if previous else asyncio.Event()
@@ -169,6 +182,10 @@ class Kernel:
         """Replace a setting of the running router. The caller has checked the value."""
         owner = self._owner_of(section)
         owner.settings = attrs.evolve(owner.settings, **{key: value})
+
+    def resize_memory(self) -> None:
+        """Apply a change of `router.memory_bytes`."""
+        self.budgets.memory.resize(self._memory_bytes())
 
     @contextlib.contextmanager
     def stand_by(self) -> Iterator[None]:
@@ -239,6 +256,9 @@ class Kernel:
         if section == ROUTER_SECTION:
             return self
         return next(each for each in self.swiftlets if each.name == section)
+
+    def _memory_bytes(self) -> int:
+        return self.settings.memory_bytes or default_memory_bytes(memory_limit_bytes())
 
     def _apply_release(self) -> int:
         """Drop the stacks that are newer than `--release`, and return the release in effect."""

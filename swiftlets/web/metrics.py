@@ -75,6 +75,10 @@ def _router(call: Call) -> Iterator[str]:
         ("publishers_blocked", "1 while publishers are blocked.", int(bool(store.space.reason))),
     ):
         yield from _family(name, summary, [("", value)])
+    memory = kernel.budgets.memory
+    used = [(_labels(use=account.name), account.used_bytes) for account in memory.accounts]
+    yield from _family("memory_budget_bytes", "The budget.", [("", memory.total.limit_bytes)])
+    yield from _family("memory_used_bytes", "What each use holds of the budget.", used)
     stacks = Counter(connection.stack for connection, _ in items(call, "connections").values())
     split = ((stack.partition(" "), count) for stack, count in sorted(stacks.items()) if stack)
     samples = [(_labels(stack=parts[0], version=parts[2]), count) for parts, count in split]

@@ -1,0 +1,68 @@
+# parleymq: compiled
+"""The budgets of the whole router. Its own work draws on them exactly as a publisher does.
+
+The budget for time is the scheduler's.
+"""
+
+from __future__ import annotations
+
+from typing import Final
+
+from parleymq.stacks.model.ports.memory import MemoryAccount, MemoryTotal
+
+MOST_DEFAULT_BYTES: Final = 192 * 2**20
+"""More gains little, since the system caches a backlog's files by itself."""
+LEAST_MEMORY_BYTES: Final = 8 * 2**20
+_PROGRAM_BYTES: Final = 64 * 2**20
+
+
+def default_memory_bytes(container_bytes: int | None) -> int:
+    """Return the budget that fits in a container.
+
+    It is half of what the program itself leaves. The other half is for the copies that a message
+    passes through, and for memory that is freed but not yet given back.
+    """
+    if container_bytes is None:
+        return MOST_DEFAULT_BYTES
+    fitting = (container_bytes - _PROGRAM_BYTES) // 2
+    return max(LEAST_MEMORY_BYTES, min(MOST_DEFAULT_BYTES, fitting))
+
+
+class MemoryBudget:
+    """The shares add up to more than the budget, since the uses rarely peak together."""
+
+    def __init__(self, limit_bytes: int) -> None:
+        self.total: Final = MemoryTotal(limit_bytes)
+        self.accounts: Final[list[MemoryAccount]] = []
+        self.messages: Final = self._open("messages", 0.5, "Messages that queues keep in memory.")
+        self.deliveries: Final = self._open(
+            "deliveries", 0.125, "The records of deliveries that are not yet acknowledged."
+        )
+        self.input: Final = self._open(
+            "input", 0.375, "Half-received messages, and sends that wait to be handled."
+        )
+        self.transactions: Final = self._open("transactions", 0.125, "Open transactions.")
+        self.output: Final = self._open("output", 0.25, "Output that peers have not read.")
+        self.commits: Final = self._open(
+            "commits", 0.25, "Changes on their way to the disk or to a standby."
+        )
+        self.delays: Final = self._open("delays", 0.125, "The index of delayed messages.")
+        self.indexes: Final = self._open("indexes", 1.0, "The indexes of stored messages.")
+        self.connections: Final = self._open(
+            "connections", 1.0, "Connections, with their channels, sessions and links."
+        )
+
+    def resize(self, limit_bytes: int) -> None:
+        self.total.limit_bytes = limit_bytes
+        for account in self.accounts:
+            account.resize()
+
+    def _open(self, name: str, share: float, summary: str) -> MemoryAccount:
+        account = MemoryAccount(self.total, name, share, summary)
+        self.accounts.append(account)
+        return account
+
+
+class Budgets:
+    def __init__(self, memory_bytes: int) -> None:
+        self.memory: Final = MemoryBudget(memory_bytes)

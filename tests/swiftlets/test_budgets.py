@@ -1,0 +1,66 @@
+import pytest
+
+import parleymq
+from parleymq.admin import Admin
+from parleymq.swiftlets.kernel.budgets import MemoryBudget, default_memory_bytes
+from parleymq.swiftlets.kernel.container import memory_limit_bytes
+
+MIB = 2**20
+
+
+def lay_out(root, memberships, files):
+    for name, text in {"proc/self/cgroup": memberships, **files}.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text + "\n")
+    return root
+
+
+@pytest.mark.parametrize(
+    ("memberships", "files", "expected"),
+    [
+        ("0::/", {"memory.max": "268435456", "memory.high": "max"}, 256 * MIB),
+        ("0::/", {"memory.max": "max"}, None),
+        ("0::/a/b", {"a/b/memory.max": "max", "a/memory.max": "1000"}, 1000),
+        ("0::/a", {"a/memory.max": "1000", "a/memory.high": "900"}, 900),
+        ("4:memory:/docker/1f\n2:cpu:/\n0::/", {"memory/memory.limit_in_bytes": "5000"}, 5000),
+        ("4:memory:/a:b", {"memory/a:b/memory.limit_in_bytes": "7000"}, 7000),
+    ],
+)
+def test_the_container_s_limit_is_found(tmp_path, memberships, files, expected):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    assert memory_limit_bytes(lay_out(tmp_path, memberships, files)) == expected
+
+
+def test_a_system_without_cgroups_has_no_limit(tmp_path):
+    assert memory_limit_bytes(tmp_path) is None
+
+
+@pytest.mark.parametrize(
+    ("container", "budget"), [(None, 192), (8192, 192), (256, 96), (128, 32), (64, 8)]
+)
+def test_the_default_follows_the_container(container, budget):
+    assert default_memory_bytes(container and container * MIB) == budget * MIB
+
+
+def test_an_account_is_bound_by_its_share_and_by_the_total():
+    memory = MemoryBudget(64 * MIB)
+    assert memory.messages.has_room(31 * MIB)
+    assert not memory.messages.has_room(32 * MIB)
+    memory.indexes.add(50 * MIB)
+    assert memory.messages.has_room(13 * MIB)
+    assert not memory.messages.has_room(14 * MIB)
+
+
+def test_no_use_can_stop_another_altogether():
+    memory = MemoryBudget(64 * MIB)
+    memory.indexes.add(100 * MIB)
+    assert memory.output.has_room(MIB)
+    assert not memory.output.has_room(2 * MIB)
+
+
+def test_the_budget_changes_while_the_router_runs(router):
+    with Admin(router.url) as admin:
+        admin.set("/settings/router.memory_bytes", value=64 * MIB)
+        assert admin.get("/memory/output")["limit_bytes"] == 16 * MIB
+        with pytest.raises(parleymq.PreconditionFailed, match="at least 8388608"):
+            admin.set("/settings/router.memory_bytes", value=256)
