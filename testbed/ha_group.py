@@ -144,8 +144,18 @@ class Member(RouterProcess):
     def running(self):
         return self.process is not None and self.process.poll() is None
 
+    @property
+    def http_url(self):
+        return f"http://127.0.0.1:{self.http_port}"
+
     def is_active(self):
-        url = f"http://127.0.0.1:{self.http_port}/health/ready"
+        return self._passes("ready")
+
+    def is_in_sync(self):
+        return self._passes("in-sync")
+
+    def _passes(self, probe):
+        url = f"{self.http_url}/health/{probe}"
         return self.running and not self.paused and http_status(url) == 200
 
     def pause(self):

@@ -30,7 +30,8 @@ def parleymq(*arguments, stdin=b"", env=None, timeout=60):
 class RouterProcess:
     """This class runs `parleymq serve` on a free port, which it keeps through restarts."""
 
-    def __init__(self, folder, *arguments, env=None):
+    def __init__(self, folder, *arguments, env=None, command=COMMAND):
+        self.command = command
         self.folder = Path(folder)
         self.data = self.folder / "data"
         self.arguments = list(arguments)
@@ -60,7 +61,7 @@ class RouterProcess:
         arguments = ["serve", "--port", self.port, "--data", self.data, *self.arguments]
         with open(self.folder / "router.log", "a") as log:
             self.process = subprocess.Popen(
-                [*COMMAND, *map(str, arguments)],
+                [*self.command, *map(str, arguments)],
                 stdout=subprocess.PIPE,
                 stderr=log,
                 text=True,

@@ -11,12 +11,13 @@ from parleymq.stacks.smqpha.engine.features import LOG_FAMILY
 from parleymq.stacks.smqpha.engine.link import ActiveEnd, HaLinkEnd, Tunnel
 from parleymq.swiftlets.store.store import Store
 
-from .group import CoordinationService, GroupRecord, GroupView, Rank
+from .group import CoordinationService, GroupRecord, GroupView, Rank, Roster
 from .history import History
 from .in_sync import InSyncSet
 from .log_sender import LogSender
 from .options import InstanceOptions, InstanceOwner
 from .poller import Change
+from .roster import next_roster
 
 # Each write of `GroupRecord.floor` stays in etcd's history, so they get rarer as an epoch ages.
 _FLOOR_SHARE_OF_AGE: Final = 60
@@ -37,7 +38,7 @@ class Active:
         self.links: list[HaLinkEnd] = []
         self.is_leaving = False
         """The active is closing its links. Its standbys stay in the set: one must take over."""
-        self._epoch = record.epoch
+        self.epoch = record.epoch
         self._floor = record.floor
         self._history = history
         self._options = options
@@ -48,6 +49,7 @@ class Active:
         self._floor_due_ms = 0
         self._last_link_at_ms = 0
         self._shortage = ""
+        self._removed: set[str] = set()
         self.in_sync = InSyncSet(
             store, me, record.members, options.min_copies, self._changed, self._damaged
         )
@@ -59,7 +61,7 @@ class Active:
         self._changed()
 
     def accept(self, wire: Wire, stack: Any) -> ActiveEnd:
-        link = ActiveEnd(wire, stack, self._tunnels, self._epoch, self._secret)
+        link = ActiveEnd(wire, stack, self._tunnels, self.epoch, self._secret)
         link.on_lost = self._link_lost
         self.links.append(link)
         return link
@@ -77,13 +79,15 @@ class Active:
             self.in_sync.stop_expecting()
 
     def prepare(self, latest: GroupView) -> Change | None:
-        """Return the change that updates the in-sync set and the floor in etcd, if one is due."""
+        """Return the change that updates the in-sync set, the floor and the roster, if due."""
+        self._removed -= latest.presences.keys()
         if self.is_leaving:
             return None
-        in_sync, epoch = self.in_sync, self._epoch
+        in_sync, epoch = self.in_sync, self.epoch
         floor = (epoch, in_sync.confirmed) if in_sync.confirmed else self._floor
         # An etcd that was restored may name members for which confirms no longer wait.
-        etcd_agrees = latest.record is not None and set(latest.record.members) == in_sync.members
+        stored, roster = latest.record, self.roster(latest)
+        etcd_agrees = stored and set(stored.members) == in_sync.members and stored.roster == roster
         if (
             etcd_agrees
             and in_sync.is_settled()
@@ -97,7 +101,9 @@ class Active:
         ) -> tuple[frozenset[str], Rank] | None:
             if view.record is None or view.record.epoch != epoch:
                 return None
-            record = attrs.evolve(view.record, members=tuple(sorted(members)), floor=floor)
+            record = attrs.evolve(
+                view.record, members=tuple(sorted(members)), floor=floor, roster=roster
+            )
             if not coordinator.amend(view.revision, record, lease):
                 return None
             self._history.await_only(record, view.revision + 1)
@@ -110,6 +116,14 @@ class Active:
         wait_ms = min(self._age_ms // _FLOOR_SHARE_OF_AGE, _LONGEST_FLOOR_MS)
         self._floor_due_ms = self._age_ms + wait_ms
         self.in_sync.agreed(members)
+
+    def roster(self, view: GroupView) -> Roster:
+        return next_roster(view, self._removed)
+
+    def remove(self, instance: str) -> None:
+        """Stop listing an instance that is down. It is listed again if it returns."""
+        self._removed.add(instance)
+        self._poll_soon()
 
     def is_followed_by_all(self) -> bool:
         return len(self.in_sync.standbys()) == len(self.in_sync.members) - 1

@@ -9,6 +9,8 @@ Rank = tuple[int, int]
 """How far a log has come: the last epoch that it holds a part of, and its end position."""
 Source = tuple[int, str]
 """Who wrote a log: an epoch, and the joined ids of its active and election, or "" if unknown."""
+Roster = tuple[tuple[str, str], ...]
+"""The id and the address of each instance that runs, or is down and was not removed."""
 
 
 class Unreachable(Exception):
@@ -37,6 +39,7 @@ class GroupRecord:
     """The latest epoch whose active was forced."""
     election_id: str = ""
     """This is random for each election, since after a restore an epoch can be won again."""
+    roster: Roster = ()
 
     def source(self, active: str) -> Source:
         return self.epoch, active + self.election_id

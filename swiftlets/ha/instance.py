@@ -46,12 +46,19 @@ class Instance:
         self._options = options
         self._owner = owner
         self._valid_until_ms = 0
+        self._leased_until_ms = 0
         self._must_reclaim = False
         self._ticker = turn.every(TICK_MS, self._tick)
 
     @property
     def id(self) -> str:
         return self.standby.identity.id
+
+    def is_standby_in_sync(self) -> bool:
+        """Whether it follows the active, and a recent reading has it in the in-sync set."""
+        record, is_recent = self.view.record, self._turn.monotonic_ms() <= self._leased_until_ms
+        is_member = record is not None and self.id in record.members
+        return is_member and is_recent and self.standby.is_following()
 
     def promote(self) -> Contents:
         """Make the copy this instance's own log. This blocks, and may run on another thread."""
@@ -115,6 +122,7 @@ class Instance:
 
     def _on_poll(self, result: PollResult) -> None:
         view = self.view = result.view
+        self._leased_until_ms = result.valid_until_ms
         self.standby.continuity.read(view, self.id, self._turn.monotonic_ms(), result.after_failure)
         is_elected = view.active == self.id and view.active_lease == result.lease
         self._must_reclaim = self._is_vacant(view) and self._may_await_lease()

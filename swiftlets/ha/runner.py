@@ -30,11 +30,11 @@ from .options import InstanceOptions, TunnelEndFactory
 from .settings import HaSettings
 from .standby import Standby
 from .start_renewal import StartRenewal
+from .status import InstanceStatus, describe_instances
 
 log = limited_log("ha")
 
 _SHARE_MS: Final = 1000
-_SELF_REPORTED: Final = ("address", "release", "damage_found", "set_aside")
 
 
 class Runner:
@@ -96,24 +96,15 @@ class Runner:
             await asyncio.to_thread(self.instance.poller.give_up_lease)
         self._cleanup.close()
 
-    def describe(self) -> dict[str, dict[str, Any]]:
-        """Each instance that runs or is in the in-sync set, by id."""
+    def describe(self) -> dict[str, InstanceStatus]:
         instance = self.instance
-        if instance is None or instance.active is None or instance.won is None:
+        if instance is None or instance.active is None:
             return {}
-        in_sync, presences = instance.active.in_sync, instance.view.presences
-        rows: dict[str, dict[str, Any]] = {}
-        for name in sorted(in_sync.members | in_sync.senders.keys() | presences.keys()):
-            row = rows[name] = {"in_sync": name in in_sync.members, "epoch": instance.won.epoch}
-            row["role"] = "active" if name == instance.id else "absent"
-            if name in presences:
-                row |= {field: getattr(presences[name], field) for field in _SELF_REPORTED}
-            if sender := in_sync.senders.get(name):
-                state = state_end(sender.link)
-                row |= {"role": "standby", "lag_bytes": sender.lag_bytes()}
-                row["stacks"] = sender.link.versions()
-                row["free_bytes"] = None if state is None else state.theirs.get("free_bytes")
-        return rows
+        return describe_instances(instance.active, instance.view)
+
+    def remove(self, instance: str) -> None:
+        assert self.instance is not None and self.instance.active is not None
+        self.instance.active.remove(instance)
 
     def dial(self, address: str, make: Callable[[Wire, Any], Endpoint]) -> None:
         if self._dialling is not None:

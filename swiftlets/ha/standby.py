@@ -79,6 +79,11 @@ class Standby:
     def rank(self) -> Rank:
         return self.identity.epoch, self.copy.end()
 
+    def is_following(self) -> bool:
+        """Whether its link is open, and it has copied the log into the active's epoch."""
+        is_linked = self.link is not None and self.link.is_open
+        return is_linked and self._followed_epoch == self._following_epoch
+
     def presence(self) -> Presence:
         """Return what this instance says of itself, as a standby or as the active."""
         return Presence(
@@ -142,11 +147,7 @@ class Standby:
             link.wire.close()
 
     def _hears_from_active(self) -> bool:
-        return (
-            self.link is not None
-            and self.link.is_responsive()
-            and self._followed_epoch == self._following_epoch
-        )
+        return self.link is not None and self.link.is_responsive() and self.is_following()
 
     def _report_damage(self) -> None:
         log.error("the disk of instance %s may be failing: %s", self.identity.id, self.copy.damage)

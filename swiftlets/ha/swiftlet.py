@@ -13,6 +13,7 @@ from .settings import HaSettings
 
 if TYPE_CHECKING:
     from .runner import Runner
+    from .status import InstanceStatus
 
 
 class HaSwiftlet(Swiftlet[HaSettings]):
@@ -35,6 +36,19 @@ class HaSwiftlet(Swiftlet[HaSettings]):
         a `TunnelWire` and the negotiated stack.
         """
         self._tunnels[family] = (on_active, on_standby)
+
+    def is_in_sync(self) -> bool:
+        """Whether this instance serves, or is a standby that could take over."""
+        instance = self.runner and self.runner.instance
+        return self.kernel.is_serving() or bool(instance and instance.is_standby_in_sync())
+
+    def instances(self) -> "dict[str, InstanceStatus]":
+        """Return the group's instances by id. Only the active knows them."""
+        return {} if self.runner is None else self.runner.describe()
+
+    def copies(self) -> int:
+        """Return how many running instances are in sync."""
+        return sum(each.in_sync and each.role != "absent" for each in self.instances().values())
 
     async def start(self) -> None:
         if not self.settings.group:

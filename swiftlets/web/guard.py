@@ -12,6 +12,7 @@ from parleymq.stacks.model.errors import ParleyError
 from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.kernel.logs import limited_log
 
+from . import health
 from .connection_limiter import ConnectionLimiter
 from .replies import Refusal, refusal_for
 
@@ -43,10 +44,12 @@ def guarded(
     async def guard(request: web.BaseRequest) -> web.StreamResponse:
         limiter.mark_busy(request.protocol)
         try:
-            _check_host(request.headers.get(hdrs.HOST, "localhost"), accepted)
-            _check_origin(request)
-            if not request.path.startswith("/health/"):
-                require_serving(kernel)
+            # A probe tells nothing private, and a load balancer may ask it by any name.
+            if request.rel_url.raw_path not in health.PATHS:
+                _check_host(request.headers.get(hdrs.HOST, "localhost"), accepted)
+                _check_origin(request)
+                if request.path != "/metrics":
+                    require_serving(kernel)
             response = await handler(request)
         except Refusal as refusal:
             response = refusal.response()

@@ -1,16 +1,28 @@
 """Checks for load balancers and supervisors. They need no login, and say nothing else."""
 
+from typing import Final
+
 from aiohttp import web
 
+from parleymq.swiftlets.ha.swiftlet import HaSwiftlet
 from parleymq.swiftlets.kernel.kernel import Kernel
+
+PATHS: Final = ("/health/live", "/health/ready", "/health/in-sync")
 
 
 def routes(kernel: Kernel) -> list[web.RouteDef]:
+    def role() -> str:
+        return "active" if kernel.is_serving() else "standby" if kernel.standing_by else "changing"
+
     async def live(request: web.Request) -> web.Response:
         return web.json_response({"status": "ok"})
 
     async def ready(request: web.Request) -> web.Response:
-        role = "active" if kernel.is_serving() else "standby" if kernel.standing_by else "changing"
-        return web.json_response({"status": role}, status=200 if role == "active" else 503)
+        return web.json_response({"status": role()}, status=200 if kernel.is_serving() else 503)
 
-    return [web.get("/health/live", live), web.get("/health/ready", ready)]
+    async def in_sync(request: web.Request) -> web.Response:
+        is_in_sync = kernel.get(HaSwiftlet).is_in_sync()
+        answer = {"status": role(), "in_sync": is_in_sync}
+        return web.json_response(answer, status=200 if is_in_sync else 503)
+
+    return list(map(web.get, PATHS, (live, ready, in_sync)))

@@ -12,10 +12,14 @@ from typing import Any, Final
 from aiohttp import web
 
 from parleymq.stacks.kit.identity import BUILD, VERSION
+from parleymq.swiftlets.ha.swiftlet import HaSwiftlet
+from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.kernel.slices import CHEAP_ITEMS, gathered, sliced
 from parleymq.swiftlets.mgmt.call import MONITORING, Call
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
+from . import ha_metrics
+from .guard import require_serving
 from .logins import Logins
 from .reading import in_each_vhost, items, queues_of, rows, sums
 
@@ -31,12 +35,19 @@ _OF_QUEUES: Final = (
 )
 
 
-def routes(logins: Logins, most_queues: int) -> list[web.RouteDef]:
+def routes(kernel: Kernel, logins: Logins, most_queues: int) -> list[web.RouteDef]:
     async def metrics(request: web.Request) -> web.Response:
-        call = await logins.basic(request)
-        call.require_tag("read /metrics", MONITORING)
-        lines = [*_router(call), *await _queues(call, most_queues), *await _network(call), ""]
-        return web.Response(body="\n".join(lines).encode(), headers={"Content-Type": _CONTENT_TYPE})
+        ha = kernel.get(HaSwiftlet)
+        # A standby has no users to check a login against, so it gives only these few numbers.
+        lines = [*_process(), *_families(ha_metrics.of_instance(ha))]
+        if kernel.is_serving() or not ha.settings.group:
+            require_serving(kernel)
+            call = await logins.basic(request)
+            call.require_tag("read /metrics", MONITORING)
+            lines += [*_router(call), *await _queues(call, most_queues), *await _network(call)]
+            lines += _families(ha_metrics.of_group(ha))
+        body = "\n".join([*lines, ""]).encode()
+        return web.Response(body=body, headers={"Content-Type": _CONTENT_TYPE})
 
     return [web.get("/metrics", metrics)]
 
@@ -60,6 +71,16 @@ def _family(name: str, summary: str, samples: Samples) -> Iterator[str]:
     yield from (f"{name}{labels} {value}" for labels, value in samples)
 
 
+def _families(families: Iterable[ha_metrics.Family]) -> Iterator[str]:
+    for name, summary, samples in families:
+        yield from _family(name, summary, [(_labels(**at) if at else "", n) for at, n in samples])
+
+
+def _process() -> Iterator[str]:
+    yield from _family("cpu_seconds_total", "CPU time of the process.", [("", time.process_time())])
+    yield from _family("resident_bytes", "Memory of the process.", [("", resident_bytes())])
+
+
 def _router(call: Call) -> Iterator[str]:
     kernel = call.kernel
     store = kernel.get(StoreSwiftlet)
@@ -68,8 +89,6 @@ def _router(call: Call) -> Iterator[str]:
     )
     yield from _family("info", "The router and its release.", [(about, 1)])
     for name, summary, value in (
-        ("cpu_seconds_total", "CPU time of the process.", time.process_time()),
-        ("resident_bytes", "Memory of the process.", resident_bytes()),
         ("disk_free_bytes", "Room on the store's disk.", store.space.free_bytes),
         ("store_written_bytes_total", "Written to the store.", store.store.written_bytes),
         ("publishers_blocked", "1 while publishers are blocked.", int(bool(store.space.reason))),
@@ -126,15 +145,7 @@ async def _network(call: Call) -> list[str]:
         (_labels(router=row["name"]), int(row["reachable"]))
         for row in await rows(call, "routers", ["reachable"])
     ]
-    group = items(call, "ha")[""]
-    copies = [("", group.copies)] if group.group else []
-    instances = [(_labels(id=id), row) for id, row in items(call, "instances").items()]
-    damage = [(at, row.damage_found) for at, row in instances]
-    set_aside = [(at, len(row.set_aside)) for at, row in instances]
     return [
         *_family("link_up", "0 while a link is down.", links),
         *_family("router_reachable", "1 while there is a route to another router.", routers),
-        *_family("ha_copies", "Running instances of the HA group that are in sync.", copies),
-        *_family("ha_damage_found_total", "Times that an instance's copy was damaged.", damage),
-        *_family("ha_set_aside_files", "Files of messages that the active lacks.", set_aside),
     ]

@@ -155,7 +155,7 @@ TAGS = {
         (ANY, None, f"GET {CHECKS}/port-listener/{{port}}"),
         (ANY, None, f"GET {CHECKS}/protocol-listener/{{protocol=amqp}}"),
         (LOOK, None, "GET /api/aliveness-test/{vhost}"),
-        (USERS, None, "GET /health/live", "GET /health/ready"),
+        (USERS, None, "GET /health/live", "GET /health/ready", "GET /health/in-sync"),
         (USERS, None, "GET /", "GET /static/{name=app.js}"),
     ],
     "users": [

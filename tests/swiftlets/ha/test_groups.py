@@ -40,7 +40,7 @@ def test_a_single_router_becomes_a_group_and_everything_carries_over(new_group):
     second = group.members[1]
     assert http_status(f"http://127.0.0.1:{second.http_port}/health/ready") == 503
     assert http_status(f"http://127.0.0.1:{second.http_port}/health/live") == 200
-    for path in ("/", "/metrics", "/api/overview"):
+    for path in ("/", "/api/overview"):
         assert http_status(f"http://127.0.0.1:{second.http_port}{path}") == 503
     with socket.create_connection(("127.0.0.1", second.port), 30) as turned_away:
         assert turned_away.recv(1) == b""

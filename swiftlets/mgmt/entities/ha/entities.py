@@ -1,5 +1,7 @@
 """`/ha` and `/instances`: the HA group, as the active sees it."""
 
+from typing import TYPE_CHECKING
+
 import attrs
 
 from parleymq.negotiation import hookimpl
@@ -10,21 +12,10 @@ from parleymq.swiftlets.mgmt.model import Collection, Command, Property, fixed, 
 
 from .recovery import differing, take_piece
 
+if TYPE_CHECKING:
+    from parleymq.swiftlets.ha.status import InstanceStatus
+
 _ANSWER_FIRST_MS = 50
-
-
-@attrs.frozen(kw_only=True)
-class InstanceRow:
-    role: str
-    in_sync: bool
-    epoch: int
-    address: str | None = None
-    release: int | None = None
-    lag_bytes: int | None = None
-    free_bytes: int | None = None
-    stacks: list[str] = attrs.field(factory=list)
-    damage_found: int = 0
-    set_aside: list[str] = attrs.field(factory=list, converter=list)
 
 
 @attrs.frozen
@@ -36,21 +27,23 @@ class GroupRow:
     min_copies: int
 
 
-def _rows(call: Call) -> dict[str, InstanceRow]:
-    runner = call.kernel.get(HaSwiftlet).runner
-    return (
-        {}
-        if runner is None
-        else {n: InstanceRow(**fields) for n, fields in runner.describe().items()}
-    )
-
-
 def _group(call: Call) -> dict[str, GroupRow]:
-    settings, rows = call.kernel.get(HaSwiftlet).settings, _rows(call)
-    active = next((name for name, row in rows.items() if row.role == "active"), "")
-    copies = sum(row.in_sync and row.role != "absent" for row in rows.values())
-    epoch = rows[active].epoch if active else 0
-    return {"": GroupRow(settings.group, active, epoch, copies, settings.min_copies)}
+    ha = call.kernel.get(HaSwiftlet)
+    active = next((each for each in ha.instances().values() if each.role == "active"), None)
+    id, epoch = (active.id, active.epoch) if active else ("", 0)
+    return {"": GroupRow(ha.settings.group, id, epoch, ha.copies(), ha.settings.min_copies)}
+
+
+def _remove(call: Call, instance: "InstanceStatus") -> None:
+    if instance.state != "down":
+        raise PreconditionFailed(f"the instance {instance.id} is running; stop it first")
+    if instance.in_sync:
+        raise PreconditionFailed(
+            f"ha.min_copies still needs the instance {instance.id}; start another in its place"
+        )
+    runner = call.kernel.get(HaSwiftlet).runner
+    assert runner is not None
+    runner.remove(instance.id)
 
 
 def _switch_over(call: Call, group: GroupRow) -> None:
@@ -65,12 +58,14 @@ def _switch_over(call: Call, group: GroupRow) -> None:
 @hookimpl
 def parleymq_entities() -> list[object]:
     return [
-        Collection[InstanceRow](
+        Collection["InstanceStatus"](
             name="instances",
             summary="The instances of this router's HA group, by id.",
-            items=_rows,
+            items=lambda call: call.kernel.get(HaSwiftlet).instances(),
+            delete=_remove,
             properties=(
                 Property("role", str, "active, standby or absent."),
+                Property("state", str, "up, or down until it returns or is deleted."),
                 Property("in_sync", bool, "It has every confirmed message, and can be elected."),
                 Property("address", str, "Where the others reach it."),
                 Property("release", int, "Its release."),
