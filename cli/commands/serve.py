@@ -70,7 +70,7 @@ def _options(settings: Iterator[Setting]) -> Iterator[click.Option]:
 @options.pins_option
 @click.pass_context
 def command(context: click.Context, /, **given: Any) -> None:
-    """Run a router until SIGTERM or Ctrl-C.
+    """Run a router until SIGTERM or Ctrl-C. SIGHUP reloads certificates and secret files.
 
     To be reachable from other hosts: PARLEYMQ_ADMIN_PASSWORD=... parleymq serve --bind 0.0.0.0
     """
@@ -78,6 +78,8 @@ def command(context: click.Context, /, **given: Any) -> None:
     path = given.pop("config")
     flags = {name.replace("_", "-"): v for name, v in given.items() if v is not None and v != ()}
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    # Until it is ready, the router has just read its files, or is about to.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     tune_process()
     ready = functools.partial(_ready, Collector())
     try:
@@ -97,6 +99,7 @@ def _ready(collector: Collector, kernel: Kernel) -> None:
     collector.watch(kernel)
     for stop in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(stop, kernel.stopping.set)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, kernel.reloader.reload)
     if kernel.restarts:
         return
     name = kernel.settings.name

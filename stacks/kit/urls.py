@@ -28,6 +28,7 @@ class Url:
     tls: bool = False
     user: str = "guest"
     password: str = attrs.field(default="guest", repr=False)
+    password_file: str = ""
     has_user: bool = False
     vhost: str = "/"
     has_vhost: bool = False
@@ -38,7 +39,8 @@ class Url:
     key_file: str | None = None
 
     @classmethod
-    def parse(cls, text: str | None = None, scheme: str = "smqp") -> Self:
+    def parse(cls, text: str | None = None, scheme: str = "smqp", read: bool = True) -> Self:
+        """Parse a URL. Unless `read` is set, its `password_file` is left for the caller to read."""
         text = (text or os.environ.get(URL_VARIABLE) or DEFAULT_URL).strip()
         given_scheme, _, rest = text.partition("://")
         if given_scheme.lower() not in (scheme, f"{scheme}s") or not rest:
@@ -54,13 +56,16 @@ class Url:
             raise UrlError(f"the URL's {unused[0]} is for TLS, so it must begin with {scheme}s://")
         if "version" in options and scheme != "smqp":
             raise UrlError(f"the URL's version pins a native stack, and {scheme}:// has none")
+        if options.get("password_file") == "":
+            raise UrlError("the URL's password_file names no file")
         if "password_file" in options:
-            password, colon = read_secret(options["password_file"]), ":"
+            password, colon = read_secret(options["password_file"]) if read else "", ":"
         return cls(
             hosts=addresses,
             tls=tls,
             user=user or "guest",
             password=password if colon else "guest",
+            password_file=options.get("password_file", ""),
             has_user=bool(user),
             vhost=urllib.parse.unquote(path) or "/",
             has_vhost=bool(path),
@@ -75,17 +80,14 @@ class Url:
         """Return a context that always verifies the router's certificate and name, if TLS is on."""
         if not self.tls:
             return None
-        import ssl
+        from .tls import client_context
 
         try:
-            context = ssl.create_default_context(cafile=self.ca_file)
-            if self.cert_file:
-                context.load_cert_chain(self.cert_file, self.key_file)
+            return client_context(self.ca_file, self.cert_file, self.key_file)
         except (OSError, ValueError) as error:
             given = filter(None, (self.ca_file, self.cert_file, self.key_file))
             files = ", ".join(map(repr, given))
             raise UrlError(f"cannot use the URL's TLS files ({files}): {error}") from error
-        return context
 
 
 def host_and_port(address: tuple[Any, ...]) -> str:
@@ -110,10 +112,10 @@ def read_secret(path: str) -> str:
 
 
 def read_private_secret(path: str) -> str:
-    """Read a password from a file, and refuse one that anyone but its owner can read."""
+    """Read a password from a file, and refuse one that anyone but its owner and group can use."""
     secret = read_secret(path)
-    if os.stat(path).st_mode & 0o077:
-        raise UrlError(f"others can read {path}; run chmod 600 on it")
+    if os.stat(path).st_mode & 0o007:
+        raise UrlError(f"others can read {path}; run chmod 600 on it, or 640 to let its group")
     return secret
 
 

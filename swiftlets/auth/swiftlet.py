@@ -1,5 +1,7 @@
 """The Auth Swiftlet loads the users from the store and the configuration, and serves logins."""
 
+import contextlib
+import functools
 import logging
 import secrets
 from typing import Any
@@ -7,9 +9,10 @@ from typing import Any
 import attrs
 
 from parleymq.negotiation import hookimpl
-from parleymq.stacks.kit.urls import UrlError, read_secret
+from parleymq.stacks.kit.urls import UrlError
 from parleymq.stacks.model.errors import ParleyError, PreconditionFailed
-from parleymq.swiftlets.kernel.kernel import StartError, Swiftlet
+from parleymq.swiftlets.kernel.kernel import Kernel, StartError, Swiftlet
+from parleymq.swiftlets.kernel.reloader import Watched
 from parleymq.swiftlets.kernel.settings import setting
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
@@ -52,6 +55,14 @@ class AuthSwiftlet(Swiftlet[AuthSettings]):
     requires = ("store",)
     settings_class = AuthSettings
 
+    def __init__(self, kernel: Kernel, settings: AuthSettings) -> None:
+        super().__init__(kernel, settings)
+        self._passwords: dict[str, Watched[str]] = {}
+        # A standby watches the files too, so that it has good ones when it takes over.
+        for file in (settings.admin_password_file, *(u.password_file for u in settings.users)):
+            with contextlib.suppress(UrlError):
+                self._read_password("", "", file)
+
     async def start(self) -> None:
         storage = self.kernel.get(StoreSwiftlet)
         store = storage.store
@@ -59,9 +70,11 @@ class AuthSwiftlet(Swiftlet[AuthSettings]):
         try:
             self._add_administrator()
             for configured in self.settings.users:
-                self.users.put(_configured_user(configured), save=False)
+                self._add_configured(configured)
         except (ParleyError, UrlError) as error:
             raise StartError(f"the auth settings cannot be used: {error}") from error
+        for file, password in self._passwords.items():
+            password.listeners.append(functools.partial(self._password_changed, file))
         if store.get("secret", "logins") is None:
             store.put("secret", "logins", secrets.token_bytes())
         secret = store.get("secret", "logins")
@@ -73,7 +86,7 @@ class AuthSwiftlet(Swiftlet[AuthSettings]):
 
     def _add_administrator(self) -> None:
         settings = self.settings
-        password = _read_password(
+        password = self._read_password(
             settings.admin_user, settings.admin_password, settings.admin_password_file
         )
         if password and any(each.name == settings.admin_user for each in settings.users):
@@ -88,22 +101,33 @@ class AuthSwiftlet(Swiftlet[AuthSettings]):
             verifier = Verifier.of(password)
             self.users.put(attrs.evolve(user, verifier=verifier, imported=None, tags=tags))
 
+    def _add_configured(self, configured: ConfiguredUser) -> None:
+        name = configured.name
+        password = self._read_password(name, configured.password, configured.password_file)
+        verifier = Verifier.of(password) if password else None
+        tags, permissions = configured.tags, configured.permissions
+        user = User(name=name, verifier=verifier, tags=tags, permissions=permissions)
+        self.users.put(user, save=False)
 
-def _read_password(user: str, password: str, file: str) -> str:
-    secret = read_secret(file) if file else password
-    if password not in ("", secret):
-        raise PreconditionFailed(f"user {user!r} has a password, and another in {file}; give one")
-    return secret
+    def _read_password(self, user: str, password: str, file: str) -> str:
+        if not file:
+            return password
+        watched = self._passwords[file] = self.kernel.reloader.secret(file)
+        if password not in ("", watched.value):
+            raise PreconditionFailed(
+                f"user {user!r} has a password, and another in {file}; give one"
+            )
+        return watched.value
 
-
-def _configured_user(configured: ConfiguredUser) -> User:
-    password = _read_password(configured.name, configured.password, configured.password_file)
-    return User(
-        name=configured.name,
-        verifier=Verifier.of(password) if password else None,
-        tags=configured.tags,
-        permissions=configured.permissions,
-    )
+    def _password_changed(self, file: str) -> None:
+        try:
+            if file == self.settings.admin_password_file:
+                self._add_administrator()
+            for configured in self.settings.users:
+                if file == configured.password_file:
+                    self._add_configured(configured)
+        except ParleyError as error:
+            log.error("the password in %s cannot be used, and the old one stays: %s", file, error)
 
 
 @hookimpl

@@ -43,7 +43,7 @@ def read_file(path: str | Path) -> dict[str, Any]:
 
 def warn_if_exposed(path: str, file: Mapping[str, Any]) -> None:
     """Warn of a password that others can read. It is no error: containers mount secrets so."""
-    if _PASSWORD.search(repr(file)) and Path(path).stat().st_mode & 0o044:
+    if _PASSWORD.search(repr(file)) and Path(path).stat().st_mode & 0o004:
         log.warning("%s holds a password that others can read: chmod 600 it", path)
 
 

@@ -16,6 +16,7 @@ from .budgets import LEAST_MEMORY_BYTES, Budgets, default_memory_bytes
 from .clock import Clock
 from .container import memory_limit_bytes
 from .logs import configure_log
+from .reloader import Reloader
 from .scheduler import Scheduler
 from .settings import ConfigError, setting
 from .turn import SEND, Turn
@@ -142,6 +143,7 @@ class Kernel:
         self.pins = pins
         self.turn = Turn(clock)
         self.scheduler = Scheduler(self.turn)
+        self.reloader: Reloader = Reloader(self.turn, previous.reloader if previous else None)
         self.settings: RouterSettings = config[ROUTER_SECTION]
         self.budgets = Budgets(self._memory_bytes())
         self.release = self._apply_release()

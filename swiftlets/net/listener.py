@@ -4,16 +4,17 @@ import asyncio
 import errno
 import ipaddress
 import socket
-import ssl
 from collections.abc import Callable, Sequence
 from typing import Any, Final
 
 from parleymq.stacks.kit.urls import host_and_port
 from parleymq.swiftlets.kernel.kernel import Kernel, StartError
 from parleymq.swiftlets.kernel.logs import limited_log
+from parleymq.swiftlets.kernel.reloader import Watched
 
 from .connection import Connection
 from .tcp import protocol_for
+from .tls import Tls
 
 log = limited_log("net")
 
@@ -61,7 +62,7 @@ class Listener:
         sockets: Sequence[socket.socket],
         make: Callable[[str, bool], Connection],
         refusal: Callable[[int], str],
-        tls: ssl.SSLContext | None,
+        tls: Watched[Tls] | None,
         plain_from_anywhere: bool,
         handshake_seconds: float,
     ) -> None:
@@ -140,7 +141,11 @@ class Listener:
             # Each costs a signature, so only a few begin in each round of the loop.
             async with self._tls_starts:
                 await asyncio.sleep(0)
-            return {"ssl": self._tls, "ssl_handshake_timeout": self._handshake_seconds}
+            assert self._tls is not None
+            return {
+                "ssl": self._tls.value.context,
+                "ssl_handshake_timeout": self._handshake_seconds,
+            }
         if first and not loopback and not self._plain_from_anywhere:
             raise ConnectionRefusedError("it does not use TLS, and net.allow_plain is not set")
         return {}

@@ -15,6 +15,7 @@ from parleymq.stacks.kit.identity import AGENT
 from parleymq.stacks.kit.urls import host_and_port
 from parleymq.stacks.model.errors import ConnectionForced
 from parleymq.swiftlets.kernel.kernel import Kernel, StartError, Swiftlet
+from parleymq.swiftlets.kernel.reloader import Watched
 from parleymq.swiftlets.kernel.settings import setting
 
 from .busy_poll import BusyPoll
@@ -23,6 +24,7 @@ from .greeting import Acceptor, Caller, Greeter, Offers
 from .handshake_limiter import HandshakeLimiter
 from .listener import Listener, bind, is_loopback
 from .tcp import protocol_for
+from .tls import ExpiryWarnings, Tls, watch_server
 
 _FILES_KEPT_FREE: Final = 64
 _CLOSE_WAIT_SECONDS: Final = 0.2
@@ -68,7 +70,8 @@ class NetSwiftlet(Swiftlet[NetSettings]):
         self._handshake_limiter = HandshakeLimiter(kernel.turn.clock)
         self._on_stopped: list[Callable[[], None]] = []
         self._on_connection: list[Callable[[Connection], None]] = []
-        self.tls = self._tls_context()
+        self.tls = self._watch_tls()
+        kernel.reloader.after_poll.append(ExpiryWarnings(kernel.reloader).check)
 
     def when_stopped(self, callback: Callable[[], None]) -> None:
         """Call back when the Swiftlet stops, once every connection has ended."""
@@ -222,24 +225,17 @@ class NetSwiftlet(Swiftlet[NetSettings]):
         for connection in list(self.connections):
             connection.tick()
 
-    def _tls_context(self) -> ssl.SSLContext | None:
+    def _watch_tls(self) -> Watched[Tls] | None:
         settings = self.settings
         if not settings.tls_certificate:
             if settings.tls_key or settings.tls_client_ca:
                 raise StartError("TLS needs net.tls_certificate too")
             return None
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        files = (settings.tls_certificate, settings.tls_key, settings.tls_client_ca)
         try:
-            context.load_cert_chain(settings.tls_certificate, settings.tls_key or None)
-            if settings.tls_client_ca:
-                context.load_verify_locations(settings.tls_client_ca)
-                context.verify_mode = ssl.CERT_OPTIONAL
-        except OSError as error:
-            files = filter(
-                None, (settings.tls_certificate, settings.tls_key, settings.tls_client_ca)
-            )
-            raise StartError(f"cannot use the TLS files {', '.join(files)}: {error}") from error
-        return context
+            return watch_server(self.kernel.reloader, *files)
+        except ValueError as error:
+            raise StartError(str(error)) from error
 
 
 @hookimpl

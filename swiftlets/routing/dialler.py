@@ -16,6 +16,7 @@ from parleymq.stacks.smqpr.engine.node import Node
 from parleymq.swiftlets.auth.users import GUEST
 from parleymq.swiftlets.net.connection import Connection
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
+from parleymq.swiftlets.net.url_files import UrlFiles
 
 log = logging.getLogger("parleymq.routing")
 
@@ -33,8 +34,8 @@ class Dialler:
         """The name of the router that answered last."""
         self.problem = ""
         self.end: CallingEnd | None = None
-        self._url = Url.parse(url)
-        self._tls = self._url.tls_context()
+        self._url = Url.parse(url, read=False)
+        self._files = UrlFiles(net.kernel.reloader, self._url)
         self._node = node
         self._net = net
         self._longest_pause_ms = longest_pause_ms
@@ -97,7 +98,7 @@ class Dialler:
         if not offered or not self._node.offered(ROUTE_FAMILY):
             raise Unsupported(f"every {FAMILY} or {ROUTE_FAMILY} stack is retired")
         by_certificate = url.tls and bool(url.cert_file) and not url.has_user
-        scram = None if by_certificate else ScramCaller(url.user, url.password)
+        scram = None if by_certificate else ScramCaller(url.user, self._files.password())
         options = DialOptions(
             scram=scram, cost=self.cost, loopback_only=bool(scram) and url.user == GUEST
         )
@@ -109,7 +110,7 @@ class Dialler:
             self.end.on_lost = ended.set
             return self.end
 
-        await self._net.dial_native(host, port, self._tls, offered, make)
+        await self._net.dial_native(host, port, self._files.tls_context(), offered, make)
         await ended.wait()
         assert self.end is not None
         return self.end

@@ -10,8 +10,9 @@ from parleymq.stacks.smqpr.engine.features import FAMILY, NOTICE_FAMILY, ROUTE_F
 from parleymq.stacks.smqpr.engine.link import AnsweringEnd
 from parleymq.stacks.smqpr.engine.notices import RemoteNotices
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
-from parleymq.swiftlets.kernel.kernel import StartError, Swiftlet
+from parleymq.swiftlets.kernel.kernel import Kernel, StartError, Swiftlet
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
+from parleymq.swiftlets.net.url_files import watch_early
 from parleymq.swiftlets.queues.queue import DELAYED, UNDELIVERABLE
 from parleymq.swiftlets.queues.swiftlet import DEFAULT_VHOST
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
@@ -33,6 +34,11 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
     requires = ("store", "auth", "queues", "broker", "topics")
     before = ("net",)
     settings_class = RoutingSettings
+
+    def __init__(self, kernel: Kernel, settings: RoutingSettings) -> None:
+        super().__init__(kernel, settings)
+        urls = (*settings.connect, *(link.url for link in settings.links))
+        self._files = watch_early(kernel.reloader, urls, "smqp")
 
     async def start(self) -> None:
         kernel = self.kernel
@@ -163,7 +169,8 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
         if not 1 <= link.cost <= _MAX_LINK_COST:
             raise PreconditionFailed(f"a link's cost is from 1 to {_MAX_LINK_COST}")
         try:
-            if is_new and ((url := Url.parse(link.url)).vhost != DEFAULT_VHOST or url.heartbeat_ms):
+            url = Url.parse(link.url, read=False)
+            if is_new and (url.vhost != DEFAULT_VHOST or url.heartbeat_ms):
                 raise PreconditionFailed(
                     "a link's URL takes no virtual host and no heartbeat: a link serves every"
                     " virtual host, and routing.heartbeat_ms gives its heartbeat"

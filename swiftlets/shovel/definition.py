@@ -11,7 +11,9 @@ from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.message import pack_name
 from parleymq.stacks.model.ports.foreign import ForeignStack, foreign_clients
 from parleymq.stacks.model.ports.remote import Terminus
+from parleymq.swiftlets.kernel.reloader import Reloader
 from parleymq.swiftlets.kernel.settings import setting
+from parleymq.swiftlets.net.url_files import UrlFiles
 
 SCHEME: Final = "amqp"
 MAX_PREFETCH: Final = 65535
@@ -62,6 +64,14 @@ class Location:
     terminus: Terminus
     url: Url | None = None
     stack: ForeignStack | None = None
+    _files: list[UrlFiles] = attrs.field(factory=list, init=False, eq=False)
+
+    def files(self, reloader: Reloader) -> UrlFiles:
+        """The URL's files, which are watched from their first good reading on."""
+        assert self.url is not None
+        if not self._files:
+            self._files.append(UrlFiles(reloader, self.url, private=True))
+        return self._files[0]
 
     def __str__(self) -> str:
         """Describe the location without its password."""
@@ -123,6 +133,6 @@ def _locate(end: str, terminus: Terminus, url: str, family: str, registry: Regis
     if stack is None:
         raise PreconditionFailed(f"{end}_protocol must be one of {', '.join(stacks)}")
     try:
-        return Location(terminus, Url.parse(url, SCHEME), stack)
+        return Location(terminus, Url.parse(url, SCHEME, read=False), stack)
     except UrlError as error:
         raise PreconditionFailed(f"{end}_url: {error}") from error

@@ -58,14 +58,15 @@ class _RemoteEnd(RemoteEvents):
         heartbeat_ms = url.heartbeat_ms or _HEARTBEAT_MS
 
         def start(connection: Connection) -> None:
-            credentials = Credentials(url.user, url.password, url.vhost, host, heartbeat_ms)
+            credentials = Credentials(url.user, files.password(), url.vhost, host, heartbeat_ms)
             self._remote = connect(connection, credentials, self)
             connection.attach(self._remote)
             if self._closed:
                 self.close()
 
         try:
-            await kernel.get(NetSwiftlet).dial(host, port, url.tls_context(), start)
+            files = location.files(kernel.reloader)
+            await kernel.get(NetSwiftlet).dial(host, port, files.tls_context(), start)
         except (OSError, ValueError) as error:
             problem = f"cannot reach {host_and_port((host, port))}: {str(error) or 'no answer'}"
             kernel.turn.call(self.closed, ConnectionLost(problem))

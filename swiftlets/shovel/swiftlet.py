@@ -5,16 +5,17 @@ from typing import Any, Final
 import attrs
 
 from parleymq.negotiation import hookimpl
-from parleymq.stacks.kit.urls import UrlError, read_private_secret
+from parleymq.stacks.kit.urls import UrlError
 from parleymq.stacks.model.errors import ParleyError, PreconditionFailed
-from parleymq.swiftlets.kernel.kernel import StartError, Swiftlet
+from parleymq.swiftlets.kernel.kernel import Kernel, StartError, Swiftlet
 from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.kernel.settings import setting
+from parleymq.swiftlets.net.url_files import watch_early
 from parleymq.swiftlets.queues.hosts.saved_definitions import restore
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
-from .definition import Definition
+from .definition import SCHEME, Definition
 from .shovel import Shovel
 
 log = limited_log("shovel")
@@ -36,6 +37,11 @@ class ShovelSwiftlet(Swiftlet[ShovelSettings]):
     name = "shovel"
     requires = ("broker", "net")
     settings_class = ShovelSettings
+
+    def __init__(self, kernel: Kernel, settings: ShovelSettings) -> None:
+        super().__init__(kernel, settings)
+        urls = (url for each in settings.shovels for url in (each.source_url, each.destination_url))
+        self._files = watch_early(kernel.reloader, urls, SCHEME, private=True)
 
     async def start(self) -> None:
         self._store = self.kernel.get(StoreSwiftlet).store
@@ -109,7 +115,7 @@ class ShovelSwiftlet(Swiftlet[ShovelSettings]):
             raise PreconditionFailed("another has the same name")
         self._shovels[_key(definition)] = self._new(definition)
         for path in definition.password_files():
-            read_private_secret(path)
+            self.kernel.reloader.secret(path, private=True)
 
     def _sweep(self) -> None:
         self._follow_deleted_vhosts()

@@ -3,12 +3,13 @@
 import asyncio
 import resource
 import socket
-import ssl
 from typing import Any, Final
 
 from aiohttp import web
 
 from parleymq.swiftlets.kernel.logs import limited_log
+from parleymq.swiftlets.kernel.reloader import Watched
+from parleymq.swiftlets.net.tls import Tls
 
 log = limited_log("web")
 
@@ -19,12 +20,11 @@ _RETRY_SECONDS: Final = 0.01
 
 
 class ConnectionLimiter:
-    def __init__(self, limit: int, tls: ssl.SSLContext | None, handshake_ms: int) -> None:
+    def __init__(self, limit: int, tls: Watched[Tls] | None, handshake_ms: int) -> None:
         files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._limit = min(limit, files // _SHARE_OF_FILES)
-        self._tls: dict[str, Any] = {}
-        if tls is not None:
-            self._tls = {"ssl": tls, "ssl_handshake_timeout": handshake_ms / 1000}
+        self._tls = tls
+        self._handshake_seconds = handshake_ms / 1000
         self._loop = asyncio.get_running_loop()
         self._opening: dict[web.RequestHandler, asyncio.Task[None]] = {}
         self._idle: dict[web.RequestHandler, float] = {}
@@ -66,8 +66,11 @@ class ConnectionLimiter:
         self._opening[protocol] = asyncio.create_task(self._open(accepted, protocol))
 
     async def _open(self, accepted: socket.socket, protocol: web.RequestHandler) -> None:
+        tls: dict[str, Any] = {}
+        if self._tls is not None:
+            tls = {"ssl": self._tls.value.context, "ssl_handshake_timeout": self._handshake_seconds}
         try:
-            await self._loop.connect_accepted_socket(lambda: protocol, accepted, **self._tls)
+            await self._loop.connect_accepted_socket(lambda: protocol, accepted, **tls)
         except OSError as error:
             log.warning("an HTTP connection failed its handshake: %r", error)
         finally:

@@ -91,7 +91,8 @@ def test_a_bad_variable_is_named(load):
     ("text", "mode", "exposed"),
     [
         ("url = 'amqp://ann:secret@host'", 0o644, True),
-        ("[[users]]\npassword = 'secret'", 0o640, True),
+        ("[[users]]\npassword = 'secret'", 0o604, True),
+        ("[[users]]\npassword = 'secret'", 0o440, False),
         ("url = 'amqp://ann:secret@host'", 0o600, False),
         ("url = 'amqp://guest:guest@host:5672'\npassword_file = 'secret'", 0o644, False),
     ],
