@@ -59,4 +59,4 @@ class Directories:
         user = next(filter(None, answers), None)
         if user is None or not self.may_know(user.name):
             return None
-        return attrs.evolve(user, from_directory=True)
+        return attrs.evolve(user, from_directory=True, tags_count=False)

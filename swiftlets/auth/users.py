@@ -18,7 +18,7 @@ GUEST_RULE: Final = "guest works only from loopback, and only until a first user
 ADMINISTRATOR: Final = "administrator"
 IMPERSONATOR: Final = "impersonator"
 _KIND: Final = "user"
-_STORED: Final = attrs.filters.exclude("from_directory")
+_STORED: Final = attrs.filters.exclude("from_directory", "tags_count")
 
 
 @attrs.frozen(kw_only=True)
@@ -49,15 +49,17 @@ class User:
     tags: tuple[str, ...] = ()
     permissions: Mapping[str, Permission] = attrs.field(factory=dict)
     from_directory: bool = False
-    """The router sets it on each user that a plugin's directory returns."""
+    """The router sets it on each user that a directory or a token supplies."""
+    tags_count: bool = True
+    """The router clears it on the users of a directory that does not declare `grants_tags`."""
 
     def holds(self, *tags: str) -> bool:
-        """Return whether the user has one of these tags. A directory's tags never count."""
-        return not self.from_directory and any(tag in self.tags for tag in tags)
+        """Return whether the user has one of these tags. Every door decides by this."""
+        return self.tags_count and any(tag in self.tags for tag in tags)
 
     def require(self, deed: str, *tags: str) -> None:
         """Raise AccessRefused unless the user holds one of the tags. `deed` says what it tried."""
-        if self.from_directory:
+        if not self.tags_count:
             raise AccessRefused(
                 f"user {self.name!r} may not {deed}: it comes from a directory plugin,"
                 " whose users only send and receive, whatever their tags"
