@@ -63,7 +63,7 @@ class Queue:
         """For an exclusive queue, this stands for the one client that may use it."""
         self.routes_again = False
         """The queue is a topic backlog: another router routes its messages once more."""
-        self._filter: Selector | None = None
+        self.filter: Selector | None = None
         self._excluded: object = None
 
     def make_exclusive(self, owner: object) -> None:
@@ -72,7 +72,7 @@ class Queue:
     # Which messages the queue takes. Only the `Enqueuer` puts a message in.
 
     def set_filter(self, selector: Selector | None) -> None:
-        self._filter = selector
+        self.filter = selector
 
     def exclude(self, publisher: object) -> None:
         """Take no message from this publisher, or with None take everyone's again."""
@@ -81,7 +81,7 @@ class Queue:
     def selects(self, message: Message, publisher: object) -> bool:
         if self._excluded is not None and self._excluded is publisher:
             return False
-        return self._filter is None or self._filter.matches(message)
+        return self.filter is None or self.filter.matches(message)
 
     def stores(self, message: Message) -> bool:
         """Whether the queue would keep the message across a restart."""

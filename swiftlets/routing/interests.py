@@ -18,6 +18,7 @@ from parleymq.stacks.smqpr.engine.node import Node, NodeEnvironment
 from parleymq.stacks.smqpr.engine.notices import NoticeExchange
 from parleymq.swiftlets.kernel.turn import CallbackTask
 from parleymq.swiftlets.queues.exchanges.exchange import Binding
+from parleymq.swiftlets.queues.exchanges.selector_index import SelectorIndex
 from parleymq.swiftlets.queues.exchanges.topic import TopicExchange
 from parleymq.swiftlets.queues.hosts.host import HostObserver, VirtualHost
 from parleymq.swiftlets.queues.hosts.saved_definitions import restore
@@ -28,6 +29,50 @@ from .backlogs import Backlogs
 from .stamps import Stamp
 
 _KIND: Final = "routing.notice"
+_PARSED_AT_ONCE: Final = 16
+
+
+class _Selectors:
+    """The selectors of one pattern. The empty one takes everything."""
+
+    def __init__(self, compile: Callable[[str], Selector]) -> None:
+        self.uses: collections.Counter[str] = collections.Counter()
+        self._compile = compile
+        self._unparsed: set[str] = set()
+        self._parsed: dict[str, Selector | None] = {}
+        self._index: SelectorIndex[str] = SelectorIndex()
+
+    def count(self, text: str, change: int) -> None:
+        self.uses[text] += change
+        if self.uses[text] and text not in self._parsed:
+            self._unparsed.add(text)
+        elif not self.uses[text]:
+            del self.uses[text]
+            self._unparsed.discard(text)
+            if text in self._parsed:
+                del self._parsed[text]
+                self._index.remove(text)
+
+    def select(self, message: Message) -> bool:
+        """When in doubt this says yes, since the subscriber's router filters exactly."""
+        if "" in self.uses:
+            return True
+        if self._unparsed:
+            self._parse_some()
+        return bool(self._unparsed) or any(
+            (selector := self._parsed[text]) is None or selector.matches(message)
+            for text in self._index.candidates(message)
+        )
+
+    def _parse_some(self) -> None:
+        for _ in range(min(len(self._unparsed), _PARSED_AT_ONCE)):
+            text = self._unparsed.pop()
+            try:
+                self._parsed[text] = self._compile(text)
+            except ParleyError:
+                # It may be in a later release's syntax.
+                self._parsed[text] = None
+            self._index.add(text, self._parsed[text])
 
 
 class Interest(Selector):
@@ -37,23 +82,20 @@ class Interest(Selector):
         self._host = host
         self._queue = queue
         self._compile = compile
-        self._selectors: dict[str, collections.Counter[str]] = {}
-        """The number of uses of each selector, by binding key. The empty one takes everything."""
-        self._compiled: dict[str, Selector | None] = {}
+        self._selectors: dict[str, _Selectors] = {}
         self._selective = 0
         self._keys = TopicExchange(DeclareExchange(name=queue.name))
 
     def add(self, notice: Notice) -> None:
         if notice.pattern not in self._selectors:
-            self._selectors[notice.pattern] = collections.Counter()
+            self._selectors[notice.pattern] = _Selectors(self._compile)
             self._keys.add(Binding(self._bind(notice), None, None))
             self._host.bind(self._bind(notice), save=False)
         self._count(notice, 1)
 
     def remove(self, notice: Notice) -> None:
         self._count(notice, -1)
-        self._compiled.pop(notice.selector, None)
-        if not self._selectors[notice.pattern]:
+        if not self._selectors[notice.pattern].uses:
             del self._selectors[notice.pattern]
             self._keys.remove(Binding(self._bind(notice), None, None))
             self._host.unbind(self._bind(notice))
@@ -62,26 +104,12 @@ class Interest(Selector):
         further = Stamp(message.extra).keys if message.extra else ()
         for key in (message.address.key, *further):
             for binding in self._keys.match(key, message):
-                texts = self._selectors[binding.key]
-                if "" in texts or any(self._selects(text, message) for text in texts):
+                if self._selectors[binding.key].select(message):
                     return True
         return False
 
-    def _selects(self, text: str, message: Message) -> bool:
-        if text not in self._compiled:
-            try:
-                self._compiled[text] = self._compile(text)
-            except ParleyError:
-                # It may be in a later release's syntax. The subscriber's router filters exactly.
-                self._compiled[text] = None
-        selector = self._compiled[text]
-        return selector is None or selector.matches(message)
-
     def _count(self, notice: Notice, change: int) -> None:
-        texts = self._selectors[notice.pattern]
-        texts[notice.selector] += change
-        if not texts[notice.selector]:
-            del texts[notice.selector]
+        self._selectors[notice.pattern].count(notice.selector, change)
         self._selective += change if notice.selector else 0
         self._queue.set_filter(self if self._selective else None)
 

@@ -30,7 +30,9 @@ class SelectorCompiler:
 
     def _build(self, text: str) -> Selector:
         # Importing lark and building the grammar would slow the start of every router.
+        from .equalities import demanded_by
         from .parser import parse
 
         root = parse(text)
-        return ParsedSelector(text, root.expression, root.reads_headers, self._context)
+        equalities = demanded_by(root.expression)
+        return ParsedSelector(text, root.expression, root.reads_headers, equalities, self._context)

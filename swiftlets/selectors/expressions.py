@@ -40,11 +40,11 @@ class Literal(Expression):
 
 class PropertyValue(Expression):
     def __init__(self, name: str) -> None:
-        self._name = name
+        self.name: Final = name
 
     def value(self, context: EvaluationContext) -> object:
         properties = context.view.properties
-        return None if properties is None else comparable(properties.get(self._name))
+        return None if properties is None else comparable(properties.get(self.name))
 
 
 class Arithmetic(Expression):

@@ -62,3 +62,9 @@ HEADERS: Final = {
     ),
     "JMSXUserID": HeaderValue(str, lambda context: context.view.user_id),
 }
+FROM_PROPERTIES: Final[set[Expression]] = {
+    header
+    for name, header in HEADERS.items()
+    if header.kind is not float and name not in ("JMSDeliveryMode", "JMSRedelivered")
+}
+"""The headers that stay the same between the routing of a message and its arrival in a queue."""

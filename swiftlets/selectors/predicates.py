@@ -39,14 +39,14 @@ class Junction(Predicate):
     """An OR if `deciding` is TRUE, or an AND if it is FALSE: one such part settles it."""
 
     def __init__(self, parts: list[Expression], deciding: int) -> None:
-        self._parts = parts
-        self._deciding = deciding
+        self.parts: Final = parts
+        self.deciding: Final = deciding
 
     def test(self, context: EvaluationContext) -> int:
-        outcome = TRUE - self._deciding
-        for part in self._parts:
+        outcome = TRUE - self.deciding
+        for part in self.parts:
             truth = part.test(context)
-            if truth == self._deciding:
+            if truth == self.deciding:
                 return truth
             if truth == UNKNOWN:
                 outcome = UNKNOWN
@@ -64,12 +64,13 @@ class Not(Predicate):
 
 class Comparison(Predicate):
     def __init__(self, left: Expression, operator: str, right: Expression) -> None:
-        self._left = left
+        self.left: Final = left
+        self.operator: Final = operator
         self._accepted = _ACCEPTED[operator]
-        self._right = right
+        self.right: Final = right
 
     def test(self, context: EvaluationContext) -> int:
-        left, right = self._left.value(context), self._right.value(context)
+        left, right = self.left.value(context), self.right.value(context)
         if left is None or right is None:
             return UNKNOWN
         return TRUE if _relation(left, right) & self._accepted else FALSE
@@ -77,14 +78,14 @@ class Comparison(Predicate):
 
 class In(Predicate):
     def __init__(self, operand: Expression, choices: set[object]) -> None:
-        self._operand = operand
-        self._choices = choices
+        self.operand: Final = operand
+        self.choices: Final = choices
 
     def test(self, context: EvaluationContext) -> int:
-        value = self._operand.value(context)
+        value = self.operand.value(context)
         if value is None:
             return UNKNOWN
-        found = (isinstance(value, str) or is_number(value)) and value in self._choices
+        found = (isinstance(value, str) or is_number(value)) and value in self.choices
         return TRUE if found else FALSE
 
 

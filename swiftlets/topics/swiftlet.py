@@ -12,7 +12,7 @@ from parleymq.stacks.model.destination import TOPIC_EXCHANGE
 from parleymq.stacks.model.errors import NotFound, PreconditionFailed, ResourceLocked, Unsupported
 from parleymq.stacks.model.message import pack_name
 from parleymq.stacks.model.ports.commands import Bind, Consume, DeclareQueue
-from parleymq.stacks.model.ports.consuming import Consumer
+from parleymq.stacks.model.ports.consuming import Consumer, Selector
 from parleymq.swiftlets.broker.client import BrokerClient
 from parleymq.swiftlets.broker.names import SUBSCRIPTION_PREFIX
 from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
@@ -46,8 +46,7 @@ class TopicsSwiftlet(Swiftlet[Any]):
         if options.browse:
             raise Unsupported("a topic cannot be browsed, since it holds no messages")
         selector = self._broker.compile_selector(options.selector) if options.selector else None
-        queue = self._find_or_add_queue(client, pattern, options)
-        queue.set_filter(selector)
+        queue = self._find_or_add_queue(client, pattern, options, selector)
         if queue.durable:
             client.sync_all()
         subscription = client.attach(queue, consumer, attrs.evolve(options, selector=""))
@@ -74,8 +73,15 @@ class TopicsSwiftlet(Swiftlet[Any]):
             record = queue.metadata.subscription
             if record is not None and record.selector:
                 queue.set_filter(self._broker.compile_selector(record.selector))
+                # An exchange indexes a queue's selector when the binding is added.
+                for binding in host.bindings_to(queue):
+                    if binding.source is not None:
+                        binding.source.remove(binding)
+                        binding.source.add(binding)
 
-    def _find_or_add_queue(self, client: BrokerClient, pattern: str, options: Consume) -> Queue:
+    def _find_or_add_queue(
+        self, client: BrokerClient, pattern: str, options: Consume, selector: Selector | None
+    ) -> Queue:
         host, durable, shared = client.host, bool(options.durable_name), bool(options.shared_name)
         name = options.durable_name or options.shared_name
         record = TopicSubscription(
@@ -107,6 +113,7 @@ class TopicsSwiftlet(Swiftlet[Any]):
         declaration = DeclareQueue(name=queue_name, durable=durable, auto_delete=not durable)
         metadata = Metadata(native=True, subscription=record, shared=shared)
         queue = host.add_queue(declaration, metadata)
+        queue.set_filter(selector)
         host.bind(Bind(source=TOPIC_EXCHANGE, destination=queue_name, key=pattern))
         return queue
 

@@ -112,6 +112,10 @@ class Subscription:
         raise NotImplementedError
 
 
+Equalities = tuple[tuple[object, object], ...]
+"""Names, each with the value that it must have."""
+
+
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Selector:
     def __init__(self) -> None:
@@ -120,3 +124,11 @@ class Selector:
 
     def matches(self, message: Message) -> bool:
         raise NotImplementedError
+
+    def equalities(self) -> list[Equalities]:
+        """Return alternatives, of which one holds for each message that matches."""
+        return [()]
+
+    def values(self, message: Message, names: dict[object, int]) -> dict[object, object]:
+        """Return the message's value for each of these names from `equalities`, if it has one."""
+        return {}

@@ -46,7 +46,7 @@ class Exchange:
         self.declaration = declaration
         self.bindings: dict[str, Binding] = {}
         self.by_key_alone = True
-        """Whether `match` ignores the message, so that its result can be cached by key."""
+        """Whether the last `match` ignored the message, so that its result can be cached by key."""
         self.alternate: str | None = None
         self.delay_queue: Queue | None = None
         """Where a delaying exchange keeps messages until they are due."""

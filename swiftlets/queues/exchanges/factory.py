@@ -9,8 +9,9 @@ from parleymq.stacks.model.ports.commands import DeclareExchange
 from parleymq.swiftlets.queues.rules.rules import check_values
 
 from .exchange import Exchange
+from .headers import HeadersExchange
 from .topic import TopicExchange
-from .types import ConsistentHashExchange, DirectExchange, HeadersExchange
+from .types import ConsistentHashExchange, DirectExchange
 
 ExchangeTypes = Mapping[str, Callable[[DeclareExchange], Exchange]]
 

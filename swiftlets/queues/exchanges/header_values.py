@@ -15,6 +15,7 @@ from parleymq.stacks.model.formats.value_forms import EPOCH, text_or_bytes
 
 _MILLISECOND: Final = datetime.timedelta(milliseconds=1)
 _TIME: Final = "time"
+_TAGS: Final = (_TIME, "bool", "float", "decimal")
 
 
 def comparable(header: Any) -> Any:
@@ -34,6 +35,15 @@ def accepted(argument: Any) -> list[Any]:
         seconds = _milliseconds(argument) // 1000
         return [*forms, seconds, (_TIME, seconds)]
     return [*forms, (_TIME, argument)] if type(argument) is int else forms
+
+
+def index_key(form: Any) -> Any:
+    """Return a hashable key for what `comparable` gave. A number and a timestamp share one."""
+    if isinstance(form, str | int | bytes):
+        return form
+    if type(form) is tuple and len(form) == 2 and form[0] in _TAGS:
+        return form[1]
+    return None
 
 
 def exportable(argument: Any) -> Any:

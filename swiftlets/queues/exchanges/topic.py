@@ -8,11 +8,15 @@ from typing import Final
 
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.commands import DeclareExchange
+from parleymq.stacks.model.ports.consuming import Selector
 
 from .exchange import Binding, Exchange
+from .selector_index import SelectorIndex
 
 PRIVATE_PREFIX: Final = "amq.temporary."
 """This begins the keys of temporary topics. They carry replies, so no wildcard matches them."""
+_WORTH_INDEXING: Final = 8
+"""Fewer selectors are cheaper to test one by one, since their route can then be cached."""
 
 
 class _Node:
@@ -20,7 +24,27 @@ class _Node:
         self.repeats = repeats
         self.children: dict[str, _Node] = {}
         self.bindings: dict[str, Binding] = {}
+        self.selectors: SelectorIndex[Binding] | None = None
+        """All of the node's bindings, once one of them leads to a queue with a selector."""
         self.reached_at = 0
+
+    def add(self, binding: Binding) -> None:
+        self.bindings[binding.identity] = binding
+        if self.selectors is not None:
+            self.selectors.add(binding, _selector_of(binding))
+        elif _selector_of(binding) is not None:
+            self.selectors = SelectorIndex()
+            for each in self.bindings.values():
+                self.selectors.add(each, _selector_of(each))
+
+    def remove(self, binding: Binding) -> None:
+        added = self.bindings.pop(binding.identity)
+        if self.selectors is not None:
+            self.selectors.remove(added)
+
+
+def _selector_of(binding: Binding) -> Selector | None:
+    return None if binding.queue is None else binding.queue.filter
 
 
 def _words(key: str) -> list[str]:
@@ -42,7 +66,7 @@ class TopicExchange(Exchange):
             if word not in node.children:
                 node.children[word] = _Node(word == "#")
             node = node.children[word]
-        node.bindings[binding.identity] = binding
+        node.add(binding)
 
     def remove(self, binding: Binding) -> None:
         super().remove(binding)
@@ -50,7 +74,7 @@ class TopicExchange(Exchange):
         path = [self._root]
         for word in words:
             path.append(path[-1].children[word])
-        del path[-1].bindings[binding.identity]
+        path[-1].remove(binding)
         while words and not path[-1].bindings and not path[-1].children:
             path.pop()
             del path[-1].children[words.pop()]
@@ -67,10 +91,21 @@ class TopicExchange(Exchange):
                     self._reach(node, nodes)
                 self._reach(node.children.get(word), nodes)
                 self._reach(node.children.get("*"), nodes)
-        matched = [binding for node in nodes for binding in node.bindings.values()]
+        self.by_key_alone = True
+        matched: list[Binding] = []
+        for node in nodes:
+            matched.extend(self._selected(node, message))
         if key.startswith(PRIVATE_PREFIX):
             return [binding for binding in matched if binding.key == key]
         return matched
+
+    def _selected(self, node: _Node, message: Message) -> Iterable[Binding]:
+        """Leave out queues whose selector cannot match. The rest still test their own."""
+        if node.selectors is None or node.selectors.indexed < _WORTH_INDEXING:
+            return node.bindings.values()
+        self.by_key_alone = False
+        # A message that nobody selects was routed all the same, so one binding stands for all.
+        return node.selectors.candidates(message) or [node.bindings[next(iter(node.bindings))]]
 
     def _reach(self, node: _Node | None, nodes: list[_Node]) -> None:
         while node is not None and node.reached_at != self._step:

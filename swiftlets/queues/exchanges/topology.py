@@ -61,7 +61,7 @@ class Topology:
                 continue
             if not exchange.name:
                 queues.update({queue: None for key in keys for queue in self._named(key)})
-            if not exchange.by_key_alone or exchange.delay_queue is not None:
+            if exchange.delay_queue is not None:
                 self.last_was_by_key = False
             if exchange.delay_queue is not None and exchange is not waited_at and delay_ms(message):
                 delay_queues.append(exchange.delay_queue)
@@ -77,6 +77,8 @@ class Topology:
                     elif binding.exchange is not None and binding.exchange not in seen:
                         seen.add(binding.exchange)
                         exchanges.append(binding.exchange)
+            if not exchange.by_key_alone:
+                self.last_was_by_key = False
             if not matched and exchange.alternate is not None:
                 alternate = self.exchanges.get(exchange.alternate)
                 if alternate is not None and alternate not in seen:

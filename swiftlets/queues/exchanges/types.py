@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""The direct, headers and consistent-hash exchange types, and a stand-in for a missing one."""
+"""The direct and consistent-hash exchange types, and a stand-in for a missing one."""
 
 from __future__ import annotations
 
@@ -9,16 +9,12 @@ from collections.abc import Iterable
 from typing import Any, Final
 
 from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
-from parleymq.stacks.model.formats.amqp091.basic_properties import pick_headers
-from parleymq.stacks.model.formats.amqp091.field_tables import FieldNames
 from parleymq.stacks.model.formats.conversion import describe
-from parleymq.stacks.model.message import AMQP091, Message
+from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.commands import DeclareExchange
 
 from .exchange import Binding, Exchange
-from .header_values import accepted, comparable
 
-_MATCH_MODES: Final = ("all", "any", "all-with-x", "any-with-x")
 _HASH_PROPERTIES: Final = {
     "message_id": "message_id",
     "correlation_id": "correlation_id",
@@ -43,61 +39,6 @@ class DirectExchange(Exchange):
 
     def match(self, key: str, message: Message) -> Iterable[Binding]:
         return self._by_key[key].values() if key in self._by_key else ()
-
-
-class _HeaderTest:
-    def __init__(self, binding: Binding) -> None:
-        arguments: dict[str, Any] = dict(binding.command.arguments)
-        mode = arguments.pop("x-match", "all")
-        if mode not in _MATCH_MODES:
-            raise PreconditionFailed(f"x-match must be one of {', '.join(_MATCH_MODES)}")
-        with_x = mode.endswith("-with-x")
-        self.binding = binding
-        self._needs_all: bool = mode.startswith("all")
-        self.wanted: list[tuple[str, list[Any] | None]] = [
-            (name, None if value is None else accepted(value))
-            for name, value in arguments.items()
-            if with_x or not name.startswith("x-")
-        ]
-
-    def passes(self, headers: dict[Any, Any]) -> bool:
-        for name, wanted in self.wanted:
-            # A void value asks only that the header be there.
-            found = name in headers and (wanted is None or headers[name] in wanted)
-            if found != self._needs_all:
-                return found
-        return self._needs_all
-
-
-class HeadersExchange(Exchange):
-    def __init__(self, declaration: DeclareExchange) -> None:
-        super().__init__(declaration)
-        self.by_key_alone = False
-        self._tests: dict[str, _HeaderTest] = {}
-        self._names: FieldNames | None = None
-
-    def add(self, binding: Binding) -> None:
-        self._tests[binding.identity] = _HeaderTest(binding)
-        self._names = None
-        super().add(binding)
-
-    def remove(self, binding: Binding) -> None:
-        super().remove(binding)
-        del self._tests[binding.identity]
-
-    def match(self, key: str, message: Message) -> Iterable[Binding]:
-        headers = {name: comparable(value) for name, value in self._headers(message).items()}
-        return [test.binding for test in self._tests.values() if test.passes(headers)]
-
-    def _headers(self, message: Message) -> dict[Any, Any]:
-        """Return at least the headers that a binding asks about."""
-        if message.format != AMQP091:
-            return describe(message).properties or {}
-        if self._names is None:
-            self._names = FieldNames(
-                [name for test in self._tests.values() for name, _ in test.wanted]
-            )
-        return pick_headers(message.properties, self._names)
 
 
 class ConsistentHashExchange(Exchange):
