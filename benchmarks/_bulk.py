@@ -10,6 +10,7 @@ from pika.spec import Basic, Exchange, Queue
 
 from benchmarks.generator.scripts import LOG_IN, OPEN, read_until
 from testbed.amqp091 import Peer, connect, method_frame
+from testbed.bystander import cpu_seconds
 from testbed.processes import RouterProcess
 
 NUMBER: Final = "NNNNNNN"
@@ -84,12 +85,6 @@ def synchronise(sockets: Sequence[socket.socket], before: bytes = b"") -> None:
         each.sendall(before + method_frame(_SYNC))
     for each in sockets:
         read_until(each, _SYNCED)
-
-
-def cpu_seconds(pid: int) -> float:
-    """Return the CPU time of the router's main thread, which serves the clients."""
-    with open(f"/proc/{pid}/schedstat") as figures:
-        return int(figures.read().split()[0]) / 1e9
 
 
 def until_quiet(router: RouterProcess) -> None:

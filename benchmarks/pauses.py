@@ -6,12 +6,10 @@ state, and then does its work inside `with watch(NAME)`.
 
 import contextlib
 import functools
-import multiprocessing
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import repeat as copies
-from multiprocessing.connection import Connection as Pipe
 from typing import Any, Final
 
 from pika.spec import Exchange, Queue
@@ -21,13 +19,11 @@ from benchmarks._bulk import (
     bind,
     connect_for_long_jobs,
     consume,
-    cpu_seconds,
     declare,
     numbered,
     open_connections,
     repeat,
     send_frames,
-    synchronise,
     until_quiet,
 )
 from benchmarks.generator.amqp091 import message
@@ -35,6 +31,7 @@ from benchmarks.generator.scripts import read_until
 from benchmarks.harness import Bench, Result, at_most
 from parleymq.admin import Admin
 from testbed.amqp091 import Peer, Refusal, method_frame
+from testbed.bystander import Bystander
 from testbed.processes import RouterProcess
 
 LONGEST_MS: Final = 50
@@ -163,33 +160,12 @@ def _watched(
     router: RouterProcess, results: list[Result], name: str, login: bytes = b"\0guest\0guest"
 ) -> Iterator[None]:
     """The watch lasts until the router is quiet, since a job may go on in the background."""
-    context = multiprocessing.get_context("forkserver")
-    ours, theirs = context.Pipe()
-    bystander = context.Process(
-        target=_stand_by, args=(router.port, login, router.process.pid, theirs)
-    )
-    bystander.daemon = True
-    bystander.start()
-    ours.recv()
-    yield
-    until_quiet(router)
-    ours.send(None)
-    waited_seconds, busy_seconds = ours.recv()
-    bystander.join()
+    with Bystander(router, login) as bystander:
+        yield
+        until_quiet(router)
+        waited_seconds, busy_seconds = bystander.worst()
     results.append(Result(f"pause: {name}", "ms", 1000 * waited_seconds, None, at_most(LONGEST_MS)))
     results.append(Result("  the router's most CPU time in one wait", "ms", 1000 * busy_seconds))
-
-
-def _stand_by(port: int, login: bytes, pid: int, pipe: Pipe) -> None:
-    waited = busy = 0.0
-    with Peer(port).greet().log_in(response=login).open() as peer:
-        pipe.send(None)
-        while not pipe.poll(0.002):
-            began, used = time.monotonic(), cpu_seconds(pid)
-            synchronise([peer.socket])
-            waited = max(waited, time.monotonic() - began)
-            busy = max(busy, cpu_seconds(pid) - used)
-    pipe.send((waited, busy))
 
 
 def _until(condition: Callable[[], Any]) -> None:

@@ -18,7 +18,6 @@ from benchmarks._bulk import (
     bind,
     connect_for_long_jobs,
     consume,
-    cpu_seconds,
     declare,
     numbered,
     open_connections,
@@ -31,6 +30,7 @@ from benchmarks.generator.amqp091 import message
 from benchmarks.generator.scripts import read_until
 from benchmarks.harness import Bench, Result, at_most
 from testbed.amqp091 import method_frame
+from testbed.bystander import cpu_seconds
 from testbed.processes import RouterProcess
 
 GROWTH: Final = 10

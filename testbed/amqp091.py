@@ -193,14 +193,19 @@ class Peer:
     def confirm(self):
         self.call(Confirm.Select())
 
-    def publish(self, body=b"", key="q", exchange="", mandatory=False, raw=None, **properties):
-        """Publish a message. `raw` gives its properties as encoded bytes, in place of keywords."""
+    def publish(self, *message, **options):
+        self.socket.sendall(self.message_frames(*message, **options))
+
+    def message_frames(
+        self, body=b"", key="q", exchange="", mandatory=False, raw=None, **properties
+    ):
+        """`raw` gives a message's properties as encoded bytes, in place of keywords."""
         method = Basic.Publish(exchange=exchange, routing_key=key, mandatory=mandatory)
         raw = raw or b"".join(BasicProperties(**properties).encode())
         step, channel = self._frame_max - 8, self.channel
         frames = [method_frame(method, channel), content_frame(len(body), raw, channel)]
         frames += [frame(BODY, channel, body[at : at + step]) for at in range(0, len(body), step)]
-        self.socket.sendall(b"".join(frames))
+        return b"".join(frames)
 
     def fill(self, *bodies, **options):
         for body in bodies:
