@@ -77,7 +77,9 @@ class Handshake:
             self.capabilities = properties["capabilities"]
         about = (properties.get(key) for key in ("product", "version", "connection_name"))
         wire.agent = " ".join(str(part)[:100] for part in about if part)
+        wire.client_properties = properties
         mechanism, response = fields["mechanism"], fields["response"]
+        wire.negotiated["mechanism"] = mechanism
         if mechanism == "AMQPLAIN":
             mechanism, response = "PLAIN", _as_plain(response)
         self._login = self._broker.login(wire, mechanism)
@@ -111,6 +113,11 @@ class Handshake:
         self._endpoint.frame_max = frame_max
         self.channel_max = min(fields["channel_max"] or self.channel_max, self.channel_max)
         self._heartbeat_ms = 1000 * fields["heartbeat"]
+        self._endpoint.wire.negotiated |= {
+            "heartbeat_ms": self._heartbeat_ms,
+            "frame_max": frame_max,
+            "channel_max": self.channel_max,
+        }
         self._expected = "connection.open"
 
     def _open(self, vhost: str) -> None:

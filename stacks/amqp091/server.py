@@ -208,6 +208,10 @@ class ServerEnd(Amqp091Endpoint):
         if len(self._channels) >= self._channel_max:
             problem = f"the negotiated channel_max ({self._channel_max}) has been reached"
             raise AmqpError(NOT_ALLOWED, problem)
+        try:
+            self._client.open_channel()
+        except ParleyError as error:
+            raise AmqpError(NOT_ALLOWED, str(error)) from error
         channel = Channel(self, number, self._client, self._publish_limits)
         if self._capabilities.get("consumer_cancel_notify"):
             channel.delivering.notify_cancel = channel.notify_cancel
@@ -242,7 +246,8 @@ class ServerEnd(Amqp091Endpoint):
 
     def _forget(self, channel: Channel) -> None:
         channel.publishing.open = False
-        self._channels.pop(channel.number, None)
+        if self._channels.pop(channel.number, None) is not None:
+            channel.client.close_channel()
         self._current = None
 
     def _close_with_error(self, error: ParleyError, method_id: int) -> None:

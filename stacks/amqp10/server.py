@@ -9,6 +9,7 @@ from parleymq.stacks.model.destination import QUEUE_PREFIX, TOPIC_PREFIX
 from parleymq.stacks.model.errors import LimitExceeded, ParleyError, ProtocolError
 from parleymq.stacks.model.formats.amqp10.values import Symbol
 from parleymq.stacks.model.ports.broker import Broker, Login
+from parleymq.stacks.model.ports.description import shown
 from parleymq.stacks.model.ports.wire import Endpoint, Wire
 
 from .addresses import VHOST_PREFIX
@@ -131,6 +132,7 @@ class ServerEnd(Endpoint):
             raise ConditionError(ILLEGAL_STATE, f"channel {channel} has no session")
         elif name == "end":
             del self._connection.sessions[channel]
+            opened.context.client.close_channel()
             self._sessions.pop(channel).end(frame)
         elif not (session := self._sessions[channel]).endpoint.ended:
             (session.attach if name == "attach" else session.detach)(frame)
@@ -141,6 +143,13 @@ class ServerEnd(Endpoint):
         self.wire.agent = "/".join(
             str(properties[key])[:100] for key in ("product", "version") if key in properties
         )
+        self.wire.client_properties = shown(properties)
+        self.wire.negotiated |= {
+            "container_id": shown(frame["container_id"]),
+            "heartbeat_ms": limits.heartbeat_ms,
+            "frame_max": MAX_FRAME_BYTES,
+            "channel_max": min(frame["channel_max"], limits.max_channels - 1),
+        }
         vhost = host.removeprefix(VHOST_PREFIX) if host.startswith(VHOST_PREFIX) else "/"
         assert self._login is not None
         self._connection.opened(frame, limits.heartbeat_ms, limits.max_channels - 1)
@@ -184,6 +193,7 @@ class ServerEnd(Endpoint):
     def _begin(self, opened: _OpenState, channel: int, frame: Composite) -> None:
         if channel in self._sessions or frame["remote_channel"] is not None:
             raise ConditionError(ILLEGAL_STATE, f"a session cannot begin on channel {channel}")
+        opened.context.client.open_channel()
         session = self._sessions[channel] = ServerSession(
             self._connection,
             opened.context,

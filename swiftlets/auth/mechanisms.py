@@ -120,11 +120,11 @@ class Anonymous(_UserMechanism):
     implied_user = GUEST
 
     def is_offered(self, wire: Wire) -> bool:
-        return self._users.find(GUEST, wire.loopback) is not None
+        return self._users.anonymous(wire.loopback) is not None
 
     def respond(self, login: SaslLogin, response: bytes) -> None:
         self._accept_or_refuse(
-            login, self._users.find(GUEST, login.wire.loopback), "there is no such user"
+            login, self._users.anonymous(login.wire.loopback), "there is no such user"
         )
 
 

@@ -6,7 +6,8 @@ from parleymq.stacks.model.errors import AccessRefused
 from parleymq.stacks.model.ports.broker import Login
 from parleymq.swiftlets.kernel.patterns import is_found
 
-from .users import IMPERSONATOR, Permission, User
+from .topic_permissions import TopicPermission, key_patterns
+from .users import EVERYTHING, IMPERSONATOR, Permission, User
 
 
 @attrs.frozen
@@ -15,10 +16,24 @@ class Rights:
 
     user: User
     permission: Permission
+    vhost: str = "/"
+    topics: tuple[TopicPermission, ...] = ()
 
     def allows(self, right: str, name: str) -> bool:
         pattern = getattr(self.permission, right)
         return pattern == ".*" or (bool(pattern) and is_found(pattern, name))
+
+    def key_patterns(self, right: str, exchange: str) -> tuple[str, ...] | None:
+        """Return the patterns that limit the keys on a topic exchange, or None if none do."""
+        variables = {"username": self.user.name, "vhost": self.vhost}
+        return key_patterns(self.topics, right, exchange, variables) if self.topics else None
+
+    def include(self, other: "Rights") -> bool:
+        """Return whether these rights are sure to allow all that the other rights do."""
+        return self.permission in (other.permission, EVERYTHING) and self.topics in (
+            other.topics,
+            (),
+        )
 
     def may_impersonate(self) -> bool:
         return IMPERSONATOR in self.user.tags
@@ -42,7 +57,7 @@ class Principal:
         permission = self.user.permission(vhost)
         if permission is None:
             raise AccessRefused(f"access to vhost {vhost!r} refused for user {self.name!r}")
-        return Rights(self.user, permission)
+        return Rights(self.user, permission, vhost, self.user.topics(vhost))
 
     def current(self) -> "Principal | None":
         """Return this principal with the rights that it has now, or None if it was revoked."""

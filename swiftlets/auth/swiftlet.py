@@ -19,6 +19,7 @@ from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from .directory import Directories
 from .logins import Authenticator
+from .topic_permissions import TopicPermission
 from .users import ADMINISTRATOR, Permission, User, Users, Verifier
 
 log = logging.getLogger("parleymq.auth")
@@ -31,6 +32,8 @@ class ConfiguredUser:
     password_file: str = ""
     tags: tuple[str, ...] = ()
     permissions: dict[str, Permission] = attrs.field(factory=dict)
+    topic_permissions: dict[str, tuple[TopicPermission, ...]] = attrs.field(factory=dict)
+    limits: dict[str, int] = attrs.field(factory=dict)
 
 
 @attrs.frozen(kw_only=True)
@@ -46,7 +49,9 @@ class AuthSettings:
         "", "A file that holds that password.", flag="admin-password-file"
     )
     users: tuple[ConfiguredUser, ...] = setting(
-        (), "Users, each with name, password or password_file, tags, and permissions by vhost."
+        (),
+        "Users, each with name, password or password_file, tags and limits,"
+        " and permissions and topic_permissions by vhost.",
     )
 
 
@@ -105,8 +110,14 @@ class AuthSwiftlet(Swiftlet[AuthSettings]):
         name = configured.name
         password = self._read_password(name, configured.password, configured.password_file)
         verifier = Verifier.of(password) if password else None
-        tags, permissions = configured.tags, configured.permissions
-        user = User(name=name, verifier=verifier, tags=tags, permissions=permissions)
+        user = User(
+            name=name,
+            verifier=verifier,
+            tags=configured.tags,
+            permissions=configured.permissions,
+            topic_permissions=configured.topic_permissions,
+            limits=configured.limits,
+        )
         self.users.put(user, save=False)
 
     def _read_password(self, user: str, password: str, file: str) -> str:

@@ -16,15 +16,18 @@ class _OwnUser(Principal):
         user = self._users.real.get(self.name)
         return None if user is None else _OwnUser(user, self._users)
 
+    def may_log_in(self, loopback: bool) -> bool:
+        return loopback or self.name != GUEST
+
 
 @attrs.frozen
 class _Guest(Principal):
-    """The guest's connections outlast the first user, so that one script can add several."""
+    """The built-in guest's connections outlast the first user, so a script can add several."""
 
     _users: Users
 
     def may_log_in(self, loopback: bool) -> bool:
-        return self._users.find(GUEST, loopback) is not None
+        return self._users.find(GUEST, loopback) is self.user
 
 
 @attrs.frozen
@@ -40,4 +43,4 @@ class _DirectoryUser(Principal):
 def principal_for(user: User, users: Users) -> Principal:
     if user.from_directory:
         return _DirectoryUser(user, users)
-    return _Guest(user, users) if user.name == GUEST else _OwnUser(user, users)
+    return _Guest(user, users) if users.is_built_in(user) else _OwnUser(user, users)

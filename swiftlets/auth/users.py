@@ -1,5 +1,6 @@
 """Users, their SCRAM verifiers and their permissions."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, Final
 
@@ -9,15 +10,22 @@ from parleymq.stacks.kit.verifier import Verifier as Verifier
 from parleymq.stacks.model.errors import AccessRefused, NotFound, PreconditionFailed
 from parleymq.stacks.model.message import pack_name
 from parleymq.swiftlets.kernel.patterns import check_pattern
+from parleymq.swiftlets.kernel.tenant_limits import OF_A_USER, check_limits
 from parleymq.swiftlets.store.store import Store
 
 from .imported_hash import ImportedHash
+from .topic_permissions import TopicPermission
 
 GUEST: Final = "guest"
-GUEST_RULE: Final = "guest works only from loopback, and only until a first user exists"
+GUEST_RULE: Final = (
+    "guest works only from loopback, and only until a first user exists,"
+    " unless it is created as a user"
+)
 ADMINISTRATOR: Final = "administrator"
 IMPERSONATOR: Final = "impersonator"
 _KIND: Final = "user"
+_GUEST_KIND: Final = "guest"
+"""The guest is saved apart, since release 0.1.0 would let a saved user in from any host."""
 _STORED: Final = attrs.filters.exclude("from_directory", "tags_count")
 
 
@@ -48,6 +56,10 @@ class User:
     imported: ImportedHash | None = None
     tags: tuple[str, ...] = ()
     permissions: Mapping[str, Permission] = attrs.field(factory=dict)
+    topic_permissions: Mapping[str, tuple[TopicPermission, ...]] = attrs.field(factory=dict)
+    """These narrow the permissions, by vhost. An exchange that none applies to is not narrowed."""
+    limits: Mapping[str, int] = attrs.field(factory=dict)
+    """The keys are `max-connections` and `max-channels`."""
     from_directory: bool = False
     """The router sets it on each user that a directory or a token supplies."""
     tags_count: bool = True
@@ -74,12 +86,28 @@ class User:
         """Return the user's permission in a virtual host, or None if it may not be opened."""
         return self.permissions.get(vhost, EVERYTHING if ADMINISTRATOR in self.tags else None)
 
+    def topics(self, vhost: str) -> tuple[TopicPermission, ...]:
+        return self.topic_permissions.get(vhost, ())
+
+    def with_topic_permission(
+        self, vhost: str, exchange: str, permission: TopicPermission | None
+    ) -> "User":
+        """Return this user with the topic permission for one exchange replaced or removed."""
+        kept = [each for each in self.topics(vhost) if each.exchange != exchange]
+        kept = sorted([*kept, permission] if permission else kept, key=lambda each: each.exchange)
+        by_vhost = {**self.topic_permissions, vhost: tuple(kept)}
+        return attrs.evolve(self, topic_permissions={v: t for v, t in by_vhost.items() if t})
+
     def check(self) -> None:
-        if not self.name or self.name == GUEST:
+        if not self.name:
             raise PreconditionFailed(f"a user cannot be named {self.name!r}")
         pack_name(self.name)
         for permission in self.permissions.values():
             permission.check()
+        for topics in self.topic_permissions.values():
+            for topic in topics:
+                topic.check()
+        check_limits(self.limits, OF_A_USER, f"user {self.name!r}")
 
     def has_imported_hash_only(self) -> bool:
         """Return whether the password is known only as an imported hash, which SCRAM cannot use."""
@@ -98,8 +126,9 @@ class Users:
 
     def __init__(self, store: Store) -> None:
         self._listeners: list[Callable[[str], None]] = []
-        self.real = {name: _restore(saved) for name, saved in store.all(_KIND).items()}
-        """All users but the guest, by name."""
+        saved = store.all(_KIND) | store.all(_GUEST_KIND)
+        self.real = {name: _restore(fields) for name, fields in saved.items()}
+        """The users by name. The guest is among them only if it was created as a user."""
         self.configured: set[str] = set()
         """The names of the users that come from the configuration, and are not saved."""
         self.with_imported_hash_only = {
@@ -110,10 +139,20 @@ class Users:
         self._guest = User(name=GUEST, verifier=Verifier.of(GUEST), tags=(ADMINISTRATOR,))
 
     def find(self, name: str, loopback: bool) -> User | None:
-        """Return the named user. The guest exists only on loopback, and until there is another."""
-        if not self.real:
-            return self._guest if name == GUEST and loopback else None
-        return self.real.get(name)
+        """Return the named user. The guest exists only on loopback."""
+        if name == GUEST and not loopback:
+            return None
+        return self._guest if name == GUEST and not self.real else self.real.get(name)
+
+    def anonymous(self, loopback: bool) -> User | None:
+        """Return the guest, unless it was given a password that not everybody knows."""
+        guest = self.find(GUEST, loopback)
+        if guest is None or guest is self._guest:
+            return guest
+        return guest if _accepts_default(guest.verifier or guest.imported) else None
+
+    def is_built_in(self, user: User) -> bool:
+        return user is self._guest
 
     def named(self, name: str) -> User:
         if name not in self.real:
@@ -130,21 +169,23 @@ class Users:
         if not save:
             self.configured.add(user.name)
         else:
-            saved = self._store.get(_KIND, user.name) or {}
-            self._store.put(_KIND, user.name, saved | attrs.asdict(user, filter=_STORED))
+            saved = self._store.get(kind := _kind_of(user.name), user.name) or {}
+            self._store.put(kind, user.name, saved | attrs.asdict(user, filter=_STORED))
         self._changed(user.name)
 
     def delete(self, name: str) -> None:
         del self.real[self.named(name).name]
-        self._store.delete(_KIND, name)
+        self._store.delete(_kind_of(name), name)
         self._changed(name)
 
     def forget_vhost(self, vhost: str) -> None:
         """Drop all permissions in a deleted vhost, so that they do not apply to a later one."""
         for user in list(self.real.values()):
-            if vhost in user.permissions and user.name not in self.configured:
+            has_any = vhost in user.permissions or vhost in user.topic_permissions
+            if has_any and user.name not in self.configured:
                 kept = {name: p for name, p in user.permissions.items() if name != vhost}
-                self.put(attrs.evolve(user, permissions=kept))
+                topics = {name: t for name, t in user.topic_permissions.items() if name != vhost}
+                self.put(attrs.evolve(user, permissions=kept, topic_permissions=topics))
 
     def check_change(self, changed: Mapping[str, User | None]) -> None:
         """Refuse a change to a configured user, or one that leaves no administrator.
@@ -167,6 +208,15 @@ class Users:
             listener(name)
 
 
+def _kind_of(name: str) -> str:
+    return _GUEST_KIND if name == GUEST else _KIND
+
+
+@functools.lru_cache(4)
+def _accepts_default(secret: Verifier | ImportedHash | None) -> bool:
+    return secret is not None and secret.accepts(GUEST)
+
+
 def _restore(saved: dict[str, Any]) -> User:
     return User(
         name=saved["name"],
@@ -174,4 +224,9 @@ def _restore(saved: dict[str, Any]) -> User:
         imported=ImportedHash(**saved["imported"]) if saved.get("imported") else None,
         tags=tuple(saved["tags"]),
         permissions={vhost: Permission(**p) for vhost, p in saved["permissions"].items()},
+        topic_permissions={
+            vhost: tuple(TopicPermission(**each) for each in topics)
+            for vhost, topics in saved.get("topic_permissions", {}).items()
+        },
+        limits=saved.get("limits", {}),
     )

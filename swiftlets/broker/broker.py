@@ -3,7 +3,7 @@
 import functools
 from typing import TYPE_CHECKING
 
-from parleymq.stacks.model.errors import AccessRefused
+from parleymq.stacks.model.errors import AccessRefused, LimitExceeded
 from parleymq.stacks.model.ports.broker import Broker, Login
 from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.ports.commands import ConnectionLimits
@@ -37,5 +37,19 @@ class RouterBroker(Broker):
             raise AccessRefused("the connection has ended")
         # The rights come first, so that a refusal does not tell which virtual hosts exist.
         principal.rights(vhost)
+        host = self._queues.host(vhost)
+        try:
+            self._swiftlet.usage.check_connection(host, principal.user)
+        except LimitExceeded:
+            if not self._replaces_another(wire, vhost, principal.name):
+                raise
         abort = functools.partial(fail_wire, wire)
-        return self._swiftlet.open_client(self._queues.host(vhost), principal, abort, wire)
+        return self._swiftlet.open_client(host, principal, abort, wire)
+
+    def _replaces_another(self, wire: Wire, vhost: str, user: str) -> bool:
+        """A client may come back before the router has noticed that its connection was lost."""
+        return bool(wire.resume_id) and any(
+            (each.wire.resume_id, each.vhost, each.user) == (wire.resume_id, vhost, user)
+            for each in self._swiftlet.clients
+            if each.wire is not None
+        )

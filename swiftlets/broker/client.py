@@ -67,11 +67,15 @@ class BrokerClient(Client):
         self._definitions = ClientDefinitions(
             host, self.permissions, self.exclusive_queues, self._sync
         )
+        self._channels = 0
+        self._is_counted = False
+        self._count_connection()
 
     def move(self, abort: Abort, wire: Wire | None) -> None:
         """Give the client to another connection, or to none while it waits for a reconnect."""
         self.abort, self.wire = abort, wire
         self.subscriptions.report_failures_to(abort)
+        self._count_connection()
 
     def replace(self, other: "BrokerClient") -> None:
         """Take over the connection and the principal of a client that has the same rights."""
@@ -79,7 +83,28 @@ class BrokerClient(Client):
         self.move(other.abort, other.wire)
 
     def has_rights_of(self, other: "BrokerClient") -> bool:
-        return self.permissions.rights.permission == other.permissions.rights.permission
+        ours, theirs = self.permissions.rights, other.permissions.rights
+        return ours.include(theirs) and theirs.include(ours)
+
+    def open_channel(self) -> None:
+        self._broker.usage.check_channel(self.permissions.principal.user)
+        if not self.closed:
+            self._count_channels(1)
+
+    def close_channel(self) -> None:
+        if self._channels:
+            self._count_channels(-1)
+
+    def _count_channels(self, change: int) -> None:
+        self._channels += change
+        self._broker.usage.count_channels(self.user, change)
+
+    def _count_connection(self) -> None:
+        """Count the client while it has a connection. Its channels end with each connection."""
+        has_connection = self.wire is not None and not self.closed
+        change, self._is_counted = has_connection - self._is_counted, has_connection
+        self._broker.usage.count_connections(self.vhost, self.user, change)
+        self._count_channels(-self._channels)
 
     def close(self) -> None:
         if self.closed:
@@ -150,7 +175,7 @@ class BrokerClient(Client):
         exchange = self.host.exchange(name)
         if exchange.declaration.internal:
             raise AccessRefused(f"cannot publish to internal {self.host.label('exchange', name)}")
-        return ExchangeTarget(self.publisher, exchange, None)
+        return ExchangeTarget(self.publisher, exchange, None, permissions.key_guard(name))
 
     def _subscription(
         self, queue: Queue, consumer: Consumer, options: Consume

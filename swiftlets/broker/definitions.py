@@ -66,6 +66,7 @@ class ClientDefinitions:
                 self._permissions.require_onward(
                     exchange, command.arguments.get("x-dead-letter-routing-key")
                 )
+            self._host.check_queue_limit(name)
             queue = self._host.add_queue(attrs.evolve(typed, name=name))
             if command.exclusive:
                 self._exclusive.add(queue)
@@ -109,6 +110,8 @@ class ClientDefinitions:
             self._refuse_reserved("exchange", command.name)
             if isinstance(alternate := command.arguments.get("alternate-exchange"), str):
                 self._permissions.require(READ, "exchange", command.name)
+                if command.type == "topic":
+                    self._permissions.require_topic(READ, command.name, None)
                 self._permissions.require_onward(alternate)
             self._host.add_exchange(command)
         self._sync.note_write(command.durable)
@@ -153,6 +156,7 @@ class ClientDefinitions:
             WRITE, "exchange" if command.to_exchange else "queue", command.destination
         )
         self._permissions.require(READ, "exchange", command.source)
+        self._permissions.require_topic(READ, command.source, command.key)
         self._sync.note_write(queue is None or queue.durable)
 
     def _check_same_exchange(self, exchange: Exchange, asked: DeclareExchange) -> None:

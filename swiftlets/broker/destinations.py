@@ -18,7 +18,7 @@ from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 
 from .client import BrokerClient
 from .names import RESERVED_PREFIX
-from .permissions import CONFIGURE, READ
+from .permissions import CONFIGURE, READ, WRITE
 from .target import ExchangeTarget
 
 Resolver = Callable[[BrokerClient, Destination], Target | None]
@@ -92,6 +92,7 @@ class Destinations:
                 _check_temporary_reader(client, name, options)
             else:
                 client.permissions.require(READ, "exchange", TOPIC_EXCHANGE)
+                client.permissions.require_topic(READ, TOPIC_EXCHANGE, name)
             return self.topics.subscribe(client, name, consumer, options)
         if options.durable_name or options.shared_name or options.no_local:
             raise PreconditionFailed("durable, shared and no_local are for topics, not queues")
@@ -104,7 +105,9 @@ class Destinations:
     def _topic_target(self, client: BrokerClient, name: str) -> Target:
         """Like a temporary queue, a temporary topic takes replies from all who know its name."""
         if replies.home_of(name) != self.router:
-            return client.target(TOPIC_EXCHANGE)
+            target = client.target(TOPIC_EXCHANGE)
+            client.permissions.require_topic(WRITE, TOPIC_EXCHANGE, name)
+            return target
         admit = functools.partial(_check_temporary_exists, client.host)
         admit(name)
         return ExchangeTarget(client.publisher, client.host.exchange(TOPIC_EXCHANGE), admit)
@@ -129,6 +132,7 @@ class Destinations:
         if name.startswith(RESERVED_PREFIX) or not self._queues.settings.auto_create:
             raise NotFound(f"no {host.label('queue', name)}")
         client.permissions.require(CONFIGURE, "queue", name)
+        host.check_queue_limit(name)
         host.native_queue(name)
         client.sync_all()
 

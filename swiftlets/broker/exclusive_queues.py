@@ -29,6 +29,7 @@ class ExclusiveQueues:
         if name not in self._host.queues:
             if len(self._queues) >= MAX_TEMPORARIES:
                 raise LimitExceeded(f"a connection is limited to {MAX_TEMPORARIES} temporaries")
+            self._host.check_queue_limit(name)
             declaration = DeclareQueue(name=name, durable=False, exclusive=True)
             self.add(self._host.add_queue(declaration, Metadata(native=True, temporary=True)))
 

@@ -28,6 +28,7 @@ from .client import Abort, BrokerClient
 from .clients import OpenClients
 from .destinations import Destinations
 from .expiring_keys import ExpiringKeys
+from .usage import Usage
 
 log = logging.getLogger("parleymq.broker")
 
@@ -44,6 +45,7 @@ class BrokerSwiftlet(Swiftlet[Any]):
         self._net, self._auth = kernel.get(NetSwiftlet), kernel.get(AuthSwiftlet)
         self._storage, queues = kernel.get(StoreSwiftlet), kernel.get(QueuesSwiftlet)
         self.clients = OpenClients(kernel.turn)
+        self.usage = Usage()
         self.destinations = Destinations(kernel.settings.name, queues)
         self.expiring_keys = ExpiringKeys(kernel.turn, self._storage.store, kernel.scheduler)
         self.limits = ConnectionLimits(

@@ -15,18 +15,29 @@ from parleymq.swiftlets.queues.enqueue.further_keys import split_by_further_keys
 from parleymq.swiftlets.queues.exchanges.exchange import Exchange
 from parleymq.swiftlets.queues.queue import Queue
 
+from .key_guard import KeyGuard, routes_by_topic
+
 
 class ExchangeTarget(Target):
     def __init__(
-        self, publisher: Publisher, exchange: Exchange, admit: Callable[[str], None] | None
+        self,
+        publisher: Publisher,
+        exchange: Exchange,
+        admit: Callable[[str], None] | None,
+        guard: KeyGuard | None = None,
     ) -> None:
-        """`admit` sees each new routing key before it is routed, and may refuse it."""
+        """`admit` sees each new routing key before it is routed, and may refuse it.
+
+        So does `guard`, for as long as the exchange is a topic exchange.
+        """
         super().__init__()
         self._publisher: Final = publisher
         self._topology: Final = publisher.topology
         self._enqueuer: Final = publisher.enqueuer
         self._exchange = exchange
         self._admit = admit
+        self._topic_guard: Final = guard
+        self._guard = guard if guard is not None and routes_by_topic(exchange) else None
         self._routed: Address | None = None
         self._generation = 0
         self._queues: list[Queue] = []
@@ -80,6 +91,7 @@ class ExchangeTarget(Target):
         if successor is None or successor.declaration.internal:
             raise NotFound(f"no exchange {self._exchange.name!r}")
         self._exchange = successor
+        self._guard = self._topic_guard if routes_by_topic(successor) else None
 
     def _queues_for(self, message: Message, keys: list[str]) -> list[Queue]:
         if self._exchange.deleted:
@@ -88,6 +100,11 @@ class ExchangeTarget(Target):
             self._admit(message.address.key)
             for key in keys:
                 self._admit(key)
+        guard = self._guard
+        if guard is not None:
+            guard.check(message.address.key)
+            for key in keys:
+                guard.check(key)
         if keys:
             return self._topology.walk(self._exchange, [message.address.key, *keys], message, None)
         return self._topology.route(self._exchange, message.address.key, message)

@@ -8,7 +8,7 @@ import attrs
 from parleymq.stacks.model.errors import AccessRefused
 from parleymq.swiftlets.auth.principal import Rights
 from parleymq.swiftlets.auth.users import ADMINISTRATOR, EVERYTHING, Permission, User
-from parleymq.swiftlets.broker.permissions import also_needed
+from parleymq.swiftlets.broker.permissions import require
 from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.queues.hosts.host import VirtualHost
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
@@ -62,16 +62,14 @@ class Call:
         return self.user.holds(ADMINISTRATOR, *tags)
 
     def rights(self) -> Rights:
-        permission = EVERYTHING if self.has_tag() else self.user.permission(self.vhost)
-        return Rights(self.user, permission or Permission())
+        if self.has_tag():
+            return Rights(self.user, EVERYTHING, self.vhost)
+        permission = self.user.permission(self.vhost) or Permission()
+        return Rights(self.user, permission, self.vhost, self.user.topics(self.vhost))
 
     def require(self, right: str, kind: str, name: str) -> None:
         """Refuse unless the user's permission in the vhost covers the name."""
-        if not self.rights().allows(right, name):
-            label = self.host.label(kind, name)
-            raise AccessRefused(f"{right} access to {label} refused for user {self.user.name!r}")
-        if exchange := also_needed(right, kind, name):
-            self.require(right, "exchange", exchange)
+        require(self.rights(), self.host, right, kind, name)
 
     def require_tag(self, deed: str, *tags: str) -> None:
         if not self.has_tag(*tags):

@@ -18,13 +18,14 @@ from .enqueue.enqueuer import Enqueuer
 from .exchanges.plugin_types import exchange_types
 from .hosts.expiry_holds import ExpiryHolds
 from .hosts.host import HostContext, HostObserver, VirtualHost
+from .hosts.options import HostOptions
 from .hosts.pending_deletions import PendingDeletions
 from .hosts.repair import is_well_formed
 from .hosts.saved_definitions import restore
 from .metadata import Metadata
 from .resources import Resources
-from .rules.policies import Policy
-from .rules.rules import JMS_DEFAULT_PRIORITY, JMS_PRIORITIES, QUORUM, UNLIMITED, Rules
+from .rules.policies import OperatorPolicy, Policy
+from .rules.rules import CLASSIC, JMS_DEFAULT_PRIORITY, JMS_PRIORITIES, QUORUM, UNLIMITED, Rules
 from .storage.priority_level import LEVEL_BITS
 from .storage.size_accounting import SizeAccounting
 
@@ -152,10 +153,17 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
         for name in (DEFAULT_VHOST, *store.all("vhost"), *self.settings.vhosts):
             saved = store.get("vhost", name)
             host = self.add_host(name)
-            if isinstance(saved, dict) and saved.get("default_queue_type") == QUORUM:
-                host.default_queue_type = QUORUM
+            if isinstance(saved, dict):
+                kind = QUORUM if saved.get("default_queue_type") == QUORUM else CLASSIC
+                host.options = restore(HostOptions, saved | {"default_queue_type": kind})
         for saved in self._saved("policy"):
             self.host(saved["vhost"]).set_policy(restore(Policy, saved), save=False)
+        for key, saved in store.all(OperatorPolicy.kind).items():
+            if saved["vhost"] in self.hosts:
+                self.host(saved["vhost"]).set_policy(restore(OperatorPolicy, saved), save=False)
+            else:
+                # Release 0.1.0 deletes a vhost without its operator policies.
+                store.delete(OperatorPolicy.kind, key)
         for policy in self.settings.policies:
             policy.check()
             self.host(policy.vhost).set_policy(policy, save=False)

@@ -184,6 +184,7 @@ class QueueSink(StoredSink):
                 raise NotFound(f"no {host.label('queue', name)}")
             if access < MAY_CREATE:
                 raise NotFound(f"no {host.label('queue', name)}, and the sender may not create it")
+            host.check_queue_limit(name)
             return host.native_queue(name)
         if queue.metadata.backlog is not None or (
             access < MAY_WRITE and not queue.metadata.temporary

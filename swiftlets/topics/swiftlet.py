@@ -110,6 +110,8 @@ class TopicsSwiftlet(Swiftlet[Any]):
                     host.change_metadata(queue, attrs.evolve(queue.metadata, shared=shared))
                 return queue
             host.delete_queue(queue)
+        else:
+            host.check_queue_limit(queue_name)
         declaration = DeclareQueue(name=queue_name, durable=durable, auto_delete=not durable)
         metadata = Metadata(native=True, subscription=record, shared=shared)
         queue = host.add_queue(declaration, metadata)

@@ -90,6 +90,7 @@ NEED_NO_RIGHT = {
         "remember",
     ),
     # These concern a user's own things, and have tests of their own.
+    *("open_channel", "close_channel"),
     *("check_user_id", "durable_subscription", "unsubscribe"),
 }
 """The methods of `port.Client`, through which every protocol acts, that have no row."""

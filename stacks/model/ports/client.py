@@ -30,6 +30,12 @@ class Client:
         self.user = user
         self.vhost = vhost
 
+    def open_channel(self) -> None:
+        """Count a new channel or session, or raise LimitExceeded if the user may have no more."""
+
+    def close_channel(self) -> None:
+        """Count one less. Those that end with their connection need no call."""
+
     def when_safe(self, callback: Callable[[], None]) -> None:
         """Call back, in order, once all that this client did is on disk: now, if it already is."""
         raise NotImplementedError

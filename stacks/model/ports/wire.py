@@ -24,6 +24,12 @@ class Wire:
         self.user = ""
         self.stack = ""
         self.agent = ""
+        self.client_properties: dict[str, Any] = {}
+        """What the peer has said about itself, for operators."""
+        self.negotiated: dict[str, Any] = {}
+        """The login's `mechanism`, and `heartbeat_ms`, `frame_max` and `channel_max` if known."""
+        self.resume_id = ""
+        """A connection ends an earlier one of the same user and vhost that has the same id."""
         self.offered: tuple[int, ...] = ()
         """The versions that the peer has, from its hello or its answer."""
         self.out = Outbox()

@@ -163,6 +163,8 @@ class SmqpServerEnd(FramedEndpoint):
 
     def _admit(self, login: Login) -> None:
         connect = self._connect
+        if self._claim is not None:
+            self.wire.resume_id = connect["client_id"]
         client = self._broker.open(self.wire, login, connect["vhost"])
         if self._claim is not None and connect["client_id"]:
             resumable = self._claim(client, connect)

@@ -65,6 +65,7 @@ class ConnectionState:
 
     def open_session(self, fields: dict[str, Any]) -> str | None:
         _check_new(self.sessions, fields["session"], "session", self._limits.max_channels)
+        self.client.open_channel()
         self.sessions[fields["session"]] = ServerSession(
             fields.get("transacted", False), self._budget
         )
@@ -73,6 +74,7 @@ class ConnectionState:
     def close_session(self, fields: dict[str, Any]) -> str | None:
         session = self._session(fields)
         del self.sessions[fields["session"]]
+        self.client.close_channel()
         self.resumable.progress.commits.pop(fields["session"], None)
         for number in [
             n for n, outgoing in self.outgoing_links.items() if outgoing.session is session

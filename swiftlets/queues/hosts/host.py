@@ -6,9 +6,10 @@ from typing import Any, Final
 
 import attrs
 
-from parleymq.stacks.model.errors import NotFound, PreconditionFailed, Unsupported
+from parleymq.stacks.model.errors import LimitExceeded, NotFound, PreconditionFailed, Unsupported
 from parleymq.stacks.model.message import Message, pack_name
 from parleymq.stacks.model.ports.commands import Bind, DeclareExchange, DeclareQueue
+from parleymq.swiftlets.kernel.tenant_limits import MAX_QUEUES, is_reached
 from parleymq.swiftlets.queues.enqueue.dead_letters import DeadLetters
 from parleymq.swiftlets.queues.enqueue.delayed_routing import route_delayed
 from parleymq.swiftlets.queues.enqueue.enqueuer import Enqueuer
@@ -26,7 +27,12 @@ from parleymq.swiftlets.queues.kinds.standard.queue import StandardQueue
 from parleymq.swiftlets.queues.metadata import NATIVE, NO_METADATA, Metadata
 from parleymq.swiftlets.queues.queue import UNDELIVERABLE, Queue
 from parleymq.swiftlets.queues.resources import Resources
-from parleymq.swiftlets.queues.rules.policies import Policy, exchange_policy, queue_rules
+from parleymq.swiftlets.queues.rules.policies import (
+    OperatorPolicy,
+    Policy,
+    exchange_policy,
+    queue_rules,
+)
 from parleymq.swiftlets.queues.rules.rules import (
     CLASSIC,
     QUORUM,
@@ -36,6 +42,7 @@ from parleymq.swiftlets.queues.rules.rules import (
     type_of,
 )
 
+from .options import HostOptions
 from .pending_deletions import PendingDeletions
 from .saved_definitions import SavedDefinitions
 
@@ -86,7 +93,8 @@ class VirtualHost:
         self.queues = self.topology.queues
         self.exchanges = self.topology.exchanges
         self.policies: dict[str, Policy] = {}
-        self.default_queue_type = CLASSIC
+        self.operator_policies: dict[str, Policy] = {}
+        self.options = HostOptions()
         self._saved = SavedDefinitions(self.store, name)
         self._incoming: dict[object, dict[str, Binding]] = {}
         self._pending_deletions = PendingDeletions(self.scheduler)
@@ -107,10 +115,22 @@ class VirtualHost:
             raise NotFound(f"no {self.label('exchange', name)}")
         return self.exchanges[name]
 
-    def set_default_queue_type(self, queue_type: str) -> None:
-        self.default_queue_type = queue_type
+    @property
+    def default_queue_type(self) -> str:
+        return self.options.default_queue_type
+
+    def set_options(self, **changes: Any) -> None:
+        self.options = attrs.evolve(self.options, **changes)
         saved = self.store.get("vhost", self.name) or {}
-        self.store.put("vhost", self.name, saved | {"default_queue_type": queue_type})
+        self.store.put("vhost", self.name, saved | attrs.asdict(self.options))
+
+    def check_queue_limit(self, name: str) -> None:
+        """Refuse a user's new queue. The router's own, which keep messages safe, skip this."""
+        if is_reached(self.options.limits, MAX_QUEUES, len(self.queues)):
+            raise LimitExceeded(
+                f"cannot declare queue '{name}': queue limit in vhost '{self.name}'"
+                f" ({self.options.limits[MAX_QUEUES]}) is reached"
+            )
 
     def add_queue(
         self, command: DeclareQueue, metadata: Metadata = NO_METADATA, number: int = 0
@@ -222,19 +242,22 @@ class VirtualHost:
     def set_policy(self, policy: Policy, save: bool = True) -> None:
         if save:
             policy.check()
-            self._saved.put("policy", policy.name, policy)
-        self.policies[policy.name] = policy
+            self._saved.put(policy.kind, policy.name, policy)
+        self.policies_of(type(policy))[policy.name] = policy
         for queue_type in (CLASSIC, QUORUM):
             if policy.applies_to(queue_type) and (keys := policy.lacked_keys(queue_type)):
                 unless = "" if policy.strict else ", unless that would drop more messages"
-                label = self.label("policy", policy.name)
+                label = self.label(policy.kind, policy.name)
                 log.warning("%s queues skip %s, as it has %s%s", queue_type, label, keys[0], unless)
         self.reapply_rules()
 
-    def delete_policy(self, name: str) -> None:
-        if self.policies.pop(name, None) is None:
-            raise NotFound(f"no {self.label('policy', name)}")
-        self._saved.delete("policy", name)
+    def policies_of(self, kind: type[Policy]) -> dict[str, Policy]:
+        return self.operator_policies if kind is OperatorPolicy else self.policies
+
+    def delete_policy(self, name: str, kind: type[Policy] = Policy) -> None:
+        if self.policies_of(kind).pop(name, None) is None:
+            raise NotFound(f"no {self.label(kind.kind, name)}")
+        self._saved.delete(kind.kind, name)
         self.reapply_rules()
 
     def reapply_rules(self) -> None:
@@ -248,7 +271,7 @@ class VirtualHost:
         # RabbitMQ has no queue like those that the router makes, so its types do not bind them.
         is_ours = metadata.native or metadata.backlog is not None
         is_ours = is_ours and type_of(queue.declaration.arguments) == CLASSIC
-        policies = self.policies.values()
+        policies = [*self.policies.values(), *self.operator_policies.values()]
         rules = queue_rules(policies, queue.declaration, metadata.rules, defaults, is_ours)
         queue.apply(attrs.evolve(rules, expires_ms=UNLIMITED) if metadata.awaited else rules)
 
@@ -265,8 +288,8 @@ class VirtualHost:
                 if exchange := self.exchanges.get(name):
                     self.delete_exchange(exchange)
                 yield from self._pending_deletions.steps()
-        for name in list(self.policies):
-            self.delete_policy(name)
+        for policy in [*self.policies.values(), *self.operator_policies.values()]:
+            self.delete_policy(policy.name, type(policy))
 
     def dead_letter(self, queue: Queue, message: Message, reason: str, detail: str) -> None:
         self._dead_letters.add(queue, message, reason, detail)
@@ -328,7 +351,7 @@ class VirtualHost:
         for queue in list(self.queues.values()):
             if not queue.deleted:
                 self._apply_rules(queue)
-            yield _CHANGE_COST + len(self.policies)
+            yield _CHANGE_COST + len(self.policies) + len(self.operator_policies)
 
     def _apply_alternate(self, exchange: Exchange) -> None:
         policy = exchange_policy(self.policies.values(), exchange.name)

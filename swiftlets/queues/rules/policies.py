@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Mapping
-from typing import Any, Final
+from typing import Any, ClassVar, Final
 
 import attrs
 
@@ -29,12 +29,24 @@ _LACKED_KEYS: Final = {
     QUORUM: ("queue-mode", "queue-master-locator"),
 }
 _REDIRECTING: Final = ("dead-letter-exchange", "dead-letter-routing-key", "alternate-exchange")
+_LOWER_HOLDS: Final = (
+    "expires",
+    "message-ttl",
+    "max-length",
+    "max-length-bytes",
+    "delivery-limit",
+    "max-in-memory-length",
+    "max-in-memory-bytes",
+)
+_OF_AN_OPERATOR: Final = (*_LOWER_HOLDS, "overflow", "queue-version", "target-group-size")
 _RANK: Final = operator.attrgetter("priority", "name")
 ALL_NAMES: Final = ".*"
 
 
 @attrs.frozen(kw_only=True)
 class Policy:
+    kind: ClassVar[str] = "policy"
+
     name: str
     pattern: str
     definition: dict[str, Any]
@@ -61,7 +73,7 @@ class Policy:
         return any(key in self.definition for key in _REDIRECTING)
 
     def check(self) -> None:
-        owner = f"policy {self.name!r}"
+        owner = f"{self.kind} {self.name!r}"
         for pattern in (self.pattern, self.readable):
             check_pattern(pattern, f"the pattern of {owner}")
         if self.apply_to not in _APPLIES:
@@ -70,6 +82,29 @@ class Policy:
             if key in _FIXED_AT_DECLARATION or key not in (*rules.KNOWN, *_WITHOUT_EFFECT):
                 raise Unsupported(f"{key!r} is not supported in {owner}")
         rules.check_values(self.definition, "", owner)
+
+
+@attrs.frozen(kw_only=True)
+class OperatorPolicy(Policy):
+    """An administrator's bounds on queues, which no policy or argument of a tenant can raise."""
+
+    kind: ClassVar[str] = "operator policy"
+
+    def check(self) -> None:
+        super().check()
+        for key in self.definition.keys() - _OF_AN_OPERATOR:
+            raise PreconditionFailed(
+                f"{key!r} is not for an operator policy, which takes {', '.join(_OF_AN_OPERATOR)}"
+            )
+
+
+def bounded(values: Mapping[str, Any], operator_policy: Policy | None) -> dict[str, Any]:
+    """Return a policy's values as an operator policy leaves them."""
+    merged = dict(values)
+    for key, bound in () if operator_policy is None else operator_policy.definition.items():
+        pair = [each for each in (merged.get(key), bound) if type(each) is int and each >= 0]
+        merged[key] = min(pair) if key in _LOWER_HOLDS and pair else bound
+    return merged
 
 
 def exchange_policy(policies: Iterable[Policy], name: str) -> Policy | None:
@@ -90,15 +125,21 @@ def queue_rules(
     queue_type = rules.type_of(queue.arguments)
     applying = [p for p in policies if p.applies_to(queue_type)]
     fitting = [p for p in applying if takes_every_key or not p.lacked_keys(queue_type)]
+    bounds = _highest([p for p in fitting if type(p) is OperatorPolicy], queue.name)
+    applying, fitting = ([p for p in each if type(p) is Policy] for each in (applying, fitting))
 
     def under(policy: Policy | None, arguments: Mapping[str, Any]) -> Rules:
-        if policy is None:
+        if policy is None and bounds is None:
             return rules.rules_for(arguments, overrides, defaults)
-        values = {**policy.definition_for(queue.name), **overrides}
-        return attrs.evolve(rules.rules_for(arguments, values, defaults), policy=policy.name)
+        values = {**(policy.definition_for(queue.name) if policy else {}), **overrides}
+        return attrs.evolve(
+            rules.rules_for(arguments, bounded(values, bounds), defaults),
+            policy=policy.name if policy else None,
+            operator_policy=bounds.name if bounds else None,
+        )
 
     chosen, arguments = _highest(fitting, queue.name), dict(queue.arguments)
-    if queue_type == QUORUM and chosen is not None and "overflow" in chosen.definition:
+    if queue_type == QUORUM and any(p and "overflow" in p.definition for p in (chosen, bounds)):
         # This is the one value in which a policy beats an argument.
         arguments.pop("x-overflow", None)
     in_force = under(chosen, arguments)

@@ -76,6 +76,7 @@ QUEUE_TYPES: Final = {
 class Rules:
     policy: str | None = None
     """The name of the policy that these rules come from."""
+    operator_policy: str | None = None
     type: QueueType = QUEUE_TYPES[CLASSIC]
     message_ttl_ms: int = UNLIMITED
     expires_ms: int = UNLIMITED

@@ -154,7 +154,7 @@ def _plan_vhost(plan: Plan, item: Item) -> None:
         queue_type = default_type_named(default_type, "the vhost")
         if queue_type != _default_type(plan, name):
             plan.planned["default type", name] = queue_type
-            plan.steps.append(lambda: queues.host(name).set_default_queue_type(queue_type))
+            plan.steps.append(lambda: queues.host(name).set_options(default_queue_type=queue_type))
     for each in (item, Item(about)):
         each.refuse(*UNSUPPORTED_OF_A_VHOST)
 

@@ -24,7 +24,7 @@ def swiftlet_of(call: Call) -> QueuesSwiftlet:
 
 def _add_host(call: Call, name: str, default_queue_type: str = CLASSIC) -> None:
     queue_type = default_type_named(default_queue_type, f"vhost {name!r}")
-    swiftlet_of(call).add_host(name).set_default_queue_type(queue_type)
+    swiftlet_of(call).add_host(name).set_options(default_queue_type=queue_type)
 
 
 def _update_host(call: Call, host: VirtualHost, default_queue_type: str | None = None) -> None:
