@@ -9,6 +9,7 @@ from parleymq.swiftlets.kernel.turn import Turn
 
 from .directory import Directories
 from .expiries import Expiries
+from .login_counts import LoginCounts
 from .mechanisms import Anonymous, External, Plain, Scram
 from .passwords import Attempt, Passwords
 from .principal import Principal
@@ -22,6 +23,7 @@ class Authenticator:
 
     def __init__(self, turn: Turn, users: Users, secret: bytes, directories: Directories) -> None:
         self.users = users
+        self.counts = LoginCounts()
         self._passwords = Passwords(turn, users, secret, directories)
         self._expiries = Expiries(turn)
         self._mechanisms: dict[str, Mechanism] = {}
@@ -42,7 +44,8 @@ class Authenticator:
 
     def login(self, wire: Wire, name: str) -> Login:
         """Begin a login with the named mechanism. An unknown one is refused at the first step."""
-        return SaslLogin(wire, name, self._mechanisms.get(name), self.users, self._expiries)
+        mechanism = self._mechanisms.get(name)
+        return SaslLogin(wire, name, mechanism, self.users, self._expiries, self.counts)
 
     def check_password(
         self,

@@ -9,6 +9,7 @@ from parleymq.stacks.model.ports.wire import Wire
 from parleymq.swiftlets.kernel.logs import limited_log
 
 from .expiries import Expiries
+from .login_counts import LoginCounts
 from .principal import Principal
 from .users import GUEST, GUEST_RULE, Users
 
@@ -40,7 +41,13 @@ class SaslLogin(Login):
     """One connection's login. Stacks call `step`, and the mechanism calls the other methods."""
 
     def __init__(
-        self, wire: Wire, name: str, mechanism: Mechanism | None, users: Users, expiries: Expiries
+        self,
+        wire: Wire,
+        name: str,
+        mechanism: Mechanism | None,
+        users: Users,
+        expiries: Expiries,
+        counts: LoginCounts,
     ) -> None:
         super().__init__()
         self.wire = wire
@@ -52,6 +59,7 @@ class SaslLogin(Login):
         self._mechanism = mechanism
         self._users = users
         self._expiries = expiries
+        self._counts = counts
         self._done: Callable[[], None] | None = None
         self._has_paused = False
 
@@ -81,6 +89,7 @@ class SaslLogin(Login):
         self._expiries.watch(self.wire, principal)
         self.principal, self.reply, self.state = principal, data, None
         self.user = self.wire.user = principal.name
+        self._counts.add(self.wire.stack.partition(" ")[0], True)
         self._answer()
 
     def refuse(self, reason: str) -> None:
@@ -91,6 +100,7 @@ class SaslLogin(Login):
         self.user, self.principal, self.state = "", None, None
         self.error = AccessRefused(f"login refused for user {name[:100]!r}: {reason}")
         log.warning("%s: %s (%r)", self.wire.peer, self.error, self._mechanism_name[:40])
+        self._counts.add(self.wire.stack.partition(" ")[0], False)
         self._answer()
 
     def _answer(self) -> None:

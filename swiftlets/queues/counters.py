@@ -1,7 +1,9 @@
 # parleymq: compiled
-"""How many messages have passed through a queue since the router started."""
+"""How many messages have passed through a queue or a virtual host since the router started."""
 
 from __future__ import annotations
+
+from typing import Final
 
 
 class Counters:
@@ -22,3 +24,15 @@ class Counters:
         self.acknowledged += values[2]
         self.redelivered += values[3]
         self.dropped += values[4]
+
+
+class HostCounters:
+    """What a virtual host has counted that none of its present queues has."""
+
+    def __init__(self) -> None:
+        self.of_deleted_queues: Final = Counters()
+        self.dropped = 0
+        """This counts every drop, also those of a queue that is gone or was never there."""
+        self.unroutable = 0
+        self.returned = 0
+        """The unroutable messages whose publishers were told so."""

@@ -150,6 +150,10 @@ class Queue:
         """The next message of each priority. Raises StoreError where one cannot be read."""
         return []
 
+    def oldest_ms(self) -> int | None:
+        """How long the oldest ready message has waited. Raises StoreError if it cannot be read."""
+        return None
+
     def subscribe(
         self,
         consumer: Consumer,

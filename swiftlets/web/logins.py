@@ -58,7 +58,9 @@ class Logins:
 
         authenticator = self._kernel.get(AuthSwiftlet).authenticator
         authenticator.check_password(name, password, request.remote or "", is_local(request), done)
-        if (principal := await checked) is None:
+        principal = await checked
+        authenticator.counts.add("http", principal is not None)
+        if principal is None:
             log.warning("%s: HTTP login refused for user %r", request.remote, name[:100])
             guest = f"; {GUEST_RULE}" if name == GUEST else ""
             raise Refusal(401, f"wrong user name or password{guest}")

@@ -96,6 +96,7 @@ class DeadLetters(Task):
 
     def _drop(self, queue: Queue, why: str) -> None:
         queue.counters.dropped += 1
+        self._topology.counters.dropped += 1
         self._dropped[queue, why] = self._dropped.get((queue, why), 0) + 1
         self._turn.schedule(self)
 

@@ -104,6 +104,8 @@ class Enqueuer:
     ) -> int:
         """A full queue refuses the message, and the caller must pass that on."""
         if not queues:
+            if publisher is not None:
+                publisher.topology.counters.unroutable += 1
             return UNROUTABLE
         if message.admitted:
             message.admitted = False

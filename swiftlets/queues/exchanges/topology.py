@@ -6,6 +6,7 @@ from __future__ import annotations
 from typing import Final
 
 from parleymq.stacks.model.message import Message
+from parleymq.swiftlets.queues.counters import HostCounters
 from parleymq.swiftlets.queues.queue import Queue
 
 from .delay_header import delay_ms
@@ -21,6 +22,7 @@ class Topology:
     def __init__(self) -> None:
         self.queues: dict[str, Queue] = {}
         self.exchanges: dict[str, Exchange] = {}
+        self.counters: Final = HostCounters()
         self.generation = 0
         """This number grows whenever a route may have changed."""
         self.last_was_by_key = True

@@ -16,6 +16,7 @@ from parleymq.swiftlets.store.id_set import IdSet
 from parleymq.swiftlets.store.store import QueueIndex, Store
 
 from .buffer import MessageBuffer
+from .clock_steps import ClockSteps
 from .delivery_counts import DeliveryCounts
 from .memory import QueueMemory
 from .saved_annotations import SavedAnnotations
@@ -58,6 +59,8 @@ class PriorityLevel:
         # The tail's messages in this range of ids are not yet counted in `ready_bytes`.
         self._uncounted_first = 0
         self._uncounted_end = 0
+        self._tail_arrival = (0, 0)
+        """The id of the tail's first message when last asked, and its arrival less clock steps."""
 
     def recover(self, delivered_below: int) -> None:
         for first, end in self.queue_index.ids().runs(0, ALL_IDS):
@@ -107,6 +110,21 @@ class PriorityLevel:
                 self.head.append(loaded)
             message = messages[0]
         return message
+
+    def arrivals_ms(self, clock_steps: ClockSteps) -> list[int]:
+        """When the first messages came. Unlike `peek`, this leaves a paged-out one on disk."""
+        arrivals = []
+        for message in (self.returned.first(), self.head.first()):
+            if message is not None:
+                clock_steps.adjust(message)
+                arrivals.append(message.arrived_at_ms)
+        if self.tail.count and not self.head.count():
+            if self._tail_arrival[0] != self.tail.next_from(0):
+                first = self._store.read(self.tail, 0, 1)[0]
+                clock_steps.adjust(first)
+                self._tail_arrival = (first.id, first.arrived_at_ms - clock_steps.total_ms)
+            arrivals.append(self._tail_arrival[1] + clock_steps.total_ms)
+        return arrivals
 
     def pop(self, message: Message) -> None:
         """Remove what `peek` returned."""

@@ -49,13 +49,9 @@ def oldest_ms(queue: Queue) -> int | None:
     if not queue.ready or queue.damage:
         return None
     try:
-        messages = queue.first_messages()
+        return queue.oldest_ms()
     except StoreError:
         return None  # `why` names the damage.
-    now_ms = queue.resources.turn.now_ms()
-    for message in messages:
-        queue.resources.clock_steps.adjust(message)
-    return max((max(0, now_ms - message.arrived_at_ms) for message in messages), default=None)
 
 
 class _SliceSelector(Selector):

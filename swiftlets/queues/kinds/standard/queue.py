@@ -132,6 +132,11 @@ class StandardQueue(Queue):
     def first_messages(self) -> list[Message]:
         return [message for level in self._ready.levels if (message := level.peek(1)) is not None]
 
+    def oldest_ms(self) -> int | None:
+        steps = self.resources.clock_steps
+        arrivals = [at_ms for level in self._ready.levels for at_ms in level.arrivals_ms(steps)]
+        return max(0, self.resources.turn.now_ms() - min(arrivals)) if arrivals else None
+
     def subscribe(
         self,
         consumer: Consumer,
