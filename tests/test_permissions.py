@@ -186,7 +186,8 @@ def steps(story, way, fill):
         elif operation is not None:
             name, path, values = fill([*operation, {}][:3])
             looks = name in ("describe", "list", "get", "why", "view", "forms", "check_release")
-            yield who, name, looks, lambda a, n=name, p=path, v=values: a.ask(n, p, **v)
+            step = f"{name} {path}" if name == "delete" else name
+            yield who, step, looks, lambda a, n=name, p=path, v=values: a.ask(n, p, **v)
 
 
 def filled(known, value):

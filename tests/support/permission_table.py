@@ -290,6 +290,7 @@ TAGS = {
         (MONITOR, ("list", "/links")),
         (ADMIN, ("delete", "/links/new")),
         (ADMIN, ("switchover", "/ha")),
+        (ADMIN, ("delete", "/instances/gone")),
         (ADMIN, ("take_set_aside", "/ha", {"piece": "", "is_last": False})),
         (ADMIN, ("compare_set_aside", "/ha", {"definitions": []})),
     ],
@@ -315,6 +316,6 @@ TAGS = {
         (ADMIN, ("delete", "/traces/new")),
     ],
 }
-FAIL_ANYWAY = ("switchover", "take_set_aside", "forget", "read_snapshot")
+FAIL_ANYWAY = ("switchover", "take_set_aside", "forget", "read_snapshot", "delete /instances/gone")
 """For those who may, these get as far as finding no HA group, a configured router, and no file."""
 EXPLORER_ROUTES = {"POST /explorer/login", "POST /explorer/ask", "POST /explorer/logout"}
