@@ -5,6 +5,7 @@ A group can have a proxy on each network path, so that a test can cut it.
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -80,6 +81,10 @@ class EtcdServer:
         self.process.kill()
         self.process.wait()
 
+    def router_options(self, group, address=None):
+        """Return the options by which an instance finds it, at another HOST:PORT if given."""
+        return ["--ha-group", group, "--etcd", f"http://{address}" if address else self.url]
+
     def post(self, path, **body):
         return Http(self.url, None).ok("POST", f"/v3/{path}", body)
 
@@ -119,6 +124,10 @@ class EtcdCluster(contextlib.ExitStack):
         for member in self.members:
             member.wait_until_healthy()
 
+    def router_options(self, group, address=None):
+        assert not address, "one address cannot lead to three members"
+        return ["--ha-group", group, "--etcd", self.url]
+
     def leader(self):
         def leads(member):
             status = member.post("maintenance/status")
@@ -131,12 +140,12 @@ class Member(RouterProcess):
     def __init__(self, folder, group, etcd, arguments, proxied):
         self.http_port, port = free_ports(2)
         self.to_etcd = self.from_peers = None
-        options = ["--ha-group", group, "--http-port", self.http_port, *arguments]
+        options = ["--http-port", self.http_port, *arguments]
         if proxied:
             self.to_etcd, self.from_peers = Proxy(etcd.port, False), Proxy(port, False)
             options += ["--ha-advertise", f"127.0.0.1:{self.from_peers.port}"]
-        etcd_url = f"http://127.0.0.1:{self.to_etcd.port}" if proxied else etcd.url
-        super().__init__(folder, "--etcd", etcd_url, *options)
+        election = etcd.router_options(group, proxied and f"127.0.0.1:{self.to_etcd.port}")
+        super().__init__(folder, *election, *options)
         self.port = port
         self.paused = False
 
@@ -173,9 +182,12 @@ class Member(RouterProcess):
 
 
 class Group(contextlib.ExitStack):
+    """`etcd` is whatever elects the active: an etcd, or an `ApiServer` of Kubernetes."""
+
     def __init__(self, folder, etcd, *arguments, proxied=False):
         super().__init__()
         self.folder, self.etcd = Path(folder), etcd
+        self.name = re.sub("[^a-z0-9]+", "-", self.folder.name.lower())[-50:].strip("-")
         self.members = []
         self._arguments, self._proxied = arguments, proxied
 
@@ -187,7 +199,7 @@ class Group(contextlib.ExitStack):
         """Add a member to the group, and return it without starting it."""
         folder = self.folder / f"instance{len(self.members)}"
         arguments = (*self._arguments, *arguments)
-        member = Member(folder, self.folder.name[-60:], self.etcd, arguments, self._proxied)
+        member = Member(folder, self.name, self.etcd, arguments, self._proxied)
         self.callback(member.close)
         self.members.append(member)
         return member

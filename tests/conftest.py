@@ -4,6 +4,7 @@ import os
 import pytest
 
 import parleymq
+from testbed.kubernetes import ApiServer
 from testbed.processes import RouterProcess
 from tests.support.logs import fresh_log_limits  # noqa: F401
 
@@ -12,12 +13,14 @@ from tests.support.logs import fresh_log_limits  # noqa: F401
 def pytest_collection_modifyitems(items):
     """A file's tests stay on one worker, so that what they share is started once.
 
-    So do a folder's tests that need RabbitMQ, whose start takes ten seconds of a core.
+    So do a folder's tests that need RabbitMQ, whose start takes ten seconds of a core, and all
+    tests that need Kubernetes.
     """
     for item in items:
         values = item.callspec.params.values() if hasattr(item, "callspec") else ()
         texts = [*item.fixturenames, *(value for value in values if isinstance(value, str))]
         group = item.path.parent if "rabbitmq" in texts else item.path
+        group = item.config.rootpath / "kubernetes" if "kubernetes" in texts else group
         item.add_marker(pytest.mark.xdist_group(str(group.relative_to(item.config.rootpath))))
 
 
@@ -36,6 +39,12 @@ def router(caplog):
         yield running
     crashes = [r for r in caplog.get_records("call") if r.levelno >= logging.ERROR and r.exc_info]
     assert not crashes
+
+
+@pytest.fixture(scope="session")
+def kubernetes(tmp_path_factory):
+    with ApiServer(tmp_path_factory.mktemp("kubernetes")) as server:
+        yield server
 
 
 @pytest.fixture

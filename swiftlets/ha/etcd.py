@@ -19,6 +19,7 @@ from parleymq.stacks.kit.urls import read_private_secret
 from .endpoints import TIMEOUT_SECONDS, EtcdEndpoints
 from .group import GroupRecord, GroupView, Presence, Unreachable
 from .settings import HaSettings
+from .stored_json import from_json
 
 T = TypeVar("T")
 
@@ -37,7 +38,7 @@ class Etcd:
         self._session.verify, self._session.cert = _tls(settings)
         clients = [self._client(url) for url in settings.etcd.replace(",", " ").split()]
         if not clients:
-            raise ValueError("an HA group needs --etcd URL")
+            raise ValueError("an HA group needs --etcd URL or --ha-kubernetes")
         self._endpoints = EtcdEndpoints(clients)
 
     def close(self) -> None:
@@ -68,12 +69,12 @@ class Etcd:
             # Keys that were copied from another etcd have lost their leases, and would never end.
             lease = int(metadata.get("lease", 0))
             if name == "record":
-                record = _from_json(GroupRecord, data)
+                record = from_json(GroupRecord, data)
                 view = attrs.evolve(view, record=record, revision=int(metadata["mod_revision"]))
             elif lease and name == "active":
                 view = attrs.evolve(view, active=json.loads(data), active_lease=lease)
             elif lease and name.startswith("instances/"):
-                presences[name.removeprefix("instances/")] = _from_json(Presence, data)
+                presences[name.removeprefix("instances/")] = from_json(Presence, data)
         return attrs.evolve(view, presences=presences)
 
     def campaign(self, revision: int, record: GroupRecord, instance: str, lease: int) -> None:
@@ -186,13 +187,3 @@ def _tls(settings: HaSettings) -> tuple[str | bool, tuple[str, str] | None]:
 
 def _encode(text: str) -> str:
     return base64.b64encode(text.encode()).decode()
-
-
-def _from_json(kind: type[Any], data: bytes) -> Any:
-    """Build an attrs object, ignoring the keys that a later release added."""
-    saved = json.loads(data)
-    return kind(**{name: _frozen(saved[name]) for name in attrs.fields_dict(kind) if name in saved})
-
-
-def _frozen(value: object) -> object:
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value

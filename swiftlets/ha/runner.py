@@ -23,7 +23,7 @@ from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from . import shared_state
 from .active_wiring import ActiveWiring
-from .etcd import Etcd
+from .coordination import connect
 from .fence import LeaseFence
 from .instance import Instance
 from .options import InstanceOptions, TunnelEndFactory
@@ -70,13 +70,15 @@ class Runner:
         sockets = [self._cleanup.enter_context(each) for each in self._net.bind()]
         try:
             options = self._options()
-            etcd = self._connect_to_etcd()
+            coordinator = self._cleanup.enter_context(
+                connect(self._settings, kernel.turn, self._is_active)
+            )
             disk.lock()
             self._cleanup.callback(disk.unlock)
             standby = Standby(disk, options, self)
             standby.continuity = kernel.kept.get("ha", standby.continuity)
             self._cleanup.callback(standby.copy.close)
-            self.instance = Instance(kernel.turn, standby, etcd, options, self)
+            self.instance = Instance(kernel.turn, standby, coordinator, options, self)
             self._cleanup.callback(kernel.turn.every(_SHARE_MS, self._share).cancel)
             await self._stand_by(sockets)
             self._renewal = StartRenewal(self.instance)
@@ -225,13 +227,8 @@ class Runner:
             for family, makes in self._tunnels.items()
         }
 
-    def _connect_to_etcd(self) -> Etcd:
-        try:
-            etcd = Etcd(self._settings)
-        except ValueError as error:
-            raise StartError(str(error)) from error
-        self._cleanup.callback(etcd.close)
-        return etcd
+    def _is_active(self) -> bool:
+        return self._elected.is_set() and not self._stepping_down
 
 
 def _refuse_connection(listening: socket.socket) -> None:

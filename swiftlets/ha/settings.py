@@ -28,6 +28,15 @@ class HaSettings:
     etcd_key: str = setting("", "A PEM file with its key, if that file lacks it.")
     etcd_user: str = setting("", "The user to log in to etcd as, if it has accounts.")
     etcd_password_file: str = setting("", "A file with that password, which only its owner reads.")
+    kubernetes: bool = setting(False, "Elect through the Kubernetes API, in place of etcd.")
+    kubernetes_url: str = setting("", "The API server's URL, if not that of the pod's own cluster.")
+    kubernetes_account: str = setting(
+        "/var/run/secrets/kubernetes.io/serviceaccount",
+        "The folder with the service account's token, namespace and ca.crt.",
+    )
+    kubernetes_pod: str = setting(
+        "", "This instance's pod, which has the label parleymq/active=GROUP while it is active."
+    )
     force: str = setting(
         "", "This instance's id: make it active though it is not in sync. Messages may be lost."
     )

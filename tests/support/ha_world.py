@@ -15,6 +15,7 @@ from parleymq.stacks.model.ports.wire import Wire
 from parleymq.stacks.smqpha.engine.features import FAMILY, LOG_FAMILY
 from parleymq.swiftlets.ha.group import GroupView, Unreachable
 from parleymq.swiftlets.ha.instance import Instance
+from parleymq.swiftlets.ha.kubernetes.election import KubernetesElection
 from parleymq.swiftlets.ha.options import InstanceOptions
 from parleymq.swiftlets.ha.standby import Standby
 from parleymq.swiftlets.kernel.clock import Clock
@@ -25,6 +26,7 @@ from parleymq.swiftlets.store.errors import StoreError
 from parleymq.swiftlets.store.swiftlet import StoreSettings, StoreSwiftlet
 from testbed.stacks import REGISTRY
 from tests.support.memory_disk import MemoryDisk
+from tests.support.simulated_kubernetes import SimulatedKubernetes
 
 QUEUE_INDEX = 1
 WALL_CLOCK_MS = 1_700_000_000_000
@@ -259,7 +261,10 @@ class Node:
         else:
             if stepped_down:
                 standby.continuity = getattr(self.instance.standby, "continuity", None)
-            self.instance = Instance(self.turn, standby, EtcdLine(self), options, self)
+            coordinator = EtcdLine(self)
+            if self.world.on_kubernetes:
+                coordinator = KubernetesElection(coordinator, self.life.monotonic_ms)
+            self.instance = Instance(self.turn, standby, coordinator, options, self)
 
     def kill(self):
         self.life.ended = self.turn.closed = True
@@ -380,6 +385,7 @@ class World:
         self.min_copies = self.random.choice([1, 2, 2, 2])
         self.etcd_failure_rate = self.random.choice([0, 0.02, 0.2])
         self.releases = [stack.version for stack in REGISTRY.stacks(FAMILY)]
+        self.on_kubernetes = False
         vars(self).update(fixed)
         self.tokens = itertools.count()
         self.confirmed, self.consumed = set(), set()
@@ -389,7 +395,7 @@ class World:
         """An active may lack confirmed messages, which others must then have set aside."""
         self.violations = []
         self._events, self._order = [], itertools.count()
-        self.etcd = Etcd(self)
+        self.etcd = SimulatedKubernetes(self) if self.on_kubernetes else Etcd(self)
         self.nodes = {}
         for name in "abc":
             self.nodes[name] = Node(self, name)
@@ -567,9 +573,9 @@ class World:
         self.run(20_000, self.is_whole)
 
 
-def history(seed, faults=5):
+def history(seed, faults=5, **fixed):
     """Run one history to its end, and return what went wrong in it."""
-    world = World(seed)
+    world = World(seed, **fixed)
     world.run(2000)
     for _ in range(faults):
         world.strike()

@@ -10,11 +10,12 @@ def etcd(tmp_path_factory):
 
 
 @pytest.fixture
-def new_group(etcd, tmp_path):
-    groups = []
+def new_group(request, tmp_path):
+    """Makes groups on etcd, or on the server whose fixture an indirect parameter names."""
+    groups, server = [], request.getfixturevalue(getattr(request, "param", "etcd"))
 
     def make(*arguments, proxied=False):
-        groups.append(Group(tmp_path, etcd, *arguments, proxied=proxied))
+        groups.append(Group(tmp_path, server, *arguments, proxied=proxied))
         return groups[-1]
 
     yield make

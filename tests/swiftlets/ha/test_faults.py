@@ -59,6 +59,7 @@ KINDS = [kill, pause, part_from_peers, part_from_etcd, restart_etcd, fill_disk]
 
 @pytest.mark.timeout(120 + 30 * FAULTS)
 @pytest.mark.long
+@pytest.mark.parametrize("new_group", ["etcd", "kubernetes"], indirect=True)
 def test_no_fault_loses_or_doubles_a_confirmed_message(new_group):
     chance = random.Random(SEED)
     group = new_group(proxied=True).grow_to(3)

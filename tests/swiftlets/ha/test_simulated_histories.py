@@ -7,9 +7,10 @@ from tests.support.seeds import seeds
 SEEDS = seeds("SOAK_HA_HISTORIES", quick=10, long=150)
 
 
+@pytest.mark.parametrize("election", ["on etcd", "on Kubernetes"])
 @pytest.mark.parametrize("seed", SEEDS)
-def test_no_history_loses_a_confirmed_message(seed, caplog):
-    assert history(seed) == []
+def test_no_history_loses_a_confirmed_message(seed, election, caplog):
+    assert history(seed, on_kubernetes=election == "on Kubernetes") == []
     assert [record.exc_info for record in caplog.records if record.exc_info] == []
 
 

@@ -1,0 +1,138 @@
+{{- $name := include "parleymq.name" . -}}
+{{- $scheme := ternary "HTTP" "HTTPS" (empty .Values.tls.secretName) -}}
+{{- $checksum := dict "checksum/config" (include "parleymq.config" . | sha256sum) -}}
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: {{ $name }}
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{- include "parleymq.labels" . | nindent 4 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  serviceName: {{ $name }}-pods
+  # After a full stop an election needs a witness, so no pod can become ready alone.
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels: {{- include "parleymq.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- merge (include "parleymq.labels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
+      annotations: {{- merge $checksum (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
+    spec:
+      serviceAccountName: {{ $name }}
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 60
+      {{- with .Values.podSecurityContext }}
+      securityContext: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.image.pullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ quote . }}
+        {{- end }}
+      {{- end }}
+      {{- range $key := list "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+      {{- with get $.Values $key }}
+      {{ $key }}: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- end }}
+      {{- if not .Values.affinity }}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: {{ . }}
+                labelSelector:
+                  matchLabels: {{- include "parleymq.selector" $ | nindent 20 }}
+            {{- end }}
+      {{- end }}
+      containers:
+        - name: parleymq
+          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [parleymq, serve]
+          env:
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
+            - {name: PARLEYMQ_CONFIG, value: /etc/parleymq/parleymq.toml}
+            {{- range $section, $settings := include "parleymq.settings" . | fromYaml }}
+            {{- range $key, $value := $settings }}
+            {{- if $value }}
+            - {name: PARLEYMQ_{{ upper $section }}_{{ upper $key }}, value: {{ quote $value }}}
+            {{- end }}
+            {{- end }}
+            {{- end }}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - {name: amqp, containerPort: 5672}
+            - {name: http, containerPort: 15672}
+          # A standby is ready once it has caught up. That paces a rolling update.
+          readinessProbe:
+            httpGet: {path: /health/in-sync, port: http, scheme: {{ $scheme }}}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          # Opening a large store may take minutes. An active that hangs is replaced without this.
+          livenessProbe:
+            httpGet: {path: /health/live, port: http, scheme: {{ $scheme }}}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 60
+          {{- with .Values.resources }}
+          resources: {{- toYaml . | nindent 12 }}
+          {{- end }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: data, mountPath: /var/lib/parleymq}
+            - {name: secrets, mountPath: /etc/parleymq, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        - name: secrets
+          projected:
+            # This is 0440.
+            defaultMode: 288
+            sources:
+              - secret:
+                  name: {{ $name }}-config
+                  items:
+                    - {key: parleymq.toml, path: parleymq.toml}
+              - secret:
+                  name: {{ include "parleymq.secretName" . | quote }}
+                  items:
+                    - {key: admin-password, path: admin-password}
+                    - {key: ha-secret, path: ha-secret}
+                    {{- if .Values.serviceMonitor.enabled }}
+                    - {key: metrics-password, path: metrics-password}
+                    {{- end }}
+              {{- with .Values.tls.secretName }}
+              - secret:
+                  name: {{ quote . }}
+                  items:
+                    - {key: tls.crt, path: tls.crt}
+                    - {key: tls.key, path: tls.key}
+                    - {key: {{ quote $.Values.tls.caKey }}, path: ca.crt}
+              {{- end }}
+        - {name: tmp, emptyDir: {}}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+  volumeClaimTemplates:
+    - metadata:
+        name: data
+      spec:
+        accessModes: [ReadWriteOnce]
+        {{- with .Values.storage.className }}
+        storageClassName: {{ quote . }}
+        {{- end }}
+        resources:
+          requests: {storage: {{ .Values.storage.size }}}
