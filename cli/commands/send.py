@@ -48,9 +48,9 @@ def _read_stdin() -> Iterator[str]:
     if sys.stdin is None:
         raise click.UsageError("stdin is closed; give a BODY")
     # Bytes that are not UTF-8 become surrogates, so that `_Lines` can name the bad line.
-    with io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig", "surrogateescape", newline="\n") as stdin:
-        while line := stdin.readline(_MAX_LINE_CHARACTERS + 2):
-            yield line.removesuffix("\n").removesuffix("\r")
+    with io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig", "surrogateescape") as stdin:
+        while line := stdin.readline(_MAX_LINE_CHARACTERS + 1):
+            yield line.removesuffix("\n")
 
 
 class _Lines:

@@ -10,6 +10,7 @@ from parleymq.negotiation.stack import HEADER_BYTES
 from parleymq.stacks.model.ports.wire import Endpoint, Wire
 
 from .connection import Connection
+from .proxy_protocol import UNLISTED, begins_with_header
 
 Acceptor = Callable[[Wire, Any], Endpoint]
 """Makes one end of a connection, given the wire and the chosen stack."""
@@ -112,6 +113,8 @@ class Greeter(Endpoint):
         problem = f"unknown protocol header {opening!r}"
         if opening.startswith(b"\x16\x03"):
             problem = "the peer speaks TLS, but no net.tls_certificate is set"
+        elif begins_with_header(opening):
+            problem = UNLISTED
         if related := [h for h in self._headers() if h[:4] == opening[:4]]:
             # AMQP answers with a header that it serves. Byte 4 is the layer (SASL or none), and
             # the version follows. Prefer the same version, or the same layer and major version.

@@ -7,12 +7,15 @@ import socket
 from collections.abc import Callable, Sequence
 from typing import Any, Final
 
+import attrs
+
 from parleymq.stacks.kit.urls import host_and_port
 from parleymq.swiftlets.kernel.kernel import Kernel, StartError
 from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.kernel.reloader import Watched
 
 from .connection import Connection
+from .proxy_protocol import UNLISTED, TrustedProxies, begins_with_header, peek, read_client
 from .tcp import protocol_for
 from .tls import Tls
 
@@ -21,12 +24,40 @@ log = limited_log("net")
 _BACKLOG: Final = 4096
 _ACCEPTS_A_ROUND: Final = 64
 _TLS_STARTS_A_ROUND: Final = 8
+_OPENING_BYTES: Final = 8
 _TLS_HANDSHAKE: Final = b"\x16"
 
 
 def is_loopback(host: str) -> bool:
-    address = ipaddress.ip_address(host)
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return False
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+@attrs.frozen
+class Origin:
+    """Where a connection's client is, and whether that counts as this machine."""
+
+    address: tuple[Any, ...]
+    loopback: bool
+
+
+async def origin_of(
+    accepted: socket.socket, address: tuple[Any, ...], proxies: TrustedProxies, seconds: float
+) -> Origin:
+    """Ask a listed proxy whom it carries. Raises OSError, also after that many seconds.
+
+    A proxy that names nobody may be carrying anybody, and another machine's loopback is not ours.
+    """
+    if not proxies.include(address[0]):
+        return Origin(address, is_loopback(address[0]))
+    async with asyncio.timeout(seconds):
+        client = await read_client(accepted)
+    if client is None:
+        return Origin(address, False)
+    return Origin(client, is_loopback(client[0]) and is_loopback(address[0]))
 
 
 def bind(kernel: Kernel, host: str, port: int, option: str, index: int = 0) -> socket.socket:
@@ -63,6 +94,7 @@ class Listener:
         make: Callable[[str, bool], Connection],
         refusal: Callable[[int], str],
         tls: Watched[Tls] | None,
+        proxies: TrustedProxies,
         plain_from_anywhere: bool,
         handshake_seconds: float,
     ) -> None:
@@ -74,6 +106,7 @@ class Listener:
         self._make = make
         self._refusal = refusal
         self._tls = tls
+        self._proxies = proxies
         self._plain_from_anywhere = plain_from_anywhere
         self._handshake_seconds = handshake_seconds
         self._loop = asyncio.get_running_loop()
@@ -114,10 +147,12 @@ class Listener:
                 task.add_done_callback(self._opening.discard)
 
     async def _open(self, accepted: socket.socket, address: tuple[Any, ...]) -> None:
-        peer, loopback = host_and_port(address), is_loopback(address[0])
+        peer = host_and_port(address)
         try:
             accepted.setblocking(False)
             accepted.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+            origin = await origin_of(accepted, address, self._proxies, self._handshake_seconds)
+            peer, loopback = host_and_port(origin.address), origin.loopback
             options = {} if self._tls is None else await self._tls_options(accepted, loopback)
             await self._loop.connect_accepted_socket(
                 lambda: protocol_for(self._make(peer, loopback), bool(options)), accepted, **options
@@ -130,14 +165,9 @@ class Listener:
             raise
 
     async def _tls_options(self, accepted: socket.socket, loopback: bool) -> dict[str, Any]:
-        readable = asyncio.Event()
-        self._loop.add_reader(accepted.fileno(), readable.set)
-        try:
-            await asyncio.wait_for(readable.wait(), self._handshake_seconds)
-        finally:
-            self._loop.remove_reader(accepted.fileno())
-        first = accepted.recv(1, socket.MSG_PEEK)
-        if first == _TLS_HANDSHAKE:
+        async with asyncio.timeout(self._handshake_seconds):
+            first = await peek(accepted, _OPENING_BYTES)
+        if first.startswith(_TLS_HANDSHAKE):
             # Each costs a signature, so only a few begin in each round of the loop.
             async with self._tls_starts:
                 await asyncio.sleep(0)
@@ -146,6 +176,8 @@ class Listener:
                 "ssl": self._tls.value.context,
                 "ssl_handshake_timeout": self._handshake_seconds,
             }
+        if begins_with_header(first):
+            raise ConnectionRefusedError(UNLISTED)
         if first and not loopback and not self._plain_from_anywhere:
             raise ConnectionRefusedError("it does not use TLS, and net.allow_plain is not set")
         return {}

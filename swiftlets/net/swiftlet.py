@@ -23,6 +23,7 @@ from .connection import TICK_MS, Connection
 from .greeting import Acceptor, Caller, Greeter, Offers
 from .handshake_limiter import HandshakeLimiter
 from .listener import Listener, bind, is_loopback
+from .proxy_protocol import TrustedProxies
 from .tcp import protocol_for
 from .tls import ExpiryWarnings, Tls, watch_server
 
@@ -56,6 +57,11 @@ class NetSettings:
     tls_key: str = setting("", "A PEM file with the private key, if that file lacks it.")
     tls_client_ca: str = setting("", "A PEM file of authorities whose client certificates count.")
     allow_plain: bool = setting(False, "With TLS on, also accept plain connections from elsewhere.")
+    trusted_proxies: tuple[str, ...] = setting(
+        (),
+        "The address or network of a load balancer that names its clients by the PROXY protocol.",
+        flag="trusted-proxy",
+    )
 
 
 class NetSwiftlet(Swiftlet[NetSettings]):
@@ -70,6 +76,10 @@ class NetSwiftlet(Swiftlet[NetSettings]):
         self._handshake_limiter = HandshakeLimiter(kernel.turn.clock)
         self._on_stopped: list[Callable[[], None]] = []
         self._on_connection: list[Callable[[Connection], None]] = []
+        try:
+            self.proxies = TrustedProxies(settings.trusted_proxies)
+        except ValueError as error:
+            raise StartError(f"net.trusted_proxies cannot be used: {error}") from error
         self.tls = self._watch_tls()
         kernel.reloader.after_poll.append(ExpiryWarnings(kernel.reloader).check)
 
@@ -111,6 +121,7 @@ class NetSwiftlet(Swiftlet[NetSettings]):
             self._accept,
             self._refusal,
             self.tls,
+            self.proxies,
             settings.allow_plain,
             settings.handshake_ms / 1000,
         )

@@ -43,7 +43,7 @@ class Network(NodeEnvironment):
         name = kernel.settings.name
         self.known: dict[str, dict[str, Any]] = self._store.all(_KNOWN_KIND)
         """The release and labels of each router that messages may be sent to."""
-        take_name(self._store, name, settings.former_name, bool(self.known))
+        take_name(self._store, name, settings.former_name)
         self.known.pop(name, None)
         own = Route((name,), self._identity(), 0, kernel.release, checked_labels(settings.labels))
         options = NodeOptions(

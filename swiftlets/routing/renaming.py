@@ -12,15 +12,16 @@ _KIND: Final = "routing"
 _KEY: Final = "name"
 
 
-def take_name(store: Store, name: str, former_name: str, knows_others: bool) -> None:
+def take_name(store: Store, name: str, former_name: str) -> None:
     saved = store.get(_KIND, _KEY)
     if saved == name:
         return
     if saved is not None:
-        if knows_others and former_name != saved:
+        if former_name != saved:
             raise StartError(
-                f"{store.disk.folder} belongs to the router {saved!r}, for which others may hold"
-                f" messages: start with --name {saved}, or rename it with --former-name {saved}"
+                f"{store.disk.folder} belongs to the router {saved!r}, by which clients and other"
+                f" routers address it: start with --name {saved},"
+                f" or rename it with --former-name {saved}"
             )
         log.warning("the router %r is now named %r", saved, name)
     store.put(_KIND, _KEY, name)

@@ -26,7 +26,7 @@ class StaticRoute:
 class RoutingSettings:
     connect: tuple[str, ...] = setting((), "The URL of a router to link to.", flag="connect")
     former_name: str = setting(
-        "", "The name that it had, if it is renamed after meeting others.", flag="former-name"
+        "", "The name that it had, if it is being renamed.", flag="former-name"
     )
     links: tuple[LinkSettings, ...] = setting(
         (), "Routers to link to, each with url; optionally name and cost."

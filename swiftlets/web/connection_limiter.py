@@ -8,8 +8,8 @@ from typing import Any, Final
 from aiohttp import web
 
 from parleymq.swiftlets.kernel.logs import limited_log
-from parleymq.swiftlets.kernel.reloader import Watched
-from parleymq.swiftlets.net.tls import Tls
+from parleymq.swiftlets.net.listener import is_loopback, origin_of
+from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 
 log = limited_log("web")
 
@@ -20,11 +20,13 @@ _RETRY_SECONDS: Final = 0.01
 
 
 class ConnectionLimiter:
-    def __init__(self, limit: int, tls: Watched[Tls] | None, handshake_ms: int) -> None:
+    def __init__(self, limit: int, net: NetSwiftlet) -> None:
         files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._limit = min(limit, files // _SHARE_OF_FILES)
-        self._tls = tls
-        self._handshake_seconds = handshake_ms / 1000
+        self._tls, self._proxies = net.tls, net.proxies
+        self._handshake_seconds = net.settings.handshake_ms / 1000
+        self._proxied: dict[web.RequestHandler, str] = {}
+        """This maps each connection from a listed proxy to its client."""
         self._loop = asyncio.get_running_loop()
         self._opening: dict[web.RequestHandler, asyncio.Task[None]] = {}
         self._idle: dict[web.RequestHandler, float] = {}
@@ -32,6 +34,11 @@ class ConnectionLimiter:
 
         One that does not read its response counts as idle.
         """
+
+    def with_real_client(self, request: web.BaseRequest) -> web.BaseRequest:
+        """Return the request with the `remote` that its connection's proxy has named."""
+        client = self._proxied.get(request.protocol)
+        return request if client is None else request.clone(remote=client)
 
     def mark_busy(self, protocol: web.RequestHandler) -> None:
         self._idle.pop(protocol, None)
@@ -50,7 +57,7 @@ class ConnectionLimiter:
 
     async def _admit_one(self, listening: socket.socket, server: web.Server) -> None:
         try:
-            accepted, _ = await self._loop.sock_accept(listening)
+            accepted, address = await self._loop.sock_accept(listening)
         except OSError as error:
             log.error("cannot accept HTTP connections: %s", error)
             await asyncio.sleep(_GRACE_SECONDS)
@@ -63,16 +70,29 @@ class ConnectionLimiter:
             raise
         protocol = server()
         self._idle[protocol] = self._loop.time()
-        self._opening[protocol] = asyncio.create_task(self._open(accepted, protocol))
+        self._opening[protocol] = asyncio.create_task(self._open(accepted, address, protocol))
 
-    async def _open(self, accepted: socket.socket, protocol: web.RequestHandler) -> None:
-        tls: dict[str, Any] = {}
-        if self._tls is not None:
-            tls = {"ssl": self._tls.value.context, "ssl_handshake_timeout": self._handshake_seconds}
+    async def _open(
+        self, accepted: socket.socket, address: tuple[Any, ...], protocol: web.RequestHandler
+    ) -> None:
+        host, seconds = address[0], self._handshake_seconds
         try:
+            if self._proxies.include(host):
+                origin = await origin_of(accepted, address, self._proxies, seconds)
+                host = origin.address[0]
+                # Logins judge by the address alone, so it must not pass for this machine's.
+                looks_local = is_loopback(host) and not origin.loopback
+                self._proxied[protocol] = f"{host} (proxy)" if looks_local else host
+            tls: dict[str, Any] = {}
+            if self._tls is not None:
+                tls = {"ssl": self._tls.value.context, "ssl_handshake_timeout": seconds}
             await self._loop.connect_accepted_socket(lambda: protocol, accepted, **tls)
         except OSError as error:
-            log.warning("an HTTP connection failed its handshake: %r", error)
+            log.warning("%s: an HTTP connection failed its handshake: %r", host, error)
+            accepted.close()
+        except asyncio.CancelledError:
+            accepted.close()
+            raise
         finally:
             del self._opening[protocol]
 
@@ -80,6 +100,12 @@ class ConnectionLimiter:
         if len(self._idle) > 2 * self._limit:
             self._idle = {
                 p: at for p, at in self._idle.items() if p.connected or p in self._opening
+            }
+        if len(self._proxied) > 2 * self._limit:
+            self._proxied = {
+                p: client
+                for p, client in self._proxied.items()
+                if p.connected or p in self._opening
             }
         connections = server.connections
         if len(connections) + len(self._opening) < self._limit:

@@ -43,6 +43,7 @@ def guarded(
 
     async def guard(request: web.BaseRequest) -> web.StreamResponse:
         limiter.mark_busy(request.protocol)
+        request = limiter.with_real_client(request)
         try:
             # A probe tells nothing private, and a load balancer may ask it by any name.
             if request.rel_url.raw_path not in health.PATHS:

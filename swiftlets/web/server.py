@@ -23,7 +23,7 @@ from .swiftlet import WebSettings
 async def serve(kernel: Kernel, settings: WebSettings, listening: socket.socket) -> None:
     """Serve HTTP on the listening socket until cancelled."""
     net = kernel.get(NetSwiftlet)
-    limiter = ConnectionLimiter(settings.max_connections, net.tls, net.settings.handshake_ms)
+    limiter = ConnectionLimiter(settings.max_connections, net)
     logins, bodies, rates = (
         Logins(kernel),
         BodyReader(kernel.scheduler, net.settings.handshake_ms),

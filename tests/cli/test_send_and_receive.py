@@ -51,6 +51,14 @@ def test_each_line_is_a_message_however_the_file_was_saved(cli, session):
     assert drain(session, "orders") == ["one", "", "zürich \u2028\x0c", "last"]
 
 
+@pytest.mark.parametrize("end", ["\r", "\r\n", "\n"])
+def test_lines_may_end_in_any_of_the_three_ways(cli, session, end):
+    assert cli("send", "orders", stdin=end.join(["one", "", "two", ""]).encode()).returncode == 0
+    as_json = end.join(['{"body": 3}', '{"body": "a\\rb"}'])
+    assert cli("send", "orders", "--json", stdin=as_json.encode()).returncode == 0
+    assert drain(session, "orders") == ["one", "", "two", 3, "a\rb"]
+
+
 def test_a_line_is_sent_while_the_pipe_stays_open(router, session):
     command = [*COMMAND, "send", "orders"]
     variables = environment(PARLEYMQ_URL=router.url)
