@@ -38,6 +38,7 @@ CONTENT_PREFIX_BYTES: Final = 12
 _FRAME_HEADER_BYTES: Final = 7
 _BASIC_CLASS: Final = 60
 _TINY_BYTES: Final = 256
+_FRAMES_PER_CHECK: Final = 128
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -54,6 +55,7 @@ class Amqp091Endpoint(Endpoint):
 
     def parse(self, data: bytes, position: int) -> int:
         at: i64 = position
+        frames: i64 = 0
         try:
             while not self.suspended:
                 if len(data) - at < _FRAME_HEADER_BYTES:
@@ -75,6 +77,9 @@ class Amqp091Endpoint(Endpoint):
                     raise ProtocolError("a frame lacks its end octet")
                 self.on_frame(data[at], read_u16_be(data, at + 1), data, start, end)
                 at = end + 1
+                frames += 1
+                if not frames & _FRAMES_PER_CHECK - 1:
+                    self.wire.check_time()
         except ParleyError as error:
             # The frames after this one cannot be found, so there will be no close-ok to wait for.
             self.fail(error)

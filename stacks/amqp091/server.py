@@ -69,11 +69,13 @@ class ServerEnd(Amqp091Endpoint):
         try:
             if current is None or not METHOD <= kind <= BODY:
                 self._on_other_frame(kind, channel, data, start, end)
+                self.wire.check_time()
                 return
             method = current.on_frame(kind, data, start, end)
             publishing = current.publishing
             if method is not None:
                 self._on_method(current, method[0], method[1])
+                self.wire.check_time()
             elif kind == METHOD:
                 if self._broker.blocked and publishing.content.expected == HEADER:
                     self._block()
@@ -98,7 +100,7 @@ class ServerEnd(Amqp091Endpoint):
 
     def blocked(self, reason: str) -> None:
         if not reason:
-            self._parking.release()
+            self._parking.release(self._confirm)
 
     def fail(self, error: ParleyError) -> None:
         self._close_with_error(error, 0)

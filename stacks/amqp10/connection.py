@@ -37,6 +37,7 @@ from .session import SessionEndpoint
 
 MAX_HANDSHAKE_FRAME_BYTES: Final = 16 * 1024
 MIN_IDLE_MS: Final = 100
+_FRAMES_PER_CHECK: Final = 32
 
 OnPerformative = Callable[[int, Composite], None]
 """A callback that gets the channel and each performative but transfer, flow and disposition."""
@@ -111,6 +112,7 @@ class ConnectionEndpoint:
     ) -> int:
         reader.needed = HEADER_BYTES
         at: i64 = position
+        frames: i64 = 0
         while not reader.suspended and len(data) - at >= HEADER_BYTES:
             if self.expects_header:
                 header = data[at : at + HEADER_BYTES]
@@ -138,6 +140,9 @@ class ConnectionEndpoint:
             elif self._kind == SASL_FRAME:
                 raise ConditionError(FRAMING_ERROR, "a SASL frame is empty")
             at += size
+            frames += 1
+            if not frames & _FRAMES_PER_CHECK - 1:
+                self._wire.check_time()
         # An idle connection must not keep its last read alive.
         self._fields.reset(b"", 0, 0)
         return at
@@ -159,6 +164,7 @@ class ConnectionEndpoint:
             if performative.name.startswith("sasl-") != (self._kind == SASL_FRAME):
                 raise ConditionError(ILLEGAL_STATE, f"{performative.name} is out of place")
             on_performative(channel, performative)
+            self._wire.check_time()
             return
         session = self._last_session
         if session is None or channel != self._last_channel:
@@ -173,6 +179,7 @@ class ConnectionEndpoint:
             session.on_transfer(fields, end)
         elif code == FLOW:
             session.on_flow(fields)
+            self._wire.check_time()
         else:
             session.on_disposition(fields)
 

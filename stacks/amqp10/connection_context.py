@@ -35,8 +35,7 @@ class ConnectionContext:
         self.parking.park(publish, size + _PARKED_OVERHEAD_BYTES)
 
     def unpark(self) -> None:
-        self.parking.release()
-        self.flush()
+        self.parking.release(self.flush)
 
     def close(self) -> None:
         self.closed = True

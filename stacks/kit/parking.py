@@ -6,6 +6,7 @@ The connection's consumers must still drain, so reading goes on until too much i
 
 from __future__ import annotations
 
+import functools
 from collections import deque
 from collections.abc import Callable
 from typing import Final
@@ -41,14 +42,10 @@ class Parking:
         self._parked.append((work, size))
         self._count(size)
 
-    def release(self) -> None:
-        """Do the held work in order, unless publishers are blocked again meanwhile."""
-        while self._parked is not None and not self._broker.blocked:
-            work, size = self._parked.popleft()
-            if not self._parked:
-                self._parked = None
-            self._count(-size)
-            work()
+    def release(self, after_slice: Callable[[], None]) -> None:
+        """Do the held work in order and in slices, unless publishers are blocked again."""
+        if self._parked is not None:
+            self._wire.defer(functools.partial(self._release_slice, after_slice))
 
     def discard(self) -> None:
         """Drop the held work, and read on."""
@@ -58,6 +55,21 @@ class Parking:
     def close(self) -> None:
         """Drop the held work, because the connection has ended."""
         self._parked = None
+
+    def _release_slice(self, after_slice: Callable[[], None]) -> None:
+        try:
+            while self._parked is not None and not self._broker.blocked:
+                if self._wire.is_out_of_time:
+                    self.release(after_slice)
+                    return
+                work, size = self._parked.popleft()
+                if not self._parked:
+                    self._parked = None
+                self._count(-size)
+                work()
+                self._wire.check_time()
+        finally:
+            after_slice()
 
     def _count(self, size: int) -> None:
         was_full = self._bytes > self._max_bytes

@@ -4,9 +4,10 @@ It publishes and subscribes by exchange and queue itself, and hands the other co
 No part refers back to it, so a closed client is freed without the cycle collector.
 """
 
+import functools
 import secrets
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from parleymq.stacks.model import replies
 from parleymq.stacks.model.destination import Destination
@@ -41,6 +42,21 @@ if TYPE_CHECKING:
 Abort = Callable[[ParleyError], None]
 """This callback ends a client from the router's side, and tells it why."""
 
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def _timed(command: Command) -> Command:
+    """After this command, a connection whose slice of time is over yields, whatever its stack."""
+
+    @functools.wraps(command)
+    def timed(client: "BrokerClient", *arguments: Any, **options: Any) -> Any:
+        try:
+            return command(client, *arguments, **options)
+        finally:
+            client.time_share.check()
+
+    return cast(Command, timed)
+
 
 class BrokerClient(Client):
     """One user's access to one virtual host. `BrokerSwiftlet.open_client` makes it."""
@@ -58,6 +74,7 @@ class BrokerClient(Client):
         self.abort = abort
         self.wire = wire
         self.closed = False
+        self.time_share = host.resources.turn.time_share
         self.permissions = Permissions(host, principal)
         self.publisher = Publisher(host.topology, host.shared.enqueuer)
         self.subscriptions = Subscriptions(host.resources, abort)
@@ -145,15 +162,18 @@ class BrokerClient(Client):
                 f"user_id property set to {user_id!r} but authenticated user was {self.user!r}"
             )
 
+    @_timed
     def target(self, exchange: str) -> Target:
         return self._broker.destinations.wrap(self, exchange, self._exchange_target(exchange))
 
     def subscribe(self, queue: str, consumer: Consumer, options: Consume) -> QueueSubscription:
         return self.attach(self._definitions.queue(READ, queue), consumer, options)
 
+    @_timed
     def visit(self, queue: str, consumer: Consumer, options: Consume) -> QueueSubscription:
         return self._subscription(self._definitions.queue(READ, queue), consumer, options)
 
+    @_timed
     def attach(self, queue: Queue, consumer: Consumer, options: Consume) -> QueueSubscription:
         """Subscribe to a queue. The caller has checked that this client may read it."""
         others = queue.consumers.subscriptions
@@ -170,12 +190,14 @@ class BrokerClient(Client):
         permissions = self.permissions
         if not name and not permissions.rights.allows(WRITE, DEFAULT_EXCHANGE_NAME):
             default = self.host.exchange("")
-            return ExchangeTarget(self.publisher, default, permissions.require_queue_write)
+            admit = permissions.require_queue_write
+            return ExchangeTarget(self.publisher, self.time_share, default, admit)
         permissions.require(WRITE, "exchange", name)
         exchange = self.host.exchange(name)
         if exchange.declaration.internal:
             raise AccessRefused(f"cannot publish to internal {self.host.label('exchange', name)}")
-        return ExchangeTarget(self.publisher, exchange, None, permissions.key_guard(name))
+        guard = permissions.key_guard(name)
+        return ExchangeTarget(self.publisher, self.time_share, exchange, None, guard)
 
     def _subscription(
         self, queue: Queue, consumer: Consumer, options: Consume
@@ -185,41 +207,53 @@ class BrokerClient(Client):
 
     # Definitions.
 
+    @_timed
     def declare_queue(self, command: DeclareQueue) -> QueueStatus:
         return self._definitions.declare_queue(command)
 
+    @_timed
     def inspect_queue(self, name: str) -> QueueStatus:
         return self._definitions.inspect_queue(name)
 
+    @_timed
     def purge_queue(self, name: str) -> int:
         return self._definitions.purge_queue(name)
 
+    @_timed
     def delete_queue(self, name: str, if_unused: bool = False, if_empty: bool = False) -> int:
         return self._definitions.delete_queue(name, if_unused, if_empty)
 
+    @_timed
     def declare_exchange(self, command: DeclareExchange) -> None:
         self._definitions.declare_exchange(command)
 
+    @_timed
     def inspect_exchange(self, name: str) -> None:
         self._definitions.inspect_exchange(name)
 
+    @_timed
     def delete_exchange(self, name: str, if_unused: bool = False) -> None:
         self._definitions.delete_exchange(name, if_unused)
 
+    @_timed
     def bind(self, command: Bind) -> None:
         self._definitions.bind(command)
 
+    @_timed
     def unbind(self, command: Bind) -> None:
         self._definitions.unbind(command)
 
+    @_timed
     def bindings(self, source: str) -> list[Bind]:
         return self._definitions.bindings(source)
 
     # Destinations and temporaries.
 
+    @_timed
     def producer(self, destination: Destination) -> Target:
         return self._broker.destinations.producer(self, destination)
 
+    @_timed
     def consumer(
         self, destination: Destination, consumer: Consumer, options: Consume
     ) -> Subscription:
@@ -228,9 +262,11 @@ class BrokerClient(Client):
     def durable_subscription(self, name: str) -> tuple[str, str, bool]:
         return self._broker.destinations.topics.describe(self, name)
 
+    @_timed
     def unsubscribe(self, durable_name: str) -> None:
         self._broker.destinations.topics.unsubscribe(self, durable_name)
 
+    @_timed
     def temporary_queue(self, prefix: str = "") -> str:
         token = secrets.token_hex(16)
         if not prefix:

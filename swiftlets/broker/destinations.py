@@ -76,7 +76,9 @@ class Destinations:
         else:
             admit = functools.partial(self._admit, client)
             admit(destination.name)
-            target = ExchangeTarget(client.publisher, client.host.exchange(""), admit)
+            target = ExchangeTarget(
+                client.publisher, client.time_share, client.host.exchange(""), admit
+            )
         target.address = address
         return target
 
@@ -110,7 +112,9 @@ class Destinations:
             return target
         admit = functools.partial(_check_temporary_exists, client.host)
         admit(name)
-        return ExchangeTarget(client.publisher, client.host.exchange(TOPIC_EXCHANGE), admit)
+        return ExchangeTarget(
+            client.publisher, client.time_share, client.host.exchange(TOPIC_EXCHANGE), admit
+        )
 
     def _without_own_router(self, destination: Destination) -> Destination:
         here = destination.router == self.router

@@ -9,6 +9,7 @@ from typing import Final
 from parleymq.stacks.model.errors import NotFound, QueueFull
 from parleymq.stacks.model.message import Address, Message
 from parleymq.stacks.model.ports.publishing import REFUSED, STORED, Target
+from parleymq.swiftlets.kernel.time_share import TimeShare
 from parleymq.swiftlets.queues.bcc_keys import put_bcc_keys
 from parleymq.swiftlets.queues.enqueue.enqueuer import Publisher, stores
 from parleymq.swiftlets.queues.enqueue.further_keys import split_by_further_keys
@@ -17,11 +18,14 @@ from parleymq.swiftlets.queues.queue import Queue
 
 from .key_guard import KeyGuard, routes_by_topic
 
+_ROUTE_COST: Final = 8
+
 
 class ExchangeTarget(Target):
     def __init__(
         self,
         publisher: Publisher,
+        time_share: TimeShare,
         exchange: Exchange,
         admit: Callable[[str], None] | None,
         guard: KeyGuard | None = None,
@@ -34,6 +38,7 @@ class ExchangeTarget(Target):
         self._publisher: Final = publisher
         self._topology: Final = publisher.topology
         self._enqueuer: Final = publisher.enqueuer
+        self._time_share: Final = time_share
         self._exchange = exchange
         self._admit = admit
         self._topic_guard: Final = guard
@@ -45,6 +50,7 @@ class ExchangeTarget(Target):
     def publish(self, message: Message) -> int:
         if message.address is not self._routed or self._generation != self._topology.generation:
             self._route(message, [])
+        self._time_share.spend(len(self._queues) + 1)
         return self._enqueuer.send(self._queues, message, self._publisher)
 
     def publish_also(self, message: Message, keys: list[str]) -> int:
@@ -65,12 +71,14 @@ class ExchangeTarget(Target):
                 tally[STORED] = 1
 
     def defer(self, message: Message) -> None:
+        self._time_share.spend(1)
         if self._exchange.deleted:
             self._find_successor()
         message.stepped_ms = self._enqueuer.clock_steps.total_ms
 
     def _parts(self, message: Message, keys: list[str]) -> list[tuple[list[Queue], Message]]:
         self._route(message, keys)
+        self._time_share.spend(len(self._queues))
         parts = split_by_further_keys(self._queues, message, keys)
         here = parts[0][0]
         if keys and any(queue.reroutes_by_own_keys() for queue in here):
@@ -80,6 +88,7 @@ class ExchangeTarget(Target):
         return parts
 
     def _route(self, message: Message, keys: list[str]) -> None:
+        self._time_share.spend(_ROUTE_COST)
         self._routed = None
         self._queues = self._queues_for(message, keys)
         if not keys and self._topology.last_was_by_key:

@@ -17,6 +17,7 @@ from mypy_extensions import mypyc_attr
 from parleymq.stacks.model.message import LEAST_STEP_MS
 
 from .clock import Clock, Done, Timer
+from .time_share import TimeShare
 
 log: Final = logging.getLogger("parleymq.kernel")
 
@@ -74,6 +75,7 @@ class Turn:
 
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
+        self.time_share: Final = TimeShare(clock)
         self.closed = False
         """Set once the router has stopped. The timers that are left then do nothing."""
         self.on_clock_step: Callable[[int], None] | None = None

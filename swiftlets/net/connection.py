@@ -65,6 +65,8 @@ class Connection(Wire):
         """Set while the peer does not read as fast as the router writes."""
         self.taps: tuple[TrafficObserver, ...] = ()
         self._turn = turn
+        self._time_share: Final = turn.time_share
+        self._deferred: list[Callable[[], None]] = []
         self._connections = connections
         self._transport = _NO_TRANSPORT
         self._output = _Output()
@@ -76,10 +78,13 @@ class Connection(Wire):
         self._disconnect_reason = ""
         self._overrun = False
         """Reading is paused, because the peer sends requests and does not read the replies."""
+        self._is_deferring = False
+        """Deferred work is running, for which the endpoint stays suspended."""
         self._is_output_closed = False
         self._written_while_unread = 0
         self._is_established = False
         self._has_logged_close = False
+        self._has_crashed = False
         self._deadline_in_ms = handshake_ms
         self._beat_ms = 0
         self._silence_ms = 0
@@ -131,7 +136,14 @@ class Connection(Wire):
         # A health check connects, says nothing and leaves.
         if self.received_bytes:
             self._disconnect_reason = str(error or "the peer left without closing")
-        self._turn.call(self._close_once_read)
+        if self._time_share.is_round_over() and not self._reads.pauses:
+            # Ending a connection with many channels takes long, and many may leave together.
+            self._wait_for_time()
+        else:
+            began_at = self._time_share.begin(self)
+            self._time_share.end()
+            self._turn.call(self._close_once_read)
+            self._time_share.charge(began_at)
 
     def addresses(self) -> tuple[Any, Any]:
         """The socket addresses of this side and of the peer. Each is None if it is not known."""
@@ -176,6 +188,19 @@ class Connection(Wire):
         self._reads.unpause()
         self._turn.schedule(CallbackTask(self._read_on))
 
+    def check_time(self) -> None:
+        self._time_share.check()
+
+    def yield_time(self) -> None:
+        # A stack that has suspended itself, or is paused, is not this method's to resume.
+        if not self.endpoint.suspended or self._is_deferring:
+            self._wait_for_time()
+
+    def defer(self, work: Callable[[], None]) -> None:
+        if not self.closed:
+            self._deferred.append(work)
+            self._wait_for_time()
+
     def note(self, problem: str) -> None:
         log.info("%s: %r", self._label(), problem)
 
@@ -188,6 +213,7 @@ class Connection(Wire):
             return
         self._log(problem)
         self.closed = self.congested = self.endpoint.suspended = True
+        self._deferred = []
         self._deadline_in_ms = _LINGER_MS
         # From here on only the transport decides whether to read, as part of closing.
         self._reads.transport = _NO_TRANSPORT
@@ -277,11 +303,14 @@ class Connection(Wire):
         for tap in self.taps:
             tap.received(data)
         self._turn.begin_read(self._reads.delay)
+        began_at = self._time_share.begin(self)
         try:
             self.endpoint.feed(data)
         except Exception as error:
             self._crashed(error)
+        self._time_share.end()
         self._turn.finish()
+        self._time_share.charge(began_at)
         self._reads.after_read(len(data))
 
     def _send(self, chunks: list[bytes | memoryview], size: int) -> None:
@@ -326,8 +355,38 @@ class Connection(Wire):
     def _read_on(self) -> None:
         if self._reads.pauses or self.closed:
             return
-        self._reads.read_on()
+        began_at = self._time_share.begin(self)
         self.guard(self.endpoint.resume)
+        self._time_share.end()
+        self._time_share.charge(began_at)
+        self._reads.read_on()
+
+    def _wait_for_time(self) -> None:
+        if not self.is_out_of_time:
+            self.is_out_of_time = True
+            self.pause()
+            self._time_share.wait(self._run_slice)
+
+    def _run_slice(self) -> None:
+        if self._turn.closed:
+            return
+        self._turn.begin_read(self._reads.delay)
+        began_at = self._time_share.begin(self)
+        self.is_out_of_time, self._is_deferring = False, True
+        deferred, self._deferred = self._deferred, []
+        for work in deferred:
+            if not self.closed:
+                self.guard(work)
+        self._is_deferring = False
+        self._reads.unpause()
+        if not self._reads.pauses and not self.closed and not self._has_crashed:
+            self.guard(self.endpoint.resume)
+        self._time_share.end()
+        if self._is_disconnected:
+            self._close_once_read()
+        self._turn.finish()
+        self._time_share.charge(began_at)
+        self._reads.read_on()
 
     def _fail_now(self, error: ParleyError) -> None:
         if not self.closed:
@@ -338,7 +397,7 @@ class Connection(Wire):
                 self.close(str(error))
 
     def _crashed(self, error: Exception) -> None:
-        self.endpoint.suspended = True
+        self.endpoint.suspended = self._has_crashed = True
         if isinstance(error, ParleyError):
             self.fail(error)
         else:

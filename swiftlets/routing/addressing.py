@@ -94,7 +94,9 @@ class Addressing(HostObserver):
             access = _access(client, destination.name)
             address = address_of(REMOTE_EXCHANGE, str(destination))
         admit(address.key)
-        target = RemoteTarget(ExchangeTarget(client.publisher, exchange, admit), access)
+        target = RemoteTarget(
+            ExchangeTarget(client.publisher, client.time_share, exchange, admit), access
+        )
         target.address = address
         return target
 

@@ -35,6 +35,8 @@ class Wire:
         self.out = Outbox()
         self.congested = False
         """Set while no more messages should be written. `Endpoint.drained` follows."""
+        self.is_out_of_time = False
+        """Set from when the connection's slice of time is over until its next one begins."""
         self._deliveries = 0
 
     def count_delivery(self) -> int:
@@ -72,6 +74,19 @@ class Wire:
 
     def resume(self) -> None:
         raise NotImplementedError
+
+    def check_time(self) -> None:
+        """Call `yield_time` if the connection's slice is over. Every command of a client does."""
+
+    def yield_time(self) -> None:
+        """Suspend the endpoint after this frame, and resume it once others have had their turn."""
+
+    def defer(self, work: Callable[[], None]) -> None:
+        """Do work in the connection's next slice, before any further frame is parsed.
+
+        Long work goes on until `is_out_of_time` and defers the rest. A close drops it.
+        """
+        work()
 
     def note(self, problem: str) -> None:
         """Log something that an operator may ask about, though the connection goes on."""

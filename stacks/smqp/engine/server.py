@@ -15,6 +15,7 @@ from parleymq.stacks.kit.parking import Parking
 from parleymq.stacks.kit.sasl import step_login
 from parleymq.stacks.kit.table import TableStack
 from parleymq.stacks.model.errors import ConnectionForced, ParleyError, ProtocolError, error_from
+from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.broker import Broker, Login
 from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.ports.wire import Wire
@@ -68,6 +69,7 @@ class SmqpServerEnd(FramedEndpoint):
             )
         else:
             self._handle_now(state, frame)
+        self.wire.check_time()
 
     def flush(self) -> None:
         if self._state is not None:
@@ -88,17 +90,8 @@ class SmqpServerEnd(FramedEndpoint):
         if state is None or not self._is_welcomed:
             return
         self.send("blocked", {"reason": reason})
-        if reason:
-            return
-        try:
-            self._parking.release()
-            if not self._parking.is_holding():
-                for session in state.sessions.values():
-                    session.has_parked_frames = False
-        except ParleyError as error:
-            self.fail(error)
-        finally:
-            self._confirm()
+        if not reason:
+            self._parking.release(self._released)
 
     def channels(self) -> list[dict[str, Any]]:
         state = self._state
@@ -125,6 +118,12 @@ class SmqpServerEnd(FramedEndpoint):
             resumable.suspend()
         elif resumable is not None:
             resumable.end()
+
+    def _released(self) -> None:
+        if self._state is not None and not self._parking.is_holding():
+            for session in self._state.sessions.values():
+                session.has_parked_frames = False
+        self._confirm()
 
     def _leave(self) -> ResumableSession | None:
         state, self._state = self._state, None
@@ -248,7 +247,18 @@ class SmqpServerEnd(FramedEndpoint):
         _check_next(progress, frame.fields["sequence"])
         if progress.refusals:
             progress.heard(frame.fields.get("confirmed", progress.sequence))
-        for message in frame.messages:
+        self._publish(progress, incoming, frame.messages, progress.sequence)
+
+    def _publish(
+        self, progress: Progress, incoming: IncomingLink, messages: list[Message], before: int
+    ) -> None:
+        """Publish a batch, in several slices if need be. `before` is the sequence before it."""
+        wire = self.wire
+        for message in messages:
+            if wire.is_out_of_time:
+                rest = messages[progress.sequence - before :]
+                wire.defer(functools.partial(self._publish_rest, incoming, rest))
+                return
             progress.sequence += 1
             if message.durable:
                 self._sent_durable = True
@@ -256,6 +266,12 @@ class SmqpServerEnd(FramedEndpoint):
                 incoming.publish(message)
             except ParleyError as error:
                 self._refuse(progress, error)
+
+    def _publish_rest(self, incoming: IncomingLink, messages: list[Message]) -> None:
+        if self._state is not None:
+            progress = self._state.resumable.progress
+            self._publish(progress, incoming, messages, progress.sequence)
+            self._confirm()
 
     def _refuse(self, progress: Progress, error: ParleyError) -> None:
         progress.refuse(error)

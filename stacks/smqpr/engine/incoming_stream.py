@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Final
 
 from mypy_extensions import mypyc_attr
 
@@ -18,6 +18,10 @@ from parleymq.stacks.model.errors import ParleyError, ProtocolError
 from parleymq.stacks.model.formats.conversion import describe
 from parleymq.stacks.model.formats.native.format import check_properties
 from parleymq.stacks.model.message import NATIVE, Message
+
+_MESSAGES_PER_CHECK: Final = 4
+
+ReceiveRest = Callable[[list[Any], list[Message]], None]
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -58,13 +62,19 @@ class IncomingStream:
         self._readable_format = NATIVE
         self._readable = b""
 
-    def receive(self, ids: list[Any], messages: list[Message]) -> None:
+    def receive(self, ids: list[Any], messages: list[Message], receive_rest: ReceiveRest) -> None:
+        """Take a transfer. What does not fit this slice of time goes to `receive_rest` later."""
         if len(ids) != len(messages):
             raise ProtocolError("transfer must have one id for each message")
         if self.held:
             return
-        sink = self.sink
+        sink, wire = self.sink, self._link.wire
         for index, message in enumerate(messages):
+            if wire.is_out_of_time:
+                wire.defer(functools.partial(receive_rest, ids[index:], messages[index:]))
+                return
+            if index & _MESSAGES_PER_CHECK - 1 == _MESSAGES_PER_CHECK - 1:
+                wire.check_time()
             if type(ids[index]) is not int:
                 raise ProtocolError("transfer.ids must be integers")
             id: int = ids[index]

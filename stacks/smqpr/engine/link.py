@@ -66,6 +66,7 @@ class LinkEnd(FramedEndpoint):
                 self.handle_handshake(frame.name, frame.fields)
             elif frame.name != "heartbeat":
                 self.node.handle(self.neighbour, frame)
+                self.wire.check_time()
         except NegotiationError as error:
             kind = Unsupported if isinstance(error, VersionRefused) else ProtocolError
             raise kind(str(error)) from error

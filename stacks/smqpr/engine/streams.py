@@ -1,5 +1,6 @@
 """The streams of one link, in both directions."""
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any, Final
@@ -7,6 +8,7 @@ from typing import Any, Final
 from parleymq.stacks.kit.codec import Decoded
 from parleymq.stacks.kit.framed import FramedEndpoint
 from parleymq.stacks.model.errors import LimitExceeded, ProtocolError
+from parleymq.stacks.model.message import Message
 
 from .incoming_stream import IncomingStream, Sink
 from .outgoing_stream import OutgoingStream
@@ -40,8 +42,8 @@ class Streams:
             incoming = self._incoming.get(fields["stream"])
             if incoming is None:
                 raise ProtocolError(f"there is no stream {fields['stream']}")
-            self._received[incoming] = None
-            incoming.receive(fields["ids"] if "ids" in fields else [fields["id"]], frame.messages)
+            ids = fields["ids"] if "ids" in fields else [fields["id"]]
+            self._receive(incoming, ids, frame.messages)
         elif name == "open":
             self._open(fields)
         elif name == "end":
@@ -84,6 +86,18 @@ class Streams:
         self._held.clear()
         for outgoing in streams.values():
             outgoing.detach()
+
+    def _receive(self, incoming: IncomingStream, ids: list[Any], messages: list[Message]) -> None:
+        self._received[incoming] = None
+        incoming.receive(ids, messages, functools.partial(self._receive_rest, incoming))
+
+    def _receive_rest(
+        self, incoming: IncomingStream, ids: list[Any], messages: list[Message]
+    ) -> None:
+        try:
+            self._receive(incoming, ids, messages)
+        finally:
+            self.settle()
 
     def _open(self, fields: dict[str, Any]) -> None:
         stream = fields["stream"]
