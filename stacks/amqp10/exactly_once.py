@@ -221,6 +221,8 @@ class ExactlyOnceOutgoingLink(OutgoingLink):
 
     def release_unsettled(self, held: list[UnsettledMessage], closed: bool, lost: bool) -> None:
         held = [*held, *self._to_resend, *self._unresolved]
+        if closed and self._accepted_tags:
+            self._client.remember(_link_state_key(self._name), None, 0)
         if closed or not self._hold_ms or not held:
             super().release_unsettled(held, closed, lost)
             return

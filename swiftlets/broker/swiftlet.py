@@ -47,7 +47,9 @@ class BrokerSwiftlet(Swiftlet[Any]):
         self.clients = OpenClients(kernel.turn)
         self.usage = Usage()
         self.destinations = Destinations(kernel.settings.name, queues)
-        self.expiring_keys = ExpiringKeys(kernel.turn, self._storage.store, kernel.scheduler)
+        self.expiring_keys = ExpiringKeys(
+            kernel.turn, self._storage.store, kernel.scheduler, kernel.budgets.memory.connections
+        )
         self.limits = ConnectionLimits(
             max_message_bytes=self._net.settings.max_message_bytes,
             heartbeat_ms=self._net.settings.heartbeat_ms,
