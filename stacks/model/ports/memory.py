@@ -7,6 +7,7 @@ otherwise waits or goes to disk.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Final
 
 from mypy_extensions import i64
@@ -33,6 +34,9 @@ class MemoryAccount:
         self.summary: Final = summary
         self.used_bytes: i64 = 0
         self.limit_bytes: i64 = 0
+        self.movable_bytes: i64 = 0
+        """The part of `used_bytes` that its holders can move to disk, without a client's help."""
+        self._waiters: dict[Callable[[], None], None] = {}
         self._total: Final = total
         self._share: Final = share
         self._reserved_bytes: i64 = 0
@@ -53,6 +57,24 @@ class MemoryAccount:
         if used < self._reserved_bytes:
             return True
         return used < self.limit_bytes and self._total.used_bytes + size < self._total.limit_bytes
+
+    def is_overdrawn(self) -> bool:
+        """Return whether large work must `wait`. An overdraft ends, whatever clients do."""
+        return self.movable_bytes > self.limit_bytes
+
+    def wait(self, callback: Callable[[], None]) -> None:
+        """Call back once, in a later turn and in order, when the overdraft has ended."""
+        self._waiters[callback] = None
+
+    def has_waiters(self) -> bool:
+        return len(self._waiters) > 0
+
+    def wake_waiters(self) -> None:
+        """Whoever moves memory to disk calls this from time to time, within a turn."""
+        if self._waiters and not self.is_overdrawn():
+            waiters, self._waiters = self._waiters, {}
+            for callback in waiters:
+                callback()
 
     def cap(self, cap_bytes: int) -> None:
         """Limit the account to this size, in place of its share. 0 goes back to the share."""
