@@ -5,6 +5,7 @@ from __future__ import annotations
 
 from typing import Final
 
+from parleymq.swiftlets.kernel.budgets import Budgets
 from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.turn import Turn
 from parleymq.swiftlets.store.store import Store
@@ -15,7 +16,10 @@ from .storage.watermarks import Watermarks
 
 
 class Resources:
-    def __init__(self, turn: Turn, store: Store, scheduler: Scheduler, memory_bytes: int) -> None:
+    def __init__(
+        self, turn: Turn, store: Store, scheduler: Scheduler, budgets: Budgets, memory_bytes: int
+    ) -> None:
+        self.budgets: Final = budgets
         self.turn: Final = turn
         self.store: Final = store
         self.scheduler: Final = scheduler

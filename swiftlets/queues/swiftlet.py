@@ -71,7 +71,7 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
             dead_letter_queue=settings.dead_letter_queue,
         )
         self.resources = resources = Resources(
-            turn, store, self.kernel.scheduler, settings.memory_bytes
+            turn, store, self.kernel.scheduler, self.kernel.budgets, settings.memory_bytes
         )
         self.shared = HostContext(
             resources=resources,

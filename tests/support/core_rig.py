@@ -18,6 +18,7 @@ from parleymq.swiftlets.auth.principal import Principal
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.auth.users import EVERYTHING, User
 from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
+from parleymq.swiftlets.kernel.budgets import MOST_DEFAULT_BYTES, Budgets
 from parleymq.swiftlets.kernel.kernel import RouterSettings
 from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.turn import OUTPUT, CallbackTask, Turn
@@ -76,7 +77,8 @@ class Inbox(Consumer):
 
 
 class CoreRig:
-    def __init__(self, **settings):
+    def __init__(self, budget_bytes=MOST_DEFAULT_BYTES, **settings):
+        self.budget_bytes = budget_bytes
         self.disk = MemoryDisk()
         self.settings = QueuesSettings(**settings)
         self.clock = SteppedClock()
@@ -88,6 +90,7 @@ class CoreRig:
         before, self.clock = self.clock, SteppedClock()
         self.clock.time_ms, self.clock.wall_offset_ms = before.time_ms, before.wall_offset_ms
         self.turn = Turn(self.clock)
+        self.budgets = Budgets(self.budget_bytes)
         swiftlets = {
             AuthSwiftlet: mock.Mock(),
             NetSwiftlet: mock.Mock(settings=NetSettings(), connections={}),
@@ -95,6 +98,7 @@ class CoreRig:
         kernel = types.SimpleNamespace(
             turn=self.turn,
             scheduler=Scheduler(self.turn),
+            budgets=self.budgets,
             fail=pytest.fail,
             get=swiftlets.get,
             registry=_REGISTRY,

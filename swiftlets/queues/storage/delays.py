@@ -3,7 +3,6 @@
 
 from __future__ import annotations
 
-import heapq
 import logging
 from collections.abc import Callable
 from typing import Final
@@ -14,13 +13,25 @@ from parleymq.swiftlets.kernel.scheduler import BYTES_PER_COST
 from parleymq.swiftlets.queues.resources import Resources
 from parleymq.swiftlets.store.errors import StoreError
 
+from .due_times import NEVER, DueTimes, Run, due_ms_of, id_of, key_of
 from .priority_level import READ_AHEAD
 
 log: Final = logging.getLogger("parleymq.queues")
 
-_ID_BITS: Final = 60
-_RELEASE_COST: Final = 24
+_RELEASE_COST: Final = 8
+_READ_COST: Final = 16
+_NEIGHBOUR_IDS: Final = 4
 _NOT_BLOCKED: Final = -1
+
+
+class _Scan:
+    """A pass over stored messages that learns their times: after a start, or for one run."""
+
+    def __init__(self, first: int, end: int, run: Run, is_recovery: bool) -> None:
+        self.next_id = first
+        self.end = end
+        self.run = run
+        self.is_recovery = is_recovery
 
 
 class Delays:
@@ -44,15 +55,15 @@ class Delays:
         self._clock_steps = resources.clock_steps
         self._has_room = has_room
         self._release = release
-        self._due: list[int] = []
-        """A heap of each message's time and id as one number. The time omits the clock's steps."""
+        self._account = resources.budgets.memory.delays
+        self._due = DueTimes(self._account)
+        self._released_id = 0
         self._blocked_bytes = _NOT_BLOCKED
         """The size of the due message that waits for room."""
         self._timer = DeadlineTimer(turn, self._postpone)
-        self._recovered_to = 0
-        self._recover_below = 0
+        self._scan: _Scan | None = None
         if self._queue_index.ids().count:
-            self._recover_below = store.next_id()
+            self._scan = _Scan(0, store.next_id(), Run(self._account), True)
             self._timer.fire_within(0)
 
     def count(self) -> int:
@@ -60,11 +71,15 @@ class Delays:
 
     def hold(self, message: Message, durable: bool) -> None:
         self._queue_index.add(message, durable and message.durable)
-        self._schedule(message)
+        key = self._key_of(message)
+        self._due.add(key, len(message.body))
+        self.size += len(message.body)
+        self._timer.fire_within(self._wait_ms(key))
 
     def clear(self) -> None:
         self._queue_index.remove(0, self._store.next_id())
-        self._due, self.size, self._blocked_bytes = [], 0, _NOT_BLOCKED
+        self._forget_all()
+        self.size, self._blocked_bytes = 0, _NOT_BLOCKED
 
     def is_blocked(self) -> bool:
         return self._blocked_bytes != _NOT_BLOCKED
@@ -79,45 +94,77 @@ class Delays:
         self._timer.close()
         # The callbacks lead back to the queue, which is then freed without the cycle collector.
         self._has_room, self._release = has_room_always, _ignore
-        self._due, self._recover_below = [], 0
+        self._forget_all()
         self._store.drop(self._queue_index)
 
-    def _schedule(self, message: Message) -> None:
+    def recover_slice(self) -> bool:
+        """Read on in the messages whose times are not known. False once none is left."""
+        scan = self._scan
+        if scan is None:
+            return False
+        messages = self._store.read(self._queue_index.ids(), scan.next_id, READ_AHEAD)
+        scan.next_id = messages[-1].id + 1 if messages else scan.end
+        for message in messages:
+            self._scheduler.spend(1 + len(message.body) // BYTES_PER_COST)
+            if message.id < scan.end:
+                scan.run.add(self._key_of(message), len(message.body))
+                self.size += len(message.body) if scan.is_recovery else 0
+        if scan.run.is_full() or scan.next_id >= scan.end:
+            self._due.add_run(scan.run)
+            scan.run = Run(self._account)
+        if scan.next_id >= scan.end:
+            self._scan = None
+        return True
+
+    def _forget_all(self) -> None:
+        self._due.clear()
+        if self._scan is not None:
+            self._scan.run.clear()
+            self._scan = None
+
+    def _key_of(self, message: Message) -> int:
+        """The time in a key omits the clock's steps."""
         self._clock_steps.adjust(message)
         due_ms = max(message.deliver_at_ms, message.arrived_at_ms) - self._clock_steps.total_ms
-        heapq.heappush(self._due, due_ms << _ID_BITS | message.id)
-        self.size += len(message.body)
-        self._timer.fire_within(self._wait_ms())
+        return key_of(due_ms, message.id)
 
-    def _wait_ms(self) -> int:
-        """How long it is until the first message is due."""
-        return (self._due[0] >> _ID_BITS) - self._turn.now_ms() + self._clock_steps.total_ms
+    def _wait_ms(self, key: int) -> int:
+        return due_ms_of(key) - self._turn.now_ms() + self._clock_steps.total_ms
 
     def _postpone(self) -> None:
         self._scheduler.later(self._release_due)
 
     def _release_due(self) -> None:
+        read_ahead: dict[int, Message] = {}
         try:
-            while self._scheduler.has_time() and (self.recover_slice() or self._release_first()):
+            while self._scheduler.has_time() and (
+                self.recover_slice() or self._release_first(read_ahead)
+            ):
                 pass
         except StoreError as error:
             log.error("delayed messages are held up: %s", error)
             return
-        if self._recovered_to < self._recover_below:
+        if self._scan is not None:
             self._timer.fire_within(0)
-        elif self._due and not self.is_blocked():
-            self._timer.fire_within(self._wait_ms())
+        elif self._due.least_key() != NEVER and not self.is_blocked():
+            self._timer.fire_within(self._wait_ms(self._due.least_key()))
 
-    def _release_first(self) -> bool:
+    def _release_first(self, read_ahead: dict[int, Message]) -> bool:
         """Release the first message. Return False if it is not due, or has no room."""
-        if not self._due or self.is_blocked() or self._wait_ms() > 0:
+        key = self._due.least_key()
+        if key == NEVER or self.is_blocked() or self._wait_ms(key) > 0:
             return False
-        id = self._due[0] & ((1 << _ID_BITS) - 1)
-        message = self._store.read(self._queue_index.ids(), id, 1)[0]
+        exhausted = self._due.take_exhausted_run()
+        if exhausted is not None:
+            self._scan = _Scan(exhausted.first, exhausted.end, Run(self._account), False)
+            return True
+        id = id_of(key)
+        message = read_ahead.pop(id, None) or self._read(id, read_ahead)
         if not self._has_room(len(message.body)):
             self._blocked_bytes = len(message.body)
             return False
-        heapq.heappop(self._due)
+        self._due.pop()
+        self._released_id = id
         self.size -= len(message.body)
         self._scheduler.spend(_RELEASE_COST + len(message.body) // BYTES_PER_COST)
         self._queue_index.remove(id, id + 1)
@@ -126,17 +173,15 @@ class Delays:
         self._release(message)
         return True
 
-    def recover_slice(self) -> bool:
-        """Learn when the messages from before the restart are due. False once that is done."""
-        if self._recovered_to >= self._recover_below:
-            return False
-        messages = self._store.read(self._queue_index.ids(), self._recovered_to, READ_AHEAD)
-        for message in messages:
-            self._scheduler.spend(1 + len(message.body) // BYTES_PER_COST)
-            if message.id < self._recover_below:
-                self._schedule(message)
-        self._recovered_to = messages[-1].id + 1 if messages else self._recover_below
-        return True
+    def _read(self, id: int, read_ahead: dict[int, Message]) -> Message:
+        """Messages that fall due in the order of their ids are read several at a time."""
+        is_in_order = 0 < id - self._released_id <= _NEIGHBOUR_IDS
+        messages = self._store.read(self._queue_index.ids(), id, READ_AHEAD if is_in_order else 1)
+        self._scheduler.spend(_READ_COST)
+        read_ahead.clear()
+        for message in messages[1:]:
+            read_ahead[message.id] = message
+        return messages[0]
 
 
 def has_room_always(size: int) -> bool:
