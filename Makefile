@@ -9,11 +9,12 @@ VENV := $(VENV_$(BUILD))
 # Many tests wait for a lease or a process, so there are more workers than cores.
 PYTEST := $(VENV)/bin/pytest -n 4 --dist loadgroup
 SOURCES := $(shell find api cli negotiation stacks swiftlets -type f -not -path '*/__pycache__/*')
+PYTHONS ?= python3.11 python3.12 python3.13 python3.14
 
 # Tests start hundreds of processes, and each would otherwise compile every module it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-long check bench fuzz replay interpreted compiled clean
+.PHONY: run test test-long check bench fuzz replay dist interpreted compiled clean
 
 run: compiled
 	.venv-compiled/bin/parleymq serve $(ARGS)
@@ -42,6 +43,19 @@ fuzz: interpreted
 replay: compiled .venv-compiled/.tested
 	.venv-compiled/bin/python -m tests.fuzz --replay $(ARGS)
 
+# Each wheel is built from the sdist. auditwheel gives it the manylinux tag that an index asks for.
+# Some Pythons' own link command would leave their folder in the wheel as a search path.
+dist: .venv-dist/.installed
+	@for python in $(PYTHONS); do $$python -V || { echo "Install $$python, or set PYTHONS."; exit 1; }; done
+	rm -rf dist build/wheels
+	PARLEYMQ_COMPILE=0 .venv-dist/bin/python -m build --quiet --sdist
+	for python in $(PYTHONS); do \
+		PARLEYMQ_COMPILE=1 LDSHARED="$(CC) -shared -s" .venv-dist/bin/pip --python $$(command -v $$python) \
+			wheel --quiet --no-deps --no-cache-dir --wheel-dir build/wheels dist/*.tar.gz || exit; \
+	done
+	PATH="$(CURDIR)/.venv-dist/bin:$$PATH" auditwheel repair --wheel-dir dist build/wheels/*.whl
+	.venv-dist/bin/twine check --strict dist/*
+
 interpreted: .venv/.installed
 compiled: .venv-compiled/.installed
 
@@ -66,7 +80,11 @@ compiled: .venv-compiled/.installed
 	.venv-compiled/bin/pip install --quiet -r .venv-compiled/test-requirements.txt
 	touch $@
 
+.venv-dist/.installed: | .venv-dist/bin/python
+	.venv-dist/bin/pip install --quiet auditwheel build patchelf twine
+	touch $@
+
 .PRECIOUS: %/bin/python
 
 clean:
-	rm -rf .venv .venv-compiled build dist *.egg-info
+	rm -rf .venv .venv-compiled .venv-dist build dist *.egg-info

@@ -43,7 +43,10 @@ def can_compile() -> bool:
 
 
 def extensions() -> list[Extension]:
-    if os.environ.get("PARLEYMQ_COMPILE") == "0" or not can_compile():
+    wanted = os.environ.get("PARLEYMQ_COMPILE")
+    if wanted == "1" and not can_compile():
+        raise SystemExit("PARLEYMQ_COMPILE=1 needs a C compiler and Python's headers")
+    if wanted == "0" or not can_compile():
         return []
     from mypyc.build import mypycify
 
