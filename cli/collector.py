@@ -15,6 +15,7 @@ from parleymq.swiftlets.kernel.kernel import Kernel
 
 _YOUNG_OBJECTS: Final = 20_000
 _TICK_MS: Final = 1000
+_INCREMENT: Final = 1
 _FULL_EVERY_SECONDS: Final = 3600
 
 
@@ -48,5 +49,6 @@ class Collector:
 
 
 def _freeze_survivors(phase: str, about: dict[str, int]) -> None:
-    if phase == "stop":
+    # Python 3.14.0 collects in increments, which may leave young garbage for the next `tick`.
+    if phase == "stop" and about["generation"] != _INCREMENT:
         gc.freeze()

@@ -58,7 +58,7 @@ def command(
     settle: float,
     timeout: float | None,
 ) -> None:
-    """Migration the queues of a RabbitMQ into their namesakes here, and say when it is empty.
+    """Move the queues of a RabbitMQ into their namesakes here, and say when it is empty.
 
     SOURCE is amqp[s]://USER:PASSWORD@HOST:PORT/VHOST[?password_file=FILE]. Each queue gets a
     shovel in the router, so this command can be interrupted and run again.
