@@ -11,11 +11,10 @@ from pathlib import Path
 from typing import IO, Any, Final
 
 from parleymq.stacks.mgmt.engine.sealed import MAX_VALUE_BYTES
-from parleymq.stacks.model.errors import InternalError, LimitExceeded, PreconditionFailed
+from parleymq.stacks.model.errors import LimitExceeded, PreconditionFailed
 
 File = str | os.PathLike[str]
 
-BACKUP_LISTING: Final = "backup.json"
 _STRING_OR_COMMENT: Final = r'("(?:[^"\\\n]|\\.)*+"?)|(?://|#)[^\n]*|/\*(?s:.*?)(?:\*/|\Z)'
 _MAX_TEXT_BYTES: Final = 4 * MAX_VALUE_BYTES
 
@@ -68,35 +67,10 @@ def private_file(file: File) -> Iterator[IO[bytes]]:
 
 
 def write_backup(file: File, sizes: Mapping[str, int], read: Callable[[str, int], bytes]) -> None:
-    """Write a tar file whose last member lists the others, so that truncation is detected."""
-    import io
-    import tarfile
+    from parleymq.stacks.mgmt.engine.backup import BackupWriter
 
-    def member(name: str, size: int) -> tarfile.TarInfo:
-        info = tarfile.TarInfo(name)
-        info.size, info.mode, info.mtime = size, 0o600, int(time.time())
-        return info
-
-    with private_file(file) as out, tarfile.open(fileobj=out, mode="w") as archive:
+    with private_file(file) as out:
+        backup = BackupWriter(out, time.time())
         for name, size in sizes.items():
-            archive.addfile(member(name, size), _RemoteFile(name, read))
-        listing = json.dumps(dict(sizes)).encode()
-        archive.addfile(member(BACKUP_LISTING, len(listing)), io.BytesIO(listing))
-
-
-class _RemoteFile:
-    def __init__(self, name: str, read: Callable[[str, int], bytes]) -> None:
-        self._name = name
-        self._read = read
-        self._offset = 0
-        self._held = bytearray()
-
-    def read(self, size: int = 1, /) -> bytes:
-        while len(self._held) < size:
-            if not (piece := self._read(self._name, self._offset)):
-                raise InternalError(f"the router's {self._name} ends early")
-            self._offset += len(piece)
-            self._held += piece
-        data = bytes(self._held[:size])
-        del self._held[:size]
-        return data
+            backup.add(name, size, read)
+        backup.finish()

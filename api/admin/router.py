@@ -1,6 +1,7 @@
 """What can be done to one router. Entities are dicts of their properties, with a `name`."""
 
 import builtins
+import contextlib
 import functools
 import os
 import time
@@ -14,7 +15,14 @@ from parleymq.stacks.kit.verifier import Verifier
 from parleymq.stacks.mgmt.engine.changes import Changes, Row
 from parleymq.stacks.mgmt.engine.client import Pending
 from parleymq.stacks.mgmt.engine.features import PUSHED_UPDATES
-from parleymq.stacks.model.errors import ConnectionLost, NotFound, PreconditionFailed, ProtocolError
+from parleymq.stacks.mgmt.engine.paths import Path
+from parleymq.stacks.model.errors import (
+    ConnectionLost,
+    NotFound,
+    ParleyError,
+    PreconditionFailed,
+    ProtocolError,
+)
 
 from . import files
 from .connection import AdminConnection, NoAnswer
@@ -61,7 +69,10 @@ class ManagedRouter:
     def create(self, path: str, /, **values: Any) -> str:
         """Create an entity and return its name. The router chooses the name of a binding."""
         declared = self.describe(path)[0]["properties"]
-        return str(self._change("create", path, _with_verifiers(declared, values)))
+        name = str(self._change("create", path, _with_verifiers(declared, values)))
+        if Path.parse(path).collection == "users":
+            self._warn_of_locked_out_links()
+        return name
 
     def set(self, path: str, /, **values: Any) -> None:
         declared = self.describe(path)[0]["properties"]
@@ -151,7 +162,10 @@ class ManagedRouter:
         self, document: Mapping[str, Any], dry_run: bool = False, skip_unsupported: bool = False
     ) -> Imported:
         options = {"dry_run": dry_run, "skip_unsupported": skip_unsupported}
-        return _record(Imported, self.run("/router", "import", document=dict(document), **options))
+        result = self.run("/router", "import", document=dict(document), **options)
+        if document.get("users"):
+            self._warn_of_locked_out_links()
+        return _record(Imported, result)
 
     def backup(self, file: str | os.PathLike[str]) -> int:
         """Write a snapshot of the store to a local tar file, and return the store's size."""
@@ -166,10 +180,24 @@ class ManagedRouter:
         connection = self._connection()
         try:
             files.write_backup(file, sizes, read)
+        except BaseException:
+            if connection.is_open():
+                # Ending a snapshot that was read whole would count as a backup, so replace it.
+                self.run("/store", "snapshot")
+            raise
         finally:
             if connection.is_open():
                 self.run("/store", "end_snapshot")
         return sum(sizes.values())
+
+    def _warn_of_locked_out_links(self) -> None:
+        """The first user ends the guest, as whom a neighbour may have logged in."""
+        # The change is made, and may itself have ended this login.
+        with contextlib.suppress(ParleyError):
+            for link in self.list("/links", ["state", "problem"]):
+                if link["state"] == "up" and link["problem"]:
+                    problem = f"the link from {link['name']!r} is locked out: {link['problem']}"
+                    warnings.warn(problem, stacklevel=3)
 
     def _on_stack(self, family: str, version: int, command: str, **values: Any) -> Any:
         if not any((use.family, use.version) == (family, version) for use in self.versions()):

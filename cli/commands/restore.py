@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from parleymq.admin.files import BACKUP_LISTING
+from parleymq.stacks.mgmt.engine.backup import LISTING
 from parleymq.swiftlets.store.disk import Disk
 from parleymq.swiftlets.store.end_record import record_end
 from parleymq.swiftlets.store.errors import StoreError
@@ -52,7 +52,7 @@ def _unpack(backup: Path, folder: Path) -> dict[str, int]:
     with tarfile.open(backup) as archive:
         for member in archive:
             content = archive.extractfile(member) if member.isfile() else None
-            if content and member.name == BACKUP_LISTING and sizes and json.load(content) == sizes:
+            if content and member.name == LISTING and sizes and json.load(content) == sizes:
                 return sizes
             if content is None or not segment_numbers([member.name]):
                 raise ValueError(f"{member.name!r} does not belong in it")

@@ -21,6 +21,7 @@ from .layout import SALT_BYTES, CommitHeader, pack_segment_header, segment_name
 from .recovery import Contents
 from .segment_file import SegmentFile
 from .spares import Spares
+from .sync_times import SyncTimes
 
 log: Final = logging.getLogger("parleymq.store")
 
@@ -93,6 +94,7 @@ class Log:
         """These are called when the next sync to begin has ended."""
         self._syncing_waiters: list[Callable[[], None]] = []
         self._syncing_to = 0
+        self.sync_times: Final = SyncTimes()
         self.mirror: Mirror | None = None
         self.busy = False
         self.sealing = False
@@ -145,7 +147,8 @@ class Log:
         if size == self._synced:
             self._end_job()
         else:
-            self._turn.offload(WORKER, self._file.sync, functools.partial(self._synced_to, size))
+            job = functools.partial(self.sync_times.measure, self._file.sync)
+            self._turn.offload(WORKER, job, functools.partial(self._synced_to, size))
 
     def sync_now(self) -> None:
         try:

@@ -1,62 +1,75 @@
 """`/store`, and the commands through which a tool takes a backup."""
 
 import asyncio
-import contextlib
-import os
+import time
 from typing import Any, Final
 
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.model.errors import InternalError, NotFound, PreconditionFailed
+from parleymq.swiftlets.backup.history import BackupHistory
+from parleymq.swiftlets.backup.swiftlet import BackupSwiftlet
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.model import Collection, Command, Property, fixed, metric
 from parleymq.swiftlets.store.layout import FORMAT
+from parleymq.swiftlets.store.snapshot import Snapshot
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
-_PIECE_BYTES: Final = 2**20
 _SNAPSHOT: Final = "snapshot"
 
 
-class _Snapshot(contextlib.ExitStack):
-    """The log only grows, so its sizes at one moment describe a whole store.
+class _Download:
+    """A snapshot that a tool is reading."""
 
-    The files are held open, so that they outlast their removal by the cleaner.
-    """
+    def __init__(self, storage: StoreSwiftlet) -> None:
+        self.snapshot = Snapshot(storage.store)
+        self.began_at = int(time.time())
+        self.read_to = dict.fromkeys(self.snapshot.sizes, 0)
+        self._is_open = True
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.files: dict[str, tuple[int, int]] = {}
+    def close(self) -> None:
+        if self._is_open:
+            self._is_open = False
+            self.snapshot.release()
+            self.snapshot.close_files()
 
 
 def _begin(call: Call, storage: StoreSwiftlet) -> list[dict[str, Any]]:
-    _end(call, storage)
-    snapshot = call.visit.kept[_SNAPSHOT] = call.visit.cleanup.enter_context(_Snapshot())
-    spares = storage.store.log.spares
-    spares.begin_backup()
-    snapshot.callback(spares.end_backup)
-    for segment in storage.store.log.segments:
-        try:
-            file = os.open(storage.disk.path(segment.name), os.O_RDONLY)
-        except OSError as error:
-            _end(call, storage)
-            raise InternalError(f"cannot read the store: {error}") from error
-        snapshot.callback(os.close, file)
-        snapshot.files[segment.name] = (file, segment.size)
-    return [{"file": name, "bytes": size} for name, (_, size) in snapshot.files.items()]
+    if earlier := call.visit.kept.pop(_SNAPSHOT, None):
+        earlier.close()
+    try:
+        download = call.visit.kept[_SNAPSHOT] = _Download(storage)
+    except OSError as error:
+        raise InternalError(f"cannot read the store: {error}") from error
+    call.visit.cleanup.callback(download.close)
+    return [{"file": name, "bytes": size} for name, size in download.snapshot.sizes.items()]
 
 
 async def _read(call: Call, storage: StoreSwiftlet, file: str, offset: int) -> bytes:
-    snapshot = call.visit.kept.get(_SNAPSHOT)
-    if snapshot is None or file not in snapshot.files:
+    download: _Download | None = call.visit.kept.get(_SNAPSHOT)
+    if download is None or file not in download.snapshot.sizes:
         raise NotFound(f"this conversation has no snapshot with {file!r}; begin the backup again")
-    descriptor, size = snapshot.files[file]
-    if not 0 <= offset <= size:
+    if not 0 <= offset <= (size := download.snapshot.size(file)):
         raise PreconditionFailed(f"{file} has {size} bytes")
-    return await asyncio.to_thread(os.pread, descriptor, min(_PIECE_BYTES, size - offset), offset)
+    piece = await asyncio.to_thread(download.snapshot.read, file, offset)
+    if offset == download.read_to[file]:
+        download.read_to[file] += len(piece)
+    return piece
 
 
 def _end(call: Call, storage: StoreSwiftlet) -> None:
-    if snapshot := call.visit.kept.pop(_SNAPSHOT, None):
-        snapshot.close()
+    if download := call.visit.kept.pop(_SNAPSHOT, None):
+        download.close()
+        if download.read_to == download.snapshot.sizes:
+            _history(storage).taken(download.began_at, sum(download.read_to.values()))
+
+
+def _history(storage: StoreSwiftlet) -> BackupHistory:
+    return storage.kernel.get(BackupSwiftlet).history
+
+
+def _last_backup(storage: StoreSwiftlet) -> str:
+    at = _history(storage).last_at
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(at)) if at else ""
 
 
 async def _raise_format(call: Call, storage: StoreSwiftlet) -> str:
@@ -77,6 +90,10 @@ STORE = Collection[StoreSwiftlet](
         Property("blocked", str, "Why publishers must wait.", lambda s: s.space.reason),
         Property("format", int, "The format that is written.", lambda s: s.store.log.active.format),
         Property("newest_format", int, "The newest that this release knows.", lambda s: FORMAT),
+        Property("last_backup", str, "When the last whole backup began.", _last_backup),
+        Property(
+            "backup_problem", str, "Why the scheduled one failed.", lambda s: _history(s).problem
+        ),
         metric("segments", "Files of the log.", lambda s: len(s.store.log.segments)),
         metric("used_bytes", "Their size.", lambda s: sum(g.size for g in s.store.log.segments)),
         metric("free_bytes", "Room on the disk.", lambda s: s.disk.space()[0]),

@@ -170,6 +170,7 @@ class VirtualHost:
         del self.queues[queue.name]
         self.topology.changed()
         queue.close(NotFound(f"{self.label('queue', queue.name)} was deleted"))
+        self.topology.counters.of_deleted_queues.add(queue.counters.values())
         self._delete_definition("queue", queue.name, self.bindings_to(queue))
         for observer in self.shared.observers:
             observer.queue_deleted(self, queue)
