@@ -94,6 +94,9 @@ class AdminConnection(Wire):
             raise pending.error
         return pending
 
+    def has_answered(self) -> bool:
+        return self._hello.has_received()
+
     def is_open(self) -> bool:
         return self._end is not None and bool(self._end.router) and self.error() is None
 

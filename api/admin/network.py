@@ -5,6 +5,7 @@ from typing import Final, Self
 
 import attrs
 
+from parleymq.client.failures import DialFailures
 from parleymq.negotiation import NegotiationError, Pins, Registry
 from parleymq.plugins import family_registry
 from parleymq.stacks.kit.urls import Url, host_and_port
@@ -124,7 +125,7 @@ class Admin(ManagedRouter):
         return known
 
     def _dial(self, expected_router: str) -> DirectConnection:
-        problems = []
+        failures = DialFailures()
         options = self._logins.get(expected_router, self._options)
         for host, port in self._url.hosts:
             entry = None
@@ -136,7 +137,8 @@ class Admin(ManagedRouter):
                     entry.close()
                 if not isinstance(error, OSError):
                     raise
-                problems.append(f"{host_and_port((host, port))}: {error.strerror or error}")
+                has_answered = entry is not None and entry.has_answered()
+                failures.add(host_and_port((host, port)), error, has_answered)
             else:
                 return entry
-        raise ConnectionLost(f"cannot connect to {'; '.join(problems)}")
+        raise ConnectionLost(f"cannot connect to {failures.describe()}")

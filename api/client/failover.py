@@ -14,12 +14,15 @@ from parleymq.stacks.model.errors import ConnectionLost, LimitExceeded, Unsuppor
 from parleymq.stacks.smqp.engine.conversation import SmqpConversation
 from parleymq.stacks.smqp.engine.features import RECONNECT
 
+from .failures import DialFailures, reason
 from .options import ConnectOptions
 from .wire import RouterWire
 
 log: Final = logging.getLogger("parleymq.client")
 
 _FIRST_PAUSE_SECONDS: Final = 0.05
+_PAUSE_SHARE_OF_OUTAGE: Final = 0.2
+"""Pauses grow with the outage, but slowly, so that they add little to a quick failover."""
 _LONGEST_PAUSE_SECONDS: Final = 2.0
 
 
@@ -40,8 +43,9 @@ class Failover:
         self._attempts = 0
         self._window_seconds = 0.0
         self._deadline = 0.0
+        self._began = time.monotonic()
         self._cause = ""
-        self._failures: dict[str, Exception] = {}
+        self._failures = DialFailures()
         self.wire = self._new_wire()
 
     def is_alive(self) -> bool:
@@ -103,7 +107,8 @@ class Failover:
     def _begin_reconnect(self, error: OSError) -> Exception | None:
         lost = error
         if not isinstance(error, ConnectionLost):
-            lost = ConnectionLost(f"the connection to {self.wire.peer} failed: {_reason(error)}")
+            peer = self.wire.peer
+            lost = ConnectionLost(f"the connection to {peer} failed: {reason(error, peer)}")
         asked = self.options.reconnect
         if not asked:
             return lost
@@ -117,46 +122,37 @@ class Failover:
         if not self._window_seconds:
             return lost
         log.warning("%s; reconnecting for up to %g s", lost, self._window_seconds)
-        self._deadline = time.monotonic() + self._window_seconds
-        self._attempts, self.pause, self._cause, self._failures = 0, 0.0, str(lost), {}
+        self._began = time.monotonic()
+        self._deadline = self._began + self._window_seconds
+        self._attempts, self.pause, self._cause = 0, 0.0, str(lost)
+        self._failures = DialFailures()
         return None
 
     def _next_attempt(self, error: Exception) -> Exception | None:
-        self._failures[self.wire.peer] = error
+        self._failures.add(self.wire.peer, error, self.wire.has_answered())
         hosts = len(self.options.url.hosts)
         self._host = (self._host + 1) % hosts
         self._attempts += 1
         rounds, tried = divmod(self._attempts, hosts)
         self.pause = 0.0
-        if not self._deadline and hosts > 1 and self.wire.was_closed_unanswered(error):
+        if not self._deadline and hosts > 1 and self._failures.has_reached_standby():
             self._deadline = time.monotonic() + self.options.timeout
         left = self._deadline - time.monotonic()
         if left <= 0 and rounds:
             if not self.has_connected():
                 return self._unreachable()
             problem = f"{self._cause}, and {self._window_seconds:g} s of reconnecting failed"
-            return ConnectionLost(f"{problem}: {self._reasons()}")
+            return ConnectionLost(f"{problem}: {self._failures.describe()}")
         if not tried:
             # Jitter keeps a router's clients from all coming back at the same moment.
-            longest = min(_FIRST_PAUSE_SECONDS * (1 << min(rounds - 1, 16)), _LONGEST_PAUSE_SECONDS)
+            share = (time.monotonic() - self._began) * _PAUSE_SHARE_OF_OUTAGE
+            longest = min(max(_FIRST_PAUSE_SECONDS, share), _LONGEST_PAUSE_SECONDS)
             self.pause = min(random.uniform(longest / 2, longest), left)
         return None
 
     def _unreachable(self) -> Exception:
         """Prefer a refused negotiation as the error, since it says more than a closed port."""
-        for error in self._failures.values():
+        for error in self._failures.errors.values():
             if isinstance(error, NegotiationError):
                 return error
-        return ConnectionLost(f"cannot connect to {self._reasons()}")
-
-    def _reasons(self) -> str:
-        return "; ".join(
-            [
-                f"{peer}: {_reason(error).removeprefix(f'{peer} ')}"
-                for peer, error in self._failures.items()
-            ]
-        )
-
-
-def _reason(error: Exception) -> str:
-    return getattr(error, "strerror", "") or str(error) or "timed out"
+        return ConnectionLost(f"cannot connect to {self._failures.describe()}")

@@ -3,7 +3,6 @@
 
 from __future__ import annotations
 
-import ssl
 from collections.abc import Callable
 from time import monotonic_ns
 from typing import Any, Final
@@ -57,10 +56,8 @@ class RouterWire(Wire):
         """Whether the login has succeeded, or never will."""
         return self.broken or self._conversation.up
 
-    def was_closed_unanswered(self, error: Exception) -> bool:
-        """Whether the host accepted and closed without answering, as an HA standby does."""
-        closings = (ConnectionLost, ConnectionResetError, BrokenPipeError, ssl.SSLEOFError)
-        return isinstance(error, closings) and not self._hello.has_received()
+    def has_answered(self) -> bool:
+        return self._hello.has_received()
 
     def received(self, data: bytes) -> None:
         """Handle bytes from the socket. Empty bytes mean that the router has closed it."""
