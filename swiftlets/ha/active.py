@@ -18,6 +18,7 @@ from .log_sender import LogSender
 from .options import InstanceOptions, InstanceOwner
 from .poller import Change
 from .roster import next_roster
+from .short_lease import ShortLeases
 
 # Each write of `GroupRecord.floor` stays in etcd's history, so they get rarer as an epoch ages.
 _FLOOR_SHARE_OF_AGE: Final = 60
@@ -50,6 +51,7 @@ class Active:
         self._last_link_at_ms = 0
         self._shortage = ""
         self._removed: set[str] = set()
+        self._short_leases = ShortLeases(record.generation, owner.may_serve_clients_until)
         self.in_sync = InSyncSet(
             store, me, record.members, options.min_copies, self._changed, self._damaged
         )
@@ -77,9 +79,13 @@ class Active:
             sender.tick(elapsed_ms, timeout_ms)
         if self._age_ms > timeout_ms:
             self.in_sync.stop_expecting()
+        members = [self.in_sync.senders[name].link for name in sorted(self.in_sync.standbys())]
+        self._short_leases.tick(elapsed_ms, members)
+        if self._short_leases.wanted_generation() != self._short_leases.generation:
+            self._poll_soon()
 
     def prepare(self, latest: GroupView) -> Change | None:
-        """Return the change that updates the in-sync set, the floor and the roster, if due."""
+        """Return the change that brings the record up to date, if one is due."""
         self._removed -= latest.presences.keys()
         if self.is_leaving:
             return None
@@ -88,8 +94,10 @@ class Active:
         # An etcd that was restored may name members for which confirms no longer wait.
         stored, roster = latest.record, self.roster(latest)
         etcd_agrees = stored and set(stored.members) == in_sync.members and stored.roster == roster
+        generation = self._short_leases.wanted_generation()
         if (
             etcd_agrees
+            and generation == self._short_leases.generation
             and in_sync.is_settled()
             and (floor == self._floor or self._age_ms < self._floor_due_ms)
         ):
@@ -102,7 +110,11 @@ class Active:
             if view.record is None or view.record.epoch != epoch:
                 return None
             record = attrs.evolve(
-                view.record, members=tuple(sorted(members)), floor=floor, roster=roster
+                view.record,
+                members=tuple(sorted(members)),
+                floor=floor,
+                roster=roster,
+                generation=max(generation, view.record.generation),
             )
             if not coordinator.amend(view.revision, record, lease):
                 return None
@@ -110,6 +122,10 @@ class Active:
             return members, floor
 
         return amend
+
+    def note_view(self, view: GroupView) -> None:
+        if view.record is not None and view.record.epoch == self.epoch:
+            self._short_leases.stored(view.record.generation)
 
     def amended(self, members: frozenset[str], floor: Rank) -> None:
         self._floor = floor
@@ -137,6 +153,7 @@ class Active:
 
     def _link_lost(self, link: HaLinkEnd) -> None:
         self.links.remove(link)
+        self._short_leases.link_lost(link)
         if link.wires:
             self._last_link_at_ms = self._age_ms
 

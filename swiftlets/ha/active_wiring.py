@@ -8,7 +8,8 @@ from parleymq.stacks.model.ports.wire import Endpoint, Wire
 from parleymq.stacks.smqpha.engine.features import FAMILY
 from parleymq.stacks.smqpha.engine.state import state_end
 from parleymq.swiftlets.kernel.kernel import Kernel
-from parleymq.swiftlets.kernel.turn import SEND
+from parleymq.swiftlets.kernel.turn import WAIT
+from parleymq.swiftlets.net.connection import Connection
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
@@ -38,6 +39,8 @@ class ActiveWiring:
             end.share(values)
 
     def _accept(self, wire: Wire, stack: Any) -> Endpoint:
+        if isinstance(wire, Connection):
+            wire.mark_as_replication()
         link = self._active.accept(wire, stack)
         link.before_leaving = self._prepare_handover
         return link
@@ -55,7 +58,7 @@ class ActiveWiring:
             self._storage.store.after_sync(leave)
 
         self._active.is_leaving |= kernel.stopping.is_set()
-        has_lease = kernel.turn.output_verdict() == SEND
+        has_lease = kernel.turn.output_verdict() < WAIT
         if self._active.is_leaving and has_lease and not self._storage.space.reason:
             kernel.turn.call_later(0, once_clients_are_gone)
         else:

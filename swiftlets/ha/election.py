@@ -47,6 +47,20 @@ def has_other_candidate(view: GroupView, me: str) -> bool:
     return any(p and (p.willing or p.stands_in != record.epoch) for p in running)
 
 
+def may_replace_active(view: GroupView, ended_generation: int) -> bool:
+    """Return whether the active may be replaced although its lease has not run out.
+
+    Every running member must have lost it, and one must know that it sends clients nothing.
+    `ended_generation` is this instance's own `Presence.short_lease_ended`, which is more recent.
+    """
+    record = view.record
+    assert record is not None
+    candidates = _candidates(view, record.members)
+    running = (view.presences.keys() & record.members) - {view.active}
+    ended = {ended_generation, *(presence.short_lease_ended for presence in candidates.values())}
+    return running == candidates.keys() and record.generation in ended - {0}
+
+
 def should_stand(view: GroupView, me: str, waited_ms: int, has_run_in_epoch: bool) -> bool:
     record = view.record
     assert record is not None

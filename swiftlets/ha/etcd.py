@@ -3,6 +3,7 @@
 import base64
 import functools
 import json
+import logging
 import ssl
 import urllib.parse
 from collections.abc import Callable
@@ -21,10 +22,13 @@ from .group import GroupRecord, GroupView, Presence, Unreachable
 from .settings import HaSettings
 from .stored_json import from_json
 
+log = logging.getLogger("parleymq.ha")
+
 T = TypeVar("T")
 
 _DEFAULT_PORT: Final = 2379
 _TOKEN: Final = "Authorization"
+_NO_ACCOUNTS: Final = "authentication is not enabled"
 
 
 class Etcd:
@@ -32,6 +36,8 @@ class Etcd:
         """Raises ValueError for settings that cannot work."""
         self._prefix = f"/parleymq/{settings.group}/"
         self._login = _login(settings)
+        self._has_accounts = True
+        """This is false from when etcd says that it has none, until it asks for a login."""
         self._session = requests.Session()
         # A proxy that the environment names is for the internet, not for this.
         self._session.trust_env = False
@@ -77,11 +83,13 @@ class Etcd:
                 presences[name.removeprefix("instances/")] = from_json(Presence, data)
         return attrs.evolve(view, presences=presences)
 
-    def campaign(self, revision: int, record: GroupRecord, instance: str, lease: int) -> None:
+    def campaign(
+        self, revision: int, record: GroupRecord, instance: str, lease: int, replaces: int = 0
+    ) -> None:
         self._transact(
             [
                 self._condition("record", "MOD", mod_revision=revision),
-                self._condition("active", "LEASE", lease=0),
+                self._condition("active", "LEASE", lease=replaces),
             ],
             [self._put("record", attrs.asdict(record)), self._put("active", instance, lease)],
         )
@@ -123,8 +131,14 @@ class Etcd:
         def token(client: Etcd3Client) -> Any:
             return client.post(client.get_url("/auth/authenticate"), json=self._login)["token"]
 
-        if self._login and _TOKEN not in self._session.headers:
-            self._set_token(self._endpoints.ask(functools.partial(self._attempt, token)))
+        if self._login and self._has_accounts and _TOKEN not in self._session.headers:
+            try:
+                self._set_token(self._endpoints.ask(functools.partial(self._attempt, token)))
+            except Unreachable as error:
+                if _NO_ACCOUNTS not in str(error):
+                    raise
+                log.warning("etcd has no accounts, so --ha-etcd-user is used once it has some")
+                self._has_accounts = False
 
     def _set_token(self, token: str) -> None:
         # The headers are replaced whole, since other threads may be reading them.
@@ -142,6 +156,7 @@ class Etcd:
             # A token ends with age, with a restart of etcd, and with a change to its accounts.
             if "auth" in detail or "user name is empty" in detail:
                 self._set_token("")
+                self._has_accounts = True
             raise Unreachable(f"etcd at {client.base_url} failed: {detail[:300]}") from error
 
     def _transact(self, conditions: list[Any], changes: list[Any]) -> bool:

@@ -6,20 +6,27 @@ from __future__ import annotations
 from typing import Final
 
 from parleymq.swiftlets.kernel.clock import Clock
-from parleymq.swiftlets.kernel.turn import REFUSE, SEND, WAIT, OutputGate
+from parleymq.swiftlets.kernel.turn import HOLD_CLIENTS, REFUSE, SEND, WAIT, OutputGate
 
-_FOREVER_MS: Final = 1 << 60
+FOREVER_MS: Final = 1 << 60
 
 
 class LeaseFence(OutputGate):
-    """Output waits while the lease is overdue, and is refused once the instance steps down."""
+    """Output waits while the lease is overdue, and is refused once the instance steps down.
+
+    While only a short lease is overdue, the links to the standbys go on, since they renew it.
+    """
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._until_ms = _FOREVER_MS
+        self._until_ms = FOREVER_MS
+        self._clients_until_ms = FOREVER_MS
 
     def open_until(self, monotonic_ms: int) -> None:
         self._until_ms = monotonic_ms
+
+    def open_to_clients_until(self, monotonic_ms: int) -> None:
+        self._clients_until_ms = monotonic_ms
 
     def shut(self) -> None:
         self._until_ms = 0
@@ -28,4 +35,7 @@ class LeaseFence(OutputGate):
         if not self._until_ms:
             return REFUSE
         # The clock is read afresh, since the process may have been paused within the turn.
-        return SEND if self._clock.monotonic_ms() <= self._until_ms else WAIT
+        now_ms = self._clock.monotonic_ms()
+        if now_ms > self._until_ms:
+            return WAIT
+        return SEND if now_ms <= self._clients_until_ms else HOLD_CLIENTS

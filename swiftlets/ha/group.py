@@ -40,6 +40,8 @@ class GroupRecord:
     election_id: str = ""
     """This is random for each election, since after a restore an epoch can be won again."""
     roster: Roster = ()
+    generation: int = 0
+    """This rises with each election, and whenever the active cancels its short leases."""
 
     def source(self, active: str) -> Source:
         return self.epoch, active + self.election_id
@@ -60,6 +62,8 @@ class Presence:
     """A candidate's heartbeat, needed because a restored etcd lists instances that are gone."""
     follows_since: int = 0
     """The first epoch whose active it followed in this run."""
+    short_lease_ended: int = 0
+    """The generation in which the short lease that it gave the active has run out."""
     damage_found: int = 0
     set_aside: tuple[str, ...] = ()
     """The names of the files in which it has set commits aside."""
@@ -92,8 +96,13 @@ class CoordinationService(Protocol):
 
     def read(self) -> GroupView: ...
 
-    def campaign(self, revision: int, record: GroupRecord, instance: str, lease: int) -> None:
-        """Write the record and become active, if none is and the record has that revision."""
+    def campaign(
+        self, revision: int, record: GroupRecord, instance: str, lease: int, replaces: int = 0
+    ) -> None:
+        """Write the record and become active, if the record has that revision.
+
+        The present active must hold the lease `replaces`. With 0, there must be none.
+        """
 
     def amend(self, revision: int, record: GroupRecord, lease: int) -> bool:
         """Write the record, if it has that revision and the active holds this lease."""

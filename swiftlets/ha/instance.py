@@ -58,7 +58,7 @@ class Instance:
         """Whether it follows the active, and a recent reading has it in the in-sync set."""
         record, is_recent = self.view.record, self._turn.monotonic_ms() <= self._leased_until_ms
         is_member = record is not None and self.id in record.members
-        return is_member and is_recent and self.standby.is_following()
+        return is_member and is_recent and self.standby.follower.is_following()
 
     def promote(self) -> Contents:
         """Make the copy this instance's own log. This blocks, and may run on another thread."""
@@ -68,6 +68,8 @@ class Instance:
         if self.won.epoch > self.standby.identity.epoch + 1:
             # An active that this log knows nothing of may have delivered any message.
             invalidate_watermarks(contents)
+        # A backup that was forced on a lost group is that group's from now on.
+        self.standby.identity.group = self.won.id
         self.standby.history.lead(self.won, self.view.revision, inherited_end)
         self.standby.identity.epoch, self.standby.identity.founding = self.won.epoch, False
         self.standby.identity.save()
@@ -84,9 +86,9 @@ class Instance:
     def stop(self) -> None:
         self._ticker.cancel()
         self.poller.stop()
-        if self.standby.link is not None:
-            self.standby.link.fail(ConnectionForced("the standby is stopping"))
-        self.standby.unfollow()
+        if self.standby.follower.link is not None:
+            self.standby.follower.link.fail(ConnectionForced("the standby is stopping"))
+        self.standby.follower.unfollow()
 
     def _prepare(self) -> tuple[str, Presence, Change | None]:
         if self.won is None:
@@ -131,19 +133,22 @@ class Instance:
             self._serve_until(min(self._valid_until_ms, self._turn.monotonic_ms() - 1))
             self.poller.poll_soon()
         elif not is_elected and self.won is not None:
-            self._owner.step_down("its lease has ended")
+            is_replaced = bool(view.active) and view.active != self.id
+            self._owner.step_down("another was elected" if is_replaced else "its lease has ended")
         elif not is_elected:
             self._stand_by(view)
         else:
             self._serve_until(max(result.valid_until_ms, self.renewed_until_ms))
             if self.won is None:
-                self.standby.unfollow()
+                self.standby.follower.unfollow()
                 self.won = view.record
                 self._owner.elected()
             elif self.active is not None and self.active.is_cut_off(view):
                 self._owner.step_down("no standby reaches it")
-            elif self.active is not None and result.outcome is not None:
-                self.active.amended(*result.outcome)
+            elif self.active is not None:
+                self.active.note_view(view)
+                if result.outcome is not None:
+                    self.active.amended(*result.outcome)
 
     def _serve_until(self, time_ms: int) -> None:
         self._valid_until_ms = time_ms
@@ -154,14 +159,14 @@ class Instance:
             self.standby.seen(view)
         except OSError as error:
             self._owner.fail(f"the data folder cannot be written: {error}")
-        if self.standby.needs_fast_polls:
+        if self.standby.needs_fast_polls():
             self.poller.poll_soon()
 
     def _tick(self) -> None:
         self.standby.continuity.tick(self._turn.monotonic_ms())
         if self.won is None:
             self.standby.tick(TICK_MS)
-            if self.standby.needs_fast_polls:
+            if self.standby.needs_fast_polls():
                 self.poller.poll_soon()
             return
         if self.renewed_until_ms > self._valid_until_ms:

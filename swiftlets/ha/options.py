@@ -25,6 +25,9 @@ class InstanceOwner(Protocol):
     def may_serve_until(self, time_ms: int) -> None:
         """Past this monotonic time, output must wait for a later call or for `step_down`."""
 
+    def may_serve_clients_until(self, time_ms: int) -> None:
+        """Past this monotonic time, only the standbys may be sent anything, until a later call."""
+
     def shortage_changed(self, reason: str) -> None: ...
 
     def step_down(self, reason: str) -> None:

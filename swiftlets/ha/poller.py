@@ -154,7 +154,7 @@ class EtcdPoller:
         if error is not None and not self._failing:
             log.warning("%s", error, exc_info=None if isinstance(error, Unreachable) else error)
         elif error is None and self._failing:
-            log.info("etcd answers again")
+            log.info("the election's service answers again")
         self._failing = error is not None
         try:
             if result is not None:

@@ -9,16 +9,19 @@ MAX_DOWN: Final = 32
 
 
 def next_roster(view: GroupView, removed: Collection[str]) -> Roster:
-    """Return the instances that run, and then those that are down, the latest first.
+    """Return the instances that run and have been in sync, then those that are down, latest first.
 
-    An instance that is down is dropped once it is removed, or another runs at its address, as
+    An instance that is down is dropped once it is removed, or another has joined at its address, as
     after a disk was replaced.
     """
-    running = sorted((id, presence.address) for id, presence in view.presences.items())
-    addresses = {address for _, address in running}
+    if view.record is None:
+        return ()
+    before = dict(view.record.roster)
+    joined = view.presences.keys() & {*before, *view.record.members}
+    running = {id: view.presences[id].address for id in sorted(joined)}
     down = [
         (id, address)
-        for id, address in (view.record.roster if view.record else ())
-        if id not in view.presences and id not in removed and address not in addresses
+        for id, address in before.items()
+        if id not in running and id not in removed and address not in running.values()
     ]
-    return (*running, *down[:MAX_DOWN])
+    return (*running.items(), *down[:MAX_DOWN])

@@ -58,6 +58,7 @@ class Runner:
         kernel.turn.add_output_gate(self._fence)
         self._elected = asyncio.Event()
         self._dialling: asyncio.Task[None] | None = None
+        self._dial_problem = ""
         self._stepping_down = False
         self._wiring: ActiveWiring | None = None
         self._renewal: StartRenewal | None = None
@@ -120,6 +121,9 @@ class Runner:
         if not self._stepping_down:
             self._fence.open_until(time_ms)
 
+    def may_serve_clients_until(self, time_ms: int) -> None:
+        self._fence.open_to_clients_until(time_ms)
+
     def shortage_changed(self, reason: str) -> None:
         self._storage.space.block_for(reason)
 
@@ -178,12 +182,18 @@ class Runner:
             host, port = Url.parse(f"smqp://{address}").hosts[0]
             await self._net.dial_native(host, port, self._tls, self._stacks(FAMILY, True), make)
         except (OSError, NegotiationError, UrlError) as error:
-            log.info("cannot reach the active at %s: %s", address, error or "timed out")
-            self.instance.standby.dial_failed()
+            # Dials follow each other quickly, so a problem is logged only when it changes.
+            problem = f"cannot reach the active at {address}: {str(error) or 'timed out'}"
+            if problem != self._dial_problem:
+                self._dial_problem = problem
+                log.info("%s", problem)
+            self.instance.standby.follower.dial_failed()
+        else:
+            self._dial_problem = ""
 
     def _share(self) -> None:
         assert self.instance is not None
-        link = self.instance.standby.link
+        link = self.instance.standby.follower.link
         if self._wiring and self._renewal and self._kernel.is_serving():
             self._renewal.end()
             self._wiring.share_counters()

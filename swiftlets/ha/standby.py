@@ -1,17 +1,12 @@
 """An instance that is not active: joins or founds the group, follows, and stands for election."""
 
 import contextlib
-import functools
 import logging
 import secrets
-from typing import Any, Final
+from typing import Final
 
 import attrs
 
-from parleymq.stacks.model.errors import PreconditionFailed
-from parleymq.stacks.model.ports.wire import Endpoint, Wire
-from parleymq.stacks.smqpha.engine.features import LOG_FAMILY
-from parleymq.stacks.smqpha.engine.link import HaLinkEnd, StandbyEnd, Tunnel, TunnelWire
 from parleymq.swiftlets.store.disk import Disk
 
 from .continuity import Continuity
@@ -21,24 +16,25 @@ from .election import (
     has_other_candidate,
     has_witnesses,
     latest_epoch,
+    may_replace_active,
     next_record,
     should_stand,
 )
+from .follower import Follower
 from .group import CoordinationService, GroupRecord, GroupView, Presence, Rank
 from .history import History
 from .identity import Identity
-from .log_receiver import LogReceiver
 from .options import InstanceOptions, InstanceOwner
 from .poller import Change
 from .truncation import Truncation
 
 log = logging.getLogger("parleymq.ha")
 
-_REDIAL_MS: Final = 200
 _FAST_POLLS_MS: Final = 5000
 _STEP_DOWN_PAUSE_MS: Final = 2000
 _INELIGIBLE_AFTER_MS: Final = 3000
 _AWAIT_RECLAIM_MS: Final = 1000
+_LEASE_MARGIN_MS: Final = 2000
 _BEAT_MS: Final = 100
 _SLOW_BEAT_MS: Final = 2000
 """Each `Presence.beat` stays in etcd's history, so they grow rarer when an election drags on."""
@@ -51,25 +47,22 @@ class Standby:
         self.copy = LogCopy(disk)
         self.continuity = Continuity(options)
         """After a step-down, the runner replaces this with the one from the previous run."""
-        self.link: HaLinkEnd | None = None
-        self.needs_fast_polls = False
-        """Something is about to happen, so etcd should be read often."""
         self._age_ms = 0
         """This is counted in ticks, so that a clock which is set back delays nothing."""
         self._folder = disk.folder
         self._truncation = Truncation(disk, self.identity, self.history, self.copy)
+        self.follower = Follower(
+            self.copy, self._truncation, options, owner, self._reached, self._leave
+        )
         self._options = options
         self._owner = owner
         self._campaign: Change | None = None
-        self._following_epoch = 0
-        self._followed_epoch = 0
-        self._follows_since = 0
         self._is_ineligible = False
         """This instance cannot be elected, so the others must not wait for it."""
-        self._redial_at_ms = 0
         self._fast_polls_from_ms = 0
         self._saw_active = False
         self._vacant_since_ms = 0
+        self._active_since_ms = 0
         self._stands_in = 0
         self._stands_since_ms = 0
         self._last_logged = ""
@@ -79,17 +72,17 @@ class Standby:
     def rank(self) -> Rank:
         return self.identity.epoch, self.copy.end()
 
-    def is_following(self) -> bool:
-        """Whether its link is open, and it has copied the log into the active's epoch."""
-        is_linked = self.link is not None and self.link.is_open
-        return is_linked and self._followed_epoch == self._following_epoch
+    def needs_fast_polls(self) -> bool:
+        """Whether something is about to happen, so that the group should be read often."""
+        quiet_ms = min(self._age_ms - self._fast_polls_from_ms, self.follower.unlinked_ms)
+        return not self.follower.is_linked() and quiet_ms < _FAST_POLLS_MS
 
     def presence(self) -> Presence:
         """Return what this instance says of itself, as a standby or as the active."""
         return Presence(
             address=self._options.address,
             release=self._options.release,
-            follows_since=self._follows_since,
+            follows_since=self.follower.first_epoch,
             damage_found=self.identity.damage_found,
             set_aside=self._truncation.files(),
         )
@@ -102,52 +95,48 @@ class Standby:
             is_recent = self._age_ms < self._stands_since_ms + _FAST_POLLS_MS
             beat = 1 + self._age_ms - self._age_ms % (_BEAT_MS if is_recent else _SLOW_BEAT_MS)
             presence = attrs.evolve(
-                presence, stands_in=self._stands_in, rank=self.rank(), willing=willing, beat=beat
+                presence,
+                stands_in=self._stands_in,
+                rank=self.rank(),
+                willing=willing,
+                beat=beat,
+                short_lease_ended=self.follower.short_lease_ended(),
             )
         campaign, self._campaign = self._campaign, None
-        return presence, campaign
+        return presence, None if self.follower.link else campaign
 
     def seen(self, view: GroupView) -> None:
         record = view.record
         if self._saw_active:
             self._vacant_since_ms = self._age_ms
+        else:
+            self._active_since_ms = self._age_ms
         self._saw_active = bool(view.active)
         if not view.active and self._awaits_reclaim():
             return
-        if record is None or not view.active or record.epoch != self._following_epoch:
-            self.unfollow()
+        if record is None or not view.active or record.epoch != self.follower.epoch:
+            self.follower.unfollow()
         if record is None:
             self._found_group(view)
-        elif self._belongs_to(record):
+        elif self._belongs_to(view, record):
             self._check_membership(record)
-            if self._hears_from_active() or (record.epoch, view.revision) > self.history.members_at:
+            is_news = (record.epoch, view.revision) > self.history.members_at
+            if is_news or self.follower.hears_from_active():
                 self.history.note_members(record, view.revision)
             if not view.active:
                 self._consider_standing(view, record)
+            elif self.follower.suspects_active():
+                self._consider_replacing(view, record)
+                self._follow(view, record)
             else:
                 self._stands_in, self._is_ineligible = 0, False
                 self._follow(view, record)
-        following = self.link is not None and self.link.is_open
-        self.needs_fast_polls = (
-            not following and self._age_ms < self._fast_polls_from_ms + _FAST_POLLS_MS
-        )
 
     def tick(self, elapsed_ms: int) -> None:
         self._age_ms += elapsed_ms
-        if self._hears_from_active():
+        if self.follower.hears_from_active():
             self.continuity.note_active()
-        if self.link is not None:
-            self.link.tick(elapsed_ms, self._options.timeout_ms)
-
-    def unfollow(self) -> None:
-        """Close the link. The old active gets no more acknowledgements, so confirms nothing new."""
-        link, self.link, self._following_epoch = self.link, None, 0
-        if link is not None:
-            self._fast_polls_from_ms = self._age_ms
-            link.wire.close()
-
-    def _hears_from_active(self) -> bool:
-        return self.link is not None and self.link.is_responsive() and self.is_following()
+        self.follower.tick(elapsed_ms)
 
     def _report_damage(self) -> None:
         log.error("the disk of instance %s may be failing: %s", self.identity.id, self.copy.damage)
@@ -159,7 +148,7 @@ class Standby:
     def _awaits_reclaim(self) -> bool:
         """Give an active that is still linked a moment to replace a lease that etcd has dropped."""
         is_recent = self._age_ms < self._vacant_since_ms + _AWAIT_RECLAIM_MS
-        return is_recent and self.link is not None and self.link.is_open
+        return is_recent and self.follower.is_linked()
 
     def _log_once(self, level: int, text: str) -> None:
         if text != self._last_logged:
@@ -169,10 +158,10 @@ class Standby:
     def _found_group(self, view: GroupView) -> None:
         identity = self.identity
         epoch = max(latest_epoch(view), identity.epoch)
-        if (epoch or (identity.group and not identity.founding)) and not self._is_forced():
+        if (epoch or (identity.group and not identity.founding)) and not self._is_forced(view):
             self._stands_in = identity.epoch
             self._log_once(
-                logging.WARNING, f"finds no record of its group in etcd; {self._how_to_force()}"
+                logging.WARNING, f"finds no record of its group; {self._how_to_force(view)}"
             )
             return
         identity.founding = identity.founding or not identity.group
@@ -184,11 +173,11 @@ class Standby:
             epoch=epoch + 1,
             members=(identity.id,),
             router=self._options.router,
-            forced_in=epoch + 1 if self._is_forced() else 0,
+            forced_in=epoch + 1 if self._is_forced(view) else 0,
         )
         self._stand_for_election(0, record)
 
-    def _belongs_to(self, record: GroupRecord) -> bool:
+    def _belongs_to(self, view: GroupView, record: GroupRecord) -> bool:
         identity = self.identity
         if record.router not in ("", self._options.router):
             self._owner.fail(
@@ -197,10 +186,7 @@ class Standby:
             )
             return False
         if identity.group != record.id and not self.copy.is_empty():
-            self._owner.fail(
-                f"{self._folder} holds data that this HA group never had;"
-                " give this instance an empty folder, or the group another name"
-            )
+            self._hold_foreign_data(view, record)
             return False
         if identity.group != record.id or identity.founding:
             if identity.group != record.id:
@@ -210,8 +196,21 @@ class Standby:
             identity.save()
         return True
 
+    def _hold_foreign_data(self, view: GroupView, record: GroupRecord) -> None:
+        """Refuse data that is not the group's, unless it may be the backup of a lost group."""
+        # An active that was lost a moment ago is listed until its lease ends.
+        lease_ms = 1000 * self._options.lease_seconds + _LEASE_MARGIN_MS
+        if self.identity.group or self._age_ms > self._active_since_ms + lease_ms:
+            self._owner.fail(
+                f"{self._folder} holds data that this HA group never had;"
+                " give this instance an empty folder, or the group another name"
+            )
+        elif not view.active:
+            self._consider_standing(view, record)
+
     def _check_membership(self, record: GroupRecord) -> None:
-        if self.identity.id not in record.members or self._followed_epoch or self.link is not None:
+        has_followed = self.follower.reached_epoch or self.follower.link
+        if self.identity.id not in record.members or has_followed:
             return
         # The only member has nobody to copy from, and its store reports damage as any does.
         if self.copy.problem and len(record.members) > 1:
@@ -224,85 +223,59 @@ class Standby:
         self.identity.renew()
 
     def _follow(self, view: GroupView, record: GroupRecord) -> None:
-        presence = view.presences.get(view.active)
-        if self.link is not None or presence is None:
-            return
+        me, presence = self.identity.id, view.presences.get(view.active)
         # An active with this id elsewhere is the original of this folder, and will refuse the id.
-        if view.active == self.identity.id and presence.address == self._options.address:
+        if presence is None or (view.active == me and presence.address == self._options.address):
             return
-        if self._following_epoch != record.epoch or self._age_ms >= self._redial_at_ms:
-            self._following_epoch = record.epoch
-            self._redial_at_ms = self._age_ms + self._options.timeout_ms // 2
-            self._log_once(
-                logging.INFO, f"stands by for {presence.address} in epoch {record.epoch}"
-            )
-            self._owner.dial(presence.address, functools.partial(self._connected, view))
-
-    def dial_failed(self) -> None:
-        self._redial_at_ms = self._age_ms + _REDIAL_MS
-
-    def _connected(self, view: GroupView, wire: Wire, stack: Any) -> Endpoint:
-        options, record = self._options, view.record
-        assert record is not None
-        make_receiver = functools.partial(self._make_log_receiver, view, record)
-        log_tunnel = Tunnel(options.offered_log_stacks, make_receiver, True)
-        tunnels = {LOG_FAMILY: log_tunnel, **options.standby_tunnels}
-        secret = options.secret or record.secret
-        link = StandbyEnd(wire, stack, tunnels, self.identity.id, record.epoch, secret)
-        if self.link is not None or self._following_epoch != record.epoch:
-            wire.close()
-        else:
-            self.link, link.on_lost = link, self._link_lost
-        return link
-
-    def _make_log_receiver(
-        self, view: GroupView, record: GroupRecord, wire: TunnelWire, stack: Any
-    ) -> Endpoint:
-        keep = functools.partial(self._truncation.keep, view, record)
-        reached = functools.partial(self._reached, record.epoch)
-        return LogReceiver(wire, stack, self.copy, keep, reached, self._owner.fail)
+        if not self.follower.is_linked():
+            text = f"stands by for {presence.address} in epoch {record.epoch}"
+            self._log_once(logging.INFO, text)
+        self.follower.follow(me, view, record.epoch)
 
     def _reached(self, epoch: int) -> None:
-        self._followed_epoch, self._follows_since = epoch, self._follows_since or epoch
         self.continuity.note_active()
         if self.identity.epoch != epoch:
             self.identity.epoch = epoch
             self.identity.save()
 
-    def _link_lost(self, link: HaLinkEnd) -> None:
-        if link is self.link:
-            self.link, self._fast_polls_from_ms, self.needs_fast_polls = None, self._age_ms, True
-            self.dial_failed()
-            if isinstance(link.error, PreconditionFailed) and link.wires:
-                self._leave(str(link.error))
+    def _consider_replacing(self, view: GroupView, record: GroupRecord) -> None:
+        self._become_candidate(record)
+        if may_replace_active(view, self.follower.short_lease_ended()):
+            others = {id: each for id, each in view.presences.items() if id != view.active}
+            self._consider_standing(attrs.evolve(view, presences=others), record)
 
-    def _consider_standing(self, view: GroupView, record: GroupRecord) -> None:
-        me = self.identity.id
+    def _become_candidate(self, record: GroupRecord) -> None:
         if self._stands_in != record.epoch:
             self._stands_in = record.epoch
             self._stands_since_ms = self._fast_polls_from_ms = self._age_ms
+
+    def _consider_standing(self, view: GroupView, record: GroupRecord) -> None:
+        me = self.identity.id
+        self._become_candidate(record)
         waited_ms = self._age_ms - self._stands_since_ms
         epoch = max(latest_epoch(view), self.identity.epoch, self.history.members_at[0])
         if epoch > record.epoch:
-            obstacle = f"finds etcd set back from epoch {epoch} to {record.epoch}"
+            obstacle = f"finds its group set back from epoch {epoch} to {record.epoch}"
         else:
             obstacle = self._obstacle(view, record)
         self._is_ineligible = bool(obstacle) and waited_ms >= _INELIGIBLE_AFTER_MS
         if not obstacle:
-            if should_stand(view, me, waited_ms, self._followed_epoch == record.epoch):
+            if should_stand(view, me, waited_ms, self.follower.reached_epoch == record.epoch):
                 log_end = (self.history.source, self.copy.end())
                 elected = next_record(view, me, self._options.min_copies, *log_end)
-                self._stand_for_election(view.revision, elected)
+                self._stand_for_election(view.revision, elected, view.active_lease)
         elif self._is_ineligible and (epoch > record.epoch or not has_other_candidate(view, me)):
-            if self._is_forced():
+            if self._is_forced(view):
                 forced = forced_record(record, me, max(epoch, record.epoch) + 1)
                 self._stand_for_election(view.revision, forced)
             else:
-                self._log_once(logging.WARNING, f"{obstacle}; {self._how_to_force()}")
+                self._log_once(logging.WARNING, f"{obstacle}; {self._how_to_force(view)}")
 
     def _obstacle(self, view: GroupView, record: GroupRecord) -> str:
         """Return why this instance must not be elected, or "" if it may be."""
         me, history = self.identity.id, self.history
+        if self.identity.group != record.id:
+            return "holds data from outside its group, such as a backup, and no member is active"
         living = self.continuity.without_stale_presences(view, me)
         is_set_back = history.members_at > (record.epoch, view.revision)
         for members in [record.members, history.members] if is_set_back else [record.members]:
@@ -314,21 +287,36 @@ class Standby:
                 return f"waits for {others} to show that its folder is up to date"
         return ""
 
-    def _is_forced(self) -> bool:
+    def _is_forced(self, view: GroupView) -> bool:
         """Return whether `--ha-force` applies. It lapses once the instance has been in a group."""
-        has_been_in_group = self._followed_epoch or self._options.stepped_down
-        return self._options.force == self.identity.id and not has_been_in_group
+        has_been_in_group = self.follower.reached_epoch or self._options.stepped_down
+        is_named = self._options.force == self.identity.id
+        return is_named and not has_been_in_group and not self._others_with_data(view)
 
-    def _how_to_force(self) -> str:
+    def _others_with_data(self, view: GroupView) -> list[str]:
+        """Return the candidates that have data, if this instance has none."""
+        with_data = sorted(id for id, presence in view.presences.items() if presence.rank[1])
+        return with_data if self.copy.is_empty() else []
+
+    def _how_to_force(self, view: GroupView) -> str:
+        force = f"--ha-force {self.identity.id}"
+        if others := self._others_with_data(view):
+            return f"its folder is empty, so see the log of {' or '.join(others)}, which has data"
+        if self.copy.is_empty():
+            return (
+                "its folder is empty: if every folder is lost, put a backup in one with"
+                f" `parleymq restore`. Without that, {force} would start the group with NO data"
+            )
         position = "-".join(map(str, self.rank()))
-        return f"it has come to {position}, and --ha-force {self.identity.id} would make it active"
+        return f"it has come to {position}, and {force} would make it active"
 
-    def _stand_for_election(self, revision: int, record: GroupRecord) -> None:
-        record = attrs.evolve(record, election_id=secrets.token_hex(8))
+    def _stand_for_election(self, revision: int, record: GroupRecord, replaces: int = 0) -> None:
+        generation = record.generation + 1
+        record = attrs.evolve(record, election_id=secrets.token_hex(8), generation=generation)
         me = self.identity.id
 
         def campaign(coordinator: CoordinationService, view: GroupView, lease: int) -> None:
-            coordinator.campaign(revision, record, me, lease)
+            coordinator.campaign(revision, record, me, lease, replaces)
 
         self._campaign = campaign
         self._fast_polls_from_ms = self._age_ms

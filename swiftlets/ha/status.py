@@ -26,7 +26,8 @@ class InstanceStatus:
 
 def describe_instances(active: Active, view: GroupView) -> dict[str, InstanceStatus]:
     """Return each instance that runs, is down, or is in the in-sync set, by id."""
-    in_sync, addresses = active.in_sync, dict(active.roster(view))
+    in_sync = active.in_sync
+    addresses = dict(active.roster(view)) | {id: p.address for id, p in view.presences.items()}
     statuses = {}
     for id in sorted(in_sync.members | in_sync.senders.keys() | addresses.keys()):
         presence, sender = view.presences.get(id), in_sync.senders.get(id)

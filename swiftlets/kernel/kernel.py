@@ -19,7 +19,7 @@ from .logs import configure_log
 from .reloader import Reloader
 from .scheduler import Scheduler
 from .settings import ConfigError, setting
-from .turn import SEND, Turn
+from .turn import WAIT, Turn
 
 log = logging.getLogger("parleymq.kernel")
 
@@ -203,7 +203,7 @@ class Kernel:
         """Whether every Swiftlet runs, and clients may use them."""
         ending = self.stopping.is_set() or self._restarting.is_set()
         started = len(self._started) == len(self.swiftlets)
-        return started and self.turn.output_verdict() == SEND and not ending
+        return started and self.turn.output_verdict() < WAIT and not ending
 
     def ready(self) -> None:
         """Announce that every listener accepts connections. Only the first call counts."""

@@ -28,8 +28,10 @@ OUTPUT: Final = 2
 
 # The verdicts of an output gate, from the mildest to the strictest.
 SEND: Final = 0
-WAIT: Final = 1
-REFUSE: Final = 2
+HOLD_CLIENTS: Final = 1
+"""This is WAIT, except for the links to HA standbys."""
+WAIT: Final = 2
+REFUSE: Final = 3
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)

@@ -10,7 +10,15 @@ from typing import Any, Final, Protocol
 from parleymq.stacks.model.errors import InternalError, ParleyError
 from parleymq.stacks.model.ports.wire import Endpoint, Wire
 from parleymq.swiftlets.kernel.logs import limited_log
-from parleymq.swiftlets.kernel.turn import OUTPUT, REFUSE, WAIT, CallbackTask, Task, Turn
+from parleymq.swiftlets.kernel.turn import (
+    HOLD_CLIENTS,
+    OUTPUT,
+    REFUSE,
+    WAIT,
+    CallbackTask,
+    Task,
+    Turn,
+)
 
 from .busy_poll import BusyPoll
 from .handshake_limiter import HandshakeLimiter
@@ -83,6 +91,7 @@ class Connection(Wire):
         self._is_output_closed = False
         self._written_while_unread = 0
         self._is_established = False
+        self._is_replication = False
         self._has_logged_close = False
         self._has_crashed = False
         self._deadline_in_ms = handshake_ms
@@ -174,6 +183,10 @@ class Connection(Wire):
         """Feed this endpoint from now on."""
         self.endpoint = endpoint
 
+    def mark_as_replication(self) -> None:
+        """Let this connection write while an output gate holds the clients back."""
+        self._is_replication = True
+
     def add_tap(self, tap: TrafficObserver) -> None:
         self.taps = (*self.taps, tap)
 
@@ -255,7 +268,7 @@ class Connection(Wire):
         if verdict == REFUSE:
             self._transport.abort()
             return
-        if verdict == WAIT:
+        if verdict == WAIT or (verdict == HOLD_CLIENTS and not self._is_replication):
             self._writes.retry_in(_GATE_RETRY_MS)
             return
         size = self.out.size()

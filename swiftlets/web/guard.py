@@ -1,5 +1,6 @@
 """Checks every request, so that no other site can use a browser's login to drive the router."""
 
+import asyncio
 import functools
 import ipaddress
 import urllib.parse
@@ -11,6 +12,7 @@ from aiohttp import hdrs, web
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.kernel.logs import limited_log
+from parleymq.swiftlets.kernel.turn import HOLD_CLIENTS, SEND
 
 from . import health
 from .connection_limiter import ConnectionLimiter
@@ -20,6 +22,7 @@ log = limited_log("web")
 
 Answer = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
+_HOLD_SECONDS: Final = 5
 _HEADERS: Final = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self';"
@@ -52,6 +55,8 @@ def guarded(
                 if request.path != "/metrics":
                     require_serving(kernel)
             response = await handler(request)
+            if kernel.turn.output_verdict() == HOLD_CLIENTS:
+                await _await_output(kernel)
         except Refusal as refusal:
             response = refusal.response()
         except ParleyError as error:
@@ -75,6 +80,15 @@ def guarded(
 def require_serving(kernel: Kernel) -> None:
     if not kernel.is_serving():
         raise Refusal(503, "this instance stands by, or is starting or stopping")
+
+
+async def _await_output(kernel: Kernel) -> None:
+    """Hold an answer back while another HA instance may have taken over."""
+    for _ in range(_HOLD_SECONDS * 100):
+        await asyncio.sleep(0.01)
+        if kernel.turn.output_verdict() == SEND:
+            return
+    raise Refusal(503, "this instance cannot tell whether it is still the active")
 
 
 def _name(host: str) -> str:

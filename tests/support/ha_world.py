@@ -12,7 +12,10 @@ from pathlib import Path
 
 from parleymq.stacks.model.message import NATIVE, Message, address_of
 from parleymq.stacks.model.ports.wire import Wire
-from parleymq.stacks.smqpha.engine.features import FAMILY, LOG_FAMILY
+from parleymq.stacks.smqpha.engine.features import FAMILY, LOG_FAMILY, STATE_FAMILY
+from parleymq.stacks.smqpha.engine.link import Tunnel
+from parleymq.stacks.smqpha.engine.state import StateEnd
+from parleymq.swiftlets.ha.fence import LeaseFence
 from parleymq.swiftlets.ha.group import GroupView, Unreachable
 from parleymq.swiftlets.ha.instance import Instance
 from parleymq.swiftlets.ha.kubernetes.election import KubernetesElection
@@ -20,7 +23,7 @@ from parleymq.swiftlets.ha.options import InstanceOptions
 from parleymq.swiftlets.ha.standby import Standby
 from parleymq.swiftlets.kernel.clock import Clock
 from parleymq.swiftlets.kernel.scheduler import Scheduler
-from parleymq.swiftlets.kernel.turn import OUTPUT, CallbackTask, Turn
+from parleymq.swiftlets.kernel.turn import OUTPUT, SEND, CallbackTask, Turn
 from parleymq.swiftlets.store.blocks import BlockReader
 from parleymq.swiftlets.store.errors import StoreError
 from parleymq.swiftlets.store.swiftlet import StoreSettings, StoreSwiftlet
@@ -90,8 +93,9 @@ class Etcd:
         known = {"record": self.record, "revision": self.revision, "presences": presences}
         return GroupView(active=active, active_lease=lease, **known)
 
-    def campaign(self, revision, record, instance, lease):
-        if revision == self.revision and not self.active and lease in self.leases:
+    def campaign(self, revision, record, instance, lease, replaces=0):
+        is_expected = (revision, replaces) == (self.revision, self.read().active_lease)
+        if is_expected and lease in self.leases:
             self.record, self.revision, self.active = record, revision + 1, (instance, lease)
 
     def amend(self, revision, record, lease):
@@ -189,6 +193,9 @@ class Pipe(Wire):
     def now_ms(self):
         return self.life.now_ms()
 
+    def monotonic_ms(self):
+        return self.life.monotonic_ms()
+
     def wrote(self):
         self.turn.schedule(self._output, OUTPUT)
 
@@ -231,7 +238,7 @@ class Node:
         self.held = None
         self.force = ""
         self.clock_offset_ms = 0
-        self.isolated = self.without_etcd = False
+        self.isolated = self.without_etcd = self.is_rejected = False
         self.life = None
         self.start()
 
@@ -242,9 +249,14 @@ class Node:
     def start(self, stepped_down=False):
         self.life = Life(self)
         self.turn = Turn(self.life)
-        self.pipes, self.storage = [], None
+        self.pipes, self.storage, self.is_stepping_down = [], None, False
         self.release = self.world.random.choice(self.world.releases)
         stacks = [s for s in REGISTRY.stacks(LOG_FAMILY) if s.version <= self.release]
+        self.fence = LeaseFence(self.life)
+        # Without the state tunnel, an instance has no short leases, like one of release 0.1.0.
+        state = Tunnel(REGISTRY.stacks(STATE_FAMILY), lambda *both: StateEnd(*both, {}))
+        is_old = self.world.random.random() < self.world.share_without_short_lease
+        tunnels = {} if is_old else {STATE_FAMILY: state}
         options = InstanceOptions(
             address=self.name,
             release=self.release,
@@ -253,6 +265,8 @@ class Node:
             force=self.force,
             served_log_stacks=stacks,
             offered_log_stacks=stacks,
+            active_tunnels=tunnels,
+            standby_tunnels=tunnels,
         )
         try:
             standby = Standby(self.disk, options, self)
@@ -273,6 +287,14 @@ class Node:
             pipe.transmit(None)
         self.pipes, self.storage = [], None
 
+    def reject(self, tells_active):
+        """A firewall or a proxy closes this standby's link, and refuses new ones."""
+        self.is_rejected = True
+        for pipe in self.pipes if self.instance.won is None else ():
+            if not tells_active:
+                pipe.arrives_at_ms = None
+            self.life.call_later(0, functools.partial(self.turn.call, pipe.close))
+
     def step_clock(self, step_ms):
         self.clock_offset_ms += step_ms
 
@@ -286,8 +308,10 @@ class Node:
 
     def dial(self, address, make):
         other = self.world.nodes[address]
-        if other.storage is None or other.held is not None or self.isolated or other.isolated:
-            self.instance.standby.dial_failed()
+        if self.isolated or other.isolated or (other.held is not None and not self.is_rejected):
+            return
+        if other.storage is None or self.is_rejected:
+            self.instance.standby.follower.dial_failed()
             return
         stack = [
             s for s in REGISTRY.stacks(FAMILY) if s.version <= min(self.release, other.release)
@@ -301,7 +325,11 @@ class Node:
         self.turn.call_later(self.world.random.randint(0, 300), self._take_over)
 
     def may_serve_until(self, time_ms):
-        """Not used: the invariant must hold without trusting any clock."""
+        """The fence guards only what is not stored. Confirms must be safe without any clock."""
+        self.fence.open_until(time_ms)
+
+    def may_serve_clients_until(self, time_ms):
+        self.fence.open_to_clients_until(time_ms)
 
     def shortage_changed(self, reason):
         pass
@@ -312,6 +340,7 @@ class Node:
             self.kill()
             self.start(stepped_down=True)
 
+        self.is_stepping_down = True
         self.life.call_later(self.world.random.randint(0, 200), restart)
 
     def fail(self, reason):
@@ -366,6 +395,8 @@ class Node:
             next(world.tokens),
             self.instance.won.epoch,
         )
+        if self.fence.verdict() == SEND and not self.is_stepping_down:
+            world.answered(epoch)
         if queue_index.ids().count > 40:
             with contextlib.suppress(StoreError):
                 for message in store.read(queue_index.ids(), 0, 3):
@@ -386,6 +417,7 @@ class World:
         self.etcd_failure_rate = self.random.choice([0, 0.02, 0.2])
         self.releases = [stack.version for stack in REGISTRY.stacks(FAMILY)]
         self.on_kubernetes = False
+        self.share_without_short_lease = self.random.choice([0, 0, 0.3])
         vars(self).update(fixed)
         self.tokens = itertools.count()
         self.confirmed, self.consumed = set(), set()
@@ -394,6 +426,8 @@ class World:
         self.may_set_aside = False
         """An active may lack confirmed messages, which others must then have set aside."""
         self.violations = []
+        self._answering = (0, 0)
+        """The latest epoch that has answered clients, and how often etcd had been restored then."""
         self._events, self._order = [], itertools.count()
         self.etcd = SimulatedKubernetes(self) if self.on_kubernetes else Etcd(self)
         self.nodes = {}
@@ -424,6 +458,14 @@ class World:
         if tokens != sorted(set(tokens)):
             self.violations.append(f"epoch {epoch} has messages twice or out of order")
 
+    def answered(self, epoch):
+        """An active delivers, or confirms what is not persistent, which no standby has to copy."""
+        latest, restores = self._answering
+        if epoch >= latest or restores != self.etcd.restores:
+            self._answering = (epoch, self.etcd.restores)
+        elif not self.may_set_aside:
+            self.violations.append(f"epoch {epoch} answered clients after epoch {latest} had")
+
     def confirm(self, epoch, token):
         self.confirmed.add(token)
         for later, tokens in () if self.may_set_aside else self.inherited.items():
@@ -445,7 +487,7 @@ class World:
 
     def heal(self):
         for node in self.nodes.values():
-            node.isolated = node.without_etcd = False
+            node.isolated = node.without_etcd = node.is_rejected = False
             node.disk.capacity = 2**40
             node.resume()
             if not node.running:
@@ -474,6 +516,7 @@ class World:
             [
                 *("kill", "power", "pause", "isolate", "etcd", "no etcd", "full", "blackout"),
                 *("disk", "etcd's leader", "clock", "restore", "restore", "force"),
+                *("kill", "reject", "reject"),
             ]
         )
         if fault in ("kill", "power", "blackout"):
@@ -483,6 +526,8 @@ class World:
                     victim.disk.lose_power(self.random)
         elif fault == "pause":
             node.pause()
+        elif fault == "reject":
+            self._reject_links(node)
         elif fault == "isolate":
             node.isolated = True
         elif fault in ("etcd", "no etcd"):
@@ -498,6 +543,16 @@ class World:
             self._spoil_disk(node)
         else:
             self._go_back(fault == "force")
+
+    def _reject_links(self, node):
+        """The standbys see all the signs of a dead active, which may also be slow or cut off."""
+        for other in self.nodes.values():
+            if other is not node and self.random.random() < 0.9:
+                other.reject(tells_active=self.random.random() < 0.5)
+        node.without_etcd |= self.random.random() < 0.5
+        if self.random.random() < 0.3:
+            node.pause()
+            self.later(self.random.randint(100, 900), node.resume)
 
     def _go_back(self, by_force):
         """One instance falls behind. Then etcd is restored, or that instance is forced."""

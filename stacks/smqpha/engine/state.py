@@ -1,6 +1,6 @@
 """The state tunnel, through which each side sets named values at the other."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from parleymq.stacks.kit.codec import Decoded
@@ -18,6 +18,14 @@ class StateEnd(TunnelEnd):
         theirs.clear()
         self.theirs = theirs
         self._shared: Mapping[str, Any] = {}
+        self._listeners: dict[str, Callable[[Any], None]] = {}
+
+    def listen(self, name: str, listener: Callable[[Any], None]) -> None:
+        """Pass each value of this name to the listener, instead of keeping it in `theirs`."""
+        self._listeners[name] = listener
+
+    def put(self, name: str, value: Any) -> None:
+        self.send("put", {"name": name, "value": value})
 
     def share(self, values: Mapping[str, Any]) -> None:
         """Send what has changed since the last call. A value that is gone is sent as None."""
@@ -28,13 +36,18 @@ class StateEnd(TunnelEnd):
             self.send("put_all", {"values": changes})
         else:
             for name, value in changes.items():
-                self.send("put", {"name": name, "value": value})
+                self.put(name, value)
+
+    def lost(self) -> None:
+        self._listeners.clear()
 
     def handle(self, frame: Decoded) -> None:
         fields = frame.fields
         values = fields["values"] if frame.name == "put_all" else {fields["name"]: fields["value"]}
         for name, value in values.items():
-            if value is None:
+            if name in self._listeners:
+                self._listeners[name](value)
+            elif value is None:
                 self.theirs.pop(name, None)
             else:
                 self.theirs[name] = value

@@ -117,9 +117,13 @@ class KubernetesElection:
             entries = self._get()
         return view_of(entries)
 
-    def campaign(self, revision: int, record: GroupRecord, instance: str, lease: int) -> None:
-        expected = {"revision": str(revision), "active": "", **self._holds(lease)}
-        self._change(expected, {"active": f"{lease} {instance}", **_next(revision, record)})
+    def campaign(
+        self, revision: int, record: GroupRecord, instance: str, lease: int, replaces: int = 0
+    ) -> None:
+        active = self._last_active if replaces else ""
+        if not replaces or active.startswith(f"{replaces} "):
+            expected = {"revision": str(revision), "active": active, **self._holds(lease)}
+            self._change(expected, {"active": f"{lease} {instance}", **_next(revision, record)})
 
     def amend(self, revision: int, record: GroupRecord, lease: int) -> bool:
         active = self._last_active

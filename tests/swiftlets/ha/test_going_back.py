@@ -82,7 +82,7 @@ def test_a_restored_etcd_elects_nobody_from_its_old_set(world, caplog):
     behind.without_etcd = False
     world.run(8000)
     assert active(world) is None
-    assert "finds etcd set back" in caplog.text
+    assert "finds its group set back" in caplog.text
     furthest.kill()
     furthest.force = furthest.instance.id
     furthest.start()

@@ -1,10 +1,18 @@
 import pytest
 
 from parleymq.swiftlets.ha.in_sync import InSyncSet
-from tests.support.ha_world import history
+from parleymq.swiftlets.kernel.turn import SEND
+from tests.support.ha_world import Node, World, history
 from tests.support.seeds import seeds
 
 SEEDS = seeds("SOAK_HA_HISTORIES", quick=10, long=150)
+
+
+def settled_world(seed, **fixed):
+    world = World(seed, min_copies=2, etcd_failure_rate=0, share_without_short_lease=0, **fixed)
+    assert world.run(20_000, world.is_settled)
+    world.run(1000)
+    return world
 
 
 @pytest.mark.parametrize("election", ["on etcd", "on Kubernetes"])
@@ -18,6 +26,61 @@ def test_the_checker_sees_a_member_that_is_not_waited_for(monkeypatch):
     monkeypatch.setattr(InSyncSet, "_awaited", lambda self: frozenset())
     found = (problem for seed in range(100) for problem in history(seed))
     assert any("confirmed" in problem for problem in found)
+
+
+@pytest.mark.parametrize("on_kubernetes", [False, True])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_killed_active_is_replaced_long_before_its_lease_ends(seed, on_kubernetes):
+    world = settled_world(seed, on_kubernetes=on_kubernetes)
+    world.active().kill()
+    before = len(world.confirmed)
+    # The simulation gives a new active up to 300 ms to start.
+    assert world.run(1200, lambda: len(world.confirmed) > before)
+    assert world.violations == []
+
+
+@pytest.mark.parametrize("standby_count", [1, 2])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_living_active_keeps_its_place_when_its_links_are_rejected(seed, standby_count):
+    world = settled_world(seed)
+    active, epoch = world.active(), world.etcd.record.epoch
+    standbys = [node for node in world.nodes.values() if node is not active]
+    for node in standbys[:standby_count]:
+        node.reject(tells_active=seed > 0)
+    world.run(1500)
+    world.heal()
+    assert world.run(5000, world.is_settled)
+    assert (world.etcd.record.epoch, world.violations) == (epoch, [])
+
+
+def test_a_hung_active_keeps_its_place_until_its_lease_ends():
+    world = settled_world(0)
+    world.active().pause()
+    epoch = world.etcd.record.epoch
+    assert not world.run(2500, lambda: world.etcd.record.epoch > epoch)
+
+
+def test_a_hung_standby_holds_clients_up_for_no_more_than_a_moment():
+    world = settled_world(0)
+    active = world.active()
+    next(node for node in world.nodes.values() if node is not active).pause()
+    world.run(500)
+    assert not world.run(3000, lambda: active.fence.verdict() != SEND)
+
+
+@pytest.mark.parametrize("is_fenced", [True, False])
+def test_an_active_that_is_wrongly_taken_for_dead_is_silent_by_then(monkeypatch, is_fenced):
+    if not is_fenced:
+        monkeypatch.setattr(Node, "may_serve_clients_until", lambda self, time_ms: None)
+    world = settled_world(0)
+    active = world.active()
+    active.without_etcd = True
+    for node in world.nodes.values():
+        if node is not active:
+            node.reject(tells_active=False)
+    world.run(1500)
+    assert world.etcd.record.epoch > active.instance.won.epoch and active.storage
+    assert any("answered clients" in problem for problem in world.violations) != is_fenced
 
 
 @pytest.mark.parametrize(
