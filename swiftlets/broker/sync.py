@@ -41,7 +41,7 @@ class SyncBarrier:
             self._scheduler.after_jobs(functools.partial(self._store.after_sync, self._now_safe))
         else:
             self._has_jobs = False
-            self._store.after_sync(self._now_safe)
+            self._publisher.enqueuer.after_sync(self._publisher, self._now_safe)
 
     def _now_safe(self) -> None:
         assert self._waiting is not None

@@ -117,7 +117,7 @@ class LogSender(TunnelEnd):
                 common = position_of(number, min(size, segment.size))
             elif number >= self._log.segments[0].number:
                 break
-        return common if common and described[0][0] <= self._store.oldest else 0
+        return common if common and described[0][0] <= self._store.committer.oldest else 0
 
     def _send_from_disk(self) -> bool:
         """Send a slice of commits, or send the next segment's header and return False."""

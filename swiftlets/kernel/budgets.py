@@ -10,6 +10,8 @@ from typing import Final
 
 from parleymq.stacks.model.ports.memory import MemoryAccount, MemoryTotal
 
+from .write_budget import DiskBudget, WriteBudget
+
 MOST_DEFAULT_BYTES: Final = 192 * 2**20
 """More gains little, since the system caches a backlog's files by itself."""
 LEAST_MEMORY_BYTES: Final = 8 * 2**20
@@ -66,3 +68,5 @@ class MemoryBudget:
 class Budgets:
     def __init__(self, memory_bytes: int) -> None:
         self.memory: Final = MemoryBudget(memory_bytes)
+        self.disk: Final = DiskBudget()
+        self.writes: Final = WriteBudget(self.memory.commits, self.disk)

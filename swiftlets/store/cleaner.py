@@ -178,7 +178,7 @@ class Cleaner:
         block.first, block.end, block.moved_runs = extent.first, extent.end, len(live)
         store.commit.add_block(block)
         for kind, number, first, end in live:
-            store.commit.add_run(kind, number, first, end, 0)
+            store.commit.add_run(kind, number, first, end)
         store.touch()
 
     def _retire(self) -> None:
@@ -193,7 +193,7 @@ class Cleaner:
                 return
             store.rewrite(kind, key)
             rewritten, size = rewritten + 1, size + value_bytes
-        store.oldest = max(store.oldest, oldest.number + 1)
+        store.committer.oldest = max(store.committer.oldest, oldest.number + 1)
         store.touch()
         store.after_sync(self._remove)
 

@@ -23,6 +23,8 @@ class Commit:
         self.changed = False
         self.urgent = False
         """The commit must be written in this turn, even while a sync runs."""
+        self.next_id = 0
+        self.oldest = 0
         self.waiters: list[Callable[[], None]] = []
         self.values: dict[tuple[str, str], bytes | None] = {}
         self.bulk_removals: list[IdSet] = []
@@ -48,19 +50,17 @@ class Commit:
         self._blocks.append(block)
         self._blocks_bytes += block.size
 
-    def add_run(
-        self, kind: int, queue_index_number: int, first: int, end: int, references: int
-    ) -> None:
-        """Record that a range of ids joins or leaves a queue index.
-
-        The catalog adds `references` to their reference counts.
-        """
+    def add_run(self, kind: int, queue_index_number: int, first: int, end: int) -> None:
+        """Record that a range of ids joins or leaves a queue index."""
         layout.write_run_entry(self._runs, kind, queue_index_number, first, end)
-        if references:
-            self._references.append((first, end, references))
+
+    def add_references(self, first: int, end: int, change: int) -> None:
+        """Have the catalog count more or fewer holders of these ids, once this is written."""
+        self._references.append((first, end, change))
 
     def merge(self, later: Commit) -> None:
         """Take over a later commit's changes. This one was packed, but could not be written."""
+        self.changed = self.changed or later.changed
         self.urgent = later.urgent
         self.waiters += later.waiters
         self.values.update(later.values)
@@ -79,11 +79,14 @@ class Commit:
                 return block
         return None
 
-    def pack(self) -> tuple[CommitHeader, list[bytes | memoryview]]:
-        """Return the header, which the caller completes, and the bytes that follow it."""
+    def finish(self) -> None:
+        """Call this once the commit takes no more changes."""
         if self._blocks:
             self._drop_consumed_blocks()
         self._close_block()
+
+    def pack(self) -> tuple[CommitHeader, list[bytes | memoryview]]:
+        """Return the header, which the log completes, and the bytes that follow it."""
         out = BytesWriter()
         parts: list[bytes | memoryview] = [b""]
         for block in self._blocks:
@@ -96,7 +99,9 @@ class Commit:
         for (value_kind, key), value in self.values.items():
             layout.write_value_entry(out, value_kind, key, value)
         index = parts[0] = out.getvalue()
-        return CommitHeader(len(index), self._blocks_bytes, crc32(index)), parts
+        header = CommitHeader(len(index), self._blocks_bytes, crc32(index))
+        header.next_id, header.oldest = self.next_id, self.oldest
+        return header, parts
 
     def update_catalog(self, catalog: Catalog, segment: Segment) -> None:
         """Tell the catalog of this commit, which has just been appended to the segment."""

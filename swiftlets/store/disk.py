@@ -18,6 +18,7 @@ _BALLAST: Final = "ballast"
 _NEW: Final = "segment.new"
 _STAGING: Final = "unfinished"
 _NONCE_BYTES: Final = 16
+_UNKNOWN_BYTES: Final = 2**50
 _BOOT_ID: Final = Path("/proc/sys/kernel/random/boot_id")
 _MAX_WRITE_PARTS: Final = os.sysconf("SC_IOV_MAX")
 
@@ -222,6 +223,9 @@ class Disk:
     def space(self) -> tuple[int, int]:
         """The free and the total bytes of the file system."""
         status = os.statvfs(self.folder)
+        if not status.f_blocks:
+            # Some network and FUSE mounts give no size. Only a write can find them full.
+            return _UNKNOWN_BYTES, _UNKNOWN_BYTES
         return status.f_bavail * status.f_frsize, status.f_blocks * status.f_frsize
 
     def hold_ballast(self, size: int) -> None:

@@ -8,6 +8,7 @@ from bisect import bisect_right
 from typing import Any, Final
 
 NONE: Final = -1
+ALL_IDS: Final = 1 << 60
 _COUNT_BITS: Final = 10
 _MAX_RUN: Final = 1 << _COUNT_BITS
 _PAGE_RUNS: Final = 512
@@ -86,7 +87,19 @@ class IdSet:
             gone.count += gone_end - gone_first
         return gone
 
-    def runs(self, first: int, end: int, limit: int = 1 << 60) -> list[tuple[int, int]]:
+    def copy(self, first: int, end: int) -> IdSet:
+        """Return the ids within a range as a set of their own. It is made by whole pages."""
+        self._close_open_run()
+        copy = IdSet()
+        low, high = self._page_of(first), self._page_of(end) + 1
+        copy._pages = [page[:] for page in self._pages[low:high]]
+        copy._firsts, copy._counts = self._firsts[low:high], self._counts[low:high]
+        copy.count = sum(copy._counts)
+        copy.remove(0, first)
+        copy.remove(end, ALL_IDS)
+        return copy
+
+    def runs(self, first: int, end: int, limit: int = ALL_IDS) -> list[tuple[int, int]]:
         """The runs within a range, in order, and no more than `limit` of them."""
         self._close_open_run()
         found: list[tuple[int, int]] = []
@@ -101,7 +114,7 @@ class IdSet:
 
     def next_from(self, id: int) -> int:
         """The least id that is at least this one, or NONE."""
-        found = self.runs(id, 1 << 60, 1)
+        found = self.runs(id, ALL_IDS, 1)
         return found[0][0] if found else NONE
 
     def _close_open_run(self) -> None:

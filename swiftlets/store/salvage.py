@@ -9,6 +9,7 @@ from typing import Final
 
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.values import unpack_value
+from parleymq.swiftlets.kernel.budgets import LEAST_MEMORY_BYTES, Budgets
 from parleymq.swiftlets.kernel.clock import LoopClock
 from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.turn import Turn
@@ -98,10 +99,9 @@ class _Writer:
         self._problem = ""
         empty = Contents()
         empty.next_id, empty.format = next_id, format
-        self.store = Store(
-            disk, self._turn, Scheduler(self._turn), empty, _SEGMENT_BYTES, self._fail
-        )
-        self.store.watcher = self._watch
+        scheduler, writes = Scheduler(self._turn), Budgets(LEAST_MEMORY_BYTES).writes
+        self.store = Store(disk, self._turn, scheduler, writes, empty, _SEGMENT_BYTES, self._fail)
+        self.store.committer.watcher = self._watch
 
     async def sync(self) -> None:
         self._synced_or_failed.clear()

@@ -10,7 +10,6 @@ from .log import is_disk_full, log
 from .store import Store
 
 _BALLAST_BYTES: Final = 4 * 1024 * 1024
-_MAX_UNWRITTEN_BYTES: Final = 32 * 1024 * 1024
 
 
 class SpaceGuard:
@@ -19,25 +18,32 @@ class SpaceGuard:
         """Why publishers are blocked. It is empty while they are not."""
         self.other_reason = ""
         """A reason from elsewhere, such as HA, to block publishers."""
-        self.short = False
-        """Free space is below the reserve."""
-        self.free_bytes = 0
         self._store = store
-        self._reserve_bytes = reserve_bytes
+        self._committer = store.committer
+        self._budget = store.writes.disk
+        self._budget.reserve_bytes = self._reserve_bytes = reserve_bytes
         self._least_ballast_bytes = min(_BALLAST_BYTES, reserve_bytes // 2)
         self._changed = changed
         self._ballast_bytes = 0
         self._measure_at_bytes = 0
 
+    @property
+    def short(self) -> bool:
+        return self._budget.short
+
+    @property
+    def free_bytes(self) -> int:
+        return self._budget.free_bytes
+
     def check(self) -> None:
         """Measure the disk only if space may have run out, which is cheap enough for every turn."""
         store = self._store
         if store.out_of_space:
-            self.short = True
+            self._budget.short = True
             self._ballast_bytes = 0
             store.disk.drop_ballast()
-        elif store.written_bytes + store.unwritten_bytes() >= self._measure_at_bytes or (
-            not self.short and self._lacks_ballast()
+        elif store.written_bytes + self._committer.unwritten_bytes() >= self._measure_at_bytes or (
+            not self._budget.short and self._lacks_ballast()
         ):
             self._measure()
         self._report()
@@ -53,29 +59,31 @@ class SpaceGuard:
 
     def _measure(self) -> None:
         store = self._store
-        self.free_bytes = store.disk.space()[0]
-        room = self.free_bytes - self._reserve_bytes - store.unwritten_bytes()
+        self._budget.free_bytes = store.disk.space()[0]
+        room = self._budget.free_bytes - self._reserve_bytes - self._committer.unwritten_bytes()
         # Once short, wait for a margin, so that publishers are not unblocked for one write at a
         # time.
-        self.short = store.out_of_space or room < (self._reserve_bytes // 8 if self.short else 0)
+        self._budget.short = store.out_of_space or room < (
+            self._reserve_bytes // 8 if self._budget.short else 0
+        )
         self._measure_at_bytes = store.written_bytes + max(
             room // 2, self._least_ballast_bytes // 8
         )
-        if not self.short and self._lacks_ballast():
+        if not self._budget.short and self._lacks_ballast():
             size = self._ballast_for(2 * self._commit_bytes())
             try:
                 store.disk.hold_ballast(size)
                 self._ballast_bytes = size
             except OSError as error:
                 store.disk.drop_ballast()
-                self.short = is_disk_full(error)
+                self._budget.short = is_disk_full(error)
                 # A file system that cannot set room aside is no reason to block publishers.
-                self._ballast_bytes = 0 if self.short else self._reserve_bytes
-                if not self.short:
+                self._ballast_bytes = 0 if self._budget.short else self._reserve_bytes
+                if not self._budget.short:
                     log.warning("%s can hold no ballast: %s", store.disk.folder, error)
 
     def _commit_bytes(self) -> int:
-        return max(self._store.largest_commit_bytes, self._store.unwritten_bytes())
+        return max(self._committer.largest_commit_bytes, self._committer.unwritten_bytes())
 
     def _ballast_for(self, commit_bytes: int) -> int:
         """Return the size of a ballast with room for a commit and for acknowledgements.
@@ -89,10 +97,11 @@ class SpaceGuard:
 
     def _report(self) -> None:
         reason = self.other_reason
-        if self.short:
+        if self._budget.short:
             reason = "low on disk space"
-        elif self._store.unwritten_bytes() > _MAX_UNWRITTEN_BYTES:
+        elif self._store.writes.is_behind():
             reason = "the disk is behind"
         if reason != self.reason:
             self.reason = reason
             self._changed(reason)
+            self._store.writes.wake()

@@ -6,169 +6,94 @@ Changes gather in memory and are written as one commit at the end of a turn, nev
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any, Final
 
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.values import pack_value, unpack_value
 from parleymq.swiftlets.kernel.scheduler import Scheduler
-from parleymq.swiftlets.kernel.turn import COMMIT, Task, Turn
+from parleymq.swiftlets.kernel.turn import Turn
+from parleymq.swiftlets.kernel.write_budget import WriteBudget
 
-from . import layout
 from .blocks import BlockReader
-from .bulk_removals import BulkRemovals
 from .commit import Commit, read_block
+from .committer import Committer
 from .disk import Disk
 from .errors import Damage, StoreError
 from .id_set import NONE, IdSet
-from .log import Log
+from .queue_index import QueueIndex as QueueIndex
 from .recovery import Contents, forget_value
 from .segments import read_extent
 
-_WRITE_DURING_SYNC_BYTES: Final = 1024 * 1024
-_AWAIT_CONSUMERS_BYTES: Final = 16 * 1024 * 1024
 _BACKED_UP_VALUES: Final = 2048
-_BULK_REMOVAL_IDS: Final = 4096
+_MOVE_OVERHEAD_BYTES: Final = 256
 
 
-class QueueIndex:
-    """The ids of the stored messages of one queue at one priority, delivered or not.
-
-    It has nothing to do with a commit's index, which lists what the commit changes.
-    """
-
-    def __init__(self, store: Store, number: int, ids: IdSet) -> None:
-        self.number = number
-        self._store: Final = store
-        self._ids: Final = ids
-        self._dirty = False
-        # Consecutive ids gather in these two runs, each of which becomes one entry of the commit.
-        self._add_first = 0
-        self._add_end = 0
-        self._add_durable = False
-        self._remove_first = 0
-        self._remove_end = 0
-
-    def add(self, message: Message, durable: bool) -> None:
-        """Add a message. Ids must rise. A message for several queues is written once."""
-        self._store.write(message)
-        message.stored = True
-        if message.id != self._add_end or durable != self._add_durable:
-            self._flush_added()
-            self._add_first = message.id
-            self._add_durable = durable
-        self._add_end = message.id + 1
-        if not self._dirty:
-            self._mark_dirty()
-
-    def remove(self, first: int, end: int) -> None:
-        if first != self._remove_end:
-            self._flush_removed()
-            self._remove_first = first
-        self._remove_end = end
-        if not self._dirty:
-            self._mark_dirty()
-
-    def ids(self) -> IdSet:
-        self._flush_removed()
-        return self._ids
-
-    def flush(self) -> None:
-        """Put the additions and removals that have gathered into the commit."""
-        self._dirty = False
-        self._flush_removed()
-
-    def _mark_dirty(self) -> None:
-        self._dirty = True
-        self._store.mark_dirty(self)
-
-    def _flush_added(self) -> None:
-        first, end = self._add_first, self._add_end
-        if end > first:
-            self._add_first = end
-            self._ids.add(first, end)
-            kind = layout.ADD if self._add_durable else layout.SPILL
-            self._store.commit.add_run(kind, self.number, first, end, 1)
-
-    def _flush_removed(self) -> None:
-        self._flush_added()
-        store, first, end = self._store, self._remove_first, self._remove_end
-        self._remove_first = end
-        if end - first > _BULK_REMOVAL_IDS and self._ids.count > _BULK_REMOVAL_IDS:
-            store.commit.add_run(layout.REMOVE, self.number, first, end, 0)
-            store.commit.bulk_removals.append(self._ids.cut(first, end))
-        elif end > first:
-            for gone_first, gone_end in self._ids.remove(first, end):
-                store.commit.add_run(layout.REMOVE, self.number, gone_first, gone_end, -1)
-                store.removed_to = max(store.removed_to, gone_end)
-
-
-class Store(Task):
+class Store:
     def __init__(
         self,
         disk: Disk,
         turn: Turn,
         scheduler: Scheduler,
+        writes: WriteBudget,
         contents: Contents,
         segment_bytes: int,
         failed: Callable[[str], None],
     ) -> None:
-        super().__init__()
         self.disk: Final = disk
         self.turn: Final = turn
-        self.catalog = contents.catalog
-        self.oldest = contents.oldest
+        self.writes: Final = writes
+        self.catalog: Final = contents.catalog
         self.segment_bytes = segment_bytes
-        self.commit = Commit()
-        self.written_bytes = 0
-        self.largest_commit_bytes = 0
-        self.removed_to = 0
-        """One more than the highest id that has left a queue index."""
-        self.out_of_space = False
-        """The last write found the disk full. Its changes wait in `commit`."""
-        self.watcher: Callable[[], None] | None = None
-        """Called at the end of each turn that used the store."""
-        self._bulk_removals: Final = BulkRemovals(self.catalog, scheduler)
-        self._next_id = contents.next_id
-        self._written_id = 0
-        self._unwritten_from = contents.next_id
+        self.committer: Final = Committer(
+            disk, turn, scheduler, writes, contents, segment_bytes, failed
+        )
+        self.log: Final = self.committer.log
         self._last_moved_id = -1
-        self._syncing_from = self._syncing_to = contents.next_id
-        """The range of message ids that the latest sync covers."""
         self._values = contents.values
-        self._being_written: Commit | None = None
-        """A large commit while a worker writes it. The next one gathers meanwhile."""
-        self._dirty: list[QueueIndex] = []
-        self._needs_sync_record = bool(contents.segments)
-        self.log: Final = Log(disk, turn, contents, segment_bytes, self._schedule, failed)
         self.queue_indexes: dict[int, QueueIndex] = {}
         for number, ids in contents.queue_indexes.items():
-            self.queue_indexes[number] = QueueIndex(self, number, ids)
+            self.queue_indexes[number] = QueueIndex(self.committer, number, ids)
+
+    @property
+    def commit(self) -> Commit:
+        return self.committer.commit
+
+    @property
+    def out_of_space(self) -> bool:
+        """Whether the last write found the disk full."""
+        return self.committer.out_of_space
+
+    @property
+    def written_bytes(self) -> int:
+        return self.committer.written_bytes
 
     def new_id(self) -> int:
-        id = self._next_id
-        self._next_id = id + 1
+        committer = self.committer
+        id = committer.next_id
+        committer.next_id = id + 1
         return id
 
     def next_id(self) -> int:
-        return self._next_id
+        return self.committer.next_id
 
     def queue_index(self, number: int) -> QueueIndex:
         if number not in self.queue_indexes:
-            self.queue_indexes[number] = QueueIndex(self, number, IdSet())
+            self.queue_indexes[number] = QueueIndex(self.committer, number, IdSet())
         return self.queue_indexes[number]
 
     def drop(self, queue_index: QueueIndex) -> None:
         if queue_index.ids().count:
-            queue_index.remove(0, self._next_id)
+            queue_index.remove(0, self.next_id())
         self.queue_indexes.pop(queue_index.number, None)
 
-    def write(self, message: Message) -> None:
-        if message.id != self._written_id:
-            if self.commit.add_message(message):
-                self._schedule()
-            self._written_id = message.id
+    def charge_move(self, message: Message) -> None:
+        """Count a message that the router moves itself against the budget for such writes."""
+        if self.writes.spend(len(message.body) + len(message.properties) + _MOVE_OVERHEAD_BYTES):
+            self.after_sync(self.writes.renew)
+
+    def reuse_body(self, message: Message) -> None:
+        """Note that a message that was just read is about to be stored again, under a new id."""
 
     def note_move(self, id: int) -> None:
         """Note that a stored message has moved to another queue, where it has this id."""
@@ -180,16 +105,12 @@ class Store(Task):
         Otherwise a kill could undo the move. It would be made again, and the message would not be
         flagged as redelivered.
         """
-        if id <= self._last_moved_id and id >= self._unwritten_from:
+        if id <= self._last_moved_id and id >= self.committer.unwritten_from:
             self.write_before_output()
 
     def write_before_output(self) -> None:
         """Write this turn's commit before any client hears of the turn, even during a sync."""
-        self.commit.urgent = True
-        self.touch()
-
-    def mark_dirty(self, queue_index: QueueIndex) -> None:
-        self._dirty.append(queue_index)
+        self.committer.commit.urgent = True
         self.touch()
 
     def read(self, ids: IdSet, first: int, limit: int) -> list[Message]:
@@ -210,8 +131,7 @@ class Store(Task):
                 path = self.disk.path(extent.segment.name)
                 raise Damage(path, extent.start, str(error.strerror)) from error
         else:
-            block = None if self._being_written is None else self._being_written.block_with(first)
-            block = block or self.commit.block_with(first)
+            block = self.committer.block_with(first)
             if block is None:
                 raise StoreError(f"{self.disk.folder} lacks message {first}")
             reader = BlockReader(ids.runs(first, block.end, limit), limit)
@@ -238,133 +158,28 @@ class Store(Task):
 
     def rewrite(self, kind: str, key: str) -> None:
         """Put a value's current state, or its deletion, into the commit."""
-        self.commit.values[kind, key] = self._values.get(kind, {}).get(key)
+        self.committer.commit.values[kind, key] = self._values.get(kind, {}).get(key)
         self.touch()
 
     def touch(self) -> None:
         """Have a commit written, even if it would be empty."""
-        self.commit.changed = True
-        self._schedule()
+        self.committer.touch()
 
     def after_sync(self, callback: Callable[[], None]) -> None:
         """Call back, in a later step and in order, once every change made so far is on disk."""
-        self.commit.waiters.append(callback)
-        self._schedule()
+        self.committer.commit.waiters.append(callback)
+        self.committer.schedule()
 
     def sync_now(self) -> None:
         """Write and sync at once. This blocks the event loop, so it is only for start-up."""
-        if self.log.takes_commits():
-            self._write(False)
-            self.log.sync_now()
+        self.committer.sync_now()
 
-    def tick(self) -> None:
-        """Sync what nobody waits for, then write a commit that records the sync.
-
-        With that record, recovery can tell later damage from a torn write.
-        """
-        if not self.log.is_synced():
-            self.log.sync()
-        elif self._needs_sync_record and not self.commit.changed:
-            self._write(False)
-        if self.out_of_space:
-            self._schedule()
+    def release_memory(self, size: int) -> None:
+        """Take bytes out of the budget for commits, for which publishers may be waiting."""
+        if self.writes.is_behind():
+            self.committer.schedule()
+        self.writes.memory.remove(size)
 
     def is_backed_up(self) -> bool:
         """Return whether so many values await a slow sync that more would make a long turn."""
-        return len(self.commit.values) > _BACKED_UP_VALUES and self.log.busy
-
-    def unwritten_bytes(self) -> int:
-        return self.commit.size() + (
-            0 if self._being_written is None else self._being_written.size()
-        )
-
-    def run(self) -> None:
-        log, commit = self.log, self.commit
-        if log.takes_commits() and (
-            not log.busy or commit.urgent or self._is_worth_writing_early()
-        ):
-            if commit.changed:
-                self._write(not commit.urgent and not self.out_of_space)
-            else:
-                self._pass_waiters_to_log(commit)
-            self._sync_or_seal(commit.changed)
-        # An urgent commit must be written before any output, and the log cannot take it yet.
-        self.turn.hold_output("store", self.commit.urgent and (log.sealing or log.writing))
-        if self.watcher is not None:
-            self.watcher()
-
-    def _sync_or_seal(self, wrote: bool) -> None:
-        log = self.log
-        if log.waiters and not log.busy:
-            self._syncing_from, self._syncing_to = self._syncing_to, self._next_id
-        outgrown = log.active.size >= self.segment_bytes or log.active.format < log.format
-        # Urgent commits are written during a sync, and leave only their waiters for its end.
-        if (wrote or log.waiters) and outgrown and not self.out_of_space:
-            log.seal()
-        elif log.waiters:
-            log.sync()
-
-    def _is_worth_writing_early(self) -> bool:
-        """Return whether to write a large commit during a sync, which keeps the disk busy.
-
-        But where consumers outrun the disk, waiting saves the write altogether.
-        """
-        size = self.commit.size()
-        if size < _WRITE_DURING_SYNC_BYTES or self.log.active.size >= self.segment_bytes:
-            return False
-        self._flush_queue_indexes()
-        return size >= _AWAIT_CONSUMERS_BYTES or self.removed_to <= self._syncing_from
-
-    def _flush_queue_indexes(self) -> None:
-        dirty, self._dirty = self._dirty, []
-        for queue_index in dirty:
-            queue_index.flush()
-
-    def _schedule(self) -> None:
-        self.turn.schedule(self, COMMIT)
-
-    def _pass_waiters_to_log(self, commit: Commit) -> None:
-        self.log.waiters += commit.waiters
-        commit.waiters = []
-
-    def _write(self, may_offload: bool) -> None:
-        self._flush_queue_indexes()
-        commit = self.commit
-        header, parts = commit.pack()
-        header.next_id = self._next_id
-        header.oldest = self.oldest
-        size = header.size()
-        self.largest_commit_bytes = max(self.largest_commit_bytes, size)
-        if may_offload and self.log.is_slow_to_write(size):
-            self._being_written, self.commit = commit, Commit()
-            done = functools.partial(self._written, commit, header)
-            self.log.append_on_worker(header, parts, done)
-        elif self.log.append(header, parts):
-            self.commit = Commit()
-            self._after_write(commit, header)
-        else:
-            self.out_of_space = True
-            if commit.urgent:
-                self.disk.revoke_boot_token()
-
-    def _written(self, commit: Commit, header: layout.CommitHeader, fitted: bool) -> None:
-        self._being_written = None
-        self._schedule()
-        if fitted:
-            self._after_write(commit, header)
-            # What must precede this turn's output could not be written during a sealing.
-            if not self.commit.urgent:
-                self._sync_or_seal(True)
-        else:
-            commit.merge(self.commit)
-            self.commit, self.out_of_space = commit, True
-
-    def _after_write(self, commit: Commit, header: layout.CommitHeader) -> None:
-        self.out_of_space = False
-        self._pass_waiters_to_log(commit)
-        self.written_bytes += header.size()
-        self._unwritten_from = header.next_id
-        self._needs_sync_record = commit.changed
-        commit.update_catalog(self.catalog, self.log.active)
-        for ids in commit.bulk_removals:
-            self._bulk_removals.add(ids)
+        return len(self.committer.commit.values) > _BACKED_UP_VALUES and self.log.busy

@@ -68,7 +68,7 @@ class StoreSwiftlet(Swiftlet[StoreSettings]):
 
     async def stop(self) -> None:
         self._ticker.cancel()
-        self.store.watcher = self._give_up_if_full
+        self.store.committer.watcher = self._give_up_if_full
         try:
             # The second commit records that the first was synced.
             for _ in range(2):
@@ -126,11 +126,12 @@ class StoreSwiftlet(Swiftlet[StoreSettings]):
         # Cleaning copies up to one segment before it frees any, within the reserve.
         segment_bytes = min(settings.segment_bytes, max(reserve_bytes // 4, _LEAST_SEGMENT_BYTES))
         contents, self._contents = self._contents or recover(self.disk), None
-        self.store = Store(self.disk, turn, scheduler, contents, segment_bytes, self._fail)
+        writes = self.kernel.budgets.writes
+        self.store = Store(self.disk, turn, scheduler, writes, contents, segment_bytes, self._fail)
         scheduler.pause_while(self.store.is_backed_up)
         self.space = SpaceGuard(self.store, reserve_bytes, self._pressure_changed)
         self._cleaner = Cleaner(self.store, self.space, turn, scheduler)
-        self.store.watcher = self._watch
+        self.store.committer.watcher = self._watch
         for opened in self._on_open:
             opened()
         self.space.tick()
@@ -155,7 +156,7 @@ class StoreSwiftlet(Swiftlet[StoreSettings]):
         self.space.tick()
         self._keep_spares_while_busy(idle)
         self._cleaner.clean_if_worthwhile(idle)
-        self.store.tick()
+        self.store.committer.tick()
 
     def _give_up_if_full(self) -> None:
         if self.store.out_of_space:

@@ -21,6 +21,7 @@ from parleymq.swiftlets.ha.instance import Instance
 from parleymq.swiftlets.ha.kubernetes.election import KubernetesElection
 from parleymq.swiftlets.ha.options import InstanceOptions
 from parleymq.swiftlets.ha.standby import Standby
+from parleymq.swiftlets.kernel.budgets import MOST_DEFAULT_BYTES, Budgets
 from parleymq.swiftlets.kernel.clock import Clock
 from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.turn import OUTPUT, SEND, CallbackTask, Turn
@@ -371,7 +372,10 @@ class Node:
 
     def _take_over(self):
         kernel = types.SimpleNamespace(
-            turn=self.turn, scheduler=Scheduler(self.turn), fail=self.fail
+            turn=self.turn,
+            scheduler=Scheduler(self.turn),
+            budgets=Budgets(MOST_DEFAULT_BYTES),
+            fail=self.fail,
         )
         storage = StoreSwiftlet(kernel, StoreSettings(segment_bytes=8192, reserve_bytes=40_000))
         storage.disk = self.disk

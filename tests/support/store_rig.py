@@ -6,6 +6,7 @@ import functools
 import types
 
 from parleymq.stacks.model.message import NATIVE, Message, address_of
+from parleymq.swiftlets.kernel.budgets import MOST_DEFAULT_BYTES, Budgets
 from parleymq.swiftlets.kernel.clock import Clock
 from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.turn import Turn
@@ -84,7 +85,10 @@ class StoreRig:
         self.turn = Turn(self.clock)
         self.failures = []
         kernel = types.SimpleNamespace(
-            turn=self.turn, scheduler=Scheduler(self.turn), fail=self.failures.append
+            turn=self.turn,
+            scheduler=Scheduler(self.turn),
+            budgets=Budgets(MOST_DEFAULT_BYTES),
+            fail=self.failures.append,
         )
         self.swiftlet = StoreSwiftlet(kernel, self.settings)
         self.swiftlet.disk = self.disk

@@ -27,5 +27,6 @@ def route_delayed(
         reason = "no binding matched when its delay ended"
         delay_queue.host.dead_letter(delay_queue, message, reason, "")
         return
+    delay_queue.resources.store.charge_move(due)
     for to, part in split_by_further_keys(queues, due, keys[1:]):
         enqueuer.send_confirmed(to, part)

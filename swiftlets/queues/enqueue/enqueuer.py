@@ -7,15 +7,18 @@ shovelled. Selectors, limits, the sync and the redelivered flag are handled here
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from typing import Final
 
 from parleymq.stacks.model.errors import LimitExceeded
 from parleymq.stacks.model.message import UNSTEPPED, Message
 from parleymq.stacks.model.ports.publishing import REFUSED, ROUTED, UNROUTABLE
-from parleymq.swiftlets.kernel.turn import CallbackTask
 from parleymq.swiftlets.queues.exchanges.topology import Topology
 from parleymq.swiftlets.queues.queue import DELAYED, Queue
 from parleymq.swiftlets.queues.resources import Resources
+
+from .large_transactions import Done, LargeTransactions
+from .transactions import UnsyncedTransactions
 
 _ALWAYS_FITS_BYTES: Final = 256 * 1024
 _RETRY_MS: Final = 1000
@@ -46,14 +49,6 @@ class Publisher:
         return wrote
 
 
-class _Transactions:
-    """The transactions of one turn, while their commit is on its way to the disk."""
-
-    def __init__(self, first_id: int) -> None:
-        self.first_id = first_id
-        self.queues: dict[Queue, None] = {}
-
-
 class Enqueuer:
     def __init__(self, resources: Resources) -> None:
         self.clock_steps: Final = resources.clock_steps
@@ -65,13 +60,28 @@ class Enqueuer:
         self._sending = False
         self._nested: list[tuple[list[Queue], Message, Publisher | None]] = []
         """The sends that began during another send, and wait for its end."""
-        self._unsynced: list[_Transactions] = []
-        self._of_this_turn: _Transactions | None = None
-        self._end_turn: Final = CallbackTask(self._close_transactions)
+        self._transactions: Final = UnsyncedTransactions(resources.turn, resources.store)
+        self._unsynced: Final = self._transactions.groups
+        self._large_transactions: Final = LargeTransactions(resources, self._transactions)
+
+    def apply_atomically(self, steps: Iterator[int], done: Done) -> None:
+        """Run a large transaction's sends and acknowledgements over many turns.
+
+        Each step yields its cost. All take effect on disk in one last commit, in whose turn `done`
+        is called. It gets the error, if a step raised one and so ended the transaction early.
+        """
+        self._large_transactions.add(steps, done)
+
+    def after_sync(self, publisher: Publisher, callback: Callable[[], None]) -> None:
+        """Call back once the publisher's messages are on disk, and no transaction hides them."""
+        self._large_transactions.after_sync(publisher.waits_for_transaction, callback)
 
     def check_room(self, size: int) -> None:
         """A commit that overfilled the disk would hold up the acknowledgements that make room."""
-        if size > _ALWAYS_FITS_BYTES and 2 * size > self._store.disk.space()[0]:
+        if size <= _ALWAYS_FITS_BYTES:
+            return
+        # The budget knows of the standbys, and this disk may have filled since it was measured.
+        if 2 * size > min(self._store.writes.disk.free_bytes, self._store.disk.space()[0]):
             raise LimitExceeded("a transaction is limited to half of the free disk space")
 
     def hides_messages_of(self, publisher: Publisher) -> bool:
@@ -122,6 +132,7 @@ class Enqueuer:
 
     def send_due(self, queue: Queue, message: Message) -> None:
         """Make a queue's delayed message ready. It was selected and counted when it came."""
+        self._store.charge_move(message)
         self._renumber(message)
         self._sending = True
         try:
@@ -133,6 +144,7 @@ class Enqueuer:
 
     def retry_later(self, queue: Queue, level: int, message: Message) -> None:
         """Hold a message that cannot go where it should just now."""
+        self._store.charge_move(message)
         self._renumber(message)
         message.deliver_at_ms = message.arrived_at_ms + _RETRY_MS
         queue.hold(level, message)
@@ -211,10 +223,7 @@ class Enqueuer:
     def _hide_if_uncommitted(self, queue: Queue, message: Message) -> None:
         if message.uncommitted:
             message.uncommitted = False
-            transactions = self._transactions(message.id)
-            if queue not in transactions.queues:
-                transactions.queues[queue] = None
-                queue.hide_from(message.id)
+            self._transactions.hide(queue, message.id)
 
     def _renumber(self, message: Message) -> None:
         """Give a message a new id and time of arrival, and note in it what its old id implied."""
@@ -236,23 +245,7 @@ class Enqueuer:
         elif message.may_repeat:
             message.deliveries = 1
         if message.uncommitted:
-            self._transactions(message.id)
-
-    def _transactions(self, id: int) -> _Transactions:
-        transactions = self._of_this_turn
-        if transactions is None:
-            transactions = self._of_this_turn = _Transactions(id)
-            self._unsynced.append(transactions)
-            self._store.after_sync(self._transactions_synced)
-            self._turn.schedule(self._end_turn)
-        return transactions
-
-    def _close_transactions(self) -> None:
-        self._of_this_turn = None
-
-    def _transactions_synced(self) -> None:
-        for queue in self._unsynced.pop(0).queues:
-            queue.reveal()
+            self._transactions.current(message.id)
 
 
 def stores(queues: list[Queue], message: Message) -> bool:

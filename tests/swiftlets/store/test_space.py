@@ -160,7 +160,7 @@ def test_many_values_are_carried_over_in_slices():
         rig.settle()
     rig.settle(5)
     assert "0000000001.segment" not in rig.disk.names()
-    assert rig.store.largest_commit_bytes < 40 * KIB
+    assert rig.store.committer.largest_commit_bytes < 40 * KIB
     rig.start()
     assert rig.store.all("kind") == {str(number): number for number in range(5000)}
 

@@ -1,0 +1,104 @@
+"""A transaction that is applied over many turns is whole or absent, on disk and to consumers."""
+
+import random
+
+import pytest
+
+from parleymq.stacks.model.message import address_of
+from parleymq.swiftlets.kernel.write_budget import BACKGROUND_BYTES
+from tests.support.core_rig import CoreRig
+
+BODIES = [b"%100000d" % number for number in range(100)]
+
+
+def begin(rig, acknowledged=(), **options):
+    """Start to commit `BODIES`, which go to the queues a and b in turn."""
+    ended, target = [], rig.client.target("")
+
+    def steps():
+        for delivery in acknowledged:
+            delivery.subscription.ack(delivery.message)
+            yield 1
+        for number, body in enumerate(BODIES):
+            message = rig.message(body, address_of("", "ab"[number % 2]), **options)
+            message.uncommitted = message.admitted = True
+            target.publish(message)
+            yield 1
+
+    rig.do(rig.client.publisher.enqueuer.apply_atomically, steps(), ended.append)
+    return ended
+
+
+def waiting(rig, queue):
+    inbox = rig.consume(queue)
+    rig.settle()
+    return inbox.bodies()
+
+
+@pytest.fixture
+def rig():
+    rig = CoreRig()
+    for name in ("a", "b", "q"):
+        rig.queue(name)
+    return rig
+
+
+def test_its_commits_are_small_and_nobody_sees_it_before_its_end(rig):
+    inbox, ended = rig.consume("a"), begin(rig)
+    while not ended:
+        assert rig.clock.step()
+        assert not inbox.seen
+    rig.settle()
+    assert (ended, inbox.bodies()) == ([None], BODIES[::2])
+    assert rig.store.committer.largest_commit_bytes < 1.1 * BACKGROUND_BYTES
+
+
+@pytest.mark.parametrize("steps", range(1, 60, 3))
+def test_a_crash_keeps_all_of_it_or_nothing(rig, steps):
+    rig.publish(b"taken")
+    inbox = rig.consume()
+    rig.settle()
+    confirmed, ended = [], begin(rig, inbox.take_all())
+    for _ in range(steps):
+        if ended:
+            ended.clear()
+            rig.do(rig.store.after_sync, lambda: confirmed.append(True))
+        rig.clock.step()
+    if steps % 2:
+        rig.disk.lose_power(random.Random(steps))
+    rig.start()
+    found = [waiting(rig, name) for name in ("a", "b", "q")]
+    is_whole = found == [BODIES[::2], BODIES[1::2], []]
+    assert is_whole or (found == [[], [], [b"taken"]] and not confirmed)
+    assert is_whole or steps < 50
+
+
+def test_others_go_on_and_a_message_behind_it_is_confirmed_once_it_can_be_taken(rig):
+    ended, confirmed, other = begin(rig), [], rig.log_in()
+    while not rig.host.queue("a").ready:
+        rig.clock.step()
+
+    def send(key):
+        other.target("").publish(rig.message(b"plain", address_of("", key)))
+        other.when_safe(lambda: confirmed.append((key, bool(ended))))
+
+    rig.do(send, "q")
+    rig.do(send, "a")
+    rig.do(rig.transaction([b"small"], "b").commit)
+    inbox = rig.consume("b")
+    while not ended:
+        assert not inbox.seen
+        rig.clock.step()
+    rig.settle()
+    assert confirmed == [("q", False), ("a", True)]
+    assert sorted(inbox.bodies()) == sorted([b"small", *BODIES[1::2]])
+
+
+def test_what_is_purged_meanwhile_does_not_come_back(rig):
+    begin(rig)
+    while not rig.host.queue("a").ready:
+        rig.clock.step()
+    purged = rig.do(rig.client.purge_queue, "a")
+    rig.settle()
+    rig.start()
+    assert (waiting(rig, "a"), waiting(rig, "b")) == (BODIES[::2][purged:], BODIES[1::2])
