@@ -1,5 +1,6 @@
 """The active instance: sends its log to the standbys, and keeps etcd's in-sync set up to date."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Final
 
@@ -45,7 +46,8 @@ class Active:
         self._options = options
         self._owner = owner
         self._poll_soon = poll_soon
-        self._secret = SharedSecret(options.secret or record.secret)
+        self._record_secret = record.secret
+        self._checker_of = functools.lru_cache(1)(SharedSecret)
         self._age_ms = 0
         self._floor_due_ms = 0
         self._last_link_at_ms = 0
@@ -63,7 +65,8 @@ class Active:
         self._changed()
 
     def accept(self, wire: Wire, stack: Any) -> ActiveEnd:
-        link = ActiveEnd(wire, stack, self._tunnels, self.epoch, self._secret)
+        secret = self._checker_of(self._options.secret() or self._record_secret)
+        link = ActiveEnd(wire, stack, self._tunnels, self.epoch, secret)
         link.on_lost = self._link_lost
         self.links.append(link)
         return link

@@ -4,18 +4,18 @@ import base64
 import functools
 import json
 import logging
-import ssl
 import urllib.parse
 from collections.abc import Callable
 from typing import Any, Final, TypeVar
 
 import attrs
-import requests
 from etcd3gw.client import Etcd3Client
 from etcd3gw.exceptions import Etcd3Exception
 from etcd3gw.lease import Lease
 
-from parleymq.stacks.kit.urls import read_private_secret
+from parleymq.swiftlets.kernel.reloader import Reloader, Watched
+from parleymq.swiftlets.net.https import session_with
+from parleymq.swiftlets.net.tls import Tls, watch_client
 
 from .endpoints import TIMEOUT_SECONDS, EtcdEndpoints
 from .group import GroupRecord, GroupView, Presence, Unreachable
@@ -32,16 +32,13 @@ _NO_ACCOUNTS: Final = "authentication is not enabled"
 
 
 class Etcd:
-    def __init__(self, settings: HaSettings) -> None:
+    def __init__(self, settings: HaSettings, reloader: Reloader) -> None:
         """Raises ValueError for settings that cannot work."""
         self._prefix = f"/parleymq/{settings.group}/"
-        self._login = _login(settings)
+        self._user, self._password = settings.etcd_user, _password(settings, reloader)
         self._has_accounts = True
         """This is false from when etcd says that it has none, until it asks for a login."""
-        self._session = requests.Session()
-        # A proxy that the environment names is for the internet, not for this.
-        self._session.trust_env = False
-        self._session.verify, self._session.cert = _tls(settings)
+        self._session = session_with(_tls(settings, reloader))
         clients = [self._client(url) for url in settings.etcd.replace(",", " ").split()]
         if not clients:
             raise ValueError("an HA group needs --etcd URL or --ha-kubernetes")
@@ -129,9 +126,11 @@ class Etcd:
 
     def _log_in(self) -> None:
         def token(client: Etcd3Client) -> Any:
-            return client.post(client.get_url("/auth/authenticate"), json=self._login)["token"]
+            assert self._password is not None
+            login = {"name": self._user, "password": self._password.value}
+            return client.post(client.get_url("/auth/authenticate"), json=login)["token"]
 
-        if self._login and self._has_accounts and _TOKEN not in self._session.headers:
+        if self._password and self._has_accounts and _TOKEN not in self._session.headers:
             try:
                 self._set_token(self._endpoints.ask(functools.partial(self._attempt, token)))
             except Unreachable as error:
@@ -171,33 +170,20 @@ class Etcd:
         return {"request_put": {"key": key, "value": data, "lease": lease}}
 
 
-def _login(settings: HaSettings) -> dict[str, str]:
+def _password(settings: HaSettings, reloader: Reloader) -> Watched[str] | None:
     if bool(settings.etcd_user) != bool(settings.etcd_password_file):
         raise ValueError("--ha-etcd-user and --ha-etcd-password-file need each other")
-    if not settings.etcd_user:
-        return {}
-    password = read_private_secret(settings.etcd_password_file)
-    return {"name": settings.etcd_user, "password": password}
+    return reloader.secret(settings.etcd_password_file, True) if settings.etcd_user else None
 
 
-def _tls(settings: HaSettings) -> tuple[str | bool, tuple[str, str] | None]:
-    """The files are tried here, so that a bad one ends the start."""
+def _tls(settings: HaSettings, reloader: Reloader) -> Watched[Tls]:
     authorities, certificate = settings.etcd_ca, settings.etcd_certificate
-    identity = (certificate, settings.etcd_key or certificate) if certificate else None
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    try:
-        if authorities:
-            context.load_verify_locations(authorities)
-        if identity:
-            context.load_cert_chain(*identity, password="")
-    except OSError as error:
-        files = " or ".join(filter(None, (authorities, certificate, settings.etcd_key)))
-        raise ValueError(f"{files} cannot be used for etcd: {error}") from error
+    tls = watch_client(reloader, authorities, certificate, settings.etcd_key)
     if settings.etcd_key and not certificate:
         raise ValueError("--ha-etcd-key needs --ha-etcd-certificate")
     if (authorities or certificate) and "https://" not in settings.etcd.lower():
         raise ValueError("the TLS files for etcd need an --etcd URL that begins with https://")
-    return authorities or True, identity
+    return tls
 
 
 def _encode(text: str) -> str:

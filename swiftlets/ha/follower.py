@@ -106,7 +106,7 @@ class Follower:
         make_receiver = functools.partial(self._make_log_receiver, view, record)
         log_tunnel = Tunnel(options.offered_log_stacks, make_receiver, True)
         tunnels = {LOG_FAMILY: log_tunnel, **options.standby_tunnels}
-        secret = options.secret or record.secret
+        secret = options.secret() or record.secret
         link = StandbyEnd(wire, stack, tunnels, me, record.epoch, secret)
         if self.link is not None or self.epoch != record.epoch:
             wire.close()

@@ -41,7 +41,8 @@ class InstanceOptions:
     address: str
     release: int
     router: str = ""
-    secret: str = attrs.field(default="", repr=False)
+    secret: Callable[[], str] = str
+    """It returns what the secret file holds now, or "" if there is none."""
     min_copies: int = 2
     lease_seconds: int = 3
     timeout_ms: int = 2000

@@ -3,13 +3,12 @@
 import asyncio
 import contextlib
 import socket
-import ssl
 from collections.abc import Callable
 from typing import Any, Final
 
 from parleymq.negotiation import NegotiationError
 from parleymq.stacks.kit.table import TableStack
-from parleymq.stacks.kit.urls import Url, UrlError, host_and_port, read_private_secret
+from parleymq.stacks.kit.urls import Url, UrlError, host_and_port
 from parleymq.stacks.model.ports.wire import Endpoint, Wire
 from parleymq.stacks.smqpha.engine.features import FAMILY, LOG_FAMILY, STATE_FAMILY
 from parleymq.stacks.smqpha.engine.link import Tunnel
@@ -18,6 +17,7 @@ from parleymq.swiftlets.kernel.kernel import Kernel, StartError
 from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.net.listener import is_loopback
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
+from parleymq.swiftlets.net.tls import watch_client
 from parleymq.swiftlets.store.errors import Damage, StoreError
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
@@ -72,7 +72,7 @@ class Runner:
         try:
             options = self._options()
             coordinator = self._cleanup.enter_context(
-                connect(self._settings, kernel.turn, self._is_active)
+                connect(self._settings, kernel, self._is_active)
             )
             disk.lock()
             self._cleanup.callback(disk.unlock)
@@ -180,7 +180,8 @@ class Runner:
         assert self.instance is not None
         try:
             host, port = Url.parse(f"smqp://{address}").hosts[0]
-            await self._net.dial_native(host, port, self._tls, self._stacks(FAMILY, True), make)
+            tls = None if self._tls is None else self._tls.value.context
+            await self._net.dial_native(host, port, tls, self._stacks(FAMILY, True), make)
         except (OSError, NegotiationError, UrlError) as error:
             # Dials follow each other quickly, so a problem is logged only when it changes.
             problem = f"cannot reach the active at {address}: {str(error) or 'timed out'}"
@@ -211,15 +212,20 @@ class Runner:
         host, port = net.address
         if not settings.secret_file and not is_loopback(host):
             raise StartError("beyond loopback, an HA group needs --ha-secret-file")
-        self._tls = (
-            None if net.tls is None else ssl.create_default_context(cafile=settings.tls_ca or None)
-        )
+        if settings.tls_ca and net.tls is None:
+            raise StartError("--ha-tls-ca needs --net-tls-certificate, or nothing is encrypted")
+        reloader = self._kernel.reloader
+        try:
+            self._tls = None if net.tls is None else watch_client(reloader, settings.tls_ca)
+        except ValueError as error:
+            raise StartError(str(error)) from error
+        secret = reloader.secret(settings.secret_file, True) if settings.secret_file else None
         named = socket.getfqdn() if host in ("0.0.0.0", "::") else net.settings.bind
         return InstanceOptions(
             address=settings.advertise or host_and_port((named, port)),
             release=self._kernel.release,
             router=self._kernel.settings.name,
-            secret=_read_private(settings.secret_file) if settings.secret_file else "",
+            secret=lambda: "" if secret is None else secret.value.strip(),
             min_copies=settings.min_copies,
             lease_seconds=settings.lease_seconds,
             timeout_ms=settings.timeout_ms,
@@ -245,9 +251,3 @@ def _refuse_connection(listening: socket.socket) -> None:
     """Close a new connection at once, so that a client of any protocol tries its next host."""
     with contextlib.suppress(BlockingIOError, ConnectionAbortedError):
         listening.accept()[0].close()
-
-
-def _read_private(path: str) -> str:
-    if not (secret := read_private_secret(path).strip()):
-        raise StartError(f"{path} holds no secret")
-    return secret

@@ -10,7 +10,7 @@ class HaSettings:
     group: str = setting("", "The HA group to be an instance of.", pattern=r"[\w.-]{0,64}")
     etcd: str = setting("", "etcd's URLs, separated by commas.", flag="etcd")
     secret_file: str = setting(
-        "", "A file with the group's secret, which only its owner reads. Needed beyond loopback."
+        "", "A file with the group's secret, closed to other users. Needed beyond loopback."
     )
     advertise: str = setting("", "HOST:PORT at which the other instances reach this one.")
     min_copies: int = setting(
@@ -27,7 +27,7 @@ class HaSettings:
     etcd_certificate: str = setting("", "A PEM file with a client certificate for etcd.")
     etcd_key: str = setting("", "A PEM file with its key, if that file lacks it.")
     etcd_user: str = setting("", "The user to log in to etcd as, if it has accounts.")
-    etcd_password_file: str = setting("", "A file with that password, which only its owner reads.")
+    etcd_password_file: str = setting("", "A file with that password, closed to other users.")
     kubernetes: bool = setting(False, "Elect through the Kubernetes API, in place of etcd.")
     kubernetes_url: str = setting("", "The API server's URL, if not that of the pod's own cluster.")
     kubernetes_account: str = setting(

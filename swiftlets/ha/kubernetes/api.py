@@ -7,8 +7,9 @@ from typing import Any, Final
 
 import urllib3
 
-from parleymq.stacks.kit.tls import client_context
 from parleymq.stacks.kit.urls import host_and_port
+from parleymq.swiftlets.kernel.reloader import Reloader
+from parleymq.swiftlets.net.tls import watch_client
 
 from ..group import Unreachable
 from ..settings import HaSettings
@@ -28,7 +29,7 @@ class Refused(Unreachable):
 class ApiServer:
     """Each request blocks, and may come from any thread."""
 
-    def __init__(self, settings: HaSettings) -> None:
+    def __init__(self, settings: HaSettings, reloader: Reloader) -> None:
         """Raises ValueError for settings that cannot work."""
         self._url = _url(settings)
         account = Path(settings.kubernetes_account)
@@ -36,16 +37,13 @@ class ApiServer:
         try:
             self._token()
             self.namespace = (account / "namespace").read_text("utf-8-sig").strip()
-            context = client_context(str(account / "ca.crt"), None, None)
+            self._tls = watch_client(reloader, str(account / "ca.crt"))
         except (OSError, ValueError) as error:
             raise ValueError(
                 f"{account} must hold a service account's token, namespace and ca.crt: {error}"
             ) from error
         self._pool = urllib3.PoolManager(
             maxsize=_CONNECTIONS,
-            ssl_context=context,
-            # Each new connection reads the file, so a new authority needs no restart.
-            ca_certs=str(account / "ca.crt"),
             timeout=urllib3.Timeout(total=max(1, settings.lease_seconds / _TRIES_PER_LEASE)),
             retries=False,
         )
@@ -64,6 +62,8 @@ class ApiServer:
                 "Content-Type": content_type,
                 "User-Agent": "parleymq",
             }
+            # Each context gets a pool of its own.
+            self._pool.connection_pool_kw["ssl_context"] = self._tls.value.context
             answer = self._pool.request(method, self._url + path, body=data, headers=headers)
             if answer.status < 300:
                 return answer.json()

@@ -14,12 +14,13 @@ from parleymq.swiftlets.ha.settings import HaSettings
 from testbed.ha_group import EtcdServer, Group
 from testbed.ports import free_ports
 from testbed.waiting import eventually
+from tests.support.reloading import idle_reloader
 
 RECORD = GroupRecord(id="g", secret="s", epoch=1, members=("a",))
 
 
 def connect(url, group="g", **settings):
-    return contextlib.closing(Etcd(HaSettings(group=group, etcd=url, **settings)))
+    return contextlib.closing(Etcd(HaSettings(group=group, etcd=url, **settings), idle_reloader()))
 
 
 def encoded(text):
@@ -112,4 +113,7 @@ def test_the_active_goes_on_while_etcd_is_out_of_space(tmp_path):
 def test_a_tls_file_that_would_not_be_used_is_refused(tmp_path, name, problem):
     trustme.CA().cert_pem.write_to_path(tmp_path / "ca.pem")
     with pytest.raises(ValueError, match=problem):
-        Etcd(HaSettings(group="g", etcd="127.0.0.1:1", **{name: str(tmp_path / "ca.pem")}))
+        Etcd(
+            HaSettings(group="g", etcd="127.0.0.1:1", **{name: str(tmp_path / "ca.pem")}),
+            idle_reloader(),
+        )

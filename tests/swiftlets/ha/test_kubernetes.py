@@ -19,6 +19,7 @@ from parleymq.swiftlets.kernel.kernel import StartError
 from testbed.ha_group import Group
 from testbed.waiting import eventually
 from tests.support.ha_load import Load
+from tests.support.reloading import idle_reloader
 
 pytestmark = pytest.mark.timeout(300)
 
@@ -43,7 +44,7 @@ class Instances(contextlib.ExitStack):
         settings = HaSettings(
             kubernetes_url=self.kubernetes.url, kubernetes_account=str(account), lease_seconds=90
         )
-        api = self.enter_context(contextlib.closing(ApiServer(settings)))
+        api = self.enter_context(contextlib.closing(ApiServer(settings, idle_reloader())))
         return LeaseObject(api, group)
 
     def read(self, election, after_ms=100):
