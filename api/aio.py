@@ -27,7 +27,7 @@ from parleymq.client.producer import PendingSend, ProducerCore, each_body
 from parleymq.client.received import Received
 from parleymq.client.session import SessionCore
 from parleymq.negotiation import Pins, Registry
-from parleymq.stacks.kit.urls import Url
+from parleymq.stacks.kit.urls import Token, Url
 from parleymq.stacks.model import message as model
 
 __all__ = ["Connection", "Consumer", "Message", "Producer", "Session", "connect"]
@@ -79,17 +79,18 @@ def connect(
     version: int | None = None,
     timeout: float = 10,
     reconnect: bool | float = True,
+    token: Token | None = None,
     pins: Pins | None = None,
     registry: Registry | None = None,
 ) -> "Opening[Connection]":
     """Connect to the first of the URL's hosts that answers, on the highest common version.
 
     A connection that breaks is made again for as long as the router's reconnect window, or for
-    `reconnect` seconds.
+    `reconnect` seconds. `token` is an access token, or a function that returns a fresh one for each
+    login.
     """
-    return Opening(
-        _connect(Failover(connect_options(url, version, timeout, reconnect, pins, registry)))
-    )
+    options = connect_options(url, version, timeout, reconnect, pins, registry, token)
+    return Opening(_connect(Failover(options)))
 
 
 async def _connect(failover: Failover) -> "Connection":

@@ -8,7 +8,7 @@ import click
 
 from parleymq.negotiation import Pins, Registry
 from parleymq.plugins import STACKS, discover, warn_of_refusals
-from parleymq.stacks.kit.urls import URL_VARIABLE, Url, read_secret
+from parleymq.stacks.kit.urls import URL_VARIABLE, Url, read_secret, token_file
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -59,6 +59,12 @@ def connection_options(command: F) -> F:
             help="A file with the password of the URL's user.",
         ),
         _shared(
+            "--token-file",
+            envvar="PARLEYMQ_TOKEN_FILE",
+            metavar="FILE",
+            help="A file with an OAuth 2 access token, in place of a user and a password.",
+        ),
+        _shared(
             "--url",
             envvar=URL_VARIABLE,
             metavar="URL",
@@ -90,5 +96,9 @@ def modules() -> tuple[str, ...]:
 
 def url() -> Url:
     parsed = Url.parse(_stored_value("url"))
-    file = _stored_value("password_file")
+    file, tokens = _stored_value("password_file"), _stored_value("token_file")
+    if file and (tokens or parsed.token):
+        raise click.UsageError("give a password file or a token file, not both")
+    if tokens:
+        return attrs.evolve(parsed, token=token_file(tokens))
     return attrs.evolve(parsed, password=read_secret(file)) if file else parsed

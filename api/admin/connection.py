@@ -12,11 +12,12 @@ import attrs
 from parleymq.negotiation import NegotiationError
 from parleymq.negotiation.hello import OutgoingHello
 from parleymq.stacks.kit.identity import AGENT
+from parleymq.stacks.kit.plain import PlainCaller
 from parleymq.stacks.kit.urls import Url, host_and_port
 from parleymq.stacks.mgmt.engine.client import ClientEnd, Pending
-from parleymq.stacks.mgmt.engine.features import FAMILY, ManagementStack
+from parleymq.stacks.mgmt.engine.features import FAMILY, NOT_RELAYED, ManagementStack
 from parleymq.stacks.mgmt.engine.sealed import IDLE_MS
-from parleymq.stacks.model.errors import ConnectionLost
+from parleymq.stacks.model.errors import AccessRefused, ConnectionLost
 from parleymq.stacks.model.ports.wire import Wire
 
 _READ_BYTES: Final = 256 * 1024
@@ -34,6 +35,8 @@ class AdminOptions:
 
     user: str
     password: str = attrs.field(repr=False)
+    plain: PlainCaller | None = attrs.field(default=None, repr=False)
+    """A login with a token or with the password itself, in place of SCRAM."""
     installed: list[ManagementStack]
     offered: list[ManagementStack]
     timeout: float
@@ -144,7 +147,12 @@ class AdminConnection(Wire):
             if (agreement := self._hello.receive(data)) is not None:
                 stack = agreement.stack
                 self._end = ClientEnd(
-                    self, stack, options.user, options.password, self._expected_router
+                    self,
+                    stack,
+                    options.user,
+                    options.password,
+                    self._expected_router,
+                    options.plain,
                 )
         except NegotiationError as error:
             self.broke(error)
@@ -211,6 +219,8 @@ class RelayedConnection(AdminConnection):
         self._entry_end = entry.logged_in()
         self._line = self._entry_end.call(router, self)
         self._redial_seconds = _REDIAL_SECONDS
+        if options.plain is not None:
+            self.broke(AccessRefused(f"{NOT_RELAYED}: connect to {router} itself, or log in to it"))
         self.flush()
 
     def error(self) -> Exception | None:

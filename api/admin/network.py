@@ -8,7 +8,7 @@ import attrs
 from parleymq.client.failures import DialFailures
 from parleymq.negotiation import NegotiationError, Pins, Registry
 from parleymq.plugins import family_registry
-from parleymq.stacks.kit.urls import Url, host_and_port
+from parleymq.stacks.kit.urls import Token, Url, host_and_port
 from parleymq.stacks.mgmt.engine.client import Pending
 from parleymq.stacks.mgmt.engine.features import FAMILY, ManagementStack
 from parleymq.stacks.model.errors import ConnectionLost, NotFound, ParleyError
@@ -24,7 +24,8 @@ class Admin(ManagedRouter):
     """Manages the entry router, and gives access to the others. Use it from one thread at a time.
 
     `version` pins the management protocol. A router that is silent for `timeout` seconds raises
-    an error that is both a ConnectionLost and a TimeoutError.
+    an error that is both a ConnectionLost and a TimeoutError. `token` is an access token, or a
+    function that returns a fresh one for each login.
     """
 
     def __init__(
@@ -33,10 +34,11 @@ class Admin(ManagedRouter):
         *,
         version: int | None = None,
         timeout: float = 10,
+        token: Token | None = None,
         pins: Pins | None = None,
         registry: Registry | None = None,
     ) -> None:
-        self._url = url if isinstance(url, Url) else Url.parse(url)
+        self._url = (url if isinstance(url, Url) else Url.parse(url)).for_login(token)
         installed = (registry or family_registry(FAMILY)).stacks(FAMILY, ManagementStack)
         offered = (pins or Pins()).offered(FAMILY, installed, version)
         self._options = AdminOptions(
@@ -68,7 +70,7 @@ class Admin(ManagedRouter):
 
     def login(self, router: str, user: str, password: str) -> None:
         """Use other credentials than the URL's for one router."""
-        self._logins[router] = attrs.evolve(self._options, user=user, password=password)
+        self._logins[router] = attrs.evolve(self._options, user=user, password=password, plain=None)
         if (known := self._entry if router == self.name else self._relayed.get(router)) is not None:
             known.close()
 
@@ -126,6 +128,9 @@ class Admin(ManagedRouter):
 
     def _dial(self, expected_router: str) -> DirectConnection:
         failures = DialFailures()
+        if expected_router not in self._logins:
+            plain = self._url.plain_caller(self._url.fresh_token())
+            self._options = attrs.evolve(self._options, plain=plain)
         options = self._logins.get(expected_router, self._options)
         for host, port in self._url.hosts:
             entry = None

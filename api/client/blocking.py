@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Unpack
 
 from parleymq.negotiation import Pins, Registry
-from parleymq.stacks.kit.urls import Url
+from parleymq.stacks.kit.urls import Token, Url
 from parleymq.stacks.model.message import Message
 
 from . import lifetime
@@ -31,15 +31,18 @@ def connect(
     version: int | None = None,
     timeout: float = 10,
     reconnect: bool | float = True,
+    token: Token | None = None,
     pins: Pins | None = None,
     registry: Registry | None = None,
 ) -> Connection:
     """Connect to the first of the URL's hosts that answers, on the highest common version.
 
     A connection that breaks is made again for as long as the router's reconnect window, or for
-    `reconnect` seconds.
+    `reconnect` seconds. `token` is an access token, or a function that returns a fresh one for each
+    login.
     """
-    return Connection(Failover(connect_options(url, version, timeout, reconnect, pins, registry)))
+    options = connect_options(url, version, timeout, reconnect, pins, registry, token)
+    return Connection(Failover(options))
 
 
 def _is_async_or_generator(listener: object) -> bool:

@@ -1,6 +1,7 @@
 """Does a client connection's I/O and waiting on an asyncio loop."""
 
 import asyncio
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -104,6 +105,7 @@ class LoopDriver:
         timeout = self.failover.timeout()
         try:
             async with asyncio.timeout(timeout):
+                wire.use_token(await self._fresh_token())
                 self._transport, _ = await self._loop.create_connection(
                     lambda: _Socket(wire, self._wake), *wire.address, ssl=self.failover.tls
                 )
@@ -111,6 +113,12 @@ class LoopDriver:
                 await self.wait(Wait(wire.is_login_over))
         except TimeoutError:
             raise TimeoutError(f"no answer within {timeout:g} s") from None
+
+    async def _fresh_token(self) -> object:
+        """An application's function may block, or may be a coroutine function."""
+        url = self.failover.options.url
+        token = await asyncio.to_thread(url.fresh_token) if callable(url.token) else url.token
+        return await token if inspect.isawaitable(token) else token
 
     async def _tick_until_broken(self, wire: RouterWire) -> None:
         while not wire.broken:

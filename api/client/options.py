@@ -7,7 +7,7 @@ import attrs
 from parleymq.negotiation import Pins, Registry
 from parleymq.plugins import family_registry
 from parleymq.stacks.kit.table import Feature
-from parleymq.stacks.kit.urls import Url
+from parleymq.stacks.kit.urls import Token, Url
 from parleymq.stacks.smqp.engine import features
 from parleymq.stacks.smqp.engine.features import FAMILY, ClientStack
 
@@ -43,10 +43,11 @@ def connect_options(
     reconnect: bool | float,
     pins: Pins | None,
     registry: Registry | None,
+    token: Token | None = None,
 ) -> ConnectOptions:
     if not timeout > 0 or not reconnect >= 0:
         raise ValueError("timeout, and reconnect if it is a number, must be positive")
-    parsed = url if isinstance(url, Url) else Url.parse(url)
+    parsed = (url if isinstance(url, Url) else Url.parse(url)).for_login(token)
     installed = (registry or family_registry(FAMILY)).stacks(FAMILY, ClientStack)
     pinned = parsed.version if version is None else version
     offered = (pins or Pins()).offered(FAMILY, installed, pinned)

@@ -220,6 +220,7 @@ class SocketDriver:
                     failover.renew()
 
     def _dial(self, wire: RouterWire) -> None:
+        wire.use_token(self.failover.options.url.fresh_token())
         tls, timeout = self.failover.tls, self.failover.timeout()
         connected = socket.create_connection(wire.address, timeout)
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)

@@ -12,6 +12,7 @@ from librt.time import time
 from parleymq.negotiation import NegotiationError
 from parleymq.negotiation.hello import OutgoingHello
 from parleymq.stacks.kit.identity import AGENT
+from parleymq.stacks.kit.plain import PlainCaller
 from parleymq.stacks.kit.scram import ScramCaller
 from parleymq.stacks.kit.urls import Url, host_and_port
 from parleymq.stacks.model.errors import ConnectionLost, ParleyError
@@ -42,6 +43,7 @@ class RouterWire(Wire):
         self.on_change: Callable[[], None] | None = None
         """The driver's callback for when output appears or the socket breaks."""
         self._url = url
+        self._plain: PlainCaller | None = None
         self._conversation = conversation
         self._on_broken = on_broken
         self._end: SmqpClientEnd | None = None
@@ -51,6 +53,10 @@ class RouterWire(Wire):
         self._quiet_out_ms = 0
         self._quiet_in_ms = 0
         self.out.add(self._hello.encode())
+
+    def use_token(self, token: object) -> None:
+        """Take what the URL's `fresh_token` gave. A driver calls this before it dials."""
+        self._plain = self._url.plain_caller(token)
 
     def is_login_over(self) -> bool:
         """Whether the login has succeeded, or never will."""
@@ -121,7 +127,7 @@ class RouterWire(Wire):
             agreement = self._hello.receive(data)
             if agreement is None:
                 return
-            login = ScramCaller(url.user, url.password)
+            login = self._plain or ScramCaller(url.user, url.password)
         except (NegotiationError, ParleyError) as error:
             self.broke(error)
             return

@@ -10,7 +10,7 @@ from parleymq.plugins import family_registry
 from parleymq.stacks.jndi.engine import bindings, features
 from parleymq.stacks.jndi.engine.bindings import Binding, Factories, factory_name
 from parleymq.stacks.jndi.engine.client import NamingClient
-from parleymq.stacks.kit.urls import Url
+from parleymq.stacks.kit.urls import Token, Url
 from parleymq.stacks.model.errors import Unsupported
 from parleymq.stacks.smqp.engine.features import FAMILY
 
@@ -63,9 +63,9 @@ class VersionedFactory:
         url = self.url
         if user is not None:
             # The context's password is never tried for another user.
-            url = attrs.evolve(url, user=user, password=password or "", has_user=True)
+            url = attrs.evolve(url, user=user, password=password or "", token=None, has_user=True)
         elif password is not None:
-            url = attrs.evolve(url, password=password)
+            url = attrs.evolve(url, password=password, token=None)
         if "version" in options:
             raise TypeError("a factory keeps its version; pin the context that looks it up")
         return {**self._options, **options, "url": url, "version": self.version}
@@ -79,12 +79,13 @@ class ContextCore:
         version: int | None = None,
         jndi_version: int | None = None,
         timeout: float = 10,
+        token: Token | None = None,
         pins: Pins | None = None,
         registry: Registry | None = None,
     ) -> None:
         """`version` pins the context's connection, and the entry that it picks from a container."""
         pins = pins or Pins()
-        self._url = url if isinstance(url, Url) else Url.parse(url)
+        self._url = (url if isinstance(url, Url) else Url.parse(url)).for_login(token)
         self._timeout = timeout
         self._version = self._url.version if version is None else version
         self._options: dict[str, Any] = {"timeout": timeout, "pins": pins, "registry": registry}

@@ -178,6 +178,11 @@ class Publishing:
             wire.wrote()
             self._confirmed = tag
 
+    def forget_targets(self) -> None:
+        """Have the next message's exchange checked again, since the client's rights are new."""
+        self._method = b""
+        self._targets.clear()
+
     def _send_return(self, message: Message) -> None:
         address = message.address
         fields = {"code": NO_ROUTE, "text": "NO_ROUTE", "exchange": address.exchange}

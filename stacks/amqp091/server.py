@@ -29,6 +29,7 @@ from .handshake import Handshake
 from .publishing import Publishing, PublishLimits
 
 _UNTUNED_FRAME_BYTES: Final = 16 * 1024
+_UPDATE_SECRET: Final = 10 << 16 | 70
 
 _BRIEF_BLOCK_MS: Final = 250
 """A shorter block is ordinary back-pressure and is not announced: clients treat it as an alarm."""
@@ -189,11 +190,18 @@ class ServerEnd(Amqp091Endpoint):
                 self.wire.close()
         elif self._handshake is not None:
             self._handshake.handle(name, fields)
-        elif name == "connection.update-secret":
-            # No built-in login expires. One that does is not renewed by this.
-            self.send(0, "connection.update-secret-ok", {})
+        elif name == "connection.update-secret" and client is not None:
+            self._broker.renew(self.wire, client, fields["secret"], self._renewed)
         elif name not in ("connection.blocked", "connection.unblocked"):
             raise AmqpError(CHANNEL_ERROR, f"unexpected method {name} on channel 0")
+
+    def _renewed(self, error: ParleyError | None) -> None:
+        if error is not None:
+            self._close_with_error(AmqpError(NOT_ALLOWED, str(error)), _UPDATE_SECRET)
+            return
+        for channel in self._channels.values():
+            channel.publishing.forget_targets()
+        self.send(0, "connection.update-secret-ok", {})
 
     def _send_close_ok(self) -> None:
         self.send(0, "connection.close-ok", {})

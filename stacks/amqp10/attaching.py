@@ -8,6 +8,7 @@ import attrs
 
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.errors import LimitExceeded, PreconditionFailed, Unsupported
+from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.ports.consuming import UNSEEN
 
 from . import coordinator, sources
@@ -21,7 +22,7 @@ from .exactly_once import (
     ExactlyOnceOutgoingLink,
     hold_seconds,
 )
-from .incoming_link import IncomingLink, IncomingLinks, PublishingIncomingLink
+from .incoming_link import IncomingLink, IncomingLinks, PublishingIncomingLink, PublishRoute
 from .links import SEND_SETTLED, SETTLE_SECOND, Link
 from .management import ManagementNode
 from .management_links import RequestIncomingLink, ResponseSubscription
@@ -61,6 +62,8 @@ class Attachment:
     """The name of a queue that is deleted when the link ends."""
     durable_name: str = ""
     """The durable subscription that is deleted if the client closes the link, not on detach."""
+    check_again: Callable[[], None] | None = None
+    """It raises if the client's new rights no longer allow sending on the link."""
 
 
 class Attacher:
@@ -160,6 +163,7 @@ class Attacher:
             attach, max_message_size=incoming_links.context.size_limits.message_bytes
         )
         link: IncomingLink
+        check_again = None
         if target.name == "coordinator":
             link = coordinator.Coordinator(incoming_links, handle)
             answer = answer.replace(target=target.replace(capabilities=coordinator.CAPABILITIES))
@@ -171,9 +175,8 @@ class Attacher:
             answer = answer.replace(properties={"paired": True})
         else:
             resolve = functools.partial(route_to, self._client)
-            route = (
-                resolve(target["address"], target["capabilities"]) if target["address"] else None
-            )
+            own_route = functools.partial(_route_of_target, self._client, target)
+            route = own_route()
             answer = answer.replace(
                 offered_capabilities=_offer_if_desired(attach, DELAYED_DELIVERY)
             )
@@ -185,9 +188,10 @@ class Attacher:
             else:
                 link = PublishingIncomingLink(incoming_links, handle, route, resolve)
             answer = answer.replace(rcv_settle_mode=attach["rcv_settle_mode"])
+            check_again = functools.partial(link.resolve_again, own_route)
         link.may_reject = allows_rejection(attach["source"])
         link.delivery_count = attach["initial_delivery_count"] or 0
-        return Attachment(link, answer)
+        return Attachment(link, answer, check_again=check_again)
 
     def _attach_outgoing(self, attach: Composite, name: LinkIdentity) -> Attachment:
         source, handle, max_bytes = attach["source"], attach["handle"], attach["max_message_size"]
@@ -247,6 +251,11 @@ def answer_to(attach: Composite, **changes: Any) -> Composite:
     fields = {field: attach[field] for field in mirrored}
     fields |= {"role": not attach["role"], "initial_delivery_count": 0 if attach["role"] else None}
     return make("attach", **fields | changes)
+
+
+def _route_of_target(client: Client, target: Composite) -> PublishRoute | None:
+    address = target["address"]
+    return route_to(client, address, target["capabilities"]) if address else None
 
 
 def _check_dynamic(terminus: Composite) -> None:

@@ -1,5 +1,6 @@
 """Describes frames for the trace viewer: their fields, their message sections and their bytes."""
 
+import contextlib
 import re
 from typing import Any, Final
 
@@ -8,16 +9,25 @@ from parleymq.stacks.model.formats.amqp10 import sections
 from parleymq.stacks.model.formats.amqp10.cursor import skip
 from parleymq.stacks.model.formats.amqp10.types import Decoder, descriptor_code
 from parleymq.stacks.model.formats.amqp10.values import Described
-from parleymq.stacks.model.ports.description import Describer, Description, Span, mask, shown
+from parleymq.stacks.model.ports.description import (
+    MASKED,
+    Describer,
+    Description,
+    Span,
+    mask,
+    shown,
+)
 
 from . import performatives
 from .composites import COMPOSITE_TYPES
 from .describe_links import LinkTracker
 from .frames import AMQP_FRAME, HEADER_BYTES, SASL_FRAME
+from .http_messages import TOKENS_PATH
 
 _PROTOCOL: Final = b"AMQP"
 _LAYERS: Final = {0: "amqp", 2: "tls", 3: "sasl"}
 _SECRETS: Final = ("initial_response", "challenge", "response", "additional_data")
+_STRING_HEADERS: Final = {b"\xa0": 2, b"\xa1": 2, b"\xb0": 5, b"\xb1": 5}
 _TYPES_BY_CODE: Final = {kind.code: kind for kind in COMPOSITE_TYPES}
 _DEFAULTS: Final = {
     kind.name: performatives.make(kind.name).fields for kind in _TYPES_BY_CODE.values()
@@ -53,6 +63,8 @@ class Amqp10Describer(Describer):
     def __init__(self) -> None:
         self._tracker = LinkTracker()
         self._requested_header = b""
+        self._sending_token: set[tuple[int, int, bool]] = set()
+        """The channel, handle and direction of each unfinished delivery that holds a token."""
 
     def measure(self, data: bytes, position: int) -> int:
         if len(data) - position < HEADER_BYTES:
@@ -88,7 +100,16 @@ class Amqp10Describer(Describer):
             description.fields["role"] = "receiver" if fields["role"] else "sender"
         if name == "transfer":
             is_continued = self._tracker.is_continued(channel, fields["handle"], up)
-            description.fields |= _payload(decoder, is_continued)
+            link, at = (channel, fields["handle"], up), decoder.position
+            payload = _payload(decoder, is_continued)
+            if link in self._sending_token or _is_token_request(payload):
+                self._sending_token.add(link)
+                at = at if is_continued else _value_at(frame, at)
+                description.data = frame[:at] + b"*" * (len(frame) - at)
+                payload = {"properties": payload.get("properties", {}), "amqp_value": MASKED}
+            if not fields["more"] or fields["aborted"]:
+                self._sending_token.discard(link)
+            description.fields |= payload
         self._tracker.track(description, fields, channel, up)
         return description
 
@@ -176,6 +197,25 @@ def _payload(decoder: Decoder, is_continued: bool) -> dict[str, Any]:
     if at < len(decoder.data):
         found["fragment"] = shown(decoder.data[at:])
     return found
+
+
+def _is_token_request(payload: dict[str, Any]) -> bool:
+    properties = payload.get("properties")
+    return isinstance(properties, dict) and str(properties.get("to")).startswith(TOKENS_PATH)
+
+
+def _value_at(frame: bytes, at: int) -> int:
+    """Return where the bytes of the body begin, after its descriptor, type and size."""
+    decoder = Decoder(frame, at, len(frame))
+    while decoder.descriptor() != sections.PROPERTIES:
+        decoder.skip()
+    decoder.skip()
+    with contextlib.suppress(ProtocolError):
+        while decoder.descriptor() < sections.DATA:
+            decoder.skip()
+        header_bytes = _STRING_HEADERS.get(frame[decoder.position : decoder.position + 1], 0)
+        return min(decoder.position + header_bytes, len(frame))
+    return min(decoder.position, len(frame))
 
 
 def _section_spans(frame: bytes, at: int) -> list[Span]:

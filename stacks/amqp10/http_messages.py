@@ -11,6 +11,7 @@ from parleymq.stacks.model.formats.amqp10.writer import encode
 from parleymq.stacks.model.message import NOWHERE, Message
 
 REPLY_TO_SELF: Final = "$me"
+TOKENS_PATH: Final = "/auth/tokens"
 ERRORS: Final[dict[str, type[ParleyError]]] = {
     "403": AccessRefused,
     "404": NotFound,

@@ -159,6 +159,11 @@ class PublishingIncomingLink(IncomingLink):
         self._addressing: RoutingProperties | None = None
         self._cc_keys: list[str] | None = None
 
+    def resolve_again(self, route: Callable[[], PublishRoute | None]) -> None:
+        """Drop the routes that were checked with earlier rights. This raises if one was lost."""
+        self._routes.clear()
+        self._route = route()
+
     def process(self, delivery: Delivery, data: bytes, start: int, end: int) -> None:
         if delivery.resumed:
             # 2.7.5: a resumed delivery that the receiver does not know is ignored.

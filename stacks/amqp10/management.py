@@ -2,7 +2,7 @@
 
 import hashlib
 import urllib.parse
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Final
 
 import attrs
@@ -15,7 +15,7 @@ from parleymq.stacks.model.ports.commands import Bind, DeclareExchange, DeclareQ
 
 from .addresses import segments_of
 from .arguments import from_amqp, to_amqp
-from .http_messages import ERRORS, HttpMessage
+from .http_messages import ERRORS, TOKENS_PATH, HttpMessage
 from .targets import queue_exists
 
 _STATUS: Final = {kind: int(status) for status, kind in ERRORS.items()}
@@ -46,13 +46,19 @@ class ManagementNode:
 
     client: Client
     router: str
+    renew: Callable[[bytes, Callable[[], None]], None]
+    """It takes the connection's new token, and calls back unless that ends the connection."""
 
-    def respond(self, request: HttpMessage) -> HttpMessage:
+    def respond(self, request: HttpMessage, done: Callable[[HttpMessage], None]) -> None:
+        if (request.subject, request.path) == ("PUT", TOKENS_PATH):
+            token = request.body if isinstance(request.body, bytes) else str(request.body).encode()
+            self.renew(token, lambda: done(HttpMessage(id=request.id, subject="204")))
+            return
         try:
             status, body = self._execute(request)
         except ParleyError as error:
             status, body = _STATUS.get(type(error), 400), str(error)
-        return HttpMessage(id=request.id, subject=str(status), body=body)
+        done(HttpMessage(id=request.id, subject=str(status), body=body))
 
     def _execute(self, request: HttpMessage) -> tuple[int, Any]:
         client = self.client

@@ -11,7 +11,7 @@ from parleymq.stacks.model.ports.commands import Consume
 from parleymq.stacks.model.ports.consuming import Consumer, Subscription
 
 from .addresses import MANAGEMENT
-from .http_messages import read_request, response_message
+from .http_messages import HttpMessage, read_request, response_message
 from .incoming_link import IncomingLink, IncomingLinks
 from .links import Delivery
 from .management import ManagementNode
@@ -76,7 +76,13 @@ class RequestIncomingLink(IncomingLink):
             raise LimitExceeded(f"a management request is limited to {MAX_REQUEST_BYTES} bytes")
         if responses.pending >= MAX_WAITING_RESPONSES:
             raise LimitExceeded(f"{MAX_WAITING_RESPONSES} responses are waiting to be sent")
-        response = response_message(self._management.respond(read_request(data[start:end])))
+        respond = functools.partial(self._respond, delivery, responses)
+        self._management.respond(read_request(data[start:end]), respond)
+
+    def _respond(
+        self, delivery: Delivery, responses: ResponseSubscription, response: HttpMessage
+    ) -> None:
+        message = response_message(response)
         responses.pending += 1
         self.answer(delivery, ACCEPTED)
-        self.context.when_safe(functools.partial(responses.add, response))
+        self.context.when_safe(functools.partial(responses.add, message))

@@ -1,6 +1,7 @@
 """The router's end of a connection: headers, login, open, sessions and close."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, Final
 
 import attrs
@@ -9,6 +10,7 @@ from parleymq.stacks.model.destination import QUEUE_PREFIX, TOPIC_PREFIX
 from parleymq.stacks.model.errors import LimitExceeded, ParleyError, ProtocolError
 from parleymq.stacks.model.formats.amqp10.values import Symbol
 from parleymq.stacks.model.ports.broker import Broker, Login
+from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.ports.description import shown
 from parleymq.stacks.model.ports.wire import Endpoint, Wire
 
@@ -162,7 +164,7 @@ class ServerEnd(Endpoint):
         peer = ConnectedPeer(
             container=container,
             containers=self._containers,
-            management=ManagementNode(client, broker.name),
+            management=ManagementNode(client, broker.name, functools.partial(self._renew, client)),
             dialect=dialect_of(frame, limits),
         )
         context = ConnectionContext(self.wire, broker, client)
@@ -179,6 +181,17 @@ class ServerEnd(Endpoint):
             offered_capabilities=_CAPABILITIES,
             properties=about,
         )
+
+    def _renew(self, client: Client, token: bytes, done: Callable[[], None]) -> None:
+        def renewed(error: ParleyError | None) -> None:
+            if error is not None:
+                self.fail(error)
+                return
+            for session in self._sessions.values():
+                session.check_links_again()
+            done()
+
+        self._broker.renew(self.wire, client, token, renewed)
 
     def _send_open(self, **fields: Any) -> None:
         frame = make("open", container_id=self._broker.name, max_frame_size=MAX_FRAME_BYTES)

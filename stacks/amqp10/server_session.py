@@ -126,6 +126,15 @@ class ServerSession:
             if not attachment.link.stopped:
                 self._stop(attachment, False, lost)
 
+    def check_links_again(self) -> None:
+        """Detach each link on which the client may no longer send."""
+        for attachment in list(self._attachments.values()):
+            if attachment.check_again is not None and not attachment.link.stopped:
+                try:
+                    attachment.check_again()
+                except ParleyError as error:
+                    self._fail_link(attachment, error)
+
     def describe(self) -> dict[str, Any]:
         return {
             "number": self._channel.number,

@@ -14,6 +14,8 @@ MECHANISM: Final = "SCRAM-SHA-256"
 class ScramCaller:
     """The client's side of a login. It sends `opening`, then calls `respond` and `verify`."""
 
+    mechanism = MECHANISM
+
     def __init__(self, user: str, password: str, nonce: str | None = None) -> None:
         try:
             self._client = scramp.ScramClient([MECHANISM], user, password, c_nonce=nonce)

@@ -1,12 +1,17 @@
 """A router's URL: `smqp[s]://user:password@host:port,host:port/vhost?version=610`."""
 
+import functools
+import ipaddress
 import os
 import re
 import urllib.parse
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final, Self
 
 import attrs
+
+from .plain import PlainCaller, is_token
 
 if TYPE_CHECKING:
     import ssl
@@ -15,7 +20,12 @@ DEFAULT_URL: Final = "smqp://guest:guest@127.0.0.1:5672"
 URL_VARIABLE: Final = "PARLEYMQ_URL"
 DEFAULT_PORT: Final = 5672
 _TLS_OPTIONS: Final = ("ca_file", "cert_file", "key_file")
-_OPTIONS: Final = ("version", "heartbeat", "password_file", *_TLS_OPTIONS)
+_LOGIN_OPTIONS: Final = ("token_file", "mechanism")
+_OPTIONS: Final = ("version", "heartbeat", "password_file", *_LOGIN_OPTIONS, *_TLS_OPTIONS)
+
+
+Token = str | Callable[[], Any]
+"""An access token, or a function that returns a fresh one for each login."""
 
 
 class UrlError(ValueError):
@@ -29,6 +39,9 @@ class Url:
     user: str = "guest"
     password: str = attrs.field(default="guest", repr=False)
     password_file: str = ""
+    token: Token | None = attrs.field(default=None, repr=False)
+    plain: bool = False
+    """Whether a native client sends the password itself, as an LDAP server needs it."""
     has_user: bool = False
     vhost: str = "/"
     has_vhost: bool = False
@@ -56,6 +69,7 @@ class Url:
             raise UrlError(f"the URL's {unused[0]} is for TLS, so it must begin with {scheme}s://")
         if "version" in options and scheme != "smqp":
             raise UrlError(f"the URL's version pins a native stack, and {scheme}:// has none")
+        _check_login_options(options, scheme, bool(password))
         if options.get("password_file") == "":
             raise UrlError("the URL's password_file names no file")
         if "password_file" in options:
@@ -66,6 +80,8 @@ class Url:
             user=user or "guest",
             password=password if colon else "guest",
             password_file=options.get("password_file", ""),
+            token=token_file(options["token_file"]) if "token_file" in options else None,
+            plain=options.get("mechanism") == "plain",
             has_user=bool(user),
             vhost=urllib.parse.unquote(path) or "/",
             has_vhost=bool(path),
@@ -75,6 +91,31 @@ class Url:
             cert_file=options.get("cert_file"),
             key_file=options.get("key_file"),
         )
+
+    def for_login(self, token: Token | None = None) -> Self:
+        """Return the URL with the token, if any, that a native client is to log in with.
+
+        It is refused if a token or the password would cross a network in the clear.
+        """
+        if token is None:
+            token = self.password if self.token is None and is_token(self.password) else self.token
+        exposed = [host for host, _ in self.hosts if not self.tls and not is_loopback_host(host)]
+        if exposed and (token is not None or self.plain):
+            secret = "the password itself" if token is None else "a token"
+            raise UrlError(f"{secret} is sent to {exposed[0]} only over TLS; use smqps://")
+        return attrs.evolve(self, token=token)
+
+    def fresh_token(self) -> Any:
+        """Return the token for the next login, if there is one. This may block."""
+        return self.token() if callable(self.token) else self.token
+
+    def plain_caller(self, token: object) -> PlainCaller | None:
+        """Return the login with what `fresh_token` gave, or None if the login is by SCRAM."""
+        if self.token is None:
+            return PlainCaller(self.user, self.password) if self.plain else None
+        if not isinstance(token, str) or not is_token(token.strip()):
+            raise UrlError("the token is not a JSON Web Token, with three parts and dots between")
+        return PlainCaller("", token.strip())
 
     def tls_context(self) -> "ssl.SSLContext | None":
         """Return a context that always verifies the router's certificate and name, if TLS is on."""
@@ -94,6 +135,18 @@ def host_and_port(address: tuple[Any, ...]) -> str:
     """Format a socket's address as a URL has it, with an IPv6 host in brackets."""
     host, port = address[:2]
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def is_loopback_host(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def token_file(path: str) -> Token:
+    """The file is read anew for each login, so another program can keep its token fresh."""
+    return functools.partial(read_secret, path)
 
 
 def read_secret(path: str) -> str:
@@ -129,6 +182,15 @@ def _options(query: str) -> dict[str, str]:
     if options.get("key_file") and not options.get("cert_file"):
         raise UrlError("the URL's key_file needs a cert_file")
     return options
+
+
+def _check_login_options(options: dict[str, str], scheme: str, has_password: bool) -> None:
+    if scheme != "smqp" and (given := [name for name in _LOGIN_OPTIONS if name in options]):
+        raise UrlError(f"the URL's {given[0]} is for smqp://; {scheme}:// sends the password as is")
+    if options.get("mechanism", "plain") != "plain":
+        raise UrlError("the URL's mechanism can only be plain; without it, the login is by SCRAM")
+    if "token_file" in options and (has_password or "password_file" in options):
+        raise UrlError("the URL has both a password and a token_file; give one")
 
 
 def _parse_address(text: str) -> tuple[str, int]:

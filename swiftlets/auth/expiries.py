@@ -1,4 +1,4 @@
-"""Ends each connection whose principal has expired."""
+"""Ends each connection whose principal has expired, or was revoked before it would."""
 
 from typing import Final
 
@@ -27,7 +27,8 @@ class Expiries:
         return at_ms is not None and at_ms <= self._turn.now_ms()
 
     def watch(self, wire: Wire, principal: Principal) -> None:
-        if principal.expires_at_ms is not None:
+        """Watch the connection's principal, in place of any earlier one."""
+        if principal.expires_at_ms is not None or wire in self._watched:
             if not self._watched:
                 self._turn.call_later(_CHECK_EVERY_MS, self._check)
             self._watched[wire] = principal
@@ -36,9 +37,9 @@ class Expiries:
         for wire, principal in list(self._watched.items()):
             if isinstance(wire, Connection) and wire.closed:
                 del self._watched[wire]
-            elif self.has_expired(principal):
+            elif (has_expired := self.has_expired(principal)) or principal.current() is None:
                 del self._watched[wire]
-                error = ConnectionForced(f"the credentials of {principal.name!r} have expired")
-                fail_wire(wire, error)
+                fate = "have expired" if has_expired else "were revoked"
+                fail_wire(wire, ConnectionForced(f"the credentials of {principal.name!r} {fate}"))
         if self._watched:
             self._turn.call_later(_CHECK_EVERY_MS, self._check)

@@ -6,18 +6,20 @@ from typing import Any, Final
 
 import scramp
 
+from parleymq.stacks.kit.plain import PLAIN
 from parleymq.stacks.kit.scram import MECHANISM, answer_scram
 from parleymq.stacks.kit.verifier import SCRAM
 from parleymq.stacks.model.ports.wire import Wire
 
-from .passwords import Attempt, Passwords
+from .credentials import WRONG_PASSWORD, Credentials
+from .passwords import Passwords
+from .principal import Principal
 from .sasl import Mechanism, SaslLogin
 from .user_principals import principal_for
 from .users import GUEST, User, Users
 
 _MAX_SCRAM_BYTES: Final = 1024
 """SASLprep of a long name is slow, and it runs on the event loop."""
-_WRONG_PASSWORD: Final = "wrong user name or password"
 _ADVICE_FOR_IMPORTED: Final = (
     "; if its password was imported from RabbitMQ, log in once with an AMQP client (PLAIN),"
     " or have an administrator set the password"
@@ -67,7 +69,7 @@ class Scram(_UserMechanism):
         if reply is None:
             # The advice is the same for every name, so it does not show which users exist.
             advice = _ADVICE_FOR_IMPORTED if self._users.with_imported_hash_only else ""
-            login.refuse(_WRONG_PASSWORD + advice)
+            login.refuse(WRONG_PASSWORD + advice)
         elif is_first:
             login.challenge(reply)
         else:
@@ -92,10 +94,13 @@ class _VerifierLookup:
         return found.salt, found.stored_key, found.server_key, found.iterations
 
 
-class Plain(_UserMechanism):
-    """PLAIN (RFC 4616), in which the client sends its password."""
+class Plain(Mechanism):
+    """PLAIN (RFC 4616), in which the client sends its password or a token."""
 
-    name = "PLAIN"
+    name = PLAIN
+
+    def __init__(self, credentials: Credentials) -> None:
+        self._credentials = credentials
 
     def respond(self, login: SaslLogin, response: bytes) -> None:
         try:
@@ -106,11 +111,16 @@ class Plain(_UserMechanism):
             login.refuse("the response is malformed")
             return
 
-        def checked(user: User | None) -> None:
-            self._accept_or_refuse(login, user, _WRONG_PASSWORD)
+        def checked(principal: Principal | None, reason: str) -> None:
+            if principal is None:
+                login.refuse(reason)
+            else:
+                login.accept(principal)
 
-        host, loopback = login.wire.peer.rpartition(":")[0], login.wire.loopback
-        self._passwords.check(Attempt(login.claimed_name, password, host, loopback, checked))
+        if self._credentials.takes_as_token(password):
+            login.claimed_name = ""
+        wire = login.wire
+        self._credentials.check(login.claimed_name, password, host_of(wire), wire.loopback, checked)
 
 
 class Anonymous(_UserMechanism):
@@ -140,3 +150,7 @@ class External(_UserMechanism):
         login.claimed_name = login.wire.certified_name
         user = self._passwords.find(login.claimed_name, login.wire.loopback)
         self._accept_or_refuse(login, user, "there is no such user")
+
+
+def host_of(wire: Wire) -> str:
+    return wire.peer.rpartition(":")[0]

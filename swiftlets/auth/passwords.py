@@ -4,20 +4,17 @@ import functools
 import hashlib
 import hmac
 import secrets
-import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any, Final
 
 import attrs
 
-from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.kernel.turn import Turn
 
 from .directory import Directories
+from .fair_queue import FairQueue
 from .users import User, Users, Verifier
-
-log = limited_log("auth")
 
 _ITERATIONS: Final = 4096
 _MAX_HASHING: Final = 4
@@ -48,10 +45,9 @@ class Passwords:
         self._process_secret = secrets.token_bytes(32)
         self._cache: dict[str, tuple[Verifier, bytes]] = {}
         """The verifier and a fast digest of the last right password, by user name."""
-        self._waiting: dict[str, deque[Attempt]] = {}
-        """The queued attempts, by host. Hosts take turns, so a flood delays only its own host."""
+        self._waiting: FairQueue[Attempt] = FairQueue()
         self._hashing = 0
-        self._refusal_seconds: deque[float] = deque(maxlen=_REFUSAL_SAMPLES)
+        self._refusals_ms: deque[int] = deque(maxlen=_REFUSAL_SAMPLES)
         """How long the directories took for their latest refusals."""
         users.add_listener(self._forget)
 
@@ -70,10 +66,8 @@ class Passwords:
         if user := self._cached_user(attempt):
             attempt.done(user)
         elif self._is_for_directories(attempt):
-            ask = functools.partial(self._ask_directories, attempt)
-            self._turn.offload(
-                "directories", ask, functools.partial(self._directories_answered, attempt)
-            )
+            done = functools.partial(self._directories_answered, attempt, self._turn.monotonic_ms())
+            self._directories.check_password(attempt.name, attempt.password, attempt.source, done)
         else:
             self._enqueue(attempt)
 
@@ -94,42 +88,25 @@ class Passwords:
         may_know = self._directories.may_know(attempt.name)
         return may_know and self._directories.find(attempt.name) is None
 
-    def _ask_directories(self, attempt: Attempt) -> User | None:
-        began = time.monotonic()
-        user = None
-        try:
-            return (user := self._directories.check_password(attempt.name, attempt.password))
-        finally:
-            if user is None:
-                self._refusal_seconds.append(time.monotonic() - began)
-
-    def _directories_answered(self, attempt: Attempt, user: Any, error: Exception | None) -> None:
-        if error is not None:
-            log.warning("a directory failed on user %r: %r", attempt.name[:100], error)
-        if isinstance(user, User):
+    def _directories_answered(self, attempt: Attempt, began_ms: int, user: User | None) -> None:
+        if user is not None:
             attempt.done(user)
         else:
+            self._refusals_ms.append(self._turn.monotonic_ms() - began_ms)
             # It is hashed all the same, as a wrong password of one of the router's own users is.
             self._enqueue(attempt)
 
     def _enqueue(self, attempt: Attempt) -> None:
-        self._waiting.setdefault(attempt.source, deque()).append(attempt)
+        self._waiting.put(attempt.source, attempt)
         if self._hashing < _MAX_HASHING:
-            self._hash(self._dequeue())
-
-    def _dequeue(self) -> Attempt:
-        source = next(iter(self._waiting))
-        attempts = self._waiting.pop(source)
-        if len(attempts) > 1:
-            self._waiting[source] = attempts
-        return attempts.popleft()
+            self._hash(self._waiting.take())
 
     def _work_off_queue(self) -> None:
         """The cache is asked again, since an earlier attempt may have had the same password."""
         for _ in range(_MAX_ANSWERS_PER_TURN):
             if not self._waiting or self._hashing >= _MAX_HASHING:
                 return
-            if user := self._cached_user(attempt := self._dequeue()):
+            if user := self._cached_user(attempt := self._waiting.take()):
                 attempt.done(user)
             else:
                 self._hash(attempt)
@@ -183,9 +160,5 @@ class Passwords:
         if not self._directories or self._is_for_directories(attempt):
             attempt.done(None)
             return
-        self._turn.offload(
-            "directories", self._wait_like_a_directory, lambda *_: attempt.done(None)
-        )
-
-    def _wait_like_a_directory(self) -> None:
-        time.sleep(secrets.choice(self._refusal_seconds or [0]))
+        delay_ms = secrets.choice(self._refusals_ms or [0])
+        self._turn.call_later(delay_ms, functools.partial(attempt.done, None))

@@ -1,5 +1,7 @@
 """What a login gives: a name, rights and an expiry. The rest of the router sees nothing else."""
 
+from collections.abc import Callable
+
 import attrs
 
 from parleymq.stacks.model.errors import AccessRefused
@@ -74,6 +76,10 @@ class Principal:
     def may_log_in(self, loopback: bool) -> bool:
         """Return whether a new login would be accepted. Open connections do not depend on it."""
         return True
+
+
+Checked = Callable[[Principal | None, str], None]
+"""This is given the principal that a secret proves, or else None and the reason."""
 
 
 def principal_of(login: Login) -> Principal:

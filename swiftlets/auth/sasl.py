@@ -89,6 +89,7 @@ class SaslLogin(Login):
         self._expiries.watch(self.wire, principal)
         self.principal, self.reply, self.state = principal, data, None
         self.user = self.wire.user = principal.name
+        self.wire.negotiated.setdefault("mechanism", self._mechanism_name)
         self._counts.add(self.wire.stack.partition(" ")[0], True)
         self._answer()
 

@@ -17,8 +17,9 @@ from parleymq.swiftlets.kernel.settings import setting
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
-from .directory import Directories
+from .directory import Directories, enabled_directories
 from .logins import Authenticator
+from .oauth.swiftlet import OAuthSwiftlet
 from .topic_permissions import TopicPermission
 from .users import ADMINISTRATOR, Permission, User, Users, Verifier
 
@@ -57,7 +58,7 @@ class AuthSettings:
 
 class AuthSwiftlet(Swiftlet[AuthSettings]):
     name = "auth"
-    requires = ("store",)
+    requires = ("store", "oauth", "ldap")
     settings_class = AuthSettings
 
     def __init__(self, kernel: Kernel, settings: AuthSettings) -> None:
@@ -83,10 +84,11 @@ class AuthSwiftlet(Swiftlet[AuthSettings]):
         if store.get("secret", "logins") is None:
             store.put("secret", "logins", secrets.token_bytes())
         secret = store.get("secret", "logins")
-        directories = Directories(self.kernel, self.users)
-        self.authenticator = Authenticator(self.kernel.turn, self.users, secret, directories)
+        turn, tokens = self.kernel.turn, self.kernel.get(OAuthSwiftlet).tokens(self.users)
+        directories = Directories(turn, self.users, enabled_directories(self.kernel))
+        self.authenticator = Authenticator(turn, self.users, secret, directories, tokens)
         local = self.kernel.get(NetSwiftlet).settings.bind in ("127.0.0.1", "::1", "localhost")
-        if not self.users.real and not local:
+        if not (self.users.real or local or directories or tokens):
             log.warning("no other host can log in yet: set PARLEYMQ_ADMIN_PASSWORD to add a user")
 
     def _add_administrator(self) -> None:

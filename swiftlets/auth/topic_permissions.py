@@ -46,13 +46,17 @@ def key_patterns(
     unusable = [
         f"{{{name}}}"
         for name, value in variables.items()
-        if right == "read" and not _WILDCARDS.isdisjoint(value.split("."))
+        if right == "read" and has_wildcard(value)
     ]
     return tuple(
         _VARIABLE.sub(lambda found: re.escape(variables[found[1]]), pattern)
         for pattern in patterns
         if pattern and not any(variable in pattern for variable in unusable)
     )
+
+
+def has_wildcard(key: str) -> bool:
+    return not _WILDCARDS.isdisjoint(key.split("."))
 
 
 def matches_any(patterns: Iterable[str], key: str) -> bool:

@@ -1,9 +1,10 @@
 """The `Broker` port that a stack is given: logins, and a client for each one that succeeds."""
 
 import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from parleymq.stacks.model.errors import AccessRefused, LimitExceeded
+from parleymq.stacks.model.errors import AccessRefused, LimitExceeded, ParleyError
 from parleymq.stacks.model.ports.broker import Broker, Login
 from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.ports.commands import ConnectionLimits
@@ -12,6 +13,9 @@ from parleymq.swiftlets.auth.principal import principal_of
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.net.connection import Connection, fail_wire
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
+
+from .client import BrokerClient
+from .renewal import renew
 
 if TYPE_CHECKING:
     from .swiftlet import BrokerSwiftlet
@@ -45,6 +49,12 @@ class RouterBroker(Broker):
                 raise
         abort = functools.partial(fail_wire, wire)
         return self._swiftlet.open_client(host, principal, abort, wire)
+
+    def renew(
+        self, wire: Wire, client: Client, secret: bytes, done: Callable[[ParleyError | None], None]
+    ) -> None:
+        assert isinstance(client, BrokerClient)
+        renew(self._authenticator, wire, client, secret, done)
 
     def _replaces_another(self, wire: Wire, vhost: str, user: str) -> bool:
         """A client may come back before the router has noticed that its connection was lost."""

@@ -11,6 +11,7 @@ from parleymq.stacks.mgmt.engine.sealed import MAX_VALUE_BYTES
 from parleymq.stacks.mgmt.engine.server import ServerEnd, ToolRequest
 from parleymq.stacks.model.errors import (
     AccessRefused,
+    ConnectionForced,
     InternalError,
     LimitExceeded,
     ParleyError,
@@ -109,6 +110,9 @@ class ToolSession:
     def _call(self, request: ToolRequest) -> Call:
         """Each request runs with the rights that the principal has at that time."""
         current = self._principal.current()
+        if current is None and self._principal.expires_at_ms is not None:
+            # A tool connects again after this error, with a fresh token.
+            raise ConnectionForced(f"the credentials of {self._principal.name!r} have ended")
         if current is None or not current.has_credentials_of(self._principal):
             raise AccessRefused(f"user {self._principal.name!r} was deleted or has a new password")
         return Call(kernel=self._kernel, user=current.user, vhost=request.vhost, visit=self._visit)

@@ -9,11 +9,13 @@ from parleymq.stacks.kit.scram import MECHANISM
 from parleymq.stacks.kit.verifier import Verifier
 from parleymq.stacks.mgmt.engine.features import FAMILY
 from parleymq.stacks.mgmt.engine.server import RouterContext, ServerEnd, ToolHandler
+from parleymq.stacks.model.errors import AccessRefused
 from parleymq.stacks.model.ports.broker import Login
 from parleymq.stacks.model.ports.wire import Wire
 from parleymq.swiftlets.auth.principal import principal_of
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.kernel.kernel import Swiftlet
+from parleymq.swiftlets.net.connection import Connection
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 
 from . import entities
@@ -46,11 +48,10 @@ class ManagementSwiftlet(Swiftlet[Any]):
         self.versions = Versions(kernel, self.tree.parts(StackUsers))
         self.importer = Importer(kernel, self.tree.parts(Section))
         self.relay = Relay(kernel, self._accept)
-        authenticator = kernel.get(AuthSwiftlet).authenticator
         self._context = RouterContext(
             router=kernel.settings.name,
             release=kernel.release,
-            login=lambda wire: authenticator.login(wire, MECHANISM),
+            login=self._login,
             admit=self._admit,
             monotonic_ms=lambda: time.monotonic_ns() // 1_000_000,
         )
@@ -68,13 +69,18 @@ class ManagementSwiftlet(Swiftlet[Any]):
     def _accept(self, wire: Wire, stack: Any) -> ServerEnd:
         return ServerEnd(wire, stack, self._context)
 
-    def _admit(self, end: ServerEnd, login: Login) -> tuple[ToolHandler, Verifier]:
+    def _login(self, wire: Wire, mechanism: str) -> Login:
+        if mechanism != MECHANISM and self.relay.carries(wire):
+            raise AccessRefused("a relayed login must use SCRAM, which hides the password")
+        return self.kernel.get(AuthSwiftlet).authenticator.login(wire, mechanism)
+
+    def _admit(self, end: ServerEnd, login: Login) -> tuple[ToolHandler, Verifier | None]:
+        if isinstance(end.wire, Connection) and end.wire.closed:
+            raise AccessRefused("the connection has ended")
         principal = principal_of(login)
         require_manager(principal.user, self.kernel)
-        # This stack always logs in with SCRAM, and both ends seal its frames with the verifier.
-        verifier = principal.user.verifier
-        assert verifier is not None
-        return ToolSession(self.kernel, self.tree, self.relay, end, principal), verifier
+        session = ToolSession(self.kernel, self.tree, self.relay, end, principal)
+        return session, principal.user.verifier
 
 
 @hookimpl

@@ -236,7 +236,7 @@ def _viewer_tags(collection: Collection[Any]) -> tuple[str, ...]:
 
 
 def _require_vhost(call: Call) -> None:
-    if call.user.permission(call.vhost) is None:
+    if not call.has_tag() and call.user.permission(call.vhost) is None:
         raise AccessRefused(f"access to vhost {call.vhost!r} refused for user {call.user.name!r}")
 
 

@@ -175,6 +175,8 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
                     "a link's URL takes no virtual host and no heartbeat: a link serves every"
                     " virtual host, and routing.heartbeat_ms gives its heartbeat"
                 )
+            if url.token is not None or url.plain:
+                raise PreconditionFailed("a link logs in with SCRAM or a certificate only")
             dialler = Dialler(link.url, link.cost, self.node, self._net, self.settings.redial_ms)
         except (UrlError, PinError) as error:
             raise PreconditionFailed(str(error)) from error

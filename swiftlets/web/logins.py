@@ -1,4 +1,4 @@
-"""Turns a name and a password into a principal who may manage."""
+"""Turns a name and a password, or a token, into a principal who may manage."""
 
 import asyncio
 import base64
@@ -7,6 +7,7 @@ from typing import Final
 
 from aiohttp import hdrs, web
 
+from parleymq.stacks.kit.plain import is_token
 from parleymq.stacks.model.errors import AccessRefused
 from parleymq.swiftlets.auth.principal import Principal
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
@@ -37,33 +38,45 @@ class Logins:
         self._kernel = kernel
 
     async def basic(self, request: web.Request, vhost: str = DEFAULT_VHOST) -> Call:
-        return self.call(request, await self.check_basic(request), vhost)
+        return self.call(request, await self.check_header(request), vhost)
 
-    async def check_basic(self, request: web.Request) -> Principal:
-        scheme, _, token = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
+    async def check_header(self, request: web.Request) -> Principal:
+        """Check the request's Basic password or bearer token."""
+        scheme, _, given = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
+        if scheme.lower() == "bearer":
+            return await self.check_token(request, given.strip())
         try:
-            name, password = base64.b64decode(token, validate=True).decode().split(":", 1)
+            name, password = base64.b64decode(given, validate=True).decode().split(":", 1)
         except ValueError:
             scheme = ""
         if scheme.lower() != "basic":
             raise Refusal(401, "log in with HTTP Basic authentication", challenge=True)
         return await self.check(request, name, password)
 
-    async def check(self, request: web.Request, name: str, password: str) -> Principal:
-        checked: asyncio.Future[Principal | None] = asyncio.get_running_loop().create_future()
+    async def check_token(self, request: web.Request, token: str) -> Principal:
+        if not is_token(token):
+            self._kernel.get(AuthSwiftlet).authenticator.counts.add("http", False)
+            raise Refusal(401, "the access token is not a JSON Web Token")
+        return await self.check(request, "", token)
 
-        def done(principal: Principal | None) -> None:
+    async def check(self, request: web.Request, name: str, password: str) -> Principal:
+        checked: asyncio.Future[tuple[Principal | None, str]] = asyncio.Future()
+
+        def done(principal: Principal | None, reason: str) -> None:
             if not checked.done():
-                checked.set_result(principal)
+                checked.set_result((principal, reason))
 
         authenticator = self._kernel.get(AuthSwiftlet).authenticator
-        authenticator.check_password(name, password, request.remote or "", is_local(request), done)
-        principal = await checked
+        credentials = authenticator.credentials
+        name = "" if credentials.takes_as_token(password) else name
+        credentials.check(name, password, request.remote or "", is_local(request), done)
+        principal, reason = await checked
         authenticator.counts.add("http", principal is not None)
         if principal is None:
-            log.warning("%s: HTTP login refused for user %r", request.remote, name[:100])
-            guest = f"; {GUEST_RULE}" if name == GUEST else ""
-            raise Refusal(401, f"wrong user name or password{guest}")
+            log.warning(
+                "%s: HTTP login refused for user %r: %s", request.remote, name[:100], reason
+            )
+            raise Refusal(401, f"{reason}; {GUEST_RULE}" if name == GUEST else reason)
         try:
             require_manager(principal.user, self._kernel)
         except AccessRefused as error:

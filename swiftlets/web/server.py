@@ -2,10 +2,13 @@
 
 import logging
 import socket
+from typing import Final
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from parleymq.stacks.kit.plain import MAX_TOKEN_BYTES
+from parleymq.swiftlets.auth.oauth.swiftlet import OAuthSwiftlet
 from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
@@ -18,6 +21,10 @@ from .logins import Logins
 from .rabbitmq import routes as rabbitmq
 from .rabbitmq.rates import Rates
 from .swiftlet import WebSettings
+
+_FIELD_BYTES: Final = 8190
+_TOKEN_FIELD_BYTES: Final = MAX_TOKEN_BYTES * 3 // 2
+"""A token is a third longer as a Basic password."""
 
 
 async def serve(kernel: Kernel, settings: WebSettings, listening: socket.socket) -> None:
@@ -35,6 +42,7 @@ async def serve(kernel: Kernel, settings: WebSettings, listening: socket.socket)
     application.add_routes(metrics.routes(kernel, logins, settings.metrics_queues))
     application.add_routes(rabbitmq.routes(logins, bodies, rates))
     application.add_routes(explorer.routes())
+    takes_tokens = bool(kernel.get(OAuthSwiftlet).settings.issuer)
     log = limited_log("web.http")
     log.addFilter(_without_request)
     runner = web.AppRunner(
@@ -44,6 +52,7 @@ async def serve(kernel: Kernel, settings: WebSettings, listening: socket.socket)
         shutdown_timeout=0.1,
         keepalive_timeout=75,
         max_headers=64,
+        max_field_size=_TOKEN_FIELD_BYTES if takes_tokens else _FIELD_BYTES,
         read_bufsize=2**16,
         auto_decompress=False,
     )

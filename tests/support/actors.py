@@ -1,4 +1,4 @@
-"""The same operations through each protocol and tool. Every user's password is `pw`."""
+"""The same operations through each protocol and tool. A user is a `Login`, or a name."""
 
 import contextlib
 from urllib.parse import quote
@@ -15,6 +15,23 @@ from testbed.amqp10 import ACCEPTED, Peer, condition, frame, message, section
 from testbed.managing import url_of
 
 
+class Login(str):
+    """A user's name with its password or token. A bare name has the password `pw`."""
+
+    def __new__(cls, name, secret="pw", query=""):
+        login = super().__new__(cls, name)
+        login.secret, login.query = secret, query
+        return login
+
+
+def _secret(user):
+    return getattr(user, "secret", "pw")
+
+
+def _native_url(router, user, vhost):
+    return url_of(router, user, _secret(user), vhost=vhost) + getattr(user, "query", "")
+
+
 def _close(connection):
     # The router may have ended it.
     with contextlib.suppress(parleymq.ParleyError, pika.exceptions.AMQPError):
@@ -23,7 +40,7 @@ def _close(connection):
 
 class Native:
     def __init__(self, router, user, vhost, cleanup):
-        self.url = url_of(router, user, "pw", vhost=vhost)
+        self.url = _native_url(router, user, vhost)
         self.connection = parleymq.connect(self.url, reconnect=False)
         cleanup.callback(_close, self.connection)
         self.session = self.connection.session()
@@ -57,7 +74,9 @@ class Native:
 
 class Amqp091:
     def __init__(self, router, user, vhost, cleanup):
-        parameters = pika.URLParameters(url_of(router, user, "pw", "amqp", vhost))
+        parameters = pika.URLParameters(
+            url_of(router, user, _secret(user), "amqp", quote(vhost, ""))
+        )
         self.connection = pika.BlockingConnection(parameters)
         cleanup.callback(_close, self.connection)
         self.channel = self.connection.channel()
@@ -119,7 +138,7 @@ class Amqp091:
 class Amqp10(Peer):
     def __init__(self, router, user, vhost, cleanup):
         cleanup.callback(self.drop)
-        super().__init__(router.port, login=(user, "pw"), hostname=f"vhost:{vhost}")
+        super().__init__(router.port, login=(user, _secret(user)), hostname=f"vhost:{vhost}")
 
     def expect(self, name):
         while (found := self.read()).name != name:
@@ -196,7 +215,7 @@ class Amqp10(Peer):
 
 class Tool:
     def __init__(self, router, user, vhost, cleanup):
-        url = url_of(router, user, "pw", vhost=vhost)
+        url = _native_url(router, user, vhost)
         self.admin = cleanup.enter_context(Admin(url, timeout=30))
 
     def ask(self, operation, path, **values):
@@ -264,7 +283,7 @@ def _raise(status, reason):
 class Explorer(Tool):
     def __init__(self, router, user, vhost, cleanup):
         self.http, self.vhost = web.Http(web.http_url(router), ""), vhost
-        answer = self.http("POST", "/explorer/login", {"user": user, "password": "pw"})
+        answer = self.http("POST", "/explorer/login", {"user": user, "password": _secret(user)})
         self.session = {}
         if "result" in answer.value:
             cookie = answer.headers["Set-Cookie"].split(";")[0]
@@ -286,7 +305,10 @@ class Explorer(Tool):
 
 class Api:
     def __init__(self, router, user, vhost, cleanup):
-        self.http, self.vhost = web.Http(web.http_url(router), user, "pw"), vhost
+        self.http, self.vhost = (
+            web.Http(web.http_url(router), user, _secret(user)),
+            quote(vhost, ""),
+        )
 
     def request(self, method, path, body=None):
         answer = self.http(method, path, body)

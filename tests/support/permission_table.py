@@ -318,4 +318,9 @@ TAGS = {
 }
 FAIL_ANYWAY = ("switchover", "take_set_aside", "forget", "read_snapshot", "delete /instances/gone")
 """For those who may, these get as far as finding no HA group, a configured router, and no file."""
-EXPLORER_ROUTES = {"POST /explorer/login", "POST /explorer/ask", "POST /explorer/logout"}
+EXPLORER_ROUTES = {
+    "POST /explorer/login",
+    "POST /explorer/ask",
+    "POST /explorer/logout",
+    "POST /explorer/sign-on",
+}

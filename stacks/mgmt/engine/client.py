@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import attrs
 
+from parleymq.stacks.kit.plain import PlainCaller
 from parleymq.stacks.kit.scram import ScramCaller
 from parleymq.stacks.kit.table import TableStack
 from parleymq.stacks.kit.verifier import Verifier
@@ -38,22 +39,31 @@ class Pending:
 
 class ClientEnd(SealedEnd):
     def __init__(
-        self, wire: Wire, stack: TableStack, user: str, password: str, expected_router: str
+        self,
+        wire: Wire,
+        stack: TableStack,
+        user: str,
+        password: str,
+        expected_router: str,
+        plain: PlainCaller | None = None,
     ) -> None:
-        """`expected_router` is the router that must answer. If it is empty, any router may."""
+        """`expected_router` is the router that must answer. If it is empty, any router may.
+
+        `plain` replaces the SCRAM login of the user and the password.
+        """
         super().__init__(wire, stack, True)
         self.router = ""
         self.release = 0
         self.error: ParleyError | None = None
         self._expected_router = expected_router
         self._password = password
-        self._scram = ScramCaller(user, password)
+        self._caller = plain or ScramCaller(user, password)
         self._verifier: Verifier | None = None
         self._welcomed_at_ms = 0
         self._last_id = 0
         self._pending: dict[int, Pending] = {}
         self._lines: dict[int, RelayReceiver] = {}
-        self._send_login(self._scram.opening)
+        self._send_login(self._caller.opening)
 
     def request(
         self, operation: str, vhost: str, path: str, arguments: Mapping[str, Any], timeout_ms: int
@@ -95,13 +105,13 @@ class ClientEnd(SealedEnd):
             raise error_from(fields["code"], fields["reason"])
         if name == "challenge" and self._verifier is None:
             self.transcript.append(fields["data"])
-            self._send_login(self._scram.respond(fields["data"]))
+            self._send_login(self._caller.respond(fields["data"]))
             parts = dict(part.split(b"=", 1) for part in fields["data"].split(b","))
             self._verifier = Verifier.of(
                 self._password, base64.b64decode(parts[b"s"]), int(parts[b"i"])
             )
-        elif name == "accepted" and self._verifier is not None:
-            self._scram.verify(fields["proof"])
+        elif name == "accepted" and (self._verifier or isinstance(self._caller, PlainCaller)):
+            self._caller.verify(fields["proof"])
             self.transcript.append(fields["proof"])
             self.start_sealing(self._verifier)
         else:

@@ -7,6 +7,7 @@ import attrs
 from parleymq.stacks.kit.table import Feature, TableStack
 
 FAMILY: Final = "mgmt"
+NOT_RELAYED: Final = "a token or a plain password is never sent through other routers"
 
 REQUESTS = Feature(
     "requests",

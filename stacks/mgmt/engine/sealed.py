@@ -3,6 +3,9 @@
 The keys come from the user's verifier and from all that was said in the login, so they are new in
 each conversation and unknown to whoever carries it. Each direction counts its frames and uses the
 count as the nonce: a frame that was altered, repeated, reordered or left out does not open.
+
+A PLAIN login has no verifier, and its keys are only as secret as the connection. So it is never
+relayed.
 """
 
 import hmac
@@ -73,8 +76,8 @@ class SealedEnd(FramedEndpoint):
         else:
             raise ProtocolError(f"{frame.name} must be sealed")
 
-    def start_sealing(self, verifier: Verifier) -> None:
-        secret = verifier.stored_key + verifier.server_key
+    def start_sealing(self, verifier: Verifier | None) -> None:
+        secret = b"" if verifier is None else verifier.stored_key + verifier.server_key
         up, down = (
             _DirectionCipher(hmac.digest(secret, msgpack.packb([way, *self.transcript]), "sha256"))
             for way in ("up", "down")

@@ -1,11 +1,14 @@
 """The router's end of a conversation with a tool: the login, and which frames may come when."""
 
+import secrets
 from collections.abc import Callable
 from typing import Any, Final, Protocol
 
 import attrs
 
+from parleymq.stacks.kit.plain import PLAIN
 from parleymq.stacks.kit.sasl import step_login
+from parleymq.stacks.kit.scram import MECHANISM
 from parleymq.stacks.kit.table import TableStack
 from parleymq.stacks.kit.verifier import Verifier
 from parleymq.stacks.model.errors import ParleyError, PreconditionFailed, ProtocolError, error_from
@@ -45,8 +48,9 @@ class RouterContext:
 
     router: str
     release: int
-    login: Callable[[Wire], Login]
-    admit: Callable[["ServerEnd", Login], tuple[ToolHandler, Verifier]]
+    login: Callable[[Wire, str], Login]
+    """It begins a login with the named mechanism."""
+    admit: Callable[["ServerEnd", Login], tuple[ToolHandler, Verifier | None]]
     """It is called once a login succeeds, and raises AccessRefused if the user may not manage."""
     monotonic_ms: Callable[[], int]
     """This clock is monotonic, so setting the time expires no request."""
@@ -56,7 +60,8 @@ class ServerEnd(SealedEnd):
     def __init__(self, wire: Wire, stack: TableStack, context: RouterContext) -> None:
         super().__init__(wire, stack, False)
         self._context = context
-        self._login = context.login(wire)
+        self._login: Login | None = None
+        self._is_plain = False
         self._session: ToolHandler | None = None
         self._welcomed_at_ms = 0
 
@@ -64,7 +69,11 @@ class ServerEnd(SealedEnd):
         if name != "login":
             raise ProtocolError(f"{name} came before the login had ended")
         self.transcript.append(fields["data"])
-        step_login(self._login, fields["data"], self._challenge, self._logged_in)
+        if self._login is None:
+            # The frame names no mechanism, but no SCRAM message begins as a PLAIN one does.
+            self._is_plain = fields["data"].startswith(b"\0")
+            self._login = self._context.login(self.wire, PLAIN if self._is_plain else MECHANISM)
+        step_login(self._login, fields["data"], self._challenge, self._logged_in, self.fail)
 
     def handle_sealed(self, name: str, fields: dict[str, Any]) -> None:
         session = self._session
@@ -124,10 +133,16 @@ class ServerEnd(SealedEnd):
 
     def _logged_in(self, login: Login) -> None:
         context = self._context
-        self.transcript.append(login.reply)
-        self._session, verifier = context.admit(self, login)
-        self.send("accepted", {"proof": login.reply})
-        self.start_sealing(verifier)
+        try:
+            self._session, verifier = context.admit(self, login)
+        except ParleyError as error:
+            self.fail(error)
+            return
+        # Without this, the sealed frames in a trace would let anyone test guesses of the password.
+        proof = secrets.token_bytes() if self._is_plain else login.reply
+        self.transcript.append(proof)
+        self.send("accepted", {"proof": proof})
+        self.start_sealing(None if self._is_plain else verifier)
         self.wire.established(_WORKING_BEAT_MS, IDLE_MS)
         self._welcomed_at_ms = context.monotonic_ms()
         self.send_sealed("welcome", router=context.router, release=context.release)

@@ -53,3 +53,13 @@ class Broker:
 
     def open(self, wire: Wire, login: Login, vhost: str) -> Client:
         raise NotImplementedError
+
+    def renew(
+        self, wire: Wire, client: Client, secret: bytes, done: Callable[[ParleyError | None], None]
+    ) -> None:
+        """Give an open client the rights and the expiry of its user's new token or password.
+
+        The wire is paused until `done`. After a success the stack must resolve its targets again,
+        since they were checked with the old rights. The router ends consumers that lost theirs.
+        """
+        raise NotImplementedError

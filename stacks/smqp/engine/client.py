@@ -10,7 +10,8 @@ from typing import Any, Final
 
 from parleymq.stacks.kit.codec import Decoded
 from parleymq.stacks.kit.framed import FramedEndpoint
-from parleymq.stacks.kit.scram import MECHANISM, ScramCaller
+from parleymq.stacks.kit.plain import PlainCaller
+from parleymq.stacks.kit.scram import ScramCaller
 from parleymq.stacks.kit.table import TableStack
 from parleymq.stacks.model.errors import ConnectionLost, ParleyError, ProtocolError, error_from
 from parleymq.stacks.model.ports.wire import Wire
@@ -26,7 +27,7 @@ class SmqpClientEnd(FramedEndpoint):
         wire: Wire,
         stack: TableStack,
         conversation: SmqpConversation,
-        login: ScramCaller,
+        login: ScramCaller | PlainCaller,
         vhost: str,
         heartbeat_ms: int,
     ) -> None:
@@ -36,7 +37,8 @@ class SmqpClientEnd(FramedEndpoint):
         self._conversation = conversation
         self._login = login
         self._logged_in = False
-        opening = {"mechanism": MECHANISM, "response": login.opening, **conversation.introduce()}
+        opening: dict[str, Any] = {"mechanism": login.mechanism, "response": login.opening}
+        opening |= conversation.introduce()
         self.send("connect", {"vhost": vhost, "heartbeat_ms": heartbeat_ms, **opening})
 
     def flush(self) -> None:

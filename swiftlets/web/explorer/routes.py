@@ -1,15 +1,18 @@
 """The Explorer's files, and the few requests that its page makes."""
 
 import asyncio
+import contextlib
 import importlib.resources
 from typing import Any, Final
 
 from aiohttp import web
 
+from parleymq.stacks.kit.plain import MAX_TOKEN_BYTES, is_token
 from parleymq.stacks.kit.verifier import MAX_PASSWORD_LENGTH, Verifier
 from parleymq.stacks.mgmt.engine.paths import Path
 from parleymq.stacks.model.errors import AccessRefused, ConnectionLost, ParleyError
 from parleymq.stacks.model.formats.value_forms import text_or_bytes
+from parleymq.swiftlets.auth.oauth.swiftlet import OAuthSwiftlet
 from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.kernel.slices import CHEAP_ITEMS, ordered, sliced
 from parleymq.swiftlets.mgmt.call import Call, may_manage
@@ -26,9 +29,11 @@ from parleymq.swiftlets.web.swiftlet import WebSwiftlet
 
 from .remote import RelayedRouter
 from .sessions import ExplorerSession, ExplorerSessions
+from .sign_on import SignOn
 
 _PROOF_HEADER: Final = "X-Explorer-Proof"
-_MAX_LOGIN_BYTES: Final = 4096
+_MAX_LOGIN_BYTES: Final = MAX_TOKEN_BYTES + 4096
+_REFRESH_BEFORE_MS: Final = 5000
 _SWEEP_MS: Final = 30_000
 _PROPERTIES: Final = fixed("properties", list, "")
 _TYPES: Final = {
@@ -46,6 +51,8 @@ class Explorer:
         self._bodies = bodies
         self._sessions = ExplorerSessions(session_ms)
         self._ticker = kernel.turn.every(_SWEEP_MS, self._sessions.sweep)
+        oauth = kernel.get(OAuthSwiftlet)
+        self._sign_on = SignOn(oauth) if oauth.settings.client_id else None
         folder = importlib.resources.files(__package__) / "static"
         self._files = {file.name: file.read_bytes() for file in folder.iterdir()}
         # Cookies ignore ports and routers may share a host, so the name includes the port.
@@ -56,6 +63,7 @@ class Explorer:
             web.get("/", self._file),
             web.get("/static/{name}", self._file),
             web.post("/explorer/login", self._log_in),
+            web.post("/explorer/sign-on", self._sign_on_step),
             web.post("/explorer/logout", self._log_out),
             web.post("/explorer/ask", self._ask),
         ]
@@ -77,7 +85,29 @@ class Explorer:
             principal = await self._logins.check(request, name, password)
         except Refusal as refusal:
             return _refused(refusal)
-        key, session = self._sessions.begin(principal, password)
+        kept = "" if principal.user.from_directory and is_token(password) else password
+        return self._logged_in(request, *self._sessions.begin(principal, kept))
+
+    async def _sign_on_step(self, request: web.Request) -> web.Response:
+        """Begin a login at the provider, or finish it with the code that the browser brings."""
+        given = Item(await self._bodies.read(request, _MAX_LOGIN_BYTES))
+        page, code = given.take("page", str), given.take("code", str, "")
+        try:
+            if self._sign_on is None:
+                raise AccessRefused("single sign-on is off, since oauth.client_id is not set")
+            if not code:
+                return reply({"result": await self._sign_on.begin(page)})
+            issued = await self._sign_on.redeem(code, given.take("verifier", str), page)
+            principal = await self._logins.check_token(request, issued.access_token)
+        except ParleyError as error:
+            return _refused(refusal_for(error))
+        except Refusal as refusal:
+            return _refused(refusal)
+        key, session = self._sessions.begin(principal, "")
+        session.refresh_token = issued.refresh_token
+        return self._logged_in(request, key, session)
+
+    def _logged_in(self, request: web.Request, key: str, session: ExplorerSession) -> web.Response:
         response = reply({"result": session.proof})
         secure = request.secure or request.headers.get("Origin", "").startswith("https:")
         response.set_cookie(self._cookie, key, httponly=True, samesite="Strict", secure=secure)
@@ -90,10 +120,29 @@ class Explorer:
         response.del_cookie(self._cookie)
         return response
 
+    def _found_session(self, request: web.Request) -> ExplorerSession | None:
+        key = request.cookies.get(self._cookie, "")
+        return self._sessions.find(key, request.headers.get(_PROOF_HEADER, ""))
+
+    async def _refresh(self, request: web.Request) -> None:
+        """Get a new token for the request's session, if its token is about to expire."""
+        if self._sign_on is None or (session := self._found_session(request)) is None:
+            return
+        async with session.refreshing:
+            left_ms = (session.principal.expires_at_ms or 0) - self._kernel.turn.now_ms()
+            if not session.refresh_token or left_ms > _REFRESH_BEFORE_MS:
+                return
+            refresh_token, session.refresh_token = session.refresh_token, ""
+            # After a failure, the session ends with its token.
+            with contextlib.suppress(ParleyError, Refusal):
+                issued = await self._sign_on.refresh(refresh_token)
+                principal = await self._logins.check_token(request, issued.access_token)
+                if principal.name == session.principal.name:
+                    session.principal, session.refresh_token = principal, issued.refresh_token
+
     def _session(self, request: web.Request) -> ExplorerSession | None:
         """Return the request's session with the user's current rights. A new password ends it."""
-        key = request.cookies.get(self._cookie, "")
-        if session := self._sessions.find(key, request.headers.get(_PROOF_HEADER, "")):
+        if session := self._found_session(request):
             current = session.principal.current()
             if (
                 current is not None
@@ -103,15 +152,18 @@ class Explorer:
             ):
                 session.principal = current
                 return session
-            self._sessions.end(key)
+            self._sessions.end(request.cookies[self._cookie])
         return None
 
     async def _ask(self, request: web.Request) -> web.Response:
         """Answer the page's request. Refusals get status 200, since browsers log every error."""
+        await self._refresh(request)
         # A body may take minutes, so the session is looked up again at its end.
         asked = Item(await self._bodies.read(request) if self._session(request) else {})
         if (session := self._session(request)) is None:
-            return reply({"reason": "log in first", "logged_out": True})
+            return reply(
+                {"reason": "log in first", "logged_out": True, "sign_on": bool(self._sign_on)}
+            )
         call = self._logins.call(request, session.principal, asked.take("vhost", str, "/"))
         try:
             return await long_reply(

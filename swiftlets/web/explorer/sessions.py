@@ -1,5 +1,6 @@
 """Logins to the Explorer. They are kept in memory only."""
 
+import asyncio
 import hmac
 import secrets
 import time
@@ -7,6 +8,7 @@ from typing import Final
 
 import attrs
 
+from parleymq.stacks.mgmt.engine.features import NOT_RELAYED
 from parleymq.stacks.model.errors import AccessRefused
 from parleymq.swiftlets.auth.principal import Principal
 from parleymq.swiftlets.kernel.kernel import Kernel
@@ -21,8 +23,14 @@ _IDLE_MS: Final = 60_000
 class ExplorerSession:
     principal: Principal
     password: str
-    """The password is kept because every other router needs a login of its own."""
+    """The password is kept because every other router needs a login of its own.
+
+    It is empty after a login with a token, which other routers are never sent.
+    """
     ends_at: float
+    refresh_token: str = ""
+    refreshing: asyncio.Lock = attrs.field(factory=asyncio.Lock)
+    """A refresh token may work only once, so one request refreshes and the others wait."""
     proof: str = attrs.field(factory=secrets.token_urlsafe)
     """The page sends this in a header.
 
@@ -37,6 +45,8 @@ class ExplorerSession:
 
         A refused login is not retried, since every refresh would add to that router's log.
         """
+        if not self.password and router not in self.logins:
+            raise AccessRefused(f"{NOT_RELAYED}: open the Explorer of {router}, or log in to it")
         known = self.remotes.get(router)
         if known is None or (known.failure and not isinstance(known.failure, AccessRefused)):
             login = self.logins.get(router, (self.principal.name, self.password))

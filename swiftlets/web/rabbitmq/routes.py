@@ -27,12 +27,12 @@ def routes(logins: Logins, bodies: BodyReader, rates: Rates) -> list[web.RouteDe
     def route(method: str, path: str, handler: Handler) -> web.RouteDef:
         async def answer(http: web.Request) -> web.StreamResponse:
             vhost, body = http.match_info.get("vhost", DEFAULT_VHOST), {}
-            principal = await logins.check_basic(http)
+            principal = await logins.check_header(http)
             if method in ("PUT", "POST"):
                 body = await bodies.read(http)
                 # A body may take minutes, and the user may have lost a right by its end.
                 if not logins.is_current(principal):
-                    principal = await logins.check_basic(http)
+                    principal = await logins.check_header(http)
             rates.start()
             request = ApiRequest(http, logins.call(http, principal, vhost), body, rates)
             if request["vhost"]:

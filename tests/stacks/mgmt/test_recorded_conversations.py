@@ -53,7 +53,7 @@ def converse(stack):
     context = RouterContext(
         router="a",
         release=stack.version,
-        login=FixedLogin,
+        login=lambda wire, mechanism: FixedLogin(wire),
         admit=lambda end, login: (session, VERIFIER),
         monotonic_ms=lambda: 0,
     )

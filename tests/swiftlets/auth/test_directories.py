@@ -1,4 +1,6 @@
-"""A directory's users send and receive. No tag lets them manage or link, at any entrance."""
+"""A directory's users send and receive. They manage or link only if it says that it grants tags."""
+
+import concurrent.futures
 
 import pika
 import pytest
@@ -88,3 +90,47 @@ def test_its_connection_ends_when_one_of_the_routers_own_users_takes_its_name(ro
     assert api("PUT", "/api/users/boss", {"password": "new", "tags": "administrator"}).status == 201
     with pytest.raises(pika.exceptions.ConnectionClosedByBroker, match="rights of 'boss'"):
         connection.sleep(10)
+
+
+PARALLEL = """
+import threading
+
+from parleymq.plugin import hookimpl
+from parleymq.plugin.router import Directory, User
+
+
+class Careless(Directory):
+    busy = threading.Lock()
+
+    def check_password(self, name, password):
+        assert self.busy.acquire(blocking=False)
+        threading.Event().wait(0.005)
+        self.busy.release()
+
+
+class Trusted(Directory):
+    thread_safe = True
+    grants_tags = True
+    together = threading.Barrier(20)
+
+    def check_password(self, name, password):
+        self.together.wait(60)
+        return User(name=name, verifier=None, tags=("administrator",))
+
+
+@hookimpl
+def parleymq_directories():
+    return [Careless, Trusted]
+"""
+
+
+def test_only_a_thread_safe_directory_is_asked_in_parallel_and_it_may_grant_tags(install):  # noqa: F811
+    def manage(number):
+        with Admin(url(router, f"u{number}:pw") + "?mechanism=plain", timeout=60) as admin:
+            return admin.create(f"/vhosts/v{number}")
+
+    with (
+        parleymq.Router(plugin=install("parallel", PARALLEL)) as router,
+        concurrent.futures.ThreadPoolExecutor(20) as pool,
+    ):
+        assert list(pool.map(manage, range(20))) == [f"v{number}" for number in range(20)]

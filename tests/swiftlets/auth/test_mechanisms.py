@@ -124,4 +124,4 @@ def test_a_login_is_refused(router, ticket, reason):
 
 def test_a_mechanism_cannot_replace_another(router):
     with pytest.raises(PluginError, match="already a SASL mechanism named 'PLAIN'"):
-        router.kernel.get(AuthSwiftlet).authenticator.add_mechanism(Plain(None, None))
+        router.kernel.get(AuthSwiftlet).authenticator.add_mechanism(Plain(None))

@@ -8,9 +8,9 @@ import pytest
 
 import parleymq
 from parleymq.admin import Admin
-from parleymq.swiftlets.auth import passwords
 from parleymq.swiftlets.auth.directory import Directories
 from parleymq.swiftlets.auth.passwords import Attempt, Passwords
+from parleymq.swiftlets.auth.thread_pool import MAX_WAIT_MS
 from parleymq.swiftlets.auth.users import User, Users, Verifier
 from testbed.web import Http, http_url
 from tests.support.raw_client import RawClient
@@ -24,10 +24,7 @@ class Desk:
         self.rig, self.answers = StoreRig(), []
         users = Users(self.rig.store)
         users.put(User(name="ann", verifier=Verifier.of("right")), save=False)
-        kernel = mock.Mock()
-        kernel.registry.collect.return_value = []
-        found = Directories(kernel, users)
-        found._all = directories
+        found = Directories(self.rig.turn, users, directories)
         self.passwords = Passwords(self.rig.turn, users, b"secret", found)
 
     def attempt(self, name, password, source="here"):
@@ -66,17 +63,30 @@ def test_a_crowd_with_one_right_password_is_hashed_a_few_times(hashed):
     assert hashed.call_count <= 4
 
 
-def test_with_a_directory_every_refusal_takes_a_hash_and_the_directorys_time(hashed, monkeypatch):
-    clock = mock.Mock(**{"monotonic.side_effect": [10, 13]})
-    monkeypatch.setattr(passwords, "time", clock)
-    directory = mock.Mock(**{"find.return_value": None, "check_password.return_value": None})
+def test_with_a_directory_every_refusal_takes_a_hash_and_the_directorys_time(hashed):
+    directory = mock.Mock(**{"find.return_value": None})
     desk = Desk([directory])
-    for count, name in enumerate(("stranger", "ann"), 1):
-        desk.attempt(name, "wrong")
+    directory.check_password.side_effect = lambda *_: desk.rig.clock.advance(3000)
+    desk.attempt("stranger", "wrong")
+    desk.settle()
+    assert (hashed.call_count, desk.answers) == (1, [("here", False)])
+    desk.attempt("ann", "wrong")
+    for elapsed_ms, answers in ((0, 1), (2999, 1), (1, 2)):
+        desk.rig.clock.advance(elapsed_ms)
         desk.settle()
-        assert (hashed.call_count, desk.answers) == (count, [("here", False)] * count)
-    clock.sleep.assert_called_once_with(3)
+        assert (hashed.call_count, desk.answers) == (2, [("here", False)] * answers)
     directory.check_password.assert_called_once_with("stranger", "wrong")
+
+
+@pytest.mark.parametrize(("thread_safe", "at_once"), [(True, 32), (False, 1)])
+def test_logins_that_find_a_directory_busy_for_too_long_are_refused(thread_safe, at_once):
+    directory = mock.Mock(thread_safe=thread_safe, **{"find.return_value": None})
+    desk = Desk([directory])
+    for _ in range(100):
+        desk.attempt("stranger", "pw")
+    desk.rig.clock.advance(MAX_WAIT_MS + 1)
+    desk.settle()
+    assert (directory.check_password.call_count, len(desk.answers)) == (at_once, 100)
 
 
 def test_scram_treats_real_imported_and_unknown_users_alike():

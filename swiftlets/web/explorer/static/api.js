@@ -8,13 +8,13 @@ export class Refusal extends Error {
   }
 }
 
-async function post(what, body) {
+export async function post(what, body) {
   const headers = { "Content-Type": "application/json", "X-Explorer-Proof": localStorage.proof ?? "" };
   const answer = await fetch(`explorer/${what}`, { method: "POST", headers, body: stringify(body) })
     .then((response) => response.text())
     .then(parse)
     .catch(() => ({ reason: "The router does not answer." }));
-  if (answer.logged_out) dispatchEvent(new Event("loggedout"));
+  if (answer.logged_out) dispatchEvent(new CustomEvent("loggedout", { detail: { canSignOn: answer.sign_on } }));
   if (!("result" in answer)) throw new Refusal(answer);
   return answer.result;
 }
@@ -25,7 +25,8 @@ export async function logIn(user, password) {
 
 export async function logOut() {
   await post("logout", {});
-  dispatchEvent(new Event("loggedout"));
+  // The refusal brings up the login form, and says which logins there are.
+  await post("ask", {}).catch(() => {});
 }
 
 // A scope is one virtual host of one router, and every request is made in one.

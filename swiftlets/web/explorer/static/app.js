@@ -7,13 +7,14 @@ import { logInElsewhere } from "./forms.js";
 import { listing } from "./listing.js";
 import { network } from "./network.js";
 import { frame, loginForm, menu, pickers } from "./shell.js";
+import { finishSignOn } from "./signon.js";
 import { versions } from "./versions.js";
 
 const REFRESH_MS = 2000;
 const NETWORK_PAGES = new Map([["network", network], ["versions", versions]]);
 const app = document.getElementById("app");
 const session = {};
-let parts, openPage;
+let parts, openPage, signOnProblem;
 
 // The router decides. This only hides the buttons that it would refuse.
 function mayChange(collection) {
@@ -104,11 +105,12 @@ function open() {
   openPage.refresh();
 }
 
-function showLogin() {
+function showLogin({ detail: { canSignOn } }) {
   openPage = undefined;
   localStorage.removeItem("proof");
   document.querySelectorAll("dialog").forEach((box) => box.close());
-  if (!app.querySelector(".login")) fill(app, loginForm(start)).querySelector("input").focus();
+  if (!app.querySelector(".login")) fill(app, loginForm(start, canSignOn, signOnProblem)).querySelector("input, button").focus();
+  signOnProblem = undefined;
 }
 
 async function start() {
@@ -140,4 +142,4 @@ addEventListener("keydown", (event) => {
   }
 });
 if (localStorage.theme) document.documentElement.dataset.theme = localStorage.theme;
-start();
+finishSignOn().catch((error) => (signOnProblem = error.message)).then(start);

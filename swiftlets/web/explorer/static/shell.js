@@ -2,6 +2,7 @@
 import { Scope, logIn, logOut } from "./api.js";
 import { button, fill, h } from "./dom.js";
 import { label } from "./format.js";
+import { beginSignOn } from "./signon.js";
 
 const GROUPS = {
   Messaging: ["queues", "exchanges", "bindings", "subscriptions", "policies", "shovels", "jndi"],
@@ -56,19 +57,24 @@ export function frame(user) {
   return { root, main, ...parts };
 }
 
-export function loginForm(done) {
-  const problem = h("p", { class: "problem", role: "alert" });
+export function loginForm(done, canSignOn, earlierProblem) {
+  const problem = h("p", { class: "problem", role: "alert" }, earlierProblem);
+  const report = (error) => fill(problem, error.message);
   const user = h("input", { autocomplete: "username", autocapitalize: "none", required: true });
   const password = h("input", { type: "password", autocomplete: "current-password", required: true });
   function onsubmit(event) {
     event.preventDefault();
-    logIn(user.value, password.value).then(done, (error) => fill(problem, error.message));
+    logIn(user.value, password.value).then(done, report);
   }
   return h("main", { class: "login" }, h("form", { class: "card", onsubmit },
     brand(),
+    canSignOn && [
+      button("Log in with single sign-on", () => beginSignOn().catch(report), { class: "primary" }),
+      h("div", { class: "divider faint" }, "or with a password"),
+    ],
     h("label", { class: "field" }, h("span", {}, "User"), user),
     h("label", { class: "field" }, h("span", {}, "Password"), password),
     problem,
-    h("button", { class: "primary" }, "Log in"),
-    h("small", {}, "Until a first user exists, guest with the password guest works on the router's own machine.")));
+    h("button", { class: !canSignOn && "primary" }, "Log in"),
+    !canSignOn && h("small", {}, "Until a first user exists, guest with the password guest works on the router's own machine.")));
 }

@@ -1,0 +1,33 @@
+"""PLAIN logins (RFC 4616), in which a token or the password itself crosses the wire."""
+
+import re
+from typing import Final
+
+from parleymq.stacks.model.errors import AccessRefused, ProtocolError
+
+PLAIN: Final = "PLAIN"
+MAX_TOKEN_BYTES: Final = 14 * 1024
+"""A token of this size fits the 16 KiB that every stack allows a frame before the login."""
+_JWT: Final = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]*", re.ASCII)
+
+
+def is_token(password: str) -> bool:
+    """Return whether a password has the form of a JSON Web Token."""
+    return _JWT.fullmatch(password) is not None
+
+
+class PlainCaller:
+    """The client's side of a login. Only TLS can prove who the router is."""
+
+    mechanism = PLAIN
+
+    def __init__(self, user: str, secret: str) -> None:
+        if len(secret) > MAX_TOKEN_BYTES:
+            raise AccessRefused(f"the token is over the limit of {MAX_TOKEN_BYTES} bytes")
+        self.opening = f"\0{user}\0{secret}".encode()
+
+    def respond(self, challenge: bytes) -> bytes:
+        raise ProtocolError("a PLAIN login has no challenge")
+
+    def verify(self, proof: bytes) -> None:
+        """There is no proof to check."""
