@@ -23,9 +23,10 @@ from testbed.waiting import eventually
 from testbed.web import Http
 
 
-def http_status(url):
+def http_status(url, tls=None):
     """Return the status of a GET request, or 0 if nothing answers."""
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    handlers = urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=tls)
+    opener = urllib.request.build_opener(*handlers)
     try:
         with opener.open(url, timeout=2) as response:
             return response.status

@@ -20,6 +20,7 @@ SAMPLES = {
     "routing.filters": '[{neighbour = "paris"}]',
     "routing.labels": '{region = "eu"}',
     "shovel.shovels": '[{name = "s"}]',
+    "router.memory_bytes": "100000000",
     "log.format": "json",
     "router.log_level": "debug",
 }
@@ -48,7 +49,7 @@ def check(environment):
 @pytest.mark.parametrize("setting", SETTINGS, ids=lambda s: f"{s.section}.{s.key}")
 def test_section_and_key_spell_every_setting(setting):
     text = SAMPLES.get(f"{setting.section}.{setting.key}", "other")
-    if setting.type in (bool, int):
+    if setting.type in (bool, int) and text == "other":
         text = str(not setting.default if setting.type is bool else setting.default + 1)
     variable = f"PARLEYMQ_{setting.section}_{setting.key}".upper()
     loaded = config.load(SECTIONS, {}, {}, {variable: text})[setting.section]
@@ -69,6 +70,35 @@ def test_the_variables_of_others_do_not_stop_it(tmp_path):
     with RouterProcess(tmp_path, env=KUBERNETES | others) as router, Admin(router.url) as admin:
         assert admin.name == "east"
     assert config.load(SECTIONS, {}, {}, KUBERNETES)["net"].port == 5672
+
+
+def test_no_variable_that_kubernetes_makes_for_a_service_is_a_setting(caplog):
+    words = {
+        word for s in SETTINGS for name in s.variables for word in (name, name.rsplit("_", 1)[0])
+    }
+    environment = {}
+    for service in {
+        *words,
+        "PARLEYMQ_PODS",
+        "PARLEYMQ_1",
+        "PARLEYMQ__X",
+        "PARLEY_MQ",
+        "MY_PARLEYMQ",
+    }:
+        for suffix, value in {
+            "SERVICE_HOST": "10.0.0.1",
+            "SERVICE_PORT": "5672",
+            "SERVICE_PORT_AMQP_TLS": "5671",
+            "PORT": "tcp://10.0.0.1:5672",
+            "PORT_5672_TCP": "tcp://[fd00::1]:5672",
+            "PORT_5672_TCP_PROTO": "tcp",
+            "PORT_5672_TCP_PORT": "5672",
+            "PORT_53_UDP_ADDR": "10.0.0.1",
+        }.items():
+            environment[f"{service}_{suffix}"] = value
+    check(environment)
+    assert not caplog.records
+    assert config.load(SECTIONS, {}, {}, environment) == config.load(SECTIONS, {}, {}, {})
 
 
 @pytest.mark.parametrize(

@@ -56,6 +56,12 @@ storage:
   # The default is the cluster's default class.
   className: ""
 
+backups:
+  # The name of a ReadWriteMany claim for scheduled backups. It turns them on.
+  claimName: ""
+  # The name of a backup in that claim, with which an instance with an empty volume starts.
+  restoreFrom: ""
+
 # The router's memory budget follows the memory limit. It uses one core for messages.
 resources:
   requests:

@@ -137,6 +137,16 @@ def test_any_instance_can_revoke_a_lease_and_do_so_again(instances):
     assert active.renew(lease) == 0
 
 
+def test_a_candidate_replaces_only_the_active_that_it_names(instances):
+    (active, lease), standby = instances.elect(), instances.add()
+    mine = standby.grant(4)
+    standby.campaign(1, RECORD, "b", mine, replaces=lease + 1)
+    assert instances.read(standby).active == "a"
+    standby.campaign(1, RECORD, "b", mine, replaces=lease)
+    assert not active.amend(2, RECORD, lease)
+    assert instances.read(standby).active == "b"
+
+
 def test_a_deleted_object_is_a_group_without_a_record(instances, kubernetes):
     active, lease = instances.elect()
     kubernetes.ok("DELETE", LEASE)

@@ -23,6 +23,10 @@ web:
   hosts: {{ concat $hosts (.Values.httpHosts | default list) | join " " | quote }}
 auth:
   admin_password_file: /etc/parleymq/admin-password
+{{- if .Values.backups.claimName }}
+backup:
+  folder: /var/backups/parleymq
+{{- end }}
 ha:
   group: {{ $name }}
   kubernetes: "true"

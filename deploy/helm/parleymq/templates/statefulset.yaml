@@ -1,6 +1,11 @@
 {{- $name := include "parleymq.name" . -}}
 {{- $scheme := ternary "HTTP" "HTTPS" (empty .Values.tls.secretName) -}}
 {{- $checksum := dict "checksum/config" (include "parleymq.config" . | sha256sum) -}}
+{{- /* Pods that leave together could be the whole in-sync set. */ -}}
+{{- $present := lookup "apps/v1" "StatefulSet" .Release.Namespace $name | dig "spec" "replicas" 0 -}}
+{{- if and .Values.replicas (gt (sub $present .Values.replicas) 1) -}}
+{{- fail (printf "lower replicas by one at a time: there are %d now" (int $present)) -}}
+{{- end -}}
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -48,10 +53,13 @@ spec:
                   matchLabels: {{- include "parleymq.selector" $ | nindent 20 }}
             {{- end }}
       {{- end }}
+      {{- if .Values.backups.restoreFrom }}
+      initContainers:
+        - {{ include "parleymq.restore" . | indent 10 | trim }}
+      {{- end }}
       containers:
         - name: parleymq
-          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- include "parleymq.container" . | nindent 10 }}
           command: [parleymq, serve]
           env:
             - name: POD_NAME
@@ -61,7 +69,9 @@ spec:
             {{- range $section, $settings := include "parleymq.settings" . | fromYaml }}
             {{- range $key, $value := $settings }}
             {{- if $value }}
-            - {name: PARLEYMQ_{{ upper $section }}_{{ upper $key }}, value: {{ quote $value }}}
+            {{- /* The image sets PARLEYMQ_BIND, and two names for one setting must not differ. */}}
+            {{- $variable := printf "PARLEYMQ_%s_%s" $section $key | upper | replace "NET_BIND" "BIND" }}
+            - {name: {{ $variable }}, value: {{ quote $value }}}
             {{- end }}
             {{- end }}
             {{- end }}
@@ -82,20 +92,6 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 60
-          {{- with .Values.resources }}
-          resources: {{- toYaml . | nindent 12 }}
-          {{- end }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-          volumeMounts:
-            - {name: data, mountPath: /var/lib/parleymq}
-            - {name: secrets, mountPath: /etc/parleymq, readOnly: true}
-            - {name: tmp, mountPath: /tmp}
-            {{- with .Values.extraVolumeMounts }}
-            {{- toYaml . | nindent 12 }}
-            {{- end }}
       volumes:
         - name: secrets
           projected:
@@ -123,6 +119,9 @@ spec:
                     - {key: {{ quote $.Values.tls.caKey }}, path: ca.crt}
               {{- end }}
         - {name: tmp, emptyDir: {}}
+        {{- with .Values.backups.claimName }}
+        - {name: backups, persistentVolumeClaim: {claimName: {{ quote . }}}}
+        {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
