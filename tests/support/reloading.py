@@ -9,9 +9,20 @@ from parleymq.swiftlets.kernel.turn import Turn
 from tests.support.store_rig import SteppedClock
 
 
+class _IdleReloader(Reloader):
+    def __init__(self):
+        self._clock = SteppedClock()
+        super().__init__(Turn(self._clock), None)
+
+    def reload(self):
+        super().reload()
+        while self._clock.step():
+            pass
+
+
 def idle_reloader():
-    """Return a reloader that reads each file once, since its clock never runs."""
-    return Reloader(Turn(SteppedClock()), None)
+    """Return a reloader that never polls, and whose `reload` has ended when it returns."""
+    return _IdleReloader()
 
 
 def issue(authority, name="127.0.0.1", days=(-1, 89), **subject):
