@@ -239,7 +239,8 @@ def _select_transactions(channel: Channel, fields: Fields) -> Fields:
         raise PreconditionFailed("cannot switch from confirm to tx mode")
     if channel.publishing.transaction is None:
         transaction = Transaction(channel.publishing.limits.transactions)
-        channel.publishing.transaction = channel.delivering.transaction = transaction
+        channel.publishing.transaction = transaction
+        channel.delivering.join(transaction)
     return {}
 
 
@@ -257,7 +258,8 @@ def _commit(channel: Channel, fields: Fields) -> Fields:
 
 
 def _roll_back(channel: Channel, fields: Fields) -> Fields:
-    channel.delivering.roll_back(_transaction(channel))
+    _transaction(channel)
+    channel.delivering.roll_back()
     channel.publishing.roll_back()
     return {}
 

@@ -3,11 +3,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
-from typing import Final
+from typing import Any, Final
 
 from librt.strings import write_u32_be, write_u64_be
 
+from parleymq.stacks.kit.deferred_settlements import DeferredSettlements
 from parleymq.stacks.kit.transaction import Transaction
 from parleymq.stacks.kit.unsettled import Unsettled
 from parleymq.stacks.model.errors import ParleyError, PreconditionFailed
@@ -42,9 +44,8 @@ class Delivering:
     ) -> None:
         self.endpoint: Final = endpoint
         self.channel = channel
-        self.unsettled: Final = Unsettled()
+        self.unsettled: Final = Unsettled(client.settlements)
         self.consumers: dict[str, ChannelConsumer] = {}
-        self.transaction: Transaction | None = None
         self.notify_cancel: Callable[[str], None] | None = None
         self.consumer_prefetch = 0
         self.channel_prefetch = 0
@@ -55,10 +56,14 @@ class Delivering:
         self._converter: Final = FormatConverter(
             AMQP091, endpoint.frame_max - _HEADER_RESERVE_BYTES
         )
-        self._rejections: list[tuple[Message, Subscription, bool]] = []
-        self._in_transaction: dict[int, tuple[Message, Subscription]] = {}
-        self._get_tags: set[int] = set()
-        """The unacknowledged delivery tags from basic.get, which count towards no prefetch."""
+        self._transaction: Transaction | None = None
+        self._deferred: DeferredSettlements | None = None
+        """What the transaction has settled. A rejection's note says whether to requeue."""
+        self._getter: _GetConsumer | None = None
+
+    def join(self, transaction: Transaction) -> None:
+        self._transaction = transaction
+        self._deferred = transaction.deferred = DeferredSettlements(self._client.settlements)
 
     def set_prefetch(self, count: int, whole_channel: bool) -> None:
         """Apply basic.qos. Running consumers follow the new limit too, whether global or not.
@@ -74,7 +79,9 @@ class Delivering:
         self.wake()
 
     def prefetched(self) -> int:
-        return self.unsettled.count + len(self._in_transaction) - len(self._get_tags)
+        """What basic.get has delivered counts towards no prefetch."""
+        count, deferred = self.unsettled.count - self.unsettled.pulled, self._deferred
+        return count if deferred is None else count + deferred.count() - deferred.pulled()
 
     def admits(self, subscription: Subscription) -> bool:
         """Return whether the channel's prefetch has room, and this consumer's queue is next."""
@@ -96,57 +103,49 @@ class Delivering:
 
         None means that expired messages are still being dropped, so the caller must try again.
         """
-        subscription = self._client.visit(
-            queue, _GetConsumer(self), _GET_NO_ACK if no_ack else _GET_WITH_ACK
-        )
-        tag = self.unsettled.next_tag
+        if self._getter is None:
+            self._getter = _GetConsumer(self)
+        options = _GET_NO_ACK if no_ack else _GET_WITH_ACK
+        subscription = self._client.visit(queue, self._getter, options)
         try:
-            found = subscription.pull() if subscription.drop_expired() else None
+            return subscription.pull() if subscription.drop_expired() else None
         finally:
             subscription.cancel()
-        if found and not no_ack:
-            self._get_tags.add(tag)
-        return found
 
     def ack(self, tag: int, multiple: bool) -> None:
-        if self.transaction is not None:
-            self.transaction.acks += self._take(tag, multiple)
-            return
         self._check_known(tag, multiple)
-        self.unsettled.ack_range(0 if multiple else tag, tag or _ALL_TAGS)
-        if self._get_tags:
-            self._forget_get_tags(tag, multiple)
+        first, last = 0 if multiple else tag, tag or _ALL_TAGS
+        if self._deferred is not None:
+            self.unsettled.settle(first, last, self._deferred.deferring(True, None))
+            return
+        self.unsettled.ack(first, last)
         if self.channel_prefetch:
-            self.wake()
+            self._wake_once_settled()
 
     def reject(self, tag: int, multiple: bool, requeue: bool) -> None:
-        for message, subscription in self._take(tag, multiple):
-            if self.transaction is not None:
-                self._rejections.append((message, subscription, requeue))
-            else:
-                _reject(message, subscription, requeue)
+        self._check_known(tag, multiple)
+        first, last = 0 if multiple else tag, tag or _ALL_TAGS
+        if self._deferred is not None:
+            self.unsettled.settle(first, last, self._deferred.deferring(False, requeue))
+            return
+        self.unsettled.settle(first, last, _requeue if requeue else _discard)
         if self.channel_prefetch:
-            self.wake()
+            self._wake_once_settled()
 
     def committed(self) -> None:
-        rejections, self._rejections = self._rejections, []
-        for message, subscription, requeue in rejections:
-            _reject(message, subscription, requeue)
-        self._get_tags.difference_update(self._in_transaction)
-        self._in_transaction = {}
-        self.wake()
+        if self._deferred is not None:
+            self._deferred.finish_commit(_reject)
+        self._wake_once_settled()
 
-    def roll_back(self, transaction: Transaction) -> None:
+    def roll_back(self) -> None:
         """Roll back. What the transaction settled is unacknowledged again, under the same tags."""
-        transaction.rollback()
-        self._rejections = []
-        self.unsettled.put_back(self._in_transaction)
-        self._in_transaction = {}
+        if self._transaction is not None and self._deferred is not None:
+            self._transaction.rollback()
+            self._deferred.roll_back(functools.partial(_put_back, self.unsettled))
 
     def recover(self) -> None:
-        self.unsettled.release_all(RETURNED, RETURNED)
-        self._get_tags.intersection_update(self._in_transaction)
-        self.wake()
+        self.unsettled.release(0, _ALL_TAGS, RETURNED, RETURNED)
+        self._wake_once_settled()
 
     def time_out(self, error: ParleyError) -> None:
         if self._time_out is not None:
@@ -154,11 +153,10 @@ class Delivering:
 
     def close(self) -> None:
         # These lead back to the channel, which would be a reference cycle.
-        self._time_out = self.notify_cancel = None
+        self._time_out = self.notify_cancel = self._getter = None
         for consumer in list(self.consumers.values()):
             consumer.cancel()
-        if self.transaction is not None:
-            self.roll_back(self.transaction)
+        self.roll_back()
         self.recover()
 
     def send(
@@ -199,28 +197,26 @@ class Delivering:
         if (tag or not multiple) and not self.unsettled.holds(tag):
             raise PreconditionFailed(f"unknown delivery tag {tag}")
 
-    def _take(self, tag: int, multiple: bool) -> list[tuple[Message, Subscription]]:
-        self._check_known(tag, multiple)
-        first, last = 0 if multiple else tag, tag or _ALL_TAGS
-        if self.transaction is None:
-            self._forget_get_tags(tag, multiple)
-            return self.unsettled.take_range(first, last)
-        taken = self.unsettled.take_by_tag(first, last)
-        self._in_transaction.update(taken)
-        return list(taken.values())
-
-    def _forget_get_tags(self, tag: int, multiple: bool) -> None:
-        if multiple:
-            self._get_tags = {later for later in self._get_tags if later > (tag or _ALL_TAGS)}
-        else:
-            self._get_tags.discard(tag)
+    def _wake_once_settled(self) -> None:
+        self._client.settlements.then(self.wake)
 
 
-def _reject(message: Message, subscription: Subscription, requeue: bool) -> None:
-    if requeue:
-        subscription.release(message, FAILED)
-    else:
-        subscription.reject(message, "")
+def _requeue(message: Message, subscription: Subscription, tag: int) -> None:
+    subscription.release(message, FAILED)
+
+
+def _discard(message: Message, subscription: Subscription, tag: int) -> None:
+    subscription.reject(message, "")
+
+
+def _reject(message: Message, subscription: Subscription, tag: int, requeue: Any) -> None:
+    (_requeue if requeue else _discard)(message, subscription, tag)
+
+
+def _put_back(
+    unsettled: Unsettled, message: Message, subscription: Subscription, tag: int, note: Any
+) -> None:
+    unsettled.put_back(message, subscription, tag)
 
 
 class ChannelConsumer(Consumer):
@@ -253,6 +249,9 @@ class ChannelConsumer(Consumer):
         if self._delivering.channel_prefetch:
             self._delivering.waiting.served(subscription)
 
+    def pack(self, count: int) -> bool:
+        return self._delivering.unsettled.pack(count)
+
     def start(self) -> None:
         self.started = True
         self.wake()
@@ -279,13 +278,16 @@ class ChannelConsumer(Consumer):
 
 
 class _GetConsumer(Consumer):
-    """A consumer that lasts for one basic.get."""
+    """The consumer of a channel's basic.get."""
 
     def __init__(self, delivering: Delivering) -> None:
         self._delivering: Final = delivering
 
     def deliver(self, message: Message, subscription: Subscription) -> None:
         self._delivering.send(message, subscription, b"", True)
+
+    def pack(self, count: int) -> bool:
+        return self._delivering.unsettled.pack(count)
 
     def timed_out(self, error: ParleyError) -> None:
         self._delivering.time_out(error)

@@ -230,7 +230,7 @@ class Attacher:
         subscription, own_queue = sources.subscribe(self._client, resolved, link.new_consumer())
         link.take_from(subscription, default)
         if isinstance(link, ExactlyOnceOutgoingLink):
-            answer = answer.replace(unsettled=link.resume(attach, default) or None)
+            link.resume(attach, default)
         return Attachment(link, answer, None, own_queue, resolved.options.durable_name)
 
     def _attach_management_responses(self, attach: Composite, answer: Composite) -> Attachment:

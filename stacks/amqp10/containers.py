@@ -5,8 +5,10 @@ from collections.abc import Callable
 
 import attrs
 
+from parleymq.stacks.kit.unsettled import Unsettled
+from parleymq.stacks.model.ports.settling import SettlementQueue
+
 from .links import Link
-from .outgoing_deliveries import UnsettledMessage
 
 
 @attrs.frozen(cache_hash=True)
@@ -32,12 +34,18 @@ class LinkIdentity:
     target: str | None
 
 
-@attrs.frozen
+@attrs.define
 class SuspendedLink:
     """The unsettled messages of a detached link, which are kept for it until they expire."""
 
-    held: list[UnsettledMessage]
+    held: Unsettled
+    settlements: SettlementQueue
+    """The work of the link's last connection, which brings the messages to `held`."""
     cancel_expiry: Callable[[], None]
+    is_complete: bool = False
+
+    def complete(self) -> None:
+        self.is_complete = True
 
 
 @attrs.define

@@ -12,6 +12,7 @@ from typing import Any, Final
 
 import attrs
 
+from parleymq.stacks.kit.unsettled import Action, Release, Unsettled
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.consuming import RETURNED, UNSEEN, Subscription
 
@@ -21,8 +22,8 @@ from .frames import RESUME, SERIAL
 from .incoming_link import CREDIT, IncomingLinks, PublishingIncomingLink, PublishRoute
 from .links import SETTLE_FIRST, Delivery
 from .outcomes import apply_outcome, is_outcome
-from .outgoing_deliveries import OutgoingDeliveries, UnsettledMessage, release_in_order
-from .outgoing_link import TAG_BYTES, OutgoingLink, delivery_tag_of
+from .outgoing_deliveries import OutgoingDeliveries
+from .outgoing_link import TAG_BYTES, OutgoingLink, UnsettledMessage, delivery_tag_of
 from .performatives import Composite, decode
 
 KEEP_OUTCOMES_MS: Final = 24 * 3600 * 1000
@@ -186,22 +187,21 @@ class ExactlyOnceOutgoingLink(OutgoingLink):
         )
         """The tags of messages that the receiver accepted, but that may be back in the queue."""
         self._to_resend: collections.deque[UnsettledMessage] = collections.deque()
-        self._unresolved: list[UnsettledMessage] = []
+        self._settlements = outgoing_deliveries.settlements
+        self._unresolved = Unsettled(self._settlements)
 
-    def resume(self, attach: Composite, default: Composite | None) -> dict[bytes, Any]:
-        """Apply the receiver's outcomes, and return the tags that will be sent again."""
+    def resume(self, attach: Composite, default: Composite | None) -> None:
+        """Apply the receiver's outcomes, which may take several turns."""
         peer_unsettled = dict(attach["unsettled"] or {})
         suspended = self._containers.suspended.pop(self._name, None)
         if suspended is not None:
             suspended.cancel_expiry()
-            for message, subscription in suspended.held:
-                self._resolve(message, subscription, peer_unsettled, attach)
-        for subscription in {subscription for _, subscription in self._to_resend}:
-            self.take_from(subscription, default)
-        self._remember_accepted(
-            [tag for tag, s in peer_unsettled.items() if s and s.name == "accepted"]
-        )
+            resolve = functools.partial(self._resolve, peer_unsettled, attach, default)
+            self._settlements.add(functools.partial(_resume_step, suspended, resolve))
+        self._settlements.then(functools.partial(self._remember_accepted, peer_unsettled))
         self._client.sync_all()
+
+    def tags_to_resend(self) -> dict[bytes, Any]:
         return {delivery_tag_of(message): None for message, _ in self._to_resend}
 
     def wake(self) -> None:
@@ -219,38 +219,55 @@ class ExactlyOnceOutgoingLink(OutgoingLink):
         else:
             self.transfer(message, subscription, tag, 0)
 
-    def release_unsettled(self, held: list[UnsettledMessage], closed: bool, lost: bool) -> None:
-        held = [*held, *self._to_resend, *self._unresolved]
+    def release_unsettled(self, release: Release, closed: bool) -> None:
+        held, settlements = self._unresolved, self._settlements
+        settlements.then(self._give_up_resending)
         if closed and self._accepted_tags:
             self._client.remember(_link_state_key(self._name), None, 0)
-        if closed or not self._hold_ms or not held:
-            super().release_unsettled(held, closed, lost)
+        may_hold = settlements.is_busy or held.count or any(s.unsettled for s in self.subscriptions)
+        if closed or not self._hold_ms or not may_hold:
+            super().release_unsettled(release, closed)
+            if may_hold:
+                settlements.add(functools.partial(held.empty_step, release.apply))
             return
         expire = functools.partial(_expire, self._containers, self._name)
         cancel = self.channel.wire.call_later(self._hold_ms, expire)
-        self._containers.suspended[self._name] = SuspendedLink(held, cancel)
+        suspended = SuspendedLink(held, settlements, cancel)
+        self._containers.suspended[self._name] = suspended
+        self.outgoing_deliveries.abandon(
+            self.subscriptions, self.first_delivery_id, held.take_over, suspended.complete
+        )
+
+    def _give_up_resending(self) -> None:
+        while self._to_resend:
+            self._unresolved.take_over(*self._to_resend.popleft())
 
     def _resolve(
         self,
-        message: Message,
-        subscription: Subscription,
         peer_unsettled: dict[Any, Any],
         attach: Composite,
+        default: Composite | None,
+        message: Message,
+        subscription: Subscription,
+        number: int,
     ) -> None:
         tag = delivery_tag_of(message)
         if is_outcome(peer_unsettled.get(tag)):
             apply_outcome(peer_unsettled.pop(tag), message, subscription)
-        elif tag in peer_unsettled and message.paged_out_bytes:
+        elif tag in peer_unsettled and message.is_paged_out:
             # Only the queue can read its body back.
             subscription.release(message, RETURNED)
         elif tag in peer_unsettled:
             self._to_resend.append((message, subscription))
+            if not self.stopped and subscription not in self.subscriptions:
+                self.take_from(subscription, default)
         elif attach["incomplete_unsettled"]:
-            self._unresolved.append((message, subscription))
+            self._unresolved.take_over(message, subscription)
         else:
             subscription.release(message, RETURNED if attach["unsettled"] is None else UNSEEN)
 
-    def _remember_accepted(self, tags: list[bytes]) -> None:
+    def _remember_accepted(self, peer_unsettled: dict[Any, Any]) -> None:
+        tags = [tag for tag, state in peer_unsettled.items() if state and state.name == "accepted"]
         own = [tag for tag in tags if len(tag) == TAG_BYTES and tag not in self._accepted_tags]
         if own:
             kept = [*self._accepted_tags, *own][-_MAX_ACCEPTED_TAGS:]
@@ -258,5 +275,14 @@ class ExactlyOnceOutgoingLink(OutgoingLink):
             self._client.remember(_link_state_key(self._name), kept, KEEP_OUTCOMES_MS)
 
 
+def _resume_step(suspended: SuspendedLink, resolve: Action) -> bool:
+    if suspended.is_complete:
+        return suspended.held.empty_step(resolve)
+    suspended.settlements.advance()
+    return True
+
+
 def _expire(containers: ContainerRegistry, name: LinkIdentity) -> None:
-    release_in_order(containers.suspended.pop(name).held, RETURNED)
+    suspended = containers.suspended.pop(name)
+    release = Release(RETURNED, RETURNED).apply
+    suspended.settlements.add(functools.partial(suspended.held.empty_step, release))

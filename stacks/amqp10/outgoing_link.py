@@ -9,6 +9,7 @@ from typing import Final
 from librt.strings import BytesWriter, write_i64_be
 from mypy_extensions import mypyc_attr
 
+from parleymq.stacks.kit.unsettled import Release
 from parleymq.stacks.model.errors import NotFound, ParleyError
 from parleymq.stacks.model.formats.amqp10.payload import PayloadWriter
 from parleymq.stacks.model.message import Message
@@ -18,11 +19,12 @@ from .conditions import MESSAGE_SIZE_EXCEEDED, RESOURCE_DELETED, ConditionError
 from .frames import SERIAL, SETTLED
 from .links import SendingLink
 from .origins import OriginAnnotator
-from .outgoing_deliveries import OutgoingDeliveries, UnsettledMessage, release_in_order
+from .outgoing_deliveries import OutgoingDeliveries
 from .performatives import Composite
 
 TAG_BYTES: Final = 16
-_PRUNE_AFTER: Final = 64
+
+UnsettledMessage = tuple[Message, Subscription]
 
 
 def delivery_tag_of(message: Message) -> bytes:
@@ -55,9 +57,7 @@ class OutgoingLink(SendingLink):
         self._max_message_bytes = max_message_bytes
         self._payload: Final = PayloadWriter()
         self._too_large: UnsettledMessage | None = None
-        self._delivery_ids: list[int] = []
-        """The ids of this link's deliveries. The settled ones are pruned now and then."""
-        self._prune_at = _PRUNE_AFTER
+        self.first_delivery_id = self._unsettled.next_tag
 
     def new_consumer(self) -> Consumer:
         """Makes the consumer through which a subscription feeds this link."""
@@ -93,13 +93,13 @@ class OutgoingLink(SendingLink):
             now_ms = self.channel.wire.now_ms() if message.expires_at_ms else 0
             size = payload.prepare(annotated, message.deliveries, now_ms)
         except Exception:
-            self._add_unsettled(message, subscription)
+            self._unsettled.add(message, subscription)
             raise
         if 0 < self._max_message_bytes < size:
             self._refuse_too_large(message, subscription, size)
         else:
             self.send(
-                self._add_unsettled(message, subscription), tag, flags, payload.head, payload.body
+                self._unsettled.add(message, subscription), tag, flags, payload.head, payload.body
             )
         payload.body = b""
 
@@ -110,29 +110,16 @@ class OutgoingLink(SendingLink):
 
     def stop(self, closed: bool, lost: bool) -> None:
         super().stop(closed, lost)
-        held = self.outgoing_deliveries.take_unsettled(self._delivery_ids, self.subscriptions)
         if self._too_large is not None:
             message, subscription = self._too_large
             subscription.release(message, UNSEEN)
         self.subscriptions[0].cancel()
-        self.release_unsettled(held, closed, lost)
+        # If the receiver crashed, only the oldest message counts as failed.
+        why = RETURNED if lost else self.release_reason
+        self.release_unsettled(Release(FAILED if lost else why, why), closed)
 
-    def release_unsettled(self, held: list[UnsettledMessage], closed: bool, lost: bool) -> None:
-        """Requeue messages. If the receiver crashed, only the oldest counts as failed."""
-        if lost and held:
-            message, subscription = held.pop(0)
-            subscription.release(message, FAILED)
-        release_in_order(held, RETURNED if lost else self.release_reason)
-
-    def _add_unsettled(self, message: Message, subscription: Subscription) -> int:
-        delivery_id = self._unsettled.add(message, subscription)
-        if len(self._delivery_ids) >= self._prune_at:
-            self._delivery_ids = [
-                earlier for earlier in self._delivery_ids if self.outgoing_deliveries.holds(earlier)
-            ]
-            self._prune_at = 4 * len(self._delivery_ids) + _PRUNE_AFTER
-        self._delivery_ids.append(delivery_id)
-        return delivery_id
+    def release_unsettled(self, release: Release, closed: bool) -> None:
+        self.outgoing_deliveries.abandon(self.subscriptions, self.first_delivery_id, release.apply)
 
     def _refuse_too_large(self, message: Message, subscription: Subscription, size: int) -> None:
         """Detach in a later turn, since a queue cannot take back what it is still delivering."""
@@ -157,6 +144,9 @@ class _LinkConsumer(Consumer):
 
     def deliver(self, message: Message, subscription: Subscription) -> None:
         self._outgoing.deliver(message, subscription)
+
+    def pack(self, count: int) -> bool:
+        return self._outgoing.outgoing_deliveries.unsettled.pack(count)
 
     def exhausted(self) -> None:
         self._outgoing.finish_drain()

@@ -10,7 +10,7 @@ from .channel import OutgoingChannel
 from .conditions import FRAMING_ERROR, HANDLE_IN_USE, UNATTACHED_HANDLE, ConditionError
 from .connection import ConnectionEndpoint
 from .connection_context import ConnectionContext
-from .exactly_once import AwaitedSettlements
+from .exactly_once import AwaitedSettlements, ExactlyOnceOutgoingLink
 from .incoming_link import IncomingLinks
 from .links import Link, ignore_error
 from .outgoing_deliveries import OutgoingDeliveries
@@ -125,6 +125,7 @@ class ServerSession:
         for attachment in attachments.values():
             if not attachment.link.stopped:
                 self._stop(attachment, False, lost)
+        self._outgoing_deliveries.sweep()
 
     def check_links_again(self) -> None:
         """Detach each link on which the client may no longer send."""
@@ -150,16 +151,21 @@ class ServerSession:
         self._attachments[handle] = attachment
         self.endpoint.links[handle] = attachment.link
         attachment.link.fail = functools.partial(self._fail_link, attachment)
-        answer, encoded = self._fit_to_frame(attachment.answer)
-        if answer["incomplete_unsettled"] or (attach["role"] and attach["incomplete_unsettled"]):
+        if attach["role"] and attach["incomplete_unsettled"]:
             attachment.link.resume_only()
+        answer, encoded = self._fit_to_frame(attachment.answer)
         attachment.answer = make("attach", name=attach["name"][:100])
         self._context.hold_until_safe(
-            functools.partial(self._send_attach, attachment.link, encoded)
+            functools.partial(self._send_attach, attachment.link, answer, encoded)
         )
 
-    def _send_attach(self, link: Link, answer: bytes) -> None:
-        self._connection.send_encoded(self._channel.number, answer)
+    def _send_attach(self, link: Link, answer: Composite, encoded: bytes) -> None:
+        # Only now has a resumed link been through all that it held.
+        if isinstance(link, ExactlyOnceOutgoingLink) and (tags := link.tags_to_resend()):
+            answer, encoded = self._fit_to_frame(answer.replace(unsettled=tags))
+        if answer["incomplete_unsettled"]:
+            link.resume_only()
+        self._connection.send_encoded(self._channel.number, encoded)
         if not link.stopped:
             link.start()
 

@@ -1,18 +1,33 @@
 """A connection's local transactions (part 4). Any of its sessions can work in any of them."""
 
-from collections.abc import Callable
-from typing import Final
+import functools
+from typing import Any, Final
 
 from parleymq.stacks.kit.budget import Budget
+from parleymq.stacks.kit.deferred_settlements import DeferredSettlements
 from parleymq.stacks.kit.transaction import Transaction, transaction_budget
+from parleymq.stacks.kit.unsettled import Action
 from parleymq.stacks.model.errors import LimitExceeded, ParleyError
 from parleymq.stacks.model.message import Message
+from parleymq.stacks.model.ports.consuming import Subscription
 from parleymq.stacks.model.ports.publishing import Target
 
 from .conditions import TRANSACTION_ROLLBACK, UNKNOWN_TRANSACTION, ConditionError
+from .connection_context import ConnectionContext
 from .performatives import decode, encode, error_field, make
 
 MAX_TRANSACTIONS: Final = 2048
+
+
+def _retire(
+    committed: bool, message: Message, subscription: Subscription, id: int, note: Any
+) -> None:
+    deliveries, state = note
+    deliveries.complete_retirement(message, subscription, id, state, committed)
+
+
+_COMMITTED: Final = functools.partial(_retire, True)
+_ROLLED_BACK: Final = functools.partial(_retire, False)
 
 
 class LocalTransaction:
@@ -21,8 +36,7 @@ class LocalTransaction:
     def __init__(self, name: bytes, budget: Budget) -> None:
         self.name = name
         self.accepted = encode("transactional-state", txn_id=name, outcome=make("accepted"))
-        self.retirements: list[Callable[[bool], None]] = []
-        """A callback for each retirement (4.4.2), which learns whether the commit happened."""
+        self._context: ConnectionContext | None = None
         self._sends = Transaction(budget)
         self._failure: str | None = None
         """Why it is rollback-only. The error itself would refer back here by its traceback."""
@@ -32,6 +46,18 @@ class LocalTransaction:
 
     def publish(self, target: Target, message: Message, cc_keys: list[str]) -> None:
         self._sends.publish(target, message, cc_keys)
+
+    def retiring(
+        self, context: ConnectionContext, accepts: bool, note: tuple[Any, bytes]
+    ) -> Action:
+        """Return the action that retires deliveries (4.4.2).
+
+        The note is their session's `OutgoingDeliveries`, and the state that the receiver gave.
+        """
+        if self._sends.deferred is None:
+            self._context = context
+            self._sends.deferred = DeferredSettlements(context.client.settlements, _COMMITTED)
+        return self._sends.deferred.deferring(accepts, note)
 
     def refuse(self, error: ParleyError) -> bytes:
         if self._failure is None:
@@ -43,7 +69,7 @@ class LocalTransaction:
         try:
             if self._failure is not None:
                 raise ParleyError(self._failure)
-            self._sends.commit(bool(self.retirements))
+            self._sends.commit(self._sends.deferred is not None)
         except ParleyError as error:
             self.end(False)
             raise ConditionError(TRANSACTION_ROLLBACK, f"rolled back: {error}") from error
@@ -51,8 +77,16 @@ class LocalTransaction:
 
     def end(self, committed: bool) -> None:
         self._sends.rollback()
-        for retire in self.retirements:
-            retire(committed)
+        deferred, context = self._sends.deferred, self._context
+        if deferred is None or context is None:
+            return
+        if committed:
+            deferred.finish_commit(_COMMITTED)
+            if context.client.settlements.is_busy:
+                # No read follows those steps, to send the settlements that they gather.
+                context.client.settlements.then(context.flush)
+        else:
+            deferred.roll_back(_ROLLED_BACK)
 
 
 class Transactions:

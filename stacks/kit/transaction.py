@@ -10,6 +10,7 @@ from parleymq.stacks.model.ports.consuming import Subscription
 from parleymq.stacks.model.ports.publishing import STORED, UNROUTABLE, Target
 
 from .budget import Budget
+from .deferred_settlements import DeferredSettlements
 
 MAX_TRANSACTION_BYTES: Final = 256 * 1024 * 1024
 _MESSAGE_OVERHEAD_BYTES: Final = 256
@@ -25,6 +26,8 @@ class Transaction:
         """One connection's transactions share a budget. Each must commit or roll back."""
         self._budget = transaction_budget() if budget is None else budget
         self.acks: list[tuple[Message, Subscription]] = []
+        self.deferred: DeferredSettlements | None = None
+        """A commit applies the acks of this too. The rest of it is left to its stack."""
         self._sends: list[tuple[Target, Message, list[str]]] = []
         self._bytes = 0
 
@@ -52,6 +55,12 @@ class Transaction:
         sends = self._sends
         # Consumers must not see a message before the sync if a crash could undo its commit.
         changes_disk = settles_more or STORED in tally
+        deferred = self.deferred
+        if deferred is not None:
+            deferred.prepare()
+            changes_disk = changes_disk or deferred.changes_disk
+            for _ in deferred.ack_steps():
+                pass
         for message, subscription in self.rollback():
             changes_disk = changes_disk or (message.stored and message.durable)
             subscription.ack(message)

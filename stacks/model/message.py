@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Final
 
-from mypy_extensions import mypyc_attr
+from mypy_extensions import i64, mypyc_attr
 
 from .errors import LimitExceeded
 
@@ -99,8 +99,14 @@ class Message:
         """The priority level that holds it in its queue."""
         self.stored = False
         """Whether the store has a copy of it."""
-        self.paged_out_bytes = 0
-        """The size of the body while it is paged out, which leaves it only in the store."""
+        self.is_paged_out = False
+        """Only the store has the body. If the delivery was packed, so it is with the rest."""
+        self.paged_out_bytes: i64 = 0
+        """The size of the body while it is paged out."""
+        self.deferred_tag: i64 = 0
+        """The delivery's tag, while its settlement waits for the end of a transaction."""
+        self.deferred_note: i64 = 0
+        """The number of the note that says how it is then to be settled."""
 
     def copy(self) -> Message:
         """Return a copy that shares the bytes, but has no history in any queue."""
@@ -117,6 +123,15 @@ class Message:
         copy.admitted = self.admitted
         copy.stepped_ms = self.stepped_ms
         return copy
+
+    def page_in(self, stored: Message) -> None:
+        """Take back all that the store keeps of the message, from a copy that was read there."""
+        self.format, self.properties, self.body = stored.format, stored.properties, stored.body
+        self.address, self.priority, self.extra = stored.address, stored.priority, stored.extra
+        self.expires_at_ms, self.deliver_at_ms = stored.expires_at_ms, stored.deliver_at_ms
+        self.arrived_at_ms, self.stepped_ms = stored.arrived_at_ms, stored.stepped_ms
+        self.may_repeat = stored.may_repeat
+        self.is_paged_out, self.paged_out_bytes = False, 0
 
     def move_times(self, step_ms: int) -> None:
         """Shift the message's times after the wall clock has been set."""

@@ -78,9 +78,11 @@ class BrokerClient(Client):
         self.permissions = Permissions(host, principal)
         self.publisher = Publisher(host.topology, host.shared.enqueuer)
         self.subscriptions = Subscriptions(host.resources, abort)
+        self.settlements = self.subscriptions.settlements
+        self.subscriptions.settlements.serve(wire)
         self.exclusive_queues = ExclusiveQueues(host)
         self._broker = broker
-        self._sync = SyncBarrier(host.resources, self.publisher)
+        self._sync = SyncBarrier(host.resources, self.publisher, self.settlements)
         self._definitions = ClientDefinitions(
             host, self.permissions, self.exclusive_queues, self._sync
         )
@@ -92,6 +94,7 @@ class BrokerClient(Client):
         """Give the client to another connection, or to none while it waits for a reconnect."""
         self.abort, self.wire = abort, wire
         self.subscriptions.report_failures_to(abort)
+        self.subscriptions.settlements.serve(wire)
         self._count_connection()
 
     def replace(self, other: "BrokerClient") -> None:
@@ -171,7 +174,14 @@ class BrokerClient(Client):
 
     @_timed
     def visit(self, queue: str, consumer: Consumer, options: Consume) -> QueueSubscription:
-        return self._subscription(self._definitions.queue(READ, queue), consumer, options)
+        found = self._definitions.queue(READ, queue)
+        # A million gets must not leave a million subscriptions.
+        key = (found.number, id(consumer), id(options))
+        subscription = self.subscriptions.visits.get(key)
+        if subscription is None:
+            subscription = self._subscription(found, consumer, options)
+            subscription.begin_visit(key)
+        return subscription
 
     @_timed
     def attach(self, queue: Queue, consumer: Consumer, options: Consume) -> QueueSubscription:

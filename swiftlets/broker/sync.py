@@ -7,12 +7,16 @@ import functools
 from collections import deque
 from collections.abc import Callable
 
+from parleymq.stacks.model.ports.settling import SettlementQueue
 from parleymq.swiftlets.queues.enqueue.enqueuer import Publisher
 from parleymq.swiftlets.queues.resources import Resources
 
 
 class SyncBarrier:
-    def __init__(self, resources: Resources, publisher: Publisher) -> None:
+    def __init__(
+        self, resources: Resources, publisher: Publisher, settlements: SettlementQueue
+    ) -> None:
+        self._settlements = settlements
         self._store = resources.store
         self._scheduler = resources.scheduler
         self._publisher = publisher
@@ -31,12 +35,19 @@ class SyncBarrier:
             self._has_jobs = True
 
     def when_safe(self, callback: Callable[[], None]) -> None:
-        if not self._publisher.take_durable_write() and not self._waiting:
+        is_settling = self._settlements.is_busy
+        if not self._publisher.take_durable_write() and not self._waiting and not is_settling:
             callback()
             return
         if self._waiting is None:
             self._waiting = deque()
         self._waiting.append(callback)
+        if is_settling:
+            self._settlements.then(self._await_disk)
+        else:
+            self._await_disk()
+
+    def _await_disk(self) -> None:
         if self._has_jobs and self._scheduler.has_jobs():
             self._scheduler.after_jobs(functools.partial(self._store.after_sync, self._now_safe))
         else:

@@ -35,6 +35,8 @@ class MemoryBudget:
 
     def __init__(self, limit_bytes: int) -> None:
         self.total: Final = MemoryTotal(limit_bytes)
+        self._limit_bytes = limit_bytes
+        self._messages_bytes = 0
         self.accounts: Final[list[MemoryAccount]] = []
         self.messages: Final = self._open("messages", 0.5, "Messages that queues keep in memory.")
         self.deliveries: Final = self._open(
@@ -55,9 +57,16 @@ class MemoryBudget:
         )
 
     def resize(self, limit_bytes: int) -> None:
-        self.total.limit_bytes = limit_bytes
+        self._limit_bytes = limit_bytes
+        self.total.limit_bytes = limit_bytes + max(0, self._messages_bytes - limit_bytes // 2)
         for account in self.accounts:
             account.resize()
+
+    def cap_messages(self, cap_bytes: int | None) -> None:
+        """Give messages this much in place of their share. What is more adds to the budget."""
+        self._messages_bytes = 0 if cap_bytes is None else max(1, cap_bytes)
+        self.messages.cap(self._messages_bytes)
+        self.resize(self._limit_bytes)
 
     def _open(self, name: str, share: float, summary: str) -> MemoryAccount:
         account = MemoryAccount(self.total, name, share, summary)

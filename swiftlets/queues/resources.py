@@ -5,6 +5,7 @@ from __future__ import annotations
 
 from typing import Final
 
+from parleymq.stacks.model.ports.settling import SettlementQueue
 from parleymq.swiftlets.kernel.budgets import Budgets
 from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.turn import Turn
@@ -16,13 +17,13 @@ from .storage.watermarks import Watermarks
 
 
 class Resources:
-    def __init__(
-        self, turn: Turn, store: Store, scheduler: Scheduler, budgets: Budgets, memory_bytes: int
-    ) -> None:
+    def __init__(self, turn: Turn, store: Store, scheduler: Scheduler, budgets: Budgets) -> None:
         self.budgets: Final = budgets
         self.turn: Final = turn
         self.store: Final = store
         self.scheduler: Final = scheduler
-        self.memory: Final = Memory(memory_bytes)
+        self.memory: Final = Memory(budgets.memory)
+        self.settling: Final[dict[SettlementQueue, None]] = {}
+        """The clients' settlement queues that have work left for a later turn."""
         self.watermarks: Final = Watermarks(store, scheduler)
         self.clock_steps: Final = ClockSteps(turn, store)

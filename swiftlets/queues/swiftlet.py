@@ -31,6 +31,7 @@ from .storage.size_accounting import SizeAccounting
 
 DEFAULT_VHOST: Final = "/"
 _TICK_MS: Final = 1000
+_BY_BUDGET: Final = -1
 
 
 @attrs.frozen(kw_only=True)
@@ -38,7 +39,10 @@ class QueuesSettings:
     vhosts: tuple[str, ...] = setting((), "A virtual host to have, besides /.")
     auto_create: bool = setting(True, "Whether using a queue's bare name creates it.")
     memory_bytes: int = setting(
-        96 * 2**20, "How much of their messages all queues keep in memory. The rest is on disk."
+        _BY_BUDGET,
+        "How much of their messages all queues keep in memory. The rest is on disk."
+        " -1 is half of `router.memory_bytes`.",
+        least=_BY_BUDGET,
     )
     dead_letter_queue: str = setting(
         "dead-letters",
@@ -71,8 +75,9 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
             dead_letter_queue=settings.dead_letter_queue,
         )
         self.resources = resources = Resources(
-            turn, store, self.kernel.scheduler, self.kernel.budgets, settings.memory_bytes
+            turn, store, self.kernel.scheduler, self.kernel.budgets
         )
+        self._cap_memory()
         self.shared = HostContext(
             resources=resources,
             enqueuer=Enqueuer(resources),
@@ -99,13 +104,15 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
 
     async def stop(self) -> None:
         self._ticker.cancel()
+        for settlements in list(self.resources.settling):
+            settlements.finish()
         self.kernel.scheduler.finish_jobs()
         self.resources.watermarks.lower(True)
 
     def apply_settings(self) -> None:
         """Apply the settings that may change while the router runs."""
         settings, shared = self.settings, self.shared
-        self.resources.memory.budget_bytes = settings.memory_bytes
+        self._cap_memory()
         timeout_ms = settings.consumer_timeout_ms
         shared.declared_rules = attrs.evolve(shared.declared_rules, consumer_timeout_ms=timeout_ms)
         shared.native_rules = attrs.evolve(
@@ -139,6 +146,10 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
         host = self.host(name)
         del self.hosts[name]
         self._pending_deletions.start(name, self._deletion_steps(host))
+
+    def _cap_memory(self) -> None:
+        asked_bytes = self.settings.memory_bytes
+        self.kernel.budgets.memory.cap_messages(None if asked_bytes == _BY_BUDGET else asked_bytes)
 
     def _deletion_steps(self, host: VirtualHost) -> Iterator[int]:
         for observer in self.shared.observers:

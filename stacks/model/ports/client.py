@@ -17,6 +17,7 @@ from parleymq.stacks.model.destination import Destination
 from .commands import Bind, Consume, DeclareExchange, DeclareQueue, QueueStatus
 from .consuming import Consumer, Subscription
 from .publishing import Target
+from .settling import SettlementQueue
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -25,6 +26,9 @@ class Client:
 
     All that is done in one turn reaches the disk as one atomic commit.
     """
+
+    settlements: SettlementQueue
+    """Where the client's deliveries are settled in bulk."""
 
     def __init__(self, user: str, vhost: str) -> None:
         self.user = user

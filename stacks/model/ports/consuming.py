@@ -38,6 +38,13 @@ class Consumer:
         """Hold the message as unsettled, then write it. Its body may be paged out afterwards."""
         raise NotImplementedError
 
+    def pack(self, count: int) -> bool:
+        """Memory is short: call `Unsettled.pack` with this count, and return True.
+
+        A consumer that keeps its messages itself must settle some once they fill the memory budget.
+        """
+        return False
+
     def cancelled(self, error: ParleyError) -> None:
         """The router ended the subscription: its queue was deleted, say."""
 
@@ -58,6 +65,8 @@ class Subscription:
         self.acknowledged = options.acknowledged and not options.browse
         self.prefetch = options.prefetch
         self.unsettled = 0
+        self.is_visit = False
+        """Whether it comes from `Client.visit`, and so is only pulled from."""
         self.counts_deliveries = False
         """Whether the queue's type tells consumers the delivery count in a header."""
 
@@ -88,7 +97,7 @@ class Subscription:
         raise NotImplementedError
 
     def annotate(self, message: Message, added: dict[str, Any]) -> None:
-        """Add properties to an unsettled message. They last while it stays in memory."""
+        """Add properties to an unsettled message. They are as durable as the message."""
         raise NotImplementedError
 
     def release(self, message: Message, why: int) -> None:

@@ -3,10 +3,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from parleymq.stacks.kit.budget import Budget
+from parleymq.stacks.kit.deferred_settlements import DeferredSettlements
 from parleymq.stacks.kit.framed import FramedEndpoint
 from parleymq.stacks.kit.transaction import Transaction
 from parleymq.stacks.kit.unsettled import Unsettled
@@ -15,19 +17,25 @@ from parleymq.stacks.model.errors import LimitExceeded, ParleyError, Preconditio
 from parleymq.stacks.model.formats.conversion import FormatConverter
 from parleymq.stacks.model.formats.native.format import check_properties
 from parleymq.stacks.model.message import NATIVE, Message
+from parleymq.stacks.model.packed_map import ALL_KEYS
 from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.ports.commands import Consume
 from parleymq.stacks.model.ports.consuming import FAILED, RETURNED, UNSEEN, Consumer, Subscription
 from parleymq.stacks.model.ports.publishing import REFUSED, Target
+from parleymq.stacks.model.ports.settling import SettlementQueue
 from parleymq.stacks.model.replies import NAMING_QUEUE
 
 from .features import BYTE_CREDIT
 
 
 class ServerSession:
-    def __init__(self, transacted: bool, budget: Budget) -> None:
+    def __init__(self, transacted: bool, budget: Budget, settlements: SettlementQueue) -> None:
+        self.settlements = settlements
         self.transaction = Transaction(budget) if transacted else None
-        self.rejects: list[tuple[Message, Subscription, str]] = []
+        self.deferred: DeferredSettlements | None = None
+        """What the transaction has settled. A rejection's note is its reason."""
+        if self.transaction is not None:
+            self.deferred = self.transaction.deferred = DeferredSettlements(settlements)
         self.refusal: ParleyError | None = None
         """The error of a refused message of the transaction. The commit will fail with it."""
         self.has_parked_frames = False
@@ -37,7 +45,7 @@ class ServerSession:
         return self.transaction is not None and self.transaction.has_sends()
 
     def commit(self) -> None:
-        if self.transaction is None:
+        if self.transaction is None or self.deferred is None:
             raise PreconditionFailed("this session is not transacted")
         try:
             if self.refusal is not None:
@@ -46,18 +54,21 @@ class ServerSession:
         except ParleyError:
             self.roll_back(FAILED)
             raise
-        while self.rejects:
-            message, subscription, reason = self.rejects.pop(0)
-            subscription.reject(message, reason)
+        self.deferred.finish_commit(_reject)
 
     def roll_back(self, why: int) -> None:
         self.refusal = None
-        if self.transaction is not None:
-            for message, subscription in self.transaction.rollback():
-                subscription.release(message, why)
-        while self.rejects:
-            message, subscription, _ = self.rejects.pop()
-            subscription.release(message, why)
+        if self.transaction is not None and self.deferred is not None:
+            self.transaction.rollback()
+            self.deferred.roll_back(functools.partial(_release, why))
+
+
+def _reject(message: Message, subscription: Subscription, tag: int, reason: Any) -> None:
+    subscription.reject(message, reason)
+
+
+def _release(why: int, message: Message, subscription: Subscription, tag: int, note: Any) -> None:
+    subscription.release(message, why)
 
 
 class IncomingLink:
@@ -128,7 +139,7 @@ class OutgoingLink(Consumer):
     ) -> None:
         """Serve a connection, in that connection's version."""
         self.session = session
-        self.unsettled = Unsettled()
+        self.unsettled = Unsettled(session.settlements)
         self._end = end
         self._wire = end.wire
         self._flush_later = flush_later
@@ -174,6 +185,9 @@ class OutgoingLink(Consumer):
             self._awaits_flush = True
             self._flush_later(self)
 
+    def pack(self, count: int) -> bool:
+        return self.unsettled.pack(count)
+
     def cancelled(self, error: ParleyError) -> None:
         self.owns_queue = False
         self._send_batch()
@@ -197,30 +211,30 @@ class OutgoingLink(Consumer):
                 subscription.wake()
 
     def handle(self, name: str, fields: dict[str, Any]) -> None:
-        transaction = self.session.transaction
+        deferred, unsettled = self.session.deferred, self.unsettled
         if name == "credit":
             self._credit += fields["count"]
             self._credit_bytes += fields.get("bytes", 0)
             self.wake()
         elif name == "ack":
-            if transaction is None:
-                self.unsettled.ack_range(fields["first"], fields["last"])
+            if deferred is None:
+                unsettled.ack(fields["first"], fields["last"])
             else:
-                transaction.acks += self.unsettled.take_range(fields["first"], fields["last"])
+                unsettled.settle(fields["first"], fields["last"], deferred.deferring(True, None))
         elif name == "release":
-            self._release(fields["first"], fields["last"], FAILED)
+            unsettled.release(fields["first"], fields["last"], FAILED, FAILED)
+        elif deferred is None:
+            reject = functools.partial(_reject, reason=fields["reason"])
+            unsettled.settle(fields["tag"], fields["tag"], reject)
         else:
-            for message, subscription in self.unsettled.take_range(fields["tag"], fields["tag"]):
-                if transaction is None:
-                    subscription.reject(message, fields["reason"])
-                else:
-                    self.session.rejects.append((message, subscription, fields["reason"]))
+            defer = deferred.deferring(False, fields["reason"])
+            unsettled.settle(fields["tag"], fields["tag"], defer)
 
     def take_back(self, seen: int, why: int) -> None:
         """End the credit, and release every message. The client saw those up to the tag `seen`."""
         self._stop()
-        self._release(0, seen, why)
-        self._release(0, self.unsettled.next_tag, UNSEEN)
+        self.unsettled.release(0, seen, why, why)
+        self.unsettled.release(0, ALL_KEYS, UNSEEN, UNSEEN)
 
     def close(self, seen: int) -> None:
         self.cancel()
@@ -232,7 +246,7 @@ class OutgoingLink(Consumer):
         Only the oldest counts as failed, since if a message crashed the client, it was that one.
         """
         self._stop()
-        self.unsettled.release_all(FAILED, RETURNED)
+        self.unsettled.release(0, ALL_KEYS, FAILED, RETURNED)
 
     def cancel(self) -> None:
         if self._subscription is not None:
@@ -242,10 +256,6 @@ class OutgoingLink(Consumer):
     def _stop(self) -> None:
         self._send_batch()
         self._credit = self._credit_bytes = 0
-
-    def _release(self, first: int, last: int, why: int) -> None:
-        for message, subscription in self.unsettled.take_range(first, last):
-            subscription.release(message, why)
 
     def _send_batch(self) -> None:
         batch = self._batch

@@ -67,7 +67,7 @@ class ConnectionState:
         _check_new(self.sessions, fields["session"], "session", self._limits.max_channels)
         self.client.open_channel()
         self.sessions[fields["session"]] = ServerSession(
-            fields.get("transacted", False), self._budget
+            fields.get("transacted", False), self._budget, self.client.settlements
         )
         return None
 

@@ -7,6 +7,7 @@ from typing import Final
 
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.consuming import Selector
+from parleymq.swiftlets.queues.storage.memory import Memory, size_in_memory
 from parleymq.swiftlets.queues.storage.priority_level import READ_AHEAD, PriorityLevel
 from parleymq.swiftlets.store.id_set import IdSet
 
@@ -14,40 +15,52 @@ SLICE_MESSAGES: Final = 4096
 """How many messages a queue delivers, or its cursors look at, before it yields the turn."""
 _LEAST_SLICE: Final = 16
 _BYTES_PER_LOOK: Final = 4096
+_READ_LOOKS: Final = 8
+_LARGE_BYTES: Final = 16 * 1024
 
 
 class _Position:
     """A cursor's position in one priority level."""
 
-    def __init__(self, returns: int) -> None:
+    def __init__(self, level: PriorityLevel) -> None:
         self.next_id = 0
         """The cursor has looked at every message below this id, except those in `again`."""
         self.again = IdSet()
         """The ids of the messages that were requeued after the cursor had passed them."""
-        self.returns = returns
+        self.returns = level.returns
         """The value of the level's `returns` when `again` was last brought up to date."""
+        self.tail_returns = level.tail_returns
         self.ahead: list[Message] = []
         """Messages read from the tail, last first. Another consumer may have taken them since."""
 
+    def note_returns(self, level: PriorityLevel) -> None:
+        ids = level.returned_since(self.returns, self.tail_returns)
+        self.returns = level.returns
+        if ids is None:
+            self.next_id, self.again, self.ahead = 0, IdSet(), []
+        for id in ids or []:
+            if id < self.next_id:
+                self.again.add(id, id + 1)
+
 
 class Cursor:
-    def __init__(self, selector: Selector | None, browsing: bool) -> None:
+    def __init__(self, selector: Selector | None, browsing: bool, memory: Memory) -> None:
         self.browsing = browsing
         self.allowance = SLICE_MESSAGES
         """How many more messages it may look at in this turn. A costly one counts as several."""
         self._selector = selector
+        self._memory = memory
         self._positions: dict[int, _Position] = {}
 
     def next(self, level: PriorityLevel, below_id: int) -> Message | None:
         """Return the next match below this id. Unless browsing, take it out of the level."""
         position = self._positions.get(level.priority)
         if position is None:
-            position = self._positions[level.priority] = _Position(level.returns)
+            position = self._positions[level.priority] = _Position(level)
         if position.returns != level.returns and not self.browsing:
-            for id in level.returned_since(position.returns):
-                if id < position.next_id:
-                    position.again.add(id, id + 1)
-            position.returns = level.returns
+            position.note_returns(level)
+        if position.tail_returns != level.tail_returns:
+            position.tail_returns, position.ahead = level.tail_returns, []
         message = self._scan_requeued(level, position)
         return message if message is not None else self._scan_forward(level, position, below_id)
 
@@ -64,13 +77,17 @@ class Cursor:
         while position.again.count and self.allowance > 0:
             id = position.again.next_from(0)
             position.again.remove(id, id + 1)
-            index = level.returned.index_of(id)
-            message = level.returned.at(index)
-            if message is None or message.id != id:
-                self.allowance -= 1
-            elif self._matches(message):
-                level.take_at(level.returned, index, message)
-                return message
+            self.allowance -= 1
+            for buffer in (level.returned, level.head):
+                index = buffer.index_of(id)
+                message = buffer.at(index)
+                if message is not None and message.id == id and self._matches(message):
+                    level.take_at(buffer, index, message)
+                    return message
+            if level.is_in_tail(id):
+                message = self._read(level, id, 1)[0]
+                if self._matches(message) and level.take_from_tail(message):
+                    return message
         return None
 
     def _scan_forward(
@@ -100,7 +117,7 @@ class Cursor:
                 if not self.browsing:
                     level.take_at(buffer, index, message)
                 return message
-            if level.is_in_tail(message) if self.browsing else level.take_from_tail(message):
+            if level.is_in_tail(message.id) if self.browsing else level.take_from_tail(message):
                 return message
         return None
 
@@ -108,11 +125,22 @@ class Cursor:
         ahead = position.ahead
         while ahead and ahead[-1].id < position.next_id:
             ahead.pop()
-        if not ahead and level.tail.count:
-            ahead = position.ahead = level.read_tail(position.next_id, READ_AHEAD)
-            ahead.reverse()
-            self.allowance -= sum([len(message.body) for message in ahead]) // _BYTES_PER_LOOK
-        return ahead[-1] if ahead else None
+        if ahead or not level.tail.count:
+            return ahead[-1] if ahead else None
+        messages = self._read(level, position.next_id, READ_AHEAD)
+        if not messages:
+            return None
+        # Only the last message of a read can be large, and it is read again when its turn comes.
+        is_last_large = size_in_memory(messages[-1]) > _LARGE_BYTES
+        position.ahead = messages[-2::-1] if is_last_large else messages[::-1]
+        self._memory.keep_read_ahead(position.ahead)
+        return messages[0]
+
+    def _read(self, level: PriorityLevel, first: int, limit: int) -> list[Message]:
+        messages = level.read_tail(first, limit)
+        size = sum([len(message.body) + len(message.properties) for message in messages])
+        self.allowance -= _READ_LOOKS + size // _BYTES_PER_LOOK
+        return messages
 
 
 def share_slice(cursors: list[Cursor]) -> None:

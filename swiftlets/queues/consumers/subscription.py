@@ -8,7 +8,7 @@ them for each subscription, and delivers a `Message` object to one subscription 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Final
 
 from parleymq.stacks.model.errors import InternalError, ParleyError, PreconditionFailed
@@ -19,11 +19,19 @@ from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.queues.resources import Resources
 
 from .cursor import Cursor
+from .settlement_queue import ClientSettlementQueue
 from .unsettled_ages import UnsettledAges
 
 log: Final = limited_log("queues")
 
-_STEP_COST: Final = 16
+VisitKey = tuple[int, int, int]
+"""A queue's number, and the identities of a consumer and of its options."""
+
+_PACK_EVERY: Final = 256
+_PACK_ABOVE: Final = 2048
+"""A consumer that holds fewer deliveries keeps them as objects, unless memory is very short."""
+_PACKED_PER_PAGE_OUT: Final = 4
+"""Older deliveries are packed first, so packing must outrun the new ones."""
 _NO_CONSUMER: Final = Consumer()
 
 
@@ -83,6 +91,9 @@ class Subscriptions:
     def __init__(self, resources: Resources, abort: Callable[[ParleyError], None]) -> None:
         self.resources: Final = resources
         self.open: dict[QueueSubscription, None] = {}
+        self.visits: dict[VisitKey, QueueSubscription] = {}
+        """The visits that are not over. The same one serves again while it holds messages."""
+        self.settlements: Final = ClientSettlementQueue(resources)
         self.settled_stored = False
         self.abort = abort
 
@@ -96,8 +107,9 @@ class Subscriptions:
 
     def check_timeouts(self) -> int:
         """Time out the overdue deliveries, and return the number of open subscriptions."""
-        for subscription in [each for each in self.open if each.unsettled]:
-            subscription.check_timeout()
+        if not self.settlements.is_busy:
+            for subscription in [each for each in self.open if each.unsettled]:
+                subscription.check_timeout()
         return len(self.open)
 
 
@@ -129,6 +141,10 @@ class QueueSubscription(Subscription):
         self._siblings: Final = siblings
         self._turn: Final = siblings.resources.turn
         self._ages: Final = UnsettledAges()
+        self._visit_key: VisitKey | None = None
+        self._unpacked = 0
+        """How many deliveries were paged out since the consumer was last asked to pack."""
+        self._is_held_back = False
         self._awake = False
         self._draining = False
         self._cancelled = False
@@ -139,13 +155,17 @@ class QueueSubscription(Subscription):
         self.attached = True
         self._source.attach(self)
 
+    def begin_visit(self, key: VisitKey) -> None:
+        self.is_visit, self._visit_key = True, key
+        self._siblings.visits[key] = self
+
     def when_cancelled(self, callback: Callable[[], None]) -> None:
         self._on_cancel = callback
 
     # The queue calls these.
 
     def has_room(self) -> bool:
-        if self.prefetch and self.unsettled >= self.prefetch:
+        if (self.prefetch and self.unsettled >= self.prefetch) or self._is_held_back:
             return False
         try:
             return self._awake and self.consumer.wants()
@@ -162,6 +182,19 @@ class QueueSubscription(Subscription):
             self.consumer.deliver(message, self)
         except Exception as error:
             self._failed(error)
+
+    def note_page_out(self) -> None:
+        """Have the consumer pack its deliveries. One that cannot may have to settle some first."""
+        memory = self._siblings.resources.memory
+        self._unpacked = min(self._unpacked + 1, _PACK_EVERY)
+        holds_many = self.unsettled > _PACK_ABOVE
+        if (holds_many and self._unpacked == _PACK_EVERY) or memory.needs_packing():
+            count, self._unpacked = _PACKED_PER_PAGE_OUT * self._unpacked, 0
+            try:
+                if not self.consumer.pack(count):
+                    self._is_held_back = holds_many and memory.is_full_of_deliveries()
+            except Exception as error:
+                self._failed(error)
 
     def end_drain(self) -> None:
         """Tell a consumer that asked for a drain that nothing is left for it."""
@@ -229,7 +262,7 @@ class QueueSubscription(Subscription):
                 on_cancel()
 
     def gradually(self, step: Callable[[], bool]) -> None:
-        self._siblings.resources.scheduler.start(_repeated(step))
+        self._siblings.settlements.add(step)
 
     # Timeouts.
 
@@ -240,6 +273,9 @@ class QueueSubscription(Subscription):
         return max(0, self._turn.monotonic_ms() - (self._ages.oldest_second() + 1) * 1000)
 
     def check_timeout(self) -> None:
+        if self._is_held_back and not self._siblings.resources.memory.is_full_of_deliveries():
+            self._is_held_back = False
+            self._source.has_room_again(self)
         asked_ms: int | None = self.options.timeout_ms
         timeout_ms = self._settler.timeout_ms() if asked_ms is None else asked_ms
         if 0 < timeout_ms <= self.oldest_unsettled_ms():
@@ -260,18 +296,17 @@ class QueueSubscription(Subscription):
         if not self.attached:
             if not self.unsettled:
                 self._finish()
-        elif self.unsettled + 1 == self.prefetch or not self.unsettled:
+        elif self.unsettled + 1 == self.prefetch or not self.unsettled or self._is_held_back:
             # It was full, or it may now give way to another single active consumer.
+            self._is_held_back = False
             self._source.has_room_again(self)
 
     def _finish(self) -> None:
         """The subscription is detached and holds nothing. It may pull again unless cancelled."""
         self._siblings.open.pop(self, None)
+        key, self._visit_key = self._visit_key, None
+        if key is not None:
+            del self._siblings.visits[key]
         if self._cancelled:
             # The consumer refers back to this subscription, which would be a reference cycle.
             self.consumer = _NO_CONSUMER
-
-
-def _repeated(step: Callable[[], bool]) -> Iterator[int]:
-    while step():
-        yield _STEP_COST

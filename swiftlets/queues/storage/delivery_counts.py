@@ -3,89 +3,115 @@
 
 from __future__ import annotations
 
+import struct
+from collections.abc import Iterator
 from typing import Final
 
 from parleymq.stacks.model.message import Message
+from parleymq.stacks.model.packed_map import NO_KEY, PackedMap, PageCache
 from parleymq.swiftlets.kernel.turn import Task, Turn
-from parleymq.swiftlets.store.store import Store
+from parleymq.swiftlets.store.store import QueueIndex, Store
 
-_RECORD_BITS: Final = 7
-"""Messages whose ids differ only in this many low bits share a record."""
+_COUNTS: Final = struct.Struct(">QQ")
 _KIND_OF_0_1_0: Final = "failures"
 """Release 0.1.0 saved one record for each queue, of ids and failures."""
+_PRUNE_COST: Final = 4
+
+
+def new_counts(pages: PageCache) -> PackedMap:
+    """Return a map for the rows of `pack_counts`, by message id."""
+    return PackedMap(pages, _COUNTS.size)
+
+
+def pack_counts(message: Message) -> bytes:
+    return _COUNTS.pack(message.deliveries, message.failures)
+
+
+def unpack_counts(row: bytes | None, message: Message) -> None:
+    if row is not None:
+        message.deliveries, message.failures = _COUNTS.unpack(row)
 
 
 class DeliveryCounts(Task):
-    """A record is written at most once a turn."""
+    """Each page of the counts is one value in the store, and is written at most once a turn."""
 
-    def __init__(self, turn: Turn, store: Store, queue_number: int) -> None:
+    def __init__(self, turn: Turn, store: Store, pages: PageCache, queue_number: int) -> None:
         super().__init__()
-        self.records: dict[int, dict[int, tuple[int, int]]] = {}
-        """The deliveries and failures of each message, by its record's number and its id."""
         self.most_returns = 0
         """The highest number of times that a message still in the queue has been requeued."""
-        self._turn = turn
-        self._store = store
-        self._queue_number = queue_number
-        self._changed: list[int] = []
+        self._counts: PackedMap | None = None
+        self._turn: Final = turn
+        self._store: Final = store
+        self._pages: Final = pages
+        self._queue_number: Final = queue_number
 
-    def recover(self, queue_indexes: list[int]) -> None:
+    def is_empty(self) -> bool:
+        return self._counts is None or not self._counts.count
+
+    def recover(self, queue_indexes: list[QueueIndex]) -> None:
         """An earlier release may have removed messages since, and left their counts."""
         store, key = self._store, str(self._queue_number)
-        rows: list[list[int]] = []
-        for number, record in store.all(self._kind()).items():
-            rows += record
-            self._change(int(number))
-        rows += [[id, count, count] for id, count in store.get(_KIND_OF_0_1_0, key) or []]
+        for number, packed in store.all(self._kind()).items():
+            self._changing().restore(int(number), packed)
+        for id, count in store.get(_KIND_OF_0_1_0, key) or []:
+            if _next_id(queue_indexes, id) == id:
+                self._changing().put(id, _COUNTS.pack(count, count))
         store.delete(_KIND_OF_0_1_0, key)
-        for id, deliveries, failures in rows:
-            if any(store.queue_index(index).ids().next_from(id) == id for index in queue_indexes):
-                self._set(id, deliveries, failures)
+        for page in [] if self._counts is None else list(self._counts.pages):
+            if not page.first <= _next_id(queue_indexes, page.first) <= page.last:
+                self._changing().remove_range(page.first, page.last)
 
     def note(self, message: Message) -> None:
-        self._set(message.id, message.deliveries, message.failures)
+        self._changing().put(message.id, pack_counts(message))
 
     def apply(self, message: Message) -> None:
         """Give its counts to a message that was just read from the store."""
-        record = self.records.get(message.id >> _RECORD_BITS)
-        if record is not None and message.id in record:
-            message.deliveries, message.failures = record[message.id]
+        if self._counts is not None:
+            unpack_counts(self._counts.get(message.id), message)
 
     def forget(self, message: Message) -> None:
         if message.deliveries >= self.most_returns:
             self.most_returns = 0
-        id = message.id
-        number = id >> _RECORD_BITS
-        record = self.records.get(number)
-        if record is not None and id in record:
-            del record[id]
-            if not record:
-                del self.records[number]
-            self._change(number)
+        if self._counts is not None and self._counts.pop(message.id) is not None:
+            self._turn.schedule(self)
 
-    def clear(self) -> None:
-        for number in self.records:
-            self._change(number)
-        self.records, self.most_returns = {}, 0
+    def prune(self, queue_indexes: list[QueueIndex]) -> Iterator[int]:
+        """Drop, in steps, the counts of the messages that have left these indexes."""
+        counts = self._counts
+        id = NO_KEY if counts is None else counts.next_from(0)
+        while counts is not None and id != NO_KEY:
+            kept, before = _next_id(queue_indexes, id), counts.count
+            if kept != id:
+                # A step removes a few pages at most, since each is a value in the commit.
+                end = id + (1 << 14)
+                self._changing().remove_range(id, (end if kept == NO_KEY else min(kept, end)) - 1)
+            yield _PRUNE_COST + (before - counts.count) // 16
+            id = counts.next_from(id + 1)
 
     def run(self) -> None:
-        changed, self._changed = set(self._changed), []
-        for number in changed:
-            record = self.records.get(number)
-            if record is None:
-                self._store.delete(self._kind(), str(number))
+        counts = self._counts
+        if counts is None or not counts.changed:
+            return
+        changed, counts.changed = counts.changed, {}
+        for page in changed:
+            if page.count:
+                self._store.put(self._kind(), str(page.number), self._pages.pack(page))
             else:
-                rows = [[id, counts[0], counts[1]] for id, counts in record.items()]
-                self._store.put(self._kind(), str(number), rows)
+                self._store.delete(self._kind(), str(page.number))
 
     def _kind(self) -> str:
-        return f"delivery counts {self._queue_number}"
+        return f"delivery count pages {self._queue_number}"
 
-    def _set(self, id: int, deliveries: int, failures: int) -> None:
-        self.records.setdefault(id >> _RECORD_BITS, {})[id] = (deliveries, failures)
-        self._change(id >> _RECORD_BITS)
+    def _changing(self) -> PackedMap:
+        """Return the counts, whose changes are then saved at the end of this turn."""
+        if self._counts is None:
+            self._counts = new_counts(self._pages)
+            self._counts.changed = {}
+        self._turn.schedule(self)
+        return self._counts
 
-    def _change(self, number: int) -> None:
-        if not self._changed or self._changed[-1] != number:
-            self._changed.append(number)
-            self._turn.schedule(self)
+
+def _next_id(queue_indexes: list[QueueIndex], id: int) -> int:
+    """Return the least id from this one on that is in one of the indexes, or NO_KEY."""
+    found = [index.ids().next_from(id) for index in queue_indexes]
+    return min([each for each in found if each >= id], default=NO_KEY)

@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""Counts the bytes of messages in memory. Past its budget, new messages go to disk instead."""
+"""Counts the bytes of messages in memory. Past its budget, messages go to disk instead."""
 
 from __future__ import annotations
 
@@ -8,12 +8,16 @@ from typing import Final
 from mypy_extensions import i64
 
 from parleymq.stacks.model.message import Message
+from parleymq.stacks.model.packed_map import PageCache
+from parleymq.swiftlets.kernel.budgets import MemoryBudget
 
 _MESSAGE_OVERHEAD_BYTES: Final = 320
 _UNCONSUMED_QUEUE_BYTES: Final = 256 * 1024
 _ALWAYS_ALLOWED_BYTES: Final = 16 * 1024
+_OVERDRAFT_BYTES: Final = 4 * 2**20
 _FAR_BEHIND_BYTES: Final = 12 * 2**20
 _WORTH_SHARING_BYTES: Final = 256
+_READ_AHEADS_KEPT: Final = 64
 
 
 class _SharedBody:
@@ -25,20 +29,24 @@ class _SharedBody:
 class Memory:
     """The memory of all queues together. A body that several of them hold counts once."""
 
-    def __init__(self, budget_bytes: int) -> None:
-        self.budget_bytes = budget_bytes
-        self.used_bytes: i64 = 0
+    def __init__(self, budget: MemoryBudget) -> None:
+        self.budget: Final = budget
+        self.account: Final = budget.messages
+        self.pages: Final = PageCache(budget.deliveries)
+        self._paged_out_bytes: i64 = 0
+        """The memory of the paged-out deliveries that are still objects."""
         self._shared: dict[int, _SharedBody] = {}
+        self._read_aheads: list[list[Message]] = []
 
     def begin_sharing(self, message: Message) -> None:
         """Copies of the message will go to several queues. Call `end_sharing` once they have."""
-        self.used_bytes += len(message.body)
+        self.account.add(len(message.body))
         if len(message.body) >= _WORTH_SHARING_BYTES:
             self._shared[message.id] = _SharedBody(message.body)
             self.add_holder(message)
 
     def end_sharing(self, message: Message) -> None:
-        self.used_bytes -= len(message.body)
+        self.account.remove(len(message.body))
         self.remove_holder(message)
 
     def add_holder(self, message: Message) -> None:
@@ -47,7 +55,7 @@ class Memory:
         if shared is not None:
             shared.holders += 1
             if shared.holders > 1:
-                self.used_bytes -= len(message.body)
+                self.account.remove(len(message.body))
 
     def remove_holder(self, message: Message) -> None:
         """The caller has uncounted the body. That is taken back if another holder remains."""
@@ -55,9 +63,33 @@ class Memory:
         if shared is not None:
             shared.holders -= 1
             if shared.holders:
-                self.used_bytes += len(message.body)
+                self.account.add(len(message.body))
             else:
                 del self._shared[message.id]
+
+    def hold_paged_out(self, message: Message) -> None:
+        size: i64 = len(message.properties) + _MESSAGE_OVERHEAD_BYTES
+        self._paged_out_bytes += size
+        self.budget.deliveries.add(size)
+
+    def release_paged_out(self, message: Message) -> None:
+        size: i64 = len(message.properties) + _MESSAGE_OVERHEAD_BYTES
+        self._paged_out_bytes -= size
+        self.budget.deliveries.remove(size)
+
+    def needs_packing(self) -> bool:
+        """Whether every paged-out delivery should be packed at once."""
+        return 4 * self._paged_out_bytes > self.budget.deliveries.limit_bytes
+
+    def is_full_of_deliveries(self) -> bool:
+        """Whether the deliveries that their stacks cannot pack have taken the whole budget."""
+        return self._paged_out_bytes > self.budget.total.limit_bytes
+
+    def keep_read_ahead(self, messages: list[Message]) -> None:
+        """Let a cursor keep a few small messages. The list is emptied once others need the room."""
+        self._read_aheads.append(messages)
+        if len(self._read_aheads) > _READ_AHEADS_KEPT:
+            self._read_aheads.pop(0).clear()
 
     def _shared_by(self, message: Message) -> _SharedBody | None:
         if not self._shared:
@@ -78,29 +110,48 @@ class QueueMemory:
         self.ready_bytes: i64 = 0
         """The bytes of the ready bodies, in memory or not."""
         self.has_consumers = False
-        self._memory: Final = memory
+        self.of_all: Final = memory
+        self._account: Final = memory.account
 
     def hold(self, message: Message) -> None:
         """Count a message. Its body and properties must not change until it is released."""
-        size: i64 = len(message.properties) + len(message.body) + _MESSAGE_OVERHEAD_BYTES
+        size = size_in_memory(message)
         self.used_bytes += size
-        self._memory.used_bytes += size
+        self._account.add(size)
         if len(message.body) >= _WORTH_SHARING_BYTES:
-            self._memory.add_holder(message)
+            self.of_all.add_holder(message)
 
     def release(self, message: Message) -> None:
-        size: i64 = len(message.properties) + len(message.body) + _MESSAGE_OVERHEAD_BYTES
+        if message.is_paged_out:
+            self.of_all.release_paged_out(message)
+            return
+        size = size_in_memory(message)
         self.used_bytes -= size
-        self._memory.used_bytes -= size
+        self._account.remove(size)
         if len(message.body) >= _WORTH_SHARING_BYTES:
-            self._memory.remove_holder(message)
+            self.of_all.remove_holder(message)
+
+    def page_out(self, message: Message) -> None:
+        """Let go of the body of a message that is in the store."""
+        self.release(message)
+        message.is_paged_out, message.paged_out_bytes, message.body = True, len(message.body), b""
+        self.of_all.hold_paged_out(message)
 
     def is_far_behind(self) -> bool:
         return self.has_consumers and self.ready_bytes > _FAR_BEHIND_BYTES
 
-    def has_room(self) -> bool:
-        if self._memory.used_bytes >= self._memory.budget_bytes:
-            # Stalled queues that have used up the budget must not slow a flowing one.
-            return self.has_consumers and self.used_bytes < _ALWAYS_ALLOWED_BYTES
-        most = self._memory.budget_bytes // 2 if self.has_consumers else _UNCONSUMED_QUEUE_BYTES
-        return self.used_bytes < most
+    def has_room(self, size: i64) -> bool:
+        """A queue may take as much as it leaves free, so that a few stalled ones never take all."""
+        account = self._account
+        used, all_used = self.used_bytes + size, account.used_bytes
+        if not self.has_consumers:
+            is_spare = 2 * (all_used + size) < account.limit_bytes and account.has_room(size)
+            return is_spare and self.used_bytes < _UNCONSUMED_QUEUE_BYTES
+        if used < account.limit_bytes - all_used and account.has_room(size):
+            return True
+        # A queue whose consumers keep up must not be slowed by the others.
+        return used < _ALWAYS_ALLOWED_BYTES and all_used < account.limit_bytes + _OVERDRAFT_BYTES
+
+
+def size_in_memory(message: Message) -> i64:
+    return len(message.properties) + len(message.body) + _MESSAGE_OVERHEAD_BYTES

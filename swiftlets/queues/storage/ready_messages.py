@@ -3,7 +3,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Final
 
 from mypy_extensions import i64
@@ -23,7 +22,9 @@ class ReadyMessages:
         self.levels: list[PriorityLevel] = []
         """The priority levels that were ever used, highest first."""
         self.memory: Final = QueueMemory(resources.memory)
-        self.delivery_counts: Final = DeliveryCounts(resources.turn, resources.store, queue_number)
+        self.delivery_counts: Final = DeliveryCounts(
+            resources.turn, resources.store, resources.memory.pages, queue_number
+        )
         self.may_expire = False
         """Some message here has, or has had, a time to live."""
         self.uncommitted: Uncommitted | None = None
@@ -40,7 +41,7 @@ class ReadyMessages:
             level.recover(delivered_below)
             self.count += level.tail.count
             self.may_expire = True
-        self.delivery_counts.recover([level.queue_index.number for level in self.levels])
+        self.delivery_counts.recover([level.queue_index for level in self.levels])
 
     def level(self, priority: int) -> PriorityLevel:
         for level in self.levels:
@@ -50,9 +51,11 @@ class ReadyMessages:
 
     def _add_level(self, priority: int) -> PriorityLevel:
         index = len([level for level in self.levels if level.priority > priority])
-        store = self._resources.store
+        store, scheduler = self._resources.store, self._resources.scheduler
         queue_index = store.queue_index(self._queue_number << LEVEL_BITS | priority)
-        level = PriorityLevel(store, queue_index, self.memory, self.delivery_counts, priority)
+        level = PriorityLevel(
+            store, scheduler, queue_index, self.memory, self.delivery_counts, priority
+        )
         self.levels.insert(index, level)
         return level
 
@@ -64,16 +67,14 @@ class ReadyMessages:
 
     def count_out(self, message: Message) -> None:
         self.count -= 1
-        self.memory.ready_bytes -= message.paged_out_bytes + len(message.body)
+        self.memory.ready_bytes -= len(message.body)
 
     def requeue(self, message: Message) -> None:
         self.level(message.level).requeue(message)
         self.count_in(message)
 
     def pop(self, level: PriorityLevel, message: Message) -> None:
-        """Take out the message that the level's `peek` returned, with its body."""
-        if message.paged_out_bytes:
-            level.page_in(message)
+        """Take out the level's first message."""
         level.pop(message)
         self.count_out(message)
 
@@ -84,14 +85,20 @@ class ReadyMessages:
         self.level(message.level).forget(message)
 
     def clear(self, has_unsettled: bool) -> None:
+        scheduler, counts = self._resources.scheduler, self.delivery_counts
         for level in self.levels:
-            steps: Iterator[int] | None = level.clear(has_unsettled)
-            if steps is not None:
-                self._resources.scheduler.start(steps)
-        self.delivery_counts.clear()
+            scheduler.start(level.clear(has_unsettled))
+        counts.most_returns = 0
+        if not counts.is_empty():
+            scheduler.start(counts.prune([level.queue_index for level in self.levels]))
         if self.uncommitted is not None:
             self.uncommitted.purged()
         self.count = self.memory.ready_bytes = 0
+
+    def unload(self) -> None:
+        """Put back on disk what was read only to be looked at, where memory has no room for it."""
+        for level in self.levels:
+            level.unload()
 
     def visible(self) -> int:
         """How many of the messages may leave."""

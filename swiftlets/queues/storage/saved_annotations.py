@@ -6,6 +6,8 @@ The log never rewrites a message, and other queues may share it, so these are sa
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from parleymq.stacks.model.message import Message
 from parleymq.swiftlets.store.store import QueueIndex, Store
 
@@ -17,25 +19,29 @@ class SavedAnnotations:
         self._store = store
         self._queue_index = queue_index
         self._kind = f"amended {queue_index.number}"
-        self.ids: set[int] = {int(key) for key in store.all(self._kind)}
-        self.prune()
+        self.ids: dict[int, bytes | None] = {int(key): None for key in store.all(self._kind)}
+        """A transient message's properties are here, and a persistent one's in the store."""
+        for _ in self.prune():
+            pass
 
-    def save(self, message: Message) -> None:
-        self.ids.add(message.id)
-        self._store.put(self._kind, str(message.id), message.properties)
+    def save(self, message: Message, durable: bool) -> None:
+        self.ids[message.id] = None if durable else message.properties
+        if durable:
+            self._store.put(self._kind, str(message.id), message.properties)
 
     def apply(self, message: Message) -> None:
         """Give its saved properties to a message that was just read from the store."""
         if message.id in self.ids:
-            message.properties = self._store.get(self._kind, str(message.id))
+            kept = self.ids[message.id]
+            message.properties = kept or self._store.get(self._kind, str(message.id))
 
     def drop(self, id: int) -> None:
-        if id in self.ids:
-            self.ids.remove(id)
+        if id in self.ids and self.ids.pop(id) is None:
             self._store.delete(self._kind, str(id))
 
-    def prune(self) -> None:
-        """Drop the annotations whose message has left the queue index."""
+    def prune(self) -> Iterator[int]:
+        """Drop, in steps, the annotations whose message has left the queue index."""
         for id in list(self.ids):
             if self._queue_index.ids().next_from(id) != id:
                 self.drop(id)
+            yield 4

@@ -144,7 +144,7 @@ def test_every_delivery_is_the_first_match_in_the_order_of_the_queue(desk, seed)
             ["send", "take", "settle", "leave", "browse", "purge"], [20, 40, 20, 5, 5, 1]
         )[0]
         if step == "send":
-            desk.memory.budget_bytes = chance.choice([0, 1 << 30, 1 << 30])
+            desk.memory.budget.cap_messages(chance.choice([0, 1 << 30, 1 << 30]))
             numbers = range(len(priorities), len(priorities) + chance.choice([1, 5, 60]))
             priority = chance.choice([4, 4, 4, 0, 9])
             desk.send(numbers, chance.choice([0, 2000]), priority=priority, durable=seed % 3 > 0)
@@ -183,7 +183,7 @@ def test_every_delivery_is_the_first_match_in_the_order_of_the_queue(desk, seed)
     last = desk.rest()
     assert last.numbers == in_order(range(5))
     desk.ack(last)
-    assert desk.memory.used_bytes == 0
+    assert desk.memory.account.used_bytes == 0
 
 
 def test_a_deep_queue_is_looked_through_once(desk):
@@ -230,7 +230,7 @@ def test_selective_and_plain_consumers_share_a_deep_queue(desk):
 
 
 def test_a_browser_sees_nothing_twice_and_nothing_that_has_gone(desk):
-    desk.memory.budget_bytes = 0
+    desk.memory.budget.cap_messages(0)
     desk.send(range(10))
     browser = desk.open(browse=True, credit=3)
     desk.drain(browser)

@@ -13,7 +13,7 @@ BUDGET_BYTES = 32 * BODY_BYTES
 @pytest.fixture
 def resources(router):
     resources = router.kernel.get(QueuesSwiftlet).resources
-    resources.memory.budget_bytes = BUDGET_BYTES
+    resources.memory.budget.cap_messages(BUDGET_BYTES)
     return resources
 
 
@@ -33,11 +33,11 @@ def test_a_body_in_many_queues_counts_once_and_stays_off_the_disk(peer, resource
     written_bytes = resources.store.written_bytes
     peer.fill(*map(body, range(4)), exchange="amq.fanout")
     peer.sync()
-    assert 4 * BODY_BYTES < resources.memory.used_bytes < 6 * BODY_BYTES
+    assert 4 * BODY_BYTES < resources.memory.account.used_bytes < 6 * BODY_BYTES
     for _ in range(200):
         peer.send(Basic.Ack(peer.next().tag))
     peer.sync()
-    assert resources.memory.used_bytes == 0
+    assert resources.memory.account.used_bytes == 0
     assert resources.store.written_bytes - written_bytes < BODY_BYTES
 
 
@@ -50,11 +50,11 @@ def test_a_subscriber_that_lags_keeps_within_the_budget(router, peer, resources,
         for number in range(100):
             peer.publish(body(number), exchange="amq.fanout")
             assert peer.next().body == body(number)
-        assert BUDGET_BYTES // 4 < resources.memory.used_bytes < BUDGET_BYTES
+        assert BUDGET_BYTES // 4 < resources.memory.account.used_bytes < BUDGET_BYTES
         for number in range(100 if ending == "read" else 0):
             event = slow.next()
             assert event.body == body(number)
             slow.send(Basic.Ack(event.tag))
         slow.call(Queue.Delete(queue="slow"))
         slow.reopen()
-    assert resources.memory.used_bytes == 0
+    assert resources.memory.account.used_bytes == 0

@@ -161,21 +161,20 @@ def test_a_purge_spares_what_is_unacknowledged_among_other_queues_messages(route
 def test_a_great_many_unacknowledged_messages_return_in_order(router, session):
     session.producer("q").send_many(range(20_000))
     queue = router.kernel.get(QueuesSwiftlet).host("/").queue("q")
-    held = Unsettled()
+    siblings = Subscriptions(queue.resources, pytest.fail)
+    held = Unsettled(siblings.settlements)
 
     class Hoarder(Consumer):
         def deliver(self, message, subscription):
             held.add(message, subscription)
 
     def take_and_leave(kernel):
-        subscription = queue.subscribe(
-            Hoarder(), Consume(), None, Subscriptions(queue.resources, pytest.fail)
-        )
+        subscription = queue.subscribe(Hoarder(), Consume(), None, siblings)
         kernel.turn.call(lambda: list(iter(subscription.pull, False)))
-        kernel.turn.call(held.release_all, RETURNED, RETURNED)
+        kernel.turn.call(held.release, 0, held.next_tag, RETURNED, RETURNED)
         return queue.ready
 
     assert 0 < router.call(take_and_leave) < 20_000
-    assert not held.count
     eventually(lambda: queue.ready == 20_000)
+    assert not held.count
     assert waiting(session, "q") == list(range(20_000))

@@ -13,11 +13,11 @@ from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription, 
 from parleymq.swiftlets.queues.queue import SET_ASIDE, Queue
 from parleymq.swiftlets.queues.rules.limits import Limits
 from parleymq.swiftlets.queues.rules.rules import UNLIMITED
-from parleymq.swiftlets.queues.storage.priority_level import PriorityLevel
 from parleymq.swiftlets.queues.storage.ready_messages import ReadyMessages
 from parleymq.swiftlets.queues.storage.watermarks import Watermark
+from parleymq.swiftlets.store.errors import StoreError
 
-from .eviction import Eviction
+from .eviction import Eviction, may_dead_letter
 from .handle import QueueHandle
 
 
@@ -50,9 +50,7 @@ class Deliveries(Settler):
         """Messages with lower ids may have been delivered before."""
         return 0 if self._watermark is None else self._watermark.below
 
-    def deliver(
-        self, level: PriorityLevel, subscription: QueueSubscription, message: Message
-    ) -> None:
+    def deliver(self, subscription: QueueSubscription, message: Message) -> None:
         self._counters.delivered += 1
         if message.deliveries:
             self._counters.redelivered += 1
@@ -68,8 +66,11 @@ class Deliveries(Settler):
             self._eviction.forget(message)
             return
         self.unsettled += 1
-        if message.stored and not self._ready.memory.has_room():
-            level.page_out(message)
+        if message.stored and not self._ready.memory.has_room(0):
+            self._ready.memory.page_out(message)
+            # The store has its BCC keys too.
+            self._bcc_keys.pop(message.id, None)
+            subscription.note_page_out()
 
     def ack(self, message: Message) -> None:
         self.unsettled -= 1
@@ -79,13 +80,22 @@ class Deliveries(Settler):
         self._eviction.forget(message)
 
     def annotate(self, message: Message, added: dict[str, Any]) -> None:
+        if self._handle.queue is None:
+            return
+        level = self._ready.level(message.level)
+        try:
+            if message.is_paged_out:
+                level.page_in(message)
+        except StoreError as error:
+            self._handle.stop(error)
+            return
         self._ready.memory.release(message)
         try:
             format_of(message).annotate(message, added)
         finally:
             self._ready.memory.hold(message)
-        if self._durable and message.durable and self._handle.queue is not None:
-            self._ready.level(message.level).saved_annotations.save(message)
+        if message.stored:
+            level.saved_annotations.save(message, self._durable and message.durable)
 
     def release(self, message: Message, why: int) -> None:
         self._take_back(message)
@@ -113,9 +123,7 @@ class Deliveries(Settler):
 
     def set_aside(self, message: Message, reason: str) -> None:
         queue = self._handle.queue
-        if queue is None or (
-            queue.rules.dead_letter_exchange is None and not queue.rules.dead_letter_queue
-        ):
+        if queue is None or not may_dead_letter(queue):
             self.release(message, FAILED)
         else:
             self._take_back(message)

@@ -14,6 +14,7 @@ from parleymq.swiftlets.queues.rules.limits import Limits
 from parleymq.swiftlets.queues.storage.priority_level import READ_AHEAD, PriorityLevel
 from parleymq.swiftlets.queues.storage.ready_messages import ReadyMessages
 from parleymq.swiftlets.store.errors import StoreError
+from parleymq.swiftlets.store.id_set import NONE
 
 from .deliveries import Deliveries
 from .eviction import Eviction
@@ -89,15 +90,18 @@ class Dispatcher(Source):
             raise self._handle.stop(error) from error
         finally:
             eviction.is_urgent = False
+        self._ready.unload()
         # The next message may expire sooner, and a delayed one may have room now.
         if self._ready.may_expire or self._limits.refuses_overflow:
             self._handle.wake()
         return delivered
 
     def drop_expired(self) -> bool:
-        if not self._ready.may_expire or self._handle.queue is None:
+        if self._handle.queue is None:
             return True
         self._eviction.is_interrupted = False
+        if not self._ready.may_expire:
+            return not self._ready.count or self._eviction.may_read()
         try:
             for level in self._ready.levels:
                 if self._eviction.first_unexpired(level, READ_AHEAD) is not None:
@@ -106,14 +110,14 @@ class Dispatcher(Source):
             raise self._handle.stop(error) from error
         return not self._eviction.is_interrupted
 
-    def deliver_directly(self, level: PriorityLevel, message: Message) -> bool:
+    def deliver_directly(self, message: Message) -> bool:
         """Give a new message straight to a waiting consumer. False if none takes it."""
         if self._consumers.selective or 0 < message.expires_at_ms < message.arrived_at_ms:
             return False
         subscription = self._consumers.next_with_room()
         if subscription is None:
             return False
-        self._deliveries.deliver(level, subscription, message)
+        self._deliveries.deliver(subscription, message)
         return True
 
     def dispatch(self) -> bool:
@@ -145,7 +149,7 @@ class Dispatcher(Source):
         if self._draining:
             self._end_drains()
         # A selector may lag for ever, so only other deliveries put off expiry and the limits.
-        if self._allowance > 0:
+        if self._may_go_on():
             self._ready.clear_revealed()
         return unfinished
 
@@ -175,7 +179,7 @@ class Dispatcher(Source):
                 if is_browser:
                     subscription.deliver(_as_browsed(message))
                 else:
-                    self._deliveries.deliver(level, subscription, message)
+                    self._deliveries.deliver(subscription, message)
                 return True
             if not self._may_go_on() or (cursor is not None and cursor.allowance <= 0):
                 break
@@ -186,8 +190,7 @@ class Dispatcher(Source):
         levels, counters = self._ready.levels, self._counters
         if len(levels) < 2 or (counters.delivered - counters.redelivered) % 3 != 2:
             return False
-        high, normal = levels[0].peek(READ_AHEAD), levels[1].peek(READ_AHEAD)
-        return high is not None and normal is not None and normal.id < high.id
+        return NONE < levels[1].first_id() < levels[0].first_id()
 
     def _next(self, level: PriorityLevel) -> Message | None:
         message = self._eviction.first_unexpired(level, READ_AHEAD)
@@ -197,20 +200,19 @@ class Dispatcher(Source):
         return message
 
     def _next_match(self, level: PriorityLevel, cursor: Cursor) -> Message | None:
-        while True:
+        while not level.tail.count or self._eviction.may_read():
             message = cursor.next(level, self._ready.hidden_from)
             if message is None:
                 return None
             if not cursor.browsing:
                 self._ready.count_out(message)
             if not self._eviction.has_expired(message):
-                if message.paged_out_bytes:
-                    level.page_in(message)
                 return message
             if not cursor.browsing:
                 self._eviction.discard(message, "expired", "")
-                if not self._eviction.may_drop():
-                    return None
+                if not self._eviction.has_time():
+                    break
+        return None
 
 
 def _as_browsed(message: Message) -> Message:

@@ -8,6 +8,7 @@ from typing import Final
 from parleymq.stacks.model.message import Message
 from parleymq.swiftlets.kernel.scheduler import BYTES_PER_COST
 from parleymq.swiftlets.queues.consumers.cursor import SLICE_MESSAGES
+from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.resources import Resources
 from parleymq.swiftlets.queues.rules.limits import Limits
 from parleymq.swiftlets.queues.rules.rules import UNLIMITED
@@ -25,7 +26,7 @@ class Eviction:
         self, resources: Resources, handle: QueueHandle, limits: Limits, ready: ReadyMessages
     ) -> None:
         self.is_interrupted = False
-        """The turn had no time left for all that is to be dropped."""
+        """The turn had no time left for all that is to be dropped or read."""
         self.is_urgent = False
         """A client waits for the answer, so the turn's time does not count."""
         self._resources: Final = resources
@@ -33,10 +34,16 @@ class Eviction:
         self._limits: Final = limits
         self._ready: Final = ready
 
-    def may_drop(self) -> bool:
+    def has_time(self) -> bool:
         if not self.is_urgent and not self._resources.scheduler.has_time():
             self.is_interrupted = True
         return not self.is_interrupted
+
+    def may_read(self) -> bool:
+        """What is read from the disk takes time, and may go on to an output buffer."""
+        if not self.is_urgent and self._resources.budgets.memory.output.is_overdrawn():
+            self.is_interrupted = True
+        return self.has_time()
 
     def has_expired(self, message: Message) -> bool:
         # The clock comes first, since reading it is what detects that it was set.
@@ -51,12 +58,14 @@ class Eviction:
         """Drop the expired messages at the head of a level, and return the one that follows."""
         ready = self._ready
         while True:
-            message = level.peek(read_ahead)
+            message = level.first()
+            if message is None and level.tail.count:
+                message = self._load(level, read_ahead)
             if message is None or message.id >= ready.hidden_from:
                 return None
             if not ready.may_expire or not self.has_expired(message):
                 return message
-            if not self.may_drop():
+            if not self.has_time():
                 return None
             ready.pop(level, message)
             self.discard(message, "expired", "")
@@ -68,7 +77,9 @@ class Eviction:
             return
         earliest_ms = 0
         for level in self._ready.levels:
-            message = self.first_unexpired(level, 1)
+            message = level.first_envelope()
+            if message is None or self.has_expired(message):
+                message = self.first_unexpired(level, 1)
             deadline_ms = 0 if message is None else self._deadline_ms(message)
             if deadline_ms and (not earliest_ms or deadline_ms < earliest_ms):
                 earliest_ms = deadline_ms
@@ -84,11 +95,12 @@ class Eviction:
         return is_over and not self._handle.is_stopped()
 
     def drop_overflow(self) -> None:
-        while self.overflows() and self.may_drop() and self._drop_oldest():
+        while self.overflows() and self.has_time() and self._drop_oldest():
             pass
 
     def make_room(self) -> None:
         """Drop a few old messages at once, for one that has just come. Damage stops the queue."""
+        self.is_interrupted = False
         try:
             for _ in range(SLICE_MESSAGES // 16):
                 if not self.overflows() or not self._drop_oldest():
@@ -98,8 +110,9 @@ class Eviction:
 
     def discard(self, message: Message, reason: str, detail: str) -> None:
         """Dead-letter a message that has been taken out. Damage stops the queue."""
-        if self._handle.queue is not None:
-            if message.paged_out_bytes:
+        queue = self._handle.queue
+        if queue is not None:
+            if message.is_paged_out and may_dead_letter(queue):
                 try:
                     self._ready.level(message.level).page_in(message)
                 except StoreError as error:
@@ -117,10 +130,21 @@ class Eviction:
         else:
             self._ready.forget(message)
 
+    def _load(self, level: PriorityLevel, read_ahead: int) -> Message | None:
+        """Read the level's first message, unless it may not leave yet or must wait to be read."""
+        hidden_from = self._ready.hidden_from
+        if hidden_from != ALL_IDS and level.first_id() >= hidden_from:
+            return None
+        return level.load(read_ahead) if self.may_read() else None
+
     def _drop_oldest(self) -> bool:
         """Drop a message of the lowest priority. False if there is none."""
         for level in reversed(self._ready.levels):
-            message = level.peek(READ_AHEAD)
+            message = level.first()
+            if message is None and level.tail.count:
+                message = self._load(level, READ_AHEAD)
+                if self.is_interrupted:
+                    return False
             if message is not None and message.id < self._ready.hidden_from:
                 self._ready.pop(level, message)
                 self.discard(message, "maxlen", "")
@@ -136,3 +160,7 @@ class Eviction:
             return message.expires_at_ms
         by_queue = message.arrived_at_ms + ttl_ms
         return min(by_queue, message.expires_at_ms) if message.expires_at_ms else by_queue
+
+
+def may_dead_letter(queue: Queue) -> bool:
+    return queue.rules.dead_letter_exchange is not None or bool(queue.rules.dead_letter_queue)

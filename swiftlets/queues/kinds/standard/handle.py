@@ -24,6 +24,7 @@ class QueueHandle(Task):
         """This is None once the queue is deleted. Its deliveries can still be settled then."""
         self._turn: Final = resources.turn
         self._scheduler: Final = resources.scheduler
+        self._output: Final = resources.budgets.memory.output
         self._timer: DeadlineTimer | None = None
         self._is_postponed = False
 
@@ -42,8 +43,10 @@ class QueueHandle(Task):
         self._timer.fire_within(wait_ms)
 
     def postpone(self) -> None:
-        """Run the queue in the background, in a later turn that has time for it."""
-        if not self._is_postponed:
+        """Run the queue in the background, in a later turn that has time and memory for it."""
+        if self._output.is_overdrawn():
+            self._output.wait(self.wake)
+        elif not self._is_postponed:
             self._is_postponed = True
             self._scheduler.later(self._resume)
 

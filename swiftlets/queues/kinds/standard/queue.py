@@ -22,6 +22,7 @@ from parleymq.swiftlets.queues.resources import Resources
 from parleymq.swiftlets.queues.rules.limits import Limits
 from parleymq.swiftlets.queues.rules.rules import UNLIMITED, Rules
 from parleymq.swiftlets.queues.storage.delays import Delays
+from parleymq.swiftlets.queues.storage.memory import size_in_memory
 from parleymq.swiftlets.queues.storage.priority_level import LEVEL_BITS
 from parleymq.swiftlets.queues.storage.ready_messages import ReadyMessages
 from parleymq.swiftlets.store.errors import StoreError
@@ -76,15 +77,20 @@ class StandardQueue(Queue):
         message.level = self._limits.priority_of(message)
         level = ready.level(message.level)
         durable = message.durable and self.durable
-        if level.tail.count or not ready.memory.has_room():
+        is_next = not ready.count and ready.uncommitted is None
+        if level.tail.count or not ready.memory.has_room(size_in_memory(message)):
             level.queue_index.add(message, durable)
+            if is_next:
+                ready.memory.hold(message)
+                if self._dispatcher.deliver_directly(message):
+                    return
+                ready.memory.release(message)
             level.tail.append(message.id)
         else:
             if durable:
                 level.queue_index.add(message, True)
             ready.memory.hold(message)
-            is_next = not ready.count and ready.uncommitted is None
-            if is_next and self._dispatcher.deliver_directly(level, message):
+            if is_next and self._dispatcher.deliver_directly(message):
                 return
             level.append(message)
         if size >= _LARGE_BYTES and ready.memory.is_far_behind():
@@ -130,7 +136,11 @@ class StandardQueue(Queue):
         return self._held[level].count() if level in self._held else 0
 
     def first_messages(self) -> list[Message]:
-        return [message for level in self._ready.levels if (message := level.peek(1)) is not None]
+        found: list[Message] = []
+        for level in self._ready.levels:
+            message = level.first()
+            found += level.read_tail(0, 1) if message is None else [message]
+        return found
 
     def oldest_ms(self) -> int | None:
         steps = self.resources.clock_steps
@@ -145,7 +155,7 @@ class StandardQueue(Queue):
         siblings: Subscriptions,
     ) -> QueueSubscription:
         needs_cursor = selector is not None or options.browse
-        cursor = Cursor(selector, options.browse) if needs_cursor else None
+        cursor = Cursor(selector, options.browse, self.resources.memory) if needs_cursor else None
         subscription = QueueSubscription(
             self.name, self._dispatcher, self._deliveries, consumer, options, cursor, siblings
         )
@@ -207,6 +217,7 @@ class StandardQueue(Queue):
         except StoreError as error:
             self._handle.stop(error)
             return
+        self._ready.unload()
         if self._eviction.is_interrupted:
             self._handle.postpone()
         if DELAYED in self._held:
@@ -218,7 +229,7 @@ class StandardQueue(Queue):
         self.deleted = True
         self._handle.close()
         self.consumers.end_all(error)
-        self.purge()
+        self._ready.clear(False)
         for level in self._ready.levels:
             self.resources.store.drop(level.queue_index)
         for delays in self._held.values():
