@@ -77,11 +77,8 @@ class PriorityLevel:
         self._uncounted_end = 0
 
     def recover(self, delivered_below: int) -> None:
-        ids = self.queue_index.ids()
-        while runs := ids.runs(self._uncounted_end, ALL_IDS, 4096):
-            for first, end in runs:
-                self.tail.add(first, end)
-                self._uncounted_end = end
+        self._uncounted_end = self._store.next_id()
+        self.tail = self.queue_index.ids().copy(0, self._uncounted_end)
         self.delivered_below = delivered_below
 
     def count_sizes(self) -> int:
