@@ -8,7 +8,7 @@ from typing import Final
 
 import attrs
 
-from .group import GroupView
+from .group import GroupView, Presence
 from .options import InstanceOptions
 
 _DRAIN_MS: Final = 1000
@@ -24,6 +24,8 @@ class Continuity:
         self._now_ms = 0
         self._read_at_ms = 0
         self._broke_at_ms = 0
+        self._was_paused = False
+        """The process has stood still since the last reading."""
         self._last_view = GroupView()
         self._seen_alive: set[str] = set()
         self._group_can_confirm_without_it = False
@@ -31,6 +33,7 @@ class Continuity:
 
     def tick(self, now_ms: int) -> None:
         if self._now_ms and now_ms - self._now_ms > self._options.timeout_ms:
+            self._was_paused = True
             self._break(now_ms)
         self._now_ms = now_ms
 
@@ -42,12 +45,17 @@ class Continuity:
         was_interrupted = after_failure or gap_ms > self._options.timeout_ms // 2
         if gap_ms > _MAX_READ_GAP_MS or (self._group_can_confirm_without_it and was_interrupted):
             self._break(now_ms)
-        if was_interrupted or not self._read_at_ms:
+        before = self._last_view.presences
+        if after_failure or self._was_paused or gap_ms > _MAX_READ_GAP_MS or not self._read_at_ms:
             self._seen_alive = set()
+        elif was_interrupted:
+            # One slow poll could hide a restore, which changes presences too, but only backwards.
+            self._seen_alive = {
+                id for id, now in view.presences.items() if _has_beaten(before.get(id), now)
+            }
         else:
-            before = self._last_view.presences
             self._seen_alive |= {id for id, now in view.presences.items() if now != before.get(id)}
-        self._read_at_ms, self._last_view = now_ms, view
+        self._read_at_ms, self._last_view, self._was_paused = now_ms, view, False
 
     def without_stale_presences(self, view: GroupView, me: str) -> GroupView:
         """Return the view, less the instances that may be in it only because etcd was restored."""
@@ -62,3 +70,10 @@ class Continuity:
 
     def _break(self, now_ms: int) -> None:
         self.is_unbroken, self._broke_at_ms = False, now_ms
+
+
+def _has_beaten(before: Presence | None, now: Presence) -> bool:
+    """Return whether this is the same candidate as before, with a later heartbeat."""
+    if before is None or (before.stands_in, before.rank) != (now.stands_in, now.rank):
+        return False
+    return 0 < before.beat < now.beat

@@ -174,7 +174,8 @@ class Life(Clock):
                 news = functools.partial(done, job(), None)
             except (OSError, Unreachable) as error:
                 news = functools.partial(done, None, error)
-            self.call_later(self.world.random.randint(0, 3), news)
+            slow_ms = self.world.slow_poll_ms if worker == "etcd" else 0
+            self.call_later(slow_ms + self.world.random.randint(0, 3), news)
 
         start_ms = max(self._free_at_ms.get(worker, 0), self.world.now_ms)
         self._free_at_ms[worker] = start_ms + self.world.random.randint(1, 8)
@@ -262,6 +263,7 @@ class Node:
             address=self.name,
             release=self.release,
             min_copies=self.world.min_copies,
+            lease_seconds=self.world.lease_seconds,
             stepped_down=stepped_down,
             force=self.force,
             served_log_stacks=stacks,
@@ -421,6 +423,8 @@ class World:
         self.etcd_failure_rate = self.random.choice([0, 0.02, 0.2])
         self.releases = [stack.version for stack in REGISTRY.stacks(FAMILY)]
         self.on_kubernetes = False
+        self.slow_poll_ms = 0
+        self.lease_seconds = 3
         self.share_without_short_lease = self.random.choice([0, 0, 0.3])
         vars(self).update(fixed)
         self.tokens = itertools.count()

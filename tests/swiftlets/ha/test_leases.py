@@ -93,3 +93,17 @@ def test_an_active_without_etcd_gives_way_though_its_clock_was_set_back(world):
     world.run(6000)
     assert former.storage is None
     assert world.active() is not None
+
+
+@pytest.mark.parametrize("on_kubernetes", [False, True])
+@pytest.mark.parametrize("poll_ms", [1200, 3000])
+def test_a_standby_is_elected_though_every_poll_is_slow(on_kubernetes, poll_ms):
+    world = World(
+        0, min_copies=2, etcd_failure_rate=0, lease_seconds=10, on_kubernetes=on_kubernetes
+    )
+    assert world.run(20_000, world.is_whole)
+    world.slow_poll_ms = poll_ms
+    assert_undisturbed(world, lambda: None)
+    world.active().kill()
+    assert world.run(60_000, world.active)
+    assert world.violations == []
