@@ -1,17 +1,41 @@
 # parleymq: compiled
-"""A sorted set of message ids, as pages of runs. A run of up to 1,024 ids takes 8 bytes."""
+"""A sorted set of message ids, as pages of runs. A run of up to 1,024 ids takes 8 bytes.
+
+A large set compresses the pages that it is not using. Where the ids of several queues interleave,
+each id is a run, and then takes about a byte.
+"""
 
 from __future__ import annotations
 
 from array import array
 from bisect import bisect_right
+from itertools import accumulate
+from operator import sub
 from typing import Any, Final
+
+from zlib_ng import zlib_ng
 
 NONE: Final = -1
 ALL_IDS: Final = 1 << 60
 _COUNT_BITS: Final = 10
 _MAX_RUN: Final = 1 << _COUNT_BITS
 _PAGE_RUNS: Final = 512
+_OPEN_PAGES: Final = 8
+
+
+class _CompressedPage:
+    """A page as the differences between its runs. It never changes, so sets may share it."""
+
+    def __init__(self, page: Any) -> None:
+        self._length: Final = len(page)
+        differences = page[:1] + array("Q", map(sub, page[1:], page))
+        self._data: Final[bytes] = zlib_ng.compress(differences.tobytes(), 1)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def open(self) -> Any:
+        return array("Q", accumulate(array("Q", zlib_ng.decompress(self._data))))
 
 
 class IdSet:
@@ -22,6 +46,8 @@ class IdSet:
         self._pages: list[Any] = []
         self._firsts: list[int] = []
         self._counts: list[int] = []
+        self._recent: list[Any] | None = None
+        """The pages that were last opened or split. The oldest of them is compressed next."""
         # Consecutive additions gather here before they reach a page.
         self._open_first = 0
         self._open_end = 0
@@ -36,7 +62,7 @@ class IdSet:
 
     def add(self, first: int, end: int) -> None:
         self._close_open_run()
-        if self._pages and first < _end_of(self._pages[-1][-1]):
+        if self._pages and first < _end_of(self._page(len(self._pages) - 1)[-1]):
             self.remove(first, end)
         self._insert(first, end)
         self.count += end - first
@@ -47,7 +73,7 @@ class IdSet:
         removed: list[tuple[int, int]] = []
         number = self._page_of(first)
         while number < len(self._pages) and self._firsts[number] < end:
-            page = self._pages[number]
+            page = self._page(number)
             start = stop = _index_of(page, first)
             kept: list[int] = []
             while stop < len(page):
@@ -92,7 +118,9 @@ class IdSet:
         self._close_open_run()
         copy = IdSet()
         low, high = self._page_of(first), self._page_of(end) + 1
-        copy._pages = [page[:] for page in self._pages[low:high]]
+        copy._pages = [
+            page if isinstance(page, _CompressedPage) else page[:] for page in self._pages[low:high]
+        ]
         copy._firsts, copy._counts = self._firsts[low:high], self._counts[low:high]
         copy.count = sum(copy._counts)
         copy.remove(0, first)
@@ -104,7 +132,7 @@ class IdSet:
         self._close_open_run()
         found: list[tuple[int, int]] = []
         for number in range(self._page_of(first), len(self._pages)):
-            page = self._pages[number]
+            page = self._page(number)
             for index in range(_index_of(page, first), len(page)):
                 run: int = page[index]
                 if run >> _COUNT_BITS >= end or len(found) >= limit:
@@ -135,7 +163,7 @@ class IdSet:
             self._counts.append(end - first)
             return
         number = self._page_of(first)
-        page = self._pages[number]
+        page = self._page(number)
         self._counts[number] += end - first
         index = _index_of(page, first)
         before: int = page[index - 1] if index else 0
@@ -144,6 +172,24 @@ class IdSet:
         else:
             page.insert(index, _pack(first, end))
             self._rebalance_page(number)
+
+    def _page(self, number: int) -> Any:
+        page = self._pages[number]
+        if isinstance(page, _CompressedPage):
+            page = self._pages[number] = page.open()
+            self._note_use(page)
+        return page
+
+    def _note_use(self, page: Any) -> None:
+        if self._recent is None:
+            self._recent = []
+        self._recent.append(page)
+        if len(self._recent) > _OPEN_PAGES:
+            oldest = self._recent.pop(0)
+            # It may have left the set since.
+            number = self._page_of(oldest[0] >> _COUNT_BITS) if len(oldest) else 0
+            if self._pages[number] is oldest:
+                self._pages[number] = _CompressedPage(oldest)
 
     def _page_of(self, id: int) -> int:
         last = len(self._firsts) - 1
@@ -165,6 +211,8 @@ class IdSet:
         self._firsts.insert(number + 1, page[half] >> _COUNT_BITS)
         count = sum([_end_of(run) - (run >> _COUNT_BITS) for run in page[:half]])
         self._counts[number : number + 1] = [count, self._counts[number] - count]
+        self._note_use(self._pages[number])
+        self._note_use(self._pages[number + 1])
         return 2
 
 

@@ -10,7 +10,8 @@ from typing import Final
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.packed_map import NO_KEY, PackedMap, PageCache
 from parleymq.swiftlets.kernel.turn import Task, Turn
-from parleymq.swiftlets.store.store import QueueIndex, Store
+from parleymq.swiftlets.store.queue_index import QueueIndex
+from parleymq.swiftlets.store.store import Store
 
 _COUNTS: Final = struct.Struct(">QQ")
 _KIND_OF_0_1_0: Final = "failures"

@@ -15,7 +15,8 @@ from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.packed_map import PackedMap
 from parleymq.swiftlets.kernel.scheduler import BYTES_PER_COST, Scheduler
 from parleymq.swiftlets.store.id_set import NONE, IdSet
-from parleymq.swiftlets.store.store import QueueIndex, Store
+from parleymq.swiftlets.store.queue_index import QueueIndex
+from parleymq.swiftlets.store.store import Store
 
 from .buffer import MessageBuffer
 from .clock_steps import ClockSteps
@@ -25,7 +26,6 @@ from .saved_annotations import SavedAnnotations
 
 LEVEL_BITS: Final = 9
 """A queue index's number is its queue's, then this many bits for the level."""
-ALL_IDS: Final = 1 << 60
 READ_AHEAD: Final = 512
 _SHORT_READ_AHEAD: Final = 32
 _RETURNS_KEPT: Final = 512

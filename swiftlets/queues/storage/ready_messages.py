@@ -9,10 +9,11 @@ from mypy_extensions import i64
 
 from parleymq.stacks.model.message import Message
 from parleymq.swiftlets.queues.resources import Resources
+from parleymq.swiftlets.store.id_set import ALL_IDS
 
 from .delivery_counts import DeliveryCounts
 from .memory import QueueMemory
-from .priority_level import ALL_IDS, LEVEL_BITS, PriorityLevel
+from .priority_level import LEVEL_BITS, PriorityLevel
 from .uncommitted import Uncommitted
 
 

@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from parleymq.stacks.model.message import Message
-from parleymq.swiftlets.store.store import QueueIndex, Store
+from parleymq.swiftlets.store.queue_index import QueueIndex
+from parleymq.swiftlets.store.store import Store
 
 
 class SavedAnnotations:

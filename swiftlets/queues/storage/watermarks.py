@@ -17,10 +17,9 @@ from typing import Final
 
 from parleymq.stacks.model.values import pack_value
 from parleymq.swiftlets.kernel.scheduler import Scheduler
+from parleymq.swiftlets.store.id_set import ALL_IDS
 from parleymq.swiftlets.store.recovery import Contents
 from parleymq.swiftlets.store.store import Store
-
-from .priority_level import ALL_IDS
 
 _KIND: Final = "delivered"
 _RUN: Final = "run"

@@ -1,4 +1,5 @@
 import random
+import tracemalloc
 
 import pytest
 from hypothesis import given, settings
@@ -71,3 +72,27 @@ def test_ids_of_a_long_lived_router_fit():
     ids = IdSet()
     ids.add(2**53, 2**53 + 2)
     assert ids.remove(0, 2**60) == [(2**53, 2**53 + 2)]
+
+
+def test_it_behaves_as_a_set_when_most_pages_are_compressed():
+    chance = random.Random(1)
+    ids, model = IdSet(), set(chance.sample(range(1, 30_000), 12_000))
+    for id in sorted(model):
+        ids.append(id)
+    copy, copied = ids.copy(100, 29_000), sorted(id for id in model if 100 <= id < 29_000)
+    for _ in range(400):
+        length = chance.choice([1, 1, 2, 7] * 25 + [2000])
+        apply(ids, model, chance.choice(ACTIONS), chance.randrange(1, 30_000), length)
+    assert members(ids.runs(0, 2**60)) == sorted(model)
+    assert members(copy.runs(0, 2**60)) == copied
+
+
+def test_ids_that_interleave_with_others_take_little_memory():
+    ids = IdSet()
+    tracemalloc.start()
+    try:
+        for id in range(0, 100_000, 2):
+            ids.append(id)
+        assert tracemalloc.get_traced_memory()[0] < 3 * ids.count
+    finally:
+        tracemalloc.stop()

@@ -12,9 +12,10 @@ from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.resources import Resources
 from parleymq.swiftlets.queues.rules.limits import Limits
 from parleymq.swiftlets.queues.rules.rules import UNLIMITED
-from parleymq.swiftlets.queues.storage.priority_level import ALL_IDS, READ_AHEAD, PriorityLevel
+from parleymq.swiftlets.queues.storage.priority_level import READ_AHEAD, PriorityLevel
 from parleymq.swiftlets.queues.storage.ready_messages import ReadyMessages
 from parleymq.swiftlets.store.errors import StoreError
+from parleymq.swiftlets.store.id_set import ALL_IDS
 
 from .handle import QueueHandle
 
