@@ -10,12 +10,14 @@ from parleymq.admin import Admin
 from testbed.managing import url_of
 from tests import test_permissions as own_users
 from tests.support import permission_table as table
-from tests.support.actors import Login, Native
+from tests.support.actors import Amqp10, Login, Native
 from tests.support.issuer import running_issuer
 from tests.support.slapd import group, slapd
 from tests.test_permissions import ALL_RIGHTS, ROWS, stage  # noqa: F401
 
 HERE, ELSEWHERE = "secret*", "%2F"
+WITHOUT_KEYS = ("tag:management", "write:*/amq.topic", "read:*/amq.topic")
+WITH_KEYS = ("tag:management", "write:*/amq.*/t*", "read:*/amq.*/t*")
 
 
 def scopes_for(rights, vhost=HERE, tag="policymaker"):
@@ -38,6 +40,7 @@ def with_entrance(rights):
 
 
 def every_person():
+    yield from (WITHOUT_KEYS, WITH_KEYS)
     for _, _, rights in ROWS:
         for lacking in (None, *rights):
             yield scopes_for(with_entrance(right for right in rights if right != lacking))
@@ -92,8 +95,32 @@ def world(shared):
             return enter_as(way, name if way is Native else shared.login(scopes_of(name)))
 
         made.enter, made.enter_as = enter, enter_by_tag
+        made.enter_with = lambda door, scopes: enter_as(door, shared.login(scopes))
         yield made
 
 
 test_rights = own_users.test_each_right_is_needed_and_together_they_suffice
 test_tags = own_users.test_each_tag_allows_what_the_table_says_and_no_more
+
+
+@pytest.mark.parametrize("door", [*table.SENDERS, *table.MANAGERS])
+def test_a_topic_takes_only_the_keys_that_a_scope_names(shared, world, door):
+    def publish(scopes, key):
+        client = world.enter_with(door, scopes)
+        client.send(f"topic:{key}") if door in table.SENDERS else client.publish("amq.topic", key)
+
+    before = world.state()
+    for scopes, key in ((WITHOUT_KEYS, "t"), (WITH_KEYS, "other")):
+        with own_users.refused():
+            publish(scopes, key)
+    assert world.state() == before
+    publish(WITH_KEYS, "t")
+    assert world.state() != before
+
+
+@pytest.mark.parametrize("door", [Native, Amqp10])
+def test_a_subscription_needs_a_scope_with_its_key(world, door):
+    for scopes, key in ((WITHOUT_KEYS, "t"), (WITH_KEYS, "#")):
+        with own_users.refused():
+            world.enter_with(door, scopes).consume(f"topic:{key}")
+    world.enter_with(door, WITH_KEYS).consume("topic:t.#")

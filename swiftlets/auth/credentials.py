@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .oauth.tokens import Tokens
 
 WRONG_PASSWORD: Final = "wrong user name or password"
+_NO_TOKENS: Final = "this router takes no tokens, since oauth.issuer is not set"
 
 
 class Credentials:
@@ -29,11 +30,10 @@ class Credentials:
         """Answer at once or in a later turn. `source` is the client's host."""
 
         def checked(user: User | None) -> None:
-            done(None if user is None else principal_for(user, self._users), WRONG_PASSWORD)
+            reason = _NO_TOKENS if not name and is_token(secret) else WRONG_PASSWORD
+            done(None if user is None else principal_for(user, self._users), reason)
 
         if self._tokens is not None and is_token(secret):
             self._tokens.check(secret, done)
-        elif not name and is_token(secret):
-            done(None, "this router takes no tokens, since oauth.issuer is not set")
         else:
             self._passwords.check(Attempt(name, secret, source, loopback, checked))

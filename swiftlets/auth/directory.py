@@ -18,6 +18,9 @@ log = limited_log("auth")
 
 _PARALLEL_CHECKS: Final = 32
 
+Answered = Callable[[User | None, bool], None]
+"""This is given the user whose password it was, if any, and whether a directory has failed."""
+
 
 class Directory:
     """A source of users. A subclass overrides either method, and the router makes one instance."""
@@ -61,7 +64,7 @@ class _Question:
     name: str
     password: str = attrs.field(repr=False)
     source: str
-    done: Callable[[User | None], None]
+    done: Answered
 
 
 class Directories:
@@ -88,9 +91,7 @@ class Directories:
                 return self._admitted(directory, user)
         return None
 
-    def check_password(
-        self, name: str, password: str, source: str, done: Callable[[User | None], None]
-    ) -> None:
+    def check_password(self, name: str, password: str, source: str, done: Answered) -> None:
         """Call `done` in a later turn, with the user if a directory accepts the password."""
         self._ask(0, _Question(name, password, source, done))
 
@@ -105,13 +106,13 @@ class Directories:
         if error is not None:
             # A later directory is not asked, since it may know another person by this name.
             log.warning("a directory failed on user %r: %r", question.name[:100], error)
-            question.done(None)
+            question.done(None, True)
         elif isinstance(user, User):
-            question.done(self._admitted(self._all[index], user))
+            question.done(self._admitted(self._all[index], user), False)
         elif index + 1 < len(self._all):
             self._ask(index + 1, question)
         else:
-            question.done(None)
+            question.done(None, False)
 
     def _admitted(self, directory: Directory, user: User) -> User | None:
         """A directory may answer with another name, but never with one of the router's own."""

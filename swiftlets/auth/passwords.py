@@ -88,13 +88,17 @@ class Passwords:
         may_know = self._directories.may_know(attempt.name)
         return may_know and self._directories.find(attempt.name) is None
 
-    def _directories_answered(self, attempt: Attempt, began_ms: int, user: User | None) -> None:
+    def _directories_answered(
+        self, attempt: Attempt, began_ms: int, user: User | None, has_failed: bool
+    ) -> None:
         if user is not None:
             attempt.done(user)
-        else:
+            return
+        # The router's own users are not made to wait like a directory that hangs.
+        if not has_failed:
             self._refusals_ms.append(self._turn.monotonic_ms() - began_ms)
-            # It is hashed all the same, as a wrong password of one of the router's own users is.
-            self._enqueue(attempt)
+        # It is hashed all the same, as a wrong password of one of the router's own users is.
+        self._enqueue(attempt)
 
     def _enqueue(self, attempt: Attempt) -> None:
         self._waiting.put(attempt.source, attempt)

@@ -5,6 +5,7 @@ import itertools
 
 import attrs
 import pytest
+import trustme
 
 import parleymq
 from parleymq import aio
@@ -94,8 +95,18 @@ def test_a_token_file_is_read_as_editors_save_it(issuer, router, tmp_path):
     file = tmp_path / "token"
     file.write_bytes(f"\ufeff{issuer.token(ADMINISTRATOR)} \r\n".encode())
     parleymq.connect(f"{router.url}?token_file={file}").close()
-    (connections,) = admin_json(router, "list /users", "--token-file", file)
-    assert [row["name"] for row in connections] == ["admin"]
+    (users,) = admin_json(router, "list /users", "--token-file", file)
+    assert [row["name"] for row in users] == ["admin"]
+
+
+def test_a_token_goes_over_tls(issuer, tmp_path):
+    authority, token = trustme.CA(), issuer.token(ADMINISTRATOR)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "key")
+    with parleymq.Router(issuer.config(), net_tls_certificate=tmp_path / "key") as router:
+        url = f"smqps://127.0.0.1:{router.port}?ca_file={tmp_path}/ca.pem"
+        with parleymq.connect(url, token=token), Admin(url, token=token) as admin:
+            assert {row["user"] for row in admin.list("/connections", ["user"])} == {"ann"}
 
 
 def test_no_secret_is_sent_in_the_clear_beyond_loopback(issuer):

@@ -10,6 +10,7 @@ import trustme
 
 from testbed import programs
 from tests.docs.markdown import ROOT
+from tests.support.issuer import EVERY_RIGHT, running_issuer
 
 
 def nothing(reader):
@@ -71,6 +72,12 @@ def two_routers(reader):
     reader.variables |= {"PARLEYMQ_PORT": "0", "PARLEYMQ_HTTP_PORT": "0"}
 
 
+def a_token(reader):
+    issuer = reader.enter_context(running_issuer())
+    reader.save("token.jwt", issuer.token(f"{EVERY_RIGHT} mq.tag:management"))
+    reader.type(f"parleymq serve --oauth-issuer {issuer.url} --oauth-audience mq")
+
+
 def secrets_and_certificates(reader):
     for name in ("run/secrets/parleymq", "secret"):
         reader.save(name, "secret")
@@ -130,6 +137,7 @@ SCENES = {
     "docs/security.md": secrets_and_certificates,
     "docs/selectors.md": a_session,
     "docs/settings.md": nothing,
+    "docs/single-sign-on.md": a_token,
     "docs/store.md": a_stopped_router,
     "docs/testing.md": nothing,
     "examples/keyvalue/README.md": the_examples_on_the_path,

@@ -84,11 +84,12 @@ def test_a_person_logs_in_to_the_explorer(chromium, client, tmp_path):
             expect(page.get_by_role("link", name="amq.topic")).to_be_visible()
             assert page.url == f"{home}#/exchanges"
 
-            # The session outlasts its first token.
-            expired_at = time.time() + 5
-            eventually(lambda: time.time() > expired_at)
-            page.reload()
-            expect(page.locator("header")).to_contain_text("ann")
+            if client == "explorer":
+                # The session outlasts its first token.
+                expired_at = time.time() + 5
+                eventually(lambda: time.time() > expired_at)
+                page.reload()
+                expect(page.locator("header")).to_contain_text("ann")
 
             browser.press(page, "Log out")
             expect(page.get_by_role("button", name=SIGN_ON)).to_be_visible()

@@ -78,7 +78,8 @@ class SigningKeys:
 
 
 def _is_for_signatures(key: Any) -> bool:
+    """A key that was published with its secret, `k` or `d`, proves nothing."""
     try:
-        return jwt.PyJWK(key).public_key_use in (None, "sig") and key["kty"] != "oct"
-    except (jwt.PyJWTError, AttributeError, TypeError, ValueError):
+        return jwt.PyJWK(key).public_key_use in (None, "sig") and not key.keys() & {"k", "d"}
+    except (jwt.PyJWTError, AttributeError, KeyError, TypeError, ValueError):
         return False

@@ -46,9 +46,7 @@ class Provider:
         try:
             status, body = await self._exchange(url, form, authorization)
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            # The text of a response's error holds the request's headers.
-            cause = error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
-            raise ConnectionLost(f"cannot reach {url}: {cause or 'it took too long'}") from None
+            raise ConnectionLost(f"cannot reach {url}: {_cause(error)}") from None
         try:
             answer = json.loads(body)
         except (ValueError, RecursionError):
@@ -82,3 +80,12 @@ class Provider:
                 if len(body) > _MAX_ANSWER_BYTES:
                     raise ValueError(f"its answer is over the limit of {_MAX_ANSWER_BYTES} bytes")
             return response.status, body
+
+
+def _cause(error: Exception) -> str:
+    """Return the cause alone, since aiohttp's own texts add the TLS context or the request."""
+    if isinstance(error, aiohttp.ClientConnectorError):
+        return str(error.os_error)
+    if isinstance(error, aiohttp.ClientResponseError):
+        return error.message
+    return str(error) or "it took too long"

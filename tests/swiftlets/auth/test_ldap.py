@@ -94,9 +94,10 @@ def test_a_server_beyond_loopback_must_start_tls(server, monkeypatch, caplog):
         assert whoami(router, "ann") == "ann"
 
 
-def test_the_next_server_is_tried_and_then_preferred(server):
+@pytest.mark.parametrize("scheme", ["ldap", "ldaps"])
+def test_the_next_server_is_tried_and_then_preferred(server, scheme):
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        urls = [f"ldap://127.0.0.1:{silent.getsockname()[1]}", server.url]
+        urls = [f"{scheme}://127.0.0.1:{silent.getsockname()[1]}", server.url]
         with router_with(server, urls=urls, timeout_ms=2000) as router:
             assert [whoami(router, "ann") for _ in range(3)] == ["ann"] * 3
         silent.setblocking(False)

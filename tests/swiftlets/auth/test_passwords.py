@@ -78,6 +78,18 @@ def test_with_a_directory_every_refusal_takes_a_hash_and_the_directorys_time(has
     directory.check_password.assert_called_once_with("stranger", "wrong")
 
 
+def test_a_directory_that_times_out_delays_no_refusal_of_a_local_user():
+    def time_out(name, password):
+        desk.rig.clock.advance(5000)
+        raise TimeoutError
+
+    desk = Desk([mock.Mock(check_password=time_out, **{"find.return_value": None})])
+    for count, name in enumerate(("stranger", "ann"), 1):
+        desk.attempt(name, "wrong")
+        desk.settle()
+        assert desk.answers == [("here", False)] * count
+
+
 @pytest.mark.parametrize(("thread_safe", "at_once"), [(True, 32), (False, 1)])
 def test_logins_that_find_a_directory_busy_for_too_long_are_refused(thread_safe, at_once):
     directory = mock.Mock(thread_safe=thread_safe, **{"find.return_value": None})

@@ -113,6 +113,7 @@ def test_the_largest_token_fits_every_door(shared, door):
 def test_each_kind_of_key_works_and_unusable_ones_are_passed_over(issuer):
     kinds = ("PS384", "ES256", "EdDSA")
     unusable = [7, {"kty": "RSA"}, {"kty": "oct", "k": "YQ"}, jwk("first") | {"use": "enc"}]
+    unusable += [{"kty": "oct"}, jwk("first", private=True)]
     issuer.keys = unusable + [jwk(kind, kind) for kind in kinds]
     with parleymq.Router(issuer.config(keys_refresh_ms=100)) as router:
         for kind in kinds:
