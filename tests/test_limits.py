@@ -306,26 +306,30 @@ def test_transactions_of_many_sessions(router):
         assert f"limited to {256 * MIB}" in client.expect("error").fields["reason"]
 
 
-@tries("A connection's half-received AMQP 0-9-1 bodies")
+@tries("Half-received messages")
 def test_half_received_bodies(router):
-    def begin(channel, frames):
-        peer.call(Channel.Open(), channel)
-        peer.send(Basic.Publish(routing_key="nowhere"), channel)
-        peer.socket.sendall(amqp091.content_frame(64 * MIB, channel=channel))
-        peer.socket.sendall(amqp091.frame(3, channel, bytes(64 * KIB)) * frames)
-
+    """Together they are more than the router's memory is capped at."""
     with amqp091.connect(router.port) as peer:
-        for channel in range(2, 10):
-            begin(channel, 512)
+        for channel in range(2, 28):
+            peer.call(Channel.Open(), channel)
+            peer.send(Basic.Publish(routing_key="nowhere"), channel)
+            peer.socket.sendall(amqp091.content_frame(64 * MIB, channel=channel))
+            peer.socket.sendall(amqp091.frame(3, channel, bytes(64 * KIB)) * 512)
         peer.sync()
-        peer.socket.sendall(amqp091.frame(3, 9, b"x"))
-        peer.channel = 9
-        with pytest.raises(amqp091.Refusal, match=f"messages are limited to {256 * MIB}"):
-            peer.reply()
-        peer.channel = 1
-        for _ in range(3):
-            peer.publish(bytes(16 * MIB), "nowhere")
-        peer.sync()
+        assert sum(file.stat().st_size for file in router.data.glob("scratch/*")) > 800 * MIB
+    eventually(lambda: not list(router.data.glob("scratch/*")))
+
+
+@tries("Unread output of all connections")
+def test_output_of_many_connections(router):
+    with contextlib.ExitStack() as stack:
+        peer, *sleepers = [stack.enter_context(amqp091.connect(router.port)) for _ in range(4)]
+        for sleeper in sleepers:
+            queue = sleeper.queue("", durable=False, exclusive=True)
+            sleeper.consume(queue, no_ack=True)
+            peer.publish(bytes(30 * MIB), queue)
+        eventually(lambda: list(router.data.glob("scratch/*")))
+        assert [len(sleeper.next().body) for sleeper in sleepers] == [30 * MIB] * 3
 
 
 @tries("A commit of more than 256 KiB")

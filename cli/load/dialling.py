@@ -11,8 +11,10 @@ from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.commands import QueueStatus
 from parleymq.stacks.model.ports.foreign import ForeignStack
 from parleymq.stacks.model.ports.remote import Credentials, RemoteBroker, RemoteEvents
+from parleymq.swiftlets.kernel.budgets import MOST_DEFAULT_BYTES, MemoryBudget
 from parleymq.swiftlets.kernel.clock import LoopClock
 from parleymq.swiftlets.kernel.turn import Turn
+from parleymq.swiftlets.net.budgets import ConnectionBudgets
 from parleymq.swiftlets.net.busy_poll import BusyPoll
 from parleymq.swiftlets.net.connection import TICK_MS, Connection
 from parleymq.swiftlets.net.handshake_limiter import HandshakeLimiter
@@ -75,7 +77,8 @@ async def dial(stack: ForeignStack, url: Url) -> AsyncIterator[ForeignConnection
     turn, connection = Turn(LoopClock(loop)), ForeignConnection()
     peer = host_and_port((host, port))
     pacing = BusyPoll(turn, 0), HandshakeLimiter(turn.clock)
-    wire = Connection(turn, *pacing, peer, False, _ANSWER_SECONDS * 1000, {})
+    budgets = ConnectionBudgets(turn, MemoryBudget(MOST_DEFAULT_BYTES), 0)
+    wire = Connection(turn, *pacing, budgets, peer, False, _ANSWER_SECONDS * 1000, {})
 
     def start(wire: Connection) -> None:
         assert stack.connect is not None

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, Final
 
 from librt.strings import (
@@ -16,8 +17,8 @@ from librt.strings import (
 )
 from mypy_extensions import i64, mypyc_attr
 
-from parleymq.stacks.kit.budget import Budget
 from parleymq.stacks.model.errors import ParleyError, ProtocolError
+from parleymq.stacks.model.parts import InputMemory, Parts
 from parleymq.stacks.model.ports.wire import Endpoint, Wire
 
 from .codec import encode
@@ -37,7 +38,6 @@ CONTENT_PREFIX_BYTES: Final = 12
 
 _FRAME_HEADER_BYTES: Final = 7
 _BASIC_CLASS: Final = 60
-_TINY_BYTES: Final = 256
 _FRAMES_PER_CHECK: Final = 128
 
 
@@ -52,6 +52,10 @@ class Amqp091Endpoint(Endpoint):
     def on_frame(self, kind: int, channel: int, data: bytes, start: int, end: int) -> None:
         """Act on the payload from `start` to `end`. A `ParleyError` goes to `fail`."""
         raise NotImplementedError
+
+    def finish_body(self, channel: int) -> None:
+        """A channel's body has been read back from disk. An empty frame now completes it."""
+        self.on_frame(BODY, channel, b"", 0, 0)
 
     def parse(self, data: bytes, position: int) -> int:
         at: i64 = position
@@ -133,14 +137,11 @@ def begin_frame(writer: BytesWriter, kind: int, channel: int, size: int) -> None
 class Content:
     """Puts together the header and body frames that follow a method on one channel."""
 
-    def __init__(self, budget: Budget | None = None) -> None:
-        """The budget is charged only for a body that takes several frames."""
-        self._budget = budget
+    def __init__(self, memory: InputMemory | None = None) -> None:
         self.expected = METHOD
         self.properties = b""
         self.body_bytes = 0
-        self._parts: list[bytes | memoryview] = []
-        self._received = 0
+        self._parts: Final = Parts(InputMemory() if memory is None else memory)
 
     def read_header(self, data: bytes, start: int, end: int) -> None:
         if end - start < CONTENT_PREFIX_BYTES + 2:
@@ -154,32 +155,26 @@ class Content:
 
     def read_body(self, data: bytes, start: int, end: int) -> bytes | None:
         """Add a body frame. Return the body once it is complete, and None until then."""
-        if end - start == self.body_bytes and not self._received:
+        parts = self._parts
+        if end - start == self.body_bytes and not parts.size:
             self.expected = METHOD
             return data[start:end]
-        if self._received + end - start > self.body_bytes:
+        if parts.size + end - start > self.body_bytes:
             raise ProtocolError("a body is longer than its content header says")
-        if self._budget is not None:
-            self._budget.spend(end - start)
-        self._received += end - start
-        parts = self._parts
-        if end - start < _TINY_BYTES and parts and len(parts[-1]) < _TINY_BYTES:
-            # Tiny parts are joined, since each would take many times its size in memory.
-            parts[-1] = bytes(parts[-1]) + data[start:end]
-        else:
-            # A view of a small part would keep a whole read alive.
-            is_small = 4 * (end - start) <= len(data)
-            parts.append(data[start:end] if is_small else memoryview(data)[start:end])
-        if self._received < self.body_bytes:
+        parts.add(data, start, end)
+        if parts.size < self.body_bytes or parts.file:
             return None
-        body = b"".join(parts)
-        self.drop()
-        return body
+        self.expected = METHOD
+        return b"".join(parts.take())
+
+    def fetch_if_whole(self, endpoint: Amqp091Endpoint, channel: int) -> None:
+        """`read_body` does not return a body that is on disk. This reads it back."""
+        if self._parts.size == self.body_bytes:
+            self._parts.fetch(functools.partial(endpoint.finish_body, channel))
 
     def drop(self) -> None:
-        if self._budget is not None:
-            self._budget.refund(self._received)
-        self._parts, self._received, self.expected = [], 0, METHOD
+        self._parts.drop()
+        self.expected = METHOD
 
     def check_kind(self, kind: int) -> None:
         if kind != self.expected:

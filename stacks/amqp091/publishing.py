@@ -11,7 +11,6 @@ from typing import Final
 
 from librt.strings import write_u32_be, write_u64_be
 
-from parleymq.stacks.kit.budget import Budget
 from parleymq.stacks.kit.transaction import Transaction, transaction_budget
 from parleymq.stacks.model.errors import PreconditionFailed, ProtocolError
 from parleymq.stacks.model.formats.amqp091 import basic_properties as basic
@@ -39,8 +38,6 @@ _NO_TTL: Final = -1
 _MANDATORY: Final = 1
 _IMMEDIATE: Final = 2
 _MAX_TARGETS: Final = 256
-_UNFINISHED_MESSAGES: Final = 4
-_MIN_UNFINISHED_BYTES: Final = 256 * 1024 * 1024
 _CC_HEADERS: Final = FieldNames(["CC", "BCC"])
 _DIRECT_REPLY_BYTES: Final = DIRECT_REPLY_TO.encode()
 
@@ -50,8 +47,6 @@ class PublishLimits:
 
     def __init__(self, message_bytes: int) -> None:
         self.message_bytes = message_bytes
-        unfinished_bytes = max(_UNFINISHED_MESSAGES * message_bytes, _MIN_UNFINISHED_BYTES)
-        self.unfinished: Final = Budget(unfinished_bytes, "unfinished messages")
         self.transactions = transaction_budget()
 
 
@@ -62,7 +57,7 @@ class Publishing:
         self, endpoint: Amqp091Endpoint, channel: int, client: Client, limits: PublishLimits
     ) -> None:
         self.limits: Final = limits
-        self.content: Final = Content(limits.unfinished)
+        self.content: Final = Content(endpoint.wire.input)
         self.confirming = False
         self.transaction: Transaction | None = None
         self.open = True
@@ -122,6 +117,8 @@ class Publishing:
         body = self.content.read_body(data, start, end)
         if body is not None:
             self._publish(body)
+        else:
+            self.content.fetch_if_whole(self._endpoint, self._channel)
 
     def confirm(self) -> None:
         self.confirm_scheduled = False

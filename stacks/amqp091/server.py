@@ -30,6 +30,7 @@ from .publishing import Publishing, PublishLimits
 
 _UNTUNED_FRAME_BYTES: Final = 16 * 1024
 _UPDATE_SECRET: Final = 10 << 16 | 70
+_CHANNEL_BYTES: Final = 1000
 
 _BRIEF_BLOCK_MS: Final = 250
 """A shorter block is ordinary back-pressure and is not announced: clients treat it as an alarm."""
@@ -89,6 +90,13 @@ class ServerEnd(Amqp091Endpoint):
                 current.fail(error)
             else:
                 self._close_with_error(error, 0 if current is None else current.method_id)
+
+    def finish_body(self, channel: int) -> None:
+        super().finish_body(channel)
+        self._confirm()
+
+    def state_bytes(self) -> int:
+        return len(self._channels) * _CHANNEL_BYTES
 
     def drained(self) -> None:
         consumers = [

@@ -8,9 +8,10 @@ from typing import Final
 
 from mypy_extensions import mypyc_attr
 
-from parleymq.stacks.model.errors import LimitExceeded, ParleyError
+from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.formats.amqp10.cursor import ValueCursor
-from parleymq.stacks.model.formats.amqp10.payload import take_bare_body
+from parleymq.stacks.model.formats.amqp10.payload import find_bare_body, split_bare_body
+from parleymq.stacks.model.parts import Parts
 
 from .channel import OutgoingChannel, remaining
 from .conditions import (
@@ -29,8 +30,6 @@ SETTLE_FIRST: Final = 0
 SETTLE_SECOND: Final = 1
 
 MAX_TAG_BYTES: Final = 32
-_PART_OVERHEAD_BYTES: Final = 64
-_UNFINISHED_MESSAGES: Final = 4
 
 
 def _tag(fields: ValueCursor) -> bytes:
@@ -120,11 +119,10 @@ class SendingLink(Link):
 
 
 class MessageSizeLimits:
-    """Limits the size of one message, and of a connection's unfinished deliveries together."""
+    """Limits the size of one message, and knows a connection's unfinished deliveries."""
 
     def __init__(self, message_bytes: int) -> None:
         self.message_bytes = message_bytes
-        self.left = _UNFINISHED_MESSAGES * message_bytes
         self.unfinished: set[Delivery] = set()
 
 
@@ -154,7 +152,9 @@ class ReceivingLink(Link):
         self.splits_body = False
         self._size_limits: Final = size_limits
         self._unfinished = False
-        self._parts: list[bytes | memoryview] = []
+        self._head = b""
+        """The start of an unfinished payload, up to its body."""
+        self._parts: Final = Parts(channel.wire.input)
         self._size = 0
 
     def received(self, delivery: Delivery, data: bytes, start: int, end: int) -> None:
@@ -231,28 +231,28 @@ class ReceivingLink(Link):
         return fields.boolean(False)
 
     def _gather(self, data: bytes, start: int, end: int, more: bool) -> None:
-        size = end - start
-        # A view keeps the whole read alive, so only a large share of one is not copied.
-        self._parts.append(memoryview(data)[start:end] if 4 * size > len(data) else data[start:end])
-        self._size += size
-        self._unfinished = True
-        self._size_limits.unfinished.add(self.delivery)
-        self._size_limits.left -= size + _PART_OVERHEAD_BYTES
-        if not more:
-            delivery, parts, total = self.delivery, self._parts, self._size
-            self._drop_parts()
-            if self.splits_body:
-                delivery.body = take_bare_body(parts, total)
-            rest = b"".join(parts)
-            self.received(delivery, rest, 0, len(rest))
-            delivery.body = b""
-        elif self._size_limits.left < 0:
-            limit = _UNFINISHED_MESSAGES * self._size_limits.message_bytes
-            self.fail(LimitExceeded(f"unfinished messages are over the limit of {limit} bytes"))
+        self._size += end - start
+        if not self._unfinished:
+            self._unfinished = True
+            self._size_limits.unfinished.add(self.delivery)
+            body_at = find_bare_body(data, start, end) if self.splits_body else start
+            self._head, start = data[start:body_at], body_at
+        self._parts.add(data, start, end)
+        if not more and self._parts.file:
+            self._parts.fetch(self._finish)
+        elif not more:
+            self._finish()
+
+    def _finish(self) -> None:
+        delivery = self.delivery
+        payload, delivery.body = split_bare_body(self._head, b"".join(self._parts.take()))
+        self._drop_parts()
+        self.received(delivery, payload, 0, len(payload))
+        delivery.body = b""
 
     def _drop_parts(self) -> None:
-        self._size_limits.left += self._size + len(self._parts) * _PART_OVERHEAD_BYTES
         self._size_limits.unfinished.discard(self.delivery)
-        self._parts = []
+        self._parts.drop()
+        self._head = b""
         self._size = 0
         self._unfinished = False

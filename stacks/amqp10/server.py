@@ -29,6 +29,8 @@ from .server_session import LinkCount, ServerSession
 from .session import wake_links
 from .transactions import Transactions
 
+_SESSION_BYTES: Final = 4000
+_LINK_BYTES: Final = 2500
 _SOLE_CONNECTION: Final = "sole-connection-for-container"
 _CAPABILITIES: Final = (
     "ANONYMOUS-RELAY",
@@ -70,6 +72,16 @@ class ServerEnd(Endpoint):
         if self._opened is not None:
             self._opened.context.flush()
         return position
+
+    def resume(self) -> None:
+        super().resume()
+        if self._opened is not None:
+            # A message that was read back from disk is handled outside `parse`.
+            self._opened.context.flush()
+
+    def state_bytes(self) -> int:
+        links = 0 if self._opened is None else self._opened.links.used
+        return len(self._sessions) * _SESSION_BYTES + links * _LINK_BYTES
 
     def drained(self) -> None:
         sessions = self._connection.sessions.values()

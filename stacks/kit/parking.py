@@ -1,7 +1,8 @@
 # parleymq: compiled
 """Holds what a connection publishes while the router blocks publishers.
 
-The connection's consumers must still drain, so reading goes on until too much is held.
+The connection's consumers must still drain, so reading goes on until too much is held: by this
+connection, or by all of them together, which the wire watches.
 """
 
 from __future__ import annotations
@@ -74,6 +75,7 @@ class Parking:
     def _count(self, size: int) -> None:
         was_full = self._bytes > self._max_bytes
         self._bytes += size
+        self._wire.input.parked_bytes += size
         is_full = self._bytes > self._max_bytes
         if is_full and not was_full:
             self._wire.pause()

@@ -8,6 +8,8 @@ from typing import Final
 from librt.strings import BytesWriter
 from mypy_extensions import mypyc_attr
 
+from .parts import InputMemory, Parts
+
 COPY_BELOW_BYTES: Final = 2048
 
 
@@ -65,46 +67,58 @@ class Outbox:
 class Reader:
     """Turns reads of any size into whole frames. Only a frame that spans reads is copied."""
 
-    def __init__(self) -> None:
+    def __init__(self, memory: InputMemory | None = None) -> None:
         self.needed = 1
         """`parse` sets this to how many bytes it needs, counted from where it stopped."""
         self.suspended = False
-        self._parts: list[bytes | memoryview] = []
-        self._held = 0
+        self._held: Final = Parts(InputMemory() if memory is None else memory)
+        self._is_incomplete = False
+        """The held bytes were parsed, and found to be only the start of a frame."""
 
     def parse(self, data: bytes, position: int) -> int:
         """Handle whole frames until none is left or `suspended` is set; return where it stopped."""
         raise NotImplementedError
 
     def feed(self, data: bytes) -> None:
-        position = 0
-        while self._held and not self.suspended:
-            end = position + self.needed - self._held
-            if end > len(data):
-                break
-            self._parts.append(memoryview(data)[position:end])
-            position = end
-            self._parse_held()
-        if not self._held and not self.suspended:
-            position = self.parse(data, position)
-        self._hold(data, position)
+        self._consume(data)
 
     def resume(self) -> None:
         """Parse the bytes that arrived while `suspended` was set."""
         self.suspended = False
-        if self._held:
-            self._parse_held()
+        held = self._held
+        if not held.size or (self._is_incomplete and held.size < self.needed):
+            return
+        if held.file:
+            held.fetch()
+            return
+        for chunk in held.take():
+            self._consume(chunk if isinstance(chunk, bytes) else bytes(chunk))
 
-    def _parse_held(self) -> None:
-        whole = b"".join(self._parts)
-        self._parts = []
-        self._held = 0
-        self._hold(whole, self.parse(whole, 0))
+    def _consume(self, data: bytes) -> None:
+        position, held = 0, self._held
+        while held.size and not self.suspended:
+            end = position + self.needed - held.size
+            if end > len(data):
+                break
+            if held.file:
+                held.add(data, position, end)
+                held.fetch()
+            else:
+                chunks = held.take()
+                chunks.append(memoryview(data)[position:end])
+                whole = b"".join(chunks)
+                chunks.clear()
+                self._parse(whole, 0)
+            position = end
+        if held.size or self.suspended:
+            if not held.size:
+                self._is_incomplete = False
+            held.add(data, position, len(data))
+        else:
+            self._parse(data, position)
 
-    def _hold(self, data: bytes, position: int) -> None:
-        rest = len(data) - position
-        if rest:
-            # A view keeps the whole read alive, which is worth it only for a large remainder.
-            small = rest < COPY_BELOW_BYTES
-            self._parts.append(data[position:] if small else memoryview(data)[position:])
-            self._held += rest
+    def _parse(self, data: bytes, position: int) -> None:
+        position = self.parse(data, position)
+        if position < len(data):
+            self._is_incomplete = not self.suspended
+            self._held.add(data, position, len(data))

@@ -47,6 +47,7 @@ class RouterBroker(Broker):
         except LimitExceeded:
             if not self._replaces_another(wire, vhost, principal.name):
                 raise
+        wire.input.publishes = True
         abort = functools.partial(fail_wire, wire)
         return self._swiftlet.open_client(host, principal, abort, wire)
 

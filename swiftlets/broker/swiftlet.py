@@ -59,6 +59,7 @@ class BrokerSwiftlet(Swiftlet[Any]):
         self._selectors = SelectorCompiler()
         self._ports: list[RouterBroker] = []
         self._timeout_check: Job | None = None
+        self._net.budgets.scratch.open(self._storage.disk.folder, self._disk_room_bytes)
         queues.add_observer(self.clients)
         self._auth.users.add_listener(self.clients.user_changed)
         self._storage.add_pressure_listener(self.block_publishers)
@@ -70,6 +71,7 @@ class BrokerSwiftlet(Swiftlet[Any]):
 
     async def stop(self) -> None:
         self._ticker.cancel()
+        self._net.budgets.scratch.close()
 
     def port(self, limits: ConnectionLimits) -> Broker:
         """Return a `Broker` port for the stacks that are to run under these limits."""
@@ -104,11 +106,15 @@ class BrokerSwiftlet(Swiftlet[Any]):
             log.warning("publishers are blocked: %s in %s", reason, self._storage.disk.folder)
         else:
             log.warning("publishers are no longer blocked")
+        self._net.budgets.input.are_publishers_blocked = bool(reason)
         for port in self._ports:
             port.blocked = reason
         for connection in list(self._net.connections):
             if not connection.closed:
                 connection.guard(functools.partial(connection.endpoint.blocked, reason))
+
+    def _disk_room_bytes(self) -> int:
+        return self._storage.disk.space()[0] - self.kernel.budgets.disk.reserve_bytes
 
     def _tick(self) -> None:
         self.expiring_keys.expire()

@@ -7,6 +7,8 @@ import functools
 from collections.abc import Callable
 from typing import Any, Final, Protocol
 
+from mypy_extensions import i64
+
 from parleymq.stacks.model.errors import InternalError, ParleyError
 from parleymq.stacks.model.ports.wire import Endpoint, Wire
 from parleymq.swiftlets.kernel.logs import limited_log
@@ -20,10 +22,14 @@ from parleymq.swiftlets.kernel.turn import (
     Turn,
 )
 
+from .budgets import ConnectionBudgets
 from .busy_poll import BusyPoll
 from .handshake_limiter import HandshakeLimiter
+from .input_budget import ConnectionInput
+from .output_budget import TIGHT_BYTES
 from .pacing import ReadPacer, WritePacer
-from .transport import CONGESTED_BYTES, Transport
+from .sender import Sender
+from .transport import Transport
 
 log: Final = limited_log("net")
 
@@ -32,6 +38,8 @@ _MAX_UNREAD_BYTES: Final = 8 * 1024 * 1024
 _LINGER_MS: Final = 3000
 _LAST_INPUT_WAIT_MS: Final = 60_000
 _GATE_RETRY_MS: Final = 25
+_CONNECTION_BYTES: Final = 12 * 1024
+"""The memory of a connection that has nothing open."""
 _NO_TRANSPORT: Final = Transport()
 _NO_WIRE: Final = Wire("", False)
 
@@ -52,6 +60,7 @@ class Connection(Wire):
         turn: Turn,
         busy_poll: BusyPoll,
         handshake_limiter: HandshakeLimiter,
+        budgets: ConnectionBudgets,
         peer: str,
         loopback: bool,
         handshake_ms: int,
@@ -77,6 +86,12 @@ class Connection(Wire):
         self._deferred: list[Callable[[], None]] = []
         self._connections = connections
         self._transport = _NO_TRANSPORT
+        self._input: Final = ConnectionInput(budgets.input)
+        self.input = self._input
+        self._sender: Final = Sender(turn, budgets.output, _NO_TRANSPORT)
+        self._count_output_at: i64 = TIGHT_BYTES
+        self._state_account: Final = budgets.state
+        self._state_bytes = 0
         self._output = _Output()
         self._reads = ReadPacer(turn, busy_poll, handshake_limiter, _NO_TRANSPORT)
         self._writes = WritePacer(turn, busy_poll, self._output)
@@ -108,9 +123,9 @@ class Connection(Wire):
     # The transport calls the next five methods.
 
     def opened(self, transport: Transport) -> None:
-        self._transport = self._reads.transport = transport
+        self._transport = self._reads.transport = self._sender.transport = transport
         self._connections[self] = None
-        self._output.connection = self
+        self._output.connection = self._input.connection = self._sender.connection = self
         self.encrypted = transport.encrypted
         self.certified_name = transport.certified_name
         start, self._on_open = self._on_open, None
@@ -124,15 +139,16 @@ class Connection(Wire):
             self._reads.read_handshake(data, self._read)
 
     def peer_fell_behind(self) -> None:
-        self.unread = self.congested = True
+        self._sender.is_transport_full = self.unread = self.congested = True
 
     def peer_caught_up(self) -> None:
-        self.unread = False
-        self._turn.call_later(0, self._drained)
+        self._sender.is_transport_full = False
+        self._sender.plan()
 
     def disconnected(self, error: Exception | None = None, last_input: bytes = b"") -> None:
         """The transport has ended. `last_input` is what it received and has not yet passed on."""
         self._is_disconnected = self.unread = self.congested = True
+        self._sender.close()
         self._reads.transport = _NO_TRANSPORT
         if self.closed:
             self._release()
@@ -170,8 +186,11 @@ class Connection(Wire):
     def wrote(self) -> None:
         if not self._output.scheduled:
             self._turn.schedule(self._output, OUTPUT)
-        if self.out.size() >= CONGESTED_BYTES:
-            self.congested = True
+        size: i64 = self.out.size()
+        if size >= self._count_output_at:
+            self._count_output_at = size + TIGHT_BYTES
+            if self._sender.count_gathered(size):
+                self.congested = True
 
     def established(self, beat_ms: int, silence_ms: int) -> None:
         self._is_established = True
@@ -185,7 +204,7 @@ class Connection(Wire):
 
     def mark_as_replication(self) -> None:
         """Let this connection write while an output gate holds the clients back."""
-        self._is_replication = True
+        self._is_replication = self._sender.is_never_tight = True
 
     def add_tap(self, tap: TrafficObserver) -> None:
         self.taps = (*self.taps, tap)
@@ -200,6 +219,14 @@ class Connection(Wire):
     def resume(self) -> None:
         self._reads.unpause()
         self._turn.schedule(CallbackTask(self._read_on))
+
+    def is_paused(self) -> bool:
+        return self._reads.pauses > 0
+
+    def caught_up(self) -> None:
+        """The sender has no backlog, and the transport has room."""
+        self.unread = False
+        self._drained()
 
     def check_time(self) -> None:
         self._time_share.check()
@@ -227,6 +254,7 @@ class Connection(Wire):
         self._log(problem)
         self.closed = self.congested = self.endpoint.suspended = True
         self._deferred = []
+        self._input.close()
         self._deadline_in_ms = _LINGER_MS
         # From here on only the transport decides whether to read, as part of closing.
         self._reads.transport = _NO_TRANSPORT
@@ -238,6 +266,11 @@ class Connection(Wire):
     def fail(self, error: ParleyError) -> None:
         """End the connection with its stack's error frame, once the current work is done."""
         self._turn.schedule(CallbackTask(lambda: self._fail_now(error)))
+
+    def fail_and_close(self, error: ParleyError) -> None:
+        """Like `fail`, but do not wait for the peer to answer."""
+        self.fail(error)
+        self._turn.schedule(CallbackTask(lambda: self.close(str(error))))
 
     def guard(self, call: Callable[[], None]) -> None:
         """Call into the stack from another connection's turn. A failure ends only this one."""
@@ -262,7 +295,7 @@ class Connection(Wire):
             except Exception as error:
                 self._crashed(error)
         if self._is_output_closed or self._is_disconnected or self._transport.is_closing():
-            self.out.take()
+            self._take_output()
             return
         verdict = self._turn.output_verdict()
         if verdict == REFUSE:
@@ -272,18 +305,22 @@ class Connection(Wire):
             self._writes.retry_in(_GATE_RETRY_MS)
             return
         size = self.out.size()
-        chunks = self.out.take()
+        chunks = self._take_output()
         if size:
             self._send(chunks, size)
         if self.closed:
             self._is_output_closed = True
-            self._transport.close()
+            self._sender.finish()
         elif self.congested and not self.unread:
             self.congested = False
             self._turn.call_later(0, self._drained)
 
     def tick(self) -> None:
         """Check the timeouts. They count ticks, so a set clock or a stall ends no connection."""
+        self._input.tick(TICK_MS)
+        self._sender.tick(TICK_MS)
+        if not self._since_read_ms:
+            self._count_state(_CONNECTION_BYTES + self.endpoint.state_bytes())
         if self._is_disconnected:
             self._disconnected_for_ms += TICK_MS
             self._close_once_read()
@@ -324,7 +361,17 @@ class Connection(Wire):
         self._time_share.end()
         self._turn.finish()
         self._time_share.charge(began_at)
+        self._input.check()
         self._reads.after_read(len(data))
+
+    def _take_output(self) -> list[bytes | memoryview]:
+        self._count_output_at = TIGHT_BYTES
+        self._sender.forget_gathered()
+        return self.out.take()
+
+    def _count_state(self, size: int) -> None:
+        self._state_account.add(size - self._state_bytes)
+        self._state_bytes = size
 
     def _send(self, chunks: list[bytes | memoryview], size: int) -> None:
         self._writes.note_write()
@@ -333,7 +380,9 @@ class Connection(Wire):
         for tap in self.taps:
             tap.sent(b"".join(chunks))
         self._written_while_unread = self._written_while_unread + size if self.unread else 0
-        self._transport.write(chunks)
+        self._sender.send(chunks, size)
+        if self._sender.backlog is not None:
+            self.unread = self.congested = True
         if self._written_while_unread > _MAX_UNREAD_BYTES and not self._overrun:
             # Deliveries have stopped already, so these are replies to a peer that only asks.
             self._overrun = True
@@ -348,6 +397,8 @@ class Connection(Wire):
     def _release(self) -> None:
         """Both sides have closed. Drop the parts that refer back to this connection."""
         self._connections.pop(self, None)
+        self._sender.forget_gathered()
+        self._count_state(0)
         taps, self.taps = self.taps, ()
         for tap in taps:
             tap.ended()
@@ -372,6 +423,7 @@ class Connection(Wire):
         self.guard(self.endpoint.resume)
         self._time_share.end()
         self._time_share.charge(began_at)
+        self._input.check()
         self._reads.read_on()
 
     def _wait_for_time(self) -> None:
@@ -399,6 +451,7 @@ class Connection(Wire):
             self._close_once_read()
         self._turn.finish()
         self._time_share.charge(began_at)
+        self._input.check()
         self._reads.read_on()
 
     def _fail_now(self, error: ParleyError) -> None:

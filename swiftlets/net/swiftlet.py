@@ -18,6 +18,7 @@ from parleymq.swiftlets.kernel.kernel import Kernel, StartError, Swiftlet
 from parleymq.swiftlets.kernel.reloader import Watched
 from parleymq.swiftlets.kernel.settings import setting
 
+from .budgets import ConnectionBudgets
 from .busy_poll import BusyPoll
 from .connection import TICK_MS, Connection
 from .greeting import Acceptor, Caller, Greeter, Offers
@@ -74,6 +75,9 @@ class NetSwiftlet(Swiftlet[NetSettings]):
         self.connections: dict[Connection, None] = {}
         self._busy_poll = BusyPoll(kernel.turn, settings.spin_us)
         self._handshake_limiter = HandshakeLimiter(kernel.turn.clock)
+        self.budgets = ConnectionBudgets(
+            kernel.turn, kernel.budgets.memory, settings.max_message_bytes
+        )
         self._on_stopped: list[Callable[[], None]] = []
         self._on_connection: list[Callable[[Connection], None]] = []
         try:
@@ -208,6 +212,7 @@ class NetSwiftlet(Swiftlet[NetSettings]):
             self.kernel.turn,
             self._busy_poll,
             self._handshake_limiter,
+            self.budgets,
             peer,
             loopback,
             self.settings.handshake_ms,
@@ -235,6 +240,7 @@ class NetSwiftlet(Swiftlet[NetSettings]):
     def _tick(self) -> None:
         for connection in list(self.connections):
             connection.tick()
+        self.budgets.output.account.wake_waiters()
 
     def _watch_tls(self) -> Watched[Tls] | None:
         settings = self.settings

@@ -35,6 +35,12 @@ class TcpTransport(Transport):
         else:
             self._stream.writelines(chunks)
 
+    def buffered_bytes(self) -> int:
+        return self._stream.get_write_buffer_size()
+
+    def limit_buffer(self, size: int) -> None:
+        self._stream.set_write_buffer_limits(high=size, low=size // 2)
+
     def pause_reading(self) -> None:
         self._stream.pause_reading()
 
@@ -59,7 +65,7 @@ class TcpTransport(Transport):
 
     def connection_made(self, stream: asyncio.Transport) -> None:
         self._stream = stream
-        stream.set_write_buffer_limits(high=CONGESTED_BYTES, low=CONGESTED_BYTES // 2)
+        self.limit_buffer(CONGESTED_BYTES)
         self._connection.opened(self)
 
     def data_received(self, data: bytes) -> None:

@@ -30,6 +30,13 @@ class Transport:
     def write(self, chunks: list[bytes | memoryview]) -> None:
         """Send the chunks, or buffer them. This never blocks."""
 
+    def buffered_bytes(self) -> int:
+        """How much of what was written is still in this process."""
+        return 0
+
+    def limit_buffer(self, size: int) -> None:
+        """Call `peer_fell_behind` at this size from now on."""
+
     def pause_reading(self) -> None:
         """Stop reading, if the transport can. Calls do not nest."""
 

@@ -10,6 +10,7 @@ from mypy_extensions import mypyc_attr
 
 from parleymq.stacks.model.buffers import Outbox, Reader
 from parleymq.stacks.model.errors import ParleyError
+from parleymq.stacks.model.parts import InputMemory
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -32,6 +33,7 @@ class Wire:
         """A connection ends an earlier one of the same user and vhost that has the same id."""
         self.offered: tuple[int, ...] = ()
         """The versions that the peer has, from its hello or its answer."""
+        self.input = InputMemory()
         self.out = Outbox()
         self.congested = False
         """Set while no more messages should be written. `Endpoint.drained` follows."""
@@ -105,7 +107,7 @@ class Endpoint(Reader):
     """One end of one connection in one stack. It is fed every byte after the hello."""
 
     def __init__(self, wire: Wire) -> None:
-        super().__init__()
+        super().__init__(wire.input)
         self.wire = wire
 
     def flush(self) -> None:
@@ -133,6 +135,10 @@ class Endpoint(Reader):
         The keys are number, consumers, unacknowledged, prefetch, transacted and confirming.
         """
         return []
+
+    def state_bytes(self) -> int:
+        """Estimate the memory of the open channels, sessions and links. This must be quick."""
+        return 0
 
     def lost(self) -> None:
         """The connection is gone. Called once, however it ended."""

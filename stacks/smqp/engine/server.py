@@ -75,6 +75,9 @@ class SmqpServerEnd(FramedEndpoint):
         if self._state is not None:
             self._state.flush()
 
+    def state_bytes(self) -> int:
+        return 0 if self._state is None else self._state.memory_bytes()
+
     def drained(self) -> None:
         if self._state is not None:
             for outgoing in sorted(

@@ -18,6 +18,10 @@ from .server_links import IncomingLink, OutgoingLink, ServerSession
 
 T = TypeVar("T")
 
+_SESSION_BYTES: Final = 300
+_PRODUCER_BYTES: Final = 1000
+_CONSUMER_BYTES: Final = 2000
+
 
 class ConnectionState:
     def __init__(
@@ -42,6 +46,13 @@ class ConnectionState:
         to_flush, self._to_flush = self._to_flush, []
         for outgoing in to_flush:
             outgoing.flush()
+
+    def memory_bytes(self) -> int:
+        return (
+            len(self.sessions) * _SESSION_BYTES
+            + len(self.incoming_links) * _PRODUCER_BYTES
+            + len(self.outgoing_links) * _CONSUMER_BYTES
+        )
 
     def reopened(self) -> None:
         self._reopening = False

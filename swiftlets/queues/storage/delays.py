@@ -58,6 +58,8 @@ class Delays:
         self._account = resources.budgets.memory.delays
         self._due = DueTimes(self._account)
         self._released_id = 0
+        self._writes = store.writes
+        self._waits_to_write = False
         self._blocked_bytes = _NOT_BLOCKED
         """The size of the due message that waits for room."""
         self._timer = DeadlineTimer(turn, self._postpone)
@@ -134,6 +136,10 @@ class Delays:
     def _postpone(self) -> None:
         self._scheduler.later(self._release_due)
 
+    def _may_write(self) -> None:
+        self._waits_to_write = False
+        self._postpone()
+
     def _release_due(self) -> None:
         read_ahead: dict[int, Message] = {}
         try:
@@ -146,13 +152,18 @@ class Delays:
             return
         if self._scan is not None:
             self._timer.fire_within(0)
-        elif self._due.least_key() != NEVER and not self.is_blocked():
+        elif self._due.least_key() != NEVER and not self.is_blocked() and not self._waits_to_write:
             self._timer.fire_within(self._wait_ms(self._due.least_key()))
 
     def _release_first(self, read_ahead: dict[int, Message]) -> bool:
         """Release the first message. Return False if it is not due, or has no room."""
         key = self._due.least_key()
         if key == NEVER or self.is_blocked() or self._wait_ms(key) > 0:
+            return False
+        if not self._writes.has_room():
+            if not self._waits_to_write:
+                self._waits_to_write = True
+                self._writes.when_room(self._may_write)
             return False
         exhausted = self._due.take_exhausted_run()
         if exhausted is not None:
@@ -167,6 +178,7 @@ class Delays:
         self._released_id = id
         self.size -= len(message.body)
         self._scheduler.spend(_RELEASE_COST + len(message.body) // BYTES_PER_COST)
+        self._store.reuse_body(message)
         self._queue_index.remove(id, id + 1)
         message.stored = False
         message.deliver_at_ms = 0

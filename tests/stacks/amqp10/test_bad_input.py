@@ -109,7 +109,7 @@ def test_another_users_id_is_refused(connect):
         assert [peer.publish(handle, other).name for _ in range(2)] == ["rejected"] * 2
 
 
-def test_messages_are_bounded_singly_and_while_unfinished(connect):
+def test_messages_are_bounded_while_unfinished(connect):
     with parleymq.Router({"net": {"max_message_bytes": 10_000}}) as router:
         peer = connect(router.port)
         answer = peer.attach(False, "q")
@@ -117,9 +117,6 @@ def test_messages_are_bounded_singly_and_while_unfinished(connect):
         peer.transfer(0, bytes(6000), more=True)
         peer.send("transfer", handle=0, payload=bytes(6000), more=True)
         assert condition(peer.expect("detach")) == "amqp:link:message-size-exceeded"
-        for handle in [peer.sender("q", name=str(number)) for number in range(5)]:
-            peer.transfer(handle, bytes(9000), more=True)
-        assert condition(peer.expect("detach")) == "amqp:resource-limit-exceeded"
 
 
 def test_a_sender_that_ignores_its_credit_is_detached(peer):

@@ -96,16 +96,6 @@ def test_a_links_name(peer):
     assert "2048 characters" in why(peer.expect("detach"))
 
 
-def test_unfinished_messages(peer):
-    handles = [peer.sender("q", name=str(number)) for number in range(8)]
-    for handle in handles:
-        peer.transfer(handle, b"", more=True)
-        peer.write(frame("transfer", bytes(MIB // 2 - 128), handle=handle, more=True) * 64)
-    peer.sync()
-    peer.send("transfer", handle=0, payload=bytes(32 * KIB), more=True)
-    assert str(256 * MIB) in why(peer.expect("detach"))
-
-
 def test_open_transactions(peer):
     controller = peer.sender(None, target=make("coordinator"))
     for _ in range(2048):

@@ -10,10 +10,11 @@ from parleymq.stacks.model.formats.amqp10.payload import (
     PayloadReader,
     PayloadWriter,
     addressing,
+    find_bare_body,
     parse_message,
     parse_span,
     payload_of,
-    take_bare_body,
+    split_bare_body,
 )
 from parleymq.stacks.model.formats.amqp10.sections import read_sections
 from parleymq.stacks.model.formats.amqp10.writer import encode
@@ -124,10 +125,10 @@ def test_a_body_that_is_taken_apart_is_the_same(payload, code, split):
     properties = section(0x74, {"a": "b"})
     bare = properties + section(code, bytes(300))
     for sent in (payload, bare, bare + section(0x78, {}), bare[:-1]):
-        parts = [sent[:split], memoryview(sent)[split:]]
-        body = take_bare_body(parts, len(sent))
+        body_at = find_bare_body(sent, 0, min(split, len(sent)))
+        emptied, body = split_bare_body(sent[:body_at], sent[body_at:])
         assert bool(body) == (split >= len(bare) - 300) or sent is not bare
-        apart, whole = outcome_of(parse_span, b"".join(parts)), outcome_of(parse_span, sent)
+        apart, whole = outcome_of(parse_span, emptied), outcome_of(parse_span, sent)
         assert (apart and (apart[0], body or apart[1], apart[2])) == whole
 
 

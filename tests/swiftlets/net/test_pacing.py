@@ -6,7 +6,9 @@ import weakref
 import pytest
 
 from parleymq.stacks.model.ports.wire import Endpoint
+from parleymq.swiftlets.kernel.budgets import MemoryBudget
 from parleymq.swiftlets.kernel.turn import REFUSE, SEND, WAIT, OutputGate, Turn
+from parleymq.swiftlets.net.budgets import ConnectionBudgets
 from parleymq.swiftlets.net.busy_poll import BusyPoll
 from parleymq.swiftlets.net.connection import Connection
 from parleymq.swiftlets.net.handshake_limiter import HandshakeLimiter
@@ -47,7 +49,8 @@ class Rig:
     def __init__(self):
         self.clock = SteppedClock()
         self.turn = Turn(self.clock)
-        self._pacing = BusyPoll(self.turn, 60_000_000), HandshakeLimiter(self.clock)
+        budgets = ConnectionBudgets(self.turn, MemoryBudget(2**27), 2**26)
+        self._pacing = BusyPoll(self.turn, 60_000_000), HandshakeLimiter(self.clock), budgets
 
     def round(self):
         """The busy poll's poll, and what else is due."""

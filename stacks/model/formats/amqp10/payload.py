@@ -96,34 +96,33 @@ class PayloadReader:
         return message
 
 
-def take_bare_body(parts: list[bytes | memoryview], size: int) -> bytes:
-    """Take the body out of a payload that came in parts, so that it is copied only once.
+def find_bare_body(data: bytes, start: int, end: int) -> int:
+    """Return where the body begins in the first part of a payload, so that it is copied only once.
 
-    `parts` is left as the same message with an empty body. Nothing is taken unless the body is bare
-    (see `sections`) and begins in the first part.
+    The four bytes before it are its size. This returns `start` unless the body is a long one that
+    may be bare (see `sections`), and begins in this part.
     """
-    first = memoryview(parts[0])
-    head = bytes(first[:_MAX_HEAD_BYTES])
+    head = data[start : min(end, start + _MAX_HEAD_BYTES)]
     try:
         section_at = find_section(head, sections.DATA)
         is_bytes = section_code(head, section_at, len(head)) in (sections.DATA, sections.VALUE)
         value_at = skip(head, section_at + 1, len(head))
     except ProtocolError:
-        return b""  # The whole payload is checked next.
+        return start  # The whole payload is checked later.
     body_at = value_at + 5
-    if (
-        not is_bytes
-        or body_at > len(head)
-        or head[value_at] not in (codes.BINARY32, codes.STRING32)
-    ):
-        return b""
-    body_size: int = read_u32_be(head, value_at + 1)
-    if body_at + body_size != size:
-        return b""
-    parts[0] = first[body_at:]
-    body = b"".join(parts)
-    parts[:] = [head[: value_at + 1], bytes(4)]
-    return body
+    if is_bytes and body_at <= len(head) and head[value_at] in (codes.BINARY32, codes.STRING32):
+        return start + body_at
+    return start
+
+
+def split_bare_body(head: bytes, rest: bytes) -> tuple[bytes, bytes]:
+    """Take a payload that was cut at `find_bare_body`. Return it without its body, and the body.
+
+    If more follows the body, the payload is whole and the body is empty.
+    """
+    if head and read_u32_be(head, len(head) - 4) == len(rest):
+        return head[:-4] + bytes(4), rest
+    return head + rest, b""
 
 
 def _size_bytes(properties: bytes) -> int:
