@@ -47,7 +47,7 @@ class Handshake:
         broker = self._broker
         properties = {
             "capabilities": dict.fromkeys(_CAPABILITIES, True),
-            "cluster_name": broker.name,
+            "cluster_name": broker.cluster_name(),
             "copyright": "Copyright (c) the ParleyMQ authors",
             "information": "Licensed under the MIT License",
             "platform": f"Python {platform.python_version()}",

@@ -29,6 +29,9 @@ class RouterBroker(Broker):
         self._authenticator = kernel.get(AuthSwiftlet).authenticator
         self._queues = kernel.get(QueuesSwiftlet)
 
+    def cluster_name(self) -> str:
+        return self._swiftlet.global_parameters.cluster_name()
+
     def mechanisms(self, wire: Wire) -> list[str]:
         return self._authenticator.mechanisms(wire)
 

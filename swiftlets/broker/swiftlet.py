@@ -28,6 +28,7 @@ from .client import Abort, BrokerClient
 from .clients import OpenClients
 from .destinations import Destinations
 from .expiring_keys import ExpiringKeys
+from .global_parameters import GlobalParameters
 from .usage import Usage
 
 log = logging.getLogger("parleymq.broker")
@@ -46,6 +47,7 @@ class BrokerSwiftlet(Swiftlet[Any]):
         self._storage, queues = kernel.get(StoreSwiftlet), kernel.get(QueuesSwiftlet)
         self.clients = OpenClients(kernel.turn)
         self.usage = Usage()
+        self.global_parameters = GlobalParameters(self._storage.store, kernel.settings.name)
         self.destinations = Destinations(kernel.settings.name, queues)
         self.expiring_keys = ExpiringKeys(
             kernel.turn, self._storage.store, kernel.scheduler, kernel.budgets.memory.connections

@@ -12,8 +12,9 @@ from parleymq.swiftlets.kernel.slices import ReadOnce, gathered, ordered
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 
 from .call import Call
+from .model import Property
 from .spelling import field
-from .values import TYPE_NAMES
+from .values import TYPE_NAMES, convert
 
 T = TypeVar("T")
 Fields = Mapping[str, Any]
@@ -21,7 +22,8 @@ Key = tuple[str, ...]
 """A key is an item's kind and names, as in `("queue", vhost, name)`."""
 
 PRODUCT_NAME: Final = "ParleyMQ"
-_IDENTITY: Final = ("user", "vhost", "name", "source", "destination", "routing_key")
+_IDENTITY: Final = ("user", "vhost", "name", "exchange", "source", "destination", "routing_key")
+_TAGS: Final = Property("tags", list, "")
 
 
 @attrs.frozen
@@ -40,6 +42,15 @@ class Item:
         if isinstance(value, dict) and not all(type(name) is str for name in value):
             raise PreconditionFailed(f"the keys of {key!r} must be text")
         return value
+
+    def flag(self, key: str, default: bool) -> bool:
+        """RabbitMQ takes a boolean as text too."""
+        value = field(self.fields, key)
+        return value == "true" if value in ("true", "false") else self.take(key, bool, default)
+
+    def tags(self) -> list[str]:
+        """Return the field `tags`, which is a list or text with commas."""
+        return list(convert(_TAGS, self.fields.get("tags") or []))
 
     def refuse(self, *keys: str) -> None:
         """Refuse these fields unless they are empty or false: RabbitMQ acts on them, and this

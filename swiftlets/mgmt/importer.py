@@ -32,13 +32,6 @@ _KIND: Final = "import"
 _MANIFEST: Final = "whole"
 """This key is saved after the last slice. Once it exists, the import must be completed."""
 _PARAMETERS: Final = "parameters"
-# RabbitMQ writes these about itself, and they have no effect on clients.
-_ABOUT_THE_EXPORTER: Final = (
-    "cluster_name",
-    "internal_cluster_id",
-    "cluster_tags",
-    "imported_definition_hash_value",
-)
 _ABOUT_THE_VHOST: Final = ("metadata", "limits", "default_queue_type")
 """These keys stand at the top level of a file that holds a single vhost."""
 _ERRORS_NAMED: Final = 5
@@ -79,7 +72,9 @@ class Importer:
             entries = await gathered(
                 call.kernel.scheduler, self._entries(document, call.vhost), CHEAP_ITEMS
             )
-            plan = plans.enter_context(Plan(call, is_export="rabbitmq_version" in document))
+            is_own = document.get("product_name") == PRODUCT_NAME
+            is_export = "rabbitmq_version" in document and not is_own
+            plan = plans.enter_context(Plan(call, is_export=is_export))
             changing = await self._plan_all(plan, entries)
             if (left_out := plan.all_left_out()) != plan.left_out:
                 plan = plans.enter_context(Plan(call, is_export=plan.is_export, left_out=left_out))
@@ -113,7 +108,7 @@ class Importer:
         if about := {key: document[key] for key in _ABOUT_THE_VHOST if document.get(key)}:
             if isinstance(metadata := about.get("metadata"), dict):
                 # It describes the exported vhost. RabbitMQ protects no other by it.
-                about["metadata"] = metadata | {"protected_from_deletion": False}
+                about["metadata"] = metadata | {"protected_from_deletion": None}
             yield "vhosts", 0, {"name": vhost} | about
         keys = [key for key in document if key not in _ABOUT_THE_VHOST]
         for key in sorted(keys, key=lambda key: (key not in orders, orders.get(key, 0))):
@@ -122,8 +117,7 @@ class Importer:
                 section = self._sections.get((key, "")) if is_own else None
                 defaults = {} if section is None else section.own_defaults
                 for index, fields in enumerate(items):
-                    if key != "global_parameters" or _name(fields) not in _ABOUT_THE_EXPORTER:
-                        yield key, index, {**defaults, **fields}
+                    yield key, index, {**defaults, **fields}
             elif key in orders:
                 raise PreconditionFailed(f"{key!r} must be a list of objects")
             elif isinstance(items, dict) and items:

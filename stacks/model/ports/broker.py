@@ -44,6 +44,10 @@ class Broker:
         self.blocked = ""
         """Why publishers must wait. While it is set, a stack publishes nothing."""
 
+    def cluster_name(self) -> str:
+        """The name that an administrator has given the installation, or else the router's."""
+        return self.name
+
     def mechanisms(self, wire: Wire) -> list[str]:
         """The SASL mechanisms that can succeed on this wire."""
         raise NotImplementedError

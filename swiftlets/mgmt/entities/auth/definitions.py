@@ -1,4 +1,4 @@
-"""Users and permissions in a definitions file."""
+"""Users, their permissions and their topic permissions in a definitions file."""
 
 import secrets
 from collections.abc import Iterator
@@ -7,19 +7,18 @@ from typing import Any, Final
 import attrs
 
 from parleymq.stacks.kit.scram import MECHANISM
-from parleymq.stacks.model.errors import NotFound, PreconditionFailed, Unsupported
+from parleymq.stacks.model.errors import NotFound, PreconditionFailed
 from parleymq.swiftlets.auth.imported_hash import DEFAULT_ALGORITHM, ImportedHash
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
+from parleymq.swiftlets.auth.topic_permissions import TopicPermission
 from parleymq.swiftlets.auth.users import ADMINISTRATOR, GUEST, Permission, User, Users, Verifier
+from parleymq.swiftlets.kernel.tenant_limits import OF_A_USER
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.definitions import Fields, Item, Plan, Section
-from parleymq.swiftlets.mgmt.model import Property
-from parleymq.swiftlets.mgmt.values import convert
+from parleymq.swiftlets.mgmt.entities.tenant_limits import limits_in
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 
 _USER: Final = "user"
-_UNRESTRICTED: Final = "unrestricted permission"
-_TAGS: Final = Property("tags", list, "")
 
 
 def users_of(call: Call) -> Users:
@@ -27,16 +26,16 @@ def users_of(call: Call) -> Users:
 
 
 def _export_users(call: Call) -> Iterator[dict[str, Any]]:
-    return map(_exported, list(users_of(call).real.values()))
+    return map(exported_user, list(users_of(call).real.values()))
 
 
-def _exported(user: User) -> dict[str, Any]:
-    password = {"password_hash": ""}
+def exported_user(user: User) -> dict[str, Any]:
+    password = {"password_hash": "", "hashing_algorithm": DEFAULT_ALGORITHM}
     if user.verifier is not None:
         password = {"password_hash": user.verifier.text(), "hashing_algorithm": MECHANISM}
     elif user.imported is not None:
         password = user.imported.exported()
-    return {"name": user.name, **password, "tags": list(user.tags)}
+    return {"name": user.name, **password, "tags": list(user.tags), "limits": dict(user.limits)}
 
 
 def _export_permissions(call: Call) -> Iterator[dict[str, Any]]:
@@ -49,6 +48,17 @@ def _export_permissions(call: Call) -> Iterator[dict[str, Any]]:
     )
 
 
+def _export_topic_permissions(call: Call) -> Iterator[dict[str, Any]]:
+    hosts = set(call.kernel.get(QueuesSwiftlet).hosts)
+    return (
+        {"user": user.name, "vhost": vhost, **attrs.asdict(topic)}
+        for user in list(users_of(call).real.values())
+        for vhost, topics in user.topic_permissions.items()
+        for topic in topics
+        if vhost in hosts
+    )
+
+
 def _plan_user(plan: Plan, item: Item) -> None:
     users, name = users_of(plan.call), item.take("name", str)
     if name == GUEST or name in users.configured:
@@ -56,10 +66,13 @@ def _plan_user(plan: Plan, item: Item) -> None:
         plan.notes.append(f"user {name!r} and its permissions are skipped: it {why}")
         return
     with plan.supporting((_USER, name)):
-        user = _with_password(users.real.get(name) or User(name=name, verifier=None), item)
-    _plan_put(plan, attrs.evolve(user, tags=tuple(convert(_TAGS, item.fields.get("tags") or []))))
-    # If these fields are skipped as unsupported, the user is still created.
-    item.refuse("limits", "permissions", "administrator")
+        user = with_password(users.real.get(name) or User(name=name, verifier=None), item)
+    # Before it had tags, RabbitMQ had this flag.
+    tags = item.tags() or ([ADMINISTRATOR] if item.flag("administrator", False) else [])
+    limits = {**user.limits, **limits_in(item, "limits", OF_A_USER, "the user")}
+    given = {plan.vhost(Item({"vhost": v})): each for v, each in permissions_in(item).items()}
+    permissions = {**user.permissions, **given}
+    _plan_put(plan, attrs.evolve(user, tags=tuple(tags), limits=limits, permissions=permissions))
 
 
 def _hashed(fields: Fields) -> Fields:
@@ -71,7 +84,7 @@ def _hashed(fields: Fields) -> Fields:
     return hidden
 
 
-def _with_password(user: User, item: Item) -> User:
+def with_password(user: User, item: Item) -> User:
     if item.take("password", str, "") and item.take("password_hash", str, ""):
         raise PreconditionFailed("give password or password_hash, not both")
     item = Item(_hashed(item.fields))
@@ -89,36 +102,43 @@ def _with_password(user: User, item: Item) -> User:
     return attrs.evolve(user, verifier=None, imported=imported)
 
 
-def _plan_permission(plan: Plan, item: Item) -> None:
+def _holder(plan: Plan, item: Item) -> User | None:
+    """Return the user that a permission is for, or None if an import skips that user."""
     users, name = users_of(plan.call), item.take("user", str)
     if name == GUEST or name in users.configured:
-        return
+        return None
     plan.require((_USER, name))
-    if (_UNRESTRICTED, plan.vhost(item), name) in plan.left_out:
-        raise Unsupported("without its topic permissions it would grant more than it did")
-    if (user := plan.planned.get((_USER, name), users.real.get(name))) is None:
+    plan.vhost(item)
+    user: User | None = plan.planned.get((_USER, name), users.real.get(name))
+    if user is None:
         raise NotFound(f"no user {name!r}")
-    rights = {right: item.take(right, str) for right in attrs.fields_dict(Permission)}
-    permissions = {**user.permissions, plan.vhost(item): Permission(**rights)}
-    _plan_put(plan, attrs.evolve(user, permissions=permissions))
+    return user
+
+
+def _permission(item: Item) -> Permission:
+    return Permission(**{right: item.take(right, str) for right in attrs.fields_dict(Permission)})
+
+
+def _plan_permission(plan: Plan, item: Item) -> None:
+    if (user := _holder(plan, item)) is not None:
+        permissions = {**user.permissions, plan.vhost(item): _permission(item)}
+        _plan_put(plan, attrs.evolve(user, permissions=permissions))
+
+
+def permissions_in(item: Item) -> dict[str, Permission]:
+    """Return the permissions that stand within a user's own fields, by vhost."""
+    by_vhost = Item(item.take("permissions", dict, {}))
+    found = {vhost: _permission(Item(by_vhost.take(vhost, dict))) for vhost in by_vhost.fields}
+    for permission in found.values():
+        permission.check()
+    return found
 
 
 def _plan_topic_permission(plan: Plan, item: Item) -> None:
-    """Topic permissions are unsupported.
-
-    If one restricts anything, the user's permission in that vhost is left out too, since it would
-    grant more than it did.
-    """
-    users, name, vhost = users_of(plan.call), item.take("user", str), plan.vhost(item)
-    allows_all = all(item.take(right, str, "") == ".*" for right in ("write", "read"))
-    if allows_all or name == GUEST or name in users.configured:
-        return
-    plan.left_out.add((_UNRESTRICTED, vhost, name))
-    user = plan.planned.get((_USER, name), users.real.get(name))
-    if user is not None and ADMINISTRATOR in user.tags and vhost not in user.permissions:
-        # An administrator who has no permission may do everything.
-        _plan_put(plan, attrs.evolve(user, permissions={**user.permissions, vhost: Permission()}))
-    raise Unsupported("topic permissions are not supported")
+    if (user := _holder(plan, item)) is not None:
+        fields = {key: item.take(key, str) for key in attrs.fields_dict(TopicPermission)}
+        topic = TopicPermission(**fields)
+        _plan_put(plan, user.with_topic_permission(plan.vhost(item), topic.exchange, topic))
 
 
 def _plan_put(plan: Plan, user: User) -> None:
@@ -146,6 +166,8 @@ def _check_whole(plan: Plan) -> None:
 
 SECTIONS: Final = (
     Section("users", 20, _export_users, _plan_user, gradual=True, storable=_hashed),
-    Section("topic_permissions", 25, lambda call: (), _plan_topic_permission),
+    Section(
+        "topic_permissions", 25, _export_topic_permissions, _plan_topic_permission, gradual=True
+    ),
     Section("permissions", 30, _export_permissions, _plan_permission, gradual=True),
 )

@@ -1,15 +1,24 @@
-"""`/users` and `/permissions`."""
+"""`/users`, `/permissions` and `/topic_permissions`."""
 
-from collections.abc import Sequence
+import operator
+import urllib.parse
+from typing import Any, Final
 
 import attrs
 
 from parleymq.negotiation import hookimpl
+from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.swiftlets.auth.topic_permissions import TopicPermission
 from parleymq.swiftlets.auth.users import Permission, User, Verifier
+from parleymq.swiftlets.kernel.tenant_limits import MAX_CHANNELS, MAX_CONNECTIONS, OF_A_USER
 from parleymq.swiftlets.mgmt.call import Call
+from parleymq.swiftlets.mgmt.definitions import Item
+from parleymq.swiftlets.mgmt.entities.tenant_limits import limit_property, with_limits
 from parleymq.swiftlets.mgmt.model import Collection, Password, Property, settable
 
-from .definitions import SECTIONS, users_of
+from .definitions import SECTIONS, users_of, with_password
+
+_LIMITS: Final = operator.attrgetter("limits")
 
 
 def _put(call: Call, user: User) -> None:
@@ -18,12 +27,17 @@ def _put(call: Call, user: User) -> None:
     users_of(call).put(user)
 
 
-def _update_user(
-    call: Call, user: User, password: Verifier | None = None, tags: Sequence[str] | None = None
-) -> None:
-    if password is not None:
+def _update_user(call: Call, user: User, password: Verifier | None = None, **values: Any) -> None:
+    if "password_hash" in values:
+        if password is not None:
+            raise PreconditionFailed("give password or password_hash, not both")
+        user = with_password(user, Item(values))
+    elif "hashing_algorithm" in values:
+        raise PreconditionFailed("hashing_algorithm needs password_hash")
+    elif password is not None:
         user = attrs.evolve(user, verifier=password, imported=None)
-    _put(call, user if tags is None else attrs.evolve(user, tags=tuple(tags)))
+    limits = with_limits(user.limits, values, OF_A_USER, f"user {user.name!r}")
+    _put(call, attrs.evolve(user, tags=tuple(values.get("tags", user.tags)), limits=limits))
 
 
 def _delete_user(call: Call, user: User) -> None:
@@ -52,6 +66,10 @@ USERS = Collection[User](
         ),
         Property("login", str, "With what it logs in.", _login),
         Property("vhosts", list, "Where it has permissions.", lambda u: sorted(u.permissions)),
+        limit_property(MAX_CONNECTIONS, "The most connections, in all vhosts.", _LIMITS),
+        limit_property(MAX_CHANNELS, "The most channels and sessions, in all of those.", _LIMITS),
+        settable("password_hash", str, "Instead of a password, as in definitions.", secret=True),
+        settable("hashing_algorithm", str, "That of password_hash.", secret=True),
     ),
     create=lambda call, name, **given: _update_user(call, User(name=name, verifier=None), **given),
     update=_update_user,
@@ -105,6 +123,65 @@ PERMISSIONS = Collection[_Grant](
 )
 
 
+@attrs.frozen
+class _TopicGrant:
+    user: User
+    topic: TopicPermission
+
+
+def topic_grant_name(user: str, exchange: str) -> str:
+    return f"{user.replace('%', '%25').replace('/', '%2F')}/{exchange}"
+
+
+def _topic_grants(call: Call) -> dict[str, _TopicGrant]:
+    vhost = call.host.name
+    return {
+        topic_grant_name(name, topic.exchange): _TopicGrant(user, topic)
+        for name, user in users_of(call).real.items()
+        for topic in user.topics(vhost)
+    }
+
+
+def _add_topic_grant(call: Call, name: str, **rights: str) -> str:
+    quoted, slash, exchange = name.partition("/")
+    if not slash:
+        raise PreconditionFailed("a topic permission is named USER/EXCHANGE, as in ann/amq.topic")
+    user = users_of(call).named(urllib.parse.unquote(quoted))
+    _update_topic_grant(call, _TopicGrant(user, TopicPermission(exchange=exchange)), **rights)
+    return topic_grant_name(user.name, exchange)
+
+
+def _update_topic_grant(call: Call, grant: _TopicGrant, **rights: str) -> None:
+    topic = attrs.evolve(grant.topic, **rights)
+    _put(call, grant.user.with_topic_permission(call.vhost, topic.exchange, topic))
+
+
+TOPIC_PERMISSIONS = Collection[_TopicGrant](
+    name="topic_permissions",
+    summary="The routing keys that a user may use on a topic exchange, as USER/EXCHANGE.",
+    scoped=True,
+    private=True,
+    items=_topic_grants,
+    properties=(
+        Property("user", str, "Whose it is.", lambda g: g.user.name, listed=False),
+        Property(
+            "exchange",
+            str,
+            "Native and JMS topics are on amq.topic.",
+            lambda g: g.topic.exchange,
+            listed=False,
+        ),
+        settable("write", str, "The keys that it may publish with.", lambda g: g.topic.write),
+        settable("read", str, "The keys that it may bind or subscribe to.", lambda g: g.topic.read),
+    ),
+    create=_add_topic_grant,
+    update=_update_topic_grant,
+    delete=lambda call, grant: _put(
+        call, grant.user.with_topic_permission(call.vhost, grant.topic.exchange, None)
+    ),
+)
+
+
 @hookimpl
 def parleymq_entities() -> list[object]:
-    return [USERS, PERMISSIONS, *SECTIONS]
+    return [USERS, PERMISSIONS, TOPIC_PERMISSIONS, *SECTIONS]

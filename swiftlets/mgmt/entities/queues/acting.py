@@ -8,6 +8,7 @@ import attrs
 
 from parleymq.swiftlets.auth.principal import Principal
 from parleymq.swiftlets.broker.client import BrokerClient
+from parleymq.swiftlets.broker.permissions import READ
 from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
 from parleymq.swiftlets.mgmt.call import Call
 
@@ -31,3 +32,6 @@ def require_redirection(call: Call, rules: Mapping[str, Any]) -> None:
             client.permissions.require_onward(exchange, rules.get("dead-letter-routing-key"))
         if (exchange := rules.get("alternate-exchange")) is not None:
             client.permissions.require_onward(exchange)
+            # The alternate exchange would be given messages of every key.
+            for topic in call.rights().topics:
+                client.permissions.require_topic(READ, topic.exchange, None)

@@ -5,7 +5,7 @@ from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.mgmt.model import Diagnosis, Live
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 
-from . import consumers, definitions, exchanges, hosts, queues, why
+from . import consumers, definitions, exchanges, host_definitions, hosts, policies, queues, why
 
 
 def _apply_settings(kernel: Kernel) -> None:
@@ -20,8 +20,10 @@ def parleymq_entities() -> list[object]:
         exchanges.EXCHANGES,
         exchanges.BINDINGS,
         hosts.VHOSTS,
-        hosts.POLICIES,
+        policies.POLICIES,
+        policies.OPERATOR_POLICIES,
         Diagnosis(why.causes),
+        *host_definitions.SECTIONS,
         *definitions.SECTIONS,
         Live(QueuesSwiftlet.name, "auto_create"),
         *(

@@ -229,6 +229,13 @@ QUEUES = Collection[Queue](
         Property(
             "policy", str, "The policy in force.", lambda queue: queue.rules.policy, listed=False
         ),
+        Property(
+            "operator_policy",
+            str,
+            "The operator policy in force.",
+            lambda queue: queue.rules.operator_policy,
+            listed=False,
+        ),
         *map(_rule, _RULES),
         metric(
             "ready_bytes",

@@ -1,0 +1,76 @@
+"""`/policies` and `/operator_policies`."""
+
+from typing import Any, Final
+
+import attrs
+
+from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.swiftlets.mgmt.call import POLICYMAKER, Call
+from parleymq.swiftlets.mgmt.model import Collection, settable
+from parleymq.swiftlets.queues.rules.policies import ALL_NAMES, OperatorPolicy, Policy
+
+from .acting import require_redirection
+from .hosts import swiftlet_of
+
+_PROPERTIES: Final = (
+    settable("pattern", str, "A regular expression for names.", required=True),
+    settable("definition", dict, "The rules, by RabbitMQ's keys.", required=True),
+    settable("apply_to", str, "all (the default), queues, exchanges, or TYPE_queues."),
+    settable("priority", int, "Of the policies that match, the highest applies."),
+)
+
+
+def is_configured(call: Call, policy: Policy) -> bool:
+    configured = swiftlet_of(call).settings.policies
+    return any((each.vhost, each.name) == (policy.vhost, policy.name) for each in configured)
+
+
+def _changeable(call: Call, policy: Policy) -> Policy:
+    if is_configured(call, policy):
+        raise PreconditionFailed(f"policy {policy.name!r} is in the configuration; change it there")
+    return policy
+
+
+def _update_policy(call: Call, policy: Policy, **values: Any) -> None:
+    policy = attrs.evolve(_changeable(call, policy), **values, readable=ALL_NAMES)
+    policy.check()
+    if policy.redirects():
+        require_redirection(call, policy.definition)
+        policy = attrs.evolve(policy, readable=call.rights().permission.read)
+    call.host.set_policy(policy)
+
+
+POLICIES = Collection[Policy](
+    name="policies",
+    summary="Rules for the queues and exchanges of this vhost, by pattern.",
+    scoped=True,
+    delegates=(POLICYMAKER,),
+    items=lambda call: call.host.policies,
+    properties=(
+        *_PROPERTIES,
+        settable(
+            "strict",
+            bool,
+            "RabbitMQ's rules for queue types hold even where they drop more. True by default.",
+            listed=False,
+        ),
+    ),
+    create=lambda call, name, strict=True, **values: _update_policy(
+        call, Policy(name=name, vhost=call.vhost, strict=strict, **values)
+    ),
+    update=_update_policy,
+    delete=lambda call, policy: call.host.delete_policy(_changeable(call, policy).name),
+)
+
+OPERATOR_POLICIES = Collection[Policy](
+    name="operator_policies",
+    summary="Bounds on this vhost's queues, which no policy or argument can raise.",
+    scoped=True,
+    items=lambda call: call.host.operator_policies,
+    properties=_PROPERTIES,
+    create=lambda call, name, **values: call.host.set_policy(
+        OperatorPolicy(name=name, vhost=call.vhost, **values)
+    ),
+    update=lambda call, policy, **values: call.host.set_policy(attrs.evolve(policy, **values)),
+    delete=lambda call, policy: call.host.delete_policy(policy.name, OperatorPolicy),
+)
