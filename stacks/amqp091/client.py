@@ -99,8 +99,17 @@ class ClientEnd(RemoteBroker):
         if connection.consumer is None:
             connection.consumer = BasicConsumer(connection, self._events)
         queue = terminus.queue or terminus.address
+        if terminus.exchange:
+            # An empty name then stands for the queue that was just declared.
+            connection.request("queue.declare", {"exclusive": True})
+            binding = {"exchange": terminus.exchange, "key": terminus.key or ""}
+            connection.request("queue.bind", binding)
         connection.request("basic.qos", {"prefetch_count": min(prefetch, 0xFFFF)})
-        connection.request("basic.consume", {"queue": queue, "consumer_tag": self._consumer_tag})
+        arguments = terminus.consumer_arguments
+        connection.request(
+            "basic.consume",
+            {"queue": queue, "consumer_tag": self._consumer_tag, "arguments": arguments},
+        )
 
     def can_cancel_receiver(self) -> bool:
         return True

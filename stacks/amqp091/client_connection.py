@@ -158,14 +158,13 @@ class ClientConnection(Amqp091Endpoint):
         if self._is_open:
             raise ProtocolError(f"the broker sent {name} unasked")
         if name == "connection.start":
-            if b"PLAIN" not in fields["mechanisms"].split():
-                raise Unsupported("the broker does not offer a PLAIN login")
+            mechanism = "EXTERNAL" if credentials.by_certificate else "PLAIN"
+            if mechanism.encode() not in fields["mechanisms"].split():
+                raise Unsupported(f"the broker does not offer a {mechanism} login")
             capabilities = dict.fromkeys(_CAPABILITIES, True)
             properties = {"product": "ParleyMQ", "version": VERSION, "capabilities": capabilities}
-            login = {
-                "mechanism": "PLAIN",
-                "response": f"\0{credentials.user}\0{credentials.password}".encode(),
-            }
+            plain = f"\0{credentials.user}\0{credentials.password}".encode()
+            login = {"mechanism": mechanism, "response": plain if mechanism == "PLAIN" else b""}
             self.send(
                 0, "connection.start-ok", {"properties": properties, "locale": "en_US", **login}
             )

@@ -46,6 +46,8 @@ class BasicPublisher:
         self._events = events
         self._exchange = "" if self.queue else terminus.exchange
         self._key = self.queue or terminus.key
+        self._keeps_exchange = terminus.keeps_exchange
+        self._is_fixed = self._key is not None and not terminus.keeps_exchange
         self._user = pack_name(user)
         self._converter = FormatConverter(AMQP091)
         self._published = 0
@@ -57,9 +59,10 @@ class BasicPublisher:
 
     def publish(self, message: Message) -> int:
         sent = self._converter.convert(message)
-        if message.address is not self._address and (self._key is None or not self._method):
+        if message.address is not self._address and not (self._is_fixed and self._method):
             key = message.address.key if self._key is None else self._key
-            fields = {"exchange": self._exchange, "key": key, "mandatory": bool(self.queue)}
+            exchange = message.address.exchange if self._keeps_exchange else self._exchange
+            fields = {"exchange": exchange, "key": key, "mandatory": bool(self.queue)}
             self._address, self._method = message.address, encode("basic.publish", fields)
         if sent.properties != self._original_properties:
             self._properties = self._sendable_properties(sent.properties)

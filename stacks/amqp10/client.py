@@ -13,6 +13,7 @@ from parleymq.stacks.model.errors import (
     LimitExceeded,
     ParleyError,
     ProtocolError,
+    Unsupported,
 )
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.commands import ConnectionLimits, DeclareQueue, QueueStatus
@@ -119,6 +120,8 @@ class ClientEnd(RemoteBroker):
         self._request("DELETE", queue, None)
 
     def open_sender(self, terminus: Terminus) -> None:
+        if terminus.keeps_exchange:
+            self.fail(Unsupported("AMQP 1.0 needs a destination"))
         self._call_in_order(functools.partial(self._open_sender, terminus))
 
     def can_publish(self) -> bool:
@@ -129,6 +132,8 @@ class ClientEnd(RemoteBroker):
         return self._publisher.publish(message)
 
     def open_receiver(self, terminus: Terminus, prefetch: int) -> None:
+        if terminus.exchange or terminus.consumer_arguments:
+            self.fail(Unsupported("AMQP 1.0 has no source exchange and no consumer arguments"))
         self._call_in_order(functools.partial(self._open_receiver, terminus, prefetch))
 
     def ack(self, tag: int) -> None:
@@ -183,7 +188,9 @@ class ClientEnd(RemoteBroker):
 
     def _log_in(self, offered: tuple[str, ...]) -> None:
         user, password = self._credentials.user, self._credentials.password
-        if "PLAIN" in offered:
+        if self._credentials.by_certificate:
+            init = make("sasl-init", mechanism="EXTERNAL", initial_response=b"")
+        elif "PLAIN" in offered:
             response = f"\0{user}\0{password}".encode()
             init = make("sasl-init", mechanism="PLAIN", initial_response=response)
         elif "ANONYMOUS" in offered:

@@ -152,7 +152,12 @@ class NetSwiftlet(Swiftlet[NetSettings]):
         return [url for address in self.bound[1:] for url in self._urls(address)]
 
     async def dial(
-        self, host: str, port: int, tls: ssl.SSLContext | None, start: Callable[[Connection], None]
+        self,
+        host: str,
+        port: int,
+        tls: ssl.SSLContext | None,
+        start: Callable[[Connection], None],
+        server_name: str | None = None,
     ) -> Connection:
         """Open a connection. `start` sets its `endpoint` before anything is read."""
         connection = self._socket_connection(
@@ -161,7 +166,9 @@ class NetSwiftlet(Swiftlet[NetSettings]):
         protocol = protocol_for(connection, tls is not None)
         async with asyncio.timeout(self.settings.handshake_ms / 1000):
             loop = asyncio.get_running_loop()
-            transport, _ = await loop.create_connection(lambda: protocol, host, port, ssl=tls)
+            transport, _ = await loop.create_connection(
+                lambda: protocol, host, port, ssl=tls, server_hostname=server_name if tls else None
+            )
         connection.loopback = is_loopback(transport.get_extra_info("peername")[0])
         return connection
 

@@ -7,12 +7,15 @@ from typing import Any
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.errors import ParleyError, QueueFull
 from parleymq.stacks.model.message import Message, address_of
-from parleymq.stacks.model.ports.commands import Consume, QueueStatus
+from parleymq.stacks.model.ports.commands import Bind, Consume, DeclareQueue, QueueStatus
 from parleymq.stacks.model.ports.consuming import UNSEEN, Consumer, Subscription
 from parleymq.stacks.model.ports.publishing import REFUSED
 from parleymq.swiftlets.auth.principal import Principal
+from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
+from parleymq.swiftlets.auth.user_principals import principal_for
 from parleymq.swiftlets.auth.users import ADMINISTRATOR, IMPERSONATOR, User
 from parleymq.swiftlets.broker.client import BrokerClient
+from parleymq.swiftlets.broker.names import DEFAULT_EXCHANGE_NAME
 from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
 from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.queues.queue import Queue
@@ -24,19 +27,34 @@ from .ends import EndEvents, ShovelEnd
 
 
 def _client(
-    kernel: Kernel, definition: Definition, end: ShovelEnd, events: EndEvents
+    kernel: Kernel, definition: Definition, side: str, end: ShovelEnd, events: EndEvents
 ) -> BrokerClient:
-    """Open a client with every right, since only an administrator can make a shovel."""
-    user = User(name=f"shovel {definition.name}", verifier=None, tags=(ADMINISTRATOR, IMPERSONATOR))
-    host = kernel.get(QueuesSwiftlet).host(definition.vhost)
+    """Unless a user is named, the client has every right: only an administrator makes a shovel."""
+    if name := getattr(definition, f"{side}_user"):
+        users = kernel.get(AuthSwiftlet).users
+        principal = principal_for(users.find(name, loopback=True) or users.named(name), users)
+    else:
+        tags = (ADMINISTRATOR, IMPERSONATOR)
+        principal = Principal(User(name=f"shovel {definition.name}", verifier=None, tags=tags))
+    host = kernel.get(QueuesSwiftlet).host(getattr(definition, f"{side}_vhost") or definition.vhost)
     return kernel.get(BrokerSwiftlet).open_client(
-        host, Principal(user), functools.partial(events.failed, end)
+        host, principal, functools.partial(events.failed, end)
     )
 
 
-def _ensure_queue(client: BrokerClient, name: str) -> Queue:
-    if name not in client.host.queues:
-        client.producer(Destination(name))
+def _ensure_queue(client: BrokerClient, definition: Definition, side: str) -> Queue:
+    name = getattr(definition, f"{side}_queue")
+    if name not in client.host.queues and not getattr(definition, f"{side}_predeclared"):
+        if arguments := getattr(definition, f"{side}_queue_arguments"):
+            client.declare_queue(DeclareQueue(name=name, arguments=arguments))
+        else:
+            client.producer(Destination(name))
+    return client.host.queue(name)
+
+
+def _bound_queue(client: BrokerClient, exchange: str, key: str) -> Queue:
+    name = client.declare_queue(DeclareQueue(durable=False, exclusive=True)).name
+    client.bind(Bind(source=exchange, destination=name, key=key))
     return client.host.queue(name)
 
 
@@ -46,10 +64,23 @@ class LocalSource(Consumer):
         self._events = events
         self._held = False
         self._unsettled: dict[Message, None] = {}
-        self._client = client = _client(kernel, definition, self, events)
-        options = Consume(name=client.user, prefetch=definition.prefetch, timeout_ms=0)
+        self._client = client = _client(kernel, definition, "source", self, events)
+        priority = definition.consumer_arguments.get("x-priority", 0)
+        options = Consume(
+            name=f"shovel {definition.name}",
+            prefetch=definition.prefetch,
+            timeout_ms=0,
+            priority=priority,
+        )
         try:
-            self._queue = _ensure_queue(client, definition.source_queue)
+            if definition.source_exchange:
+                self._queue = _bound_queue(
+                    client, definition.source_exchange, definition.source_key
+                )
+            else:
+                self._queue = _ensure_queue(client, definition, "source")
+            if definition.delete_after:
+                self.inspect()
             self._subscription = client.subscribe(self._queue.name, self, options)
         except ParleyError:
             client.close()
@@ -98,17 +129,19 @@ class LocalDestination:
         self._definition = definition
         self._events = events
         self._space = kernel.get(StoreSwiftlet).space
-        self._client = client = _client(kernel, definition, self, events)
+        self._client = client = _client(kernel, definition, "destination", self, events)
         if definition.lossless:
             client.publisher.forbid_eviction()
         self._published = 0
         self._unflushed: list[bool] = []
         key = definition.destination_queue or definition.destination_key
-        self._address = address_of(definition.destination_exchange, key)
+        exchange = definition.destination_exchange
+        self._address = address_of("" if exchange == DEFAULT_EXCHANGE_NAME else exchange, key)
         try:
-            self._target = client.target(definition.destination_exchange)
+            self._target = client.target(self._address.exchange)
             if definition.destination_queue:
-                _ensure_queue(client, definition.destination_queue)
+                client.permissions.require_queue_write(definition.destination_queue)
+                _ensure_queue(client, definition, "destination")
         except ParleyError:
             client.close()
             raise
@@ -120,7 +153,7 @@ class LocalDestination:
         # The router keeps the object, and a refused message is published again.
         message = message.copy()
         name = self._definition.destination_queue
-        self._unflushed.append(self._put(name, message) if name else self._route(message))
+        self._unflushed.append(self._put(message) if name else self._route(message))
         self._published += 1
         return self._published
 
@@ -139,8 +172,11 @@ class LocalDestination:
         self.is_open = False
         self._client.close()
 
-    def _put(self, name: str, message: Message) -> bool:
-        queues, publisher = [_ensure_queue(self._client, name)], self._client.publisher
+    def _put(self, message: Message) -> bool:
+        client, definition = self._client, self._definition
+        queue = client.host.queues.get(definition.destination_queue)
+        queues = [queue or _ensure_queue(client, definition, "destination")]
+        publisher = client.publisher
         if publisher.enqueuer.full_queue(queues, message, publisher) is not None:
             return False
         if not self._definition.keep_routing:
@@ -148,8 +184,13 @@ class LocalDestination:
         return publisher.enqueuer.send(queues, message, publisher) != REFUSED
 
     def _route(self, message: Message) -> bool:
-        if not self._definition.destination_key and message.address.key != self._address.key:
-            self._address = address_of(self._address.exchange, message.address.key)
+        definition, own, last = self._definition, message.address, self._address
+        exchange = own.exchange if definition.keep_exchange else last.exchange
+        key = last.key if definition.destination_key or definition.empty_key else own.key
+        if exchange != last.exchange:
+            self._target = self._client.target(exchange)
+        if exchange != last.exchange or key != last.key:
+            self._address = address_of(exchange, key)
         message.address = self._address
         try:
             # If one queue refused it after another took it, each retry would give that one a copy.

@@ -20,7 +20,7 @@ class Admission:
         self._largest_bytes = 0
 
     def queue(self) -> Queue | None:
-        host = self._hosts.get(self._definition.vhost)
+        host = self._hosts.get(self._definition.destination_vhost or self._definition.vhost)
         return None if host is None else host.queues.get(self._definition.destination_queue)
 
     def obstacle(self) -> str:

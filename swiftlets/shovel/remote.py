@@ -12,7 +12,7 @@ from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.net.connection import Connection
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 
-from .definition import Definition, Location
+from .definition import QUEUE_LENGTH, Definition, Location
 from .ends import EndEvents
 from .window import PrefetchWindow
 
@@ -48,25 +48,26 @@ class _RemoteEnd(RemoteEvents):
         return self._remote
 
     async def _dial(self, kernel: Kernel, location: Location, attempt: int) -> None:
-        assert (
-            location.url is not None
-            and location.stack is not None
-            and location.stack.connect is not None
-        )
-        url, connect = location.url, location.stack.connect
-        host, port = url.hosts[attempt % len(url.hosts)]
+        assert location.stack is not None and location.stack.connect is not None
+        choices = [(each, address) for each in location.urls for address in each.url.hosts]
+        chosen, (host, port) = choices[attempt % len(choices)]
+        url, connect = chosen.url, location.stack.connect
         heartbeat_ms = url.heartbeat_ms or _HEARTBEAT_MS
 
         def start(connection: Connection) -> None:
-            credentials = Credentials(url.user, files.password(), url.vhost, host, heartbeat_ms)
+            credentials = Credentials(
+                url.user, files.password(), url.vhost, host, heartbeat_ms, chosen.by_certificate
+            )
             self._remote = connect(connection, credentials, self)
             connection.attach(self._remote)
             if self._closed:
                 self.close()
 
         try:
-            files = location.files(kernel.reloader)
-            await kernel.get(NetSwiftlet).dial(host, port, files.tls_context(), start)
+            files = location.files(kernel.reloader, url)
+            await kernel.get(NetSwiftlet).dial(
+                host, port, files.tls_context(), start, chosen.server_name
+            )
         except (OSError, ValueError) as error:
             problem = f"cannot reach {host_and_port((host, port))}: {str(error) or 'no answer'}"
             kernel.turn.call(self.closed, ConnectionLost(problem))
@@ -80,8 +81,11 @@ class RemoteSource(_RemoteEnd):
         events: EndEvents,
         attempt: int,
         definition: Definition,
+        declare: DeclareQueue | None,
     ) -> None:
         super().__init__(kernel, location, events, attempt)
+        self._declare = declare
+        self._is_receiving = False
         self._definition = definition
         self._window: PrefetchWindow | None = None
         self._was_consuming = True
@@ -92,7 +96,19 @@ class RemoteSource(_RemoteEnd):
         if self._closed:
             return
         self.is_open = True
+        if self._declare is not None:
+            self._asked = True
+            self._connected.declare(self._declare)
+        elif self._definition.delete_after == QUEUE_LENGTH:
+            self.inspect()
+        else:
+            self._receive()
+
+    def _receive(self) -> None:
+        self._is_receiving = True
         remote, prefetch = self._connected, self._definition.prefetch
+        if self._definition.delete_after.isdigit():
+            prefetch = max(1, min(prefetch, int(self._definition.delete_after)))
         if self._definition.lossless and remote.can_cancel_receiver():
             self._window = PrefetchWindow(remote, self._terminus, prefetch)
             self._events.writable()
@@ -113,6 +129,8 @@ class RemoteSource(_RemoteEnd):
             # The shovel counts as a consumer while it waits for room, too.
             consumers = status.consumers + (not self._was_consuming)
             self._events.inspected(QueueStatus(status.name, status.messages, consumers))
+        if self.is_open and not self._is_receiving:
+            self._receive()
 
     def ack(self, receipt: Any) -> None:
         (self._window or self._connected).ack(receipt)
@@ -143,7 +161,12 @@ class RemoteSource(_RemoteEnd):
 
 class RemoteDestination(_RemoteEnd):
     def __init__(
-        self, kernel: Kernel, location: Location, events: EndEvents, attempt: int, declare: bool
+        self,
+        kernel: Kernel,
+        location: Location,
+        events: EndEvents,
+        attempt: int,
+        declare: DeclareQueue | None,
     ) -> None:
         """Declare only a queue that was found missing: one that exists may have arguments."""
         super().__init__(kernel, location, events, attempt)
@@ -151,8 +174,8 @@ class RemoteDestination(_RemoteEnd):
 
     def opened(self) -> None:
         if not self._closed:
-            if self._declare and self._terminus.queue:
-                self._connected.declare(DeclareQueue(name=self._terminus.queue))
+            if self._declare is not None:
+                self._connected.declare(self._declare)
             self._connected.open_sender(self._terminus)
 
     def writable(self) -> None:

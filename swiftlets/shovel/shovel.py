@@ -13,19 +13,21 @@ from parleymq.stacks.model.errors import (
     error_from,
 )
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.ports.commands import QueueStatus
+from parleymq.stacks.model.ports.commands import DeclareQueue, QueueStatus
+from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
 from parleymq.swiftlets.kernel.clock import Timer
 from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
-from .definition import Definition, locations
+from .definition import QUEUE_LENGTH, Definition, locations
 from .ends import DestinationEnd, ShovelEnd, SourceEnd
 from .local import LocalDestination, LocalSource
 from .lossless import Admission
 from .pump import Pump
 from .remote import RemoteDestination, RemoteSource
+from .rewriting import Rewriter, rewrites
 from .validator import Validator, delivery_count_of
 
 log = limited_log("shovel")
@@ -33,7 +35,6 @@ log = limited_log("shovel")
 _TICK_MS: Final = 500
 _POLL_MS: Final = 10
 _FIRST_RETRY_MS: Final = 100
-_LONGEST_RETRY_MS: Final = 5000
 _STOP_GRACE_MS: Final = 3000
 _MOST_DELIVERIES: Final = 10
 """This is half of the delivery limit that a quorum queue has by default."""
@@ -64,6 +65,12 @@ class Shovel:
         """Raises a ParleyError for a bad definition. It does nothing until `start`."""
         self.definition = definition
         self.source, self.destination = locations(definition, kernel.registry)
+        by = kernel.get(BrokerSwiftlet).global_parameters.cluster_name()
+        ends = (self.source, self.destination)
+        self._rewriter = Rewriter(definition, ends, by) if rewrites(definition) else None
+        self.quota = int(definition.delete_after) if definition.delete_after.isdigit() else None
+        """How many messages it is to move, once that is known."""
+        self.since_ms = kernel.turn.now_ms()
         self.admission = Admission(kernel, definition) if definition.lossless else None
         self.pump = Pump(None if self.admission is None else self.admission.admit)
         self.source_status: QueueStatus | None = None
@@ -82,6 +89,7 @@ class Shovel:
         self._refusing = False
         self._source_is_empty = False
         self._has_given_up = False
+        self._has_terminated = False
         self._most_deliveries = 0
         self._polls_left = 0
         self._running = False
@@ -92,6 +100,8 @@ class Shovel:
     def state(self) -> str:
         if self.definition.paused:
             return "paused"
+        if self._has_terminated:
+            return "terminated"
         if self._from and self._from.is_open and self._to and self._to.is_open:
             return "running"
         return "retrying" if self.problem else "starting"
@@ -119,6 +129,11 @@ class Shovel:
             and not self.pump.count() + self.left_at_source
         )
 
+    @property
+    def is_done(self) -> bool:
+        """Whether it has moved all that it was to, and so should be deleted."""
+        return self.quota is not None and self.pump.moved >= self.quota
+
     def start(self) -> None:
         if not self.definition.paused:
             self._running = True
@@ -141,6 +156,9 @@ class Shovel:
     def delivered(self, receipt: Any, message: Message) -> None:
         assert self._from is not None
         self._source_is_empty = False
+        if self.quota is not None and self.pump.moved + self.pump.count() >= self.quota:
+            # It goes back to its queue when the shovel ends.
+            return
         is_repeat, message = message.deliveries > 0, message.copy()
         if self.source.url is not None:
             # It may have been passed on before, by a run whose acknowledgement was lost.
@@ -152,6 +170,12 @@ class Shovel:
             except ParleyError as error:
                 self._leave_message(error)
                 return
+        if self._rewriter is not None:
+            try:
+                message = self._rewriter.rewrite(message, self._turn.now_ms())
+            except ParleyError as error:
+                self._leave_message(error)
+                return
         self.pump.add((self._from, receipt, message))
         if self.pump.is_full():
             self._from.throttle(True)
@@ -159,6 +183,8 @@ class Shovel:
 
     def inspected(self, status: QueueStatus) -> None:
         self.source_status = status
+        if self.quota is None and self.definition.delete_after == QUEUE_LENGTH:
+            self.quota = status.messages
         self._source_is_empty = not status.messages
         if self.admission is not None and not self._has_more():
             # Somebody else has taken the message that had to wait, or it has expired.
@@ -235,9 +261,12 @@ class Shovel:
                 self._to = LocalDestination(self._kernel, self.definition, self)
                 self._send_soon()
             else:
-                missing = isinstance(attempts.error, NotFound)
                 self._to = RemoteDestination(
-                    self._kernel, self.destination, self, attempts.count, missing
+                    self._kernel,
+                    self.destination,
+                    self,
+                    attempts.count,
+                    self._missing("destination"),
                 )
         except ParleyError as error:
             self._retry("destination", error, self._open_destination)
@@ -254,10 +283,28 @@ class Shovel:
                 self._from = LocalSource(self._kernel, self.definition, self)
             else:
                 self._from = RemoteSource(
-                    self._kernel, self.source, self, attempts.count, self.definition
+                    self._kernel,
+                    self.source,
+                    self,
+                    attempts.count,
+                    self.definition,
+                    self._missing("source"),
                 )
         except ParleyError as error:
             self._retry("source", error, self._open_source)
+
+    def _may_declare(self, end: str) -> bool:
+        definition = self.definition
+        is_ours_to_make = end == "destination" or definition.declare_source
+        is_queue = bool(getattr(definition, f"{end}_queue"))
+        return is_queue and is_ours_to_make and not getattr(definition, f"{end}_predeclared")
+
+    def _missing(self, end: str) -> DeclareQueue | None:
+        """Return the queue to declare on another broker, if the last attempt did not find it."""
+        if not (isinstance(self._attempts[end].error, NotFound) and self._may_declare(end)):
+            return None
+        name, arguments = (getattr(self.definition, f"{end}_queue{s}") for s in ("", "_arguments"))
+        return DeclareQueue(name=name, arguments=arguments)
 
     def _retry(self, end: str, error: ParleyError, reopen: Callable[[], None]) -> None:
         attempts = self._attempts[end]
@@ -265,8 +312,12 @@ class Shovel:
             return
         if str(error) != str(attempts.error):
             log.warning("shovel %r has no %s: %r", self.definition.name, end, str(error))
-        delay_ms = min(_FIRST_RETRY_MS << min(attempts.in_a_row, 10), _LONGEST_RETRY_MS)
+        delay_ms = min(_FIRST_RETRY_MS << min(attempts.in_a_row, 20), self.definition.retry_ms)
         attempts.failed(error)
+        if not self.definition.retry_ms and (attempts.in_a_row or self._missing(end) is None):
+            self._has_terminated = True
+            self.stop()
+            return
         attempts.count += not isinstance(error, NotFound)
         attempts.in_a_row += 1
 

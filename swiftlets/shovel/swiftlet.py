@@ -15,14 +15,22 @@ from parleymq.swiftlets.queues.hosts.saved_definitions import restore
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
-from .definition import SCHEME, Definition
+from .definition import Definition
 from .shovel import Shovel
+from .urls import SCHEME
 
 log = limited_log("shovel")
 
 _KIND: Final = "shovel"
 _MOVED_KIND: Final = "shovel-moved"
 _RESUMES: Final = "resumes_if_lossless"
+_RELEASED_FIELDS: Final = (
+    *("name", "vhost", "source_url", "source_protocol", "source_queue", "source_address"),
+    *("destination_url", "destination_protocol", "destination_queue", "destination_address"),
+    *("destination_exchange", "destination_key", "keep_routing", "trust_user_id"),
+    *("prefetch", "paused"),
+)
+_HARMLESS_TO_DROP: Final = ("declare_source", "retry_ms")
 _SWEEP_MS: Final = 1000
 
 
@@ -40,7 +48,7 @@ class ShovelSwiftlet(Swiftlet[ShovelSettings]):
 
     def __init__(self, kernel: Kernel, settings: ShovelSettings) -> None:
         super().__init__(kernel, settings)
-        urls = (url for each in settings.shovels for url in (each.source_url, each.destination_url))
+        urls = (url for each in settings.shovels for url in each.urls())
         self._files = watch_early(kernel.reloader, urls, SCHEME, private=True)
 
     async def start(self) -> None:
@@ -96,10 +104,26 @@ class ShovelSwiftlet(Swiftlet[ShovelSettings]):
         self._store.delete(_MOVED_KIND, _key(definition))
 
     def _new(self, definition: Definition) -> Shovel:
-        shovel = Shovel(self.kernel, definition, self._save_count)
+        shovel = Shovel(self.kernel, definition, self._moved)
         if definition.lossless:
             shovel.pump.moved = self._store.get(_MOVED_KIND, _key(definition)) or 0
         return shovel
+
+    def restart(self, definition: Definition) -> None:
+        """Close a shovel's connections, and start it anew."""
+        shovel = self._new(definition)
+        self._stop(_key(definition))
+        self._shovels[_key(definition)] = shovel
+        shovel.start()
+
+    def _moved(self, shovel: Shovel, count: int) -> None:
+        self._save_count(shovel, count)
+        self._delete_if_done(shovel)
+
+    def _delete_if_done(self, shovel: Shovel) -> None:
+        is_current = self._shovels.get(_key(shovel.definition)) is shovel
+        if shovel.is_done and is_current and not shovel.definition.paused:
+            self.delete(shovel.definition)
 
     def _save_count(self, shovel: Shovel, count: int) -> None:
         """Save a lossless shovel's count of messages, so that it survives restarts and changes."""
@@ -111,6 +135,8 @@ class ShovelSwiftlet(Swiftlet[ShovelSettings]):
 
     def _add_configured(self, definition: Definition) -> None:
         self._queues.host(definition.vhost)
+        if definition.delete_after:
+            raise PreconditionFailed("delete_after is not for a shovel in the configuration file")
         if _key(definition) in self._shovels:
             raise PreconditionFailed("another has the same name")
         self._shovels[_key(definition)] = self._new(definition)
@@ -119,8 +145,9 @@ class ShovelSwiftlet(Swiftlet[ShovelSettings]):
 
     def _sweep(self) -> None:
         self._follow_deleted_vhosts()
-        for shovel in self._shovels.values():
+        for shovel in list(self._shovels.values()):
             self._hold_expiry(shovel)
+            self._delete_if_done(shovel)
 
     def _hold_expiry(self, shovel: Shovel) -> None:
         if shovel.admission is not None and (queue := shovel.admission.queue()) is not None:
@@ -134,7 +161,10 @@ class ShovelSwiftlet(Swiftlet[ShovelSettings]):
     def _end(self, definition: Definition) -> None:
         if _key(definition) in self._configured:
             raise PreconditionFailed(f"shovel {definition.name!r} is in the configuration file")
-        if (shovel := self._shovels.pop(_key(definition), None)) is not None:
+        self._stop(_key(definition))
+
+    def _stop(self, key: str) -> None:
+        if (shovel := self._shovels.pop(key, None)) is not None:
             shovel.stop()
             self._stopping = [
                 each for each in (*self._stopping, shovel) if not each.stopped.is_set()
@@ -148,11 +178,13 @@ def _key(definition: Definition) -> str:
 def _to_saved(definition: Definition) -> dict[str, Any]:
     """Return the saved form of a definition.
 
-    Release 0.1.0 would run a lossless shovel as one that drops messages, so it sees it as paused.
+    Release 0.1.0 would run it without the options that came later, so it then sees it as paused.
     """
+    known = {name: getattr(definition, name) for name in (*_RELEASED_FIELDS, *_HARMLESS_TO_DROP)}
+    is_later = Definition(**known) != definition
     return attrs.asdict(definition) | {
-        "paused": definition.paused or definition.lossless,
-        _RESUMES: definition.lossless and not definition.paused,
+        "paused": definition.paused or is_later,
+        _RESUMES: is_later and not definition.paused,
     }
 
 

@@ -7,6 +7,8 @@ answers come to `RemoteEvents`, in the order of the calls. Any refusal ends the 
 
 from __future__ import annotations
 
+from typing import Any
+
 from mypy_extensions import mypyc_attr
 
 from parleymq.stacks.model.errors import ParleyError
@@ -18,7 +20,13 @@ from .wire import Endpoint
 
 class Credentials:
     def __init__(
-        self, user: str, password: str, vhost: str = "/", host: str = "", heartbeat_ms: int = 0
+        self,
+        user: str,
+        password: str,
+        vhost: str = "/",
+        host: str = "",
+        heartbeat_ms: int = 0,
+        by_certificate: bool = False,
     ) -> None:
         self.user = user
         self.password = password
@@ -27,6 +35,8 @@ class Credentials:
         """The host name that was connected to, for protocols that send it."""
         self.heartbeat_ms = heartbeat_ms
         """The heartbeat interval. 0 accepts the one that the broker proposes."""
+        self.by_certificate = by_certificate
+        """The login is EXTERNAL, so the user and the password are not sent."""
 
 
 class Terminus:
@@ -37,11 +47,14 @@ class Terminus:
     ) -> None:
         self.queue = queue
         self.exchange = exchange
-        """An exchange can be given only for sending."""
+        """A receiver gets what the exchange routes to `key`, through a queue of its own."""
         self.key = key
         """The routing key at that exchange. None keeps each message's own."""
         self.address = address
         """An address in the broker's own syntax. Protocols without addresses take it as a queue."""
+        self.keeps_exchange = False
+        """Each message is sent to the exchange that it was first published to."""
+        self.consumer_arguments: dict[str, Any] = {}
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)

@@ -1,13 +1,16 @@
 """Publishes and takes single messages, as an AMQP 0-9-1 client would."""
 
 import base64
-import re
 from typing import Any, Final
 
 from parleymq.stacks.model.errors import LimitExceeded, PreconditionFailed, QueueFull
-from parleymq.stacks.model.formats.amqp091.basic_properties import PERSISTENT
+from parleymq.stacks.model.formats.amqp091.property_map import (
+    NO_PROPERTIES,
+    set_properties,
+    unpack_properties,
+)
 from parleymq.stacks.model.formats.conversion import convert
-from parleymq.stacks.model.message import AMQP091, NO_PRIORITY, Message, address_of, moment_after
+from parleymq.stacks.model.message import AMQP091, Message, address_of
 from parleymq.stacks.model.ports.commands import Consume
 from parleymq.stacks.model.ports.consuming import RETURNED, Consumer, Subscription
 from parleymq.stacks.model.ports.publishing import REFUSED, ROUTED
@@ -19,7 +22,6 @@ from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from .acting import as_client
-from .content import pack_properties, unpack_properties
 from .plugin_fields import plugin_fields
 
 _MAX_TAKEN: Final = 10_000
@@ -38,13 +40,8 @@ def _publish(
     properties = dict(properties or {})
     cc_keys = _cc_keys(properties)
     data = _body(call, body, is_base64)
-    message = Message(AMQP091, pack_properties(properties), data, address_of(exchange.name, key))
-    message.durable = properties.get("delivery_mode") == PERSISTENT
-    message.priority = NO_PRIORITY if properties.get("priority") is None else properties["priority"]
-    if (expiration := properties.get("expiration")) is not None:
-        if not re.fullmatch("[0-9]{1,15}", expiration):
-            raise PreconditionFailed("expiration must be a number of milliseconds")
-        message.expires_at_ms = moment_after(call.kernel.turn.now_ms(), int(expiration))
+    message = Message(AMQP091, NO_PROPERTIES, data, address_of(exchange.name, key))
+    set_properties(message, properties, call.kernel.turn.now_ms())
     with as_client(call) as client:
         target = client.target(exchange.name)
         if properties.get("user_id") is not None:

@@ -10,14 +10,14 @@ from parleymq.negotiation import hookimpl
 from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.definitions import Item, Plan, Section
-from parleymq.swiftlets.mgmt.model import Collection, Diagnosis, Property, metric, settable
+from parleymq.swiftlets.mgmt.model import Collection, Command, Diagnosis, Property, metric, settable
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
-from parleymq.swiftlets.shovel.definition import Definition, locations
+from parleymq.swiftlets.shovel.definition import Definition
 from parleymq.swiftlets.shovel.shovel import Shovel
 from parleymq.swiftlets.shovel.swiftlet import ShovelSwiftlet
 
-from .parameters import COMPONENT, parameter_of, values_of
+from .parameters import COMPONENT, definition_of, parameter_of
 
 
 def _shovels(call: Call) -> dict[str, Shovel]:
@@ -57,25 +57,33 @@ def _plan(plan: Plan, item: Item) -> None:
     )
     if present is not None and parameter_of(present.definition)["value"] == value:
         return
-    definition = Definition(name=name, vhost=vhost, **values_of(value, vhost))
+    definition = definition_of(name, vhost, value)
     _check(definition)
     try:
-        ends = locations(definition, call.kernel.registry)
+        shovel = Shovel(call.kernel, definition, lambda shovel, count: None)
     except PreconditionFailed as error:
-        # RabbitMQ allows more, such as its own URI options and a shovel without a destination.
+        # RabbitMQ allows more, such as a shovel whose source is its destination.
         raise Unsupported(str(error)) from error
-    for terminus in (end.terminus for end in ends if end.url is None):
-        plan.require(("queue", vhost, terminus.queue), ("exchange", vhost, terminus.exchange))
+    for end in (shovel.source, shovel.destination):
+        if end.url is None:
+            where, terminus = end.vhost or vhost, end.terminus
+            plan.require(("queue", where, terminus.queue), ("exchange", where, terminus.exchange))
     if present is None or present.definition != definition:
         plan.steps.append(lambda: _define(call, definition))
 
 
 def _create(call: Call, name: str, **values: Any) -> None:
-    _define(call, Definition(name=name, vhost=call.host.name, **values))
+    _define(call, _with_values(Definition(name=name, vhost=call.host.name), values))
+
+
+def _with_values(definition: Definition, values: dict[str, Any]) -> Definition:
+    if "parameter" in values:
+        definition = definition_of(definition.name, definition.vhost, values.pop("parameter"))
+    return attrs.evolve(definition, **values)
 
 
 def _update(call: Call, shovel: Shovel, **values: Any) -> None:
-    _define(call, attrs.evolve(shovel.definition, **values))
+    _define(call, _with_values(shovel.definition, values))
 
 
 def _settings() -> Iterator[Property]:
@@ -94,7 +102,11 @@ def _at_source(name: str) -> Any:
 
 def _causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:
     for name, shovel in _shovels(call).items():
-        takes = shovel.source.url is None and shovel.source.terminus.queue == queue.name
+        takes = (
+            shovel.source.url is None
+            and not shovel.source.vhost
+            and shovel.source.terminus.queue == queue.name
+        )
         if takes and (shovel.problem or shovel.state != "running"):
             yield "shovel held up", f"shovel {name!r} is {shovel.state} {shovel.problem}".strip()
 
@@ -106,7 +118,7 @@ SHOVELS = Collection[Shovel](
     private=True,
     items=_shovels,
     properties=(
-        Property("state", str, "starting, running, retrying or paused."),
+        Property("state", str, "starting, running, retrying, paused or terminated."),
         Property("source", str, "Where it takes messages.", lambda each: str(each.source)),
         Property("destination", str, "Where it puts them.", lambda each: str(each.destination)),
         metric(
@@ -120,6 +132,14 @@ SHOVELS = Collection[Shovel](
         Property("drained", bool, "Nothing is ready or on its way.", listed=False),
         Property("problem", str, "What holds it up."),
         *_settings(),
+        settable("parameter", dict, "Instead: the whole of it, by RabbitMQ's keys.", secret=True),
+    ),
+    commands=(
+        Command(
+            "restart",
+            "Close its connections, and start anew.",
+            lambda call, shovel: call.kernel.get(ShovelSwiftlet).restart(shovel.definition),
+        ),
     ),
     create=_create,
     update=_update,

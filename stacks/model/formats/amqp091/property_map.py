@@ -1,14 +1,16 @@
-"""AMQP 0-9-1's content properties as a map by name, for tools that publish and take messages."""
+"""AMQP 0-9-1's content properties as a map by name, for tools and shovels."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, Final
 
 from librt.strings import BytesWriter
 
 from parleymq.stacks.model.errors import PreconditionFailed
-from parleymq.stacks.model.formats.amqp091 import basic_properties as basic
-from parleymq.stacks.model.formats.amqp091.field_tables import FieldReader, write_table
-from parleymq.stacks.model.message import pack_name
+from parleymq.stacks.model.message import Message, moment_after, pack_name
+
+from . import basic_properties as basic
+from .field_tables import FieldReader, write_table
 
 NAMES: Final = (
     *("content_type", "content_encoding", "headers", "delivery_mode", "priority"),
@@ -16,13 +18,27 @@ NAMES: Final = (
     *("type", "user_id", "app_id", "cluster_id"),
 )
 """The properties are in the order that they have on the wire."""
+NO_PROPERTIES: Final = basic.join_fields([b""] * len(NAMES))
 _NUMBER_BYTES: Final = {"delivery_mode": 1, "priority": 1, "timestamp": 8}
 
 
-def pack_properties(properties: Mapping[str, Any]) -> bytes:
+def set_properties(message: Message, properties: Mapping[str, Any], now_ms: int) -> None:
+    """Replace some properties of a message of this format, and make its envelope agree."""
     for name in properties.keys() - NAMES:
         raise PreconditionFailed(f"{name!r} is no property; put it in headers")
-    return basic.join_fields([_packed(name, properties.get(name)) for name in NAMES])
+    given = {name: value for name, value in properties.items() if value is not None}
+    fields = zip(NAMES, basic.split_fields(message.properties), strict=True)
+    message.properties = basic.join_fields(
+        [_packed(name, given[name]) if name in given else field for name, field in fields]
+    )
+    if "delivery_mode" in given:
+        message.durable = given["delivery_mode"] == basic.PERSISTENT
+    message.priority = given.get("priority", message.priority)
+    if "expiration" in given:
+        if not re.fullmatch("[0-9]{1,15}", given["expiration"]):
+            raise PreconditionFailed("expiration must be a number of milliseconds")
+        message.arrived_at_ms = now_ms
+        message.expires_at_ms = moment_after(now_ms, int(given["expiration"]))
 
 
 def unpack_properties(data: bytes) -> dict[str, Any]:
@@ -31,8 +47,6 @@ def unpack_properties(data: bytes) -> dict[str, Any]:
 
 
 def _packed(name: str, value: object) -> bytes:
-    if value is None:
-        return b""
     if name == "headers":
         if not isinstance(value, dict):
             raise PreconditionFailed("headers must be a map")
