@@ -159,6 +159,7 @@ def _consume(channel: Channel, fields: Fields) -> None:
         raise PreconditionFailed("invalid arg 'x-consumer-timeout': expected 0 or more")
     options = Consume(
         name=tag,
+        channel=channel.number,
         acknowledged=not fields["no_ack"],
         prefetch=delivering.consumer_prefetch,
         exclusive=fields["exclusive"],

@@ -4,11 +4,26 @@ from collections.abc import Callable
 from typing import Final
 
 import scramp
+import scramp.utils
 
 from parleymq.stacks.model.errors import AccessRefused
 from parleymq.stacks.model.ports.broker import Login
 
 MECHANISM: Final = "SCRAM-SHA-256"
+
+
+def password_bytes(password: str) -> bytes:
+    """Prepare a password, or raise ValueError for one that PLAIN could not carry either.
+
+    SASLprep refuses whatever came after Unicode 3.2, such as an emoji. Such a password is used as
+    it is, which is what PostgreSQL does too.
+    """
+    if "\0" in password:
+        raise ValueError("it holds a null character")
+    try:
+        return str(scramp.utils.saslprep(password)).encode()
+    except scramp.ScramException:
+        return password.encode()
 
 
 class ScramCaller:
@@ -18,9 +33,10 @@ class ScramCaller:
 
     def __init__(self, user: str, password: str, nonce: str | None = None) -> None:
         try:
-            self._client = scramp.ScramClient([MECHANISM], user, password, c_nonce=nonce)
+            self._client = scramp.ScramClient([MECHANISM], user, "", c_nonce=nonce)
+            self._client.password = password_bytes(password)
             self.opening: bytes = self._client.get_client_first().encode()
-        except scramp.ScramException as error:
+        except (scramp.ScramException, ValueError) as error:
             raise AccessRefused(f"this user name or password cannot be used: {error}") from error
 
     def respond(self, challenge: bytes) -> bytes:

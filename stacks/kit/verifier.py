@@ -4,8 +4,10 @@ The admin tool makes it, so that the password itself is never sent.
 """
 
 import base64
+import hashlib
 import hmac
 import re
+import secrets
 from typing import Final, Self
 
 import attrs
@@ -13,7 +15,7 @@ import scramp
 
 from parleymq.stacks.model.errors import PreconditionFailed
 
-from .scram import MECHANISM
+from .scram import MECHANISM, password_bytes
 
 SCRAM: Final = scramp.ScramMechanism(MECHANISM)
 MAX_PASSWORD_LENGTH: Final = 1024
@@ -37,9 +39,16 @@ class Verifier:
         if len(password) > MAX_PASSWORD_LENGTH:
             raise PreconditionFailed(f"a password is limited to {MAX_PASSWORD_LENGTH} characters")
         try:
-            return cls(*SCRAM.make_auth_info(password, iterations, salt))
-        except scramp.ScramException as error:
+            secret = password_bytes(password)
+        except ValueError as error:
             raise PreconditionFailed(f"this password cannot be used: {error}") from error
+        salt, iterations = salt or secrets.token_bytes(_KEY_BYTES), iterations or _ITERATIONS.start
+        # This is section 3 of RFC 5802. scramp would refuse a password that SASLprep does.
+        salted = hashlib.pbkdf2_hmac("sha256", secret, salt, iterations)
+        client, server = (
+            hmac.digest(salted, key, "sha256") for key in (b"Client Key", b"Server Key")
+        )
+        return cls(salt, hashlib.sha256(client).digest(), server, iterations)
 
     @classmethod
     def parse(cls, text: str) -> Self:

@@ -219,6 +219,7 @@ class BrokerClient(Client):
 
     @_timed
     def declare_queue(self, command: DeclareQueue) -> QueueStatus:
+        self._broker.usage.churn["queue_declared"] += 1
         return self._definitions.declare_queue(command)
 
     @_timed

@@ -63,6 +63,7 @@ class BrokerSwiftlet(Swiftlet[Any]):
         self._timeout_check: Job | None = None
         self._net.budgets.scratch.open(self._storage.disk.folder, self._disk_room_bytes)
         queues.add_observer(self.clients)
+        queues.add_observer(self.usage)
         self._auth.users.add_listener(self.clients.user_changed)
         self._storage.add_pressure_listener(self.block_publishers)
         if self._storage.space.reason:

@@ -41,7 +41,8 @@ def is_found_in_characters(pattern: str, name: str) -> bool:
     return is_found(pattern, name) if name.isascii() else _search(pattern, name, True)
 
 
-def _search(pattern: str, name: str, in_characters: bool = False) -> bool:
+def search_or_refuse(pattern: str, name: str, in_characters: bool = False) -> bool:
+    """Like `is_found`, but with no cache, and a search over its limits is an error."""
     import pcre2
 
     try:
@@ -49,6 +50,13 @@ def _search(pattern: str, name: str, in_characters: bool = False) -> bool:
         subject = name if isinstance(compiled.pattern, str) else name.encode()
         return compiled.match(subject) is not None
     except (pcre2.LibraryError, ValueError) as error:
+        raise PreconditionFailed(str(error)) from error
+
+
+def _search(pattern: str, name: str, in_characters: bool = False) -> bool:
+    try:
+        return search_or_refuse(pattern, name, in_characters)
+    except PreconditionFailed as error:
         shown = pattern[:_SHOWN_CHARACTERS], name[:_SHOWN_CHARACTERS]
         log.warning("the pattern %r is taken not to match %r: %s", *shown, error)
         return False

@@ -9,6 +9,7 @@ import attrs
 from parleymq.stacks.kit.identity import VERSION
 from parleymq.stacks.model.errors import NotFound, PreconditionFailed, Unsupported
 from parleymq.swiftlets.kernel.slices import ReadOnce, gathered, ordered
+from parleymq.swiftlets.queues.rules.policies import INSTEAD_OF_FEDERATION
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 
 from .call import Call
@@ -148,6 +149,12 @@ class Section:
     """It returns an item in a form that is safe to store while a large import runs."""
     own_defaults: Fields = attrs.field(factory=dict, kw_only=True)
     """These defaults apply to files that ParleyMQ exported, where they differ from RabbitMQ's."""
+
+
+def unknown_component(name: object) -> str:
+    """Say why a kind of parameter, or a list in a definitions file, is refused."""
+    instead = f"; {INSTEAD_OF_FEDERATION}" if "federation" in str(name) else ""
+    return f"{name!r} is not supported{instead}"
 
 
 async def export(call: Call, sections: Sequence[Section]) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from parleymq.swiftlets.kernel.slices import CHEAP_ITEMS, ROWS, gathered, sliced
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from .call import Call, ToolVisit
-from .definitions import PRODUCT_NAME, Fields, Item, Plan, Section
+from .definitions import PRODUCT_NAME, Fields, Item, Plan, Section, unknown_component
 
 log = logging.getLogger("parleymq.mgmt")
 
@@ -32,6 +32,7 @@ _KIND: Final = "import"
 _MANIFEST: Final = "whole"
 """This key is saved after the last slice. Once it exists, the import must be completed."""
 _PARAMETERS: Final = "parameters"
+_RABBITMQS_VERSION: Final = ("rabbitmq_version", "rabbit_version")
 _ABOUT_THE_VHOST: Final = ("metadata", "limits", "default_queue_type")
 """These keys stand at the top level of a file that holds a single vhost."""
 _ERRORS_NAMED: Final = 5
@@ -73,7 +74,7 @@ class Importer:
                 call.kernel.scheduler, self._entries(document, call.vhost), CHEAP_ITEMS
             )
             is_own = document.get("product_name") == PRODUCT_NAME
-            is_export = "rabbitmq_version" in document and not is_own
+            is_export = not is_own and not document.keys().isdisjoint(_RABBITMQS_VERSION)
             plan = plans.enter_context(Plan(call, is_export=is_export))
             changing = await self._plan_all(plan, entries)
             if (left_out := plan.all_left_out()) != plan.left_out:
@@ -126,7 +127,7 @@ class Importer:
     def _section(self, key: str, fields: Fields) -> Section:
         component = str(fields.get("component")) if key == _PARAMETERS else ""
         if (key, component) not in self._sections:
-            raise Unsupported(f"{fields.get('component', key)!r} is not supported")
+            raise Unsupported(unknown_component(fields.get("component", key)))
         return self._sections[key, component]
 
     def _plan(self, plan: Plan, entry: Entry) -> bool:

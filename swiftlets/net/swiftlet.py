@@ -123,7 +123,7 @@ class NetSwiftlet(Swiftlet[NetSettings]):
         self._listener = Listener(
             self.bind(),
             self._accept,
-            self._refusal,
+            self.refusal,
             self.tls,
             self.proxies,
             settings.allow_plain,
@@ -240,7 +240,8 @@ class NetSwiftlet(Swiftlet[NetSettings]):
     def _greet(self, connection: Connection) -> None:
         connection.endpoint = Greeter(connection, self.offers)
 
-    def _refusal(self, opening: int) -> str:
+    def refusal(self, opening: int) -> str:
+        """Say why a new connection would be refused, with this many still opening."""
         full = len(self.connections) + opening >= self._max_connections
         return f"the limit of {self._max_connections} connections is reached" if full else ""
 

@@ -2,6 +2,7 @@
 
 import re
 import urllib.parse
+from collections.abc import Mapping
 from typing import Any, Final
 
 import attrs
@@ -44,10 +45,10 @@ class Definition:
     source_key: str = setting("", "The key that it binds to that exchange.")
     source_vhost: str = setting("", _VHOST)
     source_user: str = setting("", _USER)
-    source_queue_arguments: dict[str, Any] = setting({}, _ARGUMENTS)
+    source_queue_arguments: Mapping[str, Any] = setting({}, _ARGUMENTS)
     source_predeclared: bool = setting(False, _PREDECLARED)
     declare_source: bool = setting(False, "A missing queue is made on another broker too.")
-    consumer_arguments: dict[str, Any] = setting({}, "As in AMQP 0-9-1, such as x-priority.")
+    consumer_arguments: Mapping[str, Any] = setting({}, "As in AMQP 0-9-1, such as x-priority.")
     destination_url: str = setting("", _URL, secret=True)
     destination_protocol: str = setting("", _PROTOCOL)
     destination_queue: str = setting("", "The queue to put them in. It is made if it is missing.")
@@ -58,14 +59,14 @@ class Definition:
     keep_exchange: bool = setting(False, "Instead of a queue: each message's first exchange.")
     destination_vhost: str = setting("", _VHOST)
     destination_user: str = setting("", _USER)
-    destination_queue_arguments: dict[str, Any] = setting({}, _ARGUMENTS)
+    destination_queue_arguments: Mapping[str, Any] = setting({}, _ARGUMENTS)
     destination_predeclared: bool = setting(False, _PREDECLARED)
     forward_headers: bool = setting(False, "Each message is marked with the shovel's name.")
     timestamp_header: bool = setting(False, "Each message is marked with the time.")
-    publish_properties: dict[str, Any] = setting({}, "AMQP 0-9-1 properties to set.")
-    amqp10_properties: dict[str, Any] = setting({}, "AMQP 1.0 properties to set.")
-    application_properties: dict[str, Any] = setting({}, "Those of AMQP 1.0 to add.")
-    message_annotations: dict[str, Any] = setting({}, "Those of AMQP 1.0 to add.")
+    publish_properties: Mapping[str, Any] = setting({}, "AMQP 0-9-1 properties to set.")
+    amqp10_properties: Mapping[str, Any] = setting({}, "AMQP 1.0 properties to set.")
+    application_properties: Mapping[str, Any] = setting({}, "Those of AMQP 1.0 to add.")
+    message_annotations: Mapping[str, Any] = setting({}, "Those of AMQP 1.0 to add.")
     keep_routing: bool = setting(
         False, "In a queue of this router, messages keep their first exchange and routing key."
     )
@@ -143,7 +144,7 @@ def locations(definition: Definition, registry: Registry) -> tuple[Location, Loc
     d = definition
     _check(d)
     taken_from = Terminus(d.source_queue, d.source_exchange, d.source_key, d.source_address)
-    taken_from.consumer_arguments = d.consumer_arguments
+    taken_from.consumer_arguments = dict(d.consumer_arguments)
     sent_to = Terminus(
         d.destination_queue,
         "" if d.destination_exchange == DEFAULT_EXCHANGE_NAME else d.destination_exchange,

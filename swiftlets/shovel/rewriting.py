@@ -1,6 +1,6 @@
 """What a shovel adds to each message, or sets in it. The names are those of RabbitMQ's shovel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Final
 
 from librt.strings import BytesWriter
@@ -93,15 +93,15 @@ class Rewriter:
         if added := self._definition.application_properties:
             code, out = sections.APPLICATION_PROPERTIES, BytesWriter()
             had = sections.read_section(message.properties, code) or {}
-            sections.write_map_section(out, code, had | added)
+            sections.write_map_section(out, code, {**had, **added})
             message.properties = sections.replace_section(message.properties, code, out.getvalue())
         if self._annotations:
             format_of(message).annotate(message, self._annotations)
         return message
 
 
-def _amqp10_fields(given: dict[str, Any]) -> dict[int, Any]:
-    """Return the properties by position. RabbitMQ takes other names too, so they are passed over."""
+def _amqp10_fields(given: Mapping[str, Any]) -> dict[int, Any]:
+    """Return the properties by position. Other names are passed over, as RabbitMQ takes them."""
     fields = {}
     for index, (name, (kind, typed)) in enumerate(_AMQP10_PROPERTIES.items()):
         if name in given:

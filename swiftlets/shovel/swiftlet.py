@@ -135,8 +135,9 @@ class ShovelSwiftlet(Swiftlet[ShovelSettings]):
 
     def _add_configured(self, definition: Definition) -> None:
         self._queues.host(definition.vhost)
-        if definition.delete_after:
-            raise PreconditionFailed("delete_after is not for a shovel in the configuration file")
+        for name in ("delete_after", "parameter"):
+            if getattr(definition, name):
+                raise PreconditionFailed(f"{name} is not for a shovel in the configuration file")
         if _key(definition) in self._shovels:
             raise PreconditionFailed("another has the same name")
         self._shovels[_key(definition)] = self._new(definition)

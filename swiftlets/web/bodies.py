@@ -4,11 +4,13 @@ import asyncio
 import functools
 import itertools
 import json
+import re
 import time
 from collections.abc import Iterator
 from typing import Any, Final
 
-from aiohttp import web
+from aiohttp import hdrs, web
+from aiohttp.helpers import parse_mimetype
 
 from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.slices import gathered
@@ -23,6 +25,9 @@ _SMALL_BYTES: Final = 128 * 1024
 _COUNTED_BYTES: Final = 2**20
 _LARGE_AT_ONCE: Final = 2
 _MIN_BYTES_PER_SECOND: Final = 64 * 1024
+_MAX_FORM_FIELDS: Final = 16
+_MAX_FIELD_HEADER_BYTES: Final = 4096
+_FILE_FIELD: Final = re.compile(rb'; *name=("file"|file\b)', re.IGNORECASE)
 _OBJECTS_PER_GIL_RELEASE: Final = 200
 
 
@@ -33,13 +38,14 @@ class BodyReader:
         self._large = asyncio.Semaphore(_LARGE_AT_ONCE)
 
     async def read(self, request: web.Request, max_bytes: int = MAX_BODY_BYTES) -> dict[str, Any]:
+        """Read a JSON object: the whole body, or the field `file` of a form."""
         data = bytearray()
         await self._fill(data, request, max_bytes, _SMALL_BYTES)
         if len(data) <= _SMALL_BYTES:
-            return await _parsed(self._scheduler, data)
+            return await _parsed(self._scheduler, _document(request, data))
         async with self._large:
             await self._fill(data, request, max_bytes, max_bytes)
-            return await _parsed(self._scheduler, data)
+            return await _parsed(self._scheduler, _document(request, data))
 
     async def _fill(self, data: bytearray, request: web.Request, limit: int, enough: int) -> None:
         deadline = asyncio.get_running_loop().time() + self._timeout_seconds
@@ -54,6 +60,25 @@ class BodyReader:
             except (ConnectionError, web.RequestPayloadError):
                 raise Refusal(400, "the request was cut short") from None
         raise Refusal(413, f"the request is over the limit of {limit} bytes")
+
+
+def _document(request: web.Request, data: bytearray) -> bytearray:
+    """aiohttp's reader of forms is not used, since the body must first pass the bounds above."""
+    kind = request.headers.get(hdrs.CONTENT_TYPE, "")
+    if not kind.lower().startswith("multipart/form-data"):
+        return data
+    boundary = parse_mimetype(kind).parameters.get("boundary", "").encode(errors="replace")
+    delimiter, at = b"--" + boundary, 0
+    for _ in range(_MAX_FORM_FIELDS):
+        at = data.find(delimiter, at)
+        start = data.find(b"\r\n\r\n", at, at + _MAX_FIELD_HEADER_BYTES)
+        end = data.find(b"\r\n" + delimiter, start)
+        if not boundary or -1 in (at, start, end):
+            break
+        if _FILE_FIELD.search(data, at, start):
+            return data[start + 4 : end]
+        at = end
+    raise Refusal(400, "the form has no field 'file'")
 
 
 async def _parsed(scheduler: Scheduler, data: bytearray) -> dict[str, Any]:

@@ -19,6 +19,7 @@ _ERRORS: Final = {
     403: "forbidden",
     404: "Object Not Found",
     408: "timeout",
+    412: "precondition_failed",
     413: "too_large",
     500: "internal_error",
     502: "unreachable",

@@ -1,22 +1,17 @@
 """Finds and orders rows."""
 
-import asyncio
-import json
-import subprocess
-import sys
+import time
 from typing import Any, Final
 
+from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.swiftlets.kernel.patterns import check_pattern, search_or_refuse
 from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.slices import CHEAP_ITEMS, sliced
 
 from .replies import Refusal
 
 _SEARCH_SECONDS: Final = 3
-_SEARCH: Final = """
-import json, re, sys
-pattern, names = json.load(sys.stdin)
-json.dump(list(filter(re.compile(pattern, re.IGNORECASE).search, names)), sys.stdout)
-"""
+_NAMES_PER_SLICE: Final = 16
 
 
 async def containing(scheduler: Scheduler, names: list[str], text: str) -> list[str]:
@@ -29,21 +24,19 @@ async def containing(scheduler: Scheduler, names: list[str], text: str) -> list[
     ]
 
 
-async def matching(names: list[str], pattern: str) -> list[str]:
-    """Match in a subprocess, since `re` cannot be interrupted and a pattern may take for ever."""
-    try:
-        done = await asyncio.to_thread(
-            subprocess.run,
-            [sys.executable, "-I", "-S", "-c", _SEARCH],
-            input=json.dumps([pattern, names]).encode(),
-            capture_output=True,
-            timeout=_SEARCH_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        raise Refusal(400, f"the pattern took more than {_SEARCH_SECONDS} s") from None
-    if done.returncode:
-        raise Refusal(400, f"{pattern!r} is not a valid regular expression")
-    return list(json.loads(done.stdout))
+async def matching(scheduler: Scheduler, names: list[str], pattern: str) -> list[str]:
+    """Search as a policy's pattern does, but in either case, as RabbitMQ's listings do."""
+    caseless, found, spent = f"(?i){pattern}", [], 0.0
+    check_pattern(caseless, f"the regular expression {pattern[:255]!r}")
+    async for some in sliced(scheduler, names, _NAMES_PER_SLICE):
+        began = time.monotonic()
+        try:
+            found += [name for name in some if search_or_refuse(caseless, name)]
+        except PreconditionFailed as error:
+            raise Refusal(400, f"the pattern takes too many steps: {error}") from None
+        if (spent := spent + time.monotonic() - began) > _SEARCH_SECONDS:
+            raise Refusal(400, f"the pattern took more than {_SEARCH_SECONDS} s")
+    return found
 
 
 def order(value: Any) -> tuple[int, Any]:

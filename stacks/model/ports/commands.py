@@ -39,6 +39,8 @@ class Bind:
 class Consume:
     name: str = ""
     """The name that operators see: a consumer tag or a link name."""
+    channel: int = 0
+    """The number of its channel or session, for operators."""
     acknowledged: bool = True
     prefetch: int = 0
     """The most messages that may be unsettled. 0 leaves it to `Consumer.wants`."""

@@ -40,6 +40,7 @@ _LOWER_HOLDS: Final = (
 )
 _OF_AN_OPERATOR: Final = (*_LOWER_HOLDS, "overflow", "queue-version", "target-group-size")
 _RANK: Final = operator.attrgetter("priority", "name")
+INSTEAD_OF_FEDERATION: Final = "join routers in a network, or use a shovel"
 ALL_NAMES: Final = ".*"
 
 
@@ -80,7 +81,8 @@ class Policy:
             raise PreconditionFailed(f"{owner} must apply to one of {', '.join(_APPLIES)}")
         for key in self.definition:
             if key in _FIXED_AT_DECLARATION or key not in (*rules.KNOWN, *_WITHOUT_EFFECT):
-                raise Unsupported(f"{key!r} is not supported in {owner}")
+                instead = f"; {INSTEAD_OF_FEDERATION}" if key.startswith("federation") else ""
+                raise Unsupported(f"{key!r} is not supported in {owner}{instead}")
         rules.check_values(self.definition, "", owner)
 
 

@@ -8,11 +8,13 @@ from aiohttp import web
 
 from parleymq.stacks.mgmt.engine.changes import Row
 from parleymq.stacks.mgmt.engine.paths import Path
-from parleymq.stacks.model.errors import AccessRefused, NotFound
+from parleymq.stacks.model.errors import AccessRefused, NotFound, PreconditionFailed
 from parleymq.swiftlets.kernel.scheduler import Scheduler
-from parleymq.swiftlets.kernel.slices import sliced
-from parleymq.swiftlets.mgmt.call import Call
+from parleymq.swiftlets.kernel.slices import ordered, sliced
+from parleymq.swiftlets.kernel.tenant_limits import check_limits
+from parleymq.swiftlets.mgmt.call import MANAGEMENT, Call
 from parleymq.swiftlets.mgmt.definitions import Item
+from parleymq.swiftlets.mgmt.limit_properties import property_name
 from parleymq.swiftlets.mgmt.spelling import field
 from parleymq.swiftlets.mgmt.values import checked
 from parleymq.swiftlets.web import reading
@@ -61,9 +63,15 @@ class ApiRequest:
         """Return a call for the vhost in the path, or else for each that the user may see."""
         return reading.in_each_vhost(self.call, self["vhost"])
 
+    def check_node(self) -> None:
+        if self["node"] not in ("", self.node):
+            raise NotFound(f"no node {self['node']!r}")
+
     def check_vhost(self) -> None:
         if not reading.may_look_into(self.call, self["vhost"]):
             if self.call.has_tag("monitoring"):
+                if self.http.method == "PUT" and self["user"]:
+                    raise PreconditionFailed("vhost_or_user_not_found")
                 raise NotFound(f"no vhost {self['vhost']!r}")
             user = self.call.user.name
             raise AccessRefused(f"access to vhost {self['vhost']!r} refused for user {user!r}")
@@ -96,6 +104,16 @@ class ApiRequest:
             async for page in tree.pages(calls[0], Path(collection, name), properties):
                 yield [shape(calls[0].vhost, row) for row in page]
 
+    async def entities(
+        self, collection: str, shape: Callable[[Call, Any], Row], name: str = ""
+    ) -> Pages:
+        """Like `pages`, but `shape` is given the entity itself, and so can read all of it."""
+        async for (call,) in sliced(self.scheduler, self.calls(), 1):
+            found = reading.items(call, collection)
+            found = {name: found[name]} if name in found else {} if name else dict(found)
+            async for names in sliced(self.scheduler, await ordered(self.scheduler, found)):
+                yield [shape(call, found[each]) for each in names]
+
     def has(self, collection: str, name: str) -> bool:
         return name in reading.items(self.call, collection)
 
@@ -109,6 +127,14 @@ class ApiRequest:
         exists = self.has(collection, name)
         await self.do("update" if exists else "create", collection, name, **values)
         return web.Response(status=204 if exists else 201)
+
+    async def set_limit(self, collection: str, name: str, known: Sequence[str]) -> None:
+        """Set the limit that the path names to the body's value, or with DELETE remove it."""
+        self.call.require_tag(f"change /{collection}")
+        limit, is_put = self["limit"], self.http.method == "PUT"
+        value = self.body.get("value") if is_put else None
+        check_limits({limit: value if is_put else 0}, known, repr(name))
+        await self.do("update", collection, name, **{property_name(limit): value})
 
     def checked_redeclaration(self, collection: str, values: Mapping[str, Any]) -> dict[str, Any]:
         """Check the rights and values for declaring an existing entity again, and return the
@@ -146,6 +172,16 @@ class RouteTable:
             return handler
 
         return add
+
+    def answers(self, method: str, *paths: str, value: Any = None, tag: str = MANAGEMENT) -> None:
+        """Add routes whose answer never changes, since there is nothing here for them to do."""
+
+        async def answer(request: ApiRequest) -> Any:
+            if tag != MANAGEMENT:
+                request.call.require_tag("ask for this", tag)
+            return value
+
+        self.route(method, *paths)(answer)
 
     def deletes(self, path: str, collection: str) -> None:
         self.entries.append(

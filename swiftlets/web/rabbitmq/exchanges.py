@@ -11,7 +11,10 @@ from parleymq.stacks.mgmt.engine.changes import Row
 from parleymq.stacks.model.errors import NotFound, PreconditionFailed
 from parleymq.stacks.model.ports.commands import DeclareExchange
 from parleymq.swiftlets.broker.names import DEFAULT_EXCHANGE_NAME
+from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.entities.queues.acting import as_client
+from parleymq.swiftlets.queues.exchanges.exchange import Exchange
+from parleymq.swiftlets.queues.rules.policies import exchange_policy
 from parleymq.swiftlets.web.replies import encode
 
 from .api_request import ApiRequest, Pages, RouteTable, scoped
@@ -30,11 +33,15 @@ def _plain(exchange: str) -> str:
 
 @TABLE.route("GET", *scoped("exchanges"))
 async def _exchanges(request: ApiRequest) -> Any:
-    return await request.one(request.pages("exchanges", _exchange, _DECLARED, request["name"]))
+    found = await request.one(request.entities("exchanges", _exchange, request["name"]))
+    return found | {"incoming": [], "outgoing": []} if isinstance(found, dict) else found
 
 
-def _exchange(vhost: str, row: Row) -> Row:
-    return row | {"name": _plain(row["name"]), "vhost": vhost}
+def _exchange(call: Call, exchange: Exchange) -> Row:
+    row = {"name": exchange.name, "vhost": call.vhost, "user_who_performed_action": ""}
+    policy = exchange_policy(call.host.policies.values(), exchange.name)
+    declared = {key: getattr(exchange.declaration, key) for key in _DECLARED}
+    return row | declared | ({} if policy is None else {"policy": policy.name})
 
 
 @TABLE.route("PUT", _ONE)

@@ -12,10 +12,12 @@ from parleymq.swiftlets.web.replies import Refusal, encode
 from parleymq.swiftlets.web.searching import containing, matching, order
 
 from .api_request import Pages
+from .figures import with_samples
 
 _MAX_PAGE_SIZE: Final = 500
 _MAX_KEYS_IN_A_COLUMN: Final = 16
 _ARRANGING: Final = frozenset(("name", "sort", "sort_reverse", "page"))
+_HISTORY: Final = frozenset(("lengths_age", "msg_rates_age", "data_rates_age", "node_stats_age"))
 
 Columns = dict[str, "Columns | None"]
 """This holds the wanted keys of a map. None means that a value is wanted whole."""
@@ -56,7 +58,7 @@ async def _arranged(
     if name := query.get("name"):
         names = list(map(operator.itemgetter(0), rows))
         if query.get("use_regex") == "true":
-            wanted = set(await matching(names, name))
+            wanted = set(await matching(scheduler, names, name))
         else:
             wanted = set(await containing(scheduler, names, name))
         rows = [
@@ -73,6 +75,14 @@ async def _arranged(
 
 
 def narrowing(query: Mapping[str, str]) -> Callable[[Row], Row]:
+    """Return what gives a row the columns that the query asks for, and samples if it does."""
+    columns = _columns(query)
+    if _HISTORY.isdisjoint(query):
+        return columns
+    return lambda row: columns(with_samples(row))
+
+
+def _columns(query: Mapping[str, str]) -> Callable[[Row], Row]:
     if not query.get("columns"):
         return lambda row: row
     wanted: Columns = {}
@@ -89,6 +99,8 @@ def _want(wanted: Columns, keys: list[str]) -> None:
 
 
 def _only(wanted: Columns | None, value: Any) -> Any:
+    if wanted is not None and isinstance(value, list):
+        return [_only(wanted, each) for each in value]
     if wanted is None or not isinstance(value, dict):
         return value
     return {key: _only(wanted[key], inner) for key, inner in value.items() if key in wanted}

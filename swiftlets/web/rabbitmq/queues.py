@@ -12,27 +12,46 @@ from parleymq.stacks.mgmt.engine.changes import Row
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.formats.value_forms import text_or_bytes
 from parleymq.stacks.model.ports.commands import DeclareQueue
+from parleymq.stacks.model.ports.wire import Wire
+from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
 from parleymq.swiftlets.kernel.slices import gathered, sliced
+from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.entities.queues.acting import as_client
+from parleymq.swiftlets.queues.queue import UNDELIVERABLE, Queue
+from parleymq.swiftlets.queues.rules.policies import bounded
+from parleymq.swiftlets.queues.rules.rules import QUORUM, UNLIMITED
 from parleymq.swiftlets.web.replies import long_reply
 
-from .api_request import ApiRequest, RouteTable, scoped
-from .connections import consumers
-from .rates import ZEROS, depths, message_stats
+from .api_request import ApiRequest, Pages, RouteTable, scoped
+from .connections import consumers, peer_of
+from .figures import OF_A_PROCESS, depths, message_stats, zeros
+from .rates import FIELDS, ZEROS
 
 TABLE: Final = RouteTable()
 
 _ONE: Final = "/queues/{vhost}/{name}"
-_COUNTED: Final = (
-    "ready",
-    "unacknowledged",
-    "published",
-    "delivered",
-    "acknowledged",
-    "redelivered",
+_COUNTS: Final = operator.attrgetter(*FIELDS)
+_NOT_MEASURED: Final = {
+    **zeros("reductions"),
+    **dict.fromkeys(("memory", "consumer_capacity", "consumer_utilisation"), 0),
+    **{f"message_bytes_{kind}": 0 for kind in ("ram", "persistent", "unacknowledged")},
+    **{f"messages_{kind}": 0 for kind in ("ram", "persistent")},
+    **dict.fromkeys(("internal", "internal_owner"), False),
+}
+_OF_A_CLASSIC_QUEUE: Final = dict.fromkeys(
+    (
+        *("message_bytes_paged_out", "messages_paged_out", "messages_ready_ram"),
+        *("messages_unacknowledged_ram", "storage_version"),
+    ),
+    0,
 )
-_COUNTS: Final = operator.itemgetter(*_COUNTED)
-_COPIED: Final = ("durable", "auto_delete", "exclusive", "arguments", "consumers", "policy")
+_OF_A_QUORUM_QUEUE: Final = dict.fromkeys(
+    (
+        *("message_bytes_dlx", "messages_ready_high", "messages_ready_normal"),
+        *("messages_ready_returned", "publishers"),
+    ),
+    0,
+)
 _OUTCOMES: Final = {
     "ack_requeue_true": "requeue",
     "reject_requeue_true": "requeue",
@@ -41,34 +60,87 @@ _OUTCOMES: Final = {
 }
 
 
+@TABLE.route("GET", "/queues/detailed")
+async def _detailed(request: ApiRequest) -> Pages:
+    return request.entities("queues", functools.partial(_in_detail, request))
+
+
 @TABLE.route("GET", *scoped("queues"))
 async def _queues(request: ApiRequest) -> Any:
-    name, properties = request["name"], (*_COUNTED, *_COPIED, "ready_bytes")
-    found = await request.one(
-        request.pages("queues", functools.partial(_queue, request), properties, name)
-    )
+    shape = functools.partial(_in_detail if (name := request["name"]) else _queue, request)
+    found = await request.one(request.entities("queues", shape, name))
     if isinstance(found, dict):
         pages = await consumers(request) if found["consumers"] else sliced(request.scheduler, [])
         attached = [c async for page in pages for c in page if c["queue"]["name"] == name]
-        found["consumer_details"] = attached
+        found |= {"consumer_details": attached, "deliveries": [], "incoming": []}
+        if found["exclusive"] and (wire := _owner(request, name)):
+            found["owner_pid_details"] = {"name": wire.peer, **peer_of(wire.peer)}
     return found
 
 
-def _queue(request: ApiRequest, vhost: str, row: Row) -> Row:
-    counts, rates = _COUNTS(row), request.rates.moving.get((vhost, row["name"]), ZEROS)
-    queue = {
-        "name": row["name"],
-        "vhost": vhost,
-        "node": request.node,
-        "state": "running",
-        "type": row["arguments"].get("x-queue-type", "classic"),
-        "message_bytes_ready": row["ready_bytes"],
-        **{key: row[key] for key in _COPIED},
+def _queue(request: ApiRequest, call: Call, queue: Queue) -> Row:
+    counts, rates = _COUNTS(queue), request.rates.moving.get((call.vhost, queue.name), ZEROS)
+    rules, declared, node = queue.rules, queue.declaration, request.node
+    row = {
+        "name": queue.name,
+        "vhost": call.vhost,
+        "node": node,
+        "state": "crashed" if queue.damage else "running",
+        "type": rules.type.name,
+        "durable": queue.durable,
+        "auto_delete": declared.auto_delete,
+        "exclusive": declared.exclusive,
+        "arguments": dict(declared.arguments),
+        "consumers": len(queue.consumers.subscriptions),
+        "policy": rules.policy,
+        "operator_policy": rules.operator_policy,
+        "effective_policy_definition": _effective_definition(call, queue),
+        "message_bytes": queue.ready_bytes,
+        "message_bytes_ready": queue.ready_bytes,
         **depths(counts, rates),
+        **_NOT_MEASURED,
     }
+    if rules.type.name == QUORUM:
+        row |= _OF_A_QUORUM_QUEUE | {"leader": node, "members": [node], "online": [node]}
+        row |= {"open_files": {node: 0}, "messages_dlx": queue.held_count(UNDELIVERABLE)}
+        limit = rules.delivery_limit
+        row["delivery_limit"] = "unlimited" if limit == UNLIMITED else limit
+    else:
+        row |= _OF_A_CLASSIC_QUEUE
     if any(counts):
-        queue["message_stats"] = message_stats(counts, rates)
-    return queue
+        row["message_stats"] = message_stats(counts, rates)
+    return row
+
+
+def _effective_definition(call: Call, queue: Queue) -> dict[str, Any]:
+    rules = queue.rules
+    if rules.policy is None and rules.operator_policy is None:
+        return {}
+    host = call.host
+    policy = host.policies.get(rules.policy or "")
+    values = {} if policy is None else policy.definition_for(queue.name)
+    return bounded(values, host.operator_policies.get(rules.operator_policy or ""))
+
+
+def _in_detail(request: ApiRequest, call: Call, queue: Queue) -> Row:
+    first = queue.consumers.subscriptions[0].options if queue.consumers.subscriptions else None
+    takes_turns = first is not None and queue.rules.single_active_consumer
+    return (
+        _queue(request, call, queue)
+        | OF_A_PROCESS
+        | {
+            "exclusive_consumer_tag": first.name if first and first.exclusive else None,
+            "single_active_consumer_tag": queue.consumers.active().options.name
+            if takes_turns
+            else None,
+            "head_message_timestamp": None,
+        }
+    )
+
+
+def _owner(request: ApiRequest, name: str) -> Wire | None:
+    queue, clients = request.call.host.queue(name), request.call.kernel.get(BrokerSwiftlet).clients
+    return next((client.wire for client in clients if client.exclusive_queues.owns(queue)), None)
 
 
 @TABLE.route("PUT", _ONE)

@@ -6,19 +6,40 @@ from typing import Final
 
 from aiohttp import web
 
+from parleymq.stacks.model.errors import NotFound
 from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.slices import sliced
 from parleymq.swiftlets.queues.swiftlet import DEFAULT_VHOST
 from parleymq.swiftlets.web.bodies import BodyReader
 from parleymq.swiftlets.web.logins import Logins
-from parleymq.swiftlets.web.replies import long_reply, streamed
+from parleymq.swiftlets.web.replies import Refusal, long_reply, streamed
 
-from . import access, connections, exchanges, overview, parameters, queues
+from . import (
+    connections,
+    definitions,
+    exchanges,
+    features,
+    health,
+    nodes,
+    overview,
+    parameters,
+    policies,
+    queues,
+    shovels,
+    users,
+    vhosts,
+)
 from .api_request import ApiRequest, Handler
 from .listing import listed, narrowing
 from .rates import Rates
 
-TABLES: Final = [m.TABLE for m in (overview, access, queues, exchanges, connections, parameters)]
+TABLES: Final = [
+    module.TABLE
+    for module in (
+        *(overview, nodes, health, features, vhosts, users, policies),
+        *(queues, exchanges, connections, shovels, parameters, definitions),
+    )
+]
 
 
 def routes(logins: Logins, bodies: BodyReader, rates: Rates) -> list[web.RouteDef]:
@@ -35,11 +56,18 @@ def routes(logins: Logins, bodies: BodyReader, rates: Rates) -> list[web.RouteDe
                     principal = await logins.check_header(http)
             rates.start()
             request = ApiRequest(http, logins.call(http, principal, vhost), body, rates)
-            if request["vhost"]:
-                request.check_vhost()
-            if method != "GET":
-                request.check_query(flags.get(handler, ()))
-            return await _response(request.scheduler, await handler(request), http)
+            try:
+                if request["vhost"]:
+                    request.check_vhost()
+                request.check_node()
+                if method != "GET":
+                    request.check_query(flags.get(handler, ()))
+                return await _response(request.scheduler, await handler(request), http)
+            except NotFound:
+                if method in ("PUT", "POST"):
+                    raise
+                # The path says what is missing, and clients compare the whole of this answer.
+                raise Refusal(404, "Not Found") from None
 
         # By default aiohttp matches no name with a brace in it.
         return web.route(method, "/api" + re.sub(r"\{(\w+)\}", r"{\1:[^/]+}", path), answer)

@@ -15,7 +15,7 @@ from parleymq.swiftlets.auth.users import ADMINISTRATOR, GUEST, Permission, User
 from parleymq.swiftlets.kernel.tenant_limits import OF_A_USER
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.definitions import Fields, Item, Plan, Section
-from parleymq.swiftlets.mgmt.entities.tenant_limits import limits_in
+from parleymq.swiftlets.mgmt.limit_properties import limits_in
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 
 _USER: Final = "user"

@@ -13,7 +13,7 @@ from parleymq.swiftlets.auth.users import Permission, User, Verifier
 from parleymq.swiftlets.kernel.tenant_limits import MAX_CHANNELS, MAX_CONNECTIONS, OF_A_USER
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.definitions import Item
-from parleymq.swiftlets.mgmt.entities.tenant_limits import limit_property, with_limits
+from parleymq.swiftlets.mgmt.limit_properties import limit_property, with_limits
 from parleymq.swiftlets.mgmt.model import Collection, Password, Property, settable
 
 from .definitions import SECTIONS, users_of, with_password

@@ -8,7 +8,7 @@ from parleymq.stacks.model.message import pack_name
 from parleymq.stacks.model.ports.commands import Bind, DeclareExchange, DeclareQueue
 from parleymq.swiftlets.broker.names import RESERVED_PREFIX
 from parleymq.swiftlets.mgmt.call import Call
-from parleymq.swiftlets.mgmt.definitions import Item, Plan, Section
+from parleymq.swiftlets.mgmt.definitions import Item, Key, Plan, Section
 from parleymq.swiftlets.queues.exchanges.exchange import Binding, Exchange, identity_of
 from parleymq.swiftlets.queues.exchanges.factory import BUILT_IN, new_exchange
 from parleymq.swiftlets.queues.exchanges.header_values import exportable
@@ -129,6 +129,18 @@ def _fields(item: Item) -> dict[str, Any]:
     }
 
 
+def _is_skipped(plan: Plan, key: Key) -> bool:
+    """RabbitMQ passes over a reserved name, and in its own exports over a second declaration."""
+    kind, _, name = key
+    if _is_routers_own(name):
+        plan.notes.append(f"{kind} {name!r} is skipped: the prefix {RESERVED_PREFIX} is reserved")
+    elif plan.is_export and key in plan.planned:
+        plan.notes.append(f"{kind} {name!r} is declared again, and the first declaration counts")
+    else:
+        return False
+    return True
+
+
 def _plan_queue(plan: Plan, item: Item) -> None:
     vhost, fields = plan.vhost(item), _fields(item)
     kind = item.take("type", str, "").removeprefix("rabbit_").removesuffix("_queue")
@@ -138,6 +150,8 @@ def _plan_queue(plan: Plan, item: Item) -> None:
         fields["arguments"] = {"x-queue-type": kind} | fields["arguments"]
     command = DeclareQueue(**fields)
     key, owner = (QUEUE, vhost, command.name), f"the queue in vhost {vhost!r}"
+    if _is_skipped(plan, key):
+        return
     current = _declaration(plan, *key)
     is_classic = current is not None and type_of(current.arguments) == CLASSIC
     if "type" not in item.fields and not is_classic and not item.take("jms_defaults", bool, False):
@@ -152,8 +166,6 @@ def _plan_queue(plan: Plan, item: Item) -> None:
             raise Unsupported(f"the queue type {kind!r} is not supported")
         for name in rules.keys() - KNOWN:
             raise Unsupported(f"the rule {name!r} is not supported")
-        if _is_routers_own(command.name):
-            raise Unsupported(f"the prefix {RESERVED_PREFIX} is reserved")
         check_declaration(command, owner)
         check_values(rules, "", owner)
     if current is not None:
@@ -181,9 +193,9 @@ def _plan_exchange(plan: Plan, item: Item) -> None:
         type=item.take("type", str), internal=item.flag("internal", False), **_fields(item)
     )
     key, owner = (EXCHANGE, vhost, command.name), f"the exchange in vhost {vhost!r}"
+    if _is_skipped(plan, key):
+        return
     with plan.supporting(key, redirect_targets(vhost, command.arguments, "x-")):
-        if _is_routers_own(command.name):
-            raise Unsupported(f"the prefix {RESERVED_PREFIX} is reserved")
         new_exchange(queues.shared.exchange_types, command, owner)
     if (current := _declaration(plan, *key)) is not None:
         names = ("type", "durable", "auto_delete", "internal", "arguments")

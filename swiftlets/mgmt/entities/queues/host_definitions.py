@@ -10,7 +10,7 @@ from parleymq.stacks.model.message import pack_name
 from parleymq.swiftlets.kernel.tenant_limits import MAX_QUEUES, OF_A_VHOST, is_reached
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.definitions import Item, Key, Plan, Section
-from parleymq.swiftlets.mgmt.entities.tenant_limits import limits_in
+from parleymq.swiftlets.mgmt.limit_properties import limits_in
 from parleymq.swiftlets.mgmt.spelling import field
 from parleymq.swiftlets.queues.hosts.host import VirtualHost
 from parleymq.swiftlets.queues.hosts.options import HostOptions

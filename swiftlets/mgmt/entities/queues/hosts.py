@@ -8,7 +8,7 @@ from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.kernel.tenant_limits import MAX_CONNECTIONS, MAX_QUEUES, OF_A_VHOST
 from parleymq.swiftlets.mgmt.call import Call
-from parleymq.swiftlets.mgmt.entities.tenant_limits import limit_property, with_limits
+from parleymq.swiftlets.mgmt.limit_properties import limit_property, with_limits
 from parleymq.swiftlets.mgmt.model import Collection, metric, settable
 from parleymq.swiftlets.queues.hosts.host import VirtualHost
 from parleymq.swiftlets.queues.hosts.options import HostOptions

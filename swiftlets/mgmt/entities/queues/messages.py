@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, Callable
 from typing import Any, Final
 
 from parleymq.stacks.model.errors import LimitExceeded, NotFound, PreconditionFailed, QueueFull
+from parleymq.stacks.model.formats.amqp091.property_map import unpack_properties
 from parleymq.stacks.model.formats.conversion import convert, describe, format_of
 from parleymq.stacks.model.formats.value_forms import plain, plain_view
 from parleymq.stacks.model.formats.view_fields import TEXT_FIELDS
@@ -31,7 +32,6 @@ from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.errors import StoreError
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
-from . import content
 from .plugin_fields import plugin_fields
 
 _SLICE_MESSAGES: Final = 1024
@@ -147,7 +147,7 @@ async def forms(call: Call, queue: Queue, position: int = 1, selector: str = "")
 
 def _form(call: Call, protocol: str, message: Message, original: Message) -> dict[str, Any]:
     if message.format == AMQP091:
-        fields, body = content.unpack_properties(message.properties), message.body
+        fields, body = unpack_properties(message.properties), message.body
     else:
         view = format_of(message).read(message)
         flat, body = plain_view(view), plain(view.body)
