@@ -107,9 +107,15 @@ USERS = (*ANY, "untagged")
 
 NEW_QUEUES = {"queues": [{"name": "new", "vhost": "{vhost}"}]}
 SHOVEL = {"source_queue": "idle", "destination_queue": "q"}
-GRANT = "/api/permissions/{vhost}/{name}"
+GRANT = "/api/permissions/{vhost}/{user=new}"
 BETWEEN = "/api/bindings/{vhost}/e/{source}/{kind}/{destination}"
 CHECKS = "/api/health/checks"
+LEADERS = f"{CHECKS}/quorum-queues-without-elected-leaders"
+NODE = "{node=near}"
+TOPICS_OF = "/api/topic-permissions/{vhost}/{user=new}"
+PARAMETER = "/api/parameters/{component=shovel}/{vhost}/{name}"
+KEYS = {"write": "^own", "read": "^own"}
+BOUND = {"pattern": "z", "definition": {"max-length": 9}}
 
 
 def lists(kind):
@@ -136,7 +142,24 @@ def of_messages(path, looks, changes):
 TAGS = {
     "router": [
         (MONITOR, ("get", "/router"), "GET /api/nodes", "GET /metrics"),
-        (MONITOR, None, "GET /api/nodes/{name=near}"),
+        (MONITOR, None, f"GET /api/nodes/{NODE}", f"GET /api/nodes/{NODE}/memory"),
+        (MONITOR, None, f"GET /api/nodes/{NODE}/memory/{{scale=relative}}"),
+        (MONITOR, None, f"GET /api/auth/attempts/{NODE}", f"GET /api/auth/attempts/{NODE}/source"),
+        (ADMIN, None, "GET /api/auth/hash_password/{password=pw}", "GET /api/all-configuration"),
+        (ADMIN, None, "POST /api/all-configuration", {"queues": []}),
+        (
+            ADMIN,
+            None,
+            "DELETE /api/reset",
+            f"DELETE /api/reset/{NODE}",
+            "POST /api/rebalance/queues",
+        ),
+        (ADMIN, None, "PUT /api/feature-flags/{name=quorum_queue}/enable"),
+        (ANY, None, "GET /api/feature-flags", "GET /api/version", "GET /api/extensions"),
+        (ANY, None, "GET /api/deprecated-features", "GET /api/deprecated-features/used"),
+        (MONITOR, None, "GET /api/federation-links", "GET /api/federation-links/{vhost}"),
+        (MONITOR, None, "GET /api/federation-links/state/{state=down}"),
+        (MONITOR, None, "GET /api/federation-links/{vhost}/state/{state=down}"),
         (ADMIN, ("set", "/router", {"log_level": "warning"})),
         (MONITOR, ("check_release", "/router", {"release": 750})),
         (ADMIN, ("export", "/router"), "GET /api/definitions", "GET /api/definitions/{vhost}"),
@@ -149,7 +172,37 @@ TAGS = {
         (ADMIN, None, "POST /api/definitions/{vhost}", {"queues": [{"name": "newer"}]}),
         (ANY, ("describe", "/"), "GET /api/overview", "GET /api/cluster-name", "GET /api/whoami"),
     ],
+    "global parameters": [
+        (
+            ADMIN,
+            ("create", "/global_parameters/new", {"value": 1}),
+            "PUT /api/global-parameters/{name}",
+            {"value": 1},
+        ),
+        (
+            ADMIN,
+            ("list", "/global_parameters"),
+            "GET /api/global-parameters",
+            "GET /api/global-parameters/{name}",
+        ),
+        (
+            ADMIN,
+            ("set", "/global_parameters/new", {"value": 2}),
+            "PUT /api/cluster-name",
+            {"name": "near"},
+        ),
+        (ADMIN, ("delete", "/global_parameters/new"), "DELETE /api/global-parameters/{name}"),
+    ],
     "health": [
+        (ANY, None, f"GET /api/healthchecks/node/{NODE}", f"GET {CHECKS}/node-is-quorum-critical"),
+        (ANY, None, f"GET {CHECKS}/certificate-expiration/{{within=1}}/{{unit=days}}"),
+        (ANY, None, f"GET {CHECKS}/metadata-store/initialized"),
+        (ANY, None, f"GET {CHECKS}/metadata-store/initialized/with-data"),
+        (ANY, None, f"GET {CHECKS}/below-node-connection-limit"),
+        (ANY, None, f"GET {CHECKS}/reached-target-cluster-size", f"GET {LEADERS}/all-vhosts"),
+        (ANY, None, f"GET {LEADERS}/all-vhosts/pattern/{{pattern=q}}"),
+        (LOOK, None, f"GET {LEADERS}/vhost/{{vhost}}"),
+        (LOOK, None, f"GET {LEADERS}/vhost/{{vhost}}/pattern/{{pattern=q}}"),
         (ANY, None, "GET /api/healthchecks/node", f"GET {CHECKS}/alarms"),
         (ANY, None, f"GET {CHECKS}/local-alarms", f"GET {CHECKS}/virtual-hosts"),
         (ANY, None, f"GET {CHECKS}/is-in-service", f"GET {CHECKS}/ready-to-serve-clients"),
@@ -179,11 +232,57 @@ TAGS = {
         ),
         (ADMIN, ("set", "/permissions/new", {"read": ""})),
         (ADMIN, ("delete", "/permissions/new"), f"DELETE {GRANT}"),
+        (ADMIN, None, "GET /api/users/without-permissions"),
+        (
+            ADMIN,
+            ("create", "/topic_permissions/new/amq.topic", KEYS),
+            f"PUT {TOPICS_OF}",
+            KEYS | {"exchange": "amq.topic"},
+        ),
+        (ADMIN, ("list", "/topic_permissions"), "GET /api/topic-permissions", f"GET {TOPICS_OF}"),
+        (
+            ADMIN,
+            None,
+            f"GET {TOPICS_OF}/{{exchange=amq.topic}}",
+            "GET /api/vhosts/{vhost}/topic-permissions",
+            "GET /api/users/{user=new}/topic-permissions",
+        ),
+        (
+            ADMIN,
+            ("set", "/topic_permissions/new/amq.topic", {"read": ""}),
+            f"DELETE {TOPICS_OF}/{{exchange=other}}",
+        ),
+        (ADMIN, ("delete", "/topic_permissions/new/amq.topic"), f"DELETE {TOPICS_OF}"),
+        (
+            ADMIN,
+            ("set", "/users/new", {"max_channels": 5}),
+            "PUT /api/user-limits/{user=new}/{limit=max-channels}",
+            {"value": 5},
+        ),
+        (ADMIN, None, "GET /api/user-limits", "GET /api/user-limits/{user=new}"),
+        (ADMIN, None, "DELETE /api/user-limits/{user=new}/{limit=max-channels}"),
+        (ADMIN, None, "POST /api/users/bulk-delete", {"users": ["nobody"]}),
         (ADMIN, ("delete", "/users/new"), "DELETE /api/users/{name}"),
     ],
     "vhosts": [
         (ADMIN, ("create", "/vhosts/new"), "PUT /api/vhosts/{name}"),
         (ADMIN, ("set", "/vhosts/new", {"default_queue_type": "quorum"})),
+        (
+            ADMIN,
+            ("set", "/vhosts/{vhost}", {"max_queues": 50}),
+            "PUT /api/vhost-limits/{vhost}/{limit=max-queues}",
+            {"value": 50},
+        ),
+        (LOOK, None, "GET /api/vhost-limits/{vhost}"),
+        (ANY, None, "GET /api/vhost-limits"),
+        (ADMIN, None, "DELETE /api/vhost-limits/{vhost}/{limit=max-queues}"),
+        (
+            ADMIN,
+            None,
+            "POST /api/vhosts/{vhost}/deletion/protection",
+            "DELETE /api/vhosts/{vhost}/deletion/protection",
+            f"POST /api/vhosts/{{vhost}}/start/{NODE}",
+        ),
         (MONITOR, ("list", "/vhosts")),
         (ANY, None, "GET /api/vhosts"),
         (MONITOR, None, "GET /api/vhosts/{name}"),
@@ -199,6 +298,7 @@ TAGS = {
         (MANAGE, ("take", "/queues/q"), "POST /api/queues/{vhost}/{name=q}/get", TAKE),
         *of_messages("/queues/q", LOOK, MANAGE),
         (MANAGE, None, "DELETE /api/queues/{vhost}/{name=dead-letters}/contents"),
+        (ANY, None, "GET /api/queues/detailed"),
         *lists("consumers"),
     ],
     "exchanges": [
@@ -239,11 +339,32 @@ TAGS = {
         (POLICY, ("set", "/policies/new", {"priority": 3})),
         (POLICY, ("delete", "/policies/new"), "DELETE /api/policies/{vhost}/{name}"),
     ],
+    "operator policies": [
+        (
+            ADMIN,
+            ("create", "/operator_policies/new", BOUND),
+            "PUT /api/operator-policies/{vhost}/{name}",
+            BOUND,
+        ),
+        (
+            LOOK,
+            ("list", "/operator_policies"),
+            "GET /api/operator-policies/{vhost}",
+            "GET /api/operator-policies/{vhost}/{name}",
+        ),
+        (ANY, None, "GET /api/operator-policies"),
+        (ADMIN, ("set", "/operator_policies/new", {"priority": 3})),
+        (
+            ADMIN,
+            ("delete", "/operator_policies/new"),
+            "DELETE /api/operator-policies/{vhost}/{name}",
+        ),
+    ],
     "shovels": [
         (
             ADMIN,
             ("create", "/shovels/new", SHOVEL | {"paused": True}),
-            "PUT /api/parameters/shovel/{vhost}/{name}",
+            f"PUT {PARAMETER}",
             {
                 "value": {
                     "src-uri": "amqp:///{vhost}",
@@ -254,11 +375,14 @@ TAGS = {
             },
         ),
         (ADMIN, ("list", "/shovels"), "GET /api/shovels", "GET /api/shovels/{vhost}"),
-        (ADMIN, None, "GET /api/parameters", "GET /api/parameters/shovel"),
-        (ADMIN, None, "GET /api/parameters/shovel/{vhost}"),
-        (ADMIN, None, "GET /api/parameters/shovel/{vhost}/{name}"),
+        (ADMIN, None, "GET /api/parameters", "GET /api/parameters/{component=shovel}"),
+        (ADMIN, None, "GET /api/parameters/{component=shovel}/{vhost}"),
+        (ADMIN, None, f"GET {PARAMETER}", "GET /api/shovels/vhost/{vhost}/{name}"),
+        (ADMIN, ("restart", "/shovels/new"), "DELETE /api/shovels/vhost/{vhost}/{name}/restart"),
         (ADMIN, ("set", "/shovels/new", {"prefetch": 7})),
-        (ADMIN, ("delete", "/shovels/new"), "DELETE /api/parameters/shovel/{vhost}/{name}"),
+        (ADMIN, ("delete", "/shovels/new"), f"DELETE {PARAMETER}"),
+        (ADMIN, None, f"PUT {PARAMETER}", {"value": {"src-queue": "idle", "dest-queue": "q"}}),
+        (ADMIN, None, "DELETE /api/shovels/vhost/{vhost}/{name}"),
     ],
     "names": [
         (ADMIN, ("create", "/jndi/new", {"target": "q"})),
@@ -278,6 +402,8 @@ TAGS = {
         (ANY, None, "GET /api/connections", "GET /api/channels"),
         (ANY, None, "GET /api/connections/{connection=PEER}/channels"),
         (LOOK, None, "GET /api/vhosts/{vhost}/connections", "GET /api/vhosts/{vhost}/channels"),
+        (MONITOR, None, "GET /api/connections/username/{user=administrator}"),
+        (ADMIN, None, "DELETE /api/connections/username/{user=nobody}"),
         (ADMIN, ("close", "/connections/PEER"), "DELETE /api/connections/{name=PEER}"),
     ],
     "a connection deleted": [(ADMIN, ("delete", "/connections/PEER"))],

@@ -104,13 +104,12 @@ def test_a_dry_run_lists_what_is_unsupported_and_an_option_skips_it(admin):
         exchanges=[{"vhost": "shop", "name": "odd", "type": "x-random"}],
         bindings=[{"vhost": "shop", "source": "amq.topic", "destination": "log"}],
         parameters=[{"component": "federation-upstream", "name": "up", "value": {}}],
-        topic_permissions=[{"user": "boss", "exchange": "amq.topic"}],
         global_parameters=[{"name": "cluster_name", "value": "rabbit@host"}],
     )
     before = admin.export_definitions()
     dry = admin.import_definitions(document, dry_run=True)
     assert sorted(item.partition("[")[0] for item in dry.unsupported) == [
-        *("bindings", "exchanges", "parameters", "queues", "topic_permissions")
+        *("bindings", "exchanges", "parameters", "queues")
     ]
     with pytest.raises(parleymq.Unsupported, match="nothing was imported"):
         admin.import_definitions(document)
@@ -183,7 +182,7 @@ def test_a_binding_without_its_queue_is_unsupported_in_a_file_that_is_no_export(
 
 @pytest.mark.parametrize("filler", [0, 300])
 @pytest.mark.parametrize("tags", [[], ["administrator"]])
-def test_skipping_topic_permissions_grants_nothing_that_they_denied(router, admin, tags, filler):
+def test_imported_topic_permissions_hold(router, admin, tags, filler):
     rights = {"vhost": "shop", "write": ".*", "read": ".*"}
     document = plus(
         users=[{"name": "app", "password": "pw", "tags": tags}],
@@ -194,49 +193,33 @@ def test_skipping_topic_permissions_grants_nothing_that_they_denied(router, admi
         ],
         queues=[{"name": str(number)} for number in range(filler)],
     )
-    report = admin.import_definitions(document, skip_unsupported=True)
+    admin.import_definitions(document)
 
-    def publish(user):
+    def publish(user, key="foreign"):
         with amqp091.Peer(router.port) as peer:
             peer.greet().log_in(response=f"\0{user}\0pw".encode()).open("shop")
-            peer.publish(b"", "foreign", "amq.topic")
+            peer.publish(b"", key, "amq.topic")
             peer.sync()
 
     publish("boss")
-    with pytest.raises(amqp091.Refusal, match=r"ACCESS_REFUSED|NOT_ALLOWED"):
+    publish("app", "own.key")
+    with pytest.raises(amqp091.Refusal, match="ACCESS_REFUSED"):
         publish("app")
-    assert skipped(report) == ["app", "app"]
 
 
 @pytest.mark.parametrize(
     ("document", "name"),
     [
         ({"vhosts": [{"name": "v", "tracing": True}]}, "tracing"),
-        ({"vhosts": [{"name": "v", "metadata": {"protected_from_deletion": True}}]}, "protected"),
-        ({"queues": [], "limits": {"max-queues": 1}}, "limits"),
         ({"queues": [], "operator_policies": {"short": {"max-length": 1}}}, "operator_policies"),
         ({"queues": [{"name": "q", "exclusive": True}]}, "exclusive"),
         ({"queues": [{"name": "q", "type": "rabbit_mqtt_qos0_queue"}]}, "mqtt_qos0"),
         ({"queues": [{"name": "q", "rules": {"max_length": 1}}]}, "max_length"),
         ({"exchanges": [{"name": "amq.topic", "arguments": {"alternate-exchange": "x"}}]}, "arg"),
         ({"policies": [DOCUMENT["policies"][0] | {"vhost": "/", "apply-to": "streams"}]}, "stream"),
-        (plus(users=[{"name": "x", "permissions": {"/": {"read": ".*"}}}]), "permissions"),
-        ({"parameters": [{"component": "operator_policy", "name": "p"}]}, "operator_policy"),
-        ({"parameters": [{"component": "vhost-limits", "name": "limits"}]}, "vhost-limits"),
-        ({"parameters": [shovel("s", src_queue="a", dest_queue="b", reconnect_delay=0)]}, "delay"),
-        (
-            {"parameters": [shovel("s", src_queue="a", dest_exchange="x", dest_exchange_key="")]},
-            "dest-exchange-key",
-        ),
-        (
-            {
-                "parameters": [
-                    shovel("s", src_uri="amqp://ann@", src_queue="a", dest_queue="b", paused=True)
-                ]
-            },
-            "no host",
-        ),
-        ({"parameters": [shovel("s", src_queue="a")]}, "destination_queue"),
+        ({"parameters": [{"component": "federation-upstream", "name": "p"}]}, "use a shovel"),
+        ({"parameters": [shovel("s", src_queue="a", dest_queue="b", internal=True)]}, "internal"),
+        ({"parameters": [shovel("s", src_uri="amqps://", src_queue="a")]}, "no host"),
     ],
 )
 def test_what_rabbitmq_would_act_on_is_refused_by_name(admin, document, name):

@@ -48,7 +48,7 @@ def test_a_shovel_parameter_moves_messages_and_hides_its_password(router, api):
         api.ok("PUT", f"/api/queues/%2F/{name}")
     value = {"src-uri": "amqp://", "src-queue": "in", "dest-queue": "out"}
     path, value["dest-uri"] = "/api/parameters/shovel/%2F/s", router.amqp_url
-    assert api("PUT", path, {"value": value | {"ack-mode": "no-ack"}}).status == 400
+    assert api("PUT", path, {"value": value | {"ack-mode": "sometimes"}}).status == 400
     api.ok("PUT", path, {"value": value})
     api.ok("POST", PUBLISH, message("in"))
     eventually(lambda: api.ok("GET", "/api/queues/%2F/out")["messages"] == 1)

@@ -12,11 +12,10 @@ POLICY = {"pattern": "", "definition": {"max-length": 1}}
     ("method", "path", "body", "name"),
     [
         ("PUT", "/vhosts/v", {"tracing": True}, "tracing"),
-        ("PUT", "/vhosts/v", {"limits": {"max-queues": 1}}, "limits"),
-        ("PUT", "/vhosts/v", {"metadata": {"protected_from_deletion": True}}, "protected"),
+        ("PUT", "/vhosts/v", {"limits": {"max-channels": 1}}, "max-channels"),
         ("PUT", "/vhosts/v", {"defaultQueueType": "quorum"}, "default_queue_type"),
-        ("PUT", "/users/u", USER | {"limits": {"max-connections": 1}}, "limits"),
-        ("PUT", "/users/u", USER | {"permissions": {"/": {"read": ".*"}}}, "permissions"),
+        ("PUT", "/users/u", USER | {"limits": {"max-connections": "1"}}, "max-connections"),
+        ("PUT", "/users/u", USER | {"permissions": {"/": {"read": ".*"}}}, "configure"),
         ("PUT", "/users/u", USER | {"password_hash": "AAAA"}, "password_hash"),
         ("PUT", "/queues/%2F/new", {"exclusive": True}, "exclusive"),
         ("PUT", "/queues/%2F/new", {"passive": True}, "passive"),
@@ -26,7 +25,7 @@ POLICY = {"pattern": "", "definition": {"max-length": 1}}
         ("PUT", "/policies/%2F/p", POLICY | {"apply_to": "exchanges"}, "apply-to"),
         ("POST", "/bindings/%2F/e/amq.topic/q/q", {"routingKey": "a"}, "routing_key"),
         ("POST", "/definitions?dry_run=true", {"queues": [{"name": "new"}]}, "dry_run"),
-        ("POST", "/definitions/%2F", {"queues": [], "limits": {"max-queues": 1}}, "limits"),
+        ("POST", "/definitions/%2F", {"queues": [], "limits": {"max_queues": 1}}, "max_queues"),
         ("POST", "/definitions/%2F", {"queues": [], "users": [USER | {"name": "u"}]}, "users"),
         ("DELETE", f"{QUEUE}?if_empty=true", None, "if_empty"),
         ("DELETE", f"{QUEUE}?if-empty=1", None, "true or false"),
@@ -75,3 +74,4 @@ def test_the_definitions_of_one_protected_vhost_are_imported(api):
     about = {"protected_from_deletion": True, "default_queue_type": "quorum"}
     api.ok("POST", "/api/definitions/%2F", {"metadata": about, "queues": [{"name": "q"}]})
     assert api.ok("GET", f"/api{QUEUE}")["type"] == "quorum"
+    assert not api.ok("GET", "/api/vhosts/%2F")["protected_from_deletion"]

@@ -24,6 +24,7 @@ ANY_BODY = {
 
 def filled(path, vhost, name):
     known = {"vhost": vhost, "kind": "q", "end": "source", "port": "1"}
+    known |= {"scale": "relative", "node": "router1"}
     return "/api" + re.sub(r"\{(\w+)(:[^/]*)?\}", lambda part: known.get(part[1], name), path)
 
 
