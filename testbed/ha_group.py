@@ -37,13 +37,13 @@ def http_status(url, tls=None):
 
 
 class EtcdServer:
-    def __init__(self, folder, **options):
+    def __init__(self, folder, host="127.0.0.1", **options):
         self.folder = Path(folder)
         self.options = {name.replace("_", "-"): value for name, value in options.items()}
         self.program = programs.require("etcd")
         self.port, peer_port = free_ports(2)
         self.peer_url = f"http://127.0.0.1:{peer_port}"
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"http://{host}:{self.port}"
 
     def __enter__(self):
         return self.start()
@@ -149,6 +149,15 @@ class Member(RouterProcess):
         super().__init__(folder, *election, *options)
         self.port = port
         self.paused = False
+        self.host, self.login = "127.0.0.1", ""
+
+    @property
+    def url(self):
+        return f"smqp://{self.login}{self.host}:{self.port}"
+
+    @property
+    def amqp_url(self):
+        return f"amqp://{self.login or 'guest:guest@'}{self.host}:{self.port}"
 
     @property
     def running(self):
@@ -156,7 +165,7 @@ class Member(RouterProcess):
 
     @property
     def http_url(self):
-        return f"http://127.0.0.1:{self.http_port}"
+        return f"http://{self.host}:{self.http_port}"
 
     def is_active(self):
         return self._passes("ready")
@@ -194,7 +203,8 @@ class Group(contextlib.ExitStack):
 
     @property
     def url(self):
-        return "smqp://" + ",".join(f"127.0.0.1:{member.port}" for member in self.members)
+        hosts = ",".join(f"{member.host}:{member.port}" for member in self.members)
+        return f"smqp://{self.members[0].login}{hosts}"
 
     def add(self, *arguments):
         """Add a member to the group, and return it without starting it."""

@@ -11,7 +11,9 @@ from parleymq.cli.terminal import printable
 from parleymq.stacks.mgmt.engine.features import FAMILY
 from parleymq.stacks.model.errors import NotFound, PreconditionFailed
 from parleymq.stacks.model.values import pack_value
+from parleymq.swiftlets.ha import identity
 from parleymq.swiftlets.ha.set_aside import read_entries
+from parleymq.swiftlets.store.disk import Disk
 from parleymq.swiftlets.store.errors import StoreError
 
 _CHUNK_BYTES = 4 * 2**20
@@ -20,7 +22,25 @@ _CHUNK_BYTES = 4 * 2**20
 @click.group("ha")
 @options.pins_option
 def command() -> None:
-    """Bring back what an instance of an HA group has set aside."""
+    """Recover an HA group, and what its instances have set aside."""
+
+
+@command.command("id")
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+def show_id(folder: Path) -> None:
+    """Print the id of the instance in a data FOLDER, for --ha-force.
+
+    A folder that has none, such as a restored backup, is given one. It is then an HA instance's.
+    """
+    disk = Disk(folder)
+    try:
+        if identity.FILE not in disk.names():
+            disk.lock()
+        click.echo(identity.Identity(disk).id)
+    except (StoreError, OSError) as error:
+        raise click.ClickException(str(error)) from error
+    finally:
+        disk.unlock()
 
 
 @command.command()

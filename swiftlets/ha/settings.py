@@ -17,7 +17,7 @@ class HaSettings:
         2, "How many instances must have a message before it is confirmed.", least=1, most=16
     )
     lease_seconds: int = setting(
-        3, "How long after an active has died another takes over.", least=2, most=600
+        3, "How long after an active has hung or vanished another takes over.", least=2, most=600
     )
     timeout_ms: int = setting(
         2000, "How long confirms wait for a silent standby before it leaves the set.", least=500

@@ -262,6 +262,9 @@ class Standby:
         if not obstacle:
             if should_stand(view, me, waited_ms, self.follower.reached_epoch == record.epoch):
                 log_end = (self.history.source, self.copy.end())
+                if view.active:
+                    text = f"stands for election in place of {view.active}, which seems dead"
+                    self._log_once(logging.WARNING, text)
                 elected = next_record(view, me, self._options.min_copies, *log_end)
                 self._stand_for_election(view.revision, elected, view.active_lease)
         elif self._is_ineligible and (epoch > record.epoch or not has_other_candidate(view, me)):

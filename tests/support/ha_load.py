@@ -17,7 +17,10 @@ PIKA_FAILURES = (pika.exceptions.AMQPError, AMQPConnectorException, OSError, Val
 
 
 class Load:
-    """A native sender that follows failovers, and an AMQP sender that stays with each instance."""
+    """A native sender that follows failovers, and two AMQP senders that stay with each instance.
+
+    One of the two sends what is not persistent, so that its confirms wait for no standby.
+    """
 
     def __init__(self, group):
         self.group = group
@@ -25,10 +28,11 @@ class Load:
         self.native_error = None
         self.confirmed = []
         """Each AMQP message: its body, instance, connection, and when it was sent and confirmed."""
+        self._transient = []
         self._stopping = threading.Event()
         self._threads = [threading.Thread(target=self._send_natively, daemon=True)]
-        for member in group.members:
-            self._threads.append(threading.Thread(target=self._send_to, args=[member], daemon=True))
+        for sender in itertools.product(group.members, (True, False)):
+            self._threads.append(threading.Thread(target=self._send_to, args=sender, daemon=True))
 
     def __enter__(self):
         with parleymq.connect(self.group.url) as connection:
@@ -50,6 +54,10 @@ class Load:
             ),
             90,
         )
+
+    def wait_for_confirm_from_another(self, member):
+        count = len(self.confirmed)
+        eventually(lambda: any(entry[1] != member.port for entry in self.confirmed[count:]), 90)
 
     def violations(self):
         """Stop, read the queue, and compare."""
@@ -73,7 +81,7 @@ class Load:
     def _reigns(self):
         """For each connection: its instance was active from the first confirm to the last send."""
         reigns = {}
-        for _, port, connection, sent, confirmed in self.confirmed:
+        for _, port, connection, sent, confirmed in self.confirmed + self._transient:
             reigns.setdefault((port, connection), [port, confirmed, sent])[2] = sent
         return [reign for reign in reigns.values() if reign[1] < reign[2]]
 
@@ -87,9 +95,13 @@ class Load:
         except parleymq.ParleyError as error:
             self.native_error = error
 
-    def _send_to(self, member):
-        numbers, persistent = itertools.count(), pika.BasicProperties(delivery_mode=2)
-        for attempt in itertools.count():
+    def _send_to(self, member, is_persistent):
+        numbers, properties = (
+            itertools.count(),
+            pika.BasicProperties(delivery_mode=1 + is_persistent),
+        )
+        queue, record = (QUEUE, self.confirmed) if is_persistent else ("none", self._transient)
+        for attempt in zip(itertools.count(), itertools.repeat(is_persistent)):
             if self._stopping.wait(0.1):
                 return
             with (
@@ -100,8 +112,8 @@ class Load:
                 channel.confirm_delivery()
                 while not self._stopping.wait(0.01):
                     body, sent = f"{member.port}-{next(numbers)}".encode(), time.monotonic()
-                    channel.basic_publish("", QUEUE, body, persistent, mandatory=True)
-                    self.confirmed.append((body, member.port, attempt, sent, time.monotonic()))
+                    channel.basic_publish("", queue, body, properties, mandatory=is_persistent)
+                    record.append((body, member.port, attempt, sent, time.monotonic()))
 
 
 def contents(url, queue):

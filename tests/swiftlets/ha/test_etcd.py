@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import functools
 import time
 
 import pytest
@@ -93,6 +94,35 @@ def test_a_user_logs_in_over_tls_and_again_when_etcd_has_restarted(tmp_path):
             server.kill()
             server.start()
             assert patiently(client.read).presences == {"a": presence}
+
+
+def test_a_login_waits_until_etcd_has_accounts(tmp_path, caplog):
+    (tmp_path / "password").touch(0o600)
+    (tmp_path / "password").write_text("secret")
+    login = {"etcd_user": "root", "etcd_password_file": str(tmp_path / "password")}
+    with EtcdServer(tmp_path, bcrypt_cost=4) as server, connect(server.url, **login) as client:
+        lease = patiently(lambda: client.grant(60))
+        patiently(lambda: client.campaign(0, RECORD, "a", lease))
+        assert caplog.text.count("etcd has no accounts") == 1
+        server.post("auth/user/add", name="root", password="secret")
+        server.post("auth/role/add", name="root")
+        server.post("auth/user/grant", user="root", role="root")
+        server.post("auth/enable")
+        assert patiently(client.read).active == "a"
+
+
+def test_an_active_is_replaced_only_under_the_lease_that_was_named(etcd):
+    with connect(etcd.url, "replaced") as client:
+        old, new = (patiently(lambda: client.grant(60)) for _ in range(2))
+        patiently(lambda: client.campaign(0, RECORD, "a", old))
+        revision = patiently(client.read).revision
+        for stale in ((revision - 1, RECORD, "b", new, old), (revision, RECORD, "b", new, new)):
+            patiently(functools.partial(client.campaign, *stale))
+        assert patiently(client.read).active == "a"
+        patiently(lambda: client.campaign(revision, RECORD, "b", new, old))
+        view = patiently(client.read)
+        assert view.active == "b"
+        assert not patiently(lambda: client.amend(view.revision, RECORD, old))
 
 
 def test_the_active_goes_on_while_etcd_is_out_of_space(tmp_path):

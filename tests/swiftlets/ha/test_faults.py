@@ -12,7 +12,7 @@ from testbed.stacks import REGISTRY
 from testbed.waiting import eventually
 from tests.support.ha_load import Load
 
-FAULTS = int(os.environ.get("SOAK_HA_FAULTS", 6))
+FAULTS = int(os.environ.get("SOAK_HA_FAULTS", 7))
 SEED = int(os.environ.get("SOAK_HA_SEED", 1))
 
 
@@ -31,6 +31,21 @@ def part_from_peers(group, member):
     proxy = group.active().from_peers
     proxy.stall()
     return proxy.resume
+
+
+def reject_links(group, member):
+    """The standbys see the signs of a dead active. Half of the time it cannot refute them."""
+    active = group.active()
+    if member is active:
+        active.to_etcd.stall()
+    active.from_peers.refusing = True
+    active.from_peers.cut()
+
+    def mend():
+        active.from_peers.refusing = False
+        active.to_etcd.resume()
+
+    return mend
 
 
 def part_from_etcd(group, member):
@@ -54,7 +69,7 @@ def fill_disk(group, member):
     return make_room
 
 
-KINDS = [kill, pause, part_from_peers, part_from_etcd, restart_etcd, fill_disk]
+KINDS = [kill, pause, part_from_peers, reject_links, part_from_etcd, restart_etcd, fill_disk]
 
 
 @pytest.mark.timeout(120 + 30 * FAULTS)
