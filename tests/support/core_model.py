@@ -9,6 +9,7 @@ import dataclasses
 import functools
 import random
 
+from parleymq.stacks.kit.packed_deliveries import PackedDeliveries
 from parleymq.stacks.kit.transaction import Transaction
 from parleymq.stacks.model.errors import QueueFull
 from parleymq.stacks.model.message import address_of
@@ -52,7 +53,7 @@ class Copy:
 class History:
     def __init__(self, seed):
         self.random = random.Random(seed)
-        memory_bytes = self.random.choice([2000, 2**20])
+        memory_bytes = self.random.choice([0, 2000, 2**20])
         self.rig = CoreRig(memory_bytes=memory_bytes, delivery_limit=NATIVE_DELIVERY_LIMIT)
         self.rules = {LAST: {}, DEFAULT_DEAD_LETTERS: {}}
         self.subscriptions = {}
@@ -80,6 +81,7 @@ class History:
             self._close_consumer: 3,
             self._get: 3,
             self._settle: 14,
+            self._pack: 4,
             self._one_job: 22,
             self._pass_time: 8,
             self._set_clock: 2,
@@ -93,6 +95,8 @@ class History:
         assert not self.problems, self.problems
         for queue in self.rig.host.queues.values():
             assert queue.is_empty() and not queue.ready_bytes, f"{queue.name} is stuck"
+        memory = self.rig.host.resources.budgets.memory
+        assert (memory.messages.used_bytes, memory.deliveries.used_bytes) == (0, 0)
         for number, sent in self.sent.items():
             for first in sent.queues if sent.confirmed else ():
                 is_done = (number, first) in self.finished
@@ -250,6 +254,15 @@ class History:
         if holders:
             seen = self.random.choice(holders).seen
             self.rig.do(self._settle_one, seen.pop(self.random.randrange(len(seen))))
+
+    def _pack(self):
+        """What is settled from now on has kept only what a packed delivery keeps."""
+        packed = PackedDeliveries(self.rig.client.settlements)
+        for inbox in self.consumers + self.getters:
+            for delivery in inbox.seen:
+                self.counts["packed"] += delivery.message.is_paged_out
+                packed.put(1, delivery.message, delivery.subscription)
+                delivery.message = packed.take(1)[0]
 
     def _settle_one(self, delivery):
         how = self.random.choice(["ack", "transaction", "fail", "fail", "reject"])

@@ -14,7 +14,7 @@ from parleymq.swiftlets.kernel.budgets import MemoryBudget
 _MESSAGE_OVERHEAD_BYTES: Final = 320
 _UNCONSUMED_QUEUE_BYTES: Final = 256 * 1024
 _ALWAYS_ALLOWED_BYTES: Final = 16 * 1024
-_OVERDRAFT_BYTES: Final = 4 * 2**20
+_OVERDRAFT_FRACTION: Final = 16
 _FAR_BEHIND_BYTES: Final = 12 * 2**20
 _WORTH_SHARING_BYTES: Final = 256
 _READ_AHEADS_KEPT: Final = 64
@@ -150,7 +150,8 @@ class QueueMemory:
         if used < account.limit_bytes - all_used and account.has_room(size):
             return True
         # A queue whose consumers keep up must not be slowed by the others.
-        return used < _ALWAYS_ALLOWED_BYTES and all_used < account.limit_bytes + _OVERDRAFT_BYTES
+        most = account.limit_bytes + account.limit_bytes // _OVERDRAFT_FRACTION
+        return used < _ALWAYS_ALLOWED_BYTES and all_used + size < most
 
 
 def size_in_memory(message: Message) -> i64:

@@ -285,8 +285,10 @@ def has_returned(queue):
 
 
 @pytest.fixture
-def router():
-    with parleymq.Router({"web": {"port": 0}}) as running:
+def router(seed):
+    """With every other seed, no message stays in memory."""
+    queues = {"memory_bytes": 0} if seed % 2 else {}
+    with parleymq.Router({"web": {"port": 0}, "queues": queues}) as running:
         yield running
 
 

@@ -36,7 +36,7 @@ def test_every_confirmed_message_is_accounted_for(batch, caplog):
     counts = play(range(batch * SEEDS_A_BATCH, (batch + 1) * SEEDS_A_BATCH))
     assert not [record for record in caplog.records if record.exc_info]
     happened = {"consumed", "dropped", "refused", "repeats", "dead letters", "transactions"}
-    assert happened | {"crashes", "clock steps"} <= counts.keys()
+    assert happened | {"crashes", "clock steps", "packed"} <= counts.keys()
 
 
 def do_nothing(*arguments):
