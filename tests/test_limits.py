@@ -18,6 +18,7 @@ from parleymq.admin import Admin
 from parleymq.naming import Alias, Context
 from parleymq.negotiation.hello import MAGIC
 from parleymq.stacks.smqp.engine.send_window import Receipt, SendWindow
+from parleymq.swiftlets.auth.thread_pool import ThreadPool
 from parleymq.swiftlets.jms.resumable_sessions import ResumableSessions
 from parleymq.swiftlets.store.disk import Disk
 from parleymq.testing.conformance.samples import encode
@@ -26,6 +27,7 @@ from testbed.processes import parleymq as command
 from testbed.waiting import eventually
 from testbed.web import EVERYTHING, Http, http_url
 from tests.support.capped import capped, watched
+from tests.support.issuer import running_issuer
 from tests.support.raw_client import RawClient, persistent
 from tests.support.store_rig import StoreRig
 
@@ -162,6 +164,28 @@ def test_a_scram_message(router, size, answer):
         response = b"n,,n=guest,r=".ljust(size, b"x")
         client.greet().send("connect", vhost="/", mechanism="SCRAM-SHA-256", response=response)
         client.expect(answer)
+
+
+@tries("An access token")
+def test_a_token(tmp_path):
+    with running_issuer() as issuer:
+        settings = {"oauth-issuer": issuer.url, "oauth-audience": "mq"}
+        with capped(tmp_path, settings) as router, watched(router):
+            for size, reason in ((14 * KIB, "is malformed"), (14 * KIB + 1, "over the limit")):
+                api = Http(http_url(router), "x", "eyJx.x.".ljust(size, "x"))
+                assert reason in api("GET", "/api/whoami").value["reason"]
+
+
+@tries("A login's wait for a busy directory")
+@pytest.mark.parametrize(("busy_ms", "result"), [(30_000, "checked"), (30_001, None)])
+def test_the_wait_for_a_directory(busy_ms, result):
+    rig, results = StoreRig(), []
+    pool = ThreadPool(rig.turn, "directory", 1)
+    pool.run("host", lambda: rig.clock.advance(busy_ms), lambda *_: None)
+    pool.run("host", lambda: "checked", lambda result, error: results.append(result))
+    while rig.clock.step():
+        pass
+    assert results == [result]
 
 
 @tries("A password")
@@ -589,7 +613,7 @@ def test_headers(router, api):
 
 @tries("A request's body")
 @pytest.mark.parametrize(
-    ("path", "most"), [("/api/definitions", 32 * MIB), ("/explorer/login", 4 * KIB)]
+    ("path", "most"), [("/api/definitions", 32 * MIB), ("/explorer/login", 18 * KIB)]
 )
 def test_bodies(api, path, most):
     body = b'{"queues": [], "user": "guest", "password": "guest"}'.ljust(most)

@@ -19,6 +19,9 @@ SAMPLES = {
     "routing.static_routes": '[{router = "paris"}]',
     "routing.filters": '[{neighbour = "paris"}]',
     "routing.labels": '{region = "eu"}',
+    "ldap.groups": '{"cn=ops,dc=example" = ["tag:monitoring"]}',
+    "oauth.scope_aliases": '{ops = ["mq.tag:monitoring"]}',
+    "oauth.login_parameters": '{resource = "urn:mq"}',
     "shovel.shovels": '[{name = "s"}]',
     "router.memory_bytes": "100000000",
     "log.format": "json",
@@ -36,6 +39,7 @@ KUBERNETES = {
     "PARLEYMQ_HA_SERVICE_HOST": "10.0.0.2",
 }
 OF_OTHERS = """URL PASSWORD_FILE WAIT JSON COUNT TIMEOUT ADMIN_TIMEOUT COMPILE TEST_PROGRAMS OUTPUT
+TOKEN_FILE
 MIGRATE_SOURCE PERF_RATE STACK_VERSION HOST USER PASSWORD VHOST HOME VERSION AMQP_URL QUEUE
 AMQP_HOST AMQP_URI AMQP_USER AMQP_PASSWORD ROUTING_KEY ROUTER_HOST ROUTER_IMAGE LOG_FILE BIN"""
 
