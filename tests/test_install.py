@@ -1,6 +1,7 @@
 """The package builds from its sdist and runs where there is no C compiler."""
 
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -28,6 +29,11 @@ def test_it_installs_from_an_sdist_without_a_compiler(tmp_path):
     variables = environment(CC="no-such-compiler")
     build = "from setuptools.build_meta import build_sdist; build_sdist('..')"
     output_of([sys.executable, "-c", build], cwd=source, env=variables)
+    insisting = variables | {"PARLEYMQ_COMPILE": "1"}
+    refused = subprocess.run(
+        [sys.executable, "-c", build], cwd=source, env=insisting, capture_output=True
+    )
+    assert b"needs a C compiler" in refused.stderr
     offline = ["--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir", "--no-compile"]
     install = [sys.executable, "-m", "pip", "install", *offline, "--target", site]
     output_of([*install, *tmp_path.glob("*.tar.gz")], env=variables)

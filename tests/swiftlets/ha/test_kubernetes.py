@@ -34,6 +34,7 @@ class Instances(contextlib.ExitStack):
     def __init__(self, kubernetes):
         super().__init__()
         self.kubernetes, self.now_ms = kubernetes, 0
+        self.reloader = idle_reloader()
 
     def add(self, **options):
         return KubernetesElection(self.lease_object(**options), lambda: self.now_ms)
@@ -44,7 +45,7 @@ class Instances(contextlib.ExitStack):
         settings = HaSettings(
             kubernetes_url=self.kubernetes.url, kubernetes_account=str(account), lease_seconds=90
         )
-        api = self.enter_context(contextlib.closing(ApiServer(settings, idle_reloader())))
+        api = self.enter_context(contextlib.closing(ApiServer(settings, self.reloader)))
         return LeaseObject(api, group)
 
     def read(self, election, after_ms=100):
@@ -179,6 +180,7 @@ def test_a_server_of_another_authority_is_not_trusted(instances, kubernetes, tmp
     with pytest.raises(Unreachable, match="CERTIFICATE_VERIFY_FAILED"):
         election.read()
     kubernetes.authority.cert_pem.write_to_path(account / "ca.crt")
+    instances.reloader.reload()
     assert election.read() == GroupView()
 
 

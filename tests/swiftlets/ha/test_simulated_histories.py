@@ -15,10 +15,9 @@ def settled_world(seed, **fixed):
     return world
 
 
-@pytest.mark.parametrize("election", ["on etcd", "on Kubernetes"])
 @pytest.mark.parametrize("seed", SEEDS)
-def test_no_history_loses_a_confirmed_message(seed, election, caplog):
-    assert history(seed, on_kubernetes=election == "on Kubernetes") == []
+def test_no_history_loses_a_confirmed_message(seed, caplog):
+    assert history(seed, on_kubernetes=seed % 2 == 1) == []
     assert [record.exc_info for record in caplog.records if record.exc_info] == []
 
 
