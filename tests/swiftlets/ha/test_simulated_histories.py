@@ -17,7 +17,13 @@ def settled_world(seed, **fixed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_no_history_loses_a_confirmed_message(seed, caplog):
-    assert history(seed, on_kubernetes=seed % 2 == 1) == []
+    assert history(seed) == []
+    assert [record.exc_info for record in caplog.records if record.exc_info] == []
+
+
+@pytest.mark.parametrize("seed", seeds("SOAK_HA_HISTORIES", quick=10, long=40))
+def test_no_history_on_kubernetes_loses_a_confirmed_message(seed, caplog):
+    assert history(seed, on_kubernetes=True) == []
     assert [record.exc_info for record in caplog.records if record.exc_info] == []
 
 
