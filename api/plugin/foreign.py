@@ -2,6 +2,7 @@
 
 from parleymq.negotiation import Match
 from parleymq.stacks.kit.transaction import Transaction
+from parleymq.stacks.kit.unsettled import Unsettled
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.formats import conversion
 from parleymq.stacks.model.formats.native.format import NATIVE_FORMAT, check_properties
@@ -46,6 +47,7 @@ __all__ = [
     "Subscription",
     "Target",
     "Transaction",
+    "Unsettled",
     "View",
     "compose",
     "flatten",

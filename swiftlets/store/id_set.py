@@ -21,6 +21,7 @@ _COUNT_BITS: Final = 10
 _MAX_RUN: Final = 1 << _COUNT_BITS
 _PAGE_RUNS: Final = 512
 _OPEN_PAGES: Final = 8
+_PAGE_OVERHEAD_BYTES: Final = 160
 
 
 class _CompressedPage:
@@ -29,13 +30,13 @@ class _CompressedPage:
     def __init__(self, page: Any) -> None:
         self._length: Final = len(page)
         differences = page[:1] + array("Q", map(sub, page[1:], page))
-        self._data: Final[bytes] = zlib_ng.compress(differences.tobytes(), 1)
+        self.data: Final[bytes] = zlib_ng.compress(differences.tobytes(), 1)
 
     def __len__(self) -> int:
         return self._length
 
     def open(self) -> Any:
-        return array("Q", accumulate(array("Q", zlib_ng.decompress(self._data))))
+        return array("Q", accumulate(array("Q", zlib_ng.decompress(self.data))))
 
 
 class IdSet:
@@ -139,6 +140,16 @@ class IdSet:
                     return found
                 found.append((max(first, run >> _COUNT_BITS), min(end, _end_of(run))))
         return found
+
+    def run_count(self) -> int:
+        return sum([len(page) for page in self._pages]) + int(self._open_end > self._open_first)
+
+    def memory_bytes(self) -> int:
+        sizes = [
+            len(page.data) if isinstance(page, _CompressedPage) else page.itemsize * len(page)
+            for page in self._pages
+        ]
+        return sum(sizes) + _PAGE_OVERHEAD_BYTES * len(sizes)
 
     def next_from(self, id: int) -> int:
         """The least id that is at least this one, or NONE."""

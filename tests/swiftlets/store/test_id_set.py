@@ -93,6 +93,8 @@ def test_ids_that_interleave_with_others_take_little_memory():
     try:
         for id in range(0, 100_000, 2):
             ids.append(id)
-        assert tracemalloc.get_traced_memory()[0] < 3 * ids.count
+        used_bytes = tracemalloc.get_traced_memory()[0]
+        assert used_bytes / 2 < ids.memory_bytes() < 2 * used_bytes < 6 * ids.count
+        assert ids.run_count() == ids.count
     finally:
         tracemalloc.stop()

@@ -20,6 +20,7 @@ from parleymq.plugin.foreign import (
     Consumer,
     Subscription,
     Transaction,
+    Unsettled,
 )
 
 from .frames import StompFrame
@@ -28,6 +29,7 @@ from .messages import destination_of, frame_of, message_of
 _MAX_SUBSCRIPTIONS = 1024
 _MAX_TRANSACTIONS = 16
 _PREFETCH = 1000
+_TAG_DIGITS = 19
 
 
 class Subscriber(Consumer):
@@ -37,7 +39,8 @@ class Subscriber(Consumer):
         self.mode = frame.headers.get("ack", "auto")
         if self.mode not in ("auto", "client", "client-individual"):
             raise ProtocolError("ack must be auto, client or client-individual")
-        self.unacked: dict[str, Message] = {}
+        self._prefix = f"{next(session.serials)}-"
+        self._unacked = Unsettled(session.client.settlements)
         options = Consume(
             name=name,
             acknowledged=self.mode != "auto",
@@ -52,11 +55,14 @@ class Subscriber(Consumer):
         return not self._session.wire.congested
 
     def deliver(self, message: Message, subscription: Subscription) -> None:
-        tag = str(next(self._session.tags))
+        tag = f"{self._prefix}{self._unacked.add(message, subscription)}"
         headers = {"subscription": self._name, "message-id": tag}
         if subscription.acknowledged:
-            self.unacked[tag], headers["ack"] = message, tag
+            headers["ack"] = tag
         self._session.write(frame_of(message, headers))
+
+    def pack(self, count: int) -> bool:
+        return self._unacked.pack(count)
 
     def cancelled(self, error: ParleyError) -> None:
         self._session.fail(error)
@@ -64,20 +70,23 @@ class Subscriber(Consumer):
     def timed_out(self, error: ParleyError) -> None:
         self._session.fail(error)
 
+    def holds(self, tag: str) -> bool:
+        number = tag.removeprefix(self._prefix)
+        is_own = number != tag and number.isdecimal() and len(number) < _TAG_DIGITS
+        return is_own and self._unacked.holds(int(number))
+
     def settle(self, tag: str, is_ack: bool) -> None:
         """Acknowledge or release a message. In the mode `client`, earlier ones go with it."""
-        earlier = itertools.takewhile(tag.__ne__, self.unacked) if self.mode == "client" else ()
-        for each in [*earlier, tag]:
-            if is_ack:
-                self.subscription.ack(self.unacked.pop(each))
-            else:
-                self.subscription.release(self.unacked.pop(each), FAILED)
+        last = int(tag.removeprefix(self._prefix))
+        first = 0 if self.mode == "client" else last
+        if is_ack:
+            self._unacked.ack(first, last)
+        else:
+            self._unacked.release(first, last, FAILED, FAILED)
 
     def close(self) -> None:
         self.subscription.cancel()
-        for message in self.unacked.values():
-            self.subscription.release(message, RETURNED)
-        self.unacked.clear()
+        self._unacked.release(0, self._unacked.next_tag, RETURNED, RETURNED)
 
 
 class StompSession:
@@ -89,7 +98,7 @@ class StompSession:
         fail: Callable[[ParleyError], None],
     ) -> None:
         self.wire, self.client, self.write, self.fail = wire, client, write, fail
-        self.tags = itertools.count(1)
+        self.serials = itertools.count(1)
         self.subscribers: dict[str, Subscriber] = {}
         self._transactions: dict[str, tuple[Transaction, dict[str, bool]]] = {}
         """By transaction id: its sends, and whether each settled tag got an ACK or a NACK."""
@@ -150,7 +159,7 @@ class StompSession:
             holder.settle(tag, frame.command == "ACK")
 
     def _holder(self, tag: str) -> Subscriber | None:
-        return next((each for each in self.subscribers.values() if tag in each.unacked), None)
+        return next((each for each in self.subscribers.values() if each.holds(tag)), None)
 
     def _transaction(self, frame: StompFrame) -> tuple[Transaction, dict[str, bool]]:
         if frame.require("transaction") not in self._transactions:
