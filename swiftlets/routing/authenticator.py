@@ -1,18 +1,33 @@
 """Decides which users may link to this router, and ends the links of those who no longer may."""
 
+import logging
 from typing import Final
 
 from parleymq.stacks.model.errors import AccessRefused
 from parleymq.stacks.model.ports.broker import Login
 from parleymq.stacks.model.ports.wire import Wire
-from parleymq.stacks.smqpr.engine.link import AnsweringEnd, LinkAuthenticator
+from parleymq.stacks.smqpr.engine.link import AnsweringEnd, LinkAuthenticator, LinkEnd
 from parleymq.stacks.smqpr.engine.node import Node
 from parleymq.swiftlets.auth.logins import Authenticator
 from parleymq.swiftlets.auth.principal import Principal
-from parleymq.swiftlets.auth.users import ADMINISTRATOR
+from parleymq.swiftlets.auth.users import ADMINISTRATOR, GUEST, Users
 from parleymq.swiftlets.net.connection import Connection
 
+log = logging.getLogger("parleymq.routing")
+
 ROUTER_TAG: Final = "router"
+LOCKED_OUT: Final = (
+    "it logged in as guest, which ends with the first user, so it will be refused when it next"
+    f" connects; add a user with the tag {ROUTER_TAG!r}, and put it in that link's URL"
+)
+
+
+def is_locked_out(link: LinkEnd, users: Users) -> bool:
+    """Whether an accepted link is up as the guest, who has ended and was not kept as a user."""
+    login = link.login if isinstance(link, AnsweringEnd) else None
+    if login is None or login.user != GUEST or GUEST in users.real:
+        return False
+    return bool(users.real)
 
 
 class RouterAuthenticator(LinkAuthenticator):
@@ -28,7 +43,9 @@ class RouterAuthenticator(LinkAuthenticator):
         _require_router(login.principal)
 
     def _user_changed(self, name: str) -> None:
-        for neighbour in self._node.neighbours.values():
+        for router, neighbour in self._node.neighbours.items():
+            if is_locked_out(neighbour.link, self._authenticator.users):
+                log.warning("the link from %r is locked out: %s", router, LOCKED_OUT)
             link, wire = neighbour.link, neighbour.link.wire
             login = link.login if isinstance(link, AnsweringEnd) else None
             if login is not None and login.user == name and isinstance(wire, Connection):

@@ -7,7 +7,9 @@ import attrs
 
 from parleymq.stacks.smqpr.engine.neighbour import Neighbour
 from parleymq.stacks.smqpr.engine.node import Node
+from parleymq.swiftlets.auth.users import Users
 
+from .authenticator import LOCKED_OUT, is_locked_out
 from .dialler import Dialler
 from .forwarder import Forwarder
 
@@ -70,7 +72,7 @@ def via(node: Node, router: str) -> str:
 
 
 def links(
-    node: Node, diallers: Mapping[str, Dialler], added: Mapping[str, Any]
+    node: Node, diallers: Mapping[str, Dialler], added: Mapping[str, Any], users: Users
 ) -> list[LinkStatus]:
     undialled = {neighbour.link: neighbour for neighbour in node.neighbours.values()}
     found = []
@@ -87,10 +89,12 @@ def links(
         )
         neighbour = undialled.pop(dialler.end, None) if dialler.end else None
         found.append(_up(status, neighbour) if neighbour else status)
-    return found + [
-        _up(LinkStatus(name=neighbour.peer.name, source="accepted"), neighbour)
-        for neighbour in undialled.values()
-    ]
+    for link, neighbour in undialled.items():
+        status = _up(LinkStatus(name=neighbour.peer.name, source="accepted"), neighbour)
+        found.append(
+            attrs.evolve(status, problem=LOCKED_OUT) if is_locked_out(link, users) else status
+        )
+    return found
 
 
 def _up(status: LinkStatus, neighbour: Neighbour) -> LinkStatus:

@@ -71,7 +71,8 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
         return router == self.node.name or self.node.towards(router) is not None
 
     def links(self) -> list[status.LinkStatus]:
-        return status.links(self.node, self._diallers, self._store.all(_LINK_KIND))
+        users = self.kernel.get(AuthSwiftlet).users
+        return status.links(self.node, self._diallers, self._store.all(_LINK_KIND), users)
 
     def routes(self) -> list[status.RouteStatus]:
         return status.routes(self.node)

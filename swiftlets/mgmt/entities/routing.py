@@ -80,7 +80,7 @@ LINKS = Collection[LinkStatus](
         fixed("url", str, "What is dialled. It is shown without its password.", required=True),
         Property("source", str, "file, added or accepted.", listed=False),
         Property("peer", str, "The name of its connection.", listed=False),
-        Property("problem", str, "Why it is down."),
+        Property("problem", str, "Why it is down, or could not come up again."),
         metric("sent_bytes", "Since it came up.", listed=False),
         metric("received_bytes", "Since it came up.", listed=False),
     ),
