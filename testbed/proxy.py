@@ -4,6 +4,7 @@ import contextlib
 import math
 import socket
 import threading
+import time
 
 UP, DOWN = "up", "down"
 
@@ -44,6 +45,8 @@ class Proxy:
         self.target_port = target_port
         self.conversations = []
         self.refusing = False
+        self.bytes_per_second = math.inf
+        """Each direction of each connection is slowed to about this rate."""
         self._record = record
         self._lock = threading.Lock()
         self._budget = {UP: math.inf, DOWN: math.inf}
@@ -128,6 +131,8 @@ class Proxy:
                 if self._record:
                     conversation.chunks.append((direction, data))
                 sink.sendall(data)
+                if self.bytes_per_second < math.inf:
+                    time.sleep(len(data) / self.bytes_per_second)
                 if is_last:
                     break
         except OSError:

@@ -44,6 +44,10 @@ class Tls:
     context: ssl.SSLContext
     certificates: tuple[Certificate, ...]
 
+    @property
+    def is_server(self) -> bool:
+        return self.context.protocol == ssl.PROTOCOL_TLS_SERVER
+
 
 def watch_server(reloader: Reloader, certificate: str, key: str, authorities: str) -> Watched[Tls]:
     """Raises ValueError, with the files' names, if they cannot be used."""

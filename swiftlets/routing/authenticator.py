@@ -5,8 +5,8 @@ from typing import Final
 
 from parleymq.stacks.model.errors import AccessRefused
 from parleymq.stacks.model.ports.broker import Login
-from parleymq.stacks.model.ports.wire import Wire
-from parleymq.stacks.smqpr.engine.link import AnsweringEnd, LinkAuthenticator, LinkEnd
+from parleymq.stacks.model.ports.wire import Endpoint, Wire
+from parleymq.stacks.smqpr.engine.link import AnsweringEnd, LinkAuthenticator
 from parleymq.stacks.smqpr.engine.node import Node
 from parleymq.swiftlets.auth.logins import Authenticator
 from parleymq.swiftlets.auth.principal import Principal
@@ -22,7 +22,7 @@ LOCKED_OUT: Final = (
 )
 
 
-def is_locked_out(link: LinkEnd, users: Users) -> bool:
+def is_locked_out(link: Endpoint, users: Users) -> bool:
     """Whether an accepted link is up as the guest, who has ended and was not kept as a user."""
     login = link.login if isinstance(link, AnsweringEnd) else None
     if login is None or login.user != GUEST or GUEST in users.real:

@@ -52,7 +52,7 @@ def guarded(
             if request.rel_url.raw_path not in health.PATHS:
                 _check_host(request.headers.get(hdrs.HOST, "localhost"), accepted)
                 _check_origin(request)
-                if request.path != "/metrics":
+                if request.path.split("/")[1:2] != ["metrics"]:
                     require_serving(kernel)
             response = await handler(request)
             if kernel.turn.output_verdict() == HOLD_CLIENTS:

@@ -13,11 +13,12 @@ from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 
-from . import guard, health, metrics
+from . import guard, health
 from .bodies import BodyReader
 from .connection_limiter import ConnectionLimiter
 from .explorer.routes import Explorer
 from .logins import Logins
+from .metrics.routes import Metrics
 from .rabbitmq import routes as rabbitmq
 from .rabbitmq.rates import Rates
 from .swiftlet import WebSettings
@@ -39,7 +40,7 @@ async def serve(kernel: Kernel, settings: WebSettings, listening: socket.socket)
     explorer = Explorer(kernel, logins, bodies, settings.session_ms)
     application = web.Application()
     application.add_routes(health.routes(kernel))
-    application.add_routes(metrics.routes(kernel, logins, settings.metrics_queues))
+    application.add_routes(Metrics(kernel, logins, settings).routes())
     application.add_routes(rabbitmq.routes(logins, bodies, rates))
     application.add_routes(explorer.routes())
     takes_tokens = bool(kernel.get(OAuthSwiftlet).settings.issuer)

@@ -34,6 +34,9 @@ class WebSettings:
     metrics_queues: int = setting(
         1000, "The most queues with series of their own in /metrics.", flag="metrics-queues"
     )
+    metrics_rabbitmq_names: bool = setting(
+        False, "Also serve the metrics under RabbitMQ's names.", flag="metrics-rabbitmq-names"
+    )
 
 
 class WebSwiftlet(Swiftlet[WebSettings]):

@@ -16,7 +16,7 @@ from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
-from parleymq.swiftlets.web.metrics import resident_bytes
+from parleymq.swiftlets.web.metrics.process import resident_bytes
 from parleymq.swiftlets.web.swiftlet import WebSwiftlet
 
 from .api_request import ApiRequest, RouteTable

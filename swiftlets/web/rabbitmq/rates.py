@@ -16,7 +16,7 @@ from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.queues.hosts.host import VirtualHost
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
-from parleymq.swiftlets.web.metrics import resident_bytes
+from parleymq.swiftlets.web.metrics.process import resident_bytes
 
 from .figures import figure
 

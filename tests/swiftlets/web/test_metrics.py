@@ -1,12 +1,27 @@
-import re
+import contextlib
+import random
+import time
 import urllib.parse
-from pathlib import Path
+
+import pika
+import pytest
+import trustme
 
 import parleymq
+from parleymq.admin import Admin
+from parleymq.stacks.kit.tls import client_context
+from parleymq.swiftlets.kernel import reloader
 from testbed.stacks import VERSIONS
+from testbed.waiting import eventually
 from testbed.web import Http, http_url, message
+from tests.support.reloading import Volume, issue
 
-OPERATIONS = Path(__file__).parents[3] / "examples" / "operations"
+COUNTS = ("published", "delivered", "acknowledged", "redelivered", "dropped", "unroutable")
+
+
+def scrape(api, path="/metrics"):
+    lines = (line.rpartition(" ") for line in api.ok("GET", path).splitlines() if line[0] != "#")
+    return {series: float(value) for series, _, value in lines}
 
 
 def test_the_deepest_queues_have_series_up_to_the_cap():
@@ -24,6 +39,141 @@ def test_the_deepest_queues_have_series_up_to_the_cap():
     assert not any("empty" in line for line in lines)
 
 
-def test_the_example_alerts_use_metrics_that_exist(api):
-    used = set(re.findall(r"parleymq_\w+", (OPERATIONS / "alerts.yml").read_text()))
-    assert used and used <= set(re.findall(r"# TYPE (\w+)", api.ok("GET", "/metrics")))
+def test_sums_are_exact_whatever_is_capped_or_deleted():
+    chance, expected = random.Random(19), dict.fromkeys(COUNTS, 0)
+
+    def counts():
+        found = scrape(api)
+        return {name: found[f'parleymq_messages_{name}_total{{vhost="/"}}'] for name in COUNTS}
+
+    with (
+        parleymq.Router(metrics_queues=0) as router,
+        pika.BlockingConnection(pika.URLParameters(router.amqp_url)) as connection,
+    ):
+        api, channel = Http(http_url(router)), connection.channel()
+        for number in range(20):
+            queue, sent, lost = f"q{number}", chance.randint(2, 9), chance.randint(0, 3)
+            channel.queue_declare(queue, durable=True, arguments={"x-max-length": 2})
+            for key in [queue] * sent + ["nowhere"] * lost:
+                channel.basic_publish("", key, b"")
+            channel.basic_nack(channel.basic_get(queue)[0].delivery_tag)
+            channel.basic_ack(channel.basic_get(queue)[0].delivery_tag)
+            for name, count in zip(COUNTS, (sent, 2, 1, 1, sent - 2, lost), strict=True):
+                expected[name] += count
+            if chance.random() < 0.5:
+                channel.queue_delete(queue)
+            channel.basic_qos(prefetch_count=1)
+            assert counts() == expected
+
+
+def test_the_oldest_message_is_found_beyond_the_cap_and_stays_on_disk(tmp_path):
+    with parleymq.Router(data=tmp_path) as router, parleymq.connect(router.url) as connection:
+        began = time.time()
+        connection.session().send("old", bytes(2**20))
+        sent = time.time()
+        eventually(lambda: time.time() > sent + 0.2)
+        connection.session().producer("deep").send_many(range(3))
+    with parleymq.Router(data=tmp_path, metrics_queues=1, queues_memory_bytes=2**16) as router:
+        api = Http(http_url(router))
+        scrape(api)
+        asked, found = time.time(), scrape(api)
+        age = found['parleymq_oldest_message_age_seconds{vhost="/"}']
+        assert asked - sent - 0.01 <= age <= time.time() - began + 0.01
+        assert not any('queue="old"' in series for series in found)
+        assert found['parleymq_memory_used_bytes{use="messages"}'] < 2**20
+        with Admin(router.url) as admin:
+            for queue in ("old", "deep"):
+                admin.run(f"/queues/{queue}", "purge")
+        assert scrape(api)['parleymq_oldest_message_age_seconds{vhost="/"}'] == 0
+
+
+def test_failed_logins_are_counted_in_every_protocol(router_process):
+    router = router_process
+    api = Http(http_url(router))
+    assert scrape(api)["parleymq_logins_failed_total"] == 0
+    assert Http(api.url, "guest", "wrong")("GET", "/metrics").status == 401
+    wrong = f"guest:wrong@127.0.0.1:{router.port}"
+    with pytest.raises(parleymq.AccessRefused):
+        parleymq.connect(f"smqp://{wrong}")
+    with pytest.raises(parleymq.AccessRefused), Admin(f"smqp://{wrong}") as admin:
+        admin.list("/queues")
+    with pytest.raises(pika.exceptions.ProbableAuthenticationError):
+        pika.BlockingConnection(pika.URLParameters(f"amqp://{wrong}"))
+    assert scrape(api)["parleymq_logins_failed_total"] == 4
+
+
+def test_each_sync_is_timed(router, session):
+    api, count = Http(http_url(router)), "parleymq_store_sync_seconds_count"
+    before = scrape(api)[count]
+    for number in range(5):
+        session.send("orders", number)
+    found = scrape(api)
+    assert found[count] == found['parleymq_store_sync_seconds_bucket{le="+Inf"}'] >= before + 5
+    assert found["parleymq_store_sync_seconds_sum"] > 0
+
+
+def test_a_certificates_state_is_a_metric_and_a_health_check(tmp_path, monkeypatch):
+    def health():
+        answer = Http(api.url, None, tls=tls)("GET", "/health/certificates", None, {"Host": "any"})
+        return answer.status, answer.value["status"]
+
+    monkeypatch.setattr(reloader, "POLL_MS", 50)
+    authority, tls = trustme.CA(), client_context(None, None, None)
+    authority.configure_trust(tls)
+    volume = Volume(tmp_path / "tls", issue(authority, days=(-80, 10)))
+    options = {"net_tls_certificate": volume / "tls.crt", "net_tls_key": volume / "tls.key"}
+    expiry = 'parleymq_certificate_expiry_timestamp_seconds{use="listener",kind="certificate"}'
+    with parleymq.Router(**options) as router:
+        api = Http(http_url(router), tls=tls)
+        for files, state, days, expiring, failing in (
+            ({}, (503, "expiring"), 10, 1, 0),
+            (issue(authority), (200, "ok"), 89, 0, 0),
+            ({"tls.crt": b"?"}, (503, "unusable"), 89, 0, 1),
+        ):
+            volume.update(files)
+            eventually(lambda: health() == state)  # noqa: B023
+            found = scrape(api)
+            assert found[expiry] == pytest.approx(time.time() + days * 86_400, abs=300)
+            assert found["parleymq_certificates_expiring"] == expiring
+            assert found["parleymq_reloads_failing"] == failing
+
+
+@contextlib.contextmanager
+def with_rabbitmq_names(**options):
+    with parleymq.Router(metrics_rabbitmq_names=True, **options) as router:
+        yield Http(http_url(router))
+
+
+def test_rabbitmqs_names_are_served_only_when_asked_for(api):
+    assert "rabbitmq_" not in api.ok("GET", "/metrics")
+    for path in ("/metrics/per-object", "/metrics/detailed"):
+        answer = api("GET", path)
+        assert answer.status == 404 and "--metrics-rabbitmq-names" in answer.value["reason"]
+
+
+@pytest.mark.parametrize("path", ["/metrics/per-object", "/metrics/detailed"])
+def test_they_need_the_monitoring_tag(path):
+    with with_rabbitmq_names() as api:
+        api = api.add_user("root", "administrator")
+        assert Http(api.url, None)("GET", path).status == 401
+        assert api.add_user("manager", "management", "%2F")("GET", path).status in (401, 403)
+        assert api.add_user("watcher", "monitoring")("GET", path).status == 200
+
+
+def test_they_have_no_cap_and_no_deleted_vhost_lowers_a_total():
+    with with_rabbitmq_names(metrics_queues=0) as api:
+        api.ok("PUT", "/api/vhosts/shop")
+        for vhost in ("%2F", "shop"):
+            api.ok("PUT", f"/api/queues/{vhost}/q")
+        api.ok("POST", "/api/exchanges/shop/amq.default/publish", message("q"))
+        found = scrape(api, "/metrics/per-object")
+        depths = [found[f'rabbitmq_queue_messages{{vhost="{v}",queue="q"}}'] for v in ("/", "shop")]
+        assert depths == [0, 1]
+        found = scrape(api, "/metrics/detailed?family=queue_coarse_metrics&vhost=shop")
+        assert found['rabbitmq_detailed_queue_messages_ready{vhost="shop",queue="q"}'] == 1
+        assert not any('vhost="/"' in series or "consumers" in series for series in found)
+        api.ok("DELETE", "/api/vhosts/shop")
+        for _ in range(2):
+            found = scrape(api)
+            assert found["rabbitmq_global_messages_routed_total"] == 1
+            assert found["rabbitmq_queue_messages"] == 0

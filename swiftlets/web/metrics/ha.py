@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from parleymq.swiftlets.ha.swiftlet import HaSwiftlet
 
-Family = tuple[str, str, list[tuple[dict[str, str], int]]]
-"""A metric's name, its summary, and each sample's labels and value."""
+from .text import Family, labels, single
 
 
 def of_instance(ha: HaSwiftlet) -> Iterator[Family]:
@@ -14,7 +13,7 @@ def of_instance(ha: HaSwiftlet) -> Iterator[Family]:
         ("ha_active", "1 on the active instance, and 0 on the others.", ha.kernel.is_serving()),
         ("ha_in_sync", "1 on the active, and on a standby that could take over.", ha.is_in_sync()),
     ):
-        yield name, summary, [({}, int(value))] if ha.settings.group else []
+        yield single(name, summary, int(value) if ha.settings.group else None)
 
 
 def of_group(ha: HaSwiftlet) -> Iterator[Family]:
@@ -26,13 +25,16 @@ def of_group(ha: HaSwiftlet) -> Iterator[Family]:
         ("ha_min_copies", "How many must be, for publishers to go on.", ha.settings.min_copies),
         ("ha_instances_down", "Instances that have stopped, and were not removed.", down),
     ):
-        yield name, summary, [({}, value)] if instances else []
-    by_id = [({"id": id}, each) for id, each in instances.items()]
-    up = [(at | {"address": each.address or ""}, int(each.state == "up")) for at, each in by_id]
+        yield single(name, summary, value if instances else None)
+    by_id = [(labels(id=id), each) for id, each in instances.items()]
+    up = [
+        (labels(id=id, address=each.address or ""), int(each.state == "up"))
+        for id, each in instances.items()
+    ]
     lag = [(at, each.lag_bytes) for at, each in by_id if each.lag_bytes is not None]
     damage = [(at, each.damage_found) for at, each in by_id]
     set_aside = [(at, len(each.set_aside)) for at, each in by_id]
-    yield "ha_instance_up", "0 while an instance is down.", up
-    yield "ha_lag_bytes", "How much of the log a standby has yet to sync.", lag
-    yield "ha_damage_found_total", "Times that an instance's copy was damaged.", damage
-    yield "ha_set_aside_files", "Files of messages that the active lacks.", set_aside
+    yield Family("ha_instance_up", "0 while an instance is down.", up)
+    yield Family("ha_lag_bytes", "How much of the log a standby has yet to sync.", lag)
+    yield Family("ha_damage_found_total", "Times that an instance's copy was damaged.", damage)
+    yield Family("ha_set_aside_files", "Files of messages that the active lacks.", set_aside)
