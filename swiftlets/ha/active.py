@@ -82,8 +82,7 @@ class Active:
             sender.tick(elapsed_ms, timeout_ms)
         if self._age_ms > timeout_ms:
             self.in_sync.stop_expecting()
-        members = [self.in_sync.senders[name].link for name in sorted(self.in_sync.standbys())]
-        self._short_leases.tick(elapsed_ms, members)
+        self._short_leases.tick(elapsed_ms, self.links, self.in_sync.members)
         if self._short_leases.wanted_generation() != self._short_leases.generation:
             self._poll_soon()
 

@@ -80,13 +80,14 @@ class _Renewal:
         """The generation and the time of the request that is on its way."""
         self.waited_ms = _RENEW_MS
         self.probation = 0
+        self.is_member = False
 
     def is_late(self) -> bool:
         return self.unanswered is not None and self.waited_ms >= _LATE_MS
 
     def request(self, generation: int) -> None:
         now_ms = self.end.wire.monotonic_ms()
-        if self.probation and self.until_ms == FOREVER_MS:
+        if (self.probation or not self.is_member) and self.until_ms == FOREVER_MS:
             # A request without a generation binds nobody, and only times the standby.
             generation = 0
         else:
@@ -120,13 +121,14 @@ class ShortLeases:
                     renewal.request(generation)
             self._publish()
 
-    def tick(self, elapsed_ms: int, members: list[HaLinkEnd]) -> None:
-        for link in members:
+    def tick(self, elapsed_ms: int, links: list[HaLinkEnd], members: frozenset[str]) -> None:
+        for link in links:
             end = None if link in self._renewals else state_end(link)
             if end is not None and _ANSWER in end.theirs:
                 self._renewals[link] = _Renewal(end)
                 end.listen(_ANSWER, functools.partial(self._on_answer, link))
-        for renewal in self._renewals.values():
+        for link, renewal in self._renewals.items():
+            renewal.is_member = link.instance in members
             renewal.waited_ms += elapsed_ms
             if renewal.is_late():
                 renewal.probation = _PROBATION_ANSWERS
