@@ -300,34 +300,17 @@ def test_a_transaction(router):
         session.rollback()
 
 
-@tries("A connection's open transactions together")
+@tries("Open transactions")
 def test_transactions_of_many_channels(router):
+    """Together they are more than the router's memory is capped at."""
     with amqp091.connect(router.port) as peer:
-        for peer.channel in (2, 3, 4):
+        for peer.channel in range(2, 6):
             peer.call(Channel.Open())
             peer.call(Tx.Select())
-        for peer.channel in (2, 3) * 128:
-            peer.publish(bytes(MIB - 512), "nowhere", mandatory=True)
-        peer.sync()
-        peer.publish(bytes(65536), "nowhere")
-        with pytest.raises(amqp091.Refusal, match=f"transactions are limited to {256 * MIB}"):
-            peer.reply()
-        peer.channel = 4
-        peer.publish(bytes(MIB), "nowhere")
+            for _ in range(200):
+                peer.publish(bytes(MIB), "nowhere")
         peer.call(Tx.Commit())
-
-
-def test_transactions_of_many_sessions(router):
-    with RawClient(router.port) as client:
-        client.log_in()
-        for number in (1, 2):
-            client.ask("open_session", session=number, transacted=True)
-            client.ask("open_producer", session=number, producer=number, destination="topic:none")
-        for number, size in [(1, MIB - 512)] * 256 + [(2, MIB)]:
-            fields = {"producer": number, "sequence": 0}
-            client.write(encode(client.codec, "send", fields, [persistent(bytes(size))], 0))
-        client.send("commit", id=99, session=2)
-        assert f"limited to {256 * MIB}" in client.expect("error").fields["reason"]
+    eventually(lambda: not list(router.data.glob("scratch/*")))
 
 
 @tries("Half-received messages")

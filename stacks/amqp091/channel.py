@@ -16,7 +16,7 @@ from .codec import decode
 from .delivering import Delivering
 from .errors import close_fields
 from .frames import BODY, HEADER, METHOD, Amqp091Endpoint
-from .publishing import ACK, PUBLISH, Publishing, PublishLimits
+from .publishing import ACK, PUBLISH, Publishing
 
 _ACK_BYTES: Final = 13
 _NO_METHOD: Final = 0
@@ -24,18 +24,43 @@ _NO_METHOD: Final = 0
 
 class Channel:
     def __init__(
-        self, endpoint: Amqp091Endpoint, number: int, client: Client, limits: PublishLimits
+        self, endpoint: Amqp091Endpoint, number: int, client: Client, max_bytes: int
     ) -> None:
         self.endpoint: Final = endpoint
         self.number = number
         self.client: Final = client
-        self.publishing: Final = Publishing(endpoint, number, client, limits)
-        self.delivering: Final = Delivering(endpoint, number, client, self._time_out)
+        self.publishing: Final = Publishing(endpoint, number, client, max_bytes)
+        self.used_delivering: Delivering | None = None
+        """This is made on first use, since channels that are leaked mostly have only published."""
+        self.notifies_cancel = False
         self.closing = False
         """Whether channel.close was sent or received. Other methods are then discarded."""
         self.method_id = 0
         self.last_queue = ""
         self.pending_replies = 0
+
+    @property
+    def delivering(self) -> Delivering:
+        delivering = self.used_delivering
+        if delivering is None:
+            delivering = Delivering(self.endpoint, self.number, self.client, self._time_out)
+            self.used_delivering = delivering
+            if self.closing:
+                delivering.close()
+            elif self.notifies_cancel:
+                delivering.notify_cancel = self.notify_cancel
+        return delivering
+
+    def describe(self) -> dict[str, Any]:
+        delivering = self.used_delivering
+        return {
+            "number": self.number,
+            "consumers": 0 if delivering is None else len(delivering.consumers),
+            "unacknowledged": 0 if delivering is None else delivering.unsettled.count,
+            "prefetch": 0 if delivering is None else delivering.consumer_prefetch,
+            "transacted": self.publishing.transaction is not None,
+            "confirming": self.publishing.confirming,
+        }
 
     def on_frame(self, kind: int, data: bytes, start: int, end: int) -> tuple[str, Any] | None:
         """Handle a publish, its content or an ack. Return any other method's name and fields."""
@@ -92,7 +117,8 @@ class Channel:
         if not self.closing:
             self.closing = True
             self.publishing.close()
-            self.delivering.close()
+            if self.used_delivering is not None:
+                self.used_delivering.close()
 
     def _after_replies(self, action: Callable[[], None]) -> None:
         """Run the action after the pending replies, and read no further frame until then."""

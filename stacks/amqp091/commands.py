@@ -8,6 +8,7 @@ from typing import Any, Final
 from parleymq.stacks.kit.transaction import Transaction
 from parleymq.stacks.model.errors import (
     NotFound,
+    ParleyError,
     PreconditionFailed,
     ResourceLocked,
     Unsupported,
@@ -22,7 +23,7 @@ from parleymq.stacks.model.ports.commands import (
 
 from .channel import Channel
 from .delivering import ChannelConsumer
-from .errors import COMMAND_INVALID, NOT_ALLOWED, NOT_IMPLEMENTED, AmqpError
+from .errors import COMMAND_INVALID, NOT_ALLOWED, NOT_IMPLEMENTED, AmqpError, ends_only_channel
 from .publishing import DIRECT_REPLY_TO
 
 Fields = dict[str, Any]
@@ -37,7 +38,7 @@ def handle(channel: Channel, name: str, fields: Fields) -> None:
         raise AmqpError(COMMAND_INVALID, f"unexpected method {name}")
     reply = _HANDLERS[name](channel, fields)
     if reply is not None and not fields.get("no_wait"):
-        changes_disk = name.startswith(("queue.", "exchange.", "tx.commit"))
+        changes_disk = name.startswith(("queue.", "exchange."))
         channel.in_order(functools.partial(channel.send, f"{name}-ok", reply), changes_disk)
 
 
@@ -239,7 +240,7 @@ def _select_transactions(channel: Channel, fields: Fields) -> Fields:
     if channel.publishing.confirming:
         raise PreconditionFailed("cannot switch from confirm to tx mode")
     if channel.publishing.transaction is None:
-        transaction = Transaction(channel.publishing.limits.transactions)
+        transaction = Transaction(channel.client)
         channel.publishing.transaction = transaction
         channel.delivering.join(transaction)
     return {}
@@ -251,17 +252,24 @@ def _transaction(channel: Channel) -> Transaction:
     return channel.publishing.transaction
 
 
-def _commit(channel: Channel, fields: Fields) -> Fields:
-    channel.publishing.commit(_transaction(channel))
-    channel.delivering.committed()
-    channel.client.sync_settlements()
-    return {}
+def _commit(channel: Channel, fields: Fields) -> None:
+    channel.publishing.commit(_transaction(channel), functools.partial(_committed, channel))
+
+
+def _committed(channel: Channel, error: ParleyError | None) -> None:
+    if error is None:
+        channel.delivering.committed()
+        channel.client.sync_settlements()
+        channel.in_order(functools.partial(channel.send, "tx.commit-ok", {}), True)
+    elif ends_only_channel(error):
+        channel.fail(error)
+    else:
+        channel.endpoint.fail(error)
 
 
 def _roll_back(channel: Channel, fields: Fields) -> Fields:
     _transaction(channel)
     channel.delivering.roll_back()
-    channel.publishing.roll_back()
     return {}
 
 

@@ -156,8 +156,11 @@ class Delivering:
         self._time_out = self.notify_cancel = self._getter = None
         for consumer in list(self.consumers.values()):
             consumer.cancel()
-        self.roll_back()
-        self.recover()
+        if self._transaction is None:
+            self.recover()
+        else:
+            self._transaction.after_commit(self.roll_back)
+            self._transaction.after_commit(self.recover)
 
     def send(
         self, message: Message, subscription: Subscription, consumer_tag: bytes, get: bool

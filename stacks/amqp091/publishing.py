@@ -11,7 +11,7 @@ from typing import Final
 
 from librt.strings import write_u32_be, write_u64_be
 
-from parleymq.stacks.kit.transaction import Transaction, transaction_budget
+from parleymq.stacks.kit.transaction import Transaction
 from parleymq.stacks.model.errors import PreconditionFailed, ProtocolError
 from parleymq.stacks.model.formats.amqp091 import basic_properties as basic
 from parleymq.stacks.model.formats.amqp091.field_tables import FieldNames, FieldReader
@@ -26,6 +26,7 @@ from parleymq.stacks.model.message import (
 )
 from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.ports.publishing import REFUSED, UNROUTABLE, Target
+from parleymq.stacks.model.ports.sends import Committed
 
 from .codec import strict_name
 from .errors import NO_ROUTE, NOT_IMPLEMENTED, AmqpError
@@ -38,25 +39,17 @@ _NO_TTL: Final = -1
 _MANDATORY: Final = 1
 _IMMEDIATE: Final = 2
 _MAX_TARGETS: Final = 256
+_NO_TARGET: Final = Target()
 _CC_HEADERS: Final = FieldNames(["CC", "BCC"])
 _DIRECT_REPLY_BYTES: Final = DIRECT_REPLY_TO.encode()
-
-
-class PublishLimits:
-    """Limits the size of one message, and what a connection's channels buffer together."""
-
-    def __init__(self, message_bytes: int) -> None:
-        self.message_bytes = message_bytes
-        self.transactions = transaction_budget()
 
 
 class Publishing:
     """The publishing half of a channel."""
 
     def __init__(
-        self, endpoint: Amqp091Endpoint, channel: int, client: Client, limits: PublishLimits
+        self, endpoint: Amqp091Endpoint, channel: int, client: Client, max_bytes: int
     ) -> None:
-        self.limits: Final = limits
         self.content: Final = Content(endpoint.wire.input)
         self.confirming = False
         self.transaction: Transaction | None = None
@@ -66,9 +59,8 @@ class Publishing:
         self._endpoint: Final = endpoint
         self._channel = channel
         self._client: Final = client
-        self._max_bytes = limits.message_bytes
+        self._max_bytes = max_bytes
         self._reply_queue = ""
-        self._mandatory_in_transaction: set[Message] = set()
         # Publish numbers: the latest one, the latest that was accepted, the latest whose confirm
         # has been scheduled for after the disk sync, and the latest whose confirm was sent.
         self._sequence = 0
@@ -78,7 +70,7 @@ class Publishing:
         # What the last basic.publish said.
         self._method = b""
         self._targets: dict[str, Target] = {}
-        self._target = Target()
+        self._target = _NO_TARGET
         self._address = NOWHERE
         self._mandatory = False
         # What the last content header said.
@@ -126,18 +118,11 @@ class Publishing:
             self._scheduled = self._accepted
             self._client.when_safe(functools.partial(self._send_confirm, self._accepted))
 
-    def commit(self, transaction: Transaction) -> None:
-        mandatory, self._mandatory_in_transaction = self._mandatory_in_transaction, set()
-        for message in transaction.commit():
-            if message in mandatory:
-                self._send_return(message)
-
-    def roll_back(self) -> None:
-        self._mandatory_in_transaction = set()
+    def commit(self, transaction: Transaction, done: Committed) -> None:
+        transaction.commit_then(done, False, self._send_return)
 
     def close(self) -> None:
         self.content.drop()
-        self.roll_back()
 
     def _publish(self, body: bytes) -> None:
         message = Message(AMQP091, self._properties, body, self._address)
@@ -146,9 +131,7 @@ class Publishing:
         if self._ttl_ms != _NO_TTL:
             message.expires_at_ms = moment_after(self._endpoint.wire.now_ms(), self._ttl_ms)
         if self.transaction is not None:
-            self.transaction.publish(self._target, message, self._cc_keys)
-            if self._mandatory:
-                self._mandatory_in_transaction.add(message)
+            self.transaction.publish(self._target, message, self._cc_keys, self._mandatory)
             return
         if self._cc_keys:
             outcome = self._target.publish_also(message, self._cc_keys)
@@ -181,6 +164,8 @@ class Publishing:
         self._targets.clear()
 
     def _send_return(self, message: Message) -> None:
+        if not self.open:
+            return
         address = message.address
         fields = {"code": NO_ROUTE, "text": "NO_ROUTE", "exchange": address.exchange}
         self._endpoint.send(self._channel, "basic.return", {**fields, "key": address.key})

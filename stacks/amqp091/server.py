@@ -26,7 +26,7 @@ from .errors import (
 )
 from .frames import BODY, HEADER, HEARTBEAT, METHOD, PROTOCOL_HEADER, Amqp091Endpoint
 from .handshake import Handshake
-from .publishing import Publishing, PublishLimits
+from .publishing import Publishing
 
 _UNTUNED_FRAME_BYTES: Final = 16 * 1024
 _UPDATE_SECRET: Final = 10 << 16 | 70
@@ -45,7 +45,6 @@ class ServerEnd(Amqp091Endpoint):
         """The handshake refers back to this end, so it is dropped once it is over."""
         self._capabilities: dict[str, Any] = {}
         self._channel_max = 0
-        self._publish_limits = PublishLimits(broker.limits.max_message_bytes)
         self._started = False
         self._closing = False
         self._parking = Parking(wire, broker, 0)
@@ -102,6 +101,7 @@ class ServerEnd(Amqp091Endpoint):
         consumers = [
             consumer
             for channel in self._channels.values()
+            if channel.used_delivering is not None
             for consumer in channel.delivering.consumers.values()
         ]
         for consumer in sorted(consumers, key=lambda each: each.last_delivery):
@@ -121,17 +121,7 @@ class ServerEnd(Amqp091Endpoint):
         self._to_confirm = []
 
     def channels(self) -> list[dict[str, Any]]:
-        return [
-            {
-                "number": number,
-                "consumers": len(channel.delivering.consumers),
-                "unacknowledged": channel.delivering.unsettled.count,
-                "prefetch": channel.delivering.consumer_prefetch,
-                "transacted": channel.publishing.transaction is not None,
-                "confirming": channel.publishing.confirming,
-            }
-            for number, channel in self._channels.items()
-        ]
+        return [channel.describe() for channel in self._channels.values()]
 
     def _opened(self, client: Client, capabilities: dict[str, Any], channel_max: int) -> None:
         self._client, self._capabilities, self._channel_max = client, capabilities, channel_max
@@ -230,9 +220,8 @@ class ServerEnd(Amqp091Endpoint):
             self._client.open_channel()
         except ParleyError as error:
             raise AmqpError(NOT_ALLOWED, str(error)) from error
-        channel = Channel(self, number, self._client, self._publish_limits)
-        if self._capabilities.get("consumer_cancel_notify"):
-            channel.delivering.notify_cancel = channel.notify_cancel
+        channel = Channel(self, number, self._client, self._broker.limits.max_message_bytes)
+        channel.notifies_cancel = bool(self._capabilities.get("consumer_cancel_notify"))
         self._channels[number] = channel
         self.send(number, "channel.open-ok", {})
 

@@ -37,6 +37,11 @@ class ConnectionContext:
     def unpark(self) -> None:
         self.parking.release(self.flush)
 
+    def begin_commit(self) -> None:
+        """A commit may take many turns. Until it ends nothing is unparked, or settled early."""
+        self.flush()
+        self.parking.is_halted = True
+
     def close(self) -> None:
         self.closed = True
         self.parking.close()
@@ -46,7 +51,7 @@ class ConnectionContext:
 
     def flush(self) -> None:
         """Run the `at_flush` callbacks. This is called after each read has been handled."""
-        while self._flush_callbacks:
+        while self._flush_callbacks and not self.parking.is_halted:
             callbacks, self._flush_callbacks = self._flush_callbacks, []
             for callback in callbacks:
                 callback()

@@ -3,7 +3,7 @@
 import functools
 from typing import Final
 
-from parleymq.stacks.model.errors import ProtocolError, Unsupported
+from parleymq.stacks.model.errors import ParleyError, ProtocolError, Unsupported
 from parleymq.stacks.model.formats.amqp10.sections import VALUE, read_sections
 
 from .conditions import ILLEGAL_STATE, TRANSACTION_ROLLBACK, UNKNOWN_TRANSACTION, ConditionError
@@ -76,6 +76,15 @@ class Coordinator(IncomingLink):
     def _commit(self, delivery: Delivery, transaction: LocalTransaction) -> None:
         if transaction in self._committing:
             self._committing.remove(transaction)
-            transaction.commit()
+            self.context.begin_commit()
+            transaction.commit(functools.partial(self._committed, delivery))
+
+    def _committed(self, delivery: Delivery, error: ParleyError | None) -> None:
+        self.context.parking.is_halted = False
+        if error is None:
             self.context.client.sync_settlements()
             self.answer(delivery, ACCEPTED)
+        else:
+            self.refuse(delivery, error)
+        self.context.flush()
+        self.context.unpark()

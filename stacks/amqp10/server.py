@@ -46,7 +46,7 @@ class _OpenState:
     context: ConnectionContext
     peer: ConnectedPeer
     links: LinkCount
-    transactions: Transactions = attrs.field(factory=Transactions)
+    transactions: Transactions
 
 
 class ServerEnd(Endpoint):
@@ -180,7 +180,7 @@ class ServerEnd(Endpoint):
             dialect=dialect_of(frame, limits),
         )
         context = ConnectionContext(self.wire, broker, client)
-        self._opened = _OpenState(context, peer, LinkCount(limits.max_links))
+        self._opened = _OpenState(context, peer, LinkCount(limits.max_links), Transactions(client))
         about = {
             **peer.dialect.about,
             "node": broker.name,

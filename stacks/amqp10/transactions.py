@@ -3,14 +3,15 @@
 import functools
 from typing import Any, Final
 
-from parleymq.stacks.kit.budget import Budget
 from parleymq.stacks.kit.deferred_settlements import DeferredSettlements
-from parleymq.stacks.kit.transaction import Transaction, transaction_budget
+from parleymq.stacks.kit.transaction import Transaction
 from parleymq.stacks.kit.unsettled import Action
 from parleymq.stacks.model.errors import LimitExceeded, ParleyError
 from parleymq.stacks.model.message import Message
+from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.ports.consuming import Subscription
 from parleymq.stacks.model.ports.publishing import Target
+from parleymq.stacks.model.ports.sends import Committed
 
 from .conditions import TRANSACTION_ROLLBACK, UNKNOWN_TRANSACTION, ConditionError
 from .connection_context import ConnectionContext
@@ -33,11 +34,11 @@ _ROLLED_BACK: Final = functools.partial(_retire, False)
 class LocalTransaction:
     """One transaction. A refused send makes it rollback-only, so it never commits in part."""
 
-    def __init__(self, name: bytes, budget: Budget) -> None:
+    def __init__(self, name: bytes, client: Client) -> None:
         self.name = name
         self.accepted = encode("transactional-state", txn_id=name, outcome=make("accepted"))
         self._context: ConnectionContext | None = None
-        self._sends = Transaction(budget)
+        self._sends = Transaction(client)
         self._failure: str | None = None
         """Why it is rollback-only. The error itself would refer back here by its traceback."""
 
@@ -65,15 +66,17 @@ class LocalTransaction:
         outcome = make("rejected", error=error_field(error))
         return encode("transactional-state", txn_id=self.name, outcome=outcome)
 
-    def commit(self) -> None:
-        try:
-            if self._failure is not None:
-                raise ParleyError(self._failure)
-            self._sends.commit(self._sends.deferred is not None)
-        except ParleyError as error:
-            self.end(False)
-            raise ConditionError(TRANSACTION_ROLLBACK, f"rolled back: {error}") from error
-        self.end(True)
+    def commit(self, done: Committed) -> None:
+        """After an error, the transaction has been rolled back."""
+        ended = functools.partial(self._commit_ended, done)
+        if self._failure is None:
+            self._sends.commit_then(ended, self._sends.deferred is not None)
+        else:
+            ended(ParleyError(self._failure))
+
+    def _commit_ended(self, done: Committed, error: ParleyError | None) -> None:
+        self.end(error is None)
+        done(error and ConditionError(TRANSACTION_ROLLBACK, f"rolled back: {error}"))
 
     def end(self, committed: bool) -> None:
         self._sends.rollback()
@@ -92,8 +95,8 @@ class LocalTransaction:
 class Transactions:
     """The open transactions of one connection, by txn-id."""
 
-    def __init__(self) -> None:
-        self._budget = transaction_budget()
+    def __init__(self, client: Client) -> None:
+        self._client = client
         self._open: dict[bytes, LocalTransaction] = {}
         self._declared = 0
         self._state = b""
@@ -104,7 +107,7 @@ class Transactions:
             raise LimitExceeded(f"a connection is limited to {MAX_TRANSACTIONS} transactions")
         self._declared += 1
         name = self._declared.to_bytes(8, "big")
-        transaction = self._open[name] = LocalTransaction(name, self._budget)
+        transaction = self._open[name] = LocalTransaction(name, self._client)
         return transaction
 
     def find(self, name: bytes) -> LocalTransaction:

@@ -22,6 +22,8 @@ class Parking:
     """Each connection has one. With a `max_bytes` of 0, reading stops at the first message."""
 
     def __init__(self, wire: Wire, broker: Broker, max_bytes: int = _MAX_BYTES) -> None:
+        self.is_halted = False
+        """Set while a commit takes several turns, which nothing that is held may overtake."""
         self._wire = wire
         self._broker = broker
         self._max_bytes = max_bytes
@@ -59,7 +61,7 @@ class Parking:
 
     def _release_slice(self, after_slice: Callable[[], None]) -> None:
         try:
-            while self._parked is not None and not self._broker.blocked:
+            while self._parked is not None and not self._broker.blocked and not self.is_halted:
                 if self._wire.is_out_of_time:
                     self.release(after_slice)
                     return

@@ -22,6 +22,7 @@ from parleymq.stacks.model.ports.commands import (
 )
 from parleymq.stacks.model.ports.consuming import Consumer, Subscription
 from parleymq.stacks.model.ports.publishing import Target
+from parleymq.stacks.model.ports.sends import Sends
 from parleymq.stacks.model.ports.wire import Wire
 from parleymq.swiftlets.auth.principal import Principal
 from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription, Subscriptions
@@ -32,9 +33,11 @@ from parleymq.swiftlets.queues.queue import Queue
 from .definitions import ClientDefinitions
 from .exclusive_queues import ExclusiveQueues
 from .names import DEFAULT_EXCHANGE_NAME
+from .open_sends import OpenSends
 from .permissions import READ, WRITE, Permissions
 from .sync import SyncBarrier
 from .target import ExchangeTarget
+from .transactions import ClientTransactions
 
 if TYPE_CHECKING:
     from .swiftlet import BrokerSwiftlet
@@ -82,6 +85,7 @@ class BrokerClient(Client):
         self.subscriptions.settlements.serve(wire)
         self.exclusive_queues = ExclusiveQueues(host)
         self._broker = broker
+        self._transactions = ClientTransactions(broker.transactions, self.publisher, wire)
         self._sync = SyncBarrier(host.resources, self.publisher, self.settlements)
         self._definitions = ClientDefinitions(
             host, self.permissions, self.exclusive_queues, self._sync
@@ -93,6 +97,7 @@ class BrokerClient(Client):
     def move(self, abort: Abort, wire: Wire | None) -> None:
         """Give the client to another connection, or to none while it waits for a reconnect."""
         self.abort, self.wire = abort, wire
+        self._transactions.wire = wire
         self.subscriptions.report_failures_to(abort)
         self.subscriptions.settlements.serve(wire)
         self._count_connection()
@@ -136,6 +141,7 @@ class BrokerClient(Client):
         self.exclusive_queues.close()
         # The callback leads back to whatever owns this client, which would be a reference cycle.
         self.move(lambda error: None, self.wire)
+        self._transactions.close()
 
     # Waiting for the disk, and the keys that are stored with the messages.
 
@@ -158,6 +164,9 @@ class BrokerClient(Client):
         self._broker.expiring_keys.remember(f"{self.vhost}\0{self.user}\0{key}", value, keep_ms)
 
     # Publishing and consuming by exchange and queue.
+
+    def open_sends(self) -> Sends:
+        return OpenSends(self._transactions)
 
     def check_user_id(self, user_id: str) -> None:
         if user_id != self.user and not self.permissions.rights.may_impersonate():

@@ -29,6 +29,7 @@ from .clients import OpenClients
 from .destinations import Destinations
 from .expiring_keys import ExpiringKeys
 from .global_parameters import GlobalParameters
+from .transactions import OpenTransactions
 from .usage import Usage
 
 log = logging.getLogger("parleymq.broker")
@@ -58,6 +59,12 @@ class BrokerSwiftlet(Swiftlet[Any]):
             product_version=VERSION,
         )
         """These limits hold for every protocol whose own Swiftlet does not change them."""
+        self.transactions = OpenTransactions(
+            kernel.turn,
+            kernel.scheduler,
+            kernel.budgets.memory.transactions,
+            self._net.budgets.scratch,
+        )
         self._selectors = SelectorCompiler()
         self._ports: list[RouterBroker] = []
         self._timeout_check: Job | None = None

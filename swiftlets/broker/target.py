@@ -8,7 +8,7 @@ from typing import Final
 
 from parleymq.stacks.model.errors import NotFound, QueueFull
 from parleymq.stacks.model.message import Address, Message
-from parleymq.stacks.model.ports.publishing import REFUSED, STORED, Target
+from parleymq.stacks.model.ports.publishing import BYTES, COPIES, REFUSED, STORED, Target
 from parleymq.swiftlets.kernel.time_share import TimeShare
 from parleymq.swiftlets.queues.bcc_keys import put_bcc_keys
 from parleymq.swiftlets.queues.enqueue.enqueuer import Publisher, stores
@@ -61,9 +61,10 @@ class ExchangeTarget(Target):
         return REFUSED if REFUSED in outcomes else outcomes[-1]
 
     def check(self, message: Message, keys: list[str], tally: dict[object, int]) -> None:
-        total = tally["bytes"] = tally.get("bytes", 0) + len(message.body) + len(message.properties)
+        total = tally[BYTES] = tally.get(BYTES, 0) + len(message.body) + len(message.properties)
         self._enqueuer.check_room(total)
         for queues, part in self._parts(message, keys):
+            tally[COPIES] = tally.get(COPIES, 0) + len(queues)
             full = self._enqueuer.full_queue(queues, part, self._publisher, tally)
             if full is not None:
                 raise QueueFull(f"queue {full.name!r} is full")

@@ -38,8 +38,10 @@ class StoredSession(ResumableSession):
         self._key = key
 
     def save(self) -> None:
-        self.record["sequence"] = self.progress.sequence
-        self._sessions.store.put(_KIND, self._key, self.record)
+        # A large commit can end after its session has.
+        if self._sessions.knows(self._key):
+            self.record["sequence"] = self.progress.sequence
+            self._sessions.store.put(_KIND, self._key, self.record)
 
     def temporary_name(self, request: int) -> str:
         # The key holds the client's secret id, so nobody else can make a queue of this name.
@@ -115,6 +117,9 @@ class ResumableSessions:
             resumable.client.sync_all()
         return resumable
 
+    def knows(self, key: str) -> bool:
+        return key in self._sessions
+
     def await_return(self, key: str) -> None:
         expire = functools.partial(self.forget, key)
         self._absent[key] = self._turn.call_later(self._window_ms, expire)
@@ -145,6 +150,7 @@ def _hand_over(old: StoredSession, new: StoredSession) -> None:
 
     If the rights have changed, the old client is closed, so that each link is checked again.
     """
+    new.committing = old.committing
     if old.client.closed or not old.client.has_rights_of(new.client):
         old.close_client()
     else:

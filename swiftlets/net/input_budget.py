@@ -60,6 +60,8 @@ class InputBudget:
         """The connection that parks past the budget, so that its acknowledgements are read."""
         self._turn: Final = turn
         self._commits: Final = memory.commits
+        self._transactions: Final = memory.transactions
+        self._max_message_bytes: Final = max_message_bytes
         self._is_retry_planned = False
 
     def admit(self) -> None:
@@ -79,6 +81,9 @@ class InputBudget:
     def _may_go_on(self, waiter: ConnectionInput) -> bool:
         if self.output.is_overdrawn():
             self.output.wait(self.admit)
+            return False
+        transactions = self._transactions
+        if transactions.used_bytes - transactions.limit_bytes > 2 * self._max_message_bytes:
             return False
         if not self.are_publishers_blocked or not waiter.publishes:
             return True

@@ -32,7 +32,7 @@ class ScratchFiles:
         self._room_bytes: Callable[[], int] | None = None
         self._numbers = itertools.count(1)
         self._sizes: dict[int, int] = {}
-        self._used_bytes = 0
+        self.used_bytes = 0
         self._unwritten_bytes = 0
 
     def open(self, data_folder: Path, room_bytes: Callable[[], int]) -> None:
@@ -51,7 +51,7 @@ class ScratchFiles:
     def has_room(self, size: int) -> bool:
         if self._room_bytes is None:
             return False
-        return self._used_bytes + size <= self._room_bytes() - self._unwritten_bytes - size
+        return self.used_bytes + size <= self._room_bytes() - self._unwritten_bytes - size
 
     def create(self) -> int:
         file = next(self._numbers)
@@ -67,7 +67,7 @@ class ScratchFiles:
         """`done` learns whether it worked. A file takes one append at a time."""
         offset, size = self._sizes[file], sum(map(len, chunks))
         self._sizes[file] += size
-        self._used_bytes += size
+        self.used_bytes += size
         self._unwritten_bytes += size
 
         def written(_: None, error: Exception | None) -> None:
@@ -76,7 +76,7 @@ class ScratchFiles:
                 log.warning("a scratch file cannot be written: %s", str(error))
                 if file in self._sizes:
                     self._sizes[file] -= size
-                    self._used_bytes -= size
+                    self.used_bytes -= size
             done(error is None)
 
         self._offload(functools.partial(_write, self._path(file), offset, chunks), written)
@@ -85,7 +85,7 @@ class ScratchFiles:
         self._offload(functools.partial(_read, self._path(file), offset, size), done)
 
     def remove(self, file: int) -> None:
-        self._used_bytes -= self._sizes.pop(file)
+        self.used_bytes -= self._sizes.pop(file)
         if self.is_open():
             self._offload(functools.partial(self._path(file).unlink, missing_ok=True), _ignore)
 

@@ -17,6 +17,7 @@ from parleymq.stacks.model.destination import Destination
 from .commands import Bind, Consume, DeclareExchange, DeclareQueue, QueueStatus
 from .consuming import Consumer, Subscription
 from .publishing import Target
+from .sends import Sends
 from .settling import SettlementQueue
 
 
@@ -55,6 +56,10 @@ class Client:
     def has_hidden_sends(self) -> bool:
         """Whether a message of this client waits behind a transaction that is not yet on disk."""
         return False
+
+    def open_sends(self) -> Sends:
+        """Return where a `Transaction` keeps its messages."""
+        return Sends()
 
     def check_user_id(self, user_id: str) -> None:
         """Refuse a message that claims to come from another user."""

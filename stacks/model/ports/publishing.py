@@ -16,6 +16,10 @@ REFUSED: Final = 2
 
 STORED: Final = "stored"
 """The key in a tally of `Target.check` that is set once a message would be kept on disk."""
+BYTES: Final = "bytes"
+"""The key in a tally of the messages' size."""
+COPIES: Final = "copies"
+"""The key in a tally of how many copies the queues would get."""
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)

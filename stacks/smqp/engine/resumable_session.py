@@ -8,6 +8,7 @@ from typing import Any
 
 from mypy_extensions import mypyc_attr
 
+from parleymq.stacks.kit.transaction import Transaction
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.ports.client import Client
 
@@ -55,6 +56,8 @@ class ResumableSession:
         self.after_crash = False
         self.waiting: dict[int, OutgoingLink] = {}
         """Subscriptions that gather messages until their consumers are reopened."""
+        self.committing: Transaction | None = None
+        """A transaction whose commit is under way. A client that is back must learn its end."""
         self.evict: Callable[[], None] | None = None
         """This takes the session away from the connection that has it, at once."""
 

@@ -179,7 +179,14 @@ class SmqpServerEnd(FramedEndpoint):
             self, resumable, self._broker.limits, bool(connect.get("previous_epoch"))
         )
         # What the welcome says of earlier sends and commits must be on disk first.
-        resumable.client.when_safe(functools.partial(self._welcome, login.reply))
+        welcome = functools.partial(self._welcome, login.reply)
+        if resumable.committing is None:
+            resumable.client.when_safe(welcome)
+        else:
+            resumable.committing.after_commit(resumable.client.sync_all)
+            resumable.committing.after_commit(
+                functools.partial(resumable.client.when_safe, welcome)
+            )
 
     def _welcome(self, proof: bytes) -> None:
         if self._state is None:
@@ -227,6 +234,10 @@ class SmqpServerEnd(FramedEndpoint):
             outgoing = state.outgoing_links.get(fields["consumer"])
             if outgoing is not None:
                 outgoing.handle(name, fields)
+        elif name == "commit":
+            self._confirm()
+            self._parking.is_halted = True
+            state.commit(fields, functools.partial(self._committed, state.client, fields["id"]))
         elif name in REQUESTS or name in self._operations:
             self._answer(state, name, fields)
         elif name == "refuse":
@@ -308,6 +319,14 @@ class SmqpServerEnd(FramedEndpoint):
             self.send("error", {"id": fields["id"], "code": error.code, "reason": str(error)})
         else:
             self._reply_when_safe(state.client, "ok", answer)
+
+    def _committed(self, client: Client, id: int, error: ParleyError | None) -> None:
+        if error is None:
+            self._reply_when_safe(client, "ok", {"id": id, "name": ""})
+        else:
+            self.send("error", {"id": id, "code": error.code, "reason": str(error)})
+        self._parking.is_halted = False
+        self._parking.release(self._released)
 
     def _reply_when_safe(self, client: Client, name: str, fields: dict[str, Any]) -> None:
         client.when_safe(functools.partial(self.send, name, fields))

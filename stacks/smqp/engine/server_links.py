@@ -7,7 +7,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from parleymq.stacks.kit.budget import Budget
 from parleymq.stacks.kit.deferred_settlements import DeferredSettlements
 from parleymq.stacks.kit.framed import FramedEndpoint
 from parleymq.stacks.kit.transaction import Transaction
@@ -22,16 +21,16 @@ from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.ports.commands import Consume
 from parleymq.stacks.model.ports.consuming import FAILED, RETURNED, UNSEEN, Consumer, Subscription
 from parleymq.stacks.model.ports.publishing import REFUSED, Target
-from parleymq.stacks.model.ports.settling import SettlementQueue
+from parleymq.stacks.model.ports.sends import Committed
 from parleymq.stacks.model.replies import NAMING_QUEUE
 
 from .features import BYTE_CREDIT
 
 
 class ServerSession:
-    def __init__(self, transacted: bool, budget: Budget, settlements: SettlementQueue) -> None:
-        self.settlements = settlements
-        self.transaction = Transaction(budget) if transacted else None
+    def __init__(self, transacted: bool, client: Client) -> None:
+        self.settlements = settlements = client.settlements
+        self.transaction = Transaction(client) if transacted else None
         self.deferred: DeferredSettlements | None = None
         """What the transaction has settled. A rejection's note is its reason."""
         if self.transaction is not None:
@@ -44,19 +43,27 @@ class ServerSession:
     def has_sends(self) -> bool:
         return self.transaction is not None and self.transaction.has_sends()
 
-    def commit(self) -> None:
-        if self.transaction is None or self.deferred is None:
-            raise PreconditionFailed("this session is not transacted")
-        try:
-            if self.refusal is not None:
-                raise self.refusal
-            self.transaction.commit()
-        except ParleyError:
-            self.roll_back(FAILED)
-            raise
-        self.deferred.finish_commit(_reject)
+    def commit(self, done: Committed) -> None:
+        """After an error, the transaction has been rolled back."""
+        if self.transaction is None:
+            done(PreconditionFailed("this session is not transacted"))
+        elif self.refusal is not None:
+            self._committed(done, self.refusal)
+        else:
+            self.transaction.commit_then(functools.partial(self._committed, done))
 
     def roll_back(self, why: int) -> None:
+        if self.transaction is not None:
+            self.transaction.after_commit(functools.partial(self._roll_back, why))
+
+    def _committed(self, done: Committed, error: ParleyError | None) -> None:
+        if error is not None:
+            self._roll_back(FAILED)
+        elif self.deferred is not None:
+            self.deferred.finish_commit(_reject)
+        done(error)
+
+    def _roll_back(self, why: int) -> None:
         self.refusal = None
         if self.transaction is not None and self.deferred is not None:
             self.transaction.rollback()

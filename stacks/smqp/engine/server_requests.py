@@ -3,15 +3,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, Final, TypeVar
 
 from parleymq.stacks.kit.framed import FramedEndpoint
-from parleymq.stacks.kit.transaction import transaction_budget
 from parleymq.stacks.model.destination import Destination
-from parleymq.stacks.model.errors import LimitExceeded, ProtocolError
+from parleymq.stacks.model.errors import LimitExceeded, ParleyError, ProtocolError
 from parleymq.stacks.model.ports.commands import ConnectionLimits
 from parleymq.stacks.model.ports.consuming import FAILED, RETURNED
+from parleymq.stacks.model.ports.sends import Committed
 
 from .resumable_session import ResumableSession
 from .server_links import IncomingLink, OutgoingLink, ServerSession
@@ -38,7 +39,6 @@ class ConnectionState:
         self.outgoing_links: dict[int, OutgoingLink] = {}
         self._end = end
         self._limits = limits
-        self._budget = transaction_budget()
         self._reopening = reopening
         self._to_flush: list[OutgoingLink] = []
 
@@ -78,7 +78,7 @@ class ConnectionState:
         _check_new(self.sessions, fields["session"], "session", self._limits.max_channels)
         self.client.open_channel()
         self.sessions[fields["session"]] = ServerSession(
-            fields.get("transacted", False), self._budget, self.client.settlements
+            fields.get("transacted", False), self.client
         )
         return None
 
@@ -101,12 +101,21 @@ class ConnectionState:
         self.client.sync_settlements()
         return None
 
-    def commit(self, fields: dict[str, Any]) -> str | None:
-        self._session(fields).commit()
-        self.resumable.progress.commits[fields["session"]] = fields["id"]
-        self.resumable.save()
-        self.client.sync_settlements()
-        return None
+    def commit(self, fields: dict[str, Any], done: Committed) -> None:
+        """This is not among the `REQUESTS`, since a large commit is answered in a later turn."""
+        session = self._session(fields)
+        self.resumable.committing = session.transaction
+        session.commit(functools.partial(self._committed, fields, done))
+
+    def _committed(
+        self, fields: dict[str, Any], done: Committed, error: ParleyError | None
+    ) -> None:
+        self.resumable.committing = None
+        if error is None:
+            self.resumable.progress.commits[fields["session"]] = fields["id"]
+            self.resumable.save()
+            self.client.sync_settlements()
+        done(error)
 
     def rollback(self, fields: dict[str, Any]) -> str | None:
         self._session(fields).roll_back(FAILED)
@@ -175,7 +184,6 @@ class ConnectionState:
 REQUESTS: Final[dict[str, Callable[[ConnectionState, dict[str, Any]], str | None]]] = {
     "open_session": ConnectionState.open_session,
     "close_session": ConnectionState.close_session,
-    "commit": ConnectionState.commit,
     "rollback": ConnectionState.rollback,
     "open_producer": ConnectionState.open_producer,
     "close_producer": ConnectionState.close_producer,

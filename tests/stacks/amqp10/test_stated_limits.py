@@ -108,7 +108,7 @@ def test_messages_in_transactions(peer):
     names = [peer.publish(controller, DECLARE)["txn_id"] for _ in range(2)]
     states = [make("transactional-state", txn_id=name) for name in names]
     handle, large = peer.sender("q"), message(bytes(MIB - 512))
-    for state in states * 128:
+    for state in states[:1] * 256:
         assert peer.publish(handle, large, state=state)["outcome"] == ACCEPTED
     refusal = peer.publish(handle, message(bytes(64 * KIB)), state=states[0])["outcome"]
     assert str(256 * MIB) in why(refusal)

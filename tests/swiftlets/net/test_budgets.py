@@ -1,46 +1,24 @@
 """Input and output stay within a small memory budget, on a disk with room and on one without."""
 
+# ruff: noqa: F811
+
 import contextlib
 import random
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
 
 import pytest
 from pika.spec import Basic, Channel
 
 import parleymq
-from parleymq.swiftlets.net.scratch import ScratchFiles
 from testbed import amqp091, amqp10
 from testbed.stacks import VERSIONS
 from testbed.waiting import eventually
+from tests.support.small_budget import BUDGET, has_disk, router, used, without_disk  # noqa: F401
 
 MIB = 2**20
-BUDGET = {"router": {"memory_bytes": 8 * MIB}}
 BODY = random.Random(1).randbytes(10 * MIB)
 FRAME_BYTES = 100_000
-
-
-@pytest.fixture(params=["with disk", "without disk"])
-def has_disk(request):
-    no_room = mock.patch.object(ScratchFiles, "has_room", return_value=False)
-    with contextlib.nullcontext() if request.param == "with disk" else no_room:
-        yield request.param == "with disk"
-
-
-@pytest.fixture
-def router(tmp_path, caplog):
-    """When the test's connections have gone, nothing of them is counted or left on disk."""
-    with parleymq.Router(BUDGET | {"store": {"data": str(tmp_path)}}) as running:
-        yield running
-        uses = ("input", "output", "transactions", "connections")
-        eventually(lambda: not any(used(running, use) for use in uses))
-        eventually(lambda: not list(tmp_path.glob("scratch/*")))
-    assert not [record for record in caplog.get_records("call") if record.exc_info]
-
-
-def used(router, use):
-    return getattr(router.kernel.budgets.memory, use).used_bytes
 
 
 def send_091(router, bodies):
@@ -105,7 +83,7 @@ def test_a_stalled_message_holds_no_memory_and_can_be_finished(router):
             assert peer.take().body == BODY
 
 
-@pytest.mark.parametrize("has_disk", ["without disk"], indirect=True)
+@without_disk
 def test_without_disk_a_stalled_sender_gives_way_and_small_messages_flow(has_disk, router):
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(1) as pool:
         peer, stalled, large = [stack.enter_context(amqp091.connect(router.port)) for _ in range(3)]
@@ -139,7 +117,7 @@ def test_unread_output_waits_on_disk_and_arrives_in_order(router):
             assert sleeper.bodies(2) == [bytes([number]) + BODY, b"after"]
 
 
-@pytest.mark.parametrize("has_disk", ["without disk"], indirect=True)
+@without_disk
 def test_without_disk_a_peer_that_never_reads_gives_way(has_disk, router, caplog):
     with amqp091.connect(router.port) as peer, consumer_that_does_not_read(router, 0):
         peer.queue()

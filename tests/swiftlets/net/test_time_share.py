@@ -1,0 +1,94 @@
+"""A connection with costly input yields to the others, and still has all of it handled in order."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from pika.spec import Queue
+
+import parleymq
+from parleymq.stacks.model.ports.wire import Endpoint
+from testbed import amqp091
+from tests.swiftlets.net.test_pacing import Rig
+
+COSTLY_SECONDS = 0.011
+
+
+class Costly(Endpoint):
+    """Each byte is a frame, which takes longer than any slice."""
+
+    def __init__(self, wire, handled):
+        super().__init__(wire)
+        self._handled = handled
+
+    def parse(self, data, position):
+        while position < len(data) and not self.suspended:
+            self._handled.append(data[position : position + 1])
+            position += 1
+            time.sleep(COSTLY_SECONDS)
+            self.wire.check_time()
+        return position
+
+
+@pytest.fixture
+def rig():
+    return Rig()
+
+
+def costly(rig, handled):
+    connection, transport = rig.connect()
+    connection.attach(Costly(connection, handled))
+    return connection, transport
+
+
+def test_connections_take_turns_and_are_not_read_meanwhile(rig):
+    handled = []
+    (first, transport), (second, _) = costly(rig, handled), costly(rig, handled)
+    first.received(b"abc")
+    second.received(b"XYZ")
+    assert (handled, transport.reading) == ([b"a", b"X"], False)
+    for _ in range(20):
+        rig.round()
+    assert (b"".join(handled), transport.reading) == (b"aXbYcZ", True)
+
+
+def test_what_a_peer_sent_before_it_left_is_handled(rig):
+    handled = []
+    connection, _ = costly(rig, handled)
+    connection.received(b"abc")
+    connection.disconnected()
+    for _ in range(20):
+        rig.round()
+    assert (b"".join(handled), connection.closed) == (b"abc", True)
+
+
+def test_deferred_work_comes_before_the_next_frame(rig):
+    handled = []
+    connection, _ = costly(rig, handled)
+    connection.received(b"ab")
+    rig.turn.call(connection.defer, lambda: handled.append(b"-"))
+    for _ in range(20):
+        rig.round()
+    assert b"".join(handled) == b"a-b"
+
+
+@pytest.mark.parametrize("is_native", [False, True])
+def test_another_client_sees_a_wide_fan_out_in_progress(router, is_native):
+    count, bodies = 500, [b"%d" % number for number in range(500)]
+    with amqp091.connect(router.port) as peer, parleymq.connect(router.url) as connection:
+        for name in map(str, range(400)):
+            peer.send(Queue.Declare(queue=name, nowait=True))
+            peer.send(Queue.Bind(queue=name, exchange="amq.topic", routing_key="t", nowait=True))
+        peer.sync()
+        with amqp091.connect(router.port) as sender, ThreadPoolExecutor(1) as pool:
+            frames = b"".join(sender.message_frames(body, "t", "amq.topic") for body in bodies)
+            producer = connection.session().producer("topic:t")
+            if is_native:
+                pool.submit(producer.send_many, bodies)
+            else:
+                sender.socket.sendall(frames)
+            depths = {0}
+            while count not in depths:
+                depths.add(peer.status("0").message_count)
+        assert len(depths) > 4
+        assert peer.drain("399") == bodies
