@@ -8,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from testbed import programs
 from testbed.dependencies import cached, output_of
 
@@ -21,7 +23,7 @@ def released_python(commit=RELEASED):
     git = [programs.require("git"), "-C", _REPOSITORY]
     lookup = [*git, "cat-file", "-e", f"{commit}^{{commit}}"]
     if subprocess.run(lookup, capture_output=True, check=False).returncode:
-        programs.unavailable(f"the commit {commit} is not in this checkout's history")
+        pytest.skip(f"the commit {commit} is not in this checkout's history")
 
     def install(folder):
         source = folder / "source.tar.gz"

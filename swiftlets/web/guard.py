@@ -12,7 +12,7 @@ from aiohttp import hdrs, web
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.kernel.logs import limited_log
-from parleymq.swiftlets.kernel.turn import HOLD_CLIENTS, SEND
+from parleymq.swiftlets.kernel.turn import HOLD_CLIENTS, REFUSE, SEND
 
 from . import health
 from .connection_limiter import ConnectionLimiter
@@ -55,7 +55,7 @@ def guarded(
                 if request.path.split("/")[1:2] != ["metrics"]:
                     require_serving(kernel)
             response = await handler(request)
-            if kernel.turn.output_verdict() == HOLD_CLIENTS:
+            if kernel.turn.output_verdict() == HOLD_CLIENTS and request.path != "/health/live":
                 await _await_output(kernel)
         except Refusal as refusal:
             response = refusal.response()
@@ -86,8 +86,10 @@ async def _await_output(kernel: Kernel) -> None:
     """Hold an answer back while another HA instance may have taken over."""
     for _ in range(_HOLD_SECONDS * 100):
         await asyncio.sleep(0.01)
-        if kernel.turn.output_verdict() == SEND:
+        if (verdict := kernel.turn.output_verdict()) == SEND:
             return
+        if verdict == REFUSE:
+            break
     raise Refusal(503, "this instance cannot tell whether it is still the active")
 
 

@@ -8,6 +8,7 @@ import trustme
 import parleymq
 import parleymq.aio
 from parleymq.admin import Admin
+from testbed.ha_group import http_status
 from testbed.ports import free_ports
 from testbed.processes import RouterProcess
 from testbed.waiting import eventually
@@ -25,6 +26,7 @@ def test_an_active_that_only_seems_dead_confirms_nothing_once_it_is_replaced(new
         load.wait_for_confirm_from_another(former)
         load.wait_for_confirm_from_another(former)
         assert not former.is_active()
+        eventually(lambda: http_status(f"{former.http_url}/health/live") == 200)
         former.to_etcd.resume()
         load.wait_for_progress()
         assert load.violations() == []
