@@ -8,6 +8,7 @@ from parleymq.stacks.model.formats import conversion
 from parleymq.stacks.model.formats.native.format import NATIVE_FORMAT, check_properties
 from parleymq.stacks.model.formats.view import DATA, TEXT, VALUE, View
 from parleymq.stacks.model.message import AMQP091, NATIVE, Message, moment_after
+from parleymq.stacks.model.parts import Parts
 from parleymq.stacks.model.ports.broker import Broker, Login
 from parleymq.stacks.model.ports.commands import Consume
 from parleymq.stacks.model.ports.consuming import FAILED, RETURNED, Consumer, Subscription
@@ -43,6 +44,7 @@ __all__ = [
     "ForeignStack",
     "Login",
     "Match",
+    "Parts",
     "Span",
     "Subscription",
     "Target",

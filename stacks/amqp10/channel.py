@@ -3,9 +3,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Final
 
-from parleymq.stacks.model.ports.wire import Wire
+from parleymq.stacks.model.ports.wire import HeldOutput, Wire
 
 from .frames import (
     MORE,
@@ -18,6 +19,7 @@ from .frames import (
 )
 
 _HALF_SERIAL: Final = 1 << 31
+_HELD_FROM_BYTES: Final = 32 * 1024
 
 
 def remaining(granted: int, sent: int, seen: int) -> int:
@@ -40,6 +42,10 @@ class _UnfinishedDelivery:
         self.pieces = pieces
         self.size = sum([len(piece) for piece in pieces])
         self.sent = 0
+        self.held: HeldOutput | None = None
+        """The wire has the rest in place of `pieces`, once the window has closed on a large one."""
+        self.window = 0
+        """The session's window while the rest is held, which no other delivery may use."""
 
 
 class OutgoingChannel:
@@ -56,6 +62,8 @@ class OutgoingChannel:
         self.window = 0
         """The remote-incoming-window: how many more transfer frames the peer accepts."""
         self.next_incoming = 0
+        self.on_reopened: Callable[[], None] | None = None
+        """This is called when a held delivery has ended, and others can use the window."""
         self._refresh_at = WINDOW // 2
         self._next_outgoing = 0
         self._max_payload_bytes = frame_bytes - TRANSFER_OVERHEAD_BYTES
@@ -104,8 +112,18 @@ class OutgoingChannel:
         return self._unfinished is not None and self._unfinished.handle == handle
 
     def stop_sending(self, handle: int) -> None:
-        if self.is_sending(handle):
-            self._unfinished = None
+        rest = self._unfinished
+        if rest is not None and rest.handle == handle:
+            self._end_unfinished(rest)
+            if self.window > 0:
+                self.wire.call_later(0, self._reopen)
+
+    def send_held(self) -> None:
+        """Go on with a held delivery, now that the disk or the socket allows it."""
+        rest = self._unfinished
+        if rest is not None and rest.held is not None:
+            self._send_held(rest, rest.held)
+            self._reopen()
 
     def flow(self, link: list[int], drain: bool) -> None:
         self._refresh_at = self.next_incoming + WINDOW // 2
@@ -121,21 +139,63 @@ class OutgoingChannel:
 
     def _send_unfinished(self) -> None:
         rest = self._unfinished
-        out = self.wire.out
-        while rest is not None and self.window > 0:
+        if rest is None:
+            return
+        if rest.held is not None:
+            rest.window, self.window = self.window, 0
+            self._send_held(rest, rest.held)
+            return
+        while self.window > 0 and rest.sent < rest.size:
             start, end = rest.sent, min(rest.size, rest.sent + self._max_payload_bytes)
-            flags = rest.flags | MORE if end < rest.size else rest.flags
-            write_transfer(
-                out.writer, self.number, rest.handle, rest.delivery_id, rest.tag, flags, end - start
-            )
-            rest.sent = end
-            for piece in rest.pieces:
-                if start < len(piece) and end > 0:
-                    out.add_part(piece, max(start, 0), min(end, len(piece)))
-                start -= len(piece)
-                end -= len(piece)
+            self._begin_frame(rest, end - start)
+            for part in _parts(rest.pieces, start, end):
+                self.wire.out.refer(part, len(part))
             self.window -= 1
-            self._next_outgoing += 1
             self.wire.wrote()
-            if rest.sent == rest.size:
-                rest = self._unfinished = None
+        if rest.sent == rest.size:
+            self._unfinished = None
+        elif rest.size >= _HELD_FROM_BYTES:
+            rest.held = self.wire.hold_output(self.send_held)
+            if rest.held is not None:
+                rest.held.add(_parts(rest.pieces, rest.sent, rest.size), rest.size - rest.sent)
+                rest.pieces = []
+
+    def _send_held(self, rest: _UnfinishedDelivery, held: HeldOutput) -> None:
+        while rest.window > 0 and rest.sent < rest.size and not self.wire.congested:
+            payload = held.take(self._max_payload_bytes)
+            if not payload:
+                return
+            self._begin_frame(rest, len(payload))
+            self.wire.out.add(payload)
+            rest.window -= 1
+            self.wire.wrote()
+        if rest.sent == rest.size:
+            self._end_unfinished(rest)
+
+    def _begin_frame(self, rest: _UnfinishedDelivery, size: int) -> None:
+        rest.sent += size
+        flags = rest.flags | MORE if rest.sent < rest.size else rest.flags
+        writer = self.wire.out.writer
+        write_transfer(writer, self.number, rest.handle, rest.delivery_id, rest.tag, flags, size)
+        self._next_outgoing += 1
+
+    def _end_unfinished(self, rest: _UnfinishedDelivery) -> None:
+        self._unfinished = None
+        if rest.held is not None:
+            rest.held.close()
+            self.window = rest.window
+
+    def _reopen(self) -> None:
+        if self._unfinished is None and self.on_reopened is not None:
+            self.on_reopened()
+
+
+def _parts(pieces: list[bytes], start: int, end: int) -> list[bytes | memoryview]:
+    """Return views of a range of the pieces, which count as one run of bytes."""
+    parts: list[bytes | memoryview] = []
+    for piece in pieces:
+        if start < len(piece) and end > 0:
+            parts.append(memoryview(piece)[max(start, 0) : min(end, len(piece))])
+        start -= len(piece)
+        end -= len(piece)
+    return parts

@@ -85,6 +85,8 @@ class ServerEnd(Endpoint):
 
     def drained(self) -> None:
         sessions = self._connection.sessions.values()
+        for session in sessions:
+            session.channel.send_held()
         wake_links([link for session in sessions for link in session.links.values()])
 
     def beat(self) -> None:

@@ -58,12 +58,14 @@ class SessionEndpoint:
         self.ended = False
         self._settlements: Final = settlements
         self._fail = fail
+        channel.on_reopened = self.wake
 
     def end(self) -> None:
         self.ended = True
         self.links.clear()
         self._last_link = None
         self._fail = ignore_error
+        self.channel.on_reopened = None
 
     def on_transfer(self, fields: ValueCursor, end: int) -> None:
         handle = _required(fields, "the handle of transfer")

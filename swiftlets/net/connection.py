@@ -10,7 +10,7 @@ from typing import Any, Final, Protocol
 from mypy_extensions import i64
 
 from parleymq.stacks.model.errors import InternalError, ParleyError
-from parleymq.stacks.model.ports.wire import Endpoint, Wire
+from parleymq.stacks.model.ports.wire import Endpoint, HeldOutput, Wire
 from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.kernel.turn import (
     HOLD_CLIENTS,
@@ -227,6 +227,9 @@ class Connection(Wire):
         """The sender has no backlog, and the transport has room."""
         self.unread = False
         self._drained()
+
+    def hold_output(self, readable: Callable[[], None]) -> HeldOutput | None:
+        return None if self._is_disconnected else self._sender.hold(readable)
 
     def check_time(self) -> None:
         self._time_share.check()

@@ -16,6 +16,7 @@ from typing import Any, Final
 from mypy_extensions import i64
 
 from parleymq.stacks.model.ports.memory import MemoryAccount
+from parleymq.stacks.model.ports.wire import HeldOutput
 
 from .input_budget import LEAST_PROGRESS_BYTES, STALL_MS
 from .scratch import ScratchFiles
@@ -64,7 +65,7 @@ class OutputBudget:
         return len(self._holders) == 1 and self.account.movable_bytes < 2 * self.account.limit_bytes
 
 
-class Backlog:
+class Backlog(HeldOutput):
     """One connection's output that its transport has not been given yet.
 
     In order, it is what was read back, the rest of the file, and the chunks.
@@ -93,9 +94,8 @@ class Backlog:
             self._budget.count_chunk(chunk, 1)
 
     def take(self, most_bytes: int) -> bytes:
-        """Return a copy of the next bytes, which keeps no body alive. It is empty during a read."""
         if self._read_back:
-            data, self._read_back = self._read_back, b""
+            data, self._read_back = self._read_back[:most_bytes], self._read_back[most_bytes:]
         elif self._is_busy:
             return b""
         elif self._file:
@@ -122,6 +122,9 @@ class Backlog:
         elif self._stalled_ms >= STALL_MS and size > TIGHT_BYTES:
             return "the peer does not read, and memory and disk are short"
         return ""
+
+    def is_closed(self) -> bool:
+        return self._proceed is None
 
     def close(self) -> None:
         self._proceed = None

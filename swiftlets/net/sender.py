@@ -3,6 +3,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
 from mypy_extensions import i64
@@ -30,6 +32,8 @@ class Sender:
         self.is_never_tight = False
         """Replication keeps its speed, since memory is freed by it."""
         self.backlog: Backlog | None = None
+        self._held: list[Backlog] = []
+        """The output that the stack holds back."""
         self._turn: Final = turn
         self._budget: Final = budget
         self._is_tight = False
@@ -71,6 +75,11 @@ class Sender:
         if self._budget.account.has_waiters():
             self._turn.call_later(0, self._budget.account.wake_waiters)
 
+    def hold(self, readable: Callable[[], None]) -> Backlog:
+        held = Backlog(self._budget, functools.partial(self._held_proceeds, readable))
+        self._held.append(held)
+        return held
+
     def finish(self) -> None:
         """Close the transport once the backlog has been sent."""
         self._is_closing = True
@@ -89,9 +98,11 @@ class Sender:
             self._follow_budget()
             self._count_buffered()
         if self.backlog is not None:
-            problem = self.backlog.tick(passed_ms)
-            if problem:
-                self._proceed(problem)
+            self._tick_backlog(self.backlog, passed_ms)
+        if self._held:
+            self._held = [held for held in self._held if not held.is_closed()]
+            for held in self._held:
+                self._tick_backlog(held, passed_ms)
 
     def close(self) -> None:
         """The transport has gone, and the unsent output with it."""
@@ -99,6 +110,19 @@ class Sender:
         self._count_buffered()
         self.forget_gathered()
         self._drop_backlog()
+        while self._held:
+            self._held.pop().close()
+
+    def _tick_backlog(self, backlog: Backlog, passed_ms: int) -> None:
+        problem = backlog.tick(passed_ms)
+        if problem:
+            self._proceed(problem)
+
+    def _held_proceeds(self, readable: Callable[[], None], problem: str) -> None:
+        if problem:
+            self._proceed(problem)
+        elif self.connection is not None:
+            self.connection.guard(readable)
 
     def _run_planned(self) -> None:
         self._is_planned = False

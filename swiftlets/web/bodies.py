@@ -12,6 +12,7 @@ from typing import Any, Final
 from aiohttp import hdrs, web
 from aiohttp.helpers import parse_mimetype
 
+from parleymq.stacks.model.ports.memory import MemoryAccount
 from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.slices import gathered
 from parleymq.swiftlets.mgmt.packing import packed
@@ -32,20 +33,27 @@ _OBJECTS_PER_GIL_RELEASE: Final = 200
 
 
 class BodyReader:
-    def __init__(self, scheduler: Scheduler, timeout_ms: int) -> None:
+    def __init__(self, scheduler: Scheduler, account: MemoryAccount, timeout_ms: int) -> None:
+        self._account = account
         self._scheduler = scheduler
         self._timeout_seconds = timeout_ms / 1000
         self._large = asyncio.Semaphore(_LARGE_AT_ONCE)
+        self._parsing = asyncio.Lock()
+        """Parsing takes several times a body's memory, so large ones take turns."""
 
     async def read(self, request: web.Request, max_bytes: int = MAX_BODY_BYTES) -> dict[str, Any]:
         """Read a JSON object: the whole body, or the field `file` of a form."""
         data = bytearray()
-        await self._fill(data, request, max_bytes, _SMALL_BYTES)
-        if len(data) <= _SMALL_BYTES:
-            return await _parsed(self._scheduler, _document(request, data))
-        async with self._large:
-            await self._fill(data, request, max_bytes, max_bytes)
-            return await _parsed(self._scheduler, _document(request, data))
+        try:
+            await self._fill(data, request, max_bytes, _SMALL_BYTES)
+            if len(data) <= _SMALL_BYTES:
+                return await _parsed(self._scheduler, _document(request, data))
+            async with self._large:
+                await self._fill(data, request, max_bytes, max_bytes)
+                async with self._parsing:
+                    return await _parsed(self._scheduler, _document(request, data))
+        finally:
+            self._account.remove(len(data))
 
     async def _fill(self, data: bytearray, request: web.Request, limit: int, enough: int) -> None:
         deadline = asyncio.get_running_loop().time() + self._timeout_seconds
@@ -54,11 +62,13 @@ class BodyReader:
                 return
             try:
                 async with asyncio.timeout_at(deadline + len(data) / _MIN_BYTES_PER_SECOND):
-                    data += await request.content.readany()
+                    piece = await request.content.readany()
             except TimeoutError:
                 raise Refusal(408, "the request came too slowly") from None
             except (ConnectionError, web.RequestPayloadError):
                 raise Refusal(400, "the request was cut short") from None
+            data += piece
+            self._account.add(len(piece))
         raise Refusal(413, f"the request is over the limit of {limit} bytes")
 
 

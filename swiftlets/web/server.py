@@ -34,7 +34,7 @@ async def serve(kernel: Kernel, settings: WebSettings, listening: socket.socket)
     limiter = ConnectionLimiter(settings.max_connections, net)
     logins, bodies, rates = (
         Logins(kernel),
-        BodyReader(kernel.scheduler, net.settings.handshake_ms),
+        BodyReader(kernel.scheduler, kernel.budgets.memory.input, net.settings.handshake_ms),
         Rates(kernel),
     )
     explorer = Explorer(kernel, logins, bodies, settings.session_ms)

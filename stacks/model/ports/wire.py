@@ -13,6 +13,20 @@ from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.parts import InputMemory
 
 
+class HeldOutput:
+    """Output that cannot be sent yet. The router counts it, and may move it to disk."""
+
+    def add(self, chunks: list[bytes | memoryview], size: int) -> None:
+        raise NotImplementedError
+
+    def take(self, most_bytes: int) -> bytes:
+        """Return a copy of the next bytes. It is empty while they are read from disk."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Wire:
     """The connection that a stack runs on. The Net Swiftlet supplies it, or a test does."""
@@ -89,6 +103,13 @@ class Wire:
         Long work goes on until `is_out_of_time` and defers the rest. A close drops it.
         """
         work()
+
+    def hold_output(self, readable: Callable[[], None]) -> HeldOutput | None:
+        """Return a place for output that the peer's own flow control holds back, if there is one.
+
+        `readable` is called when a `take` that came back empty can be tried again.
+        """
+        return None
 
     def note(self, problem: str) -> None:
         """Log something that an operator may ask about, though the connection goes on."""

@@ -117,6 +117,27 @@ def test_unread_output_waits_on_disk_and_arrives_in_order(router):
             assert sleeper.bodies(2) == [bytes([number]) + BODY, b"after"]
 
 
+def test_what_a_closed_session_window_holds_back_waits_on_disk_too(router):
+    with contextlib.ExitStack() as stack:
+        peer = stack.enter_context(amqp091.connect(router.port))
+        receivers = [amqp10.Peer(router.port, window=2, max_frame_size=50_000) for _ in range(3)]
+        for number, receiver in enumerate(receivers):
+            stack.callback(receiver.drop)
+            peer.fill(bytes([number]) + BODY, b"after", key=peer.queue(f"q{number}"))
+            receiver.receiver(f"q{number}", 2)
+        for receiver in receivers:
+            receiver.first = receiver.expect("transfer")
+        eventually(lambda: used(router, "output") < 3 * MIB)
+        for number, receiver in enumerate(receivers):
+            receiver.window, transfers = 30, [receiver.first]
+            while transfers[-1]["more"]:
+                receiver.flow()
+                transfers.append(receiver.expect("transfer"))
+            payload = b"".join(transfer["payload"] for transfer in transfers)
+            assert amqp10.body_of({"payload": payload}) == bytes([number]) + BODY
+            assert amqp10.body_of(receiver.expect("transfer")) == b"after"
+
+
 @without_disk
 def test_without_disk_a_peer_that_never_reads_gives_way(has_disk, router, caplog):
     with amqp091.connect(router.port) as peer, consumer_that_does_not_read(router, 0):

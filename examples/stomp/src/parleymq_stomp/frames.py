@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from parleymq.plugin import LimitExceeded, ProtocolError
+from parleymq.plugin.foreign import Parts
 
 MAX_HEAD_BYTES = 16 * 1024
 _ESCAPES = {
@@ -36,12 +37,13 @@ class StompFrame(NamedTuple):
 class Parser:
     """Takes bytes in pieces of any size, and searches each byte of a body once."""
 
-    def __init__(self) -> None:
+    def __init__(self, body: Parts) -> None:
+        """A body is gathered in `body`, which the router counts and may move to disk."""
+        self._body = body
         self.version = VERSIONS[0]
         self.max_body_bytes = 0
         self._buffer = bytearray()
         self._head: StompFrame | None = None
-        self._searched = 0
 
     def add(self, data: bytes) -> None:
         self._buffer += data
@@ -50,18 +52,24 @@ class Parser:
         head = self._head = self._head or self._read_head()
         if head is None:
             return None
-        buffer, size = self._buffer, head.number("content-length")
-        end = buffer.find(0, max(size, self._searched))
-        self._searched = len(buffer) if end < 0 else 0
-        if max(size, len(buffer) if end < 0 else end) > self.max_body_bytes:
+        buffer, body, size = self._buffer, self._body, head.number("content-length")
+        end = buffer.find(0, max(size - body.size, 0))
+        taken = len(buffer) if end < 0 else end
+        if max(size, body.size + taken) > self.max_body_bytes:
             raise LimitExceeded(f"a body is limited to {self.max_body_bytes} bytes")
-        if "content-length" in head.headers and len(buffer) > size and end != size:
+        if "content-length" in head.headers and body.size + taken > size:
             raise ProtocolError("the body is longer than its content-length")
+        body.add(bytes(buffer[:taken]), 0, taken)
+        del buffer[:taken]
         if end < 0:
             return None
-        body, self._head = bytes(buffer[:end]), None
-        del buffer[: end + 1]
-        return head._replace(body=body)
+        if body.file:
+            # The endpoint is resumed once the body is back in memory, and then asks again.
+            body.fetch()
+            return None
+        del buffer[0]
+        self._head = None
+        return head._replace(body=b"".join(body.take()))
 
     def _read_head(self) -> StompFrame | None:
         buffer = self._buffer

@@ -4,7 +4,7 @@ import functools
 import re
 
 from parleymq.plugin import ParleyError, ProtocolError, Unsupported, Wire
-from parleymq.plugin.foreign import Broker, Endpoint, Login
+from parleymq.plugin.foreign import Broker, Endpoint, Login, Parts
 
 from .frames import VERSIONS, Parser, StompFrame, encode
 from .session import StompSession
@@ -16,7 +16,7 @@ class StompEnd(Endpoint):
     def __init__(self, wire: Wire, broker: Broker) -> None:
         super().__init__(wire)
         self._broker = broker
-        self._parser = Parser()
+        self._parser = Parser(Parts(wire.input))
         self._session: StompSession | None = None
         self._blocked_frame: StompFrame | None = None
         """A SEND or COMMIT that waits until the router stops blocking publishers."""
@@ -68,8 +68,7 @@ class StompEnd(Endpoint):
             session.handle(frame)
         if "receipt" in frame.headers:
             receipt = StompFrame("RECEIPT", {"receipt-id": frame.headers["receipt"]})
-            session.client.sync_settlements()
-            session.client.when_safe(functools.partial(self._write, receipt))
+            session.send_when_safe(receipt)
         if is_last:
             self.suspended = True
             session.client.when_safe(self.wire.close)

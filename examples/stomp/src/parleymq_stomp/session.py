@@ -1,5 +1,6 @@
 """What a client that has logged in does: sends, subscriptions, acknowledgements, transactions."""
 
+import functools
 import itertools
 from collections.abc import Callable, Collection
 
@@ -102,6 +103,9 @@ class StompSession:
         self.subscribers: dict[str, Subscriber] = {}
         self._transactions: dict[str, tuple[Transaction, dict[str, bool]]] = {}
         """By transaction id: its sends, and whether each settled tag got an ACK or a NACK."""
+        self._last_commit = Transaction()
+        """A large commit takes many turns. Its receipt, and the session's end, wait for it."""
+        self._has_failed = False
 
     def handle(self, frame: StompFrame) -> None:
         match frame.command:
@@ -120,19 +124,39 @@ class StompSession:
                 name = _new_name(
                     frame.require("transaction"), self._transactions, _MAX_TRANSACTIONS
                 )
-                self._transactions[name] = (Transaction(), {})
+                self._transactions[name] = (Transaction(self.client), {})
             case "COMMIT" | "ABORT":
                 sends, settled = self._transaction(frame)
                 del self._transactions[frame.headers["transaction"]]
                 if frame.command == "COMMIT":
-                    sends.commit()
-                    for tag, is_ack in settled.items():
-                        if holder := self._holder(tag):
-                            holder.settle(tag, is_ack)
+                    self._last_commit = sends
+                    sends.commit_then(functools.partial(self._committed, settled))
+                else:
+                    sends.rollback()
             case _:
                 raise ProtocolError(f"{frame.command[:40]!r} is no command here")
 
+    def send_when_safe(self, receipt: StompFrame) -> None:
+        self._last_commit.after_commit(functools.partial(self._send_receipt, receipt))
+
     def close(self) -> None:
+        self._last_commit.after_commit(self._close)
+
+    def _committed(self, settled: dict[str, bool], error: ParleyError | None) -> None:
+        if error is not None:
+            self._has_failed = True
+            self.fail(error)
+            return
+        for tag, is_ack in settled.items():
+            if holder := self._holder(tag):
+                holder.settle(tag, is_ack)
+
+    def _send_receipt(self, receipt: StompFrame) -> None:
+        if not self._has_failed:
+            self.client.sync_settlements()
+            self.client.when_safe(functools.partial(self.write, receipt))
+
+    def _close(self) -> None:
         for subscriber in self.subscribers.values():
             subscriber.close()
         # Subscribers refer to this session, and the router is slow to collect reference cycles.
