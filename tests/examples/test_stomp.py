@@ -150,3 +150,19 @@ def test_a_connection_is_freed_without_the_garbage_collector(tmp_path):
         with all_freed(router), connected(router) as (client, heard):
             client.subscribe("/queue/orders", "1", ack="client")
             assert heard.next().body == b"unsettled"
+
+
+def test_a_transaction_and_a_body_that_are_larger_than_the_memory_budget(router, name):
+    body = bytes(range(256)) * 40_000
+    with (
+        parleymq.Router(plugin=["parleymq_stomp"], memory_bytes=8 * 2**20) as small,
+        connected(small) as (client, heard),
+    ):
+        client.begin("t")
+        for each in (body, b"last"):
+            client.send(f"/queue/{name}", each, transaction="t")
+        client.commit("t", receipt="committed")
+        heard.next("RECEIPT")
+        with parleymq.connect(small.url) as connection:
+            consumer = connection.session().consumer(name)
+            assert [consumer.receive(30).body, consumer.receive(30).body] == [body, b"last"]
