@@ -20,11 +20,11 @@ from parleymq.stacks.model.ports.commands import (
     DeclareQueue,
     QueueStatus,
 )
+from parleymq.stacks.model.replies import DIRECT_REPLY_TO
 
 from .channel import Channel
 from .delivering import ChannelConsumer
 from .errors import COMMAND_INVALID, NOT_ALLOWED, NOT_IMPLEMENTED, AmqpError, ends_only_channel
-from .publishing import DIRECT_REPLY_TO
 
 Fields = dict[str, Any]
 Handler = Callable[[Channel, Fields], Fields | None]

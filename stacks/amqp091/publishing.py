@@ -27,12 +27,12 @@ from parleymq.stacks.model.message import (
 from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.ports.publishing import REFUSED, UNROUTABLE, Target
 from parleymq.stacks.model.ports.sends import Committed
+from parleymq.stacks.model.replies import DIRECT_REPLY_TO
 
 from .codec import strict_name
 from .errors import NO_ROUTE, NOT_IMPLEMENTED, AmqpError
 from .frames import FRAME_END, HEADER, METHOD, Amqp091Endpoint, Content, begin_frame
 
-DIRECT_REPLY_TO: Final = "amq.rabbitmq.reply-to"
 PUBLISH: Final = 60 << 16 | 40
 ACK: Final = 60 << 16 | 80
 _NO_TTL: Final = -1

@@ -10,6 +10,7 @@ from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.errors import LimitExceeded, PreconditionFailed, Unsupported
 from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.ports.consuming import UNSEEN
+from parleymq.stacks.model.replies import DIRECT_REPLY_TO
 
 from . import coordinator, sources
 from .addresses import MANAGEMENT, TEMPORARY_TOPIC, path_of
@@ -34,6 +35,7 @@ from .performatives import Composite, make
 from .targets import queue_exists, route_to
 
 SHARED_SUBSCRIPTIONS: Final = "SHARED-SUBS"
+_VOLATILE_QUEUE: Final = "rabbitmq:volatile-queue"
 DELAYED_DELIVERY: Final = "DELAYED_DELIVERY"
 MAX_NAME_CHARACTERS: Final = 2048
 _DELETE_ON_CLOSE: Final = ("amqp:delete-on-close:list", 0x2B)
@@ -140,8 +142,9 @@ class Attacher:
         side: str,
         make_link: Callable[[Composite, LinkIdentity], Attachment],
     ) -> Attachment:
-        queue = self._client.temporary_queue()
         capabilities = attach[side]["capabilities"]
+        prefix = f"{DIRECT_REPLY_TO}." if _VOLATILE_QUEUE in capabilities else ""
+        queue = self._client.temporary_queue(prefix)
         if TEMPORARY_TOPIC in capabilities:
             address = str(Destination(queue, topic=True))
         else:

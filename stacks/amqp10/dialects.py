@@ -23,6 +23,11 @@ class Dialect:
     """Whether the client settles all that its application has seen before it closes a link."""
     expects_origins: bool
     """Whether the client reads `x-exchange` and `x-routing-key` from every delivery."""
+    may_hear_refusal: bool
+    """Whether a refused open is answered with a close, which RabbitMQ never does.
+
+    Its Python client, which works only if the product is RabbitMQ, would dial again for ever.
+    """
 
 
 def dialect_of(open_frame: Composite, limits: ConnectionLimits) -> Dialect:
@@ -37,6 +42,7 @@ def dialect_of(open_frame: Composite, limits: ConnectionLimits) -> Dialect:
         about=about,
         settles_what_it_saw=properties.get("product") == "QpidJMS",
         expects_origins=is_rabbitmq_client or limits.product == _RABBITMQ,
+        may_hear_refusal=bool(properties) or limits.product != _RABBITMQ,
     )
 
 

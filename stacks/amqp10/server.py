@@ -169,7 +169,12 @@ class ServerEnd(Endpoint):
         vhost = host.removeprefix(VHOST_PREFIX) if host.startswith(VHOST_PREFIX) else "/"
         assert self._login is not None
         self._connection.opened(frame, limits.heartbeat_ms, limits.max_channels - 1)
-        client = broker.open(self.wire, self._login, str(vhost))
+        dialect = dialect_of(frame, limits)
+        try:
+            client = broker.open(self.wire, self._login, str(vhost))
+        except ParleyError:
+            self._speaks_amqp = dialect.may_hear_refusal
+            raise
         container = ContainerId(client.vhost, client.user, str(frame["container_id"]))
         if not self._containers.join(container, _SOLE_CONNECTION in frame["desired_capabilities"]):
             client.close()
@@ -179,7 +184,7 @@ class ServerEnd(Endpoint):
             container=container,
             containers=self._containers,
             management=ManagementNode(client, broker.name, functools.partial(self._renew, client)),
-            dialect=dialect_of(frame, limits),
+            dialect=dialect,
         )
         context = ConnectionContext(self.wire, broker, client)
         self._opened = _OpenState(context, peer, LinkCount(limits.max_links), Transactions(client))

@@ -11,6 +11,7 @@ from .errors import PreconditionFailed
 
 SPELLED_PREFIX: Final = "amq.to."
 TEMPORARY_PREFIX: Final = "amq.temporary."
+DIRECT_REPLY_TO: Final = "amq.rabbitmq.reply-to"
 NAMING_QUEUE: Final = "amq.jndi"
 """The queue for JNDI requests.
 
