@@ -9,6 +9,7 @@ import socket
 import types
 from unittest import mock
 
+import attrs
 import pika
 import pytest
 from aiohttp import web
@@ -19,8 +20,10 @@ from parleymq.stacks.model.message import NATIVE, Message, address_of
 from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.ports.commands import Bind, DeclareExchange
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
+from parleymq.swiftlets.auth.topic_permissions import TopicPermission
 from parleymq.swiftlets.auth.users import EVERYTHING, Permission, User, Verifier
 from parleymq.swiftlets.broker.client import BrokerClient
+from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
 from parleymq.swiftlets.jndi.directory import Binding
 from parleymq.swiftlets.jndi.swiftlet import JndiSwiftlet
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
@@ -150,6 +153,109 @@ def test_each_right_is_needed_and_together_they_suffice(world, protocol, operati
     assert world.state() == before, "rights in another virtual host"
     getattr(world.enter(protocol, rights), name)(*arguments)
     assert (world.state() == before) == (name in table.LEAVE_NO_TRACE)
+
+
+def by_door(rows):
+    pairs = [(way, operation) for ways, operation in rows for way in ways]
+    ids = [f"{way.__name__}-{operation}" for way, operation in pairs]
+    return pytest.mark.parametrize(("protocol", "operation"), pairs, ids=ids)
+
+
+def change_user(router, name, **changes):
+    def change(kernel):
+        users = kernel.get(AuthSwiftlet).users
+        users.put(attrs.evolve(users.named(name), **changes), save=False)
+
+    router.call(change)
+
+
+def set_limits(router, vhost, limits):
+    router.call(lambda kernel: kernel.get(QueuesSwiftlet).host(vhost).set_options(limits=limits))
+
+
+@contextlib.contextmanager
+def over_the_limit():
+    with pytest.raises((parleymq.ParleyError, pika.exceptions.AMQPError, AssertionError)) as caught:
+        yield
+    assert re.search(r"limit .*\(\d+\)", repr(caught.value)), caught.value
+
+
+@by_door(table.TOPICS)
+def test_a_topic_permission_allows_only_its_keys(shared, world, protocol, operation):
+    user, own = world.user(ALL_RIGHTS), r"^{username}\."
+    topic = TopicPermission(exchange="amq.topic", write=own, read=own)
+    change_user(shared, user, topic_permissions={world.vhost: (topic,)})
+    world.enter(Amqp091, ALL_RIGHTS).bind("amq.topic", "q", "*.k")
+    world.enter(Amqp091, ALL_RIGHTS).bind("amq.topic", "q", "k")
+
+    def act(key):
+        text = json.dumps(operation).replace("KEY", key).replace("OWN", f"{user}.k")
+        name, *arguments = json.loads(text)
+        getattr(world.enter_as(protocol, user), name)(*arguments)
+
+    before = world.state()
+    with refused():
+        act("other.k")
+    assert world.state() == before
+    if "KEY" in str(operation):
+        act(f"{user}.k")
+        assert world.state() != before or "/exchange/" in str(operation)
+
+
+@pytest.mark.parametrize("protocol", [Native, Amqp10])
+def test_a_subscriber_that_loses_its_topic_gets_no_more(shared, world, protocol):
+    user, before = world.user(ALL_RIGHTS), world.state()
+    world.enter_as(protocol, user).consume("topic:#")
+    change_user(
+        shared, user, topic_permissions={world.vhost: (TopicPermission(exchange="amq.topic"),)}
+    )
+    eventually(lambda: world.state() == before)
+
+
+@by_door(table.NEW_QUEUE)
+def test_no_door_makes_a_queue_past_the_limit(shared, world, protocol, operation):
+    name, *arguments = operation
+    before = world.state()
+    set_limits(shared, world.vhost, {"max-queues": len(before[0])})
+    with over_the_limit():
+        getattr(world.enter(protocol, ALL_RIGHTS), name)(*arguments)
+    assert world.state() == before
+    set_limits(shared, world.vhost, {"max-queues": len(before[0]) + 1})
+    getattr(world.enter(protocol, ALL_RIGHTS), name)(*arguments)
+
+
+@pytest.mark.parametrize("protocol", SENDERS)
+@pytest.mark.parametrize("owner", ["vhost", "user"])
+def test_connections_of_all_protocols_share_a_limit(shared, world, protocol, owner):
+    user, limits = world.user(ALL_RIGHTS), {"max-connections": len(SENDERS)}
+    if owner == "vhost":
+        set_limits(shared, world.vhost, limits)
+    else:
+        change_user(shared, user, limits=limits)
+    first, *_ = [world.enter_as(each, user) for each in SENDERS]
+    with over_the_limit():
+        world.enter_as(protocol, user)
+    for tool in MANAGERS:
+        world.enter_as(tool, user).send("q")
+    first.connection.close()
+    eventually(lambda: len(shared.call(lambda kernel: clients_of(kernel, user))) < len(SENDERS))
+    world.enter_as(protocol, user).send("q")
+
+
+def clients_of(kernel, user):
+    return [client for client in kernel.get(BrokerSwiftlet).clients if client.user == user]
+
+
+@pytest.mark.parametrize("protocol", SENDERS)
+def test_channels_and_sessions_of_all_protocols_share_a_limit(shared, world, protocol):
+    user = world.user(ALL_RIGHTS)
+    change_user(shared, user, limits={"max-channels": len(SENDERS)})
+    native, amqp091, _ = [world.enter_as(each, user) for each in SENDERS]
+    for close in (native.session.close, amqp091.channel.close):
+        with over_the_limit():
+            world.enter_as(protocol, user)
+        close()
+        world.enter_as(protocol, user).send("q")
 
 
 def test_all_that_a_protocol_can_ask_of_the_router_has_a_row(shared):

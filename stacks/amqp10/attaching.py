@@ -208,7 +208,9 @@ class Attacher:
             source = sources.durable_source(self._client, attach, container)
         elif source["address"] == MANAGEMENT:
             return self._attach_management_responses(attach, answer)
-        resolved = sources.resolve(attach, source, container)
+        resolved = sources.resolve(
+            attach, source, container, self._outgoing_deliveries.channel.number
+        )
         answer = answer.replace(source=resolved.source)
         if resolved.options.browse:
             answer = answer.replace(snd_settle_mode=SEND_SETTLED)

@@ -43,7 +43,7 @@ class ResolvedSource:
     """The source that the router answers with, which holds only what it honours (2.6.3)."""
 
 
-def resolve(attach: Composite, source: Composite, container: str) -> ResolvedSource:
+def resolve(attach: Composite, source: Composite, container: str, channel: int) -> ResolvedSource:
     if source["address"] is None:
         raise PreconditionFailed("the source has no address")
     capabilities = source["capabilities"]
@@ -59,6 +59,7 @@ def resolve(attach: Composite, source: Composite, container: str) -> ResolvedSou
     name = _subscription_name(attach["name"], container, shared, "global" in capabilities)
     options = Consume(
         name=attach["name"],
+        channel=channel,
         acknowledged=attach["snd_settle_mode"] != SEND_SETTLED,
         priority=_priority(attach["properties"] or {}),
         selector=selector_text(list(selectors.values())),

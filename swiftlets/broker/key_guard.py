@@ -10,9 +10,16 @@ from parleymq.stacks.model.errors import AccessRefused
 from parleymq.swiftlets.auth.topic_permissions import matches_any
 from parleymq.swiftlets.queues.exchanges.exchange import Exchange
 
-_LITERAL_PREFIX: Final = re.compile(r"\^((?:[\w/:-]|\\[^\w])*)(?:\.\*)?", re.ASCII)
-_ESCAPE: Final = re.compile(r"\\(.)", re.DOTALL)
-_MAX_REMEMBERED: Final = 4096
+_ANY_ENDING: Final = re.compile(r"((?:[^\\]|\\.)*?)\.\*\$", re.DOTALL)
+_NEVER_LOOKS_AHEAD: Final = re.compile(
+    r"(?:[^\\$(*+?}]|[*+?}](?!\+)|\((?:\?:|(?![?*]))|\\[dDsSwW]|\\[^A-Za-z0-9])*", re.DOTALL
+)
+"""What such a pattern has found in a key, it finds in every longer key that begins the same."""
+_MAX_PREFIXES: Final = 8
+_MAX_REMEMBERED: Final = 32768
+
+_allowed_by: Final[dict[str, tuple[str, ...]]] = {}
+"""The patterns that last allowed each key. All guards share it, which bounds their memory."""
 
 
 def routes_by_topic(exchange: Exchange) -> bool:
@@ -25,26 +32,49 @@ def topic_refusal(right: str, key: str, label: str, user: str) -> AccessRefused:
 
 
 class KeyGuard:
-    """Most patterns are only a prefix, and need no search. The others' answers are remembered."""
+    """A search costs as much as the rest of publishing, so what it has shown is remembered.
+
+    Most patterns decide by the beginning of a key, and then one search serves for any number.
+    """
 
     def __init__(self, patterns: tuple[str, ...], label: str, user: str) -> None:
         self._patterns: Final = patterns
         self._label: Final = label
         self._user: Final = user
-        literals = [_LITERAL_PREFIX.fullmatch(pattern) for pattern in patterns]
-        self._prefixes: Final[list[str]] = [
-            _ESCAPE.sub(r"\1", found[1]) for found in literals if found is not None
-        ]
-        self._allowed: Final[set[str]] = set()
+        shortened = [_without_ending(pattern) for pattern in patterns]
+        self._by_beginning: Final = [p for p in shortened if _NEVER_LOOKS_AHEAD.fullmatch(p)]
+        self._minds_line_ends: Final = tuple(shortened) != patterns
+        self._prefixes: Final[list[str]] = []
 
     def check(self, key: str) -> None:
-        for prefix in self._prefixes:
-            if key.startswith(prefix):
-                return
-        if key in self._allowed:
+        if not self._minds_line_ends or "\n" not in key:
+            for prefix in self._prefixes:
+                if key.startswith(prefix):
+                    return
+        known = _allowed_by.get(key)
+        if known is not None and (known is self._patterns or known == self._patterns):
             return
         if not matches_any(self._patterns, key):
             raise topic_refusal("write", key, self._label, self._user)
-        if len(self._allowed) >= _MAX_REMEMBERED:
-            self._allowed.clear()
-        self._allowed.add(key)
+        self._remember(key)
+
+    def _remember(self, key: str) -> None:
+        if len(self._prefixes) < _MAX_PREFIXES and matches_any(self._by_beginning, key):
+            too_short, enough = -1, len(key)
+            while enough - too_short > 1:
+                middle = (too_short + enough) // 2
+                if matches_any(self._by_beginning, key[:middle]):
+                    enough = middle
+                else:
+                    too_short = middle
+            self._prefixes.append(key[:enough])
+            return
+        if len(_allowed_by) >= _MAX_REMEMBERED:
+            _allowed_by.clear()
+        _allowed_by[key] = self._patterns
+
+
+def _without_ending(pattern: str) -> str:
+    """A final `.*$` matches the rest of any key that has no line end in it."""
+    found = _ANY_ENDING.fullmatch(pattern)
+    return pattern if found is None else found[1]

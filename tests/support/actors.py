@@ -94,13 +94,16 @@ class Amqp091:
     def consume(self, source):
         self.channel.basic_consume(source, print)
 
-    def send_copy(self, key, copy):
-        self.channel.basic_publish("", key, b"x", pika.BasicProperties(headers={"BCC": [copy]}))
+    def send_copy(self, key, copy, exchange=""):
+        self.channel.basic_publish(
+            exchange, key, b"x", pika.BasicProperties(headers={"BCC": [copy]})
+        )
 
     def transact(self, to):
         channel = self.connection.channel()
         channel.tx_select()
-        channel.basic_publish("", to, b"x")
+        topic = to.removeprefix("topic:")
+        channel.basic_publish("" if topic == to else "amq.topic", topic, b"x")
         channel.tx_commit()
 
     def inspect(self, queue):
@@ -116,8 +119,10 @@ class Amqp091:
     def declare_exchange(self, name, arguments=None):
         self.channel.exchange_declare(name, arguments=arguments)
 
-    def bind(self, source, queue):
-        self.channel.queue_bind(queue, source, "other")
+    def bind(self, source, queue, key="other"):
+        self.channel.queue_bind(queue, source, key)
+
+    bind_key = bind
 
     def bind_exchange(self, source, destination):
         self.channel.exchange_bind(destination, source, "other")
@@ -193,9 +198,15 @@ class Amqp10(Peer):
     def declare_exchange(self, name, arguments=None):
         self.manage("PUT", f"/exchanges/{name}", {"type": "direct", "arguments": arguments or {}})
 
-    def bind(self, source, queue, kind="queue"):
-        body = {"source": source, f"destination_{kind}": queue, "binding_key": "other"}
+    def temporary(self):
+        self.link(True, None, {"dynamic": True})
+
+    def bind(self, source, queue, kind="queue", key="other"):
+        body = {"source": source, f"destination_{kind}": queue, "binding_key": key}
         self.manage("POST", "/bindings", body)
+
+    def bind_key(self, source, queue, key):
+        self.bind(source, queue, key=key)
 
     def bind_exchange(self, source, destination):
         self.bind(source, destination, "exchange")
@@ -254,8 +265,10 @@ class Tool:
     def declare_exchange(self, name, arguments=None):
         self.ask("create", f"/exchanges/{name}", arguments=arguments or {})
 
-    def bind(self, source, queue, **more):
-        self.ask("create", "/bindings", source=source, destination=queue, key="other", **more)
+    def bind(self, source, queue, key="other", **more):
+        self.ask("create", "/bindings", source=source, destination=queue, key=key, **more)
+
+    bind_key = bind
 
     def bind_exchange(self, source, destination):
         self.bind(source, destination, to_exchange=True)
@@ -337,8 +350,11 @@ class Api:
     def declare_exchange(self, name, arguments=None):
         self.on("PUT", "exchanges", name, {"type": "direct", "arguments": arguments or {}})
 
-    def bind(self, source, queue, kind="q"):
-        self.on("POST", "bindings", f"e/{source}/{kind}/{queue}", {"routing_key": "other"})
+    def bind(self, source, queue, kind="q", key="other"):
+        self.on("POST", "bindings", f"e/{source}/{kind}/{queue}", {"routing_key": key})
+
+    def bind_key(self, source, queue, key):
+        self.bind(source, queue, key=key)
 
     def bind_exchange(self, source, destination):
         self.bind(source, destination, "e")

@@ -76,6 +76,40 @@ RIGHTS = [
     ((Native,), ("bind_name", "name"), "configure:name"),
     ((Native,), ("unbind_name", "bound"), "configure:bound"),
 ]
+
+# These users have every right, but on amq.topic only the keys that begin with their own name. Each
+# operation is allowed with such a key as KEY, and refused with another. A row without KEY reaches
+# every key, and is always refused.
+TO_TOPIC = {"x-dead-letter-exchange": "amq.topic"}
+TOPICS = [
+    (SENDERS, ("send", "topic:KEY")),
+    ((Native, Amqp091), ("transact", "topic:KEY")),
+    (DECLARERS, ("publish", "amq.topic", "KEY")),
+    ((Amqp091,), ("send_copy", "OWN", "KEY", "amq.topic")),
+    ((Native, Amqp10), ("consume", "topic:KEY.#")),
+    ((Amqp10,), ("consume", "/exchange/amq.topic/KEY")),
+    ((Native, Amqp10), ("consume", "topic:#")),
+    (DECLARERS, ("bind_key", "amq.topic", "q", "KEY.*")),
+    (DECLARERS, ("declare", "new", TO_TOPIC | {"x-dead-letter-routing-key": "KEY"})),
+    (DECLARERS, ("declare", "new", TO_TOPIC)),
+    (DECLARERS, ("declare_exchange", "new", {"alternate-exchange": "amq.topic"})),
+    (DECLARERS, ("bind_exchange", "x", "amq.topic")),
+    (DECLARERS, ("bind_exchange", "amq.topic", "x")),
+    (DECLARERS, ("unbind", "amq.topic", "q")),
+    (SENDERS, ("consume", SUBSCRIPTION)),
+    (TREES, ("browse", SUBSCRIPTION)),
+    (TREES, ("redirect", "q", "amq.topic", "KEY")),
+    (MANAGERS, ("policy", "^q$", {"dead-letter-exchange": "amq.topic"})),
+    (MANAGERS, ("policy", "topic", {"alternate-exchange": "x"})),
+]
+# Each of these makes one queue, and so is refused in a virtual host that has as many as it may.
+NEW_QUEUE = [
+    (DECLARERS, ("declare", "new")),
+    ((Native, Amqp10), ("send", "new")),
+    ((Native, Amqp10), ("consume", "new")),
+    ((Native, Amqp10), ("consume", "topic:t")),
+    ((Native, Amqp10), ("temporary",)),
+]
 LEAVE_NO_TRACE = ("browse", "forms", "lookup", "inspect", "temporary", "list_bindings")
 
 
@@ -430,6 +464,7 @@ TAGS = {
     ],
     "store": [
         (MONITOR, ("get", "/store")),
+        (MONITOR, ("list", "/memory")),
         (ADMIN, ("snapshot", "/store")),
         (ADMIN, ("read_snapshot", "/store", {"file": "none", "offset": 0})),
         (ADMIN, ("end_snapshot", "/store")),

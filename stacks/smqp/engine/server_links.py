@@ -158,6 +158,7 @@ class OutgoingLink(Consumer):
     def open(self, client: Client, fields: dict[str, Any]) -> None:
         options = Consume(
             name=str(self._number),
+            channel=fields["session"],
             acknowledged=not fields.get("no_ack"),
             selector=fields.get("selector", ""),
             browse=fields.get("browse", False),

@@ -23,12 +23,11 @@ TABLE: Final = RouteTable()
 _OF_A_USER: Final = "/connections/username/{user}"
 _PROTOCOLS: Final = {"amqp091": "AMQP 0-9-1", "amqp10": "AMQP 1-0"}
 _DEFAULT_REASON: Final = "Closed via management plugin"
-_OF_A_CONNECTION: Final = {
-    **OF_A_PROCESS,
-    **dict.fromkeys(("recv_cnt", "send_cnt", "send_pend"), 0),
-    **dict.fromkeys(("ssl_protocol", "ssl_cipher", "ssl_hash", "ssl_key_exchange")),
-    **dict.fromkeys(("peer_cert_issuer", "peer_cert_validity")),
-}
+_OF_A_CONNECTION: Final = OF_A_PROCESS | dict.fromkeys(("recv_cnt", "send_cnt", "send_pend"), 0)
+_ABOUT_TLS: Final = (
+    *("ssl_protocol", "ssl_cipher", "ssl_hash", "ssl_key_exchange"),
+    *("peer_cert_subject", "peer_cert_issuer", "peer_cert_validity"),
+)
 _OF_A_CHANNEL: Final = OF_A_PROCESS | dict.fromkeys(
     (
         *("messages_unconfirmed", "messages_uncommitted", "acks_uncommitted"),
@@ -100,7 +99,9 @@ def _connection(request: ApiRequest, row: Row, connection: Connection) -> Row:
         "state": "running",
         "protocol": _PROTOCOLS.get(row["stack"].partition(" ")[0], row["stack"].upper()),
         "ssl": row["tls"],
-        "peer_cert_subject": f"CN={cn}" if (cn := connection.certified_name) else None,
+        # RabbitMQ has null for what is missing in a listing, and empty text for one connection.
+        **dict.fromkeys(_ABOUT_TLS, "" if request["name"] else None),
+        **({"peer_cert_subject": f"CN={cn}"} if (cn := connection.certified_name) else {}),
         "auth_mechanism": agreed.get("mechanism", ""),
         "timeout": -(-agreed.get("heartbeat_ms", 0) // 1000),
         "frame_max": agreed.get("frame_max", 0),

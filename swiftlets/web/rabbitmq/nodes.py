@@ -3,6 +3,7 @@
 import os
 import resource
 import ssl
+from collections import Counter
 from typing import Any, Final
 
 from parleymq.stacks.kit.identity import VERSION
@@ -158,12 +159,21 @@ async def _node_memory(request: ApiRequest) -> Row:
 async def _login_attempts(request: ApiRequest) -> list[Row]:
     request.call.require_tag("look at nodes", MONITORING)
     counts = request.call.kernel.get(AuthSwiftlet).authenticator.counts
+    succeeded, failed = _by_protocol(counts.succeeded), _by_protocol(counts.failed)
     return [
         {
             "protocol": protocol,
             "auth_attempts": total,
-            "auth_attempts_failed": counts.failed[protocol],
-            "auth_attempts_succeeded": counts.succeeded[protocol],
+            "auth_attempts_failed": failed[protocol],
+            "auth_attempts_succeeded": succeeded[protocol],
         }
-        for protocol, total in sorted((counts.succeeded + counts.failed).items())
+        for protocol, total in sorted((succeeded + failed).items())
     ]
+
+
+def _by_protocol(by_family: Counter[str]) -> Counter[str]:
+    """Strict clients know only RabbitMQ's protocols, so the others count under their listener."""
+    counts: Counter[str] = Counter()
+    for family, count in by_family.items():
+        counts[family if family in ("amqp091", "amqp10", "http") else "amqp"] += count
+    return counts

@@ -103,6 +103,7 @@ def _queue(request: ApiRequest, call: Call, queue: Queue) -> Row:
     if rules.type.name == QUORUM:
         row |= _OF_A_QUORUM_QUEUE | {"leader": node, "members": [node], "online": [node]}
         row |= {"open_files": {node: 0}, "messages_dlx": queue.held_count(UNDELIVERABLE)}
+        row["single_active_consumer_tag"] = _active_tag(queue)
         limit = rules.delivery_limit
         row["delivery_limit"] = "unlimited" if limit == UNLIMITED else limit
     else:
@@ -123,19 +124,20 @@ def _effective_definition(call: Call, queue: Queue) -> dict[str, Any]:
 
 
 def _in_detail(request: ApiRequest, call: Call, queue: Queue) -> Row:
-    first = queue.consumers.subscriptions[0].options if queue.consumers.subscriptions else None
-    takes_turns = first is not None and queue.rules.single_active_consumer
-    return (
-        _queue(request, call, queue)
-        | OF_A_PROCESS
-        | {
-            "exclusive_consumer_tag": first.name if first and first.exclusive else None,
-            "single_active_consumer_tag": queue.consumers.active().options.name
-            if takes_turns
-            else None,
-            "head_message_timestamp": None,
-        }
-    )
+    row, attached = _queue(request, call, queue) | OF_A_PROCESS, queue.consumers.subscriptions
+    if queue.rules.type.name == QUORUM:
+        return row
+    is_exclusive = bool(attached) and attached[0].options.exclusive
+    return row | {
+        "exclusive_consumer_tag": attached[0].options.name if is_exclusive else None,
+        "single_active_consumer_tag": _active_tag(queue) or None,
+        "head_message_timestamp": None,
+    }
+
+
+def _active_tag(queue: Queue) -> str:
+    takes_turns = queue.rules.single_active_consumer and queue.consumers.subscriptions
+    return queue.consumers.active().options.name if takes_turns else ""
 
 
 def _owner(request: ApiRequest, name: str) -> Wire | None:

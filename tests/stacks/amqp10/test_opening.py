@@ -8,7 +8,8 @@ import trustme
 import parleymq
 from parleymq.stacks.kit.identity import VERSION
 from parleymq.stacks.kit.scram import ScramCaller
-from testbed.amqp10 import AMQP, SASL, Socket, condition, frame, framed
+from parleymq.stacks.model.formats.amqp10.values import Symbol
+from testbed.amqp10 import ACCEPTED, AMQP, SASL, Socket, condition, frame, framed, message
 
 
 def offered(bare):
@@ -138,3 +139,23 @@ def test_a_stopping_router_says_so(connect):
     with parleymq.Router() as router:
         peer = connect(router.port)
     assert condition(peer.expect("close")) == "amqp:connection:forced"
+
+
+@pytest.mark.parametrize("properties", [None, {"product": "other"}])
+def test_as_rabbitmq_it_gives_no_close_to_a_client_that_would_dial_again(properties):
+    """RabbitMQ's Python client sends no properties, and reconnects after every close."""
+    with parleymq.Router(amqp_product="RabbitMQ") as router, (bare := Socket(router.port)).socket:
+        bare.write(
+            AMQP + frame("open", container_id="c", hostname="vhost:no", properties=properties)
+        )
+        assert len(list(iter(bare.read, None))) == (3 if properties else 1)
+
+
+def test_a_volatile_queue_has_the_address_of_direct_reply_to(connect):
+    asking, replying = connect(), connect()
+    source = {"dynamic": True, "capabilities": [Symbol("rabbitmq:volatile-queue")]}
+    link = asking.attach(True, None, source)
+    address = link["source"]["address"]
+    assert address.startswith("/queues/amq.rabbitmq.reply-to.")
+    assert replying.publish(replying.attach(False, address)["handle"], message(b"pong")) == ACCEPTED
+    assert len(asking.drain(link["handle"])) == 1

@@ -17,7 +17,7 @@ from parleymq.swiftlets.shovel.definition import Definition
 from parleymq.swiftlets.shovel.shovel import Shovel
 from parleymq.swiftlets.shovel.swiftlet import ShovelSwiftlet
 
-from .parameters import COMPONENT, definition_of, parameter_of
+from .parameters import COMPONENT, definition_of, parameter_of, with_known_passwords
 
 
 def _shovels(call: Call) -> dict[str, Shovel]:
@@ -57,6 +57,8 @@ def _plan(plan: Plan, item: Item) -> None:
     )
     if present is not None and parameter_of(present.definition)["value"] == value:
         return
+    if present is not None:
+        value = with_known_passwords(value, present.definition)
     definition = definition_of(name, vhost, value)
     _check(definition)
     try:
@@ -78,7 +80,8 @@ def _create(call: Call, name: str, **values: Any) -> None:
 
 def _with_values(definition: Definition, values: dict[str, Any]) -> Definition:
     if "parameter" in values:
-        definition = definition_of(definition.name, definition.vhost, values.pop("parameter"))
+        parameter = with_known_passwords(values.pop("parameter"), definition)
+        definition = definition_of(definition.name, definition.vhost, parameter)
     return attrs.evolve(definition, **values)
 
 

@@ -56,6 +56,7 @@ _ENDS: Final = {"src-uri": "source", "dest-uri": "destination"}
 _ACK_MODES: Final = ("on-confirm", "on-publish", "no-ack")
 """Each promises less than the one before it, so waiting for confirms keeps all three promises."""
 _WITHOUT_HOST: Final = r"(?i)amqp://(?:([^/?:@]*)(?::[^/?]*)?@)?(?:/([^/?]*))?(?:\?.*)?"
+_LOGIN: Final = r"(?i)amqps?://[^/?]*"
 _EMPTY_HOST: Final = r"(?i)amqps?://([^/?]*@)?([/?].*)?"
 _TLS_WITHOUT_PORT: Final = r"(?i)^(amqps://(?:[^/?]*@)?(?:[^/?:@]+|\[[^\]]*\]))(?=[/?]|$)"
 _RABBITMQS_TLS_PORT: Final = 5671
@@ -83,6 +84,20 @@ def definition_of(name: str, vhost: str, parameter: Mapping[str, Any]) -> Defini
         values["prefetch"] = MAX_PREFETCH
     values["declare_source"] = bool(values["source_url"]) and not values.get("lossless")
     return Definition(name=name, vhost=vhost, parameter=json.dumps(_hidden(parameter)), **values)
+
+
+def with_known_passwords(parameter: Mapping[str, Any], present: Definition) -> dict[str, Any]:
+    """Tools send back what they were shown. A password is kept only for its own user and host."""
+    logins = (re.match(_LOGIN, url) for url in present.urls())
+    known = {without_passwords(login[0]): login[0] for login in logins if login}
+
+    def restore(uri: Any) -> Any:
+        if isinstance(uri, str) and (login := re.match(_LOGIN, uri)):
+            shown = re.sub(_TLS_WITHOUT_PORT, rf"\1:{_RABBITMQS_TLS_PORT}", login[0])
+            return known[shown] + uri[login.end() :] if shown in known else uri
+        return list(map(restore, uri)) if isinstance(uri, list) else uri
+
+    return {key: restore(value) if key in _ENDS else value for key, value in parameter.items()}
 
 
 def _end(end: str, uris: Any, protocol: str, vhost: str) -> dict[str, Any]:

@@ -5,9 +5,12 @@ import { label } from "./format.js";
 import { beginSignOn } from "./signon.js";
 
 const GROUPS = {
-  Messaging: ["queues", "exchanges", "bindings", "subscriptions", "policies", "shovels", "jndi"],
+  Messaging: [
+    ...["queues", "exchanges", "bindings", "subscriptions"],
+    ...["policies", "operator_policies", "shovels", "jndi"],
+  ],
   Clients: ["connections", "channels", "consumers"],
-  Access: ["users", "permissions", "vhosts"],
+  Access: ["users", "permissions", "topic_permissions", "vhosts"],
   Routing: ["routers", "links", "routes", "backlogs", "ha", "instances"],
 };
 
