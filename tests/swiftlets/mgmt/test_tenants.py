@@ -1,7 +1,6 @@
 """Tenant controls as an administrator sets them. The permission table tries them at every door."""
 
 import socket
-from unittest import mock
 
 import pika
 import pytest
@@ -14,7 +13,6 @@ from testbed.proxy import Proxy
 from testbed.waiting import eventually
 from testbed.web import Http, http_url
 
-SHUTDOWN = socket.socket.shutdown
 QUORUM = {"x-queue-type": "quorum"}
 
 
@@ -112,17 +110,17 @@ def test_the_queue_limit_loses_no_routed_message(router, admin):
 
 def test_a_client_at_its_limit_can_replace_a_connection_that_only_it_knows_is_lost(router, admin):
     admin.set("/vhosts//", max_connections=1)
-    with Proxy(router.port) as proxy, parleymq.connect(proxy.url) as connection:
+    with (
+        Proxy(router.port) as proxy,
+        parleymq.connect(f"{proxy.url},127.0.0.1:{router.port}") as connection,
+    ):
         session = connection.session()
         session.send("q", "first")
         # The client's side ends, and the router is not told.
-        (lost,) = proxy.conversations
-        client, server = lost.sockets
-        with mock.patch.object(socket.socket, "shutdown", autospec=True) as shutdown:
-            shutdown.side_effect = lambda end, how: end is server or SHUTDOWN(end, how)
-            client.shutdown(socket.SHUT_WR)
-            session.send("q", "second")
-        assert len(proxy.conversations) == 2
+        proxy.stall()
+        proxy.refusing = True
+        proxy.conversations[0].sockets[0].shutdown(socket.SHUT_WR)
+        session.send("q", "second")
         with pytest.raises(parleymq.LimitExceeded):
             parleymq.connect(router.url)
     assert admin.get("/queues/q")["ready"] == 2
