@@ -1,0 +1,109 @@
+"""What queues read from the disk, and what consumers hold, stays within the memory budget."""
+
+import pytest
+
+from parleymq.stacks.model.ports.commands import Bind, Consume
+from tests.support.core_rig import CoreRig, Inbox
+
+QUEUES = [f"q{number}" for number in range(40)]
+BODY = bytes(2**20)
+BUDGET_BYTES = 8 * len(BODY)
+
+
+@pytest.fixture
+def rig():
+    return CoreRig(memory_bytes=BUDGET_BYTES)
+
+
+def used_bytes(rig):
+    return rig.host.resources.budgets.memory.messages.used_bytes
+
+
+def count_reads(rig):
+    reads, read = [], rig.disk.read
+    rig.disk.read = lambda *arguments: reads.append(arguments) or read(*arguments)
+    return reads
+
+
+def test_a_restart_loads_no_head_beyond_the_budget(rig):
+    for name in QUEUES:
+        rig.queue(name)
+        rig.do(rig.client.bind, Bind(source="amq.fanout", destination=name))
+    for _ in range(3):
+        rig.publish(BODY, exchange="amq.fanout")
+    rig.restart()
+    for _ in range(200):
+        rig.settle(10)
+    assert used_bytes(rig) < BUDGET_BYTES
+    assert {rig.host.queue(name).ready_bytes for name in QUEUES} == {3 * len(BODY)}
+    inboxes = [rig.consume(name) for name in QUEUES]
+    rig.settle()
+    assert all(inbox.bodies() == [BODY] * 3 for inbox in inboxes)
+    assert used_bytes(rig) < BUDGET_BYTES
+
+
+def test_a_time_to_live_keeps_no_head_in_memory_and_reads_each_once(rig):
+    for name in QUEUES:
+        rig.queue(name, message_ttl=500)
+        rig.publish(BODY, name)
+    rig.settle()
+    assert used_bytes(rig) < BUDGET_BYTES
+    reads = count_reads(rig)
+    for name in QUEUES:
+        rig.publish(b"", name)
+    rig.settle(499)
+    assert not reads and {rig.host.queue(name).ready for name in QUEUES} == {2}
+    rig.settle(1)
+    assert {rig.host.queue(name).ready for name in QUEUES} == {0}
+    assert used_bytes(rig) == 0
+
+
+@pytest.mark.parametrize("options", [{}, {"selector": "n = 1"}, {"browse": True}])
+def test_many_consumers_that_wake_together_are_served_in_several_turns(options):
+    rig = CoreRig(memory_bytes=0)
+    for name in QUEUES:
+        rig.queue(name)
+        rig.publish(BODY, name, n=1)
+    rig.settle()
+    seen = []
+    inboxes = [Inbox(rig.turn, seen.append) for _ in QUEUES]
+    subscriptions = [
+        rig.client.subscribe(name, inbox, Consume(**options))
+        for name, inbox in zip(QUEUES, inboxes, strict=True)
+    ]
+    rig.do(lambda: [subscription.wake() for subscription in subscriptions])
+    assert 0 < len(seen) < 8
+    rig.settle()
+    assert [delivery.body for delivery in seen] == [BODY] * len(QUEUES)
+
+
+def test_a_consumer_that_keeps_its_messages_itself_waits_once_they_fill_the_budget():
+    rig = CoreRig(memory_bytes=0)
+    rig.host.resources.budgets.memory.resize(2**20)
+    rig.queue()
+    transaction = rig.transaction([b""] * 5000)
+    rig.do(transaction.commit)
+    inbox = rig.consume()
+    rig.settle()
+    held = inbox.take_all()
+    assert 2048 < len(held) < 4000
+    rig.do(lambda: [delivery.subscription.ack(delivery.message) for delivery in held])
+    rig.settle()
+    assert len(held) + len(inbox.seen) == 5000
+
+
+def test_many_gets_share_one_subscription(rig):
+    rig.queue()
+    inbox, options = Inbox(rig.turn), Consume()
+
+    def get():
+        subscription = rig.client.visit("q", inbox, options)
+        subscription.pull()
+        subscription.cancel()
+
+    for _ in range(50):
+        rig.publish(b"")
+        rig.do(get)
+    assert (len(inbox.seen), len(rig.client.subscriptions.open)) == (50, 1)
+    rig.do(lambda: [each.subscription.ack(each.message) for each in inbox.take_all()])
+    assert not rig.client.subscriptions.open and not rig.client.subscriptions.visits
