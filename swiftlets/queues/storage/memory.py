@@ -140,6 +140,12 @@ class QueueMemory:
     def is_far_behind(self) -> bool:
         return self.has_consumers and self.ready_bytes > _FAR_BEHIND_BYTES
 
+    def may_read_ahead(self, size: i64) -> bool:
+        """Small messages that lie together are read once, even by a queue that has its share."""
+        account = self._account
+        is_spare = size < _ALWAYS_ALLOWED_BYTES and account.used_bytes + size < account.limit_bytes
+        return is_spare or self.has_room(size)
+
     def has_room(self, size: i64) -> bool:
         """A queue may take as much as it leaves free, so that a few stalled ones never take all."""
         account = self._account

@@ -27,7 +27,6 @@ from .saved_annotations import SavedAnnotations
 LEVEL_BITS: Final = 9
 """A queue index's number is its queue's, then this many bits for the level."""
 READ_AHEAD: Final = 512
-_SHORT_READ_AHEAD: Final = 32
 _RETURNS_KEPT: Final = 512
 _MOST_RETURNS_KEPT: Final = 4096
 _READ_COST: Final = 16
@@ -159,12 +158,12 @@ class PriorityLevel:
     def load(self, read_ahead: int) -> Message:
         """Move the tail's first message to the head, with as many more as memory has room for."""
         memory = self._memory
-        if not memory.has_room(0):
-            read_ahead = min(read_ahead, _SHORT_READ_AHEAD)
+        if not memory.may_read_ahead(0):
+            read_ahead = 1
         messages, end = self.read_tail(0, read_ahead), 0
         self._is_overdrawn = not memory.has_room(size_in_memory(messages[0]))
         for message in messages:
-            if end and not memory.has_room(size_in_memory(message)):
+            if end and not memory.may_read_ahead(size_in_memory(message)):
                 break
             self._hold(message)
             self.head.append(message)
