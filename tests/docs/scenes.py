@@ -140,6 +140,7 @@ SCENES = {
     "docs/selectors.md": a_session,
     "docs/settings.md": nothing,
     "docs/single-sign-on.md": a_token,
+    "docs/tenants.md": two_routers,
     "docs/store.md": a_stopped_router,
     "docs/testing.md": nothing,
     "examples/keyvalue/README.md": the_examples_on_the_path,
