@@ -11,6 +11,7 @@ from librt.strings import read_u32_be, read_u64_be
 
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.ports.client import Client
+from parleymq.stacks.model.ports.publishing import Target
 
 from .codec import decode
 from .delivering import Delivering
@@ -24,12 +25,17 @@ _NO_METHOD: Final = 0
 
 class Channel:
     def __init__(
-        self, endpoint: Amqp091Endpoint, number: int, client: Client, max_bytes: int
+        self,
+        endpoint: Amqp091Endpoint,
+        number: int,
+        client: Client,
+        max_bytes: int,
+        targets: dict[str, Target],
     ) -> None:
         self.endpoint: Final = endpoint
         self.number = number
         self.client: Final = client
-        self.publishing: Final = Publishing(endpoint, number, client, max_bytes)
+        self.publishing: Final = Publishing(endpoint, number, client, max_bytes, targets)
         self.used_delivering: Delivering | None = None
         """This is made on first use, since channels that are leaked mostly have only published."""
         self.notifies_cancel = False

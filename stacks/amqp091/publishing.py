@@ -48,7 +48,12 @@ class Publishing:
     """The publishing half of a channel."""
 
     def __init__(
-        self, endpoint: Amqp091Endpoint, channel: int, client: Client, max_bytes: int
+        self,
+        endpoint: Amqp091Endpoint,
+        channel: int,
+        client: Client,
+        max_bytes: int,
+        targets: dict[str, Target],
     ) -> None:
         self.content: Final = Content(endpoint.wire.input)
         self.confirming = False
@@ -69,7 +74,7 @@ class Publishing:
         self._confirmed = 0
         # What the last basic.publish said.
         self._method = b""
-        self._targets: dict[str, Target] = {}
+        self._targets: Final = targets
         self._target = _NO_TARGET
         self._address = NOWHERE
         self._mandatory = False

@@ -11,6 +11,7 @@ from parleymq.stacks.kit.parking import Parking
 from parleymq.stacks.model.errors import ParleyError, ProtocolError
 from parleymq.stacks.model.ports.broker import Broker
 from parleymq.stacks.model.ports.client import Client
+from parleymq.stacks.model.ports.publishing import Target
 from parleymq.stacks.model.ports.wire import Wire
 
 from .channel import Channel
@@ -31,6 +32,8 @@ from .publishing import Publishing
 _UNTUNED_FRAME_BYTES: Final = 16 * 1024
 _UPDATE_SECRET: Final = 10 << 16 | 70
 _CHANNEL_BYTES: Final = 1000
+_CHANNELS_WITH_OWN_TARGETS: Final = 16
+"""A target remembers its last route, which is fast. But it is as large as a channel."""
 
 _BRIEF_BLOCK_MS: Final = 250
 """A shorter block is ordinary back-pressure and is not announced: clients treat it as an alarm."""
@@ -51,6 +54,7 @@ class ServerEnd(Amqp091Endpoint):
         self._cancel_blocked_timer: Callable[[], None] | None = None
         self._client: Client | None = None
         self._channels: dict[int, Channel] = {}
+        self._shared_targets: dict[str, Target] = {}
         self._current: Channel | None = None
         self._to_confirm: list[Publishing] = []
 
@@ -220,7 +224,10 @@ class ServerEnd(Amqp091Endpoint):
             self._client.open_channel()
         except ParleyError as error:
             raise AmqpError(NOT_ALLOWED, str(error)) from error
-        channel = Channel(self, number, self._client, self._broker.limits.max_message_bytes)
+        targets = {} if len(self._channels) < _CHANNELS_WITH_OWN_TARGETS else self._shared_targets
+        channel = Channel(
+            self, number, self._client, self._broker.limits.max_message_bytes, targets
+        )
         channel.notifies_cancel = bool(self._capabilities.get("consumer_cancel_notify"))
         self._channels[number] = channel
         self.send(number, "channel.open-ok", {})

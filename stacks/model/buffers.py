@@ -79,6 +79,10 @@ class Reader:
         """Handle whole frames until none is left or `suspended` is set; return where it stopped."""
         raise NotImplementedError
 
+    def held_bytes(self) -> int:
+        """How much input has arrived that has not been handled."""
+        return self._held.size
+
     def feed(self, data: bytes) -> None:
         self._consume(data)
 

@@ -37,6 +37,7 @@ class TimeShare:
         self._used_seconds = 0.0
         self._allowed_seconds = _ROUND_SECONDS
         self._waiting: Final[deque[Callable[[], None]]] = deque()
+        self._brief: Final[deque[Callable[[], None]]] = deque()
         self._is_planned = False
 
     def begin(self, wire: Wire) -> float:
@@ -51,10 +52,10 @@ class TimeShare:
     def end(self) -> None:
         self._wire = None
 
-    def charge(self, began_at: float) -> None:
-        """Count a slice, with the deliveries and writes that followed it, against this round."""
+    def charge(self, began_at: float, may_repeat: bool) -> None:
+        """Count a slice against this round. A short one counts only if it may repeat in a turn."""
         seconds = time() - began_at
-        if seconds > _LEAST_SECONDS:
+        if seconds > _LEAST_SECONDS or (may_repeat and seconds > 0):
             self._used_seconds += seconds
             self._plan()
 
@@ -75,9 +76,12 @@ class TimeShare:
             self._wire = None
             wire.yield_time()
 
-    def wait(self, resume: Callable[[], None]) -> None:
-        """Call back from the event loop, after those that wait already. It must `charge`."""
-        self._waiting.append(resume)
+    def wait(self, resume: Callable[[], None], is_brief: bool) -> None:
+        """Call back from the event loop, after those that wait already. It must `charge`.
+
+        One that has little left to do goes first instead, with the shortest slice.
+        """
+        (self._brief if is_brief else self._waiting).append(resume)
         self._plan()
 
     def _plan(self) -> None:
@@ -87,14 +91,19 @@ class TimeShare:
 
     def _next_round(self) -> None:
         self._is_planned = False
-        self._used_seconds, self._allowed_seconds = 0.0, _RESUMED_SECONDS
-        began_at = time()
         try:
-            for _ in range(len(self._waiting)):
-                self._waiting.popleft()()
-                if time() - began_at > _RESUMED_SECONDS:
-                    break
+            self._allowed_seconds = 0.0
+            self._serve(self._brief)
+            self._used_seconds, self._allowed_seconds = 0.0, _RESUMED_SECONDS
+            self._serve(self._waiting)
         finally:
             self._allowed_seconds = _ROUND_SECONDS
-            if self._waiting:
+            if self._waiting or self._brief:
                 self._plan()
+
+    def _serve(self, waiting: deque[Callable[[], None]]) -> None:
+        began_at = time()
+        for _ in range(len(waiting)):
+            waiting.popleft()()
+            if time() - began_at > _RESUMED_SECONDS:
+                break

@@ -24,6 +24,7 @@ from parleymq.swiftlets.kernel.turn import (
 
 from .budgets import ConnectionBudgets
 from .busy_poll import BusyPoll
+from .feeder import Feeder
 from .handshake_limiter import HandshakeLimiter
 from .input_budget import ConnectionInput
 from .output_budget import TIGHT_BYTES
@@ -82,8 +83,6 @@ class Connection(Wire):
         """Set while the peer does not read as fast as the router writes."""
         self.taps: tuple[TrafficObserver, ...] = ()
         self._turn = turn
-        self._time_share: Final = turn.time_share
-        self._deferred: list[Callable[[], None]] = []
         self._connections = connections
         self._transport = _NO_TRANSPORT
         self._input: Final = ConnectionInput(budgets.input)
@@ -94,6 +93,7 @@ class Connection(Wire):
         self._state_bytes = 0
         self._output = _Output()
         self._reads = ReadPacer(turn, busy_poll, handshake_limiter, _NO_TRANSPORT)
+        self._feeder: Final = Feeder(turn, self._reads, self._input)
         self._writes = WritePacer(turn, busy_poll, self._output)
         self._is_disconnected = False
         """The transport is gone. The connection stays open while its input waits to be handled."""
@@ -101,14 +101,11 @@ class Connection(Wire):
         self._disconnect_reason = ""
         self._overrun = False
         """Reading is paused, because the peer sends requests and does not read the replies."""
-        self._is_deferring = False
-        """Deferred work is running, for which the endpoint stays suspended."""
         self._is_output_closed = False
         self._written_while_unread = 0
         self._is_established = False
         self._is_replication = False
         self._has_logged_close = False
-        self._has_crashed = False
         self._deadline_in_ms = handshake_ms
         self._beat_ms = 0
         self._silence_ms = 0
@@ -126,6 +123,7 @@ class Connection(Wire):
         self._transport = self._reads.transport = self._sender.transport = transport
         self._connections[self] = None
         self._output.connection = self._input.connection = self._sender.connection = self
+        self._feeder.connection = self
         self.encrypted = transport.encrypted
         self.certified_name = transport.certified_name
         start, self._on_open = self._on_open, None
@@ -161,14 +159,7 @@ class Connection(Wire):
         # A health check connects, says nothing and leaves.
         if self.received_bytes:
             self._disconnect_reason = str(error or "the peer left without closing")
-        if self._time_share.is_round_over() and not self._reads.pauses:
-            # Ending a connection with many channels takes long, and many may leave together.
-            self._wait_for_time()
-        else:
-            began_at = self._time_share.begin(self)
-            self._time_share.end()
-            self._turn.call(self._close_once_read)
-            self._time_share.charge(began_at)
+        self._feeder.finish(self)
 
     def addresses(self) -> tuple[Any, Any]:
         """The socket addresses of this side and of the peer. Each is None if it is not known."""
@@ -218,7 +209,7 @@ class Connection(Wire):
 
     def resume(self) -> None:
         self._reads.unpause()
-        self._turn.schedule(CallbackTask(self._read_on))
+        self._turn.schedule(CallbackTask(self._feeder.read_on))
 
     def is_paused(self) -> bool:
         return self._reads.pauses > 0
@@ -232,17 +223,14 @@ class Connection(Wire):
         return None if self._is_disconnected else self._sender.hold(readable)
 
     def check_time(self) -> None:
-        self._time_share.check()
+        self._turn.time_share.check()
 
     def yield_time(self) -> None:
-        # A stack that has suspended itself, or is paused, is not this method's to resume.
-        if not self.endpoint.suspended or self._is_deferring:
-            self._wait_for_time()
+        self._feeder.yield_time(self)
 
     def defer(self, work: Callable[[], None]) -> None:
         if not self.closed:
-            self._deferred.append(work)
-            self._wait_for_time()
+            self._feeder.defer(self, work)
 
     def note(self, problem: str) -> None:
         log.info("%s: %r", self._label(), problem)
@@ -256,7 +244,7 @@ class Connection(Wire):
             return
         self._log(problem)
         self.closed = self.congested = self.endpoint.suspended = True
-        self._deferred = []
+        self._feeder.drop_deferred()
         self._input.close()
         self._deadline_in_ms = _LINGER_MS
         # From here on only the transport decides whether to read, as part of closing.
@@ -280,7 +268,25 @@ class Connection(Wire):
         try:
             call()
         except Exception as error:
-            self._crashed(error)
+            self.crashed(error)
+
+    def crashed(self, error: Exception) -> None:
+        """End the connection, because its stack has raised this error."""
+        self.endpoint.suspended = self._feeder.has_crashed = True
+        if isinstance(error, ParleyError):
+            self.fail(error)
+        else:
+            log.error("%s: its stack failed", self._label(), exc_info=error)
+            self.fail(InternalError(f"the router failed on this connection: {error!r}"))
+
+    def close_once_read(self) -> None:
+        """If the peer has left, close as soon as its last input has been handled."""
+        if not self._is_disconnected:
+            return
+        if not self._reads.pauses and not self._reads.queued:
+            self.close(self._disconnect_reason)
+        elif self._disconnected_for_ms >= _LAST_INPUT_WAIT_MS:
+            self.close("the peer left while it was held back, and its last input is dropped")
 
     def abort(self) -> None:
         """End the connection at once, without sending what is buffered."""
@@ -296,7 +302,7 @@ class Connection(Wire):
             try:
                 self.endpoint.flush()
             except Exception as error:
-                self._crashed(error)
+                self.crashed(error)
         if self._is_output_closed or self._is_disconnected or self._transport.is_closing():
             self._take_output()
             return
@@ -326,7 +332,7 @@ class Connection(Wire):
             self._count_state(_CONNECTION_BYTES + self.endpoint.state_bytes())
         if self._is_disconnected:
             self._disconnected_for_ms += TICK_MS
-            self._close_once_read()
+            self.close_once_read()
             return
         if self._deadline_in_ms and (not self._reads.pauses or self.closed):
             self._deadline_in_ms -= TICK_MS
@@ -355,16 +361,7 @@ class Connection(Wire):
         self.received_bytes += len(data)
         for tap in self.taps:
             tap.received(data)
-        self._turn.begin_read(self._reads.delay)
-        began_at = self._time_share.begin(self)
-        try:
-            self.endpoint.feed(data)
-        except Exception as error:
-            self._crashed(error)
-        self._time_share.end()
-        self._turn.finish()
-        self._time_share.charge(began_at)
-        self._input.check()
+        self._feeder.feed(self, data)
         self._reads.after_read(len(data))
 
     def _take_output(self) -> list[bytes | memoryview]:
@@ -391,12 +388,6 @@ class Connection(Wire):
             self._overrun = True
             self.pause()
 
-    def _close_once_read(self) -> None:
-        if not self._reads.pauses and not self._reads.queued:
-            self.close(self._disconnect_reason)
-        elif self._disconnected_for_ms >= _LAST_INPUT_WAIT_MS:
-            self.close("the peer left while it was held back, and its last input is dropped")
-
     def _release(self) -> None:
         """Both sides have closed. Drop the parts that refer back to this connection."""
         self._connections.pop(self, None)
@@ -406,7 +397,7 @@ class Connection(Wire):
         for tap in taps:
             tap.ended()
         self._transport = _NO_TRANSPORT
-        self._output.connection = None
+        self._output.connection = self._feeder.connection = None
         self.endpoint = Endpoint(_NO_WIRE)
         self.endpoint.suspended = True
 
@@ -419,44 +410,6 @@ class Connection(Wire):
             self.resume()
         self.guard(self.endpoint.drained)
 
-    def _read_on(self) -> None:
-        if self._reads.pauses or self.closed:
-            return
-        began_at = self._time_share.begin(self)
-        self.guard(self.endpoint.resume)
-        self._time_share.end()
-        self._time_share.charge(began_at)
-        self._input.check()
-        self._reads.read_on()
-
-    def _wait_for_time(self) -> None:
-        if not self.is_out_of_time:
-            self.is_out_of_time = True
-            self.pause()
-            self._time_share.wait(self._run_slice)
-
-    def _run_slice(self) -> None:
-        if self._turn.closed:
-            return
-        self._turn.begin_read(self._reads.delay)
-        began_at = self._time_share.begin(self)
-        self.is_out_of_time, self._is_deferring = False, True
-        deferred, self._deferred = self._deferred, []
-        for work in deferred:
-            if not self.closed:
-                self.guard(work)
-        self._is_deferring = False
-        self._reads.unpause()
-        if not self._reads.pauses and not self.closed and not self._has_crashed:
-            self.guard(self.endpoint.resume)
-        self._time_share.end()
-        if self._is_disconnected:
-            self._close_once_read()
-        self._turn.finish()
-        self._time_share.charge(began_at)
-        self._input.check()
-        self._reads.read_on()
-
     def _fail_now(self, error: ParleyError) -> None:
         if not self.closed:
             try:
@@ -464,14 +417,6 @@ class Connection(Wire):
             except Exception:
                 log.exception("%s: its stack failed", self._label())
                 self.close(str(error))
-
-    def _crashed(self, error: Exception) -> None:
-        self.endpoint.suspended = self._has_crashed = True
-        if isinstance(error, ParleyError):
-            self.fail(error)
-        else:
-            log.error("%s: its stack failed", self._label(), exc_info=error)
-            self.fail(InternalError(f"the router failed on this connection: {error!r}"))
 
     def _log(self, problem: str) -> None:
         if problem and not self._has_logged_close:

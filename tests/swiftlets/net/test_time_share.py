@@ -44,12 +44,14 @@ def costly(rig, handled):
 def test_connections_take_turns_and_are_not_read_meanwhile(rig):
     handled = []
     (first, transport), (second, _) = costly(rig, handled), costly(rig, handled)
-    first.received(b"abc")
-    second.received(b"XYZ")
-    assert (handled, transport.reading) == ([b"a", b"X"], False)
+    first.received(b"abcde")
+    second.received(b"VWXYZ")
+    assert (handled, transport.reading) == ([b"a", b"V"], False)
     for _ in range(20):
         rig.round()
-    assert (b"".join(handled), transport.reading) == (b"aXbYcZ", True)
+    assert b"".join(sorted(handled, key=bytes.isupper)) == b"abcdeVWXYZ"
+    assert handled.index(b"X") < handled.index(b"e")
+    assert transport.reading
 
 
 def test_what_a_peer_sent_before_it_left_is_handled(rig):
@@ -92,3 +94,31 @@ def test_another_client_sees_a_wide_fan_out_in_progress(router, is_native):
                 depths.add(peer.status("0").message_count)
         assert len(depths) > 4
         assert peer.drain("399") == bodies
+
+
+def test_one_with_little_left_does_not_queue_behind_those_with_much(rig):
+    handled = []
+    for _ in range(10):
+        costly(rig, handled)[0].received(b"x" * 5000)
+    costly(rig, handled)[0].received(b"ab")
+    while b"b" not in handled:
+        rig.clock.step()
+    assert len(handled) < 15
+
+
+def test_frames_that_each_pause_briefly_yield_too(rig):
+    class Pausing(Costly):
+        def parse(self, data, position):
+            self._handled.append(data[position])
+            time.sleep(COSTLY_SECONDS / 100)
+            self.wire.pause()
+            self.wire.resume()
+            return position + 1
+
+    handled, (connection, _) = [], rig.connect()
+    connection.attach(Pausing(connection, handled))
+    connection.received(bytes(500))
+    assert len(handled) < 200
+    for _ in range(2000):
+        rig.round()
+    assert len(handled) == 500
