@@ -171,6 +171,7 @@ class Publishing:
     def _send_return(self, message: Message) -> None:
         if not self.open:
             return
+        self._target.note_return()
         address = message.address
         fields = {"code": NO_ROUTE, "text": "NO_ROUTE", "exchange": address.exchange}
         self._endpoint.send(self._channel, "basic.return", {**fields, "key": address.key})

@@ -223,6 +223,8 @@ class PublishingIncomingLink(IncomingLink):
         result = target.publish(message) if keys is None else target.publish_also(message, keys)
         if result == REFUSED:
             raise QueueFull(f"a queue for {message.address.key!r} is full")
+        if result != ROUTED and route.unroutable != _ACCEPTED:
+            target.note_return()
         self.answer(delivery, _ACCEPTED if result == ROUTED else route.unroutable)
 
     def _enlist(self, delivery: Delivery, data: bytes, start: int, end: int) -> bool:

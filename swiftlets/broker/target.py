@@ -54,10 +54,10 @@ class ExchangeTarget(Target):
         return self._enqueuer.send(self._queues, message, self._publisher)
 
     def publish_also(self, message: Message, keys: list[str]) -> int:
-        outcomes = [
-            self._enqueuer.send(queues, part, self._publisher)
-            for queues, part in self._parts(message, keys)
-        ]
+        parts = self._parts(message, keys)
+        # An empty part would count as unroutable, though another part has queues.
+        parts = [each for each in parts if each[0]] or parts
+        outcomes = [self._enqueuer.send(queues, part, self._publisher) for queues, part in parts]
         return REFUSED if REFUSED in outcomes else outcomes[-1]
 
     def check(self, message: Message, keys: list[str], tally: dict[object, int]) -> None:
@@ -70,6 +70,9 @@ class ExchangeTarget(Target):
                 raise QueueFull(f"queue {full.name!r} is full")
             if stores(queues, part):
                 tally[STORED] = 1
+
+    def note_return(self) -> None:
+        self._topology.counters.returned += 1
 
     def defer(self, message: Message) -> None:
         self._time_share.spend(1)

@@ -18,6 +18,7 @@ log = logging.getLogger("parleymq.net")
 _DAY_SECONDS: Final = 86_400
 _WARNING_SECONDS: Final = 14 * _DAY_SECONDS
 _WARNING_SHARE: Final = 5
+_NOT_PEM: Final = "the certificate or its key is missing, cut short or not in PEM"
 
 
 @attrs.frozen(kw_only=True)
@@ -105,7 +106,8 @@ def _watch(
             found = (_decisive(certificate, False), _decisive(authorities, True))
         except (OSError, ValueError) as error:
             named = ", ".join(filter(None, files))
-            raise ValueError(f"cannot use the TLS files {named}: {error}") from error
+            cause = _NOT_PEM if "PEM lib" in str(error) else error
+            raise ValueError(f"cannot use the TLS files {named}: {cause}") from error
         return Tls(context, tuple(filter(None, found)))
 
     watched = reloader.watch(what, files, load)

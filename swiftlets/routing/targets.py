@@ -35,6 +35,9 @@ class RemoteTarget(Target):
     def check(self, message: Message, keys: list[str], tally: dict[object, int]) -> None:
         self._inner.check(message, keys, tally)
 
+    def note_return(self) -> None:
+        self._inner.note_return()
+
     def defer(self, message: Message) -> None:
         self._inner.defer(message)
 
@@ -77,6 +80,9 @@ class Redirect(Target):
     def check(self, message: Message, keys: list[str], tally: dict[object, int]) -> None:
         for target, part, more in self._split(message, keys):
             target.check(part, more, tally)
+
+    def note_return(self) -> None:
+        self._inner.note_return()
 
     def defer(self, message: Message) -> None:
         self._inner.defer(message)

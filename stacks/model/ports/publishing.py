@@ -44,6 +44,9 @@ class Target:
         Nothing is published. A transaction checks all its messages this way before it commits.
         """
 
+    def note_return(self) -> None:
+        """Count an unroutable message whose publisher is told so."""
+
     def defer(self, message: Message) -> None:
         """Note that the message will be published later, when the clock may have been set.
 

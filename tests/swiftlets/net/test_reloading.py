@@ -160,7 +160,7 @@ def encrypted_key(files):
 @pytest.mark.parametrize(
     ("spoil", "problem"),
     [
-        (lambda files: {"tls.crt": b""}, "cannot use the TLS files"),
+        (lambda files: {"tls.crt": b""}, "missing, cut short or not in PEM"),
         (lambda files: {"tls.crt": files["tls.crt"] + files["tls.crt"][:200]}, "cannot use"),
         (lambda files: {"tls.key": issue(AUTHORITY)["tls.key"]}, "KEY_VALUES_MISMATCH"),
         (encrypted_key, "the key has a passphrase"),

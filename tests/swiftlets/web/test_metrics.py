@@ -11,6 +11,7 @@ import parleymq
 from parleymq.admin import Admin
 from parleymq.stacks.kit.tls import client_context
 from parleymq.swiftlets.kernel import reloader
+from testbed import amqp10
 from testbed.stacks import VERSIONS
 from testbed.waiting import eventually
 from testbed.web import Http, http_url, message
@@ -177,3 +178,19 @@ def test_they_have_no_cap_and_no_deleted_vhost_lowers_a_total():
             found = scrape(api)
             assert found["rabbitmq_global_messages_routed_total"] == 1
             assert found["rabbitmq_queue_messages"] == 0
+
+
+def test_unroutable_messages_that_are_returned_are_counted_apart():
+    with parleymq.Router(metrics_rabbitmq_names=True) as router:
+        peer = amqp10.Peer(router.port)
+        for address in ("/exchanges/amq.direct/nowhere", "topic:unheard", "topic:unheard"):
+            peer.publish(peer.sender(address), amqp10.message(b""))
+        peer.drop()
+        with pika.BlockingConnection(pika.URLParameters(router.amqp_url)) as connection:
+            channel = connection.channel()
+            channel.tx_select()
+            channel.basic_publish("", "nowhere", b"", mandatory=True)
+            channel.tx_commit()
+        found = scrape(Http(http_url(router)))
+    name = "rabbitmq_global_messages_unroutable_%s_total"
+    assert (found[name % "returned"], found[name % "dropped"]) == (2, 2)
