@@ -183,8 +183,8 @@ def test_they_have_no_cap_and_no_deleted_vhost_lowers_a_total():
 def test_unroutable_messages_that_are_returned_are_counted_apart():
     with parleymq.Router(metrics_rabbitmq_names=True) as router:
         peer = amqp10.Peer(router.port)
-        for address in ("/exchanges/amq.direct/nowhere", "topic:unheard", "topic:unheard"):
-            peer.publish(peer.sender(address), amqp10.message(b""))
+        for address in ("/exchanges/amq.direct/nowhere", "topic:unheard", "topic:unseen"):
+            peer.publish(peer.sender(address, name=address), amqp10.message(b""))
         peer.drop()
         with pika.BlockingConnection(pika.URLParameters(router.amqp_url)) as connection:
             channel = connection.channel()
