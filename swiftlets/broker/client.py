@@ -200,6 +200,7 @@ class BrokerClient(Client):
         is_shared = bool(others) or queue.rules.single_active_consumer
         if not options.browse and (has_exclusive or (options.exclusive and is_shared)):
             raise AccessRefused(f"{self.host.label('queue', queue.name)} in exclusive use")
+        self.subscriptions.check_room()
         subscription = self._subscription(queue, consumer, options)
         subscription.attach()
         return subscription

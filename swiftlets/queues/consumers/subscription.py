@@ -11,7 +11,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Final
 
-from parleymq.stacks.model.errors import InternalError, ParleyError, PreconditionFailed
+from parleymq.stacks.model.errors import (
+    InternalError,
+    LimitExceeded,
+    ParleyError,
+    PreconditionFailed,
+)
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.commands import Consume
 from parleymq.stacks.model.ports.consuming import Consumer, Subscription
@@ -32,6 +37,8 @@ _PACK_ABOVE: Final = 2048
 """A consumer that holds fewer deliveries keeps them as objects, unless memory is very short."""
 _PACKED_PER_PAGE_OUT: Final = 4
 """Older deliveries are packed first, so packing must outrun the new ones."""
+_CANCELLED_BYTES: Final = 1536
+_CANCELLED_ALWAYS_ALLOWED: Final = 64
 _NO_CONSUMER: Final = Consumer()
 
 
@@ -94,11 +101,24 @@ class Subscriptions:
         self.visits: dict[VisitKey, QueueSubscription] = {}
         """The visits that are not over. The same one serves again while it holds messages."""
         self.settlements: Final = ClientSettlementQueue(resources)
+        self.cancelled = 0
+        """How many consumers were cancelled, and still hold messages."""
         self.settled_stored = False
         self.abort = abort
 
     def report_failures_to(self, abort: Callable[[ParleyError], None]) -> None:
         self.abort = abort
+
+    def check_room(self) -> None:
+        """A client that cancels consumers and never settles must not fill the memory with them."""
+        memory = self.resources.memory
+        if self.cancelled > _CANCELLED_ALWAYS_ALLOWED and memory.is_full_of_deliveries():
+            problem = f"{self.cancelled} cancelled consumers of this connection hold messages"
+            raise LimitExceeded(f"{problem}; settle those first")
+
+    def count_cancelled(self, change: int) -> None:
+        self.cancelled += change
+        self.resources.memory.pin(change * _CANCELLED_BYTES)
 
     def take_stored_settlement(self) -> bool:
         """Return whether a stored message has been settled since the last call."""
@@ -148,6 +168,7 @@ class QueueSubscription(Subscription):
         self._awake = False
         self._draining = False
         self._cancelled = False
+        self._lingers = False
         self._on_cancel: Callable[[], None] | None = None
         siblings.open[self] = None
 
@@ -254,6 +275,9 @@ class QueueSubscription(Subscription):
         self._cancelled = True
         if not self.unsettled:
             self._finish()
+        elif self.attached:
+            self._lingers = True
+            self._siblings.count_cancelled(1)
         if self.attached:
             self.attached = False
             self._source.detach(self)
@@ -304,6 +328,9 @@ class QueueSubscription(Subscription):
     def _finish(self) -> None:
         """The subscription is detached and holds nothing. It may pull again unless cancelled."""
         self._siblings.open.pop(self, None)
+        if self._lingers:
+            self._lingers = False
+            self._siblings.count_cancelled(-1)
         key, self._visit_key = self._visit_key, None
         if key is not None:
             del self._siblings.visits[key]

@@ -33,8 +33,7 @@ class Memory:
         self.budget: Final = budget
         self.account: Final = budget.messages
         self.pages: Final = PageCache(budget.deliveries)
-        self._paged_out_bytes: i64 = 0
-        """The memory of the paged-out deliveries that are still objects."""
+        self._pinned_bytes: i64 = 0
         self._shared: dict[int, _SharedBody] = {}
         self._read_aheads: list[list[Message]] = []
 
@@ -67,23 +66,27 @@ class Memory:
             else:
                 del self._shared[message.id]
 
-    def hold_paged_out(self, message: Message) -> None:
-        size: i64 = len(message.properties) + _MESSAGE_OVERHEAD_BYTES
-        self._paged_out_bytes += size
+    def pin(self, size: i64) -> None:
+        """Count what deliveries leave in memory, and what cannot go to disk as it is."""
+        self._pinned_bytes += size
         self.budget.deliveries.add(size)
 
+    def unpin(self, size: i64) -> None:
+        self.pin(-size)
+
+    def hold_paged_out(self, message: Message) -> None:
+        self.pin(len(message.properties) + _MESSAGE_OVERHEAD_BYTES)
+
     def release_paged_out(self, message: Message) -> None:
-        size: i64 = len(message.properties) + _MESSAGE_OVERHEAD_BYTES
-        self._paged_out_bytes -= size
-        self.budget.deliveries.remove(size)
+        self.unpin(len(message.properties) + _MESSAGE_OVERHEAD_BYTES)
 
     def needs_packing(self) -> bool:
         """Whether every paged-out delivery should be packed at once."""
-        return 4 * self._paged_out_bytes > self.budget.deliveries.limit_bytes
+        return 4 * self._pinned_bytes > self.budget.deliveries.limit_bytes
 
     def is_full_of_deliveries(self) -> bool:
-        """Whether the deliveries that their stacks cannot pack have taken the whole budget."""
-        return self._paged_out_bytes > self.budget.total.limit_bytes
+        """Whether what is pinned, with the messages in memory, has taken the whole budget."""
+        return self._pinned_bytes + self.account.used_bytes > self.budget.total.limit_bytes
 
     def keep_read_ahead(self, messages: list[Message]) -> None:
         """Let a cursor keep a few small messages. The list is emptied once others need the room."""

@@ -46,7 +46,7 @@ class PriorityLevel:
         self.priority = priority
         self.queue_index: Final = queue_index
         self.tail = IdSet()
-        self.saved_annotations: Final = SavedAnnotations(store, queue_index)
+        self.saved_annotations: Final = SavedAnnotations(store, queue_index, memory.of_all)
         self.returns = 0
         """How many messages were ever requeued."""
         self.tail_returns = 0

@@ -2,7 +2,9 @@
 
 import pytest
 
+from parleymq.stacks.model.errors import LimitExceeded
 from parleymq.stacks.model.ports.commands import Bind, Consume
+from parleymq.stacks.model.ports.consuming import RETURNED
 from tests.support.core_rig import CoreRig, Inbox
 
 QUEUES = [f"q{number}" for number in range(40)]
@@ -107,3 +109,42 @@ def test_many_gets_share_one_subscription(rig):
     assert (len(inbox.seen), len(rig.client.subscriptions.open)) == (50, 1)
     rig.do(lambda: [each.subscription.ack(each.message) for each in inbox.take_all()])
     assert not rig.client.subscriptions.open and not rig.client.subscriptions.visits
+
+
+def test_cancelled_consumers_that_hold_messages_cannot_pass_the_budget():
+    rig, held = CoreRig(memory_bytes=0), []
+    memory = rig.host.resources.budgets.memory
+    memory.resize(2**18)
+    rig.queue()
+    with pytest.raises(LimitExceeded, match="cancelled consumers"):
+        for _ in range(1000):
+            rig.publish(b"")
+            inbox = rig.consume()
+            rig.settle()
+            rig.do(inbox.subscription.cancel)
+            held += inbox.take_all()
+    assert len(held) > 64
+    rig.consume(client=rig.log_in(), acknowledged=False)
+    rig.do(lambda: [delivery.subscription.ack(delivery.message) for delivery in held])
+    assert memory.deliveries.used_bytes == 0
+    rig.consume()
+
+
+@pytest.mark.parametrize("durable", [False, True])
+def test_annotations_end_at_the_budget_and_no_message_is_lost(durable, caplog):
+    rig = CoreRig()
+    memory = rig.host.resources.budgets.memory
+    memory.resize(2**20)
+    queue, inbox = rig.queue(), rig.consume()
+    for _ in range(100):
+        rig.publish(b"", durable=durable)
+    rig.settle()
+    rig.do(inbox.subscription.cancel)
+    for delivery in inbox.take_all():
+        rig.do(delivery.subscription.annotate, delivery.message, {"x-why": "x" * 50_000})
+        rig.do(delivery.subscription.release, delivery.message, RETURNED)
+    assert queue.ready == 100 and memory.total.used_bytes < 2**20 + 150_000
+    assert "unannotated" in caplog.text
+    rig.do(queue.purge)
+    rig.settle()
+    assert (memory.messages.used_bytes, memory.deliveries.used_bytes) == (0, 0)

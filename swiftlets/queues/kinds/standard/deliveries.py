@@ -8,6 +8,7 @@ from typing import Any, Final
 from parleymq.stacks.model.formats.conversion import format_of
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.consuming import FAILED, UNSEEN
+from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.queues.bcc_keys import may_have_bcc_keys, put_bcc_keys, take_bcc_keys
 from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription, Settler
 from parleymq.swiftlets.queues.queue import SET_ASIDE, Queue
@@ -19,6 +20,8 @@ from parleymq.swiftlets.store.errors import StoreError
 
 from .eviction import Eviction, may_dead_letter
 from .handle import QueueHandle
+
+log: Final = limited_log("queues")
 
 
 class Deliveries(Settler):
@@ -80,7 +83,11 @@ class Deliveries(Settler):
         self._eviction.forget(message)
 
     def annotate(self, message: Message, added: dict[str, Any]) -> None:
-        if self._handle.queue is None:
+        queue = self._handle.queue
+        if queue is None:
+            return
+        if self._ready.memory.of_all.is_full_of_deliveries():
+            log.warning("queue %r returns a message unannotated: memory is full", queue.name)
             return
         level = self._ready.level(message.level)
         try:
