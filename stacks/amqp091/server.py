@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Final
 
 from parleymq.stacks.kit.parking import Parking
@@ -12,11 +12,12 @@ from parleymq.stacks.model.errors import ParleyError, ProtocolError
 from parleymq.stacks.model.ports.broker import Broker
 from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.ports.publishing import Target
-from parleymq.stacks.model.ports.wire import Wire
+from parleymq.stacks.model.ports.wire import CLOSED_AT_ONCE, Wire
 
 from .channel import Channel
 from .codec import decode
 from .commands import handle
+from .delivering import ChannelConsumer
 from .errors import (
     CHANNEL_ERROR,
     NOT_ALLOWED,
@@ -102,12 +103,7 @@ class ServerEnd(Amqp091Endpoint):
         return len(self._channels) * _CHANNEL_BYTES
 
     def drained(self) -> None:
-        consumers = [
-            consumer
-            for channel in self._channels.values()
-            if channel.used_delivering is not None
-            for consumer in channel.delivering.consumers.values()
-        ]
+        consumers = _consumers_of(self._channels.values())
         for consumer in sorted(consumers, key=lambda each: each.last_delivery):
             consumer.wake()
 
@@ -117,6 +113,9 @@ class ServerEnd(Amqp091Endpoint):
 
     def fail(self, error: ParleyError) -> None:
         self._close_with_error(error, 0)
+
+    def closing_steps(self) -> Iterator[None]:
+        return _cancelling(_consumers_of(self._channels.values()))
 
     def lost(self) -> None:
         self._parking.close()
@@ -176,17 +175,7 @@ class ServerEnd(Amqp091Endpoint):
     def _on_connection_method(self, name: str, fields: dict[str, Any]) -> None:
         client = self._client
         if name == "connection.close":
-            self._confirm()
-            self._closing = True
-            self.suspended = True
-            if client is None:
-                self._send_close_ok()
-                return
-            for channel in self._channels.values():
-                channel.stop()
-            client.close()
-            client.sync_settlements()
-            client.when_safe(self._send_close_ok)
+            self.wire.run_steps(self.closing_steps(), self._close_for_peer)
         elif self._closing:
             if name == "connection.close-ok":
                 self.wire.close()
@@ -196,6 +185,20 @@ class ServerEnd(Amqp091Endpoint):
             self._broker.renew(self.wire, client, fields["secret"], self._renewed)
         elif name not in ("connection.blocked", "connection.unblocked"):
             raise AmqpError(CHANNEL_ERROR, f"unexpected method {name} on channel 0")
+
+    def _close_for_peer(self) -> None:
+        self._confirm()
+        self._closing = True
+        self.suspended = True
+        client = self._client
+        if client is None:
+            self._send_close_ok()
+            return
+        for channel in self._channels.values():
+            channel.stop()
+        client.close()
+        client.sync_settlements()
+        client.when_safe(self._send_close_ok)
 
     def _renewed(self, error: ParleyError | None) -> None:
         if error is not None:
@@ -234,16 +237,8 @@ class ServerEnd(Amqp091Endpoint):
 
     def _on_method(self, channel: Channel, name: str, fields: dict[str, Any]) -> None:
         if name == "channel.close":
-            self._confirm()
-            both_closed = channel.closing
-            channel.stop()
-            if both_closed:
-                self.send(channel.number, "channel.close-ok", {})
-            else:
-                # A client that does not wait for close-ok may open this number again at once.
-                self.wire.pause()
-                channel.client.sync_settlements()
-                channel.in_order(functools.partial(self._channel_closed, channel), True)
+            closed = functools.partial(self._close_channel_for_peer, channel)
+            self.wire.run_steps(_cancelling(_consumers_of([channel])), closed)
         elif channel.closing:
             if name == "channel.close-ok":
                 self._forget(channel)
@@ -251,6 +246,18 @@ class ServerEnd(Amqp091Endpoint):
             raise AmqpError(CHANNEL_ERROR, "second 'channel.open' seen")
         else:
             handle(channel, name, fields)
+
+    def _close_channel_for_peer(self, channel: Channel) -> None:
+        self._confirm()
+        both_closed = channel.closing
+        channel.stop()
+        if both_closed:
+            self.send(channel.number, "channel.close-ok", {})
+        else:
+            # A client that does not wait for close-ok may open this number again at once.
+            self.wire.pause()
+            channel.client.sync_settlements()
+            channel.in_order(functools.partial(self._channel_closed, channel), True)
 
     def _channel_closed(self, channel: Channel) -> None:
         if not self._closing:
@@ -281,3 +288,18 @@ class ServerEnd(Amqp091Endpoint):
             self._forget(channel)
         if self._client is not None:
             self._client.close()
+
+
+def _consumers_of(channels: Iterable[Channel]) -> list[ChannelConsumer]:
+    return [
+        consumer
+        for channel in channels
+        if channel.used_delivering is not None
+        for consumer in channel.delivering.consumers.values()
+    ]
+
+
+def _cancelling(consumers: list[ChannelConsumer]) -> Iterator[None]:
+    while len(consumers) > CLOSED_AT_ONCE:
+        consumers.pop().cancel()
+        yield None

@@ -58,12 +58,14 @@ class Attachment:
 
     link: Link
     answer: Composite
-    """The attach that the router answers with. Only its name is kept once it is sent."""
+    """The attach that the router answers with. It is not kept once it is sent."""
     name: LinkIdentity | None = None
     own_queue: str = ""
     """The name of a queue that is deleted when the link ends."""
     durable_name: str = ""
     """The durable subscription that is deleted if the client closes the link, not on detach."""
+    label: str = ""
+    """The start of the link's name, for the log."""
     check_again: Callable[[], None] | None = None
     """It raises if the client's new rights no longer allow sending on the link."""
 

@@ -1,7 +1,7 @@
 """The router's end of a connection: headers, login, open, sessions and close."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Final
 
 import attrs
@@ -105,6 +105,9 @@ class ServerEnd(Endpoint):
     def fell_silent(self, problem: str) -> None:
         self.fail(LimitExceeded(problem))
 
+    def closing_steps(self) -> Iterator[None]:
+        return self._closing_steps(lost=True)
+
     def lost(self) -> None:
         self._stop_sessions(lost=True)
         self._sasl = None
@@ -143,13 +146,13 @@ class ServerEnd(Endpoint):
         elif name == "begin":
             self._begin(opened, channel, frame)
         elif name == "close":
-            self._close(opened.context, frame)
+            close = functools.partial(self._close, opened.context, frame)
+            self.wire.run_steps(self._closing_steps(error_in(frame) is not None), close)
         elif channel not in self._sessions:
             raise ConditionError(ILLEGAL_STATE, f"channel {channel} has no session")
         elif name == "end":
-            del self._connection.sessions[channel]
-            opened.context.client.close_channel()
-            self._sessions.pop(channel).end(frame)
+            steps = self._sessions[channel].closing_steps(frame["error"] is not None)
+            self.wire.run_steps(steps, functools.partial(self._end_session, opened, channel, frame))
         elif not (session := self._sessions[channel]).endpoint.ended:
             (session.attach if name == "attach" else session.detach)(frame)
 
@@ -249,6 +252,16 @@ class ServerEnd(Endpoint):
             context.park(functools.partial(context.when_safe, send_close), 0)
         else:
             context.hold_until_safe(send_close)
+
+    def _end_session(self, opened: _OpenState, channel: int, frame: Composite) -> None:
+        if channel in self._sessions:
+            del self._connection.sessions[channel]
+            opened.context.client.close_channel()
+            self._sessions.pop(channel).end(frame)
+
+    def _closing_steps(self, lost: bool) -> Iterator[None]:
+        for session in list(self._sessions.values()):
+            yield from session.closing_steps(lost)
 
     def _stop_sessions(self, lost: bool) -> None:
         sessions, self._sessions = self._sessions, {}

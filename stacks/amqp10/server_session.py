@@ -1,9 +1,11 @@
 """The router's end of a session: attaches and detaches its links, and ends it."""
 
 import functools
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Final
 
 from parleymq.stacks.model.errors import LimitExceeded, ParleyError
+from parleymq.stacks.model.ports.wire import CLOSED_AT_ONCE
 
 from .attaching import Attacher, Attachment, ConnectedPeer, answer_to
 from .channel import OutgoingChannel
@@ -18,6 +20,8 @@ from .outgoing_link import OutgoingLink
 from .performatives import Composite, error_field, make
 from .session import SessionEndpoint
 from .transactions import Transactions
+
+_SENT: Final = make("attach", name="")
 
 
 class LinkCount:
@@ -127,6 +131,22 @@ class ServerSession:
                 self._stop(attachment, False, lost)
         self._outgoing_deliveries.sweep()
 
+    def closing_steps(self, lost: bool) -> Iterator[None]:
+        """Before the session ends, remove its links that have no deliveries to give back."""
+        for handle in reversed(list(self._attachments)):
+            attachment = self._attachments.get(handle)
+            if attachment is None or self._links.used <= CLOSED_AT_ONCE:
+                return
+            link = attachment.link
+            subscriptions = link.subscriptions if isinstance(link, OutgoingLink) else []
+            if not any(subscription.unsettled for subscription in subscriptions):
+                del self._attachments[handle]
+                self.endpoint.remove_link(handle)
+                self._links.used -= 1
+                if not link.stopped:
+                    self._stop(attachment, False, lost)
+            yield None
+
     def check_links_again(self) -> None:
         """Detach each link on which the client may no longer send."""
         for attachment in list(self._attachments.values()):
@@ -150,11 +170,12 @@ class ServerSession:
         self._links.used += 1
         self._attachments[handle] = attachment
         self.endpoint.links[handle] = attachment.link
+        attachment.label = attach["name"][:100]
         attachment.link.fail = functools.partial(self._fail_link, attachment)
         if attach["role"] and attach["incomplete_unsettled"]:
             attachment.link.resume_only()
         answer, encoded = self._fit_to_frame(attachment.answer)
-        attachment.answer = make("attach", name=attach["name"][:100])
+        attachment.answer = _SENT
         self._context.hold_until_safe(
             functools.partial(self._send_attach, attachment.link, answer, encoded)
         )
@@ -185,7 +206,7 @@ class ServerSession:
         link = attachment.link
         if link.stopped:
             return
-        self._context.wire.note(f"link {attachment.answer['name']!r} detached: {error}")
+        self._context.wire.note(f"link {attachment.label!r} detached: {error}")
         self._stop(attachment, False, lost=False)
         if not self.endpoint.ended:
             detach = make("detach", handle=link.handle, closed=True, error=error_field(error))

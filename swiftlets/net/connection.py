@@ -249,7 +249,7 @@ class Connection(Wire):
         self._deadline_in_ms = _LINGER_MS
         # From here on only the transport decides whether to read, as part of closing.
         self._reads.transport = _NO_TRANSPORT
-        self._turn.schedule(CallbackTask(self.endpoint.lost))
+        self._turn.schedule(CallbackTask(functools.partial(self._feeder.lose, self.endpoint)))
         self._turn.schedule(self._output, OUTPUT)
         if self._is_disconnected:
             self._release()

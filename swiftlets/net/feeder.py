@@ -3,9 +3,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Final
 
+from librt.time import time
+
+from parleymq.stacks.model.ports.wire import Endpoint
 from parleymq.swiftlets.kernel.turn import Turn
 
 from .input_budget import ConnectionInput
@@ -15,6 +19,7 @@ if TYPE_CHECKING:
     from .connection import Connection
 
 _BRIEF_BYTES: Final = 4096
+_CLOSING_SECONDS: Final = 0.002
 
 
 class Feeder:
@@ -82,6 +87,23 @@ class Feeder:
             began_at = self._time_share.begin(connection)
             connection.close_once_read()
             self._end_turn(began_at)
+
+    def lose(self, endpoint: Endpoint) -> None:
+        """Tell the stack that its connection is gone, after it has closed its many links."""
+        self._close_some(endpoint, endpoint.closing_steps())
+
+    def _close_some(self, endpoint: Endpoint, steps: Iterator[None]) -> None:
+        ends_at, is_done = time() + _CLOSING_SECONDS, True
+        try:
+            for _ in steps:
+                if time() > ends_at:
+                    is_done = False
+                    rest = functools.partial(self._turn.call, self._close_some, endpoint, steps)
+                    self._time_share.wait(rest, False)
+                    break
+        finally:
+            if is_done:
+                endpoint.lost()
 
     def _is_brief(self, connection: Connection) -> bool:
         return not self._deferred and connection.endpoint.held_bytes() <= _BRIEF_BYTES

@@ -38,8 +38,8 @@ class BodyReader:
         self._scheduler = scheduler
         self._timeout_seconds = timeout_ms / 1000
         self._large = asyncio.Semaphore(_LARGE_AT_ONCE)
-        self._parsing = asyncio.Lock()
-        """Parsing takes several times a body's memory, so large ones take turns."""
+        self._handling = asyncio.Lock()
+        """A request takes several times its body's memory, so large ones are handled in turn."""
 
     async def read(self, request: web.Request, max_bytes: int = MAX_BODY_BYTES) -> dict[str, Any]:
         """Read a JSON object: the whole body, or the field `file` of a form."""
@@ -50,8 +50,11 @@ class BodyReader:
                 return await _parsed(self._scheduler, _document(request, data))
             async with self._large:
                 await self._fill(data, request, max_bytes, max_bytes)
-                async with self._parsing:
-                    return await _parsed(self._scheduler, _document(request, data))
+                await self._handling.acquire()
+                handler = asyncio.current_task()
+                assert handler is not None
+                handler.add_done_callback(lambda _: self._handling.release())
+                return await _parsed(self._scheduler, _document(request, data))
         finally:
             self._account.remove(len(data))
 
@@ -106,7 +109,9 @@ async def _parsed(scheduler: Scheduler, data: bytearray) -> dict[str, Any]:
         raise Refusal(400, "the request must be a JSON object")
     await check_request(scheduler, value)
     # Packing refuses half a surrogate pair, which is valid JSON but could not be stored.
-    await packed(scheduler, value)
+    # It makes several copies, so plain ASCII, such as a large message in base64, is spared.
+    if not data.isascii() or b"\\u" in data or 0 in data:
+        await packed(scheduler, value)
     return value
 
 

@@ -3,14 +3,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, Final
 
 from mypy_extensions import mypyc_attr
 
 from parleymq.stacks.model.buffers import Outbox, Reader
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.parts import InputMemory
+
+CLOSED_AT_ONCE: Final = 256
+"""Up to this many consumers or links need no `Endpoint.closing_steps`."""
 
 
 class HeldOutput:
@@ -104,6 +108,15 @@ class Wire:
         """
         work()
 
+    def run_steps(self, steps: Iterator[None], then: Callable[[], None]) -> None:
+        """Take the steps, in as many slices as they need, and call `then` before the next frame."""
+        for _ in steps:
+            self.check_time()
+            if self.is_out_of_time:
+                self.defer(functools.partial(self.run_steps, steps, then))
+                return
+        then()
+
     def hold_output(self, readable: Callable[[], None]) -> HeldOutput | None:
         """Return a place for output that the peer's own flow control holds back, if there is one.
 
@@ -160,6 +173,10 @@ class Endpoint(Reader):
     def state_bytes(self) -> int:
         """Estimate the memory of the open channels, sessions and links. This must be quick."""
         return 0
+
+    def closing_steps(self) -> Iterator[None]:
+        """Close what would make `lost` take long, a little at each step. Turns may pass between."""
+        return iter(())
 
     def lost(self) -> None:
         """The connection is gone. Called once, however it ended."""

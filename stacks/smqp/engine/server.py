@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Final
 
 from mypy_extensions import mypyc_attr
@@ -114,6 +114,12 @@ class SmqpServerEnd(FramedEndpoint):
         self._may_resume = isinstance(error, ConnectionForced)
         self.send("closed", {"code": error.code, "reason": str(error)})
         self.wire.close(str(error))
+
+    def closing_steps(self) -> Iterator[None]:
+        state = self._state
+        if state is None:
+            return iter(())
+        return state.closing_steps(self._may_resume and state.resumable.window_ms > 0)
 
     def lost(self) -> None:
         resumable = self._leave()

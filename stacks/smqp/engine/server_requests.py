@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Final, TypeVar
 
 from parleymq.stacks.kit.framed import FramedEndpoint
@@ -13,6 +13,7 @@ from parleymq.stacks.model.errors import LimitExceeded, ParleyError, ProtocolErr
 from parleymq.stacks.model.ports.commands import ConnectionLimits
 from parleymq.stacks.model.ports.consuming import FAILED, RETURNED
 from parleymq.stacks.model.ports.sends import Committed
+from parleymq.stacks.model.ports.wire import CLOSED_AT_ONCE
 
 from .resumable_session import ResumableSession
 from .server_links import IncomingLink, OutgoingLink, ServerSession
@@ -57,6 +58,20 @@ class ConnectionState:
     def reopened(self) -> None:
         self._reopening = False
         self.resumable.drop_waiting()
+
+    def closing_steps(self, may_resume: bool) -> Iterator[None]:
+        """Before `clear`, close the links that have nothing to give back or to keep."""
+        while len(self.incoming_links) > CLOSED_AT_ONCE:
+            self.incoming_links.popitem()
+            yield None
+        for number in reversed(list(self.outgoing_links)):
+            if len(self.outgoing_links) <= CLOSED_AT_ONCE:
+                return
+            outgoing = self.outgoing_links[number]
+            if not outgoing.unsettled.count and not (may_resume and outgoing.owns_queue):
+                del self.outgoing_links[number]
+                outgoing.cancel()
+            yield None
 
     def clear(self) -> None:
         """Close all that a lost connection had open.

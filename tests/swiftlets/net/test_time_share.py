@@ -4,11 +4,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from pika.spec import Queue
+from pika.spec import Basic, Queue
 
 import parleymq
 from parleymq.stacks.model.ports.wire import Endpoint
-from testbed import amqp091
+from testbed import amqp091, amqp10
+from testbed.amqp091 import method_frame
 from tests.swiftlets.net.test_pacing import Rig
 
 COSTLY_SECONDS = 0.011
@@ -122,3 +123,34 @@ def test_frames_that_each_pause_briefly_yield_too(rig):
     for _ in range(2000):
         rig.round()
     assert len(handled) == 500
+
+
+@pytest.mark.parametrize("ending", ["channel.close", "connection.close", "a lost socket"])
+def test_thousands_of_consumers_end_in_steps_and_give_back_what_they_held(router, ending):
+    with amqp091.connect(router.port) as peer, amqp091.connect(router.port) as leaker:
+        peer.publish(b"held", peer.queue())
+        leaker.socket.sendall(
+            b"".join(method_frame(Basic.Consume(queue="q", nowait=True)) for _ in range(5000))
+        )
+        leaker.sync()
+        assert leaker.next().body == b"held"
+        endings = {"channel.close": leaker.reopen, "connection.close": leaker.close}
+        endings.get(ending, leaker.drop)()
+        assert peer.take().body == b"held"
+        assert peer.status().consumer_count == 0
+
+
+@pytest.mark.parametrize("ending", ["end", "close", None])
+def test_hundreds_of_links_end_in_steps_and_give_back_what_they_held(router, ending):
+    with amqp091.connect(router.port) as peer:
+        peer.publish(b"held", peer.queue())
+        leaker = amqp10.Peer(router.port)
+        handles = [leaker.receiver("q", name=str(number)) for number in range(600)]
+        leaker.flow(handles[-1], 1)
+        leaker.expect("transfer")
+        if ending is not None:
+            leaker.send(ending)
+            leaker.expect(ending)
+        leaker.drop()
+        assert peer.take().body == b"held"
+        assert peer.status().consumer_count == 0
