@@ -65,7 +65,7 @@ class DeferredSettlements:
             others.settle(0, ALL_KEYS, noted)
         else:
             while others.count:
-                others.empty_step(noted)
+                others.empty_step(functools.partial(_within_commit, noted))
         self._reset()
 
     def roll_back(self, action: NotedAction) -> None:
@@ -99,6 +99,15 @@ class DeferredSettlements:
         else:
             self._other_bytes += message.paged_out_bytes + len(message.body)
             self.others.take_over(message, subscription)
+
+
+def _within_commit(action: Action, message: Message, subscription: Subscription, tag: int) -> None:
+    """A dead letter of this message is then part of the commit, and waits for no later one."""
+    message.uncommitted = True
+    try:
+        action(message, subscription, tag)
+    finally:
+        message.uncommitted = False
 
 
 def _with_note(

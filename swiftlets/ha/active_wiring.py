@@ -1,9 +1,11 @@
 """Connects the active to the rest of its router: the listener, the queues and the shutdown."""
 
+import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Final
 
+from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.ports.wire import Endpoint, Wire
 from parleymq.stacks.smqpha.engine.features import FAMILY
 from parleymq.stacks.smqpha.engine.state import state_end
@@ -12,10 +14,14 @@ from parleymq.swiftlets.kernel.turn import WAIT
 from parleymq.swiftlets.net.connection import Connection
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
+from parleymq.swiftlets.store.layout import FORMAT
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from . import shared_state
 from .active import Active
+
+_JOINING_MS: Final = 2000
+"""How long instances that were started together are given to join a new group."""
 
 
 class ActiveWiring:
@@ -28,6 +34,8 @@ class ActiveWiring:
         net.serve(FAMILY, self._accept)
         net.when_stopped(active.in_sync.release_all)
         self._storage.add_format_check(functools.partial(shared_state.check_format, active.in_sync))
+        if self._storage.store.log.active.number == 1:
+            kernel.turn.call_later(_JOINING_MS, self._raise_format_of_new_group)
 
     def share_counters(self) -> None:
         queues = self._kernel.get(QueuesSwiftlet)
@@ -37,6 +45,17 @@ class ActiveWiring:
         values = shared_state.counters(queues)
         for end in filter(None, map(state_end, self._active.links)):
             end.share(values)
+
+    def _raise_format_of_new_group(self) -> None:
+        """Once the group can serve, it takes the newest format unless an instance is too old."""
+        in_sync = self._active.in_sync
+        if in_sync.is_stalled() or not shared_state.knows_formats(in_sync):
+            self._kernel.turn.call_later(_JOINING_MS, self._raise_format_of_new_group)
+            return
+        with contextlib.suppress(PreconditionFailed):
+            shared_state.check_format(in_sync, FORMAT)
+            self._storage.store.log.format = FORMAT
+            self._storage.store.touch()
 
     def _accept(self, wire: Wire, stack: Any) -> Endpoint:
         if isinstance(wire, Connection):

@@ -4,25 +4,31 @@ Each active begins a segment of its own, with a new salt. So two segments with o
 were written by one active, and the shorter is a prefix of the longer.
 """
 
+import contextlib
 import secrets
 from typing import Any, Final
 
-from zlib_ng.zlib_ng import crc32
-
 from parleymq.swiftlets.store import layout
-from parleymq.swiftlets.store.blocks import block_end
 from parleymq.swiftlets.store.catalog import Segment
 from parleymq.swiftlets.store.disk import Disk
 from parleymq.swiftlets.store.end_record import check_end, forget_end, record_end
 from parleymq.swiftlets.store.errors import Damage, StoreError
-from parleymq.swiftlets.store.layout import COMMIT_HEADER_BYTES, SEGMENT_HEADER_BYTES, CommitHeader
+from parleymq.swiftlets.store.layout import COMMIT_HEADER_BYTES, SEGMENT_HEADER_BYTES, Retained
 from parleymq.swiftlets.store.log import position_of
-from parleymq.swiftlets.store.recovery import Contents, recover
+from parleymq.swiftlets.store.recovery import Contents, check_follows, check_whole, recover
 from parleymq.swiftlets.store.segment_file import SegmentFile
-from parleymq.swiftlets.store.segments import CommitReader, open_segment, synced_past
+from parleymq.swiftlets.store.segments import (
+    CommitReader,
+    open_segment,
+    synced_past,
+    verified_commit,
+)
 from parleymq.swiftlets.store.spares import make_spare, remove_spares, spares_in
 
 _MAX_SPARES: Final = 2
+_QUIET_MS: Final = 1000
+_FOUNDING_FORMAT: Final = 1
+"""Every release can join a new group. Its active raises the format if no standby needs this one."""
 _PAD_BELOW_BYTES: Final = 32 * 1024
 _PADDING_BYTES: Final = 512 * 1024
 
@@ -43,13 +49,18 @@ class LogCopy:
         self._file: SegmentFile | None = None
         self._synced = 0
         self._oldest = 0
+        self._retained = Retained(0, {}, False)
+        self._quiet_ms = 0
         try:
             self._check()
             check_end(disk, self.segments[-1] if self.segments else None)
         except Damage as damage:
             self.problem = self.damage = str(damage)
-        if self.segments and self.segments[0].number > max(self._oldest, 1):
-            self.problem = self.problem or f"{disk.folder} lacks its first segments"
+        try:
+            # A copy that was catching up lacks segments too, so this need not be damage.
+            check_whole(disk, self.segments, max(self._oldest, 1), self._retained.sizes)
+        except Damage as lack:
+            self.problem = self.problem or str(lack)
 
     def is_empty(self) -> bool:
         return not layout.segment_numbers(self._disk.names())
@@ -61,11 +72,14 @@ class LogCopy:
         return [[segment.number, segment.salt, segment.size] for segment in self.segments]
 
     def keep(self, position: int) -> None:
-        """Drop all after a position, and make sure that the rest is on disk. 0 drops everything."""
+        """Drop all after a position, and make sure that the rest is on disk.
+
+        0 drops everything, and offset 0 of a segment keeps all earlier ones whole.
+        """
         self.close()
         forget_end(self._disk)
         last, size = divmod(position, 1 << 32)
-        self.segments = [segment for segment in self.segments if segment.number <= last]
+        self.segments = [s for s in self.segments if position_of(s.number, 0) < position]
         kept = {segment.number for segment in self.segments}
         for number in reversed(layout.segment_numbers(self._disk.names())):
             if number not in kept:
@@ -73,12 +87,14 @@ class LogCopy:
         # A spare may be a segment that is about to be sent again, with the same salt.
         remove_spares(self._disk)
         self.problem, self.damage, self._oldest = "", "", 0
+        self._retained = Retained(0, {}, False)
         if self.segments:
-            self.segments[-1].size = size
+            if self.segments[-1].number == last:
+                self.segments[-1].size = size
             self._trim(self._open_last(self.segments[-1].size))
 
     def add_segment(self, number: int, header: bytes) -> None:
-        if self.segments and number != self.segments[-1].number + 1:
+        if self.segments and number <= self.segments[-1].number:
             raise StoreError(f"segment {number} does not follow {self.segments[-1].number}")
         self._seal()
         name = layout.segment_name(number)
@@ -105,7 +121,7 @@ class LogCopy:
         parts: list[bytes | memoryview] = []
         at = 0
         while at < len(data):
-            header = _verified_commit(data, at, segment.salt)
+            header = verified_commit(data, at, segment.salt)
             if header is None:
                 raise StoreError("the active sent a commit that fails its checksum")
             # What the active had synced proves nothing about this disk.
@@ -114,12 +130,13 @@ class LogCopy:
                 header.pack(segment.salt),
                 memoryview(data)[at + COMMIT_HEADER_BYTES : at + header.size()],
             ]
+            self._note_commit(header.oldest, data, at + COMMIT_HEADER_BYTES, header.index_bytes)
             at += header.size()
-            self._oldest = header.oldest
         if padding_bytes := self._file.padding_after(len(data)):
             parts.append(bytes(padding_bytes))
         self._file.write_parts(parts, len(data) + padding_bytes)
         segment.size += len(data)
+        self._quiet_ms = 0
 
     def sync(self) -> None:
         if self._file is not None and self._synced < self.segments[-1].size:
@@ -132,11 +149,22 @@ class LogCopy:
         them.
         """
         while len(self.segments) > 1 and self.segments[0].number < min(oldest, self._oldest):
-            name = self.segments.pop(0).name
-            if len(spares_in(self._disk)) < _MAX_SPARES:
-                make_spare(self._disk, name)
-            else:
-                self._disk.remove(name)
+            self._remove(self.segments[0])
+        retained = self._retained
+        if retained.is_settled:
+            retained.is_settled = False
+            for segment in self.segments[:-1]:
+                if segment.number < retained.below and segment.number not in retained.sizes:
+                    self._remove(segment)
+
+    def tick(self, elapsed_ms: int) -> None:
+        """Give back the spares and the unused end of the last file once the log is quiet."""
+        was_busy, self._quiet_ms = self._quiet_ms < _QUIET_MS, self._quiet_ms + elapsed_ms
+        if was_busy and self._quiet_ms >= _QUIET_MS and self._file is not None:
+            # A disk that fails here fails the next write too, which reports it.
+            with contextlib.suppress(OSError):
+                remove_spares(self._disk)
+                self._file.trim()
 
     def close(self) -> None:
         if self._file is not None:
@@ -154,10 +182,22 @@ class LogCopy:
             self._trim(self._open_last(self.segments[-1].size))
             number, previous_bytes = self.segments[-1].number + 1, self.segments[-1].size
         salt = secrets.token_bytes(layout.SALT_BYTES)
-        format = self.segments[-1].format if self.segments else layout.FORMAT
+        format = self.segments[-1].format if self.segments else _FOUNDING_FORMAT
         self.add_segment(number, layout.pack_segment_header(number, previous_bytes, salt, format))
         self._seal()
         return contents
+
+    def _note_commit(self, oldest: int, data: bytes, index_at: int, index_bytes: int) -> None:
+        self._oldest = oldest
+        if index_bytes and data[index_at] == layout.RETAINED:
+            self._retained = layout.read_retained(data[index_at : index_at + index_bytes])
+
+    def _remove(self, segment: Segment) -> None:
+        self.segments.remove(segment)
+        if len(spares_in(self._disk)) < _MAX_SPARES:
+            make_spare(self._disk, segment.name)
+        else:
+            self._disk.remove(segment.name)
 
     def _open_last(self, file_bytes: int) -> SegmentFile:
         last = self.segments[-1]
@@ -184,13 +224,13 @@ class LogCopy:
         numbers = layout.segment_numbers(disk.names())
         for number in numbers:
             segment, previous_bytes = open_segment(disk, number)
-            if self.segments and self.end() != position_of(number - 1, previous_bytes):
-                raise Damage(disk.path(segment.name), 0, "it does not follow the one before")
+            if self.segments:
+                check_follows(disk, self.segments[-1], segment, previous_bytes)
             self.segments.append(segment)
             commits = CommitReader(disk, segment, True)
             try:
                 while commits.next():
-                    self._oldest = commits.header.oldest
+                    self._note_commit(commits.header.oldest, commits.index, 0, len(commits.index))
             except Damage as damage:
                 was_synced = number != numbers[-1] or synced_past(disk, segment, commits.offset)
                 if not was_synced and _was_written(disk, segment, commits.offset):
@@ -207,16 +247,3 @@ def _was_written(disk: Disk, segment: Segment, offset: int) -> bool:
     if header is None:
         return len(data) == COMMIT_HEADER_BYTES and data.startswith(segment.salt)
     return offset + header.size() <= segment.size
-
-
-def _verified_commit(data: bytes, at: int, salt: bytes) -> CommitHeader | None:
-    header = layout.unpack_commit_header(data, at, salt)
-    if header is None:
-        return None
-    index_at = at + COMMIT_HEADER_BYTES
-    position = index_at + header.index_bytes
-    if position > len(data) or crc32(data[index_at:position]) != header.index_crc:
-        return None
-    while 0 <= position < at + header.size():
-        position = block_end(data, position)
-    return header if position == at + header.size() else None

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import Final
 
 from parleymq.stacks.model.errors import PreconditionFailed
-from parleymq.swiftlets.store.log import Mirror, call_each
+from parleymq.swiftlets.store.log import Mirror, Parts, call_each
 from parleymq.swiftlets.store.store import Store
 
 from .log_sender import LogSender
@@ -18,6 +18,7 @@ from .log_sender import LogSender
 log = logging.getLogger("parleymq.ha")
 
 _JOIN_WITHIN_BYTES: Final = 4 * 1024 * 1024
+_FULL_FOR_MS: Final = 5000
 
 
 class InSyncSet(Mirror):
@@ -37,7 +38,11 @@ class InSyncSet(Mirror):
         self.epoch_began = store.log.end()
         self.confirmed = 0
         """The position before which anything may have been confirmed in this epoch."""
+        self._store = store
         self._log = store.log
+        self._counted_bytes = 0
+        self._full_until_ms = 0
+        """A standby that has just found its disk full counts as full until then."""
         self.me = me
         self._min_copies = min_copies
         self._changed = changed
@@ -50,15 +55,35 @@ class InSyncSet(Mirror):
         self._synced: dict[str, int] = {}
         self._held: collections.deque[tuple[int, list[Callable[[], None]]]] = collections.deque()
 
-    def appended(self, position: int, commit: bytes) -> None:
+    def appended(self, position: int, commit: Parts) -> None:
         for sender in list(self.senders.values()):
             sender.appended(position, commit)
+        self._count_in_flight()
 
     def hold(self, position: int, waiters: list[Callable[[], None]]) -> None:
         self._held.append((position, waiters))
         for sender in list(self.senders.values()):
             sender.pump()
         self._release()
+
+    def least_free_bytes(self) -> int | None:
+        """A standby that could never catch up counts only where the group cannot do without it."""
+        is_stalled = self.is_stalled()
+        if is_stalled and self._store.turn.monotonic_ms() < self._full_until_ms:
+            return 0
+        counted = [
+            max(0, free_bytes)
+            for name, sender in self.senders.items()
+            if (free_bytes := sender.free_bytes()) is not None
+            and (free_bytes > 0 or is_stalled or name in self.members)
+        ]
+        return min(counted, default=None)
+
+    def is_stalled(self) -> bool:
+        return bool(self.shortage())
+
+    def awaits(self, instance: str) -> bool:
+        return instance in self._awaited()
 
     def damaged(self, error: Exception) -> None:
         self._damaged(error)
@@ -81,6 +106,9 @@ class InSyncSet(Mirror):
         if self.senders.get(sender.instance) is sender:
             del self.senders[sender.instance]
             self._joining.pop(sender.instance, None)
+            if sender.found_disk_full():
+                self._full_until_ms = self._store.turn.monotonic_ms() + _FULL_FOR_MS
+            self._count_in_flight()
             self._release()
             self._changed()
 
@@ -89,8 +117,10 @@ class InSyncSet(Mirror):
         if self.senders.get(name) is not sender:
             return
         self._synced[name] = sender.synced
+        self._count_in_flight()
         if name not in self.members:
-            if name not in self._joining and sender.lag_bytes() <= _JOIN_WITHIN_BYTES:
+            is_near = name not in self._joining and sender.lag_bytes() <= _JOIN_WITHIN_BYTES
+            if is_near and sender.synced >> 32 >= self._store.committer.oldest:
                 self._joining[name] = self._log.end()
             if name in self._joining and sender.synced >= self._joining[name]:
                 self._changed()
@@ -144,6 +174,14 @@ class InSyncSet(Mirror):
         self._log.set_mirror(None)
         while self._held:
             call_each(self._held.popleft()[1])
+
+    def _count_in_flight(self) -> None:
+        """The standbys are sent the same bytes, so the one that lags most says what is held."""
+        size = 0
+        for sender in self.senders.values():
+            size = max(size, sender.in_flight_bytes)
+        self._store.release_memory(self._counted_bytes - size)
+        self._counted_bytes = size
 
     def _awaited(self) -> frozenset[str]:
         return (self.members | self._proposed | self._joining.keys()) - {self.me}

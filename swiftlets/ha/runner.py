@@ -11,7 +11,7 @@ from parleymq.stacks.kit.table import TableStack
 from parleymq.stacks.kit.urls import Url, UrlError, host_and_port
 from parleymq.stacks.model.ports.wire import Endpoint, Wire
 from parleymq.stacks.smqpha.engine.features import FAMILY, LOG_FAMILY, STATE_FAMILY
-from parleymq.stacks.smqpha.engine.link import Tunnel
+from parleymq.stacks.smqpha.engine.link import Tunnel, TunnelWire
 from parleymq.stacks.smqpha.engine.state import StateEnd, state_end
 from parleymq.swiftlets.kernel.kernel import Kernel, StartError
 from parleymq.swiftlets.kernel.logs import limited_log
@@ -51,7 +51,7 @@ class Runner:
         self._tunnels = tunnels | {
             STATE_FAMILY: (
                 lambda wire, stack: StateEnd(wire, stack, {}),
-                lambda wire, stack: StateEnd(wire, stack, self._counters),
+                self._standby_state_end,
             )
         }
         self._fence = LeaseFence(kernel.turn.clock)
@@ -191,6 +191,12 @@ class Runner:
             self.instance.standby.follower.dial_failed()
         else:
             self._dial_problem = ""
+
+    def _standby_state_end(self, wire: TunnelWire, stack: Any) -> StateEnd:
+        """The active needs this instance's free space before it sends the log."""
+        end = StateEnd(wire, stack, self._counters)
+        end.share(shared_state.standby_state(self._storage.disk))
+        return end
 
     def _share(self) -> None:
         assert self.instance is not None

@@ -64,10 +64,12 @@ def set_aside(disk: Disk, position: int, is_damaged: bool) -> SetAside | None:
         return None
     scan, first_id = LogScan(disk), _first_id_from(disk, position)
     contents = scan.contents
+    wanted = _joined_late(disk, position, first_id)
+    wanted += [(first_id, contents.next_id, number) for number in contents.queue_indexes]
     runs = sorted(
         (first, end, number)
-        for number, ids in contents.queue_indexes.items()
-        for first, end in ids.runs(first_id, contents.next_id)
+        for low, high, number in wanted
+        for first, end in contents.queue_indexes.get(number, IdSet()).runs(low, high)
     )
     if not runs and not changed and not scan.lost_commits:
         return None
@@ -109,9 +111,29 @@ def _changes_from(disk: Disk, position: int) -> tuple[bool, set[tuple[str, str]]
             entry = CommitIndexReader(commit.index)
             while end > position and entry.next():
                 added |= entry.kind == layout.ADD
-                if entry.kind >= layout.PUT and entry.value_kind.split(" ")[0] not in _BOOKKEEPING:
+                is_value = entry.kind in (layout.PUT, layout.DELETE)
+                if is_value and entry.value_kind.split(" ")[0] not in _BOOKKEEPING:
                     changed.add((entry.value_kind, entry.key))
     return added, changed
+
+
+def _joined_late(disk: Disk, position: int, first_id: int) -> list[Run]:
+    """Return the runs of a large transaction that was written before the position, and ends after.
+
+    Format 1 also repeats the runs of what the cleaner copies, beside the copied block.
+    """
+    late: dict[int, IdSet] = {}
+    for number in _numbers_from(disk, position):
+        for end, commit in _commits(disk, number):
+            entry, copied = CommitIndexReader(commit.index), IdSet()
+            while end > position and entry.next():
+                is_old = entry.kind == layout.ADD and entry.first < first_id
+                if entry.kind == layout.MOVED_BLOCK:
+                    copied.add(entry.first, entry.end)
+                elif is_old and copied.next_from(entry.first) != entry.first:
+                    ids = late.setdefault(entry.queue_index_number, IdSet())
+                    ids.add(entry.first, min(entry.end, first_id))
+    return [(*run, number) for number, ids in late.items() for run in ids.runs(0, first_id)]
 
 
 def _has_commits_from(disk: Disk, position: int) -> bool:

@@ -17,6 +17,12 @@ def standby_state(disk: Disk) -> dict[str, Any]:
     return {"free_bytes": disk.space()[0], "store_format": FORMAT}
 
 
+def knows_formats(in_sync: InSyncSet) -> bool:
+    """Return whether every standby that will tell its newest store format has done so."""
+    ends = (state_end(sender.link) for sender in in_sync.senders.values())
+    return all(end is None or "store_format" in end.theirs for end in ends)
+
+
 def check_format(in_sync: InSyncSet, format: int) -> None:
     """Refuse a store format that a standby could not copy."""
     for name in sorted((in_sync.members | in_sync.senders.keys()) - {in_sync.me}):

@@ -137,6 +137,7 @@ class Standby:
         if self.follower.hears_from_active():
             self.continuity.note_active()
         self.follower.tick(elapsed_ms)
+        self.copy.tick(elapsed_ms)
 
     def _report_damage(self) -> None:
         log.error("the disk of instance %s may be failing: %s", self.identity.id, self.copy.damage)

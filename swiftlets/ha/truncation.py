@@ -40,7 +40,7 @@ class Truncation:
         identity, history = self._identity, self._history
         shared = history.shared_with(record, view.active)
         # The active also gives an early position where the copy is damaged, or is far behind.
-        if position and not self._copy.damage:
+        if position % (1 << 32) and not self._copy.damage:
             self._set_aside_from(position, view, record)
         elif shared is not None:
             self._set_aside_from(max(position, shared), view, record)

@@ -23,6 +23,8 @@ UNDELIVERABLE: Final = 257
 """The level of dead letters that no queue has taken yet."""
 SET_ASIDE: Final = "set_aside"
 """The reason for a rejection whose message every queue keeps as a dead letter."""
+REFUSED_PUBLISH: Final = "refused"
+"""The reason for the dead letter of a message that a full queue has refused to its publisher."""
 
 
 class QueueHost(Protocol):
@@ -56,6 +58,8 @@ class Queue:
         # A kind sets these two. As methods to override, they would slow every message down.
         self.is_bounded = False
         self.stores_transient = False
+        self.waiting_dead_letters = 0
+        """How many of its dead letters wait for the commit and disk budgets."""
         self.deleted = False
         self.damage = ""
         """Why the queue has stopped, if its messages cannot be read."""
@@ -139,12 +143,17 @@ class Queue:
         """The highest number of times that a message which is still here has been requeued."""
         return 0
 
+    def is_annotated(self, message: Message) -> bool:
+        """Whether a consumer has changed the properties of a message that was stored before."""
+        return False
+
     def held_count(self, level: int) -> int:
         return 0
 
     def is_empty(self) -> bool:
         """Whether no message waits here: ready, delayed, or as a dead letter."""
-        return not self.ready and not self.held_count(DELAYED) + self.held_count(UNDELIVERABLE)
+        held = self.held_count(DELAYED) + self.held_count(UNDELIVERABLE)
+        return not self.ready and not held and not self.waiting_dead_letters
 
     def first_messages(self) -> list[Message]:
         """The next message of each priority. Raises StoreError where one cannot be read."""

@@ -43,8 +43,12 @@ class Block:
         self.first = first
         self.end = end
         self.count = count
+        self.is_copy = False
+        """The cleaner copied the block. It replaces the extents within its range of ids."""
         self.moved_runs = 0
-        """If the cleaner copied the block, this counts the entries that put it back in queues."""
+        """In format 1, this counts the entries that put a copy's messages back in queues."""
+        self.body_id = 0
+        """The id of the message that has the body of this block's one message, or 0."""
         self.parts = parts
         self.size = BLOCK_HEADER_BYTES + sum([len(part) for part in parts])
         self._header = b""

@@ -12,10 +12,10 @@ from zlib_ng.zlib_ng import crc32
 from parleymq.stacks.model.message import Message
 
 from . import layout
-from .blocks import BLOCK_BYTES, Block, BlockReader, BlockWriter
-from .catalog import Catalog, Segment
+from .blocks import BLOCK_BYTES, Block, BlockReader, BlockWriter, last_body_at
+from .catalog import Catalog, Segment, whole_extent
 from .id_set import IdSet
-from .layout import CommitHeader
+from .layout import CommitHeader, Retained
 
 
 class Commit:
@@ -32,11 +32,14 @@ class Commit:
         self._writer = BlockWriter()
         self._blocks: list[Block] = []
         self._blocks_bytes = 0
-        self._runs = BytesWriter()
+        self.entries = BytesWriter()
+        """The index's entries that describe neither a block nor a value."""
+        self.has_checkpoint = False
+        self.retained: Retained | None = None
         self._references: list[tuple[int, int, int]] = []
 
     def size(self) -> int:
-        return self._blocks_bytes + self._writer.size() + len(self._runs)
+        return self._blocks_bytes + self._writer.size() + len(self.entries)
 
     def add_message(self, message: Message) -> bool:
         """Add a message, and return True if it has filled a block."""
@@ -46,13 +49,23 @@ class Commit:
         self._close_block()
         return True
 
+    def add_sharer(self, message: Message, body_id: int) -> None:
+        """Add a message without its body, which the message `body_id` has."""
+        self._close_block()
+        head = message.copy()
+        head.body = b""
+        self._writer.add(head)
+        block = self._writer.close()
+        block.body_id = body_id
+        self.add_block(block)
+
     def add_block(self, block: Block) -> None:
         self._blocks.append(block)
         self._blocks_bytes += block.size
 
     def add_run(self, kind: int, queue_index_number: int, first: int, end: int) -> None:
         """Record that a range of ids joins or leaves a queue index."""
-        layout.write_run_entry(self._runs, kind, queue_index_number, first, end)
+        layout.write_run_entry(self.entries, kind, queue_index_number, first, end)
 
     def add_references(self, first: int, end: int, change: int) -> None:
         """Have the catalog count more or fewer holders of these ids, once this is written."""
@@ -62,13 +75,15 @@ class Commit:
         """Take over a later commit's changes. This one was packed, but could not be written."""
         self.changed = self.changed or later.changed
         self.urgent = later.urgent
+        self.has_checkpoint = self.has_checkpoint or later.has_checkpoint
+        self.retained = later.retained or self.retained
         self.waiters += later.waiters
         self.values.update(later.values)
         self.bulk_removals += later.bulk_removals
         self._writer = later._writer
         self._blocks += later._blocks
         self._blocks_bytes += later._blocks_bytes
-        self._runs.write(later._runs.getvalue())
+        self.entries.write(later.entries.getvalue())
         self._references += later._references
 
     def block_with(self, id: int) -> Block | None:
@@ -89,13 +104,13 @@ class Commit:
         """Return the header, which the log completes, and the bytes that follow it."""
         out = BytesWriter()
         parts: list[bytes | memoryview] = [b""]
+        if self.retained is not None:
+            self.retained.write(out)
         for block in self._blocks:
-            layout.write_block_entry(
-                out, block.first, block.end, block.count, block.size, block.moved_runs
-            )
+            _write_entry(out, block)
             parts.append(block.header())
             parts.extend(block.parts)
-        out.write(self._runs.getvalue())
+        out.write(self.entries.getvalue())
         for (value_kind, key), value in self.values.items():
             layout.write_value_entry(out, value_kind, key, value)
         index = parts[0] = out.getvalue()
@@ -106,11 +121,11 @@ class Commit:
     def update_catalog(self, catalog: Catalog, segment: Segment) -> None:
         """Tell the catalog of this commit, which has just been appended to the segment."""
         at = segment.size - self._blocks_bytes
+        segment.has_checkpoint = segment.has_checkpoint or self.has_checkpoint
         for block in self._blocks:
-            if block.moved_runs:
-                catalog.move(
-                    segment, at, block.size, block.first, block.end, block.count, block.moved_runs
-                )
+            if block.is_copy or block.body_id:
+                extent = whole_extent(segment, at, block.size, block.first, block.end, block.count)
+                catalog.replace(extent, block.body_id, block.moved_runs)
             else:
                 catalog.add(segment, at, block.size, block.first, block.end, block.count)
             at += block.size
@@ -124,7 +139,7 @@ class Commit:
 
         A commit counts whole or not at all, so nobody can miss them.
         """
-        new = [block for block in self._blocks if not block.moved_runs]
+        new = [block for block in self._blocks if not block.is_copy and not block.body_id]
         ends = [block.end for block in new]
         references = [0] * len(new)
         for first, end, change in self._references:
@@ -144,4 +159,20 @@ class Commit:
 
 
 def read_block(block: Block, reader: BlockReader) -> None:
-    reader.read(b"".join([block.header(), *block.parts]), 0, block.size)
+    """Read a block that is still in memory. A large last body is not copied."""
+    last = block.parts[-1]
+    front = [bytes(layout.BLOCK_HEADER_BYTES), *block.parts]
+    if len(front) > 2 and isinstance(last, bytes) and len(last) >= BLOCK_BYTES:
+        data = b"".join(front[:-1])
+        if last_body_at(data, block.size) == len(data):
+            reader.read(data, 0, len(data), last)
+            return
+    reader.read(b"".join(front), 0, block.size)
+
+
+def _write_entry(out: BytesWriter, block: Block) -> None:
+    first, end, count, size = block.first, block.end, block.count, block.size
+    if block.body_id or (block.is_copy and not block.moved_runs):
+        layout.write_extent_block_entry(out, first, end, count, size, block.body_id)
+    else:
+        layout.write_block_entry(out, first, end, count, size, block.moved_runs)

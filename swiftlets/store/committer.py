@@ -33,6 +33,18 @@ class Gatherer:
         raise NotImplementedError
 
 
+class BodySharing:
+    """Finds the bodies that the log has already."""
+
+    def share(self, message: Message) -> int:
+        """Return the id of the message that has this one's body, or 0 if it must be written."""
+        raise NotImplementedError
+
+    def withdraw_offers(self) -> None:
+        """The turn ends. After its commit, a body that nobody shares may be gone."""
+        raise NotImplementedError
+
+
 class Committer(Task):
     def __init__(
         self,
@@ -60,6 +72,8 @@ class Committer(Task):
         """Called at the end of each turn that used the store."""
         self.deferring: dict[Gatherer, None] | None = None
         """While this is set, queue indexes defer their changes, and enter themselves here."""
+        self.bodies: BodySharing | None = None
+        """This is set only for a turn that moves large messages."""
         self._disk: Final = disk
         self._turn: Final = turn
         self._budget: Final = budget
@@ -79,7 +93,10 @@ class Committer(Task):
 
     def write(self, message: Message) -> None:
         if message.id != self._written_id:
-            if self.commit.add_message(message):
+            body_id = 0 if self.bodies is None else self.bodies.share(message)
+            if body_id:
+                self.commit.add_sharer(message, body_id)
+            elif self.commit.add_message(message):
                 self.schedule()
             self._written_id = message.id
 
@@ -132,6 +149,9 @@ class Committer(Task):
 
     def run(self) -> None:
         log = self.log
+        if self.bodies is not None:
+            self.bodies.withdraw_offers()
+            self.bodies = None
         if self.commit.size() >= COMMIT_BYTES and not self.out_of_space:
             self._close()
         commit = self.commit

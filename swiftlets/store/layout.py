@@ -14,27 +14,46 @@ from typing import Final
 from librt.strings import BytesWriter, read_u32_be, read_u64_be, write_u32_be, write_u64_be
 from zlib_ng.zlib_ng import crc32
 
-FORMAT: Final = 1
+FORMAT: Final = 2
 """The newest format that this release knows. A store keeps its format until it is raised."""
+CHECKPOINT_FORMAT: Final = 2
+"""The first format with checkpoints and shared bodies."""
 SEGMENT_MAGIC: Final = b"PMQSTORE"
 SEGMENT_FIELDS: Final = struct.Struct(">8sIIIQ")
 """The magic, the format, the segment's number, the size of the one before, and the salt."""
 SEGMENT_HEADER_BYTES: Final = 32
 COMMIT_HEADER_BYTES: Final = 40
+SEGMENT_OVERHEAD_BYTES: Final = 512
+"""About what the headers take in a segment that is full of copied blocks."""
 SALT_BYTES: Final = 8
 BLOCK_HEADER_BYTES: Final = 8
 ENTRY_BYTES: Final = 25
 """The size of an index entry for a block or a run. A moved block's has four bytes more."""
+KEPT_ENTRY_BYTES: Final = 45
+RUNS_ENTRY_BYTES: Final = 13
+PACKED_RUN_BYTES: Final = 8
+_RUN_BITS: Final = 10
 
 # The entries of a commit's index. Each begins with one of these bytes.
 BLOCK: Final = 1
 MOVED_BLOCK: Final = 2
 ADD: Final = 3
 SPILL: Final = 4
-"""Like ADD, for messages that do not outlast a restart."""
+"""Like ADD, for messages that do not outlast a restart. Only release 0.1.0 writes it."""
 REMOVE: Final = 5
 PUT: Final = 6
 DELETE: Final = 7
+# Format 2 adds these.
+EXTENT_BLOCK: Final = 8
+"""A block that is an extent of its own: it was copied, or its one message shares a body."""
+KEPT_EXTENT: Final = 9
+RUNS: Final = 10
+RETAINED: Final = 11
+"""This entry comes first in its index, so that a standby finds it without reading the rest."""
+
+
+Place = tuple[int, int, int]
+"""A place is a segment's number, and the offsets at which an extent starts and stops in it."""
 
 
 def segment_name(number: int) -> str:
@@ -111,6 +130,73 @@ def write_block_entry(
         write_u32_be(out, moved_runs)
 
 
+def write_extent_block_entry(
+    out: BytesWriter, first: int, end: int, count: int, size: int, body_id: int
+) -> None:
+    out.append(EXTENT_BLOCK)
+    _write_extent(out, first, end, count, size, body_id)
+
+
+def write_kept_entry(
+    out: BytesWriter, first: int, end: int, count: int, size: int, body_id: int, place: Place
+) -> None:
+    out.append(KEPT_EXTENT)
+    _write_extent(out, first, end, count, size, body_id)
+    write_u32_be(out, place[0])
+    write_u32_be(out, place[1])
+    write_u32_be(out, place[2])
+
+
+def _write_extent(
+    out: BytesWriter, first: int, end: int, count: int, size: int, body_id: int
+) -> None:
+    write_u64_be(out, first)
+    write_u64_be(out, end)
+    write_u32_be(out, count)
+    write_u32_be(out, size)
+    write_u64_be(out, body_id)
+
+
+def write_runs_entry(
+    out: BytesWriter, queue_index_number: int, runs: list[tuple[int, int]]
+) -> None:
+    packed = BytesWriter()
+    for first, end in runs:
+        for start in range(first, end, 1 << _RUN_BITS):
+            write_u64_be(packed, start << _RUN_BITS | (min(end - start, 1 << _RUN_BITS) - 1))
+    out.append(RUNS)
+    write_u64_be(out, queue_index_number)
+    write_u32_be(out, len(packed) // PACKED_RUN_BYTES)
+    out.write(packed.getvalue())
+
+
+class Retained:
+    """The segments before `below` that are kept for their messages alone, with their sizes."""
+
+    def __init__(self, below: int, sizes: dict[int, int], is_settled: bool) -> None:
+        self.below = below
+        self.sizes = sizes
+        self.is_settled = is_settled
+        """Every copy of the log knows that the others are not needed, so a standby removes them."""
+
+    def write(self, out: BytesWriter) -> None:
+        out.append(RETAINED)
+        write_u32_be(out, self.below)
+        out.append(int(self.is_settled))
+        write_u32_be(out, len(self.sizes))
+        for number, size in self.sizes.items():
+            write_u32_be(out, number)
+            write_u32_be(out, size)
+
+
+def read_retained(index: bytes) -> Retained:
+    """Read the list of retained segments with which a verified index begins."""
+    entry = CommitIndexReader(index)
+    entry.next()
+    assert entry.retained is not None
+    return entry.retained
+
+
 def write_run_entry(
     out: BytesWriter, kind: int, queue_index_number: int, first: int, end: int
 ) -> None:
@@ -145,35 +231,78 @@ class CommitIndexReader:
         self.end = 0
         self.count = 0
         self.size = 0
+        self.is_block = False
+        """The entry describes the next block of its commit."""
         self.moved_runs = 0
+        self.body_id = 0
+        self.place: Place = (0, 0, 0)
         self.queue_index_number = 0
+        self.runs: list[tuple[int, int]] = []
+        self.retained: Retained | None = None
         self.value_kind = ""
         self.key = ""
         self.value = b""
 
     def next(self) -> bool:
+        """Raises IndexError or ValueError where the index is malformed."""
         index, at = self._index, self._position
         if at == len(index):
             return False
-        self.kind = index[at]
-        if self.kind >= PUT:
-            self._position = at + 1
+        kind = self.kind = index[at]
+        self._position = at + 1
+        self.is_block = kind <= MOVED_BLOCK or kind == EXTENT_BLOCK
+        if ADD <= kind <= REMOVE:
+            self.first, self.end, self.queue_index_number = self._u64(), self._u64(), self._u64()
+        elif self.is_block or kind == KEPT_EXTENT:
+            self._read_extent()
+        elif kind <= DELETE:
             self.value_kind = self._part().decode()
             self.key = self._part().decode()
             self.value = self._part()
-            return True
-        self.first = read_u64_be(index, at + 1)
-        self.end = read_u64_be(index, at + 9)
-        if self.kind <= MOVED_BLOCK:
-            self.count = read_u32_be(index, at + 17)
-            self.size = read_u32_be(index, at + 21)
+        elif kind == RUNS:
+            self._read_runs()
+        elif kind == RETAINED:
+            self._read_retained()
         else:
-            self.queue_index_number = read_u64_be(index, at + 17)
-        self._position = at + ENTRY_BYTES
-        if self.kind == MOVED_BLOCK:
-            self.moved_runs = read_u32_be(index, self._position)
-            self._position += 4
+            raise ValueError("an entry's kind is unknown")
         return True
+
+    def next_block(self) -> bool:
+        """Read on to the next block's entry. They come before all but the list of segments."""
+        return self.next() and (self.is_block or (self.kind == RETAINED and self.next_block()))
+
+    def _read_extent(self) -> None:
+        self.first, self.end = self._u64(), self._u64()
+        self.count, self.size = self._u32(), self._u32()
+        self.moved_runs = self._u32() if self.kind == MOVED_BLOCK else 0
+        self.body_id = self._u64() if self.kind >= EXTENT_BLOCK else 0
+        if self.kind == KEPT_EXTENT:
+            self.place = (self._u32(), self._u32(), self._u32())
+
+    def _read_runs(self) -> None:
+        self.queue_index_number, self.runs = self._u64(), []
+        for _ in range(self._u32()):
+            run = self._u64()
+            first = run >> _RUN_BITS
+            self.runs.append((first, first + run % (1 << _RUN_BITS) + 1))
+
+    def _read_retained(self) -> None:
+        below = self._u32()
+        self._position += 1
+        retained = self.retained = Retained(below, {}, self._index[self._position - 1] != 0)
+        for _ in range(self._u32()):
+            number = self._u32()
+            retained.sizes[number] = self._u32()
+
+    def _u32(self) -> int:
+        self._position += 4
+        number: int = read_u32_be(self._index, self._position - 4)
+        return number
+
+    def _u64(self) -> int:
+        self._position += 8
+        number: int = read_u64_be(self._index, self._position - 8)
+        return number
 
     def _part(self) -> bytes:
         size: int = read_u32_be(self._index, self._position)

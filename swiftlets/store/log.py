@@ -26,12 +26,17 @@ from .sync_times import SyncTimes
 log: Final = logging.getLogger("parleymq.store")
 
 WORKER: Final = "store"
+DISK_FULL_ERRORS: Final = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _JOIN_BELOW_BYTES: Final = 32 * 1024
+_WRITE_SCALE_BYTES: Final = 32 * 2**20
 _PAD_BELOW_BYTES: Final = 4096
 
 
+Parts = list[bytes | memoryview]
+
+
 def is_disk_full(error: Exception) -> bool:
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    return isinstance(error, OSError) and error.errno in DISK_FULL_ERRORS
 
 
 def position_of(number: int, offset: int) -> int:
@@ -43,11 +48,19 @@ def position_of(number: int, offset: int) -> int:
 class Mirror:
     """Keeps copies of the log elsewhere. Nothing counts as synced until the mirror says so."""
 
-    def appended(self, position: int, commit: bytes) -> None:
+    def appended(self, position: int, commit: Parts) -> None:
         raise NotImplementedError
 
     def hold(self, position: int, waiters: list[Callable[[], None]]) -> None:
         """Call the waiters, in order, once the copies have everything before the position."""
+        raise NotImplementedError
+
+    def least_free_bytes(self) -> int | None:
+        """Return the free space of the fullest copy once it has caught up, if any has told it."""
+        raise NotImplementedError
+
+    def is_stalled(self) -> bool:
+        """Return whether too few copies are left for anything to count as synced."""
         raise NotImplementedError
 
     def damaged(self, error: Exception) -> None:
@@ -113,25 +126,27 @@ class Log:
     def takes_commits(self) -> bool:
         return not self.sealing and not self.writing and not self.broken
 
-    def append(self, header: CommitHeader, parts: list[bytes | memoryview]) -> bool:
+    def append(self, header: CommitHeader, parts: Parts) -> bool:
         """Append a commit. If it cannot be written, return False and leave the log as it was."""
         header.synced = self._synced
         try:
-            joined = self._write_commit(header, parts)
+            written = self._write_commit(header, parts)
         except OSError as problem:
             self._fail("write", problem)
             return False
-        return self._note_appended(header, joined)
+        return self._note_appended(header, written)
 
     def is_slow_to_write(self, size: int) -> bool:
         """Return whether a commit of this size should be written on a worker thread.
 
         Lengthening a file costs several times as much as writing over a spare.
         """
-        return size >= self._segment_bytes // (4 if size <= self.unused_bytes() else 32)
+        return size >= min(self._segment_bytes, _WRITE_SCALE_BYTES) // (
+            4 if size <= self.unused_bytes() else 32
+        )
 
     def append_on_worker(
-        self, header: CommitHeader, parts: list[bytes | memoryview], done: Callable[[bool], None]
+        self, header: CommitHeader, parts: Parts, done: Callable[[bool], None]
     ) -> None:
         """Like `append`, but on a worker thread. `done` gets what `append` would return."""
         header.synced = self._synced
@@ -170,10 +185,9 @@ class Log:
         job = functools.partial(self._seal_on_worker, self.spares.take(), format, self.segments[:])
         self._turn.offload(WORKER, job, self._sealed)
 
-    def remove_oldest(self) -> Segment:
-        segment = self.segments.pop(0)
+    def remove(self, segment: Segment) -> None:
+        self.segments.remove(segment)
         self.spares.retire(segment.name)
-        return segment
 
     def close(self) -> None:
         """Trim and close the log. Call this only once the workers have ended."""
@@ -188,34 +202,33 @@ class Log:
         finally:
             self._file.close()
 
-    def _write_commit(self, header: CommitHeader, parts: list[bytes | memoryview]) -> bytes | None:
-        """Write a commit, or return None if the disk is full.
-
-        Returns its bytes if they had to be joined, and otherwise empty bytes.
-        """
+    def _write_commit(self, header: CommitHeader, parts: Parts) -> Parts | None:
+        """Write a commit and return all its bytes, or return None if the disk is full."""
         parts, size = [header.pack(self.active.salt), *parts], header.size()
-        joined = b"".join(parts) if size < _JOIN_BELOW_BYTES or self.mirror is not None else b""
-        return joined if self._write_padded(joined) or self._write(joined, parts, size) else None
+        if size >= _JOIN_BELOW_BYTES:
+            return parts if self._write(b"", parts, size) else None
+        joined = b"".join(parts)
+        return [joined] if self._write_padded(joined) or self._write(joined, [], size) else None
 
     def _written(
         self,
         header: CommitHeader,
         done: Callable[[bool], None],
-        joined: bytes | None,
+        written: Parts | None,
         error: Exception | None,
     ) -> None:
         self.writing = False
         if error is not None:
             self._fail("write", error)
-        done(not self.broken and self._note_appended(header, joined))
+        done(not self.broken and self._note_appended(header, written))
 
-    def _note_appended(self, header: CommitHeader, joined: bytes | None) -> bool:
-        if joined is None:
+    def _note_appended(self, header: CommitHeader, written: Parts | None) -> bool:
+        if written is None:
             return False
         position = self.end()
         self.active.size += header.size()
         if self.mirror is not None:
-            self.mirror.appended(position, joined)
+            self.mirror.appended(position, written)
         return True
 
     def _write_padded(self, commit: bytes) -> bool:
@@ -225,7 +238,7 @@ class Log:
         padded = commit + bytes(padding_bytes)
         return self._write(padded, [], len(padded))
 
-    def _write(self, joined: bytes, parts: list[bytes | memoryview], size: int) -> bool:
+    def _write(self, joined: bytes, parts: Parts, size: int) -> bool:
         try:
             if joined:
                 self._file.write(joined)

@@ -14,6 +14,8 @@ from . import layout
 from .committer import Committer, Gatherer
 from .id_set import ALL_IDS, IdSet
 
+NO_QUEUE: Final = -1
+"""The number of a queue index that only adopts messages."""
 _BULK_REMOVAL_IDS: Final = 4096
 
 
@@ -22,7 +24,7 @@ class QueueIndex(Gatherer):
         self.number = number
         self._committer: Final = committer
         self._ids: Final = ids
-        self._has_durable = ids.count > 0
+        self._has_durable = ids.count > 0 and number != NO_QUEUE
         self._transient: IdSet | None = None
         """The ids that do not outlast a restart. They are kept only once there are others."""
         self._deferred_additions: IdSet | None = None
@@ -49,8 +51,7 @@ class QueueIndex(Gatherer):
 
     def adopt(self, id: int) -> None:
         """Hold a message that another queue index has, until the next restart at most."""
-        self._flush_removed()
-        if self._ids.next_from(id) != id:
+        if self.ids().next_from(id) != id:
             self._add(id, id + 1, False)
             self._committer.touch()
 
@@ -66,20 +67,25 @@ class QueueIndex(Gatherer):
         self._flush_removed()
         return self._ids
 
-    def durable_ids(self, first: int, end: int) -> IdSet:
-        """Return the ids within a range that a restart would find here."""
-        if not self._has_durable:
-            return IdSet()
-        ids = self.ids().copy(first, end)
+    def durable_runs(self, first: int, end: int) -> list[tuple[int, int]]:
+        """Return the runs within a range that a restart would find here."""
+        runs = self.ids().runs(first, end) if self._has_durable else []
         for excluded in (self._transient, self._deferred_additions):
-            if excluded is not None:
-                for excluded_first, excluded_end in excluded.runs(first, end):
-                    ids.remove(excluded_first, excluded_end)
-        return ids
+            if excluded is not None and runs:
+                runs = _difference(runs, excluded.runs(first, end))
+        return runs
 
     def deferred_runs(self, first: int, end: int) -> list[tuple[int, int]]:
         additions = self._deferred_additions
         return [] if additions is None else additions.runs(first, end)
+
+    def record_deferred(self, first: int, end: int) -> None:
+        """In format 1, have deferred messages join and leave. They join for good in the end.
+
+        Release 0.1.0 copies a message only for the queue indexes that its own segment names.
+        """
+        self._committer.commit.add_run(layout.ADD, self.number, first, end)
+        self._committer.commit.add_run(layout.REMOVE, self.number, first, end)
 
     def flush(self) -> None:
         """Put the additions and removals that have gathered into the commit."""
@@ -114,17 +120,15 @@ class QueueIndex(Gatherer):
             if not self._has_durable:
                 self._has_durable = True
                 self._transient = self._ids.copy(0, ALL_IDS) if self._ids.count else None
-            committer.commit.add_run(layout.ADD, self.number, first, end)
-            if committer.deferring is not None:
-                # Release 0.1.0 copies a message only for the queue indexes that its own segment
-                # names. So it joins here, leaves again, and joins for good in the last commit.
-                committer.commit.add_run(layout.REMOVE, self.number, first, end)
+            if committer.deferring is None:
+                committer.commit.add_run(layout.ADD, self.number, first, end)
+            else:
+                if committer.log.active.format < layout.CHECKPOINT_FORMAT:
+                    self.record_deferred(first, end)
                 committer.deferring[self] = None
                 self._deferred_additions = _with(self._deferred_additions, first, end)
-        else:
-            committer.commit.add_run(layout.SPILL, self.number, first, end)
-            if self._has_durable:
-                self._transient = _with(self._transient, first, end)
+        elif self._has_durable:
+            self._transient = _with(self._transient, first, end)
         self._ids.add(first, end)
         committer.commit.add_references(first, end, 1)
 
@@ -134,23 +138,38 @@ class QueueIndex(Gatherer):
         if end <= first:
             return
         self._remove_first = end
-        if committer.deferring is not None:
+        if committer.deferring is not None and self.number != NO_QUEUE:
             committer.deferring[self] = None
             self._deferred_removals = _with(self._deferred_removals, first, end)
             return
         commit = committer.commit
         if end - first > _BULK_REMOVAL_IDS and self._ids.count > _BULK_REMOVAL_IDS:
-            commit.add_run(layout.REMOVE, self.number, first, end)
+            self._record_removal(first, end)
             commit.bulk_removals.append(self._ids.cut(first, end))
         else:
             for gone_first, gone_end in self._ids.remove(first, end):
-                commit.add_run(layout.REMOVE, self.number, gone_first, gone_end)
+                self._record_removal(gone_first, gone_end)
                 commit.add_references(gone_first, gone_end, -1)
                 committer.removed_to = max(committer.removed_to, gone_end)
         if self._transient is not None:
             self._transient = _without(self._transient, first, end)
         if self._deferred_additions is not None:
             self._deferred_additions = _without(self._deferred_additions, first, end)
+
+    def _record_removal(self, first: int, end: int) -> None:
+        if self._has_durable:
+            self._committer.commit.add_run(layout.REMOVE, self.number, first, end)
+
+
+def _difference(
+    runs: list[tuple[int, int]], excluded: list[tuple[int, int]]
+) -> list[tuple[int, int]]:
+    ids = IdSet()
+    for first, end in runs:
+        ids.add(first, end)
+    for first, end in excluded:
+        ids.remove(first, end)
+    return ids.runs(0, ALL_IDS)
 
 
 def _with(ids: IdSet | None, first: int, end: int) -> IdSet:

@@ -9,7 +9,7 @@ from typing import Final
 from parleymq.stacks.model.values import unpack_value
 
 from . import layout
-from .catalog import Catalog, Segment
+from .catalog import Catalog, Segment, whole_extent
 from .disk import Disk
 from .end_record import check_end, missing_segments
 from .errors import Damage, Malformed, StoreError
@@ -30,6 +30,11 @@ class Contents:
         self.values: dict[str, dict[str, bytes]] = {}
         self.next_id = 1
         self.oldest = 1
+        """The first segment whose index is needed."""
+        self.retained: dict[int, int] = {}
+        """The number and size of each earlier segment that is needed for its messages."""
+        self.sharers: dict[int, int] = {}
+        """How many messages share the body of each message whose body is shared."""
         self.format = layout.FORMAT
         """The format in which to create the first segment, if there is none yet."""
 
@@ -39,16 +44,22 @@ def recover(disk: Disk) -> Contents:
     opened = [open_segment(disk, number) for number in layout.segment_numbers(disk.names())]
     for segment, previous_bytes in opened:
         if contents.segments:
-            _check_follows(disk, contents.segments[-1], segment, previous_bytes)
+            check_follows(disk, contents.segments[-1], segment, previous_bytes)
         contents.segments.append(segment)
+    by_number = {segment.number: segment for segment in contents.segments}
+    replayed_from = last_gap_end(list(by_number))
     for segment in contents.segments:
-        _replay_segment(disk, contents, segment, segment is contents.segments[-1])
+        if segment.number >= replayed_from:
+            _replay_segment(disk, contents, by_number, segment)
     if not contents.segments:
         check_end(disk, None)
-    elif contents.segments[0].number > contents.oldest:
-        raise missing_segments(disk, contents.oldest, contents.segments[0].number - 1)
+    check_whole(disk, contents.segments, contents.oldest, contents.retained)
     for ids in contents.queue_indexes.values():
         _count_references(disk, contents, ids)
+    for segment in contents.segments:
+        _find_shared_bodies(disk, contents, segment)
+    for segment in contents.segments[:-1]:
+        contents.catalog.forget_unused(segment)
     unreadable = unreadable_values(contents)
     if unreadable:
         kind, key = unreadable[0]
@@ -80,21 +91,49 @@ def unreadable_values(contents: Contents) -> list[tuple[str, str]]:
     return found
 
 
-def _check_follows(disk: Disk, previous: Segment, segment: Segment, previous_bytes: int) -> None:
-    if segment.number != previous.number + 1:
-        raise missing_segments(disk, previous.number + 1, segment.number - 1)
-    if previous.size != previous_bytes:
-        problem = f"it was sealed at {previous_bytes} bytes, and has {previous.size}"
-        raise Damage(disk.path(previous.name), min(previous.size, previous_bytes), problem)
+def last_gap_end(numbers: list[int]) -> int:
+    """Return the first segment after the last gap. Earlier ones only hold messages."""
+    at = len(numbers) - 1
+    while at > 0 and numbers[at - 1] == numbers[at] - 1:
+        at -= 1
+    return numbers[at] if numbers else 0
 
 
-def _replay_segment(disk: Disk, contents: Contents, segment: Segment, last: bool) -> None:
+def check_follows(disk: Disk, previous: Segment, segment: Segment, previous_bytes: int) -> None:
+    if segment.number == previous.number + 1:
+        _check_size(disk, previous, previous_bytes)
+
+
+def check_whole(disk: Disk, segments: list[Segment], oldest: int, retained: dict[int, int]) -> None:
+    """Raises Damage unless the log has every segment from `oldest` on, and each retained one."""
+    by_number = {segment.number: segment for segment in segments}
+    expected = oldest
+    for number in by_number:
+        if number > expected:
+            raise missing_segments(disk, expected, number - 1)
+        expected = max(expected, number + 1)
+    for number, size in retained.items():
+        if number not in by_number:
+            raise missing_segments(disk, number, number)
+        _check_size(disk, by_number[number], size)
+
+
+def _check_size(disk: Disk, segment: Segment, sealed_bytes: int) -> None:
+    if segment.size != sealed_bytes:
+        problem = f"it was sealed at {sealed_bytes} bytes, and has {segment.size}"
+        raise Damage(disk.path(segment.name), min(segment.size, sealed_bytes), problem)
+
+
+def _replay_segment(
+    disk: Disk, contents: Contents, by_number: dict[int, Segment], segment: Segment
+) -> None:
+    last = segment is contents.segments[-1]
     commits = CommitReader(disk, segment, last)
     try:
         while commits.next():
             contents.next_id = max(contents.next_id, commits.header.next_id)
             contents.oldest = commits.header.oldest
-            _replay_index(contents, segment, commits.index, commits.blocks_at)
+            _replay_index(contents, by_number, segment, commits)
     except Damage as damage:
         if not last or isinstance(damage, Malformed) or synced_past(disk, segment, commits.offset):
             raise
@@ -112,27 +151,45 @@ def _cut_tail(disk: Disk, segment: Segment, offset: int) -> None:
         log.warning("%s: cutting at offset %d what a crash left unfinished", path, offset)
 
 
-def _replay_index(contents: Contents, segment: Segment, index: bytes, at: int) -> None:
-    entry = CommitIndexReader(index)
+def _replay_index(
+    contents: Contents, by_number: dict[int, Segment], segment: Segment, commit: CommitReader
+) -> None:
+    entry, at, catalog = CommitIndexReader(commit.index), commit.blocks_at, contents.catalog
     while entry.next():
         if entry.kind == layout.BLOCK:
-            contents.catalog.add(segment, at, entry.size, entry.first, entry.end, entry.count)
+            catalog.add(segment, at, entry.size, entry.first, entry.end, entry.count)
             at += entry.size
-        elif entry.kind == layout.MOVED_BLOCK:
-            contents.catalog.move(
-                segment, at, entry.size, entry.first, entry.end, entry.count, entry.moved_runs
-            )
+        elif entry.is_block:
+            extent = whole_extent(segment, at, entry.size, entry.first, entry.end, entry.count)
+            catalog.replace(extent, entry.body_id, entry.moved_runs)
             at += entry.size
+        elif entry.kind == layout.KEPT_EXTENT:
+            segment.has_checkpoint = True
+            _keep_extent(catalog, by_number, entry)
         else:
             replay_change(contents, segment, entry)
 
 
+def _keep_extent(catalog: Catalog, by_number: dict[int, Segment], entry: CommitIndexReader) -> None:
+    """The segment may be gone by now, if its messages were consumed or copied later."""
+    number, start, stop = entry.place
+    segment = by_number.get(number)
+    if segment is not None:
+        extent = whole_extent(segment, start, entry.size, entry.first, entry.end, entry.count)
+        extent.stop = stop
+        catalog.replace(extent, entry.body_id, 0)
+
+
 def replay_change(contents: Contents, segment: Segment, entry: CommitIndexReader) -> None:
-    """Apply an index entry of any kind except those that describe a block."""
+    """Apply an index entry of any kind except those that describe a block or an extent."""
     if entry.kind == layout.ADD:
-        if entry.queue_index_number not in contents.queue_indexes:
-            contents.queue_indexes[entry.queue_index_number] = IdSet()
-        contents.queue_indexes[entry.queue_index_number].add(entry.first, entry.end)
+        _ids_of(contents, entry.queue_index_number).add(entry.first, entry.end)
+    elif entry.kind == layout.RUNS:
+        segment.has_checkpoint = True
+        for first, end in entry.runs:
+            _ids_of(contents, entry.queue_index_number).add(first, end)
+    elif entry.kind == layout.RETAINED and entry.retained is not None:
+        contents.retained = entry.retained.sizes
     elif entry.kind == layout.REMOVE and entry.queue_index_number in contents.queue_indexes:
         contents.queue_indexes[entry.queue_index_number].remove(entry.first, entry.end)
         if not contents.queue_indexes[entry.queue_index_number].count:
@@ -143,6 +200,23 @@ def replay_change(contents: Contents, segment: Segment, entry: CommitIndexReader
     elif entry.kind == layout.DELETE:
         forget_value(contents.values, entry.value_kind, entry.key)
         contents.catalog.place_value(segment, entry.value_kind, entry.key, None)
+
+
+def _ids_of(contents: Contents, queue_index_number: int) -> IdSet:
+    if queue_index_number not in contents.queue_indexes:
+        contents.queue_indexes[queue_index_number] = IdSet()
+    return contents.queue_indexes[queue_index_number]
+
+
+def _find_shared_bodies(disk: Disk, contents: Contents, segment: Segment) -> None:
+    """Also mark the extents for measuring, since the index does not give a message's size."""
+    for extent in contents.catalog.live_extents(segment):
+        extent.doubt()
+        body_id = extent.body_id
+        if body_id:
+            sharers = contents.sharers[body_id] = contents.sharers.get(body_id, 0) + 1
+            if sharers == 1 and not contents.catalog.change_references(body_id, body_id + 1, 1):
+                raise StoreError(f"{disk.folder} lacks the body of message {extent.first}")
 
 
 def _count_references(disk: Disk, contents: Contents, ids: IdSet) -> None:

@@ -14,7 +14,7 @@ from parleymq.swiftlets.kernel.clock import LoopClock
 from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.turn import Turn
 
-from .blocks import BlockReader
+from .blocks import BLOCK_BYTES, BlockReader
 from .disk import Disk
 from .errors import StoreError
 from .id_set import IdSet
@@ -42,7 +42,12 @@ async def salvage(scan: LogScan, source: Disk, target: Disk) -> dict[int, int]:
             for key, packed in values.items():
                 writer.store.put(kind, key, unpack_value(packed))
         saved: collections.Counter[int] = collections.Counter()
+        last_large: Message | None = None
         for message, numbers in queued_messages(scan, source, runs):
+            if last_large is not None and message.body is last_large.body:
+                writer.store.reuse_body(last_large)
+            elif len(message.body) >= BLOCK_BYTES:
+                last_large = message
             for number in numbers:
                 writer.store.queue_index(number).add(message, True)
                 saved[number] += 1
@@ -85,11 +90,19 @@ def _readable(scan: LogScan, disk: Disk, runs: list[tuple[int, int, int]]) -> It
     wanted, pieces = IdSet(), []
     for first, end, _ in runs:
         wanted.add(first, end)
+    # A shared body is that of the last message of its block.
+    bodies = {block.runs[-1][1] - 1: block for block in scan.blocks if block.size >= BLOCK_BYTES}
     for location in scan.blocks:
-        for run in location.runs:
-            pieces += [(first, end, location) for first, end in wanted.remove(*run)]
+        if not location.body_id or location.body_id in bodies:
+            for run in location.runs:
+                pieces += [(first, end, location) for first, end in wanted.remove(*run)]
     for first, end, location in sorted(pieces, key=lambda piece: piece[0]):
-        yield from (read(location)[id] for id in range(first, end))
+        if location.body_id:
+            message = read(location)[first].copy()
+            message.body = read(bodies[location.body_id])[location.body_id].body
+            yield message
+        else:
+            yield from (read(location)[id] for id in range(first, end))
 
 
 class _Writer:

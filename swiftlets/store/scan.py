@@ -1,5 +1,6 @@
 """Reads a whole log and goes on past damage, where recovery would stop."""
 
+import contextlib
 import errno
 import itertools
 from pathlib import Path
@@ -23,10 +24,11 @@ from .layout import (
     CommitHeader,
     CommitIndexReader,
 )
-from .recovery import Contents, recover, replay_change, unreadable_values
+from .recovery import Contents, last_gap_end, recover, replay_change, unreadable_values
 from .segments import MALFORMED_BLOCK, MALFORMED_INDEX, open_segment, synced_past
 
 _PAGE_BYTES: Final = 4096
+_RUN_KINDS: Final = (layout.ADD, layout.RUNS, layout.REMOVE)
 
 
 class FailingDisk(Disk):
@@ -65,37 +67,60 @@ class BlockLocation:
     offset: int
     size: int
     runs: tuple[tuple[int, int], ...]
+    body_id: int
+    """The id of the message that has the body of the block's one message, or 0."""
 
 
 class LogScan:
     def __init__(self, disk: Disk) -> None:
-        self.contents = Contents()
-        """The log's queue indexes and values, as the readable commits leave them."""
-        self.blocks: list[BlockLocation] = []
-        self.problems: list[str] = []
-        self.lost_commits = False
-        """Whole commits were lost, so acknowledgements and definitions may be missing too."""
         self._disk = disk
         numbers = layout.segment_numbers(disk.names())
         if not numbers:
             check_end(disk, None)
             raise StoreError(f"{disk.folder} holds no store")
-        previous = None
-        for number in numbers:
-            previous = self._read_segment(number, previous, number == numbers[-1])
-            self.contents.format = previous.format
-        self._note_missing_segments(numbers)
+        self._read_all(numbers, last_gap_end(numbers), False)
+        oldest = self.contents.oldest
+        if oldest < last_gap_end(numbers) or (self._lost_checkpoint and numbers[0] < oldest):
+            self._read_all(numbers, oldest, self._lost_checkpoint)
         for kind, key in unreadable_values(self.contents):
             del self.contents.values[kind][key]
             self.problems.append(f"the saved {kind} {key!r} cannot be read")
         if not self.problems:
             self._try_recovery()
 
+    def _read_all(self, numbers: list[int], replayed_from: int, replays_all_runs: bool) -> None:
+        """Segments before `replayed_from` give only their messages.
+
+        If part of the checkpoint that replaced their indexes may be lost, they also put those
+        messages back in their queues, though some were acknowledged.
+        """
+        self.contents = Contents()
+        """The log's queue indexes and values, as the readable commits leave them."""
+        self.blocks: list[BlockLocation] = []
+        self.problems: list[str] = []
+        self.lost_commits = False
+        """Whole commits were lost, so acknowledgements and definitions may be missing too."""
+        self._replayed_from, self._replays_all_runs = replayed_from, replays_all_runs
+        self._lost_in: set[int] = set()
+        segments: list[Segment] = []
+        for number in numbers:
+            previous = segments[-1] if segments else None
+            segments.append(self._read_segment(number, previous, number == numbers[-1]))
+        self.contents.format = segments[-1].format
+        self._note_missing_segments(numbers)
+        checkpoint = {self.contents.oldest, *(s.number for s in segments if s.has_checkpoint)}
+        self._lost_checkpoint = self.contents.format >= layout.CHECKPOINT_FORMAT and any(
+            number in checkpoint and number >= self.contents.oldest for number in self._lost_in
+        )
+
     def _note_missing_segments(self, numbers: list[int]) -> None:
         oldest = self.contents.oldest
         for before, after in itertools.pairwise([oldest - 1, *(n for n in numbers if n >= oldest)]):
             if after > before + 1:
+                self._lost_in.add(before + 1)
                 self._note_lost_commits(str(missing_segments(self._disk, before + 1, after - 1)))
+        for number in sorted(self.contents.retained.keys() - numbers):
+            self.problems.append(str(missing_segments(self._disk, number, number)))
 
     def _note_lost_end(self, last: Segment) -> None:
         try:
@@ -113,6 +138,10 @@ class LogScan:
         self.lost_commits = True
         self.problems.append(problem)
 
+    def _note_lost_commit(self, segment: Segment, offset: int, problem: str) -> None:
+        self._lost_in.add(segment.number)
+        self._note_lost_commits(self._damage(segment, offset, problem))
+
     def _damage(self, segment: Segment, offset: int, problem: str) -> str:
         return str(Damage(self._disk.path(segment.name), offset, problem))
 
@@ -123,12 +152,10 @@ class LogScan:
             segment, sealed_at = open_segment(self._disk, number)
             if previous and previous.number == number - 1 and previous.size != sealed_at:
                 at = min(previous.size, sealed_at)
-                self._note_lost_commits(
-                    self._damage(previous, at, f"it was {sealed_at} bytes long")
-                )
+                self._note_lost_commit(previous, at, f"it was {sealed_at} bytes long")
         except Damage as damage:
             self.problems.append(str(damage))
-            segment = Segment(number, _find_salt(data), previous.format if previous else 1)
+            segment = Segment(number, _find_salt(data), _guess_format(self._disk))
             segment.size = len(data)
         at = SEGMENT_HEADER_BYTES
         while at < len(data):
@@ -148,33 +175,33 @@ class LogScan:
         """Read one commit, and return the offset at which the next may begin."""
         header = layout.unpack_commit_header(data, at, segment.salt)
         if header is None:
-            self._note_lost_commits(self._damage(segment, at, "a commit's header is wrong"))
+            self._note_lost_commit(segment, at, "a commit's header is wrong")
             following = data.find(segment.salt, at + 1)
             return len(data) if following < 0 else following
         index = _index(data, at, header)
         if crc32(index) != header.index_crc:
-            self._note_lost_commits(
-                self._damage(segment, at, "a commit's index fails its checksum")
-            )
-        elif not is_valid_index(header, index, segment.number):
-            self._note_lost_commits(self._damage(segment, at, MALFORMED_INDEX))
+            self._note_lost_commit(segment, at, "a commit's index fails its checksum")
+        elif not is_valid_index(header, index, segment.number, layout.FORMAT):
+            self._note_lost_commit(segment, at, MALFORMED_INDEX)
         else:
             self.contents.next_id = max(self.contents.next_id, header.next_id)
             self.contents.oldest = header.oldest
             entry, offset = CommitIndexReader(index), at + COMMIT_HEADER_BYTES + len(index)
             while entry.next():
-                if entry.kind > layout.MOVED_BLOCK:
-                    replay_change(self.contents, segment, entry)
-                else:
+                if entry.is_block:
                     self._read_block(segment, data, offset, entry)
                     offset += entry.size
+                elif segment.number >= self._replayed_from or (
+                    self._replays_all_runs and entry.kind in _RUN_KINDS
+                ):
+                    replay_change(self.contents, segment, entry)
         return at + header.size()
 
     def _read_block(self, segment: Segment, data: bytes, at: int, entry: CommitIndexReader) -> None:
         if not is_block_of(entry, data, at):
             self.problems.append(self._damage(segment, at, "a block fails its checksum"))
         elif runs := _runs_in(data, at, entry):
-            self.blocks.append(BlockLocation(segment.name, at, entry.size, runs))
+            self.blocks.append(BlockLocation(segment.name, at, entry.size, runs, entry.body_id))
         else:
             self.problems.append(self._damage(segment, at, MALFORMED_BLOCK))
 
@@ -202,14 +229,22 @@ def _is_torn(data: bytes, at: int, salt: bytes) -> bool:
     header = layout.unpack_commit_header(data, at, salt)
     if header is None or crc32(index := _index(data, at, header)) != header.index_crc:
         return True
-    if not is_valid_index(header, index, 2**32):
+    if not is_valid_index(header, index, 2**32, layout.FORMAT):
         return False
     entry, offset = CommitIndexReader(index), at + COMMIT_HEADER_BYTES + len(index)
-    while entry.next() and entry.kind <= layout.MOVED_BLOCK:
+    while entry.next_block():
         if not is_block_of(entry, data, offset):
             return True
         offset += entry.size
     return False
+
+
+def _guess_format(disk: Disk) -> int:
+    """Guess the format of a segment whose header is lost: that of the newest one that has one."""
+    for number in reversed(layout.segment_numbers(disk.names())):
+        with contextlib.suppress(Damage):
+            return open_segment(disk, number)[0].format
+    return 1
 
 
 def _find_salt(data: bytes) -> bytes:

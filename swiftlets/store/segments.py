@@ -16,7 +16,6 @@ from .index_validation import is_valid_index
 from .layout import (
     COMMIT_HEADER_BYTES,
     FORMAT,
-    MOVED_BLOCK,
     SALT_BYTES,
     SEGMENT_FIELDS,
     SEGMENT_HEADER_BYTES,
@@ -64,8 +63,6 @@ class CommitReader:
         self._window_at = 0
         self.offset = SEGMENT_HEADER_BYTES
         """Where the next commit begins."""
-        self.validates_index = True
-        """Turn this off for a segment that this process has already replayed, or has written."""
         self.header = CommitHeader(0, 0, 0)
         self.index = b""
         self.blocks_at = 0
@@ -88,8 +85,9 @@ class CommitReader:
         self.index = self._window[at : at + header.index_bytes]
         if crc32(self.index) != header.index_crc:
             raise self._damage(offset, "a commit's index fails its checksum")
-        if self.validates_index and not is_valid_index(header, self.index, self._segment.number):
-            raise Malformed(self._disk.path(self._segment.name), offset, MALFORMED_INDEX)
+        segment = self._segment
+        if not is_valid_index(header, self.index, segment.number, segment.format):
+            raise Malformed(self._disk.path(segment.name), offset, MALFORMED_INDEX)
         self.blocks_at = offset + COMMIT_HEADER_BYTES + header.index_bytes
         if self._check_blocks:
             self._check(header.blocks_bytes)
@@ -100,7 +98,7 @@ class CommitReader:
     def _check(self, size: int) -> None:
         at = self._buffer(self.blocks_at, size)
         entry = CommitIndexReader(self.index)
-        while entry.next() and entry.kind <= MOVED_BLOCK:
+        while entry.next_block():
             if not is_block_of(entry, self._window, at):
                 raise self._damage(self._window_at + at, "a block fails its checksum")
             at += entry.size
@@ -114,6 +112,20 @@ class CommitReader:
 
     def _damage(self, offset: int, problem: str) -> Damage:
         return Damage(self._disk.path(self._segment.name), offset, problem)
+
+
+def verified_commit(data: bytes, at: int, salt: bytes) -> CommitHeader | None:
+    """Return the header of the commit at `at`, if all of it is there and passes its checksums."""
+    header = unpack_commit_header(data, at, salt)
+    if header is None:
+        return None
+    index_at = at + COMMIT_HEADER_BYTES
+    position = index_at + header.index_bytes
+    if position > len(data) or crc32(data[index_at:position]) != header.index_crc:
+        return None
+    while 0 <= position < at + header.size():
+        position = block_end(data, position)
+    return header if position == at + header.size() else None
 
 
 def synced_past(disk: Disk, segment: Segment, offset: int) -> bool:

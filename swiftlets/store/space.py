@@ -6,6 +6,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Final
 
+from parleymq.swiftlets.kernel.write_budget import COMMIT_BYTES
+
 from .log import is_disk_full, log
 from .store import Store
 
@@ -25,6 +27,7 @@ class SpaceGuard:
         self._least_ballast_bytes = min(_BALLAST_BYTES, reserve_bytes // 2)
         self._changed = changed
         self._ballast_bytes = 0
+        self._holds_ballast = True
         self._measure_at_bytes = 0
 
     @property
@@ -53,13 +56,22 @@ class SpaceGuard:
         self.other_reason = reason
         self.tick()
 
+    def note_quiet(self) -> None:
+        """Shrink a ballast that one very large commit made, so that the folder settles."""
+        committer = self._committer
+        committer.largest_commit_bytes = min(committer.largest_commit_bytes, COMMIT_BYTES)
+        if self._ballast_bytes > self._ballast_for(2 * COMMIT_BYTES) and self._holds_ballast:
+            self._ballast_bytes = 0
+
     def tick(self) -> None:
         self._measure()
         self._report()
 
     def _measure(self) -> None:
         store = self._store
-        self._budget.free_bytes = store.disk.space()[0]
+        free_bytes, mirror = store.disk.space()[0], store.log.mirror
+        elsewhere = None if mirror is None else mirror.least_free_bytes()
+        self._budget.free_bytes = free_bytes if elsewhere is None else min(free_bytes, elsewhere)
         room = self._budget.free_bytes - self._reserve_bytes - self._committer.unwritten_bytes()
         # Once short, wait for a margin, so that publishers are not unblocked for one write at a
         # time.
@@ -80,6 +92,7 @@ class SpaceGuard:
                 # A file system that cannot set room aside is no reason to block publishers.
                 self._ballast_bytes = 0 if self._budget.short else self._reserve_bytes
                 if not self._budget.short:
+                    self._holds_ballast = False
                     log.warning("%s can hold no ballast: %s", store.disk.folder, error)
 
     def _commit_bytes(self) -> int:

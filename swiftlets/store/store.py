@@ -15,15 +15,16 @@ from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.turn import Turn
 from parleymq.swiftlets.kernel.write_budget import WriteBudget
 
-from .blocks import BlockReader
-from .commit import Commit, read_block
+from .blocks import BLOCK_BYTES
+from .commit import Commit
 from .committer import Committer
 from .disk import Disk
-from .errors import Damage, StoreError
-from .id_set import NONE, IdSet
+from .id_set import IdSet
+from .queue_index import NO_QUEUE
 from .queue_index import QueueIndex as QueueIndex
+from .reader import MessageReader
 from .recovery import Contents, forget_value
-from .segments import read_extent
+from .shared_bodies import SharedBodies
 
 _BACKED_UP_VALUES: Final = 2048
 _MOVE_OVERHEAD_BYTES: Final = 256
@@ -49,6 +50,10 @@ class Store:
             disk, turn, scheduler, writes, contents, segment_bytes, failed
         )
         self.log: Final = self.committer.log
+        self.reader: Final = MessageReader(disk, contents.catalog, self.committer)
+        self.bodies: Final = SharedBodies(self.committer, self.reader, contents)
+        self.holders: dict[QueueIndex, None] = {}
+        """The queue indexes that belong to no queue, and hold what they have adopted."""
         self._last_moved_id = -1
         self._values = contents.values
         self.queue_indexes: dict[int, QueueIndex] = {}
@@ -82,10 +87,17 @@ class Store:
             self.queue_indexes[number] = QueueIndex(self.committer, number, IdSet())
         return self.queue_indexes[number]
 
+    def new_holder(self) -> QueueIndex:
+        """Return a queue index with which to `adopt` messages. `drop` it afterwards."""
+        holder = QueueIndex(self.committer, NO_QUEUE, IdSet())
+        self.holders[holder] = None
+        return holder
+
     def drop(self, queue_index: QueueIndex) -> None:
         if queue_index.ids().count:
             queue_index.remove(0, self.next_id())
         self.queue_indexes.pop(queue_index.number, None)
+        self.holders.pop(queue_index, None)
 
     def charge_move(self, message: Message) -> None:
         """Count a message that the router moves itself against the budget for such writes."""
@@ -93,7 +105,12 @@ class Store:
             self.after_sync(self.writes.renew)
 
     def reuse_body(self, message: Message) -> None:
-        """Note that a message that was just read is about to be stored again, under a new id."""
+        """Note that a message may be stored again in this turn, so a large body need not be.
+
+        A stored message must have been in a queue index when the turn began.
+        """
+        if len(message.body) >= BLOCK_BYTES:
+            self.bodies.offer(message)
 
     def note_move(self, id: int) -> None:
         """Note that a stored message has moved to another queue, where it has this id."""
@@ -115,28 +132,7 @@ class Store:
 
     def read(self, ids: IdSet, first: int, limit: int) -> list[Message]:
         """Read some of the set's messages, in order from the id `first`: at least one, if any."""
-        first = ids.next_from(first)
-        if first == NONE:
-            return []
-        extent = self.catalog.find(first)
-        if extent is not None:
-            reader = BlockReader(ids.runs(first, extent.end, limit), limit)
-            try:
-                read_extent(self.disk, extent, reader)
-            except Damage as damage:
-                if self.log.mirror is not None:
-                    self.log.mirror.damaged(damage)
-                raise
-            except OSError as error:
-                path = self.disk.path(extent.segment.name)
-                raise Damage(path, extent.start, str(error.strerror)) from error
-        else:
-            block = self.committer.block_with(first)
-            if block is None:
-                raise StoreError(f"{self.disk.folder} lacks message {first}")
-            reader = BlockReader(ids.runs(first, block.end, limit), limit)
-            read_block(block, reader)
-        return reader.messages
+        return self.reader.read(ids, first, limit)
 
     def get(self, kind: str, key: str) -> Any:
         packed = self._values.get(kind, {}).get(key)

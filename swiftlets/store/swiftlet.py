@@ -130,7 +130,7 @@ class StoreSwiftlet(Swiftlet[StoreSettings]):
         self.store = Store(self.disk, turn, scheduler, writes, contents, segment_bytes, self._fail)
         scheduler.pause_while(self.store.is_backed_up)
         self.space = SpaceGuard(self.store, reserve_bytes, self._pressure_changed)
-        self._cleaner = Cleaner(self.store, self.space, turn, scheduler)
+        self._cleaner = Cleaner(self.store, scheduler, self.kernel.budgets.memory.indexes)
         self.store.committer.watcher = self._watch
         for opened in self._on_open:
             opened()
@@ -138,6 +138,7 @@ class StoreSwiftlet(Swiftlet[StoreSettings]):
 
     def _watch(self) -> None:
         self.space.check()
+        self.store.bodies.release_unshared()
         self._cleaner.check()
 
     def _keep_spares_while_busy(self, idle: bool) -> None:
@@ -153,9 +154,13 @@ class StoreSwiftlet(Swiftlet[StoreSettings]):
     def _tick(self) -> None:
         idle = self.store.written_bytes == self._written_at_tick
         self._written_at_tick = self.store.written_bytes
+        if self._quiet_ticks >= _QUIET_TICKS:
+            self.space.note_quiet()
         self.space.tick()
+        self.store.reader.tick()
+        self.store.bodies.tick()
         self._keep_spares_while_busy(idle)
-        self._cleaner.clean_if_worthwhile(idle)
+        self._cleaner.tick(idle)
         self.store.committer.tick()
 
     def _give_up_if_full(self) -> None:

@@ -24,6 +24,7 @@ from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.turn import OUTPUT, CallbackTask, Turn
 from parleymq.swiftlets.net.swiftlet import NetSettings, NetSwiftlet
 from parleymq.swiftlets.queues.swiftlet import QueuesSettings, QueuesSwiftlet
+from parleymq.swiftlets.store.log import create_segment
 from parleymq.swiftlets.store.swiftlet import StoreSettings, StoreSwiftlet
 from parleymq.swiftlets.topics.swiftlet import TopicsSwiftlet
 from tests.support.memory_disk import MemoryDisk
@@ -77,9 +78,11 @@ class Inbox(Consumer):
 
 
 class CoreRig:
-    def __init__(self, budget_bytes=MOST_DEFAULT_BYTES, **settings):
+    def __init__(self, budget_bytes=MOST_DEFAULT_BYTES, format=None, **settings):
         self.budget_bytes = budget_bytes
         self.disk = MemoryDisk()
+        if format is not None:
+            create_segment(self.disk, 1, 0, format, "")
         self.settings = QueuesSettings(**settings)
         self.clock = SteppedClock()
         self.clock.wall_offset_ms = 1_800_000_000_000

@@ -27,6 +27,7 @@ from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.turn import OUTPUT, SEND, CallbackTask, Turn
 from parleymq.swiftlets.store.blocks import BlockReader
 from parleymq.swiftlets.store.errors import StoreError
+from parleymq.swiftlets.store.layout import FORMAT
 from parleymq.swiftlets.store.swiftlet import StoreSettings, StoreSwiftlet
 from testbed.stacks import REGISTRY
 from tests.support.memory_disk import MemoryDisk
@@ -403,9 +404,15 @@ class Node:
         )
         if self.fence.verdict() == SEND and not self.is_stepping_down:
             world.answered(epoch)
-        if queue_index.ids().count > 40:
+        # With a backlog, some early messages stay, so that format 2 retains their segments.
+        waiting = 60 if world.has_backlog else 0
+        if world.has_backlog and token > 2 * waiting:
+            store.log.format = FORMAT
+        if queue_index.ids().count > 40 + waiting:
+            runs = queue_index.ids().runs(0, store.next_id())
+            first = [id for run in runs for id in range(*run)][waiting]
             with contextlib.suppress(StoreError):
-                for message in store.read(queue_index.ids(), 0, 3):
+                for message in store.read(queue_index.ids(), first, 3):
                     world.consumed.add(int(message.body))
                     queue_index.remove(message.id, message.id + 1)
         if not self.storage.space.reason:
@@ -426,6 +433,7 @@ class World:
         self.slow_poll_ms = 0
         self.lease_seconds = 3
         self.share_without_short_lease = self.random.choice([0, 0, 0.3])
+        self.has_backlog = False
         vars(self).update(fixed)
         self.tokens = itertools.count()
         self.confirmed, self.consumed = set(), set()

@@ -10,6 +10,8 @@ from parleymq.swiftlets.kernel.budgets import MOST_DEFAULT_BYTES, Budgets
 from parleymq.swiftlets.kernel.clock import Clock
 from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.turn import Turn
+from parleymq.swiftlets.store.layout import FORMAT
+from parleymq.swiftlets.store.log import create_segment
 from parleymq.swiftlets.store.swiftlet import StoreSettings, StoreSwiftlet
 from tests.support.memory_disk import MemoryDisk
 
@@ -74,8 +76,11 @@ class SteppedClock(Clock):
 
 
 class StoreRig:
-    def __init__(self, disk=None, **settings):
+    def __init__(self, disk=None, format=None, **settings):
+        """With a `format`, the store is one that an earlier release has made."""
         self.disk = disk or MemoryDisk()
+        if format is not None:
+            create_segment(self.disk, 1, 0, format, "")
         self.settings = StoreSettings(**{"segment_bytes": 8192} | settings)
         self.start()
 
@@ -120,6 +125,23 @@ class StoreRig:
             self.store.after_sync(lambda: None)
         self.settle()
         return id
+
+    def move(self, id, source, *targets):
+        """Store a message again for each target, as a dead letter is. Returns the new ids."""
+        stored, ids = self.store.read(self.store.queue_index(source).ids(), id, 1)[0], []
+        self.store.reuse_body(stored)
+        self.store.queue_index(source).remove(id, id + 1)
+        for target in targets:
+            message = stored.copy()
+            ids.append(self.store.new_id())
+            message.id = ids[-1]
+            self.store.queue_index(target).add(message, True)
+        return ids
+
+    def raise_format(self):
+        with self.one_turn():
+            self.store.log.format = FORMAT
+            self.store.touch()
 
     def remove(self, queue_index, first, end):
         with self.one_turn():

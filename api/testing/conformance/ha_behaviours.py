@@ -57,6 +57,9 @@ class _FakeActive:
     def acknowledged(self, feed: LogSender) -> None:
         self.synced = feed.synced
 
+    def awaits(self, instance: str) -> bool:
+        return False
+
     def damaged(self, error: Exception) -> None:
         raise error
 

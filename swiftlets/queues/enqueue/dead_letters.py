@@ -12,7 +12,7 @@ from parleymq.stacks.model.message import AMQP091, Message, address_of
 from parleymq.stacks.model.ports.publishing import REFUSED
 from parleymq.stacks.model.values import pack_value
 from parleymq.swiftlets.kernel.logs import limited_log
-from parleymq.swiftlets.kernel.turn import Task, Turn
+from parleymq.swiftlets.kernel.turn import Task
 from parleymq.swiftlets.queues.bcc_keys import (
     bcc_keys,
     envelope,
@@ -21,10 +21,13 @@ from parleymq.swiftlets.queues.bcc_keys import (
     take_bcc_keys,
 )
 from parleymq.swiftlets.queues.exchanges.topology import Topology
-from parleymq.swiftlets.queues.queue import SET_ASIDE, UNDELIVERABLE, Queue
+from parleymq.swiftlets.queues.queue import REFUSED_PUBLISH, SET_ASIDE, UNDELIVERABLE, Queue
+from parleymq.swiftlets.queues.resources import Resources
 
 from .enqueuer import Enqueuer
 from .further_keys import split_by_further_keys
+from .letter_pacing import LetterPacing
+from .waiting_letters import Letter
 
 log: Final = limited_log("queues")
 
@@ -35,31 +38,50 @@ since a dead letter that a client publishes again must not be taken for a cycle.
 
 
 class DeadLetters(Task):
-    def __init__(self, turn: Turn, topology: Topology, enqueuer: Enqueuer) -> None:
+    def __init__(self, resources: Resources, topology: Topology, enqueuer: Enqueuer) -> None:
         super().__init__()
-        self._turn = turn
+        self._turn = resources.turn
+        self._store = resources.store
+        self._scheduler = resources.scheduler
+        self._resources = resources
         self._topology = topology
         self._enqueuer = enqueuer
-        self._letters: list[tuple[Queue, Message, str, str]] = []
+        self._letters: list[Letter] = []
+        self._pacing: LetterPacing | None = None
         self._dropped: dict[tuple[Queue, str], int] = {}
 
     def add(self, queue: Queue, message: Message, reason: str, detail: str) -> None:
+        """If a stored message has to wait, it is marked as not stored, and stays in its index."""
         rules = queue.rules
         by_default = bool(rules.dead_letter_queue) and reason in rules.kept_reasons
+        # Only this commit can keep a persistent message that is in no queue index any more.
+        may_wait = message.stored or not (message.durable and queue.durable)
+        if message.uncommitted and not self._store.writes.disk.short:
+            may_wait = False
         if reason == SET_ASIDE:
             reason, by_default = "rejected", True
+        elif reason == REFUSED_PUBLISH:
+            reason, may_wait = "maxlen", True
         if rules.dead_letter_exchange is None and not by_default:
             self._drop(queue, reason)
+        elif may_wait and (queue.waiting_dead_letters or not self._store.writes.has_room()):
+            if self._pacing is None:
+                self._pacing = LetterPacing(self._resources, self._send_later, self._drop)
+            self._pacing.add(queue, message, reason, detail)
         else:
-            queue.resources.scheduler.spend(_LETTER_COST)
-            self._letters.append((queue, message.copy(), reason, detail))
-        self._turn.schedule(self)
+            self._send_later(Letter(queue, message, reason, detail))
+
+    def close(self) -> None:
+        """Drop the letters that wait, since their virtual host is gone."""
+        if self._pacing is not None:
+            self._pacing.clear()
+            self._pacing = None
 
     def run(self) -> None:
         letters, self._letters = self._letters, []
-        for queue, message, reason, detail in letters:
-            self._readdress(queue, message, reason, detail)
-            self.forward(queue, message)
+        for letter in letters:
+            self._readdress(letter.queue, letter.message, letter.reason, letter.detail)
+            self.forward(letter.queue, letter.message)
         dropped, self._dropped = self._dropped, {}
         for (queue, why), count in dropped.items():
             log.info("queue %r in vhost %r dropped %d: %s", queue.name, queue.host.name, count, why)
@@ -89,6 +111,15 @@ class DeadLetters(Task):
             self._retry(source, message)
         elif not queues or REFUSED in [self._enqueuer.send(to, part) for to, part in parts]:
             self._drop(source, "no queue took the dead letter")
+
+    def _send_later(self, letter: Letter) -> None:
+        """Send a letter at the end of this turn."""
+        self._scheduler.spend(_LETTER_COST)
+        self._store.charge_move(letter.message)
+        self._store.reuse_body(letter.message)
+        letter.message = letter.message.copy()
+        self._letters.append(letter)
+        self._turn.schedule(self)
 
     def _retry(self, source: Queue, message: Message) -> None:
         if not source.deleted:

@@ -14,7 +14,7 @@ from parleymq.stacks.model.errors import LimitExceeded
 from parleymq.stacks.model.message import UNSTEPPED, Message
 from parleymq.stacks.model.ports.publishing import REFUSED, ROUTED, UNROUTABLE
 from parleymq.swiftlets.queues.exchanges.topology import Topology
-from parleymq.swiftlets.queues.queue import DELAYED, Queue
+from parleymq.swiftlets.queues.queue import DELAYED, REFUSED_PUBLISH, Queue
 from parleymq.swiftlets.queues.resources import Resources
 
 from .large_transactions import Done, LargeTransactions
@@ -215,7 +215,7 @@ class Enqueuer:
             return ROUTED
         rules = queue.rules
         if rules.overflow == "reject-publish-dlx" and rules.dead_letter_exchange is not None:
-            queue.host.dead_letter(queue, message, "maxlen", "")
+            queue.host.dead_letter(queue, message, REFUSED_PUBLISH if may_refuse else "maxlen", "")
         elif not may_refuse:
             queue.hold(DELAYED, message)
         return REFUSED

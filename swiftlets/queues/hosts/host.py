@@ -98,7 +98,7 @@ class VirtualHost:
         self._saved = SavedDefinitions(self.store, name)
         self._incoming: dict[object, dict[str, Binding]] = {}
         self._pending_deletions = PendingDeletions(self.scheduler)
-        self._dead_letters = DeadLetters(self.turn, self.topology, shared.enqueuer)
+        self._dead_letters = DeadLetters(resources, self.topology, shared.enqueuer)
         for exchange, kind in BUILT_IN.items():
             self.add_exchange(DeclareExchange(name=exchange, type=kind), save=False)
 
@@ -291,6 +291,7 @@ class VirtualHost:
                 yield from self._pending_deletions.steps()
         for policy in [*self.policies.values(), *self.operator_policies.values()]:
             self.delete_policy(policy.name, type(policy))
+        self._dead_letters.close()
 
     def dead_letter(self, queue: Queue, message: Message, reason: str, detail: str) -> None:
         self._dead_letters.add(queue, message, reason, detail)

@@ -5,12 +5,9 @@ import pytest
 import parleymq
 from parleymq.admin import Admin, UnsavedWarning
 from parleymq.stacks.model.errors import PreconditionFailed
-from parleymq.stacks.smqpha.engine.features import STATE_FAMILY
-from parleymq.stacks.smqpha.engine.link import TunnelWire
-from parleymq.stacks.smqpha.engine.state import StateEnd
+from parleymq.stacks.smqpha.engine.state import state_end
 from parleymq.swiftlets.ha import shared_state
 from parleymq.swiftlets.store.layout import FORMAT
-from testbed.stacks import REGISTRY
 from testbed.waiting import eventually
 from tests.support.ha_world import World
 from tests.support.memory_disk import MemoryDisk
@@ -70,9 +67,7 @@ def test_a_store_format_that_a_standby_cannot_read_is_refused():
     assert world.run(10_000, world.is_whole)
     in_sync = next(node for node in world.nodes.values() if node.storage).instance.active.in_sync
     for sender in in_sync.senders.values():
-        wire = sender.link.wires[9] = TunnelWire(sender.link)
-        wire.endpoint = StateEnd(wire, REGISTRY.stacks(STATE_FAMILY)[0], {})
-        wire.endpoint.theirs |= shared_state.standby_state(MemoryDisk())
+        state_end(sender.link).theirs |= shared_state.standby_state(MemoryDisk())
     shared_state.check_format(in_sync, FORMAT)
     with pytest.raises(PreconditionFailed, match=f"not known to read format {FORMAT + 1}"):
         shared_state.check_format(in_sync, FORMAT + 1)

@@ -192,7 +192,8 @@ def test_a_flipped_bit_in_a_standbys_copy_is_logged_and_counted(new_group, is_ru
     if not is_running:
         damaged.stop()
         group.wait_for_copies(2)
-    (segment,) = damaged.data.glob("*.segment")
+    segments = damaged.data.glob("*.segment")
+    (segment,) = (path for path in segments if b"the flipped one" in path.read_bytes())
     with segment.open("r+b") as file:
         file.seek(file.read().index(b"the flipped one"))
         file.write(b"u")

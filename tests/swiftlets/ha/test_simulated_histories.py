@@ -2,6 +2,8 @@ import pytest
 
 from parleymq.swiftlets.ha.in_sync import InSyncSet
 from parleymq.swiftlets.kernel.turn import SEND
+from parleymq.swiftlets.store import layout
+from parleymq.swiftlets.store.scan import LogScan
 from tests.support.ha_world import Node, World, history
 from tests.support.seeds import seeds
 
@@ -25,6 +27,28 @@ def test_no_history_loses_a_confirmed_message(seed, caplog):
 def test_no_history_on_kubernetes_loses_a_confirmed_message(seed, caplog):
     assert history(seed, on_kubernetes=True) == []
     assert [record.exc_info for record in caplog.records if record.exc_info] == []
+
+
+@pytest.mark.parametrize("seed", seeds("SOAK_HA_HISTORIES", quick=5, long=150))
+def test_no_history_with_a_raise_and_retained_segments_loses_one(seed, caplog):
+    assert history(seed, has_backlog=True) == []
+    assert [record.exc_info for record in caplog.records if record.exc_info] == []
+
+
+def test_a_standby_that_was_away_keeps_the_backlog_that_it_has():
+    world = settled_world(0, has_backlog=True)
+    world.run(15_000)
+    active = world.active()
+    standby = next(node for node in world.nodes.values() if node is not active)
+    standby.kill()
+    retained = standby.disk.files["0000000002.segment"]
+    world.run(20_000)
+    standby.start()
+    assert world.run(10_000, world.is_settled)
+    world.run(1000)
+    assert standby.disk.files["0000000002.segment"] is retained
+    assert len(layout.segment_numbers(standby.disk.names())) < 12
+    assert (standby.set_aside_files(), LogScan(standby.disk).problems) == ([], [])
 
 
 def test_the_checker_sees_a_member_that_is_not_waited_for(monkeypatch):

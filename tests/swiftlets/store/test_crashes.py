@@ -5,17 +5,23 @@ import random
 
 import pytest
 
+from parleymq.swiftlets.store.batch import Batch
+from parleymq.swiftlets.store.layout import FORMAT
+from parleymq.swiftlets.store.salvage import queued_messages
+from parleymq.swiftlets.store.scan import LogScan
 from tests.support.memory_disk import MemoryDisk
 from tests.support.store_rig import TICK_MS, StoreRig
 
-SEEDS = range(int(os.environ.get("SOAK_STORE_SEEDS", 20)))
+SEEDS = range(int(os.environ.get("SOAK_STORE_SEEDS", 18)))
 SHELVES = range(1, 5)
 
 
 class Simulation:
-    def __init__(self, seed):
+    def __init__(self, seed, format=FORMAT, raises=False):
         self.random = random.Random(seed)
-        self.rig = StoreRig(MemoryDisk(), reserve_bytes=2**16)
+        self.rig = StoreRig(MemoryDisk(), format, reserve_bytes=2**16)
+        self.raises = raises
+        self.batch, self.batch_added, self.batch_removed = None, set(), set()
         self.bodies = {}
         self.durable, self.spilled, self.values = set(), set(), {}
         self.history = [self.state()]
@@ -31,6 +37,8 @@ class Simulation:
             self.work()
         elif roll < 0.85:
             rig.clock.step(self.random.choice)
+        elif roll < 0.853 and self.raises:
+            rig.raise_format()
         elif roll < 0.95:
             rig.clock.advance(TICK_MS)
         elif roll < 0.965:
@@ -47,7 +55,8 @@ class Simulation:
         with self.rig.one_turn():
             for _ in range(self.random.randint(1, 6)):
                 actions = [self.publish, self.consume, self.define, self.drop]
-                self.random.choices(actions, [50, 40, 10, 0.5])[0]()
+                actions += [self.move, self.extend_batch, self.commit_batch]
+                self.random.choices(actions, [50, 45, 10, 0.5, 4, 4, 1])[0]()
             self.history.append(state := self.state())
             self.rig.store.commit.urgent = self.random.random() < 0.2
             if self.random.random() < 0.6:
@@ -59,8 +68,11 @@ class Simulation:
         while self.history[0] is not state:
             self.history.pop(0)
 
+    def body(self):
+        return self.random.randbytes(self.random.choice([0, 10, 100, 100, 100, 700] * 4 + [20_000]))
+
     def publish(self):
-        body = self.random.randbytes(self.random.choice([0, 10, 100, 100, 100, 700] * 9 + [20_000]))
+        body = self.body()
         id = self.rig.store.next_id()
         queue_indexes = self.random.sample(SHELVES, self.random.choice([1, 1, 2, 4]))
         if self.random.random() < 0.2:
@@ -74,12 +86,43 @@ class Simulation:
     def consume(self):
         queue_index = self.random.choice(SHELVES)
         # Every 37th message stays, so that old segments have to be copied.
-        held = [id for id in self.ids(queue_index, self.durable | self.spilled) if id % 37]
+        present = (self.durable | self.spilled) - self.batch_removed
+        held = [id for id in self.ids(queue_index, present) if id % 37]
         start = self.random.choice([0, 0, self.random.randrange(len(held) + 1)])
         for id in held[start : start + self.random.randint(1, 6)]:
             self.rig.store.queue_index(queue_index).remove(id, id + 1)
             self.durable.discard((queue_index, id))
             self.spilled.discard((queue_index, id))
+
+    def move(self):
+        """Dead-letter a large message, if there is one. In format 2 its body stays where it is."""
+        large = [
+            held for held in self.durable - self.batch_removed if len(self.bodies[held[1]]) > 700
+        ]
+        if large:
+            source, id = self.random.choice(sorted(large))
+            targets = self.random.sample(SHELVES, self.random.choice([1, 1, 2]))
+            for target, new_id in zip(targets, self.rig.move(id, source, *targets), strict=True):
+                self.durable.add((target, new_id))
+                self.bodies[new_id] = self.bodies[id]
+            self.durable.remove((source, id))
+
+    def extend_batch(self):
+        self.batch = self.batch or Batch(self.rig.store)
+        queue_index, body = self.random.choice(SHELVES), self.body()
+        with self.batch:
+            id = self.rig.add(body, queue_index)
+            for taken in self.ids(queue_index, self.durable - self.batch_removed)[-1:]:
+                self.rig.store.queue_index(queue_index).remove(taken, taken + 1)
+                self.batch_removed.add((queue_index, taken))
+        self.bodies[id] = body
+        self.batch_added.add((queue_index, id))
+
+    def commit_batch(self):
+        if self.batch is not None:
+            self.batch.commit()
+        self.durable = self.durable - self.batch_removed | self.batch_added
+        self.batch, self.batch_added, self.batch_removed = None, set(), set()
 
     def define(self):
         key = f"key{self.random.randrange(40)}"
@@ -95,20 +138,38 @@ class Simulation:
         self.rig.store.drop(self.rig.store.queue_index(queue_index))
         self.durable = {held for held in self.durable if held[0] != queue_index}
         self.spilled = {held for held in self.spilled if held[0] != queue_index}
+        self.batch_added = {held for held in self.batch_added if held[0] != queue_index}
 
     def crash(self):
         if self.random.random() < 0.7:
             self.rig.disk.lose_power(self.random)
         assert not self.rig.failures
+        scan = LogScan(self.rig.disk)
         self.rig.start()
+        self.batch, self.batch_added, self.batch_removed = None, set(), set()
         found = self.read_all(), self.rig.store.all("kind")
         assert found in self.history, "this is not the state after any turn since the last confirm"
+        assert not scan.problems
+        assert self.salvaged(scan) == found[0]
         self.durable, self.spilled, self.values = set(found[0]), set(), found[1]
         self.history = [self.state()]
 
     def check_live(self):
         with self.rig.one_turn():
-            assert self.read_all() == self.durable | self.spilled
+            assert self.read_all() == self.durable | self.spilled | self.batch_added
+
+    def salvaged(self, scan):
+        runs = sorted(
+            (*run, number)
+            for number, ids in scan.contents.queue_indexes.items()
+            for run in ids.runs(0, scan.contents.next_id)
+        )
+        return {
+            (number, message.id)
+            for message, numbers in queued_messages(scan, self.rig.disk, runs)
+            for number in numbers
+            if message.body == self.bodies[message.id]
+        }
 
     def read_all(self):
         held = set()
@@ -127,12 +188,29 @@ class Simulation:
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_crash_keeps_whole_turns_and_all_that_was_confirmed(seed):
-    simulation = Simulation(seed)
+    """A third of the seeds stay in format 1, a third raise it, and a third begin in format 2."""
+    simulation = Simulation(seed, *[(1, False), (1, True), (2, False)][seed % 3])
     for _ in range(1500):
         simulation.step()
     simulation.crash()
     assert simulation.confirms
-    assert "0000000001.segment" not in simulation.rig.disk.names(), "nothing was ever cleaned"
+    segments = simulation.rig.store.log.segments
+    assert len(segments) < segments[-1].number / 2, "too little was cleaned"
+
+
+@pytest.mark.parametrize("format", [1, 2])
+def test_once_every_queue_is_gone_no_space_is_left_over(format):
+    simulation = Simulation(format, format)
+    for _ in range(1000):
+        simulation.step()
+    rig = simulation.rig
+    rig.disk.capacity = 2**30
+    with rig.one_turn():
+        for queue_index in SHELVES:
+            rig.store.drop(rig.store.queue_index(queue_index))
+    rig.settle(30)
+    assert not any(segment.live_bytes for segment in rig.store.log.segments)
+    assert rig.disk.used() < 2 * rig.settings.segment_bytes
 
 
 def test_a_confirm_waits_for_a_sync_that_began_after_its_write():

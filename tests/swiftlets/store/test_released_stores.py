@@ -19,6 +19,7 @@ from parleymq.swiftlets.store.layout import FORMAT
 
 RELEASED = Path(__file__).with_name("released")
 LOGIN = "keeper:kept-password@"
+LARGE = bytes(range(256)) * 64
 CENTURY_SECONDS = 100 * 365 * 86400
 
 
@@ -51,6 +52,9 @@ def write(data):
             session.send("topic:news.eu", "headline", properties={"n": 2})
             session.send("ranked", "low", priority=1)
             session.send("ranked", "high", priority=9)
+            session.send("doomed", LARGE)
+            with session.consumer("doomed") as consumer:
+                consumer.receive(30).reject()
             with session.consumer("churn") as consumer:
                 for _ in range(40):
                     session.send("churn", bytes(500))
@@ -58,8 +62,8 @@ def write(data):
         with Admin(native) as admin:
             admin.create("/vhosts/shop")
             admin.create("/policies/short", pattern="^tmp", definition={"expires": 60000})
-        # Until the cleaner has copied the first messages on, so that moved blocks are there too.
-        while (Path(data) / "0000000001.segment").exists():
+        # Until the cleaner has left a gap, so that a checkpoint is there too.
+        while (Path(data) / "0000000004.segment").exists():
             time.sleep(0.1)
 
 
@@ -83,6 +87,9 @@ def test_a_released_store_opens_whole(name, tmp_path):
             assert list(session.browse("churn")) == []
             reader = session.consumer("topic:news.*", durable="reader", selector="n > 1")
             assert reader.receive(30).body == "headline"
+            # From format 2 on there is a dead letter that shares its body.
+            dead = [] if name == "format-1" else [LARGE]
+            assert [message.body for message in session.browse("dead-letters")] == dead
         with Admin(native) as admin:
             assert admin.get("/queues/later")["delayed"] == 1
             assert admin.get("/queues/mixed")["max_length"] == 50
@@ -94,5 +101,6 @@ if __name__ == "__main__":
     folder = RELEASED / f"format-{FORMAT}"
     folder.mkdir(parents=True)
     write(folder)
-    for name in ("lock", "ballast"):
-        (folder / name).unlink()
+    for path in folder.iterdir():
+        if path.suffix != ".segment":
+            shutil.rmtree(path) if path.is_dir() else path.unlink()

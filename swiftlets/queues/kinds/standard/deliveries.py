@@ -150,6 +150,10 @@ class Deliveries(Settler):
             put_bcc_keys(message, self._bcc_keys.pop(message.id))
 
     def _all_settled(self) -> bool:
+        queue = self._handle.queue
+        if queue is not None and queue.waiting_dead_letters:
+            # A restart would put them back in this queue.
+            return False
         return not self.unsettled and not any(
             level.holds_redelivery() for level in self._ready.levels
         )

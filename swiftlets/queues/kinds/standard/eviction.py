@@ -34,6 +34,7 @@ class Eviction:
         self._handle: Final = handle
         self._limits: Final = limits
         self._ready: Final = ready
+        self._is_awaiting_room = False
 
     def has_time(self) -> bool:
         if not self.is_urgent and not self._resources.scheduler.has_time():
@@ -55,8 +56,13 @@ class Eviction:
             return 0 < deadline_ms < message.arrived_at_ms
         return 0 < deadline_ms <= now_ms
 
-    def first_unexpired(self, level: PriorityLevel, read_ahead: int) -> Message | None:
-        """Drop the expired messages at the head of a level, and return the one that follows."""
+    def first_unexpired(
+        self, level: PriorityLevel, read_ahead: int, may_wait: bool = False
+    ) -> Message | None:
+        """Drop the expired messages at the head of a level, and return the one that follows.
+
+        With `may_wait`, they stay in the queue while their dead letters would have to wait.
+        """
         ready = self._ready
         while True:
             message = level.first()
@@ -66,7 +72,7 @@ class Eviction:
                 return None
             if not ready.may_expire or not self.has_expired(message):
                 return message
-            if not self.has_time():
+            if not self.has_time() or (may_wait and self._awaits_room()):
                 return None
             ready.pop(level, message)
             self.discard(message, "expired", "")
@@ -80,7 +86,7 @@ class Eviction:
         for level in self._ready.levels:
             message = level.first_envelope()
             if message is None or self.has_expired(message):
-                message = self.first_unexpired(level, 1)
+                message = self.first_unexpired(level, 1, True)
             deadline_ms = 0 if message is None else self._deadline_ms(message)
             if deadline_ms and (not earliest_ms or deadline_ms < earliest_ms):
                 earliest_ms = deadline_ms
@@ -130,6 +136,19 @@ class Eviction:
             self._ready.memory.release(message)
         else:
             self._ready.forget(message)
+
+    def _awaits_room(self) -> bool:
+        queue, writes = self._handle.queue, self._resources.store.writes
+        if queue is None or queue.rules.dead_letter_exchange is None or writes.has_room():
+            return False
+        if not self._is_awaiting_room:
+            self._is_awaiting_room = True
+            writes.when_room(self._has_room_again)
+        return True
+
+    def _has_room_again(self) -> None:
+        self._is_awaiting_room = False
+        self._handle.postpone()
 
     def _load(self, level: PriorityLevel, read_ahead: int) -> Message | None:
         """Read the level's first message, unless it may not leave yet or must wait to be read."""

@@ -132,6 +132,9 @@ class StandardQueue(Queue):
     def most_returns(self) -> int:
         return self._ready.delivery_counts.most_returns
 
+    def is_annotated(self, message: Message) -> bool:
+        return message.id in self._ready.level(message.level).saved_annotations.ids
+
     def held_count(self, level: int) -> int:
         return self._held[level].count() if level in self._held else 0
 

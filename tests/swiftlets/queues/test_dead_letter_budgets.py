@@ -1,0 +1,143 @@
+"""Dead letters wait for the commit and disk budgets. None is lost, and no consumer waits."""
+
+import pytest
+
+from parleymq.stacks.model.ports.commands import Bind, DeclareExchange
+from parleymq.swiftlets.kernel.write_budget import BACKGROUND_BYTES
+from tests.support.core_rig import CoreRig
+
+MIB = 2**20
+TO_DEAD = {"dead_letter_exchange": "", "dead_letter_routing_key": "dead"}
+
+
+def new_rig(format=2, **arguments):
+    rig = CoreRig(format=format)
+    rig.queue("dead")
+    rig.queue(**TO_DEAD, **arguments)
+    return rig
+
+
+def fill_disk(rig, is_full=True):
+    rig.disk.capacity = rig.disk.used() + rig.disk.ballast + 100 * MIB if is_full else 2**40
+    rig.settle(200)
+    assert rig.budgets.disk.short == is_full
+
+
+def take(rig, queue):
+    inbox = rig.consume(queue)
+    rig.settle()
+    return inbox.take_all()
+
+
+def reject(rig, deliveries):
+    for number, delivery in enumerate(deliveries):
+        rig.do(delivery.subscription.reject, delivery.message, f"fault {number // 2}")
+    rig.settle()
+
+
+@pytest.mark.parametrize("format", [1, 2])
+@pytest.mark.parametrize("durable", [True, False])
+@pytest.mark.parametrize("overflow", ["drop-head", "reject-publish-dlx"])
+def test_many_queues_give_up_one_large_message(format, durable, overflow):
+    rig, body = new_rig(format), bytes(range(256)) * 3 * 4096
+    rig.do(rig.client.declare_exchange, DeclareExchange(name="all", type="fanout"))
+    for number in range(10):
+        queue = rig.queue(f"q{number}", **TO_DEAD, max_length=1, overflow=overflow)
+        rig.do(rig.client.bind, Bind(source="all", destination=queue.name))
+    for sent in (body, b"small") if overflow == "drop-head" else (b"small", body):
+        rig.publish(sent, exchange="all", durable=durable)
+        rig.settle()
+    assert rig.store.committer.largest_commit_bytes < len(body) + BACKGROUND_BYTES
+    assert format == 1 or rig.store.written_bytes < 1.1 * len(body)
+    assert rig.budgets.memory.commits.used_bytes == 0
+    if durable:
+        rig.start()
+    dead = take(rig, "dead")
+    assert [delivery.body for delivery in dead] == [body] * 10
+    assert len({delivery.properties["x-first-death-queue"] for delivery in dead}) == 10
+
+
+def test_an_expiring_backlog_leaves_the_disk_free_for_a_confirm():
+    rig, bodies = new_rig(message_ttl=1000), [b"%10000d" % number for number in range(1000)]
+    for body in bodies:
+        rig.publish(body)
+    rig.settle()
+    before = rig.store.written_bytes
+    rig.run_loop_only(2000)
+    waiting_bytes = rig.store.written_bytes - before + rig.store.committer.unwritten_bytes()
+    assert 0 < waiting_bytes < 1.1 * BACKGROUND_BYTES
+    rig.settle()
+    assert [delivery.body for delivery in take(rig, "dead")] == bodies
+
+
+def test_on_a_full_disk_expired_messages_stay_unless_a_consumer_must_pass_them():
+    rig = new_rig()
+    rig.publish(b"expired", ttl_ms=1000)
+    rig.publish(b"fresh")
+    fill_disk(rig)
+    rig.settle(2000)
+    assert rig.host.queue("q").ready == 2
+    assert [delivery.body for delivery in take(rig, "q")] == [b"fresh"]
+    assert rig.host.queue("dead").ready == 0
+    fill_disk(rig, False)
+    assert [delivery.body for delivery in take(rig, "dead")] == [b"expired"]
+
+
+@pytest.mark.parametrize("format", [1, 2])
+def test_rejected_messages_wait_in_their_order_and_keep_their_reasons(format):
+    rig = new_rig(format)
+    for number in range(6):
+        rig.publish(b"%d" % number, durable=number % 3 > 0)
+    deliveries = take(rig, "q")[::-1]
+    fill_disk(rig)
+    rig.do(deliveries[0].subscription.annotate, deliveries[0].message, {"x-note": "seen"})
+    reject(rig, deliveries)
+    assert (rig.host.queue("dead").ready, rig.host.queue("q").is_empty()) == (0, False)
+    fill_disk(rig, False)
+    dead = take(rig, "dead")
+    assert [(each.body, each.properties["x-reject-reason"]) for each in dead] == [
+        (b"%d" % (5 - number), f"fault {number // 2}") for number in range(6)
+    ]
+    assert dead[0].properties["x-note"] == "seen"
+    rig.restart()
+    assert rig.host.queue("q").is_empty()
+
+
+@pytest.mark.parametrize("stop", [CoreRig.start, CoreRig.restart])
+def test_a_restart_puts_a_waiting_dead_letter_back_as_redelivered(stop):
+    rig = new_rig()
+    rig.publish(b"rejected")
+    deliveries = take(rig, "q")
+    fill_disk(rig)
+    reject(rig, deliveries)
+    for _ in range(3):
+        rig.settle(1000)
+    stop(rig)
+    assert [(each.body, each.deliveries) for each in take(rig, "q")] == [(b"rejected", 1)]
+
+
+@pytest.mark.parametrize("command", ["purge_queue", "delete_queue"])
+def test_on_a_full_disk_a_purge_or_deletion_frees_the_waiting_dead_letters(command):
+    rig = new_rig()
+    for _ in range(5):
+        rig.publish(bytes(MIB))
+    deliveries = take(rig, "q")
+    fill_disk(rig)
+    reject(rig, deliveries)
+    rig.do(getattr(rig.client, command), "q")
+    for _ in range(15):
+        rig.settle(200)
+    assert rig.disk.used() < MIB
+
+
+def test_dead_letters_outlast_a_queue_that_is_deleted_while_they_wait_for_a_sync():
+    rig, bodies = new_rig(), [b"%1000000d" % number for number in range(8)]
+    for body in bodies:
+        rig.publish(body)
+    for delivery in take(rig, "q"):
+        rig.do(delivery.subscription.reject, delivery.message, "")
+    assert rig.host.queue("q").waiting_dead_letters
+    rig.do(rig.client.delete_queue, "q")
+    rig.settle()
+    rig.restart()
+    assert [delivery.body for delivery in take(rig, "dead")] == bodies

@@ -1,0 +1,79 @@
+"""A folder goes back and forth between the real released package and this one, until the raise."""
+
+import pytest
+
+import parleymq
+from parleymq.admin import Admin
+from testbed.processes import COMMAND, RouterProcess
+from testbed.processes import parleymq as run
+from testbed.releases import released_command
+from testbed.waiting import eventually
+
+COMMITTED = [b"%200000d" % number for number in range(40)]
+REJECTED = b"rejected".ljust(20_000)
+
+
+def churn_until_copied(router):
+    """Pass messages through until the cleaner has removed every segment that is there now."""
+    before = set(router.data.glob("*.segment"))
+    with parleymq.connect(router.url) as connection:
+        session = connection.session()
+        consumer = session.consumer("churn")
+
+        def is_copied():
+            session.send("churn", bytes(500_000))
+            consumer.receive(30).ack()
+            return not any(path.exists() for path in before)
+
+        eventually(is_copied, 120)
+
+
+def check(router, format):
+    with parleymq.connect(router.url) as connection, Admin(router.url) as admin:
+        found = {
+            queue: [message.body for message in connection.session().browse(queue)]
+            for queue in ("old", "even", "odd", "dead-letters")
+        }
+        assert list(found.values()) == [[b"old"], COMMITTED[::2], COMMITTED[1::2], [REJECTED]]
+        assert admin.get("/store")["format"] == format
+
+
+def test_a_folder_of_format_1_goes_back_until_it_is_raised(tmp_path):
+    released = released_command()
+    router = RouterProcess(tmp_path, "--store-segment-bytes", 2**20, command=released)
+    with router, parleymq.connect(router.url) as connection:
+        connection.session().producer("old").send_many([b"old"])
+        connection.session().producer("doomed").send_many([REJECTED])
+
+    router.command = COMMAND
+    with router:
+        with parleymq.connect(router.url) as connection:
+            connection.session().consumer("doomed").receive(30).reject()
+        churn_until_copied(router)
+        with parleymq.connect(router.url) as connection:
+            session = connection.session(transacted=True)
+            for number, body in enumerate(COMMITTED):
+                session.send(["even", "odd"][number % 2], body)
+            session.commit()
+        check(router, 1)
+        # The transaction is spread over several commits, or it would be in one large segment.
+        assert max(path.stat().st_size for path in router.data.glob("*.segment")) < 6 * 2**20
+
+    router.command = released
+    with router:
+        churn_until_copied(router)
+        check(router.crash_and_restart(), 1)
+
+    router.command = COMMAND
+    with router:
+        with Admin(router.url) as admin:
+            admin.run("/store", "raise_format")
+        check(router.crash_and_restart(), 2)
+    assert run("store", "check", router.data).returncode == 0
+
+    before = {path: path.read_bytes() for path in router.data.glob("*.segment")}
+    router.command = released
+    with pytest.raises(AssertionError, match="has store format 2"):
+        router.start()
+    assert router.process.wait(30) == 1
+    assert {path: path.read_bytes() for path in router.data.glob("*.segment")} == before
