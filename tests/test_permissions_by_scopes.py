@@ -10,7 +10,7 @@ from parleymq.admin import Admin
 from testbed.managing import url_of
 from tests import test_permissions as own_users
 from tests.support import permission_table as table
-from tests.support.actors import Amqp10, Login, Native
+from tests.support.actors import Amqp10, Api, Login, Native
 from tests.support.issuer import running_issuer
 from tests.support.slapd import group, slapd
 from tests.test_permissions import ALL_RIGHTS, ROWS, stage  # noqa: F401
@@ -18,6 +18,8 @@ from tests.test_permissions import ALL_RIGHTS, ROWS, stage  # noqa: F401
 HERE, ELSEWHERE = "secret*", "%2F"
 WITHOUT_KEYS = ("tag:management", "write:*/amq.topic", "read:*/amq.topic")
 WITH_KEYS = ("tag:management", "write:*/amq.*/t*", "read:*/amq.*/t*")
+SOME_KEYS = ("tag:policymaker", "write:*/x", "read:*/amq.t*/t")
+ALL_KEYS = (*SOME_KEYS, "read:*/amq.*/*")
 
 
 def scopes_for(rights, vhost=HERE, tag="policymaker"):
@@ -40,7 +42,7 @@ def with_entrance(rights):
 
 
 def every_person():
-    yield from (WITHOUT_KEYS, WITH_KEYS)
+    yield from (WITHOUT_KEYS, WITH_KEYS, SOME_KEYS, ALL_KEYS)
     for _, _, rights in ROWS:
         for lacking in (None, *rights):
             yield scopes_for(with_entrance(right for right in rights if right != lacking))
@@ -116,6 +118,12 @@ def test_a_topic_takes_only_the_keys_that_a_scope_names(shared, world, door):
     assert world.state() == before
     publish(WITH_KEYS, "t")
     assert world.state() != before
+
+
+def test_no_alternate_exchange_gets_the_keys_that_a_scope_leaves_out(world):
+    with own_users.refused():
+        world.enter_with(Api, SOME_KEYS).policy(".*", {"alternate-exchange": "x"})
+    world.enter_with(Api, ALL_KEYS).policy(".*", {"alternate-exchange": "x"})
 
 
 @pytest.mark.parametrize("door", [Native, Amqp10])

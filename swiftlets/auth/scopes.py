@@ -46,6 +46,14 @@ class ScopedUser(User):
     def topics(self, vhost: str) -> tuple[TopicPermission, ...]:
         return _topics(self.grants, vhost)
 
+    def narrowed_exchanges(self, vhost: str) -> list[str]:
+        """A name keeps its wildcards, so that only a scope as wide can lift its limit."""
+        return sorted(
+            urllib.parse.unquote_plus(grant.name.replace(_VHOST, _literal(vhost)))
+            for grant in _grants_in(self.grants, vhost)
+            if grant.right == "read" and grant.key != "*"
+        )
+
 
 @attrs.frozen(kw_only=True)
 class _ScopedTopics(TopicPermission):

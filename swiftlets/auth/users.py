@@ -89,6 +89,10 @@ class User:
     def topics(self, vhost: str) -> tuple[TopicPermission, ...]:
         return self.topic_permissions.get(vhost, ())
 
+    def narrowed_exchanges(self, vhost: str) -> list[str]:
+        """Return the names of the exchanges of which the user may read only some keys, if any."""
+        return [each.exchange for each in self.topics(vhost)]
+
     def with_topic_permission(
         self, vhost: str, exchange: str, permission: TopicPermission | None
     ) -> "User":

@@ -33,5 +33,5 @@ def require_redirection(call: Call, rules: Mapping[str, Any]) -> None:
         if (exchange := rules.get("alternate-exchange")) is not None:
             client.permissions.require_onward(exchange)
             # The alternate exchange would be given messages of every key.
-            for topic in call.rights().topics:
-                client.permissions.require_topic(READ, topic.exchange, None)
+            for name in () if call.has_tag() else call.user.narrowed_exchanges(call.vhost):
+                client.permissions.require_topic(READ, name, None)
