@@ -64,6 +64,7 @@ _RABBITMQS_TLS_PORT: Final = 5671
 
 def definition_of(name: str, vhost: str, parameter: Mapping[str, Any]) -> Definition:
     default = Definition(name=name)
+    parameter = {key: value for key, value in parameter.items() if value is not None}
     given = {_OLD_NAMES[key]: value for key, value in parameter.items() if key in _OLD_NAMES}
     given |= {key: value for key, value in parameter.items() if key not in _OLD_NAMES}
     values: dict[str, Any] = {}
