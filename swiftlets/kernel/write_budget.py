@@ -22,6 +22,11 @@ class DiskBudget:
         self.reserve_bytes = 0
         self.short = False
         """The reserve is all that is left. It is kept for acknowledgements and for cleaning."""
+        self.exhausted = False
+        """Even messages that only move must wait. They may use a quarter of the reserve.
+
+        Without it, a disk full of expired or delayed messages could never reach their consumers.
+        """
 
     @property
     def room_bytes(self) -> int:
@@ -49,7 +54,7 @@ class WriteBudget:
 
     def has_room(self) -> bool:
         """Return whether the router may move one more message."""
-        return self._moved_bytes < BACKGROUND_BYTES and not self.disk.short and not self.paused
+        return self._moved_bytes < BACKGROUND_BYTES and not self.disk.exhausted and not self.paused
 
     def when_room(self, callback: Callable[[], None]) -> None:
         """Call back once there is room again. Others may have used it up by then."""
@@ -67,6 +72,8 @@ class WriteBudget:
 
     def wake(self) -> None:
         """Call the waiters if there is room. Those that do not get to it keep their places."""
+        if not self._waiters:
+            return
         waiters, self._waiters = self._waiters, []
         called = 0
         try:

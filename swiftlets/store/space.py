@@ -42,7 +42,7 @@ class SpaceGuard:
         """Measure the disk only if space may have run out, which is cheap enough for every turn."""
         store = self._store
         if store.out_of_space:
-            self._budget.short = True
+            self._budget.short = self._budget.exhausted = True
             self._ballast_bytes = 0
             store.disk.drop_ballast()
         elif store.written_bytes + self._committer.unwritten_bytes() >= self._measure_at_bytes or (
@@ -78,6 +78,8 @@ class SpaceGuard:
         self._budget.short = store.out_of_space or room < (
             self._reserve_bytes // 8 if self._budget.short else 0
         )
+        self._budget.exhausted = store.out_of_space or room < -self._reserve_bytes // 4
+        store.writes.wake()
         self._measure_at_bytes = store.written_bytes + max(
             room // 2, self._least_ballast_bytes // 8
         )
@@ -117,4 +119,3 @@ class SpaceGuard:
         if reason != self.reason:
             self.reason = reason
             self._changed(reason)
-            self._store.writes.wake()

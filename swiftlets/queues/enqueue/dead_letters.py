@@ -56,7 +56,7 @@ class DeadLetters(Task):
         by_default = bool(rules.dead_letter_queue) and reason in rules.kept_reasons
         # Only this commit can keep a persistent message that is in no queue index any more.
         may_wait = message.stored or not (message.durable and queue.durable)
-        if message.uncommitted and not self._store.writes.disk.short:
+        if message.uncommitted and not self._store.writes.disk.exhausted:
             may_wait = False
         if reason == SET_ASIDE:
             reason, by_default = "rejected", True

@@ -80,7 +80,7 @@ class LetterPacing:
 
     def _drop_purged(self) -> None:
         """On a full disk, purging or deleting a queue brings back the space of its letters too."""
-        for queue, letters in list(self._waiting.items()) if self._writes.disk.short else []:
+        for queue, letters in list(self._waiting.items()) if self._writes.disk.exhausted else []:
             while queue.waiting_dead_letters and letters.first_was_purged():
                 if not self._scheduler.has_time():
                     self._scheduler.later(self._drop_purged)

@@ -18,9 +18,9 @@ def new_rig(format=2, **arguments):
 
 
 def fill_disk(rig, is_full=True):
-    rig.disk.capacity = rig.disk.used() + rig.disk.ballast + 100 * MIB if is_full else 2**40
+    rig.disk.capacity = rig.disk.used() + rig.disk.ballast + 90 * MIB if is_full else 2**40
     rig.settle(200)
-    assert rig.budgets.disk.short == is_full
+    assert rig.budgets.disk.exhausted == is_full
 
 
 def take(rig, queue):
@@ -81,6 +81,41 @@ def test_on_a_full_disk_expired_messages_stay_unless_a_consumer_must_pass_them()
     assert rig.host.queue("dead").ready == 0
     fill_disk(rig, False)
     assert [delivery.body for delivery in take(rig, "dead")] == [b"expired"]
+
+
+@pytest.mark.parametrize("format", [1, 2])
+def test_a_disk_that_is_full_of_expired_messages_drains_to_their_consumer(format):
+    rig, count = new_rig(format, message_ttl=60_000), 0
+    rig.disk.capacity = 10 * MIB
+    rig.restart()
+    while not rig.budgets.disk.short:
+        rig.publish(bytes(10_000))
+        rig.settle()
+        count += 1
+    rig.settle(60_000)
+    dead = rig.consume("dead")
+    for _ in range(300):
+        for delivery in dead.take_all():
+            rig.do(delivery.subscription.ack, delivery.message)
+            count -= 1
+        rig.settle(200)
+        assert not rig.store.out_of_space
+    assert (count, rig.budgets.disk.short) == (0, False)
+
+
+def test_a_transactions_rejections_are_in_its_commit():
+    rig = new_rig()
+    for _ in range(5):
+        rig.publish(bytes(MIB))
+    deliveries = take(rig, "q")
+
+    def commit():
+        for delivery in deliveries:
+            delivery.message.uncommitted = True
+            delivery.subscription.reject(delivery.message, "")
+
+    rig.do(commit)
+    assert rig.host.queue("dead").ready == 5
 
 
 @pytest.mark.parametrize("format", [1, 2])

@@ -225,6 +225,32 @@ def test_a_pair_is_held_to_its_fuller_disk(tmp_path, standby_is_released):
         assert store_of(active)["format"] == (1 if standby_is_released else 2)
 
 
+def test_a_pair_recovers_after_another_program_has_filled_the_standbys_disk(tmp_path):
+    with contextlib.ExitStack() as stack:
+        group = stack.enter_context(Group(tmp_path, stack.enter_context(EtcdServer(tmp_path))))
+        for member in (group.add(), group.add()):
+            stack.enter_context(small_disk(member.data, 100 * MB))
+        for member in group.members:
+            member.start()
+        group.wait_for_copies(2)
+        active, (standby,) = group.active(), group.standbys()
+        closing, peer = connect(active)
+        with closing:
+            peer.queue()
+            send(peer, 50_000, 1000)
+            peer.queue()
+            with contextlib.suppress(OSError):
+                (standby.data / "other").write_bytes(bytes(100 * MB))
+            peer.consume(no_ack=False)
+            for number in range(1000):
+                # Values fill what is left of the standby's last file.
+                peer.send(Basic.Ack(peer.next().tag))
+                peer.send(Queue.Declare(queue=f"{number:0250}", durable=True, nowait=True))
+        eventually(lambda: "cannot copy the log" in standby.log() + active.log())
+        eventually(lambda: not store_of(active)["blocked"], 120)
+        group.wait_for_copies(2)
+
+
 @FORMATS
 def test_small_messages_between_large_ones_do_not_hold_their_space(tmp_path, format):
     count = scaled(40_000)
