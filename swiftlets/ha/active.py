@@ -77,7 +77,8 @@ class Active:
         if any(link.is_open for link in self.links):
             self._last_link_at_ms = self._age_ms
         for link in self.links:
-            link.tick(elapsed_ms, timeout_ms)
+            sender = self.in_sync.senders.get(link.instance)
+            link.tick(elapsed_ms, timeout_ms + (0 if sender is None else sender.writing_ms()))
         for sender in self.in_sync.senders.values():
             sender.tick(elapsed_ms, timeout_ms)
         if self._age_ms > timeout_ms:

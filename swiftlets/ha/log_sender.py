@@ -30,6 +30,7 @@ _WINDOW_BYTES: Final = 8 * 1024 * 1024
 _SLICE_BYTES: Final = 1024 * 1024
 _SLICE_COMMITS: Final = 2048
 _LEAST_BYTES_PER_MS: Final = 1024
+_SLOW_DISK_BYTES_PER_MS: Final = 10_000
 
 
 class SenderListener(Protocol):
@@ -75,6 +76,10 @@ class LogSender(TunnelEnd):
         """Return the standby's free space once it has caught up, or None until it has told it."""
         free_bytes = self._space.free_bytes()
         return None if free_bytes is None else free_bytes - self.lag_bytes()
+
+    def writing_ms(self) -> int:
+        """Return how long a slow disk may keep the standby silent, since its writes block it."""
+        return self.in_flight_bytes // _SLOW_DISK_BYTES_PER_MS
 
     def found_disk_full(self) -> bool:
         """Return whether the standby has ended the link for lack of space."""

@@ -20,8 +20,7 @@ from .commit import Commit
 from .committer import Committer
 from .disk import Disk
 from .id_set import IdSet
-from .queue_index import NO_QUEUE
-from .queue_index import QueueIndex as QueueIndex
+from .queue_index import NO_QUEUE, QueueIndex
 from .reader import MessageReader
 from .recovery import Contents, forget_value
 from .shared_bodies import SharedBodies
