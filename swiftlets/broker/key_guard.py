@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from typing import Final
 
 from parleymq.stacks.model.errors import AccessRefused
@@ -16,10 +17,6 @@ _NEVER_LOOKS_AHEAD: Final = re.compile(
 )
 """What such a pattern has found in a key, it finds in every longer key that begins the same."""
 _MAX_PREFIXES: Final = 8
-_MAX_REMEMBERED: Final = 32768
-
-_allowed_by: Final[dict[str, tuple[str, ...]]] = {}
-"""The patterns that last allowed each key. All guards share it, which bounds their memory."""
 
 
 def routes_by_topic(exchange: Exchange) -> bool:
@@ -38,6 +35,8 @@ class KeyGuard:
     """
 
     def __init__(self, patterns: tuple[str, ...], label: str, user: str) -> None:
+        self.name: Final = sys.intern(repr((label, patterns)))
+        """Guards of one name allow the same keys at the same exchange."""
         self._patterns: Final = patterns
         self._label: Final = label
         self._user: Final = user
@@ -51,14 +50,11 @@ class KeyGuard:
             for prefix in self._prefixes:
                 if key.startswith(prefix):
                     return
-        known = _allowed_by.get(key)
-        if known is not None and (known is self._patterns or known == self._patterns):
-            return
         if not matches_any(self._patterns, key):
             raise topic_refusal("write", key, self._label, self._user)
-        self._remember(key)
+        self._learn_prefix(key)
 
-    def _remember(self, key: str) -> None:
+    def _learn_prefix(self, key: str) -> None:
         if len(self._prefixes) < _MAX_PREFIXES and matches_any(self._by_beginning, key):
             too_short, enough = -1, len(key)
             while enough - too_short > 1:
@@ -68,10 +64,6 @@ class KeyGuard:
                 else:
                     too_short = middle
             self._prefixes.append(key[:enough])
-            return
-        if len(_allowed_by) >= _MAX_REMEMBERED:
-            _allowed_by.clear()
-        _allowed_by[key] = self._patterns
 
 
 def _without_ending(pattern: str) -> str:

@@ -111,13 +111,19 @@ class ExchangeTarget(Target):
             self._find_successor()
         if self._admit is not None:
             self._admit(message.address.key)
-            for key in keys:
-                self._admit(key)
-        guard = self._guard
-        if guard is not None:
-            guard.check(message.address.key)
-            for key in keys:
-                guard.check(key)
+            for each in keys:
+                self._admit(each)
+        guard, topology, key = self._guard, self._topology, message.address.key
         if keys:
-            return self._topology.walk(self._exchange, [message.address.key, *keys], message, None)
-        return self._topology.route(self._exchange, message.address.key, message)
+            if guard is not None:
+                for each in [key, *keys]:
+                    guard.check(each)
+            return topology.walk(self._exchange, [key, *keys], message, None)
+        if guard is None:
+            return topology.route(self._exchange, key, message)
+        # Only allowed keys are cached under the guard's name, so a known key costs no check.
+        queues = topology.cached_route(guard.name, key)
+        if queues is None:
+            guard.check(key)
+            queues = topology.new_route(guard.name, self._exchange, key, message)
+        return queues

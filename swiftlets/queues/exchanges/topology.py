@@ -27,7 +27,7 @@ class Topology:
         """This number grows whenever a route may have changed."""
         self.last_was_by_key = True
         """Whether the last route holds for any message with that key."""
-        self._cache: dict[Exchange, dict[str, list[Queue]]] = {}
+        self._cache: dict[object, dict[str, list[Queue]]] = {}
         self._cache_weight = 0
 
     def changed(self) -> None:
@@ -40,15 +40,25 @@ class Topology:
         self.last_was_by_key = True
         if not exchange.name:
             return self._named(key)
-        routes = self._cache.get(exchange)
-        queues = None if routes is None else routes.get(key)
-        if queues is None:
-            queues = self.walk(exchange, [key], message, None)
-            if self.last_was_by_key:
-                if self._cache_weight > _MAX_CACHE_WEIGHT:
-                    self._cache, self._cache_weight = {}, 0
-                self._cache_weight += _ENTRY_WEIGHT + len(queues)
-                self._cache.setdefault(exchange, {})[key] = queues
+        queues = self.cached_route(exchange, key)
+        return self.new_route(exchange, exchange, key, message) if queues is None else queues
+
+    def cached_route(self, owner: object, key: str) -> list[Queue] | None:
+        """The owner is an exchange, or stands for those keys of one that have passed a check."""
+        self.last_was_by_key = True
+        routes = self._cache.get(owner)
+        return None if routes is None else routes.get(key)
+
+    def new_route(
+        self, owner: object, exchange: Exchange, key: str, message: Message
+    ) -> list[Queue]:
+        """Route, after `cached_route` has found nothing, and cache the result for the owner."""
+        queues = self.walk(exchange, [key], message, None)
+        if self.last_was_by_key:
+            if self._cache_weight > _MAX_CACHE_WEIGHT:
+                self._cache, self._cache_weight = {}, 0
+            self._cache_weight += _ENTRY_WEIGHT + len(queues)
+            self._cache.setdefault(owner, {})[key] = queues
         return queues
 
     def walk(

@@ -140,6 +140,18 @@ def test_a_topic_permission_holds_for_an_exchange_that_becomes_a_topic_exchange(
             channel.basic_publish("x", "foreign", b"")
 
 
+def test_a_route_that_one_user_has_taken_allows_no_other_its_key(router, admin):
+    for name in ("ann", "bob"):
+        admin.create(f"/users/{name}", password="pw", tags=["administrator"])
+        admin.create(f"/topic_permissions/{name}/amq.topic", write="^{username}$")
+    admin.run("/exchanges/amq.topic", "publish", key="ann")
+    ann, bob = (Admin(url_of(router, name, "pw")) for name in ("ann", "bob"))
+    with ann, bob:
+        ann.run("/exchanges/amq.topic", "publish", key="ann")
+        with pytest.raises(parleymq.AccessRefused):
+            bob.run("/exchanges/amq.topic", "publish", key="ann")
+
+
 def test_configured_users_have_limits_and_topic_permissions():
     user = {"name": "app", "password": "pw", "tags": ["administrator"]}
     user |= {"limits": {"max-connections": 1}}
