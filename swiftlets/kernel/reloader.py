@@ -16,6 +16,7 @@ import attrs
 
 from parleymq.stacks.kit.urls import read_private_secret, read_secret
 
+from .passphrase import Passphrase
 from .turn import Turn
 
 log = logging.getLogger("parleymq.kernel")
@@ -47,7 +48,7 @@ class Watched(Generic[T]):
         self.problem = ""
         """Why the files as they are now cannot be used."""
         self.listeners: list[Callable[[], None]] = []
-        """Each is called, in a turn, after the value has been replaced."""
+        """Each is called, in a turn, after the value has been replaced by a different one."""
         self.objection: Callable[[T, T], str] | None = None
         """Given a new value and the old one, it may return a reason to keep the old."""
         self._load = load
@@ -81,9 +82,10 @@ class Watched(Generic[T]):
         is_news = forced or (reading.stamp, reading.problem) != (self._loaded, self.problem)
         self._loaded = reading.stamp
         if not reading.problem:
+            differs = reading.value != self.value
             self.value, self.problem = reading.value, ""
             log.info("reloaded %s", self)
-            for listener in self.listeners:
+            for listener in self.listeners if differs else ():
                 listener()
         elif is_news:
             self.keep_old_value(reading.problem)
@@ -97,6 +99,7 @@ class Reloader:
     def __init__(self, turn: Turn, previous: "Reloader | None") -> None:
         """`previous` has the last good values of the kernel that ran before a restart."""
         self.after_poll: list[Callable[[], None]] = []
+        self.passphrase: Passphrase = previous.passphrase if previous else Passphrase()
         self._turn = turn
         self._watched: weakref.WeakValueDictionary[Key, Watched[Any]]
         self._watched = weakref.WeakValueDictionary()

@@ -10,7 +10,8 @@ from typing import Final
 
 import attrs
 
-from parleymq.stacks.kit.tls import client_context, no_passphrase
+from parleymq.stacks.kit.tls import client_context
+from parleymq.swiftlets.kernel.passphrase import Passphrase
 from parleymq.swiftlets.kernel.reloader import Reloader, Watched
 
 log = logging.getLogger("parleymq.net")
@@ -52,7 +53,10 @@ class Tls:
 
 def watch_server(reloader: Reloader, certificate: str, key: str, authorities: str) -> Watched[Tls]:
     """Raises ValueError, with the files' names, if they cannot be used."""
-    return _watch(reloader, "the listeners' TLS", _server_context, authorities, certificate, key)
+    make = functools.partial(_server_context, reloader.passphrase)
+    watched = _watch(reloader, "the listeners' TLS", make, authorities, certificate, key)
+    reloader.passphrase.stop_asking()
+    return watched
 
 
 def watch_client(
@@ -106,7 +110,7 @@ def _watch(
             found = (_decisive(certificate, False), _decisive(authorities, True))
         except (OSError, ValueError) as error:
             named = ", ".join(filter(None, files))
-            cause = _NOT_PEM if "PEM lib" in str(error) else error
+            cause = _NOT_PEM if _is_not_pem(error) else error
             raise ValueError(f"cannot use the TLS files {named}: {cause}") from error
         return Tls(context, tuple(filter(None, found)))
 
@@ -115,13 +119,25 @@ def _watch(
     return watched
 
 
-def _server_context(authorities: str, certificate: str, key: str) -> ssl.SSLContext:
+def _server_context(
+    passphrase: Passphrase, authorities: str, certificate: str, key: str
+) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certificate, key or None, no_passphrase)
+    try:
+        context.load_cert_chain(certificate, key or None, passphrase)
+    except ssl.SSLError as error:
+        # OpenSSL reports a wrong passphrase as it does a damaged file.
+        if passphrase.typed and _is_not_pem(error):
+            raise ValueError(f"the passphrase is wrong, or {_NOT_PEM}") from error
+        raise
     if authorities:
         context.load_verify_locations(authorities)
         context.verify_mode = ssl.CERT_OPTIONAL
     return context
+
+
+def _is_not_pem(error: Exception) -> bool:
+    return "PEM lib" in str(error)
 
 
 def _decisive(file: str, is_authority: bool) -> Certificate | None:

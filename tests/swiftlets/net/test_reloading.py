@@ -1,6 +1,7 @@
 """Certificates and secret files are replaced under running routers."""
 
 import contextlib
+import getpass
 import os
 import signal
 import socket
@@ -15,14 +16,15 @@ import trustme
 import parleymq
 from parleymq.admin import Admin
 from parleymq.stacks.kit.tls import client_context
+from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.kernel import reloader
 from parleymq.swiftlets.kernel.kernel import StartError
 from parleymq.swiftlets.net.https import session_with
-from parleymq.swiftlets.net.tls import watch_client
+from parleymq.swiftlets.net.tls import certificates, watch_client
 from testbed import programs
 from testbed.ha_group import EtcdServer, Group
 from testbed.ports import free_ports
-from testbed.processes import RouterProcess
+from testbed.processes import COMMAND, RouterProcess, environment
 from testbed.proxy import Proxy
 from testbed.waiting import eventually
 from testbed.web import Http, http_url
@@ -219,6 +221,57 @@ def test_passwords_follow_their_files_and_connections_stay(volume, caplog):
             eventually(lambda: "holds no password" in caplog.text)
             assert logs_in(url % "app:second")
             connection.session().send("orders", "still connected")
+
+
+def test_a_password_file_that_says_the_same_undoes_no_change(volume):
+    volume.update({"admin": b"first", "app": b"same", "other": b"one"})
+    users = [{"name": name, "password_file": str(volume / name)} for name in ("app", "other")]
+    with parleymq.Router(
+        {"auth": {"users": users}}, admin_password_file=volume / "admin"
+    ) as router:
+        url, known = f"smqp://%s@127.0.0.1:{router.port}", router.kernel.get(AuthSwiftlet).users
+        app, other = known.named("app"), known.named("other")
+        with Admin(url % "admin:first") as admin:
+            admin.set("/users/admin", password="changed")
+        volume.update({"other": b"two"})
+        router.call(lambda kernel: kernel.reloader.reload())
+        eventually(lambda: router.call(lambda kernel: known.named("other") is not other))
+        assert logs_in(url % "admin:changed") and not logs_in(url % "admin:first")
+        # A new verifier would end that user's sessions in the Explorer.
+        assert known.named("app") is app
+
+
+def test_a_keys_passphrase_is_asked_for_once_and_opens_renewed_keys(volume, monkeypatch):
+    answers = ["secret", "mistyped"]
+    monkeypatch.setattr(getpass, "getpass", lambda prompt: answers.pop())
+    volume.update((old := issue(AUTHORITY)) | encrypted_key(old))
+    with pytest.raises(StartError, match="passphrase is wrong"):
+        parleymq.Router(**tls_options(volume)).start()
+    with parleymq.Router(**tls_options(volume)) as router:
+        assert serves(router.port, old)
+        volume.update((new := issue(AUTHORITY)) | encrypted_key(new))
+        eventually(lambda: serves(router.port, new))
+
+
+def test_a_passphrase_that_nobody_gives_stops_the_start(tmp_path, volume):
+    volume.update((files := issue(AUTHORITY)) | encrypted_key(files))
+    options = as_arguments({"data": tmp_path / "data", "port": 0, **tls_options(volume)})
+    done = subprocess.run(
+        [*COMMAND, "serve", "--http-port", "0", *map(str, options)],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        start_new_session=True,
+        env=environment(),
+    )
+    assert done.returncode and b"the key has a passphrase" in done.stderr
+
+
+def test_files_with_a_bom_and_crlf_are_read_like_clean_ones(volume):
+    files = issue(AUTHORITY)
+    volume.update({n: b"\xef\xbb\xbf" + pem.replace(b"\n", b"\r\n") for n, pem in files.items()})
+    with parleymq.Router(**tls_options(volume)) as router:
+        assert serves(router.port, files)
+        assert len(certificates(router.kernel.reloader)) == 1
 
 
 def test_a_password_from_a_pipe_is_read_only_once(caplog):
