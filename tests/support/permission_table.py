@@ -194,6 +194,7 @@ TAGS = {
         (MONITOR, None, "GET /api/federation-links", "GET /api/federation-links/{vhost}"),
         (MONITOR, None, "GET /api/federation-links/state/{state=down}"),
         (MONITOR, None, "GET /api/federation-links/{vhost}/state/{state=down}"),
+        (MONITOR, None, "GET /metrics/per-object", "GET /metrics/detailed"),
         (ADMIN, ("set", "/router", {"log_level": "warning"})),
         (MONITOR, ("check_release", "/router", {"release": 750})),
         (ADMIN, ("export", "/router"), "GET /api/definitions", "GET /api/definitions/{vhost}"),
@@ -244,6 +245,7 @@ TAGS = {
         (ANY, None, f"GET {CHECKS}/protocol-listener/{{protocol=amqp}}"),
         (LOOK, None, "GET /api/aliveness-test/{vhost}"),
         (USERS, None, "GET /health/live", "GET /health/ready", "GET /health/in-sync"),
+        (USERS, None, "GET /health/certificates"),
         (USERS, None, "GET /", "GET /static/{name=app.js}"),
     ],
     "users": [
