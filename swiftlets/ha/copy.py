@@ -11,7 +11,7 @@ from typing import Any, Final
 from parleymq.swiftlets.store import layout
 from parleymq.swiftlets.store.catalog import Segment
 from parleymq.swiftlets.store.disk import Disk
-from parleymq.swiftlets.store.end_record import check_end, forget_end, record_end
+from parleymq.swiftlets.store.end_record import check_end, forget_end, missing_segments, record_end
 from parleymq.swiftlets.store.errors import Damage, StoreError
 from parleymq.swiftlets.store.layout import COMMIT_HEADER_BYTES, SEGMENT_HEADER_BYTES, Retained
 from parleymq.swiftlets.store.log import position_of
@@ -19,6 +19,7 @@ from parleymq.swiftlets.store.recovery import Contents, check_follows, check_who
 from parleymq.swiftlets.store.segment_file import SegmentFile
 from parleymq.swiftlets.store.segments import (
     CommitReader,
+    newest_format,
     open_segment,
     synced_past,
     verified_commit,
@@ -222,7 +223,11 @@ class LogCopy:
     def _check(self) -> None:
         disk = self._disk
         numbers = layout.segment_numbers(disk.names())
+        # An active of release 0.1.0 would overlook a gap, which no log of format 1 has.
+        may_have_gaps = newest_format(disk) >= layout.CHECKPOINT_FORMAT
         for number in numbers:
+            if self.segments and number != self.segments[-1].number + 1 and not may_have_gaps:
+                raise missing_segments(disk, self.segments[-1].number + 1, number - 1)
             segment, previous_bytes = open_segment(disk, number)
             if self.segments:
                 check_follows(disk, self.segments[-1], segment, previous_bytes)

@@ -1,6 +1,5 @@
 """Reads a whole log and goes on past damage, where recovery would stop."""
 
-import contextlib
 import errno
 import itertools
 from pathlib import Path
@@ -25,7 +24,7 @@ from .layout import (
     CommitIndexReader,
 )
 from .recovery import Contents, last_gap_end, recover, replay_change, unreadable_values
-from .segments import MALFORMED_BLOCK, MALFORMED_INDEX, open_segment, synced_past
+from .segments import MALFORMED_BLOCK, MALFORMED_INDEX, newest_format, open_segment, synced_past
 
 _PAGE_BYTES: Final = 4096
 _RUN_KINDS: Final = (layout.ADD, layout.RUNS, layout.REMOVE)
@@ -155,7 +154,7 @@ class LogScan:
                 self._note_lost_commit(previous, at, f"it was {sealed_at} bytes long")
         except Damage as damage:
             self.problems.append(str(damage))
-            segment = Segment(number, _find_salt(data), _guess_format(self._disk))
+            segment = Segment(number, _find_salt(data), newest_format(self._disk))
             segment.size = len(data)
         at = SEGMENT_HEADER_BYTES
         while at < len(data):
@@ -237,14 +236,6 @@ def _is_torn(data: bytes, at: int, salt: bytes) -> bool:
             return True
         offset += entry.size
     return False
-
-
-def _guess_format(disk: Disk) -> int:
-    """Guess the format of a segment whose header is lost: that of the newest one that has one."""
-    for number in reversed(layout.segment_numbers(disk.names())):
-        with contextlib.suppress(Damage):
-            return open_segment(disk, number)[0].format
-    return 1
 
 
 def _find_salt(data: bytes) -> bytes:

@@ -23,6 +23,7 @@ from .layout import (
     CommitHeader,
     CommitIndexReader,
     segment_name,
+    segment_numbers,
     unpack_commit_header,
 )
 
@@ -50,6 +51,16 @@ def open_segment(disk: Disk, number: int) -> tuple[Segment, int]:
     segment = Segment(number, salt.to_bytes(SALT_BYTES, "big"), format)
     segment.size = disk.size(name)
     return segment, previous_bytes
+
+
+def newest_format(disk: Disk) -> int:
+    """Return the format of the last segment whose header can be read, or else 1."""
+    for number in reversed(segment_numbers(disk.names())):
+        try:
+            return open_segment(disk, number)[0].format
+        except Damage:
+            continue
+    return 1
 
 
 class CommitReader:
