@@ -167,7 +167,7 @@ class Delays:
             return False
         exhausted = self._due.take_exhausted_run()
         if exhausted is not None:
-            self._scan = _Scan(exhausted.first, exhausted.end, Run(self._account), False)
+            self._scan = _Scan(exhausted.first, exhausted.end, exhausted.successor(), False)
             return True
         id = id_of(key)
         message = read_ahead.pop(id, None) or self._read(id, read_ahead)

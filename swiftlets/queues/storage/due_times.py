@@ -40,7 +40,7 @@ def id_of(key: int) -> int:
 class Run:
     """The index of the messages with ids from `first` to `end`."""
 
-    def __init__(self, account: MemoryAccount) -> None:
+    def __init__(self, account: MemoryAccount, least_kept: int = _LEAST_KEPT) -> None:
         self.first = 0
         self.end = 0
         self.keys: list[int] = []
@@ -49,10 +49,18 @@ class Run:
         """The least key that was left out."""
         self._count = 0
         self._body_bytes = 0
+        self._least_kept = least_kept
         self._account: Final = account
 
     def is_full(self) -> bool:
         return self._count >= _RUN_MESSAGES
+
+    def successor(self) -> Run:
+        """Return an empty run for reading these messages again.
+
+        It keeps enough from the start, or messages in order of time would leave it almost nothing.
+        """
+        return Run(self._account, self._kept())
 
     def least_key(self) -> int:
         return self.keys[0] if self.keys else self._horizon
@@ -78,10 +86,13 @@ class Run:
         self._account.remove(_ENTRY_BYTES * len(self.keys))
         self.keys = []
 
+    def _kept(self) -> int:
+        kept = max(self._count // _MESSAGES_PER_KEPT, self._body_bytes // _BODY_BYTES_PER_KEPT)
+        return max(kept, self._least_kept)
+
     def _trim(self) -> None:
         """Leave out the later keys, once enough have gathered to be worth a sort."""
-        kept = max(self._count // _MESSAGES_PER_KEPT, self._body_bytes // _BODY_BYTES_PER_KEPT)
-        kept = max(kept, _LEAST_KEPT)
+        kept = self._kept()
         if len(self.keys) > kept + kept // 2:
             self.keys.sort()
             self._account.remove(_ENTRY_BYTES * (len(self.keys) - kept))

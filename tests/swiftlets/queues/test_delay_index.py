@@ -1,6 +1,7 @@
 """The index of delayed messages obeys its budget, and still releases each one in its turn."""
 
 import random
+from unittest import mock
 
 import pytest
 
@@ -57,3 +58,15 @@ def test_the_index_goes_with_its_messages(end):
     rig.do(getattr(rig.client, end), "q")
     rig.settle(10_000)
     assert rig.budgets.memory.delays.used_bytes == 0
+
+
+def test_messages_in_order_of_time_are_read_again_only_a_few_times():
+    rig = CoreRig()
+    rig.budgets.memory.delays.cap(1)
+    queue = rig.queue()
+    rig.do(delay, rig, [1000] * 4096)
+    rig.settle()
+    with mock.patch.object(rig.disk, "read", side_effect=rig.disk.read) as reads:
+        rig.settle(1000)
+    assert queue.ready == 4096
+    assert 0 < reads.call_count < 400
