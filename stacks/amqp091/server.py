@@ -32,7 +32,7 @@ from .publishing import Publishing
 
 _UNTUNED_FRAME_BYTES: Final = 16 * 1024
 _UPDATE_SECRET: Final = 10 << 16 | 70
-_CHANNEL_BYTES: Final = 1000
+_CHANNEL_BYTES: Final = 1200
 _CHANNELS_WITH_OWN_TARGETS: Final = 16
 """A target remembers its last route, which is fast. But it is as large as a channel."""
 

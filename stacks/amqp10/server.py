@@ -29,8 +29,8 @@ from .server_session import LinkCount, ServerSession
 from .session import wake_links
 from .transactions import Transactions
 
-_SESSION_BYTES: Final = 4000
-_LINK_BYTES: Final = 2500
+_SESSION_BYTES: Final = 2500
+_LINK_BYTES: Final = 3200
 _SOLE_CONNECTION: Final = "sole-connection-for-container"
 _CAPABILITIES: Final = (
     "ANONYMOUS-RELAY",
