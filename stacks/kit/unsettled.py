@@ -6,6 +6,8 @@ from __future__ import annotations
 from collections.abc import Callable, Container
 from typing import Final
 
+from mypy_extensions import i64
+
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.packed_map import NO_KEY
 from parleymq.stacks.model.ports.consuming import Subscription
@@ -101,11 +103,21 @@ class Unsettled:
         return False
 
     def ack(self, first: int, last: int) -> None:
-        last = min(last, self.next_tag - 1)
-        listed_from = self._base + self._start
-        low = listed_from if self._packed is None and first < listed_from else first
-        if low >= listed_from and last - low < _ACKS_PER_STEP and not self._settlements.is_busy:
-            self._ack_listed(low, last)
+        if last >= self.next_tag:
+            last = self.next_tag - 1
+        if first < 0:
+            first = 0
+        if first > last:
+            return
+        # From here on both ends fit in machine integers, which makes each ack cheaper.
+        low: i64 = first
+        high: i64 = last
+        base: i64 = self._base
+        listed_from: i64 = base + self._start
+        if low < listed_from and self._packed is None:
+            low = listed_from
+        if low >= listed_from and high - low < _ACKS_PER_STEP and not self._settlements.is_busy:
+            self._ack_listed(low - base, high + 1 - base)
         else:
             self._settlements.add(_Range(self, first, last, None, None).step)
 
@@ -139,7 +151,7 @@ class Unsettled:
         tag = self._next_from(first)
         if action is None and tag >= self._base + self._start:
             end = min(last + 1, tag + _ACKS_PER_STEP)
-            self._ack_listed(tag, end - 1)
+            self._ack_listed(tag - self._base, end - self._base)
             self._settlements.spend(max(0, end - tag) // _ACKS_PER_COST)
             return end
         for _ in range(_TAGS_PER_STEP):
@@ -191,10 +203,9 @@ class Unsettled:
         else:
             action(message, subscription, tag)
 
-    def _ack_listed(self, first: int, last: int) -> None:
+    def _ack_listed(self, start: i64, stop: i64) -> None:
         messages = self._messages
-        base = self._base
-        for index in range(first - base, last + 1 - base):
+        for index in range(start, stop):
             message = messages[index]
             subscription = self._subscriptions[index]
             if message is not None and subscription is not None:
@@ -208,19 +219,22 @@ class Unsettled:
     def _tidy(self) -> None:
         """Drop settled entries from the front of the lists, and pack the stragglers."""
         messages = self._messages
-        start = self._start
+        start: i64 = self._start
         while start < len(messages) and messages[start] is None:
             start += 1
         self._start = start
-        listed = self.count if self._packed is None else self.count - self._packed.tags.count
-        if len(messages) - start > 4 * listed + _COMPACT_AFTER:
+        spare: i64 = len(messages) - start - _COMPACT_AFTER
+        if spare > 0 and spare > 4 * self._listed_count():
             self._pack_oldest(_PACKED_PER_TIDY)
             start = self._start
         if start == len(messages) or (start > _COMPACT_AFTER and 2 * start > len(messages)):
             self._messages = messages[start:]
             self._subscriptions = self._subscriptions[start:]
-            self._base += start
+            self._base += int(start)
             self._start = 0
+
+    def _listed_count(self) -> int:
+        return self.count if self._packed is None else self.count - self._packed.tags.count
 
     def _pack_oldest(self, count: int) -> None:
         messages, start = self._messages, self._start

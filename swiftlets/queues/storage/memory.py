@@ -164,4 +164,7 @@ class QueueMemory:
 
 
 def size_in_memory(message: Message) -> i64:
-    return len(message.properties) + len(message.body) + _MESSAGE_OVERHEAD_BYTES
+    # Each length is made a machine integer first, or their sum would be checked for overflow.
+    properties: i64 = len(message.properties)
+    body: i64 = len(message.body)
+    return properties + body + _MESSAGE_OVERHEAD_BYTES
