@@ -234,19 +234,19 @@ def test_a_pair_recovers_after_another_program_has_filled_the_standbys_disk(tmp_
             member.start()
         group.wait_for_copies(2)
         active, (standby,) = group.active(), group.standbys()
-        closing, peer = connect(active)
-        with closing:
+        (closing, peer), (other, publisher) = connect(active), connect(active)
+        with closing, other:
             peer.queue()
             send(peer, 50_000, 1000)
             peer.queue()
+            # The active learns of it only with the standby's next report.
+            standby.pause()
             with contextlib.suppress(OSError):
                 (standby.data / "other").write_bytes(bytes(100 * MB))
-            peer.consume(no_ack=False)
-            for number in range(1000):
-                # Values fill what is left of the standby's last file.
-                peer.send(Basic.Ack(peer.next().tag))
-                peer.send(Queue.Declare(queue=f"{number:0250}", durable=True, nowait=True))
-        eventually(lambda: "cannot copy the log" in standby.log() + active.log())
+            send(publisher, 50_000, 200)
+            standby.resume()
+            eventually(lambda: "cannot copy the log" in standby.log() + active.log())
+            assert peer.call(Queue.Purge(queue="q")).message_count >= 1000
         eventually(lambda: not store_of(active)["blocked"], 120)
         group.wait_for_copies(2)
 
