@@ -132,6 +132,8 @@ class IdSet:
         """The runs within a range, in order, and no more than `limit` of them."""
         self._close_open_run()
         found: list[tuple[int, int]] = []
+        if first >= end:
+            return found
         for number in range(self._page_of(first), len(self._pages)):
             page = self._page(number)
             for index in range(_index_of(page, first), len(page)):

@@ -1,11 +1,13 @@
 """How much the log takes and how much is written, in each format."""
 
+import itertools
 import random
 
 import pytest
 
 from parleymq.swiftlets.kernel.kernel import StartError
 from parleymq.swiftlets.kernel.write_budget import COMMIT_BYTES
+from parleymq.swiftlets.store.checkpoint import checkpoint
 from parleymq.swiftlets.store.scan import LogScan
 from tests.support.memory_disk import MemoryDisk
 from tests.support.store_rig import StoreRig
@@ -159,3 +161,13 @@ def test_the_ballast_shrinks_again_after_a_very_large_message():
     assert rig.disk.ballast > 80 * MIB
     rig.settle(10)
     assert rig.disk.ballast < 40 * MIB
+
+
+def test_a_checkpoint_ends_though_a_queue_grows_meanwhile():
+    rig = StoreRig()
+    rig.send(b"before", 1)
+    with rig.one_turn():
+        steps = checkpoint(rig.store)
+        next(steps)
+        rig.add(b"meanwhile", 1)
+        assert len(list(itertools.islice(steps, 100))) < 100
