@@ -29,6 +29,7 @@ from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription, 
 from parleymq.swiftlets.queues.enqueue.enqueuer import Publisher
 from parleymq.swiftlets.queues.hosts.host import VirtualHost
 from parleymq.swiftlets.queues.queue import Queue
+from parleymq.swiftlets.queues.traffic import LOCAL
 
 from .definitions import ClientDefinitions
 from .exclusive_queues import ExclusiveQueues
@@ -79,7 +80,8 @@ class BrokerClient(Client):
         self.closed = False
         self.time_share = host.resources.turn.time_share
         self.permissions = Permissions(host, principal)
-        self.publisher = Publisher(host.topology, host.shared.enqueuer)
+        self._protocol = LOCAL if wire is None else wire.stack.partition(" ")[0]
+        self.publisher = Publisher(host.topology, host.shared.enqueuer, self._protocol)
         self.subscriptions = Subscriptions(host.resources, abort)
         self.settlements = self.subscriptions.settlements
         self.subscriptions.settlements.serve(wire)
@@ -188,7 +190,7 @@ class BrokerClient(Client):
         key = (found.number, id(consumer), id(options))
         subscription = self.subscriptions.visits.get(key)
         if subscription is None:
-            subscription = self._subscription(found, consumer, options)
+            subscription = self._subscription(found, consumer, options, pulled=True)
             subscription.begin_visit(key)
         return subscription
 
@@ -201,7 +203,7 @@ class BrokerClient(Client):
         if not options.browse and (has_exclusive or (options.exclusive and is_shared)):
             raise AccessRefused(f"{self.host.label('queue', queue.name)} in exclusive use")
         self.subscriptions.check_room()
-        subscription = self._subscription(queue, consumer, options)
+        subscription = self._subscription(queue, consumer, options, pulled=False)
         subscription.attach()
         return subscription
 
@@ -220,10 +222,14 @@ class BrokerClient(Client):
         return ExchangeTarget(self.publisher, self.time_share, exchange, None, guard)
 
     def _subscription(
-        self, queue: Queue, consumer: Consumer, options: Consume
+        self, queue: Queue, consumer: Consumer, options: Consume, pulled: bool
     ) -> QueueSubscription:
         selector = self._broker.compile_selector(options.selector) if options.selector else None
-        return queue.subscribe(consumer, options, selector, self.subscriptions)
+        subscription = queue.subscribe(consumer, options, selector, self.subscriptions)
+        if not options.browse:
+            key = (self._protocol, queue.rules.type.name, pulled, subscription.acknowledged)
+            subscription.count_in(self.host.resources.traffic.of_consumers(key))
+        return subscription
 
     # Definitions.
 

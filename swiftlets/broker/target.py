@@ -58,6 +58,7 @@ class ExchangeTarget(Target):
         # An empty part would count as unroutable, though another part has queues.
         parts = [each for each in parts if each[0]] or parts
         outcomes = [self._enqueuer.send(queues, part, self._publisher) for queues, part in parts]
+        self._publisher.counters.received -= len(parts) - 1
         return REFUSED if REFUSED in outcomes else outcomes[-1]
 
     def check(self, message: Message, keys: list[str], tally: dict[object, int]) -> None:
@@ -73,6 +74,7 @@ class ExchangeTarget(Target):
 
     def note_return(self) -> None:
         self._topology.counters.returned += 1
+        self._publisher.counters.returned += 1
 
     def defer(self, message: Message) -> None:
         self._time_share.spend(1)

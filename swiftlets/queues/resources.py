@@ -14,6 +14,7 @@ from parleymq.swiftlets.store.store import Store
 from .storage.clock_steps import ClockSteps
 from .storage.memory import Memory
 from .storage.watermarks import Watermarks
+from .traffic import Traffic
 
 
 class Resources:
@@ -27,3 +28,4 @@ class Resources:
         """The clients' settlement queues that have work left for a later turn."""
         self.watermarks: Final = Watermarks(store, scheduler)
         self.clock_steps: Final = ClockSteps(turn, store)
+        self.traffic: Final = Traffic()

@@ -22,6 +22,7 @@ from parleymq.stacks.model.ports.commands import Consume
 from parleymq.stacks.model.ports.consuming import Consumer, Subscription
 from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.queues.resources import Resources
+from parleymq.swiftlets.queues.traffic import DeliveryCounters
 
 from .cursor import Cursor
 from .settlement_queue import ClientSettlementQueue
@@ -40,6 +41,8 @@ _PACKED_PER_PAGE_OUT: Final = 4
 _CANCELLED_BYTES: Final = 1536
 _CANCELLED_ALWAYS_ALLOWED: Final = 64
 _NO_CONSUMER: Final = Consumer()
+_NEVER_READ: Final = DeliveryCounters()
+"""Browsers and the router's own subscriptions count here, which spares each delivery a test."""
 
 
 class Source:
@@ -161,6 +164,7 @@ class QueueSubscription(Subscription):
         self._siblings: Final = siblings
         self._turn: Final = siblings.resources.turn
         self._ages: Final = UnsettledAges()
+        self._counters = _NEVER_READ
         self._visit_key: VisitKey | None = None
         self._unpacked = 0
         """How many deliveries were paged out since the consumer was last asked to pack."""
@@ -172,8 +176,12 @@ class QueueSubscription(Subscription):
         self._on_cancel: Callable[[], None] | None = None
         siblings.open[self] = None
 
+    def count_in(self, counters: DeliveryCounters) -> None:
+        self._counters = counters
+
     def attach(self) -> None:
         self.attached = True
+        self._counters.consumers += 1
         self._source.attach(self)
 
     def begin_visit(self, key: VisitKey) -> None:
@@ -195,6 +203,9 @@ class QueueSubscription(Subscription):
             return False
 
     def deliver(self, message: Message) -> None:
+        self._counters.delivered += 1
+        if message.deliveries:
+            self._counters.redelivered += 1
         if self.acknowledged:
             message.given_at_second = self._turn.monotonic_ms() // 1000
             self._ages.add(message.given_at_second)
@@ -252,6 +263,7 @@ class QueueSubscription(Subscription):
         return self._source.waiting()
 
     def ack(self, message: Message) -> None:
+        self._counters.acknowledged += 1
         self._settle(message)
         self._settler.ack(message)
 
@@ -280,6 +292,7 @@ class QueueSubscription(Subscription):
             self._siblings.count_cancelled(1)
         if self.attached:
             self.attached = False
+            self._counters.consumers -= 1
             self._source.detach(self)
             on_cancel, self._on_cancel = self._on_cancel, None
             if on_cancel is not None:

@@ -62,7 +62,11 @@ class DeadLetters(Task):
             reason, by_default = "rejected", True
         elif reason == REFUSED_PUBLISH:
             reason, may_wait = "maxlen", True
-        if rules.dead_letter_exchange is None and not by_default:
+        is_dropped = rules.dead_letter_exchange is None and not by_default
+        strategy = "at_least_once" if rules.keeps_dead_letters else "at_most_once"
+        traffic = self._resources.traffic
+        traffic.count_given_up(rules.type.name, "disabled" if is_dropped else strategy, reason)
+        if is_dropped:
             self._drop(queue, reason)
         elif may_wait and (queue.waiting_dead_letters or not self._store.writes.has_room()):
             if self._pacing is None:

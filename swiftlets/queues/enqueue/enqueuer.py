@@ -16,6 +16,7 @@ from parleymq.stacks.model.ports.publishing import REFUSED, ROUTED, UNROUTABLE
 from parleymq.swiftlets.queues.exchanges.topology import Topology
 from parleymq.swiftlets.queues.queue import DELAYED, REFUSED_PUBLISH, Queue
 from parleymq.swiftlets.queues.resources import Resources
+from parleymq.swiftlets.queues.traffic import LOCAL
 
 from .large_transactions import Done, LargeTransactions
 from .transactions import UnsyncedTransactions
@@ -27,9 +28,10 @@ _RETRY_MS: Final = 1000
 class Publisher:
     """What the enqueuer knows of the client that a message comes from."""
 
-    def __init__(self, topology: Topology, enqueuer: Enqueuer) -> None:
+    def __init__(self, topology: Topology, enqueuer: Enqueuer, protocol: str = LOCAL) -> None:
         self.topology: Final = topology
         self.enqueuer: Final = enqueuer
+        self.counters: Final = enqueuer.traffic.of_publishers(protocol)
         self.wrote_durable = False
         self.waits_for_transaction = 0
         """The first id of the latest transactions behind which one of its messages was hidden."""
@@ -52,6 +54,7 @@ class Publisher:
 class Enqueuer:
     def __init__(self, resources: Resources) -> None:
         self.clock_steps: Final = resources.clock_steps
+        self.traffic: Final = resources.traffic
         self._turn: Final = resources.turn
         self._memory: Final = resources.memory
         self._store: Final = resources.store
@@ -113,8 +116,12 @@ class Enqueuer:
         self, queues: list[Queue], message: Message, publisher: Publisher | None = None
     ) -> int:
         """A full queue refuses the message, and the caller must pass that on."""
+        if publisher is not None:
+            publisher.counters.received += 1
+            publisher.counters.routed += len(queues)
         if not queues:
             if publisher is not None:
+                publisher.counters.unroutable += 1
                 publisher.topology.counters.unroutable += 1
             return UNROUTABLE
         if message.admitted:

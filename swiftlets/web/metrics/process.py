@@ -4,9 +4,16 @@ import os
 import resource
 from pathlib import Path
 
+from parleymq.swiftlets.kernel.container import memory_limit_bytes
+
 
 def resident_bytes() -> int:
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def max_resident_bytes() -> int:
+    """Return the memory of the container, or else of the machine."""
+    return memory_limit_bytes() or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
 
 
 def open_files() -> int:

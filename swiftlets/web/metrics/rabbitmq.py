@@ -16,12 +16,12 @@ from parleymq.swiftlets.kernel.slices import CHEAP_ITEMS, sliced
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
 from parleymq.swiftlets.queues.queue import Queue
-from parleymq.swiftlets.queues.rules.rules import type_of
+from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 from parleymq.swiftlets.web.rabbitmq.nodes import API_VERSION
 from parleymq.swiftlets.web.reading import items
 
-from . import process
+from . import process, rabbitmq_global
 from .queues import consumers_of, labelled, samples
 from .sums import Survey
 from .text import Family, labels, single
@@ -97,14 +97,14 @@ _QUEUES: Final = (
         "queue_vhost",
     ),
 )
-_FLOW: Final = {
-    "global_messages_routed_total": "published",
-    "global_messages_delivered_total": "delivered",
-    "global_messages_acknowledged_total": "acknowledged",
-    "global_messages_redelivered_total": "redelivered",
-    "global_consumers": "consumers",
-    "consumers": "consumers",
-    "queues": "queues",
+_CHURN: Final = {
+    "connections_opened_total": "connection_created",
+    "connections_closed_total": "connection_closed",
+    "channels_opened_total": "channel_created",
+    "channels_closed_total": "channel_closed",
+    "queues_declared_total": "queue_declared",
+    "queues_created_total": "queue_created",
+    "queues_deleted_total": "queue_deleted",
 }
 _FLOW_OF_CHANNELS: Final = {
     "channel_messages_acked_total": "acknowledged",
@@ -188,7 +188,7 @@ async def _of_queues(
 
 def _queue_info(queues: list[Queue]) -> Family:
     def about(queue: Queue) -> str:
-        kind = f"rabbit_{type_of(queue.declaration.arguments)}_queue"
+        kind = rabbitmq_global.type_label(queue.rules.type.name)
         return labels(vhost=queue.host.name, queue=queue.name, queue_type=kind, membership="leader")
 
     return Family("queue_info", "Each queue and its type.", ((about(q), 1) for q in queues))
@@ -198,9 +198,9 @@ def _router(call: Call, survey: Survey) -> Iterator[Family]:
     kernel = call.kernel
     for families in _node(kernel).values():
         yield from families
-    for name, field in _FLOW.items():
-        yield single(name, _sum_of(field), survey.total[field])
-    yield from _unroutable("global", {"": survey.total})
+    for name in ("consumers", "queues"):
+        yield single(name, _sum_of(name), survey.total[name])
+    yield from rabbitmq_global.families(kernel.get(QueuesSwiftlet).shared.resources.traffic)
     clients = sum(vhost is not None for _, vhost in items(call, "connections").values())
     yield single("connections", "Clients' connections.", clients)
     yield single("channels", "Channels and sessions.", len(items(call, "channels")))
@@ -208,6 +208,7 @@ def _router(call: Call, survey: Survey) -> Iterator[Family]:
     yield single(
         "alarms_free_disk_space_watermark", "1 if the disk is full.", int(is_short), "untyped"
     )
+    yield single("alarms_memory_used_watermark", "Always 0: memory raises no alarm.", 0, "untyped")
     down = sum(each.state == "down" for each in kernel.get(HaSwiftlet).instances().values())
     yield single("unreachable_cluster_peers_count", "HA instances that are down.", down)
 
@@ -218,7 +219,11 @@ def _node(kernel: Kernel) -> dict[str, list[Family]]:
     protocols = sorted({"amqp091", "amqp10", *logins.succeeded, *logins.failed})
     attempts = {"": logins.succeeded + logins.failed}
     attempts |= {"_succeeded": logins.succeeded, "_failed": logins.failed}
+    churn, reserve_bytes = kernel.get(BrokerSwiftlet).usage.churn, kernel.budgets.disk.reserve_bytes
     return {
+        "connection_churn_metrics": [
+            single(name, "Since the start.", churn[field]) for name, field in _CHURN.items()
+        ],
         "node_coarse_metrics": [
             single("process_open_fds", "Open files and sockets.", process.open_files()),
             single("process_resident_memory_bytes", "Memory.", process.resident_bytes()),
@@ -226,6 +231,8 @@ def _node(kernel: Kernel) -> dict[str, list[Family]]:
         ],
         "node_metrics": [
             single("process_max_fds", "How many files may be open.", process.max_files()),
+            single("resident_memory_limit_bytes", "All memory.", process.max_resident_bytes()),
+            single("disk_space_available_limit_bytes", "Less blocks publishers.", reserve_bytes),
             single("erlang_uptime_seconds", "How long the router has served.", uptime_ms / 1000),
         ],
         "node_persister_metrics": [

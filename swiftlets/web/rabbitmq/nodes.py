@@ -1,7 +1,6 @@
 """`/api/nodes`. The router is the only node."""
 
 import os
-import resource
 import ssl
 from collections import Counter
 from typing import Any, Final
@@ -11,13 +10,12 @@ from parleymq.stacks.mgmt.engine.changes import Row
 from parleymq.stacks.model.ports.wire import Wire
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
-from parleymq.swiftlets.kernel.container import memory_limit_bytes
 from parleymq.swiftlets.mgmt.call import MONITORING
 from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
-from parleymq.swiftlets.web.metrics.process import resident_bytes
+from parleymq.swiftlets.web.metrics import process
 from parleymq.swiftlets.web.swiftlet import WebSwiftlet
 
 from .api_request import ApiRequest, RouteTable
@@ -116,14 +114,13 @@ async def _nodes(request: ApiRequest) -> Any:
         "uptime": kernel.get(ManagementSwiftlet).uptime_ms(),
         "os_pid": str(os.getpid()),
         "processors": os.cpu_count(),
-        "mem_limit": memory_limit_bytes()
-        or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE"),
+        "mem_limit": process.max_resident_bytes(),
         "mem_alarm": False,
         "mem_calculation_strategy": "rss",
         "disk_free_limit": kernel.budgets.disk.reserve_bytes,
         "disk_free_alarm": storage.space.short,
         "db_dir": str(storage.disk.folder),
-        "fd_total": resource.getrlimit(resource.RLIMIT_NOFILE)[0],
+        "fd_total": process.max_files(),
         "exchange_types": exchange_types(request),
         "auth_mechanisms": _enabled(kernel.get(AuthSwiftlet).authenticator.mechanisms(_LOCAL)),
         "applications": [{"name": "parleymq", "description": "ParleyMQ", "version": VERSION}],
@@ -137,7 +134,7 @@ async def _nodes(request: ApiRequest) -> Any:
         VERSIONS | _NOT_MEASURED | churn(request) | request.rates.figures(("", resources(kernel)))
     )
     if request.flag("memory"):
-        node["memory"] = _memory(resident_bytes())
+        node["memory"] = _memory(process.resident_bytes())
     return node if request["node"] else [node]
 
 
@@ -152,7 +149,7 @@ async def _node_memory(request: ApiRequest) -> Row:
     request.call.require_tag("look at nodes", MONITORING)
     if request["scale"]:
         return {"memory": dict.fromkeys(_ERLANGS_MEMORY, 0) | {"other_system": 100, "total": 100}}
-    return {"memory": _memory(resident_bytes())}
+    return {"memory": _memory(process.resident_bytes())}
 
 
 @TABLE.route("GET", "/auth/attempts/{node}")

@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import operator
-import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Final
@@ -16,7 +15,7 @@ from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.queues.hosts.host import VirtualHost
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
-from parleymq.swiftlets.web.metrics.process import resident_bytes
+from parleymq.swiftlets.web.metrics.process import open_files, resident_bytes
 
 from .figures import figure
 
@@ -113,7 +112,7 @@ def resources(kernel: Kernel) -> dict[str, int]:
     return {
         "mem_used": resident_bytes(),
         "disk_free": kernel.get(StoreSwiftlet).space.free_bytes,
-        "fd_used": len(os.listdir("/proc/self/fd")),
+        "fd_used": open_files(),
         "sockets_used": len(kernel.get(NetSwiftlet).connections),
     }
 

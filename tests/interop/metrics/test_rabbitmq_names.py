@@ -18,16 +18,17 @@ GROUPS = (
     *("queue_coarse_metrics", "queue_consumer_count", "queue_metrics", "queue_delivery_metrics"),
     *("queue_exchange_metrics", "channel_queue_exchange_metrics", "channel_exchange_metrics"),
     *("exchange_metrics", "node_coarse_metrics", "node_metrics", "node_persister_metrics"),
-    "auth_attempt_metrics",
+    *("auth_attempt_metrics", "connection_churn_metrics"),
 )
 PATHS = ("/metrics", "/metrics/per-object", *(f"/metrics/detailed?family={g}" for g in GROUPS))
-NOT_COUNTED_BY = {"channel", "exchange", "exchange_vhost", "protocol", "queue_type"}
+NOT_COUNTED_BY = {"channel", "exchange", "exchange_vhost"}
+SUMMED_BY = ("queue", "protocol", "queue_type", "dead_letter_strategy")
 OF_ERLANG = {"erlang_version", "prometheus_client_version", "prometheus_plugin_version"}
-OF_THE_MACHINE = re.compile(r"process_|disk_space_available|io_|uptime")
+OF_THE_MACHINE = re.compile(r"process_|disk_space_available|io_|uptime|memory_limit")
 
 
 def families(api, path):
-    """Return each family's type, its labels, and the sum of its values for each queue."""
+    """Return each family's type, its labels, and the sums of its values by SUMMED_BY."""
     found = {}
     for line in api.ok("GET", path).splitlines():
         if match := re.fullmatch(r"# TYPE (rabbitmq_\w+) (\w+)", line):
@@ -35,7 +36,7 @@ def families(api, path):
         elif (match := re.fullmatch(r"(\w+)({.*})? (\S+)", line)) and match[1] in found:
             labels = dict(re.findall(r'(\w+)="(.*?)"', match[2] or ""))
             found[match[1]][1].update(labels)
-            found[match[1]][2][labels.get("queue")] += float(match[3])
+            found[match[1]][2][tuple(map(labels.get, SUMMED_BY))] += float(match[3])
     return found
 
 
@@ -48,12 +49,19 @@ def leave_traffic(connection):
         channel.basic_publish("", key, b"hello")
     with pytest.raises(pika.exceptions.UnroutableError):
         channel.basic_publish("", "nowhere", b"", mandatory=True)
+    bounded = {"x-dead-letter-exchange": "amq.fanout", "x-max-length": 2}
+    channel.queue_declare("short", durable=True, arguments=bounded)
+    channel.queue_declare("brief", durable=True, arguments={"x-message-ttl": 0})
+    for key in ["short"] * 5 + ["brief"]:
+        channel.basic_publish("", key, b"hello")
+    channel.basic_get("short", auto_ack=True)
+    channel.basic_reject(channel.basic_get("short")[0].delivery_tag, requeue=False)
     channel.basic_qos(prefetch_count=2)
     channel.basic_consume("orders", lambda *delivery: taken.append(delivery))
     for count, settle in ((2, channel.basic_ack), (3, channel.basic_nack), (4, None)):
         eventually(lambda: connection.process_data_events() or len(taken) == count)  # noqa: B023
         if settle:
-            settle(count - 1)
+            settle(taken[count - 2][1].delivery_tag)
 
 
 @pytest.fixture(scope="module")

@@ -176,7 +176,8 @@ def test_they_have_no_cap_and_no_deleted_vhost_lowers_a_total():
         api.ok("DELETE", "/api/vhosts/shop")
         for _ in range(2):
             found = scrape(api)
-            assert found["rabbitmq_global_messages_routed_total"] == 1
+            assert found['rabbitmq_global_messages_routed_total{protocol="local"}'] == 1
+            assert found["rabbitmq_queue_exchange_messages_published_total"] == 1
             assert found["rabbitmq_queue_messages"] == 0
 
 
@@ -192,5 +193,39 @@ def test_unroutable_messages_that_are_returned_are_counted_apart():
             channel.basic_publish("", "nowhere", b"", mandatory=True)
             channel.tx_commit()
         found = scrape(Http(http_url(router)))
-    name = "rabbitmq_global_messages_unroutable_%s_total"
+    name = "rabbitmq_channel_messages_unroutable_%s_total"
     assert (found[name % "returned"], found[name % "dropped"]) == (2, 2)
+    name = 'rabbitmq_global_messages_unroutable_%s_total{protocol="amqp10"}'
+    assert (found[name % "returned"], found[name % "dropped"]) == (1, 2)
+
+
+def test_messages_are_counted_by_protocol_and_queue_type():
+    with (
+        parleymq.Router(metrics_rabbitmq_names=True) as router,
+        pika.BlockingConnection(pika.URLParameters(router.amqp_url)) as amqp,
+        parleymq.connect(router.url) as native,
+    ):
+        channel, session, api = amqp.channel(), native.session(), Http(http_url(router))
+        channel.confirm_delivery()
+        channel.queue_declare("a", durable=True, arguments={"x-queue-type": "quorum"})
+        channel.queue_declare("b", durable=True)
+        channel.basic_publish("", "a", b"", pika.BasicProperties(headers={"CC": ["b"]}))
+        session.send("b", "body")
+        assert len(list(session.browse("b"))) == 2
+        consumer = session.consumer("a")
+        consumer.receive(30).ack()
+        by_type = '{protocol="smqp",queue_type="rabbit_quorum_queue"}'
+        eventually(lambda: scrape(api)[f"rabbitmq_global_messages_acknowledged_total{by_type}"])
+        found = {k: v for k, v in scrape(api).items() if k.startswith("rabbitmq_global_") and v}
+        assert {name.removeprefix("rabbitmq_global_"): n for name, n in found.items()} == {
+            'messages_received_total{protocol="amqp091"}': 1,
+            'messages_routed_total{protocol="amqp091"}': 2,
+            'messages_received_total{protocol="smqp"}': 1,
+            'messages_routed_total{protocol="smqp"}': 1,
+            'consumers{protocol="smqp"}': 1,
+            f"messages_delivered_total{by_type}": 1,
+            f"messages_delivered_consume_manual_ack_total{by_type}": 1,
+            f"messages_acknowledged_total{by_type}": 1,
+        }
+        consumer.close()
+        eventually(lambda: scrape(api)['rabbitmq_global_consumers{protocol="smqp"}'] == 0)
