@@ -30,10 +30,19 @@ def is_locked_out(link: Endpoint, users: Users) -> bool:
     return bool(users.real)
 
 
+def lockout_warnings(node: Node, users: Users) -> list[str]:
+    return [
+        f"the link from {router!r} is locked out: {LOCKED_OUT}"
+        for router, neighbour in node.neighbours.items()
+        if is_locked_out(neighbour.link, users)
+    ]
+
+
 class RouterAuthenticator(LinkAuthenticator):
     def __init__(self, authenticator: Authenticator, node: Node) -> None:
         self._authenticator = authenticator
         self._node = node
+        self._has_users = bool(authenticator.users.real)
         authenticator.users.add_listener(self._user_changed)
 
     def login(self, wire: Wire, mechanism: str) -> Login:
@@ -43,9 +52,12 @@ class RouterAuthenticator(LinkAuthenticator):
         _require_router(login.principal)
 
     def _user_changed(self, name: str) -> None:
-        for router, neighbour in self._node.neighbours.items():
-            if is_locked_out(neighbour.link, self._authenticator.users):
-                log.warning("the link from %r is locked out: %s", router, LOCKED_OUT)
+        users = self._authenticator.users
+        if users.real and not self._has_users:
+            self._has_users = True
+            for warning in lockout_warnings(self._node, users):
+                log.warning("%s", warning)
+        for neighbour in self._node.neighbours.values():
             link, wire = neighbour.link, neighbour.link.wire
             login = link.login if isinstance(link, AnsweringEnd) else None
             if login is not None and login.user == name and isinstance(wire, Connection):

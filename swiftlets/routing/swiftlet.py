@@ -18,7 +18,7 @@ from parleymq.swiftlets.queues.swiftlet import DEFAULT_VHOST
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from . import status
-from .authenticator import RouterAuthenticator
+from .authenticator import RouterAuthenticator, lockout_warnings
 from .dialler import Dialler, log
 from .network import Network
 from .settings import LinkSettings, RoutingSettings
@@ -73,6 +73,10 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
     def links(self) -> list[status.LinkStatus]:
         users = self.kernel.get(AuthSwiftlet).users
         return status.links(self.node, self._diallers, self._store.all(_LINK_KIND), users)
+
+    def lockout_warnings(self) -> list[str]:
+        """Name each link that is up as the guest, who has ended."""
+        return lockout_warnings(self.node, self.kernel.get(AuthSwiftlet).users)
 
     def routes(self) -> list[status.RouteStatus]:
         return status.routes(self.node)

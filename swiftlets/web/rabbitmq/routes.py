@@ -7,12 +7,14 @@ from typing import Final
 from aiohttp import web
 
 from parleymq.stacks.model.errors import NotFound
+from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.slices import sliced
 from parleymq.swiftlets.queues.swiftlet import DEFAULT_VHOST
+from parleymq.swiftlets.routing.swiftlet import RoutingSwiftlet
 from parleymq.swiftlets.web.bodies import BodyReader
 from parleymq.swiftlets.web.logins import Logins
-from parleymq.swiftlets.web.replies import Refusal, long_reply, streamed
+from parleymq.swiftlets.web.replies import Refusal, long_reply, reply, streamed
 
 from . import (
     connections,
@@ -62,7 +64,8 @@ def routes(logins: Logins, bodies: BodyReader, rates: Rates) -> list[web.RouteDe
                 request.check_node()
                 if method != "GET":
                     request.check_query(flags.get(handler, ()))
-                return await _response(request.scheduler, await handler(request), http)
+                result = await (handler(request) if method == "GET" else _change(handler, request))
+                return await _response(request.scheduler, result, http)
             except NotFound:
                 if method in ("PUT", "POST"):
                     raise
@@ -80,6 +83,17 @@ def routes(logins: Logins, bodies: BodyReader, rates: Rates) -> list[web.RouteDe
         for slash in ("", "/")
         for method, path, handler in entries
     ]
+
+
+async def _change(handler: Handler, request: ApiRequest) -> object:
+    """A change that makes the first user answers with the links that this locks out."""
+    kernel = request.call.kernel
+    had_users = bool(kernel.get(AuthSwiftlet).users.real)
+    result = await handler(request)
+    if had_users or not (warnings := kernel.get(RoutingSwiftlet).lockout_warnings()):
+        return result
+    # An answer with the status 204 can have no body.
+    return reply({"warnings": warnings}, 201 if request.http.method == "PUT" else 200)
 
 
 async def _response(scheduler: Scheduler, result: object, http: web.Request) -> web.StreamResponse:

@@ -1,9 +1,11 @@
 import warnings
 
 import pytest
+from playwright.sync_api import expect
 
 from parleymq.admin import Admin
-from testbed import processes
+from testbed import browser, processes
+from testbed.web import Http, http_url
 
 ROOT = {"name": "root", "password": "secret", "tags": ["administrator"]}
 
@@ -23,6 +25,35 @@ def test_so_does_an_import(network):
     network.chain(east=0, west=0)
     with Admin(network.routers["east"].url) as admin, pytest.warns(match="'west' is locked out"):
         admin.import_definitions({"users": [ROOT]})
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "body", "status"),
+    [("PUT", "/api/users/root", ROOT, 201), ("POST", "/api/definitions", {"users": [ROOT]}, 200)],
+)
+def test_so_does_the_http_api_and_only_once(network, caplog, method, path, body, status):
+    network.chain(east=0, west=0)
+    url = http_url(network.routers["east"])
+    answer = Http(url)(method, path, body)
+    assert answer.status == status
+    (warning,) = answer.value["warnings"]
+    assert warning.startswith("the link from 'west' is locked out: it logged in as guest")
+    assert (
+        Http(url, "root", "secret").ok("PUT", "/api/users/second", {**ROOT, "name": "second"}) == ""
+    )
+    assert caplog.text.count("is locked out") == 1
+
+
+def test_so_does_the_explorer(network):
+    network.chain(east=0, west=0)
+    url = f"{http_url(network.routers['east'])}/#/users"
+    with browser.chromium() as chromium, chromium.new_page() as page:
+        browser.log_in(page, url)
+        browser.press(page, "New")
+        browser.submit(page, "Create", name="root", password="secret", tags="administrator")
+        expect(page.get_by_role("button", name="Log in")).to_be_visible()
+        browser.log_in(page, url, "root", "secret")
+        expect(page.get_by_role("alert")).to_contain_text("The link from west is locked out")
 
 
 @pytest.mark.parametrize(("router", "user"), [("west", "root"), ("east", "guest")])

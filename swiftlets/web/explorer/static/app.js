@@ -12,6 +12,7 @@ import { versions } from "./versions.js";
 
 const REFRESH_MS = 2000;
 const NETWORK_PAGES = new Map([["network", network], ["versions", versions]]);
+const LOCKOUT_PAGES = ["users", "router"];
 const app = document.getElementById("app");
 const session = {};
 let parts, openPage, signOnProblem;
@@ -25,6 +26,7 @@ function mayChange(collection) {
 // This is the page at one URL, from when it is opened until the user leaves it.
 class OpenPage {
   #collections = [];
+  #lockouts = [];
   #view;
   #timer;
   #busy = false;
@@ -77,6 +79,14 @@ class OpenPage {
       fill(parts.page, this.#view.content);
     }
     await this.#view.load?.();
+    if (isNetwork || LOCKOUT_PAGES.includes(this.page)) await this.#findLockouts(isNetwork ? home : scope);
+  }
+
+  // The first user ends the guest, as whom a neighbour may have logged in.
+  async #findLockouts(scope) {
+    if (!this.#collections.some(({ name }) => name === "links")) return;
+    const links = await scope.rows("/links", ["state", "problem"]);
+    this.#lockouts = links.filter(({ state, problem }) => state === "up" && problem);
   }
 
   #build(isNetwork) {
@@ -94,7 +104,9 @@ class OpenPage {
     parts.page.classList.toggle("stale", !!error);
     update(parts.problem, error && h("div", { class: "problem banner", "data-at": this.scope.router },
       h("span", {}, error.message),
-      elsewhere && button(`Log in to ${this.scope.router}`, () => logInElsewhere(new Scope(openPage.scope.router, "/")))));
+      elsewhere && button(`Log in to ${this.scope.router}`, () => logInElsewhere(new Scope(openPage.scope.router, "/")))),
+    this.#lockouts.map(({ name, problem }) =>
+      h("div", { class: "problem banner" }, `The link from ${name} is locked out: ${problem}.`)));
   }
 }
 
