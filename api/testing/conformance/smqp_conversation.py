@@ -13,7 +13,6 @@ from functools import partialmethod
 from typing import Any
 
 import pytest
-from scramp import ScramMechanism
 
 from parleymq import startup
 from parleymq.client.blocking import connect
@@ -22,6 +21,7 @@ from parleymq.negotiation import Answer, Hello, Pins
 from parleymq.stacks.kit.codec import LENGTH_BYTES, Codec
 from parleymq.stacks.kit.scram import ScramCaller
 from parleymq.stacks.kit.table import TableStack
+from parleymq.stacks.kit.verifier import Verifier
 from parleymq.swiftlets.kernel.clock import Clock, LoopClock
 
 from ..networks import PATIENCE_SECONDS
@@ -62,16 +62,14 @@ def converse(stack: TableStack, modules: Sequence[str]) -> list[RecordedFrame]:
 
 @contextlib.contextmanager
 def _nothing_random() -> Iterator[None]:
-    salted = ScramMechanism.make_auth_info
+    salted = Verifier.of
     with pytest.MonkeyPatch.context() as patches:
         patch = patches.setattr
         patch(startup, "LoopClock", _StoppedClock)
         patch(secrets, "token_hex", lambda size=32: "ab" * size)
         patch(secrets, "token_urlsafe", lambda size=32: "client")
         patch(ScramCaller, "__init__", partialmethod(ScramCaller.__init__, nonce="nonce"))
-        patch(
-            ScramMechanism, "make_auth_info", lambda m, text, *_: salted(m, text, 4096, bytes(16))
-        )
+        patch(Verifier, "of", lambda password, *_: salted(password, bytes(16)))
         yield
 
 
