@@ -13,7 +13,7 @@ from typing import Final
 
 from . import layout
 from .catalog import Segment
-from .cleaning_steps import SLICE_BYTES, SYNC, Step
+from .cleaning_steps import SYNC, Step, slice_bytes
 from .layout import Retained
 from .store import Store
 
@@ -38,7 +38,7 @@ def checkpoint(store: Store) -> Iterator[Step]:
     for size in _restate(store, sealed, bound):
         unsynced_bytes += size
         yield 1 + size // layout.PACKED_RUN_BYTES // 4
-        if unsynced_bytes >= SLICE_BYTES:
+        if unsynced_bytes >= slice_bytes(store.segment_bytes):
             unsynced_bytes = 0
             yield SYNC
     for segment in sealed:
@@ -101,7 +101,7 @@ def _note_entries(store: Store) -> None:
 def _rewrite_values(store: Store, segment: Segment) -> Iterator[Step]:
     rewritten = size = 0
     for name in list(segment.values):
-        if rewritten == _SLICE_VALUES or size >= SLICE_BYTES:
+        if rewritten == _SLICE_VALUES or size >= slice_bytes(store.segment_bytes):
             rewritten = size = 0
             yield SYNC
         if name in segment.values:

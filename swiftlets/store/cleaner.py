@@ -9,16 +9,17 @@ from collections.abc import Iterator
 from typing import Final
 
 from parleymq.stacks.model.ports.memory import MemoryAccount
-from parleymq.swiftlets.kernel.scheduler import TURN_BUDGET, Scheduler
+from parleymq.swiftlets.kernel.scheduler import Scheduler
 
 from .cleaning_policy import CleaningPolicy
-from .cleaning_steps import SYNC, Step
+from .cleaning_steps import SYNC, Step, slice_bytes
 from .errors import Damage
 from .store import Store
 
 log: Final = logging.getLogger("parleymq.store")
 
 _CALM_BYTES_PER_TICK: Final = 256 * 1024
+_BYTES_PER_COST: Final = 256
 _INDEXES_PER_TICK: Final = 1024
 
 
@@ -29,6 +30,7 @@ class Cleaner:
         self._scheduler: Final = scheduler
         self._policy: Final = CleaningPolicy(store, memory)
         self._job: Iterator[Step] | None = None
+        self._slice_cost = slice_bytes(store.segment_bytes) // _BYTES_PER_COST
         self._syncs = 0
         self._awaits_sync = False
         self._checked_segment = store.log.active.number
@@ -88,7 +90,7 @@ class Cleaner:
             for step in self._job:
                 if isinstance(step, int):
                     cost += step
-                    if cost < TURN_BUDGET:
+                    if cost < self._slice_cost:
                         continue
                     self._scheduler.add_slice(self._step)
                 elif step is SYNC:

@@ -173,10 +173,10 @@ class CleaningPolicy:
 
     def _fits(self, size: int) -> bool:
         """A write that filled the disk would leave no room for the acknowledgements to empty it."""
-        mirror = self._store.log.mirror
+        mirror, free_bytes = self._store.log.mirror, self._disk.free_bytes
         if mirror is not None and mirror.is_stalled():
-            return 2 * size <= self._store.disk.space()[0]
-        return 2 * size <= self._disk.free_bytes
+            free_bytes = self._store.disk.space()[0]
+        return size + min(size, self._disk.reserve_bytes // 8) <= free_bytes
 
     def _compaction(self, segment: Segment) -> Job:
         """The estimate by count may be far too low, so it is corrected before a copy."""

@@ -6,8 +6,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Final
 
-SLICE_BYTES: Final = 1024 * 1024
-"""The cleaner waits for a sync after this much, so that no confirm queues behind more."""
+_MOST_SLICE_BYTES: Final = 1024 * 1024
+
+
+def slice_bytes(segment_bytes: int) -> int:
+    """The cleaner waits for a sync after this much, so that no confirm queues behind more."""
+    return min(_MOST_SLICE_BYTES, segment_bytes // 4)
 
 
 class Wait:

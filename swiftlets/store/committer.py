@@ -79,6 +79,8 @@ class Committer(Task):
         self._budget: Final = budget
         self._catalog: Final = contents.catalog
         self._segment_bytes = segment_bytes
+        # On a small disk, a segment that is far over its size could not be copied in the reserve.
+        self._commit_bytes = min(COMMIT_BYTES, max(segment_bytes // 2, _WRITE_DURING_SYNC_BYTES))
         self._bulk_removals: Final = BulkRemovals(contents.catalog, scheduler)
         self._written_id = 0
         self._syncing_from = self._syncing_to = contents.next_id
@@ -152,7 +154,7 @@ class Committer(Task):
         if self.bodies is not None:
             self.bodies.withdraw_offers()
             self.bodies = None
-        if self.commit.size() >= COMMIT_BYTES and not self.out_of_space:
+        if self.commit.size() >= self._commit_bytes and not self.out_of_space:
             self._close()
         commit = self.commit
         if log.takes_commits() and (

@@ -13,7 +13,7 @@ from parleymq.swiftlets.kernel.scheduler import BYTES_PER_COST
 from . import layout
 from .blocks import BLOCK_BYTES, BlockWriter
 from .catalog import Extent, Segment
-from .cleaning_steps import SLICE_BYTES, SYNC, Step, Wait
+from .cleaning_steps import SYNC, Step, Wait, slice_bytes
 from .queue_index import QueueIndex
 from .store import Store
 from .survey import Survey, read_runs
@@ -67,14 +67,14 @@ class Compaction:
             runs = survey.live.runs(extent.first, extent.end)
             if not runs or not extent.references:
                 continue
-            if extent.block_bytes < min(SLICE_BYTES, store.segment_bytes):
+            if extent.block_bytes < slice_bytes(store.segment_bytes):
                 self._copy(extent, read_runs(store.disk, extent, runs), survey.holders[at])
                 yield _READ_COST + extent.count + extent.block_bytes // BYTES_PER_COST
             else:
                 read = _WorkerRead(store, extent, runs)
                 yield read
                 self._copy(extent, read.take(), survey.holders[at])
-            if self._unsynced_bytes >= SLICE_BYTES:
+            if self._unsynced_bytes >= slice_bytes(store.segment_bytes):
                 self._unsynced_bytes = 0
                 yield SYNC
         self._close_block(0, 0)
