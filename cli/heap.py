@@ -1,7 +1,8 @@
 """Has glibc keep freed memory while the router is busy, and give it back once it is idle.
 
 By default glibc returns every large body to the kernel, and the page faults for the next one cost
-several times as much as copying it.
+several times as much as copying it. But the largest bodies are returned at once, and all threads
+share one heap: otherwise the memory that is kept would add up to more than the budget.
 """
 
 import ctypes
@@ -11,7 +12,9 @@ from collections.abc import Callable
 from typing import Final
 
 _M_TRIM_THRESHOLD: Final = -1
-_M_MMAP_MAX: Final = -4
+_M_MMAP_THRESHOLD: Final = -3
+_M_ARENA_MAX: Final = -8
+_MAPPED_FROM_BYTES: Final = 8 * 2**20
 _KEPT_BYTES: Final = 256 * 2**20
 _POLL_SECONDS: Final = 2
 _IDLE_SHARE: Final = 0.02
@@ -20,7 +23,8 @@ _IDLE_SHARE: Final = 0.02
 def tune_heap() -> None:
     libc = ctypes.CDLL(None)
     if hasattr(libc, "malloc_trim"):
-        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_MMAP_THRESHOLD, _MAPPED_FROM_BYTES)
+        libc.mallopt(_M_ARENA_MAX, 1)
         libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
         trim = threading.Thread(target=_trim_when_idle, args=[libc.malloc_trim], daemon=True)
         trim.start()

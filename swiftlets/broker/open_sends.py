@@ -36,6 +36,7 @@ class OpenSends(Sends):
         self._review_at: i64 = _REVIEW_BYTES
         self._pages: list[Page] = []
         self._pages_on_disk = 0
+        self._reading_bytes = 0
         self._targets: dict[Target, int] = {}
         self._problem = ""
         """Why the sends were given up, which fails the commit."""
@@ -73,6 +74,7 @@ class OpenSends(Sends):
     def clear(self) -> None:
         self.latest = []
         self._count(-self.memory_bytes)
+        self._count_reading(0)
         self._latest_bytes, self._review_at, self._problem = 0, _REVIEW_BYTES, ""
         if self._pages:
             for file in {page.file for page in self._pages if page.file}:
@@ -102,6 +104,7 @@ class OpenSends(Sends):
         file = self._scratch.create()
         chunks = [chunk for page in pages for chunk in page.chunks]
         written = functools.partial(self._written, self._pages, pages, file, done)
+        self._account.movable_bytes += size
         self._scratch.append(file, chunks, written)
         return True
 
@@ -113,6 +116,7 @@ class OpenSends(Sends):
         done: Callable[[bool], None],
         worked: bool,
     ) -> None:
+        self._account.movable_bytes -= sum([page.size() for page in pages])
         if worked and all_pages is self._pages and not self.is_committing:
             self._pages_on_disk += len(pages)
             for page in pages:
@@ -134,6 +138,7 @@ class OpenSends(Sends):
         targets, pages = list(self._targets), self._pages
         for number, page in enumerate(pages):
             chunks: list[Any] = page.chunks
+            self._count_reading(page.size())
             if page.file:
                 chunks = self._fetch(page)
                 while len(chunks) < 2:
@@ -147,6 +152,7 @@ class OpenSends(Sends):
             sends.reverse()
             while sends:
                 yield sends.pop()
+        self._count_reading(0)
         yield from self.latest
 
     def _fetch(self, page: Page) -> list[Any]:
@@ -163,6 +169,11 @@ class OpenSends(Sends):
         elif page.file != next_file:
             self._scratch.remove(page.file)
         page.file, page.chunks = 0, []
+
+    def _count_reading(self, size: int) -> None:
+        """While a commit has a large page in hand, other large messages wait."""
+        self._account.movable_bytes += size - self._reading_bytes
+        self._reading_bytes = size
 
     def _count(self, size: i64) -> None:
         self.memory_bytes += size

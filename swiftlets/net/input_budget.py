@@ -5,8 +5,8 @@ A half-received message that is large, or finds no room, goes to a scratch file.
 that another client needs, however long its sender takes. Whole large messages are read back one at
 a time, and wait only for the router's own writes.
 
-If the disk has no room either, one connection at a time may overdraw the budget, and the others
-wait. Only then is a sender that stalls disconnected.
+If scratch files have no room either, one connection at a time may use the rest of the disk, and
+then overdraw the budget, while the others wait. Only then is a sender that stalls disconnected.
 """
 
 from __future__ import annotations
@@ -67,7 +67,8 @@ class InputBudget:
     def admit(self) -> None:
         """Let the next connections go on, once the last large message has left memory."""
         for turns in (self.loading, self.overdrawing):
-            if turns.holder is None and self._commits.has_room():
+            is_free = turns.holder is None and self.loading.holder is None
+            if is_free and self._commits.has_room():
                 for waiter in turns.waiting:
                     if self._may_go_on(waiter):
                         del turns.waiting[waiter]
@@ -83,7 +84,8 @@ class InputBudget:
             self.output.wait(self.admit)
             return False
         transactions = self._transactions
-        if transactions.used_bytes - transactions.limit_bytes > 2 * self._max_message_bytes:
+        excess_bytes = transactions.used_bytes - transactions.limit_bytes
+        if transactions.is_overdrawn() or excess_bytes > 2 * self._max_message_bytes:
             return False
         if not self.are_publishers_blocked or not waiter.publishes:
             return True
@@ -124,7 +126,7 @@ class ConnectionInput(InputMemory):
         self._append_failed = False
         self._fetching: Parts | None = None
         self._then: Callable[[], None] | None = None
-        self._most_gathered_bytes: i64 = 0
+        self._most_unfinished_bytes = 0
         self._stalled_ms = 0
         self._received_bytes = 0
 
@@ -162,7 +164,7 @@ class ConnectionInput(InputMemory):
         self._set_paused(True)
         self._budget.overdrawing.leave(self)
         self._budget.loading.leave(self)
-        if parts.chunks and self._budget.scratch.has_room(parts.memory_bytes):
+        if parts.chunks and self._budget.scratch.has_room(parts.memory_bytes, True):
             self._append(parts)
         else:
             self._queue_fetch(parts)
@@ -171,7 +173,7 @@ class ConnectionInput(InputMemory):
         if self._fetching is not None:
             self._read(self._fetching)
         else:
-            self._most_gathered_bytes, self._stalled_ms = self.gathered_bytes, 0
+            self._most_unfinished_bytes = self._stalled_ms = 0
             self._set_paused(False)
 
     def remove_file(self, parts: Parts) -> None:
@@ -191,7 +193,10 @@ class ConnectionInput(InputMemory):
             budget.loading.leave(self)
             budget.admit()
         has_room = budget.account.has_room()
-        must_wait = self.gathered_bytes > _LARGE_BYTES and budget.output.is_overdrawn()
+        # Large messages leave half of the room to small ones.
+        is_short = 2 * budget.account.used_bytes > budget.account.limit_bytes
+        is_short = is_short or budget.output.is_overdrawn()
+        must_wait = is_short and self.gathered_bytes > _LARGE_BYTES
         may_gather = self._makes_room(has_room and not must_wait)
         self._set_paused(not may_gather or not self._may_park(has_room))
         self._is_active = (
@@ -202,28 +207,30 @@ class ConnectionInput(InputMemory):
         """Move the parts to disk, or ask to overdraw. Return whether reading may go on."""
         budget, gathered = self._budget, self.gathered_bytes
         overdrawing = budget.overdrawing
-        fits = gathered <= _ALWAYS_ALLOWED_BYTES or has_room or not budget.scratch.is_open()
-        if fits and gathered <= _MOST_JOINED_BYTES:
+        fits = gathered <= _ALWAYS_ALLOWED_BYTES or has_room
+        if overdrawing.holder is self:
+            # Its turn ends when it has finished a large part of what it had begun.
+            unfinished = sum([int(parts.size) for parts in self.gathering])
+            self._most_unfinished_bytes = max(self._most_unfinished_bytes, unfinished)
+            if 2 * unfinished <= self._most_unfinished_bytes:
+                overdrawing.leave(self)
+        if not budget.scratch.is_open() or (fits and gathered <= _MOST_JOINED_BYTES):
             self._append_failed = False
-            overdrawing.leave(self)
+            overdrawing.waiting.pop(self, None)
             return True
-        if not self._append_failed and budget.scratch.has_room(gathered):
-            overdrawing.leave(self)
+        is_holder = overdrawing.holder is self
+        if not self._append_failed and budget.scratch.has_room(gathered, is_holder):
+            if not is_holder:
+                overdrawing.leave(self)
             for parts in self.gathering:
                 if parts.chunks:
                     self._append(parts)
             return False
-        if fits:
-            overdrawing.leave(self)
-            return True
-        if overdrawing.holder is self and 2 * gathered > self._most_gathered_bytes:
-            self._most_gathered_bytes = max(self._most_gathered_bytes, gathered)
+        if is_holder:
             if gathered > budget.overdraft_bytes:
                 limit = budget.overdraft_bytes
                 self._give_up(f"while the disk is short, unfinished messages get {limit} bytes")
             return True
-        if overdrawing.holder is self:
-            overdrawing.leave(self)
         overdrawing.waiting[self] = None
         budget.admit()
         return overdrawing.holder is self

@@ -1,7 +1,7 @@
 """Scratch files hold what connections have no memory for. None is synced, or outlives the router.
 
-Together they take no more of the disk than they leave above the store's reserve. So they alone
-never block publishers.
+Together they take no more of the disk than they leave above the store's reserve, apart from one
+message that is being finished. So they alone never block publishers.
 """
 
 import contextlib
@@ -48,10 +48,12 @@ class ScratchFiles:
     def is_open(self) -> bool:
         return self._room_bytes is not None
 
-    def has_room(self, size: int) -> bool:
+    def has_room(self, size: int, is_finishing: bool = False) -> bool:
+        """A message that `is_finishing` may use all the room, since that frees its file."""
         if self._room_bytes is None:
             return False
-        return self.used_bytes + size <= self._room_bytes() - self._unwritten_bytes - size
+        left = self._room_bytes() - self._unwritten_bytes - size
+        return left >= (0 if is_finishing else self.used_bytes + size)
 
     def create(self) -> int:
         file = next(self._numbers)
