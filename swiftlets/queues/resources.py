@@ -13,6 +13,7 @@ from parleymq.swiftlets.store.store import Store
 
 from .storage.clock_steps import ClockSteps
 from .storage.memory import Memory
+from .storage.read_allowance import ReadAllowance
 from .storage.watermarks import Watermarks
 from .traffic import Traffic
 
@@ -26,6 +27,7 @@ class Resources:
         self.memory: Final = Memory(budgets.memory)
         self.settling: Final[dict[SettlementQueue, None]] = {}
         """The clients' settlement queues that have work left for a later turn."""
+        self.reads: Final = ReadAllowance(turn.clock, scheduler)
         self.watermarks: Final = Watermarks(store, scheduler)
         self.clock_steps: Final = ClockSteps(turn, store)
         self.traffic: Final = Traffic()

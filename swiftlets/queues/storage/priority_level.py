@@ -13,7 +13,7 @@ from typing import Final
 
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.packed_map import PackedMap
-from parleymq.swiftlets.kernel.scheduler import BYTES_PER_COST, Scheduler
+from parleymq.swiftlets.kernel.scheduler import BYTES_PER_COST
 from parleymq.swiftlets.store.id_set import NONE, IdSet
 from parleymq.swiftlets.store.queue_index import QueueIndex
 from parleymq.swiftlets.store.store import Store
@@ -22,6 +22,7 @@ from .buffer import MessageBuffer
 from .clock_steps import ClockSteps
 from .delivery_counts import DeliveryCounts, new_counts, pack_counts, unpack_counts
 from .memory import QueueMemory, size_in_memory
+from .read_allowance import ReadAllowance
 from .saved_annotations import SavedAnnotations
 
 LEVEL_BITS: Final = 9
@@ -37,7 +38,7 @@ class PriorityLevel:
     def __init__(
         self,
         store: Store,
-        scheduler: Scheduler,
+        reads: ReadAllowance,
         queue_index: QueueIndex,
         memory: QueueMemory,
         counts: DeliveryCounts,
@@ -54,7 +55,7 @@ class PriorityLevel:
         self.delivered_below = 0
         """Messages with lower ids may have been delivered before the last restart."""
         self._store: Final = store
-        self._scheduler: Final = scheduler
+        self._reads: Final = reads
         self._memory: Final = memory
         self.head = MessageBuffer()
         self.returned = MessageBuffer()
@@ -204,7 +205,7 @@ class PriorityLevel:
                 self._counts.apply(message)
             if self._tail_counts is not None:
                 unpack_counts(self._tail_counts.get(message.id), message)
-        self._scheduler.spend(_READ_COST + size // BYTES_PER_COST)
+        self._reads.spend(_READ_COST + size // BYTES_PER_COST)
         return messages
 
     def is_in_tail(self, id: int) -> bool:
@@ -231,7 +232,7 @@ class PriorityLevel:
         self._memory.release(message)
         message.page_in(stored)
         self._memory.hold(message)
-        self._scheduler.spend(_READ_COST)
+        self._reads.spend(_READ_COST)
 
     def forget(self, message: Message) -> None:
         """Remove for good a message that was taken from this level."""

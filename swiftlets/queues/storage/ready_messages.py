@@ -52,10 +52,10 @@ class ReadyMessages:
 
     def _add_level(self, priority: int) -> PriorityLevel:
         index = len([level for level in self.levels if level.priority > priority])
-        store, scheduler = self._resources.store, self._resources.scheduler
+        store, reads = self._resources.store, self._resources.reads
         queue_index = store.queue_index(self._queue_number << LEVEL_BITS | priority)
         level = PriorityLevel(
-            store, scheduler, queue_index, self.memory, self.delivery_counts, priority
+            store, reads, queue_index, self.memory, self.delivery_counts, priority
         )
         self.levels.insert(index, level)
         return level

@@ -61,7 +61,7 @@ def test_a_time_to_live_keeps_no_head_in_memory_and_reads_each_once(rig):
 
 
 @pytest.mark.parametrize("options", [{}, {"selector": "n = 1"}, {"browse": True}])
-def test_many_consumers_that_wake_together_are_served_in_several_turns(options):
+def test_many_consumers_that_wake_together_are_served_in_several_rounds(options):
     rig = CoreRig(memory_bytes=0)
     for name in QUEUES:
         rig.queue(name)
@@ -73,7 +73,8 @@ def test_many_consumers_that_wake_together_are_served_in_several_turns(options):
         rig.client.subscribe(name, inbox, Consume(**options))
         for name, inbox in zip(QUEUES, inboxes, strict=True)
     ]
-    rig.do(lambda: [subscription.wake() for subscription in subscriptions])
+    for subscription in subscriptions:
+        rig.do(subscription.wake)
     assert 0 < len(seen) < 8
     rig.settle()
     assert [delivery.body for delivery in seen] == [BODY] * len(QUEUES)

@@ -43,7 +43,9 @@ class Eviction:
 
     def may_read(self) -> bool:
         """What is read from the disk takes time, and may go on to an output buffer."""
-        if not self.is_urgent and self._resources.budgets.memory.output.is_overdrawn():
+        resources = self._resources
+        is_short = resources.budgets.memory.output.is_overdrawn() or not resources.reads.is_left()
+        if is_short and not self.is_urgent:
             self.is_interrupted = True
         return self.has_time()
 

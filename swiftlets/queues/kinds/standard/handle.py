@@ -25,6 +25,7 @@ class QueueHandle(Task):
         self._turn: Final = resources.turn
         self._scheduler: Final = resources.scheduler
         self._output: Final = resources.budgets.memory.output
+        self._reads: Final = resources.reads
         self._timer: DeadlineTimer | None = None
         self._is_postponed = False
 
@@ -75,4 +76,8 @@ class QueueHandle(Task):
 
     def _resume(self) -> None:
         self._is_postponed = False
-        self.run()
+        self._reads.is_waived = True
+        try:
+            self.run()
+        finally:
+            self._reads.is_waived = False
