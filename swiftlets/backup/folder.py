@@ -18,12 +18,17 @@ _ROOM_LEFT_BYTES: Final = 256 * 2**20
 
 
 class BackupFolder:
-    """Routers may share one: each touches only the files that bear its name and a time."""
+    """A file bears the router's name, a time and the store's id. Only a store's own are touched.
 
-    def __init__(self, path: Path, router: str) -> None:
+    So routers may share a folder, and one that starts empty keeps the backups of its lost store.
+    """
+
+    def __init__(self, path: Path, router: str, store_id: str) -> None:
         self._path = path
         self._router = router
-        self._pattern = re.escape(router) + r"-(\d{8}T\d{6}Z)\.tar"
+        self._ending = f"-{store_id}.tar"
+        self._beginning = re.escape(router) + r"-(\d{8}T\d{6}Z)"
+        self._pattern = self._beginning + re.escape(self._ending)
 
     def backups(self) -> dict[Path, int]:
         """Return when each backup was taken, in Unix seconds, oldest first."""
@@ -35,13 +40,19 @@ class BackupFolder:
                         found[self._path / name] = calendar.timegm(time.strptime(match[1], _TIME))
         return found
 
+    def of_other_stores(self) -> list[str]:
+        """Return the names of the backups that other stores took under this router's name."""
+        pattern = self._beginning + r"-\w+\.tar"
+        names = (name for name in os.listdir(self._path) if re.fullmatch(pattern, name))
+        return sorted(name for name in names if not name.endswith(self._ending))
+
     def begin(self, snapshot: Snapshot, taken_at: int, reserve_bytes: int) -> "BackupFile":
         self._path.mkdir(mode=0o700, parents=True, exist_ok=True)
         for name in os.listdir(self._path):
             if re.fullmatch(self._pattern + re.escape(_UNFINISHED), name):
                 (self._path / name).unlink(missing_ok=True)
         self._require_room(snapshot, reserve_bytes)
-        name = f"{self._router}-{time.strftime(_TIME, time.gmtime(taken_at))}.tar"
+        name = f"{self._router}-{time.strftime(_TIME, time.gmtime(taken_at))}{self._ending}"
         return BackupFile(self._path / name, snapshot, taken_at)
 
     def prune(self, newest: Path, keep: int) -> None:

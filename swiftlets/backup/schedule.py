@@ -1,6 +1,6 @@
 """Takes a backup whenever the newest in the folder is old enough, and removes the oldest.
 
-The folder is the schedule's only state, so it carries on after a restart or a failover.
+The folder tells when one is due, so the schedule carries on after a restart or a failover.
 """
 
 import asyncio
@@ -36,7 +36,8 @@ class Schedule:
         self._settings = settings
         self._history = history
         self._storage = kernel.get(StoreSwiftlet)
-        self._folder = BackupFolder(Path(settings.folder), kernel.settings.name)
+        self._folder = BackupFolder(Path(settings.folder), kernel.settings.name, history.store_id())
+        self._has_pruned = False
         self._thread = ThreadPoolExecutor(1, "parleymq-backup")
 
     async def run(self) -> None:
@@ -80,9 +81,20 @@ class Schedule:
         self._history.taken(taken_at, size)
         log.info("backed up %d bytes to %s", size, file.path)
         try:
-            await self._on_thread(self._folder.prune, file.path, self._settings.keep)
+            await self._prune(file.path)
         except OSError as error:
             log.error("cannot remove an old backup: %s", error)
+
+    async def _prune(self, newest: Path) -> None:
+        await self._on_thread(self._folder.prune, newest, self._settings.keep)
+        is_first, self._has_pruned = not self._has_pruned, True
+        if is_first and (others := await self._on_thread(self._folder.of_other_stores)):
+            log.warning(
+                "%s has backups of another store that had this router's name, the last being %s;"
+                " they stay until you remove them",
+                newest.parent,
+                others[-1],
+            )
 
     async def _on_thread(self, function: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.wrap_future(self._thread.submit(function, *arguments))

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import time
 
@@ -6,6 +7,7 @@ import pytest
 import parleymq
 from parleymq.admin import Admin, files
 from parleymq.swiftlets.backup import folder as backup_folder
+from parleymq.swiftlets.backup.history import BackupHistory
 from parleymq.swiftlets.backup.swiftlet import BackupSwiftlet
 from parleymq.swiftlets.kernel.kernel import StartError
 from testbed import processes
@@ -13,26 +15,33 @@ from testbed.ha_group import EtcdServer, Group
 from testbed.waiting import eventually
 from tests.support.ha_load import contents
 
+TO_DEAD = {"dead_letter_exchange": "", "dead_letter_key": "dead"}
+
 
 def names(folder):
     return sorted(path.name for path in folder.glob("*.tar"))
 
 
+@pytest.fixture
+def known_id(monkeypatch):
+    monkeypatch.setattr(BackupHistory, "store_id", lambda history: "ffffffff")
+
+
 def name_at(seconds, router="router1"):
-    return f"{router}-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(seconds))}.tar"
+    return f"{router}-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(seconds))}-ffffffff.tar"
 
 
 def next_backup(folder):
     """Wait for a backup that begins after now, and return a link to it that is not pruned."""
     now, kept = name_at(time.time()), folder.parent / f"kept-{time.monotonic()}"
-    os.link(
-        folder
-        / eventually(
-            lambda: [n for n in names(folder) if n.startswith("router1-2") and n > now], 60
-        )[-1],
-        kept,
-    )
-    return kept
+
+    def link():
+        later = [name for name in names(folder) if name.startswith("router1-2") and name > now]
+        with contextlib.suppress(IndexError, FileNotFoundError):
+            os.link(folder / later[-1], kept)
+            return kept
+
+    return eventually(link, 60)
 
 
 def restored(backup, queue):
@@ -46,10 +55,10 @@ def history(router):
     return router.kernel.get(BackupSwiftlet).history
 
 
-def test_backups_are_taken_on_schedule_and_only_the_newest_of_this_router_stay(tmp_path):
+def test_backups_are_taken_on_schedule_and_only_the_newest_of_this_router_stay(tmp_path, known_id):
     folder = tmp_path / "backups"
     folder.mkdir()
-    strangers = ["notes.tar", name_at(0, "router1-b"), "router1-19709999T000000Z.tar"]
+    strangers = ["notes.tar", name_at(0, "router1-b"), "router1-19709999T000000Z-ffffffff.tar"]
     for name in (*strangers, name_at(0), name_at(1), f"{name_at(2)}.unfinished"):
         (folder / name).touch()
     options = {"backup_every_seconds": 1, "backup_keep": 2, "store_segment_bytes": 50_000}
@@ -67,7 +76,24 @@ def test_backups_are_taken_on_schedule_and_only_the_newest_of_this_router_stay(t
     assert restored(backup, "orders") == bodies
 
 
-def test_a_restart_keeps_to_the_schedule_and_a_wrong_clock_does_not_stop_it(tmp_path):
+def test_a_router_that_starts_empty_removes_no_backup_of_its_lost_store(tmp_path, caplog):
+    folder = tmp_path / "backups"
+    options = {"backup_folder": folder, "backup_every_seconds": 1, "backup_keep": 1}
+    with parleymq.Router(**options) as router, parleymq.connect(router.url) as connection:
+        connection.session().send("orders", "precious")
+        next_backup(folder)
+    last = names(folder)[-1]
+    with parleymq.Router(**options):
+        for _ in range(2):
+            next_backup(folder)
+    os.link(folder / last, tmp_path / "last")
+    assert restored(tmp_path / "last", "orders") == ["precious"]
+    assert caplog.text.count("of another store that had this router's name") == 1
+    with parleymq.Router(data=tmp_path / "last-data", **options):
+        eventually(lambda: last not in names(folder))
+
+
+def test_a_restart_keeps_to_the_schedule_and_a_wrong_clock_does_not_stop_it(tmp_path, known_id):
     folder = tmp_path / "backups"
     folder.mkdir()
     (folder / name_at(time.time() + 10**6)).touch()
@@ -81,6 +107,30 @@ def test_a_restart_keeps_to_the_schedule_and_a_wrong_clock_does_not_stop_it(tmp_
         assert (
             eventually(lambda: history(router).last_at > at and history(router).last_at) >= at + 2
         )
+
+
+def test_backups_of_a_busy_store_with_gaps_and_shared_bodies_are_whole(tmp_path):
+    def busy_until_a_backup():
+        for _ in range(10):
+            session.send("passing", bytes(30_000))
+        admin.run("/queues/passing", "purge")
+        sent.append(f"{len(sent):300000}")
+        session.send("short", sent[-1])
+        return len(names(folder)) > 2 and len(sent) > 8
+
+    folder, sent = tmp_path / "backups", []
+    options = {"backup_every_seconds": 1, "backup_keep": 999, "store_segment_bytes": 200_000}
+    with (
+        parleymq.Router(backup_folder=folder, **options) as router,
+        parleymq.connect(router.url) as connection,
+        Admin(router.url) as admin,
+    ):
+        admin.create("/queues/dead")
+        admin.create("/queues/short", max_length=1, overflow="drop-head", **TO_DEAD)
+        session = connection.session()
+        eventually(busy_until_a_backup, 60)
+    dead = restored(folder / names(folder)[-1], "dead")
+    assert dead and dead == sent[: len(dead)]
 
 
 def test_a_damaged_store_does_not_push_good_backups_out(tmp_path, caplog):

@@ -1,6 +1,7 @@
 """Certificates and secret files are replaced under running routers."""
 
 import contextlib
+import gc
 import getpass
 import os
 import signal
@@ -450,3 +451,25 @@ def test_expiry_is_warned_of_once_in_proportion_to_a_certificates_life(
     warnings = [record.message for record in caplog.records if record.levelname == "WARNING"]
     assert len(warnings) == bool(warned)
     assert all(f"tls.crt {warned}" in each for each in warnings)
+
+
+def test_the_files_of_a_deleted_link_or_shovel_are_no_longer_watched(router, volume):
+    volume.update({"password": b"secret"})
+    (port,) = free_ports(1)
+    url = f"s://app@127.0.0.1:{port}?ca_file={volume / 'ca.crt'}"
+    watched = router.kernel.reloader.all
+    with Admin(router.url) as admin, contextlib.ExitStack() as cleanup:
+        # A router freezes its survivors, so the collector must not be needed.
+        gc.disable()
+        cleanup.callback(gc.enable)
+        admin.create("/links/west", url=f"smqp{url}&password_file={volume / 'password'}")
+        admin.create(
+            "/shovels/out", source_queue="a", destination_url=f"amqp{url}", destination_queue="b"
+        )
+        eventually(
+            lambda: all(admin.get(path)["problem"] for path in ("/links/west", "/shovels/out"))
+        )
+        assert len(watched()) == 2
+        admin.delete("/links/west")
+        admin.delete("/shovels/out")
+        eventually(lambda: not router.call(lambda kernel: len(watched())), 10)
