@@ -52,7 +52,7 @@ def put_user(router, name, tags, permissions):
 def shared():
     """It has `routes`, all that its HTTP port serves, and `root`, an administrator's tool."""
     config, add = {"routing": {"static_routes": [{"router": "far"}]}}, web.Application.add_routes
-    with parleymq.Router(config, name="near", web_metrics_rabbitmq_names=True) as router:
+    with parleymq.Router(config, name="near", metrics_rabbitmq_names=True) as router:
         with mock.patch.object(web.Application, "add_routes", autospec=True) as spy:
             spy.side_effect = add
             Http(http_url(router)).ok("GET", "/health/live")
