@@ -14,7 +14,7 @@ from parleymq.stacks.model.ports.broker import Login
 from parleymq.stacks.model.ports.wire import Wire
 from parleymq.swiftlets.auth.principal import principal_of
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
-from parleymq.swiftlets.kernel.kernel import Swiftlet
+from parleymq.swiftlets.kernel.kernel import Kernel, Swiftlet
 from parleymq.swiftlets.net.connection import Connection
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 
@@ -37,10 +37,14 @@ class ManagementSwiftlet(Swiftlet[Any]):
     requires = ("store", "auth", "queues", "broker", "topics", "jndi", "routing")
     before = ("net",)
 
-    async def start(self) -> None:
-        kernel = self.kernel
+    def __init__(self, kernel: Kernel, settings: Any) -> None:
+        super().__init__(kernel, settings)
+        # An HA standby starts this Swiftlet during a failover, which must not wait for imports.
         for part in pkgutil.iter_modules(entities.__path__, f"{entities.__name__}."):
             kernel.registry.load(f"{part.name}.entities" if part.ispkg else part.name)
+
+    async def start(self) -> None:
+        kernel = self.kernel
         self.started_at_ms = kernel.turn.now_ms()
         self._started_at_monotonic_ms = kernel.turn.monotonic_ms()
         self.tree = Tree(kernel)
