@@ -139,6 +139,7 @@ class Instance:
             self._stand_by(view)
         else:
             self._serve_until(max(result.valid_until_ms, self.renewed_until_ms))
+            self._owner.seen_as_active(result.began_ms)
             if self.won is None:
                 self.standby.follower.unfollow()
                 self.won = view.record

@@ -28,6 +28,9 @@ class InstanceOwner(Protocol):
     def may_serve_clients_until(self, time_ms: int) -> None:
         """Past this monotonic time, only the standbys may be sent anything, until a later call."""
 
+    def seen_as_active(self, time_ms: int) -> None:
+        """No other instance had been elected by this monotonic time."""
+
     def shortage_changed(self, reason: str) -> None: ...
 
     def step_down(self, reason: str) -> None:

@@ -24,6 +24,8 @@ Change = Callable[[CoordinationService, GroupView, int], Any]
 @attrs.frozen
 class PollResult:
     view: GroupView
+    began_ms: int
+    """The view is no older than this, by the monotonic clock."""
     lease: int
     valid_until_ms: int
     """The lease lasts at least this long, by the monotonic clock."""
@@ -126,7 +128,7 @@ class EtcdPoller:
             # An etcd that is out of space takes no writes, but the lease holds.
             outcome, problem = None, error
         return PollResult(
-            view, self._lease, now_ms + 1000 * seconds, outcome, problem, after_failure
+            view, now_ms, self._lease, now_ms + 1000 * seconds, outcome, problem, after_failure
         )
 
     def _must_announce(self, view: GroupView, instance: str, presence: Presence) -> bool:

@@ -115,6 +115,7 @@ class Runner:
         self._dialling = asyncio.create_task(self._dial(address, make))
 
     def elected(self) -> None:
+        self._fence.note_election()
         self._elected.set()
 
     def may_serve_until(self, time_ms: int) -> None:
@@ -123,6 +124,9 @@ class Runner:
 
     def may_serve_clients_until(self, time_ms: int) -> None:
         self._fence.open_to_clients_until(time_ms)
+
+    def seen_as_active(self, time_ms: int) -> None:
+        self._fence.note_reading(time_ms)
 
     def shortage_changed(self, reason: str) -> None:
         self._storage.space.block_for(reason)

@@ -132,6 +132,8 @@ class EtcdLine:
         def call(*arguments):
             if self._node.without_etcd or world.now_ms < world.etcd.down_until_ms:
                 raise Unreachable("partitioned")
+            if self._node.without_writes and name not in ("read", "renew", "revoke", "get"):
+                raise Unreachable("out of space")
             if world.random.random() >= world.etcd_failure_rate:
                 return apply(*arguments)
             if world.random.random() < 0.7:
@@ -241,7 +243,7 @@ class Node:
         self.held = None
         self.force = ""
         self.clock_offset_ms = 0
-        self.isolated = self.without_etcd = self.is_rejected = False
+        self.isolated = self.without_etcd = self.without_writes = self.is_rejected = False
         self.life = None
         self.start()
 
@@ -326,6 +328,7 @@ class Node:
         self.turn.call_later(0, lambda: setattr(mine, "endpoint", make(mine, stack[-1])))
 
     def elected(self):
+        self.fence.note_election()
         self.turn.call_later(self.world.random.randint(0, 300), self._take_over)
 
     def may_serve_until(self, time_ms):
@@ -334,6 +337,9 @@ class Node:
 
     def may_serve_clients_until(self, time_ms):
         self.fence.open_to_clients_until(time_ms)
+
+    def seen_as_active(self, time_ms):
+        self.fence.note_reading(time_ms)
 
     def shortage_changed(self, reason):
         pass
@@ -503,7 +509,7 @@ class World:
 
     def heal(self):
         for node in self.nodes.values():
-            node.isolated = node.without_etcd = node.is_rejected = False
+            node.isolated = node.without_etcd = node.without_writes = node.is_rejected = False
             node.disk.capacity = 2**40
             node.resume()
             if not node.running:
@@ -565,7 +571,9 @@ class World:
         for other in self.nodes.values():
             if other is not node and self.random.random() < 0.9:
                 other.reject(tells_active=self.random.random() < 0.5)
-        node.without_etcd |= self.random.random() < 0.5
+        luck = self.random.random()
+        node.without_etcd |= luck < 0.4
+        node.without_writes |= luck < 0.7
         if self.random.random() < 0.3:
             node.pause()
             self.later(self.random.randint(100, 900), node.resume)

@@ -12,6 +12,7 @@ import parleymq
 from parleymq.swiftlets.ha.etcd import Etcd
 from parleymq.swiftlets.ha.group import GroupRecord, Presence, Unreachable
 from parleymq.swiftlets.ha.settings import HaSettings
+from parleymq.swiftlets.ha.short_lease import DURATION_MS
 from testbed.ha_group import EtcdServer, Group
 from testbed.ports import free_ports
 from testbed.waiting import eventually
@@ -128,8 +129,7 @@ def test_an_active_is_replaced_only_under_the_lease_that_was_named(etcd):
 def test_the_active_goes_on_while_etcd_is_out_of_space(tmp_path):
     with EtcdServer(tmp_path / "etcd") as etcd, Group(tmp_path, etcd) as group:
         active = group.grow_to(2).active()
-        member = etcd.post("maintenance/status")["header"]["member_id"]
-        etcd.post("maintenance/alarm", action="ACTIVATE", alarm="NOSPACE", memberID=member)
+        _run_out_of_space(etcd)
         with parleymq.connect(active.url, reconnect=False) as connection:
             session = connection.session()
             eventually(lambda: session.send("orders", "one") or "space exceeded" in active.log())
@@ -137,6 +137,28 @@ def test_the_active_goes_on_while_etcd_is_out_of_space(tmp_path):
             while time.monotonic() < past_the_lease:
                 session.send("orders", "more")
                 time.sleep(0.1)
+
+
+def test_clients_are_served_when_a_standby_dies_while_etcd_is_out_of_space(tmp_path):
+    with EtcdServer(tmp_path / "etcd") as etcd, Group(tmp_path, etcd) as group:
+        active = group.grow_to(3).active()
+        with parleymq.connect(active.url) as connection:
+            for number in range(50):
+                connection.session().send("orders", number)
+            eventually(lambda: all(member.is_in_sync() for member in group.members))
+        _run_out_of_space(etcd)
+        group.standbys()[0].kill()
+        eventually(lambda: "space exceeded" in active.log())
+        time.sleep(DURATION_MS / 1000)
+        with parleymq.connect(active.url, timeout=20) as connection:
+            consumer = connection.session().consumer("orders")
+            assert [consumer.receive(20).body for _ in range(50)] == list(range(50))
+        eventually(active.is_active)
+
+
+def _run_out_of_space(etcd):
+    member = etcd.post("maintenance/status")["header"]["member_id"]
+    etcd.post("maintenance/alarm", action="ACTIVATE", alarm="NOSPACE", memberID=member)
 
 
 @pytest.mark.parametrize(("name", "problem"), [("etcd_ca", "https://"), ("etcd_key", "needs")])

@@ -1,5 +1,6 @@
 import pytest
 
+from parleymq.swiftlets.ha.fence import LeaseFence
 from parleymq.swiftlets.ha.in_sync import InSyncSet
 from parleymq.swiftlets.kernel.turn import SEND
 from parleymq.swiftlets.store import layout
@@ -110,6 +111,44 @@ def test_an_active_that_is_wrongly_taken_for_dead_is_silent_by_then(monkeypatch,
     world.run(1500)
     assert world.etcd.record.epoch > active.instance.won.epoch and active.storage
     assert any("answered clients" in problem for problem in world.violations) != is_fenced
+
+
+@pytest.mark.parametrize("fault", [Node.kill, Node.pause])
+def test_clients_go_on_when_a_standby_is_lost_while_etcd_takes_no_writes(fault):
+    world = settled_world(0)
+    active = world.active()
+    for node in world.nodes.values():
+        node.without_writes = True
+    fault(next(node for node in world.nodes.values() if node is not active))
+    for _ in range(20):
+        world.run(400)
+        assert world.run(300, lambda: active.fence.verdict() == SEND)
+
+
+@pytest.mark.parametrize("winner_waits", [True, False])
+def test_an_active_that_can_only_read_is_silent_before_the_next_one_answers(
+    monkeypatch, winner_waits
+):
+    if not winner_waits:
+        monkeypatch.setattr(LeaseFence, "note_election", lambda self: None)
+    assert any(map(_both_may_answer, range(6))) != winner_waits
+
+
+def _both_may_answer(seed):
+    world = settled_world(seed)
+    active, epoch = world.active(), world.etcd.record.epoch
+    active.without_writes = True
+    world.run(500 + 40 * seed)
+    for node in world.nodes.values():
+        if node is not active:
+            node.reject(tells_active=False)
+
+    def count_answering():
+        return sum(bool(n.instance.won) and n.fence.verdict() == SEND for n in world.nodes.values())
+
+    overlaps = world.run(1500, lambda: count_answering() > 1)
+    assert world.etcd.record.epoch > epoch
+    return overlaps
 
 
 @pytest.mark.parametrize(
