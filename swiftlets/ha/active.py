@@ -84,7 +84,7 @@ class Active:
         if self._age_ms > timeout_ms:
             self.in_sync.stop_expecting()
         self._short_leases.tick(elapsed_ms, self.links, self.in_sync.members)
-        if self._short_leases.wanted_generation() != self._short_leases.generation:
+        if self._short_leases.needs_fast_polls():
             self._poll_soon()
 
     def prepare(self, latest: GroupView) -> Change | None:
@@ -128,7 +128,10 @@ class Active:
 
     def note_view(self, view: GroupView) -> None:
         if view.record is not None and view.record.epoch == self.epoch:
-            self._short_leases.stored(view.record.generation)
+            candidates = [id for id, each in view.presences.items() if each.stands_in == self.epoch]
+            self._short_leases.stored(view.record.generation, candidates)
+            if self._short_leases.needs_fast_polls():
+                self._poll_soon()
 
     def amended(self, members: frozenset[str], floor: Rank) -> None:
         self._floor = floor

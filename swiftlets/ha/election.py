@@ -50,7 +50,7 @@ def has_other_candidate(view: GroupView, me: str) -> bool:
 def may_replace_active(view: GroupView, ended_generation: int) -> bool:
     """Return whether the active may be replaced although its lease has not run out.
 
-    Every running member must have lost it, and one must know that it sends clients nothing.
+    Every running member must have lost it, and one must know that its short lease has ended.
     `ended_generation` is this instance's own `Presence.short_lease_ended`, which is more recent.
     """
     record = view.record

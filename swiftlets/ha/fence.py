@@ -9,9 +9,9 @@ from parleymq.swiftlets.kernel.clock import Clock
 from parleymq.swiftlets.kernel.turn import HOLD_CLIENTS, REFUSE, SEND, WAIT, OutputGate
 
 FOREVER_MS: Final = 1 << 60
-_READING_MS: Final = 100
+_READING_MS: Final = 200
 """A reading that shows an instance as the active lets it answer clients for this long."""
-_WINNER_WAITS_MS: Final = 105
+_WINNER_WAITS_MS: Final = 210
 """A new active waits that out, and a little more, since two clocks may run at different rates."""
 
 
@@ -20,7 +20,7 @@ class LeaseFence(OutputGate):
 
     While only a short lease is overdue, the links to the standbys go on, since they renew it.
     Clients are then answered only just after each reading of the group, which keeps them going
-    when etcd takes no write that would cancel the short lease.
+    while a standby is busy, or etcd takes no write that would cancel the short lease.
     """
 
     def __init__(self, clock: Clock) -> None:

@@ -2,9 +2,9 @@
 
 A closed link and a refused connection do not prove that the active's process has ended: a proxy or
 a firewall can give the same signs. So the standbys do not rely on them for safety. The active asks
-each standby for a short lease, again and again, and sends clients nothing once one of those has
-run out. A standby whose short lease has run out therefore knows that the active is silent, whether
-it is dead or not.
+each standby for a short lease, again and again. Once one of those has run out, it answers clients
+only just after reading that it is still the active. A new active waits that out: see `LeaseFence`.
+A standby whose short lease has run out can therefore take over, whether the active is dead or not.
 
 Short leases belong to a `GroupRecord.generation`. An active that is alive frees itself of them by
 raising that number, and an election over it is conditional on the record. Only one of the two
@@ -12,7 +12,7 @@ writes can succeed.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, Final
 
 from parleymq.stacks.model.errors import ConnectionForced, ProtocolError
@@ -25,9 +25,9 @@ DURATION_MS: Final = 400
 _CLOCK_MARGIN: Final = 1.05
 """A standby waits this much longer, since the two clocks may run at different rates."""
 _RENEW_MS: Final = 100
-_LATE_MS: Final = 150
-_PROBATION_ANSWERS: Final = 10
-"""A standby that was late answers this often in time before it is relied on again."""
+_ENDING_MS: Final = 150
+_HUNG_MS: Final = 1000
+"""A busy standby keeps its short lease, since a failover under load must be quick too."""
 _USABLE_MS: Final = 2000
 """For this long after the last request, a standby may use its short lease in an election."""
 _REQUEST: Final = "short_lease"
@@ -49,7 +49,7 @@ class Grant:
         return self._requested_at_ms is not None and self._age_ms() < _USABLE_MS
 
     def ended_generation(self) -> int:
-        """Return the generation in which the active is surely silent by now, or 0.
+        """Return the generation in which this short lease has surely run out by now, or 0.
 
         Ask this only once the link is closed.
         """
@@ -75,20 +75,24 @@ class _Renewal:
     def __init__(self, end: StateEnd) -> None:
         self.end = end
         self.until_ms = FOREVER_MS
-        """The earliest time at which the standby may take the active for silent."""
+        """The earliest time at which the standby may take its short lease for ended."""
         self.unanswered: tuple[int, int] | None = None
         """The generation and the time of the request that is on its way."""
         self.waited_ms = _RENEW_MS
-        self.probation = 0
         self.is_member = False
+        self.is_candidate = False
+        """It stands for election, so its end of the link is closed."""
 
-    def is_late(self) -> bool:
-        return self.unanswered is not None and self.waited_ms >= _LATE_MS
+    def is_ending(self) -> bool:
+        return self.until_ms - self.end.wire.monotonic_ms() <= _ENDING_MS
+
+    def is_given_up(self) -> bool:
+        return self.is_ending() and (self.is_candidate or self.waited_ms >= _HUNG_MS)
 
     def request(self, generation: int) -> None:
         now_ms = self.end.wire.monotonic_ms()
-        if (self.probation or not self.is_member) and self.until_ms == FOREVER_MS:
-            # A request without a generation binds nobody, and only times the standby.
+        if not self.is_member and self.until_ms == FOREVER_MS:
+            # A request without a generation binds nobody.
             generation = 0
         else:
             self.until_ms = min(self.until_ms, now_ms + DURATION_MS)
@@ -107,12 +111,19 @@ class ShortLeases:
         """When the first short lease of a link that was lost runs out."""
 
     def wanted_generation(self) -> int:
-        """Return the next generation if a short lease is about to run out, or else this one."""
-        late = (r for r in self._renewals.values() if r.is_late() and r.until_ms != FOREVER_MS)
-        return self.generation + (self._lost_until_ms != FOREVER_MS or any(late))
+        """Return the next generation if a short lease will not be renewed, or else this one."""
+        given_up = (renewal.is_given_up() for renewal in self._renewals.values())
+        return self.generation + (self._lost_until_ms != FOREVER_MS or any(given_up))
 
-    def stored(self, generation: int) -> None:
+    def needs_fast_polls(self) -> bool:
+        """Whether clients are about to depend on readings of the group, or on a write to it."""
+        ending = (renewal.is_ending() for renewal in self._renewals.values())
+        return self._lost_until_ms != FOREVER_MS or any(ending)
+
+    def stored(self, generation: int, candidates: Collection[str]) -> None:
         """Note the record's generation. The short leases of earlier ones bind no longer."""
+        for link, renewal in self._renewals.items():
+            renewal.is_candidate = link.instance in candidates
         if generation > self.generation:
             self.generation, self._lost_until_ms = generation, FOREVER_MS
             for renewal in self._renewals.values():
@@ -130,9 +141,7 @@ class ShortLeases:
         for link, renewal in self._renewals.items():
             renewal.is_member = link.instance in members
             renewal.waited_ms += elapsed_ms
-            if renewal.is_late():
-                renewal.probation = _PROBATION_ANSWERS
-            elif renewal.unanswered is None and renewal.waited_ms >= _RENEW_MS:
+            if renewal.unanswered is None and renewal.waited_ms >= _RENEW_MS:
                 renewal.request(self.generation)
         self._publish()
 
@@ -148,7 +157,6 @@ class ShortLeases:
         if renewal.unanswered is None or answered_ms != renewal.unanswered[1]:
             raise ProtocolError("a short lease was granted that was not asked for")
         (generation, sent_at_ms), renewal.unanswered = renewal.unanswered, None
-        renewal.probation = max(0, renewal.probation - 1)
         if generation == self.generation:
             renewal.until_ms = sent_at_ms + DURATION_MS
         elif generation:

@@ -219,7 +219,8 @@ class Pipe(Wire):
         if self.node.isolated or self.other.node.isolated:
             self.arrives_at_ms = None
         if self.arrives_at_ms is not None:
-            self.arrives_at_ms = max(self.arrives_at_ms, world.now_ms + world.random.randint(0, 9))
+            delay_ms = world.random.randint(0, 9) + self.other.node.input_lag_ms
+            self.arrives_at_ms = max(self.arrives_at_ms, world.now_ms + delay_ms)
             arrive = functools.partial(self.other.turn.call, self.other.arrive, data)
             self.other.life.call_later(self.arrives_at_ms - world.now_ms, arrive)
 
@@ -243,6 +244,8 @@ class Node:
         self.held = None
         self.force = ""
         self.clock_offset_ms = 0
+        self.input_lag_ms = 0
+        """Frames reach it this late, as when they wait behind commits for a busy disk."""
         self.isolated = self.without_etcd = self.without_writes = self.is_rejected = False
         self.life = None
         self.start()
@@ -510,7 +513,7 @@ class World:
     def heal(self):
         for node in self.nodes.values():
             node.isolated = node.without_etcd = node.without_writes = node.is_rejected = False
-            node.disk.capacity = 2**40
+            node.disk.capacity, node.input_lag_ms = 2**40, 0
             node.resume()
             if not node.running:
                 node.start()
@@ -568,6 +571,10 @@ class World:
 
     def _reject_links(self, node):
         """The standbys see all the signs of a dead active, which may also be slow or cut off."""
+        if self.random.random() < 0.3:
+            for other in self.nodes.values():
+                other.input_lag_ms = self.random.randint(0, 600) * (other is not node)
+            self.run(1500)
         for other in self.nodes.values():
             if other is not node and self.random.random() < 0.9:
                 other.reject(tells_active=self.random.random() < 0.5)

@@ -69,6 +69,20 @@ def test_a_killed_active_is_replaced_long_before_its_lease_ends(seed, on_kuberne
     assert world.violations == []
 
 
+@pytest.mark.parametrize("on_kubernetes", [False, True])
+@pytest.mark.parametrize("lag_ms", [200, 500])
+def test_standbys_that_lag_hold_no_client_up_and_still_replace_a_killed_active(
+    lag_ms, on_kubernetes
+):
+    world = settled_world(0, on_kubernetes=on_kubernetes)
+    active, epoch = world.active(), world.etcd.record.epoch
+    for node in world.nodes.values():
+        node.input_lag_ms = lag_ms * (node is not active)
+    assert not world.run(3000, lambda: active.fence.verdict() != SEND)
+    active.kill()
+    assert world.run(lag_ms + 600, lambda: world.etcd.record.epoch > epoch)
+
+
 @pytest.mark.parametrize("standby_count", [1, 2])
 @pytest.mark.parametrize("seed", range(3))
 def test_a_living_active_keeps_its_place_when_its_links_are_rejected(seed, standby_count):
