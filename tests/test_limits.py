@@ -169,7 +169,9 @@ def test_a_scram_message(router, size, answer):
 @tries("An access token")
 def test_a_token(tmp_path):
     with running_issuer() as issuer:
+        (tmp_path / "password").write_text("guest")
         settings = {"oauth-issuer": issuer.url, "oauth-audience": "mq"}
+        settings |= {"admin-user": "guest", "admin-password-file": tmp_path / "password"}
         with capped(tmp_path, settings) as router, watched(router):
             for size, reason in ((14 * KIB, "is malformed"), (14 * KIB + 1, "over the limit")):
                 api = Http(http_url(router), "x", "eyJx.x.".ljust(size, "x"))

@@ -11,7 +11,7 @@ from testbed.managing import url_of
 from tests import test_permissions as own_users
 from tests.support import permission_table as table
 from tests.support.actors import Amqp10, Api, Login, Native
-from tests.support.issuer import running_issuer
+from tests.support.issuer import KEPT_GUEST, running_issuer
 from tests.support.slapd import group, slapd
 from tests.test_permissions import ALL_RIGHTS, ROWS, stage  # noqa: F401
 
@@ -20,6 +20,7 @@ WITHOUT_KEYS = ("tag:management", "write:*/amq.topic", "read:*/amq.topic")
 WITH_KEYS = ("tag:management", "write:*/amq.*/t*", "read:*/amq.*/t*")
 SOME_KEYS = ("tag:policymaker", "write:*/x", "read:*/amq.t*/t")
 ALL_KEYS = (*SOME_KEYS, "read:*/amq.*/*")
+ONLY_THE_TAG = ("tag:administrator",)
 
 
 def scopes_for(rights, vhost=HERE, tag="policymaker"):
@@ -42,7 +43,7 @@ def with_entrance(rights):
 
 
 def every_person():
-    yield from (WITHOUT_KEYS, WITH_KEYS, SOME_KEYS, ALL_KEYS)
+    yield from (WITHOUT_KEYS, WITH_KEYS, SOME_KEYS, ALL_KEYS, ONLY_THE_TAG)
     for _, _, rights in ROWS:
         for lacking in (None, *rights):
             yield scopes_for(with_entrance(right for right in rights if right != lacking))
@@ -76,7 +77,7 @@ def ldap(folder):
 def shared(request, tmp_path_factory):
     with request.param(tmp_path_factory.mktemp("source")) as (config, login):
         config["routing"] = {"static_routes": [{"router": "far"}]}
-        with parleymq.Router(config, name="near") as router:
+        with parleymq.Router(config | KEPT_GUEST, name="near") as router:
             router.login = login
             own_users.put_user(router, "root", ["administrator"], {})
             with Admin(url_of(router, "root", "pw"), timeout=30) as router.root:
@@ -132,3 +133,11 @@ def test_a_subscription_needs_a_scope_with_its_key(world, door):
         with own_users.refused():
             world.enter_with(door, scopes).consume(f"topic:{key}")
     world.enter_with(door, WITH_KEYS).consume("topic:t.#")
+
+
+@pytest.mark.parametrize("door", table.MANAGERS)
+def test_an_administrator_manages_topics_without_further_scopes(world, door):
+    administrator = world.enter_with(door, ONLY_THE_TAG)
+    administrator.bind_key("amq.topic", "q", "#")
+    administrator.publish("amq.topic", "t")
+    administrator.policy("^q$", {"dead-letter-exchange": "not yet"})

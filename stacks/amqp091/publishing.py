@@ -163,9 +163,9 @@ class Publishing:
             wire.wrote()
             self._confirmed = tag
 
-    def forget_targets(self) -> None:
-        """Have the next message's exchange checked again, since the client's rights are new."""
-        self._method = b""
+    def forget_checks(self) -> None:
+        """Have the next message's exchange and user id checked again, since the rights are new."""
+        self._method = self._received_properties = b""
         self._targets.clear()
 
     def _send_return(self, message: Message) -> None:

@@ -204,8 +204,9 @@ class ServerEnd(Amqp091Endpoint):
         if error is not None:
             self._close_with_error(AmqpError(NOT_ALLOWED, str(error)), _UPDATE_SECRET)
             return
+        self._shared_targets.clear()
         for channel in self._channels.values():
-            channel.publishing.forget_targets()
+            channel.publishing.forget_checks()
         self.send(0, "connection.update-secret-ok", {})
 
     def _send_close_ok(self) -> None:

@@ -160,7 +160,8 @@ class PublishingIncomingLink(IncomingLink):
         self._cc_keys: list[str] | None = None
 
     def resolve_again(self, route: Callable[[], PublishRoute | None]) -> None:
-        """Drop the routes that were checked with earlier rights. This raises if one was lost."""
+        """Drop what was checked with earlier rights. This raises if the link's route was lost."""
+        self._checked_properties = b""
         self._routes.clear()
         self._route = route()
 

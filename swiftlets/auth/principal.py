@@ -31,10 +31,14 @@ class Rights:
         return key_patterns(self.topics, right, exchange, variables) if self.topics else None
 
     def include(self, other: "Rights") -> bool:
-        """Return whether these rights are sure to allow all that the other rights do."""
-        return self.permission in (other.permission, EVERYTHING) and self.topics in (
-            other.topics,
-            (),
+        """Return whether all that was checked and cached under the other rights still holds.
+
+        A target keeps its limit on keys, so even fewer topic permissions are a change.
+        """
+        return (
+            self.permission in (other.permission, EVERYTHING)
+            and self.topics == other.topics
+            and self.may_impersonate() >= other.may_impersonate()
         )
 
     def may_impersonate(self) -> bool:

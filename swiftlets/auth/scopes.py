@@ -46,12 +46,12 @@ class ScopedUser(User):
     def topics(self, vhost: str) -> tuple[TopicPermission, ...]:
         return _topics(self.grants, vhost)
 
-    def narrowed_exchanges(self, vhost: str) -> list[str]:
+    def narrowed_exchanges(self, vhost: str, right: str) -> list[str]:
         """A name keeps its wildcards, so that only a scope as wide can lift its limit."""
         return sorted(
             urllib.parse.unquote_plus(grant.name.replace(_VHOST, _literal(vhost)))
             for grant in _grants_in(self.grants, vhost)
-            if grant.right == "read" and grant.key != "*"
+            if grant.right == right and grant.key != "*"
         )
 
 
@@ -62,13 +62,20 @@ class _ScopedTopics(TopicPermission):
         return exchange not in ("", "amq.default") and is_found(self.exchange, exchange)
 
 
-def scoped_user(name: str, scopes: Iterable[str], variables: Mapping[str, Any]) -> ScopedUser:
+def scoped_user(
+    name: str, scopes: Iterable[str], variables: Mapping[str, Any], limits: Mapping[str, int]
+) -> ScopedUser:
     """Return the user that these scopes describe. Those that mean nothing here are ignored."""
     distinct = set(scopes)
     tags = sorted(scope.removeprefix(_TAG) for scope in distinct if scope.startswith(_TAG))
     grants = frozenset(filter(None, (_grant(scope, variables) for scope in distinct)))
     return ScopedUser(
-        name=name, verifier=None, tags=tuple(tags), grants=grants, from_directory=True
+        name=name,
+        verifier=None,
+        tags=tuple(tags),
+        grants=grants,
+        limits=limits,
+        from_directory=True,
     )
 
 
@@ -89,7 +96,7 @@ def _grant(scope: str, variables: Mapping[str, Any]) -> Grant | None:
     def value(found: re.Match[str]) -> str:
         given = variables.get(found[1])
         # As in RabbitMQ, a variable without a value stands for its own name.
-        text = given if isinstance(given, str) else found[1]
+        text = given if given and isinstance(given, str) else found[1]
         return _VHOST if found[0] == _VHOST else _literal(text)
 
     parts = _GRANT.fullmatch(_VARIABLE.sub(value, scope))

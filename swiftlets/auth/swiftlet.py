@@ -18,6 +18,7 @@ from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from .directory import Directories, enabled_directories
+from .ldap.swiftlet import LdapSwiftlet
 from .logins import Authenticator
 from .oauth.swiftlet import OAuthSwiftlet
 from .topic_permissions import TopicPermission
@@ -72,7 +73,8 @@ class AuthSwiftlet(Swiftlet[AuthSettings]):
     async def start(self) -> None:
         storage = self.kernel.get(StoreSwiftlet)
         store = storage.store
-        self.users = Users(store)
+        oauth, ldap = self.kernel.get(OAuthSwiftlet), self.kernel.get(LdapSwiftlet)
+        self.users = Users(store, has_sign_on=bool(oauth.settings.issuer or ldap.settings.urls))
         try:
             self._add_administrator()
             for configured in self.settings.users:
@@ -84,7 +86,7 @@ class AuthSwiftlet(Swiftlet[AuthSettings]):
         if store.get("secret", "logins") is None:
             store.put("secret", "logins", secrets.token_bytes())
         secret = store.get("secret", "logins")
-        turn, tokens = self.kernel.turn, self.kernel.get(OAuthSwiftlet).tokens(self.users)
+        turn, tokens = self.kernel.turn, oauth.tokens(self.users)
         directories = Directories(turn, self.users, enabled_directories(self.kernel))
         self.authenticator = Authenticator(turn, self.users, secret, directories, tokens)
         local = self.kernel.get(NetSwiftlet).settings.bind in ("127.0.0.1", "::1", "localhost")

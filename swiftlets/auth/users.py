@@ -18,8 +18,8 @@ from .topic_permissions import TopicPermission
 
 GUEST: Final = "guest"
 GUEST_RULE: Final = (
-    "guest works only from loopback, and only until a first user exists,"
-    " unless it is created as a user"
+    "guest works only from loopback, and only until a first user exists"
+    " or single sign-on is set up, unless it is created as a user"
 )
 ADMINISTRATOR: Final = "administrator"
 IMPERSONATOR: Final = "impersonator"
@@ -89,8 +89,8 @@ class User:
     def topics(self, vhost: str) -> tuple[TopicPermission, ...]:
         return self.topic_permissions.get(vhost, ())
 
-    def narrowed_exchanges(self, vhost: str) -> list[str]:
-        """Return the names of the exchanges of which the user may read only some keys, if any."""
+    def narrowed_exchanges(self, vhost: str, right: str) -> list[str]:
+        """Return the names of the exchanges on which the right may cover only some keys."""
         return [each.exchange for each in self.topics(vhost)]
 
     def with_topic_permission(
@@ -128,7 +128,8 @@ class User:
 class Users:
     """The router's own users, from the store and from the configuration."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, has_sign_on: bool = False) -> None:
+        """Single sign-on gives the router real users, and so ends the built-in guest."""
         self._listeners: list[Callable[[str], None]] = []
         saved = store.all(_KIND) | store.all(_GUEST_KIND)
         self.real = {name: _restore(fields) for name, fields in saved.items()}
@@ -140,13 +141,14 @@ class Users:
         }
         """The names of the users who cannot use SCRAM until they have logged in with PLAIN."""
         self._store = store
+        self._has_sign_on = has_sign_on
         self._guest = User(name=GUEST, verifier=Verifier.of(GUEST), tags=(ADMINISTRATOR,))
 
     def find(self, name: str, loopback: bool) -> User | None:
         """Return the named user. The guest exists only on loopback."""
         if name == GUEST and not loopback:
             return None
-        return self._guest if name == GUEST and not self.real else self.real.get(name)
+        return self._guest if name == GUEST and self._has_built_in() else self.real.get(name)
 
     def anonymous(self, loopback: bool) -> User | None:
         """Return the guest, unless it was given a password that not everybody knows."""
@@ -200,8 +202,14 @@ class Users:
             raise PreconditionFailed(f"user {name!r} is in the configuration; change it there")
         after = {**self.real, **changed}.values()
         if not any(user and ADMINISTRATOR in user.tags and user.can_log_in() for user in after):
-            first = "" if self.real else ", since guest ends with the first user; add one first"
+            why = ", since guest ends with the first user"
+            if self._has_sign_on:
+                why = " without single sign-on"
+            first = "" if self.real else f"{why}; add one first"
             raise PreconditionFailed(f"that would leave no administrator able to log in{first}")
+
+    def _has_built_in(self) -> bool:
+        return not self.real and not self._has_sign_on
 
     def _changed(self, name: str) -> None:
         if name in self.real and self.real[name].has_imported_hash_only():

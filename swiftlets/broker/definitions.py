@@ -155,8 +155,7 @@ class ClientDefinitions:
         self._permissions.require(
             WRITE, "exchange" if command.to_exchange else "queue", command.destination
         )
-        self._permissions.require(READ, "exchange", command.source)
-        self._permissions.require_topic(READ, command.source, command.key)
+        self._permissions.require_binding_source(command.source, command.key)
         self._sync.note_write(queue is None or queue.durable)
 
     def _check_same_exchange(self, exchange: Exchange, asked: DeclareExchange) -> None:

@@ -93,8 +93,7 @@ class Destinations:
             if name.startswith(TEMPORARY_PREFIX):
                 _check_temporary_reader(client, name, options)
             else:
-                client.permissions.require(READ, "exchange", TOPIC_EXCHANGE)
-                client.permissions.require_topic(READ, TOPIC_EXCHANGE, name)
+                client.permissions.require_binding_source(TOPIC_EXCHANGE, name)
             return self.topics.subscribe(client, name, consumer, options)
         if options.durable_name or options.shared_name or options.no_local:
             raise PreconditionFailed("durable, shared and no_local are for topics, not queues")

@@ -48,6 +48,11 @@ class Permissions:
         """Require the right to a routing key on an exchange. None stands for every key."""
         _require_topic(self.rights, self._host, right, exchange, key)
 
+    def require_binding_source(self, exchange: str, key: str) -> None:
+        """Require the right to be given an exchange's messages by a binding with this key."""
+        self.require(READ, "exchange", exchange)
+        self.require_topic(READ, exchange, key)
+
     def key_guard(self, exchange: str) -> KeyGuard | None:
         """Return what checks the keys that are published to an exchange, if they are limited."""
         if (patterns := self.rights.key_patterns(WRITE, exchange)) is None:

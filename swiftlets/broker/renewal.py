@@ -51,11 +51,12 @@ def _change_principal(client: BrokerClient, principal: Principal) -> None:
 
 
 def _require_reading(client: BrokerClient, queue: Queue) -> None:
-    """Require what it took to begin consuming: a topic, a queue, or nothing for a temporary."""
+    """Require what it took to begin consuming: a queue, a topic, or a temporary's bindings."""
     permissions, topic = client.permissions, queue.metadata.subscription
-    if topic is None or topic.user != client.user:
-        if not queue.metadata.temporary:
-            permissions.require(READ, "queue", queue.name)
+    if queue.metadata.temporary:
+        for binding in client.host.bindings_to(queue):
+            permissions.require_binding_source(binding.command.source, binding.command.key)
+    elif topic is None or topic.user != client.user:
+        permissions.require(READ, "queue", queue.name)
     elif not topic.pattern.startswith(TEMPORARY_PREFIX):
-        permissions.require(READ, "exchange", TOPIC_EXCHANGE)
-        permissions.require_topic(READ, TOPIC_EXCHANGE, topic.pattern)
+        permissions.require_binding_source(TOPIC_EXCHANGE, topic.pattern)

@@ -20,6 +20,8 @@ SAMPLES = {
     "routing.filters": '[{neighbour = "paris"}]',
     "routing.labels": '{region = "eu"}',
     "ldap.groups": '{"cn=ops,dc=example" = ["tag:monitoring"]}',
+    "ldap.user_limits": "{max-channels = 1}",
+    "oauth.user_limits": "{max-channels = 1}",
     "oauth.scope_aliases": '{ops = ["mq.tag:monitoring"]}',
     "oauth.login_parameters": '{resource = "urn:mq"}',
     "shovel.shovels": '[{name = "s"}]',

@@ -12,6 +12,9 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 AUDIENCE = "mq"
 EVERY_RIGHT = "mq.configure:*/* mq.write:*/*/* mq.read:*/*/*"
+KEPT_GUEST = {
+    "auth": {"users": [{"name": "guest", "password": "guest", "tags": ["administrator"]}]}
+}
 
 
 @functools.cache
@@ -36,7 +39,7 @@ class Issuer:
         self.url = url
         self.keys = [jwk("first")]
         self.metadata = {"issuer": url, "jwks_uri": f"{url}/keys"}
-        self.fetches = 0
+        self.fetches = self.discoveries = 0
         self.answering = threading.Event()
         self.answering.set()
 
@@ -55,6 +58,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         issuer = self.server.issuer
         issuer.answering.wait()
         issuer.fetches += self.path == "/keys"
+        issuer.discoveries += self.path != "/keys"
         answer = {"keys": issuer.keys} if self.path == "/keys" else issuer.metadata
         with contextlib.suppress(OSError):
             self.send_response(200)

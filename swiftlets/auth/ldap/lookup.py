@@ -73,7 +73,7 @@ class Lookup:
         if not connection.bind(found[0].dn, password) or not _is_valid_name(own_name):
             return None
         scopes = [scope for dn in groups for scope in self._scopes.get(_comparable(dn), ())]
-        return scoped_user(own_name, scopes, {"username": own_name})
+        return scoped_user(own_name, scopes, {"username": own_name}, settings.user_limits)
 
     def _groups(self, connection: LdapConnection, user: Entry, name: str) -> list[str]:
         settings = self._settings

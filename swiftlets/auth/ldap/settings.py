@@ -7,6 +7,7 @@ import attrs
 
 from parleymq.swiftlets.auth.scopes import check_scope
 from parleymq.swiftlets.kernel.settings import setting
+from parleymq.swiftlets.kernel.tenant_limits import OF_A_USER, check_limits
 
 
 @attrs.frozen(kw_only=True)
@@ -36,9 +37,12 @@ class LdapSettings:
     groups: dict[str, tuple[str, ...]] = setting(  # noqa: RUF009
         {}, "The scopes of each group's members, by the group's DN."
     )
+    user_limits: dict[str, int] = setting(  # noqa: RUF009
+        {}, "The `max-connections` and `max-channels` of each of these users."
+    )
 
     def check(self) -> None:
-        """Raise ValueError for settings that are unsafe, or that would have no effect."""
+        """Raise an error for settings that are unsafe, or that would have no effect."""
         if not self.urls or not self.user_base or not self.groups:
             raise ValueError("ldap.urls, ldap.user_base and ldap.groups are all needed")
         for url in self.urls:
@@ -53,6 +57,7 @@ class LdapSettings:
             raise ValueError("ldap.group_filter must hold {dn} or {username}")
         if self.group_filter != LdapSettings().group_filter and not self.group_base:
             raise ValueError("ldap.group_filter needs ldap.group_base")
+        check_limits(self.user_limits, OF_A_USER, "ldap.user_limits")
         for scopes in self.groups.values():
             for scope in scopes:
                 check_scope(scope)

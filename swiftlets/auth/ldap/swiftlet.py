@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from parleymq.negotiation import hookimpl
+from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.swiftlets.auth.directory import Directory
 from parleymq.swiftlets.auth.users import User
 from parleymq.swiftlets.kernel.kernel import Kernel, StartError, Swiftlet
@@ -35,7 +36,7 @@ class LdapSwiftlet(Swiftlet[LdapSettings]):
             password = reloader.secret(file, private=True) if file else None
             tls = watch_client(reloader, settings.ca_file)
             self.lookup = lookup.Lookup(settings, tls, password)
-        except (OSError, ValueError) as error:
+        except (OSError, PreconditionFailed, ValueError) as error:
             raise StartError(f"the ldap settings cannot be used: {error}") from error
 
 

@@ -28,7 +28,7 @@ def user_of(claims: Mapping[str, Any], settings: OAuthSettings) -> ScopedUser:
     prefix = settings.prefix
     ours = [scope.removeprefix(prefix) for scope in scopes if scope.startswith(prefix)]
     ours += _scopes_of_details(claims.get("authorization_details"), settings)
-    return scoped_user(_name(claims, settings), ours, claims)
+    return scoped_user(_name(claims, settings), ours, claims, settings.user_limits)
 
 
 def _name(claims: Mapping[str, Any], settings: OAuthSettings) -> str:

@@ -81,5 +81,6 @@ def _is_for_signatures(key: Any) -> bool:
     """A key that was published with its secret, `k` or `d`, proves nothing."""
     try:
         return jwt.PyJWK(key).public_key_use in (None, "sig") and not key.keys() & {"k", "d"}
-    except (jwt.PyJWTError, AttributeError, KeyError, TypeError, ValueError):
+    except Exception:
+        # The library raises many kinds of error, and no odd key may stop the others' rotation.
         return False

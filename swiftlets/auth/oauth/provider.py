@@ -1,6 +1,7 @@
 """Asks the identity provider over HTTP. Only a router that has a provider imports this."""
 
 import json
+import time
 import urllib.parse
 from collections.abc import Mapping
 from typing import Any, Final
@@ -24,15 +25,16 @@ class Provider:
     def __init__(self, settings: OAuthSettings, tls: Watched[Tls]) -> None:
         self._settings = settings
         self._tls = tls
+        self._metadata: dict[str, Any] = {}
+        """It is kept for a while, since anyone can begin a login to the Explorer."""
+        self._metadata_stale_at = 0.0
 
     async def endpoint(self, name: str) -> str:
         """Return one of the URLs that the issuer publishes (OpenID Connect Discovery, 4)."""
-        issuer = self._settings.issuer
-        metadata = await self.request(issuer.rstrip("/") + _DISCOVERY)
-        if metadata.get("issuer") != issuer:
-            named = str(metadata.get("issuer"))[:200]
-            raise ConnectionLost(f"the provider calls itself {named!r}; make that oauth.issuer")
-        url = str(metadata.get(name, ""))
+        if time.monotonic() >= self._metadata_stale_at:
+            self._metadata = await self._discover()
+            self._metadata_stale_at = time.monotonic() + self._settings.keys_refresh_ms / 1000
+        url = str(self._metadata.get(name, ""))
         try:
             check_url(url)
         except ValueError as error:
@@ -56,6 +58,14 @@ class Provider:
         if isinstance(answer, dict) and status in (400, 401) and "error" in answer:
             raise AccessRefused(f"{url} has refused with {str(answer['error'])[:100]!r}")
         raise ConnectionLost(f"{url} answered with status {status}, and not with what was asked")
+
+    async def _discover(self) -> dict[str, Any]:
+        issuer = self._settings.issuer
+        metadata = await self.request(issuer.rstrip("/") + _DISCOVERY)
+        if metadata.get("issuer") != issuer:
+            named = str(metadata.get("issuer"))[:200]
+            raise ConnectionLost(f"the provider calls itself {named!r}; make that oauth.issuer")
+        return metadata
 
     async def _exchange(
         self, url: str, form: Mapping[str, str] | None, authorization: str

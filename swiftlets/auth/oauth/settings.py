@@ -7,6 +7,7 @@ import attrs
 from parleymq.stacks.kit.urls import is_loopback_host
 from parleymq.swiftlets.auth.scopes import check_scope
 from parleymq.swiftlets.kernel.settings import setting
+from parleymq.swiftlets.kernel.tenant_limits import OF_A_USER, check_limits
 
 _ALGORITHMS = (
     *("RS256", "RS384", "RS512", "PS256", "PS384", "PS512"),
@@ -36,6 +37,9 @@ class OAuthSettings:
     username_claims: tuple[str, ...] = setting(
         (), "A claim with the user's name, which is tried before `sub` and `client_id`."
     )
+    user_limits: dict[str, int] = setting(  # noqa: RUF009
+        {}, "The `max-connections` and `max-channels` of each of these users."
+    )
     client_id: str = setting("", "The Explorer's client at the provider. It adds a login button.")
     client_secret_file: str = setting("", "A file with that client's secret, if it has one.")
     login_scopes: tuple[str, ...] = setting(("openid",), "A scope that the Explorer asks for.")
@@ -48,7 +52,7 @@ class OAuthSettings:
         return self.scope_prefix.replace("{audience}", self.audience)
 
     def check(self) -> None:
-        """Raise ValueError for settings that are unsafe, or that would have no effect."""
+        """Raise an error for settings that are unsafe, or that would have no effect."""
         if not self.issuer or not self.audience:
             raise ValueError("oauth.issuer and oauth.audience are both needed")
         for url in filter(None, (self.issuer, self.jwks_url)):
@@ -58,6 +62,7 @@ class OAuthSettings:
         has_login = self.login_parameters or self.login_scopes != OAuthSettings().login_scopes
         if (has_login or self.client_secret_file) and not self.client_id:
             raise ValueError("the Explorer's login needs oauth.client_id")
+        check_limits(self.user_limits, OF_A_USER, "oauth.user_limits")
         for alias, scopes in self.scope_aliases.items():
             for scope in scopes:
                 if not scope.startswith(self.prefix):

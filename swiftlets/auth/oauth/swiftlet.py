@@ -4,6 +4,7 @@ import asyncio
 from typing import TYPE_CHECKING, Any
 
 from parleymq.negotiation import hookimpl
+from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.swiftlets.auth.users import Users
 from parleymq.swiftlets.kernel.kernel import StartError, Swiftlet
 from parleymq.swiftlets.net.tls import watch_client
@@ -30,7 +31,7 @@ class OAuthSwiftlet(Swiftlet[OAuthSettings]):
             tls = watch_client(reloader, settings.ca_file)
             file = settings.client_secret_file
             self.client_secret = reloader.secret(file, private=True) if file else None
-        except (OSError, ValueError) as error:
+        except (OSError, PreconditionFailed, ValueError) as error:
             raise StartError(f"the oauth settings cannot be used: {error}") from error
         from .keys import SigningKeys
         from .provider import Provider

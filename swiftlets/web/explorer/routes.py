@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from aiohttp import web
 
-from parleymq.stacks.kit.plain import MAX_TOKEN_BYTES, is_token
+from parleymq.stacks.kit.plain import MAX_TOKEN_BYTES
 from parleymq.stacks.kit.verifier import MAX_PASSWORD_LENGTH, Verifier
 from parleymq.stacks.mgmt.engine.paths import Path
 from parleymq.stacks.model.errors import AccessRefused, ConnectionLost, ParleyError
@@ -85,7 +85,9 @@ class Explorer:
             principal = await self._logins.check(request, name, password)
         except Refusal as refusal:
             return _refused(refusal)
-        kept = "" if principal.user.from_directory and is_token(password) else password
+        # Without a verifier here, it is a token or a directory's password. Even a SCRAM login
+        # would let the routers on the way test guesses of it.
+        kept = password if principal.user.can_log_in() else ""
         return self._logged_in(request, *self._sessions.begin(principal, kept))
 
     async def _sign_on_step(self, request: web.Request) -> web.Response:

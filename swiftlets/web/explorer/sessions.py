@@ -25,7 +25,7 @@ class ExplorerSession:
     password: str
     """The password is kept because every other router needs a login of its own.
 
-    It is empty after a login with a token, which other routers are never sent.
+    It is empty after a login with a token or through LDAP, of which other routers see nothing.
     """
     ends_at: float
     refresh_token: str = ""

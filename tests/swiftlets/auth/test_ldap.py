@@ -10,7 +10,9 @@ import trustme
 import parleymq
 from parleymq.swiftlets.kernel.kernel import StartError
 from testbed.proxy import Proxy
+from testbed.waiting import eventually
 from testbed.web import Http, http_url
+from tests.support.actors import Explorer, Login
 from tests.support.slapd import PEOPLE, group, slapd
 
 MEMBERS = {"ann": {"shop", "ops"}, "bob": {"shop"}, "eve": set(), "admin": {"ops"}}
@@ -59,6 +61,31 @@ def test_groups_give_rights_and_tags(server, settings):
         for password in ("", "wrong", "pw\0", "p\xadw", "x" * 2000):
             assert whoami(router, "ann", password) == WRONG, password
         assert (whoami(router, "admin"), whoami(router, "admin", "own")) == (WRONG, "admin")
+
+
+def test_ldap_ends_the_guest_and_its_users_have_the_user_limits(server):
+    settings = server.settings | {"groups": GROUPS, "user_limits": {"max-channels": 1}}
+    with parleymq.Router({"ldap": settings}) as router:
+        assert "single sign-on" in whoami(router, "guest", "guest")
+        with parleymq.connect(f"smqp://bob:pw@127.0.0.1:{router.port}?mechanism=plain") as bob:
+            bob.session().send("bob.orders", "first")
+            with pytest.raises(parleymq.LimitExceeded):
+                bob.session().send("bob.orders", "second")
+
+
+def test_the_explorer_tries_no_password_of_ldap_at_other_routers(server):
+    with (
+        parleymq.Router(name="far") as far,
+        parleymq.Router({"ldap": server.settings | {"groups": GROUPS}}, connect=far.url) as entry,
+    ):
+        explorer = Explorer(entry, Login("ann"), "/", None)
+
+        def reason():
+            asked = {"operation": "describe", "router": "far"}
+            return explorer.http("POST", "/explorer/ask", asked, explorer.session).value["reason"]
+
+        eventually(lambda: "no route" not in reason())
+        assert "never sent through other routers" in reason()
 
 
 def test_the_user_filter_keeps_people_out(server):

@@ -8,19 +8,20 @@ import pytest
 
 import parleymq
 from parleymq.admin import Admin
+from parleymq.stacks.amqp091.server import _CHANNELS_WITH_OWN_TARGETS
 from parleymq.stacks.model.formats.amqp10.sections import PROPERTIES, VALUE
 from testbed.amqp10 import ACCEPTED, Peer, condition, message, section
 from testbed.processes import RouterProcess
 from tests.support.actors import Amqp091, Amqp10, Login, Native, Tool
 from tests.support.garbage import PLUGIN, all_freed
-from tests.support.issuer import EVERY_RIGHT, jwk
+from tests.support.issuer import EVERY_RIGHT, KEPT_GUEST, jwk
 
 KEPT = "mq.write:*/kept mq.read:*/kept mq.read:*/amq.topic/kept.*"
 
 
 @pytest.fixture
 def router(issuer):
-    with parleymq.Router(issuer.config()) as running, Admin(running.url) as admin:
+    with parleymq.Router(issuer.config() | KEPT_GUEST) as running, Admin(running.url) as admin:
         for name in ("kept", "lost"):
             admin.create(f"/queues/{name}")
         yield running
@@ -104,12 +105,44 @@ def test_fewer_rights_take_effect_in_amqp_091(issuer, enter):
         client.send("lost")
 
 
+def test_channels_that_were_closed_leave_no_right_to_later_ones(issuer, enter):
+    client = enter(Amqp091, issuer.token())
+    connection = client.connection
+    channels = [connection.channel() for _ in range(_CHANNELS_WITH_OWN_TARGETS)]
+    channels[-1].basic_publish("amq.direct", "", b"")
+    for channel in channels:
+        channel.close()
+    renew(client, issuer.token(KEPT))
+    *_, last = [connection.channel() for _ in channels]
+    last.confirm_delivery()
+    with pytest.raises(pika.exceptions.ChannelClosedByBroker, match="403"):
+        last.basic_publish("amq.direct", "", b"")
+
+
+def test_a_user_id_is_checked_again_after_a_renewal(issuer, enter):
+    old, newer = (
+        enter(door, issuer.token(f"{EVERY_RIGHT} mq.tag:impersonator"))
+        for door in (Amqp091, Amqp10)
+    )
+    channel, as_bob = old.connection.channel(), pika.BasicProperties(user_id="bob")
+    channel.confirm_delivery()
+    channel.basic_publish("", "kept", b"", as_bob)
+    renew(old, issuer.token())
+    with pytest.raises(pika.exceptions.ChannelClosedByBroker, match="user_id"):
+        channel.basic_publish("", "kept", b"", as_bob)
+    link, from_bob = newer.sender("kept"), section(PROPERTIES, [None, b"bob"]) + message(b"x")
+    assert Peer.publish(newer, link, from_bob) == ACCEPTED
+    renew(newer, issuer.token())
+    assert "user_id" in str(Peer.publish(newer, link, from_bob))
+
+
 def test_fewer_rights_detach_just_the_links_that_need_them(issuer, enter):
     client = enter(Amqp10, issuer.token())
     kept = client.sender("kept")
-    for address in ("kept", "topic:kept.a"):
+    for address in ("kept", "topic:kept.a", "/exchange/amq.topic/kept.a"):
         client.link(True, address, name=address)
-    lost = {client.link(True, address, name=address) for address in ("lost", "topic:lost.a")}
+    sources = ("lost", "topic:lost.a", "/exchange/amq.topic/lost.a", "/exchange/amq.direct/a")
+    lost = {client.link(True, address, name=address) for address in sources}
     lost.add(client.sender("lost"))
     client.flow(client.link(True, "/management"), 1)
     request = section(PROPERTIES, [1, None, "/auth/tokens", "PUT", "$me"])

@@ -122,3 +122,9 @@ def test_the_name_is_the_first_claim_that_has_one():
     for name in (None, "a\0b", "\ud800", "x" * 256):
         with pytest.raises(AccessRefused):
             user({"sub": name})
+
+
+def test_an_empty_claim_does_not_leave_a_bare_wildcard():
+    claims = {"sub": "ann", "team": "", "scope": "mq.read:*/{team}*"}
+    rights = Principal(user_of(claims, OAuthSettings(audience="mq"))).rights("/")
+    assert not rights.allows("read", "orders")

@@ -22,7 +22,7 @@ from testbed.managing import url_of
 from testbed.waiting import eventually
 from testbed.web import Http, http_url
 from tests.support.actors import Amqp091, Amqp10, Api, Explorer, Login, Native, Tool
-from tests.support.issuer import EVERY_RIGHT, jwk, running_issuer
+from tests.support.issuer import EVERY_RIGHT, KEPT_GUEST, jwk, running_issuer
 
 MANAGER = f"{EVERY_RIGHT} mq.tag:management"
 DOORS = (Native, Amqp091, Amqp10, Tool, Explorer, Api)
@@ -113,7 +113,7 @@ def test_the_largest_token_fits_every_door(shared, door):
 def test_each_kind_of_key_works_and_unusable_ones_are_passed_over(issuer):
     kinds = ("PS384", "ES256", "EdDSA")
     unusable = [7, {"kty": "RSA"}, {"kty": "oct", "k": "YQ"}, jwk("first") | {"use": "enc"}]
-    unusable += [{"kty": "oct"}, jwk("first", private=True)]
+    unusable += [{"kty": "oct"}, jwk("first", private=True), jwk("first") | {"alg": "none"}]
     issuer.keys = unusable + [jwk(kind, kind) for kind in kinds]
     with parleymq.Router(issuer.config(keys_refresh_ms=100)) as router:
         for kind in kinds:
@@ -197,6 +197,7 @@ def test_a_provider_with_another_name_is_not_believed(issuer, caplog):
         ({"algorithms": ["RS256", "none"]}, "oauth.algorithms"),
         ({"scope_aliases": {"a": ["read:*/*"]}}, "must begin 'mq.'"),
         ({"scope_aliases": {"a": ["mq.read:*"]}}, "is not a scope"),
+        ({"user_limits": {"max-queues": 1}}, "has no limit 'max-queues'"),
         ({"login_scopes": ["profile"]}, "needs oauth.client_id"),
         ({"ca_file": "missing.pem"}, "missing.pem"),
     ],
@@ -215,3 +216,34 @@ def test_plain_http_is_for_loopback_only():
 def test_a_router_without_an_issuer_says_so(router, issuer):
     assert "takes no tokens" in whoami(router, issuer.token())
     assert "not a JSON Web Token" in whoami(router, "opaque")
+
+
+def test_single_sign_on_ends_the_guest_unless_it_is_kept(issuer):
+    with parleymq.Router(issuer.config()) as router:
+        assert Http(http_url(router))("GET", "/api/whoami").status == 401
+        with pytest.raises(parleymq.AccessRefused, match="single sign-on"):
+            parleymq.connect(router.url)
+        with amqp091.Peer(router.port) as peer, pytest.raises(amqp091.Refusal):
+            peer.greet().log_in(mechanism="ANONYMOUS", response=b"")
+    with parleymq.Router(issuer.config() | KEPT_GUEST) as router:
+        parleymq.connect(router.url).close()
+
+
+@pytest.mark.parametrize("door", [Native, Amqp091, Amqp10])
+def test_each_user_of_a_token_has_the_user_limits(issuer, door):
+    config = issuer.config(user_limits={"max-connections": 1})
+    with parleymq.Router(config) as router, contextlib.ExitStack() as cleanup:
+        for name in ("ann", "bob"):
+            door(router, Login("x", issuer.token(sub=name)), "/", cleanup).send("q")
+        with pytest.raises(Exception, match="user connection limit"):
+            door(router, Login("x", issuer.token()), "/", cleanup).send("q")
+
+
+def test_logins_that_strangers_begin_ask_the_provider_nothing(issuer):
+    issuer.metadata["authorization_endpoint"] = f"{issuer.url}/authorize"
+    with parleymq.Router(issuer.config(client_id="explorer", keys_refresh_ms=600_000)) as router:
+        assert whoami(router, issuer.token(MANAGER)) == "ann"
+        for _ in range(10):
+            begun = Http(http_url(router), "").ok("POST", "/explorer/sign-on", {"page": "/"})
+            assert begun["result"]["url"].startswith(f"{issuer.url}/authorize?")
+    assert issuer.discoveries == 1

@@ -4,7 +4,13 @@ import contextlib
 from collections.abc import AsyncGenerator, Callable
 from typing import Any, Final
 
-from parleymq.stacks.model.errors import LimitExceeded, NotFound, PreconditionFailed, QueueFull
+from parleymq.stacks.model.errors import (
+    AccessRefused,
+    LimitExceeded,
+    NotFound,
+    PreconditionFailed,
+    QueueFull,
+)
 from parleymq.stacks.model.formats.amqp091.property_map import unpack_properties
 from parleymq.stacks.model.formats.conversion import convert, describe, format_of
 from parleymq.stacks.model.formats.value_forms import plain, plain_view
@@ -226,10 +232,11 @@ def _origin(call: Call, message: Message) -> tuple[Queue, Address] | None:
     match (describe(message).properties or {}).get("x-death"):
         case [{"queue": str(name), "exchange": str(exchange), "routing-keys": [str(key), *_]}, *_]:
             queue = call.host.queues.get(name)
-            if queue is None or not call.rights().allows(WRITE, name):
+            if queue is None:
                 return None
             if not name.startswith(RESERVED_PREFIX) or queue.metadata.subscription:
-                with contextlib.suppress(LimitExceeded):
+                with contextlib.suppress(AccessRefused, LimitExceeded):
+                    call.require(WRITE, "queue", name)
                     return queue, address_of(exchange, key)
     return None
 

@@ -21,7 +21,7 @@ from parleymq.swiftlets.mgmt.model import (
     settable,
 )
 from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
-from parleymq.swiftlets.queues.metadata import Metadata
+from parleymq.swiftlets.queues.metadata import NO_METADATA, Metadata
 from parleymq.swiftlets.queues.queue import DELAYED, UNDELIVERABLE, Queue
 from parleymq.swiftlets.queues.rules.rules import CLASSIC, UNLIMITED, check_values
 
@@ -29,6 +29,7 @@ from . import messages, transfer
 from .acting import as_client, require_redirection
 
 # Each rule that can be set on one queue: its key in a policy, its field in `Rules`, and its type.
+_DEAD_LETTER_KEYS: Final = frozenset(("dead-letter-exchange", "dead-letter-routing-key"))
 _RULES: Final[dict[str, tuple[str, str, type, str]]] = {
     "max_length": ("max-length", "max_length", int, "The most ready messages."),
     "max_bytes": ("max-length-bytes", "max_bytes", int, "The most bytes in their bodies."),
@@ -70,13 +71,23 @@ def _checked_rules(call: Call, name: str, values: dict[str, Any]) -> dict[str, A
         rules["dead-letter-exchange"] = ""
     given = {key: value for key, value in rules.items() if value is not None}
     check_values(given, "", call.host.label("queue", name))
-    if "dead-letter-exchange" in given or "dead-letter-routing-key" in given:
+    if not _DEAD_LETTER_KEYS.isdisjoint(rules):
+        _require_dead_letter_route(call, name, rules)
+    return rules
+
+
+def _require_dead_letter_route(call: Call, name: str, changes: dict[str, Any]) -> None:
+    """Check the route that the changes leave, since clearing half of one makes another."""
+    queue = call.host.queues.get(name)
+    own = _with_rules(NO_METADATA if queue is None else queue.metadata, changes).rules
+    if not _DEAD_LETTER_KEYS.isdisjoint(own):
         call.require_tag("redirect dead letters", POLICYMAKER)
         call.require(READ, "queue", name)
-        queue = call.host.queues.get(name)
-        exchange = None if queue is None else queue.rules.dead_letter_exchange
-        require_redirection(call, {"dead-letter-exchange": exchange} | given)
-    return rules
+        require_redirection(call, own)
+        if queue is not None and "dead-letter-exchange" not in own:
+            require_redirection(
+                call, {"dead-letter-exchange": queue.rules.dead_letter_exchange, **own}
+            )
 
 
 def _check_undeclared(rules: dict[str, Any], arguments: Mapping[str, Any]) -> None:
