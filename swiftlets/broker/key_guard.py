@@ -5,10 +5,13 @@ from __future__ import annotations
 
 import re
 import sys
+from collections.abc import Callable
 from typing import Final
 
 from parleymq.stacks.model.errors import AccessRefused
+from parleymq.stacks.model.message import MAX_NAME_BYTES
 from parleymq.swiftlets.auth.topic_permissions import matches_any
+from parleymq.swiftlets.kernel.quick_patterns import quick_pattern
 from parleymq.swiftlets.queues.exchanges.exchange import Exchange
 
 _ANY_ENDING: Final = re.compile(r"((?:[^\\]|\\.)*?)\.\*\$", re.DOTALL)
@@ -31,7 +34,8 @@ def topic_refusal(right: str, key: str, label: str, user: str) -> AccessRefused:
 class KeyGuard:
     """A search costs as much as the rest of publishing, so what it has shown is remembered.
 
-    Most patterns decide by the beginning of a key, and then one search serves for any number.
+    Most patterns decide by the beginning of a key, and then one search serves for any number. Most
+    others have a quick translation, which leaves only refusals and odd keys to a search.
     """
 
     def __init__(self, patterns: tuple[str, ...], label: str, user: str) -> None:
@@ -44,11 +48,19 @@ class KeyGuard:
         self._by_beginning: Final = [p for p in shortened if _NEVER_LOOKS_AHEAD.fullmatch(p)]
         self._minds_line_ends: Final = tuple(shortened) != patterns
         self._prefixes: Final[list[str]] = []
+        others = [p for p in patterns if _without_ending(p) not in self._by_beginning]
+        self._quick: Final[list[Callable[[str], object]]] = [
+            quick.match for quick in map(quick_pattern, others) if quick is not None
+        ]
 
     def check(self, key: str) -> None:
         if not self._minds_line_ends or "\n" not in key:
             for prefix in self._prefixes:
                 if key.startswith(prefix):
+                    return
+        if len(key) <= MAX_NAME_BYTES and key.isascii():
+            for match in self._quick:
+                if match(key) is not None:
                     return
         if not matches_any(self._patterns, key):
             raise topic_refusal("write", key, self._label, self._user)

@@ -11,6 +11,7 @@ from parleymq.swiftlets.broker.key_guard import KeyGuard
 PIECES = [
     *("a", "b", r"\.", ".", ".*", "a+", "a++", "b?", "[ab]", "[^a]", "(a|b)", "(?:ab)*", "|", "^"),
     *("$", ".*$", r"\.*$", r"\b", r"\B", r"\w", r"\z", "(?!b)", "(?=a)", "a{2}", r"\\", "é"),
+    *("(a|ab)", "(b+|$)", "[^.]+", "[a-b.-]*", "a{1,2}", ".+", "a*?", r"(?>(?s:.*?)\.b)", r"\d?"),
 ]
 
 
@@ -32,6 +33,26 @@ def test_it_agrees_with_a_search_whatever_came_before():
             assert allowed == matches_any(patterns, key), (patterns, key)
             answers.add(allowed)
     assert answers == {True, False}
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        r"^ann\.[a-z]+\.\d+$",
+        r"^(bob|ann)\.[^.]+\.[\w-]{1,36}$",
+        r"^ann\..*\.\d\d$",
+        r"^ann\.(?>(?s:.*?)\.17)\z",
+    ],
+)
+def test_a_common_pattern_allows_a_new_key_without_a_search(pattern, monkeypatch):
+    monkeypatch.setattr("parleymq.swiftlets.kernel.patterns._cached_search", lambda *_: False)
+    KeyGuard((pattern,), "exchange", "user").check("ann.sales.17")
+
+
+@pytest.mark.parametrize("pattern", ["(a+)+$", "(a|aa)*$", ".*" * 20 + "b$", "a*" * 20 + "b$"])
+def test_a_pattern_that_backtracks_is_still_bounded(pattern):
+    with pytest.raises(AccessRefused):
+        KeyGuard(("^" + pattern,), "exchange", "user").check("a" * 254 + "!")
 
 
 @pytest.mark.parametrize(
