@@ -77,7 +77,9 @@ def ldap(folder):
 def shared(request, tmp_path_factory):
     with request.param(tmp_path_factory.mktemp("source")) as (config, login):
         config["routing"] = {"static_routes": [{"router": "far"}]}
-        with parleymq.Router(config | KEPT_GUEST, name="near") as router:
+        with parleymq.Router(
+            config | KEPT_GUEST, name="near", metrics_rabbitmq_names=True
+        ) as router:
             router.login = login
             own_users.put_user(router, "root", ["administrator"], {})
             with Admin(url_of(router, "root", "pw"), timeout=30) as router.root:
