@@ -69,7 +69,7 @@ def _nothing_random() -> Iterator[None]:
         patch(secrets, "token_hex", lambda size=32: "ab" * size)
         patch(secrets, "token_urlsafe", lambda size=32: "client")
         patch(ScramCaller, "__init__", partialmethod(ScramCaller.__init__, nonce="nonce"))
-        patch(Verifier, "of", lambda password, *_: salted(password, bytes(16)))
+        patch(Verifier, "of", staticmethod(lambda text, *_: salted(text, bytes(16))))
         yield
 
 
