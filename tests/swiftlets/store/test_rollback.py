@@ -99,6 +99,7 @@ def test_the_old_package_takes_over_until_the_format_is_raised(tmp_path, monkeyp
     installation, ledger = Installation(tmp_path), Ledger()
     monkeypatch.setattr(processes, "COMMAND", installation.command)
     router = processes.RouterProcess(tmp_path, "--store-segment-bytes", 2**18)
+    router.command = installation.command
 
     def run(name, format):
         ledger.check(router)
