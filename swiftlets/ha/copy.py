@@ -15,7 +15,7 @@ from parleymq.swiftlets.store.end_record import check_end, forget_end, missing_s
 from parleymq.swiftlets.store.errors import Damage, StoreError
 from parleymq.swiftlets.store.layout import COMMIT_HEADER_BYTES, SEGMENT_HEADER_BYTES, Retained
 from parleymq.swiftlets.store.log import position_of
-from parleymq.swiftlets.store.recovery import Contents, check_follows, check_whole, recover
+from parleymq.swiftlets.store.recovery import Contents, Replay, check_follows, check_whole, recover
 from parleymq.swiftlets.store.segment_file import SegmentFile
 from parleymq.swiftlets.store.segments import (
     CommitReader,
@@ -32,6 +32,8 @@ _FOUNDING_FORMAT: Final = 1
 """Every release can join a new group. Its active raises the format if no standby needs this one."""
 _PAD_BELOW_BYTES: Final = 32 * 1024
 _PADDING_BYTES: Final = 512 * 1024
+_REPLAY_BYTES: Final = 256 * 1024
+"""A step of the replay reads this much, which takes a few milliseconds."""
 
 
 class LogCopy:
@@ -52,6 +54,7 @@ class LogCopy:
         self._oldest = 0
         self._retained = Retained(0, {}, False)
         self._quiet_ms = 0
+        self._replay: Replay | None = None
         try:
             self._check()
             check_end(disk, self.segments[-1] if self.segments else None)
@@ -79,6 +82,7 @@ class LogCopy:
         """
         self.close()
         forget_end(self._disk)
+        self._replay = Replay(self._disk)
         last, size = divmod(position, 1 << 32)
         self.segments = [s for s in self.segments if position_of(s.number, 0) < position]
         kept = {segment.number for segment in self.segments}
@@ -167,6 +171,15 @@ class LogCopy:
                 remove_spares(self._disk)
                 self._file.trim()
 
+    def replay_some(self) -> None:
+        """Replay a little more of the log, so that a failover need not wait for all of it."""
+        if self._replay is not None:
+            try:
+                self._replay.advance(self.segments, _REPLAY_BYTES)
+            except (StoreError, OSError):
+                # The next start or promotion reads the log again, and reports what it finds.
+                self._replay = None
+
     def close(self) -> None:
         if self._file is not None:
             self._file.close()
@@ -176,7 +189,8 @@ class LogCopy:
     def promote(self) -> Contents:
         """Replay the log, and begin the new active's own segment."""
         self.close()
-        contents = recover(self._disk)
+        begun, self._replay = self._replay, None
+        contents = recover(self._disk, begun)
         self.segments = contents.segments
         number, previous_bytes = 1, 0
         if self.segments:

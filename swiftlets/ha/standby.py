@@ -138,6 +138,7 @@ class Standby:
             self.continuity.note_active()
         self.follower.tick(elapsed_ms)
         self.copy.tick(elapsed_ms)
+        self.copy.replay_some()
 
     def _report_damage(self) -> None:
         log.error("the disk of instance %s may be failing: %s", self.identity.id, self.copy.damage)

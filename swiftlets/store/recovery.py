@@ -15,7 +15,7 @@ from .end_record import check_end, missing_segments
 from .errors import Damage, Malformed, StoreError
 from .id_set import IdSet
 from .layout import CommitIndexReader
-from .segments import CommitReader, open_segment, synced_past
+from .segments import WINDOW_BYTES, CommitReader, open_segment, synced_past
 
 log: Final = logging.getLogger("parleymq.store")
 
@@ -39,18 +39,91 @@ class Contents:
         """The format in which to create the first segment, if there is none yet."""
 
 
-def recover(disk: Disk) -> Contents:
-    contents = Contents()
+class Replay:
+    """Replays a log's indexes. A standby does most of that ahead of time, while the log grows.
+
+    It starts again once a segment is gone. Whoever cuts the log back must begin a new one.
+    """
+
+    def __init__(self, disk: Disk) -> None:
+        self._disk = disk
+        self._contents = Contents()
+        self._by_number: dict[int, Segment] = {}
+        self._offsets: dict[int, int] = {}
+        """Where the first commit that is not yet replayed begins, by segment."""
+
+    def advance(self, segments: list[Segment], max_bytes: int) -> None:
+        """Read about this many bytes more. Each segment's size must end at a whole commit."""
+        for segment in self._adopt(segments):
+            if self._offsets.get(segment.number) == segment.size:
+                continue
+            commits = self._reader(segment, False)
+            while max_bytes > 0 and commits.next():
+                self._replay_commit(segment, commits)
+                max_bytes -= min(commits.header.size(), WINDOW_BYTES + len(commits.index))
+            self._offsets[segment.number] = commits.offset
+            if max_bytes <= 0:
+                return
+
+    def finish(self, segments: list[Segment]) -> Contents:
+        """Replay the rest of these segments, which have the sizes of their files."""
+        for segment in self._adopt(segments):
+            last = segment.number == segments[-1].number
+            commits = self._reader(segment, last)
+            try:
+                while commits.next():
+                    self._replay_commit(segment, commits)
+            except Damage as damage:
+                is_torn = last and not isinstance(damage, Malformed)
+                if not is_torn or synced_past(self._disk, segment, commits.offset):
+                    raise
+            if last:
+                _cut_tail(self._disk, segment, commits.offset)
+        return self._contents
+
+    def _adopt(self, segments: list[Segment]) -> list[Segment]:
+        """Bring its own segments up to date with these, and return those that are replayed."""
+        replayed_from = last_gap_end([segment.number for segment in segments])
+        if not self._is_continued_by(segments, replayed_from):
+            self._contents, self._by_number, self._offsets = Contents(), {}, {}
+        for segment in segments:
+            if segment.number not in self._by_number:
+                own = Segment(segment.number, segment.salt, segment.format)
+                self._by_number[segment.number] = own
+                self._contents.segments.append(own)
+            self._by_number[segment.number].size = segment.size
+        return [own for own in self._contents.segments if own.number >= replayed_from]
+
+    def _is_continued_by(self, segments: list[Segment], replayed_from: int) -> bool:
+        known = self._contents.segments
+        if len(segments) < len(known) or any(number < replayed_from for number in self._offsets):
+            return False
+        return all(
+            (own.number, own.salt) == (segments[at].number, segments[at].salt)
+            and self._offsets.get(own.number, 0) <= segments[at].size
+            for at, own in enumerate(known)
+        )
+
+    def _reader(self, segment: Segment, check_blocks: bool) -> CommitReader:
+        commits = CommitReader(self._disk, segment, check_blocks)
+        commits.offset = self._offsets.get(segment.number, commits.offset)
+        return commits
+
+    def _replay_commit(self, segment: Segment, commits: CommitReader) -> None:
+        contents = self._contents
+        contents.next_id = max(contents.next_id, commits.header.next_id)
+        contents.oldest = commits.header.oldest
+        _replay_index(contents, self._by_number, segment, commits)
+
+
+def recover(disk: Disk, begun: Replay | None = None) -> Contents:
+    segments: list[Segment] = []
     opened = [open_segment(disk, number) for number in layout.segment_numbers(disk.names())]
     for segment, previous_bytes in opened:
-        if contents.segments:
-            check_follows(disk, contents.segments[-1], segment, previous_bytes)
-        contents.segments.append(segment)
-    by_number = {segment.number: segment for segment in contents.segments}
-    replayed_from = last_gap_end(list(by_number))
-    for segment in contents.segments:
-        if segment.number >= replayed_from:
-            _replay_segment(disk, contents, by_number, segment)
+        if segments:
+            check_follows(disk, segments[-1], segment, previous_bytes)
+        segments.append(segment)
+    contents = (begun or Replay(disk)).finish(segments)
     if not contents.segments:
         check_end(disk, None)
     check_whole(disk, contents.segments, contents.oldest, contents.retained)
@@ -122,23 +195,6 @@ def _check_size(disk: Disk, segment: Segment, sealed_bytes: int) -> None:
     if segment.size != sealed_bytes:
         problem = f"it was sealed at {sealed_bytes} bytes, and has {segment.size}"
         raise Damage(disk.path(segment.name), min(segment.size, sealed_bytes), problem)
-
-
-def _replay_segment(
-    disk: Disk, contents: Contents, by_number: dict[int, Segment], segment: Segment
-) -> None:
-    last = segment is contents.segments[-1]
-    commits = CommitReader(disk, segment, last)
-    try:
-        while commits.next():
-            contents.next_id = max(contents.next_id, commits.header.next_id)
-            contents.oldest = commits.header.oldest
-            _replay_index(contents, by_number, segment, commits)
-    except Damage as damage:
-        if not last or isinstance(damage, Malformed) or synced_past(disk, segment, commits.offset):
-            raise
-    if last:
-        _cut_tail(disk, segment, commits.offset)
 
 
 def _cut_tail(disk: Disk, segment: Segment, offset: int) -> None:
