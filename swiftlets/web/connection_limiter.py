@@ -91,6 +91,8 @@ class ConnectionLimiter:
             log.warning("%s: an HTTP connection failed its handshake: %r", host, error)
             accepted.close()
         except asyncio.CancelledError:
+            # uvloop has closed the transport without telling the handler, which may have a request.
+            protocol.force_close()
             accepted.close()
             raise
         finally:
