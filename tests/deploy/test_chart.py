@@ -36,6 +36,12 @@ def test_it_runs_this_versions_image_as_that_images_user(render):
     assert "{runAsUser}:{runAsGroup}".format(**pod["securityContext"]) == image_instruction("USER")
 
 
+def test_a_pod_that_kubectl_scale_adds_may_label_itself(render):
+    (rule,) = (r for r in render()["Role", "shop-parleymq"]["rules"] if r["verbs"] == ["patch"])
+    assert "shop-parleymq-4" in rule["resourceNames"]
+    assert all(re.fullmatch(r"shop-parleymq-\d+", name) for name in rule["resourceNames"])
+
+
 def test_no_two_secrets_are_alike(render):
     made = [render()["Secret", "shop-parleymq"]["data"] for _ in range(2)]
     secrets = {base64.b64decode(secret) for data in made for secret in data.values()}

@@ -24,9 +24,9 @@ rules:
     verbs: [list]
   - apiGroups: [""]
     resources: [pods]
-    # A rule with no names would cover every pod, so there is always one.
+    # The further names are for pods that `kubectl scale` adds, since any of them may be elected.
     resourceNames:
-      {{- range until (max 1 .Values.replicas | int) }}
+      {{- range until (max 16 .Values.replicas | int) }}
       - {{ $name }}-{{ . }}
       {{- end }}
     verbs: [patch]
