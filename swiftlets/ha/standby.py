@@ -229,7 +229,7 @@ class Standby:
         # An active with this id elsewhere is the original of this folder, and will refuse the id.
         if presence is None or (view.active == me and presence.address == self._options.address):
             return
-        if not self.follower.is_linked():
+        if not self.follower.is_linked() and not self._stands_in:
             text = f"stands by for {presence.address} in epoch {record.epoch}"
             self._log_once(logging.INFO, text)
         self.follower.follow(me, view, record.epoch)

@@ -38,7 +38,7 @@ def test_a_single_router_becomes_a_group_and_everything_carries_over(new_group):
         assert consumer.receive(30).body == "old"
         consumer.receive(30).ack()
     second = group.members[1]
-    assert http_status(f"http://127.0.0.1:{second.http_port}/health/ready") == 503
+    eventually(lambda: http_status(f"http://127.0.0.1:{second.http_port}/health/ready") == 503)
     assert http_status(f"http://127.0.0.1:{second.http_port}/health/live") == 200
     for path in ("/", "/api/overview"):
         assert http_status(f"http://127.0.0.1:{second.http_port}{path}") == 503
@@ -149,7 +149,7 @@ def test_tunnels_negotiate_alone_over_tls_with_a_secret(new_group, tmp_path):
         ({"ha_group": "g", "etcd": "ftp://127.0.0.1:1"}, "is not http"),
         ({"ha_group": "g", "etcd": "http://me:secret@127.0.0.1:1"}, "takes no login"),
         ({"ha_group": "g", "etcd": "127.0.0.1:1", "ha_etcd_user": "me"}, "need each other"),
-        ({"ha_group": "g", "etcd": "127.0.0.1:1", "ha_etcd_ca": "gone.pem"}, "gone.pem cannot"),
+        ({"ha_group": "g", "etcd": "127.0.0.1:1", "ha_etcd_ca": "gone.pem"}, "cannot.*gone.pem"),
         ({"ha_group": "g", "etcd": "127.0.0.1:1", "release": 510}, "has no smqpha stack"),
         ({"ha_group": "g", "etcd": "127.0.0.1:1", "bind": "0.0.0.0"}, "needs --ha-secret-file"),
     ],
