@@ -27,17 +27,18 @@ def described(contents):
 
 @pytest.mark.parametrize("seed", seeds("SOAK_HA_HISTORIES", quick=4, long=60))
 def test_it_finds_what_a_replay_from_the_start_finds(seed, monkeypatch):
-    pairs = []
+    promotions = []
 
     def compare(disk, begun):
         contents = recover(disk, begun)
-        pairs.append((described(contents), described(recover(disk))))
+        assert described(contents) == described(recover(disk))
+        promotions.append(disk)
         return contents
 
     monkeypatch.setattr(copy, "recover", compare)
     monkeypatch.setattr(copy, "_REPLAY_BYTES", [1000, 100_000][seed // 2 % 2])
     assert history(seed, has_backlog=bool(seed % 2)) == []
-    assert pairs and all(ahead == whole for ahead, whole in pairs)
+    assert promotions
 
 
 def test_a_promotion_reads_no_commit_of_a_sealed_segment(monkeypatch):
