@@ -16,6 +16,7 @@ from parleymq.stacks.smqpha.engine.state import StateEnd, state_end
 from parleymq.swiftlets.kernel.kernel import Kernel, StartError
 from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.net.listener import is_loopback
+from parleymq.swiftlets.net.scratch import remove_scratch_files
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from parleymq.swiftlets.net.tls import watch_client
 from parleymq.swiftlets.store.errors import Damage, StoreError
@@ -76,6 +77,7 @@ class Runner:
             )
             disk.lock()
             self._cleanup.callback(disk.unlock)
+            remove_scratch_files(disk.folder)
             standby = Standby(disk, options, self)
             standby.continuity = kernel.kept.get("ha", standby.continuity)
             self._cleanup.callback(standby.copy.close)

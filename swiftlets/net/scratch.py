@@ -8,7 +8,6 @@ import contextlib
 import functools
 import itertools
 import os
-import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Final
@@ -19,7 +18,8 @@ from parleymq.swiftlets.kernel.turn import Turn
 
 log = limited_log("net")
 
-FOLDER: Final = "scratch"
+_FOLDER: Final = "scratch"
+_SUFFIX: Final = ".scratch"
 _MAX_WRITE_PARTS: Final = os.sysconf("SC_IOV_MAX")
 
 
@@ -37,13 +37,13 @@ class ScratchFiles:
 
     def open(self, data_folder: Path, room_bytes: Callable[[], int]) -> None:
         """Until this is called there is no room. The caller holds the folder's lock."""
-        self._folder, self._room_bytes = data_folder / FOLDER, room_bytes
-        _remove_folder(self._folder)
+        self._folder, self._room_bytes = data_folder / _FOLDER, room_bytes
+        remove_scratch_files(data_folder)
 
     def close(self) -> None:
         if self._room_bytes is not None:
             self._room_bytes = None
-            self._offload(functools.partial(_remove_folder, self._folder), _ignore)
+            self._offload(functools.partial(remove_scratch_files, self._folder.parent), _ignore)
 
     def is_open(self) -> bool:
         return self._room_bytes is not None
@@ -84,7 +84,9 @@ class ScratchFiles:
         self._offload(functools.partial(_write, self._path(file), offset, chunks), written)
 
     def read(self, file: int, offset: int, size: int, done: Done) -> None:
-        self._offload(functools.partial(_read, self._path(file), offset, size), done)
+        """While the router stops, the files are gone, and `done` is never called."""
+        if self.is_open():
+            self._offload(functools.partial(_read, self._path(file), offset, size), done)
 
     def remove(self, file: int) -> None:
         self.used_bytes -= self._sizes.pop(file)
@@ -92,10 +94,19 @@ class ScratchFiles:
             self._offload(functools.partial(self._path(file).unlink, missing_ok=True), _ignore)
 
     def _path(self, file: int) -> Path:
-        return self._folder / str(file)
+        return self._folder / f"{file}{_SUFFIX}"
 
     def _offload(self, job: Callable[[], Any], done: Done) -> None:
         self._turn.offload("scratch", job, done)
+
+
+def remove_scratch_files(data_folder: Path) -> None:
+    """The folder may be a link to another disk, or one that a user had there before."""
+    folder = data_folder / _FOLDER
+    for file in folder.glob(f"*{_SUFFIX}"):
+        file.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):
+        folder.rmdir()
 
 
 def _write(path: Path, offset: int, chunks: Sequence[bytes | memoryview]) -> None:
@@ -118,11 +129,6 @@ def _read(path: Path, offset: int, size: int) -> bytes:
     if len(data) < size:
         raise OSError(f"{path} is cut short")
     return data
-
-
-def _remove_folder(folder: Path) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        shutil.rmtree(folder)
 
 
 def _ignore(result: Any, error: Exception | None) -> None:

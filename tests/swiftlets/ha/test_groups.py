@@ -236,3 +236,16 @@ def test_a_standby_turns_clients_away_on_an_extra_port_and_serves_it_once_active
     group.active().stop()
     eventually(standby.is_active, 60)
     parleymq.connect(url).close()
+
+
+def test_an_instance_that_stands_by_removes_the_scratch_files_of_its_last_run(new_group):
+    group = new_group()
+    group.add().start()
+    group.active()
+    standby = group.add()
+    left = standby.data / "scratch" / "1.scratch"
+    left.parent.mkdir(parents=True)
+    left.write_text("from before a crash")
+    standby.start()
+    group.wait_for_copies(2)
+    assert not left.exists()

@@ -160,3 +160,17 @@ def test_parked_sends_of_many_connections_share_the_budget(tmp_path):
                 for _ in range(300):
                     peer.transfer(handle, payload)
         assert 2 * MIB < used(router, "input") < 7 * MIB
+
+
+@pytest.mark.parametrize("is_linked", [False, True])
+def test_a_start_removes_old_scratch_files_and_nothing_else(tmp_path, is_linked):
+    scratch = tmp_path / "scratch"
+    if is_linked:
+        (tmp_path / "elsewhere").mkdir()
+        scratch.symlink_to(tmp_path / "elsewhere")
+    scratch.mkdir(exist_ok=True)
+    for name in ("1", "notes.txt", "7.scratch"):
+        (scratch / name).write_text("old")
+    with parleymq.Router({"store": {"data": str(tmp_path)}}):
+        assert not (scratch / "7.scratch").exists()
+    assert sorted(file.name for file in scratch.iterdir()) == ["1", "notes.txt"]
