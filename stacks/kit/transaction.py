@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Final
 
-from parleymq.stacks.model.errors import LimitExceeded, NotFound, ParleyError, PreconditionFailed
+from parleymq.stacks.model.errors import LimitExceeded, ParleyError, PreconditionFailed
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.ports.consuming import Subscription
@@ -164,8 +164,8 @@ class Transaction:
                 yield _WHOLE_TURN_COST
                 continue
             outcome = UNROUTABLE
-            # Its exchange may have been deleted since the check, which leaves it without a queue.
-            with contextlib.suppress(NotFound):
+            # Its destination may have gone since the check, and with it the right to send there.
+            with contextlib.suppress(ParleyError):
                 outcome = _publish(send, True)
             if outcome == UNROUTABLE and send.mandatory and returned is not None:
                 returned(send.message)

@@ -168,7 +168,7 @@ class ClientTransactions:
         done(error)
 
 
-_Apply = Callable[[Callable[[Exception | None], None]], None]
+_Apply = Callable[[Callable[[], None]], None]
 
 
 class LargeCommits:
@@ -197,7 +197,7 @@ class LargeCommits:
         except Exception as error:
             self._ended(error)
         else:
-            apply(self._ended)
+            apply(functools.partial(self._ended, None))
 
     def _ended(self, error: Exception | None) -> None:
         done = self._waiting.popleft()[2]

@@ -61,7 +61,6 @@ class InputBudget:
         self._turn: Final = turn
         self._commits: Final = memory.commits
         self._transactions: Final = memory.transactions
-        self._max_message_bytes: Final = max_message_bytes
         self._is_retry_planned = False
 
     def admit(self) -> None:
@@ -85,7 +84,8 @@ class InputBudget:
             return False
         transactions = self._transactions
         excess_bytes = transactions.used_bytes - transactions.limit_bytes
-        if transactions.is_overdrawn() or excess_bytes > 2 * self._max_message_bytes:
+        # A transaction of this size is given up if it stands still, so the wait has an end.
+        if transactions.is_overdrawn() or 2 * excess_bytes > self.overdraft_bytes:
             return False
         if not self.are_publishers_blocked or not waiter.publishes:
             return True

@@ -43,6 +43,8 @@ class Store:
         self.disk: Final = disk
         self.turn: Final = turn
         self.writes: Final = writes
+        self.stop_router: Final = failed
+        """This is called with the reason why the router cannot go on safely."""
         self.catalog: Final = contents.catalog
         self.segment_bytes = segment_bytes
         self.committer: Final = Committer(

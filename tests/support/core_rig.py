@@ -98,6 +98,7 @@ class CoreRig:
             AuthSwiftlet: mock.Mock(),
             NetSwiftlet: mock.Mock(settings=NetSettings(), connections={}),
         }
+        swiftlets[NetSwiftlet].budgets.scratch.used_bytes = 0
         kernel = types.SimpleNamespace(
             turn=self.turn,
             scheduler=Scheduler(self.turn),
@@ -123,10 +124,8 @@ class CoreRig:
             self._finish(swiftlet.stop())
         self.start()
 
-    def log_in(self):
-        principal = Principal(
-            User(name="u", verifier=None, permissions={self.host.name: EVERYTHING})
-        )
+    def log_in(self, rights=EVERYTHING):
+        principal = Principal(User(name="u", verifier=None, permissions={self.host.name: rights}))
         return self._broker.open_client(self.host, principal, pytest.fail)
 
     def do(self, action, *arguments, **options):

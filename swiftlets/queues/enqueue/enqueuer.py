@@ -71,7 +71,7 @@ class Enqueuer:
         """Run a large transaction's sends and acknowledgements over many turns.
 
         Each step yields its cost. All take effect on disk in one last commit, in whose turn `done`
-        is called. It gets the error, if a step raised one and so ended the transaction early.
+        is called. A step that raises stops the router, and then none takes effect.
         """
         self._large_transactions.add(steps, done)
 

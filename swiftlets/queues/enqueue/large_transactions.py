@@ -1,5 +1,6 @@
 """Commits a transaction that is too large for one turn, in steps that count on disk together."""
 
+import logging
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Final
@@ -10,9 +11,11 @@ from parleymq.swiftlets.store.batch import Batch
 
 from .transactions import TransactionGroup, UnsyncedTransactions
 
+log: Final = logging.getLogger("parleymq.queues")
+
 _DISK_POLL_MS: Final = 100
 
-Done = Callable[[Exception | None], None]
+Done = Callable[[], None]
 
 
 class LargeTransactions:
@@ -57,10 +60,12 @@ class LargeTransactions:
         try:
             has_more = self._take_steps(self._waiting[0][0])
         except Exception as error:
-            self._end(error)
+            # Its steps cannot be undone in memory. The batch stays open, so a restart finds none.
+            log.error("a transaction failed halfway", exc_info=error)
+            self._store.stop_router(f"a commit cannot be finished, and will be undone: {error}")
             return
         if not has_more:
-            self._end(None)
+            self._end()
         elif self._unsynced_bytes < BACKGROUND_BYTES:
             self._plan()
         else:
@@ -86,7 +91,7 @@ class LargeTransactions:
             self._unsynced.applying = None
         return False
 
-    def _end(self, error: Exception | None) -> None:
+    def _end(self) -> None:
         assert self._group is not None
         self._batch.commit()
         self._unsynced.reveal_after_sync(self._group)
@@ -98,4 +103,4 @@ class LargeTransactions:
         done = self._waiting.popleft()[1]
         if self._waiting:
             self._store.after_sync(lambda: self._scheduler.later(self._begin))
-        done(error)
+        done()

@@ -4,20 +4,24 @@
 
 import contextlib
 import random
+import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from pika.spec import Basic, Tx
+from pika.spec import Basic, Queue, Tx
 
 import parleymq
 from parleymq.stacks.amqp10.performatives import make, to_value
 from parleymq.stacks.model.formats.amqp10.sections import VALUE
 from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
+from parleymq.swiftlets.kernel.kernel import StartError
+from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.testing.conformance.samples import encode
 from testbed import amqp091, amqp10
 from testbed.waiting import eventually
 from tests.support.raw_client import RawClient, persistent
-from tests.support.small_budget import has_disk, router, used, without_disk  # noqa: F401
+from tests.support.small_budget import BUDGET, has_disk, router, used, without_disk  # noqa: F401
 
 MIB = 2**20
 
@@ -131,3 +135,48 @@ def test_without_disk_one_that_stands_still_gives_way(has_disk, router):
         with pytest.raises(amqp091.Refusal, match="stood still while memory and disk were short"):
             idle.call(Tx.Commit())
         assert idle.drain() == bodies_of(2)
+
+
+@pytest.mark.parametrize("mishap", ["the router stops", "its scratch files are lost"])
+def test_a_commit_that_cannot_be_finished_leaves_nothing_of_itself(tmp_path, mishap):
+    settings, count = BUDGET | {"store": {"data": str(tmp_path)}}, 400
+    halts = pytest.raises(StartError, match="a transaction cannot be read back")
+    with (
+        contextlib.nullcontext() if mishap == "the router stops" else halts,
+        parleymq.Router(settings) as router,
+        amqp091.connect(router.port) as peer,
+    ):
+        kernel, began = router.kernel, threading.Event()
+        peer.call(Queue.Declare(queue="q", durable=True))
+        queue = kernel.get(QueuesSwiftlet).host("/").queue("q")
+
+        def interrupt():
+            if not queue.ready:
+                kernel.turn.call_later(0, interrupt)
+                return
+            if mishap == "the router stops":
+                # The store goes on for a while after a stop has closed the scratch files.
+                kernel.get(BrokerSwiftlet).transactions.scratch.close()
+                kernel.turn.call_later(500, kernel.stopping.set)
+            else:
+                shutil.rmtree(tmp_path / "scratch")
+            began.set()
+
+        peer.call(Tx.Select())
+        peer.fill(*[bytes(100_000)] * count, delivery_mode=2)
+        peer.sync()
+        router.call(lambda _: interrupt())
+        peer.send(Tx.Commit())
+        assert began.wait(60)
+        with pytest.raises((amqp091.Refusal, OSError, EOFError)):
+            peer.reply()
+    with parleymq.Router(settings) as router, amqp091.connect(router.port) as peer:
+        assert peer.status().message_count == 0
+
+
+@without_disk
+def test_without_disk_one_that_passes_the_budget_can_still_get_large_messages(has_disk, tmp_path):
+    settings = BUDGET | {"store": {"data": str(tmp_path)}, "net": {"max_message_bytes": 5 * MIB}}
+    with parleymq.Router(settings) as router, amqp091.connect(router.port) as peer:
+        commit_091(router, peer.queue(), [bytes(4 * MIB)] * 5)
+        assert peer.status().message_count == 5

@@ -2,9 +2,12 @@
 
 import random
 
+import attrs
 import pytest
 
+from parleymq.stacks.kit.transaction import Transaction
 from parleymq.stacks.model.message import address_of
+from parleymq.swiftlets.auth.users import EVERYTHING
 from parleymq.swiftlets.kernel.write_budget import BACKGROUND_BYTES
 from tests.support.core_rig import CoreRig
 
@@ -25,7 +28,7 @@ def begin(rig, acknowledged=(), **options):
             target.publish(message)
             yield 1
 
-    rig.do(rig.client.publisher.enqueuer.apply_atomically, steps(), ended.append)
+    rig.do(rig.client.publisher.enqueuer.apply_atomically, steps(), lambda: ended.append(None))
     return ended
 
 
@@ -102,3 +105,18 @@ def test_what_is_purged_meanwhile_does_not_come_back(rig):
     rig.settle()
     rig.start()
     assert (waiting(rig, "a"), waiting(rig, "b")) == (BODIES[::2][purged:], BODIES[1::2])
+
+
+def test_a_reply_whose_queue_has_gone_since_the_check_does_not_end_it_halfway(rig):
+    rights = attrs.evolve(EVERYTHING, write="^a$")
+    server, ended = rig.log_in(rights), []
+    reply_queue = rig.do(rig.client.temporary_queue)
+    transaction, target = Transaction(server), server.target("")
+    for key in ["a"] * 5000 + [reply_queue, "a"]:
+        rig.do(transaction.publish, target, rig.message(b"", address_of("", key)), [])
+    rig.do(transaction.commit_then, ended.append)
+    while not rig.host.queue("a").ready:
+        rig.clock.step()
+    rig.do(rig.client.delete_queue, reply_queue)
+    rig.settle()
+    assert (ended, len(waiting(rig, "a"))) == ([None], 5001)
