@@ -21,6 +21,7 @@ from .exactly_once import (
     AwaitedSettlements,
     ExactlyOnceIncomingLink,
     ExactlyOnceOutgoingLink,
+    check_room,
     hold_seconds,
 )
 from .incoming_link import IncomingLink, IncomingLinks, PublishingIncomingLink, PublishRoute
@@ -186,6 +187,7 @@ class Attacher:
                 offered_capabilities=_offer_if_desired(attach, DELAYED_DELIVERY)
             )
             if _is_exactly_once(attach):
+                check_room(self._client, name)
                 link = ExactlyOnceIncomingLink(
                     incoming_links, handle, route, resolve, name, self._awaited
                 )
@@ -218,6 +220,8 @@ class Attacher:
             answer = answer.replace(snd_settle_mode=SEND_SETTLED)
         link: OutgoingLink
         resumes = attach["unsettled"] and answer["snd_settle_mode"] != SEND_SETTLED
+        if resumes and name not in self._peer.containers.suspended:
+            check_room(self._client, name)
         if resumes or _is_exactly_once(answer):
             seconds = hold_seconds(source)
             containers = self._peer.containers

@@ -13,7 +13,9 @@ from typing import Any, Final
 import attrs
 
 from parleymq.stacks.kit.unsettled import Action, Release, Unsettled
+from parleymq.stacks.model.errors import LimitExceeded
 from parleymq.stacks.model.message import Message
+from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.ports.consuming import RETURNED, UNSEEN, Subscription
 
 from .conditions import ILLEGAL_STATE, ConditionError
@@ -38,6 +40,12 @@ def hold_seconds(source: Composite) -> int:
     lasting = source["durable"] == _KEEPS_UNSETTLED_STATE or source["expiry_policy"] == "never"
     timeout: int = source["timeout"]
     return min(timeout, MAX_HOLD_SECONDS) or (DEFAULT_HOLD_SECONDS if lasting else 0)
+
+
+def check_room(client: Client, name: LinkIdentity) -> None:
+    """Refuse a link whose state the router could not keep."""
+    if not client.may_remember(_link_state_key(name)):
+        raise LimitExceeded("too many exactly-once links wait to be resumed; resume and close them")
 
 
 def _link_state_key(name: LinkIdentity) -> str:

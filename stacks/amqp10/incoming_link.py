@@ -78,6 +78,10 @@ class IncomingLink(ReceivingLink):
         except ParleyError as error:
             self.refuse(delivery, error)
 
+    def fetched(self) -> None:
+        super().fetched()
+        self.context.flush()
+
     def aborted(self, delivery: Delivery) -> None:
         self.check_credit()
 

@@ -160,6 +160,10 @@ class ReceivingLink(Link):
     def received(self, delivery: Delivery, data: bytes, start: int, end: int) -> None:
         raise NotImplementedError
 
+    def fetched(self) -> None:
+        """A whole payload has been read back from disk, and is handled outside any read."""
+        self._finish()
+
     def aborted(self, delivery: Delivery) -> None:
         """Handle an aborted delivery, which used up a credit but brought no message."""
 
@@ -239,7 +243,7 @@ class ReceivingLink(Link):
             self._head, start = data[start:body_at], body_at
         self._parts.add(data, start, end)
         if not more and self._parts.file:
-            self._parts.fetch(self._finish)
+            self._parts.fetch(self.fetched)
         elif not more:
             self._finish()
 

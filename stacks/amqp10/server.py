@@ -73,12 +73,6 @@ class ServerEnd(Endpoint):
             self._opened.context.flush()
         return position
 
-    def resume(self) -> None:
-        super().resume()
-        if self._opened is not None:
-            # A message that was read back from disk is handled outside `parse`.
-            self._opened.context.flush()
-
     def state_bytes(self) -> int:
         links = 0 if self._opened is None else self._opened.links.used
         return len(self._sessions) * _SESSION_BYTES + links * _LINK_BYTES

@@ -6,8 +6,8 @@ No part refers back to it, so a closed client is freed without the cycle collect
 
 import functools
 import secrets
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Final, TypeVar, cast
 
 from parleymq.stacks.model import replies
 from parleymq.stacks.model.destination import Destination
@@ -23,7 +23,7 @@ from parleymq.stacks.model.ports.commands import (
 from parleymq.stacks.model.ports.consuming import Consumer, Subscription
 from parleymq.stacks.model.ports.publishing import Target
 from parleymq.stacks.model.ports.sends import Sends
-from parleymq.stacks.model.ports.wire import Wire
+from parleymq.stacks.model.ports.wire import CLOSED_AT_ONCE, Wire
 from parleymq.swiftlets.auth.principal import Principal
 from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription, Subscriptions
 from parleymq.swiftlets.queues.enqueue.enqueuer import Publisher
@@ -47,6 +47,14 @@ Abort = Callable[[ParleyError], None]
 """This callback ends a client from the router's side, and tells it why."""
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+
+_CANCEL_COST: Final = 64
+
+
+def _cancelling(subscriptions: list[QueueSubscription]) -> Iterator[int]:
+    while subscriptions:
+        subscriptions.pop().cancel()
+        yield _CANCEL_COST
 
 
 def _timed(command: Command) -> Command:
@@ -138,8 +146,12 @@ class BrokerClient(Client):
             return
         self.closed = True
         self._broker.clients.remove(self)
-        for subscription in list(self.subscriptions.open):
-            subscription.cancel()
+        subscriptions = list(self.subscriptions.open)
+        if len(subscriptions) > CLOSED_AT_ONCE:
+            self.host.resources.scheduler.start(_cancelling(subscriptions))
+        else:
+            for subscription in subscriptions:
+                subscription.cancel()
         self.exclusive_queues.close()
         # The callback leads back to whatever owns this client, which would be a reference cycle.
         self.move(lambda error: None, self.wire)
@@ -160,10 +172,16 @@ class BrokerClient(Client):
         return self.publisher.enqueuer.hides_messages_of(self.publisher)
 
     def recall(self, key: str) -> Any:
-        return self._broker.expiring_keys.recall(f"{self.vhost}\0{self.user}\0{key}")
+        return self._broker.expiring_keys.recall(self._own_key(key))
+
+    def may_remember(self, key: str) -> bool:
+        return self._broker.expiring_keys.has_room_for(self._own_key(key))
 
     def remember(self, key: str, value: Any, keep_ms: int) -> None:
-        self._broker.expiring_keys.remember(f"{self.vhost}\0{self.user}\0{key}", value, keep_ms)
+        self._broker.expiring_keys.remember(self._own_key(key), value, keep_ms)
+
+    def _own_key(self, key: str) -> str:
+        return f"{self.vhost}\0{self.user}\0{key}"
 
     # Publishing and consuming by exchange and queue.
 

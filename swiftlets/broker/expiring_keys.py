@@ -1,38 +1,35 @@
 """Small values that stacks keep in the store for a while, such as a link's unsettled outcomes."""
 
 import heapq
-from collections import OrderedDict
 from typing import Any, Final
 
 from parleymq.stacks.model.ports.memory import MemoryAccount
 from parleymq.stacks.model.values import pack_value
-from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.turn import Turn
 from parleymq.swiftlets.store.store import Store
-
-log = limited_log("broker")
 
 _KIND: Final = "memo"
 _EXPIRE_COST: Final = 4
 _ENTRY_BYTES: Final = 800
 """The memory of one key here and in the store, without its value."""
 _BUDGET_FRACTION: Final = 4
+_USER_FRACTION: Final = 64
 _SPARE_DEADLINES: Final = 64
 
 
 class _UserKeys:
     def __init__(self) -> None:
         self.bytes = 0
-        self.entries: OrderedDict[str, tuple[int, int]] = OrderedDict()
-        """The end and the size of each key, least recently written first."""
+        self.entries: dict[str, tuple[int, int]] = {}
+        """The end and the size of each key."""
 
 
 class ExpiringKeys:
     """A key begins with its virtual host and its user, each followed by a NUL.
 
-    Together the keys take at most a quarter of the budget. Past that, the user who has the most
-    loses the one that was written longest ago.
+    Once the keys take a quarter of the budget, only users who have few may begin new ones. None is
+    forgotten early, since a message could then be stored twice.
     """
 
     def __init__(
@@ -62,10 +59,12 @@ class ExpiringKeys:
             return
         self._store.put(_KIND, key, [keep_ms, value])
         self._keep(key, value, keep_ms)
-        while self._bytes > self._account.limit_bytes // _BUDGET_FRACTION and self._count > 1:
-            name = max(self._users, key=lambda each: self._users[each].bytes)
-            log.warning("too many links wait to be resumed; the oldest of %r is forgotten", name)
-            self._delete(next(iter(self._users[name].entries)))
+
+    def has_room_for(self, key: str) -> bool:
+        keys, limit = self._users.get(_user_of(key)), self._account.limit_bytes // _BUDGET_FRACTION
+        if keys is None or key in keys.entries:
+            return True
+        return self._bytes < limit or keys.bytes < limit // _USER_FRACTION
 
     def expire(self) -> None:
         if not self._is_expiring:

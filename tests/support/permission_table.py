@@ -121,6 +121,7 @@ NEED_NO_RIGHT = {
         "has_hidden_sends",
         "close",
         "recall",
+        "may_remember",
         "remember",
     ),
     # These concern a user's own things, and have tests of their own.

@@ -69,6 +69,10 @@ class Client:
         """Return what `remember` stored for this user and virtual host, or None."""
         raise NotImplementedError
 
+    def may_remember(self, key: str) -> bool:
+        """Return whether the router has room for this key. Ask before promising to keep it."""
+        return True
+
     def remember(self, key: str, value: Any, keep_ms: int) -> None:
         """Store a value in this turn's commit, for a while. None forgets it."""
         raise NotImplementedError

@@ -4,8 +4,13 @@ import random
 
 import pytest
 
+import parleymq
+from parleymq.swiftlets.kernel import time_share
+from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
+from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 from testbed.amqp10 import ACCEPTED, RELEASED, body_of, condition, message
 from testbed.waiting import eventually
+from tests.support.small_budget import BUDGET
 
 SECOND = {"snd_settle_mode": 0, "rcv_settle_mode": 1}
 LASTING = {"durable": 2, "expiry_policy": "never"}
@@ -145,3 +150,40 @@ def test_a_released_delivery_is_settled_before_its_tag_is_used_again(peer):
     peer.settle(first, RELEASED, settled=False)
     assert peer.expect("disposition")["settled"]
     assert peer.expect("transfer")["delivery_tag"] == first["delivery_tag"]
+
+
+def test_when_too_many_links_wait_to_be_resumed_new_ones_are_refused_and_none_is_forgotten(connect):
+    with parleymq.Router(BUDGET) as router:
+        peer = connect(router.port)
+        for number in range(3000):
+            answer = peer.attach(False, "q", name=str(number), **SECOND)
+            if answer["target"] is None:
+                break
+            peer.publish(answer["handle"], message(b"once"), delivery_tag=b"1")
+            peer.detach(answer["handle"], closed=False)
+        options = {"name": "0", "unsettled": {b"1": None}} | SECOND
+        assert connect(router.port).attach(False, "q", **options)["unsettled"] == {b"1": ACCEPTED}
+        assert condition(peer.expect("detach")) == "amqp:resource-limit-exceeded"
+        assert number > 2000
+
+
+def test_a_message_that_waited_on_disk_is_stored_in_one_turn_with_its_outcome(connect, monkeypatch):
+    for name in ("_LEAST_SECONDS", "_RESUMED_SECONDS", "_COST_PER_CHECK"):
+        monkeypatch.setattr(time_share, name, 0)
+    with parleymq.Router() as router:
+        kernel, peer, outcomes = router.kernel, connect(router.port), []
+        handle, payload = peer.sender("q", **SECOND), message(bytes(12 * 2**20), True)
+
+        def look():
+            if kernel.get(QueuesSwiftlet).host("/").queue("q").ready:
+                outcomes.append(len(kernel.get(StoreSwiftlet).store.all("memo")))
+            else:
+                kernel.turn.call_later(0, look)
+
+        router.call(lambda _: look())
+        peer.transfer(handle, payload[:100_000], more=True)
+        for at in range(100_000, len(payload), 100_000):
+            part, more = payload[at : at + 100_000], at + 100_000 < len(payload)
+            peer.send("transfer", handle=handle, payload=part, more=more)
+        assert peer.expect("disposition")["state"] == ACCEPTED
+        assert eventually(lambda: outcomes) == [1]

@@ -26,15 +26,19 @@ def test_deleted_keys_leave_nothing_behind():
     assert rig.budgets.memory.connections.used_bytes == 0
 
 
-def test_churn_costs_only_the_oldest_keys_of_the_user_who_causes_it():
+def test_churn_leaves_no_room_for_new_keys_of_the_user_who_causes_it():
     rig = CoreRig(budget_bytes=8 * 2**20)
     careful = rig.log_in()
     careful.user = "careful"
     rig.do(careful.remember, "link", "kept", DAY_MS)
-    rig.do(lambda: [rig.client.remember(f"link {n}", n, DAY_MS) for n in range(5000)])
-    assert rig.budgets.memory.connections.used_bytes <= 2 * 2**20
-    assert careful.recall("link") == "kept"
-    assert (rig.client.recall("link 0"), rig.client.recall("link 4999")) == (None, 4999)
+    for key in filter(rig.client.may_remember, map(str, range(5000))):
+        rig.do(rig.client.remember, key, 1, DAY_MS)
+    assert 2**20 < rig.budgets.memory.connections.used_bytes < 2 * 2**20 + 1000
+    assert (careful.recall("link"), rig.client.recall("0")) == ("kept", 1)
+    assert careful.may_remember("another") and rig.client.may_remember("0")
+    rig.do(rig.client.remember, "0", None, 0)
+    rig.do(rig.client.remember, "1", None, 0)
+    assert rig.client.may_remember("another")
 
 
 def test_a_key_ends_a_while_after_it_was_last_written():
