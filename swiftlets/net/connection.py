@@ -209,7 +209,7 @@ class Connection(Wire):
 
     def resume(self) -> None:
         self._reads.unpause()
-        self._turn.schedule(CallbackTask(self._feeder.read_on))
+        self._feeder.resume()
 
     def is_paused(self) -> bool:
         return self._reads.pauses > 0
@@ -283,7 +283,7 @@ class Connection(Wire):
         """If the peer has left, close as soon as its last input has been handled."""
         if not self._is_disconnected:
             return
-        if not self._reads.pauses and not self._reads.queued:
+        if not (self._reads.pauses or self._reads.queued or self._feeder.is_resuming):
             self.close(self._disconnect_reason)
         elif self._disconnected_for_ms >= _LAST_INPUT_WAIT_MS:
             self.close("the peer left while it was held back, and its last input is dropped")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Final
 from librt.time import time
 
 from parleymq.stacks.model.ports.wire import Endpoint
-from parleymq.swiftlets.kernel.turn import Turn
+from parleymq.swiftlets.kernel.turn import CallbackTask, Turn
 
 from .input_budget import ConnectionInput
 from .pacing import ReadPacer
@@ -27,6 +27,8 @@ class Feeder:
         self.connection: Connection | None = None
         self.has_crashed = False
         """The stack has raised an error, so it is not resumed."""
+        self.is_resuming = False
+        """A pause has ended, and what arrived during it is yet to be handled in this turn."""
         self._turn: Final = turn
         self._time_share: Final = turn.time_share
         self._reads: Final = reads
@@ -63,20 +65,9 @@ class Feeder:
     def drop_deferred(self) -> None:
         self._deferred = []
 
-    def read_on(self) -> None:
-        """Go on after a pause. One read can hold thousands of frames that each pause briefly."""
-        connection = self.connection
-        if connection is None or connection.closed or self._reads.pauses:
-            return
-        if self._time_share.is_round_over():
-            self._wait(connection, self._is_brief(connection))
-            return
-        began_at = self._time_share.begin(connection)
-        connection.guard(connection.endpoint.resume)
-        self._time_share.end()
-        self._time_share.charge(began_at, True)
-        self._input.check()
-        self._reads.read_on()
+    def resume(self) -> None:
+        self.is_resuming = True
+        self._turn.schedule(CallbackTask(self._read_on))
 
     def finish(self, connection: Connection) -> None:
         """The peer has left. Closing many channels takes long, and many peers may leave at once."""
@@ -91,6 +82,23 @@ class Feeder:
     def lose(self, endpoint: Endpoint) -> None:
         """Tell the stack that its connection is gone, after it has closed its many links."""
         self._close_some(endpoint, endpoint.closing_steps())
+
+    def _read_on(self) -> None:
+        """Go on after a pause. One read can hold thousands of frames that each pause briefly."""
+        self.is_resuming = False
+        connection = self.connection
+        if connection is None or connection.closed or self._reads.pauses:
+            return
+        if self._time_share.is_round_over():
+            self._wait(connection, self._is_brief(connection))
+            return
+        began_at = self._time_share.begin(connection)
+        connection.guard(connection.endpoint.resume)
+        self._time_share.end()
+        self._time_share.charge(began_at, True)
+        self._input.check()
+        self._reads.read_on()
+        connection.close_once_read()
 
     def _close_some(self, endpoint: Endpoint, steps: Iterator[None]) -> None:
         ends_at, is_done = time() + _CLOSING_SECONDS, True

@@ -73,9 +73,5 @@ class ResumableSession:
         self.end()
 
     def end(self) -> None:
-        self.drop_waiting()
+        self.waiting.clear()
         self.client.close()
-
-    def drop_waiting(self) -> None:
-        while self.waiting:
-            self.waiting.popitem()[1].close(0)

@@ -244,6 +244,9 @@ class SmqpServerEnd(FramedEndpoint):
             self._confirm()
             self._parking.is_halted = True
             state.commit(fields, functools.partial(self._committed, state.client, fields["id"]))
+        elif name == "close_session":
+            answer = functools.partial(self._answer, state, name, fields)
+            self.wire.run_steps(state.session_closing_steps(fields), answer)
         elif name in REQUESTS or name in self._operations:
             self._answer(state, name, fields)
         elif name == "refuse":
@@ -253,7 +256,7 @@ class SmqpServerEnd(FramedEndpoint):
             progress.sequence += 1
             self._refuse(progress, error_from(fields["code"], fields["reason"][:1000]))
         elif name == "reopened":
-            state.reopened()
+            self.wire.run_steps(state.reopened(), self._confirm)
         elif name == "close":
             self._confirm()
             self.suspended = True

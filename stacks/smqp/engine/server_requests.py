@@ -55,12 +55,27 @@ class ConnectionState:
             + len(self.outgoing_links) * _CONSUMER_BYTES
         )
 
-    def reopened(self) -> None:
+    def reopened(self) -> Iterator[None]:
+        """Drop, in steps, the subscriptions that the client has not reopened."""
         self._reopening = False
-        self.resumable.drop_waiting()
+        waiting = self.resumable.waiting
+        while waiting:
+            waiting.popitem()[1].cancel()
+            yield None
+
+    def session_closing_steps(self, fields: dict[str, Any]) -> Iterator[None]:
+        """Before `close_session`, cancel its consumers. What they hold goes back only after."""
+        session = self._session(fields)
+        for number, outgoing in list(self.outgoing_links.items()):
+            if outgoing.session is session:
+                outgoing.owns_queue = False
+                outgoing.cancel()
+                if not outgoing.unsettled.count:
+                    self.outgoing_links.pop(number, None)
+                yield None
 
     def closing_steps(self, may_resume: bool) -> Iterator[None]:
-        """Before `clear`, close the links that have nothing to give back or to keep."""
+        """Before `clear`, let go of the links that have nothing to give back."""
         while len(self.incoming_links) > CLOSED_AT_ONCE:
             self.incoming_links.popitem()
             yield None
@@ -68,9 +83,9 @@ class ConnectionState:
             if len(self.outgoing_links) <= CLOSED_AT_ONCE:
                 return
             outgoing = self.outgoing_links[number]
-            if not outgoing.unsettled.count and not (may_resume and outgoing.owns_queue):
+            if not outgoing.unsettled.count:
                 del self.outgoing_links[number]
-                outgoing.cancel()
+                self._abandon(number, outgoing, may_resume)
             yield None
 
     def clear(self) -> None:
@@ -79,11 +94,7 @@ class ConnectionState:
         Subscriptions that would end with it wait in the resumable session.
         """
         for number, outgoing in self.outgoing_links.items():
-            outgoing.abandon()
-            if outgoing.owns_queue:
-                self.resumable.waiting[number] = outgoing
-            else:
-                outgoing.cancel()
+            self._abandon(number, outgoing, True)
         for session in self.sessions.values():
             session.roll_back(RETURNED)
         self.outgoing_links, self.incoming_links, self.sessions = {}, {}, {}
@@ -187,6 +198,13 @@ class ConnectionState:
     def unsubscribe(self, fields: dict[str, Any]) -> str | None:
         self.client.unsubscribe(fields["name"])
         return None
+
+    def _abandon(self, number: int, outgoing: OutgoingLink, may_resume: bool) -> None:
+        outgoing.abandon()
+        if may_resume and outgoing.owns_queue:
+            self.resumable.waiting[number] = outgoing
+        else:
+            outgoing.cancel()
 
     def _session(self, fields: dict[str, Any]) -> ServerSession:
         return known(self.sessions, fields["session"], "session")

@@ -1,5 +1,6 @@
 """A connection with costly input yields to the others, and still has all of it handled in order."""
 
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,8 +9,12 @@ from pika.spec import Basic, Queue
 
 import parleymq
 from parleymq.stacks.model.ports.wire import Endpoint
+from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
+from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from testbed import amqp091, amqp10
 from testbed.amqp091 import method_frame
+from testbed.waiting import eventually
+from tests.support.raw_client import RawClient
 from tests.swiftlets.net.test_pacing import Rig
 
 COSTLY_SECONDS = 0.011
@@ -154,3 +159,56 @@ def test_hundreds_of_links_end_in_steps_and_give_back_what_they_held(router, end
         leaker.drop()
         assert peer.take().body == b"held"
         assert peer.status().consumer_count == 0
+
+
+def test_a_brief_pause_loses_nothing_of_a_peer_that_has_left(rig):
+    class Pausing(Endpoint):
+        def parse(self, data, position):
+            handled.append(data[position : position + 1])
+            if len(handled) == 1:
+                self.wire.yield_time()
+            else:
+                self.wire.pause()
+                self.wire.resume()
+            return position + 1
+
+    handled, (connection, _) = [], rig.connect()
+    connection.attach(Pausing(connection))
+    connection.received(b"abcde")
+    connection.disconnected()
+    for _ in range(20):
+        rig.round()
+    assert (b"".join(handled), connection.closed) == (b"abcde", True)
+
+
+@pytest.mark.parametrize("ending", ["close_session", "the window's end", "a return without them"])
+def test_thousands_of_native_subscriptions_end_over_several_turns(ending):
+    count, window_ms = 3000, 1 if ending == "the window's end" else 60_000
+    settings = {"jms": {"reconnect_window_ms": window_ms}}
+    with parleymq.Router(settings) as router, RawClient(router.port) as old:
+        old.log_in(client_id="c", epoch=1)
+        old.ask("open_session", session=1)
+        for number in range(count):
+            old.ask("open_consumer", session=1, consumer=number, destination="topic:t")
+        clients = router.call(lambda kernel: list(kernel.get(BrokerSwiftlet).clients))
+        (subscriptions,) = [each.subscriptions.open for each in clients if each.subscriptions.open]
+        seen = set()
+
+        def look():
+            seen.add(len(subscriptions))
+            if subscriptions:
+                router.kernel.turn.call_later(0, look)
+
+        router.call(lambda _: look())
+        with RawClient(router.port) as new:
+            if ending == "close_session":
+                old.ask("close_session", session=1)
+            elif ending == "the window's end":
+                old.socket.shutdown(socket.SHUT_RDWR)
+            else:
+                new.log_in(client_id="c", epoch=2, previous_epoch=1)
+                new.send("reopened")
+            eventually(lambda: 0 in seen)
+        assert seen - {0, count}
+        queues = router.kernel.get(QueuesSwiftlet).host("/").queues
+        eventually(lambda: len(queues) < 10)
