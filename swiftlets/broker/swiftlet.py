@@ -62,7 +62,7 @@ class BrokerSwiftlet(Swiftlet[Any]):
         self.transactions = OpenTransactions(
             kernel.turn,
             kernel.scheduler,
-            kernel.budgets.memory.transactions,
+            kernel.budgets,
             self._net.budgets.scratch,
         )
         self._selectors = SelectorCompiler()

@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""Keeps all open transactions within the memory budget, and commits the large ones in turn.
+"""Keeps all open transactions within the memory budget.
 
 At the budget the largest transaction goes to disk, while those that grow wait. If the disk has no
 room either, one client at a time may overdraw the budget. Only then can a transaction be lost: one
@@ -9,15 +9,14 @@ that has stood still while others waited fails at its commit.
 from __future__ import annotations
 
 import functools
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Final
 
 from parleymq.stacks.kit.transaction import MAX_TRANSACTION_BYTES
-from parleymq.stacks.model.errors import InternalError, ParleyError
-from parleymq.stacks.model.ports.memory import MemoryAccount
+from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.ports.sends import Committed
 from parleymq.stacks.model.ports.wire import Wire
+from parleymq.swiftlets.kernel.budgets import Budgets
 from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.turn import Turn
@@ -25,6 +24,7 @@ from parleymq.swiftlets.net.input_budget import STALL_MS
 from parleymq.swiftlets.net.scratch import ScratchFiles
 from parleymq.swiftlets.queues.enqueue.enqueuer import Publisher
 
+from .large_commits import Commit, LargeCommits
 from .open_sends import OpenSends
 
 log: Final = limited_log("broker")
@@ -38,11 +38,11 @@ class OpenTransactions:
     """A router has one."""
 
     def __init__(
-        self, turn: Turn, scheduler: Scheduler, account: MemoryAccount, scratch: ScratchFiles
+        self, turn: Turn, scheduler: Scheduler, budgets: Budgets, scratch: ScratchFiles
     ) -> None:
-        self.account: Final = account
+        self.account: Final = budgets.memory.transactions
         self.scratch: Final = scratch
-        self.commits: Final = LargeCommits(scheduler)
+        self.commits: Final = LargeCommits(turn, scheduler, budgets.disk)
         self._turn: Final = turn
         self._movable: Final[dict[OpenSends, None]] = {}
         self._waiting: Final[dict[ClientTransactions, None]] = {}
@@ -148,8 +148,8 @@ class ClientTransactions:
         if self.wire is not None:
             self.wire.pause()
         ended = functools.partial(self._commit_ended, sends, self.wire, done)
-        apply = functools.partial(self._publisher.enqueuer.apply_atomically, steps)
-        self.shared.commits.add(checks, apply, ended)
+        enqueuer, has_sends = self._publisher.enqueuer, sends in self.open
+        self.shared.commits.add(Commit(enqueuer, checks, steps, has_sends, ended))
 
     def close(self) -> None:
         """Drop what the stack has not rolled back. A commit that has begun goes on."""
@@ -166,48 +166,6 @@ class ClientTransactions:
         if wire is not None:
             wire.resume()
         done(error)
-
-
-_Apply = Callable[[Callable[[], None]], None]
-
-
-class LargeCommits:
-    """They run one at a time, so that only one has a page in memory."""
-
-    def __init__(self, scheduler: Scheduler) -> None:
-        self._scheduler: Final = scheduler
-        self._waiting: Final[deque[tuple[Iterator[int], _Apply, Committed]]] = deque()
-
-    def is_busy(self) -> bool:
-        return len(self._waiting) > 0
-
-    def add(self, checks: Iterator[int], apply: _Apply, done: Committed) -> None:
-        self._waiting.append((checks, apply, done))
-        if len(self._waiting) == 1:
-            self._scheduler.later(self._check)
-
-    def _check(self) -> None:
-        checks, apply, _ = self._waiting[0]
-        try:
-            for cost in checks:
-                self._scheduler.spend(cost)
-                if not self._scheduler.has_time():
-                    self._scheduler.later(self._check)
-                    return
-        except Exception as error:
-            self._ended(error)
-        else:
-            apply(functools.partial(self._ended, None))
-
-    def _ended(self, error: Exception | None) -> None:
-        done = self._waiting.popleft()[2]
-        if self._waiting:
-            self._scheduler.later(self._check)
-        if error is None or isinstance(error, ParleyError):
-            done(error)
-        else:
-            log.error("a transaction failed", exc_info=error)
-            done(InternalError(f"the router failed on this transaction: {error!r}"))
 
 
 def _memory_of(sends: OpenSends) -> int:

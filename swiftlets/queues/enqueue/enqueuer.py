@@ -67,13 +67,13 @@ class Enqueuer:
         self._unsynced: Final = self._transactions.groups
         self._large_transactions: Final = LargeTransactions(resources, self._transactions)
 
-    def apply_atomically(self, steps: Iterator[int], done: Done) -> None:
+    def apply_atomically(self, steps: Iterator[int], done: Done, has_sends: bool = True) -> None:
         """Run a large transaction's sends and acknowledgements over many turns.
 
         Each step yields its cost. All take effect on disk in one last commit, in whose turn `done`
         is called. A step that raises stops the router, and then none takes effect.
         """
-        self._large_transactions.add(steps, done)
+        self._large_transactions.add(steps, done, has_sends)
 
     def after_sync(self, publisher: Publisher, callback: Callable[[], None]) -> None:
         """Call back once the publisher's messages are on disk, and no transaction hides them."""

@@ -26,14 +26,14 @@ class LargeTransactions:
         self._scheduler = resources.scheduler
         self._writes = resources.store.writes
         self._unsynced = unsynced
-        self._waiting: deque[tuple[Iterator[int], Done]] = deque()
+        self._waiting: deque[tuple[Iterator[int], Done, bool]] = deque()
         self._group: TransactionGroup | None = None
         self._batch = Batch(self._store)
         self._unsynced_bytes = 0
         self._held_up: list[Callable[[], None]] = []
 
-    def add(self, steps: Iterator[int], done: Done) -> None:
-        self._waiting.append((steps, done))
+    def add(self, steps: Iterator[int], done: Done, has_sends: bool) -> None:
+        self._waiting.append((steps, done, has_sends))
         if len(self._waiting) == 1:
             self._scheduler.later(self._begin)
 
@@ -45,20 +45,18 @@ class LargeTransactions:
             self._store.after_sync(callback)
 
     def _begin(self) -> None:
-        if self._writes.disk.short:
-            self._turn.call_later(_DISK_POLL_MS, self._begin)
-        else:
-            self._group = self._unsynced.begin(self._store.next_id())
-            # A delayed message of this transaction must not fall due before it is committed.
-            self._writes.paused = True
-            self._advance()
+        self._group = self._unsynced.begin(self._store.next_id())
+        # A delayed message of this transaction must not fall due before it is committed.
+        self._writes.paused = True
+        self._advance()
 
     def _advance(self) -> None:
-        if self._writes.disk.is_critical():
+        steps, _, has_sends = self._waiting[0]
+        if has_sends and self._writes.disk.is_critical():
             self._turn.call_later(_DISK_POLL_MS, self._advance)
             return
         try:
-            has_more = self._take_steps(self._waiting[0][0])
+            has_more = self._take_steps(steps)
         except Exception as error:
             # Its steps cannot be undone in memory. The batch stays open, so a restart finds none.
             log.error("a transaction failed halfway", exc_info=error)

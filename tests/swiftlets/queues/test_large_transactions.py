@@ -1,6 +1,7 @@
 """A transaction that is applied over many turns is whole or absent, on disk and to consumers."""
 
 import random
+from unittest import mock
 
 import attrs
 import pytest
@@ -120,3 +121,26 @@ def test_a_reply_whose_queue_has_gone_since_the_check_does_not_end_it_halfway(ri
     rig.do(rig.client.delete_queue, reply_queue)
     rig.settle()
     assert (ended, len(waiting(rig, "a"))) == ([None], 5001)
+
+
+@pytest.mark.parametrize("behind_sends", [False, True])
+def test_thousands_of_acknowledgements_are_committed_while_the_disk_is_short(rig, behind_sends):
+    rig.do(rig.transaction([b"taken"] * 5000).commit)
+    inbox, ended = rig.consume(), []
+    rig.settle()
+    acks, sends = Transaction(rig.client), Transaction(rig.client)
+    acks.acks = [(each.message, each.subscription) for each in inbox.take_all()]
+    for body in BODIES[:20]:
+        rig.do(sends.publish, rig.client.target(""), rig.message(body, address_of("", "a")), [])
+    with mock.patch.object(rig.disk, "space", return_value=(2**23, 2**30)):
+        rig.settle(1000)
+        assert rig.budgets.disk.short
+        if behind_sends:
+            rig.do(sends.commit_then, ended.append)
+            rig.settle()
+        rig.do(acks.commit_then, ended.append)
+        rig.settle(1000)
+        assert (ended, inbox.subscription.unsettled, rig.host.queue("a").ready) == ([None], 0, 0)
+    for _ in range(3):
+        rig.settle(1000)
+    assert waiting(rig, "a") == (BODIES[:20] if behind_sends else [])
