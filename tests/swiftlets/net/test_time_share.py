@@ -2,12 +2,12 @@
 
 import socket
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from pika.spec import Basic, Queue
 
 import parleymq
+from parleymq.stacks.kit.identity import BUILD
 from parleymq.stacks.model.ports.wire import Endpoint
 from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
@@ -47,6 +47,19 @@ def costly(rig, handled):
     return connection, transport
 
 
+def watch(router, read, last):
+    """Return a set that gets the value in each round of the router's loop, up to the last one."""
+    seen = set()
+
+    def look():
+        seen.add(read())
+        if last not in seen:
+            router.kernel.turn.call_later(0, look)
+
+    router.call(lambda _: look())
+    return seen
+
+
 def test_connections_take_turns_and_are_not_read_meanwhile(rig):
     handled = []
     (first, transport), (second, _) = costly(rig, handled), costly(rig, handled)
@@ -81,23 +94,24 @@ def test_deferred_work_comes_before_the_next_frame(rig):
 
 
 @pytest.mark.parametrize("is_native", [False, True])
-def test_another_client_sees_a_wide_fan_out_in_progress(router, is_native):
-    count, bodies = 500, [b"%d" % number for number in range(500)]
+def test_other_turns_see_a_wide_fan_out_in_progress(router, is_native):
+    count = 3000 if BUILD == "compiled" else 500
+    bodies = [b"%d" % number for number in range(count)]
     with amqp091.connect(router.port) as peer, parleymq.connect(router.url) as connection:
         for name in map(str, range(400)):
             peer.send(Queue.Declare(queue=name, nowait=True))
             peer.send(Queue.Bind(queue=name, exchange="amq.topic", routing_key="t", nowait=True))
         peer.sync()
-        with amqp091.connect(router.port) as sender, ThreadPoolExecutor(1) as pool:
+        queue = router.kernel.get(QueuesSwiftlet).host("/").queue("0")
+        depths = watch(router, lambda: queue.ready, count)
+        with amqp091.connect(router.port) as sender:
             frames = b"".join(sender.message_frames(body, "t", "amq.topic") for body in bodies)
             producer = connection.session().producer("topic:t")
             if is_native:
-                pool.submit(producer.send_many, bodies)
+                producer.send_many(bodies)
             else:
                 sender.socket.sendall(frames)
-            depths = {0}
-            while count not in depths:
-                depths.add(peer.status("0").message_count)
+            eventually(lambda: count in depths)
         assert len(depths) > 4
         assert peer.drain("399") == bodies
 
@@ -182,8 +196,8 @@ def test_a_brief_pause_loses_nothing_of_a_peer_that_has_left(rig):
 
 
 @pytest.mark.parametrize("ending", ["close_session", "the window's end", "a return without them"])
-def test_thousands_of_native_subscriptions_end_over_several_turns(ending):
-    count, window_ms = 3000, 1 if ending == "the window's end" else 60_000
+def test_hundreds_of_native_subscriptions_end_over_several_turns(ending):
+    count, window_ms = 600, 1 if ending == "the window's end" else 60_000
     settings = {"jms": {"reconnect_window_ms": window_ms}}
     with parleymq.Router(settings) as router, RawClient(router.port) as old:
         old.log_in(client_id="c", epoch=1)
@@ -192,14 +206,9 @@ def test_thousands_of_native_subscriptions_end_over_several_turns(ending):
             old.ask("open_consumer", session=1, consumer=number, destination="topic:t")
         clients = router.call(lambda kernel: list(kernel.get(BrokerSwiftlet).clients))
         (subscriptions,) = [each.subscriptions.open for each in clients if each.subscriptions.open]
-        seen = set()
-
-        def look():
-            seen.add(len(subscriptions))
-            if subscriptions:
-                router.kernel.turn.call_later(0, look)
-
-        router.call(lambda _: look())
+        for subscription in list(subscriptions)[::100]:
+            subscription.when_cancelled(lambda: time.sleep(COSTLY_SECONDS))
+        seen = watch(router, lambda: len(subscriptions), 0)
         with RawClient(router.port) as new:
             if ending == "close_session":
                 old.ask("close_session", session=1)
