@@ -52,7 +52,8 @@ class OutputBudget:
     def count_chunk(self, chunk: bytes | memoryview, change: int) -> None:
         """Count one more or one fewer holder. A view keeps all of its object in memory."""
         whole: Any = chunk.obj if isinstance(chunk, memoryview) else chunk
-        size = len(whole)
+        # A packer lends its buffer, and has no length of its own.
+        size = len(whole) if isinstance(whole, bytes) else memoryview(whole).nbytes
         if size >= _SHARED_FROM_BYTES:
             before = self._holders.pop(id(whole), 0)
             if before + change:

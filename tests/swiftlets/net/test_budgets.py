@@ -174,3 +174,13 @@ def test_a_start_removes_old_scratch_files_and_nothing_else(tmp_path, is_linked)
     with parleymq.Router({"store": {"data": str(tmp_path)}}):
         assert not (scratch / "7.scratch").exists()
     assert sorted(file.name for file in scratch.iterdir()) == ["1", "notes.txt"]
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_native_consumer_of_any_version_gets_what_waited_in_a_backlog(router, version):
+    bodies = [BODY[: 3 * MIB], *[BODY[:1500]] * 2000]
+    with parleymq.connect(router.url, version=version) as connection:
+        session = connection.session()
+        session.producer("q").send_many(bodies)
+        consumer = session.consumer("q")
+        assert [consumer.receive(10).body for _ in bodies] == bodies
