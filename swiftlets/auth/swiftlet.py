@@ -122,6 +122,13 @@ class AuthSwiftlet(Swiftlet[AuthSettings]):
             topic_permissions=configured.topic_permissions,
             limits=configured.limits,
         )
+        # A misspelt vhost would leave the user with every key in the one that was meant.
+        for vhost in user.topic_permissions:
+            if user.permission(vhost) is None:
+                raise PreconditionFailed(
+                    f"user {name!r} has topic_permissions in vhost {vhost!r},"
+                    " but no permissions there"
+                )
         self.users.put(user, save=False)
 
     def _read_password(self, user: str, password: str, file: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.swiftlets.kernel.tenant_limits import check_limits
 from parleymq.swiftlets.mgmt.definitions import Item
 from parleymq.swiftlets.mgmt.model import Property, settable
@@ -32,6 +33,9 @@ def with_limits(
 
 
 def limits_in(item: Item, key: str, known: Sequence[str], owner: str) -> dict[str, int]:
+    for name in known:
+        if name in item.fields or property_name(name) in item.fields:
+            raise PreconditionFailed(f"the limit {name} of {owner} belongs in {key!r}")
     limits = item.take(key, dict, {})
     check_limits(limits, known, owner)
     return limits

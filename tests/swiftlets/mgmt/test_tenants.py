@@ -7,6 +7,7 @@ import pytest
 
 import parleymq
 from parleymq.admin import Admin
+from parleymq.swiftlets.kernel.kernel import StartError
 from testbed import amqp091
 from testbed.managing import names, url_of
 from testbed.proxy import Proxy
@@ -211,3 +212,38 @@ def test_reserved_and_repeated_names_in_rabbitmqs_exports_are_skipped(admin):
     document = {"queues": queues, "exchanges": [{"name": "amq.x", "type": "direct"}]}
     report = admin.import_definitions(document | {"rabbit_version": "3.8.0"})
     assert (report.changes, len(report.notes)) == ({"queues": 1}, 3)
+
+
+def test_a_topic_permission_that_narrows_nothing_says_so(admin, caplog):
+    admin.create("/users/root", password="pw", tags=["administrator"])
+    for exchange in ("amq.topic", "amq.direct", "events"):
+        admin.create(f"/topic_permissions/root/{exchange}", write="^a")
+    assert {row["name"]: row["problem"] for row in admin.list("/topic_permissions")} == {
+        "root/amq.topic": "",
+        "root/amq.direct": "'amq.direct' is not a topic exchange",
+        "root/events": "there is no exchange 'events'",
+    }
+    assert caplog.text.count("narrows nothing") == 2
+    admin.create("/exchanges/events", type="topic")
+    assert admin.get("/topic_permissions/root/events")["problem"] == ""
+
+
+@pytest.mark.parametrize(
+    ("section", "fields"),
+    [("vhosts", {"max_queues": 1}), ("users", {"max-channels": 1, "password": "pw", "tags": []})],
+)
+def test_a_limit_outside_of_limits_is_not_dropped(router, section, fields):
+    http = Http(http_url(router))
+    for answer in (
+        http("PUT", f"/api/{section}/x", fields),
+        http("POST", "/api/definitions", {section: [{"name": "x", **fields}]}),
+    ):
+        assert answer.status == 400
+        assert "belongs in 'limits'" in answer.value["reason"]
+
+
+def test_configured_topic_permissions_for_a_misspelt_vhost_stop_the_start():
+    user = {"name": "ann", "password": "pw", "permissions": {"/": {"write": ".*"}}}
+    user["topic_permissions"] = {"%2F": [{"exchange": "amq.topic", "write": "^ann"}]}
+    with pytest.raises(StartError, match="in vhost '%2F', but no permissions there"):
+        parleymq.Router({"auth": {"users": [user]}}).start()

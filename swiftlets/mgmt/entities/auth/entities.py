@@ -1,5 +1,6 @@
 """`/users`, `/permissions` and `/topic_permissions`."""
 
+import logging
 import operator
 import urllib.parse
 from typing import Any, Final
@@ -10,6 +11,7 @@ from parleymq.negotiation import hookimpl
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.swiftlets.auth.topic_permissions import TopicPermission
 from parleymq.swiftlets.auth.users import Permission, User, Verifier
+from parleymq.swiftlets.broker.key_guard import routes_by_topic
 from parleymq.swiftlets.kernel.tenant_limits import MAX_CHANNELS, MAX_CONNECTIONS, OF_A_USER
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.definitions import Item
@@ -17,6 +19,8 @@ from parleymq.swiftlets.mgmt.limit_properties import limit_property, with_limits
 from parleymq.swiftlets.mgmt.model import Collection, Password, Property, settable
 
 from .definitions import SECTIONS, users_of, with_password
+
+log = logging.getLogger("parleymq.mgmt")
 
 _LIMITS: Final = operator.attrgetter("limits")
 
@@ -127,16 +131,27 @@ PERMISSIONS = Collection[_Grant](
 class _TopicGrant:
     user: User
     topic: TopicPermission
+    problem: str = ""
 
 
 def topic_grant_name(user: str, exchange: str) -> str:
     return f"{user.replace('%', '%25').replace('/', '%2F')}/{exchange}"
 
 
+def _topic_problem(call: Call, name: str) -> str:
+    """As in RabbitMQ, any name is taken, since tools may create the exchange afterwards."""
+    exchange = call.host.exchanges.get(name)
+    if exchange is None:
+        return f"there is no exchange {name!r}"
+    return "" if routes_by_topic(exchange) else f"{name!r} is not a topic exchange"
+
+
 def _topic_grants(call: Call) -> dict[str, _TopicGrant]:
     vhost = call.host.name
     return {
-        topic_grant_name(name, topic.exchange): _TopicGrant(user, topic)
+        topic_grant_name(name, topic.exchange): _TopicGrant(
+            user, topic, _topic_problem(call, topic.exchange)
+        )
         for name, user in users_of(call).real.items()
         for topic in user.topics(vhost)
     }
@@ -148,6 +163,8 @@ def _add_topic_grant(call: Call, name: str, **rights: str) -> str:
         raise PreconditionFailed("a topic permission is named USER/EXCHANGE, as in ann/amq.topic")
     user = users_of(call).named(urllib.parse.unquote(quoted))
     _update_topic_grant(call, _TopicGrant(user, TopicPermission(exchange=exchange)), **rights)
+    if problem := _topic_problem(call, exchange):
+        log.warning("a topic permission of %r narrows nothing for now: %s", user.name, problem)
     return topic_grant_name(user.name, exchange)
 
 
@@ -173,6 +190,7 @@ TOPIC_PERMISSIONS = Collection[_TopicGrant](
         ),
         settable("write", str, "The keys that it may publish with.", lambda g: g.topic.write),
         settable("read", str, "The keys that it may bind or subscribe to.", lambda g: g.topic.read),
+        Property("problem", str, "Why it narrows nothing, if so."),
     ),
     create=_add_topic_grant,
     update=_update_topic_grant,
