@@ -8,12 +8,17 @@ from parleymq.stacks.model.errors import AccessRefused, ProtocolError
 PLAIN: Final = "PLAIN"
 MAX_TOKEN_BYTES: Final = 14 * 1024
 """A token of this size fits the 16 KiB that every stack allows a frame before the login."""
-_JWT: Final = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]*", re.ASCII)
+_JWT: Final = re.compile(r"\s*(?i:bearer +)?eyJ[\w-]+\.[\w-]+\.[\w-]*\s*", re.ASCII)
 
 
 def is_token(password: str) -> bool:
     """Return whether a password has the form of a JSON Web Token."""
     return _JWT.fullmatch(password) is not None
+
+
+def bare_token(token: str) -> str:
+    """Drop what a token is often copied with: a file's line end, or a header's `Bearer`."""
+    return token.split()[-1]
 
 
 class PlainCaller:

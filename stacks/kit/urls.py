@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Final, Self
 
 import attrs
 
-from .plain import PlainCaller, is_token
+from .plain import PlainCaller, bare_token, is_token
 
 if TYPE_CHECKING:
     import ssl
@@ -115,7 +115,7 @@ class Url:
             return PlainCaller(self.user, self.password) if self.plain else None
         if not isinstance(token, str) or not is_token(token.strip()):
             raise UrlError("the token is not a JSON Web Token, with three parts and dots between")
-        return PlainCaller("", token.strip())
+        return PlainCaller("", bare_token(token))
 
     def tls_context(self) -> "ssl.SSLContext | None":
         """Return a context that always verifies the router's certificate and name, if TLS is on."""
@@ -160,7 +160,7 @@ def read_secret(path: str) -> str:
     except ValueError as error:
         raise UrlError(f"cannot read {path!r}: {error}") from error
     if not secret.strip():
-        raise UrlError(f"{path} holds no password")
+        raise UrlError(f"{path} holds no password or token")
     return secret
 
 

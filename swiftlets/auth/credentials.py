@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Final
 
-from parleymq.stacks.kit.plain import is_token
+from parleymq.stacks.kit.plain import bare_token, is_token
 
 from .passwords import Attempt, Passwords
 from .principal import Checked
@@ -34,6 +34,6 @@ class Credentials:
             done(None if user is None else principal_for(user, self._users), reason)
 
         if self._tokens is not None and is_token(secret):
-            self._tokens.check(secret, done)
+            self._tokens.check(bare_token(secret), done)
         else:
             self._passwords.check(Attempt(name, secret, source, loopback, checked))

@@ -81,6 +81,10 @@ class Directories:
     def __bool__(self) -> bool:
         return bool(self._all)
 
+    def need_passwords(self) -> bool:
+        """Return whether any of them checks the password itself, which SCRAM never sends."""
+        return any(type(each).check_password is not Directory.check_password for each in self._all)
+
     def may_know(self, name: str) -> bool:
         """Return whether a directory may be asked for this name."""
         return bool(self._all) and not is_own_name(name, self._users)

@@ -24,6 +24,7 @@ _ADVICE_FOR_IMPORTED: Final = (
     "; if its password was imported from RabbitMQ, log in once with an AMQP client (PLAIN),"
     " or have an administrator set the password"
 )
+_ADVICE_FOR_DIRECTORY: Final = "; a user of LDAP or another directory needs ?mechanism=plain"
 
 
 class _UserMechanism(Mechanism):
@@ -69,6 +70,7 @@ class Scram(_UserMechanism):
         if reply is None:
             # The advice is the same for every name, so it does not show which users exist.
             advice = _ADVICE_FOR_IMPORTED if self._users.with_imported_hash_only else ""
+            advice += _ADVICE_FOR_DIRECTORY if self._passwords.some_need_plain() else ""
             login.refuse(WRONG_PASSWORD + advice)
         elif is_first:
             login.challenge(reply)

@@ -84,6 +84,9 @@ class Passwords:
         is_right = hmac.compare_digest(cached, digest)
         return user if is_right and user and user.verifier == verifier else None
 
+    def some_need_plain(self) -> bool:
+        return self._directories.need_passwords()
+
     def _is_for_directories(self, attempt: Attempt) -> bool:
         may_know = self._directories.may_know(attempt.name)
         return may_know and self._directories.find(attempt.name) is None

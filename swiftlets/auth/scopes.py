@@ -79,9 +79,17 @@ def scoped_user(
     )
 
 
+def is_scope(scope: str) -> bool:
+    return bool(re.fullmatch(rf"{_TAG}\S+", scope) or _grant(scope, {}))
+
+
+def variables_in(text: str) -> list[str]:
+    return _VARIABLE.findall(text)
+
+
 def check_scope(scope: str) -> None:
     """Raise ValueError for a scope of the configuration that would grant nothing."""
-    if not re.fullmatch(rf"{_TAG}\S+", scope) and _grant(scope, {}) is None:
+    if not is_scope(scope):
         raise ValueError(
             f"{scope!r} is not a scope; write tag:NAME, or configure, write or read and then"
             " :VHOST/NAME or :VHOST/NAME/KEY, with %2F for a slash"
@@ -104,7 +112,7 @@ def _grant(scope: str, variables: Mapping[str, Any]) -> Grant | None:
         return None
     grant = Grant(*parts.groups())
     # In a binding, a value such as `#` would stand for everybody else's keys.
-    in_key = (variables.get(name) for name in _VARIABLE.findall(scope.rpartition("/")[2]))
+    in_key = (variables.get(name) for name in variables_in(scope.rpartition("/")[2]))
     is_too_wide = grant.right == "read" and any(has_wildcard(str(each)) for each in in_key)
     return grant._replace(key=None) if is_too_wide else grant
 

@@ -12,11 +12,14 @@ from parleymq.stacks.kit.verifier import MAX_PASSWORD_LENGTH
 from parleymq.stacks.model.message import MAX_NAME_BYTES
 from parleymq.swiftlets.auth.scopes import scoped_user
 from parleymq.swiftlets.auth.users import User
+from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.kernel.reloader import Watched
 from parleymq.swiftlets.net.tls import Tls
 
 from .connection import Entry, LdapConnection, LdapError, connect
 from .settings import LdapSettings
+
+log = limited_log("auth")
 
 
 class Lookup:
@@ -73,6 +76,10 @@ class Lookup:
         if not connection.bind(found[0].dn, password) or not _is_valid_name(own_name):
             return None
         scopes = [scope for dn in groups for scope in self._scopes.get(_comparable(dn), ())]
+        if not scopes:
+            log.warning(
+                "%r has no scope from ldap.groups; its groups are %.1000r", own_name, groups
+            )
         return scoped_user(own_name, scopes, {"username": own_name}, settings.user_limits)
 
     def _groups(self, connection: LdapConnection, user: Entry, name: str) -> list[str]:

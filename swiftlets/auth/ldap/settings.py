@@ -5,7 +5,7 @@ import urllib.parse
 
 import attrs
 
-from parleymq.swiftlets.auth.scopes import check_scope
+from parleymq.swiftlets.auth.scopes import check_scope, variables_in
 from parleymq.swiftlets.kernel.settings import setting
 from parleymq.swiftlets.kernel.tenant_limits import OF_A_USER, check_limits
 
@@ -53,6 +53,10 @@ class LdapSettings:
             raise ValueError("ldap.bind_dn and ldap.bind_password_file go together")
         if self.user_dn and (self.bind_dn or "{username}" not in self.user_dn):
             raise ValueError("ldap.user_dn must hold {username}, and replaces ldap.bind_dn")
+        _check_variables(self.user_dn, "username")
+        _check_variables(self.group_filter, "dn", "username")
+        if variables_in(self.user_filter):
+            raise ValueError("ldap.user_filter has no variables: name_attribute matches the name")
         if not re.search(r"\{(dn|username)\}", self.group_filter):
             raise ValueError("ldap.group_filter must hold {dn} or {username}")
         if self.group_filter != LdapSettings().group_filter and not self.group_base:
@@ -61,3 +65,14 @@ class LdapSettings:
         for scopes in self.groups.values():
             for scope in scopes:
                 check_scope(scope)
+                _check_variables(scope, "username", "vhost")
+
+
+def _check_variables(text: str, *known: str) -> None:
+    for name in variables_in(text):
+        if name not in known:
+            names = " and ".join(f"{{{each}}}" for each in known)
+            raise ValueError(f"there is no variable {{{name}}} for {text!r}, only {names}")
+        # That is how RabbitMQ's LDAP settings write a variable.
+        if f"${{{name}}}" in text:
+            raise ValueError(f"in {text!r}, write {{{name}}} without the dollar sign")

@@ -5,9 +5,12 @@ from typing import Any, Final
 
 from parleymq.stacks.model.errors import AccessRefused
 from parleymq.stacks.model.message import MAX_NAME_BYTES
-from parleymq.swiftlets.auth.scopes import ScopedUser, matches, scoped_user
+from parleymq.swiftlets.auth.scopes import ScopedUser, is_scope, matches, scoped_user
+from parleymq.swiftlets.kernel.logs import limited_log
 
 from .settings import OAuthSettings
+
+log = limited_log("auth")
 
 _NAME_CLAIMS: Final = ("sub", "client_id")
 _SCOPE_CLAIMS: Final = ("scope", "authorization.permissions.scopes")
@@ -28,7 +31,21 @@ def user_of(claims: Mapping[str, Any], settings: OAuthSettings) -> ScopedUser:
     prefix = settings.prefix
     ours = [scope.removeprefix(prefix) for scope in scopes if scope.startswith(prefix)]
     ours += _scopes_of_details(claims.get("authorization_details"), settings)
-    return scoped_user(_name(claims, settings), ours, claims, settings.user_limits)
+    name = _name(claims, settings)
+    _report_slips(name, scopes, ours, settings)
+    return scoped_user(name, ours, claims, settings.user_limits)
+
+
+def _report_slips(name: str, scopes: list[str], ours: list[str], settings: OAuthSettings) -> None:
+    """The refusal that follows a mistyped scope names only the right that is missing."""
+    prefix, aliases = settings.prefix, settings.scope_aliases
+    if not ours:
+        text = "the token of %r has no scope that begins with %r or is an alias; it has %.500r"
+        log.warning(text, name, prefix, scopes)
+    # Without a prefix, the scopes of other services cannot be told from slips.
+    slips = [prefix + each for each in ours if prefix and ":" in each and not is_scope(each)]
+    if slips := [each for each in slips if each not in aliases]:
+        log.warning("the token of %r has scopes that mean nothing: %.500r", name, slips)
 
 
 def _name(claims: Mapping[str, Any], settings: OAuthSettings) -> str:

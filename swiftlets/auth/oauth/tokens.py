@@ -24,8 +24,6 @@ _MALFORMED: Final = "the token is malformed"
 _REASONS: Final[dict[type[Exception], str]] = {
     jwt.ExpiredSignatureError: _EXPIRED,
     jwt.ImmatureSignatureError: "the token is not valid yet",
-    jwt.InvalidAudienceError: "the token is for another audience",
-    jwt.InvalidIssuerError: "the token is from another issuer",
 }
 """The library's own texts may quote the token."""
 
@@ -110,8 +108,20 @@ class Tokens:
             return None
         except jwt.MissingRequiredClaimError as error:
             raise AccessRefused(f"the token lacks the claim {error.claim}") from None
+        except jwt.InvalidAudienceError:
+            both = _mismatch(token, "aud", "audience", self._settings.audience)
+            raise AccessRefused(f"the token is for another audience: {both}") from None
+        except jwt.InvalidIssuerError:
+            both = _mismatch(token, "iss", "issuer", self._settings.issuer)
+            raise AccessRefused(f"the token is from another issuer: {both}") from None
         except (jwt.PyJWTError, RecursionError) as error:
             raise AccessRefused(_REASONS.get(type(error), _MALFORMED)) from None
+
+
+def _mismatch(token: str, claim: str, setting: str, expected: str) -> str:
+    """The signature has been checked, so only the provider's own users learn the setting."""
+    given = jwt.decode(token, options={"verify_signature": False})[claim]
+    return f"its {claim} is {given!r:.200}, and oauth.{setting} is {expected!r}"
 
 
 def _numbers(key: dict[str, Any]) -> object:

@@ -160,6 +160,11 @@ def test_a_server_that_hangs_is_asked_in_parallel_and_holds_up_no_local_user(ser
         ({"user_filter": "uid=ann"}, "is not a filter"),
         ({"group_filter": "(cn=*)"}, "must hold"),
         ({"groups": {"ops": []}}, "by its DN"),
+        ({"groups": {group("ops"): ["read:*/{user}.*"]}}, "no variable {user}"),
+        ({"groups": {group("ops"): ["read:*/${username}.*"]}}, "without the dollar"),
+        (AS_THE_USER | {"user_dn": "uid=${username},dc=example"}, "without the dollar"),
+        ({"group_filter": "(member=${dn})"}, "without the dollar"),
+        ({"user_filter": "(uid={username})"}, "name_attribute"),
         ({"groups": {group("ops"): ["read://q/k"]}}, "is not a scope"),
     ],
 )
@@ -174,3 +179,18 @@ def test_a_wrong_password_of_the_reader_is_logged(server, tmp_path, caplog):
     with router_with(server, bind_password_file=str(tmp_path / "reader")) as router:
         assert whoami(router, "ann") == WRONG
     assert "the password of ldap.bind_dn is wrong" in caplog.text
+
+
+def test_the_log_shows_the_groups_of_a_user_that_gets_no_scope(server, caplog):
+    with router_with(server, groups={group("opps"): ["tag:monitoring"]}) as router:
+        whoami(router, "bob", "wrong")
+        assert "ldap.groups" not in caplog.text
+        whoami(router, "bob")
+    assert f"'bob' has no scope from ldap.groups; its groups are {[group('shop')]}" in caplog.text
+
+
+def test_a_native_login_by_scram_is_told_to_use_plain(server):
+    with router_with(server) as router:
+        for name in ("bob", "nobody", "admin"):
+            with pytest.raises(parleymq.AccessRefused, match=r"\?mechanism=plain"):
+                parleymq.connect(f"smqp://{name}:pw@127.0.0.1:{router.port}")

@@ -14,6 +14,7 @@ import pytest
 import trustme
 
 import parleymq
+from parleymq.admin import Admin
 from parleymq.stacks.kit.plain import MAX_TOKEN_BYTES
 from parleymq.swiftlets.auth.oauth.settings import check_url
 from parleymq.swiftlets.kernel.kernel import StartError
@@ -247,3 +248,32 @@ def test_logins_that_strangers_begin_ask_the_provider_nothing(issuer):
             begun = Http(http_url(router), "").ok("POST", "/explorer/sign-on", {"page": "/"})
             assert begun["result"]["url"].startswith(f"{issuer.url}/authorize?")
     assert issuer.discoveries == 1
+
+
+@pytest.mark.parametrize("door", [Native, Amqp091, Amqp10, Tool, Api])
+@pytest.mark.parametrize("pasted", ["{}\r\n", "Bearer {}", " bearer {}\n"])
+def test_a_token_may_come_with_its_line_end_or_its_scheme(shared, door, pasted):
+    issuer, router = shared
+    token = pasted.format(issuer.token(MANAGER))
+    if door in (Native, Tool):
+        login = parleymq.connect if door is Native else Admin
+        login(router.url, token=token).close()
+    else:
+        send_through(door, router, token)
+
+
+def test_a_refusal_shows_the_claim_beside_the_setting(shared):
+    issuer, router = shared
+    assert "'account', and oauth.audience is 'mq'" in whoami(router, issuer.token(aud="account"))
+    both = f"'{issuer.url}/', and oauth.issuer is '{issuer.url}'"
+    assert both in whoami(router, issuer.token(iss=f"{issuer.url}/"))
+
+
+def test_the_log_names_scopes_that_give_nothing(shared, caplog):
+    issuer, router = shared
+    whoami(router, issuer.token(f"openid other.read:x {MANAGER}"))
+    assert "scope" not in caplog.text
+    whoami(router, issuer.token(f"{MANAGER} mq.raed:*/*"))
+    assert "scopes that mean nothing: ['mq.raed:*/*']" in caplog.text
+    whoami(router, issuer.token("read:*/*"))
+    assert "no scope that begins with 'mq.' or is an alias; it has ['read:*/*']" in caplog.text
