@@ -69,6 +69,8 @@ class Replay:
         """Replay the rest of these segments, which have the sizes of their files."""
         for segment in self._adopt(segments):
             last = segment.number == segments[-1].number
+            if last and segment.number in self._offsets:
+                self._check_replayed_blocks(segment)
             commits = self._reader(segment, last)
             try:
                 while commits.next():
@@ -80,6 +82,12 @@ class Replay:
             if last:
                 _cut_tail(self._disk, segment, commits.offset)
         return self._contents
+
+    def _check_replayed_blocks(self, segment: Segment) -> None:
+        """Damage in the last segment must show now, while another instance can still serve."""
+        commits = CommitReader(self._disk, segment, True)
+        while commits.offset < self._offsets[segment.number] and commits.next():
+            pass
 
     def _adopt(self, segments: list[Segment]) -> list[Segment]:
         """Bring its own segments up to date with these, and return those that are replayed."""
