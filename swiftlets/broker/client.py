@@ -148,6 +148,7 @@ class BrokerClient(Client):
         self._broker.clients.remove(self)
         subscriptions = list(self.subscriptions.open)
         if len(subscriptions) > CLOSED_AT_ONCE:
+            self.subscriptions.is_closing = True
             self.host.resources.scheduler.start(_cancelling(subscriptions))
         else:
             for subscription in subscriptions:

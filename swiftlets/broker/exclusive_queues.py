@@ -52,7 +52,10 @@ class ExclusiveQueues:
         """If a queue of this name awaits deletion, delete it now, so that the name is free."""
         if queue := self._host.queues.get(name):
             is_orphan = isinstance(queue.owner, ExclusiveQueues) and queue.owner._closed
-            if is_orphan or queue.is_abandoned():
+            if queue.declaration.auto_delete and self._host.scheduler.has_jobs():
+                for subscription in list(queue.consumers.subscriptions):
+                    subscription.cancel_if_client_has_gone()
+            if not queue.deleted and (is_orphan or queue.is_abandoned()):
                 self._host.delete_queue(queue)
 
     def close(self) -> None:

@@ -107,6 +107,8 @@ class Subscriptions:
         self.cancelled = 0
         """How many consumers were cancelled, and still hold messages."""
         self.settled_stored = False
+        self.is_closing = False
+        """The client has gone, and its subscriptions are being cancelled a few in each turn."""
         self.abort = abort
 
     def report_failures_to(self, abort: Callable[[ParleyError], None]) -> None:
@@ -281,6 +283,10 @@ class QueueSubscription(Subscription):
     def set_aside(self, message: Message, reason: str) -> None:
         self._settle(message)
         self._settler.set_aside(message, reason)
+
+    def cancel_if_client_has_gone(self) -> None:
+        if self._siblings.is_closing:
+            self.cancel()
 
     def cancel(self) -> None:
         self._awake = self._draining = False
