@@ -615,7 +615,8 @@ def test_pages(api):
 @tries("A `use_regex` search")
 def test_a_pattern_that_never_ends(api):
     api.ok("PUT", f"/api/queues/%2F/{'a' * 60}b")
-    assert "took more" in api("GET", "/api/queues?name=(a*)*$x&use_regex=true").value["reason"]
+    refusal = api("GET", "/api/queues?name=^(a*)*$&use_regex=true")
+    assert "too many steps" in refusal.value["reason"]
 
 
 @tries("Explorer sessions of one user")
