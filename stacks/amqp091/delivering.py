@@ -63,7 +63,8 @@ class Delivering:
 
     def join(self, transaction: Transaction) -> None:
         self._transaction = transaction
-        self._deferred = transaction.deferred = DeferredSettlements(self._client.settlements)
+        self._deferred = DeferredSettlements(self._client.settlements, _reject)
+        transaction.deferred = self._deferred
 
     def set_prefetch(self, count: int, whole_channel: bool) -> None:
         """Apply basic.qos. Running consumers follow the new limit too, whether global or not.
@@ -134,7 +135,7 @@ class Delivering:
 
     def committed(self) -> None:
         if self._deferred is not None:
-            self._deferred.finish_commit(_reject)
+            self._deferred.finish_commit()
         self._wake_once_settled()
 
     def roll_back(self) -> None:

@@ -37,7 +37,6 @@ class LocalTransaction:
     def __init__(self, name: bytes, client: Client) -> None:
         self.name = name
         self.accepted = encode("transactional-state", txn_id=name, outcome=make("accepted"))
-        self._context: ConnectionContext | None = None
         self._sends = Transaction(client)
         self._failure: str | None = None
         """Why it is rollback-only. The error itself would refer back here by its traceback."""
@@ -56,8 +55,8 @@ class LocalTransaction:
         The note is their session's `OutgoingDeliveries`, and the state that the receiver gave.
         """
         if self._sends.deferred is None:
-            self._context = context
-            self._sends.deferred = DeferredSettlements(context.client.settlements, _COMMITTED)
+            settlements = context.client.settlements
+            self._sends.deferred = DeferredSettlements(settlements, _COMMITTED, _COMMITTED)
         return self._sends.deferred.deferring(accepts, note)
 
     def refuse(self, error: ParleyError) -> bytes:
@@ -80,14 +79,11 @@ class LocalTransaction:
 
     def end(self, committed: bool) -> None:
         self._sends.rollback()
-        deferred, context = self._sends.deferred, self._context
-        if deferred is None or context is None:
+        deferred = self._sends.deferred
+        if deferred is None:
             return
         if committed:
-            deferred.finish_commit(_COMMITTED)
-            if context.client.settlements.is_busy:
-                # No read follows those steps, to send the settlements that they gather.
-                context.client.settlements.then(context.flush)
+            deferred.finish_commit()
         else:
             deferred.roll_back(_ROLLED_BACK)
 

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, Final
 
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.packed_map import ALL_KEYS
 from parleymq.stacks.model.ports.consuming import Subscription
 from parleymq.stacks.model.ports.settling import SettlementQueue
 
@@ -24,13 +23,16 @@ _AT_ONCE_BYTES: Final = 8 * 2**20
 class DeferredSettlements:
     """A note is the stack's own word on how a delivery is to be settled. It must be hashable."""
 
-    def __init__(self, settlements: SettlementQueue, acked: NotedAction | None = None) -> None:
-        """`acked` hears of each delivery that a commit has acknowledged."""
+    def __init__(
+        self, settlements: SettlementQueue, settle: NotedAction, acked: NotedAction | None = None
+    ) -> None:
+        """A commit calls `settle` for all but its acknowledgements, and tells `acked` of those."""
         self.acks: Final = Unsettled(settlements)
         self.others: Final = Unsettled(settlements)
         self.changes_disk = False
         """Whether a persistent message is among the deliveries."""
         self._settlements: Final = settlements
+        self._settle: Final = settle
         self._acked: Final = acked
         self._notes: list[Any] = []
         self._numbers: dict[Any, int] = {}
@@ -57,15 +59,22 @@ class DeferredSettlements:
         while self.acks.count and self.acks.empty_step(action):
             yield 0
 
-    def finish_commit(self, action: NotedAction) -> None:
-        """Settle all that is not acknowledged: in this turn's commit, unless that is too much."""
-        others = self.others
-        noted = functools.partial(_with_note, self._notes, action)
-        if others.count > _AT_ONCE_COUNT or self._other_bytes > _AT_ONCE_BYTES:
-            others.settle(0, ALL_KEYS, noted)
-        else:
-            while others.count:
-                others.empty_step(functools.partial(_within_commit, noted))
+    def has_many_others(self) -> bool:
+        """Whether the deliveries that are not acknowledged are too much for one turn."""
+        return self.others.count > _AT_ONCE_COUNT or self._other_bytes > _AT_ONCE_BYTES
+
+    def other_steps(self) -> Iterator[int]:
+        """Settle those in the steps of a large commit, unless `finish_commit` can do it at once."""
+        if self.has_many_others():
+            noted = functools.partial(_with_note, self._notes, self._settle)
+            while self.others.empty_step(noted):
+                yield 0
+
+    def finish_commit(self) -> None:
+        """Settle all that is left, in this turn's commit."""
+        noted = functools.partial(_with_note, self._notes, self._settle)
+        while self.others.count:
+            self.others.empty_step(functools.partial(_within_commit, noted))
         self._reset()
 
     def roll_back(self, action: NotedAction) -> None:

@@ -34,7 +34,7 @@ class Transaction:
         """With a client it obeys the router's budgets, and must be committed by `commit_then`."""
         self.acks: list[tuple[Message, Subscription]] = []
         self.deferred: DeferredSettlements | None = None
-        """A commit applies the acks of this too. The rest of it is left to its stack."""
+        """A commit applies this too. Its stack then calls `finish_commit`."""
         self._sends: Final = Sends() if client is None else client.open_sends()
         self._bytes = 0
         self._copies_each = 0
@@ -114,6 +114,8 @@ class Transaction:
         if self.deferred is not None:
             self.deferred.prepare()
             acks += self.deferred.acks.count
+            if self.deferred.has_many_others():
+                return False
         if self._sends.is_paged() or acks > _ONE_TURN_ACKS:
             return False
         sends = self._sends.latest
@@ -153,6 +155,7 @@ class Transaction:
     def _apply_steps(self, returned: Returned | None) -> Iterator[int]:
         if self.deferred is not None:
             yield from self.deferred.ack_steps()
+            yield from self.deferred.other_steps()
         acks, self.acks = self.acks, []
         acks.reverse()
         while acks:

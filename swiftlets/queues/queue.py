@@ -114,6 +114,10 @@ class Queue:
         """
         raise NotImplementedError
 
+    def withdraw(self, level: int, first: int, end: int) -> list[tuple[int, int]]:
+        """Right after `recover`, take out the ready messages in a range, and return their runs."""
+        return []
+
     def hide_from(self, id: int) -> None:
         """Deliver nothing from this id on, until the matching call of `reveal`."""
 

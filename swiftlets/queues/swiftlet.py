@@ -15,6 +15,7 @@ from parleymq.swiftlets.kernel.settings import setting
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from .enqueue.enqueuer import Enqueuer
+from .enqueue.saved_letters import read_records
 from .exchanges.plugin_types import exchange_types
 from .hosts.expiry_holds import ExpiryHolds
 from .hosts.host import HostContext, HostObserver, VirtualHost
@@ -181,12 +182,16 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
         levels = defaultdict(list)
         for queue_index in store.queue_indexes:
             levels[queue_index >> LEVEL_BITS].append(queue_index % (1 << LEVEL_BITS))
-        for saved in self._saved("queue"):
+        saved_queues = list(self._saved("queue"))
+        letters = read_records(store, {saved["number"] for saved in saved_queues})
+        for saved in saved_queues:
             host = self.host(saved["vhost"])
             queue = host.add_queue(
                 restore(DeclareQueue, saved), Metadata.from_saved(saved["traits"]), saved["number"]
             )
             queue.recover(levels[queue.number])
+            if queue.number in letters:
+                host.restore_dead_letters(queue, letters[queue.number])
         for saved in self._saved("exchange"):
             command = restore(DeclareExchange, saved)
             self.host(saved["vhost"]).add_exchange(command, saved["number"], save=False)

@@ -3,7 +3,6 @@
 from types import TracebackType
 
 from .committer import Gatherer
-from .queue_index import QueueIndex
 from .store import Store
 
 
@@ -32,7 +31,6 @@ class Batch:
 
     def commit(self) -> None:
         """Make all the changes part of this turn's commit."""
-        for queue_index in self._changed:
-            assert isinstance(queue_index, QueueIndex)
-            queue_index.apply_deferred()
+        for gatherer in self._changed:
+            gatherer.apply_deferred()
         self._committer.touch()

@@ -32,6 +32,10 @@ class Gatherer:
     def flush(self) -> None:
         raise NotImplementedError
 
+    def apply_deferred(self) -> None:
+        """Put the changes that were deferred into the commit."""
+        raise NotImplementedError
+
 
 class BodySharing:
     """Finds the bodies that the log has already."""
@@ -71,7 +75,7 @@ class Committer(Task):
         self.watcher: Callable[[], None] | None = None
         """Called at the end of each turn that used the store."""
         self.deferring: dict[Gatherer, None] | None = None
-        """While this is set, queue indexes defer their changes, and enter themselves here."""
+        """While this is set, gatherers defer their changes, and enter themselves here."""
         self.bodies: BodySharing | None = None
         """This is set only for a turn that moves large messages."""
         self._disk: Final = disk

@@ -52,8 +52,12 @@ class QueueIndex(Gatherer):
     def adopt(self, id: int) -> None:
         """Hold a message that another queue index has, until the next restart at most."""
         if self.ids().next_from(id) != id:
-            self._add(id, id + 1, False)
-            self._committer.touch()
+            self.adopt_run(id, id + 1)
+
+    def adopt_run(self, first: int, end: int) -> None:
+        """Adopt a run of messages, none of which is here yet."""
+        self._add(first, end, False)
+        self._committer.touch()
 
     def remove(self, first: int, end: int) -> None:
         if first != self._remove_end:
@@ -75,6 +79,9 @@ class QueueIndex(Gatherer):
                 runs = _difference(runs, excluded.runs(first, end))
         return runs
 
+    def defers_removals(self) -> bool:
+        return self._deferred_removals is not None
+
     def deferred_runs(self, first: int, end: int) -> list[tuple[int, int]]:
         additions = self._deferred_additions
         return [] if additions is None else additions.runs(first, end)
@@ -93,7 +100,6 @@ class QueueIndex(Gatherer):
         self._flush_removed()
 
     def apply_deferred(self) -> None:
-        """Put the changes that were deferred into the commit."""
         self._flush_removed()
         additions, self._deferred_additions = self._deferred_additions, None
         removals, self._deferred_removals = self._deferred_removals, None

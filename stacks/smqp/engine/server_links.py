@@ -34,7 +34,7 @@ class ServerSession:
         self.deferred: DeferredSettlements | None = None
         """What the transaction has settled. A rejection's note is its reason."""
         if self.transaction is not None:
-            self.deferred = self.transaction.deferred = DeferredSettlements(settlements)
+            self.deferred = self.transaction.deferred = DeferredSettlements(settlements, _reject)
         self.refusal: ParleyError | None = None
         """The error of a refused message of the transaction. The commit will fail with it."""
         self.has_parked_frames = False
@@ -60,7 +60,7 @@ class ServerSession:
         if error is not None:
             self._roll_back(FAILED)
         elif self.deferred is not None:
-            self.deferred.finish_commit(_reject)
+            self.deferred.finish_commit()
         done(error)
 
     def _roll_back(self, why: int) -> None:

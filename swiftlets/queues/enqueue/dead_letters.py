@@ -27,6 +27,7 @@ from parleymq.swiftlets.queues.resources import Resources
 from .enqueuer import Enqueuer
 from .further_keys import split_by_further_keys
 from .letter_pacing import LetterPacing
+from .saved_letters import Records
 from .waiting_letters import Letter
 
 log: Final = limited_log("queues")
@@ -69,11 +70,12 @@ class DeadLetters(Task):
         if is_dropped:
             self._drop(queue, reason)
         elif may_wait and (queue.waiting_dead_letters or not self._store.writes.has_room()):
-            if self._pacing is None:
-                self._pacing = LetterPacing(self._resources, self._send_later, self._drop)
-            self._pacing.add(queue, message, reason, detail)
+            self._paced().add(queue, message, reason, detail)
         else:
             self._send_later(Letter(queue, message, reason, detail))
+
+    def restore(self, queue: Queue, records: Records) -> None:
+        self._paced().restore(queue, records)
 
     def close(self) -> None:
         """Drop the letters that wait, since their virtual host is gone."""
@@ -115,6 +117,18 @@ class DeadLetters(Task):
             self._retry(source, message)
         elif not queues or REFUSED in [self._enqueuer.send(to, part) for to, part in parts]:
             self._drop(source, "no queue took the dead letter")
+
+    def _paced(self) -> LetterPacing:
+        if self._pacing is None:
+            self._pacing = LetterPacing(self._resources, self._send_waiting, self._drop)
+        return self._pacing
+
+    def _send_waiting(self, letter: Letter) -> None:
+        rules = letter.queue.rules
+        if rules.dead_letter_exchange is None and not rules.dead_letter_queue:
+            self._drop(letter.queue, "its dead-letter exchange was unset while they waited")
+        else:
+            self._send_later(letter)
 
     def _send_later(self, letter: Letter) -> None:
         """Send a letter at the end of this turn."""

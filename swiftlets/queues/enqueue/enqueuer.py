@@ -221,7 +221,9 @@ class Enqueuer:
             queue.put(message)
             return ROUTED
         rules = queue.rules
-        if rules.overflow == "reject-publish-dlx" and rules.dead_letter_exchange is not None:
+        diverts = rules.overflow == "reject-publish-dlx" and rules.dead_letter_exchange is not None
+        # A dead letter would be stored at once, though a large transaction may yet be undone.
+        if diverts and self._transactions.applying is None:
             queue.host.dead_letter(queue, message, REFUSED_PUBLISH if may_refuse else "maxlen", "")
         elif not may_refuse:
             queue.hold(DELAYED, message)

@@ -13,6 +13,7 @@ from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.resources import Resources
 from parleymq.swiftlets.store.errors import StoreError
 
+from .saved_letters import Records
 from .waiting_letters import HeldBodies, Letter, WaitingLetters
 
 log: Final = limited_log("queues")
@@ -43,6 +44,15 @@ class LetterPacing:
             self._waiting[queue] = WaitingLetters(queue, self._bodies)
         self._waiting[queue].add(message, reason, detail)
         self._plan()
+
+    def restore(self, queue: Queue, records: Records) -> None:
+        letters = WaitingLetters(queue, self._bodies)
+        letters.restore(records)
+        if queue.waiting_dead_letters:
+            self._waiting[queue] = letters
+            self._plan()
+        else:
+            letters.close()
 
     def clear(self) -> None:
         while self._waiting:

@@ -16,6 +16,8 @@ from parleymq.swiftlets.queues.storage.priority_level import LEVEL_BITS
 from parleymq.swiftlets.store.queue_index import QueueIndex
 from parleymq.swiftlets.store.store import Store
 
+from .saved_letters import Records, SavedLetters
+
 _IN_MEMORY: Final = 0
 _PAGE_ENTRIES: Final = 4096
 _MESSAGE_OVERHEAD_BYTES: Final = 400
@@ -66,25 +68,34 @@ class WaitingLetters:
         """The reason and the detail of each stored letter whose predecessor had others."""
         self._last_cause = self._first_cause = ("", "")
         self._annotated: dict[int, bytes] = {}
+        self._saved: Final = SavedLetters(self._store, queue.number)
+        self._added = 0
+
+    def restore(self, records: Records) -> None:
+        """Take back from a queue that was just recovered the letters that waited before."""
+        for number in sorted(records):
+            for level, reason, detail, properties, bounds in records[number]:
+                for at in range(0, len(bounds), 2):
+                    for first, end in self._queue.withdraw(level, bounds[at], bounds[at + 1]):
+                        self._holder.adopt_run(first, end)
+                        for id in range(first, end):
+                            self._append_stored(id, level, reason, detail, properties)
+            self._saved.restore(number, self._added)
 
     def add(self, message: Message, reason: str, detail: str) -> None:
         """Take over a message, which its queue then forgets without touching the store."""
-        entry = _IN_MEMORY
+        queue, id = self._queue, message.id
         if message.stored:
-            entry = message.id << LEVEL_BITS | message.level
-            self._holder.adopt(message.id)
+            self._holder.adopt(id)
             message.stored = False
-            if (reason, detail) != self._last_cause:
-                self._last_cause = self._causes[message.id] = (reason, detail)
-            if self._queue.is_annotated(message):
-                self._annotated[message.id] = message.properties
+            properties = message.properties if queue.is_annotated(message) else None
+            self._append_stored(id, message.level, reason, detail, properties)
+            if message.durable and queue.durable:
+                self._saved.add(id, message.level, reason, detail, properties, self._added)
         else:
-            self._in_memory.append(Letter(self._queue, message.copy(), reason, detail))
+            self._in_memory.append(Letter(queue, message.copy(), reason, detail))
             self._bodies.hold(message)
-        if not self._pages or len(self._pages[-1]) == _PAGE_ENTRIES:
-            self._pages.append(array("Q"))
-        self._pages[-1].append(entry)
-        self._queue.waiting_dead_letters += 1
+            self._append(_IN_MEMORY)
 
     def take(self) -> Letter:
         """Take the first letter, which must be sent in this turn.
@@ -127,7 +138,24 @@ class WaitingLetters:
         while self._in_memory:
             self._bodies.release(self._in_memory.popleft().message)
         self._queue.waiting_dead_letters = 0
+        self._saved.clear()
         self._store.drop(self._holder)
+
+    def _append_stored(
+        self, id: int, level: int, reason: str, detail: str, properties: bytes | None
+    ) -> None:
+        if (reason, detail) != self._last_cause:
+            self._last_cause = self._causes[id] = (reason, detail)
+        if properties is not None:
+            self._annotated[id] = properties
+        self._append(id << LEVEL_BITS | level)
+
+    def _append(self, entry: int) -> None:
+        if not self._pages or len(self._pages[-1]) == _PAGE_ENTRIES:
+            self._pages.append(array("Q"))
+        self._pages[-1].append(entry)
+        self._added += 1
+        self._queue.waiting_dead_letters += 1
 
     def _pop(self) -> int:
         entry: int = self._pages[0][self._taken]
@@ -136,6 +164,7 @@ class WaitingLetters:
             self._pages.popleft()
             self._taken = 0
         self._queue.waiting_dead_letters -= 1
+        self._saved.forget_up_to(self._added - self._queue.waiting_dead_letters)
         self._first_cause = self._causes.pop(entry >> LEVEL_BITS, self._first_cause)
         return entry
 

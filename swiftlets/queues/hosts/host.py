@@ -13,6 +13,7 @@ from parleymq.swiftlets.kernel.tenant_limits import MAX_QUEUES, is_reached
 from parleymq.swiftlets.queues.enqueue.dead_letters import DeadLetters
 from parleymq.swiftlets.queues.enqueue.delayed_routing import route_delayed
 from parleymq.swiftlets.queues.enqueue.enqueuer import Enqueuer
+from parleymq.swiftlets.queues.enqueue.saved_letters import Records
 from parleymq.swiftlets.queues.exchanges.exchange import Binding, Exchange, identity_of
 from parleymq.swiftlets.queues.exchanges.factory import (
     BUILT_IN,
@@ -295,6 +296,9 @@ class VirtualHost:
 
     def dead_letter(self, queue: Queue, message: Message, reason: str, detail: str) -> None:
         self._dead_letters.add(queue, message, reason, detail)
+
+    def restore_dead_letters(self, queue: Queue, records: Records) -> None:
+        self._dead_letters.restore(queue, records)
 
     def dead_letter_unqueued(self, queue_name: str, message: Message, detail: str) -> None:
         """Put a message that never reached its queue in the default dead-letter queue."""

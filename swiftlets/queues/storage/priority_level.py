@@ -81,6 +81,11 @@ class PriorityLevel:
         self.tail = self.queue_index.ids().copy(0, self._uncounted_end)
         self.delivered_below = delivered_below
 
+    def withdraw(self, first: int, end: int) -> list[tuple[int, int]]:
+        """Take a range out of the recovered tail, and return the runs that were in it."""
+        self._mixed_below = max(self._mixed_below, end)
+        return self.tail.remove(first, end)
+
     def count_sizes(self) -> int:
         """Add a few more messages to `ready_bytes`. Return the cost, or 0 if none was left."""
         if self._uncounted_first >= self._uncounted_end:

@@ -44,6 +44,15 @@ class ReadyMessages:
             self.may_expire = True
         self.delivery_counts.recover([level.queue_index for level in self.levels])
 
+    def withdraw(self, priority: int, first: int, end: int) -> list[tuple[int, int]]:
+        runs = self.level(priority).withdraw(first, end)
+        self.count -= sum([run_end - run_first for run_first, run_end in runs])
+        return runs
+
+    def awaits_commit(self) -> bool:
+        """Whether a large transaction has settled messages here, and may still be undone."""
+        return any(level.queue_index.defers_removals() for level in self.levels)
+
     def level(self, priority: int) -> PriorityLevel:
         for level in self.levels:
             if level.priority == priority:

@@ -138,17 +138,67 @@ def test_rejected_messages_wait_in_their_order_and_keep_their_reasons(format):
     assert rig.host.queue("q").is_empty()
 
 
+@pytest.mark.parametrize("format", [1, 2])
 @pytest.mark.parametrize("stop", [CoreRig.start, CoreRig.restart])
-def test_a_restart_puts_a_waiting_dead_letter_back_as_redelivered(stop):
-    rig = new_rig()
-    rig.publish(b"rejected")
-    deliveries = take(rig, "q")
+def test_dead_letters_still_wait_after_a_restart(stop, format):
+    rig = new_rig(format)
+    for number in range(6):
+        rig.publish(b"%d" % number)
+    deliveries = take(rig, "q")[:0:-1]
+    fill_disk(rig)
+    rig.do(deliveries[1].subscription.annotate, deliveries[1].message, {"x-note": "seen"})
+    reject(rig, deliveries)
+    for _ in range(2):
+        stop(rig)
+        rig.settle(200)
+        assert rig.host.queue("q").ready == 1
+    rig.disk.capacity = 2**40
+    rig.settle(200)
+    dead = take(rig, "dead")
+    assert [(each.body, each.properties["x-reject-reason"]) for each in dead] == [
+        (b"%d" % (5 - number), f"fault {number // 2}") for number in range(5)
+    ]
+    assert [each.properties.get("x-note") for each in dead] == [None, "seen", None, None, None]
+    rig.restart()
+    assert [delivery.body for delivery in take(rig, "q")] == [b"0"]
+    assert (rig.host.queue("dead").ready, rig.store.all("waiting dead letters")) == (5, {})
+
+
+@pytest.mark.parametrize("purges", [False, True])
+@pytest.mark.parametrize("steps", range(0, 24, 3))
+def test_a_crash_amid_many_rejections_passes_each_on_once(steps, purges):
+    rig, bodies = new_rig(), [b"%1000000d" % number for number in range(8)]
+    for body in bodies:
+        rig.publish(body)
+    deliveries, synced = take(rig, "q"), []
+    rig.do(lambda: [each.subscription.reject(each.message, "") for each in deliveries])
+    if purges:
+        rig.do(rig.client.purge_queue, "q")
+    rig.do(rig.store.after_sync, lambda: synced.append(True))
+    while not synced:
+        rig.clock.step()
+    for _ in range(steps):
+        rig.clock.step()
+    rig.start()
+    assert take(rig, "q") == []
+    assert [delivery.body for delivery in take(rig, "dead")] == bodies
+
+
+@pytest.mark.parametrize("is_rejected", [False, True])
+def test_a_queue_does_not_expire_with_dead_letters_that_wait_in_it(is_rejected):
+    rig = new_rig(message_ttl=1000, expires=2000)
+    rig.publish(b"retry")
+    deliveries = take(rig, "q") if is_rejected else []
     fill_disk(rig)
     reject(rig, deliveries)
-    for _ in range(3):
+    for delivery in deliveries:
+        rig.do(delivery.subscription.cancel)
+    for _ in range(4):
         rig.settle(1000)
-    stop(rig)
-    assert [(each.body, each.deliveries) for each in take(rig, "q")] == [(b"rejected", 1)]
+    fill_disk(rig, False)
+    assert [delivery.body for delivery in take(rig, "dead")] == [b"retry"]
+    rig.settle(200)
+    assert "q" not in rig.host.queues
 
 
 @pytest.mark.parametrize("command", ["purge_queue", "delete_queue"])

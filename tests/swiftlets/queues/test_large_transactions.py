@@ -6,6 +6,7 @@ from unittest import mock
 import attrs
 import pytest
 
+from parleymq.stacks.kit.deferred_settlements import DeferredSettlements
 from parleymq.stacks.kit.transaction import Transaction
 from parleymq.stacks.model.message import address_of
 from parleymq.swiftlets.auth.users import EVERYTHING
@@ -144,3 +145,75 @@ def test_thousands_of_acknowledgements_are_committed_while_the_disk_is_short(rig
     for _ in range(3):
         rig.settle(1000)
     assert waiting(rig, "a") == (BODIES[:20] if behind_sends else [])
+
+
+def begin_with_an_acknowledgement(rig):
+    """Stop halfway through a commit that acknowledges the one message of the queue q."""
+    rig.publish(b"taken")
+    inbox = rig.consume()
+    rig.settle()
+    ended = begin(rig, inbox.take_all())
+    while not rig.host.queue("a").ready:
+        rig.clock.step()
+    return ended
+
+
+def test_what_an_undone_commit_acknowledged_comes_again_as_redelivered(rig):
+    ended = begin_with_an_acknowledgement(rig)
+    rig.restart()
+    inbox = rig.consume()
+    rig.settle()
+    assert (ended, [(each.body, each.deliveries) for each in inbox.seen]) == ([], [(b"taken", 1)])
+
+
+def test_a_purge_does_not_make_the_acknowledgements_of_an_undone_commit_count(rig):
+    ended = begin_with_an_acknowledgement(rig)
+    rig.do(rig.client.purge_queue, "q")
+    rig.restart()
+    assert (ended, waiting(rig, "q")) == ([], [b"taken"])
+
+
+def test_a_queue_that_has_filled_since_the_check_dead_letters_nothing_of_an_open_commit():
+    rig = CoreRig()
+    rig.queue("b"), rig.queue("dead")
+    to_dead = {"dead_letter_exchange": "", "dead_letter_routing_key": "dead"}
+    rig.queue("a", max_length=1, overflow="reject-publish-dlx", **to_dead)
+    begin(rig)
+    while rig.host.queue("b").ready < 20:
+        rig.clock.step()
+    rig.restart()
+    assert [waiting(rig, name) for name in ("a", "b", "dead")] == [[], [], []]
+
+
+@pytest.mark.parametrize("dead_letters", [False, True])
+def test_thousands_of_rejections_count_together_with_the_sends(dead_letters):
+    def reject(message, subscription, tag, note):
+        subscription.reject(message, "")
+
+    def committed(error):
+        transaction.deferred.finish_commit()
+        rig.store.after_sync(lambda: synced.append(error))
+
+    count, outcomes = 1500, set()
+    for steps in (1, 3, 6, 10_000):
+        rig, synced = CoreRig(), []
+        rig.queue("a"), rig.queue("dead")
+        to_dead = {"dead_letter_exchange": "", "dead_letter_routing_key": "dead"}
+        rig.queue(**to_dead if dead_letters else {})
+        rig.do(rig.transaction([bytes(4000)] * count).commit)
+        inbox, transaction = rig.consume(), Transaction(rig.client)
+        rig.settle()
+        transaction.deferred = DeferredSettlements(rig.client.settlements, reject)
+        defer = transaction.deferred.deferring(False, None)
+        for each in inbox.take_all():
+            rig.do(defer, each.message, each.subscription, 0)
+        sent = rig.message(b"sent", address_of("", "a"))
+        rig.do(transaction.publish, rig.client.target(""), sent, [])
+        rig.do(transaction.commit_then, committed)
+        for _ in range(steps):
+            if not synced:
+                rig.clock.step()
+        rig.start()
+        rig.settle()
+        outcomes.add(tuple(rig.host.queue(name).ready for name in ("a", "q", "dead")))
+    assert outcomes == {(0, count, 0), (1, 0, count * dead_letters)}

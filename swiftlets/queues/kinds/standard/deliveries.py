@@ -151,8 +151,8 @@ class Deliveries(Settler):
 
     def _all_settled(self) -> bool:
         queue = self._handle.queue
-        if queue is not None and queue.waiting_dead_letters:
-            # A restart would put them back in this queue.
+        if self._ready.awaits_commit() or (queue is not None and queue.waiting_dead_letters):
+            # A restart undoes an open commit, and release 0.1.0 puts waiting dead letters back.
             return False
         return not self.unsettled and not any(
             level.holds_redelivery() for level in self._ready.levels

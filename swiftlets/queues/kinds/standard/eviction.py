@@ -30,11 +30,12 @@ class Eviction:
         """The turn had no time left for all that is to be dropped or read."""
         self.is_urgent = False
         """A client waits for the answer, so the turn's time does not count."""
+        self.is_awaiting_room = False
+        """Expired messages stay here until the budgets have room for their dead letters."""
         self._resources: Final = resources
         self._handle: Final = handle
         self._limits: Final = limits
         self._ready: Final = ready
-        self._is_awaiting_room = False
 
     def has_time(self) -> bool:
         if not self.is_urgent and not self._resources.scheduler.has_time():
@@ -143,13 +144,13 @@ class Eviction:
         queue, writes = self._handle.queue, self._resources.store.writes
         if queue is None or queue.rules.dead_letter_exchange is None or writes.has_room():
             return False
-        if not self._is_awaiting_room:
-            self._is_awaiting_room = True
+        if not self.is_awaiting_room:
+            self.is_awaiting_room = True
             writes.when_room(self._has_room_again)
         return True
 
     def _has_room_again(self) -> None:
-        self._is_awaiting_room = False
+        self.is_awaiting_room = False
         self._handle.postpone()
 
     def _load(self, level: PriorityLevel, read_ahead: int) -> Message | None:

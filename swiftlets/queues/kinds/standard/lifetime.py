@@ -3,10 +3,14 @@
 
 from __future__ import annotations
 
+from typing import Final
+
 from parleymq.swiftlets.queues.resources import Resources
 from parleymq.swiftlets.queues.rules.rules import UNLIMITED
 
 from .handle import QueueHandle
+
+_LETTERS_POLL_MS: Final = 100
 
 
 class Lifetime:
@@ -29,14 +33,16 @@ class Lifetime:
 
     def check(self) -> None:
         """Delete the queue if that is due. Call this only while it has no consumer."""
+        queue = self._handle.queue
         if not self.is_abandoned:
             if self.expires_ms == UNLIMITED:
                 return
             left_ms = self._used_at_ms + self.expires_ms - self._resources.turn.monotonic_ms()
+            if queue is not None and queue.waiting_dead_letters:
+                left_ms = max(left_ms, _LETTERS_POLL_MS)
             if left_ms > 0:
                 self._handle.wake_within(left_ms)
                 return
-        queue = self._handle.queue
         if not self._resources.scheduler.has_time():
             self._handle.postpone()
         elif queue is not None:

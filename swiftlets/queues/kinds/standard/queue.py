@@ -106,6 +106,9 @@ class StandardQueue(Queue):
     def hold(self, level: int, message: Message) -> None:
         self._delays(level).hold(message, self.durable)
 
+    def withdraw(self, level: int, first: int, end: int) -> list[tuple[int, int]]:
+        return self._ready.withdraw(level, first, end)
+
     def hide_from(self, id: int) -> None:
         self._ready.hide_from(id)
 
@@ -167,7 +170,9 @@ class StandardQueue(Queue):
 
     def purge(self) -> int:
         purged = self.ready + self.held_count(DELAYED)
-        self._ready.clear(self.unsettled > 0)
+        # On a full disk, a purge must bring back the space of the waiting dead letters too.
+        keeps_letters = self.waiting_dead_letters > 0 and not self.resources.budgets.disk.exhausted
+        self._ready.clear(self.unsettled > 0 or keeps_letters or self._ready.awaits_commit())
         if DELAYED in self._held:
             self._held[DELAYED].clear()
         self.damage = ""
@@ -225,7 +230,7 @@ class StandardQueue(Queue):
             self._handle.postpone()
         if DELAYED in self._held:
             self._held[DELAYED].resume()
-        if not self.consumers.subscriptions:
+        if not self.consumers.subscriptions and not self._eviction.is_awaiting_room:
             self._lifetime.check()
 
     def close(self, error: ParleyError) -> None:
