@@ -34,7 +34,7 @@ class LiveSettings:
         for name, saved in self._store.all(_KIND).items():
             if name not in self.live:
                 continue
-            if saved["configured"] == self._configured[name]:
+            if saved["configured"] == self._remembered(name):
                 try:
                     self._apply(name, saved["value"])
                 except ConfigError as error:
@@ -60,12 +60,18 @@ class LiveSettings:
             self._apply(name, value)
         except ConfigError as error:
             raise PreconditionFailed(str(error)) from error
-        self._store.put(_KIND, name, {"value": value, "configured": self._configured[name]})
+        self._store.put(_KIND, name, {"value": value, "configured": self._remembered(name)})
 
     def reset(self, name: str) -> None:
         if self.is_saved(name):
             self._apply(name, self._configured[name])
             self._store.delete(_KIND, name)
+
+    def _remembered(self, name: str) -> Any:
+        """A release's new default is no decision, so it must not displace a saved value."""
+        configured, first_default = self._configured[name], self.live[name].first_default
+        is_default = configured == self.all[name].default
+        return first_default if is_default and first_default is not None else configured
 
     def _value(self, name: str) -> Any:
         return getattr(self._kernel.settings_of(self.all[name].section), self.all[name].key)

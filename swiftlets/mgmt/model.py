@@ -177,6 +177,8 @@ class Live:
     section: str
     key: str
     apply: Callable[[Kernel], None] | None = None
+    first_default: Any = None
+    """If the default has changed, this is what earlier releases had."""
 
 
 @attrs.frozen

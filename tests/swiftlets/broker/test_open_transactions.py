@@ -180,3 +180,17 @@ def test_without_disk_one_that_passes_the_budget_can_still_get_large_messages(ha
     with parleymq.Router(settings) as router, amqp091.connect(router.port) as peer:
         commit_091(router, peer.queue(), [bytes(4 * MIB)] * 5)
         assert peer.status().message_count == 5
+
+
+@pytest.mark.parametrize("requeues", [False, True])
+def test_a_commit_of_many_rejections_is_answered_once_all_are_applied(router, requeues):
+    with amqp091.connect(router.port) as peer:
+        peer.queue()
+        peer.fill(*[b"m"] * 600, delivery_mode=2)
+        peer.call(Tx.Select())
+        for _ in range(600):
+            assert peer.get(no_ack=False) is not None
+        peer.send(Basic.Nack(delivery_tag=0, multiple=True, requeue=requeues))
+        peer.call(Tx.Commit())
+        queue = router.kernel.get(QueuesSwiftlet).host("/").queue("q")
+        assert (queue.ready, queue.unsettled) == (600 * requeues, 0)

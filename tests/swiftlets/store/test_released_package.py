@@ -77,3 +77,13 @@ def test_a_folder_of_format_1_goes_back_until_it_is_raised(tmp_path):
         router.start()
     assert router.process.wait(30) == 1
     assert {path: path.read_bytes() for path in router.data.glob("*.segment")} == before
+
+
+def test_a_saved_setting_outlasts_a_change_of_its_default(tmp_path):
+    released, path = released_command(), "/settings/queues.memory_bytes"
+    router, saved = RouterProcess(tmp_path), None
+    for number, router.command in enumerate([released, COMMAND, released], 1):
+        with router, Admin(router.url) as admin:
+            assert saved is None or admin.get(path)["value"] == saved
+            saved = number * 10**7
+            admin.set(path, value=saved)

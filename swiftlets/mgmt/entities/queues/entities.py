@@ -26,8 +26,7 @@ def parleymq_entities() -> list[object]:
         *host_definitions.SECTIONS,
         *definitions.SECTIONS,
         Live(QueuesSwiftlet.name, "auto_create"),
-        *(
-            Live(QueuesSwiftlet.name, key, _apply_settings)
-            for key in ("memory_bytes", "delivery_limit", "consumer_timeout_ms")
-        ),
+        Live(QueuesSwiftlet.name, "memory_bytes", _apply_settings, first_default=96 * 2**20),
+        Live(QueuesSwiftlet.name, "delivery_limit", _apply_settings),
+        Live(QueuesSwiftlet.name, "consumer_timeout_ms", _apply_settings),
     ]
