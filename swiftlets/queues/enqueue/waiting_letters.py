@@ -57,6 +57,7 @@ class WaitingLetters:
     def __init__(self, queue: Queue, bodies: HeldBodies) -> None:
         self._queue: Final = queue
         self._store: Final = queue.resources.store
+        self._memory: Final = queue.resources.memory
         self._bodies: Final = bodies
         self._holder: Final = self._store.new_holder()
         self._pages: deque[Any] = deque()
@@ -108,7 +109,7 @@ class WaitingLetters:
             self._bodies.release(letter.message)
             return letter
         id = entry >> LEVEL_BITS
-        properties = self._annotated.pop(id, None)
+        properties = self._take_annotated(id)
         try:
             message = self._store.read(self._holder.ids(), id, 1)[0]
         finally:
@@ -131,13 +132,15 @@ class WaitingLetters:
         if entry == _IN_MEMORY:
             self._bodies.release(self._in_memory.popleft().message)
         else:
-            self._annotated.pop(entry >> LEVEL_BITS, None)
+            self._take_annotated(entry >> LEVEL_BITS)
             self._holder.remove(entry >> LEVEL_BITS, (entry >> LEVEL_BITS) + 1)
 
     def close(self) -> None:
         while self._in_memory:
             self._bodies.release(self._in_memory.popleft().message)
         self._queue.waiting_dead_letters = 0
+        for id in list(self._annotated):
+            self._take_annotated(id)
         self._saved.clear()
         self._store.drop(self._holder)
 
@@ -148,6 +151,7 @@ class WaitingLetters:
             self._last_cause = self._causes[id] = (reason, detail)
         if properties is not None:
             self._annotated[id] = properties
+            self._memory.pin(_annotated_size(properties))
         self._append(id << LEVEL_BITS | level)
 
     def _append(self, entry: int) -> None:
@@ -156,6 +160,12 @@ class WaitingLetters:
         self._pages[-1].append(entry)
         self._added += 1
         self._queue.waiting_dead_letters += 1
+
+    def _take_annotated(self, id: int) -> bytes | None:
+        properties = self._annotated.pop(id, None)
+        if properties is not None:
+            self._memory.unpin(_annotated_size(properties))
+        return properties
 
     def _pop(self) -> int:
         entry: int = self._pages[0][self._taken]
@@ -176,3 +186,8 @@ class WaitingLetters:
 def _size(message: Message, other_holders: int) -> int:
     body_bytes = 0 if other_holders else len(message.body)
     return _MESSAGE_OVERHEAD_BYTES + len(message.properties) + body_bytes
+
+
+def _annotated_size(properties: bytes) -> int:
+    """The store keeps a second copy, in the letter's record."""
+    return _MESSAGE_OVERHEAD_BYTES + 2 * len(properties)

@@ -226,3 +226,15 @@ def test_dead_letters_outlast_a_queue_that_is_deleted_while_they_wait_for_a_sync
     rig.settle()
     rig.restart()
     assert [delivery.body for delivery in take(rig, "dead")] == bodies
+
+
+def test_the_annotations_of_waiting_dead_letters_count_in_the_memory_budget():
+    rig = new_rig()
+    rig.publish(b"")
+    (delivery,) = take(rig, "q")
+    fill_disk(rig)
+    rig.do(delivery.subscription.annotate, delivery.message, {"x-why": "x" * 50_000})
+    reject(rig, [delivery])
+    assert rig.budgets.memory.deliveries.used_bytes > 50_000
+    fill_disk(rig, False)
+    assert rig.budgets.memory.deliveries.used_bytes == 0
