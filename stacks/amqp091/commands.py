@@ -20,6 +20,7 @@ from parleymq.stacks.model.ports.commands import (
     DeclareQueue,
     QueueStatus,
 )
+from parleymq.stacks.model.ports.consuming import FAILED, NACKED
 from parleymq.stacks.model.replies import DIRECT_REPLY_TO
 
 from .channel import Channel
@@ -215,7 +216,11 @@ def _get(channel: Channel, fields: Fields) -> None:
 
 
 def _reject(channel: Channel, fields: Fields) -> None:
-    channel.delivering.reject(fields["tag"], fields.get("multiple", False), fields["requeue"])
+    channel.delivering.reject(fields["tag"], False, fields["requeue"], FAILED)
+
+
+def _nack(channel: Channel, fields: Fields) -> None:
+    channel.delivering.reject(fields["tag"], fields["multiple"], fields["requeue"], NACKED)
 
 
 def _recover(channel: Channel, fields: Fields) -> Fields:
@@ -291,7 +296,7 @@ _HANDLERS: Final[dict[str, Handler]] = {
     "basic.cancel-ok": lambda channel, fields: None,
     "basic.get": _get,
     "basic.reject": _reject,
-    "basic.nack": _reject,
+    "basic.nack": _nack,
     "basic.recover": _recover,
     "basic.recover-async": _recover_async,
     "confirm.select": _select_confirms,

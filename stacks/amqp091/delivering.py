@@ -18,7 +18,7 @@ from parleymq.stacks.model.formats.conversion import FormatConverter
 from parleymq.stacks.model.message import AMQP091, Message, pack_name
 from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.ports.commands import Consume
-from parleymq.stacks.model.ports.consuming import FAILED, RETURNED, Consumer, Subscription
+from parleymq.stacks.model.ports.consuming import RETURNED, Consumer, Subscription
 
 from .frames import FRAME_END, METHOD, Amqp091Endpoint, begin_frame
 from .shared_prefetch import WaitingQueues
@@ -58,7 +58,7 @@ class Delivering:
         )
         self._transaction: Transaction | None = None
         self._deferred: DeferredSettlements | None = None
-        """What the transaction has settled. A rejection's note says whether to requeue."""
+        """What the transaction has settled. A rejection's note says why it requeues, if it does."""
         self._getter: _GetConsumer | None = None
 
     def join(self, transaction: Transaction) -> None:
@@ -123,13 +123,17 @@ class Delivering:
         if self.channel_prefetch:
             self._wake_once_settled()
 
-    def reject(self, tag: int, multiple: bool, requeue: bool) -> None:
+    def reject(self, tag: int, multiple: bool, requeue: bool, why: int) -> None:
+        """`why` is FAILED for basic.reject, and NACKED for basic.nack."""
         self._check_known(tag, multiple)
         first, last = 0 if multiple else tag, tag or _ALL_TAGS
         if self._deferred is not None:
-            self.unsettled.settle(first, last, self._deferred.deferring(False, requeue))
+            self.unsettled.settle(first, last, self._deferred.deferring(False, requeue and why))
             return
-        self.unsettled.settle(first, last, _requeue if requeue else _discard)
+        if requeue:
+            self.unsettled.release(first, last, why, why)
+        else:
+            self.unsettled.settle(first, last, _discard)
         if self.channel_prefetch:
             self._wake_once_settled()
 
@@ -205,16 +209,15 @@ class Delivering:
         self._client.settlements.then(self.wake)
 
 
-def _requeue(message: Message, subscription: Subscription, tag: int) -> None:
-    subscription.release(message, FAILED)
-
-
 def _discard(message: Message, subscription: Subscription, tag: int) -> None:
     subscription.reject(message, "")
 
 
-def _reject(message: Message, subscription: Subscription, tag: int, requeue: Any) -> None:
-    (_requeue if requeue else _discard)(message, subscription, tag)
+def _reject(message: Message, subscription: Subscription, tag: int, why: Any) -> None:
+    if why:
+        subscription.release(message, why)
+    else:
+        _discard(message, subscription, tag)
 
 
 def _put_back(

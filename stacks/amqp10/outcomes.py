@@ -5,7 +5,7 @@ from typing import Final
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.formats.amqp10.writer import encode as encode_value
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.ports.consuming import FAILED, RETURNED, UNSEEN, Subscription
+from parleymq.stacks.model.ports.consuming import FAILED, HANDED_BACK, RETURNED, Subscription
 
 from .performatives import Composite, encode, error_field, error_in
 
@@ -49,7 +49,7 @@ def apply_outcome(outcome: Composite | None, message: Message, subscription: Sub
     elif outcome.name == "rejected":
         subscription.reject(message, str(error_in(outcome) or "")[:_MAX_REASON_CHARACTERS])
     elif outcome.name == "released":
-        subscription.release(message, UNSEEN)
+        subscription.release(message, HANDED_BACK)
     else:
         _modify(outcome, message, subscription)
 
@@ -63,7 +63,11 @@ def _modify(outcome: Composite, message: Message, subscription: Subscription) ->
         and len(message.properties) + len(encode_value(annotations)) <= _MAX_ANNOTATED_BYTES
     ):
         subscription.annotate(message, annotations)
+    why = FAILED if outcome["delivery_failed"] else HANDED_BACK
+    at_ms = annotations.get("x-opt-delivery-time")
     if outcome["undeliverable_here"]:
         subscription.set_aside(message, "the receiver marked it undeliverable")
+    elif isinstance(at_ms, int):
+        subscription.release_until(message, why, int(at_ms))
     else:
-        subscription.release(message, FAILED if outcome["delivery_failed"] else UNSEEN)
+        subscription.release(message, why)

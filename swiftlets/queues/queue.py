@@ -154,6 +154,15 @@ class Queue:
     def held_count(self, level: int) -> int:
         return 0
 
+    @property
+    def retrying(self) -> int:
+        """How many returned messages wait for a retry. They count as DELAYED too."""
+        return 0
+
+    def next_retry_ms(self) -> int:
+        """How long it is until the first of those is due."""
+        return 0
+
     def is_empty(self) -> bool:
         """Whether no message waits here: ready, delayed, or as a dead letter."""
         held = self.held_count(DELAYED) + self.held_count(UNDELIVERABLE)

@@ -31,3 +31,8 @@ class Resources:
         self.watermarks: Final = Watermarks(store, scheduler)
         self.clock_steps: Final = ClockSteps(turn, store)
         self.traffic: Final = Traffic()
+
+    def steady_ms(self) -> int:
+        """The wall clock without its steps. Unlike the monotonic one, it outlasts a restart."""
+        # The clock comes first, since reading it is what detects that it was set.
+        return self.turn.now_ms() - self.clock_steps.total_ms

@@ -24,15 +24,19 @@ from .hosts.pending_deletions import PendingDeletions
 from .hosts.repair import is_well_formed
 from .hosts.saved_definitions import restore
 from .metadata import Metadata
+from .queue import Queue
 from .resources import Resources
+from .rules.backoff import Backoff
 from .rules.policies import OperatorPolicy, Policy
 from .rules.rules import CLASSIC, JMS_DEFAULT_PRIORITY, JMS_PRIORITIES, QUORUM, UNLIMITED, Rules
 from .storage.priority_level import LEVEL_BITS
+from .storage.retries import RETRY_KIND
 from .storage.size_accounting import SizeAccounting
 
 DEFAULT_VHOST: Final = "/"
 _TICK_MS: Final = 1000
 _BY_BUDGET: Final = -1
+_MOST_RETRY_STEPS: Final = 30
 
 
 @attrs.frozen(kw_only=True)
@@ -52,6 +56,11 @@ class QueuesSettings:
     )
     delivery_limit: int = setting(
         20, "How often such a queue takes a failed message back. -1 is for ever.", least=UNLIMITED
+    )
+    retry_step_ms: int = setting(
+        1000,
+        "Such a queue retries a failed message at once, and then waits this much longer each time."
+        " 0 never waits.",
     )
     consumer_timeout_ms: int = setting(
         30 * 60_000, "How long an AMQP 0-9-1 delivery may stay unacknowledged. 0 is for ever."
@@ -89,6 +98,7 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
                 default_priority=JMS_DEFAULT_PRIORITY,
                 kept_reasons=("rejected", "delivery_limit"),
                 delivery_limit=settings.delivery_limit,
+                backoff=self._native_backoff(),
             ),
             exchange_types=exchange_types(self.kernel.registry),
         )
@@ -99,6 +109,7 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
         except ParleyError as error:
             raise StartError(f"the definitions cannot be used: {error}") from error
         queues = [queue for host in self.hosts.values() for queue in host.queues.values()]
+        self._delete_orphans(queues)
         SizeAccounting(self.kernel.scheduler, queues)
         self.expiry_holds = ExpiryHolds(turn, queues)
         self._ticker = turn.every(_TICK_MS, self._tick)
@@ -120,6 +131,7 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
             shared.native_rules,
             consumer_timeout_ms=timeout_ms,
             delivery_limit=settings.delivery_limit,
+            backoff=self._native_backoff(),
         )
         for host in self.hosts.values():
             host.reapply_rules()
@@ -147,6 +159,20 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
         host = self.host(name)
         del self.hosts[name]
         self._pending_deletions.start(name, self._deletion_steps(host))
+
+    def _native_backoff(self) -> Backoff:
+        step_ms = self.settings.retry_step_ms
+        most_ms = _MOST_RETRY_STEPS * step_ms
+        return Backoff(type="failed", min_ms=step_ms, max_ms=most_ms, immediate_retries=1)
+
+    def _delete_orphans(self, queues: list[Queue]) -> None:
+        """A crash, or a release that lacks these values, may have deleted only their queue."""
+        numbers = {str(queue.number) for queue in queues}
+        for kind in self._store.kinds():
+            prefix, _, number = kind.rpartition(" ")
+            if prefix in (RETRY_KIND,) and number not in numbers:
+                for key in self._store.all(kind):
+                    self._store.delete(kind, key)
 
     def _cap_memory(self) -> None:
         asked_bytes = self.settings.memory_bytes

@@ -142,6 +142,12 @@ class Store:
     def all(self, kind: str) -> dict[str, Any]:
         return {key: unpack_value(packed) for key, packed in self._values.get(kind, {}).items()}
 
+    def has_values(self, kind: str) -> bool:
+        return bool(self._values.get(kind))
+
+    def kinds(self) -> list[str]:
+        return list(self._values)
+
     def put(self, kind: str, key: str, value: object) -> None:
         """Save a definition or other small value. Kinds that nobody asks for are kept too."""
         # A key that cannot be written must fail here, and not hold up the whole commit.

@@ -20,6 +20,10 @@ RETURNED: Final = 1
 """It may have been seen: it is flagged as redelivered."""
 FAILED: Final = 2
 """The application failed on it: it also counts towards the delivery limit."""
+HANDED_BACK: Final = 3
+"""The application handed it back untouched. This is UNSEEN, but the queue's backoff may apply."""
+NACKED: Final = 4
+"""This is FAILED, but the backoff for returns applies to it too, as in RabbitMQ."""
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -101,7 +105,11 @@ class Subscription:
         raise NotImplementedError
 
     def release(self, message: Message, why: int) -> None:
-        """Put a message back in its place in the queue. `why` is UNSEEN, RETURNED or FAILED."""
+        """Put a message back in its place in the queue. `why` is one of the reasons above."""
+        raise NotImplementedError
+
+    def release_until(self, message: Message, why: int, at_ms: int) -> None:
+        """Like `release`, but the message is not delivered again before this time."""
         raise NotImplementedError
 
     def reject(self, message: Message, reason: str) -> None:

@@ -84,6 +84,9 @@ class Settler:
     def release(self, message: Message, why: int) -> None:
         raise NotImplementedError
 
+    def release_until(self, message: Message, why: int, at_ms: int) -> None:
+        self.release(message, why)
+
     def reject(self, message: Message, reason: str) -> None:
         raise NotImplementedError
 
@@ -275,6 +278,10 @@ class QueueSubscription(Subscription):
     def release(self, message: Message, why: int) -> None:
         self._settle(message)
         self._settler.release(message, why)
+
+    def release_until(self, message: Message, why: int, at_ms: int) -> None:
+        self._settle(message)
+        self._settler.release_until(message, why, at_ms)
 
     def reject(self, message: Message, reason: str) -> None:
         self._settle(message)

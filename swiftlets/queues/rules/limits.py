@@ -5,6 +5,7 @@ from __future__ import annotations
 
 from parleymq.stacks.model.message import NO_PRIORITY, Message
 
+from .backoff import Backoff
 from .rules import UNLIMITED, Rules
 
 
@@ -21,6 +22,7 @@ class Limits:
         self.consumer_timeout_ms = 0
         self.every_return_fails = False
         self.has_two_priorities = False
+        self.backoff: Backoff | None = None
         self._max_priority = 0
         self._default_priority = 0
 
@@ -33,6 +35,8 @@ class Limits:
         self.consumer_timeout_ms = rules.consumer_timeout_ms
         self.every_return_fails = rules.type.every_return_fails
         self.has_two_priorities = rules.type.has_two_priorities
+        is_on = rules.backoff.min_ms > 0 and rules.backoff.type != "disabled"
+        self.backoff = rules.backoff if is_on else None
         self._max_priority, self._default_priority = rules.max_priority, rules.default_priority
 
     def priority_of(self, message: Message) -> int:

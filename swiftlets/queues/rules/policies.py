@@ -21,6 +21,7 @@ _WITHOUT_EFFECT: Final = (
     "queue-version",
     "queue-leader-locator",
     "queue-master-locator",
+    "consumer-disconnected-timeout",
     *_QUORUM_TUNING,
 )
 # RabbitMQ skips the whole of a policy that has a key which the queue's type lacks.

@@ -9,6 +9,8 @@ from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
 from parleymq.stacks.model.message import MAX_NAME_BYTES
 from parleymq.stacks.model.ports.commands import DeclareQueue
 
+from .backoff import RETRY_TYPES, Backoff
+
 UNLIMITED: Final = -1
 QUORUM_DELIVERY_LIMIT: Final = 20
 JMS_PRIORITIES: Final = 9
@@ -25,12 +27,15 @@ _NUMBERS: Final = {
     "delivery-limit": (-(2**60), 2**60),
     "max-priority": (0, 255),
     "consumer-timeout": (0, 2**60),
+    "delayed-retry-min": (0, 2**60),
+    "delayed-retry-max": (0, 2**60),
 }
 _CHOICES: Final = {
     "overflow": ("drop-head", "reject-publish", "reject-publish-dlx"),
     "dead-letter-strategy": ("at-most-once", "at-least-once"),
     "queue-type": (CLASSIC, QUORUM),
     "queue-mode": ("default", "lazy"),
+    "delayed-retry-type": RETRY_TYPES,
 }
 _NAMES: Final = ("dead-letter-exchange", "dead-letter-routing-key", "alternate-exchange")
 _FLAGS: Final = ("single-active-consumer",)
@@ -43,7 +48,10 @@ _UNSUPPORTED: Final = (
     "federation-upstream-set",
 )
 KNOWN: Final = (*_NUMBERS, *_CHOICES, *_NAMES, *_FLAGS)
-_COMPARED: Final = [key for key in KNOWN if key not in ("consumer-timeout", "alternate-exchange")]
+# Release 0.1.0 stored these without a look, so a saved queue may have any value for them.
+_ONCE_IGNORED: Final = (*("delayed-retry-type", "delayed-retry-min", "delayed-retry-max"),)
+_NOT_COMPARED: Final = ("consumer-timeout", "alternate-exchange")
+_COMPARED: Final = [key for key in KNOWN if key not in _NOT_COMPARED]
 
 
 @attrs.frozen(kw_only=True)
@@ -94,6 +102,7 @@ class Rules:
     default_priority: int = 0
     single_active_consumer: bool = False
     consumer_timeout_ms: int = 0
+    backoff: Backoff = attrs.field(factory=Backoff)
 
     def drops_more_than(self, other: "Rules") -> bool:
         """Whether a message that the other rules keep, or dead-letter, could be given up."""
@@ -214,7 +223,8 @@ def rules_for(arguments: Mapping[str, Any], policy: Mapping[str, Any], defaults:
         return defaults
     values = dict(policy)
     for key in KNOWN:
-        if (value := arguments.get(f"x-{key}")) is not None:
+        value = arguments.get(f"x-{key}")
+        if value is not None and not (key in _ONCE_IGNORED and _expected(key, value)):
             both_bound = key in _NUMBERS and values.get(key, UNLIMITED) > UNLIMITED
             if not both_bound or UNLIMITED < value < values[key]:
                 values[key] = value
@@ -238,6 +248,7 @@ def rules_for(arguments: Mapping[str, Any], policy: Mapping[str, Any], defaults:
         max_priority=arguments.get("x-max-priority", defaults.max_priority),
         single_active_consumer=arguments.get("x-single-active-consumer", False),
         consumer_timeout_ms=values.get("consumer-timeout", defaults.consumer_timeout_ms),
+        backoff=defaults.backoff.under(values),
     )
 
 

@@ -9,9 +9,11 @@ from typing import Final
 
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.packed_map import NO_KEY, PackedMap, PageCache
-from parleymq.swiftlets.kernel.turn import Task, Turn
+from parleymq.swiftlets.kernel.turn import Turn
 from parleymq.swiftlets.store.queue_index import QueueIndex
 from parleymq.swiftlets.store.store import Store
+
+from .saved_map import SavedMap
 
 _COUNTS: Final = struct.Struct(">QQ")
 _KIND_OF_0_1_0: Final = "failures"
@@ -33,14 +35,12 @@ def unpack_counts(row: bytes | None, message: Message) -> None:
         message.deliveries, message.failures = _COUNTS.unpack(row)
 
 
-class DeliveryCounts(Task):
-    """Each page of the counts is one value in the store, and is written at most once a turn."""
-
+class DeliveryCounts:
     def __init__(self, turn: Turn, store: Store, pages: PageCache, queue_number: int) -> None:
-        super().__init__()
         self.most_returns = 0
         """The highest number of times that a message still in the queue has been requeued."""
         self._counts: PackedMap | None = None
+        self._saved: SavedMap | None = None
         self._turn: Final = turn
         self._store: Final = store
         self._pages: Final = pages
@@ -52,8 +52,8 @@ class DeliveryCounts(Task):
     def recover(self, queue_indexes: list[QueueIndex]) -> None:
         """An earlier release may have removed messages since, and left their counts."""
         store, key = self._store, str(self._queue_number)
-        for number, packed in store.all(self._kind()).items():
-            self._changing().restore(int(number), packed)
+        if store.has_values(self._kind()):
+            self._changing()
         for id, count in store.get(_KIND_OF_0_1_0, key) or []:
             if _next_id(queue_indexes, id) == id:
                 self._changing().put(id, _COUNTS.pack(count, count))
@@ -74,7 +74,7 @@ class DeliveryCounts(Task):
         if message.deliveries >= self.most_returns:
             self.most_returns = 0
         if self._counts is not None and self._counts.pop(message.id) is not None:
-            self._turn.schedule(self)
+            self._changing()
 
     def prune(self, queue_indexes: list[QueueIndex]) -> Iterator[int]:
         """Drop, in steps, the counts of the messages that have left these indexes."""
@@ -89,27 +89,16 @@ class DeliveryCounts(Task):
             yield _PRUNE_COST + (before - counts.count) // 16
             id = counts.next_from(id + 1)
 
-    def run(self) -> None:
-        counts = self._counts
-        if counts is None or not counts.changed:
-            return
-        changed, counts.changed = counts.changed, {}
-        for page in changed:
-            if page.count:
-                self._store.put(self._kind(), str(page.number), self._pages.pack(page))
-            else:
-                self._store.delete(self._kind(), str(page.number))
-
     def _kind(self) -> str:
         return f"delivery count pages {self._queue_number}"
 
     def _changing(self) -> PackedMap:
         """Return the counts, whose changes are then saved at the end of this turn."""
-        if self._counts is None:
-            self._counts = new_counts(self._pages)
-            self._counts.changed = {}
-        self._turn.schedule(self)
-        return self._counts
+        if self._saved is None:
+            self._saved = SavedMap(self._turn, self._store, self._pages, self._kind(), _COUNTS.size)
+            self._counts = self._saved.rows
+        self._saved.save()
+        return self._saved.rows
 
 
 def _next_id(queue_indexes: list[QueueIndex], id: int) -> int:

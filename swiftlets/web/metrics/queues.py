@@ -18,6 +18,7 @@ Labelled = list[tuple[str, Queue]]
 _DEPTHS: Final = (
     ("messages_ready", "ready", "Messages that wait for a consumer."),
     ("messages_unacknowledged", "unsettled", "Messages delivered, and not yet settled."),
+    ("messages_retrying", "retrying", "Returned messages that wait for a retry."),
 )
 _COUNTS: Final = {
     "published": "Messages that queues took in.",

@@ -64,6 +64,7 @@ class Sums:
             sums["ready"] += sum(queue.ready for queue in some)
             sums["ready_bytes"] += sum(queue.ready_bytes for queue in some)
             sums["unsettled"] += sum(queue.unsettled for queue in some)
+            sums["retrying"] += sum(queue.retrying for queue in some)
             sums["consumers"] += sum(len(queue.consumers.subscriptions) for queue in some)
             waiting += [queue for queue in some if with_ages and queue.ready]
         sums["oldest_ms"] = await self._oldest_ms(waiting)

@@ -28,5 +28,6 @@ def parleymq_entities() -> list[object]:
         Live(QueuesSwiftlet.name, "auto_create"),
         Live(QueuesSwiftlet.name, "memory_bytes", _apply_settings, first_default=96 * 2**20),
         Live(QueuesSwiftlet.name, "delivery_limit", _apply_settings),
+        Live(QueuesSwiftlet.name, "retry_step_ms", _apply_settings),
         Live(QueuesSwiftlet.name, "consumer_timeout_ms", _apply_settings),
     ]

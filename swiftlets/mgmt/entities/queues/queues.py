@@ -36,6 +36,14 @@ _RULES: Final[dict[str, tuple[str, str, type, str]]] = {
     "overflow": ("overflow", "overflow", str, "drop-head, reject-publish or reject-publish-dlx."),
     "message_ttl_ms": ("message-ttl", "message_ttl_ms", int, "How long a message may wait."),
     "delivery_limit": ("delivery-limit", "delivery_limit", int, "How often one may fail."),
+    "retry_type": (
+        "delayed-retry-type",
+        "backoff.type",
+        str,
+        "Which returned messages wait: disabled, all, failed or returned.",
+    ),
+    "retry_min_ms": ("delayed-retry-min", "backoff.min_ms", int, "The wait for each failure."),
+    "retry_max_ms": ("delayed-retry-max", "backoff.max_ms", int, "The longest wait."),
     "dead_letter_exchange": (
         "dead-letter-exchange",
         "dead_letter_exchange",
@@ -55,7 +63,7 @@ def _rule(name: str) -> Property:
     _, field, kind, summary = _RULES[name]
 
     def read(queue: Queue) -> Any:
-        value = getattr(queue.rules, field)
+        value = operator.attrgetter(field)(queue.rules)
         return None if value == UNLIMITED else value
 
     return settable(name, kind, summary, read, clearable=True, listed=False)
@@ -253,6 +261,7 @@ QUEUES = Collection[Queue](
             "In ready bodies. After a restart it takes a while to count them.",
             listed=False,
         ),
+        metric("retrying", "The delayed messages that wait for a retry.", listed=False),
         _counter("published", "Taken in since the start."),
         _counter("delivered", "Since the start."),
         _counter("acknowledged", "Since the start."),

@@ -7,6 +7,7 @@ from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.net.connection import Connection
 from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription
 from parleymq.swiftlets.queues.queue import DELAYED, UNDELIVERABLE, Queue
+from parleymq.swiftlets.queues.rules.rules import UNLIMITED
 from parleymq.swiftlets.store.errors import StoreError
 
 from .consumers import attached
@@ -21,10 +22,16 @@ def causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:
         return
     if queue.most_returns >= _LOOPING_RETURNS:
         returns = f"a message has come back {queue.most_returns} times"
-        yield "redelivery loop", f"{returns}; a delivery_limit would dead-letter it"
+        limit = queue.rules.delivery_limit
+        end = f"it is given up after {limit} retries"
+        end = "a delivery_limit would dead-letter it" if limit == UNLIMITED else end
+        yield "redelivery loop", f"{returns}; {end}"
     if queue.ready and queue.metadata.backlog is None:
         yield from _consumer_causes(call, queue)
-    if delayed := queue.held_count(DELAYED):
+    if queue.retrying:
+        waiting = f"{queue.retrying} returned messages wait for a retry"
+        yield "retrying", f"{waiting}; the next is due in {queue.next_retry_ms() / 1000:.1f} s"
+    if delayed := queue.held_count(DELAYED) - queue.retrying:
         yield "delayed", f"{delayed} messages are not yet due"
     if held := queue.held_count(UNDELIVERABLE):
         yield "dead letters held", f"no queue takes {held} dead letters; see where they should go"

@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from parleymq.stacks.model.formats.conversion import format_of
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.ports.consuming import FAILED, UNSEEN
+from parleymq.stacks.model.ports.consuming import FAILED, HANDED_BACK, NACKED, RETURNED, UNSEEN
 from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.queues.bcc_keys import may_have_bcc_keys, put_bcc_keys, take_bcc_keys
 from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription, Settler
@@ -15,6 +15,7 @@ from parleymq.swiftlets.queues.queue import SET_ASIDE, Queue
 from parleymq.swiftlets.queues.rules.limits import Limits
 from parleymq.swiftlets.queues.rules.rules import UNLIMITED
 from parleymq.swiftlets.queues.storage.ready_messages import ReadyMessages
+from parleymq.swiftlets.queues.storage.retries import Retries
 from parleymq.swiftlets.queues.storage.watermarks import Watermark
 from parleymq.swiftlets.store.errors import StoreError
 
@@ -22,6 +23,9 @@ from .eviction import Eviction, may_dead_letter
 from .handle import QueueHandle
 
 log: Final = limited_log("queues")
+
+_BY_BACKOFF: Final = 0
+_RETRY_COST: Final = 4
 
 
 class Deliveries(Settler):
@@ -34,6 +38,9 @@ class Deliveries(Settler):
         eviction: Eviction,
     ) -> None:
         self.unsettled = 0
+        self.retries: Final = Retries(queue.resources, ready, queue.number, queue.durable)
+        self._turn: Final = queue.resources.turn
+        self._scheduler: Final = queue.resources.scheduler
         self._store: Final = queue.resources.store
         self._watermarks: Final = queue.resources.watermarks
         self._counters: Final = queue.counters
@@ -105,10 +112,15 @@ class Deliveries(Settler):
             level.saved_annotations.save(message, self._durable and message.durable)
 
     def release(self, message: Message, why: int) -> None:
+        self.release_until(message, why, _BY_BACKOFF)
+
+    def release_until(self, message: Message, why: int, at_ms: int) -> None:
         self._take_back(message)
-        limit, counts = self._limits.delivery_limit, self._ready.delivery_counts
-        failed = why == FAILED or (why != UNSEEN and self._limits.every_return_fails)
-        if why != UNSEEN:
+        limits, counts = self._limits, self._ready.delivery_counts
+        limit, backoff = limits.delivery_limit, limits.backoff
+        was_seen = why != UNSEEN and why != HANDED_BACK
+        failed = was_seen and (why != RETURNED or limits.every_return_fails)
+        if was_seen:
             message.deliveries += 1
             message.failures += failed
             counts.most_returns = max(counts.most_returns, message.deliveries)
@@ -116,13 +128,35 @@ class Deliveries(Settler):
             self._eviction.discard(message, "delivery_limit", "")
             return
         # The queue's watermark stands for one delivery, and costs nothing for each message.
-        is_counted = message.deliveries > 1 or (failed and limit != UNLIMITED)
-        if is_counted and why != UNSEEN and self._durable and message.durable:
+        counts_failures = limit != UNLIMITED or backoff is not None
+        is_counted = message.deliveries > 1 or (failed and counts_failures)
+        if is_counted and was_seen and self._durable and message.durable:
             counts.note(message)
-        self._ready.requeue(message)
+        wait_ms = at_ms - self._turn.now_ms()
+        if wait_ms <= 0 and backoff is not None and why != UNSEEN:
+            wait_ms = backoff.delay_ms(message.failures, failed, not failed or why == NACKED)
         self._handle.wake()
+        if wait_ms > 0:
+            self.retries.hold(message, wait_ms)
+            return
+        self._ready.requeue(message)
         if self._eviction.overflows() and not self._consumers.any_has_room():
             self._eviction.make_room()
+
+    def requeue_due(self) -> None:
+        """Put back the messages whose retry is due, as far as this turn has time."""
+        retries = self.retries
+        while retries.count:
+            wait_ms = retries.wait_ms()
+            if wait_ms > 0 or not self._scheduler.has_time():
+                self._handle.wake_within(max(0, wait_ms))
+                return
+            self._scheduler.spend(_RETRY_COST)
+            self._ready.requeue(retries.take_first())
+
+    def drop_retries(self) -> None:
+        if self.retries.count:
+            self._scheduler.start(self.retries.clear(self._eviction.forget))
 
     def reject(self, message: Message, reason: str) -> None:
         self._take_back(message)
@@ -140,6 +174,7 @@ class Deliveries(Settler):
         return self._limits.consumer_timeout_ms
 
     def close(self) -> None:
+        self.drop_retries()
         if self._watermark is not None:
             self._watermarks.forget(self._watermark)
             self._watermark = None
@@ -154,6 +189,6 @@ class Deliveries(Settler):
         if self._ready.awaits_commit() or (queue is not None and queue.waiting_dead_letters):
             # A restart undoes an open commit, and release 0.1.0 puts waiting dead letters back.
             return False
-        return not self.unsettled and not any(
-            level.holds_redelivery() for level in self._ready.levels
-        )
+        if self.unsettled or self.retries.count:
+            return False
+        return not any(level.holds_redelivery() for level in self._ready.levels)

@@ -60,7 +60,8 @@ class StandardQueue(Queue):
         return self.rules.dead_letter_exchange is not None and self.rules.dead_letter_key is None
 
     def lacks_room(self, count: int, size: int) -> bool:
-        delayed = self._held.get(DELAYED)
+        delayed, retries = self._held.get(DELAYED), self._deliveries.retries
+        count, size = count + retries.count, size + retries.size
         if delayed is None:
             return self._is_over(count, size)
         return self._is_over(count + delayed.count(), size + delayed.size)
@@ -139,7 +140,15 @@ class StandardQueue(Queue):
         return message.id in self._ready.level(message.level).saved_annotations.ids
 
     def held_count(self, level: int) -> int:
-        return self._held[level].count() if level in self._held else 0
+        held = self._held[level].count() if level in self._held else 0
+        return held + self.retrying if level == DELAYED else held
+
+    @property
+    def retrying(self) -> int:
+        return self._deliveries.retries.count
+
+    def next_retry_ms(self) -> int:
+        return max(0, self._deliveries.retries.wait_ms()) if self.retrying else 0
 
     def first_messages(self) -> list[Message]:
         found: list[Message] = []
@@ -173,6 +182,7 @@ class StandardQueue(Queue):
         # On a full disk, a purge must bring back the space of the waiting dead letters too.
         keeps_letters = self.waiting_dead_letters > 0 and not self.resources.budgets.disk.exhausted
         self._ready.clear(self.unsettled > 0 or keeps_letters or self._ready.awaits_commit())
+        self._deliveries.drop_retries()
         if DELAYED in self._held:
             self._held[DELAYED].clear()
         self.damage = ""
@@ -184,6 +194,7 @@ class StandardQueue(Queue):
                 self._delays(level)
         priorities = [level for level in levels if level < DELAYED]
         self._ready.recover(priorities, self._deliveries.delivered_below())
+        self._deliveries.retries.recover()
 
     def count_sizes(self) -> bool:
         try:
@@ -217,6 +228,7 @@ class StandardQueue(Queue):
         return self._lifetime.is_abandoned
 
     def run(self) -> None:
+        self._deliveries.requeue_due()
         try:
             if self._dispatcher.dispatch():
                 self.resources.turn.call_later(0, self._handle.wake)
