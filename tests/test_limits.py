@@ -42,6 +42,7 @@ SMALL = {
     "queues-memory-bytes": 4 * MIB,
     "routing-backlog-messages": 3,
     "metrics-queues": 2,
+    "queues-retry-step-ms": 1,
 }
 TRIED = set()
 
@@ -358,14 +359,16 @@ def test_a_commit():
 
 
 @tries("Failed deliveries, in a queue made by its bare name")
-def test_failed_deliveries(session):
-    session.send("failing", "poison")
-    consumer = session.consumer("failing")
-    for count in range(1, 22):
-        message = consumer.receive(30)
-        assert message.delivery_count == count
-        message.release()
-    assert session.consumer("dead-letters").receive(30).body == "poison"
+def test_failed_deliveries(small):
+    with parleymq.connect(small.url) as connection:
+        session = connection.session()
+        session.send("failing", "poison")
+        consumer = session.consumer("failing")
+        for count in range(1, 22):
+            message = consumer.receive(30)
+            assert message.delivery_count == count
+            message.release()
+        assert session.consumer("dead-letters").receive(30).body == "poison"
 
 
 @tries("A selector")

@@ -29,7 +29,7 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture(scope="module")
 def shared_router():
-    with parleymq.Router(queues_delivery_limit=2) as running:
+    with parleymq.Router(queues_delivery_limit=2, queues_retry_step_ms=5) as running:
         yield running
 
 

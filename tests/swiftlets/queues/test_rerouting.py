@@ -6,6 +6,7 @@ import pytest
 from pika.spec import Basic
 
 import parleymq
+from parleymq.admin import Admin
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from testbed import amqp091
 from testbed.proxy import Proxy
@@ -61,6 +62,8 @@ def test_broken_connections_lose_nothing_from_a_quorum_queue(router, peer):
 
 
 def test_broken_connections_lose_nothing_from_a_native_queue(router, session):
+    with Admin(router.url) as admin:
+        admin.create("/queues/q", retry_type="disabled")
     session.producer("q").send_many([1, 2])
     queues = router.kernel.get(QueuesSwiftlet).host("/").queues
     with Proxy(router.port) as proxy:
