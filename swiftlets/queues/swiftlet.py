@@ -1,5 +1,7 @@
 """The Queues Swiftlet: brings the virtual hosts back from the store, and runs their timers."""
 
+import asyncio
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, Final
@@ -35,6 +37,7 @@ from .storage.size_accounting import SizeAccounting
 
 DEFAULT_VHOST: Final = "/"
 _TICK_MS: Final = 1000
+_STOP_SECONDS: Final = 10
 _BY_BUDGET: Final = -1
 _MOST_RETRY_STEPS: Final = 30
 
@@ -119,6 +122,8 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
         for settlements in list(self.resources.settling):
             settlements.finish()
         self.kernel.scheduler.finish_jobs()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._send_unsaved_dead_letters(), _STOP_SECONDS)
         self.resources.watermarks.lower(True)
 
     def apply_settings(self) -> None:
@@ -173,6 +178,13 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
             if prefix in (RETRY_KIND,) and number not in numbers:
                 for key in self._store.all(kind):
                     self._store.delete(kind, key)
+
+    async def _send_unsaved_dead_letters(self) -> None:
+        store = self._store
+        while any(host.has_unsaved_dead_letters() for host in self.hosts.values()):
+            if store.writes.disk.exhausted or store.log.broken:
+                return
+            await self.kernel.get(StoreSwiftlet).synced()
 
     def _cap_memory(self) -> None:
         asked_bytes = self.settings.memory_bytes

@@ -77,6 +77,9 @@ class DeadLetters(Task):
     def restore(self, queue: Queue, records: Records) -> None:
         self._paced().restore(queue, records)
 
+    def has_unsaved(self) -> bool:
+        return self._pacing is not None and self._pacing.has_unsaved()
+
     def close(self) -> None:
         """Drop the letters that wait, since their virtual host is gone."""
         if self._pacing is not None:

@@ -54,6 +54,10 @@ class LetterPacing:
         else:
             letters.close()
 
+    def has_unsaved(self) -> bool:
+        """Whether letters wait that a restart would not find, since it would lack their queue."""
+        return any(queue.deleted or not queue.durable for queue in self._waiting)
+
     def clear(self) -> None:
         while self._waiting:
             self._waiting.popitem()[1].close()

@@ -300,6 +300,9 @@ class VirtualHost:
     def restore_dead_letters(self, queue: Queue, records: Records) -> None:
         self._dead_letters.restore(queue, records)
 
+    def has_unsaved_dead_letters(self) -> bool:
+        return self._dead_letters.has_unsaved()
+
     def dead_letter_unqueued(self, queue_name: str, message: Message, detail: str) -> None:
         """Put a message that never reached its queue in the default dead-letter queue."""
         stand_in = Queue(self, self.resources, 0, DeclareQueue(name=queue_name))

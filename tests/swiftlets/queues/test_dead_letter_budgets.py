@@ -216,14 +216,13 @@ def test_on_a_full_disk_a_purge_or_deletion_frees_the_waiting_dead_letters(comma
 
 
 def test_dead_letters_outlast_a_queue_that_is_deleted_while_they_wait_for_a_sync():
-    rig, bodies = new_rig(), [b"%1000000d" % number for number in range(8)]
+    rig, bodies = new_rig(), [b"%1000000d" % number for number in range(20)]
     for body in bodies:
         rig.publish(body)
     for delivery in take(rig, "q"):
         rig.do(delivery.subscription.reject, delivery.message, "")
     assert rig.host.queue("q").waiting_dead_letters
     rig.do(rig.client.delete_queue, "q")
-    rig.settle()
     rig.restart()
     assert [delivery.body for delivery in take(rig, "dead")] == bodies
 
