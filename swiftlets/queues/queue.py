@@ -33,6 +33,7 @@ class QueueHost(Protocol):
     name: str
 
     def dead_letter(self, queue: Queue, message: Message, reason: str, detail: str) -> None: ...
+    def forget_remains(self, queue: Queue) -> None: ...
     def release_held(self, queue: Queue, level: int, message: Message) -> None: ...
     def change_metadata(self, queue: Queue, metadata: Metadata) -> None: ...
     def delete_queue(self, queue: Queue) -> None: ...
@@ -117,6 +118,9 @@ class Queue:
     def withdraw(self, level: int, first: int, end: int) -> list[tuple[int, int]]:
         """Right after `recover`, take out the ready messages in a range, and return their runs."""
         return []
+
+    def drop_stored(self) -> None:
+        """Remove from the store what `close` has left there for the dead letters that wait."""
 
     def hide_from(self, id: int) -> None:
         """Deliver nothing from this id on, until the matching call of `reveal`."""

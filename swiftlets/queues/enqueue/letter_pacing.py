@@ -55,7 +55,7 @@ class LetterPacing:
             letters.close()
 
     def has_unsaved(self) -> bool:
-        """Whether letters wait that a restart would not find, since it would lack their queue."""
+        """Whether letters wait whose queue a restart would not find."""
         return any(queue.deleted or not queue.durable for queue in self._waiting)
 
     def clear(self) -> None:

@@ -122,7 +122,7 @@ class WaitingLetters:
 
     def first_was_purged(self) -> bool:
         entry: int = self._pages[0][self._taken]
-        if entry == _IN_MEMORY:
+        if entry == _IN_MEMORY or self._queue.deleted:
             return self._queue.deleted
         source = self._source_of(entry)
         return source is None or source.ids().next_from(entry >> LEVEL_BITS) != entry >> LEVEL_BITS
@@ -143,6 +143,8 @@ class WaitingLetters:
             self._take_annotated(id)
         self._saved.clear()
         self._store.drop(self._holder)
+        if self._queue.deleted:
+            self._queue.host.forget_remains(self._queue)
 
     def _append_stored(
         self, id: int, level: int, reason: str, detail: str, properties: bytes | None

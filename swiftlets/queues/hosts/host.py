@@ -172,7 +172,7 @@ class VirtualHost:
         self.topology.changed()
         queue.close(NotFound(f"{self.label('queue', queue.name)} was deleted"))
         self.topology.counters.of_deleted_queues.add(queue.counters.values())
-        self._delete_definition("queue", queue.name, self.bindings_to(queue))
+        self._delete_definition("queue", queue.name, self.bindings_to(queue), queue)
         for observer in self.shared.observers:
             observer.queue_deleted(self, queue)
 
@@ -303,6 +303,11 @@ class VirtualHost:
     def has_unsaved_dead_letters(self) -> bool:
         return self._dead_letters.has_unsaved()
 
+    def forget_remains(self, queue: Queue) -> None:
+        """The last dead letter of a deleted queue has gone."""
+        queue.drop_stored()
+        self._saved.delete_remains(queue)
+
     def dead_letter_unqueued(self, queue_name: str, message: Message, detail: str) -> None:
         """Put a message that never reached its queue in the default dead-letter queue."""
         stand_in = Queue(self, self.resources, 0, DeclareQueue(name=queue_name))
@@ -322,7 +327,9 @@ class VirtualHost:
             more = {"number": queue.number, "traits": queue.metadata.to_saved()}
             self._saved.put("queue", queue.name, queue.declaration, **more)
 
-    def _delete_definition(self, kind: str, name: str, bindings: list[Binding]) -> None:
+    def _delete_definition(
+        self, kind: str, name: str, bindings: list[Binding], queue: Queue | None = None
+    ) -> None:
         """The saved definition goes last, so that no crash leaves a binding without an end."""
 
         def steps() -> Iterator[int]:
@@ -332,6 +339,8 @@ class VirtualHost:
                     self._remove_binding(binding.source, binding)
                 yield _CHANGE_COST
             self._saved.delete(kind, name)
+            if queue is not None and queue.durable and queue.waiting_dead_letters:
+                self._saved.put_remains(queue)
 
         self.scheduler.spend(_DELETE_COST)
         if len(bindings) <= _FEW_BINDINGS:

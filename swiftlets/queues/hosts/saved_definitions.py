@@ -5,6 +5,8 @@ from typing import Any, TypeVar
 
 import attrs
 
+from parleymq.stacks.model.ports.commands import DeclareQueue
+from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.store.store import Store
 
 A = TypeVar("A", bound=attrs.AttrsInstance)
@@ -23,6 +25,27 @@ class SavedDefinitions:
 
     def delete(self, kind: str, name: str) -> None:
         self._store.delete(kind, f"{self._vhost}\0{name}")
+
+    def put_remains(self, queue: Queue) -> None:
+        """Save a deleted queue under another name, for the sake of its dead letters that wait.
+
+        If a restart finds it, it passes them on and then expires.
+        """
+        wanted = {
+            "x-expires": 1,
+            "x-dead-letter-exchange": queue.rules.dead_letter_exchange,
+            "x-dead-letter-routing-key": queue.rules.dead_letter_key,
+        }
+        arguments = {key: value for key, value in wanted.items() if value is not None}
+        remains = DeclareQueue(name=_remains_name(queue), arguments=arguments)
+        self.put("queue", remains.name, remains, number=queue.number, traits={})
+
+    def delete_remains(self, queue: Queue) -> None:
+        self.delete("queue", _remains_name(queue))
+
+
+def _remains_name(queue: Queue) -> str:
+    return f"amq.deleted.{queue.number}"
 
 
 def restore(kind: type[A], saved: Mapping[str, Any]) -> A:

@@ -164,24 +164,30 @@ def test_dead_letters_still_wait_after_a_restart(stop, format):
     assert (rig.host.queue("dead").ready, rig.store.all("waiting dead letters")) == (5, {})
 
 
-@pytest.mark.parametrize("purges", [False, True])
-@pytest.mark.parametrize("steps", range(0, 24, 3))
-def test_a_crash_amid_many_rejections_passes_each_on_once(steps, purges):
+@pytest.mark.parametrize("bindings", [0, 200])
+@pytest.mark.parametrize("command", ["", "purge_queue", "delete_queue"])
+@pytest.mark.parametrize("steps", [0, 3, 6, 1000])
+def test_a_crash_amid_many_rejections_passes_each_on_once(steps, command, bindings):
     rig, bodies = new_rig(), [b"%1000000d" % number for number in range(8)]
-    for body in bodies:
+    for key in range(bindings):
+        rig.do(rig.client.bind, Bind(source="amq.direct", destination="q", key=str(key)))
+    for body in [b"unsettled", *bodies]:
         rig.publish(body)
-    deliveries, synced = take(rig, "q"), []
+    deliveries, synced = take(rig, "q")[1:], []
     rig.do(lambda: [each.subscription.reject(each.message, "") for each in deliveries])
-    if purges:
-        rig.do(rig.client.purge_queue, "q")
+    if command:
+        rig.do(getattr(rig.client, command), "q")
     rig.do(rig.store.after_sync, lambda: synced.append(True))
     while not synced:
         rig.clock.step()
     for _ in range(steps):
         rig.clock.step()
     rig.start()
-    assert take(rig, "q") == []
     assert [delivery.body for delivery in take(rig, "dead")] == bodies
+    rig.settle(200)
+    left = {name: queue.ready for name, queue in rig.host.queues.items() if name != "dead"}
+    assert left == ({} if command == "delete_queue" else {"q": 1})
+    assert sum(index.ids().count for index in rig.store.queue_indexes.values()) == 8 + len(left)
 
 
 @pytest.mark.parametrize("is_rejected", [False, True])

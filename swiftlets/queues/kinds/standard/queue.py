@@ -249,14 +249,18 @@ class StandardQueue(Queue):
         self.deleted = True
         self._handle.close()
         self.consumers.end_all(error)
-        self._ready.clear(False)
-        for level in self._ready.levels:
-            self.resources.store.drop(level.queue_index)
+        self._ready.clear(self.waiting_dead_letters > 0)
+        if not self.waiting_dead_letters:
+            self.drop_stored()
         for delays in self._held.values():
             delays.close()
         self._held = {}
         self._deliveries.close()
         self.set_filter(None)
+
+    def drop_stored(self) -> None:
+        for level in self._ready.levels:
+            self.resources.store.drop(level.queue_index)
 
     def _is_over(self, count: int, size: int) -> bool:
         ready = self._ready
