@@ -106,6 +106,8 @@ class ClientEnd(RemoteBroker):
             connection.request("queue.bind", binding)
         connection.request("basic.qos", {"prefetch_count": min(prefetch, 0xFFFF)})
         arguments = terminus.consumer_arguments
+        if terminus.consumer_name and not self._cancellations:
+            self._consumer_tag = terminus.consumer_name
         connection.request(
             "basic.consume",
             {"queue": queue, "consumer_tag": self._consumer_tag, "arguments": arguments},
@@ -117,9 +119,8 @@ class ClientEnd(RemoteBroker):
     def cancel_receiver(self) -> None:
         self._connection.request("basic.cancel", {"consumer_tag": self._consumer_tag})
         self._cancellations += 1
-        # A quorum queue would mistake a reused tag for the old consumer. The new tag has the same
-        # length, because `BasicConsumer` finds the delivery tag at a fixed offset after it.
-        self._consumer_tag = f"{self._cancellations:0{len(CONSUMER_TAG)}x}"[-len(CONSUMER_TAG) :]
+        # A quorum queue would mistake a reused tag for the old consumer.
+        self._consumer_tag = f"{CONSUMER_TAG}-{self._cancellations}"
 
     def ack(self, tag: int) -> None:
         if self._connection.consumer is not None and not self._connection.closing:

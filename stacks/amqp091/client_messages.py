@@ -31,7 +31,6 @@ CHANNEL: Final = 1
 """The number of the only channel that the client opens."""
 CONSUMER_TAG: Final = "parleymq"
 
-_DELIVERY_TAG_OFFSET: Final = 5 + len(CONSUMER_TAG)
 _NO_TTL: Final = -1
 
 
@@ -111,7 +110,8 @@ class BasicConsumer:
         self._ttl_ms = _NO_TTL
 
     def on_deliver(self, content: Content, data: bytes, start: int, end: int) -> None:
-        at = start + _DELIVERY_TAG_OFFSET
+        # The delivery tag follows the method's number and the consumer tag.
+        at = start + 5 + data[start + 4] if start + 4 < end else end
         if at + 9 > end or read_u64_be(data, at) != self._tag + 1:
             raise ProtocolError("a delivery is out of sequence")
         self._tag += 1

@@ -274,4 +274,5 @@ class ClientEnd(RemoteBroker):
         session = self._sessions[0]
         address = address_of_terminus(terminus)
         self._receiver = ClientReceiver(session.channel, self._events, terminus.queue, prefetch)
-        session.attach(self._receiver, "receiver", address, snd_settle_mode=SEND_UNSETTLED)
+        name = terminus.consumer_name or "receiver"
+        session.attach(self._receiver, name, address, snd_settle_mode=SEND_UNSETTLED)

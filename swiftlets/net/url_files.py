@@ -1,8 +1,9 @@
 """The password and the TLS files that the URL of a link or a shovel names."""
 
 import contextlib
+import functools
 import ssl
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from parleymq.stacks.kit.urls import Url, UrlError
 from parleymq.swiftlets.kernel.reloader import Reloader
@@ -31,7 +32,10 @@ class UrlFiles:
 
 
 def watch_early(
-    reloader: Reloader, urls: Iterable[str], scheme: str, private: bool = False
+    reloader: Reloader,
+    urls: Iterable[str],
+    parse: Callable[[str], Url] = functools.partial(Url.parse, read=False),
+    private: bool = False,
 ) -> list[UrlFiles]:
     """Watch configured URLs before their Swiftlet starts, so that a standby has good files too.
 
@@ -40,5 +44,5 @@ def watch_early(
     watched = []
     for text in filter(str.strip, urls):
         with contextlib.suppress(UrlError):
-            watched.append(UrlFiles(reloader, Url.parse(text, scheme, read=False), private))
+            watched.append(UrlFiles(reloader, parse(text), private))
     return watched

@@ -38,7 +38,7 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
     def __init__(self, kernel: Kernel, settings: RoutingSettings) -> None:
         super().__init__(kernel, settings)
         urls = (*settings.connect, *(link.url for link in settings.links))
-        self._files = watch_early(kernel.reloader, urls, "smqp")
+        self._files = watch_early(kernel.reloader, urls)
 
     async def start(self) -> None:
         kernel = self.kernel

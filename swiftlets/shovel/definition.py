@@ -23,6 +23,7 @@ from .urls import SCHEME, BrokerUrl, options_of, parse_url, split_urls
 QUEUE_LENGTH: Final = "queue-length"
 MAX_PREFETCH: Final = 65535
 
+_LOCAL_ARGUMENTS: Final = ("x-priority", "x-cancel-on-ha-failover")
 _URL: Final = "amqp[s]://USER:PASSWORD@HOST:PORT/VHOST, or several. Without one it is this router."
 _VHOST: Final = "In this router: another virtual host than the shovel's."
 _USER: Final = "In this router: the user whose rights it has. Without one it has every right."
@@ -49,6 +50,7 @@ class Definition:
     source_predeclared: bool = setting(False, _PREDECLARED)
     declare_source: bool = setting(False, "A missing queue is made on another broker too.")
     consumer_arguments: Mapping[str, Any] = setting({}, "As in AMQP 0-9-1, such as x-priority.")
+    consumer_name: str = setting("", "Its consumer tag or link name at the source.")
     destination_url: str = setting("", _URL, secret=True)
     destination_protocol: str = setting("", _PROTOCOL)
     destination_queue: str = setting("", "The queue to put them in. It is made if it is missing.")
@@ -82,6 +84,7 @@ class Definition:
     delete_after: str = setting(
         "", "It deletes itself after this many messages, or queue-length for those ready at first."
     )
+    delete_after_seconds: int = setting(0, "It deletes itself this long after its start.")
     retry_ms: int = setting(5000, "The longest wait to connect again. With 0, a failure ends it.")
     parameter: str = attrs.field(default="", eq=False)
     """The JSON that defined it in RabbitMQ's words, without passwords. Tools expect it back."""
@@ -145,6 +148,7 @@ def locations(definition: Definition, registry: Registry) -> tuple[Location, Loc
     _check(d)
     taken_from = Terminus(d.source_queue, d.source_exchange, d.source_key, d.source_address)
     taken_from.consumer_arguments = dict(d.consumer_arguments)
+    taken_from.consumer_name = d.consumer_name
     sent_to = Terminus(
         d.destination_queue,
         "" if d.destination_exchange == DEFAULT_EXCHANGE_NAME else d.destination_exchange,
@@ -160,7 +164,7 @@ def locations(definition: Definition, registry: Registry) -> tuple[Location, Loc
 
 
 def _check(d: Definition) -> None:
-    for name in (d.source_queue, d.source_exchange, d.source_key):
+    for name in (d.source_queue, d.source_exchange, d.source_key, d.consumer_name):
         pack_name(name)
     for name in (d.destination_queue, d.destination_exchange, d.destination_key):
         pack_name(name)
@@ -182,17 +186,23 @@ def _check(d: Definition) -> None:
         raise PreconditionFailed("source_key needs source_exchange")
     if not re.fullmatch(f"[0-9]{{0,18}}|{QUEUE_LENGTH}", d.delete_after):
         raise PreconditionFailed(f"delete_after must be a number or {QUEUE_LENGTH}")
+    if d.delete_after_seconds < 0:
+        raise PreconditionFailed("delete_after_seconds must be 0 or more")
     if d.delete_after == QUEUE_LENGTH and not d.source_queue:
         raise PreconditionFailed(f"delete_after={QUEUE_LENGTH} needs source_queue")
     for name in ("keep_routing", "lossless"):
         if getattr(d, name) and (d.destination_url or not d.destination_queue):
             raise PreconditionFailed(f"{name} needs a destination_queue in this router")
-    if d.lossless and (d.source_exchange or d.delete_after):
-        raise PreconditionFailed("lossless goes with neither source_exchange nor delete_after")
+    for name in ("source_exchange", "consumer_name", "delete_after", "delete_after_seconds"):
+        if d.lossless and getattr(d, name):
+            raise PreconditionFailed(f"lossless does not go with {name}")
     if d.source_ttl_ms < -1 or (d.source_ttl_ms and not d.lossless):
         raise PreconditionFailed("source_ttl_ms needs lossless, and must be at least -1")
     if type(d.consumer_arguments.get("x-priority", 0)) is not int:
         raise PreconditionFailed("the consumer's x-priority must be a whole number")
+    for name in () if d.source_url else d.consumer_arguments:
+        if name.startswith("x-") and name not in _LOCAL_ARGUMENTS:
+            raise PreconditionFailed(f"the consumer argument {name!r} needs source_url")
 
 
 def _require_one(definition: Definition, *names: str) -> None:

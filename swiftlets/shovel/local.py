@@ -67,7 +67,7 @@ class LocalSource(Consumer):
         self._client = client = _client(kernel, definition, "source", self, events)
         priority = definition.consumer_arguments.get("x-priority", 0)
         options = Consume(
-            name=f"shovel {definition.name}",
+            name=definition.consumer_name or f"shovel {definition.name}",
             prefetch=definition.prefetch,
             timeout_ms=0,
             priority=priority,

@@ -30,6 +30,7 @@ _AMQP10_PROPERTIES: Final[dict[str, tuple[type, Callable[[Any], Any]]]] = {
     "reply_to_group_id": (str, str),
 }
 """These are in the order of their section, each with the type given and the type sent."""
+_RANGES: Final[dict[object, range]] = {UInt: range(2**32), Timestamp: range(-(2**63), 2**63)}
 
 
 def rewrites(d: Definition) -> bool:
@@ -107,5 +108,7 @@ def _amqp10_fields(given: Mapping[str, Any]) -> dict[int, Any]:
         if name in given:
             if type(given[name]) is not kind:
                 raise PreconditionFailed(f"the property {name!r} has the wrong type")
+            if kind is int and given[name] not in _RANGES[typed]:
+                raise PreconditionFailed(f"the property {name!r} is out of range")
             fields[index] = typed(given[name])
     return fields

@@ -131,7 +131,9 @@ class Shovel:
 
     @property
     def is_done(self) -> bool:
-        """Whether it has moved all that it was to, and so should be deleted."""
+        """Whether it has moved all that it was to, or its time is up, and so should be deleted."""
+        if 0 < self.definition.delete_after_seconds * 1000 <= self._turn.now_ms() - self.since_ms:
+            return True
         return self.quota is not None and self.pump.moved >= self.quota
 
     def start(self) -> None:

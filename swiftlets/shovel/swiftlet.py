@@ -1,5 +1,6 @@
 """The Shovel Swiftlet: runs the shovels of the configuration file, and those that were saved."""
 
+from collections.abc import Callable, Iterator
 from typing import Any, Final
 
 import attrs
@@ -11,13 +12,14 @@ from parleymq.swiftlets.kernel.kernel import Kernel, StartError, Swiftlet
 from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.kernel.settings import setting
 from parleymq.swiftlets.net.url_files import watch_early
+from parleymq.swiftlets.queues.hosts.host import HostObserver, VirtualHost
 from parleymq.swiftlets.queues.hosts.saved_definitions import restore
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from .definition import Definition
 from .shovel import Shovel
-from .urls import SCHEME
+from .urls import parse_url
 
 log = limited_log("shovel")
 
@@ -30,7 +32,7 @@ _RELEASED_FIELDS: Final = (
     *("destination_exchange", "destination_key", "keep_routing", "trust_user_id"),
     *("prefetch", "paused"),
 )
-_HARMLESS_TO_DROP: Final = ("declare_source", "retry_ms")
+_HARMLESS_TO_DROP: Final = ("declare_source", "retry_ms", "consumer_name")
 _SWEEP_MS: Final = 1000
 
 
@@ -41,6 +43,17 @@ class ShovelSettings:
     )
 
 
+class _DeletedVhosts(HostObserver):
+    """A vhost's shovels end with it, or they would take from the next one of that name."""
+
+    def __init__(self, follow: Callable[[], None]) -> None:
+        self._follow = follow
+
+    def host_closing(self, host: VirtualHost) -> Iterator[int]:
+        self._follow()
+        yield 1
+
+
 class ShovelSwiftlet(Swiftlet[ShovelSettings]):
     name = "shovel"
     requires = ("broker", "net")
@@ -49,7 +62,9 @@ class ShovelSwiftlet(Swiftlet[ShovelSettings]):
     def __init__(self, kernel: Kernel, settings: ShovelSettings) -> None:
         super().__init__(kernel, settings)
         urls = (url for each in settings.shovels for url in each.urls())
-        self._files = watch_early(kernel.reloader, urls, SCHEME, private=True)
+        self._files = watch_early(
+            kernel.reloader, urls, lambda url: parse_url(url).url, private=True
+        )
 
     async def start(self) -> None:
         self._store = self.kernel.get(StoreSwiftlet).store
@@ -71,6 +86,8 @@ class ShovelSwiftlet(Swiftlet[ShovelSettings]):
         for shovel in self._shovels.values():
             self._hold_expiry(shovel)
             shovel.start()
+        self._queues.add_observer(_DeletedVhosts(self._follow_deleted_vhosts))
+        self._follow_deleted_vhosts()
         self._ticker = self.kernel.turn.every(_SWEEP_MS, self._sweep)
 
     async def stop(self) -> None:
@@ -135,7 +152,7 @@ class ShovelSwiftlet(Swiftlet[ShovelSettings]):
 
     def _add_configured(self, definition: Definition) -> None:
         self._queues.host(definition.vhost)
-        for name in ("delete_after", "parameter"):
+        for name in ("delete_after", "delete_after_seconds", "parameter"):
             if getattr(definition, name):
                 raise PreconditionFailed(f"{name} is not for a shovel in the configuration file")
         if _key(definition) in self._shovels:
@@ -145,7 +162,6 @@ class ShovelSwiftlet(Swiftlet[ShovelSettings]):
             self.kernel.reloader.secret(path, private=True)
 
     def _sweep(self) -> None:
-        self._follow_deleted_vhosts()
         for shovel in list(self._shovels.values()):
             self._hold_expiry(shovel)
             self._delete_if_done(shovel)

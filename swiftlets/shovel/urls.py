@@ -19,6 +19,7 @@ _WITHOUT_EFFECT: Final = (
     # The peer's certificate and name are always verified.
     *("verify", "fail_if_no_peer_cert", "customize_hostname_check"),
 )
+_VERIFY: Final = ("verify_peer", "verify_none")
 _MECHANISMS: Final = ("plain", "amqplain", "anon", "external")
 _VHOST_PREFIX: Final = "vhost:"
 
@@ -48,6 +49,8 @@ def parse_url(text: str) -> BrokerUrl:
         elif name in _FILES:
             # RabbitMQ passes over them without TLS.
             own += [(_FILES[name], value)] if is_tls else []
+        elif name == "verify" and value not in _VERIFY:
+            raise UrlError(f"the URL's verify must be {' or '.join(_VERIFY)}")
         elif name not in _WITHOUT_EFFECT:
             own.append((name, value))
     url = Url.parse(f"{text.partition('?')[0]}?{urllib.parse.urlencode(own)}", SCHEME, read=False)

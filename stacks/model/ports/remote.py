@@ -55,6 +55,8 @@ class Terminus:
         self.keeps_exchange = False
         """Each message is sent to the exchange that it was first published to."""
         self.consumer_arguments: dict[str, Any] = {}
+        self.consumer_name = ""
+        """The consumer tag or link name of a receiver, if the protocol is not to choose one."""
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)

@@ -473,3 +473,11 @@ def test_the_files_of_a_deleted_link_or_shovel_are_no_longer_watched(router, vol
         admin.delete("/links/west")
         admin.delete("/shovels/out")
         eventually(lambda: not router.call(lambda kernel: len(watched())), 10)
+
+
+def test_a_shovels_files_in_rabbitmqs_words_are_watched_before_it_runs(volume):
+    """A standby runs no shovel, and must have the last good files when it takes over."""
+    url = f"amqps://127.0.0.1:1?cacertfile={volume / 'ca.crt'}&verify=verify_peer"
+    shovel = {"name": "s", "source_queue": "a", "destination_queue": "b", "paused": True}
+    with parleymq.Router({"shovel": {"shovels": [shovel | {"destination_url": url}]}}) as router:
+        assert [each.paths for each in router.kernel.reloader.all()] == [(str(volume / "ca.crt"),)]

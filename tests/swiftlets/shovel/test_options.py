@@ -228,7 +228,14 @@ def test_rabbitmqs_tls_options_log_in_by_certificate(router, admin, api, tmp_pat
     [
         ({"dest-publish-properties": {"priority": 256}}, "priority"),
         ({"dest-properties": {"group_sequence": "1"}}, "group_sequence"),
+        ({"dest-properties": {"group_sequence": -1}}, "group_sequence"),
+        ({"dest-properties": {"creation_time": 2**63}}, "creation_time"),
         ({"src-delete-after": -1}, "delete_after"),
+        ({"src-delete-after-duration": -1}, "delete_after_seconds"),
+        ({"src-uri": "amqp://", "src-protocol": "amqp-1.0"}, "src-protocol"),
+        ({"src-consumer-args": {"x-stream-offset": "first"}}, "x-stream-offset"),
+        ({"dest-uri": "amqps://127.0.0.1:1?verify=yes"}, "verify"),
+        ({"dest-uri": "amqp://?password=of-a-key"}, "password"),
         ({"src-exchange": "x"}, "exactly one"),
         ({"reconnect-delay": "soon"}, "reconnect-delay"),
         ({"dest-uri": []}, "URI"),
@@ -238,3 +245,35 @@ def test_rabbitmqs_tls_options_log_in_by_certificate(router, admin, api, tmp_pat
 def test_a_wrong_value_is_refused_by_name(api, options, name):
     answer = api("PUT", PATH, {"value": {"src-queue": "a", "dest-queue": "b"} | options})
     assert answer.status == 400 and name in answer.value["reason"]
+
+
+def test_its_consumer_has_the_name_that_it_is_given(router, admin, api, define):
+    fill(router, "in", numbered(3))
+    define(src_queue="in", dest_queue="out", src_consumer_name="to-the-warehouse")
+    assert bodies(arrives(router, admin, "out", 3)) == numbered(3)
+    assert [c["consumer_tag"] for c in api.ok("GET", "/api/consumers")] == ["to-the-warehouse"]
+
+
+def test_that_name_is_its_links_in_amqp10(router, admin, api):
+    fill(router, "in", [])
+    value = {"src-uri": router.amqp_url, "src-protocol": "amqp10", "src-consumer-name": "mine"}
+    api.ok("PUT", PATH, {"value": value | {"src-queue": "in", "dest-queue": "out"}})
+    eventually(lambda: [c["consumer_tag"] for c in api.ok("GET", "/api/consumers")] == ["mine"])
+
+
+def test_it_deletes_itself_after_that_long(router, api):
+    fill(router, "in", numbered(3))
+    value = {"src-queue": "in", "dest-queue": "out", "src-delete-after-duration": 1}
+    api.ok("PUT", PATH, {"value": value})
+    api.ok("PUT", f"{PATH}2", {"value": value | {"src-delete-after-duration": 900}})
+    eventually(lambda: api("GET", PATH).status == 404)
+    assert api("GET", f"{PATH}2").status == 200 and depth(router, "out") == 3
+
+
+def test_a_vhost_that_is_made_again_at_once_has_none_of_the_old_ones_shovels(admin):
+    admin.create("/vhosts/shop")
+    shop = admin.router(admin.name, "shop")
+    shop.create("/shovels/s", source_queue="in", destination_queue="out", destination_vhost="/")
+    admin.delete("/vhosts/shop")
+    admin.create("/vhosts/shop")
+    assert shop.list("/shovels") == []

@@ -1,6 +1,7 @@
 """Shovels as the runtime parameters of RabbitMQ's HTTP API and definitions files."""
 
 import json
+import math
 import re
 import urllib.parse
 from collections.abc import Mapping
@@ -11,7 +12,7 @@ from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
 from parleymq.swiftlets.broker.names import DEFAULT_EXCHANGE_NAME
 from parleymq.swiftlets.mgmt.values import HIDDEN, without_passwords
 from parleymq.swiftlets.shovel.definition import MAX_PREFETCH, Definition
-from parleymq.swiftlets.shovel.urls import split_urls
+from parleymq.swiftlets.shovel.urls import options_of, split_urls
 
 COMPONENT: Final = "shovel"
 
@@ -23,6 +24,8 @@ _FIELDS: Final = {
     "src-exchange-key": "source_key",
     "src-queue-args": "source_queue_arguments",
     "src-consumer-args": "consumer_arguments",
+    "src-consumer-name": "consumer_name",
+    "src-delete-after-duration": "delete_after_seconds",
     "src-predeclared": "source_predeclared",
     "src-prefetch-count": "prefetch",
     "dest-protocol": "destination_protocol",
@@ -48,11 +51,13 @@ _FIELDS: Final = {
 _OLD_NAMES: Final = {
     "prefetch-count": "src-prefetch-count",
     "delete-after": "src-delete-after",
+    "delete-after-duration": "src-delete-after-duration",
     "add-forward-headers": "dest-add-forward-headers",
     "add-timestamp-header": "dest-add-timestamp-header",
     "publish-properties": "dest-publish-properties",
 }
 _ENDS: Final = {"src-uri": "source", "dest-uri": "destination"}
+_LOCAL_PROTOCOLS: Final = ("", "amqp091", "amqp10", "local")
 _ACK_MODES: Final = ("on-confirm", "on-publish", "no-ack")
 """Each promises less than the one before it, so waiting for confirms keeps all three promises."""
 _WITHOUT_HOST: Final = r"(?i)amqp://(?:([^/?:@]*)(?::[^/?]*)?@)?(?:/([^/?]*))?(?:\?.*)?"
@@ -108,9 +113,15 @@ def _end(end: str, uris: Any, protocol: str, vhost: str) -> dict[str, Any]:
     uris = [uri.strip() for uri in uris]
     if any(f":{HIDDEN}@" in uri for uri in uris):
         raise Unsupported(f"the password of the shovel's {end} is hidden; write it in the URI")
+    # An end in this router ignores its URI's options, which are shown as they were written.
+    if any(name == "password" for uri in uris for name, _ in options_of(uri)):
+        raise Unsupported(f"the key of the shovel's {end} can have no password")
     if protocol == "local":
         uris = [re.sub(r"(?i)^amqps?://([^/?]*@)?[^/?]*", r"amqp://\1", uris[0])]
     if local := re.fullmatch(_WITHOUT_HOST, uris[0]):
+        if protocol not in _LOCAL_PROTOCOLS:
+            key = "src-protocol" if end == "source" else "dest-protocol"
+            raise PreconditionFailed(f"{key} must be one of {', '.join(_LOCAL_PROTOCOLS[1:])}")
         user, named = urllib.parse.unquote(local[1] or ""), urllib.parse.unquote(local[2] or "/")
         place = {"url": "", "protocol": "", "vhost": "" if named == vhost else named, "user": user}
         return {f"{end}_{name}": value for name, value in place.items()}
@@ -127,7 +138,7 @@ def _timing(given: dict[str, Any]) -> dict[str, Any]:
     if "reconnect-delay" in given:
         if type(seconds := given.pop("reconnect-delay")) not in (int, float):
             raise PreconditionFailed("'reconnect-delay' has the wrong type")
-        values["retry_ms"] = int(1000 * seconds) if 0 <= seconds < 2**30 else -1
+        values["retry_ms"] = math.ceil(1000 * seconds) if 0 <= seconds < 2**30 else -1
     return values
 
 
