@@ -4,7 +4,7 @@ import contextlib
 import functools
 import logging
 import secrets
-from typing import Any
+from typing import Any, Final
 
 import attrs
 
@@ -25,6 +25,8 @@ from .topic_permissions import TopicPermission
 from .users import ADMINISTRATOR, Permission, User, Users, Verifier
 
 log = logging.getLogger("parleymq.auth")
+
+_UNUSABLE: Final = "the auth settings cannot be used"
 
 
 @attrs.frozen(kw_only=True)
@@ -70,6 +72,15 @@ class AuthSwiftlet(Swiftlet[AuthSettings]):
             with contextlib.suppress(UrlError):
                 self._read_password("", "", file)
 
+    def check(self) -> None:
+        try:
+            self._admin_password()
+            for configured in self.settings.users:
+                self._read_password(configured.name, configured.password, configured.password_file)
+                _user_of(configured, None).check()
+        except (ParleyError, UrlError) as error:
+            raise StartError(f"{_UNUSABLE}: {error}") from error
+
     async def start(self) -> None:
         storage = self.kernel.get(StoreSwiftlet)
         store = storage.store
@@ -80,7 +91,7 @@ class AuthSwiftlet(Swiftlet[AuthSettings]):
             for configured in self.settings.users:
                 self._add_configured(configured)
         except (ParleyError, UrlError) as error:
-            raise StartError(f"the auth settings cannot be used: {error}") from error
+            raise StartError(f"{_UNUSABLE}: {error}") from error
         for file, password in self._passwords.items():
             password.listeners.append(functools.partial(self._password_changed, file))
         if store.get("secret", "logins") is None:
@@ -93,7 +104,7 @@ class AuthSwiftlet(Swiftlet[AuthSettings]):
         if not (self.users.real or local or directories or tokens):
             log.warning("no other host can log in yet: set PARLEYMQ_ADMIN_PASSWORD to add a user")
 
-    def _add_administrator(self) -> None:
+    def _admin_password(self) -> str:
         settings = self.settings
         password = self._read_password(
             settings.admin_user, settings.admin_password, settings.admin_password_file
@@ -103,6 +114,10 @@ class AuthSwiftlet(Swiftlet[AuthSettings]):
                 f"user {settings.admin_user!r} is in auth.users, so auth.admin_password cannot be"
                 " its password; remove one of them, or choose another auth.admin_user"
             )
+        return password
+
+    def _add_administrator(self) -> None:
+        settings, password = self.settings, self._admin_password()
         user = self.users.real.get(settings.admin_user)
         if password and not (user and user.verifier and user.verifier.accepts(password)):
             user = user or User(name=settings.admin_user, verifier=None)
@@ -114,22 +129,7 @@ class AuthSwiftlet(Swiftlet[AuthSettings]):
         name = configured.name
         password = self._read_password(name, configured.password, configured.password_file)
         verifier = Verifier.of(password) if password else None
-        user = User(
-            name=name,
-            verifier=verifier,
-            tags=configured.tags,
-            permissions=configured.permissions,
-            topic_permissions=configured.topic_permissions,
-            limits=configured.limits,
-        )
-        # A misspelt vhost would leave the user with every key in the one that was meant.
-        for vhost in user.topic_permissions:
-            if user.permission(vhost) is None:
-                raise PreconditionFailed(
-                    f"user {name!r} has topic_permissions in vhost {vhost!r},"
-                    " but no permissions there"
-                )
-        self.users.put(user, save=False)
+        self.users.put(_user_of(configured, verifier), save=False)
 
     def _read_password(self, user: str, password: str, file: str) -> str:
         if not file:
@@ -150,6 +150,25 @@ class AuthSwiftlet(Swiftlet[AuthSettings]):
                     self._add_configured(configured)
         except ParleyError as error:
             log.error("the password in %s cannot be used, and the old one stays: %s", file, error)
+
+
+def _user_of(configured: ConfiguredUser, verifier: Verifier | None) -> User:
+    user = User(
+        name=configured.name,
+        verifier=verifier,
+        tags=configured.tags,
+        permissions=configured.permissions,
+        topic_permissions=configured.topic_permissions,
+        limits=configured.limits,
+    )
+    # A misspelt vhost would leave the user with every key in the one that was meant.
+    for vhost in user.topic_permissions:
+        if user.permission(vhost) is None:
+            raise PreconditionFailed(
+                f"user {user.name!r} has topic_permissions in vhost {vhost!r},"
+                " but no permissions there"
+            )
+    return user
 
 
 @hookimpl

@@ -25,15 +25,17 @@ class BackupSwiftlet(Swiftlet[BackupSettings]):
             raise StartError("backup.every_seconds and backup.keep need --backup-folder")
         self._running: asyncio.Task[None] | None = None
 
-    async def start(self) -> None:
-        storage = self.kernel.get(StoreSwiftlet)
-        self.history = BackupHistory(storage.store)
-        if not self.settings.folder:
-            return
-        if Path(self.settings.folder).resolve().is_relative_to(storage.disk.folder.resolve()):
+    def check(self) -> None:
+        folder, data = self.settings.folder, self.kernel.get(StoreSwiftlet).disk.folder
+        if folder and Path(folder).resolve().is_relative_to(data.resolve()):
             raise StartError(
                 "--backup-folder must be outside the data folder, or both are lost at once"
             )
+
+    async def start(self) -> None:
+        self.history = BackupHistory(self.kernel.get(StoreSwiftlet).store)
+        if not self.settings.folder:
+            return
         from .schedule import Schedule
 
         schedule = Schedule(self.kernel, self.settings, self.history)

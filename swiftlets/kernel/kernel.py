@@ -79,6 +79,12 @@ class Swiftlet(Generic[S]):
         self.kernel = kernel
         self.settings = settings
 
+    def check(self) -> None:
+        """Raise StartError for a wrong setting. It is called once, before any Swiftlet starts.
+
+        An HA standby starts few Swiftlets, so it would otherwise fail only when it takes over.
+        """
+
     async def start(self) -> None:
         """Raise StartError for what the operator has to put right."""
 
@@ -232,6 +238,8 @@ class Kernel:
 
     async def start(self) -> None:
         try:
+            for swiftlet in () if self.restarts else self.swiftlets:
+                swiftlet.check()
             for swiftlet in self.swiftlets:
                 await swiftlet.start()
                 self._started.append(swiftlet)

@@ -1,7 +1,6 @@
 """The password and the TLS files that the URL of a link or a shovel names."""
 
 import contextlib
-import functools
 import ssl
 from collections.abc import Callable, Iterable
 
@@ -34,7 +33,7 @@ class UrlFiles:
 def watch_early(
     reloader: Reloader,
     urls: Iterable[str],
-    parse: Callable[[str], Url] = functools.partial(Url.parse, read=False),
+    parse: Callable[[str], Url],
     private: bool = False,
 ) -> list[UrlFiles]:
     """Watch configured URLs before their Swiftlet starts, so that a standby has good files too.

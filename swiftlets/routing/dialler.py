@@ -24,11 +24,17 @@ FIRST_PAUSE_MS: Final = 50
 _STEADY_SECONDS: Final = 1
 
 
+def shown(url: Url) -> str:
+    """Return a link's URL without its password and options."""
+    user = f"{url.user}@" if url.has_user else ""
+    return f"smqp{'s' if url.tls else ''}://{user}{','.join(map(host_and_port, url.hosts))}"
+
+
 class Dialler:
     def __init__(
         self, url: str, cost: int, node: Node, net: NetSwiftlet, longest_pause_ms: int
     ) -> None:
-        """Raises UrlError or PinError for a URL that could never work."""
+        """Raises UrlError if the URL, or a file that it names, cannot be used."""
         self.cost = cost
         self.router = ""
         """The name of the router that answered last."""
@@ -42,10 +48,7 @@ class Dialler:
         self._stopped = False
         self._task: asyncio.Task[None] | None = None
         self._reported: dict[tuple[str, int], str] = {}
-        net.kernel.pins.offered(FAMILY, net.kernel.registry.stacks(FAMILY), self._url.version)
-        user = f"{self._url.user}@" if self._url.has_user else ""
-        hosts = ",".join(map(host_and_port, self._url.hosts))
-        self.shown_url = f"smqp{'s' if self._url.tls else ''}://{user}{hosts}"
+        self.shown_url = shown(self._url)
 
     def start(self) -> None:
         self._task = asyncio.get_running_loop().create_task(self._keep_up())

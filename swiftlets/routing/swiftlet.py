@@ -1,5 +1,7 @@
 """The Routing Swiftlet: starts the links, and takes the operator's questions and commands."""
 
+import contextlib
+from collections.abc import Container, Iterator
 from typing import Any, Final
 
 from parleymq.negotiation import PinError, hookimpl
@@ -12,14 +14,14 @@ from parleymq.stacks.smqpr.engine.notices import RemoteNotices
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.kernel.kernel import Kernel, StartError, Swiftlet
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
-from parleymq.swiftlets.net.url_files import watch_early
+from parleymq.swiftlets.net.url_files import UrlFiles, watch_early
 from parleymq.swiftlets.queues.queue import DELAYED, UNDELIVERABLE
 from parleymq.swiftlets.queues.swiftlet import DEFAULT_VHOST
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from . import status
 from .authenticator import RouterAuthenticator, lockout_warnings
-from .dialler import Dialler, log
+from .dialler import Dialler, log, shown
 from .network import Network
 from .settings import LinkSettings, RoutingSettings
 
@@ -37,26 +39,38 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
 
     def __init__(self, kernel: Kernel, settings: RoutingSettings) -> None:
         super().__init__(kernel, settings)
-        urls = (*settings.connect, *(link.url for link in settings.links))
-        self._files = watch_early(kernel.reloader, urls)
+        urls = (link.url for link in self._configured_links())
+        self._files = watch_early(kernel.reloader, urls, lambda url: Url.parse(url, read=False))
+
+    def check(self) -> None:
+        kernel, settings = self.kernel, self.settings
+        try:
+            checked_labels(settings.labels)
+        except ValueError as error:
+            raise StartError(f"routing.labels cannot be used: {error}") from error
+        names: set[str] = set()
+        with _configuring():
+            for family in (ROUTE_FAMILY, NOTICE_FAMILY):
+                kernel.pins.offered(family, kernel.registry.stacks(family))
+            for link in self._configured_links():
+                names.add(self._check_link(link, names))
+            for route in settings.static_routes:
+                self._check_static(route.router, route.via)
 
     async def start(self) -> None:
         kernel = self.kernel
         self._net, self._store = kernel.get(NetSwiftlet), kernel.get(StoreSwiftlet).store
         self._diallers: dict[str, Dialler] = {}
-        try:
-            checked_labels(self.settings.labels)
-        except ValueError as error:
-            raise StartError(f"routing.labels cannot be used: {error}") from error
         self.network = Network(kernel, self.settings)
         self.node = node = self.network.node
         self.datagrams = node.datagrams
         authenticator = RouterAuthenticator(kernel.get(AuthSwiftlet).authenticator, node)
         self._net.serve(FAMILY, lambda wire, stack: AnsweringEnd(wire, stack, node, authenticator))
-        try:
-            self._configure()
-        except (ParleyError, PinError) as error:
-            raise StartError(f"the routing settings cannot be used: {error}") from error
+        with _configuring():
+            for link in self._configured_links():
+                self._add_dialler(link)
+            for route in self.settings.static_routes:
+                self._set_static(route.router, route.via)
         self._restore()
         for dialler in self._diallers.values():
             dialler.start()
@@ -146,14 +160,8 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
             )
         self.network.forget(router)
 
-    def _configure(self) -> None:
-        settings = self.settings
-        for family in (ROUTE_FAMILY, NOTICE_FAMILY):
-            self.kernel.pins.offered(family, self.kernel.registry.stacks(family))
-        for link in (*(LinkSettings(url=url) for url in settings.connect), *settings.links):
-            self._add_dialler(link)
-        for route in settings.static_routes:
-            self._set_static(route.router, route.via)
+    def _configured_links(self) -> list[LinkSettings]:
+        return [*(LinkSettings(url=url) for url in self.settings.connect), *self.settings.links]
 
     def _restore(self) -> None:
         """Restore saved links and routes. A bad one is skipped, so that it can be removed."""
@@ -169,6 +177,16 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
                 self._set_static(router, saved["via"])
 
     def _add_dialler(self, link: LinkSettings, is_new: bool = True) -> Dialler:
+        name = self._check_link(link, self._diallers, is_new)
+        try:
+            dialler = Dialler(link.url, link.cost, self.node, self._net, self.settings.redial_ms)
+        except UrlError as error:
+            raise PreconditionFailed(str(error)) from error
+        self._diallers[name] = dialler
+        return dialler
+
+    def _check_link(self, link: LinkSettings, taken: Container[str], is_new: bool = True) -> str:
+        """Refuse a link that could never work, and return its name."""
         if not link.url.strip():
             raise PreconditionFailed("a link needs a URL")
         if not 1 <= link.cost <= _MAX_LINK_COST:
@@ -182,21 +200,23 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
                 )
             if url.token is not None or url.plain:
                 raise PreconditionFailed("a link logs in with SCRAM or a certificate only")
-            dialler = Dialler(link.url, link.cost, self.node, self._net, self.settings.redial_ms)
+            UrlFiles(self.kernel.reloader, url)
+            self.kernel.pins.offered(FAMILY, self.kernel.registry.stacks(FAMILY), url.version)
         except (UrlError, PinError) as error:
             raise PreconditionFailed(str(error)) from error
-        name = link.name or dialler.shown_url
-        if name in self._diallers:
+        if (name := link.name or shown(url)) in taken:
             raise PreconditionFailed(f"there is already a link {name!r}")
-        self._diallers[name] = dialler
-        return dialler
+        return name
 
-    def _set_static(self, router: str, via: str) -> None:
+    def _check_static(self, router: str, via: str) -> None:
         for name in (router, via) if via else (router,):
-            if not ROUTER_NAME.fullmatch(name) or name == self.node.name:
+            if not ROUTER_NAME.fullmatch(name) or name == self.kernel.settings.name:
                 raise PreconditionFailed(
                     f"a static route needs another router's name, not {name!r}"
                 )
+
+    def _set_static(self, router: str, via: str) -> None:
+        self._check_static(router, via)
         self.node.static[router] = via
         self.network.know(router, {})
         self.network.route_changed(router)
@@ -209,6 +229,14 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
         for neighbour in self.node.neighbours.values():
             neighbour.streams.retry()
         self.network.backlogs.tick()
+
+
+@contextlib.contextmanager
+def _configuring() -> Iterator[None]:
+    try:
+        yield
+    except (ParleyError, PinError) as error:
+        raise StartError(f"the routing settings cannot be used: {error}") from error
 
 
 @hookimpl

@@ -1,5 +1,6 @@
 """The Shovel Swiftlet: runs the shovels of the configuration file, and those that were saved."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any, Final
 
@@ -17,7 +18,8 @@ from parleymq.swiftlets.queues.hosts.saved_definitions import restore
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
-from .definition import Definition
+from .definition import Definition, locations
+from .rewriting import Rewriter, rewrites
 from .shovel import Shovel
 from .urls import parse_url
 
@@ -66,16 +68,20 @@ class ShovelSwiftlet(Swiftlet[ShovelSettings]):
             kernel.reloader, urls, lambda url: parse_url(url).url, private=True
         )
 
+    def check(self) -> None:
+        for definition in self.settings.shovels:
+            with _configuring(definition):
+                self._check_configured(definition)
+
     async def start(self) -> None:
         self._store = self.kernel.get(StoreSwiftlet).store
         self._queues = self.kernel.get(QueuesSwiftlet)
         self._shovels: dict[str, Shovel] = {}
         self._stopping: list[Shovel] = []
         for definition in self.settings.shovels:
-            try:
-                self._add_configured(definition)
-            except (ParleyError, UrlError) as error:
-                raise StartError(f"shovel {definition.name!r}: {error}") from error
+            with _configuring(definition):
+                self._queues.host(definition.vhost)
+                self._shovels[_key(definition)] = self._new(definition)
         self._configured = set(self._shovels)
         for key, saved in self._store.all(_KIND).items():
             try:
@@ -150,14 +156,13 @@ class ShovelSwiftlet(Swiftlet[ShovelSettings]):
                 current.pump.moved += count
             self._store.put(_MOVED_KIND, key, current.pump.moved)
 
-    def _add_configured(self, definition: Definition) -> None:
-        self._queues.host(definition.vhost)
+    def _check_configured(self, definition: Definition) -> None:
         for name in ("delete_after", "delete_after_seconds", "parameter"):
             if getattr(definition, name):
                 raise PreconditionFailed(f"{name} is not for a shovel in the configuration file")
-        if _key(definition) in self._shovels:
-            raise PreconditionFailed("another has the same name")
-        self._shovels[_key(definition)] = self._new(definition)
+        ends = locations(definition, self.kernel.registry)
+        if rewrites(definition):
+            Rewriter(definition, ends, self.kernel.settings.name)
         for path in definition.password_files():
             self.kernel.reloader.secret(path, private=True)
 
@@ -186,6 +191,14 @@ class ShovelSwiftlet(Swiftlet[ShovelSettings]):
             self._stopping = [
                 each for each in (*self._stopping, shovel) if not each.stopped.is_set()
             ]
+
+
+@contextlib.contextmanager
+def _configuring(definition: Definition) -> Iterator[None]:
+    try:
+        yield
+    except (ParleyError, UrlError) as error:
+        raise StartError(f"shovel {definition.name!r}: {error}") from error
 
 
 def _key(definition: Definition) -> str:

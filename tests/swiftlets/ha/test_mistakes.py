@@ -7,7 +7,9 @@ from parleymq.admin import Admin, UnsavedWarning
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.smqpha.engine.state import state_end
 from parleymq.swiftlets.ha import shared_state
+from parleymq.swiftlets.kernel.kernel import StartError
 from parleymq.swiftlets.store.layout import FORMAT
+from testbed.ports import free_ports
 from testbed.waiting import eventually
 from tests.support.ha_world import World
 from tests.support.memory_disk import MemoryDisk
@@ -17,6 +19,35 @@ def test_an_instance_with_another_router_name_is_refused(new_group):
     stranger = new_group("--name", "shop").grow_to(1).add("--name", "shpo")
     assert stranger.start().process.wait(60) == 1
     assert "give --name shop" in stranger.log()
+
+
+SHOVEL = {"name": "s", "source_queue": "a", "destination_queue": "b"}
+
+
+@pytest.mark.parametrize(
+    ("config", "problem"),
+    [
+        ({"auth": {"admin_password_file": "/no/such/file"}}, "cannot read /no/such/file"),
+        ({"auth": {"users": [{"name": "a", "permissions": {"/": {"read": "*"}}}]}}, "permission"),
+        ({"routing": {"connect": ["amqp://127.0.0.1:1"]}}, "must begin with smqp"),
+        ({"routing": {"connect": ["smqps://127.0.0.1:1?ca_file=/no/such/file"]}}, "/no/such/file"),
+        ({"routing": {"static_routes": [{"router": "a b"}]}}, "static route"),
+        ({"shovel": {"shovels": [SHOVEL | {"destination_exchange": "x"}]}}, "exactly one"),
+        ({"backup": {"folder": "data/backups"}}, "outside the data folder"),
+    ],
+)
+def test_a_wrong_setting_stops_an_instance_before_it_stands_by(
+    config, problem, tmp_path, monkeypatch
+):
+    """Otherwise a rolling update would reach every instance, and leave none that can serve."""
+    monkeypatch.chdir(tmp_path)
+    # No election can take place, so the instance could only stand by.
+    ha = {"group": "shop", "etcd": f"http://127.0.0.1:{free_ports(1)[0]}"}
+    with (
+        pytest.raises(StartError, match=problem),
+        parleymq.Router(config | {"ha": ha}, data="data"),
+    ):
+        pass
 
 
 def test_a_sender_to_a_new_queue_is_told_that_copies_are_missing(new_group, caplog):
