@@ -52,9 +52,13 @@ class Schedule:
         """Take a backup if one is due, and return the seconds until the next look."""
         every = self._settings.every_seconds
         try:
-            taken = (await self._on_thread(self._folder.backups)).values()
+            taken = await self._on_thread(self._folder.backups)
             now = time.time()
-            due_in = max((at for at in taken if at <= now), default=-every) + every - now
+            past = {at: path for path, at in taken.items() if at <= now}
+            if (newest := max(past, default=-every)) > self._history.last_at:
+                # A restored store was saved before its backup had ended, and so never heard of it.
+                self._history.taken(newest, (await self._on_thread(past[newest].stat)).st_size)
+            due_in = newest + every - now
             if due_in <= 0:
                 await self._take()
             return min(max(due_in, 0), _LOOK_SECONDS)

@@ -80,6 +80,13 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
     requires = ("store",)
     settings_class = QueuesSettings
 
+    def check(self) -> None:
+        try:
+            for policy in self.settings.policies:
+                policy.check()
+        except ParleyError as error:
+            raise StartError(f"the definitions cannot be used: {error}") from error
+
     async def start(self) -> None:
         turn, settings = self.kernel.turn, self.settings
         self._store = store = self.kernel.get(StoreSwiftlet).store
@@ -215,7 +222,6 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
                 # Release 0.1.0 deletes a vhost without its operator policies.
                 store.delete(OperatorPolicy.kind, key)
         for policy in self.settings.policies:
-            policy.check()
             self.host(policy.vhost).set_policy(policy, save=False)
         levels = defaultdict(list)
         for queue_index in store.queue_indexes:

@@ -79,6 +79,12 @@ def test_values_for_the_pod_reach_it(render):
     assert (pod["metadata"]["labels"]["team"], pod["metadata"]["annotations"]["a"]) == ("1", "b")
 
 
+def test_a_registry_may_have_a_port_and_a_tag_a_digest(render):
+    image = {"repository": "registry.example:5000/parleymq", "tag": "1.0@sha256:ab"}
+    (container,) = pod_of(render(image=image))["spec"]["containers"]
+    assert container["image"] == "registry.example:5000/parleymq:1.0@sha256:ab"
+
+
 def test_a_configuration_saved_on_windows_is_read(render):
     data = render(config="\ufeff[log]\r\nformat = 'json'\r\n")["Secret", "shop-parleymq-config"]
     assert base64.b64decode(data["data"]["parleymq.toml"]) == b"[log]\r\nformat = 'json'\r\n"
@@ -98,6 +104,9 @@ def test_a_configuration_saved_on_windows_is_read(render):
         ({"image": {"tag": 1.10}}, "tag"),
         ({"ha": {"minCopies": 4}}, "no message would ever be confirmed"),
         ({"backups": {"claimName": "b", "restoreFrom": "a.tar"}}, "and replicas=1"),
+        ({"backups": {"claimName": "b", "restoreFrom": "/var/backups/a.tar"}}, "/restoreFrom"),
+        ({"config": "backup.keep = 3"}, "needs backups.claimName"),
+        ({"image": {"repository": "registry.example:5000/parleymq:1.0"}}, "repository"),
         ({"config": "[net"}, "config is not valid TOML"),
         ({"config": "[net]\nport = 1"}, "config sets net.port, which the chart sets"),
         ({"podLabels": {"parleymq/active": "x"}}, "podLabels"),

@@ -215,3 +215,5 @@ def test_tls_and_ones_own_secret_and_the_service_monitors_login(release, tmp_pat
             "parleymq_ha_in_sync 1"
             in http.send("GET", endpoint["path"], headers={"Host": host}).value
         )
+    with pytest.raises(AssertionError, match="stop the group with replicas=0"):
+        release.helm("upgrade", "shop", CHART, "--reuse-values", "--set", "tls.secretName=")

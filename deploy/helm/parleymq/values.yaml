@@ -3,7 +3,7 @@
 image:
   # Build it from deploy/Dockerfile, and push it to a registry that the cluster reaches.
   repository: parleymq
-  # The default is the chart's appVersion.
+  # The default is the chart's appVersion. A digest may follow it, as in 1.0@sha256:...
   tag: ""
   pullPolicy: IfNotPresent
   # The names of Secrets for the registry.

@@ -29,7 +29,9 @@ _LACKED_KEYS: Final = {
     CLASSIC: ("delivery-limit", "dead-letter-strategy", *_QUORUM_TUNING),
     QUORUM: ("queue-mode", "queue-master-locator"),
 }
-_REDIRECTING: Final = ("dead-letter-exchange", "dead-letter-routing-key", "alternate-exchange")
+_EXCHANGE: Final = "dead-letter-exchange"
+DEAD_LETTER_KEY: Final = "dead-letter-routing-key"
+_REDIRECTING: Final = (_EXCHANGE, DEAD_LETTER_KEY, "alternate-exchange")
 _LOWER_HOLDS: Final = (
     "expires",
     "message-ttl",
@@ -57,6 +59,8 @@ class Policy:
     priority: int = 0
     readable: str = ALL_NAMES
     """The author's read permission. The policy redirects messages only from what that matches."""
+    key_needs_exchange: bool = False
+    """Its author may use the dead-letter key on the policy's own exchange, but not on every one."""
     strict: bool = False
     """RabbitMQ's rules hold even where they drop messages that it would keep."""
 
@@ -134,7 +138,12 @@ def queue_rules(
     def under(policy: Policy | None, arguments: Mapping[str, Any]) -> Rules:
         if policy is None and bounds is None:
             return rules.rules_for(arguments, overrides, defaults)
-        values = {**(policy.definition_for(queue.name) if policy else {}), **overrides}
+        values = dict(policy.definition_for(queue.name) if policy else {})
+        if policy and policy.key_needs_exchange:
+            own = arguments.get(f"x-{_EXCHANGE}", overrides.get(_EXCHANGE))
+            if own not in (None, values.get(_EXCHANGE)):
+                values.pop(DEAD_LETTER_KEY, None)
+        values |= overrides
         return attrs.evolve(
             rules.rules_for(arguments, bounded(values, bounds), defaults),
             policy=policy.name if policy else None,

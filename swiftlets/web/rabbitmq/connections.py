@@ -12,6 +12,7 @@ from parleymq.swiftlets.kernel.slices import gathered
 from parleymq.swiftlets.mgmt.call import MANAGEMENT, MONITORING, POLICYMAKER, Call
 from parleymq.swiftlets.mgmt.entities.queues.consumers import AttachedConsumer
 from parleymq.swiftlets.net.connection import Connection
+from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 from parleymq.swiftlets.web import reading
 
 from .api_request import ApiRequest, Pages, RouteTable, scoped
@@ -96,7 +97,7 @@ def _connection(request: ApiRequest, row: Row, connection: Connection) -> Row:
         "port": port,
         "node": request.node,
         "type": "network",
-        "state": "running",
+        "state": _state(request, connection),
         "protocol": _PROTOCOLS.get(row["stack"].partition(" ")[0], row["stack"].upper()),
         "ssl": row["tls"],
         # RabbitMQ has null for what is missing in a listing, and empty text for one connection.
@@ -111,6 +112,13 @@ def _connection(request: ApiRequest, row: Row, connection: Connection) -> Row:
         "connected_at": connection.opened_at_ms,
         "user_who_performed_action": row["user"],
     }
+
+
+def _state(request: ApiRequest, connection: Connection) -> str:
+    """As in RabbitMQ, one that has not published since the alarm began is only `blocking`."""
+    if not request.call.kernel.get(StoreSwiftlet).space.reason:
+        return "running"
+    return "blocked" if connection.input.parked_bytes else "blocking"
 
 
 @TABLE.route("GET", _OF_A_USER)

@@ -202,3 +202,12 @@ def test_in_a_group_the_next_active_carries_the_schedule_on(tmp_path):
         backup = next_backup(folder)
         eventually(lambda: len(names(folder)) == 2)
     assert restored(backup, "orders") == ["before", "after"]
+
+
+def test_a_restored_store_knows_of_the_backup_that_it_came_from(tmp_path):
+    folder, data = tmp_path / "backups", tmp_path / "restored"
+    with parleymq.Router(backup_folder=folder) as router:
+        taken_at = eventually(lambda: history(router).last_at)
+    assert processes.parleymq("restore", folder / names(folder)[0], "--data", data).returncode == 0
+    with parleymq.Router(backup_folder=folder, data=data) as router:
+        eventually(lambda: history(router).last_at == taken_at, 10)

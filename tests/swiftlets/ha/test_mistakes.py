@@ -22,6 +22,7 @@ def test_an_instance_with_another_router_name_is_refused(new_group):
 
 
 SHOVEL = {"name": "s", "source_queue": "a", "destination_queue": "b"}
+POLICY = {"name": "p", "pattern": ".", "definition": {"max-lenght": 1}}
 
 
 @pytest.mark.parametrize(
@@ -29,6 +30,7 @@ SHOVEL = {"name": "s", "source_queue": "a", "destination_queue": "b"}
     [
         ({"auth": {"admin_password_file": "/no/such/file"}}, "cannot read /no/such/file"),
         ({"auth": {"users": [{"name": "a", "permissions": {"/": {"read": "*"}}}]}}, "permission"),
+        ({"queues": {"policies": [POLICY]}}, "max-lenght"),
         ({"routing": {"connect": ["amqp://127.0.0.1:1"]}}, "must begin with smqp"),
         ({"routing": {"connect": ["smqps://127.0.0.1:1?ca_file=/no/such/file"]}}, "/no/such/file"),
         ({"routing": {"static_routes": [{"router": "a b"}]}}, "static route"),

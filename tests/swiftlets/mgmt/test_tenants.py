@@ -247,3 +247,24 @@ def test_configured_topic_permissions_for_a_misspelt_vhost_stop_the_start():
     user["topic_permissions"] = {"%2F": [{"exchange": "amq.topic", "write": "^ann"}]}
     with pytest.raises(StartError, match="in vhost '%2F', but no permissions there"):
         parleymq.Router({"auth": {"users": [user]}}).start()
+
+
+def test_a_policys_key_joins_no_exchange_on_which_its_author_may_not_use_it(router, admin):
+    http = Http(http_url(router))
+    http.ok("PUT", "/api/users/guest", {"password": "guest", "tags": "administrator"})
+    ann = http.add_user("ann", "policymaker", "%2F")
+    admin.create("/topic_permissions/ann/amq.topic", write="^ann", read="^ann")
+    admin.create("/queues/shared", arguments={"x-dead-letter-exchange": "amq.topic"})
+    admin.create("/queues/own")
+
+    def keys_under(author, key):
+        rules = {"dead-letter-exchange": "amq.direct", "dead-letter-routing-key": key}
+        author.ok("PUT", "/api/policies/%2F/p", {"pattern": ".", "definition": rules})
+        exported = admin.export_definitions()
+        admin.delete("/policies/p")
+        admin.import_definitions(exported)
+        return [admin.get(f"/queues/{name}")["dead_letter_key"] for name in ("own", "shared")]
+
+    assert keys_under(ann, "bob.orders") == ["bob.orders", None]
+    assert keys_under(ann, "ann.orders") == ["ann.orders", "ann.orders"]
+    assert keys_under(http, "bob.orders") == ["bob.orders", "bob.orders"]

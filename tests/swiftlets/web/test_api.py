@@ -162,3 +162,12 @@ def test_the_clusters_name_is_told_to_amqp_clients(router, api):
     api.ok("PUT", "/api/cluster-name", {"name": "europe"})
     with pika.BlockingConnection(pika.URLParameters(router.amqp_url)) as connection:
         assert connection._impl.server_properties["cluster_name"] == "europe"
+
+
+def test_a_connections_state_shows_that_publishers_are_blocked():
+    with parleymq.Router(store_reserve_bytes=2**60) as router:
+        api = Http(http_url(router))
+        with amqp091.connect(router.port) as peer:
+            eventually(lambda: api.ok("GET", "/api/connections")[0]["state"] == "blocking", 10)
+            peer.publish(b"tea")
+            eventually(lambda: api.ok("GET", "/api/connections")[0]["state"] == "blocked", 10)

@@ -51,6 +51,9 @@ ha:
 {{- end -}}
 {{- $given := fromToml $text -}}
 {{- with $given.Error }}{{ fail (printf "config is not valid TOML: %s" .) }}{{ end -}}
+{{- if and $given.backup (not .Values.backups.claimName) (not (dig "backup" "folder" "" $given)) -}}
+{{- fail "[backup] in config needs backups.claimName" -}}
+{{- end -}}
 {{- range $section, $settings := include "parleymq.settings" . | fromYaml -}}
 {{- range $key, $_ := $settings -}}
 {{- if hasKey (get $given $section | default dict) $key -}}

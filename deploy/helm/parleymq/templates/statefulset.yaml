@@ -1,10 +1,17 @@
 {{- $name := include "parleymq.name" . -}}
 {{- $scheme := ternary "HTTP" "HTTPS" (empty .Values.tls.secretName) -}}
 {{- $checksum := dict "checksum/config" (include "parleymq.config" . | sha256sum) -}}
+{{- $running := lookup "apps/v1" "StatefulSet" .Release.Namespace $name -}}
 {{- /* Pods that leave together could be the whole in-sync set. */ -}}
-{{- $present := lookup "apps/v1" "StatefulSet" .Release.Namespace $name | dig "spec" "replicas" 0 -}}
+{{- $present := dig "spec" "replicas" 0 $running -}}
 {{- if and .Values.replicas (gt (sub $present .Values.replicas) 1) -}}
 {{- fail (printf "lower replicas by one at a time: there are %d now" (int $present)) -}}
+{{- end -}}
+{{- /* A pod with TLS cannot copy from one without, so the update would never end. */ -}}
+{{- if and $present .Values.replicas (gt (max $present .Values.replicas) 1) -}}
+{{- if ne $scheme (first $running.spec.template.spec.containers).readinessProbe.httpGet.scheme -}}
+{{- fail "to turn TLS on or off, first stop the group with replicas=0" -}}
+{{- end -}}
 {{- end -}}
 apiVersion: apps/v1
 kind: StatefulSet

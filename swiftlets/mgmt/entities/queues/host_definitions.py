@@ -64,6 +64,7 @@ def _export_policies(call: Call) -> Iterator[dict[str, Any]]:
             own = {"strict": policy.strict} | (
                 {} if policy.readable == ALL_NAMES else {"readable": policy.readable}
             )
+            own |= {"key_needs_exchange": True} if policy.key_needs_exchange else {}
             yield {"vhost": host.name, "name": name} | policy_fields(policy) | own
 
 
@@ -190,6 +191,7 @@ def _plan_policy(plan: Plan, item: Item) -> None:
         vhost=vhost,
         **_policy_values(item),
         readable=item.take("readable", str, ALL_NAMES),
+        key_needs_exchange=item.take("key_needs_exchange", bool, False),
         # A file that is imported at every deployment must not make its policies drop more.
         strict=item.take("strict", bool, current is None or current.strict),
     )

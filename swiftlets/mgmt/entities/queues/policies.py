@@ -4,10 +4,15 @@ from typing import Any, Final
 
 import attrs
 
-from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.stacks.model.errors import ParleyError, PreconditionFailed
 from parleymq.swiftlets.mgmt.call import POLICYMAKER, Call
 from parleymq.swiftlets.mgmt.model import Collection, settable
-from parleymq.swiftlets.queues.rules.policies import ALL_NAMES, OperatorPolicy, Policy
+from parleymq.swiftlets.queues.rules.policies import (
+    ALL_NAMES,
+    DEAD_LETTER_KEY,
+    OperatorPolicy,
+    Policy,
+)
 
 from .acting import require_redirection
 from .hosts import swiftlet_of
@@ -32,12 +37,27 @@ def _changeable(call: Call, policy: Policy) -> Policy:
 
 
 def _update_policy(call: Call, policy: Policy, **values: Any) -> None:
-    policy = attrs.evolve(_changeable(call, policy), **values, readable=ALL_NAMES)
+    policy = attrs.evolve(
+        _changeable(call, policy), **values, readable=ALL_NAMES, key_needs_exchange=False
+    )
     policy.check()
     if policy.redirects():
         require_redirection(call, policy.definition)
-        policy = attrs.evolve(policy, readable=call.rights().permission.read)
+        policy = attrs.evolve(
+            policy,
+            readable=call.rights().permission.read,
+            key_needs_exchange=not _may_use_key_alone(call, policy),
+        )
     call.host.set_policy(policy)
+
+
+def _may_use_key_alone(call: Call, policy: Policy) -> bool:
+    """A queue's own dead-letter exchange beats the policy's, and would get the policy's key."""
+    try:
+        require_redirection(call, {DEAD_LETTER_KEY: policy.definition.get(DEAD_LETTER_KEY)})
+    except ParleyError:
+        return False
+    return True
 
 
 POLICIES = Collection[Policy](
