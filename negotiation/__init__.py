@@ -17,11 +17,12 @@ from .hello import MAGIC, Answer, Hello, answer, choose, offer
 from .hooks import API_VERSION, hookimpl, hookspec
 from .pins import Pins
 from .registry import Registry
-from .stack import Match, Stack
+from .stack import Agreement, Match, Stack
 
 __all__ = [
     "API_VERSION",
     "MAGIC",
+    "Agreement",
     "Answer",
     "Container",
     "ConversionError",

@@ -168,7 +168,7 @@ class Registry:
         foreign = [stack for stack in self._stacks.values() if stack.is_foreign and eligible(stack)]
         for stack in sorted(foreign, key=lambda stack: not stack.headers):
             if (match := stack.match(opening)) is not Match.NO:
-                return match, stack if match is Match.YES else None
+                return _agreed(stack, foreign, opening) if match is Match.YES else (match, None)
         return Match.NO, None
 
     def claimant(self, opening: bytes) -> Stack | None:
@@ -246,6 +246,15 @@ class Registry:
         if first is not None and not isinstance(stack, type(first)):
             found.append(f"make it a {type(first).__name__}, like the rest of its family")
         return found
+
+
+def _agreed(stack: Stack, eligible: list[Stack], opening: bytes) -> tuple[Match, Stack | None]:
+    """Choose the family's newest stack that the client offers, or else keep the one given."""
+    offered = () if stack.agreement is None else stack.agreement.offered(opening)
+    if offered is None:
+        return Match.MORE, None
+    common = [each for each in eligible if each.family == stack.family and each.version in offered]
+    return Match.YES, max(common, key=lambda each: each.version, default=stack)
 
 
 def _call(implementation: pluggy.HookImpl, hook: str, kind: type[T]) -> list[T]:

@@ -27,6 +27,19 @@ def match_headers(headers: tuple[bytes, ...], opening: bytes) -> Match:
     return Match.MORE if any(header.startswith(opening) for header in headers) else Match.NO
 
 
+@attrs.frozen(kw_only=True)
+class Agreement:
+    """How the versions of a foreign protocol are chosen, if its clients offer several."""
+
+    offered: Callable[[bytes], tuple[int, ...] | None]
+    """Reads the offered versions from all that a client has sent, or asks for more with None.
+
+    It must set a limit to how many bytes it waits for.
+    """
+    refusal: Callable[[tuple[int, ...]], bytes]
+    """Makes the answer to a client that offers none of these, the served versions."""
+
+
 @attrs.frozen(kw_only=True, eq=False)
 class Stack:
     """One complete version of one protocol family. Subclasses add what runs it."""
@@ -40,6 +53,12 @@ class Stack:
 
     It is given all that a connection has sent so far, which is at least one byte.
     """
+    agreement: Agreement | None = None
+    """Lets the stacks of a family recognize the same bytes. The newest that is offered runs."""
+    subprotocols: tuple[str, ...] = ()
+    """The names by which WebSocket clients ask for the stack, besides that of its family."""
+    split_text: Callable[[bytes], list[bytes]] | None = None
+    """Cuts a text protocol's output into WebSocket messages, which are text if they are UTF-8."""
     maker: str = ""
     """Who made the stack, such as a package's name. It is part of the mark, so it never changes."""
 
@@ -89,4 +108,9 @@ class Stack:
             found.append("make recognize a function")
         if self.recognize is not None and self.headers:
             found.append("give either headers or recognize, not both")
+        if not isinstance(self.subprotocols, tuple) or not all(
+            isinstance(name, str) and re.fullmatch(r"[\w.+-]+", name, re.ASCII)
+            for name in self.subprotocols
+        ):
+            found.append("make subprotocols a tuple of names without spaces")
         return found

@@ -1,6 +1,6 @@
 """The plugin API for a stack that speaks someone else's protocol on the shared queues."""
 
-from parleymq.negotiation import Match
+from parleymq.negotiation import Agreement, Match
 from parleymq.stacks.kit.transaction import Transaction
 from parleymq.stacks.kit.unsettled import Unsettled
 from parleymq.stacks.model.destination import Destination
@@ -33,6 +33,7 @@ __all__ = [
     "RETURNED",
     "TEXT",
     "VALUE",
+    "Agreement",
     "Broker",
     "Consume",
     "Consumer",

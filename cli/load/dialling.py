@@ -88,7 +88,7 @@ async def dial(stack: ForeignStack, url: Url) -> AsyncIterator[ForeignConnection
     wire.start_when_open(start, dialled=True)
     try:
         tls = url.tls_context()
-        protocol = protocol_for(wire, tls is not None)
+        protocol = protocol_for(wire)
         await loop.create_connection(lambda: protocol, host, port, ssl=tls)
     except OSError as error:
         raise ConnectionLost(f"cannot reach {wire.peer}: {error}") from error

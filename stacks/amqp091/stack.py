@@ -19,6 +19,7 @@ def parleymq_stacks() -> list[ForeignStack]:
             family="amqp091",
             version=91,
             headers=HEADERS,
+            subprotocols=("amqp",),
             accept=ServerEnd,
             connect=ClientEnd,
             describe=Amqp091Describer,

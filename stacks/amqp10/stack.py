@@ -17,6 +17,7 @@ def parleymq_stacks() -> list[ForeignStack]:
             family="amqp10",
             version=100,
             headers=headers,
+            subprotocols=("amqp", "AMQPWSB10"),
             accept=Acceptor(),
             connect=ClientEnd,
             describe=Amqp10Describer,

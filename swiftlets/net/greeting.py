@@ -50,6 +50,11 @@ class Offers:
     def serves(self, stack: Stack) -> bool:
         return stack.family in self.acceptors and (stack.family, stack.version) not in self.retired
 
+    def subprotocols(self) -> list[str]:
+        """The names by which a WebSocket client may ask for the stacks that are served."""
+        stacks = filter(self.serves, self.registry.all_stacks())
+        return sorted({name for stack in stacks for name in (stack.family, *stack.subprotocols)})
+
     def hand_over(self, connection: Connection, stack: Stack, make: Acceptor, rest: bytes) -> None:
         """Start the chosen stack on the connection, and feed it the bytes that are left."""
         connection.stack = stack.name
@@ -72,11 +77,22 @@ class Greeter(Endpoint):
         opening, offers = self._opening, self._offers
         match, stack = offers.registry.identify(opening, offers.serves)
         if stack is not None:
-            offers.hand_over(self._connection, stack, offers.acceptors[stack.family], opening)
+            self._begin_foreign(stack)
         elif opening.startswith(negotiation.MAGIC):
             self._greet()
         elif match is Match.NO and not self._is_part_of_a_related_header():
             self._refuse_unknown_protocol()
+
+    def _begin_foreign(self, stack: Stack) -> None:
+        offers, agreement = self._offers, stack.agreement
+        if agreement is not None:
+            self.wire.offered = offered = agreement.offered(self._opening) or ()
+            if stack.version not in offered:
+                served = tuple(each.version for each in offers.served(stack.family))
+                self._write(agreement.refusal(served))
+                self.wire.close(str(negotiation.VersionRefused(stack.family, offered, served)))
+                return
+        offers.hand_over(self._connection, stack, offers.acceptors[stack.family], self._opening)
 
     def _greet(self) -> None:
         offers = self._offers

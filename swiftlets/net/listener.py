@@ -155,7 +155,7 @@ class Listener:
             peer, loopback = host_and_port(origin.address), origin.loopback
             options = {} if self._tls is None else await self._tls_options(accepted, loopback)
             await self._loop.connect_accepted_socket(
-                lambda: protocol_for(self._make(peer, loopback), bool(options)), accepted, **options
+                lambda: protocol_for(self._make(peer, loopback)), accepted, **options
             )
         except OSError as error:
             log.warning("%s: refused: %r", peer, str(error) or "the handshake took too long")

@@ -6,7 +6,7 @@ import resource
 import socket
 import ssl
 from collections.abc import Callable, Sequence
-from typing import Any, Final
+from typing import Any, Final, cast
 
 import attrs
 
@@ -27,6 +27,7 @@ from .listener import Listener, bind, is_loopback
 from .proxy_protocol import TrustedProxies
 from .tcp import protocol_for
 from .tls import ExpiryWarnings, Tls, watch_server
+from .websocket import WebSocketTransport
 
 _FILES_KEPT_FREE: Final = 64
 _CLOSE_WAIT_SECONDS: Final = 0.2
@@ -78,6 +79,11 @@ class NetSwiftlet(Swiftlet[NetSettings]):
         self.budgets = ConnectionBudgets(
             kernel.turn, kernel.budgets.memory, settings.max_message_bytes
         )
+        self._splitters = {
+            stack.name: stack.split_text
+            for stack in kernel.registry.all_stacks()
+            if stack.split_text is not None
+        }
         self._on_stopped: list[Callable[[], None]] = []
         self._on_connection: list[Callable[[Connection], None]] = []
         try:
@@ -163,7 +169,7 @@ class NetSwiftlet(Swiftlet[NetSettings]):
         connection = self._socket_connection(
             host_and_port((host, port)), False, start, dialled=True
         )
-        protocol = protocol_for(connection, tls is not None)
+        protocol = protocol_for(connection)
         async with asyncio.timeout(self.settings.handshake_ms / 1000):
             loop = asyncio.get_running_loop()
             transport, _ = await loop.create_connection(
@@ -194,6 +200,13 @@ class NetSwiftlet(Swiftlet[NetSettings]):
         if (error := await answered) is not None:
             raise error
         return connection
+
+    def accept_websocket(self, stream: asyncio.Transport, peer: str, loopback: bool) -> None:
+        """Serve every stack on a socket whose WebSocket handshake is done."""
+        transport = WebSocketTransport(self._accept(peer, loopback), self._splitters)
+        stream.set_protocol(cast(asyncio.Protocol, transport))
+        stream.resume_reading()
+        transport.connection_made(stream)
 
     def new_connection(self, peer: str, loopback: bool) -> Connection:
         """Make a connection, which the caller must open at once with a transport of its own."""

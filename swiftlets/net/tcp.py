@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""The TCP and TLS transports. Each is the asyncio protocol of one socket."""
+"""The transport for TCP, with or without TLS. It is the asyncio protocol of one socket."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ from .transport import CONGESTED_BYTES, Transport
 _READ_BYTES: Final = 256 * 1024
 
 
-def protocol_for(connection: Connection, tls: bool) -> asyncio.Protocol:
+def protocol_for(connection: Connection) -> asyncio.Protocol:
     """Make the object that asyncio's `protocol_factory` must return for this connection."""
     # A compiled class cannot inherit from both Transport and asyncio.Protocol.
-    return cast(asyncio.Protocol, TlsTransport(connection) if tls else TcpTransport(connection))
+    return cast(asyncio.Protocol, TcpTransport(connection))
 
 
 class TcpTransport(Transport):
@@ -28,6 +28,7 @@ class TcpTransport(Transport):
     def __init__(self, connection: Connection) -> None:
         super().__init__()
         self._connection = connection
+        self._tls: ssl.SSLObject | None = None
 
     def write(self, chunks: list[bytes | memoryview]) -> None:
         if len(chunks) == 1:
@@ -48,6 +49,10 @@ class TcpTransport(Transport):
         self._stream.resume_reading()
 
     def close(self) -> None:
+        if self._tls is not None:
+            # asyncio cannot close only the sending half of a TLS connection.
+            self._stream.close()
+            return
         # Closing with input unread would reset the connection, and lose the last output with it.
         self._stream.resume_reading()
         self._stream.write_eof()
@@ -65,6 +70,12 @@ class TcpTransport(Transport):
 
     def connection_made(self, stream: asyncio.Transport) -> None:
         self._stream = stream
+        self._tls = stream.get_extra_info("ssl_object")
+        if self._tls is not None:
+            self.encrypted = True
+            certificate = stream.get_extra_info("peercert") or {}
+            names = [part for parts in certificate.get("subject", ()) for part in parts]
+            self.certified_name = dict(names).get("commonName", "")
         self.limit_buffer(CONGESTED_BYTES)
         self._connection.opened(self)
 
@@ -85,29 +96,12 @@ class TcpTransport(Transport):
         self._connection.disconnected(error, unread)
 
     def _unread_input(self, failed: bool) -> bytes:
-        """When a write fails, asyncio closes the socket with whatever is still unread in it."""
+        if self._tls is not None:
+            # uvloop reads on while TLS is paused, and drops that input when the peer closes.
+            return _read_all(self._tls.read)
+        # When a write fails, asyncio closes the socket with whatever is still unread in it.
         socket = self._stream.get_extra_info("socket") if failed else None
         return b"" if socket is None else _read_all(lambda size: os.read(socket.fileno(), size))
-
-
-class TlsTransport(TcpTransport):
-    _tls: ssl.SSLObject
-
-    def close(self) -> None:
-        # asyncio cannot close only the sending half of a TLS connection.
-        self._stream.close()
-
-    def connection_made(self, stream: asyncio.Transport) -> None:
-        self._tls = stream.get_extra_info("ssl_object")
-        self.encrypted = True
-        certificate = stream.get_extra_info("peercert") or {}
-        names = [part for parts in certificate.get("subject", ()) for part in parts]
-        self.certified_name = dict(names).get("commonName", "")
-        super().connection_made(stream)
-
-    def _unread_input(self, failed: bool) -> bytes:
-        """uvloop reads on while TLS is paused, and drops that input when the peer closes."""
-        return _read_all(self._tls.read)
 
 
 def _read_all(read: Callable[[int], bytes]) -> bytes:

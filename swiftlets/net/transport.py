@@ -13,7 +13,7 @@ CONGESTED_BYTES: Final = 1024 * 1024
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Transport:
-    """Carries the bytes of one connection, in order: over TCP, TLS or the management relay.
+    """Carries the bytes of one connection, in order: over TCP, TLS, WebSocket or the relay.
 
     A transport reports to its `Connection` from the event loop, never from within a turn. It calls
     `opened` first, `received` for each read, and `disconnected` last. One that buffers output also

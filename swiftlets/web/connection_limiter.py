@@ -7,8 +7,9 @@ from typing import Any, Final
 
 from aiohttp import web
 
+from parleymq.stacks.kit.urls import host_and_port
 from parleymq.swiftlets.kernel.logs import limited_log
-from parleymq.swiftlets.net.listener import is_loopback, origin_of
+from parleymq.swiftlets.net.listener import Origin, is_loopback, origin_of
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 
 log = limited_log("web")
@@ -25,7 +26,7 @@ class ConnectionLimiter:
         self._limit = min(limit, files // _SHARE_OF_FILES)
         self._tls, self._proxies = net.tls, net.proxies
         self._handshake_seconds = net.settings.handshake_ms / 1000
-        self._proxied: dict[web.RequestHandler, str] = {}
+        self._proxied: dict[web.RequestHandler, Origin] = {}
         """This maps each connection from a listed proxy to its client."""
         self._loop = asyncio.get_running_loop()
         self._opening: dict[web.RequestHandler, asyncio.Task[None]] = {}
@@ -38,7 +39,18 @@ class ConnectionLimiter:
     def with_real_client(self, request: web.BaseRequest) -> web.BaseRequest:
         """Return the request with the `remote` that its connection's proxy has named."""
         client = self._proxied.get(request.protocol)
-        return request if client is None else request.clone(remote=client)
+        if client is None:
+            return request
+        host = client.address[0]
+        # Logins judge by the address alone, so it must not pass for this machine's.
+        looks_local = is_loopback(host) and not client.loopback
+        return request.clone(remote=f"{host} (proxy)" if looks_local else host)
+
+    def peer_of(self, request: web.BaseRequest) -> str:
+        """Return the host and port of the client, whose connection must be open."""
+        client = self._proxied.get(request.protocol)
+        address = request.get_extra_info("peername") if client is None else client.address
+        return host_and_port(address)
 
     def mark_busy(self, protocol: web.RequestHandler) -> None:
         self._idle.pop(protocol, None)
@@ -79,10 +91,7 @@ class ConnectionLimiter:
         try:
             if self._proxies.include(host):
                 origin = await origin_of(accepted, address, self._proxies, seconds)
-                host = origin.address[0]
-                # Logins judge by the address alone, so it must not pass for this machine's.
-                looks_local = is_loopback(host) and not origin.loopback
-                self._proxied[protocol] = f"{host} (proxy)" if looks_local else host
+                host, self._proxied[protocol] = origin.address[0], origin
             tls: dict[str, Any] = {}
             if self._tls is not None:
                 tls = {"ssl": self._tls.value.context, "ssl_handshake_timeout": seconds}

@@ -3,8 +3,9 @@
 import asyncio
 import functools
 import ipaddress
+import re
 import urllib.parse
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from typing import Final
 
 from aiohttp import hdrs, web
@@ -17,11 +18,13 @@ from parleymq.swiftlets.kernel.turn import HOLD_CLIENTS, REFUSE, SEND
 from . import health
 from .connection_limiter import ConnectionLimiter
 from .replies import Refusal, refusal_for
+from .swiftlet import WebSettings
 
 log = limited_log("web")
 
 Answer = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
+WEBSOCKET_PATH: Final = "/ws"
 _HOLD_SECONDS: Final = 5
 _HEADERS: Final = {
     "Content-Security-Policy": (
@@ -39,10 +42,11 @@ _HEADERS: Final = {
 
 
 def guarded(
-    kernel: Kernel, hosts: Sequence[str], limiter: ConnectionLimiter, handler: Answer
+    kernel: Kernel, settings: WebSettings, limiter: ConnectionLimiter, handler: Answer
 ) -> Answer:
     """Wrap the application's handler in the checks, which costs less than aiohttp's middlewares."""
-    accepted = frozenset(("localhost", *map(_name, hosts)))
+    accepted = frozenset(("localhost", *map(_name, settings.hosts)))
+    origins = frozenset(map(_as_browsers_send_it, settings.websocket_origins))
 
     async def guard(request: web.BaseRequest) -> web.StreamResponse:
         limiter.mark_busy(request.protocol)
@@ -51,7 +55,10 @@ def guarded(
             # A probe tells nothing private, and a load balancer may ask it by any name.
             if request.rel_url.raw_path not in health.PATHS:
                 _check_host(request.headers.get(hdrs.HOST, "localhost"), accepted)
-                _check_origin(request)
+                if request.path == WEBSOCKET_PATH:
+                    _check_websocket_origin(request, origins)
+                else:
+                    _check_origin(request)
                 if request.path.split("/")[1:2] != ["metrics"]:
                     require_serving(kernel)
             response = await handler(request)
@@ -112,13 +119,32 @@ def _check_host(host: str, accepted: frozenset[str]) -> None:
             raise Refusal(403, f"the host name {name[:255]!r} is not accepted; {advice}") from None
 
 
-def _check_origin(request: web.BaseRequest) -> None:
-    """Refuse cross-site requests, except a link that opens the page.
+def _as_browsers_send_it(origin: str) -> str:
+    origin = re.sub(r"(?<!/)/$", "", origin.lower())
+    return origin.removesuffix({"http": ":80", "https": ":443"}.get(origin.partition(":")[0], ""))
 
-    The origin's scheme may differ, since a proxy may terminate TLS.
-    """
+
+def _foreign_origin(request: web.BaseRequest) -> str | None:
+    """Return the origin, if it is another site's. A proxy that ends TLS changes only the scheme."""
     origin, host = request.headers.get(hdrs.ORIGIN), request.headers.get(hdrs.HOST, "").lower()
-    if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
+    is_own = origin is None or origin.lower() in (f"http://{host}", f"https://{host}")
+    return None if is_own else origin
+
+
+def _check_websocket_origin(request: web.BaseRequest, listed: frozenset[str]) -> None:
+    """A browser lets any page open a WebSocket, and on this machine that could log in as guest."""
+    origin = _foreign_origin(request)
+    if origin is not None and origin.lower() not in listed:
+        advice = "add it with --websocket-origin, or to web.websocket_origins"
+        problem = f"WebSockets from the origin {origin[:255]!r} are refused; {advice}"
+        # A browser does not show the answer to a page.
+        log.warning("%s: %s", request.remote, problem)
+        raise Refusal(403, problem)
+
+
+def _check_origin(request: web.BaseRequest) -> None:
+    """Refuse cross-site requests, except a link that opens the page."""
+    if (origin := _foreign_origin(request)) is not None:
         raise Refusal(403, f"requests from the origin {origin[:255]!r} are refused")
     if request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site") and request.path != "/":
         raise Refusal(403, "requests from another site are refused")

@@ -13,7 +13,7 @@ from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 
-from . import guard, health
+from . import guard, health, websocket
 from .bodies import BodyReader
 from .connection_limiter import ConnectionLimiter
 from .explorer.routes import Explorer
@@ -40,6 +40,7 @@ async def serve(kernel: Kernel, settings: WebSettings, listening: socket.socket)
     explorer = Explorer(kernel, logins, bodies, settings.session_ms)
     application = web.Application()
     application.add_routes(health.routes(kernel))
+    application.add_routes(websocket.routes(net, limiter))
     application.add_routes(Metrics(kernel, logins, settings).routes())
     application.add_routes(rabbitmq.routes(logins, bodies, rates))
     application.add_routes(explorer.routes())
@@ -61,9 +62,7 @@ async def serve(kernel: Kernel, settings: WebSettings, listening: socket.socket)
     try:
         server = runner.server
         assert server is not None
-        server.request_handler = guard.guarded(
-            kernel, settings.hosts, limiter, server.request_handler
-        )
+        server.request_handler = guard.guarded(kernel, settings, limiter, server.request_handler)
         await limiter.admit(listening, server)
     finally:
         rates.close()

@@ -2,13 +2,14 @@
 
 import asyncio
 import importlib
+import re
 from typing import Any
 
 import attrs
 
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.kit.urls import host_and_port
-from parleymq.swiftlets.kernel.kernel import Swiftlet
+from parleymq.swiftlets.kernel.kernel import StartError, Swiftlet
 from parleymq.swiftlets.kernel.settings import setting
 from parleymq.swiftlets.net.listener import bind
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
@@ -21,6 +22,11 @@ class WebSettings:
         (),
         "A name by which browsers and tools reach the HTTP port, besides localhost and addresses.",
         flag="http-host",
+    )
+    websocket_origins: tuple[str, ...] = setting(
+        (),
+        "The origin of another site whose pages may connect to /ws, such as https://app.example.",
+        flag="websocket-origin",
     )
     max_connections: int = setting(
         1000,
@@ -46,6 +52,10 @@ class WebSwiftlet(Swiftlet[WebSettings]):
     settings_class = WebSettings
 
     async def start(self) -> None:
+        for origin in self.settings.websocket_origins:
+            if not re.fullmatch(r"[A-Za-z][\w+.-]*://[\w.:\[\]-]*/?", origin, re.ASCII):
+                advice = "write SCHEME://HOST or SCHEME://HOST:PORT, with no path or wildcard"
+                raise StartError(f"{origin!r} in web.websocket_origins is no origin; {advice}")
         self._net = self.kernel.get(NetSwiftlet)
         # Try the broker's port first: if both ports are taken, that is the one to report.
         for listening in self._net.bind():

@@ -143,6 +143,7 @@ SCENES = {
     "docs/tenants.md": two_routers,
     "docs/store.md": a_stopped_router,
     "docs/testing.md": nothing,
+    "docs/websocket.md": nothing,
     "examples/keyvalue/README.md": the_examples_on_the_path,
     "examples/stomp/README.md": the_examples_on_the_path,
 }
