@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import random
-import re
 import socket
 import ssl
 
@@ -22,6 +21,7 @@ from testbed.haproxy import SOURCE
 from testbed.processes import RouterProcess
 from testbed.stacks import VERSIONS
 from testbed.waiting import eventually
+from testbed.web import http_url
 from testbed.websockets import bridge, http_port, open_websocket
 from tests.support.garbage import PLUGIN, all_freed
 
@@ -228,7 +228,7 @@ def test_the_same_payload_is_read_wherever_reads_cut_it():
 
 def test_a_connection_is_freed_without_the_garbage_collector(tmp_path):
     with RouterProcess(tmp_path, *PLUGIN) as router:
-        port = int(re.search(r"http:\S+:(\d+)", router.log())[1])
+        port = int(http_url(router).rpartition(":")[2])
         open_websocket(port).close()
         with all_freed(router), contextlib.closing(open_websocket(port)) as carrier:
             assert guest_gets_in(carrier)
