@@ -17,6 +17,7 @@ from parleymq.swiftlets.queues.storage.priority_level import LEVEL_BITS
 from parleymq.swiftlets.queues.storage.watermarks import invalidate_watermarks
 from parleymq.swiftlets.store.disk import Disk
 from parleymq.swiftlets.store.errors import StoreError
+from parleymq.swiftlets.store.recovery import stream_starts
 from parleymq.swiftlets.store.salvage import salvage
 from parleymq.swiftlets.store.scan import FailingDisk, LogScan
 
@@ -42,7 +43,9 @@ def check(data: Path) -> None:
     if scan.problems or invalid:
         raise click.ClickException(f"{data} is damaged; `parleymq store repair` saves the rest")
     waiting = sum(ids.count for ids in scan.contents.queue_indexes.values())
-    click.echo(f"{data} is sound, and holds {waiting} messages")
+    streams = len(stream_starts(scan.contents))
+    more = f" besides those of {streams} stream{'s' * (streams > 1)}" if streams else ""
+    click.echo(f"{data} is sound, and holds {waiting} messages{more}")
 
 
 @command.command()
@@ -61,11 +64,11 @@ def repair(data: Path, new: Path) -> None:
         try:
             target.lock()
             with target.staging() as staged:
-                by_queue_index = asyncio.run(salvage(scan, source, staged))
+                losses = asyncio.run(salvage(scan, source, staged))
         finally:
             target.unlock()
-    lost: collections.Counter[int] = collections.Counter()
-    for queue_index, count in by_queue_index.items():
+    lost = collections.Counter(losses.of_streams)
+    for queue_index, count in losses.of_queue_indexes.items():
         lost[queue_index >> LEVEL_BITS] += count
     names = describe_owners(scan.contents)
     for number, count in lost.items():

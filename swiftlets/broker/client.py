@@ -23,6 +23,13 @@ from parleymq.stacks.model.ports.commands import (
 from parleymq.stacks.model.ports.consuming import Consumer, Subscription
 from parleymq.stacks.model.ports.publishing import Target
 from parleymq.stacks.model.ports.sends import Sends
+from parleymq.stacks.model.ports.streams import (
+    ReadStream,
+    StreamListener,
+    StreamReader,
+    StreamStatus,
+    StreamWriter,
+)
 from parleymq.stacks.model.ports.wire import CLOSED_AT_ONCE, Wire
 from parleymq.swiftlets.auth.principal import Principal
 from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription, Subscriptions
@@ -36,6 +43,7 @@ from .exclusive_queues import ExclusiveQueues
 from .names import DEFAULT_EXCHANGE_NAME
 from .open_sends import OpenSends
 from .permissions import READ, WRITE, Permissions
+from .streams import ClientStreams
 from .sync import SyncBarrier
 from .target import ExchangeTarget
 from .transactions import ClientTransactions
@@ -100,6 +108,9 @@ class BrokerClient(Client):
         self._definitions = ClientDefinitions(
             host, self.permissions, self.exclusive_queues, self._sync
         )
+        self._streams = ClientStreams(
+            host, self.permissions, self.publisher, self.subscriptions, self._protocol
+        )
         self._channels = 0
         self._is_counted = False
         self._count_connection()
@@ -153,6 +164,7 @@ class BrokerClient(Client):
         else:
             for subscription in subscriptions:
                 subscription.cancel()
+        self._streams.close()
         self.exclusive_queues.close()
         # The callback leads back to whatever owns this client, which would be a reference cycle.
         self.move(lambda error: None, self.wire)
@@ -292,6 +304,37 @@ class BrokerClient(Client):
     @_timed
     def bindings(self, source: str) -> list[Bind]:
         return self._definitions.bindings(source)
+
+    # Streams.
+
+    def is_stream(self, name: str) -> bool:
+        return self._streams.is_stream(name)
+
+    @_timed
+    def stream_writer(self, stream: str, name: str, listener: StreamListener) -> StreamWriter:
+        return self._streams.writer(stream, name, listener)
+
+    @_timed
+    def stream_reader(
+        self, stream: str, options: ReadStream, listener: StreamListener
+    ) -> StreamReader:
+        return self._streams.reader(stream, options, listener)
+
+    @_timed
+    def stream_status(self, stream: str) -> StreamStatus:
+        return self._streams.status(stream)
+
+    @_timed
+    def publisher_sequence(self, stream: str, name: str) -> int:
+        return self._streams.sequence(stream, name)
+
+    @_timed
+    def store_offset(self, stream: str, name: str, offset: int) -> None:
+        self._streams.store_offset(stream, name, offset)
+
+    @_timed
+    def stored_offset(self, stream: str, name: str) -> int | None:
+        return self._streams.stored_offset(stream, name)
 
     # Destinations and temporaries.
 

@@ -25,6 +25,7 @@ from parleymq.swiftlets.store.segments import (
     verified_commit,
 )
 from parleymq.swiftlets.store.spares import make_spare, remove_spares, spares_in
+from parleymq.swiftlets.store.streams.index import indexed_numbers, remove_index
 
 _MAX_SPARES: Final = 2
 _QUIET_MS: Final = 1000
@@ -91,6 +92,9 @@ class LogCopy:
                 self._disk.remove(layout.segment_name(number))
         # A spare may be a segment that is about to be sent again, with the same salt.
         remove_spares(self._disk)
+        # Only an active keeps these up to date, and it makes them again.
+        for number in indexed_numbers(self._disk):
+            remove_index(self._disk, number)
         self.problem, self.damage, self._oldest = "", "", 0
         self._retained = Retained(0, {}, False)
         if self.segments:

@@ -3,11 +3,14 @@
 The file is a series of checksummed entries, each a msgpack map. One with `definitions` lists the
 kind, key and packed value of those that the dropped commits changed. One with `messages` has a
 block of messages that were still queued, and lists under `queue_indexes` those that held
-them, each with its priority level under `level`. The last entry has `unreadable`.
+them, each with its priority level under `level`. A stream's messages have their offsets as ids.
+The last entry has `unreadable`.
 """
 
 import bisect
+import collections
 import contextlib
+import itertools
 import secrets
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -26,16 +29,21 @@ from parleymq.swiftlets.store.errors import Damage, StoreError
 from parleymq.swiftlets.store.id_set import IdSet
 from parleymq.swiftlets.store.layout import BLOCK_HEADER_BYTES, CommitIndexReader
 from parleymq.swiftlets.store.log import position_of
+from parleymq.swiftlets.store.recovery import stream_starts
 from parleymq.swiftlets.store.salvage import queued_messages
 from parleymq.swiftlets.store.scan import LogScan
 from parleymq.swiftlets.store.segments import CommitReader, open_segment
+from parleymq.swiftlets.store.streams.entries import messages_of
 
 _PREFIX: Final = "set-aside-"
 _UNFINISHED: Final = "set-aside.new"
 _MAGIC: Final = b"PMQASIDE"
 _ENTRY_BYTES: Final = 2**20
 ENTRY_ITEMS: Final = 512
+_STREAM_LEVEL: Final = 1
+"""A stream has no queue index of this level, so its offsets are never taken for message ids."""
 _BOOKKEEPING: Final = (
+    *("stream", "stream-offset", "stream-sequence"),
     *("amended", "brought_back", "clock", "delivered", "delivery", "failures", "import", "memo"),
     *("reconnect", "routing.bound", "routing.met", "routing.notice", "routing.router"),
     *("routing.taken", "shovel-moved", "stack"),
@@ -71,11 +79,12 @@ def set_aside(disk: Disk, position: int, is_damaged: bool) -> SetAside | None:
         for low, high, number in wanted
         for first, end in contents.queue_indexes.get(number, IdSet()).runs(low, high)
     )
-    if not runs and not changed and not scan.lost_commits:
+    appended = _appended_from(scan, disk, position)
+    if not runs and not appended and not changed and not scan.lost_commits:
         return None
     name = _PREFIX + secrets.token_hex(4)
-    _write(disk, name, _entries(scan, disk, runs, sorted(changed)))
-    return SetAside(name, sum(end - first for first, end, _ in runs), len(changed))
+    _write(disk, name, _entries(scan, disk, runs, appended, sorted(changed)))
+    return SetAside(name, _count(runs + appended), len(changed))
 
 
 def read_entries(path: Path) -> Iterator[dict[str, Any]]:
@@ -110,7 +119,7 @@ def _changes_from(disk: Disk, position: int) -> tuple[bool, set[tuple[str, str]]
         for end, commit in _commits(disk, number):
             entry = CommitIndexReader(commit.index)
             while end > position and entry.next():
-                added |= entry.kind == layout.ADD
+                added |= entry.kind in (layout.ADD, layout.STREAM_BLOCK)
                 is_value = entry.kind in (layout.PUT, layout.DELETE)
                 if is_value and entry.value_kind.split(" ")[0] not in _BOOKKEEPING:
                     changed.add((entry.value_kind, entry.key))
@@ -134,6 +143,27 @@ def _joined_late(disk: Disk, position: int, first_id: int) -> list[Run]:
                     ids = late.setdefault(entry.queue_index_number, IdSet())
                     ids.add(entry.first, min(entry.end, first_id))
     return [(*run, number) for number, ids in late.items() for run in ids.runs(0, first_id)]
+
+
+def _appended_from(scan: LogScan, disk: Disk, position: int) -> list[Run]:
+    """Return the offsets that each stream gave out after the position, with the stream's number.
+
+    Blocks with lower ones are the cleaner's copies.
+    """
+    firsts = collections.Counter(stream_starts(scan.contents))
+    streams = sorted(firsts)
+    for number in layout.segment_numbers(disk.names()) if streams else ():
+        for end, commit in _commits(disk, number):
+            entry = CommitIndexReader(commit.index)
+            while end <= position and entry.next():
+                if entry.kind in (layout.STREAM_BLOCK, layout.KEPT_SPAN):
+                    firsts[entry.stream] = max(firsts[entry.stream], entry.end)
+    ends = scan.streams.ends
+    return [(firsts[each], ends[each], each) for each in streams if firsts[each] < ends[each]]
+
+
+def _count(runs: list[Run]) -> int:
+    return sum(end - first for first, end, _ in runs)
 
 
 def _has_commits_from(disk: Disk, position: int) -> bool:
@@ -163,7 +193,7 @@ def _first_id_from(disk: Disk, position: int) -> int:
 
 
 def _entries(
-    scan: LogScan, disk: Disk, runs: list[Run], changed: list[tuple[str, str]]
+    scan: LogScan, disk: Disk, runs: list[Run], appended: list[Run], changed: list[tuple[str, str]]
 ) -> Iterator[dict[str, Any]]:
     values = scan.contents.values
     for at in range(0, len(changed), ENTRY_ITEMS):
@@ -175,8 +205,10 @@ def _entries(
         for saved in map(unpack_value, values.get(kind, {}).values())
         if is_well_formed(kind, saved)
     }
-    unreadable = sum(end - first for first, end, _ in runs)
-    for block, ids in _blocks(queued_messages(scan, disk, runs)):
+    unreadable = _count(runs + appended)
+    sources = [queued_messages(scan, disk, runs)]
+    sources += [_streamed_messages(scan, disk, stream, first) for first, _, stream in appended]
+    for block, ids in itertools.chain.from_iterable(map(_blocks, sources)):
         unreadable -= sum(held.count for held in ids.values())
         queue_indexes = [
             owners.get(number >> LEVEL_BITS, {})
@@ -189,6 +221,14 @@ def _entries(
             "sound": not scan.problems,
         }
     yield {"unreadable": unreadable, "lost_commits": scan.lost_commits}
+
+
+def _streamed_messages(
+    scan: LogScan, disk: Disk, stream: int, first: int
+) -> Iterator[tuple[Message, list[int]]]:
+    for reader in scan.streams.read(disk, stream, first):
+        for message in messages_of(reader.chunk()):
+            yield message, [stream << LEVEL_BITS | _STREAM_LEVEL]
 
 
 def _blocks(

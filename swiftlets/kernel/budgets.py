@@ -50,6 +50,9 @@ class MemoryBudget:
         self.commits: Final = self._open(
             "commits", 0.25, "Changes on their way to the disk or to a standby."
         )
+        self.streams: Final = self._open(
+            "streams", 0.125, "Chunks read ahead for readers of streams."
+        )
         self.delays: Final = self._open("delays", 0.125, "The index of delayed messages.")
         self.indexes: Final = self._open("indexes", 1.0, "The indexes of stored messages.")
         self.connections: Final = self._open(

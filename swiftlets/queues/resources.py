@@ -10,6 +10,7 @@ from parleymq.swiftlets.kernel.budgets import Budgets
 from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.turn import Turn
 from parleymq.swiftlets.store.store import Store
+from parleymq.swiftlets.store.streams.streams import Streams
 
 from .storage.clock_steps import ClockSteps
 from .storage.memory import Memory
@@ -30,6 +31,7 @@ class Resources:
         self.reads: Final = ReadAllowance(turn.clock, scheduler)
         self.watermarks: Final = Watermarks(store, scheduler)
         self.clock_steps: Final = ClockSteps(turn, store)
+        self.streams: Final = Streams(store, scheduler, budgets.memory)
         self.traffic: Final = Traffic()
 
     def steady_ms(self) -> int:

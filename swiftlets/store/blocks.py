@@ -25,7 +25,7 @@ from zlib_ng.zlib_ng import crc32
 from parleymq.stacks.model.buffers import Outbox
 from parleymq.stacks.model.message import AMQP10, NOWHERE, Message, unpack_address
 
-from .layout import BLOCK_HEADER_BYTES, CommitIndexReader
+from .layout import BLOCK_HEADER_BYTES, STREAM_BLOCK, STREAM_TAG, CommitIndexReader, Span
 
 BLOCK_BYTES: Final = 16 * 1024
 _ENTRY_BYTES: Final = 16
@@ -49,9 +49,16 @@ class Block:
         """In format 1, this counts the entries that put a copy's messages back in queues."""
         self.body_id = 0
         """The id of the message that has the body of this block's one message, or 0."""
+        self.stream = 0
+        """The number of the stream whose block it is. `first` and `end` are then offsets."""
+        self.time_ms = 0
+        self.begins_span = False
         self.parts = parts
         self.size = BLOCK_HEADER_BYTES + sum([len(part) for part in parts])
         self._header = b""
+
+    def span(self) -> Span:
+        return Span(self.first, self.end, self.count, self.size, self.time_ms)
 
     def header(self) -> bytes:
         """Return the block's size and checksum.
@@ -156,7 +163,14 @@ def is_block_of(entry: CommitIndexReader, data: bytes, at: int) -> bool:
     if entry.size < BLOCK_HEADER_BYTES + _ENTRY_BYTES or block_end(data, at) != at + entry.size:
         return False
     id: int = read_u64_be(data, at + BLOCK_HEADER_BYTES)
+    if entry.kind == STREAM_BLOCK:
+        first: int = read_u64_be(data, at + BLOCK_HEADER_BYTES + 8)
+        return id == STREAM_TAG | entry.stream and first == entry.first
     return entry.first <= id < entry.end
+
+
+def is_stream_block(data: bytes, at: int) -> bool:
+    return data[at + BLOCK_HEADER_BYTES] == STREAM_TAG >> 56
 
 
 def last_body_at(front: bytes, size: int) -> int:

@@ -29,6 +29,8 @@ class Segment:
         self.size = SEGMENT_HEADER_BYTES
         self.live_bytes = 0
         """This is an estimate, but it is 0 only if no queue needs any message in the segment."""
+        self.stream_bytes = 0
+        """The part of `live_bytes` that streams have."""
         self.live_count = 0
         """An estimate of how many of its messages are needed."""
         self.unmeasured_bytes = 0

@@ -82,6 +82,12 @@ def _restate(store: Store, sealed: list[Segment], bound: int) -> Iterator[int]:
         if extents:
             _note_entries(store)
         yield layout.KEPT_ENTRY_BYTES * len(extents)
+    for stream, placed in store.committer.streams.spans_in(set(sealed)):
+        layout.write_kept_span_entry(
+            store.commit.entries, stream, placed.span, placed.segment.number
+        )
+        _note_entries(store)
+        yield layout.SPAN_ENTRY_BYTES
     for queue_index in list(store.queue_indexes.values()):
         end = 0
         yield 0

@@ -1,5 +1,6 @@
 """Decides what the cleaner does next. It copies a message only where that is worth the write."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Final
 
@@ -11,6 +12,7 @@ from .checkpoint import checkpoint, checkpoint_bytes, remove_unneeded, retire_ol
 from .cleaning_steps import Step
 from .compaction import Compaction
 from .store import Store
+from .streams.copying import StreamCopying
 from .survey import measure
 
 _MIN_GARBAGE_BYTES: Final = 1024 * 1024
@@ -18,6 +20,10 @@ _SETTLED_SLACK_BYTES: Final = 16 * 1024 * 1024
 _MESSAGE_OVERHEAD_BYTES: Final = 128
 """The most that a message usually takes in a block besides its body."""
 _EXTENT_MEMORY_BYTES: Final = 200
+_SPAN_MEMORY_BYTES: Final = 200
+_REPLAYED_STREAM_SEGMENTS: Final = 2
+"""Streams that fill more segments than this since the last checkpoint would slow a start."""
+_MOST_GATHERED_SEGMENTS: Final = 32
 _CHEAP: Final = 16
 """A write that frees this many times its size is always worth it."""
 
@@ -31,7 +37,7 @@ class CleaningPolicy:
         self.target: Segment | None = None
         """The segment that the last job reads."""
         self._index_bytes = 0
-        """About how much the queue indexes take in a checkpoint."""
+        """About how much the queue indexes and the streams take in a checkpoint."""
         self.is_idle = False
         self.is_calm = False
         """Clients write so little that the folder should settle at its least size."""
@@ -80,10 +86,12 @@ class CleaningPolicy:
             index_bytes += checkpoint_bytes(runs)
             memory_bytes += ids.memory_bytes()
             yield 2 + runs // 1024
-        self._index_bytes = index_bytes
+        spans = store.committer.streams.span_count()
+        self._index_bytes = index_bytes + layout.SPAN_ENTRY_BYTES * spans
         memory_bytes += _EXTENT_MEMORY_BYTES * sum(
             map(store.catalog.extent_count, store.log.segments)
         )
+        memory_bytes += _SPAN_MEMORY_BYTES * spans
         self._memory.add(memory_bytes - self._counted_bytes)
         self._counted_bytes = memory_bytes
 
@@ -120,6 +128,10 @@ class CleaningPolicy:
         cost += sum(segment.value_bytes for segment in sealed)
         unneeded = sum(_garbage(segment) for segment in replayed if not segment.live_bytes)
         if unneeded > max(_CHEAP * cost, self._slack_bytes() // 2) and self._fits(cost):
+            return self._checkpoint()
+        streamed = sum(segment.size for segment in replayed if segment.stream_bytes)
+        most_streamed = max(4 * _CHEAP * cost, _REPLAYED_STREAM_SEGMENTS * store.segment_bytes)
+        if streamed > most_streamed and self._fits(cost):
             return self._checkpoint()
         if not self._has_too_much_garbage(restated_bytes):
             return None
@@ -183,7 +195,32 @@ class CleaningPolicy:
         self.target = segment
         if self._is_in_doubt(segment) and segment in self._steady:
             return measure(self._store, segment)
-        return Compaction(self._store, segment).steps()
+        queued = Compaction(self._store, segment).steps()
+        if not segment.stream_bytes:
+            return queued
+        streamed = StreamCopying(self._store, self._gathered_with(segment), self._aim_at).steps()
+        return itertools.chain(queued, streamed)
+
+    def _gathered_with(self, emptiest: Segment) -> list[Segment]:
+        """Add other segments that only a little of streams keeps, until they would fill one."""
+        store, gathered, size = self._store, [emptiest], emptiest.live_bytes
+        sparse = (
+            segment
+            for segment in store.log.segments
+            if segment.number < store.committer.oldest
+            and 0 < segment.stream_bytes == segment.live_bytes < segment.size // 2
+            and segment is not emptiest
+            and segment not in self.damaged
+        )
+        for segment in sorted(sparse, key=_fill)[: _MOST_GATHERED_SEGMENTS - 1]:
+            size += segment.live_bytes
+            if size > store.segment_bytes or not self._fits(size):
+                break
+            gathered.append(segment)
+        return gathered
+
+    def _aim_at(self, segment: Segment) -> None:
+        self.target = segment
 
     def _measuring(self) -> Job | None:
         """Measure a segment whose estimate may hide garbage, once consumers have left it alone."""

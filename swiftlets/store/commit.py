@@ -16,6 +16,7 @@ from .blocks import BLOCK_BYTES, Block, BlockReader, BlockWriter, last_body_at
 from .catalog import Catalog, Segment, whole_extent
 from .id_set import IdSet
 from .layout import CommitHeader, Retained
+from .streams.spans import StreamCatalog
 
 
 class Commit:
@@ -31,7 +32,10 @@ class Commit:
         """The ids that bulk removals, such as purges, took out. The catalog still counts them."""
         self._writer = BlockWriter()
         self._blocks: list[Block] = []
+        self._stream_blocks: list[Block] = []
         self._blocks_bytes = 0
+        self.gathered_bytes = 0
+        """What streams have been given, and will add as blocks before the commit is written."""
         self.entries = BytesWriter()
         """The index's entries that describe neither a block nor a value."""
         self.has_checkpoint = False
@@ -39,7 +43,7 @@ class Commit:
         self._references: list[tuple[int, int, int]] = []
 
     def size(self) -> int:
-        return self._blocks_bytes + self._writer.size() + len(self.entries)
+        return self._blocks_bytes + self.gathered_bytes + self._writer.size() + len(self.entries)
 
     def add_message(self, message: Message) -> bool:
         """Add a message, and return True if it has filled a block."""
@@ -63,6 +67,10 @@ class Commit:
         self._blocks.append(block)
         self._blocks_bytes += block.size
 
+    def add_stream_block(self, block: Block) -> None:
+        self._stream_blocks.append(block)
+        self._blocks_bytes += block.size
+
     def add_run(self, kind: int, queue_index_number: int, first: int, end: int) -> None:
         """Record that a range of ids joins or leaves a queue index."""
         layout.write_run_entry(self.entries, kind, queue_index_number, first, end)
@@ -82,7 +90,9 @@ class Commit:
         self.bulk_removals += later.bulk_removals
         self._writer = later._writer
         self._blocks += later._blocks
+        self._stream_blocks += later._stream_blocks
         self._blocks_bytes += later._blocks_bytes
+        self.gathered_bytes = later.gathered_bytes
         self.entries.write(later.entries.getvalue())
         self._references += later._references
 
@@ -106,7 +116,7 @@ class Commit:
         parts: list[bytes | memoryview] = [b""]
         if self.retained is not None:
             self.retained.write(out)
-        for block in self._blocks:
+        for block in self._blocks + self._stream_blocks:
             _write_entry(out, block)
             parts.append(block.header())
             parts.extend(block.parts)
@@ -118,7 +128,7 @@ class Commit:
         header.next_id, header.oldest = self.next_id, self.oldest
         return header, parts
 
-    def update_catalog(self, catalog: Catalog, segment: Segment) -> None:
+    def update_catalog(self, catalog: Catalog, streams: StreamCatalog, segment: Segment) -> None:
         """Tell the catalog of this commit, which has just been appended to the segment."""
         at = segment.size - self._blocks_bytes
         segment.has_checkpoint = segment.has_checkpoint or self.has_checkpoint
@@ -128,6 +138,9 @@ class Commit:
                 catalog.replace(extent, block.body_id, block.moved_runs)
             else:
                 catalog.add(segment, at, block.size, block.first, block.end, block.count)
+            at += block.size
+        for block in self._stream_blocks:
+            streams.add_block(block.stream, block.span(), block.begins_span, segment, at)
             at += block.size
         for first, end, change in self._references:
             catalog.change_references(first, end, change)
@@ -172,7 +185,9 @@ def read_block(block: Block, reader: BlockReader) -> None:
 
 def _write_entry(out: BytesWriter, block: Block) -> None:
     first, end, count, size = block.first, block.end, block.count, block.size
-    if block.body_id or (block.is_copy and not block.moved_runs):
+    if block.stream:
+        layout.write_stream_block_entry(out, block.stream, block.span(), block.begins_span)
+    elif block.body_id or (block.is_copy and not block.moved_runs):
         layout.write_extent_block_entry(out, first, end, count, size, block.body_id)
     else:
         layout.write_block_entry(out, first, end, count, size, block.moved_runs)

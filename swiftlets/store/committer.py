@@ -78,6 +78,7 @@ class Committer(Task):
         """While this is set, gatherers defer their changes, and enter themselves here."""
         self.bodies: BodySharing | None = None
         """This is set only for a turn that moves large messages."""
+        self.streams: Final = contents.streams
         self._disk: Final = disk
         self._turn: Final = turn
         self._budget: Final = budget
@@ -86,6 +87,7 @@ class Committer(Task):
         # On a small disk, a segment that is far over its size could not be copied in the reserve.
         self._commit_bytes = min(COMMIT_BYTES, max(segment_bytes // 2, _WRITE_DURING_SYNC_BYTES))
         self._bulk_removals: Final = BulkRemovals(contents.catalog, scheduler)
+        self._segment_to_seal = 0
         self._written_id = 0
         self._syncing_from = self._syncing_to = contents.next_id
         """The range of message ids that the latest sync covers."""
@@ -116,6 +118,9 @@ class Committer(Task):
 
     def schedule(self) -> None:
         self._turn.schedule(self, COMMIT)
+
+    def seal_at_next_sync(self) -> None:
+        self._segment_to_seal = self.log.active.number
 
     def flush_gatherers(self) -> None:
         dirty, self._dirty = self._dirty, []
@@ -183,6 +188,7 @@ class Committer(Task):
         if log.waiters and not log.busy:
             self._syncing_from, self._syncing_to = self._syncing_to, self.next_id
         outgrown = log.active.size >= self._segment_bytes or log.active.format < log.format
+        outgrown = outgrown or log.active.number == self._segment_to_seal
         # Urgent commits are written during a sync, and leave only their waiters for its end.
         if (wrote or log.waiters) and outgrown and not self.out_of_space:
             log.seal()
@@ -251,7 +257,7 @@ class Committer(Task):
         self.written_bytes += header.size()
         self.unwritten_from = header.next_id
         self._needs_sync_record = commit.changed
-        commit.update_catalog(self._catalog, self.log.active)
+        commit.update_catalog(self._catalog, self.streams, self.log.active)
         for ids in commit.bulk_removals:
             self._bulk_removals.add(ids)
 

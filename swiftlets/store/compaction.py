@@ -4,8 +4,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any, Final
+from collections.abc import Iterator
+from typing import Final
 
 from parleymq.stacks.model.message import Message
 from parleymq.swiftlets.kernel.scheduler import BYTES_PER_COST
@@ -13,36 +13,13 @@ from parleymq.swiftlets.kernel.scheduler import BYTES_PER_COST
 from . import layout
 from .blocks import BLOCK_BYTES, BlockWriter
 from .catalog import Extent, Segment
-from .cleaning_steps import SYNC, Step, Wait, slice_bytes
+from .cleaning_steps import SYNC, OnWorker, Step, slice_bytes
 from .queue_index import QueueIndex
 from .store import Store
 from .survey import Survey, read_runs
 
 _MOST_EXTENTS_BETWEEN: Final = 64
 _READ_COST: Final = 16
-
-
-class _WorkerRead(Wait):
-    """Reads a large extent on a worker thread."""
-
-    def __init__(self, store: Store, extent: Extent, runs: list[tuple[int, int]]) -> None:
-        self._turn = store.turn
-        self._job = functools.partial(read_runs, store.disk, extent, runs)
-        self._messages: list[Message] = []
-        self._error: Exception | None = None
-
-    def then(self, resume: Callable[[], None]) -> None:
-        self._turn.offload("cleaner", self._job, functools.partial(self._done, resume))
-
-    def take(self) -> list[Message]:
-        if self._error is not None:
-            raise self._error
-        messages, self._messages = self._messages, []
-        return messages
-
-    def _done(self, resume: Callable[[], None], messages: Any, error: Exception | None) -> None:
-        self._messages, self._error = messages or [], error
-        resume()
 
 
 class Compaction:
@@ -71,7 +48,7 @@ class Compaction:
                 self._copy(extent, read_runs(store.disk, extent, runs), survey.holders[at])
                 yield _READ_COST + extent.count + extent.block_bytes // BYTES_PER_COST
             else:
-                read = _WorkerRead(store, extent, runs)
+                read = OnWorker(store.turn, functools.partial(read_runs, store.disk, extent, runs))
                 yield read
                 self._copy(extent, read.take(), survey.holders[at])
             if self._unsynced_bytes >= slice_bytes(store.segment_bytes):

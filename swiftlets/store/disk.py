@@ -136,6 +136,12 @@ class Disk:
         os.close(os.open(self.path(_NEW), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
         self.reuse(_NEW, name, content)
 
+    def overwrite(self, name: str, content: bytes) -> None:
+        """Write a file without a sync, so a crash may leave any part of it."""
+        with open(os.open(self.path(name), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            file.write(content)
+            file.truncate()
+
     def reuse(self, spare: str, name: str, front: bytes) -> None:
         """Like `create`, but what the spare file holds after the front stays there."""
         file = self.open(spare)

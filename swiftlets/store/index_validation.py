@@ -17,7 +17,7 @@ def is_valid_index(header: CommitHeader, index: bytes, segment_number: int, form
     if not 0 < header.next_id < _MAX_ID or header.oldest > segment_number:
         return False
     entry, blocks_bytes, past_blocks = CommitIndexReader(index), 0, False
-    last_kind = layout.RETAINED if format >= layout.CHECKPOINT_FORMAT else layout.DELETE
+    last_kind = layout.KEPT_SPAN if format >= layout.CHECKPOINT_FORMAT else layout.DELETE
     is_first = True
     try:
         while entry.next():
@@ -44,6 +44,10 @@ def _is_valid_entry(entry: CommitIndexReader, next_id: int) -> bool:
         return True
     if kind == layout.RUNS:
         return all(end <= next_id for _, end in entry.runs)
+    if kind in (layout.STREAM_BLOCK, layout.KEPT_SPAN):
+        is_in_range = entry.end < layout.STREAM_TAG and entry.time_ms <= layout.STREAM_TAG
+        is_sized = 0 < span >= entry.count and entry.size > 0
+        return is_in_range and is_sized and 0 < entry.stream < next_id
     if kind == layout.REMOVE:
         return span > 0
     if span <= 0 or entry.end > next_id:

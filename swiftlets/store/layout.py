@@ -18,6 +18,8 @@ FORMAT: Final = 2
 """The newest format that this release knows. A store keeps its format until it is raised."""
 CHECKPOINT_FORMAT: Final = 2
 """The first format with checkpoints and shared bodies."""
+STREAM_FORMAT: Final = 2
+"""The first format with streams."""
 SEGMENT_MAGIC: Final = b"PMQSTORE"
 SEGMENT_FIELDS: Final = struct.Struct(">8sIIIQ")
 """The magic, the format, the segment's number, the size of the one before, and the salt."""
@@ -30,6 +32,8 @@ BLOCK_HEADER_BYTES: Final = 8
 ENTRY_BYTES: Final = 25
 """The size of an index entry for a block or a run. A moved block's has four bytes more."""
 KEPT_ENTRY_BYTES: Final = 45
+STREAM_BLOCK_ENTRY_BYTES: Final = 42
+SPAN_ENTRY_BYTES: Final = 57
 RUNS_ENTRY_BYTES: Final = 13
 PACKED_RUN_BYTES: Final = 8
 _RUN_BITS: Final = 10
@@ -50,10 +54,35 @@ KEPT_EXTENT: Final = 9
 RUNS: Final = 10
 RETAINED: Final = 11
 """This entry comes first in its index, so that a standby finds it without reading the rest."""
+STREAM_BLOCK: Final = 12
+KEPT_SPAN: Final = 13
+
+STREAM_TAG: Final = 1 << 60
+"""A stream's block begins with this plus the stream's number, where a queue's has a message id."""
 
 
 Place = tuple[int, int, int]
 """A place is a segment's number, and the offsets at which an extent starts and stops in it."""
+
+
+class Span:
+    """Consecutive offsets of one stream that are all in one segment, in one block or many."""
+
+    def __init__(self, first: int, end: int, count: int, size: int, time_ms: int) -> None:
+        self.first = first
+        self.end = end
+        self.count = count
+        """How many messages it has. Only a repair leaves offsets without one."""
+        self.size = size
+        self.time_ms = time_ms
+        """The time of its last block."""
+        self.last = first
+        """The first offset of its last block."""
+
+    def extend(self, later: Span) -> None:
+        self.end, self.time_ms, self.last = later.end, later.time_ms, later.last
+        self.count += later.count
+        self.size += later.size
 
 
 def segment_name(number: int) -> str:
@@ -145,6 +174,21 @@ def write_kept_entry(
     write_u32_be(out, place[0])
     write_u32_be(out, place[1])
     write_u32_be(out, place[2])
+
+
+def write_stream_block_entry(out: BytesWriter, stream: int, block: Span, begins_span: bool) -> None:
+    out.append(STREAM_BLOCK)
+    _write_extent(out, block.first, block.end, block.count, block.size, stream)
+    write_u64_be(out, block.time_ms)
+    out.append(int(begins_span))
+
+
+def write_kept_span_entry(out: BytesWriter, stream: int, span: Span, segment: int) -> None:
+    out.append(KEPT_SPAN)
+    for number in (span.first, span.end, span.count, stream, span.time_ms, span.last):
+        write_u64_be(out, number)
+    write_u32_be(out, span.size)
+    write_u32_be(out, segment)
 
 
 def _write_extent(
@@ -239,6 +283,10 @@ class CommitIndexReader:
         self.queue_index_number = 0
         self.runs: list[tuple[int, int]] = []
         self.retained: Retained | None = None
+        self.stream = 0
+        self.time_ms = 0
+        self.begins_span = False
+        self._last = 0
         self.value_kind = ""
         self.key = ""
         self.value = b""
@@ -250,9 +298,11 @@ class CommitIndexReader:
             return False
         kind = self.kind = index[at]
         self._position = at + 1
-        self.is_block = kind <= MOVED_BLOCK or kind == EXTENT_BLOCK
+        self.is_block = kind <= MOVED_BLOCK or kind in (EXTENT_BLOCK, STREAM_BLOCK)
         if ADD <= kind <= REMOVE:
             self.first, self.end, self.queue_index_number = self._u64(), self._u64(), self._u64()
+        elif kind == STREAM_BLOCK:
+            self._read_stream_block()
         elif self.is_block or kind == KEPT_EXTENT:
             self._read_extent()
         elif kind <= DELETE:
@@ -263,6 +313,8 @@ class CommitIndexReader:
             self._read_runs()
         elif kind == RETAINED:
             self._read_retained()
+        elif kind == KEPT_SPAN:
+            self._read_kept_span()
         else:
             raise ValueError("an entry's kind is unknown")
         return True
@@ -270,6 +322,24 @@ class CommitIndexReader:
     def next_block(self) -> bool:
         """Read on to the next block's entry. They come before all but the list of segments."""
         return self.next() and (self.is_block or (self.kind == RETAINED and self.next_block()))
+
+    def span(self) -> Span:
+        """Return what the entry of a stream's block or span says."""
+        span = Span(self.first, self.end, self.count, self.size, self.time_ms)
+        span.last = self._last
+        return span
+
+    def _read_stream_block(self) -> None:
+        self.first = self._last = self._u64()
+        self.end, self.count, self.size = self._u64(), self._u32(), self._u32()
+        self.stream, self.time_ms = self._u64(), self._u64()
+        self.begins_span = self._index[self._position] != 0
+        self._position += 1
+
+    def _read_kept_span(self) -> None:
+        self.first, self.end, self.count = self._u64(), self._u64(), self._u64()
+        self.stream, self.time_ms, self._last = self._u64(), self._u64(), self._u64()
+        self.size, self.place = self._u32(), (self._u32(), 0, 0)
 
     def _read_extent(self) -> None:
         self.first, self.end = self._u64(), self._u64()

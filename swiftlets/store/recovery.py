@@ -15,7 +15,8 @@ from .end_record import check_end, missing_segments
 from .errors import Damage, Malformed, StoreError
 from .id_set import IdSet
 from .layout import CommitIndexReader
-from .segments import WINDOW_BYTES, CommitReader, open_segment, synced_past
+from .segments import WINDOW_BYTES, CommitReader, oldest_needed_by, open_segment, synced_past
+from .streams.spans import STARTS, StreamCatalog
 
 log: Final = logging.getLogger("parleymq.store")
 
@@ -26,6 +27,7 @@ class Contents:
     def __init__(self) -> None:
         self.segments: list[Segment] = []
         self.catalog = Catalog()
+        self.streams = StreamCatalog()
         self.queue_indexes: dict[int, IdSet] = {}
         self.values: dict[str, dict[str, bytes]] = {}
         self.next_id = 1
@@ -51,6 +53,8 @@ class Replay:
         self._by_number: dict[int, Segment] = {}
         self._offsets: dict[int, int] = {}
         """Where the first commit that is not yet replayed begins, by segment."""
+        self._checkpoint = 0
+        """The segments before this one need no replay, as a checkpoint has restated them."""
 
     def advance(self, segments: list[Segment], max_bytes: int) -> None:
         """Read about this many bytes more. Each segment's size must end at a whole commit."""
@@ -94,6 +98,10 @@ class Replay:
         replayed_from = last_gap_end([segment.number for segment in segments])
         if not self._is_continued_by(segments, replayed_from):
             self._contents, self._by_number, self._offsets = Contents(), {}, {}
+        if not self._offsets:
+            # The last segment is not asked, since its first commit may be torn.
+            self._checkpoint = oldest_needed_by(self._disk, segments[:-1])
+        replayed_from = max(replayed_from, self._checkpoint)
         for segment in segments:
             if segment.number not in self._by_number:
                 own = Segment(segment.number, segment.salt, segment.format)
@@ -113,6 +121,9 @@ class Replay:
         )
 
     def _reader(self, segment: Segment, check_blocks: bool) -> CommitReader:
+        if segment.number not in self._offsets:
+            # Only the last segment's index must be in memory.
+            self._contents.streams.unsaved.clear()
         commits = CommitReader(self._disk, segment, check_blocks)
         commits.offset = self._offsets.get(segment.number, commits.offset)
         return commits
@@ -145,7 +156,26 @@ def recover(disk: Disk, begun: Replay | None = None) -> Contents:
     if unreadable:
         kind, key = unreadable[0]
         raise StoreError(f"{disk.folder} is damaged: the saved {kind} {key!r} cannot be read")
+    _apply_stream_starts(disk, contents)
     return contents
+
+
+def stream_starts(contents: Contents) -> dict[int, int]:
+    """Return the first offset of each stream that exists, by its number."""
+    saved = contents.values.get(STARTS, {})
+    return {int(number): unpack_value(packed) for number, packed in saved.items()}
+
+
+def _apply_stream_starts(disk: Disk, contents: Contents) -> None:
+    starts, catalog = stream_starts(contents), contents.streams
+    for number in [number for number in catalog.streams if number not in starts]:
+        catalog.delete(number)
+    for number, start in starts.items():
+        spans = catalog.open(number)
+        spans.drop_before(start)
+        missing = spans.first_missing()
+        if missing is not None:
+            raise StoreError(f"{disk.folder} lacks offset {missing} of stream {number}")
 
 
 def forget_value(values: dict[str, dict[str, bytes]], kind: str, key: str) -> bool:
@@ -223,6 +253,10 @@ def _replay_index(
         if entry.kind == layout.BLOCK:
             catalog.add(segment, at, entry.size, entry.first, entry.end, entry.count)
             at += entry.size
+        elif entry.kind == layout.STREAM_BLOCK:
+            contents.streams.open(entry.stream)
+            contents.streams.add_block(entry.stream, entry.span(), entry.begins_span, segment, at)
+            at += entry.size
         elif entry.is_block:
             extent = whole_extent(segment, at, entry.size, entry.first, entry.end, entry.count)
             catalog.replace(extent, entry.body_id, entry.moved_runs)
@@ -230,6 +264,11 @@ def _replay_index(
         elif entry.kind == layout.KEPT_EXTENT:
             segment.has_checkpoint = True
             _keep_extent(catalog, by_number, entry)
+        elif entry.kind == layout.KEPT_SPAN:
+            segment.has_checkpoint = True
+            if entry.place[0] in by_number:
+                spans = contents.streams.open(entry.stream)
+                spans.place(entry.span(), by_number[entry.place[0]], False)
         else:
             replay_change(contents, segment, entry)
 

@@ -7,6 +7,8 @@ import functools
 from collections.abc import Iterator
 from typing import Final
 
+import attrs
+
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.values import unpack_value
 from parleymq.swiftlets.kernel.budgets import LEAST_MEMORY_BYTES, Budgets
@@ -18,9 +20,10 @@ from .blocks import BLOCK_BYTES, BlockReader
 from .disk import Disk
 from .errors import StoreError
 from .id_set import IdSet
-from .recovery import Contents
+from .recovery import Contents, stream_starts
 from .scan import BlockLocation, LogScan
 from .store import Store
+from .streams.salvage import RepairedStream
 
 _SEGMENT_BYTES: Final = 32 * 2**20
 _COMMIT_BYTES: Final = 2**20
@@ -28,8 +31,16 @@ _COMMIT_BYTES: Final = 2**20
 _IDS_SKIPPED: Final = 2**32
 
 
-async def salvage(scan: LogScan, source: Disk, target: Disk) -> dict[int, int]:
-    """Copy all that is readable. Returns how many messages were lost, by queue index number."""
+@attrs.frozen
+class Losses:
+    """How many messages were lost, by the number of each queue index or stream that lost any."""
+
+    of_queue_indexes: dict[int, int]
+    of_streams: dict[int, int]
+
+
+async def salvage(scan: LogScan, source: Disk, target: Disk) -> Losses:
+    """Copy all that is readable."""
     contents = scan.contents
     runs = sorted(
         (first, end, number)
@@ -53,14 +64,27 @@ async def salvage(scan: LogScan, source: Disk, target: Disk) -> dict[int, int]:
                 saved[number] += 1
             if writer.store.commit.size() >= _COMMIT_BYTES:
                 await writer.sync()
+        of_streams = await _copy_streams(scan, source, writer)
         # The second commit records that the first was synced.
         await writer.sync()
         await writer.sync()
     finally:
         writer.close()
-    return {
-        n: ids.count - saved[n] for n, ids in contents.queue_indexes.items() if ids.count > saved[n]
-    }
+    lost = {n: ids.count - saved[n] for n, ids in contents.queue_indexes.items()}
+    return Losses({number: count for number, count in lost.items() if count > 0}, of_streams)
+
+
+async def _copy_streams(scan: LogScan, source: Disk, writer: "_Writer") -> dict[int, int]:
+    lost = {}
+    for number, start in stream_starts(scan.contents).items():
+        stream = RepairedStream(scan.streams, number, start)
+        for block in stream.blocks(source, scan.lost_commits):
+            writer.store.commit.add_stream_block(block)
+            if writer.store.commit.size() >= _COMMIT_BYTES:
+                await writer.sync()
+        if stream.lost:
+            lost[number] = stream.lost
+    return lost
 
 
 def queued_messages(

@@ -25,6 +25,7 @@ from .layout import (
 )
 from .recovery import Contents, last_gap_end, recover, replay_change, unreadable_values
 from .segments import MALFORMED_BLOCK, MALFORMED_INDEX, newest_format, open_segment, synced_past
+from .streams.salvage import FoundStreams
 
 _PAGE_BYTES: Final = 4096
 _RUN_KINDS: Final = (layout.ADD, layout.RUNS, layout.REMOVE)
@@ -84,6 +85,8 @@ class LogScan:
         for kind, key in unreadable_values(self.contents):
             del self.contents.values[kind][key]
             self.problems.append(f"the saved {kind} {key!r} cannot be read")
+        if self.lost_commits:
+            self.streams.restore_starts(self.contents.values)
         if not self.problems:
             self._try_recovery()
 
@@ -96,6 +99,7 @@ class LogScan:
         self.contents = Contents()
         """The log's queue indexes and values, as the readable commits leave them."""
         self.blocks: list[BlockLocation] = []
+        self.streams = FoundStreams()
         self.problems: list[str] = []
         self.lost_commits = False
         """Whole commits were lost, so acknowledgements and definitions may be missing too."""
@@ -187,6 +191,7 @@ class LogScan:
             self.contents.oldest = header.oldest
             entry, offset = CommitIndexReader(index), at + COMMIT_HEADER_BYTES + len(index)
             while entry.next():
+                self.streams.note_entry(entry)
                 if entry.is_block:
                     self._read_block(segment, data, offset, entry)
                     offset += entry.size
@@ -199,6 +204,9 @@ class LogScan:
     def _read_block(self, segment: Segment, data: bytes, at: int, entry: CommitIndexReader) -> None:
         if not is_block_of(entry, data, at):
             self.problems.append(self._damage(segment, at, "a block fails its checksum"))
+        elif entry.kind == layout.STREAM_BLOCK:
+            if not self.streams.add(entry, segment, data, at):
+                self.problems.append(self._damage(segment, at, MALFORMED_BLOCK))
         elif runs := _runs_in(data, at, entry):
             self.blocks.append(BlockLocation(segment.name, at, entry.size, runs, entry.body_id))
         else:

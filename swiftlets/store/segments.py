@@ -8,12 +8,21 @@ from typing import Final
 from librt.strings import read_u32_be
 from zlib_ng.zlib_ng import crc32
 
-from .blocks import BLOCK_BYTES, BlockReader, block_end, is_block_of, is_valid_block, last_body_at
+from .blocks import (
+    BLOCK_BYTES,
+    BlockReader,
+    block_end,
+    is_block_of,
+    is_stream_block,
+    is_valid_block,
+    last_body_at,
+)
 from .catalog import Extent, Segment
 from .disk import Disk
 from .errors import Damage, Malformed, StoreError
 from .index_validation import is_valid_index
 from .layout import (
+    CHECKPOINT_FORMAT,
     COMMIT_HEADER_BYTES,
     FORMAT,
     SALT_BYTES,
@@ -139,6 +148,17 @@ def verified_commit(data: bytes, at: int, salt: bytes) -> CommitHeader | None:
     return header if position == at + header.size() else None
 
 
+def oldest_needed_by(disk: Disk, sealed: list[Segment]) -> int:
+    """Return the first segment whose index was needed when the last of these began, or 0."""
+    for segment in reversed(sealed):
+        data = disk.read(segment.name, SEGMENT_HEADER_BYTES, COMMIT_HEADER_BYTES)
+        header = unpack_commit_header(data, 0, segment.salt)
+        if header is not None:
+            has_checkpoints = segment.format >= CHECKPOINT_FORMAT
+            return min(header.oldest, segment.number) if has_checkpoints else 0
+    return 0
+
+
 def synced_past(disk: Disk, segment: Segment, offset: int) -> bool:
     """Whether a later commit proves that the one at this offset was once on disk."""
     data = disk.read(segment.name, offset, segment.size - offset)
@@ -175,7 +195,8 @@ def _read_blocks(disk: Disk, extent: Extent, reader: BlockReader) -> None:
         end = block_end(data, at)
         if end < 0:
             raise Damage(disk.path(segment.name), extent.start + at, "a block fails its checksum")
-        reader.read(data, at, end)
+        if not is_stream_block(data, at):
+            reader.read(data, at, end)
         at = end
 
 

@@ -72,16 +72,21 @@ class MemoryDisk(Disk):
         return list(self.files)
 
     def size(self, name):
-        return len(self.files[name].content)
+        return len(self._file(name).content)
 
     def read(self, name, offset, size):
         self._may_fail("read")
-        return bytes(self.files[name].content[offset : offset + size])
+        return bytes(self._file(name).content[offset : offset + size])
 
     def create(self, name, content):
         self._may_fail("create")
         self._need(len(content))
         self.files[name] = File(content)
+
+    def overwrite(self, name, content):
+        self._need(len(content))
+        file = self.files.setdefault(name, File(b""))
+        file.content, file.written_from = bytearray(content), 0
 
     def reuse(self, spare, name, front):
         self._may_fail("create")
@@ -132,6 +137,7 @@ class MemoryDisk(Disk):
 
     def remove(self, name):
         self._may_fail("remove")
+        self._file(name)
         del self.files[name]
 
     def space(self):
@@ -143,6 +149,11 @@ class MemoryDisk(Disk):
 
     def drop_ballast(self):
         self.ballast = 0
+
+    def _file(self, name):
+        if name not in self.files:
+            raise _error(errno.ENOENT)
+        return self.files[name]
 
     def _need(self, size):
         if size > self.space()[0]:

@@ -19,6 +19,7 @@ from .consuming import Consumer, Subscription
 from .publishing import Target
 from .sends import Sends
 from .settling import SettlementQueue
+from .streams import ReadStream, StreamListener, StreamReader, StreamStatus, StreamWriter
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -117,6 +118,34 @@ class Client:
         raise NotImplementedError
 
     def unbind(self, command: Bind) -> None:
+        raise NotImplementedError
+
+    # These methods take streams. All but the first raise NotFound for any other name.
+
+    def is_stream(self, name: str) -> bool:
+        raise NotImplementedError
+
+    def stream_writer(self, stream: str, name: str, listener: StreamListener) -> StreamWriter:
+        """A writer with a name has a sequence, which outlives it."""
+        raise NotImplementedError
+
+    def stream_reader(
+        self, stream: str, options: ReadStream, listener: StreamListener
+    ) -> StreamReader:
+        raise NotImplementedError
+
+    def stream_status(self, stream: str) -> StreamStatus:
+        raise NotImplementedError
+
+    def publisher_sequence(self, stream: str, name: str) -> int:
+        """Return `StreamWriter.sequence` for a name. `when_safe` then waits until it is on disk."""
+        raise NotImplementedError
+
+    def store_offset(self, stream: str, name: str, offset: int) -> None:
+        """Keep an offset under a consumer's name. Like an acknowledgement, it is synced soon."""
+        raise NotImplementedError
+
+    def stored_offset(self, stream: str, name: str) -> int | None:
         raise NotImplementedError
 
     # These methods take destinations, as native and JMS clients do.

@@ -25,6 +25,7 @@ from parleymq.swiftlets.queues.exchanges.topology import Topology
 from parleymq.swiftlets.queues.exchanges.types import MissingTypeExchange
 from parleymq.swiftlets.queues.kinds.delay import DelayQueue
 from parleymq.swiftlets.queues.kinds.standard.queue import StandardQueue
+from parleymq.swiftlets.queues.kinds.stream.queue import StreamQueue
 from parleymq.swiftlets.queues.metadata import NATIVE, NO_METADATA, Metadata
 from parleymq.swiftlets.queues.queue import UNDELIVERABLE, Queue
 from parleymq.swiftlets.queues.resources import Resources
@@ -37,6 +38,7 @@ from parleymq.swiftlets.queues.rules.policies import (
 from parleymq.swiftlets.queues.rules.rules import (
     CLASSIC,
     QUORUM,
+    STREAM,
     UNLIMITED,
     Rules,
     check_declaration,
@@ -137,11 +139,15 @@ class VirtualHost:
         self, command: DeclareQueue, metadata: Metadata = NO_METADATA, number: int = 0
     ) -> Queue:
         """Make a queue whose name is free. One with a `number` comes from the store."""
+        is_stream = type_of(command.arguments) == STREAM
         if not number:
             pack_name(command.name)
             check_declaration(command, self.label("queue", command.name))
+            if is_stream:
+                self.resources.streams.check_format(self.label("queue", command.name))
         self._pending_deletions.finish(("queue", command.name))
-        queue = StandardQueue(self, self.resources, number or self.store.new_id(), command)
+        kind = StreamQueue if is_stream else StandardQueue
+        queue = kind(self, self.resources, number or self.store.new_id(), command)
         queue.set_metadata(metadata)
         self.queues[queue.name] = queue
         self._apply_rules(queue)

@@ -5,8 +5,9 @@ from typing import Any, Final
 
 from parleymq.stacks.model.values import pack_value, unpack_value
 from parleymq.swiftlets.queues.metadata import is_well_formed_metadata
+from parleymq.swiftlets.queues.rules.rules import STREAM
 from parleymq.swiftlets.queues.storage.priority_level import LEVEL_BITS
-from parleymq.swiftlets.store.recovery import Contents
+from parleymq.swiftlets.store.recovery import Contents, stream_starts
 
 _NAMED: Final[dict[str, type]] = {"name": str, "vhost": str}
 _FIELDS: Final[dict[str, dict[str, type]]] = {
@@ -53,9 +54,12 @@ def repair_definitions(contents: Contents) -> Iterator[str]:
         del values[kind][key]
         yield f"the {kind} {key!r} is dropped, because its definition makes no sense"
     with_messages = {queue_index >> LEVEL_BITS for queue_index in contents.queue_indexes}
-    for number in sorted(with_messages - describe_owners(contents).keys()):
+    streams = stream_starts(contents).keys()
+    for number in sorted((with_messages | streams) - describe_owners(contents).keys()):
         name = f"recovered-{number}"
         definition = {"name": name, "vhost": "/", "number": number, "traits": {}}
+        if number in streams:
+            definition["arguments"] = {"x-queue-type": STREAM}
         values.setdefault("queue", {})[f"/\0{name}"] = pack_value(definition)
         yield f"the messages of a queue whose definition was lost are in {name!r}"
     for kind in _FIELDS:

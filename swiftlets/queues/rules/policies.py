@@ -11,23 +11,25 @@ from parleymq.stacks.model.ports.commands import DeclareQueue
 from parleymq.swiftlets.kernel.patterns import check_pattern, is_found, is_found_in_characters
 
 from . import rules
-from .rules import CLASSIC, QUORUM, Rules
+from .rules import CLASSIC, QUORUM, STREAM, Rules
 
-_APPLIES: Final = ("all", "queues", "exchanges", "classic_queues", "quorum_queues")
+_APPLIES: Final = ("all", "queues", "exchanges", "classic_queues", "quorum_queues", "streams")
 _FIXED_AT_DECLARATION: Final = ("max-priority", "queue-type", "single-active-consumer")
 # These place or tune a queue's copies in RabbitMQ, and no client can observe them.
 _QUORUM_TUNING: Final = ("max-in-memory-length", "max-in-memory-bytes", "target-group-size")
 _WITHOUT_EFFECT: Final = (
     "queue-version",
     "queue-leader-locator",
+    "initial-cluster-size",
     "queue-master-locator",
     "consumer-disconnected-timeout",
     *_QUORUM_TUNING,
 )
 # RabbitMQ skips the whole of a policy that has a key which the queue's type lacks.
 _LACKED_KEYS: Final = {
-    CLASSIC: ("delivery-limit", "dead-letter-strategy", *_QUORUM_TUNING),
-    QUORUM: ("queue-mode", "queue-master-locator"),
+    CLASSIC: ("delivery-limit", "dead-letter-strategy", *_QUORUM_TUNING, *rules.ONLY_OF_STREAMS),
+    QUORUM: ("queue-mode", "queue-master-locator", *rules.ONLY_OF_STREAMS),
+    STREAM: (*rules.NOT_OF_STREAMS, "queue-master-locator", *_QUORUM_TUNING),
 }
 _EXCHANGE: Final = "dead-letter-exchange"
 DEAD_LETTER_KEY: Final = "dead-letter-routing-key"
@@ -68,7 +70,8 @@ class Policy:
         return [key for key in _LACKED_KEYS[queue_type] if key in self.definition]
 
     def applies_to(self, queue_type: str) -> bool:
-        return self.apply_to in ("all", "queues", f"{queue_type}_queues")
+        own = "streams" if queue_type == STREAM else f"{queue_type}_queues"
+        return self.apply_to in ("all", "queues", own)
 
     def definition_for(self, name: str) -> Mapping[str, Any]:
         if self.readable == ALL_NAMES or (self.readable and is_found(self.readable, name)):
@@ -155,6 +158,8 @@ def queue_rules(
         # This is the one value in which a policy beats an argument.
         arguments.pop("x-overflow", None)
     in_force = under(chosen, arguments)
+    if queue_type == STREAM:
+        return in_force
     written = _highest_as_written(fitting + [p for p in applying if not p.strict], queue.name)
     if any(policy is not None and not policy.strict for policy in (chosen, written)):
         as_written = under(written, queue.arguments)

@@ -9,6 +9,7 @@ from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
 from parleymq.stacks.model.message import MAX_NAME_BYTES
 from parleymq.stacks.model.ports.commands import DeclareQueue
 
+from .ages import EXPECTED_AGE, age_ms
 from .backoff import RETRY_TYPES, Backoff
 
 UNLIMITED: Final = -1
@@ -17,6 +18,7 @@ JMS_PRIORITIES: Final = 9
 JMS_DEFAULT_PRIORITY: Final = 4
 CLASSIC: Final = "classic"
 QUORUM: Final = "quorum"
+STREAM: Final = "stream"
 
 # Each number's least and greatest value. Of an argument and a policy, the lower one holds.
 _NUMBERS: Final = {
@@ -27,27 +29,29 @@ _NUMBERS: Final = {
     "delivery-limit": (-(2**60), 2**60),
     "max-priority": (0, 255),
     "consumer-timeout": (0, 2**60),
+    "stream-max-segment-size-bytes": (0, 3_000_000_000),
+    "stream-filter-size-bytes": (16, 255),
     "delayed-retry-min": (0, 2**60),
     "delayed-retry-max": (0, 2**60),
 }
 _CHOICES: Final = {
     "overflow": ("drop-head", "reject-publish", "reject-publish-dlx"),
     "dead-letter-strategy": ("at-most-once", "at-least-once"),
-    "queue-type": (CLASSIC, QUORUM),
+    "queue-type": (CLASSIC, QUORUM, STREAM),
     "queue-mode": ("default", "lazy"),
     "delayed-retry-type": RETRY_TYPES,
 }
 _NAMES: Final = ("dead-letter-exchange", "dead-letter-routing-key", "alternate-exchange")
 _FLAGS: Final = ("single-active-consumer",)
 _UNSUPPORTED: Final = (
-    "max-age",
-    "stream-max-segment-size-bytes",
-    "stream-filter-size-bytes",
     "message-deduplication",
     "federation-upstream",
     "federation-upstream-set",
 )
-KNOWN: Final = (*_NUMBERS, *_CHOICES, *_NAMES, *_FLAGS)
+KNOWN: Final = (*_NUMBERS, *_CHOICES, *_NAMES, *_FLAGS, "max-age")
+ONLY_OF_STREAMS: Final = ("max-age", "stream-max-segment-size-bytes", "stream-filter-size-bytes")
+_OF_STREAMS: Final = (*ONLY_OF_STREAMS, "max-length-bytes", "queue-type", "consumer-timeout")
+NOT_OF_STREAMS: Final = [key for key in KNOWN if key not in (*_OF_STREAMS, "alternate-exchange")]
 # Release 0.1.0 stored these without a look, so a saved queue may have any value for them.
 _ONCE_IGNORED: Final = (*("delayed-retry-type", "delayed-retry-min", "delayed-retry-max"),)
 _NOT_COMPARED: Final = ("consumer-timeout", "alternate-exchange")
@@ -77,6 +81,7 @@ QUEUE_TYPES: Final = {
         has_two_priorities=True,
         tells_delivery_count=True,
     ),
+    STREAM: QueueType(name=STREAM, stores_transient=True),
 }
 
 
@@ -102,6 +107,9 @@ class Rules:
     default_priority: int = 0
     single_active_consumer: bool = False
     consumer_timeout_ms: int = 0
+    max_age_ms: int = UNLIMITED
+    stream_segment_bytes: int = 500_000_000
+    stream_filter_bytes: int = 16
     backoff: Backoff = attrs.field(factory=Backoff)
 
     def drops_more_than(self, other: "Rules") -> bool:
@@ -131,7 +139,7 @@ def check_values(values: Mapping[str, Any], prefix: str, owner: str) -> None:
     """Refuse a wrong or unsupported value. Names that mean nothing to a broker are ignored."""
     for name, value in values.items():
         key = name.removeprefix(prefix) if name.startswith(prefix) else ""
-        if key in _UNSUPPORTED or (key == "queue-type" and value == "stream"):
+        if key in _UNSUPPORTED:
             raise Unsupported(f"{name}={value!r} is not supported, for {owner}")
         if expected := _expected(key, value):
             raise PreconditionFailed(f"invalid arg '{name}' for {owner}: expected {expected}")
@@ -147,7 +155,8 @@ def has_right_types(values: Mapping[str, Any]) -> bool:
 
 
 def type_of(arguments: Mapping[str, Any]) -> str:
-    return QUORUM if arguments.get("x-queue-type") == QUORUM else CLASSIC
+    named = arguments.get("x-queue-type")
+    return str(named) if named in (QUORUM, STREAM) else CLASSIC
 
 
 def default_type_named(name: object, owner: str) -> str:
@@ -177,7 +186,11 @@ def check_declaration(command: DeclareQueue, owner: str) -> None:
     if "x-dead-letter-routing-key" in arguments and "x-dead-letter-exchange" not in arguments:
         problem = "it needs x-dead-letter-exchange"
         raise PreconditionFailed(f"invalid arg 'x-dead-letter-routing-key' for {owner}: {problem}")
-    if type_of(arguments) == QUORUM:
+    kind = type_of(arguments)
+    for key in NOT_OF_STREAMS if kind == STREAM else ONLY_OF_STREAMS:
+        if f"x-{key}" in arguments:
+            raise PreconditionFailed(f"invalid arg 'x-{key}' for {owner} of queue type {kind}")
+    if kind != CLASSIC:
         for name, wrong in (
             ("auto-delete", command.auto_delete),
             ("exclusive-owner", command.exclusive),
@@ -221,6 +234,8 @@ def _shown(value: Any) -> str:
 def rules_for(arguments: Mapping[str, Any], policy: Mapping[str, Any], defaults: Rules) -> Rules:
     if not arguments and not policy:
         return defaults
+    if type_of(arguments) == STREAM:
+        return _stream_rules(arguments, policy, defaults)
     values = dict(policy)
     for key in KNOWN:
         value = arguments.get(f"x-{key}")
@@ -252,6 +267,24 @@ def rules_for(arguments: Mapping[str, Any], policy: Mapping[str, Any], defaults:
     )
 
 
+def _stream_rules(
+    arguments: Mapping[str, Any], policy: Mapping[str, Any], defaults: Rules
+) -> Rules:
+    """A policy beats a stream's argument, since that is the only way to keep more."""
+    values = {name[2:]: value for name, value in arguments.items() if name.startswith("x-")}
+    values.update(policy)
+    return Rules(
+        type=QUEUE_TYPES[STREAM],
+        max_bytes=values.get("max-length-bytes", UNLIMITED),
+        max_age_ms=age_ms(values.get("max-age")) or UNLIMITED,
+        stream_segment_bytes=values.get(
+            "stream-max-segment-size-bytes", defaults.stream_segment_bytes
+        ),
+        stream_filter_bytes=values.get("stream-filter-size-bytes", defaults.stream_filter_bytes),
+        consumer_timeout_ms=values.get("consumer-timeout", defaults.consumer_timeout_ms),
+    )
+
+
 def _expected(key: str, value: Any) -> str:
     """What a value should have been, or nothing if it is right."""
     if key in _NUMBERS:
@@ -264,4 +297,6 @@ def _expected(key: str, value: Any) -> str:
         return f"text of at most {MAX_NAME_BYTES} bytes"
     elif key in _FLAGS and not isinstance(value, bool):
         return "true or false"
+    elif key == "max-age" and not age_ms(value):
+        return EXPECTED_AGE
     return ""

@@ -166,7 +166,7 @@ def test_released_messages_go_back_to_their_places(peer):
 
 @pytest.mark.parametrize(
     "arguments",
-    [{"x-queue-type": "stream"}, {"x-max-age": "1D"}, {"x-message-deduplication": True}],
+    [{"x-message-deduplication": True}],
 )
 def test_an_unsupported_argument_is_refused(ours, arguments):
     assert refusal_of(ours.queue, "q", arguments) == ("channel", 406)

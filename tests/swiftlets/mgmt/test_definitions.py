@@ -100,7 +100,7 @@ def test_whatever_field_is_spoilt_an_import_is_whole_or_nothing(admin):
 
 def test_a_dry_run_lists_what_is_unsupported_and_an_option_skips_it(admin):
     document = plus(
-        queues=[{"vhost": "shop", "name": "log", "arguments": {"x-queue-type": "stream"}}],
+        queues=[{"vhost": "shop", "name": "log", "type": "jms"}],
         exchanges=[{"vhost": "shop", "name": "odd", "type": "x-random"}],
         bindings=[{"vhost": "shop", "source": "amq.topic", "destination": "log"}],
         parameters=[{"component": "federation-upstream", "name": "up", "value": {}}],
@@ -139,7 +139,7 @@ def test_what_depends_on_a_skipped_item_is_skipped_and_listed(admin, filler):
     document = {
         "policies": [{"name": "p", "pattern": "", "definition": {"alternate-exchange": "near"}}],
         "queues": [
-            {"name": "log", "type": "stream"},
+            {"name": "log", "type": "jms"},
             {"name": "second", "arguments": to("", **{"x-dead-letter-routing-key": "first"})},
             {"name": "first", "arguments": to("far")},
             {"name": "kept", "arguments": to("amq.fanout")},
@@ -216,7 +216,6 @@ def test_imported_topic_permissions_hold(router, admin, tags, filler):
         ({"queues": [{"name": "q", "type": "rabbit_mqtt_qos0_queue"}]}, "mqtt_qos0"),
         ({"queues": [{"name": "q", "rules": {"max_length": 1}}]}, "max_length"),
         ({"exchanges": [{"name": "amq.topic", "arguments": {"alternate-exchange": "x"}}]}, "arg"),
-        ({"policies": [DOCUMENT["policies"][0] | {"vhost": "/", "apply-to": "streams"}]}, "stream"),
         ({"parameters": [{"component": "federation-upstream", "name": "p"}]}, "use a shovel"),
         ({"parameters": [shovel("s", src_queue="a", dest_queue="b", internal=True)]}, "internal"),
         ({"parameters": [shovel("s", src_uri="amqps://", src_queue="a")]}, "no host"),

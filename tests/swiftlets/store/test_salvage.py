@@ -9,7 +9,7 @@ from parleymq.swiftlets.ha.set_aside import read_entries, set_aside
 from parleymq.swiftlets.store.batch import Batch
 from parleymq.swiftlets.store.blocks import BlockReader
 from parleymq.swiftlets.store.disk import Disk
-from parleymq.swiftlets.store.salvage import salvage
+from parleymq.swiftlets.store.salvage import Losses, salvage
 from parleymq.swiftlets.store.scan import LogScan
 from tests.support.store_rig import StoreRig
 
@@ -35,7 +35,7 @@ def set_aside_bodies(rig, position, tmp_path):
 def test_a_repair_keeps_a_body_shared(tmp_path):
     rig = StoreRig()
     share(rig, rig.send(BODY, 1))
-    assert asyncio.run(salvage(LogScan(rig.disk), rig.disk, Disk(tmp_path))) == {}
+    assert asyncio.run(salvage(LogScan(rig.disk), rig.disk, Disk(tmp_path))) == Losses({}, {})
     assert sum(path.stat().st_size for path in tmp_path.iterdir()) < 2.5 * len(BODY)
     repaired = StoreRig(Disk(tmp_path))
     assert [repaired.bodies(number) for number in (1, 2, 3, 4)] == [[], [BODY], [BODY], [BODY]]
@@ -48,7 +48,7 @@ def test_a_damaged_body_costs_every_message_that_shares_it(tmp_path):
     share(rig, rig.send(BODY, 1))
     rig.disk.files["0000000001.segment"].content[50_000] ^= 1
     lost = asyncio.run(salvage(LogScan(rig.disk), rig.disk, Disk(tmp_path)))
-    assert lost == {2: 1, 3: 1, 4: 1}
+    assert lost.of_queue_indexes == {2: 1, 3: 1, 4: 1}
 
 
 def test_a_set_aside_file_has_the_body_that_was_written_before_its_position(tmp_path):

@@ -20,7 +20,7 @@ POLICY = {"pattern": "", "definition": {"max-length": 1}}
         ("PUT", "/queues/%2F/new", {"exclusive": True}, "exclusive"),
         ("PUT", "/queues/%2F/new", {"passive": True}, "passive"),
         ("PUT", "/queues/%2F/new", {"auto-delete": True}, "auto_delete"),
-        ("PUT", "/queues/%2F/new", {"type": "stream"}, "stream"),
+        ("PUT", "/queues/%2F/new", {"type": "jms"}, "queue-type"),
         ("PUT", "/exchanges/%2F/new", {"type": "topic", "passive": True}, "passive"),
         ("PUT", "/policies/%2F/p", POLICY | {"apply_to": "exchanges"}, "apply-to"),
         ("POST", "/bindings/%2F/e/amq.topic/q/q", {"routingKey": "a"}, "routing_key"),

@@ -1,0 +1,72 @@
+"""Opens writers and readers of streams for one client, and keeps its offsets, within its rights."""
+
+from parleymq.stacks.model.errors import NotFound
+from parleymq.stacks.model.ports.streams import ReadStream, StreamListener, StreamStatus
+from parleymq.swiftlets.queues.consumers.subscription import Subscriptions
+from parleymq.swiftlets.queues.enqueue.enqueuer import Publisher
+from parleymq.swiftlets.queues.hosts.host import VirtualHost
+from parleymq.swiftlets.queues.kinds.stream.chunk_reader import ChunkReader
+from parleymq.swiftlets.queues.kinds.stream.chunk_writer import ChunkWriter, sequence_of
+from parleymq.swiftlets.queues.kinds.stream.queue import StreamQueue
+from parleymq.swiftlets.queues.rules.rules import STREAM
+
+from .permissions import READ, WRITE, Permissions
+
+
+class ClientStreams:
+    def __init__(
+        self,
+        host: VirtualHost,
+        permissions: Permissions,
+        publisher: Publisher,
+        subscriptions: Subscriptions,
+        protocol: str,
+    ) -> None:
+        self._host = host
+        self._permissions = permissions
+        self._publisher = publisher
+        self._subscriptions = subscriptions
+        self._protocol = protocol
+        self._writers: dict[ChunkWriter, None] = {}
+
+    def is_stream(self, name: str) -> bool:
+        return isinstance(self._host.queues.get(name), StreamQueue)
+
+    def writer(self, stream: str, name: str, listener: StreamListener) -> ChunkWriter:
+        queue = self._stream(WRITE, stream)
+        if name:
+            queue.log.sequences.check(name)
+        return ChunkWriter(queue, name, self._publisher, listener, self._writers)
+
+    def reader(self, stream: str, options: ReadStream, listener: StreamListener) -> ChunkReader:
+        queue = self._stream(READ, stream)
+        counters = self._host.resources.traffic.of_consumers((self._protocol, STREAM, False, False))
+        return ChunkReader(queue, options, listener, self._subscriptions, counters)
+
+    def status(self, stream: str) -> StreamStatus:
+        return self._stream(READ, stream).status()
+
+    def sequence(self, stream: str, name: str) -> int:
+        """A publisher does not send again what the sequence covers, so it must be on disk first."""
+        right = WRITE if self._permissions.rights.allows(WRITE, stream) else READ
+        queue = self._stream(right, stream)
+        self._publisher.note_durable_write()
+        return sequence_of(queue, name)
+
+    def store_offset(self, stream: str, name: str, offset: int) -> None:
+        self._stream(READ, stream).log.offsets.put(name, offset)
+        self._subscriptions.settled_stored = True
+
+    def stored_offset(self, stream: str, name: str) -> int | None:
+        return self._stream(READ, stream).log.offsets.get(name)
+
+    def close(self) -> None:
+        for writer in list(self._writers):
+            writer.close()
+
+    def _stream(self, right: str, name: str) -> StreamQueue:
+        self._permissions.require(right, "queue", name)
+        queue = self._host.queues.get(name)
+        if not isinstance(queue, StreamQueue):
+            raise NotFound(f"no {self._host.label('stream', name)}")
+        return queue
