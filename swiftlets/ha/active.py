@@ -10,6 +10,7 @@ from parleymq.stacks.kit.scram import SharedSecret
 from parleymq.stacks.model.ports.wire import Wire
 from parleymq.stacks.smqpha.engine.features import LOG_FAMILY
 from parleymq.stacks.smqpha.engine.link import ActiveEnd, HaLinkEnd, Tunnel
+from parleymq.swiftlets.store.errors import Damage
 from parleymq.swiftlets.store.store import Store
 
 from .group import CoordinationService, GroupRecord, GroupView, Rank, Roster
@@ -42,6 +43,9 @@ class Active:
         """The active is closing its links. Its standbys stay in the set: one must take over."""
         self.epoch = record.epoch
         self._floor = record.floor
+        self._store = store
+        self._damage: dict[str, Damage] = {}
+        """The damage that no standby could yet take over from, by the path of its segment."""
         self._history = history
         self._options = options
         self._owner = owner
@@ -83,6 +87,7 @@ class Active:
             sender.tick(elapsed_ms, timeout_ms)
         if self._age_ms > timeout_ms:
             self.in_sync.stop_expecting()
+        self._step_down_if_damaged()
         self._short_leases.tick(elapsed_ms, self.links, self.in_sync.members)
         if self._short_leases.needs_fast_polls():
             self._poll_soon()
@@ -173,5 +178,15 @@ class Active:
             self._owner.shortage_changed(shortage)
 
     def _damaged(self, error: Exception) -> None:
-        if self.in_sync.standbys():
-            self._owner.step_down(str(error))
+        if isinstance(error, Damage):
+            self._damage[error.path] = error
+            self._step_down_if_damaged()
+
+    def _step_down_if_damaged(self) -> None:
+        """A stopped queue does not read again, so damage is remembered until a standby is back."""
+        if self._damage and self.in_sync.standbys():
+            found, self._damage = self._damage, {}
+            for segment in self._store.log.segments:
+                if damage := found.get(self._store.disk.path(segment.name)):
+                    self._owner.step_down(str(damage))
+                    return
