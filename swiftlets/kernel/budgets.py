@@ -54,6 +54,8 @@ class MemoryBudget:
             "streams", 0.125, "Chunks read ahead for readers of streams."
         )
         self.delays: Final = self._open("delays", 0.125, "The index of delayed messages.")
+        self.groups: Final = self._open("groups", 0.25, "Message groups that are busy.")
+        self.keys: Final = self._open("keys", 0.25, "The keys of duplicate detection.")
         self.indexes: Final = self._open("indexes", 1.0, "The indexes of stored messages.")
         self.connections: Final = self._open(
             "connections", 1.0, "Connections, with their channels, sessions and links."

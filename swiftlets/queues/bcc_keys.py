@@ -11,6 +11,9 @@ from typing import Any, Final
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.values import pack_value, unpack_value
 
+DEAD_LETTER_FIELD: Final = "dead-letter-keys"
+"""This envelope field holds a dead letter's CC keys. `x-death` is trusted only where it is present,
+since a dead letter that a client publishes again must not be taken for a cycle."""
 _FIELD: Final = "blind-keys"
 _PACKED_FIELD: Final = b"blind-keys"
 
@@ -18,6 +21,10 @@ _PACKED_FIELD: Final = b"blind-keys"
 def envelope(message: Message) -> dict[str, Any]:
     fields: dict[str, Any] = unpack_value(message.extra) if message.extra else {}
     return fields
+
+
+def is_dead_letter(message: Message) -> bool:
+    return len(message.extra) > 0 and DEAD_LETTER_FIELD in envelope(message)
 
 
 def string_keys(keys: object) -> list[str]:

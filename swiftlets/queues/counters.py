@@ -13,9 +13,13 @@ class Counters:
         self.acknowledged = 0
         self.redelivered = 0
         self.dropped = 0
+        self.duplicates = 0
+        self.forgotten_keys = 0
+        """The keys of duplicate detection that memory had no room for until their time was up."""
 
     def values(self) -> list[int]:
-        return [self.published, self.delivered, self.acknowledged, self.redelivered, self.dropped]
+        flow = [self.published, self.delivered, self.acknowledged, self.redelivered]
+        return [*flow, self.dropped, self.duplicates, self.forgotten_keys]
 
     def add(self, values: list[int]) -> None:
         """Add what `values` gave for this queue on another instance."""
@@ -24,6 +28,10 @@ class Counters:
         self.acknowledged += values[2]
         self.redelivered += values[3]
         self.dropped += values[4]
+        # An instance of an earlier release counts less.
+        if len(values) > 6:
+            self.duplicates += values[5]
+            self.forgotten_keys += values[6]
 
 
 class HostCounters:

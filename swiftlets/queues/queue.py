@@ -16,6 +16,7 @@ from .counters import Counters
 from .metadata import NO_METADATA, Metadata
 from .resources import Resources
 from .rules.rules import NO_RULES, Rules
+from .storage.duplicate_keys import DuplicateKeys
 
 DELAYED: Final = 256
 """The level of messages that are not yet due, or that are confirmed and wait for room."""
@@ -40,6 +41,19 @@ class QueueHost(Protocol):
     def native_queue(self, name: str) -> Queue: ...
 
 
+class BlockedGroup:
+    """A message group whose ready messages wait for an earlier one."""
+
+    def __init__(
+        self, name: bytes, waiting: int, holder: QueueSubscription | None, is_away: bool
+    ) -> None:
+        self.name: Final = name.decode("utf-8", "replace")
+        self.waiting: Final = waiting
+        self.holder: Final = holder
+        """The subscription that has not yet settled the earlier message."""
+        self.awaits_retry: Final = is_away and holder is None
+
+
 class Queue:
     """Each kind of queue overrides what it supports. The defaults describe an empty queue."""
 
@@ -59,6 +73,8 @@ class Queue:
         # A kind sets these two. As methods to override, they would slow every message down.
         self.is_bounded = False
         self.stores_transient = False
+        self.duplicate_keys: DuplicateKeys | None = None
+        """A kind that detects duplicates sets this, and the `Enqueuer` does the rest."""
         self.waiting_dead_letters = 0
         """How many of its dead letters wait for the commit and disk budgets."""
         self.deleted = False
@@ -166,6 +182,23 @@ class Queue:
     def next_retry_ms(self) -> int:
         """How long it is until the first of those is due."""
         return 0
+
+    @property
+    def busy_groups(self) -> int:
+        """How many message groups have a message that is delivered, or is next or retried."""
+        return 0
+
+    @property
+    def waiting_for_group(self) -> int:
+        """How many ready messages were found to wait for an earlier one of their group."""
+        return 0
+
+    def blocked_groups(self, count: int) -> list[BlockedGroup]:
+        """Return the groups in which the most messages wait."""
+        return []
+
+    def lacks_room_for_groups(self) -> bool:
+        return False
 
     def is_empty(self) -> bool:
         """Whether no message waits here: ready, delayed, or as a dead letter."""

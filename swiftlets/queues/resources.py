@@ -13,6 +13,7 @@ from parleymq.swiftlets.store.store import Store
 from parleymq.swiftlets.store.streams.streams import Streams
 
 from .storage.clock_steps import ClockSteps
+from .storage.duplicate_keys import KeyMemory
 from .storage.memory import Memory
 from .storage.read_allowance import ReadAllowance
 from .storage.watermarks import Watermarks
@@ -32,9 +33,5 @@ class Resources:
         self.watermarks: Final = Watermarks(store, scheduler)
         self.clock_steps: Final = ClockSteps(turn, store)
         self.streams: Final = Streams(store, scheduler, budgets.memory)
+        self.keys: Final = KeyMemory(store, scheduler, self.clock_steps, budgets.memory.keys)
         self.traffic: Final = Traffic()
-
-    def steady_ms(self) -> int:
-        """The wall clock without its steps. Unlike the monotonic one, it outlasts a restart."""
-        # The clock comes first, since reading it is what detects that it was set.
-        return self.turn.now_ms() - self.clock_steps.total_ms

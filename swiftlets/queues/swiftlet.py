@@ -31,6 +31,7 @@ from .resources import Resources
 from .rules.backoff import Backoff
 from .rules.policies import OperatorPolicy, Policy
 from .rules.rules import CLASSIC, JMS_DEFAULT_PRIORITY, JMS_PRIORITIES, QUORUM, UNLIMITED, Rules
+from .storage.duplicate_keys import KEYS_KIND
 from .storage.priority_level import LEVEL_BITS
 from .storage.retries import RETRY_KIND
 from .storage.size_accounting import SizeAccounting
@@ -179,11 +180,14 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
 
     def _delete_orphans(self, queues: list[Queue]) -> None:
         """A crash, or a release that lacks these values, may have deleted only their queue."""
-        numbers = {str(queue.number) for queue in queues}
+        owners = {
+            RETRY_KIND: {str(queue.number) for queue in queues},
+            KEYS_KIND: {str(queue.number) for queue in queues if queue.duplicate_keys is not None},
+        }
         for kind in self._store.kinds():
             prefix, _, number = kind.rpartition(" ")
-            if prefix in (RETRY_KIND,) and number not in numbers:
-                for key in self._store.all(kind):
+            if prefix in owners and number not in owners[prefix]:
+                for key in self._store.keys(kind):
                     self._store.delete(kind, key)
 
     async def _send_unsaved_dead_letters(self) -> None:

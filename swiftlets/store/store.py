@@ -145,6 +145,9 @@ class Store:
     def has_values(self, kind: str) -> bool:
         return bool(self._values.get(kind))
 
+    def keys(self, kind: str) -> list[str]:
+        return list(self._values.get(kind, {}))
+
     def kinds(self) -> list[str]:
         return list(self._values)
 

@@ -1,12 +1,13 @@
 """Seeded histories of the core, and what must hold in each of them.
 
-A seed draws queues with their rules, and then steps: sends, transactions, consumers, settlements,
-single jobs of the disk, time, steps of the wall clock, restarts, kills and power cuts.
+A seed draws queues with their rules, and then steps: sends, resends, transactions, consumers,
+settlements, single jobs of the disk, time, steps of the wall clock, restarts, kills and power cuts.
 """
 
 import collections
 import dataclasses
 import functools
+import itertools
 import random
 
 from parleymq.stacks.kit.packed_deliveries import PackedDeliveries
@@ -26,6 +27,7 @@ LAST = "last"
 DEFAULT_DEAD_LETTERS = "dead-letters"
 NATIVE_DELIVERY_LIMIT = 2
 QUORUM_DELIVERY_LIMIT = 20
+RETRY_MS = 300
 SELECTORS = {"": {0, 1, 2}, "k = 0": {0}, "k > 0": {1, 2}}
 
 
@@ -39,6 +41,11 @@ class Sent:
     hidden: bool
     """It is in a transaction that may yet be undone."""
     confirmed: bool = False
+    is_refused: bool = False
+    again: object = None
+    """Makes the message anew, if it has a key and its one queue detects duplicates."""
+    place: int | None = None
+    """Its place in the order of arrival, unless it is delayed or that is not known."""
 
 
 @dataclasses.dataclass
@@ -48,6 +55,8 @@ class Copy:
     times_seen: int = 0
     failures: int = 0
     rejected: bool = False
+    retry_at_ms: int = 0
+    is_retry_saved: bool = False
 
 
 class History:
@@ -63,6 +72,9 @@ class History:
         self.copies = collections.defaultdict(Copy)
         self.finished = set()
         self.gone_for_good = set()
+        self.places = itertools.count()
+        self.given_places, self.acknowledged_places = {}, {}
+        """The latest place that was delivered, and whose acknowledgement is on disk, by line."""
         self.problems = []
         self.is_first_run = True
         self.unsaved_steps_ms = []
@@ -75,6 +87,7 @@ class History:
     def run(self, steps):
         weights = {
             self._send: 16,
+            self._resend: 5,
             self._add_to_transaction: 6,
             self._commit: 5,
             self._open_consumer: 7,
@@ -96,7 +109,9 @@ class History:
         for queue in self.rig.host.queues.values():
             assert queue.is_empty() and not queue.ready_bytes, f"{queue.name} is stuck"
         memory = self.rig.host.resources.budgets.memory
-        assert (memory.messages.used_bytes, memory.deliveries.used_bytes) == (0, 0)
+        assert [a.used_bytes for a in (memory.messages, memory.deliveries, memory.groups)] == [
+            0
+        ] * 3
         for number, sent in self.sent.items():
             for first in sent.queues if sent.confirmed else ():
                 is_done = (number, first) in self.finished
@@ -143,6 +158,11 @@ class History:
             "delivery_limit": choose([None, 1]),
             "expires": choose([None, HOUR_MS // 2]),
             "dead_letter_routing_key": choose(onward),
+            "delayed_retry_type": choose([None, "failed", "all"]),
+            "delayed_retry_min": RETRY_MS,
+            "message_groups": choose([None, True]),
+            "message_deduplication": choose([None, True]),
+            "deduplication_window": 1000 * HOUR_MS,
         }
         if not rules["queue_type"]:
             rules["max_priority"] = choose([None, 3])
@@ -169,17 +189,61 @@ class History:
             queues = [queue for queue, (_, text) in subscriptions if kind in SELECTORS[text]]
         own = {"x-delay": delay_ms} if exchange == "later" else {"delay_ms": delay_ms}
         address = address_of(exchange, key)
-        message = self.rig.message(b"%d" % number, address, ttl_ms=ttl_ms, k=kind, **own)
-        message.priority = choose([0, 2, 7])
-        self.sent[number] = Sent(queues, self._now_ms(), delay_ms, ttl_ms, transacted)
+        # A selector takes all of a group or none, so the order holds with selectors too.
+        own |= choose([{}, {"x-group-id": f"g{kind}"}, {"x-group-id": f"g{kind}"}])
+        own["x-deduplication-header"] = number
+        priority = choose([0, 2, 7])
+
+        def make():
+            message = self.rig.message(b"%d" % number, address, ttl_ms=ttl_ms, k=kind, **own)
+            message.priority = priority
+            return message
+
+        sent = self.sent[number] = Sent(queues, self._now_ms(), delay_ms, ttl_ms, transacted)
+        if not exchange and "message_deduplication" in self.rules[key]:
+            sent.again = make
+        return self._target(exchange), make(), sent
+
+    def _target(self, exchange):
         if exchange not in self.targets:
             self.targets[exchange] = self.rig.client.target(exchange)
-        return self.targets[exchange], message, self.sent[number]
+        return self.targets[exchange]
+
+    def _take_place(self, sent):
+        sent.place = None if sent.delay_ms else next(self.places)
+
+    def _resend(self):
+        """The first copy may be waiting, consumed, or lost in a crash."""
+        known = [(n, s) for n, s in self.sent.items() if s.again and not s.hidden]
+        known = [(number, sent) for number, sent in known if not sent.is_refused]
+        doubtful = [(number, sent) for number, sent in known if not sent.confirmed]
+        if known:
+            self.rig.do(self._resend_one, *self.random.choice(doubtful or known))
+
+    def _resend_one(self, number, sent):
+        counters = self.rig.host.queue(sent.queues[0]).counters
+        duplicates, was_place = counters.duplicates, sent.place
+        was_lost = not sent.confirmed and not any(sent in sends for sends in self.unconfirmed)
+        if was_lost:
+            sent.place = None
+            for key, copy in self.copies.items():
+                copy.times_seen = 0 if key[0] == number else copy.times_seen
+        if self._target("").publish(sent.again()) == REFUSED:
+            self._check_refusal([sent])
+        else:
+            self._confirm_later([sent])
+        if counters.duplicates > duplicates:
+            sent.place = was_place
+            self.counts["duplicates"] += 1
+        else:
+            self._expect(was_lost, f"{number} was not taken for a duplicate")
+            self.counts["resent after a loss"] += 1
 
     def _send(self):
         def send():
             target, message, sent = self._draw_message(False)
             self._leave_out_local(sent)
+            self._take_place(sent)
             if target.publish(message) == REFUSED:
                 self._check_refusal([sent])
             else:
@@ -199,9 +263,14 @@ class History:
             acks, self.acks_in_transaction = self.acks_in_transaction, []
             for sent in sends:
                 self._leave_out_local(sent)
+                self._take_place(sent)
+            held = dict(self.held)
+            for delivery in acks:
+                self._let_go(delivery)
             try:
                 self.transaction.commit()
             except QueueFull:
+                self.held = held
                 self._check_refusal(sends)
                 self.transaction.rollback()
                 for delivery in acks:
@@ -231,7 +300,9 @@ class History:
         if queue in self.subscriptions:
             options["durable_name"], options["selector"] = self.subscriptions[queue]
             queue = "topic:news"
-        self.consumers.append(self.rig.consume(queue, on_seen=self._seen, **options))
+        self.consumers.append(
+            self.rig.consume(queue, on_seen=self._seen, on_given=self._given, **options)
+        )
 
     def _close_consumer(self):
         if self.consumers:
@@ -245,6 +316,7 @@ class History:
 
     def _get(self):
         inbox, queue = Inbox(self.rig.turn, self._seen), self.random.choice(CHAIN)
+        inbox.on_given = self._given
         inbox.subscription = self.rig.client.visit(queue, inbox, Consume())
         self.rig.do(inbox.subscription.pull)
         self.getters.append(inbox)
@@ -266,6 +338,8 @@ class History:
 
     def _settle_one(self, delivery):
         how = self.random.choice(["ack", "transaction", "fail", "fail", "reject"])
+        if how in ("ack", "reject"):
+            self._let_go(delivery)
         if how == "ack":
             delivery.subscription.ack(delivery.message)
             self._acknowledged(delivery)
@@ -282,6 +356,17 @@ class History:
         name = delivery.subscription.queue_name
         queue, rules = self.rig.host.queue(name), self.rules[name]
         self.copies[_key(delivery)].failures += why == FAILED or "queue_type" in rules
+        self._let_go(delivery)
+        kind = rules.get("delayed_retry_type")
+        waits = kind == "all" or (kind == "failed" and (why == FAILED or "queue_type" in rules))
+        if waits:
+            copy, at_ms = self.copies[_key(delivery)], self._now_ms() + RETRY_MS
+            copy.retry_at_ms, copy.is_retry_saved = at_ms, False
+
+            def note_saved():
+                copy.is_retry_saved = copy.retry_at_ms == at_ms
+
+            self.rig.store.after_sync(note_saved)
         was_full = queue.ready == rules.get("max_length") and rules["overflow"] == "drop-head"
         was_full = was_full and not queue.hides_messages() and not queue.consumers.subscriptions
         delivery.subscription.release(delivery.message, why)
@@ -312,6 +397,8 @@ class History:
         self.unsaved_steps_ms = []
         for copy in self.copies.values():
             copy.times_seen = min(1, copy.times_seen)
+            copy.retry_at_ms = copy.retry_at_ms if copy.is_retry_saved else 0
+        self.given_places = dict(self.acknowledged_places)
         self.rig.start()
         self._came_back()
         self.counts["crashes"] += 1
@@ -343,6 +430,8 @@ class History:
         self.consumers, self.getters, self.targets = [], [], {}
         self.transaction, self.in_transaction, self.acks_in_transaction = Transaction(), [], []
         self.unconfirmed = []
+        self.held = {}
+        """The unsettled delivery of each group, by queue and group."""
 
     def _drain(self):
         """Lost steps back have put due times off, so the last waits are long."""
@@ -383,6 +472,9 @@ class History:
     def _acknowledged(self, delivery):
         self.finished.add(_key(delivery)[:2])
         self.rig.store.after_sync(functools.partial(self.gone_for_good.add, _key(delivery)))
+        if delivery.line is not None:
+            places = {delivery.line: delivery.place}
+            self.rig.store.after_sync(functools.partial(self.acknowledged_places.update, places))
 
     def _length(self, name):
         queue = self.rig.host.queue(name)
@@ -401,6 +493,8 @@ class History:
         ]
         self._expect(full, f"no full queue explains the refusal of {sends}")
         self.counts["refused"] += 1
+        for sent in sends:
+            sent.is_refused = True
 
     def _check_limits(self, address, sent):
         for queue in sent.queues if address.exchange != "later" else ():
@@ -408,6 +502,30 @@ class History:
                 not self._refuses(queue) or self._length(queue) <= self.rules[queue]["max_length"]
             )
             self._expect(fits, f"{queue} took a message past its limit")
+
+    def _given(self, delivery):
+        number, _, queue = key = _key(delivery)
+        retry_at_ms = self.copies[key].retry_at_ms
+        self._expect(self._now_ms() >= retry_at_ms, f"{key} was retried early")
+        self.counts["retries"] += bool(retry_at_ms)
+        group = delivery.properties.get("x-group-id")
+        delivery.group, delivery.line = (queue, group), None
+        if group is None or "message_groups" not in self.rules[queue]:
+            return
+        self._expect(delivery.group not in self.held, f"{key} came while its group was busy")
+        if delivery.subscription.acknowledged:
+            self.held[delivery.group] = delivery
+        self.counts["behind a group"] += self.rig.host.queue(queue).waiting_for_group > 0
+        delivery.place = self.sent[number].place
+        if delivery.place is not None and "x-death" not in delivery.properties:
+            # A line is the messages of one group at one priority.
+            line = delivery.line = (queue, group, delivery.message.level)
+            is_in_order = delivery.place >= self.given_places.get(line, 0)
+            self._expect(is_in_order, f"{key} came after a later one of its group")
+            self.given_places[line] = delivery.place
+
+    def _let_go(self, delivery):
+        self.held.pop(delivery.group, None)
 
     def _seen(self, delivery):
         number, first, _ = key = _key(delivery)

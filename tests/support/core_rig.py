@@ -50,12 +50,14 @@ class Inbox(Consumer):
         self.seen = []
         self.timeouts = []
         self.subscription = None
+        self.on_given = lambda delivery: None
         self._turn, self._on_seen = turn, on_seen
         self._unsent = []
         self._output = CallbackTask(self._send)
 
     def deliver(self, message, subscription):
         self._unsent.append(Delivery(message, subscription))
+        self.on_given(self._unsent[-1])
         self._turn.schedule(self._output, OUTPUT)
 
     def timed_out(self, error):
@@ -178,8 +180,11 @@ class CoreRig:
             transaction.publish(target, message, [])
         return transaction
 
-    def consume(self, destination="q", client=None, on_seen=lambda delivery: None, **options):
+    def consume(
+        self, destination="q", client=None, on_seen=lambda delivery: None, on_given=None, **options
+    ):
         inbox = Inbox(self.turn, on_seen)
+        inbox.on_given = on_given or inbox.on_given
 
         def attach():
             inbox.subscription = (client or self.client).consumer(

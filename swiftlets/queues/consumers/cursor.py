@@ -16,7 +16,16 @@ SLICE_MESSAGES: Final = 4096
 _LEAST_SLICE: Final = 16
 _BYTES_PER_LOOK: Final = 4096
 _READ_LOOKS: Final = 8
+_MOST_AGAIN: Final = 1 << 18
 _LARGE_BYTES: Final = 16 * 1024
+
+
+class Gate:
+    """Holds back messages for a while. Its owner calls `Cursor.look_again` when one may go."""
+
+    def admits(self, message: Message) -> bool:
+        """This is asked only of a message that is ready, and that is taken if it is admitted."""
+        raise NotImplementedError
 
 
 class _Position:
@@ -52,7 +61,7 @@ class Cursor:
         self._memory = memory
         self._positions: dict[int, _Position] = {}
 
-    def next(self, level: PriorityLevel, below_id: int) -> Message | None:
+    def next(self, level: PriorityLevel, below_id: int, gate: Gate | None) -> Message | None:
         """Return the next match below this id. Unless browsing, take it out of the level."""
         position = self._positions.get(level.priority)
         if position is None:
@@ -61,8 +70,28 @@ class Cursor:
             position.note_returns(level)
         if position.tail_returns != level.tail_returns:
             position.tail_returns, position.ahead = level.tail_returns, []
-        message = self._scan_requeued(level, position)
-        return message if message is not None else self._scan_forward(level, position, below_id)
+        message = self._scan_requeued(level, position, gate)
+        if message is not None:
+            return message
+        return self._scan_forward(level, position, below_id, gate)
+
+    def look_again(self, priority: int, id: int) -> None:
+        position = self._positions.get(priority)
+        if position is not None and id < position.next_id:
+            position.again.add(id, id + 1)
+            if position.again.count > _MOST_AGAIN:
+                del self._positions[priority]
+
+    def skip_to(self, level: PriorityLevel, id: int) -> None:
+        """Pass over all of a level's messages below this id, unseen."""
+        position = self._positions[level.priority] = _Position(level)
+        position.next_id = id
+
+    def rewind(self) -> None:
+        self._positions = {}
+
+    def _passes(self, message: Message, gate: Gate | None) -> bool:
+        return self._matches(message) and (gate is None or gate.admits(message))
 
     def _matches(self, message: Message) -> bool:
         selector = self._selector
@@ -73,7 +102,9 @@ class Cursor:
         self.allowance -= selector.cost
         return matches
 
-    def _scan_requeued(self, level: PriorityLevel, position: _Position) -> Message | None:
+    def _scan_requeued(
+        self, level: PriorityLevel, position: _Position, gate: Gate | None
+    ) -> Message | None:
         while position.again.count and self.allowance > 0:
             id = position.again.next_from(0)
             position.again.remove(id, id + 1)
@@ -81,17 +112,17 @@ class Cursor:
             for buffer in (level.returned, level.head):
                 index = buffer.index_of(id)
                 message = buffer.at(index)
-                if message is not None and message.id == id and self._matches(message):
+                if message is not None and message.id == id and self._passes(message, gate):
                     level.take_at(buffer, index, message)
                     return message
             if level.is_in_tail(id):
                 message = self._read(level, id, 1)[0]
-                if self._matches(message) and level.take_from_tail(message):
+                if self._passes(message, gate) and level.take_from_tail(message):
                     return message
         return None
 
     def _scan_forward(
-        self, level: PriorityLevel, position: _Position, below_id: int
+        self, level: PriorityLevel, position: _Position, below_id: int, gate: Gate | None
     ) -> Message | None:
         """Go by id through the head and then the tail, with requeued messages in their places."""
         returned, head = level.returned, level.head
@@ -111,7 +142,9 @@ class Cursor:
             if message is None or message.id >= below_id:
                 break
             position.next_id = message.id + 1
-            if not self._matches(message):
+            if gate is not None and not in_memory and not level.is_in_tail(message.id):
+                continue
+            if not self._passes(message, gate):
                 continue
             if in_memory:
                 if not self.browsing:

@@ -162,6 +162,8 @@ class QueueSubscription(Subscription):
         """The subscription's place among the queue's consumers, which are ordered by age."""
         self.found_nothing = False
         """The cursor has found nothing in this round of dispatching."""
+        self.ignores_groups = False
+        """It is an administrator's, and also takes messages that wait for their group."""
         self.parked = False
         """The consumer has no room, and is passed over until `Consumers.unpark`."""
         self._source: Final = source

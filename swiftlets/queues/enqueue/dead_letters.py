@@ -14,8 +14,10 @@ from parleymq.stacks.model.values import pack_value
 from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.kernel.turn import Task
 from parleymq.swiftlets.queues.bcc_keys import (
+    DEAD_LETTER_FIELD,
     bcc_keys,
     envelope,
+    is_dead_letter,
     may_have_bcc_keys,
     string_keys,
     take_bcc_keys,
@@ -33,9 +35,6 @@ from .waiting_letters import Letter
 log: Final = limited_log("queues")
 
 _LETTER_COST: Final = 48
-_KEYS_FIELD: Final = "dead-letter-keys"
-"""This envelope field holds a dead letter's CC keys. `x-death` is trusted only where it is present,
-since a dead letter that a client publishes again must not be taken for a cycle."""
 
 
 class DeadLetters(Task):
@@ -186,7 +185,7 @@ class DeadLetters(Task):
         if not keeps_keys and may_have_bcc_keys(message):
             take_bcc_keys(message)
         message.extra = pack_value(
-            envelope(message) | {_KEYS_FIELD: keys[1:] if keeps_keys else []}
+            envelope(message) | {DEAD_LETTER_FIELD: keys[1:] if keeps_keys else []}
         )
         if rules.dead_letter_exchange is None:
             # The default dead-letter queue is made when it is first needed.
@@ -203,7 +202,7 @@ def routing_keys(message: Message) -> list[str]:
 
 
 def _visible_keys(message: Message) -> list[str]:
-    keys = envelope(message).get(_KEYS_FIELD)
+    keys = envelope(message).get(DEAD_LETTER_FIELD)
     if keys is None and message.format == AMQP091:
         keys = (describe(message).properties or {}).get("CC")
     return [message.address.key, *string_keys(keys)]
@@ -211,7 +210,7 @@ def _visible_keys(message: Message) -> list[str]:
 
 def _deaths(message: Message) -> list[dict[str, Any]]:
     """Return the entries of the message's `x-death`, latest first."""
-    if _KEYS_FIELD not in envelope(message):
+    if not is_dead_letter(message):
         return []
     deaths = (describe(message).properties or {}).get("x-death")
     return (

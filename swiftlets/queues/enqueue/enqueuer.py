@@ -2,7 +2,7 @@
 """The one way into a queue, for a message that is published, committed, routed or moved.
 
 A message is moved when it leaves one queue for another: it falls due, is dead-lettered, or is
-shovelled. Selectors, limits, the sync and the redelivered flag are handled here, and by no caller.
+shovelled. Selectors, duplicates, limits, the sync and the redelivered flag are handled here only.
 """
 
 from __future__ import annotations
@@ -11,11 +11,15 @@ from collections.abc import Callable, Iterator
 from typing import Final
 
 from parleymq.stacks.model.errors import LimitExceeded
+from parleymq.stacks.model.formats.message_keys import deduplication_key_of
 from parleymq.stacks.model.message import UNSTEPPED, Message
 from parleymq.stacks.model.ports.publishing import REFUSED, ROUTED, UNROUTABLE
+from parleymq.swiftlets.queues.bcc_keys import is_dead_letter
 from parleymq.swiftlets.queues.exchanges.topology import Topology
 from parleymq.swiftlets.queues.queue import DELAYED, REFUSED_PUBLISH, Queue
 from parleymq.swiftlets.queues.resources import Resources
+from parleymq.swiftlets.queues.storage.duplicate_keys import DuplicateKeys
+from parleymq.swiftlets.queues.storage.fingerprints import fingerprint_of
 from parleymq.swiftlets.queues.traffic import LOCAL
 
 from .large_transactions import Done, LargeTransactions
@@ -61,6 +65,8 @@ class Enqueuer:
         self._floor = resources.watermarks.floor
         """Messages with lower ids are from before a run whose last writes may be lost."""
         self._sending = False
+        self._moved: Message | None = None
+        """The message that an administrator is moving."""
         self._nested: list[tuple[list[Queue], Message, Publisher | None]] = []
         """The sends that began during another send, and wait for its end."""
         self._transactions: Final = UnsyncedTransactions(resources.turn, resources.store)
@@ -104,6 +110,9 @@ class Enqueuer:
         may_evict = publisher is None or publisher.may_evict
         for queue in queues:
             if queue.is_bounded and queue.selects(message, publisher):
+                keys = queue.duplicate_keys
+                if keys is not None and keys.has(self._fingerprint(message)):
+                    continue
                 count, size = 1, len(message.body)
                 if tally is not None:
                     count = tally[queue] = tally.get(queue, 0) + count
@@ -132,6 +141,14 @@ class Enqueuer:
         if all_or_none and self.full_queue(queues, message, publisher) is not None:
             return REFUSED
         return self._enter(queues, message, publisher, not all_or_none)
+
+    def move(self, queue: Queue, message: Message) -> None:
+        """Send a message from another queue. It may have been in this one, and is no duplicate."""
+        self._moved = message
+        try:
+            self.send([queue], message)
+        finally:
+            self._moved = None
 
     def send_confirmed(self, queues: list[Queue], message: Message) -> None:
         """Send a message whose publisher can no longer be refused. It waits at a full queue."""
@@ -216,6 +233,9 @@ class Enqueuer:
     ) -> int:
         if not queue.selects(message, publisher):
             return ROUTED
+        keys = queue.duplicate_keys
+        if keys is not None and self._is_duplicate(keys, queue, message, publisher, may_refuse):
+            return ROUTED
         if not queue.is_bounded or not queue.refuses(1, len(message.body)):
             self._hide_if_uncommitted(queue, message)
             queue.put(message)
@@ -228,6 +248,34 @@ class Enqueuer:
         elif not may_refuse:
             queue.hold(DELAYED, message)
         return REFUSED
+
+    def _is_duplicate(
+        self,
+        keys: DuplicateKeys,
+        queue: Queue,
+        message: Message,
+        publisher: Publisher | None,
+        may_refuse: bool,
+    ) -> bool:
+        """Count a duplicate, or else remember the key of a message that will not be refused."""
+        fingerprint = self._fingerprint(message)
+        if keys.has(fingerprint):
+            queue.counters.duplicates += 1
+            if self._unsynced and publisher is not None:
+                # The first copy may be in a transaction that can still be undone.
+                self._note_hidden([queue], publisher)
+            return True
+        is_refused = may_refuse and queue.is_bounded and queue.refuses(1, len(message.body))
+        if len(fingerprint) and not is_refused:
+            keys.add(fingerprint)
+        return False
+
+    def _fingerprint(self, message: Message) -> bytes:
+        """It is empty if there is no key, and for a message that may be coming back to a queue."""
+        if message is self._moved or is_dead_letter(message):
+            return b""
+        key = deduplication_key_of(message)
+        return fingerprint_of(key) if len(key) else b""
 
     def _hide_if_uncommitted(self, queue: Queue, message: Message) -> None:
         if message.uncommitted:

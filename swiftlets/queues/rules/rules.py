@@ -14,6 +14,7 @@ from .backoff import RETRY_TYPES, Backoff
 
 UNLIMITED: Final = -1
 QUORUM_DELIVERY_LIMIT: Final = 20
+DEDUPLICATION_WINDOW_MS: Final = 10 * 60_000
 JMS_PRIORITIES: Final = 9
 JMS_DEFAULT_PRIORITY: Final = 4
 CLASSIC: Final = "classic"
@@ -33,6 +34,7 @@ _NUMBERS: Final = {
     "stream-filter-size-bytes": (16, 255),
     "delayed-retry-min": (0, 2**60),
     "delayed-retry-max": (0, 2**60),
+    "deduplication-window": (1, 2**60),
 }
 _CHOICES: Final = {
     "overflow": ("drop-head", "reject-publish", "reject-publish-dlx"),
@@ -42,9 +44,8 @@ _CHOICES: Final = {
     "delayed-retry-type": RETRY_TYPES,
 }
 _NAMES: Final = ("dead-letter-exchange", "dead-letter-routing-key", "alternate-exchange")
-_FLAGS: Final = ("single-active-consumer",)
+_FLAGS: Final = ("single-active-consumer", "message-groups", "message-deduplication")
 _UNSUPPORTED: Final = (
-    "message-deduplication",
     "federation-upstream",
     "federation-upstream-set",
 )
@@ -53,7 +54,10 @@ ONLY_OF_STREAMS: Final = ("max-age", "stream-max-segment-size-bytes", "stream-fi
 _OF_STREAMS: Final = (*ONLY_OF_STREAMS, "max-length-bytes", "queue-type", "consumer-timeout")
 NOT_OF_STREAMS: Final = [key for key in KNOWN if key not in (*_OF_STREAMS, "alternate-exchange")]
 # Release 0.1.0 stored these without a look, so a saved queue may have any value for them.
-_ONCE_IGNORED: Final = (*("delayed-retry-type", "delayed-retry-min", "delayed-retry-max"),)
+_ONCE_IGNORED: Final = (
+    *("delayed-retry-type", "delayed-retry-min", "delayed-retry-max"),
+    *("message-groups", "deduplication-window"),
+)
 _NOT_COMPARED: Final = ("consumer-timeout", "alternate-exchange")
 _COMPARED: Final = [key for key in KNOWN if key not in _NOT_COMPARED]
 
@@ -111,6 +115,9 @@ class Rules:
     stream_segment_bytes: int = 500_000_000
     stream_filter_bytes: int = 16
     backoff: Backoff = attrs.field(factory=Backoff)
+    has_groups: bool = False
+    deduplicates: bool = False
+    deduplication_window_ms: int = DEDUPLICATION_WINDOW_MS
 
     def drops_more_than(self, other: "Rules") -> bool:
         """Whether a message that the other rules keep, or dead-letter, could be given up."""
@@ -264,6 +271,9 @@ def rules_for(arguments: Mapping[str, Any], policy: Mapping[str, Any], defaults:
         single_active_consumer=arguments.get("x-single-active-consumer", False),
         consumer_timeout_ms=values.get("consumer-timeout", defaults.consumer_timeout_ms),
         backoff=defaults.backoff.under(values),
+        has_groups=values.get("message-groups", False),
+        deduplicates=values.get("message-deduplication", False),
+        deduplication_window_ms=values.get("deduplication-window", DEDUPLICATION_WINDOW_MS),
     )
 
 

@@ -13,6 +13,8 @@ from parleymq.stacks.model.message import Message
 
 _SPARSE: Final = 256
 """Inserted messages further apart than this are placed one by one, and closer ones by a sort."""
+_NEAR_THE_START: Final = 32
+"""Shifting a message towards the end costs about this many times more than towards the start."""
 
 _id_of: Final = attrgetter("id")
 
@@ -70,6 +72,10 @@ class MessageBuffer:
 
     def remove_at(self, index: int) -> None:
         if index == self._start:
+            self.pop()
+        elif _NEAR_THE_START * (index - self._start) < len(self._items) - index:
+            start = self._start
+            self._items[start + 1 : index + 1] = self._items[start:index]
             self.pop()
         else:
             del self._items[index]

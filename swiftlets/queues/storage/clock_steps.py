@@ -47,6 +47,11 @@ class ClockSteps:
         turn.every(_SAVE_TIME_MS, self._save_time)
         turn.on_clock_step = self._record_step
 
+    def steady_ms(self) -> int:
+        """The wall clock without its steps. Unlike the monotonic one, it outlasts a restart."""
+        # The clock comes first, since reading it is what detects that it was set.
+        return self._turn.now_ms() - self.total_ms
+
     def adjust(self, message: Message) -> None:
         """Add the steps that the message's times lack."""
         known_ms = message.stepped_ms

@@ -221,11 +221,15 @@ class PriorityLevel:
         if not self.tail.remove(message.id, message.id + 1):
             return False
         self._hold(message)
-        self._mixed_below = max(self._mixed_below, message.id + 1)
+        self.note_overtaking(message)
         return True
 
     def take_at(self, buffer: MessageBuffer, index: int, message: Message) -> None:
         buffer.remove_at(index)
+        self.note_overtaking(message)
+
+    def note_overtaking(self, message: Message) -> None:
+        """A message is delivered although earlier ones stay here."""
         self._mixed_below = max(self._mixed_below, message.id + 1)
 
     # Messages that were taken.

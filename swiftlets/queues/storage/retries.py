@@ -121,7 +121,7 @@ class Retries:
         return message
 
     def _now_ms(self) -> int:
-        return self._resources.steady_ms()
+        return self._resources.clock_steps.steady_ms()
 
     def _changing(self) -> SavedMap:
         if self._saved is None:

@@ -19,6 +19,8 @@ _DEPTHS: Final = (
     ("messages_ready", "ready", "Messages that wait for a consumer."),
     ("messages_unacknowledged", "unsettled", "Messages delivered, and not yet settled."),
     ("messages_retrying", "retrying", "Returned messages that wait for a retry."),
+    ("messages_waiting_for_group", "waiting_for_group", "Messages behind another of their group."),
+    ("busy_groups", "busy_groups", "Message groups that have a message under way."),
 )
 _COUNTS: Final = {
     "published": "Messages that queues took in.",
@@ -26,6 +28,8 @@ _COUNTS: Final = {
     "acknowledged": "Messages that consumers acknowledged.",
     "redelivered": "Deliveries of messages that may have been delivered before.",
     "dropped": "Messages given up with nowhere to go.",
+    "duplicates": "Duplicates that were confirmed and not stored again.",
+    "forgotten_keys": "Keys of duplicate detection that were forgotten before their time.",
 }
 _UNROUTABLE: Final = "Messages published that matched no queue."
 _AGE: Final = ("oldest_message_age_seconds", "How long the oldest ready message has waited.")

@@ -16,7 +16,14 @@ from parleymq.swiftlets.queues.hosts.host import VirtualHost
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 
-_OF_QUEUES: Final = ("published", "delivered", "acknowledged", "redelivered")
+_OF_QUEUES: Final = (
+    "published",
+    "delivered",
+    "acknowledged",
+    "redelivered",
+    "duplicates",
+    "forgotten_keys",
+)
 _OF_HOSTS: Final = ("dropped", "unroutable", "returned")
 _COUNTS: Final = (*_OF_QUEUES, *_OF_HOSTS)
 _SLICE_SECONDS: Final = 0.002
@@ -65,6 +72,8 @@ class Sums:
             sums["ready_bytes"] += sum(queue.ready_bytes for queue in some)
             sums["unsettled"] += sum(queue.unsettled for queue in some)
             sums["retrying"] += sum(queue.retrying for queue in some)
+            sums["waiting_for_group"] += sum(queue.waiting_for_group for queue in some)
+            sums["busy_groups"] += sum(queue.busy_groups for queue in some)
             sums["consumers"] += sum(len(queue.consumers.subscriptions) for queue in some)
             waiting += [queue for queue in some if with_ages and queue.ready]
         sums["oldest_ms"] = await self._oldest_ms(waiting)

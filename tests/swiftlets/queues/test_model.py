@@ -7,10 +7,13 @@ import pytest
 
 from parleymq.swiftlets.queues.enqueue.enqueuer import Enqueuer
 from parleymq.swiftlets.queues.hosts.host import VirtualHost
+from parleymq.swiftlets.queues.kinds.standard.deliveries import Deliveries
 from parleymq.swiftlets.queues.kinds.standard.eviction import Eviction
+from parleymq.swiftlets.queues.kinds.standard.groups import Groups
 from parleymq.swiftlets.queues.kinds.standard.queue import StandardQueue
 from parleymq.swiftlets.queues.storage.clock_steps import ClockSteps
 from parleymq.swiftlets.queues.storage.delivery_counts import DeliveryCounts
+from parleymq.swiftlets.queues.storage.duplicate_keys import DuplicateKeys
 from parleymq.swiftlets.store.store import Store
 from tests.support.core_model import History
 from tests.support.seeds import seeds
@@ -36,6 +39,7 @@ def test_every_confirmed_message_is_accounted_for(batch, caplog):
     counts = play(range(batch * SEEDS_A_BATCH, (batch + 1) * SEEDS_A_BATCH))
     assert not [record for record in caplog.records if record.exc_info]
     happened = {"consumed", "dropped", "refused", "repeats", "dead letters", "transactions"}
+    happened |= {"retries", "behind a group", "duplicates", "resent after a loss"}
     assert happened | {"crashes", "clock steps", "packed"} <= counts.keys()
 
 
@@ -81,6 +85,9 @@ FAULTS = {
     ),
     "a requeued message overfills its queue": ([(Eviction, "make_room", do_nothing)], "too long"),
     "delivery counts are not saved": ([(DeliveryCounts, "note", do_nothing)], "is not flagged"),
+    "a start forgets the retries": ([(Deliveries, "recover_retries", do_nothing)], "retried early"),
+    "a start frees the group of a retry": ([(Groups, "hold_for_retry", do_nothing)], "a later one"),
+    "a start forgets the keys": ([(DuplicateKeys, "recover", do_nothing)], "for a duplicate"),
 }
 
 

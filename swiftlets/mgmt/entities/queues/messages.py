@@ -91,6 +91,7 @@ class _Cursor(Consumer):
             self._selector,
             Subscriptions(queue.resources, lambda _: None),
         )
+        self.subscription.ignores_groups = True
 
     def deliver(self, message: Message, subscription: Subscription) -> None:
         self._held.append((message, message.copy()))
@@ -268,7 +269,7 @@ async def _move_messages(
             cursor.subscription.release(message, UNSEEN)
             raise QueueFull(f"stopped after {moved} messages: {problem}")
         holds.hold(target)
-        enqueuer.send([target], copy)
+        enqueuer.move(target, copy)
         cursor.subscription.ack(message)
         moved += 1
     return moved

@@ -25,7 +25,7 @@ from parleymq.swiftlets.queues.metadata import NO_METADATA, Metadata
 from parleymq.swiftlets.queues.queue import DELAYED, UNDELIVERABLE, Queue
 from parleymq.swiftlets.queues.rules.rules import CLASSIC, UNLIMITED, check_values
 
-from . import messages, transfer
+from . import messages, transfer, why
 from .acting import as_client, require_redirection
 
 # Each rule that can be set on one queue: its key in a policy, its field in `Rules`, and its type.
@@ -44,6 +44,14 @@ _RULES: Final[dict[str, tuple[str, str, type, str]]] = {
     ),
     "retry_min_ms": ("delayed-retry-min", "backoff.min_ms", int, "The wait for each failure."),
     "retry_max_ms": ("delayed-retry-max", "backoff.max_ms", int, "The longest wait."),
+    "message_groups": ("message-groups", "has_groups", bool, "Each group keeps its order."),
+    "deduplication": ("message-deduplication", "deduplicates", bool, "It drops duplicates."),
+    "deduplication_window_ms": (
+        "deduplication-window",
+        "deduplication_window_ms",
+        int,
+        "How long it remembers a message's key.",
+    ),
     "dead_letter_exchange": (
         "dead-letter-exchange",
         "dead_letter_exchange",
@@ -157,6 +165,7 @@ def _why(call: Call, queue: Queue) -> list[dict[str, str]]:
         flowing = f"{queue.ready} ready and {queue.unsettled} unacknowledged; nothing holds them up"
         busy = queue.ready or queue.unsettled
         found = [("draining", flowing) if busy else ("empty", "no message is waiting")]
+    found += why.duplicates(queue)
     return [{"cause": cause, "detail": detail} for cause, detail in found]
 
 
@@ -262,11 +271,19 @@ QUEUES = Collection[Queue](
             listed=False,
         ),
         metric("retrying", "The delayed messages that wait for a retry.", listed=False),
+        metric("busy_groups", "Message groups that have a message under way.", listed=False),
+        metric(
+            "waiting_for_group",
+            "Ready messages that were found to wait for an earlier one of their group.",
+            listed=False,
+        ),
         _counter("published", "Taken in since the start."),
         _counter("delivered", "Since the start."),
         _counter("acknowledged", "Since the start."),
         _counter("redelivered", "Since the start."),
         _counter("dropped", "Given up with nowhere to go, since the start."),
+        _counter("duplicates", "Confirmed and not stored again, since the start."),
+        _counter("forgotten_keys", "Keys that memory could not keep for the whole window."),
     ),
     create=_create,
     update=_update,

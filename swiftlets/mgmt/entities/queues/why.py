@@ -10,10 +10,11 @@ from parleymq.swiftlets.queues.queue import DELAYED, UNDELIVERABLE, Queue
 from parleymq.swiftlets.queues.rules.rules import UNLIMITED
 from parleymq.swiftlets.store.errors import StoreError
 
-from .consumers import attached
+from .consumers import AttachedConsumer, attached
 
 _LOOPING_RETURNS: Final = 3
 _NAMED_CONSUMERS: Final = 10
+_NAMED_GROUPS: Final = 10
 
 
 def causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:
@@ -27,6 +28,7 @@ def causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:
         end = "a delivery_limit would dead-letter it" if limit == UNLIMITED else end
         yield "redelivery loop", f"{returns}; {end}"
     if queue.ready and queue.metadata.backlog is None:
+        yield from _group_causes(call, queue)
         yield from _consumer_causes(call, queue)
     if queue.retrying:
         waiting = f"{queue.retrying} returned messages wait for a retry"
@@ -35,6 +37,44 @@ def causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:
         yield "delayed", f"{delayed} messages are not yet due"
     if held := queue.held_count(UNDELIVERABLE):
         yield "dead letters held", f"no queue takes {held} dead letters; see where they should go"
+
+
+def duplicates(queue: Queue) -> Iterator[tuple[str, str]]:
+    """These hold nothing up, but explain messages that are missing or came twice."""
+    counters = queue.counters
+    if counters.duplicates:
+        yield "duplicates", f"{counters.duplicates} duplicates were dropped since the start"
+    if counters.forgotten_keys:
+        early = f"{counters.forgotten_keys} keys were forgotten before the window ended"
+        yield "keys forgotten", f"{early}; shorten the window, or raise router.memory_bytes"
+
+
+def _group_causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:
+    if queue.lacks_room_for_groups():
+        busy = f"{queue.busy_groups} groups are busy, and memory has no room for more"
+        yield "too many groups", f"{busy}; lower the prefetch, or raise router.memory_bytes"
+    groups = queue.blocked_groups(_NAMED_GROUPS)
+    clients = _clients(call, queue) if groups else {}
+    for group in groups:
+        waiting = f"{group.waiting} messages of group {group.name!r} wait for an earlier one"
+        if group.awaits_retry:
+            yield "group retrying", f"{waiting}, which waits for a retry"
+        elif group.holder is not None:
+            each = clients.get(group.holder)
+            who = "a get or a cancelled consumer" if each is None else _name_of(each)
+            yield "group busy", f"{waiting}, which {who} has not acknowledged"
+
+
+def _clients(call: Call, queue: Queue) -> dict[QueueSubscription, AttachedConsumer]:
+    return {
+        each.subscription: each
+        for each in attached(call)
+        if each.subscription.queue_name == queue.name
+    }
+
+
+def _name_of(each: AttachedConsumer) -> str:
+    return f"consumer {each.subscription.options.name!r} of {each.client.user!r} at {each.host}"
 
 
 def _damage(queue: Queue) -> str:
@@ -51,11 +91,9 @@ def _consumer_causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:
     if not consumers:
         yield "no consumer", f"{queue.ready} messages are ready, and nothing consumes them"
         return
-    clients = {
-        each.subscription: each
-        for each in attached(call)
-        if each.subscription.queue_name == queue.name
-    }
+    if queue.ready == queue.waiting_for_group:
+        return
+    clients = _clients(call, queue)
     active = [queue.consumers.active()] if queue.consumers.single_active else consumers
     if any(consumer.has_room() and not consumer.options.selector for consumer in active):
         return
@@ -66,7 +104,7 @@ def _consumer_causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:
     for consumer, each in clients.items():
         if consumer not in shown:
             continue
-        who = f"consumer {consumer.options.name!r} of {each.client.user!r} at {each.host}"
+        who = _name_of(each)
         wire = each.client.wire
         if isinstance(wire, Connection) and wire.unread:
             yield "socket not read", f"{who} does not read what the router has sent it"

@@ -14,12 +14,14 @@ from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription, 
 from parleymq.swiftlets.queues.queue import SET_ASIDE, Queue
 from parleymq.swiftlets.queues.rules.limits import Limits
 from parleymq.swiftlets.queues.rules.rules import UNLIMITED
+from parleymq.swiftlets.queues.storage.priority_level import READ_AHEAD
 from parleymq.swiftlets.queues.storage.ready_messages import ReadyMessages
 from parleymq.swiftlets.queues.storage.retries import Retries
 from parleymq.swiftlets.queues.storage.watermarks import Watermark
 from parleymq.swiftlets.store.errors import StoreError
 
 from .eviction import Eviction, may_dead_letter
+from .groups import Groups
 from .handle import QueueHandle
 
 log: Final = limited_log("queues")
@@ -35,6 +37,7 @@ class Deliveries(Settler):
         handle: QueueHandle,
         limits: Limits,
         ready: ReadyMessages,
+        groups: Groups,
         eviction: Eviction,
     ) -> None:
         self.unsettled = 0
@@ -49,6 +52,7 @@ class Deliveries(Settler):
         self._handle: Final = handle
         self._limits: Final = limits
         self._ready: Final = ready
+        self._groups: Final = groups
         self._eviction: Final = eviction
         self._bcc_keys: dict[int, list[str]] = {}
         """The BCC keys of each unsettled message, by message id."""
@@ -136,6 +140,7 @@ class Deliveries(Settler):
         if wait_ms <= 0 and backoff is not None and why != UNSEEN:
             wait_ms = backoff.delay_ms(message.failures, failed, not failed or why == NACKED)
         self._handle.wake()
+        self._groups.note_return(message, wait_ms > 0)
         if wait_ms > 0:
             self.retries.hold(message, wait_ms)
             return
@@ -152,7 +157,19 @@ class Deliveries(Settler):
                 self._handle.wake_within(max(0, wait_ms))
                 return
             self._scheduler.spend(_RETRY_COST)
-            self._ready.requeue(retries.take_first())
+            message = retries.take_first()
+            self._groups.note_return(message, False)
+            self._ready.requeue(message)
+
+    def recover_retries(self) -> None:
+        """Only a message itself says which group waits for its retry, so those are read."""
+        for level, ids in self.retries.recover().items():
+            first = 0
+            while self._groups.is_on and (messages := self._store.read(ids, first, READ_AHEAD)):
+                first = messages[-1].id + 1
+                for message in messages:
+                    message.level = level
+                    self._groups.hold_for_retry(message)
 
     def drop_retries(self) -> None:
         if self.retries.count:

@@ -7,7 +7,7 @@ from typing import Final
 
 from parleymq.stacks.model.message import Message
 from parleymq.swiftlets.queues.bcc_keys import may_have_bcc_keys, take_bcc_keys
-from parleymq.swiftlets.queues.consumers.cursor import SLICE_MESSAGES, Cursor, share_slice
+from parleymq.swiftlets.queues.consumers.cursor import SLICE_MESSAGES, Cursor, Gate, share_slice
 from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription, Source
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.rules.limits import Limits
@@ -18,6 +18,7 @@ from parleymq.swiftlets.store.id_set import NONE
 
 from .deliveries import Deliveries
 from .eviction import Eviction
+from .groups import Groups
 from .handle import QueueHandle
 from .lifetime import Lifetime
 
@@ -31,6 +32,7 @@ class Dispatcher(Source):
         handle: QueueHandle,
         limits: Limits,
         ready: ReadyMessages,
+        groups: Groups,
         eviction: Eviction,
         deliveries: Deliveries,
         lifetime: Lifetime,
@@ -40,6 +42,8 @@ class Dispatcher(Source):
         self._handle: Final = handle
         self._limits: Final = limits
         self._ready: Final = ready
+        self._groups: Final = groups
+        self._store: Final = queue.resources.store
         self._eviction: Final = eviction
         self._deliveries: Final = deliveries
         self._lifetime: Final = lifetime
@@ -50,12 +54,14 @@ class Dispatcher(Source):
 
     def attach(self, subscription: QueueSubscription) -> None:
         self._consumers.add(subscription)
+        self._groups.note_consumers_changed()
         if self._consumers.subscriptions:
             self._ready.memory.has_consumers = True
             self._lifetime.is_abandoned = False
 
     def detach(self, subscription: QueueSubscription) -> None:
         self._consumers.remove(subscription)
+        self._groups.note_consumers_changed()
         self._ready.memory.has_consumers = bool(self._consumers.subscriptions)
         self._lifetime.touch()
         self._handle.wake()
@@ -82,8 +88,7 @@ class Dispatcher(Source):
             return False
         self._lifetime.touch()
         self._allowance, eviction.is_interrupted, eviction.is_urgent = _NO_END, False, True
-        if subscription.cursor is not None:
-            subscription.cursor.allowance = _NO_END
+        (subscription.cursor or self._groups.cursor).allowance = _NO_END
         try:
             delivered = self._serve(subscription)
         except StoreError as error:
@@ -100,9 +105,11 @@ class Dispatcher(Source):
         if self._handle.queue is None:
             return True
         self._eviction.is_interrupted = False
-        if not self._ready.may_expire:
+        if not self._ready.may_expire and not self._groups.waiting:
             return not self._ready.count or self._eviction.may_read()
         try:
+            if self._groups.waiting:
+                return self._pass_waiting_messages()
             for level in self._ready.levels:
                 if self._eviction.first_unexpired(level, READ_AHEAD) is not None:
                     break
@@ -117,6 +124,11 @@ class Dispatcher(Source):
         subscription = self._consumers.next_with_room()
         if subscription is None:
             return False
+        if self._groups.is_on:
+            if self._groups.is_full() or not self._groups.admits(message):
+                return False
+            self._ready.level(message.level).note_overtaking(message)
+            return self._deliver_in_group(subscription, message)
         self._deliveries.deliver(subscription, message)
         return True
 
@@ -131,13 +143,22 @@ class Dispatcher(Source):
         cursors = consumers.cursors()
         if cursors:
             share_slice([cursor for _, cursor in cursors])
-        while self._ready.visible() and self._may_go_on():
+        groups = self._groups
+        groups.cursor.allowance = SLICE_MESSAGES
+        while self._ready.visible() > groups.waiting and self._may_go_on():
             chosen = consumers.next_with_room()
             if chosen is None:
                 break
-            if not self._serve(chosen) and chosen.cursor is not None:
-                chosen.found_nothing = True
-        unfinished = self._allowance <= 0
+            if not self._serve(chosen):
+                if chosen.cursor is not None:
+                    chosen.found_nothing = True
+                elif groups.is_on:
+                    # The others that have no selector would find the same.
+                    break
+        if groups.waiting and groups.waiting == self._ready.count:
+            for level in self._ready.levels:
+                groups.cursor.skip_to(level, self._store.next_id())
+        unfinished = self._allowance <= 0 or groups.cursor.allowance <= 0
         for subscription, cursor in cursors:
             while cursor.browsing and subscription.has_room() and not subscription.found_nothing:
                 subscription.found_nothing = not self._serve(subscription)
@@ -155,7 +176,7 @@ class Dispatcher(Source):
 
     def _end_drains(self) -> None:
         consumers = self._consumers
-        if not self._ready.visible():
+        if self._ready.visible() == self._groups.waiting:
             self._draining = False
             for subscription in list(consumers.subscriptions):
                 subscription.end_drain()
@@ -173,8 +194,10 @@ class Dispatcher(Source):
         is_browser = cursor is not None and cursor.browsing
         if self._limits.has_two_priorities and self._favours_normal() and not is_browser:
             levels = levels[::-1]
+        if self._groups.is_on and not is_browser:
+            return self._serve_in_groups(subscription, levels)
         for level in levels:
-            message = self._next(level) if cursor is None else self._next_match(level, cursor)
+            message = self._next(level) if cursor is None else self._next_match(level, cursor, None)
             if message is not None:
                 if is_browser:
                     subscription.deliver(_as_browsed(message))
@@ -184,6 +207,61 @@ class Dispatcher(Source):
             if not self._may_go_on() or (cursor is not None and cursor.allowance <= 0):
                 break
         return False
+
+    def _serve_in_groups(
+        self, subscription: QueueSubscription, levels: list[PriorityLevel]
+    ) -> bool:
+        gate = None if subscription.ignores_groups else self._groups
+        message = self._next_in_groups(subscription.cursor, levels, gate)
+        if message is None:
+            return False
+        if not self._deliver_in_group(subscription, message):
+            self._ready.requeue(message)
+            return False
+        return True
+
+    def _deliver_in_group(self, chosen: QueueSubscription, message: Message) -> bool:
+        subscription = self._groups.hand_out(message, chosen)
+        if subscription is not None:
+            self._deliveries.deliver(subscription, message)
+        return subscription is not None
+
+    def _next_in_groups(
+        self, own: Cursor | None, levels: list[PriorityLevel], gate: Gate | None
+    ) -> Message | None:
+        cursor = self._groups.cursor if own is None else own
+        for level in levels:
+            if own is None:
+                message = self._next_admitted(level)
+            else:
+                message = self._next_match(level, own, gate)
+            if message is not None or not self._may_go_on() or cursor.allowance <= 0:
+                return message
+        return None
+
+    def _next_admitted(self, level: PriorityLevel) -> Message | None:
+        """The cursor is slower, and is needed only if the level's first message has to wait."""
+        groups = self._groups
+        first = self._eviction.first_unexpired(level, READ_AHEAD)
+        if first is None:
+            return None
+        if groups.waiting or groups.is_full():
+            may_go = groups.is_current(first)
+        else:
+            may_go = groups.admits(first)
+        if not may_go:
+            return self._next_match(level, groups.cursor, groups)
+        self._allowance -= 1
+        self._ready.pop(level, first)
+        return first
+
+    def _pass_waiting_messages(self) -> bool:
+        """Look for the next message of a `pull` for one turn. False if the search must go on."""
+        self._allowance = self._groups.cursor.allowance = SLICE_MESSAGES
+        message = self._next_in_groups(None, self._ready.levels, self._groups)
+        if message is not None:
+            self._ready.requeue(message)
+        return message is not None or (self._may_go_on() and self._groups.cursor.allowance > 0)
 
     def _favours_normal(self) -> bool:
         """Every third delivery of a quorum queue is its oldest message, whatever its priority."""
@@ -199,9 +277,15 @@ class Dispatcher(Source):
             self._ready.pop(level, message)
         return message
 
-    def _next_match(self, level: PriorityLevel, cursor: Cursor) -> Message | None:
+    def _next_match(
+        self, level: PriorityLevel, cursor: Cursor, gate: Gate | None
+    ) -> Message | None:
+        below_id = self._ready.hidden_from
+        if gate is not None and self._groups.is_full():
+            self._groups.await_room()
+            below_id = 0
         while not level.tail.count or self._eviction.may_read():
-            message = cursor.next(level, self._ready.hidden_from)
+            message = cursor.next(level, below_id, gate)
             if message is None:
                 return None
             if not cursor.browsing:

@@ -17,6 +17,7 @@ from parleymq.swiftlets.queues.storage.ready_messages import ReadyMessages
 from parleymq.swiftlets.store.errors import StoreError
 from parleymq.swiftlets.store.id_set import ALL_IDS
 
+from .groups import Groups
 from .handle import QueueHandle
 
 
@@ -24,7 +25,12 @@ class Eviction:
     """Unless it says otherwise, a method raises StoreError where a message cannot be read."""
 
     def __init__(
-        self, resources: Resources, handle: QueueHandle, limits: Limits, ready: ReadyMessages
+        self,
+        resources: Resources,
+        handle: QueueHandle,
+        limits: Limits,
+        ready: ReadyMessages,
+        groups: Groups,
     ) -> None:
         self.is_interrupted = False
         """The turn had no time left for all that is to be dropped or read."""
@@ -36,6 +42,7 @@ class Eviction:
         self._handle: Final = handle
         self._limits: Final = limits
         self._ready: Final = ready
+        self._groups: Final = groups
 
     def has_time(self) -> bool:
         if not self.is_urgent and not self._resources.scheduler.has_time():
@@ -139,6 +146,8 @@ class Eviction:
             self._ready.memory.release(message)
         else:
             self._ready.forget(message)
+            if self._groups.is_on:
+                self._groups.forget(message)
 
     def _awaits_room(self) -> bool:
         queue, writes = self._handle.queue, self._resources.store.writes

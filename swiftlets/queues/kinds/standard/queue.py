@@ -1,8 +1,8 @@
 # parleymq: compiled
 """The queue that hands each message to one consumer: classic, quorum, or made by its bare name.
 
-The class joins these parts: limits, ready messages, eviction, deliveries, lifetime, dispatcher.
-Each part knows only the ones before it in that list, and reaches the queue through the handle.
+The class joins these parts: limits, ready messages, groups, eviction, deliveries, lifetime and
+dispatcher. Each knows only the ones before it, and reaches the queue through the handle.
 """
 
 from __future__ import annotations
@@ -17,11 +17,12 @@ from parleymq.stacks.model.ports.consuming import Consumer, Selector
 from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.queues.consumers.cursor import Cursor
 from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription, Subscriptions
-from parleymq.swiftlets.queues.queue import DELAYED, Queue, QueueHost
+from parleymq.swiftlets.queues.queue import DELAYED, BlockedGroup, Queue, QueueHost
 from parleymq.swiftlets.queues.resources import Resources
 from parleymq.swiftlets.queues.rules.limits import Limits
 from parleymq.swiftlets.queues.rules.rules import UNLIMITED, Rules
 from parleymq.swiftlets.queues.storage.delays import Delays
+from parleymq.swiftlets.queues.storage.duplicate_keys import KEYS_KIND, DuplicateKeys
 from parleymq.swiftlets.queues.storage.memory import size_in_memory
 from parleymq.swiftlets.queues.storage.priority_level import LEVEL_BITS
 from parleymq.swiftlets.queues.storage.ready_messages import ReadyMessages
@@ -30,6 +31,7 @@ from parleymq.swiftlets.store.errors import StoreError
 from .deliveries import Deliveries
 from .dispatcher import Dispatcher
 from .eviction import Eviction
+from .groups import Groups
 from .handle import QueueHandle
 from .lifetime import Lifetime
 
@@ -48,11 +50,13 @@ class StandardQueue(Queue):
         self._limits: Final = Limits()
         self._ready: Final = ReadyMessages(resources, number)
         handle, limits, ready = self._handle, self._limits, self._ready
-        self._eviction: Final = Eviction(resources, handle, limits, ready)
-        self._deliveries: Final = Deliveries(self, handle, limits, ready, self._eviction)
+        self._groups: Final = Groups(self, handle)
+        groups = self._groups
+        self._eviction: Final = Eviction(resources, handle, limits, ready, groups)
+        self._deliveries: Final = Deliveries(self, handle, limits, ready, groups, self._eviction)
         self._lifetime: Final = Lifetime(resources, self._handle)
         self._dispatcher: Final = Dispatcher(
-            self, handle, limits, ready, self._eviction, self._deliveries, self._lifetime
+            self, handle, limits, ready, groups, self._eviction, self._deliveries, self._lifetime
         )
         self._held: dict[int, Delays] = {}
 
@@ -78,7 +82,7 @@ class StandardQueue(Queue):
         message.level = self._limits.priority_of(message)
         level = ready.level(message.level)
         durable = message.durable and self.durable
-        is_next = not ready.count and ready.uncommitted is None
+        is_next = ready.count == self._groups.waiting and ready.uncommitted is None
         if level.tail.count or not ready.memory.has_room(size_in_memory(message)):
             level.queue_index.add(message, durable)
             if is_next:
@@ -150,6 +154,20 @@ class StandardQueue(Queue):
     def next_retry_ms(self) -> int:
         return max(0, self._deliveries.retries.wait_ms()) if self.retrying else 0
 
+    @property
+    def busy_groups(self) -> int:
+        return self._groups.count()
+
+    @property
+    def waiting_for_group(self) -> int:
+        return self._groups.waiting
+
+    def blocked_groups(self, count: int) -> list[BlockedGroup]:
+        return self._groups.most_blocked(count)
+
+    def lacks_room_for_groups(self) -> bool:
+        return self._groups.is_full()
+
     def first_messages(self) -> list[Message]:
         found: list[Message] = []
         for level in self._ready.levels:
@@ -182,6 +200,7 @@ class StandardQueue(Queue):
         # On a full disk, a purge must bring back the space of the waiting dead letters too.
         keeps_letters = self.waiting_dead_letters > 0 and not self.resources.budgets.disk.exhausted
         self._ready.clear(self.unsettled > 0 or keeps_letters or self._ready.awaits_commit())
+        self._groups.note_purge()
         self._deliveries.drop_retries()
         if DELAYED in self._held:
             self._held[DELAYED].clear()
@@ -194,7 +213,12 @@ class StandardQueue(Queue):
                 self._delays(level)
         priorities = [level for level in levels if level < DELAYED]
         self._ready.recover(priorities, self._deliveries.delivered_below())
-        self._deliveries.retries.recover()
+        if self.duplicate_keys is not None:
+            self.duplicate_keys.recover()
+        try:
+            self._deliveries.recover_retries()
+        except StoreError as error:
+            self._handle.stop(error)
 
     def count_sizes(self) -> bool:
         try:
@@ -215,7 +239,11 @@ class StandardQueue(Queue):
     def apply(self, rules: Rules) -> None:
         self.rules = rules
         self._limits.apply(rules)
-        self.is_bounded, self.stores_transient = self._limits.bounded, rules.type.stores_transient
+        self.is_bounded = self._limits.bounded
+        # A key that outlasted its message would have the message's next copy dropped.
+        self.stores_transient = rules.type.stores_transient or rules.deduplicates
+        self._groups.switch(rules.has_groups)
+        self._keep_keys_for(rules.deduplication_window_ms if rules.deduplicates else 0)
         self._ready.may_expire = self._ready.may_expire or rules.message_ttl_ms != UNLIMITED
         self._lifetime.expires_ms = rules.expires_ms
         self.consumers.single_active = rules.single_active_consumer
@@ -256,11 +284,26 @@ class StandardQueue(Queue):
             delays.close()
         self._held = {}
         self._deliveries.close()
+        self._groups.switch(False)
+        self._keep_keys_for(0)
         self.set_filter(None)
 
     def drop_stored(self) -> None:
         for level in self._ready.levels:
             self.resources.store.drop(level.queue_index)
+
+    def _keep_keys_for(self, window_ms: int) -> None:
+        keys = self.duplicate_keys
+        if window_ms:
+            if keys is None:
+                kind = f"{KEYS_KIND} {self.number}" if self.durable else ""
+                label = f"queue {self.name!r} in vhost {self.host.name!r}"
+                keys = DuplicateKeys(self.resources.keys, label, kind, self.counters)
+            keys.set_window(window_ms)
+            self.duplicate_keys = keys
+        elif keys is not None:
+            keys.close()
+            self.duplicate_keys = None
 
     def _is_over(self, count: int, size: int) -> bool:
         ready = self._ready
