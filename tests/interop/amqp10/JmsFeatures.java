@@ -103,6 +103,51 @@ public class JmsFeatures {
     empty(consumer);
   }
 
+  static void messageGroups() throws Exception {
+    Session session = session();
+    Destination queue = session.createQueue("grouped");
+    Map<String, List<Integer>> handled = new HashMap<>();
+    Set<String> busy = new HashSet<>(), failed = new HashSet<>(), faults = new HashSet<>();
+    Set<Integer> workers = new HashSet<>();
+    java.util.concurrent.CountDownLatch left = new java.util.concurrent.CountDownLatch(100);
+    for (int number = 0; number < 3; number++) {
+      int worker = number;
+      session().createConsumer(queue).setMessageListener(message -> {
+        try {
+          String group = message.getStringProperty("JMSXGroupID");
+          int place = message.getIntProperty("place");
+          synchronized (busy) {
+            if (place == 3 && failed.add(group)) throw new RuntimeException("once");
+            if (!busy.add(group)) faults.add(group);
+          }
+          Thread.sleep(1);
+          synchronized (busy) {
+            busy.remove(group);
+            workers.add(worker);
+            handled.computeIfAbsent(group, key -> new ArrayList<>()).add(place);
+          }
+          left.countDown();
+        } catch (JMSException | InterruptedException error) {
+          throw new AssertionError(error);
+        }
+      });
+    }
+    MessageProducer producer = session.createProducer(queue);
+    List<Integer> places = new ArrayList<>();
+    for (int place = 0; place < 20; place++) {
+      places.add(place);
+      for (int group = 0; group < 5; group++) {
+        Message message = session.createMessage();
+        message.setStringProperty("JMSXGroupID", "g" + group);
+        message.setIntProperty("place", place);
+        producer.send(message);
+      }
+    }
+    same(true, left.await(WAIT_MS, java.util.concurrent.TimeUnit.MILLISECONDS));
+    same(List.of(Set.of(), 3), List.of(faults, workers.size()));
+    same(Collections.nCopies(5, places), new ArrayList<>(handled.values()));
+  }
+
   static void selectorsOnIds() throws Exception {
     for (String type : List.of("DEFAULT", "UUID", "UUID_STRING", "PREFIXED_UUID_STRING")) {
       Session session = connect(null, "&jms.messageIDPolicy.messageIDType=" + type).createSession();

@@ -166,7 +166,7 @@ def test_released_messages_go_back_to_their_places(peer):
 
 @pytest.mark.parametrize(
     "arguments",
-    [{"x-message-deduplication": True}],
+    [{"x-federation-upstream": "u"}],
 )
 def test_an_unsupported_argument_is_refused(ours, arguments):
     assert refusal_of(ours.queue, "q", arguments) == ("channel", 406)

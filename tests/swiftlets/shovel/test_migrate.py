@@ -200,7 +200,7 @@ def test_a_durable_queue_is_not_moved_into_one_that_ends_sooner(old, new):
 
 def test_what_is_skipped_gets_no_queue_and_its_messages_are_counted(old, new):
     fill(old, "q", [b"moved"])
-    fill(old, "unique", numbered(3), {"x-message-deduplication": True})
+    fill(old, "unique", numbered(3), {"x-federation-upstream": "u"})
     with amqp091.connect(old.port, vhost=old.name) as client:
         client.publish(b"reply", client.queue("private", exclusive=True, durable=False))
         client.await_depth(1, "private")

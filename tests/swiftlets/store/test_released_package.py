@@ -38,6 +38,49 @@ def check(router, format):
         assert admin.get("/store")["format"] == format
 
 
+def test_retries_groups_and_keys_go_back_and_forth_in_format_1(tmp_path):
+    def send(session, *bodies):
+        for body in bodies:
+            session.send("grouped", body, message_id=body, properties={"x-group-id": "g"})
+
+    def bodies(session, queue):
+        return [message.body for message in session.browse(queue)]
+
+    released = released_command()
+    router = RouterProcess(tmp_path, command=released)
+    router.start().stop()
+
+    router.command, router.arguments = COMMAND, ["--queues-retry-step-ms", 3_600_000]
+    with router, Admin(router.url) as admin, parleymq.connect(router.url) as connection:
+        arguments = {"x-message-groups": True, "x-message-deduplication": True}
+        admin.create("/queues/grouped", arguments=arguments, deduplication_window_ms=3_600_000)
+        admin.create("/policies/p", pattern="^grouped$", definition={"delayed-retry-type": "all"})
+        session = connection.session()
+        send(session, "first", "second", "first")
+        session.producer("bare").send_many(["kept", "consumed"])
+        for queue, failures in (("grouped", 2), ("bare", 4)):
+            consumer = session.consumer(queue)
+            for _ in range(failures):
+                consumer.receive(30).release()
+        eventually(lambda: [row["delayed"] for row in admin.list("/queues")] == [2, 1])
+
+    router.command, router.arguments = released, []
+    with router, parleymq.connect(router.url) as connection:
+        session = connection.session()
+        assert bodies(session, "grouped") == ["first", "second"]
+        assert bodies(session, "bare") == ["kept", "consumed"]
+        consumer = session.consumer("bare")
+        assert consumer.receive(30).body == "kept"
+        consumer.receive(30).ack()
+
+    router.command = COMMAND
+    with router, Admin(router.url) as admin, parleymq.connect(router.url) as connection:
+        send(connection.session(), "second", "third")
+        assert bodies(connection.session(), "grouped") == ["second", "third"]
+        assert [(row["ready"], row["delayed"]) for row in admin.list("/queues")] == [(0, 1), (2, 1)]
+        assert admin.get("/store")["format"] == 1
+
+
 def test_a_folder_of_format_1_goes_back_until_it_is_raised(tmp_path):
     released = released_command()
     router = RouterProcess(tmp_path, "--store-segment-bytes", 2**20, command=released)

@@ -105,10 +105,10 @@ class Dispatcher(Source):
         if self._handle.queue is None:
             return True
         self._eviction.is_interrupted = False
-        if not self._ready.may_expire and not self._groups.waiting:
+        if not self._ready.may_expire and not self._groups.count():
             return not self._ready.count or self._eviction.may_read()
         try:
-            if self._groups.waiting:
+            if self._groups.count():
                 return self._pass_waiting_messages()
             for level in self._ready.levels:
                 if self._eviction.first_unexpired(level, READ_AHEAD) is not None:
