@@ -122,7 +122,7 @@ def test_why_and_the_metrics_explain_each(router, admin, peer):
     assert list(causes) == ["group busy", "group retrying", "retrying", "duplicates"]
     assert "2 messages of group 'a'" in causes["group busy"] and "'slow'" in causes["group busy"]
     assert "1 messages of group 'b'" in causes["group retrying"]
-    text = Http(http_url(router)).send("GET", "/metrics")[2].decode()
+    text = Http(http_url(router)).send("GET", "/metrics").value
     expected = {"messages_retrying": 1, "messages_waiting_for_group": 3, "duplicates_total": 1}
     for name, value in expected.items():
         assert f'queue_{name}{{vhost="/",queue="q"}} {value}' in text
