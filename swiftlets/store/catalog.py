@@ -146,7 +146,12 @@ class Extents:
     def overlapping(self, first: int, end: int, limit: int = ALL_IDS) -> list[Extent]:
         found: list[Extent] = []
         number = bisect_right(self._page_starts, first)
-        start = max(0, bisect_right(self._firsts[number], first) - 1)
+        start = bisect_right(self._firsts[number], first) - 1
+        if start < 0 and number:
+            # A copy that joins extents may reach from the end of one page into the next one's ids.
+            number -= 1
+            start = len(self._pages[number]) - 1
+        start = max(0, start)
         while number < len(self._pages):
             page = self._pages[number]
             for index in range(start, len(page)):
