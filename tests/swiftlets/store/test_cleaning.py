@@ -87,6 +87,26 @@ def test_the_remains_of_many_extents_become_a_few():
     assert len(rig.bodies(1)) == 1000
 
 
+@pytest.mark.parametrize("then", ["read", "consumed"])
+def test_the_remains_of_thousands_of_extents_can_be(then):
+    """The catalog has several pages by the time that they are joined."""
+    rig = StoreRig(segment_bytes=1024 * KIB)
+    for _ in range(150):
+        last = send_all(rig, *[(16, 1), (17_000, 9)] * 10)
+    rig.remove(9, 0, last + 1)
+    rig.settle(30)
+    ids = rig.store.queue_index(1).ids()
+    runs = ids.runs(0, last)
+    assert len(runs) == 1500
+    if then == "read":
+        assert all(rig.store.read(ids, first, 1)[0].id == first for first, _ in runs)
+    else:
+        for first, end in runs:
+            rig.remove(1, first, end)
+        rig.settle(30)
+        assert not any(segment.live_bytes for segment in rig.store.log.segments)
+
+
 def test_after_the_raise_a_backlog_stays_in_its_old_segments():
     rig = rig_with_backlog(1)
     rig.raise_format()
