@@ -2,11 +2,8 @@
 
 import resource
 
-from .heap import tune_heap
 
-
-def tune_process() -> None:
+def raise_file_limit() -> None:
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     if most_files != resource.RLIM_INFINITY:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    tune_heap()

@@ -11,7 +11,8 @@ import uvloop
 
 from parleymq.cli import options
 from parleymq.cli.collector import Collector
-from parleymq.cli.process import tune_process
+from parleymq.cli.heap import Heap
+from parleymq.cli.process import raise_file_limit
 from parleymq.stacks.kit.identity import BUILD, VERSION
 from parleymq.startup import configured_registry, serve
 from parleymq.swiftlets.kernel import config, variables
@@ -80,8 +81,8 @@ def command(context: click.Context, /, **given: Any) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     # Until it is ready, the router has just read its files, or is about to.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    tune_process()
-    ready = functools.partial(_ready, Collector())
+    raise_file_limit()
+    ready = functools.partial(_ready, Heap(), Collector())
     try:
         variables.check_spelling(list(declared(sections(registry))), os.environ)
         settings = config.load(sections(registry), file, flags, os.environ)
@@ -95,7 +96,8 @@ def command(context: click.Context, /, **given: Any) -> None:
 _COMMON = list(command.params)
 
 
-def _ready(collector: Collector, kernel: Kernel) -> None:
+def _ready(heap: Heap, collector: Collector, kernel: Kernel) -> None:
+    heap.budget = kernel.budgets.memory.total
     collector.watch(kernel)
     for stop in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(stop, kernel.stopping.set)
