@@ -103,6 +103,8 @@ class Cleaner:
             log.error("%s; its space does not come back until its messages are purged", error)
             if self._policy.target is not None:
                 self._policy.damaged.add(self._policy.target)
+            if isinstance(error, Damage) and self._store.log.mirror is not None:
+                self._store.log.mirror.damaged(error)
         self._job = None
         self._scheduler.add_slice(self._choose)
 

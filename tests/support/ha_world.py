@@ -175,7 +175,7 @@ class Life(Clock):
         def work():
             try:
                 news = functools.partial(done, job(), None)
-            except (OSError, Unreachable) as error:
+            except (OSError, StoreError, Unreachable) as error:
                 news = functools.partial(done, None, error)
             slow_ms = self.world.slow_poll_ms if worker == "etcd" else 0
             self.call_later(slow_ms + self.world.random.randint(0, 3), news)

@@ -1,4 +1,4 @@
-"""An active finds damage while no standby could take over. On the simulated world."""
+"""An active finds damage in its own log. On the simulated world."""
 
 import pytest
 
@@ -10,7 +10,7 @@ BODY = b"damaged " * 2500
 """It is an extent of its own, so no other read finds the damage."""
 
 
-def damage_while_alone(min_copies):
+def world_with_a_message(min_copies):
     world = World(0, min_copies=min_copies, etcd_failure_rate=0)
     assert world.run(10_000, world.is_whole)
     active = world.active()
@@ -18,14 +18,23 @@ def damage_while_alone(min_copies):
     message.id = store.new_id()
     active.turn.call(store.queue_index(2).add, message, True)
     world.run(500)
+    return world, active, message
+
+
+def flip_a_bit(node):
+    for file in node.disk.files.values():
+        if (at := file.content.find(BODY)) >= 0:
+            file.content[at] ^= 1
+            file.durable = bytes(file.content)
+
+
+def damage_while_alone(min_copies):
+    world, active, message = world_with_a_message(min_copies)
     for node in world.nodes.values():
         if node is not active:
             node.kill()
     world.run(500)
-    for file in active.disk.files.values():
-        if (at := file.content.find(BODY)) >= 0:
-            file.content[at] ^= 1
-            file.durable = bytes(file.content)
+    flip_a_bit(active)
     with pytest.raises(Damage):
         read(active)
     world.run(500)
@@ -58,3 +67,12 @@ def test_it_stays_if_the_damaged_segment_has_gone():
     assert world.run(30_000, world.is_whole)
     world.run(1000)
     assert active.storage.store is store
+
+
+def test_it_steps_down_for_damage_that_only_the_cleaner_finds():
+    world, damaged, _ = world_with_a_message(min_copies=2)
+    epoch = world.etcd.record.epoch
+    flip_a_bit(damaged)
+    assert world.run(60_000, lambda: world.is_whole() and world.etcd.record.epoch > epoch)
+    assert read(world.active()) == [BODY]
+    assert not world.violations
