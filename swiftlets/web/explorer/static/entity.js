@@ -30,7 +30,7 @@ export function entity({ scope, collection, name, canChange }) {
     update(top,
       declared.some(isTile) && tiles(declared.filter(isTile).map(pair)),
       causes && card("", causes.map(({ cause, detail }) =>
-        h("p", { class: "cause" }, badge(cause, ["empty", "draining"].includes(cause) ? "good" : "warn"), detail))),
+        h("p", { class: "cause" }, badge(cause, ["empty", "draining", "duplicates"].includes(cause) ? "good" : "warn"), detail))),
       collection.name === "queues" && trafficCharts(history));
     update(bottom, others.length > 0 && card("Properties", h("div", { class: "spread" }, facts(others.map(pair)))));
   }
