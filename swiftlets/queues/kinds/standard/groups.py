@@ -12,7 +12,7 @@ from __future__ import annotations
 import heapq
 from typing import Final
 
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 from parleymq.stacks.model.formats.message_keys import group_of
 from parleymq.stacks.model.message import Message
@@ -32,6 +32,7 @@ _ALWAYS_ALLOWED_GROUPS: Final = 1024
 _ROOM_POLL_MS: Final = 1000
 
 
+@mypyc_attr(acyclic=True)
 class _Group:
     def __init__(self, key: bytes, id: int, level: int) -> None:
         self.key: Final = key
