@@ -28,8 +28,9 @@ _GET_OK: Final = 60 << 16 | 71
 _ALL_TAGS: Final = 1 << 60
 _GET_NO_ACK: Final = Consume(acknowledged=False)
 _GET_WITH_ACK: Final = Consume(acknowledged=True)
-_HEADER_RESERVE_BYTES: Final = 50
-"""The size of a content header frame without properties, plus room for x-delivery-count."""
+_COUNT_HEADERS: Final = ("x-delivery-count", "x-acquired-count")
+_HEADER_RESERVE_BYTES: Final = 76
+"""The size of a content header frame without properties, plus room for `_COUNT_HEADERS`."""
 
 
 class Delivering:
@@ -175,7 +176,7 @@ class Delivering:
         sent = self._converter.convert(message)
         properties = sent.properties
         if message.deliveries and subscription.counts_deliveries:
-            properties = with_headers(properties, {"x-delivery-count": message.deliveries})
+            properties = with_headers(properties, dict.fromkeys(_COUNT_HEADERS, message.deliveries))
         address = message.address.packed
         writer = self.endpoint.wire.out.writer
         begin_frame(

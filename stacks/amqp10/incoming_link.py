@@ -227,7 +227,9 @@ class PublishingIncomingLink(IncomingLink):
         target, keys = route.target, route.cc_keys
         result = target.publish(message) if keys is None else target.publish_also(message, keys)
         if result == REFUSED:
-            raise QueueFull(f"a queue for {message.address.key!r} is full")
+            error = QueueFull(f"a queue for {message.address.key!r} is full")
+            error.queue = target.refusing_queue()
+            raise error
         if result != ROUTED and route.unroutable != _ACCEPTED:
             target.note_return()
         self.answer(delivery, _ACCEPTED if result == ROUTED else route.unroutable)

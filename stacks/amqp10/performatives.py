@@ -7,9 +7,10 @@ from typing import Any, Final
 
 from librt.strings import BytesWriter
 
-from parleymq.stacks.model.errors import ParleyError
+from parleymq.stacks.model.errors import ParleyError, QueueFull
 from parleymq.stacks.model.formats.amqp10 import values, writer
 from parleymq.stacks.model.formats.amqp10.types import Decoder, descriptor_code
+from parleymq.stacks.model.formats.amqp10.values import Symbol
 from parleymq.stacks.model.formats.value_forms import wrap
 
 from .composites import COMPOSITE_TYPES, PLAIN, UNSIGNED, CompositeField, CompositeType
@@ -121,7 +122,11 @@ def error_field(error: ParleyError | None) -> Composite | None:
     if error is None:
         return None
     text = str(error).encode(errors="replace")[:_MAX_DESCRIPTION_BYTES].decode(errors="ignore")
-    return make("error", condition=condition_of(error), description=text)
+    info = None
+    if isinstance(error, QueueFull) and error.queue:
+        # RabbitMQ's clients read these, from 4.3 on.
+        info = {Symbol("queue"): error.queue, Symbol("reason"): Symbol("maxlen")}
+    return make("error", condition=condition_of(error), description=text, info=info)
 
 
 def error_in(composite: Composite) -> ParleyError | None:

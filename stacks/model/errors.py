@@ -41,6 +41,8 @@ class LimitExceeded(ParleyError):
 
 class QueueFull(ParleyError):
     code = "queue-full"
+    queue = ""
+    """The queue's name, where the router knows it."""
 
 
 class Unsupported(ParleyError):

@@ -72,6 +72,9 @@ class ExchangeTarget(Target):
             if stores(queues, part):
                 tally[STORED] = 1
 
+    def refusing_queue(self) -> str:
+        return self._publisher.refusing_queue
+
     def note_return(self) -> None:
         self._topology.counters.returned += 1
         self._publisher.counters.returned += 1

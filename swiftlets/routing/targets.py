@@ -35,6 +35,9 @@ class RemoteTarget(Target):
     def check(self, message: Message, keys: list[str], tally: dict[object, int]) -> None:
         self._inner.check(message, keys, tally)
 
+    def refusing_queue(self) -> str:
+        return self._inner.refusing_queue()
+
     def note_return(self) -> None:
         self._inner.note_return()
 
@@ -80,6 +83,9 @@ class Redirect(Target):
     def check(self, message: Message, keys: list[str], tally: dict[object, int]) -> None:
         for target, part, more in self._split(message, keys):
             target.check(part, more, tally)
+
+    def refusing_queue(self) -> str:
+        return self._inner.refusing_queue()
 
     def note_return(self) -> None:
         self._inner.note_return()

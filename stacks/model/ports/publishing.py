@@ -44,6 +44,10 @@ class Target:
         Nothing is published. A transaction checks all its messages this way before it commits.
         """
 
+    def refusing_queue(self) -> str:
+        """After REFUSED, return the name of a queue that was full, or "" if that is not known."""
+        return ""
+
     def note_return(self) -> None:
         """Count an unroutable message whose publisher is told so."""
 

@@ -39,6 +39,8 @@ class Publisher:
         self.wrote_durable = False
         self.waits_for_transaction = 0
         """The first id of the latest transactions behind which one of its messages was hidden."""
+        self.refusing_queue = ""
+        """The name of the full queue that last refused one of its messages."""
         self.may_evict = True
         """If false, a message is refused where a queue would drop another one to make room."""
 
@@ -118,6 +120,8 @@ class Enqueuer:
                     count = tally[queue] = tally.get(queue, 0) + count
                     size = tally[queue, "bytes"] = tally.get((queue, "bytes"), 0) + size
                 if queue.refuses(count, size) if may_evict else queue.lacks_room(count, size):
+                    if publisher is not None:
+                        publisher.refusing_queue = queue.name
                     return queue
         return None
 
@@ -240,6 +244,8 @@ class Enqueuer:
             self._hide_if_uncommitted(queue, message)
             queue.put(message)
             return ROUTED
+        if publisher is not None:
+            publisher.refusing_queue = queue.name
         rules = queue.rules
         diverts = rules.overflow == "reject-publish-dlx" and rules.dead_letter_exchange is not None
         # A dead letter would be stored at once, though a large transaction may yet be undone.

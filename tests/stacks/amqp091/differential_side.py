@@ -195,6 +195,8 @@ class Side:
 def _described(event):
     for death in event.headers.get("x-death", ()):
         del death["time"]
+    # RabbitMQ has this header from 4.3 on.
+    event.headers.pop("x-acquired-count", None)
     method = event.method
     properties = vars(event.properties)
     return event.body, method.exchange, method.routing_key, method.redelivered, properties

@@ -46,6 +46,10 @@ def test_arguments_apply_and_a_full_queue_rejects(peer, ask):
     assert [ask("PUT", "/queues/q", {"arguments": arguments})[0] for _ in range(2)] == [201, 200]
     handle = peer.sender("/queues/q")
     assert [peer.publish(handle, message(b"x")).name for _ in range(2)] == ["accepted", "rejected"]
+    assert peer.publish(handle, message(b"x"))["error"]["info"] == {
+        "queue": "q",
+        "reason": "maxlen",
+    }
 
 
 def test_a_waiting_consumer_of_a_single_active_queue_can_drain(peer, ask):

@@ -24,6 +24,7 @@ def parleymq_exchange_types():
 def fail_once(peer):
     event = peer.take(no_ack=False)
     peer.send(Basic.Reject(event.tag, requeue=True))
+    assert event.headers.get("x-acquired-count") == event.headers.get("x-delivery-count")
     return event.headers.get("x-delivery-count", 0)
 
 
