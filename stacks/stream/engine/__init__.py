@@ -1,0 +1,1 @@
+"""The router's end of a connection, and the describer of its frames."""

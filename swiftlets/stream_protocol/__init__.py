@@ -1,0 +1,1 @@
+"""The settings of the stream protocol, and what its connections share."""
