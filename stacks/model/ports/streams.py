@@ -114,6 +114,10 @@ class StreamReader:
         """
         raise NotImplementedError
 
+    def lag(self) -> int:
+        """How many offsets are on disk beyond those that were taken or skipped."""
+        raise NotImplementedError
+
     def last_chunk(self) -> int:
         """`StreamStatus.last_chunk` of the stream."""
         raise NotImplementedError

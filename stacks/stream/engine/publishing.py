@@ -22,6 +22,7 @@ from parleymq.stacks.model.ports.streams import (
     StreamWriter,
 )
 
+from .codes import Code
 from .peer import Peer
 
 PUBLISHER_AT: Final = 8
@@ -98,8 +99,7 @@ class Publisher(StreamListener):
                     records = self._checked_records(data, entry, stop)
                 except ParleyError as error:
                     # The rest is refused too, or a named publisher could not send this one again.
-                    ids = publishing_ids(data, at, end, left, is_filtered)
-                    refuse(self._peer, self._number, ids, self._peer.refusal("a message", error))
+                    self._refuse(publishing_ids(data, at, end, left, is_filtered), error)
                     return
             publishing_id = read_u64_be(data, at)
             write_u64_be(self._ids, publishing_id)
@@ -136,13 +136,16 @@ class Publisher(StreamListener):
                 self._writer.append(b"".join(entries), len(entries), records, sequence, values)
         except ParleyError as error:
             self._sequence = self._writer.sequence()
-            each = [ids[at : at + _ID_BYTES] for at in range(0, len(ids), _ID_BYTES)]
-            refuse(peer, self._number, each, peer.refusal("a message", error))
+            self._refuse([ids[at : at + _ID_BYTES] for at in range(0, len(ids), _ID_BYTES)], error)
             return
         if len(entries) < count:
             # The first copy of a repeat may have come on another connection, and not be synced.
             peer.client.sync_all()
         peer.confirm(self._number, ids)
+
+    def _refuse(self, ids: list[bytes], error: ParleyError) -> None:
+        self._peer.wire.note(f"{len(ids)} messages for {self.stream!r} were refused: {error}")
+        refuse(self._peer, self._number, ids, Code.PRECONDITION_FAILED)
 
     def _checked_records(self, data: bytes, entry: i64, stop: i64) -> i64:
         limit: int = self._max_message_bytes

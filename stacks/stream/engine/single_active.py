@@ -11,7 +11,7 @@ from .peer import Peer
 from .ports import ConsumerGroup
 
 ANSWER_MS: Final = 60_000
-"""A client that does not answer holds up its whole group, so its connection is closed after this."""
+"""A client that does not answer holds up its group, so its connection is closed after this."""
 
 _Answered = Callable[[int, int], None]
 

@@ -75,6 +75,9 @@ class ChunkReader(StreamReader):
             self._queue.counters.delivered += chunk.records
         return chunk
 
+    def lag(self) -> int:
+        return self._cursor.lag()
+
     def last_chunk(self) -> int:
         return self._queue.log.last_chunk
 
