@@ -152,7 +152,7 @@ def test_over_tls_the_advertised_host_is_one_of_the_certificate(tmp_path):
 def test_operators_see_the_connection(router, peer):
     with Admin(router.url) as admin:
         [use] = [each for each in admin.versions() if each.family == "stream"]
-        assert use.version == 1 and use.connections >= 1
+        assert use.version == 1 and use.in_use >= 1
 
 
 def test_the_trace_viewer_decodes_a_conversation_and_hides_its_password():
