@@ -14,7 +14,7 @@ from parleymq.admin import Admin
 from parleymq.negotiation import Hello
 from parleymq.stacks.amqp10.performatives import make
 from parleymq.stacks.smqp.engine.features import RECONNECT
-from testbed import amqp091, amqp10
+from testbed import amqp091, amqp10, stream
 from testbed.ha_group import EtcdServer, Group
 from testbed.processes import RouterProcess
 from testbed.proxy import Proxy
@@ -51,7 +51,7 @@ def empty_queue(router):
 
 def test_every_family_that_has_connections_is_tested_here():
     carried = {"route", "notice", "smqpha.log", "smqpha.state"}
-    tested = {"smqp", "amqp091", "amqp10", "mgmt", "jndi", "smqpr", "smqpha"}
+    tested = {"smqp", "amqp091", "amqp10", "mgmt", "jndi", "smqpr", "smqpha", "stream"}
     assert set(REGISTRY.families()) == tested | carried
 
 
@@ -284,6 +284,24 @@ def test_links_between_ha_instances(tmp_path, version):
             with amqp091.connect(active.port) as peer:
                 peer.call(Queue.Delete(queue=peer.queue()))
             group.wait_for_copies(2)
+
+
+@pytest.mark.parametrize("ending", ["delete", "close", "drop"])
+def test_a_stream_connection(router, ending):
+    with all_freed(router):
+        with stream.connect(router.port) as peer:
+            peer.ok("create", stream="s")
+            peer.ok("declare_publisher", reference="p", stream="s")
+            peer.publish([b"a", b"b"])
+            peer.ok("resolve_offset_spec", stream="s", start=stream.FIRST)
+            peer.ok("subscribe", stream="s", start=stream.FIRST, credit=1)
+            assert peer.receive(2)
+            for number in (1, 2):
+                peer.ok("subscribe", subscription=number, stream="s", properties=stream.SINGLE)
+            if ending != "drop":
+                peer.ok(ending, stream="s")
+        with stream.connect(router.port) as peer:
+            peer.call("delete", stream="s")
 
 
 @pytest.mark.parametrize("protocol", ["", "amqp091", "amqp10"])

@@ -10,7 +10,7 @@ import parleymq
 from parleymq.admin import Admin
 from parleymq.plugins import discover
 from parleymq.stacks.model.errors import AccessRefused, PreconditionFailed
-from parleymq.stacks.model.ports.foreign import ForeignStack
+from parleymq.stacks.model.ports.foreign import foreign_clients
 from testbed import amqp091
 from testbed.processes import RouterProcess
 from testbed.processes import parleymq as run_command
@@ -28,7 +28,7 @@ from tests.support.shovels import (
 )
 
 REGISTRY = discover()
-PROTOCOLS = [family for family in REGISTRY.families() if REGISTRY.stacks(family, ForeignStack)]
+PROTOCOLS = list(foreign_clients(REGISTRY))
 QUEUES = {"source_queue": "a", "destination_queue": "b"}
 
 
