@@ -89,7 +89,7 @@ class Publisher(StreamListener):
         if is_named and not self._id_count:
             self._sequence = self._writer.sequence()
         at: i64 = start + MESSAGES_AT
-        left: i64 = read_u32_be(data, start + _COUNT_AT)
+        left = i64(read_u32_be(data, start + _COUNT_AT))
         while left:
             entry: i64 = _entry_start(data, at, end, is_filtered)
             stop: i64 = _entry_end(data, entry, end)
@@ -153,7 +153,7 @@ class Publisher(StreamListener):
             size = stop - entry - _SIZE_BYTES
             raise LimitExceeded(f"a message of {size} bytes is over the limit of {limit}")
         check_sub_entry(data, entry, min(limit, _MAX_BATCH_BYTES))
-        return read_u16_be(data, entry + 1)
+        return i64(read_u16_be(data, entry + 1))
 
     def _note_filter_value(self, value: bytes) -> None:
         if not self._filter_values and len(self._entries) > 1:
@@ -179,7 +179,7 @@ def refuse(peer: Peer, publisher: int, ids: list[bytes], code: int) -> None:
 def _entry_start(data: bytes, at: i64, end: i64, is_filtered: bool) -> i64:
     at += _ID_BYTES
     if is_filtered and at + 2 <= end:
-        size: i64 = read_u16_be(data, at)
+        size = i64(read_u16_be(data, at))
         at += 2 if size & _NULL else 2 + size
     if at + _SIZE_BYTES > end:
         raise ProtocolError("a publish frame is cut short")
@@ -189,7 +189,7 @@ def _entry_start(data: bytes, at: i64, end: i64, is_filtered: bool) -> i64:
 def _entry_end(data: bytes, entry: i64, end: i64) -> i64:
     size_at: i64 = entry + _BATCH_HEADER_BYTES - _SIZE_BYTES if data[entry] & _BATCH else entry
     if size_at + _SIZE_BYTES <= end:
-        size: i64 = read_u32_be(data, size_at)
+        size = i64(read_u32_be(data, size_at))
         if size_at + _SIZE_BYTES + size <= end:
             return size_at + _SIZE_BYTES + size
     raise ProtocolError("a publish frame is cut short")

@@ -63,7 +63,7 @@ class ServerEnd(Endpoint):
             if len(data) - at < _SIZE_BYTES:
                 self.needed = 1 if self._skipped_bytes else _SIZE_BYTES
                 break
-            size: i64 = read_u32_be(data, at)
+            size = i64(read_u32_be(data, at))
             end: i64 = at + _SIZE_BYTES + size
             if size > self._frame_max:
                 problem = f"frame too large: {size} bytes, over the limit of {self._frame_max}"
@@ -118,7 +118,7 @@ class ServerEnd(Endpoint):
     def _on_frame(self, data: bytes, start: i64, end: i64) -> None:
         session = self._session
         if session is not None and end - start >= _CREDIT_BYTES:
-            kind: i64 = read_u32_be(data, start + _SIZE_BYTES)
+            kind = i64(read_u32_be(data, start + _SIZE_BYTES))
             if kind in (_PUBLISH, _PUBLISH_FILTERED):
                 if self._parking.is_blocked():
                     self._park(data[start:end])
@@ -150,7 +150,7 @@ class ServerEnd(Endpoint):
             self._gathering = publisher
             publisher.gather(data, start, end, is_filtered)
         elif self._peer is not None:
-            count: i64 = read_u32_be(data, start + PUBLISHER_AT + 1)
+            count = i64(read_u32_be(data, start + PUBLISHER_AT + 1))
             ids = publishing_ids(data, start + MESSAGES_AT, end, count, is_filtered)
             refuse(self._peer, number, ids, Code.PUBLISHER_DOES_NOT_EXIST)
             self.wire.check_time()
