@@ -101,7 +101,11 @@ class Subscription:
         raise NotImplementedError
 
     def annotate(self, message: Message, added: dict[str, Any]) -> None:
-        """Add properties to an unsettled message. They are as durable as the message."""
+        """Add properties to an unsettled message. They are as durable as the message.
+
+        If memory has no room for them, the message stays as it is and must still be settled. The
+        consumer gets no more deliveries, and is then cancelled with `LimitExceeded`.
+        """
         raise NotImplementedError
 
     def release(self, message: Message, why: int) -> None:

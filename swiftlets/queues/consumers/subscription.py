@@ -8,6 +8,7 @@ them for each subscription, and delivers a `Message` object to one subscription 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, Final
 
@@ -79,6 +80,7 @@ class Settler:
         raise NotImplementedError
 
     def annotate(self, message: Message, added: dict[str, Any]) -> None:
+        """Raises LimitExceeded, and leaves the message as it is, if there is no room."""
         raise NotImplementedError
 
     def release(self, message: Message, why: int) -> None:
@@ -178,6 +180,7 @@ class QueueSubscription(Subscription):
         self._is_held_back = False
         self._awake = False
         self._draining = False
+        self._is_ending = False
         self._cancelled = False
         self._lingers = False
         self._on_cancel: Callable[[], None] | None = None
@@ -252,7 +255,7 @@ class QueueSubscription(Subscription):
     # The protocol stack calls these.
 
     def wake(self) -> None:
-        self._awake = self.attached
+        self._awake = self.attached and not self._is_ending
         self._source.has_room_again(self)
 
     def drain(self) -> None:
@@ -275,7 +278,14 @@ class QueueSubscription(Subscription):
         self._settler.ack(message)
 
     def annotate(self, message: Message, added: dict[str, Any]) -> None:
-        self._settler.annotate(message, added)
+        try:
+            self._settler.annotate(message, added)
+        except LimitExceeded as error:
+            log.warning("%s", error)
+            if not self._is_ending:
+                # The consumer is in the middle of settling, so it is ended in a later turn.
+                self._is_ending, self._awake = True, False
+                self._turn.call_later(0, functools.partial(self._end_at_limit, str(error)))
 
     def release(self, message: Message, why: int) -> None:
         self._settle(message)
@@ -333,6 +343,10 @@ class QueueSubscription(Subscription):
         if 0 < timeout_ms <= self.oldest_unsettled_ms():
             problem = f"delivery acknowledgement on queue {self.queue_name!r} timed out"
             self.consumer.timed_out(PreconditionFailed(f"{problem} after {timeout_ms} ms"))
+
+    def _end_at_limit(self, problem: str) -> None:
+        if self.attached:
+            self.end(LimitExceeded(problem))
 
     def _failed(self, error: Exception) -> None:
         """This may run in a publisher's turn, and must end the consumer's connection instead."""

@@ -145,7 +145,26 @@ def test_annotations_end_at_the_budget_and_no_message_is_lost(durable, caplog):
         rig.do(delivery.subscription.annotate, delivery.message, {"x-why": "x" * 50_000})
         rig.do(delivery.subscription.release, delivery.message, RETURNED)
     assert queue.ready == 100 and memory.total.used_bytes < 2**20 + 150_000
-    assert "unannotated" in caplog.text
+    assert "annotations for a message of queue 'q' were refused" in caplog.text
     rig.do(queue.purge)
     rig.settle()
     assert (memory.messages.used_bytes, memory.deliveries.used_bytes) == (0, 0)
+
+
+@pytest.mark.parametrize("durable", [False, True])
+def test_at_the_budget_an_annotation_may_change_but_not_grow(durable):
+    rig = CoreRig()
+    rig.queue()
+    inbox = rig.consume()
+    rig.publish(b"", durable=durable)
+    rig.settle()
+    (delivery,) = inbox.take_all()
+    annotate, message = delivery.subscription.annotate, delivery.message
+    rig.do(annotate, message, {"x-why": "first"})
+    rig.host.resources.memory.pin(2**40)
+    rig.do(annotate, message, {"x-why": "other"})
+    rig.settle()
+    assert b"other" in message.properties and delivery.subscription.attached
+    rig.do(annotate, message, {"x-why": "a longer one"})
+    rig.settle()
+    assert b"other" in message.properties and not delivery.subscription.attached

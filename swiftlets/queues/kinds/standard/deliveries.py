@@ -5,10 +5,10 @@ from __future__ import annotations
 
 from typing import Any, Final
 
+from parleymq.stacks.model.errors import LimitExceeded
 from parleymq.stacks.model.formats.conversion import format_of
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.consuming import FAILED, HANDED_BACK, NACKED, RETURNED, UNSEEN
-from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.queues.bcc_keys import may_have_bcc_keys, put_bcc_keys, take_bcc_keys
 from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription, Settler
 from parleymq.swiftlets.queues.queue import SET_ASIDE, Queue
@@ -23,8 +23,6 @@ from parleymq.swiftlets.store.errors import StoreError
 from .eviction import Eviction, may_dead_letter
 from .groups import Groups
 from .handle import QueueHandle
-
-log: Final = limited_log("queues")
 
 _BY_BACKOFF: Final = 0
 _RETRY_COST: Final = 4
@@ -97,9 +95,10 @@ class Deliveries(Settler):
         queue = self._handle.queue
         if queue is None:
             return
-        if self._ready.memory.of_all.is_full_of_deliveries():
-            log.warning("queue %r returns a message unannotated: memory is full", queue.name)
-            return
+        # New values for old annotations need no room, so messages that are being retried go on.
+        is_full = self._ready.memory.of_all.is_full_of_deliveries()
+        if is_full and message.stored and not queue.is_annotated(message):
+            raise _no_room_for_annotations(queue)
         level = self._ready.level(message.level)
         try:
             if message.is_paged_out:
@@ -107,11 +106,13 @@ class Deliveries(Settler):
         except StoreError as error:
             self._handle.stop(error)
             return
+        annotated = message.copy()
+        format_of(message).annotate(annotated, added)
+        if is_full and len(annotated.properties) > len(message.properties):
+            raise _no_room_for_annotations(queue)
         self._ready.memory.release(message)
-        try:
-            format_of(message).annotate(message, added)
-        finally:
-            self._ready.memory.hold(message)
+        message.properties = annotated.properties
+        self._ready.memory.hold(message)
         if message.stored:
             level.saved_annotations.save(message, self._durable and message.durable)
 
@@ -209,3 +210,8 @@ class Deliveries(Settler):
         if self.unsettled or self.retries.count:
             return False
         return not any(level.holds_redelivery() for level in self._ready.levels)
+
+
+def _no_room_for_annotations(queue: Queue) -> LimitExceeded:
+    problem = f"the annotations for a message of queue {queue.name!r} were refused"
+    return LimitExceeded(f"{problem}: the memory budget, router.memory_bytes, is full")
