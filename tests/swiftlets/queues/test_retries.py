@@ -132,6 +132,17 @@ def test_a_consumer_may_name_the_time_in_any_queue():
     assert wait_for_retry(rig, inbox) == 700
 
 
+def test_a_named_time_that_has_passed_replaces_the_backoff_too():
+    rig = CoreRig()
+    queue = rig.queue(delayed_retry_type="all", delayed_retry_min=60_000)
+    rig.publish(b"m")
+    inbox = rig.consume()
+    message = inbox.take_all()[0].message
+    rig.do(inbox.subscription.release_until, message, HANDED_BACK, rig.turn.now_ms())
+    rig.settle()
+    assert inbox.bodies() == [b"m"] and not queue.retrying
+
+
 def test_waiting_messages_count_in_a_queue_that_refuses():
     rig = CoreRig()
     failed_once(rig, 2, max_length=2, overflow="reject-publish")

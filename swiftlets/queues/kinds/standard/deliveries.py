@@ -138,7 +138,7 @@ class Deliveries(Settler):
         if is_counted and was_seen and self._durable and message.durable:
             counts.note(message)
         wait_ms = at_ms - self._turn.now_ms()
-        if wait_ms <= 0 and backoff is not None and why != UNSEEN:
+        if at_ms == _BY_BACKOFF and backoff is not None and why != UNSEEN:
             wait_ms = backoff.delay_ms(message.failures, failed, not failed or why == NACKED)
         self._handle.wake()
         self._groups.note_return(message, wait_ms > 0)
