@@ -1,5 +1,7 @@
 """The messages of a group go one after the other, and hold up no other group."""
 
+import random
+
 import pytest
 
 from parleymq.stacks.model.message import address_of
@@ -9,6 +11,7 @@ from parleymq.swiftlets.kernel.budgets import LEAST_MEMORY_BYTES
 from parleymq.swiftlets.queues.consumers.cursor import SLICE_MESSAGES
 from parleymq.swiftlets.queues.rules.policies import Policy
 from tests.support.core_rig import CoreRig, Inbox
+from tests.support.seeds import seeds
 
 
 @pytest.fixture(params=[2**20, 0], ids=["in memory", "on disk"])
@@ -22,11 +25,15 @@ def send(rig, *bodies, **options):
     def publish():
         target, address = rig.client.target(""), address_of("", "q")
         for body in bodies:
-            group = {"x-group-id": body.partition(".")[0]}
+            group = {"x-group-id": group_of(body)}
             target.publish(rig.message(body.encode(), address, **group, **options))
 
     rig.do(publish)
     rig.settle()
+
+
+def group_of(body):
+    return body.partition(".")[0]
 
 
 def held(inbox):
@@ -158,9 +165,82 @@ def test_a_consumer_that_does_not_acknowledge_keeps_its_groups(rig):
         rig.consume(acknowledged=False, on_seen=lambda d, own=own: own.append(d.body.decode()))
     send(rig, *bodies)
     for own in got:
-        groups = {body.partition(".")[0] for body in own}
-        assert own and own == [body for body in bodies if body.partition(".")[0] in groups]
+        groups = {group_of(body) for body in own}
+        assert own and own == [body for body in bodies if group_of(body) in groups]
     assert sorted(got[0] + got[1]) == sorted(bodies)
+
+
+@pytest.mark.parametrize("end", ["reads again", "leaves"])
+def test_a_slow_consumer_that_does_not_acknowledge_holds_up_only_its_groups(rig, end):
+    queue = rig.queue(message_groups=True)
+    bodies, got = [f"g{number % 700}.{number}" for number in range(1400)], []
+    slow, _ = (
+        rig.consume(acknowledged=False, on_seen=lambda d: got.append(d.body.decode()))
+        for _ in range(2)
+    )
+    slow.wants = lambda: False
+    send(rig, *bodies)
+    assert len(got) > 400 and queue.ready == queue.waiting_for_group > 400
+    assert queue.blocked_groups(1)[0].holder is slow.subscription
+    del slow.wants
+    rig.do(slow.subscription.wake if end == "reads again" else slow.subscription.cancel)
+    rig.settle()
+    assert sorted(got, key=group_of) == sorted(bodies, key=group_of)
+    assert not rig.budgets.memory.groups.used_bytes
+
+
+@pytest.mark.parametrize("seed", seeds("SOAK_GROUP_SEEDS", quick=15, long=300))
+def test_no_history_leaves_a_group_stuck(seed):
+    draw = random.Random(seed)
+    rig = CoreRig(memory_bytes=draw.choice([0, 2000, 2**20]))
+    extras = {"max_length": 12, "message_ttl": 900, "max_priority": 3}
+    extras |= {"delayed_retry_type": "failed", "delayed_retry_min": 200}
+    chosen = {key: value for key, value in extras.items() if draw.random() < 0.6}
+    queue, inboxes = rig.queue(message_groups=True, **chosen), []
+
+    def publish():
+        message = rig.message(b"m", address_of("", "q"), **{"x-group-id": draw.choice("abcd")})
+        message.priority = draw.randrange(4)
+        rig.client.target("").publish(message)
+
+    def give_back(inbox, why):
+        for delivery in inbox.take_all():
+            if delivery.subscription.acknowledged and why is None:
+                delivery.subscription.ack(delivery.message)
+            elif delivery.subscription.acknowledged:
+                delivery.subscription.release(delivery.message, why)
+
+    def set_room(inbox, has_room):
+        inbox.wants = lambda: has_room
+        inbox.subscription.wake()
+
+    def leave(inbox):
+        inboxes.remove(inbox)
+        inbox.subscription.cancel()
+        give_back(inbox, RETURNED)
+
+    for _ in range(300):
+        step, inbox = draw.randrange(100), draw.choice(inboxes or [None])
+        if step < 45:
+            rig.do(publish)
+        elif step < 53 or inbox is None:
+            inboxes.append(rig.consume(acknowledged=draw.random() < 0.5, prefetch=2))
+        elif step < 68:
+            rig.do(give_back, inbox, draw.choice([None, FAILED, RETURNED]))
+        elif step < 83:
+            rig.do(set_room, inbox, draw.random() < 0.3)
+        elif step < 92:
+            rig.do(leave, inbox)
+        elif step < 93:
+            rig.do(queue.purge)
+        else:
+            rig.settle(draw.randrange(300))
+    while inboxes:
+        rig.do(leave, inboxes[0])
+    rig.consume(acknowledged=False)
+    rig.settle(1000)
+    assert queue.is_empty() and not queue.busy_groups
+    assert not rig.budgets.memory.groups.used_bytes
 
 
 def test_a_policy_turns_groups_on_and_off(rig):

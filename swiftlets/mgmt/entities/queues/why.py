@@ -56,13 +56,16 @@ def _group_causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:
     groups = queue.blocked_groups(_NAMED_GROUPS)
     clients = _clients(call, queue) if groups else {}
     for group in groups:
-        waiting = f"{group.waiting} messages of group {group.name!r} wait for an earlier one"
+        waiting = f"{group.waiting} messages of group {group.name!r} wait for"
         if group.awaits_retry:
-            yield "group retrying", f"{waiting}, which waits for a retry"
+            yield "group retrying", f"{waiting} an earlier one, which waits for a retry"
         elif group.holder is not None:
             each = clients.get(group.holder)
             who = "a get or a cancelled consumer" if each is None else _name_of(each)
-            yield "group busy", f"{waiting}, which {who} has not acknowledged"
+            if group.holder.acknowledged:
+                yield "group busy", f"{waiting} an earlier one, which {who} has not acknowledged"
+            else:
+                yield "group busy", f"{waiting} {who}, which keeps the group and has no room"
 
 
 def _clients(call: Call, queue: Queue) -> dict[QueueSubscription, AttachedConsumer]:

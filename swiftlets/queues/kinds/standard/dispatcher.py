@@ -145,6 +145,7 @@ class Dispatcher(Source):
             share_slice([cursor for _, cursor in cursors])
         groups = self._groups
         groups.cursor.allowance = SLICE_MESSAGES
+        groups.resume_paused()
         while self._ready.visible() > groups.waiting and self._may_go_on():
             chosen = consumers.next_with_room()
             if chosen is None:
@@ -212,13 +213,15 @@ class Dispatcher(Source):
         self, subscription: QueueSubscription, levels: list[PriorityLevel]
     ) -> bool:
         gate = None if subscription.ignores_groups else self._groups
-        message = self._next_in_groups(subscription.cursor, levels, gate)
-        if message is None:
-            return False
-        if not self._deliver_in_group(subscription, message):
+        while True:
+            message = self._next_in_groups(subscription.cursor, levels, gate)
+            if message is None:
+                return False
+            if self._deliver_in_group(subscription, message):
+                return True
             self._ready.requeue(message)
-            return False
-        return True
+            if not self._may_go_on():
+                return False
 
     def _deliver_in_group(self, chosen: QueueSubscription, message: Message) -> bool:
         subscription = self._groups.hand_out(message, chosen)

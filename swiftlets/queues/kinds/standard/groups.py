@@ -10,6 +10,7 @@ message is not known here at all.
 from __future__ import annotations
 
 import heapq
+from collections import deque
 from typing import Final
 
 from mypy_extensions import i64, mypyc_attr
@@ -30,6 +31,7 @@ _BLOCKED_GROUP_BYTES: Final = 1024
 _WAITING_ID_BYTES: Final = 2
 _ALWAYS_ALLOWED_GROUPS: Final = 1024
 _ROOM_POLL_MS: Final = 1000
+_RESUMED_AT_ONCE: Final = 256
 
 
 @mypyc_attr(acyclic=True)
@@ -40,7 +42,7 @@ class _Group:
         """The id of the current message."""
         self.level = level
         self.is_away = False
-        """The current message is with a consumer, or waits for a retry."""
+        """The current message is with a consumer or waits for a retry, or the group is paused."""
         self.holder: QueueSubscription | None = None
         self.waiting: dict[int, IdSet] | None = None
         """The ids of the ready messages that were passed over, by level."""
@@ -65,6 +67,8 @@ class Groups(Gate):
         """The groups that have waiting messages."""
         self._lacked_room = False
         self._unacknowledging: list[QueueSubscription] | None = None
+        self._paused: dict[QueueSubscription, deque[_Group]] = {}
+        """The groups whose owner has no room. All their messages wait, and none is current."""
 
     def count(self) -> int:
         return len(self._by_key)
@@ -80,6 +84,7 @@ class Groups(Gate):
             self._forget_waiting()
             self._account.remove(_GROUP_BYTES * len(self._by_key))
             self._by_key, self._by_id, self._unacknowledging = {}, {}, None
+            self._paused = {}
             for cursor in self._cursors():
                 cursor.rewind()
         self.is_on = is_on
@@ -122,7 +127,7 @@ class Groups(Gate):
         return True
 
     def hand_out(self, message: Message, chosen: QueueSubscription) -> QueueSubscription | None:
-        """Return the consumer that must get a message, or None if that one has no room."""
+        """Return the consumer that must get a message, or None if it must wait for that one."""
         group = self._by_id.get(message.id)
         if group is None:
             # An administrator may take any message.
@@ -131,6 +136,7 @@ class Groups(Gate):
         if not chosen.acknowledged and chosen.attached and chosen.cursor is None:
             chosen = self._owner(group.key, chosen)
             if not chosen.has_room():
+                self._pause(group, chosen)
                 return None
         group.is_away, group.holder = True, chosen
         return chosen
@@ -150,7 +156,41 @@ class Groups(Gate):
         group = self._by_id.pop(message.id, None)
         if group is None:
             self._stop_waiting(message)
-        elif group.waiting is None:
+        else:
+            self._advance(group)
+
+    def resume_paused(self) -> None:
+        """Let some groups go on for each owner that has room again, or has left."""
+        if not self._paused:
+            return
+        for owner, groups in list(self._paused.items()):
+            if not owner.attached or owner.has_room():
+                for _ in range(min(len(groups), _RESUMED_AT_ONCE)):
+                    self._advance(groups.popleft())
+                if groups:
+                    self._handle.postpone()
+                else:
+                    del self._paused[owner]
+
+    def note_purge(self) -> None:
+        self._forget_waiting()
+        for group in [group for group in self._by_key.values() if not group.is_away]:
+            del self._by_key[group.key], self._by_id[group.id]
+            self._account.remove(_GROUP_BYTES)
+
+    def note_consumers_changed(self) -> None:
+        self._unacknowledging = None
+
+    def _pause(self, group: _Group, owner: QueueSubscription) -> None:
+        del self._by_id[group.id]
+        self._add_waiting(group, group.level, group.id)
+        group.is_away, group.holder = True, owner
+        if owner not in self._paused:
+            self._paused[owner] = deque()
+        self._paused[owner].append(group)
+
+    def _advance(self, group: _Group) -> None:
+        if group.waiting is None:
             del self._by_key[group.key]
             self._account.remove(_GROUP_BYTES)
             if self._lacked_room:
@@ -162,15 +202,6 @@ class Groups(Gate):
             for cursor in self._cursors():
                 cursor.look_again(level, group.id)
             self._handle.wake()
-
-    def note_purge(self) -> None:
-        self._forget_waiting()
-        for group in [group for group in self._by_key.values() if not group.is_away]:
-            del self._by_key[group.key], self._by_id[group.id]
-            self._account.remove(_GROUP_BYTES)
-
-    def note_consumers_changed(self) -> None:
-        self._unacknowledging = None
 
     def _owner(self, key: bytes, chosen: QueueSubscription) -> QueueSubscription:
         """A consumer that does not acknowledge never says when it is done, so it keeps a group."""
