@@ -11,13 +11,15 @@ log = logging.getLogger("parleymq.plugins")
 
 STACKS = "parleymq.stacks"
 DISABLE_VARIABLE = "PARLEYMQ_DISABLE_PLUGIN"
+STOMP_EXAMPLE = "parleymq_stomp"
+"""The module of a plugin that came with earlier releases, and would clash with our own STOMP."""
 
 
 def discover(
     modules: Iterable[str] = (), package: str = STACKS, disabled: Iterable[str] = ()
 ) -> Registry:
     """A plugin that is refused is left out, and listed in the registry's `refused`."""
-    registry = Registry([*disabled, *os.environ.get(DISABLE_VARIABLE, "").split()])
+    registry = Registry([*disabled, STOMP_EXAMPLE, *os.environ.get(DISABLE_VARIABLE, "").split()])
     registry.scan(package)
     registry.load_entry_points()
     for module in modules:

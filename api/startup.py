@@ -1,12 +1,13 @@
 """How `parleymq serve` and the embedded router both find their plugins and run a kernel."""
 
 import asyncio
+import importlib.util
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from parleymq import command_hook
 from parleymq.negotiation import Pins, PluginError, Registry
-from parleymq.plugins import discover
+from parleymq.plugins import STOMP_EXAMPLE, discover, log
 from parleymq.swiftlets import hooks
 from parleymq.swiftlets.kernel import config
 from parleymq.swiftlets.kernel.clock import LoopClock
@@ -47,6 +48,8 @@ async def serve(
     registry: Registry, settings: Mapping[str, Any], pins: Pins, ready: Callable[[Kernel], None]
 ) -> None:
     """Run a router on the current loop until its kernel's `stopping` is set."""
+    if importlib.util.find_spec(STOMP_EXAMPLE) is not None:
+        log.warning("STOMP is now built in, so its example is unused: pip uninstall parleymq-stomp")
     kernel = None
     try:
         while kernel is None or not kernel.stopping.is_set():

@@ -1,6 +1,8 @@
-"""These helpers drive the Explorer in headless Chromium."""
+"""These helpers drive the Explorer, and other pages, in headless Chromium."""
 
 import contextlib
+import http.server
+import threading
 
 from playwright.sync_api import expect, sync_playwright
 
@@ -16,6 +18,27 @@ def chromium():
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=_LOOPBACK_ONLY)
+
+
+class _EmptyPage(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/html; charset=utf-8")
+        self.end_headers()
+
+    def log_message(self, *arguments):
+        pass
+
+
+@contextlib.contextmanager
+def another_site():
+    """Serve an empty page on loopback, and yield its origin."""
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _EmptyPage) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
 
 
 def log_in(page, url, user="guest", password="guest"):

@@ -34,7 +34,7 @@ def _count(name: str, default: int, least: int, most: int, summary: str) -> Call
     "--url",
     envvar=URL_VARIABLE,
     metavar="URL",
-    help="smqp[s]://... or amqp[s]://USER:PASSWORD@HOST:PORT/VHOST[?password_file=FILE].",
+    help="SCHEME[s]://USER:PASSWORD@HOST:PORT/VHOST[?password_file=FILE]; smqp, amqp or a family.",
 )
 @_option("--stack", "A family from `parleymq stacks`. By default, the URL's first.", metavar="NAME")
 @_option("--seconds", "How long to send.", default=5.0, type=Seconds(0.01, 86400))
@@ -51,8 +51,8 @@ def _count(name: str, default: int, least: int, most: int, summary: str) -> Call
 def command(url: str | None, stack: str | None, as_json: bool, **planned: Any) -> None:
     """Measure throughput and latency, with confirms and acknowledgements.
 
-    An amqp:// URL may name any AMQP broker. The queues are parleymq-perf.NAME.0 and so on, and
-    whatever is in them is consumed.
+    A URL of another protocol, such as amqp:// or stomp://, may name any broker. The queues are
+    parleymq-perf.NAME.0 and so on, and whatever is in them is consumed.
     """
     # The load generator reuses the router's connection class, which would log each failure too.
     logging.disable(logging.WARNING)
@@ -62,10 +62,11 @@ def command(url: str | None, stack: str | None, as_json: bool, **planned: Any) -
 
 
 def _opener(plan: LoadPlan, text: str | None, family: str | None) -> Opener:
-    is_amqp = (text or "").strip().lower().startswith("amqp")
-    url, registry = Url.parse(text, "amqp" if is_amqp else FAMILY), options.registry()
-    others = foreign_clients(registry)
-    family = family or next(iter(others) if is_amqp else iter(()), FAMILY)
+    registry, given = options.registry(), (text or "").strip().lower()
+    others = foreign_clients(registry, for_load=True)
+    scheme = next((each for each in ("amqp", *others) if given.startswith(each)), FAMILY)
+    url = Url.parse(text, scheme)
+    family = family or next((each for each in others if each.startswith(scheme)), FAMILY)
     if family in others:
         return functools.partial(foreign.open_pair, plan, others[family], url)
     if family != FAMILY:

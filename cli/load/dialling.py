@@ -81,9 +81,10 @@ async def dial(stack: ForeignStack, url: Url) -> AsyncIterator[ForeignConnection
     wire = Connection(turn, *pacing, budgets, peer, False, _ANSWER_SECONDS * 1000, {})
 
     def start(wire: Connection) -> None:
-        assert stack.connect is not None
+        connect = stack.connect or stack.connect_for_load
+        assert connect is not None
         credentials = Credentials(url.user, url.password, url.vhost, host, url.heartbeat_ms)
-        wire.endpoint = connection.remote = stack.connect(wire, credentials, connection)
+        wire.endpoint = connection.remote = connect(wire, credentials, connection)
 
     wire.start_when_open(start, dialled=True)
     try:

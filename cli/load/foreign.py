@@ -9,6 +9,7 @@ from parleymq.stacks.model.formats.view import View
 from parleymq.stacks.model.message import NATIVE, NOWHERE, Message
 from parleymq.stacks.model.ports.commands import DeclareQueue
 from parleymq.stacks.model.ports.foreign import ForeignStack
+from parleymq.stacks.model.ports.load import LoadClient
 from parleymq.stacks.model.ports.remote import Terminus
 
 from .dialling import ForeignConnection, dial
@@ -36,7 +37,8 @@ class ForeignPair:
         self._sending.on_writable = self._send_due
         self._sending.on_confirmed = self._confirmed
         self._receiving.on_delivered = self._delivered
-        self._receiving.remote.open_receiver(self._terminus, self._plan.prefetch)
+        if not isinstance(self._receiving.remote, LoadClient):
+            self._receiving.remote.open_receiver(self._terminus, self._plan.prefetch)
         self._sending.remote.open_sender(self._terminus)
 
     def pump(self) -> None:
@@ -82,8 +84,13 @@ async def open_pair(
             await sending.answer()
 
     sending = await cleanup.enter_async_context(dial(stack, url))
-    sending.remote.declare(DeclareQueue(name=queue))
-    await sending.answer()
-    cleanup.push_async_callback(delete_queue)
+    if not isinstance(sending.remote, LoadClient):
+        sending.remote.declare(DeclareQueue(name=queue))
+        await sending.answer()
+        cleanup.push_async_callback(delete_queue)
     receiving = await cleanup.enter_async_context(dial(stack, url))
+    if isinstance(receiver := receiving.remote, LoadClient):
+        receiving.on_delivered = lambda tag, message: receiver.ack(tag)
+        receiver.subscribe(queue, plan.prefetch)
+        await receiving.answer()
     return ForeignPair(plan, stack.family, queue, sending, receiving)

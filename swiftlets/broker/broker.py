@@ -32,6 +32,9 @@ class RouterBroker(Broker):
     def cluster_name(self) -> str:
         return self._swiftlet.global_parameters.cluster_name()
 
+    def has_vhost(self, name: str) -> bool:
+        return name in self._queues.hosts
+
     def mechanisms(self, wire: Wire) -> list[str]:
         return self._authenticator.mechanisms(wire)
 

@@ -142,8 +142,8 @@ SCENES = {
     "docs/single-sign-on.md": a_token,
     "docs/tenants.md": two_routers,
     "docs/store.md": a_stopped_router,
+    "docs/stomp.md": nothing,
     "docs/testing.md": nothing,
     "docs/websocket.md": nothing,
     "examples/keyvalue/README.md": the_examples_on_the_path,
-    "examples/stomp/README.md": the_examples_on_the_path,
 }

@@ -6,19 +6,23 @@ from testbed.dependencies import cached, output_of
 from testbed.programs import require
 
 
+def npm_modules(*packages):
+    """Return the `node_modules` folder that has these packages."""
+    npm = require("npm")
+
+    def fetch(folder):
+        quietly = ["--ignore-scripts", "--no-audit", "--no-fund"]
+        output_of([npm, "install", "--prefix", folder, *quietly, *packages])
+
+    return cached("npm", packages, fetch) / "node_modules"
+
+
 class NodeProgram:
     """One CommonJS file. Packages are `name@version`."""
 
     def __init__(self, source, *packages):
-        node, npm = require("node"), require("npm")
-
-        def fetch(folder):
-            quietly = ["--ignore-scripts", "--no-audit", "--no-fund"]
-            output_of([npm, "install", "--prefix", folder, *quietly, *packages])
-
-        modules = cached("npm", packages, fetch) / "node_modules"
-        self.command = [node, str(source)]
-        self.env = os.environ | {"NODE_PATH": str(modules)}
+        self.command = [require("node"), str(source)]
+        self.env = os.environ | {"NODE_PATH": str(npm_modules(*packages))}
 
     def run(self, *arguments, **options):
         """What it prints. It must succeed."""

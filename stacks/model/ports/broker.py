@@ -48,6 +48,10 @@ class Broker:
         """The name that an administrator has given the installation, or else the router's."""
         return self.name
 
+    def has_vhost(self, name: str) -> bool:
+        """Whether a virtual host has this name. Do not tell a client that has not logged in."""
+        raise NotImplementedError
+
     def mechanisms(self, wire: Wire) -> list[str]:
         """The SASL mechanisms that can succeed on this wire."""
         raise NotImplementedError

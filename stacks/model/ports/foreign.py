@@ -8,6 +8,7 @@ from parleymq.negotiation import Registry, Stack
 
 from .broker import Broker
 from .description import Describer
+from .load import LoadClient
 from .remote import Credentials, RemoteBroker, RemoteEvents
 from .wire import Endpoint, Wire
 
@@ -18,6 +19,8 @@ class ForeignStack(Stack):
     """Makes the router's end of one connection. It is fed the header too."""
     connect: Callable[[Wire, Credentials, RemoteEvents], RemoteBroker] | None = None
     """Makes the client's end of one connection, if the stack has one."""
+    connect_for_load: Callable[[Wire, Credentials, RemoteEvents], LoadClient] | None = None
+    """Makes a lesser client's end, which serves `parleymq perf` but not a shovel."""
     describe: Callable[[], Describer] | None = None
     """Makes the describer of one traced connection. It is given the header too."""
 
@@ -26,11 +29,11 @@ class ForeignStack(Stack):
         return super().problems() + ([] if self.is_foreign else [missing])
 
 
-def foreign_clients(registry: Registry) -> dict[str, ForeignStack]:
+def foreign_clients(registry: Registry, for_load: bool = False) -> dict[str, ForeignStack]:
     """Return each family's newest stack that has a client's end, sorted by family."""
     return {
         name: stack
         for name in sorted(registry.families())
         for stack in registry.stacks(name, ForeignStack)
-        if stack.connect is not None
+        if stack.connect is not None or (for_load and stack.connect_for_load is not None)
     }

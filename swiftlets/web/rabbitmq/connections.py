@@ -23,6 +23,7 @@ TABLE: Final = RouteTable()
 
 _OF_A_USER: Final = "/connections/username/{user}"
 _PROTOCOLS: Final = {"amqp091": "AMQP 0-9-1", "amqp10": "AMQP 1-0"}
+_DOTTED_FAMILIES: Final = ("mqtt", "stomp")
 _DEFAULT_REASON: Final = "Closed via management plugin"
 _OF_A_CONNECTION: Final = OF_A_PROCESS | dict.fromkeys(("recv_cnt", "send_cnt", "send_pend"), 0)
 _ABOUT_TLS: Final = (
@@ -98,7 +99,7 @@ def _connection(request: ApiRequest, row: Row, connection: Connection) -> Row:
         "node": request.node,
         "type": "network",
         "state": _state(request, connection),
-        "protocol": _PROTOCOLS.get(row["stack"].partition(" ")[0], row["stack"].upper()),
+        "protocol": _protocol(row["stack"]),
         "ssl": row["tls"],
         # RabbitMQ has null for what is missing in a listing, and empty text for one connection.
         **dict.fromkeys(_ABOUT_TLS, "" if request["name"] else None),
@@ -112,6 +113,14 @@ def _connection(request: ApiRequest, row: Row, connection: Connection) -> Row:
         "connected_at": connection.opened_at_ms,
         "user_who_performed_action": row["user"],
     }
+
+
+def _protocol(stack: str) -> str:
+    """Return a stack's name as RabbitMQ has it: `mqtt 311` is MQTT 3.1.1, and 500 is 5.0."""
+    family, _, version = stack.partition(" ")
+    if family in _DOTTED_FAMILIES:
+        return f"{family.upper()} {'.'.join(version[:2] + version[2:].strip('0'))}"
+    return _PROTOCOLS.get(family, stack.upper())
 
 
 def _state(request: ApiRequest, connection: Connection) -> str:

@@ -1,0 +1,23 @@
+# parleymq: compiled
+"""The client's end of a protocol that cannot manage queues, as far as `parleymq perf` needs one."""
+
+from __future__ import annotations
+
+from mypy_extensions import mypyc_attr
+
+from .remote import RemoteBroker
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class LoadClient(RemoteBroker):
+    """Of the inherited methods it has `open_sender`, `can_publish`, `publish`, `ack` and `close`.
+
+    Of a message it carries only the body, and whether it is durable.
+    """
+
+    def subscribe(self, name: str, prefetch: int) -> None:
+        """Receive what is sent to the `Terminus` with this queue name. `inspected` is the answer.
+
+        What the broker makes for this is durable, and is removed when the connection closes.
+        """
+        raise NotImplementedError
