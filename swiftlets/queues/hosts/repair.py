@@ -9,6 +9,11 @@ from parleymq.swiftlets.queues.rules.rules import STREAM
 from parleymq.swiftlets.queues.storage.priority_level import LEVEL_BITS
 from parleymq.swiftlets.store.recovery import Contents, stream_starts
 
+MESSAGE_OWNER: Final = "message-owner"
+"""The kind of value by which a Swiftlet keeps stored messages that are in no queue.
+
+Its key is the number that a queue would have, and it has a `name` and a `vhost`.
+"""
 _NAMED: Final[dict[str, type]] = {"name": str, "vhost": str}
 _FIELDS: Final[dict[str, dict[str, type]]] = {
     "queue": _NAMED | {"number": int, "traits": dict},
@@ -39,8 +44,9 @@ def malformed_definitions(contents: Contents) -> list[tuple[str, str]]:
 
 
 def describe_owners(contents: Contents) -> dict[int, str]:
-    """Describe in words the queue or exchange that has each number."""
-    return {
+    """Describe in words the queue, exchange or other owner that has each number."""
+    others = _saved(contents, MESSAGE_OWNER).items()
+    return {int(key): f"{saved['name']} in vhost {saved['vhost']!r}" for key, saved in others} | {
         saved["number"]: f"{kind} {saved['name']!r} in vhost {saved['vhost']!r}"
         for kind in ("queue", "exchange")
         for saved in _saved(contents, kind).values()

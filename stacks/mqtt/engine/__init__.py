@@ -1,0 +1,1 @@
+"""The router's end of an MQTT connection, which runs every version from its table."""

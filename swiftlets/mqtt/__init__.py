@@ -1,0 +1,1 @@
+"""What MQTT keeps in a router: sessions, subscriptions, wills and retained messages."""

@@ -1,0 +1,86 @@
+# parleymq: compiled
+"""One session's subscriptions, and how they want a topic's messages."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from parleymq.stacks.mqtt.engine.conversion import Grant, pack_identifier
+from parleymq.stacks.mqtt.engine.requests import Options
+from parleymq.stacks.mqtt.engine.topics import Filter
+
+_USUAL_GRANTS: Final = [Grant(qos, False, b"") for qos in range(3)]
+
+
+class Subscription:
+    def __init__(self, filter: Filter, options: Options) -> None:
+        self.filter: Final = filter
+        self.no_local: Final = options.no_local
+        self.identifier: Final = options.identifier
+        self.grant: Final[Grant] = (
+            Grant(options.qos, options.retain_as_published, pack_identifier(options.identifier))
+            if options.identifier or options.retain_as_published
+            else _USUAL_GRANTS[options.qos]
+        )
+        self.awaits_retained = False
+        """It has not yet been sent all the retained messages that it is due."""
+
+    def options(self) -> Options:
+        return Options(
+            qos=self.grant.qos,
+            no_local=self.no_local,
+            retain_as_published=self.grant.keeps_retain,
+            identifier=self.identifier,
+        )
+
+
+class Subscriptions:
+    def __init__(self) -> None:
+        self.by_filter: Final[dict[str, Subscription]] = {}
+        self._wildcards: list[Subscription] | None = None
+        """The subscriptions with wildcards that are not shared."""
+        self._last_topic = ""
+        self._last_grant: Grant | None = None
+
+    def add(self, subscription: Subscription) -> None:
+        """Add a subscription, in place of any with the same filter."""
+        filter = subscription.filter
+        self.remove(filter.text)
+        self.by_filter[filter.text] = subscription
+        if filter.has_wildcards and not filter.is_shared:
+            if self._wildcards is None:
+                self._wildcards = [subscription]
+            else:
+                self._wildcards.append(subscription)
+
+    def remove(self, text: str) -> None:
+        self._last_topic = ""
+        gone = self.by_filter.pop(text, None)
+        if gone is None or self._wildcards is None:
+            return
+        if gone.filter.has_wildcards and not gone.filter.is_shared:
+            self._wildcards.remove(gone)
+
+    def grant(self, topic: str, is_local: bool) -> Grant | None:
+        """[MQTT-3.3.4-2] and [MQTT-3.3.4-4]: one copy has the highest QoS, and every identifier."""
+        if is_local:
+            return self._match(topic, True)
+        if topic != self._last_topic:
+            self._last_topic, self._last_grant = topic, self._match(topic, False)
+        return self._last_grant
+
+    def _match(self, topic: str, is_local: bool) -> Grant | None:
+        found: Grant | None = None
+        exact = self.by_filter.get(topic)
+        if exact is not None and not exact.filter.is_shared and not (is_local and exact.no_local):
+            found = exact.grant
+        if self._wildcards is not None:
+            for each in self._wildcards:
+                if not (is_local and each.no_local) and each.filter.matches(topic):
+                    found = each.grant if found is None else _joined(found, each.grant)
+        return found
+
+
+def _joined(one: Grant, other: Grant) -> Grant:
+    keeps_retain = one.keeps_retain or other.keeps_retain
+    return Grant(max(one.qos, other.qos), keeps_retain, one.identifiers + other.identifiers)
