@@ -1,0 +1,1 @@
+from tests.support.mqtt import dial  # noqa: F401
