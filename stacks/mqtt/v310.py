@@ -6,8 +6,6 @@ from .engine import packets, reasons
 from .engine.features import Table, mqtt_stack
 
 TABLE = Table(
-    protocol_name="MQIsdp",
-    protocol_level=3,
     # A packet that is sent again has the flag 8.
     flags={
         packets.CONNECT: (0,),

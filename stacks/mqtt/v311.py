@@ -6,8 +6,6 @@ from .engine import packets, reasons
 from .engine.features import Table, mqtt_stack
 
 TABLE = Table(
-    protocol_name="MQTT",
-    protocol_level=4,
     flags={
         packets.CONNECT: (0,),
         packets.PUBACK: (0,),

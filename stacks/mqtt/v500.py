@@ -21,8 +21,6 @@ _RECEIVED = frozenset((0x00, 0x10, 0x80, 0x83, 0x87, 0x90, 0x91, 0x97, 0x99))
 _RELEASED = frozenset((0x00, 0x92))
 
 TABLE = Table(
-    protocol_name="MQTT",
-    protocol_level=5,
     flags={
         packets.CONNECT: (0,),
         packets.PUBACK: (0,),

@@ -6,7 +6,7 @@ from typing import Final
 
 import attrs
 
-from parleymq.negotiation import Match
+from parleymq.negotiation import Agreement, Match
 from parleymq.stacks.model.errors import Unsupported
 from parleymq.stacks.model.ports.broker import Broker
 from parleymq.stacks.model.ports.foreign import ForeignStack
@@ -15,7 +15,9 @@ from parleymq.stacks.model.ports.wire import Endpoint, Wire
 FAMILY: Final = "mqtt"
 
 _FIXED_HEADER: Final = re.compile(rb"\x10[\x80-\xff]{0,3}([\x00-\x7f])?")
-_NAME_AND_LEVEL: Final = re.compile(rb"\x00(?:\x04MQTT|\x06MQIsdp).", re.DOTALL)
+_NAMES: Final = (b"\0\6MQIsdp", b"\0\4MQTT")
+_DECIMAL_VERSIONS: Final = {b"\0\6MQIsdp\3": 310, b"\0\4MQTT\4": 311}
+"""Every later protocol level is the version's major number."""
 _UNACCEPTABLE_VERSION: Final = b"\x20\x02\x00\x01"
 
 
@@ -23,8 +25,6 @@ _UNACCEPTABLE_VERSION: Final = b"\x20\x02\x00\x01"
 class Table:
     """One version's packets, and the ways in which it differs from others."""
 
-    protocol_name: str
-    protocol_level: int
     flags: Mapping[int, tuple[int, ...]]
     """The packets that a client may send, except PUBLISH, each with the flags that it may have."""
     properties: Mapping[int, frozenset[int]] = attrs.field(factory=dict)
@@ -43,24 +43,33 @@ class Table:
     """Whether SUBACK can tell of a failure. If not, a refusal closes the connection."""
     takes_password_alone: bool
 
-    def recognize(self, opening: bytes) -> Match:
-        header = _FIXED_HEADER.match(opening)
-        if header is None or header[1] is None:
-            return Match.MORE if header and header.end() == len(opening) else Match.NO
-        name = self.protocol_name.encode()
-        wanted = bytes([0, len(name), *name, self.protocol_level])
-        got = opening[header.end() :][: len(wanted)]
-        if got == wanted:
-            return Match.YES
-        return Match.MORE if wanted.startswith(got) else Match.NO
 
-
-def _refuse(opening: bytes) -> bytes | None:
-    """[MQTT-3.1.2-2] asks for an answer, on which many clients try an older version."""
+def _name_and_level(opening: bytes) -> bytes | Match:
     header = _FIXED_HEADER.match(opening)
-    if header is None:
-        return None
-    return _UNACCEPTABLE_VERSION if _NAME_AND_LEVEL.match(opening, header.end()) else b""
+    if header is None or header[1] is None:
+        return Match.MORE if header and header.end() == len(opening) else Match.NO
+    rest = opening[header.end() :]
+    for name in _NAMES:
+        if name.startswith(rest):
+            return Match.MORE
+        if rest.startswith(name):
+            return rest[: len(name) + 1]
+    return Match.NO
+
+
+def _recognize(opening: bytes) -> Match:
+    found = _name_and_level(opening)
+    return found if isinstance(found, Match) else Match.YES
+
+
+def _offered(opening: bytes) -> tuple[int, ...]:
+    """A client offers one version, by the protocol's name and level."""
+    found = _name_and_level(opening)
+    return () if isinstance(found, Match) else (_DECIMAL_VERSIONS.get(found, 100 * found[-1]),)
+
+
+# [MQTT-3.1.2-2] asks for this answer, on which many clients try an older version.
+_AGREEMENT: Final = Agreement(offered=_offered, refusal=lambda served: _UNACCEPTABLE_VERSION)
 
 
 def _without_sessions(wire: Wire, broker: Broker) -> Endpoint:
@@ -78,7 +87,8 @@ def mqtt_stack(version: int, table: Table) -> MqttStack:
     return MqttStack(
         family=FAMILY,
         version=version,
-        recognize=table.recognize,
+        recognize=_recognize,
+        agreement=_AGREEMENT,
         accept=_without_sessions,
         table=table,
     )

@@ -193,8 +193,9 @@ class Sender:
             self.wire.wrote()
 
     def write(self, packets: bytes) -> None:
+        """Write answers. They overtake no delivery that is held."""
         if not self.is_closed:
-            self.wire.out.add(packets)
+            self._out.add(packets)
             self.wire.wrote()
 
     def fail(self, error: ParleyError) -> None:
@@ -207,8 +208,9 @@ class Sender:
             write_packet(out, CONNACK, bytes([0, code]) + explanation)
         elif self.is_accepted and self.has_properties:
             write_packet(out, DISCONNECT, bytes([reason]) + self._explanation(problem, 1))
-        if len(out) <= self._max_packet_bytes:
-            self.write(out.getvalue())
+        if len(out) <= self._max_packet_bytes and not self.is_closed:
+            self.wire.out.add(out.getvalue())
+            self.wire.wrote()
         self.close(problem)
 
     def close(self, problem: str) -> None:

@@ -31,16 +31,14 @@ def test_acknowledgements_wait_for_the_sync_when_anything_lasts(tmp_path, dial):
         reached, retaining, subscriber = dial(router), dial(router), dial(router, persistent=True)
         subscriber.subscribe("kept")
         with router.hanging():
-            lasting.send(lasting.publish_packet("nowhere", qos=1))
+            lasting.send(lasting.publish_packet("nowhere", qos=2))
             retaining.send(retaining.publish_packet("nowhere", b"x", 1, retain=True))
             reached.send(reached.publish_packet("kept", qos=2))
             router.await_sync()
             assert plain.publish("nowhere", qos=2) == 0x10
-            assert all(map(is_silent, (lasting, retaining, reached, subscriber)))
-        lasting.expect(PUBACK), retaining.expect(PUBACK), reached.expect(PUBREC)
+            assert list(map(is_silent, (lasting, retaining, reached, subscriber))) == [True] * 4
+        lasting.expect(PUBREC), retaining.expect(PUBACK), reached.expect(PUBREC)
         id = subscriber.expect(PUBLISH).id
-        lasting.send(lasting.publish_packet("nowhere", qos=2))
-        lasting.expect(PUBREC)
         with router.hanging():
             subscriber.answer(PUBREC, id)
             lasting.answer(PUBREL, 1)
@@ -60,7 +58,8 @@ def test_sessions_retained_messages_and_wills_survive_a_kill(router_process, dia
     client.expect(PUBREC)
     id = client.read().id
     router.kill()
-    assert parleymq("store", "repair", "--data", router.data).returncode == 0
+    damaged = router.data.rename(router.data.with_name("damaged"))
+    assert parleymq("store", "repair", damaged, router.data).returncode == 0
     router.start()
     client = dial(router, "a", persistent=True)
     assert client.connack.present

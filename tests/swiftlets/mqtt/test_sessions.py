@@ -210,6 +210,7 @@ def test_rights_are_checked_and_a_resumed_session_loses_what_it_may_not_read(rou
         return dial(router, *arguments, user="ann", password="secret", **options)
 
     with Admin(router.url) as admin:
+        admin.create("/users/guest", password="guest", tags=["administrator"])
         admin.create("/users/ann", password="secret")
         admin.create("/permissions/ann", write=".*", read=".*")
         admin.create("/topic_permissions/ann/amq.topic", write=r"^ann\.", read=r"^(ann|all)\.")
@@ -241,7 +242,7 @@ def test_limits_refuse_subscriptions_sessions_and_messages(dial):
         assert client.subscribe("a", "b", "c", "a") == [2, 2, 0x97, 2]
         client.disconnect()
         assert [dial(router).publish("a", qos=1) for _ in range(2)] == [0, 0x97]
-        admin.set("/vhosts/%2F", max_queues=1)
+        admin.set("/vhosts//", max_queues=1)
         assert dial(router, persistent=True).connack.reason == 0x97
 
 
