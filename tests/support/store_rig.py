@@ -10,6 +10,7 @@ from parleymq.swiftlets.kernel.budgets import MOST_DEFAULT_BYTES, Budgets
 from parleymq.swiftlets.kernel.clock import Clock
 from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.turn import Turn
+from parleymq.swiftlets.store.errors import StoreError
 from parleymq.swiftlets.store.layout import FORMAT
 from parleymq.swiftlets.store.log import create_segment
 from parleymq.swiftlets.store.swiftlet import StoreSettings, StoreSwiftlet
@@ -70,7 +71,7 @@ class SteppedClock(Clock):
     def _work(self, job, done):
         try:
             news = functools.partial(done, job(), None)
-        except OSError as error:
+        except (OSError, StoreError) as error:
             news = functools.partial(done, None, error)
         self._lines["loop"].append(news)
 

@@ -23,6 +23,7 @@ from .blocks import SMALL_BYTES
 from .bloom import WantedValues
 from .index import SegmentIndex
 from .index_files import READ_WORKER, IndexFiles
+from .overdrafts import Overdrafts
 from .reading import Joiner, RegionRead, unindexed
 from .stream_log import Follower, StreamLog
 
@@ -38,6 +39,7 @@ class CursorContext:
         self.store: Final = store
         self.memory: Final = memory
         self.indexes: Final = indexes
+        self.overdrafts: Final = Overdrafts(memory)
         self.cursors: Final[dict[StreamCursor, None]] = {}
 
 
@@ -69,6 +71,7 @@ class StreamCursor(Follower):
         self._from_ms = 0
         self._is_reading = False
         self._is_waiting = False
+        self._reads_ahead = True
         self._was_used = True
         self._unread = self._start_of(options)
         """The first offset that is neither taken nor in the buffer."""
@@ -92,7 +95,9 @@ class StreamCursor(Follower):
         chunk = None if self._is_waiting else self._pop()
         if chunk is not None and self._joins:
             chunk = self._joined(chunk)
-        if chunk is None or (self._buffered_bytes < _READ_BYTES and self._has_room()):
+        if chunk is None or (
+            self._reads_ahead and self._buffered_bytes < _READ_BYTES and self._has_room()
+        ):
             self._read()
         return chunk
 
@@ -104,9 +109,8 @@ class StreamCursor(Follower):
 
     def tick(self) -> None:
         """Give back the memory of a reader that has stopped taking. It can be read again."""
-        if self._buffer and not self._was_used and not self._is_reading:
-            self._unread = self.offset
-            self._empty_buffer()
+        if not self._was_used:
+            self._give_back()
         self._was_used = False
 
     def offer(self, chunk: Chunk, bloom: bytes) -> None:
@@ -191,21 +195,34 @@ class StreamCursor(Follower):
         elif not regions:
             self._read_failed(segment, unindexed(store.disk, segment, self._unread))
             return
-        size = sum([region.stop - region.start for region in regions])
-        self._memory.add(size)
         read = RegionRead(store.disk, segment, number, regions, self._unread)
+        if self._memory.has_room(read.size):
+            self._begin(read, False)
+        elif self._is_waiting:
+            begin = functools.partial(self._begin, read, True)
+            self._context.overdrafts.add(begin, self._give_back)
+        else:
+            self._is_reading = False
+
+    def _begin(self, read: RegionRead, overdraws: bool) -> bool:
+        if self._readable is None:
+            return False
+        self._memory.add(read.size)
         job = functools.partial(read.chunks, self._from_ms, self._wanted_by_worker, self._joins)
-        done = functools.partial(self._was_read, segment, read, size)
-        store.turn.offload(READ_WORKER, job, done)
+        done = functools.partial(self._was_read, read, overdraws)
+        self._context.store.turn.offload(READ_WORKER, job, done)
+        return True
 
     def _was_read(
-        self, segment: Segment, read: RegionRead, size: int, chunks: Any, error: Exception | None
+        self, read: RegionRead, overdrew: bool, chunks: Any, error: Exception | None
     ) -> None:
-        self._memory.remove(size)
+        if overdrew:
+            self._context.overdrafts.read_next()
+        self._memory.remove(read.size)
         if error is not None:
-            self._read_failed(segment, error)
+            self._read_failed(read.segment, error)
         elif self._readable is not None:
-            self._is_reading, self._unread = False, read.offset
+            self._is_reading, self._reads_ahead, self._unread = False, True, read.offset
             if chunks:
                 self._from_ms = 0
             for chunk in chunks:
@@ -218,6 +235,9 @@ class StreamCursor(Follower):
         if placed is None or placed.segment is not segment:
             # The segment was dropped or copied meanwhile, and its file may be gone.
             self._read()
+        elif not self._is_waiting:
+            # The consumer first gets all that comes before the damage.
+            self._reads_ahead = False
         elif self._failed is not None:
             if not isinstance(error, Damage):
                 error = Damage(store.disk.path(segment.name), 0, str(error))
@@ -233,6 +253,11 @@ class StreamCursor(Follower):
         chunk = self._buffer.popleft()
         self._count(-_size_in_memory(chunk))
         return chunk
+
+    def _give_back(self) -> None:
+        if self._buffer and not self._is_reading:
+            self._unread = self.offset
+            self._empty_buffer()
 
     def _empty_buffer(self) -> None:
         self._buffer.clear()

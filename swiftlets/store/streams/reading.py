@@ -66,14 +66,28 @@ class RegionRead:
     ) -> None:
         self.offset = offset
         """The first offset that has not been read."""
+        self.segment = segment
+        self.size: int = sum([region.stop - region.start for region in regions])
         self._disk = disk
-        self._segment = segment
         self._stream = stream
         self._regions = regions
 
     def chunks(self, from_ms: int, wanted: WantedValues, joins: bool) -> list[Chunk]:
+        """Stop before damage, which the next read then finds at its start."""
         chunks: list[Chunk] = []
-        joiner = Joiner()
+        joiner, first = Joiner(), self.offset
+        try:
+            self._add_chunks(chunks, joiner, from_ms, wanted, joins)
+        except (Damage, OSError):
+            if self.offset == first:
+                raise
+        if not joiner.is_empty():
+            chunks.append(joiner.take())
+        return chunks
+
+    def _add_chunks(
+        self, chunks: list[Chunk], joiner: Joiner, from_ms: int, wanted: WantedValues, joins: bool
+    ) -> None:
         for region in self._regions:
             reader = self._open(region)
             head = reader.head
@@ -91,9 +105,6 @@ class RegionRead:
                     joiner.add(head.first, head.records, head.entries, head.time_ms, reader.data())
                 else:
                     chunks.append(reader.chunk())
-        if not joiner.is_empty():
-            chunks.append(joiner.take())
-        return chunks
 
     def copies(self) -> list[Block]:
         blocks: list[Block] = []
@@ -104,14 +115,14 @@ class RegionRead:
         return blocks
 
     def _open(self, region: Region) -> StreamBlockReader:
-        data = self._disk.read(self._segment.name, region.start, region.stop - region.start)
-        return StreamBlockReader(self._stream, self._segment.salt, data)
+        data = self._disk.read(self.segment.name, region.start, region.stop - region.start)
+        return StreamBlockReader(self._stream, self.segment.salt, data)
 
     def _next(self, reader: StreamBlockReader, region: Region) -> bool:
         if self.offset >= region.end:
             return False
         if not reader.find(self.offset):
-            path = self._disk.path(self._segment.name)
+            path = self._disk.path(self.segment.name)
             raise Damage(path, region.start + reader.position, "a block fails its checksum")
         self.offset = reader.head.first + reader.head.records
         return True
