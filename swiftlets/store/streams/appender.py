@@ -8,13 +8,14 @@ from collections.abc import Callable
 from typing import Final
 
 from parleymq.stacks.model.buffers import Outbox
+from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.streams import MAX_CHUNK_ENTRIES, UNFILTERED
 from parleymq.swiftlets.store.blocks import Block
 from parleymq.swiftlets.store.committer import Gatherer
 from parleymq.swiftlets.store.store import Store
 
-from .blocks import ChunkHead
+from .blocks import OVERHEAD_BYTES, ChunkHead
 from .bloom import bloom_filter
 from .entries import EntryWriter, filter_value_of
 from .named_numbers import NamedNumbers
@@ -23,6 +24,7 @@ from .spans import StreamSpans
 
 CHUNK_BYTES: Final = 256 * 1024
 """A chunk takes nothing that would make it larger than this, unless it is empty."""
+_MOST_RECORDS: Final = 65535
 _FILTER_VALUES_PER_BYTE: Final = 2
 """With more values than this in a chunk, its Bloom filter would rule out too few."""
 
@@ -71,6 +73,9 @@ class Appender(Gatherer):
         self._dirty = False
 
     def append(self, data: bytes, entries: int, records: int, filter_values: list[bytes]) -> None:
+        if not (0 < entries <= MAX_CHUNK_ENTRIES and entries <= records <= _MOST_RECORDS * entries):
+            # A start would refuse such a block, and with it the whole store.
+            raise PreconditionFailed(f"a stream cannot take {records} records in {entries} entries")
         self._make_room(len(data), entries)
         self._data.add(data)
         if filter_values:
@@ -80,12 +85,12 @@ class Appender(Gatherer):
         self._note_added(entries, records, len(data))
 
     def append_message(self, message: Message) -> None:
-        size = len(message.body) + len(message.properties)
-        self._make_room(size, 1)
         if self._entries is None:
             self._entries = EntryWriter()
         value = filter_value_of(message)
-        self._entries.write(self._data, message, self.end)
+        size = self._entries.prepare(message)
+        self._make_room(size, 1)
+        size += self._entries.write(self._data, message, self.end)
         if value:
             self._filter_values.add(value)
         else:
@@ -147,7 +152,8 @@ class Appender(Gatherer):
         envelopes = b"" if self._entries is None else self._entries.take_envelopes()
         data_bytes = self._data.size()
         data = self._data.take()
-        head.begins_span = self._retention.begins_span(data_bytes, head.time_ms)
+        size = OVERHEAD_BYTES + data_bytes + len(bloom) + len(envelopes)
+        head.begins_span = self._retention.begins_span(size, head.time_ms)
         self._add_block(head, data, data_bytes, bloom, envelopes)
         self._closed.append(Appended(head, data if self.keeps_data else [], bloom, envelopes))
         self._head, self._has_unfiltered = ChunkHead(self.end), False

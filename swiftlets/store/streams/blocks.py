@@ -21,9 +21,15 @@ from zlib_ng.zlib_ng import crc32, crc32_combine
 
 from parleymq.stacks.model.ports.streams import Chunk
 from parleymq.swiftlets.store.blocks import Block
-from parleymq.swiftlets.store.layout import BLOCK_HEADER_BYTES, COMMIT_HEADER_BYTES, STREAM_TAG
+from parleymq.swiftlets.store.layout import (
+    BLOCK_HEADER_BYTES,
+    COMMIT_HEADER_BYTES,
+    STREAM_BLOCK_ENTRY_BYTES,
+    STREAM_TAG,
+)
 
 _DATA_AT: Final = BLOCK_HEADER_BYTES + 36
+OVERHEAD_BYTES: Final = _DATA_AT + STREAM_BLOCK_ENTRY_BYTES
 SMALL_BYTES: Final = 16 * 1024
 """Less data than this is copied when it is read, and may be joined with its neighbours."""
 

@@ -48,9 +48,13 @@ class EntryWriter:
         self._payload: Final = PayloadWriter()
         self._envelopes: Final = BlockWriter()
 
-    def write(self, out: Outbox, message: Message, offset: int) -> None:
-        payload, envelope = self._payload, message.copy()
-        size = payload.prepare(message, 0, message.arrived_at_ms)
+    def prepare(self, message: Message) -> int:
+        """Return the size of the message's entry. `write` must follow."""
+        return 4 + self._payload.prepare(message, 0, message.arrived_at_ms)
+
+    def write(self, out: Outbox, message: Message, offset: int) -> int:
+        """Return the size of the message's envelope."""
+        payload, envelope, before = self._payload, message.copy(), self._envelopes.size()
         envelope.id = offset
         if message.format == AMQP10 and not message.deliveries:
             envelope.properties, envelope.body = b"", _IN_ENTRY
@@ -59,10 +63,11 @@ class EntryWriter:
         else:
             envelope.body = _FOLLOWS + message.body
         self._envelopes.add(envelope)
-        write_u32_be(out.writer, size)
+        write_u32_be(out.writer, len(payload.head) + len(payload.body))
         out.add(payload.head)
         out.add(payload.body)
         payload.body = b""
+        return self._envelopes.size() - before
 
     def take_envelopes(self) -> bytes:
         return b"".join(self._envelopes.close().parts) if self._envelopes.count else b""

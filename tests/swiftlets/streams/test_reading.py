@@ -3,7 +3,16 @@
 import pytest
 
 from parleymq.stacks.model.errors import AccessRefused, LimitExceeded, NotFound, PreconditionFailed
-from parleymq.stacks.model.ports.streams import FIRST, LAST, NEXT, OFFSET, TIME, UNFILTERED
+from parleymq.stacks.model.ports.streams import (
+    FIRST,
+    LAST,
+    NEXT,
+    OFFSET,
+    TIME,
+    UNFILTERED,
+    ReadStream,
+    StreamListener,
+)
 from parleymq.swiftlets.auth.users import Permission
 from parleymq.swiftlets.store.streams.named_numbers import MAX_NAMES
 from tests.support.stream_rig import Reader, StreamRig, Writer
@@ -180,3 +189,47 @@ def test_closing_a_client_closes_its_readers_and_writers(rig):
     assert rig.client.inspect_queue("s").consumers == 1
     rig.do(rig.client.close)
     assert not (queue.cursors or queue.writers or queue.consumers.subscriptions)
+
+
+def test_many_readers_of_large_chunks_keep_to_the_memory_budget():
+    rig = StreamRig(2**22)
+    rig.stream()
+    writer, memory = Writer(rig), rig.host.resources.streams.context.memory
+    for number in range(2):
+        writer.send(b"%1000000d" % number)
+    memory.cap(2**21)
+    stalled = [Reader(rig, credit=1) for _ in range(20)]
+    readers = [Reader(rig) for _ in range(20)]
+    for reader in stalled:
+        reader.grant(-1)
+    while rig.clock.step():
+        assert memory.used_bytes < 6 * 2**20
+    for reader in stalled:
+        reader.grant(2)
+    rig.settle()
+    assert all(reader.bodies() == writer.confirmed for reader in stalled + readers)
+    assert memory.used_bytes == 0
+
+
+def test_a_chunk_of_empty_messages_keeps_to_its_size():
+    rig = StreamRig(2**25)
+    rig.stream("q")
+    rig.settle()
+    for _ in range(20_000):
+        rig.publish(b"")
+    rig.settle()
+    reader = rig.do(rig.client.stream_reader, "q", ReadStream(FIRST), StreamListener())
+    rig.do(reader.next_chunk)
+    rig.settle()
+    chunks = list(iter(lambda: rig.settle() or rig.do(reader.next_chunk), None))
+    assert sum(chunk.records for chunk in chunks) == 20_000
+    assert max(len(chunk.data) + len(chunk.envelopes) for chunk in chunks) < 257 * 1024
+
+
+@pytest.mark.parametrize(("entries", "records"), [(0, 0), (1, 0), (1, 2**32), (2**16, 2**16)])
+def test_counts_that_no_block_can_have_are_refused(rig, entries, records):
+    before = rig.read()
+    with pytest.raises(PreconditionFailed, match="cannot take"):
+        Writer(rig).port.append(b"", entries, records, 0, [])
+    rig.restart()
+    assert rig.read() == before
