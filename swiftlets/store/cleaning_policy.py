@@ -12,7 +12,7 @@ from .checkpoint import checkpoint, checkpoint_bytes, remove_unneeded, retire_ol
 from .cleaning_steps import Step
 from .compaction import Compaction
 from .store import Store
-from .streams.copying import StreamCopying
+from .streams.gathering import Gathering
 from .survey import measure
 
 _MIN_GARBAGE_BYTES: Final = 1024 * 1024
@@ -23,7 +23,6 @@ _EXTENT_MEMORY_BYTES: Final = 200
 _SPAN_MEMORY_BYTES: Final = 200
 _REPLAYED_STREAM_SEGMENTS: Final = 2
 """Streams that fill more segments than this since the last checkpoint would slow a start."""
-_MOST_GATHERED_SEGMENTS: Final = 32
 _CHEAP: Final = 16
 """A write that frees this many times its size is always worth it."""
 
@@ -46,6 +45,7 @@ class CleaningPolicy:
         self._counted_bytes = 0
         self._disk = store.writes.disk
         self._least_bytes = min(_MIN_GARBAGE_BYTES, store.segment_bytes)
+        self._gathering = Gathering(store, lambda each: each not in self.damaged, self._fits)
         self._steady: set[Segment] = set()
         self._live_at_tick: dict[Segment, int] = {}
 
@@ -157,7 +157,8 @@ class CleaningPolicy:
     def _has_too_much_garbage(self, restated_bytes: int) -> bool:
         segments = self._store.log.segments
         live = restated_bytes + sum(segment.needed_bytes() for segment in segments)
-        garbage = sum(segment.size for segment in segments) - live
+        garbage = sum(_garbage(each) for each in segments if not self._waits_for_calm(each))
+        garbage -= restated_bytes
         if self._disk.short:
             return garbage > max(
                 live // (4 * _CHEAP if self.is_calm else _CHEAP), self._least_bytes
@@ -179,9 +180,13 @@ class CleaningPolicy:
             if segment.live_bytes
             and _garbage(segment) > segment.size // (2 * _CHEAP) + layout.SEGMENT_OVERHEAD_BYTES
             and segment not in self.damaged
+            and not self._waits_for_calm(segment)
             and self._fits(segment.live_bytes)
         )
         return min(worthwhile, key=_fill, default=None)
+
+    def _waits_for_calm(self, segment: Segment) -> bool:
+        return not (self.is_calm or self._disk.short) and self._gathering.is_futile(segment)
 
     def _fits(self, size: int) -> bool:
         """A write that filled the disk would leave no room for the acknowledgements to empty it."""
@@ -198,26 +203,7 @@ class CleaningPolicy:
         queued = Compaction(self._store, segment).steps()
         if not segment.stream_bytes:
             return queued
-        streamed = StreamCopying(self._store, self._gathered_with(segment), self._aim_at).steps()
-        return itertools.chain(queued, streamed)
-
-    def _gathered_with(self, emptiest: Segment) -> list[Segment]:
-        """Add other segments that only a little of streams keeps, until they would fill one."""
-        store, gathered, size = self._store, [emptiest], emptiest.live_bytes
-        sparse = (
-            segment
-            for segment in store.log.segments
-            if segment.number < store.committer.oldest
-            and 0 < segment.stream_bytes == segment.live_bytes < segment.size // 2
-            and segment is not emptiest
-            and segment not in self.damaged
-        )
-        for segment in sorted(sparse, key=_fill)[: _MOST_GATHERED_SEGMENTS - 1]:
-            size += segment.live_bytes
-            if size > store.segment_bytes or not self._fits(size):
-                break
-            gathered.append(segment)
-        return gathered
+        return itertools.chain(queued, self._gathering.steps(segment, self._aim_at))
 
     def _aim_at(self, segment: Segment) -> None:
         self.target = segment

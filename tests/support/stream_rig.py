@@ -4,6 +4,9 @@ import zlib
 from unittest import mock
 
 from parleymq.stacks.model.ports.streams import FIRST, ReadStream, StreamListener
+from parleymq.swiftlets.store.streams.bloom import WantedValues
+from parleymq.swiftlets.store.streams.index import load_index
+from parleymq.swiftlets.store.streams.reading import RegionRead
 from parleymq.swiftlets.store.swiftlet import StoreSettings
 from tests.support.core_rig import CoreRig
 
@@ -20,6 +23,19 @@ def bodies_in(data):
         bodies.append(data[at + 12 : end])
         at = end
     return bodies
+
+
+def stored_bodies(store, stream):
+    """Read all of a stream at once, by its number, and return the bodies by their offsets."""
+    catalog, found = store.committer.streams, {}
+    for placed in catalog.streams[stream].placed if stream in catalog.streams else ():
+        segment, span = placed.segment, placed.span
+        index = catalog.unsaved.get(segment) or load_index(store.disk, segment)
+        regions = index.regions(stream, span.first, span.end, 0, 2**40)
+        read = RegionRead(store.disk, segment, stream, regions, span.first)
+        for chunk in read.chunks(0, WantedValues([]), True):
+            found.update(enumerate(bodies_in(chunk.data), chunk.first))
+    return found
 
 
 class Writer(StreamListener):

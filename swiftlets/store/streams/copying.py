@@ -16,8 +16,6 @@ from .reading import RegionRead, unindexed
 from .spans import PlacedSpan
 
 _READ_BYTES: Final = 256 * 1024
-_LEAST_SEGMENT_FRACTION: Final = 16
-"""Less than this part of a segment is not worth a file, and is gathered again with more."""
 
 
 class StreamCopying:
@@ -25,6 +23,7 @@ class StreamCopying:
         self, store: Store, segments: list[Segment], reads: Callable[[Segment], None]
     ) -> None:
         """`reads` is told which segment is read next, since that may turn out to be damaged."""
+        self.copied_bytes = 0
         self._store = store
         self._catalog = store.committer.streams
         self._segments = segments
@@ -35,15 +34,11 @@ class StreamCopying:
 
     def steps(self) -> Iterator[Step]:
         """A block is copied as it is, and takes over from its original once it is written."""
-        store, size = self._store, sum(segment.stream_bytes for segment in self._segments)
-        is_apart = size >= store.segment_bytes // _LEAST_SEGMENT_FRACTION
-        if is_apart:
-            store.committer.seal_at_next_sync()
-            yield SYNC
+        self._store.committer.seal_at_next_sync()
+        yield SYNC
         for stream, placed in self._catalog.spans_in(set(self._segments)):
             yield from self._copy(stream, placed)
-        if is_apart:
-            store.committer.seal_at_next_sync()
+        self._store.committer.seal_at_next_sync()
         yield SYNC
 
     def _copy(self, stream: int, placed: PlacedSpan) -> Iterator[Step]:
@@ -61,6 +56,8 @@ class StreamCopying:
             for block in reading.take():
                 store.commit.add_stream_block(block)
                 self._unsynced_bytes += block.size
+                self.copied_bytes += block.size
+                self._catalog.copied_count += block.count
             store.touch()
             offset = read.offset
             if self._unsynced_bytes >= self._slice_bytes:

@@ -68,8 +68,11 @@ class StreamSpans:
         self.start = start
         while self.placed and self.placed[0].span.end <= start:
             self._remove(0)
-        if self.placed:
-            self.placed[0].span.first = max(self.placed[0].span.first, start)
+        if self.placed and self.placed[0].span.first < start:
+            # A start joins copies to ones that had been dropped when they were written.
+            span = self.placed[0].span
+            dropped = span.count - min(span.count, span.end - start)
+            span.first, span.count, self.count = start, span.count - dropped, self.count - dropped
 
     def first_missing(self) -> int | None:
         expected = self.start
@@ -103,6 +106,8 @@ class StreamSpans:
 class StreamCatalog:
     def __init__(self) -> None:
         self.streams: Final[dict[int, StreamSpans]] = {}
+        self.copied_count = 0
+        """How many messages the cleaner has copied since the start."""
         self.unsaved: Final[dict[Segment, SegmentIndex]] = {}
         """The indexes that no file has yet. That of the active segment is among them."""
 

@@ -5,22 +5,25 @@ import random
 
 import pytest
 
+from parleymq.swiftlets.store import catalog
 from parleymq.swiftlets.store.batch import Batch
 from parleymq.swiftlets.store.layout import FORMAT
 from parleymq.swiftlets.store.salvage import queued_messages
 from parleymq.swiftlets.store.scan import LogScan
 from tests.support.memory_disk import MemoryDisk
 from tests.support.store_rig import TICK_MS, StoreRig
+from tests.support.stream_model import StreamModel
 
 SEEDS = range(int(os.environ.get("SOAK_STORE_SEEDS", 18)))
 SHELVES = range(1, 5)
 
 
 class Simulation:
-    def __init__(self, seed, format=FORMAT, raises=False):
+    def __init__(self, seed, format=FORMAT, raises=False, has_streams=True):
         self.random = random.Random(seed)
         self.rig = StoreRig(MemoryDisk(), format, reserve_bytes=2**16)
-        self.raises = raises
+        self.raises, self.has_streams = raises, has_streams
+        self.streams = StreamModel(self.rig, self.random)
         self.batch, self.batch_added, self.batch_removed = None, set(), set()
         self.bodies = {}
         self.durable, self.spilled, self.values = set(), set(), {}
@@ -29,7 +32,7 @@ class Simulation:
         self.confirms = 0
 
     def state(self):
-        return frozenset(self.durable), dict(self.values)
+        return frozenset(self.durable), dict(self.values), self.streams.state()
 
     def step(self):
         roll, rig = self.random.random(), self.rig
@@ -55,8 +58,9 @@ class Simulation:
         with self.rig.one_turn():
             for _ in range(self.random.randint(1, 6)):
                 actions = [self.publish, self.consume, self.define, self.drop]
-                actions += [self.move, self.extend_batch, self.commit_batch]
-                self.random.choices(actions, [50, 45, 10, 0.5, 4, 4, 1])[0]()
+                actions += [self.move, self.extend_batch, self.commit_batch, self.stream]
+                weights = [50, 45, 10, 0.5, 4, 4, 1, 20 * self.has_streams]
+                self.random.choices(actions, weights)[0]()
             self.history.append(state := self.state())
             self.rig.store.commit.urgent = self.random.random() < 0.2
             if self.random.random() < 0.6:
@@ -124,6 +128,9 @@ class Simulation:
         self.durable = self.durable - self.batch_removed | self.batch_added
         self.batch, self.batch_added, self.batch_removed = None, set(), set()
 
+    def stream(self):
+        self.streams.work(self.body())
+
     def define(self):
         key = f"key{self.random.randrange(40)}"
         if self.random.random() < 0.3:
@@ -147,7 +154,7 @@ class Simulation:
         scan = LogScan(self.rig.disk)
         self.rig.start()
         self.batch, self.batch_added, self.batch_removed = None, set(), set()
-        found = self.read_all(), self.rig.store.all("kind")
+        found = self.read_all(), self.rig.store.all("kind"), self.streams.recover(scan)
         assert found in self.history, "this is not the state after any turn since the last confirm"
         assert not scan.problems
         assert self.salvaged(scan) == found[0]
@@ -187,13 +194,18 @@ class Simulation:
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_crash_keeps_whole_turns_and_all_that_was_confirmed(seed):
+def test_a_crash_keeps_whole_turns_and_all_that_was_confirmed(seed, monkeypatch):
     """A third of the seeds stay in format 1, a third raise it, and a third begin in format 2."""
-    simulation = Simulation(seed, *[(1, False), (1, True), (2, False)][seed % 3])
+    if seed % 2:
+        # Copies then reach across the catalog's pages, unless the build is compiled.
+        monkeypatch.setattr(catalog, "_PAGE_EXTENTS", 4)
+    format, raises = [(1, False), (1, True), (2, False)][seed % 3]
+    simulation = Simulation(seed, format, raises, has_streams=seed % 5 > 0)
     for _ in range(1500):
         simulation.step()
     simulation.crash()
     assert simulation.confirms
+    assert simulation.streams.deliveries or format == 1 or not simulation.has_streams
     segments = simulation.rig.store.log.segments
     assert len(segments) < segments[-1].number / 2, "too little was cleaned"
 
@@ -208,6 +220,7 @@ def test_once_every_queue_is_gone_no_space_is_left_over(format):
     with rig.one_turn():
         for queue_index in SHELVES:
             rig.store.drop(rig.store.queue_index(queue_index))
+        simulation.streams.delete_all()
     rig.settle(30)
     assert not any(segment.live_bytes for segment in rig.store.log.segments)
     assert rig.disk.used() < 2 * rig.settings.segment_bytes

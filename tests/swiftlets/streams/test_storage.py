@@ -53,30 +53,42 @@ def test_a_reader_that_retention_overtakes_goes_on_at_the_first_message():
     assert reader.messages == rig.read() != {}
 
 
-def test_a_stream_beside_busy_queues_is_copied_about_once():
-    rig = StreamRig(2**18)
+def test_tiny_chunks_pass_a_limit_by_little():
+    rig = StreamRig()
+    queue, writer = rig.stream(max_length_bytes=20_000), Writer(rig)
+    for _ in range(600):
+        writer.send(b"")
+        assert queue.ready_bytes < 24_000
+
+
+@pytest.mark.parametrize(
+    ("size", "beside", "most_copies"), [(1000, 15_000, 1.2), (1000, 60_000, 2), (0, 60_000, 6)]
+)
+def test_a_stream_beside_busy_queues_is_seldom_copied(size, beside, most_copies):
+    """The traffic goes on while the cleaner copies, and four messages come during each sync."""
+    rig, count = StreamRig(2**19), 2500
     rig.stream()
     rig.queue("q")
-    writer, copied, add = Writer(rig), [], rig.store.committer.streams.add_block
-
-    def count(stream, block, *rest):
-        copied.append(block.size)
-        add(stream, block, *rest)
-
-    try:
-        rig.store.committer.streams.add_block = count
-    except AttributeError:
-        pytest.skip("a compiled method cannot be watched")
-    for number in range(1500):
-        writer.append(b"%1000d" % number)
-        rig.publish(bytes(15_000))
-        rig.settle(20)
-        rig.do(rig.client.purge_queue, "q")
+    writer, catalog = Writer(rig), rig.store.committer.streams
+    for number in range(count):
+        writer.append(b"%*d" % (size, number))
+        rig.publish(bytes(beside))
+        if number % 20 == 0:
+            rig.do(rig.client.purge_queue, "q")
+        rig.clock.advance(2)
+        for worker in ("write", "cleaner", "removal", "stream-indexes", "store"):
+            if worker != "store" or number % 4 == 0:
+                rig.clock.step(only=worker)
+            while rig.clock.step(only="loop"):
+                pass
+    rig.do(rig.client.purge_queue, "q")
     rig.rest()
-    assert 1.5 < len(copied) / 1500 < 2.2
-    assert rig.disk.used() < 3 * 1_500_000
+    assert 0.5 < catalog.copied_count / count < most_copies
+    assert rig.disk.used() < 2.5 * rig.host.queue("s").ready_bytes + 2**20
+    assert len(rig.store.log.segments) < 40
     rig.restart()
     assert list(rig.read().values()) == writer.confirmed
+    assert len(writer.confirmed) == count
 
 
 def test_many_streams_share_one_sync():
