@@ -7,7 +7,7 @@ import time
 from pika.spec import Exchange, Queue
 
 import parleymq
-from testbed import amqp091, amqp10
+from testbed import amqp091, amqp10, stream
 from testbed.stacks import VERSIONS
 from testbed.waiting import eventually
 
@@ -61,6 +61,11 @@ class Scene(contextlib.ExitStack):
     def connect_10(self, **options):
         peer = amqp10.Peer(self.port, **options)
         self.callback(peer.drop)
+        peer.socket.settimeout(PATIENCE_SECONDS)
+        return peer
+
+    def connect_stream(self):
+        peer = self.enter_context(stream.connect(self.port))
         peer.socket.settimeout(PATIENCE_SECONDS)
         return peer
 
