@@ -98,6 +98,12 @@ STORE = Collection[StoreSwiftlet](
         metric("used_bytes", "Their size.", lambda s: sum(g.size for g in s.store.log.segments)),
         metric("free_bytes", "Room on the disk.", lambda s: s.disk.space()[0]),
         metric("written_bytes", "Since the start.", lambda s: s.store.written_bytes),
+        metric("syncs", "Since the start.", lambda s: sum(s.store.log.sync_times.counts)),
+        metric(
+            "stream_messages_copied",
+            "Out of segments with garbage, since the start.",
+            lambda s: s.store.committer.streams.copied_count,
+        ),
     ),
     commands=(
         Command(
