@@ -127,6 +127,7 @@ class Cursor:
         """Go by id through the head and then the tail, with requeued messages in their places."""
         returned, head = level.returned, level.head
         in_returned, in_head = returned.index_of(position.next_id), head.index_of(position.next_id)
+        in_tail_below = 0
         while self.allowance > 0:
             buffer, index = head, in_head
             message = head.at(in_head)
@@ -142,8 +143,11 @@ class Cursor:
             if message is None or message.id >= below_id:
                 break
             position.next_id = message.id + 1
-            if gate is not None and not in_memory and not level.is_in_tail(message.id):
-                continue
+            if gate is not None and not in_memory and message.id >= in_tail_below:
+                # A gate must not be asked about a message that has left since it was read.
+                in_tail_below = level.end_of_tail_run(message.id)
+                if message.id >= in_tail_below:
+                    continue
             if not self._passes(message, gate):
                 continue
             if in_memory:

@@ -14,7 +14,7 @@ from typing import Final
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.packed_map import PackedMap
 from parleymq.swiftlets.kernel.scheduler import BYTES_PER_COST
-from parleymq.swiftlets.store.id_set import NONE, IdSet
+from parleymq.swiftlets.store.id_set import ALL_IDS, NONE, IdSet
 from parleymq.swiftlets.store.queue_index import QueueIndex
 from parleymq.swiftlets.store.store import Store
 
@@ -214,7 +214,12 @@ class PriorityLevel:
         return messages
 
     def is_in_tail(self, id: int) -> bool:
-        return self.tail.next_from(id) == id
+        return self.end_of_tail_run(id) > id
+
+    def end_of_tail_run(self, id: int) -> int:
+        """The tail has every id from this one to below the result."""
+        runs = self.tail.runs(id, ALL_IDS, 1)
+        return runs[0][1] if runs and runs[0][0] == id else id
 
     def take_from_tail(self, message: Message) -> bool:
         """Return False if the message has left the tail since it was read."""

@@ -46,6 +46,8 @@ class _Group:
         self.holder: QueueSubscription | None = None
         self.waiting: dict[int, IdSet] | None = None
         """The ids of the ready messages that were passed over, by level."""
+        self.last_waiting_id = 0
+        """No waiting message has a higher id."""
 
     def waiting_count(self) -> int:
         return 0 if self.waiting is None else sum([ids.count for ids in self.waiting.values()])
@@ -234,7 +236,11 @@ class Groups(Gate):
         if ids is None:
             ids = group.waiting[level] = IdSet()
         before = ids.count
-        ids.add(id, id + 1)
+        if id > group.last_waiting_id:
+            group.last_waiting_id = id
+            ids.append(id)
+        else:
+            ids.add(id, id + 1)
         if ids.count > before:
             self.waiting += 1
             self._account.add(_WAITING_ID_BYTES)
