@@ -10,6 +10,7 @@ from parleymq.swiftlets.store.layout import STREAM_FORMAT
 from parleymq.swiftlets.store.store import Store
 
 from .cursor import CursorContext
+from .fan_out import FanOut
 from .index_files import IndexFiles
 from .named_numbers import OFFSETS, SEQUENCES, NamedNumbers
 from .stream_log import StreamLog
@@ -21,6 +22,7 @@ _CHECK_COST: Final = 2
 class Streams:
     def __init__(self, store: Store, scheduler: Scheduler, memory: MemoryBudget) -> None:
         self.context = CursorContext(store, memory.streams, IndexFiles(store, memory.indexes))
+        self.fan_out = FanOut()
         self._store = store
         self._scheduler = scheduler
         self._open: dict[int, StreamLog] = {}

@@ -4,7 +4,9 @@ import random
 
 import pytest
 
+from parleymq.stacks.model.ports.commands import Bind
 from parleymq.stacks.model.ports.streams import OFFSET
+from parleymq.swiftlets.kernel.write_budget import COMMIT_BYTES
 from tests.support.seeds import seeds
 from tests.support.stream_rig import Reader, StreamRig, Writer
 
@@ -214,3 +216,25 @@ def test_kills_and_power_cuts_lose_and_repeat_nothing(seed):
         assert all(int(body) == offset for offset, body in [*kept.items(), *stream.seen.items()])
         assert stream.confirmed > 100
     assert rig.store.committer.oldest > 1
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+def test_a_large_message_for_many_streams_is_spread_over_commits(crashes):
+    rig, names, large = StreamRig(2**22), [str(number) for number in range(20)], bytes(3 * 2**20)
+    for name in names:
+        rig.stream(name)
+        rig.do(rig.client.bind, Bind(source="amq.fanout", destination=name))
+    confirms, committer = [], rig.store.committer
+    for body in (large, b"after"):
+        rig.publish(body, "", "amq.fanout")
+    rig.do(rig.client.when_safe, lambda: confirms.append(True))
+    while not confirms:
+        assert rig.clock.step()
+    if crashes:
+        rig.start()
+    rig.rest(1)
+    assert committer.largest_commit_bytes < 2 * COMMIT_BYTES
+    for name in names:
+        assert rig.client.stream_status(name).end == 2
+        first, second = rig.read(name).values()
+        assert (first.endswith(large), second.endswith(b"after")) == (True, True)

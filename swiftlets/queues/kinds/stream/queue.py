@@ -46,7 +46,7 @@ class StreamQueue(Queue):
             self.hold(DELAYED, message)
             return
         self.counters.published += 1
-        if self._staging.is_needed():
+        if self._staging.is_needed(message):
             self._staging.add(message)
         else:
             self.log.appender.append_message(message)

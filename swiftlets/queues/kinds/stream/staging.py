@@ -1,8 +1,9 @@
 # parleymq: compiled
-"""Keeps a large transaction's messages out of a stream until the transaction is committed.
+"""Keeps messages that cannot be appended to a stream yet, as a queue keeps its own.
 
-An offset cannot be taken back, so they wait as a queue's messages do. Whatever is sent to the
-stream meanwhile waits behind them, and each then moves to the stream within one commit.
+Those of a large transaction wait for its commit, since an offset cannot be taken back. A large
+message for many streams waits for room in the commits. Whatever is sent to the stream meanwhile
+waits behind them, and each then moves to the stream within one commit.
 """
 
 from __future__ import annotations
@@ -28,14 +29,16 @@ class Staging:
         self._store: Final = resources.store
         self._committer: Final = resources.store.committer
         self._scheduler: Final = resources.scheduler
+        self._fan_out: Final = resources.streams.fan_out
         self._number: Final = queue_index
         self._appender: Final = appender
         self._waiting: QueueIndex | None = None
         if queue_index in self._store.queue_indexes:
             self._begin()
 
-    def is_needed(self) -> bool:
-        return self._waiting is not None or self._committer.deferring is not None
+    def is_needed(self, message: Message) -> bool:
+        is_held_up = self._waiting is not None or self._committer.deferring is not None
+        return is_held_up or not self._fan_out.admits(message)
 
     def count(self) -> int:
         return 0 if self._waiting is None else self._waiting.ids().count
