@@ -10,6 +10,7 @@ message is not known here at all.
 from __future__ import annotations
 
 import heapq
+import zlib
 from collections import deque
 from typing import Final
 
@@ -215,7 +216,7 @@ class Groups(Gate):
                 for each in self._consumers.subscriptions
                 if not each.acknowledged and each.cursor is None
             ]
-        return self._unacknowledging[hash(key) % len(self._unacknowledging)]
+        return self._unacknowledging[zlib.crc32(key) % len(self._unacknowledging)]
 
     def _cursors(self) -> list[Cursor]:
         own = [cursor for _, cursor in self._consumers.cursors() if not cursor.browsing]
