@@ -7,6 +7,7 @@ import os
 import random
 
 import pika
+import pytest
 
 from parleymq.admin import Admin
 from tests.support.ha_load import contents
@@ -65,6 +66,7 @@ class Publisher:
         connection.ioloop.close()
 
 
+@pytest.mark.timeout(120 + 10 * KILLS)
 def test_each_message_is_stored_once_through_kills_and_failovers(new_group):
     group, publisher, draw = new_group().grow_to(3), Publisher(), random.Random(1)
     for _ in range(KILLS):

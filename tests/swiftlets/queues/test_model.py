@@ -7,13 +7,13 @@ import pytest
 
 from parleymq.swiftlets.queues.enqueue.enqueuer import Enqueuer
 from parleymq.swiftlets.queues.hosts.host import VirtualHost
-from parleymq.swiftlets.queues.kinds.standard.deliveries import Deliveries
 from parleymq.swiftlets.queues.kinds.standard.eviction import Eviction
 from parleymq.swiftlets.queues.kinds.standard.groups import Groups
 from parleymq.swiftlets.queues.kinds.standard.queue import StandardQueue
 from parleymq.swiftlets.queues.storage.clock_steps import ClockSteps
 from parleymq.swiftlets.queues.storage.delivery_counts import DeliveryCounts
 from parleymq.swiftlets.queues.storage.duplicate_keys import DuplicateKeys
+from parleymq.swiftlets.queues.storage.retries import Retries
 from parleymq.swiftlets.store.store import Store
 from tests.support.core_model import History
 from tests.support.seeds import seeds
@@ -58,6 +58,10 @@ def change_without_saving(host, queue, metadata):
     queue.set_metadata(metadata)
 
 
+def retries_in_memory(retries, resources, ready, number, durable, begin=Retries.__init__):
+    begin(retries, resources, ready, number, False)
+
+
 FAULTS = {
     "a move is delivered before it is written": (
         [(Store, "before_delivery", do_nothing)],
@@ -85,7 +89,7 @@ FAULTS = {
     ),
     "a requeued message overfills its queue": ([(Eviction, "make_room", do_nothing)], "too long"),
     "delivery counts are not saved": ([(DeliveryCounts, "note", do_nothing)], "is not flagged"),
-    "a start forgets the retries": ([(Deliveries, "recover_retries", do_nothing)], "retried early"),
+    "retries are not saved": ([(Retries, "__init__", retries_in_memory)], "retried early"),
     "a start frees the group of a retry": ([(Groups, "hold_for_retry", do_nothing)], "a later one"),
     "a start forgets the keys": ([(DuplicateKeys, "recover", do_nothing)], "for a duplicate"),
 }
