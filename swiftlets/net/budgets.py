@@ -1,5 +1,5 @@
 # parleymq: compiled
-"""The parts of the memory budget that all connections share."""
+"""The parts of the memory and time budgets that all connections share."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from parleymq.swiftlets.kernel.turn import Turn
 from .input_budget import InputBudget
 from .output_budget import OutputBudget
 from .scratch import ScratchFiles
+from .write_share import WriteShare
 
 
 class ConnectionBudgets:
@@ -19,3 +20,4 @@ class ConnectionBudgets:
         self.input: Final = InputBudget(turn, memory, self.scratch, max_message_bytes)
         self.output: Final = OutputBudget(memory.output, self.scratch)
         self.state: Final = memory.connections
+        self.writes: Final = WriteShare(turn)

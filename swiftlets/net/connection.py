@@ -87,14 +87,14 @@ class Connection(Wire):
         self._transport = _NO_TRANSPORT
         self._input: Final = ConnectionInput(budgets.input)
         self.input = self._input
-        self._sender: Final = Sender(turn, budgets.output, _NO_TRANSPORT)
+        self._sender: Final = Sender(turn, budgets.output, budgets.writes, _NO_TRANSPORT)
         self._count_output_at: i64 = TIGHT_BYTES
         self._state_account: Final = budgets.state
         self._state_bytes = 0
         self._output = _Output()
         self._reads = ReadPacer(turn, busy_poll, handshake_limiter, _NO_TRANSPORT)
         self._feeder: Final = Feeder(turn, self._reads, self._input)
-        self._writes = WritePacer(turn, busy_poll, self._output)
+        self._writes = WritePacer(turn, busy_poll, budgets.writes, self._output)
         self._is_disconnected = False
         """The transport is gone. The connection stays open while its input waits to be handled."""
         self._disconnected_for_ms = 0
@@ -314,6 +314,9 @@ class Connection(Wire):
             self._writes.retry_in(_GATE_RETRY_MS)
             return
         size = self.out.size()
+        if self._sender.must_wait(size) and not self.closed and not self.unread:
+            self._writes.wait_for_share()
+            return
         chunks = self._take_output()
         if size:
             self._send(chunks, size)

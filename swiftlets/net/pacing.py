@@ -13,6 +13,7 @@ from parleymq.swiftlets.kernel.turn import OUTPUT, ReadDelay, Task, Turn
 from .busy_poll import BusyPoll
 from .handshake_limiter import HandshakeLimiter
 from .transport import Transport
+from .write_share import WriteShare
 
 _FULL_READ_BYTES: Final = 200_000
 _FULL_READS_A_ROUND: Final = 4
@@ -82,8 +83,9 @@ class ReadPacer:
 class WritePacer:
     """Postpones small writes to a peer that only listens, so that several become one."""
 
-    def __init__(self, turn: Turn, busy_poll: BusyPoll, flush: Task) -> None:
+    def __init__(self, turn: Turn, busy_poll: BusyPoll, share: WriteShare, flush: Task) -> None:
         self._turn = turn
+        self._share = share
         self._busy_poll = busy_poll
         self._flush = flush
         self._written_at_ns = 0
@@ -115,6 +117,11 @@ class WritePacer:
         if not self._is_postponed:
             self._is_postponed = True
             self._turn.call_later(delay_ms, self._flush_now)
+
+    def wait_for_share(self) -> None:
+        if not self._is_postponed:
+            self._is_postponed = True
+            self._share.wait(self._flush_now)
 
     def _flush_now(self) -> None:
         self._is_postponed = False

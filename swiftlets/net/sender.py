@@ -13,6 +13,7 @@ from parleymq.swiftlets.kernel.turn import Turn
 
 from .output_budget import TIGHT_BYTES, Backlog, OutputBudget
 from .transport import CONGESTED_BYTES, Transport
+from .write_share import LARGE_WRITE_BYTES, WriteShare
 
 if TYPE_CHECKING:
     from .connection import Connection
@@ -25,7 +26,9 @@ _BYTES_A_TURN: Final = 4 * 2**20
 
 
 class Sender:
-    def __init__(self, turn: Turn, budget: OutputBudget, transport: Transport) -> None:
+    def __init__(
+        self, turn: Turn, budget: OutputBudget, share: WriteShare, transport: Transport
+    ) -> None:
         self.connection: Connection | None = None
         self.transport = transport
         self.is_transport_full = False
@@ -36,6 +39,7 @@ class Sender:
         """The output that the stack holds back."""
         self._turn: Final = turn
         self._budget: Final = budget
+        self._share: Final = share
         self._is_tight = False
         self._is_stale = False
         self._is_closing = False
@@ -45,6 +49,10 @@ class Sender:
 
     def is_behind(self) -> bool:
         return self.is_transport_full or self.backlog is not None
+
+    def must_wait(self, size: i64) -> bool:
+        """Whether a write of this size has to leave the rest of the round to others."""
+        return size >= LARGE_WRITE_BYTES and self._share.is_spent() and not self.is_never_tight
 
     def count_gathered(self, size: i64) -> bool:
         """Count the output of this turn so far, and return whether that is enough."""
@@ -65,6 +73,7 @@ class Sender:
             return
         self._follow_budget()
         if not self.is_behind() and size <= (2 * TIGHT_BYTES if self._is_tight else _DIRECT_BYTES):
+            self._share.spend(size)
             self.transport.write(chunks)
             self._count_buffered()
         else:
@@ -150,10 +159,16 @@ class Sender:
             if sent >= _BYTES_A_TURN:
                 self.plan()
                 break
+            if self.must_wait(backlog.size):
+                if not self._is_planned:
+                    self._is_planned = True
+                    self._share.wait(self._run_planned)
+                break
             piece = backlog.take(TIGHT_BYTES if self._is_tight else _PIECE_BYTES)
             if not piece:
                 break
             sent += len(piece)
+            self._share.spend(len(piece))
             self.transport.write([piece])
             if self.transport.is_closing():
                 break
