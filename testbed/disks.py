@@ -2,15 +2,31 @@
 
 import contextlib
 import subprocess
+import tempfile
 
 from testbed import programs
 
 
-@contextlib.contextmanager
 def small_disk(folder, size_bytes):
     """Mount a tmpfs on the folder, or skip the test if this user may not."""
+    return _mounted(folder, "-t", "tmpfs", "-o", f"size={size_bytes}", "none")
+
+
+@contextlib.contextmanager
+def small_ext4_disk(folder, size_bytes):
+    """Mount ext4 on the folder. Unlike a tmpfs, it sets space aside without clearing it."""
+    with tempfile.NamedTemporaryFile() as image:
+        image.truncate(size_bytes)
+        options = ["-q", "-m", "0", "-N", "4096", "-O", "^has_journal"]
+        subprocess.run([programs.require("mkfs.ext4"), *options, image.name], check=True)
+        with _mounted(folder, "-o", "loop", image.name):
+            yield folder
+
+
+@contextlib.contextmanager
+def _mounted(folder, *arguments):
     folder.mkdir(parents=True, exist_ok=True)
-    command = [programs.require("mount"), "-t", "tmpfs", "-o", f"size={size_bytes}", "none", folder]
+    command = [programs.require("mount"), *arguments, folder]
     mounting = subprocess.run(command, capture_output=True, text=True, check=False)
     if mounting.returncode:
         programs.unavailable(f"a small disk cannot be mounted: {mounting.stderr.strip()}")

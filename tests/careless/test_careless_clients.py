@@ -19,7 +19,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
-from testbed.disks import small_disk
+from testbed.disks import small_disk, small_ext4_disk
 from testbed.ha_group import EtcdServer, Group
 from testbed.processes import RouterProcess
 from testbed.waiting import eventually
@@ -33,6 +33,8 @@ SEED = int(os.environ.get("SOAK_SEED", 1))
 ALLOWANCE_BYTES = int(os.environ.get("SOAK_ALLOWANCE_MIB", 48)) * 2**20
 CLIENTS = 3
 DISK_BYTES = (CLIENTS + 1) * ALLOWANCE_BYTES + 200 * 2**20
+DISK = small_ext4_disk if SECONDS else small_disk
+"""A long run has commits so large that a tmpfs would spend the router's time on their ballast."""
 MEMORY_CAP_BYTES = 2**30
 """The cap is on address space that can be written, so it includes threads' unused stacks."""
 ALARMING = re.compile("Traceback|is active in epoch|steps down|in sync: ")
@@ -46,7 +48,7 @@ HABITS = [
 
 @pytest.fixture
 def alone(tmp_path):
-    with small_disk(tmp_path / "data", DISK_BYTES), RouterProcess(tmp_path) as router:
+    with DISK(tmp_path / "data", DISK_BYTES), RouterProcess(tmp_path) as router:
         yield {"the router": router}
 
 
@@ -57,7 +59,7 @@ def group(tmp_path):
         etcd = stack.enter_context(EtcdServer(tmp_path / "etcd"))
         group = Group(tmp_path / "group", etcd)
         for more_mib in (60, 30, 0):
-            stack.enter_context(small_disk(group.add().data, DISK_BYTES + more_mib * 2**20))
+            stack.enter_context(DISK(group.add().data, DISK_BYTES + more_mib * 2**20))
         for member in stack.enter_context(group).members:
             member.start()
         group.wait_for_copies(3)
