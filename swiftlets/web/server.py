@@ -17,6 +17,7 @@ from . import guard, health, websocket
 from .bodies import BodyReader
 from .connection_limiter import ConnectionLimiter
 from .explorer.routes import Explorer
+from .large_replies import LargeReplies
 from .logins import Logins
 from .metrics.routes import Metrics
 from .rabbitmq import routes as rabbitmq
@@ -42,7 +43,8 @@ async def serve(kernel: Kernel, settings: WebSettings, listening: socket.socket)
     application.add_routes(health.routes(kernel))
     application.add_routes(websocket.routes(net, limiter))
     application.add_routes(Metrics(kernel, logins, settings).routes())
-    application.add_routes(rabbitmq.routes(logins, bodies, rates))
+    large_replies = LargeReplies(kernel.budgets.memory.output)
+    application.add_routes(rabbitmq.routes(logins, bodies, rates, large_replies))
     application.add_routes(explorer.routes())
     takes_tokens = bool(kernel.get(OAuthSwiftlet).settings.issuer)
     log = limited_log("web.http")

@@ -18,6 +18,7 @@ from parleymq.swiftlets.mgmt.limit_properties import property_name
 from parleymq.swiftlets.mgmt.spelling import field
 from parleymq.swiftlets.mgmt.values import checked
 from parleymq.swiftlets.web import reading
+from parleymq.swiftlets.web.large_replies import LargeReplies
 from parleymq.swiftlets.web.replies import Refusal
 
 from .rates import Rates
@@ -31,6 +32,7 @@ class ApiRequest:
     call: Call
     body: dict[str, Any]
     rates: Rates
+    large_replies: LargeReplies
 
     def __getitem__(self, part: str) -> str:
         """Return a named part of the URL's path, or empty text if this route has none."""

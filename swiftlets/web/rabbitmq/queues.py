@@ -1,30 +1,29 @@
 """`/api/queues`."""
 
-import base64
 import functools
 import operator
 import re
+from collections.abc import AsyncIterator
 from typing import Any, Final
 
 from aiohttp import web
 
 from parleymq.stacks.mgmt.engine.changes import Row
 from parleymq.stacks.model.errors import PreconditionFailed
-from parleymq.stacks.model.formats.value_forms import text_or_bytes
 from parleymq.stacks.model.ports.commands import DeclareQueue
 from parleymq.stacks.model.ports.wire import Wire
 from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
-from parleymq.swiftlets.kernel.slices import gathered, sliced
+from parleymq.swiftlets.kernel.slices import sliced
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.entities.queues.acting import as_client
 from parleymq.swiftlets.queues.queue import UNDELIVERABLE, Queue
 from parleymq.swiftlets.queues.rules.policies import bounded
 from parleymq.swiftlets.queues.rules.rules import QUORUM, UNLIMITED
-from parleymq.swiftlets.web.replies import long_reply
 
 from .api_request import ApiRequest, Pages, RouteTable, scoped
 from .connections import consumers, peer_of
 from .figures import OF_A_PROCESS, depths, message_stats, zeros
+from .payloads import held_bytes, json_slices
 from .rates import FIELDS, ZEROS
 
 TABLE: Final = RouteTable()
@@ -193,25 +192,12 @@ async def _get(request: ApiRequest) -> web.Response:
             f"ackmode must be one of {', '.join(_OUTCOMES)}, encoding auto or base64,"
             " and truncate a number"
         )
-    taken = await request.run(
-        "queues", request["name"], "take", count=request.body["count"], then=outcome
-    )
-    return await long_reply(
-        request.scheduler,
-        await gathered(request.scheduler, (_message(row, encoding, int(most)) for row in taken)),
-    )
 
+    async def fetch() -> tuple[int, AsyncIterator[str]]:
+        taken = await request.run(
+            "queues", request["name"], "take", count=request.body["count"], then=outcome
+        )
+        slices = sliced(request.scheduler, json_slices(taken, encoding, int(most)), 1)
+        return held_bytes(taken), ("".join(some) async for some in slices)
 
-def _message(row: Row, encoding: str, most_bytes: int) -> Row:
-    body = row["body"][:most_bytes]
-    payload = text_or_bytes(body) if encoding == "auto" else body
-    return {
-        "payload_bytes": len(row["body"]),
-        "redelivered": row["redelivered"],
-        "exchange": row["exchange"],
-        "routing_key": row["key"],
-        "message_count": row["left"],
-        "properties": row["properties"],
-        "payload": payload if isinstance(payload, str) else base64.b64encode(body).decode(),
-        "payload_encoding": "string" if isinstance(payload, str) else "base64",
-    }
+    return await request.large_replies.reply(request.http, fetch)

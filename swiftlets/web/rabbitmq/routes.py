@@ -13,6 +13,7 @@ from parleymq.swiftlets.kernel.slices import sliced
 from parleymq.swiftlets.queues.swiftlet import DEFAULT_VHOST
 from parleymq.swiftlets.routing.swiftlet import RoutingSwiftlet
 from parleymq.swiftlets.web.bodies import BodyReader
+from parleymq.swiftlets.web.large_replies import LargeReplies
 from parleymq.swiftlets.web.logins import Logins
 from parleymq.swiftlets.web.replies import Refusal, long_reply, reply, streamed
 
@@ -44,7 +45,9 @@ TABLES: Final = [
 ]
 
 
-def routes(logins: Logins, bodies: BodyReader, rates: Rates) -> list[web.RouteDef]:
+def routes(
+    logins: Logins, bodies: BodyReader, rates: Rates, large_replies: LargeReplies
+) -> list[web.RouteDef]:
     flags = {handler: names for table in TABLES for handler, names in table.flags.items()}
 
     def route(method: str, path: str, handler: Handler) -> web.RouteDef:
@@ -57,7 +60,8 @@ def routes(logins: Logins, bodies: BodyReader, rates: Rates) -> list[web.RouteDe
                 if not logins.is_current(principal):
                     principal = await logins.check_header(http)
             rates.start()
-            request = ApiRequest(http, logins.call(http, principal, vhost), body, rates)
+            call = logins.call(http, principal, vhost)
+            request = ApiRequest(http, call, body, rates, large_replies)
             try:
                 if request["vhost"]:
                     request.check_vhost()
