@@ -53,6 +53,7 @@ class MemoryBudget:
         self.streams: Final = self._open(
             "streams", 0.125, "Chunks read ahead for readers of streams."
         )
+        self.shovels: Final = self._open("shovels", 1 / 3, "Messages that shovels are moving.")
         self.delays: Final = self._open("delays", 0.125, "The index of delayed messages.")
         self.groups: Final = self._open("groups", 0.25, "Message groups that are busy.")
         self.keys: Final = self._open("keys", 0.25, "The keys of duplicate detection.")
@@ -60,6 +61,10 @@ class MemoryBudget:
         self.connections: Final = self._open(
             "connections", 1.0, "Connections, with their channels, sessions and links."
         )
+        # Drawing on the budget would free none of this, and would only send messages to disk.
+        summary = "An estimate of the queues themselves. It comes on top of the budget."
+        self.queues: Final = MemoryAccount(MemoryTotal(0), "queues", 0, summary)
+        self.accounts.append(self.queues)
 
     def resize(self, limit_bytes: int) -> None:
         self._limit_bytes = limit_bytes

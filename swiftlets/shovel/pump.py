@@ -5,18 +5,21 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from parleymq.stacks.model.message import Message
+from parleymq.stacks.model.ports.memory import MemoryAccount
 
 from .ends import DestinationEnd, SourceEnd
 
-_MAX_HELD_BYTES: Final = 32 * 2**20
+_ALWAYS_ALLOWED_BYTES: Final = 256 * 1024
+_MESSAGE_OVERHEAD_BYTES: Final = 400
 
 InFlight = tuple[SourceEnd, Any, Message]
 """A message in flight, after its source and the receipt by which that source knows it."""
 
 
 class Pump:
-    def __init__(self, admit: Callable[[Message], bool] | None) -> None:
+    def __init__(self, account: MemoryAccount, admit: Callable[[Message], bool] | None) -> None:
         """A message that `admit` turns away waits, and so do those behind it."""
+        self._account = account
         self._admit = admit
         self.moved = 0
         self.refused: list[InFlight] = []
@@ -36,11 +39,13 @@ class Pump:
         return bool(self._waiting or self.refused)
 
     def is_full(self) -> bool:
-        return self._held_bytes > _MAX_HELD_BYTES
+        """A shovel may take as much as it leaves free, so that stalled ones never take all."""
+        held = self._held_bytes
+        return held > _ALWAYS_ALLOWED_BYTES and not self._account.has_room(held)
 
     def add(self, entry: InFlight) -> None:
         self._waiting.append(entry)
-        self._held_bytes += _size(entry)
+        self._count_bytes(_size(entry))
 
     def send(self, destination: DestinationEnd) -> None:
         waiting = self._waiting
@@ -62,7 +67,7 @@ class Pump:
             if source.is_open and not accepted:
                 self.refused.append(entry)
                 continue
-            self._held_bytes -= _size(entry)
+            self._count_bytes(-_size(entry))
             if source.is_open:
                 source.ack(receipt)
 
@@ -91,8 +96,13 @@ class Pump:
         """Drop the messages of a source that has closed, since it will deliver them again."""
         self.retry_refused()
         self._waiting = collections.deque(entry for entry in self._waiting if entry[0].is_open)
-        self._held_bytes = sum(map(_size, [*self._waiting, *self._sent.values()]))
+        held = sum(map(_size, [*self._waiting, *self._sent.values()]))
+        self._count_bytes(held - self._held_bytes)
+
+    def _count_bytes(self, change: int) -> None:
+        self._held_bytes += change
+        self._account.add(change)
 
 
 def _size(entry: InFlight) -> int:
-    return len(entry[2].body) + len(entry[2].properties)
+    return len(entry[2].body) + len(entry[2].properties) + _MESSAGE_OVERHEAD_BYTES

@@ -72,7 +72,8 @@ class Shovel:
         """How many messages it is to move, once that is known."""
         self.since_ms = kernel.turn.now_ms()
         self.admission = Admission(kernel, definition) if definition.lossless else None
-        self.pump = Pump(None if self.admission is None else self.admission.admit)
+        admit = None if self.admission is None else self.admission.admit
+        self.pump = Pump(kernel.budgets.memory.shovels, admit)
         self.source_status: QueueStatus | None = None
         self.left_at_source = 0
         """How many messages stay unacknowledged, since a broker on their way cannot take them."""
@@ -111,8 +112,9 @@ class Shovel:
         errors = [f"{end}: {each.error}" for end, each in self._attempts.items() if each.error]
         if self._refusing:
             errors.append("destination: it refuses messages; is a queue full?")
-        if self.admission is not None and self._to is not None and self._has_more():
-            obstacle = self.admission.obstacle() or self._kernel.get(StoreSwiftlet).space.reason
+        if isinstance(self._to, LocalDestination) and self._has_more():
+            obstacle = "" if self.admission is None else self.admission.obstacle()
+            obstacle = obstacle or self._kernel.get(StoreSwiftlet).space.reason
             errors += [f"it waits, since {obstacle}"] if obstacle else []
         if self.left_at_source:
             errors.append(f"{self.left_at_source} left at the source: {self._left_because}")

@@ -1,9 +1,12 @@
 import pytest
+from pika.spec import Queue
 
 import parleymq
 from parleymq.admin import Admin
 from parleymq.swiftlets.kernel.budgets import MemoryBudget, default_memory_bytes
 from parleymq.swiftlets.kernel.container import memory_limit_bytes
+from testbed import amqp091
+from testbed.processes import RouterProcess
 
 MIB = 2**20
 
@@ -64,3 +67,23 @@ def test_the_budget_changes_while_the_router_runs(router):
         assert admin.get("/memory/output")["limit_bytes"] == 16 * MIB
         with pytest.raises(parleymq.PreconditionFailed, match="at least 8388608"):
             admin.set("/settings/router.memory_bytes", value=256)
+
+
+def test_what_queues_take_is_shown_until_they_are_deleted(tmp_path):
+    count = 2000
+    with RouterProcess(tmp_path) as process, Admin(process.url) as admin:
+
+        def shown():
+            return admin.get("/memory/queues")["used_bytes"]
+
+        before, resident = shown(), process.memory_bytes()
+        with amqp091.connect(process.port) as peer:
+            for name in map(str, range(count)):
+                peer.send(Queue.Declare(queue=name, durable=True, nowait=True))
+                peer.socket.sendall(peer.message_frames(b"", name, ""))
+            peer.sync()
+            assert 0.4 < (shown() - before) / (process.memory_bytes() - resident) < 1.5
+            for name in map(str, range(count)):
+                peer.send(Queue.Delete(queue=name, nowait=True))
+            peer.sync()
+        assert shown() == before

@@ -16,6 +16,9 @@ from .memory import QueueMemory
 from .priority_level import LEVEL_BITS, PriorityLevel
 from .uncommitted import Uncommitted
 
+_QUEUE_BYTES: Final = 3584
+_LEVEL_BYTES: Final = 2560
+
 
 class ReadyMessages:
     def __init__(self, resources: Resources, queue_number: int) -> None:
@@ -35,6 +38,14 @@ class ReadyMessages:
         """Messages from this id on were just revealed. They meet the consumers before any limit."""
         self._resources: Final = resources
         self._queue_number = queue_number
+        self._is_closed = False
+        resources.memory.budget.queues.add(_QUEUE_BYTES)
+
+    def close(self) -> None:
+        if not self._is_closed:
+            self._is_closed = True
+            size = _QUEUE_BYTES + _LEVEL_BYTES * len(self.levels)
+            self._resources.memory.budget.queues.remove(size)
 
     def recover(self, priorities: list[int], delivered_below: int) -> None:
         for priority in priorities:
@@ -67,6 +78,8 @@ class ReadyMessages:
             store, reads, queue_index, self.memory, self.delivery_counts, priority
         )
         self.levels.insert(index, level)
+        if not self._is_closed:
+            self._resources.memory.budget.queues.add(_LEVEL_BYTES)
         return level
 
     def count_in(self, message: Message) -> None:

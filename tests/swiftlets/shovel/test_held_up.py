@@ -1,5 +1,7 @@
-"""A lossless shovel that one message holds up."""
+"""A shovel that one message, or a full disk, holds up."""
 
+import parleymq
+from parleymq.admin import Admin
 from testbed import amqp091
 from testbed.waiting import eventually
 from tests.support.shovels import depth, fill, until, until_drained
@@ -18,3 +20,10 @@ def test_a_lossless_shovel_goes_on_once_that_message_is_gone(router, other, admi
     until_drained(admin, "s")
     fill(other, "a", [b"small"], {"x-consumer-timeout": 500})
     until(admin, "s", lambda shovel: shovel["moved"] == 1)
+
+
+def test_a_shovel_says_that_it_waits_for_the_disk(tmp_path):
+    full = {"store": {"data": str(tmp_path), "reserve_bytes": 2**60}}
+    with parleymq.Router(full) as router, Admin(router.url) as admin:
+        admin.create("/shovels/s", **QUEUES)
+        until(admin, "s", lambda shovel: "low on disk space" in shovel["problem"])

@@ -278,6 +278,7 @@ class StandardQueue(Queue):
         self._handle.close()
         self.consumers.end_all(error)
         self._ready.clear(self.waiting_dead_letters > 0)
+        self._ready.close()
         if not self.waiting_dead_letters:
             self.drop_stored()
         for delays in self._held.values():
