@@ -49,7 +49,7 @@ def last_words(client):
     ("opening", "reason"),
     [
         (b"GET / HTTP/1.1\r\n\r\n", "unknown protocol header b'GET / HT'"),
-        (b"\n", "unknown protocol header"),
+        (b"\n\n", "unknown protocol header"),
         (b"\x16\x03\x01\x02\x00", "the peer speaks TLS, but no net.tls_certificate is set"),
         (MAGIC + b"\x7f\xff\xff\xff", "over the limit of 16384"),
         (MAGIC + b"\0\0\0\1\xc1", "not valid msgpack"),

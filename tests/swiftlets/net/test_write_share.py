@@ -22,8 +22,7 @@ def test_a_round_writes_only_its_share(count, size):
     peers = [rig.connect() for _ in range(count)]
     fan_out(rig, peers, body)
     totals = [0, written(peers)]
-    for _ in range(100):
-        rig.clock.step()
+    while rig.clock.step():
         totals.append(written(peers))
     assert max(map(int.__sub__, totals[1:], totals)) <= 2 * ROUND_BYTES
     assert all(b"".join(transport.writes) == body for _, transport in peers)
