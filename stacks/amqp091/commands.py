@@ -5,14 +5,17 @@ import secrets
 from collections.abc import Callable
 from typing import Any, Final
 
+import attrs
+
 from parleymq.stacks.kit.transaction import Transaction
+from parleymq.stacks.model import stream_options
 from parleymq.stacks.model.errors import (
     NotFound,
     ParleyError,
     PreconditionFailed,
     ResourceLocked,
-    Unsupported,
 )
+from parleymq.stacks.model.message import AMQP091
 from parleymq.stacks.model.ports.commands import (
     Bind,
     Consume,
@@ -22,6 +25,7 @@ from parleymq.stacks.model.ports.commands import (
 )
 from parleymq.stacks.model.ports.consuming import FAILED, NACKED
 from parleymq.stacks.model.replies import DIRECT_REPLY_TO
+from parleymq.stacks.model.stream_options import StreamOptions
 
 from .channel import Channel
 from .delivering import ChannelConsumer
@@ -132,7 +136,8 @@ def _inspect_reply_queue(channel: Channel, name: str) -> QueueStatus:
 
 
 def _purge_queue(channel: Channel, fields: Fields) -> Fields:
-    return {"messages": channel.client.purge_queue(_queue_name(channel, fields))}
+    name = _name_unless_stream(channel, fields, "queue.purge")
+    return {"messages": channel.client.purge_queue(name)}
 
 
 def _delete_queue(channel: Channel, fields: Fields) -> Fields:
@@ -154,11 +159,10 @@ def _consume(channel: Channel, fields: Fields) -> None:
         raise AmqpError(NOT_ALLOWED, f"attempt to reuse consumer tag {tag!r}")
     if len(delivering.consumers) >= _MAX_CONSUMERS:
         raise AmqpError(NOT_ALLOWED, f"a channel is limited to {_MAX_CONSUMERS} consumers")
-    if unsupported := [name for name in arguments if name.startswith("x-stream-")]:
-        raise Unsupported(f"invalid arg {unsupported[0]!r}: there are no streams")
     timeout_ms = _whole_number(arguments, "x-consumer-timeout")
     if timeout_ms is not None and timeout_ms < 0:
         raise PreconditionFailed("invalid arg 'x-consumer-timeout': expected 0 or more")
+    queue = _queue_name(channel, fields)
     options = Consume(
         name=tag,
         channel=channel.number,
@@ -167,9 +171,10 @@ def _consume(channel: Channel, fields: Fields) -> None:
         exclusive=fields["exclusive"],
         priority=_whole_number(arguments, "x-priority") or 0,
         timeout_ms=timeout_ms,
+        stream=_stream_options(channel, queue, fields),
+        format=AMQP091,
     )
     consumer = ChannelConsumer(delivering, tag)
-    queue = _queue_name(channel, fields)
     if queue == DIRECT_REPLY_TO:
         queue = _open_reply_queue(channel, consumer, options)
     consumer.subscription = channel.client.subscribe(queue, consumer, options)
@@ -181,6 +186,44 @@ def _consume(channel: Channel, fields: Fields) -> None:
         consumer.start()
 
     channel.in_order(start, False)
+
+
+def _is_stream(channel: Channel, name: str) -> bool:
+    """A client that may not read the stream is refused for that first."""
+    if is_stream := channel.client.is_stream(name):
+        channel.client.stream_status(name)
+    return is_stream
+
+
+def _label(channel: Channel, name: str) -> str:
+    return f"queue '{name}' in vhost '{channel.client.vhost}'"
+
+
+def _stream_options(channel: Channel, queue: str, fields: Fields) -> StreamOptions | None:
+    """The checks, and their order, are RabbitMQ's."""
+    arguments, delivering, label = fields["arguments"], channel.delivering, _label(channel, queue)
+    if not _is_stream(channel, queue):
+        for name in stream_options.ARGUMENTS:
+            if name in arguments:
+                channel.client.inspect_queue(queue)
+                raise PreconditionFailed(f"invalid arg '{name}' for {label}: it is not a stream")
+        return None
+    options = stream_options.from_arguments(arguments, label)
+    if "x-priority" in arguments:
+        raise PreconditionFailed(f"invalid arg 'x-priority' for {label} of queue type stream")
+    if not delivering.consumer_prefetch:
+        raise PreconditionFailed(f"consumer prefetch count is not set for stream {label}")
+    if fields["no_ack"]:
+        problem = f"automatic acknowledgement not supported by stream {label}"
+        raise AmqpError(NOT_IMPLEMENTED, problem)
+    return attrs.evolve(options, redelivers=False)
+
+
+def _name_unless_stream(channel: Channel, fields: Fields, method: str) -> str:
+    if _is_stream(channel, name := _queue_name(channel, fields)):
+        problem = f"{method} not supported by stream queues {_label(channel, name)}"
+        raise AmqpError(NOT_IMPLEMENTED, problem)
+    return name
 
 
 def _whole_number(arguments: Fields, name: str) -> int | None:
@@ -212,7 +255,7 @@ def _cancel(channel: Channel, fields: Fields) -> Fields:
 
 
 def _get(channel: Channel, fields: Fields) -> None:
-    channel.get(_queue_name(channel, fields), fields["no_ack"])
+    channel.get(_name_unless_stream(channel, fields, "basic.get"), fields["no_ack"])
 
 
 def _reject(channel: Channel, fields: Fields) -> None:

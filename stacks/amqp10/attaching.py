@@ -213,7 +213,7 @@ class Attacher:
         elif source["address"] == MANAGEMENT:
             return self._attach_management_responses(attach, answer)
         resolved = sources.resolve(
-            attach, source, container, self._outgoing_deliveries.channel.number
+            self._client, attach, source, container, self._outgoing_deliveries.channel.number
         )
         answer = answer.replace(source=resolved.source)
         if resolved.options.browse:
@@ -231,7 +231,8 @@ class Attacher:
             answer = answer.replace(source=resolved.source.replace(timeout=seconds))
         else:
             link = OutgoingLink(self._outgoing_deliveries, handle, max_bytes)
-        if dialect.expects_origins:
+        # A stream adds the origins itself.
+        if dialect.expects_origins and resolved.options.stream is None:
             link.origins = OriginAnnotator()
         default = resolved.source["default_outcome"] and without_details(
             resolved.source["default_outcome"]

@@ -6,6 +6,7 @@ from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
 from parleymq.stacks.model.formats.amqp10.values import Described
 
 from .performatives import Composite
+from .stream_filters import stream_filters_of
 
 SELECTOR: Final = ("apache.org:selector-filter:string", 0x0000468C00000004)
 NO_LOCAL: Final = ("apache.org:no-local-filter:list", 0x0000468C00000003)
@@ -19,7 +20,10 @@ def check_filters(source: Composite) -> None:
 
     Any other filter is left out of the answer, which is how the specification declines it.
     """
+    of_streams = stream_filters_of(source)
     for key, value in (source["filter"] or {}).items():
+        if key in of_streams:
+            continue
         if value is not None and not isinstance(value, Described):
             raise PreconditionFailed(f"the filter {key!r} must be a described value")
         if value is not None and _is_of_another_broker(value.descriptor):

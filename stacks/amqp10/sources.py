@@ -1,4 +1,4 @@
-"""What a client's receiving link reads: a queue, a view of one, or a subscription to a topic.
+"""What a client's receiving link reads: a queue, a view of one, a stream or a topic.
 
 Subscriptions are named as the AMQP JMS Mapping has it: after the link, up to any `|`, and within
 the client's container unless the source has the capability `global`.
@@ -11,15 +11,18 @@ import attrs
 from parleymq.stacks.model.destination import TOPIC_EXCHANGE, Destination
 from parleymq.stacks.model.errors import ParleyError, PreconditionFailed, Unsupported
 from parleymq.stacks.model.formats.amqp10.values import Described, Symbol
+from parleymq.stacks.model.message import AMQP10
 from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.ports.commands import Bind, Consume
 from parleymq.stacks.model.ports.consuming import Consumer, Subscription
+from parleymq.stacks.model.stream_options import StreamOptions
 
 from .addresses import ExchangeKey, ExistingQueue, Node, parse_address
 from .filters import NO_LOCAL, SELECTOR, check_filters, filters_of, selector_text
 from .links import SEND_SETTLED
 from .outcomes import is_outcome
 from .performatives import Composite, make
+from .stream_filters import options_of, stream_filters_of
 
 _PRIORITIES: Final = ("rabbitmq:priority", "priority")
 _HONOURED: Final = (
@@ -43,7 +46,9 @@ class ResolvedSource:
     """The source that the router answers with, which holds only what it honours (2.6.3)."""
 
 
-def resolve(attach: Composite, source: Composite, container: str, channel: int) -> ResolvedSource:
+def resolve(
+    client: Client, attach: Composite, source: Composite, container: str, channel: int
+) -> ResolvedSource:
     if source["address"] is None:
         raise PreconditionFailed("the source has no address")
     capabilities = source["capabilities"]
@@ -54,6 +59,7 @@ def resolve(attach: Composite, source: Composite, container: str, channel: int) 
     check_filters(source)
     _check_honoured(source, node)
     selectors = filters_of(source, SELECTOR)
+    of_streams = stream_filters_of(source)
     no_local = filters_of(source, NO_LOCAL) if is_topic else {}
     shared = is_topic and "shared" in capabilities
     name = _subscription_name(attach["name"], container, shared, "global" in capabilities)
@@ -66,6 +72,8 @@ def resolve(attach: Composite, source: Composite, container: str, channel: int) 
         browse=source["distribution_mode"] == "copy" and _is_queue(node),
         # Idle timeouts find a dead client, and a live one may hold a message for long.
         timeout_ms=0,
+        stream=_stream_options(client, node, of_streams),
+        format=AMQP10,
         durable_name=name if is_topic and _is_durable(source) else "",
         shared_name=name if shared else "",
         no_local=bool(no_local),
@@ -73,7 +81,7 @@ def resolve(attach: Composite, source: Composite, container: str, channel: int) 
     honoured = [capability for capability in capabilities if capability in _HONOURED]
     answer = source.replace(
         distribution_mode="move" if _is_queue(node) and not options.browse else "copy",
-        filter=selectors | no_local or None,
+        filter=selectors | no_local | of_streams or None,
         default_outcome=source["default_outcome"]
         if is_outcome(source["default_outcome"])
         else None,
@@ -127,6 +135,13 @@ def subscribe(
     except ParleyError:
         client.delete_queue(queue)
         raise
+
+
+def _stream_options(client: Client, node: Node, filters: dict[str, Any]) -> StreamOptions | None:
+    """At RabbitMQ's addresses, as in RabbitMQ, a stream's message is never delivered again."""
+    if isinstance(node, ExistingQueue) and client.is_stream(node.name):
+        return attrs.evolve(options_of(filters, f"stream {node.name!r}"), redelivers=False)
+    return options_of(filters, "the source") if filters else None
 
 
 def _check_honoured(source: Composite, node: Node) -> None:

@@ -21,7 +21,7 @@ factory before it can drain a queue.
 
 
 def spell(destination: Destination) -> str:
-    is_plain = not destination.topic and not destination.router
+    is_plain = destination == Destination(destination.name)
     return destination.name if is_plain else f"{SPELLED_PREFIX}{destination}"
 
 

@@ -35,6 +35,7 @@ from parleymq.swiftlets.auth.principal import Principal
 from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription, Subscriptions
 from parleymq.swiftlets.queues.enqueue.enqueuer import Publisher
 from parleymq.swiftlets.queues.hosts.host import VirtualHost
+from parleymq.swiftlets.queues.kinds.stream.queue import StreamQueue
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.traffic import LOCAL
 
@@ -256,7 +257,12 @@ class BrokerClient(Client):
         self, queue: Queue, consumer: Consumer, options: Consume, pulled: bool
     ) -> QueueSubscription:
         selector = self._broker.compile_selector(options.selector) if options.selector else None
-        subscription = queue.subscribe(consumer, options, selector, self.subscriptions)
+        if isinstance(queue, StreamQueue) and not pulled:
+            subscription = self._streams.subscribe(queue, consumer, options, selector)
+        elif options.stream is not None:
+            raise PreconditionFailed(f"{self.host.label('queue', queue.name)} is not a stream")
+        else:
+            subscription = queue.subscribe(consumer, options, selector, self.subscriptions)
         if not options.browse:
             key = (self._protocol, queue.rules.type.name, pulled, subscription.acknowledged)
             subscription.count_in(self.host.resources.traffic.of_consumers(key))

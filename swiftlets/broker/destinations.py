@@ -1,4 +1,4 @@
-"""Finds what a destination's name means: a queue, a topic, or what another Swiftlet resolves."""
+"""Finds what a destination means: a queue, topic or stream, or what another Swiftlet resolves."""
 
 import functools
 from collections.abc import Callable
@@ -6,14 +6,15 @@ from typing import Protocol
 
 import attrs
 
-from parleymq.stacks.model import replies
+from parleymq.stacks.model import replies, stream_options
 from parleymq.stacks.model.destination import TOPIC_EXCHANGE, Destination
 from parleymq.stacks.model.errors import AccessRefused, NotFound, PreconditionFailed
-from parleymq.stacks.model.ports.commands import Consume
+from parleymq.stacks.model.ports.commands import Consume, DeclareQueue
 from parleymq.stacks.model.ports.consuming import Consumer, Subscription
 from parleymq.stacks.model.ports.publishing import Target
 from parleymq.stacks.model.replies import TEMPORARY_PREFIX
 from parleymq.swiftlets.queues.hosts.host import VirtualHost
+from parleymq.swiftlets.queues.rules.rules import STREAM
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 
 from .client import BrokerClient
@@ -65,6 +66,9 @@ class Destinations:
 
     def producer(self, client: BrokerClient, destination: Destination) -> Target:
         destination = self._without_own_router(_reply_destination(destination))
+        if destination.stream and destination.router:
+            queue = Destination(destination.name, router=destination.router)
+            raise PreconditionFailed(f"to reach a stream on another router, send to {queue}")
         for resolve in self._resolvers:
             if (target := resolve(client, destination)) is not None:
                 return target
@@ -74,7 +78,7 @@ class Destinations:
         if destination.topic:
             target = self._topic_target(client, destination.name)
         else:
-            admit = functools.partial(self._admit, client)
+            admit = functools.partial(self._admit, client, destination.stream)
             admit(destination.name)
             target = ExchangeTarget(
                 client.publisher, client.time_share, client.host.exchange(""), admit
@@ -90,6 +94,8 @@ class Destinations:
         if destination.router:
             raise PreconditionFailed(f"to consume from {destination}, connect to that router")
         if destination.topic:
+            if options.stream is not None:
+                raise PreconditionFailed(f"{destination} is not a stream")
             if name.startswith(TEMPORARY_PREFIX):
                 _check_temporary_reader(client, name, options)
             else:
@@ -97,10 +103,15 @@ class Destinations:
             return self.topics.subscribe(client, name, consumer, options)
         if options.durable_name or options.shared_name or options.no_local:
             raise PreconditionFailed("durable, shared and no_local are for topics, not queues")
+        if destination.query:
+            if options.stream is not None:
+                raise PreconditionFailed("give a stream's options in its address or as filters")
+            asked = stream_options.from_query(destination.query, client.host.label("stream", name))
+            options = attrs.evolve(options, stream=asked)
         if not name.startswith(RESERVED_PREFIX):
             # The right is checked first, so that a refusal leaves no new queue behind.
             client.permissions.require(READ, "queue", name)
-        self._create_if_missing(client, name)
+        self._create_if_missing(client, destination.stream or options.stream is not None, name)
         return client.subscribe(name, consumer, options)
 
     def _topic_target(self, client: BrokerClient, name: str) -> Target:
@@ -119,21 +130,26 @@ class Destinations:
         here = destination.router == self.router
         return attrs.evolve(destination, router="") if here else destination
 
-    def _admit(self, client: BrokerClient, name: str) -> None:
+    def _admit(self, client: BrokerClient, is_stream: bool, name: str) -> None:
         """Check that the client may send to a queue, and create the queue if it is missing.
 
         This runs again whenever routes change, so a send is never confirmed into a deleted queue.
         """
         if not name.startswith(RESERVED_PREFIX) or name in client.host.queues:
             client.permissions.require_queue_write(name)
-        self._create_if_missing(client, name)
+        self._create_if_missing(client, is_stream, name)
 
-    def _create_if_missing(self, client: BrokerClient, name: str) -> None:
+    def _create_if_missing(self, client: BrokerClient, is_stream: bool, name: str) -> None:
         host = client.host
         if name in host.queues:
+            if is_stream and not client.is_stream(name):
+                raise PreconditionFailed(f"{host.label('queue', name)} is not a stream")
             return
         if name.startswith(RESERVED_PREFIX) or not self._queues.settings.auto_create:
-            raise NotFound(f"no {host.label('queue', name)}")
+            raise NotFound(f"no {host.label('stream' if is_stream else 'queue', name)}")
+        if is_stream:
+            client.declare_queue(DeclareQueue(name=name, arguments={"x-queue-type": STREAM}))
+            return
         client.permissions.require(CONFIGURE, "queue", name)
         host.check_queue_limit(name)
         host.native_queue(name)
@@ -155,10 +171,12 @@ def _check_temporary_exists(host: VirtualHost, topic: str) -> None:
 
 def _reply_destination(destination: Destination) -> Destination:
     """Return where a name leads, given that it may have come in a `reply_to`."""
+    if destination.stream:
+        return destination
     if not destination.topic and not destination.router:
         destination = replies.read(destination.name)
     elif not destination.topic and destination.name.startswith(replies.SPELLED_PREFIX):
         destination = replies.read(str(destination))
-    if destination.topic or destination.router:
+    if destination.topic or destination.router or destination.stream:
         return destination
     return Destination(destination.name, router=replies.home_of(destination.name))

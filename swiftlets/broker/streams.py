@@ -1,10 +1,13 @@
 """Opens writers and readers of streams for one client, and keeps its offsets, within its rights."""
 
 from parleymq.stacks.model.errors import NotFound
-from parleymq.stacks.model.ports.streams import ReadStream, StreamListener, StreamStatus
-from parleymq.swiftlets.queues.consumers.subscription import Subscriptions
+from parleymq.stacks.model.ports.commands import Consume
+from parleymq.stacks.model.ports.consuming import Consumer, Selector
+from parleymq.stacks.model.ports.streams import NO_OFFSET, ReadStream, StreamListener, StreamStatus
+from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription, Subscriptions
 from parleymq.swiftlets.queues.enqueue.enqueuer import Publisher
 from parleymq.swiftlets.queues.hosts.host import VirtualHost
+from parleymq.swiftlets.queues.kinds.stream import dispatcher
 from parleymq.swiftlets.queues.kinds.stream.chunk_reader import ChunkReader
 from parleymq.swiftlets.queues.kinds.stream.chunk_writer import ChunkWriter, sequence_of
 from parleymq.swiftlets.queues.kinds.stream.queue import StreamQueue
@@ -43,6 +46,18 @@ class ClientStreams:
         counters = self._host.resources.traffic.of_consumers((self._protocol, STREAM, False, False))
         return ChunkReader(queue, options, listener, self._subscriptions, counters)
 
+    def subscribe(
+        self, queue: StreamQueue, consumer: Consumer, options: Consume, selector: Selector | None
+    ) -> QueueSubscription:
+        """The caller has checked that the client may read the stream."""
+        selectors, asked = [] if selector is None else [selector], options.stream
+        if asked is not None and (asked.sql or asked.properties or asked.application_properties):
+            # Importing lark would slow the start of every router.
+            from parleymq.swiftlets.selectors.amqp_filters import compile_filters
+
+            selectors.append(compile_filters(asked, self._host.resources.turn.now_ms))
+        return dispatcher.subscribe(queue, consumer, options, selectors, self._subscriptions)
+
     def status(self, stream: str) -> StreamStatus:
         return self._stream(READ, stream).status()
 
@@ -58,7 +73,9 @@ class ClientStreams:
         self._subscriptions.settled_stored = True
 
     def stored_offset(self, stream: str, name: str) -> int | None:
-        return self._stream(READ, stream).log.offsets.get(name)
+        offset = self._stream(READ, stream).log.offsets.get(name)
+        # A named consumer that has finished nothing since the stream's beginning has NO_OFFSET.
+        return None if offset == NO_OFFSET else offset
 
     def close(self) -> None:
         for writer in list(self._writers):

@@ -118,14 +118,14 @@ class TreeBuilder(lark.Transformer[Token, TypedExpression]):
         _escape: Token | None,
         escape: Token | None,
     ) -> TypedExpression:
-        if escape is not None and len(_unquote(escape)) != 1:
+        if escape is not None and len(unquote(escape)) != 1:
             raise SelectorSyntaxError(escape.start_pos, "ESCAPE takes exactly one character")
-        text, spellings = _unquote(pattern), [operand.require_kind(str)]
+        text, spellings = unquote(pattern), [operand.require_kind(str)]
         if operand.jms_id is not None:
             spellings.append(operand.jms_id.for_pattern(text))
         try:
             expression = _any(
-                [Like(each, text, _unquote(escape) if escape else "") for each in spellings]
+                [Like(each, text, unquote(escape) if escape else "") for each in spellings]
             )
         except ValueError as error:
             raise SelectorSyntaxError(pattern.start_pos, str(error)) from error
@@ -161,10 +161,10 @@ class TreeBuilder(lark.Transformer[Token, TypedExpression]):
         return TypedExpression(PropertyValue(str(token)), object, token.start_pos)
 
     def quoted_name(self, token: Token) -> TypedExpression:
-        return TypedExpression(PropertyValue(_unquote(token)), object, token.start_pos, quoted=True)
+        return TypedExpression(PropertyValue(unquote(token)), object, token.start_pos, quoted=True)
 
     def string(self, token: Token) -> TypedExpression:
-        return TypedExpression(Literal(_unquote(token)), str, token.start_pos)
+        return TypedExpression(Literal(unquote(token)), str, token.start_pos)
 
     def number(self, token: Token) -> TypedExpression:
         try:
@@ -209,6 +209,6 @@ def _maybe_negated(
     return _parent(Not(expression) if negated else expression, bool, operand)
 
 
-def _unquote(token: Token) -> str:
+def unquote(token: Token) -> str:
     quote = token[0]
     return token[1:-1].replace(2 * quote, quote)

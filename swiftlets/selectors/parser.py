@@ -32,10 +32,14 @@ def parse(text: str) -> TypedExpression:
         root = _parse(text)
         root.require_kind(bool)
     except SelectorSyntaxError as error:
-        rest = text[error.offset :][:_QUOTED_CHARACTERS]
-        where = f"position {error.offset + 1} ({repr(rest) if rest else 'its end'})"
-        raise PreconditionFailed(f"the selector is wrong at {where}: {error}") from None
+        raise syntax_error("selector", text, error) from None
     return root
+
+
+def syntax_error(what: str, text: str, error: SelectorSyntaxError) -> PreconditionFailed:
+    rest = text[error.offset :][:_QUOTED_CHARACTERS]
+    where = f"position {error.offset + 1} ({repr(rest) if rest else 'its end'})"
+    return PreconditionFailed(f"the {what} is wrong at {where}: {error}")
 
 
 def _parse(text: str) -> TypedExpression:

@@ -46,7 +46,7 @@ class ParsedSelector(Selector):
             self.cost = 1
             return self._result
         size = len(message.properties)
-        steps = context.steps_left = min(_MIN_STEPS + _STEPS_PER_BYTE * size, _MAX_STEPS)
+        steps = context.steps_left = steps_for(size)
         if self._reads_headers:
             # The context keeps the message only during the test, so as not to hold its body.
             placeholder, context.message = context.message, message
@@ -55,8 +55,7 @@ class ParsedSelector(Selector):
         else:
             self._result = self._root.test(context) == TRUE
             self._tested_generation = context.generation
-        search_cost = (steps - context.steps_left) // _STEPS_PER_COST_UNIT
-        self.cost = 1 + search_cost + (size + len(self._text)) // _BYTES_PER_COST_UNIT
+        self.cost = cost_of(steps - context.steps_left, size + len(self._text))
         if context.steps_left <= 0:
             log.warning("LIKE gave up on a message after %d steps, in %.200r", steps, self._text)
             self._result = False
@@ -79,6 +78,15 @@ class ParsedSelector(Selector):
                 _keep(found, header, header.value(context))
         context.message = placeholder
         return found
+
+
+def steps_for(size: int) -> int:
+    """Return how much searching LIKE may do in properties of this size."""
+    return min(_MIN_STEPS + _STEPS_PER_BYTE * size, _MAX_STEPS)
+
+
+def cost_of(steps: int, size: int) -> int:
+    return 1 + steps // _STEPS_PER_COST_UNIT + size // _BYTES_PER_COST_UNIT
 
 
 def _keep(found: dict[object, object], name: object, value: object) -> None:

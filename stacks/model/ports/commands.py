@@ -1,9 +1,13 @@
 """The requests that a stack makes of the router, which are the same for every protocol."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Final
 
 import attrs
+
+from parleymq.stacks.model.stream_options import StreamOptions
+
+AS_PUBLISHED: Final = -1
 
 
 @attrs.frozen(kw_only=True)
@@ -50,6 +54,10 @@ class Consume:
     browse: bool = False
     timeout_ms: int | None = None
     """How long a delivery may stay unsettled. None takes the queue's rule, and 0 is for ever."""
+    stream: StreamOptions | None = None
+    """Only a stream takes these. Without them its consumer gets the messages that come next."""
+    format: int = AS_PUBLISHED
+    """The consumer's format. A stream converts to it before it adds the offset, which is faster."""
 
     # The rest applies only to topics.
     durable_name: str = ""

@@ -130,7 +130,7 @@ class OutgoingLink(Consumer):
         number: int,
     ) -> None:
         self.owns_queue = False
-        """Whether its queue ends with it, as that of a non-durable subscription does."""
+        """Whether a non-durable subscription, or a place in a stream, would end with it."""
         self._number = number
         self._converter = FormatConverter(NATIVE)
         self._credit = 0
@@ -167,10 +167,12 @@ class OutgoingLink(Consumer):
             no_local=fields.get("no_local", False),
             # Heartbeats find a dead client, and a live one may hold a message for long.
             timeout_ms=0,
+            format=NATIVE,
         )
         destination = Destination.parse(fields["destination"])
         self._subscription = client.consumer(destination, self, options)
-        self.owns_queue = destination.topic and not options.durable_name
+        is_stream = not destination.topic and client.is_stream(destination.name)
+        self.owns_queue = is_stream or (destination.topic and not options.durable_name)
 
     def wants(self) -> bool:
         if self._by_bytes and self._credit_bytes <= 0:

@@ -5,11 +5,11 @@ from typing import Any, Final
 
 import attrs
 
+from parleymq.stacks.model.ages import EXPECTED_AGE, age_ms
 from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
 from parleymq.stacks.model.message import MAX_NAME_BYTES
 from parleymq.stacks.model.ports.commands import DeclareQueue
 
-from .ages import EXPECTED_AGE, age_ms
 from .backoff import RETRY_TYPES, Backoff
 
 UNLIMITED: Final = -1

@@ -14,7 +14,8 @@ from librt.strings import read_u16_be, read_u32_be, write_u32_be
 from parleymq.stacks.model.buffers import Outbox
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.formats.amqp10.payload import PayloadReader, PayloadWriter
-from parleymq.stacks.model.formats.conversion import describe
+from parleymq.stacks.model.formats.conversion import NO_LIMIT, describe
+from parleymq.stacks.model.formats.sub_entries import unpack_sub_entry
 from parleymq.stacks.model.message import AMQP091, AMQP10, NOWHERE, Message
 from parleymq.stacks.model.ports.streams import UNFILTERED, Chunk
 from parleymq.swiftlets.store.blocks import BlockReader, BlockWriter
@@ -24,6 +25,7 @@ FILTER_VALUE: Final = "x-stream-filter-value"
 _FILTER_VALUE_BYTES: Final = b"x-stream-filter-value"
 _SUB_BATCH: Final = 0x80
 _SUB_BATCH_HEAD_BYTES: Final = 11
+_ENVELOPE_BYTES: Final = 320
 _NO_PROPERTIES: Final = b"\0\0"
 
 # The first byte of an envelope's body says where the message's own is.
@@ -73,33 +75,78 @@ class EntryWriter:
         return b"".join(self._envelopes.close().parts) if self._envelopes.count else b""
 
 
-def messages_of(chunk: Chunk) -> list[Message]:
-    """Return a stored chunk's messages, each in the format that it came in.
+class ChunkMessages:
+    """Gives a stored chunk's messages in order, each in the format that it came in.
 
-    A message's id is its offset. What is no AMQP 1.0, such as a sub-batch, is an opaque body.
+    A message's id is its offset. What is no AMQP 1.0, or a batch that cannot be unpacked, is an
+    opaque body.
     """
-    data = chunk.data if isinstance(chunk.data, bytes) else bytes(chunk.data)
-    envelopes, reader = _envelopes_of(chunk), PayloadReader()
-    messages: list[Message] = []
-    at, offset = 0, chunk.first
-    while at < len(data):
+
+    def __init__(self, chunk: Chunk) -> None:
+        self.offset = chunk.first
+        """The next offset that can be taken."""
+        self.end: Final = chunk.first + chunk.records
+        self._chunk: Final = chunk
+        self._data: Final[bytes] = bytes(chunk.data)
+        self._envelopes: Final = _envelopes_of(chunk)
+        self._reader: Final = PayloadReader()
+        self._at = 0
+        self._batch: list[bytes] = []
+        """What is left of the current sub-batch, last first."""
+        self.memory_bytes: Final = 2 * len(self._data) + _ENVELOPE_BYTES * len(self._envelopes)
+
+    def take_from(self, wanted: int) -> Message | None:
+        """Return the first message at or after this offset, if there is one."""
+        while self.offset < self.end:
+            message = self._next_in_batch(wanted) if self._batch else self._next_entry(wanted)
+            if message is not None:
+                return message
+        return None
+
+    def _next_in_batch(self, wanted: int) -> Message | None:
+        offset, data = self.offset, self._batch.pop()
+        self.offset += 1
+        if offset < wanted:
+            return None
+        return _parsed(self._reader, data, 0, len(data), self._chunk, offset)
+
+    def _next_entry(self, wanted: int) -> Message | None:
+        data, at, offset = self._data, self._at, self.offset
         if data[at] & _SUB_BATCH:
-            records: int = read_u16_be(data, at + 1)
-            size: int = read_u32_be(data, at + 7)
-            end = at + _SUB_BATCH_HEAD_BYTES + size
-            messages.append(_parsed(reader, data, at, end, chunk, offset))
-            offset += records
-        else:
-            size = read_u32_be(data, at)
-            end = at + 4 + size
-            envelope = envelopes.get(offset)
-            if envelope is None:
-                messages.append(_parsed(reader, data, at + 4, end, chunk, offset))
-            else:
-                _fill(envelope, reader, data, at + 4, end, chunk)
-                messages.append(envelope)
-            offset += 1
-        at = end
+            return self._open_batch(wanted)
+        size: int = read_u32_be(data, at)
+        end = self._at = at + 4 + size
+        self.offset += 1
+        if offset < wanted:
+            return None
+        envelope = self._envelopes.pop(offset, None)
+        if envelope is None:
+            return _parsed(self._reader, data, at + 4, end, self._chunk, offset)
+        _fill(envelope, self._reader, data, at + 4, end, self._chunk)
+        return envelope
+
+    def _open_batch(self, wanted: int) -> Message | None:
+        data, at, offset = self._data, self._at, self.offset
+        records: int = read_u16_be(data, at + 1)
+        size: int = read_u32_be(data, at + 7)
+        self._at = at + _SUB_BATCH_HEAD_BYTES + size
+        if offset + records > wanted:
+            try:
+                # Its size was checked against the limits when it was published.
+                self._batch = unpack_sub_entry(data, at, NO_LIMIT)[::-1]
+                return None
+            except ParleyError:
+                pass
+        self.offset += records
+        if offset < wanted:
+            return None
+        return _parsed(self._reader, data, at, self._at, self._chunk, offset)
+
+
+def messages_of(chunk: Chunk) -> list[Message]:
+    reader, messages = ChunkMessages(chunk), []
+    while (message := reader.take_from(0)) is not None:
+        messages.append(message)
     return messages
 
 

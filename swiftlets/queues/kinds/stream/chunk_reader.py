@@ -16,6 +16,7 @@ from parleymq.swiftlets.queues.consumers.subscription import (
     Subscriptions,
 )
 from parleymq.swiftlets.queues.traffic import DeliveryCounters
+from parleymq.swiftlets.store.streams.cursor import StreamCursor
 
 from .queue import StreamQueue
 
@@ -33,16 +34,19 @@ class _Membership(Source):
 
     def __init__(self, queue: StreamQueue) -> None:
         self._queue = queue
+        self._cursor: StreamCursor | None = None
 
     def attach(self, subscription: QueueSubscription) -> None:
+        self._cursor = self._queue.cursors[subscription]
         self._queue.consumers.add(subscription)
 
     def detach(self, subscription: QueueSubscription) -> None:
         self._queue.consumers.remove(subscription)
         self._queue.close_cursor(subscription)
+        self._cursor = None
 
     def waiting(self) -> int:
-        return self._queue.ready
+        return 0 if self._cursor is None else self._cursor.lag()
 
 
 class ChunkReader(StreamReader):

@@ -35,7 +35,9 @@ class StreamQueue(Queue):
         self.stores_transient = True
         self.log: Final = resources.streams.open(number)
         self.cursors: Final[dict[QueueSubscription, StreamCursor]] = {}
-        """Where each consumer is."""
+        """Where each consumer reads."""
+        self.named_consumers: Final[dict[str, QueueSubscription]] = {}
+        self.unsettled_count = 0
         self.writers: Final[dict[object, Callable[[ParleyError], None]]] = {}
         """Those who append chunks, each with the call that ends it."""
         self._staging: Final = Staging(resources, number << LEVEL_BITS, self.log.appender)
@@ -62,6 +64,10 @@ class StreamQueue(Queue):
     def ready_bytes(self) -> int:
         """What the stream takes on disk, which is what `x-max-length-bytes` limits."""
         return self.log.spans.size
+
+    @property
+    def unsettled(self) -> int:
+        return self.unsettled_count
 
     def held_count(self, level: int) -> int:
         return self._delays.count() if self._delays is not None and level == DELAYED else 0
@@ -93,7 +99,10 @@ class StreamQueue(Queue):
         selector: Selector | None,
         siblings: Subscriptions,
     ) -> QueueSubscription:
-        raise Unsupported(f"stream {self.name!r} can be read only over the stream protocol")
+        """Consumers come through `dispatcher.subscribe`. This is for those who pull."""
+        raise Unsupported(
+            f"messages cannot be taken out of stream {self.name!r}; read it with a consumer"
+        )
 
     def purge(self) -> int:
         raise Unsupported(f"stream {self.name!r} cannot be purged: only retention shortens it")

@@ -1,0 +1,121 @@
+# parleymq: compiled
+"""Reads a stream one message at a time, and goes back for those that are wanted again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Final
+
+from parleymq.stacks.model.message import NOWHERE, Message, address_of
+from parleymq.stacks.model.ports.streams import OFFSET, ReadStream
+from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription
+from parleymq.swiftlets.store.id_set import IdSet
+from parleymq.swiftlets.store.streams.entries import ChunkMessages, filter_value_of
+
+from .queue import StreamQueue
+
+_SEEK_ABOVE: Final = 16384
+"""A cursor that is fewer offsets than this before its goal reads on, instead of starting anew."""
+
+
+class MessageCursor:
+    def __init__(
+        self,
+        queue: StreamQueue,
+        subscription: QueueSubscription,
+        options: ReadStream,
+        readable: Callable[[], None],
+    ) -> None:
+        """`readable` is called when a `take` that returned None can be tried again."""
+        self.cost = 0
+        """The work that was done since the caller last set this to 0."""
+        self.is_waiting = False
+        """Whether the last `take` returned None for want of a chunk."""
+        self._queue: Final = queue
+        self._subscription: Final = subscription
+        self._readable: Final = readable
+        self._memory: Final = queue.resources.streams.context.memory
+        self._filter_values: Final = options.filter_values
+        self._wanted_values: Final = set(options.filter_values)
+        self._own_address: Final = address_of("", queue.name)
+        self._chunks = queue.open_cursor(subscription, options, False, readable)
+        self._chunk: ChunkMessages | None = None
+        self._again: Final = IdSet()
+        self.next = self._chunks.start
+        """Each message before this offset has been taken once, or passed over."""
+        self._passed = self.next
+        """The store's cursor has nothing more before this offset."""
+
+    def take(self) -> Message | None:
+        """Look at one message. None means that it was passed over, unless `is_waiting`."""
+        self.cost += 1
+        wanted = self._again.next_from(0) if self._again.count else self.next
+        chunk, self.is_waiting = self._chunk, False
+        if chunk is None or not chunk.offset <= wanted < chunk.end:
+            self._load(wanted)
+            return None
+        message = chunk.take_from(wanted)
+        if wanted < self.next:
+            self._again.remove(wanted, wanted + 1)
+        else:
+            self.next = chunk.offset
+        if chunk.offset >= chunk.end:
+            self.drop_chunk()
+        if message is None:
+            return None
+        if message.address is NOWHERE:
+            # It came over the stream protocol, so only its chunk's Bloom filter has its value.
+            message.address = self._own_address
+        elif self._wanted_values and filter_value_of(message) not in self._wanted_values:
+            return None
+        return message
+
+    def take_again(self, offset: int) -> None:
+        self._again.add(offset, offset + 1)
+
+    def lag(self) -> int:
+        log = self._queue.log
+        return self._again.count + max(0, log.synced_end - max(self.next, log.spans.start))
+
+    def holds_chunk(self) -> bool:
+        return self._chunk is not None
+
+    def drop_chunk(self) -> None:
+        """What is left of it is read again when it is wanted."""
+        if self._chunk is not None:
+            self._memory.remove(self._chunk.memory_bytes)
+            self._chunk = None
+
+    def close(self) -> None:
+        self.drop_chunk()
+        self._queue.close_cursor(self._subscription)
+
+    def _load(self, wanted: int) -> None:
+        self.drop_chunk()
+        first_kept = self._queue.log.spans.start
+        if wanted < first_kept:
+            self._pass_to(first_kept)
+            return
+        if not self._passed <= wanted < self._passed + _SEEK_ABOVE:
+            self._seek(wanted)
+        chunk = self._chunks.take()
+        self.is_waiting = chunk is None
+        self._passed = self._chunks.offset if chunk is None else chunk.first + chunk.records
+        self._pass_to(self._passed if chunk is None else chunk.first)
+        if chunk is not None and self._passed > wanted:
+            self._chunk = ChunkMessages(chunk)
+            self._memory.add(self._chunk.memory_bytes)
+            self.cost += chunk.entries // 4
+
+    def _pass_to(self, offset: int) -> None:
+        """What comes before this offset is gone, or was ruled out by its time or a Bloom filter."""
+        self.next = max(self.next, offset)
+        if self._again.count:
+            self._again.remove(0, offset)
+
+    def _seek(self, offset: int) -> None:
+        options = ReadStream(OFFSET, offset)
+        options.filter_values = self._filter_values
+        self._queue.close_cursor(self._subscription)
+        self._chunks = self._queue.open_cursor(self._subscription, options, False, self._readable)
+        self._passed = offset
