@@ -24,9 +24,10 @@ def copied_to(keys):
 @pytest.mark.parametrize(
     ("address", "source", "reason"),
     [
-        ("q", filtered(Symbol("amqp:sql-filter"), "n = 1"), "filter 'f' is not supported"),
-        ("q", filtered(ULong(0x174), {"n": 1}), "filter 'f' is not supported"),
-        ("q", filtered(Symbol("rabbitmq:stream-offset-spec"), "last"), "is not supported"),
+        ("q", filtered(Symbol("amqp:sql-filter"), "n = 1"), "is not a stream"),
+        ("q", filtered(ULong(0x174), {"n": 1}), "is not a stream"),
+        ("q", filtered(Symbol("rabbitmq:stream-offset-spec"), "last"), "is not a stream"),
+        ("q", filtered(Symbol("com.microsoft:session-filter"), "s"), "filter 'f' is not supported"),
         ("q", {"filter": {Symbol("jms-selector"): "n = 1"}}, "must be a described value"),
         ("q", {"distribution_mode": "browse"}, "distribution-mode 'browse' is unknown"),
         ("q", dynamic("durable", True) | {"dynamic": False}, "is not dynamic"),
@@ -40,7 +41,8 @@ def copied_to(keys):
         (None, dynamic("x-max-length", 1), "'x-max-length' is not supported"),
     ],
 )
-def test_a_source_that_cannot_be_honoured_is_refused(peer, address, source, reason):
+def test_a_source_that_cannot_be_honoured_is_refused(peer, session, address, source, reason):
+    session.send("q", "")
     assert peer.attach(True, address, source)["source"] is None
     assert reason in peer.expect("detach")["error"]["description"]
 

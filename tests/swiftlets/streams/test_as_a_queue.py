@@ -130,7 +130,7 @@ def test_entries_become_messages_whatever_they_hold():
     rig.do(Writer(rig).port.append, data, 3, 4, 0, [])
     rig.settle()
     found = [(message.id, message.body) for message in stored(rig)]
-    assert found == [(0, b"one"), (1, batch), (3, b"junk")]
+    assert found == [(0, b"one"), (1, b"two"), (2, b"three"), (3, b"junk")]
 
 
 def test_a_header_gives_the_filter_value():
