@@ -14,7 +14,7 @@ from parleymq.admin import Admin
 from parleymq.negotiation import Hello
 from parleymq.stacks.amqp10.performatives import make
 from parleymq.stacks.smqp.engine.features import RECONNECT
-from testbed import amqp091, amqp10, stream
+from testbed import amqp091, amqp10, mqtt, stomp, stream
 from testbed.ha_group import EtcdServer, Group
 from testbed.processes import RouterProcess
 from testbed.proxy import Proxy
@@ -52,6 +52,7 @@ def empty_queue(router):
 def test_every_family_that_has_connections_is_tested_here():
     carried = {"route", "notice", "smqpha.log", "smqpha.state"}
     tested = {"smqp", "amqp091", "amqp10", "mgmt", "jndi", "smqpr", "smqpha", "stream"}
+    tested |= {"mqtt", "stomp"}
     assert set(REGISTRY.families()) == tested | carried
 
 
@@ -302,6 +303,46 @@ def test_a_stream_connection(router, ending):
                 peer.ok(ending, stream="s")
         with stream.connect(router.port) as peer:
             peer.call("delete", stream="s")
+
+
+@pytest.mark.parametrize("ending", ["DISCONNECT", "NONSENSE", "drop"])
+def test_a_stomp_connection(router, ending):
+    with all_freed(router), stomp.connect(router.port) as peer:
+        for destination in ("/queue/q", "/topic/news", "/exchange/amq.fanout"):
+            peer.call("SUBSCRIBE", destination=destination, ack="client")
+            for _ in range(3):
+                peer.send("SEND", destination=destination, reply_to="/temp-queue/r")
+            held = [peer.next().headers["ack"] for _ in range(3)]
+        for id, end in zip(held, ("COMMIT", "ABORT", ""), strict=True):
+            peer.send("BEGIN", transaction="t")
+            peer.send("SEND", destination="/topic/none", transaction="t")
+            peer.call("ACK", id=id, transaction="t")
+            if end:
+                peer.call(end, transaction="t")
+        peer.call("UNSUBSCRIBE", destination="/topic/news")
+        if ending != "drop":
+            peer.send(ending)
+            peer.file.read()
+
+
+@versions("mqtt")
+@pytest.mark.parametrize("ending", ["disconnect", "cut"])
+def test_an_mqtt_connection(router, version, ending):
+    def use(persistent):
+        will = {"topic": "gone", "payload": b"x", "qos": 1}
+        with mqtt.connect(router.port, "c", version, persistent, will=will) as client:
+            client.publish("a/b", b"x", qos=2, retain=True)
+            client.subscribe("a/#", "$share/group/b")
+            for topic, qos in (("a/c", 0), ("a/c", 2), ("b", 1)):
+                client.publish(topic, b"x", qos)
+            assert client.pending()
+            client.publish("a/b", b"", qos=1, retain=True)
+            getattr(client, ending)()
+
+    use(False)
+    with all_freed(router):
+        for persistent in (True, True, False):
+            use(persistent)
 
 
 @pytest.mark.parametrize("protocol", ["", "amqp091", "amqp10"])

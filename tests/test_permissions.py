@@ -28,7 +28,7 @@ from parleymq.swiftlets.jndi.directory import Binding
 from parleymq.swiftlets.jndi.swiftlet import JndiSwiftlet
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.web.bodies import BodyReader
-from testbed import amqp091
+from testbed import amqp091, mqtt
 from testbed.managing import url_of
 from testbed.waiting import eventually
 from testbed.web import Http, http_url
@@ -306,16 +306,21 @@ def filled(known, value):
 
 @pytest.fixture
 def stage(shared, world):
-    """The world, with a user for each tag, a connection, a subscription and a backlog."""
+    """The world, with a user for each tag, a connection, subscriptions and a backlog."""
     for name in (*table.USERS, "administrator"):
         tag = {"outsider": "policymaker", "untagged": "impersonator"}.get(name, name)
         put_user(shared, name, [tag], {"/" if name == "outsider" else world.vhost: EVERYTHING})
+    login = {"user": f"{world.vhost}:administrator", "password": "pw"}
+    with mqtt.connect(shared.port, "meter", persistent=True, **login) as meter:
+        meter.publish("state", b"private", qos=1, retain=True)
+        meter.disconnect()
     session = world.enter_as(Native, "administrator").session
     session.consumer("topic:t", durable="kept").close()
     session.consumer("idle")
     for destination in ("topic:t", "q@far"):
         session.send(destination, "private")
     connections = functools.partial(shared.root.list, "/connections", ["vhost"])
+    eventually(lambda: [row["vhost"] for row in connections()].count(world.vhost) == 1)
     (peer,) = (row["name"] for row in connections() if row["vhost"] == world.vhost)
 
     def state():
@@ -372,7 +377,7 @@ def test_every_http_route_has_a_row(shared):
 
     rows = [row for story in table.TAGS.values() for row in tag_rows(story)]
     tried = {shape(route) for _, _, routes, _ in rows for route in routes}
-    assert {shape(f"{r.method} {r.path}") for r in shared.routes} == tried | table.EXPLORER_ROUTES
+    assert {shape(f"{r.method} {r.path}") for r in shared.routes} == tried | table.OWN_LOGIN_ROUTES
 
 
 def test_every_operation_of_the_admin_tool_has_a_row(shared):

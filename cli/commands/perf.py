@@ -16,7 +16,7 @@ from parleymq.cli.load.run import Opener, run
 from parleymq.cli.load.tally import STAMP_BYTES
 from parleymq.cli.seconds import Seconds
 from parleymq.stacks.kit.urls import URL_VARIABLE, Url
-from parleymq.stacks.model.ports.foreign import foreign_clients
+from parleymq.stacks.model.ports.foreign import ForeignStack, foreign_clients
 from parleymq.stacks.smqp.engine.features import FAMILY
 
 
@@ -51,8 +51,8 @@ def _count(name: str, default: int, least: int, most: int, summary: str) -> Call
 def command(url: str | None, stack: str | None, as_json: bool, **planned: Any) -> None:
     """Measure throughput and latency, with confirms and acknowledgements.
 
-    A URL of another protocol, such as amqp:// or stomp://, may name any broker. The queues are
-    parleymq-perf.NAME.0 and so on, and whatever is in them is consumed.
+    A URL of another protocol, amqp://, mqtt:// or stomp://, may name any broker. The queues or
+    topics are parleymq-perf.NAME.0 and so on, and whatever is in them is consumed.
     """
     # The load generator reuses the router's connection class, which would log each failure too.
     logging.disable(logging.WARNING)
@@ -68,7 +68,10 @@ def _opener(plan: LoadPlan, text: str | None, family: str | None) -> Opener:
     url = Url.parse(text, scheme)
     family = family or next((each for each in others if each.startswith(scheme)), FAMILY)
     if family in others:
-        return functools.partial(foreign.open_pair, plan, others[family], url)
+        pins, stack = options.pins(), others[family]
+        if pins.version(family) is not None:
+            [stack] = pins.offered(family, registry.stacks(family, ForeignStack))
+        return functools.partial(foreign.open_pair, plan, stack, url)
     if family != FAMILY:
         raise click.UsageError(f"--stack must be one of {', '.join([FAMILY, *others])}")
     connect = functools.partial(aio.connect, url, pins=options.pins(), registry=registry)

@@ -10,6 +10,7 @@ from parleymq.stacks.model.errors import ConnectionLost, ParleyError
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.commands import QueueStatus
 from parleymq.stacks.model.ports.foreign import ForeignStack
+from parleymq.stacks.model.ports.load import LoadSession
 from parleymq.stacks.model.ports.remote import Credentials, RemoteBroker, RemoteEvents
 from parleymq.swiftlets.kernel.budgets import MOST_DEFAULT_BYTES, MemoryBudget
 from parleymq.swiftlets.kernel.clock import LoopClock
@@ -70,7 +71,9 @@ class ForeignConnection(RemoteEvents):
 
 
 @contextlib.asynccontextmanager
-async def dial(stack: ForeignStack, url: Url) -> AsyncIterator[ForeignConnection]:
+async def dial(
+    stack: ForeignStack, url: Url, session: LoadSession | None = None
+) -> AsyncIterator[ForeignConnection]:
     """Connect to the URL's first host, and close the connection after the `with` block."""
     host, port = url.hosts[0]
     loop = asyncio.get_running_loop()
@@ -81,10 +84,14 @@ async def dial(stack: ForeignStack, url: Url) -> AsyncIterator[ForeignConnection
     wire = Connection(turn, *pacing, budgets, peer, False, _ANSWER_SECONDS * 1000, {})
 
     def start(wire: Connection) -> None:
-        connect = stack.connect or stack.connect_for_load
-        assert connect is not None
         credentials = Credentials(url.user, url.password, url.vhost, host, url.heartbeat_ms)
-        wire.endpoint = connection.remote = connect(wire, credentials, connection)
+        if session is None:
+            assert stack.connect is not None
+            connection.remote = stack.connect(wire, credentials, connection)
+        else:
+            assert stack.connect_for_load is not None
+            connection.remote = stack.connect_for_load(wire, credentials, connection, session)
+        wire.endpoint = connection.remote
 
     wire.start_when_open(start, dialled=True)
     try:

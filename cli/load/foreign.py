@@ -1,6 +1,7 @@
 """A producer and a consumer on a foreign stack, which any broker of that protocol can serve."""
 
 import contextlib
+import secrets
 
 from parleymq.stacks.kit.urls import Url
 from parleymq.stacks.model.errors import QueueFull
@@ -9,7 +10,7 @@ from parleymq.stacks.model.formats.view import View
 from parleymq.stacks.model.message import NATIVE, NOWHERE, Message
 from parleymq.stacks.model.ports.commands import DeclareQueue
 from parleymq.stacks.model.ports.foreign import ForeignStack
-from parleymq.stacks.model.ports.load import LoadClient
+from parleymq.stacks.model.ports.load import LoadClient, LoadSession
 from parleymq.stacks.model.ports.remote import Terminus
 
 from .dialling import ForeignConnection, dial
@@ -78,19 +79,40 @@ class ForeignPair:
 async def open_pair(
     plan: LoadPlan, stack: ForeignStack, url: Url, cleanup: contextlib.AsyncExitStack, queue: str
 ) -> ForeignPair:
+    if stack.connect is None:
+        return await _open_load_clients(plan, stack, url, cleanup, queue)
+
     async def delete_queue() -> None:
         if sending.error is None:
             sending.remote.delete(queue)
             await sending.answer()
 
     sending = await cleanup.enter_async_context(dial(stack, url))
-    if not isinstance(sending.remote, LoadClient):
-        sending.remote.declare(DeclareQueue(name=queue))
-        await sending.answer()
-        cleanup.push_async_callback(delete_queue)
+    sending.remote.declare(DeclareQueue(name=queue))
+    await sending.answer()
+    cleanup.push_async_callback(delete_queue)
     receiving = await cleanup.enter_async_context(dial(stack, url))
-    if isinstance(receiver := receiving.remote, LoadClient):
-        receiving.on_delivered = lambda tag, message: receiver.ack(tag)
-        receiver.subscribe(queue, plan.prefetch)
-        await receiving.answer()
+    return ForeignPair(plan, stack.family, queue, sending, receiving)
+
+
+async def _open_load_clients(
+    plan: LoadPlan, stack: ForeignStack, url: Url, cleanup: contextlib.AsyncExitStack, queue: str
+) -> ForeignPair:
+    sender, receiver = (f"perf{secrets.token_hex(8)}" for _ in range(2))
+
+    async def end_session() -> None:
+        if sending.error is None:
+            async with dial(stack, url, LoadSession(receiver, False, 0)):
+                pass
+
+    sending = await cleanup.enter_async_context(dial(stack, url, LoadSession(sender, False, 0)))
+    if plan.persistent:
+        cleanup.push_async_callback(end_session)
+    session = LoadSession(receiver, plan.persistent, plan.prefetch)
+    receiving = await cleanup.enter_async_context(dial(stack, url, session))
+    remote = receiving.remote
+    assert isinstance(remote, LoadClient)
+    receiving.on_delivered = lambda tag, message: remote.ack(tag)
+    remote.subscribe(queue)
+    await receiving.answer()
     return ForeignPair(plan, stack.family, queue, sending, receiving)

@@ -227,7 +227,10 @@ class Dissector:
         found, stack, stream.needed = len(data), None, 0
         for candidate in [None] if self._new_describer else self._foreign_stacks():
             make = self._new_describer if candidate is None else _describer_factory(candidate)
-            found_frame = make and self._find_frame(make(), data, at, stream.up, is_last)
+            trial = None if make is None else make()
+            if trial is None or (candidate is not None and not trial.is_distinctive):
+                continue
+            found_frame = self._find_frame(trial, data, at, stream.up, is_last)
             if found_frame and found_frame[0] < found:
                 (found, stream.needed), stack = found_frame, candidate
         if found == len(data) and not is_last:

@@ -125,6 +125,8 @@ class Unindexed(Mapping[str, T]):
     pairs: Callable[[], Iterable[tuple[str, T]]]
     """It gives each name and entity that exists when it is called, and is read in slices."""
     find: Callable[[str], T | None]
+    max_listed: int = 0
+    """A listing of more is refused, since it would take too much memory. 0 is no limit."""
 
     def __getitem__(self, name: str) -> T:
         if (found := self.find(name)) is None:

@@ -82,11 +82,8 @@ class Tree:
             items = {name: every[name] for name in only or [path.name] if name in every}
             names = list(items)
         else:
-            items = await _snapshot(call.kernel.scheduler, collection.items(call))
-            names = await ordered(
-                call.kernel.scheduler,
-                await _matching(call.kernel.scheduler, items, match) if match else items,
-            )
+            items = await _snapshot(call.kernel.scheduler, collection.items(call), match)
+            names = await ordered(call.kernel.scheduler, items)
         async for some in sliced(call.kernel.scheduler, names):
             yield [_row(name, items[name], readers) for name in some]
 
@@ -210,23 +207,23 @@ class Tree:
         return ""
 
 
-async def _snapshot(scheduler: Scheduler, items: Mapping[str, T]) -> dict[str, T]:
-    if not isinstance(items, Unindexed):
-        return dict(items)
-    found: dict[str, T] = {}
-    async for pairs in sliced(scheduler, items.pairs()):
-        found.update(pairs)
-    return found
-
-
-async def _matching(scheduler: Scheduler, names: Iterable[str], match: str) -> list[str]:
+async def _snapshot(scheduler: Scheduler, items: Mapping[str, T], match: str) -> dict[str, T]:
+    """Return the entities whose names match."""
     if len(match) > _MAX_MATCH_LENGTH:
         raise LimitExceeded(f"match is limited to {_MAX_MATCH_LENGTH} characters")
-    return [
-        name
-        async for some in sliced(scheduler, names, CHEAP_ITEMS)
-        for name in fnmatch.filter(some, match)
-    ]
+    if isinstance(items, Unindexed):
+        slices, most = sliced(scheduler, items.pairs()), items.max_listed
+    elif match:
+        slices, most = sliced(scheduler, dict(items).items(), CHEAP_ITEMS), 0
+    else:
+        return dict(items)
+    found: dict[str, T] = {}
+    async for pairs in slices:
+        some = dict(pairs)
+        found |= {name: some[name] for name in fnmatch.filter(some, match)} if match else some
+        if 0 < most < len(found):
+            raise LimitExceeded(f"a listing is limited to {most} of these; match fewer names")
+    return found
 
 
 def _viewer_tags(collection: Collection[Any]) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from typing import Final
 from parleymq.negotiation import Answer, Hello, Registry
 from parleymq.stacks.kit.dissector import Dissector
 from parleymq.stacks.model.ports.description import Describer, Description
+from parleymq.stacks.model.ports.foreign import ForeignStack
 
 from .packets import SEGMENT_BYTES, Address, Packets
 from .recording import Work
@@ -60,6 +61,8 @@ class Transcript:
                     hello = Hello(stack.family, (stack.version,), _SYNTHETIC_HELLO_NOTE)
                     answer = Answer(stack.version, (stack.version,), _SYNTHETIC_HELLO_NOTE)
                     self._frames.pending = [(True, hello.encode()), (False, answer.encode())]
+                elif isinstance(stack, ForeignStack) and stack.make_up_opening is not None:
+                    self._frames.pending = [(True, stack.make_up_opening(_SYNTHETIC_HELLO_NOTE))]
 
     def carrying(self, from_client: bool, time: float, data: bytes) -> Work:
         if not self._has_opened:

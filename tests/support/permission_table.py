@@ -432,6 +432,29 @@ TAGS = {
         *of_messages("/subscriptions/administrator/kept", LOOK, ADMIN),
         (ADMIN, ("delete", "/subscriptions/administrator/kept")),
     ],
+    "mqtt": [
+        *(
+            row
+            for kind, name in (("sessions", "administrator%2Fmeter"), ("retained", "state"))
+            for row in (
+                (LOOK, ("list", f"/mqtt_{kind}"), f"GET /api/mqtt/{kind}/{{vhost}}"),
+                (LOOK, None, f"GET /api/mqtt/{kind}/{{vhost}}/{{name={name}}}"),
+                (ANY, None, f"GET /api/mqtt/{kind}"),
+            )
+        ),
+        (LOOK, ("why", "/mqtt_sessions/administrator/meter")),
+        (ADMIN, ("view", "/mqtt_retained/state")),
+        (
+            ADMIN,
+            ("delete", "/mqtt_retained/state"),
+            "DELETE /api/mqtt/retained/{vhost}/{name=state}",
+        ),
+        (
+            ADMIN,
+            ("delete", "/mqtt_sessions/administrator/meter"),
+            "DELETE /api/mqtt/sessions/{vhost}/{name=administrator%2Fmeter}",
+        ),
+    ],
     "backlogs": [(LOOK, ("list", "/backlogs")), *of_messages("/backlogs/far", LOOK, ADMIN)],
     "connections": [
         (MONITOR, ("list", "/connections"), "GET /api/connections/{name=PEER}"),
@@ -482,7 +505,8 @@ TAGS = {
 }
 FAIL_ANYWAY = ("switchover", "take_set_aside", "forget", "read_snapshot", "delete /instances/gone")
 """For those who may, these get as far as finding no HA group, a configured router, and no file."""
-EXPLORER_ROUTES = {
+OWN_LOGIN_ROUTES = {
+    "GET /ws",
     "POST /explorer/login",
     "POST /explorer/ask",
     "POST /explorer/logout",

@@ -78,6 +78,8 @@ class Describer:
 
     landmark: re.Pattern[bytes] | None = None
     """Matches where a frame may begin, to find the next frame after a gap or a late start."""
+    is_distinctive = True
+    """Whether a frame at a landmark proves that a connection of unknown protocol has this one."""
 
     def measure(self, data: bytes, position: int) -> int:
         """Return the size of the frame that begins here, or 0 if more bytes are needed.

@@ -8,7 +8,7 @@ from parleymq.negotiation import Registry, Stack
 
 from .broker import Broker
 from .description import Describer
-from .load import LoadClient
+from .load import LoadClient, LoadSession
 from .remote import Credentials, RemoteBroker, RemoteEvents
 from .wire import Endpoint, Wire
 
@@ -19,10 +19,17 @@ class ForeignStack(Stack):
     """Makes the router's end of one connection. It is fed the header too."""
     connect: Callable[[Wire, Credentials, RemoteEvents], RemoteBroker] | None = None
     """Makes the client's end of one connection, if the stack has one."""
-    connect_for_load: Callable[[Wire, Credentials, RemoteEvents], LoadClient] | None = None
+    connect_for_load: (
+        Callable[[Wire, Credentials, RemoteEvents, LoadSession], LoadClient] | None
+    ) = None
     """Makes a lesser client's end, which serves `parleymq perf` but not a shovel."""
     describe: Callable[[], Describer] | None = None
     """Makes the describer of one traced connection. It is given the header too."""
+    make_up_opening: Callable[[str], bytes] | None = None
+    """Makes a client's first frame, with a note in it, for a live trace that missed the real one.
+
+    Without it, the trace's reader must tell the stack from later frames.
+    """
 
     def problems(self) -> list[str]:
         missing = "give the headers that its connections begin with, or a recognize function"

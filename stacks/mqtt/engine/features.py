@@ -1,5 +1,6 @@
 """What a version of MQTT declares, and how a connection's first bytes select it."""
 
+import functools
 import re
 from collections.abc import Mapping
 from typing import Final
@@ -11,6 +12,9 @@ from parleymq.stacks.model.errors import Unsupported
 from parleymq.stacks.model.ports.broker import Broker
 from parleymq.stacks.model.ports.foreign import ForeignStack
 from parleymq.stacks.model.ports.wire import Endpoint, Wire
+
+from .client import ClientEnd
+from .describe import MqttDescriber, made_up_connect
 
 FAMILY: Final = "mqtt"
 
@@ -84,11 +88,17 @@ class MqttStack(ForeignStack):
 
 
 def mqtt_stack(version: int, table: Table) -> MqttStack:
+    openings = (opening for opening, each in _DECIMAL_VERSIONS.items() if each == version)
+    name_and_level = next(openings, _NAMES[-1] + bytes([version // 100]))
     return MqttStack(
         family=FAMILY,
         version=version,
         recognize=_recognize,
         agreement=_AGREEMENT,
         accept=_without_sessions,
+        subprotocols=("mqttv3.1",),
+        connect_for_load=functools.partial(ClientEnd, name_and_level, bool(table.properties)),
+        describe=functools.partial(MqttDescriber, bool(table.properties)),
+        make_up_opening=functools.partial(made_up_connect, name_and_level, bool(table.properties)),
         table=table,
     )

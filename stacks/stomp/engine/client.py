@@ -10,7 +10,7 @@ from parleymq.stacks.model.formats.amqp091.property_map import NO_PROPERTIES
 from parleymq.stacks.model.message import AMQP091, NOWHERE, Message
 from parleymq.stacks.model.parts import Parts
 from parleymq.stacks.model.ports.commands import QueueStatus
-from parleymq.stacks.model.ports.load import LoadClient
+from parleymq.stacks.model.ports.load import LoadClient, LoadSession
 from parleymq.stacks.model.ports.remote import Credentials, RemoteEvents, Terminus
 from parleymq.stacks.model.ports.wire import Wire
 
@@ -24,7 +24,12 @@ _DISCONNECTED: Final = "disconnected"
 
 class ClientEnd(LoadClient):
     def __init__(
-        self, dialect: Dialect, wire: Wire, credentials: Credentials, events: RemoteEvents
+        self,
+        dialect: Dialect,
+        wire: Wire,
+        credentials: Credentials,
+        events: RemoteEvents,
+        session: LoadSession,
     ) -> None:
         super().__init__(wire)
         self._events: Final = events
@@ -34,6 +39,7 @@ class ClientEnd(LoadClient):
         self._ack_start: Final = (
             "ACK\nid:" if dialect.has_ack_header else "ACK\nsubscription:1\nmessage-id:"
         )
+        self._prefetch: Final = session.prefetch
         self._queue = ""
         self._send_start = ""
         self._published = 0
@@ -52,10 +58,10 @@ class ClientEnd(LoadClient):
                 self._on_frame(frame)
         return position
 
-    def subscribe(self, name: str, prefetch: int) -> None:
+    def subscribe(self, name: str) -> None:
         self._queue = name
         headers = {"id": "1", "destination": f"/queue/{name}", "auto-delete": "true"}
-        headers |= {"ack": "client-individual", "prefetch-count": str(prefetch)}
+        headers |= {"ack": "client-individual", "prefetch-count": str(self._prefetch)}
         self._write(self._codec.frame("SUBSCRIBE", headers | {"receipt": _SUBSCRIBED}))
 
     def open_sender(self, terminus: Terminus) -> None:

@@ -31,6 +31,9 @@ def stack_for(dialect: Dialect) -> ForeignStack:
         accept=functools.partial(ServerEnd, dialect),
         connect_for_load=functools.partial(ClientEnd, dialect),
         describe=functools.partial(StompDescriber, dialect),
+        make_up_opening=lambda note: plain_frame(
+            "CONNECT", {"accept-version": dotted(dialect.version), "note": note}
+        ),
     )
 
 

@@ -9,6 +9,8 @@ from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.backup.swiftlet import BackupSwiftlet
 from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.mgmt.call import Call
+from parleymq.swiftlets.mqtt.swiftlet import MqttSwiftlet
+from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 from parleymq.swiftlets.store.sync_times import BOUNDS_SECONDS, SyncTimes
 from parleymq.swiftlets.web.reading import items, rows
@@ -27,6 +29,7 @@ async def families(call: Call) -> list[Family]:
         *_backups(kernel.get(BackupSwiftlet)),
         *_memory(kernel),
         *_clients(call),
+        *_mqtt(kernel),
         *await _network(call),
     ]
 
@@ -78,6 +81,14 @@ def _clients(call: Call) -> Iterator[Family]:
     yield Family("connections", "Open connections, by stack and version.", samples)
     failed = call.kernel.get(AuthSwiftlet).authenticator.counts.failed.total()
     yield single("logins_failed_total", "Logins that were refused, in every protocol.", failed)
+
+
+def _mqtt(kernel: Kernel) -> Iterator[Family]:
+    mqtt = kernel.get(MqttSwiftlet)
+    counts = ((vhost, mqtt.retained_count(vhost)) for vhost in kernel.get(QueuesSwiftlet).hosts)
+    retained = [(labels(vhost=vhost), count) for vhost, count in counts if count]
+    yield single("mqtt_sessions", "MQTT sessions, connected or not.", mqtt.session_count())
+    yield Family("mqtt_retained_messages", "Topics that have a retained message.", retained)
 
 
 async def _network(call: Call) -> list[Family]:

@@ -24,8 +24,8 @@ _LEADERS: Final = f"{_CHECKS}/quorum-queues-without-elected-leaders"
 _DAYS: Final = {"days": 1, "weeks": 7, "months": 30, "years": 365}
 _NO_LISTENER: Final = "No active listener"
 _PROTOCOLS: Final = {
-    **dict.fromkeys(("amqp091", "amqp0-9-1", "amqp10", "amqp1.0", "smqp"), "amqp"),
-    **dict.fromkeys(("amqps", "amqps10", "smqps"), "amqp/ssl"),
+    **dict.fromkeys(("amqp091", "amqp0-9-1", "amqp10", "amqp1.0", "smqp", "mqtt", "stomp"), "amqp"),
+    **dict.fromkeys(("amqps", "amqps10", "smqps", "mqtt/ssl", "stomp/ssl"), "amqp/ssl"),
     "prometheus": "http",
 }
 

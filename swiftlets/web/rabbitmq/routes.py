@@ -23,6 +23,7 @@ from . import (
     exchanges,
     features,
     health,
+    mqtt,
     nodes,
     overview,
     parameters,
@@ -40,7 +41,7 @@ TABLES: Final = [
     module.TABLE
     for module in (
         *(overview, nodes, health, features, vhosts, users, policies),
-        *(queues, exchanges, connections, shovels, parameters, definitions),
+        *(queues, exchanges, connections, shovels, parameters, definitions, mqtt),
     )
 ]
 

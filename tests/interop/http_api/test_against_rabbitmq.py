@@ -146,7 +146,7 @@ CALLS = [
     ("GET", "/health/checks/certificate-expiration/1/ages", None, STATUS),
     ("GET", "/health/checks/node-is-quorum-critical", None, EQUAL),
     ("GET", "/health/checks/below-node-connection-limit", None, EQUAL),
-    ("GET", "/health/checks/protocol-listener/amqp,mqtt", None, STATUS),
+    ("GET", "/health/checks/protocol-listener/amqp,nntp", None, STATUS),
     ("GET", "/health/checks/port-listener/x", None, STATUS),
     ("GET", "/health/checks/alarms", None, EQUAL),
     ("GET", "/health/checks/virtual-hosts", None, EQUAL),

@@ -134,7 +134,7 @@ async def view(
         size += min(len(copy.body), body_bytes) + len(copy.properties)
         if size > _MAX_VIEWED_BYTES:
             raise LimitExceeded(f"that is over {_MAX_VIEWED_BYTES} bytes; ask for less")
-        row = _shown(copy, message.deliveries, queue.resources.turn.now_ms(), body_bytes)
+        row = message_row(copy, message.deliveries, queue.resources.turn.now_ms(), body_bytes)
         rows.append(row | plugin_fields(call, copy))
     return rows
 
@@ -181,7 +181,7 @@ def _truncated(body: Any, size: int, most: int) -> Any:
     return (body if isinstance(body, bytes | str) else repr(body))[:most]
 
 
-def _shown(message: Message, deliveries: int, now_ms: int, body_bytes: int) -> dict[str, Any]:
+def message_row(message: Message, deliveries: int, now_ms: int, body_bytes: int) -> dict[str, Any]:
     view, size = format_of(message).read(message), len(message.body)
     body, flat = plain(view.body), plain_view(view)
     flat.properties = plain(view.properties)

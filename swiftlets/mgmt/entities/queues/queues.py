@@ -158,7 +158,7 @@ def _purge(call: Call, queue: Queue) -> dict[str, int]:
     return {"purged": queue.purge()}
 
 
-def _why(call: Call, queue: Queue) -> list[dict[str, str]]:
+def explain(call: Call, queue: Queue) -> list[dict[str, str]]:
     diagnoses = call.kernel.get(ManagementSwiftlet).tree.parts(Diagnosis)
     found = [cause for diagnosis in diagnoses for cause in diagnosis.causes(call, queue)]
     if not found:
@@ -183,7 +183,7 @@ DEPTH: Final = (
 _SELECTOR: Final = fixed("selector", str, "Only the messages that match.")
 _COUNT: Final = fixed("count", int, "At most this many. By default, all that are ready now.")
 QUEUE_COMMANDS: Final = (
-    Command("why", "Why it is not draining.", _why, changes=False),
+    Command("why", "Why it is not draining.", explain, changes=False),
     Command(
         "view",
         "Show ready messages, and leave them there.",
