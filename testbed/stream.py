@@ -38,6 +38,15 @@ def messages_in(chunk):
     return found
 
 
+def frames_in(data):
+    """Yield the name and the fields of each frame."""
+    at = 0
+    while at < len(data):
+        start, at = at, at + 4 + int.from_bytes(data[at : at + 4])
+        command, fields = decode(data[start:at])
+        yield command.name, fields
+
+
 class StreamPeer:
     """Frames that nobody is waiting for yet are kept in `heard`, by name."""
 

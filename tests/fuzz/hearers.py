@@ -66,7 +66,7 @@ def steps_10(data):
 
 @functools.cache
 def recorded(stack):
-    """A table stack's recording, as whether each frame goes up, and its bytes."""
+    """A stack's recording, as whether each frame goes up, and its bytes."""
     text = (_RECORDINGS / f"{stack.family}-{stack.version}.txt").read_text()
     lines = re.findall(r"^([<>]) \w+ (\w+)$", text, re.MULTILINE)
     return [(way == ">", bytes.fromhex(data)) for way, data in lines]

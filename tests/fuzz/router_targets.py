@@ -13,9 +13,9 @@ from parleymq.stacks.model.replies import NAMING_QUEUE
 from parleymq.stacks.model.values import pack_value
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
-from testbed import amqp091, amqp10
+from testbed import amqp091, amqp10, stream
 from testbed.proxy import UP
-from tests.fuzz import hearers, seeds, seeds_10, speakers
+from tests.fuzz import hearers, seeds, seeds_10, seeds_stream, speakers
 from tests.fuzz.bystanders import CLIENT_STACKS, bystanders
 from tests.fuzz.edits import Script, chosen
 from tests.fuzz.oddities import ODDITIES_10
@@ -98,6 +98,21 @@ async def amqp_10(rig, data):
     async with bystanders(rig):
         script = Script(steps, data, speakers.SPARES_10, ODDITIES_10)
         await _say(rig, Line(rig), [amqp10.AMQP, *script.encoded(frame_10)], data)
+
+
+@scripted(2)
+@in_a_router
+async def stream_protocol(rig, data):
+    """Afterwards, another client must be able to read whatever was stored."""
+    opening = seeds_stream.OPENING
+    steps = chosen([seeds_stream.STREAMS, seeds_stream.SUPER_STREAMS], data)
+    script = Script(opening + steps, data, seeds_stream.SPARES)
+    await _say(rig, Line(rig), script.encoded(seeds_stream.frame), data)
+    reading = ["subscribe", {"stream": "s", "start": [1, 0], "credit": 999}]
+    reader = Line(rig)
+    await reader.say(*(seeds_stream.frame(*step) for step in [*opening, reading]))
+    heard = {name for name, _ in stream.frames_in(reader.heard)}
+    assert "subscribe_response" in heard and not heard & {"close", "metadata_update"}
 
 
 @scripted(3)

@@ -8,10 +8,10 @@ import dpkt
 from parleymq.cli.trace.capture import NotACapture
 from parleymq.negotiation import Answer, offer
 from parleymq.stacks.kit.table import TableStack
-from testbed import amqp091, amqp10
+from testbed import amqp091, amqp10, stream
 from testbed.captures import Trace, pcap_of, records_of, relinked, trace_of
 from testbed.proxy import DOWN, UP
-from tests.fuzz import hearers, seeds, seeds_10, speakers
+from tests.fuzz import hearers, seeds, seeds_10, seeds_stream, speakers
 from tests.fuzz.client_targets import told_to_shovel
 from tests.fuzz.edits import Script, chosen
 from tests.fuzz.oddities import ODDITIES_10
@@ -63,6 +63,13 @@ def _amqp_10():
     return [(UP, amqp10.SASL)], up, told_to_shovel("amqp10"), speakers.frame_10, vocabulary
 
 
+def _stream():
+    first, *up = seeds_stream.OPENING + seeds_stream.STREAMS + seeds_stream.SUPER_STREAMS
+    told = b"".join(data for way, data in hearers.recorded(*REGISTRY.stacks("stream")) if not way)
+    down = list(map(list, stream.frames_in(told)))
+    return [(UP, seeds_stream.frame(*first))], up, down, seeds_stream.frame, [seeds_stream.SPARES]
+
+
 def _native(stack):
     opening = [(UP, offer(stack.family, [stack]).encode()), (DOWN, Answer(stack.version).encode())]
     up, down = (
@@ -73,7 +80,8 @@ def _native(stack):
     return opening, up[:25], down[:25], encode, [speakers.native_spares(stack)]
 
 
-_CONVERSATIONS = [_amqp_091, _amqp_10] * 5 + [functools.partial(_native, s) for s in _TABLE_STACKS]
+_CONVERSATIONS = [_amqp_091, _amqp_10] * 5 + [_stream] * 2
+_CONVERSATIONS += [functools.partial(_native, stack) for stack in _TABLE_STACKS]
 _made = functools.cache(lambda conversation: conversation())
 
 
