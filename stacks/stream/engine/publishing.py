@@ -35,7 +35,8 @@ _BATCH: Final = 0x80
 _NULL: Final = 0x8000
 _VIEW_BYTES: Final = 2048
 """An entry of this size is not copied before it is joined with the others."""
-_APPEND_BYTES: Final = 512 * 1024
+_APPEND_BYTES: Final = 256 * 1024
+"""An append is never split, so this bounds a chunk of more than one entry."""
 _MAX_BATCH_BYTES: Final = 64 * 2**20
 
 
@@ -101,6 +102,8 @@ class Publisher(StreamListener):
                     # The rest is refused too, or a named publisher could not send this one again.
                     self._refuse(publishing_ids(data, at, end, left, is_filtered), error)
                     return
+            if self._id_count >= self._max_ids or self._entry_bytes + stop - entry > _APPEND_BYTES:
+                self.append()
             publishing_id = read_u64_be(data, at)
             write_u64_be(self._ids, publishing_id)
             self._id_count += 1
@@ -114,8 +117,6 @@ class Publisher(StreamListener):
                 self._records += records
                 if is_filtered or self._filter_values:
                     self._note_filter_value(data[at + _ID_BYTES + 2 : entry])
-            if self._id_count >= self._max_ids or self._entry_bytes >= _APPEND_BYTES:
-                self.append()
             at = stop
             left -= 1
         if at != end:

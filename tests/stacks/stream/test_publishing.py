@@ -31,6 +31,12 @@ def test_frames_of_any_size_and_cut_are_stored_in_order(peer, name):
     assert read_all(peer, name, 5) == dict(enumerate(messages))
 
 
+def test_a_large_frame_is_stored_in_chunks_of_the_stated_size(peer, name):
+    peer.publish([b"x" * 100_000] * 10)
+    peer.ok("subscribe", stream=name, start=FIRST, credit=5)
+    assert [peer.expect("deliver")["entries"] for _ in range(5)] == [2] * 5
+
+
 def test_more_messages_than_a_chunk_can_count_come_in_one_frame(peer, name):
     peer.publish([b""] * 66_000)
     assert len(read_all(peer, name, 66_000)) == 66_000
