@@ -7,6 +7,9 @@ from pathlib import Path
 from testbed.dependencies import cached, output_of
 from testbed.programs import require
 
+_BUILD_SECONDS = 300
+"""The first build compiles the standard library too."""
+
 
 class GoProgram:
     """One source file of the package `main`. Modules are `path@version`."""
@@ -17,8 +20,9 @@ class GoProgram:
         def build(folder):
             shutil.copy(source, folder / "main.go")
             steps = [("mod", "init", "program"), ("get", *modules), ("build", "-mod=mod")]
+            environment = os.environ | {"CGO_ENABLED": "0"}
             for step in steps:
-                output_of([go, *step], cwd=folder, env=os.environ | {"CGO_ENABLED": "0"})
+                output_of([go, *step], timeout=_BUILD_SECONDS, cwd=folder, env=environment)
 
         self.command = [cached("go", (modules, source.read_text()), build) / "program"]
 
