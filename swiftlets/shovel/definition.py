@@ -48,7 +48,7 @@ class Definition:
     source_user: str = setting("", _USER)
     source_queue_arguments: Mapping[str, Any] = setting({}, _ARGUMENTS)
     source_predeclared: bool = setting(False, _PREDECLARED)
-    declare_source: bool = setting(False, "A missing queue is made on another broker too.")
+    declare_source: bool = setting(False, "A missing source queue is made, and not waited for.")
     consumer_arguments: Mapping[str, Any] = setting({}, "As in AMQP 0-9-1, such as x-priority.")
     consumer_name: str = setting("", "Its consumer tag or link name at the source.")
     destination_url: str = setting("", _URL, secret=True)
@@ -88,6 +88,12 @@ class Definition:
     retry_ms: int = setting(5000, "The longest wait to connect again. With 0, a failure ends it.")
     parameter: str = attrs.field(default="", eq=False)
     """The JSON that defined it in RabbitMQ's words, without passwords. Tools expect it back."""
+
+    def may_declare(self, end: str) -> bool:
+        """Return whether the queue at the source or at the destination is made if it is missing."""
+        is_ours_to_make = end == "destination" or self.declare_source
+        is_queue = bool(getattr(self, f"{end}_queue"))
+        return is_queue and is_ours_to_make and not getattr(self, f"{end}_predeclared")
 
     def password_files(self) -> list[str]:
         return [

@@ -4,12 +4,12 @@ import functools
 import itertools
 from typing import Any
 
-from parleymq.stacks.model.destination import Destination
-from parleymq.stacks.model.errors import ParleyError, QueueFull
+from parleymq.stacks.model.destination import QUEUE_PREFIX, Destination
+from parleymq.stacks.model.errors import NotFound, ParleyError, QueueFull
 from parleymq.stacks.model.message import Message, address_of
 from parleymq.stacks.model.ports.commands import Bind, Consume, DeclareQueue, QueueStatus
 from parleymq.stacks.model.ports.consuming import UNSEEN, Consumer, Subscription
-from parleymq.stacks.model.ports.publishing import REFUSED
+from parleymq.stacks.model.ports.publishing import REFUSED, Target
 from parleymq.swiftlets.auth.principal import Principal
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.auth.user_principals import principal_for
@@ -44,12 +44,32 @@ def _client(
 
 def _ensure_queue(client: BrokerClient, definition: Definition, side: str) -> Queue:
     name = getattr(definition, f"{side}_queue")
-    if name not in client.host.queues and not getattr(definition, f"{side}_predeclared"):
+    if name not in client.host.queues and definition.may_declare(side):
         if arguments := getattr(definition, f"{side}_queue_arguments"):
             client.declare_queue(DeclareQueue(name=name, arguments=arguments))
         else:
             client.producer(Destination(name))
     return client.host.queue(name)
+
+
+def _elsewhere(client: BrokerClient, definition: Definition) -> Target | None:
+    """Return the target for `QUEUE@ROUTER`, unless this router has a queue of that very name."""
+    name = definition.destination_queue
+    if "@" not in name or name in client.host.queues or definition.lossless:
+        return None
+    try:
+        destination = Destination.parse(f"{QUEUE_PREFIX}{name}")
+    except ParleyError:
+        return None
+    if not destination.router or definition.keep_routing:
+        return None
+    try:
+        return client.producer(destination)
+    except NotFound:
+        if definition.parameter:
+            return None  # In RabbitMQ's words, every name is literal.
+        advice = f"if {name!r} is a queue of this router, create it"
+        raise NotFound(f"no router {destination.router!r} is known; {advice}") from None
 
 
 def _bound_queue(client: BrokerClient, exchange: str, key: str) -> Queue:
@@ -138,8 +158,12 @@ class LocalDestination:
         exchange = definition.destination_exchange
         self._address = address_of("" if exchange == DEFAULT_EXCHANGE_NAME else exchange, key)
         try:
-            self._target = client.target(self._address.exchange)
-            if definition.destination_queue:
+            elsewhere = _elsewhere(client, definition)
+            self._is_to_own_queue = bool(definition.destination_queue) and elsewhere is None
+            self._target = elsewhere or client.target(self._address.exchange)
+            if elsewhere is not None and elsewhere.address is not None:
+                self._address = elsewhere.address
+            if self._is_to_own_queue:
                 client.permissions.require_queue_write(definition.destination_queue)
                 _ensure_queue(client, definition, "destination")
         except ParleyError:
@@ -152,8 +176,9 @@ class LocalDestination:
     def publish(self, message: Message) -> int:
         # The router keeps the object, and a refused message is published again.
         message = message.copy()
-        name = self._definition.destination_queue
-        self._unflushed.append(self._put(message) if name else self._route(message))
+        self._unflushed.append(
+            self._put(message) if self._is_to_own_queue else self._route(message)
+        )
         self._published += 1
         return self._published
 
@@ -186,7 +211,8 @@ class LocalDestination:
     def _route(self, message: Message) -> bool:
         definition, own, last = self._definition, message.address, self._address
         exchange = own.exchange if definition.keep_exchange else last.exchange
-        key = last.key if definition.destination_key or definition.empty_key else own.key
+        has_key = definition.destination_queue or definition.destination_key or definition.empty_key
+        key = last.key if has_key else own.key
         if exchange != last.exchange:
             self._target = self._client.target(exchange)
         if exchange != last.exchange or key != last.key:

@@ -297,15 +297,11 @@ class Shovel:
         except ParleyError as error:
             self._retry("source", error, self._open_source)
 
-    def _may_declare(self, end: str) -> bool:
-        definition = self.definition
-        is_ours_to_make = end == "destination" or definition.declare_source
-        is_queue = bool(getattr(definition, f"{end}_queue"))
-        return is_queue and is_ours_to_make and not getattr(definition, f"{end}_predeclared")
-
     def _missing(self, end: str) -> DeclareQueue | None:
         """Return the queue to declare on another broker, if the last attempt did not find it."""
-        if not (isinstance(self._attempts[end].error, NotFound) and self._may_declare(end)):
+        if not (
+            isinstance(self._attempts[end].error, NotFound) and self.definition.may_declare(end)
+        ):
             return None
         name, arguments = (getattr(self.definition, f"{end}_queue{s}") for s in ("", "_arguments"))
         return DeclareQueue(name=name, arguments=arguments)

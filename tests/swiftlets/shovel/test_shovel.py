@@ -68,6 +68,7 @@ def test_application_properties_arrive_from_amqp10_in_amqp091(other, admin):
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_nothing_is_acknowledged_before_it_is_confirmed(router, other, admin, protocol):
+    fill(router, "a", [])
     fill(other, "b", [])
     with Proxy(other.port) as proxy:
         admin.create("/shovels/s", **QUEUES, **remote("destination", proxy, protocol))

@@ -88,7 +88,7 @@ def definition_of(name: str, vhost: str, parameter: Mapping[str, Any]) -> Defini
         raise Unsupported(f"the shovel's {key!r} is not supported")
     if values.get("prefetch") == 0:
         values["prefetch"] = MAX_PREFETCH
-    values["declare_source"] = bool(values["source_url"]) and not values.get("lossless")
+    values["declare_source"] = not values.get("lossless")
     return Definition(name=name, vhost=vhost, parameter=json.dumps(_hidden(parameter)), **values)
 
 
