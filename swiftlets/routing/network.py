@@ -29,6 +29,7 @@ from .sinks import SinkFactory
 log = limited_log("routing")
 
 _KNOWN_KIND: Final = "routing.router"
+_STACKS_KIND: Final = "routing.stacks"
 _MET_KIND: Final = "routing.met"
 _MOST_BACKLOG_BYTES: Final = 2**30
 
@@ -97,10 +98,25 @@ class Network(NodeEnvironment):
                 self._sinks.new_neighbours.discard(peer.name)
             link, routes = neighbour.link, neighbour.route_stack
             log.info("linked to %s with %s and %s", peer.name, link.stack.name, routes.name)
+            self.note_stacks(peer.name, link.stack.name, routes.name)
             if isinstance(link.wire, Connection):
                 self._offers.note_use(routes, link.wire)
         for forwarder in self.backlogs:
             forwarder.reroute()
+
+    def note_stacks(self, router: str, *stacks: str) -> None:
+        """Save the stacks that a router uses, since it needs them again when it returns."""
+        saved = self._store.get(_STACKS_KIND, router) or {}
+        merged = saved | {name.partition(" ")[0]: name for name in stacks if name}
+        if merged != saved:
+            self._store.put(_STACKS_KIND, router, merged)
+
+    def last_stacks(self, router: str) -> list[str]:
+        return list((self._store.get(_STACKS_KIND, router) or {}).values())
+
+    def notices_negotiated(self, router: str, stack: str) -> None:
+        if router in self.known:
+            self.note_stacks(router, stack)
 
     def route_changed(self, router: str) -> None:
         if route := self.node.table.best.get(router):
@@ -131,6 +147,7 @@ class Network(NodeEnvironment):
         del self.known[router]
         self._store.delete(_KNOWN_KIND, router)
         self._store.delete(_MET_KIND, router)
+        self._store.delete(_STACKS_KIND, router)
         self._names_changed()
         self._cancel_away(router)
         self.interests.exchange.drop(router, True)

@@ -60,6 +60,9 @@ class NodeEnvironment:
     def route_changed(self, router: str) -> None:
         """The best route to a router changed, appeared or ended."""
 
+    def notices_negotiated(self, router: str, stack: str) -> None:
+        """A router has begun to tell of its subscriptions in the stack of this name."""
+
     def warn(self, problem: str) -> None: ...
 
 

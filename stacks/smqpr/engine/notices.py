@@ -229,6 +229,7 @@ class NoticeExchange:
             remote.notices -= removed
             remote.number += 1
             remote.boot, remote.stack = fields["boot"], stack.name
+            self._environment.notices_negotiated(router, stack.name)
             self._listener(router, added, list(removed))
             self._end_lapsed(router, remote)
         self._send(router, {"kind": "taken", "token": remote.token, "number": remote.number})
