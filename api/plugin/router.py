@@ -8,10 +8,12 @@ from parleymq.swiftlets.kernel.settings import setting
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.definitions import Section
 from parleymq.swiftlets.mgmt.model import (
+    Check,
     Collection,
     Command,
     Diagnosis,
     Live,
+    Problem,
     StackUsers,
     Use,
     fixed,
@@ -29,6 +31,7 @@ __all__ = [
     "Binding",
     "BrokerSwiftlet",
     "Call",
+    "Check",
     "Collection",
     "Command",
     "Diagnosis",
@@ -38,6 +41,7 @@ __all__ = [
     "Kernel",
     "Live",
     "Permission",
+    "Problem",
     "Section",
     "StackUsers",
     "StartError",

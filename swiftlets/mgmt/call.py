@@ -54,6 +54,9 @@ class Call:
     def host(self) -> VirtualHost:
         return self.kernel.get(QueuesSwiftlet).host(self.vhost)
 
+    def in_vhost(self, vhost: str) -> "Call":
+        return self if vhost == self.vhost else attrs.evolve(self, vhost=vhost)
+
     def has_tag(self, *tags: str) -> bool:
         """Return whether the user has one of the tags.
 

@@ -29,13 +29,14 @@ A Swiftlet's settings appear under `/settings` with no further declaration.
 | `Collection` | entities with properties, metrics and commands |
 | `Live` | a setting that can be changed while the router runs |
 | `Diagnosis` | an answer to `why` |
+| `Check` | something that may need attention |
 | `StackUsers` | those who use a stack, for `versions` and `retire` |
 | `definitions.Section` | a list in the definitions file |
 """
 
 import enum
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 import attrs
@@ -83,6 +84,10 @@ class Property:
     """A listing shows the property unless other properties are asked for."""
     metric: bool = attrs.field(default=False, kw_only=True)
     """The value is a number that changes by itself. On the wire, this flag is called `figure`."""
+    choices: Mapping[str, str] = attrs.field(factory=dict, kw_only=True, hash=False)
+    """A form offers these values, each with what it means. The handler still checks the value."""
+    keys: Sequence["Property"] = attrs.field(default=(), kw_only=True, hash=False)
+    """A form offers these keys of a map."""
 
     def reader(self) -> Callable[[Any], Any]:
         return self.get or operator.attrgetter(self.name)
@@ -91,17 +96,17 @@ class Property:
 Getter = Callable[[Any], Any] | None
 
 
-def metric(name: str, summary: str, get: Getter = None, **details: bool) -> Property:
+def metric(name: str, summary: str, get: Getter = None, **details: Any) -> Property:
     """Declare a number that changes by itself, such as the depth of a queue."""
     return Property(name, int, summary, get, given=Given.NEVER, metric=True, **details)
 
 
-def fixed(name: str, type: type, summary: str, get: Getter = None, **details: bool) -> Property:
+def fixed(name: str, type: type, summary: str, get: Getter = None, **details: Any) -> Property:
     """Declare a property that is given at creation, or a command's parameter."""
     return Property(name, type, summary, get, given=Given.AT_CREATION, **details)
 
 
-def settable(name: str, type: type, summary: str, get: Getter = None, **details: bool) -> Property:
+def settable(name: str, type: type, summary: str, get: Getter = None, **details: Any) -> Property:
     """Declare a property that an administrator may give at creation or change later."""
     return Property(name, type, summary, get, given=Given.ANY_TIME, **details)
 
@@ -185,8 +190,28 @@ class Live:
 
 @attrs.frozen
 class Diagnosis:
-    causes: Callable[[Call, Queue], Iterable[tuple[str, str]]]
-    """It says why a queue is not draining, with a few fixed words and details for each cause."""
+    causes: Callable[[Call, Queue], Iterable[tuple[str, ...]]]
+    """It says why a queue is not draining.
+
+    Each cause is a few fixed words, the details, and optionally the path of an entity to look at.
+    """
+
+
+@attrs.frozen
+class Problem:
+    problem: str
+    """This is a few fixed words."""
+    detail: str
+    see: str
+    """This is the path of the entity to look at."""
+    vhost: str | None = None
+    is_urgent: bool = attrs.field(default=False, kw_only=True)
+
+
+@attrs.frozen
+class Check:
+    problems: Callable[[Call], Iterable[Problem]]
+    """It yields what needs attention now, in any vhost. Other work runs between two problems."""
 
 
 @attrs.frozen(kw_only=True)
@@ -200,6 +225,8 @@ class Use:
     """The peer has these versions. The tuple is empty where they are not known."""
     end: Callable[[str], None] | None = None
     """This disconnects the peer, and takes the reason."""
+    is_away: bool = False
+    """The peer is not connected, and needs the stack when it returns."""
 
 
 @attrs.frozen

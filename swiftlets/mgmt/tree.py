@@ -6,7 +6,7 @@ import functools
 import inspect
 import logging
 import re
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from typing import Any, Final, TypeVar
 
 from parleymq.negotiation import PluginError
@@ -19,6 +19,7 @@ from parleymq.stacks.model.errors import (
     PreconditionFailed,
     Unsupported,
 )
+from parleymq.swiftlets.broker.permissions import CONFIGURE, READ, WRITE
 from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.slices import CHEAP_ITEMS, ordered, sliced
@@ -59,9 +60,9 @@ class Tree:
     def describe(self, call: Call, path: Path) -> list[dict[str, Any]]:
         """Describe the path's collection or, at the root, every one that the user may see."""
         if path.collection:
-            return [_described(self._visible(call, path))]
+            return [_described(call, self._visible(call, path), path.name)]
         return [
-            _described(collection)
+            _described(call, collection, "")
             for _, collection in sorted(self.collections.items())
             if call.has_tag(*_viewer_tags(collection))
         ]
@@ -86,6 +87,14 @@ class Tree:
             names = await ordered(call.kernel.scheduler, items)
         async for some in sliced(call.kernel.scheduler, names):
             yield [_row(name, items[name], readers) for name in some]
+
+    async def entities(self, call: Call, path: Path) -> dict[str, Any]:
+        """Return a copy of `items`, which stays as it is while other work runs."""
+        return await _snapshot(call.kernel.scheduler, self.items(call, path))
+
+    def reader(self, call: Call, path: Path, name: str) -> Callable[[Any], Any]:
+        """Return the function that reads one property of the collection's entities."""
+        return _shown(self._visible(call, path), [name])[0].reader()
 
     def items(self, call: Call, path: Path) -> Mapping[str, Any]:
         """Return the entities themselves rather than rows, for code that only reads them."""
@@ -232,8 +241,12 @@ def _viewer_tags(collection: Collection[Any]) -> tuple[str, ...]:
     return (MONITORING, POLICYMAKER, MANAGEMENT) if collection.scoped else (MONITORING,)
 
 
+def _may_enter(call: Call) -> bool:
+    return call.has_tag() or call.user.permission(call.vhost) is not None
+
+
 def _require_vhost(call: Call) -> None:
-    if not call.has_tag() and call.user.permission(call.vhost) is None:
+    if not _may_enter(call):
         raise AccessRefused(f"access to vhost {call.vhost!r} refused for user {call.user.name!r}")
 
 
@@ -276,8 +289,14 @@ def _log(
     audit.info("%s", " ".join(words))
 
 
-def _described(collection: Collection[Any]) -> dict[str, Any]:
+def _described(call: Call, collection: Collection[Any], name: str) -> dict[str, Any]:
+    """A tool learns what this user may do, so that it need not offer anything else."""
+    may_enter = not collection.scoped or _may_enter(call)
+    may_change = may_enter and call.has_tag(*collection.delegates)
+    rights = call.rights()
     return {
+        "may_change": may_change,
+        "rights": [each for each in (CONFIGURE, WRITE, READ) if name and rights.allows(each, name)],
         "name": collection.name,
         "summary": collection.summary,
         "single": collection.single,
@@ -292,6 +311,8 @@ def _described(collection: Collection[Any]) -> dict[str, Any]:
                 "name": command.name,
                 "summary": command.summary,
                 "changes": command.changes,
+                "may_run": (may_change or not command.changes)
+                and (call.has_tag() or not command.private),
                 "parameters": list(map(_described_property, command.parameters)),
             }
             for command in collection.commands
@@ -310,4 +331,6 @@ def _described_property(declared: Property) -> dict[str, Any]:
         "secret": _is_secret(declared),
         "listed": declared.listed,
         "figure": declared.metric,
+        "choices": dict(declared.choices),
+        "keys": list(map(_described_property, declared.keys)),
     }

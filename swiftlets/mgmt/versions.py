@@ -57,8 +57,9 @@ class Versions:
         for source in self._sources:
             for use in source.uses(self._kernel):
                 found[use.stack].append(use)
-        for name in found:
-            self.record_use(name)
+        for name, uses in found.items():
+            if not all(use.is_away for use in uses):
+                self.record_use(name)
         since_ms = self._kernel.turn.monotonic_ms() - _RECENT_MS
         self._recent_ms = {key: at for key, at in self._recent_ms.items() if at > since_ms}
         for stack, who in self._recent_ms:

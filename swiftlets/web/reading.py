@@ -4,8 +4,6 @@ import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Final
 
-import attrs
-
 from parleymq.stacks.mgmt.engine.changes import Row
 from parleymq.stacks.mgmt.engine.paths import Path
 from parleymq.swiftlets.kernel.kernel import Kernel
@@ -32,7 +30,7 @@ def tree_of(kernel: Kernel) -> Tree:
 def in_each_vhost(call: Call, only: str = "") -> list[Call]:
     """Return the same call for every vhost that its user may look into."""
     return [
-        call if name == call.vhost else attrs.evolve(call, vhost=name)
+        call.in_vhost(name)
         for name in ([only] if only else sorted(call.kernel.get(QueuesSwiftlet).hosts))
         if may_look_into(call, name)
     ]

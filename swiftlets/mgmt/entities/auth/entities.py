@@ -10,10 +10,10 @@ import attrs
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.swiftlets.auth.topic_permissions import TopicPermission
-from parleymq.swiftlets.auth.users import Permission, User, Verifier
+from parleymq.swiftlets.auth.users import ADMINISTRATOR, IMPERSONATOR, Permission, User, Verifier
 from parleymq.swiftlets.broker.key_guard import routes_by_topic
 from parleymq.swiftlets.kernel.tenant_limits import MAX_CHANNELS, MAX_CONNECTIONS, OF_A_USER
-from parleymq.swiftlets.mgmt.call import Call
+from parleymq.swiftlets.mgmt.call import MANAGEMENT, MANAGING_TAGS, MONITORING, POLICYMAKER, Call
 from parleymq.swiftlets.mgmt.definitions import Item
 from parleymq.swiftlets.mgmt.limit_properties import limit_property, with_limits
 from parleymq.swiftlets.mgmt.model import Collection, Password, Property, settable
@@ -23,6 +23,19 @@ from .definitions import SECTIONS, users_of, with_password
 log = logging.getLogger("parleymq.mgmt")
 
 _LIMITS: Final = operator.attrgetter("limits")
+_TAGS: Final = {
+    ADMINISTRATOR: "Sees and changes everything, in every virtual host.",
+    MONITORING: "Sees every virtual host and connection, whatever its permissions.",
+    POLICYMAKER: "As management, and also sets policies.",
+    MANAGEMENT: "Manages the queues and exchanges that its permissions cover.",
+    IMPERSONATOR: "May publish with another user's user_id.",
+    "router": "Is another router, which links to this one.",
+}
+
+
+def _manages(user: User) -> str:
+    held = [_TAGS[tag] for tag in MANAGING_TAGS if user.holds(tag)]
+    return " ".join(held) or "Nothing: it cannot log in to the Explorer or the admin tool."
 
 
 def _put(call: Call, user: User) -> None:
@@ -67,7 +80,9 @@ USERS = Collection[User](
             list,
             "administrator, monitoring, policymaker, management, impersonator, router.",
             lambda user: list(user.tags),
+            choices=_TAGS,
         ),
+        Property("manages", str, "What its tags let it do in the tools.", _manages, listed=False),
         Property("login", str, "With what it logs in.", _login),
         Property("vhosts", list, "Where it has permissions.", lambda u: sorted(u.permissions)),
         limit_property(MAX_CONNECTIONS, "The most connections, in all vhosts.", _LIMITS),
