@@ -4,6 +4,8 @@ import pkgutil
 import time
 from typing import Any, Final
 
+import attrs
+
 from parleymq.negotiation import hookimpl
 from parleymq.stacks.kit.scram import MECHANISM
 from parleymq.stacks.kit.verifier import Verifier
@@ -15,12 +17,14 @@ from parleymq.stacks.model.ports.wire import Wire
 from parleymq.swiftlets.auth.principal import principal_of
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.kernel.kernel import Kernel, Swiftlet
+from parleymq.swiftlets.kernel.settings import setting
 from parleymq.swiftlets.net.connection import Connection
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 
 from . import entities
 from .call import require_manager
 from .definitions import Section
+from .history import History
 from .importer import Importer
 from .live_settings import LiveSettings
 from .model import Live, StackUsers
@@ -32,12 +36,23 @@ from .versions import Versions
 _SAMPLE_MS: Final = 10_000
 
 
-class ManagementSwiftlet(Swiftlet[Any]):
+@attrs.frozen(kw_only=True)
+class ManagementSettings:
+    sample_ms: int = setting(
+        10_000, "How often depths and rates are sampled for the history.", least=50
+    )
+    stuck_ms: int = setting(
+        30_000, "A queue needs attention once no message has left it for this long.", least=1
+    )
+
+
+class ManagementSwiftlet(Swiftlet[ManagementSettings]):
     name = "mgmt"
+    settings_class = ManagementSettings
     requires = ("store", "auth", "queues", "broker", "topics", "jndi", "routing")
     before = ("net",)
 
-    def __init__(self, kernel: Kernel, settings: Any) -> None:
+    def __init__(self, kernel: Kernel, settings: ManagementSettings) -> None:
         super().__init__(kernel, settings)
         # An HA standby starts this Swiftlet during a failover, which must not wait for imports.
         for part in pkgutil.iter_modules(entities.__path__, f"{entities.__name__}."):
@@ -51,6 +66,7 @@ class ManagementSwiftlet(Swiftlet[Any]):
         self.live_settings = LiveSettings(kernel, self.tree.parts(Live))
         self.versions = Versions(kernel, self.tree.parts(StackUsers))
         self.importer = Importer(kernel, self.tree.parts(Section))
+        self.history = History(kernel, self.settings.sample_ms, self.settings.stuck_ms)
         self.relay = Relay(kernel, self._accept)
         self._context = RouterContext(
             router=kernel.settings.name,
@@ -67,6 +83,7 @@ class ManagementSwiftlet(Swiftlet[Any]):
 
     async def stop(self) -> None:
         self._ticker.cancel()
+        self.history.stop()
         self.importer.stop()
         self.versions.save_times()
 

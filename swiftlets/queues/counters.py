@@ -13,9 +13,16 @@ class Counters:
         self.acknowledged = 0
         self.redelivered = 0
         self.dropped = 0
+        self.last_drop = ""
+        """Why the latest message was dropped. It is empty if this instance has dropped none."""
+        self.last_drop_at_ms = 0
+        """When that was, on the monotonic clock."""
         self.duplicates = 0
         self.forgotten_keys = 0
         """The keys of duplicate detection that memory had no room for until their time was up."""
+
+    def has_dropped_since(self, at_ms: int) -> bool:
+        return bool(self.last_drop) and self.last_drop_at_ms >= at_ms
 
     def values(self) -> list[int]:
         flow = [self.published, self.delivered, self.acknowledged, self.redelivered]

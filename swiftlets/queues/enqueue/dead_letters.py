@@ -92,6 +92,8 @@ class DeadLetters(Task):
             self.forward(letter.queue, letter.message)
         dropped, self._dropped = self._dropped, {}
         for (queue, why), count in dropped.items():
+            queue.counters.last_drop = why
+            queue.counters.last_drop_at_ms = self._turn.monotonic_ms()
             log.info("queue %r in vhost %r dropped %d: %s", queue.name, queue.host.name, count, why)
 
     def forward(self, source: Queue, message: Message) -> None:
