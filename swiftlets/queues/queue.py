@@ -167,6 +167,9 @@ class Queue:
         """The highest number of times that a message which is still here has been requeued."""
         return 0
 
+    def cap_most_returns(self, most: int) -> None:
+        """Returns that an administrator has caused by looking must not count as a loop."""
+
     def is_annotated(self, message: Message) -> bool:
         """Whether a consumer has changed the properties of a message that was stored before."""
         return False

@@ -25,7 +25,7 @@ from parleymq.swiftlets.mqtt.swiftlet import MqttSwiftlet
 from parleymq.swiftlets.queues.queue import Queue
 
 from .queues.messages import message_row
-from .queues.queues import explain
+from .queues.why import as_rows, diagnose
 
 _MAX_LISTED: Final = 100_000
 
@@ -65,15 +65,15 @@ def _queue_causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:
         yield from _session_causes(call, report_session(queue.owner))
 
 
-def _why(call: Call, session: SessionReport) -> list[dict[str, str]]:
+def _why(call: Call, session: SessionReport) -> list[dict[str, Any]]:
     """A session that ends with its connection has a queue only once it has fallen behind."""
     if session.queue and session.persistent:
-        return explain(call, call.host.queue(session.queue))
-    found = [{"cause": cause, "detail": text} for cause, text in _session_causes(call, session)]
+        return diagnose(call, call.host.queue(session.queue))
+    found = as_rows(_session_causes(call, session))
     if session.queue:
-        return found + explain(call, call.host.queue(session.queue))
+        return found + diagnose(call, call.host.queue(session.queue))
     sent = f"each message is sent at once, and {session.in_flight} are unacknowledged"
-    return found or [{"cause": "draining", "detail": sent}]
+    return found or as_rows([("draining", sent)])
 
 
 SESSIONS = Collection[SessionReport](

@@ -14,7 +14,7 @@ from . import rules
 from .rules import CLASSIC, QUORUM, STREAM, Rules
 
 _APPLIES: Final = ("all", "queues", "exchanges", "classic_queues", "quorum_queues", "streams")
-_FIXED_AT_DECLARATION: Final = ("max-priority", "queue-type", "single-active-consumer")
+FIXED_AT_DECLARATION: Final = ("max-priority", "queue-type", "single-active-consumer")
 # These place or tune a queue's copies in RabbitMQ, and no client can observe them.
 _QUORUM_TUNING: Final = ("max-in-memory-length", "max-in-memory-bytes", "target-group-size")
 _WITHOUT_EFFECT: Final = (
@@ -43,7 +43,7 @@ _LOWER_HOLDS: Final = (
     "max-in-memory-length",
     "max-in-memory-bytes",
 )
-_OF_AN_OPERATOR: Final = (*_LOWER_HOLDS, "overflow", "queue-version", "target-group-size")
+OF_AN_OPERATOR: Final = (*_LOWER_HOLDS, "overflow", "queue-version", "target-group-size")
 _RANK: Final = operator.attrgetter("priority", "name")
 INSTEAD_OF_FEDERATION: Final = "join routers in a network, or use a shovel"
 ALL_NAMES: Final = ".*"
@@ -88,7 +88,7 @@ class Policy:
         if self.apply_to not in _APPLIES:
             raise PreconditionFailed(f"{owner} must apply to one of {', '.join(_APPLIES)}")
         for key in self.definition:
-            if key in _FIXED_AT_DECLARATION or key not in (*rules.KNOWN, *_WITHOUT_EFFECT):
+            if key in FIXED_AT_DECLARATION or key not in (*rules.KNOWN, *_WITHOUT_EFFECT):
                 instead = f"; {INSTEAD_OF_FEDERATION}" if key.startswith("federation") else ""
                 raise Unsupported(f"{key!r} is not supported in {owner}{instead}")
         rules.check_values(self.definition, "", owner)
@@ -102,9 +102,9 @@ class OperatorPolicy(Policy):
 
     def check(self) -> None:
         super().check()
-        for key in self.definition.keys() - _OF_AN_OPERATOR:
+        for key in self.definition.keys() - OF_AN_OPERATOR:
             raise PreconditionFailed(
-                f"{key!r} is not for an operator policy, which takes {', '.join(_OF_AN_OPERATOR)}"
+                f"{key!r} is not for an operator policy, which takes {', '.join(OF_AN_OPERATOR)}"
             )
 
 

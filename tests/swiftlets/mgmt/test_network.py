@@ -113,7 +113,8 @@ def test_listing_and_purging_pass_a_full_backlog(network, tmp_path):
             producer.send(bytes(100_000))
     with Admin(network.routers["a"].url) as admin:
         assert [row["cause"] for row in admin.run("/backlogs/b", "why")] == [
-            "held by the next router"
+            "held by the next router",
+            "full",
         ]
         assert admin.router("b").list("/queues")[0]["ready"] == 5
         assert admin.router("b").purge("q") == 5

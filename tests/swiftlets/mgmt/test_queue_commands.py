@@ -95,6 +95,73 @@ def test_why_redelivery_loop_until_it_ends(admin, channel):
     assert causes(admin) == ["draining"]
 
 
+def test_taking_a_message_to_look_at_it_is_no_redelivery_loop(admin, channel):
+    fill(channel, 1)
+    for _ in range(4):
+        admin.run("/queues/q", "take")
+    assert causes(admin) == ["no consumer"]
+
+
+def test_why_dead_letters_are_lost_and_messages_dropped(admin, channel):
+    def reject():
+        fill(channel, 1)
+        admin.run("/queues/q", "take", then="reject")
+
+    fill(channel, 0)
+    rules = {"dead-letter-exchange": "dlx", "dead-letter-routing-key": "dead"}
+    admin.create("/policies/p", pattern="^q$", definition=rules)
+    assert causes(admin) == ["dead letters lost"]
+    reject()
+    lost, dropping = admin.why("q")
+    assert "'dlx' does not exist" in lost.detail
+    assert (dropping.cause, dropping.detail[:10]) == ("dropping", "1 messages")
+    admin.create("/exchanges/dlx")
+    admin.create("/queues/dead")
+    admin.create("/bindings", source="dlx", destination="dead", key="other")
+    assert "key 'dead'" in admin.why("q")[0].detail
+    admin.create("/bindings", source="dlx", destination="dead", key="dead")
+    assert causes(admin) == ["dropping"]
+    assert admin.run("/queues/q", "dead_letters")["queues"] == ["dead"]
+
+
+def test_why_full(admin, channel):
+    fill(channel, 2, **{"x-max-length": 2, "x-overflow": "reject-publish"})
+    assert causes(admin) == ["no consumer", "full"]
+
+
+def test_each_rule_says_where_it_comes_from(admin, channel):
+    fill(channel, 0, **{"x-max-length": 50, "x-message-ttl": 1000})
+    admin.create("/policies/p", pattern="q", definition={"max-length": 20, "expires": 10**9})
+    admin.create("/operator_policies/o", pattern="q", definition={"expires": 10**8})
+    admin.set("/queues/q", max_bytes=999)
+    rows = admin.run("/queues/q", "rules")
+    assert {row["rule"]: (row["value"], row["origin"], row["overrides"]) for row in rows} == {
+        "max-length": (20, "policy p", ["argument: 50"]),
+        "max-length-bytes": (999, "set on the queue", []),
+        "message-ttl": (1000, "argument", []),
+        "expires": (10**8, "operator policy o", [f"policy p: {10**9}"]),
+        "consumer-timeout": (1_800_000, "default", []),
+    }
+
+
+def test_a_ref_means_one_message_or_none(admin, session):
+    numbered(session, 4)
+    admin.create("/queues/other")
+    refs = [row["ref"] for row in admin.view("q")]
+    admin.run("/queues/q", "discard", ref=refs[1])
+    admin.run("/queues/q", "move", to="other", ref=refs[2])
+    assert [row["body"] for row in admin.view("q")] == ["0", "3"]
+    assert admin.run("/queues/q", "forms", ref=refs[3])[0]["body"] == "3"
+    for command in ("discard", "forms", "view", "requeue"):
+        with pytest.raises(parleymq.NotFound, match="no longer ready"):
+            admin.run("/queues/q", command, ref=refs[1])
+
+
+def test_text_is_cut_between_characters(admin, channel):
+    fill(channel, 1, "日本語".encode())
+    assert admin.run("/queues/q", "view", body_bytes=7)[0]["body"] == "日本".encode()
+
+
 def test_why_no_credit(admin, router):
     connection = BlockingConnection(router.amqp_url, timeout=30)
     admin.create("/queues/q")

@@ -33,13 +33,18 @@ class AttachedConsumer:
         return min(limits, default=None)
 
 
-def attached(call: Call) -> Iterator[AttachedConsumer]:
+def subscriptions(call: Call) -> Iterator[AttachedConsumer]:
+    """Yield the consumers, and also the gets and cancelled ones that still hold messages."""
     host = call.host
     for client in call.kernel.get(BrokerSwiftlet).clients:
         if client.host is host:
             for subscription in client.subscriptions.open:
-                if subscription.attached and not subscription.options.browse:
+                if not subscription.options.browse:
                     yield AttachedConsumer(client, subscription)
+
+
+def attached(call: Call) -> Iterator[AttachedConsumer]:
+    return (each for each in subscriptions(call) if each.subscription.attached)
 
 
 def _consumers(call: Call) -> dict[str, AttachedConsumer]:

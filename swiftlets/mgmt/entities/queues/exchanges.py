@@ -1,19 +1,31 @@
 """`/exchanges` and `/bindings`."""
 
+import itertools
 import zlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, Final
 
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.ports.commands import Bind, DeclareExchange
 from parleymq.swiftlets.broker.names import DEFAULT_EXCHANGE_NAME
 from parleymq.swiftlets.mgmt.call import MANAGEMENT, POLICYMAKER, Call
-from parleymq.swiftlets.mgmt.model import Collection, Unindexed, fixed, metric
+from parleymq.swiftlets.mgmt.model import Collection, Command, Unindexed, fixed, metric
 from parleymq.swiftlets.queues.exchanges.exchange import Binding, Exchange, identity_of
 from parleymq.swiftlets.queues.hosts.host import VirtualHost
+from parleymq.swiftlets.queues.queue import Queue
 
 from .acting import as_client
+from .paths import route
+from .rule_keys import ALTERNATE_EXCHANGE
 from .transfer import PUBLISH
+
+_MAX_BINDINGS_SHOWN: Final = 200
+_TYPES: Final = {
+    "direct": "To the bindings with the same key.",
+    "topic": "To the bindings whose pattern matches the key. * is a word, and # any number.",
+    "fanout": "To every binding.",
+    "headers": "To the bindings whose arguments match the headers.",
+}
 
 
 def _declared(name: str) -> Any:
@@ -30,6 +42,20 @@ def _delete(call: Call, exchange: Exchange) -> None:
         client.delete_exchange(exchange.name)
 
 
+def _rows(bindings: Iterable[Binding]) -> list[dict[str, Any]]:
+    binds = [each.command for each in itertools.islice(bindings, _MAX_BINDINGS_SHOWN)]
+    fields = [each.name for each in BINDINGS.properties]
+    return [{"name": _name(b)} | {field: getattr(b, field) for field in fields} for b in binds]
+
+
+def bindings_to(call: Call, queue: Queue) -> list[dict[str, Any]]:
+    return _rows(call.host.bindings_to(queue))
+
+
+def _bindings_of(call: Call, exchange: Exchange) -> list[dict[str, Any]]:
+    return _rows(itertools.chain(call.host.bindings_to(exchange), exchange.bindings.values()))
+
+
 EXCHANGES = Collection[Exchange](
     name="exchanges",
     summary="The exchanges of this vhost.",
@@ -37,16 +63,38 @@ EXCHANGES = Collection[Exchange](
     delegates=(POLICYMAKER, MANAGEMENT),
     items=lambda call: {n or DEFAULT_EXCHANGE_NAME: e for n, e in call.host.exchanges.items()},
     properties=(
-        fixed("type", str, "direct (the default), fanout, topic, headers...", _declared("type")),
+        fixed(
+            "type",
+            str,
+            "direct (the default), fanout, topic, headers...",
+            _declared("type"),
+            choices=_TYPES,
+        ),
         fixed("durable", bool, "It outlasts a restart. True by default.", _declared("durable")),
         fixed("auto_delete", bool, "It ends with its last binding.", _declared("auto_delete")),
         fixed("internal", bool, "Clients cannot publish to it.", _declared("internal")),
-        fixed("arguments", dict, "As an AMQP client declares them.", _declared("arguments")),
+        fixed(
+            "arguments",
+            dict,
+            "As an AMQP client declares them.",
+            _declared("arguments"),
+            keys=[ALTERNATE_EXCHANGE],
+        ),
         metric("bindings", "Of which it is the source.", lambda exchange: len(exchange.bindings)),
     ),
     create=_declare,
     delete=_delete,
-    commands=(PUBLISH,),
+    commands=(
+        PUBLISH,
+        Command(
+            "route",
+            "Show the queues that a message would reach. Nothing is published.",
+            route,
+            (fixed("key", str, "Its routing key."), fixed("headers", dict, "Its headers.")),
+            changes=False,
+        ),
+        Command("bindings", "The bindings from it and to it.", _bindings_of, changes=False),
+    ),
 )
 
 

@@ -15,6 +15,8 @@ from parleymq.swiftlets.queues.hosts.options import HostOptions
 from parleymq.swiftlets.queues.rules.rules import default_type_named
 from parleymq.swiftlets.queues.swiftlet import DEFAULT_VHOST, QueuesSwiftlet
 
+from .rule_keys import QUEUE_TYPES
+
 _LIMITS: Final = operator.attrgetter("options.limits")
 
 
@@ -72,6 +74,7 @@ VHOSTS = Collection[VirtualHost](
             str,
             "classic (the default) or quorum, for queues that are declared without a type.",
             listed=False,
+            choices=QUEUE_TYPES,
         ),
         settable(
             "description",

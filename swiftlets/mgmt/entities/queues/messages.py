@@ -1,5 +1,6 @@
 """Looks at a queue's messages and moves them, a slice in each turn."""
 
+import codecs
 import contextlib
 from collections.abc import AsyncGenerator, Callable
 from typing import Any, Final
@@ -116,40 +117,75 @@ class _Cursor(Consumer):
             self.subscription.cancel()
 
 
-def selection(call: Call, selector: str) -> Callable[[Message], bool]:
+def _ref_of(message: Message) -> str:
+    """An id alone may be given again after a restart, if its message was never stored."""
+    return f"{message.id}-{message.arrived_at_ms}"
+
+
+def _gone(queue: Queue) -> NotFound:
+    return NotFound(f"that message is no longer ready in queue {queue.name!r}")
+
+
+def selection(call: Call, selector: str, ref: str = "") -> Callable[[Message], bool]:
+    if ref:
+        selected = selection(call, selector)
+        return lambda message: _ref_of(message) == ref and selected(message)
     if not selector:
         return lambda message: True
     return call.kernel.get(BrokerSwiftlet).compile_selector(selector).matches
 
 
 async def view(
-    call: Call, queue: Queue, count: int = 10, selector: str = "", body_bytes: int = 1024
+    call: Call,
+    queue: Queue,
+    count: int = 10,
+    selector: str = "",
+    body_bytes: int = 1024,
+    ref: str = "",
 ) -> list[dict[str, Any]]:
     call.require(READ, "queue", queue.name)
     if not 0 <= count <= _MAX_VIEWED or body_bytes < 0:
         raise LimitExceeded(f"count must be from 0 to {_MAX_VIEWED}, and body_bytes at least 0")
     rows, size = [], 0
-    cursor = _Cursor(queue, selection(call, selector), True)
-    async for message, copy in cursor.take(count, call.kernel.scheduler.next_slice):
+    cursor = _Cursor(queue, selection(call, selector, ref), True)
+    async for message, copy in cursor.take(
+        min(count, 1) if ref else count, call.kernel.scheduler.next_slice
+    ):
         size += min(len(copy.body), body_bytes) + len(copy.properties)
         if size > _MAX_VIEWED_BYTES:
             raise LimitExceeded(f"that is over {_MAX_VIEWED_BYTES} bytes; ask for less")
         row = message_row(copy, message.deliveries, queue.resources.turn.now_ms(), body_bytes)
-        rows.append(row | plugin_fields(call, copy))
+        rows.append(row | plugin_fields(call, copy) | {"ref": _ref_of(message)})
+    if ref and not rows:
+        raise _gone(queue)
     return rows
 
 
-async def forms(call: Call, queue: Queue, position: int = 1, selector: str = "") -> list[Any]:
+async def forms(
+    call: Call, queue: Queue, position: int = 1, selector: str = "", ref: str = ""
+) -> list[Any]:
     call.require(READ, "queue", queue.name)
     if not 1 <= position <= _MAX_VIEWED:
         raise LimitExceeded(f"position must be from 1 to {_MAX_VIEWED}")
-    cursor, seen = _Cursor(queue, selection(call, selector), True), 0
+    cursor, seen = _Cursor(queue, selection(call, selector, ref), True), 0
     async for _, copy in cursor.take(position, call.kernel.scheduler.next_slice):
         if (seen := seen + 1) == position:
             return [
                 _form(call, name, convert(copy, format), copy) for name, format in _FORMS.items()
             ]
+    if ref:
+        raise _gone(queue)
     raise NotFound(f"queue {queue.name!r} has no ready message at position {position}")
+
+
+async def discard(call: Call, queue: Queue, ref: str) -> None:
+    call.require(READ, "queue", queue.name)
+    cursor, is_found = _Cursor(queue, lambda message: _ref_of(message) == ref, False), False
+    async for message, _ in cursor.take(1, call.kernel.scheduler.next_slice):
+        cursor.subscription.ack(message)
+        is_found = True
+    if not is_found:
+        raise _gone(queue)
 
 
 def _form(call: Call, protocol: str, message: Message, original: Message) -> dict[str, Any]:
@@ -178,7 +214,13 @@ def _form(call: Call, protocol: str, message: Message, original: Message) -> dic
 def _truncated(body: Any, size: int, most: int) -> Any:
     if size <= most:
         return body
-    return (body if isinstance(body, bytes | str) else repr(body))[:most]
+    if not isinstance(body, bytes):
+        return (body if isinstance(body, str) else repr(body))[:most]
+    try:
+        # Text is cut between two characters, or tools would take it for binary.
+        return codecs.getincrementaldecoder("utf-8")().decode(body[:most]).encode()
+    except UnicodeDecodeError:
+        return body[:most]
 
 
 def message_row(message: Message, deliveries: int, now_ms: int, body_bytes: int) -> dict[str, Any]:
@@ -199,7 +241,7 @@ def message_row(message: Message, deliveries: int, now_ms: int, body_bytes: int)
 
 
 async def move(
-    call: Call, queue: Queue, to: str, count: int | None = None, selector: str = ""
+    call: Call, queue: Queue, to: str, count: int | None = None, selector: str = "", ref: str = ""
 ) -> dict[str, int]:
     call.require(WRITE, "queue", to)
     target, address = call.host.queue(to), address_of("", to)
@@ -207,21 +249,24 @@ async def move(
         raise PreconditionFailed(f"they are already in queue {to!r}; name another")
     if to.startswith(RESERVED_PREFIX):
         raise PreconditionFailed(f"move them to another queue, not named {RESERVED_PREFIX}*")
-    wanted = selection(call, selector)
-    return {
-        "moved": await _move_messages(call, queue, wanted, lambda _: (target, address), count, True)
-    }
+    wanted, count = selection(call, selector, ref), 1 if ref else count
+    moved = await _move_messages(call, queue, wanted, lambda _: (target, address), count, True)
+    if ref and not moved:
+        raise _gone(queue)
+    return {"moved": moved}
 
 
 async def requeue(
-    call: Call, queue: Queue, count: int | None = None, selector: str = ""
+    call: Call, queue: Queue, count: int | None = None, selector: str = "", ref: str = ""
 ) -> dict[str, int]:
-    selected = selection(call, selector)
+    selected, count = selection(call, selector, ref), 1 if ref else count
 
     def wanted(message: Message) -> bool:
         return selected(message) and _origin(call, message) is not None
 
     moved = await _move_messages(call, queue, wanted, lambda message: _origin(call, message), count)
+    if ref and not moved:
+        raise NotFound(f"{_gone(queue)}, or cannot go back to the queue in which it died")
     return {"requeued": moved, "left": queue.ready}
 
 

@@ -6,7 +6,7 @@ import attrs
 
 from parleymq.stacks.model.errors import ParleyError, PreconditionFailed
 from parleymq.swiftlets.mgmt.call import POLICYMAKER, Call
-from parleymq.swiftlets.mgmt.model import Collection, settable
+from parleymq.swiftlets.mgmt.model import Collection, Property, settable
 from parleymq.swiftlets.queues.rules.policies import (
     ALL_NAMES,
     DEAD_LETTER_KEY,
@@ -16,13 +16,30 @@ from parleymq.swiftlets.queues.rules.policies import (
 
 from .acting import require_redirection
 from .hosts import swiftlet_of
+from .rule_keys import OPERATOR_KEYS, POLICY_KEYS
 
-_PROPERTIES: Final = (
-    settable("pattern", str, "A regular expression for names.", required=True),
-    settable("definition", dict, "The rules, by RabbitMQ's keys.", required=True),
-    settable("apply_to", str, "all (the default), queues, exchanges, or TYPE_queues."),
-    settable("priority", int, "Of the policies that match, the highest applies."),
-)
+_APPLIES: Final = {
+    "all": "Queues, streams and exchanges.",
+    "queues": "Queues of every type, and streams.",
+    "exchanges": "Only exchanges.",
+    "classic_queues": "Only classic queues.",
+    "quorum_queues": "Only quorum queues.",
+    "streams": "Only streams.",
+}
+
+
+def _properties(keys: list[Property]) -> tuple[Property, ...]:
+    return (
+        settable("pattern", str, "A regular expression for names.", required=True),
+        settable("definition", dict, "The rules, by RabbitMQ's keys.", required=True, keys=keys),
+        settable(
+            "apply_to",
+            str,
+            "all (the default), queues, exchanges, or TYPE_queues.",
+            choices=_APPLIES,
+        ),
+        settable("priority", int, "Of the policies that match, the highest applies."),
+    )
 
 
 def is_configured(call: Call, policy: Policy) -> bool:
@@ -67,7 +84,7 @@ POLICIES = Collection[Policy](
     delegates=(POLICYMAKER,),
     items=lambda call: call.host.policies,
     properties=(
-        *_PROPERTIES,
+        *_properties(POLICY_KEYS),
         settable(
             "strict",
             bool,
@@ -87,7 +104,7 @@ OPERATOR_POLICIES = Collection[Policy](
     summary="Bounds on this vhost's queues, which no policy or argument can raise.",
     scoped=True,
     items=lambda call: call.host.operator_policies,
-    properties=_PROPERTIES,
+    properties=_properties(OPERATOR_KEYS),
     create=lambda call, name, **values: call.host.set_policy(
         OperatorPolicy(name=name, vhost=call.vhost, **values)
     ),

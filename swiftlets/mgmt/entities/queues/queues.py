@@ -14,7 +14,6 @@ from parleymq.swiftlets.mgmt.call import MANAGEMENT, POLICYMAKER, Call
 from parleymq.swiftlets.mgmt.model import (
     Collection,
     Command,
-    Diagnosis,
     Property,
     fixed,
     metric,
@@ -27,54 +26,46 @@ from parleymq.swiftlets.queues.rules.rules import CLASSIC, UNLIMITED, check_valu
 
 from . import messages, transfer, why
 from .acting import as_client, require_redirection
+from .exchanges import bindings_to
+from .paths import dead_letter_path
+from .rule_keys import ARGUMENT_KEYS, RULE_KEYS, rules_in_force
 
-# Each rule that can be set on one queue: its key in a policy, its field in `Rules`, and its type.
 _DEAD_LETTER_KEYS: Final = frozenset(("dead-letter-exchange", "dead-letter-routing-key"))
-_RULES: Final[dict[str, tuple[str, str, type, str]]] = {
-    "max_length": ("max-length", "max_length", int, "The most ready messages."),
-    "max_bytes": ("max-length-bytes", "max_bytes", int, "The most bytes in their bodies."),
-    "overflow": ("overflow", "overflow", str, "drop-head, reject-publish or reject-publish-dlx."),
-    "message_ttl_ms": ("message-ttl", "message_ttl_ms", int, "How long a message may wait."),
-    "delivery_limit": ("delivery-limit", "delivery_limit", int, "How often one may fail."),
-    "retry_type": (
-        "delayed-retry-type",
-        "backoff.type",
-        str,
-        "Which returned messages wait: disabled, all, failed or returned.",
-    ),
-    "retry_min_ms": ("delayed-retry-min", "backoff.min_ms", int, "The wait for each failure."),
-    "retry_max_ms": ("delayed-retry-max", "backoff.max_ms", int, "The longest wait."),
-    "message_groups": ("message-groups", "has_groups", bool, "Each group keeps its order."),
-    "deduplication": ("message-deduplication", "deduplicates", bool, "It drops duplicates."),
-    "deduplication_window_ms": (
-        "deduplication-window",
-        "deduplication_window_ms",
-        int,
-        "How long it remembers a message's key.",
-    ),
-    "dead_letter_exchange": (
-        "dead-letter-exchange",
-        "dead_letter_exchange",
-        str,
-        "Where dead letters go. The default exchange is amq.default.",
-    ),
-    "dead_letter_key": (
-        "dead-letter-routing-key",
-        "dead_letter_key",
-        str,
-        'Their routing key. An empty one is "".',
-    ),
+# Each rule that can be set on one queue, with its key in a policy.
+_RULES: Final = {
+    "max_length": "max-length",
+    "max_bytes": "max-length-bytes",
+    "overflow": "overflow",
+    "message_ttl_ms": "message-ttl",
+    "delivery_limit": "delivery-limit",
+    "retry_type": "delayed-retry-type",
+    "retry_min_ms": "delayed-retry-min",
+    "retry_max_ms": "delayed-retry-max",
+    "message_groups": "message-groups",
+    "deduplication": "message-deduplication",
+    "deduplication_window_ms": "deduplication-window",
+    "dead_letter_exchange": "dead-letter-exchange",
+    "dead_letter_key": "dead-letter-routing-key",
 }
+_ADVICE: Final = {"dead_letter_exchange": " The default exchange is amq.default."}
 
 
 def _rule(name: str) -> Property:
-    _, field, kind, summary = _RULES[name]
+    key = RULE_KEYS[_RULES[name]]
 
     def read(queue: Queue) -> Any:
-        value = operator.attrgetter(field)(queue.rules)
+        value = key.read(queue.rules)
         return None if value == UNLIMITED else value
 
-    return settable(name, kind, summary, read, clearable=True, listed=False)
+    summary = key.summary + _ADVICE.get(name, "")
+    return settable(
+        name, key.type, summary, read, clearable=True, listed=False, choices=key.choices
+    )
+
+
+def _own_rules(queue: Queue) -> dict[str, Any]:
+    own = queue.metadata.rules
+    return {name: own[key] for name, key in _RULES.items() if key in own}
 
 
 def _counter(name: str, summary: str) -> Property:
@@ -82,7 +73,7 @@ def _counter(name: str, summary: str) -> Property:
 
 
 def _checked_rules(call: Call, name: str, values: dict[str, Any]) -> dict[str, Any]:
-    rules = {_RULES[rule][0]: value for rule, value in values.items()}
+    rules = {_RULES[rule]: value for rule, value in values.items()}
     if rules.get("dead-letter-exchange") == DEFAULT_EXCHANGE_NAME:
         rules["dead-letter-exchange"] = ""
     given = {key: value for key, value in rules.items() if value is not None}
@@ -158,17 +149,11 @@ def _purge(call: Call, queue: Queue) -> dict[str, int]:
     return {"purged": queue.purge()}
 
 
-def explain(call: Call, queue: Queue) -> list[dict[str, str]]:
-    diagnoses = call.kernel.get(ManagementSwiftlet).tree.parts(Diagnosis)
-    found = [cause for diagnosis in diagnoses for cause in diagnosis.causes(call, queue)]
-    if not found:
-        flowing = f"{queue.ready} ready and {queue.unsettled} unacknowledged; nothing holds them up"
-        busy = queue.ready or queue.unsettled
-        found = [("draining", flowing) if busy else ("empty", "no message is waiting")]
-    found += why.duplicates(queue)
-    return [{"cause": cause, "detail": detail} for cause, detail in found]
+def _history(call: Call, queue: Queue, day: bool = False) -> list[dict[str, Any]]:
+    return call.kernel.get(ManagementSwiftlet).history.rows(queue, day)
 
 
+DAY: Final = fixed("day", bool, "The last day, coarsely, instead of the last hour.")
 DEPTH: Final = (
     metric("ready", "Messages that wait for a consumer."),
     metric("unacknowledged", "Delivered, and not yet settled.", lambda queue: queue.unsettled),
@@ -181,9 +166,10 @@ DEPTH: Final = (
     metric("consumers", "Its consumers.", lambda queue: len(queue.consumers.subscriptions)),
 )
 _SELECTOR: Final = fixed("selector", str, "Only the messages that match.")
+_REF: Final = fixed("ref", str, "Only the one message that `view` has shown with this ref.")
 _COUNT: Final = fixed("count", int, "At most this many. By default, all that are ready now.")
 QUEUE_COMMANDS: Final = (
-    Command("why", "Why it is not draining.", explain, changes=False),
+    Command("why", "Why it is not draining.", why.diagnose, changes=False),
     Command(
         "view",
         "Show ready messages, and leave them there.",
@@ -192,6 +178,7 @@ QUEUE_COMMANDS: Final = (
             fixed("count", int, "At most this many; 10 by default."),
             _SELECTOR,
             fixed("body_bytes", int, "Longer bodies are cut; 1024 by default."),
+            _REF,
         ),
         changes=False,
     ),
@@ -199,7 +186,7 @@ QUEUE_COMMANDS: Final = (
         "forms",
         "Show one ready message as each protocol's consumer would get it.",
         messages.forms,
-        (fixed("position", int, "Its place in the queue; 1 by default."), _SELECTOR),
+        (fixed("position", int, "Its place in the queue; 1 by default."), _SELECTOR, _REF),
         changes=False,
     ),
     Command("purge", "Discard its ready and delayed messages.", _purge),
@@ -207,14 +194,21 @@ QUEUE_COMMANDS: Final = (
         "move",
         "Move ready messages to another queue.",
         messages.move,
-        (fixed("to", str, "That queue's name.", required=True), _COUNT, _SELECTOR),
+        (fixed("to", str, "That queue's name.", required=True), _COUNT, _SELECTOR, _REF),
     ),
     Command(
         "requeue",
         "Send dead letters back to the queues in which they died.",
         messages.requeue,
-        (_COUNT, _SELECTOR),
+        (_COUNT, _SELECTOR, _REF),
     ),
+    Command(
+        "discard",
+        "Delete one ready message.",
+        messages.discard,
+        (attrs.evolve(_REF, required=True),),
+    ),
+    Command("history", "Its depth and rates over time.", _history, (DAY,), changes=False),
 )
 
 QUEUES = Collection[Queue](
@@ -246,6 +240,7 @@ QUEUES = Collection[Queue](
             "As an AMQP client declares them.",
             lambda queue: dict(queue.declaration.arguments),
             listed=False,
+            keys=ARGUMENT_KEYS,
         ),
         fixed(
             "jms_defaults",
@@ -265,6 +260,7 @@ QUEUES = Collection[Queue](
             listed=False,
         ),
         *map(_rule, _RULES),
+        Property("own_rules", dict, "The rules set on it alone.", _own_rules, listed=False),
         metric(
             "ready_bytes",
             "In ready bodies. After a restart it takes a while to count them.",
@@ -288,5 +284,16 @@ QUEUES = Collection[Queue](
     create=_create,
     update=_update,
     delete=delete_queue,
-    commands=(*QUEUE_COMMANDS, transfer.TAKE),
+    commands=(
+        *QUEUE_COMMANDS,
+        transfer.TAKE,
+        Command("rules", "The rules in force, and their origins.", rules_in_force, changes=False),
+        Command("bindings", "The bindings that lead to it.", bindings_to, changes=False),
+        Command(
+            "dead_letters",
+            "Where its dead letters go.",
+            lambda call, queue: attrs.asdict(dead_letter_path(call, queue)),
+            changes=False,
+        ),
+    ),
 )

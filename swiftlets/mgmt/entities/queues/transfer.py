@@ -26,7 +26,11 @@ from .plugin_fields import plugin_fields
 
 _MAX_TAKEN: Final = 10_000
 _MAX_TAKEN_BYTES: Final = 16 * 2**20
-_OUTCOMES: Final = ("requeue", "acknowledge", "reject")
+_OUTCOMES: Final = {
+    "requeue": "They go back, as redelivered.",
+    "acknowledge": "They are removed for good.",
+    "reject": "They become dead letters, or are dropped.",
+}
 
 
 def _publish(
@@ -94,7 +98,7 @@ def _take(call: Call, queue: Queue, count: int = 1, then: str = "requeue") -> li
         raise PreconditionFailed(
             f"count must be from 0 to {_MAX_TAKEN}, and then one of {', '.join(_OUTCOMES)}"
         )
-    consumer, size = _CollectingConsumer(), 0
+    consumer, size, returns = _CollectingConsumer(), 0, queue.most_returns
     rows: list[dict[str, Any]] = []
     with as_client(call) as client:
         subscription = client.visit(queue.name, consumer, Consume())
@@ -114,6 +118,7 @@ def _take(call: Call, queue: Queue, count: int = 1, then: str = "requeue") -> li
                     subscription.reject(message, "rejected")
                 else:
                     subscription.ack(message)
+            queue.cap_most_returns(returns)
     return rows
 
 
@@ -145,6 +150,6 @@ TAKE: Final = Command(
     _take,
     (
         fixed("count", int, "At most this many; 1 by default."),
-        fixed("then", str, "requeue (the default), acknowledge or reject."),
+        fixed("then", str, "requeue (the default), acknowledge or reject.", choices=_OUTCOMES),
     ),
 )

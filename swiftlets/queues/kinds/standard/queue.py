@@ -140,6 +140,10 @@ class StandardQueue(Queue):
     def most_returns(self) -> int:
         return self._ready.delivery_counts.most_returns
 
+    def cap_most_returns(self, most: int) -> None:
+        counts = self._ready.delivery_counts
+        counts.most_returns = min(counts.most_returns, most)
+
     def is_annotated(self, message: Message) -> bool:
         return message.id in self._ready.level(message.level).saved_annotations.ids
 
