@@ -291,7 +291,7 @@ def steps(story, way, fill):
                 yield who, route, route.startswith("GET"), lambda a, r=request: a.request(*r)
         elif operation is not None:
             name, path, values = fill([*operation, {}][:3])
-            looks = name in ("describe", "list", "get", "why", "view", "forms", "check_release")
+            looks = name in table.ONLY_LOOK
             step = f"{name} {path}" if name == "delete" else name
             yield who, step, looks, lambda a, n=name, p=path, v=values: a.ask(n, p, **v)
 

@@ -164,6 +164,8 @@ def lists(kind):
 def of_messages(path, looks, changes):
     return [
         (LOOK, ("why", path)),
+        (LOOK, ("history", path)),
+        (changes, ("discard", path, {"ref": "0-0"})),
         (looks, ("view", path)),
         (looks, ("forms", path)),
         (changes, ("requeue", path)),
@@ -197,6 +199,7 @@ TAGS = {
         (MONITOR, None, "GET /api/federation-links/{vhost}/state/{state=down}"),
         (MONITOR, None, "GET /metrics/per-object", "GET /metrics/detailed"),
         (ADMIN, ("set", "/router", {"log_level": "warning"})),
+        *((MONITOR, (name, "/router")) for name in ("attention", "history")),
         (MONITOR, ("check_release", "/router", {"release": 750})),
         (ADMIN, ("export", "/router"), "GET /api/definitions", "GET /api/definitions/{vhost}"),
         (
@@ -334,6 +337,8 @@ TAGS = {
         (MANAGE, ("delete", "/queues/new"), "DELETE /api/queues/{vhost}/{name}"),
         (MANAGE, ("take", "/queues/q"), "POST /api/queues/{vhost}/{name=q}/get", TAKE),
         *of_messages("/queues/q", LOOK, MANAGE),
+        *((LOOK, (name, "/queues/q")) for name in ("rules", "bindings", "dead_letters")),
+        *((LOOK, (name, "/exchanges/x")) for name in ("route", "bindings")),
         (MANAGE, None, "DELETE /api/queues/{vhost}/{name=dead-letters}/contents"),
         (ANY, None, "GET /api/queues/detailed"),
         *lists("consumers"),
@@ -503,8 +508,19 @@ TAGS = {
         (ADMIN, ("delete", "/traces/new")),
     ],
 }
-FAIL_ANYWAY = ("switchover", "take_set_aside", "forget", "read_snapshot", "delete /instances/gone")
-"""For those who may, these get as far as finding no HA group, a configured router, and no file."""
+ONLY_LOOK = (
+    *("describe", "list", "get", "why", "view", "forms", "check_release", "attention", "history"),
+    *("rules", "bindings", "dead_letters", "route"),
+)
+FAIL_ANYWAY = (
+    "discard",
+    "switchover",
+    "take_set_aside",
+    "forget",
+    "read_snapshot",
+    "delete /instances/gone",
+)
+"""For those who may, these get as far as finding no HA group, a configured router, or nothing."""
 OWN_LOGIN_ROUTES = {
     "GET /ws",
     "POST /explorer/login",

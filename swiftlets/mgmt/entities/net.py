@@ -10,6 +10,7 @@ from parleymq.stacks.model.errors import ConnectionForced
 from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
 from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.mgmt.call import Call
+from parleymq.swiftlets.mgmt.connections import kind_of, open_connections
 from parleymq.swiftlets.mgmt.model import (
     Collection,
     Command,
@@ -20,20 +21,15 @@ from parleymq.swiftlets.mgmt.model import (
     metric,
 )
 from parleymq.swiftlets.net.connection import Connection
-from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 
 from .router import iso_time
-
-
-def _open(kernel: Kernel) -> list[Connection]:
-    return [each for each in kernel.get(NetSwiftlet).connections if not each.closed]
 
 
 def _connections(call: Call) -> dict[str, tuple[Connection, str | None]]:
     clients = call.kernel.get(BrokerSwiftlet).clients
     vhosts = {client.wire: client.vhost for client in clients}
     found: dict[str, tuple[Connection, str | None]] = {}
-    for connection in _open(call.kernel):
+    for connection in open_connections(call.kernel):
         # Outgoing connections to one host and port share their peer.
         name, count = connection.peer, 1
         while name in found:
@@ -61,6 +57,13 @@ CONNECTIONS = Collection[tuple[Connection, str | None]](
     items=_connections,
     properties=(
         Property("stack", str, "Its family and version.", _of_connection("stack")),
+        Property(
+            "kind",
+            str,
+            "client, link, replication, tool, or outgoing for a shovel's.",
+            lambda entity: kind_of(entity[0]),
+            listed=False,
+        ),
         Property("user", str, "Who logged in.", _of_connection("user")),
         Property("vhost", str, "Its virtual host.", operator.itemgetter(1)),
         Property("agent", str, "What the peer says it is.", _of_connection("agent")),
@@ -81,7 +84,8 @@ CONNECTIONS = Collection[tuple[Connection, str | None]](
 
 def _channels(call: Call) -> dict[str, dict[str, Any]]:
     return {
-        f"{name}/{channel['number']}": channel | {"user": connection.user, "vhost": vhost}
+        f"{name}/{channel['number']}": channel
+        | {"connection": name, "user": connection.user, "vhost": vhost}
         for name, (connection, vhost) in _connections(call).items()
         for channel in connection.endpoint.channels()
     }
@@ -96,6 +100,7 @@ CHANNELS = Collection[dict[str, Any]](
     summary="Channels and sessions, as CONNECTION/NUMBER.",
     items=_channels,
     properties=(
+        Property("connection", str, "Its connection.", _field("connection"), listed=False),
         Property("user", str, "Who logged in.", _field("user")),
         Property("vhost", str, "Its virtual host.", _field("vhost")),
         metric("consumers", "Its consumers.", _field("consumers")),
@@ -108,7 +113,7 @@ CHANNELS = Collection[dict[str, Any]](
 
 
 def _uses(kernel: Kernel) -> Iterator[Use]:
-    for connection in _open(kernel):
+    for connection in open_connections(kernel):
         if connection.stack:
             about = [f"user {connection.user}" if connection.user else "", connection.agent[:100]]
             if isinstance(client_id := connection.client_properties.get("client_id"), str):

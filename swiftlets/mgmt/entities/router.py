@@ -10,10 +10,13 @@ from parleymq.stacks.kit.identity import BUILD, VERSION
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.swiftlets.kernel.kernel import ROUTER_SECTION, Kernel
 from parleymq.swiftlets.kernel.logs import configure_log
+from parleymq.swiftlets.kernel.slices import sliced
 from parleymq.swiftlets.mgmt import definitions
 from parleymq.swiftlets.mgmt.call import Call
+from parleymq.swiftlets.mgmt.connections import CLIENT, kind_of, open_connections
 from parleymq.swiftlets.mgmt.live_settings import LiveSettings
 from parleymq.swiftlets.mgmt.model import (
+    Check,
     Collection,
     Command,
     Live,
@@ -25,7 +28,8 @@ from parleymq.swiftlets.mgmt.model import (
 )
 from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
 from parleymq.swiftlets.mgmt.versions import Versions, user_names
-from parleymq.swiftlets.net.swiftlet import NetSwiftlet
+
+from .queues.queues import DAY
 
 
 def iso_time(at_ms: int) -> str | None:
@@ -52,6 +56,18 @@ async def _import(
     return await _management(call).importer.load(call, document, dry_run, skip_unsupported)
 
 
+async def _attention(call: Call, kernel: Kernel) -> list[dict[str, Any]]:
+    found = []
+    for check in _management(call).tree.parts(Check):
+        async for some in sliced(kernel.scheduler, check.problems(call), 1):
+            found += some
+    return [attrs.asdict(each) for each in sorted(found, key=lambda each: not each.is_urgent)]
+
+
+def _clients(kernel: Kernel) -> int:
+    return sum(kind_of(each) == CLIENT for each in open_connections(kernel))
+
+
 def _check_release(call: Call, kernel: Kernel, release: int) -> list[dict[str, str]]:
     versions = _management(call).versions
     oldest = min(stack.version for stack in versions.stacks() if not stack.is_foreign)
@@ -76,18 +92,28 @@ ROUTER = Collection[Kernel](
             "When it started.",
             lambda kernel: iso_time(kernel.get(ManagementSwiftlet).started_at_ms),
         ),
-        metric("connections", "Open now.", lambda kernel: len(kernel.get(NetSwiftlet).connections)),
+        metric("connections", "Open now.", lambda kernel: len(open_connections(kernel))),
+        metric("clients", "Those that are not links, shovels or tools.", _clients),
         settable(
             "log_level",
             str,
             "debug, info, warning or error.",
             lambda kernel: kernel.settings.log_level,
+            choices=dict.fromkeys(("debug", "info", "warning", "error"), ""),
         ),
     ),
     update=lambda call, kernel, log_level: _management(call).live_settings.set(
         f"{ROUTER_SECTION}.log_level", log_level
     ),
     commands=(
+        Command("attention", "What needs attention now.", _attention, changes=False),
+        Command(
+            "history",
+            "The depth and rates of all its queues over time.",
+            lambda call, kernel, day=False: _management(call).history.rows(None, day),
+            (DAY,),
+            changes=False,
+        ),
         Command("export", "Its definitions.", _export, changes=False, private=True),
         Command(
             "import",

@@ -9,9 +9,11 @@ from parleymq.stacks.smqpr.engine.features import FAMILY, ROUTE_FAMILY
 from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.model import (
+    Check,
     Collection,
     Command,
     Diagnosis,
+    Problem,
     Property,
     StackUsers,
     Use,
@@ -136,7 +138,7 @@ BACKLOGS = Collection[Queue](
 )
 
 
-def _causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:
+def _causes(call: Call, queue: Queue) -> Iterator[tuple[str, ...]]:
     if queue.metadata.backlog is None or not (queue.ready or queue.unsettled):
         return
     for backlog in _backlogs(call):
@@ -146,7 +148,7 @@ def _causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:
             else:
                 down = [link for link in _routing(call).links() if link.state == "down"]
                 reasons = [f"link {link.name!r}: {link.problem}" for link in down]
-                yield "link down", "; ".join([backlog.problem, *reasons])
+                yield "link down", "; ".join([backlog.problem, *reasons]), "/links"
 
 
 def _uses(kernel: Kernel) -> Iterator[Use]:
@@ -159,9 +161,26 @@ def _uses(kernel: Kernel) -> Iterator[Use]:
     for router in routing.routers():
         if router.reachable and router.notice_stack:
             yield Use(stack=router.notice_stack, who=f"router {router.name}")
+        elif not router.reachable:
+            for stack in routing.network.last_stacks(router.name):
+                yield Use(stack=stack, who=f"router {router.name} (away)", is_away=True)
+
+
+def _problems(call: Call) -> Iterator[Problem]:
+    for name, link in _links(call).items():
+        if link.state == "down":
+            yield Problem(
+                "link down", link.problem or "it is being dialled", f"/links/{name}", is_urgent=True
+            )
+        elif link.problem:
+            yield Problem("link locked out", link.problem, f"/links/{name}")
+    for router in _routing(call).routers():
+        if not router.reachable:
+            detail = "there is no route to it; forget it if it is gone for good"
+            yield Problem("router away", detail, f"/routers/{router.name}", is_urgent=True)
 
 
 @hookimpl
 def parleymq_entities() -> list[object]:
     users = StackUsers(_uses, lifelines=(FAMILY, ROUTE_FAMILY))
-    return [ROUTERS, LINKS, ROUTES, BACKLOGS, Diagnosis(_causes), users]
+    return [ROUTERS, LINKS, ROUTES, BACKLOGS, Diagnosis(_causes), Check(_problems), users]

@@ -1,5 +1,6 @@
 """`/ha` and `/instances`: the HA group, as the active sees it."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import attrs
@@ -8,7 +9,15 @@ from parleymq.negotiation import hookimpl
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.swiftlets.ha.swiftlet import HaSwiftlet
 from parleymq.swiftlets.mgmt.call import Call
-from parleymq.swiftlets.mgmt.model import Collection, Command, Property, fixed, metric
+from parleymq.swiftlets.mgmt.model import (
+    Check,
+    Collection,
+    Command,
+    Problem,
+    Property,
+    fixed,
+    metric,
+)
 
 from .recovery import differing, take_piece
 
@@ -46,6 +55,15 @@ def _remove(call: Call, instance: "InstanceStatus") -> None:
     runner.remove(instance.id)
 
 
+def _problems(call: Call) -> Iterator[Problem]:
+    for id, instance in call.kernel.get(HaSwiftlet).instances().items():
+        see = f"/instances/{id}"
+        if instance.state == "down":
+            yield Problem("instance down", f"it was at {instance.address}", see, is_urgent=True)
+        elif not instance.in_sync:
+            yield Problem("instance behind", "it is not in sync, so it cannot take over", see)
+
+
 def _switch_over(call: Call, group: GroupRow) -> None:
     runner = call.kernel.get(HaSwiftlet).runner
     if runner is None:
@@ -58,6 +76,7 @@ def _switch_over(call: Call, group: GroupRow) -> None:
 @hookimpl
 def parleymq_entities() -> list[object]:
     return [
+        Check(_problems),
         Collection["InstanceStatus"](
             name="instances",
             summary="The instances of this router's HA group, by id.",

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Final
 
 import attrs
 
@@ -10,14 +10,27 @@ from parleymq.negotiation import hookimpl
 from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.definitions import Item, Plan, Section
-from parleymq.swiftlets.mgmt.model import Collection, Command, Diagnosis, Property, metric, settable
+from parleymq.swiftlets.mgmt.model import (
+    Check,
+    Collection,
+    Command,
+    Diagnosis,
+    Problem,
+    Property,
+    metric,
+    settable,
+)
+from parleymq.swiftlets.mgmt.values import HIDDEN, without_passwords
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.shovel.definition import Definition
 from parleymq.swiftlets.shovel.shovel import Shovel
 from parleymq.swiftlets.shovel.swiftlet import ShovelSwiftlet
+from parleymq.swiftlets.shovel.urls import split_urls
 
 from .parameters import COMPONENT, definition_of, parameter_of, with_known_passwords
+
+_URLS: Final = {"source_url": "src-uri", "destination_url": "dest-uri"}
 
 
 def _shovels(call: Call) -> dict[str, Shovel]:
@@ -82,7 +95,19 @@ def _with_values(definition: Definition, values: dict[str, Any]) -> Definition:
     if "parameter" in values:
         parameter = with_known_passwords(values.pop("parameter"), definition)
         definition = definition_of(definition.name, definition.vhost, parameter)
+    for name in _URLS.keys() & values.keys():
+        given = {_URLS[name]: split_urls(values[name])}
+        values[name] = " ".join(with_known_passwords(given, definition)[_URLS[name]])
+        if f":{HIDDEN}@" in values[name]:
+            raise PreconditionFailed(f"{name} has a new user or host, so it needs its password")
     return attrs.evolve(definition, **values)
+
+
+def _shown_url(name: str) -> Property:
+    def read(shovel: Shovel) -> str:
+        return " ".join(map(without_passwords, split_urls(getattr(shovel.definition, name))))
+
+    return Property(f"shown_{name}", str, f"{name}, without passwords.", read, listed=False)
 
 
 def _update(call: Call, shovel: Shovel, **values: Any) -> None:
@@ -103,7 +128,7 @@ def _at_source(name: str) -> Any:
     return lambda shovel: shovel.source_status and getattr(shovel.source_status, name)
 
 
-def _causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:
+def _causes(call: Call, queue: Queue) -> Iterator[tuple[str, ...]]:
     for name, shovel in _shovels(call).items():
         takes = (
             shovel.source.url is None
@@ -111,7 +136,17 @@ def _causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:
             and shovel.source.terminus.queue == queue.name
         )
         if takes and (shovel.problem or shovel.state != "running"):
-            yield "shovel held up", f"shovel {name!r} is {shovel.state} {shovel.problem}".strip()
+            detail = f"shovel {name!r} is {shovel.state} {shovel.problem}".strip()
+            yield "shovel held up", detail, f"/shovels/{name}"
+
+
+def _problems(call: Call) -> list[Problem]:
+    return [
+        Problem("shovel failing", shovel.problem, f"/shovels/{name}", vhost)
+        for vhost in call.kernel.get(QueuesSwiftlet).hosts
+        for name, shovel in _shovels(call.in_vhost(vhost)).items()
+        if shovel.problem
+    ]
 
 
 SHOVELS = Collection[Shovel](
@@ -134,6 +169,7 @@ SHOVELS = Collection[Shovel](
         metric("source_consumers", "Itself included.", _at_source("consumers"), listed=False),
         Property("drained", bool, "Nothing is ready or on its way.", listed=False),
         Property("problem", str, "What holds it up."),
+        *map(_shown_url, _URLS),
         *_settings(),
         settable("parameter", dict, "Instead: the whole of it, by RabbitMQ's keys.", secret=True),
     ),
@@ -152,4 +188,9 @@ SHOVELS = Collection[Shovel](
 
 @hookimpl
 def parleymq_entities() -> list[object]:
-    return [SHOVELS, Diagnosis(_causes), Section("parameters", 80, _export, _plan, COMPONENT)]
+    return [
+        SHOVELS,
+        Diagnosis(_causes),
+        Check(_problems),
+        Section("parameters", 80, _export, _plan, COMPONENT),
+    ]
