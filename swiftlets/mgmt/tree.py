@@ -90,7 +90,7 @@ class Tree:
 
     async def entities(self, call: Call, path: Path) -> dict[str, Any]:
         """Return a copy of `items`, which stays as it is while other work runs."""
-        return await _snapshot(call.kernel.scheduler, self.items(call, path))
+        return await _snapshot(call.kernel.scheduler, self.items(call, path), "")
 
     def reader(self, call: Call, path: Path, name: str) -> Callable[[Any], Any]:
         """Return the function that reads one property of the collection's entities."""

@@ -6,10 +6,10 @@ from typing import Any, Final
 
 import attrs
 
+from parleymq.stacks.model.ages import age_ms
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.model import Property, fixed
 from parleymq.swiftlets.queues.queue import Queue
-from parleymq.swiftlets.queues.rules.ages import age_ms
 from parleymq.swiftlets.queues.rules.policies import FIXED_AT_DECLARATION, OF_AN_OPERATOR
 from parleymq.swiftlets.queues.rules.rules import NO_RULES, Rules
 
