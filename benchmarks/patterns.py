@@ -103,6 +103,13 @@ def keys(port: int) -> float:
     return flow(port, "x-deduplication-header")
 
 
+def keys_beside_spilled_ones(port: int) -> float:
+    """Ten million earlier keys are in the window, and most of them on disk."""
+    declare(port, message_deduplication=True)
+    laps = MILLION // _RING
+    return [flow(port, "x-deduplication-header", million * laps) for million in range(11)][-1]
+
+
 def failures(port: int) -> float:
     declare(port, delayed_retry_type="failed", delayed_retry_min=3_600_000)
     return flow(port, kind=Failing)
@@ -119,6 +126,7 @@ LOADS: Final[dict[str, tuple[Callable[[int], float], bool]]] = {
     "a million groups, beside a million stuck in one": (groups_beside_a_stuck_one, True),
     "a backlog of a million in 1,000 groups": (backlog_of_few_groups, False),
     "a million keys": (keys, True),
+    "a million keys, beside ten million on disk": (keys_beside_spilled_ones, False),
     "a million failures that back off": (failures, False),
     "beside a million that wait for a retry": (beside_retries, True),
 }
@@ -136,4 +144,4 @@ def run(bench: Bench) -> Iterator[Result]:
         with bench.new_router() as router:
             yield Result(name, "msg/s", load(router.port), peer, times(10) if has_target else None)
             peak_bytes = max(peak_bytes, router.memory_bytes("VmHWM"))
-    yield Result("peak memory of these", "MB", peak_bytes / 1e6, target=at_most(448))
+    yield Result("peak memory of these", "MB", peak_bytes / 1e6, target=at_most(400))

@@ -21,6 +21,7 @@ import attrs
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.values import pack_value, unpack_value
 from parleymq.swiftlets.queues.hosts.repair import is_well_formed
+from parleymq.swiftlets.queues.storage.owners import KEYS_OWNER, MESSAGE_OWNER
 from parleymq.swiftlets.queues.storage.priority_level import LEVEL_BITS
 from parleymq.swiftlets.store import layout
 from parleymq.swiftlets.store.blocks import Block, BlockWriter, block_end
@@ -74,9 +75,12 @@ def set_aside(disk: Disk, position: int, is_damaged: bool) -> SetAside | None:
     contents = scan.contents
     wanted = _joined_late(disk, position, first_id)
     wanted += [(first_id, contents.next_id, number) for number in contents.queue_indexes]
+    owners = contents.values.get(MESSAGE_OWNER, {})
+    of_keys = {int(key) for key in owners if unpack_value(owners[key])["name"] == KEYS_OWNER}
     runs = sorted(
         (first, end, number)
         for low, high, number in wanted
+        if number >> LEVEL_BITS not in of_keys
         for first, end in contents.queue_indexes.get(number, IdSet()).runs(low, high)
     )
     appended = _appended_from(scan, disk, position)

@@ -10,8 +10,8 @@ from typing import Any
 from parleymq.stacks.mqtt.engine.requests import Options
 from parleymq.stacks.mqtt.engine.topics import Filter
 from parleymq.swiftlets.queues.hosts.host import VirtualHost
-from parleymq.swiftlets.queues.hosts.repair import MESSAGE_OWNER
 from parleymq.swiftlets.queues.hosts.saved_definitions import restore
+from parleymq.swiftlets.queues.storage.owners import MESSAGE_OWNER
 from parleymq.swiftlets.queues.storage.priority_level import LEVEL_BITS
 from parleymq.swiftlets.store.store import Store
 

@@ -17,7 +17,7 @@ from parleymq.stacks.mqtt.engine.conversion import Template
 from parleymq.stacks.mqtt.engine.topics import Topic
 from parleymq.swiftlets.kernel.logs import limited_log
 from parleymq.swiftlets.kernel.scheduler import BYTES_PER_COST
-from parleymq.swiftlets.queues.hosts.repair import MESSAGE_OWNER
+from parleymq.swiftlets.queues.storage.owners import MESSAGE_OWNER
 from parleymq.swiftlets.queues.storage.priority_level import LEVEL_BITS
 from parleymq.swiftlets.store.errors import StoreError
 from parleymq.swiftlets.store.id_set import IdSet

@@ -18,15 +18,13 @@ class Counters:
         self.last_drop_at_ms = 0
         """When that was, on the monotonic clock."""
         self.duplicates = 0
-        self.forgotten_keys = 0
-        """The keys of duplicate detection that memory had no room for until their time was up."""
 
     def has_dropped_since(self, at_ms: int) -> bool:
         return bool(self.last_drop) and self.last_drop_at_ms >= at_ms
 
     def values(self) -> list[int]:
         flow = [self.published, self.delivered, self.acknowledged, self.redelivered]
-        return [*flow, self.dropped, self.duplicates, self.forgotten_keys]
+        return [*flow, self.dropped, self.duplicates]
 
     def add(self, values: list[int]) -> None:
         """Add what `values` gave for this queue on another instance."""
@@ -36,9 +34,8 @@ class Counters:
         self.redelivered += values[3]
         self.dropped += values[4]
         # An instance of an earlier release counts less.
-        if len(values) > 6:
+        if len(values) > 5:
             self.duplicates += values[5]
-            self.forgotten_keys += values[6]
 
 
 class HostCounters:

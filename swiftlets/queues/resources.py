@@ -13,7 +13,7 @@ from parleymq.swiftlets.store.store import Store
 from parleymq.swiftlets.store.streams.streams import Streams
 
 from .storage.clock_steps import ClockSteps
-from .storage.duplicate_keys import KeyMemory
+from .storage.key_memory import KeyMemory
 from .storage.memory import Memory
 from .storage.read_allowance import ReadAllowance
 from .storage.watermarks import Watermarks

@@ -180,6 +180,7 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
 
     def _delete_orphans(self, queues: list[Queue]) -> None:
         """A crash, or a release that lacks these values, may have deleted only their queue."""
+        self.resources.keys.drop_saved_runs()
         owners = {
             RETRY_KIND: {str(queue.number) for queue in queues},
             KEYS_KIND: {str(queue.number) for queue in queues if queue.duplicate_keys is not None},
@@ -231,7 +232,9 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
         for queue_index in store.queue_indexes:
             levels[queue_index >> LEVEL_BITS].append(queue_index % (1 << LEVEL_BITS))
         saved_queues = list(self._saved("queue"))
-        letters = read_records(store, {saved["number"] for saved in saved_queues})
+        numbers = {saved["number"] for saved in saved_queues}
+        letters = read_records(store, numbers)
+        self.resources.keys.find_saved_runs(numbers)
         for saved in saved_queues:
             host = self.host(saved["vhost"])
             queue = host.add_queue(

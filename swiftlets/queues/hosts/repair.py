@@ -6,14 +6,10 @@ from typing import Any, Final
 from parleymq.stacks.model.values import pack_value, unpack_value
 from parleymq.swiftlets.queues.metadata import is_well_formed_metadata
 from parleymq.swiftlets.queues.rules.rules import STREAM
+from parleymq.swiftlets.queues.storage.owners import MESSAGE_OWNER
 from parleymq.swiftlets.queues.storage.priority_level import LEVEL_BITS
 from parleymq.swiftlets.store.recovery import Contents, stream_starts
 
-MESSAGE_OWNER: Final = "message-owner"
-"""The kind of value by which a Swiftlet keeps stored messages that are in no queue.
-
-Its key is the number that a queue would have, and it has a `name` and a `vhost`.
-"""
 _NAMED: Final[dict[str, type]] = {"name": str, "vhost": str}
 _FIELDS: Final[dict[str, dict[str, type]]] = {
     "queue": _NAMED | {"number": int, "traits": dict},

@@ -2,7 +2,7 @@
 """The keys of the messages that a queue has taken within its window of time.
 
 Keys gather in pages, each of which is one value in the store. A page is written in the commit of
-its messages, so a crash leaves both or neither.
+its messages, so a crash leaves both or neither. When memory is short, old pages go to disk.
 """
 
 from __future__ import annotations
@@ -11,19 +11,14 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Final
 
-from parleymq.stacks.model.ports.memory import MemoryAccount
 from parleymq.swiftlets.kernel.deadline_timer import DeadlineTimer
-from parleymq.swiftlets.kernel.logs import limited_log
-from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.turn import CallbackTask
-from parleymq.swiftlets.queues.counters import Counters
 from parleymq.swiftlets.store.committer import Gatherer
-from parleymq.swiftlets.store.store import Store
 
-from .clock_steps import ClockSteps
 from .fingerprints import FINGERPRINT_BYTES, FingerprintSet
-
-log: Final = limited_log("queues")
+from .key_memory import KeyMemory
+from .key_run import RunBuilder
+from .spilled_keys import SpilledKeys
 
 KEYS_KIND: Final = "duplicate keys"
 _KEY_BYTES: Final = 28
@@ -39,6 +34,9 @@ _MOST_OPEN_MS: Final = 1000
 class _Page:
     def __init__(self, number: int, opened_ms: int) -> None:
         self.key: Final = str(number)
+        self.is_closed = False
+        """It is on its way to disk, and takes no more keys."""
+        self.is_forgotten = False
         self.opened_ms: Final = opened_ms
         self.latest_ms = opened_ms
         self.count = 0
@@ -46,36 +44,16 @@ class _Page:
         """The fingerprints, unless the store has them."""
 
 
-class KeyMemory:
-    """The keys of all queues. Past their share, the queue that has the most forgets its oldest."""
-
-    def __init__(
-        self, store: Store, scheduler: Scheduler, clock_steps: ClockSteps, account: MemoryAccount
-    ) -> None:
-        self.store: Final = store
-        self.scheduler: Final = scheduler
-        self.clock_steps: Final = clock_steps
-        self.account: Final = account
-        self.holders: Final[dict[DuplicateKeys, None]] = {}
-
-    def make_room(self, size: int) -> None:
-        """Free up to twice what was just added, so that a lowered budget is reached gradually."""
-        account = self.account
-        goal_bytes = max(account.limit_bytes, account.used_bytes - 2 * size)
-        while account.used_bytes > goal_bytes:
-            if not max(self.holders, key=_count_of).forget_early():
-                return
-
-
 class DuplicateKeys(Gatherer):
-    def __init__(self, memory: KeyMemory, label: str, kind: str, counters: Counters) -> None:
+    def __init__(self, memory: KeyMemory, vhost: str, kind: str) -> None:
         """The pages are saved under `kind`. An empty kind saves none."""
         self.fingerprints = FingerprintSet()
+        self.page_bytes = 0
+        self.spilled: SpilledKeys | None = None
         self._memory: Final = memory
         self._store: Final = memory.store
-        self._label: Final = label
+        self._vhost: Final = vhost
         self._kind: Final = kind
-        self._counters: Final = counters
         self._window_ms = 0
         self._pages: deque[_Page] = deque()
         self._deferred: dict[_Page, None] = {}
@@ -99,10 +77,17 @@ class DuplicateKeys(Gatherer):
             for at in range(0, len(data), FINGERPRINT_BYTES):
                 self.fingerprints.add(data[at : at + FINGERPRINT_BYTES])
             self._grow(self._add_page(number, latest_ms), len(data) // FINGERPRINT_BYTES)
+        if self._kind in self._memory.saved_runs:
+            number, saved = self._memory.saved_runs.pop(self._kind)
+            self._open_spilled(number).recover(saved)
         self._set_timer()
 
     def has(self, fingerprint: bytes) -> bool:
-        return len(fingerprint) > 0 and self.fingerprints.has(fingerprint)
+        if not len(fingerprint):
+            return False
+        if self.fingerprints.has(fingerprint):
+            return True
+        return self.spilled is not None and self.spilled.has(fingerprint, self._window_start_ms())
 
     def add(self, fingerprint: bytes) -> None:
         """Add the key of a message that joins the queue in this turn."""
@@ -133,6 +118,7 @@ class DuplicateKeys(Gatherer):
         elif self._kind:
             self._save(page)
         self._grow(page, len(new))
+        self._memory.note_growth(len(new) * _KEY_BYTES + _PAGE_OVERHEAD_BYTES)
         self._set_timer()
 
     def apply_deferred(self) -> None:
@@ -140,16 +126,26 @@ class DuplicateKeys(Gatherer):
         for page in deferred:
             self._save(page)
 
-    def forget_early(self) -> bool:
-        """Forget the oldest page before its time. False if there is none."""
-        if not self._pages:
-            return False
-        self._counters.forgotten_keys += self._pages[0].count
-        log.warning(
-            "%s forgets keys of duplicate detection early: raise router.memory_bytes", self._label
-        )
-        self._forget_oldest()
-        return True
+    def may_spill(self, least_bytes: int) -> bool:
+        return self.page_bytes >= least_bytes and self._pages[0] not in self._deferred
+
+    def spill_steps(self, most_bytes: int) -> Iterator[int]:
+        """Send the oldest pages to disk as one run. Each step yields the bytes that it visited."""
+        pages = self._close_oldest(most_bytes)
+        count = sum([page.count for page in pages])
+        builder = RunBuilder(count)
+        for page in pages:
+            if self._has_not_forgotten(page):
+                builder.add(self._data_of(page), page.latest_ms)
+            yield _size_of(page)
+        if not pages or not self._has_not_forgotten(pages[-1]):
+            return
+        spilled = self.spilled or self._open_spilled(self._store.new_id())
+        spilled.add(builder, count, pages[-1].latest_ms)
+        for page in pages:
+            if self._has_not_forgotten(page):
+                self._forget_oldest()
+            yield _size_of(page)
 
     def close(self) -> None:
         self._timer.close()
@@ -158,7 +154,8 @@ class DuplicateKeys(Gatherer):
         self.fingerprints, self._new, self._deferred = FingerprintSet(), [], {}
         # The task leads back to this object, which would be a reference cycle.
         self._flush_task = CallbackTask(_do_nothing)
-        self._memory.account.remove(sum([_size_of(page) for page in pages]))
+        self._count_bytes(-self.page_bytes)
+        self._close_spilled()
         self._memory.scheduler.start(self._deletion_steps(pages))
 
     def _deletion_steps(self, pages: deque[_Page]) -> Iterator[int]:
@@ -166,9 +163,33 @@ class DuplicateKeys(Gatherer):
             self._store.delete(self._kind, pages.pop().key)
             yield 2
 
+    def _has_not_forgotten(self, page: _Page) -> bool:
+        """Between two steps, a page may expire and the queue may be deleted."""
+        return not page.is_forgotten and self in self._memory.holders
+
+    def _close_oldest(self, most_bytes: int) -> list[_Page]:
+        pages, size = [], 0
+        for page in self._pages:
+            if size >= most_bytes or page in self._deferred:
+                break
+            page.is_closed = True
+            pages.append(page)
+            size += _size_of(page)
+        return pages
+
+    def _open_spilled(self, number: int) -> SpilledKeys:
+        filters = self._memory.filters
+        self.spilled = SpilledKeys(self._store, filters, number, self._vhost, self._kind)
+        return self.spilled
+
+    def _close_spilled(self) -> None:
+        if self.spilled is not None:
+            self.spilled.close()
+            self.spilled = None
+
     def _is_last_page_open(self, now_ms: int) -> bool:
         """A page expires with its latest key, so it stays open for only a little of the window."""
-        if not self._pages:
+        if not self._pages or self._pages[-1].is_closed:
             return False
         page = self._pages[-1]
         open_ms = min(self._window_ms // _OPEN_FRACTION, _MOST_OPEN_MS)
@@ -178,13 +199,16 @@ class DuplicateKeys(Gatherer):
     def _add_page(self, number: int, now_ms: int) -> _Page:
         page = _Page(number, now_ms)
         self._pages.append(page)
-        self._memory.account.add(_PAGE_OVERHEAD_BYTES)
+        self._count_bytes(_PAGE_OVERHEAD_BYTES)
         return page
 
     def _grow(self, page: _Page, count: int) -> None:
         page.count += count
-        self._memory.account.add(count * _KEY_BYTES)
-        self._memory.make_room(count * _KEY_BYTES + _PAGE_OVERHEAD_BYTES)
+        self._count_bytes(count * _KEY_BYTES)
+
+    def _count_bytes(self, change: int) -> None:
+        self.page_bytes += change
+        self._memory.account.add(change)
 
     def _save(self, page: _Page) -> None:
         self._store.put(self._kind, page.key, [page.latest_ms, page.unsaved])
@@ -196,33 +220,34 @@ class DuplicateKeys(Gatherer):
 
     def _forget_oldest(self) -> None:
         page = self._pages.popleft()
+        page.is_forgotten = True
         data = self._data_of(page)
         for at in range(0, len(data), FINGERPRINT_BYTES):
             self.fingerprints.remove(data[at : at + FINGERPRINT_BYTES])
         self._deferred.pop(page, None)
         self._store.delete(self._kind, page.key)
-        self._memory.account.remove(_size_of(page))
+        self._count_bytes(-_size_of(page))
 
-    def _wait_ms(self) -> int:
-        return self._pages[0].latest_ms + self._window_ms - self._memory.clock_steps.steady_ms()
+    def _window_start_ms(self) -> int:
+        return self._memory.clock_steps.steady_ms() - self._window_ms
 
     def _set_timer(self) -> None:
         if self._pages:
-            self._timer.fire_within(max(0, self._wait_ms()))
+            self._timer.fire_within(max(0, self._pages[0].latest_ms - self._window_start_ms()))
+        if self.spilled is not None:
+            self._timer.fire_within(max(0, self.spilled.first_run_ms() - self._window_start_ms()))
 
     def _postpone(self) -> None:
         self._memory.scheduler.later(self._expire)
 
     def _expire(self) -> None:
-        scheduler = self._memory.scheduler
-        while self._pages and self._wait_ms() <= 0 and scheduler.has_time():
+        scheduler, start_ms = self._memory.scheduler, self._window_start_ms()
+        if self.spilled is not None and not self.spilled.expire(start_ms):
+            self._close_spilled()
+        while self._pages and self._pages[0].latest_ms <= start_ms and scheduler.has_time():
             scheduler.spend(2 + self._pages[0].count // 4)
             self._forget_oldest()
         self._set_timer()
-
-
-def _count_of(keys: DuplicateKeys) -> int:
-    return keys.fingerprints.count
 
 
 def _size_of(page: _Page) -> int:

@@ -32,7 +32,8 @@ class FingerprintSet:
         """One less than the least power of two that is above the number of buckets."""
 
     def has(self, fingerprint: bytes) -> bool:
-        return _find(self._buckets[self._index_of(fingerprint)], fingerprint) >= 0
+        bucket = self._buckets[self._index_of(fingerprint)]
+        return find_fingerprint(bucket, fingerprint, FINGERPRINT_BYTES) >= 0
 
     def add(self, fingerprint: bytes) -> None:
         index = self._index_of(fingerprint)
@@ -45,7 +46,7 @@ class FingerprintSet:
         """Remove one that was added."""
         index = self._index_of(fingerprint)
         bucket = self._buckets[index]
-        at = _find(bucket, fingerprint)
+        at = find_fingerprint(bucket, fingerprint, FINGERPRINT_BYTES)
         rest = bucket[at + FINGERPRINT_BYTES :]
         self._buckets[index] = bucket[:at] + rest if at else rest
         self.count -= 1
@@ -76,12 +77,13 @@ class FingerprintSet:
         self._buckets[gone & (self._mask >> 1)] += last
 
 
-def _find(bucket: bytes, fingerprint: bytes) -> i64:
+def find_fingerprint(bucket: bytes, fingerprint: bytes, entry_bytes: i64) -> i64:
+    """Return the offset of the entry that begins with the fingerprint, or -1."""
     front, back = read_i64_be(fingerprint, 0), read_i32_be(fingerprint, 8)
     at: i64 = 0
     end: i64 = len(bucket)
     while at < end:
         if read_i64_be(bucket, at) == front and read_i32_be(bucket, at + 8) == back:
             return at
-        at += FINGERPRINT_BYTES
+        at += entry_bytes
     return -1

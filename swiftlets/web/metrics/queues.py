@@ -29,7 +29,6 @@ _COUNTS: Final = {
     "redelivered": "Deliveries of messages that may have been delivered before.",
     "dropped": "Messages given up with nowhere to go.",
     "duplicates": "Duplicates that were confirmed and not stored again.",
-    "forgotten_keys": "Keys of duplicate detection that were forgotten before their time.",
 }
 _UNROUTABLE: Final = "Messages published that matched no queue."
 _AGE: Final = ("oldest_message_age_seconds", "How long the oldest ready message has waited.")

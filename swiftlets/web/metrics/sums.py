@@ -22,7 +22,6 @@ _OF_QUEUES: Final = (
     "acknowledged",
     "redelivered",
     "duplicates",
-    "forgotten_keys",
 )
 _OF_HOSTS: Final = ("dropped", "unroutable", "returned")
 _COUNTS: Final = (*_OF_QUEUES, *_OF_HOSTS)

@@ -7,7 +7,6 @@ import pytest
 from parleymq.stacks.model.message import address_of
 from parleymq.stacks.model.ports.commands import DeclareQueue
 from parleymq.stacks.model.ports.publishing import REFUSED, ROUTED
-from parleymq.swiftlets.kernel.budgets import LEAST_MEMORY_BYTES
 from parleymq.swiftlets.queues.rules.policies import Policy
 from parleymq.swiftlets.queues.storage.fingerprints import FingerprintSet, fingerprint_of
 from tests.support.core_rig import CoreRig
@@ -139,20 +138,6 @@ def test_keys_go_with_their_policy_and_their_queue(rig):
         assert queue.ready == before + 1 and saved_keys(rig)
         rig.do(end)
         assert (rig.budgets.memory.keys.used_bytes, saved_keys(rig)) == (0, [])
-
-
-def test_past_the_budget_the_queue_with_the_most_keys_forgets_its_oldest():
-    rig = CoreRig(LEAST_MEMORY_BYTES)
-    account = rig.budgets.memory.keys
-    account.cap(100_000)
-    busy, quiet = (rig.queue(name, message_deduplication=True) for name in ("q", "quiet"))
-    send(rig, "a", queue="quiet")
-    send(rig, *range(6000))
-    assert account.used_bytes <= account.limit_bytes
-    assert 2000 < busy.counters.forgotten_keys < 4000
-    send(rig, "a", queue="quiet")
-    send(rig, *range(4000, 6000))
-    assert (quiet.ready, busy.ready) == (1, 6000)
 
 
 def test_fingerprints_are_a_set_as_it_grows_and_shrinks():

@@ -279,7 +279,6 @@ QUEUES = Collection[Queue](
         _counter("redelivered", "Since the start."),
         _counter("dropped", "Given up with nowhere to go, since the start."),
         _counter("duplicates", "Confirmed and not stored again, since the start."),
-        _counter("forgotten_keys", "Keys that memory could not keep for the whole window."),
     ),
     create=_create,
     update=_update,

@@ -109,9 +109,10 @@ def _effects(queue: Queue) -> Iterator[Cause]:
         yield "dropped earlier", drops(queue)
     if counters.duplicates:
         yield "duplicates", f"{counters.duplicates} duplicates were dropped since the start"
-    if counters.forgotten_keys:
-        early = f"{counters.forgotten_keys} keys were forgotten before the window ended"
-        yield "keys forgotten", f"{early}; shorten the window, or raise router.memory_bytes"
+    spilled = None if queue.duplicate_keys is None else queue.duplicate_keys.spilled
+    if spilled is not None and (reads := spilled.unfiltered_runs()):
+        cost = f"{spilled.count()} keys are on disk, and each new one costs {reads} reads"
+        yield "too many keys", f"{cost}; shorten the window, or raise router.memory_bytes"
 
 
 def _group_causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:

@@ -302,8 +302,7 @@ class StandardQueue(Queue):
         if window_ms:
             if keys is None:
                 kind = f"{KEYS_KIND} {self.number}" if self.durable else ""
-                label = f"queue {self.name!r} in vhost {self.host.name!r}"
-                keys = DuplicateKeys(self.resources.keys, label, kind, self.counters)
+                keys = DuplicateKeys(self.resources.keys, self.host.name, kind)
             keys.set_window(window_ms)
             self.duplicate_keys = keys
         elif keys is not None:
