@@ -5,7 +5,7 @@ A half-received message that is large, or finds no room, goes to a scratch file.
 that another client needs, however long its sender takes. Whole large messages are read back one at
 a time, and wait only for the router's own writes.
 
-If scratch files have no room either, one connection at a time may use the rest of the disk, and
+If scratch files have no room either, one connection at a time may use more of the disk, and
 then overdraw the budget, while the others wait. Only then is a sender that stalls disconnected.
 """
 
@@ -126,6 +126,8 @@ class ConnectionInput(InputMemory):
         self._append_failed = False
         self._fetching: Parts | None = None
         self._then: Callable[[], None] | None = None
+        self._admitted_bytes = 0
+        """What was unfinished when its turn to overdraw began."""
         self._most_unfinished_bytes = 0
         self._stalled_ms = 0
         self._received_bytes = 0
@@ -162,7 +164,7 @@ class ConnectionInput(InputMemory):
     def fetch(self, parts: Parts, then: Callable[[], None] | None) -> None:
         self._fetching, self._then = parts, then
         self._set_paused(True)
-        self._budget.overdrawing.leave(self)
+        self._budget.overdrawing.waiting.pop(self, None)
         self._budget.loading.leave(self)
         if parts.chunks and self._budget.scratch.has_room(parts.memory_bytes, True):
             self._append(parts)
@@ -173,7 +175,8 @@ class ConnectionInput(InputMemory):
         if self._fetching is not None:
             self._read(self._fetching)
         else:
-            self._most_unfinished_bytes = self._stalled_ms = 0
+            self._admitted_bytes = self._most_unfinished_bytes = self._unfinished_bytes()
+            self._stalled_ms = 0
             self._set_paused(False)
 
     def remove_file(self, parts: Parts) -> None:
@@ -208,12 +211,8 @@ class ConnectionInput(InputMemory):
         budget, gathered = self._budget, self.gathered_bytes
         overdrawing = budget.overdrawing
         fits = gathered <= _ALWAYS_ALLOWED_BYTES or has_room
-        if overdrawing.holder is self:
-            # Its turn ends when it has finished a large part of what it had begun.
-            unfinished = sum([int(parts.size) for parts in self.gathering])
-            self._most_unfinished_bytes = max(self._most_unfinished_bytes, unfinished)
-            if 2 * unfinished <= self._most_unfinished_bytes:
-                overdrawing.leave(self)
+        if overdrawing.holder is self and self._has_finished_turn():
+            overdrawing.leave(self)
         if not budget.scratch.is_open() or (fits and gathered <= _MOST_JOINED_BYTES):
             self._append_failed = False
             overdrawing.waiting.pop(self, None)
@@ -234,6 +233,16 @@ class ConnectionInput(InputMemory):
         overdrawing.waiting[self] = None
         budget.admit()
         return overdrawing.holder is self
+
+    def _has_finished_turn(self) -> bool:
+        """A turn must leave no more than it found, or the turns of many would add up."""
+        unfinished = self._unfinished_bytes()
+        self._most_unfinished_bytes = max(self._most_unfinished_bytes, unfinished)
+        has_grown = unfinished > max(self._admitted_bytes, _LARGE_BYTES)
+        return 2 * unfinished <= self._most_unfinished_bytes and not has_grown
+
+    def _unfinished_bytes(self) -> int:
+        return sum([int(parts.size) for parts in self.gathering])
 
     def _may_park(self, has_room: bool) -> bool:
         budget = self._budget

@@ -1,7 +1,7 @@
 """Scratch files hold what connections have no memory for. None is synced, or outlives the router.
 
-Together they take no more of the disk than they leave above the store's reserve, apart from one
-message that is being finished. So they alone never block publishers.
+Together they take no more of the disk than they leave above the store's reserve, or three times
+that for a message that is being finished. So they alone never block publishers.
 """
 
 import contextlib
@@ -20,6 +20,7 @@ log = limited_log("net")
 
 _FOLDER: Final = "scratch"
 _SUFFIX: Final = ".scratch"
+_FINISHING_SHARES: Final = 3
 _MAX_WRITE_PARTS: Final = os.sysconf("SC_IOV_MAX")
 
 
@@ -49,11 +50,11 @@ class ScratchFiles:
         return self._room_bytes is not None
 
     def has_room(self, size: int, is_finishing: bool = False) -> bool:
-        """A message that `is_finishing` may use all the room, since that frees its file."""
+        """A message that `is_finishing` may use more of the room, since that frees its file."""
         if self._room_bytes is None:
             return False
         left = self._room_bytes() - self._unwritten_bytes - size
-        return left >= (0 if is_finishing else self.used_bytes + size)
+        return left * (_FINISHING_SHARES if is_finishing else 1) >= self.used_bytes + size
 
     def create(self) -> int:
         file = next(self._numbers)

@@ -5,7 +5,7 @@
 import contextlib
 import random
 import socket
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 from pika.spec import Basic, Channel
@@ -96,6 +96,17 @@ def test_without_disk_a_stalled_sender_gives_way_and_small_messages_flow(has_dis
             stalled.reply()
         waiting.result()
         assert peer.take().body == BODY
+
+
+@without_disk
+def test_without_disk_the_unfinished_messages_of_many_senders_do_not_add_up(has_disk, router):
+    with amqp091.connect(router.port) as peer, ThreadPoolExecutor(8) as pool:
+        peer.queue()
+        sending, most = [pool.submit(send_091, router, [BODY] * 3) for _ in range(8)], 0
+        while wait(sending, 0.001).not_done:
+            most = max(most, used(router, "input"))
+        assert peer.status("q").message_count == 24
+    assert 2 * len(BODY) < most < 5 * len(BODY)
 
 
 def consumer_that_does_not_read(router, number):
