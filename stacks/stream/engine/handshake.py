@@ -18,7 +18,14 @@ from .peer import Peer, write
 from .ports import StreamService
 
 MAX_FRAME_BYTES: Final = 1024 * 1024
+REFUSAL_DELAY_MS: Final = 3000
+"""As in RabbitMQ. Without it, a client that reconnects by itself would try again without pause."""
 _MIN_FRAME_BYTES: Final = 64
+_DELAYED: Final = (
+    Code.AUTHENTICATION_FAILURE,
+    Code.AUTHENTICATION_FAILURE_LOOPBACK,
+    Code.VIRTUAL_HOST_ACCESS_FAILURE,
+)
 _NEXT: Final = {
     "": ("peer_properties",),
     "peer_properties": ("sasl_handshake",),
@@ -89,8 +96,15 @@ class Handshake:
         write(self._wire, encode(f"{name}_response", fields))
 
     def _refuse(self, answer: Callable[..., None], code: Code, problem: str) -> None:
-        answer(code)
-        self._wire.close(problem)
+        def end() -> None:
+            answer(code)
+            self._wire.close(problem)
+
+        if code in _DELAYED:
+            self._wire.pause()
+            self._wire.call_later(REFUSAL_DELAY_MS, end)
+        else:
+            end()
 
     def _note_properties(self, properties: dict[str, str]) -> None:
         about = (properties.get(key) for key in ("product", "version", "connection_name"))
@@ -114,6 +128,9 @@ class Handshake:
             if mechanism not in self._mechanisms():
                 problem = f"the mechanism {mechanism[:40]!r} is not offered"
                 self._refuse(answer, Code.SASL_MECHANISM_NOT_SUPPORTED, problem)
+                return
+            if mechanism == PLAIN and response.count(b"\0") < 2:
+                self._refuse(answer, Code.SASL_ERROR, "a PLAIN response needs a user and a secret")
                 return
             self._mechanism, self._claimed_user = mechanism, _split_plain(response)[0]
             self._login = self._broker.login(self._wire, mechanism)

@@ -26,13 +26,6 @@ def write(wire: Wire, frame: bytes) -> None:
     wire.wrote()
 
 
-def close_with(wire: Wire, error: ParleyError) -> None:
-    """Ask the client to close. The wire ends the connection if it does not."""
-    reason = str(error)[:_MAX_REASON_CHARACTERS]
-    write(wire, encode("close", {"correlation": 1, "code": code_of(error), "reason": reason}))
-    wire.closing(str(error))
-
-
 class Peer:
     """All but deliveries are sent in order, once what the client did before them is on disk."""
 
@@ -62,11 +55,24 @@ class Peer:
         """Call back once all that was sent so far has been written."""
         self.client.when_safe(callback)
 
+    def close_with(self, error: ParleyError) -> None:
+        """Ask the client to close, after the confirms that it is owed, so it resends no more.
+
+        The wire ends the connection if the client does not.
+        """
+        reason = str(error)[:_MAX_REASON_CHARACTERS]
+        self.send("close", {"correlation": 1, "code": code_of(error), "reason": reason})
+        self.then(self._stop_writing)
+        self.wire.closing(str(error))
+
     def refusal(self, what: str, error: ParleyError) -> int:
         """Return the error's code. A response has no room for the reason, so that is logged."""
         if not isinstance(error, NotFound):
             self.wire.note(f"{what} was refused: {error}")
         return int(code_of(error))
+
+    def _stop_writing(self) -> None:
+        self.is_open = False
 
     def _write(self, frame: bytes) -> None:
         if self.is_open:

@@ -17,7 +17,7 @@ from parleymq.stacks.model.ports.wire import Endpoint, Wire
 from .codec import decode, encode
 from .codes import Code, Refusal
 from .handshake import Handshake
-from .peer import Peer, close_with, write
+from .peer import Peer, write
 from .ports import StreamService
 from .publishing import MESSAGES_AT, PUBLISHER_AT, Publisher, publishing_ids, refuse
 from .session import Session
@@ -104,8 +104,7 @@ class ServerEnd(Endpoint):
             self.wire.close(str(error))
         elif not self._is_closing:
             self._stop()
-            self._peer.is_open = False
-            close_with(self.wire, error)
+            self._peer.close_with(error)
             # Reading must go on, for the client's answer.
             self._parking.discard()
 

@@ -4,6 +4,7 @@ import itertools
 import pytest
 
 import parleymq
+from parleymq.stacks.stream.engine import handshake
 from testbed import stream
 from tests.support.issuer import KEPT_GUEST
 
@@ -20,6 +21,11 @@ def router():
 def no_tracebacks(caplog):
     yield
     assert not [each for each in caplog.get_records("call") if each.exc_info]
+
+
+@pytest.fixture(autouse=True)
+def quick_refusals(monkeypatch):
+    monkeypatch.setattr(handshake, "REFUSAL_DELAY_MS", 1)
 
 
 @pytest.fixture

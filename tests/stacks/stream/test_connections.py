@@ -1,11 +1,12 @@
 import ssl
+import time
 
 import pytest
 import trustme
 
 import parleymq
 from parleymq.admin import Admin
-from parleymq.stacks.stream.engine import single_active
+from parleymq.stacks.stream.engine import handshake, single_active
 from parleymq.stacks.stream.engine.codec import encode
 from parleymq.stacks.stream.engine.codes import Code
 from testbed import stream
@@ -38,6 +39,22 @@ def test_a_refused_login_ends_the_connection(router, login, code):
     with StreamPeer(router.port) as peer:
         assert peer.log_in(**login) is code
         assert ends(peer)
+
+
+def test_a_malformed_plain_response_is_a_sasl_error(router):
+    with StreamPeer(router.port) as peer:
+        assert peer.code("sasl_authenticate", mechanism="PLAIN", response=b"?") is Code.SASL_ERROR
+
+
+def test_a_refusal_is_delayed_and_nothing_is_read_meanwhile(monkeypatch, router):
+    monkeypatch.setattr(handshake, "REFUSAL_DELAY_MS", 300)
+    with StreamPeer(router.port) as peer:
+        began = time.monotonic()
+        for secret in (b"wrong", b"guest"):
+            peer.send("sasl_authenticate", mechanism="PLAIN", response=b"\0guest\0" + secret)
+        assert ends(peer) and time.monotonic() - began > 0.25
+        codes = [each["code"] for each in peer.heard["sasl_authenticate_response"]]
+        assert codes == [Code.AUTHENTICATION_FAILURE]
 
 
 def test_a_missing_vhost_is_refused(router):
@@ -103,6 +120,12 @@ def test_a_bad_frame_is_answered_with_a_close(peer, name, frame, code):
     assert peer.expect("close")["code"] == code
     peer.send("close_response", correlation=1, code=1)
     assert ends(peer)
+
+
+def test_what_was_stored_is_confirmed_before_a_close(peer, name):
+    peer.socket.sendall(publish_frame(0, [entry(b"a")]) + encode("deliver", {}))
+    peer.expect("close")
+    assert len(peer.heard["publish_confirm"]) == 1
 
 
 def test_confirms_keep_to_a_small_frame_size(connect, name):
