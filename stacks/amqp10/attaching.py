@@ -8,6 +8,7 @@ import attrs
 
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.errors import LimitExceeded, PreconditionFailed, Unsupported
+from parleymq.stacks.model.formats.amqp10.origins import OriginAnnotator
 from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.ports.consuming import UNSEEN
 from parleymq.stacks.model.replies import DIRECT_REPLY_TO
@@ -28,7 +29,6 @@ from .incoming_link import IncomingLink, IncomingLinks, PublishingIncomingLink, 
 from .links import SEND_SETTLED, SETTLE_SECOND, Link
 from .management import ManagementNode
 from .management_links import RequestIncomingLink, ResponseSubscription
-from .origins import OriginAnnotator
 from .outcomes import allows_rejection, without_details
 from .outgoing_deliveries import OutgoingDeliveries
 from .outgoing_link import OutgoingLink

@@ -11,6 +11,7 @@ from mypy_extensions import mypyc_attr
 
 from parleymq.stacks.kit.unsettled import Release
 from parleymq.stacks.model.errors import NotFound, ParleyError
+from parleymq.stacks.model.formats.amqp10.origins import OriginAnnotator
 from parleymq.stacks.model.formats.amqp10.payload import PayloadWriter
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.consuming import FAILED, RETURNED, UNSEEN, Consumer, Subscription
@@ -18,7 +19,6 @@ from parleymq.stacks.model.ports.consuming import FAILED, RETURNED, UNSEEN, Cons
 from .conditions import MESSAGE_SIZE_EXCEEDED, RESOURCE_DELETED, ConditionError
 from .frames import SERIAL, SETTLED
 from .links import SendingLink
-from .origins import OriginAnnotator
 from .outgoing_deliveries import OutgoingDeliveries
 from .performatives import Composite
 

@@ -2,7 +2,7 @@
 """Turns messages into a chunk's entries, and a chunk back into messages.
 
 An entry is always AMQP 1.0. Beside it the chunk has an envelope: the message as it came, in the
-layout of a queue's block, but without what the entry has unchanged.
+layout of a queue's block, but without a body that the entry has unchanged.
 """
 
 from __future__ import annotations
@@ -16,10 +16,12 @@ from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.formats.amqp10.payload import PayloadReader, PayloadWriter
 from parleymq.stacks.model.formats.conversion import NO_LIMIT, describe
 from parleymq.stacks.model.formats.sub_entries import unpack_sub_entry
-from parleymq.stacks.model.message import AMQP091, AMQP10, NOWHERE, Message
+from parleymq.stacks.model.message import AMQP091, NOWHERE, Message
 from parleymq.stacks.model.ports.streams import UNFILTERED, Chunk
 from parleymq.swiftlets.store.blocks import BlockReader, BlockWriter
 from parleymq.swiftlets.store.layout import BLOCK_HEADER_BYTES
+
+from .entry_fields import EntryFields
 
 FILTER_VALUE: Final = "x-stream-filter-value"
 _FILTER_VALUE_BYTES: Final = b"x-stream-filter-value"
@@ -29,8 +31,6 @@ _ENVELOPE_BYTES: Final = 320
 _NO_PROPERTIES: Final = b"\0\0"
 
 # The first byte of an envelope's body says where the message's own is.
-_IN_ENTRY: Final = b"\0"
-"""The entry is the message."""
 _ENDS_ENTRY: Final = b"\1"
 """The entry ends with the body, whose size follows."""
 _FOLLOWS: Final = b"\2"
@@ -47,20 +47,19 @@ def filter_value_of(message: Message) -> bytes:
 
 class EntryWriter:
     def __init__(self) -> None:
+        self._fields: Final = EntryFields()
         self._payload: Final = PayloadWriter()
         self._envelopes: Final = BlockWriter()
 
     def prepare(self, message: Message) -> int:
         """Return the size of the message's entry. `write` must follow."""
-        return 4 + self._payload.prepare(message, 0, message.arrived_at_ms)
+        return 4 + self._payload.prepare(self._fields.entry_of(message), 0, message.arrived_at_ms)
 
     def write(self, out: Outbox, message: Message, offset: int) -> int:
         """Return the size of the message's envelope."""
         payload, envelope, before = self._payload, message.copy(), self._envelopes.size()
         envelope.id = offset
-        if message.format == AMQP10 and not message.deliveries:
-            envelope.properties, envelope.body = b"", _IN_ENTRY
-        elif payload.body is message.body or payload.body == message.body:
+        if payload.body is message.body or payload.body == message.body:
             envelope.body = _ENDS_ENTRY + len(message.body).to_bytes(4, "big")
         else:
             envelope.body = _FOLLOWS + message.body
@@ -122,7 +121,7 @@ class ChunkMessages:
         envelope = self._envelopes.pop(offset, None)
         if envelope is None:
             return _parsed(self._reader, data, at + 4, end, self._chunk, offset)
-        _fill(envelope, self._reader, data, at + 4, end, self._chunk)
+        _fill(envelope, data, end)
         return envelope
 
     def _open_batch(self, wanted: int) -> Message | None:
@@ -159,15 +158,9 @@ def _envelopes_of(chunk: Chunk) -> dict[int, Message]:
     return {envelope.id: envelope for envelope in reader.messages}
 
 
-def _fill(
-    envelope: Message, reader: PayloadReader, data: bytes, start: int, end: int, chunk: Chunk
-) -> None:
+def _fill(envelope: Message, data: bytes, end: int) -> None:
     note, envelope.stored = envelope.body, False
-    if note == _IN_ENTRY:
-        parsed = _parsed(reader, data, start, end, chunk, envelope.id)
-        envelope.format, envelope.properties = parsed.format, parsed.properties
-        envelope.body = parsed.body
-    elif note.startswith(_ENDS_ENTRY):
+    if note.startswith(_ENDS_ENTRY):
         size: int = read_u32_be(note, 1)
         envelope.body = data[end - size : end]
     else:

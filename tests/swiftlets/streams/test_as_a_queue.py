@@ -3,6 +3,7 @@
 import pytest
 
 from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
+from parleymq.stacks.model.formats.amqp10.origins import OriginAnnotator
 from parleymq.stacks.model.formats.amqp10.payload import parse_message, payload_of
 from parleymq.stacks.model.formats.conversion import convert
 from parleymq.stacks.model.message import AMQP091, AMQP10, NATIVE, address_of
@@ -117,7 +118,8 @@ def test_messages_of_every_format_come_back_unchanged():
     rig.restart()
     assert [fields(message) for message in stored(rig)] == expected
     assert [message.id for message in stored(rig)] == list(range(len(sent)))
-    as_amqp10 = [len(payload).to_bytes(4) + payload for payload in map(payload_of, sent)]
+    payloads = [payload_of(OriginAnnotator().annotate(message)) for message in sent]
+    as_amqp10 = [len(payload).to_bytes(4) + payload for payload in payloads]
     assert b"".join(chunk.data for chunk in stored_chunks(rig)) == b"".join(as_amqp10)
 
 

@@ -29,7 +29,7 @@ from .writer import write_composite
 EXCHANGE: Final = "x-exchange"
 ROUTING_KEY: Final = "x-routing-key"
 _APP_ID: Final = "x-basic-app-id"
-_TYPE: Final = "x-basic-type"
+TYPE: Final = "x-basic-type"
 
 _MAP_MESSAGE: Final = 2
 _STREAM_MESSAGE: Final = 4
@@ -77,15 +77,15 @@ class Amqp10Format(Format):
         return queue_of(address) if isinstance(address, str) else None
 
     def set_reply_to(self, message: Message, name: str) -> None:
-        _set_field(message, sections.PROPERTIES, sections.REPLY_TO, address_of_queue(name))
+        set_field(message, sections.PROPERTIES, sections.REPLY_TO, address_of_queue(name))
 
     def clear_user_id(self, message: Message) -> None:
-        _set_field(message, sections.PROPERTIES, sections.USER_ID, None)
+        set_field(message, sections.PROPERTIES, sections.USER_ID, None)
 
     def clear_expiry(self, message: Message) -> None:
         message.expires_at_ms = 0
-        _set_field(message, sections.HEADER, sections.TTL, None)
-        _set_field(message, sections.PROPERTIES, sections.ABSOLUTE_EXPIRY_TIME, None)
+        set_field(message, sections.HEADER, sections.TTL, None)
+        set_field(message, sections.PROPERTIES, sections.ABSOLUTE_EXPIRY_TIME, None)
 
 
 AMQP10_FORMAT: Final = Amqp10Format()
@@ -101,8 +101,8 @@ def _unpack(properties: bytes) -> View:
         _read_properties(view, found[sections.PROPERTIES])
     if annotations and type(annotations.get(_APP_ID)) is str:
         view.app_id = annotations.pop(_APP_ID)
-    if annotations and view.type is None and type(annotations.get(_TYPE)) is str:
-        view.type = annotations.pop(_TYPE)
+    if annotations and view.type is None and type(annotations.get(TYPE)) is str:
+        view.type = annotations.pop(TYPE)
     return view
 
 
@@ -208,7 +208,7 @@ def _long(number: Any) -> int:
     return max(-(1 << 63), min(int(number), (1 << 63) - 1))
 
 
-def _set_field(message: Message, code: int, index: int, value: str | None) -> None:
+def set_field(message: Message, code: int, index: int, value: str | None) -> None:
     fields = read_section(message.properties, code) or [None] * sections.PROPERTY_FIELDS
     if fields[index] != value:
         fields[index] = value
