@@ -6,6 +6,7 @@ from pika.spec import Access, Basic, Channel, Confirm, Connection, Exchange, Que
 from testbed.amqp091 import refusal_of
 
 REPLY_TO = "amq.rabbitmq.reply-to"
+STREAM = {"x-queue-type": "stream"}
 QUORUM = {"x-queue-type": "quorum"}
 
 
@@ -131,6 +132,9 @@ CASES = {
         "a dead-letter key alone": queue("new", {"x-dead-letter-routing-key": "k"}),
         "priorities on a quorum queue": queue("new", QUORUM | {"x-max-priority": 5}),
         "a stream's offset": consume(arguments={"x-stream-offset": 1}),
+        "a transient stream": queue("new", STREAM, durable=False),
+        "a stream's age without a unit": queue("new", STREAM | {"x-max-age": "7"}),
+        "a stream without a prefetch": steps(queue("s", STREAM), calls(Basic.Consume(queue="s"))),
         "a transient quorum queue": queue("new", QUORUM, durable=False),
         "an exclusive quorum queue": queue("new", QUORUM, exclusive=True),
         "delete a queue with messages": calls(Queue.Delete(queue="q", if_empty=True)),
@@ -170,6 +174,8 @@ CASES = {
     ("connection", 540): {
         "prefetch by size": calls(Basic.Qos(prefetch_size=1)),
         "recover to the same consumer": calls(Basic.Recover(requeue=False)),
+        "a get from a stream": steps(queue("s", STREAM), calls(Basic.Get(queue="s"))),
+        "a purge of a stream": steps(queue("s", STREAM), calls(Queue.Purge(queue="s"))),
         "flow off": calls(Channel.Flow(False)),
     },
 }

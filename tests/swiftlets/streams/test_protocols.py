@@ -1,16 +1,20 @@
 """Real clients of each protocol read one stream."""
 
 import datetime
+import gzip
+from itertools import islice
 
 import pika
 import pytest
 from pika.exceptions import ChannelClosedByBroker, ConnectionClosedByBroker
-from proton import Described, symbol, timestamp
+from proton import Described, Message, symbol, timestamp
 from proton.reactor import Filter
 from proton.utils import BlockingConnection, LinkDetached
 
 import parleymq
 from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.stacks.model.formats.sub_entries import SUB_ENTRY_HEADER
+from testbed import stream
 from testbed.proxy import Proxy
 
 OFFSET = "x-stream-offset"
@@ -169,3 +173,39 @@ def test_amqp_10_never_ignores_a_filter(session, receiver, filters, address, tex
     session.send("q", "")
     with pytest.raises(LinkDetached, match=text):
         receiver(filters, address)
+
+
+@pytest.mark.parametrize("version", [400, 750])
+def test_the_stream_protocols_entries_are_read_by_all(router, channel, receiver, version):
+    def encoded(body, **fields):
+        return bytes(Message(body=body, inferred=True, **fields).encode())
+
+    origin = {symbol("x-exchange"): "x", symbol("x-routing-key"): "k"}
+    plain = stream.entry(encoded(b"b", annotations=origin)) + stream.entry(encoded(b"c"))
+    packed = gzip.compress(plain)
+    batch = SUB_ENTRY_HEADER.pack(0x90, 2, len(plain), len(packed)) + packed
+    with stream.connect(router.port) as peer:
+        peer.ok("declare_publisher", stream="events")
+        entries = [stream.entry(encoded(b"a", properties={"n": 9})), batch]
+        peer.socket.sendall(stream.publish_frame(0, entries))
+        peer.confirmed(2)
+    with parleymq.connect(router.url, version=version) as connection:
+        consumer = connection.session().consumer("stream:events?from=4")
+        first, *rest = (consumer.receive(10) for _ in range(3))
+        assert (first.properties["n"], [each.body for each in rest]) == (9, [b"b", b"c"])
+    channel.basic_qos(prefetch_count=10)
+    deliveries = channel.consume("events", arguments={OFFSET: 5}, inactivity_timeout=10)
+    found = [(m.exchange, m.routing_key, p.headers, b) for m, p, b in islice(deliveries, 2)]
+    assert found == [("x", "k", {OFFSET: 5}, b"b"), ("", "events", {OFFSET: 6}, b"c")]
+    assert dict(receiver({SPEC: 5}).receive().annotations) == origin | {OFFSET: 5}
+
+
+def test_the_stream_protocol_reads_what_others_wrote(router, channel):
+    channel.confirm_delivery()
+    channel.basic_publish("", "events", b"m4", pika.BasicProperties(headers={"n": 4}))
+    with stream.connect(router.port) as peer:
+        peer.ok("subscribe", stream="events", start=stream.FIRST, credit=10)
+        for offset, payload in peer.receive(5).items():
+            (message := Message()).decode(payload)
+            body = message.body if offset < 4 else bytes(message.body).decode()
+            assert (message.properties["n"], body) == (offset, f"m{offset}")

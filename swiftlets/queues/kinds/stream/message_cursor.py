@@ -6,12 +6,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Final
 
-from parleymq.stacks.model.message import NOWHERE, Message, address_of
+from parleymq.stacks.model.message import NOWHERE, Message
 from parleymq.stacks.model.ports.streams import OFFSET, ReadStream
 from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription
 from parleymq.swiftlets.store.id_set import IdSet
 from parleymq.swiftlets.store.streams.entries import ChunkMessages, filter_value_of
 
+from .origins import OriginReader
 from .queue import StreamQueue
 
 _SEEK_ABOVE: Final = 16384
@@ -37,7 +38,7 @@ class MessageCursor:
         self._memory: Final = queue.resources.streams.context.memory
         self._filter_values: Final = options.filter_values
         self._wanted_values: Final = set(options.filter_values)
-        self._own_address: Final = address_of("", queue.name)
+        self._origins: Final = OriginReader(queue.name)
         self._chunks = queue.open_cursor(subscription, options, False, readable)
         self._chunk: ChunkMessages | None = None
         self._again: Final = IdSet()
@@ -65,7 +66,7 @@ class MessageCursor:
             return None
         if message.address is NOWHERE:
             # It came over the stream protocol, so only its chunk's Bloom filter has its value.
-            message.address = self._own_address
+            self._origins.restore(message)
         elif self._wanted_values and filter_value_of(message) not in self._wanted_values:
             return None
         return message
