@@ -27,6 +27,9 @@ CHUNK_BYTES: Final = 256 * 1024
 _MOST_RECORDS: Final = 65535
 _FILTER_VALUES_PER_BYTE: Final = 2
 """With more values than this in a chunk, its Bloom filter would rule out too few."""
+_COPY_GRAIN_MS: Final = 1000
+_ANY_VALUE: Final = b"\xff"
+"""This Bloom filter has every bit set."""
 
 
 class Appended:
@@ -68,6 +71,7 @@ class Appender(Gatherer):
         self._counted_bytes = 0
         self._filter_values: set[bytes] = set()
         self._has_unfiltered = False
+        self._has_unknown_values = False
         self._changed_sequences: dict[str, None] = {}
         self._closed: list[Appended] = []
         self._dirty = False
@@ -82,7 +86,26 @@ class Appender(Gatherer):
             self._filter_values.update(filter_values)
         else:
             self._has_unfiltered = True
-        self._note_added(entries, records, len(data))
+        self._note_added(entries, records, len(data), self._store.turn.now_ms())
+
+    def append_copy(self, data: bytes, entries: int, records: int, time_ms: int) -> None:
+        """Append checked entries that were written at this time, with unknown filter values."""
+        if time_ms // _COPY_GRAIN_MS > self._time_ms // _COPY_GRAIN_MS:
+            self._close_chunk()
+        self._make_room(len(data), entries)
+        self._data.add(data)
+        self._has_unknown_values = True
+        self._note_added(entries, records, len(data), time_ms)
+
+    def begin_at(self, offset: int) -> None:
+        self.end, self._head = offset, ChunkHead(offset)
+
+    def skip_to(self, offset: int, time_ms: int) -> None:
+        """Leave the offsets before this one without messages. An append must follow."""
+        if offset > self.end:
+            self._close_chunk()
+            self._note_added(0, offset - self.end, 0, time_ms)
+            self._close_chunk()
 
     def append_message(self, message: Message) -> None:
         if self._entries is None:
@@ -95,7 +118,7 @@ class Appender(Gatherer):
             self._filter_values.add(value)
         else:
             self._has_unfiltered = True
-        self._note_added(1, 1, size)
+        self._note_added(1, 1, size, self._store.turn.now_ms())
 
     def set_sequence(self, name: str, sequence: int) -> None:
         """Call this after an append, with which the sequence is then stored."""
@@ -124,13 +147,13 @@ class Appender(Gatherer):
         ):
             self._close_chunk()
 
-    def _note_added(self, entries: int, records: int, size: int) -> None:
+    def _note_added(self, entries: int, records: int, size: int, time_ms: int) -> None:
         head = self._head
         head.entries += entries
         head.records += records
         self.end += records
         # Times never fall along a stream, so that one can be searched for.
-        head.time_ms = self._time_ms = max(self._time_ms, self._store.turn.now_ms())
+        head.time_ms = self._time_ms = max(self._time_ms, time_ms)
         self._counted_bytes += size
         self._committer.commit.gathered_bytes += size
         if self._dirty:
@@ -141,7 +164,7 @@ class Appender(Gatherer):
 
     def _close_chunk(self) -> None:
         head = self._head
-        if not head.entries:
+        if not head.records:
             return
         bloom = b""
         if self._filter_values:
@@ -149,6 +172,8 @@ class Appender(Gatherer):
                 self._filter_values.add(UNFILTERED)
             bloom = bloom_filter(self._filter_values, self.filter_bytes)
             self._filter_values = set()
+        if self._has_unknown_values:
+            bloom, self._has_unknown_values = _ANY_VALUE, False
         envelopes = b"" if self._entries is None else self._entries.take_envelopes()
         data_bytes = self._data.size()
         data = self._data.take()

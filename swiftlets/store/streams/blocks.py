@@ -35,7 +35,7 @@ SMALL_BYTES: Final = 16 * 1024
 
 
 class ChunkHead:
-    """What a block says of its chunk. One without entries stands for offsets that were lost."""
+    """What a block says of its chunk. One without entries stands for unused offsets."""
 
     def __init__(self, first: int) -> None:
         self.first = first

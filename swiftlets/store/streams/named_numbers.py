@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Final
 
 from parleymq.stacks.model.errors import LimitExceeded, PreconditionFailed
@@ -31,13 +31,16 @@ class NamedNumbers:
 
     def check(self, name: str) -> None:
         """Raise unless the name can be given a number."""
-        if name in self._numbers:
-            return
-        if not 0 < len(name) <= MAX_REFERENCE_CHARACTERS:
+        if name not in self._numbers:
+            self.check_all([name])
+
+    def check_all(self, names: Iterable[str]) -> None:
+        new = {name for name in names if name not in self._numbers}
+        if not all(0 < len(name) <= MAX_REFERENCE_CHARACTERS for name in new):
             raise PreconditionFailed(
                 f"a name in a stream has from 1 to {MAX_REFERENCE_CHARACTERS} characters"
             )
-        if len(self._numbers) >= MAX_NAMES:
+        if len(self._numbers) + len(new) > MAX_NAMES:
             raise LimitExceeded(f"a stream keeps at most {MAX_NAMES} names of one kind")
 
     def note(self, name: str, number: int) -> None:
@@ -51,6 +54,10 @@ class NamedNumbers:
         self.check(name)
         self._store.put(self._kind, name, number)
         self._numbers[name] = number
+
+    def remove(self, name: str) -> None:
+        if self._numbers.pop(name, None) is not None:
+            self._store.delete(self._kind, name)
 
     def clear(self) -> Iterator[int]:
         """Delete them all, and yield the cost of each step."""

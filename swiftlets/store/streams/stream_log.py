@@ -66,6 +66,11 @@ class StreamLog:
         self._followers.pop(follower, None)
         self.appender.keeps_data = bool(self._followers)
 
+    def begin_at(self, offset: int) -> None:
+        """Give a stream that has never had a message its first offset."""
+        self._drop_before(offset)
+        self.appender.begin_at(offset)
+
     def apply_retention(self) -> None:
         start = self.retention.new_start(self.synced_end, self._store.turn.now_ms())
         if start > self.spans.start:
