@@ -9,6 +9,7 @@ import attrs
 
 from parleymq.negotiation import Registry
 from parleymq.stacks.kit.urls import Url, UrlError, host_and_port
+from parleymq.stacks.model import stream_options
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.message import pack_name
 from parleymq.stacks.model.ports.foreign import ForeignStack, foreign_clients
@@ -23,7 +24,7 @@ from .urls import SCHEME, BrokerUrl, options_of, parse_url, split_urls
 QUEUE_LENGTH: Final = "queue-length"
 MAX_PREFETCH: Final = 65535
 
-_LOCAL_ARGUMENTS: Final = ("x-priority", "x-cancel-on-ha-failover")
+_LOCAL_ARGUMENTS: Final = ("x-priority", "x-cancel-on-ha-failover", *stream_options.ARGUMENTS)
 _URL: Final = "amqp[s]://USER:PASSWORD@HOST:PORT/VHOST, or several. Without one it is this router."
 _VHOST: Final = "In this router: another virtual host than the shovel's."
 _USER: Final = "In this router: the user whose rights it has. Without one it has every right."
@@ -206,6 +207,8 @@ def _check(d: Definition) -> None:
         raise PreconditionFailed("source_ttl_ms needs lossless, and must be at least -1")
     if type(d.consumer_arguments.get("x-priority", 0)) is not int:
         raise PreconditionFailed("the consumer's x-priority must be a whole number")
+    if not d.source_url:
+        stream_options.from_arguments(d.consumer_arguments, f"shovel {d.name!r}")
     for name in () if d.source_url else d.consumer_arguments:
         if name.startswith("x-") and name not in _LOCAL_ARGUMENTS:
             raise PreconditionFailed(f"the consumer argument {name!r} needs source_url")

@@ -4,12 +4,16 @@ import functools
 import itertools
 from typing import Any
 
+import attrs
+
+from parleymq.stacks.model import stream_options
 from parleymq.stacks.model.destination import QUEUE_PREFIX, Destination
 from parleymq.stacks.model.errors import NotFound, ParleyError, QueueFull
 from parleymq.stacks.model.message import Message, address_of
 from parleymq.stacks.model.ports.commands import Bind, Consume, DeclareQueue, QueueStatus
 from parleymq.stacks.model.ports.consuming import UNSEEN, Consumer, Subscription
 from parleymq.stacks.model.ports.publishing import REFUSED, Target
+from parleymq.stacks.model.stream_options import StreamOptions
 from parleymq.swiftlets.auth.principal import Principal
 from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.auth.user_principals import principal_for
@@ -78,6 +82,15 @@ def _bound_queue(client: BrokerClient, exchange: str, key: str) -> Queue:
     return client.host.queue(name)
 
 
+def _stream_options(client: BrokerClient, definition: Definition) -> StreamOptions | None:
+    """A shovel reads a stream under its own name, and so resumes where it was."""
+    arguments, name = definition.consumer_arguments, f"shovel {definition.name}"
+    is_asked = any(each in arguments for each in stream_options.ARGUMENTS)
+    if not is_asked and not client.is_stream(definition.source_queue):
+        return None
+    return attrs.evolve(stream_options.from_arguments(arguments, name), name=name)
+
+
 class LocalSource(Consumer):
     def __init__(self, kernel: Kernel, definition: Definition, events: EndEvents) -> None:
         self.is_open = True
@@ -99,9 +112,10 @@ class LocalSource(Consumer):
                 )
             else:
                 self._queue = _ensure_queue(client, definition, "source")
+            options = attrs.evolve(options, stream=_stream_options(client, definition))
+            self._subscription = client.subscribe(self._queue.name, self, options)
             if definition.delete_after:
                 self.inspect()
-            self._subscription = client.subscribe(self._queue.name, self, options)
         except ParleyError:
             client.close()
             raise
@@ -129,10 +143,9 @@ class LocalSource(Consumer):
         """A local source needs no limit, since what it gives back counts as never delivered."""
 
     def inspect(self) -> None:
-        queue = self._queue
-        self._events.inspected(
-            QueueStatus(queue.name, queue.ready, len(queue.consumers.subscriptions))
-        )
+        queue, subscription = self._queue, self._subscription
+        left = queue.ready if subscription.options.stream is None else subscription.waiting()
+        self._events.inspected(QueueStatus(queue.name, left, len(queue.consumers.subscriptions)))
 
     def close(self) -> None:
         self.is_open = False

@@ -233,7 +233,7 @@ def test_rabbitmqs_tls_options_log_in_by_certificate(router, admin, api, tmp_pat
         ({"src-delete-after": -1}, "delete_after"),
         ({"src-delete-after-duration": -1}, "delete_after_seconds"),
         ({"src-uri": "amqp://", "src-protocol": "amqp-1.0"}, "src-protocol"),
-        ({"src-consumer-args": {"x-stream-offset": "first"}}, "x-stream-offset"),
+        ({"src-consumer-args": {"x-stream-offset": "soon"}}, "x-stream-offset"),
         ({"dest-uri": "amqps://127.0.0.1:1?verify=yes"}, "verify"),
         ({"dest-uri": "amqp://?password=of-a-key"}, "password"),
         ({"src-exchange": "x"}, "exactly one"),
