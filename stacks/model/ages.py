@@ -16,6 +16,12 @@ _AGE: Final = re.compile(r"([0-9]{1,10})([YMDhms])")
 EXPECTED_AGE: Final = "a number above 0 and one of the units Y, M, D, h, m and s, such as 7D"
 
 
+def age_text(length_ms: int) -> str:
+    """Write whole seconds in the largest unit that fits."""
+    unit = next(unit for unit, unit_ms in _UNITS_MS.items() if not length_ms % unit_ms)
+    return f"{length_ms // _UNITS_MS[unit]}{unit}"
+
+
 def age_ms(text: object) -> int:
     """Return 0 for what is no age."""
     found = _AGE.fullmatch(text) if isinstance(text, str) else None

@@ -127,6 +127,9 @@ NEED_NO_RIGHT = {
     # These concern a user's own things, and have tests of their own.
     *("open_channel", "close_channel"),
     *("check_user_id", "durable_subscription", "unsubscribe"),
+    # Only the stream protocol asks for these, and its tests try each command without its right.
+    *("stream_writer", "stream_reader", "stream_status"),
+    *("publisher_sequence", "store_offset", "stored_offset"),
 }
 """The methods of `port.Client`, through which every protocol acts, that have no row."""
 
@@ -459,6 +462,24 @@ TAGS = {
             ("delete", "/mqtt_sessions/administrator/meter"),
             "DELETE /api/mqtt/sessions/{vhost}/{name=administrator%2Fmeter}",
         ),
+    ],
+    "streams": [
+        (
+            MANAGE,
+            ("create", "/streams/new", {}),
+            "PUT /api/queues/{vhost}/{name}",
+            {"arguments": {"x-queue-type": "stream"}},
+        ),
+        (LOOK, ("list", "/streams"), "GET /api/stream/{vhost}/{name}/tracking"),
+        *((LOOK, (command, "/streams/new")) for command in ("view", "consumers", "publishers")),
+        (LOOK, ("loaded", "/streams/new", {"source": "a"})),
+        (ADMIN, ("load", "/streams/new", {"source": "a"})),
+        (MANAGE, ("store_offset", "/streams/new", {"consumer": "c", "offset": -1})),
+        (LOOK, ("list", "/stream_consumers"), "GET /api/stream/consumers/{vhost}"),
+        (LOOK, None, "GET /api/stream/connections/{vhost}"),
+        (ANY, None, "GET /api/stream/consumers", "GET /api/stream/connections"),
+        (MANAGE, ("delete", "/stream_consumers/new/c")),
+        (MANAGE, ("delete", "/streams/new")),
     ],
     "backlogs": [(LOOK, ("list", "/backlogs")), *of_messages("/backlogs/far", LOOK, ADMIN)],
     "connections": [

@@ -114,6 +114,10 @@ class StreamReader:
         """
         raise NotImplementedError
 
+    def set_active(self, is_active: bool) -> None:
+        """Tell operators whether it is reading or stands by, as it does at first."""
+        raise NotImplementedError
+
     def lag(self) -> int:
         """How many offsets are on disk beyond those that were taken or skipped."""
         raise NotImplementedError

@@ -45,10 +45,12 @@ class Subscription(StreamListener):
 
     def start(self) -> None:
         self._is_started = not self._is_closed
+        self._reader.set_active(True)
         self.readable()
 
     def stop(self) -> None:
         self._is_started = False
+        self._reader.set_active(False)
 
     def seek(self, start: int, at: int) -> None:
         options = ReadStream(start, at, self.options.name)
@@ -56,6 +58,7 @@ class Subscription(StreamListener):
         reader = self._peer.client.stream_reader(self.stream, options, self)
         self._reader.close()
         self._reader = reader
+        reader.set_active(self._is_started)
 
     def close(self) -> None:
         self._is_started, self._is_closed = False, True

@@ -8,6 +8,7 @@ from typing import Final
 from parleymq.swiftlets.kernel.scheduler import Scheduler
 from parleymq.swiftlets.kernel.slices import CHEAP_ITEMS, sliced
 from parleymq.swiftlets.mgmt.entities.queues.messages import oldest_ms
+from parleymq.swiftlets.queues.kinds.stream.queue import StreamQueue
 from parleymq.swiftlets.queues.queue import Queue
 
 from .sums import Survey
@@ -37,8 +38,10 @@ _AGE: Final = ("oldest_message_age_seconds", "How long the oldest ready message 
 async def families(scheduler: Scheduler, survey: Survey, most: int) -> list[Family]:
     deepest: list[Queue] = []
     async for some in sliced(scheduler, survey.queues, CHEAP_ITEMS):
-        deepest = heapq.nlargest(most, deepest + some, key=lambda q: q.ready + q.unsettled)
-    omitted = len(survey.queues) - len(deepest)
+        # What a stream keeps is no backlog, and must raise no alert.
+        deepest += [queue for queue in some if not isinstance(queue, StreamQueue)]
+        deepest = heapq.nlargest(most, deepest, key=lambda q: q.ready + q.unsettled)
+    omitted = len(survey.queues) - len(survey.streams) - len(deepest)
     return [
         *_of_vhosts(survey),
         single("queues_omitted", "Queues beyond the cap, which have no series.", omitted),
@@ -65,11 +68,14 @@ def consumers_of(queue: Queue) -> int:
 
 
 def _of_vhosts(survey: Survey) -> Iterator[Family]:
-    hosts = [(labels(vhost=name), sums) for name, sums in survey.by_vhost.items()]
+    hosts = [(labels(vhost=name), sums.copy()) for name, sums in survey.by_vhost.items()]
+    for _, sums in hosts:
+        sums["ready"] -= sums["in_streams"]
     counts = _COUNTS | {"unroutable": _UNROUTABLE}
     for name, field, summary in (
         ("queues", "queues", "Queues."),
         ("consumers", "consumers", "Consumers."),
+        ("messages_in_streams", "in_streams", "Messages that streams keep."),
         *_DEPTHS,
         *((f"messages_{field}_total", field, summary) for field, summary in counts.items()),
     ):

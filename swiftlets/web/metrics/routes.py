@@ -14,7 +14,7 @@ from parleymq.swiftlets.web.logins import Logins
 from parleymq.swiftlets.web.replies import Refusal
 from parleymq.swiftlets.web.swiftlet import WebSettings
 
-from . import ha, instance, queues, rabbitmq, router
+from . import ha, instance, queues, rabbitmq, router, streams
 from .sums import Sums
 from .text import lines
 
@@ -44,15 +44,22 @@ class Metrics:
             survey = await self._sums.survey(with_ages=True)
             require_serving(self._kernel)
             ours += [*ha.of_group(self._ha), *await router.families(call)]
-            ours += await queues.families(self._kernel.scheduler, survey, settings.metrics_queues)
+            scheduler, most = self._kernel.scheduler, settings.metrics_queues
+            ours += await queues.families(scheduler, survey, most)
+            lags = await streams.lags(scheduler, survey, most)
+            ours += await streams.families(scheduler, survey, lags, most)
             if settings.metrics_rabbitmq_names:
                 theirs = await rabbitmq.aggregated(call, survey)
+                theirs += streams.as_in_rabbitmq(survey, lags, per_object=False)
         return await self._reply(lines("parleymq_", ours), lines("rabbitmq_", theirs))
 
     async def _per_object(self, request: web.Request) -> web.Response:
         if (call := await self._log_in_for_rabbitmq(request)) is None:
             return await self._reply()
-        families = await rabbitmq.per_object(call, await self._sums.survey(with_ages=False))
+        survey = await self._sums.survey(with_ages=False)
+        families = await rabbitmq.per_object(call, survey)
+        lags = await streams.lags(self._kernel.scheduler, survey, 0)
+        families += streams.as_in_rabbitmq(survey, lags, per_object=True)
         return await self._reply(lines("rabbitmq_", families))
 
     async def _detailed(self, request: web.Request) -> web.Response:

@@ -13,6 +13,7 @@ from parleymq.swiftlets.kernel.slices import CHEAP_ITEMS, sliced
 from parleymq.swiftlets.mgmt.entities.queues.messages import oldest_ms
 from parleymq.swiftlets.queues.counters import HostCounters
 from parleymq.swiftlets.queues.hosts.host import VirtualHost
+from parleymq.swiftlets.queues.kinds.stream.queue import StreamQueue
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 
@@ -31,6 +32,8 @@ _SLICE_SECONDS: Final = 0.002
 @attrs.frozen
 class Survey:
     queues: list[Queue]
+    streams: list[StreamQueue]
+    """They are among the queues too."""
     by_vhost: dict[str, Counter[str]]
     """Each has the counts of messages, the depths, `queues`, `consumers` and `oldest_ms`."""
     total: Counter[str]
@@ -46,10 +49,10 @@ class Sums:
 
     async def survey(self, with_ages: bool) -> Survey:
         async with self._one_at_a_time:
-            survey, seen = Survey([], {}, Counter()), {}
+            survey, seen = Survey([], [], {}, Counter()), {}
             hosts = sorted(self._kernel.get(QueuesSwiftlet).hosts.items())
             async for ((name, host),) in sliced(self._kernel.scheduler, hosts, 1):
-                sums = await self._sum(host, survey.queues, with_ages)
+                sums = await self._sum(host, survey, with_ages)
                 survey.by_vhost[name] = seen[host.topology.counters] = sums
                 survey.total.update(sums)
             for gone in self._last.keys() - seen.keys():
@@ -58,7 +61,7 @@ class Sums:
             survey.total.update(self._of_deleted_hosts)
             return survey
 
-    async def _sum(self, host: VirtualHost, found: list[Queue], with_ages: bool) -> Counter[str]:
+    async def _sum(self, host: VirtualHost, survey: Survey, with_ages: bool) -> Counter[str]:
         # These two are read together, so that a queue deleted meanwhile counts exactly once.
         queues, counters = list(host.queues.values()), host.topology.counters
         sums = Counter({name: getattr(counters.of_deleted_queues, name) for name in _OF_QUEUES})
@@ -74,13 +77,16 @@ class Sums:
             sums["waiting_for_group"] += sum(queue.waiting_for_group for queue in some)
             sums["busy_groups"] += sum(queue.busy_groups for queue in some)
             sums["consumers"] += sum(len(queue.consumers.subscriptions) for queue in some)
+            streams = [queue for queue in some if isinstance(queue, StreamQueue)]
+            sums["in_streams"] += sum(stream.ready for stream in streams)
+            survey.streams.extend(streams)
             waiting += [queue for queue in some if with_ages and queue.ready]
         sums["oldest_ms"] = await self._oldest_ms(waiting)
         # A deleted queue can still be acknowledged, which one survey may see and the next not.
         for name, last in self._last.get(counters, {}).items():
             if name in _COUNTS:
                 sums[name] = max(sums[name], last)
-        found += queues
+        survey.queues.extend(queues)
         return sums
 
     async def _oldest_ms(self, queues: list[Queue]) -> int:

@@ -22,7 +22,7 @@ from .rates import traffic
 TABLE: Final = RouteTable()
 
 _OF_A_USER: Final = "/connections/username/{user}"
-_PROTOCOLS: Final = {"amqp091": "AMQP 0-9-1", "amqp10": "AMQP 1-0"}
+_PROTOCOLS: Final = {"amqp091": "AMQP 0-9-1", "amqp10": "AMQP 1-0", "stream": "stream"}
 _DOTTED_FAMILIES: Final = ("mqtt", "stomp")
 _DEFAULT_REASON: Final = "Closed via management plugin"
 _OF_A_CONNECTION: Final = OF_A_PROCESS | dict.fromkeys(("recv_cnt", "send_cnt", "send_pend"), 0)
@@ -73,7 +73,7 @@ async def _named(request: ApiRequest) -> list[Row]:
 
 
 @TABLE.route("GET", "/connections", "/connections/{name}", "/vhosts/{vhost}/connections")
-async def _connections(request: ApiRequest) -> Any:
+async def connections(request: ApiRequest) -> Any:
     rows = await _named(request)
     open_now = reading.items(_with_tag(request.call, MONITORING), "connections")
     found = (

@@ -19,7 +19,9 @@ _FLAGS: Final = {
     "rabbitmq_4.0.0": "The API of RabbitMQ 4.0",
     "rabbitmq_4.1.0": "The API of RabbitMQ 4.1",
     "rabbitmq_4.2.0": "The API of RabbitMQ 4.2",
-    "stream_queue": "No streams, but at-least-once dead-lettering, which tools infer from it",
+    "stream_filtering": "Filter values in streams",
+    "stream_queue": "The queue type stream",
+    "stream_single_active_consumer": "One active consumer of a stream for each name",
     "user_limits": "Limits on a user's connections and channels",
     "virtual_host_metadata": "The description and tags of a virtual host",
 }

@@ -18,7 +18,7 @@ from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.entities.queues.acting import as_client
 from parleymq.swiftlets.queues.queue import UNDELIVERABLE, Queue
 from parleymq.swiftlets.queues.rules.policies import bounded
-from parleymq.swiftlets.queues.rules.rules import QUORUM, UNLIMITED
+from parleymq.swiftlets.queues.rules.rules import QUORUM, STREAM, UNLIMITED
 
 from .api_request import ApiRequest, Pages, RouteTable, scoped
 from .connections import consumers, peer_of
@@ -105,6 +105,9 @@ def _queue(request: ApiRequest, call: Call, queue: Queue) -> Row:
         row["single_active_consumer_tag"] = _active_tag(queue)
         limit = rules.delivery_limit
         row["delivery_limit"] = "unlimited" if limit == UNLIMITED else limit
+    elif rules.type.name == STREAM:
+        row |= {"leader": node, "members": [node], "online": [node]}
+        row["readers"] = {node: row["consumers"]}
     else:
         row |= _OF_A_CLASSIC_QUEUE
     if any(counts):
@@ -124,7 +127,7 @@ def _effective_definition(call: Call, queue: Queue) -> dict[str, Any]:
 
 def _in_detail(request: ApiRequest, call: Call, queue: Queue) -> Row:
     row, attached = _queue(request, call, queue) | OF_A_PROCESS, queue.consumers.subscriptions
-    if queue.rules.type.name == QUORUM:
+    if queue.rules.type.name in (QUORUM, STREAM):
         return row
     is_exclusive = bool(attached) and attached[0].options.exclusive
     return row | {

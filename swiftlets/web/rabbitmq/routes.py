@@ -30,6 +30,7 @@ from . import (
     policies,
     queues,
     shovels,
+    streams,
     users,
     vhosts,
 )
@@ -41,7 +42,7 @@ TABLES: Final = [
     module.TABLE
     for module in (
         *(overview, nodes, health, features, vhosts, users, policies),
-        *(queues, exchanges, connections, shovels, parameters, definitions, mqtt),
+        *(queues, exchanges, connections, shovels, parameters, definitions, mqtt, streams),
     )
 ]
 

@@ -19,6 +19,7 @@ from parleymq.swiftlets.queues.rules.rules import (
     CLASSIC,
     KNOWN,
     QUORUM,
+    STREAM,
     check_declaration,
     check_equivalent,
     check_same,
@@ -162,12 +163,14 @@ def _plan_queue(plan: Plan, item: Item) -> None:
         key, redirect_targets(vhost, command.arguments, "x-") + redirect_targets(vhost, rules, "")
     ):
         item.refuse("exclusive")
-        if kind not in ("", CLASSIC, QUORUM):
+        if kind not in ("", CLASSIC, QUORUM, STREAM):
             raise Unsupported(f"the queue type {kind!r} is not supported")
         for name in rules.keys() - KNOWN:
             raise Unsupported(f"the rule {name!r} is not supported")
         check_declaration(command, owner)
         check_values(rules, "", owner)
+        if type_of(command.arguments) == STREAM:
+            _check_store_format(plan, owner)
     if current is not None:
         check_equivalent(current, command, owner)
         host = swiftlet_of(plan.call).hosts.get(vhost)
@@ -178,6 +181,14 @@ def _plan_queue(plan: Plan, item: Item) -> None:
     plan.planned[key] = command
     count_new_queue(plan, vhost)
     plan.steps.append(lambda: swiftlet_of(plan.call).host(vhost).add_queue(command, metadata))
+
+
+def _check_store_format(plan: Plan, owner: str) -> None:
+    """Under an old format, `--skip-unsupported` still imports everything else."""
+    try:
+        swiftlet_of(plan.call).shared.resources.streams.check_format(owner)
+    except PreconditionFailed as error:
+        raise Unsupported(str(error)) from error
 
 
 def _plan_exchange(plan: Plan, item: Item) -> None:

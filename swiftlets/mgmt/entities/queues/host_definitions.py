@@ -5,7 +5,7 @@ from typing import Any, Final
 
 import attrs
 
-from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
+from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.message import pack_name
 from parleymq.swiftlets.kernel.tenant_limits import MAX_QUEUES, OF_A_VHOST, is_reached
 from parleymq.swiftlets.mgmt.call import Call
@@ -169,16 +169,11 @@ def _policy_values(item: Item) -> dict[str, Any]:
     }
 
 
-def _check_policy(policy: Policy) -> None:
-    if policy.apply_to == "streams":
-        raise Unsupported("streams are not supported")
-    policy.check()
-
-
 def _plan_operator_policy(plan: Plan, item: Item) -> None:
     name, vhost, queues = name_of(item), plan.vhost(item), swiftlet_of(plan.call)
     values = _policy_values(Item(item.take("value", dict)))
-    _check_policy(policy := OperatorPolicy(name=name, vhost=vhost, **values))
+    policy = OperatorPolicy(name=name, vhost=vhost, **values)
+    policy.check()
     if vhost not in queues.hosts or queues.hosts[vhost].operator_policies.get(name) != policy:
         plan.steps.append(lambda: queues.host(vhost).set_policy(policy))
 
@@ -196,7 +191,7 @@ def _plan_policy(plan: Plan, item: Item) -> None:
         strict=item.take("strict", bool, current is None or current.strict),
     )
     with plan.supporting(("policy", vhost, name), redirect_targets(vhost, policy.definition, "")):
-        _check_policy(policy)
+        policy.check()
     if is_configured(plan.call, policy):
         plan.notes.append(f"policy {policy.name!r} is skipped: it is in the configuration")
     elif current != policy:

@@ -34,11 +34,13 @@ from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.session import saved
 from parleymq.swiftlets.queues.consumers.subscription import Subscriptions
 from parleymq.swiftlets.queues.enqueue.capacity import obstacle
+from parleymq.swiftlets.queues.kinds.stream.queue import StreamQueue
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.errors import StoreError
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
+from . import stream_browsing
 from .plugin_fields import plugin_fields
 
 _SLICE_MESSAGES: Final = 1024
@@ -135,6 +137,16 @@ def selection(call: Call, selector: str, ref: str = "") -> Callable[[Message], b
     return call.kernel.get(BrokerSwiftlet).compile_selector(selector).matches
 
 
+def _browse(
+    call: Call, queue: Queue, count: int, selector: str, ref: str, start: str = "first"
+) -> AsyncGenerator[tuple[Message, Message]]:
+    wanted = selection(call, selector, ref)
+    if isinstance(queue, StreamQueue):
+        # A stream's message has its offset as its id.
+        return stream_browsing.browse(queue, ref.partition("-")[0] or start, wanted, count)
+    return _Cursor(queue, wanted, True).take(count, call.kernel.scheduler.next_slice)
+
+
 async def view(
     call: Call,
     queue: Queue,
@@ -142,15 +154,13 @@ async def view(
     selector: str = "",
     body_bytes: int = 1024,
     ref: str = "",
+    start: str = "first",
 ) -> list[dict[str, Any]]:
     call.require(READ, "queue", queue.name)
     if not 0 <= count <= _MAX_VIEWED or body_bytes < 0:
         raise LimitExceeded(f"count must be from 0 to {_MAX_VIEWED}, and body_bytes at least 0")
-    rows, size = [], 0
-    cursor = _Cursor(queue, selection(call, selector, ref), True)
-    async for message, copy in cursor.take(
-        min(count, 1) if ref else count, call.kernel.scheduler.next_slice
-    ):
+    rows, size, count = [], 0, min(count, 1) if ref else count
+    async for message, copy in _browse(call, queue, count, selector, ref, start):
         size += min(len(copy.body), body_bytes) + len(copy.properties)
         if size > _MAX_VIEWED_BYTES:
             raise LimitExceeded(f"that is over {_MAX_VIEWED_BYTES} bytes; ask for less")
@@ -167,8 +177,8 @@ async def forms(
     call.require(READ, "queue", queue.name)
     if not 1 <= position <= _MAX_VIEWED:
         raise LimitExceeded(f"position must be from 1 to {_MAX_VIEWED}")
-    cursor, seen = _Cursor(queue, selection(call, selector, ref), True), 0
-    async for _, copy in cursor.take(position, call.kernel.scheduler.next_slice):
+    seen = 0
+    async for _, copy in _browse(call, queue, position, selector, ref):
         if (seen := seen + 1) == position:
             return [
                 _form(call, name, convert(copy, format), copy) for name, format in _FORMS.items()

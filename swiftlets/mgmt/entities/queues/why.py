@@ -10,6 +10,8 @@ from parleymq.swiftlets.mgmt.model import Diagnosis
 from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
 from parleymq.swiftlets.net.connection import Connection
 from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription
+from parleymq.swiftlets.queues.kinds.stream.positions import largest_lag
+from parleymq.swiftlets.queues.kinds.stream.queue import StreamQueue
 from parleymq.swiftlets.queues.queue import DELAYED, UNDELIVERABLE, Queue
 from parleymq.swiftlets.queues.rules.rules import UNLIMITED
 from parleymq.swiftlets.store.errors import StoreError
@@ -21,7 +23,7 @@ _LOOPING_RETURNS: Final = 3
 _NAMED_CONSUMERS: Final = 10
 _NAMED_GROUPS: Final = 10
 _LONG_HOLD_MS: Final = 5000
-_HARMLESS: Final = ("empty", "draining", "duplicates", "dropped earlier", "delayed")
+_HARMLESS: Final = ("empty", "stream", "draining", "duplicates", "dropped earlier", "delayed")
 _OF_HOLDERS: Final = ("prefetch full", "socket not read", "group busy")
 _DROP_REASONS: Final = {
     "expired": "its time to live had passed",
@@ -48,6 +50,9 @@ def as_rows(found: Iterable[Cause]) -> list[dict[str, Any]]:
 
 
 def _all_is_well(call: Call, queue: Queue) -> Cause:
+    if isinstance(queue, StreamQueue):
+        kept = f"it keeps its {queue.ready} messages, and the largest lag is {largest_lag(queue)}"
+        return "stream", kept, f"/streams/{queue.name}"
     if not queue.ready and not queue.unsettled:
         return "empty", "no message is waiting"
     flowing = f"{queue.ready} ready and {queue.unsettled} unacknowledged"
@@ -66,7 +71,9 @@ def causes(call: Call, queue: Queue) -> Iterator[Cause]:
         end = f"it is given up after {limit} retries"
         end = "a delivery_limit would dead-letter it" if limit == UNLIMITED else end
         yield "redelivery loop", f"{returns}; {end}"
-    if queue.metadata.backlog is None:
+    if isinstance(queue, StreamQueue):
+        yield from _holder_causes(call, queue)
+    elif queue.metadata.backlog is None:
         found = [*_group_causes(call, queue), *_consumer_causes(call, queue)] if queue.ready else []
         yield from found
         if not any(cause in _OF_HOLDERS for cause, *_ in found):

@@ -39,9 +39,11 @@ class _Membership(Source):
     def attach(self, subscription: QueueSubscription) -> None:
         self._cursor = self._queue.cursors[subscription]
         self._queue.consumers.add(subscription)
+        self._queue.chunk_readers[subscription] = False
 
     def detach(self, subscription: QueueSubscription) -> None:
         self._queue.consumers.remove(subscription)
+        del self._queue.chunk_readers[subscription]
         self._queue.close_cursor(subscription)
         self._cursor = None
 
@@ -78,6 +80,10 @@ class ChunkReader(StreamReader):
             self._counters.delivered += chunk.records
             self._queue.counters.delivered += chunk.records
         return chunk
+
+    def set_active(self, is_active: bool) -> None:
+        if self._subscription.attached:
+            self._queue.chunk_readers[self._subscription] = is_active
 
     def lag(self) -> int:
         return self._cursor.lag()

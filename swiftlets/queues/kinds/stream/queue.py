@@ -37,6 +37,8 @@ class StreamQueue(Queue):
         self.cursors: Final[dict[QueueSubscription, StreamCursor]] = {}
         """Where each consumer reads."""
         self.named_consumers: Final[dict[str, QueueSubscription]] = {}
+        self.chunk_readers: Final[dict[QueueSubscription, bool]] = {}
+        """The consumers that take whole chunks, each with whether it is active."""
         self.unsettled_count = 0
         self.writers: Final[dict[object, Callable[[ParleyError], None]]] = {}
         """Those who append chunks, each with the call that ends it."""
