@@ -40,6 +40,12 @@ def _seconds(name: str, summary: str, **details: Any) -> Callable[[Any], Any]:
     metavar="NAME",
 )
 @_option("--management-url", "By default, port 15672 of the source's host.", metavar="URL")
+@_option(
+    "--stream-port",
+    "Where the source serves the stream protocol. By default 5552, or 5551 with TLS.",
+    type=click.IntRange(1, 65535),
+    metavar="PORT",
+)
 @_option("--dry-run", "Say what would be moved, and change nothing.", is_flag=True)
 @_option("--skip-unsupported", "Go on without definitions that this router lacks.", is_flag=True)
 @_option("--finish", "Delete the shovels once the source is empty.", is_flag=True)
@@ -52,6 +58,7 @@ def command(
     queue: tuple[str, ...],
     let_expire: tuple[str, ...],
     management_url: str | None,
+    stream_port: int | None,
     dry_run: bool,
     skip_unsupported: bool,
     finish: bool,
@@ -61,14 +68,15 @@ def command(
     """Move the queues of a RabbitMQ into their namesakes here, and say when it is empty.
 
     SOURCE is amqp[s]://USER:PASSWORD@HOST:PORT/VHOST[?password_file=FILE]. Each queue gets a
-    shovel in the router, so this command can be interrupted and run again.
+    shovel in the router, and each stream is copied. This command can be interrupted and run again.
     """
     if queue and (match or management_url):
         raise click.UsageError("--queue goes with neither --match nor --management-url")
     url = Url.parse(source, "amqp")
     broker: SourceBroker = NamedQueues(queue)
     if not queue:
-        broker = ManagementApi(url, management_url, match or ["*"], let_expire)
+        broker = ManagementApi(url, management_url, match or ["*"], let_expire, stream_port)
+        click.get_current_context().call_on_close(broker.streams.close)
     inventory = broker.inventory()
     for name, found in inventory.queues.items():
         if found.why_it_stays:
@@ -87,6 +95,8 @@ def command(
             return
         moved = migration.wait(settle, math.inf if timeout is None else timeout)
         _say(f"the source is empty; messages moved: {moved}")
+        if migration.has_streams():
+            _say("streams are copied only while this command runs; run it again for latecomers")
         if finish:
             migration.finish()
         else:

@@ -14,6 +14,15 @@ class SourceQueue:
     """The queue's messages, including those that consumers have not acknowledged yet."""
     why_it_stays: str = ""
     durable: bool = False
+    is_stream: bool = False
+
+
+@attrs.frozen
+class Tracking:
+    """What a stream keeps under the names of its consumers and its publishers."""
+
+    offsets: dict[str, int] = attrs.field(factory=dict)
+    sequences: dict[str, int] = attrs.field(factory=dict)
 
 
 @attrs.frozen(kw_only=True)

@@ -1,4 +1,4 @@
-"""Sets up a shovel for each queue, and watches them until the source is empty."""
+"""Sets up a shovel for each queue and a copy of each stream, and waits until they are done."""
 
 import time
 import urllib.parse
@@ -11,6 +11,8 @@ from parleymq.stacks.model.errors import ConnectionLost, NotFound, PreconditionF
 
 from .declare import declare
 from .inventory import Inventory, SourceBroker, SourceQueue
+from .rabbitmq import ManagementApi
+from .streams import StreamCopy
 
 PREFIX: Final = "migrate."
 
@@ -38,6 +40,7 @@ class Migration:
         self._shovelled: set[str] = set()
         self._expiring: set[str] = set()
         self._unsupported: set[str] = set()
+        self._copies: dict[str, StreamCopy] = {}
         self._counts: dict[str, int] = {}
         """How many messages each queue's shovel has moved, in this run and in earlier ones."""
         self._staying: dict[str, str] = {}
@@ -45,13 +48,19 @@ class Migration:
     def start(self, inventory: Inventory, dry_run: bool = False) -> None:
         """Declare the queues that are new to this migration, and give each a shovel."""
         names = {name for name, queue in inventory.queues.items() if self._is_new(name, queue)}
+        copies = self._new_copies({name for name in names if inventory.queues[name].is_stream})
+        names -= self._unsupported
         self._unsupported |= declare(
             self._admin, inventory, names, self._say, dry_run, self._skip_unsupported
         )
         for name in sorted(names & self._unsupported):
             self._say(f"skipped {name}: it is not supported")
-        expiring = names & inventory.expiring - self._unsupported
-        moving = names - self._unsupported - expiring
+        names -= self._unsupported
+        copies = {name: copy for name, copy in copies.items() if name in names}
+        expiring = names & inventory.expiring - copies.keys()
+        moving = names - expiring - copies.keys()
+        for name in copies:
+            self._say(f"{'would copy' if dry_run else 'copying'} the stream {name}")
         for name in sorted(moving):
             self._say(f"{'would move' if dry_run else 'moving'} {name}")
         if expiring:
@@ -60,6 +69,7 @@ class Migration:
             self._define_shovels(moving, inventory)
             self._shovelled |= moving
             self._expiring |= expiring
+            self._copies |= copies
 
     def wait(self, settle: float, timeout: float) -> int:
         """Wait until the source stays empty for `settle` seconds. Return the messages moved."""
@@ -81,6 +91,9 @@ class Migration:
             if left or grown:
                 busy_at = now
             elif now - busy_at >= settle:
+                for copy in self._copies.values():
+                    for line in copy.results():
+                        self._say(line)
                 if self._staying:
                     self._say(f"left in RabbitMQ: {_summary(self._staying)}")
                 return moved
@@ -96,8 +109,23 @@ class Migration:
         for queue in self._shovels(self._shovelled | self._expiring):
             self._admin.delete(_path(queue))
 
+    def has_streams(self) -> bool:
+        return bool(self._copies)
+
+    def _new_copies(self, streams: set[str]) -> dict[str, StreamCopy]:
+        copies = {}
+        for name in sorted(streams):
+            assert isinstance(self._source, ManagementApi)
+            copy = StreamCopy(self._admin, self._source, name)
+            if obstacle := copy.obstacle():
+                self._say(f"skipped {name}: {obstacle}")
+                self._unsupported.add(name)
+            else:
+                copies[name] = copy
+        return copies
+
     def _is_new(self, name: str, queue: SourceQueue) -> bool:
-        known = (self._shovelled, self._expiring, self._unsupported)
+        known = (self._shovelled, self._expiring, self._unsupported, self._copies)
         return not queue.why_it_stays and not any(name in names for names in known)
 
     def _define_shovels(self, queues: set[str], inventory: Inventory) -> None:
@@ -124,6 +152,7 @@ class Migration:
             raise NotFound(f"the shovel of queue {min(gone)!r} was deleted")
         self._counts = {queue: shovel["moved"] for queue, shovel in shovels.items()}
         reasons = {queue: why for queue, it in shovels.items() if (why := _why_not_empty(it))}
+        reasons |= {name: news for name, copy in self._copies.items() if (news := copy.step())}
         return _summary(reasons or self._still_at_source())
 
     def _still_at_source(self) -> dict[str, str]:
@@ -133,7 +162,7 @@ class Migration:
             return dict.fromkeys(new, "it is new in RabbitMQ")
         left, self._staying = {}, {}
         for name, queue in queues.items():
-            if not queue.messages:
+            if not queue.messages or name in self._copies:
                 continue
             if name in self._shovelled:
                 left[name] = f"RabbitMQ still counts {queue.messages}"

@@ -2,8 +2,10 @@
 
 import base64
 import fnmatch
+import functools
 import http.client
 import json
+import re
 import urllib.parse
 from collections.abc import Sequence
 from typing import Any, Final
@@ -13,16 +15,24 @@ import attrs
 from parleymq.stacks.kit.urls import Url, UrlError, host_and_port
 from parleymq.stacks.model.errors import AccessRefused, ConnectionLost, NotFound, ProtocolError
 
-from .inventory import NO_TTL, Inventory, SourceQueue
+from .inventory import NO_TTL, Inventory, SourceQueue, Tracking
+from .stream_source import StreamSource
 
 _TIMEOUT_SECONDS: Final = 60
 _SHORT_TTL_MS: Final = 10_000
 """RabbitMQ's metrics may miss messages that live less long, so their queue needs a shovel."""
+_CHANNEL_WRITER: Final = re.compile(r"<\d+\.\d+\.\d+>_.*")
+"""RabbitMQ keeps a sequence for each AMQP channel that has published to a stream."""
 
 
 class ManagementApi:
     def __init__(
-        self, source: Url, url: str | None, patterns: Sequence[str], let_expire: Sequence[str]
+        self,
+        source: Url,
+        url: str | None,
+        patterns: Sequence[str],
+        let_expire: Sequence[str],
+        stream_port: int | None = None,
     ) -> None:
         """Requests use the source's login, so they follow no proxy and no redirect."""
         scheme, port = ("https", 15671) if source.tls else ("http", 15672)
@@ -30,6 +40,7 @@ class ManagementApi:
         self._url = urllib.parse.urlsplit(url or usual)
         if self._url.scheme not in ("http", "https") or "@" in self._url.netloc:
             raise UrlError("the management URL must be http[s]://HOST:PORT, with no user")
+        self.streams = StreamSource(source, stream_port)
         self._source = source
         self._patterns = patterns
         self._let_expire = let_expire
@@ -46,7 +57,7 @@ class ManagementApi:
         policies = {policy["name"]: policy["definition"] for policy in definitions["policies"]}
         ttls_ms = {row["name"]: _ttl_ms(row, policies.get(row.get("policy"), {})) for row in rows}
         return Inventory(
-            queues=_queues(rows),
+            queues=self._queues(rows),
             definitions=definitions,
             default_queue_type=self._get("vhosts").get("default_queue_type") or "",
             ttls_ms=ttls_ms,
@@ -59,15 +70,41 @@ class ManagementApi:
         )
 
     def queues(self) -> dict[str, SourceQueue]:
-        return _queues(self._rows())
+        return self._queues(self._rows())
+
+    def tracking(self, stream: str) -> Tracking:
+        found = self._get("stream", within=f"/{urllib.parse.quote(stream, safe='')}/tracking")
+        writers = found["writers"].items()
+        sequences = {name: at for name, at in writers if not _CHANNEL_WRITER.fullmatch(name)}
+        return Tracking(found["offsets"], sequences)
+
+    @functools.cached_property
+    def _tells_tracking(self) -> bool:
+        try:
+            self._get("stream/consumers")
+        except NotFound:
+            return False
+        return True
+
+    def _queues(self, rows: list[dict[str, Any]]) -> dict[str, SourceQueue]:
+        return {row["name"]: self._queue(row) for row in rows}
+
+    def _queue(self, row: dict[str, Any]) -> SourceQueue:
+        is_stream, why_it_stays = row.get("type") == "stream", ""
+        if row.get("exclusive") or row["auto_delete"] or row["name"].startswith("amq."):
+            why_it_stays = "it ends with its client"
+        elif is_stream and not self._tells_tracking:
+            why_it_stays = "it is a stream; enable RabbitMQ's plugin rabbitmq_stream_management"
+        return SourceQueue(row.get("messages") or 0, why_it_stays, row["durable"], is_stream)
 
     def _rows(self) -> list[dict[str, Any]]:
         rows = self._get("queues", "disable_stats=true&enable_queue_totals=true")
         return [row for row in rows if _matches(row["name"], self._patterns)]
 
-    def _get(self, kind: str, query: str = "") -> Any:
+    def _get(self, kind: str, query: str = "", within: str = "") -> Any:
         source, url = self._source, self._url
         path = f"{url.path.rstrip('/')}/api/{kind}/{urllib.parse.quote(source.vhost, safe='')}"
+        path += within
         login = base64.b64encode(f"{source.user}:{source.password}".encode()).decode()
         try:
             connection = self._connect()
@@ -112,19 +149,6 @@ def _matches(name: str, patterns: Sequence[str]) -> bool:
     return any(name == each or fnmatch.fnmatchcase(name, each) for each in patterns)
 
 
-def _queues(rows: list[dict[str, Any]]) -> dict[str, SourceQueue]:
-    return {
-        row["name"]: SourceQueue(row.get("messages") or 0, _why_it_stays(row), row["durable"])
-        for row in rows
-    }
-
-
 def _ttl_ms(queue: dict[str, Any], policy: dict[str, Any]) -> int:
     given = (queue["arguments"].get("x-message-ttl"), policy.get("message-ttl"))
     return min((ttl_ms for ttl_ms in given if isinstance(ttl_ms, int)), default=NO_TTL)
-
-
-def _why_it_stays(queue: dict[str, Any]) -> str:
-    if queue.get("exclusive") or queue["auto_delete"] or queue["name"].startswith("amq."):
-        return "it ends with its client"
-    return "it is a stream" if queue.get("type") == "stream" else ""

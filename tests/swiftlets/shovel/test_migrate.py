@@ -189,6 +189,14 @@ def test_a_queue_does_not_expire_before_the_application_comes(old, router_proces
     assert bodies(take(new, "q")) == numbered(5)
 
 
+def test_a_stream_stays_while_rabbitmq_lacks_the_plugin(old, new):
+    fill(old, "q", numbered(1))
+    fill(old, "s", numbered(1), {"x-queue-type": "stream"})
+    done = parleymq(*command(old, new))
+    assert b"skipped s: it is a stream; enable" in done.stdout, done
+    assert done.stdout.endswith(b"messages moved: 1\n")
+
+
 def test_a_durable_queue_is_not_moved_into_one_that_ends_sooner(old, new):
     fill(old, "q", numbered(5))
     with Admin(new.url) as admin:
