@@ -3,6 +3,7 @@
 import contextlib
 import subprocess
 import tempfile
+from pathlib import Path
 
 from testbed import programs
 
@@ -14,8 +15,15 @@ def small_disk(folder, size_bytes):
 
 @contextlib.contextmanager
 def small_ext4_disk(folder, size_bytes):
-    """Mount ext4 on the folder. Unlike a tmpfs, it sets space aside without clearing it."""
-    with tempfile.NamedTemporaryFile() as image:
+    """Mount ext4 on the folder. Unlike a tmpfs, it sets space aside without clearing it.
+
+    Its image is in memory, since a sync through two file systems is slower than any disk's.
+    """
+    with (
+        tempfile.TemporaryDirectory() as below,
+        small_disk(Path(below), 2 * size_bytes),
+        tempfile.NamedTemporaryFile(dir=below) as image,
+    ):
         image.truncate(size_bytes)
         options = ["-q", "-m", "0", "-N", "4096", "-O", "^has_journal"]
         subprocess.run([programs.require("mkfs.ext4"), *options, image.name], check=True)
