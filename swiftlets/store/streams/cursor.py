@@ -41,6 +41,8 @@ class CursorContext:
         self.indexes: Final = indexes
         self.overdrafts: Final = Overdrafts(memory)
         self.cursors: Final[dict[StreamCursor, None]] = {}
+        self.opened_bytes = 0
+        """The part of the memory that is in chunks which are taken a message at a time."""
 
 
 class StreamCursor(Follower):

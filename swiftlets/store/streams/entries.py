@@ -28,6 +28,7 @@ _FILTER_VALUE_BYTES: Final = b"x-stream-filter-value"
 _SUB_BATCH: Final = 0x80
 _SUB_BATCH_HEAD_BYTES: Final = 11
 _ENVELOPE_BYTES: Final = 320
+_BATCH_ITEM_BYTES: Final = 48
 _NO_PROPERTIES: Final = b"\0\0"
 
 # The first byte of an envelope's body says where the message's own is.
@@ -92,7 +93,9 @@ class ChunkMessages:
         self._at = 0
         self._batch: list[bytes] = []
         """What is left of the current sub-batch, last first."""
-        self.memory_bytes: Final = 2 * len(self._data) + _ENVELOPE_BYTES * len(self._envelopes)
+        self._own_bytes: Final = 2 * len(self._data) + _ENVELOPE_BYTES * len(self._envelopes)
+        self.memory_bytes = self._own_bytes
+        """This grows when a sub-batch is unpacked."""
 
     def take_from(self, wanted: int) -> Message | None:
         """Return the first message at or after this offset, if there is one."""
@@ -133,6 +136,8 @@ class ChunkMessages:
             try:
                 # Its size was checked against the limits when it was published.
                 self._batch = unpack_sub_entry(data, at, NO_LIMIT)[::-1]
+                unpacked_bytes = sum(map(len, self._batch)) + _BATCH_ITEM_BYTES * records
+                self.memory_bytes = self._own_bytes + unpacked_bytes
                 return None
             except ParleyError:
                 pass

@@ -2,6 +2,7 @@
 
 import heapq
 import operator
+from itertools import chain
 from typing import Final
 
 import attrs
@@ -38,7 +39,7 @@ class Lags:
 async def lags(scheduler: Scheduler, survey: Survey, most: int) -> Lags:
     found = Lags({}, dict.fromkeys(survey.by_vhost, 0), [])
     # A stream without a consumer takes time too, so it yields one item.
-    steps = (each for stream in survey.streams for each in (*positions_in(stream), None))
+    steps = (each for stream in survey.streams for each in chain(positions_in(stream), [None]))
     by_labels: dict[str, int] = {}
     async for some in sliced(scheduler, steps, ROWS):
         for position in filter(None, some):

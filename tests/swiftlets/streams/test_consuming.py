@@ -189,6 +189,25 @@ def test_a_stalled_consumer_holds_no_bodies_and_goes_on_later(rig):
     assert offsets(inbox.seen) == list(range(10, 20))
 
 
+@pytest.mark.parametrize("is_batched", [False, True])
+def test_many_slow_consumers_keep_to_the_budget_and_all_go_on(rig, is_batched):
+    account = rig.budgets.memory.streams
+    account.cap(500_000)
+    if is_batched:
+        plain = b"".join(entry(b"%d" % n + b" " * 1000) for n in range(200))
+        packed = gzip.compress(plain)
+        batch = SUB_ENTRY_HEADER.pack(0x90, 200, len(plain), len(packed)) + packed
+        rig.do(Writer(rig).port.append, batch, 1, 200, 0, [])
+    else:
+        fill(rig, 200, 200, 1000)
+    inboxes = [consume(rig, "from=first", prefetch=1) for _ in range(30)]
+    for offset in range(3):
+        assert 200_000 < account.used_bytes < 3 * account.limit_bytes
+        held = [each for inbox in inboxes for each in inbox.take_all()]
+        assert offsets(held) == [offset] * 30
+        ack(rig, *held)
+
+
 def test_a_replay_takes_many_turns(rig):
     fill(rig, 20_000, 5000)
     inbox, most = rig.consume("stream:s?from=first"), 0

@@ -35,7 +35,7 @@ def consumers_of(
     clients = {each.subscription: each for each in attached(call)}
     for stream in streams:
         names: set[str] = set()
-        for position in sorted(positions_in(stream), key=lambda each: not each.is_active):
+        for position in positions_in(stream):
             client = None if position.subscription is None else clients.get(position.subscription)
             name = f"{stream.name}/{position.label}"
             if client is not None and not position.name:

@@ -7,6 +7,7 @@ from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.ports.commands import DeclareQueue
 from parleymq.stacks.model.ports.streams import NO_OFFSET
 from parleymq.swiftlets.broker.permissions import READ
+from parleymq.swiftlets.kernel.slices import gathered
 from parleymq.swiftlets.mgmt.call import MANAGEMENT, POLICYMAKER, Call
 from parleymq.swiftlets.mgmt.entities.queues import messages
 from parleymq.swiftlets.mgmt.entities.queues.acting import as_client
@@ -37,12 +38,13 @@ def _max_age(stream: StreamQueue) -> str | None:
     return None if age_ms == UNLIMITED else age_text(age_ms)
 
 
-def _consumers(call: Call, stream: StreamQueue) -> list[dict[str, Any]]:
+async def _consumers(call: Call, stream: StreamQueue) -> list[dict[str, Any]]:
     shown = [each for each in STREAM_CONSUMERS.properties if each.name != "stream"]
-    return [
+    rows = (
         {"name": name.removeprefix(f"{stream.name}/")} | {p.name: p.reader()(each) for p in shown}
         for name, each in consumers_of(call, [stream])
-    ]
+    )
+    return await gathered(call.kernel.scheduler, rows)
 
 
 def sequences_of(call: Call, stream: StreamQueue) -> dict[str, int]:

@@ -162,6 +162,7 @@ class StreamDispatcher(Source):
             log.error("a consumer of stream %r failed", self._queue.name, exc_info=error)
             subscription.end(InternalError(f"a delivery failed: {error!r}"))
         self._save_offset()
+        cursor.pause()
         if self._idle_timer is not None and cursor.holds_chunk():
             self._was_used = True
             self._idle_timer.fire_within(_IDLE_MS)

@@ -8,6 +8,7 @@ from typing import Final
 
 from parleymq.stacks.model.message import NOWHERE, Message
 from parleymq.stacks.model.ports.streams import OFFSET, ReadStream
+from parleymq.swiftlets.kernel.scheduler import BYTES_PER_COST
 from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription
 from parleymq.swiftlets.store.id_set import IdSet
 from parleymq.swiftlets.store.streams.entries import ChunkMessages, filter_value_of
@@ -35,7 +36,8 @@ class MessageCursor:
         self._queue: Final = queue
         self._subscription: Final = subscription
         self._readable: Final = readable
-        self._memory: Final = queue.resources.streams.context.memory
+        self._context: Final = queue.resources.streams.context
+        self._held_bytes = 0
         self._filter_values: Final = options.filter_values
         self._wanted_values: Final = set(options.filter_values)
         self._origins: Final = OriginReader(queue.name)
@@ -56,6 +58,8 @@ class MessageCursor:
             self._load(wanted)
             return None
         message = chunk.take_from(wanted)
+        if chunk.memory_bytes != self._held_bytes:
+            self._hold(chunk.memory_bytes)
         if wanted < self.next:
             self._again.remove(wanted, wanted + 1)
         else:
@@ -84,8 +88,13 @@ class MessageCursor:
     def drop_chunk(self) -> None:
         """What is left of it is read again when it is wanted."""
         if self._chunk is not None:
-            self._memory.remove(self._chunk.memory_bytes)
+            self._hold(0)
             self._chunk = None
+
+    def pause(self) -> None:
+        """Keep the chunk for later only if other consumers have left room for it."""
+        if self._context.opened_bytes - self._held_bytes > self._context.memory.limit_bytes:
+            self.drop_chunk()
 
     def close(self) -> None:
         self.drop_chunk()
@@ -105,8 +114,14 @@ class MessageCursor:
         self._pass_to(self._passed if chunk is None else chunk.first)
         if chunk is not None and self._passed > wanted:
             self._chunk = ChunkMessages(chunk)
-            self._memory.add(self._chunk.memory_bytes)
+            self._hold(self._chunk.memory_bytes)
             self.cost += chunk.entries // 4
+
+    def _hold(self, size: int) -> None:
+        change, self._held_bytes = size - self._held_bytes, size
+        self._context.memory.add(change)
+        self._context.opened_bytes += change
+        self.cost += max(0, change) // BYTES_PER_COST
 
     def _pass_to(self, offset: int) -> None:
         """What comes before this offset is gone, or was ruled out by its time or a Bloom filter."""

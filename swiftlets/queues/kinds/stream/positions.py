@@ -41,15 +41,24 @@ class Position:
 
 
 def positions_in(stream: StreamQueue) -> Iterator[Position]:
-    names = {subscription: name for name, subscription in stream.named_consumers.items()}
-    names |= {subscription: subscription.options.name for subscription in stream.chunk_readers}
-    for subscription in list(stream.consumers.subscriptions):
-        yield Position(stream, names.get(subscription, ""), subscription)
-    connected = set(names.values())
-    for name in stream.log.offsets.all():
-        if name not in connected:
-            yield Position(stream, name, None)
+    """Yield the active consumers first, and those that are away last."""
+    connected, away = _split(stream)
+    yield from sorted(connected, key=lambda each: not each.is_active)
+    yield from (Position(stream, name, None) for name in away)
 
 
 def largest_lag(stream: StreamQueue) -> int:
-    return max((each.lag for each in positions_in(stream)), default=0)
+    """Of thousands of stored offsets, only the lowest is looked at."""
+    connected, away = _split(stream)
+    slowest = [Position(stream, min(away, key=away.__getitem__), None)] if away else []
+    return max((each.lag for each in (*connected, *slowest)), default=0)
+
+
+def _split(stream: StreamQueue) -> tuple[list[Position], dict[str, int]]:
+    """Return the connected consumers, and the stored offsets of those that are away."""
+    names = {subscription: name for name, subscription in stream.named_consumers.items()}
+    names |= {subscription: subscription.options.name for subscription in stream.chunk_readers}
+    away = stream.log.offsets.all()
+    for name in names.values():
+        away.pop(name, None)
+    return [Position(stream, names.get(s, ""), s) for s in stream.consumers.subscriptions], away
