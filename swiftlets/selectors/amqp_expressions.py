@@ -97,6 +97,18 @@ class ApplicationProperty(Expression):
         return None if entries is None else value_of(entries.get(self._name))
 
 
+class HasApplicationProperty(Predicate):
+    """Unlike IS NOT NULL, this is true of a property whose value is null."""
+
+    def __init__(self, read: Sections, name: str) -> None:
+        self._sections: Final = read
+        self._name: Final = name
+
+    def test(self, context: EvaluationContext) -> int:
+        entries = self._sections.by_code.get(sections.APPLICATION_PROPERTIES)
+        return TRUE if entries and self._name in entries else FALSE
+
+
 class Now(Expression):
     def __init__(self, now_ms: Callable[[], int]) -> None:
         self._now_ms: Final = now_ms

@@ -21,6 +21,7 @@ from .amqp_expressions import (
     ApplicationProperty,
     Division,
     Field,
+    HasApplicationProperty,
     Now,
     OnlyText,
     Priority,
@@ -61,14 +62,15 @@ def compile_filters(options: StreamOptions, now_ms: Callable[[], int]) -> Select
         if reference is not None:
             parts.append(_matching(Field(read, _FIELDS.index(name)), reference))
     for name, reference in options.application_properties:
-        parts.append(_matching(ApplicationProperty(read, name), reference))
+        if reference is None:
+            parts.append(HasApplicationProperty(read, name))
+        else:
+            parts.append(_matching(ApplicationProperty(read, name), reference))
     return AmqpFilter(Junction(parts, FALSE), read, size)
 
 
 def _matching(operand: Expression, reference: Any) -> Expression:
     """Text may begin with `&p:` for a prefix, `&s:` for a suffix, or `&&` for one `&` (4.1.1)."""
-    if reference is None:
-        return Not(IsNull(operand))
     if type(reference) is str and reference.startswith("&"):
         literal = re.sub(r"[%_\\]", r"\\\g<0>", reference[3:])
         if reference.startswith(("&p:", "&s:")):

@@ -18,7 +18,7 @@ SENT = Message(
     content_type="text/plain",
     creation_time=5,
     annotations={symbol("x-a"): 1},
-    properties={"n": 7, "f": 0.5, "c": "red", "yes": True, "a-b]": 1, "amp": "&x"},
+    properties={"n": 7, "f": 0.5, "c": "red", "yes": True, "a-b]": 1, "amp": "&x", "null": None},
 )
 
 
@@ -86,6 +86,7 @@ def test_a_properties_filter(name, reference, expected):
 
 def test_an_application_properties_filter():
     assert matches(application_properties=(("n", 7.0), ("amp", "&&x"), ("c", None)))
+    assert matches(application_properties=(("null", None),))
     for wrong in (("yes", 1), ("n", "7"), ("missing", None)):
         assert not matches(application_properties=(("n", 7), wrong))
     with pytest.raises(PreconditionFailed, match="must begin with"):
