@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any, Final
 
 from parleymq.stacks.kit.deferred_settlements import DeferredSettlements
-from parleymq.stacks.model.errors import LimitExceeded, ProtocolError, Unsupported
+from parleymq.stacks.model.errors import LimitExceeded, ProtocolError
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.ports.commands import Consume
@@ -18,6 +18,7 @@ from parleymq.stacks.model.ports.wire import CLOSED_AT_ONCE
 from . import queues
 from .destinations import Kind
 from .frames import Frame
+from .streams import stream_options_of
 from .subscriber import MessageWriter, Subscriber
 
 _MAX_ID_CHARACTERS: Final = 1024
@@ -42,14 +43,13 @@ class Subscribers:
         id, mode = _id_of(frame), frame.headers.get("ack", "auto")
         if mode not in ("auto", "client", "client-individual"):
             raise ProtocolError(f"ack must be auto, client or client-individual, not {mode[:40]!r}")
-        if "x-stream-offset" in frame.headers:
-            raise Unsupported("x-stream-offset is not supported over STOMP")
         options = Consume(
             name=id,
             acknowledged=mode != "auto",
             prefetch=min(frame.number("prefetch-count", 0), _MAX_PREFETCH),
             priority=frame.number("x-priority", 0),
             selector=frame.headers.get("selector", ""),
+            stream=stream_options_of(frame),
         )
         subscriber = self._add(id, "id" in frame.headers)
         subscriber.is_cumulative = mode == "client"

@@ -14,7 +14,7 @@ from proton.utils import BlockingConnection, LinkDetached
 import parleymq
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.formats.sub_entries import SUB_ENTRY_HEADER
-from testbed import stream
+from testbed import stomp, stream
 from testbed.proxy import Proxy
 
 OFFSET = "x-stream-offset"
@@ -150,6 +150,24 @@ def test_amqp_10_reads_through_filters(receiver, filters, expected):
     answered.rewind()
     answered.next()
     assert set(answered.get_object()) == set(filters)
+
+
+@pytest.mark.parametrize(
+    ("headers", "expected"),
+    [
+        ({OFFSET: "offset=2"}, [2, 3]),
+        ({OFFSET: "timestamp=3", "x-stream-filter": "b,c"}, [1, 3]),
+        ({OFFSET: "1h"}, [0, 1]),
+    ],
+)
+def test_stomp_reads_with_rabbitmqs_headers(router, headers, expected):
+    with stomp.connect(router.port) as peer:
+        peer.call("SUBSCRIBE", headers, id="1", destination="/amq/queue/events")
+        assert [int(peer.next().headers[OFFSET]) for _ in expected] == expected
+        peer.send("SUBSCRIBE", {OFFSET: "offset=x"}, id="2", destination="/queue/events")
+        while (frame := peer.read()).command == "MESSAGE":
+            pass
+        assert "invalid arg 'x-stream-offset'" in frame.headers["message"]
 
 
 def test_amqp_10_takes_a_native_address(receiver):
