@@ -305,6 +305,19 @@ def test_a_stream_connection(router, ending):
             peer.call("delete", stream="s")
 
 
+def test_those_who_take_a_streams_messages_one_by_one(router):
+    with all_freed(router), Admin(router.url) as admin:
+        with parleymq.connect(router.url) as connection:
+            session = connection.session()
+            session.producer("stream:s").send_many(["a", "b", "c"])
+            for query in ("from=first", "from=first&name=n"):
+                consumer = session.consumer(f"stream:s?{query}")
+                consumer.receive(30).ack()
+                assert consumer.receive(30).body == "b"
+            assert len(admin.view("s")) == len(admin.list("/stream_consumers")) + 1
+        admin.delete("/streams/s")
+
+
 @pytest.mark.parametrize("ending", ["DISCONNECT", "NONSENSE", "drop"])
 def test_a_stomp_connection(router, ending):
     with all_freed(router), stomp.connect(router.port) as peer:

@@ -57,7 +57,7 @@ class StreamSource:
             self._call("subscribe", stream=stream, start=(OFFSET, offset), credit=_CREDIT)
             # RabbitMQ's last offsets may be its own records, which it never delivers. It sends
             # all that it has credit for before it answers a request, so silence means the end.
-            is_rabbitmq = self._server.get("product") != "ParleyMQ"
+            is_rabbitmq = "parleymq_version" not in self._server
             while True:
                 self._send("stream_stats", stream=stream)
                 count = 0

@@ -7,6 +7,7 @@ import uuid
 import pika
 import pytest
 
+from parleymq import Router, connect
 from parleymq.admin import Admin
 from parleymq.stacks.model.formats.sub_entries import SUB_ENTRY_HEADER
 from testbed import amqp10, stream
@@ -154,3 +155,20 @@ def test_rabbitmqs_definitions_with_streams_import_whole(rabbitmq, router, old, 
         assert (found["max_age"], found["max_bytes"]) == ("1h", 5000)
     arguments = {queue["name"]: queue["arguments"] for queue in exported["queues"]}
     assert {q["name"]: q["arguments"] for q in ours.ok("GET", "/api/queues")} == arguments
+
+
+def test_a_router_is_a_source_too_but_never_two_for_one_stream(router, session, other):
+    def copy(source):
+        where = ("--management-url", http_url(source), "--stream-port", str(source.port))
+        return parleymq(*migrate(source, router, *where)).stdout
+
+    with connect(other.url) as connection:
+        producer = connection.session().producer("stream:s")
+        for first in (0, 50):
+            for n in range(first, first + 50):
+                producer.send(n)
+            assert b"copied s up to offset %d" % (first + 50) in copy(other)
+    assert [message.body for message in session.browse("s")] == list(range(100))
+    with Router(name="third") as third, connect(third.url) as connection:
+        connection.session().send("stream:s", "another")
+        assert b"skipped s: it is the copy of another stream" in copy(third)

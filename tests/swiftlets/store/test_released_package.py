@@ -110,6 +110,9 @@ def test_a_folder_of_format_1_goes_back_until_it_is_raised(tmp_path):
     router.command = COMMAND
     with router:
         with Admin(router.url) as admin:
+            definitions = {"queues": [{"name": "s", "vhost": "/", "type": "stream"}]}
+            [skipped] = admin.import_definitions(definitions, skip_unsupported=True).unsupported
+            assert "raise_format /store" in skipped
             admin.run("/store", "raise_format")
         check(router.crash_and_restart(), 2)
     assert run("store", "check", router.data).returncode == 0
