@@ -29,6 +29,15 @@ MAX_CHUNK_ENTRIES: Final = 65535
 MAX_REFERENCE_CHARACTERS: Final = 256
 UNFILTERED: Final = b""
 """Among filter values, this stands for the messages that have none."""
+_FIRST_CHUNK_ENTRIES: Final = 128
+
+
+def most_chunk_entries(first: int) -> int:
+    """Return how many entries a chunk that begins at this offset should have at most.
+
+    Chunks grow with their stream, so that credit and LAST have an effect on a short one too.
+    """
+    return min(MAX_CHUNK_ENTRIES, max(_FIRST_CHUNK_ENTRIES, first))
 
 
 class Chunk:
@@ -95,6 +104,10 @@ class StreamWriter:
         A named writer's `sequence` is stored in the same commit, and the caller leaves out repeats.
         `filter_values` has the entries' distinct values, and may be empty if none has one.
         """
+        raise NotImplementedError
+
+    def most_entries(self) -> int:
+        """How many entries the next append should have at most, since it is never split."""
         raise NotImplementedError
 
     def sequence(self) -> int:

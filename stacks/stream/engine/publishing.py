@@ -15,12 +15,7 @@ from mypy_extensions import i64
 
 from parleymq.stacks.model.errors import LimitExceeded, ParleyError, ProtocolError
 from parleymq.stacks.model.formats.sub_entries import check_sub_entry
-from parleymq.stacks.model.ports.streams import (
-    MAX_CHUNK_ENTRIES,
-    UNFILTERED,
-    StreamListener,
-    StreamWriter,
-)
+from parleymq.stacks.model.ports.streams import UNFILTERED, StreamListener, StreamWriter
 
 from .codes import Code
 from .peer import Peer
@@ -55,9 +50,8 @@ class Publisher(StreamListener):
         self._peer: Final = peer
         self._number: Final = number
         self._max_message_bytes: Final[i64] = max_message_bytes
-        self._max_ids: Final[i64] = min(
-            MAX_CHUNK_ENTRIES, (peer.frame_max - MESSAGES_AT) // _ID_BYTES
-        )
+        self._ids_in_confirm: Final = (peer.frame_max - MESSAGES_AT) // _ID_BYTES
+        self._max_ids: i64 = 0
         self._unavailable: Final = unavailable
         self._ids = BytesWriter()
         self._id_count: i64 = 0
@@ -104,6 +98,8 @@ class Publisher(StreamListener):
                     return
             if self._id_count >= self._max_ids or self._entry_bytes + stop - entry > _APPEND_BYTES:
                 self.append()
+            if not self._id_count:
+                self._max_ids = min(self._ids_in_confirm, self._writer.most_entries())
             publishing_id = read_u64_be(data, at)
             write_u64_be(self._ids, publishing_id)
             self._id_count += 1

@@ -10,7 +10,7 @@ from typing import Final
 from parleymq.stacks.model.buffers import Outbox
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.ports.streams import MAX_CHUNK_ENTRIES, UNFILTERED
+from parleymq.stacks.model.ports.streams import MAX_CHUNK_ENTRIES, UNFILTERED, most_chunk_entries
 from parleymq.swiftlets.store.blocks import Block
 from parleymq.swiftlets.store.committer import Gatherer
 from parleymq.swiftlets.store.store import Store
@@ -142,7 +142,7 @@ class Appender(Gatherer):
     def _make_room(self, size: int, entries: int) -> None:
         if (
             self._counted_bytes + size > min(CHUNK_BYTES, self._retention.span_bytes)
-            or self._head.entries + entries > MAX_CHUNK_ENTRIES
+            or self._head.entries + entries > most_chunk_entries(self._head.first)
             or len(self._filter_values) > _FILTER_VALUES_PER_BYTE * self.filter_bytes
         ):
             self._close_chunk()

@@ -8,7 +8,7 @@ from typing import Final
 from librt.strings import BytesWriter
 from zlib_ng.zlib_ng import crc32
 
-from parleymq.stacks.model.ports.streams import MAX_CHUNK_ENTRIES, Chunk
+from parleymq.stacks.model.ports.streams import Chunk, most_chunk_entries
 from parleymq.swiftlets.store.blocks import Block
 from parleymq.swiftlets.store.catalog import Segment
 from parleymq.swiftlets.store.disk import Disk
@@ -37,7 +37,7 @@ class Joiner:
     def takes(self, first: int, entries: int) -> bool:
         return not self._entries or (
             first == self._first + self._records
-            and self._entries + entries <= MAX_CHUNK_ENTRIES
+            and self._entries + entries <= most_chunk_entries(self._first)
             and len(self._data) < JOINED_BYTES
         )
 

@@ -38,8 +38,16 @@ def test_a_large_frame_is_stored_in_chunks_of_the_stated_size(peer, name):
 
 
 def test_more_messages_than_a_chunk_can_count_come_in_one_frame(peer, name):
-    peer.publish([b""] * 66_000)
-    assert len(read_all(peer, name, 66_000)) == 66_000
+    for _ in range(2):
+        peer.publish([b""] * 66_000)
+    assert len(read_all(peer, name, 132_000)) == 132_000
+
+
+def test_chunks_grow_with_their_stream(peer, name):
+    peer.publish([b"a"] * 1000)
+    peer.ok("subscribe", stream=name, start=FIRST, credit=4)
+    assert [peer.expect("deliver")["entries"] for _ in range(4)] == [128, 128, 256, 488]
+    assert peer.ok("resolve_offset_spec", stream=name, start=LAST)["start"][1] == 512
 
 
 def test_a_named_publisher_s_repeats_are_confirmed_and_stored_once(connect, peer, name):

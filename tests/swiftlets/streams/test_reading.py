@@ -97,7 +97,7 @@ def test_messages_written_one_by_one_replay_in_large_chunks():
     reader = Reader(rig)
     rig.settle()
     assert reader.bodies() == writer.confirmed
-    assert len(reader.chunks) == 3
+    assert reader.chunks == [127, 255, 511, 1023, 2047, 2999]
 
 
 def test_a_reader_without_credit_holds_no_memory_and_misses_nothing(rig):

@@ -6,7 +6,7 @@ from __future__ import annotations
 from typing import Final
 
 from parleymq.stacks.model.errors import NotFound, ParleyError
-from parleymq.stacks.model.ports.streams import StreamListener, StreamWriter
+from parleymq.stacks.model.ports.streams import StreamListener, StreamWriter, most_chunk_entries
 from parleymq.swiftlets.queues.enqueue.enqueuer import Publisher
 
 from .queue import StreamQueue
@@ -45,6 +45,9 @@ class ChunkWriter(StreamWriter):
         self._publisher.counters.received += records
         self._publisher.counters.routed += records
         self._publisher.note_durable_write()
+
+    def most_entries(self) -> int:
+        return most_chunk_entries(self._appender.end)
 
     def sequence(self) -> int:
         return sequence_of(self._queue, self._name)
