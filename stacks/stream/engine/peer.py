@@ -9,7 +9,7 @@ from typing import Any, Final
 
 from librt.strings import BytesWriter, write_u32_be
 
-from parleymq.stacks.model.errors import NotFound, ParleyError
+from parleymq.stacks.model.errors import ConnectionForced, NotFound, ParleyError
 from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.ports.wire import Wire
 
@@ -64,6 +64,9 @@ class Peer:
         self.send("close", {"correlation": 1, "code": code_of(error), "reason": reason})
         self.then(self._stop_writing)
         self.wire.closing(str(error))
+        if isinstance(error, ConnectionForced):
+            # rstream never answers, and begins to recover only once the socket is closed.
+            self.then(self.wire.close)
 
     def refusal(self, what: str, error: ParleyError) -> int:
         """Return the error's code. A response has no room for the reason, so that is logged."""

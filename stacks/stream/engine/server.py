@@ -24,6 +24,8 @@ from .session import Session
 
 _SIZE_BYTES: Final = 4
 _UNOPENED_FRAME_BYTES: Final = 16 * 1024
+_PUBLISH_FRAME_BYTES: Final = 16 * 2**20
+"""rstream sends all that it has gathered in one frame, whatever size was agreed."""
 _PUBLISH: Final = 2 << 16 | 1
 _PUBLISH_FILTERED: Final = 2 << 16 | 2
 _CREDIT: Final = 9 << 16 | 1
@@ -35,6 +37,11 @@ _AFTER_PUBLISHES: Final = frozenset(
     ("declare_publisher", "delete_publisher", "query_publisher_sequence", "close")
 )
 """These commands must not overtake publishes that wait for a block to end."""
+
+
+def _too_large(size: int, limit: int) -> Refusal:
+    problem = f"frame too large: {size} bytes, over the limit of {limit}"
+    return Refusal(Code.FRAME_TOO_LARGE, problem)
 
 
 class ServerEnd(Endpoint):
@@ -66,8 +73,7 @@ class ServerEnd(Endpoint):
             size = i64(read_u32_be(data, at))
             end: i64 = at + _SIZE_BYTES + size
             if size > self._frame_max:
-                problem = f"frame too large: {size} bytes, over the limit of {self._frame_max}"
-                self.fail(Refusal(Code.FRAME_TOO_LARGE, problem))
+                self.fail(_too_large(size, self._frame_max))
                 at = min(end, len(data))
                 self._skipped_bytes = end - at
                 continue
@@ -130,6 +136,8 @@ class ServerEnd(Endpoint):
                 self.wire.check_time()
                 return
         self._append()
+        if self._peer is not None and end - start - _SIZE_BYTES > self._peer.frame_max:
+            raise _too_large(end - start - _SIZE_BYTES, self._peer.frame_max)
         command, fields = decode(data[start:end])
         if self._parking.is_holding() and command.name in _AFTER_PUBLISHES:
             self._park(data[start:end])
@@ -195,7 +203,7 @@ class ServerEnd(Endpoint):
         if peer is not None:
             session = Session(peer, self._service, self._broker.limits.max_message_bytes)
             self._peer, self._session, self._publishers = peer, session, session.publishers
-            self._frame_max = peer.frame_max
+            self._frame_max = _PUBLISH_FRAME_BYTES
 
     def _close_for_peer(self, correlation: int) -> None:
         """The answer comes once the client's messages and offsets are on disk."""

@@ -111,9 +111,10 @@ def test_a_token_with_fewer_rights_ends_what_it_does_not_allow():
         (encode("publish", {"count": 2**32 - 1, "messages": bytes(20)}), Code.UNKNOWN_FRAME),
         (encode("publish", {"count": 0, "messages": bytes(20)}), Code.UNKNOWN_FRAME),
         (encode("metadata", {"streams": [""] * 10_001}), Code.PRECONDITION_FAILED),
-        (publish_frame(0, [entry(bytes(2**20))]), Code.FRAME_TOO_LARGE),
+        (publish_frame(0, [entry(bytes(2**24))]), Code.FRAME_TOO_LARGE),
+        (encode("metadata", {"streams": ["x" * 200] * 6000}), Code.FRAME_TOO_LARGE),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_bad_frame_is_answered_with_a_close(peer, name, frame, code):
     peer.socket.sendall(frame)
@@ -176,6 +177,15 @@ def test_operators_see_the_connection(router, peer):
     with Admin(router.url) as admin:
         [use] = [each for each in admin.versions() if each.family == "stream"]
         assert use.version == 1 and use.in_use >= 1
+
+
+def test_a_connection_that_an_operator_closes_ends_without_an_answer(router, peer):
+    with Admin(router.url) as admin:
+        admin.run("/connections/{}:{}".format(*peer.socket.getsockname()), "close")
+    peer.expect("close")
+    # A router that was still reading would answer this.
+    peer.send("close", correlation=7, code=Code.OK)
+    assert ends(peer) and not peer.heard["close_response"]
 
 
 def test_the_trace_viewer_decodes_a_conversation_and_hides_its_password():

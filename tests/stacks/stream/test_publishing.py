@@ -43,6 +43,11 @@ def test_more_messages_than_a_chunk_can_count_come_in_one_frame(peer, name):
     assert len(read_all(peer, name, 132_000)) == 132_000
 
 
+def test_a_publish_frame_may_be_over_the_agreed_size(peer, name):
+    peer.publish([b"x" * 1000] * 3000)
+    assert len(read_all(peer, name, 3000)) == 3000
+
+
 def test_chunks_grow_with_their_stream(peer, name):
     peer.publish([b"a"] * 1000)
     peer.ok("subscribe", stream=name, start=FIRST, credit=4)
