@@ -94,9 +94,11 @@ def command(
         if dry_run:
             return
         moved = migration.wait(settle, math.inf if timeout is None else timeout)
-        _say(f"the source is empty; messages moved: {moved}")
         if migration.has_streams():
             _say("streams are copied only while this command runs; run it again for latecomers")
+            if not migration.has_queues():
+                return
+        _say(f"the source is empty; messages moved: {moved}")
         if finish:
             migration.finish()
         else:

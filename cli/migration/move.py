@@ -99,7 +99,7 @@ class Migration:
                 return moved
             if left and now - began > timeout:
                 raise PreconditionFailed(f"the source is not empty yet; the shovels go on: {left}")
-            report = f"moved {moved}; {left}"
+            report = f"moved {moved}; {left}" if self.has_queues() else left
             if left and report != said and now >= report_at:
                 self._say(report)
                 said, report_at = report, now + _REPORT_SECONDS
@@ -108,6 +108,9 @@ class Migration:
     def finish(self) -> None:
         for queue in self._shovels(self._shovelled | self._expiring):
             self._admin.delete(_path(queue))
+
+    def has_queues(self) -> bool:
+        return bool(self._shovelled or self._expiring)
 
     def has_streams(self) -> bool:
         return bool(self._copies)
