@@ -66,6 +66,43 @@ def pack_properties(**properties):
     return varint(len(data)) + data
 
 
+def properties_in(version, /, **properties):
+    return pack_properties(**properties) if version == 500 else b""
+
+
+def connect_packet(
+    version, client_id, clean=True, keep_alive=0, user=None, password=None, will=None, **properties
+):
+    """A will is a dictionary with its topic, payload, qos, retain and properties."""
+    name, level = VERSIONS[version]
+    flags, payload = 2 * clean, string(client_id)
+    if will is not None:
+        will = dict(will)
+        flags |= 4 | will.pop("qos", 0) << 3 | will.pop("retain", False) << 5
+        topic, body = will.pop("topic"), will.pop("payload")
+        payload += properties_in(version, **will) + string(topic) + string(body)
+    for flag, value in ((128, user), (64, password)):
+        if value is not None:
+            flags, payload = flags | flag, payload + string(value)
+    front = string(name) + struct.pack("!BBH", level, flags, keep_alive)
+    return packet(CONNECT, front + properties_in(version, **properties) + payload)
+
+
+def publish_packet(version, topic, payload=b"", qos=0, retain=False, id=1, dup=False, **more):
+    front = string(topic) + (struct.pack("!H", id) if qos else b"") + properties_in(version, **more)
+    return packet(PUBLISH, front + payload, dup << 3 | qos << 1 | retain)
+
+
+def subscribe_packet(version, filters, qos=2, options=0, id=1, **properties):
+    front = struct.pack("!H", id) + properties_in(version, **properties)
+    return packet(SUBSCRIBE, front + b"".join(string(f) + bytes([qos | options]) for f in filters))
+
+
+def unsubscribe_packet(version, filters, id=1, **properties):
+    front = struct.pack("!H", id) + properties_in(version, **properties)
+    return packet(UNSUBSCRIBE, front + b"".join(map(string, filters)))
+
+
 @dataclass
 class Packet:
     kind: int
@@ -128,6 +165,34 @@ class _Fields:
         return found
 
 
+def read_packet(version, file):
+    """Return the router's next packet, or None at the end of the file."""
+    head = file.read(2)
+    while len(head) >= 2 and head[-1] > 127 and (byte := file.read(1)):
+        head += byte
+    if len(head) >= 2 and head[-1] < 128:
+        size = _Fields(head[1:]).read("varint")
+        if len(body := file.read(size)) == size:
+            return _decode(version, Packet(head[0] >> 4, head[0] & 15), _Fields(body))
+    return None
+
+
+def _decode(version, found, fields):
+    if found.kind == PUBLISH:
+        found.topic = fields.read("text")
+    if found.kind == CONNACK:
+        found.present = bool(fields.read("B"))
+    if found.qos if found.kind == PUBLISH else PUBACK <= found.kind <= UNSUBACK:
+        found.id = fields.read("H")
+    if found.kind not in (PUBLISH, SUBACK, UNSUBACK) and fields.has_more():
+        found.reason = fields.read("B")
+    if version == 500 and fields.has_more():
+        found.properties = fields.properties()
+    found.payload = fields.rest()
+    assert found.kind in (PUBLISH, SUBACK, UNSUBACK) or not found.payload
+    return found
+
+
 class MqttClient:
     """It sends nothing by itself. `connect` makes one that has logged in."""
 
@@ -155,28 +220,13 @@ class MqttClient:
         self.socket.sendall(data)
 
     def properties(self, **properties):
-        return pack_properties(**properties) if self.version == 500 else b""
+        return properties_in(self.version, **properties)
 
-    def connect_packet(
-        self, client_id, clean=True, keep_alive=0, user=None, password=None, will=None, **properties
-    ):
-        """A will is a dictionary with its topic, payload, qos, retain and properties."""
-        name, level = VERSIONS[self.version]
-        flags, payload = 2 * clean, string(client_id)
-        if will is not None:
-            will = dict(will)
-            flags |= 4 | will.pop("qos", 0) << 3 | will.pop("retain", False) << 5
-            topic, body = will.pop("topic"), will.pop("payload")
-            payload += self.properties(**will) + string(topic) + string(body)
-        for flag, value in ((128, user), (64, password)):
-            if value is not None:
-                flags, payload = flags | flag, payload + string(value)
-        front = string(name) + struct.pack("!BBH", level, flags, keep_alive)
-        return packet(CONNECT, front + self.properties(**properties) + payload)
+    def connect_packet(self, *arguments, **options):
+        return connect_packet(self.version, *arguments, **options)
 
-    def publish_packet(self, topic, payload=b"", qos=0, retain=False, id=1, dup=False, **more):
-        front = string(topic) + (struct.pack("!H", id) if qos else b"") + self.properties(**more)
-        return packet(PUBLISH, front + payload, dup << 3 | qos << 1 | retain)
+    def publish_packet(self, *arguments, **options):
+        return publish_packet(self.version, *arguments, **options)
 
     def read(self):
         """Return the next packet, or None if the router has closed the connection."""
@@ -208,14 +258,12 @@ class MqttClient:
 
     def subscribe(self, *filters, qos=2, options=0, **properties):
         """Return the reason codes."""
-        body = struct.pack("!H", next(self._ids)) + self.properties(**properties)
-        body += b"".join(string(each) + bytes([qos | options]) for each in filters)
-        self.send(packet(SUBSCRIBE, body))
+        id = next(self._ids)
+        self.send(subscribe_packet(self.version, filters, qos, options, id, **properties))
         return list(self.expect(SUBACK).payload)
 
     def unsubscribe(self, *filters):
-        front = struct.pack("!H", next(self._ids)) + self.properties()
-        self.send(packet(UNSUBSCRIBE, front + b"".join(map(string, filters))))
+        self.send(unsubscribe_packet(self.version, filters, next(self._ids)))
         return list(self.expect(UNSUBACK).payload)
 
     def answer(self, kind, id, reason=None):
@@ -262,29 +310,8 @@ class MqttClient:
 
     def _read(self):
         with contextlib.suppress(ConnectionResetError):
-            head = self._input.read(2)
-            while len(head) >= 2 and head[-1] > 127 and (byte := self._input.read(1)):
-                head += byte
-            if len(head) >= 2 and head[-1] < 128:
-                size = _Fields(head[1:]).read("varint")
-                if len(body := self._input.read(size)) == size:
-                    return self._decode(Packet(head[0] >> 4, head[0] & 15), _Fields(body))
+            return read_packet(self.version, self._input)
         return None
-
-    def _decode(self, found, fields):
-        if found.kind == PUBLISH:
-            found.topic = fields.read("text")
-        if found.kind == CONNACK:
-            found.present = bool(fields.read("B"))
-        if found.qos if found.kind == PUBLISH else PUBACK <= found.kind <= UNSUBACK:
-            found.id = fields.read("H")
-        if found.kind not in (PUBLISH, SUBACK, UNSUBACK) and fields.has_more():
-            found.reason = fields.read("B")
-        if self.version == 500 and fields.has_more():
-            found.properties = fields.properties()
-        found.payload = fields.rest()
-        assert found.kind in (PUBLISH, SUBACK, UNSUBACK) or not found.payload
-        return found
 
 
 def connect(port, client_id=None, version=500, persistent=False, tls=None, **options):

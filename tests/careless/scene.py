@@ -7,7 +7,7 @@ import time
 from pika.spec import Exchange, Queue
 
 import parleymq
-from testbed import amqp091, amqp10, stream
+from testbed import amqp091, amqp10, mqtt, stomp, stream
 from testbed.stacks import VERSIONS
 from testbed.waiting import eventually
 
@@ -25,7 +25,7 @@ class Scene(contextlib.ExitStack):
         self.choices = []
         """What the habit drew, for the report."""
         self._names = (f"{prefix}.{number}" for number in itertools.count())
-        self._queues, self._exchanges = [], []
+        self._queues, self._exchanges, self._sessions = [], [], set()
 
     def __enter__(self):
         self.peer = self.connect_091()
@@ -66,6 +66,22 @@ class Scene(contextlib.ExitStack):
 
     def connect_stream(self):
         peer = self.enter_context(stream.connect(self.port))
+        peer.socket.settimeout(PATIENCE_SECONDS)
+        return peer
+
+    def connect_mqtt(self, client_id=None, **options):
+        """A persistent session is ended with the scene."""
+        version = self.chance.choice(list(mqtt.VERSIONS))
+        if options.get("persistent") and client_id not in self._sessions:
+            self._sessions.add(client_id)
+            self.callback(lambda: mqtt.connect(self.port, client_id).disconnect())
+        client = self.enter_context(mqtt.connect(self.port, client_id, version, **options))
+        assert client.connack.reason == 0, client.connack
+        client.socket.settimeout(PATIENCE_SECONDS)
+        return client
+
+    def connect_stomp(self):
+        peer = self.enter_context(stomp.connect(self.port))
         peer.socket.settimeout(PATIENCE_SECONDS)
         return peer
 

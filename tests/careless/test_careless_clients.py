@@ -24,7 +24,14 @@ from testbed.ha_group import EtcdServer, Group
 from testbed.processes import RouterProcess
 from testbed.waiting import eventually
 
-from . import habits_091, habits_10, habits_native, habits_streams, habits_topology
+from . import (
+    habits_091,
+    habits_10,
+    habits_mqtt_stomp,
+    habits_native,
+    habits_streams,
+    habits_topology,
+)
 from .scene import Scene
 from .watch import Watch
 
@@ -40,7 +47,14 @@ MEMORY_CAP_BYTES = 2**30
 ALARMING = re.compile("Traceback|is active in epoch|steps down|in sync: ")
 HABITS = [
     habit
-    for module in (habits_091, habits_10, habits_native, habits_streams, habits_topology)
+    for module in (
+        habits_091,
+        habits_10,
+        habits_mqtt_stomp,
+        habits_native,
+        habits_streams,
+        habits_topology,
+    )
     for habit in module.HABITS
     if habit.__name__ in os.environ.get("SOAK_HABITS", habit.__name__).split()
 ]

@@ -5,6 +5,7 @@ from tests.fuzz import (
     format_targets,
     framing_targets,
     link_targets,
+    mqtt_stomp_targets,
     router_targets,
     store_targets,
     text_targets,
@@ -15,6 +16,7 @@ from tests.fuzz.target import Target
 _MODULES = (
     router_targets,
     link_targets,
+    mqtt_stomp_targets,
     client_targets,
     format_targets,
     framing_targets,
