@@ -53,6 +53,16 @@ class ExchangeTarget(Target):
         self._time_share.spend(len(self._queues) + 1)
         return self._enqueuer.send(self._queues, message, self._publisher)
 
+    def leads_only_to(self, queue: Queue, address: Address) -> bool:
+        """Whether the last message had this address, and another would reach this queue alone."""
+        is_known = address is self._routed and self._generation == self._topology.generation
+        return is_known and len(self._queues) == 1 and self._queues[0] is queue
+
+    def count_passed_on(self, count: int) -> None:
+        """Count messages for such a queue, which holds none and has passed them on itself."""
+        self._publisher.counters.received += count
+        self._publisher.counters.routed += count
+
     def publish_also(self, message: Message, keys: list[str]) -> int:
         parts = self._parts(message, keys)
         # An empty part would count as unroutable, though another part has queues.

@@ -18,6 +18,7 @@ from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.commands import Consume, DeclareQueue
 from parleymq.stacks.model.ports.consuming import Consumer, Selector
 from parleymq.stacks.mqtt.engine.conversion import Grant
+from parleymq.stacks.mqtt.engine.runs import Run
 from parleymq.stacks.mqtt.engine.topics import Topic
 from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription, Subscriptions
 from parleymq.swiftlets.queues.hosts.host import VirtualHost
@@ -28,6 +29,9 @@ from .subscriber import Subscriber
 
 _MAX_ROUTE_WEIGHT: Final = 256 * 1024
 _ROUTE_WEIGHT: Final = 16
+# One run may give all its subscribers together so many bytes, and so many packets that need work.
+_RUN_BYTES: Final = 16 * 2**20
+_RUN_PACKETS: Final = 16 * 1024
 
 
 class _Recipient:
@@ -110,9 +114,7 @@ class FanOutQueue(Queue):
                 if backlogs is None:
                     backlogs = []
                 backlogs.append(backlog)
-        self.counters.delivered += sent
-        context.acknowledged.delivered += sent_with_id
-        context.unacknowledged.delivered += sent - sent_with_id
+        self._count_sent(sent, sent_with_id)
         if sent > 1:
             context.turn.time_share.spend(sent)
         if backlogs is not None:
@@ -120,6 +122,40 @@ class FanOutQueue(Queue):
             # By its id the enqueuer knows that a copy belongs to a transaction.
             copy.id = message.id if self._hidden else 0
             context.enqueuer.send_confirmed(backlogs, copy)
+
+    def room_for(self, run: Run, model: Message, publisher: Subscriber) -> tuple[i64, i64]:
+        """Return how many messages like the model can go to all subscribers, and how many bytes."""
+        publication = self._context.publication
+        if self._hidden or not publication.read(model):
+            return 0, 0
+        if publication.topic is not self._last_topic:
+            self._find_route(publication.topic, model)
+        room: i64 = _RUN_PACKETS
+        costly: i64 = 0
+        for recipient in self._last_route:
+            subscriber, qos = recipient.subscriber, min(recipient.grant.qos, run.qos)
+            if subscriber is publisher or not subscriber.is_ready(qos):
+                return 0, 0
+            if qos:
+                room = min(room, subscriber.window.room())
+            if qos or not subscriber.window.takes_as_is(run, recipient.grant):
+                costly += 1
+        if costly > 1:
+            room = min(room, 1 + _RUN_PACKETS // costly)
+        return room, _RUN_BYTES // (1 + i64(len(self._last_route)))
+
+    def put_run(self, run: Run) -> None:
+        """Send what `room_for` has just allowed."""
+        count = run.count
+        subscribers: i64 = len(self._last_route)
+        with_id: i64 = 0
+        for recipient in self._last_route:
+            recipient.subscriber.window.send_run(run, recipient.grant)
+            if run.qos and recipient.grant.qos:
+                with_id += 1
+        self.counters.published += count
+        self._count_sent(count * subscribers, count * with_id)
+        self._context.turn.time_share.spend(count * (1 + subscribers))
 
     def hide_from(self, id: int) -> None:
         self._hidden += 1
@@ -149,6 +185,11 @@ class FanOutQueue(Queue):
         for subscribers in by_key.values():
             for subscriber in subscribers:
                 subscriber.fail(error)
+
+    def _count_sent(self, sent: i64, sent_with_id: i64) -> None:
+        self.counters.delivered += sent
+        self._context.acknowledged.delivered += sent_with_id
+        self._context.unacknowledged.delivered += sent - sent_with_id
 
     def _backlog_for(self, subscriber: Subscriber, message: Message, qos: i64) -> Queue | None:
         backlog = subscriber.backlog()

@@ -54,6 +54,11 @@ class InFlight:
     def add(self, delivery: Delivery) -> None:
         self._slots.append(delivery)
 
+    def add_many(self, delivery: Delivery, count: i64) -> None:
+        slots = self._slots
+        for _ in range(count):
+            slots.append(delivery)
+
     def find(self, packet_id: i64) -> Delivery | None:
         index = self._index_of(packet_id)
         return self._slots[index] if index < len(self._slots) else None
@@ -115,4 +120,7 @@ class InFlight:
         return (self._first + index) % MAX_PACKET_ID + 1
 
     def _index_of(self, packet_id: i64) -> i64:
-        return self._head + (packet_id - self._id_at(self._head)) % MAX_PACKET_ID
+        index = packet_id - 1 - self._first
+        while index < self._head:
+            index += MAX_PACKET_ID
+        return index

@@ -17,10 +17,12 @@ from parleymq.stacks.mqtt.engine.packets import PUBREC
 from parleymq.stacks.mqtt.engine.ports import Session
 from parleymq.stacks.mqtt.engine.reasons import NO_MATCHING_SUBSCRIBERS, SUCCESS
 from parleymq.stacks.mqtt.engine.requests import Options
+from parleymq.stacks.mqtt.engine.runs import Run
 from parleymq.stacks.mqtt.engine.sender import Sender
 from parleymq.stacks.mqtt.engine.topics import Filter, Topic
 from parleymq.swiftlets.auth.principal import principal_of
 from parleymq.swiftlets.broker.client import BrokerClient
+from parleymq.swiftlets.broker.target import ExchangeTarget
 from parleymq.swiftlets.kernel.turn import CallbackTask
 from parleymq.swiftlets.queues.queue import Queue
 
@@ -125,6 +127,24 @@ class RouterSession(Session):
         if is_acknowledged and (retain or self.saved is not None):
             self._must_sync = True
         return NO_MATCHING_SUBSCRIBERS if outcome == UNROUTABLE and not retain else SUCCESS
+
+    def is_direct(self, topic: Topic) -> bool:
+        target, fan_out = self._target, self.host.fan_out
+        if fan_out is None or not isinstance(target, ExchangeTarget):
+            return False
+        return target.leads_only_to(fan_out, topic.address)
+
+    def room_for(self, run: Run, model: Message) -> tuple[i64, i64]:
+        assert self.host.fan_out is not None
+        return self.host.fan_out.room_for(run, model, self.subscriber)
+
+    def publish_run(self, run: Run) -> None:
+        target, fan_out = self._target, self.host.fan_out
+        assert isinstance(target, ExchangeTarget) and fan_out is not None
+        target.count_passed_on(run.count)
+        fan_out.put_run(run)
+        if run.qos and self.saved is not None:
+            self._must_sync = True
 
     def await_release(self, packet_id: int) -> None:
         if self._unreleased is None:

@@ -11,6 +11,8 @@ import secrets
 from collections.abc import Callable
 from typing import Final
 
+from mypy_extensions import i64
+
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.commands import Consume
@@ -60,7 +62,7 @@ class Subscriber:
         if self.client is not None:
             self.client.abort(error)
 
-    def is_ready(self, qos: int) -> bool:
+    def is_ready(self, qos: i64) -> bool:
         """Whether a message from elsewhere than its queue can be sent now, and overtakes none."""
         queue = self.queue
         if queue is not None and (queue.ready or self.window.resends is not None):

@@ -17,6 +17,7 @@ from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.consuming import UNSEEN, Subscription
 from parleymq.stacks.mqtt.engine.conversion import Grant
 from parleymq.stacks.mqtt.engine.packets import MAX_PACKET_ID, PUBACK, PUBCOMP, PUBREC
+from parleymq.stacks.mqtt.engine.runs import Run
 from parleymq.stacks.mqtt.engine.sender import Sender
 from parleymq.swiftlets.kernel.turn import Task
 
@@ -100,6 +101,30 @@ class Window(Task):
             return True
         is_spanned = in_flight.span() >= self._max_span and self.resends is None
         return self.count < self._limit and not is_spanned
+
+    def room(self) -> i64:
+        """Return how many more packet identifiers may be given."""
+        span = 0 if self._in_flight is None else self._in_flight.span()
+        return min(self._limit - self.count, self._max_span - span)
+
+    def takes_as_is(self, run: Run, grant: Grant) -> bool:
+        return self.sender is not None and self.sender.is_due_as_is(run, grant)
+
+    def send_run(self, run: Run, grant: Grant) -> None:
+        """Like `send`, for each message of a run. The publication is their model."""
+        sender, publication = self.sender, self._context.publication
+        assert sender is not None
+        if not sender.is_due_as_is(run, grant):
+            for payload in run.payloads():
+                publication.payload = payload
+                self.send(grant, min(grant.qos, run.qos))
+        elif run.qos:
+            in_flight = self._flight()
+            sender.forward(run, in_flight.next_id())
+            in_flight.add_many(AWAITING_PUBACK if run.qos == 1 else AWAITING_PUBREC, run.count)
+            self.count += run.count
+        else:
+            sender.forward(run, 0)
 
     def send(self, grant: Grant, qos: i64) -> None:
         """Send a message that will never be sent again, so that nothing of it is kept."""

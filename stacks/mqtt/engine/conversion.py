@@ -9,6 +9,8 @@ from __future__ import annotations
 
 from typing import Any, Final
 
+from mypy_extensions import i64
+
 from parleymq.stacks.model import replies
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.errors import ParleyError, ProtocolError
@@ -89,7 +91,7 @@ class Template:
 class Grant:
     """How a session's subscriptions to a topic want its messages."""
 
-    def __init__(self, qos: int, keeps_retain: bool, identifiers: bytes) -> None:
+    def __init__(self, qos: i64, keeps_retain: bool, identifiers: bytes) -> None:
         self.qos: Final = qos
         self.keeps_retain: Final = keeps_retain
         self.identifiers: Final = identifiers
@@ -99,7 +101,7 @@ class Grant:
 class Details:
     """What a message's properties and envelope mean in MQTT."""
 
-    def __init__(self, qos: int, retain: bool, properties: bytes) -> None:
+    def __init__(self, qos: i64, retain: bool, properties: bytes) -> None:
         self.qos: Final = qos
         self.retain: Final = retain
         self.properties: Final = properties

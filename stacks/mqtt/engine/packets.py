@@ -5,8 +5,8 @@ from __future__ import annotations
 
 from typing import Final
 
-from librt.strings import BytesWriter, read_u16_be, read_u32_be, write_u16_be
-from mypy_extensions import i64
+from librt.strings import BytesWriter, read_u16_be, read_u32_be, write_u16_be, write_u32_be
+from mypy_extensions import i64, u8, u32
 
 from .reasons import malformed
 
@@ -125,9 +125,9 @@ def variable_integer_bytes(value: i64) -> i64:
 
 def write_variable_integer(out: BytesWriter, value: i64) -> None:
     while value > 127:
-        out.append(value & 127 | 128)
+        out.append(u8(value & 127 | 128))
         value >>= 7
-    out.append(value)
+    out.append(u8(value))
 
 
 def write_binary(out: BytesWriter, data: bytes) -> None:
@@ -136,17 +136,14 @@ def write_binary(out: BytesWriter, data: bytes) -> None:
 
 
 def write_packet(out: BytesWriter, kind: i64, body: bytes) -> None:
-    out.append(_first_byte(kind))
+    out.append(u8(_first_byte(kind)))
     write_variable_integer(out, len(body))
     out.write(body)
 
 
 def write_acknowledgement(out: BytesWriter, kind: i64, packet_id: i64) -> None:
     """Write a PUBACK, PUBREC, PUBREL or PUBCOMP of success, which is alike in every version."""
-    out.append(_first_byte(kind))
-    out.append(2)
-    out.append(packet_id >> 8)
-    out.append(packet_id & 255)
+    write_u32_be(out, u32(_first_byte(kind) << 24 | 2 << 16 | packet_id))
 
 
 def _first_byte(kind: i64) -> i64:

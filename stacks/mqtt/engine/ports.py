@@ -13,6 +13,7 @@ from parleymq.stacks.model.ports.broker import Broker, Login
 
 from .conversion import Template
 from .requests import Connect, Options
+from .runs import Run
 from .sender import Sender
 from .topics import Filter, Topic, Topics
 
@@ -36,6 +37,18 @@ class Session:
 
     def publish(self, message: Message, topic: Topic, retain: bool) -> i64:
         """Return the reason code of a success."""
+        raise NotImplementedError
+
+    def is_direct(self, topic: Topic) -> bool:
+        """Whether the topic is known to have only subscribers for whom nothing is stored."""
+        raise NotImplementedError
+
+    def room_for(self, run: Run, model: Message) -> tuple[i64, i64]:
+        """Return how many messages of a direct topic can be sent now, and about how many bytes."""
+        raise NotImplementedError
+
+    def publish_run(self, run: Run) -> None:
+        """Send a run to the subscribers that `room_for` has just asked. This cannot fail."""
         raise NotImplementedError
 
     def await_release(self, packet_id: int) -> None:

@@ -13,6 +13,7 @@ from mypy_extensions import i64
 
 from parleymq.stacks.kit.parking import Parking
 from parleymq.stacks.model.errors import ParleyError, ProtocolError
+from parleymq.stacks.model.message import Message
 
 from .answers import Answers
 from .conversion import Template
@@ -27,6 +28,7 @@ from .reasons import (
     reason_of,
 )
 from .requests import read_properties_of
+from .runs import UNLIKE, Run
 from .sender import MAX_ALIASES
 from .topics import Topic
 
@@ -36,6 +38,8 @@ _MAX_KEPT_BYTES: Final = 1024
 _ALIAS_BYTES: Final = 512
 _NO_TOPIC: Final = Topic("/")
 _NO_ALIAS: Final = -1
+_SINGLES_AFTER_NO_RUN: Final = 16
+"""Asking every subscriber for room is costly, so it is not tried again at once."""
 
 
 class Publishing:
@@ -46,6 +50,8 @@ class Publishing:
         self._answers: Final = answers
         self._session: Final = answers.session
         self._sender: Final = answers.sender
+        self._max_bytes: Final[i64] = sessions.broker.limits.max_message_bytes
+        self._singles_left: i64 = 0
         self._parking: Parking | None = None
         self._aliases: dict[int, Topic] | None = None
         self._name = b""
@@ -56,14 +62,15 @@ class Publishing:
         self._alias = _NO_ALIAS
         self._template = sessions.plain_templates[0]
 
-    def on_publish(self, flags: i64, data: bytes, start: i64, end: i64) -> None:
-        if self._parking is None and not self._broker.blocked:
-            self._take(flags, data, start, end)
-            return
+    def on_publish(self, data: bytes, begin: i64, start: i64, end: i64) -> i64:
+        """Take the packet at `begin`, and perhaps more. Return where the next one begins."""
+        if self._parking is None and not len(self._broker.blocked):
+            return self._take(data, begin, start, end)
         if self._parking is None:
             self._parking = Parking(self._sender.wire, self._broker)
-        work = functools.partial(self._take, flags, data[start:end], 0, end - start)
-        self._parking.park(work, end - start + _PARKED_OVERHEAD_BYTES)
+        work = functools.partial(self._take_parked, data[begin:end], start - begin)
+        self._parking.park(work, end - begin + _PARKED_OVERHEAD_BYTES)
+        return end
 
     def unblock(self) -> None:
         if self._parking is not None:
@@ -78,8 +85,12 @@ class Publishing:
             self._parking = None
         self._answers.send()
 
-    def _take(self, flags: i64, data: bytes, start: i64, end: i64) -> None:
-        qos = flags >> 1 & 3
+    def _take_parked(self, packet: bytes, start: int) -> None:
+        self._take(packet, 0, start, len(packet))
+
+    def _take(self, data: bytes, begin: i64, start: i64, end: i64) -> i64:
+        flags = i64(data[begin]) & 15
+        qos, may_run = flags >> 1 & 3, not flags & (DUP | RETAIN)
         if qos == 3 or (flags & DUP and not qos):
             raise malformed("PUBLISH has QoS 3, or is a duplicate at QoS 0")
         flags &= 7
@@ -99,7 +110,10 @@ class Publishing:
         if has_properties and data[position]:
             packet = Cursor(data, position, end)
             template = self._read_properties(flags, packet)
-            topic = self._topic_of(name) if self._alias == _NO_ALIAS else self._aliased(name)
+            if self._alias == _NO_ALIAS:
+                topic = self._topic_of(name)
+            else:
+                topic, may_run = self._aliased(name), False
             if topic.is_long:
                 template = self._long_template(flags, Cursor(data, position, end), topic)
             position = packet.position
@@ -109,16 +123,47 @@ class Publishing:
                 template = Template(qos, flags & RETAIN != 0, {}, topic.name)
             if has_properties:
                 position += 1
+        now_ms = self._sender.wire.now_ms() if template.expires() else 0
+        if self._singles_left:
+            self._singles_left -= 1
+        elif may_run and self._session.is_direct(topic):
+            run = Run(data, begin, start, position, has_properties, self._max_bytes)
+            self._take_run(run, template.message(topic, b"", now_ms))
+            if run.count:
+                return run.end
+            self._singles_left = _SINGLES_AFTER_NO_RUN
         if qos == 2 and self._is_repeat(packet_id):
             write_acknowledgement(self._answers.writer(), PUBREC, packet_id)
-            return
-        now_ms = self._sender.wire.now_ms() if template.expires() else 0
-        message = template.message(topic, data[position:end], now_ms)
-        kind: i64 = PUBREC if qos == 2 else PUBACK
+        else:
+            message = template.message(topic, data[position:end], now_ms)
+            self._publish(message, topic, flags, packet_id)
+        return end
+
+    def _take_run(self, run: Run, model: Message) -> None:
+        session, qos = self._session, run.qos
+        most, most_bytes = session.room_for(run, model)
+        if qos == 2 and self._sender.has_properties:
+            most = min(most, i64(self._sessions.receive_maximum - session.unreleased_count()))
+        last_begin = run.begin + most_bytes
+        while run.count < most and run.end <= last_begin:
+            packet_id = run.peek()
+            if packet_id == UNLIKE or (qos == 2 and session.is_unreleased(packet_id)):
+                break
+            run.accept()
+            if qos == 2:
+                session.await_release(packet_id)
+            if qos:
+                write_acknowledgement(self._answers.writer(), _answer_to(qos), packet_id)
+        if run.count:
+            session.publish_run(run)
+
+    def _publish(self, message: Message, topic: Topic, flags: i64, packet_id: i64) -> None:
+        qos = flags >> 1
+        kind = _answer_to(qos)
         try:
             reason = self._session.publish(message, topic, flags & RETAIN != 0)
         except ParleyError as error:
-            if not qos or not has_properties:
+            if not qos or not self._sender.has_properties:
                 raise
             self._sender.wire.note(str(error))
             out = self._answers.writer()
@@ -187,3 +232,7 @@ class Publishing:
         if SUBSCRIPTION_IDENTIFIER in found:
             raise ProtocolError("a client's PUBLISH may not have a subscription identifier")
         return found
+
+
+def _answer_to(qos: i64) -> i64:
+    return PUBREC if qos == 2 else PUBACK

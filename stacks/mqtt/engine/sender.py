@@ -5,10 +5,10 @@ from __future__ import annotations
 
 from typing import Final
 
-from librt.strings import BytesWriter
-from mypy_extensions import i64
+from librt.strings import BytesWriter, write_u16_be
+from mypy_extensions import i64, u8, u16
 
-from parleymq.stacks.model.buffers import Outbox
+from parleymq.stacks.model.buffers import COPY_BELOW_BYTES, Outbox
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.ports.wire import Wire
 
@@ -42,6 +42,7 @@ from .properties import (
     with_length,
 )
 from .reasons import PACKET_IDENTIFIER_NOT_FOUND, UNSPECIFIED_ERROR, reason_of
+from .runs import MAX_RUN_PACKET_BYTES, Run
 
 MAX_ALIASES: Final = 64
 _MAX_PACKET_BYTES: Final = MAX_REMAINING_BYTES + 5
@@ -137,12 +138,11 @@ class Sender:
             first |= RETAIN
         out = self._out
         writer = out.writer
-        writer.append(first | DUP if is_repeat else first)
+        writer.append(u8(first | DUP if is_repeat else first))
         write_variable_integer(writer, size)
         writer.write(topic)
         if qos:
-            writer.append(packet_id >> 8)
-            writer.append(packet_id & 255)
+            write_u16_be(writer, u16(packet_id))
         if len(properties):
             write_variable_integer(writer, len(properties))
             writer.write(properties)
@@ -151,6 +151,24 @@ class Sender:
         out.add(payload)
         self.wire.wrote()
         return True
+
+    def is_due_as_is(self, run: Run, grant: Grant) -> bool:
+        """Whether `publish` would write the packets of a run, apart from their identifiers."""
+        if self.has_properties != run.has_properties or grant.qos < run.qos:
+            return False
+        fits = self._max_packet_bytes >= MAX_RUN_PACKET_BYTES
+        return fits and not self._alias_maximum and not len(grant.identifiers)
+
+    def forward(self, run: Run, first_id: i64) -> None:
+        """Write a run that `is_due_as_is`."""
+        size = run.end - run.begin
+        if not run.qos:
+            self._out.add(run.packets())
+        elif size < COPY_BELOW_BYTES:
+            self._out.writer.write(run.renumbered(first_id))
+        else:
+            self._out.refer(memoryview(run.renumbered(first_id)), size)
+        self.wire.wrote()
 
     def release(self, packet_id: i64, is_known: bool) -> None:
         """Write PUBREL."""

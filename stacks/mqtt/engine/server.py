@@ -133,10 +133,13 @@ class ServerEnd(Endpoint):
             if end > size:
                 self.needed = end - position
                 break
+            if is_publish and self._answers is not None:
+                if publishing is None:
+                    publishing = self._publishing = Publishing(self._sessions, self._answers)
+                position = publishing.on_publish(data, position, start, end)
+                continue
             position = end
-            if is_publish and publishing is not None:
-                publishing.on_publish(first & 15, data, start, end)
-            elif length != 2 or not self._on_plain_acknowledgement(first, data, start):
+            if length != 2 or not self._on_plain_acknowledgement(first, data, start):
                 self._on_packet(first >> 4, first & 15, Cursor(data, start, end))
                 self.wire.check_time()
         return position
@@ -185,9 +188,6 @@ class ServerEnd(Endpoint):
             self._on_disconnect(packet)
         elif answers is None:
             raise ProtocolError(f"{NAMES[kind]} came before the login had ended")
-        elif kind == PUBLISH:
-            self._publishing = Publishing(self._sessions, answers)
-            self._publishing.on_publish(flags, packet.data, packet.position, packet.end)
         elif kind == SUBSCRIBE:
             self.wire.run_steps(subscribe(packet, answers), answers.send)
         elif kind == UNSUBSCRIBE:
