@@ -6,7 +6,7 @@ from __future__ import annotations
 from typing import Final
 
 from librt.strings import BytesWriter
-from mypy_extensions import mypyc_attr
+from mypy_extensions import i64, mypyc_attr
 
 from .parts import InputMemory, Parts
 
@@ -17,12 +17,21 @@ class Outbox:
     """Gathers one turn's output. Small pieces are copied together; large ones are referred to."""
 
     def __init__(self) -> None:
-        self.writer = BytesWriter()
-        self._chunks: list[bytes | memoryview] = []
-        self._chunk_bytes = 0
+        # An idle connection keeps neither.
+        self._writer: BytesWriter | None = None
+        self._chunks: list[bytes | memoryview] | None = None
+        self._chunk_bytes: i64 = 0
+
+    @property
+    def writer(self) -> BytesWriter:
+        writer = self._writer
+        if writer is None:
+            writer = self._writer = BytesWriter()
+        return writer
 
     def size(self) -> int:
-        return self._chunk_bytes + len(self.writer)
+        writer = self._writer
+        return self._chunk_bytes if writer is None else self._chunk_bytes + len(writer)
 
     def add(self, data: bytes) -> None:
         if len(data) < COPY_BELOW_BYTES:
@@ -43,24 +52,26 @@ class Outbox:
 
     def take(self) -> list[bytes | memoryview]:
         """Return the gathered output, and empty the outbox."""
-        chunks = self._chunks
-        if len(self.writer):
-            chunks.append(self.writer.getvalue())
-        # The writer is replaced so that an idle connection keeps no large buffer.
-        self.writer = BytesWriter()
-        self._chunks = []
+        chunks = self._end_chunk()
+        self._writer = self._chunks = None
         self._chunk_bytes = 0
         return chunks
 
     def refer(self, data: bytes | memoryview, size: int) -> None:
         """Append data without copying it."""
-        writer = self.writer
-        if len(writer):
-            self._chunk_bytes += len(writer)
-            self._chunks.append(writer.getvalue())
-            writer.truncate(0)
-        self._chunks.append(data)
+        self._end_chunk().append(data)
         self._chunk_bytes += size
+
+    def _end_chunk(self) -> list[bytes | memoryview]:
+        """Move what the writer has to the chunks, and return those."""
+        writer, chunks = self._writer, self._chunks
+        if chunks is None:
+            chunks = self._chunks = []
+        if writer is not None and len(writer):
+            self._chunk_bytes += len(writer)
+            chunks.append(writer.getvalue())
+            writer.truncate(0)
+        return chunks
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)

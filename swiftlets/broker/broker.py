@@ -54,7 +54,7 @@ class RouterBroker(Broker):
             if not self._replaces_another(wire, vhost, principal.name):
                 raise
         wire.input.publishes = True
-        abort = functools.partial(fail_wire, wire)
+        abort = wire.fail if isinstance(wire, Connection) else functools.partial(fail_wire, wire)
         return self._swiftlet.open_client(host, principal, abort, wire)
 
     def renew(

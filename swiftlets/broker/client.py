@@ -6,6 +6,7 @@ No part refers back to it, so a closed client is freed without the cycle collect
 
 import functools
 import secrets
+import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Final, TypeVar, cast
 
@@ -79,8 +80,31 @@ def _timed(command: Command) -> Command:
     return cast(Command, timed)
 
 
+class _LazyParts:
+    """These are made on first use, since a client that only waits for messages needs none."""
+
+    def __init__(self, client: "BrokerClient", broker: "BrokerSwiftlet", sync: SyncBarrier) -> None:
+        host, permissions, publisher = client.host, client.permissions, client.publisher
+        self.exclusive_queues = ExclusiveQueues(host)
+        self.transactions = ClientTransactions(broker.transactions, publisher, client.wire)
+        self.definitions = ClientDefinitions(host, permissions, self.exclusive_queues, sync)
+        self.streams = ClientStreams(
+            host, permissions, publisher, client.subscriptions, client.protocol
+        )
+
+    def close(self) -> None:
+        self.streams.close()
+        self.exclusive_queues.close()
+        self.transactions.close()
+
+
 class BrokerClient(Client):
     """One user's access to one virtual host. `BrokerSwiftlet.open_client` makes it."""
+
+    __slots__ = (
+        *("host", "abort", "wire", "closed", "time_share", "permissions", "protocol", "publisher"),
+        *("subscriptions", "_broker", "_sync", "_lazy_parts", "_channels", "_is_counted"),
+    )
 
     def __init__(
         self,
@@ -97,29 +121,39 @@ class BrokerClient(Client):
         self.closed = False
         self.time_share = host.resources.turn.time_share
         self.permissions = Permissions(host, principal)
-        self._protocol = LOCAL if wire is None else wire.stack.partition(" ")[0]
-        self.publisher = Publisher(host.topology, host.shared.enqueuer, self._protocol)
+        self.protocol = LOCAL if wire is None else sys.intern(wire.stack.partition(" ")[0])
+        self.publisher = Publisher(host.topology, host.shared.enqueuer, self.protocol)
         self.subscriptions = Subscriptions(host.resources, abort)
         self.settlements = self.subscriptions.settlements
         self.subscriptions.settlements.serve(wire)
-        self.exclusive_queues = ExclusiveQueues(host)
         self._broker = broker
-        self._transactions = ClientTransactions(broker.transactions, self.publisher, wire)
         self._sync = SyncBarrier(host.resources, self.publisher, self.settlements)
-        self._definitions = ClientDefinitions(
-            host, self.permissions, self.exclusive_queues, self._sync
-        )
-        self._streams = ClientStreams(
-            host, self.permissions, self.publisher, self.subscriptions, self._protocol
-        )
+        self._lazy_parts: _LazyParts | None = None
         self._channels = 0
         self._is_counted = False
         self._count_connection()
 
+    @property
+    def exclusive_queues(self) -> ExclusiveQueues:
+        return self._parts.exclusive_queues
+
+    @property
+    def _parts(self) -> _LazyParts:
+        if self._lazy_parts is None:
+            self._lazy_parts = _LazyParts(self, self._broker, self._sync)
+            if self.closed:
+                self._lazy_parts.close()
+        return self._lazy_parts
+
+    def owns(self, queue: Queue) -> bool:
+        """Whether the queue is exclusive to this client."""
+        return self._lazy_parts is not None and self.exclusive_queues.owns(queue)
+
     def move(self, abort: Abort, wire: Wire | None) -> None:
         """Give the client to another connection, or to none while it waits for a reconnect."""
         self.abort, self.wire = abort, wire
-        self._transactions.wire = wire
+        if self._lazy_parts is not None:
+            self._lazy_parts.transactions.wire = wire
         self.subscriptions.report_failures_to(abort)
         self.subscriptions.settlements.serve(wire)
         self._count_connection()
@@ -165,11 +199,10 @@ class BrokerClient(Client):
         else:
             for subscription in subscriptions:
                 subscription.cancel()
-        self._streams.close()
-        self.exclusive_queues.close()
         # The callback leads back to whatever owns this client, which would be a reference cycle.
         self.move(lambda error: None, self.wire)
-        self._transactions.close()
+        if self._lazy_parts is not None:
+            self._lazy_parts.close()
 
     # Waiting for the disk, and the keys that are stored with the messages.
 
@@ -200,7 +233,7 @@ class BrokerClient(Client):
     # Publishing and consuming by exchange and queue.
 
     def open_sends(self) -> Sends:
-        return OpenSends(self._transactions)
+        return OpenSends(self._parts.transactions)
 
     def check_user_id(self, user_id: str) -> None:
         if user_id != self.user and not self.permissions.rights.may_impersonate():
@@ -213,11 +246,11 @@ class BrokerClient(Client):
         return self._broker.destinations.wrap(self, exchange, self._exchange_target(exchange))
 
     def subscribe(self, queue: str, consumer: Consumer, options: Consume) -> QueueSubscription:
-        return self.attach(self._definitions.queue(READ, queue), consumer, options)
+        return self.attach(self._parts.definitions.queue(READ, queue), consumer, options)
 
     @_timed
     def visit(self, queue: str, consumer: Consumer, options: Consume) -> QueueSubscription:
-        found = self._definitions.queue(READ, queue)
+        found = self._parts.definitions.queue(READ, queue)
         # A million gets must not leave a million subscriptions.
         key = (found.number, id(consumer), id(options))
         subscription = self.subscriptions.visits.get(key)
@@ -258,13 +291,13 @@ class BrokerClient(Client):
     ) -> QueueSubscription:
         selector = self._broker.compile_selector(options.selector) if options.selector else None
         if isinstance(queue, StreamQueue) and not pulled:
-            subscription = self._streams.subscribe(queue, consumer, options, selector)
+            subscription = self._parts.streams.subscribe(queue, consumer, options, selector)
         elif options.stream is not None:
             raise PreconditionFailed(f"{self.host.label('queue', queue.name)} is not a stream")
         else:
             subscription = queue.subscribe(consumer, options, selector, self.subscriptions)
         if not options.browse:
-            key = (self._protocol, queue.rules.type.name, pulled, subscription.acknowledged)
+            key = (self.protocol, queue.rules.type.name, pulled, subscription.acknowledged)
             subscription.count_in(self.host.resources.traffic.of_consumers(key))
         return subscription
 
@@ -273,74 +306,74 @@ class BrokerClient(Client):
     @_timed
     def declare_queue(self, command: DeclareQueue) -> QueueStatus:
         self._broker.usage.churn["queue_declared"] += 1
-        return self._definitions.declare_queue(command)
+        return self._parts.definitions.declare_queue(command)
 
     @_timed
     def inspect_queue(self, name: str) -> QueueStatus:
-        return self._definitions.inspect_queue(name)
+        return self._parts.definitions.inspect_queue(name)
 
     @_timed
     def purge_queue(self, name: str) -> int:
-        return self._definitions.purge_queue(name)
+        return self._parts.definitions.purge_queue(name)
 
     @_timed
     def delete_queue(self, name: str, if_unused: bool = False, if_empty: bool = False) -> int:
-        return self._definitions.delete_queue(name, if_unused, if_empty)
+        return self._parts.definitions.delete_queue(name, if_unused, if_empty)
 
     @_timed
     def declare_exchange(self, command: DeclareExchange) -> None:
-        self._definitions.declare_exchange(command)
+        self._parts.definitions.declare_exchange(command)
 
     @_timed
     def inspect_exchange(self, name: str) -> None:
-        self._definitions.inspect_exchange(name)
+        self._parts.definitions.inspect_exchange(name)
 
     @_timed
     def delete_exchange(self, name: str, if_unused: bool = False) -> None:
-        self._definitions.delete_exchange(name, if_unused)
+        self._parts.definitions.delete_exchange(name, if_unused)
 
     @_timed
     def bind(self, command: Bind) -> None:
-        self._definitions.bind(command)
+        self._parts.definitions.bind(command)
 
     @_timed
     def unbind(self, command: Bind) -> None:
-        self._definitions.unbind(command)
+        self._parts.definitions.unbind(command)
 
     @_timed
     def bindings(self, source: str) -> list[Bind]:
-        return self._definitions.bindings(source)
+        return self._parts.definitions.bindings(source)
 
     # Streams.
 
     def is_stream(self, name: str) -> bool:
-        return self._streams.is_stream(name)
+        return self._parts.streams.is_stream(name)
 
     @_timed
     def stream_writer(self, stream: str, name: str, listener: StreamListener) -> StreamWriter:
-        return self._streams.writer(stream, name, listener)
+        return self._parts.streams.writer(stream, name, listener)
 
     @_timed
     def stream_reader(
         self, stream: str, options: ReadStream, listener: StreamListener
     ) -> StreamReader:
-        return self._streams.reader(stream, options, listener)
+        return self._parts.streams.reader(stream, options, listener)
 
     @_timed
     def stream_status(self, stream: str) -> StreamStatus:
-        return self._streams.status(stream)
+        return self._parts.streams.status(stream)
 
     @_timed
     def publisher_sequence(self, stream: str, name: str) -> int:
-        return self._streams.sequence(stream, name)
+        return self._parts.streams.sequence(stream, name)
 
     @_timed
     def store_offset(self, stream: str, name: str, offset: int) -> None:
-        self._streams.store_offset(stream, name, offset)
+        self._parts.streams.store_offset(stream, name, offset)
 
     @_timed
     def stored_offset(self, stream: str, name: str) -> int | None:
-        return self._streams.stored_offset(stream, name)
+        return self._parts.streams.stored_offset(stream, name)
 
     # Destinations and temporaries.
 

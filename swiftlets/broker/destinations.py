@@ -158,7 +158,7 @@ class Destinations:
 
 def _check_temporary_reader(client: BrokerClient, topic: str, options: Consume) -> None:
     _check_temporary_exists(client.host, topic)
-    if not client.exclusive_queues.owns(client.host.queues[topic]):
+    if not client.owns(client.host.queues[topic]):
         raise AccessRefused("a temporary topic is read only by the connection that made it")
     if options.durable_name or options.shared_name:
         raise PreconditionFailed("a temporary topic has no durable or shared subscriptions")

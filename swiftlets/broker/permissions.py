@@ -21,6 +21,8 @@ _BACKLOGS: Final = {"amq.backlog.": DEFAULT_EXCHANGE_NAME, "amq.topic-backlog.":
 class Permissions:
     """Each `require` method raises AccessRefused if the user lacks the right."""
 
+    __slots__ = ("_guards", "_host", "principal", "rights")
+
     def __init__(self, host: VirtualHost, principal: Principal) -> None:
         self.principal = principal
         self.rights = principal.rights(host.name)

@@ -33,7 +33,7 @@ class NamingTarget(Target):
         request = describe(message)
         # Requests pass while publishers are blocked, so their replies must not fill other queues.
         queue = self._client.host.queues.get(request.reply_to or "")
-        if queue is None or not self._client.exclusive_queues.owns(queue):
+        if queue is None or not self._client.owns(queue):
             raise PreconditionFailed("a naming request needs its own temporary queue as reply_to")
         reply_target = self._client.producer(Destination(queue.name))
         view = View()

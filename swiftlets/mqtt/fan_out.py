@@ -47,8 +47,8 @@ class FanOutQueue(Queue):
         self.make_exclusive(context)
         self._context: Final = context
         self._host: Final = host
-        self._by_key: dict[str, dict[Subscriber, int]] = {}
-        """The subscribers behind each binding, and how many of their filters have that key."""
+        self._by_key: dict[str, Subscriber | dict[Subscriber, int]] = {}
+        """The one subscriber behind each binding, or else what `_subscribers` returns."""
         self._routes: dict[str, list[_Recipient]] = {}
         self._route_weight = 0
         self._last_topic: Topic | None = None
@@ -56,16 +56,18 @@ class FanOutQueue(Queue):
         self._hidden = 0
 
     def add(self, subscriber: Subscriber, key: str) -> None:
-        subscribers = self._by_key.get(key)
-        if subscribers is None:
-            subscribers = self._by_key[key] = {}
+        subscribers = self._subscribers(key)
+        if subscribers:
+            subscribers[subscriber] = subscribers.get(subscriber, 0) + 1
+            self._by_key[key] = subscribers
+        else:
+            self._by_key[key] = subscriber
             self._host.bind(binding(self, key))
-        subscribers[subscriber] = subscribers.get(subscriber, 0) + 1
         self.forget_routes()
 
     def remove(self, subscriber: Subscriber, key: str) -> None:
-        subscribers = self._by_key.get(key)
-        if subscribers is None or subscriber not in subscribers:
+        subscribers = self._subscribers(key)
+        if subscriber not in subscribers:
             return
         self.forget_routes()
         subscribers[subscriber] -= 1
@@ -180,11 +182,18 @@ class FanOutQueue(Queue):
 
     def close(self, error: ParleyError) -> None:
         self.deleted = True
-        by_key, self._by_key = self._by_key, {}
+        subscribers = [each for key in self._by_key for each in self._subscribers(key)]
+        self._by_key = {}
         self.forget_routes()
-        for subscribers in by_key.values():
-            for subscriber in subscribers:
-                subscriber.fail(error)
+        for subscriber in subscribers:
+            subscriber.fail(error)
+
+    def _subscribers(self, key: str) -> dict[Subscriber, int]:
+        """Return the subscribers behind a binding, and how many of their filters have its key."""
+        found = self._by_key.get(key)
+        if found is None:
+            return {}
+        return {found: 1} if isinstance(found, Subscriber) else found
 
     def _count_sent(self, sent: i64, sent_with_id: i64) -> None:
         self.counters.delivered += sent
@@ -206,8 +215,8 @@ class FanOutQueue(Queue):
         if route is None:
             found: dict[Subscriber, int] = {}
             for each in self._host.exchange(TOPIC_EXCHANGE).match(topic.key, message):
-                if each.queue is self and each.key in self._by_key:
-                    found.update(self._by_key[each.key])
+                if each.queue is self:
+                    found.update(self._subscribers(each.key))
             route = []
             for subscriber in found:
                 grant = subscriber.subscriptions.grant(topic.name, False)

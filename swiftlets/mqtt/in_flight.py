@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Final
 
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.consuming import Subscription
@@ -18,6 +18,7 @@ _CUT_FROM: Final = 1024
 _RUN_FIELDS: Final = 4
 
 
+@mypyc_attr(acyclic=True)
 class Delivery:
     def __init__(self, awaits: i64, message_id: i64) -> None:
         self.awaits: Final = awaits
@@ -55,9 +56,8 @@ class InFlight:
         self._slots.append(delivery)
 
     def add_many(self, delivery: Delivery, count: i64) -> None:
-        slots = self._slots
-        for _ in range(count):
-            slots.append(delivery)
+        one: list[Delivery | None] = [delivery]
+        self._slots.extend(one * int(count))
 
     def find(self, packet_id: i64) -> Delivery | None:
         index = self._index_of(packet_id)

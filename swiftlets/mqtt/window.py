@@ -104,8 +104,8 @@ class Window(Task):
 
     def room(self) -> i64:
         """Return how many more packet identifiers may be given."""
-        span = 0 if self._in_flight is None else self._in_flight.span()
-        return min(self._limit - self.count, self._max_span - span)
+        in_flight = self._flight()
+        return min(self._limit - self.count, self._max_span - in_flight.span())
 
     def takes_as_is(self, run: Run, grant: Grant) -> bool:
         return self.sender is not None and self.sender.is_due_as_is(run, grant)

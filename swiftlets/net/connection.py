@@ -68,7 +68,8 @@ class Connection(Wire):
         connections: dict[Connection, None],
     ) -> None:
         """The connection is listed in `connections` from when it opens until it has ended."""
-        super().__init__(peer, loopback)
+        input = ConnectionInput(budgets.input)
+        super().__init__(peer, loopback, input)
         # Until it opens, nothing refers back to it: a dial or a TLS handshake may yet fail.
         self.endpoint = Endpoint(_NO_WIRE)
         self.dialled = False
@@ -85,8 +86,7 @@ class Connection(Wire):
         self._turn = turn
         self._connections = connections
         self._transport = _NO_TRANSPORT
-        self._input: Final = ConnectionInput(budgets.input)
-        self.input = self._input
+        self._input: Final = input
         self._sender: Final = Sender(turn, budgets.output, budgets.writes, _NO_TRANSPORT)
         self._count_output_at: i64 = TIGHT_BYTES
         self._state_account: Final = budgets.state

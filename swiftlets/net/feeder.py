@@ -33,7 +33,7 @@ class Feeder:
         self._time_share: Final = turn.time_share
         self._reads: Final = reads
         self._input: Final = input
-        self._deferred: list[Callable[[], None]] = []
+        self._deferred: list[Callable[[], None]] | None = None
         self._is_feeding = False
         self._is_deferring = False
         """Deferred work is running, for which the endpoint stays suspended."""
@@ -59,11 +59,13 @@ class Feeder:
             self._wait(connection, False)
 
     def defer(self, connection: Connection, work: Callable[[], None]) -> None:
+        if self._deferred is None:
+            self._deferred = []
         self._deferred.append(work)
         self._wait(connection, False)
 
     def drop_deferred(self) -> None:
-        self._deferred = []
+        self._deferred = None
 
     def resume(self) -> None:
         self.is_resuming = True
@@ -130,7 +132,7 @@ class Feeder:
         self._turn.begin_read(self._reads.delay)
         began_at = self._time_share.begin(connection)
         connection.is_out_of_time, self._is_deferring = False, True
-        deferred, self._deferred = self._deferred, []
+        deferred, self._deferred = self._deferred or [], None
         for work in deferred:
             if not connection.closed:
                 connection.guard(work)

@@ -1,5 +1,6 @@
 """Handles the first bytes of a connection, up to the point where a stack takes over."""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -57,7 +58,7 @@ class Offers:
 
     def hand_over(self, connection: Connection, stack: Stack, make: Acceptor, rest: bytes) -> None:
         """Start the chosen stack on the connection, and feed it the bytes that are left."""
-        connection.stack = stack.name
+        connection.stack = sys.intern(stack.name)
         connection.endpoint = make(connection, stack)
         self.note_use(stack, connection)
         connection.endpoint.feed(rest)

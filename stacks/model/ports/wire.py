@@ -35,7 +35,7 @@ class HeldOutput:
 class Wire:
     """The connection that a stack runs on. The Net Swiftlet supplies it, or a test does."""
 
-    def __init__(self, peer: str, loopback: bool) -> None:
+    def __init__(self, peer: str, loopback: bool, input: InputMemory | None = None) -> None:
         self.peer = peer
         self.loopback = loopback
         self.certified_name = ""
@@ -51,7 +51,8 @@ class Wire:
         """A connection ends an earlier one of the same user and vhost that has the same id."""
         self.offered: tuple[int, ...] = ()
         """The versions that the peer has, from its hello or its answer."""
-        self.input = InputMemory()
+        # Compiled, a subclass's __init__ that replaced this object would leak it.
+        self.input = InputMemory() if input is None else input
         self.out = Outbox()
         self.congested = False
         """Set while no more messages should be written. `Endpoint.drained` follows."""

@@ -69,7 +69,12 @@ def _recognize(opening: bytes) -> Match:
 def _offered(opening: bytes) -> tuple[int, ...]:
     """A client offers one version, by the protocol's name and level."""
     found = _name_and_level(opening)
-    return () if isinstance(found, Match) else (_DECIMAL_VERSIONS.get(found, 100 * found[-1]),)
+    return () if isinstance(found, Match) else _version_of(found)
+
+
+@functools.cache
+def _version_of(name_and_level: bytes) -> tuple[int]:
+    return (_DECIMAL_VERSIONS.get(name_and_level, 100 * name_and_level[-1]),)
 
 
 # [MQTT-3.1.2-2] asks for this answer, on which many clients try an older version.

@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import Final
 
 from librt.strings import read_u16_be, read_u64_le
-from mypy_extensions import i64, u8
+from mypy_extensions import i64, mypyc_attr, u8
 
 from .packets import MAX_PACKET_ID
 
@@ -19,6 +19,7 @@ MAX_RUN_PACKET_BYTES: Final = 3 + 16383
 UNLIKE: Final = -1
 
 
+@mypyc_attr(acyclic=True)
 class Run:
     def __init__(
         self,

@@ -20,25 +20,71 @@ _WORTH_INDEXING: Final = 8
 
 
 class _Node:
-    def __init__(self, repeats: bool) -> None:
-        self.repeats = repeats
-        self.children: dict[str, _Node] = {}
-        self.bindings: dict[str, Binding] = {}
+    """Most nodes have one child or one binding, which is then kept without a dictionary."""
+
+    def __init__(self, word: str) -> None:
+        self.word: Final = word
+        self.repeats: Final = word == "#"
         self.selectors: SelectorIndex[Binding] | None = None
         """All of the node's bindings, once one of them leads to a queue with a selector."""
         self.reached_at = 0
+        self._children: _Node | dict[str, _Node] | None = None
+        self._bindings: Binding | dict[str, Binding] | None = None
+
+    def is_empty(self) -> bool:
+        return self._children is None and self._bindings is None
+
+    def child(self, word: str) -> _Node | None:
+        children = self._children
+        if isinstance(children, _Node):
+            return children if children.word == word else None
+        return None if children is None else children.get(word)
+
+    def add_child(self, word: str) -> _Node:
+        node, children = _Node(word), self._children
+        if children is None:
+            self._children = node
+        elif isinstance(children, _Node):
+            self._children = {children.word: children, word: node}
+        else:
+            children[word] = node
+        return node
+
+    def remove_child(self, word: str) -> None:
+        children = self._children
+        if isinstance(children, dict) and len(children) > 1:
+            del children[word]
+        else:
+            self._children = None
+
+    def bindings(self) -> Iterable[Binding]:
+        bindings = self._bindings
+        if isinstance(bindings, Binding):
+            return [bindings]
+        return () if bindings is None else bindings.values()
 
     def add(self, binding: Binding) -> None:
-        self.bindings[binding.identity] = binding
+        bindings = self._bindings
+        if bindings is None:
+            self._bindings = binding
+        elif isinstance(bindings, Binding):
+            self._bindings = {bindings.identity: bindings, binding.identity: binding}
+        else:
+            bindings[binding.identity] = binding
         if self.selectors is not None:
             self.selectors.add(binding, _selector_of(binding))
         elif _selector_of(binding) is not None:
             self.selectors = SelectorIndex()
-            for each in self.bindings.values():
+            for each in self.bindings():
                 self.selectors.add(each, _selector_of(each))
 
     def remove(self, binding: Binding) -> None:
-        added = self.bindings.pop(binding.identity)
+        """Remove the binding that is equal to this one."""
+        bindings = self._bindings
+        assert bindings is not None
+        added = bindings if isinstance(bindings, Binding) else bindings.pop(binding.identity)
+        if isinstance(bindings, Binding) or not bindings:
+            self._bindings = None
         if self.selectors is not None:
             self.selectors.remove(added)
 
@@ -56,28 +102,27 @@ class TopicExchange(Exchange):
 
     def __init__(self, declaration: DeclareExchange) -> None:
         super().__init__(declaration)
-        self._root = _Node(False)
+        self._root = _Node("")
         self._step = 0
 
     def add(self, binding: Binding) -> None:
         super().add(binding)
         node = self._root
         for word in _words(binding.key):
-            if word not in node.children:
-                node.children[word] = _Node(word == "#")
-            node = node.children[word]
+            node = node.child(word) or node.add_child(word)
         node.add(binding)
 
     def remove(self, binding: Binding) -> None:
         super().remove(binding)
-        words = _words(binding.key)
         path = [self._root]
-        for word in words:
-            path.append(path[-1].children[word])
+        for word in _words(binding.key):
+            child = path[-1].child(word)
+            assert child is not None
+            path.append(child)
         path[-1].remove(binding)
-        while words and not path[-1].bindings and not path[-1].children:
-            path.pop()
-            del path[-1].children[words.pop()]
+        while len(path) > 1 and path[-1].is_empty():
+            word = path.pop().word
+            path[-1].remove_child(word)
 
     def match(self, key: str, message: Message) -> Iterable[Binding]:
         nodes: list[_Node] = []
@@ -89,8 +134,8 @@ class TopicExchange(Exchange):
             for node in previous:
                 if node.repeats:
                     self._reach(node, nodes)
-                self._reach(node.children.get(word), nodes)
-                self._reach(node.children.get("*"), nodes)
+                self._reach(node.child(word), nodes)
+                self._reach(node.child("*"), nodes)
         self.by_key_alone = True
         matched: list[Binding] = []
         for node in nodes:
@@ -102,13 +147,13 @@ class TopicExchange(Exchange):
     def _selected(self, node: _Node, message: Message) -> Iterable[Binding]:
         """Leave out queues whose selector cannot match. The rest still test their own."""
         if node.selectors is None or node.selectors.indexed < _WORTH_INDEXING:
-            return node.bindings.values()
+            return node.bindings()
         self.by_key_alone = False
         # A message that nobody selects was routed all the same, so one binding stands for all.
-        return node.selectors.candidates(message) or [node.bindings[next(iter(node.bindings))]]
+        return node.selectors.candidates(message) or [next(iter(node.bindings()))]
 
     def _reach(self, node: _Node | None, nodes: list[_Node]) -> None:
         while node is not None and node.reached_at != self._step:
             node.reached_at = self._step
             nodes.append(node)
-            node = node.children.get("#")
+            node = node.child("#")

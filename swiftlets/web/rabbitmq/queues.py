@@ -144,7 +144,7 @@ def _active_tag(queue: Queue) -> str:
 
 def _owner(request: ApiRequest, name: str) -> Wire | None:
     queue, clients = request.call.host.queue(name), request.call.kernel.get(BrokerSwiftlet).clients
-    return next((client.wire for client in clients if client.exclusive_queues.owns(queue)), None)
+    return next((client.wire for client in clients if client.owns(queue)), None)
 
 
 @TABLE.route("PUT", _ONE)
