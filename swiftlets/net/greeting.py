@@ -127,7 +127,7 @@ class Greeter(Endpoint):
 
     def _refuse_unknown_protocol(self) -> None:
         opening = self._opening[:HEADER_BYTES]
-        problem = f"unknown protocol header {opening!r}"
+        problem = unknown = f"unknown protocol header {opening!r}"
         if opening.startswith(b"\x16\x03"):
             problem = "the peer speaks TLS, but no net.tls_certificate is set"
         elif begins_with_header(opening):
@@ -137,6 +137,9 @@ class Greeter(Endpoint):
             # the version follows. Prefer the same version, or the same layer and major version.
             near = [h for h in related if h[5:] == opening[5:] or h[4:6] == opening[4:6]]
             self._write((near or related)[0])
+            self.wire.close(problem)
+        elif problem == unknown and b"\0" in opening:
+            # A binary protocol's client, such as MQTT's without a CONNECT, would misread a refusal.
             self.wire.close(problem)
         else:
             self._refuse(Answer(0, agent=self._offers.agent, reason=problem), problem)

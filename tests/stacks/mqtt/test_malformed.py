@@ -136,6 +136,15 @@ def test_version_311_closes_without_a_word(bystander, dial, data):
     assert client.read() is None
 
 
+@pytest.mark.parametrize(
+    "data", [b"\xc0\0", publish(), subscribe(), b"\x10\x0b\0\2hj\4\2\0\0\0\1a"]
+)
+def test_a_first_packet_that_is_no_connect_of_mqtt_gets_no_answer(bystander, data):
+    with MqttClient(bystander.port) as client:
+        client.send(data)
+        assert client.socket.recv(1) == b""
+
+
 def test_version_310_takes_a_request_that_is_sent_again(bystander, dial):
     client = dial(bystander, version=310)
     client.send(b"\x8a\6\0\1\0\1t\1")
