@@ -13,6 +13,7 @@ from .parts import InputMemory, Parts
 COPY_BELOW_BYTES: Final = 2048
 
 
+@mypyc_attr(acyclic=True)
 class Outbox:
     """Gathers one turn's output. Small pieces are copied together; large ones are referred to."""
 
@@ -82,9 +83,17 @@ class Reader:
         self.needed = 1
         """`parse` sets this to how many bytes it needs, counted from where it stopped."""
         self.suspended = False
-        self._held: Final = Parts(InputMemory() if memory is None else memory)
+        self._input_memory: Final = memory
+        self._held_parts: Parts | None = None
         self._is_incomplete = False
         """The held bytes were parsed, and found to be only the start of a frame."""
+
+    @property
+    def _held(self) -> Parts:
+        """It is made on first use, since an idle peer's frames seldom span reads."""
+        if self._held_parts is None:
+            self._held_parts = Parts(self._input_memory or InputMemory())
+        return self._held_parts
 
     def parse(self, data: bytes, position: int) -> int:
         """Handle whole frames until none is left or `suspended` is set; return where it stopped."""
@@ -92,7 +101,7 @@ class Reader:
 
     def held_bytes(self) -> int:
         """How much input has arrived that has not been handled."""
-        return self._held.size
+        return 0 if self._held_parts is None else self._held_parts.size
 
     def feed(self, data: bytes) -> None:
         self._consume(data)
@@ -100,8 +109,8 @@ class Reader:
     def resume(self) -> None:
         """Parse the bytes that arrived while `suspended` was set."""
         self.suspended = False
-        held = self._held
-        if not held.size or (self._is_incomplete and held.size < self.needed):
+        held = self._held_parts
+        if held is None or not held.size or (self._is_incomplete and held.size < self.needed):
             return
         if held.file:
             held.fetch()
@@ -110,6 +119,9 @@ class Reader:
             self._consume(chunk if isinstance(chunk, bytes) else bytes(chunk))
 
     def _consume(self, data: bytes) -> None:
+        if self._held_parts is None and not self.suspended:
+            self._parse(data, 0)
+            return
         position, held = 0, self._held
         while held.size and not self.suspended:
             end = position + self.needed - held.size

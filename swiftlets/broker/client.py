@@ -33,6 +33,7 @@ from parleymq.stacks.model.ports.streams import (
 )
 from parleymq.stacks.model.ports.wire import CLOSED_AT_ONCE, Wire
 from parleymq.swiftlets.auth.principal import Principal
+from parleymq.swiftlets.queues.consumers.settlement_queue import ClientSettlementQueue
 from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription, Subscriptions
 from parleymq.swiftlets.queues.enqueue.enqueuer import Publisher
 from parleymq.swiftlets.queues.hosts.host import VirtualHost
@@ -85,11 +86,12 @@ class _LazyParts:
 
     def __init__(self, client: "BrokerClient", broker: "BrokerSwiftlet", sync: SyncBarrier) -> None:
         host, permissions, publisher = client.host, client.permissions, client.publisher
+        self.subscriptions = Subscriptions(host.resources, client.abort, client.settlements)
         self.exclusive_queues = ExclusiveQueues(host)
         self.transactions = ClientTransactions(broker.transactions, publisher, client.wire)
         self.definitions = ClientDefinitions(host, permissions, self.exclusive_queues, sync)
         self.streams = ClientStreams(
-            host, permissions, publisher, client.subscriptions, client.protocol
+            host, permissions, publisher, self.subscriptions, client.protocol
         )
 
     def close(self) -> None:
@@ -103,7 +105,7 @@ class BrokerClient(Client):
 
     __slots__ = (
         *("host", "abort", "wire", "closed", "time_share", "permissions", "protocol", "publisher"),
-        *("subscriptions", "_broker", "_sync", "_lazy_parts", "_channels", "_is_counted"),
+        *("_broker", "_sync", "_lazy_parts", "_channels", "_is_counted"),
     )
 
     def __init__(
@@ -123,15 +125,18 @@ class BrokerClient(Client):
         self.permissions = Permissions(host, principal)
         self.protocol = LOCAL if wire is None else sys.intern(wire.stack.partition(" ")[0])
         self.publisher = Publisher(host.topology, host.shared.enqueuer, self.protocol)
-        self.subscriptions = Subscriptions(host.resources, abort)
-        self.settlements = self.subscriptions.settlements
-        self.subscriptions.settlements.serve(wire)
+        self.settlements: ClientSettlementQueue = ClientSettlementQueue(host.resources)
+        self.settlements.serve(wire)
         self._broker = broker
         self._sync = SyncBarrier(host.resources, self.publisher, self.settlements)
         self._lazy_parts: _LazyParts | None = None
         self._channels = 0
         self._is_counted = False
         self._count_connection()
+
+    @property
+    def subscriptions(self) -> Subscriptions:
+        return self._parts.subscriptions
 
     @property
     def exclusive_queues(self) -> ExclusiveQueues:
@@ -145,6 +150,13 @@ class BrokerClient(Client):
                 self._lazy_parts.close()
         return self._lazy_parts
 
+    def open_subscriptions(self) -> list[QueueSubscription]:
+        return [] if self._lazy_parts is None else list(self.subscriptions.open)
+
+    def check_timeouts(self) -> int:
+        """Time out the overdue deliveries, and return the number of open subscriptions."""
+        return 0 if self._lazy_parts is None else self.subscriptions.check_timeouts()
+
     def owns(self, queue: Queue) -> bool:
         """Whether the queue is exclusive to this client."""
         return self._lazy_parts is not None and self.exclusive_queues.owns(queue)
@@ -154,8 +166,8 @@ class BrokerClient(Client):
         self.abort, self.wire = abort, wire
         if self._lazy_parts is not None:
             self._lazy_parts.transactions.wire = wire
-        self.subscriptions.report_failures_to(abort)
-        self.subscriptions.settlements.serve(wire)
+            self._lazy_parts.subscriptions.report_failures_to(abort)
+        self.settlements.serve(wire)
         self._count_connection()
 
     def replace(self, other: "BrokerClient") -> None:
@@ -192,7 +204,7 @@ class BrokerClient(Client):
             return
         self.closed = True
         self._broker.clients.remove(self)
-        subscriptions = list(self.subscriptions.open)
+        subscriptions = self.open_subscriptions()
         if len(subscriptions) > CLOSED_AT_ONCE:
             self.subscriptions.is_closing = True
             self.host.resources.scheduler.start(_cancelling(subscriptions))

@@ -40,7 +40,7 @@ class OpenClients(HostObserver):
 
     def check_consumer_timeouts(self) -> Iterator[int]:
         for client in self:
-            yield 1 + client.subscriptions.check_timeouts() // 8
+            yield 1 + client.check_timeouts() // 8
 
     def host_closing(self, host: VirtualHost) -> Iterator[int]:
         for client in [client for client in self._clients if client.host is host]:

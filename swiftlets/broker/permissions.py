@@ -27,7 +27,7 @@ class Permissions:
         self.principal = principal
         self.rights = principal.rights(host.name)
         self._host = host
-        self._guards: dict[tuple[str, tuple[str, ...]], KeyGuard] = {}
+        self._guards: dict[tuple[str, tuple[str, ...]], KeyGuard] | None = None
 
     def use(self, principal: Principal) -> None:
         """Check with this principal's rights from now on."""
@@ -59,6 +59,8 @@ class Permissions:
         """Return what checks the keys that are published to an exchange, if they are limited."""
         if (patterns := self.rights.key_patterns(WRITE, exchange)) is None:
             return None
+        if self._guards is None:
+            self._guards = {}
         if (exchange, patterns) not in self._guards:
             if len(self._guards) >= _MAX_GUARDS:
                 self._guards.clear()

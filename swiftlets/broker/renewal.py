@@ -42,7 +42,7 @@ def _change_principal(client: BrokerClient, principal: Principal) -> None:
     client.permissions.use(principal)
     if client.permissions.rights.include(before):
         return
-    for subscription in [each for each in client.subscriptions.open if each.attached]:
+    for subscription in [each for each in client.open_subscriptions() if each.attached]:
         try:
             if queue := client.host.queues.get(subscription.queue_name):
                 _require_reading(client, queue)

@@ -36,7 +36,7 @@ class Bindings:
 
     def subscribe(self, filter: Filter, options: Options) -> None:
         """Add or replace a subscription. The caller has checked the client's rights."""
-        old = self._subscriber.subscriptions.by_filter.get(filter.text)
+        old = self._subscriber.subscriptions.get(filter.text)
         if old is None:
             self._check_room(filter)
         subscription = Subscription(filter, options)
@@ -53,7 +53,7 @@ class Bindings:
     def add(self, subscription: Subscription) -> None:
         host, filter = self._host, subscription.filter
         subscriptions = self._subscriber.subscriptions
-        old = subscriptions.by_filter.get(filter.text)
+        old = subscriptions.get(filter.text)
         if old is None:
             self._bind(filter)
             host.context.memory.connections.add(_size(filter))
@@ -64,7 +64,7 @@ class Bindings:
             host.fan_out.forget_routes()
 
     def remove(self, text: str) -> bool:
-        subscription = self._subscriber.subscriptions.by_filter.get(text)
+        subscription = self._subscriber.subscriptions.get(text)
         if subscription is None:
             return False
         self._stop(subscription)
@@ -77,8 +77,8 @@ class Bindings:
 
     def remove_all(self) -> Iterator[int]:
         self._scan = None
-        for text in list(self._subscriber.subscriptions.by_filter):
-            self.remove(text)
+        for subscription in self._subscriber.subscriptions.all():
+            self.remove(subscription.filter.text)
             yield _REMOVE_COST
 
     def start(self, texts: list[str]) -> None:
@@ -88,7 +88,7 @@ class Bindings:
         if client is None:
             return
         for text in texts:
-            subscription = subscriber.subscriptions.by_filter.get(text)
+            subscription = subscriber.subscriptions.get(text)
             if subscription is None:
                 continue
             if subscription.awaits_retained:
@@ -125,7 +125,7 @@ class Bindings:
             self._members.pop(subscription.filter.text).leave()
 
     def _check_room(self, filter: Filter) -> None:
-        context, count = self._host.context, len(self._subscriber.subscriptions.by_filter)
+        context, count = self._host.context, self._subscriber.subscriptions.count()
         most = context.settings.max_subscriptions
         if count >= most:
             raise LimitExceeded(f"a session is limited to {most} subscriptions")

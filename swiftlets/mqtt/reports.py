@@ -37,7 +37,7 @@ class RetainedReport:
 
 def report_session(session: RouterSession) -> SessionReport:
     subscriber, queue = session.subscriber, session.subscriber.queue
-    subscriptions = subscriber.subscriptions.by_filter
+    subscriptions = subscriber.subscriptions.all()
     return SessionReport(
         user=session.user,
         client_id=session.client_id,
@@ -45,7 +45,7 @@ def report_session(session: RouterSession) -> SessionReport:
         persistent=session.saved is not None,
         expiry_seconds=None if session.expiry_seconds == NEVER_EXPIRES else session.expiry_seconds,
         left_at_ms=session.left_at_ms or None,
-        subscriptions={text: each.grant.qos for text, each in subscriptions.items()},
+        subscriptions={each.filter.text: each.grant.qos for each in subscriptions},
         queue="" if queue is None else queue.name,
         ready=0 if queue is None else queue.ready,
         in_flight=subscriber.window.count,

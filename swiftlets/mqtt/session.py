@@ -101,7 +101,7 @@ class RouterSession(Session):
     def start(self) -> None:
         if self.sender is not None and self.client is not None and not self.client.closed:
             self.subscriber.open(self.sender, self.client)
-            self.bindings.start(list(self.subscriber.subscriptions.by_filter))
+            self.bindings.start([each.filter.text for each in self.subscriber.subscriptions.all()])
 
     def publish(self, message: Message, topic: Topic, retain: bool) -> i64:
         target, context = self._target, self._context
@@ -215,7 +215,7 @@ class RouterSession(Session):
         return self.client
 
     def _drop_forbidden_subscriptions(self, sender: Sender, client: BrokerClient) -> None:
-        for subscription in list(self.subscriber.subscriptions.by_filter.values()):
+        for subscription in self.subscriber.subscriptions.all():
             try:
                 client.permissions.require_binding_source(TOPIC_EXCHANGE, subscription.filter.key())
             except AccessRefused as error:

@@ -5,6 +5,8 @@ from __future__ import annotations
 
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 from parleymq.stacks.mqtt.engine.conversion import Grant, pack_identifier
 from parleymq.stacks.mqtt.engine.requests import Options
 from parleymq.stacks.mqtt.engine.topics import Filter
@@ -12,6 +14,7 @@ from parleymq.stacks.mqtt.engine.topics import Filter
 _USUAL_GRANTS: Final = [Grant(qos, False, b"") for qos in range(3)]
 
 
+@mypyc_attr(acyclic=True)
 class Subscription:
     def __init__(self, filter: Filter, options: Options) -> None:
         self.filter: Final = filter
@@ -34,19 +37,43 @@ class Subscription:
         )
 
 
+@mypyc_attr(acyclic=True)
 class Subscriptions:
     def __init__(self) -> None:
-        self.by_filter: Final[dict[str, Subscription]] = {}
+        self._by_filter: Subscription | dict[str, Subscription] | None = None
+        """Most sessions have one, which is then kept without a dictionary."""
         self._wildcards: list[Subscription] | None = None
         """The subscriptions with wildcards that are not shared."""
         self._last_topic = ""
         self._last_grant: Grant | None = None
 
+    def count(self) -> int:
+        found = self._by_filter
+        return len(found) if isinstance(found, dict) else int(found is not None)
+
+    def get(self, text: str) -> Subscription | None:
+        found = self._by_filter
+        if isinstance(found, Subscription):
+            return found if found.filter.text == text else None
+        return None if found is None else found.get(text)
+
+    def all(self) -> list[Subscription]:
+        found = self._by_filter
+        if isinstance(found, Subscription):
+            return [found]
+        return [] if found is None else list(found.values())
+
     def add(self, subscription: Subscription) -> None:
         """Add a subscription, in place of any with the same filter."""
         filter = subscription.filter
         self.remove(filter.text)
-        self.by_filter[filter.text] = subscription
+        others = self._by_filter
+        if others is None:
+            self._by_filter = subscription
+        elif isinstance(others, Subscription):
+            self._by_filter = {others.filter.text: others, filter.text: subscription}
+        else:
+            others[filter.text] = subscription
         if filter.has_wildcards and not filter.is_shared:
             if self._wildcards is None:
                 self._wildcards = [subscription]
@@ -55,10 +82,14 @@ class Subscriptions:
 
     def remove(self, text: str) -> None:
         self._last_topic = ""
-        gone = self.by_filter.pop(text, None)
-        if gone is None or self._wildcards is None:
+        gone = self.get(text)
+        if gone is None:
             return
-        if gone.filter.has_wildcards and not gone.filter.is_shared:
+        if isinstance(self._by_filter, dict):
+            del self._by_filter[text]
+        else:
+            self._by_filter = None
+        if self._wildcards is not None and gone.filter.has_wildcards and not gone.filter.is_shared:
             self._wildcards.remove(gone)
 
     def grant(self, topic: str, is_local: bool) -> Grant | None:
@@ -71,7 +102,7 @@ class Subscriptions:
 
     def _match(self, topic: str, is_local: bool) -> Grant | None:
         found: Grant | None = None
-        exact = self.by_filter.get(topic)
+        exact = self.get(topic)
         if exact is not None and not exact.filter.is_shared and not (is_local and exact.no_local):
             found = exact.grant
         if self._wildcards is not None:

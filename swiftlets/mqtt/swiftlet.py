@@ -43,8 +43,7 @@ class _RouterSessions(Sessions):
         )
 
     def open(self, sender: Sender, login: Login, vhost: str, connect: Connect) -> Session:
-        sender.wire.resume_id = connect.client_id
-        sender.wire.client_properties["client_id"] = connect.client_id
+        sender.wire.resume_id = sender.wire.client_id = connect.client_id
         client = self.broker.open(sender.wire, login, vhost)
         assert isinstance(client, BrokerClient)
         try:

@@ -35,7 +35,7 @@ class Sender:
         self.is_never_tight = False
         """Replication keeps its speed, since memory is freed by it."""
         self.backlog: Backlog | None = None
-        self._held: list[Backlog] = []
+        self._held: list[Backlog] | None = None
         """The output that the stack holds back."""
         self._turn: Final = turn
         self._budget: Final = budget
@@ -86,6 +86,8 @@ class Sender:
 
     def hold(self, readable: Callable[[], None]) -> Backlog:
         held = Backlog(self._budget, functools.partial(self._held_proceeds, readable))
+        if self._held is None:
+            self._held = []
         self._held.append(held)
         return held
 

@@ -4,7 +4,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from types import MappingProxyType
 from typing import Any, Final
 
 from mypy_extensions import mypyc_attr
@@ -15,6 +16,7 @@ from parleymq.stacks.model.parts import InputMemory
 
 CLOSED_AT_ONCE: Final = 256
 """Up to this many consumers or links need no `Endpoint.closing_steps`."""
+_NO_PROPERTIES: Final[Mapping[str, Any]] = MappingProxyType({})
 
 
 class HeldOutput:
@@ -43,7 +45,9 @@ class Wire:
         self.user = ""
         self.stack = ""
         self.agent = ""
-        self.client_properties: dict[str, Any] = {}
+        self.client_id = ""
+        """The name of the peer's session, in a protocol whose clients give one."""
+        self.client_properties: Mapping[str, Any] = _NO_PROPERTIES
         """What the peer has said about itself, for operators."""
         self.negotiated: dict[str, Any] = {}
         """The login's `mechanism`, and `heartbeat_ms`, `frame_max` and `channel_max` if known."""

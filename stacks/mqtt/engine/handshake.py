@@ -6,7 +6,7 @@ An authentication method is the name of a SASL mechanism.
 import functools
 import secrets
 from collections.abc import Callable
-from typing import Final
+from typing import Any, Final
 
 import attrs
 
@@ -27,6 +27,12 @@ _ANONYMOUS: Final = "ANONYMOUS"
 _SILENCE_MS_PER_SECOND: Final = 1500
 
 Accepted = Callable[[Login], None]
+
+
+@functools.lru_cache(maxsize=64)
+def _negotiated(mechanism: str, keep_alive_seconds: int) -> dict[str, Any]:
+    """Connections share this, since a fleet has few different values and nothing changes it."""
+    return {"mechanism": mechanism, "heartbeat_ms": keep_alive_seconds * 1000}
 
 
 class Authentication:
@@ -153,7 +159,7 @@ class Handshake:
         if sender.is_closed:
             return
         sender.is_accepted = True
-        sender.wire.negotiated["heartbeat_ms"] = seconds * 1000
+        sender.wire.negotiated = _negotiated(sender.wire.negotiated.get("mechanism", ""), seconds)
         # Some clients ignore the server's keep alive, so a client's own longer one is allowed.
         sender.wire.established(0, seconds * _SILENCE_MS_PER_SECOND)
         session.start()

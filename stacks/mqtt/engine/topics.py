@@ -10,6 +10,8 @@ from __future__ import annotations
 
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 from parleymq.stacks.model.destination import TOPIC_EXCHANGE
 from parleymq.stacks.model.errors import ProtocolError
 from parleymq.stacks.model.message import MAX_NAME_BYTES, Address, address_of
@@ -88,6 +90,7 @@ def name_of(key: str) -> str:
     return key_of(key).replace("+", "%2B").replace("#", "%23").replace("\0", "%00")
 
 
+@mypyc_attr(acyclic=True)
 class Filter:
     """A valid topic filter, perhaps of a shared subscription (section 4.8.2)."""
 

@@ -116,8 +116,8 @@ def _uses(kernel: Kernel) -> Iterator[Use]:
     for connection in open_connections(kernel):
         if connection.stack:
             about = [f"user {connection.user}" if connection.user else "", connection.agent[:100]]
-            if isinstance(client_id := connection.client_properties.get("client_id"), str):
-                about.append(f"client {client_id[:100]!r}")
+            if connection.client_id:
+                about.append(f"client {connection.client_id[:100]!r}")
             details = ", ".join(filter(None, about))
             yield Use(
                 stack=connection.stack,

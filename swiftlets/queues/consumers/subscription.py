@@ -103,12 +103,17 @@ class Settler:
 class Subscriptions:
     """A client's subscriptions that are attached or still hold messages."""
 
-    def __init__(self, resources: Resources, abort: Callable[[ParleyError], None]) -> None:
+    def __init__(
+        self,
+        resources: Resources,
+        abort: Callable[[ParleyError], None],
+        settlements: ClientSettlementQueue | None = None,
+    ) -> None:
         self.resources: Final = resources
         self.open: dict[QueueSubscription, None] = {}
         self.visits: dict[VisitKey, QueueSubscription] = {}
         """The visits that are not over. The same one serves again while it holds messages."""
-        self.settlements: Final = ClientSettlementQueue(resources)
+        self.settlements: Final = settlements or ClientSettlementQueue(resources)
         self.cancelled = 0
         """How many consumers were cancelled, and still hold messages."""
         self.settled_stored = False

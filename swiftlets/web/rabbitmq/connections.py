@@ -87,6 +87,7 @@ async def connections(request: ApiRequest) -> Any:
 def _connection(request: ApiRequest, row: Row, connection: Connection) -> Row:
     host, port = (connection.addresses()[0] or ("", 0))[:2]
     agreed, name = connection.negotiated, connection.client_properties.get("connection_name")
+    usual = {"client_id": id} if (id := connection.client_id) else {"product": row["agent"]}
     return {
         **{key: row[key] for key in ("name", "user", "vhost")},
         **peer_of(row["name"]),
@@ -109,7 +110,7 @@ def _connection(request: ApiRequest, row: Row, connection: Connection) -> Row:
         "frame_max": agreed.get("frame_max", 0),
         "channel_max": agreed.get("channel_max", 0),
         "channels": len(connection.endpoint.channels()),
-        "client_properties": connection.client_properties or {"product": row["agent"]},
+        "client_properties": connection.client_properties or usual,
         "connected_at": connection.opened_at_ms,
         "user_who_performed_action": row["user"],
     }

@@ -38,7 +38,7 @@ def subscriptions(call: Call) -> Iterator[AttachedConsumer]:
     host = call.host
     for client in call.kernel.get(BrokerSwiftlet).clients:
         if client.host is host:
-            for subscription in client.subscriptions.open:
+            for subscription in client.open_subscriptions():
                 if not subscription.options.browse:
                     yield AttachedConsumer(client, subscription)
 
