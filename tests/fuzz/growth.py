@@ -13,12 +13,12 @@ from parleymq.negotiation import Answer, offer
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.formats.amqp10.values import Array, Described, Pairs, Symbol
 from parleymq.swiftlets.selectors.compiler import SelectorCompiler
-from testbed import amqp091
+from testbed import amqp091, mqtt, stomp
 from testbed.captures import trace_of
 from testbed.proxy import DOWN, UP
 from tests.fuzz import seeds, seeds_10, speakers
 from tests.fuzz.bystanders import CLIENT_STACKS, bystanders
-from tests.fuzz.rig import in_a_router
+from tests.fuzz.rig import Line, in_a_router
 from tests.fuzz.speakers import frame_091, frame_10, native_frame
 from tests.fuzz.targets import TARGETS
 
@@ -57,6 +57,18 @@ def _native(properties, body=b"", count=1):
     message = seeds.native_message() | {"properties": properties, "body": body}
     send = native_frame(_NEWEST, "send", {"producer": 1, "sequence": 1}, [message] * count)
     _routed(lambda rig: speakers.speak_native(rig, _NEWEST, *seeds.NATIVE_SENDING), send)
+
+
+async def _unknown_peer(rig):
+    return Line(rig)
+
+
+def _through_mqtt(*packets):
+    _routed(_unknown_peer, mqtt.connect_packet(500, "c"), b"".join(packets))
+
+
+def _through_stomp(*pieces):
+    _routed(_unknown_peer, stomp.encode("CONNECT", accept_version="1.2"), *pieces)
 
 
 def _headers(headers):
@@ -117,6 +129,26 @@ SHAPES = {
     ),
     "1.0 empty transfers": lambda n: _through_10(*[seeds_10.transfer(0, 0, b"", more=True)] * n),
     "1.0 links": lambda n: _through_10(*(seeds_10.attach(h, True, "q") for h in range(1, n // 8))),
+    "MQTT filters": lambda n: _through_mqtt(
+        mqtt.subscribe_packet(500, [f"{name}/#" for name in _names(n)]),
+        mqtt.unsubscribe_packet(500, [f"{name}/#" for name in _names(n)[::-1]]),
+    ),
+    "MQTT levels": lambda n: _through_mqtt(
+        mqtt.subscribe_packet(500, ["+/" * n + "#"]), mqtt.publish_packet(500, "a/" * n)
+    ),
+    "MQTT user properties": lambda n: _through_mqtt(
+        mqtt.publish_packet(500, "t", user=[(name, "v") for name in _names(n // 8)])
+    ),
+    "MQTT retained topics": lambda n: _through_mqtt(
+        *(mqtt.publish_packet(500, name, b"x", retain=True) for name in _names(n)),
+        mqtt.subscribe_packet(500, ["+"]),
+    ),
+    "STOMP headers": lambda n: _through_stomp(
+        stomp.encode("SEND", dict.fromkeys(_names(n // 5), "\\c"), destination="/amq/queue/q")
+    ),
+    "STOMP body in pieces": lambda n: _through_stomp(
+        b"SEND\ndestination:/amq/queue/q\n\n", *[b"x" * 100] * (n // 4), b"\0"
+    ),
     "native properties": lambda n: _native({"properties": dict.fromkeys(_names(n), 1)}),
     "native long names": lambda n: _native({"properties": {"n" * 255 + k: 1 for k in _names(n)}}),
     "native long number": lambda n: _native({"kind": 2, "message_id": 7 << 99 * n}, 7 << 99 * n),

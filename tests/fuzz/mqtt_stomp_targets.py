@@ -13,7 +13,7 @@ from tests.fuzz import seeds_mqtt, seeds_stomp
 from tests.fuzz.bystanders import bystanders
 from tests.fuzz.edits import Script, chosen
 from tests.fuzz.rig import Line, in_a_router
-from tests.fuzz.router_targets import _say as say_in_some_way
+from tests.fuzz.router_targets import say_in_some_way
 from tests.fuzz.seeds_mqtt import ODDITIES_MQTT, packet_of
 from tests.fuzz.seeds_stomp import ODDITIES_STOMP, frame_of
 from tests.fuzz.speakers import frame_091

@@ -24,7 +24,7 @@ from tests.fuzz.speakers import frame_091, frame_10, native_frame, native_spares
 from tests.fuzz.target import raw, scripted
 
 
-async def _say(rig, line, parts, data):
+async def say_in_some_way(rig, line, parts, data):
     """A frame a read, all in one, in odd pieces, or to a full disk, as the first byte has it."""
     way = data[0] >> 6 if data else 0
     whole = b"".join(parts := list(parts))
@@ -75,7 +75,9 @@ async def smqp(rig, data):
         for script in (steps, again):
             line = Line(rig)
             await line.greet(stack)
-            await _say(rig, line, script.encoded(functools.partial(native_frame, stack)), data)
+            await say_in_some_way(
+                rig, line, script.encoded(functools.partial(native_frame, stack)), data
+            )
             line.leave()
 
 
@@ -85,7 +87,7 @@ async def amqp_091(rig, data):
     steps = chosen([seeds.AMQP_091, seeds.AMQP_091_EXTRAS], data)
     async with bystanders(rig):
         script = Script(speakers.OPENING_091 + steps, data, speakers.SPARES_091)
-        await _say(rig, Line(rig), [amqp091.HEADER, *script.encoded(frame_091)], data)
+        await say_in_some_way(rig, Line(rig), [amqp091.HEADER, *script.encoded(frame_091)], data)
 
 
 @scripted(len(seeds_10.SCENES))
@@ -97,7 +99,7 @@ async def amqp_10(rig, data):
     steps += chosen(seeds_10.SCENES, data)
     async with bystanders(rig):
         script = Script(steps, data, speakers.SPARES_10, ODDITIES_10)
-        await _say(rig, Line(rig), [amqp10.AMQP, *script.encoded(frame_10)], data)
+        await say_in_some_way(rig, Line(rig), [amqp10.AMQP, *script.encoded(frame_10)], data)
 
 
 @scripted(2)
@@ -107,7 +109,7 @@ async def stream_protocol(rig, data):
     opening = seeds_stream.OPENING
     steps = chosen([seeds_stream.STREAMS, seeds_stream.SUPER_STREAMS], data)
     script = Script(opening + steps, data, seeds_stream.SPARES)
-    await _say(rig, Line(rig), script.encoded(seeds_stream.frame), data)
+    await say_in_some_way(rig, Line(rig), script.encoded(seeds_stream.frame), data)
     reading = ["subscribe", {"stream": "s", "start": [1, 0], "credit": 999}]
     reader = Line(rig)
     await reader.say(*(seeds_stream.frame(*step) for step in [*opening, reading]))
