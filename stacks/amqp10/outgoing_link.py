@@ -14,7 +14,7 @@ from parleymq.stacks.model.errors import NotFound, ParleyError
 from parleymq.stacks.model.formats.amqp10.origins import OriginAnnotator
 from parleymq.stacks.model.formats.amqp10.payload import PayloadWriter
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.ports.consuming import FAILED, RETURNED, UNSEEN, Consumer, Subscription
+from parleymq.stacks.model.ports.consuming import CUT_OFF, RETURNED, UNSEEN, Consumer, Subscription
 
 from .conditions import MESSAGE_SIZE_EXCEEDED, RESOURCE_DELETED, ConditionError
 from .frames import SERIAL, SETTLED
@@ -116,7 +116,7 @@ class OutgoingLink(SendingLink):
         self.subscriptions[0].cancel()
         # If the receiver crashed, only the oldest message counts as failed.
         why = RETURNED if lost else self.release_reason
-        self.release_unsettled(Release(FAILED if lost else why, why), closed)
+        self.release_unsettled(Release(CUT_OFF if lost else why, why), closed)
 
     def release_unsettled(self, release: Release, closed: bool) -> None:
         self.outgoing_deliveries.abandon(self.subscriptions, self.first_delivery_id, release.apply)

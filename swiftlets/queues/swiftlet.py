@@ -176,7 +176,9 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
     def _native_backoff(self) -> Backoff:
         step_ms = self.settings.retry_step_ms
         most_ms = _MOST_RETRY_STEPS * step_ms
-        return Backoff(type="failed", min_ms=step_ms, max_ms=most_ms, immediate_retries=1)
+        return Backoff(
+            type="failed", min_ms=step_ms, max_ms=most_ms, immediate_retries=1, after_breaks=False
+        )
 
     def _delete_orphans(self, queues: list[Queue]) -> None:
         """A crash, or a release that lacks these values, may have deleted only their queue."""

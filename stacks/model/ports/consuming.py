@@ -24,6 +24,8 @@ HANDED_BACK: Final = 3
 """The application handed it back untouched. This is UNSEEN, but the queue's backoff may apply."""
 NACKED: Final = 4
 """This is FAILED, but the backoff for returns applies to it too, as in RabbitMQ."""
+CUT_OFF: Final = 5
+"""This is FAILED, by a broken connection. The default backoff spares it, to keep the order."""
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)

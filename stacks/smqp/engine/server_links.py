@@ -19,7 +19,14 @@ from parleymq.stacks.model.message import NATIVE, Message
 from parleymq.stacks.model.packed_map import ALL_KEYS
 from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.ports.commands import Consume
-from parleymq.stacks.model.ports.consuming import FAILED, RETURNED, UNSEEN, Consumer, Subscription
+from parleymq.stacks.model.ports.consuming import (
+    CUT_OFF,
+    FAILED,
+    RETURNED,
+    UNSEEN,
+    Consumer,
+    Subscription,
+)
 from parleymq.stacks.model.ports.publishing import REFUSED, Target
 from parleymq.stacks.model.ports.sends import Committed
 from parleymq.stacks.model.replies import NAMING_QUEUE
@@ -256,7 +263,7 @@ class OutgoingLink(Consumer):
         Only the oldest counts as failed, since if a message crashed the client, it was that one.
         """
         self._stop()
-        self.unsettled.release(0, ALL_KEYS, FAILED, RETURNED)
+        self.unsettled.release(0, ALL_KEYS, CUT_OFF, RETURNED)
 
     def cancel(self) -> None:
         if self._subscription is not None:

@@ -17,6 +17,8 @@ class Backoff:
     max_ms: int = 0
     immediate_retries: int = 0
     """This many failures are retried at once, and do not lengthen the later waits."""
+    after_breaks: bool = True
+    """Whether a message waits when its only fault is that its consumer's connection broke."""
 
     def delay_ms(self, failures: int, has_failed: bool, was_returned: bool) -> int:
         """A negative acknowledgement is both a failure and a return."""

@@ -4,7 +4,14 @@ import pytest
 
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.stacks.model.ports.commands import DeclareQueue
-from parleymq.stacks.model.ports.consuming import FAILED, HANDED_BACK, NACKED, RETURNED, UNSEEN
+from parleymq.stacks.model.ports.consuming import (
+    CUT_OFF,
+    FAILED,
+    HANDED_BACK,
+    NACKED,
+    RETURNED,
+    UNSEEN,
+)
 from parleymq.stacks.model.ports.publishing import REFUSED
 from parleymq.swiftlets.queues.rules.policies import Policy
 from tests.support.core_rig import CoreRig
@@ -54,9 +61,9 @@ def test_the_wait_grows_with_each_failure_up_to_the_maximum(memory_bytes):
     ("kind", "delayed"),
     [
         ("disabled", []),
-        ("failed", [FAILED, NACKED]),
+        ("failed", [FAILED, NACKED, CUT_OFF]),
         ("returned", [RETURNED, HANDED_BACK, NACKED]),
-        ("all", [FAILED, RETURNED, HANDED_BACK, NACKED]),
+        ("all", [FAILED, RETURNED, HANDED_BACK, NACKED, CUT_OFF]),
     ],
 )
 def test_the_type_chooses_which_returns_wait(kind, delayed):
@@ -64,7 +71,7 @@ def test_the_type_chooses_which_returns_wait(kind, delayed):
     rig.queue(delayed_retry_type=kind, delayed_retry_min=100)
     rig.publish(b"m")
     inbox = rig.consume()
-    for why in (UNSEEN, FAILED, RETURNED, HANDED_BACK, NACKED):
+    for why in (UNSEEN, FAILED, RETURNED, HANDED_BACK, NACKED, CUT_OFF):
         give_back(rig, inbox, why)
         assert wait_for_retry(rig, inbox) == (100 if why in delayed else 0)
 
@@ -77,6 +84,16 @@ def test_a_queue_made_by_its_name_retries_at_once_and_then_for_minutes():
         waits.append(wait_for_retry(rig, inbox, 1000))
         give_back(rig, inbox)
     assert waits == [0, *range(0, 20_000, 1000)]
+    assert rig.host.queue("dead-letters").ready == 1
+
+
+def test_broken_connections_keep_the_order_of_such_a_queue_until_the_limit():
+    rig = CoreRig()
+    inbox = rig.consume("jobs")
+    rig.publish(b"m", "jobs")
+    for _ in range(21):
+        assert wait_for_retry(rig, inbox) == 0
+        give_back(rig, inbox, CUT_OFF)
     assert rig.host.queue("dead-letters").ready == 1
 
 

@@ -8,7 +8,14 @@ from typing import Any, Final
 from parleymq.stacks.model.errors import LimitExceeded
 from parleymq.stacks.model.formats.conversion import format_of
 from parleymq.stacks.model.message import Message
-from parleymq.stacks.model.ports.consuming import FAILED, HANDED_BACK, NACKED, RETURNED, UNSEEN
+from parleymq.stacks.model.ports.consuming import (
+    CUT_OFF,
+    FAILED,
+    HANDED_BACK,
+    NACKED,
+    RETURNED,
+    UNSEEN,
+)
 from parleymq.swiftlets.queues.bcc_keys import may_have_bcc_keys, put_bcc_keys, take_bcc_keys
 from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription, Settler
 from parleymq.swiftlets.queues.queue import SET_ASIDE, Queue
@@ -138,6 +145,8 @@ class Deliveries(Settler):
         if is_counted and was_seen and self._durable and message.durable:
             counts.note(message)
         wait_ms = at_ms - self._turn.now_ms()
+        if why == CUT_OFF and backoff is not None and not backoff.after_breaks:
+            backoff = None
         if at_ms == _BY_BACKOFF and backoff is not None and why != UNSEEN:
             wait_ms = backoff.delay_ms(message.failures, failed, not failed or why == NACKED)
         self._handle.wake()
