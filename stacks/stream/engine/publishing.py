@@ -103,8 +103,10 @@ class Publisher(StreamListener):
             publishing_id = read_u64_be(data, at)
             write_u64_be(self._ids, publishing_id)
             self._id_count += 1
-            if not is_named or publishing_id > self._sequence:
-                self._sequence = publishing_id
+            # Compiled, a comparison with the unsigned id would refuse a sequence of -1.
+            if not is_named or int(publishing_id) > self._sequence:
+                if is_named:
+                    self._sequence = int(publishing_id)
                 if stop - entry < _VIEW_BYTES:
                     self._entries.append(data[entry:stop])
                 else:
