@@ -24,7 +24,7 @@ _USED_ELSEWHERE: Final = re.compile(
 )
 """These variables belong to our other commands, or Kubernetes makes them for a Service."""
 _USUAL_IN_APPLICATIONS: Final = re.compile(
-    r"""BIN | LOG_(DIR|FILE) | ROUTING_KEY
+    r"""BIN | LOG_(DIR|FILE) | ROUTING_KEY | VHOST
     | (AMQP|JMS|ROUTER)_(HOST | IMAGE | PASSWORD | USER | USERNAME | VHOST)""",
     re.VERBOSE,
 )

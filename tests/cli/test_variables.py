@@ -26,6 +26,7 @@ SAMPLES = {
     "oauth.login_parameters": '{resource = "urn:mq"}',
     "shovel.shovels": '[{name = "s"}]',
     "router.memory_bytes": "100000000",
+    "stream.product_version": "4.1.0",
     "log.format": "json",
     "router.log_level": "debug",
 }
