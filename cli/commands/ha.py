@@ -112,6 +112,9 @@ class _Recovery:
     def _take_queue_index(self, queue_index: dict[str, Any]) -> None:
         if saved := queue_index.get("definition"):
             label = f"{queue_index['kind']} {saved['name']!r} in vhost {saved['vhost']!r}"
+        elif owner := queue_index.get("owner"):
+            label = f"{owner['name']} in vhost {owner['vhost']!r}"
+            self.problems[label] = "they could replace newer ones; publish them again if wanted"
         else:
             label = "a queue without a name"
             self.problems[label] = "its definition was damaged"

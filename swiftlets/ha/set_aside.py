@@ -209,6 +209,8 @@ def _entries(
         for saved in map(unpack_value, values.get(kind, {}).values())
         if is_well_formed(kind, saved)
     }
+    for key, packed in values.get(MESSAGE_OWNER, {}).items():
+        owners[int(key)] = {"owner": unpack_value(packed)}
     unreadable = _count(runs + appended)
     sources = [queued_messages(scan, disk, runs)]
     sources += [_streamed_messages(scan, disk, stream, first) for first, _, stream in appended]

@@ -8,7 +8,7 @@ import pytest
 
 import parleymq
 from parleymq.admin import Admin
-from testbed import processes
+from testbed import mqtt, processes
 from testbed.ha_group import EtcdServer, Group
 from testbed.waiting import eventually
 from testbed.web import Http
@@ -158,6 +158,8 @@ def test_what_is_brought_back_is_neither_filtered_out_nor_expired_with_its_queue
         admin.move("brief.sent", "brief.moved", 1)
     subscribe(a.url, "none IS NULL")
     send(a.url, "topic:news", ["headline"])
+    with mqtt.connect(a.port) as device:
+        device.publish("state", b"on", qos=1, retain=True)
     a.kill()
     b.kill()
     c.arguments += ["--ha-force", id_of(c)]
@@ -176,8 +178,9 @@ def test_what_is_brought_back_is_neither_filtered_out_nor_expired_with_its_queue
         counts = {r["name"]: r["ready"] for r in admin.list("/queues") if "brief" in r["name"]}
     assert (counts, status) == ({"brief.sent": 1, "brief.moved": 1}, 1)
     assert "1 not brought back: its selector" in said
+    assert "MQTT's retained messages in vhost '/': 0 brought back, 1 not brought back" in said
     subscribe(c.url, "none IS NULL")
-    assert recover(group, file)[0] == 0
+    assert "its selector" not in recover(group, file)[1]
     with parleymq.connect(c.url) as connection:
         reader = connection.session().consumer("topic:news", durable="r", selector="none IS NULL")
         assert reader.receive(30).body == "headline"
