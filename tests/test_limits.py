@@ -30,6 +30,7 @@ from tests.support.capped import capped, watched
 from tests.support.issuer import running_issuer
 from tests.support.raw_client import RawClient, persistent
 from tests.support.store_rig import StoreRig
+from tests.support.stream_rig import Reader, StreamRig, Writer
 
 KIB = 2**10
 MIB = 2**20
@@ -481,6 +482,35 @@ def test_changes_not_yet_written():
             rig.add(bytes(size), 1)
             rig.store.after_sync(lambda: None)
         assert rig.blocked == reason
+
+
+@tries("Chunks read ahead for consumers of streams")
+def test_chunks_that_are_read_ahead():
+    rig = StreamRig(segment_bytes=8 * MIB, budget_bytes=64 * MIB)
+    rig.stream()
+    account, writer = rig.budgets.memory.streams, Writer(rig)
+    stalled = [Reader(rig, credit=0)]
+    for _ in range(64):
+        writer.send(bytes(100 * KIB))
+    assert 3 * MIB < account.used_bytes < 4 * MIB + 200 * KIB
+    stalled += [Reader(rig, credit=1) for _ in range(30)]
+    rig.settle()
+    assert account.limit_bytes == 8 * MIB and account.used_bytes < 8 * MIB + 31 * 101 * KIB
+    for reader in stalled:
+        reader.grant(64)
+    rig.settle()
+    assert {len(reader.messages) for reader in stalled} == {64}
+
+
+@tries("Chunks that AMQP and SMQP consumers of streams are in the middle of")
+def test_chunks_that_are_half_delivered():
+    rig = StreamRig(segment_bytes=8 * MIB, budget_bytes=64 * MIB)
+    rig.stream()
+    Writer(rig).send(*[bytes(KIB)] * 500)
+    inboxes = [rig.consume("stream:s?from=first", prefetch=1) for _ in range(100)]
+    rig.settle()
+    assert [len(inbox.seen) for inbox in inboxes] == [1] * 100
+    assert 4 * MIB < rig.budgets.memory.streams.used_bytes < 17 * MIB
 
 
 @tries("Clients that the router waits for to reconnect")

@@ -45,4 +45,4 @@ def test_it_passes_the_kit():
 def test_the_example_packages_use_only_the_public_api():
     sources = "".join(path.read_text() for path in ROOT.glob("examples/*/src/**/*.py"))
     imported = set(re.findall(r"^(?:from|import) (parleymq\b\S*)", sources, re.MULTILINE))
-    assert imported == {"parleymq.negotiation", "parleymq.plugin", "parleymq.plugin.foreign"}
+    assert imported == {"parleymq.negotiation", "parleymq.plugin"}

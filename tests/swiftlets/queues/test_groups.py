@@ -1,6 +1,7 @@
 """The messages of a group go one after the other, and hold up no other group."""
 
 import random
+from unittest import mock
 
 import pytest
 
@@ -103,9 +104,9 @@ def test_a_stuck_backlog_is_passed_in_slices_and_then_never_read_again():
     assert held(inbox) == ["stuck.0"] and queue.waiting_for_group <= SLICE_MESSAGES
     rig.settle()
     assert held(inbox) == ["stuck.0", "other.1"]
-    rig.store.read = None
-    send(rig, "stuck.last", "third.1")
-    assert held(inbox)[2:] == ["third.1"]
+    with mock.patch.object(rig.disk, "read", wraps=rig.disk.read) as read:
+        send(rig, "stuck.last", "third.1")
+    assert held(inbox)[2:] == ["third.1"] and not read.called
     assert rig.budgets.memory.groups.used_bytes < 3 * count
 
 

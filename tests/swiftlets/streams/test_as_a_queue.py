@@ -8,23 +8,25 @@ from parleymq.stacks.model.formats.amqp10.payload import parse_message, payload_
 from parleymq.stacks.model.formats.conversion import convert
 from parleymq.stacks.model.message import AMQP091, AMQP10, NATIVE, address_of
 from parleymq.stacks.model.ports.commands import Bind, DeclareQueue
-from parleymq.stacks.model.ports.streams import FIRST, ReadStream
+from parleymq.stacks.model.ports.streams import FIRST, ReadStream, StreamListener
 from parleymq.swiftlets.queues.rules.policies import Policy
 from parleymq.swiftlets.store.streams.entries import messages_of
 from tests.support.stream_rig import StreamRig, Writer, entry
 
 
 def stored_chunks(rig, values=()):
-    queue, options, chunks = rig.host.queue("s"), ReadStream(FIRST), []
+    options, chunks = ReadStream(FIRST), []
     options.filter_values = list(values)
 
-    def take():
-        chunks.extend(iter(cursor.take, None))
+    class Listener(StreamListener):
+        def readable(self):
+            chunks.extend(iter(reader.next_chunk, None))
 
-    cursor = queue.open_cursor(None, options, False, take)
-    rig.do(take)
+    listener = Listener()
+    reader = rig.do(rig.client.stream_reader, "s", options, listener)
+    rig.do(listener.readable)
     rig.settle()
-    queue.close_cursor(None)
+    rig.do(reader.close)
     return chunks
 
 

@@ -178,7 +178,7 @@ def test_numbers_are_published_and_shown_exactly(router, page):
     with Admin(router.url) as admin, parleymq.connect(router.url) as connection:
         admin.create("/queues/orders", max_length=2**53 + 1)
         open_entity(page, router, "queues", "orders")
-        expect(page.get_by_text(str(2**53 + 1))).to_be_visible()
+        expect(page.get_by_text(str(2**53 + 1), exact=True)).to_be_visible()
         press(page, "Publish")
         submit(page, "Publish", body="x", headers=headers)
         assert repr(admin.view("orders")[0]["properties"]) == repr(json.loads(headers))
