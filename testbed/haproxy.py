@@ -17,9 +17,10 @@ class HaProxy:
 
     A front end takes its client's address from a PROXY header, as behind a cloud's load balancer,
     if `accept_proxy` is set. That is how a test on loopback can come from anywhere.
+    `rules` are further lines of each section, and with a `certificate` the front ends end TLS.
     """
 
-    def __init__(self, folder, servers, accept_proxy=False):
+    def __init__(self, folder, servers, accept_proxy=False, rules=(), certificate=None):
         self.program = programs.require("haproxy")
         self.ports = dict(zip(servers, free_ports(len(servers)), strict=True))
         self._file = Path(folder) / f"haproxy-{next(iter(self.ports.values()))}.cfg"
@@ -28,10 +29,12 @@ class HaProxy:
             "mode tcp",
             *(f"timeout {t} 1m" for t in ("connect", "client", "server")),
         ]
+        tls = f" ssl crt {certificate}" if certificate else ""
         for name, (port, options) in servers.items():
             lines += [
                 f"listen {name}",
-                f"bind 127.0.0.1:{self.ports[name]}" + " accept-proxy" * accept_proxy,
+                f"bind 127.0.0.1:{self.ports[name]}" + " accept-proxy" * accept_proxy + tls,
+                *rules,
                 f"server router 127.0.0.1:{port} source {SOURCE} {options}",
             ]
         self._file.write_text("\n".join(lines) + "\n")

@@ -88,9 +88,9 @@ class Tree:
         async for some in sliced(call.kernel.scheduler, names):
             yield [_row(name, items[name], readers) for name in some]
 
-    async def entities(self, call: Call, path: Path) -> dict[str, Any]:
-        """Return a copy of `items`, which stays as it is while other work runs."""
-        return await _snapshot(call.kernel.scheduler, self.items(call, path), "")
+    async def entities(self, call: Call, path: Path, match: str) -> dict[str, Any]:
+        """Return a copy of the matching `items`, which stays as it is while other work runs."""
+        return await _snapshot(call.kernel.scheduler, self.items(call, path), match)
 
     def reader(self, call: Call, path: Path, name: str) -> Callable[[Any], Any]:
         """Return the function that reads one property of the collection's entities."""

@@ -1,7 +1,7 @@
 """`/jndi`, and its bindings in a definitions file."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, cast
+from typing import Any, Final, cast
 
 import attrs
 
@@ -18,6 +18,12 @@ from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.store import Store
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
+_KINDS: Final = {
+    DESTINATION: "A queue or a topic.",
+    "alias": "Another name.",
+    "factory": "A connection factory.",
+}
+
 
 def _directory(call: Call) -> NameDirectory:
     return call.kernel.get(JndiSwiftlet).directory
@@ -33,7 +39,7 @@ JNDI = Collection[Binding](
     scoped=True,
     items=lambda call: _directory(call).bindings(call.host.name),
     properties=(
-        fixed("kind", str, "destination (the default), alias or factory."),
+        fixed("kind", str, "destination (the default), alias or factory.", choices=_KINDS),
         settable("target", str, "A destination, or the name that an alias leads to."),
         settable("options", dict, "A factory's versions, hosts, heartbeat and reconnect."),
     ),

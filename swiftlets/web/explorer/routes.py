@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import importlib.resources
+import secrets
 from typing import Any, Final
 
 from aiohttp import web
@@ -11,23 +12,18 @@ from parleymq.stacks.kit.plain import MAX_TOKEN_BYTES
 from parleymq.stacks.kit.verifier import MAX_PASSWORD_LENGTH, Verifier
 from parleymq.stacks.mgmt.engine.paths import Path
 from parleymq.stacks.model.errors import AccessRefused, ConnectionLost, ParleyError
-from parleymq.stacks.model.formats.value_forms import text_or_bytes
 from parleymq.swiftlets.auth.oauth.swiftlet import OAuthSwiftlet
 from parleymq.swiftlets.kernel.kernel import Kernel
-from parleymq.swiftlets.kernel.slices import CHEAP_ITEMS, ordered, sliced
 from parleymq.swiftlets.mgmt.call import Call, may_manage
 from parleymq.swiftlets.mgmt.definitions import Item
-from parleymq.swiftlets.mgmt.model import fixed
 from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
-from parleymq.swiftlets.mgmt.values import convert
 from parleymq.swiftlets.web import reading
 from parleymq.swiftlets.web.bodies import BodyReader
 from parleymq.swiftlets.web.logins import Logins, is_local
 from parleymq.swiftlets.web.replies import Refusal, long_reply, refusal_for, reply
-from parleymq.swiftlets.web.searching import containing, order
 from parleymq.swiftlets.web.swiftlet import WebSwiftlet
 
-from .remote import RelayedRouter
+from .paging import page_of
 from .sessions import ExplorerSession, ExplorerSessions
 from .sign_on import SignOn
 
@@ -35,7 +31,6 @@ _PROOF_HEADER: Final = "X-Explorer-Proof"
 _MAX_LOGIN_BYTES: Final = MAX_TOKEN_BYTES + 4096
 _REFRESH_BEFORE_MS: Final = 5000
 _SWEEP_MS: Final = 30_000
-_PROPERTIES: Final = fixed("properties", list, "")
 _TYPES: Final = {
     "html": "text/html",
     "js": "text/javascript",
@@ -50,6 +45,8 @@ class Explorer:
         self._logins = logins
         self._bodies = bodies
         self._sessions = ExplorerSessions(session_ms)
+        self._run = secrets.token_hex(8)
+        """By this the page tells a restart from a login that has expired."""
         self._ticker = kernel.turn.every(_SWEEP_MS, self._sessions.sweep)
         oauth = kernel.get(OAuthSwiftlet)
         self._sign_on = SignOn(oauth) if oauth.settings.client_id else None
@@ -163,9 +160,8 @@ class Explorer:
         # A body may take minutes, so the session is looked up again at its end.
         asked = Item(await self._bodies.read(request) if self._session(request) else {})
         if (session := self._session(request)) is None:
-            return reply(
-                {"reason": "log in first", "logged_out": True, "sign_on": bool(self._sign_on)}
-            )
+            about = {"sign_on": bool(self._sign_on), "run": self._run}
+            return reply({"reason": "log in first", "logged_out": True, **about})
         call = self._logins.call(request, session.principal, asked.take("vhost", str, "/"))
         try:
             return await long_reply(
@@ -184,7 +180,7 @@ class Explorer:
         if operation == "session":
             vhosts = [each.vhost for each in reading.in_each_vhost(call)]
             about = {"user": call.user.name, "tags": list(call.user.tags), "vhosts": vhosts}
-            return about | {"router": here, "routers": sorted({here, *reachable})}
+            return about | {"router": here, "routers": sorted({here, *reachable}), "run": self._run}
         if operation == "verifier":
             password = Item(values).take("password", str)
             return (await asyncio.to_thread(Verifier.of, password)).text()
@@ -201,56 +197,22 @@ class Explorer:
         path = Path.parse(asked.take("path", str, "/"))
         remote = None if router == here else session.remote(self._kernel, router, local)
         if operation == "list":
-            return await _page(call, remote, path, Item(values))
+            return await page_of(call, remote, path, Item(values))
         if remote is None:
-            return _readable(await reading.request(call, operation, path, values))
+            return _with_base64_flags(await reading.request(call, operation, path, values))
         answer = await remote.ask(operation, call.vhost, str(path), values)
         if answer.unsaved:
             raise Refusal(507, reading.UNSAVED)
-        return _readable(answer.value)
+        return _with_base64_flags(answer.value)
 
 
 def _refused(refusal: Refusal) -> web.Response:
     return reply({"reason": str(refusal), "status": refusal.status})
 
 
-async def _page(
-    call: Call, remote: RelayedRouter | None, path: Path, wanted: Item
-) -> dict[str, Any]:
-    """Return one page of a listing. On this router, only that page's entities are read whole."""
-    properties = convert(_PROPERTIES, wanted.take("properties", list, []))
-    column, text = wanted.take("sort", str, "name"), wanted.take("search", str, "")
-    if remote is not None:
-        listing = await remote.ask("list", call.vhost, str(path), {"properties": properties})
-        rows = listing.rows
-    else:
-        rows = await reading.rows(call, path.collection, [column])
-    known = {
-        row["name"]: row
-        async for some in sliced(call.kernel.scheduler, rows, CHEAP_ITEMS)
-        for row in some
-    }
-    names = await containing(call.kernel.scheduler, list(known), text) if text else list(known)
-    if column != "name":
-        names = await ordered(
-            call.kernel.scheduler, names, lambda name: order(known[name].get(column))
-        )
-    if wanted.take("reverse", bool, False):
-        names.reverse()
-    start = wanted.take("start", int, 0)
-    shown = names[start : start + wanted.take("count", int, len(names))]
-    if remote is not None or not shown:
-        return {"total": len(names), "rows": [known[name] for name in shown]}
-    return {
-        "total": len(names),
-        "rows": await reading.rows(call, path.collection, properties, shown),
-    }
-
-
-def _readable(result: Any) -> Any:
-    """Turn message bodies into text where they are UTF-8. JSON gives the others in base64."""
+def _with_base64_flags(result: Any) -> Any:
+    """JSON gives bytes in base64, so the page must be told which bodies are bytes."""
     for row in result if isinstance(result, list) else ():
         if isinstance(row, dict) and isinstance(row.get("body"), bytes):
-            row["body"] = text_or_bytes(row["body"])
-            row["is_base64"] = isinstance(row["body"], bytes)
+            row["is_base64"] = True
     return result

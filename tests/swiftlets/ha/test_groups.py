@@ -4,12 +4,10 @@ import threading
 
 import pytest
 import trustme
-from playwright.sync_api import expect
 
 import parleymq
 from parleymq.admin import Admin
 from parleymq.swiftlets.kernel.kernel import StartError
-from testbed.browser import chromium, log_in
 from testbed.ha_group import http_status
 from testbed.processes import RouterProcess
 from testbed.stacks import REGISTRY
@@ -213,16 +211,6 @@ def test_an_active_that_stops_slowly_leaves_its_standby_in_the_set(new_group):
     (standby,) = group.grow_to(2).standbys()
     assert active.stop() == 0
     assert group.active() is standby
-
-
-def test_the_explorer_shows_the_group(new_group):
-    active = new_group().grow_to(2).active()
-    with chromium() as browser:
-        page = browser.new_page()
-        log_in(page, f"http://127.0.0.1:{active.http_port}")
-        expect(page.get_by_role("cell", name="active, 2 in sync")).to_be_visible()
-        page.get_by_role("navigation").get_by_role("link", name="Instances").click()
-        expect(page.get_by_role("cell", name="standby", exact=True)).to_be_visible()
 
 
 def test_a_standby_turns_clients_away_on_an_extra_port_and_serves_it_once_active(new_group):

@@ -114,7 +114,7 @@ def test_why_dead_letters_are_lost_and_messages_dropped(admin, channel):
     reject()
     lost, dropping = admin.why("q")
     assert "'dlx' does not exist" in lost.detail
-    assert (dropping.cause, dropping.detail[:10]) == ("dropping", "1 messages")
+    assert (dropping.cause, dropping.detail[:10]) == ("dropping", "1 message ")
     admin.create("/exchanges/dlx")
     admin.create("/queues/dead")
     admin.create("/bindings", source="dlx", destination="dead", key="other")

@@ -50,8 +50,9 @@ def test_so_does_the_explorer(network):
     with browser.chromium() as chromium, chromium.new_page() as page:
         browser.log_in(page, url)
         browser.press(page, "New")
-        browser.submit(page, "Create", name="root", password="secret", tags="administrator")
+        browser.submit(page, "Create", name="root", password="secret", tags=["administrator"])
         expect(page.get_by_role("button", name="Log in")).to_be_visible()
+        page.reload()
         browser.log_in(page, url, "root", "secret")
         expect(page.get_by_role("alert")).to_contain_text("The link from west is locked out")
 

@@ -25,6 +25,8 @@ _TYPES: Final = {
     "topic": "To the bindings whose pattern matches the key. * is a word, and # any number.",
     "fanout": "To every binding.",
     "headers": "To the bindings whose arguments match the headers.",
+    "x-consistent-hash": "To one binding, chosen by a hash of the key.",
+    "x-delayed-message": "After the header x-delay, as the argument x-delayed-type routes.",
 }
 
 

@@ -12,7 +12,7 @@ from parleymq.swiftlets.mgmt.limit_properties import limit_property, with_limits
 from parleymq.swiftlets.mgmt.model import Collection, metric, settable
 from parleymq.swiftlets.queues.hosts.host import VirtualHost
 from parleymq.swiftlets.queues.hosts.options import HostOptions
-from parleymq.swiftlets.queues.rules.rules import default_type_named
+from parleymq.swiftlets.queues.rules.rules import STREAM, default_type_named
 from parleymq.swiftlets.queues.swiftlet import DEFAULT_VHOST, QueuesSwiftlet
 
 from .rule_keys import QUEUE_TYPES
@@ -57,13 +57,18 @@ def _total(field: str) -> Callable[[VirtualHost], int]:
     return lambda host: sum(map(operator.attrgetter(field), host.queues.values()))
 
 
+def _ready(host: VirtualHost) -> int:
+    """What a stream keeps does not wait for anyone."""
+    return sum(q.ready for q in host.queues.values() if q.ready and q.rules.type.name != STREAM)
+
+
 VHOSTS = Collection[VirtualHost](
     name="vhosts",
     summary="Virtual hosts. Each has its own queues, exchanges, policies and permissions.",
     items=lambda call: swiftlet_of(call).hosts,
     properties=(
         metric("queues", "Its queues.", lambda host: len(host.queues)),
-        metric("ready", "Their ready messages.", _total("ready")),
+        metric("ready", "Their ready messages, without those of streams.", _ready),
         metric("unacknowledged", "Delivered, and not yet settled.", _total("unsettled")),
         metric(
             "published", "Taken in by those queues.", _total("counters.published"), listed=False

@@ -95,7 +95,8 @@ def causes(call: Call, queue: Queue) -> Iterator[Cause]:
 
 def drops(queue: Queue) -> str:
     counters = queue.counters
-    dropped = f"{counters.dropped} messages were dropped since the start"
+    some = "1 message was" if counters.dropped == 1 else f"{counters.dropped} messages were"
+    dropped = f"{some} dropped since the start"
     if not counters.last_drop:
         return dropped
     ago = duration(queue.resources.turn.monotonic_ms() - counters.last_drop_at_ms)
@@ -198,7 +199,8 @@ def _damage(queue: Queue) -> str:
 def _consumer_causes(call: Call, queue: Queue) -> Iterator[Cause]:
     consumers = queue.consumers.subscriptions
     if not consumers:
-        yield "no consumer", f"{queue.ready} messages are ready, and nothing consumes them"
+        waiting = "1 message is" if queue.ready == 1 else f"{queue.ready} messages are"
+        yield "no consumer", f"{waiting} ready, and the queue has no consumer"
         return
     if queue.ready == queue.waiting_for_group:
         return

@@ -8,48 +8,27 @@ export class Refusal extends Error {
   }
 }
 
-export async function post(what, body) {
-  const headers = { "Content-Type": "application/json", "X-Explorer-Proof": localStorage.proof ?? "" };
-  const answer = await fetch(`explorer/${what}`, { method: "POST", headers, body: stringify(body) })
+// This is the login that was made last, in any tab.
+export const latestLogin = () => JSON.parse(localStorage.login ?? "{}");
+
+// A tab keeps to its own proof, so it never acts as someone who logs in from another tab.
+export const link = { proof: latestLogin().proof ?? "", heardAt: Date.now() };
+
+export async function post(what, body, signal) {
+  const { proof } = link;
+  const headers = { "Content-Type": "application/json", "X-Explorer-Proof": proof };
+  const answer = await fetch(`explorer/${what}`, { method: "POST", headers, body: stringify(body), signal })
     .then((response) => response.text())
     .then(parse)
-    .catch(() => ({ reason: "The router does not answer." }));
-  if (answer.logged_out) dispatchEvent(new CustomEvent("loggedout", { detail: { canSignOn: answer.sign_on } }));
+    .catch(() => ({ reason: "The router does not answer.", status: 0 }));
+  if (answer.status !== 0) link.heardAt = Date.now();
+  if (answer.logged_out && proof === link.proof) dispatchEvent(new CustomEvent("loggedout", { detail: answer }));
   if (!("result" in answer)) throw new Refusal(answer);
   return answer.result;
 }
 
-export async function logIn(user, password) {
-  localStorage.proof = await post("login", { user, password });
-}
-
-export async function logOut() {
-  await post("logout", {});
-  // The refusal brings up the login form, and says which logins there are.
-  await post("ask", {}).catch(() => {});
-}
-
-// A scope is one virtual host of one router, and every request is made in one.
-export class Scope {
-  constructor(router, vhost) {
-    Object.assign(this, { router, vhost });
-  }
-
-  ask(operation, path = "/", values = {}) {
-    return post("ask", { router: this.router, vhost: this.vhost, operation, path, values });
-  }
-
-  async rows(path, properties = []) {
-    return (await this.ask("list", path, { properties })).rows;
-  }
-
-  run(path, command, values = {}) {
-    return this.ask("run", path, { command, values });
-  }
-
-  link(page, name) {
-    const query = new URLSearchParams({ router: this.router, vhost: this.vhost });
-    if (name) query.set("name", name);
-    return `#/${page}?${query}`;
-  }
+export async function beginSession(what, body) {
+  link.proof = await post(what, body);
+  const { user } = await post("ask", { operation: "session" });
+  localStorage.login = JSON.stringify({ user, proof: link.proof });
 }

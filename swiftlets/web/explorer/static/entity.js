@@ -1,51 +1,101 @@
-// One entity of any collection. One that holds messages also gets charts and a browser.
-import { edit, pathOf, remove, run, settable } from "./actions.js";
-import { History, trafficCharts } from "./charts.js";
-import { badge, button, card, facts, h, heading, tiles, update } from "./dom.js";
-import { caption, label, shown } from "./format.js";
-import { browser, publish } from "./messages.js";
+// One entity of any collection: its metrics, what it works with, its messages and its properties.
+import { edit, remove, run, settable } from "./actions.js";
+import { MessageBrowser } from "./browse.js";
+import { button, card, empty, facts, fill, h, heading, stack, tiles, update } from "./dom.js";
+import { caption, isBlank, label, shown, visible } from "./format.js";
+import { listUrl } from "./listing.js";
+import { publish, routeFinder } from "./publish.js";
+import { cell } from "./rows.js";
+import { hasCommand, pathOf } from "./scope.js";
+import { SECTIONS, isStream } from "./sections.js";
 
-// These commands get no generic button, since the page has parts of its own for them.
-const BUILT_IN = ["view", "forms", "why", "publish"];
+const OF_QUEUES = ["view", "forms", "why", "discard", "history", "rules", "bindings", "dead_letters"];
+// These commands get no button. The page has parts of its own for them, or they are steps that the command line takes.
+const WITHOUT_BUTTON = new Map(Object.entries({
+  queues: OF_QUEUES,
+  subscriptions: OF_QUEUES,
+  backlogs: OF_QUEUES,
+  streams: ["view", "consumers", "load", "loaded"],
+  exchanges: ["publish", "route", "bindings"],
+  mqtt_sessions: ["why"],
+  mqtt_retained: ["view"],
+  router: ["attention", "history"],
+  store: ["snapshot", "read_snapshot", "end_snapshot"],
+  ha: ["take_set_aside", "compare_set_aside"],
+}));
+const QUEUE_LIKE = ["queues", "subscriptions", "backlogs", "streams"];
+const NOT_FOR_STREAMS = ["purge", "move", "requeue", "take", "discard"];
+const UNSHOWN = ["own_rules", "manages"];
+const ABSENT = new Map(Object.entries({
+  connections: "The connection has ended.",
+  users: "It was deleted, or it is guest, or it logs in with single sign-on or LDAP.",
+}));
 
-export function entity({ scope, collection, name, canChange }) {
-  const path = pathOf(collection, name);
-  const has = (wanted) => collection.commands.some((command) => command.name === wanted);
-  const holdsMessages = has("view") && has("why");
-  const isOwn = (command) => (holdsMessages || collection.name === "exchanges") && BUILT_IN.includes(command.name);
-  // These commands are the steps of a backup or of a recovery, which the command line takes.
-  const isStep = (command) => collection.name === "store" || (collection.name === "ha" && command.name.endsWith("_set_aside"));
-  const commands = collection.commands.filter((each) => !isOwn(each) && !isStep(each) && (canChange || !each.changes));
-  const declared = collection.properties.filter((each) => !each.secret);
-  const isTile = (each) => each.figure && each.listed;
-  const [top, bottom, history] = [h("div", { class: "stack" }), h("div"), new History()];
-  let row = {};
+export function entity({ scope, collection, name }) {
+  const [path, own] = [pathOf(collection.name, name), WITHOUT_BUTTON.get(collection.name) ?? []];
+  const [title, top, tools, bottom] = [h("div"), stack(), stack(), stack()];
+  const back = collection.single ? collection.summary : h("a", { href: listUrl(scope, collection.name) }, `← ${label(collection.name)}`);
+  const head = (...actions) => update(title, heading(visible(name) || label(collection.name), collection.single ? back : back.cloneNode(true), actions));
+  const mayChange = collection.may_change ?? true;
+  let may, browser;
 
-  async function load() {
-    let causes;
-    [row, causes] = await Promise.all([scope.ask("get", path), holdsMessages && scope.run(path, "why")]);
-    history.add(row);
-    const pair = (each) => [caption(each.name), shown(each.name, row[each.name]), each.summary];
-    const others = declared.filter((each) => !isTile(each));
-    update(top,
-      declared.some(isTile) && tiles(declared.filter(isTile).map(pair)),
-      causes && card("", causes.map(({ cause, detail }) =>
-        h("p", { class: "cause" }, badge(cause, ["empty", "draining", "duplicates"].includes(cause) ? "good" : "warn"), detail))),
-      collection.name === "queues" && trafficCharts(history));
-    update(bottom, others.length > 0 && card("Properties", h("div", { class: "spread" }, facts(others.map(pair)))));
+  // The router decides. This only hides what it would refuse.
+  async function findRights(row) {
+    if (collection.name === "exchanges") return scope.rights("exchanges", name);
+    if (!QUEUE_LIKE.includes(collection.name)) return ["configure", "write", "read"];
+    const [ofQueue, ofExchange] = await Promise.all([scope.rights("queues", row.queue ?? name), scope.rights("exchanges", "amq.default")]);
+    return [...ofQueue, ...ofExchange.filter((each) => each === "write")];
   }
 
-  const primary = { class: "primary" };
-  const actions = [
-    canChange && collection.name === "queues" && button("Publish", () => publish(scope, "amq.default", name), primary),
-    canChange && collection.name === "exchanges" && button("Publish", () => publish(scope, name), primary),
-    canChange && settable(collection).length > 0 && button("Change", () => edit(scope, collection, name, row)),
-    commands.map((each) => button(label(each.name), () => run(scope, collection, name, each), { title: each.summary })),
-    canChange && collection.deletes && button("Delete", () => remove(scope, collection, name), { class: "danger" }),
-  ];
-  const summary = collection.single ? collection.summary : h("a", { href: scope.link(collection.name) }, `← ${label(collection.name)}`);
-  return {
-    content: [heading(name || label(collection.name), summary, actions), top, holdsMessages && browser(scope, path), bottom],
-    load,
-  };
+  const runnable = (row) =>
+    collection.commands.filter((each) => (each.may_run ?? true) && may.has("read") && !(isStream(row) && NOT_FOR_STREAMS.includes(each.name)));
+
+  function actions(row) {
+    const isFixed = collection.name === "settings" && !row.live;
+    const commands = runnable(row).filter((each) => !own.includes(each.name) && !isFixed);
+    const target = collection.name === "exchanges" ? [name] : ["queues", "streams"].includes(collection.name) && ["amq.default", name];
+    const mayConfigure = mayChange && may.has("configure") && !isFixed;
+    const isPermanent = hasCommand(collection, "close") || (collection.name === "exchanges" && name.startsWith("amq."));
+    return [
+      mayChange && may.has("write") && target && button("Publish", () => publish(scope, ...target), { class: "primary" }),
+      mayConfigure && settable(scope, collection).length > 0 && button("Change", () => edit(scope, collection, name, row)),
+      commands.map((each) => button(label(each.name), () => run(scope, collection, name, each), { title: each.summary })),
+      mayConfigure && collection.deletes && !isPermanent && button("Delete", () => remove(scope, collection, name), { class: "danger" }),
+    ];
+  }
+
+  function addTools(commands) {
+    if (own.includes("view") && commands.some((each) => each.name === "view")) browser = new MessageBrowser(scope, name, collection, commands);
+    fill(tools, browser?.element, own.includes("route") && hasCommand(collection, "route") && routeFinder(scope, name));
+  }
+
+  function showAbsence(error) {
+    if (error.status !== 404) throw error;
+    head();
+    update(top, card("", empty("It is not there", ABSENT.get(collection.name) ?? "It was deleted, or has not been made yet.")));
+    tools.hidden = bottom.hidden = true;
+  }
+
+  async function show() {
+    const row = await scope.ask("get", path);
+    const sections = SECTIONS.get(collection.name)?.(scope, row, collection.name) ?? [];
+    const [rights, ...cards] = await Promise.all([may ?? findRights(row), ...sections]);
+    if (!may) {
+      may = new Set(rights);
+      addTools(runnable(row));
+    }
+    const declared = collection.properties.filter((each) => !each.secret && !UNSHOWN.includes(each.name));
+    const metrics = declared.filter((each) => each.figure && each.listed);
+    // Where there are many properties, those that are not set are left out.
+    const others = declared.filter((each) => !metrics.includes(each) && (declared.length < 20 || (!isBlank(row[each.name]) && row[each.name] !== false)));
+    const pair = (each) => [caption(each.name.replace(/^shown_/, "")), cell(scope, collection.name, row, each.name), each.summary];
+    head(actions(row));
+    update(top, metrics.length > 0 && tiles(metrics.map((each) => [caption(each.name), shown(each.name, row[each.name]), each.summary])), cards);
+    update(bottom, others.length > 0 && card("Properties", h("div", { class: "spread" }, facts(others.map(pair)))));
+    tools.hidden = bottom.hidden = false;
+    browser?.follow(row);
+  }
+
+  head();
+  return { content: [title, top, tools, bottom], load: () => show().catch(showAbsence) };
 }

@@ -1,7 +1,7 @@
 // Draws the network in columns, by the number of links from the first router.
 import { h, svg } from "./dom.js";
 
-const [WIDTH, HEIGHT, COLUMN, ROW, MARGIN] = [176, 84, 340, 124, 16];
+const [WIDTH, HEIGHT, COLUMN, LINE, MARGIN] = [176, 84, 320, 19, 16];
 
 function columnsOf(nodes, edges) {
   const columns = [];
@@ -28,26 +28,35 @@ function drawEdge({ ends, up, title, detail }, centres) {
     svg("text", { x: x + bend / 2, y: y + 19, class: "faint" }, detail));
 }
 
-function drawNode({ name, href, tone, lines }, [x, y]) {
-  const at = (down) => ({ x: x - WIDTH / 2 + 16, y: y - HEIGHT / 2 + down });
+const heightOf = ({ instances }) => HEIGHT + LINE * instances.length;
+
+function drawNode(node, [x, y]) {
+  const { name, href, tone, lines, instances } = node;
+  const [left, top] = [x - WIDTH / 2, y - heightOf(node) / 2];
+  const at = (line, indent = 16) => ({ x: left + indent, y: top + 49 + LINE * line });
   const short = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
-  return svg("a", { href, class: `node ${tone}`, "aria-label": `Router ${name}: ${lines.join(", ")}` },
+  const described = [...lines, ...instances.map((each) => `${each.name} is ${each.text}`)];
+  return svg("a", { href, class: `node ${tone}`, "aria-label": `Router ${name}: ${described.join(", ")}` },
     svg("title", {}, name),
-    svg("rect", { x: x - WIDTH / 2, y: y - HEIGHT / 2, width: WIDTH, height: HEIGHT, rx: 12 }),
-    svg("circle", { cx: x + WIDTH / 2 - 17, cy: y - HEIGHT / 2 + 22, r: 5 }),
-    svg("text", { ...at(27), class: "name" }, short(name, 13)),
-    lines.map((line, index) => svg("text", { ...at(49 + 19 * index), class: "faint" }, short(line, 23))));
+    svg("rect", { x: left, y: top, width: WIDTH, height: heightOf(node), rx: 12 }),
+    svg("circle", { cx: left + WIDTH - 17, cy: top + 22, r: 5 }),
+    svg("text", { x: left + 16, y: top + 27, class: "name" }, short(name, 13)),
+    lines.map((line, index) => svg("text", { ...at(index), class: "faint" }, short(line, 23))),
+    instances.map((each, index) => svg("g", { class: each.tone },
+      svg("circle", { cx: left + 20, cy: at(lines.length + index).y - 4, r: 4 }),
+      svg("text", at(lines.length + index, 30), `${each.name.slice(0, 8)} ${each.text}`))));
 }
 
 export function drawMap(nodes, edges) {
   const columns = columnsOf(nodes, edges);
   const rows = Math.max(...columns.map((column) => column.length));
+  const pitch = Math.max(...nodes.map(heightOf)) + 2 * MARGIN;
   const centres = new Map(columns.flatMap((column, across) => column.map((name, down) =>
-    [name, [MARGIN + WIDTH / 2 + COLUMN * across, ROW * (down + (rows - column.length + 1) / 2)]])));
+    [name, [MARGIN + WIDTH / 2 + COLUMN * across, pitch * (down + (rows - column.length + 1) / 2)]])));
   const bends = edges.some(({ ends }) => ends.every((end) => columns.at(-1).includes(end)));
   const width = 2 * MARGIN + WIDTH + COLUMN * (columns.length - 1) + (bends ? WIDTH : 0);
   return h("div", { class: "scroll" },
-    svg("svg", { class: "map", width, height: rows * ROW, role: "group", "aria-label": "Map of the network" },
+    svg("svg", { class: "map", width, height: rows * pitch, role: "group", "aria-label": "Map of the network" },
       edges.map((edge) => drawEdge(edge, centres)),
       nodes.map((node) => drawNode(node, centres.get(node.name)))));
 }

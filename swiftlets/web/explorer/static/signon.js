@@ -1,12 +1,14 @@
 // Logs in at the identity provider. This tab keeps what proves that it began the login.
-import { post } from "./api.js";
+import { beginSession, post } from "./api.js";
 
 const page = location.origin + location.pathname;
 
-export async function beginSignOn() {
+// A new tab gets a copy of that proof, and this one takes its login over.
+export async function beginSignOn(inNewTab) {
   const { url, state, verifier } = await post("sign-on", { page });
   sessionStorage.signOn = JSON.stringify({ state, verifier, hash: location.hash });
-  location.assign(url);
+  if (inNewTab) open(url);
+  else location.assign(url);
 }
 
 // This does nothing unless the provider has just sent the browser back.
@@ -18,5 +20,5 @@ export async function finishSignOn() {
   history.replaceState(null, "", page + hash);
   if (answer.get("state") !== state) throw new Error("This login did not begin in this tab. Try again.");
   if (!answer.get("code")) throw new Error(`The provider has refused the login: ${answer.get("error_description") ?? answer.get("error")}`);
-  localStorage.proof = await post("sign-on", { page, code: answer.get("code"), verifier });
+  await beginSession("sign-on", { page, code: answer.get("code"), verifier });
 }

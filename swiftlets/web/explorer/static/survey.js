@@ -1,5 +1,5 @@
 // Asks every router the same question. One that is slow does not hold up the others.
-import { Scope } from "./api.js";
+import { Scope } from "./scope.js";
 
 const WAIT_MS = 700;
 
