@@ -1,9 +1,11 @@
 """This benchmark times the HTTP API's listing and the Explorer's page of 10,000 queues.
 
-It also measures the throughput that is lost while that page is open and metrics are scraped.
+It also measures the throughput that is lost while that page is open and metrics are scraped. With
+100,000 queues that each hold a message, it times other pages too, and what the history costs.
 """
 
 import contextlib
+import functools
 import json
 import statistics
 import threading
@@ -14,11 +16,20 @@ from benchmarks.admin import QUEUES, definitions, seconds
 from benchmarks.generator.load import BrokerPorts, Workload
 from benchmarks.generator.run import rate
 from benchmarks.harness import Bench, Result, at_most, times
+from testbed.amqp091 import connect
 from testbed.browser import chromium, log_in
+from testbed.bystander import cpu_seconds
 from testbed.rabbitmq import RabbitMQ
 from testbed.web import Http, http_url
 
 RUNS = 5
+MANY_QUEUES = 100_000
+SAMPLE_SECONDS = 10
+PAGES = {
+    "the overview": ("overview", "Ready messages"),
+    "the list": ("queues", "queue-0"),
+    "one queue's page": ("queues?name=queue-7", "Rules in force"),
+}
 
 
 def listing_seconds(api: Http) -> float:
@@ -62,6 +73,40 @@ def each_second(action: Callable[[], object]) -> Iterator[None]:
 
 
 def run(bench: Bench) -> Iterator[Result]:
+    yield from beside_the_peer(bench)
+    yield from with_many_queues(bench)
+
+
+def with_many_queues(bench: Bench) -> Iterator[Result]:
+    with bench.new_router() as router, chromium() as browser:
+        url, page = http_url(router), browser.new_page()
+        Http(url).ok("POST", "/api/definitions", definitions(MANY_QUEUES))
+        with connect(router.port) as peer:
+            for number in range(MANY_QUEUES):
+                peer.publish(b"", f"queue-{number}")
+            peer.queue("last")
+        time.sleep(SAMPLE_SECONDS)
+        # The samples are all that an idle router does, and they take as long in a busy one.
+        before = cpu_seconds(router.process.pid)
+        time.sleep(3 * SAMPLE_SECONDS)
+        share = 100 * (cpu_seconds(router.process.pid) - before) / (3 * SAMPLE_SECONDS)
+        name = f"with {MANY_QUEUES:,} queues"
+        yield Result(f"the router's time for the history, {name}", "%", share, None, at_most(2))
+        log_in(page, url)
+
+        def open_page(fragment: str, text: str) -> None:
+            page.goto(f"{url}/#/{fragment}")
+            page.get_by_text(text, exact=True).first.wait_for()
+
+        for title, where in PAGES.items():
+            loads = []
+            for _ in range(RUNS):
+                page.goto("about:blank")
+                loads.append(seconds(functools.partial(open_page, *where), 1))
+            yield Result(f"{title}, {name}", "s", statistics.median(loads), None, at_most(0.5))
+
+
+def beside_the_peer(bench: Bench) -> Iterator[Result]:
     with bench.new_router() as router, chromium() as browser:
         api, page = Http(http_url(router)), browser.new_page()
         api.ok("POST", "/api/definitions", definitions(QUEUES))
