@@ -164,7 +164,9 @@ class Cursor:
             ahead.pop()
         if ahead or not level.tail.count:
             return ahead[-1] if ahead else None
-        messages = self._read(level, position.next_id, READ_AHEAD)
+        # With many cursors, what one has read ahead is gone again before its next turn.
+        most = min(READ_AHEAD, max(self.allowance, _LEAST_SLICE))
+        messages = self._read(level, position.next_id, most)
         if not messages:
             return None
         # Only the last message of a read can be large, and it is read again when its turn comes.
@@ -176,7 +178,8 @@ class Cursor:
     def _read(self, level: PriorityLevel, first: int, limit: int) -> list[Message]:
         messages = level.read_tail(first, limit)
         size = sum([len(message.body) + len(message.properties) for message in messages])
-        self.allowance -= _READ_LOOKS + size // _BYTES_PER_LOOK
+        if messages:
+            self.allowance -= _READ_LOOKS + size // _BYTES_PER_LOOK
         return messages
 
 

@@ -266,6 +266,17 @@ def test_many_selective_consumers_share_one_slice_of_a_turn(desk):
     assert [inbox.numbers for inbox in inboxes] == [[20 * n] for n in range(100)]
 
 
+@pytest.mark.parametrize("memory_bytes", [0, 2**20])
+def test_thousands_of_selective_consumers_take_turns_and_come_to_rest(desk, memory_bytes):
+    desk.memory.budget.cap_messages(memory_bytes)
+    desk.send(range(40))
+    inboxes = [desk.open(f"n = {30 + n}") for n in range(3000)]
+    assert looks_in_one_turn(desk, inboxes) < 4 * SLICE_MESSAGES
+    desk.drain(*inboxes)
+    assert [inbox.numbers for inbox in inboxes] == [[n] for n in range(30, 40)] + [[]] * 2990
+    assert set(desk.looks.values()) == {1}
+
+
 def test_large_bodies_and_costly_selectors_end_a_turn_sooner(desk):
     desk.send(range(300), padding=256 * 1024)
     inbox = desk.open("n < 0")

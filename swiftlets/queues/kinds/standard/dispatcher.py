@@ -23,6 +23,7 @@ from .handle import QueueHandle
 from .lifetime import Lifetime
 
 _NO_END: Final = 1 << 60
+_MOST_LOOKS: Final = 3 * SLICE_MESSAGES
 
 
 class Dispatcher(Source):
@@ -51,6 +52,8 @@ class Dispatcher(Source):
         """A consumer waits to hear that nothing is left."""
         self._allowance = 0
         """How many more messages may be delivered in this turn."""
+        self._looks = 0
+        """How many more the consumers' cursors may look at together. The others come next turn."""
 
     def attach(self, subscription: QueueSubscription) -> None:
         self._consumers.add(subscription)
@@ -146,7 +149,8 @@ class Dispatcher(Source):
         groups = self._groups
         groups.cursor.allowance = SLICE_MESSAGES
         groups.resume_paused()
-        while self._ready.visible() > groups.waiting and self._may_go_on():
+        self._looks = _MOST_LOOKS
+        while self._ready.visible() > groups.waiting and self._may_go_on() and self._looks > 0:
             chosen = consumers.next_with_room()
             if chosen is None:
                 break
@@ -159,7 +163,7 @@ class Dispatcher(Source):
         if groups.waiting and groups.waiting == self._ready.count:
             for level in self._ready.levels:
                 groups.cursor.skip_to(level, self._store.next_id())
-        unfinished = self._allowance <= 0 or groups.cursor.allowance <= 0
+        unfinished = self._allowance <= 0 or groups.cursor.allowance <= 0 or self._looks <= 0
         for subscription, cursor in cursors:
             while cursor.browsing and subscription.has_room() and not subscription.found_nothing:
                 subscription.found_nothing = not self._serve(subscription)
@@ -288,7 +292,9 @@ class Dispatcher(Source):
             self._groups.await_room()
             below_id = 0
         while not level.tail.count or self._eviction.may_read():
+            allowance = cursor.allowance
             message = cursor.next(level, below_id, gate)
+            self._looks -= allowance - cursor.allowance
             if message is None:
                 return None
             if not cursor.browsing:
