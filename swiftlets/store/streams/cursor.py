@@ -13,8 +13,8 @@ from typing import Any, Final
 
 from zlib_ng.zlib_ng import crc32
 
-from parleymq.stacks.model.ports.memory import MemoryAccount
 from parleymq.stacks.model.ports.streams import FIRST, LAST, OFFSET, TIME, Chunk, ReadStream
+from parleymq.swiftlets.kernel.budgets import MemoryBudget
 from parleymq.swiftlets.store.catalog import Segment
 from parleymq.swiftlets.store.errors import Damage, StoreError
 from parleymq.swiftlets.store.store import Store
@@ -35,11 +35,13 @@ _CHUNK_MEMORY_BYTES: Final = 160
 class CursorContext:
     """What the cursors of all streams share."""
 
-    def __init__(self, store: Store, memory: MemoryAccount, indexes: IndexFiles) -> None:
+    def __init__(self, store: Store, memory: MemoryBudget, indexes: IndexFiles) -> None:
         self.store: Final = store
-        self.memory: Final = memory
+        self.memory: Final = memory.streams
         self.indexes: Final = indexes
-        self.overdrafts: Final = Overdrafts(memory)
+        self.overdrafts: Final = Overdrafts(store.turn, memory.streams, memory.output)
+        self.sharers: Final[dict[object, list[StreamCursor]]] = {}
+        """The cursors that wait for another's overdraft, by what it reads."""
         self.cursors: Final[dict[StreamCursor, None]] = {}
         self.opened_bytes = 0
         """The part of the memory that is in chunks which are taken a message at a time."""
@@ -65,6 +67,7 @@ class StreamCursor(Follower):
         self._joins: Final = joins
         self._readable: Callable[[], None] | None = readable
         self._failed: Callable[[StoreError], None] | None = failed
+        self._filter_values: Final = tuple(options.filter_values)
         # A worker has one of its own, since it caches.
         self._wanted: Final = WantedValues(options.filter_values)
         self._wanted_by_worker: Final = WantedValues(options.filter_values)
@@ -199,28 +202,46 @@ class StreamCursor(Follower):
             return
         read = RegionRead(store.disk, segment, number, regions, self._unread)
         if self._memory.has_room(read.size):
-            self._begin(read, False)
+            self._begin(read, None)
         elif self._is_waiting:
-            begin = functools.partial(self._begin, read, True)
-            self._context.overdrafts.add(begin, self._give_back)
+            self._overdraw(read)
         else:
             self._is_reading = False
 
-    def _begin(self, read: RegionRead, overdraws: bool) -> bool:
-        if self._readable is None:
+    def _overdraw(self, read: RegionRead) -> None:
+        """Those who send chunks as they are share one copy, which counts once as output too."""
+        what = (self._stream.number, self._unread, self._from_ms, self._filter_values)
+        key, sharers = what if self._joins else self, self._context.sharers
+        if key in sharers:
+            sharers[key].append(self)
+        else:
+            sharers[key] = []
+            self._context.overdrafts.add(functools.partial(self._begin, read, key), self._give_back)
+
+    def _begin(self, read: RegionRead, key: object) -> bool:
+        """An overdraft has a `key`, under which others may wait for it."""
+        sharers = self._context.sharers
+        if self._readable is None and not sharers.get(key):
+            sharers.pop(key, None)
             return False
         self._memory.add(read.size)
         job = functools.partial(read.chunks, self._from_ms, self._wanted_by_worker, self._joins)
-        done = functools.partial(self._was_read, read, overdraws)
+        done = functools.partial(self._was_read, read, key)
         self._context.store.turn.offload(READ_WORKER, job, done)
         return True
 
     def _was_read(
-        self, read: RegionRead, overdrew: bool, chunks: Any, error: Exception | None
+        self, read: RegionRead, key: object, chunks: Any, error: Exception | None
     ) -> None:
-        if overdrew:
-            self._context.overdrafts.read_next()
         self._memory.remove(read.size)
+        if key is not None:
+            self._context.overdrafts.end_read()
+            for sharer in self._context.sharers.pop(key):
+                sharer._receive(read, chunks, error)
+                sharer._give_back()
+        self._receive(read, chunks, error)
+
+    def _receive(self, read: RegionRead, chunks: Any, error: Exception | None) -> None:
         if error is not None:
             self._read_failed(read.segment, error)
         elif self._readable is not None:

@@ -21,7 +21,7 @@ _CHECK_COST: Final = 2
 
 class Streams:
     def __init__(self, store: Store, scheduler: Scheduler, memory: MemoryBudget) -> None:
-        self.context = CursorContext(store, memory.streams, IndexFiles(store, memory.indexes))
+        self.context = CursorContext(store, memory, IndexFiles(store, memory.indexes))
         self.fan_out = FanOut()
         self._store = store
         self._scheduler = scheduler

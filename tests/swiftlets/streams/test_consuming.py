@@ -2,6 +2,7 @@
 
 import gzip
 import random
+from unittest import mock
 
 import pytest
 
@@ -11,7 +12,7 @@ from parleymq.stacks.model.formats.sub_entries import SUB_ENTRY_HEADER
 from parleymq.stacks.model.message import AMQP091, AMQP10, NATIVE
 from parleymq.stacks.model.ports.consuming import FAILED, UNSEEN
 from parleymq.swiftlets.queues.kinds.stream.offset_header import _PLACEHOLDER
-from tests.support.stream_rig import StreamRig, Writer, entry
+from tests.support.stream_rig import Reader, StreamRig, Writer, entry
 
 
 def fill(rig, count, per_chunk=1, size=0):
@@ -241,3 +242,23 @@ def test_what_is_given_back_comes_again_and_nothing_else_does(rig, seed):
     assert len(finished) == 300
     rig.do(inbox.subscription.cancel)
     assert rig.budgets.memory.streams.used_bytes == rig.budgets.memory.deliveries.used_bytes == 0
+
+
+def test_readers_of_a_large_chunk_share_one_copy_and_wait_for_the_output():
+    rig = StreamRig(budget_bytes=16 * 2**20)
+    rig.stream()
+    memory, writer = rig.budgets.memory, Writer(rig)
+    for letter in b"ab":
+        writer.send(bytes([letter]) * 3 * 2**20)
+    memory.output.movable_bytes += 2**30
+    leaver, *readers = [Reader(rig, credit=1 + number % 2) for number in range(21)]
+    rig.settle()
+    assert not any(reader.messages for reader in readers)
+    rig.do(leaver.port.close)
+    memory.output.movable_bytes -= 2**30
+    with mock.patch.object(rig.disk, "read", wraps=rig.disk.read) as read:
+        rig.do(memory.output.wake_waiters)
+        rig.settle()
+    assert [[body[:1] for body in each.bodies()] for each in readers] == [[b"a", b"b"], [b"a"]] * 10
+    assert len([call for call in read.call_args_list if call.args[2] > 2**20]) == 2
+    assert memory.streams.used_bytes < 4 * 2**20
