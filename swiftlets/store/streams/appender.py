@@ -24,6 +24,8 @@ from .spans import StreamSpans
 
 CHUNK_BYTES: Final = 256 * 1024
 """A chunk takes nothing that would make it larger than this, unless it is empty."""
+_MOST_SMALL_CHUNKS: Final = 256
+"""A short stream has small chunks, to keep near its limit. Only so many of them wait for a sync."""
 _MOST_RECORDS: Final = 65535
 _FILTER_VALUES_PER_BYTE: Final = 2
 """With more values than this in a chunk, its Bloom filter would rule out too few."""
@@ -74,6 +76,7 @@ class Appender(Gatherer):
         self._has_unknown_values = False
         self._changed_sequences: dict[str, None] = {}
         self._closed: list[Appended] = []
+        self._unsynced_chunks = 0
         self._dirty = False
 
     def append(self, data: bytes, entries: int, records: int, filter_values: list[bytes]) -> None:
@@ -136,12 +139,16 @@ class Appender(Gatherer):
             self._committer.commit.waiters.append(functools.partial(self._synced, closed))
 
     def _synced(self, chunks: list[Appended]) -> None:
+        self._unsynced_chunks -= len(chunks)
         if self.on_synced is not None:
             self.on_synced(chunks)
 
     def _make_room(self, size: int, entries: int) -> None:
+        most_bytes = CHUNK_BYTES
+        if self._unsynced_chunks < _MOST_SMALL_CHUNKS:
+            most_bytes = min(most_bytes, self._retention.span_bytes)
         if (
-            self._counted_bytes + size > min(CHUNK_BYTES, self._retention.span_bytes)
+            self._counted_bytes + size > most_bytes
             or self._head.entries + entries > most_chunk_entries(self._head.first)
             or len(self._filter_values) > _FILTER_VALUES_PER_BYTE * self.filter_bytes
         ):
@@ -181,6 +188,7 @@ class Appender(Gatherer):
         head.begins_span = self._retention.begins_span(size, head.time_ms)
         self._add_block(head, data, data_bytes, bloom, envelopes)
         self._closed.append(Appended(head, data if self.keeps_data else [], bloom, envelopes))
+        self._unsynced_chunks += 1
         self._head, self._has_unfiltered = ChunkHead(self.end), False
 
     def _add_block(

@@ -53,8 +53,7 @@ class StreamSpans:
         placed, at = self.placed, len(self.placed)
         if span.first < self.end():
             at = bisect_right(placed, span.first, key=_end_of)
-            while at < len(placed) and placed[at].span.end <= span.end:
-                self._remove(at)
+            self._remove(at, bisect_right(placed, span.end, key=_end_of))
             if at < len(placed) and placed[at].span.first < span.end:
                 self._cut_front(placed[at], span)
         self._count(segment, span.count, span.size)
@@ -66,8 +65,7 @@ class StreamSpans:
 
     def drop_before(self, start: int) -> None:
         self.start = start
-        while self.placed and self.placed[0].span.end <= start:
-            self._remove(0)
+        self._remove(0, bisect_right(self.placed, start, key=_end_of))
         if self.placed and self.placed[0].span.first < start:
             # A start joins copies to ones that had been dropped when they were written.
             span = self.placed[0].span
@@ -92,9 +90,10 @@ class StreamSpans:
         old.span.size -= size
         self._count(old.segment, -count, -size)
 
-    def _remove(self, index: int) -> None:
-        gone = self.placed.pop(index)
-        self._count(gone.segment, -gone.span.count, -gone.span.size)
+    def _remove(self, first: int, end: int) -> None:
+        for gone in self.placed[first:end]:
+            self._count(gone.segment, -gone.span.count, -gone.span.size)
+        del self.placed[first:end]
 
     def _count(self, segment: Segment, count: int, size: int) -> None:
         self.count += count

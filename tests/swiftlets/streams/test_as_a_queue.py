@@ -180,3 +180,21 @@ def test_a_large_transaction_reaches_a_stream_whole_or_not_at_all():
         assert bodies(rig) in ([b"after"], [*sent, b"after"])
         outcomes.add(rig.host.queue("s").ready)
     assert outcomes == {1, 1501}
+
+
+def test_a_burst_into_a_tiny_stream_makes_few_chunks():
+    rig = StreamRig()
+    queue = rig.stream(max_length_bytes=0)
+    rig.publish(b"first", "s")
+    rig.settle()
+
+    def burst():
+        for _ in range(5000):
+            queue.log.appender.append(entry(b""), 1, 1, [])
+        return rig.store.committer.commit.size()
+
+    assert rig.do(burst) < 2 * 5000 * len(entry(b""))
+    rig.settle()
+    rig.publish(b"last", "s")
+    rig.settle()
+    assert bodies(rig) == [b"last"]
