@@ -37,6 +37,7 @@ class Context:
         self.turn: Final = resources.turn
         self.store: Final = resources.store
         self.scheduler: Final = resources.scheduler
+        self.reads: Final = resources.reads
         self.memory: Final = resources.budgets.memory
         self.clock_steps: Final = resources.clock_steps
         self.enqueuer: Final = shared.enqueuer

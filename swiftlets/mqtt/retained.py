@@ -93,6 +93,7 @@ class RetainedMessages:
             ids.clear()
             return []
         present = stored.ids()
+        self._context.reads.spend(len(ids))
         for id in reversed(ids):
             if present.next_from(id) == id:
                 wanted.append(id)
@@ -123,7 +124,7 @@ class RetainedMessages:
     def _read(self, ids: IdSet, first: int) -> list[Message]:
         messages = self._context.store.read(ids, first, _READ_AT_ONCE)
         size = sum([len(message.body) for message in messages])
-        self._context.scheduler.spend(_READ_COST + len(messages) + size // BYTES_PER_COST)
+        self._context.reads.spend(_READ_COST + len(messages) + size // BYTES_PER_COST)
         return messages
 
     def _remove(self, id: int) -> None:

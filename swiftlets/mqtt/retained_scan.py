@@ -83,6 +83,9 @@ class RetainedScan:
             self._current, self._search, self._ids, self._messages = None, None, [], []
 
     def run(self) -> None:
+        self._run(False)
+
+    def _run(self, has_waited: bool) -> None:
         if self._is_planned or self._subscriber.client is None:
             return
         if not self._retained.is_loaded:
@@ -90,20 +93,21 @@ class RetainedScan:
             self._retained.when_loaded(self._resume)
             return
         try:
-            while self._step():
+            while self._step(has_waited):
                 pass
         except ParleyError as error:
             self._subscriber.fail(error)
 
     def _resume(self) -> None:
         self._is_planned = False
-        self.run()
+        self._run(True)
 
-    def _step(self) -> bool:
+    def _step(self, has_waited: bool) -> bool:
         context, subscription, search = self._context, self._current, self._search
         if self.is_done():
             return False
-        if not context.scheduler.has_time():
+        # Each subscriber that has room again begins a turn, but all share one round's reads.
+        if not context.scheduler.has_time() or not (has_waited or context.reads.is_left()):
             self._is_planned = True
             context.scheduler.later(self._resume)
             return False
@@ -118,7 +122,7 @@ class RetainedScan:
         else:
             while not search.is_done and len(self._ids) < _IDS_AT_ONCE:
                 self._ids += search.step()
-                context.scheduler.spend(search.cost)
+                context.reads.spend(search.cost)
                 if not context.scheduler.has_time():
                     break
             self._ids.sort(reverse=True)
@@ -132,7 +136,7 @@ class RetainedScan:
             if not self._messages:
                 return True
         while self._messages and subscriber.is_ready(grant.qos):
-            context.scheduler.spend(2)
+            context.reads.spend(2)
             if context.publication.read(self._messages.pop()):
                 subscriber.take(grant)
             if not self._messages:
