@@ -118,7 +118,7 @@ class Backlog(HeldOutput):
         if not is_slow or self._is_busy or not self._chunks or not self._budget.must_move():
             return ""
         size = sum([len(chunk) for chunk in self._chunks])
-        if not self._has_failed and self._budget.scratch.has_room(size):
+        if not self._has_failed and self._budget.scratch.has_spare_room(size):
             self._write()
         elif self._stalled_ms >= STALL_MS and size > TIGHT_BYTES:
             return "the peer does not read, and memory and disk are short"

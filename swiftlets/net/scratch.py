@@ -56,6 +56,10 @@ class ScratchFiles:
         left = self._room_bytes() - self._unwritten_bytes - size
         return left * (_FINISHING_SHARES if is_finishing else 1) >= self.used_bytes + size
 
+    def has_spare_room(self, size: int) -> bool:
+        """Unread output leaves room for sends, which could otherwise only stay in memory."""
+        return self.has_room(2 * size + self.used_bytes)
+
     def create(self) -> int:
         file = next(self._numbers)
         self._sizes[file] = 0
