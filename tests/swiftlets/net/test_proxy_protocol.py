@@ -120,7 +120,9 @@ def test_a_real_client_works_through_haproxy_and_its_checks_are_quiet(
         session = connection.session()
         session.send(version, b"x" * 300_000)
         assert session.consumer(version).receive(30).body == b"x" * 300_000
-        assert SOURCE not in str(admin.list("/connections"))
+        # A check is listed under the proxy's address until its header has come.
+        logged_in = [row["name"] for row in admin.list("/connections") if row["user"]]
+        assert logged_in and SOURCE not in str(logged_in)
     assert not [record for record in caplog.records if record.levelname == "WARNING"]
 
 
