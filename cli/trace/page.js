@@ -21,10 +21,22 @@ function readFrames() {
   const read = rows.map((row, index) => ({
     index, connection: row[0], packet: row[1], time: row[2], up: row[3], name: label[row[4]],
     summary: row[5], session: label[row[6]], link: label[row[7]], credit: row[8], settles: row[9],
-    trouble: row[10], channel: row[11], settledBy: null,
+    trouble: row[10], channel: row[11], settledBy: null, partOf: null,
   }));
   for (const frame of read) for (const index of frame.settles) read[index].settledBy = frame;
+  linkContent(read);
   return read;
+}
+
+// In AMQP 0-9-1 a message's header and body follow its method, on the same channel.
+function linkContent(read) {
+  const methods = new Map();
+  for (const frame of read) {
+    if (!frame.channel) continue;
+    const key = `${frame.connection} ${frame.up} ${frame.channel}`;
+    if (frame.name.startsWith("content-")) frame.partOf = methods.get(key) ?? null;
+    else methods.set(key, frame);
+  }
 }
 
 function fill(element, attributes, children) {
@@ -99,6 +111,7 @@ function byteTable(hex, size, spans) {
 }
 
 function settlements(frame) {
+  if (frame.partOf) return [button(`part of ${frame.partOf.name} ${frame.partOf.packet}`, () => reveal(frame.partOf))];
   const link = (verb, other, us) => button(`${verb} ${other.packet}, ${duration(us)}`, () => reveal(other));
   const by = frame.settledBy;
   if (by) return [link("settled by", by, by.time - frame.time)];
@@ -238,7 +251,7 @@ function isShown(frame) {
   if (!scope) return true;
   if (frame.connection !== scope.connection) return false;
   const isOwn = (each) => each.session === scope.session && (!scope.link || each.link === scope.link);
-  return isOwn(frame) || frame.settles.some((index) => isOwn(frames[index]));
+  return isOwn(frame.partOf ?? frame) || frame.settles.some((index) => isOwn(frames[index]));
 }
 
 function filter() {
@@ -298,8 +311,18 @@ async function search() {
       matches[index] = `${name} ${summary} ${link}`.toLowerCase().includes(sought) || fields.toLowerCase().includes(inJson);
     });
   }
+  if (matches) addStories(matches);
   state.matches = matches;
   filter();
+}
+
+// A message that was found is shown with all its frames, and with the one that settled it.
+function addStories(matches) {
+  for (const { index, partOf } of frames) if (partOf && matches[index]) matches[partOf.index] = 1;
+  for (const { index, partOf, settledBy } of frames) {
+    if (partOf && matches[partOf.index]) matches[index] = 1;
+    if (settledBy && matches[index]) matches[settledBy.index] = 1;
+  }
 }
 
 function connectionBox({ number, client, server, stack }) {

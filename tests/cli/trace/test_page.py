@@ -75,7 +75,11 @@ def test_connections_search_and_links_narrow_the_frames(show, both):
     expect(rows).to_have_count(sum(frame["connection"] == 2 for frame in both.frames))
     page.click("#show-all")
     page.fill("#search", "GREEN")
-    expect(page.locator(".name")).to_have_text(["transfer"] * 2 + ["content-header"] * 2)
+    content = ["content-header", "content-body", "basic.ack"]
+    story = [*["transfer", "disposition"] * 2, "basic.publish", *content, "basic.deliver", *content]
+    expect(page.locator(".name")).to_have_text(story)
+    row(page, "content-body").locator("summary").get_by_text("part of basic.publish").click()
+    expect(page.locator(".target .name")).to_have_text("basic.publish")
     page.fill("#search", "")
     expect(rows).to_have_count(len(both.frames))
     page.click("[data-view=sequence]")
