@@ -17,6 +17,7 @@ _YOUNG_OBJECTS: Final = 20_000
 _TICK_MS: Final = 1000
 _INCREMENT: Final = 1
 _FULL_EVERY_SECONDS: Final = 3600
+_clear_caches: Final = getattr(sys, "_clear_internal_caches", sys._clear_type_cache)
 
 
 class Collector:
@@ -24,7 +25,7 @@ class Collector:
         gc.freeze()
         gc.set_threshold(_YOUNG_OBJECTS)
         gc.callbacks.append(_freeze_survivors)
-        self._blocks = sys.getallocatedblocks()
+        self._blocks = self._most_blocks = sys.getallocatedblocks()
         self._collected_at = time.monotonic()
 
     def watch(self, kernel: Kernel) -> None:
@@ -37,9 +38,16 @@ class Collector:
         # Python counts allocations less frees, so young objects pile up while old ones are freed.
         if gc.isenabled():
             gc.collect(0)
+        blocks = sys.getallocatedblocks()
+        self._most_blocks = max(self._most_blocks, blocks)
         is_due = time.monotonic() - self._collected_at > _FULL_EVERY_SECONDS
-        if is_due and sys.getallocatedblocks() > 2 * self._blocks:
+        if is_due and blocks > 2 * self._blocks:
             self._collect_all()
+        elif gc.isenabled() and 2 * blocks < self._most_blocks:
+            # One object in a free list or a cache keeps a whole MiB from going back to the system.
+            self._most_blocks = blocks
+            gc.collect()
+            _clear_caches()
 
     def _collect_all(self) -> None:
         gc.unfreeze()
