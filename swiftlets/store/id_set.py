@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from array import array
 from bisect import bisect_right
-from itertools import accumulate
+from itertools import accumulate, cycle
 from operator import sub
 from typing import Any, Final
 
@@ -19,7 +19,9 @@ NONE: Final = -1
 ALL_IDS: Final = 1 << 60
 _COUNT_BITS: Final = 10
 _MAX_RUN: Final = 1 << _COUNT_BITS
-_PAGE_RUNS: Final = 512
+_LEAST_PAGE_RUNS: Final = 384
+_PAGE_RUNS: Final = cycle(range(_LEAST_PAGE_RUNS, 640))
+"""Each set has its own size of page, or those of a fan-out would all split at the same message."""
 _OPEN_PAGES: Final = 8
 _PAGE_OVERHEAD_BYTES: Final = 160
 
@@ -47,6 +49,7 @@ class IdSet:
         self._pages: list[Any] = []
         self._firsts: list[int] = []
         self._counts: list[int] = []
+        self._page_runs = 0
         self._recent: list[Any] | None = None
         """The pages that were last opened or split. The oldest of them is compressed next."""
         # Consecutive additions gather here before they reach a page.
@@ -217,9 +220,12 @@ class IdSet:
             del self._pages[number], self._firsts[number], self._counts[number]
             return 0
         self._firsts[number] = page[0] >> _COUNT_BITS
-        if len(page) <= _PAGE_RUNS:
+        if len(page) <= _LEAST_PAGE_RUNS:
             return 1
-        half = _PAGE_RUNS // 2
+        self._page_runs = self._page_runs or next(_PAGE_RUNS)
+        if len(page) <= self._page_runs:
+            return 1
+        half = len(page) // 2
         self._pages[number : number + 1] = [page[:half], page[half:]]
         self._firsts.insert(number + 1, page[half] >> _COUNT_BITS)
         count = sum([_end_of(run) - (run >> _COUNT_BITS) for run in page[:half]])

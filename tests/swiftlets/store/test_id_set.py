@@ -98,3 +98,14 @@ def test_ids_that_interleave_with_others_take_little_memory():
         assert ids.run_count() == ids.count
     finally:
         tracemalloc.stop()
+
+
+def test_the_sets_of_a_fan_out_split_their_pages_at_different_ids():
+    sets, splits = [IdSet() for _ in range(256)], []
+    for id in range(0, 1400, 2):
+        before = [ids.memory_bytes() for ids in sets]
+        for ids in sets:
+            ids.add(id, id + 1)
+        grown = [ids.memory_bytes() - was for ids, was in zip(sets, before, strict=True)]
+        splits.append(len([size for size in grown if size > 8]))
+    assert sum(splits[1:]) >= 256 and max(splits[1:]) < 8
