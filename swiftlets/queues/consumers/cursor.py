@@ -9,7 +9,7 @@ from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.consuming import Selector
 from parleymq.swiftlets.queues.storage.memory import Memory, size_in_memory
 from parleymq.swiftlets.queues.storage.priority_level import READ_AHEAD, PriorityLevel
-from parleymq.swiftlets.store.id_set import IdSet
+from parleymq.swiftlets.store.id_set import NONE, IdSet
 
 SLICE_MESSAGES: Final = 4096
 """How many messages a queue delivers, or its cursors look at, before it yields the turn."""
@@ -162,13 +162,14 @@ class Cursor:
         ahead = position.ahead
         while ahead and ahead[-1].id < position.next_id:
             ahead.pop()
-        if ahead or not level.tail.count:
-            return ahead[-1] if ahead else None
+        if ahead:
+            return ahead[-1]
+        # A read has a cost even if it finds nothing, so many cursors at the end would never rest.
+        if not level.tail.count or level.tail.next_from(position.next_id) == NONE:
+            return None
         # With many cursors, what one has read ahead is gone again before its next turn.
         most = min(READ_AHEAD, max(self.allowance, _LEAST_SLICE))
         messages = self._read(level, position.next_id, most)
-        if not messages:
-            return None
         # Only the last message of a read can be large, and it is read again when its turn comes.
         is_last_large = size_in_memory(messages[-1]) > _LARGE_BYTES
         position.ahead = messages[-2::-1] if is_last_large else messages[::-1]
@@ -178,8 +179,7 @@ class Cursor:
     def _read(self, level: PriorityLevel, first: int, limit: int) -> list[Message]:
         messages = level.read_tail(first, limit)
         size = sum([len(message.body) + len(message.properties) for message in messages])
-        if messages:
-            self.allowance -= _READ_LOOKS + size // _BYTES_PER_LOOK
+        self.allowance -= _READ_LOOKS + size // _BYTES_PER_LOOK
         return messages
 
 

@@ -210,9 +210,7 @@ class PriorityLevel:
                 self._counts.apply(message)
             if self._tail_counts is not None:
                 unpack_counts(self._tail_counts.get(message.id), message)
-        # If finding nothing had a cost, many cursors at the end would never finish a turn.
-        if messages:
-            self._reads.spend(_READ_COST + size // BYTES_PER_COST)
+        self._reads.spend(_READ_COST + size // BYTES_PER_COST)
         return messages
 
     def is_in_tail(self, id: int) -> bool:
