@@ -83,9 +83,6 @@ class RetainedScan:
             self._current, self._search, self._ids, self._messages = None, None, [], []
 
     def run(self) -> None:
-        self._run(False)
-
-    def _run(self, has_waited: bool) -> None:
         if self._is_planned or self._subscriber.client is None:
             return
         if not self._retained.is_loaded:
@@ -93,21 +90,25 @@ class RetainedScan:
             self._retained.when_loaded(self._resume)
             return
         try:
-            while self._step(has_waited):
+            while self._step():
                 pass
         except ParleyError as error:
             self._subscriber.fail(error)
 
     def _resume(self) -> None:
         self._is_planned = False
-        self._run(True)
+        self._context.reads.is_waived = True
+        try:
+            self.run()
+        finally:
+            self._context.reads.is_waived = False
 
-    def _step(self, has_waited: bool) -> bool:
+    def _step(self) -> bool:
         context, subscription, search = self._context, self._current, self._search
         if self.is_done():
             return False
         # Each subscriber that has room again begins a turn, but all share one round's reads.
-        if not context.scheduler.has_time() or not (has_waited or context.reads.is_left()):
+        if not context.scheduler.has_time() or not context.reads.is_left():
             self._is_planned = True
             context.scheduler.later(self._resume)
             return False

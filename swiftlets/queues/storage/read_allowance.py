@@ -17,7 +17,7 @@ _WORTH_A_TIMER: Final = TURN_BUDGET // 4
 class ReadAllowance:
     def __init__(self, clock: Clock, scheduler: Scheduler) -> None:
         self.is_waived = False
-        """The scheduler is running a queue that has waited, and does so once in a round."""
+        """The scheduler is running a reader that has waited, and does so once in a round."""
         self._clock: Final = clock
         self._scheduler: Final = scheduler
         self._spent = 0
