@@ -143,6 +143,25 @@ def test_what_a_forced_instance_lacks_is_set_aside_and_brought_back(new_group, t
     eventually(lambda: metric(group, "ha_set_aside_files", a) == 0)
 
 
+def test_retained_messages_are_named_and_left(new_group):
+    group = new_group().grow_to(3)
+    a, (b, c) = group.active(), group.standbys()
+    c.kill()
+    with mqtt.connect(a.port) as device:
+        device.publish("state", b"on", qos=1, retain=True)
+    a.kill()
+    b.kill()
+    c.arguments += ["--ha-force", id_of(c)]
+    c.start()
+    assert group.active() is c
+    a.start()
+    group.wait_for_copies(2)
+    (file,) = a.data.glob("set-aside-*")
+    status, said = recover(group, file)
+    assert status == 1
+    assert "MQTT's retained messages in vhost '/': 0 brought back, 1 not brought back" in said
+
+
 def test_what_is_brought_back_is_neither_filtered_out_nor_expired_with_its_queue(new_group):
     def subscribe(url, selector):
         with parleymq.connect(url) as connection:
@@ -158,8 +177,6 @@ def test_what_is_brought_back_is_neither_filtered_out_nor_expired_with_its_queue
         admin.move("brief.sent", "brief.moved", 1)
     subscribe(a.url, "none IS NULL")
     send(a.url, "topic:news", ["headline"])
-    with mqtt.connect(a.port) as device:
-        device.publish("state", b"on", qos=1, retain=True)
     a.kill()
     b.kill()
     c.arguments += ["--ha-force", id_of(c)]
@@ -178,9 +195,8 @@ def test_what_is_brought_back_is_neither_filtered_out_nor_expired_with_its_queue
         counts = {r["name"]: r["ready"] for r in admin.list("/queues") if "brief" in r["name"]}
     assert (counts, status) == ({"brief.sent": 1, "brief.moved": 1}, 1)
     assert "1 not brought back: its selector" in said
-    assert "MQTT's retained messages in vhost '/': 0 brought back, 1 not brought back" in said
     subscribe(c.url, "none IS NULL")
-    assert "its selector" not in recover(group, file)[1]
+    assert recover(group, file)[0] == 0
     with parleymq.connect(c.url) as connection:
         reader = connection.session().consumer("topic:news", durable="r", selector="none IS NULL")
         assert reader.receive(30).body == "headline"
