@@ -1,9 +1,11 @@
 import logging
 import os
 
+import pika
 import pytest
 
 import parleymq
+from parleymq.admin import Admin
 from testbed.kubernetes import ApiServer
 from testbed.processes import RouterProcess
 from tests.support.logs import fresh_log_limits  # noqa: F401
@@ -51,6 +53,20 @@ def kubernetes(tmp_path_factory):
 def session(router):
     with parleymq.connect(router.url) as connection:
         yield connection.session()
+
+
+@pytest.fixture
+def admin(router):
+    with Admin(router.url, timeout=30) as connected:
+        yield connected
+
+
+@pytest.fixture
+def channel(router):
+    with pika.BlockingConnection(pika.URLParameters(router.amqp_url)) as connection:
+        opened = connection.channel()
+        opened.confirm_delivery()
+        yield opened
 
 
 @pytest.fixture

@@ -1,14 +1,6 @@
 import pika
 import pytest
 
-from parleymq.admin import Admin
-
-
-@pytest.fixture
-def admin(router):
-    with Admin(router.url, timeout=30) as connected:
-        yield connected
-
 
 @pytest.fixture
 def channel(router):

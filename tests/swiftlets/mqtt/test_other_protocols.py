@@ -21,14 +21,6 @@ PROPERTIES = {
 }
 
 
-@pytest.fixture
-def channel(router):
-    with pika.BlockingConnection(pika.URLParameters(router.amqp_url)) as connection:
-        channel = connection.channel()
-        channel.confirm_delivery()
-        yield channel
-
-
 def test_an_amqp_consumer_gets_the_key_and_the_properties(router, dial, channel):
     channel.queue_declare("q", durable=True)
     channel.queue_bind("q", "amq.topic", "site.*.heat")

@@ -1,8 +1,6 @@
-import pika
 import pytest
 
 import parleymq
-from parleymq.admin import Admin
 from testbed.browser import chromium
 from testbed.stacks import VERSIONS
 from tests.support.networks import Network
@@ -36,20 +34,6 @@ def page(browser):
 def router():
     with parleymq.Router(mgmt_sample_ms=100, mgmt_stuck_ms=300) as started:
         yield started
-
-
-@pytest.fixture
-def admin(router):
-    with Admin(router.url, timeout=30) as connected:
-        yield connected
-
-
-@pytest.fixture
-def channel(router):
-    with pika.BlockingConnection(pika.URLParameters(router.amqp_url)) as connection:
-        opened = connection.channel()
-        opened.confirm_delivery()
-        yield opened
 
 
 @pytest.fixture
