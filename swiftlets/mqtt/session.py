@@ -64,6 +64,7 @@ class RouterSession(Session):
         self._owner: Final = owner
         self._context: Final = context
         self._target: Target | None = None
+        self._is_all_or_none = False
         self._unreleased: set[int] | None = None
         self._is_saving = False
         self._must_sync = False
@@ -103,13 +104,16 @@ class RouterSession(Session):
             self.subscriber.open(self.sender, self.client)
             self.bindings.start([each.filter.text for each in self.subscriber.subscriptions.all()])
 
-    def publish(self, message: Message, topic: Topic, retain: bool) -> i64:
-        target, context = self._target, self._context
-        if target is None:
-            target = self._target = self._connected().target(TOPIC_EXCHANGE)
+    def publish(self, message: Message, topic: Topic, qos: i64, retain: bool) -> i64:
+        target, context, is_once = self._target, self._context, qos == 2
+        if target is None or is_once != self._is_all_or_none:
+            client = self._connected()
+            target = self._target = target or client.target(TOPIC_EXCHANGE)
+            # A client sends a refused message again, which must make no duplicate.
+            client.publisher.set_all_or_none(is_once)
+            self._is_all_or_none = is_once
         if retain:
             self.host.retained.check_room(topic, message)
-        is_acknowledged = message.durable
         # A queue may change the message that it is given.
         retained = message.copy() if retain else None
         context.origin = self.subscriber.subscriptions
@@ -120,11 +124,11 @@ class RouterSession(Session):
                 outcome = target.publish(message)
         finally:
             context.origin = None
-        if outcome == REFUSED:
+        if outcome == REFUSED and qos:
             raise QueueFull(f"a queue of the topic {topic.name[:100]!r} is full")
         if retained is not None:
             self.host.retained.retain(topic, retained)
-        if is_acknowledged and (retain or self.saved is not None):
+        if qos and (retain or self.saved is not None):
             self._must_sync = True
         return NO_MATCHING_SUBSCRIBERS if outcome == UNROUTABLE and not retain else SUCCESS
 

@@ -35,8 +35,8 @@ class Session:
         """CONNACK has been sent, so messages may follow."""
         raise NotImplementedError
 
-    def publish(self, message: Message, topic: Topic, retain: bool) -> i64:
-        """Return the reason code of a success."""
+    def publish(self, message: Message, topic: Topic, qos: i64, retain: bool) -> i64:
+        """Return the reason code of a success. A refused message of QoS 2 reaches nobody."""
         raise NotImplementedError
 
     def is_direct(self, topic: Topic) -> bool:

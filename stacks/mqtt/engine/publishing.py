@@ -161,7 +161,7 @@ class Publishing:
         qos = flags >> 1
         kind = _answer_to(qos)
         try:
-            reason = self._session.publish(message, topic, flags & RETAIN != 0)
+            reason = self._session.publish(message, topic, qos, flags & RETAIN != 0)
         except ParleyError as error:
             if not qos or not self._sender.has_properties:
                 raise

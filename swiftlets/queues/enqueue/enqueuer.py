@@ -43,9 +43,14 @@ class Publisher:
         """The name of the full queue that last refused one of its messages."""
         self.may_evict = True
         """If false, a message is refused where a queue would drop another one to make room."""
+        self.is_all_or_none = False
+        """If true, no queue takes a message that one of them refuses."""
 
     def forbid_eviction(self) -> None:
-        self.may_evict = False
+        self.may_evict, self.is_all_or_none = False, True
+
+    def set_all_or_none(self, is_on: bool) -> None:
+        self.is_all_or_none = is_on
 
     def note_durable_write(self) -> None:
         """The client's next answer must wait until the store has synced."""
@@ -141,7 +146,7 @@ class Enqueuer:
             message.admitted = False
             self._enter(queues, message, publisher, False)
             return ROUTED
-        all_or_none = self._sending or (publisher is not None and not publisher.may_evict)
+        all_or_none = self._sending or (publisher is not None and publisher.is_all_or_none)
         if all_or_none and self.full_queue(queues, message, publisher) is not None:
             return REFUSED
         return self._enter(queues, message, publisher, not all_or_none)

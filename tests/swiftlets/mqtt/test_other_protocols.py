@@ -11,7 +11,7 @@ from testbed.processes import RouterProcess
 from testbed.processes import parleymq as command
 from testbed.releases import released_command
 from testbed.waiting import eventually
-from tests.support.mqtt import bodies
+from tests.support.mqtt import ask, bodies
 
 PROPERTIES = {
     "content_type": "application/json",
@@ -140,3 +140,23 @@ def test_a_folder_of_format_1_goes_back_to_the_released_package_and_returns(tmp_
             b"retained",
         ]
     assert "Traceback" not in router.log()
+
+
+def test_a_full_queue_makes_no_duplicate_at_qos_2_and_ends_nobody_at_qos_0(router, dial, channel):
+    arguments = {"x-max-length": 1, "x-overflow": "reject-publish"}
+    channel.queue_declare("q", durable=True, arguments=arguments)
+    channel.queue_bind("q", "amq.topic", "t")
+    clients = [dial(router, persistent=each) for each in (False, True)]
+    for client in clients:
+        client.subscribe("t", qos=1)
+    publisher, old = dial(router), dial(router, version=311)
+    assert [publisher.publish("t", each, 2) for each in (b"first", b"again")] == [0, 0x97]
+    old.send(old.publish_packet("t", b"again", 2))
+    assert old.read() is None
+    publisher.publish("t", b"at most once", 0, retain=True)
+    assert publisher.pending() == []
+    assert ask(router, "retained_topics", "/") == ["t"]
+    channel.queue_purge("q")
+    assert publisher.publish("t", b"again", 2) == 0
+    for client in clients:
+        assert bodies(client.pending()) == [b"first", b"at most once", b"again"]
