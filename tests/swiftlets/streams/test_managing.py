@@ -126,6 +126,7 @@ def test_a_view_goes_through_large_messages(session, admin):
     [
         {"chunks": "text"},
         {"chunks": [[-1, 0, b""]]},
+        {"chunks": [[2**52, 0, b"\0\0\0\1a"]]},
         {"chunks": [[0, 0, b"\0\0\0\1a"], [1, 0, b"\0\0\0\2a"]]},
         {"offsets": {"n": "1"}},
     ],

@@ -12,7 +12,8 @@ from parleymq.swiftlets.queues.kinds.stream.loading import OWN_PREFIX, Loader, S
 from parleymq.swiftlets.queues.kinds.stream.queue import StreamQueue
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
-_MAX_OFFSET: Final = 2**60
+_MAX_OFFSET: Final = 2**52
+"""Sets of offsets hold 54 bits, and a copy must have room to grow."""
 _MAX_CHUNKS: Final = 4096
 
 
@@ -64,7 +65,9 @@ def _checked(call: Call, given: Any) -> list[SourceChunk]:
                     if entries > MAX_CHUNK_ENTRIES:
                         raise LimitExceeded(f"a load is limited to {MAX_CHUNK_ENTRIES} entries")
             case _:
-                raise PreconditionFailed("a chunk is a list of an offset, a time and bytes")
+                raise PreconditionFailed(
+                    "a chunk is a list of an offset below 2^52, a time and bytes"
+                )
     return chunks
 
 
