@@ -129,13 +129,12 @@ class StreamCursor(Follower):
             self._push(chunk)
 
     def advanced(self) -> None:
-        if not self._is_waiting or self._readable is None:
-            return
-        if self._buffer:
+        """The reader is also told of an end that was reached by skipping, as its lag has gone."""
+        if self._is_waiting and not self._buffer:
+            self._read()
+        if self._is_waiting and self._readable is not None and (self._buffer or not self.lag()):
             self._is_waiting = False
             self._readable()
-        else:
-            self._read()
 
     def _start_of(self, options: ReadStream) -> int:
         spans, end = self._stream.spans, self._stream.appender.end
@@ -257,7 +256,7 @@ class StreamCursor(Follower):
         placed, store = self._stream.spans.with_offset(self._unread), self._context.store
         if placed is None or placed.segment is not segment:
             # The segment was dropped or copied meanwhile, and its file may be gone.
-            self._read()
+            self.advanced()
         elif not self._is_waiting:
             # The consumer first gets all that comes before the damage.
             self._reads_ahead = False

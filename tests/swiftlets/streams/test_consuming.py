@@ -262,3 +262,25 @@ def test_readers_of_a_large_chunk_share_one_copy_and_wait_for_the_output():
     assert [[body[:1] for body in each.bodies()] for each in readers] == [[b"a", b"b"], [b"a"]] * 10
     assert len([call for call in read.call_args_list if call.args[2] > 2**20]) == 2
     assert memory.streams.used_bytes < 4 * 2**20
+
+
+@pytest.mark.parametrize("is_live", [False, True])
+def test_a_consumer_gets_past_last_chunks_that_its_filter_rules_out(rig, is_live):
+    if not is_live:
+        Writer(rig).send(b"", b"", values=[b"b"])
+    inbox = rig.consume("stream:s?from=first&filter=a&name=n")
+    inbox.exhausted = mock.Mock()
+    rig.do(inbox.subscription.drain)
+    if is_live:
+        Writer(rig).send(b"", b"", values=[b"b"])
+    rig.settle()
+    assert (inbox.seen, inbox.subscription.waiting(), inbox.exhausted.call_count) == ([], 0, 1)
+    assert rig.do(rig.client.stored_offset, "s", "n") == 1
+
+
+def test_a_stored_offset_beyond_the_end_makes_a_consumer_miss_nothing_later(rig):
+    fill(rig, 2)
+    rig.do(rig.client.store_offset, "s", "n", 1000)
+    rig.do(consume(rig, "name=n").subscription.cancel)
+    fill(rig, 2)
+    assert offsets(consume(rig, "name=n").seen) == [2, 3]

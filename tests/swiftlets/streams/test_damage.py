@@ -1,5 +1,7 @@
 """A damaged stream, and what `store check` and `store repair` make of it."""
 
+from unittest import mock
+
 import pytest
 
 from parleymq.stacks.model.ports.streams import OFFSET
@@ -90,6 +92,16 @@ def test_no_offset_of_a_lost_commit_is_given_out_again(rig, tmp_path):
     assert kept.pop(max(kept)) == b"next"
     assert kept == {number: body(number) for number in range(COUNT - 1)}
     assert rig.client.stream_status("s").last >= OFFSETS_SKIPPED
+
+
+def test_a_browser_comes_to_the_end_of_the_offsets_that_a_repair_skipped(rig, tmp_path):
+    spoil(rig, body(COUNT - 1), before=80)
+    repair(rig, tmp_path)
+    inbox = rig.consume(f"stream:s?from={COUNT - 1}", browse=True)
+    inbox.exhausted = mock.Mock()
+    rig.do(inbox.subscription.drain)
+    rig.settle()
+    assert (inbox.exhausted.call_count, inbox.subscription.waiting()) == (1, 0)
 
 
 def test_a_stream_whose_definition_is_lost_comes_back_under_another_name(tmp_path):

@@ -89,7 +89,9 @@ class StreamDispatcher(Source):
         if name:
             queue.named_consumers[name] = subscription
             self._stored = StoredOffset(queue, name, cursor.next)
-            if queue.log.offsets.get(name) is None:
+            # An offset that was stored beyond the end would never move, and skip what comes.
+            stored = queue.log.offsets.get(name)
+            if stored is None or stored >= cursor.next:
                 queue.log.offsets.put(name, cursor.next - 1)
 
     def detach(self, subscription: QueueSubscription) -> None:
