@@ -147,6 +147,9 @@ def queue_rules(
             if own not in (None, values.get(_EXCHANGE)):
                 values.pop(DEAD_LETTER_KEY, None)
         values |= overrides
+        if queue_type == STREAM and "x-max-length-bytes" in arguments:
+            # A policy beats a stream's argument, but an operator's bound must only lower it.
+            values.setdefault("max-length-bytes", arguments["x-max-length-bytes"])
         return attrs.evolve(
             rules.rules_for(arguments, bounded(values, bounds), defaults),
             policy=policy.name if policy else None,

@@ -9,7 +9,7 @@ from parleymq.stacks.model.formats.conversion import convert
 from parleymq.stacks.model.message import AMQP091, AMQP10, NATIVE, address_of
 from parleymq.stacks.model.ports.commands import Bind, DeclareQueue
 from parleymq.stacks.model.ports.streams import FIRST, ReadStream, StreamListener
-from parleymq.swiftlets.queues.rules.policies import Policy
+from parleymq.swiftlets.queues.rules.policies import OperatorPolicy, Policy
 from parleymq.swiftlets.store.streams.entries import messages_of
 from tests.support.stream_rig import StreamRig, Writer, entry
 
@@ -96,6 +96,15 @@ def test_a_policy_beats_an_argument_and_applies_by_type():
     set_policy("expire", 2, "all", {"message-ttl": 5, "max-length-bytes": 1})
     assert (stream.rules.policy, queue.rules.policy) == ("keep", "expire")
     assert (stream.rules.max_age_ms, stream.rules.max_bytes) == (2 * 86_400_000, 99)
+
+
+@pytest.mark.parametrize("bound", [5, 99])
+def test_an_operator_policy_only_lowers_the_size(bound):
+    rig = StreamRig()
+    stream = rig.stream(max_length_bytes=10)
+    policy = OperatorPolicy(name="bound", pattern="", definition={"max-length-bytes": bound})
+    rig.do(rig.host.set_policy, policy)
+    assert stream.rules.max_bytes == min(10, bound)
 
 
 def fields(message):
