@@ -42,7 +42,7 @@ from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.traffic import LOCAL
 
 from .definitions import ClientDefinitions
-from .exclusive_queues import ExclusiveQueues
+from .exclusive_queues import ExclusiveQueues, check_exclusive_use
 from .names import DEFAULT_EXCHANGE_NAME
 from .open_sends import OpenSends
 from .permissions import READ, WRITE, Permissions
@@ -274,11 +274,8 @@ class BrokerClient(Client):
     @_timed
     def attach(self, queue: Queue, consumer: Consumer, options: Consume) -> QueueSubscription:
         """Subscribe to a queue. The caller has checked that this client may read it."""
-        others = queue.consumers.subscriptions
-        has_exclusive = bool(others) and others[0].options.exclusive
-        is_shared = bool(others) or queue.rules.single_active_consumer
-        if not options.browse and (has_exclusive or (options.exclusive and is_shared)):
-            raise AccessRefused(f"{self.host.label('queue', queue.name)} in exclusive use")
+        if not options.browse:
+            check_exclusive_use(self.host, queue, options.exclusive)
         self.subscriptions.check_room()
         subscription = self._subscription(queue, consumer, options, pulled=False)
         subscription.attach()

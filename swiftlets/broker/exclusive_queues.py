@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Final
 
-from parleymq.stacks.model.errors import LimitExceeded, ResourceLocked
+from parleymq.stacks.model.errors import AccessRefused, LimitExceeded, ResourceLocked
 from parleymq.stacks.model.ports.commands import DeclareQueue
 from parleymq.swiftlets.queues.hosts.host import VirtualHost
 from parleymq.swiftlets.queues.metadata import Metadata
@@ -69,3 +69,12 @@ class ExclusiveQueues:
             if not queue.deleted:
                 self._host.delete_queue(queue)
             yield 1
+
+
+def check_exclusive_use(host: VirtualHost, queue: Queue, wants_exclusive: bool) -> None:
+    """Refuse a new consumer if it, or one that the queue has, must be the only one."""
+    others = queue.consumers.subscriptions
+    has_exclusive = bool(others) and others[0].options.exclusive
+    is_shared = bool(others) or queue.rules.single_active_consumer
+    if has_exclusive or (wants_exclusive and is_shared):
+        raise AccessRefused(f"{host.label('queue', queue.name)} in exclusive use")

@@ -13,6 +13,7 @@ from parleymq.swiftlets.queues.kinds.stream.chunk_writer import ChunkWriter, seq
 from parleymq.swiftlets.queues.kinds.stream.queue import StreamQueue
 from parleymq.swiftlets.queues.rules.rules import STREAM
 
+from .exclusive_queues import check_exclusive_use
 from .permissions import READ, WRITE, Permissions
 
 
@@ -43,6 +44,7 @@ class ClientStreams:
 
     def reader(self, stream: str, options: ReadStream, listener: StreamListener) -> ChunkReader:
         queue = self._stream(READ, stream)
+        check_exclusive_use(self._host, queue, False)
         counters = self._host.resources.traffic.of_consumers((self._protocol, STREAM, False, False))
         return ChunkReader(queue, options, listener, self._subscriptions, counters)
 

@@ -1,5 +1,7 @@
 """Where readers start, what they are given, and when."""
 
+from unittest import mock
+
 import pytest
 
 from parleymq.stacks.model.errors import AccessRefused, LimitExceeded, NotFound, PreconditionFailed
@@ -14,6 +16,7 @@ from parleymq.stacks.model.ports.streams import (
     StreamListener,
 )
 from parleymq.swiftlets.auth.users import Permission
+from parleymq.swiftlets.store.streams.bloom import WantedValues, bloom_filter
 from parleymq.swiftlets.store.streams.named_numbers import MAX_NAMES
 from tests.support.stream_rig import Reader, StreamRig, Writer
 
@@ -181,6 +184,30 @@ def test_rights_and_the_kind_of_queue_are_checked(rig):
     ]:
         with pytest.raises(error):
             action()
+
+
+def test_an_exclusive_consumer_keeps_readers_of_chunks_out(rig):
+    inbox = rig.consume("stream:s", exclusive=True)
+    with pytest.raises(AccessRefused, match="exclusive use"):
+        Reader(rig)
+    rig.do(inbox.subscription.cancel)
+    assert rig.read() == {}
+
+
+@pytest.mark.parametrize("count", [1, 5, 10_000])
+def test_many_wanted_values_are_tested_as_each_alone_would_be(count):
+    values = [b"%d" % n for n in range(count)]
+    wanted, masks = WantedValues(values), [int.from_bytes(bloom_filter([v], 16)) for v in values]
+    for first in range(0, 120, 3):
+        bloom = bloom_filter([b"%d" % n for n in range(first, first + 3)], 16)
+        bits = int.from_bytes(bloom)
+        assert wanted.may_be_in(bloom) == any(bits & mask == mask for mask in masks)
+
+
+def test_a_chunk_with_countless_values_is_found_without_hashing_them(rig):
+    with mock.patch("parleymq.swiftlets.store.streams.bloom.crc32") as hashed:
+        Writer(rig).send(b"one", values=[b"%d" % n for n in range(5000)])
+    assert (hashed.call_count, rig.read(values=[b"77"])) == (0, {0: b"one"})
 
 
 def test_closing_a_client_closes_its_readers_and_writers(rig):
