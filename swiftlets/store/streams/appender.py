@@ -128,6 +128,10 @@ class Appender(Gatherer):
         self._sequences.note(name, sequence)
         self._changed_sequences[name] = None
 
+    def forget_sequence(self, name: str) -> None:
+        self._changed_sequences.pop(name, None)
+        self._sequences.remove(name)
+
     def flush(self) -> None:
         self._dirty = False
         self._close_chunk()

@@ -100,6 +100,20 @@ def test_only_the_offset_of_a_consumer_that_is_away_can_be_changed(session, admi
     assert session.consumer("stream:s?from=first&name=away").receive(10).body == "m0"
 
 
+def test_the_sequence_of_a_publisher_that_is_away_can_be_forgotten(router, admin):
+    with stream.connect(router.port) as peer:
+        peer.ok("declare_publisher", stream="s", reference="old")
+        peer.publish([b"a"], first_id=7)
+        with pytest.raises(PreconditionFailed, match="is connected"):
+            admin.run("/streams/s", "forget_publisher", publisher="old")
+        peer.ok("delete_publisher")
+        assert admin.run("/streams/s", "publishers") == [{"name": "old", "sequence": 7}]
+        admin.run("/streams/s", "forget_publisher", publisher="old")
+        assert peer.ok("query_publisher_sequence", stream="s", reference="old")["sequence"] == 0
+    with pytest.raises(NotFound):
+        admin.run("/streams/s", "forget_publisher", publisher="old")
+
+
 def test_a_stream_is_viewed_from_any_place(admin):
     def bodies(path="/streams/s", **options):
         return [row["body"] for row in admin.run(path, "view", **options)]

@@ -3,10 +3,10 @@
 from typing import Any
 
 from parleymq.stacks.model.ages import age_text
-from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.stacks.model.errors import NotFound, PreconditionFailed
 from parleymq.stacks.model.ports.commands import DeclareQueue
 from parleymq.stacks.model.ports.streams import NO_OFFSET
-from parleymq.swiftlets.broker.permissions import READ
+from parleymq.swiftlets.broker.permissions import READ, WRITE
 from parleymq.swiftlets.kernel.slices import gathered
 from parleymq.swiftlets.mgmt.call import MANAGEMENT, POLICYMAKER, Call
 from parleymq.swiftlets.mgmt.entities.queues import messages
@@ -55,6 +55,15 @@ def sequences_of(call: Call, stream: StreamQueue) -> dict[str, int]:
 
 def _publishers(call: Call, stream: StreamQueue) -> list[dict[str, Any]]:
     return [{"name": name, "sequence": at} for name, at in sequences_of(call, stream).items()]
+
+
+def _forget_publisher(call: Call, stream: StreamQueue, publisher: str) -> None:
+    call.require(WRITE, "queue", stream.name)
+    if publisher.startswith(OWN_PREFIX) or stream.log.sequences.get(publisher) is None:
+        raise NotFound(f"stream {stream.name!r} has no publisher {publisher!r}")
+    if any(name == publisher for name, _ in stream.writers.values()):
+        raise PreconditionFailed(f"publisher {publisher!r} of stream {stream.name!r} is connected")
+    stream.log.appender.forget_sequence(publisher)
 
 
 def _store_offset(call: Call, stream: StreamQueue, consumer: str, offset: int) -> None:
@@ -115,6 +124,12 @@ STREAMS = Collection[StreamQueue](
                 fixed("consumer", str, "Its name.", required=True),
                 fixed("offset", int, "With -1 it starts at the first message.", required=True),
             ),
+        ),
+        Command(
+            "forget_publisher",
+            "Delete the sequence of a named publisher that is away.",
+            _forget_publisher,
+            (fixed("publisher", str, "Its name.", required=True),),
         ),
         *copying.COMMANDS,
     ),

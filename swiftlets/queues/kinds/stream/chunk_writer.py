@@ -31,7 +31,7 @@ class ChunkWriter(StreamWriter):
         self._listener: StreamListener | None = listener
         self._siblings: Final = siblings
         siblings[self] = None
-        queue.writers[self] = self._end
+        queue.writers[self] = name, self._end
 
     def append(
         self, data: bytes, entries: int, records: int, sequence: int, filter_values: list[bytes]

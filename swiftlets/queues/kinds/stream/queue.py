@@ -40,8 +40,8 @@ class StreamQueue(Queue):
         self.chunk_readers: Final[dict[QueueSubscription, bool]] = {}
         """The consumers that take whole chunks, each with whether it is active."""
         self.unsettled_count = 0
-        self.writers: Final[dict[object, Callable[[ParleyError], None]]] = {}
-        """Those who append chunks, each with the call that ends it."""
+        self.writers: Final[dict[object, tuple[str, Callable[[ParleyError], None]]]] = {}
+        """Those who append chunks, each with its name and the call that ends it."""
         self._staging: Final = Staging(resources, number << LEVEL_BITS, self.log.appender)
         self._delays: Delays | None = None
 
@@ -124,7 +124,7 @@ class StreamQueue(Queue):
     def close(self, error: ParleyError) -> None:
         self.deleted = True
         self.consumers.end_all(error)
-        for end in list(self.writers.values()):
+        for _, end in list(self.writers.values()):
             end(error)
         self._staging.close()
         if self._delays is not None:
