@@ -18,12 +18,13 @@ from .frames import Frame
 _NUMBERS: Final = (
     *("x-message-ttl", "x-expires", "x-max-length", "x-max-length-bytes", "x-max-priority"),
     *("x-delivery-limit", "x-stream-max-segment-size-bytes", "x-stream-filter-size-bytes"),
+    *("x-delayed-retry-min", "x-delayed-retry-max", "x-deduplication-window"),
 )
 _TEXTS: Final = (
     *("x-dead-letter-exchange", "x-dead-letter-routing-key", "x-dead-letter-strategy"),
-    *("x-overflow", "x-queue-type", "x-max-age"),
+    *("x-overflow", "x-queue-type", "x-max-age", "x-delayed-retry-type"),
 )
-_FLAGS: Final = ("x-single-active-consumer",)
+_FLAGS: Final = ("x-single-active-consumer", "x-message-groups", "x-message-deduplication")
 _QUEUE_HEADERS: Final = frozenset(
     ("durable", "auto-delete", "exclusive", *_NUMBERS, *_TEXTS, *_FLAGS)
 )

@@ -17,7 +17,7 @@ from parleymq.stacks.model.stream_options import (
 
 from .frames import Frame
 
-_NUMBERED: Final = re.compile(r"(offset|timestamp)=([0-9]{1,15})")
+_NUMBERED: Final = re.compile(r"(?:(offset|timestamp)=)?([0-9]{1,15})")
 
 
 def stream_options_of(frame: Frame) -> StreamOptions | None:

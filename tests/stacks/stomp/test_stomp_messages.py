@@ -125,6 +125,22 @@ def test_a_full_queue_refuses_with_an_error(peer, session, name, is_transacted):
     assert left(session, name) == [b"first"]
 
 
+def test_headers_ask_for_retries_groups_and_duplicate_detection(router, peer, name):
+    arguments = {
+        "x-delayed-retry-type": "all",
+        "x-delayed-retry-min": 500,
+        "x-delayed-retry-max": 900,
+        "x-message-groups": True,
+        "x-message-deduplication": True,
+        "x-deduplication-window": 60_000,
+    }
+    headers = {key: str(value).lower() for key, value in arguments.items()}
+    for _ in range(2):
+        peer.call("SEND", headers, destination=f"/queue/{name}", amqp_message_id="same")
+    queue = Http(http_url(router)).ok("GET", f"/api/queues/%2F/{name}")
+    assert (queue["arguments"], queue["messages"]) == (arguments, 1)
+
+
 def test_a_deleted_queue_ends_its_subscriber_and_comes_back_as_described(router, peer, name):
     http, path = Http(http_url(router)), f"/api/queues/%2F/{name}"
     for _ in range(2):

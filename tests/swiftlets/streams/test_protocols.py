@@ -156,6 +156,7 @@ def test_amqp_10_reads_through_filters(receiver, filters, expected):
     ("headers", "expected"),
     [
         ({OFFSET: "offset=2"}, [2, 3]),
+        ({OFFSET: "2"}, [2, 3]),
         ({OFFSET: "timestamp=3", "x-stream-filter": "b,c"}, [1, 3]),
         ({OFFSET: "1h"}, [0, 1]),
     ],
