@@ -311,3 +311,13 @@ def test_messages_of_every_protocol_can_be_viewed_and_moved(router, admin, chann
     assert rows[0]["properties"]["price"] == {"$decimal": "1.5"}
     assert "$uuid" in rows[1]["message_id"]
     assert admin_command(router, "-c", "view /queues/to").stdout.count(b"\n") == 3
+
+
+def test_a_stream_refuses_the_rules_that_it_would_ignore(admin):
+    with pytest.raises(parleymq.PreconditionFailed, match="a stream has no max-length;"):
+        admin.create("/queues/s", arguments={"x-queue-type": "stream"}, max_length=3)
+    admin.create("/streams/s")
+    with pytest.raises(parleymq.PreconditionFailed, match="has no message-deduplication"):
+        admin.set("/queues/s", deduplication=True)
+    admin.set("/queues/s", max_bytes=3000, max_length=None)
+    assert admin.get("/queues/s")["own_rules"] == {"max_bytes": 3000}

@@ -22,7 +22,14 @@ from parleymq.swiftlets.mgmt.model import (
 from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
 from parleymq.swiftlets.queues.metadata import NO_METADATA, Metadata
 from parleymq.swiftlets.queues.queue import DELAYED, UNDELIVERABLE, Queue
-from parleymq.swiftlets.queues.rules.rules import CLASSIC, UNLIMITED, check_values
+from parleymq.swiftlets.queues.rules.rules import (
+    CLASSIC,
+    NOT_OF_STREAMS,
+    STREAM,
+    UNLIMITED,
+    check_values,
+    type_of,
+)
 
 from . import messages, transfer, why
 from .acting import as_client, require_redirection
@@ -97,8 +104,10 @@ def _require_dead_letter_route(call: Call, name: str, changes: dict[str, Any]) -
             )
 
 
-def _check_undeclared(rules: dict[str, Any], arguments: Mapping[str, Any]) -> None:
-    for key in rules:
+def _check_settable(rules: dict[str, Any], arguments: Mapping[str, Any]) -> None:
+    for key, value in rules.items():
+        if value is not None and key in NOT_OF_STREAMS and type_of(arguments) == STREAM:
+            raise PreconditionFailed(f"a stream has no {key}; only max_bytes can be set on it")
         if f"x-{key}" in arguments:
             raise PreconditionFailed(f"the queue was declared with x-{key}, which cannot change")
 
@@ -118,7 +127,7 @@ def _create(
     **values: Any,
 ) -> None:
     rules = _checked_rules(call, name, values)
-    _check_undeclared(rules, arguments or {})
+    _check_settable(rules, arguments or {})
     if jms_defaults and call.host.default_queue_type != CLASSIC:
         arguments = {"x-queue-type": CLASSIC} | (arguments or {})
     with as_client(call) as client:
@@ -135,7 +144,7 @@ def _create(
 def _update(call: Call, queue: Queue, **values: Any) -> None:
     call.require(CONFIGURE, "queue", queue.name)
     rules = _checked_rules(call, queue.name, values)
-    _check_undeclared(rules, queue.declaration.arguments)
+    _check_settable(rules, queue.declaration.arguments)
     call.host.change_metadata(queue, _with_rules(queue.metadata, rules))
 
 
