@@ -43,6 +43,22 @@ def test_a_session_is_listed_explained_and_deleted(router, dial, admin):
     assert not dial(router, "hall/meter", persistent=True).connack.present
 
 
+@pytest.mark.parametrize("topic_filter", ["set/#", "$share/meters/set/#"])
+def test_dead_letters_are_requeued_to_their_session(router, dial, admin, topic_filter):
+    admin.create("/queues/late")
+    rules = {"max-length": 0, "dead-letter-exchange": "", "dead-letter-routing-key": "late"}
+    admin.create("/policies/none", pattern="mqtt", definition=rules)
+    meter = dial(router, "meter", persistent=True)
+    meter.subscribe(topic_filter, qos=1)
+    meter.disconnect()
+    eventually(lambda: not admin.get("/mqtt_sessions/guest/meter")["connection"])
+    dial(router).publish("set/v1.2", b"a", qos=1)
+    admin.delete("/policies/none")
+    assert admin.run("/queues/late", "requeue") == {"requeued": 1, "left": 0}
+    [message] = dial(router, "meter", persistent=True).pending()
+    assert (message.topic, message.qos, bodies([message])) == ("set/v1.2", 1, [b"a"])
+
+
 def test_a_clean_session_that_has_fallen_behind_is_explained(router, dial, admin):
     slow, path = dial(router, "slow", receive_maximum=1), "/mqtt_sessions/guest/slow"
     slow.subscribe("t", qos=1)

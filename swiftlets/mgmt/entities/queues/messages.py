@@ -32,6 +32,7 @@ from parleymq.swiftlets.broker.permissions import READ, WRITE
 from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.session import saved
+from parleymq.swiftlets.mqtt.context import is_mqtt_queue
 from parleymq.swiftlets.queues.consumers.subscription import Subscriptions
 from parleymq.swiftlets.queues.enqueue.capacity import obstacle
 from parleymq.swiftlets.queues.kinds.stream.queue import StreamQueue
@@ -290,7 +291,8 @@ def _origin(call: Call, message: Message) -> tuple[Queue, Address] | None:
             queue = call.host.queues.get(name)
             if queue is None:
                 return None
-            if not name.startswith(RESERVED_PREFIX) or queue.metadata.subscription:
+            subscribes = queue.metadata.subscription or (queue.durable and is_mqtt_queue(queue))
+            if subscribes or not name.startswith(RESERVED_PREFIX):
                 with contextlib.suppress(AccessRefused, LimitExceeded):
                     call.require(WRITE, "queue", name)
                     return queue, address_of(exchange, key)
