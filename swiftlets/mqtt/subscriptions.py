@@ -9,7 +9,7 @@ from mypy_extensions import mypyc_attr
 
 from parleymq.stacks.mqtt.engine.conversion import Grant, pack_identifier
 from parleymq.stacks.mqtt.engine.requests import Options
-from parleymq.stacks.mqtt.engine.topics import Filter
+from parleymq.stacks.mqtt.engine.topics import Filter, filter_of_shape
 
 _USUAL_GRANTS: Final = [Grant(qos, False, b"") for qos in range(3)]
 
@@ -42,8 +42,8 @@ class Subscriptions:
     def __init__(self) -> None:
         self._by_filter: Subscription | dict[str, Subscription] | None = None
         """Most sessions have one, which is then kept without a dictionary."""
-        self._wildcards: list[Subscription] | None = None
-        """The subscriptions with wildcards that are not shared."""
+        self._shapes: dict[str, int] | None = None
+        """How many filters with wildcards have each shape. A topic costs one lookup for each."""
         self._last_topic = ""
         self._last_grant: Grant | None = None
 
@@ -74,11 +74,7 @@ class Subscriptions:
             self._by_filter = {others.filter.text: others, filter.text: subscription}
         else:
             others[filter.text] = subscription
-        if filter.has_wildcards and not filter.is_shared:
-            if self._wildcards is None:
-                self._wildcards = [subscription]
-            else:
-                self._wildcards.append(subscription)
+        self._count_shape(filter, 1)
 
     def remove(self, text: str) -> None:
         self._last_topic = ""
@@ -89,8 +85,7 @@ class Subscriptions:
             del self._by_filter[text]
         else:
             self._by_filter = None
-        if self._wildcards is not None and gone.filter.has_wildcards and not gone.filter.is_shared:
-            self._wildcards.remove(gone)
+        self._count_shape(gone.filter, -1)
 
     def grant(self, topic: str, is_local: bool) -> Grant | None:
         """[MQTT-3.3.4-2] and [MQTT-3.3.4-4]: one copy has the highest QoS, and every identifier."""
@@ -101,15 +96,24 @@ class Subscriptions:
         return self._last_grant
 
     def _match(self, topic: str, is_local: bool) -> Grant | None:
+        texts = [topic]
+        if self._shapes is not None:
+            levels = topic.split("/")
+            texts += [filter_of_shape(shape, levels) for shape in self._shapes]
         found: Grant | None = None
-        exact = self.get(topic)
-        if exact is not None and not exact.filter.is_shared and not (is_local and exact.no_local):
-            found = exact.grant
-        if self._wildcards is not None:
-            for each in self._wildcards:
-                if not (is_local and each.no_local) and each.filter.matches(topic):
-                    found = each.grant if found is None else _joined(found, each.grant)
+        for text in texts:
+            each = self.get(text)
+            if each is not None and not each.filter.is_shared and not (is_local and each.no_local):
+                found = each.grant if found is None else _joined(found, each.grant)
         return found
+
+    def _count_shape(self, filter: Filter, change: int) -> None:
+        if filter.has_wildcards and not filter.is_shared:
+            shapes, shape = self._shapes or {}, filter.shape()
+            shapes[shape] = shapes.get(shape, 0) + change
+            if not shapes[shape]:
+                del shapes[shape]
+            self._shapes = shapes or None
 
 
 def _joined(one: Grant, other: Grant) -> Grant:

@@ -22,6 +22,7 @@ from .reasons import TOPIC_NAME_INVALID, MqttError, malformed
 _SHARE_PREFIX: Final = "$share/"
 _SWAP: Final = bytes.maketrans(b"/.", b"./")
 _CUT_SHORT: Final = "..."
+_LITERAL: Final = "."
 _MAX_CACHED: Final = 8192
 
 
@@ -126,7 +127,7 @@ class Filter:
             return name == pattern
         if name.startswith("$") and not pattern.startswith("$"):
             return False
-        levels = name.split("/")
+        levels = name.split("/", pattern.count("/") + 1)
         count = 0
         for wanted in pattern.split("/"):
             if wanted == "#":
@@ -136,12 +137,27 @@ class Filter:
             count += 1
         return count == len(levels)
 
+    def shape(self) -> str:
+        """Return a character for each level: its wildcard, or else a dot."""
+        levels = self.pattern.split("/")
+        return "".join([each if each == "+" or each == "#" else _LITERAL for each in levels])
+
     def prefix(self) -> str:
         """What every matching topic begins with."""
         before_rest = self.pattern.removesuffix("#")
         if before_rest != self.pattern:
             before_rest = before_rest.removesuffix("/")
         return before_rest.partition("+")[0]
+
+
+def filter_of_shape(shape: str, levels: list[str]) -> str:
+    """Return the only filter of this shape that matches a topic, or empty text if none does."""
+    is_open = shape.endswith("#")
+    if len(levels) < len(shape) - 1 or (not is_open and len(levels) != len(shape)):
+        return ""
+    if levels[0].startswith("$") and not shape.startswith(_LITERAL):
+        return ""
+    return "/".join([levels[at] if mark == _LITERAL else mark for at, mark in enumerate(shape)])
 
 
 def _has_whole_wildcards(pattern: str) -> bool:
