@@ -20,7 +20,7 @@ from .subscriptions import Subscription
 
 _SUBSCRIPTION_BYTES: Final = 1024
 _LEVEL_BYTES: Final = 400
-_ALWAYS_ALLOWED: Final = 16
+_BASIC_SUBSCRIPTIONS: Final = 16
 _REMOVE_COST: Final = 24
 
 
@@ -56,7 +56,7 @@ class Bindings:
         old = subscriptions.get(filter.text)
         if old is None:
             self._bind(filter)
-            host.context.memory.connections.add(_size(filter))
+            host.context.count_memory(_size(filter), self._saved is not None)
         else:
             self._stop(old)
         subscriptions.add(subscription)
@@ -70,7 +70,7 @@ class Bindings:
         self._stop(subscription)
         self._subscriber.subscriptions.remove(text)
         self._unbind(subscription.filter)
-        self._host.context.memory.connections.remove(_size(subscription.filter))
+        self._host.context.count_memory(-_size(subscription.filter), self._saved is not None)
         if self._saved is not None:
             self._saved.delete_subscription(text)
         return True
@@ -129,8 +129,9 @@ class Bindings:
         most = context.settings.max_subscriptions
         if count >= most:
             raise LimitExceeded(f"a session is limited to {most} subscriptions")
-        if count >= _ALWAYS_ALLOWED and not context.memory.connections.has_room(_size(filter)):
-            raise LimitExceeded("there is no memory for another subscription of this session")
+        context.require_memory("this subscription", _size(filter), count < _BASIC_SUBSCRIPTIONS)
+        if self._saved is not None:
+            context.require_persistent_memory()
 
     def _bind(self, filter: Filter) -> None:
         queue, key = self._subscriber.queue, filter.binding_key()

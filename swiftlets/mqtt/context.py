@@ -9,6 +9,7 @@ from typing import Final
 from mypy_extensions import i64
 
 from parleymq.stacks.model.destination import TOPIC_EXCHANGE
+from parleymq.stacks.model.errors import LimitExceeded
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.commands import Bind, DeclareQueue
 from parleymq.stacks.mqtt.engine.conversion import Publication
@@ -28,6 +29,7 @@ _MARK: Final = "mqtt"
 _METADATA: Final = Metadata(unknown={_MARK: True})
 _NO_ARGUMENTS: Final[dict[str, object]] = {}
 _MESSAGE_OVERHEAD_BYTES: Final = 320
+_SMALL_BYTES: Final = 8 * 1024
 
 
 class Context:
@@ -47,6 +49,22 @@ class Context:
         self.unacknowledged: Final = resources.traffic.of_consumers((FAMILY, CLASSIC, False, False))
         self.acknowledged: Final = resources.traffic.of_consumers((FAMILY, CLASSIC, False, True))
         self._qos0_backlog_bytes: Final[i64] = settings.qos0_backlog_bytes
+        self._persistent_bytes = 0
+
+    def require_memory(self, what: str, size: int, is_basic: bool) -> None:
+        """What every client needs is allowed if it is small, since its connection was."""
+        if not (is_basic and size <= _SMALL_BYTES) and not self.memory.connections.has_room(size):
+            raise LimitExceeded(f"there is no memory for {what}")
+
+    def require_persistent_memory(self) -> None:
+        """No limit on connections bounds what outlasts them."""
+        if self._persistent_bytes > self.memory.connections.limit_bytes:
+            raise LimitExceeded("persistent sessions have used up the memory budget")
+
+    def count_memory(self, change: int, is_persistent: bool) -> None:
+        self.memory.connections.add(change)
+        if is_persistent:
+            self._persistent_bytes += change
 
     def admits_qos0(self, queue: Queue, message: Message) -> bool:
         """Whether a message of QoS 0 may wait in a queue. Counts it as dropped if not."""

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Iterator
 from typing import Final
 
-from parleymq.stacks.model.errors import ConnectionForced, LimitExceeded, ParleyError
+from parleymq.stacks.model.errors import ConnectionForced, ParleyError
 from parleymq.stacks.mqtt.engine.packets import NEVER_EXPIRES
 from parleymq.stacks.mqtt.engine.reasons import SESSION_TAKEN_OVER, MqttError
 from parleymq.stacks.mqtt.engine.requests import Connect
@@ -24,7 +24,7 @@ from .saved import SESSION
 from .session import RouterSession, SessionOwner
 from .shared import Share
 from .subscriber import Subscriber
-from .wills import SessionKey, Wills, require_will
+from .wills import SessionKey, Wills
 
 _PERSISTENT_BYTES: Final = 6 * 1024
 _END_COST: Final = 64
@@ -41,7 +41,6 @@ class Lifetimes(SessionOwner):
         self._context = context
         self._wills = wills
         self._expiries: dict[RouterSession, Timer] = {}
-        self._persistent_bytes = 0
 
     def host(self, host: VirtualHost, retained_number: int = 0) -> MqttHost:
         if host.name not in self.hosts:
@@ -53,7 +52,7 @@ class Lifetimes(SessionOwner):
         host, key = self.host(client.host), (client.vhost, client.user, connect.client_id)
         expiry_seconds = self._allowed(connect.expiry_seconds)
         if connect.will is not None:
-            require_will(client.permissions, connect.will)
+            self._wills.check(client.permissions, connect.will)
         old = self.sessions.get(key)
         if expiry_seconds and (old is None or old.saved is None):
             self._check_room(host.host, connect.client_id)
@@ -153,13 +152,10 @@ class Lifetimes(SessionOwner):
 
     def _check_room(self, host: VirtualHost, client_id: str) -> None:
         host.check_queue_limit(f"of the session {client_id[:100]}")
-        if self._persistent_bytes > self._context.memory.connections.limit_bytes:
-            raise LimitExceeded("persistent sessions have used up the memory budget")
+        self._context.require_persistent_memory()
 
     def _count(self, session: RouterSession, change: int) -> None:
-        size = change * (_PERSISTENT_BYTES + 2 * len(session.client_id))
-        self._persistent_bytes += size
-        self._context.memory.connections.add(size)
+        self._context.count_memory(change * (_PERSISTENT_BYTES + 2 * len(session.client_id)), True)
 
     def _save(self, session: RouterSession) -> None:
         queue = session.subscriber.queue

@@ -10,7 +10,7 @@ from typing import Any, Final
 import attrs
 
 from parleymq.stacks.model.destination import TOPIC_EXCHANGE
-from parleymq.stacks.model.errors import AccessRefused, ParleyError
+from parleymq.stacks.model.errors import AccessRefused, LimitExceeded, ParleyError
 from parleymq.stacks.mqtt.engine.conversion import Template
 from parleymq.stacks.mqtt.engine.requests import Will
 from parleymq.stacks.mqtt.engine.topics import Topic, key_of
@@ -43,7 +43,7 @@ class _Kept:
     timer: Timer | None = None
 
 
-def require_will(permissions: Permissions, will: Will) -> None:
+def _require_will(permissions: Permissions, will: Will) -> None:
     permissions.require(WRITE, "exchange", TOPIC_EXCHANGE)
     permissions.require_topic(WRITE, TOPIC_EXCHANGE, key_of(will.topic))
 
@@ -69,6 +69,11 @@ class Wills:
                 delay_ms = min(delay_ms, saved["due_at_ms"] - now_ms)
             # The other Swiftlets must have started, so that the will reaches other routers too.
             self._plan(key, max(_RETRY_MS, delay_ms))
+
+    def check(self, permissions: Permissions, will: Will) -> None:
+        """Refuse a will that its client may not publish, or for which there is no memory."""
+        _require_will(permissions, will)
+        self._context.require_memory("so large a will", _size(will), True)
 
     def keep(
         self, key: SessionKey, host: MqttHost, will: Will, principal: Principal, expiry_seconds: int
@@ -121,8 +126,11 @@ class Wills:
         template = Template(will.qos, will.retain, will.properties, long_topic)
         message = template.message(topic, will.payload, context.turn.now_ms())
         if will.retain:
-            host.retained.check_room(topic, message)
-            host.retained.retain(topic, message)
+            try:
+                host.retained.check_room(topic, message)
+                host.retained.retain(topic, message)
+            except LimitExceeded as error:
+                log.warning("the will for %r is not retained: %s", topic.name[:100], error)
         queues = host.host.topology.route(host.host.exchange(TOPIC_EXCHANGE), topic.key, message)
         if queues:
             context.enqueuer.send_confirmed(queues, message)
@@ -160,7 +168,7 @@ def _check_rights(kept: _Kept) -> None:
         return
     if (principal := kept.principal.current()) is None:
         raise AccessRefused(f"the user {kept.principal.name!r} is gone")
-    require_will(Permissions(kept.host.host, principal), kept.will)
+    _require_will(Permissions(kept.host.host, principal), kept.will)
 
 
 def _size(will: Will) -> int:

@@ -78,9 +78,13 @@ def test_they_expire_and_are_listed_and_deleted(router, dial):
 def test_new_topics_are_refused_once_the_index_has_its_share_of_memory(dial):
     with parleymq.Router(memory_bytes=8 * 2**20) as router:
         client = dial(router)
+        leaving = dial(router, will={"topic": "w", "payload": b"gone", "retain": True})
         reasons = [client.publish(f"{n}" + "x" * 60_000, b"x", 1, retain=True) for n in range(75)]
         assert reasons[:50] == [0] * 50 and reasons[-1] == 0x97
         assert client.publish("0" + "x" * 60_000, b"new", 1, retain=True) == 0
+        client.subscribe("w")
+        leaving.cut()
+        assert client.receive().payload == b"gone"
 
 
 @pytest.mark.timeout(120 + MANY // 1000)

@@ -246,6 +246,26 @@ def test_limits_refuse_subscriptions_sessions_and_messages(dial):
         assert dial(router, persistent=True).connack.reason == 0x97
 
 
+def test_sessions_that_are_left_behind_stay_within_the_memory_budget(dial):
+    long_filters = [f"{number}" + "x" * 60_000 for number in range(16)]
+    with parleymq.Router(memory_bytes=8 * 2**20) as router:
+        reasons = []
+        for _ in range(5):
+            client = dial(router, persistent=True)
+            reasons += client.subscribe(*long_filters)
+            client.disconnect()
+        assert 0 < reasons.count(2) < 70 and 0x97 in reasons
+        large = will(bytes(60_000), user=[("x" * 60_000, "x" * 60_000)])
+        assert 0x97 in (dial(router, will=large).connack.reason for _ in range(25))
+        assert dial(router, will=will()).subscribe("t") == [2]
+        deep_filters = [f"{number}" + "/x" * 16 for number in range(16)]
+        reasons = []
+        while (client := dial(router, persistent=True)).connack.reason == 0:
+            reasons += client.subscribe(*deep_filters)
+            client.disconnect()
+        assert client.connack.reason == 0x97 and len(reasons) < 500
+
+
 def test_a_deleted_virtual_host_takes_all_of_it_along(router, dial):
     with Admin(router.url) as admin:
         admin.create("/vhosts/shop")
