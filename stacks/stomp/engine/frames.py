@@ -32,12 +32,13 @@ class Frame:
             raise ProtocolError(f"{self.command} needs the header {name}")
         return value
 
-    def number(self, name: str, default: int) -> int:
+    def number(self, name: str, default: int, is_signed: bool = False) -> int:
         text = self.headers.get(name)
         if text is None:
             return default
         text = text.strip()
-        if not (text.isascii() and text.isdecimal()) or len(text) > _MAX_DIGITS:
+        digits = text.removeprefix("-") if is_signed else text
+        if not (digits.isascii() and digits.isdecimal()) or len(digits) > _MAX_DIGITS:
             raise ProtocolError(f"{name} must be a whole number, not {text[:40]!r}")
         return int(text)
 

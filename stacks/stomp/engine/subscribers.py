@@ -47,7 +47,7 @@ class Subscribers:
             name=id,
             acknowledged=mode != "auto",
             prefetch=min(frame.number("prefetch-count", 0), _MAX_PREFETCH),
-            priority=frame.number("x-priority", 0),
+            priority=frame.number("x-priority", 0, is_signed=True),
             selector=frame.headers.get("selector", ""),
             stream=stream_options_of(frame),
         )

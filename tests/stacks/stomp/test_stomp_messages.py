@@ -76,6 +76,15 @@ def test_why_and_the_metrics_know_a_subscriber(router, peer, session, name):
     )
 
 
+def test_a_subscriber_of_negative_priority_gets_only_what_the_others_cannot_take(peer, name):
+    queue = {"destination": f"/queue/{name}", "ack": "client"}
+    peer.call("SUBSCRIBE", id="spare", x_priority=-1, **queue)
+    peer.call("SUBSCRIBE", id="usual", prefetch_count=2, **queue)
+    for _ in range(3):
+        peer.call("SEND", destination=queue["destination"])
+    assert [peer.next().headers["subscription"] for _ in range(3)] == ["usual", "usual", "spare"]
+
+
 def test_a_selector_on_a_topic(peer, name):
     peer.call("SUBSCRIBE", destination=f"/topic/{name}.*", selector="region = 'eu'")
     for region in ("us", "eu"):
