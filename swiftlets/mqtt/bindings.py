@@ -93,7 +93,7 @@ class Bindings:
                 continue
             if subscription.awaits_retained:
                 if self._scan is None:
-                    self._scan = RetainedScan(host.context, host.retained, subscriber, self._served)
+                    self._scan = RetainedScan(host.context, host.retained, subscriber, self._save)
                 self._scan.add(subscription)
             elif subscription.filter.is_shared:
                 if self._members is None:
@@ -111,8 +111,7 @@ class Bindings:
             for member in members.values():
                 member.leave()
 
-    def _served(self, subscription: Subscription) -> None:
-        subscription.awaits_retained = False
+    def _save(self, subscription: Subscription) -> None:
         if self._saved is not None:
             self._saved.put_subscription(subscription)
         if self._scan is not None and self._scan.is_done():

@@ -44,6 +44,7 @@ def recover(
         for each in subscriptions.pop(number, {}).values():
             subscription = Subscription(Filter(each["filter"]), restore(Options, each["options"]))
             subscription.awaits_retained = each["awaits_retained"]
+            subscription.retained_progress = each.get("retained_progress")
             session.bindings.add(subscription)
         waiting.append((session, saved["left_at_ms"] or context.turn.now_ms()))
     for orphans in subscriptions.values():

@@ -9,7 +9,6 @@ from typing import Final
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.mqtt.engine.conversion import Grant
-from parleymq.stacks.mqtt.engine.topics import Filter
 
 from .context import Context
 from .retained import RetainedMessages
@@ -24,28 +23,38 @@ _SEARCH_COST: Final = 8
 class TopicSearch:
     """Goes through the topics that a filter matches. Topics may come and go between its steps."""
 
-    def __init__(self, retained: RetainedMessages, filter: Filter) -> None:
+    def __init__(self, retained: RetainedMessages, subscription: Subscription) -> None:
+        filter = subscription.filter
         self.is_done = False
         self.cost = 0
         """The cost of the last step."""
         self._topics: Final = retained.topics
         self._filter: Final = filter
         self._prefix: Final = filter.prefix().encode()
-        self._next = self._prefix
+        self.next = self._prefix
+        """The lowest topic that the next step may find."""
+        self.resumed_end = b""
+        """The end of a batch that a restart interrupted, until it has been found again."""
+        self._sent_id = 0
+        if subscription.retained_progress is not None:
+            self.next, self.resumed_end, self._sent_id = subscription.retained_progress
 
     def step(self) -> list[int]:
         """Return the message ids of the next few topics. There may be none."""
         filter, self.cost = self._filter, _SEARCH_COST
         if not filter.has_wildcards:
-            self.is_done = True
+            self.is_done, self.resumed_end = True, b""
             id = self._topics.get(self._prefix)
-            return [id] if id else []
-        entries = self._topics.following(self._next)
+            return [id] if id > self._sent_id else []
+        entries, end, sent_id = self._topics.following(self.next), self.resumed_end, self._sent_id
         self.cost += len(entries)
         self.is_done = not entries or not entries[-1][0].startswith(self._prefix)
         if entries:
-            self._next = entries[-1][0] + b"\1"
-        return [id for name, id in entries if filter.matches(name.decode())]
+            self.next = entries[-1][0] + b"\1"
+        if end and (self.is_done or self.next >= end):
+            entries = [entry for entry in entries if entry[0] < end]
+            self.is_done, self.next, self.resumed_end, self._sent_id = False, end, b"", 0
+        return [id for name, id in entries if id > sent_id and filter.matches(name.decode())]
 
 
 class RetainedScan:
@@ -56,15 +65,17 @@ class RetainedScan:
         context: Context,
         retained: RetainedMessages,
         subscriber: Subscriber,
-        served: Callable[[Subscription], None],
+        save: Callable[[Subscription], None],
     ) -> None:
+        """`save` is called in each turn that sends any, so that a crash repeats none."""
         self._context: Final = context
         self._retained: Final = retained
         self._subscriber: Final = subscriber
-        self._served: Final = served
+        self._save: Final = save
         self._due: Final[dict[str, Subscription]] = {}
         self._current: Subscription | None = None
         self._search: TopicSearch | None = None
+        self._batch_start = b""
         self._ids: list[int] = []
         self._messages: list[Message] = []
         """Like the ids, these are kept with the next one last."""
@@ -114,13 +125,19 @@ class RetainedScan:
             return False
         if subscription is None or search is None:
             self._current = self._due.pop(next(iter(self._due)))
-            self._search = TopicSearch(self._retained, self._current.filter)
+            self._search = TopicSearch(self._retained, self._current)
+            self._batch_start = self._search.next
+        elif search.resumed_end:
+            self._ids = sorted(self._ids + search.step(), reverse=True)
+            context.reads.spend(search.cost)
         elif self._messages or self._ids:
-            return self._send(subscription.grant)
+            return self._send(subscription, search)
         elif search.is_done:
             self._current = self._search = None
-            self._served(subscription)
+            subscription.awaits_retained, subscription.retained_progress = False, None
+            self._save(subscription)
         else:
+            self._batch_start = search.next
             while not search.is_done and len(self._ids) < _IDS_AT_ONCE:
                 self._ids += search.step()
                 context.reads.spend(search.cost)
@@ -129,17 +146,23 @@ class RetainedScan:
             self._ids.sort(reverse=True)
         return True
 
-    def _send(self, granted: Grant) -> bool:
-        context, subscriber = self._context, self._subscriber
+    def _send(self, subscription: Subscription, search: TopicSearch) -> bool:
+        context, subscriber, granted = self._context, self._subscriber, subscription.grant
         grant = Grant(granted.qos, True, granted.identifiers)
         if not self._messages and subscriber.is_ready(grant.qos):
             self._messages = self._retained.read(self._ids)[::-1]
             if not self._messages:
                 return True
+        sent_id = 0
         while self._messages and subscriber.is_ready(grant.qos):
             context.reads.spend(2)
-            if context.publication.read(self._messages.pop()):
+            message = self._messages.pop()
+            sent_id = message.id
+            if context.publication.read(message):
                 subscriber.take(grant)
+        if sent_id:
+            subscription.retained_progress = [self._batch_start, search.next, sent_id]
+            self._save(subscription)
             if not self._messages:
                 return True
         # They are read again later, by when some may have been replaced.

@@ -43,6 +43,7 @@ class SavedSession:
             "filter": text,
             "options": attrs.asdict(subscription.options()),
             "awaits_retained": subscription.awaits_retained,
+            "retained_progress": subscription.retained_progress,
         }
         self._store.put(SUBSCRIPTION, digest(self._key, text), value)
 

@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Final
+from typing import Any, Final
 
 from mypy_extensions import mypyc_attr
 
@@ -27,6 +27,8 @@ class Subscription:
         )
         self.awaits_retained = False
         """It has not yet been sent all the retained messages that it is due."""
+        self.retained_progress: list[Any] | None = None
+        """The first topic and the end of the batch that is being sent, and the last id sent."""
 
     def options(self) -> Options:
         return Options(

@@ -9,7 +9,7 @@ import parleymq
 from parleymq.swiftlets.kernel.budgets import MemoryBudget
 from parleymq.swiftlets.mqtt.topic_index import TopicIndex
 from testbed.bystander import Bystander
-from testbed.mqtt import PUBLISH
+from testbed.mqtt import PUBCOMP, PUBLISH, PUBREC
 from testbed.waiting import eventually
 from tests.support.mqtt import EVERY_VERSION, ask, bodies
 
@@ -59,6 +59,31 @@ def test_a_persistent_session_gets_them_all_through_cuts(router, dial):
     client.settle()
     assert bodies(got) == [b"%d" % number for number in range(10)]
     assert all(each.retain and each.properties == {"subscription_ids": [9]} for each in got)
+
+
+def test_a_persistent_session_gets_each_once_through_kills(router_process, dial):
+    numbers, publisher = list(range(700)), dial(router_process)
+    random.Random(1).shuffle(numbers)
+    packets = [publisher.publish_packet(f"t/{n}", b"%d" % n, 2, True, n + 1) for n in numbers]
+    publisher.send(b"".join(packets))
+    for _ in numbers:
+        publisher.expect(PUBREC)
+    client = dial(router_process, "a", persistent=True, receive_maximum=50)
+    client.subscribe("t/+")
+    got, unreleased, kills_at = [], set(), [100, 300]
+    while len(got) < len(numbers) or unreleased:
+        if kills_at and len(got) == kills_at[0]:
+            del kills_at[0]
+            router_process.crash_and_restart()
+            client = dial(router_process, "a", persistent=True, receive_maximum=50)
+        packet = client.read()
+        if packet.kind == PUBLISH:
+            got += [] if packet.id in unreleased else [int(packet.payload)]
+            unreleased.add(packet.id)
+        else:
+            unreleased.discard(packet.id)
+        client.answer(PUBREC if packet.kind == PUBLISH else PUBCOMP, packet.id)
+    assert sorted(got) == sorted(numbers)
 
 
 def test_they_expire_and_are_listed_and_deleted(router, dial):
