@@ -56,6 +56,7 @@ class Scheduler(Task):
         super().__init__()
         self._turn = turn
         self._pause_conditions: list[Callable[[], bool]] = []
+        self._slow_conditions: list[Callable[[], bool]] = []
         self._budget_left = TURN_BUDGET
         self._calls: deque[Callable[[], None]] = deque()
         self._jobs: deque[Job] = deque()
@@ -69,6 +70,14 @@ class Scheduler(Task):
     def pause_while(self, condition: Callable[[], bool]) -> None:
         """Jobs and callbacks wait while this holds. Slices go on, so that reports are answered."""
         self._pause_conditions.append(condition)
+
+    def slow_while(self, condition: Callable[[], bool]) -> None:
+        """While this holds, work that keeps coming back to wait for it does not spin."""
+        self._slow_conditions.append(condition)
+
+    def delay_ms(self) -> int:
+        """Return how long unfinished work should wait for its next turn."""
+        return 1 if any(condition() for condition in self._slow_conditions) else 0
 
     def has_time(self) -> bool:
         return self._budget_left > 0
@@ -143,7 +152,7 @@ class Scheduler(Task):
     def _plan(self) -> None:
         if not self._is_planned:
             self._is_planned = True
-            self._turn.call_later(0, self._work)
+            self._turn.call_later(self.delay_ms(), self._work)
 
     def _work(self) -> None:
         if any(condition() for condition in self._pause_conditions):

@@ -234,8 +234,11 @@ class Queue:
     def recover(self, levels: list[int]) -> None:
         """Find the messages that the store has at these levels."""
 
-    def count_sizes(self) -> bool:
-        """Learn the sizes of a few more messages from before a restart. False if none is left."""
+    def count_sizes(self, may_wait: bool) -> bool:
+        """Learn the sizes of a few more messages from before a restart. False if none is left.
+
+        With `may_wait`, a very large message is read by a thread, and counted in a later call.
+        """
         return False
 
     def set_metadata(self, metadata: Metadata) -> None:

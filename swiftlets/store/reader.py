@@ -6,6 +6,7 @@ from __future__ import annotations
 from typing import Final
 
 from parleymq.stacks.model.message import Message
+from parleymq.swiftlets.kernel.turn import Turn
 
 from .blocks import BLOCK_BYTES, BlockReader
 from .catalog import Catalog, Extent
@@ -14,6 +15,7 @@ from .committer import Committer
 from .disk import Disk
 from .errors import Damage, StoreError
 from .id_set import NONE, IdSet
+from .prefetcher import PREFETCH_BYTES, Prefetcher
 from .segments import read_extent
 
 _CACHE_BYTES: Final = 16 * 2**20
@@ -23,7 +25,8 @@ _CACHE_TICKS: Final = 10
 class MessageReader:
     """Large messages that several queues hold are kept for a moment, and so are read only once."""
 
-    def __init__(self, disk: Disk, catalog: Catalog, committer: Committer) -> None:
+    def __init__(self, disk: Disk, turn: Turn, catalog: Catalog, committer: Committer) -> None:
+        self.prefetcher: Final = Prefetcher(disk, turn)
         self._disk: Final = disk
         self._catalog: Final = catalog
         self._committer: Final = committer
@@ -34,6 +37,16 @@ class MessageReader:
     def read(self, ids: IdSet, first: int, limit: int) -> list[Message]:
         first = ids.next_from(first)
         return [] if first == NONE else self._read(ids, first, limit, False)
+
+    def prefetch(self, id: int) -> bool:
+        if id in self._cache:
+            return True
+        extent = self._catalog.find(id)
+        if extent is not None and extent.stop - extent.start >= PREFETCH_BYTES:
+            self._unused_ticks = 0
+            return self.prefetcher.fetch(extent, id)
+        body_id = self.body_id_of(id) if extent is None else extent.body_id
+        return not body_id or body_id == id or self.prefetch(body_id)
 
     def body_id_of(self, id: int) -> int:
         """Return the id of the message that has this stored message's body, or 0 if none does."""
@@ -46,7 +59,7 @@ class MessageReader:
     def tick(self) -> None:
         self._unused_ticks += 1
         if self._unused_ticks == _CACHE_TICKS:
-            self._cache, self._cached_bytes = {}, 0
+            self._cache, self._cached_bytes, self.prefetcher.messages = {}, 0, {}
 
     def _read(self, ids: IdSet, first: int, limit: int, is_shared: bool) -> list[Message]:
         if self._cache and first in self._cache:
@@ -57,7 +70,10 @@ class MessageReader:
         extent = self._catalog.find(first)
         if extent is not None:
             reader = BlockReader(ids.runs(first, extent.end, limit), limit)
-            self._read_extent(extent, reader)
+            if first in self.prefetcher.messages:
+                reader.messages.append(self.prefetcher.take(first))
+            else:
+                self._read_extent(extent, reader)
             body_id, last = extent.body_id, reader.messages[-1]
             if len(last.body) >= BLOCK_BYTES and (is_shared or extent.references > extent.count):
                 self._remember(last)

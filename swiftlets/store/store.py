@@ -51,7 +51,7 @@ class Store:
             disk, turn, scheduler, writes, contents, segment_bytes, failed
         )
         self.log: Final = self.committer.log
-        self.reader: Final = MessageReader(disk, contents.catalog, self.committer)
+        self.reader: Final = MessageReader(disk, turn, contents.catalog, self.committer)
         self.bodies: Final = SharedBodies(self.committer, self.reader, contents)
         self.holders: dict[QueueIndex, None] = {}
         """The queue indexes that belong to no queue, and hold what they have adopted."""
@@ -134,6 +134,16 @@ class Store:
     def read(self, ids: IdSet, first: int, limit: int) -> list[Message]:
         """Read some of the set's messages, in order from the id `first`: at least one, if any."""
         return self.reader.read(ids, first, limit)
+
+    def prefetch(self, id: int) -> bool:
+        """Return whether a stored message is quick to read.
+
+        If not, a thread reads it, and the caller asks again later.
+        """
+        return self.reader.prefetch(id)
+
+    def is_prefetching(self) -> bool:
+        return self.reader.prefetcher.is_busy
 
     def get(self, kind: str, key: str) -> Any:
         packed = self._values.get(kind, {}).get(key)

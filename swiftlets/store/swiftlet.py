@@ -129,6 +129,7 @@ class StoreSwiftlet(Swiftlet[StoreSettings]):
         writes = self.kernel.budgets.writes
         self.store = Store(self.disk, turn, scheduler, writes, contents, segment_bytes, self._fail)
         scheduler.pause_while(self.store.is_backed_up)
+        scheduler.slow_while(self.store.is_prefetching)
         self.space = SpaceGuard(self.store, reserve_bytes, self._pressure_changed)
         self._cleaner = Cleaner(self.store, scheduler, self.kernel.budgets.memory.indexes)
         self.store.committer.watcher = self._watch

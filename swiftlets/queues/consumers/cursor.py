@@ -13,6 +13,8 @@ from parleymq.swiftlets.store.id_set import NONE, IdSet
 
 SLICE_MESSAGES: Final = 4096
 """How many messages a queue delivers, or its cursors look at, before it yields the turn."""
+NO_END: Final = 1 << 60
+"""The allowance while a client waits for the answer."""
 _LEAST_SLICE: Final = 16
 _BYTES_PER_LOOK: Final = 4096
 _READ_LOOKS: Final = 8
@@ -116,6 +118,9 @@ class Cursor:
                     level.take_at(buffer, index, message)
                     return message
             if level.is_in_tail(id):
+                if not self._prefetch(level, id):
+                    position.again.add(id, id + 1)
+                    break
                 message = self._read(level, id, 1)[0]
                 if self._passes(message, gate) and level.take_from_tail(message):
                     return message
@@ -134,6 +139,8 @@ class Cursor:
             in_memory = message is not None
             if not in_memory:
                 message = self._next_in_tail(level, position)
+                if message is None and self.allowance <= 0:
+                    break
             requeued = returned.at(in_returned)
             if requeued is not None and (message is None or requeued.id <= message.id):
                 message, buffer, index, in_memory = requeued, returned, in_returned, True
@@ -167,6 +174,8 @@ class Cursor:
         # A read has a cost even if it finds nothing, so many cursors at the end would never rest.
         if not level.tail.count or level.tail.next_from(position.next_id) == NONE:
             return None
+        if not self._prefetch(level, position.next_id):
+            return None
         # With many cursors, what one has read ahead is gone again before its next turn.
         most = min(READ_AHEAD, max(self.allowance, _LEAST_SLICE))
         messages = self._read(level, position.next_id, most)
@@ -175,6 +184,13 @@ class Cursor:
         position.ahead = messages[-2::-1] if is_last_large else messages[::-1]
         self._memory.keep_read_ahead(position.ahead)
         return messages[0]
+
+    def _prefetch(self, level: PriorityLevel, first: int) -> bool:
+        """Return whether to read on. If not, the allowance ends while a thread reads."""
+        if self.allowance > SLICE_MESSAGES or level.prefetch(first):
+            return True
+        self.allowance = 0
+        return False
 
     def _read(self, level: PriorityLevel, first: int, limit: int) -> list[Message]:
         messages = level.read_tail(first, limit)

@@ -68,7 +68,9 @@ class DeadLetters(Task):
         traffic.count_given_up(rules.type.name, "disabled" if is_dropped else strategy, reason)
         if is_dropped:
             self._drop(queue, reason)
-        elif may_wait and (queue.waiting_dead_letters or not self._store.writes.has_room()):
+        elif message.is_paged_out or (
+            may_wait and (queue.waiting_dead_letters or not self._store.writes.has_room())
+        ):
             self._paced().add(queue, message, reason, detail)
         else:
             self._send_later(Letter(queue, message, reason, detail))

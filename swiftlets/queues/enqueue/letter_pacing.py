@@ -80,6 +80,8 @@ class LetterPacing:
         self._is_planned = False
         while self._waiting and self._writes.has_room() and self._scheduler.has_time():
             queue = next(iter(self._waiting))
+            if not self._waiting[queue].prefetch():
+                break
             letters = self._waiting[queue] = self._waiting.pop(queue)
             try:
                 letter = letters.take()

@@ -98,6 +98,11 @@ class WaitingLetters:
             self._bodies.hold(message)
             self._append(_IN_MEMORY)
 
+    def prefetch(self) -> bool:
+        """Return whether the first letter is quick to read."""
+        entry: int = self._pages[0][self._taken]
+        return entry == _IN_MEMORY or self._store.prefetch(entry >> LEVEL_BITS)
+
     def take(self) -> Letter:
         """Take the first letter, which must be sent in this turn.
 

@@ -9,9 +9,10 @@ from typing import Final
 
 from parleymq.stacks.model.message import Message
 from parleymq.swiftlets.kernel.deadline_timer import DeadlineTimer
-from parleymq.swiftlets.kernel.scheduler import BYTES_PER_COST
+from parleymq.swiftlets.kernel.scheduler import BYTES_PER_COST, TURN_BUDGET
 from parleymq.swiftlets.queues.resources import Resources
 from parleymq.swiftlets.store.errors import StoreError
+from parleymq.swiftlets.store.id_set import NONE
 
 from .due_times import NEVER, DueTimes, Run, due_ms_of, id_of, key_of
 from .priority_level import READ_AHEAD
@@ -99,11 +100,13 @@ class Delays:
         self._forget_all()
         self._store.drop(self._queue_index)
 
-    def recover_slice(self) -> bool:
+    def recover_slice(self, may_wait: bool) -> bool:
         """Read on in the messages whose times are not known. False once none is left."""
         scan = self._scan
         if scan is None:
             return False
+        if may_wait and not self._prefetch(self._queue_index.ids().next_from(scan.next_id)):
+            return True
         messages = self._store.read(self._queue_index.ids(), scan.next_id, READ_AHEAD)
         scan.next_id = messages[-1].id + 1 if messages else scan.end
         for message in messages:
@@ -144,7 +147,7 @@ class Delays:
         read_ahead: dict[int, Message] = {}
         try:
             while self._scheduler.has_time() and (
-                self.recover_slice() or self._release_first(read_ahead)
+                self.recover_slice(True) or self._release_first(read_ahead)
             ):
                 pass
         except StoreError as error:
@@ -170,6 +173,8 @@ class Delays:
             self._scan = _Scan(exhausted.first, exhausted.end, exhausted.successor(), False)
             return True
         id = id_of(key)
+        if id not in read_ahead and not self._prefetch(id):
+            return False
         message = read_ahead.pop(id, None) or self._read(id, read_ahead)
         if not self._has_room(len(message.body)):
             self._blocked_bytes = len(message.body)
@@ -184,6 +189,13 @@ class Delays:
         message.deliver_at_ms = 0
         self._release(message)
         return True
+
+    def _prefetch(self, id: int) -> bool:
+        """Return whether a message is quick to read. If not, this turn has no more time."""
+        if id == NONE or self._store.prefetch(id):
+            return True
+        self._scheduler.spend(TURN_BUDGET)
+        return False
 
     def _read(self, id: int, read_ahead: dict[int, Message]) -> Message:
         """Messages that fall due in the order of their ids are read several at a time."""

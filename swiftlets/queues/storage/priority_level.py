@@ -13,7 +13,7 @@ from typing import Final
 
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.packed_map import PackedMap
-from parleymq.swiftlets.kernel.scheduler import BYTES_PER_COST
+from parleymq.swiftlets.kernel.scheduler import BYTES_PER_COST, TURN_BUDGET
 from parleymq.swiftlets.store.id_set import ALL_IDS, NONE, IdSet
 from parleymq.swiftlets.store.queue_index import QueueIndex
 from parleymq.swiftlets.store.store import Store
@@ -86,10 +86,12 @@ class PriorityLevel:
         self._mixed_below = max(self._mixed_below, end)
         return self.tail.remove(first, end)
 
-    def count_sizes(self) -> int:
+    def count_sizes(self, may_wait: bool) -> int:
         """Add a few more messages to `ready_bytes`. Return the cost, or 0 if none was left."""
         if self._uncounted_first >= self._uncounted_end:
             return 0
+        if may_wait and not self.prefetch(self._uncounted_first):
+            return TURN_BUDGET
         messages = self._store.read(self.tail, self._uncounted_first, READ_AHEAD)
         size = sum([len(message.body) for message in messages if self._is_uncounted(message)])
         self._memory.ready_bytes += size
@@ -160,6 +162,11 @@ class PriorityLevel:
         for message in firsts:
             clock_steps.adjust(message)
         return [message.arrived_at_ms for message in firsts]
+
+    def prefetch(self, first: int) -> bool:
+        """Return whether the tail's next message from this id is quick to read."""
+        id = self.tail.next_from(first)
+        return id == NONE or self._store.prefetch(id)
 
     def load(self, read_ahead: int) -> Message:
         """Move the tail's first message to the head, with as many more as memory has room for."""

@@ -18,7 +18,7 @@ class SizeAccounting:
         self._scheduler = scheduler
         self._queues = [queue for queue in queues if queue.ready or queue.held_count(DELAYED)]
         for queue in self._queues:
-            while queue.rules.max_bytes != UNLIMITED and queue.count_sizes():
+            while queue.rules.max_bytes != UNLIMITED and queue.count_sizes(False):
                 pass
         self._plan()
 
@@ -28,7 +28,7 @@ class SizeAccounting:
 
     def _count_sizes(self) -> None:
         while self._queues and self._scheduler.has_time():
-            if not self._queues[-1].count_sizes():
+            if not self._queues[-1].count_sizes(True):
                 self._queues.pop()
                 self._scheduler.spend(1)
         self._plan()

@@ -7,7 +7,13 @@ from typing import Final
 
 from parleymq.stacks.model.message import Message
 from parleymq.swiftlets.queues.bcc_keys import may_have_bcc_keys, take_bcc_keys
-from parleymq.swiftlets.queues.consumers.cursor import SLICE_MESSAGES, Cursor, Gate, share_slice
+from parleymq.swiftlets.queues.consumers.cursor import (
+    NO_END,
+    SLICE_MESSAGES,
+    Cursor,
+    Gate,
+    share_slice,
+)
 from parleymq.swiftlets.queues.consumers.subscription import QueueSubscription, Source
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.rules.limits import Limits
@@ -22,7 +28,6 @@ from .groups import Groups
 from .handle import QueueHandle
 from .lifetime import Lifetime
 
-_NO_END: Final = 1 << 60
 _MOST_LOOKS: Final = 3 * SLICE_MESSAGES
 
 
@@ -90,8 +95,8 @@ class Dispatcher(Source):
         if queue is None:
             return False
         self._lifetime.touch()
-        self._allowance, eviction.is_interrupted, eviction.is_urgent = _NO_END, False, True
-        (subscription.cursor or self._groups.cursor).allowance = _NO_END
+        self._allowance, eviction.is_interrupted, eviction.is_urgent = NO_END, False, True
+        (subscription.cursor or self._groups.cursor).allowance = NO_END
         try:
             delivered = self._serve(subscription)
         except StoreError as error:
@@ -109,7 +114,7 @@ class Dispatcher(Source):
             return True
         self._eviction.is_interrupted = False
         if not self._ready.may_expire and not self._groups.count():
-            return not self._ready.count or self._eviction.may_read()
+            return not self._ready.count or self._may_pull()
         try:
             if self._groups.count():
                 return self._pass_waiting_messages()
@@ -178,6 +183,14 @@ class Dispatcher(Source):
         if self._may_go_on():
             self._ready.clear_revealed()
         return unfinished
+
+    def _may_pull(self) -> bool:
+        for level in self._ready.levels:
+            if level.first() is not None:
+                break
+            if level.tail.count:
+                return self._eviction.may_load(level)
+        return self._eviction.may_read()
 
     def _end_drains(self) -> None:
         consumers = self._consumers

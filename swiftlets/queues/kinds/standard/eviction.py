@@ -16,6 +16,7 @@ from parleymq.swiftlets.queues.storage.priority_level import READ_AHEAD, Priorit
 from parleymq.swiftlets.queues.storage.ready_messages import ReadyMessages
 from parleymq.swiftlets.store.errors import StoreError
 from parleymq.swiftlets.store.id_set import ALL_IDS
+from parleymq.swiftlets.store.prefetcher import PREFETCH_BYTES
 
 from .groups import Groups
 from .handle import QueueHandle
@@ -57,6 +58,12 @@ class Eviction:
             self.is_interrupted = True
         return self.has_time()
 
+    def may_load(self, level: PriorityLevel) -> bool:
+        """Like `may_read`, for the tail's first message. A very large one waits for a thread."""
+        if self.may_read() and not self.is_urgent and not level.prefetch(0):
+            self.is_interrupted = True
+        return not self.is_interrupted
+
     def has_expired(self, message: Message) -> bool:
         # The clock comes first, since reading it is what detects that it was set.
         now_ms = self._resources.turn.now_ms()
@@ -76,13 +83,15 @@ class Eviction:
         ready = self._ready
         while True:
             message = level.first()
-            if message is None and level.tail.count:
+            is_on_disk = message is None and level.tail.count > 0
+            if is_on_disk:
                 message = self._load(level, read_ahead)
             if message is None or message.id >= ready.hidden_from:
                 return None
             if not ready.may_expire or not self.has_expired(message):
                 return message
-            if not self.has_time() or (may_wait and self._awaits_room()):
+            # If reading it took the turn's time, so would reading it again.
+            if not (is_on_disk or self.has_time()) or (may_wait and self._awaits_room()):
                 return None
             ready.pop(level, message)
             self.discard(message, "expired", "")
@@ -129,7 +138,7 @@ class Eviction:
         """Dead-letter a message that has been taken out. Damage stops the queue."""
         queue = self._handle.queue
         if queue is not None:
-            if message.is_paged_out and may_dead_letter(queue):
+            if message.is_paged_out and _is_needed_now(queue, message):
                 try:
                     self._ready.level(message.level).page_in(message)
                 except StoreError as error:
@@ -167,7 +176,7 @@ class Eviction:
         hidden_from = self._ready.hidden_from
         if hidden_from != ALL_IDS and level.first_id() >= hidden_from:
             return None
-        return level.load(read_ahead) if self.may_read() else None
+        return level.load(read_ahead) if self.may_load(level) else None
 
     def _drop_oldest(self) -> bool:
         """Drop a message of the lowest priority. False if there is none."""
@@ -196,3 +205,11 @@ class Eviction:
 
 def may_dead_letter(queue: Queue) -> bool:
     return queue.rules.dead_letter_exchange is not None or bool(queue.rules.dead_letter_queue)
+
+
+def _is_needed_now(queue: Queue, message: Message) -> bool:
+    """Return whether to read a paged-out message that is given up. A very large one can wait."""
+    is_small = message.paged_out_bytes < PREFETCH_BYTES
+    return may_dead_letter(queue) and (
+        is_small or message.uncommitted or queue.is_annotated(message)
+    )

@@ -224,17 +224,17 @@ class StandardQueue(Queue):
         except StoreError as error:
             self._handle.stop(error)
 
-    def count_sizes(self) -> bool:
+    def count_sizes(self, may_wait: bool) -> bool:
         try:
             for level in self._ready.levels:
-                cost = level.count_sizes()
+                cost = level.count_sizes(may_wait)
                 if cost:
                     self.resources.scheduler.spend(cost)
                     if self._limits.max_bytes != UNLIMITED:
                         self._handle.wake()
                     return True
             if DELAYED in self._held:
-                return self._held[DELAYED].recover_slice()
+                return self._held[DELAYED].recover_slice(may_wait)
         except StoreError as error:
             # What comes before the damage can still be delivered.
             log.error("queue %r in vhost %r is damaged: %s", self.name, self.host.name, error)
@@ -263,7 +263,9 @@ class StandardQueue(Queue):
         self._deliveries.requeue_due()
         try:
             if self._dispatcher.dispatch():
-                self.resources.turn.call_later(0, self._handle.wake)
+                self.resources.turn.call_later(
+                    self.resources.scheduler.delay_ms(), self._handle.wake
+                )
             self._eviction.drop_overflow()
             self._eviction.drop_expired()
         except StoreError as error:

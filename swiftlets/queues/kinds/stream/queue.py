@@ -113,8 +113,8 @@ class StreamQueue(Queue):
         if DELAYED in levels:
             self._open_delays()
 
-    def count_sizes(self) -> bool:
-        return self._delays is not None and self._delays.recover_slice()
+    def count_sizes(self, may_wait: bool) -> bool:
+        return self._delays is not None and self._delays.recover_slice(may_wait)
 
     def apply(self, rules: Rules) -> None:
         self.rules = rules
