@@ -78,6 +78,13 @@ class InputBudget:
             self._is_retry_planned = True
             self._turn.call_later(_RETRY_MS, self._retry)
 
+    def should_wait_for_disk(self, holder: ConnectionInput) -> bool:
+        """A publisher that is blocked anyway overdraws no further, unless it holds others up."""
+        if not self.are_publishers_blocked or not holder.publishes or holder.has_unacknowledged():
+            return False
+        waiting = self.overdrawing.waiting
+        return all(other.publishes and not other.has_unacknowledged() for other in waiting)
+
     def _may_go_on(self, waiter: ConnectionInput) -> bool:
         if self.output.is_overdrawn():
             self.output.wait(self.admit)
@@ -229,7 +236,7 @@ class ConnectionInput(InputMemory):
             if gathered > budget.overdraft_bytes:
                 limit = budget.overdraft_bytes
                 self._give_up(f"while the disk is short, unfinished messages get {limit} bytes")
-            return True
+            return not budget.should_wait_for_disk(self)
         overdrawing.waiting[self] = None
         budget.admit()
         return overdrawing.holder is self

@@ -229,7 +229,7 @@ class Catalog:
         return found[0] if found else None
 
     def change_references(self, first: int, end: int, change: int) -> int:
-        """Count one more, or one fewer, queue for these ids. Returns how many were found."""
+        """Count more, or fewer, queues for these ids. Returns how many were found."""
         found = 0
         for extent in self.extents.overlapping(first, end):
             overlap = min(end, extent.end) - max(first, extent.first)

@@ -77,7 +77,14 @@ class Commit:
 
     def add_references(self, first: int, end: int, change: int) -> None:
         """Have the catalog count more or fewer holders of these ids, once this is written."""
-        self._references.append((first, end, change))
+        references = self._references
+        if references:
+            # A fan-out brings the same range for each of its queues.
+            last_first, last_end, last_change = references[-1]
+            if last_first == first and last_end == end and last_change * change > 0:
+                references[-1] = (first, end, last_change + change)
+                return
+        references.append((first, end, change))
 
     def merge(self, later: Commit) -> None:
         """Take over a later commit's changes. This one was packed, but could not be written."""

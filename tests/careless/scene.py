@@ -126,15 +126,18 @@ class Scene(contextlib.ExitStack):
 
     def expect(self, queue, count):
         """Wait until exactly this many messages are ready. That is how a habit finds a loss."""
-        depths = []
+        depths = [self.peer.status(queue).message_count]
 
-        def has_them():
-            depths[:] = [self.peer.status(queue).message_count]
-            return depths[0] == count
+        def has_come_closer():
+            depths[1:] = [self.peer.status(queue).message_count]
+            return abs(depths[1] - count) < abs(depths[0] - count)
 
         with contextlib.suppress(AssertionError):
-            eventually(has_them, PATIENCE_SECONDS)
-        assert depths == [count], f"{queue} has {depths[0]} messages, and should have {count}"
+            while depths[0] != count:
+                eventually(has_come_closer, PATIENCE_SECONDS)
+                del depths[0]
+                time.sleep(0.01)
+        assert depths[-1] == count, f"{queue} has {depths[-1]} messages, and should have {count}"
 
     def _delete_all(self):
         with amqp091.connect(self.port) as self.peer:
