@@ -1,8 +1,10 @@
+# parleymq: compiled
 """Samples every queue, to keep the history of depths and rates and to notice queues in trouble."""
+
+from __future__ import annotations
 
 import heapq
 import itertools
-import operator
 from collections import OrderedDict, deque
 from collections.abc import Iterator, Sequence
 from typing import Any, Final
@@ -24,25 +26,23 @@ DROPPING: Final = "dropping"
 
 _RISES: Final = 6
 """A queue is growing once it has been deeper at this many samples in a row."""
-_READ: Final = operator.attrgetter(
-    "ready", "unsettled", "counters.published", "counters.delivered", "counters.dropped"
-)
-_UNUSED: Final = (0,) * 5
+
+Counts = tuple[int, int, int, int, int]
+"""A queue's ready, unsettled, published, delivered and dropped messages."""
+_UNUSED: Final[Counts] = (0, 0, 0, 0, 0)
 
 
 class Trend:
     """What the samples have shown of one queue. A queue that was never used has none."""
 
-    __slots__ = ("changed_at_sample", "counts", "progressed_at_ms", "rises", "rose_from")
-
-    def __init__(self, counts: tuple[int, ...], at_ms: int) -> None:
+    def __init__(self, counts: Counts, at_ms: int) -> None:
         self.counts = counts
         self.changed_at_sample = 0
         self.progressed_at_ms = at_ms
         self.rises = 0
         self.rose_from = 0
 
-    def follow(self, counts: tuple[int, ...], sample: int, at_ms: int) -> None:
+    def follow(self, counts: Counts, sample: int, at_ms: int) -> None:
         before = self.counts
         depth, was = counts[0] + counts[1], before[0] + before[1]
         has_left = depth < was + counts[2] - before[2]
@@ -73,10 +73,25 @@ class Suspects:
         return [(vhost, name) for _, _, vhost, name in sorted(self._heap, reverse=True)]
 
 
+class _Sample:
+    """What one pass over the queues has found so far."""
+
+    def __init__(self, at_ms: int, seconds: float, is_first: bool) -> None:
+        self.at_ms = at_ms
+        self.seconds = seconds
+        self.is_first = is_first
+        self.ready = self.unsettled = 0
+        self.taken = self.given = 0.0
+        self.trends: dict[int, Trend] = {}
+        self.points: dict[int, Sequence[float]] = {}
+        self.stuck, self.growing, self.dropping = Suspects(), Suspects(), Suspects()
+
+
 class History:
     def __init__(self, kernel: Kernel, sample_ms: int, stuck_ms: int) -> None:
         self.suspects: dict[str, Suspects] = {}
         self.samples = 0
+        self.max_series = MAX_SERIES
         self._kernel = kernel
         self._stuck_ms = stuck_ms
         self._hosts = kernel.get(QueuesSwiftlet).hosts
@@ -122,51 +137,58 @@ class History:
 
     def _sample(self) -> Iterator[None]:
         """Take one sample, and yield between its slices."""
-        at_ms, trends = self._kernel.turn.monotonic_ms(), self._trends
-        is_first = not self._fine_times
-        seconds = 1 if is_first else max(1, at_ms - self._fine_times[-1]) / 1000
-        suspects = {kind: Suspects() for kind in (STUCK, GROWING, DROPPING)}
-        points: dict[int, Sequence[float]] = {}
-        total, seen = [0.0] * len(FIELDS), {}
+        at_ms, is_first = self._kernel.turn.monotonic_ms(), not self._fine_times
+        seconds = 1.0 if is_first else max(1, at_ms - self._fine_times[-1]) / 1000
+        sample = _Sample(at_ms, seconds, is_first)
         queues: list[Queue] = []
         for host in self._hosts.values():
             queues += host.queues.values()
         while queues:
-            some = queues[-CHEAP_ITEMS:]
-            del queues[-CHEAP_ITEMS:]
-            for queue, counts in zip(some, map(_READ, some), strict=True):
-                if counts == _UNUSED and queue.number not in trends:
-                    continue
-                # At first, the counters may hold what another HA instance has counted.
-                trend = trends.get(queue.number) or Trend(counts if is_first else _UNUSED, at_ms)
-                seen[queue.number] = trend
-                if counts != trend.counts:
-                    taken, given = (max(0, counts[n] - trend.counts[n]) / seconds for n in (2, 3))
-                    total[2:] = total[2] + taken, total[3] + given
-                    if self._series_of(queue.number, trend.rises >= _RISES) is not None:
-                        points[queue.number] = (counts[0], counts[1], taken, given)
-                    trend.follow(counts, self.samples + 1, at_ms)
-                else:
-                    trend.rises = 0
-                if queue.rules.type.name != STREAM:
-                    total[0] += counts[0]
-                    total[1] += counts[1]
-                    self._examine(queue, trend, at_ms, suspects)
+            for _ in range(min(len(queues), CHEAP_ITEMS)):
+                self._read(queues.pop(), sample)
             yield
-        self._trends, self.suspects = seen, suspects
-        self._record(at_ms, total, points)
+        self._trends = sample.trends
+        self.suspects = {STUCK: sample.stuck, GROWING: sample.growing, DROPPING: sample.dropping}
+        total = [float(sample.ready), float(sample.unsettled), sample.taken, sample.given]
+        self._record(at_ms, total, sample.points)
 
-    def _examine(self, queue: Queue, trend: Trend, at_ms: int, found: dict[str, Suspects]) -> None:
+    def _read(self, queue: Queue, sample: _Sample) -> None:
+        number, counters = queue.number, queue.counters
+        ready, unsettled = queue.ready, queue.unsettled
+        counts: Counts = ready, unsettled, counters.published, counters.delivered, counters.dropped
+        trend = self._trends.get(number)
+        if trend is None:
+            if counts == _UNUSED:
+                return
+            # At first, the counters may hold what another HA instance has counted.
+            trend = Trend(counts if sample.is_first else _UNUSED, sample.at_ms)
+        sample.trends[number] = trend
+        if counts != trend.counts:
+            taken = max(0, counts[2] - trend.counts[2]) / sample.seconds
+            given = max(0, counts[3] - trend.counts[3]) / sample.seconds
+            sample.taken += taken
+            sample.given += given
+            if self._series_of(number, trend.rises >= _RISES) is not None:
+                sample.points[number] = (ready, unsettled, taken, given)
+            trend.follow(counts, self.samples + 1, sample.at_ms)
+        else:
+            trend.rises = 0
+        if queue.rules.type.name != STREAM:
+            sample.ready += ready
+            sample.unsettled += unsettled
+            self._examine(queue, trend, sample)
+
+    def _examine(self, queue: Queue, trend: Trend, sample: _Sample) -> None:
         depth, dropped = trend.counts[0] + trend.counts[1], trend.counts[4]
-        if dropped and queue.counters.has_dropped_since(at_ms - RECENT_DROP_MS):
-            found[DROPPING].add(queue, dropped)
+        if dropped and queue.counters.has_dropped_since(sample.at_ms - RECENT_DROP_MS):
+            sample.dropping.add(queue, dropped)
         waiting = depth or queue.held_count(UNDELIVERABLE)
-        if waiting and at_ms - trend.progressed_at_ms >= self._stuck_ms:
-            found[STUCK].add(queue, waiting)
+        if waiting and sample.at_ms - trend.progressed_at_ms >= self._stuck_ms:
+            sample.stuck.add(queue, waiting)
         elif trend.rises >= _RISES:
-            found[GROWING].add(queue, depth)
+            sample.growing.add(queue, depth)
 
-    def _record(self, at_ms: int, total: list[float], points: dict[int, Sequence[float]]) -> None:
+    def _record(self, at_ms: int, total: Sequence[float], points: dict[int, Sequence[float]]) -> None:
         self.samples += 1
         self._fine_times.append(at_ms)
         if not self.samples % SAMPLES_PER_COARSE_POINT:
@@ -182,7 +204,7 @@ class History:
     def _series_of(self, number: int, is_wanted: bool) -> Series | None:
         """Return a queue's series. A new one replaces one that is idle, or any if it is wanted."""
         if number not in self._series:
-            if len(self._series) >= MAX_SERIES:
+            if len(self._series) >= self.max_series:
                 oldest = self._trends.get(next(iter(self._series)))
                 idle_samples = self.samples - (oldest.changed_at_sample if oldest else 0)
                 if not is_wanted and idle_samples < SAMPLES_PER_COARSE_POINT:

@@ -6,7 +6,6 @@ import pytest
 
 import parleymq
 from parleymq.admin import Admin
-from parleymq.swiftlets.mgmt import history
 from parleymq.swiftlets.mgmt.series import COARSE_POINTS, FINE_POINTS, Series
 from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
 from testbed.waiting import eventually
@@ -56,10 +55,8 @@ def test_the_history_is_there_before_anybody_asks(admin, channel, path):
     assert round(taken) == 40
 
 
-def test_a_queue_beyond_the_limit_gets_a_history_when_it_is_looked_at(
-    router, admin, channel, monkeypatch
-):
-    monkeypatch.setattr(history, "MAX_SERIES", 3)
+def test_a_queue_beyond_the_limit_gets_a_history_when_it_is_looked_at(router, admin, channel):
+    router.kernel.get(ManagementSwiftlet).history.max_series = 3
     for number in range(25):
         publish(channel, f"q{number}", number + 1)
     eventually(lambda: problems(admin).get(("queue stuck", "/queues")) == "5 more queues are stuck")

@@ -11,6 +11,7 @@ import pytest
 from pika.spec import Basic, Channel
 
 import parleymq
+from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 from testbed import amqp091, amqp10
 from testbed.stacks import VERSIONS
 from testbed.waiting import eventually
@@ -107,6 +108,22 @@ def test_without_disk_the_unfinished_messages_of_many_senders_do_not_add_up(has_
             most = max(most, used(router, "input"))
         assert peer.status("q").message_count == 24
     assert 2 * len(BODY) < most < 5 * len(BODY)
+
+
+@without_disk
+def test_without_disk_a_blocked_publisher_overdraws_no_further(has_disk, router):
+    budgets = router.kernel.get(NetSwiftlet).budgets
+    with amqp091.connect(router.port) as peer, ThreadPoolExecutor(1) as pool:
+        frames = peer.message_frames(3 * BODY, peer.queue())
+        peer.socket.sendall(frames[: 9 * MIB])
+        eventually(lambda: used(router, "input") > 8 * MIB)
+        budgets.input.are_publishers_blocked = True
+        sending = pool.submit(peer.socket.sendall, frames[9 * MIB :])
+        eventually(lambda: budgets.input.overdrawing.holder.connection.is_paused())
+        assert used(router, "input") < 15 * MIB
+        budgets.input.are_publishers_blocked = False
+        sending.result()
+        assert peer.take().body == 3 * BODY
 
 
 def consumer_that_does_not_read(router, number):
