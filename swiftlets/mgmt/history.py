@@ -188,7 +188,9 @@ class History:
         elif trend.rises >= _RISES:
             sample.growing.add(queue, depth)
 
-    def _record(self, at_ms: int, total: Sequence[float], points: dict[int, Sequence[float]]) -> None:
+    def _record(
+        self, at_ms: int, total: Sequence[float], points: dict[int, Sequence[float]]
+    ) -> None:
         self.samples += 1
         self._fine_times.append(at_ms)
         if not self.samples % SAMPLES_PER_COARSE_POINT:
