@@ -47,7 +47,7 @@ _BOOKKEEPING: Final = (
     *("stream", "stream-offset", "stream-sequence"),
     *("amended", "brought_back", "clock", "delivered", "delivery", "failures", "import", "memo"),
     *("reconnect", "routing.bound", "routing.met", "routing.notice", "routing.router"),
-    *("routing.taken", "shovel-moved", "stack"),
+    *("routing.taken", "shovel-moved", "shovel-position", "stack"),
 )
 """The first words of the kinds of value that are the router's own state, and no definitions."""
 

@@ -14,6 +14,7 @@ from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 
 from .definition import QUEUE_LENGTH, Definition, Location
 from .ends import EndEvents
+from .stream_position import StreamPosition
 from .window import PrefetchWindow
 
 _HEARTBEAT_MS: Final = 10_000
@@ -82,8 +83,11 @@ class RemoteSource(_RemoteEnd):
         attempt: int,
         definition: Definition,
         declare: DeclareQueue | None,
+        position: StreamPosition,
     ) -> None:
         super().__init__(kernel, location, events, attempt)
+        self._terminus = position.resumed(location.terminus)
+        self._position = position
         self._declare = declare
         self._is_receiving = False
         self._definition = definition
@@ -119,6 +123,7 @@ class RemoteSource(_RemoteEnd):
         if self.is_open:
             if self._window is not None:
                 self._window.delivered(tag)
+            self._position.delivered(tag, message)
             self._events.delivered(tag, message)
 
     def inspected(self, status: QueueStatus) -> None:
@@ -133,6 +138,7 @@ class RemoteSource(_RemoteEnd):
             self._receive()
 
     def ack(self, receipt: Any) -> None:
+        self._position.confirmed(receipt)
         (self._window or self._connected).ack(receipt)
 
     def limit(self, room: int) -> None:

@@ -28,6 +28,7 @@ from .lossless import Admission
 from .pump import Pump
 from .remote import RemoteDestination, RemoteSource
 from .rewriting import Rewriter, rewrites
+from .stream_position import StreamPosition
 from .validator import Validator, delivery_count_of
 
 log = limited_log("shovel")
@@ -74,6 +75,7 @@ class Shovel:
         self.admission = Admission(kernel, definition) if definition.lossless else None
         admit = None if self.admission is None else self.admission.admit
         self.pump = Pump(kernel.budgets.memory.shovels, admit)
+        self.position = StreamPosition(definition, self.source)
         self.source_status: QueueStatus | None = None
         self.left_at_source = 0
         """How many messages stay unacknowledged, since a broker on their way cannot take them."""
@@ -214,6 +216,7 @@ class Shovel:
             gives_up = isinstance(error, PreconditionFailed) and self._retry_could_lose()
             self._from, self.source_status, self._source_is_empty = None, None, False
             end.close()
+            self.position.failed(error)
             self.pump.drop_orphans()
             if gives_up:
                 self._attempts["source"].failed(error)
@@ -293,6 +296,7 @@ class Shovel:
                     attempts.count,
                     self.definition,
                     self._missing("source"),
+                    self.position,
                 )
         except ParleyError as error:
             self._retry("source", error, self._open_source)

@@ -27,6 +27,7 @@ log = limited_log("shovel")
 
 _KIND: Final = "shovel"
 _MOVED_KIND: Final = "shovel-moved"
+_POSITION_KIND: Final = "shovel-position"
 _RESUMES: Final = "resumes_if_lossless"
 _RELEASED_FIELDS: Final = (
     *("name", "vhost", "source_url", "source_protocol", "source_queue", "source_address"),
@@ -125,11 +126,13 @@ class ShovelSwiftlet(Swiftlet[ShovelSettings]):
         self._end(definition)
         self._store.delete(_KIND, _key(definition))
         self._store.delete(_MOVED_KIND, _key(definition))
+        self._store.delete(_POSITION_KIND, _key(definition))
 
     def _new(self, definition: Definition) -> Shovel:
         shovel = Shovel(self.kernel, definition, self._moved)
         if definition.lossless:
             shovel.pump.moved = self._store.get(_MOVED_KIND, _key(definition)) or 0
+        shovel.position.restore(self._store.get(_POSITION_KIND, _key(definition)))
         return shovel
 
     def restart(self, definition: Definition) -> None:
@@ -141,6 +144,7 @@ class ShovelSwiftlet(Swiftlet[ShovelSettings]):
 
     def _moved(self, shovel: Shovel, count: int) -> None:
         self._save_count(shovel, count)
+        self._save_position(shovel)
         self._delete_if_done(shovel)
 
     def _delete_if_done(self, shovel: Shovel) -> None:
@@ -156,6 +160,15 @@ class ShovelSwiftlet(Swiftlet[ShovelSettings]):
                 current.pump.moved += count
             self._store.put(_MOVED_KIND, key, current.pump.moved)
 
+    def _save_position(self, shovel: Shovel) -> None:
+        key, saved = _key(shovel.definition), shovel.position.to_saved()
+        if self._shovels.get(key) is not shovel or saved == self._store.get(_POSITION_KIND, key):
+            return
+        if saved is None:
+            self._store.delete(_POSITION_KIND, key)
+        else:
+            self._store.put(_POSITION_KIND, key, saved)
+
     def _check_configured(self, definition: Definition) -> None:
         for name in ("delete_after", "delete_after_seconds", "parameter"):
             if getattr(definition, name):
@@ -169,6 +182,8 @@ class ShovelSwiftlet(Swiftlet[ShovelSettings]):
     def _sweep(self) -> None:
         for shovel in list(self._shovels.values()):
             self._hold_expiry(shovel)
+            # Its destination may not have confirmed anything yet.
+            self._save_position(shovel)
             self._delete_if_done(shovel)
 
     def _hold_expiry(self, shovel: Shovel) -> None:
