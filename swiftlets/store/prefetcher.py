@@ -16,7 +16,8 @@ from .segments import read_extent
 
 PREFETCH_BYTES: Final = 4 * 2**20
 """An extent of at least this size is worth a thread."""
-_RESERVED_MS: Final = 20
+_LEAST_RESERVED_MS: Final = 20
+_MOST_RESERVED_MS: Final = 10_000
 
 
 class Prefetcher:
@@ -26,7 +27,9 @@ class Prefetcher:
         self.is_busy = False
         self._disk: Final = disk
         self._turn: Final = turn
+        self._reserved_ms = _LEAST_RESERVED_MS
         self._reserved_until_ms = 0
+        self._was_taken = False
         self._failed: Extent | None = None
 
     def fetch(self, extent: Extent, id: int) -> bool:
@@ -36,22 +39,27 @@ class Prefetcher:
         # Whoever asked for the last extent gets a moment to take it, or nobody might ever.
         is_reserved = bool(self.messages) and self._turn.monotonic_ms() < self._reserved_until_ms
         if not self.is_busy and not is_reserved:
-            self.is_busy, self.messages = True, {}
+            if self.messages and not self._was_taken:
+                # Readers that come back too late would displace each other's extents for ever.
+                self._reserved_ms = min(2 * self._reserved_ms, _MOST_RESERVED_MS)
+            self.is_busy, self.messages, self._was_taken = True, {}, False
             size = extent.stop - extent.start
             place = whole_extent(extent.segment, extent.start, size, extent.first, extent.end, 0)
             job = functools.partial(_read_all, self._disk, place)
             self._turn.offload("read", job, functools.partial(self._fetched, extent))
         return False
 
-    def take(self, id: int) -> Message:
-        """Return one of `messages`. The extent's last is its large one, and ends the extent."""
-        message = self.messages[id]
-        if id == next(reversed(self.messages)):
+    def take(self, runs: list[tuple[int, int]], limit: int) -> list[Message]:
+        """Return some of `messages`. The last is the large one: it comes alone, and ends them."""
+        if not self._was_taken:
+            self._was_taken = True
+            self._reserved_ms = max(self._reserved_ms // 2, _LEAST_RESERVED_MS)
+        messages, last_id = self.messages, next(reversed(self.messages))
+        if runs[0][0] == last_id:
             self.messages = {}
-            return message
-        copy = message.copy()
-        copy.stored = True
-        return copy
+            return [messages[last_id]]
+        ids = [id for first, end in runs for id in range(first, min(end, last_id))]
+        return [stored_copy(messages[id]) for id in ids if id in messages][:limit]
 
     def _fetched(
         self, extent: Extent, messages: list[Message] | None, error: Exception | None
@@ -60,7 +68,13 @@ class Prefetcher:
         self.is_busy = False
         self._failed = None if error is None else extent
         self.messages = {message.id: message for message in messages or []}
-        self._reserved_until_ms = self._turn.monotonic_ms() + _RESERVED_MS
+        self._reserved_until_ms = self._turn.monotonic_ms() + self._reserved_ms
+
+
+def stored_copy(message: Message) -> Message:
+    copy = message.copy()
+    copy.stored = True
+    return copy
 
 
 def _read_all(disk: Disk, extent: Extent) -> list[Message]:

@@ -15,7 +15,7 @@ from .committer import Committer
 from .disk import Disk
 from .errors import Damage, StoreError
 from .id_set import NONE, IdSet
-from .prefetcher import PREFETCH_BYTES, Prefetcher
+from .prefetcher import PREFETCH_BYTES, Prefetcher, stored_copy
 from .segments import read_extent
 
 _CACHE_BYTES: Final = 16 * 2**20
@@ -64,14 +64,13 @@ class MessageReader:
     def _read(self, ids: IdSet, first: int, limit: int, is_shared: bool) -> list[Message]:
         if self._cache and first in self._cache:
             self._unused_ticks = 0
-            message = self._cache[first].copy()
-            message.stored = True
-            return [message]
+            return [stored_copy(self._cache[first])]
         extent = self._catalog.find(first)
         if extent is not None:
-            reader = BlockReader(ids.runs(first, extent.end, limit), limit)
+            runs = ids.runs(first, extent.end, limit)
+            reader = BlockReader(runs, limit)
             if first in self.prefetcher.messages:
-                reader.messages.append(self.prefetcher.take(first))
+                reader.messages += self.prefetcher.take(runs, limit)
             else:
                 self._read_extent(extent, reader)
             body_id, last = extent.body_id, reader.messages[-1]

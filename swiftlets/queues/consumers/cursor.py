@@ -138,7 +138,7 @@ class Cursor:
             message = head.at(in_head)
             in_memory = message is not None
             if not in_memory:
-                message = self._next_in_tail(level, position)
+                message = self._next_in_tail(level, position, below_id)
                 if message is None and self.allowance <= 0:
                     break
             requeued = returned.at(in_returned)
@@ -165,16 +165,17 @@ class Cursor:
                 return message
         return None
 
-    def _next_in_tail(self, level: PriorityLevel, position: _Position) -> Message | None:
+    def _next_in_tail(
+        self, level: PriorityLevel, position: _Position, below_id: int
+    ) -> Message | None:
         ahead = position.ahead
         while ahead and ahead[-1].id < position.next_id:
             ahead.pop()
         if ahead:
             return ahead[-1]
         # A read has a cost even if it finds nothing, so many cursors at the end would never rest.
-        if not level.tail.count or level.tail.next_from(position.next_id) == NONE:
-            return None
-        if not self._prefetch(level, position.next_id):
+        id = level.tail.next_from(position.next_id) if level.tail.count else NONE
+        if id == NONE or id >= below_id or not self._prefetch(level, id):
             return None
         # With many cursors, what one has read ahead is gone again before its next turn.
         most = min(READ_AHEAD, max(self.allowance, _LEAST_SLICE))

@@ -2,6 +2,7 @@
 
 import pytest
 
+from parleymq.stacks.model.message import address_of
 from parleymq.stacks.model.ports.commands import Consume
 from parleymq.swiftlets.store.prefetcher import PREFETCH_BYTES
 from tests.support.core_rig import CoreRig, Inbox
@@ -75,6 +76,55 @@ def test_queues_take_turns_and_read_each_message_once(rig):
     rig.run()
     assert [inbox.bodies() for inbox in inboxes] == 3 * [BODIES]
     assert rig.large_reads["thread"] == 9
+
+
+def test_queues_that_come_back_late_do_not_displace_each_other_for_ever(rig):
+    queues = [rig.queue(name) for name in "abcdefgh"]
+    for queue in queues:
+        rig.publish(BODIES[1], queue.name, delay_ms=50)
+        rig.settle()
+    for _ in range(1000):
+        # Each round of a busy loop takes this long.
+        rig.clock.advance(5)
+        rig.clock.step(only="read")
+        rig.clock.step()
+    assert [queue.ready for queue in queues] == 8 * [1]
+
+
+def test_small_messages_before_a_large_one_are_read_together(rig):
+    bodies = [*(bytes([n]) for n in range(20)), BODIES[1]]
+
+    def publish(name):
+        for body in [BODIES[1], *bodies]:
+            rig.client.target("").publish(rig.message(body, address_of("", name)))
+
+    for name in "ab":
+        rig.queue(name)
+        rig.do(publish, name)
+        rig.settle()
+    seen = {rig.consume(name, prefetch=1): [] for name in "ab"}
+    for _ in range(30):
+        rig.run(25)
+        for inbox in seen:
+            for delivery in inbox.take_all():
+                seen[inbox].append(delivery.body)
+                rig.do(delivery.subscription.ack, delivery.message)
+    assert list(seen.values()) == 2 * [[BODIES[1], *bodies]]
+    assert rig.large_reads["thread"] <= 6
+
+
+def test_one_that_waits_for_its_group_holds_up_no_other_group(rig):
+    rig.queue(message_groups=True)
+    for body, group in [(b"first", "a"), (BODIES[1], "a"), (b"other", "b")]:
+        rig.publish(body, **{"x-group-id": group})
+        rig.settle()
+    inbox = rig.consume()
+    rig.run()
+    assert inbox.bodies() == [b"first", b"other"]
+    assert rig.large_reads["thread"] <= 2
+    rig.do(inbox.subscription.ack, inbox.seen[0].message)
+    rig.run()
+    assert inbox.bodies()[2:] == [BODIES[1]]
 
 
 def test_a_get_waits_for_the_thread(rig):

@@ -261,15 +261,15 @@ class Dispatcher(Source):
 
     def _next_admitted(self, level: PriorityLevel) -> Message | None:
         """The cursor is slower, and is needed only if the level's first message has to wait."""
-        groups = self._groups
+        groups, envelope = self._groups, level.first_envelope()
+        only_current = groups.waiting > 0 or groups.is_full()
+        if only_current and envelope is not None and not groups.is_current(envelope):
+            # Memory had no room for it, and reading it again might leave the cursor no time.
+            return self._next_match(level, groups.cursor, groups)
         first = self._eviction.first_unexpired(level, READ_AHEAD)
         if first is None:
             return None
-        if groups.waiting or groups.is_full():
-            may_go = groups.is_current(first)
-        else:
-            may_go = groups.admits(first)
-        if not may_go:
+        if not (groups.is_current(first) if only_current else groups.admits(first)):
             return self._next_match(level, groups.cursor, groups)
         self._allowance -= 1
         self._ready.pop(level, first)
