@@ -29,7 +29,8 @@ _SUB_BATCH: Final = 0x80
 _SUB_BATCH_HEAD_BYTES: Final = 11
 _ENVELOPE_BYTES: Final = 320
 _BATCH_ITEM_BYTES: Final = 48
-_NO_PROPERTIES: Final = b"\0\0"
+_PERSISTENT: Final = b"\x10\0\x02"
+"""The AMQP 0-9-1 properties that hold only delivery mode 2, which a shovel then passes on."""
 
 # The first byte of an envelope's body says where the message's own is.
 _ENDS_ENTRY: Final = b"\1"
@@ -178,6 +179,6 @@ def _parsed(
     try:
         message = reader.read(data, start, end, NOWHERE, chunk.time_ms)
     except ParleyError:
-        message = Message(AMQP091, _NO_PROPERTIES, data[start:end], NOWHERE)
+        message = Message(AMQP091, _PERSISTENT, data[start:end], NOWHERE)
     message.id, message.arrived_at_ms, message.durable = offset, chunk.time_ms, True
     return message

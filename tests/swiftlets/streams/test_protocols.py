@@ -228,3 +228,12 @@ def test_the_stream_protocol_reads_what_others_wrote(router, channel):
             (message := Message()).decode(payload)
             body = message.body if offset < 4 else bytes(message.body).decode()
             assert (message.properties["n"], body) == (offset, f"m{offset}")
+
+
+def test_an_entry_that_is_not_amqp_is_a_persistent_message(router, channel):
+    with stream.connect(router.port) as peer:
+        peer.ok("declare_publisher", stream="events")
+        peer.publish([b"raw"])
+    channel.basic_qos(prefetch_count=1)
+    _, properties, body = next(channel.consume("events", arguments={OFFSET: 4}))
+    assert (properties.delivery_mode, body) == (2, b"raw")
