@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from parleymq.stacks.kit.identity import VERSION
+from parleymq.stacks.model import stream_options
 from parleymq.stacks.model.errors import (
     AccessRefused,
     ConnectionLost,
@@ -33,6 +34,7 @@ from .links import SEND_UNSETTLED
 from .performatives import Composite, error_field, error_in, make
 from .sasl import OK
 from .session import DispositionHandler
+from .stream_filters import filters_for
 
 _DEFAULT_LIMITS: Final = ConnectionLimits()
 _CHANNEL_MAX: Final = 0xFFFF
@@ -132,8 +134,9 @@ class ClientEnd(RemoteBroker):
         return self._publisher.publish(message)
 
     def open_receiver(self, terminus: Terminus, prefetch: int) -> None:
-        if terminus.exchange or terminus.consumer_arguments:
-            self.fail(Unsupported("AMQP 1.0 has no source exchange and no consumer arguments"))
+        if terminus.exchange or terminus.consumer_arguments.keys() - stream_options.ARGUMENTS:
+            problem = "AMQP 1.0 has no source exchange, and only a stream's consumer arguments"
+            self.fail(Unsupported(problem))
         self._call_in_order(functools.partial(self._open_receiver, terminus, prefetch))
 
     def ack(self, tag: int) -> None:
@@ -275,4 +278,7 @@ class ClientEnd(RemoteBroker):
         address = address_of_terminus(terminus)
         self._receiver = ClientReceiver(session.channel, self._events, terminus.queue, prefetch)
         name = terminus.consumer_name or "receiver"
-        session.attach(self._receiver, name, address, snd_settle_mode=SEND_UNSETTLED)
+        source = make(
+            "source", address=address, filter=filters_for(terminus.consumer_arguments) or None
+        )
+        session.attach(self._receiver, name, address, source=source, snd_settle_mode=SEND_UNSETTLED)

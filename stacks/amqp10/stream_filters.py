@@ -6,10 +6,11 @@ import attrs
 
 from parleymq.stacks.model import stream_options
 from parleymq.stacks.model.errors import PreconditionFailed
-from parleymq.stacks.model.formats.amqp10.values import Array, Described, Timestamp
+from parleymq.stacks.model.formats.amqp10.values import Array, Described, Symbol, Timestamp
 from parleymq.stacks.model.ports.streams import TIME
 from parleymq.stacks.model.stream_options import StreamOptions
 
+from .arguments import to_amqp
 from .performatives import Composite
 
 _ARGUMENTS: Final = {
@@ -29,6 +30,16 @@ def stream_filters_of(source: Composite) -> dict[str, Any]:
         key: value
         for key, value in (source["filter"] or {}).items()
         if value is not None and _described(key, value).descriptor in _DESCRIPTORS
+    }
+
+
+def filters_for(arguments: dict[str, Any]) -> dict[Symbol, Described]:
+    """Return the filters that say the same as AMQP 0-9-1's arguments for a stream."""
+    given = to_amqp(arguments)
+    return {
+        Symbol(name): Described(Symbol(name), given[argument])
+        for name, argument in _ARGUMENTS.items()
+        if argument in given
     }
 
 

@@ -1,4 +1,4 @@
-"""A shovel's position in a stream of another broker, which keeps none for AMQP 0-9-1 consumers."""
+"""A shovel's position in a stream of another broker, which keeps none for AMQP consumers."""
 
 import collections
 import copy
@@ -7,7 +7,7 @@ from typing import Any, Final
 from parleymq.stacks.model import stream_options
 from parleymq.stacks.model.errors import NotFound, ParleyError, PreconditionFailed
 from parleymq.stacks.model.formats.conversion import describe
-from parleymq.stacks.model.message import AMQP091, Message
+from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.remote import Terminus
 from parleymq.stacks.model.stream_options import OFFSET_HEADER
 
@@ -74,10 +74,8 @@ class StreamPosition:
 
 
 def _offset_of(message: Message) -> int | None:
-    if message.format != AMQP091:
-        return None
     try:
         offset = (describe(message).properties or {}).get(OFFSET_HEADER)
     except ParleyError:
         return None
-    return offset if type(offset) is int and 0 <= offset < 2**62 else None
+    return int(offset) if isinstance(offset, int) and 0 <= offset < 2**62 else None

@@ -14,15 +14,19 @@ STREAM = {"x-queue-type": "stream"}
 FROM_FIRST = {"consumer_arguments": {"x-stream-offset": "first"}}
 
 
+@pytest.fixture(params=["amqp091", "amqp10"])
+def ends(request):
+    return QUEUES | {"source_protocol": request.param}
+
+
 def until_moved(admin, count):
     until(admin, "s", lambda shovel: shovel["moved"] >= count)
 
 
-@pytest.mark.parametrize("start", [{}, FROM_FIRST])
-def test_a_break_and_a_pause_lose_and_repeat_nothing(router, other, admin, start):
+def test_a_break_and_a_pause_lose_and_repeat_nothing(router, other, admin, ends):
     fill(other, "a", [], STREAM)
     with Proxy(other.port) as proxy, Admin(other.url) as source:
-        admin.create("/shovels/s", **QUEUES, source_url=proxy.amqp_url, **start)
+        admin.create("/shovels/s", **ends, source_url=proxy.amqp_url)
         eventually(lambda: source.get("/streams/a")["consumers"])
         fill(other, "a", [b"0", b"1"], STREAM)
         until_moved(admin, 2)
@@ -56,9 +60,9 @@ def test_a_restart_keeps_the_position_and_a_deletion_forgets_it(tmp_path, other)
             assert bodies(take(router, "b", 4)) == numbered(4)
 
 
-def test_a_stream_that_is_made_again_is_read_from_its_start(router, other, admin):
+def test_a_stream_that_is_made_again_is_read_from_its_start(router, other, admin, ends):
     fill(other, "a", numbered(3), STREAM)
-    admin.create("/shovels/s", **QUEUES, **FROM_FIRST, source_url=other.amqp_url)
+    admin.create("/shovels/s", **ends, **FROM_FIRST, source_url=other.amqp_url)
     until_moved(admin, 3)
     with Admin(other.url) as source:
         source.delete("/streams/a")
@@ -67,10 +71,10 @@ def test_a_stream_that_is_made_again_is_read_from_its_start(router, other, admin
     assert bodies(take(router, "b", 4)) == [*numbered(3), b"new"]
 
 
-def test_a_queue_of_messages_from_a_stream_is_no_stream(router, other, admin):
+def test_a_queue_of_messages_from_a_stream_is_no_stream(router, other, admin, ends):
     fill(other, "a", [b"0"], headers={"x-stream-offset": 7})
     with Proxy(other.port) as proxy:
-        admin.create("/shovels/s", **QUEUES, source_url=proxy.amqp_url)
+        admin.create("/shovels/s", **ends, source_url=proxy.amqp_url)
         until_moved(admin, 1)
         proxy.cut()
         fill(other, "a", [b"1"], headers={"x-stream-offset": 3})
