@@ -11,6 +11,7 @@ from typing import Any, Final
 
 from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.kernel.slices import CHEAP_ITEMS
+from parleymq.swiftlets.mqtt.session import RouterSession
 from parleymq.swiftlets.queues.queue import UNDELIVERABLE, Queue
 from parleymq.swiftlets.queues.rules.rules import STREAM
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
@@ -27,9 +28,9 @@ DROPPING: Final = "dropping"
 _RISES: Final = 6
 """A queue is growing once it has been deeper at this many samples in a row."""
 
-Counts = tuple[int, int, int, int, int]
-"""A queue's ready, unsettled, published, delivered and dropped messages."""
-_UNUSED: Final[Counts] = (0, 0, 0, 0, 0)
+Counts = tuple[int, int, int, int, int, int]
+"""A queue's ready, unsettled, published, delivered, dropped and retrying messages."""
+_UNUSED: Final[Counts] = (0, 0, 0, 0, 0, 0)
 
 
 class Trend:
@@ -44,7 +45,7 @@ class Trend:
 
     def follow(self, counts: Counts, sample: int, at_ms: int) -> None:
         before = self.counts
-        depth, was = counts[0] + counts[1], before[0] + before[1]
+        depth, was = _depth(counts), _depth(before)
         has_left = depth < was + counts[2] - before[2]
         if has_left or not was:
             self.progressed_at_ms = at_ms
@@ -155,7 +156,8 @@ class History:
     def _read(self, queue: Queue, sample: _Sample) -> None:
         number, counters = queue.number, queue.counters
         ready, unsettled = queue.ready, queue.unsettled
-        counts: Counts = ready, unsettled, counters.published, counters.delivered, counters.dropped
+        published, delivered = counters.published, counters.delivered
+        counts: Counts = ready, unsettled, published, delivered, counters.dropped, queue.retrying
         trend = self._trends.get(number)
         if trend is None:
             if counts == _UNUSED:
@@ -179,12 +181,13 @@ class History:
             self._examine(queue, trend, sample)
 
     def _examine(self, queue: Queue, trend: Trend, sample: _Sample) -> None:
-        depth, dropped = trend.counts[0] + trend.counts[1], trend.counts[4]
+        depth, dropped = _depth(trend.counts), trend.counts[4]
         if dropped and queue.counters.has_dropped_since(sample.at_ms - RECENT_DROP_MS):
             sample.dropping.add(queue, dropped)
         waiting = depth or queue.held_count(UNDELIVERABLE)
         if waiting and sample.at_ms - trend.progressed_at_ms >= self._stuck_ms:
-            sample.stuck.add(queue, waiting)
+            if not depth or not _is_there_to_wait(queue):
+                sample.stuck.add(queue, waiting)
         elif trend.rises >= _RISES:
             sample.growing.add(queue, depth)
 
@@ -216,6 +219,20 @@ class History:
             self._series[number] = Series(self._resting(number), self.samples - since, self.samples)
         self._series.move_to_end(number)
         return self._series[number]
+
+
+def _depth(counts: Counts) -> int:
+    """A message that waits for a retry has not left."""
+    return counts[0] + counts[1] + counts[5]
+
+
+def _is_there_to_wait(queue: Queue) -> bool:
+    """It keeps messages for a device that sleeps, or until they expire into another queue."""
+    owner, rules = queue.owner, queue.rules
+    if isinstance(owner, RouterSession):
+        return owner.sender is None
+    passes_on = rules.message_ttl_ms > 0 and rules.dead_letter_exchange is not None
+    return passes_on and not queue.consumers.subscriptions
 
 
 def _rounded(point: Sequence[float]) -> tuple[float, ...]:

@@ -38,20 +38,16 @@ def _queues(call: Call) -> Iterator[Problem]:
 
 def _detail(call: Call, kind: str, queue: Queue, trend: Trend) -> str:
     """Return nothing if the trouble has ended since the last sample."""
-    depth = queue.ready + queue.unsettled
+    depth = queue.ready + queue.unsettled + queue.retrying
     if kind == DROPPING:
         return why.drops(queue)
     if kind != STUCK:
         return f"it has grown from {trend.rose_from} to {depth} messages" if depth else ""
-    rules = queue.rules
-    passes_on = rules.message_ttl_ms > 0 and rules.dead_letter_exchange is not None
-    if passes_on and depth and not queue.consumers.subscriptions:
-        return ""  # Such a queue is there to make messages wait.
-    causes = {each["cause"]: each["detail"] for each in why.diagnose(call, queue) if each["fault"]}
-    if not causes or "client offline" in causes:
-        return ""  # An MQTT session is there to keep messages for a device that sleeps.
+    faults = [each["detail"] for each in why.diagnose(call, queue) if each["fault"]]
+    if not faults:
+        return ""
     idle_ms = call.kernel.turn.monotonic_ms() - trend.progressed_at_ms
-    return f"no message has left for {duration(idle_ms)}: {next(iter(causes.values()))}"
+    return f"no message has left for {duration(idle_ms)}: {faults[0]}"
 
 
 def _store(call: Call) -> Iterator[Problem]:

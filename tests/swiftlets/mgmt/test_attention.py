@@ -6,6 +6,7 @@ import pytest
 
 import parleymq
 from parleymq.admin import Admin
+from parleymq.swiftlets.mgmt.history import MAX_SUSPECTS
 from parleymq.swiftlets.mgmt.series import COARSE_POINTS, FINE_POINTS, Series
 from parleymq.swiftlets.mgmt.swiftlet import ManagementSwiftlet
 from testbed.waiting import eventually
@@ -24,8 +25,8 @@ def problems(admin):
     }
 
 
-def publish(channel, queue, count):
-    channel.queue_declare(queue)
+def publish(channel, queue, count, arguments=None):
+    channel.queue_declare(queue, arguments=arguments)
     for _ in range(count):
         channel.basic_publish("", queue, b"x")
     channel.queue_declare(queue, passive=True)
@@ -78,6 +79,21 @@ def test_a_consumer_that_never_acknowledges_is_named_until_it_does(admin, channe
     assert "holds 50 unacknowledged" in detail
     channel.basic_ack(50, multiple=True)
     eventually(lambda: problems(admin) == {})
+
+
+def test_queues_that_are_there_to_wait_hide_no_stuck_one(admin, channel):
+    waits = {"x-message-ttl": 3_600_000, "x-dead-letter-exchange": ""}
+    for number in range(MAX_SUSPECTS + 1):
+        publish(channel, f"wait{number}", 2, waits)
+    publish(channel, "q", 1)
+    eventually(lambda: ("queue stuck", "/queues/q") in problems(admin))
+    assert len(problems(admin)) == 1
+
+
+def test_a_queue_whose_messages_all_wait_for_a_retry_is_stuck(admin, channel):
+    publish(channel, "q", 1, {"x-delayed-retry-type": "all", "x-delayed-retry-min": 3_600_000})
+    channel.basic_reject(channel.basic_get("q")[0].delivery_tag)
+    eventually(lambda: "wait for a retry" in problems(admin).get(("queue stuck", "/queues/q"), ""))
 
 
 def test_a_queue_that_is_consumed_too_slowly_is_growing(admin, channel):

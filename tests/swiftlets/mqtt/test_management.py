@@ -5,6 +5,7 @@ import pytest
 import parleymq
 from parleymq.admin import Admin
 from parleymq.swiftlets.mgmt.entities import mqtt as entities
+from parleymq.swiftlets.mgmt.history import MAX_SUSPECTS
 from testbed.managing import admin_command, admin_json, names
 from testbed.waiting import eventually
 from testbed.web import Http, http_url
@@ -41,6 +42,25 @@ def test_a_session_is_listed_explained_and_deleted(router, dial, admin):
     [listed, *_] = admin_json(router, f"lc /mqtt_sessions; delete {path}")
     assert names(listed) == ["guest/hall/meter", "guest/publisher"]
     assert not dial(router, "hall/meter", persistent=True).connack.present
+
+
+def test_sessions_that_sleep_need_no_attention(dial):
+    with (
+        parleymq.Router(mgmt_sample_ms=50, mgmt_stuck_ms=100) as router,
+        Admin(router.url) as admin,
+    ):
+        for number in range(MAX_SUSPECTS + 1):
+            meter = dial(router, f"meter{number}", persistent=True)
+            meter.subscribe("set/#", qos=1)
+            meter.disconnect()
+        publisher = dial(router, "publisher")
+        for body in (b"a", b"b"):
+            publisher.publish("set/mode", body, qos=1)
+        admin.create("/queues/q")
+        admin.run("/exchanges/amq.default", "publish", key="q")
+        eventually(
+            lambda: [row["see"] for row in admin.run("/router", "attention")] == ["/queues/q"]
+        )
 
 
 @pytest.mark.parametrize("topic_filter", ["set/#", "$share/meters/set/#"])

@@ -121,7 +121,8 @@ def test_why_and_the_metrics_explain_each(router, admin, peer):
     causes = why(admin)
     assert list(causes) == ["group busy", "group retrying", "retrying", "duplicates"]
     assert "2 messages of group 'a'" in causes["group busy"] and "'slow'" in causes["group busy"]
-    assert "1 messages of group 'b'" in causes["group retrying"]
+    assert "1 message of group 'b' waits for" in causes["group retrying"]
+    assert admin.get(admin.run("/queues/q", "why")[0]["see"])["stack"].startswith("amqp091")
     text = Http(http_url(router)).send("GET", "/metrics").value
     expected = {"messages_retrying": 1, "messages_waiting_for_group": 3, "duplicates_total": 1}
     for name, value in expected.items():

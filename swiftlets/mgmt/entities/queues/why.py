@@ -123,23 +123,25 @@ def _effects(queue: Queue) -> Iterator[Cause]:
         yield "too many keys", f"{cost}; shorten the window, or raise router.memory_bytes"
 
 
-def _group_causes(call: Call, queue: Queue) -> Iterator[tuple[str, str]]:
+def _group_causes(call: Call, queue: Queue) -> Iterator[Cause]:
     if queue.lacks_room_for_groups():
         busy = f"{queue.busy_groups} groups are busy, and memory has no room for more"
         yield "too many groups", f"{busy}; lower the prefetch, or raise router.memory_bytes"
     groups = queue.blocked_groups(_NAMED_GROUPS)
     clients = _clients(call, queue) if groups else {}
     for group in groups:
-        waiting = f"{group.waiting} messages of group {group.name!r} wait for"
+        some, wait = ("message", "waits") if group.waiting == 1 else ("messages", "wait")
+        waiting = f"{group.waiting} {some} of group {group.name!r} {wait} for"
         if group.awaits_retry:
             yield "group retrying", f"{waiting} an earlier one, which waits for a retry"
         elif group.holder is not None:
             each = clients.get(group.holder)
             who = "a get or a cancelled consumer" if each is None else _name_of(each)
             if group.holder.acknowledged:
-                yield "group busy", f"{waiting} an earlier one, which {who} has not acknowledged"
+                what = f"an earlier one, which {who} has not acknowledged"
             else:
-                yield "group busy", f"{waiting} {who}, which keeps the group and has no room"
+                what = f"{who}, which keeps the group and has no room"
+            yield "group busy", f"{waiting} {what}", "" if each is None else _path_of(each)
 
 
 def _clients(call: Call, queue: Queue) -> dict[QueueSubscription, AttachedConsumer]:
