@@ -19,6 +19,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
+from parleymq.admin import Admin
+from parleymq.swiftlets.store.layout import FORMAT
 from testbed.disks import small_disk, small_ext4_disk
 from testbed.ha_group import EtcdServer, Group
 from testbed.processes import RouterProcess
@@ -77,6 +79,9 @@ def group(tmp_path):
         for member in stack.enter_context(group).members:
             member.start()
         group.wait_for_copies(3)
+        with Admin(group.active().url) as admin:
+            # A new group takes the newest format, which streams need, once every member has it.
+            eventually(lambda: admin.get("/store")["format"] == FORMAT)
         first, second = group.standbys()
         yield {"the active": group.active(), "a standby": first, "another standby": second}
 
