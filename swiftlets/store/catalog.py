@@ -237,8 +237,8 @@ class Catalog:
             extent.references += change * overlap
             if change < 0:
                 extent.doubt()
-                if extent.body_id and not extent.references:
-                    self.idle_sharers.append(extent)
+            if extent.body_id and not extent.references:
+                self.idle_sharers.append(extent)
             extent.update_live_bytes()
         return found
 

@@ -40,7 +40,8 @@ class Commit:
         """The index's entries that describe neither a block nor a value."""
         self.has_checkpoint = False
         self.retained: Retained | None = None
-        self._references: list[tuple[int, int, int]] = []
+        self._references: dict[tuple[int, int, int], int] = {}
+        """How often each change was made. The queues of a fan-out all make the same ones."""
 
     def size(self) -> int:
         return self._blocks_bytes + self.gathered_bytes + self._writer.size() + len(self.entries)
@@ -77,14 +78,7 @@ class Commit:
 
     def add_references(self, first: int, end: int, change: int) -> None:
         """Have the catalog count more or fewer holders of these ids, once this is written."""
-        references = self._references
-        if references:
-            # A fan-out brings the same range for each of its queues.
-            last_first, last_end, last_change = references[-1]
-            if last_first == first and last_end == end and last_change * change > 0:
-                references[-1] = (first, end, last_change + change)
-                return
-        references.append((first, end, change))
+        self._count_references((first, end, change), 1)
 
     def merge(self, later: Commit) -> None:
         """Take over a later commit's changes. This one was packed, but could not be written."""
@@ -101,7 +95,8 @@ class Commit:
         self._blocks_bytes += later._blocks_bytes
         self.gathered_bytes = later.gathered_bytes
         self.entries.write(later.entries.getvalue())
-        self._references += later._references
+        for change, times in later._references.items():
+            self._count_references(change, times)
 
     def block_with(self, id: int) -> Block | None:
         """Find the block of a message that is not yet in the log, so that it can be read back."""
@@ -149,8 +144,8 @@ class Commit:
         for block in self._stream_blocks:
             streams.add_block(block.stream, block.span(), block.begins_span, segment, at)
             at += block.size
-        for first, end, change in self._references:
-            catalog.change_references(first, end, change)
+        for (first, end, change), times in self._references.items():
+            catalog.change_references(first, end, change * times)
         for (kind, key), value in self.values.items():
             catalog.place_value(segment, kind, key, value)
 
@@ -162,16 +157,20 @@ class Commit:
         new = [block for block in self._blocks if not block.is_copy and not block.body_id]
         ends = [block.end for block in new]
         references = [0] * len(new)
-        for first, end, change in self._references:
+        for (first, end, change), times in self._references.items():
             for index in range(bisect_right(ends, first), len(new)):
                 block = new[index]
                 if block.first >= end:
                     break
-                references[index] += change * (min(end, block.end) - max(first, block.first))
+                overlap = min(end, block.end) - max(first, block.first)
+                references[index] += change * times * overlap
         consumed = {block for index, block in enumerate(new) if not references[index]}
         if consumed:
             self._blocks = [block for block in self._blocks if block not in consumed]
             self._blocks_bytes -= sum([block.size for block in consumed])
+
+    def _count_references(self, change: tuple[int, int, int], times: int) -> None:
+        self._references[change] = self._references.get(change, 0) + times
 
     def _close_block(self) -> None:
         if self._writer.count:

@@ -44,7 +44,10 @@ class MessageReader:
         extent = self._catalog.find(id)
         if extent is not None and extent.stop - extent.start >= PREFETCH_BYTES:
             self._unused_ticks = 0
-            return self.prefetcher.fetch(extent, id)
+            is_ready = self.prefetcher.fetch(extent, id)
+            if self.prefetcher.is_busy:
+                self._make_room(0)
+            return is_ready
         body_id = self.body_id_of(id) if extent is None else extent.body_id
         return not body_id or body_id == id or self.prefetch(body_id)
 
@@ -103,8 +106,12 @@ class MessageReader:
 
     def _remember(self, message: Message) -> None:
         if message.id not in self._cache:
-            while self._cache and self._cached_bytes + len(message.body) > _CACHE_BYTES:
-                self._cached_bytes -= len(self._cache.pop(next(iter(self._cache))).body)
+            self._make_room(len(message.body))
             self._cache[message.id] = message.copy()
             self._cached_bytes += len(message.body)
         self._unused_ticks = 0
+
+    def _make_room(self, size: int) -> None:
+        """One message may be larger than the whole cache, until another is read."""
+        while self._cache and self._cached_bytes + size > _CACHE_BYTES:
+            self._cached_bytes -= len(self._cache.pop(next(iter(self._cache))).body)
