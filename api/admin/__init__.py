@@ -8,7 +8,16 @@ with Admin("smqp://admin:secret@127.0.0.1:5672") as admin:
 
 from .files import read_definitions
 from .network import Admin
-from .results import Cause, Imported, RouterInfo, StackUse, Stranded, UnsavedWarning, Update
+from .results import (
+    Cause,
+    Imported,
+    Progress,
+    RouterInfo,
+    StackUse,
+    Stranded,
+    UnsavedWarning,
+    Update,
+)
 from .router import ManagedRouter
 
 __all__ = [
@@ -16,6 +25,7 @@ __all__ = [
     "Cause",
     "Imported",
     "ManagedRouter",
+    "Progress",
     "RouterInfo",
     "StackUse",
     "Stranded",

@@ -91,8 +91,17 @@ class AdminConnection(Wire):
         self.restart_timeout()
         return pending
 
-    def answer(self, pending: Pending) -> Pending:
-        self.wait(lambda: pending.done)
+    def answer(
+        self, pending: Pending, meanwhile: Callable[[Pending], None] | None = None
+    ) -> Pending:
+        """`meanwhile` is called whenever the router is heard from, until the answer is there."""
+
+        def is_done() -> bool:
+            if meanwhile is not None:
+                meanwhile(pending)
+            return pending.done
+
+        self.wait(is_done)
         if pending.error is not None:
             raise pending.error
         return pending

@@ -1,6 +1,7 @@
 """The connection to the entry router, through which all the others are reached."""
 
 import time
+from collections.abc import Callable
 from typing import Final, Self
 
 import attrs
@@ -14,7 +15,7 @@ from parleymq.stacks.mgmt.engine.features import FAMILY, ManagementStack
 from parleymq.stacks.model.errors import ConnectionLost, NotFound, ParleyError
 
 from .connection import AdminConnection, AdminOptions, DirectConnection, NoAnswer, RelayedConnection
-from .results import RouterInfo
+from .results import Progress, RouterInfo
 from .router import ManagedRouter
 
 _WAIT_STEP_SECONDS: Final = 0.05
@@ -25,7 +26,8 @@ class Admin(ManagedRouter):
 
     `version` pins the management protocol. A router that is silent for `timeout` seconds raises
     an error that is both a ConnectionLost and a TimeoutError. `token` is an access token, or a
-    function that returns a fresh one for each login.
+    function that returns a fresh one for each login. `progress` is called now and then during
+    a move, an import or a backup.
     """
 
     def __init__(
@@ -37,6 +39,7 @@ class Admin(ManagedRouter):
         token: Token | None = None,
         pins: Pins | None = None,
         registry: Registry | None = None,
+        progress: Callable[[Progress], None] | None = None,
     ) -> None:
         self._url = (url if isinstance(url, Url) else Url.parse(url)).for_login(token)
         installed = (registry or family_registry(FAMILY)).stacks(FAMILY, ManagementStack)
@@ -52,7 +55,8 @@ class Admin(ManagedRouter):
         self._relayed: dict[str, RelayedConnection] = {}
         self._logins: dict[str, AdminOptions] = {}
         self._entry = self._dial("")
-        super().__init__(self._entry.logged_in().router, self._url.vhost, self._connection_to)
+        name = self._entry.logged_in().router
+        super().__init__(name, self._url.vhost, self._connection_to, progress)
 
     def __enter__(self) -> Self:
         return self
@@ -66,10 +70,14 @@ class Admin(ManagedRouter):
 
     def router(self, name: str, vhost: str | None = None) -> ManagedRouter:
         """Any router of the network. It is first contacted when it is first used."""
-        return ManagedRouter(name, self.vhost if vhost is None else vhost, self._connection_to)
+        vhost = self.vhost if vhost is None else vhost
+        if vhost.startswith("/vhosts/"):
+            vhost = self._names.name(vhost, "vhosts")
+        return ManagedRouter(_router_name(name), vhost, self._connection_to, self._progress)
 
     def login(self, router: str, user: str, password: str) -> None:
         """Use other credentials than the URL's for one router."""
+        router = _router_name(router)
         self._logins[router] = attrs.evolve(self._options, user=user, password=password, plain=None)
         if (known := self._entry if router == self.name else self._relayed.get(router)) is not None:
             known.close()
@@ -147,3 +155,8 @@ class Admin(ManagedRouter):
             else:
                 return entry
         raise ConnectionLost(f"cannot connect to {failures.describe()}")
+
+
+def _router_name(text: str) -> str:
+    """No router's name has a slash."""
+    return text.removeprefix("/routers/")

@@ -55,6 +55,19 @@ class Imported:
 
 
 @attrs.frozen(kw_only=True)
+class Progress:
+    """How far a move, an import or a backup has come."""
+
+    router: str
+    stage: str
+    """What is being done, such as `moving`."""
+    done: int = 0
+    total: int | None = None
+    """This is None until the router has given a count. Routers of 0.1.0 give none."""
+    unit: str = ""
+
+
+@attrs.frozen(kw_only=True)
 class Update:
     rows: list[dict[str, Any]]
     """All watched entities as they are now."""

@@ -11,6 +11,8 @@ from .language import UsageError, Word
 class Arguments:
     positional: list[str]
     named: dict[str, str]
+    spellings: dict[str, str] = attrs.field(factory=dict)
+    """How each name was typed."""
 
     @classmethod
     def of(cls, words: Sequence[Word], flags: Collection[str]) -> "Arguments":
@@ -18,6 +20,7 @@ class Arguments:
         arguments, rest = cls([], {}), list(words)
         while rest:
             word = rest.pop(0)
+            arguments.spellings[word.key] = word.spelling
             if not word.key:
                 arguments.positional.append(word.text)
             elif not word.option:
@@ -27,12 +30,12 @@ class Arguments:
             elif rest and not rest[0].key:
                 arguments.give(word.key, rest.pop(0).text)
             else:
-                raise UsageError(f"--{word.key} is unknown, or needs a value")
+                raise UsageError(f"{word.spelling} is unknown, or needs a value")
         return arguments
 
     def give(self, name: str, value: str) -> None:
         if self.named.setdefault(name, value) != value:
-            raise UsageError(f"{name} is given twice")
+            raise UsageError(f"{self._spelt(name)} is given twice")
 
     def take(self, what: str, default: str | None = None) -> str:
         if self.positional:
@@ -44,18 +47,21 @@ class Arguments:
     def flag(self, name: str) -> bool:
         value = self.named.pop(name, "false")
         if value not in ("true", "false"):
-            raise UsageError(f"{name} must be true or false")
+            raise UsageError(f"{self._spelt(name)} must be true or false")
         return value == "true"
 
     def finish(self) -> None:
         """Refuse unused arguments. The error omits their values, which may be passwords."""
         if self.named:
-            raise UsageError(f"this command takes no {min(self.named)}")
+            raise UsageError(f"this command takes no {self._spelt(min(self.named))}")
         self.finish_positional()
 
     def finish_positional(self) -> None:
         if self.positional:
             raise UsageError("there are too many words; put a name with spaces in quotes")
+
+    def _spelt(self, name: str) -> str:
+        return self.spellings.get(name, name)
 
 
 def whole_number(text: str, what: str) -> int:

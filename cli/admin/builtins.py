@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 from typing import Any, Final
 
 import attrs
@@ -58,12 +59,12 @@ def _select_vhost(tool: Interpreter, arguments: Arguments) -> None:
     tool.router, tool.path = router, Path(tool.path.collection)
 
 
-def _path(tool: Interpreter, arguments: Arguments) -> Path:
-    return tool.path.join(arguments.take("", "."))
+def _path(tool: Interpreter, arguments: Arguments, changes: bool = False) -> Path:
+    return tool.resolve(arguments.take("", "."), changes=changes)
 
 
 def _change_context(tool: Interpreter, arguments: Arguments) -> None:
-    path = tool.path.join(arguments.take("", "/"))
+    path = tool.resolve(arguments.take("", "/"))
     arguments.finish()
     (tool.router.get if path.name else tool.router.describe)(str(path))
     tool.path = path
@@ -74,19 +75,26 @@ def _filter(arguments: Arguments) -> tuple[list[str], str]:
     return [name for name in columns if name], arguments.named.pop("match", "")
 
 
+def _order(arguments: Arguments) -> tuple[str, int | None]:
+    sort, limit = arguments.named.pop("sort", ""), arguments.named.pop("limit", None)
+    return sort, None if limit is None else whole_number(limit, "--limit")
+
+
 def _list_context(tool: Interpreter, arguments: Arguments) -> Any:
     path = _path(tool, arguments)
-    properties, match = _filter(arguments)
+    (properties, match), (sort, limit) = _filter(arguments), _order(arguments)
     arguments.finish()
+    given = {"--match": match, "--sort": sort, "--limit": limit is not None}
+    option = next(filter(given.get, given), "")
     declared = tool.router.describe(str(path))
     if not path.collection:
-        if properties or match:
-            raise UsageError("columns and match are for a collection")
+        if properties or option:
+            raise UsageError(f"{option or '--columns'} is for a collection")
         return [{"name": f"/{each['name']}", "summary": each["summary"]} for each in declared]
     if not path.name and not declared[0]["single"]:
-        return tool.router.list(str(path), properties, match)
-    if match:
-        raise UsageError("match is for a collection, and this is one entity")
+        return tool.router.list(str(path), properties, match, sort=sort, limit=limit)
+    if option:
+        raise UsageError(f"{option} is for a collection, and this is one entity")
     entity = tool.router.get(str(path))
     return tool.router.list(str(path), properties)[0] if properties else entity
 
@@ -103,7 +111,8 @@ def _property_values(tool: Interpreter, arguments: Arguments, path: Path) -> dic
 
 
 def _new(tool: Interpreter, arguments: Arguments) -> Any:
-    path = _path(tool, arguments)
+    text = arguments.take("", ".")
+    path = tool.path.join(text if tool.is_relative(text) else tool.router.resolve_new(text))
     name = tool.router.create(str(path), **_property_values(tool, arguments, path))
     return None if path.name else {"name": name}
 
@@ -111,12 +120,12 @@ def _new(tool: Interpreter, arguments: Arguments) -> Any:
 def _set(tool: Interpreter, arguments: Arguments) -> None:
     words = arguments.positional
     has_path = len(words) % 2 == 1 or (words and words[0].startswith("/"))
-    path = _path(tool, arguments) if has_path else tool.path
+    path = _path(tool, arguments, changes=True) if has_path else tool.path
     tool.router.set(str(path), **_property_values(tool, arguments, path))
 
 
 def _delete(tool: Interpreter, arguments: Arguments) -> None:
-    path = tool.path.join(arguments.take("what to delete"))
+    path = tool.resolve(arguments.take("what to delete"), changes=True)
     arguments.finish()
     tool.router.delete(str(path))
     if tool.path == path:
@@ -127,9 +136,11 @@ def _watch(tool: Interpreter, arguments: Arguments) -> LiveResults:
     path, (properties, match) = _path(tool, arguments), _filter(arguments)
     interval = seconds(arguments.named.pop("interval", "1"), "the interval")
     count = whole_number(arguments.named.pop("count", "0"), "the count")
-    push = arguments.flag("push") or None
+    push, (sort, limit) = arguments.flag("push") or None, _order(arguments)
     arguments.finish()
-    updates = tool.router.watch(str(path), properties, match, interval, push)
+    updates = tool.router.watch(
+        str(path), properties, match, interval, push, sort=sort, limit=limit
+    )
     return LiveResults(update.rows for update in itertools.islice(updates, count or None))
 
 
@@ -149,9 +160,10 @@ def _versions(tool: Interpreter, arguments: Arguments) -> Any:
     return tool.everywhere(used)
 
 
-def _stack(arguments: Arguments) -> tuple[str, int]:
+def _stack(arguments: Arguments) -> tuple[str, int | None]:
+    """Read `FAMILY VERSION`, or a stack's name or path."""
     family = arguments.take("the family")
-    version = whole_number(arguments.take("the version"), "the version")
+    version = None if "/" in family else whole_number(arguments.take("the version"), "the version")
     arguments.finish()
     return family, version
 
@@ -162,12 +174,24 @@ def _retire(tool: Interpreter, arguments: Arguments) -> Any:
     return {"cut_off": cut_off} if cut_off else None
 
 
-def _export(tool: Interpreter, arguments: Arguments) -> None:
+def _file_to_write(tool: Interpreter, arguments: Arguments) -> str:
+    """Under `all`, each router gets a file of its own: `a.json` becomes `a.ROUTER.json`."""
     file = arguments.take("the file")
     arguments.finish()
+    if not tool.is_on_all:
+        return file
+    if not os.path.basename(file) or os.path.isdir(file):
+        raise UsageError(f"{file!r} is a folder; give a file in it")
+    stem, suffix = os.path.splitext(file)
+    return f"{stem}.{tool.router.name}{suffix}"
+
+
+def _export(tool: Interpreter, arguments: Arguments) -> Any:
+    file = _file_to_write(tool, arguments)
     document = json.loads(value_text(tool.router.export_definitions()))
     with private_file(file) as out:
         out.write(json.dumps(document, indent=2).encode() + b"\n")
+    return {"file": file} if tool.is_on_all else None
 
 
 def _import(tool: Interpreter, arguments: Arguments) -> Any:
@@ -183,8 +207,7 @@ def _import(tool: Interpreter, arguments: Arguments) -> Any:
 
 
 def _backup(tool: Interpreter, arguments: Arguments) -> Any:
-    file = arguments.take("the file")
-    arguments.finish()
+    file = _file_to_write(tool, arguments)
     return {"file": file, "bytes": tool.router.backup(file)}
 
 
@@ -198,7 +221,7 @@ def _exit(tool: Interpreter, arguments: Arguments) -> None:
     raise ExitRequested
 
 
-_FILTER: Final = "[--columns A,B] [--match PATTERN]"
+_FILTER: Final = "[--columns A,B] [--match PATTERN] [--sort A,-B] [--limit N]"
 BUILTINS: Final = (
     Builtin(
         ("ar", "routers"),
@@ -251,12 +274,18 @@ BUILTINS: Final = (
     ),
     Builtin(("retire",), "FAMILY VERSION [--force]", "Stop serving a stack.", _retire, ("force",)),
     Builtin(
-        ("restore",),
+        ("reinstate",),
         "FAMILY VERSION",
         "Serve a retired stack again.",
-        lambda tool, arguments: tool.router.restore(*_stack(arguments)),
+        lambda tool, arguments: tool.router.reinstate(*_stack(arguments)),
+        former_names=("restore",),
     ),
-    Builtin(("export",), "FILE", "Write the definitions as JSON.", _export, allows_all=False),
+    Builtin(
+        ("export",),
+        "FILE",
+        "Write the definitions as JSON. `all export a.json` writes a.ROUTER.json for each router.",
+        _export,
+    ),
     Builtin(
         ("import",),
         "FILE [--dry-run] [--skip-unsupported]",
@@ -264,7 +293,12 @@ BUILTINS: Final = (
         _import,
         ("dry_run", "skip_unsupported"),
     ),
-    Builtin(("backup",), "FILE", "Copy the whole store to a file here.", _backup, allows_all=False),
+    Builtin(
+        ("backup",),
+        "FILE",
+        "Copy the whole store to a file here. `all backup a.tar` writes a.ROUTER.tar for each.",
+        _backup,
+    ),
     Builtin(
         ("help", "?"), "[COMMAND | PATH]", "Explain a command or a path.", _help, allows_all=False
     ),

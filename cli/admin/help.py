@@ -13,7 +13,7 @@ def help_text(tool: Interpreter, topic: str) -> str:
     if topic.startswith("/") and topic != "/":
         return "\n".join(_collection(tool.router.describe(topic)[0]))
     for builtin in tool.builtins:
-        if topic in builtin.names:
+        if topic in builtin.names + builtin.former_names:
             return f"{' | '.join(builtin.names)} {builtin.usage}\n  {builtin.summary}"
     collections = tool.router.describe()
     if topic in ("", "/", "all"):
@@ -30,6 +30,10 @@ def help_text(tool: Interpreter, topic: str) -> str:
     return "\n".join(lines)
 
 
+def current_commands(collection: dict[str, Any]) -> list[dict[str, Any]]:
+    return [command for command in collection["commands"] if not command.get("superseded")]
+
+
 def _line(term: str, text: str) -> str:
     return f"  {term:<{_COLUMN}} {text}"
 
@@ -39,9 +43,9 @@ def _overview(tool: Interpreter, collections: list[dict[str, Any]]) -> Iterator[
     for builtin in tool.builtins:
         yield _line(", ".join(builtin.names), builtin.summary)
     yield _line("all COMMAND", "Run a command on every router.")
-    yield "Commands of entities, as in `purge /queues/orders`:"
+    yield "Commands of entities, as in `purge orders` or `purge /queues/orders`:"
     for collection in collections:
-        if names := [command["name"] for command in collection["commands"]]:
+        if names := [command["name"] for command in current_commands(collection)]:
             yield _line(f"/{collection['name']}", ", ".join(names))
     yield "`lc /` lists the paths. `help COMMAND` and `help /queues` say more."
 
@@ -49,7 +53,7 @@ def _overview(tool: Interpreter, collections: list[dict[str, Any]]) -> Iterator[
 def _collection(collection: dict[str, Any]) -> Iterator[str]:
     yield f"/{collection['name']}: {collection['summary']}"
     yield from map(_property, collection["properties"])
-    for command in collection["commands"]:
+    for command in current_commands(collection):
         yield from _command(collection, command)
 
 

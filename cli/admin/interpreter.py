@@ -7,8 +7,10 @@ from typing import Any
 import attrs
 
 from parleymq.admin import Admin, ManagedRouter
+from parleymq.cli.progress import ProgressLine
 from parleymq.negotiation import NegotiationError
 from parleymq.stacks.kit.urls import UrlError, read_secret
+from parleymq.stacks.mgmt.engine import hints
 from parleymq.stacks.mgmt.engine.paths import Path
 from parleymq.stacks.model.errors import ParleyError
 
@@ -47,17 +49,42 @@ class Builtin:
     flags: tuple[str, ...] = ()
     allows_all: bool = True
     """Whether `all` may run this command on every router."""
+    former_names: tuple[str, ...] = ()
+    """Scripts for 0.1.0 use these. Help and completion leave them out."""
 
 
 class Interpreter:
-    def __init__(self, admin: Admin, builtins: Sequence[Builtin]) -> None:
+    def __init__(self, admin: Admin, builtins: Sequence[Builtin], progress: ProgressLine) -> None:
         self.admin = admin
         self.builtins = builtins
         self.router: ManagedRouter = admin.router(admin.name)
         self.path = Path()
-        self._by_name = {name: builtin for builtin in builtins for name in builtin.names}
+        self.is_on_all = False
+        """Whether the command is running under `all`."""
+        self._progress = progress
+        self._by_name = {
+            name: builtin for builtin in builtins for name in builtin.names + builtin.former_names
+        }
 
     def execute(self, words: Sequence[Word]) -> Any:
+        try:
+            return self._execute(words)
+        except ParleyError as error:
+            hints.respell(error, hints.on_the_command_line)
+            raise
+        finally:
+            self._progress.clear()
+
+    def resolve(self, text: str, command: str = "", changes: bool = False) -> Path:
+        """Inside a collection a name is one of its own. At the root, the router is searched."""
+        if self.is_relative(text):
+            return self.path.join(text)
+        return Path.parse(self.router.resolve(text, command, changes))
+
+    def is_relative(self, text: str) -> bool:
+        return bool(self.path.collection) or text.partition("/")[0] == ".."
+
+    def _execute(self, words: Sequence[Word]) -> Any:
         verb = words[0].text
         if words[0].key:
             raise UsageError("a command must come first; `help` lists them")
@@ -67,7 +94,8 @@ class Interpreter:
             try:
                 return builtin.run(self, Arguments.of(words[1:], builtin.flags))
             except UsageError as error:
-                raise UsageError(f"{error}; usage: {verb} {builtin.usage}".rstrip()) from error
+                name = verb if verb in builtin.names else builtin.names[0]
+                raise UsageError(f"{error}; usage: {name} {builtin.usage}".rstrip()) from error
         return self._run_on_entity(verb, words[1:])
 
     def everywhere(self, action: Callable[[ManagedRouter], Any]) -> Any:
@@ -103,7 +131,7 @@ class Interpreter:
         builtin = self._by_name.get(words[0].text) if words else None
         if not words or words[0].text == "all" or (builtin and not builtin.allows_all):
             raise UsageError("all takes a command that acts on one router, as in: all lc /queues")
-        selected = self.router
+        selected, self.is_on_all = self.router, True
 
         def run(router: ManagedRouter) -> Any:
             self.router = router
@@ -112,15 +140,15 @@ class Interpreter:
         try:
             return self.everywhere(run)
         finally:
-            self.router = selected
+            self.router, self.is_on_all = selected, False
 
     def _run_on_entity(self, verb: str, words: Sequence[Word]) -> Any:
         """Run a command that is not built in, and that the router declares for an entity."""
         command = verb.replace("-", "_")
         first = words[0].text if words and not words[0].key else ""
         path = self.path
-        if first.startswith("/") or (first and not self._is_entity(path)):
-            path, words = path.join(first), words[1:]
+        if first and self._begins_with_entity(command, words):
+            path, words = self.resolve(first, command), words[1:]
         declared = self._declared_parameters(path, command)
         flags = [each["name"] for each in declared if each["type"] == "boolean"]
         arguments = Arguments.of(words, flags)
@@ -130,6 +158,20 @@ class Interpreter:
                 values[name] = arguments.positional.pop(0)
         arguments.finish()
         return self.router.run(str(path), command, **values)
+
+    def _begins_with_entity(self, command: str, words: Sequence[Word]) -> bool:
+        """In an entity's context, the first word may be a parameter of that entity's command."""
+        if not self._is_entity(self.path):
+            return True
+        commands = self.router.describe(str(self.path))[0]["commands"]
+        parameters = [p["name"] for c in commands if c["name"] == command for p in c["parameters"]]
+        if not words[0].text.startswith("/"):
+            return not parameters
+        if command != "move" or parameters[:1] != ["to"]:
+            return True
+        # In `move /queues/b`, the only path is where the messages go.
+        arguments = Arguments.of(words, ())
+        return "to" in arguments.named or len(arguments.positional) > 1
 
     def _is_entity(self, path: Path) -> bool:
         return bool(path.name or (path.collection and self.router.describe(str(path))[0]["single"]))

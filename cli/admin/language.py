@@ -33,6 +33,8 @@ class Word:
     """The key of `key=value` or `--key`, if it is not in quotes. `text` is then the value."""
     option: bool = False
     """Whether the word is a bare `--key`, whose value may be the next word."""
+    spelling: str = ""
+    """The key as it was typed, for errors."""
 
 
 @attrs.frozen
@@ -79,10 +81,10 @@ def _statements(line: str, number: int) -> Iterator[list[Word]]:
 
 def _word(raw: str) -> Word:
     if keyed := re.fullmatch(r"--([a-z][a-z_-]*)(?:=(.*))?", raw):
-        value = keyed[2]
-        return Word(_unquote(value or ""), keyed[1].replace("-", "_"), option=value is None)
+        key, value = keyed.groups()
+        return Word(_unquote(value or ""), key.replace("-", "_"), value is None, f"--{key}")
     if keyed := re.fullmatch(r"([a-z][a-z0-9_-]*)=(.*)", raw):
-        return Word(_unquote(keyed[2]), keyed[1].replace("-", "_"))
+        return Word(_unquote(keyed[2]), keyed[1].replace("-", "_"), spelling=keyed[1])
     return Word(_unquote(raw))
 
 

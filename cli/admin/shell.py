@@ -15,6 +15,7 @@ from prompt_toolkit.history import FileHistory
 from parleymq.cli.terminal import printable
 from parleymq.stacks.mgmt.engine.paths import Path
 
+from .help import current_commands
 from .interpreter import FAILURES, Interpreter
 from .language import ScriptError, parse, quoted
 from .runner import run_statements
@@ -51,7 +52,9 @@ class _TreeCompleter(Completer):
         verb, *words = (before[1:] if before[:1] == ["all"] else before) or [""]
         if not verb or (verb == "help" and not typed.startswith("/")):
             yield from ("all", *(name for builtin in tool.builtins for name in builtin.names))
-            yield from (c["name"] for each in tool.router.describe() for c in each["commands"])
+            yield from (
+                c["name"] for each in tool.router.describe() for c in current_commands(each)
+            )
         elif typed.startswith("-"):
             for builtin in tool.builtins:
                 if verb in builtin.names:
@@ -61,7 +64,7 @@ class _TreeCompleter(Completer):
         elif verb == "vhost":
             yield from self._names("vhosts")
         elif words:
-            yield from self._keys(verb, tool.path.join(words[0].strip("\"'")))
+            yield from self._keys(verb, tool.resolve(words[0].strip("\"'")))
         else:
             yield from self._paths(typed)
             if tool.path.name:
@@ -77,6 +80,8 @@ class _TreeCompleter(Completer):
             yield from (f"{lead}{collection}/{name}" for name in self._names(collection))
         else:
             yield from (lead + each["name"] for each in self._tool.router.describe())
+            if not lead:
+                yield from self._names("queues")
 
     def _names(self, collection: str) -> list[str]:
         return [row["name"] for row in self._tool.router.list(f"/{collection}", ["name"])]

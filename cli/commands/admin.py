@@ -11,6 +11,7 @@ from parleymq.cli.admin.builtins import BUILTINS
 from parleymq.cli.admin.interpreter import ExitRequested, Interpreter
 from parleymq.cli.admin.language import ScriptError, parse
 from parleymq.cli.admin.runner import run_statements
+from parleymq.cli.progress import ProgressLine
 from parleymq.cli.seconds import Seconds
 from parleymq.stacks.mgmt.engine.features import FAMILY
 
@@ -59,12 +60,18 @@ def command(
         statements = parse(
             "\n".join(commands) if script is None else read_text(script, script.name)
         )
-        registry = options.registry(FAMILY)
+        registry, progress = options.registry(FAMILY), ProgressLine(not as_json)
         with (
-            Admin(options.url(), timeout=timeout, pins=options.pins(), registry=registry) as admin,
+            Admin(
+                options.url(),
+                timeout=timeout,
+                pins=options.pins(),
+                registry=registry,
+                progress=progress.show,
+            ) as admin,
             contextlib.suppress(ExitRequested),
         ):
-            tool = Interpreter(admin, BUILTINS)
+            tool = Interpreter(admin, BUILTINS, progress)
             if not commands and script is None:
                 from parleymq.cli.admin.shell import run_shell
 

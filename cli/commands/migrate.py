@@ -5,15 +5,18 @@ from typing import Any
 import attrs
 import click
 
-from parleymq.admin import Admin
+from parleymq.admin import Admin, Progress
 from parleymq.cli import options
 from parleymq.cli.migration.inventory import NamedQueues, SourceBroker
 from parleymq.cli.migration.move import PREFIX, Migration, url_with_password
 from parleymq.cli.migration.rabbitmq import ManagementApi
+from parleymq.cli.progress import ProgressLine
 from parleymq.cli.seconds import Seconds
 from parleymq.cli.terminal import printable
 from parleymq.stacks.kit.urls import Url
+from parleymq.stacks.mgmt.engine import hints
 from parleymq.stacks.mgmt.engine.features import FAMILY
+from parleymq.stacks.model.errors import ParleyError
 
 
 def _option(name: str, summary: str, **details: Any) -> Callable[[Any], Any]:
@@ -88,12 +91,24 @@ def command(
     target = _target(url.vhost)
     if {url.vhost, target.vhost} != {"/"}:
         _say(f"from vhost {url.vhost!r} into vhost {target.vhost!r}")
-    with _admin(target) as admin:
-        migration = Migration(admin, broker, url_with_password(source, url), _say, skip_unsupported)
-        migration.start(inventory, dry_run)
-        if dry_run:
-            return
-        moved = migration.wait(settle, math.inf if timeout is None else timeout)
+    progress = ProgressLine()
+
+    def say(line: str) -> None:
+        progress.clear()
+        _say(line)
+
+    with _admin(target, progress.show) as admin:
+        migration = Migration(admin, broker, url_with_password(source, url), say, skip_unsupported)
+        try:
+            migration.start(inventory, dry_run)
+            if dry_run:
+                return
+            moved = migration.wait(settle, math.inf if timeout is None else timeout, progress.show)
+        except ParleyError as error:
+            hints.respell(error, hints.on_the_command_line)
+            raise
+        finally:
+            progress.clear()
         if migration.has_streams():
             _say("streams are copied only while this command runs; run it again for latecomers")
             if not migration.has_queues():
@@ -115,8 +130,8 @@ def _target(source_vhost: str) -> Url:
     return attrs.evolve(url, vhost=source_vhost) if source_vhost in here else url
 
 
-def _admin(url: Url) -> Admin:
-    return Admin(url, pins=options.pins(), registry=options.registry(FAMILY))
+def _admin(url: Url, progress: Callable[[Progress], None] | None = None) -> Admin:
+    return Admin(url, pins=options.pins(), registry=options.registry(FAMILY), progress=progress)
 
 
 def _say(line: str) -> None:

@@ -5,7 +5,7 @@ import urllib.parse
 from collections.abc import Callable, Mapping
 from typing import Any, Final
 
-from parleymq.admin import Admin
+from parleymq.admin import Admin, Progress
 from parleymq.stacks.kit.urls import Url
 from parleymq.stacks.model.errors import ConnectionLost, NotFound, PreconditionFailed
 
@@ -43,6 +43,8 @@ class Migration:
         self._copies: dict[str, StreamCopy] = {}
         self._counts: dict[str, int] = {}
         """How many messages each queue's shovel has moved, in this run and in earlier ones."""
+        self._at_source = 0
+        """How many messages the shovels have yet to move, as far as they know."""
         self._staying: dict[str, str] = {}
 
     def start(self, inventory: Inventory, dry_run: bool = False) -> None:
@@ -71,7 +73,7 @@ class Migration:
             self._expiring |= expiring
             self._copies |= copies
 
-    def wait(self, settle: float, timeout: float) -> int:
+    def wait(self, settle: float, timeout: float, show: Callable[[Progress], None]) -> int:
         """Wait until the source stays empty for `settle` seconds. Return the messages moved."""
         began = busy_at = time.monotonic()
         said, report_at, was_empty = "", began + _FIRST_REPORT_SECONDS, False
@@ -103,6 +105,7 @@ class Migration:
             if left and report != said and now >= report_at:
                 self._say(report)
                 said, report_at = report, now + _REPORT_SECONDS
+            show(self._progress(moved, is_empty))
             time.sleep(_POLL_SECONDS)
 
     def finish(self) -> None:
@@ -114,6 +117,16 @@ class Migration:
 
     def has_streams(self) -> bool:
         return bool(self._copies)
+
+    def _progress(self, moved: int, is_empty: bool) -> Progress:
+        """A stream's offsets count as its messages."""
+        positions = [copy.position() for copy in self._copies.values()]
+        done = moved + sum(at for at, _ in positions)
+        total = moved + self._at_source + sum(end for _, end in positions)
+        stage = "waiting for latecomers after" if is_empty and total else "migrating"
+        return Progress(
+            router=self._admin.name, stage=stage, done=done, total=total, unit="messages"
+        )
 
     def _new_copies(self, streams: set[str]) -> dict[str, StreamCopy]:
         copies = {}
@@ -154,6 +167,7 @@ class Migration:
         if gone := self._shovelled - shovels.keys():
             raise NotFound(f"the shovel of queue {min(gone)!r} was deleted")
         self._counts = {queue: shovel["moved"] for queue, shovel in shovels.items()}
+        self._at_source = sum(shovel["source_messages"] or 0 for shovel in shovels.values())
         reasons = {queue: why for queue, it in shovels.items() if (why := _why_not_empty(it))}
         reasons |= {name: news for name, copy in self._copies.items() if (news := copy.step())}
         return _summary(reasons or self._still_at_source())

@@ -34,6 +34,7 @@ class StreamCopy:
         self._tracking = Tracking()
         self._last_chunk: int | None = None
         """The source's last chunk when the copy had caught up."""
+        self._source_end = 0
 
     def obstacle(self) -> str:
         """Return why the stream cannot be copied, or "" if it can."""
@@ -52,6 +53,11 @@ class StreamCopy:
             raise
         except ParleyError as error:
             raise error_from(error.code, f"stream {self._name!r}: {error}") from error
+
+    def position(self) -> tuple[int, int]:
+        """Return the offset that the copy has reached, and about where the source ends."""
+        at = self._progress.get("next", 0)
+        return at, max(at, self._source_end)
 
     def results(self) -> Iterator[str]:
         end, same_below, first = (self._progress[key] for key in ("next", "same_below", "first"))
@@ -72,7 +78,7 @@ class StreamCopy:
             self._source.last_chunk(self._name),
         )
         self._run("loaded")
-        before = self._progress["next"]
+        before, self._source_end = self._progress["next"], last_chunk or 0
         if last_chunk != self._last_chunk and not self._catch_up():
             return f"at offset {self._progress['next']} of about {last_chunk}"
         self._last_chunk, has_moved = last_chunk, tracking != self._tracking

@@ -1,6 +1,7 @@
 """A `Call` says who makes a request of the tree. RabbitMQ's user tags decide what it may do."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any, Final
 
 import attrs
@@ -49,6 +50,8 @@ class Call:
     user: User
     vhost: str
     visit: ToolVisit
+    progress: Callable[[str, int, int, str], None] = lambda stage, done, total, unit: None
+    """A long command reports here, as in `call.progress("moving", 5, 20, "messages")`."""
 
     @property
     def host(self) -> VirtualHost:

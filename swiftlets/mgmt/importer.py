@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Container, Coroutine, Iterator, Mapping, Sequence
 from typing import Any, Final, TypeVar
 
+from parleymq.stacks.mgmt.engine import hints
 from parleymq.stacks.model.errors import ParleyError, PreconditionFailed, Unsupported
 from parleymq.swiftlets.auth.users import ADMINISTRATOR, User
 from parleymq.swiftlets.kernel.kernel import Kernel
@@ -96,7 +97,10 @@ class Importer:
     async def _plan_all(self, plan: Plan, entries: list[Entry]) -> list[Entry]:
         """Return the entries that change something. The plan keeps only the last slice's steps."""
         changing: list[Entry] = []
+        done = 0
         async for some in sliced(plan.call.kernel.scheduler, entries):
+            plan.call.progress("checking", done, len(entries), "definitions")
+            done += len(some)
             plan.steps.clear()
             changing += [entry for entry in some if self._plan(plan, entry)]
         return changing
@@ -152,7 +156,9 @@ class Importer:
     async def _apply_saved(self, call: Call, reported: Container[str] = ()) -> list[str]:
         """Each slice is planned anew, since clients go on declaring and deleting meanwhile."""
         conflicts: list[str] = []
-        for key in map(str, range(self._store.get(_KIND, _MANIFEST)["slices"])):
+        slices = self._store.get(_KIND, _MANIFEST)["slices"]
+        for key in map(str, range(slices)):
+            call.progress("adding", int(key), slices, "batches")
             await call.kernel.scheduler.next_slice()
             with Plan(call) as plan:
                 for entry in self._store.get(_KIND, key) or ():
@@ -187,8 +193,7 @@ def _check(plan: Plan, unsupported_may_stay: bool) -> None:
         raise PreconditionFailed(f"nothing was imported: {_summary(plan.errors)}")
     if plan.unsupported and not unsupported_may_stay:
         raise Unsupported(
-            f"nothing was imported: {_summary(plan.unsupported)}; a dry run lists what is not"
-            " supported, and there is an option to skip it"
+            f"nothing was imported: {_summary(plan.unsupported)}; {hints.SKIP_UNSUPPORTED}"
         )
     for check in plan.checks.values():
         check()

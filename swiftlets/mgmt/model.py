@@ -121,6 +121,10 @@ class Command:
     changes: bool = attrs.field(default=True, kw_only=True)
     private: bool = attrs.field(default=False, kw_only=True)
     """Only administrators may run the command, even though it changes nothing."""
+    reports_progress: bool = attrs.field(default=False, kw_only=True)
+    """The command may take long, and says how far it has come with `call.progress`."""
+    superseded: bool = attrs.field(default=False, kw_only=True)
+    """This is another command's former name. Older tools ask for it, and newer ones hide it."""
 
 
 @attrs.frozen

@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, Final
+
+import attrs
 
 from parleymq.stacks.mgmt.engine.changes import Changes
 from parleymq.stacks.mgmt.engine.paths import Path
@@ -39,7 +41,8 @@ _MIN_INTERVAL_MS: Final = 50
 _SYNC_POLL_SECONDS: Final = 0.25
 _CONGESTION_POLL_SECONDS: Final = 0.01
 _FILTER: Final = (fixed("properties", list, ""), fixed("match", str, ""))
-_RUN: Final = (fixed("command", str, ""), fixed("values", dict, ""))
+_RUN: Final = (fixed("command", str, ""), fixed("values", dict, ""), fixed("progress", bool, ""))
+_PROGRESS_MS: Final = 100
 
 
 class ToolSession:
@@ -129,6 +132,8 @@ class ToolSession:
         elif operation == "routers":
             result = self._relay.routers()
         else:
+            if operation == "run" and arguments.get("progress"):
+                call = attrs.evolve(call, progress=self._reporter(request.id))
             result, changed = await perform(tree, call, operation, path, arguments)
         if changed:
             # A user who changes their own password need not log in again.
@@ -136,6 +141,21 @@ class ToolSession:
         unsaved = changed and not await saved(self._kernel)
         await self._wait_until_writable()
         self._end.reply(request.id, await packed(self._kernel.scheduler, result), unsaved)
+
+    def _reporter(self, id: int) -> Callable[[str, int, int, str], None]:
+        """Progress goes as parts of the reply, and only to a tool that has asked for it."""
+        last_stage, last_ms = "", 0
+
+        def report(stage: str, done: int, total: int, unit: str) -> None:
+            nonlocal last_stage, last_ms
+            now_ms = self._kernel.turn.monotonic_ms()
+            is_due = stage != last_stage or now_ms - last_ms >= _PROGRESS_MS
+            # An import goes on after its tool has left.
+            if is_due and id in self._requests and not self._end.wire.congested:
+                last_stage, last_ms = stage, now_ms
+                self._end.part(id, [{"stage": stage, "done": done, "total": total, "unit": unit}])
+
+        return report
 
     async def _wait_until_writable(self) -> None:
         """Wait while the connection is congested, so that no output piles up for a slow tool."""

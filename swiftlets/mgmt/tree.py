@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from typing import Any, Final, TypeVar
 
 from parleymq.negotiation import PluginError
+from parleymq.stacks.mgmt.engine import hints
 from parleymq.stacks.mgmt.engine.changes import Row
 from parleymq.stacks.mgmt.engine.paths import Path
 from parleymq.stacks.model.errors import (
@@ -231,7 +232,7 @@ async def _snapshot(scheduler: Scheduler, items: Mapping[str, T], match: str) ->
         some = dict(pairs)
         found |= {name: some[name] for name in fnmatch.filter(some, match)} if match else some
         if 0 < most < len(found):
-            raise LimitExceeded(f"a listing is limited to {most} of these; match fewer names")
+            raise LimitExceeded(f"a listing is limited to {most} of these; {hints.MATCH}")
     return found
 
 
@@ -311,6 +312,8 @@ def _described(call: Call, collection: Collection[Any], name: str) -> dict[str, 
                 "name": command.name,
                 "summary": command.summary,
                 "changes": command.changes,
+                "reports_progress": command.reports_progress,
+                "superseded": command.superseded,
                 "may_run": (may_change or not command.changes)
                 and (call.has_tag() or not command.private),
                 "parameters": list(map(_described_property, command.parameters)),

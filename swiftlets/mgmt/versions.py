@@ -7,6 +7,7 @@ from typing import Final
 
 from parleymq.negotiation import Stack
 from parleymq.stacks.kit.table import TableStack
+from parleymq.stacks.mgmt.engine import hints
 from parleymq.stacks.mgmt.engine.features import FAMILY as MANAGEMENT_FAMILY
 from parleymq.stacks.model.errors import PreconditionFailed
 from parleymq.swiftlets.kernel.kernel import Kernel
@@ -86,17 +87,14 @@ class Versions:
         if stack.family == MANAGEMENT_FAMILY and self._served(stack.family) == [stack]:
             raise PreconditionFailed(f"{stack.name} is the last stack that administrators have")
         if stack.name == visit.stack:
-            raise PreconditionFailed(
-                f"this tool is using {stack.name}; to show that it can do without,"
-                f" pin another version with -Dswiftmq.{stack.family}.version"
-            )
+            raise PreconditionFailed(f"this tool is using {stack.name}; {hints.PIN}")
         if visit.routed and uses and any(stack.family in s.lifelines for s in self._sources):
             raise PreconditionFailed(
                 f"this tool may depend on {stack.name} to reach the router; connect to it directly"
             )
         if uses and not force:
             raise PreconditionFailed(
-                f"{stack.name} is in use by {'; '.join(user_names(uses))}; force retires it anyway"
+                f"{stack.name} is in use by {'; '.join(user_names(uses))}; {hints.FORCE}"
             )
         self._retired.add((stack.family, stack.version))
         self._store.put(_RETIRED, stack.name, [stack.family, stack.version])
@@ -105,7 +103,7 @@ class Versions:
                 use.end(f"{stack.name} has been retired")
         return user_names([use for use in uses if use.end is not None])
 
-    def restore(self, stack: Stack) -> None:
+    def reinstate(self, stack: Stack) -> None:
         self._retired.discard((stack.family, stack.version))
         self._store.delete(_RETIRED, stack.name)
 

@@ -13,6 +13,7 @@ from parleymq.stacks.model.ports.publishing import REFUSED
 from parleymq.stacks.model.route import MAX_HOPS
 from parleymq.stacks.smqpr.engine.incoming_stream import Sink
 from parleymq.swiftlets.broker.names import RESERVED_PREFIX
+from parleymq.swiftlets.queues.enqueue.capacity import move_obstacle
 from parleymq.swiftlets.queues.hosts.host import VirtualHost
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
@@ -20,7 +21,7 @@ from parleymq.swiftlets.store.space import SpaceGuard
 
 from .backlogs import Backlogs
 from .dead_letters import dead_letter
-from .stamps import MAY_CREATE, MAY_WRITE, Stamp
+from .stamps import MAY_CREATE, MAY_WRITE, MOVED, Stamp
 
 _TAKEN_KIND: Final = "routing.taken"
 
@@ -170,11 +171,21 @@ class QueueSink(StoredSink):
             self._key_seen, self._address = message.address.key, destination.address()
         message.address = self._address
         message.extra = self.stamp.bare
-        if self.enqueuer.full_queue(self._queues, message) is not None:
+        if self.stamp.access == MOVED:
+            self._place_moved(self._queues[0], message)
+        elif self.enqueuer.full_queue(self._queues, message) is not None:
             self.give_up(message, f"{self.host.label('queue', self._address.key)} is full")
         else:
             self.enqueuer.send(self._queues, message)
         return True
+
+    def _place_moved(self, queue: Queue, message: Message) -> None:
+        problem = move_obstacle(queue, message, message.durable)
+        if problem:
+            self.give_up(message, problem)
+        else:
+            self.factory.queues.expiry_holds.hold(queue)
+            self.enqueuer.move(queue, message)
 
     def _queue(self, name: str) -> Queue:
         host, access = self.host, self.stamp.access

@@ -17,6 +17,8 @@ MAY_REPLY: Final = 0
 """The sender may write only to a temporary queue, as anyone may who knows its name."""
 MAY_WRITE: Final = 1
 MAY_CREATE: Final = 2
+MOVED: Final = 3
+"""An administrator moved the message, so nothing may be dropped. 0.1.0 reads it as MAY_CREATE."""
 
 _HOPS: Final = "routing.hops"
 _ACCESS: Final = "routing.access"

@@ -6,6 +6,7 @@ from typing import Any, Final
 
 from parleymq.negotiation import PinError, hookimpl
 from parleymq.stacks.kit.urls import Url, UrlError
+from parleymq.stacks.mgmt.engine import hints
 from parleymq.stacks.model.errors import NotFound, ParleyError, PreconditionFailed
 from parleymq.stacks.model.route import ROUTER_NAME, checked_labels
 from parleymq.stacks.smqpr.engine.features import FAMILY, NOTICE_FAMILY, ROUTE_FAMILY
@@ -156,7 +157,7 @@ class RoutingSwiftlet(Swiftlet[RoutingSettings]):
         )
         if waiting and not discard:
             raise PreconditionFailed(
-                f"{waiting} messages wait for router {router!r}; move them, or discard them"
+                f"{waiting} messages wait for router {router!r}; {hints.DISCARD}"
             )
         self.network.forget(router)
 

@@ -10,6 +10,7 @@ from typing import Final
 
 from aiohttp import hdrs, web
 
+from parleymq.stacks.mgmt.engine import hints
 from parleymq.stacks.model.errors import ParleyError
 from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.kernel.logs import limited_log
@@ -67,7 +68,7 @@ def guarded(
         except Refusal as refusal:
             response = refusal.response()
         except ParleyError as error:
-            response = refusal_for(error).response()
+            response = refusal_for(hints.respell(error, hints.in_the_http_api)).response()
         except web.HTTPNotFound:
             response = Refusal(404, "Not Found").response()
         except web.HTTPException as error:

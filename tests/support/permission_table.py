@@ -513,6 +513,7 @@ TAGS = {
         (ADMIN, ("reset", "/settings/queues.delivery_limit")),
         (MONITOR, ("list", "/stacks")),
         (ADMIN, ("retire", "/stacks/smqp/400")),
+        (ADMIN, ("reinstate", "/stacks/smqp/400")),
         (ADMIN, ("restore", "/stacks/smqp/400")),
     ],
     "store": [

@@ -124,6 +124,7 @@ ROUTER = Collection[Kernel](
                 fixed("dry_run", bool, "Only report what would be done."),
                 fixed("skip_unsupported", bool, "Leave out what is not supported."),
             ),
+            reports_progress=True,
         ),
         Command(
             "check_release",
@@ -187,6 +188,7 @@ def _retire(call: Call, entity: _Stack, force: bool = False) -> dict[str, list[s
     return {"cut_off": entity.versions.retire(entity.stack, call.visit, force)}
 
 
+_REINSTATE = Command("reinstate", "Serve it again.", lambda _, s: s.versions.reinstate(s.stack))
 STACKS = Collection[_Stack](
     name="stacks",
     summary="The protocol stacks, as FAMILY/VERSION, and who uses them.",
@@ -209,7 +211,8 @@ STACKS = Collection[_Stack](
             _retire,
             (fixed("force", bool, "Cut off those who use it."),),
         ),
-        Command("restore", "Serve it again.", lambda _, s: s.versions.restore(s.stack)),
+        _REINSTATE,
+        attrs.evolve(_REINSTATE, name="restore", superseded=True),
     ),
 )
 

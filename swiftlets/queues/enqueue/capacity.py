@@ -43,6 +43,13 @@ def obstacle(queue: Queue, message: Message | None, source_ttl_ms: int = 0) -> s
     return ""
 
 
+def move_obstacle(queue: Queue, message: Message, must_be_stored: bool) -> str:
+    """Why a message that an administrator moves would be less safe in this queue."""
+    if must_be_stored and not queue.durable:
+        return f"queue {queue.name!r} is not durable, and the next message is persistent"
+    return obstacle(queue, message)
+
+
 def expires_early(queue: Queue, message: Message | None, source_ttl_ms: int) -> bool:
     """Whether the message would expire at once, or sooner than in the queue that it comes from."""
     ttl_ms = queue.rules.message_ttl_ms

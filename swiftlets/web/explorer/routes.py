@@ -10,6 +10,7 @@ from aiohttp import web
 
 from parleymq.stacks.kit.plain import MAX_TOKEN_BYTES
 from parleymq.stacks.kit.verifier import MAX_PASSWORD_LENGTH, Verifier
+from parleymq.stacks.mgmt.engine import hints
 from parleymq.stacks.mgmt.engine.paths import Path
 from parleymq.stacks.model.errors import AccessRefused, ConnectionLost, ParleyError
 from parleymq.swiftlets.auth.oauth.swiftlet import OAuthSwiftlet
@@ -169,7 +170,7 @@ class Explorer:
                 {"result": await self._answer(session, call, asked, is_local(request))},
             )
         except ParleyError as error:
-            return _refused(refusal_for(error))
+            return _refused(refusal_for(hints.respell(error, hints.in_the_explorer)))
         except Refusal as refusal:
             return _refused(refusal)
 

@@ -98,7 +98,7 @@ def test_the_later_of_a_set_and_a_changed_configuration_wins(tmp_path):
     ("action", "words"),
     [
         (lambda a: a.list("/queus"), "did you mean /queues"),
-        (lambda a: a.list("queues"), "not a path"),
+        (lambda a: a.list("//queues"), "not a path"),
         (lambda a: a.list("/queues", ["depth"]), "shows no 'depth'"),
         (lambda a: a.get("/queues/none"), "there is no '/queues/none'"),
         (lambda a: a.create("/queues/q"), "already exists"),

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import AsyncGenerator, Callable
 from typing import Any, Final
 
+from parleymq.stacks.mgmt.engine import hints
 from parleymq.stacks.model.errors import (
     AccessRefused,
     LimitExceeded,
@@ -21,7 +22,6 @@ from parleymq.stacks.model.message import (
     AMQP10,
     NATIVE,
     NO_PRIORITY,
-    Address,
     Message,
     address_of,
 )
@@ -34,7 +34,7 @@ from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.session import saved
 from parleymq.swiftlets.mqtt.context import is_mqtt_queue
 from parleymq.swiftlets.queues.consumers.subscription import Subscriptions
-from parleymq.swiftlets.queues.enqueue.capacity import obstacle
+from parleymq.swiftlets.queues.enqueue.capacity import move_obstacle
 from parleymq.swiftlets.queues.kinds.stream.queue import StreamQueue
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
@@ -42,6 +42,7 @@ from parleymq.swiftlets.store.errors import StoreError
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from . import stream_browsing
+from .move_targets import MoveTarget, move_target
 from .plugin_fields import plugin_fields
 
 _SLICE_MESSAGES: Final = 1024
@@ -164,7 +165,7 @@ async def view(
     async for message, copy in _browse(call, queue, count, selector, ref, start):
         size += min(len(copy.body), body_bytes) + len(copy.properties)
         if size > _MAX_VIEWED_BYTES:
-            raise LimitExceeded(f"that is over {_MAX_VIEWED_BYTES} bytes; ask for less")
+            raise LimitExceeded(f"that is over {_MAX_VIEWED_BYTES} bytes; {hints.VIEW_LESS}")
         row = message_row(copy, message.deliveries, queue.resources.turn.now_ms(), body_bytes)
         rows.append(row | plugin_fields(call, copy) | {"ref": _ref_of(message)})
     if ref and not rows:
@@ -254,14 +255,11 @@ def message_row(message: Message, deliveries: int, now_ms: int, body_bytes: int)
 async def move(
     call: Call, queue: Queue, to: str, count: int | None = None, selector: str = "", ref: str = ""
 ) -> dict[str, int]:
-    call.require(WRITE, "queue", to)
-    target, address = call.host.queue(to), address_of("", to)
-    if target is queue:
+    target = move_target(call, to)
+    if target.queue is queue:
         raise PreconditionFailed(f"they are already in queue {to!r}; name another")
-    if to.startswith(RESERVED_PREFIX):
-        raise PreconditionFailed(f"move them to another queue, not named {RESERVED_PREFIX}*")
     wanted, count = selection(call, selector, ref), 1 if ref else count
-    moved = await _move_messages(call, queue, wanted, lambda _: (target, address), count, True)
+    moved = await _move_messages(call, queue, wanted, lambda _: target, count, True)
     if ref and not moved:
         raise _gone(queue)
     return {"moved": moved}
@@ -281,7 +279,7 @@ async def requeue(
     return {"requeued": moved, "left": queue.ready}
 
 
-def _origin(call: Call, message: Message) -> tuple[Queue, Address] | None:
+def _origin(call: Call, message: Message) -> MoveTarget | None:
     """Return the queue and address at which a dead letter last died, if it may go back there.
 
     A publisher can forge `x-death`, so the header is checked.
@@ -295,7 +293,7 @@ def _origin(call: Call, message: Message) -> tuple[Queue, Address] | None:
             if subscribes or not name.startswith(RESERVED_PREFIX):
                 with contextlib.suppress(AccessRefused, LimitExceeded):
                     call.require(WRITE, "queue", name)
-                    return queue, address_of(exchange, key)
+                    return MoveTarget(queue, address_of(exchange, key))
     return None
 
 
@@ -303,7 +301,7 @@ async def _move_messages(
     call: Call,
     source: Queue,
     wanted: Callable[[Message], bool],
-    route: Callable[[Message], tuple[Queue, Address] | None],
+    route: Callable[[Message], MoveTarget | None],
     count: int | None,
     keeps_stored: bool = False,
 ) -> int:
@@ -314,9 +312,17 @@ async def _move_messages(
     space, enqueuer = call.kernel.get(StoreSwiftlet).space, call.host.shared.enqueuer
     holds = call.kernel.get(QueuesSwiftlet).expiry_holds
     cursor, moved = _Cursor(source, wanted, False), 0
-    most = source.ready if count is None else count
-    async for message, copy in cursor.take(most, lambda: saved(call.kernel)):
-        target, copy.address = route(copy) or (None, copy.address)
+    most = source.ready if count is None else min(count, source.ready)
+
+    async def between_slices() -> None:
+        call.progress("moving", moved, most, "messages")
+        await saved(call.kernel)
+
+    async for message, copy in cursor.take(most, between_slices):
+        target = None
+        if found := route(copy):
+            found.prepare(copy)
+            target = found.queue
         problem = (
             "the disk is nearly full"
             if space.short
@@ -335,6 +341,4 @@ async def _move_messages(
 def _obstacle(target: Queue | None, message: Message, must_be_stored: bool) -> str:
     if target is None or target.deleted:
         return "their queue was deleted"
-    if must_be_stored and not target.durable:
-        return f"queue {target.name!r} is not durable, and the next message is persistent"
-    return obstacle(target, message)
+    return move_obstacle(target, message, must_be_stored)

@@ -177,6 +177,7 @@ DEPTH: Final = (
 _SELECTOR: Final = fixed("selector", str, "Only the messages that match.")
 _REF: Final = fixed("ref", str, "Only the one message that `view` has shown with this ref.")
 _COUNT: Final = fixed("count", int, "At most this many. By default, all that are ready now.")
+_TO: Final = fixed("to", str, "That queue's name, or NAME@ROUTER.", required=True)
 QUEUE_COMMANDS: Final = (
     Command("why", "Why it is not draining.", why.diagnose, changes=False),
     Command(
@@ -203,13 +204,15 @@ QUEUE_COMMANDS: Final = (
         "move",
         "Move ready messages to another queue.",
         messages.move,
-        (fixed("to", str, "That queue's name.", required=True), _COUNT, _SELECTOR, _REF),
+        (_TO, _COUNT, _SELECTOR, _REF),
+        reports_progress=True,
     ),
     Command(
         "requeue",
         "Send dead letters back to the queues in which they died.",
         messages.requeue,
         (_COUNT, _SELECTOR, _REF),
+        reports_progress=True,
     ),
     Command(
         "discard",

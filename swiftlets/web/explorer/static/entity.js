@@ -52,7 +52,7 @@ export function entity({ scope, collection, name }) {
 
   function actions(row) {
     const isFixed = collection.name === "settings" && !row.live;
-    const commands = runnable(row).filter((each) => !own.includes(each.name) && !isFixed);
+    const commands = runnable(row).filter((each) => !own.includes(each.name) && !each.superseded && !isFixed);
     const target = collection.name === "exchanges" ? [name] : ["queues", "streams"].includes(collection.name) && ["amq.default", name];
     const mayConfigure = mayChange && may.has("configure") && !isFixed;
     const isPermanent = hasCommand(collection, "close") || (collection.name === "exchanges" && name.startsWith("amq."));

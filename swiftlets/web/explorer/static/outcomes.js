@@ -11,12 +11,14 @@ const OF_QUEUES = {
   take: (rows, _, scope) =>
     (rows.length ? rows.map(({ left: _left, ...row }, index) => messageView(scope, `Message ${index + 1}`, row)) : "No message was ready."),
 };
+const reinstated = (_, name) => `${name.replace("/", " ")} is served again.`;
 const SENTENCES = new Map(Object.entries({
   ...Object.fromEntries(["queues", "subscriptions", "backlogs"].flatMap((collection) =>
     Object.entries(OF_QUEUES).map(([command, say]) => [`${collection}.${command}`, say]))),
   "stacks.retire": ({ cut_off: cutOff }, name) =>
     `${name.replace("/", " ")} is no longer served. ${cutOff.length ? `Cut off: ${cutOff.join("; ")}.` : "Nobody was cut off."}`,
-  "stacks.restore": (_, name) => `${name.replace("/", " ")} is served again.`,
+  "stacks.reinstate": reinstated,
+  "stacks.restore": reinstated,
   "connections.close": (_, name) => `The connection from ${name} is closed.`,
   "routers.forget": (_, name) => `Router ${name} is forgotten.`,
   "shovels.restart": (_, name) => `Shovel ${name} is starting anew.`,

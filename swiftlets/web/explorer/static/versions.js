@@ -30,7 +30,9 @@ export function versions({ scope, session }) {
   const [body, survey] = [stack(), new Survey(question)];
 
   function tableRow(router, answer, row) {
-    const command = answer.collection.commands.find(({ name }) => name === (row.retired ? "restore" : "retire"));
+    // Routers of 0.1.0 have only "restore".
+    const wanted = row.retired ? ["reinstate", "restore"] : ["retire"];
+    const command = answer.collection.commands.find(({ name, superseded }) => wanted.includes(name) && !superseded);
     const act = () => run(new Scope(router, scope.vhost), answer.collection, row.name, command);
     const name = row.name.replace("/", " ");
     return [

@@ -126,6 +126,8 @@ def test_outcomes_are_plain_sentences(router, admin, session, page):
     start_at(page, router, "versions")
     press(page, f"Retire smqp {VERSIONS[0]} on {admin.name}")
     confirm(page, "Retire", f"smqp {VERSIONS[0]} is no longer served. Nobody was cut off.")
+    press(page, f"Reinstate smqp {VERSIONS[0]} on {admin.name}")
+    confirm(page, "Reinstate", f"smqp {VERSIONS[0]} is served again.")
     visit(page, "queues", "q")
     press(page, "Take")
     confirm(page, "Take", "No message was ready.")
