@@ -63,10 +63,13 @@ async def page_of(
 
 
 def _pattern(text: str) -> str:
-    """Return the pattern for names that contain the text, in either case."""
+    """Return the pattern for names that contain the text, in either case.
+
+    Unlike `containing`, a pattern works on another router, and before a listing's limit applies.
+    """
     letters = (
-        f"[{each}{each.swapcase()[0]}]" if each != each.swapcase() else glob.escape(each)
-        for each in text
+        f"[{each}{other}]" if other != each and len(other) == 1 else glob.escape(each)
+        for each, other in zip(text, map(str.swapcase, text), strict=True)
     )
     return text and f"*{''.join(letters)}*"
 
