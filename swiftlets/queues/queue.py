@@ -208,10 +208,6 @@ class Queue:
         held = self.held_count(DELAYED) + self.held_count(UNDELIVERABLE)
         return not self.ready and not held and not self.waiting_dead_letters
 
-    def first_messages(self) -> list[Message]:
-        """The next message of each priority. Raises StoreError where one cannot be read."""
-        return []
-
     def oldest_ms(self) -> int | None:
         """How long the oldest ready message has waited. Raises StoreError if it cannot be read."""
         return None

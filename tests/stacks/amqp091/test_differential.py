@@ -281,7 +281,9 @@ def is_quorum(queue):
 
 
 def has_returned(queue):
-    return any(message.deliveries for message in queue.first_messages())
+    levels = queue._ready.levels
+    firsts = [[level.first()] if level.first() else level.read_tail(0, 1) for level in levels]
+    return any(message.deliveries for some in firsts for message in some)
 
 
 @pytest.fixture

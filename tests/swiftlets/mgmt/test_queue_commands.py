@@ -2,6 +2,7 @@ import datetime
 import decimal
 import socket
 import uuid
+from unittest import mock
 
 import pika
 import proton
@@ -10,6 +11,7 @@ from proton.utils import BlockingConnection
 
 import parleymq
 from parleymq.admin import Admin
+from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 from testbed.managing import admin_command, admin_json
 from testbed.proxy import DOWN, Proxy
 from testbed.waiting import eventually
@@ -184,6 +186,17 @@ def test_why_delayed(admin, session):
     session.producer("q").send("later", delay=3600)
     assert causes(admin) == ["delayed"]
     assert admin.get("/queues/q")["delayed"] == 1
+
+
+def test_why_reads_the_first_message_from_the_disk_only_once():
+    with parleymq.Router(queues_memory_bytes=0) as router, Admin(router.url) as admin:
+        admin.create("/queues/q")
+        admin.run("/exchanges/amq.default", "publish", key="q", body="x")
+        assert causes(admin) == ["no consumer"]
+        disk = router.kernel.get(StoreSwiftlet).disk
+        with mock.patch.object(disk, "read", wraps=disk.read) as read:
+            assert causes(admin) == ["no consumer"]
+        assert not read.called
 
 
 def test_why_damaged_segment_and_a_purge_ends_it(tmp_path):

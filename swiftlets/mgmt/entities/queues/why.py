@@ -192,7 +192,8 @@ def _holder_causes(call: Call, queue: Queue) -> Iterator[Cause]:
 def _damage(queue: Queue) -> str:
     """A queue finds damage only when it reads, which one without a consumer may not have done."""
     try:
-        queue.first_messages()
+        # This reads a first message only once, and a page asks again every few seconds.
+        queue.oldest_ms()
     except StoreError as error:
         return str(error)
     return queue.damage

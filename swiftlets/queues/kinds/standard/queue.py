@@ -172,13 +172,6 @@ class StandardQueue(Queue):
     def lacks_room_for_groups(self) -> bool:
         return self._groups.is_full()
 
-    def first_messages(self) -> list[Message]:
-        found: list[Message] = []
-        for level in self._ready.levels:
-            message = level.first()
-            found += level.read_tail(0, 1) if message is None else [message]
-        return found
-
     def oldest_ms(self) -> int | None:
         steps = self.resources.clock_steps
         arrivals = [at_ms for level in self._ready.levels for at_ms in level.arrivals_ms(steps)]
