@@ -1,4 +1,4 @@
-"""A group goes from the released package to today's code and back, one instance at a time."""
+"""A group goes from each released package to today's code and back, one instance at a time."""
 
 import contextlib
 
@@ -6,7 +6,7 @@ import pytest
 
 import parleymq
 from testbed.processes import COMMAND
-from testbed.releases import released_command
+from testbed.releases import RELEASED, released_command
 from testbed.waiting import eventually
 from tests.support.ha_load import Load
 
@@ -22,8 +22,9 @@ def is_in_sync(group, member):
 
 @pytest.mark.timeout(1200)
 @pytest.mark.long
-def test_a_rolling_upgrade_and_downgrade_lose_nothing_under_load(new_group):
-    released, group = released_command(), new_group()
+@pytest.mark.parametrize("commit", RELEASED)
+def test_a_rolling_upgrade_and_downgrade_lose_nothing_under_load(new_group, commit):
+    released, group = released_command(commit), new_group()
     for _ in range(3):
         group.add().command = released
         group.members[-1].start()
