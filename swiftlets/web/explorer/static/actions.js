@@ -31,7 +31,7 @@ const LOSSES = new Map(Object.entries({
   stream_consumers: "Its stored offset is forgotten. The stream keeps its messages.",
 }));
 
-const where = (scope, collection) => `on ${scope.router}${collection.scoped ? `, in virtual host ${visible(scope.vhost)}` : ""}`;
+const where = (scope, collection) => (collection.scoped ? scope.where : `on ${scope.router}`);
 
 // Dead letters can go anywhere, so only those who may write policies may redirect them.
 const isOffered = (scope, { name }) =>
@@ -70,7 +70,7 @@ export function edit(scope, collection, name, row) {
   const isMain = (each) => pairs.length < 20 || MAIN.includes(each.name) || !(isBlank(values[each.name]) || !values[each.name]);
   const { content, changed } = form(scope, pairs.map(([each]) => each), values, isMain);
   dialog({
-    title: `Change ${visible(name || collection.name)} on ${scope.router}`,
+    title: `Change ${visible(name || collection.name)} ${where(scope, collection)}`,
     content,
     verb: "Save",
     async submit() {
@@ -93,7 +93,8 @@ export function remove(scope, collection, name) {
     async submit() {
       await scope.ask("delete", pathOf(collection.name, name));
       toast(`Deleted ${what}.`);
-      if (location.hash === page) location.replace(scope.url(collection.name));
+      const isVhostGone = collection.name === "vhosts" && name === scope.vhost;
+      if (location.hash === page) location.replace(scope.inVhost(isVhostGone && "/").url(collection.name));
     },
   });
 }

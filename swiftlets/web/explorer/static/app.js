@@ -11,7 +11,7 @@ const SILENCE_MS = 2500;
 const GIVE_UP_MS = 10_000;
 const app = document.getElementById("app");
 const session = {};
-let parts, page, loginCover, signOnProblem, isLoggedOut, heartbeatTimer;
+let parts, page, loginCover, signOnProblem, isLoggedOut, heartbeatTimer, firstClicked;
 
 function open() {
   page?.close();
@@ -93,6 +93,16 @@ async function heartbeat() {
   heartbeatTimer = setTimeout(() => document.hidden || heartbeat(), HEARTBEAT_MS);
 }
 
+// The first half of a double click can put another button under the pointer, such as the one that confirms.
+function ignoreStrayClick(event) {
+  const clicked = event.target.closest("button, a");
+  if (event.detail <= 1) firstClicked = clicked;
+  if (!clicked || clicked === firstClicked) return;
+  event.preventDefault();
+  event.stopPropagation();
+}
+
+addEventListener("click", ignoreStrayClick, { capture: true });
 addEventListener("loggedout", showLogin);
 addEventListener("storage", adoptLogin);
 addEventListener("changed", () => page?.refresh());
@@ -103,6 +113,8 @@ addEventListener("visibilitychange", () => {
 });
 addEventListener("hashchange", () => {
   if (!page) return;
+  // A dialog would seem to be about the new page. One that waits for the router opens again by itself.
+  if (!isLoggedOut) document.querySelectorAll("dialog").forEach((box) => box.close());
   open();
   if (!parts.pickers.contains(document.activeElement)) parts.main.focus({ preventScroll: true });
   scrollTo(0, 0);

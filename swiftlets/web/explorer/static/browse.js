@@ -53,7 +53,8 @@ export class MessageBrowser {
     fill(this.#note);
     dispatchEvent(new Event("changed"));
     if (rows instanceof Error) return void fill(this.#list, h("p", { class: "problem", role: "alert" }, sentence(rows.message)));
-    fill(this.#list, !rows.length && empty("No message is ready", asked.selector && "None matches the selector."),
+    const none = this.#isOfStream ? "The stream has no message from there on" : "No message is ready";
+    fill(this.#list, !rows.length && empty(none, asked.selector && "None matches the selector."),
       rows.map((row, index) => messageView(scope, this.#isOfStream ? `Offset ${offsetOf(row)}` : `Message ${index + 1}`, row, BODY_BYTES, this.#actions(row))));
   }
 
@@ -75,7 +76,7 @@ export class MessageBrowser {
 
   #confirm(row, command, verb, effect, done) {
     dialog({
-      title: `${verb} this message of ${visible(this.name)} on ${this.scope.router}?`,
+      title: `${verb} this message of ${visible(this.name)} ${this.scope.where}?`,
       content: [h("p", {}, effect), bodyView(row, BODY_BYTES)],
       verb,
       danger: command === "discard",

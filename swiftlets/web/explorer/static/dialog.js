@@ -23,7 +23,9 @@ export function dialog({ title, content, verb, submit, danger = false, wide = fa
 
   function showOutcome(outcome) {
     fill(body, outcome);
-    fill(cancel, "Close").focus();
+    fill(cancel, "Close");
+    // With the focus on Close, a second Enter would dismiss the outcome unread.
+    body.focus();
     confirm.remove();
     box.classList.toggle("wide", !!body.querySelector("table, article"));
   }

@@ -4,7 +4,7 @@ import { bytes, number } from "./format.js";
 import { hasProperty } from "./scope.js";
 
 function usage(used, limit, format = number) {
-  if (limit == null || limit < 0) return [format(used), faint(" with no limit")];
+  if (limit == null || limit < 0) return h("span", {}, format(used), faint(" with no limit"));
   const text = `${format(used)} of ${format(limit)}`;
   return h("span", { class: "usage" }, h("meter", { value: used, max: limit, high: 0.8 * limit, optimum: 0, "aria-label": text }), text);
 }

@@ -1,7 +1,8 @@
-// Draws the network in columns, by the number of links from the first router.
+// Draws the network in columns, by the number of links from the first router. On a phone the columns lie as rows.
 import { h, svg } from "./dom.js";
 
-const [WIDTH, HEIGHT, COLUMN, LINE, MARGIN] = [176, 84, 320, 19, 16];
+const [WIDTH, HEIGHT, LINE, MARGIN] = [176, 84, 19, 16];
+const [LINK_LENGTH, UPRIGHT_LINK_LENGTH] = [144, 72];
 
 function columnsOf(nodes, edges) {
   const columns = [];
@@ -17,15 +18,15 @@ function columnsOf(nodes, edges) {
   return columns;
 }
 
-function drawEdge({ ends, up, title, detail }, centres) {
+function drawEdge({ ends, up, title, detail }, centres, isUpright) {
   const [[x1, y1], [x2, y2]] = ends.map((name) => centres.get(name));
   // A link within one column bends outwards, around the routers between its ends.
-  const bend = x1 === x2 ? WIDTH * 1.7 : 0;
+  const [right, down] = isUpright ? [0, y1 === y2 ? HEIGHT * 2 : 0] : [x1 === x2 ? WIDTH * 1.7 : 0, 0];
   const [x, y] = [(x1 + x2) / 2, (y1 + y2) / 2];
   return svg("g", { class: `edge ${up ? "up" : "down"}`, role: "img", "aria-label": `Link ${ends.join(" to ")} is ${up ? "up" : "down"}` },
-    svg("path", { d: `M${x1},${y1} Q${x + bend},${y} ${x2},${y2}` }),
-    svg("text", { x: x + bend / 2, y: y - 9 }, title),
-    svg("text", { x: x + bend / 2, y: y + 19, class: "faint" }, detail));
+    svg("path", { d: `M${x1},${y1} Q${x + right},${y + down} ${x2},${y2}` }),
+    svg("text", { x: x + right / 2, y: y + down / 2 - 9 }, title),
+    svg("text", { x: x + right / 2, y: y + down / 2 + 19, class: "faint" }, detail));
 }
 
 const heightOf = ({ instances }) => HEIGHT + LINE * instances.length;
@@ -50,13 +51,16 @@ function drawNode(node, [x, y]) {
 export function drawMap(nodes, edges) {
   const columns = columnsOf(nodes, edges);
   const rows = Math.max(...columns.map((column) => column.length));
-  const pitch = Math.max(...nodes.map(heightOf)) + 2 * MARGIN;
+  const isUpright = matchMedia("(max-width: 760px)").matches;
+  const turned = (pair) => (isUpright ? pair.toReversed() : pair);
+  const [length, breadth] = turned([WIDTH, Math.max(...nodes.map(heightOf))]);
+  const [step, pitch] = [length + (isUpright ? UPRIGHT_LINK_LENGTH : LINK_LENGTH), breadth + 2 * MARGIN];
   const centres = new Map(columns.flatMap((column, across) => column.map((name, down) =>
-    [name, [MARGIN + WIDTH / 2 + COLUMN * across, pitch * (down + (rows - column.length + 1) / 2)]])));
+    [name, turned([MARGIN + length / 2 + step * across, pitch * (down + (rows - column.length + 1) / 2)])])));
   const bends = edges.some(({ ends }) => ends.every((end) => columns.at(-1).includes(end)));
-  const width = 2 * MARGIN + WIDTH + COLUMN * (columns.length - 1) + (bends ? WIDTH : 0);
+  const [width, height] = turned([2 * MARGIN + length + step * (columns.length - 1) + (bends ? length : 0), rows * pitch]);
   return h("div", { class: "scroll" },
-    svg("svg", { class: "map", width, height: rows * pitch, role: "group", "aria-label": "Map of the network" },
-      edges.map((edge) => drawEdge(edge, centres)),
+    svg("svg", { class: "map", width, height, role: "group", "aria-label": "Map of the network" },
+      edges.map((edge) => drawEdge(edge, centres, isUpright)),
       nodes.map((node) => drawNode(node, centres.get(node.name)))));
 }

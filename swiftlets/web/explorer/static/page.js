@@ -28,7 +28,7 @@ export class Page {
   #isBusy = false;
   #isWantedAgain = false;
   #loadedAt;
-  #otherVhosts = [];
+  #otherVhosts;
   #lockouts = [];
 
   constructor(session, parts) {
@@ -82,9 +82,10 @@ export class Page {
       fill(this.parts.page, this.#view.content);
       this.#drawFrame();
     }
+    // The picker needs these most when the page fails, because that router lacks the chosen one.
+    if (this.#isElsewhere && scope.collections.has("vhosts")) this.#otherVhosts = (await scope.rows("/vhosts", ["name"])).map(({ name }) => name);
     await this.#view.load?.();
     this.#loadedAt = new Date();
-    if (this.#isElsewhere && scope.collections.has("vhosts")) this.#otherVhosts = (await scope.rows("/vhosts", ["name"])).map(({ name }) => name);
     // The first user ends the guest, as whom a neighbour may have logged in.
     if (this.page === "users") this.#lockouts = (await scope.rows("/links")).filter(({ state, problem }) => state === "up" && problem);
     await findUsedSections(scope);
@@ -104,7 +105,7 @@ export class Page {
       update(parts.menu, menu(scope, scope.collections ? this.#pages : ["overview"], page, () => this.#drawFrame()));
     }
     update(parts.tabs, tabs(scope, this.#pages, page));
-    update(parts.pickers, !this.isOfNetwork && pickers(scope, session.routers, this.#isElsewhere ? this.#otherVhosts : session.vhosts, page));
+    update(parts.pickers, !this.isOfNetwork && pickers(scope, session.routers, this.#otherVhosts ?? session.vhosts, page));
   }
 
   #report(error) {

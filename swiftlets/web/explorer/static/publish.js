@@ -36,7 +36,7 @@ export function publish(scope, exchange, queue) {
     file.element.hidden = !body.element.hidden;
   })();
   dialog({
-    title: `Publish to ${visible(queue ?? exchange)} on ${scope.router}`,
+    title: `Publish to ${visible(queue ?? exchange)} ${scope.where}`,
     content: fields.map(({ element }) => element),
     verb: "Publish",
     async submit() {
@@ -51,7 +51,7 @@ export function publish(scope, exchange, queue) {
           delivery_mode: persistent.read() === "true" ? 2 : 1,
         },
       });
-      if (!routed) throw new Error("no queue is bound for this key, so the message went nowhere");
+      if (!routed) throw new Error(`${queue ? "the queue is no longer there" : "no queue is bound for this key"}, so the message went nowhere`);
       toast("Published.");
     },
   });

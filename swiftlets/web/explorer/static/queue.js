@@ -58,7 +58,8 @@ function retries(row) {
   if (!(type in WHO_WAITS) && !row.retrying) return null;
   const wait = most > least ? `${duration(least)} longer with each failure, up to ${duration(most)}` : duration(least ?? 0);
   const rule = type in WHO_WAITS ? `${WHO_WAITS[type]} waits before it is delivered again: ${wait}.` : "A consumer has named the time of a retry.";
-  return ["Retries", `${rule} Later messages overtake it, and it counts as delayed. Waiting now: ${number(row.retrying)}.`];
+  const later = row.message_groups ? "Only messages outside its group" : "Later messages";
+  return ["Retries", `${rule} ${later} overtake it, and it counts as delayed. Waiting now: ${number(row.retrying)}.`];
 }
 
 const groups = (row) => row.message_groups && ["Message groups",

@@ -17,6 +17,10 @@ export class Scope {
     Object.assign(this, { router, vhost, collections });
   }
 
+  get where() {
+    return `on ${this.router}, in virtual host ${visible(this.vhost)}`;
+  }
+
   inVhost(vhost) {
     return vhost ? new Scope(this.router, vhost, this.collections) : this;
   }

@@ -1,7 +1,7 @@
 // What an entity's page shows of the things that it works with. Each function returns cards, or promises of them.
 import { period, trafficCharts } from "./charts.js";
 import { card, faint, h, table } from "./dom.js";
-import { shown } from "./format.js";
+import { sentence, shown } from "./format.js";
 import { bindings, causes, deadLetters, delivery, rules } from "./queue.js";
 import { related } from "./rows.js";
 import { Scope, hasCommand, pathOf } from "./scope.js";
@@ -14,6 +14,9 @@ async function drawn(scope, collection, name, command, draw, values) {
 }
 
 const state = (scope, collection, name) => drawn(scope, collection, name, "why", (rows) => causes(scope, rows));
+
+const problems = (...texts) =>
+  texts.some(Boolean) && card("State", texts.filter(Boolean).map((text) => h("p", { class: "problem" }, sentence(text))));
 
 const charts = (scope, name, now, depths) => drawn(scope, "queues", name, "history", (rows) => trafficCharts(rows, now, depths), period);
 
@@ -86,10 +89,13 @@ export const SECTIONS = new Map(Object.entries({
   vhosts: (scope, { name }) => [card("", scope.inVhost(name).link("queues", "", "Its queues")), related(scope, "connections", { vhost: name })],
   routers: (scope, { name, reachable }) => [reachable && card("", new Scope(name, scope.vhost).link("queues", "", "Manage this router"))],
   shovels: (scope, row) => [
-    row.problem && card("State", h("p", { class: "problem" }, row.problem)),
+    problems(row.problem),
     card("Route", h("p", {}, "From ", shovelEnd(scope, row, "source"), " to ", shovelEnd(scope, row, "destination"), ".")),
   ],
-  ha: (scope) => [related(scope, "instances", {})],
+  store: (_, { blocked, backup_problem: backupProblem }) => [
+    problems(blocked && `publishers are blocked: ${blocked}`, backupProblem && `backups fail: ${backupProblem}`),
+  ],
+  ha: (scope, { group }) => [group ? related(scope, "instances", {}) : card("State", faint("This router runs alone, and is in no HA group."))],
 }));
 
 function shovelEnd(scope, row, end) {

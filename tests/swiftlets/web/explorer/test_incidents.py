@@ -7,6 +7,7 @@ import socket
 
 from playwright.sync_api import expect
 
+import parleymq
 from parleymq.admin import Admin
 from testbed.browser import fill_in, press
 from testbed.ha_group import EtcdServer, Group
@@ -148,3 +149,10 @@ def test_the_map_follows_a_group_through_a_failover(tmp_path, page):
         expect(card(page, "Properties")).to_contain_text("down")
         go(page, "HA group")
         expect(card(page, "Instances").locator("tbody tr")).to_have_count(2)
+
+
+def test_the_store_says_first_that_publishers_are_blocked(page):
+    with parleymq.Router(store_reserve_bytes=2**60) as router:
+        start_at(page, router, "overview")
+        card(page, "Needs attention").get_by_role("link", name="Store").click()
+        expect(card(page, "State")).to_have_text("StatePublishers are blocked: low on disk space.")

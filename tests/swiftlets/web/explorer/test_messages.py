@@ -129,3 +129,24 @@ def test_a_stream_is_read_from_an_offset(router, admin, channel, page):
     press(page, "Browse")
     expect(page.locator("article h3")).to_have_text(["Offset 1", "Offset 2"])
     assert downloaded(page, page.locator("article").last) == b"\2" * 5000
+
+
+def test_a_double_click_neither_confirms_nor_dismisses(browse, admin, page):
+    messages, box = browse(b"first", b"second"), page.get_by_role("dialog")
+
+    def click_again(name):
+        """The second half of a double click lands on a button that has only just appeared."""
+        box.get_by_role("button", name=name).hover()
+        page.mouse.down(click_count=2)
+        page.mouse.up(click_count=2)
+
+    press(messages.first, "Delete")
+    click_again("Delete")
+    press(box, "Cancel")
+    press(page, "Take")
+    press(fill_in(page, then="acknowledge"), "Take")
+    expect(box.locator("pre")).to_have_text("first")
+    page.keyboard.press("Enter")
+    click_again("Close")
+    expect(box.locator("pre")).to_have_text("first")
+    assert [row["body"] for row in admin.view("q")] == [b"second"]

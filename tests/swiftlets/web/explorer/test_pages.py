@@ -226,3 +226,37 @@ def test_the_entities_of_a_plugin_need_no_page_of_their_own(page):
         press(page, "Change")
         submit(page, "Save", text="after")
         expect(page.locator("dd")).to_have_text("after")
+
+
+def test_a_dialog_does_not_stay_over_another_page(router, admin, page):
+    for name in ("junk", "orders"):
+        admin.create(f"/queues/{name}")
+    start_at(page, router, "queues", "junk")
+    open_page(page, "queues", "orders")
+    press(page, "Purge")
+    page.go_back()
+    expect(page.locator("h1")).to_have_text("junk")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+
+
+def test_a_missing_vhost_is_no_dead_end(network, page):
+    with Admin(network.routers["a"].url) as admin:
+        admin.create("/vhosts/shop")
+    start_at(page, network.routers["a"], "overview")
+    visit(page, "queues", router="b", vhost="shop")
+    expect(page.get_by_role("alert")).to_contain_text("No vhost 'shop'")
+    page.get_by_label("Virtual host", exact=True).select_option("/")
+    expect(page.get_by_text("Nothing here yet")).to_be_visible()
+    visit(page, "vhosts", "shop", vhost="shop")
+    press(page, "Delete")
+    submit(page, "Delete")
+    expect(page.get_by_label("Virtual host", exact=True)).to_have_value("/")
+
+
+def test_a_phone_shows_the_whole_map_and_every_count(network, page):
+    page.set_viewport_size(PHONE)
+    start_at(page, network.routers["a"], "overview")
+    farthest = page.get_by_label("Router c:").bounding_box()
+    assert farthest["x"] + farthest["width"] <= PHONE["width"]
+    visit(page, "limits")
+    expect(card(page, "Virtual hosts").locator("[data-title=Queues]")).to_be_visible()
