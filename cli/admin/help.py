@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from parleymq.stacks.model.errors import NotFound
+
 from .interpreter import Interpreter
 from .language import UsageError
 
@@ -25,9 +27,10 @@ def help_text(tool: Interpreter, topic: str) -> str:
         if command["name"] == topic
         for line in _command(collection, command)
     ]
-    if not lines:
-        raise UsageError(f"there is no command {topic!r}")
-    return "\n".join(lines)
+    try:
+        return "\n".join(lines or _collection(tool.router.describe(str(tool.resolve(topic)))[0]))
+    except NotFound as error:
+        raise UsageError(f"there is no command or entity {topic!r}") from error
 
 
 def current_commands(collection: dict[str, Any]) -> list[dict[str, Any]]:

@@ -48,6 +48,12 @@ def test_the_tool_takes_either(router, admin, session):
     assert depths(admin) == {"a": 0}
 
 
+def test_help_takes_either(router):
+    _, by_path, *by_name = admin_json(router, "new a; help /queues; help queues; help a")
+    assert by_name == [by_path, by_path]
+    assert b"no command or entity 'b'" in admin_command(router, "-c", "help b").stderr
+
+
 def test_a_queue_whose_name_looks_like_a_path_comes_first(admin, session):
     for queue in ("a", "/queues/a", "users"):
         session.producer(queue).send("x")
