@@ -20,12 +20,19 @@ from .amqp10.types import Decoder
 from .conversion import describe
 from .value_forms import as_text, plain
 
-_GROUP: Final = "x-group-id"
-_JMS_GROUP: Final = "JMSXGroupID"
-_DEDUPLICATION: Final = "x-deduplication-header"
-_NAMES: Final = {name: FieldNames([name]) for name in (_GROUP, _JMS_GROUP, _DEDUPLICATION)}
-_PACKED_NAMES: Final = {name: name.encode() for name in _NAMES}
 _LONG_STRING: Final = 83
+
+
+class _Name:
+    def __init__(self, text: str) -> None:
+        self.text: Final = text
+        self.encoded: Final = text.encode()
+        self.in_table: Final = FieldNames([text])
+
+
+_GROUP: Final = _Name("x-group-id")
+_JMS_GROUP: Final = _Name("JMSXGroupID")
+_DEDUPLICATION: Final = _Name("x-deduplication-header")
 
 
 def group_of(message: Message) -> bytes:
@@ -47,17 +54,17 @@ def deduplication_key_of(message: Message) -> bytes:
     return _as_key(describe(message).message_id)
 
 
-def _header(message: Message, name: str) -> bytes:
+def _header(message: Message, name: _Name) -> bytes:
     if message.format != AMQP091:
-        if message.properties.find(_PACKED_NAMES[name]) < 0:
+        if message.properties.find(name.encoded) < 0:
             return b""
-        return _as_key((describe(message).properties or {}).get(name))
+        return _as_key((describe(message).properties or {}).get(name.text))
     reader = _amqp091_field(message.properties, basic.HEADERS)
     if reader is None:
         return b""
     size = reader.long()
     reader.end = reader.position + size
-    if reader.seek_entry(_NAMES[name]) is None:
+    if reader.seek_entry(name.in_table) is None:
         return b""
     if reader.data[reader.position] != _LONG_STRING:
         return _as_key(reader.value(1))
