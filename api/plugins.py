@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Iterable
 
-from parleymq.negotiation import Registry
+from parleymq.negotiation import Pins, Registry
 
 log = logging.getLogger("parleymq.plugins")
 
@@ -38,3 +38,17 @@ def warn_of_refusals(registry: Registry) -> Registry:
 def family_registry(family: str) -> Registry:
     """Enough for a client of one family, which need not pay to import the others."""
     return warn_of_refusals(discover(package=f"{STACKS}.{family}"))
+
+
+def checked_pins(pins: Pins | None) -> Pins:
+    """Return the given pins, or else the environment's, of which a misspelt one is refused."""
+    if pins is None:
+        pins = Pins()
+        if pins.families():
+            pins.check(_all_stacks())
+    return pins
+
+
+@functools.cache
+def _all_stacks() -> Registry:
+    return discover()

@@ -15,7 +15,7 @@ from .errors import (
 )
 from .hello import MAGIC, Answer, Hello, answer, choose, offer
 from .hooks import API_VERSION, hookimpl, hookspec
-from .pins import Pins
+from .pins import Pin, Pins
 from .registry import Registry
 from .stack import Agreement, Match, Stack
 
@@ -31,6 +31,7 @@ __all__ = [
     "HelloError",
     "Match",
     "NegotiationError",
+    "Pin",
     "PinError",
     "Pins",
     "PluginError",

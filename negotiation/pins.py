@@ -4,7 +4,7 @@ import difflib
 import os
 import re
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Self, TypeVar
 
 import attrs
@@ -15,8 +15,17 @@ from .stack import Stack
 
 OPTIONS_VARIABLE = "PARLEYMQ_OPTS"
 _PIN = re.compile(r"swiftmq\.(.+)\.version")
+_PREFIXES = ("swiftmq", "parleymq")
 
 S = TypeVar("S", bound=Stack)
+
+
+@attrs.frozen
+class Pin:
+    """The version that a family is pinned to, and the place that says so."""
+
+    version: int
+    source: str
 
 
 @attrs.frozen
@@ -34,19 +43,19 @@ class Pins:
         """Read the `name=value` texts that followed `-D` on a command line."""
         return cls(_properties(definitions))
 
-    def version(self, family: str, given: int | None = None) -> int | None:
-        if given is not None:
-            return given
-        name = f"swiftmq.{family}.version"
-        variable = name.upper().replace(".", "_")
+    def of(self, family: str) -> Iterator[Pin]:
+        """Yield a family's pins from `-D` and the environment, the strongest first."""
+        name = _property_of(family)
         if name in self.properties:
-            return _number(self.properties[name], f"-D{name}")
-        if self.environment.get(variable):
-            return _number(self.environment[variable], variable)
-        options = self._options()
-        if name in options:
-            return _number(options[name], f"-D{name} in {OPTIONS_VARIABLE}")
-        return None
+            yield _pin(self.properties[name], f"-D{name}")
+        if text := self.environment.get(_variable_of(family)):
+            yield _pin(text, _variable_of(family))
+        if name in (options := self._options()):
+            yield _pin(options[name], f"-D{name} in {OPTIONS_VARIABLE}")
+
+    def version(self, family: str, given: int | None = None) -> int | None:
+        """Return the version that a family is pinned to, or None."""
+        return next((pin.version for pin in self.of(family)), None) if given is None else given
 
     def offered(self, family: str, stacks: Sequence[S], given: int | None = None) -> list[S]:
         """Return the stacks of a family that an outgoing connection offers."""
@@ -54,30 +63,42 @@ class Pins:
         chosen = [stack for stack in stacks if version in (None, stack.version)]
         if not chosen and version is not None:
             available = list_versions(stack.version for stack in stacks)
-            raise PinError(f"{family} is pinned to {version!r}, but this side has {available}")
+            source = f" by {next(self.of(family)).source}" if given is None else ""
+            raise PinError(
+                f"{family} is pinned to {version!r}{source}, but this side has {available}"
+            )
         return chosen
 
     def check(self, registry: Registry) -> None:
-        """Refuse a pin that could never take effect."""
+        """Refuse a pin that could never take effect, and give the right spelling of a near miss."""
         known = registry.families()
-        for family in sorted(self.families()):
-            is_given = f"swiftmq.{family}.version" in self.properties
-            # Variables are shared with processes that have other plugins, and so other families.
-            if family not in known and (
-                is_given or difflib.get_close_matches(family, known, 1, 0.7)
-            ):
-                raise PinError(
-                    f"there is no family {family!r} to pin; there are {', '.join(known)}"
-                )
-            if is_given:
-                self.offered(family, registry.stacks(family))
+        for name in self.properties:
+            if (family := _family_of(name)) not in known:
+                raise _no_family(f"-D{name}", family, known)
+            self.offered(family, registry.stacks(family))
+        # Variables are shared with processes that have other plugins, and so other families.
+        for name in self._options():
+            if (family := _family_of(name)) not in known and _nearest(family, known):
+                raise _no_family(f"-D{name} in {OPTIONS_VARIABLE}", family, known)
+        for name, family in self._variables().items():
+            near = _nearest(family, known)
+            if near and name != _variable_of(near):
+                raise PinError(f"{name} is not a pin; write {_variable_of(near)}")
 
     def families(self) -> set[str]:
-        """Return the families that are pinned by `-D` or by the environment."""
-        variables = (name for name, value in self.environment.items() if value)
-        spelt = (name.lower().replace("_", ".") for name in variables if name.isupper())
-        pins = map(_PIN.fullmatch, (*self.properties, *self._options(), *spelt))
-        return {pin[1] for pin in pins if pin}
+        """Return the families that `-D` or the environment pins, or seems meant to pin."""
+        names = (*self.properties, *self._options())
+        return {*map(_family_of, names), *self._variables().values()}
+
+    def _variables(self) -> dict[str, str]:
+        """Return the family of each variable that is spelt like a pin, or nearly so."""
+        found = {}
+        for name in self.environment:
+            prefix, *family = re.split(r"[_.-]", name.lower())
+            is_like = len(family) > 1 and _nearest(family.pop(), ["version"])
+            if is_like and _nearest(prefix, _PREFIXES) and self.environment[name]:
+                found[name] = ".".join(family)
+        return found
 
     def _options(self) -> dict[str, str]:
         try:
@@ -90,6 +111,31 @@ class Pins:
         return _properties(word[2:] for word in words)
 
 
+def _property_of(family: str) -> str:
+    return f"swiftmq.{family}.version"
+
+
+def _variable_of(family: str) -> str:
+    return _property_of(family).upper().replace(".", "_")
+
+
+def _family_of(name: str) -> str:
+    return name.partition(".")[2].rpartition(".")[0]
+
+
+def _nearest(word: str, known: Sequence[str]) -> str:
+    # Two swapped letters can leave a word as like another as it is like the one that was meant.
+    same_letters = [each for each in known if sorted(each) == sorted(word)]
+    found = difflib.get_close_matches(word, same_letters or known, 1, 0.7)
+    return found[0] if found else ""
+
+
+def _no_family(source: str, family: str, known: list[str]) -> PinError:
+    near = _nearest(family, known)
+    advice = f"write -D{_property_of(near)}" if near else f"there are {', '.join(known)}"
+    return PinError(f"{source}: there is no family {family!r} to pin; {advice}")
+
+
 def _properties(definitions: Iterable[str]) -> dict[str, str]:
     properties = {}
     for definition in definitions:
@@ -97,13 +143,19 @@ def _properties(definitions: Iterable[str]) -> dict[str, str]:
         if not name or not equals:
             raise PinError(f"write -Dname=value, not {'-D' + definition!r}")
         if not _PIN.fullmatch(name):
-            raise PinError(f"unknown property {name!r}; a pin is -Dswiftmq.FAMILY.version=N")
+            raise PinError(f"unknown property {name!r}; a pin is -D{_respelt(name)}=N")
         properties[name] = value
     return properties
 
 
-def _number(text: str, source: str) -> int:
+def _respelt(name: str) -> str:
+    words = re.split(r"[_.]", name.lower())
+    family = [word for word in words if not _nearest(word, [*_PREFIXES, "version"])]
+    return _property_of(".".join(family) if 0 < len(family) < len(words) else "FAMILY")
+
+
+def _pin(text: str, source: str) -> Pin:
     try:
-        return int(text)
+        return Pin(int(text), source)
     except ValueError:
         raise PinError(f"{source} must be a version number, not {text!r}") from None

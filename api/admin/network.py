@@ -8,7 +8,7 @@ import attrs
 
 from parleymq.client.failures import DialFailures
 from parleymq.negotiation import NegotiationError, Pins, Registry
-from parleymq.plugins import family_registry
+from parleymq.plugins import checked_pins, family_registry
 from parleymq.stacks.kit.urls import Token, Url, host_and_port
 from parleymq.stacks.mgmt.engine.client import Pending
 from parleymq.stacks.mgmt.engine.features import FAMILY, ManagementStack
@@ -43,7 +43,7 @@ class Admin(ManagedRouter):
     ) -> None:
         self._url = (url if isinstance(url, Url) else Url.parse(url)).for_login(token)
         installed = (registry or family_registry(FAMILY)).stacks(FAMILY, ManagementStack)
-        offered = (pins or Pins()).offered(FAMILY, installed, version)
+        offered = checked_pins(pins).offered(FAMILY, installed, version)
         self._options = AdminOptions(
             user=self._url.user,
             password=self._url.password,

@@ -5,7 +5,7 @@ from typing import Any, Final, Literal, TypedDict, get_args
 import attrs
 
 from parleymq.negotiation import Pins, Registry
-from parleymq.plugins import family_registry
+from parleymq.plugins import checked_pins, family_registry
 from parleymq.stacks.kit.table import Feature
 from parleymq.stacks.kit.urls import Token, Url
 from parleymq.stacks.smqp.engine import features
@@ -50,7 +50,7 @@ def connect_options(
     parsed = (url if isinstance(url, Url) else Url.parse(url)).for_login(token)
     installed = (registry or family_registry(FAMILY)).stacks(FAMILY, ClientStack)
     pinned = parsed.version if version is None else version
-    offered = (pins or Pins()).offered(FAMILY, installed, pinned)
+    offered = checked_pins(pins).offered(FAMILY, installed, pinned)
     return ConnectOptions(parsed, installed, offered, timeout, reconnect)
 
 

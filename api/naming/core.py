@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 
 from parleymq.negotiation import Pins, Registry
-from parleymq.plugins import family_registry
+from parleymq.plugins import checked_pins, family_registry
 from parleymq.stacks.jndi.engine import bindings, features
 from parleymq.stacks.jndi.engine.bindings import Binding, Factories, factory_name
 from parleymq.stacks.jndi.engine.client import NamingClient
@@ -84,7 +84,7 @@ class ContextCore:
         registry: Registry | None = None,
     ) -> None:
         """`version` pins the context's connection, and the entry that it picks from a container."""
-        pins = pins or Pins()
+        pins = checked_pins(pins)
         self._url = (url if isinstance(url, Url) else Url.parse(url)).for_login(token)
         self._timeout = timeout
         self._version = self._url.version if version is None else version

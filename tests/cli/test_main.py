@@ -5,6 +5,7 @@ import click
 import pytest
 from click.testing import CliRunner
 
+from parleymq import Router
 from parleymq.cli import group
 from parleymq.stacks.kit.identity import BUILD, VERSION
 from testbed.ports import free_ports
@@ -32,6 +33,15 @@ def test_every_spelling_of_a_pin_reaches_the_hello(router):
         printed("hello", PARLEYMQ_URL=url, SWIFTMQ_SMQP_VERSION=str(OLDEST)),
         printed("hello", PARLEYMQ_URL=url, PARLEYMQ_OPTS=PIN),
     } == {f"smqp {OLDEST}\n"}
+
+
+def test_hello_explains_a_refusal_too():
+    with Router(release=OLDEST) as old:
+        refused = parleymq("hello", "--explain", "--url", f"{old.url}?version={VERSIONS[-1]}", PIN)
+    shown = dict(line.split(None, 1) for line in refused.stdout.decode().splitlines())
+    assert (shown["pin"], shown["served"]) == (f"{VERSIONS[-1]}, from the URL", str(OLDEST))
+    assert shown["overridden"] == f"{OLDEST}, from -Dswiftmq.smqp.version"
+    assert refused.returncode == 1 and b"no common smqp version" in refused.stderr
 
 
 def test_stacks_lists_every_family():

@@ -1,5 +1,9 @@
 import pytest
 
+import parleymq
+from parleymq import aio
+from parleymq.admin import Admin
+from parleymq.naming import Context
 from parleymq.negotiation import PinError, Pins, Stack
 from testbed.stacks import REGISTRY
 
@@ -29,7 +33,10 @@ def test_a_pin_is_for_one_family_and_an_empty_variable_is_none():
 @pytest.mark.parametrize(
     ("environment", "problem"),
     [
-        ({"SWIFTMQ_CHESS_VERSION": "9"}, "chess is pinned to 9, but this side has 1, 2, 3, 4"),
+        (
+            {"SWIFTMQ_CHESS_VERSION": "9"},
+            "chess is pinned to 9 by SWIFTMQ_CHESS_VERSION, but this side has 1, 2, 3, 4",
+        ),
         ({"SWIFTMQ_CHESS_VERSION": "new"}, "SWIFTMQ_CHESS_VERSION must be a version number"),
         ({"PARLEYMQ_OPTS": "-Xmx1g"}, "takes only -Dname=value"),
         ({"PARLEYMQ_OPTS": "'-Da=b"}, "PARLEYMQ_OPTS: No closing quotation"),
@@ -45,17 +52,35 @@ def test_a_bad_pin_is_named(environment, problem):
 
 
 def test_a_pin_that_could_never_take_effect_is_refused():
-    with pytest.raises(PinError, match=r"no family 'smpq' to pin; there are .*smqp"):
-        Pins.from_definitions(["swiftmq.smpq.version=400"]).check(REGISTRY)
-    with pytest.raises(PinError, match="smqp is pinned to 1,"):
+    with pytest.raises(PinError, match=r"no family 'chess' to pin; there are .*smqp"):
+        Pins.from_definitions(["swiftmq.chess.version=400"]).check(REGISTRY)
+    with pytest.raises(PinError, match="smqp is pinned to 1 by -D"):
         Pins.from_definitions(["swiftmq.smqp.version=1"]).check(REGISTRY)
 
 
+def test_pins_of_other_processes_and_variables_that_are_no_pins_are_left_alone():
+    names = [
+        *("SWIFTMQ_CHESS_VERSION", "SWIFTMQ_SMQPHA_LOG_VERSION", "SWIFTMQ_SMQPR_VERSION"),
+        *("PARLEYMQ_VERSION", "PARLEYMQ_STACK_VERSION", "MQTT_VERSION"),
+        *("PARLEYMQ_AMQP_PRODUCT_VERSION", "PARLEYMQ_STREAM_PRODUCT_VERSION"),
+    ]
+    Pins({}, dict.fromkeys(names, "600")).check(REGISTRY)
+
+
+@pytest.mark.parametrize("connect", [parleymq.connect, aio.connect, Admin, Context])
 @pytest.mark.parametrize(
-    "environment",
-    [{"SWIFTMQ_SMPQ_VERSION": "400"}, {"PARLEYMQ_OPTS": "-Dswiftmq.smpq.version=400"}],
+    ("name", "value", "right"),
+    [
+        ("SWIFTMQ_SMPQ_VERSION", "610", "SWIFTMQ_SMQP_VERSION"),
+        ("PARLEYMQ_SMQP_VERSION", "610", "SWIFTMQ_SMQP_VERSION"),
+        ("SWIFTMQ_SMQP_VERISON", "610", "SWIFTMQ_SMQP_VERSION"),
+        ("swiftmq_mgmt_version", "400", "SWIFTMQ_MGMT_VERSION"),
+        ("PARLEYMQ_OPTS", "-Dswiftmq.smpq.version=610", "-Dswiftmq.smqp.version"),
+        ("PARLEYMQ_OPTS", "-Dsmqp.version=610", "-Dswiftmq.smqp.version"),
+        ("PARLEYMQ_OPTS", "-Dparleymq.smqp.version=610", "-Dswiftmq.smqp.version"),
+    ],
 )
-def test_a_variable_that_misspells_a_family_is_refused(environment):
-    Pins({}, {"SWIFTMQ_CHESS_VERSION": "1", "SWIFTMQ_SMQPHA_LOG_VERSION": "600"}).check(REGISTRY)
-    with pytest.raises(PinError, match="no family 'smpq'"):
-        Pins({}, environment).check(REGISTRY)
+def test_a_near_miss_is_refused_with_the_right_spelling(connect, name, value, right, monkeypatch):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(PinError, match=f" {right}"):
+        connect("smqp://127.0.0.1:1")
