@@ -19,7 +19,7 @@ from typing import Any, Generic, Self, TypeVar, Unpack
 from parleymq.client.connection import ConnectionCore
 from parleymq.client.consumer import ConsumerCore
 from parleymq.client.failover import Failover
-from parleymq.client.listeners import ListenerEntry
+from parleymq.client.listeners import ListenerEntry, Worker
 from parleymq.client.loop_driver import LoopDriver
 from parleymq.client.options import Acknowledge, ConsumeOptions, connect_options
 from parleymq.client.outgoing import SendOptions
@@ -151,6 +151,8 @@ class Session(_Closable):
     def __init__(self, driver: LoopDriver, core: SessionCore) -> None:
         self._driver = driver
         self._core = core
+        self._listening: set[asyncio.Task[None]] = set()
+        """The loop keeps only weak references to tasks."""
 
     def producer(self, destination: str) -> "Opening[Producer]":
         async def open_producer() -> Producer:
@@ -164,20 +166,25 @@ class Session(_Closable):
         destination: str,
         *,
         listener: "Callable[[Message], object] | None" = None,
+        concurrency: int = 1,
         **options: Unpack[ConsumeOptions],
     ) -> OpeningConsumer:
         """A listener is called, and awaited, for each message in the session's own task.
 
-        Its return acknowledges the message, and an exception gives the message back.
+        Its return acknowledges the message, and an exception gives the message back. With a
+        `concurrency` above 1 it has that many tasks, and each group of messages keeps its order.
         """
-
+        self._core.listeners.check(listener, concurrency)
         if inspect.isgeneratorfunction(listener) or inspect.isasyncgenfunction(listener):
             raise TypeError("a listener must not be a generator: its body would never run")
 
         async def open_consumer() -> Consumer:
             core = await self._driver.run(self._core.open_consumer(destination, options))
-            if listener is not None and self._core.listeners.add(core, listener):
-                self._listening = asyncio.create_task(self._listen(), name="parleymq-listener")
+            if listener is not None:
+                for worker in self._core.listeners.add(core, listener, concurrency):
+                    task = asyncio.create_task(self._listen(worker), name="parleymq-listener")
+                    self._listening.add(task)
+                    task.add_done_callback(self._listening.discard)
             return Consumer(self, core)
 
         return OpeningConsumer(open_consumer())
@@ -243,11 +250,11 @@ class Session(_Closable):
         """Close the session, and roll back its open transaction."""
         await self._driver.run(self._core.close(asyncio.current_task()))
 
-    async def _listen(self) -> None:
+    async def _listen(self, worker: Worker) -> None:
         driver, listeners = self._driver, self._core.listeners
         caller = asyncio.current_task()
         call: tuple[ListenerEntry, model.Message] | None = None
-        while (call := call or await driver.run(listeners.next(caller))) is not None:
+        while (call := call or await driver.run(listeners.next(worker, caller))) is not None:
             entry, taken = call
             consumer = entry.consumer
             message = Message(taken, consumer, self)
@@ -262,7 +269,10 @@ class Session(_Closable):
                 call = None
             else:
                 listeners.succeeded(consumer, message)
-                call = listeners.take()
+                had_group = bool(worker.group)
+                call = listeners.take(worker)
+                if had_group and worker.pool.due:
+                    driver.wake()
 
 
 class Producer(_Closable):

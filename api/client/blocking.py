@@ -16,7 +16,7 @@ from . import lifetime
 from .connection import ConnectionCore
 from .consumer import ConsumerCore
 from .failover import Failover
-from .listeners import ListenerEntry
+from .listeners import ListenerEntry, Worker
 from .options import Acknowledge, ConsumeOptions, connect_options
 from .outgoing import SendOptions
 from .producer import ProducerCore, each_body
@@ -128,22 +128,27 @@ class Session:
         destination: str,
         *,
         listener: Callable[[ReceivedMessage], object] | None = None,
+        concurrency: int = 1,
         **options: Unpack[ConsumeOptions],
     ) -> Consumer:
         """A listener is called for each message on the session's own thread.
 
-        Its return acknowledges the message, and an exception gives the message back.
+        Its return acknowledges the message, and an exception gives the message back. With a
+        `concurrency` above 1 it has that many threads, and each group of messages keeps its order.
         """
         if _is_async_or_generator(listener):
             raise TypeError(
                 "a listener must be a plain function; for `async def`, use parleymq.aio"
             )
+        self._core.listeners.check(listener, concurrency)
         core = self._driver.run(self._core.open_consumer(destination, options))
         if listener is not None:
             with self._driver.lock:
-                is_first = self._core.listeners.add(core, listener)
-            if is_first:
-                threading.Thread(target=self._listen, name="parleymq-listener", daemon=True).start()
+                workers = self._core.listeners.add(core, listener, concurrency)
+            for worker in workers:
+                threading.Thread(
+                    target=self._listen, args=(worker,), name="parleymq-listener", daemon=True
+                ).start()
         return Consumer(self, core)
 
     def browse(self, queue: str, *, selector: str | None = None) -> Consumer:
@@ -205,10 +210,10 @@ class Session:
         if not self._driver.defer_close(self.close):
             self._driver.run(self._core.close(threading.get_ident()))
 
-    def _listen(self) -> None:
+    def _listen(self, worker: Worker) -> None:
         driver, listeners, caller = self._driver, self._core.listeners, threading.get_ident()
         call: tuple[ListenerEntry, Message] | None = None
-        while (call := call or driver.run(listeners.next(caller))) is not None:
+        while (call := call or driver.run(listeners.next(worker, caller))) is not None:
             entry, taken = call
             consumer = entry.consumer
             message = ReceivedMessage(taken, consumer, self)
@@ -226,7 +231,10 @@ class Session:
             else:
                 with driver.lock:
                     listeners.succeeded(consumer, message)
-                    call = listeners.take()
+                    had_group = len(worker.group) > 0
+                    call = listeners.take(worker)
+                    if had_group and worker.pool.due:
+                        driver.wake()
 
 
 class Producer:

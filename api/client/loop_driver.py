@@ -75,7 +75,8 @@ class LoopDriver:
     def _send_soon(self) -> None:
         self._loop.call_soon(self.send)
 
-    def _wake(self) -> None:
+    def wake(self) -> None:
+        """Resume the operations whose wait is over."""
         ended = not self.failover.is_alive()
         for woken, wait in self._waiters.items():
             if not woken.done() and (ended or wait.ready()):
@@ -107,7 +108,7 @@ class LoopDriver:
             async with asyncio.timeout(timeout):
                 wire.use_token(await self._fresh_token())
                 self._transport, _ = await self._loop.create_connection(
-                    lambda: _Socket(wire, self._wake), *wire.address, ssl=self.failover.tls
+                    lambda: _Socket(wire, self.wake), *wire.address, ssl=self.failover.tls
                 )
                 wire.on_change = self._send_soon
                 await self.wait(Wait(wire.is_login_over))
@@ -124,13 +125,13 @@ class LoopDriver:
         while not wire.broken:
             await self.wait(Wait(lambda: wire.broken, TICK_SECONDS))
             wire.tick()
-            self._wake()
+            self.wake()
 
     def _close_socket(self) -> None:
         transport, self._transport = self._transport, None
         if transport is not None:
             transport.abort()
-        self._wake()
+        self.wake()
 
 
 def _time_out(woken: "asyncio.Future[bool]") -> None:

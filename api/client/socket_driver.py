@@ -112,6 +112,10 @@ class SocketDriver:
             if sent:
                 unsent[0] = memoryview(unsent[0])[sent:]
 
+    def wake(self) -> None:
+        """Have the threads that follow look again at what they wait for."""
+        self._changed.notify_all()
+
     def close(self) -> None:
         with self.lock:
             self.failover.close()

@@ -96,8 +96,11 @@ class SmqpReceiver:
     def ready(self) -> bool:
         return self.buffered() or self.browsed or self.error is not None
 
+    def peek(self) -> Message | None:
+        return self._messages[self._next] if self.buffered() else None
+
     def take(self) -> Message | None:
-        message = self._messages[self._next] if self.buffered() else None
+        message = self.peek()
         if message is None:
             return None
         # The reference is dropped so that the next large body can reuse the memory.
