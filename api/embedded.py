@@ -49,6 +49,7 @@ class Router:
         }
         self._cleanup = contextlib.ExitStack()
         self._ended: concurrent.futures.Future[None] | None = None
+        self._restarted: concurrent.futures.Future[None] | None = None
         self._kernel: Kernel | None = None
 
     def __enter__(self) -> Self:
@@ -104,16 +105,30 @@ class Router:
                     self._loop.call_soon_threadsafe(self.kernel.stopping.set)
                 ended.result()
 
+    def restart(self) -> None:
+        """Stop the router and start it again, with the same ports and the same store.
+
+        Every connection is closed, and what is not durable is lost, as when a process restarts.
+        """
+        ended, self._restarted = self._check_running(), concurrent.futures.Future()
+        self.call(Kernel.restart)
+        concurrent.futures.wait([self._restarted, ended], return_when="FIRST_COMPLETED")
+        if ended.done():
+            ended.result()
+
     def call(self, function: Callable[[Kernel], T]) -> T:
         """Run a function on the router's thread, which is the only safe way to touch its kernel."""
-
-        if self._ended is None or self._ended.done():
-            raise StartError("this router is not running")
+        self._check_running()
 
         async def run() -> T:
             return function(self.kernel)
 
         return asyncio.run_coroutine_threadsafe(run(), self._loop).result()
+
+    def _check_running(self) -> "concurrent.futures.Future[None]":
+        if self._ended is None or self._ended.done():
+            raise StartError("this router is not running")
+        return self._ended
 
     def _settings(self, cleanup: contextlib.ExitStack) -> tuple[Registry, dict[str, Any]]:
         given = self._config or {}
@@ -145,6 +160,8 @@ class Router:
             self._kernel, self._loop = kernel, asyncio.get_running_loop()
             if not kernel.restarts:
                 started.set_result(None)
+            elif self._restarted is not None and not self._restarted.done():
+                self._restarted.set_result(None)
 
         try:
             uvloop.run(serve(registry, settings, Pins(), ready))

@@ -103,3 +103,18 @@ def test_only_the_process_that_started_it_stops_it_and_removes_its_store(tmp_pat
 def test_every_name_that_completion_offers_is_there():
     assert "Outgoing" in dir(parleymq)
     assert all(hasattr(parleymq, name) for name in dir(parleymq))
+
+
+def test_a_restart_keeps_the_ports_and_what_is_durable():
+    with parleymq.Router() as router, parleymq.connect(router.url) as connection:
+        addresses, session = router.kernel.addresses(), connection.session()
+        session.send("orders", "lost", persistent=False)
+        session.send("orders", "kept")
+        with parleymq.connect(router.url, reconnect=False) as fragile:
+            router.restart()
+            eventually(lambda: not fragile.connected)
+        router.restart()
+        assert router.kernel.addresses() == addresses
+        assert session.consumer("orders").receive(30).body == "kept"
+    with pytest.raises(StartError, match="not running"):
+        router.restart()
