@@ -6,12 +6,10 @@ from collections.abc import Callable
 import pytest
 
 from parleymq.stacks.kit.table import Feature
-from parleymq.stacks.model.errors import ConnectionLost, ParleyError
 from parleymq.stacks.smqp.engine import features
 from parleymq.swiftlets.kernel.kernel import Kernel
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 
-from . import samples
 from .raw_client import RawClient, persistent
 from .rig import Rig, bodies, take, waiting
 
@@ -166,21 +164,6 @@ def batches(rig: Rig) -> None:
 
 def byte_credit(rig: Rig) -> None:
     assert sum(_deliveries(rig, 150)) == 2
-
-
-def operations(rig: Rig) -> None:
-    stack = rig.stack
-    assert isinstance(stack, features.ClientStack)
-    for frame in stack.table.frames:
-        for round in range(samples.ROUNDS if frame.name in stack.operations else 0):
-            given = samples.values({n: k for n, k in frame.fields.items() if n != "id"}, round)
-            connection = rig.connect()
-            try:
-                connection.call(frame.name, **given)
-            except ParleyError as error:
-                assert connection.connected and not isinstance(error, ConnectionLost), (
-                    f"{frame.name} must refuse {given!r:.200} with a ParleyError, but: {error}"
-                )
 
 
 BEHAVIOURS: dict[Feature, Callable[[Rig], None]] = {

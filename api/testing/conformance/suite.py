@@ -25,6 +25,7 @@ from . import (
     exchanges,
     ha_behaviours,
     offline,
+    operations,
     recordings,
     samples,
     service_behaviours,
@@ -58,6 +59,8 @@ class Conformance:
     """The samples for converters. Together they must give each field every type it may have."""
     behaviours: ClassVar[Mapping[Feature, Callable[[Rig], None]]] = {}
     """A check for each feature that the plugin defines itself."""
+    calls: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    """By an operation's name, fields for which it returns a result, where the kit finds none."""
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         check = metafunc.function.__name__
@@ -68,6 +71,10 @@ class Conformance:
             cases = [(s, f) for s in stacks for f in self._checked_features(s)]
             ids = [f"{stack.name}-{feature.name}" for stack, feature in cases]
             metafunc.parametrize(("stack", "feature"), cases, ids=ids)
+        elif check == "test_operation":
+            calls = [(s, name) for s in stacks for name in getattr(s, "operations", ())]
+            ids = [f"{stack.name}-{name}" for stack, name in calls]
+            metafunc.parametrize(("stack", "operation"), calls, ids=ids)
         elif check == "test_exchange":
             pairs = [(s, other) for s in stacks for other in self._partners(s, stacks)]
             ids = [f"{stack.name}-{other.version}" for stack, other in pairs]
@@ -123,9 +130,11 @@ class Conformance:
     def test_exchange(self, rig: Rig, other: Stack) -> None:
         _EXCHANGES[other.family](rig, other)
 
-    def test_client_frames_have_behaviour(self, stack: ClientStack, rig: Rig) -> None:
+    def test_client_frames_have_behaviour(self, stack: ClientStack) -> None:
         exchanges.frames_have_behaviour(stack)
-        smqp_behaviours.operations(rig)
+
+    def test_operation(self, rig: Rig, operation: str) -> None:
+        operations.check(rig, operation, self.calls.get(operation))
 
     def test_client_messages_outlive_the_stack(self, rig: Rig, tmp_path: Path) -> None:
         exchanges.stored_messages_outlive(rig, tmp_path)

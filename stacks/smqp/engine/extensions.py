@@ -3,16 +3,24 @@
 A client checks values before it sends them, since a router ends a connection over a wrong type.
 """
 
+import traceback
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from parleymq.stacks.kit.fields import FieldCodec, new_packer, unpack
 from parleymq.stacks.kit.message_codec import KNOWN_FIELDS
 from parleymq.stacks.kit.table import FieldType, TableStack
-from parleymq.stacks.model.errors import PreconditionFailed, ProtocolError, Unsupported
-from parleymq.stacks.model.values import unpack_value
+from parleymq.stacks.model.errors import (
+    InternalError,
+    ParleyError,
+    PreconditionFailed,
+    ProtocolError,
+    Unsupported,
+)
+from parleymq.stacks.model.ports.client import Client
+from parleymq.stacks.model.values import pack_value, unpack_value
 
-from .features import ClientStack
+from .features import ClientStack, Operation
 
 
 def own_fields(stack: TableStack) -> dict[str, FieldType]:
@@ -46,6 +54,24 @@ def check_call(
             known = ", ".join(each for each in declared if each != "id") or "none"
             raise PreconditionFailed(f"{name} has no field {field!r}; it has {known}")
         _check(name, field, declared[field], value)
+    if missing := [field for field in declared if field not in values and field != "id"]:
+        raise PreconditionFailed(f"{name} needs {', '.join(f'{field}=' for field in missing)}")
+
+
+def run_operation(name: str, operation: Operation, client: Client, fields: dict[str, Any]) -> bytes:
+    """Return the packed result. Whatever goes wrong is a ParleyError, which fails one call."""
+    try:
+        result = operation(client, **{field: fields[field] for field in fields if field != "id"})
+    except ParleyError:
+        raise
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        line = "" if place.filename == __file__ else f" in line {place.lineno} of {place.name}"
+        raise InternalError(f"the operation {name!r} failed{line}: {error!r:.300}") from None
+    try:
+        return pack_value(result)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InternalError(f"the result of {name!r} cannot be sent: {error}") from None
 
 
 def _has_operation(stack: TableStack, name: str) -> bool:

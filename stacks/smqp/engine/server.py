@@ -14,14 +14,20 @@ from parleymq.stacks.kit.framed import FRAME_SLACK_BYTES, FramedEndpoint
 from parleymq.stacks.kit.parking import Parking
 from parleymq.stacks.kit.sasl import step_login
 from parleymq.stacks.kit.table import TableStack
-from parleymq.stacks.model.errors import ConnectionForced, ParleyError, ProtocolError, error_from
+from parleymq.stacks.model.errors import (
+    ConnectionForced,
+    InternalError,
+    ParleyError,
+    ProtocolError,
+    error_from,
+)
 from parleymq.stacks.model.message import Message
 from parleymq.stacks.model.ports.broker import Broker, Login
 from parleymq.stacks.model.ports.client import Client
 from parleymq.stacks.model.ports.wire import Wire
-from parleymq.stacks.model.values import pack_value
 
 from .blocking import frame_bytes, must_park
+from .extensions import run_operation
 from .features import RECONNECT, ClientStack, Operation
 from .resumable_session import Progress, ResumableSession
 from .server_links import IncomingLink
@@ -320,11 +326,12 @@ class SmqpServerEnd(FramedEndpoint):
             if name in REQUESTS:
                 answer["name"] = REQUESTS[name](state, fields) or ""
             else:
-                given = {field: value for field, value in fields.items() if field != "id"}
-                answer["value"] = pack_value(self._operations[name](state.client, **given))
-        except ProtocolError:
-            raise
+                answer["value"] = run_operation(name, self._operations[name], state.client, fields)
         except ParleyError as error:
+            if isinstance(error, ProtocolError) and name in REQUESTS:
+                raise
+            if isinstance(error, InternalError):
+                self.wire.note(str(error))
             self.send("error", {"id": fields["id"], "code": error.code, "reason": str(error)})
         else:
             self._reply_when_safe(state.client, "ok", answer)

@@ -22,11 +22,14 @@ SOURCE = client_stack(
     '"routing_key": TEXT, "tenant": TEXT,',
     'down(9, "ok", id=UINT, name=TEXT),',
     """down(9, "ok", id=UINT, name=TEXT, value=BYTES), up(60, "depth", id=UINT, queue=TEXT),
-    up(61, "divide", id=UINT, by=INT),""",
+    up(61, "divide", id=UINT, by=INT), up(62, "whoami", id=UINT),
+    up(63, "echo", id=UINT, text=TEXT),""",
     "smqp.Operation] = {}",
     """smqp.Operation] = {
         "depth": lambda client, queue: client.inspect_queue(queue).messages,
         "divide": lambda client, by: __import__("decimal").Decimal(1) / by,
+        "whoami": lambda client: client,
+        "echo": lambda client, words: words,
     }""",
 )
 
@@ -77,11 +80,20 @@ def test_a_mistake_is_named_and_leaves_the_connection_up(connect):
     assert new.connected and old.connected
 
 
-def test_an_operation_that_fails_ends_only_its_connection(connect):
-    unlucky, bystander = connect(), connect(reconnect=False)
-    with pytest.raises(parleymq.ParleyError):
-        unlucky.call("divide", by=0)
-    assert bystander.call("divide", by=1) == 1
+@pytest.mark.parametrize(
+    ("name", "fields", "problem"),
+    [
+        ("divide", {"by": 0}, r"'divide' failed in line \d+ of <lambda>: DivisionByZero"),
+        ("divide", {}, "divide needs by="),
+        ("whoami", {}, "the result of 'whoami' cannot be sent: .* type BrokerClient"),
+        ("echo", {"text": "a"}, "'echo' failed: .* unexpected keyword argument 'text'"),
+    ],
+)
+def test_an_operation_that_fails_ends_only_its_call(connect, name, fields, problem):
+    connection = connect(reconnect=False)
+    with pytest.raises(parleymq.ParleyError, match=problem):
+        connection.call(name, **fields)
+    assert connection.call("divide", by=1) == 1
 
 
 def test_a_call_is_not_repeated_after_a_break(connect, extended):

@@ -40,8 +40,18 @@ BROKEN = {
     ),
     "careless_operation": (
         client_stack(OK, OPERATION, "] = {}", '] = {"invert": lambda client, n: 1 / n}'),
-        "test_client_frames_have_behaviour",
-        "invert must refuse {'n': 0} with a ParleyError",
+        "test_operation[smqp 9000-invert]",
+        "the operation 'invert' failed in line",
+    ),
+    "unsendable_result": (
+        client_stack(
+            OK,
+            OPERATION.replace("n=INT", "queue=TEXT"),
+            "] = {}",
+            '] = {"invert": lambda client, queue: client.inspect_queue(queue)}',
+        ),
+        "test_operation[smqp 9000-invert]",
+        "cannot carry a value of type QueueStatus",
     ),
     "no_expiry": (
         client_stack('"ttl_ms": UINT,', "", "smqp.RELATIVE_EXPIRY,", ""),
