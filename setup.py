@@ -1,7 +1,10 @@
 """This script builds the source folders as one package, and compiles the marked modules."""
 
+import ast
 import configparser
+import json
 import os
+import re
 import shlex
 import shutil
 import sysconfig
@@ -58,13 +61,37 @@ def extensions() -> list[Extension]:
     )
     os.environ["MYPYPATH"] = str(TREE)
     options = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent"]
-    return mypycify(
+    compiled = mypycify(
         [*options, *map(str, modules)],
         group_name="parleymq.hot",
         opt_level=os.environ.get("MYPYC_OPT_LEVEL", "2"),
         debug_level="0",
         multi_file=True,
     )
+    for module in modules:
+        name = "___".join(module.relative_to(TREE).with_suffix("").parts)
+        add_docstrings(module, Path("build", f"__native_{name}.c"))
+    return compiled
+
+
+def add_docstrings(module: Path, translated: Path) -> None:
+    """mypyc keeps signatures for `help`, but no docstrings, so these are put into its C."""
+    code = translated.read_text(encoding="utf-8")
+    signature = r'PyDoc_STR\("[^\n]*--\\n\\n"(?=\))'
+    for node in ast.parse(module.read_text(encoding="utf-8")).body:
+        places: list[tuple[Any, str, str]] = []
+        if isinstance(node, ast.FunctionDef):
+            places = [(node, rf'\{{"{node.name}", \(PyCFunction\).*?{signature}', r"\g<0> ")]
+        elif isinstance(node, ast.ClassDef):
+            places = [(node, rf'tp_name = "{node.name}",[^}}]*?{signature}', r"\g<0> ")]
+            for each in (each for each in node.body if isinstance(each, ast.FunctionDef)):
+                method = rf"___{node.name}___{each.name},\s+METH.*?{signature}"
+                getter = rf"(___{node.name}_get_{each.name},\s+NULL, )NULL"
+                places += [(each, method, r"\g<0> "), (each, getter, r"\1")]
+        for documented, place, kept in places:
+            if (text := ast.get_docstring(documented)) and not documented.name.startswith("_"):
+                code = re.sub(place, kept + json.dumps(text).replace("\\", r"\\"), code, count=1)
+    translated.write_text(code, encoding="utf-8")
 
 
 class ParallelBuild(build_ext):

@@ -35,6 +35,7 @@ class Converter(Generic[T]):
         return wire
 
     def decode(self, wire: Any) -> T:
+        """Return the model's value, or raise ConversionError for a malformed wire value."""
         try:
             return self.from_wire(wire)
         except (LookupError, TypeError, ValueError) as error:

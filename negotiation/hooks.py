@@ -14,6 +14,7 @@ API_VERSION = 1
 PROJECT = "parleymq"
 hookspec = pluggy.HookspecMarker(PROJECT)
 hookimpl = pluggy.HookimplMarker(PROJECT)
+"""This decorator marks a plugin's function as a hook."""
 
 
 @hookspec

@@ -22,6 +22,7 @@ class Match(enum.Enum):
 
 
 def match_headers(headers: tuple[bytes, ...], opening: bytes) -> Match:
+    """Answer whether a connection's first bytes begin with one of the headers."""
     if opening.startswith(headers):
         return Match.YES
     return Match.MORE if any(header.startswith(opening) for header in headers) else Match.NO
@@ -64,6 +65,7 @@ class Stack:
 
     @property
     def name(self) -> str:
+        """The family and the version, as in `smqp 750`."""
         return f"{self.family} {self.version}"
 
     @property

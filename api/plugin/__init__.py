@@ -31,12 +31,15 @@ from parleymq.stacks.kit.table import (
 from parleymq.stacks.mgmt.engine import features as mgmt
 from parleymq.stacks.model.errors import (
     AccessRefused,
+    ConnectionForced,
+    ConnectionLost,
     LimitExceeded,
     NotFound,
     ParleyError,
     PreconditionFailed,
     ProtocolError,
     QueueFull,
+    ResourceLocked,
     Unsupported,
     error_from,
 )
@@ -69,6 +72,8 @@ __all__ = [
     "Bind",
     "Carriage",
     "Client",
+    "ConnectionForced",
+    "ConnectionLost",
     "ConversionError",
     "Converter",
     "DeclareExchange",
@@ -86,6 +91,7 @@ __all__ = [
     "PreconditionFailed",
     "ProtocolError",
     "QueueFull",
+    "ResourceLocked",
     "Route",
     "Stack",
     "Table",

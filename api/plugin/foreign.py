@@ -1,17 +1,38 @@
 """The plugin API for a stack that speaks someone else's protocol on the shared queues."""
 
 from parleymq.negotiation import Agreement, Match
+from parleymq.negotiation.stack import match_headers
+from parleymq.stacks.kit.deferred_settlements import DeferredSettlements
+from parleymq.stacks.kit.parking import Parking
+from parleymq.stacks.kit.plain import PLAIN
+from parleymq.stacks.kit.sasl import step_login
 from parleymq.stacks.kit.transaction import Transaction
 from parleymq.stacks.kit.unsettled import Unsettled
+from parleymq.stacks.model.buffers import Outbox
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.formats import conversion
+from parleymq.stacks.model.formats.conversion import FormatConverter
 from parleymq.stacks.model.formats.native.format import NATIVE_FORMAT, check_properties
 from parleymq.stacks.model.formats.view import DATA, TEXT, VALUE, View
-from parleymq.stacks.model.message import AMQP091, NATIVE, Message, moment_after
+from parleymq.stacks.model.message import (
+    AMQP091,
+    NATIVE,
+    Address,
+    Message,
+    address_of,
+    moment_after,
+)
 from parleymq.stacks.model.parts import Parts
 from parleymq.stacks.model.ports.broker import Broker, Login
-from parleymq.stacks.model.ports.commands import Consume
-from parleymq.stacks.model.ports.consuming import FAILED, RETURNED, Consumer, Subscription
+from parleymq.stacks.model.ports.commands import ConnectionLimits, Consume, QueueStatus
+from parleymq.stacks.model.ports.consuming import (
+    FAILED,
+    NACKED,
+    RETURNED,
+    UNSEEN,
+    Consumer,
+    Subscription,
+)
 from parleymq.stacks.model.ports.description import (
     EVERY_LATER,
     DeliveryRange,
@@ -22,41 +43,82 @@ from parleymq.stacks.model.ports.description import (
     shown,
 )
 from parleymq.stacks.model.ports.foreign import ForeignStack
-from parleymq.stacks.model.ports.publishing import REFUSED, Target
+from parleymq.stacks.model.ports.load import LoadClient, LoadSession
+from parleymq.stacks.model.ports.publishing import REFUSED, ROUTED, UNROUTABLE, Target
+from parleymq.stacks.model.ports.remote import Credentials, RemoteBroker, RemoteEvents, Terminus
+from parleymq.stacks.model.ports.settling import SettlementQueue
+from parleymq.stacks.model.ports.streams import (
+    Chunk,
+    ReadStream,
+    StreamListener,
+    StreamReader,
+    StreamStatus,
+    StreamWriter,
+)
 from parleymq.stacks.model.ports.wire import Endpoint
+from parleymq.stacks.model.stream_options import StreamOptions
 
 __all__ = [
     "DATA",
     "EVERY_LATER",
     "FAILED",
+    "NACKED",
+    "PLAIN",
     "REFUSED",
     "RETURNED",
+    "ROUTED",
     "TEXT",
+    "UNROUTABLE",
+    "UNSEEN",
     "VALUE",
+    "Address",
     "Agreement",
     "Broker",
+    "Chunk",
+    "ConnectionLimits",
     "Consume",
     "Consumer",
+    "Credentials",
+    "DeferredSettlements",
     "DeliveryRange",
     "Describer",
     "Description",
     "Destination",
     "Endpoint",
     "ForeignStack",
+    "FormatConverter",
+    "LoadClient",
+    "LoadSession",
     "Login",
     "Match",
+    "Outbox",
+    "Parking",
     "Parts",
+    "QueueStatus",
+    "ReadStream",
+    "RemoteBroker",
+    "RemoteEvents",
+    "SettlementQueue",
     "Span",
+    "StreamListener",
+    "StreamOptions",
+    "StreamReader",
+    "StreamStatus",
+    "StreamWriter",
     "Subscription",
     "Target",
+    "Terminus",
     "Transaction",
     "Unsettled",
     "View",
+    "address_of",
     "compose",
     "flatten",
     "mask",
+    "match_headers",
     "moment_after",
     "shown",
+    "step_login",
 ]
 
 

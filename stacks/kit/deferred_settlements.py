@@ -39,9 +39,11 @@ class DeferredSettlements:
         self._other_bytes = 0
 
     def count(self) -> int:
+        """Return how many deliveries wait for the commit."""
         return self.acks.count + self.others.count
 
     def pulled(self) -> int:
+        """Return how many of those were pulled by a visit."""
         return self.acks.pulled + self.others.pulled
 
     def deferring(self, is_ack: bool, note: Any) -> Action:

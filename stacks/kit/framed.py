@@ -23,6 +23,8 @@ FRAME_SLACK_BYTES: Final = 1024 * 1024
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class FramedEndpoint(Endpoint):
+    """An end of a table's protocol. `dialled` is true for the one that sent the hello."""
+
     def __init__(self, wire: Wire, stack: TableStack, dialled: bool) -> None:
         super().__init__(wire)
         self.stack = stack
@@ -38,6 +40,7 @@ class FramedEndpoint(Endpoint):
         raise NotImplementedError
 
     def send(self, name: str, fields: dict[str, Any], batch: Batch | None = None) -> None:
+        """Write the frame of this name. A field that is left out is sent empty."""
         self.codec.encode(self.wire.out, name, fields, batch)
         self.wire.wrote()
 

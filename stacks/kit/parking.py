@@ -32,6 +32,7 @@ class Parking:
         """This is None whenever nothing is held, since an empty deque takes much memory."""
 
     def is_holding(self) -> bool:
+        """Return whether any work is held."""
         return self._parked is not None
 
     def is_blocked(self) -> bool:

@@ -6,6 +6,7 @@ from typing import Final
 from parleymq.stacks.model.errors import AccessRefused, ProtocolError
 
 PLAIN: Final = "PLAIN"
+"""The mechanism whose one response is a NUL, the user, a NUL and the password."""
 MAX_TOKEN_BYTES: Final = 14 * 1024
 """A token of this size fits the 16 KiB that every stack allows a frame before the login."""
 _JWT: Final = re.compile(r"\s*(?i:bearer +)?eyJ[\w-]+\.[\w-]+\.[\w-]*\s*", re.ASCII)

@@ -49,7 +49,26 @@ class Direction(enum.Enum):
     BOTH = "either way"
 
 
-BOOL, UINT, INT, TEXT, BYTES, LIST, MAP, ANY, MESSAGE, MESSAGES = FieldType
+BOOL = FieldType.BOOL
+"""The type of a field that holds true or false."""
+UINT = FieldType.UINT
+"""The type of a field that holds a whole number that is not negative."""
+INT = FieldType.INT
+"""The type of a field that holds a whole number."""
+TEXT = FieldType.TEXT
+"""The type of a field that holds text."""
+BYTES = FieldType.BYTES
+"""The type of a field that holds bytes."""
+LIST = FieldType.LIST
+"""The type of a field that holds a list of any values."""
+MAP = FieldType.MAP
+"""The type of a field that holds a map of any values."""
+ANY = FieldType.ANY
+"""The type of a field that holds any value."""
+MESSAGE = FieldType.MESSAGE
+"""The type of a field that holds one message."""
+MESSAGES = FieldType.MESSAGES
+"""The type of a field that holds a batch of messages."""
 FRAME_KEY = "frame"
 """This key holds the frame's name in the named layout."""
 
@@ -99,6 +118,7 @@ class Table:
 
     @property
     def carriage(self) -> PayloadEncoding:
+        """The name that 0.1.0 gave `payload_encoding`."""
         return self.payload_encoding
 
     def entries(self) -> Iterator[tuple[str, str]]:
@@ -111,6 +131,7 @@ class Table:
             yield f"message.{name}", kind.value
 
     def problems(self) -> list[str]:
+        """Return what must be changed before this table can be used."""
         found = []
         for what in ("code", "name"):
             counts = Counter(getattr(frame, what) for frame in self.frames)

@@ -30,6 +30,8 @@ Returned = Callable[[Message], None]
 
 
 class Transaction:
+    """Holds sends and acknowledgements, which take effect together or not at all."""
+
     def __init__(self, client: Client | None = None) -> None:
         """With a client it obeys the router's budgets, and must be committed by `commit_then`."""
         self.acks: list[tuple[Message, Subscription]] = []
@@ -42,6 +44,7 @@ class Transaction:
         self._after_commit: list[Callable[[], None]] | None = None
 
     def has_sends(self) -> bool:
+        """Return whether it holds a message."""
         return self._bytes > 0
 
     def publish(

@@ -88,12 +88,14 @@ class Unsettled:
         return True
 
     def holds(self, tag: int) -> bool:
+        """Return whether the delivery with this tag is unsettled."""
         index = tag - self._base
         if index >= self._start:
             return index < len(self._messages) and self._messages[index] is not None
         return self._packed is not None and self._packed.tags.next_from(tag) == tag
 
     def holds_any(self, first: int, last: int) -> bool:
+        """Return whether any delivery in a range is unsettled."""
         if self._packed is not None and NO_KEY < self._packed.tags.next_from(first) <= last:
             return True
         messages, base = self._messages, self._base
@@ -103,6 +105,7 @@ class Unsettled:
         return False
 
     def ack(self, first: int, last: int) -> None:
+        """Acknowledge the unsettled deliveries in a range."""
         if last >= self.next_tag:
             last = self.next_tag - 1
         if first < 0:

@@ -28,6 +28,8 @@ _KEY_BYTES: Final = 32
 
 @attrs.frozen(repr=False)
 class Verifier:
+    """A password as SCRAM-SHA-256 keeps it. The password cannot be got back from it."""
+
     salt: bytes
     stored_key: bytes
     server_key: bytes
@@ -66,6 +68,7 @@ class Verifier:
         return cls(salt, stored, server, int(parts[1]))
 
     def text(self) -> str:
+        """Return the form of RFC 5803, which `parse` reads."""
         salt, stored, server = (
             base64.b64encode(part).decode()
             for part in (self.salt, self.stored_key, self.server_key)
@@ -73,6 +76,7 @@ class Verifier:
         return f"{MECHANISM}${self.iterations}:{salt}${stored}:{server}"
 
     def accepts(self, password: str) -> bool:
+        """Return whether this is the password. It is as slow as `of`."""
         try:
             tried = self.of(password, self.salt, self.iterations)
         except PreconditionFailed:

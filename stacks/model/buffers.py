@@ -25,22 +25,26 @@ class Outbox:
 
     @property
     def writer(self) -> BytesWriter:
+        """The buffer at the end of the output, for writing single bytes and numbers."""
         writer = self._writer
         if writer is None:
             writer = self._writer = BytesWriter()
         return writer
 
     def size(self) -> int:
+        """Return how many bytes are gathered."""
         writer = self._writer
         return self._chunk_bytes if writer is None else self._chunk_bytes + len(writer)
 
     def add(self, data: bytes) -> None:
+        """Append bytes. Call `Wire.wrote` to have them sent."""
         if len(data) < COPY_BELOW_BYTES:
             self.writer.write(data)
         else:
             self.refer(data, len(data))
 
     def add_part(self, data: bytes, start: int, end: int) -> None:
+        """Append the bytes of `data` from `start` to `end`, without copying them."""
         self.refer(memoryview(data)[start:end], end - start)
 
     def absorb(self, other: Outbox) -> None:
@@ -104,6 +108,7 @@ class Reader:
         return 0 if self._held_parts is None else self._held_parts.size
 
     def feed(self, data: bytes) -> None:
+        """Take the bytes of one read. By default, `parse` is called once `needed` have come."""
         self._consume(data)
 
     def resume(self) -> None:

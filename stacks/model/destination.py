@@ -43,9 +43,11 @@ class Destination:
 
     @classmethod
     def of(cls, address: Address) -> Self:
+        """Return the queue or topic that a message was sent to."""
         return cls(address.key, topic=address.exchange == TOPIC_EXCHANGE)
 
     def address(self) -> Address:
+        """Return the exchange and the routing key that stand for it."""
         return address_of(TOPIC_EXCHANGE if self.topic else "", self.name)
 
     def __str__(self) -> str:

@@ -16,10 +16,14 @@ class ProtocolError(ParleyError):
 
 
 class AccessRefused(ParleyError):
+    """The login failed, or the user lacks a right."""
+
     code = "access-refused"
 
 
 class NotFound(ParleyError):
+    """The queue, exchange or other thing that was named does not exist."""
+
     code = "not-found"
 
 
@@ -36,10 +40,14 @@ class PreconditionFailed(ParleyError):
 
 
 class LimitExceeded(ParleyError):
+    """A size or a count is past one of the router's limits."""
+
     code = "limit-exceeded"
 
 
 class QueueFull(ParleyError):
+    """A message was refused, since its queue or the disk is full."""
+
     code = "queue-full"
     queue = ""
     """The queue's name, where the router knows it."""
@@ -52,6 +60,8 @@ class Unsupported(ParleyError):
 
 
 class ConnectionLost(ParleyError, ConnectionError):
+    """The connection has broken, or could not be made."""
+
     code = "connection-lost"
 
 
@@ -62,6 +72,8 @@ class ConnectionForced(ConnectionLost):
 
 
 class InternalError(ParleyError):
+    """The router or a plugin has failed, and the request is not at fault."""
+
     code = "internal-error"
 
 

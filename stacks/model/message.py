@@ -41,6 +41,7 @@ class Address:
 
 
 def address_of(exchange: str, key: str) -> Address:
+    """Return the address of an exchange and a routing key, for `Message.address`."""
     return Address(exchange, key, pack_name(exchange) + pack_name(key))
 
 
@@ -140,6 +141,7 @@ class Message:
         self.deliver_at_ms = _shifted(self.deliver_at_ms, step_ms)
 
     def same_envelope(self, other: Message) -> bool:
+        """Return whether two messages differ in nothing but their ids, properties and bodies."""
         return (
             self.address is other.address
             and self.format == other.format

@@ -11,6 +11,8 @@ EVERYTHING: Final = "#"
 
 @attrs.frozen
 class Notice:
+    """A router's word to the others that it has a subscriber for a topic."""
+
     vhost: str
     root: str
     """The first word of the pattern."""

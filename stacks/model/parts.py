@@ -33,6 +33,8 @@ class InputMemory:
 
 
 class Parts:
+    """Gathers a body within the budget for input. Once `file` is set, `fetch` before `take`."""
+
     def __init__(self, memory: InputMemory) -> None:
         self.size: i64 = 0
         self.chunks: list[bytes | memoryview] = []
@@ -43,6 +45,7 @@ class Parts:
         self._memory: Final = memory
 
     def add(self, data: bytes, start: i64, end: i64) -> None:
+        """Add the bytes of `data` from `start` to `end`."""
         chunks, size = self.chunks, end - start
         if size < _TINY_BYTES and chunks and len(chunks[-1]) < _TINY_BYTES:
             # Tiny parts are joined, since each would take many times its size in memory.
@@ -58,6 +61,7 @@ class Parts:
         self.size += size
 
     def count(self, memory_bytes: i64) -> None:
+        """Count more memory, or less, for these parts."""
         self.memory_bytes += memory_bytes
         self._memory.gathered_bytes += memory_bytes
 
@@ -75,6 +79,7 @@ class Parts:
         return chunks
 
     def drop(self) -> None:
+        """Forget what was gathered. Call this when the connection is lost."""
         if self.size:
             if self.file:
                 self._memory.remove_file(self)

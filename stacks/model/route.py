@@ -15,6 +15,8 @@ MAX_LABEL_CHARACTERS: Final = 255
 
 @attrs.frozen
 class Route:
+    """A way to another router."""
+
     path: tuple[str, ...]
     """The routers' names, from the one that announces the route to its destination."""
     identity: int
@@ -30,6 +32,7 @@ class Route:
 
     @property
     def router(self) -> str:
+        """The name of the router that it leads to."""
         return self.path[-1]
 
     @property

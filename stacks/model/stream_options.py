@@ -29,6 +29,8 @@ _QUERY_NAMES: Final = ("from", "name", "filter", "unfiltered")
 
 @attrs.frozen(kw_only=True)
 class StreamOptions:
+    """Where a consumer starts in a stream, and which messages it wants."""
+
     start: int = NEXT
     at: int = 0
     """The offset, the time or the age in milliseconds, for a start that needs one."""

@@ -41,15 +41,19 @@ class Permission:
     read: str = ""
 
     def check(self) -> None:
+        """Refuse a pattern that is malformed or too large."""
         for pattern in attrs.astuple(self):
             check_pattern(pattern, f"the permission {pattern[:255]!r}")
 
 
 EVERYTHING: Final = Permission(configure=".*", write=".*", read=".*")
+"""The permission to configure, write and read every name."""
 
 
 @attrs.frozen(kw_only=True)
 class User:
+    """A user: its name, how it logs in, its tags, and its permissions by virtual host."""
+
     name: str
     verifier: Verifier | None
     """It is None if the user has no password, or has not yet used an imported one."""
@@ -87,6 +91,7 @@ class User:
         return self.permissions.get(vhost, EVERYTHING if ADMINISTRATOR in self.tags else None)
 
     def topics(self, vhost: str) -> tuple[TopicPermission, ...]:
+        """Return the user's topic permissions in a virtual host."""
         return self.topic_permissions.get(vhost, ())
 
     def narrowed_exchanges(self, vhost: str, right: str) -> list[str]:
@@ -103,6 +108,7 @@ class User:
         return attrs.evolve(self, topic_permissions={v: t for v, t in by_vhost.items() if t})
 
     def check(self) -> None:
+        """Refuse a user whose name or permissions are not valid."""
         if not self.name:
             raise PreconditionFailed(f"a user cannot be named {self.name!r}")
         pack_name(self.name)

@@ -38,6 +38,8 @@ _TICK_MS: Final = 1000
 
 
 class BrokerSwiftlet(Swiftlet[Any]):
+    """The door to the queues for every protocol. A plugin needs only `serve_foreign`."""
+
     name = "broker"
     requires = ("store", "auth", "queues")
     before = ("net",)
@@ -108,6 +110,7 @@ class BrokerSwiftlet(Swiftlet[Any]):
         return client
 
     def compile_selector(self, text: str) -> Selector:
+        """Compile a JMS selector, or raise a ParleyError that says what is wrong with it."""
         return self._selectors.compile(text)
 
     def block_publishers(self, reason: str) -> None:

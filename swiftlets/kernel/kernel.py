@@ -173,17 +173,20 @@ class Kernel:
         configure_log(self.settings.log_level)
 
     def get(self, kind: type[W]) -> W:
+        """Return the Swiftlet of this class."""
         if kind not in self._by_kind:
             self._by_kind[kind] = next(each for each in self.swiftlets if isinstance(each, kind))
         found: W = self._by_kind[kind]
         return found
 
     def addresses(self) -> list[str]:
+        """Return the URLs at which the router listens."""
         swiftlets = self.swiftlets[::-1]
         usual = [url for swiftlet in swiftlets for url in swiftlet.addresses()]
         return usual + [url for swiftlet in swiftlets for url in swiftlet.extra_addresses()]
 
     def settings_of(self, section: str) -> Any:
+        """Return the current settings of one section."""
         return self._owner_of(section).settings
 
     def change_setting(self, section: str, key: str, value: Any) -> None:
@@ -234,9 +237,11 @@ class Kernel:
             await self.stop()
 
     def restart(self) -> None:
+        """Have a new kernel replace this one, on the same listening sockets."""
         self._restarting.set()
 
     async def start(self) -> None:
+        """Check the settings, and start the Swiftlets in the order of their needs."""
         try:
             for swiftlet in () if self.restarts else self.swiftlets:
                 swiftlet.check()
@@ -248,6 +253,7 @@ class Kernel:
             raise
 
     async def stop(self) -> None:
+        """Stop the Swiftlets, the last one first."""
         while self._started:
             swiftlet = self._started.pop()
             try:

@@ -46,6 +46,8 @@ class ToolVisit:
 
 @attrs.frozen(kw_only=True)
 class Call:
+    """One request of a tool: its router, its user and the virtual host that it has selected."""
+
     kernel: Kernel
     user: User
     vhost: str
@@ -55,9 +57,11 @@ class Call:
 
     @property
     def host(self) -> VirtualHost:
+        """The selected virtual host."""
         return self.kernel.get(QueuesSwiftlet).host(self.vhost)
 
     def in_vhost(self, vhost: str) -> "Call":
+        """Return the same call in another virtual host."""
         return self if vhost == self.vhost else attrs.evolve(self, vhost=vhost)
 
     def has_tag(self, *tags: str) -> bool:
@@ -68,6 +72,7 @@ class Call:
         return self.user.holds(ADMINISTRATOR, *tags)
 
     def rights(self) -> Rights:
+        """Return what the user may do in the virtual host. An administrator may do anything."""
         if self.has_tag():
             return Rights(self.user, EVERYTHING, self.vhost)
         permission = self.user.permission(self.vhost) or Permission()
@@ -78,6 +83,7 @@ class Call:
         require(self.rights(), self.host, right, kind, name)
 
     def require_tag(self, deed: str, *tags: str) -> None:
+        """Raise AccessRefused unless the user has one of the tags. `deed` says what it tried."""
         if not self.has_tag(*tags):
             needed = " or ".join((ADMINISTRATOR, *tags))
             raise AccessRefused(

@@ -113,6 +113,8 @@ def settable(name: str, type: type, summary: str, get: Getter = None, **details:
 
 @attrs.frozen
 class Command:
+    """Something that a tool can do to an entity."""
+
     name: str
     summary: str
     run: Callable[..., Any]
@@ -151,6 +153,8 @@ class Unindexed(Mapping[str, T]):
 
 @attrs.frozen(kw_only=True)
 class Collection(Generic[T]):
+    """Entities of one kind, which every tool shows under `/NAME`."""
+
     name: str
     summary: str
     items: Callable[[Call], Mapping[str, T]]
@@ -194,6 +198,8 @@ class Live:
 
 @attrs.frozen
 class Diagnosis:
+    """A source of answers to `why`."""
+
     causes: Callable[[Call, Queue], Iterable[tuple[str, ...]]]
     """It says why a queue is not draining.
 
@@ -203,6 +209,8 @@ class Diagnosis:
 
 @attrs.frozen
 class Problem:
+    """Something that needs an operator's attention."""
+
     problem: str
     """This is a few fixed words."""
     detail: str
@@ -214,6 +222,8 @@ class Problem:
 
 @attrs.frozen
 class Check:
+    """A source of problems for `attention` and the Explorer's first page."""
+
     problems: Callable[[Call], Iterable[Problem]]
     """It yields what needs attention now, in any vhost. Other work runs between two problems."""
 
@@ -235,6 +245,8 @@ class Use:
 
 @attrs.frozen
 class StackUsers:
+    """Tells `versions` and `retire` who uses a family's stacks."""
+
     uses: Callable[[Kernel], Iterable[Use]] = lambda kernel: ()
     report: Callable[[Kernel, Callable[[str, str], None]], None] | None = None
     """A family without connections sets this. It gets a function to call with a stack's name and

@@ -9,10 +9,12 @@ from mypy_extensions import mypyc_attr
 
 from parleymq.stacks.model.message import Message
 
-# The kinds of body.
 DATA: Final = 0
+"""The `kind` of a view whose body is bytes."""
 TEXT: Final = 1
+"""The `kind` of a view whose body is text."""
 VALUE: Final = 2
+"""The `kind` of a view whose body is a structured value, such as a dict."""
 
 # The sections that a body is in.
 USUAL: Final = 0

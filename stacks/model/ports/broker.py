@@ -57,9 +57,11 @@ class Broker:
         raise NotImplementedError
 
     def login(self, wire: Wire, mechanism: str) -> Login:
+        """Begin a login with one of the `mechanisms`. `step_login` runs it."""
         raise NotImplementedError
 
     def open(self, wire: Wire, login: Login, vhost: str) -> Client:
+        """Open a virtual host for a login that has succeeded. The stack must close the client."""
         raise NotImplementedError
 
     def renew(

@@ -81,9 +81,11 @@ class Client:
     # These methods take exchanges and queues, as AMQP does.
 
     def target(self, exchange: str) -> Target:
+        """Return where to publish to an exchange. The empty name is the default exchange."""
         raise NotImplementedError
 
     def subscribe(self, queue: str, consumer: Consumer, options: Consume) -> Subscription:
+        """Add a consumer to a queue that exists. Deliveries begin with `Subscription.wake`."""
         raise NotImplementedError
 
     def visit(self, queue: str, consumer: Consumer, options: Consume) -> Subscription:
@@ -91,38 +93,49 @@ class Client:
         raise NotImplementedError
 
     def declare_queue(self, command: DeclareQueue) -> QueueStatus:
+        """Create a queue, or raise PreconditionFailed if it exists with other settings."""
         raise NotImplementedError
 
     def inspect_queue(self, name: str) -> QueueStatus:
+        """Return a queue's counts, or raise NotFound."""
         raise NotImplementedError
 
     def purge_queue(self, name: str) -> int:
+        """Remove a queue's waiting messages, and return how many there were."""
         raise NotImplementedError
 
     def delete_queue(self, name: str, if_unused: bool = False, if_empty: bool = False) -> int:
+        """Delete a queue, and return how many messages it had. An unmet condition raises."""
         raise NotImplementedError
 
     def declare_exchange(self, command: DeclareExchange) -> None:
+        """Create an exchange, or raise PreconditionFailed if it exists with other settings."""
         raise NotImplementedError
 
     def inspect_exchange(self, name: str) -> None:
+        """Raise NotFound unless the exchange exists."""
         raise NotImplementedError
 
     def delete_exchange(self, name: str, if_unused: bool = False) -> None:
+        """Delete an exchange and its bindings. With `if_unused`, it must have none."""
         raise NotImplementedError
 
     def bind(self, command: Bind) -> None:
+        """Add a binding. Adding one that exists changes nothing."""
         raise NotImplementedError
 
     def bindings(self, source: str) -> list[Bind]:
+        """Return the bindings that lead from an exchange."""
         raise NotImplementedError
 
     def unbind(self, command: Bind) -> None:
+        """Remove the binding that equals this one, if there is one."""
         raise NotImplementedError
 
     # These methods take streams. All but the first raise NotFound for any other name.
 
     def is_stream(self, name: str) -> bool:
+        """Return whether a stream has this name."""
         raise NotImplementedError
 
     def stream_writer(self, stream: str, name: str, listener: StreamListener) -> StreamWriter:
@@ -132,9 +145,11 @@ class Client:
     def stream_reader(
         self, stream: str, options: ReadStream, listener: StreamListener
     ) -> StreamReader:
+        """Open a reader, which takes a stream's chunks from where the options say."""
         raise NotImplementedError
 
     def stream_status(self, stream: str) -> StreamStatus:
+        """Return the first and last offsets that readers can get."""
         raise NotImplementedError
 
     def publisher_sequence(self, stream: str, name: str) -> int:
@@ -146,16 +161,19 @@ class Client:
         raise NotImplementedError
 
     def stored_offset(self, stream: str, name: str) -> int | None:
+        """Return what `store_offset` has kept under a name, or None."""
         raise NotImplementedError
 
     # These methods take destinations, as native and JMS clients do.
 
     def producer(self, destination: Destination) -> Target:
+        """Return where to publish to a queue, topic or stream. A missing queue is made."""
         raise NotImplementedError
 
     def consumer(
         self, destination: Destination, consumer: Consumer, options: Consume
     ) -> Subscription:
+        """Like `subscribe`, for a queue, topic or stream. A missing queue is made."""
         raise NotImplementedError
 
     def temporary_queue(self, prefix: str = "") -> str:
@@ -167,6 +185,7 @@ class Client:
         raise NotImplementedError
 
     def unsubscribe(self, durable_name: str) -> None:
+        """Delete a durable subscription and its messages."""
         raise NotImplementedError
 
     def close(self) -> None:

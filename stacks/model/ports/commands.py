@@ -12,6 +12,8 @@ AS_PUBLISHED: Final = -1
 
 @attrs.frozen(kw_only=True)
 class DeclareQueue:
+    """What `Client.declare_queue` makes. The arguments are RabbitMQ's, such as `x-max-length`."""
+
     name: str = ""
     """An empty name lets the router choose one."""
     durable: bool = True
@@ -22,6 +24,8 @@ class DeclareQueue:
 
 @attrs.frozen(kw_only=True)
 class DeclareExchange:
+    """What `Client.declare_exchange` makes."""
+
     name: str
     type: str = "direct"
     durable: bool = True
@@ -32,6 +36,8 @@ class DeclareExchange:
 
 @attrs.frozen(kw_only=True)
 class Bind:
+    """A binding from the exchange `source` to a queue, or with `to_exchange` to an exchange."""
+
     source: str
     destination: str
     to_exchange: bool = False
@@ -41,6 +47,8 @@ class Bind:
 
 @attrs.frozen(kw_only=True)
 class Consume:
+    """The options of a subscription."""
+
     name: str = ""
     """The name that operators see: a consumer tag or a link name."""
     channel: int = 0
@@ -67,6 +75,8 @@ class Consume:
 
 @attrs.frozen
 class QueueStatus:
+    """A queue's name, and how many ready messages and consumers it has."""
+
     name: str
     messages: int
     consumers: int

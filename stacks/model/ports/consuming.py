@@ -100,6 +100,7 @@ class Subscription:
         raise NotImplementedError
 
     def ack(self, message: Message) -> None:
+        """Remove a delivered message from its queue for good."""
         raise NotImplementedError
 
     def annotate(self, message: Message, added: dict[str, Any]) -> None:

@@ -15,6 +15,8 @@ from .wire import Endpoint, Wire
 
 @attrs.frozen(kw_only=True, eq=False)
 class ForeignStack(Stack):
+    """One version of someone else's protocol. Give it `headers` or `recognize`."""
+
     accept: Callable[[Wire, Broker], Endpoint]
     """Makes the router's end of one connection. It is fed the header too."""
     connect: Callable[[Wire, Credentials, RemoteEvents], RemoteBroker] | None = None

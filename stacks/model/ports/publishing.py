@@ -9,10 +9,12 @@ from mypy_extensions import mypyc_attr
 
 from parleymq.stacks.model.message import NOWHERE, Message
 
-# What became of a published message.
 ROUTED: Final = 0
+"""`Target.publish` has routed the message. `Client.when_safe` tells when it is on disk."""
 UNROUTABLE: Final = 1
+"""`Target.publish` has found no queue for the message."""
 REFUSED: Final = 2
+"""A full queue has refused the message, and its publisher must be told."""
 
 STORED: Final = "stored"
 """The key in a tally of `Target.check` that is set once a message would be kept on disk."""

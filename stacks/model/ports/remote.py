@@ -19,6 +19,8 @@ from .wire import Endpoint
 
 
 class Credentials:
+    """How the client's end of a stack logs in to a broker."""
+
     def __init__(
         self,
         user: str,
@@ -61,6 +63,8 @@ class Terminus:
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class RemoteEvents:
+    """What the client's end of a stack reports, to a shovel or to `parleymq perf`."""
+
     def opened(self) -> None:
         """The login has succeeded. Call nothing but `close` before this."""
 
@@ -88,12 +92,15 @@ class RemoteBroker(Endpoint):
     """The client's end of one connection. Making it writes the protocol's header."""
 
     def declare(self, command: DeclareQueue) -> None:
+        """Declare a queue. `inspected` is the answer."""
         raise NotImplementedError
 
     def inspect(self, queue: str) -> None:
+        """Ask for a queue's counts. `inspected` is the answer."""
         raise NotImplementedError
 
     def delete(self, queue: str) -> None:
+        """Delete a queue. `deleted` is the answer."""
         raise NotImplementedError
 
     def open_sender(self, terminus: Terminus) -> None:
@@ -113,6 +120,7 @@ class RemoteBroker(Endpoint):
         raise NotImplementedError
 
     def can_cancel_receiver(self) -> bool:
+        """Return whether the protocol has `cancel_receiver`."""
         return False
 
     def cancel_receiver(self) -> None:

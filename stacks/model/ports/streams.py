@@ -96,6 +96,8 @@ class StreamListener:
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class StreamWriter:
+    """Appends to one stream."""
+
     def append(
         self, data: bytes, entries: int, records: int, sequence: int, filter_values: list[bytes]
     ) -> None:
@@ -115,11 +117,14 @@ class StreamWriter:
         raise NotImplementedError
 
     def close(self) -> None:
+        """Stop writing. What was appended stays."""
         raise NotImplementedError
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class StreamReader:
+    """Reads one stream, a chunk at a time."""
+
     def next_chunk(self) -> Chunk | None:
         """Take the next chunk that is on disk. Small neighbours come joined into one.
 
@@ -140,4 +145,5 @@ class StreamReader:
         raise NotImplementedError
 
     def close(self) -> None:
+        """Stop reading."""
         raise NotImplementedError

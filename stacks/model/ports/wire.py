@@ -98,6 +98,7 @@ class Wire:
         raise NotImplementedError
 
     def resume(self) -> None:
+        """End one `pause`."""
         raise NotImplementedError
 
     def check_time(self) -> None:

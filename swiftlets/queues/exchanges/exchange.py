@@ -14,6 +14,8 @@ from parleymq.swiftlets.queues.queue import Queue
 
 
 class Binding:
+    """A binding in force. It leads to either a `queue` or an `exchange`."""
+
     def __init__(self, command: Bind, queue: Queue | None, exchange: Exchange | None) -> None:
         self.command = command
         self.key = command.key
@@ -57,7 +59,9 @@ class Exchange:
         self.bindings[binding.identity] = binding
 
     def remove(self, binding: Binding) -> None:
+        """Forget a binding that `add` has taken."""
         del self.bindings[binding.identity]
 
     def match(self, key: str, message: Message) -> Iterable[Binding]:
+        """Return the bindings through which a message with this routing key goes."""
         return self.bindings.values()

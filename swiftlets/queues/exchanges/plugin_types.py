@@ -13,6 +13,8 @@ from .factory import EXCHANGE_TYPES
 
 @attrs.frozen
 class ExchangeType:
+    """A type of exchange that a plugin adds."""
+
     name: str
     """Clients declare the type by this name, which begins with `x-`."""
     make: Callable[[DeclareExchange], Exchange]
