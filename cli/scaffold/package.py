@@ -1,5 +1,6 @@
 """The files around a new stack's module."""
 
+import importlib.resources
 import importlib.util
 import keyword
 import re
@@ -53,6 +54,18 @@ _README = """\
 
 A released stack never changes; a change is a new version.
 """
+_FOREIGN_README = """\
+# {package}
+
+{stack} for ParleyMQ. The whole stack is `src/{module}/__init__.py`. It begins as a small
+protocol of lines, which you change into yours.
+
+| Command | What it does |
+| --- | --- |
+| `pytest` | Talks to the source in a real router |
+| `pip install .` | Installs it. Every port of the router then serves it |
+| `parleymq stacks` | Lists it, with this package's name |
+"""
 
 
 def module_name(folder: str) -> str:
@@ -71,19 +84,42 @@ def package_name(module: str) -> str:
 
 def files(module: str, family: str, version: int, base: int, source: str) -> dict[str, str]:
     """Return the text of each of the package's files, by path."""
-    words = {
+    words = _words(module, family, version) | {"base": str(base)}
+    return _common_files(words, source) | {
+        "tests/test_conformance.py": _TESTS.format(**words),
+        "README.md": _README.format(**words),
+    }
+
+
+def foreign_files(module: str, family: str, version: int) -> dict[str, str]:
+    """Return the files of a package for someone else's protocol, from the two templates."""
+    words = _words(module, family, version)
+
+    def filled(template: str) -> str:
+        text = (importlib.resources.files(__package__) / template).read_text(encoding="utf-8")
+        text = text.replace(f"{__package__}.foreign_stack", module)
+        return text.replace('VERSION = "template", 1', f'VERSION = "{family}", {version}')
+
+    return _common_files(words, filled("foreign_stack.py")) | {
+        "tests/test_protocol.py": filled("foreign_tests.py"),
+        "README.md": _FOREIGN_README.format(**words),
+    }
+
+
+def _words(module: str, family: str, version: int) -> dict[str, str]:
+    return {
         "module": module,
         "package": package_name(module),
         "family": family,
-        "version": version,
-        "base": base,
+        "version": str(version),
         "stack": f"{family} {version}",
         "release": VERSION,
     }
+
+
+def _common_files(words: dict[str, str], source: str) -> dict[str, str]:
     return {
-        f"src/{module}/__init__.py": source,
-        "tests/test_conformance.py": _TESTS.format(**words),
+        f"src/{words['module']}/__init__.py": source,
         "pyproject.toml": _PROJECT.format(**words),
-        "README.md": _README.format(**words),
         ".gitignore": "__pycache__/\n*.egg-info/\nbuild/\ndist/\n",
     }

@@ -74,3 +74,17 @@ def test_a_diff_names_what_changed_and_what_would_be_dropped():
         "Dropped from 750 to 600\n  release\n  labels\nDropped from 600 to 750\n  nothing\n"
     )
     assert "there is no smqp 1" in run("stacks", "diff", "smqp", 1, 750).output
+
+
+@pytest.mark.parametrize(
+    ("options", "problem"),
+    [
+        (["--foreign"], "there is a family smqp already"),
+        (["--foreign", "--family", "My Protocol"], "lower-case letters"),
+        (["--foreign", "--family", "telex", "--from", 1], "takes no --from"),
+        (["--family", "telex"], "or use --foreign"),
+    ],
+)
+def test_a_foreign_stack_needs_a_family_of_its_own(tmp_path, options, problem):
+    result = run("new-stack", tmp_path / "telex", "--version", 1, *options)
+    assert problem in result.output and not (tmp_path / "telex").exists()

@@ -126,6 +126,7 @@ SCENES = {
     "README.md": nothing,
     "docs/administration.md": two_routers,
     "docs/coming-from-rabbitmq.md": nothing,
+    "docs/foreign-stacks.md": an_environment_to_install_in,
     "docs/high-availability.md": etcd,
     "docs/hooks.md": nothing,
     "docs/http-api.md": a_router_and_curl,
