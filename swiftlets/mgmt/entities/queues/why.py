@@ -85,10 +85,12 @@ def causes(call: Call, queue: Queue) -> Iterator[Cause]:
     if _has_just_dropped(queue):
         yield "dropping", drops(queue)
     if queue.retrying:
-        waiting = f"{queue.retrying} returned messages wait for a retry"
+        some = "message waits" if queue.retrying == 1 else "messages wait"
+        waiting = f"{queue.retrying} returned {some} for a retry"
         yield "retrying", f"{waiting}; the next is due in {queue.next_retry_ms() / 1000:.1f} s"
     if delayed := queue.held_count(DELAYED) - queue.retrying:
-        yield "delayed", f"{delayed} messages are not yet due"
+        some = "message is" if delayed == 1 else "messages are"
+        yield "delayed", f"{delayed} {some} not yet due"
     if held := queue.held_count(UNDELIVERABLE):
         yield "dead letters held", f"no queue takes {held} dead letters; see where they should go"
 
@@ -116,7 +118,8 @@ def _effects(queue: Queue) -> Iterator[Cause]:
     if counters.dropped and not _has_just_dropped(queue):
         yield "dropped earlier", drops(queue)
     if counters.duplicates:
-        yield "duplicates", f"{counters.duplicates} duplicates were dropped since the start"
+        some = "duplicate was" if counters.duplicates == 1 else "duplicates were"
+        yield "duplicates", f"{counters.duplicates} {some} dropped since the start"
     spilled = None if queue.duplicate_keys is None else queue.duplicate_keys.spilled
     if spilled is not None and (reads := spilled.unfiltered_runs()):
         cost = f"{spilled.count()} keys are on disk, and each new one costs {reads} reads"

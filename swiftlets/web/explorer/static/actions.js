@@ -59,6 +59,7 @@ export function create(scope, collection, given = {}) {
 // A queue's form holds only the rules that are set on the queue, and hints at the others.
 function editable(declared, row) {
   const { name } = declared;
+  if (declared.type === "password") return [{ ...declared, unset: "Unchanged", summary: "Leave it empty to keep the present one." }];
   if (!row.own_rules || !declared.clearable) return [declared, row[`shown_${name}`] ?? row[name]];
   const isInherited = !(name in row.own_rules) && !isBlank(row[name]) && row[name] !== false;
   return [{ ...declared, unset: isInherited ? `Not set here; ${shown(name, row[name])} applies` : "Not set" }, row.own_rules[name]];

@@ -25,6 +25,14 @@ const WITHOUT_BUTTON = new Map(Object.entries({
 }));
 const QUEUE_LIKE = ["queues", "subscriptions", "backlogs", "streams"];
 const NOT_FOR_STREAMS = ["purge", "move", "requeue", "take", "discard"];
+// Each of these gives the commands, or "delete", that the entity's state rules out.
+const RULED_OUT = new Map(Object.entries({
+  ha: ({ group }) => (group ? [] : ["switchover"]),
+  routers: ({ reachable }) => (reachable ? ["forget"] : []),
+  routes: (row) => (row.static ? [] : ["delete"]),
+  stacks: ({ retired }) => (retired ? ["retire"] : ["reinstate", "restore"]),
+  store: ({ format, newest_format: newest }) => (format < newest ? [] : ["raise_format"]),
+}));
 const UNSHOWN = ["own_rules", "manages"];
 const ABSENT = new Map(Object.entries({
   connections: "The connection has ended.",
@@ -52,10 +60,11 @@ export function entity({ scope, collection, name }) {
 
   function actions(row) {
     const isFixed = collection.name === "settings" && !row.live;
-    const commands = runnable(row).filter((each) => !own.includes(each.name) && !each.superseded && !isFixed);
+    const hidden = [...own, ...RULED_OUT.get(collection.name)?.(row) ?? []];
+    const commands = runnable(row).filter((each) => !hidden.includes(each.name) && !each.superseded && !isFixed);
     const target = collection.name === "exchanges" ? [name] : ["queues", "streams"].includes(collection.name) && ["amq.default", name];
     const mayConfigure = mayChange && may.has("configure") && !isFixed;
-    const isPermanent = hasCommand(collection, "close") || (collection.name === "exchanges" && name.startsWith("amq."));
+    const isPermanent = hidden.includes("delete") || hasCommand(collection, "close") || (collection.name === "exchanges" && name.startsWith("amq."));
     return [
       mayChange && may.has("write") && target && button("Publish", () => publish(scope, ...target), { class: "primary" }),
       mayConfigure && settable(scope, collection).length > 0 && button("Change", () => edit(scope, collection, name, row)),

@@ -4,12 +4,13 @@ import { caption, counted, number, shown, visible } from "./format.js";
 import { stringify } from "./json.js";
 import { messageView } from "./message.js";
 
+const WHAT_STAYS = "Only a dead letter goes back, and only if the queue in which it died is still there and you may write to it.";
 const OF_QUEUES = {
   purge: ({ purged }) => `Discarded ${counted(purged, "message")}.`,
   move: ({ moved }) => `Moved ${counted(moved, "message")}.`,
-  requeue: ({ requeued, left }) => `Sent ${counted(requeued, "message")} back. ${number(left)} still ready here.`,
+  requeue: ({ requeued, left }) => `Sent ${counted(requeued, "message")} back. ${number(left)} still ready here.${left ? ` ${WHAT_STAYS}` : ""}`,
   take: (rows, _, scope) =>
-    (rows.length ? rows.map(({ left: _left, ...row }, index) => messageView(scope, `Message ${index + 1}`, row)) : "No message was ready."),
+    (rows.length ? rows.map(({ left: _left, ...row }, index) => messageView(scope, `Message ${index + 1}`, row)) : "No message could be taken. If some are ready, the queue's state says what holds them."),
 };
 const reinstated = (_, name) => `${name.replace("/", " ")} is served again.`;
 const SENTENCES = new Map(Object.entries({

@@ -130,7 +130,7 @@ def test_outcomes_are_plain_sentences(router, admin, session, page):
     confirm(page, "Reinstate", f"smqp {VERSIONS[0]} is served again.")
     visit(page, "queues", "q")
     press(page, "Take")
-    confirm(page, "Take", "No message was ready.")
+    confirm(page, "Take", "No message could be taken.")
     go(page, "Connections")
     page.locator("tbody a").first.click()
     press(page, "Close")

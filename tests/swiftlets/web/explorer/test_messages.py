@@ -83,6 +83,10 @@ def test_a_dead_letter_shows_its_history_and_goes_back_alone(router, admin, chan
     press(page.locator("main .heading").first, "Requeue")
     confirm(page, "Requeue", "Sent 2 messages back.")
     expect(tile(page, "Ready")).to_have_text("0")
+    admin.run("/queues/work", "take", then="reject")
+    admin.delete("/queues/work")
+    press(page.locator("main .heading").first, "Requeue")
+    confirm(page, "Requeue", "1 still ready here. Only a dead letter goes back, and only if")
 
 
 def test_a_binary_body_is_published(browse, admin, page):

@@ -10,7 +10,7 @@ from testbed.browser import firefox, press, submit
 from testbed.waiting import eventually
 from testbed.web import http_url
 from tests.support.busy_router import LONG_NAME, busy
-from tests.support.explorer import card, fragment, go, start_at, tile, visit
+from tests.support.explorer import buttons, card, fragment, go, start_at, tile, visit
 from tests.support.node import npm_modules
 
 MARKUP = "<img src=x onerror=alert(1)>'\"&amp;</td>#?%"
@@ -251,6 +251,15 @@ def test_a_missing_vhost_is_no_dead_end(network, page):
     press(page, "Delete")
     submit(page, "Delete")
     expect(page.get_by_label("Virtual host", exact=True)).to_have_value("/")
+
+
+def test_no_button_offers_what_the_state_rules_out(network, page):
+    start_at(page, network.routers["a"], "overview")
+    for where in (("ha", None), ("store", None), ("routers", "b"), ("routes", "b/b")):
+        open_page(page, *where)
+        assert buttons(page).all_text_contents() == [], where
+    open_page(page, "stacks", "stomp/10")
+    expect(buttons(page)).to_have_text(["Retire"])
 
 
 def test_a_phone_shows_the_whole_map_and_every_count(network, page):
