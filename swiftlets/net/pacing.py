@@ -66,7 +66,7 @@ class ReadPacer:
 
         uvloop would read 8 MB from this socket before any other, acknowledgements included.
         """
-        self._busy_poll.after_read()
+        self._busy_poll.after_read(size)
         self._full_reads = self._full_reads + 1 if size >= _FULL_READ_BYTES else 0
         if self._full_reads >= _FULL_READS_A_ROUND or self.delay.owed_ns >= _NS_A_MS:
             delay_ms, self.delay.owed_ns = divmod(self.delay.owed_ns, _NS_A_MS)

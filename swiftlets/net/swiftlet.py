@@ -14,6 +14,7 @@ from parleymq.negotiation import Stack, hookimpl
 from parleymq.stacks.kit.identity import AGENT
 from parleymq.stacks.kit.urls import host_and_port
 from parleymq.stacks.model.errors import ConnectionForced
+from parleymq.swiftlets.kernel.container import cpu_limit_cores
 from parleymq.swiftlets.kernel.kernel import Kernel, StartError, Swiftlet
 from parleymq.swiftlets.kernel.reloader import Watched
 from parleymq.swiftlets.kernel.settings import setting
@@ -31,6 +32,7 @@ from .websocket import WebSocketTransport
 
 _FILES_KEPT_FREE: Final = 64
 _CLOSE_WAIT_SECONDS: Final = 0.2
+_CORES_TO_POLL: Final = 2
 
 
 @attrs.frozen(kw_only=True)
@@ -52,7 +54,7 @@ class NetSettings:
     max_message_bytes: int = setting(64 * 2**20, "The largest message.", least=1, most=2**29)
     spin_us: int = setting(
         200,
-        "While reads come closer together than this, poll instead of sleeping. 0 saves that CPU.",
+        "While reads come closer together than this, poll if that speeds clients up. 0 is never.",
         most=10_000,
     )
     tls_certificate: str = setting("", "A PEM file with the certificate chain. It turns TLS on.")
@@ -74,7 +76,10 @@ class NetSwiftlet(Swiftlet[NetSettings]):
         super().__init__(kernel, settings)
         self.offers = Offers(kernel.registry, AGENT)
         self.connections: dict[Connection, None] = {}
-        self._busy_poll = BusyPoll(kernel.turn, settings.spin_us)
+        # Polling takes a whole core. With less than another to spare, the quota would stall it all.
+        cores = cpu_limit_cores()
+        has_spare_core = cores is None or cores >= _CORES_TO_POLL
+        self._busy_poll = BusyPoll(kernel.turn, settings.spin_us if has_spare_core else 0)
         self._handshake_limiter = HandshakeLimiter(kernel.turn.clock)
         self.budgets = ConnectionBudgets(
             kernel.turn, kernel.budgets.memory, settings.max_message_bytes

@@ -4,7 +4,7 @@ from pika.spec import Queue
 import parleymq
 from parleymq.admin import Admin
 from parleymq.swiftlets.kernel.budgets import MemoryBudget, default_memory_bytes
-from parleymq.swiftlets.kernel.container import memory_limit_bytes
+from parleymq.swiftlets.kernel.container import cpu_limit_cores, memory_limit_bytes
 from testbed import amqp091
 from testbed.processes import RouterProcess
 
@@ -32,6 +32,20 @@ def lay_out(root, memberships, files):
 def test_the_container_s_limit_is_found(tmp_path, memberships, files, expected):
     files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
     assert memory_limit_bytes(lay_out(tmp_path, memberships, files)) == expected
+
+
+@pytest.mark.parametrize(
+    ("memberships", "files", "expected"),
+    [
+        ("0::/a", {"a/cpu.max": "max 100000", "cpu.max": "150000 100000"}, 1.5),
+        ("0::/", {"cpu.max": "max 100000"}, None),
+        ("2:cpu:/", {"cpu/cpu.cfs_quota_us": "-1"}, None),
+        ("2:a,cpu:/", {"a,cpu/cpu.cfs_quota_us": "500", "a,cpu/cpu.cfs_period_us": "1000"}, 0.5),
+    ],
+)
+def test_the_container_s_cpu_quota_is_found(tmp_path, memberships, files, expected):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    assert cpu_limit_cores(lay_out(tmp_path, memberships, files)) == expected
 
 
 def test_a_system_without_cgroups_has_no_limit(tmp_path):
