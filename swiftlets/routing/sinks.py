@@ -21,7 +21,7 @@ from parleymq.swiftlets.store.space import SpaceGuard
 
 from .backlogs import Backlogs
 from .dead_letters import dead_letter
-from .stamps import MAY_CREATE, MAY_WRITE, MOVED, Stamp
+from .stamps import MAY_CREATE, MAY_WRITE, MOVED, MOVED_FROM_DISK, Stamp
 
 _TAKEN_KIND: Final = "routing.taken"
 
@@ -171,7 +171,7 @@ class QueueSink(StoredSink):
             self._key_seen, self._address = message.address.key, destination.address()
         message.address = self._address
         message.extra = self.stamp.bare
-        if self.stamp.access == MOVED:
+        if self.stamp.access >= MOVED:
             self._place_moved(self._queues[0], message)
         elif self.enqueuer.full_queue(self._queues, message) is not None:
             self.give_up(message, f"{self.host.label('queue', self._address.key)} is full")
@@ -180,7 +180,7 @@ class QueueSink(StoredSink):
         return True
 
     def _place_moved(self, queue: Queue, message: Message) -> None:
-        problem = move_obstacle(queue, message, message.durable)
+        problem = move_obstacle(queue, message, self.stamp.access == MOVED_FROM_DISK)
         if problem:
             self.give_up(message, problem)
         else:

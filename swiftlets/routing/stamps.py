@@ -19,6 +19,8 @@ MAY_WRITE: Final = 1
 MAY_CREATE: Final = 2
 MOVED: Final = 3
 """An administrator moved the message, so nothing may be dropped. 0.1.0 reads it as MAY_CREATE."""
+MOVED_FROM_DISK: Final = 4
+"""This is MOVED, from a queue that had stored the message. So only a durable one may take it."""
 
 _HOPS: Final = "routing.hops"
 _ACCESS: Final = "routing.access"

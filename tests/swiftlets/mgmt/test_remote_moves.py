@@ -58,6 +58,23 @@ def test_nothing_is_moved_to_a_queue_that_could_not_keep_it(network):
     assert network.admin.move("a", "short@edge", 2) == 2
 
 
+def test_what_is_moved_between_queues_that_are_not_durable_arrives(network):
+    for router in (network.admin, network.edge):
+        router.create("passing", durable=False)
+    network.session("hub").send("passing", "persistent")
+    assert network.admin.move("passing", "passing@edge") == 1
+    assert take(network.session("edge").consumer("passing"), 1) == ["persistent"]
+
+
+def test_a_stored_message_is_a_dead_letter_if_the_far_queue_is_not_durable(network):
+    network.session("hub").send("a", "stored")
+    network.edge.create("passing", durable=False)
+    network.admin.login("edge", "nobody", "wrong")
+    with pytest.warns(UserWarning, match="cannot see"):
+        network.admin.move("a", "passing@edge")
+    assert take(network.session("edge").consumer("dead-letters"), 1) == ["stored"]
+
+
 def test_the_far_router_drops_nothing_for_a_limit_or_as_a_duplicate(network):
     network.edge.create("orders", max_length=2, overflow="drop-head", deduplication=True)
     network.session("edge").send("orders", "there", message_id="0")

@@ -319,14 +319,12 @@ async def _move_messages(
         await saved(call.kernel)
 
     async for message, copy in cursor.take(most, between_slices):
-        target = None
+        target, must_be_stored = None, keeps_stored and source.stores(copy)
         if found := route(copy):
-            found.prepare(copy)
+            found.prepare(copy, must_be_stored)
             target = found.queue
         problem = (
-            "the disk is nearly full"
-            if space.short
-            else _obstacle(target, copy, keeps_stored and source.stores(copy))
+            "the disk is nearly full" if space.short else _obstacle(target, copy, must_be_stored)
         )
         if problem or target is None:
             cursor.subscription.release(message, UNSEEN)

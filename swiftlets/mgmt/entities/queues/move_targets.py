@@ -9,7 +9,7 @@ from parleymq.swiftlets.broker.names import REMOTE_EXCHANGE, RESERVED_PREFIX
 from parleymq.swiftlets.broker.permissions import CONFIGURE, WRITE
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.queues.queue import Queue
-from parleymq.swiftlets.routing.stamps import MOVED, Stamp
+from parleymq.swiftlets.routing.stamps import MOVED, MOVED_FROM_DISK, Stamp
 from parleymq.swiftlets.routing.swiftlet import RoutingSwiftlet
 
 
@@ -18,10 +18,11 @@ class MoveTarget:
     queue: Queue
     address: Address
 
-    def prepare(self, message: Message) -> None:
+    def prepare(self, message: Message, must_be_stored: bool) -> None:
         message.address = self.address
         if self.queue.metadata.backlog is not None:
-            message.extra = Stamp(message.extra).written(0, MOVED)
+            access = MOVED_FROM_DISK if must_be_stored else MOVED
+            message.extra = Stamp(message.extra).written(0, access)
 
 
 def move_target(call: Call, to: str) -> MoveTarget:
