@@ -52,7 +52,7 @@ class Worker:
         self.group = b""
         """The group of the message that it works on. Other workers may be waiting for that."""
         self.is_closing = False
-        """Its listener is closing something, and so must not be waited for by another that does."""
+        """Its listener waits in a close, and so must not be waited for by another that closes."""
 
 
 class Listeners:
@@ -166,13 +166,15 @@ class Listeners:
         else:
             self._remove(consumer)
         calls: list[tuple[Worker, ListenerEntry]] = []
-        is_listener = False
+        own: Worker | None = None
         for worker in self._workers:
             if worker.caller == caller:
-                worker.is_closing = is_listener = True
+                own = worker
             elif worker.in_call is not None and consumer in (None, worker.in_call.consumer):
                 calls.append((worker, worker.in_call))
-        return Wait(functools.partial(self._have_returned, calls, is_listener))
+        if own is not None and calls:
+            own.is_closing = True
+        return Wait(functools.partial(self._have_returned, calls, own is not None))
 
     def join(self, timeout: float | None) -> Steps[bool]:
         conversation = self._conversation

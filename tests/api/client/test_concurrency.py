@@ -89,6 +89,25 @@ def test_listeners_that_all_close_their_session_do_not_wait_for_each_other(sessi
     assert session.join(PATIENCE)
 
 
+@pytest.mark.parametrize("dial", ["blocking"], indirect=True)
+def test_a_close_waits_for_a_listener_that_has_closed_another_consumer(connection, queue):
+    session, has_closed_one, is_closed = connection.session(), threading.Event(), threading.Event()
+
+    def listener(message):
+        if message.body == "work":
+            session.consumer(f"{queue}.other").close()
+            has_closed_one.set()
+            is_closed.wait(0.3)
+        elif has_closed_one.wait(PATIENCE):
+            session.close()
+            is_closed.set()
+
+    session.producer(queue).send_many(["work", "stop"])
+    session.consumer(queue, listener=listener, concurrency=2)
+    assert is_closed.wait(PATIENCE)
+    assert waiting(connection.session(), queue) == ["stop"]
+
+
 @pytest.mark.parametrize(
     ("transacted", "options", "problem"),
     [
