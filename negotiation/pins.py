@@ -15,6 +15,7 @@ from .stack import Stack
 
 OPTIONS_VARIABLE = "PARLEYMQ_OPTS"
 _PIN = re.compile(r"swiftmq\.(.+)\.version")
+_NUMBER = re.compile(r"\s*[0-9]{1,9}\s*")
 _PREFIXES = ("swiftmq", "parleymq")
 
 S = TypeVar("S", bound=Stack)
@@ -82,7 +83,10 @@ class Pins:
                 raise _no_family(f"-D{name} in {OPTIONS_VARIABLE}", family, known)
         for name, family in self._variables().items():
             near = _nearest(family, known)
-            if near and name != _variable_of(near):
+            if not near or name == _variable_of(near):
+                continue
+            # A lower number is something else, such as a release of the product.
+            if int(self.environment[name]) >= registry.stacks(near)[0].version:
                 raise PinError(f"{name} is not a pin; write {_variable_of(near)}")
 
     def families(self) -> set[str]:
@@ -91,12 +95,14 @@ class Pins:
         return {*map(_family_of, names), *self._variables().values()}
 
     def _variables(self) -> dict[str, str]:
-        """Return the family of each variable that is spelt like a pin, or nearly so."""
+        """Return the family of each variable that holds a number and is spelt much like a pin."""
         found = {}
         for name in self.environment:
             prefix, *family = re.split(r"[_.-]", name.lower())
-            is_like = len(family) > 1 and _nearest(family.pop(), ["version"])
-            if is_like and _nearest(prefix, _PREFIXES) and self.environment[name]:
+            if len(family) < 2 or not _NUMBER.fullmatch(self.environment.get(name, "")):
+                continue
+            # By the usual measure, "session" would be near enough.
+            if _nearest(family.pop(), ["version"], 0.8) and _nearest(prefix, _PREFIXES):
                 found[name] = ".".join(family)
         return found
 
@@ -123,10 +129,10 @@ def _family_of(name: str) -> str:
     return name.partition(".")[2].rpartition(".")[0]
 
 
-def _nearest(word: str, known: Sequence[str]) -> str:
+def _nearest(word: str, known: Sequence[str], likeness: float = 0.7) -> str:
     # Two swapped letters can leave a word as like another as it is like the one that was meant.
     same_letters = [each for each in known if sorted(each) == sorted(word)]
-    found = difflib.get_close_matches(word, same_letters or known, 1, 0.7)
+    found = difflib.get_close_matches(word, same_letters or known, 1, likeness)
     return found[0] if found else ""
 
 

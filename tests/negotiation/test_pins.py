@@ -67,6 +67,20 @@ def test_pins_of_other_processes_and_variables_that_are_no_pins_are_left_alone()
     Pins({}, dict.fromkeys(names, "600")).check(REGISTRY)
 
 
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("PARLEYMQ_ROUTER_VERSION", "0.1.0"),
+        ("SWIFTMQ_ROUTER_VERSION", "12"),
+        ("PARLEYMQ_AMQP_VERSION", "0-9-1"),
+        ("PARLEYMQ_MQTT_VERSION", "5"),
+        ("PARLEYMQ_MQTT_SESSION", "3600"),
+    ],
+)
+def test_an_applications_own_variable_is_not_taken_for_a_misspelt_pin(name, value):
+    Pins({}, {name: value}).check(REGISTRY)
+
+
 @pytest.mark.parametrize("connect", [parleymq.connect, aio.connect, Admin, Context])
 @pytest.mark.parametrize(
     ("name", "value", "right"),
