@@ -70,9 +70,9 @@ class Receiver(Consumer):
         return not self.wire.congested
 
     def deliver(self, message: Message, subscription: Subscription) -> None:
-        body = flatten(message).body
+        # It is held first, so that it goes back to its queue if anything below raises.
         tag = self.unsettled.add(message, subscription)
-        write_line(self.wire, f"MESSAGE {tag} {quote(body)}")
+        write_line(self.wire, f"MESSAGE {tag} {quote(flatten(message).body)}")
 
     def pack(self, count: int) -> bool:
         return self.unsettled.pack(count)
