@@ -19,6 +19,7 @@ from parleymq.swiftlets.queues.hosts.host import HostObserver, VirtualHost
 from parleymq.swiftlets.queues.queue import Queue
 
 from .context import Context, add_queue, queue_name
+from .deleted_users import DeletedUsers
 from .host import MqttHost
 from .saved import SESSION
 from .session import RouterSession, SessionOwner
@@ -38,6 +39,7 @@ class Lifetimes(SessionOwner):
     def __init__(self, context: Context, wills: Wills) -> None:
         self.sessions: dict[SessionKey, RouterSession] = {}
         self.hosts: dict[str, MqttHost] = {}
+        self.deleted_users = DeletedUsers(context, self.sessions, self._end_with_user)
         self._context = context
         self._wills = wills
         self._expiries: dict[RouterSession, Timer] = {}
@@ -53,6 +55,8 @@ class Lifetimes(SessionOwner):
         expiry_seconds = self._allowed(connect.expiry_seconds)
         if connect.will is not None:
             self._wills.check(client.permissions, connect.will)
+        if key in self.sessions and self.deleted_users.owned(self.sessions[key]):
+            self._end_with_user(self.sessions[key])
         old = self.sessions.get(key)
         if expiry_seconds and (old is None or old.saved is None):
             self._check_room(host.host, connect.client_id)
@@ -144,6 +148,11 @@ class Lifetimes(SessionOwner):
                 self.delete(session, ConnectionForced(f"vhost {name!r} was deleted"))
             yield _END_COST
         host.retained.drop()
+
+    def _end_with_user(self, session: RouterSession) -> None:
+        self._context.scheduler.spend(_END_COST)
+        self._wills.discard(key_of_session(session))
+        self.delete(session, ConnectionForced(f"the user {session.user!r} was deleted"))
 
     def _allowed(self, expiry_seconds: int) -> int:
         return min(

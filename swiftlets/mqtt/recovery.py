@@ -57,6 +57,7 @@ def recover(
         for queue in [q for q in host.queues.values() if is_mqtt_queue(q) and q.owner is None]:
             host.delete_queue(queue)
     wills.recover(lambda name: lifetimes.host(hosts[name]) if name in hosts else None)
+    lifetimes.deleted_users.recover()
 
 
 def _recover_retained(store: Store, hosts: dict[str, VirtualHost], lifetimes: Lifetimes) -> None:

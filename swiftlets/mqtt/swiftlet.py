@@ -12,6 +12,7 @@ from parleymq.stacks.mqtt.engine.ports import Session, Sessions
 from parleymq.stacks.mqtt.engine.requests import Connect
 from parleymq.stacks.mqtt.engine.sender import Sender
 from parleymq.stacks.mqtt.engine.server import ServerEnd
+from parleymq.swiftlets.auth.swiftlet import AuthSwiftlet
 from parleymq.swiftlets.broker.client import BrokerClient
 from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
 from parleymq.swiftlets.kernel.kernel import Swiftlet
@@ -57,7 +58,7 @@ class MqttSwiftlet(Swiftlet[MqttSettings]):
     """Its operations check no rights, and must be called within a turn."""
 
     name = "mqtt"
-    requires = ("queues", "broker")
+    requires = ("auth", "queues", "broker")
     before = ("net",)
     settings_class = MqttSettings
 
@@ -68,6 +69,7 @@ class MqttSwiftlet(Swiftlet[MqttSettings]):
         self._context, self._lifetimes = sessions.context, sessions.lifetimes
         recover(self._context, self._queues.hosts, self._lifetimes, sessions.wills)
         self._queues.add_observer(Deletions(self._lifetimes))
+        kernel.get(AuthSwiftlet).users.add_listener(self._user_changed)
 
         def accept(wire: Wire, stack: MqttStack) -> Endpoint:
             return ServerEnd(wire, stack.table, sessions)
@@ -117,6 +119,10 @@ class MqttSwiftlet(Swiftlet[MqttSettings]):
         if retained.is_loaded and not retained.topics.get(topic.encode()):
             raise NotFound(f"no retained message for the topic {topic!r} in vhost {vhost!r}")
         retained.delete(topic)
+
+    def _user_changed(self, name: str) -> None:
+        if name not in self.kernel.get(AuthSwiftlet).users.real:
+            self._lifetimes.deleted_users.add(name)
 
     def _retained(self, vhost: str) -> RetainedMessages:
         return self._lifetimes.host(self._queues.host(vhost)).retained

@@ -1,10 +1,14 @@
 """Sessions, wills and shared subscriptions."""
 
+import contextlib
+from unittest import mock
+
 import pytest
 
 import parleymq
 from parleymq.admin import Admin
 from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
+from parleymq.swiftlets.mqtt.deleted_users import DeletedUsers
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from testbed.mqtt import PUBACK, PUBCOMP, PUBLISH, PUBREC, PUBREL
 from testbed.processes import RouterProcess
@@ -296,3 +300,36 @@ def test_what_has_ended_is_freed(tmp_path, dial):
         use(router)
         with all_freed(router):
             use(router)
+
+
+@pytest.mark.parametrize("hitch", ["none", "slow", "restart"])
+def test_a_deleted_users_sessions_end_and_no_namesake_gets_them(tmp_path, dial, hitch):
+    ann = {"persistent": True, "user": "ann", "password": "secret"}
+
+    def create(admin, name):
+        admin.create(f"/users/{name}", password="secret", tags=["administrator"])
+
+    def kept(router):
+        return sorted((each.user, each.client_id) for each in ask(router, "sessions", "/"))
+
+    with contextlib.ExitStack() as stack:
+        router = stack.enter_context(parleymq.Router(data=tmp_path))
+        admin = stack.enter_context(Admin(router.url))
+        create(admin, "bob"), create(admin, "ann")
+        away, connected = dial(router, "a", **ann), dial(router, "b", **ann)
+        away.subscribe("t")
+        away.disconnect()
+        dial(router, "a", **ann | {"user": "bob"}).publish("t", qos=1)
+        unfinished = mock.patch.object(DeletedUsers, "_end_sessions", lambda *_: iter(()))
+        with contextlib.nullcontext() if hitch == "none" else unfinished:
+            admin.delete("/users/ann")
+        assert connected.ending() == 0x98
+        if hitch == "none":
+            eventually(lambda: kept(router) == [("bob", "a")])
+        create(admin, "ann")
+        namesake = dial(router, "a", **ann)
+        assert (namesake.connack.present, namesake.pending()) == (False, [])
+        if hitch == "restart":
+            stack.close()
+            router = stack.enter_context(parleymq.Router(data=tmp_path))
+            eventually(lambda: kept(router) == [("ann", "a"), ("bob", "a")])
