@@ -129,6 +129,19 @@ def test_why_and_the_metrics_explain_each(router, admin, peer):
         assert f'queue_{name}{{vhost="/",queue="q"}} {value}' in text
 
 
+@pytest.mark.parametrize("read", ["^q$", "^other$"])
+def test_why_names_a_group_only_to_those_who_may_read_the_queue(router, admin, peer, read):
+    admin.create("/queues/q", message_groups=True)
+    for _ in range(2):
+        peer.fill(b"m", headers={"x-group-id": "patient-7"})
+    peer.take(no_ack=False)
+    admin.create("/users/root", password="secret", tags=["administrator"])
+    admin.create("/users/ann", password="secret", tags=["monitoring"])
+    admin.create("/permissions/ann", read=read)
+    with Admin(router.url.replace("://", "://ann:secret@")) as ann:
+        assert ("patient-7" in why(ann)["group busy"]) == (read == "^q$")
+
+
 def test_an_administrator_moves_a_stuck_group_away_and_back(admin, peer):
     admin.create("/queues/q", message_groups=True, deduplication=True)
     admin.create("/queues/aside")

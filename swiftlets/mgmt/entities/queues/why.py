@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, Final
 
+from parleymq.swiftlets.broker.permissions import READ
 from parleymq.swiftlets.mgmt.call import Call
 from parleymq.swiftlets.mgmt.durations import duration
 from parleymq.swiftlets.mgmt.history import RECENT_DROP_MS
@@ -132,9 +133,12 @@ def _group_causes(call: Call, queue: Queue) -> Iterator[Cause]:
         yield "too many groups", f"{busy}; lower the prefetch, or raise router.memory_bytes"
     groups = queue.blocked_groups(_NAMED_GROUPS)
     clients = _clients(call, queue) if groups else {}
+    # A group's name is a header of its messages.
+    may_read = call.rights().allows(READ, queue.name)
     for group in groups:
+        named = f"group {group.name!r}" if may_read else "one group"
         some, wait = ("message", "waits") if group.waiting == 1 else ("messages", "wait")
-        waiting = f"{group.waiting} {some} of group {group.name!r} {wait} for"
+        waiting = f"{group.waiting} {some} of {named} {wait} for"
         if group.awaits_retry:
             yield "group retrying", f"{waiting} an earlier one, which waits for a retry"
         elif group.holder is not None:
