@@ -172,3 +172,8 @@ def test_the_command_replays_and_resumes(router, admin):
 
     assert receive("stream:s?from=1h&name=n", "2") == b"m0\nm1\n"
     assert receive("stream:s?name=n", "1") == b"m2\n"
+
+
+def test_why_and_history_take_a_streams_path(admin):
+    assert [each.cause for each in admin.why("/streams/s")] == ["stream"]
+    assert eventually(lambda: admin.run("/streams/s", "history"))[-1]["ready"] <= 10

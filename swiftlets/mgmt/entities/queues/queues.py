@@ -178,8 +178,12 @@ _SELECTOR: Final = fixed("selector", str, "Only the messages that match.")
 _REF: Final = fixed("ref", str, "Only the one message that `view` has shown with this ref.")
 _COUNT: Final = fixed("count", int, "At most this many. By default, all that are ready now.")
 _TO: Final = fixed("to", str, "That queue's name, or NAME@ROUTER.", required=True)
+WHY: Final = Command("why", "Why it is not draining.", why.diagnose, changes=False)
+HISTORY: Final = Command(
+    "history", "Its depth and rates over time.", _history, (DAY,), changes=False
+)
 QUEUE_COMMANDS: Final = (
-    Command("why", "Why it is not draining.", why.diagnose, changes=False),
+    WHY,
     Command(
         "view",
         "Show ready messages, and leave them there.",
@@ -220,7 +224,7 @@ QUEUE_COMMANDS: Final = (
         messages.discard,
         (attrs.evolve(_REF, required=True),),
     ),
-    Command("history", "Its depth and rates over time.", _history, (DAY,), changes=False),
+    HISTORY,
 )
 
 QUEUES = Collection[Queue](

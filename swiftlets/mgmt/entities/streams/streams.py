@@ -11,7 +11,7 @@ from parleymq.swiftlets.kernel.slices import gathered
 from parleymq.swiftlets.mgmt.call import MANAGEMENT, POLICYMAKER, Call
 from parleymq.swiftlets.mgmt.entities.queues import messages
 from parleymq.swiftlets.mgmt.entities.queues.acting import as_client
-from parleymq.swiftlets.mgmt.entities.queues.queues import delete_queue
+from parleymq.swiftlets.mgmt.entities.queues.queues import HISTORY, WHY, delete_queue
 from parleymq.swiftlets.mgmt.model import Collection, Command, Property, fixed, metric
 from parleymq.swiftlets.queues.kinds.stream.loading import OWN_PREFIX
 from parleymq.swiftlets.queues.kinds.stream.positions import largest_lag
@@ -131,6 +131,8 @@ STREAMS = Collection[StreamQueue](
             _forget_publisher,
             (fixed("publisher", str, "Its name.", required=True),),
         ),
+        WHY,
+        HISTORY,
         *copying.COMMANDS,
     ),
 )
