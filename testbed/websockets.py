@@ -14,10 +14,10 @@ def http_port(router):
     return router.kernel.get(WebSwiftlet).address[1]
 
 
-def open_websocket(port, opened=None, **options):
-    """Connect to `/ws` on loopback, over `opened` if a socket is given."""
+def open_websocket(port, opened=None, path="/ws", **options):
+    """Connect to the path on loopback, over `opened` if a socket is given."""
     opened = opened or socket.create_connection(("127.0.0.1", port), 30)
-    url = f"ws://127.0.0.1:{port}/ws"
+    url = f"ws://127.0.0.1:{port}{path}"
     try:
         return websocket.create_connection(url, 30, socket=opened, **options)
     except BaseException:

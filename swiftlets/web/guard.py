@@ -25,7 +25,8 @@ log = limited_log("web")
 
 Answer = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
-WEBSOCKET_PATH: Final = "/ws"
+WEBSOCKET_PATHS: Final = ("/ws", "/mqtt")
+"""Paho's clients ask for the second by default."""
 _HOLD_SECONDS: Final = 5
 _HEADERS: Final = {
     "Content-Security-Policy": (
@@ -56,7 +57,7 @@ def guarded(
             # A probe tells nothing private, and a load balancer may ask it by any name.
             if request.rel_url.raw_path not in health.PATHS:
                 _check_host(request.headers.get(hdrs.HOST, "localhost"), accepted)
-                if request.path == WEBSOCKET_PATH:
+                if request.path in WEBSOCKET_PATHS:
                     _check_websocket_origin(request, origins)
                 else:
                     _check_origin(request)

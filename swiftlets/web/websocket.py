@@ -1,4 +1,4 @@
-"""`/ws`: WebSocket's opening handshake (RFC 6455, section 4.2).
+"""`/ws` and `/mqtt`: WebSocket's opening handshake (RFC 6455, section 4.2).
 
 The socket then leaves the HTTP server and its limits, and is a connection like any other.
 """
@@ -13,7 +13,7 @@ from aiohttp import hdrs, web
 from parleymq.swiftlets.net.swiftlet import NetSwiftlet
 
 from .connection_limiter import ConnectionLimiter
-from .guard import WEBSOCKET_PATH
+from .guard import WEBSOCKET_PATHS
 from .logins import is_local
 from .replies import Refusal
 
@@ -37,7 +37,7 @@ def routes(net: NetSwiftlet, limiter: ConnectionLimiter) -> list[web.RouteDef]:
             net.accept_websocket(stream, peer, loopback)
         return web.Response(status=101)
 
-    return [web.get(WEBSOCKET_PATH, upgrade, allow_head=False)]
+    return [web.get(path, upgrade, allow_head=False) for path in WEBSOCKET_PATHS]
 
 
 def _answer(request: web.Request, served: list[str]) -> bytes:
@@ -46,7 +46,7 @@ def _answer(request: web.Request, served: list[str]) -> bytes:
     }
     if not asked >= {"websocket", "upgrade"}:
         advice = "a proxy must pass on the headers Upgrade and Connection"
-        raise Refusal(400, f"{WEBSOCKET_PATH} takes only WebSocket connections; {advice}")
+        raise Refusal(400, f"{request.path} takes only WebSocket connections; {advice}")
     if request.headers.get(hdrs.SEC_WEBSOCKET_VERSION) != _VERSION:
         headers = {hdrs.SEC_WEBSOCKET_VERSION: _VERSION}
         raise web.HTTPUpgradeRequired(headers=headers, text=f"WebSocket must be version {_VERSION}")

@@ -118,6 +118,13 @@ def test_a_page_of_another_origin_is_refused(router, origin):
     assert (status, "--websocket-origin" in text) == (403, True)
 
 
+def test_pahos_default_path_is_served_under_the_same_rule(router):
+    options = {"path": "/mqtt", "origin": "https://app.example"}
+    with contextlib.closing(open_websocket(http_port(router), **options)) as carrier:
+        assert guest_gets_in(carrier)
+    assert refusal(router, path="/mqtt", origin="https://evil.example")[0] == 403
+
+
 def test_a_listed_origin_or_none_is_accepted_but_not_a_rebound_name(router):
     open_websocket(http_port(router), origin="https://app.example").close()
     open_websocket(http_port(router), suppress_origin=True).close()
