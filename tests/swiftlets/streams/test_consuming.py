@@ -278,6 +278,23 @@ def test_a_consumer_gets_past_last_chunks_that_its_filter_rules_out(rig, is_live
     assert rig.do(rig.client.stored_offset, "s", "n") == 1
 
 
+def test_a_consumer_that_leaves_in_a_long_search_keeps_its_progress(rig):
+    for _ in range(20):
+        Writer(rig).send(bytes(30_000), values=[b"b"])
+    Writer(rig).send(b"", values=[b"a"])
+    jobs = []
+    with mock.patch.object(rig.turn, "offload", lambda worker, *job: jobs.append(job)):
+        inbox = rig.consume("stream:s?from=first&filter=a&name=n")
+        while inbox.subscription.waiting() > 15:
+            job, done = jobs.pop(0)
+            rig.do(done, job(), None)
+        rig.do(inbox.subscription.cancel)
+    for job, done in jobs:
+        rig.do(done, job(), None)
+    assert inbox.seen == [] and 5 <= rig.do(rig.client.stored_offset, "s", "n") < 20
+    assert offsets(consume(rig, "filter=a&name=n").seen) == [20]
+
+
 def test_a_stored_offset_beyond_the_end_makes_a_consumer_miss_nothing_later(rig):
     fill(rig, 2)
     rig.do(rig.client.store_offset, "s", "n", 1000)

@@ -95,6 +95,9 @@ class StreamDispatcher(Source):
                 queue.log.offsets.put(name, cursor.next - 1)
 
     def detach(self, subscription: QueueSubscription) -> None:
+        if self._cursor is not None and self._cursor.is_waiting:
+            # A long search for a filter value must not begin again with each consumer.
+            self._next = self._cursor.reached()
         self._save_offset()
         queue = self._queue
         queue.consumers.remove(subscription)

@@ -78,9 +78,13 @@ class MessageCursor:
     def take_again(self, offset: int) -> None:
         self._again.add(offset, offset + 1)
 
+    def reached(self) -> int:
+        """Like `next`, but also past the chunks that were ruled out since the last `take`."""
+        return self.next if self.next < self._passed else max(self.next, self._chunks.offset)
+
     def lag(self) -> int:
         log = self._queue.log
-        return self._again.count + max(0, log.synced_end - max(self.next, log.spans.start))
+        return self._again.count + max(0, log.synced_end - max(self.reached(), log.spans.start))
 
     def holds_chunk(self) -> bool:
         return self._chunk is not None
