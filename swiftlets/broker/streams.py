@@ -1,6 +1,6 @@
 """Opens writers and readers of streams for one client, and keeps its offsets, within its rights."""
 
-from parleymq.stacks.model.errors import NotFound
+from parleymq.stacks.model.errors import AccessRefused, NotFound
 from parleymq.stacks.model.ports.commands import Consume
 from parleymq.stacks.model.ports.consuming import Consumer, Selector
 from parleymq.stacks.model.ports.streams import NO_OFFSET, ReadStream, StreamListener, StreamStatus
@@ -10,6 +10,7 @@ from parleymq.swiftlets.queues.hosts.host import VirtualHost
 from parleymq.swiftlets.queues.kinds.stream import dispatcher
 from parleymq.swiftlets.queues.kinds.stream.chunk_reader import ChunkReader
 from parleymq.swiftlets.queues.kinds.stream.chunk_writer import ChunkWriter, sequence_of
+from parleymq.swiftlets.queues.kinds.stream.loading import OWN_PREFIX
 from parleymq.swiftlets.queues.kinds.stream.queue import StreamQueue
 from parleymq.swiftlets.queues.rules.rules import STREAM
 
@@ -38,6 +39,8 @@ class ClientStreams:
 
     def writer(self, stream: str, name: str, listener: StreamListener) -> ChunkWriter:
         queue = self._stream(WRITE, stream)
+        if name.startswith(OWN_PREFIX):
+            raise AccessRefused(f"a publisher's name cannot begin with the reserved {OWN_PREFIX!r}")
         if name:
             queue.log.sequences.check(name)
         return ChunkWriter(queue, name, self._publisher, listener, self._writers)

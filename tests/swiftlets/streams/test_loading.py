@@ -4,7 +4,12 @@ import random
 
 import pytest
 
-from parleymq.stacks.model.errors import LimitExceeded, PreconditionFailed, ProtocolError
+from parleymq.stacks.model.errors import (
+    AccessRefused,
+    LimitExceeded,
+    PreconditionFailed,
+    ProtocolError,
+)
 from parleymq.stacks.model.formats.entry_runs import entry_runs
 from parleymq.swiftlets.queues.kinds.stream.loading import Loader, SourceChunk
 from tests.support.stream_rig import Reader, StreamRig, Writer, bodies_in, entry
@@ -118,3 +123,9 @@ def test_a_large_chunk_is_cut_between_entries(skip):
 def test_a_malformed_or_oversized_entry_is_refused(data):
     with pytest.raises((ProtocolError, LimitExceeded)):
         list(entry_runs(data, 100))
+
+
+def test_no_publisher_can_overwrite_the_progress_of_a_copy(rig):
+    load(rig, chunk(0, 3))
+    with pytest.raises(AccessRefused, match="reserved"):
+        rig.client.stream_writer("s", "parleymq.copy.next", None)
