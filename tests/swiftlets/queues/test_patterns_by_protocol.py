@@ -134,7 +134,8 @@ def test_why_names_a_group_only_to_those_who_may_read_the_queue(router, admin, p
     admin.create("/queues/q", message_groups=True)
     for _ in range(2):
         peer.fill(b"m", headers={"x-group-id": "patient-7"})
-    peer.take(no_ack=False)
+    peer.consume()
+    peer.next()
     admin.create("/users/root", password="secret", tags=["administrator"])
     admin.create("/users/ann", password="secret", tags=["monitoring"])
     admin.create("/permissions/ann", read=read)
