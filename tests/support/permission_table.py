@@ -472,6 +472,7 @@ TAGS = {
         ),
         (LOOK, ("list", "/streams"), "GET /api/stream/{vhost}/{name}/tracking"),
         *((LOOK, (command, "/streams/new")) for command in ("view", "consumers", "publishers")),
+        *((LOOK, (command, "/streams/new")) for command in ("why", "history")),
         (LOOK, ("loaded", "/streams/new", {"source": "a"})),
         (ADMIN, ("load", "/streams/new", {"source": "a", "sequences": {"p": 1}})),
         (MANAGE, ("forget_publisher", "/streams/new", {"publisher": "p"})),
