@@ -44,6 +44,7 @@ class Subscriber:
         self._waiters: dict[Callable[[], None], None] | None = None
         if queue is not None:
             queue.set_filter(_SessionFilter(context, self, queue))
+        self._keep_unanswered()
 
     def open(self, sender: Sender, client: BrokerClient) -> None:
         self.client = client
@@ -54,6 +55,7 @@ class Subscriber:
     def close(self) -> None:
         source = self._source
         self.client = self._source = self._waiters = None
+        self._keep_unanswered()
         if source is not None:
             source.cancel()
         self.window.close()
@@ -105,6 +107,11 @@ class Subscriber:
         if self._waiters is not None and self.queue is not None and not self.queue.ready:
             self.window.on_room = self._has_room
             self.window.wake()
+
+    def _keep_unanswered(self) -> None:
+        """[MQTT-4.3.3-7] lets no message of QoS 2 expire once it has been sent."""
+        if self.is_persistent and self.queue is not None:
+            self.queue.unexpiring = self.window.awaiting_pubrec() or None
 
     def _consume(self, client: BrokerClient, queue: Queue) -> Subscription:
         self._source = client.attach(queue, _QueueConsumer(self._context, self), _CONSUME)

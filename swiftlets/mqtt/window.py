@@ -93,6 +93,11 @@ class Window(Task):
         """The session has ended, so nothing more of it may be saved."""
         self._in_flight, self._is_changed = None, False
 
+    def awaiting_pubrec(self) -> set[int]:
+        """Return the ids of the queue's messages that were sent with QoS 2, and not answered."""
+        items = [] if self._in_flight is None else self._in_flight.items()
+        return {each.message_id for _, each in items if each.awaits == PUBREC}
+
     def has_room(self, qos: i64) -> bool:
         sender, in_flight = self.sender, self._in_flight
         if sender is None or not sender.has_room():

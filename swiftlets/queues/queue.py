@@ -85,6 +85,8 @@ class Queue:
         self.routes_again = False
         """The queue is a topic backlog: another router routes its messages once more."""
         self.filter: Selector | None = None
+        self.unexpiring: set[int] | None = None
+        """The ids of the messages whose own time to live no longer applies."""
         self._excluded: object = None
 
     def make_exclusive(self, owner: object) -> None:

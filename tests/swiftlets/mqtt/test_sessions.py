@@ -97,6 +97,22 @@ def test_a_session_and_a_waiting_message_expire(router, dial):
     assert 50 < got.properties["message_expiry"] < 100
 
 
+def test_a_message_that_was_sent_with_qos_2_does_not_expire(tmp_path, dial):
+    with parleymq.Router(data=tmp_path) as router:
+        clients = {qos: dial(router, f"{qos}", persistent=True) for qos in (1, 2)}
+        for qos, client in clients.items():
+            client.subscribe("t", qos=qos)
+        dial(router).publish("t", b"m", qos=2, message_expiry=1)
+        sent = [client.expect(PUBLISH) for client in clients.values()][1]
+        for client in clients.values():
+            client.disconnect()
+        eventually(lambda: [each["ready"] for each in queues(router)] == [0, 1])
+        assert dial(router, "2", persistent=True).expect(PUBLISH).id == sent.id
+    with parleymq.Router(data=tmp_path) as router:
+        again = dial(router, "2", persistent=True).expect(PUBLISH)
+        assert (again.id, again.dup, again.payload) == (sent.id, True, b"m")
+
+
 def test_another_user_with_the_same_identifier_has_another_session(dial):
     rights = {"/": {"write": ".*", "read": ".*"}}
     users = [{"name": name, "password": "secret", "permissions": rights} for name in ("ann", "bob")]

@@ -197,10 +197,13 @@ class Eviction:
         clock_steps, ttl_ms = self._resources.clock_steps, self._limits.ttl_ms
         if clock_steps.has_stepped:
             clock_steps.adjust(message)
+        own_ms, queue = message.expires_at_ms, self._handle.queue
+        if own_ms and queue is not None and queue.unexpiring and message.id in queue.unexpiring:
+            own_ms = 0
         if ttl_ms == UNLIMITED:
-            return message.expires_at_ms
+            return own_ms
         by_queue = message.arrived_at_ms + ttl_ms
-        return min(by_queue, message.expires_at_ms) if message.expires_at_ms else by_queue
+        return min(by_queue, own_ms) if own_ms else by_queue
 
 
 def may_dead_letter(queue: Queue) -> bool:
