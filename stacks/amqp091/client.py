@@ -98,6 +98,8 @@ class ClientEnd(RemoteBroker):
         connection = self._connection
         if connection.consumer is None:
             connection.consumer = BasicConsumer(connection, self._events)
+        # A refusal closes the channel, and acknowledgements that followed it would be lost.
+        connection.consumer.flush()
         queue = terminus.queue or terminus.address
         if terminus.exchange:
             # An empty name then stands for the queue that was just declared.

@@ -207,8 +207,6 @@ def _check(d: Definition) -> None:
         raise PreconditionFailed("source_ttl_ms needs lossless, and must be at least -1")
     if type(d.consumer_arguments.get("x-priority", 0)) is not int:
         raise PreconditionFailed("the consumer's x-priority must be a whole number")
-    if d.lossless and d.source_url and d.consumer_arguments.keys() & stream_options.ARGUMENTS:
-        raise PreconditionFailed("lossless does not go with a stream on another broker")
     if not d.source_url:
         stream_options.from_arguments(d.consumer_arguments, f"shovel {d.name!r}")
     for name in () if d.source_url else d.consumer_arguments:

@@ -22,6 +22,7 @@ from parleymq.swiftlets.broker.client import BrokerClient
 from parleymq.swiftlets.broker.names import DEFAULT_EXCHANGE_NAME
 from parleymq.swiftlets.broker.swiftlet import BrokerSwiftlet
 from parleymq.swiftlets.kernel.kernel import Kernel
+from parleymq.swiftlets.queues.kinds.stream.queue import StreamQueue
 from parleymq.swiftlets.queues.queue import Queue
 from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
@@ -82,9 +83,26 @@ def _bound_queue(client: BrokerClient, exchange: str, key: str) -> Queue:
     return client.host.queue(name)
 
 
+def _reader_name(definition: Definition) -> str:
+    return f"shovel {definition.name}"
+
+
+def local_source(kernel: Kernel, definition: Definition) -> Queue | None:
+    host = kernel.get(QueuesSwiftlet).hosts.get(definition.source_vhost or definition.vhost)
+    if host is None or definition.source_url:
+        return None
+    return host.queues.get(definition.source_queue)
+
+
+def forget_offset(kernel: Kernel, definition: Definition) -> None:
+    """Delete what a shovel has stored in a stream of this router."""
+    if isinstance(source := local_source(kernel, definition), StreamQueue):
+        source.log.offsets.remove(_reader_name(definition))
+
+
 def _stream_options(client: BrokerClient, definition: Definition) -> StreamOptions | None:
     """A shovel reads a stream under its own name, and so resumes where it was."""
-    arguments, name = definition.consumer_arguments, f"shovel {definition.name}"
+    arguments, name = definition.consumer_arguments, _reader_name(definition)
     is_asked = any(each in arguments for each in stream_options.ARGUMENTS)
     if not is_asked and not client.is_stream(definition.source_queue):
         return None
@@ -100,7 +118,7 @@ class LocalSource(Consumer):
         self._client = client = _client(kernel, definition, "source", self, events)
         priority = definition.consumer_arguments.get("x-priority", 0)
         options = Consume(
-            name=definition.consumer_name or f"shovel {definition.name}",
+            name=definition.consumer_name or _reader_name(definition),
             prefetch=definition.prefetch,
             timeout_ms=0,
             priority=priority,

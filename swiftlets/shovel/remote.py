@@ -114,7 +114,7 @@ class RemoteSource(_RemoteEnd):
         if self._definition.delete_after.isdigit():
             prefetch = max(1, min(prefetch, int(self._definition.delete_after)))
         if self._definition.lossless and remote.can_cancel_receiver():
-            self._window = PrefetchWindow(remote, self._terminus, prefetch)
+            self._window = PrefetchWindow(remote, self._terminus, prefetch, self._position)
             self._events.writable()
         else:
             remote.open_receiver(self._terminus, prefetch)

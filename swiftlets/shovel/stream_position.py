@@ -20,7 +20,7 @@ class StreamPosition:
     def __init__(self, definition: Definition, source: Location) -> None:
         arguments = definition.consumer_arguments
         self._is_declared: Final = not arguments.keys().isdisjoint(stream_options.ARGUMENTS)
-        self._may_be_stream = bool(definition.source_queue) and not definition.lossless
+        self._may_be_stream = bool(definition.source_queue)
         self._identity: Final = [source.uri(""), definition.source_queue, repr(arguments)]
         self._unconfirmed: collections.OrderedDict[int, int] = collections.OrderedDict()
         """The offset of each delivery tag, oldest first."""
@@ -36,13 +36,17 @@ class StreamPosition:
             self._next = saved[1]
 
     def resumed(self, terminus: Terminus) -> Terminus:
-        """Return what a new connection is to consume from."""
+        """Return what a new consumer is to consume from."""
         self._next, self._has_delivered = self._offset(), False
         self._unconfirmed.clear()
         if self._next is not None:
             terminus = copy.copy(terminus)
             terminus.consumer_arguments = terminus.consumer_arguments | {OFFSET_HEADER: self._next}
         return terminus
+
+    def awaits_confirms(self) -> bool:
+        """Return whether a new consumer would get messages again that are on their way."""
+        return bool(self._unconfirmed)
 
     def delivered(self, tag: int, message: Message) -> None:
         if not self._may_be_stream:

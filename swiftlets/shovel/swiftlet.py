@@ -19,6 +19,7 @@ from parleymq.swiftlets.queues.swiftlet import QueuesSwiftlet
 from parleymq.swiftlets.store.swiftlet import StoreSwiftlet
 
 from .definition import Definition, locations
+from .local import forget_offset, local_source
 from .rewriting import Rewriter, rewrites
 from .shovel import Shovel
 from .urls import parse_url
@@ -117,6 +118,9 @@ class ShovelSwiftlet(Swiftlet[ShovelSettings]):
             # Reconnecting would use up a delivery of each message that it holds.
             return
         self._end(definition)
+        source = local_source(self.kernel, definition)
+        if present is not None and local_source(self.kernel, present.definition) is not source:
+            forget_offset(self.kernel, present.definition)
         self._store.put(_KIND, key, (self._store.get(_KIND, key) or {}) | _to_saved(definition))
         self._shovels[key] = shovel
         self._hold_expiry(shovel)
@@ -127,6 +131,7 @@ class ShovelSwiftlet(Swiftlet[ShovelSettings]):
         self._store.delete(_KIND, _key(definition))
         self._store.delete(_MOVED_KIND, _key(definition))
         self._store.delete(_POSITION_KIND, _key(definition))
+        forget_offset(self.kernel, definition)
 
     def _new(self, definition: Definition) -> Shovel:
         shovel = Shovel(self.kernel, definition, self._moved)

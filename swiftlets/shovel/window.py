@@ -6,16 +6,21 @@ towards the other broker's delivery limit. One that was never delivered is safe.
 
 from parleymq.stacks.model.ports.remote import RemoteBroker, Terminus
 
+from .stream_position import StreamPosition
+
 
 class PrefetchWindow:
     """The prefetch of the current consumer. It is changed by cancelling and consuming again."""
 
-    def __init__(self, remote: RemoteBroker, terminus: Terminus, prefetch: int) -> None:
+    def __init__(
+        self, remote: RemoteBroker, terminus: Terminus, prefetch: int, position: StreamPosition
+    ) -> None:
         self.size = 0
         """The current prefetch, which is 0 while there is no consumer."""
         self._remote = remote
         self._terminus = terminus
         self._prefetch = prefetch
+        self._position = position
         self._unsettled: set[int] = set()
         self._withheld: list[int] | None = None
         """Acknowledgements that wait for the cancellation, since each would bring a delivery."""
@@ -24,9 +29,9 @@ class PrefetchWindow:
     def limit(self, room: int) -> None:
         wanted = min(self._prefetch, (room + 1) // 2)
         if not self.size:
-            if wanted:
+            if wanted and not self._position.awaits_confirms():
                 self.size = wanted
-                self._remote.open_receiver(self._terminus, wanted)
+                self._remote.open_receiver(self._position.resumed(self._terminus), wanted)
         elif self._withheld is None and (room < self.size or wanted >= 2 * self.size):
             self._withheld = []
             self._cancel_if_full()

@@ -3,7 +3,6 @@
 import pytest
 
 from parleymq.admin import Admin
-from parleymq.stacks.model.errors import PreconditionFailed
 from testbed.processes import RouterProcess
 from testbed.proxy import Proxy
 from testbed.waiting import eventually
@@ -81,6 +80,22 @@ def test_a_queue_of_messages_from_a_stream_is_no_stream(router, other, admin, en
         eventually(lambda: b"1" in bodies(take(router, "b")))
 
 
-def test_a_lossless_shovel_refuses_it(other, admin):
-    with pytest.raises(PreconditionFailed, match="stream on another broker"):
-        admin.create("/shovels/s", **QUEUES, **FROM_FIRST, source_url=other.amqp_url, lossless=True)
+@pytest.mark.parametrize("is_stream", [True, False])
+def test_a_lossless_shovel_that_waits_for_room_skips_and_repeats_nothing(
+    router, other, admin, ends, is_stream
+):
+    """The other queue has messages that have been in a stream."""
+    kind, headers = (STREAM, None) if is_stream else (None, {"x-stream-offset": 7})
+    fill(other, "a", [], kind)
+    admin.create("/queues/b", max_length=3)
+    admin.create("/shovels/s", **ends, source_url=other.amqp_url, lossless=True)
+    with Admin(other.url) as source:
+        eventually(lambda: source.get("/queues/a")["consumers"])
+    fill(other, "a", numbered(8), kind, headers=headers)
+    until_moved(admin, 3)
+    taken = take(router, "b", 3)
+    until_moved(admin, 6)
+    admin.set("/shovels/s", paused=True)
+    admin.set("/shovels/s", paused=False)
+    taken += take(router, "b", 3) + take(router, "b", 2)
+    assert bodies(taken) == numbered(8)

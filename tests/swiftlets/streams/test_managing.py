@@ -177,3 +177,17 @@ def test_the_command_replays_and_resumes(router, admin):
 def test_why_and_history_take_a_streams_path(admin):
     assert [each.cause for each in admin.why("/streams/s")] == ["stream"]
     assert eventually(lambda: admin.run("/streams/s", "history"))[-1]["ready"] <= 10
+
+
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_a_deleted_shovel_leaves_no_offset_to_its_namesake(admin, is_changed):
+    first = {"x-stream-offset": "first"}
+    for moved in (10, 20):
+        admin.create(
+            "/shovels/x", source_queue="s", destination_queue="q", consumer_arguments=first
+        )
+        eventually(lambda moved=moved: admin.get("/queues/q")["ready"] == moved)
+        if is_changed:
+            admin.set("/shovels/x", source_queue="another")
+        admin.delete("/shovels/x")
+        assert admin.list("/stream_consumers") == []
