@@ -8,7 +8,7 @@ from parleymq.stacks.model.errors import PreconditionFailed
 
 from .inventory import Inventory
 
-_QUORUM: Final = "quorum"
+_ADOPTED_TYPES: Final = ("quorum", "stream")
 _FLAGS: Final = ("durable", "auto_delete", "exclusive", "arguments")
 
 
@@ -34,8 +34,8 @@ def declare(
             admin.create(f"/queues/{name}")
         return set()
     document: dict[str, Any] = _missing_definitions(admin, inventory, names, missing)
-    if _adopts_quorum_default(admin, inventory, here, say):
-        document["default_queue_type"] = _QUORUM
+    if _adopts_default_type(admin, inventory, here, say):
+        document["default_queue_type"] = inventory.default_queue_type
     if not any(document.values()):
         return set()
     unsupported = admin.import_definitions(document, dry_run, skip_unsupported).unsupported
@@ -66,20 +66,20 @@ def _missing_definitions(
     return document
 
 
-def _adopts_quorum_default(
+def _adopts_default_type(
     admin: Admin, inventory: Inventory, here: Mapping[str, Any], say: Callable[[str], None]
 ) -> bool:
-    """Decide whether quorum becomes the vhost's default queue type, as in RabbitMQ.
+    """Decide whether the vhost gets the default queue type that it has in RabbitMQ.
 
-    Otherwise a program that names no type could not redeclare its own quorum queues.
+    Otherwise a program that names no type could not redeclare its own queues.
     """
-    if inventory.default_queue_type != _QUORUM:
+    if (kind := inventory.default_queue_type) not in _ADOPTED_TYPES:
         return False
-    if admin.get(f"/vhosts/{admin.vhost}").get("default_queue_type") == _QUORUM:
+    if admin.get(f"/vhosts/{admin.vhost}").get("default_queue_type") == kind:
         return False
     for name, queue in here.items():
         if _is_permanent(queue) and "x-queue-type" not in queue["arguments"]:
-            say(f"not copied: the default queue type quorum, since {name} is classic here")
+            say(f"not copied: the default queue type {kind}, since {name} is classic here")
             return False
-    say("the default queue type becomes quorum")
+    say(f"the default queue type becomes {kind}")
     return True

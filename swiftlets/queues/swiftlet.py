@@ -30,7 +30,13 @@ from .queue import Queue
 from .resources import Resources
 from .rules.backoff import Backoff
 from .rules.policies import OperatorPolicy, Policy
-from .rules.rules import CLASSIC, JMS_DEFAULT_PRIORITY, JMS_PRIORITIES, QUORUM, UNLIMITED, Rules
+from .rules.rules import (
+    JMS_DEFAULT_PRIORITY,
+    JMS_PRIORITIES,
+    UNLIMITED,
+    Rules,
+    type_of,
+)
 from .storage.duplicate_keys import KEYS_KIND
 from .storage.priority_level import LEVEL_BITS
 from .storage.retries import RETRY_KIND
@@ -218,7 +224,7 @@ class QueuesSwiftlet(Swiftlet[QueuesSettings]):
             saved = store.get("vhost", name)
             host = self.add_host(name)
             if isinstance(saved, dict):
-                kind = QUORUM if saved.get("default_queue_type") == QUORUM else CLASSIC
+                kind = type_of({"x-queue-type": saved.get("default_queue_type")})
                 host.options = restore(HostOptions, saved | {"default_queue_type": kind})
         for saved in self._saved("policy"):
             self.host(saved["vhost"]).set_policy(restore(Policy, saved), save=False)

@@ -168,19 +168,19 @@ def type_of(arguments: Mapping[str, Any]) -> str:
 
 def default_type_named(name: object, owner: str) -> str:
     """RabbitMQ's exports may hold a type's module name, or "undefined"."""
-    for kind in (CLASSIC, QUORUM):
+    for kind in QUEUE_TYPES:
         if name in (kind, f"rabbit_{kind}_queue"):
             return kind
     if name == "undefined":
         return CLASSIC
     raise Unsupported(
         f"the default queue type {name!r} is not supported, for {owner}:"
-        f" expected {CLASSIC} or {QUORUM}"
+        f" expected {CLASSIC}, {QUORUM} or {STREAM}"
     )
 
 
 def with_default_type(command: DeclareQueue, default_type: str) -> DeclareQueue:
-    """A queue whose flags a quorum queue cannot have stays classic."""
+    """A queue whose flags a quorum queue or a stream cannot have stays classic."""
     fits = command.durable and not command.exclusive and not command.auto_delete
     if default_type == CLASSIC or not fits or "x-queue-type" in command.arguments:
         return command

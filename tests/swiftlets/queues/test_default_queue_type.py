@@ -92,7 +92,19 @@ def test_an_import_and_an_export_keep_the_default_type_and_every_queues_own(http
         assert types(copy) == {"plain": "quorum", "old": "classic", "new": "quorum"}
 
 
-@pytest.mark.parametrize("kind", ["stream", "quorom", 7])
+def test_definitions_whose_default_type_is_stream_import_whole(tmp_path):
+    vhosts = [{"name": "/", "metadata": {"default_queue_type": "stream"}}]
+    queues = [{"name": "plain"}, {"name": "old", "type": "classic"}]
+    with parleymq.Router(WITH_HTTP, data=tmp_path) as router:
+        Http(http_url(router)).ok("POST", "/api/definitions", {"vhosts": vhosts, "queues": queues})
+    with parleymq.Router(WITH_HTTP, data=tmp_path) as router, connect(router.port) as peer:
+        peer.queue("plain"), peer.queue("new"), peer.queue("own", exclusive=True)
+        admin_json(router, "new /queues/made")
+        streams = dict.fromkeys(("plain", "new", "made"), "stream")
+        assert types(Http(http_url(router))) == streams | {"old": "classic", "own": "classic"}
+
+
+@pytest.mark.parametrize("kind", ["quorom", 7])
 def test_another_default_type_is_refused_and_makes_no_vhost(http, kind):
     answer = http("PUT", "/api/vhosts/shop", {"default_queue_type": kind})
     assert answer.status == 400

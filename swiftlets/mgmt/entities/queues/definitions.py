@@ -32,6 +32,7 @@ from .exchanges import bindings_now
 from .host_definitions import (
     EXCHANGE,
     QUEUE,
+    check_store_format,
     count_new_queue,
     hosts_of,
     name_of,
@@ -170,7 +171,7 @@ def _plan_queue(plan: Plan, item: Item) -> None:
         check_declaration(command, owner)
         check_values(rules, "", owner)
         if type_of(command.arguments) == STREAM:
-            _check_store_format(plan, owner)
+            check_store_format(plan, owner)
     if current is not None:
         check_equivalent(current, command, owner)
         host = swiftlet_of(plan.call).hosts.get(vhost)
@@ -181,14 +182,6 @@ def _plan_queue(plan: Plan, item: Item) -> None:
     plan.planned[key] = command
     count_new_queue(plan, vhost)
     plan.steps.append(lambda: swiftlet_of(plan.call).host(vhost).add_queue(command, metadata))
-
-
-def _check_store_format(plan: Plan, owner: str) -> None:
-    """Under an old format, `--skip-unsupported` still imports everything else."""
-    try:
-        swiftlet_of(plan.call).shared.resources.streams.check_format(owner)
-    except PreconditionFailed as error:
-        raise Unsupported(str(error)) from error
 
 
 def _plan_exchange(plan: Plan, item: Item) -> None:

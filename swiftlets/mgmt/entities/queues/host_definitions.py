@@ -5,7 +5,7 @@ from typing import Any, Final
 
 import attrs
 
-from parleymq.stacks.model.errors import PreconditionFailed
+from parleymq.stacks.model.errors import PreconditionFailed, Unsupported
 from parleymq.stacks.model.message import pack_name
 from parleymq.swiftlets.kernel.tenant_limits import MAX_QUEUES, OF_A_VHOST, is_reached
 from parleymq.swiftlets.mgmt.call import Call
@@ -15,7 +15,7 @@ from parleymq.swiftlets.mgmt.spelling import field
 from parleymq.swiftlets.queues.hosts.host import VirtualHost
 from parleymq.swiftlets.queues.hosts.options import HostOptions
 from parleymq.swiftlets.queues.rules.policies import ALL_NAMES, OperatorPolicy, Policy
-from parleymq.swiftlets.queues.rules.rules import default_type_named
+from parleymq.swiftlets.queues.rules.rules import STREAM, default_type_named
 
 from .hosts import swiftlet_of
 from .policies import is_configured
@@ -117,6 +117,14 @@ def options_in(item: Item) -> dict[str, Any]:
     return found
 
 
+def check_store_format(plan: Plan, owner: str) -> None:
+    """Under an old format, `--skip-unsupported` still imports everything else."""
+    try:
+        swiftlet_of(plan.call).shared.resources.streams.check_format(owner)
+    except PreconditionFailed as error:
+        raise Unsupported(str(error)) from error
+
+
 def _plan_vhost(plan: Plan, item: Item) -> None:
     name, queues = name_of(item), swiftlet_of(plan.call)
     if name not in queues.hosts:
@@ -131,7 +139,9 @@ def _plan_vhost(plan: Plan, item: Item) -> None:
     default_type = next((each for each in given if each is not None), None)
     # If the fields below are skipped as unsupported, the vhost is still created.
     if default_type is not None:
-        _plan_options(plan, name, default_queue_type=default_type_named(default_type, "the vhost"))
+        if (kind := default_type_named(default_type, "the vhost")) == STREAM:
+            check_store_format(plan, "the vhost's queues as streams")
+        _plan_options(plan, name, default_queue_type=kind)
     for each in places:
         each.refuse("tracing")
 

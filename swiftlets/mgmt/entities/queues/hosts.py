@@ -24,21 +24,23 @@ def swiftlet_of(call: Call) -> QueuesSwiftlet:
     return call.kernel.get(QueuesSwiftlet)
 
 
-def _changes(name: str, options: HostOptions, values: dict[str, Any]) -> dict[str, Any]:
+def _changes(call: Call, name: str, options: HostOptions, values: dict[str, Any]) -> dict[str, Any]:
     owner = f"vhost {name!r}"
     if "default_queue_type" in values:
         values["default_queue_type"] = default_type_named(values["default_queue_type"], owner)
+        if values["default_queue_type"] == STREAM:
+            swiftlet_of(call).resources.streams.check_format(f"the queues of {owner} as streams")
     limits = with_limits(options.limits, values, OF_A_VHOST, owner)
     return values | {"limits": limits}
 
 
 def _add_host(call: Call, name: str, **values: Any) -> None:
-    changes = _changes(name, HostOptions(), values)
+    changes = _changes(call, name, HostOptions(), values)
     swiftlet_of(call).add_host(name).set_options(**changes)
 
 
 def _update_host(call: Call, host: VirtualHost, **values: Any) -> None:
-    host.set_options(**_changes(host.name, host.options, values))
+    host.set_options(**_changes(call, host.name, host.options, values))
 
 
 def _delete_host(call: Call, host: VirtualHost) -> None:
@@ -77,7 +79,7 @@ VHOSTS = Collection[VirtualHost](
         settable(
             "default_queue_type",
             str,
-            "classic (the default) or quorum, for queues that are declared without a type.",
+            "classic (the default), quorum or stream, for queues that are declared without a type.",
             listed=False,
             choices=QUEUE_TYPES,
         ),

@@ -29,11 +29,10 @@ class RuleKey:
 QUEUE_TYPES: Final = {
     "classic": "Only persistent messages are stored.",
     "quorum": "Every message is stored, and every return counts as a failure.",
+    "stream": "A log that many read again.",
 }
 RULE_KEYS: Final = {
-    "queue-type": RuleKey(
-        "type.name", str, "Its type.", QUEUE_TYPES | {"stream": "A log that many read again."}
-    ),
+    "queue-type": RuleKey("type.name", str, "Its type.", QUEUE_TYPES),
     "max-length": RuleKey("max_length", int, "The most ready messages."),
     "max-length-bytes": RuleKey("max_bytes", int, "The most bytes in their bodies."),
     "overflow": RuleKey(
