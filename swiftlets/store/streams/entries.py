@@ -83,7 +83,10 @@ class ChunkMessages:
     opaque body.
     """
 
-    def __init__(self, chunk: Chunk) -> None:
+    def __init__(self, chunk: Chunk, large_bytes: int = NO_LIMIT) -> None:
+        """It stops before a batch of more than `large_bytes`, which the caller has to `unpack`."""
+        self.is_at_large_batch = False
+        self._large_bytes: Final = large_bytes
         self.offset = chunk.first
         """The next offset that can be taken."""
         self.end: Final = chunk.first + chunk.records
@@ -92,6 +95,7 @@ class ChunkMessages:
         self._envelopes: Final = _envelopes_of(chunk)
         self._reader: Final = PayloadReader()
         self._at = 0
+        self._bad_batch_at = -1
         self._batch: list[bytes] = []
         """What is left of the current sub-batch, last first."""
         self._own_bytes: Final = 2 * len(self._data) + _ENVELOPE_BYTES * len(self._envelopes)
@@ -100,11 +104,29 @@ class ChunkMessages:
 
     def take_from(self, wanted: int) -> Message | None:
         """Return the first message at or after this offset, if there is one."""
-        while self.offset < self.end:
+        while self.offset < self.end and not self.is_at_large_batch:
             message = self._next_in_batch(wanted) if self._batch else self._next_entry(wanted)
             if message is not None:
                 return message
         return None
+
+    def unpack(self) -> list[bytes]:
+        """Return the next batch's messages, last first, or none if it is bad. A thread may call."""
+        try:
+            # Its size was checked against the limits when it was published.
+            return unpack_sub_entry(self._data, self._at, NO_LIMIT)[::-1]
+        except ParleyError:
+            return []
+
+    def enter_batch(self, batch: list[bytes]) -> None:
+        """Go on with what `unpack` has returned."""
+        self.is_at_large_batch, self._batch = False, batch
+        if not batch:
+            self._bad_batch_at = self._at
+            return
+        size: int = read_u32_be(self._data, self._at + 7)
+        self._at += _SUB_BATCH_HEAD_BYTES + size
+        self.memory_bytes = self._own_bytes + sum(map(len, batch)) + _BATCH_ITEM_BYTES * len(batch)
 
     def _next_in_batch(self, wanted: int) -> Message | None:
         offset, data = self.offset, self._batch.pop()
@@ -131,17 +153,15 @@ class ChunkMessages:
     def _open_batch(self, wanted: int) -> Message | None:
         data, at, offset = self._data, self._at, self.offset
         records: int = read_u16_be(data, at + 1)
+        plain_bytes: int = read_u32_be(data, at + 3)
         size: int = read_u32_be(data, at + 7)
+        if offset + records > wanted and at != self._bad_batch_at:
+            if max(plain_bytes, size) > self._large_bytes:
+                self.is_at_large_batch = True
+            else:
+                self.enter_batch(self.unpack())
+            return None
         self._at = at + _SUB_BATCH_HEAD_BYTES + size
-        if offset + records > wanted:
-            try:
-                # Its size was checked against the limits when it was published.
-                self._batch = unpack_sub_entry(data, at, NO_LIMIT)[::-1]
-                unpacked_bytes = sum(map(len, self._batch)) + _BATCH_ITEM_BYTES * records
-                self.memory_bytes = self._own_bytes + unpacked_bytes
-                return None
-            except ParleyError:
-                pass
         self.offset += records
         if offset < wanted:
             return None

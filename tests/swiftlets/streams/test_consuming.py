@@ -134,6 +134,19 @@ def test_a_batch_is_unpacked_and_can_be_entered_in_its_middle(rig):
     ]
 
 
+def test_a_thread_unpacks_a_large_batch(rig):
+    plain = entry(b"a") + entry(b"b") + entry(bytes(2**20))
+    packed = gzip.compress(plain)
+    good = SUB_ENTRY_HEADER.pack(0x90, 3, len(plain), len(packed)) + packed
+    bad = SUB_ENTRY_HEADER.pack(0x90, 2, 2**20, 3) + b"bad"
+    rig.do(Writer(rig).port.append, good + bad + entry(b"d"), 3, 6, 0, [])
+    with mock.patch.object(rig.turn, "offload", wraps=rig.turn.offload) as offload:
+        seen = consume(rig, "from=1").seen
+    assert [call.args[0] for call in offload.call_args_list].count("batches") == 2
+    assert offsets(seen) == [1, 2, 3, 5]
+    assert [each.body for each in seen] == [b"b", bytes(2**20), bad, b"d"]
+
+
 def test_a_named_consumer_resumes_at_its_first_unacknowledged_message(rig):
     fill(rig, 6, 2)
     seen = consume(rig, "from=first&name=n").seen

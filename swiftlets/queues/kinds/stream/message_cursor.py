@@ -3,9 +3,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
-from typing import Final
+from typing import Any, Final
 
+from parleymq.stacks.model.errors import InternalError
 from parleymq.stacks.model.message import NOWHERE, Message
 from parleymq.stacks.model.ports.streams import OFFSET, ReadStream
 from parleymq.swiftlets.kernel.scheduler import BYTES_PER_COST
@@ -18,6 +20,9 @@ from .queue import StreamQueue
 
 _SEEK_ABOVE: Final = 16384
 """A cursor that is fewer offsets than this before its goal reads on, instead of starting anew."""
+_LARGE_BATCH_BYTES: Final = 256 * 1024
+"""A thread unpacks a sub-entry batch of more than this."""
+_UNPACK_WORKER: Final = "batches"
 
 
 class MessageCursor:
@@ -32,7 +37,7 @@ class MessageCursor:
         self.cost = 0
         """The work that was done since the caller last set this to 0."""
         self.is_waiting = False
-        """Whether the last `take` returned None for want of a chunk."""
+        """Whether the last `take` returned None for want of a chunk, or of a large batch."""
         self._queue: Final = queue
         self._subscription: Final = subscription
         self._readable: Final = readable
@@ -57,7 +62,15 @@ class MessageCursor:
         if chunk is None or not chunk.offset <= wanted < chunk.end:
             self._load(wanted)
             return None
+        is_unpacking = chunk.is_at_large_batch
         message = chunk.take_from(wanted)
+        if chunk.is_at_large_batch:
+            self.is_waiting = True
+            if not is_unpacking:
+                job = functools.partial(self._unpack, chunk)
+                done = functools.partial(self._unpacked, chunk)
+                self._queue.resources.turn.offload(_UNPACK_WORKER, job, done)
+            return None
         if chunk.memory_bytes != self._held_bytes:
             self._hold(chunk.memory_bytes)
         if wanted < self.next:
@@ -97,6 +110,8 @@ class MessageCursor:
 
     def pause(self) -> None:
         """Keep the chunk for later only if other consumers have left room for it."""
+        if self._chunk is not None and self._chunk.is_at_large_batch:
+            return
         if self._context.opened_bytes - self._held_bytes > self._context.memory.limit_bytes:
             self.drop_chunk()
 
@@ -117,9 +132,20 @@ class MessageCursor:
         self._passed = self._chunks.offset if chunk is None else chunk.first + chunk.records
         self._pass_to(self._passed if chunk is None else chunk.first)
         if chunk is not None and self._passed > wanted:
-            self._chunk = ChunkMessages(chunk)
+            self._chunk = ChunkMessages(chunk, _LARGE_BATCH_BYTES)
             self._hold(self._chunk.memory_bytes)
             self.cost += chunk.entries // 4
+
+    def _unpack(self, chunk: ChunkMessages) -> list[bytes]:
+        return chunk.unpack() if chunk is self._chunk else []
+
+    def _unpacked(self, chunk: ChunkMessages, batch: Any, error: Exception | None) -> None:
+        if chunk is self._chunk and error is not None:
+            self._subscription.end(InternalError(f"a batch could not be unpacked: {error!r}"))
+        elif chunk is self._chunk:
+            chunk.enter_batch(batch)
+            self._hold(chunk.memory_bytes)
+        self._readable()
 
     def _hold(self, size: int) -> None:
         change, self._held_bytes = size - self._held_bytes, size
