@@ -1,6 +1,9 @@
 """What a stream client finds in a message that was published with another protocol."""
 
+import uuid
+
 import pika
+import proton
 
 from parleymq.stacks.model.formats.amqp10 import sections
 from testbed.stream import FIRST
@@ -22,3 +25,21 @@ def test_an_entry_has_its_route_type_and_application_where_rabbitmq_puts_them(ro
         found.append((*route, notes["x-basic-type"], entry[sections.PROPERTIES][sections.GROUP_ID]))
         assert entry[sections.DATA] == [b"body"]
     assert found == sent * 2
+
+
+def test_amqp_091_gets_ids_and_binaries_as_from_rabbitmq(router, peer, name):
+    id = uuid.UUID(int=7)
+    sent = [
+        proton.Message("a", id=id, correlation_id=b"raw", properties={"t": b"ok", "b": b"\xff"}),
+        proton.Message("b", id="*" * 256, correlation_id="short"),
+    ]
+    peer.publish([each.encode() for each in sent])
+    with pika.BlockingConnection(pika.ConnectionParameters(port=router.port)) as connection:
+        channel = connection.channel()
+        channel.basic_qos(prefetch_count=2)
+        deliveries = channel.consume(name, arguments={"x-stream-offset": 0}, inactivity_timeout=30)
+        first, second = next(deliveries)[1], next(deliveries)[1]
+    assert (first.message_id, first.correlation_id) == (f"urn:uuid:{id}", None)
+    assert [first.headers[key] for key in ("x-correlation-id", "t", "b")] == [b"raw", "ok", b"\xff"]
+    assert (second.message_id, second.correlation_id) == (None, "short")
+    assert second.headers["x-message-id"] == "*" * 256

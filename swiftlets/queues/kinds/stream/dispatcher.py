@@ -10,7 +10,7 @@ from typing import Any, Final
 
 from parleymq.stacks.model.errors import InternalError, PreconditionFailed, ResourceLocked
 from parleymq.stacks.model.formats.conversion import FormatConverter
-from parleymq.stacks.model.message import Message
+from parleymq.stacks.model.message import AMQP091, Message
 from parleymq.stacks.model.ports.commands import AS_PUBLISHED, Consume
 from parleymq.stacks.model.ports.consuming import UNSEEN, Consumer, Selector
 from parleymq.stacks.model.ports.streams import FIRST, NEXT, OFFSET, TIME, ReadStream
@@ -28,6 +28,7 @@ from parleymq.swiftlets.queues.consumers.subscription import (
 from .message_cursor import MessageCursor
 from .offset_header import OffsetHeader
 from .queue import StreamQueue, log
+from .rabbitmq_forms import prepare_for_amqp091
 from .stored_offset import StoredOffset
 
 _IDLE_MS: Final = 2000
@@ -187,6 +188,8 @@ class StreamDispatcher(Source):
             message = cursor.take()
             cost, cursor.cost = cursor.cost, 0
             if message is not None:
+                if self._converter.format == AMQP091 and not cursor.has_envelope:
+                    prepare_for_amqp091(message)
                 cost += self._offer(subscription, message)
             self._next = cursor.next
             scheduler.spend(cost)

@@ -38,6 +38,8 @@ class MessageCursor:
         """The work that was done since the caller last set this to 0."""
         self.is_waiting = False
         """Whether the last `take` returned None for want of a chunk, or of a large batch."""
+        self.has_envelope = False
+        """Whether the last message that was taken came by another than the stream protocol."""
         self._queue: Final = queue
         self._subscription: Final = subscription
         self._readable: Final = readable
@@ -81,7 +83,8 @@ class MessageCursor:
             self.drop_chunk()
         if message is None:
             return None
-        if message.address is NOWHERE:
+        self.has_envelope = message.address is not NOWHERE
+        if not self.has_envelope:
             # It came over the stream protocol, so only its chunk's Bloom filter has its value.
             self._origins.restore(message)
         elif self._wanted_values and filter_value_of(message) not in self._wanted_values:
