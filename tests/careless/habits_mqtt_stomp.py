@@ -114,10 +114,10 @@ def share_one_identifier(scene):
     watcher.subscribe(name, qos=1)
     will, count = {"topic": name, "payload": bytes(60_000), "qos": 1}, scene.scaled(1000)
     lasts = scene.pick(False, True)
-    for _ in range(count):
-        scene.connect_mqtt(name, persistent=lasts, will=will)
+    # So large a will is refused while other clients have used up the memory budget.
+    devices = [scene.connect_mqtt(name, True, persistent=lasts, will=will) for _ in range(count)]
     scene.connect_mqtt(name).disconnect()
-    take(watcher, will["payload"], count)
+    take(watcher, will["payload"], sum(not device.connack.reason for device in devices))
 
 
 def hoard_in_stomp(scene):

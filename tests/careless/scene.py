@@ -16,6 +16,8 @@ LAST = b"the last one"
 SIZES = (0, 16, 100, 1000, 12_000, 100_000, 2**20, 20 * 2**20, 60 * 2**20)
 _STORED_OVERHEAD_BYTES = 150
 _WRITE_BYTES = 2**20
+_NO_MEMORY = (0x97, 3)
+"""MQTT 5 says "quota exceeded", and MQTT 3 "server unavailable"."""
 
 
 class Scene(contextlib.ExitStack):
@@ -69,14 +71,14 @@ class Scene(contextlib.ExitStack):
         peer.socket.settimeout(PATIENCE_SECONDS)
         return peer
 
-    def connect_mqtt(self, client_id=None, **options):
+    def connect_mqtt(self, client_id=None, may_lack_memory=False, **options):
         """A persistent session is ended with the scene."""
         version = self.chance.choice(list(mqtt.VERSIONS))
         if options.get("persistent") and client_id not in self._sessions:
             self._sessions.add(client_id)
             self.callback(lambda: mqtt.connect(self.port, client_id).disconnect())
         client = self.enter_context(mqtt.connect(self.port, client_id, version, **options))
-        assert client.connack.reason == 0, client.connack
+        assert client.connack.reason in (0, *(_NO_MEMORY * may_lack_memory)), client.connack
         client.socket.settimeout(PATIENCE_SECONDS)
         return client
 
