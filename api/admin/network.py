@@ -86,6 +86,10 @@ class Admin(ManagedRouter):
         """The entry router, and all to which it has a route."""
         return sorted({self.name, *self._read("routers", "/").value})
 
+    def routers_away(self) -> list[str]:
+        """The routers that the entry router knows of, but has no route to."""
+        return [row["name"] for row in self.list("/routers", ["reachable"]) if not row["reachable"]]
+
     def routers(self) -> list[RouterInfo]:
         """Ask all routers at once, so that dead ones together cost only one timeout."""
         connections = {name: self._connection_to(name) for name in self.router_names()}

@@ -1,5 +1,6 @@
 """Runs one command after another, and remembers the selected router, vhost and path."""
 
+import contextlib
 import difflib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from parleymq.negotiation import NegotiationError
 from parleymq.stacks.kit.urls import UrlError, read_secret
 from parleymq.stacks.mgmt.engine import hints
 from parleymq.stacks.mgmt.engine.paths import Path
-from parleymq.stacks.model.errors import ParleyError
+from parleymq.stacks.model.errors import AccessRefused, ParleyError
 
 from .arguments import Arguments
 from .language import UsageError, Word
@@ -115,6 +116,12 @@ class Interpreter:
             for row in result if isinstance(result, list) else [result or {"ok": True}]:
                 fields = row if isinstance(row, dict) else {"result": row}
                 rows.append({"router": info.name} | fields)
+        # A user who may not list them is told only of the routers that answer.
+        with contextlib.suppress(AccessRefused):
+            for name in self.admin.routers_away():
+                problem = f"it is away; if it is gone for good, run `forget /routers/{name}`"
+                problems.append(f"{name}: {problem}")
+                rows.append({"router": name, "error": problem})
         return PartialResult(rows, "; ".join(problems)) if problems else rows
 
     def values(self, arguments: Arguments, declared: list[dict[str, Any]]) -> dict[str, str]:

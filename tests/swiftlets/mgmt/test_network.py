@@ -72,6 +72,9 @@ def test_a_dead_router_gives_an_error_and_leaves_the_others_usable(network, tmp_
         assert names(admin.router("b").list("/queues")) == names(admin.list("/queues")) == ["q"]
         dead.kill()
         eventually(lambda: admin.router_names() == ["a", "b"])
+        done = admin_command(entry, "-c", f"all export {tmp_path}/d.json")
+        assert (done.returncode, done.stderr.count(b"dead: it is away")) == (1, 1)
+        assert sorted(file.name for file in tmp_path.glob("d.*")) == ["d.a.json", "d.b.json"]
         with pytest.raises(parleymq.NotFound, match="no route to router 'dead'"):
             admin.router("dead").list("/queues")
         dead.start()
