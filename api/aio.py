@@ -14,7 +14,7 @@ from collections.abc import (
     Generator,
     Iterable,
 )
-from typing import Any, Generic, Self, TypeVar, Unpack
+from typing import Any, Generic, Self, SupportsIndex, TypeVar, Unpack
 
 from parleymq.client.connection import ConnectionCore
 from parleymq.client.consumer import ConsumerCore
@@ -166,7 +166,7 @@ class Session(_Closable):
         destination: str,
         *,
         listener: "Callable[[Message], object] | None" = None,
-        concurrency: int = 1,
+        concurrency: SupportsIndex = 1,
         **options: Unpack[ConsumeOptions],
     ) -> OpeningConsumer:
         """A listener is called, and awaited, for each message in the session's own task.
@@ -174,14 +174,14 @@ class Session(_Closable):
         Its return acknowledges the message, and an exception gives the message back. With a
         `concurrency` above 1 it has that many tasks, and each group of messages keeps its order.
         """
-        self._core.listeners.check(listener, concurrency)
+        count = self._core.listeners.check(listener, concurrency)
         if inspect.isgeneratorfunction(listener) or inspect.isasyncgenfunction(listener):
             raise TypeError("a listener must not be a generator: its body would never run")
 
         async def open_consumer() -> Consumer:
             core = await self._driver.run(self._core.open_consumer(destination, options))
             if listener is not None:
-                for worker in self._core.listeners.add(core, listener, concurrency):
+                for worker in self._core.listeners.add(core, listener, count):
                     task = asyncio.create_task(self._listen(worker), name="parleymq-listener")
                     self._listening.add(task)
                     task.add_done_callback(self._listening.discard)

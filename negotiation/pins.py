@@ -16,6 +16,7 @@ from .stack import Stack
 OPTIONS_VARIABLE = "PARLEYMQ_OPTS"
 _PIN = re.compile(r"swiftmq\.(.+)\.version")
 _NUMBER = re.compile(r"\s*[0-9]{1,9}\s*")
+_LIKE_OPTIONS = (OPTIONS_VARIABLE, "PARLEYMQ_OPTIONS", "SWIFTMQ_OPTS")
 _PREFIXES = ("swiftmq", "parleymq")
 
 S = TypeVar("S", bound=Stack)
@@ -61,6 +62,10 @@ class Pins:
     def offered(self, family: str, stacks: Sequence[S], given: int | None = None) -> list[S]:
         """Return the stacks of a family that an outgoing connection offers."""
         version = self.version(family, given)
+        if other := next((stack for stack in stacks if stack.family != family), None):
+            raise PinError(f"{other.name} is not of the family {family!r}")
+        if version is None:
+            self._refuse_near_misses(family, stacks)
         chosen = [stack for stack in stacks if version in (None, stack.version)]
         if not chosen and version is not None:
             available = list_versions(stack.version for stack in stacks)
@@ -82,17 +87,28 @@ class Pins:
             if (family := _family_of(name)) not in known and _nearest(family, known):
                 raise _no_family(f"-D{name} in {OPTIONS_VARIABLE}", family, known)
         for name, family in self._variables().items():
-            near = _nearest(family, known)
+            value = int(self.environment[name])
+            having = [stack.family for stack in registry.all_stacks() if stack.version == value]
+            near = (family not in known and _nearest(family, having)) or _nearest(family, known)
             if not near or name == _variable_of(near):
                 continue
             # A lower number is something else, such as a release of the product.
-            if int(self.environment[name]) >= registry.stacks(near)[0].version:
+            if value >= registry.stacks(near)[0].version:
                 raise PinError(f"{name} is not a pin; write {_variable_of(near)}")
 
     def families(self) -> set[str]:
         """Return the families that `-D` or the environment pins, or seems meant to pin."""
         names = (*self.properties, *self._options())
         return {*map(_family_of, names), *self._variables().values()}
+
+    def _refuse_near_misses(self, family: str, stacks: Sequence[Stack]) -> None:
+        """These can be told without knowing the other families."""
+        versions = {str(stack.version) for stack in stacks if not stack.is_foreign}
+        for name, value in self.environment.items():
+            if f"-D{_property_of(family)}=" in value and _nearest(name, _LIKE_OPTIONS, 0.85):
+                raise PinError(f"{name} is not read; write {OPTIONS_VARIABLE}")
+            if value in versions and self._variables().get(name) == family:
+                raise PinError(f"{name} is not a pin; write {_variable_of(family)}")
 
     def _variables(self) -> dict[str, str]:
         """Return the family of each variable that holds a number and is spelt much like a pin."""
@@ -122,7 +138,7 @@ def _property_of(family: str) -> str:
 
 
 def _variable_of(family: str) -> str:
-    return _property_of(family).upper().replace(".", "_")
+    return re.sub(r"[.-]", "_", _property_of(family).upper())
 
 
 def _family_of(name: str) -> str:

@@ -6,7 +6,7 @@ from __future__ import annotations
 import inspect
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Unpack
+from typing import Any, SupportsIndex, Unpack
 
 from parleymq.negotiation import Pins, Registry
 from parleymq.stacks.kit.urls import Token, Url
@@ -128,7 +128,7 @@ class Session:
         destination: str,
         *,
         listener: Callable[[ReceivedMessage], object] | None = None,
-        concurrency: int = 1,
+        concurrency: SupportsIndex = 1,
         **options: Unpack[ConsumeOptions],
     ) -> Consumer:
         """A listener is called for each message on the session's own thread.
@@ -140,11 +140,11 @@ class Session:
             raise TypeError(
                 "a listener must be a plain function; for `async def`, use parleymq.aio"
             )
-        self._core.listeners.check(listener, concurrency)
+        count = self._core.listeners.check(listener, concurrency)
         core = self._driver.run(self._core.open_consumer(destination, options))
         if listener is not None:
             with self._driver.lock:
-                workers = self._core.listeners.add(core, listener, concurrency)
+                workers = self._core.listeners.add(core, listener, count)
             for worker in workers:
                 threading.Thread(
                     target=self._listen, args=(worker,), name="parleymq-listener", daemon=True

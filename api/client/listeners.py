@@ -71,7 +71,8 @@ class Listeners:
         self._is_stopped = False
         self._error: BaseException | None = None
 
-    def check(self, listener: object, concurrency: object) -> None:
+    def check(self, listener: object, concurrency: object) -> int:
+        """Return the concurrency, which is given as any object so that an error can name it."""
         if listener is not None and not callable(listener):
             raise TypeError(f"a listener must be a function, not {listener!r}")
         if type(concurrency) is not int or not 1 <= concurrency <= MAX_CONCURRENCY:
@@ -81,6 +82,7 @@ class Listeners:
             raise ValueError("concurrency is for a listener: give listener= too")
         if concurrency > 1 and self._transaction is not None:
             raise ValueError("a transacted session has one transaction, so its concurrency is 1")
+        return concurrency
 
     def add(self, consumer: ConsumerCore, listener: Any, concurrency: int) -> list[Worker]:
         """Register a listener. The caller starts a thread or task for each worker returned."""

@@ -8,7 +8,7 @@ from parleymq.stacks.kit.plain import PLAIN
 from parleymq.stacks.kit.sasl import step_login
 from parleymq.stacks.kit.transaction import Transaction
 from parleymq.stacks.kit.unsettled import Unsettled
-from parleymq.stacks.model.buffers import Outbox
+from parleymq.stacks.model.buffers import Outbox, Reader
 from parleymq.stacks.model.destination import Destination
 from parleymq.stacks.model.formats import conversion
 from parleymq.stacks.model.formats.conversion import FormatConverter
@@ -96,6 +96,7 @@ __all__ = [
     "Parts",
     "QueueStatus",
     "ReadStream",
+    "Reader",
     "RemoteBroker",
     "RemoteEvents",
     "SettlementQueue",

@@ -62,6 +62,8 @@ class Url:
         authority, _, path = rest.partition("/")
         credentials, _, hosts = authority.rpartition("@")
         user, colon, password = map(urllib.parse.unquote, credentials.partition(":"))
+        if "#" in hosts:
+            raise UrlError("the URL has a # after its host, but its options begin with ?")
         addresses = tuple(map(_parse_address, hosts.split(",")))
         tls = given_scheme.lower() != scheme
         options = _options(query)

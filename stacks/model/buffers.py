@@ -87,6 +87,7 @@ class Reader:
         self.needed = 1
         """`parse` sets this to how many bytes it needs, counted from where it stopped."""
         self.suspended = False
+        """The router sets this when the connection must wait, and later calls `resume`."""
         self._input_memory: Final = memory
         self._held_parts: Parts | None = None
         self._is_incomplete = False

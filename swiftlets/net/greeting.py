@@ -128,17 +128,20 @@ class Greeter(Endpoint):
     def _refuse_unknown_protocol(self) -> None:
         opening = self._opening[:HEADER_BYTES]
         problem = unknown = f"unknown protocol header {opening!r}"
+        retired = self._offers.registry.claimant(self._opening)
         if opening.startswith(b"\x16\x03"):
             problem = "the peer speaks TLS, but no net.tls_certificate is set"
         elif begins_with_header(opening):
             problem = UNLISTED
+        elif retired is not None:
+            problem = f"{retired.name} is retired"
         if related := [h for h in self._headers() if h[:4] == opening[:4]]:
             # AMQP answers with a header that it serves. Byte 4 is the layer (SASL or none), and
             # the version follows. Prefer the same version, or the same layer and major version.
             near = [h for h in related if h[5:] == opening[5:] or h[4:6] == opening[4:6]]
             self._write((near or related)[0])
             self.wire.close(problem)
-        elif problem == unknown and b"\0" in opening:
+        elif retired is not None or (problem == unknown and b"\0" in opening):
             # A binary protocol's client, such as MQTT's without a CONNECT, would misread a refusal.
             self.wire.close(problem)
         else:

@@ -90,6 +90,8 @@ def test_an_applications_own_variable_is_not_taken_for_a_misspelt_pin(name, valu
         ("SWIFTMQ_SMQP_VERISON", "610", "SWIFTMQ_SMQP_VERSION"),
         ("swiftmq_mgmt_version", "400", "SWIFTMQ_MGMT_VERSION"),
         ("PARLEYMQ_OPTS", "-Dswiftmq.smpq.version=610", "-Dswiftmq.smqp.version"),
+        ("SWIFTMQ_AMQP_VERSION", "510", "SWIFTMQ_SMQP_VERSION"),
+        ("PARLEYMQ_OPT", "-Dswiftmq.smqp.version=610 -Dswiftmq.mgmt.version=400", "PARLEYMQ_OPTS"),
         ("PARLEYMQ_OPTS", "-Dsmqp.version=610", "-Dswiftmq.smqp.version"),
         ("PARLEYMQ_OPTS", "-Dparleymq.smqp.version=610", "-Dswiftmq.smqp.version"),
     ],
@@ -98,3 +100,15 @@ def test_a_near_miss_is_refused_with_the_right_spelling(connect, name, value, ri
     monkeypatch.setenv(name, value)
     with pytest.raises(PinError, match=f" {right}"):
         connect("smqp://127.0.0.1:1")
+
+
+def test_a_family_of_one_s_own_is_checked_without_a_registry():
+    with pytest.raises(PinError, match="write SWIFTMQ_CHESS_VERSION"):
+        offered(Pins({}, {"PARLEYMQ_CHESS_VERSION": "1"}))
+    with pytest.raises(PinError, match="chess 1 is not of the family 'chss'"):
+        Pins({}, {}).offered("chss", STACKS)
+
+
+def test_a_pin_in_a_url_s_fragment_is_refused():
+    with pytest.raises(ValueError, match=r"begin with \?"):
+        parleymq.connect("smqp://127.0.0.1:1#version=610")

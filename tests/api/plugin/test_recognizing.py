@@ -5,6 +5,7 @@ import socket
 import pytest
 
 import parleymq
+from parleymq.admin import Admin
 from parleymq.negotiation import MAGIC, Match, PluginError, Registry, Stack
 from parleymq.negotiation.stack import MAX_OPENING_BYTES
 from parleymq.stacks.kit.dissector import Dissector
@@ -175,3 +176,10 @@ def test_headers_and_a_function_together_are_refused(install):
 def test_an_answer_that_is_no_match_is_an_error():
     with pytest.raises(TypeError, match="must return a Match, not True"):
         Stack(family="chess", version=1, recognize=bool).match(b"e")
+
+
+def test_the_log_says_that_a_retired_one_was_asked_for(hi_router, caplog):
+    with Admin(hi_router.url) as admin:
+        admin.retire("hi", 1)
+    assert answer_to(hi_router, b"HI alice 1\n") == b""
+    assert "hi 1 is retired" in caplog.text
