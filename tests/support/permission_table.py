@@ -547,6 +547,7 @@ FAIL_ANYWAY = (
 """For those who may, these get as far as finding no HA group, a configured router, or nothing."""
 OWN_LOGIN_ROUTES = {
     "GET /ws",
+    "GET /mqtt",
     "POST /explorer/login",
     "POST /explorer/ask",
     "POST /explorer/logout",

@@ -106,7 +106,7 @@ def test_a_retained_message_is_listed_shown_and_deleted(router, dial, admin, mon
     assert admin.get("/mqtt_retained/a/b.c")["bytes"] == 5
     assert b"text/plain" in admin_command(router, "-c", "view /mqtt_retained//a").stdout
     monkeypatch.setattr(entities, "_MAX_LISTED", 2)
-    with pytest.raises(parleymq.LimitExceeded, match="match fewer"):
+    with pytest.raises(parleymq.LimitExceeded, match="list fewer"):
         admin.list("/mqtt_retained")
     assert names(admin.list("/mqtt_retained", match="*a*")) == ["/a", "a/b.c"]
     admin.delete("/mqtt_retained/a/b.c")
