@@ -26,6 +26,7 @@ class StreamSettings:
     advertised_port: int = setting(
         0, "The port that they are told. 0 is the one that they reached.", most=65535
     )
+    product: str = setting("ParleyMQ", "The product that they are told they have reached.")
     product_version: str = setting(
         "4.3.0",
         "The version that they are told. They choose features by it, so it is one of RabbitMQ's.",
@@ -44,7 +45,10 @@ class StreamSwiftlet(Swiftlet[StreamSettings]):
         if not kernel.registry.stacks(FAMILY):
             return
         broker, net = kernel.get(BrokerSwiftlet), kernel.get(NetSwiftlet)
-        port = broker.port(attrs.evolve(broker.limits, product_version=settings.product_version))
+        limits = attrs.evolve(
+            broker.limits, product=settings.product, product_version=settings.product_version
+        )
+        port = broker.port(limits)
         address = AdvertisedAddress(net, settings.advertised_host, settings.advertised_port)
         service = RouterStreamService(address)
         net.serve(FAMILY, lambda wire, stack: ServerEnd(wire, port, service))

@@ -205,3 +205,11 @@ def test_the_trace_viewer_decodes_a_conversation_and_hides_its_password():
     assert (fields["subscribe"]["start"], fields["deliver"]["offset"]) == ("first", 9)
     assert "frame-too-large why" in str(trace.findings)
     assert not trace.reveals("hunter2")
+
+
+def test_a_setting_names_the_product():
+    with (
+        parleymq.Router(stream_product="RabbitMQ") as router,
+        stream.StreamPeer(router.port) as peer,
+    ):
+        assert peer.server["product"] == "RabbitMQ"
