@@ -69,7 +69,7 @@ compiled: .venv-compiled/.installed
 .venv/.tested: .venv/.installed
 
 .venv-compiled/.installed: setup.cfg setup.py $(SOURCES) | .venv-compiled/bin/python
-	@echo "Compiling with mypyc. This takes a minute or two."
+	@echo "Compiling with mypyc. This takes a few minutes."
 	rm -rf build/lib*
 	.venv-compiled/bin/pip install --quiet .
 	touch $@
