@@ -61,6 +61,8 @@ class Pins:
 
     def offered(self, family: str, stacks: Sequence[S], given: int | None = None) -> list[S]:
         """Return the stacks of a family that an outgoing connection offers."""
+        if isinstance(given, str):
+            raise PinError(f"a version must be a number, not the text {given!r}")
         version = self.version(family, given)
         if other := next((stack for stack in stacks if stack.family != family), None):
             raise PinError(f"{other.name} is not of the family {family!r}")
@@ -118,7 +120,8 @@ class Pins:
             if len(family) < 2 or not _NUMBER.fullmatch(self.environment.get(name, "")):
                 continue
             # By the usual measure, "session" would be near enough.
-            if _nearest(family.pop(), ["version"], 0.8) and _nearest(prefix, _PREFIXES):
+            is_version = _nearest(family.pop(), ["version", "ver"], 0.8)
+            if is_version and _nearest(prefix, _PREFIXES):
                 found[name] = ".".join(family)
         return found
 

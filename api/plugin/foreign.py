@@ -124,7 +124,10 @@ __all__ = [
 
 
 def compose(view: View, target: Target) -> Message:
-    """Build a message from a view's body and properties, for a target from `Client.producer`."""
+    """Build a message from a view's body and properties, for a target from `Client.producer`.
+
+    For one from `Client.target`, set the message's `address` afterwards.
+    """
     message = Message(NATIVE, b"", b"", target.address)
     NATIVE_FORMAT.write(view, message)
     check_properties(message.properties)

@@ -148,6 +148,7 @@ class Connection(Endpoint):
         self.parking = Parking(wire, broker)
         self.session: Session | None = None
         self.line = bytearray()
+        self.max_line_bytes = min(MAX_LINE_BYTES, broker.limits.max_message_bytes)
         self.has_failed = False
 
     def parse(self, data: bytes, position: int) -> int:
@@ -155,8 +156,8 @@ class Connection(Endpoint):
             end = data.find(b"\n", position) + 1 or len(data)
             self.line += data[position:end]
             position = end
-            if len(self.line) > MAX_LINE_BYTES:
-                self.fail(LimitExceeded(f"a line is limited to {MAX_LINE_BYTES} bytes"))
+            if len(self.line) > self.max_line_bytes:
+                self.fail(LimitExceeded(f"a line is limited to {self.max_line_bytes} bytes"))
             elif self.line.endswith(b"\n"):
                 line, self.line = self.line.decode(errors="replace"), bytearray()
                 self.handle(line.rstrip("\r\n"))

@@ -95,7 +95,11 @@ def _attributes(statements: list[ast.stmt]) -> Iterator[tuple[str, str]]:
             string = following.value if isinstance(following, ast.Expr) else None
             if name.isidentifier() and not name.startswith("_"):
                 text = " ".join(string.value.split()) if isinstance(string, ast.Constant) else ""
-                yield name if kind == "Final" else f"{name}: {kind}", text
+                declared = name if kind == "Final" else f"{name}: {kind}"
+                has_default = is_typed and isinstance(statement.value, ast.Constant)
+                if has_default and isinstance(target, ast.Name) and kind != "Final":
+                    declared += f" = {ast.unparse(statement.value)}"
+                yield declared, text
 
 
 def _value_text(module: ModuleType, name: str) -> str:

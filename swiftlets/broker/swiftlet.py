@@ -92,13 +92,15 @@ class BrokerSwiftlet(Swiftlet[Any]):
         self._ports.append(port)
         return port
 
-    def serve_foreign(self, family: str, **limits: Any) -> None:
+    def serve_foreign(self, family: str, service: object = None, **limits: Any) -> None:
         """Serve a family's foreign stacks, if any are loaded, with some `limits` changed.
 
-        The broker serves every family at its start, and a later call replaces that.
+        They find `service`, such as their Swiftlet, as `Broker.service`. The broker serves every
+        family at its start, and a later call replaces that.
         """
         if self.kernel.registry.stacks(family, ForeignStack):
             port = self.port(attrs.evolve(self.limits, **limits))
+            port.service = service
             self._net.serve(family, lambda wire, stack: stack.accept(wire, port))
 
     def open_client(

@@ -88,6 +88,7 @@ def test_an_applications_own_variable_is_not_taken_for_a_misspelt_pin(name, valu
         ("SWIFTMQ_SMPQ_VERSION", "610", "SWIFTMQ_SMQP_VERSION"),
         ("PARLEYMQ_SMQP_VERSION", "610", "SWIFTMQ_SMQP_VERSION"),
         ("SWIFTMQ_SMQP_VERISON", "610", "SWIFTMQ_SMQP_VERSION"),
+        ("SWIFTMQ_SMQP_VER", "610", "SWIFTMQ_SMQP_VERSION"),
         ("swiftmq_mgmt_version", "400", "SWIFTMQ_MGMT_VERSION"),
         ("PARLEYMQ_OPTS", "-Dswiftmq.smpq.version=610", "-Dswiftmq.smqp.version"),
         ("SWIFTMQ_AMQP_VERSION", "510", "SWIFTMQ_SMQP_VERSION"),
@@ -107,6 +108,8 @@ def test_a_family_of_one_s_own_is_checked_without_a_registry():
         offered(Pins({}, {"PARLEYMQ_CHESS_VERSION": "1"}))
     with pytest.raises(PinError, match="chess 1 is not of the family 'chss'"):
         Pins({}, {}).offered("chss", STACKS)
+    with pytest.raises(PinError, match="a number, not the text '1'"):
+        offered(Pins({}, {}), "1")
 
 
 def test_a_pin_in_a_url_s_fragment_is_refused():

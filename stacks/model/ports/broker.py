@@ -43,6 +43,8 @@ class Broker:
         self.limits = limits
         self.blocked = ""
         """Why publishers must wait. While it is set, a stack publishes nothing."""
+        self.service: Any = None
+        """What a plugin's Swiftlet has given to `serve_foreign`, such as itself."""
 
     def cluster_name(self) -> str:
         """The name that an administrator has given the installation, or else the router's."""

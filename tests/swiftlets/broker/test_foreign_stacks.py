@@ -14,7 +14,7 @@ from parleymq.plugin.foreign import Endpoint, ForeignStack
 class Teller(Endpoint):
     def __init__(self, wire, broker):
         super().__init__(wire)
-        self.product = broker.limits.product
+        self.product = broker.limits.product + getattr(broker.service, "name", "")
 
     def feed(self, data):
         self.wire.out.add(self.product.encode())
@@ -35,7 +35,7 @@ class TellerSwiftlet(Swiftlet):
     before = ("net",)
 
     async def start(self):
-        self.kernel.get(BrokerSwiftlet).serve_foreign("teller", product="Own")
+        self.kernel.get(BrokerSwiftlet).serve_foreign("teller", self, product="Own ")
 
 @hookimpl
 def parleymq_swiftlets():
@@ -44,7 +44,9 @@ def parleymq_swiftlets():
 
 
 @pytest.mark.parametrize(
-    ("source", "product"), [(STACK, b"ParleyMQ"), (STACK + SWIFTLET, b"Own")], ids=["bare", "own"]
+    ("source", "product"),
+    [(STACK, b"ParleyMQ"), (STACK + SWIFTLET, b"Own teller")],
+    ids=["bare", "own"],
 )
 def test_the_settings_of_amqp_are_not_those_of_a_plugin(source, product, tmp_path, monkeypatch):
     (tmp_path / "teller.py").write_text(source)
