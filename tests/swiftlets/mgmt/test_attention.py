@@ -93,7 +93,7 @@ def test_queues_that_are_there_to_wait_hide_no_stuck_one(admin, channel):
 def test_a_queue_whose_messages_all_wait_for_a_retry_is_stuck(admin, channel):
     publish(channel, "q", 1, {"x-delayed-retry-type": "all", "x-delayed-retry-min": 3_600_000})
     channel.basic_reject(channel.basic_get("q")[0].delivery_tag)
-    eventually(lambda: "wait for a retry" in problems(admin).get(("queue stuck", "/queues/q"), ""))
+    eventually(lambda: "for a retry" in problems(admin).get(("queue stuck", "/queues/q"), ""))
 
 
 def test_a_queue_that_is_consumed_too_slowly_is_growing(admin, channel):

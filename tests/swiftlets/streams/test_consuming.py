@@ -140,7 +140,7 @@ def test_a_thread_unpacks_a_large_batch(rig):
     good = SUB_ENTRY_HEADER.pack(0x90, 3, len(plain), len(packed)) + packed
     bad = SUB_ENTRY_HEADER.pack(0x90, 2, 2**20, 3) + b"bad"
     rig.do(Writer(rig).port.append, good + bad + entry(b"d"), 3, 6, 0, [])
-    with mock.patch.object(rig.turn, "offload", wraps=rig.turn.offload) as offload:
+    with mock.patch.object(rig.clock, "offload", wraps=rig.clock.offload) as offload:
         seen = consume(rig, "from=1").seen
     assert [call.args[0] for call in offload.call_args_list].count("batches") == 2
     assert offsets(seen) == [1, 2, 3, 5]
@@ -282,7 +282,7 @@ def test_a_consumer_gets_past_last_chunks_that_its_filter_rules_out(rig, is_live
     if not is_live:
         Writer(rig).send(b"", b"", values=[b"b"])
     inbox = rig.consume("stream:s?from=first&filter=a&name=n")
-    inbox.exhausted = mock.Mock()
+    inbox.exhausted = mock.Mock(return_value=None)
     rig.do(inbox.subscription.drain)
     if is_live:
         Writer(rig).send(b"", b"", values=[b"b"])
@@ -296,14 +296,14 @@ def test_a_consumer_that_leaves_in_a_long_search_keeps_its_progress(rig):
         Writer(rig).send(bytes(30_000), values=[b"b"])
     Writer(rig).send(b"", values=[b"a"])
     jobs = []
-    with mock.patch.object(rig.turn, "offload", lambda worker, *job: jobs.append(job)):
+    with mock.patch.object(rig.clock, "offload", lambda worker, *job: jobs.append(job)):
         inbox = rig.consume("stream:s?from=first&filter=a&name=n")
         while inbox.subscription.waiting() > 15:
             job, done = jobs.pop(0)
-            rig.do(done, job(), None)
+            done(job(), None)
         rig.do(inbox.subscription.cancel)
     for job, done in jobs:
-        rig.do(done, job(), None)
+        done(job(), None)
     assert inbox.seen == [] and 5 <= rig.do(rig.client.stored_offset, "s", "n") < 20
     assert offsets(consume(rig, "filter=a&name=n").seen) == [20]
 

@@ -98,7 +98,7 @@ def test_a_browser_comes_to_the_end_of_the_offsets_that_a_repair_skipped(rig, tm
     spoil(rig, body(COUNT - 1), before=80)
     repair(rig, tmp_path)
     inbox = rig.consume(f"stream:s?from={COUNT - 1}", browse=True)
-    inbox.exhausted = mock.Mock()
+    inbox.exhausted = mock.Mock(return_value=None)
     rig.do(inbox.subscription.drain)
     rig.settle()
     assert (inbox.exhausted.call_count, inbox.subscription.waiting()) == (1, 0)
