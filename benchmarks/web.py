@@ -16,6 +16,7 @@ from benchmarks.admin import QUEUES, definitions, seconds
 from benchmarks.generator.load import BrokerPorts, Workload
 from benchmarks.generator.run import rate
 from benchmarks.harness import Bench, Result, at_most, times
+from parleymq.admin import Admin
 from testbed.amqp091 import connect
 from testbed.browser import chromium, log_in
 from testbed.bystander import cpu_seconds
@@ -80,7 +81,9 @@ def run(bench: Bench) -> Iterator[Result]:
 def with_many_queues(bench: Bench) -> Iterator[Result]:
     with bench.new_router() as router, chromium() as browser:
         url, page = http_url(router), browser.new_page()
-        Http(url).ok("POST", "/api/definitions", definitions(MANY_QUEUES))
+        # A request of the HTTP API would start that API's own sampling, which is not the history.
+        with Admin(router.url, timeout=120) as admin:
+            admin.import_definitions(definitions(MANY_QUEUES))
         with connect(router.port) as peer:
             for number in range(MANY_QUEUES):
                 peer.publish(b"", f"queue-{number}")
