@@ -6,10 +6,10 @@ It reads the source, so that the compiled build gives the same page.
 import ast
 import functools
 import importlib
+import importlib.resources
 import inspect
 import itertools
 from collections.abc import Iterator
-from pathlib import Path
 from types import ModuleType
 
 from parleymq.negotiation import Registry
@@ -54,8 +54,10 @@ def public_methods(kind: ast.ClassDef) -> list[ast.FunctionDef | ast.AsyncFuncti
 
 @functools.cache
 def _statements(module: ModuleType) -> list[ast.stmt]:
-    file = Path(str(module.__file__))
-    source = file.with_name(f"{file.name.partition('.')[0]}.py")
+    # The `__file__` of a compiled module is not where its source lies.
+    name = f"{module.__name__}.__init__" if hasattr(module, "__path__") else module.__name__
+    package, _, stem = name.rpartition(".")
+    source = importlib.resources.files(package) / f"{stem}.py"
     return ast.parse(source.read_text(encoding="utf-8")).body
 
 
