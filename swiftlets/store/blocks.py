@@ -189,6 +189,21 @@ def last_body_at(front: bytes, size: int) -> int:
     return -1
 
 
+def arrival_in(front: bytes, id: int) -> int:
+    """Return when a message arrived, from its block's unverified first bytes, or else 0."""
+    position, arrived_at_ms = BLOCK_HEADER_BYTES, 0
+    while position + _ENTRY_BYTES + _FIXED_HEAD_BYTES <= len(front):
+        entry_id: int = read_u64_be(front, position)
+        head_bytes: int = read_u32_be(front, position + 8)
+        body_bytes: int = read_u32_be(front, position + 12)
+        if head_bytes:
+            arrived_at_ms = read_u64_be(front, position + _ENTRY_BYTES + 4)
+        if entry_id == id:
+            return arrived_at_ms
+        position += _ENTRY_BYTES + head_bytes + body_bytes
+    return 0
+
+
 def is_valid_block(front: bytes, last_body: bytes) -> bool:
     """Verify the size and checksum of a block that was read in two parts."""
     size = len(front) + len(last_body) - BLOCK_HEADER_BYTES

@@ -8,7 +8,7 @@ from typing import Final
 from parleymq.stacks.model.message import Message
 from parleymq.swiftlets.kernel.turn import Turn
 
-from .blocks import BLOCK_BYTES, BlockReader
+from .blocks import BLOCK_BYTES, BlockReader, arrival_in
 from .catalog import Catalog, Extent
 from .commit import read_block
 from .committer import Committer
@@ -50,6 +50,21 @@ class MessageReader:
             return is_ready
         body_id = self.body_id_of(id) if extent is None else extent.body_id
         return not body_id or body_id == id or self.prefetch(body_id)
+
+    def arrival_if_large(self, id: int) -> int:
+        """Return when a very large message arrived, without reading its body, or else 0.
+
+        The checksum covers the body too, so this time is unverified, and only for showing.
+        """
+        extent = self._catalog.find(id)
+        if extent is None or not (extent.body_id or extent.stop - extent.start >= PREFETCH_BYTES):
+            return 0
+        try:
+            front = self._disk.read(extent.segment.name, extent.start, 2 * BLOCK_BYTES)
+        except OSError:
+            # Reading it whole reports the damage.
+            return 0
+        return arrival_in(front, id)
 
     def body_id_of(self, id: int) -> int:
         """Return the id of the message that has this stored message's body, or 0 if none does."""

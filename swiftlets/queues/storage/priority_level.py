@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Final
 
-from parleymq.stacks.model.message import Message
+from parleymq.stacks.model.message import NATIVE, NOWHERE, Message
 from parleymq.stacks.model.packed_map import PackedMap
 from parleymq.swiftlets.kernel.scheduler import BYTES_PER_COST, TURN_BUDGET
 from parleymq.swiftlets.store.id_set import ALL_IDS, NONE, IdSet
@@ -156,9 +156,7 @@ class PriorityLevel:
         """When the first messages came. Unlike `load`, this leaves the tail's on disk."""
         firsts = [each for each in (self.returned.first(), self.head.first()) if each is not None]
         if self.tail.count and not self.head.count():
-            if self._envelope is None or self._envelope.id != self.tail.next_from(0):
-                self._envelope = _envelope_of(self._store.read(self.tail, 0, 1)[0])
-            firsts.append(self._envelope)
+            firsts.append(self._with_first_arrival())
         for message in firsts:
             clock_steps.adjust(message)
         return [message.arrived_at_ms for message in firsts]
@@ -296,6 +294,17 @@ class PriorityLevel:
                 self.queue_index.remove(first, end)
             yield _FREED_PER_STEP
         yield from self.saved_annotations.prune()
+
+    def _with_first_arrival(self) -> Message:
+        """Return a message that has the id and the time of arrival of the tail's first."""
+        id = self.tail.next_from(0)
+        if self._envelope is None or self._envelope.id != id:
+            shown = Message(NATIVE, b"", b"", NOWHERE)
+            shown.id, shown.arrived_at_ms = id, self._store.reader.arrival_if_large(id)
+            if shown.arrived_at_ms:
+                return shown
+            self._envelope = _envelope_of(self._store.read(self.tail, 0, 1)[0])
+        return self._envelope
 
     def _hold(self, message: Message) -> None:
         """Count a message that leaves the tail for memory."""

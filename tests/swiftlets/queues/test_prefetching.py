@@ -185,6 +185,18 @@ def test_their_sizes_are_counted_after_a_restart(rig):
     assert rig.host.queue("q").ready_bytes == sum(map(len, BODIES))
 
 
+def test_the_age_of_the_first_is_told_without_its_body(rig):
+    queue = rig.queue(**TO_DEAD)
+    rig.publish(BODIES[1])
+    rig.run(30)
+    assert queue.oldest_ms() == 30
+    inbox = rig.consume()
+    rig.run()
+    rig.do(inbox.subscription.reject, inbox.seen[0].message, "")
+    rig.run(200)
+    assert 100 < rig.host.queue("dead").oldest_ms() <= 200
+
+
 def test_damage_in_one_stops_its_queue():
     rig = WatchedRig(memory_bytes=2**20)
     queue = rig.queue()
