@@ -35,6 +35,14 @@ def row_of(group, member):
     return next(row for row in group.instances() if row["name"] == id_of(member))
 
 
+def force(group, member, killing):
+    for other in killing:
+        other.kill()
+    member.arguments += ["--ha-force", id_of(member)]
+    member.start()
+    assert group.active() is member
+
+
 def recover(group, file):
     result = processes.parleymq("ha", "recover", file, "--url", group.url)
     return result.returncode, (result.stdout + result.stderr).decode()
@@ -92,11 +100,7 @@ def test_what_a_forced_instance_lacks_is_set_aside_and_brought_back(new_group, t
     send(a.url, "bounded", ["one"])
     c.kill()
     confirm_a_tail(a)
-    a.kill()
-    b.kill()
-    c.arguments += ["--ha-force", id_of(c)]
-    c.start()
-    assert group.active() is c
+    force(group, c, killing=(a, b))
     a.start()
     b.start()
     group.wait_for_copies(3)
@@ -149,11 +153,7 @@ def test_retained_messages_are_named_and_left(new_group):
     c.kill()
     with mqtt.connect(a.port) as device:
         device.publish("state", b"on", qos=1, retain=True)
-    a.kill()
-    b.kill()
-    c.arguments += ["--ha-force", id_of(c)]
-    c.start()
-    assert group.active() is c
+    force(group, c, killing=(a, b))
     a.start()
     group.wait_for_copies(2)
     (file,) = a.data.glob("set-aside-*")
@@ -177,11 +177,7 @@ def test_what_is_brought_back_is_neither_filtered_out_nor_expired_with_its_queue
         admin.move("brief.sent", "brief.moved", 1)
     subscribe(a.url, "none IS NULL")
     send(a.url, "topic:news", ["headline"])
-    a.kill()
-    b.kill()
-    c.arguments += ["--ha-force", id_of(c)]
-    c.start()
-    assert group.active() is c
+    force(group, c, killing=(a, b))
     a.start()
     group.wait_for_copies(2)
     (file,) = a.data.glob("set-aside-*")
